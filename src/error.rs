@@ -1,0 +1,50 @@
+//! The library's one error type. Each kind maps to one exit status of the command.
+
+use std::path::{Path, PathBuf};
+
+/// Why a job was not done.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The system refused to read or write a file.
+    #[error("{}: {cause}", path.display())]
+    Io {
+        /// The file, as the caller named it.
+        path: PathBuf,
+        /// The system's answer.
+        cause: std::io::Error,
+    },
+    /// A file is damaged, or of a kind that cannot be read or written.
+    #[error("{}: {cause}", path.display())]
+    File {
+        /// The file, as the caller named it.
+        path: PathBuf,
+        /// What is wrong with it.
+        cause: String,
+    },
+    /// The voxels do not suit the job, such as a NaN where none is allowed.
+    #[error("{0}")]
+    Data(String),
+    /// The filter or the options are wrong.
+    #[error("{0}")]
+    Usage(String),
+    /// A compute device is missing or failed.
+    #[error("{0}")]
+    Device(String),
+    /// The caller asked for the job to stop.
+    #[error("interrupted")]
+    Interrupted,
+}
+
+/// A result whose error is [`Error`].
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+impl Error {
+    pub(crate) fn io(path: &Path, cause: std::io::Error) -> Self {
+        Self::Io { path: path.to_owned(), cause }
+    }
+
+    pub(crate) fn file(path: &Path, cause: impl Into<String>) -> Self {
+        Self::File { path: path.to_owned(), cause: cause.into() }
+    }
+}

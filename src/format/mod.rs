@@ -1,0 +1,29 @@
+//! Volumes in files. Every format is a [`Source`] and a [`Sink`] of planes.
+//!
+//! A file holds one or more volumes of equal extent: one for each channel, colour sample and time
+//! point. Planes cross this boundary dense, x fastest, one sample per voxel, in native byte order.
+
+use std::ops::Range;
+
+use crate::error::Result;
+
+/// Where planes come from.
+pub trait Source: Send {
+    /// Fills `into` with the given z-planes of one volume. Any order of calls is right; ascending
+    /// volumes with ascending planes is the fast one.
+    fn read(&mut self, volume: usize, planes: Range<usize>, into: &mut [u8]) -> Result<()>;
+
+    /// Runs the checks that need the end of the data, such as a checksum.
+    fn finish(&mut self) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// Where planes go. Dropped before `finish`, it leaves nothing behind.
+pub trait Sink: Send {
+    /// Takes the next whole planes of one volume: volumes ascending, and z ascending in each.
+    fn write(&mut self, planes: &[u8]) -> Result<()>;
+
+    /// Completes the output and gives it its name.
+    fn finish(self: Box<Self>) -> Result<()>;
+}

@@ -1,0 +1,86 @@
+//! The ten types that a voxel can have, as a run-time value.
+
+use std::{fmt, str::FromStr};
+
+use serde::{Deserialize, Serialize};
+
+/// The type of a voxel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+#[allow(missing_docs)]
+pub enum SampleType {
+    U8,
+    I8,
+    U16,
+    I16,
+    U32,
+    I32,
+    U64,
+    I64,
+    F32,
+    F64,
+}
+
+use SampleType::*;
+
+impl SampleType {
+    pub(crate) const ALL: [Self; 10] = [U8, I8, U16, I16, U32, I32, U64, I64, F32, F64];
+
+    /// The size of one sample.
+    pub const fn bytes(self) -> usize {
+        match self {
+            U8 | I8 => 1,
+            U16 | I16 => 2,
+            U32 | I32 | F32 => 4,
+            U64 | I64 | F64 => 8,
+        }
+    }
+
+    pub(crate) const fn bits(self) -> usize {
+        8 * self.bytes()
+    }
+
+    pub(crate) const fn is_float(self) -> bool {
+        matches!(self, F32 | F64)
+    }
+
+    pub(crate) const fn is_signed_integer(self) -> bool {
+        matches!(self, I8 | I16 | I32 | I64)
+    }
+
+    /// The float type in which arithmetic on this type is done.
+    pub(crate) const fn working_float(self) -> Self {
+        match self {
+            U8 | I8 | U16 | I16 | F32 => F32,
+            U32 | I32 | U64 | I64 | F64 => F64,
+        }
+    }
+
+    /// The least and greatest value of an integer type.
+    pub(crate) const fn integer_range(self) -> Option<(i128, i128)> {
+        if self.is_float() {
+            None
+        } else if self.is_signed_integer() {
+            Some((-(1 << (self.bits() - 1)), (1 << (self.bits() - 1)) - 1))
+        } else {
+            Some((0, (1 << self.bits()) - 1))
+        }
+    }
+}
+
+impl fmt::Display for SampleType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{self:?}").to_lowercase())
+    }
+}
+
+impl FromStr for SampleType {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        Self::ALL.into_iter().find(|known| known.to_string().eq_ignore_ascii_case(name)).ok_or_else(|| {
+            format!("unknown type {name:?}; use one of {}", Self::ALL.map(|known| known.to_string()).join(", "))
+        })
+    }
+}
