@@ -79,8 +79,13 @@ impl FromStr for SampleType {
     type Err = String;
 
     fn from_str(name: &str) -> Result<Self, String> {
-        Self::ALL.into_iter().find(|known| known.to_string().eq_ignore_ascii_case(name)).ok_or_else(|| {
-            format!("unknown type {name:?}; use one of {}", Self::ALL.map(|known| known.to_string()).join(", "))
-        })
+        Self::ALL.into_iter().find(|known| known.to_string().eq_ignore_ascii_case(name)).ok_or_else(
+            || {
+                format!(
+                    "unknown type {name:?}; use one of {}",
+                    Self::ALL.map(|known| known.to_string()).join(", ")
+                )
+            },
+        )
     }
 }

@@ -1,0 +1,110 @@
+//! The set of voxels that a window covers.
+
+use std::ops::Range;
+
+use crate::{
+    error::{Error, Result},
+    volume::{Extent, X, Y, Z, voxel_count},
+};
+
+/// The widest window or kernel, per axis.
+pub const MAX_WIDTH: usize = 255;
+
+/// A window in voxels. Cell `size / 2` lies on the output voxel, as in SciPy.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Footprint {
+    size: Extent,
+    runs: Vec<Run>,
+}
+
+/// Neighbouring cells of one row of a window.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Run {
+    pub x: Range<usize>,
+    pub y: usize,
+    pub z: usize,
+}
+
+/// Refuses a window or kernel that is empty or wider than [`MAX_WIDTH`].
+pub fn check_size(size: Extent, what: &str) -> Result<()> {
+    let [x, y, z] = size;
+    if size.contains(&0) {
+        return Err(Error::Usage(format!(
+            "the {what} is empty ({x}x{y}x{z}); each width must be at least 1"
+        )));
+    }
+    if size.iter().any(|&width| width > MAX_WIDTH) {
+        return Err(Error::Usage(format!(
+            "the {what} is {x}x{y}x{z} voxels, but the limit is {MAX_WIDTH} per axis; use a smaller one"
+        )));
+    }
+    Ok(())
+}
+
+impl Footprint {
+    pub fn cuboid(size: Extent) -> Result<Self> {
+        Self::from_fn(size, |_| true)
+    }
+
+    /// The offsets with `(x/rx)² + (y/ry)² + (z/rz)² <= 1`. A radius of 0 flattens its axis.
+    pub fn ball(radii: [f64; 3]) -> Result<Self> {
+        // Far below the step between offsets, and enough to keep points such as (5, 12) / 13.
+        const ROUNDING: f64 = 1e-12;
+        if radii.iter().any(|radius| !radius.is_finite() || *radius < 0.0) {
+            return Err(Error::Usage("a radius must be a number that is 0 or more".into()));
+        }
+        let reach = radii.map(|radius| radius as u32 as usize);
+        Self::from_fn(reach.map(|reach| 2 * reach + 1), |cell| {
+            let term = |axis: usize| match cell[axis].abs_diff(reach[axis]) {
+                0 => 0.0,
+                offset => (offset as f64 / radii[axis]).powi(2),
+            };
+            term(X) + term(Y) + term(Z) <= 1.0 + ROUNDING
+        })
+    }
+
+    /// The cells `[x, y, z]` of a box of `size` for which `holds` is true.
+    pub fn from_fn(size: Extent, holds: impl Fn(Extent) -> bool) -> Result<Self> {
+        check_size(size, "window")?;
+        let mut runs: Vec<Run> = Vec::new();
+        for z in 0..size[Z] {
+            for y in 0..size[Y] {
+                for x in (0..size[X]).filter(|&x| holds([x, y, z])) {
+                    match runs.last_mut() {
+                        Some(run) if (run.x.end, run.y, run.z) == (x, y, z) => run.x.end += 1,
+                        _ => runs.push(Run { x: x..x + 1, y, z }),
+                    }
+                }
+            }
+        }
+        if runs.is_empty() {
+            return Err(Error::Usage(
+                "the footprint is empty; at least one value must be non-zero".into(),
+            ));
+        }
+        Ok(Self { size, runs })
+    }
+
+    /// The bounding box.
+    pub fn size(&self) -> Extent {
+        self.size
+    }
+
+    /// How many voxels the window holds.
+    pub fn count(&self) -> usize {
+        self.runs.iter().map(|run| run.x.len()).sum()
+    }
+
+    pub fn is_cuboid(&self) -> bool {
+        self.count() == voxel_count(self.size)
+    }
+
+    pub fn runs(&self) -> &[Run] {
+        &self.runs
+    }
+
+    /// The cells `[x, y, z]` that are in, x fastest.
+    pub fn cells(&self) -> impl Iterator<Item = Extent> + '_ {
+        self.runs.iter().flat_map(|run| run.x.clone().map(|x| [x, run.y, run.z]))
+    }
+}

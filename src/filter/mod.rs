@@ -1,0 +1,7 @@
+//! What to compute, apart from how.
+
+pub mod border;
+pub mod footprint;
+pub mod program;
+pub mod stage;
+pub mod weights;

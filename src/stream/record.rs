@@ -1,0 +1,66 @@
+//! What a run plans, what it tells while it goes, and what it leaves on record.
+
+use serde::Serialize;
+
+use crate::volume::Extent;
+
+/// Watches a run, from several threads.
+pub trait Observer: Sync {
+    /// More output voxels have reached the sink.
+    fn written(&self, _voxels: usize) {}
+
+    /// Polled often; true ends the run with [`crate::Error::Interrupted`].
+    fn should_stop(&self) -> bool {
+        false
+    }
+}
+
+impl Observer for () {}
+
+/// Where a task runs and how it is cut.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Schedule {
+    /// Such as `cpu (AVX-512, 16 threads)` or `opencl:1 (NVIDIA H100)`.
+    pub devices: Vec<String>,
+    /// The method of each step, such as `bit planes` or `FFT`.
+    pub methods: Vec<&'static str>,
+    pub slabs: usize,
+    pub slab_depth: usize,
+    /// The output voxels that a device takes at once: a slab, or less when a plane is too large.
+    pub block: Extent,
+    pub host_bytes: usize,
+    pub device_bytes: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Activity {
+    Read,
+    Upload,
+    Kernel,
+    Download,
+    Write,
+}
+
+/// One activity on one queue, in seconds from the start of the run.
+#[derive(Clone, Debug, Serialize)]
+pub struct Span {
+    /// Such as `reader`, `cpu`, `opencl:0 transfers`, `opencl:0 kernels` or `writer`.
+    pub queue: String,
+    pub activity: Activity,
+    pub slab: usize,
+    pub start: f64,
+    pub end: f64,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Outcome {
+    pub schedule: Schedule,
+    /// Voxels that `outliers` replaced.
+    pub changed: u64,
+    /// Voxels that did not fit the output type.
+    pub clipped: u64,
+    pub spans: Vec<Span>,
+    /// For the user, such as that a device failed and the CPU took over.
+    pub notes: Vec<String>,
+}
