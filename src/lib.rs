@@ -4,6 +4,8 @@ mod backend;
 mod error;
 mod filter;
 mod format;
+mod pipeline;
+mod spec;
 mod stream;
 mod volume;
 
@@ -13,4 +15,6 @@ pub use filter::{
     border::Border,
     stage::{Even, NanRule, Which},
 };
-pub use volume::SampleType;
+pub use pipeline::Options;
+pub use spec::{Filter, Lengths, Window};
+pub use volume::{LengthUnit, SampleType};

@@ -1,0 +1,5 @@
+//! Jobs over files.
+
+mod options;
+
+pub use options::Options;

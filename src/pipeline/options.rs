@@ -1,0 +1,43 @@
+//! How a job runs, apart from what it computes.
+
+use std::ops::Range;
+
+use crate::{backend::choice::Device, stream::Resources};
+
+/// Where a filter runs, what it may use, and how its files are treated.
+///
+/// ```
+/// let mut options = volfilter::Options::default();
+/// options.device = volfilter::Device::Cpu;
+/// options.memory = Some(200 << 20);
+/// ```
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Options {
+    /// Where the filter runs.
+    pub device: Device,
+    /// How many threads work; by default, as many as affinity and cgroup limits allow.
+    pub threads: Option<usize>,
+    /// Bytes of host memory for slabs and scratch.
+    pub memory: Option<usize>,
+    /// Bytes on each OpenCL device.
+    pub device_memory: Option<usize>,
+    /// Slices that are filtered at once; by default, what suits the budgets.
+    pub slab_depth: Option<usize>,
+    /// For files: write only these slices, equal to those of the full run.
+    pub z_range: Option<Range<usize>>,
+    /// For files: replace an existing output. An input is never replaced.
+    pub overwrite: bool,
+}
+
+impl Options {
+    pub(crate) fn resources(&self) -> Resources {
+        Resources {
+            device: self.device.clone(),
+            threads: self.threads,
+            memory: self.memory,
+            device_memory: self.device_memory,
+            slab_depth: self.slab_depth,
+        }
+    }
+}

@@ -1,0 +1,224 @@
+//! The stages and options that the user named, from any source, and their assembly into a filter.
+
+use std::{fs::File, io::Read, path::Path};
+
+use serde_json::{Map, Value};
+
+pub use super::value::Setting;
+use super::{
+    chain::{Filter, in_stage},
+    json, located,
+    step::{Settings, Step},
+    usage,
+    value::Given,
+    vocabulary::{Argument, Kind, Scope, WORDS, Word, unknown},
+    words,
+};
+use crate::error::{Error, Result};
+
+/// The version of the JSON that this program writes, and the newest that it reads.
+pub(super) const VERSION: u64 = 1;
+
+/// Holds the largest kernel, and stops a scan that was named by mistake.
+const MAX_TEXT_BYTES: u64 = 512 << 20;
+
+/// A chain whose names are known, and whose values are not yet read.
+#[derive(Clone, Debug, Default)]
+pub struct Recipe {
+    stages: Vec<Draft>,
+    /// The settings of [`Scope::Chain`].
+    whole: Vec<Setting>,
+    /// Mistakes name their stage, which would be noise for a plain command.
+    numbered: bool,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Draft {
+    pub kind: Kind,
+    pub settings: Vec<Setting>,
+}
+
+impl Recipe {
+    /// A filter command with its options; with no `kind`, a conversion.
+    pub fn command(kind: Option<Kind>, settings: Vec<Setting>) -> Self {
+        let (whole, settings) = settings.into_iter().partition(|it| it.word.scope == Scope::Chain);
+        let stages = kind.map(|kind| Draft { kind, settings }).into_iter().collect();
+        Self { stages, whole, numbered: false }
+    }
+
+    /// A chain in words or in JSON. The files that it names are looked for in `folder`.
+    pub fn from_text(text: &str, folder: &Path) -> Result<Self> {
+        if json::is_json(text) {
+            return Self::from_json(text, folder);
+        }
+        Self::chain(words::parse(text)?, Vec::new(), folder)
+    }
+
+    /// A spec or a report; `-` is standard input.
+    pub fn from_file(path: &Path) -> Result<Self> {
+        let reader: Box<dyn Read> = match path.to_str() {
+            Some("-") => Box::new(std::io::stdin()),
+            _ => Box::new(File::open(path).map_err(|cause| Error::io(path, cause))?),
+        };
+        let mut bytes = Vec::new();
+        (reader.take(MAX_TEXT_BYTES).read_to_end(&mut bytes))
+            .map_err(|cause| Error::io(path, cause))?;
+        let folder = path.parent().filter(|_| path.is_file()).unwrap_or(Path::new(""));
+        json::decode(&bytes)
+            .and_then(|text| Self::from_text(&text, folder))
+            .map_err(|error| located(path.display(), error))
+    }
+
+    pub(super) fn from_json(text: &str, folder: &Path) -> Result<Self> {
+        let mut spec = json::parse(text)?;
+        if let Some(inside_report) = spec.get_mut("spec") {
+            spec = inside_report.take();
+        }
+        let (stages, whole) = match spec {
+            Value::Object(fields) if !fields.contains_key("filter") => split_spec(fields)?,
+            Value::Array(stages) if !stages.is_empty() => (stages, Vec::new()),
+            stage => (vec![stage], Vec::new()),
+        };
+        let drafts = stages.into_iter().enumerate().map(|(index, stage)| draft(index, stage));
+        Self::chain(drafts.collect::<Result<_>>()?, whole, folder)
+    }
+
+    /// Lifts out of the stages the options that govern all of them.
+    fn chain(mut stages: Vec<Draft>, mut whole: Vec<Setting>, folder: &Path) -> Result<Self> {
+        for (index, stage) in stages.iter().enumerate() {
+            for (position, setting) in stage.settings.iter().enumerate() {
+                let name = setting.word.name;
+                let in_all = || stages.iter().all(|other| other.settings.contains(setting));
+                let mistake = if stage.settings[..position].iter().any(|it| it.word.name == name) {
+                    "is given twice; drop one"
+                } else if name == "type" && index + 1 < stages.len() {
+                    "is applied last, as values pass between stages unrounded; move it to the end"
+                } else if name == "mask" && !in_all() {
+                    "holds for every stage; give it once, after the chain"
+                } else if whole.iter().any(|it| it.word.name == name && it != setting) {
+                    "has two values, but holds for the whole chain; drop one"
+                } else {
+                    whole.extend((setting.word.scope == Scope::Chain).then(|| setting.clone()));
+                    continue;
+                };
+                return Err(in_stage(index, stage.kind, usage(format!("--{name} {mistake}"))));
+            }
+        }
+        let settings = stages.iter_mut().flat_map(|stage| &mut stage.settings).chain(&mut whole);
+        for setting in settings.filter(|setting| setting.word.argument == Argument::File) {
+            let name = match &setting.given {
+                Given::Json(Value::String(name)) => name.into(),
+                Given::Typed(name) => name.clone(),
+                Given::Json(_) => continue,
+            };
+            let is_inline =
+                name.to_str().is_some_and(|it| it.starts_with('[') && it.ends_with(']'));
+            setting.given = Given::Typed(if is_inline { name } else { folder.join(name).into() });
+        }
+        Ok(Self { stages, whole, numbered: true })
+    }
+
+    /// Adds the options that follow a chain. A mask, type or voxel size replaces the chain's own;
+    /// a border, fill or NaN rule goes to the stages that name none.
+    pub fn amended(mut self, settings: Vec<Setting>) -> Result<Self> {
+        for setting in settings {
+            if setting.word.scope == Scope::Chain {
+                self.whole.insert(0, setting);
+                continue;
+            }
+            let mut used = false;
+            for stage in &mut self.stages {
+                if stage.settings.iter().all(|own| own.word != setting.word) {
+                    stage.settings.push(setting.clone());
+                    used = true;
+                }
+            }
+            if !used {
+                let name = setting.word.name;
+                return Err(usage(format!("every stage has its own --{name}; change it there")));
+            }
+        }
+        Ok(self)
+    }
+
+    /// The footprints and kernels that are read from files.
+    pub fn files(&self) -> Vec<std::path::PathBuf> {
+        let settings = self.stages.iter().flat_map(|stage| &stage.settings);
+        let files = settings.filter(|setting| setting.word.argument == Argument::File);
+        files.filter_map(|setting| setting.path().ok()).collect()
+    }
+
+    /// Reads the values and the files that they name, and refuses all that no volume could take.
+    pub fn build(&self) -> Result<Filter> {
+        let step = |(index, stage): (usize, &Draft)| {
+            Step::from_settings(stage.kind, &Settings(&stage.settings)).map_err(|error| {
+                if self.numbered { in_stage(index, stage.kind, error) } else { error }
+            })
+        };
+        let whole = Settings(&self.whole);
+        let filter = Filter {
+            steps: self.stages.iter().enumerate().map(step).collect::<Result<_>>()?,
+            output_type: whole.get("type", Setting::choice)?,
+            voxel_size: whole.get("voxel-size", Setting::lengths)?,
+            mask: whole.get("mask", Setting::path)?,
+            misplaced: None,
+        };
+        filter.resolve(None, self.numbered)?;
+        Ok(filter)
+    }
+}
+
+/// JSON written from Python tends to have underscores.
+fn dashed(field: &str) -> String {
+    field.trim().replace('_', "-").to_lowercase()
+}
+
+/// The stages of a spec, and its settings for the whole chain.
+fn split_spec(mut fields: Map<String, Value>) -> Result<(Vec<Value>, Vec<Setting>)> {
+    match fields.shift_remove("version") {
+        Some(version) if version.as_f64() != Some(VERSION as f64) => {
+            return Err(usage(format!(
+                "the spec has version {version}, but this volfilter reads version {VERSION}"
+            )));
+        }
+        _ => {}
+    }
+    let stages = fields.shift_remove("stages");
+    let chain_words = || WORDS.iter().filter(|word| word.scope == Scope::Chain);
+    let mut whole = Vec::new();
+    for (field, value) in fields {
+        let word = chain_words().find(|word| word.name == dashed(&field)).ok_or_else(|| {
+            let names = chain_words().map(|word| word.name);
+            unknown("field", &field, "", ["version", "stages"].into_iter().chain(names))
+        })?;
+        whole.extend(json_setting(word, value));
+    }
+    match stages {
+        Some(Value::Array(stages)) => Ok((stages, whole)),
+        _ => Err(usage(r#"a spec needs a list of stages, as in {"stages": [{"filter": "min"}]}"#)),
+    }
+}
+
+fn draft(index: usize, stage: Value) -> Result<Draft> {
+    let here = |error| located(format_args!("stage {}", index + 1), error);
+    let nameless = || here(usage(r#"a stage needs a filter, as in {"filter": "median"}"#));
+    let mut fields = match stage {
+        Value::Object(fields) => fields,
+        Value::String(text) => return words::parse_stage(index, &text),
+        _ => return Err(nameless()),
+    };
+    let name = fields.shift_remove("filter");
+    let kind = Kind::named(name.as_ref().and_then(Value::as_str).ok_or_else(nameless)?.trim());
+    let kind = kind.map_err(here)?;
+    let mut settings = Vec::new();
+    for (field, value) in fields {
+        let word = kind.option(&dashed(&field), "").map_err(|it| in_stage(index, kind, it))?;
+        settings.extend(json_setting(word, value));
+    }
+    Ok(Draft { kind, settings })
+}
+
+/// A null stands for an option that is not given.
+fn json_setting(word: &'static Word, value: Value) -> Option<Setting> {
+    (!value.is_null()).then_some(Setting { word, given: Given::Json(value) })
+}

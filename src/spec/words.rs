@@ -1,0 +1,90 @@
+//! A chain in the words of the commands: `outliers --threshold 500 | gaussian --sigma 1`.
+
+use super::{
+    chain::in_stage,
+    located,
+    recipe::Draft,
+    usage,
+    value::Setting,
+    vocabulary::{Argument, Kind},
+};
+use crate::error::Result;
+
+pub(super) fn parse(text: &str) -> Result<Vec<Draft>> {
+    split(text)?.iter().enumerate().map(|(index, words)| draft(index, words)).collect()
+}
+
+/// One entry of a JSON list of stages.
+pub(super) fn parse_stage(index: usize, text: &str) -> Result<Draft> {
+    match &split(text)?[..] {
+        [words] => draft(index, words),
+        _ => Err(usage(format!("stage {}: give each stage its own entry, without |", index + 1))),
+    }
+}
+
+/// The words of each stage. Unlike a shell, this keeps the backslashes of Windows paths.
+fn split(text: &str) -> Result<Vec<Vec<String>>> {
+    let text = text.replace("\\\r\n", " ").replace("\\\n", " ");
+    let (mut stages, mut words) = (Vec::new(), Vec::new());
+    let mut word: Option<String> = None;
+    let mut quote = None;
+    for character in text.chars().chain(['|']) {
+        match (quote, character) {
+            (Some(open), _) if open == character => quote = None,
+            (None, '\'' | '"') => {
+                quote = Some(character);
+                word.get_or_insert_default();
+            }
+            (None, '|') => {
+                words.extend(word.take());
+                stages.push(std::mem::take(&mut words));
+            }
+            (None, _) if character.is_whitespace() => words.extend(word.take()),
+            _ => word.get_or_insert_default().push(character),
+        }
+    }
+    match quote {
+        Some(open) => Err(usage(format!("stage {}: a {open} is never closed", stages.len() + 1))),
+        None => Ok(stages),
+    }
+}
+
+fn draft(index: usize, words: &[String]) -> Result<Draft> {
+    let number = index + 1;
+    let Some((name, options)) = words.split_first() else {
+        return Err(usage(format!(
+            "stage {number} is empty; write a chain like 'median --size 3 | gaussian --sigma 1'"
+        )));
+    };
+    let kind = Kind::named(name).map_err(|error| located(format_args!("stage {number}"), error))?;
+    let settings = settings(kind, options).map_err(|error| in_stage(index, kind, error))?;
+    Ok(Draft { kind, settings })
+}
+
+fn settings(kind: Kind, words: &[String]) -> Result<Vec<Setting>> {
+    let mut words = words.iter().map(String::as_str).peekable();
+    let mut settings = Vec::new();
+    while let Some(word) = words.next() {
+        let Some(option) = word.strip_prefix("--") else {
+            let bare = word.trim_start_matches('-').split('=').next().unwrap_or(word);
+            let advice = if Kind::named(word).is_ok() {
+                "put a | between stages".to_owned()
+            } else if kind.option(bare, "").is_ok() {
+                format!("did you mean '--{bare}'?")
+            } else {
+                "a value follows its option, as in --size 7,7,3, and files follow the chain".into()
+            };
+            return Err(usage(format!("unexpected word '{word}'; {advice}")));
+        };
+        let (name, attached) = option.split_once('=').map_or((option, None), |(n, v)| (n, Some(v)));
+        let option = kind.option(name, "--")?;
+        let value = match (attached, option.argument) {
+            (Some(value), _) => value,
+            (None, Argument::None) => "true",
+            (None, _) => (words.next_if(|value| !value.starts_with("--")))
+                .ok_or_else(|| usage(format!("--{name} needs a value")))?,
+        };
+        settings.push(Setting::typed(option, value));
+    }
+    Ok(settings)
+}
