@@ -2,8 +2,38 @@
 //!
 //! A file holds one or more volumes of equal extent: one for each channel, colour sample and time
 //! point. Planes cross this boundary dense, x fastest, one sample per voxel, in native byte order.
+//!
+//! Each format only decodes and encodes its array in the order in which it is stored (`store`).
+//! Turning that order into planes of volumes, and back, is written once (`arrange`).
+
+mod arrange;
+mod axes;
+mod byte_order;
+mod destination;
+mod fault;
+mod flat;
+mod folder;
+mod gzip;
+mod header;
+mod inlet;
+mod input;
+mod limits;
+mod nifti;
+mod output;
+mod raw;
+mod staged;
+mod store;
+mod tiff;
 
 use std::ops::Range;
+
+pub use axes::AxisOrder;
+pub use destination::{Destination, Location};
+pub use header::{Compression, Description, Format, Header};
+pub use input::{Input, ReadOptions, looks_like_volume, open};
+pub use output::{Output, WriteOptions, create};
+pub use raw::RawShape;
+pub use staged::{Staged, remove_temporary_files};
 
 use crate::error::Result;
 

@@ -1,0 +1,185 @@
+//! Where an output goes and in which format, worked out without writing anything.
+
+use std::{
+    ops::Range,
+    path::{Path, PathBuf, is_separator},
+};
+
+use super::{
+    folder,
+    header::{Compression, Format, Header},
+    nifti, staged, tiff,
+};
+use crate::error::{Error, Result};
+
+/// An input or an output.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Location {
+    /// A file, or a folder of slices. The name of an output folder ends in a separator.
+    Path(PathBuf),
+    /// Standard input or standard output.
+    Standard,
+}
+
+impl Location {
+    /// A word of a command line, where `-` is the standard stream.
+    pub fn from_argument(word: impl Into<PathBuf>) -> Self {
+        let path = word.into();
+        if path.as_os_str() == "-" { Self::Standard } else { Self::Path(path) }
+    }
+
+    /// The path, unless this is the standard stream.
+    pub fn path(&self) -> Option<&Path> {
+        match self {
+            Self::Path(path) => Some(path),
+            Self::Standard => None,
+        }
+    }
+}
+
+/// Whether the name ends so, in any letter case.
+pub(super) fn has_ending(path: &Path, ending: &str) -> bool {
+    let name = path.as_os_str().as_encoded_bytes();
+    let start = name.len().checked_sub(ending.len());
+    start.is_some_and(|start| name[start..].eq_ignore_ascii_case(ending.as_bytes()))
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Container {
+    Tiff,
+    /// A TIFF whose name asks for OME metadata.
+    OmeTiff,
+    Slices(PathBuf),
+    Nifti,
+    NiftiPair {
+        header: PathBuf,
+        image: PathBuf,
+    },
+    Raw,
+}
+
+/// An output whose name, format and compression agree.
+#[derive(Clone, Debug)]
+pub struct Destination {
+    pub(super) location: Location,
+    pub(super) container: Container,
+    pub(super) compression: Compression,
+    pub(super) is_gzip: bool,
+}
+
+impl Destination {
+    /// The format follows from the name; where that says nothing, from `format`, or else the input.
+    pub fn resolve(
+        location: &Location,
+        input: &Header,
+        format: Option<Format>,
+        compression: Compression,
+    ) -> Result<Self> {
+        let path = location.path().unwrap_or(Path::new("-"));
+        let wrong = |cause: String| Err(Error::Usage(format!("{}: {cause}", path.display())));
+        let is_gzip = has_ending(path, ".gz");
+        let named = container_from_name(path, is_gzip);
+        let is_unknown_kind = path.extension().is_some()
+            && staged::replaceable(path).is_some()
+            && !(input.format == Format::Raw && named.is_none());
+        let container = match (named, format.unwrap_or(input.format)) {
+            (Some(container), _) => container,
+            (None, _) if format.is_none() && is_unknown_kind => {
+                return wrong(
+                    "the name tells no format; end it in .tif, .nii, .nii.gz, .hdr, .raw or /, \
+                     or give --format"
+                        .into(),
+                );
+            }
+            (None, Format::Tiff) => Container::Tiff,
+            (None, Format::Nifti) => Container::Nifti,
+            (None, Format::Raw) => Container::Raw,
+        };
+        let destination = Self { location: location.clone(), container, compression, is_gzip };
+        match (destination.format(), format) {
+            (named, Some(asked)) if named != asked => {
+                wrong(format!("the name means {named}, but --format says {asked}"))
+            }
+            (Format::Tiff, _) if is_gzip => wrong("TIFF is compressed with --compress".into()),
+            (Format::Nifti | Format::Raw, _) if compression != Compression::None => {
+                wrong("--compress is for TIFF; for gzip, end the name in .gz".into())
+            }
+            _ => Ok(destination),
+        }
+    }
+
+    pub fn format(&self) -> Format {
+        match self.container {
+            Container::Tiff | Container::OmeTiff | Container::Slices(_) => Format::Tiff,
+            Container::Nifti | Container::NiftiPair { .. } => Format::Nifti,
+            Container::Raw => Format::Raw,
+        }
+    }
+
+    pub fn is_folder(&self) -> bool {
+        matches!(self.container, Container::Slices(_))
+    }
+
+    /// Whether it is standard output, a pipe or a device: written to, and never in the way.
+    pub fn is_stream(&self) -> bool {
+        self.location.path().is_none_or(|path| staged::replaceable(path).is_none())
+    }
+
+    /// Whether the input's scale can be written with the stored values. If not, it must be applied.
+    pub fn holds_scale(&self, input: &Header) -> bool {
+        match self.container {
+            Container::Nifti | Container::NiftiPair { .. } => true,
+            Container::Tiff | Container::Slices(_) => tiff::holds_scale(input),
+            Container::OmeTiff | Container::Raw => false,
+        }
+    }
+
+    /// The files that writing these planes of the input makes.
+    pub fn files(&self, input: &Header, planes: Range<usize>) -> Vec<PathBuf> {
+        match &self.container {
+            Container::Slices(path) => {
+                planes.map(|z| path.join(folder::slice_name(input, z))).collect()
+            }
+            Container::NiftiPair { header, image } => vec![header.clone(), image.clone()],
+            _ => self.location.path().map(Path::to_owned).into_iter().collect(),
+        }
+    }
+
+    /// Whether all of those files are there, as after a finished run.
+    pub fn is_complete(&self, input: &Header, planes: Range<usize>) -> bool {
+        !self.is_stream() && self.files(input, planes).iter().all(|file| file.exists())
+    }
+
+    /// The error for an output that is in the way. A folder is in the way if it holds any slices,
+    /// or, when it is `shared` among shards, any of these planes.
+    pub fn check_vacant(&self, input: &Header, planes: Range<usize>, shared: bool) -> Result<()> {
+        let occupied = match &self.container {
+            _ if self.is_stream() => None,
+            Container::Slices(path) if !shared => folder::holds_slices(path).then(|| path.clone()),
+            _ => self.files(input, planes).into_iter().find(|file| file.exists()),
+        };
+        occupied.map_or(Ok(()), |path| Err(staged::already_exists(&path)))
+    }
+}
+
+fn container_from_name(path: &Path, is_gzip: bool) -> Option<Container> {
+    let last = path.as_os_str().as_encoded_bytes().last();
+    if last.is_some_and(|&byte| is_separator(char::from(byte))) {
+        return Some(Container::Slices(path.to_owned()));
+    }
+    if let Some((header, image)) = nifti::pair_names(path) {
+        return Some(Container::NiftiPair { header, image });
+    }
+    let path = if is_gzip { path.with_extension("") } else { path.to_owned() };
+    match path.extension()?.to_str()?.to_ascii_lowercase().as_str() {
+        "tif" | "tiff" | "btf" | "tf2" | "tf8" => {
+            match has_ending(&path.with_extension(""), ".ome") {
+                true => Some(Container::OmeTiff),
+                false => Some(Container::Tiff),
+            }
+        }
+        "nii" => Some(Container::Nifti),
+        "raw" | "bin" => Some(Container::Raw),
+        _ => None,
+    }
+}

@@ -1,0 +1,98 @@
+//! Gzip: a reader of any number of members, and a writer of one member on all cores.
+
+use std::io::{self, BufRead, BufReader, Read, Write};
+
+use flate2::{Compress, Crc, FlushCompress, bufread::GzDecoder};
+use rayon::prelude::*;
+
+use super::{fault::refusal, limits};
+
+pub const MAGIC: [u8; 3] = [0x1f, 0x8b, 8];
+
+/// Checks each member's CRC, and ignores padding after the last, as gzip itself does.
+pub struct Reader<R>(Option<GzDecoder<BufReader<R>>>);
+
+impl<R: Read> Reader<R> {
+    pub fn new(compressed: R) -> Self {
+        Self(Some(GzDecoder::new(BufReader::with_capacity(256 << 10, compressed))))
+    }
+}
+
+impl<R: Read> Read for Reader<R> {
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        while let Some(member) = &mut self.0 {
+            let count = member.read(into).map_err(|error| match error.kind() {
+                io::ErrorKind::InvalidInput => {
+                    refusal(format!("its gzip data is damaged: {error}"))
+                }
+                _ => error,
+            })?;
+            if count > 0 || into.is_empty() {
+                return Ok(count);
+            }
+            let has_more = member.get_mut().fill_buf()?.first() == MAGIC.first();
+            self.0 =
+                self.0.take().filter(|_| has_more).map(|done| GzDecoder::new(done.into_inner()));
+        }
+        Ok(0)
+    }
+}
+
+/// Blocks are cut at fixed offsets, so the bytes do not depend on threads or on the size of writes.
+const BLOCK: usize = 256 << 10;
+/// Level 1 of zlib-rs hardly compresses; this one gives about the size of zlib's level 1.
+const LEVEL: u32 = 2;
+
+pub struct Writer<W> {
+    compressed: W,
+    pending: Vec<u8>,
+    crc: Crc,
+}
+
+impl<W: Write> Writer<W> {
+    pub fn new(mut compressed: W) -> io::Result<Self> {
+        const NO_FLAGS_NO_TIME_ANY_SYSTEM: [u8; 7] = [0, 0, 0, 0, 0, 0, 255];
+        compressed.write_all(&[&MAGIC[..], &NO_FLAGS_NO_TIME_ANY_SYSTEM].concat())?;
+        Ok(Self { compressed, pending: Vec::new(), crc: Crc::new() })
+    }
+
+    pub fn write_all(&mut self, mut bytes: &[u8]) -> io::Result<()> {
+        while let Some(piece) = bytes.split_off(..limits::BUFFER_BYTES - self.pending.len()) {
+            self.pending.extend_from_slice(piece);
+            self.compress_pending()?;
+        }
+        self.pending.extend_from_slice(bytes);
+        Ok(())
+    }
+
+    pub fn finish(mut self) -> io::Result<W> {
+        const EMPTY_LAST_BLOCK: [u8; 2] = [3, 0];
+        self.compress_pending()?;
+        let (sum, length) = (self.crc.sum().to_le_bytes(), self.crc.amount().to_le_bytes());
+        self.compressed.write_all(&[&EMPTY_LAST_BLOCK[..], &sum, &length].concat())?;
+        Ok(self.compressed)
+    }
+
+    fn compress_pending(&mut self) -> io::Result<()> {
+        let blocks: io::Result<Vec<_>> = self.pending.par_chunks(BLOCK).map(compress).collect();
+        for (block, crc) in blocks? {
+            self.compressed.write_all(&block)?;
+            self.crc.combine(&crc);
+        }
+        self.pending.clear();
+        Ok(())
+    }
+}
+
+/// Ends on a byte boundary without closing the stream, so that the next block can follow.
+fn compress(block: &[u8]) -> io::Result<(Vec<u8>, Crc)> {
+    let mut compressed = Vec::with_capacity(block.len() + block.len() / 4 + 1024);
+    let mut deflate = Compress::new(flate2::Compression::new(LEVEL), false);
+    deflate.compress_vec(block, &mut compressed, FlushCompress::Sync)?;
+    if deflate.total_in() != block.len() as u64 || compressed.len() == compressed.capacity() {
+        return Err(io::Error::other("deflate expanded the data beyond its bound"));
+    }
+    let mut crc = Crc::new();
+    crc.update(block);
+    Ok((compressed, crc))
+}

@@ -1,0 +1,135 @@
+//! The bytes of an input, whether it is a file or a pipe, gzipped or not.
+
+use std::{
+    fs::File,
+    io::{self, Cursor, IsTerminal, Read, Seek},
+    mem,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use super::{
+    destination::Location,
+    fault::{InFile, refuse},
+    gzip, staged, store,
+};
+use crate::error::{Error, Result};
+
+pub struct Inlet {
+    name: PathBuf,
+    /// The file underneath and its size, unless it is a pipe or a device.
+    regular: Option<(Arc<File>, u64)>,
+    is_gzip: bool,
+    reader: Box<dyn Read + Send>,
+    position: u64,
+}
+
+impl Inlet {
+    pub fn open(location: &Location) -> Result<Self> {
+        let (name, file) = match location {
+            Location::Path(path) => (path.clone(), File::open(path)),
+            Location::Standard => ("standard input".into(), staged::duplicate(io::stdin())),
+        };
+        let mut file = Arc::new(file.in_file(&name)?);
+        if file.is_terminal() {
+            return Err(Error::Usage(format!("{} is a terminal, not a volume", name.display())));
+        }
+        let found = file.metadata().in_file(&name)?;
+        let is_regular = found.is_file() && file.stream_position().is_ok_and(|at| at == 0);
+        let regular = is_regular.then(|| (file.clone(), found.len()));
+        Ok(Self { name, regular, is_gzip: false, reader: Box::new(file), position: 0 })
+    }
+
+    /// Opens a file, and reads through its gzip layer if it has one.
+    pub fn open_unzipped(location: &Location) -> Result<Self> {
+        let mut inlet = Self::open(location)?;
+        if inlet.peek(gzip::MAGIC.len())? == gzip::MAGIC {
+            inlet.reader = Box::new(gzip::Reader::new(inlet.reader));
+            inlet.is_gzip = true;
+        }
+        Ok(inlet)
+    }
+
+    pub fn name(&self) -> &Path {
+        &self.name
+    }
+
+    pub fn is_gzip(&self) -> bool {
+        self.is_gzip
+    }
+
+    /// The size on disk; a pipe has none.
+    pub fn stored_size(&self) -> Option<u64> {
+        self.regular.as_ref().map(|(_, size)| *size)
+    }
+
+    /// The file and its size, if its bytes can be read at any offset.
+    pub fn seekable(&self) -> Option<(Arc<File>, u64)> {
+        self.regular.clone().filter(|_| !self.is_gzip)
+    }
+
+    /// The same for any input that is still unread, by copying it to a scratch file if need be.
+    pub fn make_seekable(&mut self) -> Result<(Arc<File>, u64)> {
+        if let Some(seekable) = self.seekable() {
+            return Ok(seekable);
+        }
+        let folder = std::env::temp_dir();
+        let copy = store::scratch_file(&folder)?;
+        let mut size = 0;
+        loop {
+            let piece = self.next_bytes(1 << 20).in_file(&self.name)?;
+            if piece.is_empty() {
+                return Ok((Arc::new(copy), size));
+            }
+            store::Positioned::put_at(&copy, size, &piece).in_file(&folder)?;
+            size += piece.len() as u64;
+        }
+    }
+
+    /// Up to `count` bytes, which the next read sees again.
+    pub fn peek(&mut self, count: usize) -> Result<Vec<u8>> {
+        let bytes = self.next_bytes(count as u64).in_file(&self.name)?;
+        self.position -= bytes.len() as u64;
+        let rest = mem::replace(&mut self.reader, Box::new(io::empty()));
+        self.reader = Box::new(Cursor::new(bytes.clone()).chain(rest));
+        Ok(bytes)
+    }
+
+    /// Up to `count` bytes; fewer only at the end.
+    pub fn next_bytes(&mut self, count: u64) -> io::Result<Vec<u8>> {
+        let mut bytes = Vec::with_capacity(count.min(1 << 20) as usize);
+        self.take(count).read_to_end(&mut bytes)?;
+        Ok(bytes)
+    }
+
+    /// Moves by reading; a file starts again to go backwards.
+    pub fn go_to(&mut self, position: u64) -> io::Result<()> {
+        if position < self.position {
+            let Some((mut file, _)) = self.regular.clone() else {
+                refuse!("it is a pipe, which cannot be read twice");
+            };
+            file.rewind()?;
+            self.reader =
+                if self.is_gzip { Box::new(gzip::Reader::new(file)) } else { Box::new(file) };
+            self.position = 0;
+        }
+        let distance = position - self.position;
+        if self.skip_up_to(distance)? < distance {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+        Ok(())
+    }
+
+    pub fn skip_up_to(&mut self, count: u64) -> io::Result<u64> {
+        let capacity = count.min(256 << 10) as usize;
+        io::copy(&mut io::BufReader::with_capacity(capacity, self.take(count)), &mut io::sink())
+    }
+}
+
+impl Read for Inlet {
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        let count = self.reader.read(into)?;
+        self.position += count as u64;
+        Ok(count)
+    }
+}

@@ -1,0 +1,173 @@
+//! Opens any input: finds its format from its content, and applies the caller's labels.
+
+use std::{
+    io,
+    path::{Path, PathBuf},
+};
+
+use super::{
+    Source,
+    arrange::{ArrangedSource, Layout},
+    axes::{self, Axis, AxisOrder},
+    destination::{Location, has_ending},
+    fault::{InFile, refusal},
+    folder,
+    header::Header,
+    inlet::Inlet,
+    nifti,
+    raw::{self, RawShape},
+    store::Stored,
+    tiff,
+};
+use crate::error::{Error, Result};
+
+#[derive(Clone, Debug, Default)]
+pub struct ReadOptions {
+    /// New labels for the file's axes.
+    pub axes: Option<AxisOrder>,
+    /// Which of several series to read, from 0.
+    pub series: Option<usize>,
+    /// Reads the input as raw voxels, whatever it holds.
+    pub raw: Option<RawShape>,
+    /// Planes will be read twice or backwards, so a stream has to be copied to a scratch file.
+    pub out_of_order: bool,
+}
+
+pub struct Input {
+    pub header: Header,
+    pub source: Box<dyn Source>,
+    /// What the user should know about the input. Notes do not name it.
+    pub notes: Vec<String>,
+    /// Every file that is read.
+    pub files: Vec<PathBuf>,
+}
+
+/// Reads the header; voxels are left for the source, except that a TIFF in a pipe is copied first.
+pub fn open(location: &Location, options: &ReadOptions) -> Result<Input> {
+    let Stored { mut header, decoder, mut notes, mut files } = open_stored(location, options)?;
+    let name = location.path().unwrap_or(Path::new("standard input"));
+    header.check_limits().in_file(name)?;
+    check_series(options.series, header.series_count, name)?;
+    match &options.axes {
+        Some(order) => {
+            relabel(&mut header, order)
+                .map_err(|cause| Error::Usage(format!("{}: {cause}", name.display())))?;
+            header.check_limits().in_file(name)?;
+        }
+        None => notes.extend(doubt_about_axes(&header)),
+    }
+    match location {
+        Location::Path(path) if !path.is_dir() && !files.contains(path) => files.push(path.clone()),
+        Location::Standard if cfg!(unix) => files.push("/dev/stdin".into()),
+        _ => {}
+    }
+    let layout = Layout::new(&header, &header.axes);
+    let source = Box::new(ArrangedSource::new(decoder, layout, options.out_of_order));
+    Ok(Input { header, source, notes, files })
+}
+
+pub(super) fn check_series(wanted: Option<usize>, count: usize, name: &Path) -> Result<usize> {
+    match wanted {
+        Some(wanted) if wanted >= count => Err(Error::Usage(format!(
+            "{}: there is no --series {wanted}: it has {count}, counted from 0",
+            name.display()
+        ))),
+        _ => Ok(wanted.unwrap_or(0)),
+    }
+}
+
+fn open_stored(location: &Location, options: &ReadOptions) -> Result<Stored> {
+    let path = location.path();
+    if let Some(folder) = path.filter(|path| path.is_dir()) {
+        return folder::open(folder, options);
+    }
+    if let Some(shape) = options.raw {
+        // Voxels can begin with the bytes that mark gzip, so only the name tells.
+        let is_gzip = path.is_some_and(|path| has_ending(path, ".gz"));
+        let inlet = if is_gzip { Inlet::open_unzipped(location) } else { Inlet::open(location) };
+        return raw::open(inlet?, shape);
+    }
+    if let Some((header, image)) = path.and_then(|path| Some((nifti::header_beside(path)?, path))) {
+        let inlet = Inlet::open_unzipped(&Location::Path(header))?;
+        return nifti::open(inlet, Some(image.to_owned()));
+    }
+    let mut inlet = Inlet::open_unzipped(location)?;
+    let start = inlet.peek(nifti::SIGNATURE_BYTES)?;
+    if tiff::has_signature(&start) {
+        tiff::open(inlet, options)
+    } else if nifti::has_signature(&start) {
+        nifti::open(inlet, None)
+    } else {
+        Err(unknown_content(&start)).in_file(inlet.name())
+    }
+}
+
+fn unknown_content(start: &[u8]) -> io::Error {
+    const OTHERS: [(usize, &[u8], &str); 7] = [
+        (0, b"\x28\xb5\x2f\xfd", "compressed with zstd; pipe it through zstd -dc"),
+        (0, b"\x89PNG", "a PNG image"),
+        (0, b"\xff\xd8\xff", "a JPEG image"),
+        (0, b"\x89HDF", "an HDF5 file"),
+        (0, b"NRRD", "an NRRD file"),
+        (128, b"DICM", "a DICOM file"),
+        (208, b"MAP ", "an MRC file"),
+    ];
+    let found = OTHERS.iter().find(|(at, mark, _)| start.get(*at..at + mark.len()) == Some(mark));
+    refusal(match found {
+        _ if start.is_empty() => "it is empty".to_owned(),
+        Some((.., kind)) => format!("it is neither TIFF nor NIfTI, but {kind}"),
+        None => "it is neither TIFF nor NIfTI; for bare voxels give --raw X,Y,Z:TYPE".to_owned(),
+    })
+}
+
+fn relabel(header: &mut Header, order: &AxisOrder) -> Result<(), String> {
+    let relabelled = order.relabel(&header.axes)?;
+    // A step belongs to the stored axis, whatever that is now called.
+    let steps = header.spacing.steps;
+    for (old, new) in header.axes.iter().zip(&relabelled) {
+        if let (Some(old), Some(new)) = (old.axis.spatial(), new.axis.spatial()) {
+            header.spacing.steps[new] = steps[old];
+        }
+    }
+    header.is_relabelled = axes::significant(&relabelled) != axes::significant(&header.axes);
+    if header.is_relabelled {
+        header.axes = relabelled;
+    }
+    Ok(())
+}
+
+/// Many programs save z as time or as colour unless they are told otherwise.
+fn doubt_about_axes(header: &Header) -> Option<String> {
+    let axes = axes::significant(&header.axes);
+    let what = match axes.first()?.axis {
+        _ if header.size(Axis::Z) > 1 => return None,
+        _ if header.size(Axis::Time) > 1 => "time points",
+        Axis::Sample => "colour planes",
+        _ => return None,
+    };
+    let is_doubted =
+        |axis| axis == Axis::Time || header.size(Axis::Time) == 1 && axis == Axis::Sample;
+    let letter = |axis: Axis| if is_doubted(axis) { 'z' } else { axis.letter() };
+    let suggestion: String = axes.iter().map(|dimension| letter(dimension.axis)).collect();
+    Some(format!(
+        "it has {what} but no z ({}), so each is filtered as a flat image; \
+         if they are slices, give --axes {}",
+        axes::summary(&axes),
+        suggestion.replacen('q', "c", 1)
+    ))
+}
+
+/// Whether a search of a folder should take this file. Of a pair only the `.hdr` counts. A file
+/// with a volume's name counts even if it is damaged, so that it is reported and not passed over.
+pub fn looks_like_volume(path: &Path) -> bool {
+    let is_hidden = path.file_name().is_none_or(|name| name.as_encoded_bytes().starts_with(b"."));
+    if is_hidden
+        || nifti::header_beside(path).is_some()
+        || path.metadata().is_ok_and(|m| !m.is_file())
+    {
+        return false;
+    }
+    let start = || Inlet::open_unzipped(&Location::Path(path.into()))?.peek(nifti::SIGNATURE_BYTES);
+    [".tif", ".tiff", ".nii", ".nii.gz"].iter().any(|ending| has_ending(path, ending))
+        || start().is_ok_and(|start| tiff::has_signature(&start) || nifti::has_signature(&start))
+}

@@ -1,0 +1,17 @@
+//! The most that a file may claim. All are far above real use, and listed in docs/files.md.
+
+pub const PLANE_VOXELS: u64 = 1 << 32;
+pub const TOTAL_BYTES: u64 = 1 << 48;
+pub const VOLUMES: u64 = 1 << 24;
+pub const AXES: usize = 16;
+
+/// One tag's value, or all the extensions of a NIfTI header.
+pub const METADATA_BYTES: u64 = 256 << 20;
+/// What may follow the last voxel in a stream, which has to be read to reach the checksum.
+pub const TRAILING_BYTES: u64 = 64 << 20;
+
+/// The most that deflate can expand its input.
+pub const DEFLATE_RATIO: u64 = 1032;
+
+/// The size of the buffers that this layer holds beside the caller's.
+pub const BUFFER_BYTES: usize = 8 << 20;

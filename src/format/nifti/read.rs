@@ -1,0 +1,172 @@
+//! Reads a header and finds the voxels.
+
+use std::{io, path::PathBuf};
+
+use super::{COLOUR_TYPES, DATA_TYPES, Metadata, existing, fields::*, pair_names};
+use crate::{
+    error::{Error, Result},
+    format::{
+        axes::{Axis, Dimension},
+        destination::Location,
+        fault::{InFile, refuse},
+        flat::{self, Span, Surplus},
+        header::{Carried, Format, Header, effective_scale, positive},
+        inlet::Inlet,
+        limits,
+        store::Stored,
+    },
+    volume::{LengthUnit, SampleType, Spacing},
+};
+
+/// What `dim[1]` to `dim[7]` mean.
+const AXES: [Axis; 7] =
+    [Axis::X, Axis::Y, Axis::Z, Axis::Time, Axis::Channel, Axis::Other(0), Axis::Other(1)];
+
+/// `image` is the second file of a pair, if the caller knows it.
+pub fn open(mut inlet: Inlet, image: Option<PathBuf>) -> Result<Stored> {
+    let name = inlet.name().to_owned();
+    let start = inlet.peek(super::SIGNATURE_BYTES)?;
+    let (metadata, data_start) = read_metadata(&mut inlet, &start).in_file(&name)?;
+    let mut header = interpret(&metadata.fields).in_file(&name)?;
+    let mut files = Vec::new();
+    if metadata.fields.is_pair() {
+        let image = image.or_else(|| existing(pair_names(&name)?.1)).ok_or_else(|| {
+            Error::file(&name, "it is the header of a pair, and the .img is not beside it")
+        })?;
+        inlet = open_image(image.clone(), data_start.saturating_add(header.data_bytes()))?;
+        files = vec![name, image];
+    } else if let Some(image) = image {
+        return Err(Error::file(&image, "the .hdr beside it is not the header of a pair"));
+    }
+    if inlet.is_gzip() {
+        header.compression = "gzip".into();
+    }
+    let span = Span {
+        start: data_start,
+        length: header.data_bytes(),
+        order: metadata.fields.order,
+        sample_bytes: header.sample.bytes(),
+    };
+    header.carried = Carried::Nifti(metadata);
+    let decoder = flat::decoder(inlet, span, Surplus::Ignored)?;
+    Ok(Stored { header, decoder, notes: Vec::new(), files })
+}
+
+/// Voxels can begin with the bytes that mark gzip, so a full-sized `.img` is taken as it is.
+fn open_image(path: PathBuf, needed: u64) -> Result<Inlet> {
+    let is_named_gzip = crate::format::destination::has_ending(&path, ".gz");
+    let is_plain = !is_named_gzip && path.metadata().is_ok_and(|found| found.len() >= needed);
+    let location = Location::Path(path);
+    if is_plain { Inlet::open(&location) } else { Inlet::open_unzipped(&location) }
+}
+
+/// Also returns the offset of the first voxel.
+fn read_metadata(inlet: &mut Inlet, start: &[u8]) -> io::Result<(Metadata, u64)> {
+    let Some((version, order)) = identify(start) else {
+        refuse!("it is no NIfTI or Analyze header");
+    };
+    let size = version.header_bytes() as u64;
+    let fields = Fields { version, order, bytes: inlet.next_bytes(size)? };
+    if (fields.bytes.len() as u64) < size {
+        refuse!("it is truncated within its header");
+    }
+    let offset = fields.get(VOX_OFFSET);
+    if !(0.0..=limits::METADATA_BYTES as f64).contains(&offset) {
+        refuse!("its vox_offset of {offset} is not within 0 to {}", limits::METADATA_BYTES);
+    }
+    if fields.is_pair() {
+        let extensions = inlet.next_bytes(limits::METADATA_BYTES)?;
+        if extensions.len() as u64 == limits::METADATA_BYTES {
+            refuse!("its extensions reach the limit of {} MiB", limits::METADATA_BYTES >> 20);
+        }
+        return Ok((Metadata { fields, extensions }, offset as u64));
+    }
+    // By the standard, an offset within the header means the first place after it.
+    let data_start = (offset as u64).max(size + 4);
+    let extensions = inlet.next_bytes(data_start - size)?;
+    if (extensions.len() as u64) < data_start - size {
+        refuse!("it is truncated before its first voxel");
+    }
+    if offset < data_start as f64 && extensions[0] != 0 && offset.fract() == 0.0 {
+        refuse!("it has extensions, but its vox_offset of {offset} leaves no room for them");
+    }
+    Ok((Metadata { fields, extensions }, data_start))
+}
+
+fn interpret(fields: &Fields) -> io::Result<Header> {
+    let (sample, colours) = data_type(fields.integer(DATATYPE))?;
+    let rank = fields.integer(DIM);
+    if !(1..=7).contains(&rank) {
+        refuse!("its header is damaged: dim[0] is {rank}, not 1 to 7");
+    }
+    let mut axes = Vec::new();
+    for index in (1..=rank.max(2) as usize).rev() {
+        let size = if index as i64 > rank { 1 } else { fields.integer(DIM.at(index)) };
+        match usize::try_from(size) {
+            Ok(size @ 1..) => axes.push(Dimension::new(AXES[index - 1], size)),
+            // Analyze writers say four dimensions and leave the unused one at 0.
+            Ok(0) if index > 3 && fields.version == Version::Analyze => {
+                axes.push(Dimension::new(AXES[index - 1], 1));
+            }
+            _ => refuse!("its header is damaged: dim[{index}] is {size}"),
+        }
+    }
+    axes.extend(colours.map(|count| Dimension::new(Axis::Sample, count)));
+    let mut header = Header::new(Format::Nifti, sample, axes);
+    header.check_limits()?;
+    let step = |index: usize| positive(shortest_decimal(fields, PIXDIM.at(index)));
+    let steps = [1, 2, 3].map(|index| step(index).filter(|_| index as i64 <= rank));
+    header.spacing = Spacing { steps, unit: Some(length_unit(fields)) };
+    header.seconds_per_frame = match units(fields) & 0x38 {
+        8 => step(4),
+        16 => step(4).map(|milliseconds| milliseconds / 1e3),
+        24 => step(4).map(|microseconds| microseconds / 1e6),
+        _ => None,
+    };
+    if colours.is_none() {
+        header.scale = effective_scale(fields.get(SCL_SLOPE), fields.get(SCL_INTER));
+    }
+    let pair = if fields.is_pair() { " pair" } else { "" };
+    header.flavour = match fields.version {
+        Version::Analyze => "Analyze 7.5".into(),
+        Version::One => format!("NIfTI-1{pair}"),
+        Version::Two => format!("NIfTI-2{pair}"),
+    };
+    Ok(header)
+}
+
+/// A stored 0.8 as 0.8, and not as 0.800000011920929.
+fn shortest_decimal(fields: &Fields, field: Field) -> f64 {
+    let value = fields.get(field);
+    match fields.version {
+        Version::Two => value,
+        _ => (value as f32).to_string().parse().unwrap_or(value),
+    }
+}
+
+fn units(fields: &Fields) -> i64 {
+    if fields.version == Version::Analyze { 0 } else { fields.integer(XYZT_UNITS) }
+}
+
+/// A header that names no unit is in millimetres.
+pub(super) fn length_unit(fields: &Fields) -> LengthUnit {
+    match units(fields) & 7 {
+        1 => LengthUnit::Metre,
+        3 => LengthUnit::Micrometre,
+        _ => LengthUnit::Millimetre,
+    }
+}
+
+/// The sample type, and the number of samples in a colour voxel.
+fn data_type(code: i64) -> io::Result<(SampleType, Option<usize>)> {
+    if let Some(&(_, sample)) = DATA_TYPES.iter().find(|(known, _)| *known == code) {
+        return Ok((sample, None));
+    }
+    match COLOUR_TYPES.iter().find(|(known, _)| *known == code) {
+        Some(&(_, count)) => Ok((SampleType::U8, Some(count))),
+        None if matches!(code, 32 | 1792 | 2048) => refuse!("complex voxels are not supported"),
+        None if code == 1 => refuse!("1-bit NIfTI voxels are not supported"),
+        None if code == 1536 => refuse!("128-bit floats are not supported"),
+        None => refuse!("its datatype {code} is unknown"),
+    }
+}

@@ -1,0 +1,298 @@
+//! Writes the input's header with only what changed patched, or a new one, and then the voxels.
+
+use std::io;
+
+use super::{COLOUR_TYPES, DATA_TYPES, Metadata, fields::*, read::length_unit};
+use crate::{
+    error::Result,
+    format::{
+        axes::{Axis, Dimension},
+        fault::{InFile, refuse},
+        flat::{FlatEncoder, Span},
+        header::{Carried, Header},
+        output::{Change, Encoding},
+        staged::Staged,
+        store::{Encoder, Runs},
+    },
+    volume::{LengthUnit, SampleType},
+};
+
+/// With `header_file` the output is a pair, and `file` its image.
+pub fn create(
+    file: Staged,
+    header_file: Option<Staged>,
+    is_gzip: bool,
+    change: &Change,
+) -> Result<Encoding> {
+    let mut notes = Vec::new();
+    let (Metadata { fields, extensions }, axes) =
+        compose(change, header_file.is_some(), &mut notes).in_file(file.name())?;
+    let preamble = [fields.bytes, extensions].concat();
+    let span = |start: usize, length| Span {
+        start: start as u64,
+        length,
+        order: fields.order,
+        sample_bytes: change.output.sample.bytes(),
+    };
+    let length = change.output.data_bytes();
+    let encoder: Box<dyn Encoder> = match header_file {
+        None => Box::new(FlatEncoder::new(file, is_gzip, &preamble, span(preamble.len(), length))?),
+        Some(header) => Box::new(PairEncoder {
+            header: FlatEncoder::new(header, is_gzip, &preamble, span(preamble.len(), 0))?
+                .into_file()?,
+            image: FlatEncoder::new(file, is_gzip, &[], span(0, length))?,
+        }),
+    };
+    Ok(Encoding { encoder, axes, notes })
+}
+
+struct PairEncoder {
+    header: Staged,
+    image: FlatEncoder,
+}
+
+impl Encoder for PairEncoder {
+    fn granule(&self) -> usize {
+        self.image.granule()
+    }
+
+    fn can_seek(&self) -> bool {
+        self.image.can_seek()
+    }
+
+    fn write(&mut self, runs: Runs, bytes: &[u8]) -> Result<()> {
+        self.image.write(runs, bytes)
+    }
+
+    fn finish(self: Box<Self>) -> Result<()> {
+        self.image.into_file()?.commit()?;
+        self.header.commit()
+    }
+}
+
+/// The header, and the order in which it stores the axes.
+fn compose(
+    change: &Change,
+    is_pair: bool,
+    notes: &mut Vec<String>,
+) -> io::Result<(Metadata, Vec<Dimension>)> {
+    let output = &change.output;
+    let is_colour = |count| output.sample == SampleType::U8 && output.size(Axis::Sample) == count;
+    let colour =
+        COLOUR_TYPES.into_iter().find(|&(_, count)| is_colour(count) && output.scale.is_none());
+    let (mut metadata, dims, colour) = match &output.carried {
+        Carried::Nifti(carried) => patched(carried.clone(), change, colour, is_pair, notes)?,
+        _ => {
+            if output.carried != Carried::Nothing {
+                notes.push(
+                    "NIfTI keeps the axes, spacing and unit, but no other TIFF metadata".into(),
+                );
+            }
+            let dims = standard_dims(output, colour.is_some())?;
+            (fresh(output, &dims), dims, colour)
+        }
+    };
+    let fields = &mut metadata.fields;
+    let plain = DATA_TYPES.into_iter().find(|&(_, sample)| sample == output.sample);
+    let Some((code, samples)) = colour.or(plain.map(|(code, _)| (code, 1))) else {
+        refuse!("NIfTI cannot hold {}", output.sample);
+    };
+    fields.set(DATATYPE, code as f64);
+    fields.set(BITPIX, (samples * output.sample.bits()) as f64);
+    if output.scale != change.input.scale || !matches!(output.carried, Carried::Nifti(_)) {
+        fields.set(SCL_SLOPE, output.scale.map_or(1.0, |scale| scale.slope));
+        fields.set(SCL_INTER, output.scale.map_or(0.0, |scale| scale.intercept));
+    }
+    place_voxels(&mut metadata, is_pair);
+    let samples = colour.map(|(_, count)| Dimension::new(Axis::Sample, count));
+    Ok((metadata, dims.into_iter().rev().chain(samples).collect()))
+}
+
+type Colour = Option<(i64, usize)>;
+
+/// Keeps the array as the input stored it, since the orientation refers to that order.
+fn patched(
+    mut metadata: Metadata,
+    change: &Change,
+    colour: Colour,
+    is_pair: bool,
+    notes: &mut Vec<String>,
+) -> io::Result<(Metadata, Vec<Dimension>, Colour)> {
+    let (fields, output) = (&mut metadata.fields, &change.output);
+    let was_colour = COLOUR_TYPES.iter().any(|&(code, _)| code == fields.integer(DATATYPE));
+    let is_analyze_type = DATA_TYPES[..5].iter().any(|&(_, sample)| sample == output.sample);
+    if fields.version == Version::Analyze && !(is_pair && is_analyze_type) {
+        notes.push("the Analyze header becomes NIfTI-1, with no orientation".into());
+        *fields = fields.analyze_as_nifti();
+        metadata.extensions.clear();
+    }
+    let mut dims: Vec<_> = output.axes.iter().rev().copied().collect();
+    let colour = colour.filter(|_| was_colour && dims[0].axis == Axis::Sample);
+    if was_colour {
+        let samples = dims.remove(0);
+        // Only u8 can be a colour voxel; other samples become the slowest axis.
+        if colour.is_none() {
+            dims.extend(
+                (dims.len()..4).map(|unused| Dimension::new(Axis::Other(9 + unused as u8), 1)),
+            );
+            dims.push(samples);
+            check_rank(&dims)?;
+            fields.set(DIM, dims.len() as f64);
+            // Readers ignore the scale of colour voxels, and would not ignore it now.
+            fields.set(SCL_SLOPE, 1.0);
+            fields.set(SCL_INTER, 0.0);
+        }
+    }
+    for (index, dimension) in dims.iter().enumerate() {
+        fields.set(DIM.at(index + 1), dimension.size as f64);
+    }
+    if change.alters_spacing() {
+        set_spacing(fields, output, &dims);
+    }
+    let z = dims.iter().take(3).position(|dimension| dimension.axis == Axis::Z);
+    if let Some(z) = z.filter(|_| change.drops_planes()) {
+        move_origin(fields, z, change.planes.start as f64);
+        if fields.version != Version::Analyze && fields.integer(DIM_INFO) >> 4 & 3 == z as i64 + 1 {
+            // The timing pattern counts from slices that may be gone.
+            [SLICE_START, SLICE_END, SLICE_CODE]
+                .into_iter()
+                .for_each(|field| fields.set(field, 0.0));
+        }
+    }
+    Ok((metadata, dims, colour))
+}
+
+/// x, y, z, time, then the rest: the order that the standard gives, fastest first.
+fn standard_dims(header: &Header, is_colour: bool) -> io::Result<Vec<Dimension>> {
+    let mut dims: Vec<_> =
+        [Axis::X, Axis::Y, Axis::Z].map(|axis| Dimension::new(axis, header.size(axis))).into();
+    let is_left = |dimension: &&Dimension| {
+        let is_in_voxel = is_colour && dimension.axis == Axis::Sample;
+        dimension.size > 1 && dimension.axis.spatial().is_none() && !is_in_voxel
+    };
+    let mut rest: Vec<_> = header.axes.iter().rev().filter(is_left).copied().collect();
+    rest.sort_by_key(|dimension| match dimension.axis {
+        Axis::Time => 0,
+        Axis::Channel => 1,
+        Axis::Sample => 2,
+        _ => 3,
+    });
+    if rest.first().is_some_and(|first| matches!(first.axis, Axis::Channel | Axis::Sample)) {
+        dims.push(Dimension::new(Axis::Time, 1));
+    }
+    dims.extend(rest);
+    check_rank(&dims)?;
+    Ok(dims)
+}
+
+fn check_rank(dims: &[Dimension]) -> io::Result<()> {
+    if dims.len() > 7 {
+        refuse!("NIfTI holds 7 axes, and this volume needs {}", dims.len());
+    }
+    Ok(())
+}
+
+fn fresh(header: &Header, dims: &[Dimension]) -> Metadata {
+    let fits_one = dims.iter().all(|dimension| dimension.size <= i16::MAX as usize);
+    let mut fields = Fields::blank(if fits_one { Version::One } else { Version::Two });
+    fields.set(DIM, dims.len() as f64);
+    for index in 0..7 {
+        fields.set(DIM.at(index + 1), dims.get(index).map_or(1.0, |found| found.size as f64));
+    }
+    let mut units = match header.spacing.unit {
+        None => 0,
+        Some(LengthUnit::Metre) => 1,
+        Some(LengthUnit::Millimetre) => 2,
+        Some(LengthUnit::Micrometre | LengthUnit::Nanometre) => 3,
+    };
+    if let Some(seconds) = header.seconds_per_frame.filter(|_| header.size(Axis::Time) > 1) {
+        fields.set(PIXDIM.at(4), seconds);
+        units |= 8;
+    }
+    fields.set(XYZT_UNITS, f64::from(units));
+    set_spacing(&mut fields, header, dims);
+    Metadata { fields, extensions: Vec::new() }
+}
+
+/// In the header's own unit, so that its offsets stay true. The sform is stretched to agree.
+fn set_spacing(fields: &mut Fields, header: &Header, dims: &[Dimension]) {
+    let own_unit = length_unit(fields).nanometres();
+    let factor = header.spacing.unit.map_or(1.0, |unit| unit.nanometres() / own_unit);
+    for (column, dimension) in dims.iter().take(3).enumerate() {
+        let Some(step) = dimension.axis.spatial().and_then(|axis| header.spacing.steps[axis])
+        else {
+            continue;
+        };
+        fields.set(PIXDIM.at(column + 1), step * factor);
+        if fields.version == Version::Analyze || fields.integer(SFORM_CODE) <= 0 {
+            continue;
+        }
+        let entries = [0, 4, 8].map(|row| SROW.at(row + column));
+        let length = entries.iter().map(|&entry| fields.get(entry).powi(2)).sum::<f64>().sqrt();
+        for entry in entries.into_iter().filter(|_| length > 0.0) {
+            fields.set(entry, fields.get(entry) * step * factor / length);
+        }
+    }
+}
+
+/// Keeps every voxel at its place in the world when the first `count` along `column` are left out.
+fn move_origin(fields: &mut Fields, column: usize, count: f64) {
+    let add =
+        |fields: &mut Fields, field, amount: f64| fields.set(field, fields.get(field) + amount);
+    if fields.version == Version::Analyze {
+        if (0..3).any(|axis| fields.integer(ANALYZE_ORIGIN.at(axis)) != 0) {
+            add(fields, ANALYZE_ORIGIN.at(column), -count);
+        }
+        return;
+    }
+    let [b, c, d] = [0, 1, 2].map(|index| fields.get(QUATERN.at(index)));
+    // Rounding leaves a trace of `a` in half turns, which the root would magnify.
+    let a =
+        Some(1.0 - b * b - c * c - d * d).filter(|&square| square > 1e-7).map_or(0.0, f64::sqrt);
+    let direction = [
+        [a * a + b * b - c * c - d * d, 2.0 * (b * c + a * d), 2.0 * (b * d - a * c)],
+        [2.0 * (b * c - a * d), a * a + c * c - b * b - d * d, 2.0 * (c * d + a * b)],
+        [2.0 * (b * d + a * c), 2.0 * (c * d - a * b), a * a + d * d - b * b - c * c],
+    ][column];
+    let handedness = if column == 2 && fields.get(PIXDIM) < 0.0 { -1.0 } else { 1.0 };
+    let distance = count * handedness * fields.get(PIXDIM.at(column + 1)).abs();
+    for (row, component) in direction.into_iter().enumerate() {
+        if fields.integer(QFORM_CODE) > 0 {
+            add(fields, QOFFSET.at(row), distance * component);
+        }
+        if fields.integer(SFORM_CODE) > 0 {
+            let step = fields.get(SROW.at(4 * row + column));
+            add(fields, SROW.at(4 * row + 3), count * step);
+        }
+    }
+}
+
+/// Sets the magic and the offset of the voxels.
+fn place_voxels(Metadata { fields, extensions }: &mut Metadata, is_pair: bool) {
+    if fields.is_pair() != is_pair || extensions.is_empty() {
+        extensions.truncate(used_length(fields, extensions));
+    }
+    if !is_pair && extensions.len() < 4 {
+        *extensions = vec![0; 4];
+    }
+    fields.set_magic(is_pair);
+    let end = fields.bytes.len() + extensions.len();
+    // NIfTI-1 stores the offset as f32, which holds multiples of 16 exactly up to our limit.
+    let end = if end as f32 as usize == end { end } else { end.next_multiple_of(16) };
+    extensions.resize(end - fields.bytes.len(), 0);
+    fields.set(VOX_OFFSET, if is_pair { 0.0 } else { end as f64 });
+}
+
+/// The length of the flag and the extensions, without padding.
+fn used_length(fields: &Fields, extensions: &[u8]) -> usize {
+    if extensions.len() < 4 || extensions[0] == 0 {
+        return 0;
+    }
+    let mut end = 4;
+    while let Some(size) = extensions.get(end..end + 4).map(|size| fields.order.unsigned(size))
+        && (8..=(extensions.len() - end) as u64).contains(&size)
+    {
+        end += size as usize;
+    }
+    end
+}

@@ -1,0 +1,144 @@
+//! Creates any output from the input's header and what the job changes.
+
+use std::ops::Range;
+
+use super::{
+    Sink,
+    arrange::{ArrangedSink, Layout},
+    axes::{Axis, Dimension},
+    destination::{Container, Destination, Location},
+    folder,
+    header::Header,
+    nifti, raw,
+    staged::{self, Staged},
+    store::Encoder,
+    tiff,
+};
+use crate::{
+    error::{Error, Result},
+    volume::{SampleType, Scale, Spacing},
+};
+
+#[derive(Clone, Debug)]
+pub struct WriteOptions {
+    pub sample: SampleType,
+    /// Must be `None` unless the destination holds a scale.
+    pub scale: Option<Scale>,
+    /// The planes of the input that the sink will be given, of each volume.
+    pub planes: Range<usize>,
+    /// Replaces the input's spacing.
+    pub spacing: Option<Spacing>,
+    /// Replaces an existing output.
+    pub force: bool,
+    /// Other shards write the other slices of the same folder.
+    pub shared: bool,
+}
+
+impl WriteOptions {
+    /// An output with all of the input's planes, in its type and scale.
+    pub fn like(input: &Header) -> Self {
+        Self {
+            sample: input.sample,
+            scale: input.scale,
+            planes: 0..input.size(Axis::Z),
+            spacing: None,
+            force: false,
+            shared: false,
+        }
+    }
+}
+
+pub struct Output {
+    pub sink: Box<dyn Sink>,
+    /// What is lost or changed on the way. Notes do not name the output.
+    pub notes: Vec<String>,
+}
+
+/// The input's header beside the output's, so that a format can patch just what differs.
+pub(super) struct Change<'a> {
+    pub input: &'a Header,
+    pub output: Header,
+    pub planes: Range<usize>,
+}
+
+impl<'a> Change<'a> {
+    pub fn new(input: &'a Header, options: &WriteOptions) -> Self {
+        let mut output = Header { sample: options.sample, scale: options.scale, ..input.clone() };
+        output.spacing = options.spacing.unwrap_or(input.spacing);
+        for dimension in output.axes.iter_mut().filter(|dimension| dimension.axis == Axis::Z) {
+            dimension.size = options.planes.len();
+        }
+        Self { input, output, planes: options.planes.clone() }
+    }
+
+    pub fn alters_spacing(&self) -> bool {
+        self.output.spacing != self.input.spacing
+    }
+
+    pub fn alters_values(&self) -> bool {
+        self.output.sample != self.input.sample || self.output.scale != self.input.scale
+    }
+
+    pub fn drops_planes(&self) -> bool {
+        self.planes.len() != self.input.size(Axis::Z)
+    }
+}
+
+/// An output as its format sees it.
+pub(super) struct Encoding {
+    pub encoder: Box<dyn Encoder>,
+    /// The order in which the axes are stored.
+    pub axes: Vec<Dimension>,
+    pub notes: Vec<String>,
+}
+
+/// Starts an output. Its bytes depend only on these arguments and the voxels.
+pub fn create(destination: &Destination, input: &Header, options: &WriteOptions) -> Result<Output> {
+    let (planes, depth) = (&options.planes, input.size(Axis::Z));
+    if planes.is_empty() || planes.end > depth {
+        let (start, end) = (planes.start, planes.end);
+        return Err(Error::Usage(format!(
+            "slices {start}:{end} are not within the input's {depth}"
+        )));
+    }
+    if options.scale.is_some() && !destination.holds_scale(input) {
+        return Err(Error::Usage("the output's format cannot hold the input's scale".into()));
+    }
+    if !options.force {
+        destination.check_vacant(input, planes.clone(), options.shared)?;
+    }
+    let change = Change::new(input, options);
+    let Destination { location, container, compression, is_gzip } = destination;
+    let stage = |location: &Location| {
+        let file = match location {
+            Location::Path(path) => Staged::create(path, options.force)?,
+            Location::Standard => Staged::standard_output()?,
+        };
+        if file.is_terminal() {
+            let cause = "binary data is not written to a terminal; redirect it, or name a file";
+            return Err(Error::Usage(cause.into()));
+        }
+        Ok(file)
+    };
+    let Encoding { encoder, axes, notes } = match container {
+        Container::Tiff | Container::OmeTiff => {
+            let as_ome = *container == Container::OmeTiff;
+            tiff::create(stage(location)?, &change, *compression, as_ome)?
+        }
+        Container::Slices(path) => folder::create(path, input, options, *compression)?,
+        Container::Nifti => nifti::create(stage(location)?, None, *is_gzip, &change)?,
+        Container::NiftiPair { header, image } => {
+            let header = stage(&Location::Path(header.clone()))?;
+            nifti::create(stage(&Location::Path(image.clone()))?, Some(header), *is_gzip, &change)?
+        }
+        Container::Raw => raw::create(stage(location)?, *is_gzip, &change)?,
+    };
+    // Beside the output there is room for a volume, which the system's temporary folder may lack.
+    let scratch_folder = match location.path() {
+        Some(path) if path.is_dir() => path.to_owned(),
+        Some(path) if !destination.is_stream() => staged::parent_of(path).to_owned(),
+        _ => std::env::temp_dir(),
+    };
+    let sink = ArrangedSink::new(encoder, Layout::new(&change.output, &axes), scratch_folder)?;
+    Ok(Output { sink: Box::new(sink), notes })
+}
