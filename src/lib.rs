@@ -1,4 +1,19 @@
 //! Exact, fast, streaming filters for 3D images.
+//!
+//! A [`Filter`] says what to compute, and [`Options`] where and within which budgets.
+//! [`filter_file`] applies one to a TIFF or NIfTI file of any size.
+//!
+//! ```
+//! use volfilter::{Border, Filter, Options, Window, filter_file};
+//!
+//! # let folder = tempfile::tempdir()?;
+//! # let output = folder.path().join("clean.nii");
+//! let filter = Filter::median(Window::size([7, 7, 3])).border(Border::Nearest);
+//! filter_file(&filter, "testdata/sample.tif", output, &Options::default())?;
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! Sizes and lengths are given in x, y, z order. Arrays are indexed `[z, y, x]`, as in NumPy.
 
 mod backend;
 mod error;
@@ -15,6 +30,35 @@ pub use filter::{
     border::Border,
     stage::{Even, NanRule, Which},
 };
-pub use pipeline::Options;
+pub use format::{AxisOrder, Compression, Format, RawShape};
+pub use pipeline::{Options, Report, filter_file};
 pub use spec::{Filter, Lengths, Window};
 pub use volume::{LengthUnit, SampleType};
+
+/// What the command, the benchmarks and the fuzz targets need. It is no part of the API, and may
+/// change in any release.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::{
+        backend::{
+            cpu::instruction_set,
+            opencl::{DeviceInfo, devices as opencl_devices},
+        },
+        format::{Description, Location, ReadOptions, open, remove_temporary_files},
+        pipeline::{
+            batch::{Batch, Finished},
+            job::{Pipeline, Request},
+            report::Account,
+            shard::{Shard, merge::Parts},
+            side_file::SideFile,
+            timeline::TimelineStyle,
+        },
+        spec::{
+            json::pretty,
+            recipe::{Recipe, Setting},
+            text,
+            vocabulary::{Argument, Kind, Scope, WORDS, Word},
+        },
+        stream::record::{Observer, Span},
+    };
+}

@@ -2,7 +2,11 @@
 
 use std::ops::Range;
 
-use crate::{backend::choice::Device, stream::Resources};
+use crate::{
+    backend::choice::Device,
+    format::{AxisOrder, Compression, Format, RawShape},
+    stream::Resources,
+};
 
 /// Where a filter runs, what it may use, and how its files are treated.
 ///
@@ -26,6 +30,16 @@ pub struct Options {
     pub slab_depth: Option<usize>,
     /// For files: write only these slices, equal to those of the full run.
     pub z_range: Option<Range<usize>>,
+    /// For files: new labels for the input's axes, where its metadata is wrong.
+    pub axes: Option<AxisOrder>,
+    /// For files: which of several series to read, from 0.
+    pub series: Option<usize>,
+    /// For files: read the input as bare voxels of this size and type.
+    pub raw: Option<RawShape>,
+    /// For files: the output's format where its name tells none; by default, the input's.
+    pub format: Option<Format>,
+    /// For files: how a TIFF output is compressed.
+    pub compression: Compression,
     /// For files: replace an existing output. An input is never replaced.
     pub overwrite: bool,
 }

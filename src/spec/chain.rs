@@ -14,7 +14,7 @@ use super::{
     located,
     recipe::{Recipe, VERSION},
     step::{Action, DEFAULT_TRUNCATE, Step},
-    usage,
+    text, usage,
     vocabulary::Kind,
     window::Window,
 };
@@ -206,6 +206,22 @@ impl Filter {
             spec["mask"] = mask.to_string_lossy().into();
         }
         spec
+    }
+
+    /// Whether the first planes may need the last ones.
+    pub(crate) fn wraps(&self) -> bool {
+        self.steps.iter().any(|step| step.border == Border::Wrap)
+    }
+
+    pub(crate) fn replaces_outliers(&self) -> bool {
+        self.steps.iter().any(|step| step.kind() == Kind::Outliers)
+    }
+
+    /// Each stage's name and window, such as `median 7x7x7`.
+    pub(crate) fn describe(&self, stages: &[Stage]) -> Vec<String> {
+        let named =
+            |(step, stage): (&Step, _)| format!("{} {}", step.kind().name(), text::window(stage));
+        self.steps.iter().zip(stages).map(named).collect()
     }
 
     /// The spacing that was given in place of the file's.

@@ -1,18 +1,27 @@
 //! A small block of numbers, for a footprint or a kernel, from JSON or from any volume.
 
-use std::{path::Path, sync::Arc};
+use std::{
+    fs::File,
+    io::{self, Read},
+    path::Path,
+    sync::Arc,
+};
 
 use ndarray::ArrayView3;
 use serde_json::Value;
 
-use super::{json, located, usage};
+use super::{
+    json, located, usage,
+    volumes::{Reading, open_single},
+};
 use crate::{
     error::{Error, Result},
     filter::{
         footprint::{Footprint, check_size},
         weights::Weights,
     },
-    volume::{Extent, X, Y, Z},
+    format::Input,
+    volume::{Extent, X, Y, Z, voxel_count},
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -47,10 +56,26 @@ impl Grid {
         Ok(Self { size, values: values.into() })
     }
 
+    /// Reads a file of JSON, or any volume.
     pub fn read(path: &Path, what: &str) -> Result<Self> {
-        let bytes = std::fs::read(path).map_err(|cause| Error::io(path, cause))?;
-        Self::from_json(&json::parse(&json::decode(&bytes)?)?, what)
-            .map_err(|error| located(path.display(), error))
+        let grid = match json_in(path).map_err(|cause| Error::io(path, cause))? {
+            Some(bytes) => (json::decode(&bytes).and_then(|text| json::parse(&text)))
+                .and_then(|value| Self::from_json(&value, what)),
+            None => Self::from_volume(path, what),
+        };
+        grid.map_err(|error| located(path.display(), error))
+    }
+
+    fn from_volume(path: &Path, what: &str) -> Result<Self> {
+        let Input { header, mut source, .. } = open_single(path, what, false)?;
+        let size = header.extent();
+        check_size(size, what)?;
+        let mut samples = vec![0; voxel_count(size) * header.sample.bytes()];
+        source.read(0, 0..size[Z], &mut samples)?;
+        source.finish()?;
+        let reading = Reading::of(&header);
+        let values = (0..voxel_count(size)).map(|index| reading.value(&samples, index));
+        Ok(Self { size, values: values.collect() })
     }
 
     pub fn footprint(&self) -> Result<Footprint> {
@@ -72,6 +97,22 @@ impl Grid {
         };
         (0..self.size[Z]).map(|z| (0..self.size[Y]).map(|y| row(y, z)).collect::<Value>()).collect()
     }
+}
+
+/// The bytes of `path`, unless it is a volume. A pipe cannot be looked into twice, and counts as JSON.
+fn json_in(path: &Path) -> io::Result<Option<Vec<u8>>> {
+    if path.is_dir() {
+        return Ok(None);
+    }
+    let mut file = File::open(path)?.take(json::MAX_BYTES);
+    let mut bytes = Vec::new();
+    file.by_ref().take(64).read_to_end(&mut bytes)?;
+    let is_named_so = path.extension().is_some_and(|it| it.eq_ignore_ascii_case("json"));
+    if is_named_so || !path.is_file() || json::decode(&bytes).is_ok_and(|it| json::is_json(&it)) {
+        file.read_to_end(&mut bytes)?;
+        return Ok(Some(bytes));
+    }
+    Ok(None)
 }
 
 /// Appends the numbers under `value`, which stands at `place` and must have these `lengths`.

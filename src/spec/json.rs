@@ -7,6 +7,9 @@ use serde_json::{Value, error::Category};
 use super::usage;
 use crate::error::Result;
 
+/// Holds the largest kernel, and stops a scan that was named by mistake.
+pub(super) const MAX_BYTES: u64 = 512 << 20;
+
 /// The text of a file in UTF-8, or in the UTF-16 that PowerShell writes.
 pub(super) fn decode(bytes: &[u8]) -> Result<String> {
     let utf16 = |unit: fn([u8; 2]) -> u16| {

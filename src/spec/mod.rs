@@ -9,8 +9,10 @@ pub mod json;
 mod lengths;
 pub mod recipe;
 mod step;
+pub mod text;
 mod value;
 pub mod vocabulary;
+pub mod volumes;
 mod window;
 mod words;
 

@@ -19,9 +19,6 @@ use crate::error::{Error, Result};
 /// The version of the JSON that this program writes, and the newest that it reads.
 pub(super) const VERSION: u64 = 1;
 
-/// Holds the largest kernel, and stops a scan that was named by mistake.
-const MAX_TEXT_BYTES: u64 = 512 << 20;
-
 /// A chain whose names are known, and whose values are not yet read.
 #[derive(Clone, Debug, Default)]
 pub struct Recipe {
@@ -61,7 +58,7 @@ impl Recipe {
             _ => Box::new(File::open(path).map_err(|cause| Error::io(path, cause))?),
         };
         let mut bytes = Vec::new();
-        (reader.take(MAX_TEXT_BYTES).read_to_end(&mut bytes))
+        (reader.take(json::MAX_BYTES).read_to_end(&mut bytes))
             .map_err(|cause| Error::io(path, cause))?;
         let folder = path.parent().filter(|_| path.is_file()).unwrap_or(Path::new(""));
         json::decode(&bytes)

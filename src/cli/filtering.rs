@@ -1,0 +1,235 @@
+//! The commands that turn inputs into outputs: each filter, `run` and `convert`.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use clap::{ArgMatches, FromArgMatches};
+use volfilter::{
+    Error, Report,
+    internal::{
+        Account, Batch, Finished, Kind, Location, Pipeline, Recipe, Request, SideFile, Span,
+        TimelineStyle,
+        text::{counted, duration},
+    },
+};
+
+use super::{
+    commands,
+    flags::RunFlags,
+    print_lines, status,
+    terminal::{self, Progress, Verbosity},
+};
+
+fn usage<T>(message: impl Into<String>) -> Result<T> {
+    Err(Error::Usage(message.into()).into())
+}
+
+pub fn run(command: &str, matches: &ArgMatches, verbosity: Verbosity) -> Result<u8> {
+    let flags = RunFlags::from_arg_matches(matches)?;
+    let mut files: Vec<PathBuf> =
+        matches.get_many("files").into_iter().flatten().cloned().collect();
+    let settings = commands::settings(matches);
+    let spec = matches.try_get_one::<PathBuf>("spec").ok().flatten();
+    let recipe = match (command, spec) {
+        (_, Some(spec)) => Recipe::from_file(spec)?.amended(settings)?,
+        ("run", None) => chain(&mut files)?.amended(settings)?,
+        ("convert", _) => Recipe::command(None, settings),
+        (filter, _) => Recipe::command(Some(Kind::named(filter)?), settings),
+    };
+    let side_files = [&flags.report, &flags.timeline, &flags.preview];
+    let request = Request {
+        filter: recipe.build()?,
+        options: flags.options(),
+        shard: flags.shard,
+        skip_existing: flags.existing.skip_existing,
+        preview: flags.preview.is_some(),
+        also_read: recipe.files().into_iter().chain(spec.cloned()).collect(),
+        also_written: side_files.into_iter().flatten().cloned().collect(),
+    };
+    check_side_files(&flags)?;
+    match (&flags.out_dir, &files[..]) {
+        (Some(_), []) => usage("give at least one INPUT after --out-dir DIR"),
+        (Some(out_dir), inputs) => {
+            batch(&Batch::new(inputs, out_dir, flags.recursive, request)?, &flags, verbosity)
+        }
+        (None, [input, output]) => {
+            let [input, output] = [input, output].map(Location::from_argument);
+            if output == Location::Standard && flags.report.as_deref() == Some(Path::new("-")) {
+                return usage("the output and --report cannot both be -; name a file for one");
+            }
+            single(&Pipeline::new(request)?, [&input, &output], &flags, verbosity)?;
+            Ok(status::DONE)
+        }
+        (None, [] | [_]) => {
+            usage(format!("give an INPUT and an OUTPUT; see volfilter {command} --help"))
+        }
+        (None, more) => usage(format!(
+            "there are {} names, starting with '{}', for one INPUT and one OUTPUT; for many inputs \
+             use --out-dir DIR, and write per-axis values with commas, as in --size 7,7,3",
+            more.len(),
+            more[0].display()
+        )),
+    }
+}
+
+/// Takes the chain, which is the first word after `run`.
+fn chain(words: &mut Vec<PathBuf>) -> Result<Recipe> {
+    let is_file = |word: &PathBuf| word.is_file() && Kind::named(&word.to_string_lossy()).is_err();
+    match words.first().filter(|word| !is_file(word)).and_then(|word| word.to_str()) {
+        Some(text) => {
+            let recipe = Recipe::from_text(text, Path::new(""))?;
+            words.remove(0);
+            Ok(recipe)
+        }
+        None => {
+            usage("run needs a chain first, as in run 'min | max' INPUT OUTPUT, or --spec FILE")
+        }
+    }
+}
+
+fn check_side_files(flags: &RunFlags) -> Result<()> {
+    flags.timeline.as_deref().map(TimelineStyle::of).transpose()?;
+    let is_png =
+        |path: &&PathBuf| path.extension().is_some_and(|it| it.eq_ignore_ascii_case("png"));
+    match flags.preview.as_ref().filter(|path| !is_png(path)) {
+        Some(path) => usage(format!("--preview {}: end the name in .png", path.display())),
+        None => Ok(()),
+    }
+}
+
+/// The report, timeline and preview that were asked for.
+struct Records {
+    report: Option<SideFile>,
+    timeline: Option<(SideFile, TimelineStyle)>,
+    preview: Option<SideFile>,
+}
+
+impl Records {
+    fn start(flags: &RunFlags) -> Result<Self> {
+        let create = |path: &Option<PathBuf>| {
+            let path = path.as_ref().filter(|_| !flags.dry_run);
+            path.map(|path| SideFile::create(path, flags.existing.force)).transpose()
+        };
+        let style = flags.timeline.as_deref().map(TimelineStyle::of).transpose()?;
+        Ok(Self {
+            report: create(&flags.report)?,
+            timeline: create(&flags.timeline)?.zip(style),
+            preview: create(&flags.preview)?,
+        })
+    }
+
+    fn finish(
+        self,
+        json: impl Fn() -> String,
+        title: &str,
+        spans: &[Span],
+        png: Option<&[u8]>,
+    ) -> Result<()> {
+        if let Some(file) = self.report {
+            file.finish(json().as_bytes())?;
+        }
+        if let Some((file, style)) = self.timeline {
+            file.finish(style.render(title, spans).as_bytes())?;
+        }
+        if let Some((file, png)) = self.preview.zip(png) {
+            file.finish(png)?;
+        }
+        Ok(())
+    }
+}
+
+fn single(
+    pipeline: &Pipeline,
+    [input, output]: [&Location; 2],
+    flags: &RunFlags,
+    verbosity: Verbosity,
+) -> Result<()> {
+    let Some(job) = pipeline.prepare_unless_done(input, output)? else {
+        if verbosity.tells_results() || flags.dry_run {
+            terminal::line("skipped: the output exists already");
+        }
+        return Ok(());
+    };
+    // Doubts about the input should not wait for the end of a long run.
+    verbosity.notes(job.report().notes());
+    let told = job.report().notes().len();
+    if flags.dry_run {
+        return print_lines(&Account(&job.plan()?).plan());
+    }
+    let records = Records::start(flags)?;
+    let progress = Progress::of_voxels(job.report().voxels(), verbosity);
+    let report = job.run(&progress)?;
+    drop(progress);
+    let account = Account(&report);
+    verbosity.notes(&report.notes()[told..]);
+    verbosity.notes(&account.counts());
+    records.finish(
+        || report.to_json(),
+        &account.summary(),
+        account.spans(),
+        account.preview_png(),
+    )?;
+    if verbosity == Verbosity::Verbose {
+        account.plan().iter().chain([&account.times()]).for_each(|line| terminal::line(line));
+    }
+    if verbosity.tells_results() {
+        terminal::line(&account.summary());
+    }
+    Ok(())
+}
+
+fn batch(batch: &Batch, flags: &RunFlags, verbosity: Verbosity) -> Result<u8> {
+    let records = Records::start(flags)?;
+    let progress = Progress::of_files(batch.files(), verbosity);
+    let record = batch.run(flags.dry_run, &|file| {
+        tell(file, verbosity == Verbosity::Verbose && !flags.dry_run, verbosity);
+        progress.advance(1);
+    });
+    drop(progress);
+    if flags.dry_run {
+        let plans: Vec<_> = record.reports().map(|report| Account(report).plan()).collect();
+        print_lines(&plans.join(&String::new()))?;
+    }
+
+    let errors: Vec<_> = record.files.iter().filter_map(|it| it.result.as_ref().err()).collect();
+    let done = record.reports().count();
+    let summary = format!(
+        "{}: {done} {}, {} skipped, {} failed, in {}",
+        counted(batch.files() as u64, "file"),
+        if flags.dry_run { "planned" } else { "done" },
+        batch.files() - done - errors.len(),
+        errors.len(),
+        duration(record.seconds)
+    );
+    records.finish(|| record.to_json(), &summary, &record.spans(), None)?;
+    if verbosity.tells_results() || !errors.is_empty() {
+        terminal::line(&summary);
+    }
+    Ok(match &errors[..] {
+        [] => status::DONE,
+        errors if errors.iter().any(|error| matches!(error, Error::Device(_))) => status::DEVICE,
+        _ => status::FILE_OR_DATA,
+    })
+}
+
+fn tell(file: &Finished, names_each: bool, verbosity: Verbosity) {
+    let describe = |report: Option<&Report>| {
+        report.map_or("skipped, as it exists already".into(), |report| Account(report).summary())
+    };
+    match &file.result {
+        Err(error) => terminal::error(&error.to_string()),
+        Ok(report) => {
+            if let Some(report) = report {
+                verbosity.notes(report.notes());
+                verbosity.notes(&Account(report).counts());
+            }
+            if names_each {
+                terminal::line(&format!(
+                    "{}: {}",
+                    file.output.display(),
+                    describe(report.as_ref())
+                ));
+            }
+        }
+    }
+}

@@ -1,0 +1,175 @@
+//! The options that say how a command runs. Those that say what it computes come from the spec.
+
+use std::{ops::Range, path::PathBuf};
+
+use clap::{
+    Args, ValueHint,
+    builder::{PossibleValuesParser, TypedValueParser},
+};
+use volfilter::{AxisOrder, Compression, Device, Format, Options, RawShape, internal::Shard};
+
+use super::{terminal::Verbosity, values};
+
+#[derive(Args)]
+#[command(next_help_heading = "Messages")]
+pub struct Chatter {
+    /// Print errors only
+    #[arg(short, long, global = true, overrides_with = "verbose", display_order = 900)]
+    quiet: bool,
+    /// Print the plan and the times too, even when not on a terminal
+    #[arg(short, long, global = true, display_order = 900)]
+    verbose: bool,
+}
+
+impl Chatter {
+    pub fn verbosity(&self) -> Verbosity {
+        match (self.quiet, self.verbose) {
+            (true, _) => Verbosity::Quiet,
+            (_, true) => Verbosity::Verbose,
+            _ => Verbosity::Normal,
+        }
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Input")]
+pub struct InputFlags {
+    /// Relabel the axes of a file whose metadata is wrong: t, z, c, y, x, slowest first
+    #[arg(long, value_name = "ORDER")]
+    pub axes: Option<AxisOrder>,
+    /// Which of several series to read, from 0
+    #[arg(long, value_name = "N")]
+    pub series: Option<usize>,
+    /// Read bare little-endian voxels, as in 512,512,100:u16
+    #[arg(long, value_name = "X,Y,Z:TYPE")]
+    pub raw: Option<RawShape>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Output")]
+pub struct Existing {
+    /// Replace an existing output; an input is never replaced
+    #[arg(short, long)]
+    pub force: bool,
+    /// Leave an existing output as it is, to resume a batch
+    #[arg(long, conflicts_with = "force")]
+    pub skip_existing: bool,
+}
+
+#[derive(Args)]
+pub struct RunFlags {
+    #[command(flatten)]
+    pub input: InputFlags,
+    #[command(flatten)]
+    pub existing: Existing,
+    /// Write only slices A to B-1, from 0, equal to those of the full run
+    #[arg(long, value_name = "A:B", value_parser = values::slices, help_heading = "Output")]
+    z_range: Option<Range<usize>>,
+    /// Compression of a TIFF output [default: none]
+    #[arg(long, value_name = "METHOD", ignore_case = true, help_heading = "Output")]
+    #[arg(value_parser = one_of::<Compression>(&["none", "lzw", "deflate", "zstd"]))]
+    compress: Option<Compression>,
+    /// Format of `-`, or of the outputs of a batch [default: the input's]
+    #[arg(long, ignore_case = true, help_heading = "Output")]
+    #[arg(value_parser = one_of::<Format>(&["tiff", "nifti", "raw"]))]
+    format: Option<Format>,
+
+    /// Filter every INPUT into this folder, under its own name
+    #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath)]
+    #[arg(help_heading = "Batches and clusters")]
+    pub out_dir: Option<PathBuf>,
+    /// Take each volume under a folder, and mirror the tree; otherwise a folder is one volume
+    #[arg(short, long, requires = "out_dir", help_heading = "Batches and clusters")]
+    pub recursive: bool,
+    /// Do share I, from 0, of N; `volfilter merge` joins the parts
+    #[arg(long, value_name = "I/N", help_heading = "Batches and clusters")]
+    pub shard: Option<Shard>,
+
+    /// auto, cpu, gpu, opencl, opencl:N[,M] or all; see `volfilter devices` [default: auto]
+    #[arg(long, env = "VOLFILTER_DEVICE", hide_env_values = true, value_parser = device)]
+    #[arg(help_heading = "Resources")]
+    device: Option<Device>,
+    /// Working threads [default: the cores that this process may use]
+    #[arg(long, value_name = "N", value_parser = values::positive, help_heading = "Resources")]
+    threads: Option<usize>,
+    /// Budget for host memory, as in 2G
+    #[arg(long, value_name = "SIZE", value_parser = values::bytes, help_heading = "Resources")]
+    memory: Option<usize>,
+    /// Budget for memory on each OpenCL device
+    #[arg(long, value_name = "SIZE", value_parser = values::bytes, help_heading = "Resources")]
+    device_memory: Option<usize>,
+    /// Slices that are filtered at once [default: from the budgets]
+    #[arg(long, value_name = "N", value_parser = values::positive, help_heading = "Resources")]
+    slab_depth: Option<usize>,
+
+    /// Print the plan and write nothing
+    #[arg(long, help_heading = "Records")]
+    pub dry_run: bool,
+    /// Write the spec, device, counts and times as JSON; `run --spec` replays it
+    #[arg(long, value_name = "FILE", help_heading = "Records")]
+    pub report: Option<PathBuf>,
+    /// Write what each queue did when: .svg to look at, .json as a Chrome trace
+    #[arg(long, value_name = "FILE", help_heading = "Records")]
+    pub timeline: Option<PathBuf>,
+    /// Draw the three middle sections before and after, and their difference
+    #[arg(long, value_name = "FILE.png", conflicts_with = "out_dir", help_heading = "Records")]
+    pub preview: Option<PathBuf>,
+}
+
+impl RunFlags {
+    pub fn options(&self) -> Options {
+        let mut options = Options::default();
+        options.device = self.device.clone().unwrap_or_default();
+        options.threads = self.threads;
+        options.memory = self.memory;
+        options.device_memory = self.device_memory;
+        options.slab_depth = self.slab_depth;
+        options.z_range = self.z_range.clone();
+        options.axes = self.input.axes.clone();
+        options.series = self.input.series;
+        options.raw = self.input.raw;
+        options.format = self.format;
+        options.compression = self.compress.unwrap_or_default();
+        options.overwrite = self.existing.force;
+        options
+    }
+}
+
+#[derive(Args)]
+pub struct MergeFlags {
+    /// The OUTPUT that every shard was given
+    pub output: PathBuf,
+    #[command(flatten)]
+    pub existing: Existing,
+    /// Keep the parts, which are otherwise deleted once the output is whole
+    #[arg(long, help_heading = "Output")]
+    pub keep_parts: bool,
+    /// Threads that compress the output
+    #[arg(long, value_name = "N", value_parser = values::positive, help_heading = "Output")]
+    pub threads: Option<usize>,
+}
+
+#[derive(Args)]
+pub struct InfoFlags {
+    /// A file, a folder of slices, or - for standard input
+    #[arg(value_name = "INPUT")]
+    pub path: PathBuf,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+    #[command(flatten)]
+    pub input: InputFlags,
+}
+
+/// Lets help and completions list the words that `T` parses.
+fn one_of<T>(words: &'static [&'static str]) -> impl TypedValueParser<Value = T>
+where
+    T: std::str::FromStr<Err = String> + Clone + Send + Sync + 'static,
+{
+    PossibleValuesParser::new(words).try_map(|word| word.parse::<T>())
+}
+
+/// An empty VOLFILTER_DEVICE is an unset one.
+fn device(name: &str) -> Result<Device, String> {
+    if name.is_empty() { Ok(Device::Auto) } else { name.parse() }
+}

@@ -1,0 +1,98 @@
+//! The commands that only look: `info` and `devices`.
+
+use anyhow::Result;
+use serde_json::{Value, json};
+use volfilter::internal::{
+    self, Description, DeviceInfo, Location, ReadOptions, pretty,
+    text::{byte_size, dimensions, rounded},
+};
+
+use super::{
+    flags::{InfoFlags, InputFlags},
+    print, print_lines,
+    terminal::Verbosity,
+};
+
+pub fn info(flags: &InfoFlags, verbosity: Verbosity) -> Result<()> {
+    let InputFlags { ref axes, series, raw } = flags.input;
+    let options = ReadOptions { axes: axes.clone(), series, raw, out_of_order: false };
+    let input = internal::open(&Location::from_argument(&flags.path), &options)?;
+    verbosity.notes(&input.notes);
+    let (found, extent) = (input.header.describe(), input.header.extent());
+    if flags.json {
+        let mut facts = serde_json::to_value(&found)?;
+        facts["extent"] = json!(extent);
+        facts["notes"] = json!(input.notes);
+        return print(pretty(&facts).as_bytes());
+    }
+    let shape: Vec<_> = found.shape.iter().map(usize::to_string).collect();
+    let bytes = found.shape.iter().product::<usize>() * found.sample.bytes();
+    let scale = found.scale.map_or("none".into(), |scale| {
+        format!("stored * {} + {}", rounded(scale.slope, 7), rounded(scale.intercept, 7))
+    });
+    print_lines(&[
+        format!("file:         {}", flags.path.display()),
+        format!("format:       {} ({})", found.format, found.flavour),
+        format!("compression:  {}", found.compression),
+        format!("axes:         {}", found.axes),
+        format!("shape:        {}", shape.join(" x ")),
+        format!(
+            "volumes:      {} of {} (x,y,z), {}",
+            found.volumes,
+            dimensions(extent),
+            byte_size(bytes)
+        ),
+        format!("type:         {}", found.sample),
+        format!("spacing:      {}", spacing(&found)),
+        format!("scale:        {scale}"),
+        format!("series:       {}", found.series),
+    ])
+}
+
+fn spacing(found: &Description) -> String {
+    if found.spacing == [None; 3] {
+        return "unknown".into();
+    }
+    let steps = found.spacing.map(|step| step.map_or("?".into(), |step| rounded(step, 6)));
+    let unit = found.unit.map_or("in an unknown unit", |unit| unit.symbol());
+    format!("{} {unit} (x,y,z)", steps.join(", "))
+}
+
+pub fn devices(as_json: bool) -> Result<()> {
+    let threads = std::thread::available_parallelism().map_or(1, usize::from);
+    let instructions = internal::instruction_set();
+    let opencl = internal::opencl_devices();
+    let id = |device: &DeviceInfo| format!("opencl:{}", device.index);
+    if as_json {
+        let cpu = json!({
+            "id": "cpu", "name": "native", "kind": "cpu",
+            "instruction_set": instructions, "threads": threads,
+        });
+        let others = opencl.iter().map(|device| {
+            let mut facts = json!(device);
+            facts["id"] = id(device).into();
+            facts
+        });
+        return print(pretty(&[cpu].into_iter().chain(others).collect::<Value>()).as_bytes());
+    }
+    let mut lines = vec![format!("{:9} native, {instructions}, {threads} threads", "cpu")];
+    for device in &opencl {
+        let DeviceInfo { name, kind, platform, driver, compute_units, .. } = device;
+        let [memory, allocation] = [device.memory, device.max_allocation].map(byte_size);
+        let images = device
+            .max_image
+            .map_or("no 3D images".into(), |size| format!("images up to {}", dimensions(size)));
+        let f64 = if device.has_f64 { "f64" } else { "no f64" };
+        lines.extend([
+            format!("{:9} {name} ({kind})", id(device)),
+            format!("{:9} {platform}, driver {driver}", ""),
+            format!("{:9} {compute_units} compute units, {memory} ({allocation} at once), {images}, {f64}", ""),
+        ]);
+    }
+    if opencl.is_empty() {
+        lines.push(
+            "No OpenCL device was found. To use a GPU, install its vendor's OpenCL driver.".into(),
+        );
+    }
+    print_lines(&lines)
+}

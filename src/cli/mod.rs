@@ -1,0 +1,97 @@
+//! The command line: flags become a validated request, and results become messages.
+
+mod commands;
+mod filtering;
+mod flags;
+mod help;
+mod inspect;
+mod manual;
+mod signals;
+mod status;
+mod terminal;
+mod values;
+
+use std::io::Write;
+
+use anyhow::{Context, Result};
+use clap::{ArgMatches, FromArgMatches};
+use clap_complete::Shell;
+use flags::{Chatter, InfoFlags, MergeFlags};
+use terminal::{Progress, Verbosity};
+use volfilter::internal::{Parts, text::printable};
+
+/// Runs the command and returns its exit status. Every error is reported here.
+pub fn main() -> u8 {
+    let matches = match commands::program().try_get_matches() {
+        Ok(matches) => matches,
+        Err(refusal) => return explain(&refusal),
+    };
+    signals::watch();
+    dispatch(&matches).unwrap_or_else(|error| {
+        let status = status::of(&error);
+        if status != status::DONE && status != status::INTERRUPTED {
+            terminal::error(&format!("{error:#}"));
+        }
+        status
+    })
+}
+
+/// Prints the help, the version or a mistake in the flags.
+fn explain(refusal: &clap::Error) -> u8 {
+    // clap quotes arguments as they are.
+    let is_safe =
+        |word: std::ffi::OsString| printable(&word.to_string_lossy()) == word.to_string_lossy();
+    if !refusal.use_stderr() || std::env::args_os().all(is_safe) {
+        let _ = refusal.print();
+    } else {
+        refusal.to_string().lines().for_each(terminal::line);
+    }
+    if refusal.use_stderr() { status::USAGE } else { status::DONE }
+}
+
+fn dispatch(matches: &ArgMatches) -> Result<u8> {
+    let (name, matches) = matches.subcommand().context("no command was given")?;
+    let verbosity = Chatter::from_arg_matches(matches)?.verbosity();
+    match name {
+        "merge" => merge(&MergeFlags::from_arg_matches(matches)?, verbosity)?,
+        "info" => inspect::info(&InfoFlags::from_arg_matches(matches)?, verbosity)?,
+        "devices" => inspect::devices(matches.get_flag("json"))?,
+        "completions" => {
+            let shell = *matches.get_one::<Shell>("shell").context("no shell was given")?;
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut commands::program(), "volfilter", &mut script);
+            print(&script)?;
+        }
+        "man" => print(manual::page(commands::program()).as_bytes())?,
+        filter => return filtering::run(filter, matches, verbosity),
+    }
+    Ok(status::DONE)
+}
+
+fn merge(flags: &MergeFlags, verbosity: Verbosity) -> Result<()> {
+    if flags.existing.skip_existing && flags.output.is_file() {
+        return Ok(());
+    }
+    let mut parts = Parts::find(&flags.output)?;
+    let progress = Progress::of_voxels(parts.voxels(), verbosity);
+    let notes = parts.merge(flags.existing.force, flags.threads, &progress)?;
+    drop(progress);
+    verbosity.notes(&notes);
+    if verbosity.tells_results() {
+        terminal::line(&format!("merged {} parts into {}", parts.count(), flags.output.display()));
+    }
+    if !flags.keep_parts {
+        parts.remove()?;
+    }
+    Ok(())
+}
+
+/// Writes to standard output; `print!` would panic on a closed pipe.
+fn print(bytes: &[u8]) -> Result<()> {
+    let mut output = std::io::stdout().lock();
+    output.write_all(bytes).and_then(|()| output.flush()).context("standard output")
+}
+
+fn print_lines(lines: &[String]) -> Result<()> {
+    print(lines.iter().map(|line| printable(line) + "\n").collect::<String>().as_bytes())
+}

@@ -1,0 +1,122 @@
+//! Everything that goes to standard error: messages and the progress bar.
+
+use std::{
+    io::{IsTerminal, Write},
+    sync::OnceLock,
+    time::Duration,
+};
+
+use indicatif::{ProgressBar, ProgressState, ProgressStyle};
+use volfilter::internal::{Observer, text::printable};
+
+static BAR: OnceLock<ProgressBar> = OnceLock::new();
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Verbosity {
+    Quiet,
+    Normal,
+    Verbose,
+}
+
+impl Verbosity {
+    /// Scripts get silence on success, unless they ask for more.
+    pub fn tells_results(self) -> bool {
+        self == Self::Verbose || (self == Self::Normal && is_interactive())
+    }
+
+    pub fn notes(self, notes: &[String]) {
+        if self > Self::Quiet {
+            notes.iter().for_each(|note| labelled("note", "1;33", note));
+        }
+    }
+}
+
+fn is_interactive() -> bool {
+    std::io::stderr().is_terminal()
+}
+
+fn is_coloured() -> bool {
+    let variable = |name| std::env::var_os(name).unwrap_or_default();
+    // Only the newer Windows consoles take escape sequences unasked.
+    let capable = !cfg!(windows) || !variable("WT_SESSION").is_empty();
+    is_interactive() && capable && variable("NO_COLOR").is_empty() && variable("TERM") != "dumb"
+}
+
+fn write_line(line: &str) {
+    // One write keeps the lines of parallel jobs whole; with stderr closed there is nobody to tell.
+    let write = || drop(std::io::stderr().write_all(format!("{line}\n").as_bytes()));
+    BAR.get().map_or_else(write, |bar| bar.suspend(write));
+}
+
+fn labelled(label: &str, colour: &str, message: &str) {
+    let message = printable(message);
+    write_line(&match is_coloured() {
+        true => format!("volfilter: \x1b[{colour}m{label}:\x1b[0m {message}"),
+        false => format!("volfilter: {label}: {message}"),
+    });
+}
+
+pub fn error(message: &str) {
+    labelled("error", "1;31", message);
+}
+
+pub fn line(message: &str) {
+    write_line(&printable(message));
+}
+
+/// A bar with rate and time left, shown only on a terminal and until it is dropped.
+pub struct Progress {
+    counts_voxels: bool,
+}
+
+impl Progress {
+    pub fn of_voxels(total: u64, verbosity: Verbosity) -> Self {
+        let rate = |state: &ProgressState, line: &mut dyn std::fmt::Write| {
+            let _ = write!(line, "{:.1}", state.per_sec() / 1e6);
+        };
+        show(total, "{percent:>3}%  {rate} Mvoxel/s", verbosity, |it| it.with_key("rate", rate));
+        Self { counts_voxels: true }
+    }
+
+    pub fn of_files(total: usize, verbosity: Verbosity) -> Self {
+        show(total as u64, "{pos}/{len} files  {per_sec:1}", verbosity, |style| style);
+        Self { counts_voxels: false }
+    }
+
+    pub fn advance(&self, steps: u64) {
+        BAR.get().into_iter().for_each(|bar| bar.inc(steps));
+    }
+}
+
+fn show(
+    total: u64,
+    figures: &str,
+    verbosity: Verbosity,
+    keys: impl Fn(ProgressStyle) -> ProgressStyle,
+) {
+    if verbosity == Verbosity::Quiet || !is_interactive() {
+        return;
+    }
+    let template = format!("{{elapsed:>3}} [{{wide_bar}}] {figures}  {{eta}} left");
+    let style = ProgressStyle::with_template(&template).expect("the template is valid");
+    let bar = ProgressBar::new(total).with_style(keys(style).progress_chars("=> "));
+    BAR.get_or_init(|| bar).enable_steady_tick(Duration::from_millis(200));
+}
+
+impl Observer for Progress {
+    fn written(&self, voxels: usize) {
+        if self.counts_voxels {
+            self.advance(voxels as u64);
+        }
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        clear_progress();
+    }
+}
+
+pub fn clear_progress() {
+    BAR.get().into_iter().for_each(ProgressBar::finish_and_clear);
+}

@@ -1,0 +1,59 @@
+//! Parsers for the values of options that are more than a number or a name.
+
+use std::ops::Range;
+
+/// `2G`, `1.5GiB`, `200MB` or a plain number of bytes. Each step is 1024, as for `sort` and Slurm.
+pub fn bytes(text: &str) -> Result<usize, String> {
+    let lower = text.trim().to_lowercase();
+    let number = lower.trim_end_matches(char::is_alphabetic);
+    let power = match lower[number.len()..].trim_end_matches('b').trim_end_matches('i') {
+        "" => Some(0),
+        prefix => ["k", "m", "g", "t"].iter().position(|it| *it == prefix).map(|it| it as i32 + 1),
+    };
+    let bytes = number.trim().parse::<f64>().ok().zip(power).map(|(n, p)| n * 1024f64.powi(p));
+    match bytes {
+        Some(bytes) if bytes >= 1.0 => Ok(bytes as usize),
+        _ => Err("give a size such as 500M or 2G".into()),
+    }
+}
+
+pub fn positive(text: &str) -> Result<usize, String> {
+    let number = text.trim().parse().ok().filter(|number| *number > 0);
+    number.ok_or_else(|| "give a whole number of 1 or more".into())
+}
+
+/// `A:B`, `A:` or `:B`.
+pub fn slices(text: &str) -> Result<Range<usize>, String> {
+    let bound = |text: &str, open| if text.is_empty() { Some(open) } else { text.parse().ok() };
+    let (start, end) = text.trim().split_once(':').unwrap_or(("?", "?"));
+    match bound(start, 0).zip(bound(end, usize::MAX)) {
+        Some((start, end)) if start < end => Ok(start..end),
+        Some((start, _)) => Err(format!(
+            "A:B means slices A to B-1, so this is empty; one slice is {start}:{}",
+            start.saturating_add(1)
+        )),
+        None => Err("give A:B for slices A to B-1, counted from 0, as in 100:120".into()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes_count_in_steps_of_1024() {
+        for (text, expected) in
+            [("512", 512), ("2k", 2048), ("200MB", 200 << 20), ("1.5GiB", 3 << 29)]
+        {
+            assert_eq!(bytes(text), Ok(expected));
+        }
+        assert!(["", "0", "-1G", "2X", "G", "nan"].iter().all(|text| bytes(text).is_err()));
+    }
+
+    #[test]
+    fn a_range_may_be_open_but_not_empty() {
+        assert_eq!(slices(":4"), Ok(0..4));
+        assert_eq!(slices("4:"), Ok(4..usize::MAX));
+        assert!(["4", "4:4", "5:4", "-1:3", "1:2:3"].iter().all(|text| slices(text).is_err()));
+    }
+}

@@ -1,0 +1,7 @@
+//! The `volfilter` command.
+
+mod cli;
+
+fn main() -> std::process::ExitCode {
+    cli::main().into()
+}

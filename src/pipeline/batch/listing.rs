@@ -1,0 +1,167 @@
+//! Pairs each input of a batch with its output, and refuses clashes before any work.
+
+use std::{
+    collections::HashMap,
+    fs, io,
+    path::{Path, PathBuf},
+};
+
+use crate::{
+    error::{Error, Result},
+    format::{Format, looks_like_volume},
+    pipeline::{
+        guard::{Identity, Inputs, check_distinct, identity, true_name},
+        job::Request,
+    },
+};
+
+pub struct Entry {
+    pub input: PathBuf,
+    pub output: PathBuf,
+}
+
+pub fn list(
+    inputs: &[PathBuf],
+    out_dir: &Path,
+    recursive: bool,
+    request: &Request,
+) -> Result<Vec<Entry>> {
+    if out_dir.metadata().is_ok_and(|found| !found.is_dir()) {
+        return Err(Error::file(out_dir, "it is a file, but --out-dir needs a folder"));
+    }
+    let mut search = Search {
+        entries: Vec::new(),
+        out_dir: identity(out_dir),
+        ancestors: Vec::new(),
+        format: request.options.format,
+        takes_raw: request.options.raw.is_some(),
+    };
+    for input in inputs {
+        if recursive && input.is_dir() {
+            let before = search.entries.len();
+            search.descend(input, out_dir);
+            if search.entries.len() == before {
+                return Err(Error::file(input, "there is no TIFF or NIfTI file under it"));
+            }
+            continue;
+        }
+        // `.` and `..` have their names only once they are resolved.
+        let named = if input.file_name().is_some() { input.clone() } else { true_name(input) };
+        let name = named.file_name().filter(|_| input != Path::new("-")).ok_or_else(|| {
+            Error::Usage(format!("{} has no name to give an output in --out-dir", input.display()))
+        })?;
+        search.add(input, out_dir.join(name));
+    }
+    check_clashes(&search.entries, request)?;
+    Ok(search.entries)
+}
+
+struct Search {
+    entries: Vec<Entry>,
+    out_dir: Option<Identity>,
+    /// The folders on the way down, so that a link back up is not followed.
+    ancestors: Vec<Option<Identity>>,
+    format: Option<Format>,
+    takes_raw: bool,
+}
+
+impl Search {
+    fn add(&mut self, input: &Path, output: PathBuf) {
+        let output = match self.format {
+            Some(Format::Tiff) | None if input.is_dir() => output.join(""),
+            Some(format) => with_format(output, format),
+            None => output,
+        };
+        self.entries.push(Entry { input: input.to_owned(), output });
+    }
+
+    fn descend(&mut self, folder: &Path, mirror: &Path) {
+        let names = fs::read_dir(folder).and_then(|entries| {
+            entries.map(|entry| Ok(entry?.file_name())).collect::<io::Result<Vec<_>>>()
+        });
+        // Opening it as an input then reports the cause, and the rest of the batch goes on.
+        let Ok(mut names) = names else { return self.add(folder, mirror.to_owned()) };
+        names.retain(|name| !name.as_encoded_bytes().starts_with(b"."));
+        names.sort();
+        self.ancestors.push(identity(folder));
+        for name in names {
+            let path = folder.join(&name);
+            if path.is_dir() {
+                let own = identity(&path);
+                if own != self.out_dir && !self.ancestors.contains(&own) {
+                    self.descend(&path, &mirror.join(name));
+                }
+            } else if self.takes(&path) {
+                self.add(&path, mirror.join(name));
+            }
+        }
+        self.ancestors.pop();
+    }
+
+    fn takes(&self, file: &Path) -> bool {
+        if self.takes_raw {
+            named_format(file).0 == Some(Format::Raw)
+        } else {
+            looks_like_volume(file)
+        }
+    }
+}
+
+/// The format that a name announces, and the name without that ending.
+fn named_format(path: &Path) -> (Option<Format>, PathBuf) {
+    let extension = |path: &Path| path.extension().map(|it| it.to_string_lossy().to_lowercase());
+    let is_gzip = extension(path).as_deref() == Some("gz");
+    let bare = if is_gzip { path.with_extension("") } else { path.to_owned() };
+    let format = match extension(&bare).as_deref() {
+        Some("tif" | "tiff" | "btf" | "tf2" | "tf8") => Format::Tiff,
+        Some("nii" | "hdr" | "img") => Format::Nifti,
+        Some("raw" | "bin") => Format::Raw,
+        _ => return (None, bare),
+    };
+    (Some(format), bare.with_extension(""))
+}
+
+fn with_format(path: PathBuf, format: Format) -> PathBuf {
+    let (named, stem) = named_format(&path);
+    if named == Some(format) {
+        return path;
+    }
+    let mut name = stem.into_os_string();
+    name.push(match format {
+        Format::Tiff => ".tif",
+        Format::Nifti => ".nii",
+        Format::Raw => ".raw",
+    });
+    name.into()
+}
+
+fn check_clashes(entries: &[Entry], request: &Request) -> Result<()> {
+    let mut taken = HashMap::new();
+    for Entry { input, output } in entries {
+        if let Some(other) = taken.insert(clash_key(output), input) {
+            return Err(Error::Usage(format!(
+                "{} and {} would both be written to {}; use --recursive on a folder above them, \
+                 or filter them apart",
+                other.display(),
+                input.display(),
+                output.display()
+            )));
+        }
+    }
+    let inputs = Inputs::new(entries.iter().map(|entry| &entry.input).chain(&request.also_read));
+    let outputs: Vec<_> = entries.iter().map(|entry| entry.output.clone()).collect();
+    outputs.iter().chain(&request.also_written).try_for_each(|it| inputs.protect_from(it))?;
+    check_distinct(&request.also_written, &outputs)
+}
+
+/// Equal for outputs that would write the same file.
+fn clash_key(output: &Path) -> PathBuf {
+    let is_image_of_pair = output.extension().is_some_and(|it| it.eq_ignore_ascii_case("img"));
+    let key = if is_image_of_pair { output.with_extension("hdr") } else { output.to_owned() };
+    // Their usual file systems ignore case.
+    if cfg!(any(windows, target_os = "macos")) {
+        key.as_os_str().to_ascii_lowercase().into()
+    } else {
+        key
+    }
+}

@@ -1,0 +1,171 @@
+//! Many files through one runner, several at a time, so that one is read while another is filtered.
+
+mod listing;
+
+use std::{
+    path::{Path, PathBuf},
+    sync::atomic::{AtomicUsize, Ordering},
+    thread,
+    time::Instant,
+};
+
+use listing::Entry;
+use serde_json::{Value, json};
+
+use super::{
+    job::{Pipeline, Request},
+    report::{Report, document, seconds},
+};
+use crate::{
+    error::{Error, Result},
+    format::Location,
+    stream::record::Span,
+};
+
+/// Enough to keep a GPU busy while single threads inflate small files.
+const MOST_AT_ONCE: usize = 8;
+
+pub struct Batch {
+    entries: Vec<Entry>,
+    pipeline: Pipeline,
+    at_once: usize,
+}
+
+/// What became of one input.
+pub struct Finished<'a> {
+    pub input: &'a Path,
+    pub output: &'a Path,
+    /// No report means that the output was there already.
+    pub result: Result<Option<Report>>,
+    lane: usize,
+    /// Seconds from the start of the batch.
+    start: f64,
+}
+
+impl Batch {
+    pub fn new(
+        inputs: &[PathBuf],
+        out_dir: &Path,
+        recursive: bool,
+        request: Request,
+    ) -> Result<Self> {
+        let entries = listing::list(inputs, out_dir, recursive, &request)?;
+        let options = &request.options;
+        let cores = || thread::available_parallelism().map_or(1, usize::from);
+        // Files in flight split the budgets, and a tight one is better spent on deep slabs.
+        let at_once = match options.memory.or(options.device_memory) {
+            Some(_) => 2,
+            None => (options.threads.unwrap_or_else(cores) / 2).clamp(2, MOST_AT_ONCE),
+        };
+        let at_once = at_once.min(entries.len());
+        Ok(Self {
+            pipeline: Pipeline::for_batch(request, entries.len(), at_once)?,
+            entries,
+            at_once,
+        })
+    }
+
+    pub fn files(&self) -> usize {
+        self.entries.len()
+    }
+
+    /// Does every file whatever happens to the others, and tells of each as it ends.
+    pub fn run(&self, dry_run: bool, tell: &(dyn Fn(&Finished) + Sync)) -> Record<'_> {
+        let (started, next) = (Instant::now(), AtomicUsize::new(0));
+        let work = |lane: usize| {
+            let mut done = Vec::new();
+            loop {
+                let index = next.fetch_add(1, Ordering::Relaxed);
+                let Some(entry @ Entry { input, output }) = self.entries.get(index) else { break };
+                let start = started.elapsed().as_secs_f64();
+                let finished =
+                    Finished { input, output, result: self.one(entry, dry_run), lane, start };
+                tell(&finished);
+                done.push((index, finished));
+            }
+            done
+        };
+        let mut files: Vec<_> = thread::scope(|scope| {
+            let lanes = 1..if dry_run { 1 } else { self.at_once };
+            let others: Vec<_> = lanes.map(|lane| scope.spawn(move || work(lane))).collect();
+            let joined = others.into_iter().flat_map(|other| {
+                other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+            });
+            work(0).into_iter().chain(joined).collect()
+        });
+        files.sort_by_key(|(index, _)| *index);
+        let files = files.into_iter().map(|(_, finished)| finished).collect();
+        Record { batch: self, files, seconds: started.elapsed().as_secs_f64() }
+    }
+
+    fn one(&self, entry: &Entry, dry_run: bool) -> Result<Option<Report>> {
+        let [input, output] = [&entry.input, &entry.output].map(|it| Location::Path(it.clone()));
+        let job = self.pipeline.prepare_unless_done(&input, &output)?;
+        let result = job.map(|job| if dry_run { job.plan() } else { job.run(&()) }).transpose();
+        let name = entry.input.display().to_string();
+        // Among many files, each message must say which one it is about.
+        result.map_err(|error| match error {
+            Error::Data(cause) | Error::Usage(cause) if !cause.starts_with(&name) => {
+                Error::file(&entry.input, cause)
+            }
+            Error::Device(cause) => Error::Device(format!("{name}: {cause}")),
+            other => other,
+        })
+    }
+}
+
+/// What became of all inputs, in their order.
+pub struct Record<'a> {
+    batch: &'a Batch,
+    pub files: Vec<Finished<'a>>,
+    pub seconds: f64,
+}
+
+impl Record<'_> {
+    pub fn reports(&self) -> impl Iterator<Item = &Report> {
+        self.files.iter().filter_map(|file| file.result.as_ref().ok()?.as_ref())
+    }
+
+    /// The spans of all files on one clock, with a set of queues for each file in flight.
+    pub fn spans(&self) -> Vec<Span> {
+        let mut spans = Vec::new();
+        for file in &self.files {
+            let Ok(Some(report)) = &file.result else { continue };
+            // Spans count from the start of streaming, which ends when the job does.
+            let streamed = report.outcome.spans.iter().map(|span| span.end).fold(0.0, f64::max);
+            let offset = file.start + report.seconds - streamed;
+            spans.extend(report.outcome.spans.iter().map(|span| Span {
+                queue: format!("{} #{}", span.queue, file.lane + 1),
+                start: span.start + offset,
+                end: span.end + offset,
+                ..span.clone()
+            }));
+        }
+        spans
+    }
+
+    pub fn to_json(&self) -> String {
+        let entry = |file: &Finished| {
+            let (input, output) = (file.input.to_string_lossy(), file.output.to_string_lossy());
+            let (status, mut entry) = match &file.result {
+                Ok(Some(report)) => ("done", report.to_value()),
+                Ok(None) => ("skipped", json!({ "input": input, "output": output })),
+                Err(error) => (
+                    "failed",
+                    json!({ "input": input, "output": output, "error": error.to_string() }),
+                ),
+            };
+            entry["status"] = status.into();
+            entry
+        };
+        let total = |count: fn(&Report) -> u64| self.reports().map(count).sum::<u64>();
+        let body = json!({
+            "voxels": total(Report::voxels),
+            "changed": total(Report::changed),
+            "clipped": total(Report::clipped),
+            "seconds": seconds(&self.spans(), self.seconds),
+            "files": self.files.iter().map(entry).collect::<Value>(),
+        });
+        document(&self.batch.pipeline.request.filter, body)
+    }
+}

@@ -1,0 +1,82 @@
+//! Keeps a job from writing over what it reads, under whatever name.
+
+use std::{
+    collections::HashMap,
+    path::{Path, PathBuf},
+};
+
+use crate::error::{Error, Result};
+
+#[cfg(unix)]
+pub type Identity = (u64, u64);
+#[cfg(not(unix))]
+pub type Identity = PathBuf;
+
+/// What all names of one file or folder share. Pipes and devices have none, as they hold no data.
+pub fn identity(path: &Path) -> Option<Identity> {
+    let _found = path.metadata().ok().filter(|found| found.is_file() || found.is_dir())?;
+    #[cfg(unix)]
+    {
+        use std::os::unix::fs::MetadataExt;
+        Some((_found.dev(), _found.ino()))
+    }
+    #[cfg(not(unix))]
+    path.canonicalize().ok()
+}
+
+/// One name for a file that may not exist yet, free of links and `..`.
+pub fn true_name(path: &Path) -> PathBuf {
+    let path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
+    path.canonicalize().unwrap_or_else(|_| match (path.parent(), path.file_name()) {
+        (Some(parent), Some(name)) => true_name(parent).join(name),
+        _ => path,
+    })
+}
+
+/// The files and folders that a job reads.
+pub struct Inputs<'a>(HashMap<Identity, &'a Path>);
+
+impl<'a> Inputs<'a> {
+    pub fn new(paths: impl IntoIterator<Item = &'a PathBuf>) -> Self {
+        Self(paths.into_iter().filter_map(|path| Some((identity(path)?, &**path))).collect())
+    }
+
+    pub fn protect_from(&self, output: &Path) -> Result<()> {
+        match identity(output).and_then(|output| self.0.get(&output)) {
+            Some(input) => Err(refusal(output, "is the same file as", input)),
+            None => Ok(()),
+        }
+    }
+
+    /// Writing a folder replaces the slices that it holds, whatever their names.
+    pub fn protect_from_folder(&self, folder: &Path) -> Result<()> {
+        let Some(output) = identity(folder) else { return Ok(()) };
+        let is_inside = |input: &&&Path| {
+            input.is_file()
+                && true_name(input).parent().and_then(identity).as_ref() == Some(&output)
+        };
+        match self.0.values().find(is_inside) {
+            Some(input) => Err(refusal(folder, "holds", input)),
+            None => self.protect_from(folder),
+        }
+    }
+}
+
+fn refusal(output: &Path, relation: &str, input: &Path) -> Error {
+    let input = input.display();
+    let cause = format!("it {relation} the input {input}, which is never overwritten");
+    Error::file(output, cause + "; choose another name")
+}
+
+/// Refuses a report, timeline or preview that has the name of another output.
+pub fn check_distinct(side_files: &[PathBuf], outputs: &[PathBuf]) -> Result<()> {
+    for (index, file) in side_files.iter().enumerate() {
+        let name = true_name(file);
+        let mut others = side_files[..index].iter().chain(outputs);
+        if !name.starts_with("/dev") && others.any(|other| true_name(other) == name) {
+            let file = file.display();
+            return Err(Error::Usage(format!("{file} is named for two outputs; rename one")));
+        }
+    }
+    Ok(())
+}

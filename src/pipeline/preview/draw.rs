@@ -1,0 +1,120 @@
+//! Lays sections out as a table: a row for each view, and columns for before, after and difference.
+
+use super::{
+    canvas::{CHARACTER_WIDTH, Canvas, Colour, LINE_HEIGHT},
+    sections::Sections,
+};
+use crate::spec::text::rounded;
+
+const GAP: usize = 12;
+const NAN_COLOUR: Colour = [255, 0, 255];
+/// The share of values at each end that may saturate, so that hot pixels do not set the contrast.
+const SATURATED: f64 = 0.005;
+const AXIS_NAMES: [char; 3] = ['x', 'y', 'z'];
+
+/// One column of panels.
+struct Column {
+    heading: String,
+    views: [Vec<f64>; 3],
+    range: [f64; 2],
+    /// Colours for the bottom, middle and top of the range.
+    palette: [Colour; 3],
+}
+
+impl Column {
+    fn grey(name: &str, views: [Vec<f64>; 3], range: [f64; 2]) -> Self {
+        let heading = format!("{name}: {} to {}", rounded(range[0], 4), rounded(range[1], 4));
+        Self { heading, views, range, palette: [[0; 3], [128; 3], [255; 3]] }
+    }
+
+    fn difference(before: &Self, after: &Self) -> Self {
+        let views: [Vec<f64>; 3] = std::array::from_fn(|view| {
+            after.views[view].iter().zip(&before.views[view]).map(|(new, old)| new - old).collect()
+        });
+        let changes = views.iter().flatten().map(|it| it.abs()).filter(|change| *change > 0.0);
+        let [_, limit] = usual_range(changes);
+        Self {
+            heading: format!("difference: blue -{0}, red +{0}", rounded(limit, 3)),
+            views,
+            range: [-limit, limit],
+            palette: [[20, 80, 170], [240; 3], [190, 30, 35]],
+        }
+    }
+
+    fn colour(&self, value: f64) -> Colour {
+        let [low, high] = self.range;
+        if value.is_nan() {
+            return NAN_COLOUR;
+        }
+        let place = if value == low && low == high { 0.5 } else { (value - low) / (high - low) };
+        let place = 2.0 * place.clamp(0.0, 1.0);
+        let lower = usize::from(place > 1.0);
+        std::array::from_fn(|channel| {
+            let [from, to] = [lower, lower + 1].map(|it| f64::from(self.palette[it][channel]));
+            (from + (to - from) * (place - lower as f64)).round() as u8
+        })
+    }
+}
+
+/// The range of the finite values, less its extremes unless nothing else varies.
+fn usual_range(values: impl Iterator<Item = f64>) -> [f64; 2] {
+    let mut values: Vec<f64> = values.filter(|value| value.is_finite()).collect();
+    let Some(last) = values.len().checked_sub(1) else { return [0.0; 2] };
+    let mut without = |cut: usize| {
+        [cut, last - cut].map(|rank| *values.select_nth_unstable_by(rank, f64::total_cmp).1)
+    };
+    match without((last as f64 * SATURATED) as usize) {
+        [low, high] if low < high => [low, high],
+        _ => without(0),
+    }
+}
+
+/// One range for both pictures, unless the filter moved the values elsewhere.
+fn shared_range(before: [f64; 2], after: [f64; 2]) -> Option<[f64; 2]> {
+    let overlap = before[1].min(after[1]) - before[0].max(after[0]);
+    let union = [before[0].min(after[0]), before[1].max(after[1])];
+    let after_is_within = before[0] <= after[0] && after[1] <= before[1];
+    if overlap >= 0.5 * (union[1] - union[0]) {
+        Some(union)
+    } else if after_is_within {
+        // Spikes that the filter removed should not darken both pictures.
+        Some(if overlap > 0.0 { after } else { before })
+    } else {
+        None
+    }
+}
+
+pub fn draw(title: &str, before: &Sections, after: &Sections) -> Canvas {
+    let [old, new] = [before, after].map(|it| it.views.each_ref().map(|view| view.values.clone()));
+    let ranges = [&old, &new].map(|views| usual_range(views.iter().flatten().copied()));
+    let ranges = shared_range(ranges[0], ranges[1]).map_or(ranges, |shared| [shared; 2]);
+    let (old, new) =
+        (Column::grey("before", old, ranges[0]), Column::grey("after", new, ranges[1]));
+    let difference = Column::difference(&old, &new);
+    let columns = [old, new, difference];
+
+    let headings = columns.iter().map(|column| column.heading.len() * CHARACTER_WIDTH);
+    let panels = before.views.iter().map(|view| view.columns.len());
+    let pitch = GAP + headings.chain(panels).max().unwrap_or(0);
+    let rows: usize = before.views.iter().map(|view| LINE_HEIGHT + view.rows.len() + GAP).sum();
+    let mut top = 2 * (GAP + LINE_HEIGHT);
+    let mut canvas = Canvas::new(GAP + 3 * pitch, top + rows);
+
+    canvas.write([GAP, GAP], title);
+    for (index, column) in columns.iter().enumerate() {
+        canvas.write([GAP + index * pitch, top - LINE_HEIGHT], &column.heading);
+    }
+    for (row, view) in before.views.iter().enumerate() {
+        let [across, down, through] = view.axes.map(|axis| AXIS_NAMES[axis]);
+        canvas.write([GAP, top], &format!("{across}{down} at {through} = {}", view.at));
+        top += LINE_HEIGHT;
+        for (index, column) in columns.iter().enumerate() {
+            for (pixel, &value) in column.views[row].iter().enumerate() {
+                let (x, y) = (pixel % view.columns.len(), pixel / view.columns.len());
+                canvas.set([GAP + index * pitch + x, top + y], column.colour(value));
+            }
+        }
+        top += view.rows.len() + GAP;
+    }
+    canvas
+}

@@ -1,0 +1,58 @@
+//! Tells whether two shards read the same files, without reading all of them.
+
+use std::{
+    fs::File,
+    io::{self, Read, Seek, SeekFrom},
+    path::{Path, PathBuf},
+    time::UNIX_EPOCH,
+};
+
+use crc32fast::Hasher;
+
+use crate::error::{Error, Result};
+
+/// How much of an input is read, over all its files, and in pieces of what size.
+const BUDGET: u64 = 256 << 10;
+const PIECE: u64 = 4 << 10;
+
+/// The total size, and a checksum of all the content where that is small. Otherwise the checksum
+/// covers evenly spread pieces and the times of modification. Paths play no part, as each node
+/// may mount the files elsewhere.
+pub fn fingerprint(files: &[PathBuf]) -> Result<String> {
+    let mut checksum = Hasher::new();
+    let mut total = 0;
+    for path in files {
+        if !path.is_file() {
+            return Err(Error::Usage(format!(
+                "{} is a pipe, so merge could not tell that every --shard read the same; name a file",
+                path.display()
+            )));
+        }
+        let pieces = BUDGET / PIECE / files.len() as u64;
+        total += add(&mut checksum, path, pieces).map_err(|cause| Error::io(path, cause))?;
+    }
+    Ok(format!("{total} bytes, {:08x}", checksum.finalize()))
+}
+
+fn add(checksum: &mut Hasher, path: &Path, pieces: u64) -> io::Result<u64> {
+    let found = path.metadata()?;
+    let size = found.len();
+    checksum.update(&size.to_le_bytes());
+    let is_read_whole = size <= pieces * PIECE;
+    if !is_read_whole {
+        // Whole seconds survive `cp -p` and every network file system.
+        let modified = found.modified()?.duration_since(UNIX_EPOCH).unwrap_or_default();
+        checksum.update(&modified.as_secs().to_le_bytes());
+    }
+    if let Some(spread) = size.checked_div(pieces) {
+        let mut file = File::open(path)?;
+        let stride = if is_read_whole { PIECE } else { spread };
+        for piece in 0..pieces {
+            let mut bytes = Vec::with_capacity(PIECE as usize);
+            file.seek(SeekFrom::Start(piece * stride))?;
+            file.by_ref().take(PIECE).read_to_end(&mut bytes)?;
+            checksum.update(&bytes);
+        }
+    }
+    Ok(size)
+}

@@ -1,0 +1,189 @@
+//! Joins the parts of all shards into the file that a single run would have written.
+
+use std::{
+    fs::{self, File},
+    io::{self, Read, Seek, SeekFrom},
+    path::{Path, PathBuf},
+};
+
+use crc32fast::Hasher;
+
+use super::{
+    Shard,
+    part::{CHECKSUM_BYTES, Label, Origin, damaged, part_path, shard_in_name},
+};
+use crate::{
+    backend::choice::Device,
+    error::{Error, Result},
+    format::{self, Destination, Location, Sink, WriteOptions},
+    stream::{Resources, Runner, record::Observer},
+};
+
+/// Enough planes at once for the sink to compress them on all cores.
+const BYTES_AT_ONCE: usize = 32 << 20;
+
+/// The parts of one output, found to be complete and to belong together.
+pub struct Parts {
+    output: PathBuf,
+    origin: Origin,
+    parts: Vec<Stored>,
+}
+
+struct Stored {
+    path: PathBuf,
+    /// Where the next volume's share starts, and how long each is.
+    position: u64,
+    share_bytes: u64,
+    checksum: Hasher,
+}
+
+impl Parts {
+    pub fn find(output: &Path) -> Result<Self> {
+        let mut first: Option<Origin> = None;
+        let mut parts: Vec<Stored> = Vec::new();
+        for shard in all_shards(output)? {
+            let path = part_path(output, shard);
+            let (label, position) = Label::read(&path)?;
+            if label.shard != shard {
+                return Err(damaged(&path, &format!("it holds shard {}", label.shard)));
+            }
+            let share_bytes = label.share_bytes();
+            match first.as_ref().map(|first| first.difference(&label.origin)) {
+                None => first = Some(label.origin),
+                Some(None) => {}
+                Some(Some(what)) => {
+                    let first = parts[0].path.display();
+                    let cause = format!("it comes from {what} than {first} does");
+                    return Err(Error::file(
+                        &path,
+                        cause + "; run the stale shards again with --force",
+                    ));
+                }
+            }
+            parts.push(Stored { path, position, share_bytes, checksum: Hasher::new() });
+        }
+        let origin = first.ok_or_else(|| {
+            Error::file(output, "there are no parts beside it; write them with --shard I/N first")
+        })?;
+        if origin.is_little_endian != cfg!(target_endian = "little") {
+            return Err(Error::file(
+                output,
+                "its parts have the other byte order; merge them where they were made",
+            ));
+        }
+        Ok(Self { output: output.to_owned(), origin, parts })
+    }
+
+    pub fn count(&self) -> usize {
+        self.parts.len()
+    }
+
+    pub fn voxels(&self) -> u64 {
+        let bytes: u64 = self.parts.iter().map(|part| part.share_bytes).sum();
+        bytes / self.origin.sample.bytes() as u64 * self.origin.header.volumes() as u64
+    }
+
+    /// Writes the output, and returns the notes for the user. The parts stay.
+    pub fn merge(
+        &mut self,
+        force: bool,
+        threads: Option<usize>,
+        observer: &dyn Observer,
+    ) -> Result<Vec<String>> {
+        let Origin { ref header, sample, scale, spacing, format, compression, .. } = self.origin;
+        let location = Location::Path(self.output.clone());
+        let destination = Destination::resolve(&location, header, Some(format), compression)?;
+        let planes = self.origin.planes.clone();
+        let options = WriteOptions { sample, scale, planes, spacing, force, shared: false };
+        let runner =
+            Runner::new(Resources { device: Device::Cpu, threads, ..Default::default() }, 1, 1)?;
+        runner.within_thread_budget(|| {
+            let mut output = format::create(&destination, &self.origin.header, &options)?;
+            self.copy_voxels(&mut *output.sink, observer)?;
+            output.sink.finish()?;
+            Ok(output
+                .notes
+                .iter()
+                .map(|note| format!("{}: {note}", self.output.display()))
+                .collect())
+        })
+    }
+
+    fn copy_voxels(&mut self, sink: &mut dyn Sink, observer: &dyn Observer) -> Result<()> {
+        let plane_bytes = self.origin.plane_bytes();
+        let at_once = (BYTES_AT_ONCE / plane_bytes).max(1) * plane_bytes;
+        let mut planes = Vec::new();
+        for _volume in 0..self.origin.header.volumes() {
+            for part in &mut self.parts {
+                let end = part.position + part.share_bytes;
+                while part.position < end {
+                    planes.resize((end - part.position).min(at_once as u64) as usize, 0);
+                    part.read(&mut planes)?;
+                    part.checksum.update(&planes);
+                    sink.write(&planes)?;
+                    observer.written(planes.len() / self.origin.sample.bytes());
+                }
+            }
+        }
+        for part in &mut self.parts {
+            let mut stored = [0; CHECKSUM_BYTES as usize];
+            part.read(&mut stored)?;
+            if stored != part.checksum.clone().finalize().to_le_bytes() {
+                return Err(damaged(&part.path, "its voxels do not match their checksum"));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn remove(self) -> Result<()> {
+        let remove = |it: &Stored| fs::remove_file(&it.path).map_err(|e| Error::io(&it.path, e));
+        self.parts.iter().try_for_each(remove)
+    }
+}
+
+impl Stored {
+    /// Opens the file each time, as there may be more parts than a process may hold open.
+    fn read(&mut self, into: &mut [u8]) -> Result<()> {
+        let mut read = || -> io::Result<()> {
+            let mut file = File::open(&self.path)?;
+            file.seek(SeekFrom::Start(self.position))?;
+            file.read_exact(into)
+        };
+        read().map_err(|cause| Error::io(&self.path, cause))?;
+        self.position += into.len() as u64;
+        Ok(())
+    }
+}
+
+/// The shards that have a part beside `output`, in order: all of one split, or none.
+fn all_shards(output: &Path) -> Result<Vec<Shard>> {
+    let Some(name) = output.file_name().filter(|_| !output.is_dir()) else {
+        let cause = "is a folder: shards write their slices straight into it, and need no merge";
+        return Err(Error::Usage(format!("{} {cause}", output.display())));
+    };
+    let folder = output.parent().filter(|it| *it != Path::new("")).unwrap_or(Path::new("."));
+    let entries = fs::read_dir(folder).and_then(Iterator::collect::<io::Result<Vec<_>>>);
+    let entries = entries.map_err(|cause| Error::io(folder, cause))?;
+    let mut shards: Vec<_> =
+        entries.iter().filter_map(|entry| shard_in_name(&entry.file_name(), name)).collect();
+    shards.sort_by_key(|shard| (shard.count, shard.index));
+    shards.dedup();
+    let (Some(first), Some(last)) = (shards.first(), shards.last()) else { return Ok(shards) };
+    let count = first.count;
+    if count != last.count {
+        let cause = format!("there are parts of {count} and of {} shards", last.count);
+        return Err(Error::file(output, cause + "; delete those of the older run"));
+    }
+    if shards.len() < count {
+        const LISTED: usize = 20;
+        let is_missing = |index: &usize| shards.binary_search_by_key(index, |it| it.index).is_err();
+        let missing = (0..count).filter(is_missing).take(LISTED);
+        let listed: Vec<_> = missing.map(|index| Shard { index, count }.to_string()).collect();
+        let absent = count - shards.len();
+        let more = if absent > LISTED { ", ..." } else { "" };
+        let cause =
+            format!("missing {absent} of {count} parts; run --shard {}{more}", listed.join(", "));
+        return Err(Error::file(output, cause));
+    }
+    Ok(shards)
+}

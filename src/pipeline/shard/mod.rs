@@ -1,0 +1,46 @@
+//! One job shared among processes that need not know of each other.
+
+mod fingerprint;
+pub mod merge;
+pub(super) mod part;
+
+use std::{fmt, ops::Range, str::FromStr};
+
+use serde::{Deserialize, Serialize};
+
+/// Share `index`, from 0, of `count`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Shard {
+    index: usize,
+    count: usize,
+}
+
+impl Shard {
+    fn new(index: usize, count: usize) -> Option<Self> {
+        (index < count).then_some(Self { index, count })
+    }
+
+    /// Shares follow each other and differ by one slice at most.
+    pub(super) fn share_of(self, planes: &Range<usize>) -> Range<usize> {
+        let before = |index: usize| index as u128 * planes.len() as u128 / self.count as u128;
+        planes.start + before(self.index) as usize..planes.start + before(self.index + 1) as usize
+    }
+}
+
+impl fmt::Display for Shard {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.index, self.count)
+    }
+}
+
+impl FromStr for Shard {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let parse = || {
+            let (index, count) = text.trim().split_once('/')?;
+            Self::new(index.parse().ok()?, count.parse().ok()?)
+        };
+        parse().ok_or_else(|| "give I/N with I from 0 to N-1, as in 0/4 to 3/4".into())
+    }
+}

@@ -1,0 +1,197 @@
+//! The file that one shard writes: a first line, a label in JSON, its voxels and a checksum.
+
+use std::{
+    ffi::OsStr,
+    fs::File,
+    io::{self, BufRead, BufReader, Read, Write},
+    ops::Range,
+    path::{Path, PathBuf},
+};
+
+use crc32fast::Hasher;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Shard, fingerprint::fingerprint};
+use crate::{
+    error::{Error, Result},
+    format::{Compression, Destination, Format, Header, Input, Sink, Staged, WriteOptions},
+    pipeline::job::Request,
+    spec::Filter,
+    volume::{SampleType, Scale, Spacing, X, Y},
+};
+
+/// The number is the version of this layout.
+const FIRST_WORDS: &str = "volfilter part 1";
+const INFIX: &str = ".part-";
+const MAX_LABEL_BYTES: u64 = 1 << 30;
+pub const CHECKSUM_BYTES: u64 = 4;
+
+/// What all the parts of one output have in common, and all that `merge` needs to write it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Origin {
+    pub version: String,
+    pub is_little_endian: bool,
+    pub spec: Value,
+    pub input: String,
+    pub mask: Option<String>,
+    pub series: usize,
+    pub header: Header,
+    pub planes: Range<usize>,
+    pub sample: SampleType,
+    pub scale: Option<Scale>,
+    pub spacing: Option<Spacing>,
+    pub format: Format,
+    pub compression: Compression,
+}
+
+impl Origin {
+    /// The first thing in which two parts disagree.
+    pub fn difference(&self, other: &Self) -> Option<&'static str> {
+        let is_same_input =
+            (&self.input, self.series, &self.header) == (&other.input, other.series, &other.header);
+        let checks = [
+            (self.version == other.version, "another version of volfilter"),
+            (is_same_input, "another input (or one that was changed, or copied without its time)"),
+            (self.spec == other.spec, "another spec"),
+            (self.mask == other.mask, "another mask"),
+            (self.planes == other.planes, "another --z-range"),
+            (self == other, "other output options"),
+        ];
+        checks.into_iter().find(|(agrees, _)| !agrees).map(|(_, what)| what)
+    }
+
+    pub fn plane_bytes(&self) -> usize {
+        self.header.extent()[X] * self.header.extent()[Y] * self.sample.bytes()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Label {
+    pub shard: Shard,
+    #[serde(flatten)]
+    pub origin: Origin,
+}
+
+impl Label {
+    /// The bytes of each volume that the part holds.
+    pub fn share_bytes(&self) -> u64 {
+        self.shard.share_of(&self.origin.planes).len() as u64 * self.origin.plane_bytes() as u64
+    }
+
+    /// The label of a whole part, and where its voxels start.
+    pub fn read(path: &Path) -> Result<(Self, u64)> {
+        let (mut first, mut label) = (Vec::new(), Vec::new());
+        let mut read = || -> io::Result<u64> {
+            let mut file = BufReader::new(File::open(path)?);
+            file.by_ref().take(64).read_until(b'\n', &mut first)?;
+            file.by_ref().take(MAX_LABEL_BYTES).read_until(b'\n', &mut label)?;
+            Ok(file.get_ref().metadata()?.len())
+        };
+        let size = read().map_err(|cause| Error::io(path, cause))?;
+        if !first.starts_with(format!("{FIRST_WORDS} ").as_bytes()) {
+            return Err(damaged(path, "it is not a part that this version of volfilter wrote"));
+        }
+        let parsed = serde_json::from_slice::<Self>(&label).ok();
+        let parsed = (parsed.filter(|_| first == first_line(&label).as_bytes()))
+            .ok_or_else(|| damaged(path, "its label is damaged"))?;
+        let start = (first.len() + label.len()) as u64;
+        let voxels = parsed.share_bytes() * parsed.origin.header.volumes() as u64;
+        match start + voxels + CHECKSUM_BYTES {
+            expected if expected == size => Ok((parsed, start)),
+            expected => Err(damaged(path, &format!("it has {size} bytes, not {expected}"))),
+        }
+    }
+}
+
+fn first_line(label: &[u8]) -> String {
+    format!("{FIRST_WORDS} {:08x}\n", crc32fast::hash(label))
+}
+
+pub fn damaged(path: &Path, fault: &str) -> Error {
+    Error::file(path, format!("{fault}; run its shard again with --force"))
+}
+
+/// `out.tif.part-3-of-8`
+pub fn part_path(output: &Path, Shard { index, count }: Shard) -> PathBuf {
+    let mut path = output.as_os_str().to_owned();
+    path.push(format!("{INFIX}{index}-of-{count}"));
+    path.into()
+}
+
+/// The shard whose part has this `name`, if it is a part of the output named `output`.
+pub fn shard_in_name(name: &OsStr, output: &OsStr) -> Option<Shard> {
+    let ending = name.as_encoded_bytes().strip_prefix(output.as_encoded_bytes())?;
+    let (index, count) = str::from_utf8(ending).ok()?.strip_prefix(INFIX)?.split_once("-of-")?;
+    Shard::new(index.parse().ok()?, count.parse().ok()?)
+}
+
+/// A part that is yet to be written.
+pub struct Part {
+    pub path: PathBuf,
+    label: Label,
+}
+
+impl Part {
+    /// `whole` describes the merged output.
+    pub fn new(
+        output: &Path,
+        shard: Shard,
+        request: &Request,
+        (input, mask, destination): (&Input, Option<&Input>, &Destination),
+        whole: &WriteOptions,
+    ) -> Result<Self> {
+        let mut filter: Filter = request.filter.clone();
+        filter.mask = None;
+        let origin = Origin {
+            version: env!("CARGO_PKG_VERSION").into(),
+            is_little_endian: cfg!(target_endian = "little"),
+            spec: filter.to_value(),
+            input: fingerprint(&input.files)?,
+            mask: mask.map(|mask| fingerprint(&mask.files)).transpose()?,
+            series: request.options.series.unwrap_or(0),
+            header: input.header.clone(),
+            planes: whole.planes.clone(),
+            sample: whole.sample,
+            scale: whole.scale,
+            spacing: whole.spacing,
+            format: destination.format(),
+            compression: request.options.compression,
+        };
+        Ok(Self { path: part_path(output, shard), label: Label { shard, origin } })
+    }
+
+    /// Whether an earlier run of the very same shard finished.
+    pub fn is_written(&self) -> bool {
+        Label::read(&self.path).is_ok_and(|(label, _)| label == self.label)
+    }
+
+    pub fn create(&self, replace: bool) -> Result<Box<dyn Sink>> {
+        let mut file = Staged::create(&self.path, replace)?;
+        let mut write_label = || {
+            let mut label = serde_json::to_vec(&self.label)?;
+            label.push(b'\n');
+            file.write_all(&[first_line(&label).into_bytes(), label].concat())
+        };
+        write_label().map_err(|cause| Error::io(&self.path, cause))?;
+        Ok(Box::new(PartSink { file, path: self.path.clone(), checksum: Hasher::new() }))
+    }
+}
+
+struct PartSink {
+    file: Staged,
+    path: PathBuf,
+    checksum: Hasher,
+}
+
+impl Sink for PartSink {
+    fn write(&mut self, planes: &[u8]) -> Result<()> {
+        self.checksum.update(planes);
+        self.file.write_all(planes).map_err(|cause| Error::io(&self.path, cause))
+    }
+
+    fn finish(mut self: Box<Self>) -> Result<()> {
+        self.write(&self.checksum.clone().finalize().to_le_bytes())?;
+        self.file.commit()
+    }
+}

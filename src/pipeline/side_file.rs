@@ -1,0 +1,45 @@
+//! The files that describe a run: its report, timeline and preview.
+
+use std::{
+    fs::File,
+    io::{Read, Write},
+    path::{Path, PathBuf},
+};
+
+use crate::{
+    error::{Error, Result},
+    format::Staged,
+};
+
+/// Stands near the start of each side file, so that the next run knows it may be replaced.
+pub(super) const MARK: &str = "made by volfilter";
+const MARK_WITHIN: u64 = 256;
+
+pub struct SideFile {
+    file: Staged,
+    path: PathBuf,
+}
+
+impl SideFile {
+    /// Starts the file before the run, so that a wrong name costs no work. `-` is standard output.
+    pub fn create(path: &Path, force: bool) -> Result<Self> {
+        let file = match path.to_str() {
+            Some("-") => Staged::standard_output()?,
+            _ => Staged::create(path, force || holds_nothing_of_the_users(path))?,
+        };
+        Ok(Self { file, path: path.to_owned() })
+    }
+
+    pub fn finish(mut self, content: &[u8]) -> Result<()> {
+        self.file.write_all(content).map_err(|cause| Error::io(&self.path, cause))?;
+        self.file.commit()
+    }
+}
+
+fn holds_nothing_of_the_users(path: &Path) -> bool {
+    let mut start = Vec::new();
+    let mut read = || File::open(path)?.take(MARK_WITHIN).read_to_end(&mut start);
+    // Shards that share a report may each find none, and then one another's.
+    !path.is_file()
+        || (read().is_ok() && (start.is_empty() || String::from_utf8_lossy(&start).contains(MARK)))
+}
