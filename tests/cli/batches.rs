@@ -1,0 +1,76 @@
+//! Many inputs into one folder.
+
+use crate::support::{SAMPLE, Scratch, Volume};
+
+on_each_engine!(a_bad_file_is_reported_and_the_others_are_done);
+
+fn a_bad_file_is_reported_and_the_others_are_done(scratch: &Scratch) {
+    let inputs = [("a", "u16", 7), ("c", "f32", 3), ("d", "u16", 11)]
+        .map(|(name, sample, depth)| (name, Volume::noise(sample, [13, 11, depth])));
+    inputs.iter().for_each(|(name, input)| scratch.save(format!("{name}.nii"), input));
+    scratch.write("b.nii", &inputs[0].1.to_nifti()[..1000]);
+    let words = "median --out-dir out --report r.json a.nii b.nii c.nii absent.nii d.nii";
+    scratch.fails(words, 1, &["b.nii", "absent.nii", "3 done", "2 failed"]);
+    assert_eq!(scratch.names("out"), ["a.nii", "c.nii", "d.nii"]);
+    for (name, input) in &inputs {
+        let alone = scratch.filter("median --device cpu", input);
+        assert_eq!(scratch.load(format!("out/{name}.nii")), alone);
+    }
+    let report = scratch.json("r.json");
+    let statuses: Vec<_> =
+        report["files"].as_array().unwrap().iter().map(|it| &it["status"]).collect();
+    assert_eq!(statuses, ["done", "failed", "done", "failed", "done"]);
+}
+
+#[test]
+fn recursive_mirrors_the_tree_and_skip_existing_resumes() {
+    let scratch = Scratch::new();
+    let volume = Volume::noise("u8", [5, 4, 3]);
+    for name in ["study/one/t1.nii", "study/two/t1.nii", "study/.hidden/t1.nii"] {
+        scratch.save(name, &volume);
+    }
+    scratch.write("study/two/stack.TIF", SAMPLE);
+    scratch.write("study/notes.txt", "not a volume");
+    #[cfg(unix)]
+    std::os::unix::fs::symlink("..", scratch.path("study/one/loop")).unwrap();
+
+    let words = "min --recursive --out-dir study/done study";
+    assert!(scratch.ok(&format!("{words} --dry-run")).stdout().contains("stack.TIF"));
+    assert!(!scratch.path("study/done").exists());
+    scratch.ok(words);
+    assert_eq!(scratch.names("study/done"), ["one", "two"]);
+    assert_eq!(scratch.names("study/done/one"), ["t1.nii"]);
+    assert_eq!(scratch.names("study/done/two"), ["stack.TIF", "t1.nii"]);
+
+    let first = scratch.read("study/done/one/t1.nii");
+    std::fs::remove_file(scratch.path("study/done/one/t1.nii")).unwrap();
+    scratch.write("study/done/two/t1.nii", "kept");
+    scratch.ok(&format!("{words} --skip-existing -v")).says(&["1 done, 2 skipped"]);
+    assert_eq!(scratch.read("study/done/one/t1.nii"), first);
+    assert_eq!(scratch.read("study/done/two/t1.nii"), b"kept");
+    scratch.fails(words, 1, &["--force", "3 failed"]);
+}
+
+#[test]
+fn a_folder_is_one_volume_and_format_renames() {
+    let scratch = Scratch::new();
+    let expected = scratch.filter("max", &Volume::noise("u8", [7, 6, 5]));
+    scratch.ok("convert input.nii scan.1/");
+    scratch.ok("max --out-dir slices scan.1");
+    assert_eq!(scratch.names("slices/scan.1"), scratch.names("scan.1"));
+    scratch.ok("convert --format nifti --out-dir stacks slices/scan.1/");
+    assert_eq!(scratch.load("stacks/scan.1.nii").values, expected.values);
+}
+
+#[test]
+fn clashes_are_refused_before_any_work() {
+    let scratch = Scratch::new();
+    let volume = Volume::noise("u8", [5, 4, 3]);
+    ["first.nii", "a/t1.nii", "b/t1.nii"].iter().for_each(|name| scratch.save(name, &volume));
+    scratch.fails("min --out-dir out first.nii a/t1.nii b/t1.nii", 2, &["a/t1.nii", "b/t1.nii"]);
+    assert!(!scratch.path("out").exists());
+    scratch.fails("min -f --out-dir a first.nii a/t1.nii", 1, &["never overwritten"]);
+    scratch.fails("min -f --out-dir a --report first.nii first.nii", 1, &["never overwritten"]);
+    assert_eq!(scratch.names("a"), ["t1.nii"]);
+    assert_eq!([scratch.load("first.nii"), scratch.load("a/t1.nii")], [volume.clone(), volume]);
+}

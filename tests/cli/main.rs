@@ -1,0 +1,29 @@
+//! Tests of the command, as a user runs it.
+//!
+//! | variable | effect |
+//! | --- | --- |
+//! | `VOLFILTER_REQUIRE_OPENCL=1` | a missing OpenCL runtime fails the tests that would be skipped |
+//! | `VOLFILTER_REQUIRE_TOOLS=1` | so does a missing `zstd` or GNU `parallel` |
+//! | `VOLFILTER_TEST_DEVICE` | the device to test in place of `opencl` |
+//! | `VOLFILTER_TEST_BINARY` | the program to test in place of the one just built |
+
+#[macro_use]
+mod support;
+
+mod answers;
+mod batches;
+mod chains;
+mod devices;
+#[cfg(unix)]
+mod documents;
+#[cfg(unix)]
+mod faults;
+mod linear_cases;
+mod pipes;
+mod rank_cases;
+mod records;
+mod shards;
+#[cfg(unix)]
+mod terminal;
+mod units;
+mod usage;

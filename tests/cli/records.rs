@@ -1,0 +1,85 @@
+//! The plan, the report, the timeline and the preview.
+
+use std::{collections::BTreeSet, io::Cursor};
+
+use crate::support::{Scratch, Volume};
+
+on_each_engine!(the_plan_the_report_and_the_timeline_agree);
+
+fn the_plan_the_report_and_the_timeline_agree(scratch: &Scratch) {
+    scratch.save("in.nii", &Volume::noise("u16", [13, 11, 7]));
+    let words = "median --size 5 --slab-depth 2 --report r.json --timeline t.json in.nii out.nii";
+    let plan = scratch.ok(&format!("{words} --dry-run")).stdout();
+    assert_eq!(scratch.names(""), ["in.nii"]);
+    scratch.ok(words);
+
+    let report = scratch.json("r.json");
+    assert_eq!(report["version"], env!("CARGO_PKG_VERSION"));
+    assert_eq!((&report["slabs"], &report["voxels"]), (&4.into(), &1001.into()));
+    for fact in ["median 5x5x5", report["device"].as_str().unwrap(), "4 of 2 slices", "memory"] {
+        assert!(plan.contains(fact), "{fact} is not in\n{plan}");
+    }
+    let trace = scratch.json("t.json");
+    let on_cpu = report["device"].as_str().unwrap().starts_with("cpu");
+    let activities = ["read", "kernel", "write", "upload", "download"];
+    for activity in &activities[..if on_cpu { 3 } else { 5 }] {
+        let events = trace["traceEvents"].as_array().unwrap().iter();
+        let events = events.filter(|event| event["name"] == *activity);
+        let slabs: BTreeSet<_> = events.clone().map(|it| it["args"]["slab"].as_u64()).collect();
+        assert_eq!(slabs.len(), 4, "{activity}");
+        let microseconds: f64 = events.map(|event| event["dur"].as_f64().unwrap()).sum();
+        assert!((microseconds - 1e6 * report["seconds"][activity].as_f64().unwrap()).abs() < 1.0);
+    }
+}
+
+#[test]
+fn the_svg_timeline_is_well_formed_and_names_its_queues() {
+    let scratch = Scratch::new();
+    scratch.filter("median --slab-depth 2 --timeline t.svg", &Volume::noise("u8", [13, 11, 7]));
+    let svg = String::from_utf8(scratch.read("t.svg")).unwrap();
+    let mut reader = quick_xml::Reader::from_str(&svg);
+    while reader.read_event().unwrap() != quick_xml::events::Event::Eof {}
+    for text in [">reader<", ">writer<", "kernel slab 3", "median 3x3x3"] {
+        assert!(svg.contains(text), "{text}");
+    }
+}
+
+#[test]
+fn only_an_earlier_record_is_replaced_without_force() {
+    let scratch = Scratch::new();
+    scratch.save("in.nii", &Volume::noise("u8", [5, 4, 3]));
+    let records = "--report r.json --timeline t.svg --preview p.png";
+    scratch.ok(&format!("min {records} in.nii first.nii"));
+    scratch.ok(&format!("max {records} in.nii second.nii"));
+    assert_eq!(scratch.json("r.json")["spec"]["stages"][0]["filter"], "max");
+    scratch.write("notes.json", "[\"mine\"]");
+    scratch.fails("min --report notes.json in.nii third.nii", 1, &["notes.json", "--force"]);
+    assert_eq!(scratch.json("notes.json")[0], "mine");
+}
+
+/// The width and height of the first and of the last patch of `colour`, from the top left.
+fn patches(png: &[u8], colour: [u8; 3]) -> [[usize; 2]; 2] {
+    let mut reader = png::Decoder::new(Cursor::new(png)).read_info().unwrap();
+    let mut bytes = vec![0; reader.output_buffer_size().unwrap()];
+    let width = reader.next_frame(&mut bytes).unwrap().width as usize;
+    let mut matches: Vec<bool> = bytes.chunks(3).map(|pixel| pixel == colour).collect();
+    [(); 2].map(|()| {
+        let start = matches.iter().position(|it| *it).unwrap();
+        let run = |step| matches[start..].iter().step_by(step).take_while(|it| **it).count();
+        let size = [run(1), run(width)];
+        matches.reverse();
+        size
+    })
+}
+
+#[test]
+fn the_preview_shows_the_middle_of_the_range_in_true_proportions() {
+    const NAN_COLOUR: [u8; 3] = [255, 0, 255];
+    let scratch = Scratch::new();
+    let mut input = Volume { spacing: [1.0, 2.0, 3.0], ..Volume::noise("f32", [40, 9, 20]) };
+    input.values[(15 * 9 + 4) * 40 + 20] = f64::NAN;
+    scratch.filter("median --z-range 12:19 --slab-depth 2 --preview p.png", &input);
+    let [xy, yz] = patches(&scratch.read("p.png"), NAN_COLOUR);
+    assert_eq!(xy, [10, 20], "one voxel of 1 x 2 mm, where 40 mm fill the panel");
+    assert_eq!(yz, [38, 57], "one voxel of 2 x 3 mm, where 21 mm fill the panel");
+}

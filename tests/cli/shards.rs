@@ -1,0 +1,129 @@
+//! One job in shares, and their merging.
+
+use std::fs;
+
+use crate::support::{SAMPLE, Scratch, Volume, feed};
+
+on_each_engine!(merged_shards_equal_a_single_run);
+
+fn shards(scratch: &Scratch, words: &str, count: usize) {
+    for index in (0..count).rev() {
+        scratch.ok(&format!("{words} --shard {index}/{count}"));
+    }
+}
+
+fn merged_shards_equal_a_single_run(scratch: &Scratch) {
+    scratch.save("in.nii", &Volume::noise("f32", [13, 11, 22]).split_in_time(2));
+    let words = "run 'median --border wrap | gaussian --sigma 1' --z-range 1:11 in.nii";
+    scratch.ok(&format!("{words} single.nii.gz"));
+    shards(scratch, &format!("{words} merged.nii.gz"), 3);
+    fs::remove_file(scratch.path("in.nii")).unwrap();
+    scratch.ok("merge merged.nii.gz");
+    scratch.assert_same_bytes("single.nii.gz", "merged.nii.gz");
+    assert_eq!(scratch.names(""), ["merged.nii.gz", "single.nii.gz"]);
+}
+
+#[test]
+fn a_compressed_tiff_merges_to_the_same_bytes() {
+    let scratch = Scratch::new();
+    scratch.write("in.tif", SAMPLE);
+    scratch.ok("median --compress deflate in.tif single.tif");
+    shards(&scratch, "median --compress deflate in.tif merged.tif", 5);
+    scratch.ok("merge --keep-parts merged.tif");
+    scratch.assert_same_bytes("single.tif", "merged.tif");
+    scratch.fails("merge merged.tif", 1, &["--force"]);
+    assert!(scratch.path("merged.tif.part-4-of-5").exists());
+}
+
+#[test]
+fn there_may_be_more_shards_than_slices() {
+    let scratch = Scratch::new();
+    scratch.filter("max", &Volume::noise("u8", [7, 6, 2]));
+    shards(&scratch, "max input.nii merged.nii", 5);
+    scratch.ok("merge merged.nii");
+    scratch.assert_same_bytes("output.nii", "merged.nii");
+}
+
+#[test]
+fn shards_write_straight_into_a_folder() {
+    let scratch = Scratch::new();
+    scratch.save("in.nii", &Volume::noise("u8", [7, 6, 5]));
+    scratch.ok("max in.nii single/");
+    shards(&scratch, "max in.nii shared/", 7);
+    let names = scratch.names("single");
+    fs::remove_file(scratch.path("shared").join(&names[3])).unwrap();
+    shards(&scratch, "max --skip-existing in.nii shared/", 2);
+    assert_eq!(scratch.names("shared"), names);
+    for name in names {
+        scratch.assert_same_bytes(&format!("single/{name}"), &format!("shared/{name}"));
+    }
+    scratch.fails("merge shared/", 2, &["no merge"]);
+}
+
+#[test]
+fn a_shard_reads_only_its_share_and_halo() {
+    let scratch = Scratch::new();
+    let mut input = Volume::noise("f32", [7, 6, 12]);
+    // Slices 4 to 7 are the share, and 3 and 8 its halo.
+    input.values[..3 * 42].fill(f64::NAN);
+    input.values[9 * 42..].fill(f64::NAN);
+    scratch.save("in.nii", &input);
+    scratch.ok("median --nan error --shard 1/3 in.nii out.nii");
+    scratch.fails("median --nan error --shard 2/3 in.nii out.nii", 1, &["NaN"]);
+}
+
+#[test]
+fn merge_refuses_parts_that_are_missing_foreign_or_damaged() {
+    let scratch = Scratch::new();
+    let input = Volume::noise("u16", [7, 6, 9]);
+    let mut other = input.clone();
+    other.values[200] += 1.0;
+    scratch.save("in.nii", &input);
+    scratch.save("other.nii", &other);
+    let refused = |message: &[&str]| {
+        scratch.fails("merge out.nii", 1, message);
+        assert!(!scratch.path("out.nii").exists());
+    };
+    refused(&["no parts"]);
+    scratch.ok("median --shard 0/3 in.nii out.nii");
+    refused(&["1/3, 2/3"]);
+    scratch.ok("median --shard 2/3 in.nii out.nii");
+    for (words, message) in [
+        ("median other.nii", "another input"),
+        ("median --size 5 in.nii", "another spec"),
+        ("median --mask other.nii in.nii", "another mask"),
+        ("median --z-range 0:8 in.nii", "--z-range"),
+    ] {
+        scratch.ok(&format!("{words} --force --shard 1/3 out.nii"));
+        refused(&["part-1-of-3", message]);
+    }
+    scratch.fails("median --shard 1/3 in.nii out.nii", 1, &["--force"]);
+
+    // A stale part is not taken for a finished one, and defaults may be spelt out.
+    scratch.ok("median --size 3 --border reflect --skip-existing --shard 1/3 in.nii out.nii");
+    let part = scratch.read("out.nii.part-1-of-3");
+    let flipped = |at: usize| [&part[..at], &[part[at] ^ 1], &part[at + 1..]].concat();
+    for damaged in [flipped(3), flipped(60), flipped(part.len() - 9), part[..part.len() - 1].into()]
+    {
+        scratch.write("out.nii.part-1-of-3", damaged);
+        refused(&["part-1-of-3", "again"]);
+    }
+    scratch.write("out.nii.part-1-of-3", scratch.read("out.nii.part-0-of-3"));
+    refused(&["holds shard 0/3"]);
+    scratch.write("out.nii.part-1-of-3", &part);
+    scratch.ok("median --shard 0/2 in.nii out.nii");
+    refused(&["of 2 and of 3"]);
+    fs::remove_file(scratch.path("out.nii.part-0-of-2")).unwrap();
+    scratch.ok("merge out.nii");
+    assert_eq!(scratch.load("out.nii"), scratch.filter("median", &input));
+}
+
+#[test]
+fn parts_need_files_at_both_ends() {
+    let scratch = Scratch::new();
+    let input = Volume::noise("u8", [5, 4, 3]);
+    scratch.save("in.nii", &input);
+    scratch.fails("min --shard 0/2 in.nii -", 2, &["--shard"]);
+    feed(&mut scratch.command("min --shard 0/2 - out.nii"), &input.to_nifti()).exits(2);
+    assert_eq!(scratch.names(""), ["in.nii"]);
+}

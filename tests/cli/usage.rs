@@ -1,0 +1,103 @@
+//! Mistakes on the command line, help, and the commands that only look.
+
+use serde_json::json;
+
+use crate::support::{SAMPLE, Scratch, Volume};
+
+#[test]
+fn a_mistake_gets_its_status_and_advice_and_writes_nothing() {
+    let scratch = Scratch::new();
+    scratch.save("in.nii", &Volume::noise("u8", [5, 4, 3]));
+    scratch.save("other.nii", &Volume::noise("u8", [4, 5, 3]));
+    scratch.write("ragged.json", "[[[1, 2], [3]]]");
+    scratch.write("typo.json", r#"{"stages": [{"filter": "min"}, {"filter": "max", "szie": 3}]}"#);
+    let before = scratch.names("");
+    for (words, status, message) in [
+        ("medain", 2, &["median"][..]),
+        ("median --szie 3", 2, &["--size"]),
+        ("median --size 7 7 3", 2, &["7,7,3", "--out-dir"]),
+        ("median --size -3", 2, &["--size", "whole number"]),
+        ("median --size 9999", 2, &["255"]),
+        ("median --radius 1e9mm", 2, &["in.nii", "255"]),
+        ("median --size 3 --radius 1", 2, &["--size and --radius"]),
+        ("median --border constant --fill 256", 2, &["u8", "256"]),
+        ("median --border constant --fill -inf", 2, &["u8"]),
+        ("median --mask other.nii", 1, &["other.nii", "4x5x3", "5x4x3"]),
+        ("median --mask absent.nii", 1, &["absent.nii"]),
+        ("median --z-range 2:4", 2, &["0:3"]),
+        ("median --z-range 2:2", 2, &["2:3"]),
+        ("median --shard 4/4", 2, &["N-1"]),
+        ("median --threads 0", 2, &["--threads"]),
+        ("median --memory lots", 2, &["2G"]),
+        ("median --device cuda", 2, &["opencl"]),
+        ("median --recursive", 2, &["--out-dir"]),
+        ("median --force --skip-existing", 2, &["--force"]),
+        ("median --compress lzw", 2, &["TIFF"]),
+        ("median --timeline t.png", 2, &[".svg"]),
+        ("median --preview p.jpg", 2, &[".png"]),
+        ("median --report out.nii", 2, &["two outputs"]),
+        ("median --report absent/r.json", 1, &["absent/r.json"]),
+        ("percentile", 2, &["--percentile"]),
+        ("gaussian", 2, &["--sigma"]),
+        ("convolve --kernel ragged.json", 2, &["ragged.json", "ragged:"]),
+        ("convolve --kernel [1,2] --border shrink", 2, &["shrink"]),
+        ("convolve --kernel [1,2] --mask in.nii", 2, &["--mask"]),
+        ("run", 2, &["chain"]),
+        ("run 'min | gausian --sigma 1'", 2, &["stage 2", "'gaussian'"]),
+        ("run --spec typo.json", 2, &["typo.json", "stage 2 (max)", "'szie'", "'size'"]),
+        ("run --spec absent.json", 1, &["absent.json"]),
+    ] {
+        let ran = scratch.fails(&format!("{words} in.nii out.nii"), status, message);
+        assert_eq!(ran.stdout(), "", "{words}");
+        assert_eq!(scratch.names(""), before, "{words}");
+    }
+    scratch.fails("median in.nii", 2, &["OUTPUT"]);
+    scratch.fails("median absent.nii out.nii", 1, &["absent.nii"]);
+}
+
+#[test]
+fn an_existing_output_is_refused_skipped_or_replaced() {
+    let scratch = Scratch::new();
+    let input = Volume::noise("u8", [5, 4, 3]);
+    scratch.save("in.nii", &input);
+    scratch.write("out.nii", "older");
+    scratch.fails("convert in.nii out.nii", 1, &["out.nii", "--force"]);
+    scratch.ok("convert --skip-existing in.nii out.nii");
+    assert_eq!(scratch.read("out.nii"), b"older");
+    let ran = scratch.ok("convert -f in.nii out.nii");
+    assert_eq!(ran.stdout() + &ran.stderr(), "", "success is silent off a terminal");
+    assert_eq!(scratch.load("out.nii"), input);
+}
+
+#[test]
+fn info_describes_a_file_for_people_and_for_programs() {
+    let scratch = Scratch::new();
+    scratch.write("in.tif", SAMPLE);
+    let text = scratch.ok("info in.tif").stdout();
+    for fact in ["ImageJ", "deflate", "zyx", "32 x 80 x 96", "u16", "0.3, 0.3, 0.6 um"] {
+        assert!(text.contains(fact), "{fact} is not in\n{text}");
+    }
+    let facts = scratch.ok("info --json --axes tyx in.tif").json();
+    assert_eq!((&facts["extent"], &facts["volumes"]), (&json!([96, 80, 1]), &json!(32)));
+}
+
+#[test]
+fn completions_and_the_manual_know_every_option() {
+    let scratch = Scratch::new();
+    for words in ["bash", "zsh", "fish", "powershell"].map(|shell| format!("completions {shell}")) {
+        let script = scratch.ok(&words).stdout();
+        assert!(
+            ["outliers", "threshold", "out-dir"].iter().all(|it| script.contains(it)),
+            "{words}"
+        );
+    }
+    let page = scratch.ok("man").stdout().replace("\\-", "-");
+    assert!(page.contains(".TH VOLFILTER 1"));
+    for command in ["median", "outliers", "convolve", "run", "merge", "info"] {
+        let help = scratch.ok(&format!("{command} --help")).stdout();
+        let options = help.split_whitespace().filter(|word| word.starts_with("--"));
+        for option in options.map(|word| word.trim_end_matches(|it: char| !it.is_alphabetic())) {
+            assert!(page.contains(option), "{option} of {command} is not in the manual");
+        }
+    }
+}
