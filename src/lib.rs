@@ -47,7 +47,7 @@ pub mod internal {
         format::{Description, Location, ReadOptions, open, remove_temporary_files},
         pipeline::{
             batch::{Batch, Finished},
-            job::{Pipeline, Request},
+            prepare::{Pipeline, Request},
             report::Account,
             shard::{Shard, merge::Parts},
             side_file::SideFile,

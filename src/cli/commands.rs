@@ -68,7 +68,7 @@ fn over_files(
         .value_name("INPUT OUTPUT")
         .action(ArgAction::Append)
         .value_parser(value_parser!(PathBuf))
-        .help("Each a file, a folder of slices (an output folder ends in /), or - for a pipe");
+        .help(help::FILES);
     let usage = format!(
         "volfilter {name} {first} INPUT OUTPUT\n       volfilter {name} {first} --out-dir DIR INPUT..."
     );

@@ -7,6 +7,8 @@ pub struct Help {
     pub examples: &'static str,
 }
 
+pub const FILES: &str = "A file, a folder of slices (an output folder ends in /), or - for a pipe";
+
 pub const PROGRAM: Help = Help {
     about: "Exact, fast, streaming filters for 3D TIFF and NIfTI images",
     examples: "\
@@ -16,8 +18,10 @@ Examples:
   volfilter run 'outliers --threshold 500 | gaussian --sigma 1' in.tif out.tif
   volfilter median --help
 
-Exit status: 0 done, 1 a file or data error, 2 wrong usage, 3 a device error, 130 interrupted.
-Environment: VOLFILTER_DEVICE is the default of --device; NO_COLOR turns colours off.",
+Exit status: 0 done, 1 a file or data error, 2 wrong usage,
+  3 a device error, 130 interrupted.
+Environment: VOLFILTER_DEVICE is the default of --device;
+  NO_COLOR turns colours off.",
 };
 
 pub fn filter(kind: Kind) -> Help {

@@ -3,6 +3,8 @@
 use clap::{Arg, Command};
 use roff::{Roff, bold, italic, roman};
 
+use super::help;
+
 /// The headings of the options that belong to one command alone.
 const OWN_HEADINGS: [Option<&str>; 2] = [None, Some("Filter")];
 
@@ -14,6 +16,7 @@ pub fn page(mut program: Command) -> String {
     page.control("TH", ["VOLFILTER", "1", "\"\"", &version]);
     page.control("SH", ["NAME"]).text([roman(format!("volfilter - {}", about(&program)))]);
     page.control("SH", ["SYNOPSIS"]).text([bold("volfilter"), roman(" COMMAND [OPTIONS] ...")]);
+    page.control("PP", []).text([roman(format!("INPUT and OUTPUT: {}.", help::FILES))]);
     examples(&mut page, &program);
 
     let shared: Vec<Arg> = (program.find_subcommand("run").into_iter())
@@ -26,7 +29,8 @@ pub fn page(mut program: Command) -> String {
         page.control("SS", [command.get_name()]).text([roman(about(command) + ".")]);
         verbatim(&mut page, &command.render_usage().to_string());
         let is_shared = |arg: &Arg| shared.iter().any(|other| other.get_id() == arg.get_id());
-        let own = command.get_arguments().filter(|arg| !is_shared(arg) && arg.get_id() != "help");
+        let is_plain = |arg: &Arg| arg.get_id() == "help" || arg.get_id() == "files";
+        let own = command.get_arguments().filter(|arg| !is_shared(arg) && !is_plain(arg));
         own.for_each(|arg| option(&mut page, arg));
         examples(&mut page, command);
     }

@@ -100,6 +100,7 @@ fn show(
     let template = format!("{{elapsed:>3}} [{{wide_bar}}] {figures}  {{eta}} left");
     let style = ProgressStyle::with_template(&template).expect("the template is valid");
     let bar = ProgressBar::new(total).with_style(keys(style).progress_chars("=> "));
+    bar.tick();
     BAR.get_or_init(|| bar).enable_steady_tick(Duration::from_millis(200));
 }
 

@@ -2,8 +2,9 @@
 
 pub mod batch;
 mod guard;
-pub mod job;
+mod job;
 mod options;
+pub mod prepare;
 mod preview;
 pub mod report;
 pub mod shard;
@@ -12,8 +13,8 @@ pub mod timeline;
 
 use std::path::Path;
 
-use job::{Pipeline, Request};
 pub use options::Options;
+use prepare::{Pipeline, Request};
 pub use report::Report;
 
 use crate::{error::Result, format::Location, spec::Filter};

@@ -213,6 +213,10 @@ impl Filter {
         self.steps.iter().any(|step| step.border == Border::Wrap)
     }
 
+    pub(crate) fn has_units(&self) -> bool {
+        self.steps.iter().any(Step::has_unit)
+    }
+
     pub(crate) fn replaces_outliers(&self) -> bool {
         self.steps.iter().any(|step| step.kind() == Kind::Outliers)
     }

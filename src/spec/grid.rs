@@ -107,8 +107,10 @@ fn json_in(path: &Path) -> io::Result<Option<Vec<u8>>> {
     let mut file = File::open(path)?.take(json::MAX_BYTES);
     let mut bytes = Vec::new();
     file.by_ref().take(64).read_to_end(&mut bytes)?;
-    let is_named_so = path.extension().is_some_and(|it| it.eq_ignore_ascii_case("json"));
-    if is_named_so || !path.is_file() || json::decode(&bytes).is_ok_and(|it| json::is_json(&it)) {
+    if json::is_named_json(path)
+        || !path.is_file()
+        || json::decode(&bytes).is_ok_and(|it| json::is_json(&it))
+    {
         file.read_to_end(&mut bytes)?;
         return Ok(Some(bytes));
     }
@@ -142,7 +144,7 @@ fn gather(
         // JavaScript and MATLAB write NaN and infinity as null.
         (Value::Null, []) => return Err(format!("is not finite: {} is null", at(place))),
         (other, []) => values.push(
-            (other.as_f64().or_else(|| other.as_str()?.trim().parse().ok()))
+            json::as_number(other)
                 .ok_or_else(|| format!("holds {other} at {}, which is not a number", at(place)))?,
         ),
     }

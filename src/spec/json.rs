@@ -1,6 +1,6 @@
 //! JSON text: read however an editor saved it, and written so that people can read it.
 
-use std::fmt::Write;
+use std::{fmt::Write, path::Path};
 
 use serde_json::{Value, error::Category};
 
@@ -49,6 +49,15 @@ pub(super) fn parse(text: &str) -> Result<Value> {
             _ => usage(format!("this is not valid JSON: {error}")),
         }
     })
+}
+
+/// Also takes a number in quotes.
+pub(super) fn as_number(value: &Value) -> Option<f64> {
+    value.as_f64().or_else(|| value.as_str()?.trim().parse().ok())
+}
+
+pub(super) fn is_named_json(path: &Path) -> bool {
+    path.extension().is_some_and(|it| it.eq_ignore_ascii_case("json"))
 }
 
 /// A number that reads back the same: whole ones without `.0`, NaN and infinity as words.

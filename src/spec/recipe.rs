@@ -61,8 +61,9 @@ impl Recipe {
         (reader.take(json::MAX_BYTES).read_to_end(&mut bytes))
             .map_err(|cause| Error::io(path, cause))?;
         let folder = path.parent().filter(|_| path.is_file()).unwrap_or(Path::new(""));
+        let read = if json::is_named_json(path) { Self::from_json } else { Self::from_text };
         json::decode(&bytes)
-            .and_then(|text| Self::from_text(&text, folder))
+            .and_then(|text| read(&text, folder))
             .map_err(|error| located(path.display(), error))
     }
 
@@ -173,7 +174,7 @@ fn dashed(field: &str) -> String {
 /// The stages of a spec, and its settings for the whole chain.
 fn split_spec(mut fields: Map<String, Value>) -> Result<(Vec<Value>, Vec<Setting>)> {
     match fields.shift_remove("version") {
-        Some(version) if version.as_f64() != Some(VERSION as f64) => {
+        Some(version) if json::as_number(&version) != Some(VERSION as f64) => {
             return Err(usage(format!(
                 "the spec has version {version}, but this volfilter reads version {VERSION}"
             )));

@@ -142,6 +142,24 @@ impl Step {
         }
     }
 
+    fn window(&self) -> Option<&Window> {
+        match &self.action {
+            Action::Rank { window, .. }
+            | Action::Outliers { window, .. }
+            | Action::Mean { window } => Some(window),
+            Action::Gaussian { .. } | Action::Convolve { .. } => None,
+        }
+    }
+
+    pub fn has_unit(&self) -> bool {
+        match (&self.action, self.window().map(|window| &window.reach)) {
+            (Action::Gaussian { width, .. }, _) | (_, Some(Reach::Radius(width))) => {
+                width.has_unit()
+            }
+            _ => false,
+        }
+    }
+
     /// Checks the step and puts its lengths in voxels; see [`Lengths::in_voxels`] for `spacing`.
     pub fn resolve(&self, spacing: Option<&Spacing>) -> Result<Stage> {
         if self.fill.is_some() && self.border != Border::Constant {
@@ -186,10 +204,7 @@ impl Step {
     /// Spells out every default, so that the text keeps its meaning and equal steps read the same.
     pub fn to_json(&self) -> Value {
         let mut fields = Map::from_iter([("filter".into(), self.kind().name().into())]);
-        if let Action::Rank { window, .. }
-        | Action::Outliers { window, .. }
-        | Action::Mean { window } = &self.action
-        {
+        if let Some(window) = self.window() {
             window.write_json(&mut fields);
         }
         let mut options = match &self.action {

@@ -56,19 +56,32 @@ pub fn counted(count: u64, noun: &str) -> String {
 }
 
 /// The size in voxels of what a stage looks at.
-pub(super) fn window(stage: &Stage) -> String {
+pub(crate) fn window_size(stage: &Stage) -> Extent {
     match &stage.operation {
         Operation::Rank { footprint, .. }
         | Operation::Outliers { footprint, .. }
-        | Operation::Mean { footprint } => match footprint.is_cuboid() {
-            true => dimensions(footprint.size()),
-            false => format!("{} ({} voxels)", dimensions(footprint.size()), footprint.count()),
-        },
+        | Operation::Mean { footprint } => footprint.size(),
         Operation::Gaussian { sigma, truncate } => {
-            let width = |sigma| weights::gaussian(sigma, *truncate).map_or(0, |row| row.len());
-            let sigmas = sigma.map(|sigma| rounded(sigma, 4)).join(",");
-            format!("{} (sigma {sigmas})", dimensions(sigma.map(width)))
+            sigma.map(|sigma| weights::gaussian(sigma, *truncate).map_or(0, |row| row.len()))
         }
-        Operation::Convolve { weights } => dimensions(weights.size),
+        Operation::Convolve { weights } => weights.size,
+    }
+}
+
+/// That size, with the sigma or the number of voxels where it does not tell all.
+pub(super) fn window(stage: &Stage) -> String {
+    let size = dimensions(window_size(stage));
+    match &stage.operation {
+        Operation::Rank { footprint, .. }
+        | Operation::Outliers { footprint, .. }
+        | Operation::Mean { footprint }
+            if !footprint.is_cuboid() =>
+        {
+            format!("{size} ({} voxels)", footprint.count())
+        }
+        Operation::Gaussian { sigma, .. } => {
+            format!("{size} (sigma {})", sigma.map(|sigma| rounded(sigma, 4)).join(","))
+        }
+        _ => size,
     }
 }

@@ -5,6 +5,8 @@ Needs numpy, scipy, tifffile, nibabel, SimpleITK, diplib, scikit-image, pyclespe
 from PyPI, and Debian's libij-java, default-jdk-headless and mrtrix3.
 """
 
+# mypy: allow-untyped-calls
+
 import json
 import subprocess
 import tempfile
@@ -108,7 +110,8 @@ def program_medians(scratch: Path) -> Iterator[Case]:
     for volume, radii in ((INTEGERS, "2,2,2"), (FLOATS, "3,2,1")):
         tifffile.imwrite(before, volume, imagej=True, metadata={"axes": "ZYX"})
         java = ["java", "-Djava.awt.headless=true", "-cp", "/usr/share/java/ij.jar"]
-        subprocess.run([*java, HERE / "Median3D.java", before, after, *radii.split(",")], check=True)
+        arguments = [str(path) for path in (HERE / "Median3D.java", before, after)]
+        subprocess.run(java + arguments + radii.split(","), check=True)
         words = f"median --shape ball --radius {radii} --border shrink --even mean"
         yield "ImageJ", words, volume, tifffile.imread(after)
 

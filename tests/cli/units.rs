@@ -49,6 +49,7 @@ fn lengths_are_converted_with_the_spacing_of_each_axis() {
     ] {
         assert_eq!(scratch.filter(lengths, &input), scratch.filter(voxels, &input), "{lengths}");
     }
+    scratch.ok("median --radius 2um input.nii typo.nii").says(&["single voxel"]);
     scratch.write("sample.tif", SAMPLE);
     assert!(scratch.ok("min --radius 600nm --dry-run sample.tif o.tif").stdout().contains("5x5x3"));
 }

@@ -11,7 +11,7 @@ use crate::{
     format::{Format, looks_like_volume},
     pipeline::{
         guard::{Identity, Inputs, check_distinct, identity, true_name},
-        job::Request,
+        prepare::Request,
     },
 };
 

@@ -13,7 +13,7 @@ use listing::Entry;
 use serde_json::{Value, json};
 
 use super::{
-    job::{Pipeline, Request},
+    prepare::{Pipeline, Request},
     report::{Report, document, seconds},
 };
 use crate::{

@@ -6,22 +6,56 @@ mod canvas;
 mod draw;
 mod sections;
 
-use std::ops::Range;
+use std::{ops::Range, path::Path};
 
-pub use sections::Sections;
+use sections::Sections;
 
 use crate::{
-    error::Result,
-    format::{Sink, Source},
+    error::{Error, Result},
+    format::{Format, Header, Sink, Source},
+    spec::volumes::Reading,
+    stream::Task,
+    volume::Spacing,
 };
 
-pub fn render_png(title: &str, before: &Sections, after: &Sections) -> std::io::Result<Vec<u8>> {
-    Ok(draw::draw(title, before, after).to_png()?)
+pub struct Preview {
+    before: Sections,
+    after: Sections,
+    planes: Range<usize>,
+}
+
+impl Preview {
+    pub fn new(input: &Header, spacing: &Spacing, task: &Task) -> Self {
+        // Viewers of NIfTI draw y and z upwards, and viewers of TIFF downwards.
+        let upwards = input.format == Format::Nifti;
+        let sections =
+            |reading| Sections::new(task.extent, &task.planes, spacing, upwards, reading);
+        let output = Reading { sample: task.program.output, scale: task.program.output_scale };
+        Self {
+            before: sections(Reading::of(input)),
+            after: sections(output),
+            planes: task.planes.clone(),
+        }
+    }
+
+    pub fn tap<'a>(
+        &'a mut self,
+        source: &'a mut dyn Source,
+        sink: Box<dyn Sink>,
+    ) -> (TappedSource<'a>, Box<dyn Sink + 'a>) {
+        let sink = TappedSink { sink, sections: &mut self.after, planes: self.planes.clone() };
+        (TappedSource { source, sections: &mut self.before }, Box::new(sink))
+    }
+
+    pub fn to_png(&self, title: &str) -> Result<Vec<u8>> {
+        let picture = draw::draw(title, &self.before, &self.after);
+        picture.to_png().map_err(|cause| Error::io(Path::new("the preview"), cause.into()))
+    }
 }
 
 pub struct TappedSource<'a> {
-    pub source: &'a mut dyn Source,
-    pub sections: &'a mut Sections,
+    source: &'a mut dyn Source,
+    sections: &'a mut Sections,
 }
 
 impl Source for TappedSource<'_> {
@@ -40,11 +74,11 @@ impl Source for TappedSource<'_> {
     }
 }
 
-pub struct TappedSink<'a> {
-    pub sink: Box<dyn Sink + 'a>,
-    pub sections: &'a mut Sections,
+struct TappedSink<'a> {
+    sink: Box<dyn Sink + 'a>,
+    sections: &'a mut Sections,
     /// The planes of the first volume that are yet to come.
-    pub planes: Range<usize>,
+    planes: Range<usize>,
 }
 
 impl Sink for TappedSink<'_> {

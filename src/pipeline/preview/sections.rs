@@ -12,7 +12,6 @@ use crate::{
 /// The least and greatest side of a panel, in pixels.
 const PANEL: [usize; 2] = [400, 768];
 
-#[derive(Clone)]
 pub struct Section {
     /// The axes that run across, down and through the section.
     pub axes: [usize; 3],
@@ -25,7 +24,6 @@ pub struct Section {
     pub values: Vec<f64>,
 }
 
-#[derive(Clone)]
 pub struct Sections {
     pub views: [Section; 3],
     extent: Extent,
@@ -65,11 +63,6 @@ impl Sections {
             Section { axes, values: vec![f64::NAN; columns.len() * rows.len()], columns, rows, at }
         });
         Self { views, extent, reading }
-    }
-
-    /// The same sections, for planes that are read another way.
-    pub fn reading(&self, reading: Reading) -> Self {
-        Self { reading, ..self.clone() }
     }
 
     pub fn plane_bytes(&self) -> usize {

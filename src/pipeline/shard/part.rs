@@ -15,9 +15,10 @@ use serde_json::Value;
 use super::{Shard, fingerprint::fingerprint};
 use crate::{
     error::{Error, Result},
-    format::{Compression, Destination, Format, Header, Input, Sink, Staged, WriteOptions},
-    pipeline::job::Request,
-    spec::Filter,
+    format::{
+        Compression, Destination, Format, Header, Input, Location, Sink, Staged, WriteOptions,
+    },
+    pipeline::prepare::Request,
     volume::{SampleType, Scale, Spacing, X, Y},
 };
 
@@ -135,13 +136,17 @@ pub struct Part {
 impl Part {
     /// `whole` describes the merged output.
     pub fn new(
-        output: &Path,
+        output: &Location,
         shard: Shard,
         request: &Request,
         (input, mask, destination): (&Input, Option<&Input>, &Destination),
         whole: &WriteOptions,
     ) -> Result<Self> {
-        let mut filter: Filter = request.filter.clone();
+        let Some(output) = output.path().filter(|_| !destination.is_stream()) else {
+            return Err(Error::Usage("--shard needs a file or a folder as its output".into()));
+        };
+        // The mask is known by its fingerprint, as its path may differ from node to node.
+        let mut filter = request.filter.clone();
         filter.mask = None;
         let origin = Origin {
             version: env!("CARGO_PKG_VERSION").into(),

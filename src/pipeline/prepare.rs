@@ -1,0 +1,210 @@
+//! Binds a request to one input and one output, and refuses all that can be known to fail.
+
+use std::{
+    ops::Range,
+    path::{Path, PathBuf},
+    time::Instant,
+};
+
+use super::{
+    job::Job,
+    options::Options,
+    report::Report,
+    shard::{Shard, part::Part},
+};
+use crate::{
+    error::{Error, Result},
+    filter::{
+        program::{self, Program},
+        stage::Stage,
+    },
+    format::{self, Destination, Header, Location, ReadOptions, WriteOptions},
+    spec::{Filter, text, volumes::open_mask},
+    stream::{Runner, record::Outcome},
+    volume::{SampleType, Z},
+};
+
+/// What is asked of every input.
+#[derive(Clone, Debug, Default)]
+pub struct Request {
+    pub filter: Filter,
+    pub options: Options,
+    pub shard: Option<Shard>,
+    pub skip_existing: bool,
+    pub preview: bool,
+    /// The spec and the kernels, which no output may replace.
+    pub also_read: Vec<PathBuf>,
+    /// The report, timeline and preview, which may replace no input or output.
+    pub also_written: Vec<PathBuf>,
+}
+
+/// A request with the threads and devices that serve it.
+pub struct Pipeline {
+    pub(super) request: Request,
+    pub(super) runner: Runner,
+    /// Outputs are named after their inputs, in folders that may not exist yet.
+    pub(super) is_batch: bool,
+}
+
+impl Pipeline {
+    /// For one file.
+    pub fn new(request: Request) -> Result<Self> {
+        let runner = Runner::new(request.options.resources(), 1, 1)?;
+        Ok(Self { request, runner, is_batch: false })
+    }
+
+    pub(super) fn for_batch(request: Request, files: usize, at_once: usize) -> Result<Self> {
+        let runner = Runner::new(request.options.resources(), files, at_once)?;
+        Ok(Self { request, runner, is_batch: true })
+    }
+
+    /// As `prepare`, but gives nothing where the output is there and may be skipped.
+    pub fn prepare_unless_done(
+        &self,
+        input: &Location,
+        output: &Location,
+    ) -> Result<Option<Job<'_>>> {
+        let skips = self.request.skip_existing;
+        if skips && output.path().is_some_and(Path::is_file) {
+            return Ok(None);
+        }
+        let job = self.open(input, output)?;
+        if skips && job.is_done() {
+            return Ok(None);
+        }
+        job.check_vacant()?;
+        Ok(Some(job))
+    }
+
+    /// Opens the input and refuses whatever can be known to fail. Nothing is written.
+    pub(super) fn prepare(&self, input: &Location, output: &Location) -> Result<Job<'_>> {
+        let job = self.open(input, output)?;
+        job.check_vacant()?;
+        Ok(job)
+    }
+
+    fn open(&self, from: &Location, to: &Location) -> Result<Job<'_>> {
+        let started = Instant::now();
+        let Request { filter, options, shard, .. } = &self.request;
+        let name = name_of(from, "standard input");
+        let of_input = |error| match error {
+            Error::Usage(cause) => Error::Usage(format!("{name}: {cause}")),
+            other => other,
+        };
+        let (axes, series, raw) = (options.axes.clone(), options.series, options.raw);
+        let input =
+            format::open(from, &ReadOptions { axes, series, raw, out_of_order: filter.wraps() })?;
+        let header = &input.header;
+        let destination = self.destination(from, to, header)?;
+        let stages = filter.stages(&header.spacing).map_err(of_input)?;
+        let mut notes: Vec<_> = input.notes.iter().map(|note| format!("{name}: {note}")).collect();
+        let program = compile(filter, &stages, header, &destination).map_err(of_input)?;
+        if header.scale.is_some() && program.output_scale.is_none() {
+            let sample = program.output;
+            notes.push(format!(
+                "{name}: its scale is applied; the output holds real values as {sample}"
+            ));
+        }
+        if filter.has_units() && stages.iter().any(|stage| text::window_size(stage) == [1; 3]) {
+            notes.push(format!(
+                "{name}: a window is a single voxel at this spacing; check the unit"
+            ));
+        }
+        let rereads_mask = filter.wraps() || header.volumes() > 1;
+        let mask = filter.mask.as_ref().map(|path| open_mask(path, header.extent(), rereads_mask));
+        let mask = mask.transpose()?;
+
+        // A filter leaves the file's own calibration alone; a conversion is how to correct it.
+        let is_calibrated = header.spacing.unit.is_some() && !header.spacing.steps.contains(&None);
+        let mut write = WriteOptions {
+            sample: program.output,
+            scale: program.output_scale,
+            planes: slices(options.z_range.as_ref(), header.extent()[Z]).map_err(of_input)?,
+            spacing: filter.given_spacing()?.filter(|_| stages.is_empty() || !is_calibrated),
+            // A shard that was killed while it named its slices may have left some.
+            force: options.overwrite || (self.request.skip_existing && shard.is_some()),
+            shared: shard.is_some(),
+        };
+        let part = shard.filter(|_| !destination.is_folder()).map(|shard| {
+            let ends = (&input, mask.as_ref(), &destination);
+            Part::new(to, shard, &self.request, ends, &write)
+        });
+        let part = part.transpose()?;
+        if let Some(shard) = shard {
+            write.planes = shard.share_of(&write.planes);
+        }
+
+        let output = part.as_ref().map_or(to.clone(), |part| Location::Path(part.path.clone()));
+        let report = Report {
+            filter: filter.clone(),
+            stages: filter.describe(&stages),
+            input: name,
+            output: name_of(&output, "standard output"),
+            found: header.describe(),
+            extent: header.extent(),
+            output_type: program.output,
+            planes: write.planes.clone(),
+            shard: *shard,
+            outcome: Outcome { notes, ..Outcome::default() },
+            seconds: 0.0,
+            preview: None,
+        };
+        let job = Job {
+            pipeline: self,
+            input,
+            mask,
+            program,
+            destination,
+            output,
+            write,
+            part,
+            report,
+            started,
+        };
+        job.protect_inputs(to)?;
+        Ok(job)
+    }
+
+    fn destination(&self, from: &Location, to: &Location, input: &Header) -> Result<Destination> {
+        let Options { format, compression, .. } = self.request.options;
+        let resolve = |format| Destination::resolve(to, input, format, compression);
+        resolve(format).or_else(|error| match format {
+            // The name is the input's own, with whatever ending that has.
+            None if self.is_batch => resolve(Some(input.format)).or(Err(error)),
+            // --format spoke of the `-` that is the input.
+            Some(format) if format == input.format && from.path().is_none() => resolve(None),
+            _ => Err(error),
+        })
+    }
+}
+
+fn name_of(location: &Location, standard: &str) -> String {
+    location.path().map_or(standard.into(), |path| path.display().to_string())
+}
+
+fn compile(
+    filter: &Filter,
+    stages: &[Stage],
+    header: &Header,
+    to: &Destination,
+) -> Result<Program> {
+    let Header { sample, scale, .. } = *header;
+    let input = program::Input { sample, scale, masked: filter.mask.is_some() };
+    if scale.is_none() || to.holds_scale(header) {
+        return Program::compile(stages, input, filter.output_type);
+    }
+    let float = if sample == SampleType::F64 { sample } else { SampleType::F32 };
+    Program::compile(stages, input, filter.output_type.or(Some(float)))
+}
+
+/// An end of `usize::MAX` is open.
+fn slices(asked: Option<&Range<usize>>, depth: usize) -> Result<Range<usize>> {
+    let Range { start, end } = asked.cloned().unwrap_or(0..depth);
+    let end = if end == usize::MAX { depth } else { end };
+    if start >= end || end > depth {
+        return Err(Error::Usage(format!(
+            "--z-range {start}:{end} does not fit its {depth} slices; stay within 0:{depth}"
+        )));
+    }
+    Ok(start..end)
+}
