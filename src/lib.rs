@@ -20,6 +20,7 @@ mod error;
 mod filter;
 mod format;
 mod pipeline;
+mod plan;
 mod spec;
 mod stream;
 mod volume;

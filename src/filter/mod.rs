@@ -4,4 +4,5 @@ pub mod border;
 pub mod footprint;
 pub mod program;
 pub mod stage;
+pub mod step;
 pub mod weights;

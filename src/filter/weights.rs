@@ -1,9 +1,9 @@
 //! The weights of a linear filter.
 
-use super::footprint::check_size;
+use super::footprint::{Footprint, check_size};
 use crate::{
     error::{Error, Result},
-    volume::{Extent, voxel_count},
+    volume::{Extent, X, Y, Z, voxel_count},
 };
 
 /// The farthest that a Gaussian may reach from its centre, in voxels.
@@ -53,6 +53,51 @@ impl Weights {
     pub fn sum(&self) -> f64 {
         self.values.iter().sum()
     }
+
+    /// The same weight on every cell of a window.
+    pub fn uniform(footprint: &Footprint, weight: f64) -> Self {
+        let size = footprint.size();
+        let mut values = vec![0.0; voxel_count(size)];
+        for [x, y, z] in footprint.cells() {
+            values[(z * size[Y] + y) * size[X] + x] = weight;
+        }
+        Self { size, centre: size.map(|width| width / 2), values }
+    }
+
+    pub fn at(&self, [x, y, z]: Extent) -> f64 {
+        self.values[(z * self.size[Y] + y) * self.size[X] + x]
+    }
+
+    /// The cells `[x, y, z]` with their weights, x fastest. A cell of weight 0 is not in the window.
+    pub fn taps(&self) -> impl Iterator<Item = (Extent, f64)> + '_ {
+        let [width, height, _] = self.size;
+        let cell = move |index| [index % width, index / width % height, index / (width * height)];
+        let weighted = self.values.iter().enumerate().filter(|(_, weight)| **weight != 0.0);
+        weighted.map(move |(index, weight)| (cell(index), *weight))
+    }
+
+    /// Three rows whose outer product gives every weight within a relative `tolerance`.
+    pub fn factors(&self, tolerance: f64) -> Option<[Vec<f64>; 3]> {
+        let (pivot, peak) = self.taps().max_by(|a, b| a.1.abs().total_cmp(&b.1.abs()))?;
+        let rows: [Vec<f64>; 3] = std::array::from_fn(|axis| {
+            let through_pivot = |position| {
+                let mut cell = pivot;
+                cell[axis] = position;
+                self.at(cell) / if axis == Z { 1.0 } else { peak }
+            };
+            (0..self.size[axis]).map(through_pivot).collect()
+        });
+        let mut pairs = outer_product(&rows).zip(&self.values);
+        pairs
+            .all(|(product, weight)| (product - weight).abs() <= tolerance * weight.abs())
+            .then(|| rows.clone())
+    }
+}
+
+/// The weights, x fastest, that one pass with each row amounts to.
+pub fn outer_product(rows: &[Vec<f64>; 3]) -> impl Iterator<Item = f64> + '_ {
+    let planes = rows[Z].iter().flat_map(|z| rows[Y].iter().map(move |y| z * y));
+    planes.flat_map(|zy| rows[X].iter().map(move |x| zy * x))
 }
 
 /// The sampled, normalised weights of a Gaussian along one axis.

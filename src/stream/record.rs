@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 
+pub use crate::backend::engine::Activity;
 use crate::volume::Extent;
 
 /// Watches a run, from several threads.
@@ -32,16 +33,6 @@ pub struct Schedule {
     pub device_bytes: usize,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Activity {
-    Read,
-    Upload,
-    Kernel,
-    Download,
-    Write,
-}
-
 /// One activity on one queue, in seconds from the start of the run.
 #[derive(Clone, Debug, Serialize)]
 pub struct Span {
@@ -60,6 +51,9 @@ pub struct Outcome {
     pub changed: u64,
     /// Voxels that did not fit the output type.
     pub clipped: u64,
+    /// The seconds spent on each [`Activity`], in its order.
+    pub busy: [f64; 5],
+    /// Those of a very long run stop early.
     pub spans: Vec<Span>,
     /// For the user, such as that a device failed and the CPU took over.
     pub notes: Vec<String>,

@@ -1,9 +1,13 @@
 //! What a volume is made of: its extent, its samples and their calibration.
 
 mod calibration;
+mod key;
+mod number;
 mod sample_type;
 
 pub use calibration::{LengthUnit, Scale, Spacing};
+pub use key::{KeyOrder, Word};
+pub use number::Number;
 pub use sample_type::SampleType;
 
 /// A size in voxels along x, y and z, in that order. In memory x is the fastest axis.

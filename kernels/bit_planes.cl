@@ -1,0 +1,165 @@
+// Selection over bit planes: decides the answer's bits from the top, and never compares two values.
+//
+// A group takes TILE_X columns of one patch in y and z. A word holds one bit of 32 of a column's
+// voxels, so counting the candidates that have a 0 is a popcount. The patch is a little larger than
+// the window, and serves PATCH_OUTPUTS outputs; the table holds each one's cells, at MASKS_AT.
+
+#define PATCH_Y (OUTPUTS_Y + SIZE_Y - 1)
+#define PATCH_CELLS (PATCH_Y * (OUTPUTS_Z + SIZE_Z - 1))
+#define PATCH_OUTPUTS (OUTPUTS_Y * OUTPUTS_Z)
+#define COLUMNS (TILE_X + SIZE_X - 1)
+#define WINDOW_WORDS (SIZE_X * WORDS)
+#define OMITTED_PLANE IN_WIDTH
+#define PROPAGATED_PLANE (IN_WIDTH + 1)
+// Keys are transposed in parts of at most 32 bits, with narrow ones packed side by side.
+#define PART_WIDTH (IN_WIDTH < 32 ? IN_WIDTH : 32)
+#define PARTS (IN_WIDTH / PART_WIDTH)
+// Wide keys leave one candidate long before their last bit.
+#define STOPS_EARLY (IN_WIDTH >= 32)
+
+typedef struct {
+    Place y, z;
+} Row;
+
+// Afterwards bit i of rows[b] is what bit b of key i was.
+FUNCTION void transpose(uint *rows) {
+    UNROLL for (int stage = 0; stage < 5; stage++) {
+        const int distance = 16 >> stage;
+        const uint low = 0xffffffffu / ((1u << distance) + 1);
+        UNROLL for (int i = 0; i < PART_WIDTH; i++) {
+            if (distance < PART_WIDTH && !(i & distance)) {
+                const uint a = rows[i], b = rows[i + distance];
+                rows[i] = bitselect(b << distance, a, low);
+                rows[i + distance] = bitselect(b, a >> distance, low);
+            }
+        }
+    }
+}
+
+// Popcounts are slow on most GPUs, so some words are first added three at a time.
+FUNCTION int count_bits(const uint *words) {
+    int ones = 0, twos = 0;
+    UNROLL for (int i = 0; i < ADDERS; i++) {
+        const uint a = words[3 * i], b = words[3 * i + 1], c = words[3 * i + 2];
+        ones += popcount(a ^ b ^ c);
+        twos += popcount((a & b) | (c & (a | b)));
+    }
+    UNROLL for (int i = 3 * ADDERS; i < WINDOW_WORDS; i++) ones += popcount(words[i]);
+    return ones + 2 * twos;
+}
+
+kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) void select_by_bit_planes(STEP_PARAMETERS) {
+    const Block block = BLOCK;
+    local uint planes[IN_WIDTH + 2][WORDS][COLUMNS];
+    local Row rows[32 * WORDS];
+    // Over the whole tile: the bits set in some key, those clear in some key, and whether a flaw is there.
+    local uint some_set[PARTS], some_clear[PARTS], tile_is_flawed;
+    const int item = get_local_id(0);
+    const int3 origin = (int3)(GROUP_ID(0, GROUP_SIZE) * TILE_X, get_global_id(1) * OUTPUTS_Y, get_global_id(2) * OUTPUTS_Z);
+
+    for (int i = item; i < 32 * WORDS; i += GROUP_SIZE) {
+        const int cell = min(i, PATCH_CELLS - 1);
+        rows[i] = (Row){place(block, 1, origin.y + cell % PATCH_Y), place(block, 2, origin.z + cell / PATCH_Y)};
+    }
+    if (item < PARTS) some_set[item] = some_clear[item] = 0;
+    if (item == 0) tile_is_flawed = 0;
+    barrier(CLK_LOCAL_MEM_FENCE);
+
+    for (int job = item; job < WORDS * COLUMNS; job += GROUP_SIZE) {
+        const int word = job / COLUMNS, column = job % COLUMNS;
+        const Place at_x = place(block, 0, origin.x + column);
+        Word keys[32];
+        uint excluded = 0, nans = 0;
+        bool has_nan = false;
+        UNROLL for (int i = 0; i < 32; i++) {
+            const Row row = rows[32 * word + i];
+            const Voxel voxel = fetch(source, block, at_x, row.y, row.z);
+            keys[i] = to_key(voxel.raw);
+            excluded |= (uint)voxel.excluded << i;
+            has_nan |= is_nan(voxel.raw);
+        }
+        if (has_nan) {
+            UNROLL for (int i = 0; i < 32; i++) nans |= (uint)is_nan(from_key(keys[i])) << i;
+        }
+        if (MAY_OMIT) planes[OMITTED_PLANE][word][column] = excluded | (OMITS_NAN ? nans : 0);
+        if (PROPAGATES_NAN) planes[PROPAGATED_PLANE][word][column] = nans & ~excluded;
+        if (excluded | nans) atomic_or(&tile_is_flawed, 1);
+
+        UNROLL for (int part = 0; part < PARTS; part++) {
+            uint bits[PART_WIDTH], set = 0, everywhere = 0xffffffffu;
+            UNROLL for (int i = 0; i < PART_WIDTH; i++) {
+                bits[i] = 0;
+                UNROLL for (int j = 0; j < 32; j += PART_WIDTH) bits[i] += (uint)(keys[i + j] >> (32 * part % IN_WIDTH)) << j;
+                set |= bits[i];
+                everywhere &= bits[i];
+            }
+            atomic_or(&some_set[part], set);
+            atomic_or(&some_clear[part], ~everywhere);
+            transpose(bits);
+            UNROLL for (int b = 0; b < PART_WIDTH; b++) planes[32 * part + b][word][column] = bits[b];
+        }
+    }
+    barrier(CLK_LOCAL_MEM_FENCE);
+
+    Word set = 0, clear = 0;
+    UNROLL for (int part = 0; part < PARTS; part++) {
+        UNROLL for (int j = 0; j < 32; j += PART_WIDTH) {
+            set |= (Word)(some_set[part] >> j) << (32 * part % IN_WIDTH);
+            clear |= (Word)(some_clear[part] >> j) << (32 * part % IN_WIDTH);
+        }
+    }
+    const Word varying = set & clear & ALL_BITS, always_set = set & ~clear & ALL_BITS;
+
+    for (int job = item; job < PATCH_OUTPUTS * TILE_X; job += GROUP_SIZE) {
+        const int output = job / TILE_X, column = job % TILE_X;
+        const int3 at = origin + (int3)(column, output % OUTPUTS_Y, output / OUTPUTS_Y);
+        if (!is_output(block, at)) continue;
+#define PLANE_WORD(plane, i) planes[plane][(i) % WORDS][column + (i) / WORDS]
+
+        Word answers[PICKS];
+        bool has_answer = true;
+        UNROLL for (int pick = 0; pick < PICKS; pick++) {
+            uint alive[WINDOW_WORDS];
+            UNROLL for (int i = 0; i < WINDOW_WORDS; i++) alive[i] = table[MASKS_AT + output * WINDOW_WORDS + i];
+            int candidates = TAPS;
+            if ((MAY_OMIT || PROPAGATES_NAN) && tile_is_flawed) {
+                uint propagated = 0;
+                UNROLL for (int i = 0; i < WINDOW_WORDS; i++) {
+                    if (MAY_OMIT) alive[i] &= ~PLANE_WORD(OMITTED_PLANE, i);
+                    if (PROPAGATES_NAN) propagated |= alive[i] & PLANE_WORD(PROPAGATED_PLANE, i);
+                }
+                candidates = count_bits(alive);
+                has_answer = candidates > 0 && !propagated;
+            }
+
+            int rank = rank_among(table, candidates, pick);
+            Word key = always_set, undecided = varying;
+            while (undecided != 0 && !(STOPS_EARLY && candidates <= 1)) {
+                const int bit = 8 * sizeof(Word) - 1 - clz(undecided);
+                undecided ^= (Word)1 << bit;
+                uint with_zero[WINDOW_WORDS];
+                UNROLL for (int i = 0; i < WINDOW_WORDS; i++) with_zero[i] = alive[i] & ~PLANE_WORD(bit, i);
+                const int zeros = count_bits(with_zero);
+                const bool is_one = rank >= zeros;
+                const uint keep_ones = is_one ? 0xffffffffu : 0;
+                UNROLL for (int i = 0; i < WINDOW_WORDS; i++) alive[i] = with_zero[i] ^ (alive[i] & keep_ones);
+                rank -= is_one ? zeros : 0;
+                candidates = is_one ? candidates - zeros : zeros;
+                key |= (Word)is_one << bit;
+            }
+
+            if (STOPS_EARLY) {
+                uint survivors = 1;
+                int found = 0;
+                UNROLL for (int i = 0; i < WINDOW_WORDS; i++) {
+                    if (alive[i]) survivors = alive[i], found = i;
+                }
+                const Row row = rows[found % WORDS * 32 + 31 - clz(survivors)];
+                answers[pick] = fetch(source, block, place(block, 0, at.x + found / WORDS), row.y, row.z).raw;
+            } else {
+                answers[pick] = from_key(key);
+            }
+        }
+        finish_selection(source, block, at, has_answer, answers);
+    }
+}

@@ -1,0 +1,114 @@
+// A step's input as a padded block, and its output. Borders and masks are applied here alone,
+// through the planner's maps: the window of output (x, y, z) starts at padded voxel (x, y, z).
+
+#if READS_IMAGE
+#define SOURCE read_only image3d_t source
+__constant sampler_t UNFILTERED = CLK_NORMALIZED_COORDS_FALSE | CLK_FILTER_NEAREST | CLK_ADDRESS_NONE;
+#else
+#define SOURCE global const IN_BITS *restrict source
+#endif
+
+// Every kernel takes the same arguments. In `geometry`, s012 is the output's extent, s456 and s89a
+// bound the outputs that count, s3 and s7 are the offset and the stride of the maps, sb is the place
+// of the step's flag among the counters, and sc and sd are the row and plane pitch of the scratch.
+#define STEP_PARAMETERS                                                                            \
+    SOURCE, global const uchar *restrict mask, global const int *restrict maps,                    \
+        global OUT_BITS *restrict target, global uint *restrict counters,                          \
+        global const uint *restrict table, global WORK *restrict first_values,                     \
+        global WORK *restrict first_validity, global WORK *restrict second_values,                 \
+        global WORK *restrict second_validity, int16 geometry
+
+typedef struct {
+    global const uchar *mask;
+    global const int *maps;
+    int map_stride;
+    global OUT_BITS *target;
+    global uint *counters;
+    int3 outputs, owned_from, owned_to;
+} Block;
+
+#define BLOCK \
+    {mask, maps + geometry.s3, geometry.s7, target, counters, geometry.s012, geometry.s456, geometry.s89a}
+#define FLAWED counters[geometry.sb]
+#define ROW_PITCH geometry.sc
+#define PLANE_PITCH geometry.sd
+
+// The group's place in the whole range, of which a launch may be only a part.
+#define GROUP_ID(axis, size) ((int)(get_global_id(axis) - get_local_id(axis)) / (size))
+
+// Where a padded position lies along one axis, in the source and in the mask. Negative is outside.
+// The maps hold offsets for a buffer and coordinates for an image, and go on past their end.
+typedef struct {
+    int source, mask;
+} Place;
+
+FUNCTION Place place(Block block, int axis, int position) {
+    global const int *map = block.maps + axis * block.map_stride + position;
+    return (Place){map[0], MASKED ? map[3 * block.map_stride] : 0};
+}
+
+typedef struct {
+    Word raw;
+    // The mask or the border leaves it out.
+    bool excluded;
+    bool outside;
+} Voxel;
+
+FUNCTION Voxel fetch(SOURCE, Block block, Place x, Place y, Place z) {
+    if ((SHRINKS || FILLS) && (x.source | y.source | z.source) < 0) return (Voxel){FILL_RAW, SHRINKS, true};
+#if READS_IMAGE
+    Word raw = read_imageui(source, UNFILTERED, (int4)(x.source, y.source, z.source, 0)).s0;
+#else
+    Word raw = source[(uint)(x.source + y.source + z.source)];
+#endif
+    return (Voxel){raw, MASKED && block.mask[x.mask + y.mask + z.mask] == 0, false};
+}
+
+FUNCTION Voxel fetch_at(SOURCE, Block block, int3 at) {
+    return fetch(source, block, place(block, 0, at.x), place(block, 1, at.y), place(block, 2, at.z));
+}
+
+FUNCTION Voxel fetch_centre(SOURCE, Block block, int3 output) {
+    return fetch_at(source, block, output + (int3)(CENTRE_X, CENTRE_Y, CENTRE_Z));
+}
+
+#define MAY_OMIT (MASKED || SHRINKS || OMITS_NAN)
+
+FUNCTION bool is_omitted(Voxel voxel) { return voxel.excluded || (OMITS_NAN && is_nan(voxel.raw)); }
+
+FUNCTION bool is_propagated(Voxel voxel) { return PROPAGATES_NAN && !voxel.excluded && is_nan(voxel.raw); }
+
+FUNCTION bool is_output(Block block, int3 at) {
+    return at.x < block.outputs.x && at.y < block.outputs.y && at.z < block.outputs.z;
+}
+
+// Each kind is counted in many places, so that groups seldom wait for one another.
+FUNCTION void count(Block block, int kind) {
+    uint spread = (get_group_id(0) + 5 * get_group_id(1) + 17 * get_group_id(2)) % COUNTER_COPIES;
+    atomic_inc(block.counters + spread * COUNTER_STRIDE + kind);
+}
+
+FUNCTION void store(Block block, int3 at, Encoded sample) {
+    block.target[(uint)((at.z * block.outputs.y + at.y) * block.outputs.x + at.x)] = sample.raw;
+    if (sample.clipped) count(block, COUNT_CLIPPED);
+}
+
+// Stores the result of a window, unless the mask or the lack of an answer says otherwise.
+FUNCTION void finish(SOURCE, Block block, int3 at, bool has_answer, Encoded answer) {
+    if (MASKED || !has_answer) {
+        Voxel centre = fetch_centre(source, block, at);
+        if (centre.excluded) answer = cast(centre.raw);
+        else if (!has_answer) answer = without_answer(centre.raw);
+    }
+    store(block, at, answer);
+}
+
+#if REFUSES_NAN
+kernel void find_nans(STEP_PARAMETERS) {
+    const Block block = BLOCK;
+    int3 at = (int3)(get_global_id(0), get_global_id(1), get_global_id(2));
+    if (is_output(block, max(at - (int3)(SIZE_X - 1, SIZE_Y - 1, SIZE_Z - 1), 0))) {
+        if (is_propagated(fetch_at(source, block, at))) count(block, COUNT_REFUSED_NANS);
+    }
+}
+#endif

@@ -1,0 +1,79 @@
+// Reads the source, folds it along z, and leaves a block in scratch memory that is padded in x and
+// y. With a single tap that is plain padding. Sums work on floats, and all else on keys.
+//
+// A block in which nothing is left out needs no validity: it is computed only if FLAWED was raised.
+
+#if SUMS
+#define IDENTITY ((WORK)0)
+#define FOLD(total, value, weight) fma(value, weight, total)
+#define MERGE(a, b) ((a) + (b))
+#else
+#define IDENTITY ((WORK)ALL_BITS)
+#define FOLD(total, value, weight) min(total, value)
+#define MERGE(a, b) min(a, b)
+#endif
+
+// Folds the input at `position` of a line into the COUNT outputs of that line whose windows hold it.
+// Every output meets its taps in the same order, and a weight of 0 is no tap.
+#define TAKE(totals, COUNT, weights, LENGTH, position, value)                      \
+    UNROLL for (int output = 0; output < (COUNT); output++) {                      \
+        const int tap = (position) - output;                                       \
+        if (tap >= 0 && tap < (LENGTH) && (!HAS_ZERO_WEIGHTS || (weights)[tap] != 0)) \
+            (totals)[output] = FOLD((totals)[output], value, (weights)[tap]);      \
+    }
+
+#define WEIGHTS(offset) ((global const WORK *)table + (offset))
+
+enum { OMITTED, VALID, PROPAGATED };
+
+FUNCTION WORK validity_of(Voxel voxel) {
+    return is_omitted(voxel) ? OMITTED : !SUMS && is_propagated(voxel) ? PROPAGATED : VALID;
+}
+
+FUNCTION WORK value_of(Voxel voxel, global const uint *table) {
+    if (is_omitted(voxel)) return IDENTITY;
+#if SUMS
+    return FILLS && voxel.outside ? *WEIGHTS(FILL_AT) : to_real(voxel.raw);
+#else
+    return is_propagated(voxel) ? 0 : to_key(voxel.raw) ^ (INVERTS ? ALL_BITS : 0);
+#endif
+}
+
+// Returns whether any voxel was not plainly valid.
+FUNCTION bool fold_along_z(SOURCE, Block block, global const uint *table, int3 at, bool wants_validity, global WORK *into, int2 pitch) {
+    const int depth = block.outputs.z + SIZE_Z - FIRST_TAPS;
+    if (at.x >= block.outputs.x + SIZE_X - 1 || at.y >= block.outputs.y + SIZE_Y - 1 || at.z >= depth) return false;
+    const Place at_x = place(block, 0, at.x), at_y = place(block, 1, at.y);
+    WORK totals[FIRST_OUTPUTS];
+    UNROLL for (int i = 0; i < FIRST_OUTPUTS; i++) totals[i] = IDENTITY;
+    bool is_flawed = false;
+    FIRST_UNROLL for (int z = 0; z < FIRST_OUTPUTS + FIRST_TAPS - 1; z++) {
+        const Voxel voxel = fetch(source, block, at_x, at_y, place(block, 2, at.z + z));
+        const WORK value = wants_validity ? validity_of(voxel) : value_of(voxel, table);
+        is_flawed |= is_omitted(voxel) || (!SUMS && is_propagated(voxel));
+        TAKE(totals, FIRST_OUTPUTS, WEIGHTS(FIRST_AT), FIRST_TAPS, z, value)
+    }
+    UNROLL for (int i = 0; i < FIRST_OUTPUTS; i++) {
+        if (at.z + i < depth) into[(uint)((at.z + i) * pitch.y + at.y * pitch.x + at.x)] = totals[i];
+    }
+    return is_flawed;
+}
+
+kernel void first_pass(STEP_PARAMETERS) {
+    const Block block = BLOCK;
+    const int3 at = (int3)(get_global_id(0), get_global_id(1), get_global_id(2) * FIRST_OUTPUTS);
+    const bool is_flawed = fold_along_z(source, block, table, at, false, first_values, (int2)(ROW_PITCH, PLANE_PITCH));
+    if (NEEDS_VALIDITY && is_flawed) FLAWED = 1;
+}
+
+#if NEEDS_VALIDITY
+// Few work items with a loop each, so that a launch with nothing to do ends at once.
+kernel void first_pass_validity(STEP_PARAMETERS) {
+    const Block block = BLOCK;
+    if (!FLAWED) return;
+    for (int y = 0; y < VALIDITY_ROWS; y++) {
+        const int3 at = (int3)(get_global_id(0), get_global_id(1) * VALIDITY_ROWS + y, get_global_id(2) * FIRST_OUTPUTS);
+        fold_along_z(source, block, table, at, true, first_validity, (int2)(ROW_PITCH, PLANE_PITCH));
+    }
+}
+#endif

@@ -1,0 +1,77 @@
+// Selection in small windows: each output runs its own sorting network on keys in registers, and
+// the compiler drops the comparisons that cannot reach the one rank that is wanted.
+//
+// The host defines EACH_TAP(F) as F(index, x, y, z) for every cell, and NETWORK as the steps.
+
+#define PADDED_X (TILE_X + SIZE_X - 1)
+#define PADDED_Y (TILE_Y + SIZE_Y - 1)
+#define PADDED_Z (TILE_Z + SIZE_Z - 1)
+#define MAY_BE_FLAWED (MAY_OMIT || PROPAGATES_NAN)
+
+enum { VALID, OMITTED, PROPAGATED };
+
+#define ORDER(i, j)                      \
+    {                                    \
+        Word low = min(v[i], v[j]);      \
+        v[j] = max(v[i], v[j]);          \
+        v[i] = low;                      \
+    }
+
+kernel __attribute__((reqd_work_group_size(TILE_X, TILE_Y, 1))) void select_by_network(STEP_PARAMETERS) {
+    const Block block = BLOCK;
+    local Word keys[PADDED_Z][PADDED_Y][PADDED_X];
+    local uchar states[MAY_BE_FLAWED ? PADDED_Z : 1][PADDED_Y][PADDED_X];
+    local int tile_is_flawed;
+    const int x = get_local_id(0), y = get_local_id(1);
+    const int3 origin = (int3)(GROUP_ID(0, TILE_X) * TILE_X, GROUP_ID(1, TILE_Y) * TILE_Y, get_global_id(2) * TILE_Z);
+
+    if (MAY_BE_FLAWED) {
+        if (x == 0 && y == 0) tile_is_flawed = 0;
+        barrier(CLK_LOCAL_MEM_FENCE);
+    }
+    for (int column = y * TILE_X + x; column < PADDED_X * PADDED_Y; column += TILE_X * TILE_Y) {
+        const int px = column % PADDED_X, py = column / PADDED_X;
+        const Place at_x = place(block, 0, origin.x + px), at_y = place(block, 1, origin.y + py);
+        int flaws = 0;
+        UNROLL for (int pz = 0; pz < PADDED_Z; pz++) {
+            Voxel voxel = fetch(source, block, at_x, at_y, place(block, 2, origin.z + pz));
+            keys[pz][py][px] = to_key(voxel.raw);
+            if (MAY_BE_FLAWED) {
+                int state = is_omitted(voxel) ? OMITTED : is_propagated(voxel) ? PROPAGATED : VALID;
+                states[pz][py][px] = state;
+                flaws |= state;
+            }
+        }
+        if (flaws) atomic_or(&tile_is_flawed, 1);
+    }
+    barrier(CLK_LOCAL_MEM_FENCE);
+
+    if (!is_output(block, origin + (int3)(x, y, 0))) return;
+    const bool is_flawed = MAY_BE_FLAWED && tile_is_flawed;
+    const int depth = min(TILE_Z, block.outputs.z - origin.z);
+    NO_UNROLL for (int z = 0; z < depth; z++) {
+        Word v[TAPS];
+#define LOAD(i, dx, dy, dz) v[i] = keys[z + dz][y + dy][x + dx];
+        EACH_TAP(LOAD)
+
+        bool has_answer = true;
+        if (is_flawed) {
+            uint omitted = 0, states_seen = 0;
+#define INSPECT(i, dx, dy, dz)                                   \
+    omitted |= (uint)(states[z + dz][y + dy][x + dx] & OMITTED) << i; \
+    states_seen |= states[z + dz][y + dy][x + dx];
+            EACH_TAP(INSPECT)
+            const int valid = TAPS - popcount(omitted);
+            has_answer = valid > 0 && !(states_seen & PROPAGATED);
+            // Just enough omitted voxels sort first to move the wanted rank to that of a full window.
+            int first = FULL_RANK - rank_among(table, valid, 0);
+            UNROLL for (int i = 0; i < TAPS; i++) {
+                if (omitted >> i & 1) v[i] = first-- > 0 ? 0 : ALL_BITS;
+            }
+        }
+
+        NETWORK
+        const Word answer = from_key(v[FULL_RANK]);
+        finish_selection(source, block, origin + (int3)(x, y, z), has_answer, &answer);
+    }
+}

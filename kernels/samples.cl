@@ -1,0 +1,88 @@
+// Samples, their keys and their conversions. Samples are passed around as raw bits, so that no
+// device can alter a NaN or a denormal. The host defines IN_* and OUT_* for the step's two types.
+
+#if USES_F64
+#pragma OPENCL EXTENSION cl_khr_fp64 : enable
+#endif
+#pragma OPENCL FP_CONTRACT OFF
+
+#define UNROLL _Pragma("unroll")
+#define NO_UNROLL _Pragma("unroll 1")
+#define JOIN_NOW(a, b) a##b
+#define JOIN(a, b) JOIN_NOW(a, b)
+#define AS(type, value) JOIN(as_, type)(value)
+#define CONVERT(type, value) JOIN(convert_, type)(value)
+#define SATURATE(type, value) JOIN(JOIN(convert_, type), _sat)(value)
+#define FUNCTION static inline __attribute__((always_inline))
+
+// A raw sample or a key, in a register's width.
+#if IN_WIDTH == 64
+typedef ulong Word;
+#else
+typedef uint Word;
+#endif
+
+#define TOP_BIT ((Word)1 << (IN_WIDTH - 1))
+#define ALL_BITS (TOP_BIT | (TOP_BIT - 1))
+
+// Keys are unsigned and sort as the samples do. For floats, the keys 0 and ALL_BITS are NaNs.
+FUNCTION Word to_key(Word raw) {
+    if (IN_IS_FLOAT) return raw ^ (TOP_BIT | (0 - (raw >> (IN_WIDTH - 1))));
+    return IN_IS_SIGNED ? raw ^ TOP_BIT : raw;
+}
+
+FUNCTION Word from_key(Word key) {
+    if (IN_IS_FLOAT) return key ^ (TOP_BIT | ((key >> (IN_WIDTH - 1)) - 1));
+    return IN_IS_SIGNED ? key ^ TOP_BIT : key;
+}
+
+FUNCTION bool is_nan(Word raw) {
+#if IN_IS_FLOAT && IN_WIDTH == 32
+    return isnan(as_float(raw));
+#else
+    return IN_IS_FLOAT && (raw & (TOP_BIT - 1)) > (Word)0x7ff << (IN_WIDTH > 12 ? IN_WIDTH - 12 : 0);
+#endif
+}
+
+// An output sample, and whether it had to be clipped.
+typedef struct {
+    OUT_BITS raw;
+    bool clipped;
+} Encoded;
+
+#if HAS_REAL
+FUNCTION REAL to_real(Word raw) { return CONVERT(REAL, AS(IN_TYPE, (IN_BITS)raw)); }
+
+// Rounds halves away from zero. No integer holds NaN: it is clipped to 0.
+FUNCTION Encoded encode(REAL value) {
+#if OUT_IS_FLOAT
+    OUT_TYPE held = CONVERT(OUT_TYPE, value);
+    bool overflows = sizeof(OUT_TYPE) < sizeof(REAL) && isinf(held) && !isinf(value);
+    if (overflows) held = copysign((OUT_TYPE)FLT_MAX, held);
+    return (Encoded){isnan(value) ? OUT_NAN : AS(OUT_BITS, held), overflows};
+#else
+    REAL whole = round(value);
+    bool fits = whole >= (REAL)OUT_LEAST && whole < (REAL)OUT_BEYOND;
+    OUT_BITS limit = whole > 0 ? OUT_GREATEST_RAW : whole < 0 ? OUT_LEAST_RAW : 0;
+    return (Encoded){fits ? AS(OUT_BITS, CONVERT(OUT_TYPE, fits ? whole : 0)) : limit, !fits};
+#endif
+}
+#endif
+
+// An input sample as an output sample: bit for bit if the type is the same.
+FUNCTION Encoded cast(Word raw) {
+#if KEEPS_TYPE
+    return (Encoded){(OUT_BITS)raw, false};
+#elif IN_IS_FLOAT
+    return encode(to_real(raw));
+#elif OUT_IS_FLOAT
+    return (Encoded){AS(OUT_BITS, CONVERT(OUT_TYPE, AS(IN_TYPE, (IN_BITS)raw))), false};
+#else
+    IN_TYPE value = AS(IN_TYPE, (IN_BITS)raw);
+    OUT_TYPE held = SATURATE(OUT_TYPE, value);
+    return (Encoded){AS(OUT_BITS, held), SATURATE(IN_TYPE, held) != value};
+#endif
+}
+
+// The output for a window that has no answer.
+FUNCTION Encoded without_answer(Word centre) { return cast(IN_IS_FLOAT && !is_nan(centre) ? IN_NAN : centre); }

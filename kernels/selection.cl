@@ -1,0 +1,51 @@
+// What the three selection kernels share: the ranks to find, and what becomes of the answers.
+
+// A mean of the middle two takes two selections.
+#define PICKS (AVERAGES_MIDDLE ? 2 : 1)
+
+// Where voxels may be left out, the table starts with the rank for each number of valid voxels.
+FUNCTION int rank_among(global const uint *table, int valid, int pick) {
+    int rank = MAY_OMIT && valid != TAPS ? table[valid] : FULL_RANK;
+    return pick == 0 ? rank : max(valid - 1 - rank, 0);
+}
+
+#if AVERAGES_MIDDLE
+FUNCTION Encoded midpoint(Word low, Word high) {
+    if (low == high) return cast(low);
+#if OUT_IS_FLOAT
+    REAL a = to_real(low), b = to_real(high), sum = a + b, one_half = 0.5f;
+    return encode(isfinite(sum) ? sum * one_half : a * one_half + b * one_half);
+#else
+    // Keys differ from values by a constant. An odd sum rounds up unless the mean is negative.
+    Word a = to_key(low), b = to_key(high), below = (a & b) + ((a ^ b) >> 1);
+    return cast(from_key(below + (((a ^ b) & 1) && (!IN_IS_SIGNED || below >= TOP_BIT))));
+#endif
+}
+#endif
+
+#if REPLACES_OUTLIERS
+FUNCTION bool reaches_threshold(Word high, Word low) {
+#if IN_IS_FLOAT
+    return to_real(high) - to_real(low) >= to_real(THRESHOLD_RAW);
+#else
+    return to_key(high) >= to_key(low) && to_key(high) - to_key(low) >= THRESHOLD_RAW;
+#endif
+}
+#endif
+
+// `answers` holds the raw sample of each pick.
+FUNCTION void finish_selection(SOURCE, Block block, int3 at, bool has_answer, const Word *answers) {
+#if REPLACES_OUTLIERS
+    Voxel centre = fetch_centre(source, block, at);
+    Word median = answers[0];
+    bool is_outlier = is_nan(centre.raw) || (REPLACES_ABOVE && reaches_threshold(centre.raw, median)) ||
+                      (REPLACES_BELOW && reaches_threshold(median, centre.raw));
+    bool changes = has_answer && !centre.excluded && is_outlier && median != centre.raw;
+    store(block, at, cast(changes ? median : centre.raw));
+    if (changes && all(at >= block.owned_from) && all(at < block.owned_to)) count(block, COUNT_CHANGED);
+#elif AVERAGES_MIDDLE
+    finish(source, block, at, has_answer, midpoint(answers[1], answers[0]));
+#else
+    finish(source, block, at, has_answer, cast(answers[0]));
+#endif
+}

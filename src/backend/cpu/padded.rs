@@ -1,0 +1,166 @@
+//! A step's input as rows of a padded block. Borders and masks are applied here and nowhere else.
+
+use std::ops::Range;
+
+use crate::{
+    filter::{border::Border, step::Step},
+    plan::{AxisMap, OUTSIDE},
+    volume::{Extent, Word, X, Y, Z},
+};
+
+#[derive(Clone, Copy)]
+pub struct Padded<'a> {
+    pub step: &'a Step,
+    pub maps: [&'a AxisMap; 3],
+    pub samples: &'a [u8],
+    pub mask: &'a [u8],
+    pub mask_extent: Extent,
+}
+
+/// Some padded x positions, and the longest part of them that can be copied in one piece.
+pub struct Columns {
+    positions: Range<usize>,
+    straight: Range<usize>,
+}
+
+impl Columns {
+    pub fn len(&self) -> usize {
+        self.positions.len()
+    }
+}
+
+impl Padded<'_> {
+    pub fn output_extent(&self) -> Extent {
+        self.maps.map(|map| map.output_length)
+    }
+
+    pub fn columns(&self, start: usize, count: usize) -> Columns {
+        let (mut straight, mut next) = (0..0, 0);
+        for run in
+            self.maps[X].source[start..start + count].chunk_by(|&a, &b| a != OUTSIDE && b == a + 1)
+        {
+            if run[0] != OUTSIDE && run.len() > straight.len() {
+                straight = next..next + run.len();
+            }
+            next += run.len();
+        }
+        Columns { positions: start..start + count, straight }
+    }
+
+    /// The raw samples of a row; outside voxels hold `fill`.
+    pub fn row<W: Word>(&self, columns: &Columns, y: usize, z: usize, fill: W, into: &mut [W]) {
+        let into = &mut into[..columns.len()];
+        let Some(row) = self.stored_row::<W>(y, z) else { return into.fill(fill) };
+        let map = &self.maps[X].source[columns.positions.clone()];
+        let straight = columns.straight.clone();
+        if !straight.is_empty() {
+            into[straight.clone()]
+                .copy_from_slice(&row[map[straight.start] as usize..][..straight.len()]);
+        }
+        for edge in [0..straight.start, straight.end..map.len()] {
+            for (sample, &index) in into[edge.clone()].iter_mut().zip(&map[edge]) {
+                *sample = if index == OUTSIDE { fill } else { row[index as usize] };
+            }
+        }
+    }
+
+    /// As `row`, for samples of any width.
+    pub fn row_bytes(&self, columns: &Columns, y: usize, z: usize, into: &mut [u64]) {
+        match self.step.input.bytes() {
+            1 => self.row(columns, y, z, 0u8, bytemuck::cast_slice_mut(into)),
+            2 => self.row(columns, y, z, 0u16, bytemuck::cast_slice_mut(into)),
+            4 => self.row(columns, y, z, 0u32, bytemuck::cast_slice_mut(into)),
+            _ => self.row(columns, y, z, 0u64, into),
+        }
+    }
+
+    fn stored_row<W: Word>(&self, y: usize, z: usize) -> Option<&[W]> {
+        let [width, height, _] = self.maps.map(|map| map.source_length);
+        let (y, z) = (
+            usize::try_from(self.maps[Y].source[y]).ok()?,
+            usize::try_from(self.maps[Z].source[z]).ok()?,
+        );
+        let bytes = width * size_of::<W>();
+        Some(bytemuck::cast_slice(&self.samples[(z * height + y) * bytes..][..bytes]))
+    }
+
+    /// Sets the places of a row that are outside the volume.
+    pub fn set_outside<T: Copy>(
+        &self,
+        columns: &Columns,
+        y: usize,
+        z: usize,
+        value: T,
+        row: &mut [T],
+    ) {
+        if self.maps[Y].source[y] == OUTSIDE || self.maps[Z].source[z] == OUTSIDE {
+            return row[..columns.len()].fill(value);
+        }
+        let map = &self.maps[X].source[columns.positions.clone()];
+        for x in (0..columns.straight.start).chain(columns.straight.end..map.len()) {
+            if map[x] == OUTSIDE {
+                row[x] = value;
+            }
+        }
+    }
+
+    /// Whether the mask or the border may leave out voxels of this part of the padded block.
+    pub fn may_exclude(&self, origin: Extent, extent: Extent) -> bool {
+        let leaves_volume =
+            |axis: usize| self.maps[axis].source[origin[axis]..][..extent[axis]].contains(&OUTSIDE);
+        self.step.masked
+            || (self.step.border == Border::Shrink && [X, Y, Z].into_iter().any(leaves_volume))
+    }
+
+    /// Sets the places of a row that the mask or the border leaves out. Returns whether there were any.
+    pub fn set_excluded<T: Copy>(
+        &self,
+        columns: &Columns,
+        y: usize,
+        z: usize,
+        value: T,
+        row: &mut [T],
+    ) -> bool {
+        let shrinks = self.step.border == Border::Shrink;
+        let (y_index, z_index) = (self.maps[Y].mask[y], self.maps[Z].mask[z]);
+        let row_is_outside = y_index == OUTSIDE || z_index == OUTSIDE;
+        let map = &self.maps[X].mask[columns.positions.clone()];
+        let mut any = false;
+        if shrinks {
+            self.set_outside(columns, y, z, value, row);
+            any = row_is_outside || (columns.straight.len() < map.len() && map.contains(&OUTSIDE));
+        }
+        if self.step.masked && !row_is_outside {
+            let [width, height, _] = self.mask_extent;
+            let mask =
+                &self.mask[(z_index as usize * height + y_index as usize) * width..][..width];
+            for (place, &index) in row.iter_mut().zip(map) {
+                if mask.get(index as usize) == Some(&0) {
+                    *place = value;
+                    any = true;
+                }
+            }
+        }
+        any
+    }
+
+    /// Whether any voxel that the mask lets in is NaN.
+    pub fn holds_nan(&self) -> bool {
+        let [width, height, depth] = self.maps.map(|map| map.source.len());
+        let columns = self.columns(0, width);
+        let (mut raw, mut is_nan) = (vec![0; width], vec![false; width]);
+        (0..depth).flat_map(|z| (0..height).map(move |y| (y, z))).any(|(y, z)| {
+            self.row_bytes(&columns, y, z, &mut raw);
+            let narrow: &[f32] = bytemuck::cast_slice(&raw);
+            match self.step.input.bytes() {
+                4 => is_nan.iter_mut().zip(narrow).for_each(|(flag, value)| *flag = value.is_nan()),
+                _ => is_nan
+                    .iter_mut()
+                    .zip(&raw)
+                    .for_each(|(flag, &bits)| *flag = f64::from_bits(bits).is_nan()),
+            }
+            self.set_excluded(&columns, y, z, false, &mut is_nan);
+            is_nan.iter().fold(false, |any, flag| any | flag)
+        })
+    }
+}

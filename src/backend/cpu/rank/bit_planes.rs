@@ -1,0 +1,364 @@
+//! Selection over bit planes: decides the answers' bits from the top, for a vector's worth of
+//! outputs at once, and never compares two values.
+
+use fearless_simd::{Level, dispatch, prelude::*};
+
+use super::{
+    GROUP_DEPTH, Keys, Places, Ranks,
+    counter::{Counter, Terms},
+    transpose::{
+        Bits, Planes, every_byte, filled, from_planes, inverted_ranks, is_zero, load_unchecked,
+        to_planes,
+    },
+};
+use crate::{
+    backend::cpu::simd::{Aligned, LINE, row_pitch},
+    filter::footprint::Footprint,
+    volume::{Extent, Word, X, Y, Z, voxel_count},
+};
+
+pub fn tile_shape(window: Extent, bits: usize) -> Extent {
+    // Half of a common level 2 cache.
+    const PLANE_BYTES: usize = 400 << 10;
+    const WIDTH: usize = 256;
+    let padded_rows = PLANE_BYTES / (bits * window[Z] * (WIDTH + window[X]));
+    [WIDTH, if padded_rows >= 32 + window[Y] { 32 } else { 16 }, GROUP_DEPTH]
+}
+
+pub fn scratch_bytes(padded: Extent, window: Extent, bits: usize) -> usize {
+    bits * window[Z] * shift_pitch(padded) + (LINE + 4) * voxel_count(window).min(1 << 12)
+}
+
+/// Each plane is stored once for every z offset of the window, this far apart.
+fn shift_pitch(padded: Extent) -> usize {
+    row_pitch::<u8>(padded[X] * padded[Y] + LINE)
+}
+
+pub struct BitPlanes {
+    cells: Vec<Extent>,
+    depth: usize,
+}
+
+#[derive(Default)]
+pub struct Scratch {
+    planes: Option<Aligned<u8>>,
+    offsets: Vec<u32>,
+}
+
+/// Which bits of a tile's keys need a decision.
+#[derive(Clone, Copy)]
+struct Variation {
+    first_key: u64,
+    /// Bits that differ from key to key.
+    varying: u64,
+    /// Those that do not just follow the bit above, as the bits of a sign extension do.
+    independent: u64,
+}
+
+impl Variation {
+    #[inline(always)]
+    fn of<K: Word>(keys: &[K]) -> Self {
+        let (mut varying, mut unlike_above) = (K::default(), K::default());
+        for &key in keys {
+            let difference = key ^ keys[0];
+            varying = varying | difference;
+            unlike_above = unlike_above | (difference ^ difference.halved());
+        }
+        Self {
+            first_key: keys[0].into(),
+            varying: varying.into(),
+            independent: (varying & unlike_above).into(),
+        }
+    }
+}
+
+/// A tile's planes: those of its independent bits, lowest first, `pitch` apart.
+struct TilePlanes<'a> {
+    bytes: &'a [u8],
+    pitch: usize,
+    /// Where each cell of the window lies in a plane.
+    offsets: &'a [u32],
+    greatest_offset: usize,
+    variation: Variation,
+    key_bits: usize,
+}
+
+impl BitPlanes {
+    pub fn new(footprint: &Footprint) -> Self {
+        Self { cells: footprint.cells().collect(), depth: footprint.size()[Z] }
+    }
+
+    pub(super) fn select<K: Word>(
+        &self,
+        level: Level,
+        tile: &Keys<K>,
+        ranks: Ranks,
+        scratch: &mut Scratch,
+        answers: &mut [K],
+    ) {
+        let variation =
+            dispatch!(level, _ => Variation::of(&tile.keys[..voxel_count(tile.padded)]));
+        let (shift, key_bits) = (shift_pitch(tile.padded), 8 * size_of::<K>());
+        let pitch = shift * self.depth;
+        scratch.planes.take_if(|planes| planes.len() < key_bits * pitch);
+        let bytes = scratch.planes.get_or_insert_with(|| Aligned::new(key_bits * pitch));
+        dispatch!(level, simd => self.transpose(simd, tile, variation.independent, bytes));
+
+        scratch.offsets.clear();
+        scratch.offsets.extend(
+            self.cells.iter().map(|&[x, y, z]| (z * shift + y * tile.padded[X] + x) as u32),
+        );
+        let greatest_offset = scratch.offsets.iter().max().map_or(0, |&offset| offset as usize);
+        let planes = TilePlanes {
+            bytes,
+            pitch,
+            offsets: &scratch.offsets,
+            greatest_offset,
+            variation,
+            key_bits,
+        };
+        dispatch!(level, simd => planes.answer_all(simd, tile, ranks, answers));
+    }
+
+    #[inline(always)]
+    fn transpose<S: Simd, K: Word>(&self, simd: S, tile: &Keys<K>, wanted: u64, into: &mut [u8]) {
+        let (lanes, area, shift) =
+            (S::u8s::LEN, tile.padded[X] * tile.padded[Y], shift_pitch(tile.padded));
+        let mut groups: [Planes<S>; 2] = [[[filled(simd, false); 8]; 8]; 2];
+        for place in (0..area).step_by(lanes) {
+            let [mut earlier, mut later] = groups.each_mut();
+            for group in 0..=(self.depth - 1).div_ceil(GROUP_DEPTH) {
+                let first_slice = group * GROUP_DEPTH;
+                if first_slice < tile.padded[Z] {
+                    to_planes(
+                        simd,
+                        &tile.keys[first_slice * area + place..],
+                        area,
+                        tile.padded[Z] - first_slice,
+                        wanted,
+                        later,
+                    );
+                }
+                // The z offsets whose last slice is in this group take the rest from the one before.
+                for offset in
+                    first_slice.saturating_sub(GROUP_DEPTH - 1)..self.depth.min(first_slice + 1)
+                {
+                    let from_earlier = (first_slice - offset) as u32;
+                    let later_part = every_byte(simd, 0xff << from_earlier);
+                    let (mut bits, mut at) = (wanted, offset * shift + place);
+                    while bits != 0 {
+                        let bit = bits.trailing_zeros() as usize;
+                        let (low, high) = (
+                            earlier.as_flattened()[bit] >> (8 - from_earlier),
+                            later.as_flattened()[bit] << from_earlier,
+                        );
+                        ((low & !later_part) | (high & later_part))
+                            .to_bytes()
+                            .store_slice(&mut into[at..][..lanes]);
+                        (bits, at) = (bits & (bits - 1), at + shift * self.depth);
+                    }
+                }
+                std::mem::swap(&mut earlier, &mut later);
+            }
+        }
+    }
+}
+
+impl TilePlanes<'_> {
+    #[inline(always)]
+    fn answer_all<S: Simd, K: Word>(
+        &self,
+        simd: S,
+        tile: &Keys<K>,
+        ranks: Ranks,
+        answers: &mut [K],
+    ) {
+        let places = Places::new(tile.padded);
+        let mut alive = vec![filled(simd, true); self.offsets.len()];
+        let mut answer: Planes<S> = [[filled(simd, false); 8]; 8];
+        let greatest_rank = match ranks {
+            Ranks::Same(rank) => rank,
+            Ranks::Each(_) => self.offsets.len() - 1,
+        };
+        let decide = match greatest_rank {
+            0..16 => Self::decide::<S, 4>,
+            16..256 => Self::decide::<S, 8>,
+            _ => Self::decide::<S, 12>,
+        };
+        for place in (0..places.at(tile.outputs[Y] - 1, 0) + tile.outputs[X]).step_by(S::u8s::LEN) {
+            decide(self, simd, ranks, [place, places.plane], &mut alive, answer.as_flattened_mut());
+            from_planes(simd, &mut answer, &mut answers[place..], places.plane);
+        }
+    }
+
+    /// Finds the planes of the answers of the outputs that start at `place`.
+    #[inline(never)]
+    fn decide<S: Simd, const DIGITS: usize>(
+        &self,
+        simd: S,
+        ranks: Ranks,
+        [place, rank_pitch]: [usize; 2],
+        alive: &mut [Bits<S>],
+        answer: &mut [Bits<S>],
+    ) {
+        simd.vectorize(
+            #[inline(always)]
+            || {
+                let Variation { first_key, varying, independent } = self.variation;
+                let mut rank = inverted_ranks::<S, DIGITS>(simd, ranks, place, rank_pitch);
+                let mut candidates =
+                    Candidates { simd, planes: self, alive, pending: Pending::AllAlive };
+                let mut plane = independent.count_ones() as usize * self.pitch + place;
+                for bit in (0..self.key_bits).rev() {
+                    let first = filled(simd, (first_key >> bit) & 1 == 1);
+                    answer[bit] = if (independent >> bit) & 1 == 1 {
+                        plane -= self.pitch;
+                        candidates.decide_bit(plane, &mut rank)
+                    } else if (varying >> bit) & 1 == 1 {
+                        first ^ answer[bit + 1] ^ filled(simd, (first_key >> (bit + 1)) & 1 == 1)
+                    } else {
+                        first
+                    };
+                }
+            },
+        )
+    }
+}
+
+/// For each cell of the window, the outputs whose answer it may still be.
+struct Candidates<'a, S: Simd> {
+    simd: S,
+    planes: &'a TilePlanes<'a>,
+    alive: &'a mut [Bits<S>],
+    pending: Pending<S>,
+}
+
+/// What the next pass must first do to `alive`. Putting it off saves a pass of its own.
+#[derive(Clone, Copy)]
+enum Pending<S: Simd> {
+    AllAlive,
+    /// Drop those that disagree with the answers in this plane; `zero` marks the answers that have a 0.
+    Narrow {
+        plane: usize,
+        zero: Bits<S>,
+    },
+    Nothing,
+}
+
+const ALL_ALIVE: u8 = 0;
+const NARROW: u8 = 1;
+const NOTHING: u8 = 2;
+
+impl<S: Simd> Candidates<'_, S> {
+    #[inline(always)]
+    fn decide_bit<const DIGITS: usize>(
+        &mut self,
+        plane: usize,
+        rank: &mut [Bits<S>; DIGITS],
+    ) -> Bits<S> {
+        let mut is_least = rank[0];
+        for &digit in &rank[1..] {
+            is_least &= digit;
+        }
+        let unused = filled(self.simd, false);
+        let (zero, is_unanimous) = match self.pending {
+            Pending::AllAlive => (self.pass::<ALL_ALIVE>(plane, plane, unused).count(rank), false),
+            Pending::Narrow { plane: above, zero } if !is_zero::<S>(!is_least) => {
+                (self.pass::<NARROW>(plane, above, zero).count(rank), false)
+            }
+            Pending::Narrow { plane: above, zero } => {
+                self.pass::<NARROW>(plane, above, zero).least()
+            }
+            Pending::Nothing => self.pass::<NOTHING>(plane, plane, unused).least(),
+        };
+        self.pending =
+            if is_unanimous { Pending::Nothing } else { Pending::Narrow { plane, zero } };
+        !zero
+    }
+
+    #[inline(always)]
+    fn pass<const PENDING: u8>(
+        &mut self,
+        plane: usize,
+        above: usize,
+        zero_above: Bits<S>,
+    ) -> Pass<'_, S, PENDING> {
+        let TilePlanes { bytes, offsets, greatest_offset, .. } = *self.planes;
+        let reach = greatest_offset + S::u8s::LEN;
+        let alive = &mut self.alive[..offsets.len()];
+        Pass {
+            simd: self.simd,
+            offsets,
+            alive,
+            plane: &bytes[plane..][..reach],
+            above: &bytes[above..][..reach],
+            zero_above,
+        }
+    }
+}
+
+/// One walk over the window. `alive` is as long as `offsets`, and both planes hold a vector at every offset.
+struct Pass<'a, S: Simd, const PENDING: u8> {
+    simd: S,
+    offsets: &'a [u32],
+    alive: &'a mut [Bits<S>],
+    plane: &'a [u8],
+    above: &'a [u8],
+    zero_above: Bits<S>,
+}
+
+impl<S: Simd, const PENDING: u8> Pass<'_, S, PENDING> {
+    /// The outputs for which a cell is alive, and its bits.
+    ///
+    /// # Safety
+    /// `cell` must be an index of `offsets`.
+    #[inline(always)]
+    unsafe fn visit(&mut self, cell: usize) -> (Bits<S>, Bits<S>) {
+        // SAFETY: the caller's promise, and the invariant of `Pass`.
+        unsafe {
+            let (offset, alive) =
+                (*self.offsets.get_unchecked(cell) as usize, self.alive.get_unchecked_mut(cell));
+            match PENDING {
+                ALL_ALIVE => *alive = filled(self.simd, true),
+                NARROW => *alive &= load_unchecked(self.simd, self.above, offset) ^ self.zero_above,
+                _ => {}
+            }
+            (*alive, load_unchecked(self.simd, self.plane, offset))
+        }
+    }
+
+    /// The outputs whose answer has a 0 here. For the others, the zeros come off the rank.
+    #[inline(always)]
+    fn count<const DIGITS: usize>(mut self, rank: &mut [Bits<S>; DIGITS]) -> Bits<S> {
+        let (mut counter, cells) = (Counter::new(self.simd, *rank), self.offsets.len());
+        // SAFETY: there is a term for each offset.
+        unsafe { counter.add(&mut self, cells) };
+        let zero = counter.overflowed;
+        for (digit, lowered) in rank.iter_mut().zip(counter.digits) {
+            *digit = (*digit & zero) | (lowered & !zero);
+        }
+        zero
+    }
+
+    /// As `count` once every rank is 0, when any zero decides. Also tells whether no candidate drops out.
+    #[inline(always)]
+    fn least(mut self) -> (Bits<S>, bool) {
+        let (mut any_zero, mut any_one) = (filled(self.simd, false), filled(self.simd, false));
+        for cell in 0..self.offsets.len() {
+            // SAFETY: the loop stays within the offsets.
+            let (alive, bits) = unsafe { self.visit(cell) };
+            any_zero |= alive & !bits;
+            any_one |= alive & bits;
+        }
+        (any_zero, is_zero::<S>(any_zero & any_one))
+    }
+}
+
+impl<S: Simd, const PENDING: u8> Terms<S> for Pass<'_, S, PENDING> {
+    #[inline(always)]
+    unsafe fn term(&mut self, index: usize) -> Bits<S> {
+        // SAFETY: the caller's promise.
+        let (alive, bits) = unsafe { self.visit(index) };
+        alive & !bits
+    }
+}

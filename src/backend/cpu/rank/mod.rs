@@ -1,0 +1,417 @@
+//! Rank filters: turns a tile into keys and ranks, has a selector answer, and writes the result.
+//!
+//! Selectors know nothing of validity. A voxel that is left out gets a key that sorts last, and
+//! each window gets the rank that suits its number of valid voxels.
+
+mod bit_planes;
+mod counter;
+mod sweep;
+mod transpose;
+
+use fearless_simd::{Level, dispatch};
+
+use self::{bit_planes::BitPlanes, sweep::Sweep};
+use super::{
+    padded::Padded,
+    simd::{Aligned, LINE, vector_bytes},
+    tiles::{Output, Tile, TileKernel, rows, with_halo},
+};
+use crate::{
+    backend::engine::Counts,
+    filter::step::{OutlierTest, Selection, Step},
+    volume::{Extent, KeyOrder, SampleType, Word, X, Y, Z, voxel_count},
+};
+
+/// The outputs along z that share a byte of a vector.
+pub const GROUP_DEPTH: usize = 8;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Method {
+    BitPlanes,
+    Sweep,
+}
+
+impl Method {
+    pub fn of(selection: &Selection, sample: SampleType) -> Self {
+        // Where the two take the same time on an AMD EPYC (Zen 4).
+        let most_taps = match sample.bytes() {
+            1 => 3400,
+            2 => 2000,
+            _ => 1400,
+        };
+        let footprint = &selection.footprint;
+        let is_compact = footprint.size().iter().all(|&width| width <= 64);
+        if footprint.count() <= most_taps && is_compact { Self::BitPlanes } else { Self::Sweep }
+    }
+
+    pub fn tile_shape(self, step: &Step, level: Level) -> Extent {
+        match self {
+            Self::BitPlanes => bit_planes::tile_shape(step.size, step.input.bits()),
+            Self::Sweep => [vector_bytes(level), sweep::TILE_HEIGHT, sweep::TILE_DEPTH],
+        }
+    }
+
+    pub fn scratch_bytes(self, step: &Step, shape: Extent) -> usize {
+        let padded = with_halo(shape, step.size);
+        let (inputs, outputs) = (
+            voxel_count(padded),
+            Places::new(padded).plane * shape[Z].next_multiple_of(GROUP_DEPTH),
+        );
+        let key = step.input.bytes();
+        let validity =
+            if step.may_omit() || step.propagates_nan() { 4 * inputs + 8 * outputs } else { 0 };
+        let selector = match self {
+            Self::BitPlanes => bit_planes::scratch_bytes(padded, step.size, step.input.bits()),
+            Self::Sweep => sweep::scratch_bytes(inputs, key),
+        };
+        key * (inputs + 3 * outputs) + validity + selector
+    }
+}
+
+/// Where a tile's outputs lie in its arrays. Rows are as wide as the padded tile's, so that a
+/// vector may run on from one row into the next.
+#[derive(Clone, Copy)]
+struct Places {
+    row: usize,
+    plane: usize,
+}
+
+impl Places {
+    fn new(padded: Extent) -> Self {
+        Self { row: padded[X], plane: padded[X] * padded[Y] + LINE }
+    }
+
+    fn at(self, y: usize, z: usize) -> usize {
+        z * self.plane + y * self.row
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Ranks<'a> {
+    Same(usize),
+    /// One for each output, at its place.
+    Each(&'a [u32]),
+}
+
+/// A padded tile of keys, dense and followed by spare ones.
+struct Keys<'a, K> {
+    keys: &'a [K],
+    padded: Extent,
+    outputs: Extent,
+}
+
+enum Selector {
+    BitPlanes(BitPlanes),
+    Sweep(Sweep),
+}
+
+pub struct RankKernel<K> {
+    level: Level,
+    step: Step,
+    selection: Selection,
+    order: KeyOrder<K>,
+    selector: Selector,
+    shape: Extent,
+}
+
+pub struct Scratch<K> {
+    keys: Aligned<K>,
+    /// For each padded voxel, how many valid ones come before it.
+    valid_before: Vec<u32>,
+    counts: Vec<u32>,
+    ranks: Vec<u32>,
+    /// The answers at the selection's index, at its mirror image, and at rank 0.
+    answers: [Vec<K>; 3],
+    centres: Vec<K>,
+    masked_out: Vec<bool>,
+    planes: bit_planes::Scratch,
+    sorted: sweep::Scratch<K>,
+}
+
+/// What makes a tile's windows differ from full ones.
+#[derive(Clone, Copy)]
+struct Flaws {
+    omitted: bool,
+    propagated_nan: bool,
+}
+
+impl<K: Word> RankKernel<K> {
+    pub fn new(
+        level: Level,
+        step: &Step,
+        selection: &Selection,
+        method: Method,
+        shape: Extent,
+    ) -> Self {
+        let footprint = &selection.footprint;
+        let selector = match method {
+            Method::BitPlanes => Selector::BitPlanes(BitPlanes::new(footprint)),
+            Method::Sweep => Selector::Sweep(Sweep::new(footprint, vector_bytes(level))),
+        };
+        Self {
+            level,
+            step: step.clone(),
+            selection: selection.clone(),
+            order: KeyOrder::of(step.input),
+            selector,
+            shape,
+        }
+    }
+
+    fn gather(&self, input: Padded, tile: Tile, scratch: &mut Scratch<K>) -> Flaws {
+        let padded = with_halo(tile.extent, self.step.size);
+        let (columns, fill) =
+            (input.columns(tile.origin[X], padded[X]), K::truncate(self.step.raw_fill()));
+        let keys = &mut scratch.keys[..voxel_count(padded)];
+        for ((y, z), row) in rows(padded).zip(keys.chunks_mut(padded[X])) {
+            input.row(&columns, tile.origin[Y] + y, tile.origin[Z] + z, fill, row);
+        }
+        let has_nan = dispatch!(self.level, _ => to_keys(self.order, keys));
+        let mut flaws = Flaws { omitted: has_nan && self.step.omits_nan(), propagated_nan: false };
+        if !has_nan && !input.may_exclude(tile.origin, padded) {
+            return flaws;
+        }
+
+        let (order, omits_nan) = (self.order, self.step.omits_nan());
+        let valid = &mut scratch.valid_before;
+        valid.clear();
+        valid.extend(
+            keys.iter().map(|&key| u32::from(!(omits_nan && order.is_nan(order.raw(key))))),
+        );
+        for ((y, z), row) in rows(padded).zip(valid.chunks_mut(padded[X])) {
+            flaws.omitted |=
+                input.set_excluded(&columns, tile.origin[Y] + y, tile.origin[Z] + z, 0, row);
+        }
+        // The greatest valid key sorts last as well as any, and adds no bit plane to look at.
+        let valid_keys = keys
+            .iter()
+            .zip(&*valid)
+            .map(|(&key, &valid)| if valid == 1 { key } else { K::default() });
+        let last = valid_keys.max().unwrap_or(K::MAX);
+        let mut total = 0;
+        for (key, valid) in keys.iter_mut().zip(valid.iter_mut()) {
+            let propagates = *valid == 1 && order.is_nan(order.raw(*key));
+            flaws.propagated_nan |= propagates;
+            *key = if propagates {
+                K::default()
+            } else if *valid == 1 {
+                *key
+            } else {
+                last
+            };
+            total += std::mem::replace(valid, total);
+        }
+        valid.push(total);
+        flaws
+    }
+
+    fn count_valid(&self, tile: Tile, scratch: &mut Scratch<K>) {
+        let padded = with_halo(tile.extent, self.step.size);
+        let places = Places::new(padded);
+        scratch.counts.clear();
+        scratch.counts.resize(places.plane * tile.extent[Z].next_multiple_of(GROUP_DEPTH), 0);
+        for (y, z) in rows(tile.extent) {
+            let counts = &mut scratch.counts[places.at(y, z)..][..tile.extent[X]];
+            dispatch!(self.level, _ => for run in self.selection.footprint.runs() {
+                let row = &scratch.valid_before[((z + run.z) * padded[Y] + y + run.y) * padded[X]..];
+                for ((count, end), start) in counts.iter_mut().zip(&row[run.x.end..]).zip(&row[run.x.start..]) {
+                    *count += end - start;
+                }
+            });
+        }
+    }
+
+    /// Fills `answers[which]` with the raw samples at `index(valid voxels)`.
+    fn select(
+        &self,
+        tile: Tile,
+        flaws: Flaws,
+        scratch: &mut Scratch<K>,
+        which: usize,
+        index: impl Fn(usize) -> usize,
+    ) {
+        let padded = with_halo(tile.extent, self.step.size);
+        let ranks = if flaws.omitted {
+            scratch.ranks.clear();
+            scratch.ranks.extend(scratch.counts.iter().map(|&count| index(count as usize) as u32));
+            Ranks::Each(&scratch.ranks)
+        } else {
+            Ranks::Same(index(self.selection.footprint.count()))
+        };
+        let keys = Keys { keys: &scratch.keys, padded, outputs: tile.extent };
+        let answers = &mut scratch.answers[which];
+        answers.resize(
+            Places::new(padded).plane * tile.extent[Z].next_multiple_of(GROUP_DEPTH),
+            K::default(),
+        );
+        match &self.selector {
+            Selector::BitPlanes(selector) => {
+                selector.select(self.level, &keys, ranks, &mut scratch.planes, answers)
+            }
+            Selector::Sweep(selector) => {
+                selector.select(self.level, &keys, ranks, &mut scratch.sorted, answers)
+            }
+        }
+    }
+
+    /// Writes a row in which some voxel needs more than its key turned back. Returns how many changed.
+    fn finish_slowly(
+        &self,
+        flaws: Flaws,
+        scratch: &Scratch<K>,
+        place: usize,
+        counted: &[bool],
+        row: &mut [u8],
+    ) -> u64 {
+        let (step, mut changed) = (&self.step, 0);
+        for (x, &is_counted) in counted.iter().enumerate() {
+            let centre = scratch.centres[x];
+            let answer = |which: usize| self.order.raw(scratch.answers[which][place + x]);
+            let is_empty = flaws.omitted && scratch.counts[place + x] == 0;
+            let has_no_answer = is_empty || (flaws.propagated_nan && self.order.is_nan(answer(2)));
+            let raw = match self.selection.outliers {
+                _ if scratch.masked_out[x] => step.input.cast(centre.into(), step.output).0,
+                Some(_) if has_no_answer => centre.into(),
+                None if has_no_answer => step.without_answer(centre.into()).0,
+                Some(test) => {
+                    let kept =
+                        replace_outlier(self.order, step.input.is_float(), test, centre, answer(0));
+                    changed += u64::from(is_counted && kept != centre);
+                    kept.into()
+                }
+                None if self.selection.averages_middle() => {
+                    step.input.midpoint(answer(1).into(), answer(0).into(), step.output)
+                }
+                None => answer(0).into(),
+            };
+            step.output.store(row, x, raw);
+        }
+        changed
+    }
+}
+
+impl<K: Word> TileKernel for RankKernel<K> {
+    type Scratch = Scratch<K>;
+
+    fn scratch(&self) -> Scratch<K> {
+        Scratch {
+            keys: Aligned::new(voxel_count(with_halo(self.shape, self.step.size)) + LINE),
+            valid_before: Vec::new(),
+            counts: Vec::new(),
+            ranks: Vec::new(),
+            answers: Default::default(),
+            centres: vec![K::default(); self.shape[X]],
+            masked_out: vec![false; self.shape[X]],
+            planes: Default::default(),
+            sorted: Default::default(),
+        }
+    }
+
+    fn compute(
+        &self,
+        input: Padded,
+        tile: Tile,
+        scratch: &mut Scratch<K>,
+        output: &Output,
+    ) -> Counts {
+        let (step, selection, order) = (&self.step, &self.selection, self.order);
+        let flaws = self.gather(input, tile, scratch);
+        if flaws.omitted {
+            self.count_valid(tile, scratch);
+        }
+        self.select(tile, flaws, scratch, 0, |count| selection.index(count));
+        if selection.averages_middle() {
+            if flaws.omitted || selection.footprint.count() % 2 == 0 {
+                self.select(tile, flaws, scratch, 1, |count| {
+                    count.saturating_sub(1) - selection.index(count)
+                });
+            } else {
+                let [upper, lower, _] = &mut scratch.answers;
+                lower.clone_from(upper);
+            }
+        }
+        if flaws.propagated_nan {
+            self.select(tile, flaws, scratch, 2, |_| 0);
+        }
+
+        let is_plain = !flaws.omitted && !flaws.propagated_nan && !selection.averages_middle();
+        let places = Places::new(with_halo(tile.extent, step.size));
+        let columns = input.columns(tile.origin[X] + step.centre[X], tile.extent[X]);
+        let is_owned = |axis: usize, offset: usize| {
+            input.maps[axis].owned.contains(&(tile.origin[axis] + offset))
+        };
+        let counted: Vec<bool> = (0..tile.extent[X]).map(|x| is_owned(X, x)).collect();
+        let mut counts = Counts::default();
+        for (y, z) in rows(tile.extent) {
+            let (centre_y, centre_z) =
+                (tile.origin[Y] + y + step.centre[Y], tile.origin[Z] + z + step.centre[Z]);
+            if !is_plain || selection.outliers.is_some() {
+                input.row(&columns, centre_y, centre_z, K::default(), &mut scratch.centres);
+            }
+            if !is_plain {
+                scratch.masked_out.fill(false);
+                input.set_excluded(&columns, centre_y, centre_z, true, &mut scratch.masked_out);
+            }
+            let answers = &scratch.answers[0][places.at(y, z)..];
+            let changed = output.write(tile, y, z, |row| match selection.outliers {
+                _ if !is_plain => self.finish_slowly(flaws, scratch, places.at(y, z), &counted, row),
+                Some(test) => dispatch!(self.level, _ => {
+                    let (is_float, mut changed) = (step.input.is_float(), 0u32);
+                    let inputs = answers.iter().zip(&scratch.centres).zip(&counted);
+                    for (sample, ((&median, &centre), &is_counted)) in bytemuck::cast_slice_mut::<u8, K>(row).iter_mut().zip(inputs) {
+                        *sample = replace_outlier(order, is_float, test, centre, order.raw(median));
+                        changed += u32::from(is_counted & (*sample != centre));
+                    }
+                    changed.into()
+                }),
+                None => dispatch!(self.level, _ => {
+                    for (sample, &key) in bytemuck::cast_slice_mut::<u8, K>(row).iter_mut().zip(answers) {
+                        *sample = order.raw(key);
+                    }
+                    0
+                }),
+            });
+            counts.changed += if is_owned(Y, y) && is_owned(Z, z) { changed } else { 0 };
+        }
+        counts
+    }
+}
+
+/// Turns raw samples into keys, and tells whether any was NaN.
+#[inline(always)]
+fn to_keys<K: Word>(order: KeyOrder<K>, samples: &mut [K]) -> bool {
+    let mut has_nan = false;
+    for sample in samples {
+        has_nan |= order.is_nan(*sample);
+        *sample = order.key(*sample);
+    }
+    has_nan
+}
+
+#[inline(always)]
+fn replace_outlier<K: Word>(
+    order: KeyOrder<K>,
+    is_float: bool,
+    test: OutlierTest,
+    centre: K,
+    median: K,
+) -> K {
+    let reaches = |high: K, low: K| match size_of::<K>() {
+        4 if is_float => {
+            let value = |raw: u64| f32::from_bits(raw as u32);
+            value(high.into()) - value(low.into()) >= value(test.threshold)
+        }
+        8 if is_float => {
+            f64::from_bits(high.into()) - f64::from_bits(low.into())
+                >= f64::from_bits(test.threshold)
+        }
+        _ => {
+            let (high, low) = (order.key(high), order.key(low));
+            (high >= low)
+                & (K::truncate(high.into().wrapping_sub(low.into())) >= K::truncate(test.threshold))
+        }
+    };
+    let is_outlier =
+        (test.above & reaches(centre, median)) | (test.below & reaches(median, centre));
+    if is_outlier | order.is_nan(centre) { median } else { centre }
+}

@@ -1,0 +1,112 @@
+//! Minimum and maximum: the least key of a window, with the keys inverted for a maximum.
+
+use fearless_simd::{Level, SimdIntElement, dispatch};
+
+use super::{Buffers, Reducer, fold::Least};
+use crate::{
+    backend::{
+        cpu::{
+            padded::Padded,
+            simd::Aligned,
+            tiles::{Output, Tile, TileKernel, rows, with_halo},
+        },
+        engine::Counts,
+    },
+    filter::step::{Stencil, Step},
+    volume::{Extent, KeyOrder, Word, X, Y, Z},
+};
+
+pub struct ExtremeKernel<K: Word + SimdIntElement> {
+    reducer: Reducer<Least<K>>,
+    order: KeyOrder<K>,
+    inversion: K,
+}
+
+impl<K: Word + SimdIntElement> ExtremeKernel<K> {
+    pub fn new(
+        level: Level,
+        step: &Step,
+        stencil: &Stencil,
+        greatest: bool,
+        shape: Extent,
+    ) -> Self {
+        let inversion = if greatest { <K as Word>::MAX } else { K::default() };
+        Self {
+            reducer: Reducer::new(level, stencil, step.size, shape),
+            order: KeyOrder::of(step.input),
+            inversion,
+        }
+    }
+}
+
+impl<K: Word + SimdIntElement> TileKernel for ExtremeKernel<K> {
+    type Scratch = (Buffers<K>, Aligned<K>);
+
+    fn scratch(&self) -> Self::Scratch {
+        (self.reducer.buffers(), self.reducer.results())
+    }
+
+    fn compute(
+        &self,
+        input: Padded,
+        tile: Tile,
+        (buffers, least): &mut Self::Scratch,
+        output: &Output,
+    ) -> Counts {
+        let (level, order, inversion, step) =
+            (self.reducer.level, self.order, self.inversion, input.step);
+        let padded = with_halo(tile.extent, step.size);
+        let (columns, may_exclude) =
+            (input.columns(tile.origin[X], padded[X]), input.may_exclude(tile.origin, padded));
+        // Both marks are NaNs themselves: one never wins, and the other always does.
+        let (never, fill) = (<K as Word>::MAX, K::truncate(step.raw_fill()));
+        let nan_key = if step.omits_nan() { never } else { K::default() };
+        let mut keys = |y, z, row: &mut [K]| {
+            let (y, z) = (tile.origin[Y] + y, tile.origin[Z] + z);
+            input.row(&columns, y, z, fill, row);
+            dispatch!(level, _ => for sample in row.iter_mut() {
+                *sample = if order.is_nan(*sample) { nan_key } else { order.key(*sample) ^ inversion };
+            });
+            if may_exclude {
+                input.set_excluded(&columns, y, z, never, row);
+            }
+        };
+        self.reducer.apply(tile.extent, &mut keys, buffers, least);
+
+        let centre_columns = input.columns(tile.origin[X] + step.centre[X], tile.extent[X]);
+        let (mut centres, mut masked_out) =
+            (vec![K::default(); tile.extent[X]], vec![false; tile.extent[X]]);
+        for (y, z) in rows(tile.extent) {
+            let least = &least[self.reducer.result_place(y, z)..];
+            output.write(tile, y, z, |row| {
+                let row: &mut [K] = bytemuck::cast_slice_mut(row);
+                let has_nan = dispatch!(level, _ => {
+                    let mut has_nan = false;
+                    for (sample, &key) in row.iter_mut().zip(least) {
+                        *sample = order.raw(key ^ inversion);
+                        has_nan |= order.is_nan(*sample);
+                    }
+                    has_nan
+                });
+                if !has_nan && !step.masked {
+                    return;
+                }
+                let (centre_y, centre_z) =
+                    (tile.origin[Y] + y + step.centre[Y], tile.origin[Z] + z + step.centre[Z]);
+                input.row(&centre_columns, centre_y, centre_z, fill, &mut centres);
+                masked_out.fill(false);
+                input.set_excluded(&centre_columns, centre_y, centre_z, true, &mut masked_out);
+                for ((sample, &centre), &is_masked_out) in
+                    row.iter_mut().zip(&centres).zip(&masked_out)
+                {
+                    if is_masked_out {
+                        *sample = centre;
+                    } else if order.is_nan(*sample) {
+                        *sample = K::truncate(step.without_answer(centre.into()).0);
+                    }
+                }
+            });
+        }
+        Counts::default()
+    }
+}

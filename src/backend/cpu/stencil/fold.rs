@@ -1,0 +1,278 @@
+//! The inner loop of sums and extremes: folds weighted taps into two rows of outputs at once.
+
+use std::marker::PhantomData;
+
+use bytemuck::Pod;
+use fearless_simd::{Level, SimdIntElement, dispatch, prelude::*};
+
+use crate::{
+    backend::cpu::floats::Float,
+    filter::weights::Weights,
+    volume::{Word, X, Y, Z},
+};
+
+/// How the voxels of a window are combined.
+pub trait Fold: Send + Sync + 'static {
+    type Element: Pod + Send + Sync;
+    type Vector<S: Simd>: SimdBase<S, Element = Self::Element>;
+
+    fn identity() -> Self::Element;
+
+    fn weight(weight: f64) -> Self::Element;
+
+    fn add<S: Simd>(
+        total: Self::Vector<S>,
+        value: Self::Vector<S>,
+        weight: Self::Vector<S>,
+    ) -> Self::Vector<S>;
+
+    fn merge<S: Simd>(a: Self::Vector<S>, b: Self::Vector<S>) -> Self::Vector<S>;
+}
+
+pub struct WeightedSum<F>(PhantomData<F>);
+
+impl<F: Float> Fold for WeightedSum<F> {
+    type Element = F;
+    type Vector<S: Simd> = F::Native<S>;
+
+    #[inline(always)]
+    fn identity() -> F {
+        F::zero()
+    }
+
+    fn weight(weight: f64) -> F {
+        F::cast(weight)
+    }
+
+    #[inline(always)]
+    fn add<S: Simd>(
+        total: F::Native<S>,
+        value: F::Native<S>,
+        weight: F::Native<S>,
+    ) -> F::Native<S> {
+        value.mul_add(weight, total)
+    }
+
+    #[inline(always)]
+    fn merge<S: Simd>(a: F::Native<S>, b: F::Native<S>) -> F::Native<S> {
+        a + b
+    }
+}
+
+pub struct Least<K>(PhantomData<K>);
+
+impl<K: Word + SimdIntElement> Fold for Least<K> {
+    type Element = K;
+    type Vector<S: Simd> = K::Native<S>;
+
+    #[inline(always)]
+    fn identity() -> K {
+        <K as Word>::MAX
+    }
+
+    fn weight(_: f64) -> K {
+        K::default()
+    }
+
+    #[inline(always)]
+    fn add<S: Simd>(total: K::Native<S>, value: K::Native<S>, _: K::Native<S>) -> K::Native<S> {
+        total.min(value)
+    }
+
+    #[inline(always)]
+    fn merge<S: Simd>(a: K::Native<S>, b: K::Native<S>) -> K::Native<S> {
+        a.min(b)
+    }
+}
+
+/// One input vector, with its weights for two neighbouring output rows.
+struct Tap<E> {
+    offset: usize,
+    weights: [E; 2],
+}
+
+enum Instruction<E> {
+    /// Taps, and which of the two rows have them in their window. A weight of 0 would let a NaN in.
+    Add([bool; 2], Vec<Tap<E>>),
+    /// Long sums are taken in parts, which keeps the rounding errors small.
+    EndRow,
+    EndPlane,
+}
+
+/// A stencil laid out for buffers of fixed pitches. Both rows meet their taps in the same order, so
+/// a result does not depend on where its tile starts.
+pub struct Taps<O: Fold> {
+    instructions: Vec<Instruction<O::Element>>,
+    row_pitch: usize,
+    greatest_offset: usize,
+}
+
+/// The rows to compute. Both buffers must have room for whole vectors and an even number of rows.
+#[derive(Clone, Copy)]
+pub struct Rows {
+    pub width: usize,
+    pub count: usize,
+    pub target_pitch: usize,
+}
+
+impl<O: Fold> Taps<O> {
+    pub fn new(weights: &Weights, row_pitch: usize, plane_pitch: usize) -> Self {
+        const LONGEST_SUM: usize = 128;
+        let size = weights.size;
+        let has_long_planes = size[X] > 1 && size[Y] > 1 && size[X] * size[Y] > LONGEST_SUM;
+        let (mut instructions, mut greatest_offset) = (Vec::new(), 0);
+        for z in 0..size[Z] {
+            for y in 0..=size[Y] {
+                for x in 0..size[X] {
+                    let weight = |y: usize| if y < size[Y] { weights.at([x, y, z]) } else { 0.0 };
+                    let pair = [weight(y), weight(y.wrapping_sub(1))];
+                    let used = pair.map(|weight| weight != 0.0);
+                    let tap = Tap {
+                        offset: z * plane_pitch + y * row_pitch + x,
+                        weights: pair.map(O::weight),
+                    };
+                    greatest_offset = greatest_offset.max(tap.offset);
+                    match instructions.last_mut() {
+                        _ if used == [false; 2] => {}
+                        Some(Instruction::Add(rows, taps)) if *rows == used => taps.push(tap),
+                        _ => instructions.push(Instruction::Add(used, vec![tap])),
+                    }
+                }
+                instructions.extend(has_long_planes.then_some(Instruction::EndRow));
+            }
+            instructions.extend(
+                (size[Z] > 1 && weights.values.len() > LONGEST_SUM || has_long_planes)
+                    .then_some(Instruction::EndPlane),
+            );
+        }
+        Self { instructions, row_pitch, greatest_offset }
+    }
+
+    pub fn apply(
+        &self,
+        level: Level,
+        source: &[O::Element],
+        target: &mut [O::Element],
+        rows: Rows,
+    ) {
+        dispatch!(level, simd => self.apply_with(simd, source, target, rows));
+    }
+
+    #[inline(always)]
+    fn apply_with<S: Simd>(
+        &self,
+        simd: S,
+        source: &[O::Element],
+        target: &mut [O::Element],
+        rows: Rows,
+    ) {
+        let lanes = O::Vector::<S>::LEN;
+        let mut x = 0;
+        // Down narrow strips, so that the rows under the window stay in the nearest cache.
+        while x + 3 * lanes < rows.width {
+            self.strip::<S, 4>(simd, &source[x..], &mut target[x..], rows);
+            x += 4 * lanes;
+        }
+        while x < rows.width {
+            self.strip::<S, 1>(simd, &source[x..], &mut target[x..], rows);
+            x += lanes;
+        }
+    }
+
+    #[inline(always)]
+    fn strip<S: Simd, const N: usize>(
+        &self,
+        simd: S,
+        source: &[O::Element],
+        target: &mut [O::Element],
+        rows: Rows,
+    ) {
+        let lanes = O::Vector::<S>::LEN;
+        let empty = [[O::Vector::<S>::splat(simd, O::identity()); N]; 2];
+        let in_parts = matches!(self.instructions.last(), Some(Instruction::EndPlane));
+        for y in (0..rows.count).step_by(2) {
+            let source = &source[y * self.row_pitch..][..self.greatest_offset + N * lanes];
+            let mut sums = empty;
+            if in_parts {
+                let (mut plane, mut total) = (empty, empty);
+                for instruction in &self.instructions {
+                    match instruction {
+                        Instruction::Add(used, taps) => {
+                            Self::add(simd, source, *used, taps, &mut sums)
+                        }
+                        Instruction::EndRow => Self::drain(&mut sums, &mut plane, empty),
+                        Instruction::EndPlane => {
+                            Self::drain(&mut sums, &mut plane, empty);
+                            Self::drain(&mut plane, &mut total, empty);
+                        }
+                    }
+                }
+                sums = total;
+            } else {
+                for instruction in &self.instructions {
+                    if let Instruction::Add(used, taps) = instruction {
+                        Self::add(simd, source, *used, taps, &mut sums);
+                    }
+                }
+            }
+            for (row, sums) in sums.iter().enumerate() {
+                let target = &mut target[(y + row) * rows.target_pitch..][..N * lanes];
+                for (index, sum) in sums.iter().enumerate() {
+                    sum.store_slice(&mut target[index * lanes..][..lanes]);
+                }
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn add<S: Simd, const N: usize>(
+        simd: S,
+        source: &[O::Element],
+        used: [bool; 2],
+        taps: &[Tap<O::Element>],
+        sums: &mut Sums<O, S, N>,
+    ) {
+        match used {
+            [true, true] => Self::add_to::<S, N, 0, 2>(simd, source, taps, sums),
+            [true, false] => Self::add_to::<S, N, 0, 1>(simd, source, taps, sums),
+            _ => Self::add_to::<S, N, 1, 2>(simd, source, taps, sums),
+        }
+    }
+
+    #[inline(always)]
+    fn add_to<S: Simd, const N: usize, const FROM: usize, const TO: usize>(
+        simd: S,
+        source: &[O::Element],
+        taps: &[Tap<O::Element>],
+        sums: &mut Sums<O, S, N>,
+    ) {
+        let lanes = O::Vector::<S>::LEN;
+        for tap in taps {
+            // SAFETY: `strip` cut `source` to reach N vectors past the greatest offset.
+            let values = unsafe { source.get_unchecked(tap.offset..tap.offset + N * lanes) };
+            for index in 0..N {
+                let value = O::Vector::<S>::from_slice(simd, &values[index * lanes..][..lanes]);
+                for (row, sums) in sums.iter_mut().enumerate().take(TO).skip(FROM) {
+                    sums[index] =
+                        O::add(sums[index], value, O::Vector::<S>::splat(simd, tap.weights[row]));
+                }
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn drain<S: Simd, const N: usize>(
+        part: &mut Sums<O, S, N>,
+        whole: &mut Sums<O, S, N>,
+        empty: Sums<O, S, N>,
+    ) {
+        for row in 0..2 {
+            for index in 0..N {
+                whole[row][index] = O::merge::<S>(whole[row][index], part[row][index]);
+            }
+        }
+        *part = empty;
+    }
+}
+
+type Sums<O, S, const N: usize> = [[<O as Fold>::Vector<S>; N]; 2];

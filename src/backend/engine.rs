@@ -1,0 +1,114 @@
+//! What every back end offers to the stream.
+
+use std::{
+    iter::Sum,
+    ops::{Add, Range},
+    sync::Arc,
+    time::Instant,
+};
+
+use serde::Serialize;
+
+use super::staging::{Lease, Staging};
+use crate::{
+    error::Result,
+    plan::{AxisLayout, BlockBounds, Demands},
+};
+
+/// A device with a program in mind, before any memory is taken.
+pub trait Backend: Demands + Sync {
+    fn name(&self) -> String;
+
+    /// How each step will be computed.
+    fn methods(&self) -> Vec<&'static str>;
+
+    /// Memory that this device reads and writes at full speed.
+    fn staging(&self, bytes: usize) -> Result<Staging>;
+
+    fn start(&self, block: &BlockBounds) -> Result<Box<dyn Engine + '_>>;
+}
+
+/// Filters slabs in the order given, perhaps in the background.
+pub trait Engine {
+    /// Takes a slab. On an error too, the engine keeps it for `abandon`.
+    fn push(&mut self, job: Job) -> Result<()>;
+
+    /// The oldest slab, unless waiting for it would idle the device and more input may come.
+    fn pop(&mut self, more_input: bool) -> Result<Option<Finished>>;
+
+    /// Stops, and returns the slabs that were not popped.
+    fn abandon(self: Box<Self>) -> Vec<Job>;
+}
+
+/// The input planes for some output planes.
+pub struct Slab {
+    /// Its place in the output, counted over all volumes.
+    pub index: usize,
+    pub planes: Range<usize>,
+    pub layout: AxisLayout,
+    /// The held planes, and at `mask_offset` those of the mask.
+    pub memory: Lease,
+    pub mask_offset: usize,
+}
+
+pub struct Job {
+    /// Shared with the reader, which copies the next slab's halo from it.
+    pub slab: Arc<Slab>,
+    pub output: Lease,
+}
+
+pub struct Finished {
+    pub job: Job,
+    pub counts: Counts,
+    pub timings: Vec<Timing>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Counts {
+    pub changed: u64,
+    pub clipped: u64,
+    /// Not zero if a step met a NaN that it must refuse.
+    pub refused_nans: u64,
+}
+
+impl Add for Counts {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            changed: self.changed + other.changed,
+            clipped: self.clipped + other.clipped,
+            refused_nans: self.refused_nans + other.refused_nans,
+        }
+    }
+}
+
+impl Sum for Counts {
+    fn sum<I: Iterator<Item = Self>>(counts: I) -> Self {
+        counts.fold(Self::default(), Add::add)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Activity {
+    Read,
+    Upload,
+    Kernel,
+    Download,
+    Write,
+}
+
+#[derive(Clone, Debug)]
+pub struct Timing {
+    pub queue: String,
+    pub activity: Activity,
+    pub during: Range<Instant>,
+}
+
+impl Timing {
+    /// An activity that began at `start` and has just ended.
+    pub fn since(start: Instant, queue: &str, activity: Activity) -> Self {
+        Self { queue: queue.into(), activity, during: start..Instant::now() }
+    }
+}

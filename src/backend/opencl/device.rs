@@ -1,0 +1,165 @@
+//! Finds the OpenCL devices, reads their limits, and keeps what was built for an open one.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex, OnceLock, PoisonError},
+};
+
+use opencl3::{
+    device::{
+        CL_DEVICE_TYPE_ALL, CL_DEVICE_TYPE_CPU, CL_DEVICE_TYPE_GPU,
+        CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT,
+    },
+    platform::{Platform, get_platforms},
+};
+use serde::Serialize;
+
+use super::api::{Context, DeviceId, Program, Queue};
+use crate::{error::Result, volume::Extent};
+
+/// An OpenCL device and the limits that the planner keeps.
+#[derive(Clone, Debug, Serialize)]
+pub struct DeviceInfo {
+    /// The N of `opencl:N`.
+    pub index: usize,
+    pub name: String,
+    pub platform: String,
+    pub driver: String,
+    /// `gpu`, `integrated gpu`, `cpu` or `accelerator`.
+    pub kind: &'static str,
+    pub compute_units: usize,
+    pub memory: usize,
+    pub max_allocation: usize,
+    pub max_image: Option<Extent>,
+    pub max_group_size: usize,
+    pub local_memory: usize,
+    pub has_f64: bool,
+    #[serde(skip)]
+    divides_exactly: bool,
+    #[serde(skip)]
+    id: DeviceId,
+}
+
+/// Every usable OpenCL device; none where there is no runtime. The first call loads the drivers.
+pub fn devices() -> Vec<DeviceInfo> {
+    static DEVICES: OnceLock<Vec<DeviceInfo>> = OnceLock::new();
+    let find = || {
+        let mut found = Vec::new();
+        for platform in get_platforms().unwrap_or_default() {
+            for id in platform.get_devices(CL_DEVICE_TYPE_ALL).unwrap_or_default() {
+                found.extend(
+                    DeviceInfo::query(found.len(), &platform, DeviceId::new(id)).ok().flatten(),
+                );
+            }
+        }
+        found
+    };
+    DEVICES.get_or_init(find).clone()
+}
+
+impl DeviceInfo {
+    fn query(index: usize, platform: &Platform, id: DeviceId) -> opencl3::Result<Option<Self>> {
+        if !id.available()?
+            || !id.compiler_available()?
+            || id.endian_little()? != cfg!(target_endian = "little")
+        {
+            return Ok(None);
+        }
+        let size = |bytes: u64| usize::try_from(bytes).unwrap_or(usize::MAX);
+        let kind = match id.dev_type()? {
+            bits if bits & CL_DEVICE_TYPE_GPU != 0 && id.host_unified_memory().unwrap_or(false) => {
+                "integrated gpu"
+            }
+            bits if bits & CL_DEVICE_TYPE_GPU != 0 => "gpu",
+            bits if bits & CL_DEVICE_TYPE_CPU != 0 => "cpu",
+            _ => "accelerator",
+        };
+        let max_image = match id.image_support()? {
+            true => {
+                Some([id.image3d_max_width()?, id.image3d_max_height()?, id.image3d_max_depth()?])
+            }
+            false => None,
+        };
+        Ok(Some(Self {
+            index,
+            name: id.name()?.trim().into(),
+            platform: platform.name()?.trim().into(),
+            driver: id.driver_version()?,
+            kind,
+            compute_units: id.max_compute_units()? as usize,
+            memory: size(id.global_mem_size()?),
+            max_allocation: size(id.max_mem_alloc_size()?),
+            max_image,
+            max_group_size: id
+                .max_work_group_size()?
+                .min(id.max_work_item_sizes()?.first().copied().unwrap_or(1)),
+            local_memory: size(id.local_mem_size()?),
+            has_f64: id.extensions()?.contains("cl_khr_fp64"),
+            divides_exactly: id.single_fp_config()? & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT != 0,
+            id,
+        }))
+    }
+
+    pub fn is_gpu(&self) -> bool {
+        self.kind.ends_with("gpu")
+    }
+
+    /// About how many processor cores filter as fast. A multiprocessor of an H100 is worth two.
+    pub fn worth_in_cores(&self) -> f64 {
+        self.compute_units as f64
+            * match self.kind {
+                "gpu" => 2.0,
+                "integrated gpu" => 0.15,
+                _ => 0.02,
+            }
+    }
+
+    /// Orders devices from worst to best: a discrete GPU beats an integrated one, and that the rest.
+    pub fn merit(&self) -> impl Ord + use<> {
+        (self.kind == "gpu", self.is_gpu(), self.compute_units, std::cmp::Reverse(self.index))
+    }
+
+    pub fn label(&self) -> String {
+        format!("opencl:{} ({})", self.index, self.name)
+    }
+}
+
+/// A device with its context. One serves a whole batch.
+pub struct OpenDevice {
+    pub info: DeviceInfo,
+    programs: Mutex<HashMap<String, Arc<Program>>>,
+    /// For pinning memory, which must not wait behind transfers.
+    pub housekeeping: Queue,
+    pub context: Context,
+}
+
+impl OpenDevice {
+    pub fn open(info: DeviceInfo) -> Result<Arc<Self>> {
+        let context = Context::new(info.id)?;
+        Ok(Arc::new(Self {
+            housekeeping: context.queue(info.id)?,
+            context,
+            programs: Mutex::default(),
+            info,
+        }))
+    }
+
+    pub fn queue(&self) -> Result<Queue> {
+        self.context.queue(self.info.id)
+    }
+
+    /// Builds a source once. Drivers keep their own caches between processes.
+    pub fn program(&self, source: &str) -> Result<Arc<Program>> {
+        let mut programs = self.programs.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(program) = programs.get(source) {
+            return Ok(Arc::clone(program));
+        }
+        let division =
+            if self.info.divides_exactly { " -cl-fp32-correctly-rounded-divide-sqrt" } else { "" };
+        let options =
+            format!("-cl-std=CL1.2 {}{division}", if cfg!(test) { "-Werror" } else { "-w" });
+        let program = Arc::new(self.context.build(self.info.id, source, &options)?);
+        programs.insert(source.into(), Arc::clone(&program));
+        Ok(program)
+    }
+}

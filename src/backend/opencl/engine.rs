@@ -1,0 +1,336 @@
+//! Double-buffers blocks through two in-order queues.
+//!
+//! ```text
+//! transfers:  U0 U1 D0 U2 D1 U3 D2 ...     K(n) waits on U(n), and D(n) on K(n)
+//! kernels:       K0    K1    K2 ...
+//! ```
+//!
+//! Upload n+1 is enqueued before download n. In the other order it would wait behind a download
+//! that waits for a kernel, and nothing would overlap.
+
+use std::{
+    collections::VecDeque,
+    ops::Range,
+    time::{Duration, Instant},
+};
+
+use super::{
+    OpenClBackend,
+    api::{Event, Kernel, Memory, Moment, Queue, Region, Transfer},
+    control::{COUNTER_WORDS, read_counts},
+    pinned::Pinned,
+};
+use crate::{
+    backend::engine::{Activity, Engine, Finished, Job, Timing},
+    error::Result,
+    plan::{AxisLayout, BlockBounds, spans},
+    volume::{Extent, X, Y, Z},
+};
+
+/// The memory of one block on its way.
+struct Slot {
+    input: Memory,
+    mask: Memory,
+    control: Memory,
+    output: Memory,
+    host_control: Pinned,
+}
+
+struct BuiltStep {
+    kernels: Vec<Kernel>,
+    table: Memory,
+}
+
+/// A block whose upload and kernels are enqueued.
+struct Flight {
+    slot: usize,
+    /// Its slab, counted from the engine's first.
+    job: usize,
+    is_last_of_slab: bool,
+    ranges: [Range<usize>; 2],
+    enqueued: Instant,
+    uploads: Vec<Event>,
+    kernels: Vec<Event>,
+}
+
+pub struct OpenClEngine<'a> {
+    backend: &'a OpenClBackend<'a>,
+    bounds: BlockBounds,
+    transfers: Queue,
+    kernels: Queue,
+    slots: [Slot; 2],
+    intermediates: [Memory; 2],
+    scratch: [Memory; 4],
+    steps: Vec<BuiltStep>,
+    flight: Option<Flight>,
+    /// The slabs that were pushed and not popped. The first `complete` of them are done.
+    jobs: VecDeque<Finished>,
+    jobs_popped: usize,
+    complete: usize,
+    /// One moment on both clocks.
+    epoch: Option<(Instant, u64)>,
+}
+
+impl<'a> OpenClEngine<'a> {
+    pub fn start(backend: &'a OpenClBackend, bounds: BlockBounds) -> Result<Self> {
+        let (device, sizes) = (&backend.device, backend.allocations(&bounds));
+        let buffer = |bytes| device.context.buffer(bytes);
+        let slot = || -> Result<Slot> {
+            let image = backend
+                .image_extent(&bounds)
+                .map(|extent| device.context.image(extent, backend.program.input.bytes()));
+            Ok(Slot {
+                input: image.unwrap_or_else(|| buffer(sizes.input))?,
+                mask: buffer(sizes.mask)?,
+                control: buffer(sizes.control)?,
+                output: buffer(sizes.output)?,
+                host_control: Pinned::new(device, sizes.control)?,
+            })
+        };
+        let mut steps = Vec::new();
+        for (method, outputs) in backend.methods.iter().zip(&bounds.outputs) {
+            let program = device.program(&method.source)?;
+            let kernels = method
+                .launches
+                .iter()
+                .map(|launch| program.kernel(launch.kernel))
+                .collect::<Result<_>>()?;
+            steps.push(BuiltStep {
+                kernels,
+                table: device.context.constants(&method.table(*outputs))?,
+            });
+        }
+        let ([first, second], [a, b, c, d]) =
+            (sizes.intermediates.map(buffer), sizes.scratch.map(buffer));
+        Ok(Self {
+            backend,
+            transfers: device.queue()?,
+            kernels: device.queue()?,
+            slots: [slot()?, slot()?],
+            intermediates: [first?, second?],
+            scratch: [a?, b?, c?, d?],
+            steps,
+            bounds,
+            flight: None,
+            jobs: VecDeque::new(),
+            jobs_popped: 0,
+            complete: 0,
+            epoch: None,
+        })
+    }
+
+    fn upload(&mut self, slot: usize, layouts: [&AxisLayout; 3]) -> Result<Vec<Event>> {
+        let (backend, slot) = (self.backend, &mut self.slots[slot]);
+        let slab = &self.jobs.back().expect("a slab was just pushed").job.slab;
+        backend
+            .control(&self.bounds)
+            .write(layouts, bytemuck::cast_slice_mut(&mut slot.host_control));
+        // SAFETY: a slot is written only after its last flight has landed, and `drop` drains the queues.
+        let control = unsafe {
+            self.transfers.upload(
+                &slot.host_control,
+                &slot.control,
+                Transfer::linear(slot.host_control.len()),
+            )
+        };
+        let mut events = vec![control?];
+
+        let held = layouts.map(AxisLayout::held_length);
+        for (y_at, y) in layouts[Y].pieces() {
+            for (x_at, x) in layouts[X].pieces() {
+                let transfer = |bytes: usize| {
+                    let in_bytes = |[x, y, z]: Extent| [x * bytes, y, z];
+                    let host_array = [backend.extent[X], backend.extent[Y], held[Z]];
+                    Transfer {
+                        host: Region {
+                            origin: in_bytes([x.start, y.start, 0]),
+                            array: in_bytes(host_array),
+                        },
+                        device: Region { origin: in_bytes([x_at, y_at, 0]), array: in_bytes(held) },
+                        extent: in_bytes([x.len(), y.len(), held[Z]]),
+                    }
+                };
+                let bytes = backend.program.input.bytes();
+                // SAFETY: a slab is read-only, and `jobs` keeps it until it has landed or the queues are drained.
+                unsafe {
+                    events.push(match backend.limits.image {
+                        Some(_) => self.transfers.upload_image(
+                            &slab.memory,
+                            &slot.input,
+                            transfer(bytes),
+                            bytes,
+                        )?,
+                        None => {
+                            self.transfers.upload(&slab.memory, &slot.input, transfer(bytes))?
+                        }
+                    });
+                    if backend.program.masked {
+                        events.push(self.transfers.upload(
+                            &slab.memory[slab.mask_offset..],
+                            &slot.mask,
+                            transfer(1),
+                        )?);
+                    }
+                }
+            }
+        }
+        self.transfers.flush()?;
+        Ok(events)
+    }
+
+    fn launch(
+        &mut self,
+        slot: usize,
+        layouts: [&AxisLayout; 3],
+        uploaded: Option<&Event>,
+    ) -> Result<Vec<Event>> {
+        // About 100 ms of the slowest compute units, which are those of integrated GPUs.
+        const OPERATIONS_PER_COMPUTE_UNIT: usize = 1 << 30;
+        let (backend, slot, [a, b, c, d]) = (self.backend, &self.slots[slot], &self.scratch);
+        let most_operations =
+            OPERATIONS_PER_COMPUTE_UNIT.saturating_mul(backend.device.info.compute_units);
+        let last = self.steps.len() - 1;
+        let mut events = Vec::new();
+        for (index, (step, method)) in self.steps.iter_mut().zip(&backend.methods).enumerate() {
+            let source =
+                if index == 0 { &slot.input } else { &self.intermediates[(index - 1) % 2] };
+            let target = if index == last { &slot.output } else { &self.intermediates[index % 2] };
+            let memories =
+                [source, &slot.mask, &slot.control, target, &slot.control, &step.table, a, b, c, d];
+            let geometry = backend.control(&self.bounds).geometry(
+                layouts,
+                index,
+                method.pitches(self.bounds.outputs[index]),
+            );
+            for (kernel, launch) in step.kernels.iter_mut().zip(&method.launches) {
+                kernel.set_arguments(&memories, geometry)?;
+                for part in launch
+                    .parts(layouts.map(|layout| layout.steps[index].output_length), most_operations)
+                {
+                    // SAFETY: every buffer was sized for `bounds`, within which the planner keeps each block.
+                    events.push(unsafe {
+                        self.kernels.launch(kernel, part, uploaded.filter(|_| events.is_empty()))
+                    }?);
+                    self.kernels.flush()?;
+                }
+            }
+        }
+        Ok(events)
+    }
+
+    fn download(&mut self, flight: &Flight) -> Result<Vec<Event>> {
+        let (job, slot) =
+            (&mut self.jobs[flight.job - self.jobs_popped].job, &mut self.slots[flight.slot]);
+        let ([x, y], bytes, depth) =
+            (&flight.ranges, self.backend.program.output.bytes(), job.slab.planes.len());
+        let (extent, [width, height, _]) = ([x.len() * bytes, y.len(), depth], self.backend.extent);
+        let host =
+            Region { origin: [x.start * bytes, y.start, 0], array: [width * bytes, height, depth] };
+        let samples = Transfer { host, device: Region { origin: [0; 3], array: extent }, extent };
+        let counters = Transfer::linear(COUNTER_WORDS * size_of::<u32>());
+        let computed = flight.kernels.last().expect("every step has a kernel");
+        // SAFETY: neither the output nor the slot is looked at before the flight has landed, and
+        // `drop` drains the queues.
+        let events = unsafe {
+            vec![
+                self.transfers.download(&slot.output, &mut job.output, samples, computed)?,
+                self.transfers.download(
+                    &slot.control,
+                    &mut slot.host_control,
+                    counters,
+                    computed,
+                )?,
+            ]
+        };
+        self.transfers.flush()?;
+        Ok(events)
+    }
+
+    /// Downloads a block and waits for it, which frees its slot.
+    fn land(&mut self, flight: Flight) -> Result<()> {
+        let downloads = self.download(&flight)?;
+        downloads.iter().try_for_each(Event::wait)?;
+        let (host_epoch, device_epoch) = match self.epoch {
+            Some(epoch) => epoch,
+            None => *self.epoch.insert((flight.enqueued, flight.uploads[0].time(Moment::Queued)?)),
+        };
+        let finished = &mut self.jobs[flight.job - self.jobs_popped];
+        for (activity, queue, events) in [
+            (Activity::Upload, "transfers", &flight.uploads),
+            (Activity::Kernel, "kernels", &flight.kernels),
+            (Activity::Download, "transfers", &downloads),
+        ] {
+            // Asking for every end also finds a command that failed without failing those after it.
+            let ends =
+                events.iter().map(|event| event.time(Moment::End)).collect::<Result<Vec<u64>>>()?;
+            let [start, end] = [events[0].time(Moment::Start)?, ends[ends.len() - 1]]
+                .map(|time| host_epoch + Duration::from_nanos(time.saturating_sub(device_epoch)));
+            let queue = format!("opencl:{} {queue}", self.backend.device.info.index);
+            finished.timings.push(Timing { queue, activity, during: start..end });
+        }
+        finished.counts = finished.counts
+            + read_counts(bytemuck::cast_slice(&self.slots[flight.slot].host_control));
+        self.complete += usize::from(flight.is_last_of_slab);
+        Ok(())
+    }
+
+    fn drain(&self) {
+        // On a lost device these fail, and then nothing is running either.
+        let _ = [self.kernels.finish(), self.transfers.finish()];
+    }
+}
+
+impl Engine for OpenClEngine<'_> {
+    fn push(&mut self, job: Job) -> Result<()> {
+        let (slab, backend) = (job.slab.clone(), self.backend);
+        self.jobs.push_back(Finished { job, counts: Default::default(), timings: Vec::new() });
+        let [xs, ys] = [X, Y].map(|axis| spans(0..backend.extent[axis], self.bounds.block[axis]));
+        for ranges in ys.flat_map(|y| xs.clone().map(move |x| [x, y.clone()])) {
+            let [x, y] = [X, Y].map(|axis| {
+                AxisLayout::new(
+                    &backend.program.steps,
+                    axis,
+                    backend.extent[axis],
+                    ranges[axis].clone(),
+                )
+            });
+            let (slot, layouts, enqueued) = (
+                self.flight.as_ref().map_or(0, |flight| 1 - flight.slot),
+                [&x, &y, &slab.layout],
+                Instant::now(),
+            );
+            let uploads = self.upload(slot, layouts)?;
+            let kernels = self.launch(slot, layouts, uploads.last())?;
+            let is_last_of_slab =
+                [X, Y].into_iter().all(|axis| ranges[axis].end == backend.extent[axis]);
+            let job = self.jobs_popped + self.jobs.len() - 1;
+            let flight = Flight { slot, job, is_last_of_slab, ranges, enqueued, uploads, kernels };
+            if let Some(previous) = self.flight.replace(flight) {
+                self.land(previous)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn pop(&mut self, more_input: bool) -> Result<Option<Finished>> {
+        if let Some(last) = self.flight.take_if(|_| !more_input) {
+            self.land(last)?;
+        }
+        if self.complete == 0 {
+            return Ok(None);
+        }
+        (self.complete, self.jobs_popped) = (self.complete - 1, self.jobs_popped + 1);
+        Ok(self.jobs.pop_front())
+    }
+
+    fn abandon(mut self: Box<Self>) -> Vec<Job> {
+        self.drain();
+        self.jobs.drain(..).map(|finished| finished.job).collect()
+    }
+}
+
+impl Drop for OpenClEngine<'_> {
+    fn drop(&mut self) {
+        self.drain();
+    }
+}

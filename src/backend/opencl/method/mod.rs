@@ -1,0 +1,226 @@
+//! Chooses how a device computes a step: the source to build, its table, and the launches.
+
+mod selection;
+mod source;
+mod stencil;
+
+use self::source::Source;
+use super::device::DeviceInfo;
+use crate::{
+    error::{Error, Result},
+    filter::step::{Step, Work},
+    plan::spans,
+    volume::{Extent, Number, SampleType, X, Y, Z, voxel_count},
+};
+
+/// One kernel over a step's whole output.
+#[derive(Clone, Copy)]
+pub struct Launch {
+    pub kernel: &'static str,
+    /// How far the kernel's range exceeds the output.
+    beyond_output: Extent,
+    /// The part of that range that one group covers.
+    tile: Extent,
+    group: Extent,
+    /// Roughly the operations for one voxel.
+    cost: usize,
+}
+
+impl Launch {
+    /// A launch in which each work item takes `per_item` voxels.
+    fn plain(
+        kernel: &'static str,
+        device: &DeviceInfo,
+        per_item: Extent,
+        beyond_output: Extent,
+        cost: usize,
+    ) -> Self {
+        let items = group_size(device).min(128);
+        let group = [items.min(32), items.div_ceil(32), 1];
+        Self {
+            kernel,
+            beyond_output,
+            tile: std::array::from_fn(|axis| group[axis] * per_item[axis]),
+            group,
+            cost,
+        }
+    }
+
+    /// The offset, work items and group of each part. Display drivers reset a device that is busy
+    /// for two seconds, so no part takes more than `most_operations`.
+    pub fn parts(
+        self,
+        outputs: Extent,
+        most_operations: usize,
+    ) -> impl Iterator<Item = [Extent; 3]> {
+        // Some drivers allow no more along y and z.
+        const MOST_GROUPS_ON_AN_AXIS: usize = 65535;
+        let groups = [X, Y, Z]
+            .map(|axis| (outputs[axis] + self.beyond_output[axis]).div_ceil(self.tile[axis]));
+        let mut allowed = most_operations / (self.cost * voxel_count(self.tile)).max(1);
+        let [xs, ys, zs] = groups.map(|count| {
+            let taken = allowed.clamp(1, count.min(MOST_GROUPS_ON_AN_AXIS));
+            allowed /= taken;
+            spans(0..count, taken)
+        });
+        let rows = zs.flat_map(move |z| ys.clone().map(move |y| (y, z.clone())));
+        rows.flat_map(move |(y, z)| xs.clone().map(move |x| [x, y.clone(), z.clone()])).map(
+            move |part| {
+                let in_items =
+                    |groups: Extent| std::array::from_fn(|axis| groups[axis] * self.group[axis]);
+                [
+                    in_items(part.each_ref().map(|range| range.start)),
+                    in_items(part.map(|range| range.len())),
+                    self.group,
+                ]
+            },
+        )
+    }
+}
+
+/// The largest group that the kernels are written for, and that the device allows.
+fn group_size(device: &DeviceInfo) -> usize {
+    1 << device.max_group_size.clamp(1, 256).ilog2()
+}
+
+/// The scratch buffers of a step: the values and validity after the first pass, then the second.
+#[derive(Clone, Copy, Default)]
+struct Scratch {
+    used: [bool; 4],
+    element_bytes: usize,
+    /// How many more planes than the output the first pass leaves.
+    extra_planes: usize,
+}
+
+/// What a step is made of before its source is put together.
+struct Recipe {
+    name: &'static str,
+    source: Source,
+    work: SampleType,
+    table: Vec<u32>,
+    /// Runs as cell and length. They follow the table once the pitches of the scratch are known.
+    runs: Vec<(Extent, usize)>,
+    launches: Vec<Launch>,
+    scratch: Scratch,
+}
+
+impl Recipe {
+    fn new(name: &'static str, source: Source) -> Self {
+        let scratch = Scratch::default();
+        Self {
+            name,
+            source,
+            work: SampleType::U32,
+            table: Vec::new(),
+            runs: Vec::new(),
+            launches: Vec::new(),
+            scratch,
+        }
+    }
+
+    /// Appends numbers of type `work` to the table, and defines `name` as their index in that type.
+    fn push_numbers(&mut self, name: &str, numbers: &[f64]) {
+        let work = self.work;
+        self.table.resize(self.table.len().next_multiple_of(2), 0);
+        let start = self.table.len() * size_of::<u32>() / work.bytes();
+        self.source.define(name, start);
+        self.table.resize(((start + numbers.len()) * work.bytes()).div_ceil(size_of::<u32>()), 0);
+        for (index, &number) in numbers.iter().enumerate() {
+            work.store(
+                bytemuck::cast_slice_mut(&mut self.table),
+                start + index,
+                work.encode(Number::Float(number)).0,
+            );
+        }
+    }
+}
+
+pub struct Method {
+    pub name: &'static str,
+    pub source: String,
+    pub launches: Vec<Launch>,
+    window: Extent,
+    table: Vec<u32>,
+    runs: Vec<(Extent, usize)>,
+    scratch: Scratch,
+}
+
+impl Method {
+    pub fn choose(step: &Step, device: &DeviceInfo, reads_image: bool) -> Result<Self> {
+        let source = |real| Source::new(step, reads_image, real);
+        let mut recipe = match &step.work {
+            Work::Select(selection) => {
+                let compares_floats = selection.outliers.is_some() || selection.averages_middle();
+                let real = (compares_floats && step.output.is_float()).then_some(step.output);
+                selection::recipe(step, selection, device, source(real))?
+            }
+            Work::Extreme { stencil, .. } => stencil::recipe(step, stencil, device, source(None)),
+            Work::Sum { stencil, .. } => {
+                stencil::recipe(step, stencil, device, source(Some(step.input.working_float())))
+            }
+            Work::Convert { scale, float } => {
+                let mut recipe = Recipe::new("conversion", source(scale.map(|_| *float)));
+                recipe.source.flag("SCALES", scale.is_some());
+                if let Some(scale) = scale {
+                    recipe.work = *float;
+                    recipe.push_numbers("SCALE_AT", &[scale.slope, scale.intercept]);
+                }
+                recipe.source.include(include_str!("../../../../kernels/convert.cl"));
+                recipe.launches.push(Launch::plain("convert_samples", device, [1; 3], [0; 3], 20));
+                recipe
+            }
+        };
+        if recipe.source.uses_f64 && !device.has_f64 {
+            return Err(Error::Device(format!(
+                "{} has no 64-bit floats, which this filter needs for {}; use --device cpu",
+                device.label(),
+                step.input
+            )));
+        }
+        if step.refuses_nan() {
+            recipe.launches.insert(
+                0,
+                Launch::plain("find_nans", device, [1; 3], step.size.map(|width| width - 1), 20),
+            );
+        }
+        let Recipe { name, source, work, table, runs, launches, scratch } = recipe;
+        Ok(Self {
+            name,
+            source: source.text(work),
+            launches,
+            window: step.size,
+            table,
+            runs,
+            scratch,
+        })
+    }
+
+    /// The row and plane pitch of the scratch, in elements, for outputs of at most this extent.
+    pub fn pitches(&self, outputs: Extent) -> [usize; 2] {
+        let width = outputs[X] + self.window[X] - 1;
+        // Rows that start on a cache line are worth their padding only when they are long.
+        let row = width.next_multiple_of(if width < 128 { 4 } else { 32 });
+        [row, row * (outputs[Y] + self.window[Y] - 1)]
+    }
+
+    pub fn scratch_bytes(&self, outputs: Extent) -> [usize; 4] {
+        // Work items read on past the last row and column, and drop what they find.
+        let [row, plane] = self.pitches(outputs);
+        let elements =
+            plane * (outputs[Z] + self.scratch.extra_planes) + stencil::LAST_OUTPUTS * row + 64;
+        self.scratch.used.map(|used| if used { elements * self.scratch.element_bytes } else { 0 })
+    }
+
+    pub fn table_bytes(&self) -> usize {
+        (self.table.len() + 2 * self.runs.len()) * size_of::<u32>()
+    }
+
+    pub fn table(&self, outputs: Extent) -> Vec<u32> {
+        let [row, plane] = self.pitches(outputs);
+        let runs = self
+            .runs
+            .iter()
+            .flat_map(|&([x, y, z], length)| [(z * plane + y * row + x) as u32, length as u32]);
+        self.table.iter().copied().chain(runs).collect()
+    }
+}

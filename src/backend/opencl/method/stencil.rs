@@ -1,0 +1,117 @@
+//! Sums and extremes on a device, and the first pass that they share with the histograms.
+
+use super::{
+    Launch, Recipe, Scratch,
+    source::{Source, bits_type},
+};
+use crate::{
+    backend::opencl::device::DeviceInfo,
+    filter::step::{Stencil, Step, Work},
+    volume::{SampleType, X, Y, Z},
+};
+
+/// The outputs that a work item of the last pass computes from the same loads.
+pub const LAST_OUTPUTS: usize = 16;
+const FIRST_OUTPUTS: usize = 16;
+const VALIDITY_ROWS: usize = 16;
+
+fn unrolling(taps: usize) -> &'static str {
+    if taps <= 48 { "UNROLL" } else { "NO_UNROLL" }
+}
+
+/// Adds the pass that pads the block and folds it with `weights` along z.
+pub fn add_first_pass(
+    recipe: &mut Recipe,
+    step: &Step,
+    device: &DeviceInfo,
+    weights: &[f64],
+    needs_validity: bool,
+) {
+    let (sums, taps) = (matches!(step.work, Work::Sum { .. }), weights.len());
+    recipe.work = if sums { step.input.working_float() } else { bits_type(step.input) };
+    recipe.push_numbers("FIRST_AT", weights);
+    recipe.push_numbers("FILL_AT", &[step.fill.to_f64()]);
+    let outputs = if taps == 1 { 4 } else { FIRST_OUTPUTS };
+    let source = &mut recipe.source;
+    source.flag("SUMS", sums);
+    source.flag("INVERTS", matches!(step.work, Work::Extreme { greatest: true, .. }));
+    source.flag("NEEDS_VALIDITY", needs_validity);
+    source.define("FIRST_TAPS", taps);
+    source.define("FIRST_OUTPUTS", outputs);
+    source.define("FIRST_UNROLL", unrolling(taps));
+    source.define("VALIDITY_ROWS", VALIDITY_ROWS);
+    source.include(include_str!("../../../../kernels/first_pass.cl"));
+
+    let beyond = [step.size[X] - 1, step.size[Y] - 1, step.size[Z] - taps];
+    let launch =
+        |kernel, rows| Launch::plain(kernel, device, [1, rows, outputs], beyond, 20 + 3 * taps);
+    recipe.launches.push(launch("first_pass", 1));
+    recipe.launches.extend(needs_validity.then(|| launch("first_pass_validity", VALIDITY_ROWS)));
+    let used = [true, needs_validity, false, false];
+    recipe.scratch = Scratch { used, element_bytes: recipe.work.bytes(), extra_planes: beyond[Z] };
+}
+
+pub fn recipe(step: &Step, stencil: &Stencil, device: &DeviceInfo, source: Source) -> Recipe {
+    const LONGEST_SUM: usize = 128;
+    let mut recipe = Recipe::new(stencil.name(), source);
+    let averages = matches!(step.work, Work::Sum { average: true, .. });
+    let needs_validity = averages && step.may_omit();
+    let [width, height, depth] = step.size;
+    let (last_weights, has_zeros) = match stencil {
+        Stencil::Separable(rows) => {
+            add_first_pass(&mut recipe, step, device, &rows[Z], needs_validity);
+            recipe.push_numbers("MIDDLE_AT", &rows[X]);
+            recipe.source.define("MIDDLE_UNROLL", unrolling(width));
+            recipe.launches.push(Launch::plain(
+                "middle_pass",
+                device,
+                [4, 1, 1],
+                [0, height - 1, 0],
+                6 * width,
+            ));
+            recipe.scratch.used[2..].copy_from_slice(&[true, needs_validity]);
+            (rows[Y].clone(), rows.iter().flatten().any(|&weight| weight == 0.0))
+        }
+        Stencil::Dense(weights) => {
+            add_first_pass(&mut recipe, step, device, &[1.0], needs_validity);
+            let columns = (0..depth).flat_map(|z| (0..width).map(move |x| (x, z)));
+            let by_column =
+                columns.flat_map(|(x, z)| (0..height).map(move |y| weights.at([x, y, z])));
+            (by_column.collect(), weights.values.contains(&0.0))
+        }
+    };
+    recipe.push_numbers("LAST_AT", &last_weights);
+    recipe.push_numbers("FULL_WEIGHT_AT", &[full_weight(stencil, recipe.work)]);
+    let is_separable = matches!(stencil, Stencil::Separable(_));
+    let source = &mut recipe.source;
+    source.flag("IS_SEPARABLE", is_separable);
+    source.flag("AVERAGES", averages);
+    source.flag("HAS_ZERO_WEIGHTS", has_zeros);
+    source.flag("HAS_LONG_PLANES", !is_separable && width * height > LONGEST_SUM);
+    source.define("LAST_OUTPUTS", LAST_OUTPUTS);
+    source.define("LAST_UNROLL", unrolling(height));
+    source.include(include_str!("../../../../kernels/stencil.cl"));
+    recipe.launches.push(Launch::plain(
+        "last_pass",
+        device,
+        [1, LAST_OUTPUTS, 1],
+        [0; 3],
+        20 + 4 * last_weights.len(),
+    ));
+    recipe
+}
+
+/// The sum over a window of ones, rounded as the kernels round it. A dense average has equal
+/// weights that are a power of two, so its sum is exact in any order.
+fn full_weight(stencil: &Stencil, work: SampleType) -> f64 {
+    let fused = |value: f64, weight: f64, total: f64| match work {
+        SampleType::F32 => (value as f32).mul_add(weight as f32, total as f32).into(),
+        _ => value.mul_add(weight, total),
+    };
+    match stencil {
+        Stencil::Dense(weights) => weights.sum(),
+        Stencil::Separable(rows) => [Z, X, Y].into_iter().fold(1.0, |value, axis| {
+            rows[axis].iter().fold(0.0, |total, &weight| fused(value, weight, total))
+        }),
+    }
+}

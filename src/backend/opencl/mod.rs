@@ -1,0 +1,170 @@
+//! The OpenCL back end.
+
+mod api;
+mod control;
+mod device;
+mod engine;
+mod method;
+mod pinned;
+
+use std::sync::Arc;
+
+pub use device::{DeviceInfo, OpenDevice, devices};
+
+use self::{control::Control, engine::OpenClEngine, method::Method, pinned::Pinned};
+use super::{
+    engine::{Backend, Engine},
+    staging::{Staging, pageable},
+};
+use crate::{
+    error::Result,
+    filter::program::Program,
+    plan::{BlockBounds, Demands, DeviceLimits},
+    volume::{Extent, X, Y, Z},
+};
+
+/// Where the input lies on the device.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum InputMemory {
+    Buffer,
+    /// Wherever the device lists the format, and its largest image holds a window.
+    Image,
+}
+
+pub struct OpenClBackend<'a> {
+    device: Arc<OpenDevice>,
+    program: &'a Program,
+    extent: Extent,
+    limits: DeviceLimits,
+    methods: Vec<Method>,
+}
+
+/// The bytes of each allocation on the device.
+struct Allocations {
+    /// For each of the two slots.
+    input: usize,
+    mask: usize,
+    control: usize,
+    output: usize,
+    /// Shared by the slots, as kernels run one at a time.
+    intermediates: [usize; 2],
+    scratch: [usize; 4],
+}
+
+impl<'a> OpenClBackend<'a> {
+    pub fn new(
+        device: Arc<OpenDevice>,
+        program: &'a Program,
+        extent: Extent,
+        memory: usize,
+        input: InputMemory,
+    ) -> Result<Self> {
+        let info = &device.info;
+        let smallest = BlockBounds::new(program, extent, [1; 3]).held;
+        let image = info.max_image.filter(|largest| {
+            let holds_window =
+                [X, Y, Z].into_iter().all(|axis| smallest[axis].max(2) <= largest[axis]);
+            input == InputMemory::Image
+                && holds_window
+                && device.context.has_images_of(program.input.bytes())
+        });
+        let limits = DeviceLimits {
+            image,
+            // Kernels index with 32-bit integers.
+            allocation: info.max_allocation.min(i32::MAX as usize),
+            memory: memory.min(info.memory),
+        };
+        let steps = program.steps.iter().enumerate();
+        let methods = steps
+            .map(|(index, step)| Method::choose(step, info, index == 0 && image.is_some()))
+            .collect::<Result<_>>()?;
+        Ok(Self { device, program, extent, limits, methods })
+    }
+
+    fn control<'b>(&'b self, bounds: &'b BlockBounds) -> Control<'b> {
+        Control { program: self.program, bounds, reads_image: self.limits.image.is_some() }
+    }
+
+    /// The extent of the input image. Some drivers take a depth of one for a flat image.
+    fn image_extent(&self, block: &BlockBounds) -> Option<Extent> {
+        self.limits.image.map(|_| [block.held[X], block.held[Y], block.held[Z].max(2)])
+    }
+
+    fn allocations(&self, block: &BlockBounds) -> Allocations {
+        let program = self.program;
+        let scratch = self
+            .methods
+            .iter()
+            .zip(&block.outputs)
+            .map(|(method, outputs)| method.scratch_bytes(*outputs));
+        Allocations {
+            input: self.image_extent(block).unwrap_or(block.held).iter().product::<usize>()
+                * program.input.bytes(),
+            mask: block.mask_bytes(program),
+            control: self.control(block).bytes(),
+            output: block.output_bytes(program),
+            intermediates: block.intermediate_bytes(program),
+            scratch: scratch.fold([0; 4], |most, step| {
+                std::array::from_fn(|index| step[index].max(most[index]))
+            }),
+        }
+    }
+}
+
+impl Demands for OpenClBackend<'_> {
+    /// One slab for each slot, and one with the reader or the writer.
+    fn staged_slabs(&self) -> usize {
+        3
+    }
+
+    fn preferred_depth(&self) -> (usize, usize) {
+        // Enough to hide the cost of launches; more only takes longer to pin and to get going.
+        const SLAB_BYTES: usize = 32 << 20;
+        const GRANULE: usize = 8;
+        let plane_bytes = self.extent[X] * self.extent[Y] * self.program.input.bytes().max(2);
+        (
+            (SLAB_BYTES / plane_bytes).max(self.program.halo(Z)).max(1).next_multiple_of(GRANULE),
+            GRANULE,
+        )
+    }
+
+    fn host_bytes(&self, slab: &BlockBounds) -> usize {
+        2 * self.control(slab).bytes()
+    }
+
+    fn device_needs(&self, block: &BlockBounds) -> Option<(DeviceLimits, Vec<usize>)> {
+        let Allocations { input, mask, control, output, intermediates, scratch } =
+            self.allocations(block);
+        let mut all = [input, mask, control, output].repeat(2);
+        all.extend(
+            intermediates
+                .into_iter()
+                .chain(scratch)
+                .chain(self.methods.iter().map(Method::table_bytes)),
+        );
+        Some((self.limits, all))
+    }
+}
+
+impl Backend for OpenClBackend<'_> {
+    fn name(&self) -> String {
+        self.device.info.label()
+    }
+
+    fn methods(&self) -> Vec<&'static str> {
+        self.methods.iter().map(|method| method.name).collect()
+    }
+
+    fn staging(&self, bytes: usize) -> Result<Staging> {
+        // Pinned memory counts as one allocation of the device.
+        if bytes > self.device.info.max_allocation {
+            pageable(bytes)
+        } else {
+            Ok(Box::new(Pinned::new(&self.device, bytes)?))
+        }
+    }
+
+    fn start(&self, block: &BlockBounds) -> Result<Box<dyn Engine + '_>> {
+        Ok(Box::new(OpenClEngine::start(self, block.clone())?))
+    }
+}

@@ -1,0 +1,184 @@
+//! The plain back end that the others are held against: pad, sort, and sum in f64.
+
+use std::cmp::Ordering;
+
+use super::engine::Counts;
+use crate::{
+    filter::{
+        border::Border,
+        step::{OutlierTest, Selection, Stencil, Step, Work},
+        weights::{Weights, outer_product},
+    },
+    volume::{Extent, Number, SampleType, Scale, X, Y, Z},
+};
+
+/// A whole volume of raw samples.
+pub struct Volume<'a> {
+    pub extent: Extent,
+    pub samples: &'a [u64],
+    pub mask: Option<&'a [u8]>,
+}
+
+/// One output voxel.
+#[derive(Clone, Copy, Debug)]
+pub struct Answer {
+    pub raw: u64,
+    pub counts: Counts,
+    /// For a sum: its value before rounding, and the sum of the magnitudes of its terms.
+    pub exact: Option<(f64, f64)>,
+}
+
+impl From<(u64, bool)> for Answer {
+    fn from((raw, clipped): (u64, bool)) -> Self {
+        Self { raw, counts: Counts { clipped: clipped.into(), ..Counts::default() }, exact: None }
+    }
+}
+
+/// A valid voxel of a window, with its weight.
+struct Member {
+    raw: u64,
+    value: Number,
+    weight: f64,
+}
+
+pub fn run(step: &Step, volume: &Volume) -> Vec<Answer> {
+    let taps: Vec<(Extent, f64)> = match &step.work {
+        Work::Select(selection) => selection.footprint.cells().map(|cell| (cell, 1.0)).collect(),
+        Work::Extreme { stencil, .. } | Work::Sum { stencil, .. } => match stencil {
+            Stencil::Dense(weights) => weights.taps().collect(),
+            Stencil::Separable(rows) => Weights {
+                size: step.size,
+                centre: step.centre,
+                values: outer_product(rows).collect(),
+            }
+            .taps()
+            .collect(),
+        },
+        Work::Convert { .. } => Vec::new(),
+    };
+    let [width, height, _] = volume.extent;
+    let answer_at = |index: usize| {
+        let centre = volume.samples[index];
+        if is_masked_out(step, volume, index) {
+            return step.input.cast(centre, step.output).into();
+        }
+        let position = [index % width, index / width % height, index / (width * height)];
+        let window =
+            taps.iter().filter_map(|&(cell, weight)| member(step, volume, position, cell, weight));
+        answer(step, centre, window.collect())
+    };
+    (0..volume.samples.len()).map(answer_at).collect()
+}
+
+fn is_masked_out(step: &Step, volume: &Volume, index: usize) -> bool {
+    step.masked && volume.mask.is_some_and(|mask| mask[index] == 0)
+}
+
+fn member(
+    step: &Step,
+    volume: &Volume,
+    position: Extent,
+    cell: Extent,
+    weight: f64,
+) -> Option<Member> {
+    let folded = [X, Y, Z].map(|axis| {
+        step.border.fold(
+            (position[axis] + cell[axis]) as isize - step.centre[axis] as isize,
+            volume.extent[axis],
+        )
+    });
+    let (raw, value) = if let [Some(x), Some(y), Some(z)] = folded {
+        let index = (z * volume.extent[Y] + y) * volume.extent[X] + x;
+        if is_masked_out(step, volume, index) {
+            return None;
+        }
+        (volume.samples[index], step.input.decode(volume.samples[index]))
+    } else if step.border == Border::Constant {
+        (step.raw_fill(), step.fill)
+    } else {
+        return None;
+    };
+    (!(value.is_nan() && step.omits_nan())).then_some(Member { raw, value, weight })
+}
+
+fn answer(step: &Step, centre: u64, mut window: Vec<Member>) -> Answer {
+    let has_no_order = window.is_empty() || window.iter().any(|member| member.value.is_nan());
+    match &step.work {
+        Work::Convert { scale: None, .. } => step.input.cast(centre, step.output).into(),
+        Work::Convert { scale: Some(scale), float } => step
+            .output
+            .encode(Number::Float(scaled(step.input.decode(centre).to_f64(), *scale, *float)))
+            .into(),
+        Work::Sum { average: true, .. } if window.is_empty() => step.without_answer(centre).into(),
+        Work::Sum { average, .. } => {
+            let divisor =
+                if *average { window.iter().map(|member| member.weight).sum() } else { 1.0 };
+            let terms = window.iter().map(|member| member.weight / divisor * member.value.to_f64());
+            let (sum, magnitude) = (terms.clone().sum(), terms.map(f64::abs).sum());
+            Answer {
+                exact: Some((sum, magnitude)),
+                ..step.output.encode(Number::Float(sum)).into()
+            }
+        }
+        Work::Select(Selection { outliers: Some(_), .. }) if has_no_order => (centre, false).into(),
+        _ if has_no_order => step.without_answer(centre).into(),
+        Work::Extreme { greatest, .. } => {
+            window.sort_by(ascending);
+            (window[if *greatest { window.len() - 1 } else { 0 }].raw, false).into()
+        }
+        Work::Select(selection) => {
+            window.sort_by(ascending);
+            select(step, selection, centre, &window)
+        }
+    }
+}
+
+fn ascending(a: &Member, b: &Member) -> Ordering {
+    match (a.value, b.value) {
+        (Number::Integer(a), Number::Integer(b)) => a.cmp(&b),
+        (a, b) => a.to_f64().total_cmp(&b.to_f64()),
+    }
+}
+
+fn scaled(value: f64, Scale { slope, intercept }: Scale, float: SampleType) -> f64 {
+    match float {
+        SampleType::F32 => (value as f32).mul_add(slope as f32, intercept as f32).into(),
+        _ => value.mul_add(slope, intercept),
+    }
+}
+
+fn select(step: &Step, selection: &Selection, centre: u64, sorted: &[Member]) -> Answer {
+    let index = selection.index(sorted.len());
+    let chosen = sorted[index].raw;
+    if selection.averages_middle() {
+        return (
+            step.input.midpoint(sorted[sorted.len() - 1 - index].raw, chosen, step.output),
+            false,
+        )
+            .into();
+    }
+    match selection.outliers {
+        Some(test) if is_outlier(step.input, test, centre, chosen) => {
+            let counts = Counts { changed: (chosen != centre).into(), ..Counts::default() };
+            Answer { raw: chosen, counts, exact: None }
+        }
+        Some(_) => (centre, false).into(),
+        None => (chosen, false).into(),
+    }
+}
+
+fn is_outlier(sample: SampleType, test: OutlierTest, centre: u64, median: u64) -> bool {
+    let (above, below) = match (sample.decode(centre), sample.decode(median)) {
+        (Number::Integer(centre), Number::Integer(median)) => {
+            (centre - median >= test.threshold.into(), median - centre >= test.threshold.into())
+        }
+        (centre, _) if centre.is_nan() => return true,
+        (centre, median) => {
+            let exact = centre.to_f64() - median.to_f64();
+            let difference = if sample == SampleType::F32 { (exact as f32).into() } else { exact };
+            let threshold = sample.decode(test.threshold).to_f64();
+            (difference >= threshold, -difference >= threshold)
+        }
+    };
+    (test.above && above) || (test.below && below)
+}

@@ -1,0 +1,72 @@
+//! The host memory that slabs wait in. An engine supplies it, and it goes round in leases.
+
+use std::{
+    ops::{Deref, DerefMut},
+    sync::mpsc::Sender,
+};
+
+use memmap2::MmapMut;
+use rayon::prelude::*;
+
+use crate::error::{Error, Result};
+
+/// Memory that is aligned for any sample.
+pub type Staging = Box<dyn DerefMut<Target = [u8]> + Send + Sync>;
+
+/// Ordinary memory, taken from the system directly so that it also goes straight back.
+pub fn pageable(bytes: usize) -> Result<Staging> {
+    const HUGE_PAGE: usize = 2 << 20;
+    let length = if bytes < HUGE_PAGE { bytes.max(1) } else { bytes.next_multiple_of(HUGE_PAGE) };
+    let memory = MmapMut::map_anon(length).map_err(|cause| {
+        Error::Data(format!("cannot allocate {bytes} bytes of memory ({cause}); lower --memory"))
+    })?;
+    // Faulting in small pages costs more than a light filter does. A refusal costs only that time.
+    #[cfg(target_os = "linux")]
+    let _ = memory.advise(memmap2::Advice::HugePage);
+    Ok(Box::new(memory))
+}
+
+/// One core cannot keep up with a GPU's transfers.
+pub fn copy_in_parallel(from: &[u8], to: &mut [u8]) {
+    const PIECE: usize = 256 << 10;
+    to.par_chunks_mut(PIECE)
+        .zip(from.par_chunks(PIECE))
+        .for_each(|(to, from)| to.copy_from_slice(from));
+}
+
+/// Staging memory that returns to its pool when dropped.
+pub struct Lease {
+    memory: Option<Staging>,
+    /// The engine that supplied the memory.
+    pub owner: usize,
+    pool: Sender<(usize, Staging)>,
+}
+
+impl Lease {
+    pub fn new((owner, memory): (usize, Staging), pool: &Sender<(usize, Staging)>) -> Self {
+        Self { memory: Some(memory), owner, pool: pool.clone() }
+    }
+}
+
+impl Deref for Lease {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        self.memory.as_ref().expect("held until dropped")
+    }
+}
+
+impl DerefMut for Lease {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        self.memory.as_mut().expect("held until dropped")
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        if let Some(memory) = self.memory.take() {
+            // With the pool gone the run is over, and the memory is freed instead.
+            let _ = self.pool.send((self.owner, memory));
+        }
+    }
+}

@@ -1,0 +1,136 @@
+//! The unit that engines run: one operation on stored samples of a known type.
+
+use super::{
+    border::Border,
+    footprint::Footprint,
+    stage::{Even, NanRule, Rank},
+    weights::Weights,
+};
+use crate::volume::{Extent, Number, SampleType, Scale};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Step {
+    pub work: Work,
+    pub input: SampleType,
+    pub output: SampleType,
+    /// The window's bounding box, and its cell that lies on the output voxel.
+    pub size: Extent,
+    pub centre: Extent,
+    pub border: Border,
+    pub fill: Number,
+    pub nan: NanRule,
+    pub masked: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Work {
+    Select(Selection),
+    /// The least or greatest voxel of a window that holds its own centre.
+    Extreme {
+        stencil: Stencil,
+        greatest: bool,
+    },
+    /// A weighted sum in the input's working float. An average is divided by its valid weights.
+    Sum {
+        stencil: Stencil,
+        average: bool,
+    },
+    /// A change of type, with one fused multiply-add in `float` on the way if there is a scale.
+    Convert {
+        scale: Option<Scale>,
+        float: SampleType,
+    },
+}
+
+/// Weights that are exact in the type that they are applied in.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Stencil {
+    /// One pass along each of x, y and z.
+    Separable([Vec<f64>; 3]),
+    Dense(Weights),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Selection {
+    pub footprint: Footprint,
+    pub rank: Rank,
+    /// Ranks count from the greatest stored value, because a negative scale reverses the order.
+    pub from_top: bool,
+    pub outliers: Option<OutlierTest>,
+}
+
+/// When a voxel is replaced by its window's median. A NaN always is.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct OutlierTest {
+    /// The least difference, as raw bits: unsigned for integers, in their own type for floats.
+    pub threshold: u64,
+    pub above: bool,
+    pub below: bool,
+}
+
+impl Selection {
+    /// The answer's place among `count` sorted voxels. One more voxel moves it by 0 or 1.
+    pub fn index(&self, count: usize) -> usize {
+        let last = count.saturating_sub(1);
+        let index = match self.rank {
+            Rank::Median(Even::Lower) => last / 2,
+            Rank::Median(_) => count / 2,
+            Rank::Percentile(percent) => ((count as f64 * percent / 100.0) as usize).min(last),
+            Rank::Nth(rank) => rank.min(last),
+            Rank::Min => 0,
+            Rank::Max => last,
+        };
+        if self.from_top { last - index } else { index }
+    }
+
+    /// Whether the answer is the mean of the voxels at `index` and at its mirror image.
+    pub fn averages_middle(&self) -> bool {
+        self.rank == Rank::Median(Even::Mean)
+    }
+}
+
+impl Step {
+    pub fn omits_nan(&self) -> bool {
+        self.input.is_float() && self.nan == NanRule::Omit
+    }
+
+    pub fn propagates_nan(&self) -> bool {
+        self.input.is_float() && self.nan != NanRule::Omit
+    }
+
+    pub fn refuses_nan(&self) -> bool {
+        self.input.is_float() && self.nan == NanRule::Error
+    }
+
+    /// Whether some window might hold fewer voxels than it has cells.
+    pub fn may_omit(&self) -> bool {
+        self.masked || self.border == Border::Shrink || self.omits_nan()
+    }
+
+    pub fn raw_fill(&self) -> u64 {
+        self.input.encode(self.fill).0
+    }
+
+    /// The output for a window that has no answer, given the raw voxel at its centre.
+    pub fn without_answer(&self, centre: u64) -> (u64, bool) {
+        let becomes_nan = self.input.is_float() && !self.input.decode(centre).is_nan();
+        self.input.cast(if becomes_nan { self.input.nan_bits() } else { centre }, self.output)
+    }
+}
+
+impl Stencil {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Separable(_) => "three passes",
+            Self::Dense(_) => "direct",
+        }
+    }
+
+    /// The multiply-adds per voxel.
+    pub fn tap_count(&self) -> usize {
+        match self {
+            Self::Separable(rows) => rows.iter().map(Vec::len).sum(),
+            Self::Dense(weights) => weights.taps().count(),
+        }
+    }
+}

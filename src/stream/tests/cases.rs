@@ -1,0 +1,261 @@
+//! Seeded random filters and volumes, with three different prime extents and extreme values.
+
+use std::fmt;
+
+use fastrand::Rng;
+
+use crate::{
+    filter::{
+        border::Border,
+        footprint::Footprint,
+        program::{Input, Program},
+        stage::{Even, NanRule, Operation, Rank, Stage, Which},
+        weights::{Weights, outer_product},
+    },
+    volume::{Extent, Number, SampleType, Scale, voxel_count},
+};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Family {
+    SmallRank,
+    Rank,
+    LargeRank,
+    Extreme,
+    Linear,
+    LargeKernel,
+    Chain,
+    Conversion,
+}
+
+pub struct Case {
+    pub family: Family,
+    pub seed: u64,
+    pub extent: Extent,
+    pub samples: Vec<u64>,
+    pub mask: Option<Vec<u8>>,
+    pub program: Program,
+}
+
+impl fmt::Display for Case {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?} case {} of extent {:?}", self.family, self.seed, self.extent)?;
+        self.program.steps.iter().try_for_each(|step| {
+            let (size, types, work) =
+                (step.size, (step.input, step.output), format!("{:?}", step.work));
+            let end = &work[work.len().saturating_sub(110)..];
+            write!(
+                f,
+                "\n  {work:.20} … {end}\n  {size:?} {types:?} {:?} {:?} masked {}",
+                step.border, step.nan, step.masked
+            )
+        })
+    }
+}
+
+/// The first `count` cases of a family, or more if the environment asks.
+pub fn cases(family: Family, count: u64) -> impl Iterator<Item = Case> {
+    let factor = std::env::var("VOLFILTER_TEST_CASES").map_or(1, |factor| factor.parse().unwrap());
+    (0..count * factor).map(move |seed| Case::new(family, seed, None))
+}
+
+fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
+    choices[rng.usize(..choices.len())]
+}
+
+impl Case {
+    pub fn new(family: Family, seed: u64, extent: Option<Extent>) -> Self {
+        let rng = &mut Rng::with_seed(seed * 100 + family as u64);
+        // Every type comes up in turn, and f32 more often, as it has the most ways to go wrong.
+        let turn = [
+            SampleType::F32,
+            SampleType::U16,
+            SampleType::F64,
+            SampleType::I8,
+            SampleType::I64,
+            SampleType::F32,
+        ];
+        let sample = turn.into_iter().chain(SampleType::ALL).cycle().nth(seed as usize).unwrap();
+        let choices: &[Extent] = match family {
+            Family::LargeRank | Family::LargeKernel => {
+                &[[37, 3, 2], [5, 19, 3], [2, 3, 37], [67, 2, 1], [7, 5, 11]]
+            }
+            _ => &[
+                [67, 5, 11],
+                [13, 37, 7],
+                [3, 11, 19],
+                [277, 3, 2],
+                [1, 2, 41],
+                [31, 17, 1],
+                [2, 71, 3],
+            ],
+        };
+        let drawn = pick(rng, choices);
+        let extent = extent.unwrap_or(drawn);
+        let may_mask = family != Family::Conversion && family != Family::LargeKernel;
+        let mask_density = (may_mask && rng.u8(..4) == 0).then(|| pick(rng, &[0.05, 0.6, 0.99]));
+        let scale = (rng.u8(..if family == Family::Conversion { 2 } else { 8 }) == 0)
+            .then(|| Scale { slope: pick(rng, &[0.25, -3.0]), intercept: 1500.0 });
+        let input = Input { sample, scale, masked: mask_density.is_some() };
+        let program = loop {
+            let stages: Vec<Stage> = match family {
+                Family::Conversion => Vec::new(),
+                Family::Chain => (0..rng.u8(2..4))
+                    .map(|_| {
+                        let family = pick(
+                            rng,
+                            &[Family::SmallRank, Family::Rank, Family::Extreme, Family::Linear],
+                        );
+                        stage(rng, family)
+                    })
+                    .collect(),
+                _ => vec![stage(rng, family)],
+            };
+            let output = (family == Family::Conversion || rng.u8(..4) == 0)
+                .then(|| pick(rng, &SampleType::ALL));
+            match Program::compile(&stages, input, output) {
+                Ok(program) if !program.steps.is_empty() => break program,
+                _ => {}
+            }
+        };
+        let is_summed = matches!(family, Family::Linear | Family::LargeKernel | Family::Chain);
+        let samples = samples(rng, sample, voxel_count(extent), is_summed);
+        let mask = mask_density.map(|density| {
+            samples.iter().map(|_| if rng.f64() < density { rng.u8(1..) } else { 0 }).collect()
+        });
+        Self { family, seed, extent, samples, mask, program }
+    }
+}
+
+fn samples(rng: &mut Rng, sample: SampleType, count: usize, is_summed: bool) -> Vec<u64> {
+    let encode = |value: f64| sample.encode(Number::Float(value)).0;
+    let sign = 1 << (sample.bits() - 1);
+    let mut extremes = vec![
+        0,
+        1,
+        sign,
+        sign - 1,
+        sign + 1,
+        sample.all_bits(),
+        encode(f64::INFINITY),
+        encode(f64::NEG_INFINITY),
+    ];
+    if sample.is_float() {
+        extremes.extend([sample.nan_bits(), encode(1e30), encode(-1e30)]);
+    }
+    let extreme_share =
+        pick(rng, if is_summed { &[0.0, 0.0, 0.0005, 0.02] } else { &[0.0, 0.0, 0.01, 0.3, 0.95] });
+    let style = rng.u8(..5);
+    let draw = |index: usize| match style {
+        _ if rng.f64() < extreme_share => pick(rng, &extremes),
+        0 if !(is_summed && sample.is_float()) => rng.u64(..) & sample.all_bits(),
+        1 => encode(f64::from(rng.i8(-3..4))),
+        2 => encode(if (index / 300).is_multiple_of(2) { 100.0 } else { 90.0 + 30.0 * rng.f64() }),
+        _ if sample.is_float() => encode(rng.f64() * 2.0 - 0.5),
+        _ => rng.u64(..) & sample.all_bits(),
+    };
+    (0..count).map(draw).collect()
+}
+
+fn stage(rng: &mut Rng, family: Family) -> Stage {
+    use Border::*;
+    let operation = match family {
+        Family::Extreme => Operation::Rank {
+            footprint: footprint(rng, family),
+            rank: pick(rng, &[Rank::Min, Rank::Max]),
+        },
+        Family::Linear => match rng.u8(..3) {
+            0 => Operation::Mean { footprint: footprint(rng, family) },
+            1 => Operation::Gaussian {
+                sigma: pick(
+                    rng,
+                    &[[1.0; 3], [2.0, 0.0, 0.6], [0.4, 6.0, 0.0], [9.0, 0.3, 0.3], [0.0, 0.0, 7.0]],
+                ),
+                truncate: 4.0,
+            },
+            _ => {
+                let size = pick(rng, &[[3, 3, 3], [4, 1, 2], [5, 6, 7], [1, 1, 1], [13, 12, 2]]);
+                Operation::Convolve { weights: kernel(rng, size) }
+            }
+        },
+        Family::LargeKernel => {
+            let size = pick(rng, &[[11, 12, 13], [33, 17, 3], [2, 41, 19]]);
+            Operation::Convolve { weights: kernel(rng, size) }
+        }
+        _ if rng.u8(..5) == 0 => Operation::Outliers {
+            footprint: footprint(rng, family),
+            threshold: pick(rng, &[0.0, 0.4, 2.0, 90.0, 1e30]),
+            which: pick(rng, &[Which::Bright, Which::Dark, Which::Both]),
+        },
+        _ => {
+            let medians =
+                [Even::Upper, Even::Upper, Even::Lower, Even::Mean, Even::Mean].map(Rank::Median);
+            let others = [
+                Rank::Percentile(rng.f64() * 100.0),
+                Rank::Percentile(100.0),
+                Rank::Nth(rng.usize(..30)),
+            ];
+            Operation::Rank {
+                footprint: footprint(rng, family),
+                rank: pick(rng, &[&medians[..], &others].concat()),
+            }
+        }
+    };
+    Stage {
+        operation,
+        border: pick(rng, &[Reflect, Mirror, Nearest, Wrap, Constant, Shrink]),
+        fill: pick(rng, &[0.0, 99.0, 1503.0]),
+        nan: pick(
+            rng,
+            &[
+                NanRule::Omit,
+                NanRule::Omit,
+                NanRule::Omit,
+                NanRule::Omit,
+                NanRule::Propagate,
+                NanRule::Propagate,
+                NanRule::Error,
+            ],
+        ),
+    }
+}
+
+fn footprint(rng: &mut Rng, family: Family) -> Footprint {
+    let sizes: &[Extent] = match family {
+        Family::SmallRank => {
+            &[[3, 3, 3], [3, 3, 3], [5, 5, 1], [2, 2, 2], [1, 1, 1], [1, 3, 8], [4, 1, 3]]
+        }
+        Family::LargeRank => &[[17, 17, 17], [13, 14, 15], [70, 9, 8], [3, 40, 41], [19, 20, 21]],
+        _ => &[
+            [7, 7, 7],
+            [5, 5, 5],
+            [4, 6, 3],
+            [9, 2, 11],
+            [3, 3, 3],
+            [7, 7, 1],
+            [1, 3, 18],
+            [15, 5, 3],
+        ],
+    };
+    let size = pick(rng, sizes);
+    let (style, scatter) = (rng.u8(..4), rng.u64(..));
+    match style {
+        0 => Footprint::ball(size.map(|width| (width - 1) as f64 / 2.0)),
+        1 => Footprint::from_fn(size, |[x, y, z]| {
+            x + y + z == 0 || Rng::with_seed(scatter ^ (x + 99 * y + 9999 * z) as u64).u8(..3) > 0
+        }),
+        _ => Footprint::cuboid(size),
+    }
+    .unwrap()
+}
+
+/// Asymmetric, of mixed signs, often with zeros, and sometimes an outer product.
+fn kernel(rng: &mut Rng, size: Extent) -> Weights {
+    let (zero_share, is_product) = (pick(rng, &[0.0, 0.2]), rng.u8(..4) == 0);
+    let mut weight = || if rng.f64() < zero_share { 0.0 } else { rng.f64() - 0.3 };
+    let values = match is_product {
+        true => outer_product(&size.map(|width| (0..width).map(|_| weight()).collect())).collect(),
+        false => (0..voxel_count(size)).map(|_| weight()).collect(),
+    };
+    let weights = Weights::correlation(size, values).unwrap();
+    if rng.bool() { weights.flipped() } else { weights }
+}

@@ -1,0 +1,76 @@
+//! The native back end, on every instruction set that this processor has.
+
+use std::{cell::RefCell, collections::BTreeSet};
+
+use super::{
+    cases::{Family, cases},
+    compare::check,
+    memory::{run, thread_pool},
+};
+use crate::backend::cpu::{CpuBackend, available_levels};
+
+/// Also makes sure that the cases reached `methods`.
+fn matches_reference(family: Family, count: u64, methods: &[&str]) {
+    let (pools, levels, seen) =
+        ([thread_pool(1), thread_pool(3)], available_levels(), RefCell::new(BTreeSet::new()));
+    for case in cases(family, count) {
+        for &level in &levels {
+            check(&case, &format!("{level:?}"), &|program, samples, cutting| {
+                let pool = &pools[usize::from(cutting.tight)];
+                let backend =
+                    CpuBackend::variants(program, case.extent, pool, level).next().unwrap();
+                let result = run(
+                    &case,
+                    program,
+                    samples,
+                    &backend,
+                    cutting.planes.clone(),
+                    cutting.slab_depth,
+                )?;
+                seen.borrow_mut().extend(result.1.schedule.methods.clone());
+                Ok(result)
+            });
+        }
+    }
+    assert!(methods.iter().all(|method| seen.borrow().contains(method)), "only {seen:?} ran");
+}
+
+#[test]
+fn small_rank_filters() {
+    matches_reference(Family::SmallRank, 96, &["bit planes"]);
+}
+
+#[test]
+fn rank_filters() {
+    matches_reference(Family::Rank, 48, &["bit planes"]);
+}
+
+#[test]
+fn large_rank_filters() {
+    matches_reference(Family::LargeRank, 16, &["sorted sweep"]);
+}
+
+#[test]
+fn extremes() {
+    matches_reference(Family::Extreme, 48, &["three passes", "direct"]);
+}
+
+#[test]
+fn linear_filters() {
+    matches_reference(Family::Linear, 96, &["three passes", "direct"]);
+}
+
+#[test]
+fn large_kernels() {
+    matches_reference(Family::LargeKernel, 48, &["FFT"]);
+}
+
+#[test]
+fn chains() {
+    matches_reference(Family::Chain, 48, &["bit planes", "three passes", "conversion"]);
+}
+
+#[test]
+fn conversions() {
+    matches_reference(Family::Conversion, 200, &["conversion"]);
+}

@@ -1,0 +1,177 @@
+//! The OpenCL back end, with the input in buffers and in images, and under small made-up limits.
+
+use std::{
+    cell::RefCell,
+    collections::BTreeSet,
+    io::Write,
+    sync::{Arc, OnceLock},
+};
+
+use super::{
+    cases::{Case, Family, cases},
+    compare::check,
+    memory::run,
+};
+use crate::{
+    backend::opencl::{DeviceInfo, InputMemory, OpenClBackend, OpenDevice},
+    plan::{BlockBounds, Demands},
+    stream::{record::Activity, runner::named_devices},
+    volume::{X, Y, Z},
+};
+
+/// The device as it is, and as one with small groups, local memory and images would be.
+fn devices() -> Option<&'static [Arc<OpenDevice>; 2]> {
+    static DEVICES: OnceLock<Option<[Arc<OpenDevice>; 2]>> = OnceLock::new();
+    let open = || {
+        let choice =
+            std::env::var("VOLFILTER_TEST_DEVICE").unwrap_or("opencl".into()).parse().unwrap();
+        let real: DeviceInfo = named_devices(&choice).ok()?.pop()?;
+        let mut small = real.clone();
+        (small.max_group_size, small.local_memory) = (64, 16 << 10);
+        small.max_image = real.max_image.map(|_| [96, 48, 48]);
+        Some([real, small].map(|info| OpenDevice::open(info).unwrap()))
+    };
+    let devices = DEVICES.get_or_init(open).as_ref();
+    if devices.is_none() {
+        assert_ne!(
+            std::env::var("VOLFILTER_REQUIRE_OPENCL").as_deref(),
+            Ok("1"),
+            "there is no OpenCL device"
+        );
+        // Not `eprintln`, which the test harness would swallow.
+        writeln!(
+            std::io::stderr(),
+            "\n*** SKIPPED: there is no OpenCL device, so its kernels were NOT tested ***"
+        )
+        .unwrap();
+    }
+    devices
+}
+
+/// Also makes sure that the cases reached `methods`, and that planes were cut.
+fn matches_reference(cases: impl Iterator<Item = Case>, methods: &[&str]) {
+    let Some([real, small]) = devices() else { return };
+    let seen = RefCell::new(BTreeSet::new());
+    for case in cases {
+        let device = if case.seed % 4 == 3 { small } else { real };
+        let input = if case.seed % 3 == 1 { InputMemory::Image } else { InputMemory::Buffer };
+        let label = format!(
+            "{} with groups of {}, {input:?}",
+            device.info.label(),
+            device.info.max_group_size
+        );
+        check(&case, &label, &|program, samples, cutting| {
+            let backend = |memory| {
+                OpenClBackend::new(Arc::clone(device), program, case.extent, memory, input)
+            };
+            let mut memory = usize::MAX;
+            if cutting.tight {
+                let part = BlockBounds::new(
+                    program,
+                    case.extent,
+                    [case.extent[X].div_ceil(3), case.extent[Y].div_ceil(2), 3],
+                );
+                memory = backend(memory)?.device_needs(&part).unwrap().1.iter().sum();
+            }
+            let result = run(
+                &case,
+                program,
+                samples,
+                &backend(memory)?,
+                cutting.planes.clone(),
+                cutting.slab_depth,
+            )?;
+            let schedule = &result.1.schedule;
+            assert!(schedule.device_bytes <= memory);
+            seen.borrow_mut().extend(schedule.methods.clone());
+            seen.borrow_mut()
+                .extend((schedule.block[..Z] != case.extent[..Z]).then_some("cut planes"));
+            Ok(result)
+        });
+    }
+    assert!(
+        methods.iter().chain(&["cut planes"]).all(|method| seen.borrow().contains(method)),
+        "only {seen:?} ran"
+    );
+}
+
+#[test]
+fn small_rank_filters() {
+    matches_reference(cases(Family::SmallRank, 12), &["sorting network"]);
+}
+
+#[test]
+fn rank_filters() {
+    matches_reference(cases(Family::Rank, 10), &["bit planes"]);
+}
+
+#[test]
+fn large_rank_filters() {
+    matches_reference(cases(Family::LargeRank, 6), &["histograms"]);
+}
+
+#[test]
+fn extremes() {
+    matches_reference(cases(Family::Extreme, 6), &["three passes", "direct"]);
+}
+
+#[test]
+fn linear_filters() {
+    matches_reference(cases(Family::Linear, 10), &["three passes", "direct"]);
+}
+
+#[test]
+fn large_kernels() {
+    matches_reference(cases(Family::LargeKernel, 2), &["direct"]);
+}
+
+#[test]
+fn chains() {
+    matches_reference(cases(Family::Chain, 4), &[]);
+}
+
+#[test]
+fn conversions() {
+    matches_reference(cases(Family::Conversion, 16), &["conversion"]);
+}
+
+/// Small enough for an interpreter that looks for races and stray accesses.
+#[test]
+#[ignore = "for Oclgrind; the other tests cover the same on a real runtime"]
+fn every_kernel_on_small_volumes() {
+    use Family::*;
+    let families =
+        [(SmallRank, 6), (Rank, 6), (LargeRank, 4), (Extreme, 3), (Linear, 8), (Conversion, 3)];
+    let extent = |family| if family == LargeRank { [5, 2, 1] } else { [7, 3, 5] };
+    let cases = families.into_iter().flat_map(|(family, count)| {
+        (0..count).map(move |seed| Case::new(family, seed, Some(extent(family))))
+    });
+    matches_reference(
+        cases,
+        &["sorting network", "bit planes", "histograms", "three passes", "direct", "conversion"],
+    );
+}
+
+#[test]
+fn the_next_upload_goes_ahead_of_each_download() {
+    let Some([device, _]) = devices() else { return };
+    let case = Case::new(Family::SmallRank, 1, Some([31, 17, 13]));
+    let backend = OpenClBackend::new(
+        Arc::clone(device),
+        &case.program,
+        case.extent,
+        usize::MAX,
+        InputMemory::Buffer,
+    )
+    .unwrap();
+    let (_, outcome) = run(&case, &case.program, &case.samples, &backend, 0..13, Some(2)).unwrap();
+    let span = |activity, slab| {
+        outcome.spans.iter().find(|span| (span.activity, span.slab) == (activity, slab)).unwrap()
+    };
+    for slab in 0..6 {
+        let (kernel, download) = (span(Activity::Kernel, slab), span(Activity::Download, slab));
+        assert!(span(Activity::Upload, slab).end <= kernel.start && kernel.end <= download.start);
+        assert!(span(Activity::Upload, slab + 1).start < download.start);
+        assert_ne!(kernel.queue, download.queue);
+    }
+}
