@@ -194,7 +194,7 @@ fn compile(
         return Program::compile(stages, input, filter.output_type);
     }
     let float = if sample == SampleType::F64 { sample } else { SampleType::F32 };
-    Program::compile(stages, input, filter.output_type.or(Some(float)))
+    Program::compile_unscaled(stages, input, filter.output_type.unwrap_or(float))
 }
 
 /// An end of `usize::MAX` is open.
