@@ -33,6 +33,13 @@ pub struct ReadOptions {
     pub out_of_order: bool,
 }
 
+impl ReadOptions {
+    /// The series for a format to open. If there is no such one, `open` reports that afterwards.
+    pub(super) fn series_among(&self, count: usize) -> usize {
+        self.series.filter(|&wanted| wanted < count).unwrap_or(0)
+    }
+}
+
 pub struct Input {
     pub header: Header,
     pub source: Box<dyn Source>,
@@ -66,13 +73,13 @@ pub fn open(location: &Location, options: &ReadOptions) -> Result<Input> {
     Ok(Input { header, source, notes, files })
 }
 
-pub(super) fn check_series(wanted: Option<usize>, count: usize, name: &Path) -> Result<usize> {
+fn check_series(wanted: Option<usize>, count: usize, name: &Path) -> Result<()> {
     match wanted {
         Some(wanted) if wanted >= count => Err(Error::Usage(format!(
             "{}: there is no --series {wanted}: it has {count}, counted from 0",
             name.display()
         ))),
-        _ => Ok(wanted.unwrap_or(0)),
+        _ => Ok(()),
     }
 }
 

@@ -15,3 +15,15 @@ pub const DEFLATE_RATIO: u64 = 1032;
 
 /// The size of the buffers that this layer holds beside the caller's.
 pub const BUFFER_BYTES: usize = 8 << 20;
+
+/// TIFF pages in a file, and planes in an OME image.
+pub const PAGES: usize = 1 << 24;
+pub const TAGS_PER_PAGE: u64 = 4096;
+/// One decoded tile, or the layer of tiles that holds a plane of a volumetric page.
+pub const TILE_BYTES: u64 = 4 << 30;
+/// How many times its own size a compressed or sparse TIFF may decode to, beyond `ANY_RATIO_BYTES`.
+pub const TIFF_RATIO: u64 = 100_000;
+pub const ANY_RATIO_BYTES: u64 = 64 << 20;
+
+pub const XML_DEPTH: usize = 64;
+pub const XML_NODES: usize = 1 << 22;

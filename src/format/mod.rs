@@ -23,6 +23,8 @@ mod output;
 mod raw;
 mod staged;
 mod store;
+#[cfg(test)]
+mod tests;
 mod tiff;
 
 use std::ops::Range;

@@ -57,18 +57,30 @@ pub struct Output {
 /// The input's header beside the output's, so that a format can patch just what differs.
 pub(super) struct Change<'a> {
     pub input: &'a Header,
+    /// Holds no carried metadata; that stays with the input.
     pub output: Header,
     pub planes: Range<usize>,
 }
 
 impl<'a> Change<'a> {
     pub fn new(input: &'a Header, options: &WriteOptions) -> Self {
-        let mut output = Header { sample: options.sample, scale: options.scale, ..input.clone() };
-        output.spacing = options.spacing.unwrap_or(input.spacing);
+        let mut output = Header {
+            scale: options.scale,
+            spacing: options.spacing.unwrap_or(input.spacing),
+            seconds_per_frame: input.seconds_per_frame,
+            ..Header::new(input.format, options.sample, input.axes.clone())
+        };
         for dimension in output.axes.iter_mut().filter(|dimension| dimension.axis == Axis::Z) {
             dimension.size = options.planes.len();
         }
         Self { input, output, planes: options.planes.clone() }
+    }
+
+    /// For the flat image of one z-plane of the input.
+    pub fn to_slice(input: &'a Header, options: &WriteOptions, z: usize) -> Self {
+        let mut change = Self::new(input, &WriteOptions { planes: z..z + 1, ..options.clone() });
+        change.output.axes.retain(|dimension| dimension.axis != Axis::Z);
+        change
     }
 
     pub fn alters_spacing(&self) -> bool {

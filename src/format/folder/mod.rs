@@ -1,22 +1,26 @@
-//! Folders of slices.
+//! A folder of TIFF files, each holding one z-plane with all its channels.
+
+mod names;
+mod read;
+mod write;
 
 use std::{ffi::OsString, path::Path};
 
-use super::{Compression, Header, ReadOptions, WriteOptions, output::Encoding, store::Stored};
-use crate::error::{Error, Result};
+pub use read::open;
+pub use write::create;
 
-pub fn slice_name(_: &Header, z: usize) -> OsString {
-    format!("slice_{z:04}.tif").into()
+use super::{axes::Axis, header::Header};
+
+/// The input's own name for the slice, if it is a folder too.
+pub fn slice_name(input: &Header, z: usize) -> OsString {
+    let depth = input.size(Axis::Z);
+    if input.slice_names.len() == depth {
+        return input.slice_names[z].clone();
+    }
+    let digits = (depth - 1).to_string().len().max(4);
+    format!("slice_{z:0digits$}.tif").into()
 }
 
-pub fn holds_slices(_: &Path) -> bool {
-    false
-}
-
-pub fn open(path: &Path, _: &ReadOptions) -> Result<Stored> {
-    Err(Error::file(path, "folders are not supported yet"))
-}
-
-pub fn create(path: &Path, _: &Header, _: &WriteOptions, _: Compression) -> Result<Encoding> {
-    Err(Error::file(path, "folders are not supported yet"))
+pub fn holds_slices(folder: &Path) -> bool {
+    names::list(folder).is_ok_and(|listing| !listing.tiffs.is_empty())
 }

@@ -80,10 +80,10 @@ fn compose(
     let is_colour = |count| output.sample == SampleType::U8 && output.size(Axis::Sample) == count;
     let colour =
         COLOUR_TYPES.into_iter().find(|&(_, count)| is_colour(count) && output.scale.is_none());
-    let (mut metadata, dims, colour) = match &output.carried {
+    let (mut metadata, dims, colour) = match &change.input.carried {
         Carried::Nifti(carried) => patched(carried.clone(), change, colour, is_pair, notes)?,
         _ => {
-            if output.carried != Carried::Nothing {
+            if change.input.carried != Carried::Nothing {
                 notes.push(
                     "NIfTI keeps the axes, spacing and unit, but no other TIFF metadata".into(),
                 );
@@ -99,7 +99,7 @@ fn compose(
     };
     fields.set(DATATYPE, code as f64);
     fields.set(BITPIX, (samples * output.sample.bits()) as f64);
-    if output.scale != change.input.scale || !matches!(output.carried, Carried::Nifti(_)) {
+    if output.scale != change.input.scale || !matches!(change.input.carried, Carried::Nifti(_)) {
         fields.set(SCL_SLOPE, output.scale.map_or(1.0, |scale| scale.slope));
         fields.set(SCL_INTER, output.scale.map_or(0.0, |scale| scale.intercept));
     }

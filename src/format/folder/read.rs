@@ -1,0 +1,133 @@
+//! Reads a folder as one array whose slowest axis is z.
+
+use std::{
+    ffi::OsString,
+    path::{Path, PathBuf},
+};
+
+use super::names::{self, Listing};
+use crate::{
+    error::{Error, Result},
+    format::{
+        axes::{self, Axis, Dimension},
+        destination::Location,
+        fault::InFile,
+        header::Header,
+        inlet::Inlet,
+        input::ReadOptions,
+        store::{Decoder, Runs, Stored},
+        tiff,
+    },
+};
+
+fn open_file(path: &Path, series: Option<usize>) -> Result<Stored> {
+    if !path.metadata().in_file(path)?.is_file() {
+        return Err(Error::file(path, "it is named like a slice, but is not a regular file"));
+    }
+    let inlet = Inlet::open(&Location::Path(path.to_owned()))?;
+    tiff::open(inlet, &ReadOptions { series, ..ReadOptions::default() })
+}
+
+pub fn open(folder: &Path, options: &ReadOptions) -> Result<Stored> {
+    if options.raw.is_some() {
+        return Err(Error::Usage(format!(
+            "{}: --raw is for a file, not a folder",
+            folder.display()
+        )));
+    }
+    let mut listing = names::list(folder).in_file(folder)?;
+    let first = listing.tiffs.first().map(|name| folder.join(&name.whole));
+    if let Some(first) = first
+        && let Ok(set) = open_file(&first, options.series)
+        && !set.files.is_empty()
+    {
+        return Ok(from_ome_set(set, first, listing));
+    }
+    let mut notes = Vec::new();
+    let slice_names = listing.take_slices(&mut notes).in_file(folder)?;
+    notes.extend(listing.note_on_skipped());
+    let files: Vec<_> = slice_names.iter().map(|name| folder.join(name)).collect();
+    let Stored { header: slice, notes: slice_notes, .. } = open_file(&files[0], options.series)?;
+    if slice.size(Axis::Z) > 1 {
+        let cause = format!(
+            "it is a stack ({}), not a slice; for a folder of volumes use --recursive",
+            axes::summary(&slice.axes)
+        );
+        return Err(Error::file(&files[0], cause));
+    }
+    notes.extend(slice_notes);
+    let mut header = Header { slice_names, ..slice.clone() };
+    header.flavour = format!("folder of slices, {}", slice.flavour);
+    header.axes.retain(|dimension| dimension.axis != Axis::Z);
+    header.axes.insert(0, Dimension::new(Axis::Z, files.len()));
+    let decoder = SliceDecoder { files: files.clone(), slice, series: options.series };
+    // A bad slice should end the run now, and not hours into it.
+    (1..files.len()).try_for_each(|z| decoder.open_slice(z).map(drop))?;
+    Ok(Stored { header, decoder: Box::new(decoder), notes, files })
+}
+
+/// The files of a multi-file OME-TIFF say for themselves how they belong together.
+fn from_ome_set(mut set: Stored, first: PathBuf, mut listing: Listing) -> Stored {
+    if !set.files.contains(&first) {
+        set.files.insert(0, first);
+    }
+    let names: Vec<OsString> =
+        set.files.iter().filter_map(|path| Some(path.file_name()?.into())).collect();
+    let members: std::collections::HashSet<_> = names.iter().collect();
+    listing.skipped.extend(listing.tiffs.iter().map(|name| name.whole.clone()));
+    listing.skipped.retain(|name| !members.contains(name));
+    set.notes.extend(listing.note_on_skipped());
+    let is_sorted = listing.tiffs.iter().map(|name| &name.whole).eq(&names);
+    if is_sorted && set.header.volumes() == 1 && set.header.size(Axis::Z) == names.len() {
+        set.header.slice_names = names;
+    }
+    set
+}
+
+struct SliceDecoder {
+    files: Vec<PathBuf>,
+    /// The first slice's, which all must match.
+    slice: Header,
+    series: Option<usize>,
+}
+
+impl SliceDecoder {
+    fn open_slice(&self, z: usize) -> Result<Box<dyn Decoder>> {
+        let Stored { header, decoder, .. } = open_file(&self.files[z], self.series)?;
+        let kind = |header: &Header| {
+            let scale =
+                header.scale.map(|scale| format!(" * {} + {}", scale.slope, scale.intercept));
+            format!(
+                "{} {}{}",
+                axes::summary(&header.axes),
+                header.sample,
+                scale.unwrap_or_default()
+            )
+        };
+        let (found, first) = (kind(&header), kind(&self.slice));
+        if found != first || !self.granule().is_multiple_of(decoder.granule()) {
+            let cause = format!(
+                "this slice differs from the first: it is {found}, and the first is {first}"
+            );
+            return Err(Error::file(&self.files[z], cause));
+        }
+        Ok(decoder)
+    }
+}
+
+impl Decoder for SliceDecoder {
+    /// One image.
+    fn granule(&self) -> usize {
+        let axes = &self.slice.axes;
+        let image = axes.iter().position(|found| found.axis.spatial().is_some_and(|axis| axis < 2));
+        axes::element_count(&axes[image.unwrap_or(0)..]) as usize * self.slice.sample.bytes()
+    }
+
+    fn read(&mut self, runs: Runs, into: &mut [u8]) -> Result<()> {
+        let slice_bytes = self.slice.data_bytes();
+        runs.fill(into, self.granule(), |offset, image| {
+            self.open_slice((offset / slice_bytes) as usize)?
+                .read(Runs::from(offset % slice_bytes), image)
+        })
+    }
+}

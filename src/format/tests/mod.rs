@@ -1,0 +1,150 @@
+//! Tests of the file layer, on the files in testdata/files and on files built here.
+
+mod bad_input;
+mod faults;
+mod fixtures;
+mod folders;
+mod forge;
+mod metadata;
+mod mutations;
+mod orders;
+#[cfg(unix)]
+mod pipes;
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
+
+use super::*;
+
+fn fixture(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("testdata/files").join(name)
+}
+
+fn labelled(axes: &str) -> ReadOptions {
+    ReadOptions { axes: Some(axes.parse().unwrap()), ..ReadOptions::default() }
+}
+
+fn raw(shape: &str) -> ReadOptions {
+    ReadOptions { raw: Some(shape.parse().unwrap()), ..ReadOptions::default() }
+}
+
+fn contains(bytes: &[u8], part: impl AsRef<[u8]>) -> bool {
+    bytes.windows(part.as_ref().len()).any(|window| window == part.as_ref())
+}
+
+fn names_in(folder: &Path) -> Vec<String> {
+    let name =
+        |entry: std::io::Result<fs::DirEntry>| entry.unwrap().file_name().into_string().unwrap();
+    let mut names: Vec<_> = fs::read_dir(folder).unwrap().map(name).collect();
+    names.sort();
+    names
+}
+
+/// A whole input in memory.
+#[derive(Debug)]
+struct Loaded {
+    header: Header,
+    /// In the order of the stream.
+    voxels: Vec<u8>,
+    notes: Vec<String>,
+}
+
+impl Loaded {
+    fn with(path: &Path, options: &ReadOptions) -> Result<Self> {
+        let Input { header, mut source, notes, .. } = open(&Location::Path(path.into()), options)?;
+        let mut loaded = Self { voxels: vec![0; header.data_bytes() as usize], header, notes };
+        let (depth, plane) = (loaded.header.extent()[2], loaded.plane_bytes());
+        for (volume, voxels) in loaded.voxels.chunks_mut(depth * plane).enumerate() {
+            for (z, planes) in (0..).step_by(2).zip(voxels.chunks_mut(2 * plane)) {
+                source.read(volume, z..z + planes.len() / plane, planes)?;
+            }
+        }
+        source.finish()?;
+        Ok(loaded)
+    }
+
+    fn from(path: impl AsRef<Path>) -> Self {
+        Self::with(path.as_ref(), &ReadOptions::default()).unwrap()
+    }
+
+    /// Bytes that differ from place to place, as a raw volume of `X,Y,Z:TYPE`.
+    fn pattern(shape: &str) -> Self {
+        let RawShape { extent, sample } = shape.parse().unwrap();
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let count = (extent.iter().product::<usize>() * sample.bytes()) as u32;
+        let bytes: Vec<_> =
+            (0..count).map(|at| (at.wrapping_mul(2_654_435_761) >> 24) as u8).collect();
+        fs::write(&file, bytes).unwrap();
+        Self::with(file.path(), &raw(shape)).unwrap()
+    }
+
+    fn plane_bytes(&self) -> usize {
+        let [width, height, _] = self.header.extent();
+        width * height * self.header.sample.bytes()
+    }
+
+    /// These planes of every volume.
+    fn planes(&self, planes: Range<usize>) -> Vec<u8> {
+        let plane = self.plane_bytes();
+        let volumes = self.voxels.chunks(self.header.extent()[2] * plane);
+        volumes
+            .flat_map(|volume| &volume[planes.start * plane..planes.end * plane])
+            .copied()
+            .collect()
+    }
+
+    fn start(
+        &self,
+        path: &Path,
+        compression: Compression,
+        options: &WriteOptions,
+    ) -> Result<Output> {
+        let destination =
+            Destination::resolve(&Location::Path(path.into()), &self.header, None, compression)?;
+        let scale = options.scale.filter(|_| destination.holds_scale(&self.header));
+        create(&destination, &self.header, &WriteOptions { scale, ..options.clone() })
+    }
+
+    /// Writes zeros if the type changes. Returns the notes.
+    fn save_with(
+        &self,
+        path: &Path,
+        compression: Compression,
+        options: &WriteOptions,
+    ) -> Result<Vec<String>> {
+        let Output { mut sink, notes } = self.start(path, compression, options)?;
+        let mut voxels = self.planes(options.planes.clone());
+        let converted = |bytes: usize| bytes / self.header.sample.bytes() * options.sample.bytes();
+        if options.sample != self.header.sample {
+            voxels = vec![0; converted(voxels.len())];
+        }
+        voxels
+            .chunks(3 * converted(self.plane_bytes()))
+            .try_for_each(|planes| sink.write(planes))?;
+        sink.finish().map(|()| notes)
+    }
+
+    fn options(&self) -> WriteOptions {
+        WriteOptions::like(&self.header)
+    }
+
+    /// Returns the path, for reading it back.
+    fn save(&self, path: PathBuf) -> PathBuf {
+        self.save_changed(path, &self.options())
+    }
+
+    fn save_changed(&self, path: PathBuf, options: &WriteOptions) -> PathBuf {
+        self.save_with(&path, Compression::None, options).unwrap();
+        path
+    }
+}
+
+/// Asserts that reading fails with a message that holds `cause`, and returns the message.
+#[track_caller]
+fn assert_refused(path: &Path, cause: &str) -> String {
+    let message = Loaded::with(path, &ReadOptions::default()).map(drop).unwrap_err().to_string();
+    assert!(message.contains(cause), "{message:?} does not say {cause:?}");
+    message
+}

@@ -1,0 +1,135 @@
+//! Spacing, from and to resolution tags and the words that descriptions use for units.
+
+use super::tag::{self, Tag, kind};
+use crate::{
+    format::header::positive,
+    volume::{
+        LengthUnit::{self, *},
+        Spacing,
+    },
+};
+
+pub const RESOLUTION_TAGS: [u16; 3] = [tag::X_RESOLUTION, tag::Y_RESOLUTION, tag::RESOLUTION_UNIT];
+
+/// A unit of a file, as a multiple of one of ours.
+#[derive(Clone, Copy)]
+pub struct Measure {
+    unit: LengthUnit,
+    factor: f64,
+}
+
+impl Measure {
+    pub fn named(word: &str) -> Option<Self> {
+        let word = word.trim().replace("\\u00B5", "u").replace("\\u00b5", "u");
+        // OME's megametre differs from the millimetre only in case.
+        let word = if word == "Mm" { return None } else { word.to_lowercase() };
+        let word = word.replace("âµ", "u").replace(['µ', 'μ'], "u").replace("meter", "metre");
+        let (unit, factor) = match word.strip_suffix('s').unwrap_or(&word) {
+            "pm" => (Nanometre, 1e-3),
+            "å" | "ã\u{85}" | "\\u00c5" | "\\u212b" | "angstrom" => (Nanometre, 0.1),
+            "nm" | "nanometre" => (Nanometre, 1.0),
+            "um" | "micron" | "micrometre" => (Micrometre, 1.0),
+            "mm" | "millimetre" => (Millimetre, 1.0),
+            "cm" | "centimetre" => (Millimetre, 10.0),
+            "in" | "inch" | "inche" => (Millimetre, 25.4),
+            "m" | "metre" => (Metre, 1.0),
+            _ => return None,
+        };
+        Some(Self { unit, factor })
+    }
+}
+
+/// Lengths along x, y and z, each in its own unit, in the unit of the first that has one.
+pub fn spacing(lengths: [(Option<f64>, Option<Measure>); 3]) -> Spacing {
+    let unit =
+        lengths.iter().find_map(|&(length, measure)| length.and(measure)).map(|found| found.unit);
+    let steps = lengths.map(|(length, measure)| match (measure, unit) {
+        (Some(measure), Some(unit)) => {
+            positive(length? * (measure.factor * measure.unit.nanometres() / unit.nanometres()))
+        }
+        (None, Some(_)) => None,
+        (_, None) => positive(length?),
+    });
+    // Without a unit, ones are what writers put when they know nothing.
+    let says_nothing = unit.is_none() && steps.iter().flatten().all(|&step| step == 1.0);
+    if says_nothing { Spacing::default() } else { Spacing { steps, unit } }
+}
+
+/// The pixel's width and height in the tags' unit, and that unit if it is a real one.
+pub fn pixel_size(resolution: &[Tag]) -> ([Option<f64>; 2], Option<Measure>) {
+    const SCREEN_AND_PRINT_DPI: [f64; 5] = [1.0, 72.0, 96.0, 150.0, 300.0];
+    let value = |code| tag::find(resolution, code).and_then(Tag::real).and_then(positive);
+    let [x, y] = [tag::X_RESOLUTION, tag::Y_RESOLUTION].map(value);
+    let measure = match value(tag::RESOLUTION_UNIT).unwrap_or(2.0) as u8 {
+        2 if x.is_some_and(|dpi| SCREEN_AND_PRINT_DPI.contains(&dpi.round())) && x == y => {
+            return ([x, y].map(|dpi| dpi.map(f64::recip)), None);
+        }
+        2 => Measure::named("inch"),
+        3 => Measure::named("cm"),
+        4 => Measure::named("mm"),
+        5 => Measure::named("um"),
+        _ => None,
+    };
+    ([x, y].map(|per_unit| per_unit.map(f64::recip)), measure)
+}
+
+/// The spacing of a file whose description may name units for x, y and z, and a step along z.
+pub fn described_spacing(resolution: &[Tag], units: [Option<&str>; 3], z: Option<f64>) -> Spacing {
+    let ([x, y], own) = pixel_size(resolution);
+    let is_dpi = own.is_none()
+        && tag::find(resolution, tag::RESOLUTION_UNIT).and_then(Tag::real) != Some(1.0);
+    let [x, y] = if is_dpi && units[0].is_none() { [None; 2] } else { [x, y] };
+    let measure = |axis: usize| units[axis].or(units[0]).map_or(own, Measure::named);
+    spacing([(x, measure(0)), (y, measure(1)), (z, measure(2))])
+}
+
+/// Pixels per unit of the spacing, for a description that names that unit.
+pub fn tags_in_own_unit(spacing: &Spacing) -> Vec<Tag> {
+    resolution_tags(spacing, 1.0, 1)
+}
+
+/// Pixels per centimetre, if the spacing has a unit.
+pub fn tags_in_centimetres(spacing: &Spacing) -> Vec<Tag> {
+    match spacing.unit {
+        Some(unit) => resolution_tags(spacing, 1e7 / unit.nanometres(), 3),
+        None => tags_in_own_unit(spacing),
+    }
+}
+
+fn resolution_tags(spacing: &Spacing, units_per_tag_unit: f64, tag_unit: u64) -> Vec<Tag> {
+    let along = |code, axis: usize| {
+        let pixels = spacing.steps[axis].map_or(1.0, |step| units_per_tag_unit / step);
+        Tag::new(code, kind::RATIONAL, nearest_fraction(pixels))
+    };
+    vec![
+        along(tag::X_RESOLUTION, 0),
+        along(tag::Y_RESOLUTION, 1),
+        Tag::short(tag::RESOLUTION_UNIT, tag_unit),
+    ]
+}
+
+/// By continued fractions, with terms that also fit the signed integers of ImageJ.
+fn nearest_fraction(value: f64) -> [u64; 2] {
+    const MOST: f64 = i32::MAX as f64;
+    let value = value.clamp(MOST.recip(), MOST);
+    let (mut previous, mut best, mut rest) = ([0.0, 1.0], [1.0, 0.0], value);
+    loop {
+        let next = [0, 1].map(|term| rest.floor() * best[term] + previous[term]);
+        if !next.iter().all(|&term| term <= MOST) {
+            return best.map(|term| (term as u64).max(1));
+        }
+        (previous, best, rest) = (best, next, rest.fract().recip());
+    }
+}
+
+/// How many seconds a unit of time is.
+pub fn seconds_in(word: &str) -> Option<f64> {
+    match word {
+        "s" | "sec" | "second" | "seconds" => Some(1.0),
+        "ms" | "msec" => Some(1e-3),
+        "us" | "µs" | "\\u00B5s" => Some(1e-6),
+        "min" | "minute" | "minutes" => Some(60.0),
+        "h" | "hr" | "hour" | "hours" => Some(3600.0),
+        _ => None,
+    }
+}

@@ -1,0 +1,247 @@
+//! Chooses an output's flavour and order of planes, and makes the tags that describe it.
+
+use std::io;
+
+use super::{
+    Flavour, Metadata, calibration,
+    form::Form,
+    imagej, ome, plain, shaped,
+    tag::{self, Tag, kind, photometric::*},
+};
+use crate::{
+    format::{
+        axes::{self, Axis, Dimension},
+        header::{Carried, Compression, Format, Header},
+        output::Change,
+    },
+    volume::{SampleType, Spacing},
+};
+
+/// All of an output but its strips.
+pub struct Composition {
+    /// The order in which the axes are stored.
+    pub axes: Vec<Dimension>,
+    pub notes: Vec<String>,
+    pub(super) form: Form,
+    pub(super) every_page: Vec<Tag>,
+    pub(super) first_page: Vec<Tag>,
+    /// Over 4 GiB, it takes ImageJ's layout with one directory in place of BigTIFF.
+    pub(super) is_from_imagej: bool,
+}
+
+fn carried(header: &Header) -> Option<&Metadata> {
+    match &header.carried {
+        Carried::Tiff(metadata) => Some(metadata),
+        _ => None,
+    }
+}
+
+/// Only ImageJ's calibration holds one, and other readers apply it only if they expect it.
+pub fn holds_scale(input: &Header) -> bool {
+    matches!(carried(input), Some(Metadata { flavour: Flavour::ImageJ(_), .. }))
+        && is_hyperstack(&input.axes)
+}
+
+/// Whether the array consists of y-x images along time, z and channels only.
+fn is_hyperstack(axes: &[Dimension]) -> bool {
+    let letters = axes::letters(&axes::significant(axes));
+    let stack = ["syx", "yxs", "yx"].iter().find_map(|image| letters.strip_suffix(image));
+    stack.is_some_and(|stack| stack.chars().all(|letter| "tzc".contains(letter)))
+}
+
+/// The order that ImageJ assumes whatever the description says.
+fn in_imagej_order(axes: &[Dimension]) -> Vec<Dimension> {
+    let mut sorted = axes.to_vec();
+    let is_planar = axes::letters(&axes::significant(axes)).ends_with("syx");
+    let order = if is_planar { "qtzcsyx" } else { "qtzcyxs" };
+    sorted.sort_by_key(|dimension| order.find(dimension.axis.letter()));
+    sorted
+}
+
+/// Keeps the input's flavour unless it cannot say what the output needs.
+fn choose_flavour(
+    change: &Change,
+    axes: &[Dimension],
+    as_ome: bool,
+    notes: &mut Vec<String>,
+) -> Flavour {
+    let (input, output) = (change.input, &change.output);
+    let own = carried(input).map(|metadata| metadata.flavour.clone());
+    let unfolded: Vec<_> =
+        axes.iter().filter(|found| found.axis != ome::WITHIN_Z).copied().collect();
+    let fits_ome = is_hyperstack(&unfolded) && ome::type_name(output.sample).is_some();
+    let fits_imagej =
+        is_hyperstack(axes) && axes::significant(axes) == axes::significant(&in_imagej_order(axes));
+    let mut lose =
+        |what: &str| notes.push(format!("{what}, so only the axes and spacing are kept"));
+    match own {
+        Some(Flavour::Ome(xml)) if fits_ome => Flavour::Ome(xml),
+        _ if as_ome && fits_ome => {
+            if matches!(own, Some(Flavour::ImageJ(_))) {
+                lose("the name asks for OME in place of ImageJ's metadata");
+            }
+            Flavour::Ome(ome::BLANK.into())
+        }
+        Some(Flavour::ImageJ(metadata)) if is_hyperstack(axes) => Flavour::ImageJ(metadata),
+        Some(Flavour::ImageJ(_) | Flavour::Ome(_)) => {
+            lose("the input's flavour of TIFF cannot describe these axes or this type");
+            Flavour::Shaped(shaped::Metadata::default())
+        }
+        _ if fits_imagej && (input.format == Format::Nifti || change.alters_spacing()) => {
+            Flavour::ImageJ(imagej::Metadata::default())
+        }
+        Some(Flavour::Plain(description))
+            if change.alters_spacing() || !reads_back_plain(input, axes) =>
+        {
+            Flavour::Shaped(shaped::Metadata::quoting(&description))
+        }
+        Some(flavour) => flavour,
+        None => Flavour::Shaped(shaped::Metadata::default()),
+    }
+}
+
+/// Whether pages with no description would be read as these axes, by us and by others.
+fn reads_back_plain(input: &Header, axes: &[Dimension]) -> bool {
+    let is_volumetric = carried(input).is_some_and(|metadata| metadata.form.depth > 1);
+    let as_read = |form| axes::significant(&plain::stack_axes(axes::size_of(axes, Axis::Z), &form));
+    !is_volumetric
+        && Form::for_array(axes, input.sample)
+            .is_ok_and(|form| as_read(form) == axes::significant(axes))
+}
+
+impl Composition {
+    pub fn new(change: &Change, compression: Compression, as_ome: bool) -> io::Result<Self> {
+        let (input, output) = (change.input, &change.output);
+        let own = carried(input);
+        let is_from_imagej = own.is_some_and(|own| matches!(own.flavour, Flavour::ImageJ(_)));
+        let mut notes = Vec::new();
+        if input.format == Format::Nifti {
+            notes.push(
+                "TIFF keeps the spacing and unit, but not the orientation or other NIfTI fields"
+                    .into(),
+            );
+        }
+        let is_reordered = input.format == Format::Nifti
+            || is_from_imagej && input.is_relabelled && is_hyperstack(&output.axes);
+        let axes = if is_reordered { in_imagej_order(&output.axes) } else { output.axes.clone() };
+        let form = Form::for_array(&axes, output.sample)?;
+        let flavour = choose_flavour(change, &axes, as_ome, &mut notes);
+        let is_own_flavour = own.is_some_and(|own| match (&own.flavour, &flavour) {
+            (Flavour::Plain(_), Flavour::Shaped(_)) => true,
+            (old, new) => std::mem::discriminant(old) == std::mem::discriminant(new),
+        });
+        let sets_spacing = change.alters_spacing() || !is_own_flavour;
+        let resolution = match (own, &flavour) {
+            (Some(own), _) if !sets_spacing && !own.resolution.is_empty() => own.resolution.clone(),
+            _ if !sets_spacing => calibration::tags_in_own_unit(&Spacing::default()),
+            (_, Flavour::Ome(_)) => calibration::tags_in_centimetres(&output.spacing),
+            _ => calibration::tags_in_own_unit(&output.spacing),
+        };
+        if as_ome && !matches!(flavour, Flavour::Ome(_)) {
+            notes.push("OME cannot describe these axes or this type, so it is no OME-TIFF".into());
+        }
+        let is_imagej = matches!(flavour, Flavour::ImageJ(_));
+        let (description, mut first_page) = match flavour {
+            Flavour::Plain(description) => (description, Vec::new()),
+            Flavour::Ome(xml) => {
+                (ome::describe(&xml, change, &axes, &form, sets_spacing)?, Vec::new())
+            }
+            Flavour::ImageJ(metadata) => {
+                imagej::describe(metadata, change, &axes, sets_spacing, &mut notes)
+            }
+            Flavour::Shaped(metadata) => {
+                let was_shaped = own.is_some_and(|own| matches!(own.flavour, Flavour::Shaped(_)));
+                let names_axes = input.is_relabelled || !was_shaped;
+                (
+                    shaped::describe(metadata, change, &axes, &form, names_axes, sets_spacing),
+                    Vec::new(),
+                )
+            }
+        };
+        if is_imagej {
+            notes.extend(beyond_imagej(&form, output.sample, compression));
+        }
+        first_page
+            .extend((!description.is_empty()).then(|| Tag::text(tag::DESCRIPTION, &description)));
+        first_page.push(Tag::text(tag::SOFTWARE, b"volfilter"));
+        let mut every_page =
+            [form.tags(), resolution, colour_tags(own, change, &form, &mut notes)].concat();
+        for remark in own.iter().flat_map(|own| &own.remarks).cloned() {
+            if remark.code == tag::ORIENTATION { &mut every_page } else { &mut first_page }
+                .push(remark);
+        }
+        Ok(Self {
+            axes,
+            notes,
+            form,
+            every_page,
+            first_page,
+            is_from_imagej: is_from_imagej && is_imagej,
+        })
+    }
+}
+
+fn beyond_imagej(form: &Form, sample: SampleType, compression: Compression) -> Option<String> {
+    let what = match sample {
+        _ if compression == Compression::Zstd => "zstd".to_owned(),
+        SampleType::U8 | SampleType::U16 => return None,
+        _ if form.samples > 1 => format!("colour in {sample}"),
+        SampleType::I8 | SampleType::U64 | SampleType::I64 | SampleType::F64 => sample.to_string(),
+        _ => return None,
+    };
+    Some(format!("plain ImageJ cannot open {what}"))
+}
+
+/// The input's, where they still hold; else grey or RGB.
+fn colour_tags(
+    own: Option<&Metadata>,
+    change: &Change,
+    form: &Form,
+    notes: &mut Vec<String>,
+) -> Vec<Tag> {
+    let own = own.filter(|own| own.form.samples == form.samples).map_or(&[][..], |own| &own.colour);
+    let meaning = tag::find(own, tag::PHOTOMETRIC).and_then(|tag| tag.numbers().next());
+    let palette = tag::find(own, tag::COLOUR_MAP);
+    let widened =
+        palette.filter(|_| !change.alters_values()).and_then(|map| widen_palette(map, form.bits));
+    if palette.is_some() && widened.is_none() {
+        notes.push(format!("the palette does not fit {}, and is left out", change.output.sample));
+    }
+    let (meaning, colours) = match meaning {
+        Some(PALETTE) if widened.is_some() => (PALETTE, 1),
+        Some(grey @ (MIN_IS_WHITE | MIN_IS_BLACK)) => (grey, 1),
+        Some(SEPARATED) if form.samples >= 4 => (SEPARATED, 4),
+        Some(space @ (RGB | YCBCR | LAB)) if form.samples >= 3 => (space, 3),
+        _ if matches!(form.samples, 3 | 4) => (RGB, 3),
+        _ => (MIN_IS_BLACK, 1),
+    };
+    let mut tags = vec![Tag::short(tag::PHOTOMETRIC, meaning)];
+    tags.extend(widened);
+    if meaning == YCBCR {
+        tags.push(Tag::new(tag::YCBCR_SUBSAMPLING, kind::SHORT, [1, 1]));
+    }
+    if form.samples > colours {
+        const UNASSOCIATED_ALPHA: u64 = 2;
+        let extras = form.samples - colours;
+        let kept = tag::find(own, tag::EXTRA_SAMPLES).filter(|tag| tag.numbers().count() == extras);
+        let usual = if meaning == RGB && own.is_empty() { UNASSOCIATED_ALPHA } else { 0 };
+        tags.push(
+            kept.cloned()
+                .unwrap_or_else(|| Tag::new(tag::EXTRA_SAMPLES, kind::SHORT, vec![usual; extras])),
+        );
+    }
+    tags
+}
+
+/// A palette has a colour for every value of its type, also when packed bits were widened.
+fn widen_palette(palette: &Tag, bits: u16) -> Option<Tag> {
+    let values: Vec<_> = palette.numbers().collect();
+    let (had, needs) = (values.len() / 3, 1_usize.checked_shl(bits.into()).filter(|_| bits <= 16)?);
+    if had == 0 || had > needs || values.len() != 3 * had {
+        return None;
+    }
+    let padded = values
+        .chunks(had)
+        .flat_map(|ramp| ramp.iter().copied().chain(std::iter::repeat(0)).take(needs));
+    Some(Tag::new(tag::COLOUR_MAP, kind::SHORT, padded))
+}

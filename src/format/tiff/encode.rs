@@ -1,0 +1,321 @@
+//! Writes the strips and directories of a little-endian file.
+//!
+//! Uncompressed planes lie in one piece after the first directory, which is what ImageJ assumes,
+//! and all offsets are known beforehand, so the file can go to a pipe. Compressed strips come
+//! first, and all directories after them.
+
+use std::{
+    io::{self, BufWriter, Seek, SeekFrom, Write},
+    path::PathBuf,
+};
+
+use rayon::prelude::*;
+
+use super::{
+    codec,
+    compose::Composition,
+    tag::{self, Tag, Variant},
+};
+use crate::{
+    error::Result,
+    format::{
+        axes,
+        byte_order::ByteOrder,
+        fault::InFile,
+        flat::{FlatEncoder, Span},
+        header::Compression,
+        limits,
+        output::{Change, Encoding},
+        staged::Staged,
+        store::{self, Encoder, Positioned, Runs},
+    },
+};
+
+/// Compressed strips are about this long before compression.
+const STRIP_BYTES: usize = 256 << 10;
+const CLASSIC_LIMIT: u64 = u32::MAX as u64;
+
+pub fn create(
+    file: Staged,
+    change: &Change,
+    compression: Compression,
+    as_ome: bool,
+) -> Result<Encoding> {
+    let composition = Composition::new(change, compression, as_ome).in_file(file.name())?;
+    let Composition { axes, mut notes, form, mut every_page, first_page, is_from_imagej } =
+        composition;
+    let sample_bytes = change.output.sample.bytes();
+    let frame_bytes = form.frame_samples() * sample_bytes;
+    let row_bytes = frame_bytes / form.height;
+    let rows = match compression {
+        Compression::None => form.height,
+        _ => (STRIP_BYTES / row_bytes).clamp(1, form.height),
+    };
+    every_page.extend([
+        Tag::short(tag::COMPRESSION, codec::code(compression)),
+        Tag::long(tag::ROWS_PER_STRIP, rows),
+    ]);
+    let directories = Directories {
+        every_page,
+        first_page,
+        pages: (axes::element_count(&axes) / axes::element_count(&form.axes())) as usize,
+        strips_per_page: form.frames() * form.height.div_ceil(rows),
+        variant: Variant::Classic,
+    };
+    let encoder: Box<dyn Encoder> = match compression {
+        Compression::None => {
+            let encoder =
+                Contiguous::new(file, directories, frame_bytes, sample_bytes, is_from_imagej)?;
+            if encoder.directories.variant == Variant::Big {
+                notes.push("over 4 GiB it is a BigTIFF, which plain ImageJ cannot open".into());
+            }
+            Box::new(encoder)
+        }
+        _ => Box::new(Compressed::new(
+            file,
+            directories,
+            compression,
+            [frame_bytes, rows * row_bytes, sample_bytes],
+        )?),
+    };
+    Ok(Encoding { encoder, axes, notes })
+}
+
+#[derive(Clone, Copy, Default)]
+struct Strip {
+    offset: u64,
+    length: u64,
+}
+
+struct Directories {
+    every_page: Vec<Tag>,
+    first_page: Vec<Tag>,
+    pages: usize,
+    strips_per_page: usize,
+    variant: Variant,
+}
+
+impl Directories {
+    /// `strip` places each strip of the file; `next` is as for `Variant::directory`.
+    fn page(
+        &self,
+        page: usize,
+        at: u64,
+        strip: impl Fn(usize) -> Strip,
+        next: impl FnOnce(u64) -> u64,
+    ) -> Vec<u8> {
+        let strips =
+            || (page * self.strips_per_page..(page + 1) * self.strips_per_page).map(&strip);
+        let offsets = self.variant.offsets(tag::STRIP_OFFSETS, strips().map(|strip| strip.offset));
+        let lengths =
+            self.variant.offsets(tag::STRIP_BYTE_COUNTS, strips().map(|strip| strip.length));
+        let first_page = self.first_page.iter().filter(|_| page == 0);
+        let tags = self.every_page.iter().chain(first_page).chain([&offsets, &lengths]);
+        self.variant.directory(tags.collect(), at, next)
+    }
+
+    /// The same for every page but the first.
+    fn size_of(&self, page: usize) -> u64 {
+        self.page(page, 0, |_| Strip::default(), |_| 0).len() as u64
+    }
+
+    fn total_size(&self) -> u64 {
+        self.size_of(0) + (self.pages as u64 - 1) * self.size_of(1)
+    }
+
+    /// Writes those from page `first` on, from the first even offset at or after `end`.
+    fn write(
+        &self,
+        to: impl Write,
+        first: usize,
+        end: u64,
+        strip: impl Fn(usize) -> Strip,
+    ) -> io::Result<()> {
+        let mut to = BufWriter::with_capacity(256 << 10, to);
+        let mut at = end.next_multiple_of(2);
+        to.write_all(&[0][..(at - end) as usize])?;
+        for page in first..self.pages {
+            let directory =
+                self.page(page, at, &strip, |end| if page + 1 < self.pages { end } else { 0 });
+            to.write_all(&directory)?;
+            at += directory.len() as u64;
+        }
+        to.flush()
+    }
+}
+
+struct Contiguous {
+    planes: FlatEncoder,
+    directories: Directories,
+    span: Span,
+    frame_bytes: u64,
+}
+
+impl Contiguous {
+    fn new(
+        file: Staged,
+        mut directories: Directories,
+        frame_bytes: usize,
+        sample_bytes: usize,
+        is_from_imagej: bool,
+    ) -> Result<Self> {
+        let frame_bytes = frame_bytes as u64;
+        let page_bytes = directories.strips_per_page as u64 * frame_bytes;
+        let length = directories.pages as u64 * page_bytes;
+        // Whole pages of the system's cache are written and mapped faster.
+        let alignment = if length >= 1 << 20 { 4096 } else { 16 };
+        let overhead = Variant::START_BYTES as u64 + alignment;
+        if overhead + directories.total_size() + length > CLASSIC_LIMIT {
+            if is_from_imagej && overhead + directories.size_of(0) + page_bytes <= CLASSIC_LIMIT {
+                directories.pages = 1;
+            } else {
+                directories.variant = Variant::Big;
+            }
+        }
+        let first = Variant::START_BYTES as u64;
+        let start = (first + directories.size_of(0)).next_multiple_of(alignment);
+        let span = Span { start, length, order: ByteOrder::Little, sample_bytes };
+        let second = if directories.pages > 1 { (start + length).next_multiple_of(2) } else { 0 };
+        let mut preamble = directories.variant.start(first);
+        preamble.extend(directories.page(0, first, Self::strips(span, frame_bytes), |_| second));
+        preamble.resize(start as usize, 0);
+        Ok(Self {
+            planes: FlatEncoder::new(file, false, &preamble, span)?,
+            directories,
+            span,
+            frame_bytes,
+        })
+    }
+
+    fn strips(span: Span, length: u64) -> impl Fn(usize) -> Strip {
+        move |index| Strip { offset: span.start + index as u64 * length, length }
+    }
+}
+
+impl Encoder for Contiguous {
+    fn granule(&self) -> usize {
+        self.planes.granule()
+    }
+
+    fn can_seek(&self) -> bool {
+        self.planes.can_seek()
+    }
+
+    fn write(&mut self, runs: Runs, bytes: &[u8]) -> Result<()> {
+        self.planes.write(runs, bytes)
+    }
+
+    fn finish(self: Box<Self>) -> Result<()> {
+        let Self { planes, directories, span, frame_bytes } = *self;
+        let mut file = planes.into_file()?;
+        let strips = Self::strips(span, frame_bytes);
+        directories.write(&mut file, 1, span.start + span.length, strips).in_file(file.name())?;
+        file.commit()
+    }
+}
+
+struct Compressed {
+    file: Staged,
+    /// The pipe that gets a copy of `file`, which is then a scratch file: the start of a TIFF
+    /// points at its end.
+    pipe: Option<Staged>,
+    directories: Directories,
+    compression: Compression,
+    frame_bytes: usize,
+    strip_bytes: usize,
+    sample_bytes: usize,
+    strips: Vec<Strip>,
+    end: u64,
+}
+
+impl Compressed {
+    fn new(
+        file: Staged,
+        directories: Directories,
+        compression: Compression,
+        [frame_bytes, strip_bytes, sample_bytes]: [usize; 3],
+    ) -> Result<Self> {
+        let (file, pipe) = if file.can_seek() {
+            (file, None)
+        } else {
+            let folder: PathBuf = std::env::temp_dir();
+            (Staged::from_file(store::scratch_file(&folder)?, folder), Some(file))
+        };
+        let (strips, end) = (Vec::new(), Variant::START_BYTES as u64);
+        Ok(Self {
+            file,
+            pipe,
+            directories,
+            compression,
+            frame_bytes,
+            strip_bytes,
+            sample_bytes,
+            strips,
+            end,
+        })
+    }
+
+    fn compress(&self, strip: &[u8]) -> io::Result<Vec<u8>> {
+        if ByteOrder::NATIVE == ByteOrder::Little {
+            return codec::compress(self.compression, strip);
+        }
+        let mut swapped = strip.to_vec();
+        ByteOrder::NATIVE.convert(ByteOrder::Little, &mut swapped, self.sample_bytes);
+        codec::compress(self.compression, &swapped)
+    }
+
+    /// Takes strips with their numbers.
+    fn append(&mut self, strips: &[(usize, &[u8])]) -> io::Result<()> {
+        let compressed: Vec<_> = strips.par_iter().map(|(_, strip)| self.compress(strip)).collect();
+        for (&(index, _), data) in strips.iter().zip(compressed) {
+            let data = data?;
+            self.file.file().put_at(self.end, &data)?;
+            self.strips.resize(self.strips.len().max(index + 1), Strip::default());
+            self.strips[index] = Strip { offset: self.end, length: data.len() as u64 };
+            self.end += data.len() as u64;
+        }
+        Ok(())
+    }
+
+    fn write_directories(&mut self) -> io::Result<()> {
+        if self.end + 1 + self.directories.total_size() > CLASSIC_LIMIT {
+            self.directories.variant = Variant::Big;
+        }
+        let mut file = self.file.file();
+        file.put_at(0, &self.directories.variant.start(self.end.next_multiple_of(2)))?;
+        file.seek(SeekFrom::Start(self.end))?;
+        self.directories.write(file, 0, self.end, |index| self.strips[index])?;
+        file.rewind()
+    }
+}
+
+impl Encoder for Compressed {
+    fn granule(&self) -> usize {
+        self.frame_bytes
+    }
+
+    fn can_seek(&self) -> bool {
+        true
+    }
+
+    fn write(&mut self, runs: Runs, bytes: &[u8]) -> Result<()> {
+        let strips_per_frame = self.frame_bytes.div_ceil(self.strip_bytes);
+        let mut strips = Vec::new();
+        for (position, frame) in (0..).step_by(self.frame_bytes).zip(bytes.chunks(self.frame_bytes))
+        {
+            let first =
+                (runs.offset_of(position) / self.frame_bytes as u64) as usize * strips_per_frame;
+            strips.extend((first..).zip(frame.chunks(self.strip_bytes)));
+        }
+        let at_once = (2 * limits::BUFFER_BYTES / self.strip_bytes.max(4096)).max(1);
+        strips.chunks(at_once).try_for_each(|strips| self.append(strips)).in_file(self.file.name())
+    }
+
+    fn finish(mut self: Box<Self>) -> Result<()> {
+        self.write_directories().in_file(self.file.name())?;
+        if let Some(pipe) = &self.pipe {
+            io::copy(&mut self.file.file(), &mut pipe.file()).in_file(pipe.name())?;
+        }
+        self.file.commit()
+    }
+}

@@ -1,0 +1,161 @@
+//! The size and sample type of a page: what all pages of a stack have in common.
+
+use std::{fmt, io};
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    directory::Directory,
+    tag::{self, Tag, kind},
+};
+use crate::{
+    format::{
+        axes::{self, Axis, Dimension},
+        fault::refuse,
+    },
+    volume::SampleType::{self, *},
+};
+
+const UNSIGNED: u16 = 1;
+const SIGNED: u16 = 2;
+const FLOAT: u16 = 3;
+const UNDEFINED: u16 = 4;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Form {
+    pub width: usize,
+    pub height: usize,
+    /// More than 1 only in a volumetric page.
+    pub depth: usize,
+    pub samples: usize,
+    /// Each sample has planes of its own.
+    pub is_planar: bool,
+    /// 0 if the samples differ, and so for `format`.
+    pub bits: u16,
+    format: u16,
+}
+
+impl Form {
+    /// Succeeds for pages that cannot be decoded too, since they may belong to another series.
+    pub fn read(directory: &Directory) -> io::Result<Self> {
+        let size = |code, default, most: u32| match directory.number(code, default)? {
+            size if size <= u64::from(most) => Ok(size as usize),
+            size => refuse!("a page claims a size of {size} in tag {code}; the limit is {most}"),
+        };
+        let samples = size(tag::SAMPLES_PER_PIXEL, 1, u16::MAX.into())?;
+        let common = |code, default| -> io::Result<u16> {
+            let values = directory.numbers(code, samples as u64)?;
+            let first = values.first().copied().unwrap_or(default);
+            let is_common = values.iter().all(|&value| value == first);
+            Ok(u16::try_from(first).ok().filter(|_| is_common).unwrap_or(0))
+        };
+        let format = common(tag::SAMPLE_FORMAT, UNSIGNED.into())?;
+        Ok(Self {
+            width: size(tag::WIDTH, 0, u32::MAX)?,
+            height: size(tag::HEIGHT, 0, u32::MAX)?,
+            depth: size(tag::DEPTH, 1, u32::MAX)?,
+            samples,
+            is_planar: samples > 1 && directory.number(tag::PLANAR_CONFIGURATION, 1)? == 2,
+            bits: common(tag::BITS_PER_SAMPLE, 1)?,
+            format: if format == UNDEFINED { UNSIGNED } else { format },
+        })
+    }
+
+    /// The pages in which an array with these axes is written.
+    pub fn for_array(axes: &[Dimension], sample: SampleType) -> io::Result<Self> {
+        let axes = axes::significant(axes);
+        let is_samples = |found: &Dimension| found.axis == Axis::Sample && found.size <= 0xffff;
+        let (height, width, samples, is_planar) = match axes[..] {
+            [.., height, width, samples] if is_samples(&samples) => {
+                (height, width, samples.size, false)
+            }
+            [.., samples, height, width] if is_samples(&samples) => {
+                (height, width, samples.size, true)
+            }
+            [.., height, width] => (height, width, 1, false),
+            _ => refuse!("an image needs two axes"),
+        };
+        let (width, height) = (width.size, height.size);
+        if u32::try_from(width.max(height)).is_err() {
+            refuse!("TIFF cannot hold a page of {width}x{height}");
+        }
+        let format = match sample {
+            _ if sample.is_float() => FLOAT,
+            _ if sample.is_signed_integer() => SIGNED,
+            _ => UNSIGNED,
+        };
+        Ok(Self { width, height, depth: 1, samples, is_planar, bits: sample.bits() as u16, format })
+    }
+
+    pub fn tags(&self) -> Vec<Tag> {
+        let each = |code, value: u16| Tag::new(code, kind::SHORT, vec![value.into(); self.samples]);
+        let mut tags = vec![
+            Tag::long(tag::WIDTH, self.width),
+            Tag::long(tag::HEIGHT, self.height),
+            each(tag::BITS_PER_SAMPLE, self.bits),
+            Tag::short(tag::SAMPLES_PER_PIXEL, self.samples as u64),
+        ];
+        if self.samples > 1 {
+            tags.push(Tag::short(tag::PLANAR_CONFIGURATION, 1 + u64::from(self.is_planar)));
+        }
+        if self.format != UNSIGNED {
+            tags.push(each(tag::SAMPLE_FORMAT, self.format));
+        }
+        tags
+    }
+
+    /// The type that the samples are decoded to.
+    pub fn sample_type(&self) -> io::Result<SampleType> {
+        Ok(match (self.format, self.bits) {
+            _ if self.samples == 0 => refuse!("it holds no voxels: its pixels have no samples"),
+            (UNSIGNED, 1..=8) => U8,
+            (UNSIGNED, 9..=16) => U16,
+            (UNSIGNED, 32) => U32,
+            (UNSIGNED, 64) => U64,
+            (SIGNED, 8) => I8,
+            (SIGNED, 16) => I16,
+            (SIGNED, 32) => I32,
+            (SIGNED, 64) => I64,
+            (FLOAT, 16 | 32) => F32,
+            (FLOAT, 64) => F64,
+            (0, _) | (_, 0) => refuse!("samples of different types in one pixel are not supported"),
+            (UNSIGNED, bits) => refuse!("{bits}-bit integers are not supported"),
+            (SIGNED, bits) => refuse!("signed {bits}-bit integers are not supported"),
+            (FLOAT, bits) => refuse!("{bits}-bit floats are not supported"),
+            (5 | 6, _) => refuse!("complex samples are not supported"),
+            (format, _) => refuse!("its sample format {format} is unknown"),
+        })
+    }
+
+    pub fn axes(&self) -> Vec<Dimension> {
+        let samples = (self.samples > 1).then_some(Dimension::new(Axis::Sample, self.samples));
+        let depth = (self.depth != 1).then_some(Dimension::new(Axis::Z, self.depth));
+        let image = [Dimension::new(Axis::Y, self.height), Dimension::new(Axis::X, self.width)];
+        let (before, after) = if self.is_planar { (samples, None) } else { (None, samples) };
+        before.into_iter().chain(depth).chain(image).chain(after).collect()
+    }
+
+    /// The samples that lie side by side.
+    pub fn samples_per_pixel(&self) -> usize {
+        if self.is_planar { 1 } else { self.samples }
+    }
+
+    /// A frame is one y-x image as it is stored: of one sample if planar, else of all.
+    pub fn frames(&self) -> usize {
+        self.depth * if self.is_planar { self.samples } else { 1 }
+    }
+
+    pub fn frame_samples(&self) -> usize {
+        self.width * self.height * self.samples_per_pixel()
+    }
+
+    pub fn is_float(&self) -> bool {
+        self.format == FLOAT
+    }
+}
+
+impl fmt::Display for Form {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}x{} with {} {}-bit samples", self.width, self.height, self.samples, self.bits)
+    }
+}

@@ -1,0 +1,241 @@
+//! ImageJ's flavour: lines of `key=value` that give the hyperstack's axes and its calibration.
+
+use std::io;
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Flavour, calibration, from_latin1,
+    imagej_extras::Extras,
+    read::{Series, Survey},
+    tag::Tag,
+};
+use crate::{
+    format::{
+        axes::{self, Axis, Dimension},
+        fault::refuse,
+        header::{effective_scale, positive},
+        output::Change,
+    },
+    volume::{LengthUnit, Scale},
+};
+
+/// The axes of a hyperstack with their keys, in ImageJ's own order, fastest first.
+const COUNTS: [(Axis, &str); 3] =
+    [(Axis::Channel, "channels"), (Axis::Z, "slices"), (Axis::Time, "frames")];
+/// The calibration function and its coefficients.
+const FUNCTION_KEYS: [&str; 7] = ["cf", "c0", "c1", "c2", "c3", "c4", "vunit"];
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Metadata {
+    /// Each byte as one character, so that text in any encoding is written back as it was.
+    lines: Vec<String>,
+    extras: Extras,
+}
+
+impl Default for Metadata {
+    fn default() -> Self {
+        // ImageJ's own mark for files from other programs.
+        Self { lines: vec!["ImageJ=1.11a".into()], extras: Extras::default() }
+    }
+}
+
+pub fn wrote(description: &[u8]) -> bool {
+    description.starts_with(b"ImageJ=") || description.starts_with(b"SCIFIO=")
+}
+
+fn value_in<'a>(line: &'a str, key: &str) -> Option<&'a str> {
+    Some(line.trim_start().strip_prefix(key)?.trim_start().strip_prefix('=')?.trim())
+}
+
+impl Metadata {
+    fn get(&self, key: &str) -> Option<&str> {
+        self.lines.iter().rev().find_map(|line| value_in(line, key))
+    }
+
+    fn number(&self, key: &str) -> Option<f64> {
+        self.get(key)?.parse().ok()
+    }
+
+    fn count(&self, key: &str) -> io::Result<Option<usize>> {
+        match self.get(key).map(|text| text.parse::<f64>()) {
+            Some(Ok(count)) if count >= 0.0 && count.fract() == 0.0 => {
+                Ok(Some((count as usize).max(1)))
+            }
+            Some(_) => refuse!("its ImageJ description is damaged: \"{key}\" is no count"),
+            None => Ok(None),
+        }
+    }
+
+    /// In place if the key is there; `None` removes it.
+    fn set(&mut self, key: &str, value: Option<impl ToString>) {
+        let place = self.lines.iter().position(|line| value_in(line, key).is_some());
+        self.remove(&[key]);
+        if let Some(value) = value {
+            let line = format!("{key}={}", value.to_string());
+            self.lines.insert(place.unwrap_or(self.lines.len()), line);
+        }
+    }
+
+    fn remove(&mut self, keys: &[&str]) {
+        self.lines.retain(|line| keys.iter().all(|key| value_in(line, key).is_none()));
+    }
+
+    /// Channels, slices and frames in the order of the pages, slowest first.
+    fn declared_axes(&self) -> io::Result<Vec<Dimension>> {
+        let order = self.get("order").unwrap_or("czt").to_ascii_lowercase();
+        let order = order.trim_start_matches("xy").trim_end_matches("(default)");
+        let mut axes = Vec::new();
+        for (axis, key) in COUNTS {
+            if order.len() != 3 || !order.contains(axis.letter()) {
+                refuse!("its ImageJ plane order {order:?} is unknown");
+            }
+            axes.push(Dimension::new(axis, self.count(key)?.unwrap_or(1)));
+        }
+        axes.sort_by_key(|dimension| std::cmp::Reverse(order.find(dimension.axis.letter())));
+        Ok(axes)
+    }
+
+    fn scale(&self, notes: &mut Vec<String>) -> Option<Scale> {
+        const STRAIGHT_LINE: f64 = 0.0;
+        if self.number("cf")? != STRAIGHT_LINE {
+            notes.push(
+                "its calibration is not a straight line, so the stored values are filtered".into(),
+            );
+            return None;
+        }
+        effective_scale(self.number("c1")?, self.number("c0")?)
+    }
+}
+
+pub fn read(survey: &Survey, notes: &mut Vec<String>) -> io::Result<Option<Series>> {
+    if !wrote(survey.description) {
+        return Ok(None);
+    }
+    let form = survey.pages[0].form;
+    let mut pages = survey.pages.to_vec();
+    pages.retain(|page| !page.is_accessory || page.form == form);
+    if form.depth != 1 || pages.iter().any(|page| page.form != form) {
+        notes.push("its ImageJ description does not fit its pages, which are taken as z".into());
+        return Ok(None);
+    }
+    let directory = survey.file.directory(pages[0].directory)?;
+    let text = from_latin1(survey.description);
+    let lines =
+        text.split(['\n', '\0']).filter(|line| !line.is_empty()).map(str::to_owned).collect();
+    let metadata = Metadata { lines, extras: Extras::read(&directory, notes) };
+    let mut axes = stack_axes(&metadata, pages.len(), form.samples, notes)?;
+    axes.extend(form.axes());
+
+    let units = ["unit", "yunit", "zunit"].map(|key| metadata.get(key));
+    // ImageJ leaves out a spacing of 1.
+    let is_implied = units[0].is_some() && axes::size_of(&axes, Axis::Z) > 1;
+    let z = metadata.number("spacing").or(is_implied.then_some(1.0));
+    let resolution = directory.sound_tags(&calibration::RESOLUTION_TAGS);
+    let spacing = Some(calibration::described_spacing(&resolution, units, z));
+    let time_unit = calibration::seconds_in(metadata.get("tunit").unwrap_or("sec"));
+    let seconds_per_frame =
+        metadata.number("finterval").and_then(|step| positive(step * time_unit?));
+    let scale = metadata.scale(notes);
+    let series = Series::new(axes, &pages, Flavour::ImageJ(metadata));
+    Ok(Some(Series { spacing, scale, seconds_per_frame, ..series }))
+}
+
+fn stack_axes(
+    metadata: &Metadata,
+    pages: usize,
+    samples: usize,
+    notes: &mut Vec<String>,
+) -> io::Result<Vec<Dimension>> {
+    let declared = metadata.declared_axes()?;
+    let declared_count = axes::element_count(&declared);
+    let images = metadata.count("images")?.map_or(declared_count, |images| images as u64);
+    // Bio-Formats counts the samples of a page as channels.
+    let samples_are_channels = samples > 1 && axes::size_of(&declared, Axis::Channel) == samples;
+    if samples_are_channels && declared_count == (pages * samples) as u64 {
+        return Ok(declared.into_iter().filter(|found| found.axis != Axis::Channel).collect());
+    }
+    let count = images.max(pages as u64);
+    if declared_count == count {
+        return Ok(declared);
+    }
+    if declared_count > 1 {
+        notes.push(format!(
+            "its channels, slices and frames make {declared_count} planes and not its {count}, \
+             so all are taken as z"
+        ));
+    }
+    Ok(vec![Dimension::new(Axis::Z, usize::try_from(count).unwrap_or(usize::MAX))])
+}
+
+/// The description and the tags of extras, for pages in the order of `axes`.
+pub fn describe(
+    mut metadata: Metadata,
+    change: &Change,
+    axes: &[Dimension],
+    sets_spacing: bool,
+    notes: &mut Vec<String>,
+) -> (Vec<u8>, Vec<Tag>) {
+    let output = &change.output;
+    let several = |count: usize| (count > 1).then_some(count);
+    let had_channels = metadata.count("channels").ok().flatten().unwrap_or(1);
+    let stacked =
+        |found: &&Dimension| COUNTS.iter().any(|(axis, _)| *axis == found.axis) && found.size > 1;
+    let stack: Vec<_> = axes.iter().filter(stacked).copied().collect();
+    metadata.set("images", several(axes::element_count(&stack) as usize));
+    COUNTS.into_iter().for_each(|(axis, key)| metadata.set(key, several(output.size(axis))));
+    if stack.len() > 1 && metadata.get("hyperstack").is_none() {
+        metadata.set("hyperstack", Some(true));
+    }
+    let mut order: String = axes::letters(&stack).chars().rev().collect();
+    let is_usual = ["", "c", "z", "t", "cz", "ct", "zt", "czt"].contains(&order.as_str());
+    order.extend("czt".chars().filter(|&letter| !axes::letters(&stack).contains(letter)));
+    metadata.set("order", (!is_usual).then_some(order));
+
+    let alters_channels = output.size(Axis::Channel) != had_channels;
+    if alters_channels {
+        metadata.set("mode", several(output.size(Axis::Channel)).map(|_| "grayscale"));
+    }
+    if change.alters_values() {
+        metadata.remove(&["min", "max"]);
+    }
+    if output.scale != change.input.scale {
+        metadata.remove(&FUNCTION_KEYS);
+        if let Some(Scale { slope, intercept }) = output.scale {
+            metadata.lines.extend([
+                "cf=0".into(),
+                format!("c0={intercept}"),
+                format!("c1={slope}"),
+            ]);
+            metadata.set("vunit", Some("Gray Value"));
+        }
+    }
+    set_geometry(&mut metadata, change, sets_spacing);
+    let tags = metadata.extras.tags(change, &stack, alters_channels, notes);
+    let text = metadata.lines.iter().flat_map(|line| line.chars().chain(['\n']));
+    (text.map(|byte| byte as u8).collect(), tags)
+}
+
+fn set_geometry(metadata: &mut Metadata, change: &Change, sets_spacing: bool) {
+    let spacing = change.output.spacing;
+    if sets_spacing {
+        let spelling = |unit: LengthUnit| {
+            if unit == LengthUnit::Micrometre { "\\u00B5m" } else { unit.symbol() }
+        };
+        metadata.remove(&["yunit", "zunit"]);
+        metadata.set("unit", spacing.unit.map(spelling));
+        metadata.set("spacing", spacing.steps[2]);
+    } else if change.output.size(Axis::Z) == 1
+        && spacing.steps[2].is_some()
+        && metadata.get("spacing").is_none()
+    {
+        // One slice does not imply the step of 1 that its stack did.
+        metadata.set("spacing", Some("1.0"));
+    }
+    if metadata.get("finterval").is_none() && change.output.size(Axis::Time) > 1 {
+        metadata.set("finterval", change.output.seconds_per_frame);
+    }
+    if let Some(origin) = metadata.number("zorigin").filter(|_| change.planes.start > 0) {
+        metadata.set("zorigin", Some(origin - change.planes.start as f64));
+    }
+}

@@ -1,0 +1,122 @@
+//! ImageJ's binary metadata: slice labels, LUTs, display ranges, the info text and overlays.
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    directory::Directory,
+    tag::{self, Tag, kind},
+};
+use crate::format::{
+    axes::{self, Axis, Dimension},
+    byte_order::ByteOrder,
+    output::Change,
+};
+
+const MAGIC: u32 = u32::from_be_bytes(*b"IJIJ");
+const INFO: u32 = u32::from_be_bytes(*b"info");
+const PROPERTIES: u32 = u32::from_be_bytes(*b"prop");
+const LABELS: u32 = u32::from_be_bytes(*b"labl");
+const RANGES: u32 = u32::from_be_bytes(*b"rang");
+const LUTS: u32 = u32::from_be_bytes(*b"luts");
+const OVERLAY: u32 = u32::from_be_bytes(*b"over");
+
+/// Each kind of block with its entries, little-endian.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Extras(Vec<(u32, Vec<Vec<u8>>)>);
+
+impl Extras {
+    pub fn read(directory: &Directory, notes: &mut Vec<String>) -> Self {
+        if directory.count(tag::IMAGEJ_EXTRAS).is_none() {
+            return Self::default();
+        }
+        let tags = directory.sound_tags(&[tag::IMAGEJ_BYTE_COUNTS, tag::IMAGEJ_EXTRAS]);
+        Self::parse(&tags, directory.file.order).unwrap_or_else(|| {
+            notes.push("its ImageJ labels and LUTs are damaged, and are left out".into());
+            Self::default()
+        })
+    }
+
+    fn parse(tags: &[Tag], order: ByteOrder) -> Option<Self> {
+        let [lengths, data] = tags else { return None };
+        let mut rest = &data.bytes[..];
+        let mut pieces =
+            lengths.numbers().map(|length| rest.split_off(..usize::try_from(length).ok()?));
+        let (magic, index) = pieces.next()??.split_at_checked(4)?;
+        if order.unsigned(magic) != u64::from(MAGIC) || lengths.kind != kind::LONG {
+            return None;
+        }
+        let block = |listed: &[u8]| {
+            let (kind, count) = (order.unsigned(&listed[..4]) as u32, order.unsigned(&listed[4..]));
+            let width = match kind {
+                INFO | LABELS | PROPERTIES => 2,
+                RANGES => 8,
+                _ => 1,
+            };
+            let entry = |_| {
+                let mut entry = pieces.next()??.to_vec();
+                order.convert(ByteOrder::Little, &mut entry, width);
+                Some(entry)
+            };
+            Some((kind, (0..count).map(entry).collect::<Option<_>>()?))
+        };
+        index.chunks_exact(8).map(block).collect::<Option<_>>().map(Self)
+    }
+
+    /// The tags of what is still true of an output whose pages run through `stack`.
+    pub fn tags(
+        &mut self,
+        change: &Change,
+        stack: &[Dimension],
+        alters_channels: bool,
+        notes: &mut Vec<String>,
+    ) -> Vec<Tag> {
+        // Those of a folder are its first slice's.
+        let is_from_folder = !change.input.slice_names.is_empty();
+        let moves_planes = change.drops_planes() || change.input.is_relabelled;
+        self.0.retain_mut(|(kind, entries)| match *kind {
+            LABELS if is_from_folder => false,
+            LABELS if moves_planes => {
+                let label = |page| {
+                    entries.get(input_page(change, stack, page)).cloned().unwrap_or_default()
+                };
+                *entries = (0..axes::element_count(stack) as usize).map(label).collect();
+                entries.iter().any(|label| !label.is_empty())
+            }
+            OVERLAY if moves_planes || is_from_folder => {
+                notes
+                    .push("the overlay is left out, since it is tied to the input's slices".into());
+                false
+            }
+            RANGES => !alters_channels && !change.alters_values(),
+            LUTS => !alters_channels,
+            _ => true,
+        });
+        if self.0.is_empty() {
+            return Vec::new();
+        }
+        let listed = self.0.iter().flat_map(|(kind, entries)| [*kind, entries.len() as u32]);
+        let index: Vec<_> = [MAGIC].into_iter().chain(listed).flat_map(u32::to_le_bytes).collect();
+        let pieces = || [&index].into_iter().chain(self.0.iter().flat_map(|(_, entries)| entries));
+        vec![
+            Tag::new(tag::IMAGEJ_BYTE_COUNTS, kind::LONG, pieces().map(|piece| piece.len() as u64)),
+            Tag {
+                code: tag::IMAGEJ_EXTRAS,
+                kind: kind::BYTE,
+                bytes: pieces().flatten().copied().collect(),
+            },
+        ]
+    }
+}
+
+/// The page of the input that became this page of the output.
+fn input_page(change: &Change, stack: &[Dimension], page: usize) -> usize {
+    let index_along = |axis| match stack.iter().position(|found| found.axis == axis) {
+        Some(place) => page / axes::element_count(&stack[place + 1..]) as usize % stack[place].size,
+        None => 0,
+    };
+    let is_stacked = |found: &&Dimension| !matches!(found.axis, Axis::X | Axis::Y | Axis::Sample);
+    change.input.axes.iter().filter(is_stacked).fold(0, |input_page, found| {
+        let skipped = if found.axis == Axis::Z { change.planes.start } else { 0 };
+        input_page * found.size + skipped + index_along(found.axis)
+    })
+}

@@ -1,0 +1,34 @@
+//! OME-TIFF: XML in the first description places each plane in a page of one or several files.
+
+mod planes;
+mod read;
+mod write;
+
+pub use read::read;
+pub use write::{BLANK, describe, type_name};
+
+use super::xml::Element;
+use crate::format::axes::Axis;
+
+/// The axes along which planes are stacked, with the letter that attributes such as `SizeZ` use.
+const STACKED: [(Axis, char); 3] = [(Axis::Z, 'Z'), (Axis::Channel, 'C'), (Axis::Time, 'T')];
+
+/// The axis that a "modulo" annotation folds into z, such as the angle or the phase.
+pub const WITHIN_Z: Axis = Axis::Other(100);
+
+pub fn wrote(description: &[u8]) -> bool {
+    let text = description.strip_prefix("\u{feff}".as_bytes()).unwrap_or(description);
+    let opens_root =
+        |word: &[u8]| matches!(word, [b'<' | b':', b'O', b'M', b'E', b'>' | b'\t'..=b' ']);
+    text.trim_ascii_start().starts_with(b"<") && text.windows(5).any(opens_root)
+}
+
+/// The annotations of `image` that fold further axes into z, channels or time.
+fn modulo_annotations<'a>(root: &'a Element, image: &'a Element) -> Vec<&'a Element> {
+    let own: std::collections::HashSet<_> =
+        image.all("AnnotationRef").map(|link| link.get("ID")).collect();
+    let annotations = root.all("StructuredAnnotations").flat_map(Element::children);
+    annotations
+        .filter(|found| own.contains(&found.get("ID")) && found.descendant("Modulo").is_some())
+        .collect()
+}

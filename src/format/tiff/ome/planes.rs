@@ -1,0 +1,206 @@
+//! Follows the `TiffData` elements to the page of every plane, in this file or those beside it.
+
+use std::{
+    collections::{HashMap, HashSet},
+    io,
+    path::{Component, Path, PathBuf},
+};
+
+use super::STACKED;
+use crate::{
+    error::{Error, Result},
+    format::{
+        axes::{self, Dimension},
+        fault::{InFile, refuse},
+        limits,
+        tiff::{
+            decode::PageAddress,
+            directory::{Listed, TiffFile},
+            form::Form,
+            read::Survey,
+            xml::Element,
+        },
+    },
+};
+
+pub fn count_in(element: &Element, key: &str) -> io::Result<Option<usize>> {
+    match element.get(key).map(|text| text.trim().parse()) {
+        Some(Ok(count)) => Ok(Some(count)),
+        Some(Err(_)) => refuse!("its OME-XML is damaged: {key} is no count"),
+        None => Ok(None),
+    }
+}
+
+/// The path of a file that the XML names, which must not lie outside the input's folder.
+pub fn resolve(survey: &Survey, name: &str) -> io::Result<PathBuf> {
+    let stays = |part| matches!(part, Component::Normal(_) | Component::CurDir);
+    if name.is_empty() || !Path::new(name).components().all(stays) {
+        refuse!("its OME-XML refers to {name:?}, which is outside its folder");
+    }
+    let Some(folder) = &survey.folder else {
+        refuse!("its OME-XML refers to {name:?}, so it cannot be read from a pipe");
+    };
+    let path = folder.join(name);
+    if !path.exists() {
+        refuse!("its OME-XML refers to {name:?}, which is missing");
+    }
+    Ok(path)
+}
+
+pub struct Files<'a> {
+    survey: &'a Survey<'a>,
+    /// That of the file that was opened.
+    uuid: Option<String>,
+    /// The file with the XML, if that is another.
+    companion: Option<PathBuf>,
+    names_one_file: bool,
+    others: Vec<(PathBuf, Vec<Listed>)>,
+    places: HashMap<PathBuf, u32>,
+}
+
+impl<'a> Files<'a> {
+    pub fn new(
+        survey: &'a Survey,
+        uuid: Option<String>,
+        companion: Option<PathBuf>,
+        all_pixels: &[&Element],
+    ) -> Self {
+        let links = all_pixels.iter().flat_map(|pixels| pixels.all("TiffData"));
+        let names: HashSet<_> = links.map(|data| data.child("UUID")?.get("FileName")).collect();
+        let names_one_file = names.len() == 1;
+        Self { survey, uuid, companion, names_one_file, others: Vec::new(), places: HashMap::new() }
+    }
+
+    /// Whether these planes are in the file that was opened, which may have been renamed.
+    fn is_here(&self, data: &Element) -> bool {
+        let Some(link) = data.child("UUID") else { return self.companion.is_none() };
+        let own_name = self.survey.file.name.file_name();
+        self.names_one_file && self.companion.is_none()
+            || link.get("FileName").is_some_and(|name| own_name == Some(name.as_ref()))
+            || self.uuid.as_ref().is_some_and(|uuid| *uuid == link.text())
+    }
+
+    pub fn has_planes_here(&self, pixels: &Element) -> bool {
+        pixels.all("TiffData").any(|data| self.is_here(data))
+    }
+
+    /// The file that holds these planes, and its pages.
+    fn follow(&mut self, data: &Element) -> Result<(Option<u32>, &[Listed])> {
+        if self.is_here(data) {
+            return Ok((None, self.survey.pages));
+        }
+        let path = match (data.child("UUID"), &self.companion) {
+            (None, Some(companion)) => companion.clone(),
+            (link, _) => {
+                let name = link.and_then(|link| link.get("FileName")).unwrap_or_default();
+                resolve(self.survey, name).in_file(&self.survey.file.name)?
+            }
+        };
+        let place = *self.places.entry(path.clone()).or_insert(self.others.len() as u32);
+        if place as usize == self.others.len() {
+            let (pages, fault) = TiffFile::open(&path).in_file(&path)?.pages();
+            fault.map_or(Ok(()), Err).in_file(&path)?;
+            self.others.push((path, pages));
+        }
+        Ok((Some(place), &self.others[place as usize].1))
+    }
+
+    fn fault(&self, file: Option<u32>, cause: String) -> Error {
+        Error::file(
+            file.map_or(&self.survey.file.name, |place| &self.others[place as usize].0),
+            cause,
+        )
+    }
+
+    /// The file and the pages that one `TiffData` stands for, at most `most` of them.
+    fn pages_of(&mut self, data: &Element, most: usize) -> Result<(Option<u32>, Vec<Listed>)> {
+        let name = &self.survey.file.name;
+        let first = count_in(data, "IFD").in_file(name)?;
+        let count = count_in(data, "PlaneCount").in_file(name)?;
+        let count = count.or(count_in(data, "NumPlanes").in_file(name)?).filter(|&count| count > 0);
+        let (file, pages) = self.follow(data)?;
+        let count = count.unwrap_or(if first.is_some() { 1 } else { pages.len() }).min(most);
+        let (first, listed) = (first.unwrap_or(0), pages.len());
+        match pages.get(first..first.saturating_add(count)).map(<[_]>::to_vec) {
+            Some(pages) => Ok((file, pages)),
+            None => {
+                let cause = format!(
+                    "the OME-XML needs {count} pages from page {first}, and it has {listed}"
+                );
+                Err(self.fault(file, cause))
+            }
+        }
+    }
+
+    /// `pixels` must have a `TiffData`.
+    pub fn first_form(&mut self, pixels: &Element) -> Result<Form> {
+        let blank = Element::default();
+        Ok(self.pages_of(pixels.child("TiffData").unwrap_or(&blank), 1)?.1[0].form)
+    }
+
+    /// The page of every plane, in the order of `stack`.
+    pub fn place_planes(
+        &mut self,
+        pixels: &Element,
+        stack: &[Dimension],
+        form: &Form,
+    ) -> Result<Vec<PageAddress>> {
+        let total = axes::element_count(stack);
+        if total == 0 || total > limits::PAGES as u64 {
+            let cause =
+                format!("its OME-XML claims {total} planes; the limit is {}", limits::PAGES);
+            return Err(self.fault(None, cause));
+        }
+        // A map, so that memory follows the pages that exist and not the sizes that are claimed.
+        let (total, mut placed, mut visits) = (total as usize, HashMap::new(), 0);
+        for data in pixels.all("TiffData") {
+            let Some(first) = first_plane(data, stack).in_file(&self.survey.file.name)? else {
+                continue;
+            };
+            let (file, pages) = self.pages_of(data, total - first)?;
+            visits += pages.len();
+            if visits > 2 * total {
+                return Err(
+                    self.fault(None, "its OME-XML places the same planes again and again".into())
+                );
+            }
+            for (plane, page) in (first..).zip(pages) {
+                if page.form != *form {
+                    let cause = format!("a page is {}, but the image's first is {form}", page.form);
+                    return Err(self.fault(file, cause));
+                }
+                placed.insert(plane, PageAddress { file, directory: page.directory });
+            }
+        }
+        (0..total).map(|plane| placed.get(&plane).copied()).collect::<Option<_>>().ok_or_else(
+            || {
+                self.fault(
+                    None,
+                    format!(
+                        "it is incomplete: its OME-XML places {} of {total} planes",
+                        placed.len()
+                    ),
+                )
+            },
+        )
+    }
+
+    pub fn into_others(self) -> Vec<PathBuf> {
+        self.others.into_iter().map(|(path, _)| path).collect()
+    }
+}
+
+/// `None` for planes beyond the image's sizes, which an aborted acquisition leaves.
+fn first_plane(data: &Element, stack: &[Dimension]) -> io::Result<Option<usize>> {
+    let mut plane = 0;
+    for dimension in stack {
+        let letter =
+            STACKED.iter().find(|(axis, _)| *axis == dimension.axis).map_or('Z', |found| found.1);
+        let index = count_in(data, &format!("First{letter}"))?.unwrap_or(0);
+        if index >= dimension.size {
+            return Ok(None);
+        }
+        plane = plane * dimension.size + index;
+    }
+    Ok(Some(plane))
+}

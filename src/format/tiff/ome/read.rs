@@ -1,0 +1,179 @@
+//! Finds the XML, picks an image, and reads its axes and calibration.
+
+use std::{fs::File, io, io::Read, path::Path};
+
+use super::{
+    STACKED, WITHIN_Z, modulo_annotations,
+    planes::{Files, count_in, resolve},
+    wrote,
+};
+use crate::{
+    error::Result,
+    format::{
+        axes::{Axis, Dimension},
+        fault::{InFile, refuse},
+        header::positive,
+        limits,
+        tiff::{
+            Flavour,
+            calibration::{self, Measure},
+            decode_text,
+            directory::TiffFile,
+            form::Form,
+            has_signature,
+            read::{Series, Survey},
+            xml::Element,
+        },
+    },
+    volume::Spacing,
+};
+
+pub fn read(survey: &Survey, notes: &mut Vec<String>) -> Result<Option<Series>> {
+    if !wrote(survey.description) {
+        return Ok(None);
+    }
+    let name = &survey.file.name;
+    let mut root = Element::parse(&decode_text(survey.description)).in_file(name)?;
+    let uuid = root.get("UUID").map(str::to_owned);
+    let mut companion = None;
+    if let Some(link) = root.child("BinaryOnly") {
+        let path = resolve(survey, link.get("MetadataFile").unwrap_or_default()).in_file(name)?;
+        root = read_companion(&path).in_file(&path)?;
+        companion = Some(path);
+    }
+    let has_planes =
+        |image: &Element| image.child("Pixels").and_then(|p| p.child("TiffData")).is_some();
+    let images: Vec<_> = root.all("Image").filter(|image| has_planes(image)).collect();
+    let all_pixels: Vec<_> = images.iter().filter_map(|image| image.child("Pixels")).collect();
+    if images.is_empty() {
+        notes.push("its OME-XML places no planes, so its pages are taken as z".into());
+        return Ok(None);
+    }
+    let mut files = Files::new(survey, uuid, companion.clone(), &all_pixels);
+    // Each file of a set may hold the XML of all; the image meant is the one in the file named.
+    let own = || all_pixels.iter().position(|pixels| files.has_planes_here(pixels)).unwrap_or(0);
+    let index = match survey.options.series {
+        Some(_) => survey.options.series_among(images.len()),
+        None => own(),
+    };
+    let (image, pixels, place) = (images[index], all_pixels[index], (index, images.len()));
+
+    let form = files.first_form(pixels)?;
+    let stack = stack_axes(pixels, &form).in_file(name)?;
+    let pages = files.place_planes(pixels, &stack, &form)?;
+    let mut axes = unfold_z(stack, &root, image).in_file(name)?;
+    axes.extend(form.axes());
+    let spacing = spacing(pixels);
+    let time_unit = calibration::seconds_in(pixels.get("TimeIncrementUnit").unwrap_or("s"));
+    let seconds_per_frame =
+        number(pixels, "TimeIncrement").and_then(|step| positive(step * time_unit?));
+    let mut other_files = files.into_others();
+    other_files.extend(companion.filter(|path| !other_files.contains(path)));
+
+    let id = image.get("ID").map(str::to_owned);
+    let mut seen = 0;
+    root.retain(|child| {
+        let is_series = child.is("Image") && has_planes(child);
+        seen += usize::from(is_series);
+        !child.is("Image") || is_series && seen == index + 1
+    });
+    root.prune(&|found| {
+        !found.is("TiffData") && (!found.is("ImageRef") || found.get("ID") == id.as_deref())
+    });
+    let flavour = Flavour::Ome(root.to_string());
+    Ok(Some(Series {
+        axes,
+        form,
+        pages,
+        other_files,
+        flavour,
+        spacing,
+        scale: None,
+        seconds_per_frame,
+        place,
+    }))
+}
+
+/// The XML of a set, from another TIFF or from a file of its own.
+fn read_companion(path: &Path) -> io::Result<Element> {
+    if !path.metadata()?.is_file() {
+        refuse!("it is not a regular file");
+    }
+    let mut file = File::open(path)?;
+    let mut text = Vec::new();
+    file.by_ref().take(4).read_to_end(&mut text)?;
+    if has_signature(&text) {
+        let file = TiffFile::open(path)?;
+        text = file.directory(file.first_directory)?.description()?;
+    } else {
+        file.take(limits::METADATA_BYTES).read_to_end(&mut text)?;
+    }
+    Element::parse(&decode_text(&text))
+}
+
+fn number(element: &Element, key: &str) -> Option<f64> {
+    element.get(key)?.trim().parse().ok()
+}
+
+/// Time, channels and z in the order of the planes, slowest first.
+fn stack_axes(pixels: &Element, form: &Form) -> io::Result<Vec<Dimension>> {
+    let size = |letter| count_in(pixels, &format!("Size{letter}"));
+    let (width, height) = (size('X')?.unwrap_or(0), size('Y')?.unwrap_or(0));
+    if (width, height, 1) != (form.width, form.height, form.depth) {
+        refuse!("its OME-XML describes planes of {width}x{height}, but its pages are {form}");
+    }
+    let order = pixels.get("DimensionOrder").unwrap_or_default();
+    let mut axes = Vec::new();
+    for (axis, letter) in STACKED {
+        let Some(place) = order
+            .strip_prefix("XY")
+            .filter(|rest| rest.len() == 3)
+            .and_then(|rest| rest.find(letter))
+        else {
+            refuse!("its OME DimensionOrder {order:?} is unknown");
+        };
+        let mut size = size(letter)?.unwrap_or(1);
+        // SizeC counts the samples of a page too.
+        if axis == Axis::Channel && size.is_multiple_of(form.samples) {
+            size /= form.samples.max(1);
+        }
+        axes.push((place, Dimension::new(axis, size)));
+    }
+    axes.sort_by_key(|&(place, _)| std::cmp::Reverse(place));
+    Ok(axes.into_iter().map(|(_, dimension)| dimension).collect())
+}
+
+/// Takes angles, phases and the like out of z, so that the filter does not mix them.
+fn unfold_z(
+    mut axes: Vec<Dimension>,
+    root: &Element,
+    image: &Element,
+) -> io::Result<Vec<Dimension>> {
+    let folded = modulo_annotations(root, image)
+        .into_iter()
+        .find_map(|found| found.descendant("ModuloAlongZ"));
+    let (Some(folded), Some(z)) = (folded, axes.iter().position(|found| found.axis == Axis::Z))
+    else {
+        return Ok(axes);
+    };
+    let count = match (number(folded, "Start"), number(folded, "End")) {
+        (Some(start), Some(end)) => {
+            ((end - start) / number(folded, "Step").unwrap_or(1.0) + 1.000001) as usize
+        }
+        _ => folded.all("Label").count(),
+    };
+    if count == 0 || !axes[z].size.is_multiple_of(count) {
+        refuse!("its OME-XML folds {count} values into {} z-planes", axes[z].size);
+    }
+    axes[z].size /= count;
+    axes.insert(z + 1, Dimension::new(WITHIN_Z, count));
+    Ok(axes)
+}
+
+fn spacing(pixels: &Element) -> Option<Spacing> {
+    let lengths = ['X', 'Y', 'Z'].map(|letter| {
+        let unit = pixels.get(&format!("PhysicalSize{letter}Unit")).unwrap_or("um");
+        (number(pixels, &format!("PhysicalSize{letter}")).and_then(positive), Measure::named(unit))
+    });
+    lengths.iter().any(|(length, _)| length.is_some()).then(|| calibration::spacing(lengths))
+}

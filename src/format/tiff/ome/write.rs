@@ -1,0 +1,158 @@
+//! Makes the input's XML true of the output: one image, all of whose planes are in one file.
+
+use std::io;
+
+use super::{STACKED, WITHIN_Z, modulo_annotations};
+use crate::{
+    format::{
+        axes::{self, Axis, Dimension},
+        fault::refuse,
+        output::Change,
+        tiff::{form::Form, xml::Element},
+    },
+    volume::{LengthUnit, SampleType},
+};
+
+/// The start for an input that has no XML.
+pub const BLANK: &str = concat!(
+    r#"<OME xmlns="http://www.openmicroscopy.org/Schemas/OME/2016-06" Creator="volfilter">"#,
+    r#"<Image ID="Image:0"><Pixels ID="Pixels:0"/></Image></OME>"#
+);
+
+/// OME has no 64-bit integers.
+pub fn type_name(sample: SampleType) -> Option<&'static str> {
+    use SampleType::*;
+    Some(match sample {
+        U8 => "uint8",
+        I8 => "int8",
+        U16 => "uint16",
+        I16 => "int16",
+        U32 => "uint32",
+        I32 => "int32",
+        F32 => "float",
+        F64 => "double",
+        U64 | I64 => return None,
+    })
+}
+
+pub fn describe(
+    xml: &str,
+    change: &Change,
+    axes: &[Dimension],
+    form: &Form,
+    sets_spacing: bool,
+) -> io::Result<Vec<u8>> {
+    let mut root = Element::parse(xml)?;
+    // It names the input; a new one would make the bytes differ from run to run.
+    root.unset("UUID");
+    if change.input.is_relabelled {
+        let folds = root.all("Image").flat_map(|image| modulo_annotations(&root, image));
+        let folds: Vec<_> = folds.map(|found| found.get("ID").map(str::to_owned)).collect();
+        root.prune(&|found| {
+            found.get("ID").is_none_or(|id| !folds.iter().flatten().any(|fold| fold == id))
+        });
+    }
+    let Some(pixels) = root.child_mut("Image").and_then(|image| image.child_mut("Pixels")) else {
+        refuse!("the OME-XML has no image");
+    };
+    set_sizes(pixels, change, axes, form);
+    if xml == BLANK || change.input.is_relabelled {
+        set_channels(pixels, change.output.size(Axis::Channel), form.samples);
+    }
+    if sets_spacing {
+        set_spacing(pixels, change);
+    }
+    set_planes(pixels, change);
+    Ok(format!(r#"<?xml version="1.0" encoding="UTF-8"?>{root}"#).into_bytes())
+}
+
+fn set_sizes(pixels: &mut Element, change: &Change, axes: &[Dimension], form: &Form) {
+    let output = &change.output;
+    let mut stacked = STACKED;
+    stacked.sort_by_key(|(axis, _)| {
+        std::cmp::Reverse(axes.iter().position(|found| found.axis == *axis))
+    });
+    pixels.set(
+        "DimensionOrder",
+        format!("XY{}", String::from_iter(stacked.map(|(_, letter)| letter))),
+    );
+    let type_key = if pixels.get("PixelType").is_some() { "PixelType" } else { "Type" };
+    let name = type_name(output.sample).unwrap_or_default();
+    if pixels.get(type_key) != Some(name) {
+        pixels.unset("SignificantBits");
+    }
+    pixels.set(type_key, name);
+    pixels.set("SizeX", form.width);
+    pixels.set("SizeY", form.height);
+    pixels.set("SizeZ", output.size(Axis::Z) * output.size(WITHIN_Z));
+    pixels.set("SizeC", output.size(Axis::Channel) * form.samples);
+    pixels.set("SizeT", output.size(Axis::Time));
+    for (key, value) in [("BigEndian", false), ("Interleaved", form.samples_per_pixel() > 1)] {
+        if pixels.get(key).is_some() || value {
+            pixels.set(key, value);
+        }
+    }
+    if let (None, Some(seconds)) = (pixels.get("TimeIncrement"), output.seconds_per_frame) {
+        pixels.set("TimeIncrement", seconds);
+    }
+}
+
+fn set_channels(pixels: &mut Element, count: usize, samples: usize) {
+    let has_samples =
+        |channel: &Element| channel.get("SamplesPerPixel").unwrap_or("1") == samples.to_string();
+    if pixels.all("Channel").count() == count && pixels.all("Channel").all(has_samples) {
+        return;
+    }
+    let blank = pixels.sibling("Channel");
+    pixels.retain(|child| !child.is("Channel"));
+    let channel = |index| {
+        let mut channel = blank.clone();
+        channel.set("ID", format!("Channel:0:{index}"));
+        channel.set("SamplesPerPixel", samples);
+        channel
+    };
+    pixels.insert("Channel", (0..count).map(channel));
+}
+
+fn set_spacing(pixels: &mut Element, change: &Change) {
+    let spacing = change.output.spacing;
+    let unit = match spacing.unit {
+        Some(LengthUnit::Micrometre) => "µm",
+        Some(unit) => unit.symbol(),
+        None => "pixel",
+    };
+    for (letter, step) in ['X', 'Y', 'Z'].into_iter().zip(spacing.steps) {
+        let (size_key, unit_key) =
+            (format!("PhysicalSize{letter}"), format!("PhysicalSize{letter}Unit"));
+        pixels.unset(&size_key);
+        pixels.unset(&unit_key);
+        if let Some(step) = step {
+            pixels.set(&size_key, step);
+            pixels.set(&unit_key, unit);
+        }
+    }
+}
+
+/// Points at the output's pages, and keeps the records of the planes that are left.
+fn set_planes(pixels: &mut Element, change: &Change) {
+    let (input, output) = (change.input, &change.output);
+    let are_records_true = !input.is_relabelled && input.slice_names.is_empty();
+    let folded = output.size(WITHIN_Z);
+    let kept = change.planes.start * folded..change.planes.end * folded;
+    pixels.retain(|child| {
+        if !child.is("Plane") {
+            return !child.is("BinData") && !child.is("MetadataOnly");
+        }
+        let z = child.get("TheZ").and_then(|z| z.trim().parse().ok()).unwrap_or(0_usize);
+        child.set("TheZ", z.saturating_sub(kept.start));
+        child.retain(|part| !part.is("HashSHA1"));
+        are_records_true && kept.contains(&z)
+    });
+    let in_page = [Axis::X, Axis::Y, Axis::Sample];
+    let stack: Vec<_> =
+        output.axes.iter().filter(|found| !in_page.contains(&found.axis)).copied().collect();
+    let mut data = pixels.sibling("TiffData");
+    data.set("IFD", 0);
+    data.set("PlaneCount", axes::element_count(&stack));
+    pixels.insert("Channel", [data]);
+}

@@ -1,0 +1,217 @@
+//! Opens a TIFF: finds its flavour, picks a series and checks it against the size of the file.
+
+use std::{io, path::PathBuf};
+
+use super::{
+    Flavour, Metadata, calibration,
+    codec::Codec,
+    decode::{PageAddress, PageDecoder, Pages},
+    directory::{Directory, Listed, TiffFile},
+    form::Form,
+    imagej, ome,
+    page::Page,
+    plain, shaped,
+    tag::{self, Tag, Variant, photometric},
+};
+use crate::{
+    error::Result,
+    format::{
+        axes::{self, Dimension},
+        fault::{InFile, refuse},
+        flat::{FileDecoder, Span},
+        header::{Carried, Format, Header},
+        inlet::Inlet,
+        input::ReadOptions,
+        limits,
+        store::{Decoder, Stored},
+    },
+    volume::{Scale, Spacing},
+};
+
+/// An opened file, for the flavours to interpret.
+pub struct Survey<'a> {
+    pub file: &'a TiffFile,
+    /// Never empty.
+    pub pages: &'a [Listed],
+    /// That of the first page.
+    pub description: &'a [u8],
+    /// Where files that the metadata names are; a pipe has no such place.
+    pub folder: Option<PathBuf>,
+    pub options: &'a ReadOptions,
+}
+
+/// One array in a file, as its flavour describes it.
+pub struct Series {
+    pub axes: Vec<Dimension>,
+    pub form: Form,
+    /// If the axes need more pages than these, the rest follow the first with no directories.
+    pub pages: Vec<PageAddress>,
+    pub other_files: Vec<PathBuf>,
+    pub flavour: Flavour,
+    /// `None` leaves it to the resolution tags.
+    pub spacing: Option<Spacing>,
+    pub scale: Option<Scale>,
+    pub seconds_per_frame: Option<f64>,
+    /// Which series this is, and of how many.
+    pub place: (usize, usize),
+}
+
+impl Series {
+    /// Pages of the opened file, with no calibration.
+    pub fn new(axes: Vec<Dimension>, pages: &[Listed], flavour: Flavour) -> Self {
+        let address = |page: &Listed| PageAddress { file: None, directory: page.directory };
+        Self {
+            axes,
+            form: pages[0].form,
+            pages: pages.iter().map(address).collect(),
+            other_files: Vec::new(),
+            flavour,
+            spacing: None,
+            scale: None,
+            seconds_per_frame: None,
+            place: (0, 1),
+        }
+    }
+}
+
+pub fn open(mut inlet: Inlet, options: &ReadOptions) -> Result<Stored> {
+    let name = inlet.name().to_owned();
+    let (file, size) = inlet.make_seekable()?;
+    let file = TiffFile::new(file, size, name.clone()).in_file(&name)?;
+    let (pages, fault) = file.pages();
+    let description = match pages.first() {
+        Some(first) => file.directory(first.directory).and_then(|found| found.description()),
+        None => Ok(Vec::new()),
+    };
+    let description = description.in_file(&name)?;
+    // Over 4 GiB, older ImageJ points past the end of what offsets can address. It reads no
+    // further than the first directory itself.
+    let is_excused = pages.len() == 1 && size > u32::MAX.into() && imagej::wrote(&description);
+    if let Some(fault) = fault.filter(|_| !is_excused) {
+        return Err(fault).in_file(&name);
+    }
+    let folder = name.parent().filter(|_| name.is_file()).map(Into::into);
+    let survey = Survey { file: &file, pages: &pages, description: &description, folder, options };
+    let mut notes = Vec::new();
+    let series = match ome::read(&survey, &mut notes)? {
+        Some(series) => series,
+        None => read_single_file(&survey, &mut notes).in_file(&name)?,
+    };
+    if let ((index, count @ 2..), None) = (series.place, options.series) {
+        notes.push(format!(
+            "it holds {count} series, and only series {index} ({}) is read; \
+             choose another with --series N",
+            axes::summary(&series.axes)
+        ));
+    }
+    assemble(file, series, notes)
+}
+
+fn read_single_file(survey: &Survey, notes: &mut Vec<String>) -> io::Result<Series> {
+    if let Some(series) = imagej::read(survey, notes)? {
+        return Ok(series);
+    }
+    shaped::read(survey, notes)?.map_or_else(|| plain::read(survey, notes), Ok)
+}
+
+fn assemble(file: TiffFile, series: Series, mut notes: Vec<String>) -> Result<Stored> {
+    let Series { axes, form, flavour, .. } = series;
+    let name = file.name.clone();
+    let mut header = Header::new(Format::Tiff, form.sample_type().in_file(&name)?, axes);
+    header.check_limits().in_file(&name)?;
+    let pages = Pages { main: file, others: series.other_files, addresses: series.pages, form };
+    let (first, _) = pages.load(0)?;
+    let home = pages.file_of(0)?;
+    let directory = home.directory(pages.addresses[0].directory).in_file(&home.name)?;
+
+    let resolution = directory.sound_tags(&calibration::RESOLUTION_TAGS);
+    let colour = colour_tags(&directory, &first);
+    if tag::find(&colour, tag::COLOUR_MAP).is_some() && !matches!(flavour, Flavour::ImageJ(_)) {
+        notes.push("it has a palette: the stored indices are filtered, not the colours".into());
+    }
+    let from_tags = || calibration::described_spacing(&resolution, [None; 3], None);
+    header.spacing = series.spacing.unwrap_or_else(from_tags);
+    header.scale = series.scale;
+    header.seconds_per_frame = series.seconds_per_frame;
+    header.series_count = series.place.1;
+    header.compression = first.codec.name().into();
+    header.flavour = match flavour {
+        Flavour::Plain(_) => "plain",
+        Flavour::Shaped(_) => "tifffile",
+        Flavour::ImageJ(_) => "ImageJ",
+        Flavour::Ome(_) => "OME",
+    }
+    .into();
+    if pages.main.variant == Variant::Big {
+        header.flavour += ", BigTIFF";
+    }
+    let remarks = directory.sound_tags(&tag::REMARKS);
+    header.carried =
+        Carried::Tiff(Box::new(Metadata { flavour, form, colour, resolution, remarks }));
+    let files = pages.others.clone();
+    let decoder = decoder(pages, &first, &header)?;
+    Ok(Stored { header, decoder, notes, files })
+}
+
+fn decoder(pages: Pages, first: &Page, header: &Header) -> Result<Box<dyn Decoder>> {
+    let name = pages.main.name.clone();
+    let (form, sample_bytes) = (pages.form, header.sample.bytes());
+    let needed = axes::element_count(&header.axes) / axes::element_count(&form.axes());
+    if (pages.addresses.len() as u64) < needed {
+        let span = unlisted_span(&pages, first, header, needed).in_file(&name)?;
+        return Ok(Box::new(FileDecoder { file: pages.main.file, name, span }));
+    }
+    let others = pages.others.iter().filter_map(|path| path.metadata().ok());
+    let size = pages.main.size + others.map(|found| found.len()).sum::<u64>();
+    // A cut file most likely lacks its last page.
+    let (last, _) = pages.load(pages.addresses.len() - 1)?;
+    let is_stored_in_full = first.is_stored_in_full() && last.is_stored_in_full();
+    check_ratio(header, &form, size, is_stored_in_full).in_file(&name)?;
+    Ok(Box::new(PageDecoder::new(pages, sample_bytes)))
+}
+
+/// The layout in which one directory stands for many planes, which lie back to back.
+fn unlisted_span(pages: &Pages, first: &Page, header: &Header, needed: u64) -> io::Result<Span> {
+    let listed = pages.addresses.len();
+    let Some(start) = first.contiguous_start().filter(|_| listed == 1) else {
+        refuse!(
+            "it is truncated or damaged: its metadata needs {needed} pages, and it has {listed}"
+        );
+    };
+    let (order, sample_bytes) = (pages.main.order, header.sample.bytes());
+    let span = Span { start, length: header.data_bytes(), order, sample_bytes };
+    span.check_within(pages.main.size)?;
+    if (start..start + span.length).contains(&pages.addresses[0].directory) {
+        refuse!(
+            "it is damaged: its metadata needs {needed} pages, and its directory lies among them"
+        );
+    }
+    Ok(span)
+}
+
+fn check_ratio(header: &Header, form: &Form, size: u64, is_stored_in_full: bool) -> io::Result<()> {
+    let stored = axes::element_count(&header.axes) * u64::from(form.bits) / 8;
+    if is_stored_in_full && stored > size {
+        refuse!("it is damaged: its pages overlap, since they need {stored} bytes of its {size}");
+    }
+    if header.data_bytes() > size.saturating_mul(limits::TIFF_RATIO).max(limits::ANY_RATIO_BYTES) {
+        refuse!(
+            "it claims a size of {}, over the limit of {} times its {size} bytes",
+            axes::summary(&header.axes),
+            limits::TIFF_RATIO
+        );
+    }
+    Ok(())
+}
+
+/// What the decoded samples mean.
+fn colour_tags(directory: &Directory, page: &Page) -> Vec<Tag> {
+    if page.is_ycbcr && page.codec == Codec::Jpeg {
+        return Vec::new();
+    }
+    let mut tags = directory.sound_tags(&[tag::PHOTOMETRIC, tag::EXTRA_SAMPLES]);
+    if directory.number(tag::PHOTOMETRIC, 1).ok() == Some(photometric::PALETTE) {
+        tags.extend(directory.sound_tags(&[tag::COLOUR_MAP]));
+    }
+    tags
+}

@@ -1,0 +1,236 @@
+//! tifffile's flavour: the first page of each series describes its shape, and maybe axes, in JSON.
+
+use std::io;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::{
+    Flavour, calibration, decode_text,
+    directory::Listed,
+    form::Form,
+    plain,
+    read::{Series, Survey},
+};
+use crate::format::{
+    axes::{self, Axis, Dimension},
+    limits,
+    output::Change,
+};
+
+/// The description's keys.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Metadata(Map<String, Value>);
+
+pub fn wrote(description: &[u8]) -> bool {
+    description.starts_with(b"shape=")
+        || description.starts_with(b"{") && description.windows(8).any(|key| key == b"\"shape\":")
+}
+
+impl Metadata {
+    fn parse(description: &[u8]) -> Option<Self> {
+        let text = wrote(description).then(|| decode_text(description))?;
+        let text = match text.strip_prefix("shape=") {
+            Some(tuple) => {
+                format!("{{\"shape\":[{}]}}", tuple.trim().trim_matches(['(', ')', ',']))
+            }
+            None => text,
+        };
+        // Python writes these words, which are not JSON.
+        let finite = || {
+            ["-Infinity", "Infinity", "NaN"].iter().fold(text.clone(), |t, w| t.replace(w, "null"))
+        };
+        serde_json::from_str(&text).or_else(|_| serde_json::from_str(&finite())).ok().map(Self)
+    }
+
+    /// Keeps the text of a description that has to make way for this flavour.
+    pub fn quoting(description: &[u8]) -> Self {
+        let text = (!description.is_empty()).then(|| decode_text(description).into());
+        Self(text.map(|text| ("description".to_owned(), text)).into_iter().collect())
+    }
+
+    fn text(&self, key: &str) -> Option<&str> {
+        self.0.get(key)?.as_str()
+    }
+
+    /// The axes, if the shape consists of whole pages of this form.
+    fn axes(&self, form: &Form) -> Option<Vec<Dimension>> {
+        let size = |size: &Value| usize::try_from(size.as_u64()?).ok().filter(|&size| size > 0);
+        let shape: Vec<_> =
+            self.0.get("shape")?.as_array()?.iter().map(size).collect::<Option<_>>()?;
+        if shape.len() > limits::AXES {
+            return None;
+        }
+        let named = self.text("axes").and_then(|letters| named_axes(letters, &shape));
+        let axes = named.or_else(|| unnamed_axes(&shape, form))?;
+        let page = axes::element_count(&form.axes());
+        (0..=axes.len()).any(|first| axes::element_count(&axes[first..]) == page).then_some(axes)
+    }
+}
+
+/// Where no axis is z, the last one of unknown meaning is taken for it.
+fn with_z(mut axes: Vec<Dimension>, is_unknown: impl Fn(usize) -> bool) -> Vec<Dimension> {
+    let candidate = (0..axes.len()).rfind(|&index| is_unknown(index) && axes[index].size > 1);
+    if let Some(index) = candidate.filter(|_| axes.iter().all(|found| found.axis != Axis::Z)) {
+        axes[index].axis = Axis::Z;
+    }
+    axes
+}
+
+fn named_axes(letters: &str, shape: &[usize]) -> Option<Vec<Dimension>> {
+    let letters: Vec<_> = letters.chars().map(|letter| letter.to_ascii_uppercase()).collect();
+    if letters.len() != shape.len() || !letters.contains(&'X') || !letters.contains(&'Y') {
+        return None;
+    }
+    let dimension = |index: usize| {
+        let is_last = !letters[index + 1..].contains(&letters[index]);
+        let axis = Axis::from_letter(letters[index]).filter(|_| is_last);
+        Dimension::new(axis.unwrap_or(Axis::Other(index as u8)), shape[index])
+    };
+    Some(with_z((0..shape.len()).map(dimension).collect(), |index| {
+        matches!(letters[index], 'Q' | 'I')
+    }))
+}
+
+/// The end of the shape must be the page, give or take sizes of 1.
+fn unnamed_axes(shape: &[usize], form: &Form) -> Option<Vec<Dimension>> {
+    let other = |(index, &size): (usize, &usize)| Dimension::new(Axis::Other(index as u8), size);
+    let mut axes: Vec<_> = shape.iter().enumerate().map(other).collect();
+    let mut end = axes.len();
+    for wanted in form.axes().into_iter().rev() {
+        if wanted.size == 1 && axes[..end].last().is_none_or(|last| last.size != 1) {
+            axes.insert(end, wanted);
+            continue;
+        }
+        end = axes[..end].iter().rposition(|found| found.size != 1 || wanted.size == 1)?;
+        if axes[end].size != wanted.size {
+            return None;
+        }
+        axes[end] = wanted;
+    }
+    Some(with_z(axes, |index| index < end))
+}
+
+struct Described<'a> {
+    metadata: Metadata,
+    axes: Vec<Dimension>,
+    pages: &'a [Listed],
+}
+
+/// Every series, unless the descriptions and the pages disagree.
+fn list<'a>(survey: &Survey, mut rest: &'a [Listed]) -> io::Result<Option<Vec<Described<'a>>>> {
+    let (mut found, mut text_bytes) = (Vec::new(), 0);
+    while let Some(first) = rest.first() {
+        let description = survey.file.directory(first.directory)?.description()?;
+        text_bytes += description.len() as u64;
+        let metadata = Metadata::parse(&description).filter(|_| text_bytes <= survey.file.size);
+        let Some((axes, metadata)) =
+            metadata.and_then(|found| Some((found.axes(&first.form)?, found)))
+        else {
+            return Ok(None);
+        };
+        let count = match metadata.0.get("truncated") {
+            Some(Value::Bool(true)) => 1,
+            _ => axes::element_count(&axes) / axes::element_count(&first.form.axes()),
+        };
+        match rest.split_at_checked(usize::try_from(count).unwrap_or(usize::MAX)) {
+            Some((pages, later)) if pages.iter().all(|page| page.form == first.form) => {
+                found.push(Described { metadata, axes, pages });
+                rest = later;
+            }
+            _ => return Ok(None),
+        }
+    }
+    Ok(Some(found))
+}
+
+pub fn read(survey: &Survey, notes: &mut Vec<String>) -> io::Result<Option<Series>> {
+    if !wrote(survey.description) {
+        return Ok(None);
+    }
+    let images: Vec<_> = survey.pages.iter().filter(|page| !page.is_accessory).copied().collect();
+    let Some(mut all) = list(survey, &images)?.filter(|all| !all.is_empty()) else {
+        notes.push(
+            "the shape in its description does not fit its pages, which are taken as z".into(),
+        );
+        return Ok(None);
+    };
+    // What a script gets that appends a stack slice by slice.
+    let form = images[0].form;
+    let is_slice = |series: &Described| axes::significant(&series.axes) == form.axes();
+    if all.len() > 1
+        && form.depth == 1
+        && all.iter().all(is_slice)
+        && images.iter().all(|page| page.form == form)
+    {
+        let axes = plain::stack_axes(images.len(), &form);
+        match (&survey.options.axes, survey.options.series) {
+            (Some(order), None) if order.names_a_stack() => {
+                all =
+                    vec![Described { metadata: all.swap_remove(0).metadata, axes, pages: &images }];
+            }
+            (_, None) => notes.push(format!(
+                "each of its pages is a series; to take them as slices, give --axes {}",
+                axes::letters(&axes)
+            )),
+            _ => {}
+        }
+    }
+    let (index, count) = (survey.options.series_among(all.len()), all.len());
+    let Described { metadata, axes, pages } = all.swap_remove(index);
+    let is_guess = metadata.text("axes").is_none() && survey.options.axes.is_none();
+    if is_guess && axes::significant(&axes).iter().any(|found| matches!(found.axis, Axis::Other(_)))
+    {
+        notes.push(format!(
+            "it does not name its axes, so they are taken as {}; if that is wrong, give --axes",
+            axes::summary(&axes)
+        ));
+    }
+    let resolution =
+        survey.file.directory(pages[0].directory)?.sound_tags(&calibration::RESOLUTION_TAGS);
+    let z = metadata.0.get("spacing").and_then(Value::as_f64);
+    let spacing =
+        calibration::described_spacing(&resolution, [metadata.text("unit"), None, None], z);
+    let series = Series::new(axes, pages, Flavour::Shaped(metadata));
+    Ok(Some(Series { spacing: Some(spacing), place: (index, count), ..series }))
+}
+
+/// With `sets_spacing`, the resolution tags must be in the spacing's own unit.
+pub fn describe(
+    Metadata(mut keys): Metadata,
+    change: &Change,
+    axes: &[Dimension],
+    form: &Form,
+    names_axes: bool,
+    sets_spacing: bool,
+) -> Vec<u8> {
+    let shape: Vec<_> = axes.iter().map(|dimension| dimension.size).collect();
+    keys.remove("truncated");
+    keys.insert("shape".into(), shape.into());
+    if sets_spacing {
+        let spacing = change.output.spacing;
+        keys.retain(|key, _| key != "spacing" && key != "unit");
+        keys.extend(spacing.steps[2].map(|step| ("spacing".to_owned(), step.into())));
+        keys.extend(spacing.unit.map(|unit| ("unit".to_owned(), unit.symbol().into())));
+    }
+    let mut metadata = Metadata(keys);
+    // Letters of the input that still give these axes may say more than ours, as R or E does.
+    let meaning = |axes: &[Dimension]| axes::letters(&axes::significant(axes));
+    let is_understood = metadata.axes(form).is_some_and(|read| meaning(&read) == meaning(axes));
+    let is_stale = metadata.text("axes").is_some_and(|letters| letters.len() != axes.len());
+    if names_axes || is_stale || !is_understood {
+        let letters = axes::letters(axes).to_uppercase();
+        // With no Z beside it, the unknown Q would be read as z; R is a region or position.
+        let letters = if letters.contains('Z') { letters } else { letters.replace('Q', "R") };
+        metadata.0.insert("axes".into(), letters.into());
+    }
+    escape_non_ascii(&Value::Object(metadata.0).to_string()).into_bytes()
+}
+
+fn escape_non_ascii(json: &str) -> String {
+    let escape = |unit: u16| match u8::try_from(unit) {
+        Ok(byte) if byte.is_ascii() => char::from(byte).to_string(),
+        _ => format!("\\u{unit:04x}"),
+    };
+    json.encode_utf16().map(escape).collect()
+}

@@ -1,0 +1,201 @@
+//! A small XML tree that can be edited and written back. It expands no entities and nests little.
+
+use std::{fmt, io};
+
+use quick_xml::{
+    Reader,
+    escape::{resolve_predefined_entity, unescape},
+    events::{BytesStart, Event},
+};
+
+use crate::format::{
+    fault::{refusal, refuse},
+    limits,
+};
+
+#[derive(Clone, Debug, Default)]
+pub struct Element {
+    name: String,
+    attributes: Vec<(String, String)>,
+    children: Vec<Node>,
+}
+
+#[derive(Clone, Debug)]
+enum Node {
+    Element(Element),
+    /// Text, a comment or the like, as it was written.
+    Verbatim(String),
+}
+
+fn malformed(error: impl fmt::Display) -> io::Error {
+    let cause: String = error.to_string().escape_debug().take(200).collect();
+    refusal(format!("its OME-XML is malformed: {cause}"))
+}
+
+impl Element {
+    /// The root element of a document.
+    pub fn parse(text: &str) -> io::Result<Self> {
+        let text = text.trim_start_matches('\u{feff}');
+        let mut reader = Reader::from_str(text);
+        let mut open: Vec<Self> = Vec::new();
+        let mut nodes = 0;
+        loop {
+            let start = reader.buffer_position() as usize;
+            let node = match reader.read_event().map_err(malformed)? {
+                Event::Start(_) if open.len() == limits::XML_DEPTH => {
+                    refuse!("its OME-XML nests deeper than the limit of {}", limits::XML_DEPTH)
+                }
+                Event::Start(tag) => {
+                    open.push(Self::from_tag(&tag)?);
+                    continue;
+                }
+                Event::Empty(tag) => Node::Element(Self::from_tag(&tag)?),
+                Event::End(_) => {
+                    Node::Element(open.pop().ok_or_else(|| malformed("a stray end tag"))?)
+                }
+                Event::DocType(_) => {
+                    refuse!("its OME-XML has a DOCTYPE, and entities are not read")
+                }
+                Event::GeneralRef(name)
+                    if !name.is_char_ref()
+                        && resolve_predefined_entity(&String::from_utf8_lossy(&name)).is_none() =>
+                {
+                    refuse!("its OME-XML uses an entity, and entities are not read")
+                }
+                Event::Eof => return Err(malformed("it ends early")),
+                _ => {
+                    let source = text.get(start..reader.buffer_position() as usize);
+                    Node::Verbatim(source.unwrap_or_default().to_owned())
+                }
+            };
+            nodes += 1;
+            if nodes > limits::XML_NODES {
+                refuse!("its OME-XML has more than the limit of {} nodes", limits::XML_NODES);
+            }
+            match (open.last_mut(), node) {
+                (Some(parent), node) => parent.children.push(node),
+                (None, Node::Element(root)) => return Ok(root),
+                (None, Node::Verbatim(_)) => {}
+            }
+        }
+    }
+
+    fn from_tag(tag: &BytesStart) -> io::Result<Self> {
+        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+        let mut element = Self { name: text(tag.name().as_ref()), ..Self::default() };
+        // The check for repeated names takes quadratic time.
+        for attribute in tag.attributes().with_checks(false) {
+            let attribute = attribute.map_err(malformed)?;
+            let value = unescape(&text(&attribute.value)).map_err(malformed)?.into_owned();
+            element.attributes.push((text(attribute.key.as_ref()), value));
+        }
+        Ok(element)
+    }
+
+    /// Whether it has this name, in any namespace.
+    pub fn is(&self, name: &str) -> bool {
+        self.name.rsplit(':').next() == Some(name)
+    }
+
+    /// A new element in the same namespace.
+    pub fn sibling(&self, name: &str) -> Self {
+        let prefix = self.name.rfind(':').map_or("", |colon| &self.name[..=colon]);
+        Self { name: format!("{prefix}{name}"), ..Self::default() }
+    }
+
+    pub fn get(&self, key: &str) -> Option<&str> {
+        self.attributes.iter().find(|(name, _)| name == key).map(|(_, value)| value.as_str())
+    }
+
+    pub fn set(&mut self, key: &str, value: impl ToString) {
+        match self.attributes.iter_mut().find(|(name, _)| name == key) {
+            Some((_, old)) => *old = value.to_string(),
+            None => self.attributes.push((key.to_owned(), value.to_string())),
+        }
+    }
+
+    pub fn unset(&mut self, key: &str) {
+        self.attributes.retain(|(name, _)| name != key);
+    }
+
+    /// The text directly inside, as it was written.
+    pub fn text(&self) -> String {
+        let pieces = self.children.iter().filter_map(|node| match node {
+            Node::Verbatim(text) => Some(text.trim()),
+            Node::Element(_) => None,
+        });
+        pieces.collect()
+    }
+
+    pub fn children(&self) -> impl Iterator<Item = &Self> {
+        self.children.iter().filter_map(|node| match node {
+            Node::Element(element) => Some(element),
+            Node::Verbatim(_) => None,
+        })
+    }
+
+    pub fn all(&self, name: &str) -> impl Iterator<Item = &Self> {
+        self.children().filter(move |child| child.is(name))
+    }
+
+    pub fn child(&self, name: &str) -> Option<&Self> {
+        self.all(name).next()
+    }
+
+    pub fn child_mut(&mut self, name: &str) -> Option<&mut Self> {
+        self.children.iter_mut().find_map(|node| match node {
+            Node::Element(element) if element.is(name) => Some(element),
+            _ => None,
+        })
+    }
+
+    pub fn descendant(&self, name: &str) -> Option<&Self> {
+        self.children()
+            .find_map(|child| if child.is(name) { Some(child) } else { child.descendant(name) })
+    }
+
+    pub fn retain(&mut self, mut keeps: impl FnMut(&mut Self) -> bool) {
+        self.children.retain_mut(|node| match node {
+            Node::Element(element) => keeps(element),
+            Node::Verbatim(_) => true,
+        });
+    }
+
+    /// Like `retain`, at every depth.
+    pub fn prune(&mut self, keeps: &impl Fn(&Self) -> bool) {
+        self.retain(|child| {
+            child.prune(keeps);
+            keeps(child)
+        });
+    }
+
+    /// Inserts after the last child called `after`, or else first.
+    pub fn insert(&mut self, after: &str, new: impl IntoIterator<Item = Self>) {
+        let is_anchor = |node: &Node| matches!(node, Node::Element(element) if element.is(after));
+        let place = self.children.iter().rposition(is_anchor).map_or(0, |anchor| anchor + 1);
+        self.children.splice(place..place, new.into_iter().map(Node::Element));
+    }
+}
+
+impl fmt::Display for Element {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "<{}", self.name)?;
+        for (name, value) in &self.attributes {
+            let value = quick_xml::escape::escape(value.as_str());
+            // A parser would turn these into spaces.
+            let value = value.replace('\n', "&#10;").replace('\r', "&#13;").replace('\t', "&#9;");
+            write!(f, " {name}=\"{value}\"")?;
+        }
+        if self.children.is_empty() {
+            return f.write_str("/>");
+        }
+        f.write_str(">")?;
+        for node in &self.children {
+            match node {
+                Node::Element(element) => element.fmt(f)?,
+                Node::Verbatim(text) => f.write_str(text)?,
+            }
+        }
+        write!(f, "</{}>", self.name)
+    }
+}
