@@ -1,7 +1,8 @@
 //! Exact, fast, streaming filters for 3D images.
 //!
 //! A [`Filter`] says what to compute, and [`Options`] where and within which budgets.
-//! [`filter_file`] applies one to a TIFF or NIfTI file of any size.
+//! [`filter_file`] applies one to a TIFF or NIfTI file of any size, and [`filter_array`] to an
+//! `ndarray` view.
 //!
 //! ```
 //! use volfilter::{Border, Filter, Options, Window, filter_file};
@@ -15,6 +16,7 @@
 //!
 //! Sizes and lengths are given in x, y, z order. Arrays are indexed `[z, y, x]`, as in NumPy.
 
+mod array;
 mod backend;
 mod error;
 mod filter;
@@ -25,6 +27,7 @@ mod spec;
 mod stream;
 mod volume;
 
+pub use array::{Sample, filter_array, filter_array_into};
 pub use backend::choice::Device;
 pub use error::{Error, Result};
 pub use filter::{
@@ -41,6 +44,7 @@ pub use volume::{LengthUnit, SampleType};
 #[doc(hidden)]
 pub mod internal {
     pub use crate::{
+        array::run as run_on_arrays,
         backend::{
             cpu::instruction_set,
             opencl::{DeviceInfo, devices as opencl_devices},
@@ -60,6 +64,9 @@ pub mod internal {
             text,
             vocabulary::{Argument, Kind, Scope, WORDS, Word},
         },
-        stream::record::{Observer, Span},
+        stream::{
+            Resources, Runner,
+            record::{Activity, Observer, Span},
+        },
     };
 }

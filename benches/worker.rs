@@ -1,0 +1,94 @@
+//! Times filters on data in memory, for `benches/run.py`. Each line of standard input is a request
+//! in JSON, and each line of standard output its answer. Devices stay open between requests.
+
+use std::{collections::HashMap, error::Error, fs::File, io::stdin, path::PathBuf, time::Instant};
+
+use bytemuck::{cast_slice, cast_slice_mut};
+use memmap2::{Mmap, MmapMut};
+use ndarray::{ArrayView3, ArrayViewMut3};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use volfilter::{
+    Filter, Sample, SampleType,
+    internal::{Activity, Resources, Runner, run_on_arrays},
+};
+
+#[derive(Deserialize)]
+struct Request {
+    words: String,
+    device: String,
+    threads: usize,
+    /// Raw cubes of this side. The output exists already.
+    side: usize,
+    input: (PathBuf, SampleType),
+    output: (PathBuf, SampleType),
+    repeats: usize,
+}
+
+/// The figures of each run.
+fn measure<T: Sample, U: Sample>(
+    runner: &Runner,
+    request: &Request,
+) -> Result<Vec<Value>, Box<dyn Error>> {
+    let (filter, shape) = (request.words.parse::<Filter>()?, [request.side; 3]);
+    let writable = File::options().read(true).write(true).open(&request.output.0)?;
+    // SAFETY: the script that made both files leaves them alone until it has our answer.
+    let (input, mut output) =
+        unsafe { (Mmap::map(&File::open(&request.input.0)?)?, MmapMut::map_mut(&writable)?) };
+    let input = ArrayView3::<T>::from_shape(shape, cast_slice(&input))?;
+    let mut output = ArrayViewMut3::<U>::from_shape(shape, cast_slice_mut(&mut output))?;
+    let run = |_| {
+        let start = Instant::now();
+        let outcome = run_on_arrays(runner, &filter, input, output.view_mut())?;
+        let call = start.elapsed().as_secs_f64();
+        let spans = |activity| outcome.spans.iter().filter(move |span| span.activity == activity);
+        let busy = |activity| spans(activity).map(|span| span.end - span.start).sum::<f64>();
+        let first_upload = spans(Activity::Upload).map(|span| span.start).fold(call, f64::min);
+        let last_download =
+            spans(Activity::Download).map(|span| span.end).fold(first_upload, f64::max);
+        Ok(json!({
+            "call": call,
+            "kernels": busy(Activity::Kernel),
+            "transfers": busy(Activity::Upload) + busy(Activity::Download),
+            "read": busy(Activity::Read),
+            "write": busy(Activity::Write),
+            "first_to_last": last_download - first_upload,
+            "method": outcome.schedule.methods.join(", "),
+            "device": outcome.schedule.devices.join(", "),
+        }))
+    };
+    (0..request.repeats).map(run).collect()
+}
+
+fn main() -> Result<(), Box<dyn Error>> {
+    if std::env::args().nth(1).as_deref() != Some("serve") {
+        eprintln!("This is a part of the benchmark. Run `python3 benches/run.py --help`.");
+        return Ok(());
+    }
+    let mut runners = HashMap::new();
+    for line in stdin().lines() {
+        let request: Request = serde_json::from_str(&line?)?;
+        let key = (request.device.clone(), request.threads);
+        if !runners.contains_key(&key) {
+            let resources =
+                Resources { device: key.0.parse()?, threads: Some(key.1), ..Resources::default() };
+            runners.insert(key.clone(), Runner::new(resources, 1, 1)?);
+        }
+        let runs = match (request.input.1, request.output.1) {
+            (SampleType::U8, SampleType::U8) => measure::<u8, u8>(&runners[&key], &request),
+            (SampleType::U8, SampleType::F32) => measure::<u8, f32>(&runners[&key], &request),
+            (SampleType::U16, SampleType::U16) => measure::<u16, u16>(&runners[&key], &request),
+            (SampleType::U16, SampleType::F32) => measure::<u16, f32>(&runners[&key], &request),
+            (SampleType::F32, SampleType::F32) => measure::<f32, f32>(&runners[&key], &request),
+            types => Err(format!("no benchmark goes from and to {types:?}").into()),
+        };
+        println!(
+            "{}",
+            runs.map_or_else(
+                |error| json!({ "error": error.to_string() }),
+                |runs| json!({ "runs": runs })
+            )
+        );
+    }
+    Ok(())
+}

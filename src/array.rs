@@ -1,0 +1,223 @@
+//! Filters `ndarray` views, whatever their strides.
+
+use std::ops::Range;
+
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
+use ndarray::{Array3, ArrayView3, ArrayViewMut3, Axis, s};
+use rayon::prelude::*;
+
+use crate::{
+    backend::staging::copy_in_parallel,
+    error::{Error, Result},
+    filter::program::{Input, Program},
+    format::{Sink, Source},
+    pipeline::Options,
+    spec::{Filter, volumes::open_mask},
+    stream::{Ports, Runner, Task, record::Outcome},
+    volume::{SampleType, Spacing},
+};
+
+/// The types that a voxel can have: integers of 8 to 64 bits, `f32` and `f64`.
+pub trait Sample: sealed::Sample {}
+
+mod sealed {
+    pub trait Sample: super::Pod + Send + Sync {
+        const TYPE: super::SampleType;
+    }
+}
+
+macro_rules! samples {
+    ($($type:ty: $name:ident),*) => {$(
+        impl Sample for $type {}
+
+        impl sealed::Sample for $type {
+            const TYPE: SampleType = SampleType::$name;
+        }
+    )*};
+}
+samples!(u8: U8, i8: I8, u16: U16, i16: I16, u32: U32, i32: I32, u64: U64, i64: I64, f32: F32, f64: F64);
+
+/// Filters an array that is indexed `[z, y, x]`, and gives one of the same type.
+///
+/// Of the options, only the device and the budgets apply. For another output type, as a
+/// convolution of integers usually wants, use [`filter_array_into`].
+///
+/// ```
+/// use ndarray::{Array3, array};
+/// use volfilter::{Filter, Options, Window, filter_array};
+///
+/// let row: Array3<u16> = array![[[10, 21, 90, 40, 51]]];
+/// let median = filter_array(&Filter::median(Window::size([5, 1, 1])), row.view(), &Options::default())?;
+/// assert_eq!(median, array![[[21, 21, 40, 51, 51]]]);
+/// # Ok::<(), volfilter::Error>(())
+/// ```
+pub fn filter_array<T: Sample>(
+    filter: &Filter,
+    input: ArrayView3<T>,
+    options: &Options,
+) -> Result<Array3<T>> {
+    let mut output = Array3::from_shape_vec(input.dim(), bytemuck::zeroed_vec(input.len()))
+        .expect("the lengths agree");
+    filter_array_into(filter, input, output.view_mut(), options)?;
+    Ok(output)
+}
+
+/// As [`filter_array`], into an array of the same shape and of any type.
+///
+/// ```
+/// use ndarray::{Array3, array};
+/// use volfilter::{Filter, Options, Window, filter_array_into};
+///
+/// let row: Array3<u8> = array![[[1, 2, 6]]];
+/// let mut mean = Array3::<f32>::zeros(row.dim());
+/// filter_array_into(&Filter::mean(Window::size([2, 1, 1])), row.view(), mean.view_mut(), &Options::default())?;
+/// assert_eq!(mean, array![[[1.0, 1.5, 4.0]]]);
+/// # Ok::<(), volfilter::Error>(())
+/// ```
+pub fn filter_array_into<T: Sample, U: Sample>(
+    filter: &Filter,
+    input: ArrayView3<T>,
+    output: ArrayViewMut3<U>,
+    options: &Options,
+) -> Result<()> {
+    if options.z_range.is_some() {
+        return Err(Error::Usage("a z range is for files; slice the result instead".into()));
+    }
+    run(&Runner::new(options.resources(), 1, 1)?, filter, input, output).map(drop)
+}
+
+pub fn run<T: Sample, U: Sample>(
+    runner: &Runner,
+    filter: &Filter,
+    input: ArrayView3<T>,
+    output: ArrayViewMut3<U>,
+) -> Result<Outcome> {
+    if input.dim() != output.dim() {
+        return Err(Error::Usage(format!(
+            "the output's shape is {:?}, but the input's is {:?}",
+            output.shape(),
+            input.shape()
+        )));
+    }
+    if let Some(asked) = filter.output_type.filter(|&asked| asked != U::TYPE) {
+        return Err(Error::Usage(format!(
+            "the filter gives {asked}, but the output array holds {}; use filter_array_into",
+            U::TYPE
+        )));
+    }
+    let stages = filter.stages(&Spacing::default())?;
+    let program = Program::compile(
+        &stages,
+        Input { sample: T::TYPE, scale: None, masked: filter.mask.is_some() },
+        Some(U::TYPE),
+    )?;
+    if input.is_empty() {
+        return Ok(Outcome::default());
+    }
+    let (depth, height, width) = input.dim();
+    let extent = [width, height, depth];
+    let mut mask =
+        filter.mask.as_ref().map(|path| open_mask(path, extent, filter.wraps())).transpose()?;
+    let ports = Ports {
+        source: &mut ArraySource(input),
+        mask: mask.as_mut().map(|mask| &mut *mask.source as _),
+        sink: Box::new(ArraySink { array: output, written: 0 }),
+    };
+    runner.run(&Task { program: &program, extent, volumes: 1, planes: 0..depth }, ports, &())
+}
+
+struct ArraySource<'a, T>(ArrayView3<'a, T>);
+
+impl<T: Sample> Source for ArraySource<'_, T> {
+    fn read(&mut self, _volume: usize, planes: Range<usize>, into: &mut [u8]) -> Result<()> {
+        let from = self.0.slice(s![planes, .., ..]);
+        copy(
+            from,
+            ArrayViewMut3::from_shape(from.dim(), cast_slice_mut(into))
+                .expect("room for these planes"),
+        );
+        Ok(())
+    }
+}
+
+struct ArraySink<'a, T> {
+    array: ArrayViewMut3<'a, T>,
+    written: usize,
+}
+
+impl<T: Sample> Sink for ArraySink<'_, T> {
+    fn write(&mut self, planes: &[u8]) -> Result<()> {
+        let ((_, height, width), samples) = (self.array.dim(), cast_slice::<u8, T>(planes));
+        let depth = samples.len() / (height * width);
+        let from = ArrayView3::from_shape((depth, height, width), samples).expect("whole planes");
+        copy(from, self.array.slice_mut(s![self.written..self.written + depth, .., ..]));
+        self.written += depth;
+        Ok(())
+    }
+
+    fn finish(self: Box<Self>) -> Result<()> {
+        Ok(())
+    }
+}
+
+fn copy<T: Sample>(from: ArrayView3<T>, mut to: ArrayViewMut3<T>) {
+    // These give a slice only in C order, never for an array that is contiguous in another.
+    if let (Some(from), Some(to)) = (from.as_slice(), to.as_slice_mut()) {
+        return copy_in_parallel(cast_slice(from), cast_slice_mut(to));
+    }
+    let planes: Vec<_> = to.axis_iter_mut(Axis(0)).zip(from.axis_iter(Axis(0))).collect();
+    planes.into_par_iter().for_each(|(mut to, from)| to.assign(&from));
+}
+
+#[cfg(test)]
+mod tests {
+    use ndarray::ShapeBuilder;
+
+    use super::*;
+    use crate::Window;
+
+    #[test]
+    fn any_strides_give_the_answer_of_a_contiguous_copy() {
+        let filter = Filter::median(Window::size([3, 4, 5]));
+        let options = Options { slab_depth: Some(3), ..Options::default() };
+        let mut rng = fastrand::Rng::with_seed(5);
+        let array = Array3::from_shape_simple_fn((11, 13, 17), || rng.u16(..));
+        let fortran = Array3::from_shape_fn(array.dim().f(), |at| array[at]);
+        let row = array.slice(s![..1, ..1, ..]);
+        for view in [
+            array.t(),
+            array.view().permuted_axes([1, 0, 2]),
+            array.slice(s![1..;2, 2..9, ..;3]),
+            array.slice(s![..;-1, .., ..;-1]),
+            fortran.view(),
+            row.broadcast((4, 5, 17)).unwrap(),
+        ] {
+            let copy = Array3::from_shape_fn(view.dim(), |at| view[at]);
+            let expected = filter_array(&filter, copy.view(), &options).unwrap();
+            assert_ne!(expected, copy);
+            assert_eq!(filter_array(&filter, view, &options).unwrap(), expected);
+
+            let mut strided = Array3::<u16>::zeros(view.dim().f());
+            filter_array_into(&filter, view, strided.slice_mut(s![.., ..;-1, ..]), &options)
+                .unwrap();
+            assert_eq!(strided.slice(s![.., ..;-1, ..]), expected);
+        }
+    }
+
+    #[test]
+    fn a_wrong_shape_or_type_is_refused_and_an_empty_array_is_not() {
+        let (filter, options) = (Filter::median(Window::size([3; 3])), Options::default());
+        let input = Array3::<u8>::zeros((2, 3, 4));
+        let mut other = Array3::<u8>::zeros((2, 4, 3));
+        assert!(matches!(
+            filter_array_into(&filter, input.view(), other.view_mut(), &options),
+            Err(Error::Usage(_))
+        ));
+        let as_float = filter.clone().output_type(SampleType::F32);
+        assert!(matches!(filter_array(&as_float, input.view(), &options), Err(Error::Usage(_))));
+        assert_eq!(
+            filter_array(&filter, Array3::<u8>::zeros((0, 3, 4)).view(), &options).unwrap().dim(),
+            (0, 3, 4)
+        );
+    }
+}
