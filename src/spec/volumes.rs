@@ -22,22 +22,7 @@ impl Reading {
     }
 
     pub fn value(self, samples: &[u8], index: usize) -> f64 {
-        let stored = {
-            use bytemuck::pod_read_unaligned as read;
-            let bytes = &samples[index * self.sample.bytes()..][..self.sample.bytes()];
-            match self.sample {
-                SampleType::U8 => read::<u8>(bytes).into(),
-                SampleType::I8 => read::<i8>(bytes).into(),
-                SampleType::U16 => read::<u16>(bytes).into(),
-                SampleType::I16 => read::<i16>(bytes).into(),
-                SampleType::U32 => read::<u32>(bytes).into(),
-                SampleType::I32 => read::<i32>(bytes).into(),
-                SampleType::U64 => read::<u64>(bytes) as f64,
-                SampleType::I64 => read::<i64>(bytes) as f64,
-                SampleType::F32 => read::<f32>(bytes).into(),
-                SampleType::F64 => read::<f64>(bytes),
-            }
-        };
+        let stored = self.sample.decode(self.sample.load(samples, index)).to_f64();
         self.scale.map_or(stored, |scale| stored * scale.slope + scale.intercept)
     }
 }

@@ -40,7 +40,7 @@ fn budgets_and_ranges_change_no_voxel(scratch: &Scratch) {
 #[test]
 fn a_report_replays_without_its_kernel_file_and_from_another_folder() {
     let scratch = Scratch::new();
-    let input = Volume::noise("u16", [11, 7, 5]);
+    let input = Volume::noise("f32", [11, 7, 5]);
     scratch.save("in.nii", &input);
     scratch.save("mask.nii", &input.map("u8", |value| value % 2.0));
     scratch.save("grid.nii", &Volume::noise("f32", [3, 2, 2]).map("f32", |value| value / 7e4));
