@@ -9,12 +9,13 @@ use crate::support::{Scratch, Volume, run, skip};
 fn without_opencl_auto_runs_and_a_named_device_fails() {
     let scratch = Scratch::new();
     let expected = scratch.filter("median --size 5", &Volume::noise("u16", [13, 11, 7]));
-    // A library without the OpenCL functions, and none at all.
-    for library in ["libm.so.6", "/absent/libOpenCL.so"] {
+    // A library without the OpenCL functions, and a loader without a driver.
+    for (variable, value) in [("OPENCL_DYLIB_PATH", "libm.so.6"), ("OCL_ICD_VENDORS", "/absent")] {
         let without = |words: &str| {
             run(scratch
                 .command(words)
-                .env("OPENCL_DYLIB_PATH", library)
+                .env(variable, value)
+                .env_remove("OCL_ICD_FILENAMES")
                 .env_remove("VOLFILTER_DEVICE"))
         };
         without("median --size 5 -f input.nii auto.nii").exits(0);
