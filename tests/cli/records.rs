@@ -81,5 +81,5 @@ fn the_preview_shows_the_middle_of_the_range_in_true_proportions() {
     scratch.filter("median --z-range 12:19 --slab-depth 2 --preview p.png", &input);
     let [xy, yz] = patches(&scratch.read("p.png"), NAN_COLOUR);
     assert_eq!(xy, [10, 20], "one voxel of 1 x 2 mm, where 40 mm fill the panel");
-    assert_eq!(yz, [38, 57], "one voxel of 2 x 3 mm, where 21 mm fill the panel");
+    assert_eq!(yz, [20, 30], "one voxel of 2 x 3 mm, at the same scale");
 }

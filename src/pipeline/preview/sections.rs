@@ -44,14 +44,17 @@ impl Sections {
         let steps = known.map(|step| step.or(known[X]).unwrap_or(1.0));
         let ranges = [0..extent[X], 0..extent[Y], planes.clone()];
         let side = extent[X].max(extent[Y]).clamp(PANEL[0], PANEL[1]) as f64;
+        // Lengths are in widths of a voxel, and a zoom is in pixels to that width.
+        let length = |axis: usize| ranges[axis].len() as f64 * steps[axis] / steps[X];
+        let common = side / length(X).max(length(Y)).max(length(Z));
         let views = [[X, Y, Z], [X, Z, Y], [Y, Z, X]].map(|axes @ [across, down, through]| {
-            let length = |axis: usize| ranges[axis].len() as f64 * steps[axis];
-            let fitting = side / length(across).max(length(down)) * steps[across];
+            // The views share a scale, unless a long third axis would make this one tiny.
+            let own = side / length(across).max(length(down));
+            let zoom = if own > 2.0 * common { own } else { common };
             // A whole zoom keeps voxels equally wide, which matters when judging noise.
-            let zoom = if fitting >= 3.0 { fitting.floor() } else { fitting };
+            let zoom = if zoom >= 3.0 { zoom.floor() } else { zoom };
             let coordinates = |axis: usize| -> Vec<usize> {
-                let pixels =
-                    (length(axis) * zoom / steps[across]).round().clamp(1.0, side) as usize;
+                let pixels = (length(axis) * zoom).round().clamp(1.0, side) as usize;
                 let Range { start, end } = ranges[axis];
                 (0..pixels).map(|it| start + (2 * it + 1) * (end - start) / (2 * pixels)).collect()
             };
