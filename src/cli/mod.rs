@@ -14,11 +14,14 @@ mod values;
 use std::io::Write;
 
 use anyhow::{Context, Result};
-use clap::{ArgMatches, FromArgMatches};
+use clap::{
+    ArgMatches, FromArgMatches,
+    error::{ContextKind, ContextValue, ErrorKind},
+};
 use clap_complete::Shell;
 use flags::{Chatter, InfoFlags, MergeFlags};
 use terminal::{Progress, Verbosity};
-use volfilter::internal::{Parts, text::printable};
+use volfilter::internal::{Parts, WORDS, text::printable};
 
 /// Runs the command and returns its exit status. Every error is reported here.
 pub fn main() -> u8 {
@@ -38,6 +41,16 @@ pub fn main() -> u8 {
 
 /// Prints the help, the version or a mistake in the flags.
 fn explain(refusal: &clap::Error) -> u8 {
+    if let Some(ContextValue::String(option)) = refusal.get(ContextKind::InvalidArg)
+        && refusal.kind() == ErrorKind::UnknownArgument
+        && std::env::args_os().nth(1).is_some_and(|command| command == "run")
+        && WORDS.iter().any(|word| option.strip_prefix("--") == Some(word.name))
+    {
+        terminal::error(&format!(
+            "{option} belongs inside the chain, which needs quotes: run 'min --size 5 | max' IN OUT"
+        ));
+        return status::USAGE;
+    }
     // clap quotes arguments as they are.
     let is_safe =
         |word: std::ffi::OsString| printable(&word.to_string_lossy()) == word.to_string_lossy();

@@ -18,7 +18,7 @@ use crate::{
         program::{self, Program},
         stage::Stage,
     },
-    format::{self, Destination, Header, Location, ReadOptions, WriteOptions},
+    format::{self, Compression, Destination, Format, Header, Location, ReadOptions, WriteOptions},
     spec::{Filter, text, volumes::open_mask},
     stream::{Runner, record::Outcome},
     volume::{SampleType, Z},
@@ -167,14 +167,24 @@ impl Pipeline {
 
     fn destination(&self, from: &Location, to: &Location, input: &Header) -> Result<Destination> {
         let Options { format, compression, .. } = self.request.options;
-        let resolve = |format| Destination::resolve(to, input, format, compression);
-        resolve(format).or_else(|error| match format {
-            // The name is the input's own, with whatever ending that has.
-            None if self.is_batch => resolve(Some(input.format)).or(Err(error)),
+        // A batch may mix formats, and its outputs have their inputs' names, with whatever ending.
+        let fallback = match format {
+            None if self.is_batch => Some(input.format),
             // --format spoke of the `-` that is the input.
-            Some(format) if format == input.format && from.path().is_none() => resolve(None),
-            _ => Err(error),
-        })
+            Some(format) if format == input.format && from.path().is_none() => None,
+            _ => format,
+        };
+        let is_spared = self.is_batch && format.unwrap_or(input.format) != Format::Tiff;
+        let compression = if is_spared { Compression::None } else { compression };
+        let resolve = |format| Destination::resolve(to, input, format, compression);
+        let destination = resolve(format).or_else(|error| resolve(fallback).or(Err(error)))?;
+        match to.path() {
+            Some(path) if path.is_dir() && !destination.is_folder() => Err(Error::file(
+                path,
+                "it is a folder; end the name with / to write slices into it, or use --out-dir",
+            )),
+            _ => Ok(destination),
+        }
     }
 }
 

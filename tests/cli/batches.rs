@@ -34,13 +34,15 @@ fn recursive_mirrors_the_tree_and_skip_existing_resumes() {
     #[cfg(unix)]
     std::os::unix::fs::symlink("..", scratch.path("study/one/loop")).unwrap();
 
-    let words = "min --recursive --out-dir study/done study";
+    let words = "min --recursive --compress lzw --out-dir study/done study";
     assert!(scratch.ok(&format!("{words} --dry-run")).stdout().contains("stack.TIF"));
     assert!(!scratch.path("study/done").exists());
     scratch.ok(words);
     assert_eq!(scratch.names("study/done"), ["one", "two"]);
     assert_eq!(scratch.names("study/done/one"), ["t1.nii"]);
     assert_eq!(scratch.names("study/done/two"), ["stack.TIF", "t1.nii"]);
+
+    assert_eq!(scratch.ok("info --json study/done/two/stack.TIF").json()["compression"], "lzw");
 
     let first = scratch.read("study/done/one/t1.nii");
     std::fs::remove_file(scratch.path("study/done/one/t1.nii")).unwrap();

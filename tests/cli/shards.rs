@@ -1,6 +1,9 @@
 //! One job in shares, and their merging.
 
-use std::fs;
+use std::{
+    fs,
+    time::{Duration, UNIX_EPOCH},
+};
 
 use crate::support::{SAMPLE, Scratch, Volume, feed};
 
@@ -116,6 +119,27 @@ fn merge_refuses_parts_that_are_missing_foreign_or_damaged() {
     fs::remove_file(scratch.path("out.nii.part-0-of-2")).unwrap();
     scratch.ok("merge out.nii");
     assert_eq!(scratch.load("out.nii"), scratch.filter("median", &input));
+}
+
+#[test]
+fn a_large_input_may_be_copied_with_its_time_but_not_changed() {
+    let scratch = Scratch::new();
+    let mut voxels = vec![0; 1 << 20];
+    let write = |name: &str, voxels: &[u8], milliseconds| {
+        scratch.write(name, voxels);
+        let file = fs::File::options().write(true).open(scratch.path(name)).unwrap();
+        file.set_modified(UNIX_EPOCH + Duration::from_millis(milliseconds)).unwrap();
+    };
+    let convert = "convert --force --raw 128,128,64:u8";
+    write("in.raw", &voxels, 5000);
+    write("copy.raw", &voxels, 5000);
+    scratch.ok(&format!("{convert} --shard 0/2 in.raw out.nii"));
+    voxels[10_000] = 1;
+    write("in.raw", &voxels, 5001);
+    scratch.ok(&format!("{convert} --shard 1/2 in.raw out.nii"));
+    scratch.fails("merge out.nii", 1, &["another input"]);
+    scratch.ok(&format!("{convert} --shard 1/2 copy.raw out.nii"));
+    scratch.ok("merge out.nii");
 }
 
 #[test]

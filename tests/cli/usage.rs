@@ -43,6 +43,7 @@ fn a_mistake_gets_its_status_and_advice_and_writes_nothing() {
         ("convolve --kernel [1,2] --border shrink", 2, &["shrink"]),
         ("convolve --kernel [1,2] --mask in.nii", 2, &["--mask"]),
         ("run", 2, &["chain"]),
+        ("run median --size 3", 2, &["--size", "quotes"]),
         ("run 'min | gausian --sigma 1'", 2, &["stage 2", "'gaussian'"]),
         ("run --spec typo.json", 2, &["typo.json", "stage 2 (max)", "'szie'", "'size'"]),
         ("run --spec absent.json", 1, &["absent.json"]),
@@ -52,6 +53,7 @@ fn a_mistake_gets_its_status_and_advice_and_writes_nothing() {
         assert_eq!(scratch.names(""), before, "{words}");
     }
     scratch.fails("median in.nii", 2, &["OUTPUT"]);
+    scratch.fails("median in.nii .", 1, &["folder", "--out-dir"]);
     scratch.fails("median absent.nii out.nii", 1, &["absent.nii"]);
 }
 

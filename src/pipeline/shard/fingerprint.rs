@@ -40,9 +40,8 @@ fn add(checksum: &mut Hasher, path: &Path, pieces: u64) -> io::Result<u64> {
     checksum.update(&size.to_le_bytes());
     let is_read_whole = size <= pieces * PIECE;
     if !is_read_whole {
-        // Whole seconds survive `cp -p` and every network file system.
         let modified = found.modified()?.duration_since(UNIX_EPOCH).unwrap_or_default();
-        checksum.update(&modified.as_secs().to_le_bytes());
+        checksum.update(&modified.as_nanos().to_le_bytes());
     }
     if let Some(spread) = size.checked_div(pieces) {
         let mut file = File::open(path)?;

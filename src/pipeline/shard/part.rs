@@ -161,7 +161,10 @@ impl Part {
             scale: whole.scale,
             spacing: whole.spacing,
             format: destination.format(),
-            compression: request.options.compression,
+            compression: match destination.format() {
+                Format::Tiff => request.options.compression,
+                _ => Compression::None,
+            },
         };
         Ok(Self { path: part_path(output, shard), label: Label { shard, origin } })
     }
