@@ -49,7 +49,10 @@ pub mod internal {
             cpu::instruction_set,
             opencl::{DeviceInfo, devices as opencl_devices},
         },
-        format::{Description, Location, ReadOptions, open, remove_temporary_files},
+        format::{
+            Description, Destination, Header, Location, ReadOptions, WriteOptions, create, open,
+            remove_temporary_files,
+        },
         pipeline::{
             batch::{Batch, Finished},
             prepare::{Pipeline, Request},

@@ -79,7 +79,11 @@ def encodings() -> None:
     sparse[:16, 16:] = 0
     tiles = [sparse[:16, :16], None, sparse[16:, :16], sparse[16:, 16:]]
     tifffile.imwrite(
-        FOLDER / "sparse.tif", iter(tiles), shape=(32, 32), dtype="u1", tile=(16, 16)  # type: ignore
+        FOLDER / "sparse.tif",
+        iter(tiles),
+        shape=(32, 32),
+        dtype="u1",
+        tile=(16, 16),
     )
     expect("sparse.tif", sparse, "yx")
     # Flat blocks survive JPEG exactly, whatever the decoder's rounding.
@@ -119,7 +123,9 @@ def flavours() -> None:
     tiff("imagej_one_directory.tif", noise((6, *SMALL), "u2"), "zyx", **options)
     signed = {"scale": {"slope": 1.0, "intercept": -32768.0}}
     metadata = {"axes": "ZYX", "cf": 0, "c0": -32768.0, "c1": 1.0}
-    tiff("imagej_signed.tif", noise((5, *SMALL), "u2"), "zyx", signed, imagej=True, metadata=metadata)
+    tiff(
+        "imagej_signed.tif", noise((5, *SMALL), "u2"), "zyx", signed, imagej=True, metadata=metadata
+    )
     text = "ImageJ=1.54\nimages=10\nchannels=2\nslices=5\norder=zct\n"
     tiff("imagej_order.tif", noise((2, 5, *SMALL), "u1"), "czyx", description=text, metadata=None)
     options = {"imagej": True, "metadata": {"axes": "TYX"}}
@@ -180,7 +186,9 @@ def ome(microns: dict[str, Any]) -> None:
     for c, content in enumerate([image, link]):
         schema = "http://www.openmicroscopy.org/Schemas/OME/2016-06"
         text = f'<?xml version="1.0"?><OME xmlns="{schema}" UUID="{UUID}{c}">{content}</OME>'
-        tifffile.imwrite(FOLDER / f"set/c{c}.ome.tif", data[c, ::-1], description=text, metadata=None)
+        tifffile.imwrite(
+            FOLDER / f"set/c{c}.ome.tif", data[c, ::-1], description=text, metadata=None
+        )
     for name in ["set", "set/c0.ome.tif", "set/c1.ome.tif"]:
         expect(name, data.swapaxes(0, 1), "zcyx")
 

@@ -79,6 +79,10 @@ impl Destination {
         let wrong = |cause: String| Err(Error::Usage(format!("{}: {cause}", path.display())));
         let is_gzip = has_ending(path, ".gz");
         let named = container_from_name(path, is_gzip);
+        if location.path().is_some_and(Path::is_dir) && !matches!(named, Some(Container::Slices(_)))
+        {
+            return Err(Error::file(path, "it is a folder; end the name with / to write slices"));
+        }
         let is_unknown_kind = path.extension().is_some()
             && staged::replaceable(path).is_some()
             && !(input.format == Format::Raw && named.is_none());

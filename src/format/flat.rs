@@ -149,7 +149,10 @@ impl FlatEncoder {
         let name = file.name().to_owned();
         let outlet = match is_gzip {
             true => Outlet::Gzip(gzip::Writer::new(file).in_file(&name)?),
-            false => Outlet::Plain(file),
+            false => {
+                file.reserve(span.end());
+                Outlet::Plain(file)
+            }
         };
         let mut encoder = Self { outlet, name, span };
         encoder.put(0, preamble).in_file(&encoder.name)?;

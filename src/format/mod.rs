@@ -33,7 +33,7 @@ pub use axes::AxisOrder;
 pub use destination::{Destination, Location};
 pub use header::{Compression, Description, Format, Header};
 pub use input::{Input, ReadOptions, looks_like_volume, open};
-pub use output::{Output, WriteOptions, create};
+pub use output::{WriteOptions, create};
 pub use raw::RawShape;
 pub use staged::{Staged, remove_temporary_files};
 

@@ -102,7 +102,7 @@ impl Listing {
             self.skipped.iter().take(SHOWN).map(|name| format!("{name:?}")).collect();
         let more = match self.skipped.len() {
             0 => return None,
-            ..=SHOWN => String::new(),
+            1..=SHOWN => String::new(),
             count => format!(" and {} more", count - SHOWN),
         };
         Some(format!("skipped what is not a slice: {}{more}", names.join(", ")))
@@ -118,7 +118,7 @@ fn check_numbers(slices: &[Name], notes: &mut Vec<String>) -> io::Result<()> {
     let step =
         |pair: &[Name]| field.map_or(0, |field| pair[1].numbers[field] - pair[0].numbers[field]);
     let usual = slices.windows(2).map(step).min().filter(|_| slices.len() > 2).unwrap_or(1).max(1);
-    for pair in slices.windows(2).filter(|pair| step(pair) != usual) {
+    if let Some(pair) = slices.windows(2).find(|pair| step(pair) != usual) {
         let (before, after) = (&pair[0].whole, &pair[1].whole);
         if step(pair) == 0 {
             refuse!(

@@ -14,7 +14,7 @@ use crate::{
         header::{Carried, Compression, Format, Header},
         output::Change,
     },
-    volume::{SampleType, Spacing},
+    volume::SampleType,
 };
 
 /// All of an output but its strips.
@@ -132,8 +132,7 @@ impl Composition {
         });
         let sets_spacing = change.alters_spacing() || !is_own_flavour;
         let resolution = match (own, &flavour) {
-            (Some(own), _) if !sets_spacing && !own.resolution.is_empty() => own.resolution.clone(),
-            _ if !sets_spacing => calibration::tags_in_own_unit(&Spacing::default()),
+            (Some(own), _) if !sets_spacing => own.resolution.clone(),
             (_, Flavour::Ome(_)) => calibration::tags_in_centimetres(&output.spacing),
             _ => calibration::tags_in_own_unit(&output.spacing),
         };
@@ -150,12 +149,13 @@ impl Composition {
                 imagej::describe(metadata, change, &axes, sets_spacing, &mut notes)
             }
             Flavour::Shaped(metadata) => {
-                let was_shaped = own.is_some_and(|own| matches!(own.flavour, Flavour::Shaped(_)));
-                let names_axes = input.is_relabelled || !was_shaped;
-                (
-                    shaped::describe(metadata, change, &axes, &form, names_axes, sets_spacing),
-                    Vec::new(),
-                )
+                let own = own.filter(|own| matches!(own.flavour, Flavour::Shaped(_)));
+                // A volumetric page implied its z, which flat pages do not.
+                let names_axes = input.is_relabelled || own.is_none_or(|own| own.form.depth > 1);
+                let shape = if own.is_some() { axes.clone() } else { axes::significant(&axes) };
+                let text =
+                    shaped::describe(metadata, change, &shape, &form, names_axes, sets_spacing);
+                (text, Vec::new())
             }
         };
         if is_imagej {

@@ -176,6 +176,7 @@ impl Contiguous {
         let start = (first + directories.size_of(0)).next_multiple_of(alignment);
         let span = Span { start, length, order: ByteOrder::Little, sample_bytes };
         let second = if directories.pages > 1 { (start + length).next_multiple_of(2) } else { 0 };
+        file.reserve(start + length + directories.total_size() - directories.size_of(0));
         let mut preamble = directories.variant.start(first);
         preamble.extend(directories.page(0, first, Self::strips(span, frame_bytes), |_| second));
         preamble.resize(start as usize, 0);

@@ -1,0 +1,9 @@
+//! Whole TIFF files: directories, strips, tiles and codecs.
+
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|file: &[u8]| {
+    if file.starts_with(b"II") || file.starts_with(b"MM") {
+        volfilter_fuzz::round_trip(file);
+    }
+});
