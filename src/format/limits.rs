@@ -21,9 +21,12 @@ pub const PAGES: usize = 1 << 24;
 pub const TAGS_PER_PAGE: u64 = 4096;
 /// One decoded tile, or the layer of tiles that holds a plane of a volumetric page.
 pub const TILE_BYTES: u64 = 4 << 30;
-/// How many times its own size a compressed or sparse TIFF may decode to, beyond `ANY_RATIO_BYTES`.
+/// How many times its own size a compressed or sparse TIFF may decode to, unless it stays small.
 pub const TIFF_RATIO: u64 = 100_000;
-pub const ANY_RATIO_BYTES: u64 = 64 << 20;
+
+pub fn decoded_tiff_bytes(file_bytes: u64) -> u64 {
+    file_bytes.saturating_mul(TIFF_RATIO).max(64 << 20)
+}
 
 pub const XML_DEPTH: usize = 64;
 pub const XML_NODES: usize = 1 << 22;

@@ -58,6 +58,8 @@ fn huge_claims_are_refused() {
     let sparse = Forged::new().set(256, &[60000]).set(257, &[60000]).set(273, &[0]).set(279, &[0]);
     assert_named(sparse.file(), "limit");
     assert_named(Forged::new().set(322, &[1 << 30]).set(323, &[1 << 30]).file(), "limit");
+    let sparse_tile = Forged::new().set(322, &[1 << 28]).set(323, &[4]).set(279, &[0]);
+    assert_named(sparse_tile.file(), "limit");
     assert_named(Forged::new().set(256, &[0]).file(), "no voxels");
     assert_named(Forged::new().described("ImageJ=1\nimages=2000000000\n").file(), "truncated");
     assert_named(

@@ -246,3 +246,11 @@ fn a_resolution_counts_only_if_it_is_not_a_screens() {
         Spacing { steps: [Some(0.5), Some(0.5), None], unit: Some(LengthUnit::Millimetre) }
     );
 }
+
+#[test]
+fn an_output_claims_no_resolution_that_its_input_lacked() {
+    let (input, folder) =
+        (Loaded::from(Forged::new().set(262, &[1]).file()), tempfile::tempdir().unwrap());
+    let back = Loaded::from(input.save(folder.path().join("out.tif")));
+    assert!(serde_json::to_string(&back.header).unwrap().contains(r#""resolution":[]"#));
+}

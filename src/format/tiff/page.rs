@@ -300,11 +300,13 @@ fn chunk_size(directory: &Directory, form: &Form, is_tiled: bool) -> io::Result<
     let tile_bytes = size.iter().fold(pixel_bytes, |bytes, &side| bytes.saturating_mul(side));
     let layer_planes = size[2].min(form.depth as u64);
     let layer_bytes = (form.width * form.height) as u64 * pixel_bytes * layer_planes;
-    if tile_bytes == 0
-        || tile_bytes.max(if layer_planes > 1 { layer_bytes } else { 0 }) > limits::TILE_BYTES
-    {
+    let held = tile_bytes.max(if layer_planes > 1 { layer_bytes } else { 0 });
+    let most = limits::TILE_BYTES.min(limits::decoded_tiff_bytes(directory.file.size));
+    if tile_bytes == 0 || held > most {
         let [width, height, depth] = size;
-        refuse!("its tiles of {width}x{height}x{depth} are empty or over the limit of 4 GiB");
+        refuse!(
+            "its tiles of {width}x{height}x{depth} are empty or over the limit of {most} bytes"
+        );
     }
     Ok(size.map(|side| side as usize))
 }

@@ -194,7 +194,7 @@ fn check_ratio(header: &Header, form: &Form, size: u64, is_stored_in_full: bool)
     if is_stored_in_full && stored > size {
         refuse!("it is damaged: its pages overlap, since they need {stored} bytes of its {size}");
     }
-    if header.data_bytes() > size.saturating_mul(limits::TIFF_RATIO).max(limits::ANY_RATIO_BYTES) {
+    if header.data_bytes() > limits::decoded_tiff_bytes(size) {
         refuse!(
             "it claims a size of {}, over the limit of {} times its {size} bytes",
             axes::summary(&header.axes),
