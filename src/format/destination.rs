@@ -81,7 +81,8 @@ impl Destination {
         let named = container_from_name(path, is_gzip);
         if location.path().is_some_and(Path::is_dir) && !matches!(named, Some(Container::Slices(_)))
         {
-            return Err(Error::file(path, "it is a folder; end the name with / to write slices"));
+            let cause = "it is a folder; end the name with / to write slices, or use --out-dir";
+            return Err(Error::file(path, cause));
         }
         let is_unknown_kind = path.extension().is_some()
             && staged::replaceable(path).is_some()

@@ -177,14 +177,7 @@ impl Pipeline {
         let is_spared = self.is_batch && format.unwrap_or(input.format) != Format::Tiff;
         let compression = if is_spared { Compression::None } else { compression };
         let resolve = |format| Destination::resolve(to, input, format, compression);
-        let destination = resolve(format).or_else(|error| resolve(fallback).or(Err(error)))?;
-        match to.path() {
-            Some(path) if path.is_dir() && !destination.is_folder() => Err(Error::file(
-                path,
-                "it is a folder; end the name with / to write slices into it, or use --out-dir",
-            )),
-            _ => Ok(destination),
-        }
+        resolve(format).or_else(|error| resolve(fallback).or(Err(error)))
     }
 }
 
