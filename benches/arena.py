@@ -1,0 +1,178 @@
+"""Times volfilter and its peers on one case, and checks that they agree."""
+
+import importlib.util
+import multiprocessing
+import statistics
+import sys
+import time
+import warnings
+from multiprocessing.pool import Pool
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from cases import Array, Case, Volume, volume
+from ours import Programs, Worker
+from peers import PEERS, Peer, module
+
+Row = dict[str, Any]
+SIDES = (40, 64, 96, 128, 192, 256, 384, 512)
+# A shorter trial shows mostly the cost of the call.
+RELIABLE_SECONDS = 0.005
+
+
+def agreement(case: Case, theirs: Array, ours: Array) -> bool:
+    """Bit for bit, or for sums to within rounding. Integers may have been truncated."""
+    if not case.is_linear:
+        return bool(np.array_equal(theirs, ours))
+    is_rounded = ours.dtype.kind != "f" or theirs.dtype.kind != "f"
+    slack = 1e-4 * float(ours.max()) + (1.01 if is_rounded else 0)
+    return bool(np.abs(theirs.astype(np.float32) - ours).max() <= slack)
+
+
+def time_peer(peer: Peer, case: Case, data: Array, threads: int) -> tuple[float, Any] | None:
+    call = peer.prepare(case, np.array(data), threads)
+    if call is None:
+        return None
+    times: list[float] = []
+    # The first run may compile, so only a long one counts alone.
+    while len(times) < 4 and sum(times[1:]) < 0.15 and sum(times) < 3:
+        peer.wait()
+        start = time.perf_counter()
+        result = call()
+        peer.wait()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times[1:] or times), result
+
+
+def challenge(
+    where: tuple[str, int], number: int, case: Case, pair: tuple[Volume, Volume], limits: Row
+) -> Row | None:
+    """A peer's time on the largest central cube that it finishes in the allowed seconds."""
+    warnings.simplefilter("ignore")
+    (device, threads), (source, target) = where, pair
+    peer = PEERS[device][number]
+    trial = 64 if device == "gpu" and max(case.size) <= 15 else 40
+    side = source.side if peer.whole_volume else min(trial, source.side)
+    while True:
+        cube = (slice((source.side - side) // 2, (source.side + side) // 2),) * 3
+        outcome = time_peer(peer, case, source.array()[cube], threads)
+        if outcome is None:
+            return None
+        seconds, result = outcome
+        scaled = seconds * (source.side / side) ** 3
+        allowed = limits["seconds"] if seconds > RELIABLE_SECONDS else max(limits["seconds"], 1)
+        sides = [it for it in (*SIDES, source.side) if seconds * (it / side) ** 3 <= allowed]
+        larger = min(max(sides, default=0), source.side)
+        if larger <= side or (seconds > RELIABLE_SECONDS and scaled > 3 * limits["best"]):
+            break
+        side = larger
+
+    # Borders differ from tool to tool, so only voxels that see none are compared.
+    inner = [slice(width // 2, side - width // 2) for width in case.size]
+    if not limits["check_all"] and side > 64:
+        inner[0] = slice(side // 2 - 4, side // 2 + 4)
+    theirs = peer.fetch(result[inner[0]]) if device == "gpu" else peer.fetch(result)[inner[0]]
+    equal = agreement(case, theirs[:, inner[1], inner[2]], target.array()[cube][tuple(inner)])
+    return {"peer": peer.name, "seconds": scaled, "side": side, "equal": equal}
+
+
+def ceilings(device: str, threads: int) -> Row:
+    """What the hardware does at best: bytes read plus bytes written, and multiply-adds, a second."""
+    xp = module("cupy") if device == "gpu" else np
+    wait = PEERS[device][0].wait
+
+    def best_seconds(call: Any) -> float:
+        times = []
+        for _ in range(5):
+            start = time.perf_counter()
+            call()
+            wait()
+            times.append(time.perf_counter() - start)
+        return min(times)
+
+    side, length = (8192, 1 << 28) if device == "gpu" else (2048, 1 << 24)
+    matrix = xp.random.rand(side, side).astype("float32")
+    source, target = xp.ones(length, "float32"), xp.ones(length, "float32")
+    # NumPy copies on one core.
+    copiers = 1 if device == "gpu" else threads
+    return {
+        "bytes": copiers * 2 * source.nbytes / best_seconds(lambda: xp.copyto(target, source)),
+        "multiply_adds": side**3 / best_seconds(lambda: matrix @ matrix),
+    }
+
+
+class Arena:
+    """Each peer has a process of its own, as some hang or crash on large windows."""
+
+    def __init__(self, programs: Programs, device: str, threads: int, folder: Path) -> None:
+        self.programs, self.device, self.threads, self.folder = programs, device, threads, folder
+        self.worker = Worker(programs, device, threads)
+        self.pools: dict[str, Pool] = {}
+        self.peers = [
+            (number, peer)
+            for number, peer in enumerate(PEERS[device])
+            if importlib.util.find_spec(peer.package)
+        ]
+        self.winners: dict[Case, str] = {}
+
+    def pool(self, package: str) -> Pool:
+        if package not in self.pools:
+            self.pools[package] = multiprocessing.get_context("spawn").Pool(1)
+        return self.pools[package]
+
+    def ceilings(self) -> Row:
+        package = "cupy" if self.device == "gpu" else "scipy"
+        return self.pool(package).apply(ceilings, (self.device, self.threads))
+
+    def pair(self, case: Case, data: str, sample: str, side: int) -> tuple[Volume, Volume]:
+        output = case.output_sample(sample)
+        path = self.folder / f"out-{id(self)}-{side}.{output}"
+        target = Volume(path, output, side) if path.exists() else Volume.create(path, output, side)
+        return volume(self.folder, data, sample, side), target
+
+    def alone(self, case: Case, data: str, sample: str, side: int, repeats: int = 5) -> Row:
+        source, target = self.pair(case, data, sample, side)
+        return self.worker.measure(case.words(self.folder), source, target, repeats)
+
+    def rival(self, number: int, case: Case, pair: tuple[Volume, Volume], limits: Row) -> Row | None:
+        peer = PEERS[self.device][number]
+        arguments = ((self.device, self.threads), number, case, pair, limits)
+        pending = self.pool(peer.package).apply_async(challenge, arguments)
+        try:
+            return pending.get(timeout=30 + 3 * limits["seconds"])
+        except Exception as error:  # Whatever a peer raises, the others still count.
+            print(f"{peer.name} failed on {case}: {error!r:.200}", file=sys.stderr)
+            self.pools.pop(peer.package).terminate()
+            return None
+
+    def contest(
+        self, case: Case, data: str, sample: str, side: int, repeats: int, seconds: float
+    ) -> Row:
+        """Our time, and those of the peers, fastest first. Each may take about `seconds`."""
+        ours, pair = self.alone(case, data, sample, side, repeats), self.pair(case, data, sample, side)
+        rivals: list[Row] = []
+        # The last winner goes first, which spares the clear losers a long run.
+        for number, _ in sorted(self.peers, key=lambda it: it[1].name != self.winners.get(case)):
+            best = min((rival["seconds"] for rival in rivals), default=float("inf"))
+            limits = {"seconds": seconds, "best": best, "check_all": False}
+            rivals.extend(filter(None, [self.rival(number, case, pair, limits)]))
+        rivals.sort(key=lambda rival: rival["seconds"])
+        if rivals:
+            self.winners[case] = rivals[0]["peer"]
+        cell = {"filter": case.name, "window": case.window, "data": data, "sample": sample}
+        return cell | {"side": side, "ours": ours, "rivals": rivals}
+
+    def duel(self, name: str, case: Case, pair: tuple[Volume, Volume], seconds: float) -> Row:
+        """One peer against the result in `pair`, with every inner voxel compared."""
+        number = next(number for number, peer in self.peers if peer.name == name)
+        limits = {"seconds": seconds, "best": float("inf"), "check_all": True}
+        rival = self.rival(number, case, pair, limits)
+        if rival is None:
+            raise RuntimeError(f"{name} cannot do {case}")
+        return rival
+
+    def close(self) -> None:
+        self.worker.close()
+        for pool in self.pools.values():
+            pool.terminate()

@@ -1,0 +1,135 @@
+"""The filters that are measured, and the volumes that they are measured on."""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+TYPES = {"u8": "uint8", "u16": "uint16", "f32": "float32"}
+WINDOWS = ("3", "5", "7", "9", "15", "31", "ball 7", "5,5,1")
+SIGMAS = ("1", "2", "4", "2,2,0")
+PERCENTILE = 30
+
+
+@dataclass(frozen=True)
+class Volume:
+    """A raw cube in a file."""
+
+    path: Path
+    sample: str
+    side: int
+
+    def array(self, writable: bool = False) -> Array:
+        shape = (self.side,) * 3
+        return np.memmap(self.path, TYPES[self.sample], "r+" if writable else "r", shape=shape)
+
+    @staticmethod
+    def create(path: Path, sample: str, side: int) -> "Volume":
+        with path.open("wb") as file:
+            file.truncate(side**3 * np.dtype(TYPES[sample]).itemsize)
+        return Volume(path, sample, side)
+
+
+@dataclass(frozen=True)
+class Case:
+    """A filter with its window, or for a Gaussian its sigma."""
+
+    name: str
+    window: str
+
+    @property
+    def numbers(self) -> tuple[int, ...]:
+        """The window's numbers in z, y, x order."""
+        given = [int(number) for number in self.window.removeprefix("ball ").split(",")]
+        return tuple(reversed(given * 3 if len(given) == 1 else given))
+
+    @property
+    def size(self) -> tuple[int, ...]:
+        is_sigma = self.name == "gaussian"
+        return tuple(8 * number + 1 if is_sigma else number for number in self.numbers)
+
+    @property
+    def is_ball(self) -> bool:
+        return self.window.startswith("ball")
+
+    @property
+    def is_linear(self) -> bool:
+        return self.name in ("mean", "gaussian", "convolve")
+
+    def footprint(self) -> Array:
+        radius = self.size[0] // 2
+        offsets = np.indices(self.size) - radius
+        inside: Array = (offsets**2).sum(axis=0) <= (radius**2 if self.is_ball else np.inf)
+        return inside
+
+    def kernel(self) -> Array:
+        """Random weights with a sum of one, which are no outer product."""
+        weights = (0.1 + np.random.default_rng(3).random(self.size)) * self.footprint()
+        kernel: Array = (weights / weights.sum()).astype(np.float32)
+        return kernel
+
+    def multiply_adds(self) -> int:
+        """The fewest for one voxel by a direct method."""
+        if not self.is_linear:
+            return 0
+        is_dense = self.name == "convolve" or self.is_ball
+        return int(self.footprint().sum()) if is_dense else sum(self.size)
+
+    def output_sample(self, sample: str) -> str:
+        return "f32" if self.name == "convolve" else sample
+
+    def words(self, folder: Path) -> str:
+        if self.name == "gaussian":
+            return f"gaussian --sigma {self.window}"
+        if self.name == "convolve":
+            path = folder / f"kernel-{self.window.replace(' ', '-')}.json"
+            if not path.exists():
+                path.write_text(str(self.kernel().tolist()))
+            return f"convolve --kernel {path}"
+        shape = " --shape ball" if self.is_ball else ""
+        own = {"percentile": f" --percentile {PERCENTILE}", "outliers": " --threshold 100"}
+        size = self.window.removeprefix("ball ")
+        return f"{self.name} --size {size}{shape}{own.get(self.name, '')}"
+
+
+def table_cases() -> list[Case]:
+    cases = [Case(name, it) for name in ("median", "min", "mean", "convolve") for it in WINDOWS]
+    return cases + [Case("gaussian", sigma) for sigma in SIGMAS] + [Case("percentile", "7")]
+
+
+def noise(rng: np.random.Generator, sample: str, side: int) -> Array:
+    """A plane that is uniform over the whole range of an integer, or from 0 to 1."""
+    if sample == "f32":
+        return rng.random((side, side), np.float32)
+    return rng.integers(0, np.iinfo(TYPES[sample]).max, (side, side), TYPES[sample], True)
+
+
+def scan(rng: np.random.Generator, sample: str, side: int, z: int) -> Array:
+    """A plane of grains in a matrix, with soft edges and shot noise, and values under 400."""
+    y, x = np.ogrid[:side, :side]
+    waves = np.sin(x / 11 + np.sin(z / 17)) + np.sin(y / 13 + z / 29) + np.sin(z / 9 + x / 31)
+    mean = (60 + 110 * (1 + np.tanh(4 * waves))).astype(np.float32)
+    values = np.clip(mean + np.sqrt(mean) * rng.standard_normal(mean.shape, np.float32), 0, 399)
+    plane: Array = (values * 0.6 if sample == "u8" else values).astype(TYPES[sample])
+    return plane
+
+
+def volume(folder: Path, data: str, sample: str, side: int) -> Volume:
+    """The seeded `noise` or `scan` volume, made once."""
+    path = folder / f"{data}-{side}.{sample}"
+    if path.exists():
+        return Volume(path, sample, side)
+    made = Volume.create(path, sample, side)
+    array = made.array(writable=True)
+
+    def fill(z: int) -> None:
+        rng = np.random.default_rng(z)
+        array[z] = noise(rng, sample, side) if data == "noise" else scan(rng, sample, side, z)
+
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(fill, range(side)))
+    return made

@@ -1,0 +1,112 @@
+"""Turns the results in benches/results into the tables and the plot of docs/performance.md."""
+
+import json
+import operator
+import re
+from collections.abc import Iterator
+from itertools import groupby
+from typing import Any
+
+from arena import Row
+from figures import duration
+from ours import ROOT
+from peers import module
+
+RESULTS = ROOT / "benches" / "results"
+PAGE = ROOT / "docs" / "performance.md"
+COMPARISONS = {"≥": operator.ge, "≤": operator.le, "<": operator.lt}
+
+
+def to_json(results: Row) -> str:
+    """A row a line, to four digits."""
+    rounded = json.loads(json.dumps(results), parse_float=lambda text: float(f"{float(text):.4g}"))
+    return re.sub(r'(\{"(measure|filter)")', r"\n\1", json.dumps(rounded, ensure_ascii=False)) + "\n"
+
+
+def number(value: float) -> str:
+    return f"{value:.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def figure_line(row: Row) -> str:
+    sign, bound = row["target"].split()
+    verdict = "" if COMPARISONS[sign](row["value"], float(bound)) else " **missed**"
+    value, target = number(row["value"]) + row["unit"], row["target"] + row["unit"]
+    return f"| {row['measure']} | {value} | {target}{verdict} | {', '.join(row['parts'])} |"
+
+
+def cell_text(cell: Row) -> str:
+    ours = cell["ours"]["seconds"]
+    text = f"{number(ours * 1e3)} ({cell['floor'] * 1e3:.2g})"
+    if not cell["rivals"]:
+        return f"{text}, no peer"
+    best = cell["rivals"][0]
+    marks = "†" * (best["side"] < cell["side"]) + "‡" * (not best["equal"])
+    unchecked = "" if any(rival["equal"] for rival in cell["rivals"]) else ", **no peer agrees**"
+    return f"{text}, **{number(best['seconds'] / ours)}×** {best['peer']}{marks}{unchecked}"
+
+
+def line(row: Row) -> str:
+    if "measure" in row:
+        return figure_line(row)
+    rivals = (f"{it['peer']} {duration(it['seconds'])}{'' if it['equal'] else ' ≠'}" for it in row["rivals"][1:])
+    where = f"{row['filter']} {row['window']} {row['sample']} {row['data']}"
+    return f"{where}: {cell_text(row)}; {', '.join(rivals)}"
+
+
+def table_lines(cells: list[Row]) -> Iterator[str]:
+    for data in ("noise", "scan"):
+        yield f"\nOn {'noise' if data == 'noise' else 'the scan-like volume'}, {cells[0]['side']}³:\n"
+        yield "| filter | window or sigma | u8 | u16 | f32 |\n| --- | --- | --- | --- | --- |"
+        chosen = (cell for cell in cells if cell["data"] == data)
+        for key, row in groupby(chosen, lambda cell: (cell["filter"], cell["window"])):
+            yield f"| {' | '.join([*key, *map(cell_text, row)])} |"
+
+
+def sections(runs: list[Row], tables: bool) -> Iterator[str]:
+    for run in runs:
+        parts = run["parts"]
+        rows = [row for name, rows in parts.items() if (name == "table") == tables for row in rows]
+        if rows:
+            yield f"\n### {run['machine']}\n\nPeers: {run['versions']}."
+            if tables:
+                yield from table_lines(rows)
+            else:
+                yield "\n| measure | figure | target | from |\n| --- | --- | --- | --- |"
+                yield from map(figure_line, rows)
+
+
+def plot(runs: list[Row]) -> None:
+    pyplot: Any = module("matplotlib.pyplot")
+    runs = [run for run in runs if "table" in run["parts"]]
+    figure, panels = pyplot.subplots(1, len(runs), figsize=(5 * len(runs), 4), squeeze=False)
+    for run, panel in zip(runs, panels[0], strict=True):
+        for colour, sample in zip(("C0", "C1", "C2"), ("u8", "u16", "f32"), strict=True):
+            wanted = ("median", sample, "noise", True)
+            cells = [it for it in run["parts"]["table"] if (it["filter"], it["sample"], it["data"], it["window"].isdigit()) == wanted]
+            for name, style, timed in (
+                ("volfilter", "o-", [(it, it["ours"]) for it in cells]),
+                ("fastest peer", "x--", [(it, it["rivals"][0]) for it in cells if it["rivals"]]),
+            ):
+                rates = [cell["side"] ** 3 / 1e6 / time["seconds"] for cell, time in timed]
+                widths = [int(cell["window"]) for cell, _ in timed]
+                panel.loglog(widths, rates, style, color=colour, label=f"{name}, {sample}")
+        panel.set_xticks([3, 5, 7, 9, 15, 31], ["3³", "5³", "7³", "9³", "15³", "31³"])
+        panel.minorticks_off()
+        panel.grid(alpha=0.3)
+        panel.set(xlabel="median window", ylabel="million voxels a second")
+        panel.set_title(run["machine"].split(" on ")[0], fontsize=10)
+    panels[0][0].legend(fontsize=8, loc="lower left")
+    figure.tight_layout()
+    figure.savefig(PAGE.parent / "images" / "median-speed.png", dpi=100)
+
+
+def write_docs() -> None:
+    runs = [json.loads(path.read_text()) for path in sorted(RESULTS.glob("*.json"), reverse=True)]
+    page = PAGE.read_text()
+    for name, tables in (("figures", False), ("tables", True)):
+        start, end = f"<!-- {name} -->", f"<!-- end of {name} -->"
+        body = "\n".join(sections(runs, tables))
+        page = f"{page[: page.index(start)]}{start}\n{body}\n\n{page[page.index(end) :]}"
+    PAGE.write_text(page)
+    if any("table" in run["parts"] for run in runs):
+        plot(runs)

@@ -1,0 +1,116 @@
+"""Measures volfilter beside its peers, and writes the tables of docs/performance.md.
+
+Needs numpy and matplotlib, and whichever peers are installed: scipy, diplib, SimpleITK and
+scikit-image for the CPU; cupy, httomolibgpu and pyclesperanto for a GPU.
+"""
+
+import argparse
+import importlib.metadata
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import report
+from arena import Arena, Row
+from cases import TYPES, table_cases, volume
+from figures import FIGURES, floor
+from ours import Programs
+
+
+def warm_compilers(arena: Arena) -> None:
+    """Fills every tool's kernel cache on several cores, which saves most of the table's time."""
+    cells = [(case, sample) for case in table_cases() for sample in TYPES]
+    lanes = max(1, min(8, arena.threads // 2))
+    for case, sample in cells:
+        arena.pair(case, "noise", sample, 40)
+        case.words(arena.folder)
+
+    def warm(lane: int) -> None:
+        own = Arena(arena.programs, arena.device, 1, arena.folder)
+        for case, sample in cells[lane::lanes]:
+            if max(case.size) > 15:
+                own.alone(case, "noise", sample, 40, 1)
+            else:
+                own.contest(case, "noise", sample, 40, 1, 0)
+        own.close()
+
+    with ThreadPoolExecutor(lanes) as pool:
+        list(pool.map(warm, range(lanes)))
+
+
+def table(arena: Arena, _disk: Path) -> Iterator[Row]:
+    on_gpu = arena.device == "gpu"
+    if on_gpu:
+        warm_compilers(arena)
+    side, ceilings = 512 if on_gpu else 256, arena.ceilings()
+    for case in table_cases():
+        for data in ("noise", "scan"):
+            for sample in TYPES:
+                repeats = 1 if on_gpu or max(case.size) >= 15 else 3
+                cell = arena.contest(case, data, sample, side, repeats, 0.1 if on_gpu else 0.15)
+                width = volume(arena.folder, data, sample, side).array().itemsize
+                yield cell | {"floor": floor(case, width, side, ceilings, cell["ours"]["method"])}
+
+
+def describe(arena: Arena) -> Row:
+    """The hardware and the versions, in words."""
+    lines = Path("/proc/cpuinfo").read_text().splitlines()
+    processor = next((it.split(":")[1].strip() for it in lines if "model name" in it), "a CPU")
+    ran_on = arena.alone(table_cases()[0], "noise", "u8", 40, 1)["device"]
+    installed = {it.name.lower(): it.version for it in importlib.metadata.distributions()}
+    wanted = [peer.package.lower().replace("skimage", "scikit-image") for _, peer in arena.peers]
+    versions = [f"{name} {it}" for name, it in installed.items() if name.startswith(tuple(wanted))]
+    return {"machine": f"{ran_on} on {processor}", "versions": ", ".join(sorted(versions))}
+
+
+def measure(arena: Arena, parts: list[str], disk: Path, path: Path) -> None:
+    results = json.loads(path.read_text()) if path.exists() else {"parts": {}}
+    results |= describe(arena) | {"device": arena.device}
+    for part in (*FIGURES[arena.device], table):
+        if parts and part.__name__ not in parts:
+            continue
+        rows = results["parts"][part.__name__] = []
+        for row in part(arena, disk):
+            rows.append(row)
+            print(report.line(row), flush=True)
+            path.write_text(report.to_json(results))
+
+
+def main() -> None:
+    cores = sorted(os.sched_getaffinity(0))
+    parts = sorted({part.__name__ for parts in FIGURES.values() for part in parts} | {"table"})
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("device", choices=("cpu", "gpu", "none"), help="none only writes the docs")
+    parser.add_argument("--parts", nargs="+", default=[], choices=parts, help="default: all")
+    parser.add_argument("--threads", type=int, default=len(cores), help="cores for every tool")
+    parser.add_argument("--results", type=Path, help="default: benches/results/DEVICE-THREADS.json")
+    parser.add_argument("--disk", type=Path, help="a folder with 20 GB free, for the files")
+    parser.add_argument("--programs", type=Path, help="a folder with volfilter and worker, built")
+    options = parser.parse_args()
+
+    if options.device != "none":
+        built = options.programs
+        programs = Programs(built / "volfilter", built / "worker") if built else Programs.build()
+        os.sched_setaffinity(0, cores[-options.threads :])
+        os.environ["OPENBLAS_NUM_THREADS"] = str(options.threads)
+        path = options.results or report.RESULTS / f"{options.device}-{options.threads}.json"
+        is_roomy = Path("/dev/shm").is_dir() and shutil.disk_usage("/dev/shm").free > 8 << 30
+        with (
+            tempfile.TemporaryDirectory(dir="/dev/shm" if is_roomy else None) as memory,
+            tempfile.TemporaryDirectory(dir=options.disk) as disk,
+        ):
+            arena = Arena(programs, options.device, options.threads, Path(memory))
+            try:
+                measure(arena, options.parts, Path(disk), path)
+            finally:
+                arena.close()
+    if options.results is None:
+        report.write_docs()
+
+
+if __name__ == "__main__":
+    main()
