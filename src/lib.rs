@@ -23,6 +23,8 @@ mod filter;
 mod format;
 mod pipeline;
 mod plan;
+#[cfg(test)]
+mod reference_answers;
 mod spec;
 mod stream;
 mod volume;

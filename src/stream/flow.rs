@@ -179,16 +179,9 @@ impl Flow<'_> {
     }
 
     fn log(&self, slab: usize, Timing { queue, activity, during }: Timing) {
-        // A record of every span of a very long run would grow with the volume's depth.
-        const MOST_SPANS: usize = 50_000;
         let [start, end] = [during.start, during.end]
             .map(|at| at.saturating_duration_since(self.began).as_secs_f64());
-        self.update(|outcome| {
-            outcome.busy[activity as usize] += end - start;
-            if outcome.spans.len() < MOST_SPANS {
-                outcome.spans.push(Span { queue, activity, slab, start, end });
-            }
-        });
+        self.update(|outcome| outcome.spans.push(Span { queue, activity, slab, start, end }));
     }
 
     fn read(&self, reader: &mut Reader, pool: &Pool, workers: &[Sender<Arc<Slab>>]) -> Result<()> {

@@ -51,9 +51,6 @@ pub struct Outcome {
     pub changed: u64,
     /// Voxels that did not fit the output type.
     pub clipped: u64,
-    /// The seconds spent on each [`Activity`], in its order.
-    pub busy: [f64; 5],
-    /// Those of a very long run stop early.
     pub spans: Vec<Span>,
     /// For the user, such as that a device failed and the CPU took over.
     pub notes: Vec<String>,

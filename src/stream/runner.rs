@@ -5,7 +5,6 @@ use std::{
     sync::{Arc, Mutex, PoisonError},
 };
 
-use fearless_simd::Level;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use super::{
@@ -17,7 +16,7 @@ use super::{
 use crate::{
     backend::{
         choice::Device,
-        cpu::CpuBackend,
+        cpu::{CpuBackend, Level},
         engine::Backend,
         opencl::{self, DeviceInfo, InputMemory, OpenClBackend, OpenDevice},
     },
@@ -120,7 +119,7 @@ impl Runner {
         const USEFUL_DEPTH: usize = 8;
         let useful = request.slab_depth.unwrap_or(usize::MAX).min(USEFUL_DEPTH).min(request.planes);
         let variants =
-            || CpuBackend::variants(request.program, request.extent, &self.filters, Level::new());
+            || CpuBackend::variants(request.program, request.extent, &self.filters, Level::best());
         let attempts = || variants().map(|cpu| request.cut(&[&cpu]).map(|cut| (cpu, cut)));
         let deep_enough = attempts().flatten().find(|(_, cut)| cut.slab.block[Z] >= useful);
         deep_enough

@@ -13,6 +13,8 @@ mod support;
 mod answers;
 mod batches;
 mod chains;
+#[cfg(all(target_os = "linux", target_pointer_width = "64"))]
+mod device_faults;
 mod devices;
 #[cfg(unix)]
 mod documents;
@@ -22,6 +24,7 @@ mod linear_cases;
 mod pipes;
 mod rank_cases;
 mod records;
+mod scale;
 mod shards;
 #[cfg(unix)]
 mod terminal;

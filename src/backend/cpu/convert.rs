@@ -2,11 +2,10 @@
 
 use std::marker::PhantomData;
 
-use fearless_simd::{Level, dispatch};
-
 use super::{
     floats::{Float, RowReader, write_numbers, write_row},
     padded::Padded,
+    simd::{Level, dispatch},
     tiles::{Output, Tile, TileKernel, rows},
 };
 use crate::{

@@ -1,10 +1,13 @@
 //! Rows of samples to and from the float type that sums are computed in.
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
-use fearless_simd::{Level, SimdFloatElement, dispatch};
+use fearless_simd::SimdFloatElement;
 use num_traits::AsPrimitive;
 
-use super::padded::{Columns, Padded};
+use super::{
+    padded::{Columns, Padded},
+    simd::{Level, dispatch},
+};
 use crate::{
     filter::border::Border,
     volume::{Number, SampleType, Word},

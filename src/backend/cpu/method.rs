@@ -2,13 +2,11 @@
 
 use std::marker::PhantomData;
 
-use fearless_simd::Level;
-
 use super::{
     convert::{self, ConvertKernel},
     fft::{self, FftKernel},
     rank::{self, RankKernel},
-    simd::vector_bytes,
+    simd::{Level, vector_bytes},
     stencil::{self, extreme::ExtremeKernel, sum::SumKernel},
     tiles::{StepKernel, tiled},
 };
@@ -70,6 +68,14 @@ impl<'a> Method<'a> {
 
     pub fn name(&self) -> &'static str {
         match self.algorithm {
+            Algorithm::Rank(selection, _)
+                if rank::network::finds(
+                    &selection.footprint,
+                    selection.index(selection.footprint.count()),
+                ) =>
+            {
+                "sorting network"
+            }
             Algorithm::Rank(_, rank::Method::BitPlanes) => "bit planes",
             Algorithm::Rank(_, rank::Method::Sweep) => "sorted sweep",
             Algorithm::Extreme { stencil, .. } | Algorithm::Sum { stencil, .. } => stencil.name(),

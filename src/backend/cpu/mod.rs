@@ -12,15 +12,12 @@ mod tiles;
 
 use std::time::Instant;
 
-use fearless_simd::Level;
 use rayon::ThreadPool;
-#[cfg(test)]
-pub use simd::available_levels;
+pub use simd::Level;
 
 use self::{
     method::Method,
     padded::Padded,
-    simd::level_name,
     tiles::{Output, StepKernel},
 };
 use super::{
@@ -36,7 +33,7 @@ use crate::{
 
 /// The name of the best instruction set of this processor.
 pub fn instruction_set() -> &'static str {
-    level_name(Level::new())
+    Level::best().name()
 }
 
 pub struct CpuBackend<'a> {
@@ -131,7 +128,7 @@ impl Backend for CpuBackend<'_> {
     fn name(&self) -> String {
         format!(
             "cpu ({}, {} thread{})",
-            level_name(self.level),
+            self.level.name(),
             self.workers,
             if self.workers == 1 { "" } else { "s" }
         )

@@ -6,41 +6,81 @@ use std::{
 };
 
 use bytemuck::Pod;
-use fearless_simd::{Level, dispatch, prelude::*};
+use fearless_simd::prelude::*;
 
 /// The bytes of a cache line, and of the widest vector.
 pub const LINE: usize = 64;
 
-/// The instruction sets of this processor, best first.
-#[cfg(test)]
-pub fn available_levels() -> Vec<Level> {
-    let best = Level::new();
+/// An instruction set that the kernels are compiled for, with the proof that this processor has it.
+#[derive(Clone, Copy, Debug)]
+pub enum Level {
     #[cfg(target_arch = "x86_64")]
-    let levels = [
-        best.as_avx512().map(Level::Avx512),
-        best.as_avx2().map(Level::Avx2),
-        best.as_sse4_2().map(Level::Sse4_2),
-        best.as_sse2().map(Level::Sse2),
-    ];
-    #[cfg(not(target_arch = "x86_64"))]
-    let levels = [Some(best)];
-    levels.into_iter().flatten().collect()
+    Avx512(fearless_simd::Avx512),
+    #[cfg(target_arch = "x86_64")]
+    Avx2(fearless_simd::Avx2),
+    /// What every processor of the target has.
+    Baseline(fearless_simd::Level),
 }
 
-pub fn level_name(level: Level) -> &'static str {
-    match level {
+/// Evaluates `$body` compiled for `$level`. What it calls must be inlined to share in that.
+macro_rules! dispatch {
+    ($level:expr, $simd:pat => $body:expr) => {
+        match $level {
+            #[cfg(target_arch = "x86_64")]
+            $crate::backend::cpu::simd::Level::Avx512(token) => dispatch!(@with token, $simd => $body),
+            #[cfg(target_arch = "x86_64")]
+            $crate::backend::cpu::simd::Level::Avx2(token) => dispatch!(@with token, $simd => $body),
+            #[cfg(target_arch = "x86_64")]
+            $crate::backend::cpu::simd::Level::Baseline(level) => {
+                dispatch!(@with level.as_sse2().expect("part of x86-64"), $simd => $body)
+            }
+            #[cfg(not(target_arch = "x86_64"))]
+            $crate::backend::cpu::simd::Level::Baseline(level) => fearless_simd::dispatch!(level, $simd => $body),
+        }
+    };
+    (@with $token:expr, $simd:pat => $body:expr) => {{
+        let token = $token;
+        fearless_simd::Simd::vectorize(
+            token,
+            #[inline(always)]
+            || {
+                let $simd = token;
+                $body
+            },
+        )
+    }};
+}
+pub(super) use dispatch;
+
+impl Level {
+    /// The instruction sets of this processor, best first.
+    pub fn available() -> Vec<Self> {
+        let detected = fearless_simd::Level::new();
+        let mut levels = Vec::new();
         #[cfg(target_arch = "x86_64")]
-        Level::Avx512(_) => "AVX-512",
-        #[cfg(target_arch = "x86_64")]
-        Level::Avx2(_) => "AVX2",
-        #[cfg(target_arch = "x86_64")]
-        Level::Sse4_2(_) => "SSE4.2",
-        #[cfg(target_arch = "x86_64")]
-        Level::Sse2(_) => "SSE2",
-        #[cfg(target_arch = "aarch64")]
-        Level::Neon(_) => "NEON",
-        #[allow(unreachable_patterns)]
-        _ => "scalar",
+        levels.extend(
+            [detected.as_avx512().map(Self::Avx512), detected.as_avx2().map(Self::Avx2)]
+                .into_iter()
+                .flatten(),
+        );
+        levels.push(Self::Baseline(detected));
+        levels
+    }
+
+    pub fn best() -> Self {
+        Self::available()[0]
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx512(_) => "AVX-512",
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx2(_) => "AVX2",
+            Self::Baseline(_) if cfg!(target_arch = "x86_64") => "SSE2",
+            Self::Baseline(_) if cfg!(target_arch = "aarch64") => "NEON",
+            Self::Baseline(_) => "scalar",
+        }
     }
 }
 

@@ -7,15 +7,15 @@ use super::{
     compare::check,
     memory::{run, thread_pool},
 };
-use crate::backend::cpu::{CpuBackend, available_levels};
+use crate::backend::cpu::{CpuBackend, Level};
 
 /// Also makes sure that the cases reached `methods`.
 fn matches_reference(family: Family, count: u64, methods: &[&str]) {
     let (pools, levels, seen) =
-        ([thread_pool(1), thread_pool(3)], available_levels(), RefCell::new(BTreeSet::new()));
+        ([thread_pool(1), thread_pool(3)], Level::available(), RefCell::new(BTreeSet::new()));
     for case in cases(family, count) {
         for &level in &levels {
-            check(&case, &format!("{level:?}"), &|program, samples, cutting| {
+            check(&case, level.name(), &|program, samples, cutting| {
                 let pool = &pools[usize::from(cutting.tight)];
                 let backend =
                     CpuBackend::variants(program, case.extent, pool, level).next().unwrap();
@@ -37,7 +37,7 @@ fn matches_reference(family: Family, count: u64, methods: &[&str]) {
 
 #[test]
 fn small_rank_filters() {
-    matches_reference(Family::SmallRank, 96, &["bit planes"]);
+    matches_reference(Family::SmallRank, 96, &["bit planes", "sorting network"]);
 }
 
 #[test]

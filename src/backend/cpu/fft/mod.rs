@@ -5,7 +5,6 @@
 mod spikes;
 mod transform;
 
-use fearless_simd::Level;
 use rayon::prelude::*;
 use rustfft::num_complex::Complex;
 
@@ -16,6 +15,7 @@ use self::{
 use super::{
     floats::{Float, RowReader, write_row},
     padded::Padded,
+    simd::Level,
     tiles::{Output, StepKernel, Tile, with_halo},
 };
 use crate::{

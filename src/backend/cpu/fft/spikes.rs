@@ -3,11 +3,13 @@
 
 use std::ops::Range;
 
-use fearless_simd::{Level, dispatch};
 use rustfft::num_complex::Complex;
 
 use crate::{
-    backend::cpu::floats::Float,
+    backend::cpu::{
+        floats::Float,
+        simd::{Level, dispatch},
+    },
     filter::weights::Weights,
     volume::{X, Y, Z},
 };

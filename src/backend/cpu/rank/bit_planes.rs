@@ -1,7 +1,7 @@
 //! Selection over bit planes: decides the answers' bits from the top, for a vector's worth of
 //! outputs at once, and never compares two values.
 
-use fearless_simd::{Level, dispatch, prelude::*};
+use fearless_simd::prelude::*;
 
 use super::{
     GROUP_DEPTH, Keys, Places, Ranks,
@@ -12,7 +12,7 @@ use super::{
     },
 };
 use crate::{
-    backend::cpu::simd::{Aligned, LINE, row_pitch},
+    backend::cpu::simd::{Aligned, LINE, Level, dispatch, row_pitch},
     filter::footprint::Footprint,
     volume::{Extent, Word, X, Y, Z, voxel_count},
 };
@@ -333,11 +333,7 @@ impl<S: Simd, const PENDING: u8> Pass<'_, S, PENDING> {
         let (mut counter, cells) = (Counter::new(self.simd, *rank), self.offsets.len());
         // SAFETY: there is a term for each offset.
         unsafe { counter.add(&mut self, cells) };
-        let zero = counter.overflowed;
-        for (digit, lowered) in rank.iter_mut().zip(counter.digits) {
-            *digit = (*digit & zero) | (lowered & !zero);
-        }
-        zero
+        counter.lower(rank)
     }
 
     /// As `count` once every rank is 0, when any zero decides. Also tells whether no candidate drops out.

@@ -11,6 +11,13 @@ pub trait Terms<S: Simd> {
     unsafe fn term(&mut self, index: usize) -> Bits<S>;
 }
 
+impl<S: Simd> Terms<S> for &[Bits<S>] {
+    #[inline(always)]
+    unsafe fn term(&mut self, index: usize) -> Bits<S> {
+        self[index]
+    }
+}
+
 /// Started at an inverted rank, it overflows exactly when more than that many bits were added.
 pub struct Counter<S: Simd, const DIGITS: usize> {
     pub digits: [Bits<S>; DIGITS],
@@ -57,6 +64,15 @@ impl<S: Simd, const DIGITS: usize> Counter<S, DIGITS> {
         add_in_groups!(eight, 3);
         add_in_groups!(two, 1);
         add_in_groups!(one, 0);
+    }
+
+    /// Takes what was counted off `rank`, where the rank allows. Returns where it does not.
+    #[inline(always)]
+    pub fn lower(self, rank: &mut [Bits<S>; DIGITS]) -> Bits<S> {
+        for (digit, lowered) in rank.iter_mut().zip(&self.digits) {
+            *digit = (*digit & self.overflowed) | (*lowered & !self.overflowed);
+        }
+        self.overflowed
     }
 
     #[inline(always)]

@@ -5,15 +5,16 @@
 
 mod bit_planes;
 mod counter;
+pub mod network;
 mod sweep;
 mod transpose;
 
-use fearless_simd::{Level, dispatch};
+use fearless_simd::SimdIntElement;
 
 use self::{bit_planes::BitPlanes, sweep::Sweep};
 use super::{
     padded::Padded,
-    simd::{Aligned, LINE, vector_bytes},
+    simd::{Aligned, LINE, Level, dispatch, vector_bytes},
     tiles::{Output, Tile, TileKernel, rows, with_halo},
 };
 use crate::{
@@ -135,7 +136,7 @@ struct Flaws {
     propagated_nan: bool,
 }
 
-impl<K: Word> RankKernel<K> {
+impl<K: Word + SimdIntElement> RankKernel<K> {
     pub fn new(
         level: Level,
         step: &Step,
@@ -245,6 +246,9 @@ impl<K: Word> RankKernel<K> {
             K::default(),
         );
         match &self.selector {
+            _ if matches!(ranks, Ranks::Same(rank) if network::finds(&self.selection.footprint, rank)) => {
+                network::select(self.level, &keys, answers)
+            }
             Selector::BitPlanes(selector) => {
                 selector.select(self.level, &keys, ranks, &mut scratch.planes, answers)
             }
@@ -290,7 +294,7 @@ impl<K: Word> RankKernel<K> {
     }
 }
 
-impl<K: Word> TileKernel for RankKernel<K> {
+impl<K: Word + SimdIntElement> TileKernel for RankKernel<K> {
     type Scratch = Scratch<K>;
 
     fn scratch(&self) -> Scratch<K> {

@@ -5,15 +5,18 @@
 
 use std::collections::HashMap;
 
-use fearless_simd::{Level, dispatch, prelude::*};
+use fearless_simd::prelude::*;
 
 use super::{
     GROUP_DEPTH, Keys, Places, Ranks,
     counter::{Counter, Terms},
-    transpose::{Bits, inverted_ranks, is_zero, load_unchecked},
+    transpose::{Bits, Planes, filled, from_planes, inverted_ranks, is_zero, load_unchecked},
 };
 use crate::{
-    backend::cpu::tiles::rows,
+    backend::cpu::{
+        simd::{LINE, Level, dispatch},
+        tiles::rows,
+    },
     filter::footprint::Footprint,
     volume::{Word, X, Y, Z, voxel_count},
 };
@@ -24,7 +27,7 @@ pub const TILE_DEPTH: usize = 32;
 /// A position is its row, above this many bits of its distance from the last column.
 const COLUMN_BITS: usize = 9;
 /// The counters are looked at after each chunk of voxels.
-const CHUNK_DIGITS: usize = 5;
+const CHUNK_DIGITS: usize = 6;
 const CHUNK: usize = 1 << CHUNK_DIGITS;
 /// Enough for the ranks of the widest window.
 const DIGITS: usize = 24;
@@ -42,6 +45,8 @@ pub struct Sweep {
     /// The slices under the windows of a group of outputs.
     slices: usize,
     last_column: usize,
+    /// Of the greatest rank.
+    digits: usize,
 }
 
 #[derive(Default)]
@@ -76,7 +81,14 @@ impl Sweep {
                     });
             }
         }
-        Self { patterns, pattern_starts, rows_per_slice, slices, last_column }
+        Self {
+            patterns,
+            pattern_starts,
+            rows_per_slice,
+            slices,
+            last_column,
+            digits: footprint.count().ilog2() as usize + 1,
+        }
     }
 
     pub(super) fn select<K: Word>(
@@ -88,15 +100,15 @@ impl Sweep {
         answers: &mut [K],
     ) {
         self.sort(tile, scratch);
-        let [sorted, reached] = &mut scratch.positions;
+        let Scratch { keys: [sorted_keys, reached_keys], positions: [sorted, reached] } = scratch;
         let (places, slice_step) = (Places::new(tile.padded), self.rows_per_slice << COLUMN_BITS);
         let nowhere = (self.slices * slice_step) as u32;
         reached.resize(sorted.len() + CHUNK, 0);
         for z in (0..tile.outputs[Z]).step_by(GROUP_DEPTH) {
             let mut count = 0;
-            for position in &*sorted {
+            for (position, &key) in sorted.iter().zip(&*sorted_keys) {
                 let from_group = position.wrapping_sub((z * slice_step) as u32);
-                reached[count] = from_group;
+                (reached[count], reached_keys[count]) = (from_group, key);
                 count += usize::from(from_group < nowhere);
             }
             reached[count..count.next_multiple_of(CHUNK)].fill(nowhere);
@@ -108,27 +120,21 @@ impl Sweep {
                     width: tile.outputs[X],
                     depth: (tile.outputs[Z] - z).min(GROUP_DEPTH),
                 };
-                let mut found = [[0; 64]; GROUP_DEPTH];
+                let mut found = [0; LINE * GROUP_DEPTH];
                 self.walk(level, chunks, group, ranks, [places.at(y, z), places.plane], &mut found);
-                for (slice, positions) in found.iter().enumerate().take(group.depth) {
-                    for (answer, &position) in
-                        answers[places.at(y, z + slice)..][..group.width].iter_mut().zip(positions)
+                for (slice, indices) in found.chunks(LINE).enumerate().take(group.depth) {
+                    for (answer, &index) in
+                        answers[places.at(y, z + slice)..][..group.width].iter_mut().zip(indices)
                     {
-                        let (row, column) = (
-                            position as usize >> COLUMN_BITS,
-                            position as usize % (1 << COLUMN_BITS),
-                        );
-                        let row = (z + row / self.rows_per_slice) * tile.padded[Y]
-                            + row % self.rows_per_slice;
                         // A window with no valid voxel still holds keys, so every output finds one.
-                        *answer = tile.keys[row * tile.padded[X] + self.last_column - column];
+                        *answer = reached_keys[index as usize];
                     }
                 }
             }
         }
     }
 
-    /// Leaves the tile's positions in `positions[0]`, in the order of their keys.
+    /// Leaves the tile's keys in `keys[0]`, ascending, and their positions in `positions[0]`.
     fn sort<K: Word>(&self, tile: &Keys<K>, scratch: &mut Scratch<K>) {
         const MOST_BITS_PER_PASS: u32 = 9;
         let Scratch { keys: [keys, next_keys], positions: [positions, next_positions] } = scratch;
@@ -184,77 +190,75 @@ impl Sweep {
         found: &mut Found,
     ) {
         let starts = &self.pattern_starts[TILE_HEIGHT - group.y..];
-        let mut counter =
-            Counter::<S, DIGITS>::new(simd, inverted_ranks(simd, ranks, place, rank_pitch));
+        let mut digits = inverted_ranks::<S, DIGITS>(simd, ranks, place, rank_pitch);
+        let (low, high) =
+            digits.split_first_chunk_mut::<CHUNK_DIGITS>().expect("there are more digits");
+        let (mut low, high) = (*low, &mut high[..self.digits.saturating_sub(CHUNK_DIGITS)]);
         let slices_in_use = (0xffu16 >> (GROUP_DEPTH - group.depth)) as u8;
-        let mut open: Bits<S> =
-            S::u8s::from_fn(simd, |lane| if lane < group.width { slices_in_use } else { 0 })
-                .bitcast();
-        for chunk in chunks {
-            let before: [Bits<S>; CHUNK_DIGITS] =
-                *counter.digits.first_chunk().expect("there are more digits");
+        let mut in_use = [0; LINE];
+        in_use[..group.width].fill(slices_in_use);
+        let mut open: Bits<S> = S::u8s::from_slice(simd, &in_use[..S::u8s::LEN]).bitcast();
+        let mut index: Planes<S> = [[filled(simd, false); 8]; 8];
+        for (number, chunk) in chunks.iter().enumerate() {
+            let mut members = Members { simd, patterns: &self.patterns, starts, chunk };
+            let mut counter = Counter::new(simd, low);
             // SAFETY: a chunk has CHUNK positions.
-            unsafe {
-                counter.add(&mut Members { simd, patterns: &self.patterns, starts, chunk }, CHUNK)
-            };
-            let reached = counter.overflowed & open;
-            if is_zero::<S>(reached) {
-                continue;
+            unsafe { counter.add(&mut members, CHUNK) };
+            let mut carry = counter.overflowed;
+            for digit in high.iter_mut() {
+                (*digit, carry) = (*digit ^ carry, *digit & carry);
             }
-            self.find_in_chunk::<S>(chunk, starts, before, reached, found);
-            open &= !reached;
-            if is_zero::<S>(open) {
-                break;
-            }
-        }
-    }
-
-    /// Finds the voxel at which each of the `reached` outputs got to its rank.
-    #[inline(always)]
-    fn find_in_chunk<S: Simd>(
-        &self,
-        chunk: &[u32; CHUNK],
-        starts: &[u32],
-        before: [Bits<S>; CHUNK_DIGITS],
-        reached: Bits<S>,
-        found: &mut Found,
-    ) {
-        let offsets = chunk.map(|position| {
-            starts[position as usize >> COLUMN_BITS] as usize
-                + position as usize % (1 << COLUMN_BITS)
-        });
-        let reached = reached.to_bytes();
-        let mut lanes = reached.simd_ne(0).to_bitmask();
-        while lanes != 0 {
-            let lane = lanes.trailing_zeros() as usize;
-            lanes &= lanes - 1;
-            let mut members = [0; CHUNK];
-            for (member, offset) in members.iter_mut().zip(offsets) {
-                *member = self.patterns[offset + lane];
-            }
-            let members = fearless_simd::u8x32::from_slice(reached.token(), &members);
-            let mut slices = reached[lane];
-            while slices != 0 {
-                let slice = slices.trailing_zeros() as usize;
-                slices &= slices - 1;
-                let mut rank = 0;
-                for (digit, bits) in before.iter().enumerate() {
-                    rank |= (!bits.to_bytes()[lane] >> slice & 1) << digit;
+            let reached = carry & open;
+            if !is_zero::<S>(reached) {
+                record(members, number, low, reached, index.as_flattened_mut());
+                open &= !reached;
+                if is_zero::<S>(open) {
+                    break;
                 }
-                let inside = (members & (1 << slice)).simd_ne(0).to_bitmask() as u32;
-                found[slice][lane] = chunk[nth_set_bit(inside, rank.into())];
             }
+            low = counter.digits;
         }
+        from_planes(simd, &mut index, found, LINE);
     }
 }
 
-#[inline(always)]
-fn nth_set_bit(bits: u32, rank: u32) -> usize {
-    let mut place = 0;
-    for step in [16, 8, 4, 2, 1] {
-        place += if (bits & ((1 << (place + step)) - 1)).count_ones() <= rank { step } else { 0 };
-    }
-    place
+/// Notes in `index` the voxel of chunk `number` at which each of the `reached` outputs got to its
+/// rank. Each halving of the chunk gives one digit.
+#[inline(never)]
+fn record<S: Simd>(
+    mut members: Members<S>,
+    number: usize,
+    mut rank: [Bits<S>; CHUNK_DIGITS],
+    reached: Bits<S>,
+    index: &mut [Bits<S>],
+) {
+    let simd = members.simd;
+    simd.vectorize(
+        #[inline(always)]
+        || {
+            let mut terms = [reached; CHUNK];
+            for (place, term) in terms.iter_mut().enumerate() {
+                // SAFETY: a chunk has CHUNK positions.
+                *term = unsafe { members.term(place) };
+            }
+            for digit in (0..CHUNK_DIGITS).rev() {
+                let (first, second) = terms.split_at_mut(1 << digit);
+                let mut counter = Counter::new(simd, rank);
+                // SAFETY: that is the length of `first`.
+                unsafe { counter.add(&mut &*first, 1 << digit) };
+                let in_first = counter.lower(&mut rank);
+                for (kept, other) in first.iter_mut().zip(second) {
+                    *kept = (*kept & in_first) | (*other & !in_first);
+                }
+                index[digit] |= reached & !in_first;
+            }
+            let mut bits = number << CHUNK_DIGITS;
+            while bits != 0 {
+                index[bits.trailing_zeros() as usize] |= reached;
+                bits &= bits - 1;
+            }
+        },
+    )
 }
 
 /// The outputs of one walk: part of a row, in each of several slices.
@@ -265,8 +269,8 @@ struct Group {
     depth: usize,
 }
 
-/// The position of each output's answer, by slice and lane.
-type Found = [[u32; 64]; GROUP_DEPTH];
+/// The index of each output's answer among the walked voxels, by slice and lane.
+type Found = [u32; LINE * GROUP_DEPTH];
 
 /// For each voxel of a chunk, the outputs whose windows hold it.
 struct Members<'a, S> {

@@ -1,13 +1,13 @@
 //! Minimum and maximum: the least key of a window, with the keys inverted for a maximum.
 
-use fearless_simd::{Level, SimdIntElement, dispatch};
+use fearless_simd::SimdIntElement;
 
 use super::{Buffers, Reducer, fold::Least};
 use crate::{
     backend::{
         cpu::{
             padded::Padded,
-            simd::Aligned,
+            simd::{Aligned, Level, dispatch},
             tiles::{Output, Tile, TileKernel, rows, with_halo},
         },
         engine::Counts,

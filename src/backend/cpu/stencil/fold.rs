@@ -3,10 +3,13 @@
 use std::marker::PhantomData;
 
 use bytemuck::Pod;
-use fearless_simd::{Level, SimdIntElement, dispatch, prelude::*};
+use fearless_simd::{SimdIntElement, prelude::*};
 
 use crate::{
-    backend::cpu::floats::Float,
+    backend::cpu::{
+        floats::Float,
+        simd::{Level, dispatch},
+    },
     filter::weights::Weights,
     volume::{Word, X, Y, Z},
 };
@@ -233,14 +236,14 @@ impl<O: Fold> Taps<O> {
         sums: &mut Sums<O, S, N>,
     ) {
         match used {
-            [true, true] => Self::add_to::<S, N, 0, 2>(simd, source, taps, sums),
-            [true, false] => Self::add_to::<S, N, 0, 1>(simd, source, taps, sums),
-            _ => Self::add_to::<S, N, 1, 2>(simd, source, taps, sums),
+            [true, true] => Self::add_to::<S, N, true, true>(simd, source, taps, sums),
+            [true, false] => Self::add_to::<S, N, true, false>(simd, source, taps, sums),
+            _ => Self::add_to::<S, N, false, true>(simd, source, taps, sums),
         }
     }
 
     #[inline(always)]
-    fn add_to<S: Simd, const N: usize, const FROM: usize, const TO: usize>(
+    fn add_to<S: Simd, const N: usize, const FIRST: bool, const SECOND: bool>(
         simd: S,
         source: &[O::Element],
         taps: &[Tap<O::Element>],
@@ -252,9 +255,13 @@ impl<O: Fold> Taps<O> {
             let values = unsafe { source.get_unchecked(tap.offset..tap.offset + N * lanes) };
             for index in 0..N {
                 let value = O::Vector::<S>::from_slice(simd, &values[index * lanes..][..lanes]);
-                for (row, sums) in sums.iter_mut().enumerate().take(TO).skip(FROM) {
-                    sums[index] =
-                        O::add(sums[index], value, O::Vector::<S>::splat(simd, tap.weights[row]));
+                if FIRST {
+                    sums[0][index] =
+                        O::add(sums[0][index], value, O::Vector::<S>::splat(simd, tap.weights[0]));
+                }
+                if SECOND {
+                    sums[1][index] =
+                        O::add(sums[1][index], value, O::Vector::<S>::splat(simd, tap.weights[1]));
                 }
             }
         }

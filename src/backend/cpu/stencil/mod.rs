@@ -4,11 +4,9 @@ pub mod extreme;
 mod fold;
 pub mod sum;
 
-use fearless_simd::Level;
-
 use self::fold::{Fold, Rows, Taps};
 use super::{
-    simd::{Aligned, LINE, row_pitch},
+    simd::{Aligned, LINE, Level, row_pitch},
     tiles::{rows, with_halo},
 };
 use crate::{

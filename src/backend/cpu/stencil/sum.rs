@@ -3,15 +3,13 @@
 //! A tile without invalid voxels divides by a constant that has the very bits its own sum of
 //! weights would have, so tiling never changes a result.
 
-use fearless_simd::{Level, dispatch};
-
 use super::{Buffers, Reducer, fold::WeightedSum};
 use crate::{
     backend::{
         cpu::{
             floats::{Float, RowReader, write_row},
             padded::Padded,
-            simd::Aligned,
+            simd::{Aligned, Level, dispatch},
             tiles::{Output, Tile, TileKernel, rows, with_halo},
         },
         engine::Counts,

@@ -3,7 +3,7 @@
 
 use super::{Launch, Recipe, group_size, source::Source, stencil::add_first_pass};
 use crate::{
-    backend::opencl::device::DeviceInfo,
+    backend::{median_network, opencl::device::DeviceInfo},
     error::{Error, Result},
     filter::{
         footprint::Footprint,
@@ -42,7 +42,7 @@ pub fn recipe(
     source.include(include_str!("../../../../kernels/selection.cl"));
 
     if let Some(tile) = network_tile(step, selection, device) {
-        add_network(&mut recipe, footprint, tile);
+        add_network(&mut recipe, selection, tile);
     } else if let Some(patch) = Patch::best(step, device) {
         patch.add_to(&mut recipe, footprint);
     } else {
@@ -59,13 +59,17 @@ fn network_tile(step: &Step, selection: &Selection, device: &DeviceInfo) -> Opti
     (fits && selection.footprint.count() <= 32 && !selection.averages_middle()).then_some(tile)
 }
 
-fn add_network(recipe: &mut Recipe, footprint: &Footprint, tile: Extent) {
+fn add_network(recipe: &mut Recipe, selection: &Selection, tile: Extent) {
+    let (footprint, count) = (&selection.footprint, selection.footprint.count());
+    let is_special =
+        (count, selection.index(count)) == (median_network::TAPS, median_network::RANK);
+    let comparisons =
+        if is_special { median_network::comparisons() } else { merge_exchange(count) };
     let taps = footprint
         .cells()
         .enumerate()
         .map(|(index, [x, y, z])| format!("F({index}, {x}, {y}, {z}) "));
-    let steps =
-        merge_exchange(footprint.count()).into_iter().map(|(i, j)| format!("ORDER({i}, {j}) "));
+    let steps = comparisons.into_iter().map(|(i, j)| format!("ORDER({i}, {j}) "));
     recipe.name = "sorting network";
     recipe.source.define("EACH_TAP(F)", taps.collect::<String>());
     recipe.source.define("NETWORK", steps.collect::<String>());

@@ -1,0 +1,48 @@
+//! The median of 27 voxels, by a network of comparisons in each lane.
+
+use fearless_simd::{SimdIntElement, prelude::*};
+
+use super::{Keys, Places};
+use crate::{
+    backend::{
+        cpu::simd::{Level, dispatch},
+        median_network::{RANK, TAPS, for_each_comparison},
+    },
+    filter::footprint::Footprint,
+    volume::{X, Y, Z},
+};
+
+/// Whether the network can find this rank of a full window.
+pub fn finds(footprint: &Footprint, rank: usize) -> bool {
+    rank == RANK && footprint.size() == [3; 3] && footprint.is_cuboid()
+}
+
+pub(super) fn select<K: SimdIntElement>(level: Level, tile: &Keys<K>, answers: &mut [K]) {
+    dispatch!(level, simd => select_with(simd, tile, answers));
+}
+
+#[inline(always)]
+fn select_with<S: Simd, K: SimdIntElement>(simd: S, tile: &Keys<K>, answers: &mut [K]) {
+    let (lanes, places) = (K::Native::<S>::LEN, Places::new(tile.padded));
+    let (row, area) = (tile.padded[X], tile.padded[X] * tile.padded[Y]);
+    for z in 0..tile.outputs[Z] {
+        for place in (0..places.at(tile.outputs[Y] - 1, 0) + tile.outputs[X]).step_by(lanes) {
+            let mut values = [K::Native::<S>::splat(simd, K::default()); TAPS];
+            for line in 0..9 {
+                let keys =
+                    &tile.keys[(z + line / 3) * area + line % 3 * row + place..][..lanes + 2];
+                for x in 0..3 {
+                    values[3 * line + x] = K::Native::<S>::from_slice(simd, &keys[x..x + lanes]);
+                }
+            }
+            macro_rules! order {
+                ($i:literal, $j:literal) => {
+                    (values[$i], values[$j]) =
+                        (values[$i].min(values[$j]), values[$i].max(values[$j]))
+                };
+            }
+            for_each_comparison!(order);
+            values[RANK].store_slice(&mut answers[places.at(0, z) + place..][..lanes]);
+        }
+    }
+}
