@@ -78,7 +78,7 @@ def challenge(
 
 
 def ceilings(device: str, threads: int) -> Row:
-    """What the hardware does at best: bytes read plus bytes written, and multiply-adds, a second."""
+    """The most that the hardware does in a second: bytes read plus written, and multiply-adds."""
     xp = module("cupy") if device == "gpu" else np
     wait = PEERS[device][0].wait
 
@@ -135,7 +135,9 @@ class Arena:
         source, target = self.pair(case, data, sample, side)
         return self.worker.measure(case.words(self.folder), source, target, repeats)
 
-    def rival(self, number: int, case: Case, pair: tuple[Volume, Volume], limits: Row) -> Row | None:
+    def rival(
+        self, number: int, case: Case, pair: tuple[Volume, Volume], limits: Row
+    ) -> Row | None:
         peer = PEERS[self.device][number]
         arguments = ((self.device, self.threads), number, case, pair, limits)
         pending = self.pool(peer.package).apply_async(challenge, arguments)
@@ -150,7 +152,10 @@ class Arena:
         self, case: Case, data: str, sample: str, side: int, repeats: int, seconds: float
     ) -> Row:
         """Our time, and those of the peers, fastest first. Each may take about `seconds`."""
-        ours, pair = self.alone(case, data, sample, side, repeats), self.pair(case, data, sample, side)
+        ours, pair = (
+            self.alone(case, data, sample, side, repeats),
+            self.pair(case, data, sample, side),
+        )
         rivals: list[Row] = []
         # The last winner goes first, which spares the clear losers a long run.
         for number, _ in sorted(self.peers, key=lambda it: it[1].name != self.winners.get(case)):

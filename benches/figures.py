@@ -92,7 +92,9 @@ def gpu_kernels(arena: Arena, _disk: Path) -> Iterator[Row]:
         if case == MEDIAN:
             larger = max(("kernels", "transfers"), key=ours.__getitem__)
             span = ("first to last", ours["first_to_last"])
-            yield ratio(f"first upload to last download, {name}", "≤ 1.15", span, (larger, ours[larger]))
+            yield ratio(
+                f"first upload to last download, {name}", "≤ 1.15", span, (larger, ours[larger])
+            )
 
 
 def cpu_peers(arena: Arena, disk: Path) -> Iterator[Row]:
@@ -111,11 +113,18 @@ def cpu_peers(arena: Arena, disk: Path) -> Iterator[Row]:
         (Case("min", "7"), "noise", "f32", 8),
         (Case("min", "7"), "noise", "u16", 8),
     ):
-        cell, pair = arena.contest(case, data, sample, 256, 7, 0.3), arena.pair(case, data, sample, 256)
+        cell, pair = (
+            arena.contest(case, data, sample, 256, 7, 0.3),
+            arena.pair(case, data, sample, 256),
+        )
         fastest = next(rival["peer"] for rival in cell["rivals"] if rival["equal"])
-        rival = rival_part(arena.duel("DIPlib" if case.name == "min" else fastest, case, pair, 60), 256)
+        rival = rival_part(
+            arena.duel("DIPlib" if case.name == "min" else fastest, case, pair, 60), 256
+        )
         source = tiff(arena, disk, data, sample, 256)
-        whole, copying = median_seconds([command(arena, case.words(arena.folder), source), copy(source)], 9)
+        whole, copying = median_seconds(
+            [command(arena, case.words(arena.folder), source), copy(source)], 9
+        )
         name, ours = label(case, data, sample), cell["ours"]
         row = ratio(f"whole command, 256³, {name}", f"≥ {target}", rival, ("ours", whole))
         yield row | {"parts": (*row["parts"], f"`cp` {duration(copying)}")}
@@ -129,7 +138,9 @@ def windows(arena: Arena, disk: Path) -> Iterator[Row]:
 
     def cost(case: Case, sample: str, data: str = "noise") -> tuple[str, float]:
         repeats = 7 if max(case.size) < 15 else 1
-        return f"{case.name} {case.window}", arena.alone(case, data, sample, side, repeats)["seconds"]
+        return f"{case.name} {case.window}", arena.alone(case, data, sample, side, repeats)[
+            "seconds"
+        ]
 
     for data in ("noise", "scan"):
         large, small = (cost(Case("median", window), "u16", data) for window in ("31", "15"))
@@ -163,37 +174,64 @@ def depth(arena: Arena, disk: Path) -> Iterator[Row]:
     (shallow, little), (deep, much) = run(400, "u16"), run(4000, "u16")
     name = "ten times the depth, median 7³ u16"
     yield ratio(f"{name}: time", "≤ 11", ("4000 planes", deep), ("400", shallow))
-    yield figure(f"{name}: memory", much / little, "×", "≤ 1.05", f"{much / 1e6:.0f} MB", f"{little / 1e6:.0f} MB")
+    yield figure(
+        f"{name}: memory",
+        much / little,
+        "×",
+        "≤ 1.05",
+        f"{much / 1e6:.0f} MB",
+        f"{little / 1e6:.0f} MB",
+    )
     if arena.device == "cpu":
         _, peak = run(2048, "f32", "--memory 200M")
-        yield figure("peak memory, 2 GiB of 512² planes, `--memory 200M`", peak / 1e6, " MB", "< 256")
+        yield figure(
+            "peak memory, 2 GiB of 512² planes, `--memory 200M`", peak / 1e6, " MB", "< 256"
+        )
 
 
 def start_up(arena: Arena, disk: Path) -> Iterator[Row]:
     source, output = tiff(arena, disk, "noise", "u16", 32), disk / "out.tif"
-    (seconds,) = median_seconds([timed(arena.programs.arguments("median --size 3", source, output), output)], 31)
-    yield figure("start-up: `median --size 3` on 32³, no device named", seconds * 1e3, " ms", "< 20")
+    (seconds,) = median_seconds(
+        [timed(arena.programs.arguments("median --size 3", source, output), output)], 31
+    )
+    yield figure(
+        "start-up: `median --size 3` on 32³, no device named", seconds * 1e3, " ms", "< 20"
+    )
 
 
 def gpu_commands(arena: Arena, disk: Path) -> Iterator[Row]:
     words = "median --size 7"
     opening = command(arena, f"{words} --dry-run", tiff(arena, disk, "noise", "u16", 32))
     source = tiff(arena, disk, "noise", "f32", 512)
-    ours, context, copying = median_seconds([command(arena, words, source), opening, copy(source)], 5)
+    ours, context, copying = median_seconds(
+        [command(arena, words, source), opening, copy(source)], 5
+    )
     name = "whole command, 512³ f32, median 7³, over opening a context plus `cp`"
     row = ratio(name, "≤ 1.15", ("ours", ours), ("both", context + copying))
-    yield row | {"parts": (row["parts"][0], f"context {duration(context)}", f"`cp` {duration(copying)}")}
+    yield row | {
+        "parts": (row["parts"][0], f"context {duration(context)}", f"`cp` {duration(copying)}")
+    }
 
-    for side, planes, window in ((64, 64, 7), (256, 256, 7), (512, 512, 7), (512, 512, 15), (1024, 4096, 7)):
+    for side, planes, window in (
+        (64, 64, 7),
+        (256, 256, 7),
+        (512, 512, 7),
+        (512, 512, 15),
+        (1024, 4096, 7),
+    ):
         source, words = tiff(arena, disk, "noise", "u16", side, planes), f"median --size {window}"
         calls = [command(arena, words, source, device) for device in ("auto", "cpu", "gpu")]
         auto, cpu, gpu, copying = median_seconds([*calls, copy(source)], 3)
         name = f"`auto` over the better device, median {window}³ u16, {side}×{side}×{planes}"
         row = ratio(name, "≤ 1.2", ("auto", auto), ("best", min(cpu, gpu)))
         yield row | {"parts": (row["parts"][0], f"cpu {duration(cpu)}", f"gpu {duration(gpu)}")}
-    yield ratio("whole command, 8 GiB u16, median 7³, over `cp`", "≤ 1.3", ("ours", gpu), ("`cp`", copying))
+    yield ratio(
+        "whole command, 8 GiB u16, median 7³, over `cp`", "≤ 1.3", ("ours", gpu), ("`cp`", copying)
+    )
     (disk / "out.tif").unlink()
-    _, peak = peak_memory(arena.programs.arguments(f"{words} --device gpu", source, disk / "out.tif"))
+    _, peak = peak_memory(
+        arena.programs.arguments(f"{words} --device gpu", source, disk / "out.tif")
+    )
     yield figure("the same: peak host memory", peak / 2**30, " GiB", "< 2")
     source.unlink()
 
@@ -208,10 +246,14 @@ def batch(arena: Arena, disk: Path) -> Iterator[Row]:
         shutil.copy(tiff(arena, disk, "scan", "u16", 96), folders[0] / name)
     words, arguments = f"median --size 5 --device {arena.device} -q", arena.programs.arguments
     loop = [timed(arguments(words, folders[0] / it, folders[2] / it))() for it in names[:looped]]
-    together = timed(arguments(f"{words} --out-dir", folders[1], *(folders[0] / it for it in names)))()
+    together = timed(
+        arguments(f"{words} --out-dir", folders[1], *(folders[0] / it for it in names))
+    )()
     assert all(filecmp.cmp(folders[1] / it, folders[2] / names[0], shallow=False) for it in names)
     scaled = (f"shell loop (scaled from {looped})", float(np.median(loop)) * scans)
-    yield ratio(f"{scans} scans of 96³, a shell loop over one batch", "≥ 5", scaled, ("batch", together))
+    yield ratio(
+        f"{scans} scans of 96³, a shell loop over one batch", "≥ 5", scaled, ("batch", together)
+    )
 
 
 FIGURES = {

@@ -146,7 +146,7 @@ def httomolibgpu(case: Case, data: Array, _threads: int) -> Call:
     is_cube = len(set(case.size)) == 1 and not case.is_ball
     if case.name != "median" or not is_cube or case.size[0] > 13 or data.dtype == np.uint8:
         return None
-    # Its top level imports a whole reconstruction suite, and a profiler, that the median never uses.
+    # Its top level imports a reconstruction suite and a profiler, which the median never uses.
     if "httomolibgpu" not in sys.modules:
         spec = importlib.util.find_spec("httomolibgpu")
         assert spec is not None

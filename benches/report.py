@@ -20,7 +20,9 @@ COMPARISONS = {"≥": operator.ge, "≤": operator.le, "<": operator.lt}
 def to_json(results: Row) -> str:
     """A row a line, to four digits."""
     rounded = json.loads(json.dumps(results), parse_float=lambda text: float(f"{float(text):.4g}"))
-    return re.sub(r'(\{"(measure|filter)")', r"\n\1", json.dumps(rounded, ensure_ascii=False)) + "\n"
+    return (
+        re.sub(r'(\{"(measure|filter)")', r"\n\1", json.dumps(rounded, ensure_ascii=False)) + "\n"
+    )
 
 
 def number(value: float) -> str:
@@ -48,14 +50,17 @@ def cell_text(cell: Row) -> str:
 def line(row: Row) -> str:
     if "measure" in row:
         return figure_line(row)
-    rivals = (f"{it['peer']} {duration(it['seconds'])}{'' if it['equal'] else ' ≠'}" for it in row["rivals"][1:])
+    rivals = (
+        f"{it['peer']} {duration(it['seconds'])}{'' if it['equal'] else ' ≠'}"
+        for it in row["rivals"][1:]
+    )
     where = f"{row['filter']} {row['window']} {row['sample']} {row['data']}"
     return f"{where}: {cell_text(row)}; {', '.join(rivals)}"
 
 
 def table_lines(cells: list[Row]) -> Iterator[str]:
-    for data in ("noise", "scan"):
-        yield f"\nOn {'noise' if data == 'noise' else 'the scan-like volume'}, {cells[0]['side']}³:\n"
+    for data, name in (("noise", "noise"), ("scan", "the scan-like volume")):
+        yield f"\nOn {name}, {cells[0]['side']}³:\n"
         yield "| filter | window or sigma | u8 | u16 | f32 |\n| --- | --- | --- | --- | --- |"
         chosen = (cell for cell in cells if cell["data"] == data)
         for key, row in groupby(chosen, lambda cell: (cell["filter"], cell["window"])):
@@ -82,7 +87,11 @@ def plot(runs: list[Row]) -> None:
     for run, panel in zip(runs, panels[0], strict=True):
         for colour, sample in zip(("C0", "C1", "C2"), ("u8", "u16", "f32"), strict=True):
             wanted = ("median", sample, "noise", True)
-            cells = [it for it in run["parts"]["table"] if (it["filter"], it["sample"], it["data"], it["window"].isdigit()) == wanted]
+            cells = [
+                it
+                for it in run["parts"]["table"]
+                if (it["filter"], it["sample"], it["data"], it["window"].isdigit()) == wanted
+            ]
             for name, style, timed in (
                 ("volfilter", "o-", [(it, it["ours"]) for it in cells]),
                 ("fastest peer", "x--", [(it, it["rivals"][0]) for it in cells if it["rivals"]]),

@@ -76,7 +76,10 @@ kernel void last_pass(STEP_PARAMETERS) {
         const int3 at = start + (int3)(0, i, 0);
         if (at.y < block.outputs.y) {
 #if AVERAGES
-            finish(source, block, at, !NEEDS_VALIDITY || weights[i] != 0, encode(totals[i] / weights[i]));
+            // Rounding must not take the average of finite values past the greatest float.
+            WORK average = totals[i] / weights[i];
+            if (IN_IS_FLOAT && isinf(average) && isfinite(totals[i])) average = nextafter(average, (WORK)0);
+            finish(source, block, at, !NEEDS_VALIDITY || weights[i] != 0, encode(average));
 #elif SUMS
             store(block, at, encode(totals[i]));
 #else

@@ -216,7 +216,7 @@ def libtiff_faults(outputs: dict[Path, Path]) -> Iterator[str]:
 
 
 def as_imagej_sees(output: Path) -> tuple[int, list[float] | None] | None:
-    """The CRC and the hyperstack's facts, for the kinds of file that plain ImageJ shows as stored."""
+    """The CRC and the hyperstack's facts, for the files that plain ImageJ shows as stored."""
     with tifffile.TiffFile(output) as file:
         page, described = file.pages.first, file.imagej_metadata
         is_grey = page.samplesperpixel == 1 and page.dtype in ("u1", "u2", "i2", "f4")

@@ -2,6 +2,7 @@
 
 pub mod border;
 pub mod footprint;
+mod lowering;
 pub mod program;
 pub mod stage;
 pub mod step;

@@ -53,6 +53,12 @@ impl BlockBounds {
         voxel_count(self.block) * program.output.bytes()
     }
 
+    /// The maps of all steps while they are made. They count where rows are very long.
+    pub fn map_bytes(&self) -> usize {
+        const BYTES_PER_POSITION: usize = 32;
+        self.outputs.iter().flatten().sum::<usize>() * BYTES_PER_POSITION
+    }
+
     /// The two buffers in which the results of all steps but the last take turns.
     pub fn intermediate_bytes(&self, program: &Program) -> [usize; 2] {
         let mut bytes = [0; 2];
@@ -156,10 +162,9 @@ impl Request<'_> {
     fn host_bytes(&self, engines: &[&dyn Demands], depth: usize) -> usize {
         let slab = self.slab(depth);
         let staging = slab.input_bytes(self.program) + slab.output_bytes(self.program);
-        engines
-            .iter()
-            .map(|engine| engine.staged_slabs() * staging + engine.host_bytes(&slab))
-            .sum()
+        let engine_bytes =
+            |engine: &&dyn Demands| engine.staged_slabs() * staging + engine.host_bytes(&slab);
+        slab.map_bytes() + engines.iter().map(engine_bytes).sum::<usize>()
     }
 
     fn fits(&self, engine: &dyn Demands, block: Extent) -> bool {

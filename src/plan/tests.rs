@@ -78,7 +78,7 @@ proptest! {
                 (0..3).any(|axis| voxel.held[axis] > image[axis])
                     || needs.iter().any(|&bytes| bytes > allocation)
                     || needs.iter().sum::<usize>() > device_memory
-                    || 3 * (plane.input_bytes(&program) + plane.output_bytes(&program)) + 100 > memory,
+                    || 3 * (plane.input_bytes(&program) + plane.output_bytes(&program)) + 100 + plane.map_bytes() > memory,
                 "refused although one voxel at a time would fit"
             );
             return Ok(());

@@ -90,6 +90,17 @@ impl<W: Word> KeyOrder<W> {
         key ^ (self.sign | (!key.spread_top_bit() & self.negative_flip))
     }
 
+    /// Turns keys back into samples, after flipping some bits. Tells whether any sample is NaN.
+    #[inline(always)]
+    pub fn write_samples(self, keys: &[W], flipped: W, samples: &mut [W]) -> bool {
+        let mut greatest = W::default();
+        for (sample, &key) in samples.iter_mut().zip(keys) {
+            *sample = self.raw(key ^ flipped);
+            greatest = greatest.max(*sample & W::MAX.halved());
+        }
+        self.is_nan(greatest)
+    }
+
     #[inline(always)]
     pub fn is_nan(self, raw: W) -> bool {
         size_of::<W>() >= 4 && raw & W::MAX.halved() > self.infinity

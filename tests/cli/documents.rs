@@ -50,8 +50,7 @@ fn the_commands_in_the_documents_run() {
     let pages = fs::read_dir("docs").unwrap().map(|entry| entry.unwrap().path());
     let pages = pages.chain([Path::new("README.md").to_owned()]);
     let mut blocks = 0;
-    for page in pages.filter(|page| page.extension().is_some_and(|it| it == "md") && page.exists())
-    {
+    for page in pages.filter(|page| page.extension().is_some_and(|it| it == "md")) {
         for block in fs::read_to_string(page).unwrap().split("```sh\n").skip(1) {
             check(block.split("```").next().unwrap());
             blocks += 1;

@@ -116,7 +116,9 @@ impl<'a> Method<'a> {
         let per_worker = match self.algorithm {
             Algorithm::Rank(_, method) => method.scratch_bytes(self.step, shape),
             Algorithm::Extreme { stencil, .. } | Algorithm::Sum { stencil, .. } => {
-                stencil::scratch_bytes(stencil, window, shape, self.element_bytes())
+                let per_worker =
+                    stencil::scratch_bytes(stencil, window, shape, self.element_bytes());
+                return per_worker * workers.min(tiles) + stencil::table_bytes(stencil);
             }
             Algorithm::Fft(_) => {
                 return fft::scratch_bytes(
@@ -137,15 +139,15 @@ impl<'a> Method<'a> {
         narrowness
             * match self.algorithm {
                 Algorithm::Rank(selection, rank::Method::BitPlanes) => {
-                    0.3 * bytes + 0.018 * bytes.powf(0.9) * selection.footprint.count() as f64
+                    0.3 * bytes + 0.033 * bytes.powf(0.9) * selection.footprint.count() as f64
                 }
                 Algorithm::Rank(..) => {
-                    50.0 + 10.0 * bytes + 0.006 * voxel_count(self.step.size) as f64
+                    55.0 + 8.0 * bytes + 0.009 * voxel_count(self.step.size) as f64
                 }
                 Algorithm::Extreme { stencil, .. } | Algorithm::Sum { stencil, .. } => {
-                    bytes * (0.2 + 0.006 * stencil.tap_count() as f64)
+                    bytes * (0.5 + 0.006 * stencil.tap_count() as f64)
                 }
-                Algorithm::Fft(_) => 3.0 * bytes,
+                Algorithm::Fft(_) => 5.0 * bytes,
                 Algorithm::Convert { .. } => 0.1 * bytes,
             }
     }

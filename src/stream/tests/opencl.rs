@@ -140,6 +140,7 @@ fn conversions() {
 #[ignore = "for Oclgrind; the other tests cover the same on a real runtime"]
 fn every_kernel_on_small_volumes() {
     use Family::*;
+    devices().inspect(|[device, _]| println!("on {}", device.info.name));
     let families =
         [(SmallRank, 6), (Rank, 6), (LargeRank, 4), (Extreme, 3), (Linear, 8), (Conversion, 3)];
     let extent = |family| if family == LargeRank { [5, 2, 1] } else { [7, 3, 5] };

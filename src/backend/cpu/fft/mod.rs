@@ -25,7 +25,7 @@ use crate::{
 };
 
 /// The number of taps at which the transform overtakes the direct sum on an AMD EPYC (Zen 4).
-pub const LEAST_TAPS: usize = 1000;
+pub const LEAST_TAPS: usize = 700;
 
 /// The block that covers `outputs` with the least work.
 pub fn block_extent(outputs: Extent, window: Extent) -> Extent {

@@ -14,6 +14,9 @@ use crate::{
     volume::{X, Y, Z},
 };
 
+/// No instrument measures this much. Such values mark missing data, and may fill whole regions.
+const LEAST_MARKER: f64 = 1e19;
+
 /// One huge value, or a run of equal values that are not finite.
 pub struct Spike<F> {
     x: Range<usize>,
@@ -31,7 +34,7 @@ struct WeightRun<F> {
 pub struct Spreader<F> {
     /// For each plane of the kernel.
     runs: Vec<Vec<WeightRun<F>>>,
-    /// Beyond this, a value could overflow within the transform.
+    /// Beyond this, a value is a marker, or could overflow within the transform.
     safe_magnitude: F,
 }
 
@@ -88,7 +91,8 @@ impl<F: Float> Spreader<F> {
             }
         }
         let gain = weights.values.iter().map(|weight| weight.abs()).sum::<f64>().max(1.0);
-        Self { runs, safe_magnitude: F::max_value() / F::cast(4.0 * gain * block_voxels as f64) }
+        let overflowing = F::max_value() / F::cast(4.0 * gain * block_voxels as f64);
+        Self { runs, safe_magnitude: overflowing.min(F::cast(LEAST_MARKER)) }
     }
 
     /// The magnitude past which a value of a block with these row peaks is a spike.

@@ -109,10 +109,7 @@ impl<F: Float> Transform<F> {
                             .for_each(|(column, value)| column[z] = *value);
                     }
                     self.forward[Z].process_with_scratch(columns, &mut scratch.library);
-                    columns
-                        .iter_mut()
-                        .zip(factors)
-                        .for_each(|(value, factor)| *value = *value * factor);
+                    columns.iter_mut().zip(factors).for_each(|(value, factor)| *value *= *factor);
                     self.inverse[Z].process_with_scratch(columns, &mut scratch.library);
                     for (z, part) in parts.iter_mut().enumerate().take(planes) {
                         part[places.clone()]

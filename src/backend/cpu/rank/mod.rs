@@ -5,13 +5,16 @@
 
 mod bit_planes;
 mod counter;
+mod method;
 pub mod network;
+mod outliers;
 mod sweep;
 mod transpose;
 
 use fearless_simd::SimdIntElement;
 
-use self::{bit_planes::BitPlanes, sweep::Sweep};
+pub use self::method::Method;
+use self::{bit_planes::BitPlanes, outliers::OutlierRule, sweep::Sweep};
 use super::{
     padded::Padded,
     simd::{Aligned, LINE, Level, dispatch, vector_bytes},
@@ -19,55 +22,12 @@ use super::{
 };
 use crate::{
     backend::engine::Counts,
-    filter::step::{OutlierTest, Selection, Step},
-    volume::{Extent, KeyOrder, SampleType, Word, X, Y, Z, voxel_count},
+    filter::step::{Selection, Step},
+    volume::{Extent, KeyOrder, Word, X, Y, Z, voxel_count},
 };
 
 /// The outputs along z that share a byte of a vector.
 pub const GROUP_DEPTH: usize = 8;
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Method {
-    BitPlanes,
-    Sweep,
-}
-
-impl Method {
-    pub fn of(selection: &Selection, sample: SampleType) -> Self {
-        // Where the two take the same time on an AMD EPYC (Zen 4).
-        let most_taps = match sample.bytes() {
-            1 => 3400,
-            2 => 2000,
-            _ => 1400,
-        };
-        let footprint = &selection.footprint;
-        let is_compact = footprint.size().iter().all(|&width| width <= 64);
-        if footprint.count() <= most_taps && is_compact { Self::BitPlanes } else { Self::Sweep }
-    }
-
-    pub fn tile_shape(self, step: &Step, level: Level) -> Extent {
-        match self {
-            Self::BitPlanes => bit_planes::tile_shape(step.size, step.input.bits()),
-            Self::Sweep => [vector_bytes(level), sweep::TILE_HEIGHT, sweep::TILE_DEPTH],
-        }
-    }
-
-    pub fn scratch_bytes(self, step: &Step, shape: Extent) -> usize {
-        let padded = with_halo(shape, step.size);
-        let (inputs, outputs) = (
-            voxel_count(padded),
-            Places::new(padded).plane * shape[Z].next_multiple_of(GROUP_DEPTH),
-        );
-        let key = step.input.bytes();
-        let validity =
-            if step.may_omit() || step.propagates_nan() { 4 * inputs + 8 * outputs } else { 0 };
-        let selector = match self {
-            Self::BitPlanes => bit_planes::scratch_bytes(padded, step.size, step.input.bits()),
-            Self::Sweep => sweep::scratch_bytes(inputs, key),
-        };
-        key * (inputs + 3 * outputs) + validity + selector
-    }
-}
 
 /// Where a tile's outputs lie in its arrays. Rows are as wide as the padded tile's, so that a
 /// vector may run on from one row into the next.
@@ -278,8 +238,9 @@ impl<K: Word + SimdIntElement> RankKernel<K> {
                 Some(_) if has_no_answer => centre.into(),
                 None if has_no_answer => step.without_answer(centre.into()).0,
                 Some(test) => {
-                    let kept =
-                        replace_outlier(self.order, step.input.is_float(), test, centre, answer(0));
+                    let rule =
+                        OutlierRule { order: self.order, is_float: step.input.is_float(), test };
+                    let kept = rule.apply(centre, answer(0));
                     changed += u64::from(is_counted && kept != centre);
                     kept.into()
                 }
@@ -359,21 +320,15 @@ impl<K: Word + SimdIntElement> TileKernel for RankKernel<K> {
             let answers = &scratch.answers[0][places.at(y, z)..];
             let changed = output.write(tile, y, z, |row| match selection.outliers {
                 _ if !is_plain => self.finish_slowly(flaws, scratch, places.at(y, z), &counted, row),
-                Some(test) => dispatch!(self.level, _ => {
-                    let (is_float, mut changed) = (step.input.is_float(), 0u32);
-                    let inputs = answers.iter().zip(&scratch.centres).zip(&counted);
-                    for (sample, ((&median, &centre), &is_counted)) in bytemuck::cast_slice_mut::<u8, K>(row).iter_mut().zip(inputs) {
-                        *sample = replace_outlier(order, is_float, test, centre, order.raw(median));
-                        changed += u32::from(is_counted & (*sample != centre));
-                    }
-                    changed.into()
-                }),
-                None => dispatch!(self.level, _ => {
-                    for (sample, &key) in bytemuck::cast_slice_mut::<u8, K>(row).iter_mut().zip(answers) {
-                        *sample = order.raw(key);
-                    }
+                Some(test) => {
+                    let test = OutlierRule { order, is_float: step.input.is_float(), test };
+                    let row = bytemuck::cast_slice_mut(row);
+                    dispatch!(self.level, _ => test.write_row(answers, &scratch.centres, &counted, row))
+                }
+                None => {
+                    dispatch!(self.level, _ => order.write_samples(answers, K::default(), bytemuck::cast_slice_mut(row)));
                     0
-                }),
+                }
             });
             counts.changed += if is_owned(Y, y) && is_owned(Z, z) { changed } else { 0 };
         }
@@ -384,38 +339,10 @@ impl<K: Word + SimdIntElement> TileKernel for RankKernel<K> {
 /// Turns raw samples into keys, and tells whether any was NaN.
 #[inline(always)]
 fn to_keys<K: Word>(order: KeyOrder<K>, samples: &mut [K]) -> bool {
-    let mut has_nan = false;
+    let mut greatest = K::default();
     for sample in samples {
-        has_nan |= order.is_nan(*sample);
+        greatest = greatest.max(*sample & K::MAX.halved());
         *sample = order.key(*sample);
     }
-    has_nan
-}
-
-#[inline(always)]
-fn replace_outlier<K: Word>(
-    order: KeyOrder<K>,
-    is_float: bool,
-    test: OutlierTest,
-    centre: K,
-    median: K,
-) -> K {
-    let reaches = |high: K, low: K| match size_of::<K>() {
-        4 if is_float => {
-            let value = |raw: u64| f32::from_bits(raw as u32);
-            value(high.into()) - value(low.into()) >= value(test.threshold)
-        }
-        8 if is_float => {
-            f64::from_bits(high.into()) - f64::from_bits(low.into())
-                >= f64::from_bits(test.threshold)
-        }
-        _ => {
-            let (high, low) = (order.key(high), order.key(low));
-            (high >= low)
-                & (K::truncate(high.into().wrapping_sub(low.into())) >= K::truncate(test.threshold))
-        }
-    };
-    let is_outlier =
-        (test.above & reaches(centre, median)) | (test.below & reaches(median, centre));
-    if is_outlier | order.is_nan(centre) { median } else { centre }
+    order.is_nan(greatest)
 }

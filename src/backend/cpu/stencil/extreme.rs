@@ -64,9 +64,7 @@ impl<K: Word + SimdIntElement> TileKernel for ExtremeKernel<K> {
         let mut keys = |y, z, row: &mut [K]| {
             let (y, z) = (tile.origin[Y] + y, tile.origin[Z] + z);
             input.row(&columns, y, z, fill, row);
-            dispatch!(level, _ => for sample in row.iter_mut() {
-                *sample = if order.is_nan(*sample) { nan_key } else { order.key(*sample) ^ inversion };
-            });
+            dispatch!(level, _ => to_keys(order, inversion, nan_key, row));
             if may_exclude {
                 input.set_excluded(&columns, y, z, never, row);
             }
@@ -80,14 +78,7 @@ impl<K: Word + SimdIntElement> TileKernel for ExtremeKernel<K> {
             let least = &least[self.reducer.result_place(y, z)..];
             output.write(tile, y, z, |row| {
                 let row: &mut [K] = bytemuck::cast_slice_mut(row);
-                let has_nan = dispatch!(level, _ => {
-                    let mut has_nan = false;
-                    for (sample, &key) in row.iter_mut().zip(least) {
-                        *sample = order.raw(key ^ inversion);
-                        has_nan |= order.is_nan(*sample);
-                    }
-                    has_nan
-                });
+                let has_nan = dispatch!(level, _ => order.write_samples(least, inversion, row));
                 if !has_nan && !step.masked {
                     return;
                 }
@@ -108,5 +99,12 @@ impl<K: Word + SimdIntElement> TileKernel for ExtremeKernel<K> {
             });
         }
         Counts::default()
+    }
+}
+
+#[inline(always)]
+fn to_keys<K: Word>(order: KeyOrder<K>, inversion: K, nan_key: K, samples: &mut [K]) {
+    for sample in samples {
+        *sample = if order.is_nan(*sample) { nan_key } else { order.key(*sample) ^ inversion };
     }
 }

@@ -23,16 +23,15 @@ pub fn tile_shape(stencil: &Stencil, window: Extent, element_bytes: usize) -> Ex
         Stencil::Dense(_) => [width, 16, 16],
         Stencil::Separable(_) => {
             let height = (2 * (window[Y] - 1)).clamp(32, 512);
-            let plane_bytes = (width + window[X]) * (height + window[Y]) * element_bytes;
-            [
-                width,
-                height,
-                if 16 * plane_bytes <= CACHE_BYTES {
-                    16
-                } else {
-                    (MOST_BYTES / plane_bytes).clamp(2, 8)
-                },
-            ]
+            let plane_bytes =
+                |width: usize| (width + window[X]) * (height + window[Y]) * element_bytes;
+            match [width, width / 2]
+                .into_iter()
+                .find(|&width| 16 * plane_bytes(width) <= CACHE_BYTES)
+            {
+                Some(width) => [width, height, 16],
+                None => [width, height, (MOST_BYTES / plane_bytes(width)).clamp(2, 8)],
+            }
         }
     }
 }
@@ -52,6 +51,14 @@ pub fn scratch_bytes(
     (input_rows + 2 * (shape[Y] + 1) * shape[Z]) * (width * element_bytes + 3 * LINE)
 }
 
+/// The weights, and the taps that the threads share.
+pub fn table_bytes(stencil: &Stencil) -> usize {
+    match stencil {
+        Stencil::Dense(weights) => weights.values.len() * (size_of::<f64>() + 24),
+        Stencil::Separable(_) => 0,
+    }
+}
+
 enum Passes<O: Fold> {
     /// Along z first: then the planes of the halo are only read, never filtered.
     Separable {
@@ -61,6 +68,9 @@ enum Passes<O: Fold> {
     },
     Dense(Taps<O>),
 }
+
+/// Fills row `(y, z)` of the padded tile.
+type Gather<'a, E> = &'a mut dyn FnMut(usize, usize, &mut [E]);
 
 /// Applies a stencil to tiles of at most some shape.
 struct Reducer<O: Fold> {
@@ -120,11 +130,11 @@ impl<O: Fold> Reducer<O> {
         (z * self.shape[Y].next_multiple_of(2) + y) * self.row_pitch
     }
 
-    /// Reduces the windows of `extent` outputs. `gather(y, z, row)` fills a row of the padded tile.
+    /// Reduces the windows of `extent` outputs.
     fn apply(
         &self,
         extent: Extent,
-        gather: &mut dyn FnMut(usize, usize, &mut [O::Element]),
+        gather: Gather<O::Element>,
         buffers: &mut Buffers<O::Element>,
         results: &mut [O::Element],
     ) {
@@ -182,10 +192,11 @@ impl<O: Fold> Reducer<O> {
         }
     }
 
-    /// The result for a window full of `value`, rounded just as in any tile.
-    fn of_constant(&self, stencil: &Stencil, value: O::Element) -> O::Element {
-        let through = |stencil: Stencil, window: Extent, value| {
-            let reducer = Self::new(self.level, &stencil, window, [1; 3]);
+    /// The result of three passes over a window full of `value`, rounded just as in any tile.
+    fn of_constant(level: Level, rows: &[Vec<f64>; 3], value: O::Element) -> O::Element {
+        [Z, Y, X].into_iter().fold(value, |value, axis| {
+            let pass = Stencil::Separable([rows[axis].clone(), vec![1.0], vec![1.0]]);
+            let reducer = Self::new(level, &pass, [rows[axis].len(), 1, 1], [1; 3]);
             let mut results = reducer.results();
             reducer.apply(
                 [1; 3],
@@ -194,16 +205,6 @@ impl<O: Fold> Reducer<O> {
                 &mut results,
             );
             results[0]
-        };
-        let Stencil::Separable(rows) = stencil else {
-            return through(stencil.clone(), self.window, value);
-        };
-        [Z, Y, X].into_iter().fold(value, |value, axis| {
-            through(
-                Stencil::Separable([rows[axis].clone(), vec![1.0], vec![1.0]]),
-                [rows[axis].len(), 1, 1],
-                value,
-            )
         })
     }
 }

@@ -30,6 +30,8 @@ pub struct Scratch<F> {
     weights: Option<Aligned<F>>,
     reader: RowReader,
     copied: Vec<Copied>,
+    /// The last tile had a NaN to omit.
+    expects_nan: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -48,24 +50,41 @@ impl<F: Float> SumKernel<F> {
         shape: Extent,
     ) -> Self {
         let reducer = Reducer::new(level, stencil, window, shape);
-        Self { full_weight: average.then(|| reducer.of_constant(stencil, F::one())), reducer }
+        let full_weight = || match stencil {
+            // Equal powers of two add up exactly in any order.
+            Stencil::Dense(weights) => F::cast(weights.sum()),
+            Stencil::Separable(rows) => {
+                Reducer::<WeightedSum<F>>::of_constant(level, rows, F::one())
+            }
+        };
+        Self { full_weight: average.then(full_weight), reducer }
     }
 
     /// Computes the sums and, if any voxel is left out, the sums of weights. Returns whether one was.
     fn reduce(&self, input: Padded, tile: Tile, scratch: &mut Scratch<F>) -> bool {
-        let Scratch { buffers, sums, weights, reader, .. } = scratch;
+        let Scratch { buffers, sums, weights, reader, expects_nan, .. } = scratch;
         let (level, padded) = (self.reducer.level, with_halo(tile.extent, self.reducer.window));
         let columns = input.columns(tile.origin[X], padded[X]);
         let (omits_nan, may_exclude) =
             (input.step.omits_nan(), input.may_exclude(tile.origin, padded));
-        let mut omitted = false;
-        let mut values = |y, z, row: &mut [F]| {
-            let (y, z) = (tile.origin[Y] + y, tile.origin[Z] + z);
-            reader.read(input, &columns, y, z, row);
-            omitted |= omits_nan && dispatch!(level, _ => zero_nans(row));
-            omitted |= may_exclude && input.set_excluded(&columns, y, z, F::zero(), row);
+        let (mut excluded, mut has_nan) = (false, false);
+        let mut sum = |zeroes_nans: bool, sums: &mut [F]| {
+            let mut values = |y, z, row: &mut [F]| {
+                let (y, z) = (tile.origin[Y] + y, tile.origin[Z] + z);
+                reader.read(input, &columns, y, z, row);
+                has_nan |= zeroes_nans && dispatch!(level, _ => zero_nans(row));
+                excluded |= may_exclude && input.set_excluded(&columns, y, z, F::zero(), row);
+            };
+            self.reducer.apply(tile.extent, &mut values, buffers, sums);
         };
-        self.reducer.apply(tile.extent, &mut values, buffers, sums);
+        // A NaN that matters shows in the sums, which are fewer to look through than the inputs.
+        sum(*expects_nan, sums);
+        let shows_nan = |(y, z)| dispatch!(level, _ => holds_nan(&sums[self.reducer.result_place(y, z)..][..tile.extent[X]]));
+        if omits_nan && !*expects_nan && rows(tile.extent).any(shows_nan) {
+            sum(true, sums);
+        }
+        *expects_nan = has_nan;
+        let omitted = excluded || has_nan;
         if omitted {
             let mut validity = |y, z, row: &mut [F]| {
                 let (y, z) = (tile.origin[Y] + y, tile.origin[Z] + z);
@@ -97,6 +116,7 @@ impl<F: Float> TileKernel for SumKernel<F> {
             weights: None,
             reader: RowReader::new(level, shape[X] + window[X]),
             copied: Vec::new(),
+            expects_nan: false,
         }
     }
 
@@ -115,9 +135,7 @@ impl<F: Float> TileKernel for SumKernel<F> {
             let sums = &mut scratch.sums[place..][..width];
             let Some(weights) = scratch.weights.as_ref().filter(|_| omitted) else {
                 if let Some(weight) = self.full_weight {
-                    dispatch!(level, _ => for sum in sums.iter_mut() {
-                        *sum /= weight;
-                    });
+                    dispatch!(level, _ => divide(sums, weight));
                 }
                 return output.write(tile, y, z, |row| write_row(level, sums, step.output, row));
             };
@@ -133,7 +151,7 @@ impl<F: Float> TileKernel for SumKernel<F> {
             );
             input.set_excluded(&centres, centre_y, centre_z, Copied::MaskedOut, copied);
             for ((sum, &weight), &copied) in sums.iter_mut().zip(weights).zip(&*copied) {
-                *sum = if copied == Copied::No { *sum / weight } else { F::zero() };
+                *sum = if copied == Copied::No { average(*sum, weight) } else { F::zero() };
             }
             let raw = scratch.reader.read_raw(input, &centres, centre_y, centre_z);
             output.write(tile, y, z, |row| {
@@ -157,15 +175,37 @@ impl<F: Float> TileKernel for SumKernel<F> {
     }
 }
 
+#[inline(always)]
+fn divide<F: Float>(row: &mut [F], divisor: F) {
+    for value in row {
+        *value = average(*value, divisor);
+    }
+}
+
+/// Rounding must not take the average of finite values past the greatest float.
+#[inline(always)]
+fn average<F: Float>(sum: F, weight: F) -> F {
+    let quotient = sum / weight;
+    if quotient.is_infinite() & sum.is_finite() { F::max_value().copysign(sum) } else { quotient }
+}
+
+#[inline(always)]
+fn holds_nan<F: Float>(row: &[F]) -> bool {
+    let mut count = 0u32;
+    for value in row {
+        count += u32::from(value.is_nan());
+    }
+    count > 0
+}
+
 /// Returns whether there were any.
 #[inline(always)]
 fn zero_nans<F: Float>(row: &mut [F]) -> bool {
-    let mut any = false;
-    for value in row.iter() {
-        any |= value.is_nan();
-    }
+    let any = holds_nan(row);
     if any {
-        row.iter_mut().for_each(|value| *value = if value.is_nan() { F::zero() } else { *value });
+        for value in row {
+            *value = if value.is_nan() { F::zero() } else { *value };
+        }
     }
     any
 }
