@@ -45,6 +45,8 @@ pub struct Slab {
     /// Its place in the output, counted over all volumes.
     pub index: usize,
     pub planes: Range<usize>,
+    /// The planes that all slabs of its volume write.
+    pub all_planes: Range<usize>,
     pub layout: AxisLayout,
     /// The held planes, and at `mask_offset` those of the mask.
     pub memory: Lease,

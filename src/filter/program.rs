@@ -105,3 +105,38 @@ impl Program {
 fn convolves(stages: &[Stage]) -> bool {
     stages.iter().any(|stage| matches!(stage.operation, Operation::Convolve { .. }))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::filter::{
+        border::Border,
+        footprint::Footprint,
+        stage::{NanRule, Rank},
+    };
+
+    fn scaled_minimum(slope: f64, fill: f64, output: Option<SampleType>) -> Result<Program> {
+        let operation = Operation::Rank { footprint: Footprint::cuboid([3; 3])?, rank: Rank::Min };
+        let stage = Stage { operation, border: Border::Constant, fill, nan: NanRule::Omit };
+        let input = Input {
+            sample: SampleType::I16,
+            scale: Some(Scale { slope, intercept: 1000.0 }),
+            masked: false,
+        };
+        Program::compile(&[stage], input, output)
+    }
+
+    #[test]
+    fn a_fill_must_be_a_stored_value_unless_the_output_is_real() {
+        assert!(scaled_minimum(f64::from(0.1f32), 1000.3, None).is_ok());
+        assert!(matches!(scaled_minimum(1000.0, 9.0, None), Err(Error::Usage(_))));
+        assert!(scaled_minimum(1000.0, 9.0, Some(SampleType::F32)).is_ok());
+    }
+
+    #[test]
+    fn ranks_are_taken_before_a_scale_rounds_anything() {
+        let program = scaled_minimum(0.25, 0.0, Some(SampleType::F32)).unwrap();
+        let types: Vec<_> = program.steps.iter().map(|step| (step.input, step.output)).collect();
+        assert_eq!(types, [(SampleType::I16, SampleType::I16), (SampleType::I16, SampleType::F32)]);
+    }
+}

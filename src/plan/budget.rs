@@ -59,15 +59,16 @@ impl BlockBounds {
         self.outputs.iter().flatten().sum::<usize>() * BYTES_PER_POSITION
     }
 
-    /// The two buffers in which the results of all steps but the last take turns.
+    /// The bytes of the result of each step but the last.
+    pub fn step_bytes(&self, program: &Program) -> impl Iterator<Item = usize> {
+        let earlier =
+            program.steps.iter().zip(&self.outputs).take(self.outputs.len().saturating_sub(1));
+        earlier.map(|(step, output)| voxel_count(*output) * step.output.bytes())
+    }
+
+    /// The two buffers in which those results can take turns.
     pub fn intermediate_bytes(&self, program: &Program) -> [usize; 2] {
-        let mut bytes = [0; 2];
-        for (index, (step, output)) in
-            program.steps.iter().zip(&self.outputs).enumerate().rev().skip(1)
-        {
-            bytes[index % 2] = bytes[index % 2].max(voxel_count(*output) * step.output.bytes());
-        }
-        bytes
+        [0, 1].map(|turn| self.step_bytes(program).skip(turn).step_by(2).max().unwrap_or(0))
     }
 }
 

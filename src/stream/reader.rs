@@ -57,6 +57,7 @@ impl Reader<'_, '_> {
         Ok(Slab {
             index: order.index,
             planes: order.planes,
+            all_planes: self.task.planes.clone(),
             layout,
             memory,
             mask_offset: self.mask_offset,

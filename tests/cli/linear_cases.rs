@@ -10,7 +10,32 @@ on_each_engine!(
     smoothing_does_not_leak_across_a_mask,
     a_mean_is_renormalised_over_what_is_left,
     results_round_away_from_zero_and_saturate,
+    averages_hold_at_both_ends_of_the_float_range,
+    a_no_data_edge_stays_in_the_windows_of_a_large_kernel,
 );
+
+fn averages_hold_at_both_ends_of_the_float_range(scratch: &Scratch) {
+    let lowest = f64::from(f32::MIN);
+    let no_data = Volume::new("f32", [3; 3], [lowest; 27]);
+    let smooth = scratch.filter("gaussian --sigma 1", &no_data);
+    smooth.assert_near(&no_data.values, -1e-5 * lowest, "the lowest float");
+
+    let corner = f64::from(1.3e-4f32);
+    let lonely = Volume::new("f32", [2; 3], [corner].into_iter().chain([NAN; 7]));
+    let smooth = scratch.filter("gaussian --sigma 0.125", &lonely);
+    smooth.assert_near(&[corner; 8], 1e-5 * corner, "one valid voxel of tiny weight");
+}
+
+fn a_no_data_edge_stays_in_the_windows_of_a_large_kernel(scratch: &Scratch) {
+    scratch.save("psf.nii", &Volume::noise("u8", [11; 3]));
+    let values = (0..32 * 7 * 5).map(|index| if index % 32 == 0 { 1e30 } else { 1.0 });
+    let input = Volume::new("f32", [32, 7, 5], values);
+    let output = scratch.filter("convolve --kernel psf.nii --normalize", &input);
+    for row in output.values.chunks(32) {
+        assert!(row[..6].iter().all(|value| *value > 1e27), "{row:?}");
+        assert!(row[6..].iter().all(|value| (value - 1.0).abs() < 1e-5), "{row:?}");
+    }
+}
 
 fn one_bad_voxel_stays_in_its_window(scratch: &Scratch) {
     for axis in 0..3 {

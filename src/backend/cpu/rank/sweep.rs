@@ -76,7 +76,14 @@ impl Sweep {
             for (y, pattern) in slice_patterns.into_iter().enumerate() {
                 pattern_starts[slice * rows_per_slice + TILE_HEIGHT + y] =
                     *known.entry(pattern).or_insert_with_key(|pattern| {
-                        patterns.extend(pattern);
+                        // Patterns share their empty margins, which keeps a ball's in the nearest cache.
+                        let is_empty = |byte: &&u8| **byte == 0;
+                        let shared = pattern
+                            .iter()
+                            .take_while(is_empty)
+                            .count()
+                            .min(patterns.iter().rev().take_while(is_empty).count());
+                        patterns.extend(&pattern[shared..]);
                         (patterns.len() - length) as u32
                     });
             }
