@@ -3,16 +3,19 @@
 
 #if READS_IMAGE
 #define SOURCE read_only image3d_t source
+#define KERNEL_SOURCE SOURCE
 __constant sampler_t UNFILTERED = CLK_NORMALIZED_COORDS_FALSE | CLK_FILTER_NEAREST | CLK_ADDRESS_NONE;
 #else
-#define SOURCE global const IN_BITS *restrict source
+// Oclgrind cannot run what `restrict` becomes when a function is inlined.
+#define SOURCE global const IN_BITS *source
+#define KERNEL_SOURCE global const IN_BITS *restrict source
 #endif
 
 // Every kernel takes the same arguments. In `geometry`, s012 is the output's extent, s456 and s89a
 // bound the outputs that count, s3 and s7 are the offset and the stride of the maps, sb is the place
 // of the step's flag among the counters, and sc and sd are the row and plane pitch of the scratch.
 #define STEP_PARAMETERS                                                                            \
-    SOURCE, global const uchar *restrict mask, global const int *restrict maps,                    \
+    KERNEL_SOURCE, global const uchar *restrict mask, global const int *restrict maps,             \
         global OUT_BITS *restrict target, global uint *restrict counters,                          \
         global const uint *restrict table, global WORK *restrict first_values,                     \
         global WORK *restrict first_validity, global WORK *restrict second_values,                 \
@@ -107,7 +110,7 @@ FUNCTION void finish(SOURCE, Block block, int3 at, bool has_answer, Encoded answ
 kernel void find_nans(STEP_PARAMETERS) {
     const Block block = BLOCK;
     int3 at = (int3)(get_global_id(0), get_global_id(1), get_global_id(2));
-    if (is_output(block, max(at - (int3)(SIZE_X - 1, SIZE_Y - 1, SIZE_Z - 1), 0))) {
+    if (is_output(block, at - (int3)(SIZE_X - 1, SIZE_Y - 1, SIZE_Z - 1))) {
         if (is_propagated(fetch_at(source, block, at))) count(block, COUNT_REFUSED_NANS);
     }
 }
