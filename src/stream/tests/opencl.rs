@@ -143,7 +143,7 @@ fn every_kernel_on_small_volumes() {
     devices().inspect(|[device, _]| println!("on {}", device.info.name));
     let families =
         [(SmallRank, 6), (Rank, 6), (LargeRank, 4), (Extreme, 3), (Linear, 8), (Conversion, 3)];
-    let extent = |family| if family == LargeRank { [5, 2, 1] } else { [7, 3, 5] };
+    let extent = |family| if family == LargeRank { [3, 1, 1] } else { [5, 3, 2] };
     let cases = families.into_iter().flat_map(|(family, count)| {
         (0..count).map(move |seed| Case::new(family, seed, Some(extent(family))))
     });

@@ -5,11 +5,8 @@ use fearless_simd::prelude::*;
 
 use super::{
     GROUP_DEPTH, Keys, Places, Ranks,
-    counter::{Counter, Terms},
-    transpose::{
-        Bits, Planes, every_byte, filled, from_planes, inverted_ranks, is_zero, load_unchecked,
-        to_planes,
-    },
+    candidates::{Candidates, Window},
+    transpose::{Bits, Planes, every_byte, filled, from_planes, inverted_ranks, to_planes},
 };
 use crate::{
     backend::cpu::simd::{Aligned, LINE, Level, dispatch, row_pitch},
@@ -37,6 +34,8 @@ fn shift_pitch(padded: Extent) -> usize {
 pub struct BitPlanes {
     cells: Vec<Extent>,
     depth: usize,
+    /// The width of every row, if the window is a box.
+    row_width: Option<usize>,
 }
 
 #[derive(Default)]
@@ -76,16 +75,18 @@ impl Variation {
 struct TilePlanes<'a> {
     bytes: &'a [u8],
     pitch: usize,
-    /// Where each cell of the window lies in a plane.
-    offsets: &'a [u32],
-    greatest_offset: usize,
+    window: Window<'a>,
     variation: Variation,
     key_bits: usize,
 }
 
 impl BitPlanes {
     pub fn new(footprint: &Footprint) -> Self {
-        Self { cells: footprint.cells().collect(), depth: footprint.size()[Z] }
+        Self {
+            cells: footprint.cells().collect(),
+            depth: footprint.size()[Z],
+            row_width: footprint.is_cuboid().then(|| footprint.size()[X]),
+        }
     }
 
     pub(super) fn select<K: Word>(
@@ -108,15 +109,8 @@ impl BitPlanes {
         scratch.offsets.extend(
             self.cells.iter().map(|&[x, y, z]| (z * shift + y * tile.padded[X] + x) as u32),
         );
-        let greatest_offset = scratch.offsets.iter().max().map_or(0, |&offset| offset as usize);
-        let planes = TilePlanes {
-            bytes,
-            pitch,
-            offsets: &scratch.offsets,
-            greatest_offset,
-            variation,
-            key_bits,
-        };
+        let window = Window::new(&scratch.offsets, self.row_width);
+        let planes = TilePlanes { bytes, pitch, window, variation, key_bits };
         dispatch!(level, simd => planes.answer_all(simd, tile, ranks, answers));
     }
 
@@ -174,11 +168,11 @@ impl TilePlanes<'_> {
         answers: &mut [K],
     ) {
         let places = Places::new(tile.padded);
-        let mut alive = vec![filled(simd, true); self.offsets.len()];
+        let mut alive = vec![filled(simd, true); self.window.cells()];
         let mut answer: Planes<S> = [[filled(simd, false); 8]; 8];
         let greatest_rank = match ranks {
             Ranks::Same(rank) => rank,
-            Ranks::Each(_) => self.offsets.len() - 1,
+            Ranks::Each(_) => self.window.cells() - 1,
         };
         let decide = match greatest_rank {
             0..16 => Self::decide::<S, 4>,
@@ -206,8 +200,7 @@ impl TilePlanes<'_> {
             || {
                 let Variation { first_key, varying, independent } = self.variation;
                 let mut rank = inverted_ranks::<S, DIGITS>(simd, ranks, place, rank_pitch);
-                let mut candidates =
-                    Candidates { simd, planes: self, alive, pending: Pending::AllAlive };
+                let mut candidates = Candidates::new(simd, self.bytes, self.window, alive);
                 let mut plane = independent.count_ones() as usize * self.pitch + place;
                 for bit in (0..self.key_bits).rev() {
                     let first = filled(simd, (first_key >> bit) & 1 == 1);
@@ -222,139 +215,5 @@ impl TilePlanes<'_> {
                 }
             },
         )
-    }
-}
-
-/// For each cell of the window, the outputs whose answer it may still be.
-struct Candidates<'a, S: Simd> {
-    simd: S,
-    planes: &'a TilePlanes<'a>,
-    alive: &'a mut [Bits<S>],
-    pending: Pending<S>,
-}
-
-/// What the next pass must first do to `alive`. Putting it off saves a pass of its own.
-#[derive(Clone, Copy)]
-enum Pending<S: Simd> {
-    AllAlive,
-    /// Drop those that disagree with the answers in this plane; `zero` marks the answers that have a 0.
-    Narrow {
-        plane: usize,
-        zero: Bits<S>,
-    },
-    Nothing,
-}
-
-const ALL_ALIVE: u8 = 0;
-const NARROW: u8 = 1;
-const NOTHING: u8 = 2;
-
-impl<S: Simd> Candidates<'_, S> {
-    #[inline(always)]
-    fn decide_bit<const DIGITS: usize>(
-        &mut self,
-        plane: usize,
-        rank: &mut [Bits<S>; DIGITS],
-    ) -> Bits<S> {
-        let mut is_least = rank[0];
-        for &digit in &rank[1..] {
-            is_least &= digit;
-        }
-        let unused = filled(self.simd, false);
-        let (zero, is_unanimous) = match self.pending {
-            Pending::AllAlive => (self.pass::<ALL_ALIVE>(plane, plane, unused).count(rank), false),
-            Pending::Narrow { plane: above, zero } if !is_zero::<S>(!is_least) => {
-                (self.pass::<NARROW>(plane, above, zero).count(rank), false)
-            }
-            Pending::Narrow { plane: above, zero } => {
-                self.pass::<NARROW>(plane, above, zero).least()
-            }
-            Pending::Nothing => self.pass::<NOTHING>(plane, plane, unused).least(),
-        };
-        self.pending =
-            if is_unanimous { Pending::Nothing } else { Pending::Narrow { plane, zero } };
-        !zero
-    }
-
-    #[inline(always)]
-    fn pass<const PENDING: u8>(
-        &mut self,
-        plane: usize,
-        above: usize,
-        zero_above: Bits<S>,
-    ) -> Pass<'_, S, PENDING> {
-        let TilePlanes { bytes, offsets, greatest_offset, .. } = *self.planes;
-        let reach = greatest_offset + S::u8s::LEN;
-        let alive = &mut self.alive[..offsets.len()];
-        Pass {
-            simd: self.simd,
-            offsets,
-            alive,
-            plane: &bytes[plane..][..reach],
-            above: &bytes[above..][..reach],
-            zero_above,
-        }
-    }
-}
-
-/// One walk over the window. `alive` is as long as `offsets`, and both planes hold a vector at every offset.
-struct Pass<'a, S: Simd, const PENDING: u8> {
-    simd: S,
-    offsets: &'a [u32],
-    alive: &'a mut [Bits<S>],
-    plane: &'a [u8],
-    above: &'a [u8],
-    zero_above: Bits<S>,
-}
-
-impl<S: Simd, const PENDING: u8> Pass<'_, S, PENDING> {
-    /// The outputs for which a cell is alive, and its bits.
-    ///
-    /// # Safety
-    /// `cell` must be an index of `offsets`.
-    #[inline(always)]
-    unsafe fn visit(&mut self, cell: usize) -> (Bits<S>, Bits<S>) {
-        // SAFETY: the caller's promise, and the invariant of `Pass`.
-        unsafe {
-            let (offset, alive) =
-                (*self.offsets.get_unchecked(cell) as usize, self.alive.get_unchecked_mut(cell));
-            match PENDING {
-                ALL_ALIVE => *alive = filled(self.simd, true),
-                NARROW => *alive &= load_unchecked(self.simd, self.above, offset) ^ self.zero_above,
-                _ => {}
-            }
-            (*alive, load_unchecked(self.simd, self.plane, offset))
-        }
-    }
-
-    /// The outputs whose answer has a 0 here. For the others, the zeros come off the rank.
-    #[inline(always)]
-    fn count<const DIGITS: usize>(mut self, rank: &mut [Bits<S>; DIGITS]) -> Bits<S> {
-        let (mut counter, cells) = (Counter::new(self.simd, *rank), self.offsets.len());
-        // SAFETY: there is a term for each offset.
-        unsafe { counter.add(&mut self, cells) };
-        counter.lower(rank)
-    }
-
-    /// As `count` once every rank is 0, when any zero decides. Also tells whether no candidate drops out.
-    #[inline(always)]
-    fn least(mut self) -> (Bits<S>, bool) {
-        let (mut any_zero, mut any_one) = (filled(self.simd, false), filled(self.simd, false));
-        for cell in 0..self.offsets.len() {
-            // SAFETY: the loop stays within the offsets.
-            let (alive, bits) = unsafe { self.visit(cell) };
-            any_zero |= alive & !bits;
-            any_one |= alive & bits;
-        }
-        (any_zero, is_zero::<S>(any_zero & any_one))
-    }
-}
-
-impl<S: Simd, const PENDING: u8> Terms<S> for Pass<'_, S, PENDING> {
-    #[inline(always)]
-    unsafe fn term(&mut self, index: usize) -> Bits<S> {
-        // SAFETY: the caller's promise.
-        let (alive, bits) = unsafe { self.visit(index) };
-        alive & !bits
     }
 }

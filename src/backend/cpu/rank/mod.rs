@@ -4,6 +4,7 @@
 //! each window gets the rank that suits its number of valid voxels.
 
 mod bit_planes;
+mod candidates;
 mod counter;
 mod method;
 pub mod network;
