@@ -132,20 +132,20 @@ kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) void select_by_bi
                 has_answer = candidates > 0 && !propagated;
             }
 
-            int rank = rank_among(table, candidates, pick);
-            Word key = always_set, undecided = varying;
-            while (undecided != 0 && !(STOPS_EARLY && candidates <= 1)) {
-                const int bit = 8 * sizeof(Word) - 1 - clz(undecided);
-                undecided ^= (Word)1 << bit;
+            uint rank = rank_among(table, candidates, pick);
+            Word key = always_set;
+            PLANE_UNROLL for (int bit = IN_WIDTH - 1; bit >= 0; bit--) {
+                if (!(varying >> bit & 1)) continue;
                 uint with_zero[WINDOW_WORDS];
                 UNROLL for (int i = 0; i < WINDOW_WORDS; i++) with_zero[i] = alive[i] & ~PLANE_WORD(bit, i);
-                const int zeros = count_bits(with_zero);
-                const bool is_one = rank >= zeros;
-                const uint keep_ones = is_one ? 0xffffffffu : 0;
-                UNROLL for (int i = 0; i < WINDOW_WORDS; i++) alive[i] = with_zero[i] ^ (alive[i] & keep_ones);
-                rank -= is_one ? zeros : 0;
-                candidates = is_one ? candidates - zeros : zeros;
-                key |= (Word)is_one << bit;
+                const uint zeros = count_bits(with_zero), beyond = rank - zeros;
+                // A mask from a shift: from a comparison, compilers make two instructions a word of it.
+                const uint is_zero = as_int(beyond) >> 31;
+                UNROLL for (int i = 0; i < WINDOW_WORDS; i++) alive[i] &= PLANE_WORD(bit, i) ^ is_zero;
+                rank = min(rank, beyond);
+                key |= (Word)(~is_zero & 1) << bit;
+                candidates = is_zero ? zeros : candidates - zeros;
+                if (STOPS_EARLY && candidates <= 1) break;
             }
 
             if (STOPS_EARLY) {

@@ -23,8 +23,10 @@ FUNCTION int bin_of(Word key, Search search, local const Word *slots) {
     const Word prefix = key & search.known;
     if (prefix - search.lowest > search.span) return -1;
     int slot = 0;
-    for (int step = (1 << search.slot_bits) >> 1; step > 0; step >>= 1) slot += slots[slot + step] <= prefix ? step : 0;
-    if (search.slot_bits > 0 && slots[slot] != prefix) return -1;
+    if (search.slot_bits > 0) {
+        UNROLL for (int step = LINE / 2; step > 0; step /= 2) slot += slots[slot + step] <= prefix ? step : 0;
+        if (slots[slot] != prefix) return -1;
+    }
     return slot << search.digit_bits | (int)(key >> search.shift & ((1 << search.digit_bits) - 1));
 }
 
@@ -57,24 +59,30 @@ FUNCTION void count_keys(global const WORK *keys, global const uint2 *runs, Sear
     }
     barrier(CLK_LOCAL_MEM_FENCE);
 
-    // Neighbouring items start a step apart, so that they use different banks.
+    // Running sums along each bin. An item starts at its own lane and goes round, so that items use
+    // different banks; what came before the turn is then moved to the end.
     for (int bin = team * LINE + lane; bin < BINS; bin += GROUP_SIZE) {
         int total = 0, in_first = 0;
-        for (int step = 0; step < 2 * LINE - 1; step++) {
-            const int output = step - lane;
-            if (output < 0 || output >= LINE) continue;
-            const int word = changes[bin][output], change = PACKS_COUNTS ? (short)word : word;
+        int row[LINE];
+        int before_turn = 0;
+        UNROLL for (int step = 0; step < LINE; step++) {
+            const int output = (lane + step) % LINE, word = changes[bin][output];
+            const int change = PACKS_COUNTS ? (short)word : word;
             in_first += (word - change) >> 16;
             total += output > 0 ? change : 0;
-            changes[bin][output] = total;
+            before_turn = output == 0 ? total : before_turn;
+            row[step] = total;
+        }
+        UNROLL for (int step = 0; step < LINE; step++) {
+            changes[bin][(lane + step) % LINE] = row[step] - before_turn + (lane > 0 && lane + step < LINE ? total : 0);
         }
         first[bin] += in_first;
     }
     barrier(CLK_LOCAL_MEM_FENCE);
 }
 
-// Gives the outputs' different prefixes their slots, in order. Returns the calling output's slot.
-FUNCTION int assign_slots(local const Word *prefixes, local int *is_new, local Word *slots, local int *slot_count) {
+// Gives the outputs' different prefixes their slots, in order.
+FUNCTION void assign_slots(local const Word *prefixes, local int *is_new, local Word *slots, local int *own_slots, local int *slot_count) {
     const int lane = get_local_id(0);
     const bool leads = get_local_id(1) == 0;
     if (leads) {
@@ -85,17 +93,17 @@ FUNCTION int assign_slots(local const Word *prefixes, local int *is_new, local W
         slots[lane] = ALL_BITS;
     }
     barrier(CLK_LOCAL_MEM_FENCE);
-    int slot = 0, count = 0;
     if (leads) {
+        int slot = 0, count = 0;
         for (int i = 0; i < LINE; i++) {
             slot += is_new[i] && prefixes[i] < prefixes[lane];
             count += is_new[i];
         }
         if (is_new[lane]) slots[slot] = prefixes[lane];
+        own_slots[lane] = slot;
         if (lane == 0) *slot_count = count;
     }
     barrier(CLK_LOCAL_MEM_FENCE);
-    return slot;
 }
 
 // Once every output has one candidate left, that key need only be seen.
@@ -117,7 +125,7 @@ FUNCTION void find_keys(global const WORK *keys, global const uint2 *runs, Searc
 
 kernel __attribute__((reqd_work_group_size(LINE, TEAMS, 1))) void select_by_histograms(STEP_PARAMETERS) {
     const Block block = BLOCK;
-    local int changes[BINS][LINE], first[BINS], is_new[LINE], slot_count, has_ties;
+    local int changes[BINS][LINE], first[BINS], parts[TEAMS][LINE], is_new[LINE], own_slots[LINE], slot_count, has_ties;
     local Word prefixes[LINE], slots[LINE], found[LINE];
     const int lane = get_local_id(0);
     const bool leads = get_local_id(1) == 0;
@@ -147,7 +155,7 @@ kernel __attribute__((reqd_work_group_size(LINE, TEAMS, 1))) void select_by_hist
             if (leads) prefixes[lane] = key;
             barrier(CLK_LOCAL_MEM_FENCE);
             if (leads && lane == 0) has_ties = 0;
-            const int slot = assign_slots(prefixes, is_new, slots, &slot_count);
+            assign_slots(prefixes, is_new, slots, own_slots, &slot_count);
 
             Search search = {ALL_BITS & ~(ALL_BITS >> (IN_WIDTH - unknown)), slots[0], slots[slot_count - 1] - slots[0], 0, 0, 0};
             search.slot_bits = 32 - clz(slot_count - 1);
@@ -158,11 +166,25 @@ kernel __attribute__((reqd_work_group_size(LINE, TEAMS, 1))) void select_by_hist
             }
             search.digit_bits = min(BIN_BITS - search.slot_bits, unknown);
             search.shift = unknown -= search.digit_bits;
-            count_keys(first_values + start, runs, search, slots, changes, first);
+            if (search.known == 0) {
+                // The same, with constants that spare the first pass every test.
+                count_keys(first_values + start, runs, (Search){0, 0, 0, 0, BIN_BITS, IN_WIDTH - BIN_BITS}, slots, changes, first);
+            } else {
+                count_keys(first_values + start, runs, search, slots, changes, first);
+            }
+
+            // Each team adds up a part of every output's bins, so that one team need not walk them all.
+            const int first_bin = own_slots[lane] << search.digit_bits, part_bins = max((1 << search.digit_bits) / TEAMS, 1);
+            int in_part = 0;
+            for (int i = get_local_id(1) * part_bins; i < min((int)(get_local_id(1) + 1) * part_bins, 1 << search.digit_bits); i++) {
+                in_part += first[first_bin + i] + changes[first_bin + i][output];
+            }
+            parts[get_local_id(1)][lane] = in_part;
+            barrier(CLK_LOCAL_MEM_FENCE);
 
             if (leads) {
-                const int first_bin = slot << search.digit_bits;
                 int bin = first_bin, held;
+                for (int part = 0; rank >= parts[part][lane]; part++, bin += part_bins) rank -= parts[part][lane];
                 for (; rank >= (held = first[bin] + changes[bin][output]); bin++) rank -= held;
                 key |= (Word)(bin - first_bin) << search.shift;
                 if (held > 1) atomic_or(&has_ties, 1);

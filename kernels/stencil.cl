@@ -1,10 +1,15 @@
 // Sums and extremes, after the first pass. A separable stencil goes on along x and then along y; a
 // dense one is a pass along y for each of its columns.
+//
+// Where a group's rows fit in local memory (STAGES), it puts them there first, through the pass along
+// x if there is one. Otherwise that pass is a kernel of its own.
 
 #define WORK4 JOIN(WORK, 4)
 
+// Four neighbouring results of the pass along x, or the values themselves if there is none.
+FUNCTION WORK4 fold_along_x(global const uint *table, global const WORK *row) {
+    global const WORK4 *from = (global const WORK4 *)row;
 #if IS_SEPARABLE
-FUNCTION void fold_along_x(global const uint *table, global const WORK4 *from, global WORK4 *into) {
     WORK totals[4] = {IDENTITY, IDENTITY, IDENTITY, IDENTITY};
     MIDDLE_UNROLL for (int x = 0; x < SIZE_X + 3; x += 4) {
         const WORK4 values = from[x / 4];
@@ -13,23 +18,40 @@ FUNCTION void fold_along_x(global const uint *table, global const WORK4 *from, g
         TAKE(totals, 4, WEIGHTS(MIDDLE_AT), SIZE_X, x + 2, values.s2)
         TAKE(totals, 4, WEIGHTS(MIDDLE_AT), SIZE_X, x + 3, values.s3)
     }
-    *into = (WORK4)(totals[0], totals[1], totals[2], totals[3]);
+    return (WORK4)(totals[0], totals[1], totals[2], totals[3]);
+#else
+    return *from;
+#endif
 }
 
+#if IS_SEPARABLE && !STAGES
 kernel void middle_pass(STEP_PARAMETERS) {
     const Block block = BLOCK;
     const int3 at = (int3)(get_global_id(0) * 4, get_global_id(1), get_global_id(2));
     if (at.x >= block.outputs.x || at.y >= block.outputs.y + SIZE_Y - 1) return;
     const uint index = at.z * PLANE_PITCH + at.y * ROW_PITCH + at.x;
-    fold_along_x(table, (global const WORK4 *)(first_values + index), (global WORK4 *)(second_values + index));
+    *(global WORK4 *)(second_values + index) = fold_along_x(table, first_values + index);
     if (NEEDS_VALIDITY && FLAWED) {
-        fold_along_x(table, (global const WORK4 *)(first_validity + index), (global WORK4 *)(second_validity + index));
+        *(global WORK4 *)(second_validity + index) = fold_along_x(table, first_validity + index);
     }
 }
 #endif
 
 #define LAST_COLUMNS (IS_SEPARABLE ? 1 : SIZE_X)
 #define LAST_PLANES (IS_SEPARABLE ? 1 : SIZE_Z)
+
+#define TILE_ROWS (GROUP_Y * LAST_OUTPUTS + SIZE_Y - 1)
+#define TILE_QUADS ((GROUP_X + LAST_COLUMNS + 2) / 4)
+
+// `room` is how many columns and rows the block has from the group's corner on.
+FUNCTION void stage(global const uint *table, global const WORK *corner, int row_pitch, int2 room, local WORK4 *tile) {
+    barrier(CLK_LOCAL_MEM_FENCE);
+    for (int i = get_local_id(1) * GROUP_X + get_local_id(0); i < TILE_ROWS * TILE_QUADS; i += GROUP_X * GROUP_Y) {
+        const int x = i % TILE_QUADS * 4, y = i / TILE_QUADS;
+        if (x < room.x && y < room.y) tile[i] = fold_along_x(table, corner + y * row_pitch + x);
+    }
+    barrier(CLK_LOCAL_MEM_FENCE);
+}
 
 FUNCTION void drain(WORK *part, WORK *whole) {
     UNROLL for (int i = 0; i < LAST_OUTPUTS; i++) {
@@ -39,15 +61,22 @@ FUNCTION void drain(WORK *part, WORK *whole) {
 }
 
 // Long sums are taken in parts, which keeps the rounding errors small.
-FUNCTION void fold_along_y(global const uint *table, global const WORK *from, int2 pitch, WORK *totals) {
+FUNCTION void fold_along_y(global const uint *table, global const WORK *corner, int2 pitch, int2 room, local WORK4 *tile, WORK *totals) {
+    const int row_pitch = STAGES ? 4 * TILE_QUADS : pitch.x;
+    const int own = get_local_id(1) * LAST_OUTPUTS * row_pitch + get_local_id(0);
     WORK column_totals[LAST_OUTPUTS], plane_totals[LAST_OUTPUTS];
     UNROLL for (int i = 0; i < LAST_OUTPUTS; i++) column_totals[i] = plane_totals[i] = totals[i] = IDENTITY;
     NO_UNROLL for (int z = 0; z < LAST_PLANES; z++) {
+#if STAGES
+        stage(table, corner + z * pitch.y, pitch.x, room, tile);
+        local const WORK *plane = (local const WORK *)tile + own;
+#else
+        global const WORK *plane = corner + z * pitch.y + own;
+#endif
         NO_UNROLL for (int x = 0; x < LAST_COLUMNS; x++) {
             global const WORK *weights = WEIGHTS(LAST_AT) + (z * LAST_COLUMNS + x) * SIZE_Y;
-            global const WORK *column = from + z * pitch.y + x;
             LAST_UNROLL for (int y = 0; y < LAST_OUTPUTS + SIZE_Y - 1; y++) {
-                const WORK value = column[y * pitch.x];
+                const WORK value = plane[y * row_pitch + x];
                 TAKE(column_totals, LAST_OUTPUTS, weights, SIZE_Y, y, value)
             }
             if (HAS_LONG_PLANES) drain(column_totals, plane_totals);
@@ -56,29 +85,32 @@ FUNCTION void fold_along_y(global const uint *table, global const WORK *from, in
     }
 }
 
-kernel void last_pass(STEP_PARAMETERS) {
+kernel __attribute__((reqd_work_group_size(GROUP_X, GROUP_Y, 1))) void last_pass(STEP_PARAMETERS) {
     const Block block = BLOCK;
     const int3 start = (int3)(get_global_id(0), get_global_id(1) * LAST_OUTPUTS, get_global_id(2));
-    if (!is_output(block, start)) return;
-    const uint index = start.z * PLANE_PITCH + start.y * ROW_PITCH + start.x;
+    if (!STAGES && !is_output(block, start)) return;
+    local WORK4 tile[STAGES ? TILE_ROWS * TILE_QUADS : 1];
+    const int2 corner = start.xy - (int2)(get_local_id(0), get_local_id(1) * LAST_OUTPUTS);
+    const int2 room = block.outputs.xy + (int2)(LAST_COLUMNS - 1, SIZE_Y - 1) - corner;
+    const uint index = start.z * PLANE_PITCH + corner.y * ROW_PITCH + corner.x;
     const int2 pitch = (int2)(ROW_PITCH, PLANE_PITCH);
     WORK totals[LAST_OUTPUTS];
-    fold_along_y(table, (IS_SEPARABLE ? second_values : first_values) + index, pitch, totals);
+    fold_along_y(table, (IS_SEPARABLE && !STAGES ? second_values : first_values) + index, pitch, room, tile, totals);
 
 #if AVERAGES
     // The constant has the very bits that the sum over a full window has.
     WORK weights[LAST_OUTPUTS];
     UNROLL for (int i = 0; i < LAST_OUTPUTS; i++) weights[i] = *WEIGHTS(FULL_WEIGHT_AT);
-    if (NEEDS_VALIDITY && FLAWED) fold_along_y(table, (IS_SEPARABLE ? second_validity : first_validity) + index, pitch, weights);
+    if (NEEDS_VALIDITY && FLAWED) fold_along_y(table, (IS_SEPARABLE && !STAGES ? second_validity : first_validity) + index, pitch, room, tile, weights);
 #endif
 
     UNROLL for (int i = 0; i < LAST_OUTPUTS; i++) {
         const int3 at = start + (int3)(0, i, 0);
-        if (at.y < block.outputs.y) {
+        if (is_output(block, at)) {
 #if AVERAGES
             // Rounding must not take the average of finite values past the greatest float.
             WORK average = totals[i] / weights[i];
-            if (IN_IS_FLOAT && isinf(average) && isfinite(totals[i])) average = nextafter(average, (WORK)0);
+            if (IN_IS_FLOAT && isinf(average) && isfinite(totals[i])) average = AS(WORK, AS(WORK_BITS, average) - 1);
             finish(source, block, at, !NEEDS_VALIDITY || weights[i] != 0, encode(average));
 #elif SUMS
             store(block, at, encode(totals[i]));

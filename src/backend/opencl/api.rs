@@ -419,6 +419,16 @@ impl Queue {
         check("unpin host memory", started).map(Event)?.wait()
     }
 
+    /// Makes the driver find room for a buffer now, which it would put off until the first use.
+    pub fn reserve(&self, memory: &Memory) -> Result<()> {
+        let flags = memory::CL_MIGRATE_MEM_OBJECT_CONTENT_UNDEFINED;
+        // SAFETY: the list holds one live handle.
+        let started = unsafe {
+            queue::enqueue_migrate_mem_object(self.0, 1, &memory.0, flags, 0, ptr::null())
+        };
+        check("reserve memory", started).map(Event)?.wait()
+    }
+
     pub fn flush(&self) -> Result<()> {
         check("start queued work", queue::flush(self.0))
     }

@@ -128,7 +128,7 @@ impl DeviceInfo {
 pub struct OpenDevice {
     pub info: DeviceInfo,
     programs: Mutex<HashMap<String, Arc<Program>>>,
-    /// For pinning memory, which must not wait behind transfers.
+    /// For pinning and reserving memory, which must not wait behind transfers.
     pub housekeeping: Queue,
     pub context: Context,
 }

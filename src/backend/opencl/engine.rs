@@ -74,7 +74,8 @@ pub struct OpenClEngine<'a> {
 impl<'a> OpenClEngine<'a> {
     pub fn start(backend: &'a OpenClBackend, bounds: BlockBounds) -> Result<Self> {
         let (device, sizes) = (&backend.device, backend.allocations(&bounds));
-        let buffer = |bytes| device.context.buffer(bytes);
+        let reserved = |memory: Memory| device.housekeeping.reserve(&memory).map(|()| memory);
+        let buffer = |bytes| device.context.buffer(bytes).and_then(reserved);
         let slot = || -> Result<Slot> {
             let image = backend
                 .image_extent(&bounds)

@@ -32,7 +32,9 @@ fn real(name: &str) -> Option<*mut c_void> {
     // A lost device has no work left running. This one has, so it must still be waited for.
     let stays_lost = env::var("FAIL_ONWARDS").is_ok() && name != "clFinish";
     // SAFETY: both names end in a zero byte.
-    let find = || unsafe { dlsym(dlopen(c"libOpenCL.so.1".as_ptr(), 2), format!("{name}\0").as_ptr().cast()) };
+    let find = || unsafe {
+        dlsym(dlopen(c"libOpenCL.so.1".as_ptr(), 2), format!("{name}\0").as_ptr().cast())
+    };
     (number != failing && !(number > failing && stays_lost)).then(find)
 }
 
@@ -86,6 +88,7 @@ forward! {
     clEnqueueMapBuffer(a b c d e f g h i) -> error;
     clEnqueueUnmapMemObject(a b c d e f);
     clEnqueueNDRangeKernel(a b c d e f g h i);
+    clEnqueueMigrateMemObjects(a b c d e f g);
     clFlush(a);
     clFinish(a);
     clWaitForEvents(a b);

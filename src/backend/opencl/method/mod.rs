@@ -83,6 +83,11 @@ fn group_size(device: &DeviceInfo) -> usize {
     1 << device.max_group_size.clamp(1, 256).ilog2()
 }
 
+/// What is left of the local memory after a kernel's few single variables.
+fn local_bytes(device: &DeviceInfo) -> usize {
+    device.local_memory.min(48 << 10).saturating_sub(256)
+}
+
 /// The scratch buffers of a step: the values and validity after the first pass, then the second.
 #[derive(Clone, Copy, Default)]
 struct Scratch {

@@ -1,7 +1,7 @@
 //! Rank filters on a device: a network for a few voxels, bit planes while the candidates fit in
 //! registers, and histograms beyond.
 
-use super::{Launch, Recipe, group_size, source::Source, stencil::add_first_pass};
+use super::{Launch, Recipe, group_size, local_bytes, source::Source, stencil::add_first_pass};
 use crate::{
     backend::{median_network, opencl::device::DeviceInfo},
     error::{Error, Result},
@@ -12,11 +12,6 @@ use crate::{
     plan::spans,
     volume::{Extent, X, Y, Z},
 };
-
-/// What is left of the local memory after a kernel's few single variables.
-fn local_bytes(device: &DeviceInfo) -> usize {
-    device.local_memory.min(48 << 10).saturating_sub(256)
-}
 
 pub fn recipe(
     step: &Step,
@@ -119,8 +114,8 @@ impl Patch {
     fn best(step: &Step, device: &DeviceInfo) -> Option<Self> {
         const MOST_WINDOW_WORDS: usize = 128;
         let bits = step.input.bits();
-        let shapes =
-            (1..=8).flat_map(|y| (1..=8 / y).flat_map(move |z| [32, 64, 128].map(|x| [x, y, z])));
+        let shapes = (1..=8)
+            .flat_map(|y| (1..=8 / y).flat_map(move |z| [16, 32, 64, 128].map(|x| [x, y, z])));
         let patches = shapes.map(|tile| {
             let items = (tile[X] * tile[Y] * tile[Z]).min(group_size(device));
             Self { window: step.size, tile, items }
@@ -129,7 +124,7 @@ impl Patch {
             let bytes = 4 * (bits + 2) * patch.words() * patch.columns() + 16 * 32 * patch.words();
             patch.window_words() <= MOST_WINDOW_WORDS
                 && bytes <= local_bytes(device)
-                && patch.outputs() <= 256
+                && (32..=256).contains(&patch.outputs())
         });
         usable.min_by_key(|patch| patch.cost(bits))
     }
@@ -176,8 +171,10 @@ impl Patch {
         source.per_axis("OUTPUTS", self.tile);
         source.define("WORDS", self.words());
         source.define("GROUP_SIZE", self.items);
+        source
+            .define("PLANE_UNROLL", if self.window_words() <= 32 { "UNROLL" } else { "NO_UNROLL" });
         // On an H100 this many balance the popcounts against the other instructions.
-        source.define("ADDERS", self.window_words() / 5);
+        source.define("ADDERS", self.window_words() / 4);
         source.include(include_str!("../../../../kernels/bit_planes.cl"));
         let (tile, group) = (self.tile, [self.items, 1, 1]);
         recipe.launches.push(Launch {
@@ -200,7 +197,7 @@ fn add_histograms(
     const BATCH: usize = 4;
     let teams = group_size(device) / LINE;
     let bin_bits =
-        (6..=8).rev().find(|bits| (4 << bits) * (LINE + 1) + 32 * LINE <= local_bytes(device));
+        (6..=8).rev().find(|bits| (4 << bits) * (LINE + 1) + 64 * LINE <= local_bytes(device));
     let Some(bin_bits) = bin_bits.filter(|_| teams > 0) else {
         return Err(Error::Device(format!(
             "{} is too small for a window this large; use --device cpu",

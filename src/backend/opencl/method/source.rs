@@ -111,6 +111,7 @@ impl Source {
     /// The whole text, for scratch memory of type `work`.
     pub fn text(mut self, work: SampleType) -> String {
         self.define("WORK", type_name(work));
+        self.define("WORK_BITS", type_name(bits_type(work)));
         self.flag("HAS_REAL", self.real.is_some());
         self.define("REAL", self.real.map_or("", type_name));
         self.flag("USES_F64", self.uses_f64);

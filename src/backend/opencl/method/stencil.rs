@@ -1,7 +1,7 @@
 //! Sums and extremes on a device, and the first pass that they share with the histograms.
 
 use super::{
-    Launch, Recipe, Scratch,
+    Launch, Recipe, Scratch, local_bytes,
     source::{Source, bits_type},
 };
 use crate::{
@@ -62,14 +62,6 @@ pub fn recipe(step: &Step, stencil: &Stencil, device: &DeviceInfo, source: Sourc
             add_first_pass(&mut recipe, step, device, &rows[Z], needs_validity);
             recipe.push_numbers("MIDDLE_AT", &rows[X]);
             recipe.source.define("MIDDLE_UNROLL", unrolling(width));
-            recipe.launches.push(Launch::plain(
-                "middle_pass",
-                device,
-                [4, 1, 1],
-                [0, height - 1, 0],
-                6 * width,
-            ));
-            recipe.scratch.used[2..].copy_from_slice(&[true, needs_validity]);
             (rows[Y].clone(), rows.iter().flatten().any(|&weight| weight == 0.0))
         }
         Stencil::Dense(weights) => {
@@ -83,7 +75,28 @@ pub fn recipe(step: &Step, stencil: &Stencil, device: &DeviceInfo, source: Sourc
     recipe.push_numbers("LAST_AT", &last_weights);
     recipe.push_numbers("FULL_WEIGHT_AT", &[full_weight(stencil, recipe.work)]);
     let is_separable = matches!(stencil, Stencil::Separable(_));
+    let cost = 20 + 4 * (width + last_weights.len());
+    let last_pass = Launch::plain("last_pass", device, [1, LAST_OUTPUTS, 1], [0; 3], cost);
+    let columns = last_pass.tile[X] + if is_separable { 0 } else { width + 2 };
+    let tile_bytes = columns * (last_pass.tile[Y] + height - 1) * recipe.work.bytes();
+    // A tile that is mostly halo would repeat too much of the pass along x.
+    let stages = last_pass.group[X].is_multiple_of(4)
+        && height <= 2 * last_pass.tile[Y]
+        && tile_bytes <= local_bytes(device);
+    if is_separable && !stages {
+        recipe.launches.push(Launch::plain(
+            "middle_pass",
+            device,
+            [4, 1, 1],
+            [0, height - 1, 0],
+            6 * width,
+        ));
+        recipe.scratch.used[2..].copy_from_slice(&[true, needs_validity]);
+    }
+    recipe.launches.push(last_pass);
     let source = &mut recipe.source;
+    source.flag("STAGES", stages);
+    source.per_axis("GROUP", last_pass.group);
     source.flag("IS_SEPARABLE", is_separable);
     source.flag("AVERAGES", averages);
     source.flag("HAS_ZERO_WEIGHTS", has_zeros);
@@ -91,13 +104,6 @@ pub fn recipe(step: &Step, stencil: &Stencil, device: &DeviceInfo, source: Sourc
     source.define("LAST_OUTPUTS", LAST_OUTPUTS);
     source.define("LAST_UNROLL", unrolling(height));
     source.include(include_str!("../../../../kernels/stencil.cl"));
-    recipe.launches.push(Launch::plain(
-        "last_pass",
-        device,
-        [1, LAST_OUTPUTS, 1],
-        [0; 3],
-        20 + 4 * last_weights.len(),
-    ));
     recipe
 }
 
