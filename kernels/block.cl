@@ -4,7 +4,8 @@
 #if READS_IMAGE
 #define SOURCE read_only image3d_t source
 #define KERNEL_SOURCE SOURCE
-__constant sampler_t UNFILTERED = CLK_NORMALIZED_COORDS_FALSE | CLK_FILTER_NEAREST | CLK_ADDRESS_NONE;
+__constant sampler_t UNFILTERED =
+    CLK_NORMALIZED_COORDS_FALSE | CLK_FILTER_NEAREST | CLK_ADDRESS_NONE;
 #else
 // Oclgrind cannot run what `restrict` becomes when a function is inlined.
 #define SOURCE global const IN_BITS *source
@@ -12,13 +13,14 @@ __constant sampler_t UNFILTERED = CLK_NORMALIZED_COORDS_FALSE | CLK_FILTER_NEARE
 #endif
 
 // Every kernel takes the same arguments. In `geometry`, s012 is the output's extent, s456 and s89a
-// bound the outputs that count, s3 and s7 are the offset and the stride of the maps, sb is the place
-// of the step's flag among the counters, and sc and sd are the row and plane pitch of the scratch.
-#define STEP_PARAMETERS                                                                            \
-    KERNEL_SOURCE, global const uchar *restrict mask, global const int *restrict maps,             \
-        global OUT_BITS *restrict target, global uint *restrict counters,                          \
-        global const uint *restrict table, global WORK *restrict first_values,                     \
-        global WORK *restrict first_validity, global WORK *restrict second_values,                 \
+// bound the outputs that count, s3 and s7 are the offset and the stride of the maps, sb is the
+// place of the step's flag among the counters, and sc and sd are the row and plane pitch of the
+// scratch.
+#define STEP_PARAMETERS                                                                \
+    KERNEL_SOURCE, global const uchar *restrict mask, global const int *restrict maps, \
+        global OUT_BITS *restrict target, global uint *restrict counters,              \
+        global const uint *restrict table, global WORK *restrict first_values,         \
+        global WORK *restrict first_validity, global WORK *restrict second_values,     \
         global WORK *restrict second_validity, int16 geometry
 
 typedef struct {
@@ -30,8 +32,9 @@ typedef struct {
     int3 outputs, owned_from, owned_to;
 } Block;
 
-#define BLOCK \
-    {mask, maps + geometry.s3, geometry.s7, target, counters, geometry.s012, geometry.s456, geometry.s89a}
+#define BLOCK                                             \
+    {mask,     maps + geometry.s3, geometry.s7,   target, \
+     counters, geometry.s012,      geometry.s456, geometry.s89a}
 #define FLAWED counters[geometry.sb]
 #define ROW_PITCH geometry.sc
 #define PLANE_PITCH geometry.sd
@@ -58,7 +61,8 @@ typedef struct {
 } Voxel;
 
 FUNCTION Voxel fetch(SOURCE, Block block, Place x, Place y, Place z) {
-    if ((SHRINKS || FILLS) && (x.source | y.source | z.source) < 0) return (Voxel){FILL_RAW, SHRINKS, true};
+    if ((SHRINKS || FILLS) && (x.source | y.source | z.source) < 0)
+        return (Voxel){FILL_RAW, SHRINKS, true};
 #if READS_IMAGE
     Word raw = read_imageui(source, UNFILTERED, (int4)(x.source, y.source, z.source, 0)).s0;
 #else
@@ -68,7 +72,8 @@ FUNCTION Voxel fetch(SOURCE, Block block, Place x, Place y, Place z) {
 }
 
 FUNCTION Voxel fetch_at(SOURCE, Block block, int3 at) {
-    return fetch(source, block, place(block, 0, at.x), place(block, 1, at.y), place(block, 2, at.z));
+    return fetch(source, block, place(block, 0, at.x), place(block, 1, at.y),
+                 place(block, 2, at.z));
 }
 
 FUNCTION Voxel fetch_centre(SOURCE, Block block, int3 output) {
@@ -79,7 +84,9 @@ FUNCTION Voxel fetch_centre(SOURCE, Block block, int3 output) {
 
 FUNCTION bool is_omitted(Voxel voxel) { return voxel.excluded || (OMITS_NAN && is_nan(voxel.raw)); }
 
-FUNCTION bool is_propagated(Voxel voxel) { return PROPAGATES_NAN && !voxel.excluded && is_nan(voxel.raw); }
+FUNCTION bool is_propagated(Voxel voxel) {
+    return PROPAGATES_NAN && !voxel.excluded && is_nan(voxel.raw);
+}
 
 FUNCTION bool is_output(Block block, int3 at) {
     return at.x < block.outputs.x && at.y < block.outputs.y && at.z < block.outputs.z;

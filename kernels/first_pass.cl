@@ -13,13 +13,13 @@
 #define MERGE(a, b) min(a, b)
 #endif
 
-// Folds the input at `position` of a line into the COUNT outputs of that line whose windows hold it.
-// Every output meets its taps in the same order, and a weight of 0 is no tap.
-#define TAKE(totals, COUNT, weights, LENGTH, position, value)                      \
-    UNROLL for (int output = 0; output < (COUNT); output++) {                      \
-        const int tap = (position) - output;                                       \
+// Folds the input at `position` of a line into the COUNT outputs of that line whose windows hold
+// it. Every output meets its taps in the same order, and a weight of 0 is no tap.
+#define TAKE(totals, COUNT, weights, LENGTH, position, value)                         \
+    UNROLL for (int output = 0; output < (COUNT); output++) {                         \
+        const int tap = (position) - output;                                          \
         if (tap >= 0 && tap < (LENGTH) && (!HAS_ZERO_WEIGHTS || (weights)[tap] != 0)) \
-            (totals)[output] = FOLD((totals)[output], value, (weights)[tap]);      \
+            (totals)[output] = FOLD((totals)[output], value, (weights)[tap]);         \
     }
 
 #define WEIGHTS(offset) ((global const WORK *)table + (offset))
@@ -40,9 +40,12 @@ FUNCTION WORK value_of(Voxel voxel, global const uint *table) {
 }
 
 // Returns whether any voxel was not plainly valid.
-FUNCTION bool fold_along_z(SOURCE, Block block, global const uint *table, int3 at, bool wants_validity, global WORK *into, int2 pitch) {
+FUNCTION bool fold_along_z(SOURCE, Block block, global const uint *table, int3 at,
+                         bool wants_validity, global WORK *into, int2 pitch) {
     const int depth = block.outputs.z + SIZE_Z - FIRST_TAPS;
-    if (at.x >= block.outputs.x + SIZE_X - 1 || at.y >= block.outputs.y + SIZE_Y - 1 || at.z >= depth) return false;
+    if (at.x >= block.outputs.x + SIZE_X - 1 || at.y >= block.outputs.y + SIZE_Y - 1 ||
+        at.z >= depth)
+        return false;
     const Place at_x = place(block, 0, at.x), at_y = place(block, 1, at.y);
     WORK totals[FIRST_OUTPUTS];
     UNROLL for (int i = 0; i < FIRST_OUTPUTS; i++) totals[i] = IDENTITY;

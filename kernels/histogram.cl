@@ -1,6 +1,6 @@
-// Selection in large windows, by histograms of a few bits at a time, after the first pass has padded
-// the keys. A group takes a line of outputs along x. From one output to the next only the two ends
-// of each run of the window change, so the cost grows with the window's cross-section.
+// Selection in large windows, by histograms of a few bits at a time, after the first pass has
+// padded the keys. A group takes a line of outputs along x. From one output to the next only the
+// two ends of each run of the window change, so the cost grows with the window's cross-section.
 //
 // Outputs that agree on the bits so far share a slot, and the slots share the bins.
 // The table holds each run, at RUNS_AT, as its offset and its length, which is at most LINE.
@@ -24,7 +24,7 @@ FUNCTION int bin_of(Word key, Search search, local const Word *slots) {
     if (prefix - search.lowest > search.span) return -1;
     int slot = 0;
     if (search.slot_bits > 0) {
-        UNROLL for (int step = LINE / 2; step > 0; step /= 2) slot += slots[slot + step] <= prefix ? step : 0;
+    UNROLL for (int step = LINE / 2; step > 0; step /= 2) slot += slots[slot + step] <= prefix ? step : 0;
         if (slots[slot] != prefix) return -1;
     }
     return slot << search.digit_bits | (int)(key >> search.shift & ((1 << search.digit_bits) - 1));

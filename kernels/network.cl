@@ -10,20 +10,22 @@
 
 enum { VALID, OMITTED, PROPAGATED };
 
-#define ORDER(i, j)                      \
-    {                                    \
-        Word low = min(v[i], v[j]);      \
-        v[j] = max(v[i], v[j]);          \
-        v[i] = low;                      \
+#define ORDER(i, j)                 \
+    {                               \
+        Word low = min(v[i], v[j]); \
+        v[j] = max(v[i], v[j]);     \
+        v[i] = low;                 \
     }
 
-kernel __attribute__((reqd_work_group_size(TILE_X, TILE_Y, 1))) void select_by_network(STEP_PARAMETERS) {
+kernel __attribute__((reqd_work_group_size(TILE_X, TILE_Y, 1))) void
+select_by_network(STEP_PARAMETERS) {
     const Block block = BLOCK;
     local Word keys[PADDED_Z][PADDED_Y][PADDED_X];
     local uchar states[MAY_BE_FLAWED ? PADDED_Z : 1][PADDED_Y][PADDED_X];
     local int tile_is_flawed;
     const int x = get_local_id(0), y = get_local_id(1);
-    const int3 origin = (int3)(GROUP_ID(0, TILE_X) * TILE_X, GROUP_ID(1, TILE_Y) * TILE_Y, get_global_id(2) * TILE_Z);
+    const int3 origin = (int3)(GROUP_ID(0, TILE_X) * TILE_X, GROUP_ID(1, TILE_Y) * TILE_Y,
+                               get_global_id(2) * TILE_Z);
 
     if (MAY_BE_FLAWED) {
         if (x == 0 && y == 0) tile_is_flawed = 0;
@@ -33,7 +35,7 @@ kernel __attribute__((reqd_work_group_size(TILE_X, TILE_Y, 1))) void select_by_n
         const int px = column % PADDED_X, py = column / PADDED_X;
         const Place at_x = place(block, 0, origin.x + px), at_y = place(block, 1, origin.y + py);
         int flaws = 0;
-        UNROLL for (int pz = 0; pz < PADDED_Z; pz++) {
+    UNROLL for (int pz = 0; pz < PADDED_Z; pz++) {
             Voxel voxel = fetch(source, block, at_x, at_y, place(block, 2, origin.z + pz));
             keys[pz][py][px] = to_key(voxel.raw);
             if (MAY_BE_FLAWED) {

@@ -44,7 +44,8 @@ FUNCTION bool is_nan(Word raw) {
 #if IN_IS_FLOAT && IN_WIDTH == 32
     return isnan(as_float(raw));
 #else
-    return IN_IS_FLOAT && (raw & (TOP_BIT - 1)) > (Word)0x7ff << (IN_WIDTH > 12 ? IN_WIDTH - 12 : 0);
+    return IN_IS_FLOAT && (raw & (TOP_BIT - 1)) > (Word)0x7ff
+                                                      << (IN_WIDTH > 12 ? IN_WIDTH - 12 : 0);
 #endif
 }
 
@@ -89,4 +90,6 @@ FUNCTION Encoded cast(Word raw) {
 }
 
 // The output for a window that has no answer.
-FUNCTION Encoded without_answer(Word centre) { return cast(IN_IS_FLOAT && !is_nan(centre) ? IN_NAN : centre); }
+FUNCTION Encoded without_answer(Word centre) {
+    return cast(IN_IS_FLOAT && !is_nan(centre) ? IN_NAN : centre);
+}

@@ -38,11 +38,13 @@ FUNCTION void finish_selection(SOURCE, Block block, int3 at, bool has_answer, co
 #if REPLACES_OUTLIERS
     Voxel centre = fetch_centre(source, block, at);
     Word median = answers[0];
-    bool is_outlier = is_nan(centre.raw) || (REPLACES_ABOVE && reaches_threshold(centre.raw, median)) ||
+    bool is_outlier = is_nan(centre.raw) ||
+                      (REPLACES_ABOVE && reaches_threshold(centre.raw, median)) ||
                       (REPLACES_BELOW && reaches_threshold(median, centre.raw));
     bool changes = has_answer && !centre.excluded && is_outlier && median != centre.raw;
     store(block, at, cast(changes ? median : centre.raw));
-    if (changes && all(at >= block.owned_from) && all(at < block.owned_to)) count(block, COUNT_CHANGED);
+    if (changes && all(at >= block.owned_from) && all(at < block.owned_to))
+        count(block, COUNT_CHANGED);
 #elif AVERAGES_MIDDLE
     finish(source, block, at, has_answer, midpoint(answers[1], answers[0]));
 #else

@@ -1,8 +1,8 @@
 // Sums and extremes, after the first pass. A separable stencil goes on along x and then along y; a
 // dense one is a pass along y for each of its columns.
 //
-// Where a group's rows fit in local memory (STAGES), it puts them there first, through the pass along
-// x if there is one. Otherwise that pass is a kernel of its own.
+// Where a group's rows fit in local memory (STAGES), it puts them there first, through the pass
+// along x if there is one. Otherwise that pass is a kernel of its own.
 
 #define WORK4 JOIN(WORK, 4)
 

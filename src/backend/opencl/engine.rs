@@ -6,7 +6,8 @@
 //! ```
 //!
 //! Upload n+1 is enqueued before download n. In the other order it would wait behind a download
-//! that waits for a kernel, and nothing would overlap.
+//! that waits for a kernel, and nothing would overlap. The host waits for download n only after
+//! upload n+2 is enqueued too, so that the queue never runs dry.
 
 use std::{
     collections::VecDeque,
@@ -33,7 +34,6 @@ struct Slot {
     mask: Memory,
     control: Memory,
     output: Memory,
-    host_control: Pinned,
 }
 
 struct BuiltStep {
@@ -43,7 +43,8 @@ struct BuiltStep {
 
 /// A block whose upload and kernels are enqueued.
 struct Flight {
-    slot: usize,
+    /// Its place among the engine's blocks, which picks its slot and its host control buffer.
+    number: usize,
     /// Its slab, counted from the engine's first.
     job: usize,
     is_last_of_slab: bool,
@@ -59,10 +60,14 @@ pub struct OpenClEngine<'a> {
     transfers: Queue,
     kernels: Queue,
     slots: [Slot; 2],
+    /// One for each block that may be on its way.
+    host_controls: [Pinned; 3],
     intermediates: [Memory; 2],
     scratch: [Memory; 4],
     steps: Vec<BuiltStep>,
-    flight: Option<Flight>,
+    blocks: usize,
+    computing: Option<Flight>,
+    downloading: Option<(Flight, Vec<Event>)>,
     /// The slabs that were pushed and not popped. The first `complete` of them are done.
     jobs: VecDeque<Finished>,
     jobs_popped: usize,
@@ -85,9 +90,9 @@ impl<'a> OpenClEngine<'a> {
                 mask: buffer(sizes.mask)?,
                 control: buffer(sizes.control)?,
                 output: buffer(sizes.output)?,
-                host_control: Pinned::new(device, sizes.control)?,
             })
         };
+        let host_control = || Pinned::new(device, sizes.control);
         let mut steps = Vec::new();
         for (method, outputs) in backend.methods.iter().zip(&bounds.outputs) {
             let program = device.program(&method.source)?;
@@ -108,11 +113,14 @@ impl<'a> OpenClEngine<'a> {
             transfers: device.queue()?,
             kernels: device.queue()?,
             slots: [slot()?, slot()?],
+            host_controls: [host_control()?, host_control()?, host_control()?],
             intermediates: [first?, second?],
             scratch: [a?, b?, c?, d?],
             steps,
             bounds,
-            flight: None,
+            blocks: 0,
+            computing: None,
+            downloading: None,
             jobs: VecDeque::new(),
             jobs_popped: 0,
             complete: 0,
@@ -120,19 +128,14 @@ impl<'a> OpenClEngine<'a> {
         })
     }
 
-    fn upload(&mut self, slot: usize, layouts: [&AxisLayout; 3]) -> Result<Vec<Event>> {
-        let (backend, slot) = (self.backend, &mut self.slots[slot]);
+    fn upload(&mut self, layouts: [&AxisLayout; 3]) -> Result<Vec<Event>> {
+        let (backend, slot) = (self.backend, &self.slots[self.blocks % 2]);
+        let host_control = &mut self.host_controls[self.blocks % 3];
         let slab = &self.jobs.back().expect("a slab was just pushed").job.slab;
-        backend
-            .control(&self.bounds)
-            .write(layouts, bytemuck::cast_slice_mut(&mut slot.host_control));
-        // SAFETY: a slot is written only after its last flight has landed, and `drop` drains the queues.
+        backend.control(&self.bounds).write(layouts, bytemuck::cast_slice_mut(host_control));
+        // SAFETY: it is written again only after this flight has landed, and `drop` drains the queues.
         let control = unsafe {
-            self.transfers.upload(
-                &slot.host_control,
-                &slot.control,
-                Transfer::linear(slot.host_control.len()),
-            )
+            self.transfers.upload(host_control, &slot.control, Transfer::linear(host_control.len()))
         };
         let mut events = vec![control?];
 
@@ -181,13 +184,13 @@ impl<'a> OpenClEngine<'a> {
 
     fn launch(
         &mut self,
-        slot: usize,
         layouts: [&AxisLayout; 3],
         uploaded: Option<&Event>,
     ) -> Result<Vec<Event>> {
         // About 100 ms of the slowest compute units, which are those of integrated GPUs.
         const OPERATIONS_PER_COMPUTE_UNIT: usize = 1 << 30;
-        let (backend, slot, [a, b, c, d]) = (self.backend, &self.slots[slot], &self.scratch);
+        let (backend, slot, [a, b, c, d]) =
+            (self.backend, &self.slots[self.blocks % 2], &self.scratch);
         let most_operations =
             OPERATIONS_PER_COMPUTE_UNIT.saturating_mul(backend.device.info.compute_units);
         let last = self.steps.len() - 1;
@@ -221,7 +224,8 @@ impl<'a> OpenClEngine<'a> {
 
     fn download(&mut self, flight: &Flight) -> Result<Vec<Event>> {
         let (job, slot) =
-            (&mut self.jobs[flight.job - self.jobs_popped].job, &mut self.slots[flight.slot]);
+            (&mut self.jobs[flight.job - self.jobs_popped].job, &self.slots[flight.number % 2]);
+        let host_control = &mut self.host_controls[flight.number % 3];
         let ([x, y], bytes, depth) =
             (&flight.ranges, self.backend.program.output.bytes(), job.slab.planes.len());
         let (extent, [width, height, _]) = ([x.len() * bytes, y.len(), depth], self.backend.extent);
@@ -230,26 +234,30 @@ impl<'a> OpenClEngine<'a> {
         let samples = Transfer { host, device: Region { origin: [0; 3], array: extent }, extent };
         let counters = Transfer::linear(COUNTER_WORDS * size_of::<u32>());
         let computed = flight.kernels.last().expect("every step has a kernel");
-        // SAFETY: neither the output nor the slot is looked at before the flight has landed, and
+        // SAFETY: neither the output nor the counters are looked at before the flight has landed, and
         // `drop` drains the queues.
         let events = unsafe {
             vec![
                 self.transfers.download(&slot.output, &mut job.output, samples, computed)?,
-                self.transfers.download(
-                    &slot.control,
-                    &mut slot.host_control,
-                    counters,
-                    computed,
-                )?,
+                self.transfers.download(&slot.control, host_control, counters, computed)?,
             ]
         };
         self.transfers.flush()?;
         Ok(events)
     }
 
-    /// Downloads a block and waits for it, which frees its slot.
-    fn land(&mut self, flight: Flight) -> Result<()> {
-        let downloads = self.download(&flight)?;
+    /// Moves each block on by one station: `next` computes, the one before it downloads, and the one
+    /// before that is waited for.
+    fn advance(&mut self, next: Option<Flight>) -> Result<()> {
+        let computed = std::mem::replace(&mut self.computing, next);
+        let started = computed
+            .map(|flight| self.download(&flight).map(|events| (flight, events)))
+            .transpose()?;
+        let oldest = std::mem::replace(&mut self.downloading, started);
+        oldest.map_or(Ok(()), |(flight, downloads)| self.land(flight, downloads))
+    }
+
+    fn land(&mut self, flight: Flight, downloads: Vec<Event>) -> Result<()> {
         downloads.iter().try_for_each(Event::wait)?;
         let (host_epoch, device_epoch) = match self.epoch {
             Some(epoch) => epoch,
@@ -270,7 +278,7 @@ impl<'a> OpenClEngine<'a> {
             finished.timings.push(Timing { queue, activity, during: start..end });
         }
         finished.counts = finished.counts
-            + read_counts(bytemuck::cast_slice(&self.slots[flight.slot].host_control));
+            + read_counts(bytemuck::cast_slice(&self.host_controls[flight.number % 3]));
         self.complete += usize::from(flight.is_last_of_slab);
         Ok(())
     }
@@ -295,27 +303,30 @@ impl Engine for OpenClEngine<'_> {
                     ranges[axis].clone(),
                 )
             });
-            let (slot, layouts, enqueued) = (
-                self.flight.as_ref().map_or(0, |flight| 1 - flight.slot),
-                [&x, &y, &slab.layout],
-                Instant::now(),
-            );
-            let uploads = self.upload(slot, layouts)?;
-            let kernels = self.launch(slot, layouts, uploads.last())?;
+            let (layouts, enqueued) = ([&x, &y, &slab.layout], Instant::now());
+            let uploads = self.upload(layouts)?;
+            let kernels = self.launch(layouts, uploads.last())?;
             let is_last_of_slab =
                 [X, Y].into_iter().all(|axis| ranges[axis].end == backend.extent[axis]);
             let job = self.jobs_popped + self.jobs.len() - 1;
-            let flight = Flight { slot, job, is_last_of_slab, ranges, enqueued, uploads, kernels };
-            if let Some(previous) = self.flight.replace(flight) {
-                self.land(previous)?;
-            }
+            let number = self.blocks;
+            self.blocks += 1;
+            self.advance(Some(Flight {
+                number,
+                job,
+                is_last_of_slab,
+                ranges,
+                enqueued,
+                uploads,
+                kernels,
+            }))?;
         }
         Ok(())
     }
 
     fn pop(&mut self, more_input: bool) -> Result<Option<Finished>> {
-        if let Some(last) = self.flight.take_if(|_| !more_input) {
-            self.land(last)?;
+        while !more_input && self.complete == 0 && !self.jobs.is_empty() {
+            self.advance(None)?;
         }
         if self.complete == 0 {
             return Ok(None);

@@ -112,9 +112,9 @@ impl<'a> OpenClBackend<'a> {
 }
 
 impl Demands for OpenClBackend<'_> {
-    /// One slab for each slot, and one with the reader or the writer.
+    /// Three slabs on their way, and one with the reader or the writer.
     fn staged_slabs(&self) -> usize {
-        3
+        4
     }
 
     fn preferred_depth(&self) -> (usize, usize) {
@@ -129,7 +129,7 @@ impl Demands for OpenClBackend<'_> {
     }
 
     fn host_bytes(&self, slab: &BlockBounds) -> usize {
-        2 * self.control(slab).bytes()
+        3 * self.control(slab).bytes()
     }
 
     fn device_needs(&self, block: &BlockBounds) -> Option<(DeviceLimits, Vec<usize>)> {

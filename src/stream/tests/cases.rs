@@ -25,6 +25,8 @@ pub enum Family {
     LargeKernel,
     Chain,
     Conversion,
+    /// Averages that are too tall for a device's local memory.
+    Tall,
 }
 
 pub struct Case {
@@ -117,7 +119,8 @@ impl Case {
                 _ => {}
             }
         };
-        let is_summed = matches!(family, Family::Linear | Family::LargeKernel | Family::Chain);
+        let is_summed =
+            matches!(family, Family::Linear | Family::LargeKernel | Family::Chain | Family::Tall);
         let samples = samples(rng, sample, voxel_count(extent), is_summed);
         let mask = mask_density.map(|density| {
             samples.iter().map(|_| if rng.f64() < density { rng.u8(1..) } else { 0 }).collect()
@@ -177,6 +180,10 @@ fn stage(rng: &mut Rng, family: Family) -> Stage {
                 Operation::Convolve { weights: kernel(rng, size) }
             }
         },
+        Family::Tall if rng.bool() => {
+            Operation::Gaussian { sigma: [0.4, 17.0, 0.0], truncate: 4.0 }
+        }
+        Family::Tall => Operation::Mean { footprint: Footprint::ball([1.0, 66.0, 0.0]).unwrap() },
         Family::LargeKernel => {
             let size = pick(rng, &[[11, 12, 13], [33, 17, 3], [2, 41, 19]]);
             Operation::Convolve { weights: kernel(rng, size) }

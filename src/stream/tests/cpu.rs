@@ -61,6 +61,11 @@ fn linear_filters() {
 }
 
 #[test]
+fn tall_averages() {
+    matches_reference(Family::Tall, 16, &["three passes", "direct"]);
+}
+
+#[test]
 fn large_kernels() {
     matches_reference(Family::LargeKernel, 48, &["FFT"]);
 }

@@ -121,6 +121,11 @@ fn linear_filters() {
 }
 
 #[test]
+fn tall_averages() {
+    matches_reference(cases(Family::Tall, 4), &["three passes", "direct"]);
+}
+
+#[test]
 fn large_kernels() {
     matches_reference(cases(Family::LargeKernel, 2), &["direct"]);
 }
@@ -141,8 +146,15 @@ fn conversions() {
 fn every_kernel_on_small_volumes() {
     use Family::*;
     devices().inspect(|[device, _]| println!("on {}", device.info.name));
-    let families =
-        [(SmallRank, 6), (Rank, 6), (LargeRank, 4), (Extreme, 3), (Linear, 8), (Conversion, 3)];
+    let families = [
+        (SmallRank, 6),
+        (Rank, 6),
+        (LargeRank, 4),
+        (Extreme, 3),
+        (Linear, 8),
+        (Tall, 3),
+        (Conversion, 3),
+    ];
     let extent = |family| if family == LargeRank { [3, 1, 1] } else { [5, 3, 2] };
     let cases = families.into_iter().flat_map(|(family, count)| {
         (0..count).map(move |seed| Case::new(family, seed, Some(extent(family))))
