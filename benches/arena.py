@@ -35,8 +35,9 @@ def time_peer(peer: Peer, case: Case, data: Array, threads: int) -> tuple[float,
     if call is None:
         return None
     times: list[float] = []
+    compiles = peer in PEERS["gpu"]
     # The first run may compile, so only a long one counts alone.
-    while len(times) < 4 and sum(times[1:]) < 0.15 and sum(times) < 3:
+    while len(times) < 4 and sum(times[1:]) < 0.15 and sum(times) < (3 if compiles else 0.5):
         peer.wait()
         start = time.perf_counter()
         result = call()

@@ -25,6 +25,10 @@ use crate::{
     volume::{X, Y, Z},
 };
 
+/// Built without optimisation, as a dependent crate's tests are, the inlined kernels have frames of
+/// several megabytes. Pages that are never touched cost nothing.
+const STACK_BYTES: usize = 32 << 20;
+
 /// Keeps threads, started devices and built kernels from one run to the next.
 pub struct Runner {
     resources: Resources,
@@ -49,7 +53,7 @@ impl Runner {
         }
         let threads = threads.unwrap_or_else(host::default_threads);
         let pool = |count: usize| {
-            let built = ThreadPoolBuilder::new().num_threads(count).build();
+            let built = ThreadPoolBuilder::new().num_threads(count).stack_size(STACK_BYTES).build();
             built.map_err(|cause| {
                 Error::Usage(format!("cannot start {threads} threads ({cause}); lower --threads"))
             })
