@@ -80,8 +80,10 @@ impl Assignment<'_> {
         let mask = mask.map(|mask| &mut *mask as _);
         let mut reader =
             Reader { task, source, mask, mask_offset: self.cut.slab.sample_bytes(task.program) };
+        // It outlives the reader: freeing pinned memory stalls a device that is still at work.
+        let mut inputs = Pool::new();
         std::thread::scope(|scope| {
-            let (flow, inputs, (to_writer, finished)) = (&flow, Pool::new(), channel());
+            let (flow, inputs, (to_writer, finished)) = (&flow, &mut inputs, channel());
             let mut to_workers = Vec::new();
             for number in 0..self.backends.len() {
                 let (to_worker, slabs) = channel();
@@ -93,7 +95,7 @@ impl Assignment<'_> {
             }
             drop(to_writer);
             let reader = &mut reader;
-            scope.spawn(move || flow.attempt(|| flow.read(reader, &inputs, &to_workers)));
+            scope.spawn(move || flow.attempt(|| flow.read(reader, inputs, &to_workers)));
             flow.attempt(|| flow.write(finished, &mut *sink));
         });
         flow.attempt(|| {
