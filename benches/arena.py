@@ -1,11 +1,13 @@
 """Times volfilter and its peers on one case, and checks that they agree."""
 
+import functools
 import importlib.util
 import multiprocessing
 import statistics
 import sys
 import time
 import warnings
+from collections.abc import Callable
 from multiprocessing.pool import Pool
 from pathlib import Path
 from typing import Any
@@ -30,14 +32,19 @@ def agreement(case: Case, theirs: Array, ours: Array) -> bool:
     return bool(np.abs(theirs.astype(np.float32) - ours).max() <= slack)
 
 
-def time_peer(peer: Peer, case: Case, data: Array, threads: int) -> tuple[float, Any] | None:
-    call = peer.prepare(case, np.array(data), threads)
-    if call is None:
-        return None
+def centre(volume: Volume, side: int) -> Array:
+    return volume.array()[(slice((volume.side - side) // 2, (volume.side + side) // 2),) * 3]
+
+
+@functools.lru_cache(maxsize=len(SIDES))
+def loaded(load: Callable[[Array], Any], volume: Volume, side: int) -> Any:
+    return load(centre(volume, side))
+
+
+def time_peer(peer: Peer, call: Callable[[], Any], may_compile: bool) -> tuple[float, Any]:
     times: list[float] = []
-    compiles = peer in PEERS["gpu"]
-    # The first run may compile, so only a long one counts alone.
-    while len(times) < 4 and sum(times[1:]) < 0.15 and sum(times) < (3 if compiles else 0.5):
+    # Only a long first run counts alone.
+    while len(times) < 4 and sum(times[1:]) < 0.05 and sum(times) < (3 if may_compile else 0.5):
         peer.wait()
         start = time.perf_counter()
         result = call()
@@ -55,14 +62,14 @@ def challenge(
     peer = PEERS[device][number]
     trial = 64 if device == "gpu" and max(case.size) <= 15 else 40
     side = source.side if peer.whole_volume else min(trial, source.side)
+    may_compile = device == "gpu"
     while True:
-        cube = (slice((source.side - side) // 2, (source.side + side) // 2),) * 3
-        outcome = time_peer(peer, case, source.array()[cube], threads)
-        if outcome is None:
+        call = peer.prepare(case, loaded(peer.load, source, side), threads)
+        if call is None:
             return None
-        seconds, result = outcome
+        (seconds, result), may_compile = time_peer(peer, call, may_compile), False
         scaled = seconds * (source.side / side) ** 3
-        allowed = limits["seconds"] if seconds > RELIABLE_SECONDS else max(limits["seconds"], 1)
+        allowed = limits["seconds"]
         sides = [it for it in (*SIDES, source.side) if seconds * (it / side) ** 3 <= allowed]
         larger = min(max(sides, default=0), source.side)
         if larger <= side or (seconds > RELIABLE_SECONDS and scaled > 3 * limits["best"]):
@@ -74,7 +81,7 @@ def challenge(
     if not limits["check_all"] and side > 64:
         inner[0] = slice(side // 2 - 4, side // 2 + 4)
     theirs = peer.fetch(result[inner[0]]) if device == "gpu" else peer.fetch(result)[inner[0]]
-    equal = agreement(case, theirs[:, inner[1], inner[2]], target.array()[cube][tuple(inner)])
+    equal = agreement(case, theirs[:, inner[1], inner[2]], centre(target, side)[tuple(inner)])
     return {"peer": peer.name, "seconds": scaled, "side": side, "equal": equal}
 
 

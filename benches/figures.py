@@ -85,7 +85,7 @@ def gpu_kernels(arena: Arena, _disk: Path) -> Iterator[Row]:
     ):
         ours, pair = arena.alone(case, "noise", sample, 512), arena.pair(case, "noise", sample, 512)
         name = label(case, "noise", sample)
-        rival = rival_part(arena.duel("CuPy", case, pair, 5), 512)
+        rival = rival_part(arena.duel("CuPy", case, pair, 3.5), 512)
         row = ratio(f"kernels, 512³, {name}", f"≥ {target}", rival, ("ours", ours["seconds"]))
         least = floor(case, pair[0].array().itemsize, 512, ceilings, ours["method"])
         yield row | {"parts": (*row["parts"], f"floor {duration(least)}")}
@@ -137,10 +137,8 @@ def windows(arena: Arena, disk: Path) -> Iterator[Row]:
     side = 512 if arena.device == "gpu" else 256
 
     def cost(case: Case, sample: str, data: str = "noise") -> tuple[str, float]:
-        repeats = 7 if max(case.size) < 15 else 1
-        return f"{case.name} {case.window}", arena.alone(case, data, sample, side, repeats)[
-            "seconds"
-        ]
+        ours = arena.alone(case, data, sample, side, 5 if max(case.size) < 15 else 1)
+        return f"{case.name} {case.window}", ours["seconds"]
 
     for data in ("noise", "scan"):
         large, small = (cost(Case("median", window), "u16", data) for window in ("31", "15"))
@@ -155,7 +153,7 @@ def windows(arena: Arena, disk: Path) -> Iterator[Row]:
     stages = ("median --size 5", "gaussian --sigma 1")
     source = tiff(arena, disk, "noise", "f32", side)
     calls = [command(arena, words, source) for words in (*stages, f"run '{' | '.join(stages)}'")]
-    first, second, chain = median_seconds(calls, 5)
+    first, second, chain = median_seconds(calls, 3)
     name = "median 5³ then gaussian sigma 1, f32, a chain over two commands"
     yield ratio(name, "< 1", ("chain", chain), ("commands", first + second))
 
@@ -221,7 +219,9 @@ def gpu_commands(arena: Arena, disk: Path) -> Iterator[Row]:
     ):
         source, words = tiff(arena, disk, "noise", "u16", side, planes), f"median --size {window}"
         calls = [command(arena, words, source, device) for device in ("auto", "cpu", "gpu")]
-        auto, cpu, gpu, copying = median_seconds([*calls, copy(source)], 3)
+        # A first copy readies the page cache, so that one round of the largest file will do.
+        copy(source)()
+        auto, cpu, gpu, copying = median_seconds([*calls, copy(source)], 3 if side < 1024 else 1)
         name = f"`auto` over the better device, median {window}³ u16, {side}×{side}×{planes}"
         row = ratio(name, "≤ 1.2", ("auto", auto), ("best", min(cpu, gpu)))
         yield row | {"parts": (row["parts"][0], f"cpu {duration(cpu)}", f"gpu {duration(gpu)}")}
@@ -254,9 +254,3 @@ def batch(arena: Arena, disk: Path) -> Iterator[Row]:
     yield ratio(
         f"{scans} scans of 96³, a shell loop over one batch", "≥ 5", scaled, ("batch", together)
     )
-
-
-FIGURES = {
-    "gpu": (gpu_kernels, windows, depth, batch, start_up, gpu_commands),
-    "cpu": (cpu_peers, windows, depth, start_up),
-}

@@ -60,9 +60,10 @@ class Worker:
         return runs
 
     def measure(self, words: str, source: Volume, target: Volume, repeats: int) -> dict[str, Any]:
-        """The median run, after one to warm up. On a GPU `seconds` is the kernels' time."""
+        """The median of the repeats of a first run. On a GPU `seconds` is the kernels' time."""
         key = "call" if self.where["device"] == "cpu" else "kernels"
-        runs = sorted(self.run(words, source, target, repeats + 1)[1:], key=lambda run: run[key])
+        first, *others = self.run(words, source, target, repeats + 1)
+        runs = sorted(others or [first], key=lambda run: run[key])
         middle = runs[len(runs) // 2]
         return middle | {"seconds": middle[key]}
 

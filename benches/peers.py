@@ -6,7 +6,7 @@ import sys
 import types
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -19,9 +19,10 @@ Call = Callable[[], Any] | None
 class Peer:
     name: str
     package: str
-    # Puts the data where the tool wants it, and gives the call to time.
-    prepare: Callable[[Case, Array, int], Call]
+    # Gives the call to time, on data that `load` has put where the tool wants it.
+    prepare: Callable[[Case, Any, int], Call]
     fetch: Callable[[Any], Array] = np.asarray
+    load: Callable[[Array], Any] = np.array
     wait: Callable[[], Any] = lambda: None
     # Its time does not follow the number of voxels, so it always gets the whole volume.
     whole_volume: bool = False
@@ -36,7 +37,6 @@ def ndimage_call(ndimage: Any, to_tool: Any, case: Case, data: Array) -> Call:
     # At 31³ SciPy wants 7 GB for its offsets, and CuPy 120 kB for each thread.
     if is_dense and max(case.size) > 15 and (to_tool is np.asarray or case.name == "convolve"):
         return None
-    data = to_tool(data)
     window = {"footprint": to_tool(case.footprint())} if case.is_ball else {"size": case.size}
     match case.name:
         case "median":
@@ -138,8 +138,8 @@ def cupy_fft(case: Case, data: Array, _threads: int) -> Call:
     if case.name != "convolve":
         return None
     cupy, signal = module("cupy"), module("cupyx.scipy.signal")
-    on_device, kernel = cupy.asarray(data), cupy.asarray(case.kernel())
-    return lambda: signal.fftconvolve(on_device.astype("float32", copy=False), kernel, mode="same")
+    kernel = cupy.asarray(case.kernel())
+    return lambda: signal.fftconvolve(data.astype("float32", copy=False), kernel, mode="same")
 
 
 def httomolibgpu(case: Case, data: Array, _threads: int) -> Call:
@@ -153,18 +153,22 @@ def httomolibgpu(case: Case, data: Array, _threads: int) -> Call:
         sys.modules["httomolibgpu"] = importlib.util.module_from_spec(spec)
         sys.modules.setdefault("nvtx", types.ModuleType("nvtx"))
     median = module("httomolibgpu.misc.corr").median_filter
-    return partial(median, module("cupy").asarray(data), case.size[0])
+    return partial(median, data, case.size[0])
 
 
-def clesperanto(case: Case, data: Array, _threads: int) -> Call:
+@cache
+def clesperanto_on_gpu() -> Any:
+    cle = module("pyclesperanto")
+    cle.select_device(None, "gpu")
+    cle.wait_for_kernel_to_finish(True)
+    return cle
+
+
+def clesperanto(case: Case, image: Any, _threads: int) -> Call:
     # Its median holds at most 1000 voxels, and its direct convolution takes minutes at 31³.
     if case.name == "percentile" or (case.name in ("median", "convolve") and max(case.size) > 9):
         return None
-    cle = module("pyclesperanto")
-    if cle.get_device().name not in cle.list_available_devices("gpu"):
-        cle.select_device(None, "gpu")
-    cle.wait_for_kernel_to_finish(True)
-    image = cle.push(data)
+    cle = clesperanto_on_gpu()
     if case.name == "gaussian":
         z, y, x = case.numbers
         return partial(cle.gaussian_blur, image, sigma_x=x, sigma_y=y, sigma_z=z)
@@ -178,6 +182,14 @@ def clesperanto(case: Case, data: Array, _threads: int) -> Call:
 
 def from_itk(image: Any) -> Array:
     return np.asarray(module("SimpleITK").GetArrayFromImage(image))
+
+
+def to_clesperanto(data: Array) -> Any:
+    return clesperanto_on_gpu().push(np.array(data))
+
+
+def to_cupy(data: Array) -> Any:
+    return module("cupy").asarray(np.ascontiguousarray(data))
 
 
 def from_cupy(array: Any) -> Array:
@@ -198,9 +210,9 @@ PEERS = {
         Peer("scikit-image", "skimage", scikit_image),
     ),
     "gpu": (
-        Peer("CuPy", "cupy", cupy_ndimage, from_cupy, wait_for_cupy),
-        Peer("CuPy FFT", "cupy", cupy_fft, from_cupy, wait_for_cupy, whole_volume=True),
-        Peer("httomolibgpu", "httomolibgpu", httomolibgpu, from_cupy, wait_for_cupy),
-        Peer("pyclesperanto", "pyclesperanto", clesperanto),
+        Peer("CuPy", "cupy", cupy_ndimage, from_cupy, to_cupy, wait_for_cupy),
+        Peer("CuPy FFT", "cupy", cupy_fft, from_cupy, to_cupy, wait_for_cupy, whole_volume=True),
+        Peer("httomolibgpu", "httomolibgpu", httomolibgpu, from_cupy, to_cupy, wait_for_cupy),
+        Peer("pyclesperanto", "pyclesperanto", clesperanto, load=to_clesperanto),
     ),
 }

@@ -4,10 +4,10 @@ import json
 import operator
 import re
 from collections.abc import Iterator
-from itertools import groupby
 from typing import Any
 
 from arena import Row
+from cases import TYPES, table_cases
 from figures import duration
 from ours import ROOT
 from peers import module
@@ -59,12 +59,13 @@ def line(row: Row) -> str:
 
 
 def table_lines(cells: list[Row]) -> Iterator[str]:
+    texts = {(it["data"], it["filter"], it["window"], it["sample"]): cell_text(it) for it in cells}
     for data, name in (("noise", "noise"), ("scan", "the scan-like volume")):
         yield f"\nOn {name}, {cells[0]['side']}³:\n"
         yield "| filter | window or sigma | u8 | u16 | f32 |\n| --- | --- | --- | --- | --- |"
-        chosen = (cell for cell in cells if cell["data"] == data)
-        for key, row in groupby(chosen, lambda cell: (cell["filter"], cell["window"])):
-            yield f"| {' | '.join([*key, *map(cell_text, row)])} |"
+        for case in table_cases():
+            row = [texts.get((data, case.name, case.window, it), "not measured") for it in TYPES]
+            yield f"| {' | '.join([case.name, case.window, *row])} |"
 
 
 def sections(runs: list[Row], tables: bool) -> Iterator[str]:

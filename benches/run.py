@@ -10,50 +10,20 @@ import json
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import figures
 import report
 from arena import Arena, Row
-from cases import TYPES, table_cases, volume
-from figures import FIGURES, floor
+from cases import table_cases
 from ours import Programs
+from table import table, warm_compilers
 
-
-def warm_compilers(arena: Arena) -> None:
-    """Fills every tool's kernel cache on several cores, which saves most of the table's time."""
-    cells = [(case, sample) for case in table_cases() for sample in TYPES]
-    lanes = max(1, min(8, arena.threads // 2))
-    for case, sample in cells:
-        arena.pair(case, "noise", sample, 40)
-        case.words(arena.folder)
-
-    def warm(lane: int) -> None:
-        own = Arena(arena.programs, arena.device, 1, arena.folder)
-        for case, sample in cells[lane::lanes]:
-            if max(case.size) > 15:
-                own.alone(case, "noise", sample, 40, 1)
-            else:
-                own.contest(case, "noise", sample, 40, 1, 0)
-        own.close()
-
-    with ThreadPoolExecutor(lanes) as pool:
-        list(pool.map(warm, range(lanes)))
-
-
-def table(arena: Arena, _disk: Path) -> Iterator[Row]:
-    on_gpu = arena.device == "gpu"
-    if on_gpu:
-        warm_compilers(arena)
-    side, ceilings = 512 if on_gpu else 256, arena.ceilings()
-    for case in table_cases():
-        for data in ("noise", "scan"):
-            for sample in TYPES:
-                repeats = 1 if on_gpu or max(case.size) >= 15 else 3
-                cell = arena.contest(case, data, sample, side, repeats, 0.1 if on_gpu else 0.15)
-                width = volume(arena.folder, data, sample, side).array().itemsize
-                yield cell | {"floor": floor(case, width, side, ceilings, cell["ours"]["method"])}
+BOTH = (figures.windows, figures.depth, figures.start_up)
+PARTS = {
+    "gpu": (warm_compilers, figures.gpu_kernels, *BOTH, figures.batch, figures.gpu_commands, table),
+    "cpu": (figures.cpu_peers, *BOTH, table),
+}
 
 
 def describe(arena: Arena) -> Row:
@@ -70,7 +40,7 @@ def describe(arena: Arena) -> Row:
 def measure(arena: Arena, parts: list[str], disk: Path, path: Path) -> None:
     results = json.loads(path.read_text()) if path.exists() else {"parts": {}}
     results |= describe(arena) | {"device": arena.device}
-    for part in (*FIGURES[arena.device], table):
+    for part in PARTS[arena.device]:
         if parts and part.__name__ not in parts:
             continue
         rows = results["parts"][part.__name__] = []
@@ -82,7 +52,7 @@ def measure(arena: Arena, parts: list[str], disk: Path, path: Path) -> None:
 
 def main() -> None:
     cores = sorted(os.sched_getaffinity(0))
-    parts = sorted({part.__name__ for parts in FIGURES.values() for part in parts} | {"table"})
+    parts = sorted({part.__name__ for parts in PARTS.values() for part in parts})
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("device", choices=("cpu", "gpu", "none"), help="none only writes the docs")
     parser.add_argument("--parts", nargs="+", default=[], choices=parts, help="default: all")

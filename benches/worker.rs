@@ -1,10 +1,10 @@
 //! Times filters on data in memory, for `benches/run.py`. Each line of standard input is a request
-//! in JSON, and each line of standard output its answer. Devices stay open between requests.
+//! in JSON, and each line of standard output its answer. Devices and files stay open between them.
 
 use std::{collections::HashMap, error::Error, fs::File, io::stdin, path::PathBuf, time::Instant};
 
 use bytemuck::{cast_slice, cast_slice_mut};
-use memmap2::{Mmap, MmapMut};
+use memmap2::MmapMut;
 use ndarray::{ArrayView3, ArrayViewMut3};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -25,18 +25,26 @@ struct Request {
     repeats: usize,
 }
 
+type Files = HashMap<PathBuf, MmapMut>;
+
 /// The figures of each run.
 fn measure<T: Sample, U: Sample>(
     runner: &Runner,
     request: &Request,
+    files: &mut Files,
 ) -> Result<Vec<Value>, Box<dyn Error>> {
     let (filter, shape) = (request.words.parse::<Filter>()?, [request.side; 3]);
-    let writable = File::options().read(true).write(true).open(&request.output.0)?;
-    // SAFETY: the script that made both files leaves them alone until it has our answer.
-    let (input, mut output) =
-        unsafe { (Mmap::map(&File::open(&request.input.0)?)?, MmapMut::map_mut(&writable)?) };
-    let input = ArrayView3::<T>::from_shape(shape, cast_slice(&input))?;
-    let mut output = ArrayViewMut3::<U>::from_shape(shape, cast_slice_mut(&mut output))?;
+    let paths = [&request.input.0, &request.output.0];
+    for path in paths {
+        if !files.contains_key(path) {
+            let file = File::options().read(true).write(true).open(path)?;
+            // SAFETY: the script that made the file never changes it again.
+            files.insert(path.clone(), unsafe { MmapMut::map_mut(&file) }?);
+        }
+    }
+    let [input, output] = files.get_disjoint_mut(paths).map(|file| file.expect("just mapped"));
+    let input = ArrayView3::<T>::from_shape(shape, cast_slice(input))?;
+    let mut output = ArrayViewMut3::<U>::from_shape(shape, cast_slice_mut(output))?;
     let run = |_| {
         let start = Instant::now();
         let outcome = run_on_arrays(runner, &filter, input, output.view_mut())?;
@@ -65,7 +73,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         eprintln!("This is a part of the benchmark. Run `python3 benches/run.py --help`.");
         return Ok(());
     }
-    let mut runners = HashMap::new();
+    let (mut runners, mut files) = (HashMap::new(), Files::new());
     for line in stdin().lines() {
         let request: Request = serde_json::from_str(&line?)?;
         let key = (request.device.clone(), request.threads);
@@ -74,14 +82,15 @@ fn main() -> Result<(), Box<dyn Error>> {
                 Resources { device: key.0.parse()?, threads: Some(key.1), ..Resources::default() };
             runners.insert(key.clone(), Runner::new(resources, 1, 1)?);
         }
-        let runs = match (request.input.1, request.output.1) {
-            (SampleType::U8, SampleType::U8) => measure::<u8, u8>(&runners[&key], &request),
-            (SampleType::U8, SampleType::F32) => measure::<u8, f32>(&runners[&key], &request),
-            (SampleType::U16, SampleType::U16) => measure::<u16, u16>(&runners[&key], &request),
-            (SampleType::U16, SampleType::F32) => measure::<u16, f32>(&runners[&key], &request),
-            (SampleType::F32, SampleType::F32) => measure::<f32, f32>(&runners[&key], &request),
-            types => Err(format!("no benchmark goes from and to {types:?}").into()),
+        let measure = match (request.input.1, request.output.1) {
+            (SampleType::U8, SampleType::U8) => measure::<u8, u8>,
+            (SampleType::U8, SampleType::F32) => measure::<u8, f32>,
+            (SampleType::U16, SampleType::U16) => measure::<u16, u16>,
+            (SampleType::U16, SampleType::F32) => measure::<u16, f32>,
+            (SampleType::F32, SampleType::F32) => measure::<f32, f32>,
+            types => return Err(format!("no benchmark goes from and to {types:?}").into()),
         };
+        let runs = measure(&runners[&key], &request, &mut files);
         println!(
             "{}",
             runs.map_or_else(

@@ -24,7 +24,7 @@ FUNCTION int bin_of(Word key, Search search, local const Word *slots) {
     if (prefix - search.lowest > search.span) return -1;
     int slot = 0;
     if (search.slot_bits > 0) {
-    UNROLL for (int step = LINE / 2; step > 0; step /= 2) slot += slots[slot + step] <= prefix ? step : 0;
+        UNROLL for (int step = LINE / 2; step > 0; step /= 2) slot += slots[slot + step] <= prefix ? step : 0;
         if (slots[slot] != prefix) return -1;
     }
     return slot << search.digit_bits | (int)(key >> search.shift & ((1 << search.digit_bits) - 1));

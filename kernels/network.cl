@@ -35,7 +35,7 @@ select_by_network(STEP_PARAMETERS) {
         const int px = column % PADDED_X, py = column / PADDED_X;
         const Place at_x = place(block, 0, origin.x + px), at_y = place(block, 1, origin.y + py);
         int flaws = 0;
-    UNROLL for (int pz = 0; pz < PADDED_Z; pz++) {
+        UNROLL for (int pz = 0; pz < PADDED_Z; pz++) {
             Voxel voxel = fetch(source, block, at_x, at_y, place(block, 2, origin.z + pz));
             keys[pz][py][px] = to_key(voxel.raw);
             if (MAY_BE_FLAWED) {
