@@ -159,7 +159,7 @@ def httomolibgpu(case: Case, data: Array, _threads: int) -> Call:
 @cache
 def clesperanto_on_gpu() -> Any:
     cle = module("pyclesperanto")
-    cle.select_device(None, "gpu")
+    cle.select_device(0, "gpu")
     cle.wait_for_kernel_to_finish(True)
     return cle
 
