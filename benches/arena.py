@@ -13,12 +13,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from cases import Array, Case, Volume, volume
+from cases import TINY, Array, Case, Volume, volume
 from ours import Programs, Worker
 from peers import PEERS, Peer, module
 
 Row = dict[str, Any]
-SIDES = (40, 64, 96, 128, 192, 256, 384, 512)
+SIDES = (TINY, 64, 96, 128, 192, 256, 384, 512)
 # A shorter trial shows mostly the cost of the call.
 RELIABLE_SECONDS = 0.005
 
@@ -36,15 +36,23 @@ def centre(volume: Volume, side: int) -> Array:
     return volume.array()[(slice((volume.side - side) // 2, (volume.side + side) // 2),) * 3]
 
 
-@functools.lru_cache(maxsize=len(SIDES))
+@functools.lru_cache(maxsize=len(SIDES) + 1)
 def loaded(load: Callable[[Array], Any], volume: Volume, side: int) -> Any:
     return load(centre(volume, side))
 
 
-def time_peer(peer: Peer, call: Callable[[], Any], may_compile: bool) -> tuple[float, Any]:
+@functools.cache
+def compile_kernels(peer: Peer, case: Case, source: Volume, side: int) -> None:
+    call = peer.prepare(case, loaded(peer.load, source, min(side, source.side)), 1)
+    if call is not None:
+        call()
+        peer.wait()
+
+
+def time_peer(peer: Peer, call: Callable[[], Any]) -> tuple[float, Any]:
     times: list[float] = []
-    # Only a long first run counts alone.
-    while len(times) < 4 and sum(times[1:]) < 0.05 and sum(times) < (3 if may_compile else 0.5):
+    # A long first run counts alone, unless it may have planned or compiled for the shape.
+    while len(times) < 4 and sum(times[1:]) < 0.02 and (peer.side or sum(times) < 0.5):
         peer.wait()
         start = time.perf_counter()
         result = call()
@@ -60,19 +68,21 @@ def challenge(
     warnings.simplefilter("ignore")
     (device, threads), (source, target) = where, pair
     peer = PEERS[device][number]
-    trial = 64 if device == "gpu" and max(case.size) <= 15 else 40
-    side = source.side if peer.whole_volume else min(trial, source.side)
-    may_compile = device == "gpu"
+    trial = 64 if device == "gpu" and max(case.size) <= 15 else TINY
+    side = min(peer.side(case) if peer.side else trial, source.side)
+    if device == "gpu" and not peer.side:
+        compile_kernels(peer, case, volume(source.path.parent, "noise", source.sample, TINY), TINY)
     while True:
         call = peer.prepare(case, loaded(peer.load, source, side), threads)
         if call is None:
             return None
-        (seconds, result), may_compile = time_peer(peer, call, may_compile), False
+        seconds, result = time_peer(peer, call)
         scaled = seconds * (source.side / side) ** 3
         allowed = limits["seconds"]
         sides = [it for it in (*SIDES, source.side) if seconds * (it / side) ** 3 <= allowed]
         larger = min(max(sides, default=0), source.side)
-        if larger <= side or (seconds > RELIABLE_SECONDS and scaled > 3 * limits["best"]):
+        has_lost = seconds > RELIABLE_SECONDS and scaled > 3 * limits["best"]
+        if peer.side or larger <= side or has_lost:
             break
         side = larger
 

@@ -13,6 +13,8 @@ TYPES = {"u8": "uint8", "u16": "uint16", "f32": "float32"}
 WINDOWS = ("3", "5", "7", "9", "15", "31", "ball 7", "5,5,1")
 SIGMAS = ("1", "2", "4", "2,2,0")
 PERCENTILE = 30
+# The side of a cube on which kernels are built and first run.
+TINY = 40
 
 
 @dataclass(frozen=True)

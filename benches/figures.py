@@ -1,6 +1,7 @@
 """The single figures, each with its target. A row is what was measured, a ratio, and its parts."""
 
 import filecmp
+import functools
 import shutil
 import subprocess
 from collections.abc import Callable, Iterator
@@ -8,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 from arena import Arena, Row
-from cases import Case, volume
-from ours import median_seconds, peak_memory, timed
+from cases import TINY, Case, volume
+from ours import Worker, median_seconds, peak_memory, timed
 
 MEDIAN = Case("median", "7")
 
@@ -83,18 +84,29 @@ def gpu_kernels(arena: Arena, _disk: Path) -> Iterator[Row]:
         (Case("gaussian", "2"), "f32", 8),
         (Case("convolve", "7"), "f32", 6),
     ):
-        ours, pair = arena.alone(case, "noise", sample, 512), arena.pair(case, "noise", sample, 512)
+        ours, pair = (
+            arena.alone(case, "noise", sample, 512, 3),
+            arena.pair(case, "noise", sample, 512),
+        )
         name = label(case, "noise", sample)
         rival = rival_part(arena.duel("CuPy", case, pair, 3.5), 512)
         row = ratio(f"kernels, 512³, {name}", f"≥ {target}", rival, ("ours", ours["seconds"]))
         least = floor(case, pair[0].array().itemsize, 512, ceilings, ours["method"])
         yield row | {"parts": (*row["parts"], f"floor {duration(least)}")}
-        if case == MEDIAN:
+
+
+def overlap(arena: Arena, _disk: Path) -> Iterator[Row]:
+    roomy = Worker(arena.programs, arena.device, arena.threads, extra_staging=32)
+    for worker, where in ((roomy, "pinned memory"), (arena.worker, "an ordinary array")):
+        for sample in ("f32", "u16"):
+            pair = arena.pair(MEDIAN, "noise", sample, 512)
+            runs = worker.run(MEDIAN.words(arena.folder), *pair, 3)
+            ours = sorted(runs, key=lambda run: run["first_to_last"])[1]
             larger = max(("kernels", "transfers"), key=ours.__getitem__)
+            name = f"first upload to last download, median 7³ {sample}, data in {where}"
             span = ("first to last", ours["first_to_last"])
-            yield ratio(
-                f"first upload to last download, {name}", "≤ 1.15", span, (larger, ours[larger])
-            )
+            yield ratio(name, "≤ 1.15", span, (larger, ours[larger]))
+    roomy.close()
 
 
 def cpu_peers(arena: Arena, disk: Path) -> Iterator[Row]:
@@ -136,18 +148,20 @@ def cpu_peers(arena: Arena, disk: Path) -> Iterator[Row]:
 def windows(arena: Arena, disk: Path) -> Iterator[Row]:
     side = 512 if arena.device == "gpu" else 256
 
-    def cost(case: Case, sample: str, data: str = "noise") -> tuple[str, float]:
-        ours = arena.alone(case, data, sample, side, 5 if max(case.size) < 15 else 1)
+    @functools.cache
+    def cost(case: Case, sample: str, data: str) -> tuple[str, float]:
+        arena.alone(case, data, sample, TINY, 0)
+        ours = arena.alone(case, data, sample, side, 3 if max(case.size) < 15 else 0)
         return f"{case.name} {case.window}", ours["seconds"]
 
     for data in ("noise", "scan"):
         large, small = (cost(Case("median", window), "u16", data) for window in ("31", "15"))
         yield ratio(f"median u16, {data}, 31³ over 15³", "≤ 4.5", large, small)
     for width in ("7", "31"):
-        ball, box = (cost(Case("median", window), "u16") for window in (f"ball {width}", width))
+        ball, box = (cost(Case("median", it), "u16", "noise") for it in (f"ball {width}", width))
         yield ratio(f"median u16, a ball over its box, {width}³", "≤ 1.1", ball, box)
     for width in ("3", "7"):
-        outliers, median = (cost(Case(name, width), "u16") for name in ("outliers", "median"))
+        outliers, median = (cost(Case(it, width), "u16", "noise") for it in ("outliers", "median"))
         yield ratio(f"outliers over median, u16, {width}³", "≤ 1.15", outliers, median)
 
     stages = ("median --size 5", "gaussian --sigma 1")
@@ -237,7 +251,7 @@ def gpu_commands(arena: Arena, disk: Path) -> Iterator[Row]:
 
 
 def batch(arena: Arena, disk: Path) -> Iterator[Row]:
-    scans, looped = 200, 10
+    scans, looped = 200, 5
     folders = [disk / name for name in ("scans", "batch", "loop")]
     for folder in folders:
         folder.mkdir()

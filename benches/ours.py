@@ -1,7 +1,6 @@
 """Runs volfilter: on data in memory through the worker, and as a whole command."""
 
 import json
-import os
 import shlex
 import statistics
 import subprocess
@@ -35,11 +34,12 @@ class Programs:
 
 
 class Worker:
-    def __init__(self, programs: Programs, device: str, threads: int, **settings: str) -> None:
-        self.where = {"device": device, "threads": threads}
-        pipe, environment = subprocess.PIPE, os.environ | settings
+    def __init__(
+        self, programs: Programs, device: str, threads: int, extra_staging: int = 0
+    ) -> None:
+        self.where = {"device": device, "threads": threads, "extra_staging": extra_staging}
         command = [str(programs.worker), "serve"]
-        self.process = subprocess.Popen(command, stdin=pipe, stdout=pipe, env=environment)
+        self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
 
     def run(self, words: str, source: Volume, target: Volume, repeats: int) -> list[dict[str, Any]]:
         assert self.process.stdin is not None

@@ -13,6 +13,7 @@ import numpy as np
 from cases import PERCENTILE, Array, Case
 
 Call = Callable[[], Any] | None
+WHOLE = 1 << 30
 
 
 @dataclass(frozen=True)
@@ -24,8 +25,8 @@ class Peer:
     fetch: Callable[[Any], Array] = np.asarray
     load: Callable[[Array], Any] = np.array
     wait: Callable[[], Any] = lambda: None
-    # Its time does not follow the number of voxels, so it always gets the whole volume.
-    whole_volume: bool = False
+    # The one cube that it gets, if its time does not follow the voxels or each shape is compiled.
+    side: Callable[[Case], int] | None = None
 
 
 def module(name: str) -> Any:
@@ -180,6 +181,10 @@ def clesperanto(case: Case, image: Any, _threads: int) -> Call:
     return partial(call, image, radius_x=x, radius_y=y, radius_z=z, connectivity=shape)
 
 
+def clesperanto_side(case: Case) -> int:
+    return 64 if case.name == "median" and case.footprint().sum() > 27 else WHOLE
+
+
 def from_itk(image: Any) -> Array:
     return np.asarray(module("SimpleITK").GetArrayFromImage(image))
 
@@ -203,7 +208,7 @@ def wait_for_cupy() -> None:
 PEERS = {
     "cpu": (
         Peer("SciPy", "scipy", scipy_ndimage),
-        Peer("SciPy FFT", "scipy", scipy_fft, whole_volume=True),
+        Peer("SciPy FFT", "scipy", scipy_fft, side=lambda _: WHOLE),
         Peer("DIPlib", "diplib", diplib),
         Peer("SimpleITK", "SimpleITK", simpleitk, from_itk),
         Peer("SimpleITK Rank", "SimpleITK", simpleitk_rank, from_itk),
@@ -211,8 +216,14 @@ PEERS = {
     ),
     "gpu": (
         Peer("CuPy", "cupy", cupy_ndimage, from_cupy, to_cupy, wait_for_cupy),
-        Peer("CuPy FFT", "cupy", cupy_fft, from_cupy, to_cupy, wait_for_cupy, whole_volume=True),
+        Peer("CuPy FFT", "cupy", cupy_fft, from_cupy, to_cupy, wait_for_cupy, lambda _: WHOLE),
         Peer("httomolibgpu", "httomolibgpu", httomolibgpu, from_cupy, to_cupy, wait_for_cupy),
-        Peer("pyclesperanto", "pyclesperanto", clesperanto, load=to_clesperanto),
+        Peer(
+            "pyclesperanto",
+            "pyclesperanto",
+            clesperanto,
+            load=to_clesperanto,
+            side=clesperanto_side,
+        ),
     ),
 }

@@ -15,13 +15,14 @@ from pathlib import Path
 import figures
 import report
 from arena import Arena, Row
-from cases import table_cases
+from cases import TINY, table_cases
 from ours import Programs
 from table import table, warm_compilers
 
+GPU_FIGURES = (figures.gpu_kernels, figures.overlap, figures.batch, figures.gpu_commands)
 BOTH = (figures.windows, figures.depth, figures.start_up)
 PARTS = {
-    "gpu": (warm_compilers, figures.gpu_kernels, *BOTH, figures.batch, figures.gpu_commands, table),
+    "gpu": (warm_compilers, *GPU_FIGURES, *BOTH, table),
     "cpu": (figures.cpu_peers, *BOTH, table),
 }
 
@@ -30,7 +31,7 @@ def describe(arena: Arena) -> Row:
     """The hardware and the versions, in words."""
     lines = Path("/proc/cpuinfo").read_text().splitlines()
     processor = next((it.split(":")[1].strip() for it in lines if "model name" in it), "a CPU")
-    ran_on = arena.alone(table_cases()[0], "noise", "u8", 40, 1)["device"]
+    ran_on = arena.alone(table_cases()[0], "noise", "u8", TINY, 0)["device"]
     installed = {it.name.lower(): it.version for it in importlib.metadata.distributions()}
     wanted = [peer.package.lower().replace("skimage", "scikit-image") for _, peer in arena.peers]
     versions = [f"{name} {it}" for name, it in installed.items() if name.startswith(tuple(wanted))]

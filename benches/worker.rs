@@ -18,6 +18,7 @@ struct Request {
     words: String,
     device: String,
     threads: usize,
+    extra_staging: usize,
     /// Raw cubes of this side. The output exists already.
     side: usize,
     input: (PathBuf, SampleType),
@@ -76,10 +77,14 @@ fn main() -> Result<(), Box<dyn Error>> {
     let (mut runners, mut files) = (HashMap::new(), Files::new());
     for line in stdin().lines() {
         let request: Request = serde_json::from_str(&line?)?;
-        let key = (request.device.clone(), request.threads);
+        let key = (request.device.clone(), request.threads, request.extra_staging);
         if !runners.contains_key(&key) {
-            let resources =
-                Resources { device: key.0.parse()?, threads: Some(key.1), ..Resources::default() };
+            let resources = Resources {
+                device: key.0.parse()?,
+                threads: Some(key.1),
+                extra_staging: key.2,
+                ..Resources::default()
+            };
             runners.insert(key.clone(), Runner::new(resources, 1, 1)?);
         }
         let measure = match (request.input.1, request.output.1) {
