@@ -8,6 +8,7 @@
 #define LINE 32
 #define BINS (1 << BIN_BITS)
 #define GROUP_SIZE (LINE * TEAMS)
+#define CELL_BITS 8
 // With few enough runs one word holds both a change and a count of the first window.
 #define PACKS_COUNTS (RUNS < 0x8000)
 
@@ -15,23 +16,31 @@
 typedef struct {
     // The bits that are decided, and the least and greatest slot.
     Word known, lowest, span;
-    int slot_bits, digit_bits, shift;
+    int slot_bits, digit_bits, shift, cell_shift;
 } Search;
 
+typedef struct {
+    // The outputs' different prefixes in order, and then words that are greater than any.
+    Word prefixes[LINE];
+    // The span is cut into cells, and each knows the first slot that does not lie before it.
+    uchar first_of_cell[1 << CELL_BITS];
+} Slots;
+
 // A negative bin for a key that no output is interested in.
-FUNCTION int bin_of(Word key, Search search, local const Word *slots) {
+FUNCTION int bin_of(Word key, Search search, local const Slots *slots) {
     const Word prefix = key & search.known;
     if (prefix - search.lowest > search.span) return -1;
     int slot = 0;
     if (search.slot_bits > 0) {
-        UNROLL for (int step = LINE / 2; step > 0; step /= 2) slot += slots[slot + step] <= prefix ? step : 0;
-        if (slots[slot] != prefix) return -1;
+        slot = slots->first_of_cell[(prefix - search.lowest) >> search.cell_shift];
+        NO_UNROLL while (slots->prefixes[slot] < prefix) slot++;
+        if (slots->prefixes[slot] != prefix) return -1;
     }
     return slot << search.digit_bits | (int)(key >> search.shift & ((1 << search.digit_bits) - 1));
 }
 
 // Afterwards the window of output i holds first[b] + changes[b][i] keys of bin b.
-FUNCTION void count_keys(global const WORK *keys, global const uint2 *runs, Search search, local const Word *slots,
+FUNCTION void count_keys(global const WORK *keys, global const uint2 *runs, Search search, local const Slots *slots,
                          local int (*changes)[LINE], local int *first) {
     const int lane = get_local_id(0), team = get_local_id(1), next = (lane + 1) % LINE;
     for (int bin = team; bin < BINS; bin += TEAMS) changes[bin][lane] = 0;
@@ -106,8 +115,20 @@ FUNCTION void assign_slots(local const Word *prefixes, local int *is_new, local 
     barrier(CLK_LOCAL_MEM_FENCE);
 }
 
+FUNCTION void index_slots(Search search, local Slots *slots) {
+    // PoCL 3.1 miscompiles a loop here that starts from the item's number.
+    UNROLL for (int turn = 0; turn < (1 << CELL_BITS) / GROUP_SIZE; turn++) {
+        const int cell = turn * GROUP_SIZE + get_local_id(1) * LINE + get_local_id(0);
+        const Word start = search.lowest + ((Word)cell << search.cell_shift);
+        int slot = 0;
+        UNROLL for (int step = LINE / 2; step > 0; step /= 2) slot += slots->prefixes[slot + step - 1] < start ? step : 0;
+        slots->first_of_cell[cell] = slot;
+    }
+    barrier(CLK_LOCAL_MEM_FENCE);
+}
+
 // Once every output has one candidate left, that key need only be seen.
-FUNCTION void find_keys(global const WORK *keys, global const uint2 *runs, Search search, local const Word *slots,
+FUNCTION void find_keys(global const WORK *keys, global const uint2 *runs, Search search, local const Slots *slots,
                         local const Word *prefixes, local Word *found, int outputs) {
     const int lane = get_local_id(0);
     for (int i = get_local_id(1); i < RUNS; i += TEAMS) {
@@ -126,7 +147,8 @@ FUNCTION void find_keys(global const WORK *keys, global const uint2 *runs, Searc
 kernel __attribute__((reqd_work_group_size(LINE, TEAMS, 1))) void select_by_histograms(STEP_PARAMETERS) {
     const Block block = BLOCK;
     local int changes[BINS][LINE], first[BINS], parts[TEAMS][LINE], is_new[LINE], own_slots[LINE], slot_count, has_ties;
-    local Word prefixes[LINE], slots[LINE], found[LINE];
+    local Word prefixes[LINE], found[LINE];
+    local Slots slots;
     const int lane = get_local_id(0);
     const bool leads = get_local_id(1) == 0;
     const int3 origin = (int3)(GROUP_ID(0, LINE) * LINE, GROUP_ID(1, TEAMS), get_global_id(2));
@@ -139,7 +161,7 @@ kernel __attribute__((reqd_work_group_size(LINE, TEAMS, 1))) void select_by_hist
     bool has_answer = true;
 #if NEEDS_VALIDITY
     if (FLAWED) {
-        count_keys(first_validity + start, runs, (Search){0, 0, 0, 0, 2, 0}, slots, changes, first);
+        count_keys(first_validity + start, runs, (Search){0, 0, 0, 0, 2, 0, 0}, &slots, changes, first);
         valid = first[VALID] + changes[VALID][output];
         has_answer = valid > 0 && first[PROPAGATED] + changes[PROPAGATED][output] == 0;
     }
@@ -155,12 +177,15 @@ kernel __attribute__((reqd_work_group_size(LINE, TEAMS, 1))) void select_by_hist
             if (leads) prefixes[lane] = key;
             barrier(CLK_LOCAL_MEM_FENCE);
             if (leads && lane == 0) has_ties = 0;
-            assign_slots(prefixes, is_new, slots, own_slots, &slot_count);
+            assign_slots(prefixes, is_new, slots.prefixes, own_slots, &slot_count);
 
-            Search search = {ALL_BITS & ~(ALL_BITS >> (IN_WIDTH - unknown)), slots[0], slots[slot_count - 1] - slots[0], 0, 0, 0};
+            Search search = {ALL_BITS & ~(ALL_BITS >> (IN_WIDTH - unknown)), slots.prefixes[0], 0, 0, 0, 0, 0};
+            search.span = slots.prefixes[slot_count - 1] - search.lowest;
             search.slot_bits = 32 - clz(slot_count - 1);
+            search.cell_shift = max((int)(8 * sizeof(Word) - clz(search.span)) - CELL_BITS, 0);
+            index_slots(search, &slots);
             if (is_settled) {
-                find_keys(first_values + start, runs, search, slots, prefixes, found, outputs);
+                find_keys(first_values + start, runs, search, &slots, prefixes, found, outputs);
                 key = found[output];
                 break;
             }
@@ -168,9 +193,9 @@ kernel __attribute__((reqd_work_group_size(LINE, TEAMS, 1))) void select_by_hist
             search.shift = unknown -= search.digit_bits;
             if (search.known == 0) {
                 // The same, with constants that spare the first pass every test.
-                count_keys(first_values + start, runs, (Search){0, 0, 0, 0, BIN_BITS, IN_WIDTH - BIN_BITS}, slots, changes, first);
+                count_keys(first_values + start, runs, (Search){0, 0, 0, 0, BIN_BITS, IN_WIDTH - BIN_BITS, 0}, &slots, changes, first);
             } else {
-                count_keys(first_values + start, runs, search, slots, changes, first);
+                count_keys(first_values + start, runs, search, &slots, changes, first);
             }
 
             // Each team adds up a part of every output's bins, so that one team need not walk them all.

@@ -52,6 +52,7 @@ impl Options {
             memory: self.memory,
             device_memory: self.device_memory,
             slab_depth: self.slab_depth,
+            extra_staging: 0,
         }
     }
 }

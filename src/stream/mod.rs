@@ -29,6 +29,9 @@ pub struct Resources {
     /// Bytes on each OpenCL device.
     pub device_memory: Option<usize>,
     pub slab_depth: Option<usize>,
+    /// More slabs of pinned memory for each device. With room for a whole volume, the queues never
+    /// wait for the host, which is how the benchmark sees them alone.
+    pub extra_staging: usize,
 }
 
 /// One file's worth of filtering.

@@ -165,6 +165,7 @@ impl Runner {
             // A display, or another program, may have part of the memory.
             let memory = self.resources.device_memory.unwrap_or(info.memory / 2) / self.at_once;
             OpenClBackend::new(self.open(info)?, request.program, request.extent, memory, input)
+                .map(|device| device.with_more_staging(self.resources.extra_staging))
         };
         let devices = chosen.into_iter().map(prepare).collect::<Result<Vec<_>>>()?;
         let cut = request

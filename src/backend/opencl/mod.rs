@@ -37,6 +37,7 @@ pub struct OpenClBackend<'a> {
     extent: Extent,
     limits: DeviceLimits,
     methods: Vec<Method>,
+    staged_slabs: usize,
 }
 
 /// The bytes of each allocation on the device.
@@ -78,7 +79,12 @@ impl<'a> OpenClBackend<'a> {
         let methods = steps
             .map(|(index, step)| Method::choose(step, info, index == 0 && image.is_some()))
             .collect::<Result<_>>()?;
-        Ok(Self { device, program, extent, limits, methods })
+        // Three slabs on their way, and one with the reader or the writer.
+        Ok(Self { device, program, extent, limits, methods, staged_slabs: 4 })
+    }
+
+    pub fn with_more_staging(self, slabs: usize) -> Self {
+        Self { staged_slabs: self.staged_slabs + slabs, ..self }
     }
 
     fn control<'b>(&'b self, bounds: &'b BlockBounds) -> Control<'b> {
@@ -112,20 +118,18 @@ impl<'a> OpenClBackend<'a> {
 }
 
 impl Demands for OpenClBackend<'_> {
-    /// Three slabs on their way, and one with the reader or the writer.
     fn staged_slabs(&self) -> usize {
-        4
+        self.staged_slabs
     }
 
     fn preferred_depth(&self) -> (usize, usize) {
-        // Enough to hide the cost of launches; more only takes longer to pin and to get going.
-        const SLAB_BYTES: usize = 32 << 20;
+        // Enough to hide the cost of launches. Pinning more takes longer than filtering it does.
+        const SLAB_BYTES: usize = 16 << 20;
         const GRANULE: usize = 8;
         let plane_bytes = self.extent[X] * self.extent[Y] * self.program.input.bytes().max(2);
-        (
-            (SLAB_BYTES / plane_bytes).max(self.program.halo(Z)).max(1).next_multiple_of(GRANULE),
-            GRANULE,
-        )
+        let (planes, halo) = (SLAB_BYTES / plane_bytes, self.program.halo(Z));
+        let depth = planes.max(2 * planes.min(halo)).max(halo).max(1);
+        (depth.next_multiple_of(GRANULE), GRANULE)
     }
 
     fn host_bytes(&self, slab: &BlockBounds) -> usize {

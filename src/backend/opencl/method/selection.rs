@@ -114,6 +114,8 @@ impl Patch {
     fn best(step: &Step, device: &DeviceInfo) -> Option<Self> {
         const MOST_WINDOW_WORDS: usize = 128;
         let bits = step.input.bits();
+        // Wider keys take so much local memory that larger tiles would leave too few groups running.
+        let most_outputs = if bits <= 16 { 512 } else { 256 };
         let shapes = (1..=8)
             .flat_map(|y| (1..=8 / y).flat_map(move |z| [16, 32, 64, 128].map(|x| [x, y, z])));
         let patches = shapes.map(|tile| {
@@ -124,7 +126,7 @@ impl Patch {
             let bytes = 4 * (bits + 2) * patch.words() * patch.columns() + 16 * 32 * patch.words();
             patch.window_words() <= MOST_WINDOW_WORDS
                 && bytes <= local_bytes(device)
-                && (32..=256).contains(&patch.outputs())
+                && (32..=most_outputs).contains(&patch.outputs())
         });
         usable.min_by_key(|patch| patch.cost(bits))
     }
@@ -174,7 +176,7 @@ impl Patch {
         source
             .define("PLANE_UNROLL", if self.window_words() <= 32 { "UNROLL" } else { "NO_UNROLL" });
         // On an H100 this many balance the popcounts against the other instructions.
-        source.define("ADDERS", self.window_words() / 4);
+        source.define("ADDERS", (self.window_words() * 3 / 10).saturating_sub(2));
         source.include(include_str!("../../../../kernels/bit_planes.cl"));
         let (tile, group) = (self.tile, [self.items, 1, 1]);
         recipe.launches.push(Launch {
@@ -194,10 +196,10 @@ fn add_histograms(
     device: &DeviceInfo,
 ) -> Result<()> {
     const LINE: usize = 32;
-    const BATCH: usize = 4;
+    const BATCH: usize = 8;
     let teams = group_size(device) / LINE;
     let bin_bits =
-        (6..=8).rev().find(|bits| (4 << bits) * (LINE + 1) + 64 * LINE <= local_bytes(device));
+        (6..=8).rev().find(|bits| (4 << bits) * (LINE + 1) + 96 * LINE <= local_bytes(device));
     let Some(bin_bits) = bin_bits.filter(|_| teams > 0) else {
         return Err(Error::Device(format!(
             "{} is too small for a window this large; use --device cpu",

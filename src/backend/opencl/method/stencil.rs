@@ -12,7 +12,6 @@ use crate::{
 
 /// The outputs that a work item of the last pass computes from the same loads.
 pub const LAST_OUTPUTS: usize = 16;
-const FIRST_OUTPUTS: usize = 16;
 const VALIDITY_ROWS: usize = 16;
 
 fn unrolling(taps: usize) -> &'static str {
@@ -31,7 +30,12 @@ pub fn add_first_pass(
     recipe.work = if sums { step.input.working_float() } else { bits_type(step.input) };
     recipe.push_numbers("FIRST_AT", weights);
     recipe.push_numbers("FILL_AT", &[step.fill.to_f64()]);
-    let outputs = if taps == 1 { 4 } else { FIRST_OUTPUTS };
+    // More outputs share their loads, which pays only for a deep window.
+    let outputs = match taps {
+        1 => 4,
+        17..=48 => 32,
+        _ => 16,
+    };
     let source = &mut recipe.source;
     source.flag("SUMS", sums);
     source.flag("INVERTS", matches!(step.work, Work::Extreme { greatest: true, .. }));
