@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::{simd::prefetch, tiles::rows};
 use crate::{
     filter::{border::Border, step::Step},
     plan::{AxisMap, OUTSIDE},
@@ -64,6 +65,17 @@ impl Padded<'_> {
         }
     }
 
+    /// Starts loading a row, if the block has it.
+    pub fn prefetch(&self, columns: &Columns, y: usize, z: usize) {
+        let index = |axis: usize, at: usize| usize::try_from(*self.maps[axis].source.get(at)?).ok();
+        let first = columns.positions.start + columns.straight.start;
+        if let (Some(x), Some(y), Some(z)) = (index(X, first), index(Y, y), index(Z, z)) {
+            let [width, height, _] = self.maps.map(|map| map.source_length);
+            let (start, bytes) = ((z * height + y) * width + x, self.step.input.bytes());
+            prefetch(self.samples[start * bytes..].as_ptr(), columns.straight.len() * bytes);
+        }
+    }
+
     /// As `row`, for samples of any width.
     pub fn row_bytes(&self, columns: &Columns, y: usize, z: usize, into: &mut [u64]) {
         match self.step.input.bytes() {
@@ -110,6 +122,16 @@ impl Padded<'_> {
             |axis: usize| self.maps[axis].source[origin[axis]..][..extent[axis]].contains(&OUTSIDE);
         self.step.masked
             || (self.step.border == Border::Shrink && [X, Y, Z].into_iter().any(leaves_volume))
+    }
+
+    /// Whether they do.
+    pub fn excludes_any(&self, origin: Extent, extent: Extent) -> bool {
+        self.may_exclude(origin, extent) && {
+            let (columns, mut row) = (self.columns(origin[X], extent[X]), vec![(); extent[X]]);
+            rows(extent).any(|(y, z)| {
+                self.set_excluded(&columns, origin[Y] + y, origin[Z] + z, (), &mut row)
+            })
+        }
     }
 
     /// Sets the places of a row that the mask or the border leaves out. Returns whether there were any.

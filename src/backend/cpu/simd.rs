@@ -91,6 +91,18 @@ pub fn vector_bytes(level: Level) -> usize {
     dispatch!(level, simd => bytes(simd))
 }
 
+/// Asks for memory that is about to be used, in an order that the processor would not foresee.
+#[inline(always)]
+pub fn prefetch(start: *const u8, bytes: usize) {
+    #[cfg(target_arch = "x86_64")]
+    for offset in (0..bytes).step_by(LINE) {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        // SAFETY: SSE is part of x86-64, and a prefetch of any address changes nothing.
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(start.wrapping_add(offset).cast()) };
+    }
+    let _ = (start, bytes);
+}
+
 /// A pitch for rows of `length` elements: an odd number of cache lines, so that rows are aligned
 /// and spread over the cache's sets.
 pub fn row_pitch<T>(length: usize) -> usize {

@@ -7,7 +7,7 @@ use std::sync::{
 
 use rayon::prelude::*;
 
-use super::padded::Padded;
+use super::{padded::Padded, simd::prefetch};
 use crate::{
     backend::engine::Counts,
     volume::{Extent, X, Y, Z, voxel_count},
@@ -69,7 +69,11 @@ impl<'a> Output<'a> {
     pub fn write<R>(&self, tile: Tile, y: usize, z: usize, fill: impl FnOnce(&mut [u8]) -> R) -> R {
         let row = &self.rows[(tile.origin[Z] + z) * self.height + tile.origin[Y] + y];
         let mut row: MutexGuard<_> = row.lock().unwrap_or_else(PoisonError::into_inner);
-        fill(&mut row[tile.origin[X] * self.sample_bytes..][..tile.extent[X] * self.sample_bytes])
+        let (start, bytes) =
+            (tile.origin[X] * self.sample_bytes, tile.extent[X] * self.sample_bytes);
+        // Taking a lock waits for all stores, so those to the next rows must not miss the cache.
+        prefetch(row.as_ptr().wrapping_add(2 * row.len() + start), bytes);
+        fill(&mut row[start..][..bytes])
     }
 }
 

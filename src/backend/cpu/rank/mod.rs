@@ -225,11 +225,10 @@ impl<K: Word + SimdIntElement> RankKernel<K> {
         flaws: Flaws,
         scratch: &Scratch<K>,
         place: usize,
-        counted: &[bool],
         row: &mut [u8],
     ) -> u64 {
         let (step, mut changed) = (&self.step, 0);
-        for (x, &is_counted) in counted.iter().enumerate() {
+        for x in 0..row.len() / step.output.bytes() {
             let centre = scratch.centres[x];
             let answer = |which: usize| self.order.raw(scratch.answers[which][place + x]);
             let is_empty = flaws.omitted && scratch.counts[place + x] == 0;
@@ -242,7 +241,7 @@ impl<K: Word + SimdIntElement> RankKernel<K> {
                     let rule =
                         OutlierRule { order: self.order, is_float: step.input.is_float(), test };
                     let kept = rule.apply(centre, answer(0));
-                    changed += u64::from(is_counted && kept != centre);
+                    changed += u64::from(kept != centre);
                     kept.into()
                 }
                 None if self.selection.averages_middle() => {
@@ -301,37 +300,36 @@ impl<K: Word + SimdIntElement> TileKernel for RankKernel<K> {
         }
 
         let is_plain = !flaws.omitted && !flaws.propagated_nan && !selection.averages_middle();
-        let places = Places::new(with_halo(tile.extent, step.size));
+        let padded = with_halo(tile.extent, step.size);
+        let places = Places::new(padded);
         let columns = input.columns(tile.origin[X] + step.centre[X], tile.extent[X]);
-        let is_owned = |axis: usize, offset: usize| {
-            input.maps[axis].owned.contains(&(tile.origin[axis] + offset))
-        };
-        let counted: Vec<bool> = (0..tile.extent[X]).map(|x| is_owned(X, x)).collect();
         let mut counts = Counts::default();
         for (y, z) in rows(tile.extent) {
             let (centre_y, centre_z) =
                 (tile.origin[Y] + y + step.centre[Y], tile.origin[Z] + z + step.centre[Z]);
-            if !is_plain || selection.outliers.is_some() {
-                input.row(&columns, centre_y, centre_z, K::default(), &mut scratch.centres);
-            }
             if !is_plain {
+                input.row(&columns, centre_y, centre_z, K::default(), &mut scratch.centres);
                 scratch.masked_out.fill(false);
                 input.set_excluded(&columns, centre_y, centre_z, true, &mut scratch.masked_out);
             }
             let answers = &scratch.answers[0][places.at(y, z)..];
             let changed = output.write(tile, y, z, |row| match selection.outliers {
-                _ if !is_plain => self.finish_slowly(flaws, scratch, places.at(y, z), &counted, row),
+                _ if !is_plain => self.finish_slowly(flaws, scratch, places.at(y, z), row),
                 Some(test) => {
                     let test = OutlierRule { order, is_float: step.input.is_float(), test };
                     let row = bytemuck::cast_slice_mut(row);
-                    dispatch!(self.level, _ => test.write_row(answers, &scratch.centres, &counted, row))
+                    let centre_row = (z + step.centre[Z]) * padded[Y] + y + step.centre[Y];
+                    let centres = &scratch.keys[centre_row * padded[X] + step.centre[X]..];
+                    dispatch!(self.level, _ => test.write_row(answers, centres, row))
                 }
                 None => {
                     dispatch!(self.level, _ => order.write_samples(answers, K::default(), bytemuck::cast_slice_mut(row)));
                     0
                 }
             });
-            counts.changed += if is_owned(Y, y) && is_owned(Z, z) { changed } else { 0 };
+            // Planes are never cut here, so only whole ones can belong to another slab.
+            counts.changed +=
+                if input.maps[Z].owned.contains(&(tile.origin[Z] + z)) { changed } else { 0 };
         }
         counts
     }

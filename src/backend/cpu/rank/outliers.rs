@@ -39,20 +39,14 @@ impl<K: Word> OutlierRule<K> {
         if is_above | is_below | self.order.is_nan(centre) { median } else { centre }
     }
 
-    /// Returns how many of the `counted` voxels changed.
+    /// Fills a row from the keys of its medians and centres. Returns how many voxels changed.
     #[inline(always)]
-    pub fn write_row(
-        self,
-        median_keys: &[K],
-        centres: &[K],
-        counted: &[bool],
-        row: &mut [K],
-    ) -> u64 {
+    pub fn write_row(self, medians: &[K], centres: &[K], row: &mut [K]) -> u64 {
         let mut changed = 0u16;
-        let inputs = median_keys.iter().zip(centres).zip(counted);
-        for (sample, ((&key, &centre), &is_counted)) in row.iter_mut().zip(inputs) {
-            *sample = self.apply(centre, self.order.raw(key));
-            changed += u16::from(is_counted & (*sample != centre));
+        for (sample, (&median, &centre)) in row.iter_mut().zip(medians.iter().zip(centres)) {
+            let centre = self.order.raw(centre);
+            *sample = self.apply(centre, self.order.raw(median));
+            changed += u16::from(*sample != centre);
         }
         changed.into()
     }

@@ -7,8 +7,8 @@ use crate::{
     backend::{
         cpu::{
             padded::Padded,
-            simd::{Aligned, Level, dispatch},
-            tiles::{Output, Tile, TileKernel, rows, with_halo},
+            simd::{Level, dispatch},
+            tiles::{Output, Tile, TileKernel, with_halo},
         },
         engine::Counts,
     },
@@ -40,17 +40,17 @@ impl<K: Word + SimdIntElement> ExtremeKernel<K> {
 }
 
 impl<K: Word + SimdIntElement> TileKernel for ExtremeKernel<K> {
-    type Scratch = (Buffers<K>, Aligned<K>);
+    type Scratch = Buffers<K>;
 
     fn scratch(&self) -> Self::Scratch {
-        (self.reducer.buffers(), self.reducer.results())
+        self.reducer.buffers()
     }
 
     fn compute(
         &self,
         input: Padded,
         tile: Tile,
-        (buffers, least): &mut Self::Scratch,
+        buffers: &mut Self::Scratch,
         output: &Output,
     ) -> Counts {
         let (level, order, inversion, step) =
@@ -62,6 +62,8 @@ impl<K: Word + SimdIntElement> TileKernel for ExtremeKernel<K> {
         let (never, fill) = (<K as Word>::MAX, K::truncate(step.raw_fill()));
         let nan_key = if step.omits_nan() { never } else { K::default() };
         let mut keys = |y, z, row: &mut [K]| {
+            let (next_y, next_z) = self.reducer.row_ahead(padded, y, z);
+            input.prefetch(&columns, tile.origin[Y] + next_y, tile.origin[Z] + next_z);
             let (y, z) = (tile.origin[Y] + y, tile.origin[Z] + z);
             input.row(&columns, y, z, fill, row);
             dispatch!(level, _ => to_keys(order, inversion, nan_key, row));
@@ -69,13 +71,11 @@ impl<K: Word + SimdIntElement> TileKernel for ExtremeKernel<K> {
                 input.set_excluded(&columns, y, z, never, row);
             }
         };
-        self.reducer.apply(tile.extent, &mut keys, buffers, least);
 
         let centre_columns = input.columns(tile.origin[X] + step.centre[X], tile.extent[X]);
         let (mut centres, mut masked_out) =
             (vec![K::default(); tile.extent[X]], vec![false; tile.extent[X]]);
-        for (y, z) in rows(tile.extent) {
-            let least = &least[self.reducer.result_place(y, z)..];
+        let mut finish = |y, z, least: &mut [K]| {
             output.write(tile, y, z, |row| {
                 let row: &mut [K] = bytemuck::cast_slice_mut(row);
                 let has_nan = dispatch!(level, _ => order.write_samples(least, inversion, row));
@@ -97,7 +97,8 @@ impl<K: Word + SimdIntElement> TileKernel for ExtremeKernel<K> {
                     }
                 }
             });
-        }
+        };
+        self.reducer.apply(tile.extent, &mut keys, buffers, &mut finish);
         Counts::default()
     }
 }

@@ -11,27 +11,21 @@ use super::{
 };
 use crate::{
     filter::{step::Stencil, weights::Weights},
+    plan::spans,
     volume::{Extent, X, Y, Z},
 };
 
 pub fn tile_shape(stencil: &Stencil, window: Extent, element_bytes: usize) -> Extent {
-    // The planes of a tile should fit a level 2 cache, and must not be a burden when they cannot.
-    const CACHE_BYTES: usize = 512 << 10;
     const MOST_BYTES: usize = 16 << 20;
+    // Long rows stream from memory far better than short ones that would keep a tile in cache.
     let width = (1024 / element_bytes).max(2 * window[X].min(256));
     match stencil {
         Stencil::Dense(_) => [width, 16, 16],
         Stencil::Separable(_) => {
             let height = (2 * (window[Y] - 1)).clamp(32, 512);
-            let plane_bytes =
-                |width: usize| (width + window[X]) * (height + window[Y]) * element_bytes;
-            match [width, width / 2]
-                .into_iter()
-                .find(|&width| 16 * plane_bytes(width) <= CACHE_BYTES)
-            {
-                Some(width) => [width, height, 16],
-                None => [width, height, (MOST_BYTES / plane_bytes(width)).clamp(2, 8)],
-            }
+            let plane_bytes = (width + window[X]) * (height + window[Y]) * element_bytes;
+            let depth = if window[Z] > 9 { 16 } else { 8 };
+            [width, height, (MOST_BYTES / plane_bytes).clamp(2, depth)]
         }
     }
 }
@@ -48,7 +42,7 @@ pub fn scratch_bytes(
         Stencil::Dense(_) => height * depth,
         Stencil::Separable(_) => depth + height * (shape[Z] + 2),
     };
-    (input_rows + 2 * (shape[Y] + 1) * shape[Z]) * (width * element_bytes + 3 * LINE)
+    (input_rows + 2 * BAND + shape[Y] * shape[Z]) * (width * element_bytes + 3 * LINE)
 }
 
 /// The weights, and the taps that the threads share.
@@ -69,8 +63,11 @@ enum Passes<O: Fold> {
     Dense(Taps<O>),
 }
 
-/// Fills row `(y, z)` of the padded tile.
-type Gather<'a, E> = &'a mut dyn FnMut(usize, usize, &mut [E]);
+/// The rows of a plane that go through the last passes together.
+const BAND: usize = 16;
+
+/// Fills or takes row `(y, z)` of a tile.
+type RowVisitor<'a, E> = &'a mut dyn FnMut(usize, usize, &mut [E]);
 
 /// Applies a stencil to tiles of at most some shape.
 struct Reducer<O: Fold> {
@@ -87,6 +84,7 @@ pub struct Buffers<E> {
     planes: Aligned<E>,
     /// The input of the pass along z, and later of that along x.
     rows: Aligned<E>,
+    results: Aligned<E>,
 }
 
 impl<O: Fold> Reducer<O> {
@@ -113,81 +111,66 @@ impl<O: Fold> Reducer<O> {
         let (planes, rows) = match self.passes {
             Passes::Dense(_) => (padded[Z], 0),
             Passes::Separable { .. } => {
-                (self.shape[Z].next_multiple_of(2), padded[Z].max(self.shape[Y]) + 1)
+                (self.shape[Z].next_multiple_of(2), padded[Z].max(BAND) + 1)
             }
         };
         Buffers {
             planes: Aligned::new(planes * self.plane_pitch),
             rows: Aligned::new(rows * self.row_pitch),
+            results: Aligned::new(BAND * self.row_pitch),
         }
     }
 
-    fn results(&self) -> Aligned<O::Element> {
-        Aligned::new(self.result_place(0, self.shape[Z]))
+    /// The row that is gathered a little after row `(y, z)` of a padded tile.
+    fn row_ahead(&self, padded: Extent, y: usize, z: usize) -> (usize, usize) {
+        const AHEAD: usize = 3;
+        match self.passes {
+            Passes::Dense(_) if y + AHEAD < padded[Y] => (y + AHEAD, z),
+            Passes::Dense(_) => (y + AHEAD - padded[Y], z + 1),
+            Passes::Separable { .. } if z + AHEAD < padded[Z] => (y, z + AHEAD),
+            Passes::Separable { .. } => (y + 1, z + AHEAD - padded[Z]),
+        }
     }
 
-    fn result_place(&self, y: usize, z: usize) -> usize {
-        (z * self.shape[Y].next_multiple_of(2) + y) * self.row_pitch
-    }
-
-    /// Reduces the windows of `extent` outputs.
+    /// Reduces the windows of `extent` outputs, and hands each row on while it is in cache.
     fn apply(
         &self,
         extent: Extent,
-        gather: Gather<O::Element>,
-        buffers: &mut Buffers<O::Element>,
-        results: &mut [O::Element],
+        gather: RowVisitor<O::Element>,
+        Buffers { planes, rows: passing, results }: &mut Buffers<O::Element>,
+        emit: RowVisitor<O::Element>,
     ) {
-        let (level, padded) = (self.level, with_halo(extent, self.window));
-        let output_rows = Rows { width: extent[X], count: extent[Y], target_pitch: self.row_pitch };
+        let Self { level, row_pitch, plane_pitch, .. } = *self;
+        let padded = with_halo(extent, self.window);
         match &self.passes {
-            Passes::Dense(taps) => {
+            Passes::Dense(_) => {
                 for (y, z) in rows(padded) {
-                    gather(
-                        y,
-                        z,
-                        &mut buffers.planes[z * self.plane_pitch + y * self.row_pitch..]
-                            [..padded[X]],
-                    );
-                }
-                for z in 0..extent[Z] {
-                    taps.apply(
-                        level,
-                        &buffers.planes[z * self.plane_pitch..],
-                        &mut results[self.result_place(0, z)..],
-                        output_rows,
-                    );
+                    gather(y, z, &mut planes[z * plane_pitch + y * row_pitch..][..padded[X]]);
                 }
             }
-            Passes::Separable { z: along_z, y: along_y, x: along_x } => {
+            Passes::Separable { z: along_z, .. } => {
+                let slices = Rows { width: padded[X], count: extent[Z], target_pitch: plane_pitch };
                 for y in 0..padded[Y] {
                     for z in 0..padded[Z] {
-                        gather(y, z, &mut buffers.rows[z * self.row_pitch..][..padded[X]]);
+                        gather(y, z, &mut passing[z * row_pitch..][..padded[X]]);
                     }
-                    let slices =
-                        Rows { width: padded[X], count: extent[Z], target_pitch: self.plane_pitch };
-                    along_z.apply(
-                        level,
-                        &buffers.rows,
-                        &mut buffers.planes[y * self.row_pitch..],
-                        slices,
-                    );
+                    along_z.apply(level, passing, &mut planes[y * row_pitch..], slices);
                 }
-                for z in 0..extent[Z] {
-                    let plane = &buffers.planes[z * self.plane_pitch..];
-                    along_y.apply(
-                        level,
-                        plane,
-                        &mut buffers.rows,
-                        Rows { width: padded[X], ..output_rows },
-                    );
-                    along_x.apply(
-                        level,
-                        &buffers.rows,
-                        &mut results[self.result_place(0, z)..],
-                        output_rows,
-                    );
+            }
+        }
+        for (z, band) in (0..extent[Z]).flat_map(|z| spans(0..extent[Y], BAND).map(move |y| (z, y)))
+        {
+            let source = &planes[z * plane_pitch + band.start * row_pitch..];
+            let outputs = Rows { width: extent[X], count: band.len(), target_pitch: row_pitch };
+            match &self.passes {
+                Passes::Dense(taps) => taps.apply(level, source, results, outputs),
+                Passes::Separable { y: along_y, x: along_x, .. } => {
+                    along_y.apply(level, source, passing, Rows { width: padded[X], ..outputs });
+                    along_x.apply(level, passing, results, outputs);
                 }
+            }
+            for (y, row) in band.zip(results.chunks_mut(row_pitch)) {
+                emit(y, z, &mut row[..extent[X]]);
             }
         }
     }
@@ -197,14 +180,14 @@ impl<O: Fold> Reducer<O> {
         [Z, Y, X].into_iter().fold(value, |value, axis| {
             let pass = Stencil::Separable([rows[axis].clone(), vec![1.0], vec![1.0]]);
             let reducer = Self::new(level, &pass, [rows[axis].len(), 1, 1], [1; 3]);
-            let mut results = reducer.results();
+            let mut result = value;
             reducer.apply(
                 [1; 3],
                 &mut |_, _, row| row.fill(value),
                 &mut reducer.buffers(),
-                &mut results,
+                &mut |_, _, row| result = row[0],
             );
-            results[0]
+            result
         })
     }
 }

@@ -9,8 +9,8 @@ use crate::{
         cpu::{
             floats::{Float, RowReader, write_row},
             padded::Padded,
-            simd::{Aligned, Level, dispatch},
-            tiles::{Output, Tile, TileKernel, rows, with_halo},
+            simd::{Level, dispatch},
+            tiles::{Output, Tile, TileKernel, with_halo},
         },
         engine::Counts,
     },
@@ -26,8 +26,7 @@ pub struct SumKernel<F: Float> {
 
 pub struct Scratch<F> {
     buffers: Buffers<F>,
-    sums: Aligned<F>,
-    weights: Option<Aligned<F>>,
+    weights: Vec<F>,
     reader: RowReader,
     copied: Vec<Copied>,
     /// The last tile had a NaN to omit.
@@ -60,48 +59,101 @@ impl<F: Float> SumKernel<F> {
         Self { full_weight: average.then(full_weight), reducer }
     }
 
-    /// Computes the sums and, if any voxel is left out, the sums of weights. Returns whether one was.
-    fn reduce(&self, input: Padded, tile: Tile, scratch: &mut Scratch<F>) -> bool {
-        let Scratch { buffers, sums, weights, reader, expects_nan, .. } = scratch;
-        let (level, padded) = (self.reducer.level, with_halo(tile.extent, self.reducer.window));
+    /// Filters a tile as if nothing were left out. Gives how many voxels were clipped, or `None` if
+    /// it meets a NaN to omit. One that matters shows in the sums, which are fewer than the inputs.
+    fn compute_full(
+        &self,
+        input: Padded,
+        tile: Tile,
+        scratch: &mut Scratch<F>,
+        output: &Output,
+    ) -> Option<u64> {
+        let (level, step) = (self.reducer.level, input.step);
+        let padded = with_halo(tile.extent, step.size);
         let columns = input.columns(tile.origin[X], padded[X]);
-        let (omits_nan, may_exclude) =
-            (input.step.omits_nan(), input.may_exclude(tile.origin, padded));
-        let (mut excluded, mut has_nan) = (false, false);
-        let mut sum = |zeroes_nans: bool, sums: &mut [F]| {
-            let mut values = |y, z, row: &mut [F]| {
-                let (y, z) = (tile.origin[Y] + y, tile.origin[Z] + z);
-                reader.read(input, &columns, y, z, row);
-                has_nan |= zeroes_nans && dispatch!(level, _ => zero_nans(row));
-                excluded |= may_exclude && input.set_excluded(&columns, y, z, F::zero(), row);
-            };
-            self.reducer.apply(tile.extent, &mut values, buffers, sums);
+        let mut values = |y, z, row: &mut [F]| {
+            let (next_y, next_z) = self.reducer.row_ahead(padded, y, z);
+            input.prefetch(&columns, tile.origin[Y] + next_y, tile.origin[Z] + next_z);
+            scratch.reader.read(input, &columns, tile.origin[Y] + y, tile.origin[Z] + z, row);
         };
-        // A NaN that matters shows in the sums, which are fewer to look through than the inputs.
-        sum(*expects_nan, sums);
-        let shows_nan = |(y, z)| dispatch!(level, _ => holds_nan(&sums[self.reducer.result_place(y, z)..][..tile.extent[X]]));
-        if omits_nan && !*expects_nan && rows(tile.extent).any(shows_nan) {
-            sum(true, sums);
-        }
-        *expects_nan = has_nan;
-        let omitted = excluded || has_nan;
-        if omitted {
-            let mut validity = |y, z, row: &mut [F]| {
-                let (y, z) = (tile.origin[Y] + y, tile.origin[Z] + z);
-                reader.read(input, &columns, y, z, row);
-                row.iter_mut().for_each(|value| {
-                    *value = if omits_nan && value.is_nan() { F::zero() } else { F::one() }
+        let (omits_nan, mut clipped, mut has_nan) = (step.omits_nan(), 0, false);
+        let mut finish = |y, z, sums: &mut [F]| {
+            has_nan |= omits_nan && dispatch!(level, _ => holds_nan(sums));
+            if let Some(weight) = self.full_weight {
+                dispatch!(level, _ => divide(sums, weight));
+            }
+            clipped += output.write(tile, y, z, |row| write_row(level, sums, step.output, row));
+        };
+        self.reducer.apply(tile.extent, &mut values, &mut scratch.buffers, &mut finish);
+        (!has_nan).then_some(clipped)
+    }
+
+    /// Divides the sums over the valid voxels by the sums of their weights. Gives how many were clipped.
+    fn compute_flawed(
+        &self,
+        input: Padded,
+        tile: Tile,
+        scratch: &mut Scratch<F>,
+        output: &Output,
+    ) -> u64 {
+        let Scratch { buffers, weights, reader, copied, expects_nan } = scratch;
+        let (level, step, [width, height, _]) = (self.reducer.level, input.step, tile.extent);
+        let columns = input.columns(tile.origin[X], width + step.size[X] - 1);
+        let omits_nan = step.omits_nan();
+        let mut validity = |y, z, row: &mut [F]| {
+            let (y, z) = (tile.origin[Y] + y, tile.origin[Z] + z);
+            reader.read(input, &columns, y, z, row);
+            row.iter_mut().for_each(|value| {
+                *value = if omits_nan && value.is_nan() { F::zero() } else { F::one() }
+            });
+            input.set_excluded(&columns, y, z, F::zero(), row);
+        };
+        weights.clear();
+        self.reducer.apply(tile.extent, &mut validity, buffers, &mut |_, _, row| {
+            weights.extend_from_slice(row)
+        });
+
+        *expects_nan = false;
+        let mut values = |y, z, row: &mut [F]| {
+            let (y, z) = (tile.origin[Y] + y, tile.origin[Z] + z);
+            reader.read(input, &columns, y, z, row);
+            *expects_nan |= omits_nan && dispatch!(level, _ => zero_nans(row));
+            input.set_excluded(&columns, y, z, F::zero(), row);
+        };
+        let centres = input.columns(tile.origin[X] + step.centre[X], width);
+        let (mut raw_centres, mut clipped) = (vec![0; width], 0);
+        let mut finish =
+            |y, z, sums: &mut [F]| {
+                let (centre_y, centre_z) =
+                    (tile.origin[Y] + y + step.centre[Y], tile.origin[Z] + z + step.centre[Z]);
+                let weights = &weights[(z * height + y) * width..][..width];
+                copied.clear();
+                copied.extend(weights.iter().map(|weight| {
+                    if weight.is_zero() { Copied::WindowIsEmpty } else { Copied::No }
+                }));
+                input.set_excluded(&centres, centre_y, centre_z, Copied::MaskedOut, copied);
+                for ((sum, &weight), &copied) in sums.iter_mut().zip(weights).zip(&*copied) {
+                    *sum = if copied == Copied::No { average(*sum, weight) } else { F::zero() };
+                }
+                input.row_bytes(&centres, centre_y, centre_z, &mut raw_centres);
+                output.write(tile, y, z, |row| {
+                    clipped += write_row(level, sums, step.output, row);
+                    for (x, &copied) in
+                        copied.iter().enumerate().filter(|(_, copied)| **copied != Copied::No)
+                    {
+                        let centre = step.input.load(bytemuck::cast_slice(&raw_centres), x);
+                        let (sample, was_clipped) = if copied == Copied::MaskedOut {
+                            step.input.cast(centre, step.output)
+                        } else {
+                            step.without_answer(centre)
+                        };
+                        step.output.store(row, x, sample);
+                        clipped += u64::from(was_clipped);
+                    }
                 });
-                input.set_excluded(&columns, y, z, F::zero(), row);
             };
-            self.reducer.apply(
-                tile.extent,
-                &mut validity,
-                buffers,
-                weights.get_or_insert_with(|| self.reducer.results()),
-            );
-        }
-        omitted
+        self.reducer.apply(tile.extent, &mut values, buffers, &mut finish);
+        clipped
     }
 }
 
@@ -112,8 +164,7 @@ impl<F: Float> TileKernel for SumKernel<F> {
         let Reducer { level, shape, window, .. } = self.reducer;
         Scratch {
             buffers: self.reducer.buffers(),
-            sums: self.reducer.results(),
-            weights: None,
+            weights: Vec::new(),
             reader: RowReader::new(level, shape[X] + window[X]),
             copied: Vec::new(),
             expects_nan: false,
@@ -127,51 +178,13 @@ impl<F: Float> TileKernel for SumKernel<F> {
         scratch: &mut Scratch<F>,
         output: &Output,
     ) -> Counts {
-        let (level, step, width) = (self.reducer.level, input.step, tile.extent[X]);
-        let omitted = self.reduce(input, tile, scratch);
-        let centres = input.columns(tile.origin[X] + step.centre[X], width);
-        let finish_row = |(y, z)| {
-            let place = self.reducer.result_place(y, z);
-            let sums = &mut scratch.sums[place..][..width];
-            let Some(weights) = scratch.weights.as_ref().filter(|_| omitted) else {
-                if let Some(weight) = self.full_weight {
-                    dispatch!(level, _ => divide(sums, weight));
-                }
-                return output.write(tile, y, z, |row| write_row(level, sums, step.output, row));
-            };
-
-            let (centre_y, centre_z) =
-                (tile.origin[Y] + y + step.centre[Y], tile.origin[Z] + z + step.centre[Z]);
-            let (weights, copied) = (&weights[place..][..width], &mut scratch.copied);
-            copied.clear();
-            copied.extend(
-                weights.iter().map(|weight| {
-                    if weight.is_zero() { Copied::WindowIsEmpty } else { Copied::No }
-                }),
-            );
-            input.set_excluded(&centres, centre_y, centre_z, Copied::MaskedOut, copied);
-            for ((sum, &weight), &copied) in sums.iter_mut().zip(weights).zip(&*copied) {
-                *sum = if copied == Copied::No { average(*sum, weight) } else { F::zero() };
-            }
-            let raw = scratch.reader.read_raw(input, &centres, centre_y, centre_z);
-            output.write(tile, y, z, |row| {
-                let mut clipped = write_row(level, sums, step.output, row);
-                for (x, &copied) in
-                    copied.iter().enumerate().filter(|(_, copied)| **copied != Copied::No)
-                {
-                    let centre = step.input.load(raw, x);
-                    let (sample, was_clipped) = if copied == Copied::MaskedOut {
-                        step.input.cast(centre, step.output)
-                    } else {
-                        step.without_answer(centre)
-                    };
-                    step.output.store(row, x, sample);
-                    clipped += u64::from(was_clipped);
-                }
-                clipped
-            })
-        };
-        Counts { clipped: rows(tile.extent).map(finish_row).sum(), ..Counts::default() }
+        let padded = with_halo(tile.extent, input.step.size);
+        let may_be_full = !scratch.expects_nan && !input.excludes_any(tile.origin, padded);
+        let clipped = may_be_full
+            .then(|| self.compute_full(input, tile, scratch, output))
+            .flatten()
+            .unwrap_or_else(|| self.compute_flawed(input, tile, scratch, output));
+        Counts { clipped, ..Counts::default() }
     }
 }
 
