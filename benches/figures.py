@@ -1,10 +1,10 @@
 """The single figures, each with its target. A row is what was measured, a ratio, and its parts."""
 
 import filecmp
-import functools
 import shutil
 import subprocess
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -148,21 +148,26 @@ def cpu_peers(arena: Arena, disk: Path) -> Iterator[Row]:
 def windows(arena: Arena, disk: Path) -> Iterator[Row]:
     side = 512 if arena.device == "gpu" else 256
 
-    @functools.cache
-    def cost(case: Case, sample: str, data: str) -> tuple[str, float]:
-        arena.alone(case, data, sample, TINY, 0)
-        ours = arena.alone(case, data, sample, side, 3 if max(case.size) < 15 else 0)
-        return f"{case.name} {case.window}", ours["seconds"]
+    def compare(name: str, target: str, data: str, *cases: Case) -> Row:
+        def cost(case: Case) -> float:
+            return float(arena.alone(case, data, "u16", side, 0)["seconds"])
+
+        for case in cases:
+            arena.alone(case, data, "u16", TINY, 0)
+        repeats = 15 if max(cases[0].size) < 15 else 1
+        times = median_seconds([partial(cost, case) for case in cases], repeats)
+        names = [f"{case.name} {case.window}" for case in cases]
+        return ratio(name, target, *zip(names, times, strict=True))
 
     for data in ("noise", "scan"):
-        large, small = (cost(Case("median", window), "u16", data) for window in ("31", "15"))
-        yield ratio(f"median u16, {data}, 31³ over 15³", "≤ 4.5", large, small)
+        name = f"median u16, {data}, 31³ over 15³"
+        yield compare(name, "≤ 4.5", data, Case("median", "31"), Case("median", "15"))
     for width in ("7", "31"):
-        ball, box = (cost(Case("median", it), "u16", "noise") for it in (f"ball {width}", width))
-        yield ratio(f"median u16, a ball over its box, {width}³", "≤ 1.1", ball, box)
+        name, box = f"median u16, a ball over its box, {width}³", Case("median", width)
+        yield compare(name, "≤ 1.1", "noise", Case("median", f"ball {width}"), box)
     for width in ("3", "7"):
-        outliers, median = (cost(Case(it, width), "u16", "noise") for it in ("outliers", "median"))
-        yield ratio(f"outliers over median, u16, {width}³", "≤ 1.15", outliers, median)
+        name, median = f"outliers over median, u16, {width}³", Case("median", width)
+        yield compare(name, "≤ 1.15", "noise", Case("outliers", width), median)
 
     stages = ("median --size 5", "gaussian --sigma 1")
     source = tiff(arena, disk, "noise", "f32", side)
