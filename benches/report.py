@@ -38,7 +38,7 @@ def figure_line(row: Row) -> str:
 
 def cell_text(cell: Row) -> str:
     ours = cell["ours"]["seconds"]
-    text = f"{number(ours * 1e3)} ({cell['floor'] * 1e3:.2g})"
+    text = f"{number(ours * 1e3)} ({number(cell['floor'] * 1e3)})"
     if not cell["rivals"]:
         return f"{text}, no peer"
     best = cell["rivals"][0]
