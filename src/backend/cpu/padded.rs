@@ -124,7 +124,7 @@ impl Padded<'_> {
             || (self.step.border == Border::Shrink && [X, Y, Z].into_iter().any(leaves_volume))
     }
 
-    /// Whether they do.
+    /// As `may_exclude`, but certain, as it reads the mask.
     pub fn excludes_any(&self, origin: Extent, extent: Extent) -> bool {
         self.may_exclude(origin, extent) && {
             let (columns, mut row) = (self.columns(origin[X], extent[X]), vec![(); extent[X]]);

@@ -62,8 +62,7 @@ impl<K: Word + SimdIntElement> TileKernel for ExtremeKernel<K> {
         let (never, fill) = (<K as Word>::MAX, K::truncate(step.raw_fill()));
         let nan_key = if step.omits_nan() { never } else { K::default() };
         let mut keys = |y, z, row: &mut [K]| {
-            let (next_y, next_z) = self.reducer.row_ahead(padded, y, z);
-            input.prefetch(&columns, tile.origin[Y] + next_y, tile.origin[Z] + next_z);
+            self.reducer.prefetch_after(input, &columns, tile, y, z);
             let (y, z) = (tile.origin[Y] + y, tile.origin[Z] + z);
             input.row(&columns, y, z, fill, row);
             dispatch!(level, _ => to_keys(order, inversion, nan_key, row));

@@ -6,8 +6,9 @@ pub mod sum;
 
 use self::fold::{Fold, Rows, Taps};
 use super::{
+    padded::{Columns, Padded},
     simd::{Aligned, LINE, Level, row_pitch},
-    tiles::{rows, with_halo},
+    tiles::{Tile, rows, with_halo},
 };
 use crate::{
     filter::{step::Stencil, weights::Weights},
@@ -121,15 +122,17 @@ impl<O: Fold> Reducer<O> {
         }
     }
 
-    /// The row that is gathered a little after row `(y, z)` of a padded tile.
-    fn row_ahead(&self, padded: Extent, y: usize, z: usize) -> (usize, usize) {
+    /// Starts loading the row that `apply` gathers a little after row `(y, z)` of the padded tile.
+    fn prefetch_after(&self, input: Padded, columns: &Columns, tile: Tile, y: usize, z: usize) {
         const AHEAD: usize = 3;
-        match self.passes {
+        let padded = with_halo(tile.extent, self.window);
+        let (y, z) = match self.passes {
             Passes::Dense(_) if y + AHEAD < padded[Y] => (y + AHEAD, z),
             Passes::Dense(_) => (y + AHEAD - padded[Y], z + 1),
             Passes::Separable { .. } if z + AHEAD < padded[Z] => (y, z + AHEAD),
             Passes::Separable { .. } => (y + 1, z + AHEAD - padded[Z]),
-        }
+        };
+        input.prefetch(columns, tile.origin[Y] + y, tile.origin[Z] + z);
     }
 
     /// Reduces the windows of `extent` outputs, and hands each row on while it is in cache.

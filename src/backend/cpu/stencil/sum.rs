@@ -72,8 +72,7 @@ impl<F: Float> SumKernel<F> {
         let padded = with_halo(tile.extent, step.size);
         let columns = input.columns(tile.origin[X], padded[X]);
         let mut values = |y, z, row: &mut [F]| {
-            let (next_y, next_z) = self.reducer.row_ahead(padded, y, z);
-            input.prefetch(&columns, tile.origin[Y] + next_y, tile.origin[Z] + next_z);
+            self.reducer.prefetch_after(input, &columns, tile, y, z);
             scratch.reader.read(input, &columns, tile.origin[Y] + y, tile.origin[Z] + z, row);
         };
         let (omits_nan, mut clipped, mut has_nan) = (step.omits_nan(), 0, false);
