@@ -128,6 +128,7 @@ impl Demands for OpenClBackend<'_> {
         const GRANULE: usize = 8;
         let plane_bytes = self.extent[X] * self.extent[Y] * self.program.input.bytes().max(2);
         let (planes, halo) = (SLAB_BYTES / plane_bytes, self.program.halo(Z));
+        // A halo is uploaded twice, so a deep one is worth up to twice the bytes.
         let depth = planes.max(2 * planes.min(halo)).max(halo).max(1);
         (depth.next_multiple_of(GRANULE), GRANULE)
     }

@@ -1,0 +1,230 @@
+//! The commands of a queue, and the events that tell of them.
+
+use std::{ffi::c_void, ptr};
+
+use opencl3::{command_queue as queue, event, memory, types::*};
+
+use super::{Event, Kernel, Memory, Queue, Transfer, check};
+use crate::{error::Result, volume::Extent};
+
+fn wait_list(after: Option<&Event>) -> (cl_uint, *const cl_event) {
+    after.map_or((0, ptr::null()), |event| (1, &event.0))
+}
+
+impl Queue {
+    /// Starts a copy to a buffer.
+    ///
+    /// # Safety
+    /// `host` must stay alive and unchanged until the copy is over.
+    pub unsafe fn upload(&self, host: &[u8], buffer: &Memory, transfer: Transfer) -> Result<Event> {
+        let Transfer { host: from, device: to, extent } = transfer;
+        let start = host[from.offset()..from.end(extent)].as_ptr().cast();
+        let ((row, plane), (host_row, host_plane)) = (to.pitches(), from.pitches());
+        // SAFETY: the box lies within `host`, which the caller keeps; the driver checks its own side.
+        let started = unsafe {
+            match transfer.contiguous_bytes() {
+                Some(bytes) => queue::enqueue_write_buffer(
+                    self.0,
+                    buffer.0,
+                    CL_FALSE,
+                    to.offset(),
+                    bytes,
+                    start,
+                    0,
+                    ptr::null(),
+                ),
+                None => queue::enqueue_write_buffer_rect(
+                    self.0,
+                    buffer.0,
+                    CL_FALSE,
+                    to.origin.as_ptr(),
+                    [0; 3].as_ptr(),
+                    extent.as_ptr(),
+                    row,
+                    plane,
+                    host_row,
+                    host_plane,
+                    start,
+                    0,
+                    ptr::null(),
+                ),
+            }
+        };
+        check("upload", started).map(Event)
+    }
+
+    /// Starts a copy to an image.
+    ///
+    /// # Safety
+    /// As for `upload`, and the image's samples must have `sample_bytes`.
+    pub unsafe fn upload_image(
+        &self,
+        host: &[u8],
+        image: &Memory,
+        transfer: Transfer,
+        sample_bytes: usize,
+    ) -> Result<Event> {
+        let Transfer { host: from, device: to, extent } = transfer;
+        let start = host[from.offset()..from.end(extent)].as_ptr() as *mut c_void;
+        let ([origin, extent], (row, plane)) =
+            ([to.origin, extent].map(|[x, y, z]| [x / sample_bytes, y, z]), from.pitches());
+        // SAFETY: as in `upload`.
+        let started = unsafe {
+            queue::enqueue_write_image(
+                self.0,
+                image.0,
+                CL_FALSE,
+                origin.as_ptr(),
+                extent.as_ptr(),
+                row,
+                plane,
+                start,
+                0,
+                ptr::null(),
+            )
+        };
+        check("upload an image", started).map(Event)
+    }
+
+    /// Starts a copy from a buffer once `after` is over.
+    ///
+    /// # Safety
+    /// The box in `host` must stay alive and untouched until the copy is over.
+    pub unsafe fn download(
+        &self,
+        buffer: &Memory,
+        host: &mut [u8],
+        transfer: Transfer,
+        after: &Event,
+    ) -> Result<Event> {
+        let Transfer { host: to, device: from, extent } = transfer;
+        let start = host[to.offset()..to.end(extent)].as_mut_ptr().cast();
+        let ((row, plane), (host_row, host_plane)) = (from.pitches(), to.pitches());
+        // SAFETY: as in `upload`.
+        let started = unsafe {
+            match transfer.contiguous_bytes() {
+                Some(bytes) => queue::enqueue_read_buffer(
+                    self.0,
+                    buffer.0,
+                    CL_FALSE,
+                    from.offset(),
+                    bytes,
+                    start,
+                    1,
+                    &after.0,
+                ),
+                None => queue::enqueue_read_buffer_rect(
+                    self.0,
+                    buffer.0,
+                    CL_FALSE,
+                    from.origin.as_ptr(),
+                    [0; 3].as_ptr(),
+                    extent.as_ptr(),
+                    row,
+                    plane,
+                    host_row,
+                    host_plane,
+                    start,
+                    1,
+                    &after.0,
+                ),
+            }
+        };
+        check("download", started).map(Event)
+    }
+
+    /// Starts `items` work items from `offset` on, in groups of `group`.
+    ///
+    /// # Safety
+    /// With its present arguments, the kernel must stay within its buffers.
+    pub unsafe fn launch(
+        &self,
+        kernel: &Kernel,
+        [offset, items, group]: [Extent; 3],
+        after: Option<&Event>,
+    ) -> Result<Event> {
+        let (count, events) = wait_list(after);
+        // SAFETY: the three arrays have three dimensions, and the caller vouches for the kernel.
+        let started = unsafe {
+            queue::enqueue_nd_range_kernel(
+                self.0,
+                kernel.0,
+                3,
+                offset.as_ptr(),
+                items.as_ptr(),
+                group.as_ptr(),
+                count,
+                events,
+            )
+        };
+        check("launch a kernel", started).map(Event)
+    }
+
+    /// The address of a host buffer, until `unmap`.
+    pub fn map(&self, buffer: &Memory, bytes: usize) -> Result<*mut u8> {
+        let (mut address, flags) = (ptr::null_mut(), memory::CL_MAP_READ | memory::CL_MAP_WRITE);
+        // SAFETY: the call blocks, and the driver checks the range.
+        let mapped = unsafe {
+            queue::enqueue_map_buffer(
+                self.0,
+                buffer.0,
+                CL_TRUE,
+                flags,
+                0,
+                bytes,
+                &mut address,
+                0,
+                ptr::null(),
+            )
+        };
+        check("pin host memory", mapped).map(Event).map(|_| address.cast())
+    }
+
+    /// # Safety
+    /// `address` must come from `map` on this buffer, and must not be used again.
+    pub unsafe fn unmap(&self, buffer: &Memory, address: *mut u8) -> Result<()> {
+        // SAFETY: the caller's promise.
+        let started = unsafe {
+            queue::enqueue_unmap_mem_object(self.0, buffer.0, address.cast(), 0, ptr::null())
+        };
+        check("unpin host memory", started).map(Event)?.wait()
+    }
+
+    /// Makes the driver find room for a buffer now, which it would put off until the first use.
+    pub fn reserve(&self, memory: &Memory) -> Result<()> {
+        let flags = memory::CL_MIGRATE_MEM_OBJECT_CONTENT_UNDEFINED;
+        // SAFETY: the list holds one live handle.
+        let started = unsafe {
+            queue::enqueue_migrate_mem_object(self.0, 1, &memory.0, flags, 0, ptr::null())
+        };
+        check("reserve memory", started).map(Event)?.wait()
+    }
+
+    pub fn flush(&self) -> Result<()> {
+        check("start queued work", queue::flush(self.0))
+    }
+
+    pub fn finish(&self) -> Result<()> {
+        check("finish queued work", queue::finish(self.0))
+    }
+}
+
+#[derive(Clone, Copy)]
+#[repr(u32)]
+pub enum Moment {
+    Queued = event::CL_PROFILING_COMMAND_QUEUED,
+    Start = event::CL_PROFILING_COMMAND_START,
+    End = event::CL_PROFILING_COMMAND_END,
+}
+
+impl Event {
+    pub fn wait(&self) -> Result<()> {
+        check("complete its work", event::wait_for_events(&[self.0]))
+    }
+
+    /// Nanoseconds on the device's clock. It is an error unless the command has succeeded.
+    pub fn time(&self, moment: Moment) -> Result<u64> {
+        check("confirm its work", event::get_event_profiling_info(self.0, moment as u32))
+            .map(u64::from)
+    }
+}
