@@ -232,7 +232,9 @@ def gpu_commands(arena: Arena, disk: Path) -> Iterator[Row]:
     for side, planes, window in (
         (64, 64, 7),
         (256, 256, 7),
+        (256, 256, 15),
         (512, 512, 7),
+        (512, 512, 9),
         (512, 512, 15),
         (1024, 4096, 7),
     ):

@@ -35,7 +35,7 @@ class Programs:
 
 class Worker:
     def __init__(
-        self, programs: Programs, device: str, threads: int, extra_staging: int = 0
+        self, programs: Programs, device: str, threads: int, extra_staging: int = 1
     ) -> None:
         self.where = {"device": device, "threads": threads, "extra_staging": extra_staging}
         command = [str(programs.worker), "serve"]

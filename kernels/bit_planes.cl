@@ -16,6 +16,9 @@
 #define PARTS (IN_WIDTH / PART_WIDTH)
 // Wide keys leave one candidate long before their last bit.
 #define STOPS_EARLY (IN_WIDTH >= 32)
+// Two words of a column lie side by side where they can, and take one load.
+#define ADJACENT (2 - WORDS % 2)
+#define PLANE(plane, word, column) planes[plane][(word) / ADJACENT][column][(word) % ADJACENT]
 
 typedef struct {
     Place y, z;
@@ -36,21 +39,35 @@ FUNCTION void transpose(uint *rows) {
     }
 }
 
-// Popcounts are slow on most GPUs, so some words are first added three at a time.
+// The carry of two additions to a sum, from its three states. It spares keeping the two terms.
+FUNCTION uint carry_of(uint sum, uint partial, uint next) {
+#if TAKES_PTX
+    // The compiler would bring the terms back.
+    uint carry;
+    __asm__("lop3.b32 %0, %1, %2, %3, 0x74;" : "=r"(carry) : "r"(sum), "r"(partial), "r"(next));
+    return carry;
+#else
+    return bitselect(sum, ~next, partial);
+#endif
+}
+
+// Popcounts are slow on most GPUs, so some words are first added in pairs to a running sum.
 FUNCTION int count_bits(const uint *words) {
-    int ones = 0, twos = 0;
+    uint sum = words[0];
+    int twos = 0;
     UNROLL for (int i = 0; i < ADDERS; i++) {
-        const uint a = words[3 * i], b = words[3 * i + 1], c = words[3 * i + 2];
-        ones += popcount(a ^ b ^ c);
-        twos += popcount((a & b) | (c & (a | b)));
+        const uint partial = sum ^ words[2 * i + 1], next = partial ^ words[2 * i + 2];
+        twos += popcount(carry_of(sum, partial, next));
+        sum = next;
     }
-    UNROLL for (int i = 3 * ADDERS; i < WINDOW_WORDS; i++) ones += popcount(words[i]);
+    int ones = popcount(sum);
+    UNROLL for (int i = 2 * ADDERS + 1; i < WINDOW_WORDS; i++) ones += popcount(words[i]);
     return ones + 2 * twos;
 }
 
 kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) void select_by_bit_planes(STEP_PARAMETERS) {
     const Block block = BLOCK;
-    local uint planes[IN_WIDTH + 2][WORDS][COLUMNS];
+    local uint planes[IN_WIDTH + 2][WORDS / ADJACENT][COLUMNS][ADJACENT] __attribute__((aligned(8)));
     local Row rows[32 * WORDS];
     // Over the whole tile: the bits set in some key, those clear in some key, and whether a flaw is there.
     local uint some_set[PARTS], some_clear[PARTS], tile_is_flawed;
@@ -81,8 +98,8 @@ kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) void select_by_bi
         if (has_nan) {
             UNROLL for (int i = 0; i < 32; i++) nans |= (uint)is_nan(from_key(keys[i])) << i;
         }
-        if (MAY_OMIT) planes[OMITTED_PLANE][word][column] = excluded | (OMITS_NAN ? nans : 0);
-        if (PROPAGATES_NAN) planes[PROPAGATED_PLANE][word][column] = nans & ~excluded;
+        if (MAY_OMIT) PLANE(OMITTED_PLANE, word, column) = excluded | (OMITS_NAN ? nans : 0);
+        if (PROPAGATES_NAN) PLANE(PROPAGATED_PLANE, word, column) = nans & ~excluded;
         if (excluded | nans) atomic_or(&tile_is_flawed, 1);
 
         UNROLL for (int part = 0; part < PARTS; part++) {
@@ -96,7 +113,7 @@ kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) void select_by_bi
             atomic_or(&some_set[part], set);
             atomic_or(&some_clear[part], ~everywhere);
             transpose(bits);
-            UNROLL for (int b = 0; b < PART_WIDTH; b++) planes[32 * part + b][word][column] = bits[b];
+            UNROLL for (int b = 0; b < PART_WIDTH; b++) PLANE(32 * part + b, word, column) = bits[b];
         }
     }
     barrier(CLK_LOCAL_MEM_FENCE);
@@ -108,13 +125,13 @@ kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) void select_by_bi
             clear |= (Word)(some_clear[part] >> j) << (32 * part % IN_WIDTH);
         }
     }
-    const Word varying = set & clear & ALL_BITS, always_set = set & ~clear & ALL_BITS;
+    const Word varying = set & clear & ALL_BITS;
 
     for (int job = item; job < PATCH_OUTPUTS * TILE_X; job += GROUP_SIZE) {
         const int output = job / TILE_X, column = job % TILE_X;
         const int3 at = origin + (int3)(column, output % OUTPUTS_Y, output / OUTPUTS_Y);
         if (!is_output(block, at)) continue;
-#define PLANE_WORD(plane, i) planes[plane][(i) % WORDS][column + (i) / WORDS]
+#define PLANE_WORD(plane, i) PLANE(plane, (i) % WORDS, column + (i) / WORDS)
 
         Word answers[PICKS];
         bool has_answer = true;
@@ -133,7 +150,7 @@ kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) void select_by_bi
             }
 
             uint rank = rank_among(table, candidates, pick);
-            Word key = always_set;
+            Word key = set & ALL_BITS;
             PLANE_UNROLL for (int bit = IN_WIDTH - 1; bit >= 0; bit--) {
                 if (!(varying >> bit & 1)) continue;
                 uint with_zero[WINDOW_WORDS];
@@ -143,7 +160,7 @@ kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) void select_by_bi
                 const uint is_zero = as_int(beyond) >> 31;
                 UNROLL for (int i = 0; i < WINDOW_WORDS; i++) alive[i] &= PLANE_WORD(bit, i) ^ is_zero;
                 rank = min(rank, beyond);
-                key |= (Word)(~is_zero & 1) << bit;
+                key += (Word)as_int(is_zero) << bit;
                 candidates = is_zero ? zeros : candidates - zeros;
                 if (STOPS_EARLY && candidates <= 1) break;
             }

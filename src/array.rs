@@ -13,7 +13,7 @@ use crate::{
     format::{Sink, Source},
     pipeline::Options,
     spec::{Filter, volumes::open_mask},
-    stream::{Ports, Runner, Task, record::Outcome},
+    stream::{Ports, Resources, Runner, Task, record::Outcome},
     volume::{SampleType, Spacing},
 };
 
@@ -83,7 +83,8 @@ pub fn filter_array_into<T: Sample, U: Sample>(
     if options.z_range.is_some() {
         return Err(Error::Usage("a z range is for files; slice the result instead".into()));
     }
-    run(&Runner::new(options.resources(), 1, 1)?, filter, input, output).map(drop)
+    let resources = Resources { extra_staging: 1, ..options.resources() };
+    run(&Runner::new(resources, 1, 1)?, filter, input, output).map(drop)
 }
 
 pub fn run<T: Sample, U: Sample>(

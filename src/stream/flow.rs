@@ -80,22 +80,28 @@ impl Assignment<'_> {
         let mask = mask.map(|mask| &mut *mask as _);
         let mut reader =
             Reader { task, source, mask, mask_offset: self.cut.slab.sample_bytes(task.program) };
-        // It outlives the reader: freeing pinned memory stalls a device that is still at work.
-        let mut inputs = Pool::new();
         std::thread::scope(|scope| {
-            let (flow, inputs, (to_writer, finished)) = (&flow, &mut inputs, channel());
-            let mut to_workers = Vec::new();
+            let (flow, inputs, (to_writer, finished)) = (&flow, Pool::new(), channel());
+            let (mut workers, mut to_workers) = (Vec::new(), Vec::new());
             for number in 0..self.backends.len() {
                 let (to_worker, slabs) = channel();
                 to_workers.push(to_worker);
                 let (inputs, to_writer) = (inputs.supply.clone(), to_writer.clone());
-                scope.spawn(move || {
+                workers.push(scope.spawn(move || {
                     flow.attempt(|| Worker::new(flow, number, slabs, inputs, to_writer).work())
-                });
+                }));
             }
             drop(to_writer);
             let reader = &mut reader;
-            scope.spawn(move || flow.attempt(|| flow.read(reader, inputs, &to_workers)));
+            scope.spawn(move || {
+                flow.attempt(|| flow.read(reader, &inputs, &to_workers));
+                drop(to_workers);
+                // Freeing pinned memory stalls a device that is still at work, but not the writer.
+                for worker in workers {
+                    worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+                }
+                drop(inputs);
+            });
             flow.attempt(|| flow.write(finished, &mut *sink));
         });
         flow.attempt(|| {

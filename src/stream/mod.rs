@@ -29,8 +29,8 @@ pub struct Resources {
     /// Bytes on each OpenCL device.
     pub device_memory: Option<usize>,
     pub slab_depth: Option<usize>,
-    /// More slabs of pinned memory for each device. With room for a whole volume, the queues never
-    /// wait for the host, which is how the benchmark sees them alone.
+    /// More slabs of pinned memory for each device. They take time to pin, and pay only where the
+    /// source and the sink keep up with the transfers, as arrays do and files do not.
     pub extra_staging: usize,
 }
 

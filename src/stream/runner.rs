@@ -29,7 +29,7 @@ use crate::{
 /// several megabytes. Pages that are never touched cost nothing.
 const STACK_BYTES: usize = 32 << 20;
 
-/// Keeps threads, started devices and built kernels from one run to the next.
+/// Keeps threads from one run to the next.
 pub struct Runner {
     resources: Resources,
     tasks: usize,
@@ -134,15 +134,17 @@ impl Runner {
     /// A GPU, if it should finish first. The drivers are not even loaded unless one could.
     fn faster_device(&self, task: &Task, cpu: &CpuBackend) -> Option<DeviceInfo> {
         // What a GPU must still do: move the data, and copy it in and out of the page cache.
-        const SECONDS_PER_BYTE: f64 = 0.3e-9;
+        const SECONDS_PER_BYTE: f64 = 0.15e-9;
+        // Most threads share a core, and virtual machines do not tell. So it was on a Xeon with an H100.
+        const CORES_PER_THREAD: f64 = 0.5;
         let voxels = (task.extent[X] * task.extent[Y] * task.planes.len()) as f64
             * (task.volumes * self.tasks) as f64;
         let core_seconds = voxels * cpu.core_seconds_per_voxel();
         let moving = voxels
             * (task.program.input.bytes() + task.program.output.bytes()) as f64
             * SECONDS_PER_BYTE;
-        let on_cpu =
-            ((core_seconds + moving) / self.filters.current_num_threads() as f64).max(moving);
+        let cores = (CORES_PER_THREAD * self.filters.current_num_threads() as f64).max(1.0);
+        let on_cpu = ((core_seconds + moving) / cores).max(moving);
         let startup = gpu_startup_seconds();
         if on_cpu <= startup + moving {
             return None;
@@ -177,7 +179,7 @@ impl Runner {
         let mut opened = self.opened.lock().unwrap_or_else(PoisonError::into_inner);
         let attempt = opened.entry(info.index).or_insert_with(|| {
             let label = info.label();
-            OpenDevice::open(info).map_err(|error| format!("{label}: {error}"))
+            OpenDevice::shared(info).map_err(|error| format!("{label}: {error}"))
         });
         attempt.clone().map_err(Error::Device)
     }
@@ -188,7 +190,7 @@ fn gpu_startup_seconds() -> f64 {
     std::env::var("VOLFILTER_GPU_STARTUP")
         .ok()
         .and_then(|seconds| seconds.parse().ok())
-        .unwrap_or(0.7)
+        .unwrap_or(0.4)
 }
 
 fn input_memory() -> Result<InputMemory> {

@@ -2,7 +2,7 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Mutex, OnceLock, PoisonError},
+    sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError},
 };
 
 use opencl3::{
@@ -114,6 +114,15 @@ impl DeviceInfo {
             }
     }
 
+    /// About 100 ms of work for the slowest devices of its kind.
+    pub fn operations_per_launch(&self) -> usize {
+        self.compute_units.saturating_mul(1 << 30).saturating_mul(if self.kind == "gpu" {
+            6
+        } else {
+            1
+        })
+    }
+
     /// Orders devices from worst to best: a discrete GPU beats an integrated one, and that the rest.
     pub fn merit(&self) -> impl Ord + use<> {
         (self.kind == "gpu", self.is_gpu(), self.compute_units, std::cmp::Reverse(self.index))
@@ -124,24 +133,38 @@ impl DeviceInfo {
     }
 }
 
-/// A device with its context. One serves a whole batch.
+/// A device with its context, which lasts as long as the process. Opening one takes a tenth of a
+/// second or more, and NVIDIA's driver may hang in closing one that several threads have used.
 pub struct OpenDevice {
     pub info: DeviceInfo,
     programs: Mutex<HashMap<String, Arc<Program>>>,
-    /// For pinning and reserving memory, which must not wait behind transfers.
-    pub housekeeping: Queue,
+    housekeeping: Mutex<Queue>,
     pub context: Context,
 }
 
 impl OpenDevice {
+    pub fn shared(info: DeviceInfo) -> Result<Arc<Self>> {
+        static OPEN: Mutex<Vec<Arc<OpenDevice>>> = Mutex::new(Vec::new());
+        let mut open = OPEN.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(device) = open.iter().find(|device| device.info.index == info.index) {
+            return Ok(Arc::clone(device));
+        }
+        Self::open(info).inspect(|device| open.push(Arc::clone(device)))
+    }
+
     pub fn open(info: DeviceInfo) -> Result<Arc<Self>> {
         let context = Context::new(info.id)?;
         Ok(Arc::new(Self {
-            housekeeping: context.queue(info.id)?,
+            housekeeping: Mutex::new(context.queue(info.id)?),
             context,
             programs: Mutex::default(),
             info,
         }))
+    }
+
+    /// For pinning and reserving memory, which must not wait behind transfers.
+    pub fn housekeeping(&self) -> MutexGuard<'_, Queue> {
+        self.housekeeping.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub fn queue(&self) -> Result<Queue> {
@@ -150,6 +173,7 @@ impl OpenDevice {
 
     /// Builds a source once. Drivers keep their own caches between processes.
     pub fn program(&self, source: &str) -> Result<Arc<Program>> {
+        const MOST_PROGRAMS: usize = 256;
         let mut programs = self.programs.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(program) = programs.get(source) {
             return Ok(Arc::clone(program));
@@ -159,6 +183,9 @@ impl OpenDevice {
         let options =
             format!("-cl-std=CL1.2 {}{division}", if cfg!(test) { "-Werror" } else { "-w" });
         let program = Arc::new(self.context.build(self.info.id, source, &options)?);
+        if programs.len() == MOST_PROGRAMS {
+            programs.clear();
+        }
         programs.insert(source.into(), Arc::clone(&program));
         Ok(program)
     }

@@ -79,7 +79,7 @@ pub struct OpenClEngine<'a> {
 impl<'a> OpenClEngine<'a> {
     pub fn start(backend: &'a OpenClBackend, bounds: BlockBounds) -> Result<Self> {
         let (device, sizes) = (&backend.device, backend.allocations(&bounds));
-        let reserved = |memory: Memory| device.housekeeping.reserve(&memory).map(|()| memory);
+        let reserved = |memory: Memory| device.housekeeping().reserve(&memory).map(|()| memory);
         let buffer = |bytes| device.context.buffer(bytes).and_then(reserved);
         let slot = || -> Result<Slot> {
             let image = backend
@@ -187,12 +187,9 @@ impl<'a> OpenClEngine<'a> {
         layouts: [&AxisLayout; 3],
         uploaded: Option<&Event>,
     ) -> Result<Vec<Event>> {
-        // About 100 ms of the slowest compute units, which are those of integrated GPUs.
-        const OPERATIONS_PER_COMPUTE_UNIT: usize = 1 << 30;
         let (backend, slot, [a, b, c, d]) =
             (self.backend, &self.slots[self.blocks % 2], &self.scratch);
-        let most_operations =
-            OPERATIONS_PER_COMPUTE_UNIT.saturating_mul(backend.device.info.compute_units);
+        let most_operations = backend.device.info.operations_per_launch();
         let last = self.steps.len() - 1;
         let mut events = Vec::new();
         for (index, (step, method)) in self.steps.iter_mut().zip(&backend.methods).enumerate() {

@@ -79,8 +79,8 @@ impl<'a> OpenClBackend<'a> {
         let methods = steps
             .map(|(index, step)| Method::choose(step, info, index == 0 && image.is_some()))
             .collect::<Result<_>>()?;
-        // Three slabs on their way, and one with the reader or the writer.
-        Ok(Self { device, program, extent, limits, methods, staged_slabs: 4 })
+        // One slab is uploaded while the second is filtered and the third downloaded.
+        Ok(Self { device, program, extent, limits, methods, staged_slabs: 3 })
     }
 
     pub fn with_more_staging(self, slabs: usize) -> Self {

@@ -23,7 +23,7 @@ unsafe impl Sync for Pinned {}
 impl Pinned {
     pub fn new(device: &Arc<OpenDevice>, bytes: usize) -> Result<Self> {
         let buffer = device.context.host_buffer(bytes)?;
-        let address = device.housekeeping.map(&buffer, bytes)?;
+        let address = device.housekeeping().map(&buffer, bytes)?;
         Ok(Self { address, bytes, buffer, device: Arc::clone(device) })
     }
 }
@@ -47,6 +47,6 @@ impl DerefMut for Pinned {
 impl Drop for Pinned {
     fn drop(&mut self) {
         // SAFETY: the address is this buffer's. If unmapping fails, releasing the buffer does it.
-        let _ = unsafe { self.device.housekeeping.unmap(&self.buffer, self.address) };
+        let _ = unsafe { self.device.housekeeping().unmap(&self.buffer, self.address) };
     }
 }

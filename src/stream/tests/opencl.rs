@@ -107,7 +107,7 @@ fn rank_filters() {
 
 #[test]
 fn large_rank_filters() {
-    matches_reference(cases(Family::LargeRank, 6), &["histograms"]);
+    matches_reference(cases(Family::LargeRank, 6), &["sorted sweep", "histograms"]);
 }
 
 #[test]
@@ -161,7 +161,15 @@ fn every_kernel_on_small_volumes() {
     });
     matches_reference(
         cases,
-        &["sorting network", "bit planes", "histograms", "three passes", "direct", "conversion"],
+        &[
+            "sorting network",
+            "bit planes",
+            "sorted sweep",
+            "histograms",
+            "three passes",
+            "direct",
+            "conversion",
+        ],
     );
 }
 

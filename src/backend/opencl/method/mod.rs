@@ -4,7 +4,7 @@ mod selection;
 mod source;
 mod stencil;
 
-use self::source::Source;
+use self::{selection::Sweep, source::Source};
 use super::device::DeviceInfo;
 use crate::{
     error::{Error, Result},
@@ -95,6 +95,8 @@ struct Scratch {
     element_bytes: usize,
     /// How many more planes than the output the first pass leaves.
     extra_planes: usize,
+    /// Its sorted lists take the place of the second pass's values.
+    sweep: Option<Sweep>,
 }
 
 /// What a step is made of before its source is put together.
@@ -211,9 +213,12 @@ impl Method {
     pub fn scratch_bytes(&self, outputs: Extent) -> [usize; 4] {
         // Work items read on past the last row and column, and drop what they find.
         let [row, plane] = self.pitches(outputs);
-        let elements =
-            plane * (outputs[Z] + self.scratch.extra_planes) + stencil::LAST_OUTPUTS * row + 64;
-        self.scratch.used.map(|used| if used { elements * self.scratch.element_bytes } else { 0 })
+        let elements = plane * (outputs[Z] + self.scratch.extra_planes)
+            + stencil::MOST_LAST_OUTPUTS * row
+            + 64;
+        let Scratch { used, element_bytes, sweep, .. } = self.scratch;
+        let [a, b, c, d] = used.map(|used| if used { elements * element_bytes } else { 0 });
+        [a, b, sweep.map_or(c, |sweep| sweep.list_bytes(outputs)), d]
     }
 
     pub fn table_bytes(&self) -> usize {

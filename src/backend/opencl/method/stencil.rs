@@ -10,8 +10,8 @@ use crate::{
     volume::{SampleType, X, Y, Z},
 };
 
-/// The outputs that a work item of the last pass computes from the same loads.
-pub const LAST_OUTPUTS: usize = 16;
+/// The most outputs that a work item of the last pass computes from the same loads.
+pub const MOST_LAST_OUTPUTS: usize = 32;
 const VALIDITY_ROWS: usize = 16;
 
 fn unrolling(taps: usize) -> &'static str {
@@ -52,7 +52,8 @@ pub fn add_first_pass(
     recipe.launches.push(launch("first_pass", 1));
     recipe.launches.extend(needs_validity.then(|| launch("first_pass_validity", VALIDITY_ROWS)));
     let used = [true, needs_validity, false, false];
-    recipe.scratch = Scratch { used, element_bytes: recipe.work.bytes(), extra_planes: beyond[Z] };
+    recipe.scratch =
+        Scratch { used, element_bytes: recipe.work.bytes(), extra_planes: beyond[Z], sweep: None };
 }
 
 pub fn recipe(step: &Step, stencil: &Stencil, device: &DeviceInfo, source: Source) -> Recipe {
@@ -80,7 +81,10 @@ pub fn recipe(step: &Step, stencil: &Stencil, device: &DeviceInfo, source: Sourc
     recipe.push_numbers("FULL_WEIGHT_AT", &[full_weight(stencil, recipe.work)]);
     let is_separable = matches!(stencil, Stencil::Separable(_));
     let cost = 20 + 4 * (width + last_weights.len());
-    let last_pass = Launch::plain("last_pass", device, [1, LAST_OUTPUTS, 1], [0; 3], cost);
+    // On an H100 the longer column pays for a dense 7³, and not for a 3³.
+    let is_heavy = !is_separable && height >= 7 && recipe.work.bytes() <= 4;
+    let outputs = if is_heavy { MOST_LAST_OUTPUTS } else { 16 };
+    let last_pass = Launch::plain("last_pass", device, [1, outputs, 1], [0; 3], cost);
     let columns = last_pass.tile[X] + if is_separable { 0 } else { width + 2 };
     let tile_bytes = columns * (last_pass.tile[Y] + height - 1) * recipe.work.bytes();
     // A tile that is mostly halo would repeat too much of the pass along x.
@@ -105,7 +109,7 @@ pub fn recipe(step: &Step, stencil: &Stencil, device: &DeviceInfo, source: Sourc
     source.flag("AVERAGES", averages);
     source.flag("HAS_ZERO_WEIGHTS", has_zeros);
     source.flag("HAS_LONG_PLANES", !is_separable && width * height > LONGEST_SUM);
-    source.define("LAST_OUTPUTS", LAST_OUTPUTS);
+    source.define("LAST_OUTPUTS", outputs);
     source.define("LAST_UNROLL", unrolling(height));
     source.include(include_str!("../../../../kernels/stencil.cl"));
     recipe

@@ -1,0 +1,177 @@
+// Lists the voxels of each tile and its halo by ascending key, after the first pass has padded them.
+//
+// A group takes one tile. Splitters drawn from it deal the voxels into buckets: odd ones hold the
+// keys equal to a splitter, and even ones those between two. Neighbouring buckets are then sorted
+// together in local memory, SEGMENT voxels at most.
+
+#define GROUP_SIZE (TILE_Y * TILE_Z)
+#define PADDED_Y (TILE_Y + SIZE_Y - 1)
+#define PADDED_Z (TILE_Z + SIZE_Z - 1)
+#define BUCKETS (2 * SPLITTERS + 1)
+
+// A position holds a voxel's row of the padded tile above its column plus one. No voxel is at 0.
+#define ROW_SHIFT 8
+#define COLUMN_BITS 6
+
+typedef struct {
+    int3 origin, padded;
+    int voxels, row_pitch, plane_pitch;
+    // Where its corner lies in the padded block, and its list among all lists.
+    uint corner, list;
+} Tile;
+
+FUNCTION Tile own_tile(int16 geometry) {
+    const int3 full = (int3)(TILE_X, TILE_Y, TILE_Z), halo = (int3)(SIZE_X, SIZE_Y, SIZE_Z) - 1, outputs = geometry.s012;
+    const int3 number = (int3)(GROUP_ID(0, GROUP_SIZE), get_global_id(1), get_global_id(2)), tiles = (outputs + full - 1) / full;
+    const int3 origin = number * full, padded = min(full, outputs - origin) + halo, largest = min(full, outputs) + halo;
+    const uint list_pitch = (largest.x * largest.y * largest.z + CHUNK - 1) / CHUNK * CHUNK;
+    return (Tile){origin, padded, padded.x * padded.y * padded.z, ROW_PITCH, PLANE_PITCH,
+                  origin.z * PLANE_PITCH + origin.y * ROW_PITCH + origin.x,
+                  ((number.z * tiles.y + number.y) * tiles.x + number.x) * list_pitch};
+}
+
+FUNCTION uint position_of(int x, int y, int z) { return (z * PADDED_Y + y) << ROW_SHIFT | (x + 1); }
+
+FUNCTION uint place_of(Tile tile, uint position) {
+    const uint row = position >> ROW_SHIFT, x = position % (1 << COLUMN_BITS) - 1;
+    return tile.corner + row / PADDED_Y * tile.plane_pitch + row % PADDED_Y * tile.row_pitch + x;
+}
+
+// A key and its position.
+#if IN_WIDTH == 64
+typedef ulong2 Entry;
+#else
+typedef uint2 Entry;
+#endif
+
+// The gaps spread strided entries over the banks.
+#define ENTRY(index) entries[(index) + (index) / 16]
+#define LAST_ENTRY ((Entry)(ALL_BITS, 0))
+
+FUNCTION void order_pair(Entry *low, Entry *high) {
+    const Entry a = *low, b = *high;
+    *low = a.x > b.x ? b : a;
+    *high = a.x > b.x ? a : b;
+}
+
+// Orders each of eight entries with the one whose index differs in the bits of `partner`.
+FUNCTION void order_eight(Entry *eight, int partner) {
+    UNROLL for (int i = 0; i < 8; i++) {
+        if (i < (i ^ partner)) order_pair(&eight[i], &eight[i ^ partner]);
+    }
+}
+
+// Three steps of a bitonic merge, on the bits of the index from `shift` up. A merge starts by
+// mirroring its upper half, so every pair is put in ascending order and fillers stay at the end.
+FUNCTION void merge_steps(local Entry *entries, int job, int shift, bool is_first) {
+    const int low_bits = (1 << shift) - 1, base = (job & ~low_bits) << 3 | (job & low_bits);
+    int places[8];
+    Entry eight[8];
+    UNROLL for (int i = 0; i < 8; i++) {
+        places[i] = (base | i << shift) ^ (is_first && i >= 4 ? low_bits : 0);
+        eight[i] = ENTRY(places[i]);
+    }
+    if (is_first && shift == 0) order_eight(eight, 1), order_eight(eight, 3), order_eight(eight, 1);
+    if (is_first) order_eight(eight, 7);
+    else order_eight(eight, 4);
+    order_eight(eight, 2);
+    order_eight(eight, 1);
+    UNROLL for (int i = 0; i < 8; i++) ENTRY(places[i]) = eight[i];
+}
+
+// `count` is a power of two, and at least 8. Steps that are done twice change nothing.
+FUNCTION void sort_entries(local Entry *entries, int count) {
+    NO_UNROLL for (int first = 0; 8 << first <= count; first++) {
+        NO_UNROLL for (int shift = first; shift > -3; shift -= 3) {
+            for (int job = get_local_id(0); job < count / 8; job += GROUP_SIZE) merge_steps(entries, job, max(shift, 0), shift == first);
+            barrier(CLK_LOCAL_MEM_FENCE);
+        }
+    }
+}
+
+FUNCTION uint scramble(uint number) {
+    UNROLL for (int round = 0; round < 3; round++) number = (number ^ number >> 15) * 0x9e3779b1u + 1;
+    return number;
+}
+
+FUNCTION int bucket_of(Word key, local const Word *splitters) {
+    int below = 0;
+    UNROLL for (int step = SPLITTERS / 2; step > 0; step /= 2) below += splitters[below + step - 1] < key ? step : 0;
+    return 2 * below + (splitters[below] <= key) + (splitters[below] < key);
+}
+
+// Raises the count of each voxel's bucket. With a list, that count is where the voxel goes.
+FUNCTION void deal(Tile tile, global const WORK *keys, local const Word *splitters, local uint *counts, global uint *list) {
+    const int lane = get_local_id(0) % TILE_X, team = get_local_id(0) / TILE_X;
+    for (int z = 0; z < tile.padded.z; z++) {
+        for (int y = team; y < tile.padded.y; y += GROUP_SIZE / TILE_X) {
+            UNROLL for (int x = lane; x < lane + 2 * TILE_X; x += TILE_X) {
+                if (x >= tile.padded.x) continue;
+                const Word key = keys[tile.corner + z * tile.plane_pitch + y * tile.row_pitch + x];
+                const uint before = atomic_inc(&counts[bucket_of(key, splitters)]);
+                if (list) list[before] = position_of(x, y, z);
+            }
+        }
+    }
+    barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
+}
+
+#define EACH_TURN(index, count) for (int turn = 0, index; index = turn + get_local_id(0), turn < (count); turn += GROUP_SIZE)
+
+kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) void sort_tiles(STEP_PARAMETERS) {
+    local Entry entries[SEGMENT + SEGMENT / 16];
+    local Word splitters[SPLITTERS];
+    local uint counts[BUCKETS], fits, unsorted_end;
+    const Tile tile = own_tile(geometry);
+    global uint *list = (global uint *)second_values + tile.list;
+    const int item = get_local_id(0);
+
+    // Whatever the data, most draws leave no even bucket larger than a segment.
+    uint draws = 0;
+    do {
+        EACH_TURN(i, SPLITTERS) {
+            const int voxel = mul_hi(scramble(draws + i), (uint)tile.voxels), row = voxel / tile.padded.x;
+            const uint position = position_of(voxel % tile.padded.x, row % tile.padded.y, row / tile.padded.y);
+            ENTRY(i) = (Entry)(first_values[place_of(tile, position)], 0);
+        }
+        draws += SPLITTERS;
+        barrier(CLK_LOCAL_MEM_FENCE);
+        sort_entries(entries, SPLITTERS);
+        EACH_TURN(i, SPLITTERS) splitters[i] = ENTRY(i).x;
+        EACH_TURN(i, BUCKETS) if (i < BUCKETS) counts[i] = 0;
+        barrier(CLK_LOCAL_MEM_FENCE);
+        deal(tile, first_values, splitters, counts, 0);
+        if (item == 0) {
+            uint start = 0, largest = 0;
+            for (int bucket = 0; bucket < BUCKETS; bucket++) {
+                const uint held = counts[bucket];
+                largest = max(largest, bucket % 2 ? 0 : held);
+                counts[bucket] = start;
+                start += held;
+            }
+            fits = largest <= SEGMENT;
+            unsorted_end = 0;
+        }
+        barrier(CLK_LOCAL_MEM_FENCE);
+    } while (!fits);
+    // From here on the counts are the ends of the buckets.
+    deal(tile, first_values, splitters, counts, list);
+
+    for (int start = 0, end, bucket = 0; start < tile.voxels; start = end) {
+        while (bucket < BUCKETS && counts[bucket] <= start + SEGMENT) bucket++;
+        // Equal keys may be cut anywhere.
+        end = bucket == BUCKETS ? tile.voxels : bucket % 2 ? start + SEGMENT : counts[bucket - 1];
+        EACH_TURN(i, SEGMENT) {
+            const uint position = list[min(start + i, end - 1)];
+            ENTRY(i) = start + i < end ? (Entry)(first_values[place_of(tile, position)], position) : LAST_ENTRY;
+        }
+        barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
+        bool is_unsorted = false;
+        EACH_TURN(i, SEGMENT) is_unsorted |= ENTRY(max(i - 1, 0)).x > ENTRY(i).x;
+        if (is_unsorted) atomic_max(&unsorted_end, end);
+        barrier(CLK_LOCAL_MEM_FENCE);
+        sort_entries(entries, unsorted_end == end ? SEGMENT : 0);
+        EACH_TURN(i, SEGMENT) if (start + i < end) list[start + i] = ENTRY(i).y;
+    }
+    EACH_TURN(i, CHUNK) if (i < (CHUNK - tile.voxels % CHUNK) % CHUNK) list[tile.voxels + i] = 0;
+}

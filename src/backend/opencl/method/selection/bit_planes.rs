@@ -1,0 +1,100 @@
+//! Shapes the tiles of selection over bit planes.
+
+use crate::{
+    backend::opencl::{
+        device::DeviceInfo,
+        method::{Launch, Recipe, group_size, local_bytes},
+    },
+    filter::{footprint::Footprint, step::Step},
+    volume::{Extent, X, Y, Z},
+};
+
+/// The voxels in y and z whose bits share the words of a column, and the outputs that they serve.
+#[derive(Clone, Copy)]
+pub struct Patch {
+    window: Extent,
+    /// The outputs of a group.
+    tile: Extent,
+    items: usize,
+}
+
+impl Patch {
+    /// The patch with the fewest operations per output, if any fits the registers and the local memory.
+    pub fn best(step: &Step, device: &DeviceInfo) -> Option<Self> {
+        const MOST_WINDOW_WORDS: usize = 128;
+        let bits = step.input.bits();
+        // Wider keys take so much local memory that larger tiles would leave too few groups running.
+        let most_outputs = if bits <= 16 { 512 } else { 256 };
+        let shapes = (1..=8)
+            .flat_map(|y| (1..=8 / y).flat_map(move |z| [16, 32, 64, 128].map(|x| [x, y, z])));
+        let patches = shapes.map(|tile| {
+            let items = (tile[X] * tile[Y] * tile[Z]).min(group_size(device));
+            Self { window: step.size, tile, items }
+        });
+        let usable = patches.filter(|patch| {
+            let bytes = 4 * (bits + 2) * patch.words() * patch.columns() + 16 * 32 * patch.words();
+            patch.window_words() <= MOST_WINDOW_WORDS
+                && bytes <= local_bytes(device)
+                && (32..=most_outputs).contains(&patch.outputs())
+        });
+        usable.min_by_key(|patch| patch.cost(bits))
+    }
+
+    fn outputs(self) -> usize {
+        self.tile.iter().product()
+    }
+
+    fn height(self) -> usize {
+        self.tile[Y] + self.window[Y] - 1
+    }
+
+    fn words(self) -> usize {
+        (self.height() * (self.tile[Z] + self.window[Z] - 1)).div_ceil(32)
+    }
+
+    fn window_words(self) -> usize {
+        self.words() * self.window[X]
+    }
+
+    fn columns(self) -> usize {
+        self.tile[X] + self.window[X] - 1
+    }
+
+    fn cost(self, bits: usize) -> usize {
+        let transposing =
+            (self.words() * self.columns()).next_multiple_of(32) * 32 * (4 + bits / 4);
+        bits.min(24) * (3 * self.window_words() + 10) + transposing / self.outputs()
+    }
+
+    pub fn add_to(self, recipe: &mut Recipe, footprint: &Footprint, device: &DeviceInfo) {
+        recipe.name = "bit planes";
+        recipe.source.define("MASKS_AT", recipe.table.len());
+        for output in 0..self.tile[Y] * self.tile[Z] {
+            let mut masks = vec![0; self.window_words()];
+            for [x, y, z] in footprint.cells() {
+                let cell = (z + output / self.tile[Y]) * self.height() + y + output % self.tile[Y];
+                masks[x * self.words() + cell / 32] |= 1 << (cell % 32);
+            }
+            recipe.table.extend(masks);
+        }
+        let source = &mut recipe.source;
+        source.define("TILE_X", self.tile[X]);
+        source.per_axis("OUTPUTS", self.tile);
+        source.define("WORDS", self.words());
+        source.define("GROUP_SIZE", self.items);
+        source
+            .define("PLANE_UNROLL", if self.window_words() <= 32 { "UNROLL" } else { "NO_UNROLL" });
+        // On an H100 this many balance the popcounts against the other instructions.
+        source.define("ADDERS", (self.window_words() * 2 / 5).saturating_sub(2));
+        source.flag("TAKES_PTX", device.platform == "NVIDIA CUDA");
+        source.include(include_str!("../../../../../kernels/bit_planes.cl"));
+        let (tile, group) = (self.tile, [self.items, 1, 1]);
+        recipe.launches.push(Launch {
+            kernel: "select_by_bit_planes",
+            beyond_output: [0; 3],
+            tile,
+            group,
+            cost: 2 * self.cost(32),
+        });
+    }
+}

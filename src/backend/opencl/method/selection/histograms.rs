@@ -1,0 +1,59 @@
+//! Sliding histograms, which take any window.
+
+use crate::{
+    backend::opencl::{
+        device::DeviceInfo,
+        method::{Launch, Recipe, group_size, local_bytes, stencil::add_first_pass},
+    },
+    error::{Error, Result},
+    filter::{footprint::Footprint, step::Step},
+    plan::spans,
+};
+
+pub fn add_to(
+    recipe: &mut Recipe,
+    step: &Step,
+    footprint: &Footprint,
+    device: &DeviceInfo,
+) -> Result<()> {
+    const LINE: usize = 32;
+    const BATCH: usize = 8;
+    let teams = group_size(device) / LINE;
+    let bin_bits =
+        (6..=8).rev().find(|bits| (4 << bits) * (LINE + 1) + 96 * LINE <= local_bytes(device));
+    let Some(bin_bits) = bin_bits.filter(|_| teams > 0) else {
+        return Err(Error::Device(format!(
+            "{} is too small for a window this large; use --device cpu",
+            device.label()
+        )));
+    };
+    recipe.name = "histograms";
+    add_first_pass(recipe, step, device, &[1.0], step.may_omit() || step.propagates_nan());
+    let pieces = footprint
+        .runs()
+        .iter()
+        .flat_map(|run| spans(run.x.clone(), LINE).map(|x| ([x.start, run.y, run.z], x.len())));
+    recipe.runs = pieces.collect();
+    let runs = recipe.runs.len();
+    recipe.runs.resize(runs.next_multiple_of(BATCH), ([0; 3], 0));
+    recipe.table.resize(recipe.table.len().next_multiple_of(2), 0);
+
+    let source = &mut recipe.source;
+    source.define("RUNS_AT", recipe.table.len());
+    source.define("RUNS", runs);
+    source.define("BATCH", BATCH);
+    source.define("TEAMS", teams);
+    source.define("BIN_BITS", bin_bits);
+    source.flag("HAS_ZERO_WEIGHTS", false);
+    source.include(include_str!("../../../../../kernels/histogram.cl"));
+    let cost = (1000 + 40 * runs) * (2 + step.input.bits() / 4);
+    let (tile, group) = ([LINE, 1, 1], [LINE, teams, 1]);
+    recipe.launches.push(Launch {
+        kernel: "select_by_histograms",
+        beyond_output: [0; 3],
+        tile,
+        group,
+        cost,
+    });
+    Ok(())
+}
