@@ -46,9 +46,11 @@ pub struct Candidates<'a, S: Simd> {
 /// What the next pass must first do to `alive`. Putting it off saves a pass of its own.
 #[derive(Clone, Copy)]
 enum Pending<S: Simd> {
+    /// All are alive, and `alive` is not written yet.
     AllAlive,
     /// Drop those that disagree with the answers in this plane; `zero` marks the answers that have a 0.
     Narrow {
+        is_first: bool,
         plane: usize,
         zero: Bits<S>,
     },
@@ -58,6 +60,7 @@ enum Pending<S: Simd> {
 const ALL_ALIVE: u8 = 0;
 const NARROW: u8 = 1;
 const NOTHING: u8 = 2;
+const FIRST_NARROW: u8 = 3;
 
 impl<'a, S: Simd> Candidates<'a, S> {
     #[inline(always)]
@@ -79,16 +82,20 @@ impl<'a, S: Simd> Candidates<'a, S> {
         let unused = filled(self.simd, false);
         let (zero, is_unanimous) = match self.pending {
             Pending::AllAlive => (self.pass::<ALL_ALIVE>(plane, plane, unused).count(rank), false),
-            Pending::Narrow { plane: above, zero } if !is_zero::<S>(!is_least) => {
+            Pending::Narrow { is_first: true, plane: above, zero } => {
+                (self.pass::<FIRST_NARROW>(plane, above, zero).count(rank), false)
+            }
+            Pending::Narrow { plane: above, zero, .. } if !is_zero::<S>(!is_least) => {
                 (self.pass::<NARROW>(plane, above, zero).count(rank), false)
             }
-            Pending::Narrow { plane: above, zero } => {
+            Pending::Narrow { plane: above, zero, .. } => {
                 self.pass::<NARROW>(plane, above, zero).least()
             }
             Pending::Nothing => self.pass::<NOTHING>(plane, plane, unused).least(),
         };
+        let is_first = matches!(self.pending, Pending::AllAlive);
         self.pending =
-            if is_unanimous { Pending::Nothing } else { Pending::Narrow { plane, zero } };
+            if is_unanimous { Pending::Nothing } else { Pending::Narrow { is_first, plane, zero } };
         !zero
     }
 
@@ -136,7 +143,8 @@ impl<S: Simd, const PENDING: u8> Pass<'_, S, PENDING> {
         // SAFETY: the caller's promise, and the invariant of `Pass`.
         let alive = unsafe { self.alive.get_unchecked_mut(cell) };
         match PENDING {
-            ALL_ALIVE => *alive = filled(self.simd, true),
+            ALL_ALIVE => return filled(self.simd, true),
+            FIRST_NARROW => *alive = above ^ self.zero_above,
             NARROW => *alive &= above ^ self.zero_above,
             _ => {}
         }

@@ -2,7 +2,10 @@
 
 use fearless_simd::prelude::*;
 
-use super::transpose::{Bits, filled};
+use super::{
+    adder::Pair,
+    transpose::{Bits, filled},
+};
 
 /// A list of vectors to count the set bits of.
 pub trait Terms<S: Simd> {
@@ -24,17 +27,15 @@ pub struct Counter<S: Simd, const DIGITS: usize> {
     pub overflowed: Bits<S>,
 }
 
-/// Adds twice as many terms as `$half` does, and returns the carry out of `$digit`.
+/// Adds twice as many terms as `$half` does, and returns the two carries out of `$digit`.
 macro_rules! add_twice {
     ($name:ident, $half:ident, $digit:expr) => {
         #[inline(always)]
-        unsafe fn $name(&mut self, terms: &mut impl Terms<S>, first: usize) -> Bits<S> {
+        unsafe fn $name(&mut self, terms: &mut impl Terms<S>, first: usize) -> Pair<S> {
             // SAFETY: the caller vouches for both halves.
             let (a, b) =
-                unsafe { (self.$half(terms, first), self.$half(terms, first + (1 << $digit))) };
-            let carry;
-            (self.digits[$digit], carry) = full_add::<S>(self.digits[$digit], a, b);
-            carry
+                unsafe { (self.$half(terms, first), self.$half(terms, first + (2 << $digit))) };
+            a.add_both_to(b, &mut self.digits[$digit])
         }
     };
 }
@@ -52,18 +53,23 @@ impl<S: Simd, const DIGITS: usize> Counter<S, DIGITS> {
         let mut next = 0;
         macro_rules! add_in_groups {
             ($add:ident, $digit:expr) => {
-                while next + (1 << $digit) <= count {
+                while $digit < DIGITS && next + (2 << $digit) <= count {
                     // SAFETY: the group ends within `count`.
-                    let carry = unsafe { self.$add(terms, next) };
-                    self.ripple::<$digit>(carry);
-                    next += 1 << $digit;
+                    let pair = unsafe { self.$add(terms, next) };
+                    let carry = pair.add_to(&mut self.digits[$digit]);
+                    self.ripple::<{ $digit + 1 }>(carry);
+                    next += 2 << $digit;
                 }
             };
         }
-        add_in_groups!(sixteen, 4);
-        add_in_groups!(eight, 3);
-        add_in_groups!(two, 1);
-        add_in_groups!(one, 0);
+        add_in_groups!(thirty_two, 4);
+        add_in_groups!(sixteen, 3);
+        add_in_groups!(eight, 2);
+        add_in_groups!(two, 0);
+        if next < count {
+            // SAFETY: just checked.
+            self.ripple::<0>(unsafe { terms.term(next) });
+        }
     }
 
     /// Takes what was counted off `rank`, where the rank allows. Returns where it does not.
@@ -76,15 +82,15 @@ impl<S: Simd, const DIGITS: usize> Counter<S, DIGITS> {
     }
 
     #[inline(always)]
-    unsafe fn one(&mut self, terms: &mut impl Terms<S>, first: usize) -> Bits<S> {
+    unsafe fn two(&mut self, terms: &mut impl Terms<S>, first: usize) -> Pair<S> {
         // SAFETY: the caller's promise.
-        unsafe { terms.term(first) }
+        unsafe { Pair::new(terms.term(first), terms.term(first + 1)) }
     }
 
-    add_twice!(two, one, 0);
-    add_twice!(four, two, 1);
-    add_twice!(eight, four, 2);
-    add_twice!(sixteen, eight, 3);
+    add_twice!(four, two, 0);
+    add_twice!(eight, four, 1);
+    add_twice!(sixteen, eight, 2);
+    add_twice!(thirty_two, sixteen, 3);
 
     #[inline(always)]
     fn ripple<const FROM: usize>(&mut self, mut carry: Bits<S>) {
@@ -94,43 +100,3 @@ impl<S: Simd, const DIGITS: usize> Counter<S, DIGITS> {
         self.overflowed |= carry;
     }
 }
-
-/// The sum and the carry of three bits.
-#[inline(always)]
-fn full_add<S: Simd>(a: Bits<S>, b: Bits<S>, c: Bits<S>) -> (Bits<S>, Bits<S>) {
-    #[cfg(target_arch = "x86_64")]
-    if let Some(avx512) = a.token().level().as_avx512() {
-        use fearless_simd::u64x8;
-        let (sum, carry) = full_add_ternary(
-            avx512,
-            u64x8::from_slice(avx512, a.as_slice()),
-            u64x8::from_slice(avx512, b.as_slice()),
-            u64x8::from_slice(avx512, c.as_slice()),
-        );
-        return (
-            Bits::<S>::from_slice(a.token(), sum.as_slice()),
-            Bits::<S>::from_slice(a.token(), carry.as_slice()),
-        );
-    }
-    let partial = a ^ b;
-    (partial ^ c, (a & b) | (partial & c))
-}
-
-#[cfg(target_arch = "x86_64")]
-type Wide = fearless_simd::u64x8<fearless_simd::Avx512>;
-
-// The compiler finds no form of this that is shorter than four instructions.
-#[cfg(target_arch = "x86_64")]
-fearless_simd::kernel!(
-    #[inline(always)]
-    fn full_add_ternary(avx512: Avx512, a: Wide, b: Wide, c: Wide) -> (Wide, Wide) {
-        use std::arch::x86_64::_mm512_ternarylogic_epi64 as ternary;
-        const PARITY: i32 = 0x96;
-        const MAJORITY: i32 = 0xe8;
-        let (a, b, c) = (a.into(), b.into(), c.into());
-        (
-            ternary::<PARITY>(a, b, c).simd_into(avx512),
-            ternary::<MAJORITY>(a, b, c).simd_into(avx512),
-        )
-    }
-);

@@ -3,6 +3,7 @@
 //! Selectors know nothing of validity. A voxel that is left out gets a key that sorts last, and
 //! each window gets the rank that suits its number of valid voxels.
 
+mod adder;
 mod bit_planes;
 mod candidates;
 mod counter;
