@@ -93,3 +93,21 @@ fn auto_finishes_on_the_cpu_when_the_device_is_lost() {
         }
     }
 }
+
+#[test]
+fn a_batch_starts_its_device_once_and_never_closes_it() {
+    let Some(Trial { scratch, .. }) = Trial::new() else { return };
+    let others = ["a.nii", "b.nii", "c.nii"];
+    others.iter().for_each(|name| scratch.write(name, scratch.read("in.nii")));
+    let words = format!("{JOB} {} --out-dir out --device gpu", others.join(" "));
+    let library = scratch.path("libfaulty.so");
+    run(scratch.command(&words).env("OPENCL_DYLIB_PATH", library).env("CALL_LOG", "calls"))
+        .exits(0);
+    others
+        .iter()
+        .for_each(|name| scratch.assert_same_bytes(&format!("out/{name}"), "expected.nii"));
+    let calls = String::from_utf8(scratch.read("calls")).unwrap();
+    let counts = ["clCreateContext", "clBuildProgram", "clReleaseContext"]
+        .map(|name| calls.matches(name).count());
+    assert_eq!(counts, [1, 1, 0]);
+}

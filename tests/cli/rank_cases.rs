@@ -82,8 +82,9 @@ fn nan_is_omitted_propagated_or_refused(scratch: &Scratch) {
 }
 
 fn large_windows_are_exact_within_the_budget(scratch: &Scratch) {
-    for (side, width) in [(40, 25), (32, 21), (8, 51)] {
-        let input = Volume::noise("u8", [side; 3]);
+    // On OpenCL the u16 case has full tiles, some of which must draw their splitters twice.
+    for (sample, side, width) in [("u8", 40, 25), ("u8", 32, 21), ("u8", 8, 51), ("u16", 33, 31)] {
+        let input = Volume::noise(sample, [side; 3]);
         let words = format!("median --size {width} --memory 64M --report report.json");
         let output = scratch.filter(&words, &input);
         assert!(scratch.json("report.json")["host_bytes"].as_u64().unwrap() <= 64 << 20);

@@ -5,7 +5,7 @@ use fearless_simd::prelude::*;
 use super::transpose::Bits;
 
 /// Two bits of equal weight. Without ternary logic the second is kept as its difference from the
-/// first, which adds four bits in eight instructions instead of ten (Demenkov and others, 2010).
+/// first, which adds four bits in eight instructions instead of ten.
 #[derive(Clone, Copy)]
 pub struct Pair<S: Simd>(Bits<S>, Bits<S>);
 
