@@ -51,6 +51,9 @@ samples!(u8: U8, i8: I8, u16: U16, i16: I16, u32: U32, i32: I32, u64: U64, i64: 
 /// assert_eq!(median, array![[[21, 21, 40, 51, 51]]]);
 /// # Ok::<(), volfilter::Error>(())
 /// ```
+///
+/// # Errors
+/// A filter that asks for another type than the output's is refused, and so is [`Options::z_range`].
 pub fn filter_array<T: Sample>(
     filter: &Filter,
     input: ArrayView3<T>,
@@ -74,6 +77,9 @@ pub fn filter_array<T: Sample>(
 /// assert_eq!(mean, array![[[1.0, 1.5, 4.0]]]);
 /// # Ok::<(), volfilter::Error>(())
 /// ```
+///
+/// # Errors
+/// Those of [`filter_array`], and shapes that differ.
 pub fn filter_array_into<T: Sample, U: Sample>(
     filter: &Filter,
     input: ArrayView3<T>,
@@ -102,7 +108,7 @@ pub fn run<T: Sample, U: Sample>(
     }
     if let Some(asked) = filter.output_type.filter(|&asked| asked != U::TYPE) {
         return Err(Error::Usage(format!(
-            "the filter gives {asked}, but the output array holds {}; use filter_array_into",
+            "the filter gives {asked}, but the output array holds {}; filter into an array of {asked}",
             U::TYPE
         )));
     }

@@ -56,9 +56,10 @@ pub mod internal {
             remove_temporary_files,
         },
         pipeline::{
+            account::Account,
             batch::{Batch, Finished},
-            prepare::{Pipeline, Request},
-            report::Account,
+            prepare::Pipeline,
+            request::Request,
             shard::{Shard, merge::Parts},
             side_file::SideFile,
             timeline::TimelineStyle,
@@ -70,7 +71,7 @@ pub mod internal {
             vocabulary::{Argument, Kind, Scope, WORDS, Word},
         },
         stream::{
-            Resources, Runner,
+            Resources, Runner, default_threads,
             record::{Activity, Observer, Span},
         },
     };

@@ -7,8 +7,7 @@ use clap::{ArgMatches, FromArgMatches};
 use volfilter::{
     Error, Report,
     internal::{
-        Account, Batch, Finished, Kind, Location, Pipeline, Recipe, Request, SideFile, Span,
-        TimelineStyle,
+        Account, Batch, Finished, Kind, Location, Pipeline, Recipe, Request,
         text::{counted, duration},
     },
 };
@@ -16,7 +15,9 @@ use volfilter::{
 use super::{
     commands,
     flags::RunFlags,
-    print_lines, status,
+    print_lines,
+    records::Records,
+    status,
     terminal::{self, Progress, Verbosity},
 };
 
@@ -36,7 +37,6 @@ pub fn run(command: &str, matches: &ArgMatches, verbosity: Verbosity) -> Result<
         ("convert", _) => Recipe::command(None, settings),
         (filter, _) => Recipe::command(Some(Kind::named(filter)?), settings),
     };
-    let side_files = [&flags.report, &flags.timeline, &flags.preview];
     let request = Request {
         filter: recipe.build()?,
         options: flags.options(),
@@ -44,9 +44,9 @@ pub fn run(command: &str, matches: &ArgMatches, verbosity: Verbosity) -> Result<
         skip_existing: flags.existing.skip_existing,
         preview: flags.preview.is_some(),
         also_read: recipe.files().into_iter().chain(spec.cloned()).collect(),
-        also_written: side_files.into_iter().flatten().cloned().collect(),
+        also_written: Records::paths(&flags).cloned().collect(),
     };
-    check_side_files(&flags)?;
+    Records::check_endings(&flags)?;
     match (&flags.out_dir, &files[..]) {
         (Some(_), []) => usage("give at least one INPUT after --out-dir DIR"),
         (Some(out_dir), inputs) => {
@@ -54,8 +54,15 @@ pub fn run(command: &str, matches: &ArgMatches, verbosity: Verbosity) -> Result<
         }
         (None, [input, output]) => {
             let [input, output] = [input, output].map(Location::from_argument);
-            if output == Location::Standard && flags.report.as_deref() == Some(Path::new("-")) {
-                return usage("the output and --report cannot both be -; name a file for one");
+            if output.is_standard_output()
+                && flags
+                    .report
+                    .as_ref()
+                    .is_some_and(|it| Location::from_argument(it).is_standard_output())
+            {
+                return usage(
+                    "the output and --report cannot both go to standard output; name a file for one",
+                );
             }
             single(&Pipeline::new(request)?, [&input, &output], &flags, verbosity)?;
             Ok(status::DONE)
@@ -87,57 +94,6 @@ fn chain(words: &mut Vec<PathBuf>) -> Result<Recipe> {
     }
 }
 
-fn check_side_files(flags: &RunFlags) -> Result<()> {
-    flags.timeline.as_deref().map(TimelineStyle::of).transpose()?;
-    let is_png =
-        |path: &&PathBuf| path.extension().is_some_and(|it| it.eq_ignore_ascii_case("png"));
-    match flags.preview.as_ref().filter(|path| !is_png(path)) {
-        Some(path) => usage(format!("--preview {}: end the name in .png", path.display())),
-        None => Ok(()),
-    }
-}
-
-/// The report, timeline and preview that were asked for.
-struct Records {
-    report: Option<SideFile>,
-    timeline: Option<(SideFile, TimelineStyle)>,
-    preview: Option<SideFile>,
-}
-
-impl Records {
-    fn start(flags: &RunFlags) -> Result<Self> {
-        let create = |path: &Option<PathBuf>| {
-            let path = path.as_ref().filter(|_| !flags.dry_run);
-            path.map(|path| SideFile::create(path, flags.existing.force)).transpose()
-        };
-        let style = flags.timeline.as_deref().map(TimelineStyle::of).transpose()?;
-        Ok(Self {
-            report: create(&flags.report)?,
-            timeline: create(&flags.timeline)?.zip(style),
-            preview: create(&flags.preview)?,
-        })
-    }
-
-    fn finish(
-        self,
-        json: impl Fn() -> String,
-        title: &str,
-        spans: &[Span],
-        png: Option<&[u8]>,
-    ) -> Result<()> {
-        if let Some(file) = self.report {
-            file.finish(json().as_bytes())?;
-        }
-        if let Some((file, style)) = self.timeline {
-            file.finish(style.render(title, spans).as_bytes())?;
-        }
-        if let Some((file, png)) = self.preview.zip(png) {
-            file.finish(png)?;
-        }
-        Ok(())
-    }
-}
-
 fn single(
     pipeline: &Pipeline,
     [input, output]: [&Location; 2],
@@ -146,17 +102,17 @@ fn single(
 ) -> Result<()> {
     let Some(job) = pipeline.prepare_unless_done(input, output)? else {
         if verbosity.tells_results() || flags.dry_run {
-            terminal::line("skipped: the output exists already");
+            terminal::line(terminal::SKIPPED);
         }
         return Ok(());
     };
     // Doubts about the input should not wait for the end of a long run.
     verbosity.notes(job.report().notes());
     let told = job.report().notes().len();
+    let records = Records::start(flags)?;
     if flags.dry_run {
         return print_lines(&Account(&job.plan()?).plan());
     }
-    let records = Records::start(flags)?;
     let progress = Progress::of_voxels(job.report().voxels(), verbosity);
     let report = job.run(&progress)?;
     drop(progress);

@@ -59,7 +59,7 @@ fn spacing(found: &Description) -> String {
 }
 
 pub fn devices(as_json: bool) -> Result<()> {
-    let threads = std::thread::available_parallelism().map_or(1, usize::from);
+    let threads = internal::default_threads();
     let instructions = internal::instruction_set();
     let opencl = internal::opencl_devices();
     let id = |device: &DeviceInfo| format!("opencl:{}", device.index);

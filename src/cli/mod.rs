@@ -6,6 +6,7 @@ mod flags;
 mod help;
 mod inspect;
 mod manual;
+mod records;
 mod signals;
 mod status;
 mod terminal;
@@ -43,7 +44,10 @@ pub fn main() -> u8 {
 fn explain(refusal: &clap::Error) -> u8 {
     if let Some(ContextValue::String(option)) = refusal.get(ContextKind::InvalidArg)
         && refusal.kind() == ErrorKind::UnknownArgument
-        && std::env::args_os().nth(1).is_some_and(|command| command == "run")
+        && std::env::args_os()
+            .skip(1)
+            .find(|word| !word.as_encoded_bytes().starts_with(b"-"))
+            .is_some_and(|command| command == "run")
         && WORDS.iter().any(|word| option.strip_prefix("--") == Some(word.name))
     {
         terminal::error(&format!(
@@ -83,6 +87,14 @@ fn dispatch(matches: &ArgMatches) -> Result<u8> {
 
 fn merge(flags: &MergeFlags, verbosity: Verbosity) -> Result<()> {
     if flags.existing.skip_existing && flags.output.is_file() {
+        if Parts::find(&flags.output).is_ok() {
+            let output = flags.output.display();
+            verbosity.notes(&[format!(
+                "{output} exists already, so its parts were not merged; --force would replace it"
+            )]);
+        } else if verbosity.tells_results() {
+            terminal::line(terminal::SKIPPED);
+        }
         return Ok(());
     }
     let mut parts = Parts::find(&flags.output)?;
@@ -102,7 +114,10 @@ fn merge(flags: &MergeFlags, verbosity: Verbosity) -> Result<()> {
 /// Writes to standard output; `print!` would panic on a closed pipe.
 fn print(bytes: &[u8]) -> Result<()> {
     let mut output = std::io::stdout().lock();
-    output.write_all(bytes).and_then(|()| output.flush()).context("standard output")
+    match output.write_all(bytes).and_then(|()| output.flush()) {
+        Err(cause) if cause.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),
+        written => written.context("standard output"),
+    }
 }
 
 fn print_lines(lines: &[String]) -> Result<()> {

@@ -3,21 +3,28 @@
 use super::status::INTERRUPTED;
 
 /// A signal may find the run blocked on a pipe or in a driver, so this does not wait for it.
-fn abandon_run() -> ! {
+fn abandon_run() {
     super::terminal::clear_progress();
     volfilter::internal::remove_temporary_files();
-    exit_at_once(INTERRUPTED.into())
 }
 
-/// Skips the exit handlers of OpenCL drivers, which can hang or crash while their queues are busy.
-#[cfg(unix)]
-fn exit_at_once(status: i32) -> ! {
-    // SAFETY: `_exit` has no preconditions.
-    unsafe { libc::_exit(status) }
+/// Waits for one of the signals, and tells whether it was Ctrl-C at a terminal.
+#[cfg(target_os = "linux")]
+fn wait_for(signals: &libc::sigset_t) -> bool {
+    // SAFETY: all zeros is a valid `siginfo_t`, and both pointers are to live values.
+    unsafe {
+        let mut found: libc::siginfo_t = std::mem::zeroed();
+        while libc::sigwaitinfo(signals, &mut found) < 0 {}
+        (found.si_signo, found.si_code) == (libc::SIGINT, libc::SI_KERNEL)
+    }
 }
 
-#[cfg(not(unix))]
-use std::process::exit as exit_at_once;
+#[cfg(all(unix, not(target_os = "linux")))]
+fn wait_for(signals: &libc::sigset_t) -> bool {
+    // SAFETY: the set is initialised, and the number goes to a live temporary.
+    while unsafe { libc::sigwait(signals, &mut 0) } != 0 {}
+    false
+}
 
 /// Call this before any thread starts. The signals are blocked and awaited, as a handler would be
 /// replaced by those that some OpenCL compilers install.
@@ -49,9 +56,17 @@ pub fn watch() {
     mask(libc::SIG_BLOCK, &blocked);
 
     let watcher = std::thread::Builder::new().name("signals".into()).spawn(move || {
-        // SAFETY: the set is initialised, and the number goes to a live temporary.
-        while unsafe { libc::sigwait(&signals, &mut 0) } != 0 {}
-        abandon_run()
+        let is_ctrl_c = wait_for(&signals);
+        abandon_run();
+        // A shell leaves its loop only if the command dies of the Ctrl-C. It shows the same status.
+        if is_ctrl_c {
+            // SAFETY: neither call has preconditions. The signal arrives once it is unblocked.
+            unsafe { (libc::signal(libc::SIGINT, libc::SIG_DFL), libc::raise(libc::SIGINT)) };
+            mask(libc::SIG_UNBLOCK, &signals);
+        }
+        // This skips the exit handlers of OpenCL drivers, which can hang while their queues are busy.
+        // SAFETY: `_exit` has no preconditions.
+        unsafe { libc::_exit(INTERRUPTED.into()) }
     });
     if watcher.is_err() {
         mask(libc::SIG_UNBLOCK, &signals);
@@ -61,5 +76,8 @@ pub fn watch() {
 #[cfg(not(unix))]
 pub fn watch() {
     // Without the handler, Ctrl-C still ends the process.
-    let _ = ctrlc::set_handler(|| abandon_run());
+    let _ = ctrlc::set_handler(|| {
+        abandon_run();
+        std::process::exit(INTERRUPTED.into())
+    });
 }

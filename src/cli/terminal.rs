@@ -9,6 +9,8 @@ use std::{
 use indicatif::{ProgressBar, ProgressState, ProgressStyle};
 use volfilter::internal::{Observer, text::printable};
 
+pub const SKIPPED: &str = "skipped: the output exists already";
+
 static BAR: OnceLock<ProgressBar> = OnceLock::new();
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

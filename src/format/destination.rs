@@ -6,9 +6,12 @@ use std::{
 };
 
 use super::{
+    ending::{has_ending, named_format},
     folder,
     header::{Compression, Format, Header},
-    nifti, staged, tiff,
+    nifti,
+    options::WriteOptions,
+    staged, tiff,
 };
 use crate::error::{Error, Result};
 
@@ -35,13 +38,21 @@ impl Location {
             Self::Standard => None,
         }
     }
-}
 
-/// Whether the name ends so, in any letter case.
-pub(super) fn has_ending(path: &Path, ending: &str) -> bool {
-    let name = path.as_os_str().as_encoded_bytes();
-    let start = name.len().checked_sub(ending.len());
-    start.is_some_and(|start| name[start..].eq_ignore_ascii_case(ending.as_bytes()))
+    /// Whether an output is there that is whole in one file.
+    pub fn holds_a_file(&self) -> bool {
+        self.path().is_some_and(|path| {
+            path.is_file()
+                && staged::replaceable(path).is_some()
+                && nifti::pair_names(path).is_none()
+        })
+    }
+
+    /// As an output, whether it is standard output under any of its names.
+    pub fn is_standard_output(&self) -> bool {
+        const NAMES: [&str; 3] = ["/dev/stdout", "/dev/fd/1", "/proc/self/fd/1"];
+        self.path().is_none_or(|path| NAMES.map(Path::new).contains(&path))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -78,7 +89,7 @@ impl Destination {
         let path = location.path().unwrap_or(Path::new("-"));
         let wrong = |cause: String| Err(Error::Usage(format!("{}: {cause}", path.display())));
         let is_gzip = has_ending(path, ".gz");
-        let named = container_from_name(path, is_gzip);
+        let named = container_from_name(path);
         if location.path().is_some_and(Path::is_dir) && !matches!(named, Some(Container::Slices(_)))
         {
             let cause = "it is a folder; end the name with / to write slices, or use --out-dir";
@@ -156,18 +167,22 @@ impl Destination {
     }
 
     /// The error for an output that is in the way. A folder is in the way if it holds any slices,
-    /// or, when it is `shared` among shards, any of these planes.
-    pub fn check_vacant(&self, input: &Header, planes: Range<usize>, shared: bool) -> Result<()> {
+    /// or, when it is shared among shards, any of these planes.
+    pub fn check_vacant(&self, input: &Header, options: &WriteOptions) -> Result<()> {
+        let WriteOptions { planes, force, share, .. } = options;
         let occupied = match &self.container {
-            _ if self.is_stream() => None,
-            Container::Slices(path) if !shared => folder::holds_slices(path).then(|| path.clone()),
-            _ => self.files(input, planes).into_iter().find(|file| file.exists()),
+            _ if *force || self.is_stream() => None,
+            Container::Slices(_) if share.as_ref().is_some_and(|share| share.resumes) => None,
+            Container::Slices(path) if share.is_none() => {
+                folder::slices_in(path).first().map(|_| path.clone())
+            }
+            _ => self.files(input, planes.clone()).into_iter().find(|file| file.exists()),
         };
         occupied.map_or(Ok(()), |path| Err(staged::already_exists(&path)))
     }
 }
 
-fn container_from_name(path: &Path, is_gzip: bool) -> Option<Container> {
+fn container_from_name(path: &Path) -> Option<Container> {
     let last = path.as_os_str().as_encoded_bytes().last();
     if last.is_some_and(|&byte| is_separator(char::from(byte))) {
         return Some(Container::Slices(path.to_owned()));
@@ -175,16 +190,11 @@ fn container_from_name(path: &Path, is_gzip: bool) -> Option<Container> {
     if let Some((header, image)) = nifti::pair_names(path) {
         return Some(Container::NiftiPair { header, image });
     }
-    let path = if is_gzip { path.with_extension("") } else { path.to_owned() };
-    match path.extension()?.to_str()?.to_ascii_lowercase().as_str() {
-        "tif" | "tiff" | "btf" | "tf2" | "tf8" => {
-            match has_ending(&path.with_extension(""), ".ome") {
-                true => Some(Container::OmeTiff),
-                false => Some(Container::Tiff),
-            }
-        }
-        "nii" => Some(Container::Nifti),
-        "raw" | "bin" => Some(Container::Raw),
-        _ => None,
-    }
+    let (format, stem) = named_format(path);
+    format.map(|format| match format {
+        Format::Tiff if has_ending(&stem, ".ome") => Container::OmeTiff,
+        Format::Tiff => Container::Tiff,
+        Format::Nifti => Container::Nifti,
+        Format::Raw => Container::Raw,
+    })
 }

@@ -9,7 +9,8 @@ use super::{
     Source,
     arrange::{ArrangedSource, Layout},
     axes::{self, Axis, AxisOrder},
-    destination::{Location, has_ending},
+    destination::Location,
+    ending::has_ending,
     fault::{InFile, refusal},
     folder,
     header::Header,
@@ -177,4 +178,10 @@ pub fn looks_like_volume(path: &Path) -> bool {
     let start = || Inlet::open_unzipped(&Location::Path(path.into()))?.peek(nifti::SIGNATURE_BYTES);
     [".tif", ".tiff", ".nii", ".nii.gz"].iter().any(|ending| has_ending(path, ending))
         || start().is_ok_and(|start| tiff::has_signature(&start) || nifti::has_signature(&start))
+}
+
+/// The name itself, and the files that opening it may read, as far as names tell.
+pub fn files_behind(path: &Path) -> Vec<PathBuf> {
+    let pair = nifti::pair_names(path).into_iter().flat_map(<[PathBuf; 2]>::from);
+    [path.to_owned()].into_iter().chain(pair).chain(folder::slices_in(path)).collect()
 }

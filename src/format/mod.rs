@@ -10,6 +10,7 @@ mod arrange;
 mod axes;
 mod byte_order;
 mod destination;
+mod ending;
 mod fault;
 mod flat;
 mod folder;
@@ -19,6 +20,7 @@ mod inlet;
 mod input;
 mod limits;
 mod nifti;
+mod options;
 mod output;
 mod raw;
 mod staged;
@@ -31,11 +33,13 @@ use std::ops::Range;
 
 pub use axes::AxisOrder;
 pub use destination::{Destination, Location};
+pub use ending::{named_format, with_format};
 pub use header::{Compression, Description, Format, Header};
-pub use input::{Input, ReadOptions, looks_like_volume, open};
-pub use output::{WriteOptions, create};
+pub use input::{Input, ReadOptions, files_behind, looks_like_volume, open};
+pub use options::{Share, WriteOptions};
+pub use output::create;
 pub use raw::RawShape;
-pub use staged::{Staged, remove_temporary_files};
+pub use staged::{Staged, parent_of, remove_temporary_files};
 
 use crate::error::Result;
 

@@ -9,44 +9,14 @@ use super::{
     destination::{Container, Destination, Location},
     folder,
     header::Header,
-    nifti, raw,
+    nifti,
+    options::WriteOptions,
+    raw,
     staged::{self, Staged},
     store::Encoder,
     tiff,
 };
-use crate::{
-    error::{Error, Result},
-    volume::{SampleType, Scale, Spacing},
-};
-
-#[derive(Clone, Debug)]
-pub struct WriteOptions {
-    pub sample: SampleType,
-    /// Must be `None` unless the destination holds a scale.
-    pub scale: Option<Scale>,
-    /// The planes of the input that the sink will be given, of each volume.
-    pub planes: Range<usize>,
-    /// Replaces the input's spacing.
-    pub spacing: Option<Spacing>,
-    /// Replaces an existing output.
-    pub force: bool,
-    /// Other shards write the other slices of the same folder.
-    pub shared: bool,
-}
-
-impl WriteOptions {
-    /// An output with all of the input's planes, in its type and scale.
-    pub fn like(input: &Header) -> Self {
-        Self {
-            sample: input.sample,
-            scale: input.scale,
-            planes: 0..input.size(Axis::Z),
-            spacing: None,
-            force: false,
-            shared: false,
-        }
-    }
-}
+use crate::error::{Error, Result};
 
 pub struct Output {
     pub sink: Box<dyn Sink>,
@@ -116,9 +86,7 @@ pub fn create(destination: &Destination, input: &Header, options: &WriteOptions)
     if options.scale.is_some() && !destination.holds_scale(input) {
         return Err(Error::Usage("the output's format cannot hold the input's scale".into()));
     }
-    if !options.force {
-        destination.check_vacant(input, planes.clone(), options.shared)?;
-    }
+    destination.check_vacant(input, options)?;
     let change = Change::new(input, options);
     let Destination { location, container, compression, is_gzip } = destination;
     let stage = |location: &Location| {

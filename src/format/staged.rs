@@ -70,7 +70,7 @@ impl Drop for Temporary {
     }
 }
 
-pub(super) fn parent_of(path: &Path) -> &Path {
+pub fn parent_of(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
@@ -117,18 +117,25 @@ struct Rename {
 }
 
 impl Staged {
-    /// Starts the file. Links are followed; pipes and devices are written to and never replaced.
-    pub fn create(path: &Path, replace: bool) -> Result<Self> {
-        let Some(to) = replaceable(path) else {
-            let file = File::options().append(true).open(path).in_file(path)?;
-            return Ok(Self { file, name: path.to_owned(), can_seek: false, rename: None });
-        };
+    /// The refusals of `create` that can be known without writing.
+    pub fn check(path: &Path, replace: bool) -> Result<()> {
+        let Some(to) = replaceable(path) else { return Ok(()) };
         if to.is_dir() {
             return Err(Error::file(path, "it is a folder"));
         }
         if !replace && to.exists() {
             return Err(already_exists(path));
         }
+        parent_of(&to).metadata().map(drop).in_file(path)
+    }
+
+    /// Starts the file. Links are followed; pipes and devices are written to and never replaced.
+    pub fn create(path: &Path, replace: bool) -> Result<Self> {
+        let Some(to) = replaceable(path) else {
+            let file = File::options().append(true).open(path).in_file(path)?;
+            return Ok(Self { file, name: path.to_owned(), can_seek: false, rename: None });
+        };
+        Self::check(path, replace)?;
         let (from, file) = Temporary::create(parent_of(&to), path, |path| File::create_new(path))?;
         let rename = Some(Rename { from, to, replace });
         Ok(Self { file, name: path.to_owned(), can_seek: true, rename })

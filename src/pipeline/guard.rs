@@ -24,6 +24,10 @@ pub fn identity(path: &Path) -> Option<Identity> {
     path.canonicalize().ok()
 }
 
+pub fn is_stream(path: &Path) -> bool {
+    path.exists() && identity(path).is_none()
+}
+
 /// One name for a file that may not exist yet, free of links and `..`.
 pub fn true_name(path: &Path) -> PathBuf {
     let path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
@@ -73,7 +77,7 @@ pub fn check_distinct(side_files: &[PathBuf], outputs: &[PathBuf]) -> Result<()>
     for (index, file) in side_files.iter().enumerate() {
         let name = true_name(file);
         let mut others = side_files[..index].iter().chain(outputs);
-        if !name.starts_with("/dev") && others.any(|other| true_name(other) == name) {
+        if !is_stream(file) && others.any(|other| true_name(other) == name) {
             let file = file.display();
             return Err(Error::Usage(format!("{file} is named for two outputs; rename one")));
         }

@@ -4,21 +4,24 @@ use std::{path::Path, time::Instant};
 
 use super::{
     guard::{Inputs, check_distinct},
-    prepare::{Pipeline, Request},
     preview::Preview,
     report::Report,
+    request::Request,
     shard::part::Part,
 };
 use crate::{
     error::{Error, Result},
     filter::program::Program,
-    format::{self, Destination, Input, Location, Sink, Source, WriteOptions},
-    stream::{Ports, Task, record::Observer},
+    format::{self, Destination, Input, Location, Sink, Source, Staged, WriteOptions},
+    stream::{Ports, Runner, Task, record::Observer},
 };
 
 /// A job that is ready to run.
 pub struct Job<'a> {
-    pub(super) pipeline: &'a Pipeline,
+    pub(super) request: &'a Request,
+    pub(super) runner: &'a Runner,
+    /// The output's folder is made if it is missing.
+    pub(super) makes_folders: bool,
     pub(super) input: Input,
     pub(super) mask: Option<Input>,
     pub(super) program: Program,
@@ -38,7 +41,7 @@ impl Job<'_> {
     }
 
     pub(super) fn protect_inputs(&self, to: &Location) -> Result<()> {
-        let Request { also_read, also_written, .. } = &self.pipeline.request;
+        let Request { also_read, also_written, .. } = self.request;
         let of_mask = self.mask.iter().flat_map(|mask| &mask.files);
         let inputs = Inputs::new(self.input.files.iter().chain(of_mask).chain(also_read));
         let mut outputs = self.destination.files(&self.input.header, self.write.planes.clone());
@@ -60,11 +63,16 @@ impl Job<'_> {
     }
 
     pub(super) fn check_vacant(&self) -> Result<()> {
-        let WriteOptions { ref planes, force, shared, .. } = self.write;
-        if force {
-            return Ok(());
-        }
-        self.destination.check_vacant(&self.input.header, planes.clone(), shared)
+        self.destination.check_vacant(&self.input.header, &self.write)?;
+        let file = self.output.path().filter(|_| !self.destination.is_folder());
+        // In a folder that is yet to be made, nothing is in the way.
+        let file = file.filter(|file| !self.makes_folders || format::parent_of(file).exists());
+        file.map_or(Ok(()), |file| Staged::check(file, self.replaces_file()))
+    }
+
+    /// A part that `is_done` did not accept is stale.
+    fn replaces_file(&self) -> bool {
+        self.write.force || (self.part.is_some() && self.request.skip_existing)
     }
 
     fn task<'a>(program: &'a Program, report: &Report) -> Task<'a> {
@@ -76,7 +84,7 @@ impl Job<'_> {
     pub fn plan(mut self) -> Result<Report> {
         if !self.write.planes.is_empty() {
             let task = Self::task(&self.program, &self.report);
-            self.report.outcome.schedule = self.pipeline.runner.schedule(&task)?;
+            self.report.outcome.schedule = self.runner.schedule(&task)?;
         }
         Ok(self.report)
     }
@@ -94,11 +102,11 @@ impl Job<'_> {
 
     fn create_sink(&mut self) -> Result<Option<Box<dyn Sink>>> {
         let parent = self.output.path().and_then(Path::parent);
-        if let Some(folder) = parent.filter(|_| self.pipeline.is_batch) {
+        if let Some(folder) = parent.filter(|_| self.makes_folders) {
             std::fs::create_dir_all(folder).map_err(|cause| Error::io(folder, cause))?;
         }
         if let Some(part) = &self.part {
-            return part.create(self.write.force).map(Some);
+            return part.create(self.replaces_file()).map(Some);
         }
         if self.write.planes.is_empty() {
             return Ok(None);
@@ -110,10 +118,11 @@ impl Job<'_> {
     }
 
     fn stream(&mut self, sink: Box<dyn Sink>, observer: &dyn Observer) -> Result<()> {
-        let Self { pipeline, input: Input { header, source, .. }, program, report, .. } = self;
+        let Self { request, runner, input: Input { header, source, .. }, program, report, .. } =
+            self;
         let task = Self::task(program, report);
         let spacing = report.filter.given_spacing()?.unwrap_or(header.spacing);
-        let mut preview = pipeline.request.preview.then(|| Preview::new(header, &spacing, &task));
+        let mut preview = request.preview.then(|| Preview::new(header, &spacing, &task));
         let mut tapped;
         let (source, sink): (&mut dyn Source, Box<dyn Sink>) = match &mut preview {
             Some(preview) => {
@@ -124,7 +133,7 @@ impl Job<'_> {
             None => (&mut **source, sink),
         };
         let mask = self.mask.as_mut().map(|mask| &mut *mask.source as _);
-        let mut outcome = pipeline.runner.run(&task, Ports { source, mask, sink }, observer)?;
+        let mut outcome = runner.run(&task, Ports { source, mask, sink }, observer)?;
         report.preview = preview.map(|preview| preview.to_png(&report.title())).transpose()?;
         outcome.notes.splice(..0, report.outcome.notes.drain(..));
         report.outcome = outcome;

@@ -1,5 +1,6 @@
 //! Jobs over files: one, a batch, or a shard of one, and the records that they leave.
 
+pub mod account;
 pub mod batch;
 mod guard;
 mod job;
@@ -7,6 +8,7 @@ mod options;
 pub mod prepare;
 mod preview;
 pub mod report;
+pub mod request;
 pub mod shard;
 pub mod side_file;
 pub mod timeline;
@@ -14,8 +16,9 @@ pub mod timeline;
 use std::path::Path;
 
 pub use options::Options;
-use prepare::{Pipeline, Request};
+use prepare::Pipeline;
 pub use report::Report;
+use request::Request;
 
 use crate::{error::Result, format::Location, spec::Filter};
 

@@ -1,49 +1,28 @@
 //! Binds a request to one input and one output, and refuses all that can be known to fail.
 
-use std::{
-    ops::Range,
-    path::{Path, PathBuf},
-    time::Instant,
-};
+use std::{ops::Range, time::Instant};
 
-use super::{
-    job::Job,
-    options::Options,
-    report::Report,
-    shard::{Shard, part::Part},
-};
+use super::{job::Job, options::Options, report::Report, request::Request, shard::part::Part};
 use crate::{
     error::{Error, Result},
     filter::{
         program::{self, Program},
         stage::Stage,
     },
-    format::{self, Compression, Destination, Format, Header, Location, ReadOptions, WriteOptions},
+    format::{
+        self, Compression, Destination, Format, Header, Location, ReadOptions, Share, WriteOptions,
+    },
     spec::{Filter, text, volumes::open_mask},
     stream::{Runner, record::Outcome},
     volume::{SampleType, Z},
 };
 
-/// What is asked of every input.
-#[derive(Clone, Debug, Default)]
-pub struct Request {
-    pub filter: Filter,
-    pub options: Options,
-    pub shard: Option<Shard>,
-    pub skip_existing: bool,
-    pub preview: bool,
-    /// The spec and the kernels, which no output may replace.
-    pub also_read: Vec<PathBuf>,
-    /// The report, timeline and preview, which may replace no input or output.
-    pub also_written: Vec<PathBuf>,
-}
-
 /// A request with the threads and devices that serve it.
 pub struct Pipeline {
     pub(super) request: Request,
-    pub(super) runner: Runner,
+    runner: Runner,
     /// Outputs are named after their inputs, in folders that may not exist yet.
-    pub(super) is_batch: bool,
+    is_batch: bool,
 }
 
 impl Pipeline {
@@ -65,7 +44,7 @@ impl Pipeline {
         output: &Location,
     ) -> Result<Option<Job<'_>>> {
         let skips = self.request.skip_existing;
-        if skips && output.path().is_some_and(Path::is_file) {
+        if skips && output.holds_a_file() {
             return Ok(None);
         }
         let job = self.open(input, output)?;
@@ -121,17 +100,18 @@ impl Pipeline {
             scale: program.output_scale,
             planes: slices(options.z_range.as_ref(), header.extent()[Z]).map_err(of_input)?,
             spacing: filter.given_spacing()?.filter(|_| stages.is_empty() || !is_calibrated),
-            // A shard that was killed while it named its slices may have left some.
-            force: options.overwrite || (self.request.skip_existing && shard.is_some()),
-            shared: shard.is_some(),
+            force: options.overwrite,
+            share: None,
         };
         let part = shard.filter(|_| !destination.is_folder()).map(|shard| {
             let ends = (&input, mask.as_ref(), &destination);
-            Part::new(to, shard, &self.request, ends, &write)
+            Part::new(to, shard, (filter, options), ends, &write)
         });
         let part = part.transpose()?;
         if let Some(shard) = shard {
-            write.planes = shard.share_of(&write.planes);
+            let all_planes = write.planes;
+            write.planes = shard.share_of(&all_planes);
+            write.share = Some(Share { all_planes, resumes: self.request.skip_existing });
         }
 
         let output = part.as_ref().map_or(to.clone(), |part| Location::Path(part.path.clone()));
@@ -150,7 +130,9 @@ impl Pipeline {
             preview: None,
         };
         let job = Job {
-            pipeline: self,
+            request: &self.request,
+            runner: &self.runner,
+            makes_folders: self.is_batch,
             input,
             mask,
             program,
@@ -203,10 +185,11 @@ fn compile(
 /// An end of `usize::MAX` is open.
 fn slices(asked: Option<&Range<usize>>, depth: usize) -> Result<Range<usize>> {
     let Range { start, end } = asked.cloned().unwrap_or(0..depth);
-    let end = if end == usize::MAX { depth } else { end };
+    let (end, typed) =
+        if end == usize::MAX { (depth, String::new()) } else { (end, end.to_string()) };
     if start >= end || end > depth {
         return Err(Error::Usage(format!(
-            "--z-range {start}:{end} does not fit its {depth} slices; stay within 0:{depth}"
+            "--z-range {start}:{typed} does not fit its {depth} slices; stay within 0:{depth}"
         )));
     }
     Ok(start..end)

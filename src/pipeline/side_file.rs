@@ -2,7 +2,7 @@
 
 use std::{
     fs::File,
-    io::{Read, Write},
+    io::{ErrorKind, Read, Write},
     path::{Path, PathBuf},
 };
 
@@ -30,9 +30,18 @@ impl SideFile {
         Ok(Self { file, path: path.to_owned() })
     }
 
+    /// What `create` would refuse.
+    pub fn check(path: &Path, force: bool) -> Result<()> {
+        Staged::check(path, force || path == Path::new("-") || holds_nothing_of_the_users(path))
+    }
+
     pub fn finish(mut self, content: &[u8]) -> Result<()> {
-        self.file.write_all(content).map_err(|cause| Error::io(&self.path, cause))?;
-        self.file.commit()
+        match self.file.write_all(content) {
+            // The reader has taken all that it wants, which must not hide how the run went.
+            Err(cause) if cause.kind() == ErrorKind::BrokenPipe => Ok(()),
+            Err(cause) => Err(Error::io(&self.path, cause)),
+            Ok(()) => self.file.commit(),
+        }
     }
 }
 

@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// Each activity with its name and its colour, from a palette that colour-blind eyes tell apart.
-pub const ACTIVITIES: [(Activity, &str, &str); 5] = [
+const ACTIVITIES: [(Activity, &str, &str); 5] = [
     (Activity::Read, "read", "#0072b2"),
     (Activity::Upload, "upload", "#56b4e9"),
     (Activity::Kernel, "kernel", "#d55e00"),
@@ -24,9 +24,14 @@ pub const ACTIVITIES: [(Activity, &str, &str); 5] = [
 ];
 
 /// The seconds spent in one activity, summed over all queues.
-pub fn busy(spans: &[Span], activity: Activity) -> f64 {
+fn busy(spans: &[Span], activity: Activity) -> f64 {
     let spans = spans.iter().filter(|span| span.activity == activity);
     spans.fold(0.0, |sum, span| sum + span.end - span.start)
+}
+
+/// The name of each activity with its seconds.
+pub fn busy_seconds(spans: &[Span]) -> impl Iterator<Item = (&'static str, f64)> {
+    ACTIVITIES.iter().map(|&(activity, name, _)| (name, busy(spans, activity)))
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,5 +1,7 @@
 //! Moves slabs from a source through the engines to a sink, all three at the same time.
 
+mod assignment;
+mod devices;
 mod flow;
 mod host;
 mod reader;
@@ -7,9 +9,11 @@ pub mod record;
 mod runner;
 #[cfg(test)]
 mod tests;
+mod worker;
 
 use std::ops::Range;
 
+pub use host::default_threads;
 pub use runner::Runner;
 
 use crate::{

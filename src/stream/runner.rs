@@ -9,7 +9,8 @@ use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use super::{
     Ports, Resources, Task,
-    flow::Assignment,
+    assignment::Assignment,
+    devices::{faster_device, named_devices},
     host,
     record::{Observer, Outcome, Schedule},
 };
@@ -18,11 +19,11 @@ use crate::{
         choice::Device,
         cpu::{CpuBackend, Level},
         engine::Backend,
-        opencl::{self, DeviceInfo, InputMemory, OpenClBackend, OpenDevice},
+        opencl::{DeviceInfo, InputMemory, OpenClBackend, OpenDevice},
     },
     error::{Error, Result},
     plan::{Cut, Demands, Request},
-    volume::{X, Y, Z},
+    volume::Z,
 };
 
 /// Built without optimisation, as a dependent crate's tests are, the inlined kernels have frames of
@@ -51,7 +52,10 @@ impl Runner {
                 "threads, memory budgets and the slab depth must be at least 1".into(),
             ));
         }
-        let threads = threads.unwrap_or_else(host::default_threads);
+        // Thousands of idle threads take longer to find one another than any job does.
+        const MOST_THREADS: usize = 256;
+        let cores = host::default_threads();
+        let threads = threads.unwrap_or(cores).min(cores.max(MOST_THREADS));
         let pool = |count: usize| {
             let built = ThreadPoolBuilder::new().num_threads(count).stack_size(STACK_BYTES).build();
             built.map_err(|cause| {
@@ -92,7 +96,11 @@ impl Runner {
         let native = self.native(&request);
         let chosen = match &native {
             _ if !is_auto => named_devices(&self.resources.device)?,
-            Ok((cpu, _)) => self.faster_device(task, cpu).into_iter().collect(),
+            Ok((cpu, _)) => {
+                faster_device(task, self.tasks, cpu, self.filters.current_num_threads())
+                    .into_iter()
+                    .collect()
+            }
             Err(_) => Vec::new(),
         };
 
@@ -131,32 +139,6 @@ impl Runner {
             .map_or_else(|| attempts().last().expect("there are variants"), Ok)
     }
 
-    /// A GPU, if it should finish first. The drivers are not even loaded unless one could.
-    fn faster_device(&self, task: &Task, cpu: &CpuBackend) -> Option<DeviceInfo> {
-        // What a GPU must still do: move the data, and copy it in and out of the page cache.
-        const SECONDS_PER_BYTE: f64 = 0.15e-9;
-        // Most threads share a core, and virtual machines do not tell. So it was on a Xeon with an H100.
-        const CORES_PER_THREAD: f64 = 0.5;
-        let voxels = (task.extent[X] * task.extent[Y] * task.planes.len()) as f64
-            * (task.volumes * self.tasks) as f64;
-        let core_seconds = voxels * cpu.core_seconds_per_voxel();
-        let moving = voxels
-            * (task.program.input.bytes() + task.program.output.bytes()) as f64
-            * SECONDS_PER_BYTE;
-        let cores = (CORES_PER_THREAD * self.filters.current_num_threads() as f64).max(1.0);
-        let on_cpu = ((core_seconds + moving) / cores).max(moving);
-        let startup = gpu_startup_seconds();
-        if on_cpu <= startup + moving {
-            return None;
-        }
-        // Loading the drivers is about half of the start, and is spent either way from here on.
-        let gpu = opencl::devices()
-            .into_iter()
-            .filter(DeviceInfo::is_gpu)
-            .max_by_key(DeviceInfo::merit)?;
-        (startup / 2.0 + moving.max(core_seconds / gpu.worth_in_cores()) < on_cpu).then_some(gpu)
-    }
-
     fn on_devices<'a>(
         &self,
         chosen: Vec<DeviceInfo>,
@@ -185,14 +167,6 @@ impl Runner {
     }
 }
 
-/// What starting and stopping a GPU costs a process: as on an H100, unless the user knows better.
-fn gpu_startup_seconds() -> f64 {
-    std::env::var("VOLFILTER_GPU_STARTUP")
-        .ok()
-        .and_then(|seconds| seconds.parse().ok())
-        .unwrap_or(0.4)
-}
-
 fn input_memory() -> Result<InputMemory> {
     match std::env::var("VOLFILTER_OPENCL_INPUT").as_deref() {
         Ok("image") => Ok(InputMemory::Image),
@@ -201,41 +175,4 @@ fn input_memory() -> Result<InputMemory> {
             Err(Error::Usage(format!("VOLFILTER_OPENCL_INPUT is {other:?}; use image or buffer")))
         }
     }
-}
-
-/// The OpenCL devices that a name stands for. It is an error if they are not there.
-pub(super) fn named_devices(choice: &Device) -> Result<Vec<DeviceInfo>> {
-    if matches!(choice, Device::Auto | Device::Cpu) {
-        return Ok(Vec::new());
-    }
-    let all = opencl::devices();
-    let missing = |what: &str| {
-        let way_out = if all.is_empty() {
-            "install your GPU's OpenCL driver"
-        } else {
-            "see `volfilter devices`"
-        };
-        Error::Device(format!("{what} was found; {way_out}, or use --device cpu"))
-    };
-    let gpus = all.iter().filter(|device| device.is_gpu()).cloned();
-    let found: Vec<DeviceInfo> = match choice {
-        Device::OpenCl(numbers) if !numbers.is_empty() => {
-            let find = |&number: &usize| {
-                all.get(number)
-                    .cloned()
-                    .ok_or_else(|| missing(&format!("no device opencl:{number}")))
-            };
-            return numbers.iter().map(find).collect();
-        }
-        Device::OpenCl(_) => {
-            return all
-                .iter()
-                .max_by_key(|device| device.merit())
-                .map(|best| vec![best.clone()])
-                .ok_or_else(|| missing("no OpenCL device"));
-        }
-        Device::All => gpus.collect(),
-        _ => gpus.max_by_key(DeviceInfo::merit).into_iter().collect(),
-    };
-    if found.is_empty() { Err(missing("no GPU")) } else { Ok(found) }
 }

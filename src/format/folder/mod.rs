@@ -4,7 +4,10 @@ mod names;
 mod read;
 mod write;
 
-use std::{ffi::OsString, path::Path};
+use std::{
+    ffi::OsString,
+    path::{Path, PathBuf},
+};
 
 pub use read::open;
 pub use write::create;
@@ -21,6 +24,8 @@ pub fn slice_name(input: &Header, z: usize) -> OsString {
     format!("slice_{z:0digits$}.tif").into()
 }
 
-pub fn holds_slices(folder: &Path) -> bool {
-    names::list(folder).is_ok_and(|listing| !listing.tiffs.is_empty())
+/// None if it is no folder.
+pub fn slices_in(folder: &Path) -> Vec<PathBuf> {
+    let tiffs = names::list(folder).into_iter().flat_map(|listing| listing.tiffs);
+    tiffs.map(|name| folder.join(name.whole)).collect()
 }

@@ -7,7 +7,7 @@ use std::{
     path::Path,
 };
 
-use crate::format::{destination::has_ending, fault::refuse};
+use crate::format::{ending::has_ending, fault::refuse};
 
 /// A name without its extension: the numbers in it, and the words around them.
 #[derive(Clone, PartialEq, Eq)]

@@ -18,7 +18,8 @@ use crate::{
         axes::{Axis, Dimension},
         fault::InFile,
         header::{Compression, Header},
-        output::{Change, Encoding, WriteOptions},
+        options::WriteOptions,
+        output::{Change, Encoding},
         staged::{self, Staged, Temporary},
         store::{Encoder, Runs},
         tiff::{self, Composition},
@@ -94,32 +95,48 @@ impl Encoder for SliceEncoder {
 
     fn finish(self: Box<Self>) -> Result<()> {
         let Self { folder, temporary, input, options, .. } = *self;
+        let names = || options.planes.clone().map(|z| slice_name(&input, z));
+        if !options.force {
+            names().try_for_each(|name| {
+                check_unchanged(&folder.join(&name), &temporary.path().join(&name))
+            })?;
+        }
         temporary.publish(|written| {
             // If another shard makes the folder first, this fails and the slices move one by one.
             if !folder.exists() && fs::rename(written, &folder).is_ok() {
                 return Ok(());
             }
-            for name in options.planes.clone().map(|z| slice_name(&input, z)) {
+            for name in names() {
                 let path = folder.join(&name);
                 fs::rename(written.join(&name), &path).in_file(&path)?;
             }
-            if options.force && !options.shared {
-                remove_stale(&folder, &input, &options)
-            } else {
-                Ok(())
-            }
+            if options.force { remove_stale(&folder, &input, &options) } else { Ok(()) }
         })
     }
 }
 
+/// Refuses to put `new` in the place of a slice that differs from it.
+fn check_unchanged(old: &Path, new: &Path) -> Result<()> {
+    if old.exists() && fs::read(old).in_file(old)? != fs::read(new).in_file(old)? {
+        return Err(Error::file(
+            old,
+            "it exists already, with another result; use --force to replace it",
+        ));
+    }
+    Ok(())
+}
+
 /// Slices left from a deeper volume of the same names would be read as part of this one.
 fn remove_stale(folder: &Path, input: &Header, options: &WriteOptions) -> Result<()> {
-    let written: HashSet<_> = options.planes.clone().map(|z| slice_name(input, z)).collect();
+    let planes = options.share.as_ref().map_or(&options.planes, |share| &share.all_planes);
+    let written: HashSet<_> = planes.clone().map(|z| slice_name(input, z)).collect();
     let pattern = Name::new(&slice_name(input, options.planes.start)).words;
     let present = names::list(folder).in_file(folder)?.tiffs;
     let stale =
         present.iter().filter(|name| name.words == pattern && !written.contains(&name.whole));
-    stale
-        .map(|name| folder.join(&name.whole))
-        .try_for_each(|path| fs::remove_file(&path).in_file(&path))
+    // Another shard may have been first.
+    stale.map(|name| folder.join(&name.whole)).try_for_each(|path| match fs::remove_file(&path) {
+        Err(_) if !path.exists() => Ok(()),
+        removal => removal.in_file(&path),
+    })
 }

@@ -10,7 +10,7 @@ pub use read::open;
 use serde::{Deserialize, Serialize};
 pub use write::create;
 
-use super::destination::has_ending;
+use super::ending::has_ending;
 use crate::volume::SampleType::{self, *};
 
 /// Enough of a file to recognise any of the three headers.

@@ -54,7 +54,7 @@ pub fn open(mut inlet: Inlet, image: Option<PathBuf>) -> Result<Stored> {
 
 /// Voxels can begin with the bytes that mark gzip, so a full-sized `.img` is taken as it is.
 fn open_image(path: PathBuf, needed: u64) -> Result<Inlet> {
-    let is_named_gzip = crate::format::destination::has_ending(&path, ".gz");
+    let is_named_gzip = crate::format::ending::has_ending(&path, ".gz");
     let is_plain = !is_named_gzip && path.metadata().is_ok_and(|found| found.len() >= needed);
     let location = Location::Path(path);
     if is_plain { Inlet::open(&location) } else { Inlet::open_unzipped(&location) }

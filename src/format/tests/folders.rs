@@ -82,7 +82,11 @@ fn shards_fill_one_folder_as_a_single_run_would() {
         (Loaded::from(fixture("imagej_hyperstack.tif")), tempfile::tempdir().unwrap());
     let (single, shared) =
         (input.save(parent.path().join("single/")), parent.path().join("shared/"));
-    let shard = |planes| WriteOptions { planes, shared: true, ..input.options() };
+    let shard = |planes| WriteOptions {
+        planes,
+        share: Some(crate::format::Share { all_planes: 0..5, resumes: false }),
+        ..input.options()
+    };
     input.save_changed(shared.clone(), &shard(3..5));
     input.save_changed(shared.clone(), &shard(0..3));
     assert_eq!(names_in(&shared), names_in(&single));

@@ -8,10 +8,10 @@ use std::{
 
 use crate::{
     error::{Error, Result},
-    format::{Format, looks_like_volume},
+    format::{Format, files_behind, looks_like_volume, named_format, with_format},
     pipeline::{
-        guard::{Identity, Inputs, check_distinct, identity, true_name},
-        prepare::Request,
+        guard::{Identity, Inputs, check_distinct, identity, is_stream, true_name},
+        request::Request,
     },
 };
 
@@ -51,6 +51,15 @@ pub fn list(
             Error::Usage(format!("{} has no name to give an output in --out-dir", input.display()))
         })?;
         search.add(input, out_dir.join(name));
+    }
+    if let Some(mask) = &request.filter.mask
+        && search.entries.len() > 1
+        && is_stream(mask)
+    {
+        return Err(Error::Usage(format!(
+            "the mask {} is a pipe, but each input reads it anew; name a file",
+            mask.display()
+        )));
     }
     check_clashes(&search.entries, request)?;
     Ok(search.entries)
@@ -107,34 +116,6 @@ impl Search {
     }
 }
 
-/// The format that a name announces, and the name without that ending.
-fn named_format(path: &Path) -> (Option<Format>, PathBuf) {
-    let extension = |path: &Path| path.extension().map(|it| it.to_string_lossy().to_lowercase());
-    let is_gzip = extension(path).as_deref() == Some("gz");
-    let bare = if is_gzip { path.with_extension("") } else { path.to_owned() };
-    let format = match extension(&bare).as_deref() {
-        Some("tif" | "tiff" | "btf" | "tf2" | "tf8") => Format::Tiff,
-        Some("nii" | "hdr" | "img") => Format::Nifti,
-        Some("raw" | "bin") => Format::Raw,
-        _ => return (None, bare),
-    };
-    (Some(format), bare.with_extension(""))
-}
-
-fn with_format(path: PathBuf, format: Format) -> PathBuf {
-    let (named, stem) = named_format(&path);
-    if named == Some(format) {
-        return path;
-    }
-    let mut name = stem.into_os_string();
-    name.push(match format {
-        Format::Tiff => ".tif",
-        Format::Nifti => ".nii",
-        Format::Raw => ".raw",
-    });
-    name.into()
-}
-
 fn check_clashes(entries: &[Entry], request: &Request) -> Result<()> {
     let mut taken = HashMap::new();
     for Entry { input, output } in entries {
@@ -148,9 +129,11 @@ fn check_clashes(entries: &[Entry], request: &Request) -> Result<()> {
             )));
         }
     }
-    let inputs = Inputs::new(entries.iter().map(|entry| &entry.input).chain(&request.also_read));
+    let read: Vec<_> = entries.iter().flat_map(|entry| files_behind(&entry.input)).collect();
+    let inputs = Inputs::new(read.iter().chain(&request.also_read));
     let outputs: Vec<_> = entries.iter().map(|entry| entry.output.clone()).collect();
-    outputs.iter().chain(&request.also_written).try_for_each(|it| inputs.protect_from(it))?;
+    let written = outputs.iter().flat_map(|output| files_behind(output));
+    written.chain(request.also_written.clone()).try_for_each(|it| inputs.protect_from(&it))?;
     check_distinct(&request.also_written, &outputs)
 }
 

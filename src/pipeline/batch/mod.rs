@@ -13,13 +13,14 @@ use listing::Entry;
 use serde_json::{Value, json};
 
 use super::{
-    prepare::{Pipeline, Request},
+    prepare::Pipeline,
     report::{Report, document, seconds},
+    request::Request,
 };
 use crate::{
     error::{Error, Result},
     format::Location,
-    stream::record::Span,
+    stream::{default_threads, record::Span},
 };
 
 /// Enough to keep a GPU busy while single threads inflate small files.
@@ -51,11 +52,10 @@ impl Batch {
     ) -> Result<Self> {
         let entries = listing::list(inputs, out_dir, recursive, &request)?;
         let options = &request.options;
-        let cores = || thread::available_parallelism().map_or(1, usize::from);
         // Files in flight split the budgets, and a tight one is better spent on deep slabs.
         let at_once = match options.memory.or(options.device_memory) {
             Some(_) => 2,
-            None => (options.threads.unwrap_or_else(cores) / 2).clamp(2, MOST_AT_ONCE),
+            None => (options.threads.unwrap_or_else(default_threads) / 2).clamp(2, MOST_AT_ONCE),
         };
         let at_once = at_once.min(entries.len());
         Ok(Self {

@@ -10,7 +10,8 @@ use crc32fast::Hasher;
 
 use super::{
     Shard,
-    part::{CHECKSUM_BYTES, Label, Origin, damaged, part_path, shard_in_name},
+    fingerprint::fingerprint,
+    part::{CHECKSUM_BYTES, Label, Origin, damaged, output_in_name, part_path, shard_in_name},
 };
 use crate::{
     backend::choice::Device,
@@ -91,10 +92,16 @@ impl Parts {
         observer: &dyn Observer,
     ) -> Result<Vec<String>> {
         let Origin { ref header, sample, scale, spacing, format, compression, .. } = self.origin;
+        if fingerprint(std::slice::from_ref(&self.output)).is_ok_and(|it| it == self.origin.input) {
+            return Err(Error::file(
+                &self.output,
+                "it is the input of its parts, which is never overwritten; rename it",
+            ));
+        }
         let location = Location::Path(self.output.clone());
         let destination = Destination::resolve(&location, header, Some(format), compression)?;
         let planes = self.origin.planes.clone();
-        let options = WriteOptions { sample, scale, planes, spacing, force, shared: false };
+        let options = WriteOptions { sample, scale, planes, spacing, force, share: None };
         let runner =
             Runner::new(Resources { device: Device::Cpu, threads, ..Default::default() }, 1, 1)?;
         runner.within_thread_budget(|| {
@@ -158,10 +165,18 @@ impl Stored {
 /// The shards that have a part beside `output`, in order: all of one split, or none.
 fn all_shards(output: &Path) -> Result<Vec<Shard>> {
     let Some(name) = output.file_name().filter(|_| !output.is_dir()) else {
-        let cause = "is a folder: shards write their slices straight into it, and need no merge";
+        let cause =
+            "is a folder: slices need no merge, and parts in it are merged output by output";
         return Err(Error::Usage(format!("{} {cause}", output.display())));
     };
-    let folder = output.parent().filter(|it| *it != Path::new("")).unwrap_or(Path::new("."));
+    if let Some(whole) = output_in_name(name) {
+        let [part, whole] =
+            [output.to_owned(), output.with_file_name(whole)].map(|it| it.display().to_string());
+        return Err(Error::Usage(format!(
+            "{part} is a part; give its output, as in merge {whole}"
+        )));
+    }
+    let folder = format::parent_of(output);
     let entries = fs::read_dir(folder).and_then(Iterator::collect::<io::Result<Vec<_>>>);
     let entries = entries.map_err(|cause| Error::io(folder, cause))?;
     let mut shards: Vec<_> =

@@ -18,7 +18,8 @@ use crate::{
     format::{
         Compression, Destination, Format, Header, Input, Location, Sink, Staged, WriteOptions,
     },
-    pipeline::prepare::Request,
+    pipeline::options::Options,
+    spec::Filter,
     volume::{SampleType, Scale, Spacing, X, Y},
 };
 
@@ -127,6 +128,12 @@ pub fn shard_in_name(name: &OsStr, output: &OsStr) -> Option<Shard> {
     Shard::new(index.parse().ok()?, count.parse().ok()?)
 }
 
+/// The name of the output that a file of this name is a part of.
+pub fn output_in_name(name: &OsStr) -> Option<&str> {
+    let (output, _) = name.to_str()?.rsplit_once(INFIX)?;
+    shard_in_name(name, output.as_ref()).map(|_| output)
+}
+
 /// A part that is yet to be written.
 pub struct Part {
     pub path: PathBuf,
@@ -138,7 +145,7 @@ impl Part {
     pub fn new(
         output: &Location,
         shard: Shard,
-        request: &Request,
+        (filter, options): (&Filter, &Options),
         (input, mask, destination): (&Input, Option<&Input>, &Destination),
         whole: &WriteOptions,
     ) -> Result<Self> {
@@ -146,7 +153,7 @@ impl Part {
             return Err(Error::Usage("--shard needs a file or a folder as its output".into()));
         };
         // The mask is known by its fingerprint, as its path may differ from node to node.
-        let mut filter = request.filter.clone();
+        let mut filter = filter.clone();
         filter.mask = None;
         let origin = Origin {
             version: env!("CARGO_PKG_VERSION").into(),
@@ -154,7 +161,7 @@ impl Part {
             spec: filter.to_value(),
             input: fingerprint(&input.files)?,
             mask: mask.map(|mask| fingerprint(&mask.files)).transpose()?,
-            series: request.options.series.unwrap_or(0),
+            series: options.series.unwrap_or(0),
             header: input.header.clone(),
             planes: whole.planes.clone(),
             sample: whole.sample,
@@ -162,7 +169,7 @@ impl Part {
             spacing: whole.spacing,
             format: destination.format(),
             compression: match destination.format() {
-                Format::Tiff => request.options.compression,
+                Format::Tiff => options.compression,
                 _ => Compression::None,
             },
         };

@@ -11,7 +11,7 @@ use crate::{
     filter::program::Program,
     format::{Sink, Source},
     plan::Request,
-    stream::{Ports, Task, flow::Assignment, record::Outcome},
+    stream::{Ports, Task, assignment::Assignment, record::Outcome},
     volume::{X, Y, Z, voxel_count},
 };
 

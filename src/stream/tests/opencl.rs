@@ -15,7 +15,7 @@ use super::{
 use crate::{
     backend::opencl::{DeviceInfo, InputMemory, OpenClBackend, OpenDevice},
     plan::{BlockBounds, Demands},
-    stream::{record::Activity, runner::named_devices},
+    stream::{devices::named_devices, record::Activity},
     volume::{X, Y, Z},
 };
 

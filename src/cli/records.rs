@@ -1,0 +1,80 @@
+//! The report, timeline and preview that were asked for.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use volfilter::{
+    Error,
+    internal::{SideFile, Span, TimelineStyle},
+};
+
+use super::flags::RunFlags;
+
+pub struct Records {
+    report: Option<SideFile>,
+    timeline: Option<(SideFile, TimelineStyle)>,
+    preview: Option<SideFile>,
+}
+
+impl Records {
+    pub fn paths(flags: &RunFlags) -> impl Iterator<Item = &PathBuf> {
+        [&flags.report, &flags.timeline, &flags.preview].into_iter().flatten()
+    }
+
+    /// Refuses wrong endings, and gives the style that the timeline's asks for.
+    pub fn check_endings(flags: &RunFlags) -> Result<Option<TimelineStyle>> {
+        let is_png =
+            |path: &&PathBuf| path.extension().is_some_and(|it| it.eq_ignore_ascii_case("png"));
+        if let Some(path) = flags.preview.as_ref().filter(|path| !is_png(path)) {
+            return Err(Error::Usage(format!(
+                "--preview {}: end the name in .png",
+                path.display()
+            ))
+            .into());
+        }
+        Ok(flags.timeline.as_deref().map(TimelineStyle::of).transpose()?)
+    }
+
+    /// In a dry run it only checks the names.
+    pub fn start(flags: &RunFlags) -> Result<Self> {
+        let create = |path: &Option<PathBuf>| {
+            let Some(path) = path else { return Ok(None) };
+            let new_folder =
+                flags.out_dir.as_ref().filter(|it| path.parent() == Some(it) && !it.exists());
+            match new_folder {
+                Some(_) if flags.dry_run => return Ok(None),
+                None if flags.dry_run => {
+                    return SideFile::check(path, flags.existing.force).map(|()| None);
+                }
+                // If this fails, so does the file, and says why.
+                Some(folder) => drop(std::fs::create_dir_all(folder)),
+                None => {}
+            }
+            SideFile::create(path, flags.existing.force).map(Some)
+        };
+        Ok(Self {
+            report: create(&flags.report)?,
+            timeline: create(&flags.timeline)?.zip(Self::check_endings(flags)?),
+            preview: create(&flags.preview)?,
+        })
+    }
+
+    pub fn finish(
+        self,
+        json: impl Fn() -> String,
+        title: &str,
+        spans: &[Span],
+        png: Option<&[u8]>,
+    ) -> Result<()> {
+        if let Some(file) = self.report {
+            file.finish(json().as_bytes())?;
+        }
+        if let Some((file, style)) = self.timeline {
+            file.finish(style.render(title, spans).as_bytes())?;
+        }
+        if let Some((file, png)) = self.preview.zip(png) {
+            file.finish(png)?;
+        }
+        Ok(())
+    }
+}

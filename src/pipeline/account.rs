@@ -1,0 +1,90 @@
+//! What a job did, in words.
+
+use super::{report::Report, timeline::busy_seconds};
+use crate::{
+    spec::text::{byte_size, counted, dimensions, duration, rounded},
+    stream::record::{Outcome, Span},
+};
+
+/// A report as the command shows it. These are kept off [`Report`] to keep them out of the API.
+pub struct Account<'a>(pub &'a Report);
+
+impl Account<'_> {
+    /// One line with the window, the device and the time.
+    pub fn summary(&self) -> String {
+        let report = self.0;
+        let rate = rounded(report.voxels() as f64 / report.seconds / 1e6, 3);
+        let time = duration(report.seconds);
+        format!("{} on {} in {time} ({rate} Mvoxel/s)", report.chain(), report.device())
+    }
+
+    /// The voxels that were replaced or clipped, where there is anything to say.
+    pub fn counts(&self) -> Vec<String> {
+        let report = self.0;
+        let share = |count: u64| {
+            let percent = rounded(100.0 * count as f64 / report.voxels().max(1) as f64, 2);
+            format!("{} ({percent}%)", counted(count, "voxel"))
+        };
+        let (output, sample) = (&report.output, report.output_type);
+        let mut lines = Vec::new();
+        if report.filter.replaces_outliers() {
+            lines.push(format!("{output}: changed {}", share(report.changed())));
+        }
+        if report.clipped() > 0 {
+            let advice = if sample.is_float() { "" } else { "; --type f32 would keep them" };
+            lines
+                .push(format!("{output}: clipped {} to {sample}{advice}", share(report.clipped())));
+        }
+        lines
+    }
+
+    /// The plan, a line for each topic.
+    pub fn plan(&self) -> Vec<String> {
+        let Report { found, extent, planes, outcome: Outcome { schedule, .. }, .. } = self.0;
+        let volumes = counted(found.volumes as u64, "volume");
+        let mut memory = format!("{} on the host", byte_size(schedule.host_bytes));
+        if schedule.device_bytes > 0 {
+            memory += &format!(", {} on the device", byte_size(schedule.device_bytes));
+        }
+        let mut lines = vec![
+            format!(
+                "input:   {}, {volumes} of {} {}",
+                self.0.input,
+                dimensions(*extent),
+                found.sample
+            ),
+            format!(
+                "output:  {}, slices {}:{}, {}",
+                self.0.output, planes.start, planes.end, self.0.output_type
+            ),
+            format!("window:  {}", self.0.chain()),
+            format!("device:  {}", self.0.device()),
+            format!(
+                "slabs:   {} of {}, in blocks of {}",
+                schedule.slabs,
+                counted(schedule.slab_depth as u64, "slice"),
+                dimensions(schedule.block)
+            ),
+            format!("memory:  {memory}"),
+        ];
+        if !schedule.methods.is_empty() {
+            lines.insert(4, format!("method:  {}", schedule.methods.join(", ")));
+        }
+        lines
+    }
+
+    /// The busy time of each activity.
+    pub fn times(&self) -> String {
+        let times = busy_seconds(self.spans()).filter(|(_, seconds)| *seconds > 0.0);
+        let times: Vec<_> = times.map(|(name, it)| format!("{name} {}", duration(it))).collect();
+        format!("busy:    {}", times.join(", "))
+    }
+
+    pub fn spans(&self) -> &[Span] {
+        &self.0.outcome.spans
+    }
+
+    pub fn preview_png(&self) -> Option<&[u8]> {
+        self.0.preview.as_deref()
+    }
+}

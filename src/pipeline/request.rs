@@ -1,0 +1,20 @@
+//! A filter with its options, and the other files that a command names.
+
+use std::path::PathBuf;
+
+use super::{options::Options, shard::Shard};
+use crate::spec::Filter;
+
+/// What is asked of every input.
+#[derive(Clone, Debug, Default)]
+pub struct Request {
+    pub filter: Filter,
+    pub options: Options,
+    pub shard: Option<Shard>,
+    pub skip_existing: bool,
+    pub preview: bool,
+    /// The spec and the kernels, which no output may replace.
+    pub also_read: Vec<PathBuf>,
+    /// The report, timeline and preview, which may replace no input or output.
+    pub also_written: Vec<PathBuf>,
+}

@@ -1,0 +1,86 @@
+//! Finds the devices that the user named, or the GPU that should finish before the CPU.
+
+use super::Task;
+use crate::{
+    backend::{
+        choice::Device,
+        cpu::CpuBackend,
+        opencl::{self, DeviceInfo},
+    },
+    error::{Error, Result},
+    volume::{X, Y},
+};
+
+/// The OpenCL devices that a name stands for. It is an error if they are not there.
+pub fn named_devices(choice: &Device) -> Result<Vec<DeviceInfo>> {
+    if matches!(choice, Device::Auto | Device::Cpu) {
+        return Ok(Vec::new());
+    }
+    let all = opencl::devices();
+    let missing = |what: &str| {
+        let way_out = if all.is_empty() {
+            "install your GPU's OpenCL driver"
+        } else {
+            "see `volfilter devices`"
+        };
+        Error::Device(format!("{what} was found; {way_out}, or use --device cpu"))
+    };
+    let gpus = all.iter().filter(|device| device.is_gpu()).cloned();
+    let found: Vec<DeviceInfo> = match choice {
+        Device::OpenCl(numbers) if !numbers.is_empty() => {
+            let find = |&number: &usize| {
+                all.get(number)
+                    .cloned()
+                    .ok_or_else(|| missing(&format!("no device opencl:{number}")))
+            };
+            return numbers.iter().map(find).collect();
+        }
+        Device::OpenCl(_) => {
+            return all
+                .iter()
+                .max_by_key(|device| device.merit())
+                .map(|best| vec![best.clone()])
+                .ok_or_else(|| missing("no OpenCL device"));
+        }
+        Device::All => gpus.collect(),
+        _ => gpus.max_by_key(DeviceInfo::merit).into_iter().collect(),
+    };
+    if found.is_empty() { Err(missing("no GPU")) } else { Ok(found) }
+}
+
+/// A GPU, if it should finish first. The drivers are not even loaded unless one could.
+pub fn faster_device(
+    task: &Task,
+    tasks: usize,
+    cpu: &CpuBackend,
+    threads: usize,
+) -> Option<DeviceInfo> {
+    // What a GPU must still do: move the data, and copy it in and out of the page cache.
+    const SECONDS_PER_BYTE: f64 = 0.15e-9;
+    // Most threads share a core, and virtual machines do not tell. So it was on a Xeon with an H100.
+    const CORES_PER_THREAD: f64 = 0.5;
+    let voxels = (task.extent[X] * task.extent[Y] * task.planes.len()) as f64
+        * (task.volumes * tasks) as f64;
+    let core_seconds = voxels * cpu.core_seconds_per_voxel();
+    let moving = voxels
+        * (task.program.input.bytes() + task.program.output.bytes()) as f64
+        * SECONDS_PER_BYTE;
+    let cores = (CORES_PER_THREAD * threads as f64).max(1.0);
+    let on_cpu = ((core_seconds + moving) / cores).max(moving);
+    let startup = gpu_startup_seconds();
+    if on_cpu <= startup + moving {
+        return None;
+    }
+    // Loading the drivers is about half of the start, and is spent either way from here on.
+    let gpu =
+        opencl::devices().into_iter().filter(DeviceInfo::is_gpu).max_by_key(DeviceInfo::merit)?;
+    (startup / 2.0 + moving.max(core_seconds / gpu.worth_in_cores()) < on_cpu).then_some(gpu)
+}
+
+/// What starting and stopping a GPU costs a process: as on an H100, unless the user knows better.
+fn gpu_startup_seconds() -> f64 {
+    std::env::var("VOLFILTER_GPU_STARTUP")
+        .ok()
+        .and_then(|seconds| seconds.parse().ok())
+        .unwrap_or(0.4)
+}
