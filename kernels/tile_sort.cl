@@ -20,13 +20,13 @@ typedef struct {
     uint corner, list;
 } Tile;
 
-FUNCTION Tile own_tile(int16 geometry) {
-    const int3 full = (int3)(TILE_X, TILE_Y, TILE_Z), halo = (int3)(SIZE_X, SIZE_Y, SIZE_Z) - 1, outputs = geometry.s012;
+FUNCTION Tile own_tile(int3 outputs, int row_pitch, int plane_pitch) {
+    const int3 full = (int3)(TILE_X, TILE_Y, TILE_Z), halo = (int3)(SIZE_X, SIZE_Y, SIZE_Z) - 1;
     const int3 number = (int3)(GROUP_ID(0, GROUP_SIZE), get_global_id(1), get_global_id(2)), tiles = (outputs + full - 1) / full;
     const int3 origin = number * full, padded = min(full, outputs - origin) + halo, largest = min(full, outputs) + halo;
     const uint list_pitch = (largest.x * largest.y * largest.z + CHUNK - 1) / CHUNK * CHUNK;
-    return (Tile){origin, padded, padded.x * padded.y * padded.z, ROW_PITCH, PLANE_PITCH,
-                  origin.z * PLANE_PITCH + origin.y * ROW_PITCH + origin.x,
+    return (Tile){origin, padded, padded.x * padded.y * padded.z, row_pitch, plane_pitch,
+                  origin.z * plane_pitch + origin.y * row_pitch + origin.x,
                   ((number.z * tiles.y + number.y) * tiles.x + number.x) * list_pitch};
 }
 
@@ -116,13 +116,14 @@ FUNCTION void deal(Tile tile, global const WORK *keys, local const Word *splitte
     barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
 }
 
+// Every item takes the same number of turns: PoCL 3.1 miscompiles loops that start from its number.
 #define EACH_TURN(index, count) for (int turn = 0, index; index = turn + get_local_id(0), turn < (count); turn += GROUP_SIZE)
 
 kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) void sort_tiles(STEP_PARAMETERS) {
     local Entry entries[SEGMENT + SEGMENT / 16];
     local Word splitters[SPLITTERS];
     local uint counts[BUCKETS], fits, unsorted_end;
-    const Tile tile = own_tile(geometry);
+    const Tile tile = own_tile(geometry.s012, ROW_PITCH, PLANE_PITCH);
     global uint *list = (global uint *)second_values + tile.list;
     const int item = get_local_id(0);
 

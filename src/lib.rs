@@ -27,6 +27,7 @@ mod plan;
 mod reference_answers;
 mod spec;
 mod stream;
+mod text;
 mod volume;
 
 pub use array::{Sample, filter_array, filter_array_into};
@@ -67,12 +68,12 @@ pub mod internal {
         spec::{
             json::pretty,
             recipe::{Recipe, Setting},
-            text,
             vocabulary::{Argument, Kind, Scope, WORDS, Word},
         },
         stream::{
             Resources, Runner, default_threads,
             record::{Activity, Observer, Span},
         },
+        text::{byte_size, counted, dimensions, duration, printable, rounded},
     };
 }

@@ -142,6 +142,10 @@ def flavours() -> None:
             writer.write(data, photometric="minisblack")
     expect("two_series.tif", first, "zyx", note="--series")
     expect("two_series.tif#1", second, "zyx")
+    with tifffile.TiffWriter(FOLDER / "appended.tif") as writer:
+        for plane in first:
+            writer.write(plane)
+    expect("appended.tif", first[0], "yx", note="--axes zyx")
     with tifffile.TiffWriter(FOLDER / "thumbnails.tif") as writer:
         for plane in first:
             writer.write(plane, metadata=None)

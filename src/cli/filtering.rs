@@ -7,8 +7,7 @@ use clap::{ArgMatches, FromArgMatches};
 use volfilter::{
     Error, Report,
     internal::{
-        Account, Batch, Finished, Kind, Location, Pipeline, Recipe, Request,
-        text::{counted, duration},
+        Account, Batch, Finished, Kind, Location, Pipeline, Recipe, Request, counted, duration,
     },
 };
 

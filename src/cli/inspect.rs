@@ -3,8 +3,7 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 use volfilter::internal::{
-    self, Description, DeviceInfo, Location, ReadOptions, pretty,
-    text::{byte_size, dimensions, rounded},
+    self, Description, DeviceInfo, Location, ReadOptions, byte_size, dimensions, pretty, rounded,
 };
 
 use super::{

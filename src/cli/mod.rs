@@ -22,7 +22,7 @@ use clap::{
 use clap_complete::Shell;
 use flags::{Chatter, InfoFlags, MergeFlags};
 use terminal::{Progress, Verbosity};
-use volfilter::internal::{Parts, WORDS, text::printable};
+use volfilter::internal::{Parts, WORDS, printable};
 
 /// Runs the command and returns its exit status. Every error is reported here.
 pub fn main() -> u8 {

@@ -98,10 +98,10 @@ impl Chain {
         let centred = |work, size: Extent| (work, size, size.map(|width| width / 2));
         Ok(match &stage.operation {
             Operation::Rank { footprint, rank } => {
-                centred(self.rank(footprint, *rank)?, footprint.size())
+                centred(self.rank(footprint, *rank), footprint.size())
             }
             Operation::Outliers { footprint, threshold, which } => {
-                let outliers = Some(self.outlier_test(*threshold, *which)?);
+                let outliers = Some(self.outlier_test(*threshold, *which));
                 let selection =
                     Selection { outliers, ..self.selection(footprint, Rank::Median(Even::Upper)) };
                 centred(Work::Select(selection), footprint.size())
@@ -144,29 +144,20 @@ impl Chain {
         }
     }
 
-    fn rank(&self, footprint: &Footprint, rank: Rank) -> Result<Work> {
-        if matches!(rank, Rank::Percentile(percent) if !(0.0..=100.0).contains(&percent)) {
-            return Err(Error::Usage("a percentile must be from 0 to 100".into()));
-        }
+    fn rank(&self, footprint: &Footprint, rank: Rank) -> Work {
         let centre = footprint.size().map(|width| width / 2);
         let selection = self.selection(footprint, rank);
-        Ok(
-            if matches!(rank, Rank::Min | Rank::Max) && footprint.cells().any(|cell| cell == centre)
-            {
-                Work::Extreme {
-                    stencil: uniform(footprint, |_| 1.0),
-                    greatest: (rank == Rank::Max) != selection.from_top,
-                }
-            } else {
-                Work::Select(selection)
-            },
-        )
+        if matches!(rank, Rank::Min | Rank::Max) && footprint.cells().any(|cell| cell == centre) {
+            Work::Extreme {
+                stencil: uniform(footprint, |_| 1.0),
+                greatest: (rank == Rank::Max) != selection.from_top,
+            }
+        } else {
+            Work::Select(selection)
+        }
     }
 
-    fn outlier_test(&self, threshold: f64, which: Which) -> Result<OutlierTest> {
-        if threshold.is_nan() || threshold < 0.0 {
-            return Err(Error::Usage(format!("the threshold must be 0 or more, not {threshold}")));
-        }
+    fn outlier_test(&self, threshold: f64, which: Which) -> OutlierTest {
         let stored = threshold / self.scale.slope.abs();
         let (threshold, reachable) = match self.sample {
             SampleType::F32 => ((stored as f32).to_bits().into(), true),
@@ -179,7 +170,7 @@ impl Chain {
         let (bright, dark) =
             (reachable && which != Which::Dark, reachable && which != Which::Bright);
         let (above, below) = if self.scale.slope < 0.0 { (dark, bright) } else { (bright, dark) };
-        Ok(OutlierTest { threshold, above, below })
+        OutlierTest { threshold, above, below }
     }
 
     fn kernel(&self, weights: &Weights) -> Result<Stencil> {

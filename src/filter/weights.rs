@@ -100,12 +100,16 @@ pub fn outer_product(rows: &[Vec<f64>; 3]) -> impl Iterator<Item = f64> + '_ {
     planes.flat_map(|zy| rows[X].iter().map(move |x| zy * x))
 }
 
+pub fn gaussian_radius(sigma: f64, truncate: f64) -> f64 {
+    (truncate * sigma + 0.5).floor()
+}
+
 /// The sampled, normalised weights of a Gaussian along one axis.
 pub fn gaussian(sigma: f64, truncate: f64) -> Result<Vec<f64>> {
     if !(sigma.is_finite() && sigma >= 0.0 && truncate.is_finite() && truncate >= 0.0) {
         return Err(Error::Usage("sigma and truncate must be numbers that are 0 or more".into()));
     }
-    let radius = (truncate * sigma + 0.5).floor();
+    let radius = gaussian_radius(sigma, truncate);
     if radius > MAX_GAUSSIAN_RADIUS as f64 {
         return Err(Error::Usage(format!(
             "sigma {sigma} reaches {radius} voxels, but the limit is {MAX_GAUSSIAN_RADIUS}; lower --sigma or --truncate"

@@ -162,3 +162,10 @@ impl fmt::Display for AxisOrder {
         self.0.iter().try_for_each(|axis| write!(f, "{}", axis.letter()))
     }
 }
+
+/// The order in which sources and sinks pass the array: z, y and x last.
+pub fn as_streamed(axes: &[Dimension]) -> Vec<Dimension> {
+    let mut sorted = axes.to_vec();
+    sorted.sort_by_key(|dimension| dimension.axis.spatial().map(std::cmp::Reverse));
+    sorted
+}

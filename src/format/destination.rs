@@ -9,51 +9,12 @@ use super::{
     ending::{has_ending, named_format},
     folder,
     header::{Compression, Format, Header},
+    location::Location,
     nifti,
     options::WriteOptions,
     staged, tiff,
 };
 use crate::error::{Error, Result};
-
-/// An input or an output.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Location {
-    /// A file, or a folder of slices. The name of an output folder ends in a separator.
-    Path(PathBuf),
-    /// Standard input or standard output.
-    Standard,
-}
-
-impl Location {
-    /// A word of a command line, where `-` is the standard stream.
-    pub fn from_argument(word: impl Into<PathBuf>) -> Self {
-        let path = word.into();
-        if path.as_os_str() == "-" { Self::Standard } else { Self::Path(path) }
-    }
-
-    /// The path, unless this is the standard stream.
-    pub fn path(&self) -> Option<&Path> {
-        match self {
-            Self::Path(path) => Some(path),
-            Self::Standard => None,
-        }
-    }
-
-    /// Whether an output is there that is whole in one file.
-    pub fn holds_a_file(&self) -> bool {
-        self.path().is_some_and(|path| {
-            path.is_file()
-                && staged::replaceable(path).is_some()
-                && nifti::pair_names(path).is_none()
-        })
-    }
-
-    /// As an output, whether it is standard output under any of its names.
-    pub fn is_standard_output(&self) -> bool {
-        const NAMES: [&str; 3] = ["/dev/stdout", "/dev/fd/1", "/proc/self/fd/1"];
-        self.path().is_none_or(|path| NAMES.map(Path::new).contains(&path))
-    }
-}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Container {
@@ -122,6 +83,15 @@ impl Destination {
             }
             _ => Ok(destination),
         }
+    }
+
+    /// Whether an output is there that is whole in one file, which takes no input to tell.
+    pub fn is_one_file(location: &Location) -> bool {
+        location.path().is_some_and(|path| {
+            path.is_file()
+                && staged::replaceable(path).is_some()
+                && nifti::pair_names(path).is_none()
+        })
     }
 
     pub fn format(&self) -> Format {

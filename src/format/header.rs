@@ -90,6 +90,8 @@ pub struct Header {
     /// The stored array, slowest axis first.
     pub(super) axes: Vec<Dimension>,
     pub(super) is_relabelled: bool,
+    /// The new labels gave the steps to other axes than the metadata does.
+    pub(super) has_moved_steps: bool,
     pub(super) seconds_per_frame: Option<f64>,
     pub(super) flavour: String,
     pub(super) compression: String,
@@ -131,6 +133,7 @@ impl Header {
             format,
             axes,
             is_relabelled: false,
+            has_moved_steps: false,
             seconds_per_frame: None,
             flavour: format.to_string(),
             compression: Compression::None.to_string(),

@@ -9,9 +9,10 @@ use std::{
 };
 
 use super::{
-    destination::Location,
     fault::{InFile, refuse},
-    gzip, staged, store,
+    gzip,
+    location::Location,
+    staged, store,
 };
 use crate::error::{Error, Result};
 

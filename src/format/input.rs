@@ -9,37 +9,19 @@ use super::{
     Source,
     arrange::{ArrangedSource, Layout},
     axes::{self, Axis, AxisOrder},
-    destination::Location,
     ending::has_ending,
     fault::{InFile, refusal},
     folder,
     header::Header,
     inlet::Inlet,
+    location::Location,
     nifti,
-    raw::{self, RawShape},
+    options::ReadOptions,
+    raw,
     store::Stored,
     tiff,
 };
 use crate::error::{Error, Result};
-
-#[derive(Clone, Debug, Default)]
-pub struct ReadOptions {
-    /// New labels for the file's axes.
-    pub axes: Option<AxisOrder>,
-    /// Which of several series to read, from 0.
-    pub series: Option<usize>,
-    /// Reads the input as raw voxels, whatever it holds.
-    pub raw: Option<RawShape>,
-    /// Planes will be read twice or backwards, so a stream has to be copied to a scratch file.
-    pub out_of_order: bool,
-}
-
-impl ReadOptions {
-    /// The series for a format to open. If there is no such one, `open` reports that afterwards.
-    pub(super) fn series_among(&self, count: usize) -> usize {
-        self.series.filter(|&wanted| wanted < count).unwrap_or(0)
-    }
-}
 
 pub struct Input {
     pub header: Header,
@@ -137,6 +119,7 @@ fn relabel(header: &mut Header, order: &AxisOrder) -> Result<(), String> {
             header.spacing.steps[new] = steps[old];
         }
     }
+    header.has_moved_steps = header.spacing.steps != steps;
     header.is_relabelled = axes::significant(&relabelled) != axes::significant(&header.axes);
     if header.is_relabelled {
         header.axes = relabelled;

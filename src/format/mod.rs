@@ -9,6 +9,7 @@
 mod arrange;
 mod axes;
 mod byte_order;
+mod change;
 mod destination;
 mod ending;
 mod fault;
@@ -19,6 +20,7 @@ mod header;
 mod inlet;
 mod input;
 mod limits;
+mod location;
 mod nifti;
 mod options;
 mod output;
@@ -32,13 +34,13 @@ mod tiff;
 use std::ops::Range;
 
 pub use axes::AxisOrder;
-pub use destination::{Destination, Location};
+pub use destination::Destination;
 pub use ending::{named_format, with_format};
 pub use header::{Compression, Description, Format, Header};
-pub use input::{Input, ReadOptions, files_behind, looks_like_volume, open};
-pub use options::{Share, WriteOptions};
+pub use input::{Input, files_behind, looks_like_volume, open};
+pub use location::Location;
+pub use options::{RawShape, ReadOptions, Share, WriteOptions};
 pub use output::create;
-pub use raw::RawShape;
 pub use staged::{Staged, parent_of, remove_temporary_files};
 
 use crate::error::Result;

@@ -1,9 +1,53 @@
-//! What an output changes of its input, and how it treats what is there.
+//! What the caller says of an input and of an output.
 
-use std::ops::Range;
+use std::{ops::Range, str::FromStr};
 
-use super::{axes::Axis, header::Header};
-use crate::volume::{SampleType, Scale, Spacing};
+use super::{
+    axes::{Axis, AxisOrder},
+    header::Header,
+};
+use crate::volume::{Extent, SampleType, Scale, Spacing};
+
+#[derive(Clone, Debug, Default)]
+pub struct ReadOptions {
+    /// New labels for the file's axes.
+    pub axes: Option<AxisOrder>,
+    /// Which of several series to read, from 0.
+    pub series: Option<usize>,
+    /// Reads the input as raw voxels, whatever it holds.
+    pub raw: Option<RawShape>,
+    /// Planes will be read twice or backwards, so a stream has to be copied to a scratch file.
+    pub out_of_order: bool,
+}
+
+impl ReadOptions {
+    /// The series for a format to open. If there is no such one, `open` reports that afterwards.
+    pub(super) fn series_among(&self, count: usize) -> usize {
+        self.series.filter(|&wanted| wanted < count).unwrap_or(0)
+    }
+}
+
+/// The size and type of a raw input, parsed from `X,Y,Z:TYPE`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RawShape {
+    /// The size along x, y and z.
+    pub extent: Extent,
+    /// The type of each voxel.
+    pub sample: SampleType,
+}
+
+impl FromStr for RawShape {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let malformed = || format!("{text:?} is not X,Y,Z:TYPE, as in 512,512,100:u16");
+        let (sizes, sample) = text.split_once(':').ok_or_else(malformed)?;
+        let size = |word: &str| word.trim().parse().ok().filter(|&size: &usize| size > 0);
+        let sizes: Option<Vec<_>> = sizes.split([',', 'x']).map(size).collect();
+        let extent = sizes.and_then(|sizes| sizes.try_into().ok()).ok_or_else(malformed)?;
+        Ok(Self { extent, sample: sample.trim().parse()? })
+    }
+}
 
 #[derive(Clone, Debug)]
 pub struct WriteOptions {

@@ -1,19 +1,19 @@
 //! Creates any output from the input's header and what the job changes.
 
-use std::ops::Range;
-
 use super::{
     Sink,
     arrange::{ArrangedSink, Layout},
-    axes::{Axis, Dimension},
-    destination::{Container, Destination, Location},
+    axes::Axis,
+    change::Change,
+    destination::{Container, Destination},
     folder,
     header::Header,
+    location::Location,
     nifti,
     options::WriteOptions,
     raw,
     staged::{self, Staged},
-    store::Encoder,
+    store::Encoding,
     tiff,
 };
 use crate::error::{Error, Result};
@@ -21,56 +21,6 @@ use crate::error::{Error, Result};
 pub struct Output {
     pub sink: Box<dyn Sink>,
     /// What is lost or changed on the way. Notes do not name the output.
-    pub notes: Vec<String>,
-}
-
-/// The input's header beside the output's, so that a format can patch just what differs.
-pub(super) struct Change<'a> {
-    pub input: &'a Header,
-    /// Holds no carried metadata; that stays with the input.
-    pub output: Header,
-    pub planes: Range<usize>,
-}
-
-impl<'a> Change<'a> {
-    pub fn new(input: &'a Header, options: &WriteOptions) -> Self {
-        let mut output = Header {
-            scale: options.scale,
-            spacing: options.spacing.unwrap_or(input.spacing),
-            seconds_per_frame: input.seconds_per_frame,
-            ..Header::new(input.format, options.sample, input.axes.clone())
-        };
-        for dimension in output.axes.iter_mut().filter(|dimension| dimension.axis == Axis::Z) {
-            dimension.size = options.planes.len();
-        }
-        Self { input, output, planes: options.planes.clone() }
-    }
-
-    /// For the flat image of one z-plane of the input.
-    pub fn to_slice(input: &'a Header, options: &WriteOptions, z: usize) -> Self {
-        let mut change = Self::new(input, &WriteOptions { planes: z..z + 1, ..options.clone() });
-        change.output.axes.retain(|dimension| dimension.axis != Axis::Z);
-        change
-    }
-
-    pub fn alters_spacing(&self) -> bool {
-        self.output.spacing != self.input.spacing
-    }
-
-    pub fn alters_values(&self) -> bool {
-        self.output.sample != self.input.sample || self.output.scale != self.input.scale
-    }
-
-    pub fn drops_planes(&self) -> bool {
-        self.planes.len() != self.input.size(Axis::Z)
-    }
-}
-
-/// An output as its format sees it.
-pub(super) struct Encoding {
-    pub encoder: Box<dyn Encoder>,
-    /// The order in which the axes are stored.
-    pub axes: Vec<Dimension>,
     pub notes: Vec<String>,
 }
 

@@ -1,44 +1,18 @@
 //! Raw volumes: little-endian voxels with no header, x fastest, one volume after another.
 
-use std::str::FromStr;
-
 use super::{
-    axes::{Axis, Dimension},
+    axes::{self, Axis, Dimension},
     byte_order::ByteOrder,
+    change::Change,
     fault::InFile,
     flat::{self, FlatEncoder, Span, Surplus},
     header::{Format, Header},
     inlet::Inlet,
-    output::{Change, Encoding},
+    options::RawShape,
     staged::Staged,
-    store::Stored,
+    store::{Encoding, Stored},
 };
-use crate::{
-    error::{Error, Result},
-    volume::{Extent, SampleType},
-};
-
-/// The size and type of a raw input, parsed from `X,Y,Z:TYPE`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct RawShape {
-    /// The size along x, y and z.
-    pub extent: Extent,
-    /// The type of each voxel.
-    pub sample: SampleType,
-}
-
-impl FromStr for RawShape {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let malformed = || format!("{text:?} is not X,Y,Z:TYPE, as in 512,512,100:u16");
-        let (sizes, sample) = text.split_once(':').ok_or_else(malformed)?;
-        let size = |word: &str| word.trim().parse().ok().filter(|&size: &usize| size > 0);
-        let sizes: Option<Vec<_>> = sizes.split([',', 'x']).map(size).collect();
-        let extent = sizes.and_then(|sizes| sizes.try_into().ok()).ok_or_else(malformed)?;
-        Ok(Self { extent, sample: sample.trim().parse()? })
-    }
-}
+use crate::error::{Error, Result};
 
 fn span(header: &Header) -> Span {
     let sample_bytes = header.sample.bytes();
@@ -62,12 +36,10 @@ pub fn create(file: Staged, is_gzip: bool, change: &Change) -> Result<Encoding> 
     let header = &change.output;
     let [x, y, z] = header.extent();
     let mut axes = header.axes.clone();
+    let mut notes = Vec::new();
     // A raw input that was relabelled keeps its order.
     if header.format != Format::Raw {
-        axes.sort_by_key(|dimension| dimension.axis.spatial().map(std::cmp::Reverse));
-    }
-    let mut notes = Vec::new();
-    if header.format != Format::Raw {
+        axes = axes::as_streamed(&axes);
         let count = header.volumes();
         let volumes = if count > 1 { format!("{count} volumes of ") } else { String::new() };
         notes.push(format!(

@@ -10,7 +10,7 @@ use std::{
 
 use rayon::prelude::*;
 
-use super::{fault::InFile, header::Header};
+use super::{axes::Dimension, fault::InFile, header::Header};
 use crate::error::Result;
 
 /// Equally spaced stretches of the array, which lie back to back in a buffer.
@@ -105,6 +105,14 @@ pub struct Stored {
     pub decoder: Box<dyn Decoder>,
     pub notes: Vec<String>,
     pub files: Vec<PathBuf>,
+}
+
+/// An output as its format sees it.
+pub struct Encoding {
+    pub encoder: Box<dyn Encoder>,
+    /// The order in which the axes are stored.
+    pub axes: Vec<Dimension>,
+    pub notes: Vec<String>,
 }
 
 /// A file without a name, which the system removes however the process ends.

@@ -2,8 +2,8 @@
 
 use super::{report::Report, timeline::busy_seconds};
 use crate::{
-    spec::text::{byte_size, counted, dimensions, duration, rounded},
     stream::record::{Outcome, Span},
+    text::{byte_size, counted, dimensions, duration, rounded},
 };
 
 /// A report as the command shows it. These are kept off [`Report`] to keep them out of the API.

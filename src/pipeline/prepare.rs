@@ -44,7 +44,7 @@ impl Pipeline {
         output: &Location,
     ) -> Result<Option<Job<'_>>> {
         let skips = self.request.skip_existing;
-        if skips && output.holds_a_file() {
+        if skips && Destination::is_one_file(output) {
             return Ok(None);
         }
         let job = self.open(input, output)?;

@@ -7,11 +7,9 @@ use serde_json::{Value, json};
 use super::side_file::MARK;
 use crate::{
     error::{Error, Result},
-    spec::{
-        json::pretty,
-        text::{duration, printable},
-    },
+    spec::json::pretty,
     stream::record::{Activity, Span},
+    text::{duration, printable},
 };
 
 /// Each activity with its name and its colour, from a palette that colour-blind eyes tell apart.

@@ -13,7 +13,7 @@ use super::{
     lengths::Lengths,
     located,
     recipe::{Recipe, VERSION},
-    step::{Action, DEFAULT_TRUNCATE, Step},
+    step::{Action, DEFAULT_TRUNCATE, StageSpec},
     text, usage,
     vocabulary::Kind,
     window::Window,
@@ -47,7 +47,7 @@ use crate::{
 #[derive(Clone, Debug, Default, PartialEq)]
 #[must_use]
 pub struct Filter {
-    pub(super) steps: Vec<Step>,
+    pub(super) steps: Vec<StageSpec>,
     pub(crate) output_type: Option<SampleType>,
     pub(super) voxel_size: Option<Lengths>,
     pub(crate) mask: Option<PathBuf>,
@@ -57,7 +57,7 @@ pub struct Filter {
 
 impl Filter {
     fn of(action: Action) -> Self {
-        Self { steps: vec![Step::new(action)], ..Self::default() }
+        Self { steps: vec![StageSpec::new(action)], ..Self::default() }
     }
 
     /// `sorted[N / 2]` of the N valid voxels in the window.
@@ -192,7 +192,7 @@ impl Filter {
     }
 
     pub(crate) fn to_value(&self) -> Value {
-        let stages: Value = self.steps.iter().map(Step::to_json).collect();
+        let stages: Value = self.steps.iter().map(StageSpec::to_json).collect();
         let mut spec = json!({ "version": VERSION, "stages": stages });
         if let Some(sample) = self.output_type {
             spec["type"] = json!(sample);
@@ -214,7 +214,7 @@ impl Filter {
     }
 
     pub(crate) fn has_units(&self) -> bool {
-        self.steps.iter().any(Step::has_unit)
+        self.steps.iter().any(StageSpec::has_unit)
     }
 
     pub(crate) fn replaces_outliers(&self) -> bool {
@@ -223,8 +223,9 @@ impl Filter {
 
     /// Each stage's name and window, such as `median 7x7x7`.
     pub(crate) fn describe(&self, stages: &[Stage]) -> Vec<String> {
-        let named =
-            |(step, stage): (&Step, _)| format!("{} {}", step.kind().name(), text::window(stage));
+        let named = |(step, stage): (&StageSpec, _)| {
+            format!("{} {}", step.kind().name(), text::window(stage))
+        };
         self.steps.iter().zip(stages).map(named).collect()
     }
 
@@ -244,7 +245,7 @@ impl Filter {
             return Err(usage(mistake));
         }
         let given = self.given_spacing()?;
-        let resolve = |(index, step): (usize, &Step)| {
+        let resolve = |(index, step): (usize, &StageSpec)| {
             step.resolve(given.as_ref().or(spacing))
                 .map_err(|error| if numbered { in_stage(index, step.kind(), error) } else { error })
         };

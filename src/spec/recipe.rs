@@ -8,7 +8,7 @@ pub use super::value::Setting;
 use super::{
     chain::{Filter, in_stage},
     json, located,
-    step::{Settings, Step},
+    step::{Settings, StageSpec},
     usage,
     value::Given,
     vocabulary::{Argument, Kind, Scope, WORDS, Word, unknown},
@@ -149,7 +149,7 @@ impl Recipe {
     /// Reads the values and the files that they name, and refuses all that no volume could take.
     pub fn build(&self) -> Result<Filter> {
         let step = |(index, stage): (usize, &Draft)| {
-            Step::from_settings(stage.kind, &Settings(&stage.settings)).map_err(|error| {
+            StageSpec::from_settings(stage.kind, &Settings(&stage.settings)).map_err(|error| {
                 if self.numbered { in_stage(index, stage.kind, error) } else { error }
             })
         };

@@ -24,7 +24,7 @@ use crate::{
 pub(super) const DEFAULT_TRUNCATE: f64 = 4.0;
 
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Step {
+pub(super) struct StageSpec {
     pub action: Action,
     pub border: Border,
     pub fill: Option<f64>,
@@ -112,7 +112,7 @@ impl Settings<'_> {
     }
 }
 
-impl Step {
+impl StageSpec {
     pub fn new(action: Action) -> Self {
         let convolves = matches!(action, Action::Convolve { .. });
         let nan = if convolves { NanRule::Propagate } else { NanRule::default() };
@@ -241,7 +241,7 @@ fn sigmas(
     spacing: Option<&Spacing>,
 ) -> Result<[f64; 3]> {
     let per_sigma = if is_fwhm { (8.0 * std::f64::consts::LN_2).sqrt() } else { 1.0 };
-    let reach = |sigma: f64| (truncate * sigma + 0.5).floor();
+    let reach = |sigma| weights::gaussian_radius(sigma, truncate);
     let mut sigmas = width.in_voxels(spacing)?.map(|width| width / per_sigma);
     for sigma in &mut sigmas {
         // The rounding of a stored spacing must not cost the last weight.

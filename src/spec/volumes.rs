@@ -2,10 +2,10 @@
 
 use std::{ops::Range, path::Path};
 
-use super::text::dimensions;
 use crate::{
     error::{Error, Result},
     format::{self, Header, Input, Location, ReadOptions, Source},
+    text::dimensions,
     volume::{Extent, SampleType, Scale, X, Y},
 };
 
@@ -31,20 +31,22 @@ impl Reading {
 pub(super) fn open_single(path: &Path, what: &str, out_of_order: bool) -> Result<Input> {
     let location = Location::Path(path.to_owned());
     let mut options = ReadOptions { out_of_order, ..ReadOptions::default() };
-    let input = format::open(&location, &options)?;
+    let mut input = format::open(&location, &options)?;
     let found = input.header.describe();
-    match (found.volumes, found.axes.len()) {
-        (1, _) => Ok(input),
-        // tifffile saves a 3x3x3 array as colour, and ImageJ may call slices frames.
-        (_, 3) if path.is_file() => {
-            options.axes = "zyx".parse().ok();
-            format::open(&location, &options)
-        }
-        (count, _) => Err(Error::file(
-            path,
-            format!("a {what} must be one volume, but this holds {count} (axes {})", found.axes),
-        )),
+    // tifffile saves a 3x3x3 array as colour and appended slices as series; ImageJ may call them frames.
+    if path.is_file()
+        && matches!((found.volumes, found.series, found.axes.len()), (2.., _, 3) | (1, 2.., _))
+    {
+        options.axes = "zyx".parse().ok();
+        input = format::open(&location, &options).unwrap_or(input);
     }
+    let found = input.header.describe();
+    let held = match (found.volumes, found.series) {
+        (1, 1) => return Ok(input),
+        (1, series) => format!("{series} series"),
+        (count, _) => format!("{count} (axes {})", found.axes),
+    };
+    Err(Error::file(path, format!("a {what} must be one volume, but this holds {held}")))
 }
 
 /// Opens a mask for volumes of `extent`. Its source gives one byte a voxel, 1 inside and 0 outside.

@@ -1,6 +1,6 @@
 //! Many inputs into one folder.
 
-use crate::support::{SAMPLE, Scratch, Volume};
+use crate::support::{SAMPLE, Scratch, Volume, run};
 
 on_each_engine!(a_bad_file_is_reported_and_the_others_are_done);
 
@@ -75,4 +75,44 @@ fn clashes_are_refused_before_any_work() {
     scratch.fails("min -f --out-dir a --report first.nii first.nii", 1, &["never overwritten"]);
     assert_eq!(scratch.names("a"), ["t1.nii"]);
     assert_eq!([scratch.load("first.nii"), scratch.load("a/t1.nii")], [volume.clone(), volume]);
+}
+
+#[test]
+fn the_slices_of_a_folder_are_inputs_of_the_whole_batch() {
+    let scratch = Scratch::new();
+    scratch.write("other/slice_0003.tif", SAMPLE);
+    scratch.ok("convert other/slice_0003.tif scan/");
+    let slice = scratch.read("scan/slice_0003.tif");
+    for words in ["--report scan/slice_0003.tif --out-dir out", "--out-dir scan"] {
+        scratch.fails(
+            &format!("min -f {words} scan other/slice_0003.tif"),
+            1,
+            &["never overwritten"],
+        );
+        assert_eq!(scratch.read("scan/slice_0003.tif"), slice);
+    }
+}
+
+#[test]
+fn the_report_may_lie_in_the_new_folder() {
+    let scratch = Scratch::new();
+    scratch.write("in.tif", SAMPLE);
+    scratch.ok("min --dry-run --report out/r.json --out-dir out in.tif");
+    assert_eq!(scratch.names(""), ["in.tif"]);
+    scratch.ok("min --report out/r.json --out-dir out in.tif");
+    assert_eq!(scratch.names("out"), ["in.tif", "r.json"]);
+}
+
+#[test]
+fn a_reader_that_has_gone_does_not_hide_a_failure() {
+    let scratch = Scratch::new();
+    for words in ["--report -", "--dry-run"] {
+        scratch.write("in.tif", SAMPLE);
+        let (reader, writer) = std::io::pipe().unwrap();
+        drop(reader);
+        run(scratch
+            .command(&format!("min -f {words} --out-dir out in.tif absent.tif"))
+            .stdout(writer))
+        .exits(1);
+    }
 }

@@ -110,3 +110,14 @@ fn a_kernel_or_footprint_may_be_any_volume() {
         }
     }
 }
+
+#[test]
+fn a_kernel_saved_slice_by_slice_is_one_volume() {
+    let scratch = Scratch::new();
+    scratch.save("in.nii", &Volume::noise("u8", [5, 4, 3]));
+    scratch.write("psf.tif", include_bytes!("../../testdata/files/appended.tif"));
+    let plan = scratch.ok("convolve --kernel psf.tif --dry-run in.nii out.nii").stdout();
+    assert!(plan.contains("convolve 7x3x5"), "{plan}");
+    scratch.write("two.tif", include_bytes!("../../testdata/files/two_series.tif"));
+    scratch.fails("convolve --kernel two.tif in.nii out.nii", 1, &["2 series"]);
+}

@@ -2,7 +2,7 @@
 
 use std::io::Read;
 
-use crate::support::{Ran, SAMPLE, Scratch, Volume, feed};
+use crate::support::{Ran, SAMPLE, Scratch, Volume, feed, run};
 
 #[test]
 fn nifti_raw_and_plain_tiff_stream_without_a_scratch_file() {
@@ -75,8 +75,21 @@ fn named_pipes_and_descriptors_are_read_and_written_in_place() {
         test -p out.nii
         filter <(gzip < input.nii) /dev/stdout | cat > piped.nii
         filter input.nii /dev/stdout > redirected.nii";
-    crate::support::run(&mut scratch.shell(script)).exits(0);
+    run(&mut scratch.shell(script)).exits(0);
     for name in ["named.nii", "piped.nii", "redirected.nii"] {
         scratch.assert_same_bytes("output.nii", name);
+    }
+}
+
+#[cfg(unix)]
+#[test]
+fn standard_output_is_the_same_under_any_name() {
+    let scratch = Scratch::new();
+    scratch.filter("min", &Volume::noise("u8", [5, 4, 3]));
+    run(&mut scratch.shell("volfilter min --skip-existing input.nii /dev/stdout > sent.nii"))
+        .exits(0);
+    scratch.assert_same_bytes("sent.nii", "output.nii");
+    for words in ["--report - input.nii /dev/stdout", "--report /dev/stdout input.nii -"] {
+        scratch.fails(&format!("min {words}"), 2, &["standard output"]);
     }
 }

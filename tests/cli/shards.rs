@@ -151,3 +151,31 @@ fn parts_need_files_at_both_ends() {
     feed(&mut scratch.command("min --shard 0/2 - out.nii"), &input.to_nifti()).exits(2);
     assert_eq!(scratch.names(""), ["in.nii"]);
 }
+
+#[test]
+fn a_resumed_shard_replaces_no_slice_of_another_result() {
+    let scratch = Scratch::new();
+    scratch.save("in.nii", &Volume::noise("u8", [7, 6, 5]));
+    scratch.ok("min --z-range 1:2 in.nii out/");
+    let older = scratch.read("out/slice_0001.tif");
+    scratch.fails("max --skip-existing --shard 0/1 in.nii out/", 1, &["another result", "--force"]);
+    assert_eq!(scratch.names("out"), ["slice_0001.tif"]);
+    assert_eq!(scratch.read("out/slice_0001.tif"), older);
+
+    shards(&scratch, "max --force --z-range 2:4 in.nii out/", 2);
+    assert_eq!(scratch.names("out"), ["slice_0002.tif", "slice_0003.tif"]);
+}
+
+#[test]
+fn merge_says_what_it_will_not_do() {
+    let scratch = Scratch::new();
+    let input = Volume::noise("u8", [7, 6, 5]);
+    scratch.save("in.nii", &input);
+    scratch.ok("max --shard 0/1 in.nii out.nii");
+    scratch.fails("max --dry-run --shard 0/1 in.nii out.nii", 1, &["--force"]);
+    scratch.fails("merge out.nii.part-0-of-1", 2, &["merge out.nii"]);
+    fs::hard_link(scratch.path("in.nii"), scratch.path("out.nii")).unwrap();
+    scratch.ok("merge --skip-existing out.nii").says(&["not merged"]);
+    scratch.fails("merge --force out.nii", 1, &["never overwritten"]);
+    assert_eq!(scratch.load("out.nii"), input);
+}

@@ -10,15 +10,20 @@ use std::{
 
 use crate::support::{Scratch, Volume, run};
 
-/// Runs the command with both outputs on a terminal, and returns its status and what it showed.
-fn on_terminal(mut command: Command) -> (Option<i32>, String) {
+/// The two ends of a new terminal.
+fn terminal() -> (File, OwnedFd) {
     let (mut screen, mut device) = (0, 0);
     // SAFETY: the two pointers are to live integers, and the others may be null.
     let status =
         unsafe { libc::openpty(&mut screen, &mut device, null_mut(), null_mut(), null_mut()) };
     assert_eq!(status, 0);
     // SAFETY: `openpty` has just opened both, and nothing else owns them.
-    let (mut screen, device) = unsafe { (File::from_raw_fd(screen), OwnedFd::from_raw_fd(device)) };
+    unsafe { (File::from_raw_fd(screen), OwnedFd::from_raw_fd(device)) }
+}
+
+/// Runs the command with both outputs on a terminal, and returns its status and what it showed.
+fn on_terminal(mut command: Command) -> (Option<i32>, String) {
+    let (mut screen, device) = terminal();
     command.env("TERM", "xterm").stdout(device.try_clone().unwrap()).stderr(device);
     let mut child = command.spawn().unwrap();
     drop(command);
@@ -82,4 +87,35 @@ fn control_characters_in_names_stay_text() {
     }
     assert_eq!(scratch.json("r.json")["files"][0]["input"], name);
     assert!(!String::from_utf8(scratch.read("r.json")).unwrap().contains(['\x1b', '\u{9b}']));
+}
+
+/// Only then does a shell leave the loop that the command is in.
+#[cfg(target_os = "linux")]
+#[test]
+fn the_command_dies_of_ctrl_c_after_cleaning_up() {
+    use std::{
+        io::Write,
+        os::unix::process::{CommandExt, ExitStatusExt},
+        process::Stdio,
+    };
+
+    let (scratch, (mut keyboard, device)) = (Scratch::new(), terminal());
+    let mut command = scratch.command("median -q --raw 8,8,8:u8 - out.nii");
+    // SAFETY: both calls are safe between fork and exec. They make standard error the child's terminal.
+    unsafe {
+        command.pre_exec(|| {
+            libc::setsid();
+            libc::ioctl(libc::STDERR_FILENO, libc::TIOCSCTTY, 0);
+            Ok(())
+        })
+    };
+    let mut child = command.stdin(Stdio::piped()).stderr(device).spawn().unwrap();
+    let _open_input = child.stdin.take();
+    while scratch.names("").is_empty() {
+        assert!(child.try_wait().unwrap().is_none(), "the run ended early");
+        std::thread::yield_now();
+    }
+    keyboard.write_all(b"\x03").unwrap();
+    assert_eq!(child.wait().unwrap().signal(), Some(libc::SIGINT));
+    assert!(scratch.names("").is_empty());
 }

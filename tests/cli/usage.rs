@@ -103,3 +103,16 @@ fn completions_and_the_manual_know_every_option() {
         }
     }
 }
+
+#[test]
+fn a_dry_run_refuses_what_the_run_would() {
+    let scratch = Scratch::new();
+    scratch.save("in.nii", &Volume::noise("u8", [5, 4, 3]));
+    scratch.write("notes.json", "my own");
+    scratch.fails("min --dry-run in.nii absent/out.nii", 1, &["absent/out.nii"]);
+    scratch.fails(
+        "min --dry-run --report notes.json in.nii out.nii",
+        1,
+        &["notes.json", "--force"],
+    );
+}

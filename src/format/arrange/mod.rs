@@ -39,8 +39,7 @@ pub struct Layout {
 impl Layout {
     /// Volumes are numbered in the order of `header`'s axes; `stored` is any order of the same axes.
     pub fn new(header: &Header, stored: &[Dimension]) -> Self {
-        let mut streamed = header.axes.clone();
-        streamed.sort_by_key(|dimension| dimension.axis.spatial().map(std::cmp::Reverse));
+        let streamed = super::axes::as_streamed(&header.axes);
         let sample_bytes = header.sample.bytes();
         let stride = |order: &[Dimension], axis| {
             let faster = order.iter().rev().take_while(|dimension| dimension.axis != axis);

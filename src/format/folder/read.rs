@@ -10,11 +10,11 @@ use crate::{
     error::{Error, Result},
     format::{
         axes::{self, Axis, Dimension},
-        destination::Location,
         fault::InFile,
         header::Header,
         inlet::Inlet,
-        input::ReadOptions,
+        location::Location,
+        options::ReadOptions,
         store::{Decoder, Runs, Stored},
         tiff,
     },
@@ -62,7 +62,13 @@ pub fn open(folder: &Path, options: &ReadOptions) -> Result<Stored> {
     header.axes.insert(0, Dimension::new(Axis::Z, files.len()));
     let decoder = SliceDecoder { files: files.clone(), slice, series: options.series };
     // A bad slice should end the run now, and not hours into it.
-    (1..files.len()).try_for_each(|z| decoder.open_slice(z).map(drop))?;
+    let mut are_alike = true;
+    for z in 1..files.len() {
+        are_alike &= decoder.open_slice(z)?.header.carried == header.carried;
+    }
+    if !are_alike {
+        notes.push("its slices differ in their metadata; only that of the first is read".into());
+    }
     Ok(Stored { header, decoder: Box::new(decoder), notes, files })
 }
 
@@ -92,8 +98,8 @@ struct SliceDecoder {
 }
 
 impl SliceDecoder {
-    fn open_slice(&self, z: usize) -> Result<Box<dyn Decoder>> {
-        let Stored { header, decoder, .. } = open_file(&self.files[z], self.series)?;
+    fn open_slice(&self, z: usize) -> Result<Stored> {
+        let slice = open_file(&self.files[z], self.series)?;
         let kind = |header: &Header| {
             let scale =
                 header.scale.map(|scale| format!(" * {} + {}", scale.slope, scale.intercept));
@@ -104,14 +110,14 @@ impl SliceDecoder {
                 scale.unwrap_or_default()
             )
         };
-        let (found, first) = (kind(&header), kind(&self.slice));
-        if found != first || !self.granule().is_multiple_of(decoder.granule()) {
+        let (found, first) = (kind(&slice.header), kind(&self.slice));
+        if found != first || !self.granule().is_multiple_of(slice.decoder.granule()) {
             let cause = format!(
                 "this slice differs from the first: it is {found}, and the first is {first}"
             );
             return Err(Error::file(&self.files[z], cause));
         }
-        Ok(decoder)
+        Ok(slice)
     }
 }
 
@@ -127,6 +133,7 @@ impl Decoder for SliceDecoder {
         let slice_bytes = self.slice.data_bytes();
         runs.fill(into, self.granule(), |offset, image| {
             self.open_slice((offset / slice_bytes) as usize)?
+                .decoder
                 .read(Runs::from(offset % slice_bytes), image)
         })
     }

@@ -16,12 +16,12 @@ use crate::{
     error::{Error, Result},
     format::{
         axes::{Axis, Dimension},
+        change::Change,
         fault::InFile,
         header::{Compression, Header},
         options::WriteOptions,
-        output::{Change, Encoding},
         staged::{self, Staged, Temporary},
-        store::{Encoder, Runs},
+        store::{Encoder, Encoding, Runs},
         tiff::{self, Composition},
     },
 };

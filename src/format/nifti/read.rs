@@ -7,12 +7,12 @@ use crate::{
     error::{Error, Result},
     format::{
         axes::{Axis, Dimension},
-        destination::Location,
         fault::{InFile, refuse},
         flat::{self, Span, Surplus},
         header::{Carried, Format, Header, effective_scale, positive},
         inlet::Inlet,
         limits,
+        location::Location,
         store::Stored,
     },
     volume::{LengthUnit, SampleType, Spacing},

@@ -7,12 +7,12 @@ use crate::{
     error::Result,
     format::{
         axes::{Axis, Dimension},
+        change::Change,
         fault::{InFile, refuse},
         flat::{FlatEncoder, Span},
-        header::{Carried, Header},
-        output::{Change, Encoding},
+        header::{Carried, Format, Header},
         staged::Staged,
-        store::{Encoder, Runs},
+        store::{Encoder, Encoding, Runs},
     },
     volume::{LengthUnit, SampleType},
 };
@@ -27,6 +27,7 @@ pub fn create(
     let mut notes = Vec::new();
     let (Metadata { fields, extensions }, axes) =
         compose(change, header_file.is_some(), &mut notes).in_file(file.name())?;
+    notes.extend(change.note_on_implied_step().filter(|_| change.input.format != Format::Nifti));
     let preamble = [fields.bytes, extensions].concat();
     let span = |start: usize, length| Span {
         start: start as u64,

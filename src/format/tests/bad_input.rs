@@ -99,6 +99,10 @@ fn bombs_stop_at_the_size_of_their_strip() {
     ] {
         assert_named(Forged::new().strip(code, &bomb).file(), "expands to more than");
     }
+    // Rows that pad a strip beyond the image would make it 4 GiB.
+    let row = zstd::bulk::compress(&[&zeros[..], &[0]].concat(), 1).unwrap();
+    let padded = Forged::new().set(256, &[1 << 20]).set(257, &[1]).set(278, &[4097]);
+    assert_named(padded.strip(50000, &row).file(), "more than its 1048576 bytes");
     let mut trailing = gzip(&fs::read(fixture("nan.nii")).unwrap());
     trailing.extend(gzip(&zeros).repeat(65));
     assert_named(file_of(&trailing), "follow its last voxel");

@@ -84,7 +84,7 @@ fn shards_fill_one_folder_as_a_single_run_would() {
         (input.save(parent.path().join("single/")), parent.path().join("shared/"));
     let shard = |planes| WriteOptions {
         planes,
-        share: Some(crate::format::Share { all_planes: 0..5, resumes: false }),
+        share: Some(Share { all_planes: 0..5, resumes: false }),
         ..input.options()
     };
     input.save_changed(shared.clone(), &shard(3..5));

@@ -223,6 +223,11 @@ fn angles_folded_into_z_are_filtered_apart() {
         Loaded::from(input.save(folder.path().join("out.tif"))).header.describe(),
         input.header.describe()
     );
+
+    let with_channels = xml.replace(r#"SizeZ="6""#, r#"SizeZ="6" SizeC="2""#);
+    let input = Loaded::from(Forged::new().described(&with_channels).pages(12).file());
+    let slice = input.save(folder.path().join("slices/")).join("slice_0000.tif");
+    assert!(contains(&fs::read(slice).unwrap(), r#"DimensionOrder="XYZCT""#));
 }
 
 #[test]

@@ -24,7 +24,8 @@ impl Measure {
         // OME's megametre differs from the millimetre only in case.
         let word = if word == "Mm" { return None } else { word.to_lowercase() };
         let word = word.replace("âµ", "u").replace(['µ', 'μ'], "u").replace("meter", "metre");
-        let (unit, factor) = match word.strip_suffix('s').unwrap_or(&word) {
+        let (unit, factor) = match word.strip_suffix('s').filter(|_| word != "ms").unwrap_or(&word)
+        {
             "pm" => (Nanometre, 1e-3),
             "å" | "ã\u{85}" | "\\u00c5" | "\\u212b" | "angstrom" => (Nanometre, 0.1),
             "nm" | "nanometre" => (Nanometre, 1.0),

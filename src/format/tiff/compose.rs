@@ -11,8 +11,8 @@ use super::{
 use crate::{
     format::{
         axes::{self, Axis, Dimension},
+        change::Change,
         header::{Carried, Compression, Format, Header},
-        output::Change,
     },
     volume::SampleType,
 };
@@ -72,13 +72,18 @@ fn choose_flavour(
     let fits_ome = is_hyperstack(&unfolded) && ome::type_name(output.sample).is_some();
     let fits_imagej =
         is_hyperstack(axes) && axes::significant(axes) == axes::significant(&in_imagej_order(axes));
+    let has_own_words = match &own {
+        Some(Flavour::Plain(description)) => !description.is_empty(),
+        Some(Flavour::Shaped(metadata)) => metadata.has_other_keys(),
+        own => own.is_some(),
+    };
     let mut lose =
         |what: &str| notes.push(format!("{what}, so only the axes and spacing are kept"));
     match own {
         Some(Flavour::Ome(xml)) if fits_ome => Flavour::Ome(xml),
         _ if as_ome && fits_ome => {
-            if matches!(own, Some(Flavour::ImageJ(_))) {
-                lose("the name asks for OME in place of ImageJ's metadata");
+            if has_own_words {
+                lose("the name asks for OME in place of the input's metadata");
             }
             Flavour::Ome(ome::BLANK.into())
         }
@@ -87,7 +92,10 @@ fn choose_flavour(
             lose("the input's flavour of TIFF cannot describe these axes or this type");
             Flavour::Shaped(shaped::Metadata::default())
         }
-        _ if fits_imagej && (input.format == Format::Nifti || change.alters_spacing()) => {
+        _ if fits_imagej
+            && !has_own_words
+            && (input.format == Format::Nifti || change.alters_spacing()) =>
+        {
             Flavour::ImageJ(imagej::Metadata::default())
         }
         Some(Flavour::Plain(description))
@@ -130,7 +138,7 @@ impl Composition {
             (Flavour::Plain(_), Flavour::Shaped(_)) => true,
             (old, new) => std::mem::discriminant(old) == std::mem::discriminant(new),
         });
-        let sets_spacing = change.alters_spacing() || !is_own_flavour;
+        let sets_spacing = change.alters_spacing() || input.has_moved_steps || !is_own_flavour;
         let resolution = match (own, &flavour) {
             (Some(own), _) if !sets_spacing => own.resolution.clone(),
             (_, Flavour::Ome(_)) => calibration::tags_in_centimetres(&output.spacing),
@@ -146,6 +154,7 @@ impl Composition {
                 (ome::describe(&xml, change, &axes, &form, sets_spacing)?, Vec::new())
             }
             Flavour::ImageJ(metadata) => {
+                notes.extend(change.note_on_implied_step());
                 imagej::describe(metadata, change, &axes, sets_spacing, &mut notes)
             }
             Flavour::Shaped(metadata) => {

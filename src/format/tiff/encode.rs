@@ -21,13 +21,13 @@ use crate::{
     format::{
         axes,
         byte_order::ByteOrder,
+        change::Change,
         fault::InFile,
         flat::{FlatEncoder, Span},
         header::Compression,
         limits,
-        output::{Change, Encoding},
         staged::Staged,
-        store::{self, Encoder, Positioned, Runs},
+        store::{self, Encoder, Encoding, Positioned, Runs},
     },
 };
 

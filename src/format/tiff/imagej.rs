@@ -13,9 +13,9 @@ use super::{
 use crate::{
     format::{
         axes::{self, Axis, Dimension},
+        change::Change,
         fault::refuse,
         header::{effective_scale, positive},
-        output::Change,
     },
     volume::{LengthUnit, Scale},
 };

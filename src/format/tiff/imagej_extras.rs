@@ -9,7 +9,7 @@ use super::{
 use crate::format::{
     axes::{self, Axis, Dimension},
     byte_order::ByteOrder,
-    output::Change,
+    change::Change,
 };
 
 const MAGIC: u32 = u32::from_be_bytes(*b"IJIJ");

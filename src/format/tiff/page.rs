@@ -284,11 +284,14 @@ impl Page {
 }
 
 fn chunk_size(directory: &Directory, form: &Form, is_tiled: bool) -> io::Result<[usize; 3]> {
+    let pixel_bytes = (form.samples_per_pixel() * form.sample_type()?.bytes()) as u64;
+    let most = limits::TILE_BYTES.min(limits::decoded_tiff_bytes(directory.file.size));
     if !is_tiled {
         // A strip may be padded beyond the image, but "all rows" is often written as 2^32 - 1.
-        let most = form.height as u64 + 4096;
+        let (height, row_bytes) = (form.height as u64, form.width as u64 * pixel_bytes);
+        let most_rows = (most / row_bytes.max(1)).clamp(height, height + 4096);
         let rows = Some(directory.number(tag::ROWS_PER_STRIP, 0)?)
-            .filter(|rows| (1..=most).contains(rows));
+            .filter(|rows| (1..=most_rows).contains(rows));
         return Ok([form.width, rows.map_or(form.height, |rows| rows as usize), 1]);
     }
     let size = [
@@ -296,12 +299,10 @@ fn chunk_size(directory: &Directory, form: &Form, is_tiled: bool) -> io::Result<
         directory.number(tag::TILE_HEIGHT, 0)?,
         directory.number(tag::TILE_DEPTH, 1)?,
     ];
-    let pixel_bytes = (form.samples_per_pixel() * form.sample_type()?.bytes()) as u64;
     let tile_bytes = size.iter().fold(pixel_bytes, |bytes, &side| bytes.saturating_mul(side));
     let layer_planes = size[2].min(form.depth as u64);
     let layer_bytes = (form.width * form.height) as u64 * pixel_bytes * layer_planes;
     let held = tile_bytes.max(if layer_planes > 1 { layer_bytes } else { 0 });
-    let most = limits::TILE_BYTES.min(limits::decoded_tiff_bytes(directory.file.size));
     if tile_bytes == 0 || held > most {
         let [width, height, depth] = size;
         refuse!(

@@ -14,8 +14,8 @@ use super::{
 };
 use crate::format::{
     axes::{self, Axis, Dimension},
+    change::Change,
     limits,
-    output::Change,
 };
 
 /// The description's keys.
@@ -27,6 +27,18 @@ pub fn wrote(description: &[u8]) -> bool {
         || description.starts_with(b"{") && description.windows(8).any(|key| key == b"\"shape\":")
 }
 
+/// Python writes words for the other numbers, which are not JSON.
+fn only_finite(json: &str) -> String {
+    let mut is_quoted = false;
+    let mend = |piece: &str| {
+        let words = if is_quoted { &[][..] } else { &["-Infinity", "Infinity", "NaN"] };
+        let backslashes = piece.bytes().rev().skip(1).take_while(|&byte| byte == b'\\').count();
+        is_quoted ^= backslashes % 2 == 0;
+        words.iter().fold(piece.to_owned(), |piece, word| piece.replace(word, "null"))
+    };
+    json.split_inclusive('"').map(mend).collect()
+}
+
 impl Metadata {
     fn parse(description: &[u8]) -> Option<Self> {
         let text = wrote(description).then(|| decode_text(description))?;
@@ -36,17 +48,23 @@ impl Metadata {
             }
             None => text,
         };
-        // Python writes these words, which are not JSON.
-        let finite = || {
-            ["-Infinity", "Infinity", "NaN"].iter().fold(text.clone(), |t, w| t.replace(w, "null"))
-        };
-        serde_json::from_str(&text).or_else(|_| serde_json::from_str(&finite())).ok().map(Self)
+        serde_json::from_str(&text)
+            .or_else(|_| serde_json::from_str(&only_finite(&text)))
+            .ok()
+            .map(Self)
     }
 
     /// Keeps the text of a description that has to make way for this flavour.
     pub fn quoting(description: &[u8]) -> Self {
         let text = (!description.is_empty()).then(|| decode_text(description).into());
         Self(text.map(|text| ("description".to_owned(), text)).into_iter().collect())
+    }
+
+    /// Whether it says more than any flavour does.
+    pub fn has_other_keys(&self) -> bool {
+        self.0
+            .keys()
+            .any(|key| !["shape", "axes", "truncated", "spacing", "unit"].contains(&&**key))
     }
 
     fn text(&self, key: &str) -> Option<&str> {
@@ -62,7 +80,15 @@ impl Metadata {
             return None;
         }
         let named = self.text("axes").and_then(|letters| named_axes(letters, &shape));
-        let axes = named.or_else(|| unnamed_axes(&shape, form))?;
+        let mut axes = named.or_else(|| unnamed_axes(&shape, form))?;
+        // Colours that are called channels are still the samples of a page.
+        let colours = Dimension::new(Axis::Channel, form.samples_per_pixel());
+        if colours.size > 1
+            && axes.iter().all(|found| found.axis != Axis::Sample)
+            && let Some(last) = axes.last_mut().filter(|last| **last == colours)
+        {
+            last.axis = Axis::Sample;
+        }
         let page = axes::element_count(&form.axes());
         (0..=axes.len()).any(|first| axes::element_count(&axes[first..]) == page).then_some(axes)
     }

@@ -98,7 +98,7 @@ impl Element {
     }
 
     /// A new element in the same namespace.
-    pub fn sibling(&self, name: &str) -> Self {
+    pub fn new_child(&self, name: &str) -> Self {
         let prefix = self.name.rfind(':').map_or("", |colon| &self.name[..=colon]);
         Self { name: format!("{prefix}{name}"), ..Self::default() }
     }

@@ -4,7 +4,7 @@ use super::{
     canvas::{CHARACTER_WIDTH, Canvas, Colour, LINE_HEIGHT},
     sections::Sections,
 };
-use crate::spec::text::rounded;
+use crate::text::rounded;
 
 const GAP: usize = 12;
 const NAN_COLOUR: Colour = [255, 0, 255];

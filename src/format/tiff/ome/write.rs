@@ -6,8 +6,8 @@ use super::{STACKED, WITHIN_Z, modulo_annotations};
 use crate::{
     format::{
         axes::{self, Axis, Dimension},
+        change::Change,
         fault::refuse,
-        output::Change,
         tiff::{form::Form, xml::Element},
     },
     volume::{LengthUnit, SampleType},
@@ -69,8 +69,11 @@ pub fn describe(
 fn set_sizes(pixels: &mut Element, change: &Change, axes: &[Dimension], form: &Form) {
     let output = &change.output;
     let mut stacked = STACKED;
-    stacked.sort_by_key(|(axis, _)| {
-        std::cmp::Reverse(axes.iter().position(|found| found.axis == *axis))
+    stacked.sort_by_key(|&(axis, _)| {
+        // A slice has no z, but may have what is folded into it.
+        let is_it =
+            |found: &Dimension| found.axis == axis || (axis, found.axis) == (Axis::Z, WITHIN_Z);
+        std::cmp::Reverse(axes.iter().position(is_it))
     });
     pixels.set(
         "DimensionOrder",
@@ -103,7 +106,7 @@ fn set_channels(pixels: &mut Element, count: usize, samples: usize) {
     if pixels.all("Channel").count() == count && pixels.all("Channel").all(has_samples) {
         return;
     }
-    let blank = pixels.sibling("Channel");
+    let blank = pixels.new_child("Channel");
     pixels.retain(|child| !child.is("Channel"));
     let channel = |index| {
         let mut channel = blank.clone();
@@ -151,7 +154,7 @@ fn set_planes(pixels: &mut Element, change: &Change) {
     let in_page = [Axis::X, Axis::Y, Axis::Sample];
     let stack: Vec<_> =
         output.axes.iter().filter(|found| !in_page.contains(&found.axis)).copied().collect();
-    let mut data = pixels.sibling("TiffData");
+    let mut data = pixels.new_child("TiffData");
     data.set("IFD", 0);
     data.set("PlaneCount", axes::element_count(&stack));
     pixels.insert("Channel", [data]);

@@ -1,0 +1,73 @@
+//! A TIFF's own words and steps are kept as they were meant, or a note says that they are not.
+
+use super::{forge::Forged, *};
+use crate::volume::{LengthUnit, Spacing};
+
+fn stack(description: &str) -> Forged {
+    Forged::new().described(description).pages(2)
+}
+
+/// The output's bytes, and its notes as one text.
+fn saved(input: &Loaded, name: &str, options: &WriteOptions) -> (Vec<u8>, String) {
+    let folder = tempfile::tempdir().unwrap();
+    let notes = input.save_with(&folder.path().join(name), Compression::None, options).unwrap();
+    (fs::read(folder.path().join(name)).unwrap(), notes.concat())
+}
+
+#[test]
+fn a_new_spacing_keeps_the_description_and_ome_says_that_it_does_not() {
+    let spacing = Some(Spacing { steps: [Some(2.0); 3], unit: Some(LengthUnit::Micrometre) });
+    for description in ["mouse 3", r#"{"shape": [2, 4, 4], "sample": "mouse 3"}"#] {
+        let input = Loaded::from(stack(description).file());
+        let (bytes, _) = saved(&input, "out.tif", &WriteOptions { spacing, ..input.options() });
+        assert!(contains(&bytes, "mouse 3"));
+        assert_eq!(Some(Loaded::from(forge::file_of(&bytes)).header.spacing), spacing);
+        assert!(saved(&input, "out.ome.tif", &input.options()).1.contains("in place of"));
+    }
+}
+
+#[test]
+fn pythons_nan_is_mended_only_outside_strings() {
+    let text = r#"{"shape": [2, 4, 4], "a": "\"NaNO3\\", "gain": NaN, "b": "Infinity"}"#;
+    let input = Loaded::from(stack(text).file());
+    let (bytes, _) = saved(&input, "out.tif", &input.options());
+    assert!(contains(&bytes, r#""a":"\"NaNO3\\","gain":null,"b":"Infinity""#));
+}
+
+#[test]
+fn steps_follow_their_new_labels() {
+    let text = r#"{"shape": [2, 4, 4], "axes": "ZYX", "spacing": 2, "unit": "um"}"#;
+    let file = stack(text).set(282, &[4]).set(283, &[8]).file();
+    let input = Loaded::with(&file, &labelled("xyz")).unwrap();
+    let (bytes, _) = saved(&input, "out.tif", &input.options());
+    assert_eq!(
+        Loaded::from(forge::file_of(&bytes)).header.spacing.steps,
+        [2.0, 0.125, 0.25].map(Some)
+    );
+}
+
+#[test]
+fn an_unknown_step_along_z_is_never_made_up_in_silence() {
+    let timed = stack("ImageJ=1\nimages=2\nslices=2\nunit=um\nzunit=ms\nspacing=5\n");
+    let input = Loaded::from(timed.set(282, &[4]).set(283, &[4]).file());
+    assert_eq!(input.header.spacing.steps, [Some(0.25), Some(0.25), None]);
+    assert!(saved(&input, "out.nii", &input.options()).1.contains("--voxel-size"));
+}
+
+#[test]
+fn colours_that_are_called_channels_stay_in_their_pages() {
+    let page = Forged::new().set(277, &[4]).set(257, &[2]).set(256, &[2]).pages(2);
+    let input = Loaded::from(page.described(r#"{"shape": [2, 2, 2, 4], "axes": "ZYXC"}"#).file());
+    assert_eq!(input.header.describe().axes, "zyxs");
+    assert!(contains(&saved(&input, "out.tif", &input.options()).0, "ZYXC"));
+}
+
+#[test]
+fn slices_that_describe_themselves_apart_get_a_note() {
+    let folder = tempfile::tempdir().unwrap();
+    for z in 0..2 {
+        let slice = Forged::new().described(&format!("stage at {z}")).file();
+        fs::copy(slice, folder.path().join(format!("s{z}.tif"))).unwrap();
+    }
+    assert!(Loaded::from(&folder).notes.concat().contains("only that of the first"));
+}
