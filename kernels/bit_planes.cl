@@ -7,6 +7,7 @@
 #define PATCH_Y (OUTPUTS_Y + SIZE_Y - 1)
 #define PATCH_CELLS (PATCH_Y * (OUTPUTS_Z + SIZE_Z - 1))
 #define PATCH_OUTPUTS (OUTPUTS_Y * OUTPUTS_Z)
+#define JOBS (PATCH_OUTPUTS * TILE_X)
 #define COLUMNS (TILE_X + SIZE_X - 1)
 #define WINDOW_WORDS (SIZE_X * WORDS)
 #define OMITTED_PLANE IN_WIDTH
@@ -84,6 +85,7 @@ kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) void select_by_bi
 
     for (int job = item; job < WORDS * COLUMNS; job += GROUP_SIZE) {
         const int word = job / COLUMNS, column = job % COLUMNS;
+        if (origin.x + column >= block.outputs.x + SIZE_X - 1) continue;
         const Place at_x = place(block, 0, origin.x + column);
         Word keys[32];
         uint excluded = 0, nans = 0;
@@ -127,10 +129,12 @@ kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) void select_by_bi
     }
     const Word varying = set & clear & ALL_BITS;
 
-    for (int job = item; job < PATCH_OUTPUTS * TILE_X; job += GROUP_SIZE) {
-        const int output = job / TILE_X, column = job % TILE_X;
+    NO_UNROLL for (int first_job = 0; first_job < JOBS; first_job += GROUP_SIZE) {
+        // Neighbouring items read the same words.
+        const uint job = first_job + item;
+        const int output = job % PATCH_OUTPUTS, column = job / PATCH_OUTPUTS;
         const int3 at = origin + (int3)(column, output % OUTPUTS_Y, output / OUTPUTS_Y);
-        if (!is_output(block, at)) continue;
+        if ((JOBS % GROUP_SIZE && job >= JOBS) || !is_output(block, at)) continue;
 #define PLANE_WORD(plane, i) PLANE(plane, (i) % WORDS, column + (i) / WORDS)
 
         Word answers[PICKS];

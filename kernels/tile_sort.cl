@@ -105,7 +105,8 @@ FUNCTION void deal(Tile tile, global const WORK *keys, local const Word *splitte
     const int lane = get_local_id(0) % TILE_X, team = get_local_id(0) / TILE_X;
     for (int z = 0; z < tile.padded.z; z++) {
         for (int y = team; y < tile.padded.y; y += GROUP_SIZE / TILE_X) {
-            UNROLL for (int x = lane; x < lane + 2 * TILE_X; x += TILE_X) {
+            UNROLL for (int half_row = 0; half_row < 2; half_row++) {
+                const int x = half_row * TILE_X + lane;
                 if (x >= tile.padded.x) continue;
                 const Word key = keys[tile.corner + z * tile.plane_pitch + y * tile.row_pitch + x];
                 const uint before = atomic_inc(&counts[bucket_of(key, splitters)]);

@@ -24,11 +24,13 @@ impl Patch {
         const MOST_WINDOW_WORDS: usize = 128;
         let bits = step.input.bits();
         // Wider keys take so much local memory that larger tiles would leave too few groups running.
-        let most_outputs = if bits <= 16 { 512 } else { 256 };
+        let most_outputs = if bits <= 16 { 1024 } else { 512 };
+        // On an H100, eight bits go faster in smaller groups.
+        let most_items = group_size(device).min(if bits == 8 { 128 } else { 256 });
         let shapes = (1..=8)
-            .flat_map(|y| (1..=8 / y).flat_map(move |z| [16, 32, 64, 128].map(|x| [x, y, z])));
+            .flat_map(|y| (1..=8 / y).flat_map(move |z| [16, 32, 64, 128, 256].map(|x| [x, y, z])));
         let patches = shapes.map(|tile| {
-            let items = (tile[X] * tile[Y] * tile[Z]).min(group_size(device));
+            let items = (tile[X] * tile[Y] * tile[Z]).min(most_items);
             Self { window: step.size, tile, items }
         });
         let usable = patches.filter(|patch| {
@@ -85,7 +87,7 @@ impl Patch {
         source
             .define("PLANE_UNROLL", if self.window_words() <= 32 { "UNROLL" } else { "NO_UNROLL" });
         // On an H100 this many balance the popcounts against the other instructions.
-        source.define("ADDERS", (self.window_words() * 2 / 5).saturating_sub(2));
+        source.define("ADDERS", (self.window_words() * 9 / 20).saturating_sub(3));
         source.flag("TAKES_PTX", device.platform == "NVIDIA CUDA");
         source.include(include_str!("../../../../../kernels/bit_planes.cl"));
         let (tile, group) = (self.tile, [self.items, 1, 1]);
