@@ -61,10 +61,10 @@ impl Assignment<'_> {
                 to_workers.push(to_worker);
                 let (inputs, to_writer) = (inputs.supply.clone(), to_writer.clone());
                 workers.push(scope.spawn(move || {
-                    flow.attempt(|| {
-                        Worker::new(flow, number, slabs, inputs, to_writer)
-                            .work(*backend, self.spare)
-                    })
+                    let outputs = Pool::new();
+                    let worker = Worker::new(flow, number, slabs, (inputs, &outputs), to_writer);
+                    flow.attempt(|| worker.work(*backend, self.spare));
+                    outputs
                 }));
             }
             drop(to_writer);
@@ -73,10 +73,12 @@ impl Assignment<'_> {
                 flow.attempt(|| flow.read(reader, &inputs, &to_workers));
                 drop(to_workers);
                 // Freeing pinned memory stalls a device that is still at work, but not the writer.
-                for worker in workers {
-                    worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
-                }
+                let joined = workers.into_iter().map(|worker| {
+                    worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+                });
+                let outputs: Vec<Pool> = joined.collect();
                 drop(inputs);
+                outputs.into_iter().for_each(Pool::drain);
             });
             flow.attempt(|| flow.write(finished, &mut *sink));
         });

@@ -47,6 +47,12 @@ impl Pool {
         let (supply, free) = channel();
         Self { supply, free }
     }
+
+    /// Frees each piece as its lease ends, so that the thread which held it need not.
+    pub fn drain(self) {
+        drop(self.supply);
+        self.free.into_iter().for_each(drop);
+    }
 }
 
 pub struct Flow<'a> {

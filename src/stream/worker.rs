@@ -23,7 +23,7 @@ pub struct Worker<'a> {
     number: usize,
     slabs: Receiver<Arc<Slab>>,
     inputs: Sender<(usize, Staging)>,
-    outputs: Pool,
+    outputs: &'a Pool,
     /// How many slabs of input and of output memory are in the pools.
     supplied: [usize; 2],
     /// Slabs that a failed engine gave back.
@@ -36,7 +36,7 @@ impl<'a> Worker<'a> {
         flow: &'a Flow,
         number: usize,
         slabs: Receiver<Arc<Slab>>,
-        inputs: Sender<(usize, Staging)>,
+        (inputs, outputs): (Sender<(usize, Staging)>, &'a Pool),
         to_writer: Sender<Filtered>,
     ) -> Self {
         Self {
@@ -44,7 +44,7 @@ impl<'a> Worker<'a> {
             number,
             slabs,
             inputs,
-            outputs: Pool::new(),
+            outputs,
             supplied: [0; 2],
             unfinished: VecDeque::new(),
             to_writer,
@@ -93,7 +93,7 @@ impl<'a> Worker<'a> {
             let job = match self.unfinished.pop_front() {
                 Some(job) => job,
                 None => match self.slabs.recv() {
-                    Ok(slab) => Job { slab, output: self.flow.lease(&self.outputs)? },
+                    Ok(slab) => Job { slab, output: self.flow.lease(self.outputs)? },
                     Err(_) => return self.pass_on(engine, false),
                 },
             };
