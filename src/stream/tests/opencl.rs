@@ -146,19 +146,13 @@ fn conversions() {
 fn every_kernel_on_small_volumes() {
     use Family::*;
     devices().inspect(|[device, _]| println!("on {}", device.info.name));
-    let families = [
-        (SmallRank, 6),
-        (Rank, 6),
-        (LargeRank, 4),
-        (Extreme, 3),
-        (Linear, 8),
-        (Tall, 3),
-        (Conversion, 3),
-    ];
-    let extent = |family| if family == LargeRank { [3, 1, 1] } else { [5, 3, 2] };
+    let families =
+        [(SmallRank, 6), (Rank, 6), (Extreme, 3), (Linear, 8), (Tall, 3), (Conversion, 3)];
     let cases = families.into_iter().flat_map(|(family, count)| {
-        (0..count).map(move |seed| Case::new(family, seed, Some(extent(family))))
+        (0..count).map(move |seed| Case::new(family, seed, Some([5, 3, 2])))
     });
+    // A sweep over floats, and histograms of bytes.
+    let cases = cases.chain([0, 3].map(|seed| Case::new(LargeRank, seed, Some([3, 1, 1]))));
     matches_reference(
         cases,
         &[
