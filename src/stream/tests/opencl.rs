@@ -151,8 +151,8 @@ fn every_kernel_on_small_volumes() {
     let cases = families.into_iter().flat_map(|(family, count)| {
         (0..count).map(move |seed| Case::new(family, seed, Some([5, 3, 2])))
     });
-    // A sweep over floats, and histograms of bytes.
-    let cases = cases.chain([0, 3].map(|seed| Case::new(LargeRank, seed, Some([3, 1, 1]))));
+    // A sweep, and histograms.
+    let cases = cases.chain([1, 3].map(|seed| Case::new(LargeRank, seed, Some([3, 1, 1]))));
     matches_reference(
         cases,
         &[
