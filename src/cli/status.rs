@@ -11,13 +11,12 @@ pub const DEVICE: u8 = 3;
 pub const INTERRUPTED: u8 = 130;
 
 pub fn of(error: &anyhow::Error) -> u8 {
-    let io_error = match error.downcast_ref() {
-        Some(Error::Usage(_)) => return USAGE,
-        Some(Error::Device(_)) => return DEVICE,
-        Some(Error::Interrupted) => return INTERRUPTED,
-        Some(Error::Io { cause, .. }) => Some(cause),
-        _ => error.downcast_ref::<std::io::Error>(),
-    };
-    // A reader such as `head` has taken all that it wants.
-    if io_error.is_some_and(|it| it.kind() == ErrorKind::BrokenPipe) { DONE } else { FILE_OR_DATA }
+    match error.downcast_ref() {
+        Some(Error::Usage(_)) => USAGE,
+        Some(Error::Device(_)) => DEVICE,
+        Some(Error::Interrupted) => INTERRUPTED,
+        // A reader such as `head` has taken all that it wants.
+        Some(Error::Io { cause, .. }) if cause.kind() == ErrorKind::BrokenPipe => DONE,
+        _ => FILE_OR_DATA,
+    }
 }

@@ -1,4 +1,4 @@
-//! Sums and extremes on a device, and the first pass that they share with the histograms.
+//! Sums and extremes on a device, and the first pass that they share with selection in large windows.
 
 use super::{
     Launch, Recipe, Scratch, local_bytes,
@@ -18,8 +18,14 @@ fn unrolling(taps: usize) -> &'static str {
     if taps <= 48 { "UNROLL" } else { "NO_UNROLL" }
 }
 
+/// Adds the first pass in the form that only pads the keys.
+pub fn add_key_pass(recipe: &mut Recipe, step: &Step, device: &DeviceInfo) {
+    add_first_pass(recipe, step, device, &[1.0], step.may_omit() || step.propagates_nan());
+    recipe.source.flag("HAS_ZERO_WEIGHTS", false);
+}
+
 /// Adds the pass that pads the block and folds it with `weights` along z.
-pub fn add_first_pass(
+fn add_first_pass(
     recipe: &mut Recipe,
     step: &Step,
     device: &DeviceInfo,

@@ -3,7 +3,7 @@
 use crate::{
     backend::opencl::{
         device::DeviceInfo,
-        method::{Launch, Recipe, group_size, local_bytes, stencil::add_first_pass},
+        method::{Launch, Recipe, group_size, local_bytes, stencil::add_key_pass},
     },
     error::{Error, Result},
     filter::{footprint::Footprint, step::Step},
@@ -28,7 +28,7 @@ pub fn add_to(
         )));
     };
     recipe.name = "histograms";
-    add_first_pass(recipe, step, device, &[1.0], step.may_omit() || step.propagates_nan());
+    add_key_pass(recipe, step, device);
     let pieces = footprint
         .runs()
         .iter()
@@ -44,7 +44,6 @@ pub fn add_to(
     source.define("BATCH", BATCH);
     source.define("TEAMS", teams);
     source.define("BIN_BITS", bin_bits);
-    source.flag("HAS_ZERO_WEIGHTS", false);
     source.include(include_str!("../../../../../kernels/histogram.cl"));
     let cost = (1000 + 40 * runs) * (2 + step.input.bits() / 4);
     let (tile, group) = ([LINE, 1, 1], [LINE, teams, 1]);

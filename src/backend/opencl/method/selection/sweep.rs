@@ -3,7 +3,7 @@
 use crate::{
     backend::opencl::{
         device::DeviceInfo,
-        method::{Launch, Recipe, group_size, local_bytes, stencil::add_first_pass},
+        method::{Launch, Recipe, group_size, local_bytes, stencil::add_key_pass},
     },
     filter::{footprint::Footprint, step::Step},
     volume::{Extent, X, Y, Z, voxel_count},
@@ -78,7 +78,7 @@ impl Sweep {
         device: &DeviceInfo,
     ) {
         recipe.name = "sorted sweep";
-        add_first_pass(recipe, step, device, &[1.0], step.may_omit() || step.propagates_nan());
+        add_key_pass(recipe, step, device);
         recipe.scratch.sweep = Some(self);
         let (tile, padded) = (self.tile, self.padded(self.tile));
         let mut patterns = vec![0; self.patterns()];
@@ -95,7 +95,6 @@ impl Sweep {
         source.define("SEGMENT", self.segment);
         source.define("CHUNK", CHUNK);
         source.define("DIGITS", footprint.count().max(CHUNK).ilog2() + 1);
-        source.flag("HAS_ZERO_WEIGHTS", false);
         source.include(include_str!("../../../../../kernels/tile_sort.cl"));
         source.include(include_str!("../../../../../kernels/sweep.cl"));
         let (group, voxels) = ([tile[Y] * tile[Z], 1, 1], voxel_count(padded));
