@@ -53,8 +53,8 @@ pub mod internal {
             opencl::{DeviceInfo, devices as opencl_devices},
         },
         format::{
-            Description, Destination, Header, Location, ReadOptions, WriteOptions, create, open,
-            remove_temporary_files,
+            CommitPolicy, Description, Destination, Header, Location, ReadOptions, WriteOptions,
+            create, open, remove_temporary_files,
         },
         pipeline::{
             account::Account,

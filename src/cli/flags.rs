@@ -6,7 +6,10 @@ use clap::{
     Args, ValueHint,
     builder::{PossibleValuesParser, TypedValueParser},
 };
-use volfilter::{AxisOrder, Compression, Device, Format, Options, RawShape, internal::Shard};
+use volfilter::{
+    AxisOrder, Compression, Device, Format, Options, RawShape,
+    internal::{CommitPolicy, Shard},
+};
 
 use super::{terminal::Verbosity, values};
 
@@ -54,6 +57,15 @@ pub struct Existing {
     /// Leave an existing output as it is, to resume a batch
     #[arg(long, conflicts_with = "force")]
     pub skip_existing: bool,
+    /// Put the output on the disk before exiting; one that replaces another always is
+    #[arg(long)]
+    sync: bool,
+}
+
+impl Existing {
+    pub fn policy(&self) -> CommitPolicy {
+        CommitPolicy { replace: self.force, sync: self.sync }
+    }
 }
 
 #[derive(Args)]
@@ -131,6 +143,7 @@ impl RunFlags {
         options.format = self.format;
         options.compression = self.compress.unwrap_or_default();
         options.overwrite = self.existing.force;
+        options.sync = self.existing.sync;
         options
     }
 }

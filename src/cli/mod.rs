@@ -22,7 +22,7 @@ use clap::{
 use clap_complete::Shell;
 use flags::{Chatter, InfoFlags, MergeFlags};
 use terminal::{Progress, Verbosity};
-use volfilter::internal::{Parts, WORDS, printable};
+use volfilter::internal::{Destination, Parts, WORDS, printable};
 
 /// Runs the command and returns its exit status. Every error is reported here.
 pub fn main() -> u8 {
@@ -86,7 +86,7 @@ fn dispatch(matches: &ArgMatches) -> Result<u8> {
 }
 
 fn merge(flags: &MergeFlags, verbosity: Verbosity) -> Result<()> {
-    if flags.existing.skip_existing && flags.output.is_file() {
+    if flags.existing.skip_existing && Destination::is_written(&flags.output) {
         if Parts::find(&flags.output).is_ok() {
             let output = flags.output.display();
             verbosity.notes(&[format!(
@@ -99,14 +99,11 @@ fn merge(flags: &MergeFlags, verbosity: Verbosity) -> Result<()> {
     }
     let mut parts = Parts::find(&flags.output)?;
     let progress = Progress::of_voxels(parts.voxels(), verbosity);
-    let notes = parts.merge(flags.existing.force, flags.threads, &progress)?;
+    let notes = parts.merge(flags.existing.policy(), flags.keep_parts, flags.threads, &progress)?;
     drop(progress);
     verbosity.notes(&notes);
     if verbosity.tells_results() {
         terminal::line(&format!("merged {} parts into {}", parts.count(), flags.output.display()));
-    }
-    if !flags.keep_parts {
-        parts.remove()?;
     }
     Ok(())
 }

@@ -50,7 +50,7 @@ impl Records {
                 Some(folder) => drop(std::fs::create_dir_all(folder)),
                 None => {}
             }
-            SideFile::create(path, flags.existing.force).map(Some)
+            SideFile::create(path, flags.existing.policy()).map(Some)
         };
         Ok(Self {
             report: create(&flags.report)?,

@@ -6,13 +6,14 @@ use std::{
 };
 
 use super::{
+    commit::already_exists,
     ending::{has_ending, named_format},
     folder,
     header::{Compression, Format, Header},
-    location::Location,
+    location::{Location, replaceable},
     nifti,
     options::WriteOptions,
-    staged, tiff,
+    tiff,
 };
 use crate::error::{Error, Result};
 
@@ -57,7 +58,7 @@ impl Destination {
             return Err(Error::file(path, cause));
         }
         let is_unknown_kind = path.extension().is_some()
-            && staged::replaceable(path).is_some()
+            && replaceable(path).is_some()
             && !(input.format == Format::Raw && named.is_none());
         let container = match (named, format.unwrap_or(input.format)) {
             (Some(container), _) => container,
@@ -85,13 +86,16 @@ impl Destination {
         }
     }
 
-    /// Whether an output is there that is whole in one file, which takes no input to tell.
-    pub fn is_one_file(location: &Location) -> bool {
-        location.path().is_some_and(|path| {
-            path.is_file()
-                && staged::replaceable(path).is_some()
-                && nifti::pair_names(path).is_none()
-        })
+    /// Whether a file, or both of a pair, is there. A power cut can leave a new file empty.
+    pub fn is_written(path: &Path) -> bool {
+        let holds_data = |path: &Path| {
+            path.metadata().is_ok_and(|found| found.is_file() && found.len() > 0)
+                && replaceable(path).is_some()
+        };
+        match nifti::pair_names(path) {
+            Some((header, image)) => holds_data(&header) && holds_data(&image),
+            None => holds_data(path),
+        }
     }
 
     pub fn format(&self) -> Format {
@@ -108,7 +112,7 @@ impl Destination {
 
     /// Whether it is standard output, a pipe or a device: written to, and never in the way.
     pub fn is_stream(&self) -> bool {
-        self.location.path().is_none_or(|path| staged::replaceable(path).is_none())
+        self.location.path().is_none_or(|path| replaceable(path).is_none())
     }
 
     /// Whether the input's scale can be written with the stored values. If not, it must be applied.
@@ -131,24 +135,34 @@ impl Destination {
         }
     }
 
-    /// Whether all of those files are there, as after a finished run.
-    pub fn is_complete(&self, input: &Header, planes: Range<usize>) -> bool {
-        !self.is_stream() && self.files(input, planes).iter().all(|file| file.exists())
+    /// Whether an earlier run finished this output, or this shard's share of a folder.
+    pub fn is_complete(&self, input: &Header, options: &WriteOptions) -> bool {
+        match &self.container {
+            Container::Slices(path) => folder::Target::new(path, input, options).is_complete(),
+            _ => self.location.path().is_some_and(Self::is_written),
+        }
     }
 
-    /// The error for an output that is in the way. A folder is in the way if it holds any slices,
-    /// or, when it is shared among shards, any of these planes.
+    /// The error for an output that is in the way.
     pub fn check_vacant(&self, input: &Header, options: &WriteOptions) -> Result<()> {
-        let WriteOptions { planes, force, share, .. } = options;
-        let occupied = match &self.container {
-            _ if *force || self.is_stream() => None,
-            Container::Slices(_) if share.as_ref().is_some_and(|share| share.resumes) => None,
-            Container::Slices(path) if share.is_none() => {
-                folder::slices_in(path).first().map(|_| path.clone())
+        if let Container::Slices(path) = &self.container {
+            return folder::Target::new(path, input, options).may_replace().map(drop);
+        }
+        let files = self.files(input, options.planes.clone());
+        match files.into_iter().find(|file| file.exists()) {
+            Some(file) if !options.policy.replace && !self.is_stream() => {
+                Err(already_exists(&file))
             }
-            _ => self.files(input, planes.clone()).into_iter().find(|file| file.exists()),
-        };
-        occupied.map_or(Ok(()), |path| Err(staged::already_exists(&path)))
+            _ => Ok(()),
+        }
+    }
+
+    /// The older files that writing will delete, and notes on those and on any that stay.
+    pub fn leftovers(&self, input: &Header, options: &WriteOptions) -> (Vec<PathBuf>, Vec<String>) {
+        match &self.container {
+            Container::Slices(path) => folder::Target::new(path, input, options).leftovers(),
+            _ => Default::default(),
+        }
     }
 }
 

@@ -161,7 +161,7 @@ impl FlatEncoder {
 
     fn put(&mut self, position: u64, bytes: &[u8]) -> io::Result<()> {
         match &mut self.outlet {
-            Outlet::Plain(file) if file.can_seek() => file.file().put_at(position, bytes),
+            Outlet::Plain(file) if file.can_seek() => file.put_at(position, bytes),
             Outlet::Plain(file) => file.write_all(bytes),
             Outlet::Gzip(writer) => writer.write_all(bytes),
         }

@@ -11,8 +11,8 @@ use std::{
 use super::{
     fault::{InFile, refuse},
     gzip,
-    location::Location,
-    staged, store,
+    location::{Location, duplicate},
+    store,
 };
 use crate::error::{Error, Result};
 
@@ -29,7 +29,7 @@ impl Inlet {
     pub fn open(location: &Location) -> Result<Self> {
         let (name, file) = match location {
             Location::Path(path) => (path.clone(), File::open(path)),
-            Location::Standard => ("standard input".into(), staged::duplicate(io::stdin())),
+            Location::Standard => ("standard input".into(), duplicate(io::stdin())),
         };
         let mut file = Arc::new(file.in_file(&name)?);
         if file.is_terminal() {

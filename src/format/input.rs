@@ -20,6 +20,7 @@ use super::{
     raw,
     store::Stored,
     tiff,
+    unchanged::Watched,
 };
 use crate::error::{Error, Result};
 
@@ -34,6 +35,8 @@ pub struct Input {
 
 /// Reads the header; voxels are left for the source, except that a TIFF in a pipe is copied first.
 pub fn open(location: &Location, options: &ReadOptions) -> Result<Input> {
+    let mut watched = Watched::default();
+    watched.add(location.path());
     let Stored { mut header, decoder, mut notes, mut files } = open_stored(location, options)?;
     let name = location.path().unwrap_or(Path::new("standard input"));
     header.check_limits().in_file(name)?;
@@ -51,8 +54,9 @@ pub fn open(location: &Location, options: &ReadOptions) -> Result<Input> {
         Location::Standard if cfg!(unix) => files.push("/dev/stdin".into()),
         _ => {}
     }
+    watched.add(files.iter().map(PathBuf::as_path));
     let layout = Layout::new(&header, &header.axes);
-    let source = Box::new(ArrangedSource::new(decoder, layout, options.out_of_order));
+    let source = watched.guard(ArrangedSource::new(decoder, layout, options.out_of_order));
     Ok(Input { header, source, notes, files })
 }
 
@@ -104,6 +108,7 @@ fn unknown_content(start: &[u8]) -> io::Error {
     ];
     let found = OTHERS.iter().find(|(at, mark, _)| start.get(*at..at + mark.len()) == Some(mark));
     refusal(match found {
+        _ if folder::is_marker(start) => "it marks its folder as unfinished".to_owned(),
         _ if start.is_empty() => "it is empty".to_owned(),
         Some((.., kind)) => format!("it is neither TIFF nor NIfTI, but {kind}"),
         None => "it is neither TIFF nor NIfTI; for bare voxels give --raw X,Y,Z:TYPE".to_owned(),

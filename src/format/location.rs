@@ -1,6 +1,10 @@
 //! A path, or a standard stream.
 
-use std::path::{Path, PathBuf};
+use std::{
+    fs::{self, File},
+    io,
+    path::{Path, PathBuf},
+};
 
 /// An input or an output.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -31,4 +35,43 @@ impl Location {
         const NAMES: [&str; 3] = ["/dev/stdout", "/dev/fd/1", "/proc/self/fd/1"];
         self.path().is_none_or(|path| NAMES.map(Path::new).contains(&path))
     }
+}
+
+pub fn parent_of(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+/// The file that a rename must replace for `path` to change; `None` for what is written in place:
+/// pipes, devices and open descriptors such as `/dev/stdout`.
+pub(super) fn replaceable(path: &Path) -> Option<PathBuf> {
+    const MOST_LINKS: usize = 40;
+    if fs::metadata(path).is_ok_and(|found| !found.is_file() && !found.is_dir()) {
+        return None;
+    }
+    let mut path = path.to_owned();
+    for _ in 0..MOST_LINKS {
+        let holds_descriptors = |folder: PathBuf| {
+            folder == Path::new("/dev/fd") || folder.starts_with("/proc") && folder.ends_with("fd")
+        };
+        if parent_of(&path).canonicalize().is_ok_and(holds_descriptors) {
+            return None;
+        }
+        match fs::read_link(&path) {
+            Ok(next) => path = parent_of(&path).join(next),
+            Err(_) => return Some(path),
+        }
+    }
+    // Opening it reports the loop.
+    None
+}
+
+/// A standard stream as a plain file, without the standard library's line buffer.
+#[cfg(unix)]
+pub(super) fn duplicate(stream: impl std::os::fd::AsFd) -> io::Result<File> {
+    Ok(stream.as_fd().try_clone_to_owned()?.into())
+}
+
+#[cfg(windows)]
+pub(super) fn duplicate(stream: impl std::os::windows::io::AsHandle) -> io::Result<File> {
+    Ok(stream.as_handle().try_clone_to_owned()?.into())
 }

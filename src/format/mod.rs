@@ -10,6 +10,7 @@ mod arrange;
 mod axes;
 mod byte_order;
 mod change;
+mod commit;
 mod destination;
 mod ending;
 mod fault;
@@ -27,21 +28,25 @@ mod output;
 mod raw;
 mod staged;
 mod store;
+mod temporary;
 #[cfg(test)]
 mod tests;
 mod tiff;
+mod unchanged;
 
 use std::ops::Range;
 
 pub use axes::AxisOrder;
+pub use commit::{CommitPolicy, create_folders};
 pub use destination::Destination;
 pub use ending::{named_format, with_format};
 pub use header::{Compression, Description, Format, Header};
 pub use input::{Input, files_behind, looks_like_volume, open};
-pub use location::Location;
+pub use location::{Location, parent_of};
 pub use options::{RawShape, ReadOptions, Share, WriteOptions};
 pub use output::create;
-pub use staged::{Staged, parent_of, remove_temporary_files};
+pub use staged::Staged;
+pub use temporary::remove_temporary_files;
 
 use crate::error::Result;
 

@@ -1,9 +1,10 @@
 //! What the caller says of an input and of an output.
 
-use std::{ops::Range, str::FromStr};
+use std::{ops::Range, path::PathBuf, str::FromStr};
 
 use super::{
     axes::{Axis, AxisOrder},
+    commit::CommitPolicy,
     header::Header,
 };
 use crate::volume::{Extent, SampleType, Scale, Spacing};
@@ -58,18 +59,21 @@ pub struct WriteOptions {
     pub planes: Range<usize>,
     /// Replaces the input's spacing.
     pub spacing: Option<Spacing>,
-    /// Replaces an existing output.
-    pub force: bool,
+    pub policy: CommitPolicy,
+    /// An unfinished folder is taken up again, and slices that are already right stay.
+    pub resumes: bool,
     /// Other shards write the other slices of the same folder.
     pub share: Option<Share>,
+    /// The slices of an older, deeper volume that the user was told will be deleted.
+    pub leftovers: Vec<PathBuf>,
 }
 
 #[derive(Clone, Debug)]
 pub struct Share {
     /// The planes that all shards write.
     pub all_planes: Range<usize>,
-    /// A run that was killed while it named its slices has left some. They stay if they are right.
-    pub resumes: bool,
+    /// Equal for the shards of one job, and for no others.
+    pub job: u32,
 }
 
 impl WriteOptions {
@@ -80,8 +84,10 @@ impl WriteOptions {
             scale: input.scale,
             planes: 0..input.size(Axis::Z),
             spacing: None,
-            force: false,
+            policy: CommitPolicy::default(),
+            resumes: false,
             share: None,
+            leftovers: Vec::new(),
         }
     }
 }

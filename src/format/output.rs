@@ -8,11 +8,11 @@ use super::{
     destination::{Container, Destination},
     folder,
     header::Header,
-    location::Location,
+    location::{Location, parent_of},
     nifti,
     options::WriteOptions,
     raw,
-    staged::{self, Staged},
+    staged::Staged,
     store::Encoding,
     tiff,
 };
@@ -41,8 +41,8 @@ pub fn create(destination: &Destination, input: &Header, options: &WriteOptions)
     let Destination { location, container, compression, is_gzip } = destination;
     let stage = |location: &Location| {
         let file = match location {
-            Location::Path(path) => Staged::create(path, options.force)?,
-            Location::Standard => Staged::standard_output()?,
+            Location::Path(path) => Staged::create(path, options.policy)?,
+            Location::Standard => Staged::standard_output(options.policy)?,
         };
         if file.is_terminal() {
             let cause = "binary data is not written to a terminal; redirect it, or name a file";
@@ -66,7 +66,7 @@ pub fn create(destination: &Destination, input: &Header, options: &WriteOptions)
     // Beside the output there is room for a volume, which the system's temporary folder may lack.
     let scratch_folder = match location.path() {
         Some(path) if path.is_dir() => path.to_owned(),
-        Some(path) if !destination.is_stream() => staged::parent_of(path).to_owned(),
+        Some(path) if !destination.is_stream() => parent_of(path).to_owned(),
         _ => std::env::temp_dir(),
     };
     let sink = ArrangedSink::new(encoder, Layout::new(&change.output, &axes), scratch_folder)?;

@@ -1,119 +1,34 @@
-//! An output that appears under its name only when it is whole.
+//! A file that appears under its name only when it is whole.
 
 use std::{
-    fs::{self, File},
+    fs::File,
     io::{self, IsTerminal, Write},
     path::{Path, PathBuf},
-    sync::{Mutex, MutexGuard, PoisonError},
 };
 
-use super::fault::InFile;
+use super::{
+    commit::{Commit, CommitPolicy, Rename, already_exists},
+    fault::InFile,
+    location::{duplicate, parent_of, replaceable},
+    store::Positioned,
+    temporary::Temporary,
+};
 use crate::error::{Error, Result};
 
-/// The temporary files and folders of this process; `None` once they were removed for an exit.
-static TEMPORARIES: Mutex<Option<Vec<PathBuf>>> = Mutex::new(Some(Vec::new()));
-
-fn temporaries() -> MutexGuard<'static, Option<Vec<PathBuf>>> {
-    TEMPORARIES.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-fn remove(path: &Path) {
-    // A slice that another thread is creating can make the first attempt on a folder fail.
-    let _ = fs::remove_file(path)
-        .or_else(|_| fs::remove_dir_all(path))
-        .or_else(|_| fs::remove_dir_all(path));
-}
-
-/// Removes every unfinished output, for a process about to exit. Any thread may call it; after it,
-/// starting or finishing an output fails with [`Error::Interrupted`].
-pub fn remove_temporary_files() {
-    let mut temporaries = temporaries();
-    temporaries.take().into_iter().flatten().for_each(|path| remove(&path));
-}
-
-/// A hidden file or folder that is removed when this is dropped.
-pub(super) struct Temporary(PathBuf);
-
-impl Temporary {
-    /// Makes it in `folder` with `make`, which must fail if the path exists.
-    pub fn create<T>(
-        folder: &Path,
-        output: &Path,
-        make: impl FnMut(&Path) -> io::Result<T>,
-    ) -> Result<(Self, T)> {
-        let mut temporaries = temporaries();
-        let paths = temporaries.as_mut().ok_or(Error::Interrupted)?;
-        let mut builder = tempfile::Builder::new();
-        builder.prefix(".volfilter-").suffix(".tmp").disable_cleanup(true);
-        let (made, path) = builder.make_in(folder, make).in_file(output)?.into_parts();
-        paths.push(path.to_path_buf());
-        Ok((Self(path.to_path_buf()), made))
-    }
-
-    pub fn path(&self) -> &Path {
-        &self.0
-    }
-
-    /// Runs the renames that publish it; an interrupt comes wholly before or after them.
-    pub fn publish(self, renames: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
-        let temporaries = temporaries();
-        if temporaries.is_some() { renames(&self.0) } else { Err(Error::Interrupted) }
-    }
-}
-
-impl Drop for Temporary {
-    fn drop(&mut self) {
-        if let Some(paths) = temporaries().as_mut() {
-            remove(&self.0);
-            paths.retain(|path| *path != self.0);
-        }
-    }
-}
-
-pub fn parent_of(path: &Path) -> &Path {
-    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
-}
-
-/// The file that a rename must replace for `path` to change; `None` for what is written in place:
-/// pipes, devices and open descriptors such as `/dev/stdout`.
-pub(super) fn replaceable(path: &Path) -> Option<PathBuf> {
-    const MOST_LINKS: usize = 40;
-    if fs::metadata(path).is_ok_and(|found| !found.is_file() && !found.is_dir()) {
-        return None;
-    }
-    let mut path = path.to_owned();
-    for _ in 0..MOST_LINKS {
-        let holds_descriptors = |folder: PathBuf| {
-            folder == Path::new("/dev/fd") || folder.starts_with("/proc") && folder.ends_with("fd")
-        };
-        if parent_of(&path).canonicalize().is_ok_and(holds_descriptors) {
-            return None;
-        }
-        match fs::read_link(&path) {
-            Ok(next) => path = parent_of(&path).join(next),
-            Err(_) => return Some(path),
-        }
-    }
-    // Opening it reports the loop.
-    None
-}
-
-pub(super) fn already_exists(path: &Path) -> Error {
-    Error::file(path, "it exists already; use --force to replace it")
-}
+/// A file that will be synced is handed to the disk in pieces of this size, so the sync is short.
+const WRITE_BACK_BYTES: usize = 8 << 20;
 
 /// A file being written. Dropped before `commit`, it leaves nothing, and an older file whole.
 pub struct Staged {
     file: File,
+    /// What messages call it.
     name: PathBuf,
     can_seek: bool,
-    rename: Option<Rename>,
-}
-
-struct Rename {
-    from: Temporary,
-    to: PathBuf,
-    replace: bool,
+    policy: CommitPolicy,
+    /// The hidden file and the name that it will get, unless it is written in place.
+    hidden: Option<(Temporary, PathBuf)>,
+    /// The bytes written since write-back was last started, if the file will be synced.
+    unflushed: Option<usize>,
 }
 
 impl Staged {
@@ -130,27 +45,47 @@ impl Staged {
     }
 
     /// Starts the file. Links are followed; pipes and devices are written to and never replaced.
-    pub fn create(path: &Path, replace: bool) -> Result<Self> {
+    pub fn create(path: &Path, policy: CommitPolicy) -> Result<Self> {
         let Some(to) = replaceable(path) else {
             let file = File::options().append(true).open(path).in_file(path)?;
-            return Ok(Self { file, name: path.to_owned(), can_seek: false, rename: None });
+            return Ok(Self::stream(file, path.to_owned(), policy));
         };
-        Self::check(path, replace)?;
-        let (from, file) = Temporary::create(parent_of(&to), path, |path| File::create_new(path))?;
-        let rename = Some(Rename { from, to, replace });
-        Ok(Self { file, name: path.to_owned(), can_seek: true, rename })
+        Self::check(path, policy.replace)?;
+        let (hidden, file) = Temporary::create(parent_of(&to), path, |it| File::create_new(it))?;
+        Ok(Self { hidden: Some((hidden, to)), ..Self::successor(file, path.to_owned(), policy)? })
     }
 
     /// Standard output, unbuffered.
-    pub fn standard_output() -> Result<Self> {
+    pub fn standard_output(policy: CommitPolicy) -> Result<Self> {
         let name = PathBuf::from("standard output");
-        let file = duplicate(io::stdout()).in_file(&name)?;
-        Ok(Self { file, name, can_seek: false, rename: None })
+        Ok(Self::stream(duplicate(io::stdout()).in_file(&name)?, name, policy))
     }
 
-    /// A new file that is staged in some other way, and is called `name` in messages.
-    pub(super) fn from_file(file: File, name: PathBuf) -> Self {
-        Self { file, name, can_seek: true, rename: None }
+    fn stream(file: File, name: PathBuf, policy: CommitPolicy) -> Self {
+        Self { can_seek: false, policy, ..Self::scratch(file, name) }
+    }
+
+    /// A file that never gets a name.
+    pub(super) fn scratch(file: File, name: PathBuf) -> Self {
+        let policy = CommitPolicy::default();
+        Self { file, name, can_seek: true, policy, hidden: None, unflushed: None }
+    }
+
+    /// A new file that the caller will rename to `name`. It takes the permissions of an older one.
+    pub(super) fn successor(file: File, name: PathBuf, policy: CommitPolicy) -> Result<Self> {
+        let older = name.metadata().ok().filter(|older| older.is_file());
+        #[cfg(unix)]
+        if let Some(older) = &older {
+            use std::os::unix::fs::{MetadataExt, fchown};
+            // Only root may give a file away, and only a member may choose its group.
+            let _ = fchown(&file, Some(older.uid()), Some(older.gid()))
+                .or_else(|_| fchown(&file, None, Some(older.gid())));
+            if file.metadata().in_file(&name)?.mode() != older.mode() {
+                file.set_permissions(older.permissions()).in_file(&name)?;
+            }
+        }
+        let unflushed = (policy.sync || older.is_some()).then_some(0);
+        Ok(Self { policy, unflushed, ..Self::scratch(file, name) })
     }
 
     pub(super) fn name(&self) -> &Path {
@@ -169,9 +104,8 @@ impl Staged {
         self.file.is_terminal()
     }
 
-    /// Allocates the file's blocks in one go, where that is known to pay. On ext4 (2 cores of an AMD
-    /// EPYC) writing 256 MiB took a quarter less processor time, and the rename over an older file
-    /// no longer waited for the disk.
+    /// Allocates the file's blocks in one go. On ext4 (2 cores of an AMD EPYC) writing 256 MiB then
+    /// takes a quarter less processor time.
     #[cfg(target_os = "linux")]
     pub(super) fn reserve(&self, bytes: u64) {
         const EXT4: u64 = 0xef53;
@@ -190,23 +124,50 @@ impl Staged {
     #[cfg(not(target_os = "linux"))]
     pub(super) fn reserve(&self, _bytes: u64) {}
 
+    pub(super) fn put_at(&mut self, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        self.file.put_at(offset, bytes)?;
+        self.count_written(bytes.len());
+        Ok(())
+    }
+
+    fn count_written(&mut self, bytes: usize) {
+        self.unflushed = self.unflushed.map(|unflushed| unflushed + bytes);
+        if self.unflushed >= Some(WRITE_BACK_BYTES) {
+            start_write_back(&self.file);
+            self.unflushed = Some(0);
+        }
+    }
+
     /// Gives the file its name.
     pub fn commit(self) -> Result<()> {
-        let Self { file, name, rename, .. } = self;
-        drop(file);
-        let Some(Rename { from, to, replace }) = rename else { return Ok(()) };
-        from.publish(|from| {
-            if !replace && to.exists() {
-                return Err(already_exists(&name));
+        Self::commit_together([self])
+    }
+
+    /// Gives the files their names in this order, all or none. They must share one policy.
+    pub(super) fn commit_together<const N: usize>(files: [Self; N]) -> Result<()> {
+        let policy = files[0].policy;
+        let (mut renames, mut temporaries) = (Vec::new(), Vec::new());
+        for Self { file, name, can_seek, hidden, unflushed, .. } in files {
+            if unflushed.is_some() {
+                start_write_back(&file);
             }
-            fs::rename(from, &to).in_file(&name)
-        })
+            // Standard output may be redirected to a file.
+            if policy.sync && !can_seek && file.metadata().is_ok_and(|found| found.is_file()) {
+                file.sync_all().in_file(&name)?;
+            }
+            close(file).in_file(&name)?;
+            if let Some((temporary, to)) = hidden {
+                renames.push(Rename { from: temporary.path().to_owned(), to });
+                temporaries.push(temporary);
+            }
+        }
+        if renames.is_empty() { Ok(()) } else { Commit::files(policy, renames) }
     }
 }
 
 impl Write for Staged {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.file.write(bytes)
+        self.file.write(bytes).inspect(|&count| self.count_written(count))
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -214,13 +175,28 @@ impl Write for Staged {
     }
 }
 
-/// A standard stream as a plain file, without the standard library's line buffer.
-#[cfg(unix)]
-pub(super) fn duplicate(stream: impl std::os::fd::AsFd) -> io::Result<File> {
-    Ok(stream.as_fd().try_clone_to_owned()?.into())
+/// It does not wait. A failure is reported by the sync that follows.
+fn start_write_back(_file: &File) {
+    #[cfg(target_os = "linux")]
+    // SAFETY: the descriptor is open, and the call takes no pointer.
+    unsafe {
+        use std::os::fd::AsRawFd;
+        libc::sync_file_range(_file.as_raw_fd(), 0, 0, libc::SYNC_FILE_RANGE_WRITE);
+    }
 }
 
-#[cfg(windows)]
-pub(super) fn duplicate(stream: impl std::os::windows::io::AsHandle) -> io::Result<File> {
-    Ok(stream.as_handle().try_clone_to_owned()?.into())
+/// Dropping a file ignores the error, which is where NFS reports a full quota.
+#[cfg(unix)]
+pub(super) fn close(file: File) -> io::Result<()> {
+    // SAFETY: the descriptor is owned, and is not used again.
+    match unsafe { libc::close(std::os::fd::IntoRawFd::into_raw_fd(file)) } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
+
+#[cfg(not(unix))]
+pub(super) fn close(file: File) -> io::Result<()> {
+    drop(file);
+    Ok(())
 }

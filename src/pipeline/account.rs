@@ -70,6 +70,7 @@ impl Account<'_> {
         if !schedule.methods.is_empty() {
             lines.insert(4, format!("method:  {}", schedule.methods.join(", ")));
         }
+        lines.extend(self.0.deleted.iter().map(|path| format!("delete:  {}", path.display())));
         lines
     }
 

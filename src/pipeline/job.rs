@@ -10,7 +10,7 @@ use super::{
     shard::part::Part,
 };
 use crate::{
-    error::{Error, Result},
+    error::Result,
     filter::program::Program,
     format::{self, Destination, Input, Location, Sink, Source, Staged, WriteOptions},
     stream::{Ports, Runner, Task, record::Observer},
@@ -58,21 +58,26 @@ impl Job<'_> {
     pub(super) fn is_done(&self) -> bool {
         match &self.part {
             Some(part) => part.is_written(),
-            None => self.destination.is_complete(&self.input.header, self.write.planes.clone()),
+            None => self.destination.is_complete(&self.input.header, &self.write),
         }
     }
 
-    pub(super) fn check_vacant(&self) -> Result<()> {
-        self.destination.check_vacant(&self.input.header, &self.write)?;
-        let file = self.output.path().filter(|_| !self.destination.is_folder());
+    /// Refuses an output that is in the way, and tells of the files that the run will delete.
+    pub(super) fn claim_output(&mut self) -> Result<()> {
+        let Self { destination, input, write, report, .. } = self;
+        // A part or an empty file that `is_done` did not accept is stale.
+        let is_empty = |path: &Path| path.metadata().is_ok_and(|it| it.is_file() && it.len() == 0);
+        let is_stale = self.part.is_some() || self.output.path().is_some_and(is_empty);
+        let notes;
+        (write.leftovers, notes) = destination.leftovers(&input.header, write);
+        report.outcome.notes.extend(notes.iter().map(|note| format!("{}: {note}", report.output)));
+        report.deleted = write.leftovers.clone();
+        write.policy.replace |= write.resumes && is_stale;
+        destination.check_vacant(&input.header, write)?;
+        let file = self.output.path().filter(|_| !destination.is_folder());
         // In a folder that is yet to be made, nothing is in the way.
         let file = file.filter(|file| !self.makes_folders || format::parent_of(file).exists());
-        file.map_or(Ok(()), |file| Staged::check(file, self.replaces_file()))
-    }
-
-    /// A part that `is_done` did not accept is stale.
-    fn replaces_file(&self) -> bool {
-        self.write.force || (self.part.is_some() && self.request.skip_existing)
+        file.map_or(Ok(()), |file| Staged::check(file, write.policy.replace))
     }
 
     fn task<'a>(program: &'a Program, report: &Report) -> Task<'a> {
@@ -103,10 +108,10 @@ impl Job<'_> {
     fn create_sink(&mut self) -> Result<Option<Box<dyn Sink>>> {
         let parent = self.output.path().and_then(Path::parent);
         if let Some(folder) = parent.filter(|_| self.makes_folders) {
-            std::fs::create_dir_all(folder).map_err(|cause| Error::io(folder, cause))?;
+            format::create_folders(folder, self.write.policy)?;
         }
         if let Some(part) = &self.part {
-            return part.create(self.replaces_file()).map(Some);
+            return part.create(self.write.policy).map(Some);
         }
         if self.write.planes.is_empty() {
             return Ok(None);

@@ -40,7 +40,8 @@ use crate::{error::Result, format::Location, spec::Filter};
 ///
 /// # Errors
 /// An output that exists is refused unless [`Options::overwrite`] is set, and one that is also an
-/// input always is. After any error an older output is untouched.
+/// input always is. After an error an older file is whole, and an older folder is whole or marked
+/// as unfinished.
 pub fn filter_file(
     filter: &Filter,
     input: impl AsRef<Path>,

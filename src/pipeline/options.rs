@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use crate::{
     backend::choice::Device,
-    format::{AxisOrder, Compression, Format, RawShape},
+    format::{AxisOrder, CommitPolicy, Compression, Format, RawShape},
     stream::Resources,
 };
 
@@ -42,9 +42,15 @@ pub struct Options {
     pub compression: Compression,
     /// For files: replace an existing output. An input is never replaced.
     pub overwrite: bool,
+    /// For files: put the output on the disk before returning. One that replaces another always is.
+    pub sync: bool,
 }
 
 impl Options {
+    pub(crate) fn policy(&self) -> CommitPolicy {
+        CommitPolicy { replace: self.overwrite, sync: self.sync }
+    }
+
     pub(crate) fn resources(&self) -> Resources {
         Resources {
             device: self.device.clone(),

@@ -2,7 +2,13 @@
 
 use std::{ops::Range, time::Instant};
 
-use super::{job::Job, options::Options, report::Report, request::Request, shard::part::Part};
+use super::{
+    job::Job,
+    options::Options,
+    report::Report,
+    request::Request,
+    shard::part::{Origin, Part},
+};
 use crate::{
     error::{Error, Result},
     filter::{
@@ -44,21 +50,21 @@ impl Pipeline {
         output: &Location,
     ) -> Result<Option<Job<'_>>> {
         let skips = self.request.skip_existing;
-        if skips && Destination::is_one_file(output) {
+        if skips && output.path().is_some_and(Destination::is_written) {
             return Ok(None);
         }
-        let job = self.open(input, output)?;
+        let mut job = self.open(input, output)?;
         if skips && job.is_done() {
             return Ok(None);
         }
-        job.check_vacant()?;
+        job.claim_output()?;
         Ok(Some(job))
     }
 
     /// Opens the input and refuses whatever can be known to fail. Nothing is written.
     pub(super) fn prepare(&self, input: &Location, output: &Location) -> Result<Job<'_>> {
-        let job = self.open(input, output)?;
-        job.check_vacant()?;
+        let mut job = self.open(input, output)?;
+        job.claim_output()?;
         Ok(job)
     }
 
@@ -100,20 +106,23 @@ impl Pipeline {
             scale: program.output_scale,
             planes: slices(options.z_range.as_ref(), header.extent()[Z]).map_err(of_input)?,
             spacing: filter.given_spacing()?.filter(|_| stages.is_empty() || !is_calibrated),
-            force: options.overwrite,
+            policy: options.policy(),
+            resumes: self.request.skip_existing,
             share: None,
+            leftovers: Vec::new(),
         };
-        let part = shard.filter(|_| !destination.is_folder()).map(|shard| {
-            let ends = (&input, mask.as_ref(), &destination);
-            Part::new(to, shard, (filter, options), ends, &write)
-        });
-        let part = part.transpose()?;
-        if let Some(shard) = shard {
+        let mut part = None;
+        if let Some(shard) = *shard {
+            if destination.is_stream() {
+                return Err(Error::Usage("--shard needs a file or a folder as its output".into()));
+            }
+            let origin = Origin::new(&self.request, (&input, mask.as_ref(), &destination), &write)?;
             let all_planes = write.planes;
             write.planes = shard.share_of(&all_planes);
-            write.share = Some(Share { all_planes, resumes: self.request.skip_existing });
+            write.share = Some(Share { all_planes, job: origin.checksum() });
+            let file = to.path().filter(|_| !destination.is_folder());
+            part = file.map(|file| Part::new(file, shard, origin));
         }
-
         let output = part.as_ref().map_or(to.clone(), |part| Location::Path(part.path.clone()));
         let report = Report {
             filter: filter.clone(),
@@ -125,6 +134,7 @@ impl Pipeline {
             output_type: program.output,
             planes: write.planes.clone(),
             shard: *shard,
+            deleted: Vec::new(),
             outcome: Outcome { notes, ..Outcome::default() },
             seconds: 0.0,
             preview: None,

@@ -25,6 +25,8 @@ pub struct Report {
     pub(super) output_type: SampleType,
     pub(super) planes: Range<usize>,
     pub(super) shard: Option<Shard>,
+    /// Older slices that go without being replaced.
+    pub(super) deleted: Vec<std::path::PathBuf>,
     pub(super) outcome: Outcome,
     pub(super) seconds: f64,
     pub(super) preview: Option<Vec<u8>>,

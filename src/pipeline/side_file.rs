@@ -8,7 +8,7 @@ use std::{
 
 use crate::{
     error::{Error, Result},
-    format::Staged,
+    format::{CommitPolicy, Staged},
 };
 
 /// Stands near the start of each side file, so that the next run knows it may be replaced.
@@ -22,10 +22,13 @@ pub struct SideFile {
 
 impl SideFile {
     /// Starts the file before the run, so that a wrong name costs no work. `-` is standard output.
-    pub fn create(path: &Path, force: bool) -> Result<Self> {
+    pub fn create(path: &Path, policy: CommitPolicy) -> Result<Self> {
         let file = match path.to_str() {
-            Some("-") => Staged::standard_output()?,
-            _ => Staged::create(path, force || holds_nothing_of_the_users(path))?,
+            Some("-") => Staged::standard_output(policy)?,
+            _ => {
+                let replace = policy.replace || holds_nothing_of_the_users(path);
+                Staged::create(path, CommitPolicy { replace, ..policy })?
+            }
         };
         Ok(Self { file, path: path.to_owned() })
     }

@@ -5,7 +5,7 @@ use std::{
     fs::{self, File, Permissions},
     io::{Read, Write},
     os::unix::{
-        fs::{MetadataExt, PermissionsExt, symlink},
+        fs::{FileExt, MetadataExt, PermissionsExt, symlink},
         process::{CommandExt, ExitStatusExt},
     },
     process::{Child, Stdio},
@@ -92,6 +92,29 @@ fn an_input_that_shrinks_during_the_run_is_an_error() {
         child.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
         File::options().write(true).open(scratch.path(name)).unwrap().set_len(1 << 20).unwrap();
         Ran::of(child).exits(1).says(&[name]);
+    }
+}
+
+#[test]
+fn an_input_that_is_rewritten_during_the_run_is_an_error() {
+    let scratch = Scratch::new();
+    scratch.write("zeros.raw", vec![0; 4 << 20]);
+    for name in ["in.nii", "in.tif", "in.hdr", "in/", "mask.nii"] {
+        scratch.ok(&format!("convert --raw 256,256,64:u8 zeros.raw {name}"));
+    }
+    for (input, changed) in [
+        ("in.nii", "in.nii"),
+        ("in.tif", "in.tif"),
+        ("in.hdr", "in.img"),
+        ("in", "in/slice_0040.tif"),
+        ("in.nii --mask mask.nii", "mask.nii"),
+    ] {
+        let words = format!("min --slab-depth 2 --format raw {input} -");
+        let mut child = scratch.command(&words).spawn().unwrap();
+        child.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+        let file = File::options().write(true).open(scratch.path(changed)).unwrap();
+        file.write_all_at(&[1], 60_000).unwrap();
+        Ran::of(child).exits(1).says(&[changed, "changed while it was read"]);
     }
 }
 
@@ -226,4 +249,31 @@ fn outputs_get_the_permissions_of_the_umask() {
     for (name, mode) in [("out.nii", 0o640), ("r.json", 0o640), ("out", 0o750), (&slice, 0o640)] {
         assert_eq!(scratch.path(name).metadata().unwrap().mode() & 0o777, mode, "{name}");
     }
+}
+
+#[test]
+fn a_replaced_file_keeps_its_permissions() {
+    let scratch = Scratch::new();
+    scratch.save("in.nii", &Volume::noise("u8", [5, 4, 3]));
+    for (output, name, mode) in [
+        ("out.nii", "out.nii", 0o600),
+        ("out.hdr", "out.img", 0o664),
+        ("out/", "out/slice_0001.tif", 0o400),
+    ] {
+        scratch.ok(&format!("min in.nii {output}"));
+        let older = scratch.read(name);
+        fs::set_permissions(scratch.path(name), Permissions::from_mode(mode)).unwrap();
+        scratch.ok(&format!("max --force in.nii {output}"));
+        assert_ne!(scratch.read(name), older);
+        assert_eq!(scratch.path(name).metadata().unwrap().mode() & 0o777, mode, "{name}");
+    }
+}
+
+#[test]
+fn a_file_that_a_power_cut_left_empty_is_not_skipped() {
+    let scratch = Scratch::new();
+    let expected = scratch.filter("min", &Volume::noise("u8", [5, 4, 3]));
+    scratch.write("out.nii", "");
+    scratch.ok("min --skip-existing input.nii out.nii");
+    assert_eq!(scratch.load("out.nii"), expected);
 }

@@ -20,10 +20,14 @@ mod devices;
 mod documents;
 #[cfg(unix)]
 mod faults;
+#[cfg(target_os = "linux")]
+mod file_faults;
+mod folders;
 mod linear_cases;
 mod pipes;
 mod rank_cases;
 mod records;
+mod released;
 mod scale;
 mod shards;
 #[cfg(unix)]

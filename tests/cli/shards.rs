@@ -163,7 +163,8 @@ fn a_resumed_shard_replaces_no_slice_of_another_result() {
     assert_eq!(scratch.read("out/slice_0001.tif"), older);
 
     shards(&scratch, "max --force --z-range 2:4 in.nii out/", 2);
-    assert_eq!(scratch.names("out"), ["slice_0002.tif", "slice_0003.tif"]);
+    assert_eq!(scratch.names("out"), ["slice_0001.tif", "slice_0002.tif", "slice_0003.tif"]);
+    assert_eq!(scratch.read("out/slice_0001.tif"), older);
 }
 
 #[test]

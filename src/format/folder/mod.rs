@@ -1,7 +1,10 @@
 //! A folder of TIFF files, each holding one z-plane with all its channels.
 
+mod leftovers;
+mod marker;
 mod names;
 mod read;
+mod target;
 mod write;
 
 use std::{
@@ -9,7 +12,9 @@ use std::{
     path::{Path, PathBuf},
 };
 
+pub use marker::is_marker;
 pub use read::open;
+pub use target::Target;
 pub use write::create;
 
 use super::{axes::Axis, header::Header};

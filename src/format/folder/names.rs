@@ -7,7 +7,7 @@ use std::{
     path::Path,
 };
 
-use crate::format::{ending::has_ending, fault::refuse};
+use crate::format::{ending::has_ending, fault::refuse, temporary::HIDDEN_PREFIX};
 
 /// A name without its extension: the numbers in it, and the words around them.
 #[derive(Clone, PartialEq, Eq)]
@@ -58,7 +58,7 @@ pub fn list(folder: &Path) -> io::Result<Listing> {
         let is_tiff = [".tif", ".tiff"].iter().any(|ending| has_ending(name.as_ref(), ending));
         if is_tiff && !name.as_encoded_bytes().starts_with(b".") {
             listing.tiffs.push(Name::new(&name));
-        } else {
+        } else if !name.as_encoded_bytes().starts_with(HIDDEN_PREFIX.as_bytes()) {
             listing.skipped.push(name);
         }
     }

@@ -5,7 +5,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::names::{self, Listing};
+use super::{
+    marker,
+    names::{self, Listing},
+};
 use crate::{
     error::{Error, Result},
     format::{
@@ -20,7 +23,7 @@ use crate::{
     },
 };
 
-fn open_file(path: &Path, series: Option<usize>) -> Result<Stored> {
+pub(super) fn open_file(path: &Path, series: Option<usize>) -> Result<Stored> {
     if !path.metadata().in_file(path)?.is_file() {
         return Err(Error::file(path, "it is named like a slice, but is not a regular file"));
     }
@@ -35,6 +38,7 @@ pub fn open(folder: &Path, options: &ReadOptions) -> Result<Stored> {
             folder.display()
         )));
     }
+    marker::refuse_unfinished(folder)?;
     let mut listing = names::list(folder).in_file(folder)?;
     let first = listing.tiffs.first().map(|name| folder.join(&name.whole));
     if let Some(first) = first

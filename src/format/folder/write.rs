@@ -1,7 +1,6 @@
 //! Writes each slice into a hidden folder, and moves all into place at the end.
 
 use std::{
-    collections::HashSet,
     fs::{self, File},
     path::{Path, PathBuf},
 };
@@ -9,8 +8,8 @@ use std::{
 use rayon::prelude::*;
 
 use super::{
-    names::{self, Name},
     slice_name,
+    target::{self, Target},
 };
 use crate::{
     error::{Error, Result},
@@ -19,9 +18,11 @@ use crate::{
         change::Change,
         fault::InFile,
         header::{Compression, Header},
+        location::parent_of,
         options::WriteOptions,
-        staged::{self, Staged, Temporary},
+        staged::Staged,
         store::{Encoder, Encoding, Runs},
+        temporary::Temporary,
         tiff::{self, Composition},
     },
 };
@@ -41,13 +42,16 @@ pub fn create(
     let Composition { mut axes, notes, .. } =
         Composition::new(&slice, compression, false).in_file(&folder)?;
     axes.insert(0, Dimension::new(Axis::Z, options.planes.len()));
+    // Shards work side by side, and lock the folder only while they commit.
+    let lock = if options.share.is_none() { target::lock(&folder, false)? } else { None };
     // Inside an existing folder, which may be on another file system than its parent.
-    let place = if folder.is_dir() { &folder } else { staged::parent_of(&folder) };
+    let place = if folder.is_dir() { &folder } else { parent_of(&folder) };
     let (temporary, ()) = Temporary::create(place, &folder, |path| fs::create_dir(path))?;
     let encoder = SliceEncoder {
         slice_bytes: slice.output.data_bytes() as usize,
         folder,
         temporary,
+        lock,
         input: input.clone(),
         options: options.clone(),
         compression,
@@ -58,6 +62,7 @@ pub fn create(
 struct SliceEncoder {
     folder: PathBuf,
     temporary: Temporary,
+    lock: Option<File>,
     input: Header,
     options: WriteOptions,
     compression: Compression,
@@ -70,8 +75,13 @@ impl SliceEncoder {
         let path = self.folder.join(&name);
         let file = File::create_new(self.temporary.path().join(&name)).in_file(&path)?;
         let change = Change::to_slice(&self.input, &self.options, z);
-        let mut slice =
-            tiff::create(Staged::from_file(file, path), &change, self.compression, false)?.encoder;
+        let mut slice = tiff::create(
+            Staged::successor(file, path, self.options.policy)?,
+            &change,
+            self.compression,
+            false,
+        )?
+        .encoder;
         slice.write(Runs::from(0), bytes)?;
         slice.finish()
     }
@@ -94,49 +104,7 @@ impl Encoder for SliceEncoder {
     }
 
     fn finish(self: Box<Self>) -> Result<()> {
-        let Self { folder, temporary, input, options, .. } = *self;
-        let names = || options.planes.clone().map(|z| slice_name(&input, z));
-        if !options.force {
-            names().try_for_each(|name| {
-                check_unchanged(&folder.join(&name), &temporary.path().join(&name))
-            })?;
-        }
-        temporary.publish(|written| {
-            // If another shard makes the folder first, this fails and the slices move one by one.
-            if !folder.exists() && fs::rename(written, &folder).is_ok() {
-                return Ok(());
-            }
-            for name in names() {
-                let path = folder.join(&name);
-                fs::rename(written.join(&name), &path).in_file(&path)?;
-            }
-            if options.force { remove_stale(&folder, &input, &options) } else { Ok(()) }
-        })
+        Target::new(&self.folder, &self.input, &self.options)
+            .commit(self.temporary.path(), self.lock)
     }
-}
-
-/// Refuses to put `new` in the place of a slice that differs from it.
-fn check_unchanged(old: &Path, new: &Path) -> Result<()> {
-    if old.exists() && fs::read(old).in_file(old)? != fs::read(new).in_file(old)? {
-        return Err(Error::file(
-            old,
-            "it exists already, with another result; use --force to replace it",
-        ));
-    }
-    Ok(())
-}
-
-/// Slices left from a deeper volume of the same names would be read as part of this one.
-fn remove_stale(folder: &Path, input: &Header, options: &WriteOptions) -> Result<()> {
-    let planes = options.share.as_ref().map_or(&options.planes, |share| &share.all_planes);
-    let written: HashSet<_> = planes.clone().map(|z| slice_name(input, z)).collect();
-    let pattern = Name::new(&slice_name(input, options.planes.start)).words;
-    let present = names::list(folder).in_file(folder)?.tiffs;
-    let stale =
-        present.iter().filter(|name| name.words == pattern && !written.contains(&name.whole));
-    // Another shard may have been first.
-    stale.map(|name| folder.join(&name.whole)).try_for_each(|path| match fs::remove_file(&path) {
-        Err(_) if !path.exists() => Ok(()),
-        removal => removal.in_file(&path),
-    })
 }

@@ -66,8 +66,8 @@ impl Encoder for PairEncoder {
     }
 
     fn finish(self: Box<Self>) -> Result<()> {
-        self.image.into_file()?.commit()?;
-        self.header.commit()
+        // No reader takes an image without its header.
+        Staged::commit_together([self.image.into_file()?, self.header])
     }
 }
 

@@ -29,7 +29,7 @@ fn an_older_output_is_replaced_only_by_force_and_only_at_the_end() {
     let path = folder.path().join("out.tif");
     fs::write(&path, "older").unwrap();
     assert!(input.start(&path, Compression::None, &input.options()).is_err());
-    let forced = WriteOptions { force: true, ..input.options() };
+    let forced = WriteOptions { policy: FORCE, ..input.options() };
     let mut sink = input.start(&path, Compression::None, &forced).unwrap().sink;
     sink.write(&input.voxels).unwrap();
     assert_eq!(fs::read(&path).unwrap(), b"older");

@@ -84,7 +84,7 @@ fn shards_fill_one_folder_as_a_single_run_would() {
         (input.save(parent.path().join("single/")), parent.path().join("shared/"));
     let shard = |planes| WriteOptions {
         planes,
-        share: Some(Share { all_planes: 0..5, resumes: false }),
+        share: Some(Share { all_planes: 0..5, job: 1 }),
         ..input.options()
     };
     input.save_changed(shared.clone(), &shard(3..5));
@@ -94,21 +94,4 @@ fn shards_fill_one_folder_as_a_single_run_would() {
         assert_eq!(fs::read(shared.join(&name)).unwrap(), fs::read(single.join(&name)).unwrap());
     }
     assert!(input.save_with(&shared, Compression::None, &shard(0..3)).is_err());
-}
-
-#[test]
-fn force_replaces_an_older_volume_and_nothing_else() {
-    let (input, parent) = (Loaded::from(fixture("plain.tif")), tempfile::tempdir().unwrap());
-    let output = input.save(parent.path().join("out/"));
-    fs::write(output.join("other.tif"), "kept").unwrap();
-    let shorter = WriteOptions { planes: 0..2, ..input.options() };
-    assert!(
-        input
-            .save_with(&output, Compression::None, &shorter)
-            .unwrap_err()
-            .to_string()
-            .contains("--force")
-    );
-    input.save_changed(output.clone(), &WriteOptions { force: true, ..shorter });
-    assert_eq!(names_in(&output), ["other.tif", "slice_0000.tif", "slice_0001.tif"]);
 }

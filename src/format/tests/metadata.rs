@@ -85,7 +85,7 @@ fn a_new_type_without_a_scale_is_stated_in_every_flavour() {
     ] {
         for sample in [SampleType::F32, SampleType::U64] {
             let input = Loaded::from(fixture(name));
-            let options = WriteOptions { sample, scale: None, force: true, ..input.options() };
+            let options = WriteOptions { sample, scale: None, policy: FORCE, ..input.options() };
             let back = Loaded::from(input.save_changed(folder.path().join(name), &options)).header;
             assert_eq!((back.sample, back.scale), (sample, None), "{name}");
             assert_eq!(

@@ -19,6 +19,8 @@ use std::{
 
 use super::{output::Output, *};
 
+const FORCE: CommitPolicy = CommitPolicy { replace: true, sync: false };
+
 fn fixture(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("testdata/files").join(name)
 }

@@ -41,7 +41,7 @@ fn every_labelling_reads_and_writes_back_the_same_array() {
                 .into_iter()
                 .flat_map(|at| &stored.voxels[at * width..][..width]);
             assert!(samples.eq(&input.voxels), "{name} as {axes}");
-            let options = WriteOptions { force: true, ..input.options() };
+            let options = WriteOptions { policy: FORCE, ..input.options() };
             let path = input.save_changed(folder.path().join(output), &options);
             let back =
                 Loaded::with(&path, &labelled(&stored.header.describe().axes.replace('q', "c")))

@@ -240,7 +240,7 @@ impl Compressed {
             (file, None)
         } else {
             let folder: PathBuf = std::env::temp_dir();
-            (Staged::from_file(store::scratch_file(&folder)?, folder), Some(file))
+            (Staged::scratch(store::scratch_file(&folder)?, folder), Some(file))
         };
         let (strips, end) = (Vec::new(), Variant::START_BYTES as u64);
         Ok(Self {
@@ -270,7 +270,7 @@ impl Compressed {
         let compressed: Vec<_> = strips.par_iter().map(|(_, strip)| self.compress(strip)).collect();
         for (&(index, _), data) in strips.iter().zip(compressed) {
             let data = data?;
-            self.file.file().put_at(self.end, &data)?;
+            self.file.put_at(self.end, &data)?;
             self.strips.resize(self.strips.len().max(index + 1), Strip::default());
             self.strips[index] = Strip { offset: self.end, length: data.len() as u64 };
             self.end += data.len() as u64;
@@ -314,9 +314,8 @@ impl Encoder for Compressed {
 
     fn finish(mut self: Box<Self>) -> Result<()> {
         self.write_directories().in_file(self.file.name())?;
-        if let Some(pipe) = &self.pipe {
-            io::copy(&mut self.file.file(), &mut pipe.file()).in_file(pipe.name())?;
-        }
-        self.file.commit()
+        let Some(pipe) = self.pipe else { return self.file.commit() };
+        io::copy(&mut self.file.file(), &mut pipe.file()).in_file(pipe.name())?;
+        pipe.commit()
     }
 }

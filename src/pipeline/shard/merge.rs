@@ -16,7 +16,7 @@ use super::{
 use crate::{
     backend::choice::Device,
     error::{Error, Result},
-    format::{self, Destination, Location, Sink, WriteOptions},
+    format::{self, CommitPolicy, Destination, Location, Sink, WriteOptions},
     stream::{Resources, Runner, record::Observer},
 };
 
@@ -84,10 +84,11 @@ impl Parts {
         bytes / self.origin.sample.bytes() as u64 * self.origin.header.volumes() as u64
     }
 
-    /// Writes the output, and returns the notes for the user. The parts stay.
+    /// Writes the output, deletes the parts unless they are to stay, and returns the notes.
     pub fn merge(
         &mut self,
-        force: bool,
+        mut policy: CommitPolicy,
+        keep_parts: bool,
         threads: Option<usize>,
         observer: &dyn Observer,
     ) -> Result<Vec<String>> {
@@ -101,13 +102,20 @@ impl Parts {
         let location = Location::Path(self.output.clone());
         let destination = Destination::resolve(&location, header, Some(format), compression)?;
         let planes = self.origin.planes.clone();
-        let options = WriteOptions { sample, scale, planes, spacing, force, share: None };
+        let keep_parts = keep_parts || destination.is_stream();
+        // The parts are the only other copy.
+        policy.sync |= !keep_parts;
+        let options =
+            WriteOptions { sample, scale, planes, spacing, policy, ..WriteOptions::like(header) };
         let runner =
             Runner::new(Resources { device: Device::Cpu, threads, ..Default::default() }, 1, 1)?;
         runner.within_thread_budget(|| {
             let mut output = format::create(&destination, &self.origin.header, &options)?;
             self.copy_voxels(&mut *output.sink, observer)?;
             output.sink.finish()?;
+            for Stored { path, .. } in self.parts.iter().filter(|_| !keep_parts) {
+                fs::remove_file(path).map_err(|cause| Error::io(path, cause))?;
+            }
             Ok(output
                 .notes
                 .iter()
@@ -140,11 +148,6 @@ impl Parts {
             }
         }
         Ok(())
-    }
-
-    pub fn remove(self) -> Result<()> {
-        let remove = |it: &Stored| fs::remove_file(&it.path).map_err(|e| Error::io(&it.path, e));
-        self.parts.iter().try_for_each(remove)
     }
 }
 

@@ -16,10 +16,9 @@ use super::{Shard, fingerprint::fingerprint};
 use crate::{
     error::{Error, Result},
     format::{
-        Compression, Destination, Format, Header, Input, Location, Sink, Staged, WriteOptions,
+        CommitPolicy, Compression, Destination, Format, Header, Input, Sink, Staged, WriteOptions,
     },
-    pipeline::options::Options,
-    spec::Filter,
+    pipeline::request::Request,
     volume::{SampleType, Scale, Spacing, X, Y},
 };
 
@@ -48,6 +47,43 @@ pub struct Origin {
 }
 
 impl Origin {
+    /// `whole` describes the output of all shards together.
+    pub fn new(
+        Request { filter, options, .. }: &Request,
+        (input, mask, destination): (&Input, Option<&Input>, &Destination),
+        whole: &WriteOptions,
+    ) -> Result<Self> {
+        // The mask is known by its fingerprint, as its path may differ from node to node.
+        let mut filter = filter.clone();
+        filter.mask = None;
+        let identify = |input: &Input| match fingerprint(&input.files) {
+            Err(Error::Usage(_)) if destination.is_folder() => Ok("a pipe".into()),
+            result => result,
+        };
+        Ok(Self {
+            version: env!("CARGO_PKG_VERSION").into(),
+            is_little_endian: cfg!(target_endian = "little"),
+            spec: filter.to_value(),
+            input: identify(input)?,
+            mask: mask.map(identify).transpose()?,
+            series: options.series.unwrap_or(0),
+            header: input.header.clone(),
+            planes: whole.planes.clone(),
+            sample: whole.sample,
+            scale: whole.scale,
+            spacing: whole.spacing,
+            format: destination.format(),
+            compression: match destination.format() {
+                Format::Tiff => options.compression,
+                _ => Compression::None,
+            },
+        })
+    }
+
+    pub fn checksum(&self) -> u32 {
+        crc32fast::hash(&serde_json::to_vec(self).expect("it has no map with other keys than text"))
+    }
+
     /// The first thing in which two parts disagree.
     pub fn difference(&self, other: &Self) -> Option<&'static str> {
         let is_same_input =
@@ -141,39 +177,8 @@ pub struct Part {
 }
 
 impl Part {
-    /// `whole` describes the merged output.
-    pub fn new(
-        output: &Location,
-        shard: Shard,
-        (filter, options): (&Filter, &Options),
-        (input, mask, destination): (&Input, Option<&Input>, &Destination),
-        whole: &WriteOptions,
-    ) -> Result<Self> {
-        let Some(output) = output.path().filter(|_| !destination.is_stream()) else {
-            return Err(Error::Usage("--shard needs a file or a folder as its output".into()));
-        };
-        // The mask is known by its fingerprint, as its path may differ from node to node.
-        let mut filter = filter.clone();
-        filter.mask = None;
-        let origin = Origin {
-            version: env!("CARGO_PKG_VERSION").into(),
-            is_little_endian: cfg!(target_endian = "little"),
-            spec: filter.to_value(),
-            input: fingerprint(&input.files)?,
-            mask: mask.map(|mask| fingerprint(&mask.files)).transpose()?,
-            series: options.series.unwrap_or(0),
-            header: input.header.clone(),
-            planes: whole.planes.clone(),
-            sample: whole.sample,
-            scale: whole.scale,
-            spacing: whole.spacing,
-            format: destination.format(),
-            compression: match destination.format() {
-                Format::Tiff => options.compression,
-                _ => Compression::None,
-            },
-        };
-        Ok(Self { path: part_path(output, shard), label: Label { shard, origin } })
+    pub fn new(output: &Path, shard: Shard, origin: Origin) -> Self {
+        Self { path: part_path(output, shard), label: Label { shard, origin } }
     }
 
     /// Whether an earlier run of the very same shard finished.
@@ -181,8 +186,8 @@ impl Part {
         Label::read(&self.path).is_ok_and(|(label, _)| label == self.label)
     }
 
-    pub fn create(&self, replace: bool) -> Result<Box<dyn Sink>> {
-        let mut file = Staged::create(&self.path, replace)?;
+    pub fn create(&self, policy: CommitPolicy) -> Result<Box<dyn Sink>> {
+        let mut file = Staged::create(&self.path, policy)?;
         let mut write_label = || {
             let mut label = serde_json::to_vec(&self.label)?;
             label.push(b'\n');

@@ -1,0 +1,181 @@
+//! The one rule by which every output gets its name.
+//!
+//! New files are written under hidden names and closed. If anything older is to be replaced or
+//! deleted, they are synced first. Then they are renamed, and a failure undoes the renames.
+
+use std::{
+    collections::{BTreeSet, HashMap, hash_map::Entry},
+    fs::{self, File},
+    io::{self, ErrorKind},
+    path::{Path, PathBuf},
+};
+
+use super::{
+    fault::InFile,
+    location::parent_of,
+    temporary::{ExitDelay, HIDDEN_PREFIX, delay_exit},
+};
+use crate::error::{Error, Result};
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct CommitPolicy {
+    /// An older output may be replaced.
+    pub replace: bool,
+    /// The output goes to the disk even if it replaces nothing.
+    pub sync: bool,
+}
+
+#[derive(Clone)]
+pub struct Rename {
+    pub from: PathBuf,
+    pub to: PathBuf,
+}
+
+pub fn already_exists(path: &Path) -> Error {
+    Error::file(path, "it exists already; use --force to replace it")
+}
+
+/// New files that are ready for their names. A signal takes effect before or after this lives.
+pub struct Commit {
+    new: Vec<Rename>,
+    /// What is replaced or deleted.
+    older: Vec<PathBuf>,
+    is_durable: bool,
+    /// The renames that were done and not undone.
+    done: Vec<Rename>,
+    _delay: ExitDelay,
+}
+
+impl Commit {
+    /// Commits files that need no further steps.
+    pub fn files(policy: CommitPolicy, new: Vec<Rename>) -> Result<()> {
+        let first_attempt = Self::prepare(policy, new.clone(), &[])?.apply();
+        match first_attempt {
+            // Another process took the name since it was found free.
+            Err(Error::File { .. }) if policy.replace => Self::prepare(policy, new, &[])?.apply(),
+            result => result,
+        }
+    }
+
+    /// Syncs the closed files of `new` if the rule asks for it. The user knows of `obsolete`.
+    pub fn prepare(policy: CommitPolicy, new: Vec<Rename>, obsolete: &[PathBuf]) -> Result<Self> {
+        let mut older = Vec::new();
+        for path in new.iter().map(|file| &file.to).chain(obsolete) {
+            match path.symlink_metadata() {
+                Ok(found) if found.is_dir() => return Err(Error::file(path, "it is a folder")),
+                Ok(_) if !policy.replace => return Err(already_exists(path)),
+                Ok(_) => older.push(path.clone()),
+                Err(_) => {}
+            }
+        }
+        let is_durable = policy.sync || !older.is_empty();
+        if is_durable {
+            new.iter().try_for_each(|file| sync(&file.from).in_file(&file.to))?;
+        }
+        Ok(Self { new, older, is_durable, done: Vec::new(), _delay: delay_exit()? })
+    }
+
+    /// Syncs a further file or folder, if the new files were synced.
+    pub fn sync(&self, path: &Path) -> Result<()> {
+        if self.is_durable { sync(path).in_file(path) } else { Ok(()) }
+    }
+
+    /// Whether every name still has its older content.
+    pub fn changed_nothing(&self) -> bool {
+        self.done.is_empty()
+    }
+
+    /// Renames the new files in their order. Several older files first leave in the opposite order,
+    /// so that old and new never stand side by side.
+    pub fn apply(&mut self) -> Result<()> {
+        if let ([new], [older]) = (&self.new[..], &self.older[..])
+            && new.to == *older
+        {
+            fs::rename(&new.from, older).in_file(older)?;
+            self.done.push(new.clone());
+            return self.sync(parent_of(older));
+        }
+        let mut backups = HashMap::new();
+        let result = self.exchange(&mut backups);
+        if let Err(error) = &result {
+            while let Some(Rename { from, to }) = self.done.last() {
+                if fs::rename(to, from).is_err() {
+                    let kept = backups.values().map(|it| format!("; older files are in {it:?}"));
+                    return Err(Error::Data(format!("{error}{}", String::from_iter(kept))));
+                }
+                self.done.pop();
+            }
+        }
+        // The output is whole either way, and what stays here is hidden.
+        backups.values().for_each(|folder| drop(fs::remove_dir_all(folder)));
+        result
+    }
+
+    /// `backups` gets a hidden folder in each folder that older files leave.
+    fn exchange(&mut self, backups: &mut HashMap<PathBuf, PathBuf>) -> Result<()> {
+        for older in self.older.iter().rev() {
+            let backup = match backups.entry(parent_of(older).to_owned()) {
+                Entry::Occupied(entry) => entry.into_mut(),
+                Entry::Vacant(entry) => {
+                    let mut builder = tempfile::Builder::new();
+                    let made = builder.prefix(HIDDEN_PREFIX).suffix(".old").tempdir_in(entry.key());
+                    entry.insert(made.in_file(older)?.keep())
+                }
+            };
+            let to = backup.join(older.file_name().unwrap_or_default());
+            match fs::rename(older, &to) {
+                Ok(()) => self.done.push(Rename { from: older.clone(), to }),
+                // Another shard removed it first.
+                Err(cause) if cause.kind() == ErrorKind::NotFound => {}
+                Err(cause) => return Err(Error::io(older, cause)),
+            }
+        }
+        backups.keys().try_for_each(|folder| self.sync(folder))?;
+        for new in &self.new {
+            rename_unless_taken(&new.from, &new.to).map_err(|cause| match cause.kind() {
+                ErrorKind::AlreadyExists => already_exists(&new.to),
+                _ => Error::io(&new.to, cause),
+            })?;
+            self.done.push(new.clone());
+        }
+        let folders: BTreeSet<_> = self.new.iter().map(|new| parent_of(&new.to)).collect();
+        folders.into_iter().try_for_each(|folder| self.sync(folder))
+    }
+}
+
+/// Fails if `to` exists, in one step, so that only one of two processes gets the name.
+pub fn rename_unless_taken(from: &Path, to: &Path) -> io::Result<()> {
+    let mut file = tempfile::TempPath::try_from_path(from)?;
+    file.disable_cleanup(true);
+    match file.persist_noclobber(to).map_err(|failure| failure.error) {
+        // Some network and FUSE file systems have neither that rename nor hard links.
+        Err(cause)
+            if matches!(cause.kind(), ErrorKind::Unsupported | ErrorKind::PermissionDenied) =>
+        {
+            if to.exists() { Err(ErrorKind::AlreadyExists.into()) } else { fs::rename(from, to) }
+        }
+        result => result,
+    }
+}
+
+/// Makes a folder and those above it, so that a synced output in it can be found after a crash.
+pub fn create_folders(folder: &Path, policy: CommitPolicy) -> Result<()> {
+    let missing = folder.ancestors().take_while(|it| !it.as_os_str().is_empty() && !it.exists());
+    let missing: Vec<_> = missing.filter(|_| policy.sync).collect();
+    fs::create_dir_all(folder).in_file(folder)?;
+    missing.into_iter().try_for_each(|made| sync(parent_of(made)).in_file(made))
+}
+
+fn sync(path: &Path) -> io::Result<()> {
+    let opened = File::options().read(true).write(cfg!(windows)).open(path);
+    match opened.and_then(|file| file.sync_all()) {
+        // Windows and some file systems cannot sync a folder, and a drop box cannot be opened.
+        Err(cause) if path.is_dir() => match cause.kind() {
+            ErrorKind::InvalidInput | ErrorKind::Unsupported | ErrorKind::PermissionDenied => {
+                Ok(())
+            }
+            _ => Err(cause),
+        },
+        result => result,
+    }
+}

@@ -1,0 +1,58 @@
+//! Finds the slices of an older, deeper volume, which would be read as part of the new one.
+
+use std::{
+    ffi::OsString,
+    path::{Path, PathBuf},
+};
+
+use super::read::open_file;
+use crate::format::axes::Axis;
+
+/// The files that continue `names` without a gap, and are single slices like the one they follow.
+pub fn continuing(folder: &Path, names: &[OsString]) -> Vec<PathBuf> {
+    let shape = |path: &Path| {
+        let header = open_file(path, None).ok()?.header;
+        (header.size(Axis::Z) == 1 && header.series_count == 1)
+            .then_some((header.axes, header.sample))
+    };
+    let Some(older) = names.last().and_then(|last| shape(&folder.join(last))) else {
+        return Vec::new();
+    };
+    let later = later_names(names).into_iter().flatten().map(|name| folder.join(name));
+    later.take_while(|path| shape(path).as_ref() == Some(&older)).collect()
+}
+
+/// The names that would follow, if exactly one number in them counts.
+fn later_names(names: &[OsString]) -> Option<impl Iterator<Item = String>> {
+    let runs = |name: &OsString| -> Option<Vec<String>> {
+        let bytes = name.to_str()?.as_bytes();
+        let runs = bytes.chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit());
+        Some(runs.map(|run| String::from_utf8_lossy(run).into()).collect())
+    };
+    let mut last = runs(names.last()?)?;
+    let before = runs(&names[names.len().saturating_sub(2)])?;
+    let counts = |run: &usize| match names.len() {
+        1 => last[*run].parse::<u64>().is_ok(),
+        _ => before.get(*run) != Some(&last[*run]),
+    };
+    let [counter] = (0..last.len()).filter(counts).collect::<Vec<_>>()[..] else { return None };
+    let (number, width) = (last[counter].parse::<u64>().ok()?, last[counter].len());
+    let step = number.checked_sub(before.get(counter)?.parse().ok()?)?.max(1);
+    let numbers = std::iter::successors(Some(number), move |number| number.checked_add(step));
+    Some(numbers.skip(1).map(move |number| {
+        last[counter] = format!("{number:0width$}");
+        last.concat()
+    }))
+}
+
+#[test]
+fn only_the_counting_number_goes_on() {
+    let next = |names: &[&str]| {
+        later_names(&names.iter().map(Into::into).collect::<Vec<_>>()).and_then(|mut it| it.next())
+    };
+    assert_eq!(next(&["c1_z008.tif", "c1_z009.tif"]).unwrap(), "c1_z010.tif");
+    assert_eq!(next(&["s5_µ2.tif", "s10_µ2.tif"]).unwrap(), "s15_µ2.tif");
+    assert_eq!(next(&["slice_0000.tif"]).unwrap(), "slice_0001.tif");
+    assert_eq!(next(&["z0_c0.tif"]), None);
+    assert_eq!(next(&["a.tif", "b.tif"]), None);
+}

@@ -1,0 +1,265 @@
+//! Moves new slices into a folder that may hold older ones, or that other shards write too.
+//!
+//! No rename replaces many files at once, so a marker stands in the folder from before the first
+//! slice moves until the last shard is done.
+
+use std::{
+    collections::HashSet,
+    ffi::OsString,
+    fs::{self, File, TryLockError},
+    io::{self, Read},
+    ops::Range,
+    path::{Path, PathBuf},
+};
+
+use super::{
+    leftovers,
+    marker::{self, Marker, Receipt},
+    names::{self, Name},
+    slice_name, slices_in,
+};
+use crate::{
+    error::{Error, Result},
+    format::{
+        axes::Axis,
+        commit::{Commit, CommitPolicy, Rename, already_exists, create_folders},
+        fault::InFile,
+        header::Header,
+        location::parent_of,
+        options::WriteOptions,
+    },
+    text::counted,
+};
+
+/// Keeps other writers out until the result is dropped. Not every file system has locks.
+pub fn lock(folder: &Path, waits: bool) -> Result<Option<File>> {
+    let Ok(file) = File::open(folder) else { return Ok(None) };
+    match file.try_lock() {
+        Err(TryLockError::WouldBlock) if waits => file.lock().in_file(folder)?,
+        Err(TryLockError::WouldBlock) => {
+            return Err(Error::file(folder, "another run is writing to it; wait for its end"));
+        }
+        Ok(()) | Err(TryLockError::Error(_)) => {}
+    }
+    Ok(Some(file))
+}
+
+/// An output folder, and what one run writes into it.
+pub struct Target<'a> {
+    folder: &'a Path,
+    input: &'a Header,
+    options: &'a WriteOptions,
+    /// Those of all shards together.
+    all_planes: Range<usize>,
+    /// This run's, if it is a shard.
+    receipt: Option<Receipt>,
+}
+
+impl<'a> Target<'a> {
+    pub fn new(folder: &'a Path, input: &'a Header, options: &'a WriteOptions) -> Self {
+        let WriteOptions { planes, share, .. } = options;
+        let all_planes = share.as_ref().map_or(planes, |share| &share.all_planes).clone();
+        let receipt = share.as_ref().map(|it| Receipt { job: it.job, planes: planes.clone() });
+        Self { folder, input, options, all_planes, receipt }
+    }
+
+    fn job(&self) -> Option<u32> {
+        self.receipt.as_ref().map(|receipt| receipt.job)
+    }
+
+    fn names(&self, planes: &Range<usize>) -> impl Iterator<Item = OsString> {
+        planes.clone().map(|z| slice_name(self.input, z))
+    }
+
+    fn holds(&self, planes: &Range<usize>) -> bool {
+        self.names(planes).all(|name| self.folder.join(name).exists())
+    }
+
+    fn marker(&self, replaces: bool) -> Marker {
+        let slices = self.names(&self.all_planes).map(|name| name.to_string_lossy().into());
+        // A single run starts only where it may replace all, or where there is nothing.
+        let replaces = replaces || self.job().is_none() && !self.options.resumes;
+        Marker { job: self.job(), replaces, slices: slices.collect() }
+    }
+
+    fn are_all_shards_done(&self) -> bool {
+        let mut receipts = Receipt::all_in(self.folder);
+        receipts.retain(|receipt| Some(receipt.job) == self.job());
+        receipts.sort_by_key(|receipt| receipt.planes.start);
+        let extend = |end: usize, Receipt { planes, .. }: &Receipt| {
+            if planes.start <= end { end.max(planes.end) } else { end }
+        };
+        receipts.iter().fold(self.all_planes.start, extend) >= self.all_planes.end
+            && self.holds(&self.all_planes)
+    }
+
+    /// Whether this run would add nothing.
+    pub fn is_complete(&self) -> bool {
+        match (Marker::read(self.folder), &self.receipt) {
+            (None, _) => self.holds(&self.all_planes),
+            // If all are done and the marker stands, the last was killed and one must run again.
+            (Some(marker), Some(receipt)) if marker.job == self.job() => {
+                receipt.path(self.folder).exists()
+                    && self.holds(&receipt.planes)
+                    && !self.are_all_shards_done()
+            }
+            _ => false,
+        }
+    }
+
+    /// `--skip-existing` inherits the `--force` of the run that it finishes.
+    fn is_forced(&self, marker: Option<&Marker>) -> bool {
+        self.options.policy.replace || self.options.resumes && marker == Some(&self.marker(true))
+    }
+
+    /// Whether older slices may be replaced, or the error for a folder that is in the way.
+    pub fn may_replace(&self) -> Result<bool> {
+        let marker = Marker::read(self.folder);
+        let is_forced = self.is_forced(marker.as_ref());
+        if let Some(marker) = &marker {
+            self.check_takeover(marker, is_forced)?;
+        }
+        let occupied = match &self.receipt {
+            _ if is_forced => None,
+            _ if self.options.resumes && (marker.is_some() || self.receipt.is_some()) => None,
+            Some(Receipt { planes, .. }) => {
+                self.names(planes).map(|name| self.folder.join(name)).find(|path| path.exists())
+            }
+            None => slices_in(self.folder).first().map(|_| self.folder.to_owned()),
+        };
+        occupied.map_or(Ok(is_forced), |path| Err(already_exists(&path)))
+    }
+
+    /// This job will remove the marker, so it must leave no slice of the unfinished one.
+    fn check_takeover(&self, marker: &Marker, is_forced: bool) -> Result<()> {
+        if self.job().is_some() && marker.job != self.job() && !is_forced {
+            let cause = "it holds the unfinished work of another filter, input or options; \
+                         use another folder, or run every shard with --force";
+            return Err(Error::file(self.folder, cause));
+        }
+        let own: HashSet<_> = self.marker(true).slices.into_iter().collect();
+        let deleted: HashSet<_> = self.options.leftovers.iter().collect();
+        let others = marker.slices.iter().filter(|name| !own.contains(*name));
+        let mut others = others.map(|name| self.folder.join(name));
+        match others.find(|path| path.exists() && !deleted.contains(path)) {
+            Some(slice) => Err(Error::file(
+                &slice,
+                "it belongs to an unfinished run; finish that with --skip-existing, \
+                 or use another folder",
+            )),
+            None => Ok(()),
+        }
+    }
+
+    /// The older slices that go, and notes on them and on those that stay.
+    pub fn leftovers(&self) -> (Vec<PathBuf>, Vec<String>) {
+        if !self.is_forced(Marker::read(self.folder).as_ref()) {
+            return Default::default();
+        }
+        let names: Vec<_> = self.names(&self.all_planes).collect();
+        let is_whole = names.len() == self.input.size(Axis::Z);
+        let gone = if is_whole { leftovers::continuing(self.folder, &names) } else { Vec::new() };
+        let gone_names: Vec<_> = gone.iter().filter_map(|path| path.file_name()).collect();
+        let mut notes = Vec::new();
+        if let (Some(first), Some(last)) = (gone_names.first(), gone_names.last()) {
+            let count = counted(gone.len() as u64, "slice");
+            notes.push(format!(
+                "deleting {count} of an older, deeper volume: {first:?} to {last:?}"
+            ));
+        }
+        let pattern = Name::new(&names[0]).words;
+        let known: HashSet<_> = names.iter().map(|name| &**name).chain(gone_names).collect();
+        let mut staying = names::list(self.folder).map(|it| it.tiffs).unwrap_or_default();
+        staying.retain(|name| name.words == pattern && !known.contains(&*name.whole));
+        if let Some(Name { whole, .. }) = staying.first() {
+            let count = counted(staying.len() as u64, "older file");
+            notes.push(format!("keeping {count} named like the new slices, such as {whole:?}"));
+        }
+        (gone, notes)
+    }
+
+    /// Moves the slices in from the hidden folder `written`. `lock` is the folder's, if it is held.
+    pub fn commit(&self, written: &Path, lock: Option<File>) -> Result<()> {
+        let (folder, WriteOptions { planes, policy, leftovers, .. }) = (self.folder, self.options);
+        let rename = |name| Rename { from: written.join(&name), to: folder.join(&name) };
+        let mut new: Vec<_> = self.names(planes).map(rename).collect();
+        if self.receipt.is_none() && !folder.exists() {
+            let commit = Commit::prepare(*policy, new.clone(), &[])?;
+            commit.sync(written)?;
+            match fs::rename(written, folder) {
+                Ok(()) => return commit.sync(parent_of(folder)),
+                // Another run made the folder first.
+                Err(_) if folder.exists() => {}
+                Err(cause) => return Err(Error::io(folder, cause)),
+            }
+        }
+        create_folders(folder, *policy)?;
+        let _lock = if lock.is_some() { lock } else { self::lock(folder, self.job().is_some())? };
+        let replace = self.may_replace()?;
+        let found = Marker::read(folder);
+        // A shard that finds its slices right leaves a finished folder finished.
+        let changes_nothing = self.receipt.is_some()
+            && leftovers.is_empty()
+            && self.holds(&self.all_planes)
+            && new.iter().all(is_same);
+        if changes_nothing || !replace {
+            new.retain(|slice| !changes_nothing && !is_same(slice));
+        }
+        if let Some(slice) = new.iter().find(|slice| !replace && slice.to.exists()) {
+            let cause = "it exists already, with another result; use --force to replace it";
+            return Err(Error::file(&slice.to, cause));
+        }
+        let mut commit = Commit::prepare(CommitPolicy { replace, ..*policy }, new, leftovers)?;
+        let is_marked = found.as_ref().map_or(changes_nothing, |it| it.job == self.job());
+        if !is_marked || self.receipt.is_none() {
+            self.mark(&commit, &written.join(marker::NAME), replace)?;
+        }
+        let applied = commit.apply();
+        let is_whole = match (&applied, &self.receipt) {
+            (Ok(()), None) => true,
+            (Err(_), None) => found.is_none() && commit.changed_nothing(),
+            (Ok(()), Some(receipt)) => {
+                File::create(receipt.path(folder)).in_file(folder)?;
+                self.are_all_shards_done()
+            }
+            (Err(_), Some(_)) => false,
+        };
+        let unmark = || {
+            marker::remove(&folder.join(marker::NAME))?;
+            self.remove_receipts(None)
+        };
+        applied.and(if is_whole { unmark() } else { Ok(()) })?;
+        commit.sync(folder)
+    }
+
+    /// Puts this job's marker in the folder, by way of the file `hidden`.
+    fn mark(&self, commit: &Commit, hidden: &Path, replaces: bool) -> Result<()> {
+        let path = self.folder.join(marker::NAME);
+        self.marker(replaces).write(hidden).in_file(&path)?;
+        commit.sync(hidden)?;
+        self.remove_receipts(self.job())?;
+        fs::rename(hidden, &path).in_file(&path)?;
+        commit.sync(self.folder)
+    }
+
+    fn remove_receipts(&self, but_of_job: Option<u32>) -> Result<()> {
+        let receipts = Receipt::all_in(self.folder).into_iter();
+        let mut others = receipts.filter(|receipt| Some(receipt.job) != but_of_job);
+        others.try_for_each(|receipt| marker::remove(&receipt.path(self.folder)))
+    }
+}
+
+fn is_same(Rename { from, to }: &Rename) -> bool {
+    let compare = || -> io::Result<bool> {
+        let (mut new, mut older) = (File::open(from)?, File::open(to)?);
+        let (mut ours, mut theirs) = (vec![0; 1 << 16], vec![0; 1 << 16]);
+        loop {
+            let count = new.read(&mut ours)?;
+            older.read_exact(&mut theirs[..count])?;
+            if count == 0 || ours[..count] != theirs[..count] {
+                return Ok(count == 0 && older.read(&mut theirs)? == 0);
+            }
+        }
+    };
+    compare().unwrap_or(false)
+}

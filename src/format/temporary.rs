@@ -1,0 +1,72 @@
+//! Hidden files and folders that hold unfinished outputs, and their removal on a signal.
+
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+    sync::{Mutex, MutexGuard, PoisonError, RwLock, RwLockReadGuard},
+};
+
+use super::fault::InFile;
+use crate::error::{Error, Result};
+
+/// Starts the name of every hidden file that this program makes.
+pub const HIDDEN_PREFIX: &str = ".volfilter-";
+
+static TEMPORARIES: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
+static IS_EXITING: RwLock<bool> = RwLock::new(false);
+
+fn temporaries() -> MutexGuard<'static, Vec<PathBuf>> {
+    TEMPORARIES.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn remove(path: &Path) {
+    // A slice that another thread is creating can make the first attempt on a folder fail.
+    let _ = fs::remove_file(path)
+        .or_else(|_| fs::remove_dir_all(path))
+        .or_else(|_| fs::remove_dir_all(path));
+}
+
+/// Removes every unfinished output, for a process about to exit. Any thread may call it; after it,
+/// starting or finishing an output fails with [`Error::Interrupted`].
+pub fn remove_temporary_files() {
+    *IS_EXITING.write().unwrap_or_else(PoisonError::into_inner) = true;
+    temporaries().drain(..).for_each(|path| remove(&path));
+}
+
+/// Makes [`remove_temporary_files`] wait until it is dropped. A thread may hold only one.
+pub type ExitDelay = RwLockReadGuard<'static, bool>;
+
+pub fn delay_exit() -> Result<ExitDelay> {
+    let is_exiting = IS_EXITING.read().unwrap_or_else(PoisonError::into_inner);
+    if *is_exiting { Err(Error::Interrupted) } else { Ok(is_exiting) }
+}
+
+/// A hidden file or folder that is removed when this is dropped.
+pub struct Temporary(PathBuf);
+
+impl Temporary {
+    /// Makes it in `folder` with `make`, which must fail if the path exists. Errors name `output`.
+    pub fn create<T>(
+        folder: &Path,
+        output: &Path,
+        make: impl FnMut(&Path) -> io::Result<T>,
+    ) -> Result<(Self, T)> {
+        let _delay = delay_exit()?;
+        let mut builder = tempfile::Builder::new();
+        builder.prefix(HIDDEN_PREFIX).suffix(".tmp").disable_cleanup(true);
+        let (made, path) = builder.make_in(folder, make).in_file(output)?.into_parts();
+        temporaries().push(path.to_path_buf());
+        Ok((Self(path.to_path_buf()), made))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+}
+
+impl Drop for Temporary {
+    fn drop(&mut self) {
+        remove(&self.0);
+        temporaries().retain(|path| *path != self.0);
+    }
+}
