@@ -226,6 +226,10 @@ def as_imagej_sees(output: Path) -> tuple[int, list[float] | None] | None:
         if output.name == "zstd.tif" or not (is_grey or is_rgb) or is_inverted:
             return None
         data = file.asarray(key=range(len(file.pages)))
+        if described and described.get("order") == "zct" and page.compression != 1:
+            # ImageJ puts these pages in its own order, but only where it reads them one by one.
+            stack = (-1, described.get("channels", 1), described.get("slices", 1), *page.shape)
+            data = data.reshape(stack).swapaxes(1, 2)
         if data.dtype == "i2":
             data = data.view("u2") ^ 0x8000
         crc = zlib.crc32(data.astype(data.dtype.newbyteorder(">")).tobytes())
@@ -259,6 +263,7 @@ def main() -> int:
     arguments = parser.parse_args()
     logging.disable(logging.ERROR)
     inputs = list(inputs_under(arguments.folder))
+    compared = 0
     faults: list[str] = []
     tiffs: dict[Path, Path] = {}
     with tempfile.TemporaryDirectory() as scratch:
@@ -266,7 +271,9 @@ def main() -> int:
             outputs = Path(scratch, str(index))
             outputs.mkdir()
             try:
-                if (outcome := check(arguments.binary, path, outputs)) != "equal":
+                if (outcome := check(arguments.binary, path, outputs)) == "equal":
+                    compared += 1
+                else:
                     print(f"rightly refused: {outcome}")
             except Mismatch as mismatch:
                 faults.append(f"{path}: {mismatch}")
@@ -279,10 +286,12 @@ def main() -> int:
                 faults += find_faults(tiffs)
             else:
                 print(f"SKIPPED: {tool} is not installed")
+    if not compared:
+        faults.append(f"{arguments.folder}: no output was found equal to its reference")
     for fault in faults:
         print(f"WRONG: {fault}")
-    print(f"{len(inputs)} inputs, {len(faults)} faults")
-    return 1 if faults or not inputs else 0
+    print(f"{len(inputs)} inputs, {compared} equal, {len(faults)} faults")
+    return 1 if faults else 0
 
 
 if __name__ == "__main__":
