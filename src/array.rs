@@ -12,7 +12,7 @@ use crate::{
     filter::program::{Input, Program},
     format::{Sink, Source},
     pipeline::Options,
-    spec::{Filter, volumes::open_mask},
+    spec::{Filter, mask::open_mask},
     stream::{Ports, Resources, Runner, Task, record::Outcome},
     volume::{SampleType, Spacing},
 };
@@ -123,8 +123,11 @@ pub fn run<T: Sample, U: Sample>(
     }
     let (depth, height, width) = input.dim();
     let extent = [width, height, depth];
-    let mut mask =
-        filter.mask.as_ref().map(|path| open_mask(path, extent, filter.wraps())).transpose()?;
+    let mut mask = filter
+        .mask
+        .as_ref()
+        .map(|path| open_mask(path, extent, None, filter.wraps()))
+        .transpose()?;
     let ports = Ports {
         source: &mut ArraySource(input),
         mask: mask.as_mut().map(|mask| &mut *mask.source as _),

@@ -141,6 +141,11 @@ fn batch(batch: &Batch, flags: &RunFlags, verbosity: Verbosity) -> Result<u8> {
         progress.advance(1);
     });
     drop(progress);
+    let repeats = record.files_with_repeated_notes() as u64;
+    if repeats > 0 && verbosity > Verbosity::Quiet {
+        let files = counted(repeats, "more file");
+        terminal::line(&format!("the same holds for {files}; --report lists them"));
+    }
     if flags.dry_run {
         let plans: Vec<_> = record.reports().map(|report| Account(report).plan()).collect();
         print_lines(&plans.join(&String::new()))?;
@@ -175,7 +180,7 @@ fn tell(file: &Finished, names_each: bool, verbosity: Verbosity) {
         Err(error) => terminal::error(&error.to_string()),
         Ok(report) => {
             if let Some(report) = report {
-                verbosity.notes(report.notes());
+                verbosity.notes(&file.new_notes);
                 verbosity.notes(&Account(report).counts());
             }
             if names_each {

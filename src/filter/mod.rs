@@ -1,6 +1,7 @@
 //! What to compute, apart from how.
 
 pub mod border;
+pub mod effect;
 pub mod footprint;
 mod lowering;
 pub mod program;

@@ -102,7 +102,7 @@ impl Program {
     }
 }
 
-fn convolves(stages: &[Stage]) -> bool {
+pub fn convolves(stages: &[Stage]) -> bool {
     stages.iter().any(|stage| matches!(stage.operation, Operation::Convolve { .. }))
 }
 

@@ -46,6 +46,7 @@ pub fn open(location: &Location, options: &ReadOptions) -> Result<Input> {
         }
         None => notes.extend(doubt_about_axes(&header)),
     }
+    notes.extend(header.doubt_about_spacing());
     match location {
         Location::Path(path) if !path.is_dir() && !files.contains(path) => files.push(path.clone()),
         Location::Standard if cfg!(unix) => files.push("/dev/stdin".into()),
@@ -128,7 +129,7 @@ fn relabel(header: &mut Header, order: &AxisOrder) -> Result<(), String> {
 }
 
 /// Many programs save z as time or as colour unless they are told otherwise.
-fn doubt_about_axes(header: &Header) -> Option<String> {
+pub fn doubt_about_axes(header: &Header) -> Option<String> {
     let axes = axes::significant(&header.axes);
     let what = match axes.first()?.axis {
         _ if header.size(Axis::Z) > 1 => return None,

@@ -21,6 +21,7 @@ mod inlet;
 mod input;
 mod limits;
 mod location;
+mod meaning;
 mod nifti;
 mod options;
 mod output;
@@ -33,11 +34,12 @@ mod tiff;
 
 use std::ops::Range;
 
+pub use arrange::Reoriented;
 pub use axes::AxisOrder;
 pub use destination::Destination;
 pub use ending::{named_format, with_format};
 pub use header::{Compression, Description, Format, Header};
-pub use input::{Input, files_behind, looks_like_volume, open};
+pub use input::{Input, doubt_about_axes, files_behind, looks_like_volume, open};
 pub use location::Location;
 pub use options::{RawShape, ReadOptions, Share, WriteOptions};
 pub use output::create;

@@ -31,7 +31,13 @@ impl Account<'_> {
             lines.push(format!("{output}: changed {}", share(report.changed())));
         }
         if report.clipped() > 0 {
-            let advice = if sample.is_float() { "" } else { "; --type f32 would keep them" };
+            let advice = match sample.is_float() {
+                true => "",
+                false => {
+                    "; --type f32 would keep them, or scale them to fit, as in \
+                     convolve --kernel '[0.25]'"
+                }
+            };
             lines
                 .push(format!("{output}: clipped {} to {sample}{advice}", share(report.clipped())));
         }

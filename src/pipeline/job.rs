@@ -4,9 +4,11 @@ use std::{path::Path, time::Instant};
 
 use super::{
     guard::{Inputs, check_distinct},
+    lab::Lab,
     preview::Preview,
     report::Report,
     request::Request,
+    rounding::Verdict,
     shard::part::Part,
 };
 use crate::{
@@ -24,6 +26,8 @@ pub struct Job<'a> {
     pub(super) makes_folders: bool,
     pub(super) input: Input,
     pub(super) mask: Option<Input>,
+    pub(super) lab: Option<Lab>,
+    pub(super) rounding: Verdict,
     pub(super) program: Program,
     pub(super) destination: Destination,
     /// What this job writes: the output, or a part of it.
@@ -117,7 +121,10 @@ impl Job<'_> {
         Ok(Some(output.sink))
     }
 
-    fn stream(&mut self, sink: Box<dyn Sink>, observer: &dyn Observer) -> Result<()> {
+    fn stream(&mut self, mut sink: Box<dyn Sink>, observer: &dyn Observer) -> Result<()> {
+        if let Some(lab) = self.lab.take() {
+            sink = lab.narrow(sink, self.write.planes.len());
+        }
         let Self { request, runner, input: Input { header, source, .. }, program, report, .. } =
             self;
         let task = Self::task(program, report);
@@ -136,6 +143,7 @@ impl Job<'_> {
         let mut outcome = runner.run(&task, Ports { source, mask, sink }, observer)?;
         report.preview = preview.map(|preview| preview.to_png(&report.title())).transpose()?;
         outcome.notes.splice(..0, report.outcome.notes.drain(..));
+        outcome.notes.extend(self.rounding.get().map(|note| format!("{}: {note}", report.input)));
         report.outcome = outcome;
         Ok(())
     }

@@ -2,17 +2,22 @@
 
 use std::{ops::Range, time::Instant};
 
-use super::{job::Job, options::Options, report::Report, request::Request, shard::part::Part};
+use super::{
+    job::Job, lab::Lab, notes, options::Options, report::Report, request::Request, rounding,
+    shard::part::Part,
+};
 use crate::{
     error::{Error, Result},
     filter::{
+        effect::effect,
         program::{self, Program},
         stage::Stage,
     },
     format::{
-        self, Compression, Destination, Format, Header, Location, ReadOptions, Share, WriteOptions,
+        self, Compression, Destination, Format, Header, Input, Location, ReadOptions, Share,
+        WriteOptions,
     },
-    spec::{Filter, text, volumes::open_mask},
+    spec::{Filter, mask::open_mask},
     stream::{Runner, record::Outcome},
     volume::{SampleType, Z},
 };
@@ -76,27 +81,29 @@ impl Pipeline {
         let header = &input.header;
         let destination = self.destination(from, to, header)?;
         let stages = filter.stages(&header.spacing).map_err(of_input)?;
-        let mut notes: Vec<_> = input.notes.iter().map(|note| format!("{name}: {note}")).collect();
-        let program = compile(filter, &stages, header, &destination).map_err(of_input)?;
-        if header.scale.is_some() && program.output_scale.is_none() {
-            let sample = program.output;
-            notes.push(format!(
-                "{name}: its scale is applied; the output holds real values as {sample}"
-            ));
-        }
-        if filter.has_units() && stages.iter().any(|stage| text::window_size(stage) == [1; 3]) {
-            notes.push(format!(
-                "{name}: a window is a single voxel at this spacing; check the unit"
-            ));
-        }
-        let rereads_mask = filter.wraps() || header.volumes() > 1;
-        let mask = filter.mask.as_ref().map(|path| open_mask(path, header.extent(), rereads_mask));
-        let mask = mask.transpose()?;
+        let lab = Lab::of(header, filter, &stages).map_err(of_input)?;
+        let program = match &lab {
+            Some(lab) => lab.compile(filter, &stages),
+            None => compile(filter, &stages, header, &destination),
+        };
+        let program = program.map_err(of_input)?;
+        let sample = lab.as_ref().map_or(program.output, |lab| lab.written(&program));
+        let notes = notes::about(&input, &self.request, &stages, &program);
+        let mut notes: Vec<_> = notes.iter().map(|note| format!("{name}: {note}")).collect();
+        let mask = self.open_mask(header, &mut notes)?;
+
+        // Parts carry the header, so a merge writes what is left of it too.
+        let effect = effect(&stages, &program);
+        let is_converted = sample != header.sample || program.output_scale != header.scale;
+        let (mut input, rounding) = rounding::watch(input, &program, effect);
+        input.header.forget_untrue(effect, is_converted.then_some(sample));
+        let input = lab.iter().fold(input, |input, lab| lab.widen(input));
+        let header = &input.header;
 
         // A filter leaves the file's own calibration alone; a conversion is how to correct it.
         let is_calibrated = header.spacing.unit.is_some() && !header.spacing.steps.contains(&None);
         let mut write = WriteOptions {
-            sample: program.output,
+            sample,
             scale: program.output_scale,
             planes: slices(options.z_range.as_ref(), header.extent()[Z]).map_err(of_input)?,
             spacing: filter.given_spacing()?.filter(|_| stages.is_empty() || !is_calibrated),
@@ -122,7 +129,7 @@ impl Pipeline {
             output: name_of(&output, "standard output"),
             found: header.describe(),
             extent: header.extent(),
-            output_type: program.output,
+            output_type: sample,
             planes: write.planes.clone(),
             shard: *shard,
             outcome: Outcome { notes, ..Outcome::default() },
@@ -135,6 +142,8 @@ impl Pipeline {
             makes_folders: self.is_batch,
             input,
             mask,
+            lab,
+            rounding,
             program,
             destination,
             output,
@@ -145,6 +154,15 @@ impl Pipeline {
         };
         job.protect_inputs(to)?;
         Ok(job)
+    }
+
+    fn open_mask(&self, input: &Header, notes: &mut Vec<String>) -> Result<Option<Input>> {
+        let filter = &self.request.filter;
+        let Some(path) = &filter.mask else { return Ok(None) };
+        let is_reread = filter.wraps() || input.volumes() > 1;
+        let mask = open_mask(path, input.extent(), input.affine(), is_reread)?;
+        notes.extend(mask.notes.iter().map(|note| format!("{}: {note}", path.display())));
+        Ok(Some(mask))
     }
 
     fn destination(&self, from: &Location, to: &Location, input: &Header) -> Result<Destination> {

@@ -217,6 +217,16 @@ impl Filter {
         self.steps.iter().any(StageSpec::has_unit)
     }
 
+    /// The first FWHM that has no unit, and its numbers.
+    pub(crate) fn fwhm_in_voxels(&self) -> Option<(Lengths, [f64; 3])> {
+        self.steps.iter().find_map(|step| match step.action {
+            Action::Gaussian { width, is_fwhm: true, .. } if !width.has_unit() => {
+                Some((width, width.in_voxels(None).ok()?))
+            }
+            _ => None,
+        })
+    }
+
     pub(crate) fn replaces_outliers(&self) -> bool {
         self.steps.iter().any(|step| step.kind() == Kind::Outliers)
     }

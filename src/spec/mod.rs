@@ -7,6 +7,7 @@ mod chain;
 mod grid;
 pub mod json;
 mod lengths;
+pub mod mask;
 pub mod recipe;
 mod step;
 pub mod text;

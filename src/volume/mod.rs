@@ -1,11 +1,13 @@
 //! What a volume is made of: its extent, its samples and their calibration.
 
+mod affine;
 mod calibration;
 mod key;
 mod number;
 mod sample_type;
 
-pub use calibration::{LengthUnit, Scale, Spacing};
+pub use affine::{Affine, Reorientation};
+pub use calibration::{Effect, LengthUnit, Scale, Spacing};
 pub use key::{KeyOrder, Word};
 pub use number::Number;
 pub use sample_type::SampleType;

@@ -20,7 +20,10 @@ mod devices;
 mod documents;
 #[cfg(unix)]
 mod faults;
+mod lab;
 mod linear_cases;
+mod masks;
+mod notes;
 mod pipes;
 mod rank_cases;
 mod records;

@@ -1,10 +1,12 @@
 //! Between the order in which a file stores its array and the order of the stream: volume by
 //! volume, then z, y and x.
 
+mod reoriented;
 mod sink;
 mod source;
 mod transpose;
 
+pub use reoriented::Reoriented;
 pub use sink::ArrangedSink;
 pub use source::ArrangedSource;
 

@@ -31,6 +31,9 @@ pub struct Field((usize, Kind), (usize, Kind));
 const HEADER_SIZE: Field = Field((0, Integer(4)), (0, Integer(4)));
 pub const DIM_INFO: Field = Field((39, Integer(1)), (524, Integer(1)));
 pub const DIM: Field = Field((40, Integer(2)), (16, Integer(8)));
+/// Three numbers.
+pub const INTENT_PARAMETERS: Field = Field((56, Float(4)), (80, Float(8)));
+pub const INTENT_CODE: Field = Field((68, Integer(2)), (504, Integer(4)));
 pub const DATATYPE: Field = Field((70, Integer(2)), (12, Integer(2)));
 pub const BITPIX: Field = Field((72, Integer(2)), (14, Integer(2)));
 pub const SLICE_START: Field = Field((74, Integer(2)), (224, Integer(8)));
@@ -41,6 +44,8 @@ pub const SCL_INTER: Field = Field((116, Float(4)), (184, Float(8)));
 pub const SLICE_END: Field = Field((120, Integer(2)), (232, Integer(8)));
 pub const SLICE_CODE: Field = Field((122, Integer(1)), (496, Integer(4)));
 pub const XYZT_UNITS: Field = Field((123, Integer(1)), (500, Integer(4)));
+pub const CAL_MAX: Field = Field((124, Float(4)), (192, Float(8)));
+pub const CAL_MIN: Field = Field((128, Float(4)), (200, Float(8)));
 pub const QFORM_CODE: Field = Field((252, Integer(2)), (344, Integer(4)));
 pub const SFORM_CODE: Field = Field((254, Integer(2)), (348, Integer(4)));
 /// b, c and d.
@@ -48,6 +53,8 @@ pub const QUATERN: Field = Field((256, Float(4)), (352, Float(8)));
 pub const QOFFSET: Field = Field((268, Float(4)), (376, Float(8)));
 /// Three rows of four.
 pub const SROW: Field = Field((280, Float(4)), (400, Float(8)));
+/// 16 bytes.
+pub const INTENT_NAME: Field = Field((328, Integer(1)), (508, Integer(1)));
 /// SPM's use of Analyze's `originator`: the voxel at the origin, from 1. NIfTI has no such field.
 pub const ANALYZE_ORIGIN: Field = Field((253, Integer(2)), (0, Integer(0)));
 

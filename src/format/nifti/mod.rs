@@ -1,6 +1,8 @@
 //! NIfTI-1, NIfTI-2 and Analyze 7.5, as one file or as a pair of header and image.
 
 mod fields;
+mod intent;
+mod orientation;
 mod read;
 mod write;
 

@@ -2,7 +2,9 @@
 
 use std::{io, path::PathBuf};
 
-use super::{COLOUR_TYPES, DATA_TYPES, Metadata, existing, fields::*, pair_names};
+use super::{
+    COLOUR_TYPES, DATA_TYPES, Metadata, existing, fields::*, intent::surface_kind, pair_names,
+};
 use crate::{
     error::{Error, Result},
     format::{
@@ -94,6 +96,9 @@ fn read_metadata(inlet: &mut Inlet, start: &[u8]) -> io::Result<(Metadata, u64)>
 }
 
 fn interpret(fields: &Fields) -> io::Result<Header> {
+    if let Some(kind) = surface_kind(fields) {
+        refuse!("it holds surface data ({kind}), not a volume; smooth it with a tool for surfaces");
+    }
     let (sample, colours) = data_type(fields.integer(DATATYPE))?;
     let rank = fields.integer(DIM);
     if !(1..=7).contains(&rank) {
@@ -150,10 +155,15 @@ fn units(fields: &Fields) -> i64 {
 
 /// A header that names no unit is in millimetres.
 pub(super) fn length_unit(fields: &Fields) -> LengthUnit {
+    named_unit(fields).unwrap_or(LengthUnit::Millimetre)
+}
+
+pub(super) fn named_unit(fields: &Fields) -> Option<LengthUnit> {
     match units(fields) & 7 {
-        1 => LengthUnit::Metre,
-        3 => LengthUnit::Micrometre,
-        _ => LengthUnit::Millimetre,
+        1 => Some(LengthUnit::Metre),
+        2 => Some(LengthUnit::Millimetre),
+        3 => Some(LengthUnit::Micrometre),
+        _ => None,
     }
 }
 

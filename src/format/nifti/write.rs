@@ -2,7 +2,9 @@
 
 use std::io;
 
-use super::{COLOUR_TYPES, DATA_TYPES, Metadata, fields::*, read::length_unit};
+use super::{
+    COLOUR_TYPES, DATA_TYPES, Metadata, fields::*, orientation::qform_direction, read::length_unit,
+};
 use crate::{
     error::Result,
     format::{
@@ -89,6 +91,7 @@ fn compose(
                     "NIfTI keeps the axes, spacing and unit, but no other TIFF metadata".into(),
                 );
             }
+            notes.extend(note_on_missing_calibration(output));
             let dims = standard_dims(output, colour.is_some())?;
             (fresh(output, &dims), dims, colour)
         }
@@ -107,6 +110,17 @@ fn compose(
     place_voxels(&mut metadata, is_pair);
     let samples = colour.map(|(_, count)| Dimension::new(Axis::Sample, count));
     Ok((metadata, dims.into_iter().rev().chain(samples).collect()))
+}
+
+/// NIfTI cannot say that a spacing is unknown.
+fn note_on_missing_calibration(header: &Header) -> Option<String> {
+    let what = match (header.spacing.steps, header.spacing.unit) {
+        ([None, ..] | [_, None, _], None) => "the voxel size is unknown, but will read as 1 mm",
+        ([None, ..] | [_, None, _], _) => "the step along x or y is unknown, but will read as 1",
+        (_, None) => "the spacing has no unit, but will read as mm",
+        _ => return None,
+    };
+    Some(format!("{what}; give --voxel-size"))
 }
 
 type Colour = Option<(i64, usize)>;
@@ -246,18 +260,8 @@ fn move_origin(fields: &mut Fields, column: usize, count: f64) {
         }
         return;
     }
-    let [b, c, d] = [0, 1, 2].map(|index| fields.get(QUATERN.at(index)));
-    // Rounding leaves a trace of `a` in half turns, which the root would magnify.
-    let a =
-        Some(1.0 - b * b - c * c - d * d).filter(|&square| square > 1e-7).map_or(0.0, f64::sqrt);
-    let direction = [
-        [a * a + b * b - c * c - d * d, 2.0 * (b * c + a * d), 2.0 * (b * d - a * c)],
-        [2.0 * (b * c - a * d), a * a + c * c - b * b - d * d, 2.0 * (c * d + a * b)],
-        [2.0 * (b * d + a * c), 2.0 * (c * d - a * b), a * a + d * d - b * b - c * c],
-    ][column];
-    let handedness = if column == 2 && fields.get(PIXDIM) < 0.0 { -1.0 } else { 1.0 };
-    let distance = count * handedness * fields.get(PIXDIM.at(column + 1)).abs();
-    for (row, component) in direction.into_iter().enumerate() {
+    let distance = count * fields.get(PIXDIM.at(column + 1)).abs();
+    for (row, component) in qform_direction(fields, column).into_iter().enumerate() {
         if fields.integer(QFORM_CODE) > 0 {
             add(fields, QOFFSET.at(row), distance * component);
         }

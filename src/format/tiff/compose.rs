@@ -168,7 +168,7 @@ impl Composition {
             }
         };
         if is_imagej {
-            notes.extend(beyond_imagej(&form, output.sample, compression));
+            notes.extend(beyond_imagej(&form, change, compression));
         }
         first_page
             .extend((!description.is_empty()).then(|| Tag::text(tag::DESCRIPTION, &description)));
@@ -190,11 +190,18 @@ impl Composition {
     }
 }
 
-fn beyond_imagej(form: &Form, sample: SampleType, compression: Compression) -> Option<String> {
+fn beyond_imagej(form: &Form, change: &Change, compression: Compression) -> Option<String> {
+    let (input, sample) = (change.input, change.output.sample);
+    let unscaled = input.sample.integer_range().filter(|_| input.scale.is_none());
+    let may_pass_i32 = unscaled.is_none_or(|(_, greatest)| greatest > i32::MAX.into());
     let what = match sample {
         _ if compression == Compression::Zstd => "zstd".to_owned(),
         SampleType::U8 | SampleType::U16 => return None,
         _ if form.samples > 1 => format!("colour in {sample}"),
+        SampleType::U32 if may_pass_i32 => {
+            let note = "ImageJ shows u32 from 2^31 on as negative; for such values give --type f32";
+            return Some(note.into());
+        }
         SampleType::I8 | SampleType::U64 | SampleType::I64 | SampleType::F64 => sample.to_string(),
         _ => return None,
     };

@@ -81,6 +81,11 @@ impl Metadata {
         self.lines.retain(|line| keys.iter().all(|key| value_in(line, key).is_none()));
     }
 
+    pub fn forget_display_range(&mut self) {
+        self.remove(&["min", "max"]);
+        self.extras.forget_display_ranges();
+    }
+
     /// Channels, slices and frames in the order of the pages, slowest first.
     fn declared_axes(&self) -> io::Result<Vec<Dimension>> {
         let order = self.get("order").unwrap_or("czt").to_ascii_lowercase();
@@ -197,7 +202,7 @@ pub fn describe(
         metadata.set("mode", several(output.size(Axis::Channel)).map(|_| "grayscale"));
     }
     if change.alters_values() {
-        metadata.remove(&["min", "max"]);
+        metadata.forget_display_range();
     }
     if output.scale != change.input.scale {
         metadata.remove(&FUNCTION_KEYS);

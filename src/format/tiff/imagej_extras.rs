@@ -62,6 +62,10 @@ impl Extras {
         index.chunks_exact(8).map(block).collect::<Option<_>>().map(Self)
     }
 
+    pub fn forget_display_ranges(&mut self) {
+        self.0.retain(|(kind, _)| *kind != RANGES);
+    }
+
     /// The tags of what is still true of an output whose pages run through `stack`.
     pub fn tags(
         &mut self,
@@ -87,8 +91,7 @@ impl Extras {
                     .push("the overlay is left out, since it is tied to the input's slices".into());
                 false
             }
-            RANGES => !alters_channels && !change.alters_values(),
-            LUTS => !alters_channels,
+            RANGES | LUTS => !alters_channels,
             _ => true,
         });
         if self.0.is_empty() {

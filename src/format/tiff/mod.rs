@@ -40,6 +40,20 @@ pub struct Metadata {
     remarks: Vec<Tag>,
 }
 
+impl Metadata {
+    /// Whether pixels that still have this many samples are in CIELab.
+    pub fn is_lab(&self, samples: usize) -> bool {
+        let meaning = tag::find(&self.colour, tag::PHOTOMETRIC).and_then(|it| it.numbers().next());
+        meaning == Some(tag::photometric::LAB) && samples >= 3 && samples == self.form.samples
+    }
+
+    pub fn forget_display_range(&mut self) {
+        if let Flavour::ImageJ(metadata) = &mut self.flavour {
+            metadata.forget_display_range();
+        }
+    }
+}
+
 /// Whose convention the image description follows.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 enum Flavour {

@@ -3,8 +3,12 @@
 mod listing;
 
 use std::{
+    collections::HashSet,
     path::{Path, PathBuf},
-    sync::atomic::{AtomicUsize, Ordering},
+    sync::{
+        Mutex, PoisonError,
+        atomic::{AtomicUsize, Ordering},
+    },
     thread,
     time::Instant,
 };
@@ -38,6 +42,8 @@ pub struct Finished<'a> {
     pub output: &'a Path,
     /// No report means that the output was there already.
     pub result: Result<Option<Report>>,
+    /// Those of the report's notes that no earlier file had.
+    pub new_notes: Vec<String>,
     lane: usize,
     /// Seconds from the start of the batch.
     start: f64,
@@ -72,14 +78,17 @@ impl Batch {
     /// Does every file whatever happens to the others, and tells of each as it ends.
     pub fn run(&self, dry_run: bool, tell: &(dyn Fn(&Finished) + Sync)) -> Record<'_> {
         let (started, next) = (Instant::now(), AtomicUsize::new(0));
+        let told = Mutex::default();
         let work = |lane: usize| {
             let mut done = Vec::new();
             loop {
                 let index = next.fetch_add(1, Ordering::Relaxed);
                 let Some(entry @ Entry { input, output }) = self.entries.get(index) else { break };
                 let start = started.elapsed().as_secs_f64();
-                let finished =
-                    Finished { input, output, result: self.one(entry, dry_run), lane, start };
+                let result = self.one(entry, dry_run);
+                let report = result.as_ref().ok().and_then(Option::as_ref);
+                let new_notes = report.map_or(Vec::new(), |report| new_notes(report, &told));
+                let finished = Finished { input, output, result, new_notes, lane, start };
                 tell(&finished);
                 done.push((index, finished));
             }
@@ -114,6 +123,17 @@ impl Batch {
     }
 }
 
+/// The notes that are not among those `told`, whichever file they name.
+fn new_notes(report: &Report, told: &Mutex<HashSet<String>>) -> Vec<String> {
+    let mut told = told.lock().unwrap_or_else(PoisonError::into_inner);
+    let is_new = |note: &&String| {
+        let names = [&report.input, &report.output];
+        let text = names.iter().find_map(|name| note.strip_prefix(*name)?.strip_prefix(": "));
+        told.insert(text.unwrap_or(note).to_owned())
+    };
+    report.notes().iter().filter(is_new).cloned().collect()
+}
+
 /// What became of all inputs, in their order.
 pub struct Record<'a> {
     batch: &'a Batch,
@@ -124,6 +144,12 @@ pub struct Record<'a> {
 impl Record<'_> {
     pub fn reports(&self) -> impl Iterator<Item = &Report> {
         self.files.iter().filter_map(|file| file.result.as_ref().ok()?.as_ref())
+    }
+
+    /// How many files had a note that was told of an earlier one.
+    pub fn files_with_repeated_notes(&self) -> usize {
+        let repeats = |file: &&Finished| matches!(&file.result, Ok(Some(report)) if report.notes().len() > file.new_notes.len());
+        self.files.iter().filter(repeats).count()
     }
 
     /// The spans of all files on one clock, with a set of queues for each file in flight.

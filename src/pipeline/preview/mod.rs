@@ -32,7 +32,7 @@ impl Preview {
             |reading| Sections::new(task.extent, &task.planes, spacing, upwards, reading);
         let output = Reading { sample: task.program.output, scale: task.program.output_scale };
         Self {
-            before: sections(Reading::of(input)),
+            before: sections(Reading { sample: task.program.input, scale: input.scale }),
             after: sections(output),
             planes: task.planes.clone(),
         }

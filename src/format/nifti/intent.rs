@@ -1,0 +1,43 @@
+//! What a header says that its values mean.
+
+use super::{Metadata, fields::*};
+use crate::volume::{Effect, SampleType};
+
+fn intent(fields: &Fields) -> i64 {
+    if fields.version == Version::Analyze { 0 } else { fields.integer(INTENT_CODE) }
+}
+
+/// The kind of data, if neighbours in the array are not neighbours in space.
+pub fn surface_kind(fields: &Fields) -> Option<&'static str> {
+    match (intent(fields), [1, 2, 3].map(|index| fields.integer(DIM.at(index)))) {
+        (3000..=3099, _) => Some("CIFTI"),
+        (1008 | 1009, _) => Some("a mesh"),
+        // FreeSurfer's two ways to list more vertices than a dimension can count.
+        (_, [-1, ..] | [27307, 1, 6]) => Some("FreeSurfer"),
+        _ => None,
+    }
+}
+
+impl Metadata {
+    pub fn holds_labels(&self) -> bool {
+        matches!(intent(&self.fields), 1002 | 1003)
+    }
+
+    /// `unscaled` is the type that real-world values are converted to, if they are.
+    pub fn forget_untrue(&mut self, effect: Effect, unscaled: Option<SampleType>) {
+        let loses_labels = self.holds_labels() && effect != Effect::Selects;
+        let fields = &mut self.fields;
+        let is_statistic = (2..=24).contains(&intent(fields));
+        if loses_labels || is_statistic && effect == Effect::Scales {
+            let parameters = (0..3).map(|index| INTENT_PARAMETERS.at(index));
+            let name = (0..16).map(|index| INTENT_NAME.at(index));
+            parameters.chain(name).chain([INTENT_CODE]).for_each(|field| fields.set(field, 0.0));
+        }
+        let is_beyond_type = unscaled.and_then(SampleType::integer_range).is_some_and(|range| {
+            fields.get(CAL_MIN) < range.0 as f64 || fields.get(CAL_MAX) > range.1 as f64
+        });
+        if loses_labels || effect == Effect::Scales || is_beyond_type {
+            [CAL_MIN, CAL_MAX].into_iter().for_each(|field| fields.set(field, 0.0));
+        }
+    }
+}

@@ -1,0 +1,77 @@
+//! Notes on jobs that can be done as asked, but were probably meant otherwise.
+
+use super::request::Request;
+use crate::{
+    filter::{effect::effect, program::Program, stage::Stage},
+    format::{self, Format, Header, Input},
+    spec::{Filter, text::window_size},
+    text::rounded,
+    volume::{Effect, LengthUnit, Z},
+};
+
+/// All that is known before the run. Notes do not name the input.
+pub fn about(input: &Input, request: &Request, stages: &[Stage], program: &Program) -> Vec<String> {
+    let (header, filter) = (&input.header, &request.filter);
+    let mut notes = input.notes.clone();
+    if matches!(filter.given_spacing(), Ok(Some(_))) {
+        let settled = header.doubt_about_spacing();
+        notes.retain(|note| Some(note) != settled.as_ref());
+    }
+    if header.scale.is_some() && program.output_scale.is_none() {
+        let sample = program.output;
+        notes.push(format!("its scale is applied; the output holds real values as {sample}"));
+    }
+    if filter.has_units() && stages.iter().any(|stage| window_size(stage) == [1; 3]) {
+        notes.push("a window is a single voxel at this spacing; check the unit".into());
+    }
+    let is_told = format::doubt_about_axes(header).is_some_and(|doubt| notes.contains(&doubt));
+    if header.extent()[Z] == 1 && !is_told && stages.iter().any(|it| window_size(it)[Z] > 1) {
+        notes.push(on_flat_image(header));
+    }
+    if header.holds_labels() && effect(stages, program) != Effect::Selects {
+        notes.push(
+            "it holds labels, and this filter makes values between them, so the output is not \
+             marked as labels; min, max and a plain median give only labels that are there"
+                .into(),
+        );
+    }
+    notes.extend(on_fwhm(header, filter));
+    notes
+}
+
+fn on_flat_image(header: &Header) -> String {
+    let axes = header.describe().axes;
+    let stacked = match axes.chars().find(|letter| "tcq".contains(*letter)) {
+        Some(letter) => {
+            format!("give --axes {} if its {letter} is z, or ", axes.replacen(letter, "z", 1))
+        }
+        None => String::new(),
+    };
+    format!(
+        "it is a flat image, so the 3D window filters it in 2D; for 3D, {stacked}give the folder \
+         of slices as the INPUT, without --recursive; for 2D, use a flat window, as in \
+         --size 5,5,1 or --sigma 2,2,0"
+    )
+}
+
+/// The tools of NIfTI's users take a FWHM in millimetres.
+fn on_fwhm(header: &Header, filter: &Filter) -> Option<String> {
+    let (typed, voxels) = filter.fwhm_in_voxels().filter(|_| header.format == Format::Nifti)?;
+    let spacing = filter.given_spacing().ok()?.unwrap_or(header.spacing);
+    let factor = spacing.unit?.nanometres() / LengthUnit::Millimetre.nanometres();
+    let axes = (0..3).filter(|&axis| header.extent()[axis] > 1);
+    let widths =
+        axes.map(|axis| Some((voxels[axis], voxels[axis] * spacing.steps[axis]? * factor)));
+    let widths = widths.map(|it| it.map(|(voxels, mm)| (rounded(voxels, 3), rounded(mm, 3))));
+    let (voxels, mut millimetres): (Vec<_>, Vec<_>) = widths.collect::<Option<_>>()?;
+    if voxels == millimetres {
+        return None;
+    }
+    if millimetres.iter().all(|width| *width == millimetres[0]) {
+        millimetres.truncate(1);
+    }
+    Some(format!(
+        "--fwhm {typed} is in voxels, which is {} mm here; for millimetres give --fwhm {typed}mm",
+        millimetres.join(",")
+    ))
+}

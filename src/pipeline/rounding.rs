@@ -1,0 +1,92 @@
+//! Notices an input whose values are too close together for an integer output.
+
+use std::{
+    ops::Range,
+    sync::{Arc, OnceLock},
+};
+
+use crate::{
+    error::Result,
+    filter::program::Program,
+    format::{Input, Source},
+    spec::volumes::Reading,
+    volume::{Effect, SampleType},
+};
+
+/// Values from -1 to 1 round to this many integers.
+const FEW_LEVELS: f64 = 3.0;
+
+/// Holds a note once the input has been read, if there is cause.
+pub type Verdict = Arc<OnceLock<String>>;
+
+/// Watches the input if the program rounds its fractions away.
+pub fn watch(input: Input, program: &Program, effect: Effect) -> (Input, Verdict) {
+    let (reading, verdict) = (Reading::of(&input.header), Verdict::default());
+    let may_have_fractions = reading.sample.is_float() || reading.scale.is_some();
+    let rounds = !program.output.is_float() && program.output_scale.is_none();
+    // A kernel with a gain takes the values out of the input's range.
+    if !may_have_fractions || !rounds || effect == Effect::Scales {
+        return (input, verdict);
+    }
+    let source = Watched {
+        source: input.source,
+        reading,
+        output: program.output,
+        least: f64::INFINITY,
+        greatest: f64::NEG_INFINITY,
+        has_fractions: false,
+        verdict: verdict.clone(),
+    };
+    (Input { source: Box::new(source), ..input }, verdict)
+}
+
+struct Watched {
+    source: Box<dyn Source>,
+    reading: Reading,
+    output: SampleType,
+    least: f64,
+    greatest: f64,
+    has_fractions: bool,
+    verdict: Verdict,
+}
+
+impl Watched {
+    fn is_narrow(&self) -> bool {
+        self.greatest.round() - self.least.round() < FEW_LEVELS
+    }
+}
+
+impl Source for Watched {
+    fn read(&mut self, volume: usize, planes: Range<usize>, into: &mut [u8]) -> Result<()> {
+        self.source.read(volume, planes, into)?;
+        let (reading, bytes) = (self.reading, self.reading.sample.bytes());
+        for samples in into.chunks(4096 * bytes) {
+            // Ordinary data settles it within its first voxels.
+            if !self.is_narrow() {
+                break;
+            }
+            let values = (0..samples.len() / bytes).map(|index| reading.value(samples, index));
+            for value in values.filter(|value| value.is_finite()) {
+                (self.least, self.greatest) = (self.least.min(value), self.greatest.max(value));
+                // A stored scale turns whole numbers into nearly whole ones.
+                self.has_fractions = self.has_fractions
+                    || (value - value.round()).abs() > 1e-6 * value.round().abs();
+            }
+        }
+        Ok(())
+    }
+
+    fn finish(&mut self) -> Result<()> {
+        if self.has_fractions && self.is_narrow() {
+            let sample = self.output;
+            self.verdict.get_or_init(|| {
+                format!(
+                    "its values are so close together that they round to {FEW_LEVELS} levels of \
+                     {sample} or fewer; keep a float type, or multiply them, as in \
+                     convolve --kernel '[1000]' --type {sample}"
+                )
+            });
+        }
+        self.source.finish()
+    }
+}

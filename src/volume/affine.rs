@@ -1,0 +1,100 @@
+//! Where voxels lie in the world, and whether two volumes have the same voxels in another order.
+
+use super::{Extent, LengthUnit};
+
+/// Grids are the same if their corners agree within this share of the smallest step. Stored
+/// rotations are rounded far less, and the usual mistake is half a voxel.
+const TOLERANCE: f64 = 0.1;
+
+/// The map from a voxel's indices to its centre in the world.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Affine {
+    /// The vector from a voxel to the next, along each of x, y and z.
+    pub steps: [[f64; 3]; 3],
+    pub origin: [f64; 3],
+    pub unit: Option<LengthUnit>,
+}
+
+/// One of the 48 ways to flip and permute the axes of a stored volume.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Reorientation {
+    /// The stored axis that becomes each of x, y and z.
+    pub from: [usize; 3],
+    /// Whether each of x, y and z then runs backwards.
+    pub flips: [bool; 3],
+}
+
+impl Reorientation {
+    pub const NONE: Self = Self { from: [0, 1, 2], flips: [false; 3] };
+
+    /// `NONE` comes first.
+    fn all() -> impl Iterator<Item = Self> {
+        let orders = [[0, 1, 2], [1, 0, 2], [0, 2, 1], [2, 1, 0], [1, 2, 0], [2, 0, 1]];
+        orders.into_iter().flat_map(|from| corners().map(move |flips| Self { from, flips }))
+    }
+
+    pub fn extent(self, stored: Extent) -> Extent {
+        self.from.map(|axis| stored[axis])
+    }
+}
+
+/// Whether each index is at its far end.
+fn corners() -> impl Iterator<Item = [bool; 3]> {
+    (0..8).map(|bits| [1, 2, 4].map(|bit| bits & bit != 0))
+}
+
+fn length(vector: [f64; 3]) -> f64 {
+    vector.iter().map(|part| part * part).sum::<f64>().sqrt()
+}
+
+impl Affine {
+    pub fn spacing(&self) -> [f64; 3] {
+        self.steps.map(length)
+    }
+
+    /// The distance between the planes across `axis`, which a shear makes less than the step.
+    pub fn plane_distance(&self, axis: usize) -> f64 {
+        let [own, a, b] = [0, 1, 2].map(|offset| self.steps[(axis + offset) % 3]);
+        let normal = [(1, 2), (2, 0), (0, 1)].map(|(i, j)| a[i] * b[j] - a[j] * b[i]);
+        (0..3).map(|row| own[row] * normal[row]).sum::<f64>().abs() / length(normal)
+    }
+
+    /// Files may claim an orientation and leave it blank.
+    pub fn is_usable(&self) -> bool {
+        self.spacing().iter().all(|step| step.is_normal()) && length(self.origin).is_finite()
+    }
+
+    fn corner(&self, extent: Extent, is_far: [bool; 3]) -> [f64; 3] {
+        [0, 1, 2].map(|row| {
+            let far = (0..3).filter(|&axis| is_far[axis]);
+            let way = far.map(|axis| (extent[axis] - 1) as f64 * self.steps[axis][row]);
+            self.origin[row] + way.sum::<f64>()
+        })
+    }
+
+    /// What puts a volume of `extent` on the grid of `target`, if anything does.
+    pub fn reorientation(
+        &self,
+        extent: Extent,
+        target: &Self,
+        target_extent: Extent,
+    ) -> Option<Reorientation> {
+        let [own, other] = [self.unit, target.unit]
+            .map(|unit| unit.unwrap_or(LengthUnit::Millimetre).nanometres());
+        // Tools that copy an affine to a new file often leave out its unit.
+        let factors = [Some(own / other), self.unit.and(target.unit).is_none().then_some(1.0)];
+        let tolerance = TOLERANCE * target.spacing().into_iter().fold(f64::INFINITY, f64::min);
+        let fits = |way: Reorientation, factor: f64| {
+            corners().all(|is_far| {
+                let mut stored = [false; 3];
+                (0..3).for_each(|axis| stored[way.from[axis]] = is_far[axis] != way.flips[axis]);
+                let (found, wanted) =
+                    (self.corner(extent, stored), target.corner(target_extent, is_far));
+                length([0, 1, 2].map(|row| found[row] * factor - wanted[row])) <= tolerance
+            })
+        };
+        Reorientation::all()
+            .filter(|way| way.extent(extent) == target_extent)
+            .find(|&way| factors.into_iter().flatten().any(|factor| fits(way, factor)))
+    }
+}

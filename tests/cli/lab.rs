@@ -1,0 +1,54 @@
+//! In CIELab, L* is unsigned, and a* and b* are signed.
+
+use crate::support::{Scratch, Volume};
+
+/// One row of three pixels.
+const PIXELS: [i32; 9] = [100, -4, 3, 200, 1, -9, 150, 6, -2];
+
+fn stored(samples: &[i32], bytes: usize) -> Vec<u8> {
+    samples.iter().flat_map(|sample| sample.to_le_bytes().into_iter().take(bytes)).collect()
+}
+
+fn lab_tiff(bytes: usize) -> Vec<u8> {
+    let size = bytes as u32;
+    let tags =
+        [(256, 3), (257, 1), (258, 8 * size), (262, 8), (273, 98), (277, 3), (279, 9 * size)];
+    let mut file = b"II*\0\x08\0\0\0\x07\0".to_vec();
+    for (code, value) in tags {
+        file.extend([code | 4 << 16, 1, value].map(u32::to_le_bytes).as_flattened());
+    }
+    [file, vec![0; 4], stored(&PIXELS, bytes)].concat()
+}
+
+#[test]
+fn a_and_b_are_filtered_as_signed() {
+    let scratch = Scratch::new();
+    for bytes in [1, 2] {
+        scratch.write("in.tif", lab_tiff(bytes));
+        for (words, wanted) in [
+            ("convert", PIXELS),
+            ("max --size 3,1,1", [200, 1, 3, 200, 6, 3, 200, 6, -2]),
+            ("mean --size 3,1,1 --border shrink", [150, -2, -3, 150, 1, -3, 175, 4, -6]),
+            ("min --size 3,1,1 --border constant", [0, -4, -9, 100, -4, -9, 0, 0, -9]),
+        ] {
+            scratch.ok(&format!("{words} -f --preview look.png in.tif out.tif"));
+            let wanted = stored(&wanted, bytes);
+            let found = scratch.read("out.tif");
+            assert!(found.windows(wanted.len()).any(|it| it == wanted), "{words}: {found:?}");
+        }
+        scratch.ok("mean --size 3,1,1 -f in.tif whole.tif");
+        scratch.ok("mean --size 3,1,1 --shard 0/1 -f in.tif merged.tif");
+        scratch.ok("merge -f merged.tif");
+        scratch.assert_same_bytes("merged.tif", "whole.tif");
+    }
+}
+
+#[test]
+fn another_type_gets_the_signed_values_or_is_refused() {
+    let scratch = Scratch::new();
+    scratch.write("in.tif", lab_tiff(1));
+    scratch.ok("convert --type f32 in.tif out.raw");
+    let found = Volume::from_raw("f32", [3, 1, 3], &scratch.read("out.raw"), usize::MAX);
+    found.assert_values(&[100.0, 200.0, 150.0, -4.0, 1.0, 6.0, 3.0, -9.0, -2.0], "as floats");
+    scratch.fails("convert --type u16 in.tif out.tif", 2, &["CIELab", "signed or float"]);
+}
