@@ -22,6 +22,7 @@ mod inlet;
 mod input;
 mod limits;
 mod location;
+mod meaning;
 mod nifti;
 mod options;
 mod output;
@@ -36,12 +37,13 @@ mod unchanged;
 
 use std::ops::Range;
 
+pub use arrange::Reoriented;
 pub use axes::AxisOrder;
 pub use commit::{CommitPolicy, create_folders};
 pub use destination::Destination;
 pub use ending::{named_format, with_format};
 pub use header::{Compression, Description, Format, Header};
-pub use input::{Input, files_behind, looks_like_volume, open};
+pub use input::{Input, doubt_about_axes, files_behind, looks_like_volume, open};
 pub use location::{Location, parent_of};
 pub use options::{RawShape, ReadOptions, Share, WriteOptions};
 pub use output::create;

@@ -23,7 +23,10 @@ mod faults;
 #[cfg(target_os = "linux")]
 mod file_faults;
 mod folders;
+mod lab;
 mod linear_cases;
+mod masks;
+mod notes;
 mod pipes;
 mod rank_cases;
 mod records;
