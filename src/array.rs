@@ -9,8 +9,8 @@ use rayon::prelude::*;
 use crate::{
     backend::staging::copy_in_parallel,
     error::{Error, Result},
-    filter::program::{Input, Program},
     format::{Sink, Source},
+    graph::program::{Input, Program},
     pipeline::Options,
     spec::{Filter, mask::open_mask},
     stream::{Ports, Resources, Runner, Task, record::Outcome},

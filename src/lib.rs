@@ -19,8 +19,8 @@
 mod array;
 mod backend;
 mod error;
-mod filter;
 mod format;
+mod graph;
 mod pipeline;
 mod plan;
 #[cfg(test)]
@@ -33,11 +33,11 @@ mod volume;
 pub use array::{Sample, filter_array, filter_array_into};
 pub use backend::choice::Device;
 pub use error::{Error, Result};
-pub use filter::{
+pub use format::{AxisOrder, Compression, Format, RawShape};
+pub use graph::{
     border::Border,
     stage::{Even, NanRule, Which},
 };
-pub use format::{AxisOrder, Compression, Format, RawShape};
 pub use pipeline::{Options, Report, filter_file};
 pub use spec::{Filter, Lengths, Window};
 pub use volume::{LengthUnit, SampleType};
@@ -57,12 +57,12 @@ pub mod internal {
             create, open, remove_temporary_files,
         },
         pipeline::{
-            account::Account,
             batch::{Batch, Finished},
             prepare::Pipeline,
             request::Request,
             shard::{Shard, merge::Parts},
             side_file::SideFile,
+            summary::Summary,
             timeline::TimelineStyle,
         },
         spec::{

@@ -5,8 +5,10 @@ use serde_json::Value;
 
 use crate::{
     Filter, SampleType,
-    backend::reference::{self, Volume},
-    filter::program::{Input, Program},
+    backend::reference::{
+        Volume, {self},
+    },
+    graph::program::{Input, Program},
     volume::{Extent, Spacing, voxel_count},
 };
 

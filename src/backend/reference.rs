@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 
 use super::engine::Counts;
 use crate::{
-    filter::{
+    graph::{
         border::Border,
         step::{OutlierTest, Selection, Stencil, Step, Work},
         weights::{Weights, outer_product},

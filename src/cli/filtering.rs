@@ -7,7 +7,7 @@ use clap::{ArgMatches, FromArgMatches};
 use volfilter::{
     Error, Report,
     internal::{
-        Account, Batch, Finished, Kind, Location, Pipeline, Recipe, Request, counted, duration,
+        Batch, Finished, Kind, Location, Pipeline, Recipe, Request, Summary, counted, duration,
     },
 };
 
@@ -110,25 +110,25 @@ fn single(
     let told = job.report().notes().len();
     let records = Records::start(flags)?;
     if flags.dry_run {
-        return print_lines(&Account(&job.plan()?).plan());
+        return print_lines(&Summary(&job.plan()?).plan());
     }
     let progress = Progress::of_voxels(job.report().voxels(), verbosity);
     let report = job.run(&progress)?;
     drop(progress);
-    let account = Account(&report);
+    let summary = Summary(&report);
     verbosity.notes(&report.notes()[told..]);
-    verbosity.notes(&account.counts());
+    verbosity.notes(&summary.counts());
     records.finish(
         || report.to_json(),
-        &account.summary(),
-        account.spans(),
-        account.preview_png(),
+        &summary.headline(),
+        summary.spans(),
+        summary.preview_png(),
     )?;
     if verbosity == Verbosity::Verbose {
-        account.plan().iter().chain([&account.times()]).for_each(|line| terminal::line(line));
+        summary.plan().iter().chain([&summary.times()]).for_each(|line| terminal::line(line));
     }
     if verbosity.tells_results() {
-        terminal::line(&account.summary());
+        terminal::line(&summary.headline());
     }
     Ok(())
 }
@@ -147,7 +147,7 @@ fn batch(batch: &Batch, flags: &RunFlags, verbosity: Verbosity) -> Result<u8> {
         terminal::line(&format!("the same holds for {files}; --report lists them"));
     }
     if flags.dry_run {
-        let plans: Vec<_> = record.reports().map(|report| Account(report).plan()).collect();
+        let plans: Vec<_> = record.reports().map(|report| Summary(report).plan()).collect();
         print_lines(&plans.join(&String::new()))?;
     }
 
@@ -174,14 +174,14 @@ fn batch(batch: &Batch, flags: &RunFlags, verbosity: Verbosity) -> Result<u8> {
 
 fn tell(file: &Finished, names_each: bool, verbosity: Verbosity) {
     let describe = |report: Option<&Report>| {
-        report.map_or("skipped, as it exists already".into(), |report| Account(report).summary())
+        report.map_or("skipped, as it exists already".into(), |report| Summary(report).headline())
     };
     match &file.result {
         Err(error) => terminal::error(&error.to_string()),
         Ok(report) => {
             if let Some(report) = report {
                 verbosity.notes(&file.new_notes);
-                verbosity.notes(&Account(report).counts());
+                verbosity.notes(&Summary(report).counts());
             }
             if names_each {
                 terminal::line(&format!(

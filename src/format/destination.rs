@@ -6,14 +6,15 @@ use std::{
 };
 
 use super::{
-    commit::already_exists,
     ending::{has_ending, named_format},
-    folder,
     header::{Compression, Format, Header},
-    location::{Location, replaceable},
+    io::{
+        commit::already_exists,
+        location::{Location, replaceable},
+    },
     nifti,
     options::WriteOptions,
-    tiff,
+    slices, tiff,
 };
 use crate::error::{Error, Result};
 
@@ -128,7 +129,7 @@ impl Destination {
     pub fn files(&self, input: &Header, planes: Range<usize>) -> Vec<PathBuf> {
         match &self.container {
             Container::Slices(path) => {
-                planes.map(|z| path.join(folder::slice_name(input, z))).collect()
+                planes.map(|z| path.join(slices::slice_name(input, z))).collect()
             }
             Container::NiftiPair { header, image } => vec![header.clone(), image.clone()],
             _ => self.location.path().map(Path::to_owned).into_iter().collect(),
@@ -138,7 +139,7 @@ impl Destination {
     /// Whether an earlier run finished this output, or this shard's share of a folder.
     pub fn is_complete(&self, input: &Header, options: &WriteOptions) -> bool {
         match &self.container {
-            Container::Slices(path) => folder::Target::new(path, input, options).is_complete(),
+            Container::Slices(path) => slices::Target::new(path, input, options).is_complete(),
             _ => self.location.path().is_some_and(Self::is_written),
         }
     }
@@ -146,7 +147,7 @@ impl Destination {
     /// The error for an output that is in the way.
     pub fn check_vacant(&self, input: &Header, options: &WriteOptions) -> Result<()> {
         if let Container::Slices(path) = &self.container {
-            return folder::Target::new(path, input, options).may_replace().map(drop);
+            return slices::Target::new(path, input, options).may_replace().map(drop);
         }
         let files = self.files(input, options.planes.clone());
         match files.into_iter().find(|file| file.exists()) {
@@ -160,7 +161,7 @@ impl Destination {
     /// The older files that writing will delete, and notes on those and on any that stay.
     pub fn leftovers(&self, input: &Header, options: &WriteOptions) -> (Vec<PathBuf>, Vec<String>) {
         match &self.container {
-            Container::Slices(path) => folder::Target::new(path, input, options).leftovers(),
+            Container::Slices(path) => slices::Target::new(path, input, options).leftovers(),
             _ => Default::default(),
         }
     }

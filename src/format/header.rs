@@ -5,9 +5,11 @@ use std::{ffi::OsString, fmt, io, str::FromStr};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    axes::{self, Axis, Dimension},
-    fault::refuse,
-    limits, nifti, tiff,
+    axes::{
+        Axis, Dimension, {self},
+    },
+    io::{fault::refuse, limits},
+    nifti, tiff,
 };
 use crate::volume::{Extent, LengthUnit, SampleType, Scale, Spacing};
 

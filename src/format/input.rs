@@ -7,20 +7,22 @@ use std::{
 
 use super::{
     Source,
-    arrange::{ArrangedSource, Layout},
-    axes::{self, Axis, AxisOrder},
+    axes::{
+        Axis, AxisOrder, {self},
+    },
     ending::has_ending,
-    fault::{InFile, refusal},
-    folder,
     header::Header,
-    inlet::Inlet,
-    location::Location,
+    io::{
+        codec::Decoding,
+        fault::{InFile, refusal},
+        input_stream::InputStream,
+        location::Location,
+        reorder::{Layout, ReorderedSource},
+        unchanged::Watched,
+    },
     nifti,
     options::ReadOptions,
-    raw,
-    store::Stored,
-    tiff,
-    unchanged::Watched,
+    raw, slices, tiff,
 };
 use crate::error::{Error, Result};
 
@@ -37,7 +39,7 @@ pub struct Input {
 pub fn open(location: &Location, options: &ReadOptions) -> Result<Input> {
     let mut watched = Watched::default();
     watched.add(location.path());
-    let Stored { mut header, decoder, mut notes, mut files } = open_stored(location, options)?;
+    let Decoding { mut header, decoder, mut notes, mut files } = open_stored(location, options)?;
     let name = location.path().unwrap_or(Path::new("standard input"));
     header.check_limits().in_file(name)?;
     check_series(options.series, header.series_count, name)?;
@@ -57,7 +59,7 @@ pub fn open(location: &Location, options: &ReadOptions) -> Result<Input> {
     }
     watched.add(files.iter().map(PathBuf::as_path));
     let layout = Layout::new(&header, &header.axes);
-    let source = watched.guard(ArrangedSource::new(decoder, layout, options.out_of_order));
+    let source = watched.guard(ReorderedSource::new(decoder, layout, options.out_of_order));
     Ok(Input { header, source, notes, files })
 }
 
@@ -71,29 +73,33 @@ fn check_series(wanted: Option<usize>, count: usize, name: &Path) -> Result<()> 
     }
 }
 
-fn open_stored(location: &Location, options: &ReadOptions) -> Result<Stored> {
+fn open_stored(location: &Location, options: &ReadOptions) -> Result<Decoding> {
     let path = location.path();
     if let Some(folder) = path.filter(|path| path.is_dir()) {
-        return folder::open(folder, options);
+        return slices::open(folder, options);
     }
     if let Some(shape) = options.raw {
         // Voxels can begin with the bytes that mark gzip, so only the name tells.
         let is_gzip = path.is_some_and(|path| has_ending(path, ".gz"));
-        let inlet = if is_gzip { Inlet::open_unzipped(location) } else { Inlet::open(location) };
-        return raw::open(inlet?, shape);
+        let stream = if is_gzip {
+            InputStream::open_unzipped(location)
+        } else {
+            InputStream::open(location)
+        };
+        return raw::open(stream?, shape);
     }
     if let Some((header, image)) = path.and_then(|path| Some((nifti::header_beside(path)?, path))) {
-        let inlet = Inlet::open_unzipped(&Location::Path(header))?;
-        return nifti::open(inlet, Some(image.to_owned()));
+        let stream = InputStream::open_unzipped(&Location::Path(header))?;
+        return nifti::open(stream, Some(image.to_owned()));
     }
-    let mut inlet = Inlet::open_unzipped(location)?;
-    let start = inlet.peek(nifti::SIGNATURE_BYTES)?;
+    let mut stream = InputStream::open_unzipped(location)?;
+    let start = stream.peek(nifti::SIGNATURE_BYTES)?;
     if tiff::has_signature(&start) {
-        tiff::open(inlet, options)
+        tiff::open(stream, options)
     } else if nifti::has_signature(&start) {
-        nifti::open(inlet, None)
+        nifti::open(stream, None)
     } else {
-        Err(unknown_content(&start)).in_file(inlet.name())
+        Err(unknown_content(&start)).in_file(stream.name())
     }
 }
 
@@ -109,7 +115,7 @@ fn unknown_content(start: &[u8]) -> io::Error {
     ];
     let found = OTHERS.iter().find(|(at, mark, _)| start.get(*at..at + mark.len()) == Some(mark));
     refusal(match found {
-        _ if folder::is_marker(start) => "it marks its folder as unfinished".to_owned(),
+        _ if slices::is_marker(start) => "it marks its folder as unfinished".to_owned(),
         _ if start.is_empty() => "it is empty".to_owned(),
         Some((.., kind)) => format!("it is neither TIFF nor NIfTI, but {kind}"),
         None => "it is neither TIFF nor NIfTI; for bare voxels give --raw X,Y,Z:TYPE".to_owned(),
@@ -164,7 +170,8 @@ pub fn looks_like_volume(path: &Path) -> bool {
     {
         return false;
     }
-    let start = || Inlet::open_unzipped(&Location::Path(path.into()))?.peek(nifti::SIGNATURE_BYTES);
+    let start =
+        || InputStream::open_unzipped(&Location::Path(path.into()))?.peek(nifti::SIGNATURE_BYTES);
     [".tif", ".tiff", ".nii", ".nii.gz"].iter().any(|ending| has_ending(path, ending))
         || start().is_ok_and(|start| tiff::has_signature(&start) || nifti::has_signature(&start))
 }
@@ -172,5 +179,5 @@ pub fn looks_like_volume(path: &Path) -> bool {
 /// The name itself, and the files that opening it may read, as far as names tell.
 pub fn files_behind(path: &Path) -> Vec<PathBuf> {
     let pair = nifti::pair_names(path).into_iter().flat_map(<[PathBuf; 2]>::from);
-    [path.to_owned()].into_iter().chain(pair).chain(folder::slices_in(path)).collect()
+    [path.to_owned()].into_iter().chain(pair).chain(slices::slices_in(path)).collect()
 }

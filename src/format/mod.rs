@@ -3,52 +3,42 @@
 //! A file holds one or more volumes of equal extent: one for each channel, colour sample and time
 //! point. Planes cross this boundary dense, x fastest, one sample per voxel, in native byte order.
 //!
-//! Each format only decodes and encodes its array in the order in which it is stored (`store`).
-//! Turning that order into planes of volumes, and back, is written once (`arrange`).
+//! Each format only decodes and encodes its array in the order in which it is stored (`io::codec`).
+//! Turning that order into planes of volumes, and back, is written once (`io::reorder`).
 
-mod arrange;
 mod axes;
-mod byte_order;
-mod change;
-mod commit;
 mod destination;
 mod ending;
-mod fault;
-mod flat;
-mod folder;
-mod gzip;
 mod header;
-mod inlet;
+mod header_patch;
 mod input;
-mod limits;
-mod location;
+mod io;
 mod meaning;
 mod nifti;
 mod options;
 mod output;
 mod raw;
-mod staged;
-mod store;
-mod temporary;
+mod slices;
 #[cfg(test)]
 mod tests;
 mod tiff;
-mod unchanged;
 
 use std::ops::Range;
 
-pub use arrange::Reoriented;
+pub use self::io::{
+    atomic_file::AtomicFile,
+    commit::{CommitPolicy, create_folders},
+    location::{Location, parent_of},
+    reorder::Reoriented,
+    temporary::remove_temporary_files,
+};
 pub use axes::AxisOrder;
-pub use commit::{CommitPolicy, create_folders};
 pub use destination::Destination;
 pub use ending::{named_format, with_format};
 pub use header::{Compression, Description, Format, Header};
 pub use input::{Input, doubt_about_axes, files_behind, looks_like_volume, open};
-pub use location::{Location, parent_of};
 pub use options::{RawShape, ReadOptions, Share, WriteOptions};
 pub use output::create;
-pub use staged::Staged;
-pub use temporary::remove_temporary_files;
 
 use crate::error::Result;
 

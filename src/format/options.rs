@@ -4,8 +4,8 @@ use std::{ops::Range, path::PathBuf, str::FromStr};
 
 use super::{
     axes::{Axis, AxisOrder},
-    commit::CommitPolicy,
     header::Header,
+    io::commit::CommitPolicy,
 };
 use crate::volume::{Extent, SampleType, Scale, Spacing};
 

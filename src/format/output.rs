@@ -2,19 +2,19 @@
 
 use super::{
     Sink,
-    arrange::{ArrangedSink, Layout},
     axes::Axis,
-    change::Change,
     destination::{Container, Destination},
-    folder,
     header::Header,
-    location::{Location, parent_of},
+    header_patch::HeaderPatch,
+    io::{
+        atomic_file::AtomicFile,
+        codec::Encoding,
+        location::{Location, parent_of},
+        reorder::{Layout, ReorderedSink},
+    },
     nifti,
     options::WriteOptions,
-    raw,
-    staged::Staged,
-    store::Encoding,
-    tiff,
+    raw, slices, tiff,
 };
 use crate::error::{Error, Result};
 
@@ -37,12 +37,12 @@ pub fn create(destination: &Destination, input: &Header, options: &WriteOptions)
         return Err(Error::Usage("the output's format cannot hold the input's scale".into()));
     }
     destination.check_vacant(input, options)?;
-    let change = Change::new(input, options);
+    let patch = HeaderPatch::new(input, options);
     let Destination { location, container, compression, is_gzip } = destination;
     let stage = |location: &Location| {
         let file = match location {
-            Location::Path(path) => Staged::create(path, options.policy)?,
-            Location::Standard => Staged::standard_output(options.policy)?,
+            Location::Path(path) => AtomicFile::create(path, options.policy)?,
+            Location::Standard => AtomicFile::standard_output(options.policy)?,
         };
         if file.is_terminal() {
             let cause = "binary data is not written to a terminal; redirect it, or name a file";
@@ -53,15 +53,15 @@ pub fn create(destination: &Destination, input: &Header, options: &WriteOptions)
     let Encoding { encoder, axes, notes } = match container {
         Container::Tiff | Container::OmeTiff => {
             let as_ome = *container == Container::OmeTiff;
-            tiff::create(stage(location)?, &change, *compression, as_ome)?
+            tiff::create(stage(location)?, &patch, *compression, as_ome)?
         }
-        Container::Slices(path) => folder::create(path, input, options, *compression)?,
-        Container::Nifti => nifti::create(stage(location)?, None, *is_gzip, &change)?,
+        Container::Slices(path) => slices::create(path, input, options, *compression)?,
+        Container::Nifti => nifti::create(stage(location)?, None, *is_gzip, &patch)?,
         Container::NiftiPair { header, image } => {
             let header = stage(&Location::Path(header.clone()))?;
-            nifti::create(stage(&Location::Path(image.clone()))?, Some(header), *is_gzip, &change)?
+            nifti::create(stage(&Location::Path(image.clone()))?, Some(header), *is_gzip, &patch)?
         }
-        Container::Raw => raw::create(stage(location)?, *is_gzip, &change)?,
+        Container::Raw => raw::create(stage(location)?, *is_gzip, &patch)?,
     };
     // Beside the output there is room for a volume, which the system's temporary folder may lack.
     let scratch_folder = match location.path() {
@@ -69,6 +69,6 @@ pub fn create(destination: &Destination, input: &Header, options: &WriteOptions)
         Some(path) if !destination.is_stream() => parent_of(path).to_owned(),
         _ => std::env::temp_dir(),
     };
-    let sink = ArrangedSink::new(encoder, Layout::new(&change.output, &axes), scratch_folder)?;
+    let sink = ReorderedSink::new(encoder, Layout::new(&patch.output, &axes), scratch_folder)?;
     Ok(Output { sink: Box::new(sink), notes })
 }

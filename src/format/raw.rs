@@ -1,39 +1,48 @@
 //! Raw volumes: little-endian voxels with no header, x fastest, one volume after another.
 
 use super::{
-    axes::{self, Axis, Dimension},
-    byte_order::ByteOrder,
-    change::Change,
-    fault::InFile,
-    flat::{self, FlatEncoder, Span, Surplus},
+    axes::{
+        Axis, Dimension, {self},
+    },
     header::{Format, Header},
-    inlet::Inlet,
+    header_patch::HeaderPatch,
+    io::{
+        atomic_file::AtomicFile,
+        byte_order::ByteOrder,
+        codec::{Decoding, Encoding},
+        contiguous::{
+            ContiguousEncoder, Placement, Surplus, {self},
+        },
+        fault::InFile,
+        input_stream::InputStream,
+    },
     options::RawShape,
-    staged::Staged,
-    store::{Encoding, Stored},
 };
 use crate::error::{Error, Result};
 
-fn span(header: &Header) -> Span {
+fn placement(header: &Header) -> Placement {
     let sample_bytes = header.sample.bytes();
-    Span { start: 0, length: header.data_bytes(), order: ByteOrder::Little, sample_bytes }
+    Placement { start: 0, length: header.data_bytes(), order: ByteOrder::Little, sample_bytes }
 }
 
-pub fn open(inlet: Inlet, RawShape { extent: [x, y, z], sample }: RawShape) -> Result<Stored> {
+pub fn open(
+    stream: InputStream,
+    RawShape { extent: [x, y, z], sample }: RawShape,
+) -> Result<Decoding> {
     let axes = [(Axis::Z, z), (Axis::Y, y), (Axis::X, x)];
     let header = Header::new(Format::Raw, sample, axes.map(|(a, n)| Dimension::new(a, n)).into());
-    header.check_limits().in_file(inlet.name())?;
+    header.check_limits().in_file(stream.name())?;
     let needed = header.data_bytes();
-    if let Some((_, size)) = inlet.seekable().filter(|(_, size)| *size != needed) {
+    if let Some((_, size)) = stream.seekable().filter(|(_, size)| *size != needed) {
         let cause = format!("it has {size} bytes, but --raw {x},{y},{z}:{sample} means {needed}");
-        return Err(Error::file(inlet.name(), cause));
+        return Err(Error::file(stream.name(), cause));
     }
-    let decoder = flat::decoder(inlet, span(&header), Surplus::Refused)?;
-    Ok(Stored { header, decoder, notes: Vec::new(), files: Vec::new() })
+    let decoder = contiguous::decoder(stream, placement(&header), Surplus::Refused)?;
+    Ok(Decoding { header, decoder, notes: Vec::new(), files: Vec::new() })
 }
 
-pub fn create(file: Staged, is_gzip: bool, change: &Change) -> Result<Encoding> {
-    let header = &change.output;
+pub fn create(file: AtomicFile, is_gzip: bool, patch: &HeaderPatch) -> Result<Encoding> {
+    let header = &patch.output;
     let [x, y, z] = header.extent();
     let mut axes = header.axes.clone();
     let mut notes = Vec::new();
@@ -47,6 +56,6 @@ pub fn create(file: Staged, is_gzip: bool, change: &Change) -> Result<Encoding> 
             header.sample
         ));
     }
-    let encoder = Box::new(FlatEncoder::new(file, is_gzip, &[], span(header))?);
+    let encoder = Box::new(ContiguousEncoder::new(file, is_gzip, &[], placement(header))?);
     Ok(Encoding { encoder, axes, notes })
 }

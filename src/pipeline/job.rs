@@ -13,8 +13,10 @@ use super::{
 };
 use crate::{
     error::Result,
-    filter::program::Program,
-    format::{self, Destination, Input, Location, Sink, Source, Staged, WriteOptions},
+    format::{
+        AtomicFile, Destination, Input, Location, Sink, Source, WriteOptions, {self},
+    },
+    graph::program::Program,
     stream::{Ports, Runner, Task, record::Observer},
 };
 
@@ -81,7 +83,7 @@ impl Job<'_> {
         let file = self.output.path().filter(|_| !destination.is_folder());
         // In a folder that is yet to be made, nothing is in the way.
         let file = file.filter(|file| !self.makes_folders || format::parent_of(file).exists());
-        file.map_or(Ok(()), |file| Staged::check(file, write.policy.replace))
+        file.map_or(Ok(()), |file| AtomicFile::check(file, write.policy.replace))
     }
 
     fn task<'a>(program: &'a Program, report: &Report) -> Task<'a> {

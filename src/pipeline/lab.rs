@@ -6,14 +6,18 @@ use std::ops::Range;
 
 use crate::{
     error::{Error, Result},
-    filter::{
-        program::{self, Program},
+    format::{Header, Input, Sink, Source},
+    graph::{
+        program::{
+            Program, {self},
+        },
         stage::Stage,
     },
-    format::{Header, Input, Sink, Source},
     spec::Filter,
     volume::{
-        SampleType::{self, *},
+        SampleType::{
+            *, {self},
+        },
         X, Y,
     },
 };

@@ -1,6 +1,5 @@
 //! Jobs over files: one, a batch, or a shard of one, and the records that they leave.
 
-pub mod account;
 pub mod batch;
 mod guard;
 mod job;
@@ -14,6 +13,7 @@ pub mod request;
 mod rounding;
 pub mod shard;
 pub mod side_file;
+pub mod summary;
 pub mod timeline;
 
 use std::path::Path;

@@ -2,8 +2,10 @@
 
 use super::request::Request;
 use crate::{
-    filter::{effect::effect, program::Program, stage::Stage},
-    format::{self, Format, Header, Input},
+    format::{
+        Format, Header, Input, {self},
+    },
+    graph::{effect::effect, program::Program, stage::Stage},
     spec::{Filter, text::window_size},
     text::rounded,
     volume::{Effect, LengthUnit, Z},

@@ -14,14 +14,16 @@ use super::{
 };
 use crate::{
     error::{Error, Result},
-    filter::{
-        effect::effect,
-        program::{self, Program},
-        stage::Stage,
-    },
     format::{
-        self, Compression, Destination, Format, Header, Input, Location, ReadOptions, Share,
-        WriteOptions,
+        Compression, Destination, Format, Header, Input, Location, ReadOptions, Share,
+        WriteOptions, {self},
+    },
+    graph::{
+        effect::effect,
+        program::{
+            Program, {self},
+        },
+        stage::Stage,
     },
     spec::{Filter, mask::open_mask},
     stream::{Runner, record::Outcome},

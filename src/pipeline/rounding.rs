@@ -7,8 +7,8 @@ use std::{
 
 use crate::{
     error::Result,
-    filter::program::Program,
     format::{Input, Source},
+    graph::program::Program,
     spec::volumes::Reading,
     volume::{Effect, SampleType},
 };

@@ -8,7 +8,7 @@ use std::{
 
 use crate::{
     error::{Error, Result},
-    format::{CommitPolicy, Staged},
+    format::{AtomicFile, CommitPolicy},
 };
 
 /// Stands near the start of each side file, so that the next run knows it may be replaced.
@@ -16,7 +16,7 @@ pub(super) const MARK: &str = "made by volfilter";
 const MARK_WITHIN: u64 = 256;
 
 pub struct SideFile {
-    file: Staged,
+    file: AtomicFile,
     path: PathBuf,
 }
 
@@ -24,10 +24,10 @@ impl SideFile {
     /// Starts the file before the run, so that a wrong name costs no work. `-` is standard output.
     pub fn create(path: &Path, policy: CommitPolicy) -> Result<Self> {
         let file = match path.to_str() {
-            Some("-") => Staged::standard_output(policy)?,
+            Some("-") => AtomicFile::standard_output(policy)?,
             _ => {
                 let replace = policy.replace || holds_nothing_of_the_users(path);
-                Staged::create(path, CommitPolicy { replace, ..policy })?
+                AtomicFile::create(path, CommitPolicy { replace, ..policy })?
             }
         };
         Ok(Self { file, path: path.to_owned() })
@@ -35,7 +35,7 @@ impl SideFile {
 
     /// What `create` would refuse.
     pub fn check(path: &Path, force: bool) -> Result<()> {
-        Staged::check(path, force || path == Path::new("-") || holds_nothing_of_the_users(path))
+        AtomicFile::check(path, force || path == Path::new("-") || holds_nothing_of_the_users(path))
     }
 
     pub fn finish(mut self, content: &[u8]) -> Result<()> {

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::filter::step::Step;
+use crate::graph::step::Step;
 
 /// The entry of a map for a position that no voxel stands at.
 pub const OUTSIDE: i32 = -1;

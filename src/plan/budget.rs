@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use crate::{
     error::{Error, Result},
-    filter::{border::Border, program::Program},
+    graph::{border::Border, program::Program},
     volume::{Extent, X, Y, Z, voxel_count},
 };
 

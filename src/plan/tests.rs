@@ -4,7 +4,7 @@ use proptest::prelude::*;
 
 use super::*;
 use crate::{
-    filter::{
+    graph::{
         border::Border,
         footprint::Footprint,
         program::{Input, Program},

@@ -20,7 +20,7 @@ use super::{
 };
 use crate::{
     error::{Error, Result},
-    filter::{
+    graph::{
         border::Border,
         stage::{Even, NanRule, Rank, Stage, Which},
     },

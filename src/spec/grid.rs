@@ -2,7 +2,9 @@
 
 use std::{
     fs::File,
-    io::{self, Read},
+    io::{
+        Read, {self},
+    },
     path::Path,
     sync::Arc,
 };
@@ -16,11 +18,11 @@ use super::{
 };
 use crate::{
     error::{Error, Result},
-    filter::{
+    format::Input,
+    graph::{
         footprint::{Footprint, check_size},
         weights::Weights,
     },
-    format::Input,
     volume::{Extent, X, Y, Z, voxel_count},
 };
 

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     error::Result,
-    filter::{
+    graph::{
         border::Border,
         stage::{Even, NanRule, Operation, Rank, Stage, Which},
         weights,

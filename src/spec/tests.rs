@@ -5,7 +5,7 @@ use proptest::{prelude::*, test_runner::RngSeed};
 use super::{Filter, Window, json, vocabulary::WORDS};
 use crate::{
     error::{Error, Result},
-    filter::{
+    graph::{
         footprint::Footprint,
         stage::{Even, Operation},
     },

@@ -1,7 +1,7 @@
 //! Windows as people read them.
 
 use crate::{
-    filter::{
+    graph::{
         stage::{Operation, Stage},
         weights,
     },

@@ -4,7 +4,9 @@ use std::path::Path;
 
 use crate::{
     error::{Error, Result},
-    format::{self, Header, Input, Location, ReadOptions},
+    format::{
+        Header, Input, Location, ReadOptions, {self},
+    },
     volume::{SampleType, Scale},
 };
 

@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 use super::{grid::Grid, lengths::Lengths, usage};
 use crate::{
     error::Result,
-    filter::footprint::Footprint,
+    graph::footprint::Footprint,
     volume::{Extent, Spacing},
 };
 

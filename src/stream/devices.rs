@@ -5,7 +5,9 @@ use crate::{
     backend::{
         choice::Device,
         cpu::CpuBackend,
-        opencl::{self, DeviceInfo},
+        opencl::{
+            DeviceInfo, {self},
+        },
     },
     error::{Error, Result},
     volume::{X, Y},

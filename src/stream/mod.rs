@@ -18,8 +18,8 @@ pub use runner::Runner;
 
 use crate::{
     backend::choice::Device,
-    filter::program::Program,
     format::{Sink, Source},
+    graph::program::Program,
     volume::Extent,
 };
 

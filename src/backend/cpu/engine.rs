@@ -13,7 +13,7 @@ use crate::{
         staging::{Staging, copy_in_parallel, pageable},
     },
     error::Result,
-    filter::{border::Border, program::Program},
+    graph::{border::Border, program::Program},
     plan::{AxisLayout, AxisMap, BlockBounds},
     volume::{X, Y},
 };

@@ -9,7 +9,7 @@ use super::{
     simd::{Level, dispatch},
 };
 use crate::{
-    filter::border::Border,
+    graph::border::Border,
     volume::{Number, SampleType, Word},
 };
 

@@ -3,15 +3,25 @@
 use std::marker::PhantomData;
 
 use super::{
-    convert::{self, ConvertKernel},
-    fft::{self, FftKernel},
-    rank::{self, RankKernel},
+    convert::{
+        ConvertKernel, {self},
+    },
+    fft::{
+        FftKernel, {self},
+    },
+    rank::{
+        RankKernel, {self},
+    },
     simd::{Level, vector_bytes},
-    stencil::{self, extreme::ExtremeKernel, sum::SumKernel},
+    stencil::{
+        extreme::ExtremeKernel,
+        sum::SumKernel,
+        {self},
+    },
     tiles::{StepKernel, tiled},
 };
 use crate::{
-    filter::{
+    graph::{
         step::{Selection, Stencil, Step, Work},
         weights::Weights,
     },

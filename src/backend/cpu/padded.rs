@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::{simd::prefetch, tiles::rows};
 use crate::{
-    filter::{border::Border, step::Step},
+    graph::{border::Border, step::Step},
     plan::{AxisMap, OUTSIDE},
     volume::{Extent, Word, X, Y, Z},
 };

@@ -2,7 +2,7 @@
 
 use crate::{
     backend::engine::Counts,
-    filter::program::Program,
+    graph::program::Program,
     plan::{AxisLayout, BlockBounds, OUTSIDE},
     volume::{Extent, X, Y, Z},
 };

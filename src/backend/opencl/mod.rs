@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     error::Result,
-    filter::program::Program,
+    graph::program::Program,
     plan::{BlockBounds, Demands, DeviceLimits},
     volume::{Extent, X, Y, Z},
 };

@@ -13,7 +13,9 @@ use serde::{Deserialize, Serialize};
 pub use write::create;
 
 use super::ending::has_ending;
-use crate::volume::SampleType::{self, *};
+use crate::volume::SampleType::{
+    *, {self},
+};
 
 /// Enough of a file to recognise any of the three headers.
 pub const SIGNATURE_BYTES: usize = 348;

@@ -9,13 +9,17 @@ use crate::{
     error::{Error, Result},
     format::{
         axes::{Axis, Dimension},
-        fault::{InFile, refuse},
-        flat::{self, Span, Surplus},
         header::{Carried, Format, Header, effective_scale, positive},
-        inlet::Inlet,
-        limits,
-        location::Location,
-        store::Stored,
+        io::{
+            codec::Decoding,
+            contiguous::{
+                Placement, Surplus, {self},
+            },
+            fault::{InFile, refuse},
+            input_stream::InputStream,
+            limits,
+            location::Location,
+        },
     },
     volume::{LengthUnit, SampleType, Spacing},
 };
@@ -25,50 +29,50 @@ const AXES: [Axis; 7] =
     [Axis::X, Axis::Y, Axis::Z, Axis::Time, Axis::Channel, Axis::Other(0), Axis::Other(1)];
 
 /// `image` is the second file of a pair, if the caller knows it.
-pub fn open(mut inlet: Inlet, image: Option<PathBuf>) -> Result<Stored> {
-    let name = inlet.name().to_owned();
-    let start = inlet.peek(super::SIGNATURE_BYTES)?;
-    let (metadata, data_start) = read_metadata(&mut inlet, &start).in_file(&name)?;
+pub fn open(mut stream: InputStream, image: Option<PathBuf>) -> Result<Decoding> {
+    let name = stream.name().to_owned();
+    let start = stream.peek(super::SIGNATURE_BYTES)?;
+    let (metadata, data_start) = read_metadata(&mut stream, &start).in_file(&name)?;
     let mut header = interpret(&metadata.fields).in_file(&name)?;
     let mut files = Vec::new();
     if metadata.fields.is_pair() {
         let image = image.or_else(|| existing(pair_names(&name)?.1)).ok_or_else(|| {
             Error::file(&name, "it is the header of a pair, and the .img is not beside it")
         })?;
-        inlet = open_image(image.clone(), data_start.saturating_add(header.data_bytes()))?;
+        stream = open_image(image.clone(), data_start.saturating_add(header.data_bytes()))?;
         files = vec![name, image];
     } else if let Some(image) = image {
         return Err(Error::file(&image, "the .hdr beside it is not the header of a pair"));
     }
-    if inlet.is_gzip() {
+    if stream.is_gzip() {
         header.compression = "gzip".into();
     }
-    let span = Span {
+    let placement = Placement {
         start: data_start,
         length: header.data_bytes(),
         order: metadata.fields.order,
         sample_bytes: header.sample.bytes(),
     };
     header.carried = Carried::Nifti(metadata);
-    let decoder = flat::decoder(inlet, span, Surplus::Ignored)?;
-    Ok(Stored { header, decoder, notes: Vec::new(), files })
+    let decoder = contiguous::decoder(stream, placement, Surplus::Ignored)?;
+    Ok(Decoding { header, decoder, notes: Vec::new(), files })
 }
 
 /// Voxels can begin with the bytes that mark gzip, so a full-sized `.img` is taken as it is.
-fn open_image(path: PathBuf, needed: u64) -> Result<Inlet> {
+fn open_image(path: PathBuf, needed: u64) -> Result<InputStream> {
     let is_named_gzip = crate::format::ending::has_ending(&path, ".gz");
     let is_plain = !is_named_gzip && path.metadata().is_ok_and(|found| found.len() >= needed);
     let location = Location::Path(path);
-    if is_plain { Inlet::open(&location) } else { Inlet::open_unzipped(&location) }
+    if is_plain { InputStream::open(&location) } else { InputStream::open_unzipped(&location) }
 }
 
 /// Also returns the offset of the first voxel.
-fn read_metadata(inlet: &mut Inlet, start: &[u8]) -> io::Result<(Metadata, u64)> {
+fn read_metadata(stream: &mut InputStream, start: &[u8]) -> io::Result<(Metadata, u64)> {
     let Some((version, order)) = identify(start) else {
         refuse!("it is no NIfTI or Analyze header");
     };
     let size = version.header_bytes() as u64;
-    let fields = Fields { version, order, bytes: inlet.next_bytes(size)? };
+    let fields = Fields { version, order, bytes: stream.next_bytes(size)? };
     if (fields.bytes.len() as u64) < size {
         refuse!("it is truncated within its header");
     }
@@ -77,7 +81,7 @@ fn read_metadata(inlet: &mut Inlet, start: &[u8]) -> io::Result<(Metadata, u64)>
         refuse!("its vox_offset of {offset} is not within 0 to {}", limits::METADATA_BYTES);
     }
     if fields.is_pair() {
-        let extensions = inlet.next_bytes(limits::METADATA_BYTES)?;
+        let extensions = stream.next_bytes(limits::METADATA_BYTES)?;
         if extensions.len() as u64 == limits::METADATA_BYTES {
             refuse!("its extensions reach the limit of {} MiB", limits::METADATA_BYTES >> 20);
         }
@@ -85,7 +89,7 @@ fn read_metadata(inlet: &mut Inlet, start: &[u8]) -> io::Result<(Metadata, u64)>
     }
     // By the standard, an offset within the header means the first place after it.
     let data_start = (offset as u64).max(size + 4);
-    let extensions = inlet.next_bytes(data_start - size)?;
+    let extensions = stream.next_bytes(data_start - size)?;
     if (extensions.len() as u64) < data_start - size {
         refuse!("it is truncated before its first voxel");
     }

@@ -9,49 +9,61 @@ use crate::{
     error::Result,
     format::{
         axes::{Axis, Dimension},
-        change::Change,
-        fault::{InFile, refuse},
-        flat::{FlatEncoder, Span},
         header::{Carried, Format, Header},
-        staged::Staged,
-        store::{Encoder, Encoding, Runs},
+        header_patch::HeaderPatch,
+        io::{
+            atomic_file::AtomicFile,
+            codec::{Encoder, Encoding, Runs},
+            contiguous::{ContiguousEncoder, Placement},
+            fault::{InFile, refuse},
+        },
     },
     volume::{LengthUnit, SampleType},
 };
 
 /// With `header_file` the output is a pair, and `file` its image.
 pub fn create(
-    file: Staged,
-    header_file: Option<Staged>,
+    file: AtomicFile,
+    header_file: Option<AtomicFile>,
     is_gzip: bool,
-    change: &Change,
+    patch: &HeaderPatch,
 ) -> Result<Encoding> {
     let mut notes = Vec::new();
     let (Metadata { fields, extensions }, axes) =
-        compose(change, header_file.is_some(), &mut notes).in_file(file.name())?;
-    notes.extend(change.note_on_implied_step().filter(|_| change.input.format != Format::Nifti));
+        compose(patch, header_file.is_some(), &mut notes).in_file(file.name())?;
+    notes.extend(patch.note_on_implied_step().filter(|_| patch.input.format != Format::Nifti));
     let preamble = [fields.bytes, extensions].concat();
-    let span = |start: usize, length| Span {
+    let placement = |start: usize, length| Placement {
         start: start as u64,
         length,
         order: fields.order,
-        sample_bytes: change.output.sample.bytes(),
+        sample_bytes: patch.output.sample.bytes(),
     };
-    let length = change.output.data_bytes();
+    let length = patch.output.data_bytes();
     let encoder: Box<dyn Encoder> = match header_file {
-        None => Box::new(FlatEncoder::new(file, is_gzip, &preamble, span(preamble.len(), length))?),
+        None => Box::new(ContiguousEncoder::new(
+            file,
+            is_gzip,
+            &preamble,
+            placement(preamble.len(), length),
+        )?),
         Some(header) => Box::new(PairEncoder {
-            header: FlatEncoder::new(header, is_gzip, &preamble, span(preamble.len(), 0))?
-                .into_file()?,
-            image: FlatEncoder::new(file, is_gzip, &[], span(0, length))?,
+            header: ContiguousEncoder::new(
+                header,
+                is_gzip,
+                &preamble,
+                placement(preamble.len(), 0),
+            )?
+            .into_file()?,
+            image: ContiguousEncoder::new(file, is_gzip, &[], placement(0, length))?,
         }),
     };
     Ok(Encoding { encoder, axes, notes })
 }
 
 struct PairEncoder {
-    header: Staged,
-    image: FlatEncoder,
+    header: AtomicFile,
+    image: ContiguousEncoder,
 }
 
 impl Encoder for PairEncoder {
@@ -69,24 +81,24 @@ impl Encoder for PairEncoder {
 
     fn finish(self: Box<Self>) -> Result<()> {
         // No reader takes an image without its header.
-        Staged::commit_together([self.image.into_file()?, self.header])
+        AtomicFile::commit_together([self.image.into_file()?, self.header])
     }
 }
 
 /// The header, and the order in which it stores the axes.
 fn compose(
-    change: &Change,
+    patch: &HeaderPatch,
     is_pair: bool,
     notes: &mut Vec<String>,
 ) -> io::Result<(Metadata, Vec<Dimension>)> {
-    let output = &change.output;
+    let output = &patch.output;
     let is_colour = |count| output.sample == SampleType::U8 && output.size(Axis::Sample) == count;
     let colour =
         COLOUR_TYPES.into_iter().find(|&(_, count)| is_colour(count) && output.scale.is_none());
-    let (mut metadata, dims, colour) = match &change.input.carried {
-        Carried::Nifti(carried) => patched(carried.clone(), change, colour, is_pair, notes)?,
+    let (mut metadata, dims, colour) = match &patch.input.carried {
+        Carried::Nifti(carried) => patched(carried.clone(), patch, colour, is_pair, notes)?,
         _ => {
-            if change.input.carried != Carried::Nothing {
+            if patch.input.carried != Carried::Nothing {
                 notes.push(
                     "NIfTI keeps the axes, spacing and unit, but no other TIFF metadata".into(),
                 );
@@ -103,7 +115,7 @@ fn compose(
     };
     fields.set(DATATYPE, code as f64);
     fields.set(BITPIX, (samples * output.sample.bits()) as f64);
-    if output.scale != change.input.scale || !matches!(change.input.carried, Carried::Nifti(_)) {
+    if output.scale != patch.input.scale || !matches!(patch.input.carried, Carried::Nifti(_)) {
         fields.set(SCL_SLOPE, output.scale.map_or(1.0, |scale| scale.slope));
         fields.set(SCL_INTER, output.scale.map_or(0.0, |scale| scale.intercept));
     }
@@ -128,12 +140,12 @@ type Colour = Option<(i64, usize)>;
 /// Keeps the array as the input stored it, since the orientation refers to that order.
 fn patched(
     mut metadata: Metadata,
-    change: &Change,
+    patch: &HeaderPatch,
     colour: Colour,
     is_pair: bool,
     notes: &mut Vec<String>,
 ) -> io::Result<(Metadata, Vec<Dimension>, Colour)> {
-    let (fields, output) = (&mut metadata.fields, &change.output);
+    let (fields, output) = (&mut metadata.fields, &patch.output);
     let was_colour = COLOUR_TYPES.iter().any(|&(code, _)| code == fields.integer(DATATYPE));
     let is_analyze_type = DATA_TYPES[..5].iter().any(|&(_, sample)| sample == output.sample);
     if fields.version == Version::Analyze && !(is_pair && is_analyze_type) {
@@ -161,12 +173,12 @@ fn patched(
     for (index, dimension) in dims.iter().enumerate() {
         fields.set(DIM.at(index + 1), dimension.size as f64);
     }
-    if change.alters_spacing() {
+    if patch.alters_spacing() {
         set_spacing(fields, output, &dims);
     }
     let z = dims.iter().take(3).position(|dimension| dimension.axis == Axis::Z);
-    if let Some(z) = z.filter(|_| change.drops_planes()) {
-        move_origin(fields, z, change.planes.start as f64);
+    if let Some(z) = z.filter(|_| patch.drops_planes()) {
+        move_origin(fields, z, patch.planes.start as f64);
         if fields.version != Version::Analyze && fields.integer(DIM_INFO) >> 4 & 3 == z as i64 + 1 {
             // The timing pattern counts from slices that may be gone.
             [SLICE_START, SLICE_END, SLICE_CODE]

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::format::byte_order::ByteOrder;
+use crate::format::io::byte_order::ByteOrder;
 
 /// Each fixture with the facts that its generator recorded.
 fn all() -> Vec<(String, ReadOptions, Value)> {

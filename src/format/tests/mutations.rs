@@ -31,11 +31,11 @@ fn edits() -> impl Strategy<Value = Vec<(Index, u8)>> {
     prop::collection::vec((any::<Index>(), byte), 1..4)
 }
 
-/// Edits fall within the first `span` bytes.
-fn mutated(name: &str, span: usize, edits: &[(Index, u8)]) -> Vec<u8> {
+/// Edits fall within the first `placement` bytes.
+fn mutated(name: &str, placement: usize, edits: &[(Index, u8)]) -> Vec<u8> {
     let mut bytes = fs::read(fixture(name)).unwrap();
-    let span = span.min(bytes.len());
-    edits.iter().for_each(|(place, byte)| bytes[place.index(span)] = *byte);
+    let placement = placement.min(bytes.len());
+    edits.iter().for_each(|(place, byte)| bytes[place.index(placement)] = *byte);
     bytes
 }
 
@@ -50,10 +50,10 @@ proptest! {
     #[test]
     fn tiff_directories_and_chunks(
         name in fixtures(|name| name.ends_with(".tif")),
-        span in select(vec![300, usize::MAX]),
+        placement in select(vec![300, usize::MAX]),
         edits in edits(),
     ) {
-        survives(&mutated(&name, span, &edits));
+        survives(&mutated(&name, placement, &edits));
     }
 
     #[test]

@@ -1,10 +1,14 @@
 //! Spacing, from and to resolution tags and the words that descriptions use for units.
 
-use super::tag::{self, Tag, kind};
+use super::tag::{
+    Tag, kind, {self},
+};
 use crate::{
     format::header::positive,
     volume::{
-        LengthUnit::{self, *},
+        LengthUnit::{
+            *, {self},
+        },
         Spacing,
     },
 };

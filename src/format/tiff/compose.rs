@@ -6,13 +6,19 @@ use super::{
     Flavour, Metadata, calibration,
     form::Form,
     imagej, ome, plain, shaped,
-    tag::{self, Tag, kind, photometric::*},
+    tag::{
+        Tag, kind,
+        photometric::*,
+        {self},
+    },
 };
 use crate::{
     format::{
-        axes::{self, Axis, Dimension},
-        change::Change,
+        axes::{
+            Axis, Dimension, {self},
+        },
         header::{Carried, Compression, Format, Header},
+        header_patch::HeaderPatch,
     },
     volume::SampleType,
 };
@@ -60,12 +66,12 @@ fn in_imagej_order(axes: &[Dimension]) -> Vec<Dimension> {
 
 /// Keeps the input's flavour unless it cannot say what the output needs.
 fn choose_flavour(
-    change: &Change,
+    patch: &HeaderPatch,
     axes: &[Dimension],
     as_ome: bool,
     notes: &mut Vec<String>,
 ) -> Flavour {
-    let (input, output) = (change.input, &change.output);
+    let (input, output) = (patch.input, &patch.output);
     let own = carried(input).map(|metadata| metadata.flavour.clone());
     let unfolded: Vec<_> =
         axes.iter().filter(|found| found.axis != ome::WITHIN_Z).copied().collect();
@@ -94,12 +100,12 @@ fn choose_flavour(
         }
         _ if fits_imagej
             && !has_own_words
-            && (input.format == Format::Nifti || change.alters_spacing()) =>
+            && (input.format == Format::Nifti || patch.alters_spacing()) =>
         {
             Flavour::ImageJ(imagej::Metadata::default())
         }
         Some(Flavour::Plain(description))
-            if change.alters_spacing() || !reads_back_plain(input, axes) =>
+            if patch.alters_spacing() || !reads_back_plain(input, axes) =>
         {
             Flavour::Shaped(shaped::Metadata::quoting(&description))
         }
@@ -118,8 +124,8 @@ fn reads_back_plain(input: &Header, axes: &[Dimension]) -> bool {
 }
 
 impl Composition {
-    pub fn new(change: &Change, compression: Compression, as_ome: bool) -> io::Result<Self> {
-        let (input, output) = (change.input, &change.output);
+    pub fn new(patch: &HeaderPatch, compression: Compression, as_ome: bool) -> io::Result<Self> {
+        let (input, output) = (patch.input, &patch.output);
         let own = carried(input);
         let is_from_imagej = own.is_some_and(|own| matches!(own.flavour, Flavour::ImageJ(_)));
         let mut notes = Vec::new();
@@ -133,12 +139,12 @@ impl Composition {
             || is_from_imagej && input.is_relabelled && is_hyperstack(&output.axes);
         let axes = if is_reordered { in_imagej_order(&output.axes) } else { output.axes.clone() };
         let form = Form::for_array(&axes, output.sample)?;
-        let flavour = choose_flavour(change, &axes, as_ome, &mut notes);
+        let flavour = choose_flavour(patch, &axes, as_ome, &mut notes);
         let is_own_flavour = own.is_some_and(|own| match (&own.flavour, &flavour) {
             (Flavour::Plain(_), Flavour::Shaped(_)) => true,
             (old, new) => std::mem::discriminant(old) == std::mem::discriminant(new),
         });
-        let sets_spacing = change.alters_spacing() || input.has_moved_steps || !is_own_flavour;
+        let sets_spacing = patch.alters_spacing() || input.has_moved_steps || !is_own_flavour;
         let resolution = match (own, &flavour) {
             (Some(own), _) if !sets_spacing => own.resolution.clone(),
             (_, Flavour::Ome(_)) => calibration::tags_in_centimetres(&output.spacing),
@@ -151,11 +157,11 @@ impl Composition {
         let (description, mut first_page) = match flavour {
             Flavour::Plain(description) => (description, Vec::new()),
             Flavour::Ome(xml) => {
-                (ome::describe(&xml, change, &axes, &form, sets_spacing)?, Vec::new())
+                (ome::describe(&xml, patch, &axes, &form, sets_spacing)?, Vec::new())
             }
             Flavour::ImageJ(metadata) => {
-                notes.extend(change.note_on_implied_step());
-                imagej::describe(metadata, change, &axes, sets_spacing, &mut notes)
+                notes.extend(patch.note_on_implied_step());
+                imagej::describe(metadata, patch, &axes, sets_spacing, &mut notes)
             }
             Flavour::Shaped(metadata) => {
                 let own = own.filter(|own| matches!(own.flavour, Flavour::Shaped(_)));
@@ -163,18 +169,18 @@ impl Composition {
                 let names_axes = input.is_relabelled || own.is_none_or(|own| own.form.depth > 1);
                 let shape = if own.is_some() { axes.clone() } else { axes::significant(&axes) };
                 let text =
-                    shaped::describe(metadata, change, &shape, &form, names_axes, sets_spacing);
+                    shaped::describe(metadata, patch, &shape, &form, names_axes, sets_spacing);
                 (text, Vec::new())
             }
         };
         if is_imagej {
-            notes.extend(beyond_imagej(&form, change, compression));
+            notes.extend(beyond_imagej(&form, patch, compression));
         }
         first_page
             .extend((!description.is_empty()).then(|| Tag::text(tag::DESCRIPTION, &description)));
         first_page.push(Tag::text(tag::SOFTWARE, b"volfilter"));
         let mut every_page =
-            [form.tags(), resolution, colour_tags(own, change, &form, &mut notes)].concat();
+            [form.tags(), resolution, colour_tags(own, patch, &form, &mut notes)].concat();
         for remark in own.iter().flat_map(|own| &own.remarks).cloned() {
             if remark.code == tag::ORIENTATION { &mut every_page } else { &mut first_page }
                 .push(remark);
@@ -190,8 +196,8 @@ impl Composition {
     }
 }
 
-fn beyond_imagej(form: &Form, change: &Change, compression: Compression) -> Option<String> {
-    let (input, sample) = (change.input, change.output.sample);
+fn beyond_imagej(form: &Form, patch: &HeaderPatch, compression: Compression) -> Option<String> {
+    let (input, sample) = (patch.input, patch.output.sample);
     let unscaled = input.sample.integer_range().filter(|_| input.scale.is_none());
     let may_pass_i32 = unscaled.is_none_or(|(_, greatest)| greatest > i32::MAX.into());
     let what = match sample {
@@ -211,7 +217,7 @@ fn beyond_imagej(form: &Form, change: &Change, compression: Compression) -> Opti
 /// The input's, where they still hold; else grey or RGB.
 fn colour_tags(
     own: Option<&Metadata>,
-    change: &Change,
+    patch: &HeaderPatch,
     form: &Form,
     notes: &mut Vec<String>,
 ) -> Vec<Tag> {
@@ -219,9 +225,9 @@ fn colour_tags(
     let meaning = tag::find(own, tag::PHOTOMETRIC).and_then(|tag| tag.numbers().next());
     let palette = tag::find(own, tag::COLOUR_MAP);
     let widened =
-        palette.filter(|_| !change.alters_values()).and_then(|map| widen_palette(map, form.bits));
+        palette.filter(|_| !patch.alters_values()).and_then(|map| widen_palette(map, form.bits));
     if palette.is_some() && widened.is_none() {
-        notes.push(format!("the palette does not fit {}, and is left out", change.output.sample));
+        notes.push(format!("the palette does not fit {}, and is left out", patch.output.sample));
     }
     let (meaning, colours) = match meaning {
         Some(PALETTE) if widened.is_some() => (PALETTE, 1),

@@ -7,9 +7,9 @@ use std::{ops::Range, path::PathBuf};
 use super::{directory::TiffFile, form::Form, page::Page};
 use crate::{
     error::Result,
-    format::{
+    format::io::{
+        codec::{Decoder, Runs},
         fault::InFile,
-        store::{Decoder, Runs},
     },
 };
 

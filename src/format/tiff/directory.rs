@@ -11,13 +11,15 @@ use std::{
 use super::{
     form::Form,
     has_signature,
-    tag::{self, Tag, Variant, kind},
+    tag::{
+        Tag, Variant, kind, {self},
+    },
 };
-use crate::format::{
+use crate::format::io::{
     byte_order::ByteOrder,
+    codec::Positioned,
     fault::{refusal, refuse},
     limits,
-    store::Positioned,
 };
 
 #[derive(Clone)]

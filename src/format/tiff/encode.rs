@@ -5,29 +5,37 @@
 //! first, and all directories after them.
 
 use std::{
-    io::{self, BufWriter, Seek, SeekFrom, Write},
+    io::{
+        BufWriter, Seek, SeekFrom, Write, {self},
+    },
     path::PathBuf,
 };
 
 use rayon::prelude::*;
 
 use super::{
-    codec,
     compose::Composition,
-    tag::{self, Tag, Variant},
+    compression,
+    tag::{
+        Tag, Variant, {self},
+    },
 };
 use crate::{
     error::Result,
     format::{
         axes,
-        byte_order::ByteOrder,
-        change::Change,
-        fault::InFile,
-        flat::{FlatEncoder, Span},
         header::Compression,
-        limits,
-        staged::Staged,
-        store::{self, Encoder, Encoding, Positioned, Runs},
+        header_patch::HeaderPatch,
+        io::{
+            atomic_file::AtomicFile,
+            byte_order::ByteOrder,
+            codec::{
+                Encoder, Encoding, Positioned, Runs, {self},
+            },
+            contiguous::{ContiguousEncoder, Placement},
+            fault::InFile,
+            limits,
+        },
     },
 };
 
@@ -36,15 +44,15 @@ const STRIP_BYTES: usize = 256 << 10;
 const CLASSIC_LIMIT: u64 = u32::MAX as u64;
 
 pub fn create(
-    file: Staged,
-    change: &Change,
+    file: AtomicFile,
+    patch: &HeaderPatch,
     compression: Compression,
     as_ome: bool,
 ) -> Result<Encoding> {
-    let composition = Composition::new(change, compression, as_ome).in_file(file.name())?;
+    let composition = Composition::new(patch, compression, as_ome).in_file(file.name())?;
     let Composition { axes, mut notes, form, mut every_page, first_page, is_from_imagej } =
         composition;
-    let sample_bytes = change.output.sample.bytes();
+    let sample_bytes = patch.output.sample.bytes();
     let frame_bytes = form.frame_samples() * sample_bytes;
     let row_bytes = frame_bytes / form.height;
     let rows = match compression {
@@ -52,7 +60,7 @@ pub fn create(
         _ => (STRIP_BYTES / row_bytes).clamp(1, form.height),
     };
     every_page.extend([
-        Tag::short(tag::COMPRESSION, codec::code(compression)),
+        Tag::short(tag::COMPRESSION, compression::code(compression)),
         Tag::long(tag::ROWS_PER_STRIP, rows),
     ]);
     let directories = Directories {
@@ -145,15 +153,15 @@ impl Directories {
 }
 
 struct Contiguous {
-    planes: FlatEncoder,
+    planes: ContiguousEncoder,
     directories: Directories,
-    span: Span,
+    placement: Placement,
     frame_bytes: u64,
 }
 
 impl Contiguous {
     fn new(
-        file: Staged,
+        file: AtomicFile,
         mut directories: Directories,
         frame_bytes: usize,
         sample_bytes: usize,
@@ -174,22 +182,23 @@ impl Contiguous {
         }
         let first = Variant::START_BYTES as u64;
         let start = (first + directories.size_of(0)).next_multiple_of(alignment);
-        let span = Span { start, length, order: ByteOrder::Little, sample_bytes };
+        let placement = Placement { start, length, order: ByteOrder::Little, sample_bytes };
         let second = if directories.pages > 1 { (start + length).next_multiple_of(2) } else { 0 };
         file.reserve(start + length + directories.total_size() - directories.size_of(0));
         let mut preamble = directories.variant.start(first);
-        preamble.extend(directories.page(0, first, Self::strips(span, frame_bytes), |_| second));
+        preamble
+            .extend(directories.page(0, first, Self::strips(placement, frame_bytes), |_| second));
         preamble.resize(start as usize, 0);
         Ok(Self {
-            planes: FlatEncoder::new(file, false, &preamble, span)?,
+            planes: ContiguousEncoder::new(file, false, &preamble, placement)?,
             directories,
-            span,
+            placement,
             frame_bytes,
         })
     }
 
-    fn strips(span: Span, length: u64) -> impl Fn(usize) -> Strip {
-        move |index| Strip { offset: span.start + index as u64 * length, length }
+    fn strips(placement: Placement, length: u64) -> impl Fn(usize) -> Strip {
+        move |index| Strip { offset: placement.start + index as u64 * length, length }
     }
 }
 
@@ -207,19 +216,21 @@ impl Encoder for Contiguous {
     }
 
     fn finish(self: Box<Self>) -> Result<()> {
-        let Self { planes, directories, span, frame_bytes } = *self;
+        let Self { planes, directories, placement, frame_bytes } = *self;
         let mut file = planes.into_file()?;
-        let strips = Self::strips(span, frame_bytes);
-        directories.write(&mut file, 1, span.start + span.length, strips).in_file(file.name())?;
+        let strips = Self::strips(placement, frame_bytes);
+        directories
+            .write(&mut file, 1, placement.start + placement.length, strips)
+            .in_file(file.name())?;
         file.commit()
     }
 }
 
 struct Compressed {
-    file: Staged,
+    file: AtomicFile,
     /// The pipe that gets a copy of `file`, which is then a scratch file: the start of a TIFF
     /// points at its end.
-    pipe: Option<Staged>,
+    pipe: Option<AtomicFile>,
     directories: Directories,
     compression: Compression,
     frame_bytes: usize,
@@ -231,7 +242,7 @@ struct Compressed {
 
 impl Compressed {
     fn new(
-        file: Staged,
+        file: AtomicFile,
         directories: Directories,
         compression: Compression,
         [frame_bytes, strip_bytes, sample_bytes]: [usize; 3],
@@ -240,7 +251,7 @@ impl Compressed {
             (file, None)
         } else {
             let folder: PathBuf = std::env::temp_dir();
-            (Staged::scratch(store::scratch_file(&folder)?, folder), Some(file))
+            (AtomicFile::scratch(codec::scratch_file(&folder)?, folder), Some(file))
         };
         let (strips, end) = (Vec::new(), Variant::START_BYTES as u64);
         Ok(Self {
@@ -258,11 +269,11 @@ impl Compressed {
 
     fn compress(&self, strip: &[u8]) -> io::Result<Vec<u8>> {
         if ByteOrder::NATIVE == ByteOrder::Little {
-            return codec::compress(self.compression, strip);
+            return compression::compress(self.compression, strip);
         }
         let mut swapped = strip.to_vec();
         ByteOrder::NATIVE.convert(ByteOrder::Little, &mut swapped, self.sample_bytes);
-        codec::compress(self.compression, &swapped)
+        compression::compress(self.compression, &swapped)
     }
 
     /// Takes strips with their numbers.

@@ -6,14 +6,20 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     directory::Directory,
-    tag::{self, Tag, kind},
+    tag::{
+        Tag, kind, {self},
+    },
 };
 use crate::{
     format::{
-        axes::{self, Axis, Dimension},
-        fault::refuse,
+        axes::{
+            Axis, Dimension, {self},
+        },
+        io::fault::refuse,
     },
-    volume::SampleType::{self, *},
+    volume::SampleType::{
+        *, {self},
+    },
 };
 
 const UNSIGNED: u16 = 1;

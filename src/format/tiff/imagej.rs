@@ -12,10 +12,12 @@ use super::{
 };
 use crate::{
     format::{
-        axes::{self, Axis, Dimension},
-        change::Change,
-        fault::refuse,
+        axes::{
+            Axis, Dimension, {self},
+        },
         header::{effective_scale, positive},
+        header_patch::HeaderPatch,
+        io::fault::refuse,
     },
     volume::{LengthUnit, Scale},
 };
@@ -176,12 +178,12 @@ fn stack_axes(
 /// The description and the tags of extras, for pages in the order of `axes`.
 pub fn describe(
     mut metadata: Metadata,
-    change: &Change,
+    patch: &HeaderPatch,
     axes: &[Dimension],
     sets_spacing: bool,
     notes: &mut Vec<String>,
 ) -> (Vec<u8>, Vec<Tag>) {
-    let output = &change.output;
+    let output = &patch.output;
     let several = |count: usize| (count > 1).then_some(count);
     let had_channels = metadata.count("channels").ok().flatten().unwrap_or(1);
     let stacked =
@@ -201,10 +203,10 @@ pub fn describe(
     if alters_channels {
         metadata.set("mode", several(output.size(Axis::Channel)).map(|_| "grayscale"));
     }
-    if change.alters_values() {
+    if patch.alters_values() {
         metadata.forget_display_range();
     }
-    if output.scale != change.input.scale {
+    if output.scale != patch.input.scale {
         metadata.remove(&FUNCTION_KEYS);
         if let Some(Scale { slope, intercept }) = output.scale {
             metadata.lines.extend([
@@ -215,14 +217,14 @@ pub fn describe(
             metadata.set("vunit", Some("Gray Value"));
         }
     }
-    set_geometry(&mut metadata, change, sets_spacing);
-    let tags = metadata.extras.tags(change, &stack, alters_channels, notes);
+    set_geometry(&mut metadata, patch, sets_spacing);
+    let tags = metadata.extras.tags(patch, &stack, alters_channels, notes);
     let text = metadata.lines.iter().flat_map(|line| line.chars().chain(['\n']));
     (text.map(|byte| byte as u8).collect(), tags)
 }
 
-fn set_geometry(metadata: &mut Metadata, change: &Change, sets_spacing: bool) {
-    let spacing = change.output.spacing;
+fn set_geometry(metadata: &mut Metadata, patch: &HeaderPatch, sets_spacing: bool) {
+    let spacing = patch.output.spacing;
     if sets_spacing {
         let spelling = |unit: LengthUnit| {
             if unit == LengthUnit::Micrometre { "\\u00B5m" } else { unit.symbol() }
@@ -230,17 +232,17 @@ fn set_geometry(metadata: &mut Metadata, change: &Change, sets_spacing: bool) {
         metadata.remove(&["yunit", "zunit"]);
         metadata.set("unit", spacing.unit.map(spelling));
         metadata.set("spacing", spacing.steps[2]);
-    } else if change.output.size(Axis::Z) == 1
+    } else if patch.output.size(Axis::Z) == 1
         && spacing.steps[2].is_some()
         && metadata.get("spacing").is_none()
     {
         // One slice does not imply the step of 1 that its stack did.
         metadata.set("spacing", Some("1.0"));
     }
-    if metadata.get("finterval").is_none() && change.output.size(Axis::Time) > 1 {
-        metadata.set("finterval", change.output.seconds_per_frame);
+    if metadata.get("finterval").is_none() && patch.output.size(Axis::Time) > 1 {
+        metadata.set("finterval", patch.output.seconds_per_frame);
     }
-    if let Some(origin) = metadata.number("zorigin").filter(|_| change.planes.start > 0) {
-        metadata.set("zorigin", Some(origin - change.planes.start as f64));
+    if let Some(origin) = metadata.number("zorigin").filter(|_| patch.planes.start > 0) {
+        metadata.set("zorigin", Some(origin - patch.planes.start as f64));
     }
 }

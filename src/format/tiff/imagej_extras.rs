@@ -4,12 +4,16 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     directory::Directory,
-    tag::{self, Tag, kind},
+    tag::{
+        Tag, kind, {self},
+    },
 };
 use crate::format::{
-    axes::{self, Axis, Dimension},
-    byte_order::ByteOrder,
-    change::Change,
+    axes::{
+        Axis, Dimension, {self},
+    },
+    header_patch::HeaderPatch,
+    io::byte_order::ByteOrder,
 };
 
 const MAGIC: u32 = u32::from_be_bytes(*b"IJIJ");
@@ -69,20 +73,19 @@ impl Extras {
     /// The tags of what is still true of an output whose pages run through `stack`.
     pub fn tags(
         &mut self,
-        change: &Change,
+        patch: &HeaderPatch,
         stack: &[Dimension],
         alters_channels: bool,
         notes: &mut Vec<String>,
     ) -> Vec<Tag> {
         // Those of a folder are its first slice's.
-        let is_from_folder = !change.input.slice_names.is_empty();
-        let moves_planes = change.drops_planes() || change.input.is_relabelled;
+        let is_from_folder = !patch.input.slice_names.is_empty();
+        let moves_planes = patch.drops_planes() || patch.input.is_relabelled;
         self.0.retain_mut(|(kind, entries)| match *kind {
             LABELS if is_from_folder => false,
             LABELS if moves_planes => {
-                let label = |page| {
-                    entries.get(input_page(change, stack, page)).cloned().unwrap_or_default()
-                };
+                let label =
+                    |page| entries.get(input_page(patch, stack, page)).cloned().unwrap_or_default();
                 *entries = (0..axes::element_count(stack) as usize).map(label).collect();
                 entries.iter().any(|label| !label.is_empty())
             }
@@ -112,14 +115,14 @@ impl Extras {
 }
 
 /// The page of the input that became this page of the output.
-fn input_page(change: &Change, stack: &[Dimension], page: usize) -> usize {
+fn input_page(patch: &HeaderPatch, stack: &[Dimension], page: usize) -> usize {
     let index_along = |axis| match stack.iter().position(|found| found.axis == axis) {
         Some(place) => page / axes::element_count(&stack[place + 1..]) as usize % stack[place].size,
         None => 0,
     };
     let is_stacked = |found: &&Dimension| !matches!(found.axis, Axis::X | Axis::Y | Axis::Sample);
-    change.input.axes.iter().filter(is_stacked).fold(0, |input_page, found| {
-        let skipped = if found.axis == Axis::Z { change.planes.start } else { 0 };
+    patch.input.axes.iter().filter(is_stacked).fold(0, |input_page, found| {
+        let skipped = if found.axis == Axis::Z { patch.planes.start } else { 0 };
         input_page * found.size + skipped + index_along(found.axis)
     })
 }

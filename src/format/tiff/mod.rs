@@ -4,8 +4,8 @@
 //! pipe, nor keep uncompressed planes in one piece as ImageJ needs them.
 
 mod calibration;
-mod codec;
 mod compose;
+mod compression;
 mod decode;
 mod directory;
 mod encode;

@@ -5,13 +5,17 @@ use std::io;
 use rayon::prelude::*;
 
 use super::{
-    codec::{self, Codec, JpegShape},
+    compression::{
+        Codec, JpegShape, {self},
+    },
     directory::{Directory, TiffFile},
     form::Form,
     samples::{Predictor, Rows},
-    tag::{self, photometric},
+    tag::{
+        photometric, {self},
+    },
 };
-use crate::format::{fault::refuse, flat, limits, store::Positioned};
+use crate::format::io::{codec::Positioned, contiguous, fault::refuse, limits};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Chunk {
@@ -189,11 +193,13 @@ impl Page {
         }
         if let Some(start) = self.contiguous_start().filter(|_| self.form.depth == 1) {
             let start = start + (frame * into.len()) as u64;
-            return into.par_chunks_mut(flat::PIECE).enumerate().try_for_each(|(index, piece)| {
-                self.file.file.fill_at(start + (index * flat::PIECE) as u64, piece)?;
-                self.rows.restore(piece);
-                Ok(())
-            });
+            return into.par_chunks_mut(contiguous::PIECE).enumerate().try_for_each(
+                |(index, piece)| {
+                    self.file.file.fill_at(start + (index * contiguous::PIECE) as u64, piece)?;
+                    self.rows.restore(piece);
+                    Ok(())
+                },
+            );
         }
         let strips = into.par_chunks_mut(self.rows.decoded_bytes() * self.size[1]).enumerate();
         strips.try_for_each(|(strip, into)| self.decode_chunk(first_chunk + strip, into))
@@ -262,7 +268,7 @@ impl Page {
                 samples: self.rows.samples_per_pixel,
                 is_ycbcr: self.is_ycbcr,
             };
-            data = codec::decode_jpeg(&data, &shape)?;
+            data = compression::decode_jpeg(&data, &shape)?;
         }
         let mut made = self.codec.decompress(&data, into)?;
         if made.is_none() && whole > into.len() {

@@ -4,26 +4,32 @@ use std::{io, path::PathBuf};
 
 use super::{
     Flavour, Metadata, calibration,
-    codec::Codec,
+    compression::Codec,
     decode::{PageAddress, PageDecoder, Pages},
     directory::{Directory, Listed, TiffFile},
     form::Form,
     imagej, ome,
     page::Page,
     plain, shaped,
-    tag::{self, Tag, Variant, photometric},
+    tag::{
+        Tag, Variant, photometric, {self},
+    },
 };
 use crate::{
     error::Result,
     format::{
-        axes::{self, Dimension},
-        fault::{InFile, refuse},
-        flat::{FileDecoder, Span},
+        axes::{
+            Dimension, {self},
+        },
         header::{Carried, Format, Header},
-        inlet::Inlet,
-        limits,
+        io::{
+            codec::{Decoder, Decoding},
+            contiguous::{FileDecoder, Placement},
+            fault::{InFile, refuse},
+            input_stream::InputStream,
+            limits,
+        },
         options::ReadOptions,
-        store::{Decoder, Stored},
     },
     volume::{Scale, Spacing},
 };
@@ -74,9 +80,9 @@ impl Series {
     }
 }
 
-pub fn open(mut inlet: Inlet, options: &ReadOptions) -> Result<Stored> {
-    let name = inlet.name().to_owned();
-    let (file, size) = inlet.make_seekable()?;
+pub fn open(mut stream: InputStream, options: &ReadOptions) -> Result<Decoding> {
+    let name = stream.name().to_owned();
+    let (file, size) = stream.make_seekable()?;
     let file = TiffFile::new(file, size, name.clone()).in_file(&name)?;
     let (pages, fault) = file.pages();
     let description = match pages.first() {
@@ -114,7 +120,7 @@ fn read_single_file(survey: &Survey, notes: &mut Vec<String>) -> io::Result<Seri
     shaped::read(survey, notes)?.map_or_else(|| plain::read(survey, notes), Ok)
 }
 
-fn assemble(file: TiffFile, series: Series, mut notes: Vec<String>) -> Result<Stored> {
+fn assemble(file: TiffFile, series: Series, mut notes: Vec<String>) -> Result<Decoding> {
     let Series { axes, form, flavour, .. } = series;
     let name = file.name.clone();
     let mut header = Header::new(Format::Tiff, form.sample_type().in_file(&name)?, axes);
@@ -150,7 +156,7 @@ fn assemble(file: TiffFile, series: Series, mut notes: Vec<String>) -> Result<St
         Carried::Tiff(Box::new(Metadata { flavour, form, colour, resolution, remarks }));
     let files = pages.others.clone();
     let decoder = decoder(pages, &first, &header)?;
-    Ok(Stored { header, decoder, notes, files })
+    Ok(Decoding { header, decoder, notes, files })
 }
 
 fn decoder(pages: Pages, first: &Page, header: &Header) -> Result<Box<dyn Decoder>> {
@@ -158,8 +164,8 @@ fn decoder(pages: Pages, first: &Page, header: &Header) -> Result<Box<dyn Decode
     let (form, sample_bytes) = (pages.form, header.sample.bytes());
     let needed = axes::element_count(&header.axes) / axes::element_count(&form.axes());
     if (pages.addresses.len() as u64) < needed {
-        let span = unlisted_span(&pages, first, header, needed).in_file(&name)?;
-        return Ok(Box::new(FileDecoder { file: pages.main.file, name, span }));
+        let placement = unlisted_placement(&pages, first, header, needed).in_file(&name)?;
+        return Ok(Box::new(FileDecoder { file: pages.main.file, name, placement }));
     }
     let others = pages.others.iter().filter_map(|path| path.metadata().ok());
     let size = pages.main.size + others.map(|found| found.len()).sum::<u64>();
@@ -171,7 +177,12 @@ fn decoder(pages: Pages, first: &Page, header: &Header) -> Result<Box<dyn Decode
 }
 
 /// The layout in which one directory stands for many planes, which lie back to back.
-fn unlisted_span(pages: &Pages, first: &Page, header: &Header, needed: u64) -> io::Result<Span> {
+fn unlisted_placement(
+    pages: &Pages,
+    first: &Page,
+    header: &Header,
+    needed: u64,
+) -> io::Result<Placement> {
     let listed = pages.addresses.len();
     let Some(start) = first.contiguous_start().filter(|_| listed == 1) else {
         refuse!(
@@ -179,14 +190,14 @@ fn unlisted_span(pages: &Pages, first: &Page, header: &Header, needed: u64) -> i
         );
     };
     let (order, sample_bytes) = (pages.main.order, header.sample.bytes());
-    let span = Span { start, length: header.data_bytes(), order, sample_bytes };
-    span.check_within(pages.main.size)?;
-    if (start..start + span.length).contains(&pages.addresses[0].directory) {
+    let placement = Placement { start, length: header.data_bytes(), order, sample_bytes };
+    placement.check_within(pages.main.size)?;
+    if (start..start + placement.length).contains(&pages.addresses[0].directory) {
         refuse!(
             "it is damaged: its metadata needs {needed} pages, and its directory lies among them"
         );
     }
-    Ok(span)
+    Ok(placement)
 }
 
 fn check_ratio(header: &Header, form: &Form, size: u64, is_stored_in_full: bool) -> io::Result<()> {

@@ -1,6 +1,6 @@
 //! From decompressed rows to native samples: predictors, packed bits and half floats.
 
-use crate::format::byte_order::ByteOrder;
+use crate::format::io::byte_order::ByteOrder;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Predictor {

@@ -13,9 +13,11 @@ use super::{
     read::{Series, Survey},
 };
 use crate::format::{
-    axes::{self, Axis, Dimension},
-    change::Change,
-    limits,
+    axes::{
+        Axis, Dimension, {self},
+    },
+    header_patch::HeaderPatch,
+    io::limits,
 };
 
 /// The description's keys.
@@ -224,7 +226,7 @@ pub fn read(survey: &Survey, notes: &mut Vec<String>) -> io::Result<Option<Serie
 /// With `sets_spacing`, the resolution tags must be in the spacing's own unit.
 pub fn describe(
     Metadata(mut keys): Metadata,
-    change: &Change,
+    patch: &HeaderPatch,
     axes: &[Dimension],
     form: &Form,
     names_axes: bool,
@@ -234,7 +236,7 @@ pub fn describe(
     keys.remove("truncated");
     keys.insert("shape".into(), shape.into());
     if sets_spacing {
-        let spacing = change.output.spacing;
+        let spacing = patch.output.spacing;
         keys.retain(|key, _| key != "spacing" && key != "unit");
         keys.extend(spacing.steps[2].map(|step| ("spacing".to_owned(), step.into())));
         keys.extend(spacing.unit.map(|unit| ("unit".to_owned(), unit.symbol().into())));

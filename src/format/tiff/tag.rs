@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::format::byte_order::ByteOrder;
+use crate::format::io::byte_order::ByteOrder;
 
 pub const SUBFILE_TYPE: u16 = 254;
 pub const WIDTH: u16 = 256;

@@ -8,7 +8,7 @@ use quick_xml::{
     events::{BytesStart, Event},
 };
 
-use crate::format::{
+use crate::format::io::{
     fault::{refusal, refuse},
     limits,
 };

@@ -1,8 +1,12 @@
 //! Joins the parts of all shards into the file that a single run would have written.
 
 use std::{
-    fs::{self, File},
-    io::{self, Read, Seek, SeekFrom},
+    fs::{
+        File, {self},
+    },
+    io::{
+        Read, Seek, SeekFrom, {self},
+    },
     path::{Path, PathBuf},
 };
 
@@ -16,7 +20,9 @@ use super::{
 use crate::{
     backend::choice::Device,
     error::{Error, Result},
-    format::{self, CommitPolicy, Destination, Location, Sink, WriteOptions},
+    format::{
+        CommitPolicy, Destination, Location, Sink, WriteOptions, {self},
+    },
     stream::{Resources, Runner, record::Observer},
 };
 
@@ -27,10 +33,10 @@ const BYTES_AT_ONCE: usize = 32 << 20;
 pub struct Parts {
     output: PathBuf,
     origin: Origin,
-    parts: Vec<Stored>,
+    parts: Vec<PartFile>,
 }
 
-struct Stored {
+struct PartFile {
     path: PathBuf,
     /// Where the next volume's share starts, and how long each is.
     position: u64,
@@ -41,7 +47,7 @@ struct Stored {
 impl Parts {
     pub fn find(output: &Path) -> Result<Self> {
         let mut first: Option<Origin> = None;
-        let mut parts: Vec<Stored> = Vec::new();
+        let mut parts: Vec<PartFile> = Vec::new();
         for shard in all_shards(output)? {
             let path = part_path(output, shard);
             let (label, position) = Label::read(&path)?;
@@ -61,7 +67,7 @@ impl Parts {
                     ));
                 }
             }
-            parts.push(Stored { path, position, share_bytes, checksum: Hasher::new() });
+            parts.push(PartFile { path, position, share_bytes, checksum: Hasher::new() });
         }
         let origin = first.ok_or_else(|| {
             Error::file(output, "there are no parts beside it; write them with --shard I/N first")
@@ -113,7 +119,7 @@ impl Parts {
             let mut output = format::create(&destination, &self.origin.header, &options)?;
             self.copy_voxels(&mut *output.sink, observer)?;
             output.sink.finish()?;
-            for Stored { path, .. } in self.parts.iter().filter(|_| !keep_parts) {
+            for PartFile { path, .. } in self.parts.iter().filter(|_| !keep_parts) {
                 fs::remove_file(path).map_err(|cause| Error::io(path, cause))?;
             }
             Ok(output
@@ -151,7 +157,7 @@ impl Parts {
     }
 }
 
-impl Stored {
+impl PartFile {
     /// Opens the file each time, as there may be more parts than a process may hold open.
     fn read(&mut self, into: &mut [u8]) -> Result<()> {
         let mut read = || -> io::Result<()> {

@@ -3,7 +3,9 @@
 use std::{
     ffi::OsStr,
     fs::File,
-    io::{self, BufRead, BufReader, Read, Write},
+    io::{
+        BufRead, BufReader, Read, Write, {self},
+    },
     ops::Range,
     path::{Path, PathBuf},
 };
@@ -16,7 +18,8 @@ use super::{Shard, fingerprint::fingerprint};
 use crate::{
     error::{Error, Result},
     format::{
-        CommitPolicy, Compression, Destination, Format, Header, Input, Sink, Staged, WriteOptions,
+        AtomicFile, CommitPolicy, Compression, Destination, Format, Header, Input, Sink,
+        WriteOptions,
     },
     pipeline::request::Request,
     volume::{SampleType, Scale, Spacing, X, Y},
@@ -187,7 +190,7 @@ impl Part {
     }
 
     pub fn create(&self, policy: CommitPolicy) -> Result<Box<dyn Sink>> {
-        let mut file = Staged::create(&self.path, policy)?;
+        let mut file = AtomicFile::create(&self.path, policy)?;
         let mut write_label = || {
             let mut label = serde_json::to_vec(&self.label)?;
             label.push(b'\n');
@@ -199,7 +202,7 @@ impl Part {
 }
 
 struct PartSink {
-    file: Staged,
+    file: AtomicFile,
     path: PathBuf,
     checksum: Hasher,
 }

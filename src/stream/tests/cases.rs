@@ -5,7 +5,7 @@ use std::fmt;
 use fastrand::Rng;
 
 use crate::{
-    filter::{
+    graph::{
         border::Border,
         footprint::Footprint,
         program::{Input, Program},

@@ -8,10 +8,12 @@ use super::cases::Case;
 use crate::{
     backend::{
         engine::Counts,
-        reference::{self, Answer, Volume},
+        reference::{
+            Answer, Volume, {self},
+        },
     },
     error::{Error, Result},
-    filter::{program::Program, step::Step},
+    graph::{program::Program, step::Step},
     stream::record::Outcome,
     volume::{Number, X, Y, Z},
 };

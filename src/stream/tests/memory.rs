@@ -8,8 +8,8 @@ use super::cases::Case;
 use crate::{
     backend::engine::Backend,
     error::Result,
-    filter::program::Program,
     format::{Sink, Source},
+    graph::program::Program,
     plan::Request,
     stream::{Ports, Task, assignment::Assignment, record::Outcome},
     volume::{X, Y, Z, voxel_count},

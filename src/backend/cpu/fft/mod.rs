@@ -20,7 +20,7 @@ use super::{
 };
 use crate::{
     backend::engine::Counts,
-    filter::weights::Weights,
+    graph::weights::Weights,
     volume::{Extent, X, Y, Z, voxel_count},
 };
 

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     backend::cpu::simd::{Aligned, LINE, Level, dispatch, row_pitch},
-    filter::footprint::Footprint,
+    graph::footprint::Footprint,
     volume::{Extent, Word, X, Y, Z, voxel_count},
 };
 

@@ -6,7 +6,7 @@ use crate::{
         simd::{Level, vector_bytes},
         tiles::with_halo,
     },
-    filter::step::{Selection, Step},
+    graph::step::{Selection, Step},
     volume::{Extent, SampleType, Z, voxel_count},
 };
 

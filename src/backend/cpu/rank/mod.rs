@@ -24,7 +24,7 @@ use super::{
 };
 use crate::{
     backend::engine::Counts,
-    filter::step::{Selection, Step},
+    graph::step::{Selection, Step},
     volume::{Extent, KeyOrder, Word, X, Y, Z, voxel_count},
 };
 

@@ -8,7 +8,7 @@ use crate::{
         cpu::simd::{Level, dispatch},
         median_network::{RANK, TAPS, for_each_comparison},
     },
-    filter::footprint::Footprint,
+    graph::footprint::Footprint,
     volume::{X, Y, Z},
 };
 

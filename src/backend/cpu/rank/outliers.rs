@@ -1,7 +1,7 @@
 //! Replaces a voxel by its window's median where the two differ enough.
 
 use crate::{
-    filter::step::OutlierTest,
+    graph::step::OutlierTest,
     volume::{KeyOrder, Word},
 };
 

@@ -17,7 +17,7 @@ use crate::{
         simd::{LINE, Level, dispatch},
         tiles::rows,
     },
-    filter::footprint::Footprint,
+    graph::footprint::Footprint,
     volume::{Word, X, Y, Z, voxel_count},
 };
 

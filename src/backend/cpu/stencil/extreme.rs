@@ -12,7 +12,7 @@ use crate::{
         },
         engine::Counts,
     },
-    filter::step::{Stencil, Step},
+    graph::step::{Stencil, Step},
     volume::{Extent, KeyOrder, Word, X, Y, Z},
 };
 

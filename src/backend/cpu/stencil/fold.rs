@@ -10,7 +10,7 @@ use crate::{
         floats::Float,
         simd::{Level, dispatch},
     },
-    filter::weights::Weights,
+    graph::weights::Weights,
     volume::{Word, X, Y, Z},
 };
 

@@ -11,7 +11,7 @@ use super::{
     tiles::{Tile, rows, with_halo},
 };
 use crate::{
-    filter::{step::Stencil, weights::Weights},
+    graph::{step::Stencil, weights::Weights},
     plan::spans,
     volume::{Extent, X, Y, Z},
 };

@@ -14,7 +14,7 @@ use crate::{
         },
         engine::Counts,
     },
-    filter::step::Stencil,
+    graph::step::Stencil,
     volume::{Extent, X, Y, Z},
 };
 

@@ -8,7 +8,7 @@ use self::{selection::Sweep, source::Source};
 use super::device::DeviceInfo;
 use crate::{
     error::{Error, Result},
-    filter::step::{Step, Work},
+    graph::step::{Step, Work},
     plan::spans,
     volume::{Extent, Number, SampleType, X, Y, Z, voxel_count},
 };

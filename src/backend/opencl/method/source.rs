@@ -4,7 +4,7 @@ use std::fmt::{Display, Write};
 
 use crate::{
     backend::opencl::control,
-    filter::{border::Border, step::Step},
+    graph::{border::Border, step::Step},
     volume::{Number, SampleType},
 };
 

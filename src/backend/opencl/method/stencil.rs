@@ -6,7 +6,7 @@ use super::{
 };
 use crate::{
     backend::opencl::device::DeviceInfo,
-    filter::step::{Stencil, Step, Work},
+    graph::step::{Stencil, Step, Work},
     volume::{SampleType, X, Y, Z},
 };
 

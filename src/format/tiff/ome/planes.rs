@@ -10,9 +10,13 @@ use super::STACKED;
 use crate::{
     error::{Error, Result},
     format::{
-        axes::{self, Dimension},
-        fault::{InFile, refuse},
-        limits,
+        axes::{
+            Dimension, {self},
+        },
+        io::{
+            fault::{InFile, refuse},
+            limits,
+        },
         tiff::{
             decode::PageAddress,
             directory::{Listed, TiffFile},

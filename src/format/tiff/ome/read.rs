@@ -11,12 +11,16 @@ use crate::{
     error::Result,
     format::{
         axes::{Axis, Dimension},
-        fault::{InFile, refuse},
         header::positive,
-        limits,
+        io::{
+            fault::{InFile, refuse},
+            limits,
+        },
         tiff::{
             Flavour,
-            calibration::{self, Measure},
+            calibration::{
+                Measure, {self},
+            },
             decode_text,
             directory::TiffFile,
             form::Form,

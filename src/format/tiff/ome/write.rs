@@ -5,9 +5,11 @@ use std::io;
 use super::{STACKED, WITHIN_Z, modulo_annotations};
 use crate::{
     format::{
-        axes::{self, Axis, Dimension},
-        change::Change,
-        fault::refuse,
+        axes::{
+            Axis, Dimension, {self},
+        },
+        header_patch::HeaderPatch,
+        io::fault::refuse,
         tiff::{form::Form, xml::Element},
     },
     volume::{LengthUnit, SampleType},
@@ -37,7 +39,7 @@ pub fn type_name(sample: SampleType) -> Option<&'static str> {
 
 pub fn describe(
     xml: &str,
-    change: &Change,
+    patch: &HeaderPatch,
     axes: &[Dimension],
     form: &Form,
     sets_spacing: bool,
@@ -45,7 +47,7 @@ pub fn describe(
     let mut root = Element::parse(xml)?;
     // It names the input; a new one would make the bytes differ from run to run.
     root.unset("UUID");
-    if change.input.is_relabelled {
+    if patch.input.is_relabelled {
         let folds = root.all("Image").flat_map(|image| modulo_annotations(&root, image));
         let folds: Vec<_> = folds.map(|found| found.get("ID").map(str::to_owned)).collect();
         root.prune(&|found| {
@@ -55,19 +57,19 @@ pub fn describe(
     let Some(pixels) = root.child_mut("Image").and_then(|image| image.child_mut("Pixels")) else {
         refuse!("the OME-XML has no image");
     };
-    set_sizes(pixels, change, axes, form);
-    if xml == BLANK || change.input.is_relabelled {
-        set_channels(pixels, change.output.size(Axis::Channel), form.samples);
+    set_sizes(pixels, patch, axes, form);
+    if xml == BLANK || patch.input.is_relabelled {
+        set_channels(pixels, patch.output.size(Axis::Channel), form.samples);
     }
     if sets_spacing {
-        set_spacing(pixels, change);
+        set_spacing(pixels, patch);
     }
-    set_planes(pixels, change);
+    set_planes(pixels, patch);
     Ok(format!(r#"<?xml version="1.0" encoding="UTF-8"?>{root}"#).into_bytes())
 }
 
-fn set_sizes(pixels: &mut Element, change: &Change, axes: &[Dimension], form: &Form) {
-    let output = &change.output;
+fn set_sizes(pixels: &mut Element, patch: &HeaderPatch, axes: &[Dimension], form: &Form) {
+    let output = &patch.output;
     let mut stacked = STACKED;
     stacked.sort_by_key(|&(axis, _)| {
         // A slice has no z, but may have what is folded into it.
@@ -117,8 +119,8 @@ fn set_channels(pixels: &mut Element, count: usize, samples: usize) {
     pixels.insert("Channel", (0..count).map(channel));
 }
 
-fn set_spacing(pixels: &mut Element, change: &Change) {
-    let spacing = change.output.spacing;
+fn set_spacing(pixels: &mut Element, patch: &HeaderPatch) {
+    let spacing = patch.output.spacing;
     let unit = match spacing.unit {
         Some(LengthUnit::Micrometre) => "µm",
         Some(unit) => unit.symbol(),
@@ -137,11 +139,11 @@ fn set_spacing(pixels: &mut Element, change: &Change) {
 }
 
 /// Points at the output's pages, and keeps the records of the planes that are left.
-fn set_planes(pixels: &mut Element, change: &Change) {
-    let (input, output) = (change.input, &change.output);
+fn set_planes(pixels: &mut Element, patch: &HeaderPatch) {
+    let (input, output) = (patch.input, &patch.output);
     let are_records_true = !input.is_relabelled && input.slice_names.is_empty();
     let folded = output.size(WITHIN_Z);
-    let kept = change.planes.start * folded..change.planes.end * folded;
+    let kept = patch.planes.start * folded..patch.planes.end * folded;
     pixels.retain(|child| {
         if !child.is("Plane") {
             return !child.is("BinData") && !child.is("MetadataOnly");

@@ -5,7 +5,7 @@ use crate::{
         device::DeviceInfo,
         method::{Launch, Recipe, group_size, local_bytes},
     },
-    filter::{footprint::Footprint, step::Step},
+    graph::{footprint::Footprint, step::Step},
     volume::{Extent, X, Y, Z},
 };
 

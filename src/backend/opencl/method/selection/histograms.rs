@@ -6,7 +6,7 @@ use crate::{
         method::{Launch, Recipe, group_size, local_bytes, stencil::add_key_pass},
     },
     error::{Error, Result},
-    filter::{footprint::Footprint, step::Step},
+    graph::{footprint::Footprint, step::Step},
     plan::spans,
 };
 

@@ -12,7 +12,7 @@ use super::{Recipe, source::Source};
 use crate::{
     backend::opencl::device::DeviceInfo,
     error::Result,
-    filter::step::{Selection, Step},
+    graph::step::{Selection, Step},
     volume::voxel_count,
 };
 

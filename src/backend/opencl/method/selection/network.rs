@@ -8,7 +8,7 @@ use crate::{
             method::{Launch, Recipe, group_size, local_bytes},
         },
     },
-    filter::step::{Selection, Step},
+    graph::step::{Selection, Step},
     volume::{Extent, X, Y, Z},
 };
 

@@ -5,7 +5,7 @@ use crate::{
         device::DeviceInfo,
         method::{Launch, Recipe, group_size, local_bytes, stencil::add_key_pass},
     },
-    filter::{footprint::Footprint, step::Step},
+    graph::{footprint::Footprint, step::Step},
     volume::{Extent, X, Y, Z, voxel_count},
 };
 

@@ -7,10 +7,10 @@ use crate::error::{Error, Result};
 /// Returns from the function with a cause that lies in the file's content.
 macro_rules! refuse {
     ($($cause:tt)*) => {
-        return Err($crate::format::fault::refusal(format!($($cause)*)))
+        return Err($crate::format::io::fault::refusal(format!($($cause)*)))
     };
 }
-pub(super) use refuse;
+pub(crate) use refuse;
 
 pub fn refusal(cause: impl Into<String>) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, cause.into())

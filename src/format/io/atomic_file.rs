@@ -2,15 +2,17 @@
 
 use std::{
     fs::File,
-    io::{self, IsTerminal, Write},
+    io::{
+        IsTerminal, Write, {self},
+    },
     path::{Path, PathBuf},
 };
 
 use super::{
+    codec::Positioned,
     commit::{Commit, CommitPolicy, Rename, already_exists},
     fault::InFile,
     location::{duplicate, parent_of, replaceable},
-    store::Positioned,
     temporary::Temporary,
 };
 use crate::error::{Error, Result};
@@ -19,7 +21,7 @@ use crate::error::{Error, Result};
 const WRITE_BACK_BYTES: usize = 8 << 20;
 
 /// A file being written. Dropped before `commit`, it leaves nothing, and an older file whole.
-pub struct Staged {
+pub struct AtomicFile {
     file: File,
     /// What messages call it.
     name: PathBuf,
@@ -31,7 +33,7 @@ pub struct Staged {
     unflushed: Option<usize>,
 }
 
-impl Staged {
+impl AtomicFile {
     /// The refusals of `create` that can be known without writing.
     pub fn check(path: &Path, replace: bool) -> Result<()> {
         let Some(to) = replaceable(path) else { return Ok(()) };
@@ -66,13 +68,13 @@ impl Staged {
     }
 
     /// A file that never gets a name.
-    pub(super) fn scratch(file: File, name: PathBuf) -> Self {
+    pub fn scratch(file: File, name: PathBuf) -> Self {
         let policy = CommitPolicy::default();
         Self { file, name, can_seek: true, policy, hidden: None, unflushed: None }
     }
 
     /// A new file that the caller will rename to `name`. It takes the permissions of an older one.
-    pub(super) fn successor(file: File, name: PathBuf, policy: CommitPolicy) -> Result<Self> {
+    pub fn successor(file: File, name: PathBuf, policy: CommitPolicy) -> Result<Self> {
         let older = name.metadata().ok().filter(|older| older.is_file());
         #[cfg(unix)]
         if let Some(older) = &older {
@@ -88,26 +90,26 @@ impl Staged {
         Ok(Self { policy, unflushed, ..Self::scratch(file, name) })
     }
 
-    pub(super) fn name(&self) -> &Path {
+    pub fn name(&self) -> &Path {
         &self.name
     }
 
-    pub(super) fn file(&self) -> &File {
+    pub fn file(&self) -> &File {
         &self.file
     }
 
-    pub(super) fn can_seek(&self) -> bool {
+    pub fn can_seek(&self) -> bool {
         self.can_seek
     }
 
-    pub(super) fn is_terminal(&self) -> bool {
+    pub fn is_terminal(&self) -> bool {
         self.file.is_terminal()
     }
 
     /// Allocates the file's blocks in one go. On ext4 (2 cores of an AMD EPYC) writing 256 MiB then
     /// takes a quarter less processor time.
     #[cfg(target_os = "linux")]
-    pub(super) fn reserve(&self, bytes: u64) {
+    pub fn reserve(&self, bytes: u64) {
         const EXT4: u64 = 0xef53;
         const WORTHWHILE: u64 = 1 << 20;
         let pays = |disk: rustix::fs::StatFs| {
@@ -122,9 +124,9 @@ impl Staged {
     }
 
     #[cfg(not(target_os = "linux"))]
-    pub(super) fn reserve(&self, _bytes: u64) {}
+    pub fn reserve(&self, _bytes: u64) {}
 
-    pub(super) fn put_at(&mut self, offset: u64, bytes: &[u8]) -> io::Result<()> {
+    pub fn put_at(&mut self, offset: u64, bytes: &[u8]) -> io::Result<()> {
         self.file.put_at(offset, bytes)?;
         self.count_written(bytes.len());
         Ok(())
@@ -144,7 +146,7 @@ impl Staged {
     }
 
     /// Gives the files their names in this order, all or none. They must share one policy.
-    pub(super) fn commit_together<const N: usize>(files: [Self; N]) -> Result<()> {
+    pub fn commit_together<const N: usize>(files: [Self; N]) -> Result<()> {
         let policy = files[0].policy;
         let (mut renames, mut temporaries) = (Vec::new(), Vec::new());
         for Self { file, name, can_seek, hidden, unflushed, .. } in files {
@@ -165,7 +167,7 @@ impl Staged {
     }
 }
 
-impl Write for Staged {
+impl Write for AtomicFile {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.file.write(bytes).inspect(|&count| self.count_written(count))
     }
@@ -187,7 +189,7 @@ fn start_write_back(_file: &File) {
 
 /// Dropping a file ignores the error, which is where NFS reports a full quota.
 #[cfg(unix)]
-pub(super) fn close(file: File) -> io::Result<()> {
+pub fn close(file: File) -> io::Result<()> {
     // SAFETY: the descriptor is owned, and is not used again.
     match unsafe { libc::close(std::os::fd::IntoRawFd::into_raw_fd(file)) } {
         0 => Ok(()),
@@ -196,7 +198,7 @@ pub(super) fn close(file: File) -> io::Result<()> {
 }
 
 #[cfg(not(unix))]
-pub(super) fn close(file: File) -> io::Result<()> {
+pub fn close(file: File) -> io::Result<()> {
     drop(file);
     Ok(())
 }

@@ -1,7 +1,9 @@
 //! A path, or a standard stream.
 
 use std::{
-    fs::{self, File},
+    fs::{
+        File, {self},
+    },
     io,
     path::{Path, PathBuf},
 };
@@ -43,7 +45,7 @@ pub fn parent_of(path: &Path) -> &Path {
 
 /// The file that a rename must replace for `path` to change; `None` for what is written in place:
 /// pipes, devices and open descriptors such as `/dev/stdout`.
-pub(super) fn replaceable(path: &Path) -> Option<PathBuf> {
+pub fn replaceable(path: &Path) -> Option<PathBuf> {
     const MOST_LINKS: usize = 40;
     if fs::metadata(path).is_ok_and(|found| !found.is_file() && !found.is_dir()) {
         return None;
@@ -67,11 +69,11 @@ pub(super) fn replaceable(path: &Path) -> Option<PathBuf> {
 
 /// A standard stream as a plain file, without the standard library's line buffer.
 #[cfg(unix)]
-pub(super) fn duplicate(stream: impl std::os::fd::AsFd) -> io::Result<File> {
+pub fn duplicate(stream: impl std::os::fd::AsFd) -> io::Result<File> {
     Ok(stream.as_fd().try_clone_to_owned()?.into())
 }
 
 #[cfg(windows)]
-pub(super) fn duplicate(stream: impl std::os::windows::io::AsHandle) -> io::Result<File> {
+pub fn duplicate(stream: impl std::os::windows::io::AsHandle) -> io::Result<File> {
     Ok(stream.as_handle().try_clone_to_owned()?.into())
 }

@@ -1,8 +1,12 @@
 //! The file that marks a folder as unfinished, and the receipts of the shards that are done.
 
 use std::{
-    fs::{self, File},
-    io::{self, ErrorKind, Write},
+    fs::{
+        File, {self},
+    },
+    io::{
+        ErrorKind, Write, {self},
+    },
     ops::Range,
     path::{Path, PathBuf},
 };
@@ -11,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     error::{Error, Result},
-    format::{fault::InFile, staged::close, temporary::HIDDEN_PREFIX},
+    format::io::{atomic_file::close, fault::InFile, temporary::HIDDEN_PREFIX},
 };
 
 /// It is named like a slice and is none, so other programs that read `*.tif` fail on it too.

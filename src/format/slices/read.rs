@@ -7,31 +7,37 @@ use std::{
 
 use super::{
     marker,
-    names::{self, Listing},
+    names::{
+        Listing, {self},
+    },
 };
 use crate::{
     error::{Error, Result},
     format::{
-        axes::{self, Axis, Dimension},
-        fault::InFile,
+        axes::{
+            Axis, Dimension, {self},
+        },
         header::Header,
-        inlet::Inlet,
-        location::Location,
+        io::{
+            codec::{Decoder, Decoding, Runs},
+            fault::InFile,
+            input_stream::InputStream,
+            location::Location,
+        },
         options::ReadOptions,
-        store::{Decoder, Runs, Stored},
         tiff,
     },
 };
 
-pub(super) fn open_file(path: &Path, series: Option<usize>) -> Result<Stored> {
+pub(super) fn open_file(path: &Path, series: Option<usize>) -> Result<Decoding> {
     if !path.metadata().in_file(path)?.is_file() {
         return Err(Error::file(path, "it is named like a slice, but is not a regular file"));
     }
-    let inlet = Inlet::open(&Location::Path(path.to_owned()))?;
-    tiff::open(inlet, &ReadOptions { series, ..ReadOptions::default() })
+    let stream = InputStream::open(&Location::Path(path.to_owned()))?;
+    tiff::open(stream, &ReadOptions { series, ..ReadOptions::default() })
 }
 
-pub fn open(folder: &Path, options: &ReadOptions) -> Result<Stored> {
+pub fn open(folder: &Path, options: &ReadOptions) -> Result<Decoding> {
     if options.raw.is_some() {
         return Err(Error::Usage(format!(
             "{}: --raw is for a file, not a folder",
@@ -51,7 +57,7 @@ pub fn open(folder: &Path, options: &ReadOptions) -> Result<Stored> {
     let slice_names = listing.take_slices(&mut notes).in_file(folder)?;
     notes.extend(listing.note_on_skipped());
     let files: Vec<_> = slice_names.iter().map(|name| folder.join(name)).collect();
-    let Stored { header: slice, notes: slice_notes, .. } = open_file(&files[0], options.series)?;
+    let Decoding { header: slice, notes: slice_notes, .. } = open_file(&files[0], options.series)?;
     if slice.size(Axis::Z) > 1 {
         let cause = format!(
             "it is a stack ({}), not a slice; for a folder of volumes use --recursive",
@@ -73,11 +79,11 @@ pub fn open(folder: &Path, options: &ReadOptions) -> Result<Stored> {
     if !are_alike {
         notes.push("its slices differ in their metadata; only that of the first is read".into());
     }
-    Ok(Stored { header, decoder: Box::new(decoder), notes, files })
+    Ok(Decoding { header, decoder: Box::new(decoder), notes, files })
 }
 
 /// The files of a multi-file OME-TIFF say for themselves how they belong together.
-fn from_ome_set(mut set: Stored, first: PathBuf, mut listing: Listing) -> Stored {
+fn from_ome_set(mut set: Decoding, first: PathBuf, mut listing: Listing) -> Decoding {
     if !set.files.contains(&first) {
         set.files.insert(0, first);
     }
@@ -102,7 +108,7 @@ struct SliceDecoder {
 }
 
 impl SliceDecoder {
-    fn open_slice(&self, z: usize) -> Result<Stored> {
+    fn open_slice(&self, z: usize) -> Result<Decoding> {
         let slice = open_file(&self.files[z], self.series)?;
         let kind = |header: &Header| {
             let scale =

@@ -5,7 +5,9 @@ use super::{
     footprint::Footprint,
     stage::{Even, NanRule, Operation, Rank, Stage, Which},
     step::{OutlierTest, Selection, Stencil, Step, Work},
-    weights::{self, Weights},
+    weights::{
+        Weights, {self},
+    },
 };
 use crate::{
     error::{Error, Result},

@@ -10,12 +10,16 @@ use crate::{
     error::{Error, Result},
     format::{
         Sink,
-        fault::InFile,
-        store::{self, Encoder, Positioned, Runs},
+        io::{
+            codec::{
+                Encoder, Positioned, Runs, {self},
+            },
+            fault::InFile,
+        },
     },
 };
 
-pub struct ArrangedSink {
+pub struct ReorderedSink {
     encoder: Box<dyn Encoder>,
     layout: Layout,
     /// Collects the stream where the encoder cannot take planes as they come.
@@ -24,11 +28,11 @@ pub struct ArrangedSink {
     written: u64,
 }
 
-impl ArrangedSink {
+impl ReorderedSink {
     pub fn new(encoder: Box<dyn Encoder>, layout: Layout, scratch_folder: PathBuf) -> Result<Self> {
         let takes_planes = layout.addressable(encoder.granule()) == Some(1)
             && (encoder.can_seek() || layout.is_in_stream_order());
-        let scratch = (!takes_planes).then(|| store::scratch_file(&scratch_folder)).transpose()?;
+        let scratch = (!takes_planes).then(|| codec::scratch_file(&scratch_folder)).transpose()?;
         Ok(Self { encoder, layout, scratch, scratch_folder, written: 0 })
     }
 
@@ -55,7 +59,7 @@ impl ArrangedSink {
         let (layout, folder) = (&self.layout, &self.scratch_folder);
         let moves =
             layout.axes.iter().map(|a| Move { size: a.size, from: a.streamed, to: a.stored });
-        let turned = store::scratch_file(folder)?;
+        let turned = codec::scratch_file(folder)?;
         transpose(&scratch, &turned, &moves.collect::<Vec<_>>(), layout.sample_bytes)
             .in_file(folder)?;
         drop(scratch);
@@ -74,7 +78,7 @@ impl ArrangedSink {
     }
 }
 
-impl Sink for ArrangedSink {
+impl Sink for ReorderedSink {
     fn write(&mut self, mut planes: &[u8]) -> Result<()> {
         let Layout { plane_bytes, depth, z_stride, total_bytes, .. } = self.layout;
         let end = self.written + planes.len() as u64;

@@ -5,8 +5,12 @@
 
 use std::{
     collections::{BTreeSet, HashMap, hash_map::Entry},
-    fs::{self, File},
-    io::{self, ErrorKind},
+    fs::{
+        File, {self},
+    },
+    io::{
+        ErrorKind, {self},
+    },
     path::{Path, PathBuf},
 };
 

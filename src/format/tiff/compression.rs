@@ -5,9 +5,11 @@ use std::io;
 use weezl::{BitOrder, LzwStatus};
 
 use crate::format::{
-    fault::{refusal, refuse},
     header::Compression,
-    limits,
+    io::{
+        fault::{refusal, refuse},
+        limits,
+    },
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

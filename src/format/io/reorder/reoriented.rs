@@ -7,8 +7,10 @@ use crate::{
     error::Result,
     format::{
         Source,
-        fault::InFile,
-        store::{Positioned, scratch_file},
+        io::{
+            codec::{Positioned, scratch_file},
+            fault::InFile,
+        },
     },
     volume::{Extent, Reorientation, X, Y, Z},
 };

@@ -10,8 +10,11 @@ use std::{
 
 use rayon::prelude::*;
 
-use super::{axes::Dimension, fault::InFile, header::Header};
-use crate::error::Result;
+use super::fault::InFile;
+use crate::{
+    error::Result,
+    format::{axes::Dimension, header::Header},
+};
 
 /// Equally spaced stretches of the array, which lie back to back in a buffer.
 #[derive(Clone, Copy, Debug)]
@@ -100,7 +103,7 @@ pub trait Encoder: Send {
 }
 
 /// An input as its format sees it.
-pub struct Stored {
+pub struct Decoding {
     pub header: Header,
     pub decoder: Box<dyn Decoder>,
     pub notes: Vec<String>,

@@ -3,7 +3,7 @@
 use std::{cmp::Reverse, fs::File, io};
 
 use super::copy_samples;
-use crate::format::{limits, store::Positioned};
+use crate::format::io::{codec::Positioned, limits};
 
 /// One axis, with the bytes between its elements in both files.
 #[derive(Clone, Copy)]

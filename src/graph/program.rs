@@ -108,11 +108,11 @@ pub fn convolves(stages: &[Stage]) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
-    use crate::filter::{
+    use super::{
         border::Border,
         footprint::Footprint,
         stage::{NanRule, Rank},
+        *,
     };
 
     fn scaled_minimum(slope: f64, fill: f64, output: Option<SampleType>) -> Result<Program> {

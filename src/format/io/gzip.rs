@@ -1,6 +1,8 @@
 //! Gzip: a reader of any number of members, and a writer of one member on all cores.
 
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io::{
+    BufRead, BufReader, Read, Write, {self},
+};
 
 use flate2::{Compress, Crc, FlushCompress, bufread::GzDecoder};
 use rayon::prelude::*;

@@ -6,14 +6,14 @@ use super::{axes::Axis, header::Header, options::WriteOptions};
 use crate::volume::{X, Z};
 
 /// The input's header beside the output's, so that a format can patch just what differs.
-pub(super) struct Change<'a> {
+pub(super) struct HeaderPatch<'a> {
     pub input: &'a Header,
     /// Holds no carried metadata; that stays with the input.
     pub output: Header,
     pub planes: Range<usize>,
 }
 
-impl<'a> Change<'a> {
+impl<'a> HeaderPatch<'a> {
     pub fn new(input: &'a Header, options: &WriteOptions) -> Self {
         let mut output = Header {
             scale: options.scale,
@@ -29,9 +29,9 @@ impl<'a> Change<'a> {
 
     /// For the flat image of one z-plane of the input.
     pub fn to_slice(input: &'a Header, options: &WriteOptions, z: usize) -> Self {
-        let mut change = Self::new(input, &WriteOptions { planes: z..z + 1, ..options.clone() });
-        change.output.axes.retain(|dimension| dimension.axis != Axis::Z);
-        change
+        let mut patch = Self::new(input, &WriteOptions { planes: z..z + 1, ..options.clone() });
+        patch.output.axes.retain(|dimension| dimension.axis != Axis::Z);
+        patch
     }
 
     pub fn alters_spacing(&self) -> bool {

@@ -2,21 +2,23 @@
 
 use std::{
     fs::File,
-    io::{self, Cursor, IsTerminal, Read, Seek},
+    io::{
+        Cursor, IsTerminal, Read, Seek, {self},
+    },
     mem,
     path::{Path, PathBuf},
     sync::Arc,
 };
 
 use super::{
+    codec,
     fault::{InFile, refuse},
     gzip,
     location::{Location, duplicate},
-    store,
 };
 use crate::error::{Error, Result};
 
-pub struct Inlet {
+pub struct InputStream {
     name: PathBuf,
     /// The file underneath and its size, unless it is a pipe or a device.
     regular: Option<(Arc<File>, u64)>,
@@ -25,7 +27,7 @@ pub struct Inlet {
     position: u64,
 }
 
-impl Inlet {
+impl InputStream {
     pub fn open(location: &Location) -> Result<Self> {
         let (name, file) = match location {
             Location::Path(path) => (path.clone(), File::open(path)),
@@ -43,12 +45,12 @@ impl Inlet {
 
     /// Opens a file, and reads through its gzip layer if it has one.
     pub fn open_unzipped(location: &Location) -> Result<Self> {
-        let mut inlet = Self::open(location)?;
-        if inlet.peek(gzip::MAGIC.len())? == gzip::MAGIC {
-            inlet.reader = Box::new(gzip::Reader::new(inlet.reader));
-            inlet.is_gzip = true;
+        let mut stream = Self::open(location)?;
+        if stream.peek(gzip::MAGIC.len())? == gzip::MAGIC {
+            stream.reader = Box::new(gzip::Reader::new(stream.reader));
+            stream.is_gzip = true;
         }
-        Ok(inlet)
+        Ok(stream)
     }
 
     pub fn name(&self) -> &Path {
@@ -75,14 +77,14 @@ impl Inlet {
             return Ok(seekable);
         }
         let folder = std::env::temp_dir();
-        let copy = store::scratch_file(&folder)?;
+        let copy = codec::scratch_file(&folder)?;
         let mut size = 0;
         loop {
             let piece = self.next_bytes(1 << 20).in_file(&self.name)?;
             if piece.is_empty() {
                 return Ok((Arc::new(copy), size));
             }
-            store::Positioned::put_at(&copy, size, &piece).in_file(&folder)?;
+            codec::Positioned::put_at(&copy, size, &piece).in_file(&folder)?;
             size += piece.len() as u64;
         }
     }
@@ -127,7 +129,7 @@ impl Inlet {
     }
 }
 
-impl Read for Inlet {
+impl Read for InputStream {
     fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
         let count = self.reader.read(into)?;
         self.position += count as u64;

@@ -7,8 +7,10 @@ use std::{
     time::SystemTime,
 };
 
-use super::Source;
-use crate::error::{Error, Result};
+use crate::{
+    error::{Error, Result},
+    format::Source,
+};
 
 /// The size, and the times of modification and of creation. A rename into place changes the last.
 type Stamp = (u64, Option<SystemTime>, Option<SystemTime>);

@@ -7,13 +7,13 @@ mod source;
 mod transpose;
 
 pub use reoriented::Reoriented;
-pub use sink::ArrangedSink;
-pub use source::ArrangedSource;
+pub use sink::ReorderedSink;
+pub use source::ReorderedSource;
 
-use super::{
+use super::limits;
+use crate::format::{
     axes::{Axis, Dimension},
     header::Header,
-    limits,
 };
 
 /// One axis, with the bytes between its elements in both orders.
@@ -41,7 +41,7 @@ pub struct Layout {
 impl Layout {
     /// Volumes are numbered in the order of `header`'s axes; `stored` is any order of the same axes.
     pub fn new(header: &Header, stored: &[Dimension]) -> Self {
-        let streamed = super::axes::as_streamed(&header.axes);
+        let streamed = crate::format::axes::as_streamed(&header.axes);
         let sample_bytes = header.sample.bytes();
         let stride = |order: &[Dimension], axis| {
             let faster = order.iter().rev().take_while(|dimension| dimension.axis != axis);

@@ -7,11 +7,11 @@ use crate::{
 };
 
 /// A report as the command shows it. These are kept off [`Report`] to keep them out of the API.
-pub struct Account<'a>(pub &'a Report);
+pub struct Summary<'a>(pub &'a Report);
 
-impl Account<'_> {
+impl Summary<'_> {
     /// One line with the window, the device and the time.
-    pub fn summary(&self) -> String {
+    pub fn headline(&self) -> String {
         let report = self.0;
         let rate = rounded(report.voxels() as f64 / report.seconds / 1e6, 3);
         let time = duration(report.seconds);

@@ -6,26 +6,36 @@
 use std::{
     collections::HashSet,
     ffi::OsString,
-    fs::{self, File, TryLockError},
-    io::{self, Read},
+    fs::{
+        File, TryLockError, {self},
+    },
+    io::{
+        Read, {self},
+    },
     ops::Range,
     path::{Path, PathBuf},
 };
 
 use super::{
     leftovers,
-    marker::{self, Marker, Receipt},
-    names::{self, Name},
+    marker::{
+        Marker, Receipt, {self},
+    },
+    names::{
+        Name, {self},
+    },
     slice_name, slices_in,
 };
 use crate::{
     error::{Error, Result},
     format::{
         axes::Axis,
-        commit::{Commit, CommitPolicy, Rename, already_exists, create_folders},
-        fault::InFile,
         header::Header,
-        location::parent_of,
+        io::{
+            commit::{Commit, CommitPolicy, Rename, already_exists, create_folders},
+            fault::InFile,
+            location::parent_of,
+        },
         options::WriteOptions,
     },
     text::counted,

@@ -7,7 +7,10 @@ use std::{
     path::Path,
 };
 
-use crate::format::{ending::has_ending, fault::refuse, temporary::HIDDEN_PREFIX};
+use crate::format::{
+    ending::has_ending,
+    io::{fault::refuse, temporary::HIDDEN_PREFIX},
+};
 
 /// A name without its extension: the numbers in it, and the words around them.
 #[derive(Clone, PartialEq, Eq)]

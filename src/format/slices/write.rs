@@ -1,7 +1,9 @@
 //! Writes each slice into a hidden folder, and moves all into place at the end.
 
 use std::{
-    fs::{self, File},
+    fs::{
+        File, {self},
+    },
     path::{Path, PathBuf},
 };
 
@@ -9,21 +11,27 @@ use rayon::prelude::*;
 
 use super::{
     slice_name,
-    target::{self, Target},
+    target::{
+        Target, {self},
+    },
 };
 use crate::{
     error::{Error, Result},
     format::{
         axes::{Axis, Dimension},
-        change::Change,
-        fault::InFile,
         header::{Compression, Header},
-        location::parent_of,
+        header_patch::HeaderPatch,
+        io::{
+            atomic_file::AtomicFile,
+            codec::{Encoder, Encoding, Runs},
+            fault::InFile,
+            location::parent_of,
+            temporary::Temporary,
+        },
         options::WriteOptions,
-        staged::Staged,
-        store::{Encoder, Encoding, Runs},
-        temporary::Temporary,
-        tiff::{self, Composition},
+        tiff::{
+            Composition, {self},
+        },
     },
 };
 
@@ -38,7 +46,7 @@ pub fn create(
     if folder.exists() && !folder.is_dir() {
         return Err(Error::file(&folder, "it is a file, not a folder"));
     }
-    let slice = Change::to_slice(input, options, options.planes.start);
+    let slice = HeaderPatch::to_slice(input, options, options.planes.start);
     let Composition { mut axes, notes, .. } =
         Composition::new(&slice, compression, false).in_file(&folder)?;
     axes.insert(0, Dimension::new(Axis::Z, options.planes.len()));
@@ -74,10 +82,10 @@ impl SliceEncoder {
         let name = slice_name(&self.input, z);
         let path = self.folder.join(&name);
         let file = File::create_new(self.temporary.path().join(&name)).in_file(&path)?;
-        let change = Change::to_slice(&self.input, &self.options, z);
+        let patch = HeaderPatch::to_slice(&self.input, &self.options, z);
         let mut slice = tiff::create(
-            Staged::successor(file, path, self.options.policy)?,
-            &change,
+            AtomicFile::successor(file, path, self.options.policy)?,
+            &patch,
             self.compression,
             false,
         )?

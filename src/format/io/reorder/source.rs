@@ -13,14 +13,18 @@ use crate::{
     error::Result,
     format::{
         Source,
-        byte_order::ByteOrder,
-        fault::InFile,
-        flat::{FileDecoder, Span},
-        store::{self, Decoder, Positioned, Runs},
+        io::{
+            byte_order::ByteOrder,
+            codec::{
+                Decoder, Positioned, Runs, {self},
+            },
+            contiguous::{FileDecoder, Placement},
+            fault::InFile,
+        },
     },
 };
 
-pub struct ArrangedSource {
+pub struct ReorderedSource {
     decoder: Box<dyn Decoder>,
     layout: Layout,
     /// Put off until the first read, so that looking at a header stays cheap.
@@ -28,7 +32,7 @@ pub struct ArrangedSource {
     images: Vec<u8>,
 }
 
-impl ArrangedSource {
+impl ReorderedSource {
     pub fn new(decoder: Box<dyn Decoder>, layout: Layout, out_of_order: bool) -> Self {
         let goes_back = out_of_order || !layout.is_in_stream_order();
         let needs_scratch_copy =
@@ -39,7 +43,7 @@ impl ArrangedSource {
     /// Replaces the decoder with one whose planes can be read in any order.
     fn copy_to_scratch(&mut self) -> Result<()> {
         let folder = std::env::temp_dir();
-        let mut file = store::scratch_file(&folder)?;
+        let mut file = codec::scratch_file(&folder)?;
         let layout = &mut self.layout;
         for (start, length) in layout.batches(self.decoder.granule()) {
             self.images.resize(length, 0);
@@ -52,22 +56,26 @@ impl ArrangedSource {
         if layout.interleaved.is_none() {
             let moves =
                 layout.axes.iter().map(|a| Move { size: a.size, from: a.stored, to: a.streamed });
-            let turned = store::scratch_file(&folder)?;
+            let turned = codec::scratch_file(&folder)?;
             transpose(&file, &turned, &moves.collect::<Vec<_>>(), sample_bytes).in_file(&folder)?;
             file = turned;
             layout.axes.iter_mut().for_each(|axis| axis.stored = axis.streamed);
             layout.z_stride = layout.plane_bytes as u64;
             layout.interleaved = Some(1);
         }
-        let span =
-            Span { start: 0, length: layout.total_bytes, order: ByteOrder::NATIVE, sample_bytes };
-        self.decoder = Box::new(FileDecoder { file: Arc::new(file), name: folder, span });
+        let placement = Placement {
+            start: 0,
+            length: layout.total_bytes,
+            order: ByteOrder::NATIVE,
+            sample_bytes,
+        };
+        self.decoder = Box::new(FileDecoder { file: Arc::new(file), name: folder, placement });
         self.needs_scratch_copy = false;
         Ok(())
     }
 }
 
-impl Source for ArrangedSource {
+impl Source for ReorderedSource {
     fn read(&mut self, volume: usize, planes: Range<usize>, into: &mut [u8]) -> Result<()> {
         let Layout { plane_bytes, sample_bytes, depth, .. } = self.layout;
         assert!(planes.end <= depth && into.len() == planes.len() * plane_bytes);

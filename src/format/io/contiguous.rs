@@ -1,0 +1,224 @@
+//! Arrays that lie in one piece: raw, NIfTI, uncompressed TIFF stacks and scratch files.
+
+use std::{
+    fs::File,
+    io::{
+        Read, Seek, SeekFrom, Write, {self},
+    },
+    path::PathBuf,
+    sync::Arc,
+};
+
+use super::{
+    atomic_file::AtomicFile,
+    byte_order::ByteOrder,
+    codec::{Decoder, Encoder, Positioned, Runs},
+    fault::{InFile, refusal, refuse},
+    gzip,
+    input_stream::InputStream,
+    limits,
+};
+use crate::error::Result;
+
+/// Small enough to share among threads and to swap while it is in cache.
+pub const PIECE: usize = 1 << 20;
+
+/// Where and how an array lies in its file.
+#[derive(Clone, Copy)]
+pub struct Placement {
+    pub start: u64,
+    pub length: u64,
+    pub order: ByteOrder,
+    pub sample_bytes: usize,
+}
+
+impl Placement {
+    fn end(&self) -> u64 {
+        self.start.saturating_add(self.length)
+    }
+
+    fn swap(&self, samples: &mut [u8]) {
+        self.order.convert(ByteOrder::NATIVE, samples, self.sample_bytes);
+    }
+
+    pub fn check_within(&self, size: u64) -> io::Result<()> {
+        if size < self.end() {
+            refuse!("it is truncated: its voxels need {} bytes, and it has {size}", self.end());
+        }
+        Ok(())
+    }
+}
+
+/// Whether bytes after the last voxel are a fault.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Surplus {
+    Ignored,
+    Refused,
+}
+
+pub fn decoder(
+    stream: InputStream,
+    placement: Placement,
+    surplus: Surplus,
+) -> Result<Box<dyn Decoder>> {
+    let name = stream.name().to_owned();
+    if let Some((file, size)) = stream.seekable() {
+        placement.check_within(size).in_file(&name)?;
+        return Ok(Box::new(FileDecoder { file, name, placement }));
+    }
+    if let Some(size) = stream.stored_size()
+        && placement.end() / limits::DEFLATE_RATIO > size
+    {
+        let cause =
+            format!("it claims {} bytes, more than {size} bytes of gzip hold", placement.end());
+        return Err(refusal(cause)).in_file(&name);
+    }
+    Ok(Box::new(StreamDecoder { stream, placement, surplus }))
+}
+
+pub struct FileDecoder {
+    pub file: Arc<File>,
+    pub name: PathBuf,
+    pub placement: Placement,
+}
+
+impl Decoder for FileDecoder {
+    fn granule(&self) -> usize {
+        self.placement.sample_bytes
+    }
+
+    fn read(&mut self, runs: Runs, into: &mut [u8]) -> Result<()> {
+        runs.fill(into, PIECE, |offset, piece| {
+            self.file.fill_at(self.placement.start + offset, piece).in_file(&self.name)?;
+            self.placement.swap(piece);
+            Ok(())
+        })
+    }
+}
+
+struct StreamDecoder {
+    stream: InputStream,
+    placement: Placement,
+    surplus: Surplus,
+}
+
+impl StreamDecoder {
+    fn read_to_the_end(&mut self) -> io::Result<()> {
+        self.stream.go_to(self.placement.end())?;
+        if self.surplus == Surplus::Refused && self.stream.skip_up_to(1)? > 0 {
+            refuse!("it has more than the {} bytes that its shape needs", self.placement.end());
+        }
+        if self.stream.skip_up_to(limits::TRAILING_BYTES)? == limits::TRAILING_BYTES {
+            refuse!("{} MiB or more follow its last voxel", limits::TRAILING_BYTES >> 20);
+        }
+        Ok(())
+    }
+}
+
+impl Decoder for StreamDecoder {
+    fn granule(&self) -> usize {
+        self.placement.sample_bytes
+    }
+
+    fn can_seek(&self) -> bool {
+        false
+    }
+
+    fn read(&mut self, runs: Runs, into: &mut [u8]) -> Result<()> {
+        for (offset, piece) in runs.split_mut(into, PIECE) {
+            self.stream.go_to(self.placement.start + offset).in_file(self.stream.name())?;
+            self.stream.read_exact(piece).in_file(self.stream.name())?;
+            self.placement.swap(piece);
+        }
+        Ok(())
+    }
+
+    fn finish(&mut self) -> Result<()> {
+        self.read_to_the_end().in_file(self.stream.name())
+    }
+}
+
+enum OutputStream {
+    Plain(AtomicFile),
+    Gzip(gzip::Writer<AtomicFile>),
+}
+
+/// Writes a preamble and then the array.
+pub struct ContiguousEncoder {
+    stream: OutputStream,
+    name: PathBuf,
+    placement: Placement,
+}
+
+impl ContiguousEncoder {
+    /// `placement.start` is the length of the preamble.
+    pub fn new(
+        file: AtomicFile,
+        is_gzip: bool,
+        preamble: &[u8],
+        placement: Placement,
+    ) -> Result<Self> {
+        let name = file.name().to_owned();
+        let stream = match is_gzip {
+            true => OutputStream::Gzip(gzip::Writer::new(file).in_file(&name)?),
+            false => {
+                file.reserve(placement.end());
+                OutputStream::Plain(file)
+            }
+        };
+        let mut encoder = Self { stream, name, placement };
+        encoder.put(0, preamble).in_file(&encoder.name)?;
+        Ok(encoder)
+    }
+
+    fn put(&mut self, position: u64, bytes: &[u8]) -> io::Result<()> {
+        match &mut self.stream {
+            OutputStream::Plain(file) if file.can_seek() => file.put_at(position, bytes),
+            OutputStream::Plain(file) => file.write_all(bytes),
+            OutputStream::Gzip(writer) => writer.write_all(bytes),
+        }
+    }
+
+    /// The file, ready for whatever follows the array.
+    pub fn into_file(self) -> Result<AtomicFile> {
+        match self.stream {
+            OutputStream::Plain(file) if file.can_seek() => {
+                file.file().seek(SeekFrom::Start(self.placement.end())).map(|_| file)
+            }
+            OutputStream::Plain(file) => Ok(file),
+            OutputStream::Gzip(writer) => writer.finish(),
+        }
+        .in_file(&self.name)
+    }
+}
+
+impl Encoder for ContiguousEncoder {
+    fn granule(&self) -> usize {
+        self.placement.sample_bytes
+    }
+
+    fn can_seek(&self) -> bool {
+        matches!(&self.stream, OutputStream::Plain(file) if file.can_seek())
+    }
+
+    fn write(&mut self, runs: Runs, bytes: &[u8]) -> Result<()> {
+        let mut swapped = Vec::new();
+        for (offset, run) in runs.split(bytes) {
+            let position = self.placement.start + offset;
+            if self.placement.order == ByteOrder::NATIVE {
+                self.put(position, run).in_file(&self.name)?;
+                continue;
+            }
+            for (position, piece) in (position..).step_by(PIECE).zip(run.chunks(PIECE)) {
+                piece.clone_into(&mut swapped);
+                self.placement.swap(&mut swapped);
+                self.put(position, &swapped).in_file(&self.name)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn finish(self: Box<Self>) -> Result<()> {
+        self.into_file()?.commit()
+    }
+}
