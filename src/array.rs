@@ -1,7 +1,5 @@
 //! Filters `ndarray` views, whatever their strides.
 
-use std::ops::Range;
-
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use ndarray::{Array3, ArrayView3, ArrayViewMut3, Axis, s};
 use rayon::prelude::*;
@@ -9,12 +7,11 @@ use rayon::prelude::*;
 use crate::{
     backend::staging::copy_in_parallel,
     error::{Error, Result},
-    format::{Sink, Source},
     graph::program::{Input, Program},
     pipeline::Options,
     spec::{Filter, mask::open_mask},
     stream::{Ports, Resources, Runner, Task, record::Outcome},
-    volume::{SampleType, Spacing},
+    volume::{Region, SampleType, Sink, Source, Spacing, Z},
 };
 
 /// The types that a voxel can have: integers of 8 to 64 bits, `f32` and `f64`.
@@ -139,7 +136,8 @@ pub fn run<T: Sample, U: Sample>(
 struct ArraySource<'a, T>(ArrayView3<'a, T>);
 
 impl<T: Sample> Source for ArraySource<'_, T> {
-    fn read(&mut self, _volume: usize, planes: Range<usize>, into: &mut [u8]) -> Result<()> {
+    fn read(&mut self, _volume: usize, region: &Region, into: &mut [u8]) -> Result<()> {
+        let planes = region[Z].clone();
         let from = self.0.slice(s![planes, .., ..]);
         copy(
             from,
@@ -156,7 +154,7 @@ struct ArraySink<'a, T> {
 }
 
 impl<T: Sample> Sink for ArraySink<'_, T> {
-    fn write(&mut self, planes: &[u8]) -> Result<()> {
+    fn write(&mut self, _volume: usize, _region: &Region, planes: &[u8]) -> Result<()> {
         let ((_, height, width), samples) = (self.array.dim(), cast_slice::<u8, T>(planes));
         let depth = samples.len() / (height * width);
         let from = ArrayView3::from_shape((depth, height, width), samples).expect("whole planes");

@@ -54,7 +54,7 @@ pub fn run(step: &Step, volume: &Volume) -> Vec<Answer> {
             .taps()
             .collect(),
         },
-        Work::Convert { .. } => Vec::new(),
+        Work::Pointwise { .. } => Vec::new(),
     };
     let [width, height, _] = volume.extent;
     let answer_at = |index: usize| {
@@ -104,8 +104,8 @@ fn member(
 fn answer(step: &Step, centre: u64, mut window: Vec<Member>) -> Answer {
     let has_no_order = window.is_empty() || window.iter().any(|member| member.value.is_nan());
     match &step.work {
-        Work::Convert { scale: None, .. } => step.input.cast(centre, step.output).into(),
-        Work::Convert { scale: Some(scale), float } => step
+        Work::Pointwise { scale: None, .. } => step.input.cast(centre, step.output).into(),
+        Work::Pointwise { scale: Some(scale), float } => step
             .output
             .encode(Number::Float(scaled(step.input.decode(centre).to_f64(), *scale, *float)))
             .into(),

@@ -6,7 +6,6 @@ use std::{
 };
 
 use super::{
-    Source,
     axes::{
         Axis, AxisOrder, {self},
     },
@@ -24,7 +23,10 @@ use super::{
     options::ReadOptions,
     raw, slices, tiff,
 };
-use crate::error::{Error, Result};
+use crate::{
+    error::{Error, Result},
+    volume::Source,
+};
 
 pub struct Input {
     pub header: Header,

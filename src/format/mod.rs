@@ -23,8 +23,6 @@ mod slices;
 mod tests;
 mod tiff;
 
-use std::ops::Range;
-
 pub use self::io::{
     atomic_file::AtomicFile,
     commit::{CommitPolicy, create_folders},
@@ -39,26 +37,3 @@ pub use header::{Compression, Description, Format, Header};
 pub use input::{Input, doubt_about_axes, files_behind, looks_like_volume, open};
 pub use options::{RawShape, ReadOptions, Share, WriteOptions};
 pub use output::create;
-
-use crate::error::Result;
-
-/// Where planes come from.
-pub trait Source: Send {
-    /// Fills `into` with the given z-planes of one volume. Any order of calls is right; ascending
-    /// volumes with ascending planes is the fast one.
-    fn read(&mut self, volume: usize, planes: Range<usize>, into: &mut [u8]) -> Result<()>;
-
-    /// Runs the checks that need the end of the data, such as a checksum.
-    fn finish(&mut self) -> Result<()> {
-        Ok(())
-    }
-}
-
-/// Where planes go. Dropped before `finish`, it leaves nothing behind.
-pub trait Sink: Send {
-    /// Takes the next whole planes of one volume: volumes ascending, and z ascending in each.
-    fn write(&mut self, planes: &[u8]) -> Result<()>;
-
-    /// Completes the output and gives it its name.
-    fn finish(self: Box<Self>) -> Result<()>;
-}

@@ -1,7 +1,6 @@
 //! Creates any output from the input's header and what the job changes.
 
 use super::{
-    Sink,
     axes::Axis,
     destination::{Container, Destination},
     header::Header,
@@ -16,7 +15,10 @@ use super::{
     options::WriteOptions,
     raw, slices, tiff,
 };
-use crate::error::{Error, Result};
+use crate::{
+    error::{Error, Result},
+    volume::Sink,
+};
 
 pub struct Output {
     pub sink: Box<dyn Sink>,

@@ -34,7 +34,7 @@ pub struct Chain {
 
 impl Chain {
     pub fn convert(&mut self, scale: Option<Scale>, float: SampleType, output: SampleType) {
-        self.steps.push(Step { output, ..self.pointwise(Work::Convert { scale, float }) });
+        self.steps.push(Step { output, ..self.pointwise(Work::Pointwise { scale, float }) });
         self.sample = output;
     }
 
@@ -50,6 +50,8 @@ impl Chain {
             output: self.sample,
             size: [1; 3],
             centre: [0; 3],
+            stride: [1; 3],
+            inputs: vec![self.steps.len()],
             border: Border::Nearest,
             fill: Number::Integer(0),
             nan: NanRule::Propagate,

@@ -7,7 +7,7 @@ use super::{
 };
 use crate::{
     error::{Error, Result},
-    volume::{SampleType, Scale},
+    volume::{Extent, SampleType, Scale},
 };
 
 /// What a chain must know of the volumes that it will filter.
@@ -96,6 +96,15 @@ impl Program {
         })
     }
 
+    /// The input voxels for each output voxel, along each axis.
+    pub fn bin(&self) -> Extent {
+        let mut bins = vec![[1; 3]];
+        for step in &self.steps {
+            bins.push(std::array::from_fn(|axis| bins[step.inputs[0]][axis] * step.stride[axis]));
+        }
+        bins[self.steps.len()]
+    }
+
     /// How many more voxels than it writes the chain reads along an axis.
     pub fn halo(&self, axis: usize) -> usize {
         self.steps.iter().map(|step| step.size[axis] - 1).sum()
@@ -108,11 +117,11 @@ pub fn convolves(stages: &[Stage]) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use super::{
+    use super::*;
+    use crate::graph::{
         border::Border,
         footprint::Footprint,
         stage::{NanRule, Rank},
-        *,
     };
 
     fn scaled_minimum(slope: f64, fill: f64, output: Option<SampleType>) -> Result<Program> {

@@ -8,14 +8,21 @@ use super::{
 };
 use crate::volume::{Extent, Number, SampleType, Scale};
 
+/// A volume within a program: 0 is the input, and `i + 1` is the result of step `i`.
+pub type Value = usize;
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Step {
     pub work: Work,
+    /// What it reads: one value, or two for a subtraction. All have the type `input`.
+    pub inputs: Vec<Value>,
     pub input: SampleType,
     pub output: SampleType,
     /// The window's bounding box, and its cell that lies on the output voxel.
     pub size: Extent,
     pub centre: Extent,
+    /// Output `i` lies on input voxel `i * stride`. Only a pointwise step has other than ones.
+    pub stride: Extent,
     pub border: Border,
     pub fill: Number,
     pub nan: NanRule,
@@ -35,8 +42,9 @@ pub enum Work {
         stencil: Stencil,
         average: bool,
     },
-    /// A change of type, with one fused multiply-add in `float` on the way if there is a scale.
-    Convert {
+    /// The first input, minus the second if there is one, in the output's type. Integers subtract
+    /// exactly, and floats in their own type. A scale is one fused multiply-add in `float`.
+    Pointwise {
         scale: Option<Scale>,
         float: SampleType,
     },

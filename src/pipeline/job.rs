@@ -14,10 +14,11 @@ use super::{
 use crate::{
     error::Result,
     format::{
-        AtomicFile, Destination, Input, Location, Sink, Source, WriteOptions, {self},
+        AtomicFile, Destination, Input, Location, WriteOptions, {self},
     },
     graph::program::Program,
     stream::{Ports, Runner, Task, record::Observer},
+    volume::{Sink, Source},
 };
 
 /// A job that is ready to run.
@@ -130,7 +131,7 @@ impl Job<'_> {
 
     fn stream(&mut self, mut sink: Box<dyn Sink>, observer: &dyn Observer) -> Result<()> {
         if let Some(lab) = self.lab.take() {
-            sink = lab.narrow(sink, self.write.planes.len());
+            sink = lab.narrow(sink);
         }
         let Self { request, runner, input: Input { header, source, .. }, program, report, .. } =
             self;

@@ -2,11 +2,9 @@
 //!
 //! They are filtered in a signed type of twice the width, which holds both.
 
-use std::ops::Range;
-
 use crate::{
     error::{Error, Result},
-    format::{Header, Input, Sink, Source},
+    format::{Header, Input},
     graph::{
         program::{
             Program, {self},
@@ -15,10 +13,11 @@ use crate::{
     },
     spec::Filter,
     volume::{
+        ReadPlan, Region,
         SampleType::{
             *, {self},
         },
-        X, Y,
+        Sink, Source,
     },
 };
 
@@ -28,14 +27,13 @@ pub struct Lab {
     wide: SampleType,
     /// The true type of each volume.
     types: Vec<SampleType>,
-    plane_voxels: usize,
     /// The results go back into the stored type.
     narrows: bool,
 }
 
 impl Lab {
     pub fn of(header: &Header, filter: &Filter, stages: &[Stage]) -> Result<Option<Self>> {
-        let (stored, extent) = (header.sample, header.extent());
+        let stored = header.sample;
         let (is_signed, signed, wide) = match (header.signed_volumes(), stored, header.scale) {
             (Some(is_signed), U8, None) => (is_signed, I8, I16),
             (Some(is_signed), U16, None) => (is_signed, I16, I32),
@@ -48,8 +46,7 @@ impl Lab {
             )));
         }
         let types = (0..header.volumes()).map(|it| if is_signed(it) { signed } else { stored });
-        let plane_voxels = extent[X] * extent[Y];
-        Ok(Some(Self { stored, wide, types: types.collect(), plane_voxels, narrows }))
+        Ok(Some(Self { stored, wide, types: types.collect(), narrows }))
     }
 
     pub fn compile(&self, filter: &Filter, stages: &[Stage]) -> Result<Program> {
@@ -68,13 +65,11 @@ impl Lab {
         Input { source: Box::new(Widened { source: input.source, lab: self.clone() }), ..input }
     }
 
-    /// `depth` planes of each volume are written.
-    pub fn narrow(self, sink: Box<dyn Sink>, depth: usize) -> Box<dyn Sink> {
+    pub fn narrow(self, sink: Box<dyn Sink>) -> Box<dyn Sink> {
         if !self.narrows {
             return sink;
         }
-        let plane = vec![0; self.plane_voxels * self.stored.bytes()];
-        Box::new(Narrowed { sink, lab: self, depth, written: 0, plane })
+        Box::new(Narrowed { sink, lab: self, narrow: Vec::new() })
     }
 }
 
@@ -84,15 +79,19 @@ struct Widened {
 }
 
 impl Source for Widened {
-    fn read(&mut self, volume: usize, planes: Range<usize>, into: &mut [u8]) -> Result<()> {
+    fn read(&mut self, volume: usize, region: &Region, into: &mut [u8]) -> Result<()> {
         let (own, wide) = (self.lab.types[volume], self.lab.wide);
         let count = into.len() / wide.bytes();
-        self.source.read(volume, planes, &mut into[..count * own.bytes()])?;
+        self.source.read(volume, region, &mut into[..count * own.bytes()])?;
         // From the end, so that no sample is overwritten before it is read.
         for index in (0..count).rev() {
             wide.store(into, index, own.cast(own.load(into, index), wide).0);
         }
         Ok(())
+    }
+
+    fn prepare(&mut self, plan: &ReadPlan) {
+        self.source.prepare(plan);
     }
 
     fn finish(&mut self) -> Result<()> {
@@ -103,24 +102,18 @@ impl Source for Widened {
 struct Narrowed {
     sink: Box<dyn Sink>,
     lab: Lab,
-    depth: usize,
-    /// The planes so far, of all volumes.
-    written: usize,
-    plane: Vec<u8>,
+    narrow: Vec<u8>,
 }
 
 impl Sink for Narrowed {
-    fn write(&mut self, planes: &[u8]) -> Result<()> {
-        let Lab { wide, plane_voxels, .. } = self.lab;
-        for plane in planes.chunks(plane_voxels * wide.bytes()) {
-            let own = self.lab.types[self.written / self.depth];
-            for index in 0..plane_voxels {
-                own.store(&mut self.plane, index, wide.cast(wide.load(plane, index), own).0);
-            }
-            self.sink.write(&self.plane)?;
-            self.written += 1;
+    fn write(&mut self, volume: usize, region: &Region, voxels: &[u8]) -> Result<()> {
+        let (wide, own) = (self.lab.wide, self.lab.types[volume]);
+        let count = voxels.len() / wide.bytes();
+        self.narrow.resize(count * own.bytes(), 0);
+        for index in 0..count {
+            own.store(&mut self.narrow, index, wide.cast(wide.load(voxels, index), own).0);
         }
-        Ok(())
+        self.sink.write(volume, region, &self.narrow)
     }
 
     fn finish(self: Box<Self>) -> Result<()> {

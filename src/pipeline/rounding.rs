@@ -1,16 +1,13 @@
 //! Notices an input whose values are too close together for an integer output.
 
-use std::{
-    ops::Range,
-    sync::{Arc, OnceLock},
-};
+use std::sync::{Arc, OnceLock};
 
 use crate::{
     error::Result,
-    format::{Input, Source},
+    format::Input,
     graph::program::Program,
     spec::volumes::Reading,
-    volume::{Effect, SampleType},
+    volume::{Effect, ReadPlan, Region, SampleType, Source},
 };
 
 /// Values from -1 to 1 round to this many integers.
@@ -57,8 +54,8 @@ impl Watched {
 }
 
 impl Source for Watched {
-    fn read(&mut self, volume: usize, planes: Range<usize>, into: &mut [u8]) -> Result<()> {
-        self.source.read(volume, planes, into)?;
+    fn read(&mut self, volume: usize, region: &Region, into: &mut [u8]) -> Result<()> {
+        self.source.read(volume, region, into)?;
         let (reading, bytes) = (self.reading, self.reading.sample.bytes());
         for samples in into.chunks(4096 * bytes) {
             // Ordinary data settles it within its first voxels.
@@ -74,6 +71,10 @@ impl Source for Watched {
             }
         }
         Ok(())
+    }
+
+    fn prepare(&mut self, plan: &ReadPlan) {
+        self.source.prepare(plan);
     }
 
     fn finish(&mut self) -> Result<()> {

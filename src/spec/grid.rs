@@ -23,7 +23,7 @@ use crate::{
         footprint::{Footprint, check_size},
         weights::Weights,
     },
-    volume::{Extent, X, Y, Z, voxel_count},
+    volume::{Extent, X, Y, Z, voxel_count, whole},
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -73,7 +73,7 @@ impl Grid {
         let size = header.extent();
         check_size(size, what)?;
         let mut samples = vec![0; voxel_count(size) * header.sample.bytes()];
-        source.read(0, 0..size[Z], &mut samples)?;
+        source.read(0, &whole(size), &mut samples)?;
         source.finish()?;
         let reading = Reading::of(&header);
         let values = (0..voxel_count(size)).map(|index| reading.value(&samples, index));

@@ -1,13 +1,13 @@
 //! A mask of any type and orientation, as one byte for each voxel of the input.
 
-use std::{ops::Range, path::Path};
+use std::path::Path;
 
 use super::volumes::{Reading, open_single};
 use crate::{
     error::{Error, Result},
-    format::{Header, Input, Reoriented, Source},
+    format::{Header, Input, Reoriented},
     text::{dimensions, rounded},
-    volume::{Affine, Extent, Reorientation, X, Y, Z},
+    volume::{Affine, Extent, Region, Reorientation, Source, X, Y, Z, planes_of},
 };
 
 /// Opens a mask for volumes of `extent` that lie at `affine`. Its source gives 1 inside and 0
@@ -83,7 +83,7 @@ impl Flags {
         let plane = vec![0; flags.len() * reading.sample.bytes()];
         let mut mask = Self { source, reading, plane, held: None, empty_planes: 0 };
         for z in 0..extent[Z] {
-            mask.read(0, z..z + 1, &mut flags)?;
+            mask.read(0, &planes_of(extent, z..z + 1), &mut flags)?;
             if flags.contains(&1) {
                 break;
             }
@@ -94,7 +94,8 @@ impl Flags {
 }
 
 impl Source for Flags {
-    fn read(&mut self, _volume: usize, planes: Range<usize>, into: &mut [u8]) -> Result<()> {
+    fn read(&mut self, _volume: usize, region: &Region, into: &mut [u8]) -> Result<()> {
+        let planes = region[Z].clone();
         let voxels = self.plane.len() / self.reading.sample.bytes();
         for (z, flags) in planes.zip(into.chunks_mut(voxels)) {
             if z < self.empty_planes {
@@ -102,7 +103,11 @@ impl Source for Flags {
                 continue;
             }
             if self.held.replace(z) != Some(z) {
-                self.source.read(0, z..z + 1, &mut self.plane)?;
+                self.source.read(
+                    0,
+                    &[region[X].clone(), region[Y].clone(), z..z + 1],
+                    &mut self.plane,
+                )?;
             }
             if self.reading.sample.bytes() == 1 && self.reading.scale.is_none() {
                 flags.iter_mut().zip(&self.plane).for_each(|(flag, byte)| *flag = 1.min(*byte));

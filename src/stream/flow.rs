@@ -26,9 +26,8 @@ use crate::{
         staging::{Lease, Staging},
     },
     error::{Error, Result},
-    format::Sink,
     plan::{Cut, spans},
-    volume::{X, Y, Z},
+    volume::{Sink, X, Y, Z, planes_of},
 };
 
 pub struct Filtered {
@@ -185,7 +184,12 @@ impl<'a> Flow<'a> {
             };
             self.check()?;
             let (voxels, start) = (extent[X] * extent[Y] * planes, Instant::now());
-            self.codecs.install(|| sink.write(&output[..voxels * program.output.bytes()]))?;
+            let per_volume = self.slabs / self.task.volumes;
+            let z = index % per_volume * self.cut.slab.block[Z];
+            let (volume, region) = (index / per_volume, planes_of(extent, z..z + planes));
+            self.codecs.install(|| {
+                sink.write(volume, &region, &output[..voxels * program.output.bytes()])
+            })?;
             self.log(index, Timing::since(start, "writer", Activity::Write));
             self.observer.written(voxels);
         }

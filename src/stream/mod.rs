@@ -18,9 +18,8 @@ pub use runner::Runner;
 
 use crate::{
     backend::choice::Device,
-    format::{Sink, Source},
     graph::program::Program,
-    volume::Extent,
+    volume::{Extent, Sink, Source},
 };
 
 /// What a run may use. `None` is a default that respects cgroup limits and CPU affinity.

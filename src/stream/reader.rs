@@ -9,9 +9,8 @@ use crate::{
         staging::{Lease, copy_in_parallel},
     },
     error::Result,
-    format::Source,
     plan::AxisLayout,
-    volume::{X, Y, Z},
+    volume::{Extent, Source, X, Y, Z, planes_of},
 };
 
 pub struct Reader<'a, 'b> {
@@ -38,7 +37,7 @@ impl Reader<'_, '_> {
             |offset: usize| order.previous.map(|slab| (&slab.layout, &slab.memory[offset..]));
         fill(
             self.source,
-            order.volume,
+            (order.volume, extent),
             &layout,
             area * program.input.bytes(),
             earlier(0),
@@ -47,7 +46,7 @@ impl Reader<'_, '_> {
         if let Some(mask) = &mut self.mask {
             fill(
                 *mask,
-                0,
+                (0, extent),
                 &layout,
                 area,
                 earlier(self.mask_offset),
@@ -72,7 +71,7 @@ impl Reader<'_, '_> {
 
 fn fill(
     source: &mut dyn Source,
-    volume: usize,
+    (volume, extent): (usize, Extent),
     layout: &AxisLayout,
     plane_bytes: usize,
     earlier: Option<(&AxisLayout, &[u8])>,
@@ -98,7 +97,11 @@ fn fill(
                 _ => {
                     let end =
                         at_hand.map_or(wanted.end, |((_, held), _)| held.start.min(wanted.end));
-                    source.read(volume, next..end, &mut into[bytes(place, end - next)])?;
+                    source.read(
+                        volume,
+                        &planes_of(extent, next..end),
+                        &mut into[bytes(place, end - next)],
+                    )?;
                     end
                 }
             };

@@ -4,12 +4,14 @@ mod affine;
 mod calibration;
 mod key;
 mod number;
+mod ports;
 mod sample_type;
 
 pub use affine::{Affine, Reorientation};
 pub use calibration::{Effect, LengthUnit, Scale, Spacing};
 pub use key::{KeyOrder, Word};
 pub use number::Number;
+pub use ports::{ReadPlan, Sink, Source};
 pub use sample_type::SampleType;
 
 /// A size in voxels along x, y and z, in that order. In memory x is the fastest axis.
@@ -22,4 +24,20 @@ pub const Z: usize = 2;
 
 pub fn voxel_count(extent: Extent) -> usize {
     extent.iter().product()
+}
+
+/// A box of voxels: its range along x, y and z, in that order.
+pub type Region = [std::ops::Range<usize>; 3];
+
+pub fn whole(extent: Extent) -> Region {
+    extent.map(|length| 0..length)
+}
+
+pub fn extent_of(region: &Region) -> Extent {
+    region.each_ref().map(ExactSizeIterator::len)
+}
+
+/// These whole planes of a volume.
+pub fn planes_of(extent: Extent, planes: std::ops::Range<usize>) -> Region {
+    [0..extent[X], 0..extent[Y], planes]
 }

@@ -71,7 +71,7 @@ impl<'a> Method<'a> {
                 Algorithm::Fft(weights)
             }
             Work::Sum { stencil, average } => Algorithm::Sum { stencil, average: *average },
-            Work::Convert { scale, float } => Algorithm::Convert { scale: *scale, float: *float },
+            Work::Pointwise { scale, float } => Algorithm::Convert { scale: *scale, float: *float },
         };
         Self { step, level, algorithm }
     }

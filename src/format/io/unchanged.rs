@@ -2,14 +2,13 @@
 
 use std::{
     collections::HashMap,
-    ops::Range,
     path::{Path, PathBuf},
     time::SystemTime,
 };
 
 use crate::{
     error::{Error, Result},
-    format::Source,
+    volume::{ReadPlan, Region, Source},
 };
 
 /// The size, and the times of modification and of creation. A rename into place changes the last.
@@ -44,8 +43,12 @@ struct Guarded<S> {
 }
 
 impl<S: Source> Source for Guarded<S> {
-    fn read(&mut self, volume: usize, planes: Range<usize>, into: &mut [u8]) -> Result<()> {
-        self.source.read(volume, planes, into)
+    fn read(&mut self, volume: usize, region: &Region, into: &mut [u8]) -> Result<()> {
+        self.source.read(volume, region, into)
+    }
+
+    fn prepare(&mut self, plan: &ReadPlan) {
+        self.source.prepare(plan);
     }
 
     fn finish(&mut self) -> Result<()> {

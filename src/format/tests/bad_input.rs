@@ -151,9 +151,9 @@ fn a_flipped_bit_in_gzip_is_noticed_even_past_the_planes_that_are_read() {
     let place = bytes.len() - 100;
     bytes[place] ^= 4;
     let file = file_of(&bytes);
-    let mut source =
-        open(&Location::Path(file.to_path_buf()), &ReadOptions::default()).unwrap().source;
-    source.read(0, 0..1, &mut [0; 42]).unwrap();
+    let Input { mut source, header, .. } =
+        open(&Location::Path(file.to_path_buf()), &ReadOptions::default()).unwrap();
+    source.read(0, &planes_of(header.extent(), 0..1), &mut [0; 42]).unwrap();
     assert!(source.finish().unwrap_err().to_string().contains("gzip data is damaged"));
 }
 
@@ -182,7 +182,11 @@ fn a_file_that_shrinks_while_it_is_read_is_an_error() {
         let file = file_of(&fs::read(fixture(name)).unwrap());
         let mut input = open(&Location::Path(file.to_path_buf()), &ReadOptions::default()).unwrap();
         fs::File::options().write(true).open(&file).unwrap().set_len(400).unwrap();
-        let error = input.source.read(0, 0..5, &mut vec![0; input.header.data_bytes() as usize]);
+        let error = input.source.read(
+            0,
+            &planes_of(input.header.extent(), 0..5),
+            &mut vec![0; input.header.data_bytes() as usize],
+        );
         assert!(error.unwrap_err().to_string().contains("truncated"), "{name}");
     }
 }

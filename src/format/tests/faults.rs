@@ -12,7 +12,7 @@ fn an_unfinished_output_leaves_nothing() {
                 .start(&folder.path().join(name), Compression::None, &input.options())
                 .unwrap()
                 .sink;
-            sink.write(&input.planes(0..2)).unwrap();
+            sink.write(0, &planes_of(input.header.extent(), 0..2), &input.planes(0..2)).unwrap();
             if finishes {
                 assert!(sink.finish().is_err(), "{name} was finished with planes missing");
             } else {
@@ -31,7 +31,7 @@ fn an_older_output_is_replaced_only_by_force_and_only_at_the_end() {
     assert!(input.start(&path, Compression::None, &input.options()).is_err());
     let forced = WriteOptions { policy: FORCE, ..input.options() };
     let mut sink = input.start(&path, Compression::None, &forced).unwrap().sink;
-    sink.write(&input.voxels).unwrap();
+    sink.write(0, &crate::volume::whole(input.header.extent()), &input.voxels).unwrap();
     assert_eq!(fs::read(&path).unwrap(), b"older");
     sink.finish().unwrap();
     assert_eq!(Loaded::from(path).voxels, input.voxels);

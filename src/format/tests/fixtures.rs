@@ -59,7 +59,13 @@ fn planes_can_be_read_backwards() {
         let mut source = open(&Location::Path(fixture(name)), &options).unwrap().source;
         let (depth, mut plane) = (whole.header.extent()[2], vec![0; whole.plane_bytes()]);
         for (index, expected) in whole.voxels.chunks(plane.len()).enumerate().rev() {
-            source.read(index / depth, index % depth..index % depth + 1, &mut plane).unwrap();
+            source
+                .read(
+                    index / depth,
+                    &planes_of(whole.header.extent(), index % depth..index % depth + 1),
+                    &mut plane,
+                )
+                .unwrap();
             assert_eq!(plane, expected, "plane {index} of {name}");
         }
         source.finish().unwrap();
@@ -143,7 +149,11 @@ fn a_header_from_json_and_other_batches_give_the_same_bytes() {
                 ["a", "b"].map(|stem| folder.path().join(format!("{stem}.{output}")));
             input.save_with(&first, compression, &input.options()).unwrap();
             let mut sink = copy.start(&second, compression, &copy.options()).unwrap().sink;
-            input.voxels.chunks(input.plane_bytes()).for_each(|plane| sink.write(plane).unwrap());
+            let extent @ [_, _, depth] = input.header.extent();
+            for (index, plane) in input.voxels.chunks(input.plane_bytes()).enumerate() {
+                let region = planes_of(extent, index % depth..index % depth + 1);
+                sink.write(index / depth, &region, plane).unwrap();
+            }
             sink.finish().unwrap();
             assert_eq!(fs::read(first).unwrap(), fs::read(second).unwrap(), "{name} as {output}");
         }

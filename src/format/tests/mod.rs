@@ -12,8 +12,10 @@ mod orders;
 #[cfg(unix)]
 mod pipes;
 
+use crate::{error::Result, volume::planes_of};
 use std::{
     fs,
+    ops::Range,
     path::{Path, PathBuf},
 };
 
@@ -61,7 +63,11 @@ impl Loaded {
         let (depth, plane) = (loaded.header.extent()[2], loaded.plane_bytes());
         for (volume, voxels) in loaded.voxels.chunks_mut(depth * plane).enumerate() {
             for (z, planes) in (0..).step_by(2).zip(voxels.chunks_mut(2 * plane)) {
-                source.read(volume, z..z + planes.len() / plane, planes)?;
+                source.read(
+                    volume,
+                    &planes_of(loaded.header.extent(), z..z + planes.len() / plane),
+                    planes,
+                )?;
             }
         }
         source.finish()?;
@@ -123,9 +129,13 @@ impl Loaded {
         if options.sample != self.header.sample {
             voxels = vec![0; converted(voxels.len())];
         }
-        voxels
-            .chunks(3 * converted(self.plane_bytes()))
-            .try_for_each(|planes| sink.write(planes))?;
+        let (plane, depth) = (converted(self.plane_bytes()), options.planes.len());
+        for (volume, voxels) in voxels.chunks(depth * plane).enumerate() {
+            for (z, planes) in (0..).step_by(3).zip(voxels.chunks(3 * plane)) {
+                let region = planes_of(self.header.extent(), z..z + planes.len() / plane);
+                sink.write(volume, &region, planes)?;
+            }
+        }
         sink.finish().map(|()| notes)
     }
 

@@ -38,8 +38,8 @@ fn a_pipe_goes_backwards_only_when_that_was_announced() {
             let options = ReadOptions { out_of_order, ..ReadOptions::default() };
             let mut source = open(&Location::Path(pipe.into()), &options).unwrap().source;
             let mut plane = vec![0; whole.plane_bytes()];
-            source.read(0, 4..5, &mut plane).unwrap();
-            source.read(0, 0..1, &mut plane).ok().map(|()| plane)
+            source.read(0, &planes_of(whole.header.extent(), 4..5), &mut plane).unwrap();
+            source.read(0, &planes_of(whole.header.extent(), 0..1), &mut plane).ok().map(|()| plane)
         });
         assert_eq!(first, out_of_order.then(|| whole.planes(0..1)));
     }

@@ -12,10 +12,10 @@ use sections::Sections;
 
 use crate::{
     error::{Error, Result},
-    format::{Format, Header, Sink, Source},
+    format::{Format, Header},
     spec::volumes::Reading,
     stream::Task,
-    volume::Spacing,
+    volume::{ReadPlan, Region, Sink, Source, Spacing, Z},
 };
 
 pub struct Preview {
@@ -59,14 +59,19 @@ pub struct TappedSource<'a> {
 }
 
 impl Source for TappedSource<'_> {
-    fn read(&mut self, volume: usize, planes: Range<usize>, into: &mut [u8]) -> Result<()> {
-        self.source.read(volume, planes.clone(), into)?;
+    fn read(&mut self, volume: usize, region: &Region, into: &mut [u8]) -> Result<()> {
+        let planes = region[Z].clone();
+        self.source.read(volume, region, into)?;
         if volume == 0 {
             for (z, plane) in planes.zip(into.chunks(self.sections.plane_bytes())) {
                 self.sections.take(z, plane);
             }
         }
         Ok(())
+    }
+
+    fn prepare(&mut self, plan: &ReadPlan) {
+        self.source.prepare(plan);
     }
 
     fn finish(&mut self) -> Result<()> {
@@ -82,11 +87,11 @@ struct TappedSink<'a> {
 }
 
 impl Sink for TappedSink<'_> {
-    fn write(&mut self, planes: &[u8]) -> Result<()> {
+    fn write(&mut self, volume: usize, region: &Region, planes: &[u8]) -> Result<()> {
         for (plane, z) in planes.chunks(self.sections.plane_bytes()).zip(&mut self.planes) {
             self.sections.take(z, plane);
         }
-        self.sink.write(planes)
+        self.sink.write(volume, region, planes)
     }
 
     fn finish(self: Box<Self>) -> Result<()> {

@@ -21,9 +21,10 @@ use crate::{
     backend::choice::Device,
     error::{Error, Result},
     format::{
-        CommitPolicy, Destination, Location, Sink, WriteOptions, {self},
+        CommitPolicy, Destination, Location, WriteOptions, {self},
     },
     stream::{Resources, Runner, record::Observer},
+    volume::{Sink, planes_of},
 };
 
 /// Enough planes at once for the sink to compress them on all cores.
@@ -134,14 +135,17 @@ impl Parts {
         let plane_bytes = self.origin.plane_bytes();
         let at_once = (BYTES_AT_ONCE / plane_bytes).max(1) * plane_bytes;
         let mut planes = Vec::new();
-        for _volume in 0..self.origin.header.volumes() {
+        for volume in 0..self.origin.header.volumes() {
+            let mut z = 0;
             for part in &mut self.parts {
                 let end = part.position + part.share_bytes;
                 while part.position < end {
                     planes.resize((end - part.position).min(at_once as u64) as usize, 0);
                     part.read(&mut planes)?;
                     part.checksum.update(&planes);
-                    sink.write(&planes)?;
+                    let next = z + planes.len() / plane_bytes;
+                    sink.write(volume, &planes_of(self.origin.header.extent(), z..next), &planes)?;
+                    z = next;
                     observer.written(planes.len() / self.origin.sample.bytes());
                 }
             }

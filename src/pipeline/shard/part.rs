@@ -18,11 +18,10 @@ use super::{Shard, fingerprint::fingerprint};
 use crate::{
     error::{Error, Result},
     format::{
-        AtomicFile, CommitPolicy, Compression, Destination, Format, Header, Input, Sink,
-        WriteOptions,
+        AtomicFile, CommitPolicy, Compression, Destination, Format, Header, Input, WriteOptions,
     },
     pipeline::request::Request,
-    volume::{SampleType, Scale, Spacing, X, Y},
+    volume::{Region, SampleType, Scale, Sink, Spacing, X, Y},
 };
 
 /// The number is the version of this layout.
@@ -208,13 +207,14 @@ struct PartSink {
 }
 
 impl Sink for PartSink {
-    fn write(&mut self, planes: &[u8]) -> Result<()> {
+    fn write(&mut self, _volume: usize, _region: &Region, planes: &[u8]) -> Result<()> {
         self.checksum.update(planes);
         self.file.write_all(planes).map_err(|cause| Error::io(&self.path, cause))
     }
 
     fn finish(mut self: Box<Self>) -> Result<()> {
-        self.write(&self.checksum.clone().finalize().to_le_bytes())?;
+        let checksum = self.checksum.clone().finalize().to_le_bytes();
+        self.file.write_all(&checksum).map_err(|cause| Error::io(&self.path, cause))?;
         self.file.commit()
     }
 }

@@ -37,7 +37,7 @@ pub fn check(case: &Case, label: &str, run: Run) {
         let program = Program {
             input: step.input,
             output: step.output,
-            steps: vec![step.clone()],
+            steps: vec![Step { inputs: vec![0], ..step.clone() }],
             ..case.program
         };
         let result = run(&program, &samples, &whole);

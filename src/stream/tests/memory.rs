@@ -8,24 +8,24 @@ use super::cases::Case;
 use crate::{
     backend::engine::Backend,
     error::Result,
-    format::{Sink, Source},
     graph::program::Program,
     plan::Request,
     stream::{Ports, Task, assignment::Assignment, record::Outcome},
-    volume::{X, Y, Z, voxel_count},
+    volume::{Region, Sink, Source, X, Y, Z, voxel_count},
 };
 
 struct Planes<'a>(&'a [u8], usize);
 
 impl Source for Planes<'_> {
-    fn read(&mut self, _volume: usize, planes: Range<usize>, into: &mut [u8]) -> Result<()> {
+    fn read(&mut self, _volume: usize, region: &Region, into: &mut [u8]) -> Result<()> {
+        let planes = region[Z].clone();
         into.copy_from_slice(&self.0[planes.start * self.1..planes.end * self.1]);
         Ok(())
     }
 }
 
 impl Sink for &mut Vec<u8> {
-    fn write(&mut self, planes: &[u8]) -> Result<()> {
+    fn write(&mut self, _volume: usize, _region: &Region, planes: &[u8]) -> Result<()> {
         self.extend(planes);
         Ok(())
     }

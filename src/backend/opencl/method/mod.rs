@@ -165,7 +165,7 @@ impl Method {
             Work::Sum { stencil, .. } => {
                 stencil::recipe(step, stencil, device, source(Some(step.input.working_float())))
             }
-            Work::Convert { scale, float } => {
+            Work::Pointwise { scale, float } => {
                 let mut recipe = Recipe::new("conversion", source(scale.map(|_| *float)));
                 recipe.source.flag("SCALES", scale.is_some());
                 if let Some(scale) = scale {

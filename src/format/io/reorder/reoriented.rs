@@ -1,18 +1,15 @@
 //! One volume of bytes with its axes flipped and permuted.
 
-use std::{fs::File, ops::Range};
+use std::fs::File;
 
 use super::transpose::{Move, transpose};
 use crate::{
     error::Result,
-    format::{
-        Source,
-        io::{
-            codec::{Positioned, scratch_file},
-            fault::InFile,
-        },
+    format::io::{
+        codec::{Positioned, scratch_file},
+        fault::InFile,
     },
-    volume::{Extent, Reorientation, X, Y, Z},
+    volume::{Extent, Region, Reorientation, Source, X, Y, Z, planes_of},
 };
 
 pub struct Reoriented {
@@ -37,7 +34,7 @@ impl Reoriented {
         let file = scratch_file(&folder)?;
         let mut plane = vec![0; stored[X] * stored[Y]];
         for z in 0..stored[Z] {
-            self.source.read(0, z..z + 1, &mut plane)?;
+            self.source.read(0, &planes_of(stored, z..z + 1), &mut plane)?;
             file.put_at((z * plane.len()) as u64, &plane).in_file(&folder)?;
         }
         if !self.is_permuted() {
@@ -57,7 +54,8 @@ impl Reoriented {
 }
 
 impl Source for Reoriented {
-    fn read(&mut self, _volume: usize, planes: Range<usize>, into: &mut [u8]) -> Result<()> {
+    fn read(&mut self, _volume: usize, region: &Region, into: &mut [u8]) -> Result<()> {
+        let planes = region[Z].clone();
         let ([width, height, depth], flips) = (self.way.extent(self.stored), self.way.flips);
         if self.copy.is_none() && (self.is_permuted() || flips[Z]) {
             self.copy = Some(self.copy_to_scratch()?);
@@ -68,7 +66,7 @@ impl Source for Reoriented {
                 Some(file) => {
                     file.fill_at((z * plane.len()) as u64, plane).in_file(&std::env::temp_dir())?
                 }
-                None => self.source.read(0, z..z + 1, plane)?,
+                None => self.source.read(0, &planes_of(self.stored, z..z + 1), plane)?,
             }
             // Reversing a plane flips both of its axes.
             if flips[Y] {

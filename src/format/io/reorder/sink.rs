@@ -8,15 +8,13 @@ use super::{
 };
 use crate::{
     error::{Error, Result},
-    format::{
-        Sink,
-        io::{
-            codec::{
-                Encoder, Positioned, Runs, {self},
-            },
-            fault::InFile,
+    format::io::{
+        codec::{
+            Encoder, Positioned, Runs, {self},
         },
+        fault::InFile,
     },
+    volume::{Region, Sink},
 };
 
 pub struct ReorderedSink {
@@ -79,7 +77,7 @@ impl ReorderedSink {
 }
 
 impl Sink for ReorderedSink {
-    fn write(&mut self, mut planes: &[u8]) -> Result<()> {
+    fn write(&mut self, _volume: usize, _region: &Region, mut planes: &[u8]) -> Result<()> {
         let Layout { plane_bytes, depth, z_stride, total_bytes, .. } = self.layout;
         let end = self.written + planes.len() as u64;
         if end > total_bytes || !planes.len().is_multiple_of(plane_bytes) {

@@ -1,6 +1,6 @@
 //! Planes of volumes, out of a stored array.
 
-use std::{ops::Range, sync::Arc};
+use std::sync::Arc;
 
 use rayon::prelude::*;
 
@@ -11,17 +11,15 @@ use super::{
 };
 use crate::{
     error::Result,
-    format::{
-        Source,
-        io::{
-            byte_order::ByteOrder,
-            codec::{
-                Decoder, Positioned, Runs, {self},
-            },
-            contiguous::{FileDecoder, Placement},
-            fault::InFile,
+    format::io::{
+        byte_order::ByteOrder,
+        codec::{
+            Decoder, Positioned, Runs, {self},
         },
+        contiguous::{FileDecoder, Placement},
+        fault::InFile,
     },
+    volume::{Region, Source, Z},
 };
 
 pub struct ReorderedSource {
@@ -76,7 +74,8 @@ impl ReorderedSource {
 }
 
 impl Source for ReorderedSource {
-    fn read(&mut self, volume: usize, planes: Range<usize>, into: &mut [u8]) -> Result<()> {
+    fn read(&mut self, volume: usize, region: &Region, into: &mut [u8]) -> Result<()> {
+        let planes = region[Z].clone();
         let Layout { plane_bytes, sample_bytes, depth, .. } = self.layout;
         assert!(planes.end <= depth && into.len() == planes.len() * plane_bytes);
         if self.needs_scratch_copy {

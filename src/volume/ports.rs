@@ -1,0 +1,46 @@
+//! Where voxels come from, and where they go.
+
+use super::Region;
+use crate::error::Result;
+
+/// Gives the voxels of one or more volumes of equal extent.
+///
+/// Voxels are dense, x fastest, in native byte order. Buffers are aligned for their type.
+pub trait Source: Send {
+    /// Fills `into` with a region of one volume. Regions may overlap, and come in any order.
+    fn read(&mut self, volume: usize, region: &Region, into: &mut [u8]) -> Result<()>;
+
+    /// Is called after the last read, for checks that need the end of the data.
+    fn finish(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Is called once before the reads of a run. Without it every read is right, but may be slow.
+    #[doc(hidden)]
+    fn prepare(&mut self, _plan: &ReadPlan) {}
+}
+
+/// What a run will ask of a source.
+#[derive(Clone, Debug)]
+pub struct ReadPlan {
+    /// Every read lies within it.
+    pub region: Region,
+    /// The width and height of the largest read. They are less than the region's in bands.
+    pub band: [usize; 2],
+    /// Each read starts past the planes of the one before, or in a later volume.
+    pub is_in_order: bool,
+    /// The memory that the source may use for caches, on top of its fixed buffers.
+    pub cache_bytes: usize,
+}
+
+/// Takes the voxels of one or more volumes, laid out as a [`Source`] gives them.
+pub trait Sink: Send {
+    /// Takes a region of one volume of the output. Each voxel comes once: volume after volume,
+    /// band after band if whole planes do not fit in memory, and in each band with z ascending.
+    fn write(&mut self, volume: usize, region: &Region, voxels: &[u8]) -> Result<()>;
+
+    /// Is called after the last write, and only if nothing failed.
+    fn finish(self: Box<Self>) -> Result<()> {
+        Ok(())
+    }
+}
