@@ -79,8 +79,10 @@ kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) void select_by_bi
         const int cell = min(i, PATCH_CELLS - 1);
         rows[i] = (Row){place(block, 1, origin.y + cell % PATCH_Y), place(block, 2, origin.z + cell / PATCH_Y)};
     }
-    if (item < PARTS) some_set[item] = some_clear[item] = 0;
-    if (item == 0) tile_is_flawed = 0;
+    if (item == 0) {
+        UNROLL for (int part = 0; part < PARTS; part++) some_set[part] = some_clear[part] = 0;
+        tile_is_flawed = 0;
+    }
     barrier(CLK_LOCAL_MEM_FENCE);
 
     for (int job = item; job < WORDS * COLUMNS; job += GROUP_SIZE) {

@@ -55,12 +55,41 @@ typedef struct {
     bool clipped;
 } Encoded;
 
+// A device may flush f32 denormals. Where bytes must be the same everywhere, tiny values are
+// magnified by 2^64 through their bits, which is exact, and the result is brought back likewise.
+#define F32_SIGN 0x80000000u
+
+// Under 2^-100. Beside a larger value, a denormal is lost in the rounding anyway.
+FUNCTION bool is_tiny(uint raw) { return (raw & ~F32_SIGN) < 27u << 23; }
+
+FUNCTION float magnified(uint raw) {
+    const uint magnitude = raw & ~F32_SIGN;
+    if (magnitude >> 23) return as_float(raw) * 0x1p64f;
+    return as_float(as_uint(convert_float(magnitude) * 0x1p-85f) | (raw & F32_SIGN));
+}
+
+FUNCTION uint unmagnified(float value) {
+    if (fabs(value) >= 0x1p-62f) return as_uint(value * 0x1p-64f);
+    return convert_uint(rint(fabs(value) * 0x1p85f)) | (as_uint(value) & F32_SIGN);
+}
+
 #if HAS_REAL
-FUNCTION REAL to_real(Word raw) { return CONVERT(REAL, AS(IN_TYPE, (IN_BITS)raw)); }
+FUNCTION REAL to_real(Word raw) {
+#if IN_IS_FLOAT && IN_WIDTH < REAL_WIDTH
+    if (is_tiny(raw)) return (double)magnified(raw) * 0x1p-64;
+#endif
+    return CONVERT(REAL, AS(IN_TYPE, (IN_BITS)raw));
+}
 
 // Rounds halves away from zero. No integer holds NaN: it is clipped to 0.
 FUNCTION Encoded encode(REAL value) {
 #if OUT_IS_FLOAT
+#if OUT_WIDTH < REAL_WIDTH
+    if (fabs(value) < 0x1p-126) {
+        const uint sign = as_ulong(value) >> 32 & F32_SIGN;
+        return (Encoded){convert_uint(rint(fabs(value) * 0x1p149)) | sign, false};
+    }
+#endif
     OUT_TYPE held = CONVERT(OUT_TYPE, value);
     bool overflows = sizeof(OUT_TYPE) < sizeof(REAL) && isinf(held) && !isinf(value);
     if (overflows) held = copysign((OUT_TYPE)FLT_MAX, held);
@@ -79,6 +108,9 @@ FUNCTION Encoded cast(Word raw) {
 #if KEEPS_TYPE
     return (Encoded){(OUT_BITS)raw, false};
 #elif IN_IS_FLOAT
+#if OUT_IS_FLOAT && OUT_WIDTH > REAL_WIDTH
+    if (is_tiny(raw)) return (Encoded){as_ulong((double)magnified(raw) * 0x1p-64), false};
+#endif
     return encode(to_real(raw));
 #elif OUT_IS_FLOAT
     return (Encoded){AS(OUT_BITS, CONVERT(OUT_TYPE, AS(IN_TYPE, (IN_BITS)raw))), false};

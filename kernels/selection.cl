@@ -12,6 +12,10 @@ FUNCTION int rank_among(global const uint *table, int valid, int pick) {
 #if AVERAGES_MIDDLE
 FUNCTION Encoded midpoint(Word low, Word high) {
     if (low == high) return cast(low);
+#if IN_IS_FLOAT && IN_WIDTH == 32
+    if (is_tiny(low) && is_tiny(high))
+        return cast(unmagnified((magnified(low) + magnified(high)) * 0.5f));
+#endif
 #if OUT_IS_FLOAT
     REAL a = to_real(low), b = to_real(high), sum = a + b, one_half = 0.5f;
     return encode(isfinite(sum) ? sum * one_half : a * one_half + b * one_half);
@@ -25,6 +29,10 @@ FUNCTION Encoded midpoint(Word low, Word high) {
 
 #if REPLACES_OUTLIERS
 FUNCTION bool reaches_threshold(Word high, Word low) {
+#if IN_IS_FLOAT && IN_WIDTH == 32
+    if (is_tiny(high) && is_tiny(low))
+        return magnified(high) - magnified(low) >= magnified(THRESHOLD_RAW);
+#endif
 #if IN_IS_FLOAT
     return to_real(high) - to_real(low) >= to_real(THRESHOLD_RAW);
 #else

@@ -9,7 +9,10 @@ use std::{
 
 use serde::Serialize;
 
-use super::staging::{Lease, Staging};
+use super::{
+    spot::Spot,
+    staging::{Lease, Staging},
+};
 use crate::{
     error::Result,
     plan::{AxisLayout, BlockBounds, Demands},
@@ -63,6 +66,8 @@ pub struct Finished {
     pub job: Job,
     pub counts: Counts,
     pub timings: Vec<Timing>,
+    /// To be checked before the output is used.
+    pub spots: Vec<Spot>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

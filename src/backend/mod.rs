@@ -7,4 +7,5 @@ mod median_network;
 pub mod opencl;
 #[cfg(test)]
 pub mod reference;
+pub mod spot;
 pub mod staging;

@@ -70,12 +70,50 @@ impl AxisLayout {
         self.held.iter().map(Range::len).sum()
     }
 
+    /// The index at which a position is held.
+    pub fn index_of(&self, position: usize) -> usize {
+        let piece = self.pieces().find(|(_, range)| range.contains(&position));
+        piece.map(|(first, range)| first + position - range.start).expect("the position is held")
+    }
+
+    /// The positions that are held at these indices.
+    pub fn positions(&self, indices: &[i32]) -> Vec<i32> {
+        let position = |&index: &i32| {
+            let index = usize::try_from(index).ok()?;
+            let (first, range) = self.pieces().take_while(|&(first, _)| first <= index).last()?;
+            Some((range.start + index - first) as i32)
+        };
+        indices.iter().map(|index| position(index).unwrap_or(OUTSIDE)).collect()
+    }
+
     /// Each held range, with the index at which it starts.
     pub fn pieces(&self) -> impl Iterator<Item = (usize, Range<usize>)> + '_ {
         self.held.iter().scan(0, |next, range| {
             *next += range.len();
             Some((*next - range.len(), range.clone()))
         })
+    }
+}
+
+impl AxisMap {
+    /// The map of some of the owned outputs, counted from the first, under a window of `width`.
+    pub fn part(&self, outputs: Range<usize>, width: usize) -> Self {
+        let padded = self.owned.start + outputs.start..self.owned.start + outputs.end + width - 1;
+        Self {
+            source: self.source[padded.clone()].to_vec(),
+            mask: self.mask[padded].to_vec(),
+            source_length: self.source_length,
+            output_length: outputs.len(),
+            owned: 0..outputs.len(),
+        }
+    }
+
+    /// Returns the ranges of the source that are read, and leads to them laid end to end instead.
+    pub fn compact(&mut self) -> Vec<Range<usize>> {
+        let read: Vec<_> = self.source.iter().map(|&index| usize::try_from(index).ok()).collect();
+        let kept = Stored { ranges: ranges_of(read.iter().flatten().copied().collect()), gap: 0 };
+        (self.source, self.source_length) = (kept.indices(&read), kept.length());
+        kept.ranges
     }
 }
 

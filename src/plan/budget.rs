@@ -5,6 +5,7 @@ use std::ops::Range;
 use crate::{
     error::{Error, Result},
     filter::{border::Border, program::Program},
+    text::dimensions,
     volume::{Extent, X, Y, Z, voxel_count},
 };
 
@@ -74,10 +75,16 @@ impl BlockBounds {
 
 #[derive(Clone, Copy, Debug)]
 pub struct DeviceLimits {
-    /// The largest image, if the input goes in one.
+    /// The largest 3D image, if it has any. Blocks fit it in a buffer too.
     pub image: Option<Extent>,
     pub allocation: usize,
     pub memory: usize,
+}
+
+impl DeviceLimits {
+    fn holds(&self, block: &BlockBounds) -> bool {
+        self.image.is_none_or(|image| (0..3).all(|axis| block.held[axis] <= image[axis]))
+    }
 }
 
 /// What an engine needs to work on blocks of some size.
@@ -95,6 +102,7 @@ pub trait Demands {
     fn device_needs(&self, block: &BlockBounds) -> Option<(DeviceLimits, Vec<usize>)>;
 }
 
+#[derive(Clone, Copy)]
 pub struct Request<'a> {
     pub program: &'a Program,
     pub extent: Extent,
@@ -103,6 +111,8 @@ pub struct Request<'a> {
     pub memory: usize,
     /// The user's choice. It is lowered if it would break a limit.
     pub slab_depth: Option<usize>,
+    /// An engine that may have to take over the slabs, in the staging memory of the others.
+    pub spare: Option<&'a dyn Demands>,
 }
 
 /// How a volume is cut.
@@ -165,13 +175,15 @@ impl Request<'_> {
         let staging = slab.input_bytes(self.program) + slab.output_bytes(self.program);
         let engine_bytes =
             |engine: &&dyn Demands| engine.staged_slabs() * staging + engine.host_bytes(&slab);
-        slab.map_bytes() + engines.iter().map(engine_bytes).sum::<usize>()
+        slab.map_bytes()
+            + self.spare.map_or(0, |spare| spare.host_bytes(&slab))
+            + engines.iter().map(engine_bytes).sum::<usize>()
     }
 
     fn fits(&self, engine: &dyn Demands, block: Extent) -> bool {
         let bounds = BlockBounds::new(self.program, self.extent, block);
         engine.device_needs(&bounds).is_none_or(|(limits, allocations)| {
-            limits.image.is_none_or(|image| (0..3).all(|axis| bounds.held[axis] <= image[axis]))
+            limits.holds(&bounds)
                 && allocations.iter().all(|&bytes| bytes <= limits.allocation)
                 && allocations.iter().sum::<usize>() <= limits.memory
         })
@@ -185,13 +197,23 @@ impl Request<'_> {
         let cube = |side: usize| self.fits(engine, [side.min(width), side.min(height), side]);
         let useful =
             whole_planes.filter(|&depth| self.slab_depth.is_none() && depth >= THINNEST_USEFUL);
-        useful.or_else(|| largest(most, cube).max(whole_planes)).ok_or_else(|| {
-            let smallest = BlockBounds::new(self.program, self.extent, [1; 3]);
-            let needs = engine.device_needs(&smallest).map_or(0, |(_, allocations)| allocations.iter().sum());
-            Error::Device(format!(
+        useful.or_else(|| largest(most, cube).max(whole_planes)).ok_or_else(|| self.refusal(engine))
+    }
+
+    /// Why a device cannot take even one voxel at a time.
+    fn refusal(&self, engine: &dyn Demands) -> Error {
+        let smallest = BlockBounds::new(self.program, self.extent, [1; 3]);
+        let (limits, allocations) = engine.device_needs(&smallest).expect("only limits refuse");
+        Error::Device(match limits.image.filter(|_| !limits.holds(&smallest)) {
+            Some(image) => format!(
+                "this window reads {} voxels, but the device takes blocks of at most {}; use --device cpu",
+                dimensions(smallest.held),
+                dimensions(image)
+            ),
+            None => format!(
                 "this window needs at least {} on the device; raise --device-memory or use --device cpu",
-                with_unit(needs)
-            ))
+                with_unit(allocations.iter().sum())
+            ),
         })
     }
 

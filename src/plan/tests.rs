@@ -69,7 +69,7 @@ proptest! {
     ) {
         let limits = DeviceLimits { image: Some(image), allocation, memory: device_memory };
         let device = MadeUpDevice(&program, limits);
-        let request = Request { program: &program, extent, planes: extent[Z], memory, slab_depth };
+        let request = Request { program: &program, extent, planes: extent[Z], memory, slab_depth, spare: None };
         let Ok(cut) = request.cut(&[&device]) else {
             let voxel = BlockBounds::new(&program, extent, [1; 3]);
             let plane = BlockBounds::new(&program, extent, [extent[X], extent[Y], 1]);
@@ -151,6 +151,7 @@ fn memory_does_not_grow_with_depth() {
         planes,
         memory: usize::MAX,
         slab_depth: None,
+        spare: None,
     };
     assert_eq!(request(100).cut(&[&device]).unwrap(), request(1_000_000).cut(&[&device]).unwrap());
 }

@@ -18,6 +18,8 @@ pub struct Assignment<'a> {
     pub backends: Vec<&'a dyn Backend>,
     /// Takes over the slabs of a device that fails.
     pub spare: Option<&'a dyn Backend>,
+    /// The threads that check the devices.
+    pub filters: &'a ThreadPool,
     pub cut: Cut,
     pub notes: Vec<String>,
 }
@@ -62,7 +64,14 @@ impl Assignment<'_> {
                 let (inputs, to_writer) = (inputs.supply.clone(), to_writer.clone());
                 workers.push(scope.spawn(move || {
                     let outputs = Pool::new();
-                    let worker = Worker::new(flow, number, slabs, (inputs, &outputs), to_writer);
+                    let worker = Worker::new(
+                        flow,
+                        self.filters,
+                        number,
+                        slabs,
+                        (inputs, &outputs),
+                        to_writer,
+                    );
                     flow.attempt(|| worker.work(*backend, self.spare));
                     outputs
                 }));

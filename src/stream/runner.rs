@@ -91,6 +91,7 @@ impl Runner {
             planes: task.planes.len(),
             memory: self.memory,
             slab_depth: self.resources.slab_depth,
+            spare: None,
         };
         let is_auto = self.resources.device == Device::Auto;
         let native = self.native(&request);
@@ -104,25 +105,23 @@ impl Runner {
             Err(_) => Vec::new(),
         };
 
-        let mut notes = Vec::new();
+        let (filters, mut notes) = (&self.filters, Vec::new());
         // Samples that pass unchanged have no business on a device.
         if !chosen.is_empty() && !program.steps.is_empty() {
+            let spare = native.as_ref().ok().filter(|_| is_auto).map(|(cpu, _)| cpu);
+            let request = Request { spare: spare.map(|cpu| cpu as &dyn Demands), ..request };
             match self.on_devices(chosen, &request) {
                 Ok((devices, cut)) => {
                     let backends = devices.iter().map(|device| device as &dyn Backend).collect();
-                    let spare = native
-                        .as_ref()
-                        .ok()
-                        .filter(|_| is_auto)
-                        .map(|(cpu, _)| cpu as &dyn Backend);
-                    return then(&Assignment { backends, spare, cut, notes });
+                    let spare = spare.map(|cpu| cpu as &dyn Backend);
+                    return then(&Assignment { backends, spare, filters, cut, notes });
                 }
                 Err(error) if is_auto => notes.push(format!("the GPU was not used: {error}")),
                 Err(error) => return Err(error),
             }
         }
         let (cpu, cut) = native?;
-        then(&Assignment { backends: vec![&cpu], spare: None, cut, notes })
+        then(&Assignment { backends: vec![&cpu], spare: None, filters, cut, notes })
     }
 
     /// The fastest form of the native back end that keeps the memory budget.

@@ -1,4 +1,4 @@
-//! Feeds one engine, and hands its slabs to the spare if its device fails.
+//! Feeds one engine, checks its first work, and hands its slabs to the spare if its device fails.
 
 use std::{
     collections::VecDeque,
@@ -8,10 +8,17 @@ use std::{
     },
 };
 
-use super::flow::{Filtered, Flow, Pool};
+use rayon::ThreadPool;
+
+use super::{
+    Task,
+    flow::{Filtered, Flow, Pool},
+};
 use crate::{
     backend::{
+        cpu::wrong_voxel,
         engine::{Backend, Engine, Finished, Job, Slab},
+        spot::Spot,
         staging::Staging,
     },
     error::{Error, Result},
@@ -20,6 +27,7 @@ use crate::{
 
 pub struct Worker<'a> {
     flow: &'a Flow<'a>,
+    filters: &'a ThreadPool,
     number: usize,
     slabs: Receiver<Arc<Slab>>,
     inputs: Sender<(usize, Staging)>,
@@ -29,11 +37,15 @@ pub struct Worker<'a> {
     /// Slabs that a failed engine gave back.
     unfinished: VecDeque<Job>,
     to_writer: Sender<Filtered>,
+    has_delivered: bool,
+    /// The device was caught out after some of its slabs had gone to the writer.
+    is_output_in_doubt: bool,
 }
 
 impl<'a> Worker<'a> {
     pub fn new(
         flow: &'a Flow,
+        filters: &'a ThreadPool,
         number: usize,
         slabs: Receiver<Arc<Slab>>,
         (inputs, outputs): (Sender<(usize, Staging)>, &'a Pool),
@@ -41,6 +53,7 @@ impl<'a> Worker<'a> {
     ) -> Self {
         Self {
             flow,
+            filters,
             number,
             slabs,
             inputs,
@@ -48,13 +61,15 @@ impl<'a> Worker<'a> {
             supplied: [0; 2],
             unfinished: VecDeque::new(),
             to_writer,
+            has_delivered: false,
+            is_output_in_doubt: false,
         }
     }
 
     pub fn work(mut self, backend: &dyn Backend, spare: Option<&dyn Backend>) -> Result<()> {
         let cut = self.flow.cut;
         match (self.drive(backend, &cut.blocks[self.number]), spare) {
-            (Err(Error::Device(cause)), Some(spare)) => {
+            (Err(Error::Device(cause)), Some(spare)) if !self.is_output_in_doubt => {
                 self.flow.update(|outcome| {
                     outcome.notes.push(format!("{cause}; the CPU finished the job"));
                     outcome.schedule.devices.push(spare.name());
@@ -81,31 +96,40 @@ impl<'a> Worker<'a> {
             }
         }
         let mut engine = backend.start(block)?;
-        let result = self.feed(&mut *engine);
+        let result = self.feed(backend, &mut *engine);
         if result.is_err() {
             self.unfinished.extend(engine.abandon());
         }
         result
     }
 
-    fn feed(&mut self, engine: &mut dyn Engine) -> Result<()> {
+    fn feed(&mut self, backend: &dyn Backend, engine: &mut dyn Engine) -> Result<()> {
         loop {
             let job = match self.unfinished.pop_front() {
                 Some(job) => job,
                 None => match self.slabs.recv() {
                     Ok(slab) => Job { slab, output: self.flow.lease(self.outputs)? },
-                    Err(_) => return self.pass_on(engine, false),
+                    Err(_) => return self.pass_on(backend, engine, false),
                 },
             };
             engine.push(job)?;
-            self.pass_on(engine, true)?;
+            self.pass_on(backend, engine, true)?;
         }
     }
 
-    fn pass_on(&self, engine: &mut dyn Engine, more_input: bool) -> Result<()> {
-        while let Some(Finished { job: Job { slab, output }, counts, timings }) =
-            engine.pop(more_input)?
-        {
+    fn pass_on(
+        &mut self,
+        backend: &dyn Backend,
+        engine: &mut dyn Engine,
+        more_input: bool,
+    ) -> Result<()> {
+        while let Some(Finished { job, counts, timings, spots }) = engine.pop(more_input)? {
+            if let Err(error) = self.check(backend, &job, &spots) {
+                self.is_output_in_doubt = self.has_delivered;
+                self.unfinished.push_front(job);
+                return Err(error);
+            }
+            let Job { slab, output } = job;
             if counts.refused_nans > 0 {
                 return Err(Error::Data(format!(
                     "there is a NaN in or near slices {} to {}, and --nan error refuses it; use --nan omit or propagate",
@@ -120,7 +144,25 @@ impl<'a> Worker<'a> {
             timings.into_iter().for_each(|timing| self.flow.log(slab.index, timing));
             let filtered = Filtered { index: slab.index, planes: slab.planes.len(), output };
             self.to_writer.send(filtered).map_err(|_| Error::Interrupted)?;
+            self.has_delivered = true;
         }
         Ok(())
+    }
+
+    fn check(&self, backend: &dyn Backend, job: &Job, spots: &[Spot]) -> Result<()> {
+        if spots.is_empty() {
+            return Ok(());
+        }
+        let Task { program, extent, .. } = *self.flow.task;
+        let wrong = self
+            .filters
+            .install(|| spots.iter().find_map(|spot| wrong_voxel(program, extent, job, spot)));
+        wrong.map_or(Ok(()), |[x, y, z]| {
+            Err(Error::Device(format!(
+                "{} gave a wrong voxel at {x},{y},{}, so its driver is faulty: update it, or use --device cpu",
+                backend.name(),
+                job.slab.planes.start + z
+            )))
+        })
     }
 }

@@ -6,6 +6,15 @@ use crate::support::{Ran, Scratch, Volume, run};
 
 const JOB: &str = "outliers --size 3 --threshold 50 --threads 1 --slab-depth 3 in.nii";
 
+/// A folder with `libfaulty.so` in it.
+pub fn with_faulty_library() -> Option<Scratch> {
+    let scratch = Scratch::on_opencl()?;
+    scratch.write("faulty.rs", include_str!("support/faulty_opencl.rs"));
+    run(scratch.program("rustc").args(["--edition=2024", "--crate-type=cdylib", "faulty.rs"]))
+        .exits(0);
+    Some(scratch)
+}
+
 struct Trial {
     scratch: Scratch,
     changed: serde_json::Value,
@@ -13,10 +22,7 @@ struct Trial {
 
 impl Trial {
     fn new() -> Option<Self> {
-        let scratch = Scratch::on_opencl()?;
-        scratch.write("faulty.rs", include_str!("support/faulty_opencl.rs"));
-        run(scratch.program("rustc").args(["--edition=2024", "--crate-type=cdylib", "faulty.rs"]))
-            .exits(0);
+        let scratch = with_faulty_library()?;
         scratch.save("in.nii", &Volume::noise("u16", [19, 11, 8]));
         scratch.ok(&format!("{JOB} expected.nii --device cpu --report report.json"));
         let changed = scratch.json("report.json")["changed"].clone();

@@ -15,6 +15,8 @@ mod batches;
 mod chains;
 #[cfg(all(target_os = "linux", target_pointer_width = "64"))]
 mod device_faults;
+#[cfg(all(target_os = "linux", target_pointer_width = "64"))]
+mod device_kinds;
 mod devices;
 #[cfg(unix)]
 mod documents;

@@ -134,6 +134,7 @@ impl Engine for CpuEngine<'_> {
             job,
             counts,
             timings: vec![Timing::since(start, "cpu", Activity::Kernel)],
+            spots: Vec::new(),
         });
         Ok(())
     }

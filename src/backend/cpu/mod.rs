@@ -1,5 +1,6 @@
 //! The native back end: every core, with the widest vectors that the processor has.
 
+mod check;
 mod convert;
 mod engine;
 mod fft;
@@ -11,6 +12,7 @@ mod simd;
 mod stencil;
 mod tiles;
 
+pub use check::{check_bytes, wrong_voxel};
 use rayon::ThreadPool;
 pub use simd::Level;
 

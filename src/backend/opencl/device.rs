@@ -14,7 +14,7 @@ use opencl3::{
 };
 use serde::Serialize;
 
-use super::api::{Context, DeviceId, Program, Queue};
+use super::api::{Context, DeviceId, Kernel, Program, Queue};
 use crate::{error::Result, volume::Extent};
 
 /// An OpenCL device and the limits that the planner keeps.
@@ -34,6 +34,14 @@ pub struct DeviceInfo {
     pub max_group_size: usize,
     pub local_memory: usize,
     pub has_f64: bool,
+    /// The most work items of a group along each axis.
+    #[serde(skip)]
+    pub(crate) max_items: Extent,
+    /// The arithmetic lanes of all compute units.
+    #[serde(skip)]
+    lanes: usize,
+    #[serde(skip)]
+    megahertz: usize,
     #[serde(skip)]
     divides_exactly: bool,
     #[serde(skip)]
@@ -57,10 +65,32 @@ pub fn devices() -> Vec<DeviceInfo> {
     DEVICES.get_or_init(find).clone()
 }
 
+/// For a text such as `OpenCL 1.1 Mesa` or `OpenCL C 1.2`.
+fn predates_1_2(version: &str) -> bool {
+    let number = version.split(' ').find(|word| word.contains('.'));
+    matches!(number, Some("1.0" | "1.1"))
+}
+
+/// Makers count compute units differently, and OpenCL does not tell how wide one is.
+fn lanes_per_unit(vendor: u32) -> usize {
+    const NVIDIA: u32 = 0x10de;
+    const APPLE: u32 = 0x102_7f00;
+    const AMD: u32 = 0x1002;
+    const INTEL: u32 = 0x8086;
+    match vendor {
+        NVIDIA | APPLE => 128,
+        AMD => 64,
+        INTEL => 8,
+        _ => 32,
+    }
+}
+
 impl DeviceInfo {
     fn query(index: usize, platform: &Platform, id: DeviceId) -> opencl3::Result<Option<Self>> {
         if !id.available()?
             || !id.compiler_available()?
+            || predates_1_2(&id.version()?)
+            || predates_1_2(&id.opencl_c_version()?)
             || id.endian_little()? != cfg!(target_endian = "little")
         {
             return Ok(None);
@@ -80,19 +110,23 @@ impl DeviceInfo {
             }
             false => None,
         };
+        let items = id.max_work_item_sizes()?;
+        let max_items = std::array::from_fn(|axis| items.get(axis).copied().unwrap_or(1));
+        let compute_units = id.max_compute_units()? as usize;
         Ok(Some(Self {
             index,
             name: id.name()?.trim().into(),
             platform: platform.name()?.trim().into(),
             driver: id.driver_version()?,
             kind,
-            compute_units: id.max_compute_units()? as usize,
+            compute_units,
+            lanes: compute_units * lanes_per_unit(id.vendor_id()?),
+            megahertz: id.max_clock_frequency()? as usize,
+            max_items,
             memory: size(id.global_mem_size()?),
             max_allocation: size(id.max_mem_alloc_size()?),
-            max_image,
-            max_group_size: id
-                .max_work_group_size()?
-                .min(id.max_work_item_sizes()?.first().copied().unwrap_or(1)),
+            max_image: max_image.filter(|extent| !extent.contains(&0)),
+            max_group_size: id.max_work_group_size()?.min(max_items[0]),
             local_memory: size(id.local_mem_size()?),
             has_f64: id.extensions()?.contains("cl_khr_fp64"),
             divides_exactly: id.single_fp_config()? & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT != 0,
@@ -106,26 +140,21 @@ impl DeviceInfo {
 
     /// About how many processor cores filter as fast. A multiprocessor of an H100 is worth two.
     pub fn worth_in_cores(&self) -> f64 {
-        self.compute_units as f64
-            * match self.kind {
-                "gpu" => 2.0,
-                "integrated gpu" => 0.15,
-                _ => 0.02,
-            }
+        if self.is_gpu() { self.lanes as f64 / 64.0 } else { self.compute_units as f64 * 0.02 }
     }
 
     /// About 100 ms of work for the slowest devices of its kind.
     pub fn operations_per_launch(&self) -> usize {
-        self.compute_units.saturating_mul(1 << 30).saturating_mul(if self.kind == "gpu" {
-            6
-        } else {
-            1
-        })
+        match self.is_gpu() {
+            true => self.lanes.saturating_mul(48 << 20),
+            false => self.compute_units.saturating_mul(1 << 30),
+        }
     }
 
     /// Orders devices from worst to best: a discrete GPU beats an integrated one, and that the rest.
     pub fn merit(&self) -> impl Ord + use<> {
-        (self.kind == "gpu", self.is_gpu(), self.compute_units, std::cmp::Reverse(self.index))
+        let speed = self.lanes.saturating_mul(self.megahertz.max(1));
+        (self.kind == "gpu", self.is_gpu(), speed, std::cmp::Reverse(self.index))
     }
 
     pub fn label(&self) -> String {
@@ -171,8 +200,12 @@ impl OpenDevice {
         self.context.queue(self.info.id)
     }
 
+    pub fn kernel_limits(&self, kernel: &Kernel) -> Result<(usize, usize)> {
+        kernel.limits(self.info.id)
+    }
+
     /// Builds a source once. Drivers keep their own caches between processes.
-    pub fn program(&self, source: &str) -> Result<Arc<Program>> {
+    pub fn program(&self, source: &str, reads_image: bool) -> Result<Arc<Program>> {
         const MOST_PROGRAMS: usize = 256;
         let mut programs = self.programs.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(program) = programs.get(source) {
@@ -180,8 +213,9 @@ impl OpenDevice {
         }
         let division =
             if self.info.divides_exactly { " -cl-fp32-correctly-rounded-divide-sqrt" } else { "" };
-        let options =
-            format!("-cl-std=CL1.2 {}{division}", if cfg!(test) { "-Werror" } else { "-w" });
+        // The standard makes 1.2 the default. PoCL 7 loses its image functions when that is spelt out.
+        let language = if reads_image { "" } else { " -cl-std=CL1.2" };
+        let options = format!("{}{language}{division}", if cfg!(test) { "-Werror" } else { "-w" });
         let program = Arc::new(self.context.build(self.info.id, source, &options)?);
         if programs.len() == MOST_PROGRAMS {
             programs.clear();

@@ -22,7 +22,10 @@ use super::{
     pinned::Pinned,
 };
 use crate::{
-    backend::engine::{Activity, Engine, Finished, Job, Timing},
+    backend::{
+        engine::{Activity, Engine, Finished, Job, Timing},
+        spot::Block,
+    },
     error::Result,
     plan::{AxisLayout, BlockBounds, spans},
     volume::{Extent, X, Y, Z},
@@ -72,6 +75,8 @@ pub struct OpenClEngine<'a> {
     jobs: VecDeque<Finished>,
     jobs_popped: usize,
     complete: usize,
+    /// Whether spots were taken where the input varies. Until then, every block is searched.
+    has_telling_spots: bool,
     /// One moment on both clocks.
     epoch: Option<(Instant, u64)>,
 }
@@ -95,7 +100,7 @@ impl<'a> OpenClEngine<'a> {
         let host_control = || Pinned::new(device, sizes.control);
         let mut steps = Vec::new();
         for (method, outputs) in backend.methods.iter().zip(&bounds.outputs) {
-            let program = device.program(&method.source)?;
+            let program = device.program(&method.source, method.reads_image)?;
             let kernels = method
                 .launches
                 .iter()
@@ -124,6 +129,7 @@ impl<'a> OpenClEngine<'a> {
             jobs: VecDeque::new(),
             jobs_popped: 0,
             complete: 0,
+            has_telling_spots: false,
             epoch: None,
         })
     }
@@ -157,14 +163,14 @@ impl<'a> OpenClEngine<'a> {
                 let bytes = backend.program.input.bytes();
                 // SAFETY: a slab is read-only, and `jobs` keeps it until it has landed or the queues are drained.
                 unsafe {
-                    events.push(match backend.limits.image {
-                        Some(_) => self.transfers.upload_image(
+                    events.push(match backend.reads_image {
+                        true => self.transfers.upload_image(
                             &slab.memory,
                             &slot.input,
                             transfer(bytes),
                             bytes,
                         )?,
-                        None => {
+                        false => {
                             self.transfers.upload(&slab.memory, &slot.input, transfer(bytes))?
                         }
                     });
@@ -182,9 +188,32 @@ impl<'a> OpenClEngine<'a> {
         Ok(events)
     }
 
+    /// Adds the spots of a block to its slab. Returns how many the slab had before.
+    fn take_spots(&mut self, layouts: [&AxisLayout; 3], [x, y]: &[Range<usize>; 2]) -> usize {
+        let Finished { job, spots, .. } = self.jobs.back_mut().expect("a slab was just pushed");
+        let earlier = spots.len();
+        if !self.has_telling_spots {
+            let block = Block {
+                program: self.backend.program,
+                volume: self.backend.extent,
+                slab: &job.slab,
+                layouts,
+                origin: [x.start, y.start, 0],
+                extent: [x.len(), y.len(), job.slab.planes.len()],
+            };
+            spots.extend(block.telling_spots());
+            self.has_telling_spots = spots.len() > earlier;
+            if self.blocks == 0 && spots.is_empty() {
+                spots.push(block.spot([0; 3]));
+            }
+        }
+        earlier
+    }
+
     fn launch(
         &mut self,
         layouts: [&AxisLayout; 3],
+        first_spot: usize,
         uploaded: Option<&Event>,
     ) -> Result<Vec<Event>> {
         let (backend, slot, [a, b, c, d]) =
@@ -203,6 +232,22 @@ impl<'a> OpenClEngine<'a> {
                 index,
                 method.pitches(self.bounds.outputs[index]),
             );
+            let spots =
+                &mut self.jobs.back_mut().expect("a slab was just pushed").spots[first_spot..];
+            for excerpt in spots.iter_mut().filter_map(|spot| spot.steps[index].copy.as_mut()) {
+                let array = layouts.map(|layout| layout.steps[index].source_length);
+                for transfer in Transfer::gathering(
+                    &excerpt.ranges,
+                    array,
+                    backend.program.steps[index].input.bytes(),
+                ) {
+                    let into = bytemuck::cast_slice_mut(&mut excerpt.words);
+                    let computed = events.last().expect("an earlier step has a kernel");
+                    // SAFETY: `jobs` keeps the excerpt untouched until the flight has landed or the queues are drained.
+                    events
+                        .push(unsafe { self.kernels.download(source, into, transfer, computed) }?);
+                }
+            }
             for (kernel, launch) in step.kernels.iter_mut().zip(&method.launches) {
                 kernel.set_arguments(&memories, geometry)?;
                 for part in launch
@@ -289,7 +334,12 @@ impl<'a> OpenClEngine<'a> {
 impl Engine for OpenClEngine<'_> {
     fn push(&mut self, job: Job) -> Result<()> {
         let (slab, backend) = (job.slab.clone(), self.backend);
-        self.jobs.push_back(Finished { job, counts: Default::default(), timings: Vec::new() });
+        self.jobs.push_back(Finished {
+            job,
+            counts: Default::default(),
+            timings: Vec::new(),
+            spots: Vec::new(),
+        });
         let [xs, ys] = [X, Y].map(|axis| spans(0..backend.extent[axis], self.bounds.block[axis]));
         for ranges in ys.flat_map(|y| xs.clone().map(move |x| [x, y.clone()])) {
             let [x, y] = [X, Y].map(|axis| {
@@ -302,7 +352,8 @@ impl Engine for OpenClEngine<'_> {
             });
             let (layouts, enqueued) = ([&x, &y, &slab.layout], Instant::now());
             let uploads = self.upload(layouts)?;
-            let kernels = self.launch(layouts, uploads.last())?;
+            let first_spot = self.take_spots(layouts, &ranges);
+            let kernels = self.launch(layouts, first_spot, uploads.last())?;
             let is_last_of_slab =
                 [X, Y].into_iter().all(|axis| ranges[axis].end == backend.extent[axis]);
             let job = self.jobs_popped + self.jobs.len() - 1;

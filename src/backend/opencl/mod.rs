@@ -11,8 +11,11 @@ use std::sync::Arc;
 
 pub use device::{DeviceInfo, OpenDevice, devices};
 
-use self::{control::Control, engine::OpenClEngine, method::Method, pinned::Pinned};
+pub use method::Method;
+
+use self::{control::Control, engine::OpenClEngine, pinned::Pinned};
 use super::{
+    cpu::check_bytes,
     engine::{Backend, Engine},
     staging::{Staging, pageable},
 };
@@ -27,7 +30,7 @@ use crate::{
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum InputMemory {
     Buffer,
-    /// Wherever the device lists the format, and its largest image holds a window.
+    /// Wherever the device lists the format.
     Image,
 }
 
@@ -36,6 +39,7 @@ pub struct OpenClBackend<'a> {
     program: &'a Program,
     extent: Extent,
     limits: DeviceLimits,
+    reads_image: bool,
     methods: Vec<Method>,
     staged_slabs: usize,
 }
@@ -61,26 +65,21 @@ impl<'a> OpenClBackend<'a> {
         input: InputMemory,
     ) -> Result<Self> {
         let info = &device.info;
-        let smallest = BlockBounds::new(program, extent, [1; 3]).held;
-        let image = info.max_image.filter(|largest| {
-            let holds_window =
-                [X, Y, Z].into_iter().all(|axis| smallest[axis].max(2) <= largest[axis]);
-            input == InputMemory::Image
-                && holds_window
-                && device.context.has_images_of(program.input.bytes())
-        });
+        let reads_image = input == InputMemory::Image
+            && info.max_image.is_some()
+            && device.context.has_images_of(program.input.bytes());
         let limits = DeviceLimits {
-            image,
+            image: info.max_image,
             // Kernels index with 32-bit integers.
             allocation: info.max_allocation.min(i32::MAX as usize),
             memory: memory.min(info.memory),
         };
         let steps = program.steps.iter().enumerate();
         let methods = steps
-            .map(|(index, step)| Method::choose(step, info, index == 0 && image.is_some()))
+            .map(|(index, step)| Method::fitted(step, &device, index == 0 && reads_image))
             .collect::<Result<_>>()?;
         // One slab is uploaded while the second is filtered and the third downloaded.
-        Ok(Self { device, program, extent, limits, methods, staged_slabs: 3 })
+        Ok(Self { device, program, extent, limits, reads_image, methods, staged_slabs: 3 })
     }
 
     pub fn with_more_staging(self, slabs: usize) -> Self {
@@ -88,12 +87,12 @@ impl<'a> OpenClBackend<'a> {
     }
 
     fn control<'b>(&'b self, bounds: &'b BlockBounds) -> Control<'b> {
-        Control { program: self.program, bounds, reads_image: self.limits.image.is_some() }
+        Control { program: self.program, bounds, reads_image: self.reads_image }
     }
 
     /// The extent of the input image. Some drivers take a depth of one for a flat image.
     fn image_extent(&self, block: &BlockBounds) -> Option<Extent> {
-        self.limits.image.map(|_| [block.held[X], block.held[Y], block.held[Z].max(2)])
+        self.reads_image.then(|| [block.held[X], block.held[Y], block.held[Z].max(2)])
     }
 
     fn allocations(&self, block: &BlockBounds) -> Allocations {
@@ -134,7 +133,7 @@ impl Demands for OpenClBackend<'_> {
     }
 
     fn host_bytes(&self, slab: &BlockBounds) -> usize {
-        3 * self.control(slab).bytes()
+        3 * self.control(slab).bytes() + check_bytes(self.program, slab)
     }
 
     fn device_needs(&self, block: &BlockBounds) -> Option<(DeviceLimits, Vec<usize>)> {

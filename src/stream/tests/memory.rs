@@ -61,15 +61,20 @@ pub fn run(
         mask: mask.as_mut().map(|mask| mask as _),
         sink: Box::new(&mut output),
     };
-    let cut = Request { program, extent, planes: planes.len(), memory: usize::MAX, slab_depth }
-        .cut(&[backend])?;
-    let assignment = Assignment { backends: vec![backend], spare: None, cut, notes: Vec::new() };
-    let outcome = assignment.run(
-        &Task { program, extent, volumes: 1, planes },
-        ports,
-        &thread_pool(1),
-        &(),
-    )?;
+    let cut = Request {
+        program,
+        extent,
+        planes: planes.len(),
+        memory: usize::MAX,
+        slab_depth,
+        spare: None,
+    }
+    .cut(&[backend])?;
+    let filters = &thread_pool(1);
+    let assignment =
+        Assignment { backends: vec![backend], spare: None, filters, cut, notes: Vec::new() };
+    let outcome =
+        assignment.run(&Task { program, extent, volumes: 1, planes }, ports, filters, &())?;
     let count = output.len() / program.output.bytes();
     Ok(((0..count).map(|index| program.output.load(&output, index)).collect(), outcome))
 }

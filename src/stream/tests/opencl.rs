@@ -13,23 +13,27 @@ use super::{
     memory::run,
 };
 use crate::{
-    backend::opencl::{DeviceInfo, InputMemory, OpenClBackend, OpenDevice},
+    backend::opencl::{DeviceInfo, InputMemory, Method, OpenClBackend, OpenDevice},
     plan::{BlockBounds, Demands},
     stream::{devices::named_devices, record::Activity},
-    volume::{X, Y, Z},
+    volume::{Extent, X, Y, Z},
 };
 
-/// The device as it is, and as one with small groups, local memory and images would be.
-fn devices() -> Option<&'static [Arc<OpenDevice>; 2]> {
-    static DEVICES: OnceLock<Option<[Arc<OpenDevice>; 2]>> = OnceLock::new();
+const SMALL_IMAGE: Extent = [96, 48, 48];
+
+/// The device as it is, and as one with small groups, local memory and images would be;
+/// and the small one without images, for the windows that those cannot hold.
+fn devices() -> Option<&'static [Arc<OpenDevice>; 3]> {
+    static DEVICES: OnceLock<Option<[Arc<OpenDevice>; 3]>> = OnceLock::new();
     let open = || {
         let choice =
             std::env::var("VOLFILTER_TEST_DEVICE").unwrap_or("opencl".into()).parse().unwrap();
         let real: DeviceInfo = named_devices(&choice).ok()?.pop()?;
         let mut small = real.clone();
         (small.max_group_size, small.local_memory) = (64, 16 << 10);
-        small.max_image = real.max_image.map(|_| [96, 48, 48]);
-        Some([real, small].map(|info| OpenDevice::open(info).unwrap()))
+        let mut imageless = small.clone();
+        (small.max_image, imageless.max_image) = (real.max_image.map(|_| SMALL_IMAGE), None);
+        Some([real, small, imageless].map(|info| OpenDevice::open(info).unwrap()))
     };
     let devices = DEVICES.get_or_init(open).as_ref();
     if devices.is_none() {
@@ -50,9 +54,12 @@ fn devices() -> Option<&'static [Arc<OpenDevice>; 2]> {
 
 /// Also makes sure that the cases reached `methods`, and that planes were cut.
 fn matches_reference(cases: impl Iterator<Item = Case>, methods: &[&str]) {
-    let Some([real, small]) = devices() else { return };
+    let Some([real, small, imageless]) = devices() else { return };
     let seen = RefCell::new(BTreeSet::new());
     for case in cases {
+        let window = BlockBounds::new(&case.program, case.extent, [1; 3]).held;
+        let fits = [X, Y, Z].into_iter().all(|axis| window[axis] <= SMALL_IMAGE[axis]);
+        let small = if fits { small } else { imageless };
         let device = if case.seed % 4 == 3 { small } else { real };
         let input = if case.seed % 3 == 1 { InputMemory::Image } else { InputMemory::Buffer };
         let label = format!(
@@ -145,7 +152,7 @@ fn conversions() {
 #[ignore = "for Oclgrind; the other tests cover the same on a real runtime"]
 fn every_kernel_on_small_volumes() {
     use Family::*;
-    devices().inspect(|[device, _]| println!("on {}", device.info.name));
+    devices().inspect(|[device, ..]| println!("on {}", device.info.name));
     let families =
         [(SmallRank, 6), (Rank, 6), (Extreme, 3), (Linear, 8), (Tall, 3), (Conversion, 3)];
     let cases = families.into_iter().flat_map(|(family, count)| {
@@ -167,9 +174,40 @@ fn every_kernel_on_small_volumes() {
     );
 }
 
+/// Writes the kernels of the cases above, as a common GPU would get them, for other compilers.
+#[test]
+#[ignore = "for .ci/runtimes, which names a folder in VOLFILTER_TEST_SOURCES"]
+fn write_sources() {
+    use Family::*;
+    let folder = std::path::PathBuf::from(std::env::var_os("VOLFILTER_TEST_SOURCES").unwrap());
+    let mut gpu = devices().unwrap()[0].info.clone();
+    (gpu.max_group_size, gpu.local_memory, gpu.platform) = (256, 64 << 10, String::new());
+    let mut kernels = BTreeSet::new();
+    for family in [SmallRank, Rank, LargeRank, Extreme, Linear, Tall, LargeKernel, Conversion] {
+        for case in cases(family, 6) {
+            for (index, step) in case.program.steps.iter().enumerate() {
+                let reads_image = case.seed % 3 == 1 && step.input.bytes() < 8;
+                let method = Method::choose(step, &gpu, reads_image).unwrap();
+                kernels.extend(method.launches.iter().map(|launch| launch.kernel));
+                let name = format!("{family:?}-{}-{index}.cl", case.seed);
+                std::fs::write(folder.join(name), method.source).unwrap();
+            }
+        }
+    }
+    for file in std::fs::read_dir("kernels").unwrap() {
+        let text = std::fs::read_to_string(file.unwrap().path()).unwrap();
+        for before in text.split_inclusive("(STEP_PARAMETERS)") {
+            let name = before
+                .strip_suffix("(STEP_PARAMETERS)")
+                .and_then(|it| it.split_whitespace().last());
+            assert!(name.is_none_or(|name| kernels.contains(name)), "no case has {name:?}");
+        }
+    }
+}
+
 #[test]
 fn the_next_upload_goes_ahead_of_each_download() {
-    let Some([device, _]) = devices() else { return };
+    let Some([device, ..]) = devices() else { return };
     let case = Case::new(Family::SmallRank, 1, Some([31, 17, 13]));
     let backend = OpenClBackend::new(
         Arc::clone(device),

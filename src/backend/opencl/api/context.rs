@@ -25,6 +25,18 @@ fn image_format(sample_bytes: usize) -> Option<cl_image_format> {
     Some(cl_image_format { image_channel_order: memory::CL_R, image_channel_data_type })
 }
 
+/// The first errors of a compiler's log, or else its first lines. A message has a single line.
+fn gist(log: &str) -> impl Iterator<Item = String> {
+    const MOST_LINES: usize = 3;
+    let is_error = |line: &str| line.to_lowercase().contains("error");
+    let has_errors = is_error(log);
+    log.lines()
+        .filter(move |line| is_error(line) == has_errors)
+        .map(|line| line.split_whitespace().collect::<Vec<_>>().join(" "))
+        .filter(|line| !line.is_empty())
+        .take(MOST_LINES)
+}
+
 impl Context {
     pub fn new(device: DeviceId) -> Result<Self> {
         check(
@@ -120,8 +132,9 @@ impl Context {
                 device.id(),
                 program::CL_PROGRAM_BUILD_LOG,
             );
+            let log = log.map(String::from).unwrap_or_default();
             Error::Device(
-                format!("{error}\n{}", log.map(String::from).unwrap_or_default()).trim().into(),
+                [error.to_string()].into_iter().chain(gist(&log)).collect::<Vec<_>>().join("; "),
             )
         })?;
         Ok(built)
@@ -136,6 +149,18 @@ impl Program {
 }
 
 impl Kernel {
+    /// The most work items in one of its groups, and the bytes of local memory that it takes.
+    pub fn limits(&self, device: DeviceId) -> Result<(usize, usize)> {
+        let ask = |name| {
+            check(
+                "ask for a kernel's limits",
+                kernel::get_kernel_work_group_info(self.0, device.id(), name),
+            )
+        };
+        let items = ask(kernel::CL_KERNEL_WORK_GROUP_SIZE)?.into();
+        Ok((items, u64::from(ask(kernel::CL_KERNEL_LOCAL_MEM_SIZE)?) as usize))
+    }
+
     /// Sets the memory arguments, and then the `int16` that follows them.
     pub fn set_arguments(&mut self, memories: &[&Memory], numbers: [i32; 16]) -> Result<()> {
         let handles = memories

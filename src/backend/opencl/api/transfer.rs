@@ -1,5 +1,7 @@
 //! Where a transfer lies, on the host and on a device.
 
+use std::ops::Range;
+
 use crate::volume::Extent;
 
 /// A box within a dense array. Along x, everything is in bytes.
@@ -37,6 +39,25 @@ impl Transfer {
     pub fn linear(bytes: usize) -> Self {
         let region = Region { origin: [0; 3], array: [bytes, 1, 1] };
         Self { host: region, device: region, extent: region.array }
+    }
+
+    /// The boxes that lay `ranges` of an `array` of samples on the device end to end on the host.
+    pub fn gathering(ranges: &[Vec<Range<usize>>; 3], array: Extent, bytes: usize) -> Vec<Self> {
+        let in_bytes = |[x, y, z]: Extent| [x * bytes, y, z];
+        let length = |ranges: &[Range<usize>]| ranges.iter().map(Range::len).sum();
+        let region = |origin, array| Region { origin: in_bytes(origin), array: in_bytes(array) };
+        let [xs, ys, zs] = ranges.each_ref().map(Vec::len);
+        let transfer = |number: usize| {
+            let picks = [number % xs, number / xs % ys, number / (xs * ys)];
+            let picked = [0, 1, 2].map(|axis| &ranges[axis][picks[axis]]);
+            let before = [0, 1, 2].map(|axis| length(&ranges[axis][..picks[axis]]));
+            Self {
+                host: region(before, ranges.each_ref().map(|ranges| length(ranges))),
+                device: region(picked.map(|range| range.start), array),
+                extent: in_bytes(picked.map(Range::len)),
+            }
+        };
+        (0..xs * ys * zs).map(transfer).collect()
     }
 
     /// The length of a transfer that is one piece on both sides, which drivers move fastest.

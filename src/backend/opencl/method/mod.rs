@@ -5,7 +5,7 @@ mod source;
 mod stencil;
 
 use self::{selection::Sweep, source::Source};
-use super::device::DeviceInfo;
+use super::device::{DeviceInfo, OpenDevice};
 use crate::{
     error::{Error, Result},
     filter::step::{Step, Work},
@@ -78,9 +78,12 @@ impl Launch {
     }
 }
 
-/// The largest group that the kernels are written for, and that the device allows.
+/// The largest group that the kernels are written for, and that the device allows. A group is one
+/// row, or rows of 32, and never more than one item deep.
 fn group_size(device: &DeviceInfo) -> usize {
-    1 << device.max_group_size.clamp(1, 256).ilog2()
+    let [along_x, along_y, _] = device.max_items;
+    let most = device.max_group_size.min(along_x).min(along_y.saturating_mul(32));
+    1 << most.clamp(1, 256).ilog2()
 }
 
 /// What is left of the local memory after a kernel's few single variables.
@@ -145,6 +148,7 @@ impl Recipe {
 pub struct Method {
     pub name: &'static str,
     pub source: String,
+    pub reads_image: bool,
     pub launches: Vec<Launch>,
     window: Extent,
     table: Vec<u32>,
@@ -153,6 +157,38 @@ pub struct Method {
 }
 
 impl Method {
+    /// Chooses and builds a method. A built kernel may allow smaller groups than its device does,
+    /// or take more local memory than it declares; then a smaller one is tried.
+    pub fn fitted(step: &Step, device: &OpenDevice, reads_image: bool) -> Result<Self> {
+        let mut limits = device.info.clone();
+        loop {
+            let method = Self::choose(step, &limits, reads_image)?;
+            let program = device.program(&method.source, reads_image)?;
+            let (items, bytes) = (group_size(&limits), local_bytes(&limits));
+            let mut fits = true;
+            for launch in &method.launches {
+                let (most_items, taken) = device.kernel_limits(&program.kernel(launch.kernel)?)?;
+                if voxel_count(launch.group) > most_items {
+                    limits.max_group_size = limits.max_group_size.min(most_items);
+                    fits = false;
+                }
+                if taken > device.info.local_memory {
+                    limits.local_memory = bytes / 2;
+                    fits = false;
+                }
+            }
+            if fits {
+                return Ok(method);
+            }
+            if (items, bytes) == (group_size(&limits), local_bytes(&limits)) {
+                return Err(Error::Device(format!(
+                    "{} is too small for this filter; use --device cpu",
+                    limits.label()
+                )));
+            }
+        }
+    }
+
     pub fn choose(step: &Step, device: &DeviceInfo, reads_image: bool) -> Result<Self> {
         let source = |real| Source::new(step, reads_image, real);
         let mut recipe = match &step.work {
@@ -194,6 +230,7 @@ impl Method {
         Ok(Self {
             name,
             source: source.text(work),
+            reads_image,
             launches,
             window: step.size,
             table,

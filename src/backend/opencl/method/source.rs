@@ -114,6 +114,7 @@ impl Source {
         self.define("WORK_BITS", type_name(bits_type(work)));
         self.flag("HAS_REAL", self.real.is_some());
         self.define("REAL", self.real.map_or("", type_name));
+        self.define("REAL_WIDTH", self.real.map_or(0, SampleType::bits));
         self.flag("USES_F64", self.uses_f64);
         self.definitions + &self.files
     }

@@ -1,0 +1,162 @@
+//! Repeats spots of a device's work, to notice a driver that miscompiles.
+//!
+//! Each step starts from what the device itself gave it. Rounding that a later step would magnify,
+//! as `outliers` does at its threshold, therefore raises no alarm.
+
+use std::cell::LazyCell;
+
+use super::{
+    method::Method,
+    padded::Padded,
+    simd::Level,
+    tiles::{Output, rows, with_halo},
+};
+use crate::{
+    backend::{
+        engine::Job,
+        spot::{self, Spot},
+    },
+    filter::{
+        program::Program,
+        step::{Stencil, Step, Work},
+    },
+    plan::BlockBounds,
+    volume::{Extent, Number, SampleType, X, Y, Z, voxel_count},
+};
+
+/// The host memory that the spots of a block and their check take.
+pub fn check_bytes(program: &Program, bounds: &BlockBounds) -> usize {
+    let extent = spot::extent_in(bounds.block);
+    let copies = program.steps.iter().skip(1).zip(&bounds.outputs).map(|(step, source)| {
+        let padded = with_halo(extent, step.size);
+        voxel_count([X, Y, Z].map(|axis| padded[axis].min(source[axis]))) * step.input.bytes()
+    });
+    let scratch = |step| Method::choose(step, Level::best(), false).scratch_bytes(extent, 1);
+    spot::count_in(program, bounds.block) * copies.sum::<usize>()
+        + program.steps.iter().map(scratch).max().unwrap_or(0)
+}
+
+/// The first voxel of a spot that the device got wrong, as its place in the slab's output.
+pub fn wrong_voxel(program: &Program, volume: Extent, job: &Job, spot: &Spot) -> Option<Extent> {
+    let (samples, mask) = job.slab.memory.split_at(job.slab.mask_offset);
+    let steps = program.steps.iter().zip(&spot.steps);
+    let inputs: Vec<Padded> = steps
+        .map(|(step, input)| Padded {
+            step,
+            maps: input.maps.each_ref(),
+            samples: input.copy.as_ref().map_or(samples, |copy| bytemuck::cast_slice(&copy.words)),
+            mask,
+            mask_extent: [volume[X], volume[Y], job.slab.layout.held_length()],
+        })
+        .collect();
+    let in_slab = |at: Extent| [X, Y, Z].map(|axis| spot.origin[axis] + at[axis]);
+    let wrong = inputs.iter().enumerate().find_map(|(index, &input)| {
+        first_difference(input, |at| match inputs.get(index + 1) {
+            Some(next) => stored(next, [X, Y, Z].map(|axis| at[axis] + next.step.centre[axis]))
+                .expect("the centre of a window lies in the volume"),
+            None => {
+                let [x, y, z] = in_slab(at);
+                program.output.load(&job.output, (z * volume[Y] + y) * volume[X] + x)
+            }
+        })
+    });
+    wrong.map(in_slab)
+}
+
+fn cells(extent: Extent) -> impl Iterator<Item = Extent> {
+    rows(extent).flat_map(move |(y, z)| (0..extent[X]).map(move |x| [x, y, z]))
+}
+
+/// The raw sample at a padded position, unless that is outside.
+fn stored(input: &Padded, at: Extent) -> Option<u64> {
+    let [x, y, z] = [X, Y, Z].map(|axis| usize::try_from(input.maps[axis].source[at[axis]]).ok());
+    let [width, height, _] = input.maps.map(|map| map.source_length);
+    Some(input.step.input.load(input.samples, (z? * height + y?) * width + x?))
+}
+
+fn first_difference(input: Padded, found: impl Fn(Extent) -> u64) -> Option<Extent> {
+    let (step, extent) = (input.step, input.output_extent());
+    let Some(bound) = Bound::of(step) else {
+        return cells(extent)
+            .zip(compute(input))
+            .find(|&(at, raw)| found(at) != raw)
+            .map(|it| it.0);
+    };
+    let unrounded =
+        compute(Padded { step: &Step { output: bound.float, ..step.clone() }, ..input });
+    // A result is no larger than its terms, and mostly near enough to spare this look at them.
+    let largest_sum = LazyCell::new(|| {
+        let raws = cells(with_halo(extent, step.size)).filter_map(|at| stored(&input, at));
+        let values = raws.map(|raw| step.input.decode(raw)).chain([step.fill]);
+        bound.gain * values.map(|value| value.to_f64().abs()).fold(0.0, f64::max)
+    });
+    let is_wrong = |&(at, raw): &(Extent, u64)| {
+        let (found, value) = (found(at), bound.float.decode(raw).to_f64());
+        let is_near = |magnitude: f64| {
+            let slack = bound.relative * magnitude + bound.absolute;
+            let [low, high] = [value - slack, value + slack]
+                .map(|end| step.output.decode(step.output.encode(Number::Float(end)).0));
+            (low..=high).contains(&step.output.decode(found))
+        };
+        // Whether a sum overflows depends on the order of its terms.
+        let may_overflow = || *largest_sum > bound.greatest;
+        let is_right = found == bound.float.cast(raw, step.output).0
+            || is_near(value.abs())
+            || is_near(*largest_sum)
+            || may_overflow();
+        !is_right
+    };
+    cells(extent).zip(unrounded).find(is_wrong).map(|(at, _)| at)
+}
+
+/// The raw outputs of a step, x fastest.
+fn compute(input: Padded) -> impl Iterator<Item = u64> + use<> {
+    let (extent, sample) = (input.output_extent(), input.step.output);
+    let mut words = vec![0u64; voxel_count(extent)];
+    Method::choose(input.step, Level::best(), false)
+        .kernel(extent, 1)
+        .run(input, &Output::new(bytemuck::cast_slice_mut(&mut words), extent, sample.bytes()));
+    (0..words.len()).map(move |index| sample.load(bytemuck::cast_slice(&words), index))
+}
+
+/// How far two right results of float arithmetic may lie apart.
+struct Bound {
+    float: SampleType,
+    /// The sum of the magnitudes of the weights.
+    gain: f64,
+    /// As a share of the sum of |weight × value|.
+    relative: f64,
+    /// What a device that flushes denormals can lose.
+    absolute: f64,
+    /// The largest sum of magnitudes that cannot overflow.
+    greatest: f64,
+}
+
+impl Bound {
+    /// None for a step that gives the same bits everywhere.
+    fn of(step: &Step) -> Option<Self> {
+        // Each side keeps the documented 1e-5.
+        const BETWEEN_SUMS: f64 = 2e-5;
+        let total = |weights: &Vec<f64>| weights.iter().map(|weight| weight.abs()).sum::<f64>();
+        let (float, gain, relative) = match &step.work {
+            Work::Sum { stencil, average } => {
+                let gain = match stencil {
+                    _ if *average => 1.0,
+                    Stencil::Separable(rows) => rows.iter().map(total).product(),
+                    Stencil::Dense(weights) => total(&weights.values),
+                };
+                (step.input.working_float(), gain, BETWEEN_SUMS)
+            }
+            Work::Convert { scale: Some(scale), float: float @ SampleType::F32 } => {
+                (*float, scale.slope.abs(), 0.0)
+            }
+            _ => return None,
+        };
+        let (least, greatest) = match float {
+            SampleType::F32 => (f32::MIN_POSITIVE.into(), f32::MAX.into()),
+            _ => (f64::MIN_POSITIVE, f64::MAX),
+        };
+        let absolute = least * (gain + 4.0 * voxel_count(step.size) as f64);
+        Some(Self { float, gain, relative, absolute, greatest: greatest * (1.0 - relative) })
+    }
+}
