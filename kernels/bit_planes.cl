@@ -27,8 +27,8 @@ typedef struct {
 
 // Afterwards bit i of rows[b] is what bit b of key i was.
 FUNCTION void transpose(uint *rows) {
-    UNROLL for (int stage = 0; stage < 5; stage++) {
-        const int distance = 16 >> stage;
+    UNROLL for (int round_number = 0; round_number < 5; round_number++) {
+        const int distance = 16 >> round_number;
         const uint low = 0xffffffffu / ((1u << distance) + 1);
         UNROLL for (int i = 0; i < PART_WIDTH; i++) {
             if (distance < PART_WIDTH && !(i & distance)) {

@@ -12,10 +12,20 @@ __constant sampler_t UNFILTERED =
 #define KERNEL_SOURCE global const IN_BITS *restrict source
 #endif
 
-// Every kernel takes the same arguments. In `geometry`, s012 is the output's extent, s456 and s89a
-// bound the outputs that count, s3 and s7 are the offset and the stride of the maps, sb is the
-// place of the step's flag among the counters, and sc and sd are the row and plane pitch of the
-// scratch.
+// The fields of the argument `geometry`. A vector is laid out alike on every host and device.
+#define OUTPUTS geometry.s012
+#define MAPS_AT geometry.s3
+// The outputs that count lie from OWNED_FROM up to OWNED_TO.
+#define OWNED_FROM geometry.s456
+#define MAP_STRIDE geometry.s7
+#define OWNED_TO geometry.s89a
+// The step's flag among the counters: some voxel is left out, or is NaN.
+#define FLAWED counters[geometry.sb]
+// Those of the scratch.
+#define ROW_PITCH geometry.sc
+#define PLANE_PITCH geometry.sd
+
+// Every kernel takes the same arguments.
 #define STEP_PARAMETERS                                                                \
     KERNEL_SOURCE, global const uchar *restrict mask, global const int *restrict maps, \
         global OUT_BITS *restrict target, global uint *restrict counters,              \
@@ -32,12 +42,7 @@ typedef struct {
     int3 outputs, owned_from, owned_to;
 } Block;
 
-#define BLOCK                                             \
-    {mask,     maps + geometry.s3, geometry.s7,   target, \
-     counters, geometry.s012,      geometry.s456, geometry.s89a}
-#define FLAWED counters[geometry.sb]
-#define ROW_PITCH geometry.sc
-#define PLANE_PITCH geometry.sd
+#define BLOCK {mask, maps + MAPS_AT, MAP_STRIDE, target, counters, OUTPUTS, OWNED_FROM, OWNED_TO}
 
 // The group's place in the whole range, of which a launch may be only a part.
 #define GROUP_ID(axis, size) ((int)(get_global_id(axis) - get_local_id(axis)) / (size))
@@ -79,6 +84,9 @@ FUNCTION Voxel fetch_at(SOURCE, Block block, int3 at) {
 FUNCTION Voxel fetch_centre(SOURCE, Block block, int3 output) {
     return fetch_at(source, block, output + (int3)(CENTRE_X, CENTRE_Y, CENTRE_Z));
 }
+
+// What a voxel is to the windows that hold it. As a number, the first two are its weight.
+enum { OMITTED, VALID, PROPAGATED };
 
 #define MAY_OMIT (MASKED || SHRINKS || OMITS_NAN)
 

@@ -24,8 +24,6 @@
 
 #define WEIGHTS(offset) ((global const WORK *)table + (offset))
 
-enum { OMITTED, VALID, PROPAGATED };
-
 FUNCTION WORK validity_of(Voxel voxel) {
     return is_omitted(voxel) ? OMITTED : !SUMS && is_propagated(voxel) ? PROPAGATED : VALID;
 }

@@ -8,7 +8,8 @@
 #define PADDED_Z (TILE_Z + SIZE_Z - 1)
 #define MAY_BE_FLAWED (MAY_OMIT || PROPAGATES_NAN)
 
-enum { VALID, OMITTED, PROPAGATED };
+// As bits, so that the flaws of a window can be gathered in one word.
+enum { OMITTED_BIT = 1, PROPAGATED_BIT = 2 };
 
 #define ORDER(i, j)                 \
     {                               \
@@ -39,7 +40,7 @@ select_by_network(STEP_PARAMETERS) {
             Voxel voxel = fetch(source, block, at_x, at_y, place(block, 2, origin.z + pz));
             keys[pz][py][px] = to_key(voxel.raw);
             if (MAY_BE_FLAWED) {
-                int state = is_omitted(voxel) ? OMITTED : is_propagated(voxel) ? PROPAGATED : VALID;
+                int state = is_omitted(voxel) ? OMITTED_BIT : is_propagated(voxel) ? PROPAGATED_BIT : 0;
                 states[pz][py][px] = state;
                 flaws |= state;
             }
@@ -60,11 +61,11 @@ select_by_network(STEP_PARAMETERS) {
         if (is_flawed) {
             uint omitted = 0, states_seen = 0;
 #define INSPECT(i, dx, dy, dz)                                   \
-    omitted |= (uint)(states[z + dz][y + dy][x + dx] & OMITTED) << i; \
+    omitted |= (uint)(states[z + dz][y + dy][x + dx] & OMITTED_BIT) << i; \
     states_seen |= states[z + dz][y + dy][x + dx];
             EACH_TAP(INSPECT)
             const int valid = TAPS - popcount(omitted);
-            has_answer = valid > 0 && !(states_seen & PROPAGATED);
+            has_answer = valid > 0 && !(states_seen & PROPAGATED_BIT);
             // Just enough omitted voxels sort first to move the wanted rank to that of a full window.
             int first = FULL_RANK - rank_among(table, valid, 0);
             UNROLL for (int i = 0; i < TAPS; i++) {

@@ -1,7 +1,7 @@
 // Sums and extremes, after the first pass. A separable stencil goes on along x and then along y; a
 // dense one is a pass along y for each of its columns.
 //
-// Where a group's rows fit in local memory (STAGES), it puts them there first, through the pass
+// Where a group's rows fit in local memory (HAS_LOCAL_TILE), it puts them there first, through the pass
 // along x if there is one. Otherwise that pass is a kernel of its own.
 
 #define WORK4 JOIN(WORK, 4)
@@ -24,7 +24,7 @@ FUNCTION WORK4 fold_along_x(global const uint *table, global const WORK *row) {
 #endif
 }
 
-#if IS_SEPARABLE && !STAGES
+#if IS_SEPARABLE && !HAS_LOCAL_TILE
 kernel void middle_pass(STEP_PARAMETERS) {
     const Block block = BLOCK;
     const int3 at = (int3)(get_global_id(0) * 4, get_global_id(1), get_global_id(2));
@@ -44,7 +44,7 @@ kernel void middle_pass(STEP_PARAMETERS) {
 #define TILE_QUADS ((GROUP_X + LAST_COLUMNS + 2) / 4)
 
 // `room` is how many columns and rows the block has from the group's corner on.
-FUNCTION void stage(global const uint *table, global const WORK *corner, int row_pitch, int2 room, local WORK4 *tile) {
+FUNCTION void load_tile(global const uint *table, global const WORK *corner, int row_pitch, int2 room, local WORK4 *tile) {
     barrier(CLK_LOCAL_MEM_FENCE);
     for (int i = get_local_id(1) * GROUP_X + get_local_id(0); i < TILE_ROWS * TILE_QUADS; i += GROUP_X * GROUP_Y) {
         const int x = i % TILE_QUADS * 4, y = i / TILE_QUADS;
@@ -62,13 +62,13 @@ FUNCTION void drain(WORK *part, WORK *whole) {
 
 // Long sums are taken in parts, which keeps the rounding errors small.
 FUNCTION void fold_along_y(global const uint *table, global const WORK *corner, int2 pitch, int2 room, local WORK4 *tile, WORK *totals) {
-    const int row_pitch = STAGES ? 4 * TILE_QUADS : pitch.x;
+    const int row_pitch = HAS_LOCAL_TILE ? 4 * TILE_QUADS : pitch.x;
     const int own = get_local_id(1) * LAST_OUTPUTS * row_pitch + get_local_id(0);
     WORK column_totals[LAST_OUTPUTS], plane_totals[LAST_OUTPUTS];
     UNROLL for (int i = 0; i < LAST_OUTPUTS; i++) column_totals[i] = plane_totals[i] = totals[i] = IDENTITY;
     NO_UNROLL for (int z = 0; z < LAST_PLANES; z++) {
-#if STAGES
-        stage(table, corner + z * pitch.y, pitch.x, room, tile);
+#if HAS_LOCAL_TILE
+        load_tile(table, corner + z * pitch.y, pitch.x, room, tile);
         local const WORK *plane = (local const WORK *)tile + own;
 #else
         global const WORK *plane = corner + z * pitch.y + own;
@@ -88,20 +88,20 @@ FUNCTION void fold_along_y(global const uint *table, global const WORK *corner, 
 kernel __attribute__((reqd_work_group_size(GROUP_X, GROUP_Y, 1))) void last_pass(STEP_PARAMETERS) {
     const Block block = BLOCK;
     const int3 start = (int3)(get_global_id(0), get_global_id(1) * LAST_OUTPUTS, get_global_id(2));
-    if (!STAGES && !is_output(block, start)) return;
-    local WORK4 tile[STAGES ? TILE_ROWS * TILE_QUADS : 1];
+    if (!HAS_LOCAL_TILE && !is_output(block, start)) return;
+    local WORK4 tile[HAS_LOCAL_TILE ? TILE_ROWS * TILE_QUADS : 1];
     const int2 corner = start.xy - (int2)(get_local_id(0), get_local_id(1) * LAST_OUTPUTS);
     const int2 room = block.outputs.xy + (int2)(LAST_COLUMNS - 1, SIZE_Y - 1) - corner;
     const uint index = start.z * PLANE_PITCH + corner.y * ROW_PITCH + corner.x;
     const int2 pitch = (int2)(ROW_PITCH, PLANE_PITCH);
     WORK totals[LAST_OUTPUTS];
-    fold_along_y(table, (IS_SEPARABLE && !STAGES ? second_values : first_values) + index, pitch, room, tile, totals);
+    fold_along_y(table, (IS_SEPARABLE && !HAS_LOCAL_TILE ? second_values : first_values) + index, pitch, room, tile, totals);
 
 #if AVERAGES
     // The constant has the very bits that the sum over a full window has.
     WORK weights[LAST_OUTPUTS];
     UNROLL for (int i = 0; i < LAST_OUTPUTS; i++) weights[i] = *WEIGHTS(FULL_WEIGHT_AT);
-    if (NEEDS_VALIDITY && FLAWED) fold_along_y(table, (IS_SEPARABLE && !STAGES ? second_validity : first_validity) + index, pitch, room, tile, weights);
+    if (NEEDS_VALIDITY && FLAWED) fold_along_y(table, (IS_SEPARABLE && !HAS_LOCAL_TILE ? second_validity : first_validity) + index, pitch, room, tile, weights);
 #endif
 
     UNROLL for (int i = 0; i < LAST_OUTPUTS; i++) {

@@ -96,7 +96,7 @@ kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) void select_by_sw
     const Block block = BLOCK;
     local uint all_patterns[PATTERNS];
     local ulong rows[NEEDS_VALIDITY ? PADDED_Y * PADDED_Z : 1];
-    const Tile tile = own_tile(geometry.s012, ROW_PITCH, PLANE_PITCH);
+    const Tile tile = own_tile(OUTPUTS, ROW_PITCH, PLANE_PITCH);
     global const uint *list = (global const uint *)second_values + tile.list;
     const int y = get_local_id(0) % TILE_Y, z = get_local_id(0) / TILE_Y;
     EACH_TURN(i, PATTERNS) if (i < PATTERNS) all_patterns[i] = table[PATTERNS_AT + i];

@@ -124,7 +124,7 @@ kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) void sort_tiles(S
     local Entry entries[SEGMENT + SEGMENT / 16];
     local Word splitters[SPLITTERS];
     local uint counts[BUCKETS], fits, unsorted_end;
-    const Tile tile = own_tile(geometry.s012, ROW_PITCH, PLANE_PITCH);
+    const Tile tile = own_tile(OUTPUTS, ROW_PITCH, PLANE_PITCH);
     global uint *list = (global uint *)second_values + tile.list;
     const int item = get_local_id(0);
 

@@ -130,7 +130,11 @@ pub fn run<T: Sample, U: Sample>(
         mask: mask.as_mut().map(|mask| &mut *mask.source as _),
         sink: Box::new(ArraySink { array: output, written: 0 }),
     };
-    runner.run(&Task { program: &program, extent, volumes: 1, planes: 0..depth }, ports, &())
+    runner.run(
+        &Task { program: &program, extent, volumes: 1, region: crate::volume::whole(extent) },
+        ports,
+        &(),
+    )
 }
 
 struct ArraySource<'a, T>(ArrayView3<'a, T>);

@@ -13,6 +13,7 @@ use super::{
     spot::Spot,
     staging::{Lease, Staging},
 };
+use crate::volume::{Extent, Region, X, Y};
 use crate::{
     error::Result,
     plan::{AxisLayout, BlockBounds, Demands},
@@ -34,36 +35,51 @@ pub trait Backend: Demands + Sync {
 /// Filters slabs in the order given, perhaps in the background.
 pub trait Engine {
     /// Takes a slab. On an error too, the engine keeps it for `abandon`.
-    fn push(&mut self, job: Job) -> Result<()>;
+    fn push(&mut self, job: SlabJob) -> Result<()>;
 
     /// The oldest slab, unless waiting for it would idle the device and more input may come.
-    fn pop(&mut self, more_input: bool) -> Result<Option<Finished>>;
+    fn pop(&mut self, more_input: bool) -> Result<Option<SlabResult>>;
 
     /// Stops, and returns the slabs that were not popped.
-    fn abandon(self: Box<Self>) -> Vec<Job>;
+    fn abandon(self: Box<Self>) -> Vec<SlabJob>;
 }
 
-/// The input planes for some output planes.
+/// The input for one region of the output.
 pub struct Slab {
     /// Its place in the output, counted over all volumes.
     pub index: usize,
-    pub planes: Range<usize>,
-    /// The planes that all slabs of its volume write.
+    pub volume: usize,
+    pub region: Region,
+    /// The planes that all slabs of its band write.
     pub all_planes: Range<usize>,
-    pub layout: AxisLayout,
-    /// The held planes, and at `mask_offset` those of the mask.
+    /// The layouts along x and y, which those slabs share.
+    pub band: Arc<[AxisLayout; 2]>,
+    /// The layout along z.
+    pub planes: AxisLayout,
+    /// The held voxels, and at `mask_offset` those of the mask.
     pub memory: Lease,
     pub mask_offset: usize,
 }
 
-pub struct Job {
+impl Slab {
+    pub fn layouts(&self) -> [&AxisLayout; 3] {
+        [&self.band[X], &self.band[Y], &self.planes]
+    }
+
+    pub fn held_extent(&self) -> Extent {
+        self.layouts().map(AxisLayout::held_length)
+    }
+}
+
+/// A slab with the memory for its result.
+pub struct SlabJob {
     /// Shared with the reader, which copies the next slab's halo from it.
     pub slab: Arc<Slab>,
     pub output: Lease,
 }
 
-pub struct Finished {
-    pub job: Job,
+pub struct SlabResult {
+    pub job: SlabJob,
     pub counts: Counts,
     pub timings: Vec<Timing>,
     /// To be checked before the output is used.

@@ -41,7 +41,31 @@ struct Member {
     weight: f64,
 }
 
+/// A step with one input, or with two where `second` is there.
+pub fn run_with(step: &Step, volume: &Volume, second: Option<&[u64]>) -> Vec<Answer> {
+    let Work::Pointwise { scale, float } = step.work else { return windowed(step, volume) };
+    let (held, stride) = (volume.extent, step.stride);
+    let [width, height, depth] = [X, Y, Z].map(|axis| held[axis] / stride[axis]);
+    let answer_at = |index: usize| {
+        let [x, y, z] = [index % width, index / width % height, index / (width * height)];
+        let index = (z * stride[Z] * held[Y] + y * stride[Y]) * held[X] + x * stride[X];
+        let raw = volume.samples[index];
+        let value =
+            second.map_or(step.input.decode(raw), |it| step.input.difference(raw, it[index]));
+        match scale {
+            None if second.is_none() => step.input.cast(raw, step.output),
+            None => step.output.encode(value),
+            Some(scale) => step.output.encode(Number::Float(scaled(value.to_f64(), scale, float))),
+        }
+    };
+    (0..width * height * depth).map(answer_at).map(Answer::from).collect()
+}
+
 pub fn run(step: &Step, volume: &Volume) -> Vec<Answer> {
+    run_with(step, volume, None)
+}
+
+fn windowed(step: &Step, volume: &Volume) -> Vec<Answer> {
     let taps: Vec<(Extent, f64)> = match &step.work {
         Work::Select(selection) => selection.footprint.cells().map(|cell| (cell, 1.0)).collect(),
         Work::Extreme { stencil, .. } | Work::Sum { stencil, .. } => match stencil {
@@ -104,11 +128,7 @@ fn member(
 fn answer(step: &Step, centre: u64, mut window: Vec<Member>) -> Answer {
     let has_no_order = window.is_empty() || window.iter().any(|member| member.value.is_nan());
     match &step.work {
-        Work::Pointwise { scale: None, .. } => step.input.cast(centre, step.output).into(),
-        Work::Pointwise { scale: Some(scale), float } => step
-            .output
-            .encode(Number::Float(scaled(step.input.decode(centre).to_f64(), *scale, *float)))
-            .into(),
+        Work::Pointwise { .. } => unreachable!("it has no window"),
         Work::Sum { average: true, .. } if window.is_empty() => step.without_answer(centre).into(),
         Work::Sum { average, .. } => {
             let divisor =

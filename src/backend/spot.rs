@@ -3,10 +3,11 @@
 use std::ops::Range;
 
 use super::engine::Slab;
+use crate::graph::step::Step;
 use crate::{
     graph::program::Program,
     plan::{AxisLayout, AxisMap},
-    volume::{Extent, X, Y, Z, voxel_count},
+    volume::{Extent, Region, SampleType, X, Y, Z, extent_of, voxel_count},
 };
 
 /// Long in x, along which kernels spread their lanes.
@@ -16,17 +17,16 @@ const MOST_SPOTS: usize = 8;
 pub struct Spot {
     /// Its first voxel in the slab's output.
     pub origin: Extent,
-    pub steps: Vec<StepInput>,
+    pub steps: Vec<SpotStep>,
 }
 
-/// What one step read for a spot. The maps of the mask lead into the slab.
-pub struct StepInput {
-    pub maps: [AxisMap; 3],
-    /// None for the first step, which reads the slab.
-    pub copy: Option<Excerpt>,
+/// What one step read and wrote for a spot. What has no excerpt lies in the slab or in its output.
+pub struct SpotStep {
+    pub inputs: Vec<([AxisMap; 3], Option<Excerpt>)>,
+    pub result: Option<Excerpt>,
 }
 
-/// Part of an earlier step's result, for the engine to fill.
+/// Part of a step's result, for the engine to fill.
 pub struct Excerpt {
     /// The ranges of that result that lie here end to end.
     pub ranges: [Vec<Range<usize>>; 3],
@@ -34,15 +34,20 @@ pub struct Excerpt {
     pub words: Vec<u64>,
 }
 
-/// A block of a slab whose planes have the width and height of `volume`.
+impl Excerpt {
+    fn new(ranges: [Vec<Range<usize>>; 3], sample: SampleType) -> Self {
+        let extent = ranges.each_ref().map(|ranges| ranges.iter().map(Range::len).sum());
+        let bytes = voxel_count(extent) * sample.bytes();
+        Self { ranges, words: vec![0; bytes.div_ceil(size_of::<u64>())] }
+    }
+}
+
+/// The part of a slab that a device takes at once.
 pub struct Block<'a> {
     pub program: &'a Program,
-    pub volume: Extent,
     pub slab: &'a Slab,
     pub layouts: [&'a AxisLayout; 3],
-    /// Its first voxel in the slab's output.
-    pub origin: Extent,
-    pub extent: Extent,
+    pub region: &'a Region,
 }
 
 /// The extent of the spots of a block.
@@ -51,10 +56,13 @@ pub fn extent_in(block: Extent) -> Extent {
 }
 
 /// The voxels under the windows of one spot, over all steps.
-fn voxels_read(program: &Program, block: Extent) -> usize {
+pub fn voxels_read(program: &Program, block: Extent) -> usize {
     let extent = extent_in(block);
-    let padded = |size: Extent| voxel_count([X, Y, Z].map(|axis| extent[axis] + size[axis] - 1));
-    program.steps.iter().map(|step| padded(step.size)).sum()
+    let read = |step: &Step| {
+        let padded = [X, Y, Z].map(|axis| extent[axis] * step.stride[axis] + step.size[axis] - 1);
+        voxel_count(padded) * step.inputs.len()
+    };
+    program.steps.iter().map(read).sum()
 }
 
 /// How many spots a block is worth: they read a small share of its voxels, or else there is one.
@@ -69,8 +77,8 @@ impl Block<'_> {
         const TRIES: usize = 256;
         // Irrational steps spread the tries evenly, and never fall in step with a tile.
         const STEPS: [f64; 3] = [0.819_172_513, 0.671_043_607, 0.549_700_478];
-        let extent = extent_in(self.extent);
-        let last = [X, Y, Z].map(|axis| self.extent[axis] - extent[axis]);
+        let block = extent_of(self.region);
+        let last = [X, Y, Z].map(|axis| block[axis] - extent_in(block)[axis]);
         let spread = (0..TRIES).map(|turn| {
             let share = |axis: usize| (0.5 + turn as f64 * STEPS[axis]).fract();
             [X, Y, Z].map(|axis| (share(axis) * (last[axis] + 1) as f64) as usize)
@@ -79,16 +87,18 @@ impl Block<'_> {
         let tries = spread.clone().take(1).chain([last, [0; 3]]).chain(spread.skip(1));
         tries
             .filter(|&offset| self.varies_at(offset))
-            .take(count_in(self.program, self.extent))
+            .take(count_in(self.program, block))
             .map(|offset| self.spot(offset))
             .collect()
     }
 
     fn varies_at(&self, offset: Extent) -> bool {
-        let ([width, height, depth], slab) = (extent_in(self.extent), self.slab);
-        let [x, y, z] = [X, Y, Z].map(|axis| self.origin[axis] + offset[axis]);
-        let plane = slab.layout.index_of(slab.planes.start + z);
-        let index = |[x, y, z]: Extent| (z * self.volume[Y] + y) * self.volume[X] + x;
+        let ([width, height, depth], slab) = (extent_in(extent_of(self.region)), self.slab);
+        let (bin, held) = (self.program.bin(), slab.held_extent());
+        let [x, y, plane] = [X, Y, Z].map(|axis| {
+            slab.layouts()[axis].index_of((self.region[axis].start + offset[axis]) * bin[axis])
+        });
+        let index = |[x, y, z]: Extent| (z * held[Y] + y) * held[X] + x;
         let value = |index| self.program.input.load(&slab.memory, index);
         let is_inside = |index| !self.program.masked || slab.memory[slab.mask_offset + index] != 0;
         let (first, last) =
@@ -98,29 +108,38 @@ impl Block<'_> {
 
     /// The spot that starts at `offset` in the block.
     pub fn spot(&self, offset: Extent) -> Spot {
-        let extent = extent_in(self.extent);
+        let (extent, in_slab) = (extent_in(extent_of(self.region)), self.slab.layouts());
         let steps = self.program.steps.iter().enumerate().map(|(index, step)| {
-            let mut maps = [X, Y, Z].map(|axis| {
-                let outputs = offset[axis]..offset[axis] + extent[axis];
-                self.layouts[axis].steps[index].part(outputs, step.size[axis])
+            let outputs = [X, Y, Z].map(|axis| {
+                let map = &self.layouts[axis].steps[index][0];
+                let first = map.owned.start + offset[axis] * map.bin;
+                first..first + extent[axis]
             });
-            // A slab holds the same planes as its blocks do, but holds them whole.
-            for axis in [X, Y] {
-                maps[axis].mask = self.layouts[axis].positions(&maps[axis].mask);
-                if index == 0 {
-                    maps[axis].source = maps[axis].mask.clone();
-                    maps[axis].source_length = self.volume[axis];
-                }
-            }
-            let copy = (index > 0).then(|| {
-                let ranges = maps.each_mut().map(AxisMap::compact);
-                let bytes =
-                    voxel_count(maps.each_ref().map(|map| map.source_length)) * step.input.bytes();
-                Excerpt { ranges, words: vec![0; bytes.div_ceil(size_of::<u64>())] }
+            let inputs = step.inputs.iter().enumerate().map(|(input, &value)| {
+                let mut maps = [X, Y, Z].map(|axis| {
+                    let layout = self.layouts[axis];
+                    let mut map =
+                        layout.steps[index][input].part(outputs[axis].clone(), step.size[axis]);
+                    if step.masked {
+                        map.mask = layout.indices_in(in_slab[axis], &map.mask);
+                    }
+                    if value == 0 {
+                        map.source = layout.indices_in(in_slab[axis], &map.source);
+                        map.source_length = in_slab[axis].held_length();
+                    }
+                    map
+                });
+                let excerpt = (value > 0)
+                    .then(|| Excerpt::new(maps.each_mut().map(AxisMap::compact), step.input));
+                (maps, excerpt)
             });
-            StepInput { maps, copy }
+            let inputs = inputs.collect();
+            let is_last = index + 1 == self.program.steps.len();
+            let result = (!is_last).then(|| Excerpt::new(outputs.map(|it| vec![it]), step.output));
+            SpotStep { inputs, result }
         });
-        let origin = [X, Y, Z].map(|axis| self.origin[axis] + offset[axis]);
+        let origin = [X, Y, Z]
+            .map(|axis| self.region[axis].start - self.slab.region[axis].start + offset[axis]);
         Spot { origin, steps: steps.collect() }
     }
 }

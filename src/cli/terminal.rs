@@ -107,9 +107,9 @@ fn show(
 }
 
 impl Observer for Progress {
-    fn written(&self, voxels: usize) {
+    fn written(&self, voxels: u64) {
         if self.counts_voxels {
-            self.advance(voxels as u64);
+            self.advance(voxels);
         }
     }
 }

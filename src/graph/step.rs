@@ -98,6 +98,19 @@ impl Selection {
 }
 
 impl Step {
+    pub fn wraps(&self) -> bool {
+        self.border == Border::Wrap
+    }
+
+    /// What a pointwise step is called in a plan.
+    pub fn pointwise_name(&self) -> &'static str {
+        match (self.inputs.len(), self.stride) {
+            (1, [1, 1, 1]) => "conversion",
+            (1, _) => "subsampling",
+            _ => "subtraction",
+        }
+    }
+
     pub fn omits_nan(&self) -> bool {
         self.input.is_float() && self.nan == NanRule::Omit
     }

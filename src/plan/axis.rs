@@ -2,68 +2,85 @@
 
 use std::ops::Range;
 
+use super::bounds::{bins, lengths};
 use crate::graph::step::Step;
 
 /// The entry of a map for a position that no voxel stands at.
 pub const OUTSIDE: i32 = -1;
 
-/// What a chain needs along one axis to produce one range of its output.
+/// What a program needs along one axis to produce one range of its output.
 #[derive(Clone, Debug, PartialEq)]
 pub struct AxisLayout {
     /// The input positions to hold, end to end: one range, or two where a border wraps.
     pub held: Vec<Range<usize>>,
-    pub steps: Vec<AxisMap>,
+    /// For each step, a map for each of its inputs.
+    pub steps: Vec<Vec<AxisMap>>,
 }
 
-/// One step's padded input along one axis: output `i` has its window at `i..i + size`.
+/// One padded input of a step along one axis: output `i` has its window at `i..i + size`.
 ///
 /// A step that must produce two ranges sees them padded and end to end. The outputs between them
 /// are computed, and never read.
 #[derive(Clone, Debug, PartialEq)]
 pub struct AxisMap {
-    /// For each padded position, its index in the previous step's output, or in the held input.
+    /// For each padded position, its index in the value that is read.
     pub source: Vec<i32>,
-    /// For each padded position, its index in the mask, which is held as the input is.
+    /// The same for the mask, which is held as the input is. A step with no mask has `source` here.
     pub mask: Vec<i32>,
     pub source_length: usize,
     pub output_length: usize,
-    /// The outputs that lie in the chain's output range. Only these count as changed or clipped.
+    /// The outputs that lie in the program's output range. Only these count as changed.
     pub owned: Range<usize>,
+    /// How many outputs of this step go into one of the program.
+    pub bin: usize,
 }
 
 impl AxisLayout {
+    /// `length` is the input's, and `output` counts the output's voxels.
     pub fn new(steps: &[Step], axis: usize, length: usize, output: Range<usize>) -> Self {
-        // From the last step back: the positions that each must produce, and those that it reads.
-        let mut needed = vec![output.clone()];
-        let mut demands = Vec::new();
-        for step in steps.iter().rev() {
-            let before = step.centre[axis] as isize;
+        let (lengths, bins) = (lengths(steps, axis, length), bins(steps, axis));
+        let owned = |value: usize| output.start * bins[value]..output.end * bins[value];
+        // From the last step back: each value is kept for the union of what its readers need.
+        let mut needed: Vec<_> = (0..lengths.len()).map(|value| vec![owned(value)]).collect();
+        let mut windows = Vec::new();
+        for (index, step) in steps.iter().enumerate().rev() {
+            let (ranges, length) = (&needed[index + 1], lengths[step.inputs[0]]);
+            let (before, stride) = (step.centre[axis] as isize, step.stride[axis]);
             let after = step.size[axis] as isize - 1 - before;
-            let padded: Vec<Option<usize>> = needed
+            let padded: Vec<Option<usize>> = ranges
                 .iter()
                 .flat_map(|range| range.start as isize - before..range.end as isize + after)
-                .map(|position| step.border.fold(position, length))
+                .map(|position| step.border.fold(position * stride as isize, length))
                 .collect();
-            let read = ranges_of(padded.iter().flatten().copied().collect());
-            demands.push((std::mem::replace(&mut needed, read), padded, step.size[axis] - 1));
+            // A stride reads its blocks whole, and the rest at the far end, to leave no gaps.
+            let end = |end: usize| if end == lengths[index + 1] { length } else { end * stride };
+            let read: Vec<_> = match stride {
+                1 => runs_of(&padded),
+                _ => ranges.iter().map(|range| range.start * stride..end(range.end)).collect(),
+            };
+            for &input in &step.inputs {
+                needed[input] = union([&needed[input][..], &read].concat());
+            }
+            windows.push(padded);
         }
 
-        let held = Stored { ranges: needed, gap: 0 };
-        let mut source = held.clone();
-        let mut maps = Vec::new();
-        for (ranges, padded, gap) in demands.into_iter().rev() {
-            let produced = Stored { ranges, gap };
-            let first_owned = produced.index(output.start);
-            maps.push(AxisMap {
-                source: source.indices(&padded),
-                mask: held.indices(&padded),
-                source_length: source.length(),
-                output_length: produced.length(),
-                owned: first_owned..first_owned + output.len(),
+        let gaps = [0].into_iter().chain(steps.iter().map(|step| step.size[axis] - 1));
+        let mut values: Vec<_> =
+            needed.into_iter().zip(gaps).map(|(ranges, gap)| Packed { ranges, gap }).collect();
+        let maps =
+            steps.iter().zip(windows.iter().rev()).zip(1..).map(|((step, padded), value)| {
+                let first_owned = values[value].index(owned(value).start);
+                let map = |&input: &usize| AxisMap {
+                    source: values[input].indices(padded),
+                    mask: values[if step.masked { 0 } else { input }].indices(padded),
+                    source_length: values[input].length(),
+                    output_length: values[value].length(),
+                    owned: first_owned..first_owned + owned(value).len(),
+                    bin: bins[value],
+                };
+                step.inputs.iter().map(map).collect()
             });
-            source = produced;
-        }
-        Self { held: held.ranges, steps: maps }
+        Self { steps: maps.collect(), held: values.swap_remove(0).ranges }
     }
 
     pub fn held_length(&self) -> usize {
@@ -76,14 +93,14 @@ impl AxisLayout {
         piece.map(|(first, range)| first + position - range.start).expect("the position is held")
     }
 
-    /// The positions that are held at these indices.
-    pub fn positions(&self, indices: &[i32]) -> Vec<i32> {
-        let position = |&index: &i32| {
+    /// Turns indices of the held input into those of a layout that holds more.
+    pub fn indices_in(&self, larger: &Self, indices: &[i32]) -> Vec<i32> {
+        let translate = |&index: &i32| {
             let index = usize::try_from(index).ok()?;
             let (first, range) = self.pieces().take_while(|&(first, _)| first <= index).last()?;
-            Some((range.start + index - first) as i32)
+            Some(larger.index_of(range.start + index - first) as i32)
         };
-        indices.iter().map(|index| position(index).unwrap_or(OUTSIDE)).collect()
+        indices.iter().map(|index| translate(index).unwrap_or(OUTSIDE)).collect()
     }
 
     /// Each held range, with the index at which it starts.
@@ -96,35 +113,40 @@ impl AxisLayout {
 }
 
 impl AxisMap {
-    /// The map of some of the owned outputs, counted from the first, under a window of `width`.
+    /// The map of some of the outputs, under a window of `width`.
     pub fn part(&self, outputs: Range<usize>, width: usize) -> Self {
-        let padded = self.owned.start + outputs.start..self.owned.start + outputs.end + width - 1;
+        let padded = outputs.start..outputs.end + width - 1;
+        let place = |output: usize| output.clamp(outputs.start, outputs.end) - outputs.start;
         Self {
             source: self.source[padded.clone()].to_vec(),
             mask: self.mask[padded].to_vec(),
-            source_length: self.source_length,
             output_length: outputs.len(),
-            owned: 0..outputs.len(),
+            owned: place(self.owned.start)..place(self.owned.end),
+            ..*self
         }
     }
 
     /// Returns the ranges of the source that are read, and leads to them laid end to end instead.
     pub fn compact(&mut self) -> Vec<Range<usize>> {
         let read: Vec<_> = self.source.iter().map(|&index| usize::try_from(index).ok()).collect();
-        let kept = Stored { ranges: ranges_of(read.iter().flatten().copied().collect()), gap: 0 };
+        let mut ranges = union(runs_of(&read));
+        // The many short ranges of a stride are cheaper to copy as one.
+        if let [first, _, .., last] = &ranges[..] {
+            ranges = Vec::from_iter(Some(first.start..last.end));
+        }
+        let kept = Packed { ranges, gap: 0 };
         (self.source, self.source_length) = (kept.indices(&read), kept.length());
         kept.ranges
     }
 }
 
 /// Ranges of positions laid end to end, with `gap` unused places between them.
-#[derive(Clone)]
-struct Stored {
+struct Packed {
     ranges: Vec<Range<usize>>,
     gap: usize,
 }
 
-impl Stored {
+impl Packed {
     fn length(&self) -> usize {
         self.ranges.iter().map(|range| range.len() + self.gap).sum::<usize>() - self.gap
     }
@@ -148,8 +170,19 @@ impl Stored {
     }
 }
 
-fn ranges_of(mut positions: Vec<usize>) -> Vec<Range<usize>> {
-    positions.sort_unstable();
-    let neighbours = positions.chunk_by(|a, b| b - a <= 1);
-    neighbours.map(|run| run[0]..run[run.len() - 1] + 1).collect()
+/// The stretches in which positions count up.
+fn runs_of(positions: &[Option<usize>]) -> Vec<Range<usize>> {
+    let runs = positions.chunk_by(|a, b| a.is_some_and(|a| *b == Some(a + 1)));
+    runs.filter_map(|run| run[0].map(|first| first..first + run.len())).collect()
+}
+
+/// The same positions, as ascending ranges that do not touch.
+fn union(mut ranges: Vec<Range<usize>>) -> Vec<Range<usize>> {
+    ranges.sort_unstable_by_key(|range| range.start);
+    ranges.dedup_by(|next, kept| {
+        let touches = next.start <= kept.end;
+        kept.end = kept.end.max(if touches { next.end } else { 0 });
+        touches
+    });
+    ranges
 }

@@ -1,77 +1,14 @@
-//! Chooses the slab depth and the block size that keep every limit.
+//! Chooses the slabs and blocks that keep every limit at the least cost.
 
 use std::ops::Range;
 
+use super::BlockBounds;
 use crate::{
     error::{Error, Result},
-    graph::{border::Border, program::Program},
+    graph::program::Program,
     text::dimensions,
-    volume::{Extent, X, Y, Z, voxel_count},
+    volume::{Extent, X, Y, Z},
 };
-
-/// The most that a block of some size can need, wherever it lies.
-#[derive(Clone, Debug, PartialEq)]
-pub struct BlockBounds {
-    pub held: Extent,
-    /// The output of each step.
-    pub outputs: Vec<Extent>,
-    pub block: Extent,
-}
-
-impl BlockBounds {
-    pub fn new(program: &Program, extent: Extent, block: Extent) -> Self {
-        let mut needed = block;
-        let mut in_two_ranges = [false; 3];
-        let mut outputs = Vec::new();
-        for step in program.steps.iter().rev() {
-            let mut output = needed;
-            for axis in [X, Y, Z] {
-                let halo = step.size[axis] - 1;
-                output[axis] += if in_two_ranges[axis] { halo } else { 0 };
-                needed[axis] = (output[axis] + halo).min(extent[axis]);
-                in_two_ranges[axis] |= step.border == Border::Wrap && block[axis] < extent[axis];
-            }
-            outputs.push(output);
-        }
-        outputs.reverse();
-        Self { held: needed, outputs, block }
-    }
-
-    /// The bytes of the held samples. In staging memory the mask follows them.
-    pub fn sample_bytes(&self, program: &Program) -> usize {
-        voxel_count(self.held) * program.input.bytes()
-    }
-
-    pub fn mask_bytes(&self, program: &Program) -> usize {
-        if program.masked { voxel_count(self.held) } else { 0 }
-    }
-
-    pub fn input_bytes(&self, program: &Program) -> usize {
-        self.sample_bytes(program) + self.mask_bytes(program)
-    }
-
-    pub fn output_bytes(&self, program: &Program) -> usize {
-        voxel_count(self.block) * program.output.bytes()
-    }
-
-    /// The maps of all steps while they are made. They count where rows are very long.
-    pub fn map_bytes(&self) -> usize {
-        const BYTES_PER_POSITION: usize = 32;
-        self.outputs.iter().flatten().sum::<usize>() * BYTES_PER_POSITION
-    }
-
-    /// The bytes of the result of each step but the last.
-    pub fn step_bytes(&self, program: &Program) -> impl Iterator<Item = usize> {
-        let earlier =
-            program.steps.iter().zip(&self.outputs).take(self.outputs.len().saturating_sub(1));
-        earlier.map(|(step, output)| voxel_count(*output) * step.output.bytes())
-    }
-
-    /// The two buffers in which those results can take turns.
-    pub fn intermediate_bytes(&self, program: &Program) -> [usize; 2] {
-        [0, 1].map(|turn| self.step_bytes(program).skip(turn).step_by(2).max().unwrap_or(0))
-    }
-}
 
 #[derive(Clone, Copy, Debug)]
 pub struct DeviceLimits {
@@ -90,10 +27,11 @@ impl DeviceLimits {
 /// What an engine needs to work on blocks of some size.
 pub trait Demands {
     /// The slabs of input, and as many of output, that it keeps in host memory.
-    fn staged_slabs(&self) -> usize;
+    fn staging_slabs(&self) -> usize;
 
-    /// The depth past which it gains nothing, and the step in which depths suit it.
-    fn preferred_depth(&self) -> (usize, usize);
+    /// For input planes of this size: the depth past which it gains nothing, and the step in which
+    /// depths suit it.
+    fn preferred_depth(&self, plane: [usize; 2]) -> (usize, usize);
 
     /// The host memory that it needs besides staging.
     fn host_bytes(&self, slab: &BlockBounds) -> usize;
@@ -103,11 +41,12 @@ pub trait Demands {
 }
 
 #[derive(Clone, Copy)]
-pub struct Request<'a> {
+pub struct Planner<'a> {
     pub program: &'a Program,
+    /// The input's.
     pub extent: Extent,
-    /// How many planes of each volume are written.
-    pub planes: usize,
+    /// What is written of each volume.
+    pub output: Extent,
     pub memory: usize,
     /// The user's choice. It is lowered if it would break a limit.
     pub slab_depth: Option<usize>,
@@ -115,13 +54,21 @@ pub struct Request<'a> {
     pub spare: Option<&'a dyn Demands>,
 }
 
+/// The width and height below which starting a band costs as much as filtering it.
+const LEAST_BAND: [usize; 2] = [128, 4];
+
 /// How a volume is cut.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Cut {
+    /// It is a band if it is narrower than the output.
     pub slab: BlockBounds,
     /// For each engine, the part of a slab that it takes at once. It has the slab's depth.
     pub blocks: Vec<BlockBounds>,
     pub host_bytes: usize,
+    /// The rest of the host's budget.
+    pub unused_bytes: usize,
+    /// Roughly the time, as a multiple of that with ample memory.
+    pub slowdown: f64,
     /// The most on any one device.
     pub device_bytes: usize,
 }
@@ -131,57 +78,110 @@ pub fn spans(range: Range<usize>, length: usize) -> impl Iterator<Item = Range<u
     range.clone().step_by(length).map(move |start| start..(start + length).min(range.end))
 }
 
-impl Request<'_> {
+impl Planner<'_> {
     /// The cut for engines that share the slabs.
     pub fn cut(&self, engines: &[&dyn Demands]) -> Result<Cut> {
-        let (preferred, granule) =
-            engines.iter().map(|engine| engine.preferred_depth()).max().unwrap_or((1, 1));
-        let share = self.planes.div_ceil(engines.len());
-        let wanted = self.slab_depth.unwrap_or(preferred.min(share)).clamp(1, self.planes.max(1));
+        let (bin, planes) = (self.program.bin(), self.output[Z]);
+        let plane = [X, Y].map(|axis| self.output[axis] * bin[axis]);
+        let preferences = engines.iter().map(|engine| engine.preferred_depth(plane));
+        let (preferred, granule) = preferences.max().unwrap_or((1, 1));
+        let [preferred, granule] = [preferred, granule].map(|depth| depth.div_ceil(bin[Z]));
+        let share = planes.div_ceil(engines.len());
+        let wanted = self.slab_depth.unwrap_or(preferred.min(share)).clamp(1, planes.max(1));
 
-        let mut depth = largest(wanted, |depth| self.host_bytes(engines, depth) <= self.memory).ok_or_else(|| {
-            let [width, height, _] = self.extent;
-            Error::Usage(format!(
-                "planes of {width}x{height} under this window need {} of memory, but the budget is {}; raise --memory",
-                with_unit(self.host_bytes(engines, 1)),
-                with_unit(self.memory)
-            ))
-        })?;
+        let (mut shape, slowdown) = self.host_shape(engines, wanted, granule)?;
         for engine in engines {
-            depth = self.device_depth(*engine, depth)?;
+            shape[Z] = self.device_depth(*engine, shape)?;
         }
-        if depth < wanted && depth > granule {
-            depth -= depth % granule;
-        }
-
+        shape[Z] = rounded_depth(shape[Z], wanted, granule);
         let blocks: Vec<BlockBounds> =
-            engines.iter().map(|engine| self.block(*engine, depth)).collect();
+            engines.iter().map(|engine| self.block(*engine, shape)).collect();
+        let host_bytes = self.host_bytes(engines, shape);
         let needs =
             engines.iter().zip(&blocks).filter_map(|(engine, block)| engine.device_needs(block));
         Ok(Cut {
-            slab: self.slab(depth),
-            host_bytes: self.host_bytes(engines, depth),
+            slab: self.bounds(shape),
+            host_bytes,
+            unused_bytes: self.memory.saturating_sub(host_bytes),
+            slowdown,
             device_bytes: needs.map(|(_, allocations)| allocations.iter().sum()).max().unwrap_or(0),
             blocks,
         })
     }
 
-    fn slab(&self, depth: usize) -> BlockBounds {
-        BlockBounds::new(self.program, self.extent, [self.extent[X], self.extent[Y], depth])
+    /// The cheapest slab that the host can hold, and its slowdown.
+    fn host_shape(
+        &self,
+        engines: &[&dyn Demands],
+        wanted: usize,
+        granule: usize,
+    ) -> Result<(Extent, f64)> {
+        let fits = |shape| self.host_bytes(engines, shape) <= self.memory;
+        let [width, height, _] = self.output;
+        if fits([width, height, wanted]) {
+            return Ok(([width, height, wanted], 1.0));
+        }
+        let halo = [X, Y, Z].map(|axis| self.program.halo(axis).div_ceil(self.program.bin()[axis]));
+        // In smaller bands a job would spend nearly all of its time on halos.
+        let least = [
+            width.min(halo[X].max(LEAST_BAND[X])),
+            height.min((halo[Y] / 4).max(LEAST_BAND[Y])),
+            1,
+        ];
+        let cost = |shape: Extent| {
+            let overhead = |axis: usize| match shape[axis] < self.output[axis] {
+                true => 1.0 + (halo[axis] + LEAST_BAND[axis]) as f64 / shape[axis] as f64,
+                false => 1.0,
+            };
+            // Bands may need a scratch file.
+            let banding = if shape[..Z] == self.output[..Z] { 1.0 } else { 1.2 };
+            // Thin slabs leave vector lanes empty. Their halo is only copied.
+            let planes =
+                shape[Z].next_multiple_of(granule.min(wanted)) as f64 + halo[Z] as f64 / 4.0;
+            banding * overhead(X) * overhead(Y) * planes / shape[Z] as f64
+        };
+        let halves = |most: usize, least: usize| {
+            std::iter::successors(Some(most), move |&it| {
+                (it > least).then(|| it.div_ceil(2).max(least))
+            })
+        };
+        let whole_planes = largest(wanted, |depth| fits([width, height, depth]));
+        let mut shapes = Vec::from_iter(
+            whole_planes.map(|depth| [width, height, rounded_depth(depth, wanted, granule)]),
+        );
+        for columns in halves(width, least[X]) {
+            for depth in halves(wanted, 1).map(|depth| rounded_depth(depth, wanted, granule)) {
+                let rows = largest(height, |rows| fits([columns, rows, depth]));
+                let even = |rows: usize| [columns, height.div_ceil(height.div_ceil(rows)), depth];
+                shapes.extend(rows.filter(|&rows| rows >= least[Y]).map(even));
+            }
+        }
+        let best = shapes.into_iter().min_by(|a, b| cost(*a).total_cmp(&cost(*b)));
+        best.map(|shape| (shape, cost(shape) / cost([width, height, wanted]))).ok_or_else(|| {
+            Error::Usage(format!(
+                "this window needs at least {} of memory, but the budget is {}; raise --memory",
+                with_unit(self.host_bytes(engines, least)),
+                with_unit(self.memory)
+            ))
+        })
     }
 
-    fn host_bytes(&self, engines: &[&dyn Demands], depth: usize) -> usize {
-        let slab = self.slab(depth);
+    fn bounds(&self, block: Extent) -> BlockBounds {
+        BlockBounds::new(self.program, self.extent, block)
+    }
+
+    fn host_bytes(&self, engines: &[&dyn Demands], shape: Extent) -> usize {
+        let slab = self.bounds(shape);
         let staging = slab.input_bytes(self.program) + slab.output_bytes(self.program);
         let engine_bytes =
-            |engine: &&dyn Demands| engine.staged_slabs() * staging + engine.host_bytes(&slab);
+            |engine: &&dyn Demands| engine.staging_slabs() * staging + engine.host_bytes(&slab);
         slab.map_bytes()
             + self.spare.map_or(0, |spare| spare.host_bytes(&slab))
             + engines.iter().map(engine_bytes).sum::<usize>()
     }
 
     fn fits(&self, engine: &dyn Demands, block: Extent) -> bool {
-        let bounds = BlockBounds::new(self.program, self.extent, block);
+        let bounds = self.bounds(block);
         engine.device_needs(&bounds).is_none_or(|(limits, allocations)| {
             limits.holds(&bounds)
                 && allocations.iter().all(|&bytes| bytes <= limits.allocation)
@@ -190,9 +190,9 @@ impl Request<'_> {
     }
 
     /// The depth of whole planes that the device holds or, when that is little, of a near cube.
-    fn device_depth(&self, engine: &dyn Demands, most: usize) -> Result<usize> {
+    fn device_depth(&self, engine: &dyn Demands, [width, height, most]: Extent) -> Result<usize> {
         const THINNEST_USEFUL: usize = 4;
-        let [width, height, _] = self.extent;
+
         let whole_planes = largest(most, |depth| self.fits(engine, [width, height, depth]));
         let cube = |side: usize| self.fits(engine, [side.min(width), side.min(height), side]);
         let useful =
@@ -202,7 +202,7 @@ impl Request<'_> {
 
     /// Why a device cannot take even one voxel at a time.
     fn refusal(&self, engine: &dyn Demands) -> Error {
-        let smallest = BlockBounds::new(self.program, self.extent, [1; 3]);
+        let smallest = self.bounds([1; 3]);
         let (limits, allocations) = engine.device_needs(&smallest).expect("only limits refuse");
         Error::Device(match limits.image.filter(|_| !limits.holds(&smallest)) {
             Some(image) => format!(
@@ -218,14 +218,18 @@ impl Request<'_> {
     }
 
     /// Halves the longer side until the block fits. Whole rows transfer best, so x counts as shorter.
-    fn block(&self, engine: &dyn Demands, depth: usize) -> BlockBounds {
-        let mut block = [self.extent[X], self.extent[Y], depth];
+    fn block(&self, engine: &dyn Demands, mut block: Extent) -> BlockBounds {
         while !self.fits(engine, block) && block[X] * block[Y] > 1 {
             let axis = if block[Y] > 1 && 4 * block[Y] >= block[X] { Y } else { X };
             block[axis] = block[axis].div_ceil(2);
         }
-        BlockBounds::new(self.program, self.extent, block)
+        self.bounds(block)
     }
+}
+
+/// A depth that had to be lowered is lowered to whole granules.
+fn rounded_depth(depth: usize, wanted: usize, granule: usize) -> usize {
+    if depth < wanted && depth > granule { depth - depth % granule } else { depth }
 }
 
 /// The largest number from 1 to `most` that passes, if 1 does.

@@ -1,9 +1,11 @@
-//! Slabs, halos and budgets: pure functions of the shape, the filter and the limits.
+//! Regions, halos and budgets: pure functions of the shape, the filter and the limits.
 
 mod axis;
+mod bounds;
 mod budget;
 #[cfg(test)]
 mod tests;
 
 pub use axis::{AxisLayout, AxisMap, OUTSIDE};
-pub use budget::{BlockBounds, Cut, Demands, DeviceLimits, Request, spans};
+pub use bounds::{BlockBounds, buffer_numbers};
+pub use budget::{Cut, Demands, DeviceLimits, Planner, spans};

@@ -3,6 +3,7 @@
 use proptest::prelude::*;
 
 use super::*;
+use crate::graph::step::{Step, Work};
 use crate::{
     graph::{
         border::Border,
@@ -16,11 +17,11 @@ use crate::{
 struct MadeUpDevice<'a>(&'a Program, DeviceLimits);
 
 impl Demands for MadeUpDevice<'_> {
-    fn staged_slabs(&self) -> usize {
+    fn staging_slabs(&self) -> usize {
         3
     }
 
-    fn preferred_depth(&self) -> (usize, usize) {
+    fn preferred_depth(&self, _: [usize; 2]) -> (usize, usize) {
         (16, 4)
     }
 
@@ -29,8 +30,9 @@ impl Demands for MadeUpDevice<'_> {
     }
 
     fn device_needs(&self, block: &BlockBounds) -> Option<(DeviceLimits, Vec<usize>)> {
-        let [first, second] = block.intermediate_bytes(self.0);
-        Some((self.1, vec![block.input_bytes(self.0), block.output_bytes(self.0), first, second]))
+        let mut allocations = block.buffer_bytes(self.0);
+        allocations.extend([block.input_bytes(self.0), block.output_bytes(self.0)]);
+        Some((self.1, allocations))
     }
 }
 
@@ -48,7 +50,25 @@ fn programs() -> impl Strategy<Value = Program> {
     use Border::*;
     let borders = prop::sample::select(vec![Reflect, Mirror, Nearest, Wrap, Constant, Shrink]);
     let windows = prop::collection::vec(([1..8usize, 1..8, 1..8], borders), 1..4);
-    (windows, any::<bool>()).prop_map(|(windows, masked)| program(&windows, masked))
+    let extras = prop::collection::vec((0..3usize, [1..4usize, 1..4, 1..4]), 3);
+    (windows, extras, any::<bool>()).prop_map(|(windows, extras, masked)| {
+        // After each window may come a subtraction of its input, or a stride.
+        let (mut program, mut steps) = (program(&windows, masked), Vec::<Step>::new());
+        for (window, (kind, stride)) in program.steps.drain(..).zip(extras) {
+            let (read, masked) =
+                (steps.len(), masked && steps.iter().all(|it| it.stride == [1; 3]));
+            let work = Work::Pointwise { scale: None, float: SampleType::F32 };
+            let (size, centre, border) = ([1; 3], [0; 3], Border::Nearest);
+            let pointwise = Step { work, size, centre, border, masked: false, ..window.clone() };
+            steps.push(Step { inputs: vec![read], masked, ..window });
+            steps.extend(match kind {
+                0 => Some(Step { inputs: vec![read, read + 1], ..pointwise }),
+                1 => Some(Step { inputs: vec![read + 1], stride, ..pointwise }),
+                _ => None,
+            });
+        }
+        Program { steps, ..program }
+    })
 }
 
 fn config() -> ProptestConfig {
@@ -62,23 +82,27 @@ proptest! {
     #[test]
     fn every_voxel_is_written_once_within_every_limit(
         program in programs(),
-        extent in [1..30usize, 1..30, 1..30],
+        (output, rest) in ([1..30usize, 1..30, 1..30], 0..27usize),
         image in [6..40usize, 6..40, 6..40],
         (allocation, device_memory, memory) in (500..20_000usize, 1000..40_000usize, 10_000..400_000usize),
         slab_depth in prop::option::of(1..40usize),
     ) {
         let limits = DeviceLimits { image: Some(image), allocation, memory: device_memory };
         let device = MadeUpDevice(&program, limits);
-        let request = Request { program: &program, extent, planes: extent[Z], memory, slab_depth, spare: None };
-        let Ok(cut) = request.cut(&[&device]) else {
+        let bin = program.bin();
+        let output = [X, Y, Z].map(|axis| output[axis].div_ceil(bin[axis]));
+        let extent = [X, Y, Z].map(|axis| output[axis] * bin[axis] + rest % bin[axis]);
+        let planner = Planner { program: &program, extent, output, memory, slab_depth, spare: None };
+        let Ok(cut) = planner.cut(&[&device]) else {
             let voxel = BlockBounds::new(&program, extent, [1; 3]);
-            let plane = BlockBounds::new(&program, extent, [extent[X], extent[Y], 1]);
+            let rows = output[Y].min((program.halo(Y) / 4).max(4));
+            let band = BlockBounds::new(&program, extent, [output[X], rows, 1]);
             let needs = device.device_needs(&voxel).unwrap().1;
             prop_assert!(
                 (0..3).any(|axis| voxel.held[axis] > image[axis])
                     || needs.iter().any(|&bytes| bytes > allocation)
                     || needs.iter().sum::<usize>() > device_memory
-                    || 3 * (plane.input_bytes(&program) + plane.output_bytes(&program)) + 100 + plane.map_bytes() > memory,
+                    || 3 * (band.input_bytes(&program) + band.output_bytes(&program)) + 100 + band.map_bytes() > memory,
                 "refused although one voxel at a time would fit"
             );
             return Ok(());
@@ -91,11 +115,11 @@ proptest! {
         prop_assert!(slab_depth.is_none_or(|depth| bounds.block[Z] <= depth));
         prop_assert_eq!(bounds.block[Z], cut.slab.block[Z]);
 
-        let mut writes = vec![0; voxel_count(extent)];
-        let [xs, ys, zs] = [X, Y, Z].map(|axis| spans(0..extent[axis], bounds.block[axis]));
+        let mut writes = vec![0; voxel_count(output)];
+        let [xs, ys, zs] = [X, Y, Z].map(|axis| spans(0..output[axis], bounds.block[axis]));
         for z in zs.clone().flatten() {
             for y in ys.clone().flatten() {
-                xs.clone().flatten().for_each(|x| writes[(z * extent[Y] + y) * extent[X] + x] += 1);
+                xs.clone().flatten().for_each(|x| writes[(z * output[Y] + y) * output[X] + x] += 1);
             }
         }
         prop_assert!(writes.iter().all(|&count| count == 1));
@@ -106,7 +130,7 @@ proptest! {
                 prop_assert!(layout.held_length() <= bounds.held[axis].min(image[axis]));
                 prop_assert!(axis != Z || layout.held_length() <= cut.slab.held[Z]);
                 for (map, most) in layout.steps.iter().zip(&bounds.outputs) {
-                    prop_assert!(map.output_length <= most[axis]);
+                    prop_assert!(map[0].output_length <= most[axis]);
                 }
             }
         }
@@ -118,23 +142,36 @@ proptest! {
         (length, start, count) in (1..30usize, 0..30usize, 1..30usize),
     ) {
         let output = start % length..(start % length + count).min(length);
+        let length = (length + 1) * program.bin()[X] - 1 - count % program.bin()[X];
         let layout = AxisLayout::new(&program.steps, X, length, output.clone());
-        // Each step hashes its window, once over the whole axis and once through the maps.
-        let hash = |window: &[u64]| window.iter().fold(1u64, |sum, &value| sum.wrapping_mul(1_000_003) ^ value);
-        let mut whole: Vec<u64> = (1..=length as u64).collect();
-        let mut held: Vec<u64> = layout.held.iter().flat_map(|range| whole[range.clone()].to_vec()).collect();
-        for (step, map) in program.steps.iter().zip(&layout.steps) {
-            let (width, before) = (step.size[X], step.centre[X] as isize);
-            let positions = -before..(length + width - 1) as isize - before;
-            let folded = |at| step.border.fold(at, length).map_or(0, |at| whole[at]);
-            whole = positions.map(folded).collect::<Vec<_>>().windows(width).map(hash).collect();
 
-            prop_assert_eq!(held.len(), map.source_length);
-            let mapped = |&at: &i32| if at == OUTSIDE { 0 } else { held[at as usize] };
-            held = map.source.iter().map(mapped).collect::<Vec<_>>().windows(width).map(hash).collect();
-            prop_assert_eq!(&held[map.owned.clone()], &whole[output.clone()]);
+        // Each step hashes its windows, once over the whole axis and once through the maps.
+        let hashes = |inputs: Vec<Vec<u64>>, width| {
+            let hash = |first| inputs.iter().flat_map(|it| &it[first..first + width]).fold(1u64, |sum, &value| sum.wrapping_mul(1_000_003) ^ value);
+            (0..=inputs[0].len() - width).map(hash).collect::<Vec<_>>()
+        };
+        let mut whole: Vec<Vec<u64>> = vec![(1..=length as u64).collect()];
+        let mut held: Vec<Vec<u64>> = vec![layout.held.iter().flat_map(|range| whole[0][range.clone()].to_vec()).collect()];
+        for (step, maps) in program.steps.iter().zip(&layout.steps) {
+            let (width, before, stride) = (step.size[X], step.centre[X] as isize, step.stride[X]);
+            let padded = |&input: &usize| {
+                let length = whole[input].len();
+                let positions = -before..(length / stride + width - 1) as isize - before;
+                positions.map(|at| step.border.fold(at * stride as isize, length).map_or(0, |at| whole[input][at])).collect()
+            };
+            let all = hashes(step.inputs.iter().map(padded).collect(), width);
+
+            let mapped = |(&input, map): (&usize, &AxisMap)| {
+                assert_eq!(held[input].len(), map.source_length);
+                map.source.iter().map(|&at| if at == OUTSIDE { 0 } else { held[input][at as usize] }).collect()
+            };
+            let part = hashes(step.inputs.iter().zip(maps).map(mapped).collect(), width);
+            let AxisMap { owned, bin, .. } = maps[0].clone();
+            prop_assert_eq!(&part[owned], &all[output.start * bin..output.end * bin]);
+            whole.push(all);
+            held.push(part);
         }
-        prop_assert_eq!(held.len(), output.len());
+        prop_assert_eq!(held[program.steps.len()].len(), output.len());
     }
 }
 
@@ -145,13 +182,28 @@ fn memory_does_not_grow_with_depth() {
         program,
         DeviceLimits { image: None, allocation: usize::MAX, memory: usize::MAX },
     );
-    let request = |planes| Request {
+    let planner = |planes| Planner {
         program,
         extent: [64, 64, planes],
-        planes,
+        output: [64, 64, planes],
         memory: usize::MAX,
         slab_depth: None,
         spare: None,
     };
-    assert_eq!(request(100).cut(&[&device]).unwrap(), request(1_000_000).cut(&[&device]).unwrap());
+    assert_eq!(planner(100).cut(&[&device]).unwrap(), planner(1_000_000).cut(&[&device]).unwrap());
+}
+
+#[test]
+fn planes_that_do_not_fit_are_cut_into_bands_of_useful_depth() {
+    let program = &program(&[([7; 3], Border::Reflect)], false);
+    let limits = DeviceLimits { image: None, allocation: usize::MAX, memory: usize::MAX };
+    for (extent, cuts_rows) in [([30_000, 30_000, 100], false), ([1 << 24, 64, 100], true)] {
+        let memory = 200 << 20;
+        let planner =
+            Planner { program, extent, output: extent, memory, slab_depth: None, spare: None };
+        let cut = planner.cut(&[&MadeUpDevice(program, limits)]).unwrap();
+        let [width, _, depth] = cut.slab.block;
+        assert!(cut.host_bytes <= memory && depth >= 4 && cut.slowdown < 1.5, "{cut:?}");
+        assert!(width < extent[X] || !cuts_rows, "{cut:?}");
+    }
 }

@@ -10,7 +10,7 @@ use crate::{
         },
     },
     error::{Error, Result},
-    volume::{X, Y},
+    volume::{extent_of, voxel_count},
 };
 
 /// The OpenCL devices that a name stands for. It is an error if they are not there.
@@ -61,7 +61,7 @@ pub fn faster_device(
     const SECONDS_PER_BYTE: f64 = 0.15e-9;
     // Most threads share a core, and virtual machines do not tell. So it was on a Xeon with an H100.
     const CORES_PER_THREAD: f64 = 0.5;
-    let voxels = (task.extent[X] * task.extent[Y] * task.planes.len()) as f64
+    let voxels = (voxel_count(extent_of(&task.region)) * voxel_count(task.program.bin())) as f64
         * (task.volumes * tasks) as f64;
     let core_seconds = voxels * cpu.core_seconds_per_voxel();
     let moving = voxels

@@ -1,6 +1,6 @@
-//! What the threads of a run share, and the loops of its reader and its writer.
+//! The threads of a run: a reader, one for each engine, and a writer that restores the order.
 //!
-//! Staging memory goes round in leases, so a fast stage waits for a slow one. The reader fills
+//! Staging memory goes round in leases, so a fast thread waits for a slow one. The reader fills
 //! whichever memory comes free, which gives each device the share of slabs that it can take.
 
 use std::{
@@ -16,23 +16,116 @@ use std::{
 use rayon::ThreadPool;
 
 use super::{
-    Task,
-    reader::{Order, Reader},
-    record::{Observer, Outcome, Span},
+    Ports, Task,
+    reader::{Reader, slabs},
+    record::{Observer, Outcome, Schedule, Span},
+    worker::Worker,
 };
 use crate::{
     backend::{
-        engine::{Activity, Slab, Timing},
+        engine::{Activity, Backend, Slab, Timing},
         staging::{Lease, Staging},
     },
     error::{Error, Result},
-    plan::{Cut, spans},
-    volume::{Sink, X, Y, Z, planes_of},
+    plan::Cut,
+    volume::{Region, Sink, X, Y, Z, extent_of, voxel_count},
 };
+
+/// Who does a task, and how it is cut for them.
+pub struct Assignment<'a> {
+    pub backends: Vec<&'a dyn Backend>,
+    /// Takes over the slabs of a device that fails.
+    pub spare: Option<&'a dyn Backend>,
+    /// The threads that check the devices.
+    pub filters: &'a ThreadPool,
+    pub cut: Cut,
+    pub notes: Vec<String>,
+}
+
+impl Assignment<'_> {
+    pub fn schedule(&self, task: &Task) -> Schedule {
+        let (shape, output) = (self.cut.slab.block, extent_of(&task.region));
+        Schedule {
+            devices: self.backends.iter().map(|backend| backend.name()).collect(),
+            methods: self.backends[0].methods(),
+            slabs: task.volumes
+                * voxel_count([X, Y, Z].map(|axis| output[axis].div_ceil(shape[axis]))),
+            slab_depth: shape[Z],
+            band: (shape[..Z] != output[..Z]).then_some([shape[X], shape[Y]]),
+            block: self.cut.blocks[0].block,
+            host_bytes: self.cut.host_bytes,
+            device_bytes: self.cut.device_bytes,
+        }
+    }
+
+    pub fn run(
+        &self,
+        task: &Task,
+        ports: Ports,
+        codecs: &ThreadPool,
+        observer: &dyn Observer,
+    ) -> Result<Outcome> {
+        let outcome = Outcome {
+            schedule: self.schedule(task),
+            notes: self.notes.clone(),
+            ..Outcome::default()
+        };
+        observer.started((task.volumes * voxel_count(extent_of(&task.region))) as u64);
+        let flow = Flow {
+            task,
+            cut: &self.cut,
+            filters: self.filters,
+            codecs,
+            observer,
+            began: Instant::now(),
+            slabs: outcome.schedule.slabs,
+            failed: AtomicBool::new(false),
+            record: Mutex::new(Ok(outcome)),
+        };
+        let Ports { source, mask, mut sink } = ports;
+        let mask = mask.map(|mask| &mut *mask as _);
+        let mut reader = Reader::new(task, &self.cut, source, mask);
+        std::thread::scope(|scope| {
+            let (flow, inputs, (to_writer, finished)) = (&flow, Pool::new(), channel());
+            let (mut workers, mut to_workers) = (Vec::new(), Vec::new());
+            for (number, backend) in self.backends.iter().enumerate() {
+                let (to_worker, slabs) = channel();
+                to_workers.push(to_worker);
+                let (inputs, to_writer) = (inputs.supply.clone(), to_writer.clone());
+                workers.push(scope.spawn(move || {
+                    let outputs = Pool::new();
+                    let worker = Worker::new(flow, number, slabs, (inputs, &outputs), to_writer);
+                    flow.attempt(|| worker.work(*backend, self.spare));
+                    outputs
+                }));
+            }
+            drop(to_writer);
+            let reader = &mut reader;
+            scope.spawn(move || {
+                flow.attempt(|| flow.read(reader, &inputs, &to_workers));
+                drop(to_workers);
+                // Freeing pinned memory stalls a device that is still at work, but not the writer.
+                let joined = workers.into_iter().map(|worker| {
+                    worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+                });
+                let outputs: Vec<Pool> = joined.collect();
+                drop(inputs);
+                outputs.into_iter().for_each(Pool::drain);
+            });
+            flow.attempt(|| flow.write(finished, &mut *sink));
+        });
+        flow.attempt(|| {
+            flow.check()?;
+            codecs.install(|| reader.finish().and_then(|()| sink.finish()))
+        });
+        flow.record.into_inner().unwrap_or_else(PoisonError::into_inner)
+    }
+}
 
 pub struct Filtered {
     pub index: usize,
-    pub planes: usize,
+    pub volume: usize,
+    pub region: Region,
     pub output: Lease,
 }
 
@@ -57,6 +150,7 @@ impl Pool {
 pub struct Flow<'a> {
     pub task: &'a Task<'a>,
     pub cut: &'a Cut,
+    pub filters: &'a ThreadPool,
     codecs: &'a ThreadPool,
     observer: &'a dyn Observer,
     began: Instant,
@@ -66,30 +160,7 @@ pub struct Flow<'a> {
     record: Mutex<Result<Outcome>>,
 }
 
-impl<'a> Flow<'a> {
-    pub fn new(
-        task: &'a Task,
-        cut: &'a Cut,
-        codecs: &'a ThreadPool,
-        observer: &'a dyn Observer,
-        outcome: Outcome,
-    ) -> Self {
-        Self {
-            task,
-            cut,
-            codecs,
-            observer,
-            began: Instant::now(),
-            slabs: outcome.schedule.slabs,
-            failed: AtomicBool::new(false),
-            record: Mutex::new(Ok(outcome)),
-        }
-    }
-
-    pub fn into_outcome(self) -> Result<Outcome> {
-        self.record.into_inner().unwrap_or_else(PoisonError::into_inner)
-    }
-
+impl Flow<'_> {
     fn record(&self) -> MutexGuard<'_, Result<Outcome>> {
         self.record.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -145,33 +216,23 @@ impl<'a> Flow<'a> {
         self.update(|outcome| outcome.spans.push(Span { queue, activity, slab, start, end }));
     }
 
-    pub fn read(
-        &self,
-        reader: &mut Reader,
-        pool: &Pool,
-        workers: &[Sender<Arc<Slab>>],
-    ) -> Result<()> {
-        let mut index = 0;
-        for volume in 0..self.task.volumes {
-            let mut previous: Option<Arc<Slab>> = None;
-            for planes in spans(self.task.planes.clone(), self.cut.slab.block[Z]) {
-                let (memory, start) = (self.lease(pool)?, Instant::now());
-                let order = Order { index, volume, planes, previous: previous.as_deref() };
-                let slab = Arc::new(self.codecs.install(|| reader.read(order, memory))?);
-                self.log(index, Timing::since(start, "reader", Activity::Read));
-                previous = Some(Arc::clone(&slab));
-                workers[slab.memory.owner].send(slab).map_err(|_| Error::Interrupted)?;
-                index += 1;
-            }
+    fn read(&self, reader: &mut Reader, pool: &Pool, workers: &[Sender<Arc<Slab>>]) -> Result<()> {
+        let mut previous: Option<Arc<Slab>> = None;
+        for next in slabs(self.task, self.cut.slab.block).enumerate() {
+            let (memory, start) = (self.lease(pool)?, Instant::now());
+            let read = || reader.read(next, previous.as_deref(), memory);
+            let slab = Arc::new(self.codecs.install(read)?);
+            self.log(slab.index, Timing::since(start, "reader", Activity::Read));
+            previous = (slab.region[Z].end < slab.all_planes.end).then(|| Arc::clone(&slab));
+            workers[slab.memory.owner].send(slab).map_err(|_| Error::Interrupted)?;
         }
         Ok(())
     }
 
-    pub fn write(&self, finished: Receiver<Filtered>, sink: &mut dyn Sink) -> Result<()> {
-        let Task { program, extent, .. } = *self.task;
+    fn write(&self, finished: Receiver<Filtered>, sink: &mut dyn Sink) -> Result<()> {
         let mut early = BTreeMap::new();
         for index in 0..self.slabs {
-            let Filtered { planes, output, .. } = loop {
+            let Filtered { volume, region, output, .. } = loop {
                 match early.remove(&index) {
                     Some(next) => break next,
                     None => early.extend(
@@ -183,15 +244,14 @@ impl<'a> Flow<'a> {
                 }
             };
             self.check()?;
-            let (voxels, start) = (extent[X] * extent[Y] * planes, Instant::now());
-            let per_volume = self.slabs / self.task.volumes;
-            let z = index % per_volume * self.cut.slab.block[Z];
-            let (volume, region) = (index / per_volume, planes_of(extent, z..z + planes));
-            self.codecs.install(|| {
-                sink.write(volume, &region, &output[..voxels * program.output.bytes()])
-            })?;
+            let (voxels, start) = (voxel_count(extent_of(&region)), Instant::now());
+            let corner = self.task.region.each_ref().map(|range| range.start);
+            let region =
+                [X, Y, Z].map(|it| region[it].start - corner[it]..region[it].end - corner[it]);
+            let bytes = &output[..voxels * self.task.program.output.bytes()];
+            self.codecs.install(|| sink.write(volume, &region, bytes))?;
             self.log(index, Timing::since(start, "writer", Activity::Write));
-            self.observer.written(voxels);
+            self.observer.written(voxels as u64);
         }
         Ok(())
     }

@@ -1,6 +1,5 @@
 //! Moves slabs from a source through the engines to a sink, all three at the same time.
 
-mod assignment;
 mod devices;
 mod flow;
 mod host;
@@ -11,11 +10,10 @@ mod runner;
 mod tests;
 mod worker;
 
-use std::ops::Range;
-
 pub use host::default_threads;
 pub use runner::Runner;
 
+use crate::volume::Region;
 use crate::{
     backend::choice::Device,
     graph::program::Program,
@@ -41,11 +39,12 @@ pub struct Resources {
 #[derive(Clone, Debug)]
 pub struct Task<'a> {
     pub program: &'a Program,
+    /// The input's.
     pub extent: Extent,
     /// How many volumes the source holds; each is filtered on its own.
     pub volumes: usize,
-    /// The planes to write, of each volume.
-    pub planes: Range<usize>,
+    /// What to write of each volume, in the output's voxels. The sink counts from its corner.
+    pub region: Region,
 }
 
 /// The ends of a run. Volume 0 of the mask, read as u8, serves every volume of the source.

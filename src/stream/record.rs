@@ -5,12 +5,15 @@ use serde::Serialize;
 pub use crate::backend::engine::Activity;
 use crate::volume::Extent;
 
-/// Watches a run, from several threads.
+/// Follows a job's progress, and can cancel it. It is called from several threads.
 pub trait Observer: Sync {
-    /// More output voxels have reached the sink.
-    fn written(&self, _voxels: usize) {}
+    /// The job is about to write this many voxels.
+    fn started(&self, _voxels: u64) {}
 
-    /// Polled often; true ends the run with [`crate::Error::Interrupted`].
+    /// This many more voxels have been written.
+    fn written(&self, _voxels: u64) {}
+
+    /// Is asked often. True ends the job with [`Error::Interrupted`](crate::Error::Interrupted).
     fn should_stop(&self) -> bool {
         false
     }
@@ -27,6 +30,8 @@ pub struct Schedule {
     pub methods: Vec<&'static str>,
     pub slabs: usize,
     pub slab_depth: usize,
+    /// The width and height of a slab, where whole planes do not fit the host's memory.
+    pub band: Option<[usize; 2]>,
     /// The output voxels that a device takes at once: a slab, or less when a plane is too large.
     pub block: Extent,
     pub host_bytes: usize,

@@ -2,15 +2,15 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Arc, Mutex, PoisonError, RwLock},
 };
 
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use super::{
     Ports, Resources, Task,
-    assignment::Assignment,
     devices::{faster_device, named_devices},
+    flow::Assignment,
     host,
     record::{Observer, Outcome, Schedule},
 };
@@ -22,20 +22,27 @@ use crate::{
         opencl::{DeviceInfo, InputMemory, OpenClBackend, OpenDevice},
     },
     error::{Error, Result},
-    plan::{Cut, Demands, Request},
-    volume::Z,
+    plan::{Cut, Demands, Planner},
+    volume::extent_of,
 };
 
 /// Built without optimisation, as a dependent crate's tests are, the inlined kernels have frames of
 /// several megabytes. Pages that are never touched cost nothing.
 const STACK_BYTES: usize = 32 << 20;
 
-/// Keeps threads from one run to the next.
+/// What the readers and writers of one task may hold beside its slabs.
+const FILE_BUFFER_BYTES: usize = 24 << 20;
+
+/// Keeps threads and devices from one job to the next, which saves their start.
+///
+/// Several threads may use one runner at once. Each job then has the whole budget.
 pub struct Runner {
     resources: Resources,
     tasks: usize,
     at_once: usize,
     memory: usize,
+    /// Shared by the tasks that are running, or held by one that needs the whole budget.
+    turn: RwLock<()>,
     /// Two pools, so that a thread that waits for a disk or a pipe never holds up a filter.
     filters: ThreadPool,
     codecs: ThreadPool,
@@ -62,10 +69,19 @@ impl Runner {
                 Error::Usage(format!("cannot start {threads} threads ({cause}); lower --threads"))
             })
         };
-        let memory = memory.unwrap_or_else(host::default_memory) / at_once;
+        let memory = memory.unwrap_or_else(host::default_memory);
         // A reader that waits for a pipe must leave a thread to the writer.
         let (filters, codecs) = (pool(threads)?, pool(threads.max(2))?);
-        Ok(Self { resources, tasks, at_once, memory, filters, codecs, opened: Mutex::default() })
+        Ok(Self {
+            resources,
+            tasks,
+            at_once,
+            memory,
+            turn: RwLock::default(),
+            filters,
+            codecs,
+            opened: Mutex::default(),
+        })
     }
 
     /// Runs `work` so that rayon calls in it keep to the thread budget.
@@ -85,16 +101,22 @@ impl Runner {
 
     fn assign<R>(&self, task: &Task, then: impl FnOnce(&Assignment) -> Result<R>) -> Result<R> {
         let Task { program, extent, .. } = *task;
-        let request = Request {
-            program,
-            extent,
-            planes: task.planes.len(),
-            memory: self.memory,
-            slab_depth: self.resources.slab_depth,
-            spare: None,
-        };
+        let (output, slab_depth) = (extent_of(&task.region), self.resources.slab_depth);
+        let shared = self.memory.saturating_sub(FILE_BUFFER_BYTES * (self.at_once - 1));
+        let memory = shared / self.at_once;
+        let mut planner = Planner { program, extent, output, memory, slab_depth, spare: None };
+        let mut native = self.native(&planner);
+        // A task that its share of the budget would slow down waits until it can run alone.
+        let is_alone =
+            self.at_once > 1 && !native.as_ref().is_ok_and(|(_, cut)| cut.slowdown == 1.0);
+        let _turn = (is_alone.then(|| self.turn.write()), (!is_alone).then(|| self.turn.read()));
+        if is_alone {
+            planner.memory = self.memory;
+            native = self.native(&planner);
+        }
+        let sharers = if is_alone { 1 } else { self.at_once };
+
         let is_auto = self.resources.device == Device::Auto;
-        let native = self.native(&request);
         let chosen = match &native {
             _ if !is_auto => named_devices(&self.resources.device)?,
             Ok((cpu, _)) => {
@@ -109,8 +131,8 @@ impl Runner {
         // Samples that pass unchanged have no business on a device.
         if !chosen.is_empty() && !program.steps.is_empty() {
             let spare = native.as_ref().ok().filter(|_| is_auto).map(|(cpu, _)| cpu);
-            let request = Request { spare: spare.map(|cpu| cpu as &dyn Demands), ..request };
-            match self.on_devices(chosen, &request) {
+            let planner = Planner { spare: spare.map(|cpu| cpu as &dyn Demands), ..planner };
+            match self.on_devices(chosen, &planner, sharers) {
                 Ok((devices, cut)) => {
                     let backends = devices.iter().map(|device| device as &dyn Backend).collect();
                     let spare = spare.map(|cpu| cpu as &dyn Backend);
@@ -125,33 +147,40 @@ impl Runner {
     }
 
     /// The fastest form of the native back end that keeps the memory budget.
-    fn native<'a>(&'a self, request: &Request<'a>) -> Result<(CpuBackend<'a>, Cut)> {
-        // Thinner slabs leave vector lanes empty, which costs more than a few threads do.
-        const USEFUL_DEPTH: usize = 8;
-        let useful = request.slab_depth.unwrap_or(usize::MAX).min(USEFUL_DEPTH).min(request.planes);
-        let variants =
-            || CpuBackend::variants(request.program, request.extent, &self.filters, Level::best());
-        let attempts = || variants().map(|cpu| request.cut(&[&cpu]).map(|cut| (cpu, cut)));
-        let deep_enough = attempts().flatten().find(|(_, cut)| cut.slab.block[Z] >= useful);
-        deep_enough
-            .or_else(|| attempts().flatten().next())
-            .map_or_else(|| attempts().last().expect("there are variants"), Ok)
+    fn native<'a>(&'a self, planner: &Planner<'a>) -> Result<(CpuBackend<'a>, Cut)> {
+        let mut best = Err(Error::Interrupted);
+        let seconds = |(cpu, cut): &(CpuBackend, Cut)| cpu.seconds_per_voxel() * cut.slowdown;
+        for cpu in CpuBackend::variants(planner.program, &self.filters, Level::best()) {
+            // The budget did not slow the best so far, or this one cannot win even unslowed.
+            if best.as_ref().is_ok_and(|best| {
+                best.1.slowdown == 1.0 || seconds(best) <= cpu.seconds_per_voxel()
+            }) {
+                continue;
+            }
+            best = match (best, planner.cut(&[&cpu]).map(|cut| (cpu, cut))) {
+                (Ok(best), Ok(next)) if seconds(&next) < seconds(&best) => Ok(next),
+                (Ok(best), _) => Ok(best),
+                (Err(_), next) => next,
+            };
+        }
+        best
     }
 
     fn on_devices<'a>(
         &self,
         chosen: Vec<DeviceInfo>,
-        request: &Request<'a>,
+        planner: &Planner<'a>,
+        sharers: usize,
     ) -> Result<(Vec<OpenClBackend<'a>>, Cut)> {
         let input = input_memory()?;
         let prepare = |info: DeviceInfo| {
             // A display, or another program, may have part of the memory.
-            let memory = self.resources.device_memory.unwrap_or(info.memory / 2) / self.at_once;
-            OpenClBackend::new(self.open(info)?, request.program, request.extent, memory, input)
+            let memory = self.resources.device_memory.unwrap_or(info.memory / 2) / sharers;
+            OpenClBackend::new(self.open(info)?, planner.program, planner.extent, memory, input)
                 .map(|device| device.with_more_staging(self.resources.extra_staging))
         };
         let devices = chosen.into_iter().map(prepare).collect::<Result<Vec<_>>>()?;
-        let cut = request
+        let cut = planner
             .cut(&devices.iter().map(|device| device as &dyn Demands).collect::<Vec<_>>())?;
         Ok((devices, cut))
     }

@@ -8,16 +8,12 @@ use std::{
     },
 };
 
-use rayon::ThreadPool;
-
-use super::{
-    Task,
-    flow::{Filtered, Flow, Pool},
-};
+use super::flow::{Filtered, Flow, Pool};
+use crate::volume::Z;
 use crate::{
     backend::{
         cpu::wrong_voxel,
-        engine::{Backend, Engine, Finished, Job, Slab},
+        engine::{Backend, Engine, Slab, SlabJob, SlabResult},
         spot::Spot,
         staging::Staging,
     },
@@ -27,7 +23,7 @@ use crate::{
 
 pub struct Worker<'a> {
     flow: &'a Flow<'a>,
-    filters: &'a ThreadPool,
+
     number: usize,
     slabs: Receiver<Arc<Slab>>,
     inputs: Sender<(usize, Staging)>,
@@ -35,7 +31,7 @@ pub struct Worker<'a> {
     /// How many slabs of input and of output memory are in the pools.
     supplied: [usize; 2],
     /// Slabs that a failed engine gave back.
-    unfinished: VecDeque<Job>,
+    unfinished: VecDeque<SlabJob>,
     to_writer: Sender<Filtered>,
     has_delivered: bool,
     /// The device was caught out after some of its slabs had gone to the writer.
@@ -45,7 +41,7 @@ pub struct Worker<'a> {
 impl<'a> Worker<'a> {
     pub fn new(
         flow: &'a Flow,
-        filters: &'a ThreadPool,
+
         number: usize,
         slabs: Receiver<Arc<Slab>>,
         (inputs, outputs): (Sender<(usize, Staging)>, &'a Pool),
@@ -53,7 +49,6 @@ impl<'a> Worker<'a> {
     ) -> Self {
         Self {
             flow,
-            filters,
             number,
             slabs,
             inputs,
@@ -82,7 +77,7 @@ impl<'a> Worker<'a> {
 
     fn drive(&mut self, backend: &dyn Backend, block: &BlockBounds) -> Result<()> {
         let (program, slab) = (self.flow.task.program, &self.flow.cut.slab);
-        let count = backend.staged_slabs().min(self.flow.slabs);
+        let count = backend.staging_slabs().min(self.flow.slabs);
         // Input memory comes first, so that reading goes on while kernels are built.
         let sides = [
             (&self.inputs, slab.input_bytes(program)),
@@ -108,7 +103,7 @@ impl<'a> Worker<'a> {
             let job = match self.unfinished.pop_front() {
                 Some(job) => job,
                 None => match self.slabs.recv() {
-                    Ok(slab) => Job { slab, output: self.flow.lease(self.outputs)? },
+                    Ok(slab) => SlabJob { slab, output: self.flow.lease(self.outputs)? },
                     Err(_) => return self.pass_on(backend, engine, false),
                 },
             };
@@ -123,18 +118,19 @@ impl<'a> Worker<'a> {
         engine: &mut dyn Engine,
         more_input: bool,
     ) -> Result<()> {
-        while let Some(Finished { job, counts, timings, spots }) = engine.pop(more_input)? {
+        while let Some(SlabResult { job, counts, timings, spots }) = engine.pop(more_input)? {
             if let Err(error) = self.check(backend, &job, &spots) {
                 self.is_output_in_doubt = self.has_delivered;
                 self.unfinished.push_front(job);
                 return Err(error);
             }
-            let Job { slab, output } = job;
+            let SlabJob { slab, output } = job;
             if counts.refused_nans > 0 {
+                let bin = self.flow.task.program.bin()[Z];
                 return Err(Error::Data(format!(
                     "there is a NaN in or near slices {} to {}, and --nan error refuses it; use --nan omit or propagate",
-                    slab.planes.start,
-                    slab.planes.end - 1
+                    slab.region[Z].start * bin,
+                    slab.region[Z].end * bin - 1
                 )));
             }
             self.flow.update(|outcome| {
@@ -142,26 +138,31 @@ impl<'a> Worker<'a> {
                 outcome.clipped += counts.clipped;
             });
             timings.into_iter().for_each(|timing| self.flow.log(slab.index, timing));
-            let filtered = Filtered { index: slab.index, planes: slab.planes.len(), output };
+            let filtered = Filtered {
+                index: slab.index,
+                volume: slab.volume,
+                region: slab.region.clone(),
+                output,
+            };
             self.to_writer.send(filtered).map_err(|_| Error::Interrupted)?;
             self.has_delivered = true;
         }
         Ok(())
     }
 
-    fn check(&self, backend: &dyn Backend, job: &Job, spots: &[Spot]) -> Result<()> {
+    fn check(&self, backend: &dyn Backend, job: &SlabJob, spots: &[Spot]) -> Result<()> {
         if spots.is_empty() {
             return Ok(());
         }
-        let Task { program, extent, .. } = *self.flow.task;
+        let program = self.flow.task.program;
         let wrong = self
+            .flow
             .filters
-            .install(|| spots.iter().find_map(|spot| wrong_voxel(program, extent, job, spot)));
+            .install(|| spots.iter().find_map(|spot| wrong_voxel(program, job, spot)));
         wrong.map_or(Ok(()), |[x, y, z]| {
             Err(Error::Device(format!(
-                "{} gave a wrong voxel at {x},{y},{}, so its driver is faulty: update it, or use --device cpu",
-                backend.name(),
-                job.slab.planes.start + z
+                "{} gave a wrong voxel at {x},{y},{z}, so its driver is faulty: update it, or use --device cpu",
+                backend.name()
             )))
         })
     }

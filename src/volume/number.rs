@@ -95,6 +95,17 @@ impl SampleType {
         if self == target { (raw, false) } else { target.encode(self.decode(raw)) }
     }
 
+    /// One raw sample minus another: exact for integers, and rounded to this type for floats.
+    pub(crate) fn difference(self, first: u64, second: u64) -> Number {
+        match (self.decode(first), self.decode(second)) {
+            (Number::Integer(first), Number::Integer(second)) => Number::Integer(first - second),
+            (first, second) if self == Self::F32 => {
+                Number::Float((first.to_f64() as f32 - second.to_f64() as f32).into())
+            }
+            (first, second) => Number::Float(first.to_f64() - second.to_f64()),
+        }
+    }
+
     /// The mean of two raw samples as one of type `target`, rounded once and never overflowing.
     pub(crate) fn midpoint(self, low: u64, high: u64, target: Self) -> u64 {
         if low == high {

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     backend::{
-        engine::Job,
+        engine::SlabJob,
         spot::{self, Spot},
     },
     graph::{
@@ -21,46 +21,42 @@ use crate::{
         step::{Stencil, Step, Work},
     },
     plan::BlockBounds,
-    volume::{Extent, Number, SampleType, X, Y, Z, voxel_count},
+    volume::{Extent, Number, SampleType, X, Y, Z, extent_of, voxel_count},
 };
 
 /// The host memory that the spots of a block and their check take.
 pub fn check_bytes(program: &Program, bounds: &BlockBounds) -> usize {
     let extent = spot::extent_in(bounds.block);
-    let copies = program.steps.iter().skip(1).zip(&bounds.outputs).map(|(step, source)| {
-        let padded = with_halo(extent, step.size);
-        voxel_count([X, Y, Z].map(|axis| padded[axis].min(source[axis]))) * step.input.bytes()
-    });
+    let widest = program.steps.iter().map(|step| step.output.bytes()).rev().skip(1).max();
+    let excerpts = 2 * spot::voxels_read(program, bounds.block) * widest.unwrap_or(0);
     let scratch = |step| Method::choose(step, Level::best(), false).scratch_bytes(extent, 1);
-    spot::count_in(program, bounds.block) * copies.sum::<usize>()
+    spot::count_in(program, bounds.block) * excerpts
         + program.steps.iter().map(scratch).max().unwrap_or(0)
 }
 
-/// The first voxel of a spot that the device got wrong, as its place in the slab's output.
-pub fn wrong_voxel(program: &Program, volume: Extent, job: &Job, spot: &Spot) -> Option<Extent> {
+/// A voxel of the output at or near which the device went wrong in a spot.
+pub fn wrong_voxel(program: &Program, job: &SlabJob, spot: &Spot) -> Option<Extent> {
     let (samples, mask) = job.slab.memory.split_at(job.slab.mask_offset);
-    let steps = program.steps.iter().zip(&spot.steps);
-    let inputs: Vec<Padded> = steps
-        .map(|(step, input)| Padded {
-            step,
-            maps: input.maps.each_ref(),
-            samples: input.copy.as_ref().map_or(samples, |copy| bytemuck::cast_slice(&copy.words)),
-            mask,
-            mask_extent: [volume[X], volume[Y], job.slab.layout.held_length()],
-        })
-        .collect();
+    let index = |[x, y, z]: Extent, extent: Extent| (z * extent[Y] + y) * extent[X] + x;
     let in_slab = |at: Extent| [X, Y, Z].map(|axis| spot.origin[axis] + at[axis]);
-    let wrong = inputs.iter().enumerate().find_map(|(index, &input)| {
-        first_difference(input, |at| match inputs.get(index + 1) {
-            Some(next) => stored(next, [X, Y, Z].map(|axis| at[axis] + next.step.centre[axis]))
-                .expect("the centre of a window lies in the volume"),
-            None => {
-                let [x, y, z] = in_slab(at);
-                program.output.load(&job.output, (z * volume[Y] + y) * volume[X] + x)
-            }
+    let wrong = program.steps.iter().zip(&spot.steps).find_map(|(step, kept)| {
+        let mut inputs = kept.inputs.iter().map(|(maps, excerpt)| Padded {
+            step,
+            maps: maps.each_ref(),
+            samples: excerpt.as_ref().map_or(samples, |it| bytemuck::cast_slice(&it.words)),
+            mask,
+            mask_extent: job.slab.held_extent(),
+            second: None,
+        });
+        let (first, second) = (inputs.next()?, inputs.next());
+        first_difference(Padded { second: second.as_ref(), ..first }, |at| match &kept.result {
+            Some(result) => step
+                .output
+                .load(bytemuck::cast_slice(&result.words), index(at, first.output_extent())),
+            None => step.output.load(&job.output, index(in_slab(at), extent_of(&job.slab.region))),
         })
     });
-    wrong.map(in_slab)
+    wrong.map(|at| [X, Y, Z].map(|axis| job.slab.region[axis].start + in_slab(at)[axis]))
 }
 
 fn cells(extent: Extent) -> impl Iterator<Item = Extent> {

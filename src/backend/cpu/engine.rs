@@ -1,4 +1,4 @@
-//! Runs the steps of a chain on one slab after another.
+//! Runs the steps of a program on one slab after another.
 
 use std::{ops::Range, time::Instant};
 
@@ -9,35 +9,37 @@ use super::{
 };
 use crate::{
     backend::{
-        engine::{Activity, Counts, Engine, Finished, Job, Slab, Timing},
+        engine::{Activity, Counts, Engine, Slab, SlabJob, SlabResult, Timing},
         staging::{Staging, copy_in_parallel, pageable},
     },
     error::Result,
-    graph::{border::Border, program::Program},
-    plan::{AxisLayout, AxisMap, BlockBounds},
-    volume::{X, Y},
+    graph::program::Program,
+    plan::{AxisMap, BlockBounds},
+    volume::{Z, extent_of, voxel_count},
 };
 
 /// Whether each step's result is one range of planes, so that the next slab can start from it.
 pub fn carries_planes(program: &Program) -> bool {
-    program.steps.iter().skip(1).all(|step| step.border != Border::Wrap)
+    program.steps.iter().all(|step| !step.wraps() || step.inputs == [0])
 }
 
 /// The result of a step that is not the last.
 struct Intermediate {
     memory: Staging,
-    /// The planes of the present volume that it holds.
+    /// The planes of the present band that it holds.
     planes: Range<usize>,
     /// The planes before this one have been counted.
     counted_to: usize,
 }
 
 impl Intermediate {
-    /// Moves the planes that `slab` needs again to the front, and gives the map for the others.
-    fn advance(&mut self, slab: &Slab, map: &AxisMap, plane_bytes: usize) -> AxisMap {
-        let first = slab.planes.start - map.owned.start;
+    /// Moves the planes that `slab` needs again to the front. Returns how many they are, and which
+    /// of the others count.
+    fn advance(&mut self, slab: &Slab, map: &AxisMap, plane_bytes: usize) -> (usize, Range<usize>) {
+        let start = slab.region[Z].start * map.bin;
+        let first = start - map.owned.start;
         let needed = first..first + map.output_length;
-        if slab.planes.start == slab.all_planes.start {
+        if slab.region[Z].start == slab.all_planes.start {
             (self.planes, self.counted_to) = (0..0, 0);
         }
         let kept =
@@ -47,30 +49,24 @@ impl Intermediate {
             self.memory.copy_within(from..from + kept * plane_bytes, 0);
         }
         // A plane counts when it is first computed, which may be for the slab before its own.
-        let counted = self.counted_to.max(slab.planes.start)..needed.end.min(slab.all_planes.end);
+        let counted = self.counted_to.max(start)..needed.end.min(slab.all_planes.end * map.bin);
         (self.planes, self.counted_to) = (needed, self.counted_to.max(counted.end));
         let place = |plane: usize| plane.saturating_sub(first + kept);
-        AxisMap {
-            source: map.source[kept..].to_vec(),
-            mask: map.mask[kept..].to_vec(),
-            source_length: map.source_length,
-            output_length: map.output_length - kept,
-            owned: place(counted.start)..place(counted.end),
-        }
+        (kept, place(counted.start)..place(counted.end))
     }
 }
 
 pub struct CpuEngine<'a> {
     backend: &'a CpuBackend<'a>,
     kernels: Vec<Box<dyn StepKernel>>,
-    plane: [AxisLayout; 2],
+
     intermediates: Vec<Intermediate>,
-    finished: Option<Finished>,
+    finished: Option<SlabResult>,
 }
 
 impl<'a> CpuEngine<'a> {
     pub fn start(backend: &'a CpuBackend, slab: &BlockBounds) -> Result<Self> {
-        let CpuBackend { program, extent, pool, workers, .. } = *backend;
+        let CpuBackend { program, pool, workers, .. } = *backend;
         let steps = backend.methods.iter().zip(&slab.outputs);
         let intermediate =
             |bytes| Ok(Intermediate { memory: pageable(bytes)?, planes: 0..0, counted_to: 0 });
@@ -79,58 +75,66 @@ impl<'a> CpuEngine<'a> {
             kernels: pool.install(|| {
                 steps.map(|(method, outputs)| method.kernel(*outputs, workers)).collect()
             }),
-            plane: [X, Y]
-                .map(|axis| AxisLayout::new(&program.steps, axis, extent[axis], 0..extent[axis])),
             intermediates: slab.step_bytes(program).map(intermediate).collect::<Result<_>>()?,
             finished: None,
         })
     }
 
-    fn filter(&mut self, job: &mut Job) -> Counts {
-        let (slab, program, extent) = (&job.slab, self.backend.program, self.backend.extent);
-        let (mut samples, mask) = slab.memory.split_at(slab.mask_offset);
+    fn filter(&mut self, job: &mut SlabJob) -> Counts {
+        let (slab, program) = (&job.slab, self.backend.program);
+        let (samples, mask) = slab.memory.split_at(slab.mask_offset);
         if program.steps.is_empty() {
-            let bytes = extent[X] * extent[Y] * slab.planes.len() * program.input.bytes();
+            let bytes = voxel_count(extent_of(&slab.region)) * program.input.bytes();
             copy_in_parallel(&samples[..bytes], &mut job.output[..bytes]);
         }
-        let layouts = [&self.plane[X], &self.plane[Y], &slab.layout];
-        let mask_extent = layouts.map(AxisLayout::held_length);
-        let mut intermediates = self.intermediates.iter_mut();
-        let mut last_output = Some(&mut job.output[..]);
+
         let mut counts = Counts::default();
         for (index, (step, kernel)) in program.steps.iter().zip(&mut self.kernels).enumerate() {
-            let [x, y, whole_z] = layouts.map(|layout| &layout.steps[index]);
-            let plane_bytes = x.output_length * y.output_length * step.output.bytes();
-            let mut result = intermediates.next();
-            let carried = result.as_mut().filter(|_| carries_planes(program));
-            let z = carried.map_or_else(
-                || whole_z.clone(),
-                |result| result.advance(slab, whole_z, plane_bytes),
-            );
-            let memory = result
-                .map(|result| &mut result.memory[..])
-                .or_else(|| last_output.take())
-                .expect("one step is the last");
-
-            let input = Padded { step, maps: [x, y, &z], samples, mask, mask_extent };
+            let [x, y, z] = slab.layouts().map(|layout| &layout.steps[index]);
+            let plane_bytes = x[0].output_length * y[0].output_length * step.output.bytes();
+            let (earlier, later) = self.intermediates.split_at_mut(index);
+            let mut result = later.first_mut();
+            let (kept, owned) = match result.as_mut().filter(|_| carries_planes(program)) {
+                Some(result) => result.advance(slab, &z[0], plane_bytes),
+                None => (0, z[0].owned.clone()),
+            };
+            let fresh = |map: &AxisMap| AxisMap {
+                owned: owned.clone(),
+                ..map.part(kept..map.output_length, step.size[Z])
+            };
+            let z: Vec<_> = z.iter().map(fresh).collect();
+            let padded = |input: usize| Padded {
+                step,
+                maps: [&x[input], &y[input], &z[input]],
+                samples: step.inputs[input]
+                    .checked_sub(1)
+                    .map_or(samples, |it| &earlier[it].memory),
+                mask,
+                mask_extent: slab.held_extent(),
+                second: None,
+            };
+            let second = (step.inputs.len() > 1).then(|| padded(1));
+            let input = Padded { second: second.as_ref(), ..padded(0) };
             if step.refuses_nan() && input.holds_nan() {
                 return Counts { refused_nans: 1, ..counts };
             }
-            let fresh = &mut memory[(whole_z.output_length - z.output_length) * plane_bytes..];
-            counts = counts
-                + kernel
-                    .run(input, &Output::new(fresh, input.output_extent(), step.output.bytes()));
-            samples = memory;
+            let memory = result.map_or(&mut job.output[..], |result| &mut result.memory[..]);
+            let output = Output::new(
+                &mut memory[kept * plane_bytes..],
+                input.output_extent(),
+                step.output.bytes(),
+            );
+            counts = counts + kernel.run(input, &output);
         }
         counts
     }
 }
 
 impl Engine for CpuEngine<'_> {
-    fn push(&mut self, mut job: Job) -> Result<()> {
+    fn push(&mut self, mut job: SlabJob) -> Result<()> {
         let start = Instant::now();
         let counts = self.backend.pool.install(|| self.filter(&mut job));
-        self.finished = Some(Finished {
+        self.finished = Some(SlabResult {
             job,
             counts,
             timings: vec![Timing::since(start, "cpu", Activity::Kernel)],
@@ -139,11 +143,11 @@ impl Engine for CpuEngine<'_> {
         Ok(())
     }
 
-    fn pop(&mut self, _more_input: bool) -> Result<Option<Finished>> {
+    fn pop(&mut self, _more_input: bool) -> Result<Option<SlabResult>> {
         Ok(self.finished.take())
     }
 
-    fn abandon(self: Box<Self>) -> Vec<Job> {
+    fn abandon(self: Box<Self>) -> Vec<SlabJob> {
         self.finished.map(|finished| finished.job).into_iter().collect()
     }
 }

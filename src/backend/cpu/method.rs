@@ -3,11 +3,11 @@
 use std::marker::PhantomData;
 
 use super::{
-    convert::{
-        ConvertKernel, {self},
-    },
     fft::{
         FftKernel, {self},
+    },
+    pointwise::{
+        PointwiseKernel, {self},
     },
     rank::{
         RankKernel, {self},
@@ -46,7 +46,7 @@ enum Algorithm<'a> {
     Extreme { stencil: &'a Stencil, greatest: bool },
     Sum { stencil: &'a Stencil, average: bool },
     Fft(&'a Weights),
-    Convert { scale: Option<Scale>, float: SampleType },
+    Pointwise { scale: Option<Scale>, float: SampleType },
 }
 
 #[derive(Clone, Copy)]
@@ -71,7 +71,9 @@ impl<'a> Method<'a> {
                 Algorithm::Fft(weights)
             }
             Work::Sum { stencil, average } => Algorithm::Sum { stencil, average: *average },
-            Work::Pointwise { scale, float } => Algorithm::Convert { scale: *scale, float: *float },
+            Work::Pointwise { scale, float } => {
+                Algorithm::Pointwise { scale: *scale, float: *float }
+            }
         };
         Self { step, level, algorithm }
     }
@@ -90,7 +92,7 @@ impl<'a> Method<'a> {
             Algorithm::Rank(_, rank::Method::Sweep) => "sorted sweep",
             Algorithm::Extreme { stencil, .. } | Algorithm::Sum { stencil, .. } => stencil.name(),
             Algorithm::Fft(_) => "FFT",
-            Algorithm::Convert { .. } => "conversion",
+            Algorithm::Pointwise { .. } => self.step.pointwise_name(),
         }
     }
 
@@ -115,7 +117,7 @@ impl<'a> Method<'a> {
                     .saturating_sub(self.step.size[Z])
                     .max(64),
             ],
-            Algorithm::Convert { .. } => convert::TILE_SHAPE,
+            Algorithm::Pointwise { .. } => pointwise::TILE_SHAPE,
         };
         std::array::from_fn(|axis| shape[axis].min(outputs[axis]))
     }
@@ -137,7 +139,7 @@ impl<'a> Method<'a> {
                     workers,
                 );
             }
-            Algorithm::Convert { .. } => 16 * convert::TILE_SHAPE[0],
+            Algorithm::Pointwise { .. } => 32 * pointwise::TILE_SHAPE[0],
         };
         per_worker * workers.min(tiles)
     }
@@ -158,7 +160,7 @@ impl<'a> Method<'a> {
                     bytes * (0.5 + 0.006 * stencil.tap_count() as f64)
                 }
                 Algorithm::Fft(_) => 5.0 * bytes,
-                Algorithm::Convert { .. } => 0.1 * bytes,
+                Algorithm::Pointwise { .. } => 0.1 * bytes,
             }
     }
 
@@ -183,9 +185,9 @@ impl<'a> Method<'a> {
             Algorithm::Fft(weights) => with_type!(bytes, F in {4 => f32, _ => f64}, {
                 Box::new(FftKernel::<F>::new(level, weights, fft::block_extent(outputs, step.size)))
             }),
-            Algorithm::Convert { scale, float } => {
+            Algorithm::Pointwise { scale, float } => {
                 with_type!(float.bytes(), F in {4 => f32, _ => f64}, {
-                    tiled(ConvertKernel::<F> { level, scale, float: PhantomData }, shape, workers)
+                    tiled(PointwiseKernel::<F> { level, scale, float: PhantomData }, shape, workers)
                 })
             }
         }

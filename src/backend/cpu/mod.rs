@@ -1,12 +1,12 @@
 //! The native back end: every core, with the widest vectors that the processor has.
 
 mod check;
-mod convert;
 mod engine;
 mod fft;
 mod floats;
 mod method;
 mod padded;
+mod pointwise;
 mod rank;
 mod simd;
 mod stencil;
@@ -25,7 +25,7 @@ use crate::{
     error::Result,
     graph::program::Program,
     plan::{BlockBounds, Demands, DeviceLimits},
-    volume::{Extent, X, Y, Z},
+    volume::{X, Y, Z},
 };
 
 /// The name of the best instruction set of this processor.
@@ -35,7 +35,6 @@ pub fn instruction_set() -> &'static str {
 
 pub struct CpuBackend<'a> {
     program: &'a Program,
-    extent: Extent,
     pool: &'a ThreadPool,
     level: Level,
     workers: usize,
@@ -46,7 +45,6 @@ impl<'a> CpuBackend<'a> {
     /// The back end in ever more frugal forms: with fewer threads, and at last without the FFT.
     pub fn variants(
         program: &'a Program,
-        extent: Extent,
         pool: &'a ThreadPool,
         level: Level,
     ) -> impl Iterator<Item = Self> {
@@ -60,9 +58,14 @@ impl<'a> CpuBackend<'a> {
                     .iter()
                     .map(|step| Method::choose(step, level, allow_fft))
                     .collect();
-                Self { program, extent, pool, level, workers, methods }
+                Self { program, pool, level, workers, methods }
             })
         })
+    }
+
+    /// Roughly the time that its threads together take for a voxel.
+    pub fn seconds_per_voxel(&self) -> f64 {
+        self.core_seconds_per_voxel() / self.workers as f64
     }
 
     /// Roughly the time that one core takes for a voxel.
@@ -72,15 +75,15 @@ impl<'a> CpuBackend<'a> {
 }
 
 impl Demands for CpuBackend<'_> {
-    fn staged_slabs(&self) -> usize {
+    fn staging_slabs(&self) -> usize {
         2
     }
 
-    fn preferred_depth(&self) -> (usize, usize) {
+    fn preferred_depth(&self, [width, height]: [usize; 2]) -> (usize, usize) {
         // Small slabs stay in the last cache between the read, the filter and the write.
         const SLAB_BYTES: usize = 2 << 20;
         const TILES_PER_WORKER: usize = 4;
-        let [width, height, _] = self.extent;
+
         let plane_bytes = width * height * self.program.input.bytes();
         let shapes =
             self.methods.iter().map(|method| method.tile_shape([width, height, usize::MAX]));

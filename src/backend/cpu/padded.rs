@@ -16,6 +16,8 @@ pub struct Padded<'a> {
     pub samples: &'a [u8],
     pub mask: &'a [u8],
     pub mask_extent: Extent,
+    /// The second input of a pointwise step, if it has one.
+    pub second: Option<&'a Padded<'a>>,
 }
 
 /// Some padded x positions, and the longest part of them that can be copied in one piece.

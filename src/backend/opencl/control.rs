@@ -30,8 +30,13 @@ impl Control<'_> {
         padded.into_iter().fold(0, usize::max) + MAP_OVERHANG
     }
 
+    /// Three for the input, and three for the mask or a second input.
     fn maps_per_step(&self) -> usize {
-        if self.program.masked { 6 } else { 3 }
+        if self.program.steps.iter().any(|step| step.masked || step.inputs.len() > 1) {
+            6
+        } else {
+            3
+        }
     }
 
     /// Where a step's maps start, in words. A flag for each step lies between counters and maps.
@@ -49,33 +54,38 @@ impl Control<'_> {
         let pitches = |[width, height, _]: Extent| [1, width, width * height];
         let mask_pitches = pitches(layouts.map(AxisLayout::held_length));
         for step in 0..self.program.steps.len() {
-            let maps = layouts.map(|layout| &layout.steps[step]);
-            let source_pitches = if step == 0 && self.reads_image {
-                [1; 3]
-            } else {
-                pitches(maps.map(|map| map.source_length))
+            let source = |input: usize| {
+                let maps = layouts.map(|layout| &layout.steps[step][input]);
+                let pitches = match step == 0 && self.reads_image {
+                    true => [1; 3],
+                    false => pitches(maps.map(|map| map.source_length)),
+                };
+                [X, Y, Z].map(|axis| (&maps[axis].source, pitches[axis]))
             };
-            let sources = [X, Y, Z].map(|axis| (&maps[axis].source, source_pitches[axis]));
-            let masks = [X, Y, Z].map(|axis| (&maps[axis].mask, mask_pitches[axis]));
+            let further = match self.program.steps[step].inputs.len() {
+                1 => [X, Y, Z].map(|axis| (&layouts[axis].steps[step][0].mask, mask_pitches[axis])),
+                _ => source(1),
+            };
             let rows =
                 words[self.offset(step)..self.offset(step + 1)].chunks_mut(self.stride(step));
-            for (row, (map, pitch)) in rows.zip(sources.into_iter().chain(masks)) {
+            for (row, (map, pitch)) in rows.zip(source(0).into_iter().chain(further)) {
                 for (position, word) in row.iter_mut().enumerate() {
                     let index = map[position.min(map.len() - 1)];
-                    *word = if index == OUTSIDE { OUTSIDE } else { index * pitch as i32 };
+                    *word =
+                        if index == OUTSIDE { OUTSIDE } else { index.wrapping_mul(pitch as i32) };
                 }
             }
         }
     }
 
-    /// The `geometry` argument of a step's kernels.
+    /// The `geometry` argument of a step's kernels, whose fields are named in block.cl.
     pub fn geometry(
         &self,
         layouts: [&AxisLayout; 3],
         step: usize,
         [row_pitch, plane_pitch]: [usize; 2],
     ) -> [i32; 16] {
-        let [x, y, z] = layouts.map(|layout| &layout.steps[step]);
+        let [x, y, z] = layouts.map(|layout| &layout.steps[step][0]);
         let quads = [
             [x.output_length, y.output_length, z.output_length, self.offset(step)],
             [x.owned.start, y.owned.start, z.owned.start, self.stride(step)],

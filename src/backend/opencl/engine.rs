@@ -11,24 +11,23 @@
 
 use std::{
     collections::VecDeque,
-    ops::Range,
     time::{Duration, Instant},
 };
 
 use super::{
     OpenClBackend,
-    api::{Event, Kernel, Memory, Moment, Queue, Region, Transfer},
+    api::{Corner, Event, Kernel, Memory, Moment, Queue, Transfer},
     control::{COUNTER_WORDS, read_counts},
     pinned::Pinned,
 };
 use crate::{
     backend::{
-        engine::{Activity, Engine, Finished, Job, Timing},
-        spot::Block,
+        engine::{Activity, Engine, SlabJob, SlabResult, Timing},
+        spot::{Block, Excerpt},
     },
     error::Result,
-    plan::{AxisLayout, BlockBounds, spans},
-    volume::{Extent, X, Y, Z},
+    plan::{AxisLayout, BlockBounds, buffer_numbers, spans},
+    volume::{Extent, Region, X, Y, Z, extent_of},
 };
 
 /// The memory of one block on its way.
@@ -51,7 +50,7 @@ struct Flight {
     /// Its slab, counted from the engine's first.
     job: usize,
     is_last_of_slab: bool,
-    ranges: [Range<usize>; 2],
+    region: Region,
     enqueued: Instant,
     uploads: Vec<Event>,
     kernels: Vec<Event>,
@@ -65,14 +64,16 @@ pub struct OpenClEngine<'a> {
     slots: [Slot; 2],
     /// One for each block that may be on its way.
     host_controls: [Pinned; 3],
-    intermediates: [Memory; 2],
+    intermediates: Vec<Memory>,
+    /// Which of those takes the result of each step but the last.
+    buffer_numbers: Vec<usize>,
     scratch: [Memory; 4],
     steps: Vec<BuiltStep>,
     blocks: usize,
     computing: Option<Flight>,
     downloading: Option<(Flight, Vec<Event>)>,
     /// The slabs that were pushed and not popped. The first `complete` of them are done.
-    jobs: VecDeque<Finished>,
+    jobs: VecDeque<SlabResult>,
     jobs_popped: usize,
     complete: usize,
     /// Whether spots were taken where the input varies. Until then, every block is searched.
@@ -111,15 +112,20 @@ impl<'a> OpenClEngine<'a> {
                 table: device.context.constants(&method.table(*outputs))?,
             });
         }
-        let ([first, second], [a, b, c, d]) =
-            (sizes.intermediates.map(buffer), sizes.scratch.map(buffer));
+        let [a, b, c, d] = sizes.scratch.map(buffer);
         Ok(Self {
             backend,
             transfers: device.queue()?,
             kernels: device.queue()?,
             slots: [slot()?, slot()?],
             host_controls: [host_control()?, host_control()?, host_control()?],
-            intermediates: [first?, second?],
+            intermediates: sizes
+                .intermediates
+                .iter()
+                .copied()
+                .map(buffer)
+                .collect::<Result<_>>()?,
+            buffer_numbers: buffer_numbers(&backend.program.steps),
             scratch: [a?, b?, c?, d?],
             steps,
             bounds,
@@ -150,13 +156,14 @@ impl<'a> OpenClEngine<'a> {
             for (x_at, x) in layouts[X].pieces() {
                 let transfer = |bytes: usize| {
                     let in_bytes = |[x, y, z]: Extent| [x * bytes, y, z];
-                    let host_array = [backend.extent[X], backend.extent[Y], held[Z]];
+                    let [x_from, y_from] =
+                        [(X, x.start), (Y, y.start)].map(|(axis, at)| slab.band[axis].index_of(at));
                     Transfer {
-                        host: Region {
-                            origin: in_bytes([x.start, y.start, 0]),
-                            array: in_bytes(host_array),
+                        host: Corner {
+                            origin: in_bytes([x_from, y_from, 0]),
+                            array: in_bytes(slab.held_extent()),
                         },
-                        device: Region { origin: in_bytes([x_at, y_at, 0]), array: in_bytes(held) },
+                        device: Corner { origin: in_bytes([x_at, y_at, 0]), array: in_bytes(held) },
                         extent: in_bytes([x.len(), y.len(), held[Z]]),
                     }
                 };
@@ -189,18 +196,11 @@ impl<'a> OpenClEngine<'a> {
     }
 
     /// Adds the spots of a block to its slab. Returns how many the slab had before.
-    fn take_spots(&mut self, layouts: [&AxisLayout; 3], [x, y]: &[Range<usize>; 2]) -> usize {
-        let Finished { job, spots, .. } = self.jobs.back_mut().expect("a slab was just pushed");
+    fn take_spots(&mut self, layouts: [&AxisLayout; 3], region: &Region) -> usize {
+        let SlabResult { job, spots, .. } = self.jobs.back_mut().expect("a slab was just pushed");
         let earlier = spots.len();
         if !self.has_telling_spots {
-            let block = Block {
-                program: self.backend.program,
-                volume: self.backend.extent,
-                slab: &job.slab,
-                layouts,
-                origin: [x.start, y.start, 0],
-                extent: [x.len(), y.len(), job.slab.planes.len()],
-            };
+            let block = Block { program: self.backend.program, slab: &job.slab, layouts, region };
             spots.extend(block.telling_spots());
             self.has_telling_spots = spots.len() > earlier;
             if self.blocks == 0 && spots.is_empty() {
@@ -219,40 +219,29 @@ impl<'a> OpenClEngine<'a> {
         let (backend, slot, [a, b, c, d]) =
             (self.backend, &self.slots[self.blocks % 2], &self.scratch);
         let most_operations = backend.device.info.operations_per_launch();
-        let last = self.steps.len() - 1;
+        let memory_of = |value: usize| match value.checked_sub(1) {
+            None => &slot.input,
+            Some(step) => {
+                self.buffer_numbers.get(step).map_or(&slot.output, |&it| &self.intermediates[it])
+            }
+        };
+        let spots = &mut self.jobs.back_mut().expect("a slab was just pushed").spots[first_spot..];
         let mut events = Vec::new();
         for (index, (step, method)) in self.steps.iter_mut().zip(&backend.methods).enumerate() {
-            let source =
-                if index == 0 { &slot.input } else { &self.intermediates[(index - 1) % 2] };
-            let target = if index == last { &slot.output } else { &self.intermediates[index % 2] };
+            let planned = &backend.program.steps[index];
+            let (source, target) = (memory_of(planned.inputs[0]), memory_of(index + 1));
+            let a = planned.inputs.get(1).map_or(a, |&second| memory_of(second));
             let memories =
                 [source, &slot.mask, &slot.control, target, &slot.control, &step.table, a, b, c, d];
+            let outputs = |step: usize| layouts.map(|layout| layout.steps[step][0].output_length);
             let geometry = backend.control(&self.bounds).geometry(
                 layouts,
                 index,
                 method.pitches(self.bounds.outputs[index]),
             );
-            let spots =
-                &mut self.jobs.back_mut().expect("a slab was just pushed").spots[first_spot..];
-            for excerpt in spots.iter_mut().filter_map(|spot| spot.steps[index].copy.as_mut()) {
-                let array = layouts.map(|layout| layout.steps[index].source_length);
-                for transfer in Transfer::gathering(
-                    &excerpt.ranges,
-                    array,
-                    backend.program.steps[index].input.bytes(),
-                ) {
-                    let into = bytemuck::cast_slice_mut(&mut excerpt.words);
-                    let computed = events.last().expect("an earlier step has a kernel");
-                    // SAFETY: `jobs` keeps the excerpt untouched until the flight has landed or the queues are drained.
-                    events
-                        .push(unsafe { self.kernels.download(source, into, transfer, computed) }?);
-                }
-            }
             for (kernel, launch) in step.kernels.iter_mut().zip(&method.launches) {
                 kernel.set_arguments(&memories, geometry)?;
-                for part in launch
-                    .parts(layouts.map(|layout| layout.steps[index].output_length), most_operations)
-                {
+                for part in launch.parts(outputs(index), most_operations) {
                     // SAFETY: every buffer was sized for `bounds`, within which the planner keeps each block.
                     events.push(unsafe {
                         self.kernels.launch(kernel, part, uploaded.filter(|_| events.is_empty()))
@@ -260,7 +249,24 @@ impl<'a> OpenClEngine<'a> {
                     self.kernels.flush()?;
                 }
             }
+            for kept in spots.iter_mut().map(|spot| &mut spot.steps[index]) {
+                let inputs = kept.inputs.iter_mut().zip(&planned.inputs);
+                let excerpts = inputs.map(|((_, excerpt), &value)| (excerpt, value));
+                for (excerpt, value) in excerpts.chain([(&mut kept.result, index + 1)]) {
+                    let Some(Excerpt { ranges, words }) = excerpt else { continue };
+                    let bytes = backend.program.steps[value - 1].output.bytes();
+                    for transfer in Transfer::gathering(ranges, outputs(value - 1), bytes) {
+                        let (from, into) = (memory_of(value), bytemuck::cast_slice_mut(words));
+                        let computed = events.last().expect("every step has a kernel");
+                        // SAFETY: `jobs` keeps the excerpt untouched until the flight has landed or the queues are drained.
+                        events.push(unsafe {
+                            self.kernels.download(from, into, transfer, computed)
+                        }?);
+                    }
+                }
+            }
         }
+        self.kernels.flush()?;
         Ok(events)
     }
 
@@ -268,12 +274,12 @@ impl<'a> OpenClEngine<'a> {
         let (job, slot) =
             (&mut self.jobs[flight.job - self.jobs_popped].job, &self.slots[flight.number % 2]);
         let host_control = &mut self.host_controls[flight.number % 3];
-        let ([x, y], bytes, depth) =
-            (&flight.ranges, self.backend.program.output.bytes(), job.slab.planes.len());
-        let (extent, [width, height, _]) = ([x.len() * bytes, y.len(), depth], self.backend.extent);
-        let host =
-            Region { origin: [x.start * bytes, y.start, 0], array: [width * bytes, height, depth] };
-        let samples = Transfer { host, device: Region { origin: [0; 3], array: extent }, extent };
+        let (slab, block) = (&job.slab.region, &flight.region);
+        let in_bytes = |[x, y, z]: Extent| [x * self.backend.program.output.bytes(), y, z];
+        let origin = in_bytes([X, Y, Z].map(|axis| block[axis].start - slab[axis].start));
+        let host = Corner { origin, array: in_bytes(extent_of(slab)) };
+        let extent = in_bytes(extent_of(block));
+        let samples = Transfer { host, device: Corner { origin: [0; 3], array: extent }, extent };
         let counters = Transfer::linear(COUNTER_WORDS * size_of::<u32>());
         let computed = flight.kernels.last().expect("every step has a kernel");
         // SAFETY: neither the output nor the counters are looked at before the flight has landed, and
@@ -332,30 +338,31 @@ impl<'a> OpenClEngine<'a> {
 }
 
 impl Engine for OpenClEngine<'_> {
-    fn push(&mut self, job: Job) -> Result<()> {
+    fn push(&mut self, job: SlabJob) -> Result<()> {
         let (slab, backend) = (job.slab.clone(), self.backend);
-        self.jobs.push_back(Finished {
+        self.jobs.push_back(SlabResult {
             job,
             counts: Default::default(),
             timings: Vec::new(),
             spots: Vec::new(),
         });
-        let [xs, ys] = [X, Y].map(|axis| spans(0..backend.extent[axis], self.bounds.block[axis]));
-        for ranges in ys.flat_map(|y| xs.clone().map(move |x| [x, y.clone()])) {
+        let [xs, ys] = [X, Y].map(|axis| spans(slab.region[axis].clone(), self.bounds.block[axis]));
+        let z = &slab.region[Z];
+        for region in ys.flat_map(|y| xs.clone().map(move |x| [x, y.clone(), z.clone()])) {
             let [x, y] = [X, Y].map(|axis| {
                 AxisLayout::new(
                     &backend.program.steps,
                     axis,
                     backend.extent[axis],
-                    ranges[axis].clone(),
+                    region[axis].clone(),
                 )
             });
-            let (layouts, enqueued) = ([&x, &y, &slab.layout], Instant::now());
+            let (layouts, enqueued) = ([&x, &y, &slab.planes], Instant::now());
             let uploads = self.upload(layouts)?;
-            let first_spot = self.take_spots(layouts, &ranges);
+            let first_spot = self.take_spots(layouts, &region);
             let kernels = self.launch(layouts, first_spot, uploads.last())?;
             let is_last_of_slab =
-                [X, Y].into_iter().all(|axis| ranges[axis].end == backend.extent[axis]);
+                [X, Y].into_iter().all(|axis| region[axis].end == slab.region[axis].end);
             let job = self.jobs_popped + self.jobs.len() - 1;
             let number = self.blocks;
             self.blocks += 1;
@@ -363,7 +370,7 @@ impl Engine for OpenClEngine<'_> {
                 number,
                 job,
                 is_last_of_slab,
-                ranges,
+                region,
                 enqueued,
                 uploads,
                 kernels,
@@ -372,7 +379,7 @@ impl Engine for OpenClEngine<'_> {
         Ok(())
     }
 
-    fn pop(&mut self, more_input: bool) -> Result<Option<Finished>> {
+    fn pop(&mut self, more_input: bool) -> Result<Option<SlabResult>> {
         while !more_input && self.complete == 0 && !self.jobs.is_empty() {
             self.advance(None)?;
         }
@@ -383,7 +390,7 @@ impl Engine for OpenClEngine<'_> {
         Ok(self.jobs.pop_front())
     }
 
-    fn abandon(mut self: Box<Self>) -> Vec<Job> {
+    fn abandon(mut self: Box<Self>) -> Vec<SlabJob> {
         self.drain();
         self.jobs.drain(..).map(|finished| finished.job).collect()
     }

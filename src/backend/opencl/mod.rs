@@ -30,7 +30,7 @@ use crate::{
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum InputMemory {
     Buffer,
-    /// Wherever the device lists the format.
+    /// Where the device lists the format, and only one step reads it.
     Image,
 }
 
@@ -41,7 +41,7 @@ pub struct OpenClBackend<'a> {
     limits: DeviceLimits,
     reads_image: bool,
     methods: Vec<Method>,
-    staged_slabs: usize,
+    staging_slabs: usize,
 }
 
 /// The bytes of each allocation on the device.
@@ -52,7 +52,7 @@ struct Allocations {
     control: usize,
     output: usize,
     /// Shared by the slots, as kernels run one at a time.
-    intermediates: [usize; 2],
+    intermediates: Vec<usize>,
     scratch: [usize; 4],
 }
 
@@ -65,7 +65,9 @@ impl<'a> OpenClBackend<'a> {
         input: InputMemory,
     ) -> Result<Self> {
         let info = &device.info;
+        let readers = program.steps.iter().flat_map(|step| &step.inputs).filter(|&&it| it == 0);
         let reads_image = input == InputMemory::Image
+            && readers.count() == 1
             && info.max_image.is_some()
             && device.context.has_images_of(program.input.bytes());
         let limits = DeviceLimits {
@@ -79,11 +81,11 @@ impl<'a> OpenClBackend<'a> {
             .map(|(index, step)| Method::fitted(step, &device, index == 0 && reads_image))
             .collect::<Result<_>>()?;
         // One slab is uploaded while the second is filtered and the third downloaded.
-        Ok(Self { device, program, extent, limits, reads_image, methods, staged_slabs: 3 })
+        Ok(Self { device, program, extent, limits, reads_image, methods, staging_slabs: 3 })
     }
 
     pub fn with_more_staging(self, slabs: usize) -> Self {
-        Self { staged_slabs: self.staged_slabs + slabs, ..self }
+        Self { staging_slabs: self.staging_slabs + slabs, ..self }
     }
 
     fn control<'b>(&'b self, bounds: &'b BlockBounds) -> Control<'b> {
@@ -108,7 +110,7 @@ impl<'a> OpenClBackend<'a> {
             mask: block.mask_bytes(program),
             control: self.control(block).bytes(),
             output: block.output_bytes(program),
-            intermediates: block.intermediate_bytes(program),
+            intermediates: block.buffer_bytes(program),
             scratch: scratch.fold([0; 4], |most, step| {
                 std::array::from_fn(|index| step[index].max(most[index]))
             }),
@@ -117,15 +119,15 @@ impl<'a> OpenClBackend<'a> {
 }
 
 impl Demands for OpenClBackend<'_> {
-    fn staged_slabs(&self) -> usize {
-        self.staged_slabs
+    fn staging_slabs(&self) -> usize {
+        self.staging_slabs
     }
 
-    fn preferred_depth(&self) -> (usize, usize) {
+    fn preferred_depth(&self, [width, height]: [usize; 2]) -> (usize, usize) {
         // Enough to hide the cost of launches. Pinning more takes longer than filtering it does.
         const SLAB_BYTES: usize = 16 << 20;
         const GRANULE: usize = 8;
-        let plane_bytes = self.extent[X] * self.extent[Y] * self.program.input.bytes().max(2);
+        let plane_bytes = width * height * self.program.input.bytes().max(2);
         let (planes, halo) = (SLAB_BYTES / plane_bytes, self.program.halo(Z));
         // A halo is uploaded twice, so a deep one is worth up to twice the bytes.
         let depth = planes.max(2 * planes.min(halo)).max(halo).max(1);

@@ -29,12 +29,12 @@ impl Preview {
         // Viewers of NIfTI draw y and z upwards, and viewers of TIFF downwards.
         let upwards = input.format == Format::Nifti;
         let sections =
-            |reading| Sections::new(task.extent, &task.planes, spacing, upwards, reading);
+            |reading| Sections::new(task.extent, &task.region[Z], spacing, upwards, reading);
         let output = Reading { sample: task.program.output, scale: task.program.output_scale };
         Self {
             before: sections(Reading { sample: task.program.input, scale: input.scale }),
             after: sections(output),
-            planes: task.planes.clone(),
+            planes: task.region[Z].clone(),
         }
     }
 

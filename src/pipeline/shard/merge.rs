@@ -146,7 +146,7 @@ impl Parts {
                     let next = z + planes.len() / plane_bytes;
                     sink.write(volume, &planes_of(self.origin.header.extent(), z..next), &planes)?;
                     z = next;
-                    observer.written(planes.len() / self.origin.sample.bytes());
+                    observer.written((planes.len() / self.origin.sample.bytes()) as u64);
                 }
             }
         }

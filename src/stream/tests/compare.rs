@@ -1,10 +1,11 @@
 //! Holds a back end's output against the reference, and against itself under other cuts.
 
-use std::ops::Range;
-
 use fastrand::Rng;
 
-use super::cases::Case;
+use super::{
+    cases::Case,
+    memory::{Trial, cropped},
+};
 use crate::{
     backend::{
         engine::Counts,
@@ -15,80 +16,97 @@ use crate::{
     error::{Error, Result},
     graph::{program::Program, step::Step},
     stream::record::Outcome,
-    volume::{Number, X, Y, Z},
+    volume::{Extent, Number, X, Y, Z, whole},
 };
 
-/// How to cut a run. `tight` asks for a device memory that cuts planes too.
-#[derive(Clone, Debug)]
-pub struct Cutting {
-    pub planes: Range<usize>,
-    pub slab_depth: Option<usize>,
-    pub tight: bool,
+pub type Run<'a> = &'a dyn Fn(&Trial) -> Result<(Vec<u64>, Outcome)>;
+
+fn shrunk(extent: Extent, bin: Extent) -> Extent {
+    [X, Y, Z].map(|axis| extent[axis] / bin[axis])
 }
 
-pub type Run<'a> = &'a dyn Fn(&Program, &[u64], &Cutting) -> Result<(Vec<u64>, Outcome)>;
+/// The whole of a case, cut as the planner likes.
+pub fn uncut(case: &Case) -> Trial<'_> {
+    let Case { program, extent, samples, mask, .. } = case;
+    let (region, mask) = (whole(shrunk(*extent, program.bin())), mask.as_deref());
+    Trial {
+        program,
+        extent: *extent,
+        samples,
+        mask,
+        region,
+        band: None,
+        slab_depth: None,
+        tight: false,
+    }
+}
 
-/// Each step alone must match the reference, and the chain, however it is cut, those steps.
+/// Each step alone must match the reference, and the program, however it is cut, those steps.
 pub fn check(case: &Case, label: &str, run: Run) {
-    let context = format!("{label}, {case}");
-    let whole = Cutting { planes: 0..case.extent[Z], slab_depth: None, tight: false };
-    let (mut samples, mut counts, mut bound) = (case.samples.clone(), Counts::default(), None);
-    for step in &case.program.steps {
-        let program = Program {
-            input: step.input,
-            output: step.output,
-            steps: vec![Step { inputs: vec![0], ..step.clone() }],
-            ..case.program
+    let (context, all) = (format!("{label}, {case}"), uncut(case));
+    let mut values = vec![(case.extent, case.samples.clone())];
+    let (mut counts, mut bound) = (Counts::default(), None);
+    for (index, step) in case.program.steps.iter().enumerate() {
+        let (extent, samples) = (values[step.inputs[0]].0, &values[step.inputs[0]].1[..]);
+        let second = step.inputs.get(1).map(|&second| &values[second].1[..]);
+        let region = whole(shrunk(extent, step.stride));
+        // A program has one input, so a step with two runs behind those before it.
+        let (result, earlier) = if second.is_some() {
+            let steps = case.program.steps[..=index].to_vec();
+            let program = &Program { output: step.output, steps, ..case.program };
+            (run(&Trial { program, region, ..all.clone() }), counts)
+        } else {
+            let (input, output, masked) = (step.input, step.output, step.masked);
+            let steps = vec![Step { inputs: vec![0], ..step.clone() }];
+            let program = &Program { input, output, masked, steps, ..case.program };
+            (run(&Trial { program, extent, samples, region, ..all.clone() }), Counts::default())
         };
-        let result = run(&program, &samples, &whole);
-        let is_inside =
-            |index: usize| !step.masked || case.mask.as_ref().is_some_and(|mask| mask[index] != 0);
-        if step.refuses_nan()
-            && samples
-                .iter()
-                .enumerate()
-                .any(|(index, &raw)| is_inside(index) && step.input.decode(raw).is_nan())
-        {
+        let is_inside = |index: usize| !step.masked || all.mask.is_some_and(|it| it[index] != 0);
+        let is_refused = |(index, &raw)| is_inside(index) && step.input.decode(raw).is_nan();
+        if step.refuses_nan() && samples.iter().enumerate().any(is_refused) {
             assert!(matches!(result, Err(Error::Data(_))), "a NaN was let through: {context}");
-            assert!(
-                matches!(run(&case.program, &case.samples, &whole), Err(Error::Data(_))),
-                "{context}"
-            );
+            assert!(matches!(run(&all), Err(Error::Data(_))), "{context}");
             return;
         }
-        let (output, outcome) = result.unwrap_or_else(|error| panic!("{error}: {context}"));
-        let expected = reference::run(
-            step,
-            &Volume { extent: case.extent, samples: &samples, mask: case.mask.as_deref() },
-        );
+        let (output, mut outcome) = result.unwrap_or_else(|error| panic!("{error}: {context}"));
+        outcome.changed -= earlier.changed;
+        outcome.clipped -= earlier.clipped;
+        let expected =
+            reference::run_with(step, &Volume { extent, samples, mask: all.mask }, second);
         let used_fft = outcome.schedule.methods == ["FFT"];
         compare(step, &expected, &output, &outcome, used_fft, &context);
         bound = bound.or(used_fft.then_some(expected));
         counts =
             counts + Counts { changed: outcome.changed, clipped: outcome.clipped, refused_nans: 0 };
-        samples = output;
+        values.push((shrunk(extent, step.stride), output));
     }
 
+    let (extent, samples) = values.pop().unwrap();
     let rng = &mut Rng::with_seed(case.seed);
-    let start = rng.usize(..case.extent[Z]);
-    let part = start..rng.usize(start + 1..=case.extent[Z]);
-    let area = case.extent[X] * case.extent[Y];
-    for cutting in [
-        Cutting { slab_depth: Some(rng.usize(1..=3.max(case.extent[Z] / 4))), ..whole.clone() },
-        Cutting { slab_depth: Some(rng.usize(4..12)), tight: true, ..whole.clone() },
-        Cutting { planes: part, ..whole.clone() },
+    let region = extent.map(|length| {
+        let start = rng.usize(..length);
+        start..rng.usize(start + 1..=length)
+    });
+    let band = Some([extent[X].div_ceil(2), extent[Y].div_ceil(3)]);
+    for trial in [
+        Trial { slab_depth: Some(rng.usize(1..=3.max(extent[Z] / 4))), ..all.clone() },
+        Trial { slab_depth: Some(rng.usize(4..12)), tight: true, ..all.clone() },
+        Trial { slab_depth: Some(extent[Z].div_ceil(2)), band, ..all.clone() },
+        Trial { region, tight: rng.bool(), ..all.clone() },
     ] {
-        let context = format!("{cutting:?}, {context}");
-        let (output, outcome) = run(&case.program, &case.samples, &cutting)
-            .unwrap_or_else(|error| panic!("{error}: {context}"));
-        let voxels = cutting.planes.start * area..cutting.planes.end * area;
+        let Trial { region, band, slab_depth, tight, .. } = &trial;
+        let context = format!("{:?}, {context}", (region, band, slab_depth, tight));
+        let (output, outcome) = run(&trial).unwrap_or_else(|error| panic!("{error}: {context}"));
         match (&bound, &case.program.steps[..]) {
             (None, _) => {
-                assert_eq!(output.len(), voxels.len(), "{context}");
+                let expected = cropped(&samples, extent, region);
+                assert_eq!(output.len(), expected.len(), "{context}");
                 let difference =
-                    output.iter().zip(&samples[voxels]).enumerate().find(|(_, (a, b))| a != b);
+                    output.iter().zip(&expected).enumerate().find(|(_, (a, b))| a != b);
                 assert_eq!(difference, None, "{context}");
-                if cutting.planes == whole.planes {
+                // Voxels that a bin drops count in a step alone, and not in the program.
+                let drops = case.extent != [X, Y, Z].map(|it| extent[it] * case.program.bin()[it]);
+                if *region == all.region && !drops {
                     assert_eq!(
                         (outcome.changed, outcome.clipped),
                         (counts.changed, counts.clipped),
@@ -96,7 +114,7 @@ pub fn check(case: &Case, label: &str, run: Run) {
                     );
                 }
             }
-            (Some(expected), [step]) if cutting.planes == whole.planes => {
+            (Some(expected), [step]) if *region == all.region => {
                 compare(step, expected, &output, &outcome, true, &context)
             }
             // Under the FFT only the bound is promised, and that of a chain is not known here.

@@ -5,7 +5,7 @@ use std::{cell::RefCell, collections::BTreeSet};
 use super::{
     cases::{Family, cases},
     compare::check,
-    memory::{run, thread_pool},
+    memory::thread_pool,
 };
 use crate::backend::cpu::{CpuBackend, Level};
 
@@ -15,18 +15,10 @@ fn matches_reference(family: Family, count: u64, methods: &[&str]) {
         ([thread_pool(1), thread_pool(3)], Level::available(), RefCell::new(BTreeSet::new()));
     for case in cases(family, count) {
         for &level in &levels {
-            check(&case, level.name(), &|program, samples, cutting| {
-                let pool = &pools[usize::from(cutting.tight)];
-                let backend =
-                    CpuBackend::variants(program, case.extent, pool, level).next().unwrap();
-                let result = run(
-                    &case,
-                    program,
-                    samples,
-                    &backend,
-                    cutting.planes.clone(),
-                    cutting.slab_depth,
-                )?;
+            check(&case, level.name(), &|trial| {
+                let pool = &pools[usize::from(trial.tight)];
+                let result =
+                    trial.run(&CpuBackend::variants(trial.program, pool, level).next().unwrap())?;
                 seen.borrow_mut().extend(result.1.schedule.methods.clone());
                 Ok(result)
             });

@@ -1,36 +1,55 @@
 //! Runs a case from memory to memory.
 
-use std::ops::Range;
-
+use ndarray::{Array3, ArrayView3, s};
 use rayon::ThreadPool;
 
-use super::cases::Case;
 use crate::{
     backend::engine::Backend,
     error::Result,
     graph::program::Program,
-    plan::Request,
-    stream::{Ports, Task, assignment::Assignment, record::Outcome},
-    volume::{Region, Sink, Source, X, Y, Z, voxel_count},
+    plan::Planner,
+    stream::{Ports, Task, flow::Assignment, record::Outcome},
+    volume::{Extent, Region, SampleType, Sink, Source, X, Y, Z, extent_of, voxel_count},
 };
 
-struct Planes<'a>(&'a [u8], usize);
+/// A program with its input, and the way to cut its run.
+#[derive(Clone)]
+pub struct Trial<'a> {
+    pub program: &'a Program,
+    pub extent: Extent,
+    pub samples: &'a [u64],
+    pub mask: Option<&'a [u8]>,
+    pub region: Region,
+    pub band: Option<[usize; 2]>,
+    pub slab_depth: Option<usize>,
+    /// Asks for a device memory that cuts planes too.
+    pub tight: bool,
+}
 
-impl Source for Planes<'_> {
+/// The samples of a region, x fastest.
+pub fn cropped(samples: &[u64], [x, y, z]: Extent, region: &Region) -> Vec<u64> {
+    let ([xs, ys, zs], all) = (region.clone(), ArrayView3::from_shape((z, y, x), samples).unwrap());
+    all.slice(s![zs, ys, xs]).iter().copied().collect()
+}
+
+struct Raw<'a>(&'a [u64], Extent, SampleType);
+
+impl Source for Raw<'_> {
     fn read(&mut self, _volume: usize, region: &Region, into: &mut [u8]) -> Result<()> {
-        let planes = region[Z].clone();
-        into.copy_from_slice(&self.0[planes.start * self.1..planes.end * self.1]);
+        let samples = cropped(self.0, self.1, region);
+        assert_eq!(into.len(), samples.len() * self.2.bytes());
+        samples.into_iter().enumerate().for_each(|(index, raw)| self.2.store(into, index, raw));
         Ok(())
     }
 }
 
-impl Sink for &mut Vec<u8> {
-    fn write(&mut self, _volume: usize, _region: &Region, planes: &[u8]) -> Result<()> {
-        self.extend(planes);
-        Ok(())
-    }
-
-    fn finish(self: Box<Self>) -> Result<()> {
+impl Sink for (&mut Array3<Option<u64>>, SampleType) {
+    fn write(&mut self, _volume: usize, region: &Region, voxels: &[u8]) -> Result<()> {
+        assert_eq!(voxels.len(), voxel_count(extent_of(region)) * self.1.bytes());
+        let [xs, ys, zs] = region.clone();
+        for (index, voxel) in self.0.slice_mut(s![zs, ys, xs]).iter_mut().enumerate() {
+            assert_eq!(voxel.replace(self.1.load(voxels, index)), None, "written twice");
+        }
         Ok(())
     }
 }
@@ -39,42 +58,29 @@ pub fn thread_pool(threads: usize) -> ThreadPool {
     rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap()
 }
 
-/// The raw output samples of `planes`, and the outcome.
-pub fn run(
-    case: &Case,
-    program: &Program,
-    samples: &[u64],
-    backend: &dyn Backend,
-    planes: Range<usize>,
-    slab_depth: Option<usize>,
-) -> Result<(Vec<u64>, Outcome)> {
-    let (extent, area) = (case.extent, case.extent[X] * case.extent[Y]);
-    let mut input = vec![0; voxel_count(extent) * program.input.bytes()];
-    samples
-        .iter()
-        .enumerate()
-        .for_each(|(index, &raw)| program.input.store(&mut input, index, raw));
-    let mut mask = case.mask.as_ref().map(|mask| Planes(mask, area));
-    let mut output = Vec::new();
-    let ports = Ports {
-        source: &mut Planes(&input, input.len() / extent[Z]),
-        mask: mask.as_mut().map(|mask| mask as _),
-        sink: Box::new(&mut output),
-    };
-    let cut = Request {
-        program,
-        extent,
-        planes: planes.len(),
-        memory: usize::MAX,
-        slab_depth,
-        spare: None,
+impl Trial<'_> {
+    /// The raw output samples of the region, and the outcome.
+    pub fn run(&self, backend: &dyn Backend) -> Result<(Vec<u64>, Outcome)> {
+        let Self { program, extent, slab_depth, .. } = *self;
+        let mut output = extent_of(&self.region);
+        let mut written = Array3::from_elem((output[Z], output[Y], output[X]), None);
+        let mask: Option<Vec<u64>> =
+            self.mask.map(|mask| mask.iter().map(|&it| it.into()).collect());
+        let mut mask =
+            mask.as_ref().filter(|_| program.masked).map(|it| Raw(it, extent, SampleType::U8));
+        let ports = Ports {
+            source: &mut Raw(self.samples, extent, program.input),
+            mask: mask.as_mut().map(|mask| mask as _),
+            sink: Box::new((&mut written, program.output)),
+        };
+        self.band.inspect(|band| output[..Z].copy_from_slice(band));
+        let planner =
+            Planner { program, extent, output, memory: usize::MAX, slab_depth, spare: None };
+        let (cut, filters) = (planner.cut(&[backend])?, &thread_pool(1));
+        let assignment =
+            Assignment { backends: vec![backend], spare: None, filters, cut, notes: Vec::new() };
+        let task = Task { program, extent, volumes: 1, region: self.region.clone() };
+        let outcome = assignment.run(&task, ports, filters, &())?;
+        Ok((written.iter().map(|voxel| voxel.expect("never written")).collect(), outcome))
     }
-    .cut(&[backend])?;
-    let filters = &thread_pool(1);
-    let assignment =
-        Assignment { backends: vec![backend], spare: None, filters, cut, notes: Vec::new() };
-    let outcome =
-        assignment.run(&Task { program, extent, volumes: 1, planes }, ports, filters, &())?;
-    let count = output.len() / program.output.bytes();
-    Ok(((0..count).map(|index| program.output.load(&output, index)).collect(), outcome))
 }

@@ -9,8 +9,8 @@ use std::{
 
 use super::{
     cases::{Case, Family, cases},
-    compare::check,
-    memory::run,
+    compare::{check, uncut},
+    memory::Trial,
 };
 use crate::{
     backend::opencl::{DeviceInfo, InputMemory, Method, OpenClBackend, OpenDevice},
@@ -67,32 +67,27 @@ fn matches_reference(cases: impl Iterator<Item = Case>, methods: &[&str]) {
             device.info.label(),
             device.info.max_group_size
         );
-        check(&case, &label, &|program, samples, cutting| {
-            let backend = |memory| {
-                OpenClBackend::new(Arc::clone(device), program, case.extent, memory, input)
-            };
+        check(&case, &label, &|trial| {
+            let Trial { program, extent, .. } = *trial;
+            let backend =
+                |memory| OpenClBackend::new(Arc::clone(device), program, extent, memory, input);
             let mut memory = usize::MAX;
-            if cutting.tight {
+            if trial.tight {
                 let part = BlockBounds::new(
                     program,
-                    case.extent,
-                    [case.extent[X].div_ceil(3), case.extent[Y].div_ceil(2), 3],
+                    extent,
+                    [trial.region[X].len().div_ceil(3), trial.region[Y].len().div_ceil(2), 3],
                 );
                 memory = backend(memory)?.device_needs(&part).unwrap().1.iter().sum();
             }
-            let result = run(
-                &case,
-                program,
-                samples,
-                &backend(memory)?,
-                cutting.planes.clone(),
-                cutting.slab_depth,
-            )?;
+            let result = trial.run(&backend(memory)?)?;
             let schedule = &result.1.schedule;
             assert!(schedule.device_bytes <= memory);
             seen.borrow_mut().extend(schedule.methods.clone());
-            seen.borrow_mut()
-                .extend((schedule.block[..Z] != case.extent[..Z]).then_some("cut planes"));
+            seen.borrow_mut().extend(
+                (trial.tight && schedule.block[..Z] != extent_of(&trial.region)[..Z])
+                    .then_some("cut planes"),
+            );
             Ok(result)
         });
     }
@@ -217,7 +212,7 @@ fn the_next_upload_goes_ahead_of_each_download() {
         InputMemory::Buffer,
     )
     .unwrap();
-    let (_, outcome) = run(&case, &case.program, &case.samples, &backend, 0..13, Some(2)).unwrap();
+    let (_, outcome) = Trial { slab_depth: Some(2), ..uncut(&case) }.run(&backend).unwrap();
     let span = |activity, slab| {
         outcome.spans.iter().find(|span| (span.activity, span.slab) == (activity, slab)).unwrap()
     };

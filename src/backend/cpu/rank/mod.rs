@@ -328,9 +328,25 @@ impl<K: Word + SimdIntElement> TileKernel for RankKernel<K> {
                     0
                 }
             });
-            // Planes are never cut here, so only whole ones can belong to another slab.
-            counts.changed +=
-                if input.maps[Z].owned.contains(&(tile.origin[Z] + z)) { changed } else { 0 };
+            // Outputs in a halo are counted by the slab that owns them.
+            let [own_x, own_y, own_z] = input.maps.map(|map| &map.owned);
+            let xs = tile.origin[X]..tile.origin[X] + tile.extent[X];
+            if changed == 0
+                || !own_y.contains(&(tile.origin[Y] + y))
+                || !own_z.contains(&(tile.origin[Z] + z))
+            {
+                continue;
+            }
+            counts.changed += if own_x.start <= xs.start && xs.end <= own_x.end {
+                changed
+            } else {
+                input.row(&columns, centre_y, centre_z, K::default(), &mut scratch.centres);
+                output.write(tile, y, z, |row| {
+                    let pairs = bytemuck::cast_slice::<u8, K>(row).iter().zip(&scratch.centres);
+                    xs.zip(pairs).filter(|(x, (new, old))| own_x.contains(x) && new != old).count()
+                        as u64
+                })
+            };
         }
         counts
     }

@@ -16,7 +16,7 @@ use opencl3::{
 
 pub use self::{
     queue::Moment,
-    transfer::{Region, Transfer},
+    transfer::{Corner, Transfer},
 };
 use crate::error::{Error, Result};
 

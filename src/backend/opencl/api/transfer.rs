@@ -4,14 +4,14 @@ use std::ops::Range;
 
 use crate::volume::Extent;
 
-/// A box within a dense array. Along x, everything is in bytes.
+/// Where a box starts within a dense array. Along x, everything is in bytes.
 #[derive(Clone, Copy)]
-pub struct Region {
+pub struct Corner {
     pub origin: Extent,
     pub array: Extent,
 }
 
-impl Region {
+impl Corner {
     pub(super) fn offset(self) -> usize {
         (self.origin[2] * self.array[1] + self.origin[1]) * self.array[0] + self.origin[0]
     }
@@ -30,14 +30,14 @@ impl Region {
 /// A box that moves between the host and a device.
 #[derive(Clone, Copy)]
 pub struct Transfer {
-    pub host: Region,
-    pub device: Region,
+    pub host: Corner,
+    pub device: Corner,
     pub extent: Extent,
 }
 
 impl Transfer {
     pub fn linear(bytes: usize) -> Self {
-        let region = Region { origin: [0; 3], array: [bytes, 1, 1] };
+        let region = Corner { origin: [0; 3], array: [bytes, 1, 1] };
         Self { host: region, device: region, extent: region.array }
     }
 
@@ -45,7 +45,7 @@ impl Transfer {
     pub fn gathering(ranges: &[Vec<Range<usize>>; 3], array: Extent, bytes: usize) -> Vec<Self> {
         let in_bytes = |[x, y, z]: Extent| [x * bytes, y, z];
         let length = |ranges: &[Range<usize>]| ranges.iter().map(Range::len).sum();
-        let region = |origin, array| Region { origin: in_bytes(origin), array: in_bytes(array) };
+        let region = |origin, array| Corner { origin: in_bytes(origin), array: in_bytes(array) };
         let [xs, ys, zs] = ranges.each_ref().map(Vec::len);
         let transfer = |number: usize| {
             let picks = [number % xs, number / xs % ys, number / (xs * ys)];
@@ -62,7 +62,7 @@ impl Transfer {
 
     /// The length of a transfer that is one piece on both sides, which drivers move fastest.
     pub(super) fn contiguous_bytes(self) -> Option<usize> {
-        let is_whole = |region: Region| region.array[..2] == self.extent[..2];
+        let is_whole = |region: Corner| region.array[..2] == self.extent[..2];
         (is_whole(self.host) && is_whole(self.device)).then(|| self.extent.iter().product())
     }
 }

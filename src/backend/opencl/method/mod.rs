@@ -4,7 +4,7 @@ mod selection;
 mod source;
 mod stencil;
 
-use self::{selection::Sweep, source::Source};
+use self::{selection::Sweep, source::KernelSource};
 use super::device::{DeviceInfo, OpenDevice};
 use crate::{
     error::{Error, Result},
@@ -103,9 +103,9 @@ struct Scratch {
 }
 
 /// What a step is made of before its source is put together.
-struct Recipe {
+struct Draft {
     name: &'static str,
-    source: Source,
+    source: KernelSource,
     work: SampleType,
     table: Vec<u32>,
     /// Runs as cell and length. They follow the table once the pitches of the scratch are known.
@@ -114,8 +114,8 @@ struct Recipe {
     scratch: Scratch,
 }
 
-impl Recipe {
-    fn new(name: &'static str, source: Source) -> Self {
+impl Draft {
+    fn new(name: &'static str, source: KernelSource) -> Self {
         let scratch = Scratch::default();
         Self {
             name,
@@ -190,30 +190,34 @@ impl Method {
     }
 
     pub fn choose(step: &Step, device: &DeviceInfo, reads_image: bool) -> Result<Self> {
-        let source = |real| Source::new(step, reads_image, real);
-        let mut recipe = match &step.work {
+        let source = |real| KernelSource::new(step, reads_image, real);
+        let mut draft = match &step.work {
             Work::Select(selection) => {
                 let compares_floats = selection.outliers.is_some() || selection.averages_middle();
                 let real = (compares_floats && step.output.is_float()).then_some(step.output);
-                selection::recipe(step, selection, device, source(real))?
+                selection::draft(step, selection, device, source(real))?
             }
-            Work::Extreme { stencil, .. } => stencil::recipe(step, stencil, device, source(None)),
+            Work::Extreme { stencil, .. } => stencil::draft(step, stencil, device, source(None)),
             Work::Sum { stencil, .. } => {
-                stencil::recipe(step, stencil, device, source(Some(step.input.working_float())))
+                stencil::draft(step, stencil, device, source(Some(step.input.working_float())))
             }
             Work::Pointwise { scale, float } => {
-                let mut recipe = Recipe::new("conversion", source(scale.map(|_| *float)));
-                recipe.source.flag("SCALES", scale.is_some());
+                let subtracts = step.inputs.len() > 1;
+                let own = (subtracts && step.input.is_float()).then_some(step.input);
+                let mut draft =
+                    Draft::new(step.pointwise_name(), source(scale.map(|_| *float).or(own)));
+                draft.source.flag("SUBTRACTS", subtracts);
+                draft.source.flag("SCALES", scale.is_some());
                 if let Some(scale) = scale {
-                    recipe.work = *float;
-                    recipe.push_numbers("SCALE_AT", &[scale.slope, scale.intercept]);
+                    draft.work = *float;
+                    draft.push_numbers("SCALE_AT", &[scale.slope, scale.intercept]);
                 }
-                recipe.source.include(include_str!("../../../../kernels/convert.cl"));
-                recipe.launches.push(Launch::plain("convert_samples", device, [1; 3], [0; 3], 20));
-                recipe
+                draft.source.include(include_str!("../../../../kernels/pointwise.cl"));
+                draft.launches.push(Launch::plain("pointwise", device, [1; 3], [0; 3], 20));
+                draft
             }
         };
-        if recipe.source.uses_f64 && !device.has_f64 {
+        if draft.source.uses_f64 && !device.has_f64 {
             return Err(Error::Device(format!(
                 "{} has no 64-bit floats, which this filter needs for {}; use --device cpu",
                 device.label(),
@@ -221,12 +225,12 @@ impl Method {
             )));
         }
         if step.refuses_nan() {
-            recipe.launches.insert(
+            draft.launches.insert(
                 0,
                 Launch::plain("find_nans", device, [1; 3], step.size.map(|width| width - 1), 20),
             );
         }
-        let Recipe { name, source, work, table, runs, launches, scratch } = recipe;
+        let Draft { name, source, work, table, runs, launches, scratch } = draft;
         Ok(Self {
             name,
             source: source.text(work),

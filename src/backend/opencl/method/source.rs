@@ -9,7 +9,7 @@ use crate::{
 };
 
 #[derive(Default)]
-pub struct Source {
+pub struct KernelSource {
     definitions: String,
     files: String,
     real: Option<SampleType>,
@@ -38,7 +38,7 @@ pub fn bits_type(sample: SampleType) -> SampleType {
         [sample.bytes().ilog2() as usize]
 }
 
-impl Source {
+impl KernelSource {
     /// What every kernel needs. `real` is the float type that the step computes in, if it does.
     pub fn new(step: &Step, reads_image: bool, real: Option<SampleType>) -> Self {
         let (input, output) = (step.input, step.output);

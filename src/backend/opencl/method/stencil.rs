@@ -1,8 +1,8 @@
 //! Sums and extremes on a device, and the first pass that they share with selection in large windows.
 
 use super::{
-    Launch, Recipe, Scratch, local_bytes,
-    source::{Source, bits_type},
+    Draft, Launch, Scratch, local_bytes,
+    source::{KernelSource, bits_type},
 };
 use crate::{
     backend::opencl::device::DeviceInfo,
@@ -19,30 +19,30 @@ fn unrolling(taps: usize) -> &'static str {
 }
 
 /// Adds the first pass in the form that only pads the keys.
-pub fn add_key_pass(recipe: &mut Recipe, step: &Step, device: &DeviceInfo) {
-    add_first_pass(recipe, step, device, &[1.0], step.may_omit() || step.propagates_nan());
-    recipe.source.flag("HAS_ZERO_WEIGHTS", false);
+pub fn add_key_pass(draft: &mut Draft, step: &Step, device: &DeviceInfo) {
+    add_first_pass(draft, step, device, &[1.0], step.may_omit() || step.propagates_nan());
+    draft.source.flag("HAS_ZERO_WEIGHTS", false);
 }
 
 /// Adds the pass that pads the block and folds it with `weights` along z.
 fn add_first_pass(
-    recipe: &mut Recipe,
+    draft: &mut Draft,
     step: &Step,
     device: &DeviceInfo,
     weights: &[f64],
     needs_validity: bool,
 ) {
     let (sums, taps) = (matches!(step.work, Work::Sum { .. }), weights.len());
-    recipe.work = if sums { step.input.working_float() } else { bits_type(step.input) };
-    recipe.push_numbers("FIRST_AT", weights);
-    recipe.push_numbers("FILL_AT", &[step.fill.to_f64()]);
+    draft.work = if sums { step.input.working_float() } else { bits_type(step.input) };
+    draft.push_numbers("FIRST_AT", weights);
+    draft.push_numbers("FILL_AT", &[step.fill.to_f64()]);
     // More outputs share their loads, which pays only for a deep window.
     let outputs = match taps {
         1 => 4,
         17..=48 => 32,
         _ => 16,
     };
-    let source = &mut recipe.source;
+    let source = &mut draft.source;
     source.flag("SUMS", sums);
     source.flag("INVERTS", matches!(step.work, Work::Extreme { greatest: true, .. }));
     source.flag("NEEDS_VALIDITY", needs_validity);
@@ -55,61 +55,61 @@ fn add_first_pass(
     let beyond = [step.size[X] - 1, step.size[Y] - 1, step.size[Z] - taps];
     let launch =
         |kernel, rows| Launch::plain(kernel, device, [1, rows, outputs], beyond, 20 + 3 * taps);
-    recipe.launches.push(launch("first_pass", 1));
-    recipe.launches.extend(needs_validity.then(|| launch("first_pass_validity", VALIDITY_ROWS)));
+    draft.launches.push(launch("first_pass", 1));
+    draft.launches.extend(needs_validity.then(|| launch("first_pass_validity", VALIDITY_ROWS)));
     let used = [true, needs_validity, false, false];
-    recipe.scratch =
-        Scratch { used, element_bytes: recipe.work.bytes(), extra_planes: beyond[Z], sweep: None };
+    draft.scratch =
+        Scratch { used, element_bytes: draft.work.bytes(), extra_planes: beyond[Z], sweep: None };
 }
 
-pub fn recipe(step: &Step, stencil: &Stencil, device: &DeviceInfo, source: Source) -> Recipe {
+pub fn draft(step: &Step, stencil: &Stencil, device: &DeviceInfo, source: KernelSource) -> Draft {
     const LONGEST_SUM: usize = 128;
-    let mut recipe = Recipe::new(stencil.name(), source);
+    let mut draft = Draft::new(stencil.name(), source);
     let averages = matches!(step.work, Work::Sum { average: true, .. });
     let needs_validity = averages && step.may_omit();
     let [width, height, depth] = step.size;
     let (last_weights, has_zeros) = match stencil {
         Stencil::Separable(rows) => {
-            add_first_pass(&mut recipe, step, device, &rows[Z], needs_validity);
-            recipe.push_numbers("MIDDLE_AT", &rows[X]);
-            recipe.source.define("MIDDLE_UNROLL", unrolling(width));
+            add_first_pass(&mut draft, step, device, &rows[Z], needs_validity);
+            draft.push_numbers("MIDDLE_AT", &rows[X]);
+            draft.source.define("MIDDLE_UNROLL", unrolling(width));
             (rows[Y].clone(), rows.iter().flatten().any(|&weight| weight == 0.0))
         }
         Stencil::Dense(weights) => {
-            add_first_pass(&mut recipe, step, device, &[1.0], needs_validity);
+            add_first_pass(&mut draft, step, device, &[1.0], needs_validity);
             let columns = (0..depth).flat_map(|z| (0..width).map(move |x| (x, z)));
             let by_column =
                 columns.flat_map(|(x, z)| (0..height).map(move |y| weights.at([x, y, z])));
             (by_column.collect(), weights.values.contains(&0.0))
         }
     };
-    recipe.push_numbers("LAST_AT", &last_weights);
-    recipe.push_numbers("FULL_WEIGHT_AT", &[full_weight(stencil, recipe.work)]);
+    draft.push_numbers("LAST_AT", &last_weights);
+    draft.push_numbers("FULL_WEIGHT_AT", &[full_weight(stencil, draft.work)]);
     let is_separable = matches!(stencil, Stencil::Separable(_));
     let cost = 20 + 4 * (width + last_weights.len());
     // On an H100 the longer column pays for a dense 7³, and not for a 3³.
-    let is_heavy = !is_separable && height >= 7 && recipe.work.bytes() <= 4;
+    let is_heavy = !is_separable && height >= 7 && draft.work.bytes() <= 4;
     let outputs = if is_heavy { MOST_LAST_OUTPUTS } else { 16 };
     let last_pass = Launch::plain("last_pass", device, [1, outputs, 1], [0; 3], cost);
     let columns = last_pass.tile[X] + if is_separable { 0 } else { width + 2 };
-    let tile_bytes = columns * (last_pass.tile[Y] + height - 1) * recipe.work.bytes();
+    let tile_bytes = columns * (last_pass.tile[Y] + height - 1) * draft.work.bytes();
     // A tile that is mostly halo would repeat too much of the pass along x.
-    let stages = last_pass.group[X].is_multiple_of(4)
+    let has_local_tile = last_pass.group[X].is_multiple_of(4)
         && height <= 2 * last_pass.tile[Y]
         && tile_bytes <= local_bytes(device);
-    if is_separable && !stages {
-        recipe.launches.push(Launch::plain(
+    if is_separable && !has_local_tile {
+        draft.launches.push(Launch::plain(
             "middle_pass",
             device,
             [4, 1, 1],
             [0, height - 1, 0],
             6 * width,
         ));
-        recipe.scratch.used[2..].copy_from_slice(&[true, needs_validity]);
+        draft.scratch.used[2..].copy_from_slice(&[true, needs_validity]);
     }
-    recipe.launches.push(last_pass);
-    let source = &mut recipe.source;
-    source.flag("STAGES", stages);
+    draft.launches.push(last_pass);
+    let source = &mut draft.source;
+    source.flag("HAS_LOCAL_TILE", has_local_tile);
     source.per_axis("GROUP", last_pass.group);
     source.flag("IS_SEPARABLE", is_separable);
     source.flag("AVERAGES", averages);
@@ -118,7 +118,7 @@ pub fn recipe(step: &Step, stencil: &Stencil, device: &DeviceInfo, source: Sourc
     source.define("LAST_OUTPUTS", outputs);
     source.define("LAST_UNROLL", unrolling(height));
     source.include(include_str!("../../../../kernels/stencil.cl"));
-    recipe
+    draft
 }
 
 /// The sum over a window of ones, rounded as the kernels round it. A dense average has equal

@@ -3,7 +3,7 @@
 use crate::{
     backend::opencl::{
         device::DeviceInfo,
-        method::{Launch, Recipe, group_size, local_bytes},
+        method::{Draft, Launch, group_size, local_bytes},
     },
     graph::{footprint::Footprint, step::Step},
     volume::{Extent, X, Y, Z},
@@ -68,18 +68,18 @@ impl Patch {
         bits.min(24) * (3 * self.window_words() + 10) + transposing / self.outputs()
     }
 
-    pub fn add_to(self, recipe: &mut Recipe, footprint: &Footprint, device: &DeviceInfo) {
-        recipe.name = "bit planes";
-        recipe.source.define("MASKS_AT", recipe.table.len());
+    pub fn add_to(self, draft: &mut Draft, footprint: &Footprint, device: &DeviceInfo) {
+        draft.name = "bit planes";
+        draft.source.define("MASKS_AT", draft.table.len());
         for output in 0..self.tile[Y] * self.tile[Z] {
             let mut masks = vec![0; self.window_words()];
             for [x, y, z] in footprint.cells() {
                 let cell = (z + output / self.tile[Y]) * self.height() + y + output % self.tile[Y];
                 masks[x * self.words() + cell / 32] |= 1 << (cell % 32);
             }
-            recipe.table.extend(masks);
+            draft.table.extend(masks);
         }
-        let source = &mut recipe.source;
+        let source = &mut draft.source;
         source.define("TILE_X", self.tile[X]);
         source.per_axis("OUTPUTS", self.tile);
         source.define("WORDS", self.words());
@@ -91,7 +91,7 @@ impl Patch {
         source.flag("TAKES_PTX", device.platform == "NVIDIA CUDA");
         source.include(include_str!("../../../../../kernels/bit_planes.cl"));
         let (tile, group) = (self.tile, [self.items, 1, 1]);
-        recipe.launches.push(Launch {
+        draft.launches.push(Launch {
             kernel: "select_by_bit_planes",
             beyond_output: [0; 3],
             tile,

@@ -3,7 +3,7 @@
 use crate::{
     backend::opencl::{
         device::DeviceInfo,
-        method::{Launch, Recipe, group_size, local_bytes, stencil::add_key_pass},
+        method::{Draft, Launch, group_size, local_bytes, stencil::add_key_pass},
     },
     error::{Error, Result},
     graph::{footprint::Footprint, step::Step},
@@ -11,7 +11,7 @@ use crate::{
 };
 
 pub fn add_to(
-    recipe: &mut Recipe,
+    draft: &mut Draft,
     step: &Step,
     footprint: &Footprint,
     device: &DeviceInfo,
@@ -27,19 +27,19 @@ pub fn add_to(
             device.label()
         )));
     };
-    recipe.name = "histograms";
-    add_key_pass(recipe, step, device);
+    draft.name = "histograms";
+    add_key_pass(draft, step, device);
     let pieces = footprint
         .runs()
         .iter()
         .flat_map(|run| spans(run.x.clone(), LINE).map(|x| ([x.start, run.y, run.z], x.len())));
-    recipe.runs = pieces.collect();
-    let runs = recipe.runs.len();
-    recipe.runs.resize(runs.next_multiple_of(BATCH), ([0; 3], 0));
-    recipe.table.resize(recipe.table.len().next_multiple_of(2), 0);
+    draft.runs = pieces.collect();
+    let runs = draft.runs.len();
+    draft.runs.resize(runs.next_multiple_of(BATCH), ([0; 3], 0));
+    draft.table.resize(draft.table.len().next_multiple_of(2), 0);
 
-    let source = &mut recipe.source;
-    source.define("RUNS_AT", recipe.table.len());
+    let source = &mut draft.source;
+    source.define("RUNS_AT", draft.table.len());
     source.define("RUNS", runs);
     source.define("BATCH", BATCH);
     source.define("TEAMS", teams);
@@ -47,7 +47,7 @@ pub fn add_to(
     source.include(include_str!("../../../../../kernels/histogram.cl"));
     let cost = (1000 + 40 * runs) * (2 + step.input.bits() / 4);
     let (tile, group) = ([LINE, 1, 1], [LINE, teams, 1]);
-    recipe.launches.push(Launch {
+    draft.launches.push(Launch {
         kernel: "select_by_histograms",
         beyond_output: [0; 3],
         tile,

@@ -8,7 +8,7 @@ mod sweep;
 
 use self::bit_planes::Patch;
 pub use self::sweep::Sweep;
-use super::{Recipe, source::Source};
+use super::{Draft, source::KernelSource};
 use crate::{
     backend::opencl::device::DeviceInfo,
     error::Result,
@@ -16,18 +16,18 @@ use crate::{
     volume::voxel_count,
 };
 
-pub fn recipe(
+pub fn draft(
     step: &Step,
     selection: &Selection,
     device: &DeviceInfo,
-    source: Source,
-) -> Result<Recipe> {
+    source: KernelSource,
+) -> Result<Draft> {
     let (footprint, taps) = (&selection.footprint, selection.footprint.count());
-    let mut recipe = Recipe::new("", source);
+    let mut draft = Draft::new("", source);
     if step.may_omit() {
-        recipe.table.extend((0..taps).map(|valid| selection.index(valid) as u32));
+        draft.table.extend((0..taps).map(|valid| selection.index(valid) as u32));
     }
-    let source = &mut recipe.source;
+    let source = &mut draft.source;
     source.define("TAPS", taps);
     source.define("FULL_RANK", selection.index(taps));
     source.flag("AVERAGES_MIDDLE", selection.averages_middle());
@@ -43,13 +43,13 @@ pub fn recipe(
     // Where the two take the same time on an H100.
     let sweep_wins = sweep.is_some() && step.input.bits() >= 32 && voxel_count(step.size) > 2100;
     if let Some(tile) = network::tile(step, selection, device) {
-        network::add_to(&mut recipe, selection, tile);
+        network::add_to(&mut draft, selection, tile);
     } else if let Some(patch) = Patch::best(step, device).filter(|_| !sweep_wins) {
-        patch.add_to(&mut recipe, footprint, device);
+        patch.add_to(&mut draft, footprint, device);
     } else if let Some(sweep) = sweep {
-        sweep.add_to(&mut recipe, step, footprint, device);
+        sweep.add_to(&mut draft, step, footprint, device);
     } else {
-        histograms::add_to(&mut recipe, step, footprint, device)?;
+        histograms::add_to(&mut draft, step, footprint, device)?;
     }
-    Ok(recipe)
+    Ok(draft)
 }

@@ -5,7 +5,7 @@ use crate::{
         median_network,
         opencl::{
             device::DeviceInfo,
-            method::{Launch, Recipe, group_size, local_bytes},
+            method::{Draft, Launch, group_size, local_bytes},
         },
     },
     graph::step::{Selection, Step},
@@ -20,7 +20,7 @@ pub fn tile(step: &Step, selection: &Selection, device: &DeviceInfo) -> Option<E
     (fits && selection.footprint.count() <= 32 && !selection.averages_middle()).then_some(tile)
 }
 
-pub fn add_to(recipe: &mut Recipe, selection: &Selection, tile: Extent) {
+pub fn add_to(draft: &mut Draft, selection: &Selection, tile: Extent) {
     let (footprint, count) = (&selection.footprint, selection.footprint.count());
     let is_special =
         (count, selection.index(count)) == (median_network::TAPS, median_network::RANK);
@@ -31,13 +31,13 @@ pub fn add_to(recipe: &mut Recipe, selection: &Selection, tile: Extent) {
         .enumerate()
         .map(|(index, [x, y, z])| format!("F({index}, {x}, {y}, {z}) "));
     let steps = comparisons.into_iter().map(|(i, j)| format!("ORDER({i}, {j}) "));
-    recipe.name = "sorting network";
-    recipe.source.define("EACH_TAP(F)", taps.collect::<String>());
-    recipe.source.define("NETWORK", steps.collect::<String>());
-    recipe.source.per_axis("TILE", tile);
-    recipe.source.include(include_str!("../../../../../kernels/network.cl"));
+    draft.name = "sorting network";
+    draft.source.define("EACH_TAP(F)", taps.collect::<String>());
+    draft.source.define("NETWORK", steps.collect::<String>());
+    draft.source.per_axis("TILE", tile);
+    draft.source.include(include_str!("../../../../../kernels/network.cl"));
     let group = [tile[X], tile[Y], 1];
-    recipe.launches.push(Launch {
+    draft.launches.push(Launch {
         kernel: "select_by_network",
         beyond_output: [0; 3],
         tile,

@@ -3,7 +3,7 @@
 use crate::{
     backend::opencl::{
         device::DeviceInfo,
-        method::{Launch, Recipe, group_size, local_bytes, stencil::add_key_pass},
+        method::{Draft, Launch, group_size, local_bytes, stencil::add_key_pass},
     },
     graph::{footprint::Footprint, step::Step},
     volume::{Extent, X, Y, Z, voxel_count},
@@ -72,24 +72,24 @@ impl Sweep {
 
     pub(super) fn add_to(
         self,
-        recipe: &mut Recipe,
+        draft: &mut Draft,
         step: &Step,
         footprint: &Footprint,
         device: &DeviceInfo,
     ) {
-        recipe.name = "sorted sweep";
-        add_key_pass(recipe, step, device);
-        recipe.scratch.sweep = Some(self);
+        draft.name = "sorted sweep";
+        add_key_pass(draft, step, device);
+        draft.scratch.sweep = Some(self);
         let (tile, padded) = (self.tile, self.padded(self.tile));
         let mut patterns = vec![0; self.patterns()];
         for [x, y, z] in footprint.cells() {
             patterns[(z + tile[Z] - 1) * padded[Y] + y + tile[Y] - 1] |= 1 << (LINE - 1 - x);
         }
 
-        let source = &mut recipe.source;
-        source.define("PATTERNS_AT", recipe.table.len());
+        let source = &mut draft.source;
+        source.define("PATTERNS_AT", draft.table.len());
         source.define("PATTERNS", patterns.len());
-        recipe.table.extend(patterns);
+        draft.table.extend(patterns);
         source.per_axis("TILE", tile);
         source.define("SPLITTERS", self.splitters);
         source.define("SEGMENT", self.segment);
@@ -102,7 +102,7 @@ impl Sweep {
             ("sort_tiles", 500 * voxels / voxel_count(tile)),
             ("select_by_sweep", 6 * voxels / LINE),
         ] {
-            recipe.launches.push(Launch { kernel, beyond_output: [0; 3], tile, group, cost });
+            draft.launches.push(Launch { kernel, beyond_output: [0; 3], tile, group, cost });
         }
     }
 }

@@ -1,0 +1,89 @@
+//! The step with no window: it subtracts a second input, applies a scale and changes the type.
+
+use std::marker::PhantomData;
+
+use super::{
+    floats::{Float, RowReader, write_numbers, write_row},
+    padded::Padded,
+    simd::{Level, dispatch},
+    tiles::{Output, Tile, TileKernel, rows},
+};
+use crate::{
+    backend::engine::Counts,
+    volume::{Extent, Number, SampleType, Scale, X, Y, Z},
+};
+
+pub const TILE_SHAPE: Extent = [2048, 64, 1];
+
+pub struct PointwiseKernel<F> {
+    pub level: Level,
+    pub scale: Option<Scale>,
+    pub float: PhantomData<F>,
+}
+
+impl<F: Float> TileKernel for PointwiseKernel<F> {
+    /// A row of each input.
+    type Scratch = [(RowReader, Vec<F>); 2];
+
+    fn scratch(&self) -> Self::Scratch {
+        [(); 2]
+            .map(|()| (RowReader::new(self.level, TILE_SHAPE[X]), vec![F::zero(); TILE_SHAPE[X]]))
+    }
+
+    fn compute(
+        &self,
+        input: Padded,
+        tile: Tile,
+        [(reader, values), (second_reader, second_values)]: &mut Self::Scratch,
+        output: &Output,
+    ) -> Counts {
+        let (from, to, width) = (input.step.input, input.step.output, tile.extent[X]);
+        let columns = input.columns(tile.origin[X], width);
+        let second = input.second.map(|&second| (second, second.columns(tile.origin[X], width)));
+        let values = &mut values[..width];
+        let compute_row = |(y, z)| {
+            let (input_y, input_z) = (tile.origin[Y] + y, tile.origin[Z] + z);
+            if self.scale.is_none() && second.is_none() && from == to {
+                let raw = reader.read_raw(input, &columns, input_y, input_z);
+                output.write(tile, y, z, |row| row.copy_from_slice(&raw[..row.len()]));
+                return 0;
+            }
+            // No float holds every 64-bit integer.
+            if matches!(from, SampleType::U64 | SampleType::I64) {
+                let raw = reader.read_raw(input, &columns, input_y, input_z);
+                let second = second.as_ref().map(|(second, columns)| {
+                    second_reader.read_raw(*second, columns, input_y, input_z)
+                });
+                let numbers = (0..width).map(|x| {
+                    from.difference(from.load(raw, x), second.map_or(0, |raw| from.load(raw, x)))
+                });
+                if self.scale.is_none() {
+                    return output.write(tile, y, z, |row| write_numbers(numbers, to, row));
+                }
+                let floats = numbers.map(Number::to_f64).map(F::cast);
+                values.iter_mut().zip(floats).for_each(|(value, float)| *value = float);
+            } else {
+                reader.read(input, &columns, input_y, input_z, values);
+                if let Some((second, columns)) = &second {
+                    second_reader.read(*second, columns, input_y, input_z, second_values);
+                    dispatch!(self.level, _ => for (value, second) in values.iter_mut().zip(&*second_values) {
+                        *value = *value - *second;
+                    });
+                    if from == SampleType::F32 && F::TYPE != from {
+                        values
+                            .iter_mut()
+                            .for_each(|it| *it = F::cast(Into::<f64>::into(*it) as f32));
+                    }
+                }
+            }
+            if let Some(Scale { slope, intercept }) = self.scale {
+                let (slope, intercept) = (F::cast(slope), F::cast(intercept));
+                dispatch!(self.level, _ => for value in values.iter_mut() {
+                    *value = value.mul_add(slope, intercept);
+                });
+            }
+            output.write(tile, y, z, |row| write_row(self.level, values, to, row))
+        };
+        Counts { clipped: rows(tile.extent).map(compute_row).sum(), ..Counts::default() }
+    }
+}
