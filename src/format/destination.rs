@@ -1,9 +1,6 @@
 //! Where an output goes and in which format, worked out without writing anything.
 
-use std::{
-    ops::Range,
-    path::{Path, PathBuf, is_separator},
-};
+use std::path::{Path, PathBuf, is_separator};
 
 use super::{
     ending::{has_ending, named_format},
@@ -16,7 +13,10 @@ use super::{
     options::WriteOptions,
     slices, tiff,
 };
-use crate::error::{Error, Result};
+use crate::{
+    error::{Error, Result},
+    volume::Z,
+};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Container {
@@ -125,11 +125,13 @@ impl Destination {
         }
     }
 
-    /// The files that writing these planes of the input makes.
-    pub fn files(&self, input: &Header, planes: Range<usize>) -> Vec<PathBuf> {
+    /// The files that writing makes.
+    pub fn files(&self, input: &Header, options: &WriteOptions) -> Vec<PathBuf> {
         match &self.container {
             Container::Slices(path) => {
-                planes.map(|z| path.join(slices::slice_name(input, z))).collect()
+                let names =
+                    options.region[Z].clone().map(|z| slices::slice_name(input, options, z));
+                names.map(|name| path.join(name)).collect()
             }
             Container::NiftiPair { header, image } => vec![header.clone(), image.clone()],
             _ => self.location.path().map(Path::to_owned).into_iter().collect(),
@@ -149,7 +151,7 @@ impl Destination {
         if let Container::Slices(path) = &self.container {
             return slices::Target::new(path, input, options).may_replace().map(drop);
         }
-        let files = self.files(input, options.planes.clone());
+        let files = self.files(input, options);
         match files.into_iter().find(|file| file.exists()) {
             Some(file) if !options.policy.replace && !self.is_stream() => {
                 Err(already_exists(&file))

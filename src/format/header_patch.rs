@@ -1,41 +1,73 @@
 //! What a job changes of its input's header.
 
-use std::ops::Range;
-
 use super::{axes::Axis, header::Header, options::WriteOptions};
-use crate::volume::{X, Z};
+use crate::volume::{Extent, Region, Spacing, X, Y, Z};
 
 /// The input's header beside the output's, so that a format can patch just what differs.
 pub(super) struct HeaderPatch<'a> {
     pub input: &'a Header,
     /// Holds no carried metadata; that stays with the input.
     pub output: Header,
-    pub planes: Range<usize>,
+    /// In voxels of the binned volume.
+    pub region: Region,
+    pub bin: Extent,
+    /// That of the input's voxels, which the user may have corrected.
+    pub unbinned_spacing: Spacing,
+    /// Whether the job writes every plane unbinned, be it slice by slice or in shards.
+    pub keeps_all_planes: bool,
 }
 
 impl<'a> HeaderPatch<'a> {
     pub fn new(input: &'a Header, options: &WriteOptions) -> Self {
-        let mut output = Header {
-            scale: options.scale,
-            spacing: options.spacing.unwrap_or(input.spacing),
-            seconds_per_frame: input.seconds_per_frame,
-            ..Header::new(input.format, options.sample, input.axes.clone())
-        };
-        for dimension in output.axes.iter_mut().filter(|dimension| dimension.axis == Axis::Z) {
-            dimension.size = options.planes.len();
-        }
-        Self { input, output, planes: options.planes.clone() }
+        Self::of_region(input, options, options.region.clone())
     }
 
-    /// For the flat image of one z-plane of the input.
+    /// For the flat image of one z-plane of the binned volume.
     pub fn to_slice(input: &'a Header, options: &WriteOptions, z: usize) -> Self {
-        let mut patch = Self::new(input, &WriteOptions { planes: z..z + 1, ..options.clone() });
+        let [x, y, _] = options.region.clone();
+        let mut patch = Self::of_region(input, options, [x, y, z..z + 1]);
         patch.output.axes.retain(|dimension| dimension.axis != Axis::Z);
         patch
     }
 
+    fn of_region(input: &'a Header, options: &WriteOptions, region: Region) -> Self {
+        let (bin, unbinned_spacing) = (options.bin, options.spacing.unwrap_or(input.spacing));
+        let steps = [X, Y, Z].map(|axis| Some(unbinned_spacing.steps[axis]? * bin[axis] as f64));
+        let mut output = Header {
+            scale: options.scale,
+            spacing: Spacing { steps, ..unbinned_spacing },
+            seconds_per_frame: input.seconds_per_frame,
+            ..Header::new(input.format, options.sample, input.axes.clone())
+        };
+        for dimension in &mut output.axes {
+            dimension.size = dimension.axis.spatial().map_or(dimension.size, |it| region[it].len());
+        }
+        let keeps_all_planes = options.all_planes().len() == input.size(Axis::Z);
+        Self { input, output, region, bin, unbinned_spacing, keeps_all_planes }
+    }
+
+    /// Whether the user corrects the spacing. A bin alone does not.
     pub fn alters_spacing(&self) -> bool {
-        self.output.spacing != self.input.spacing
+        self.unbinned_spacing != self.input.spacing
+    }
+
+    /// Whether the axis is cropped or binned.
+    pub fn resizes(&self, axis: usize) -> bool {
+        self.region[axis].len() != self.input.extent()[axis]
+    }
+
+    pub fn resizes_planes(&self) -> bool {
+        self.resizes(X) || self.resizes(Y)
+    }
+
+    /// The centre of the output's first voxel, in voxels of the input.
+    pub fn shift(&self, axis: usize) -> f64 {
+        (self.region[axis].start * self.bin[axis]) as f64 + (self.bin[axis] - 1) as f64 / 2.0
+    }
+
+    /// Where an index of the input lies in the output.
+    pub fn output_index(&self, axis: usize, index: f64) -> f64 {
+        (index - self.shift(axis)) / self.bin[axis] as f64
     }
 
     pub fn alters_values(&self) -> bool {
@@ -46,12 +78,8 @@ impl<'a> HeaderPatch<'a> {
     pub fn note_on_implied_step(&self) -> Option<String> {
         let spacing = self.output.spacing;
         let is_implied =
-            spacing.steps[X].is_some() && spacing.steps[Z].is_none() && self.planes.len() > 1;
+            spacing.steps[X].is_some() && spacing.steps[Z].is_none() && self.region[Z].len() > 1;
         (is_implied && spacing.unit.is_some())
             .then(|| "the step along z is unknown, but will read as 1; give --voxel-size".into())
-    }
-
-    pub fn drops_planes(&self) -> bool {
-        self.planes.len() != self.input.size(Axis::Z)
     }
 }

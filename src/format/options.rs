@@ -2,12 +2,8 @@
 
 use std::{ops::Range, path::PathBuf, str::FromStr};
 
-use super::{
-    axes::{Axis, AxisOrder},
-    header::Header,
-    io::commit::CommitPolicy,
-};
-use crate::volume::{Extent, SampleType, Scale, Spacing};
+use super::{axes::AxisOrder, header::Header, io::commit::CommitPolicy};
+use crate::volume::{Extent, Region, SampleType, Scale, Spacing, Z, whole};
 
 #[derive(Clone, Debug, Default)]
 pub struct ReadOptions {
@@ -55,9 +51,11 @@ pub struct WriteOptions {
     pub sample: SampleType,
     /// Must be `None` unless the destination holds a scale.
     pub scale: Option<Scale>,
-    /// The planes of the input that the sink will be given, of each volume.
-    pub planes: Range<usize>,
-    /// Replaces the input's spacing.
+    /// The box that is written, in voxels of the binned volume. The sink counts from its corner.
+    pub region: Region,
+    /// How many of the input's voxels make one of the output, along each axis.
+    pub bin: Extent,
+    /// Replaces the input's spacing, before the bin.
     pub spacing: Option<Spacing>,
     pub policy: CommitPolicy,
     /// An unfinished folder is taken up again, and slices that are already right stay.
@@ -70,7 +68,7 @@ pub struct WriteOptions {
 
 #[derive(Clone, Debug)]
 pub struct Share {
-    /// The planes that all shards write.
+    /// The planes of the binned volume that all shards write.
     pub all_planes: Range<usize>,
     /// Equal for the shards of one job, and for no others.
     pub job: u32,
@@ -82,12 +80,23 @@ impl WriteOptions {
         Self {
             sample: input.sample,
             scale: input.scale,
-            planes: 0..input.size(Axis::Z),
+            region: whole(input.extent()),
+            bin: [1; 3],
             spacing: None,
             policy: CommitPolicy::default(),
             resumes: false,
             share: None,
             leftovers: Vec::new(),
         }
+    }
+
+    /// The extent of the binned volume, in which `region` lies.
+    pub fn binned_extent(&self, input: &Header) -> Extent {
+        std::array::from_fn(|axis| input.extent()[axis] / self.bin[axis])
+    }
+
+    /// The planes of the whole job, of which a shard writes a share.
+    pub(super) fn all_planes(&self) -> Range<usize> {
+        self.share.as_ref().map_or(&self.region[Z], |share| &share.all_planes).clone()
     }
 }

@@ -1,7 +1,6 @@
 //! Creates any output from the input's header and what the job changes.
 
 use super::{
-    axes::Axis,
     destination::{Container, Destination},
     header::Header,
     header_patch::HeaderPatch,
@@ -28,12 +27,12 @@ pub struct Output {
 
 /// Starts an output. Its bytes depend only on these arguments and the voxels.
 pub fn create(destination: &Destination, input: &Header, options: &WriteOptions) -> Result<Output> {
-    let (planes, depth) = (&options.planes, input.size(Axis::Z));
-    if planes.is_empty() || planes.end > depth {
-        let (start, end) = (planes.start, planes.end);
-        return Err(Error::Usage(format!(
-            "slices {start}:{end} are not within the input's {depth}"
-        )));
+    let extent = options.binned_extent(input);
+    for ((range, size), axis) in options.region.iter().zip(extent).zip(['x', 'y', 'z']) {
+        if range.is_empty() || range.end > size {
+            let (start, end) = (range.start, range.end);
+            return Err(Error::Usage(format!("{start}:{end} is not within 0:{size} along {axis}")));
+        }
     }
     if options.scale.is_some() && !destination.holds_scale(input) {
         return Err(Error::Usage("the output's format cannot hold the input's scale".into()));

@@ -18,7 +18,7 @@ use crate::{
     },
     graph::program::Program,
     stream::{Ports, Runner, Task, record::Observer},
-    volume::{Sink, Source},
+    volume::{Sink, Source, Z},
 };
 
 /// A job that is ready to run.
@@ -51,7 +51,7 @@ impl Job<'_> {
         let Request { also_read, also_written, .. } = self.request;
         let of_mask = self.mask.iter().flat_map(|mask| &mask.files);
         let inputs = Inputs::new(self.input.files.iter().chain(of_mask).chain(also_read));
-        let mut outputs = self.destination.files(&self.input.header, self.write.planes.clone());
+        let mut outputs = self.destination.files(&self.input.header, &self.write);
         outputs.extend(self.part.as_ref().map(|part| part.path.clone()));
         match to.path() {
             Some(folder) if self.destination.is_folder() => inputs.protect_from_folder(folder)?,
@@ -94,7 +94,7 @@ impl Job<'_> {
 
     /// What `run` would do.
     pub fn plan(mut self) -> Result<Report> {
-        if !self.write.planes.is_empty() {
+        if !self.write.region[Z].is_empty() {
             let task = Self::task(&self.program, &self.report);
             self.report.outcome.schedule = self.runner.schedule(&task)?;
         }
@@ -104,7 +104,7 @@ impl Job<'_> {
     pub fn run(mut self, observer: &dyn Observer) -> Result<Report> {
         let sink = self.create_sink()?;
         match sink {
-            Some(sink) if !self.write.planes.is_empty() => self.stream(sink, observer)?,
+            Some(sink) if !self.write.region[Z].is_empty() => self.stream(sink, observer)?,
             // With more shards than slices, some have nothing to do.
             other => other.map_or(Ok(()), |sink| sink.finish())?,
         }
@@ -120,7 +120,7 @@ impl Job<'_> {
         if let Some(part) = &self.part {
             return part.create(self.write.policy).map(Some);
         }
-        if self.write.planes.is_empty() {
+        if self.write.region[Z].is_empty() {
             return Ok(None);
         }
         let output = format::create(&self.destination, &self.input.header, &self.write)?;

@@ -27,7 +27,7 @@ use crate::{
     },
     spec::{Filter, mask::open_mask},
     stream::{Runner, record::Outcome},
-    volume::{SampleType, Z},
+    volume::{SampleType, Z, planes_of},
 };
 
 /// A request with the threads and devices that serve it.
@@ -110,10 +110,12 @@ impl Pipeline {
 
         // A filter leaves the file's own calibration alone; a conversion is how to correct it.
         let is_calibrated = header.spacing.unit.is_some() && !header.spacing.steps.contains(&None);
+        let planes = slices(options.z_range.as_ref(), header.extent()[Z]).map_err(of_input)?;
         let mut write = WriteOptions {
             sample,
             scale: program.output_scale,
-            planes: slices(options.z_range.as_ref(), header.extent()[Z]).map_err(of_input)?,
+            region: planes_of(header.extent(), planes),
+            bin: [1; 3],
             spacing: filter.given_spacing()?.filter(|_| stages.is_empty() || !is_calibrated),
             policy: options.policy(),
             resumes: self.request.skip_existing,
@@ -126,8 +128,8 @@ impl Pipeline {
                 return Err(Error::Usage("--shard needs a file or a folder as its output".into()));
             }
             let origin = Origin::new(&self.request, (&input, mask.as_ref(), &destination), &write)?;
-            let all_planes = write.planes;
-            write.planes = shard.share_of(&all_planes);
+            let all_planes = write.region[Z].clone();
+            write.region[Z] = shard.share_of(&all_planes);
             write.share = Some(Share { all_planes, job: origin.checksum() });
             let file = to.path().filter(|_| !destination.is_folder());
             part = file.map(|file| Part::new(file, shard, origin));
@@ -141,7 +143,7 @@ impl Pipeline {
             found: header.describe(),
             extent: header.extent(),
             output_type: sample,
-            planes: write.planes.clone(),
+            planes: write.region[Z].clone(),
             shard: *shard,
             deleted: Vec::new(),
             outcome: Outcome { notes, ..Outcome::default() },

@@ -18,7 +18,7 @@ use crate::{
             fault::{InFile, refuse},
         },
     },
-    volume::{LengthUnit, SampleType},
+    volume::{LengthUnit, SampleType, Spacing},
 };
 
 /// With `header_file` the output is a pair, and `file` its image.
@@ -174,17 +174,23 @@ fn patched(
         fields.set(DIM.at(index + 1), dimension.size as f64);
     }
     if patch.alters_spacing() {
-        set_spacing(fields, output, &dims);
+        set_spacing(fields, &patch.unbinned_spacing, &dims);
     }
-    let z = dims.iter().take(3).position(|dimension| dimension.axis == Axis::Z);
-    if let Some(z) = z.filter(|_| patch.drops_planes()) {
-        move_origin(fields, z, patch.planes.start as f64);
-        if fields.version != Version::Analyze && fields.integer(DIM_INFO) >> 4 & 3 == z as i64 + 1 {
-            // The timing pattern counts from slices that may be gone.
-            [SLICE_START, SLICE_END, SLICE_CODE]
-                .into_iter()
-                .for_each(|field| fields.set(field, 0.0));
+    let has_analyze_origin = fields.version == Version::Analyze
+        && (0..3).any(|axis| fields.integer(ANALYZE_ORIGIN.at(axis)) != 0);
+    for (column, dimension) in dims.iter().enumerate() {
+        let Some(axis) = dimension.axis.spatial().filter(|&axis| patch.resizes(axis)) else {
+            continue;
+        };
+        let bin = patch.bin[axis] as f64;
+        match fields.version {
+            _ if column >= 3 => {}
+            Version::Analyze if !has_analyze_origin => {}
+            Version::Analyze => notes.extend(move_analyze_origin(fields, column, patch, axis)),
+            _ => resample_axis(fields, column, patch.shift(axis), bin),
         }
+        let step = PIXDIM.at(column + 1);
+        fields.set(step, fields.get(step) * bin);
     }
     Ok((metadata, dims, colour))
 }
@@ -237,17 +243,16 @@ fn fresh(header: &Header, dims: &[Dimension]) -> Metadata {
         units |= 8;
     }
     fields.set(XYZT_UNITS, f64::from(units));
-    set_spacing(&mut fields, header, dims);
+    set_spacing(&mut fields, &header.spacing, dims);
     Metadata { fields, extensions: Vec::new() }
 }
 
 /// In the header's own unit, so that its offsets stay true. The sform is stretched to agree.
-fn set_spacing(fields: &mut Fields, header: &Header, dims: &[Dimension]) {
+fn set_spacing(fields: &mut Fields, spacing: &Spacing, dims: &[Dimension]) {
     let own_unit = length_unit(fields).nanometres();
-    let factor = header.spacing.unit.map_or(1.0, |unit| unit.nanometres() / own_unit);
+    let factor = spacing.unit.map_or(1.0, |unit| unit.nanometres() / own_unit);
     for (column, dimension) in dims.iter().take(3).enumerate() {
-        let Some(step) = dimension.axis.spatial().and_then(|axis| header.spacing.steps[axis])
-        else {
+        let Some(step) = dimension.axis.spatial().and_then(|axis| spacing.steps[axis]) else {
             continue;
         };
         fields.set(PIXDIM.at(column + 1), step * factor);
@@ -262,26 +267,39 @@ fn set_spacing(fields: &mut Fields, header: &Header, dims: &[Dimension]) {
     }
 }
 
-/// Keeps every voxel at its place in the world when the first `count` along `column` are left out.
-fn move_origin(fields: &mut Fields, column: usize, count: f64) {
+/// Keeps every voxel at its place in the world when `column` starts `shift` voxels further on, and
+/// takes steps of `bin` voxels.
+fn resample_axis(fields: &mut Fields, column: usize, shift: f64, bin: f64) {
     let add =
         |fields: &mut Fields, field, amount: f64| fields.set(field, fields.get(field) + amount);
-    if fields.version == Version::Analyze {
-        if (0..3).any(|axis| fields.integer(ANALYZE_ORIGIN.at(axis)) != 0) {
-            add(fields, ANALYZE_ORIGIN.at(column), -count);
-        }
-        return;
-    }
-    let distance = count * fields.get(PIXDIM.at(column + 1)).abs();
+    let distance = shift * fields.get(PIXDIM.at(column + 1)).abs();
     for (row, component) in qform_direction(fields, column).into_iter().enumerate() {
         if fields.integer(QFORM_CODE) > 0 {
             add(fields, QOFFSET.at(row), distance * component);
         }
         if fields.integer(SFORM_CODE) > 0 {
             let step = fields.get(SROW.at(4 * row + column));
-            add(fields, SROW.at(4 * row + 3), count * step);
+            add(fields, SROW.at(4 * row + 3), shift * step);
+            fields.set(SROW.at(4 * row + column), step * bin);
         }
     }
+    if fields.integer(DIM_INFO) >> 4 & 3 == column as i64 + 1 {
+        // The timing pattern counts from slices that may be gone.
+        [SLICE_START, SLICE_END, SLICE_CODE].into_iter().for_each(|field| fields.set(field, 0.0));
+    }
+}
+
+/// Returns a note if the origin now lies between voxels, which Analyze cannot say.
+fn move_analyze_origin(
+    fields: &mut Fields,
+    column: usize,
+    patch: &HeaderPatch,
+    axis: usize,
+) -> Option<String> {
+    let origin = patch.output_index(axis, fields.get(ANALYZE_ORIGIN.at(column)) - 1.0) + 1.0;
+    fields.set(ANALYZE_ORIGIN.at(column), origin.round());
+    let letter = ['x', 'y', 'z'][axis];
+    (origin.fract() != 0.0).then(|| format!("Analyze rounds the origin along {letter} to a voxel"))
 }
 
 /// Sets the magic and the offset of the voxels.

@@ -17,11 +17,12 @@ pub use read::open;
 pub use target::Target;
 pub use write::create;
 
-use super::{axes::Axis, header::Header};
+use super::{header::Header, options::WriteOptions};
+use crate::volume::Z;
 
-/// The input's own name for the slice, if it is a folder too.
-pub fn slice_name(input: &Header, z: usize) -> OsString {
-    let depth = input.size(Axis::Z);
+/// The input's own name for the slice, if it is a folder too and z is not binned.
+pub fn slice_name(input: &Header, options: &WriteOptions, z: usize) -> OsString {
+    let depth = options.binned_extent(input)[Z];
     if input.slice_names.len() == depth {
         return input.slice_names[z].clone();
     }

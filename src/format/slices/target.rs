@@ -29,7 +29,6 @@ use super::{
 use crate::{
     error::{Error, Result},
     format::{
-        axes::Axis,
         header::Header,
         io::{
             commit::{Commit, CommitPolicy, Rename, already_exists, create_folders},
@@ -39,6 +38,7 @@ use crate::{
         options::WriteOptions,
     },
     text::counted,
+    volume::Z,
 };
 
 /// Keeps other writers out until the result is dropped. Not every file system has locks.
@@ -67,8 +67,8 @@ pub struct Target<'a> {
 
 impl<'a> Target<'a> {
     pub fn new(folder: &'a Path, input: &'a Header, options: &'a WriteOptions) -> Self {
-        let WriteOptions { planes, share, .. } = options;
-        let all_planes = share.as_ref().map_or(planes, |share| &share.all_planes).clone();
+        let WriteOptions { region: [.., planes], share, .. } = options;
+        let all_planes = options.all_planes();
         let receipt = share.as_ref().map(|it| Receipt { job: it.job, planes: planes.clone() });
         Self { folder, input, options, all_planes, receipt }
     }
@@ -78,7 +78,7 @@ impl<'a> Target<'a> {
     }
 
     fn names(&self, planes: &Range<usize>) -> impl Iterator<Item = OsString> {
-        planes.clone().map(|z| slice_name(self.input, z))
+        planes.clone().map(|z| slice_name(self.input, self.options, z))
     }
 
     fn holds(&self, planes: &Range<usize>) -> bool {
@@ -167,7 +167,7 @@ impl<'a> Target<'a> {
             return Default::default();
         }
         let names: Vec<_> = self.names(&self.all_planes).collect();
-        let is_whole = names.len() == self.input.size(Axis::Z);
+        let is_whole = names.len() == self.options.binned_extent(self.input)[Z];
         let gone = if is_whole { leftovers::continuing(self.folder, &names) } else { Vec::new() };
         let gone_names: Vec<_> = gone.iter().filter_map(|path| path.file_name()).collect();
         let mut notes = Vec::new();
@@ -190,7 +190,8 @@ impl<'a> Target<'a> {
 
     /// Moves the slices in from the hidden folder `written`. `lock` is the folder's, if it is held.
     pub fn commit(&self, written: &Path, lock: Option<File>) -> Result<()> {
-        let (folder, WriteOptions { planes, policy, leftovers, .. }) = (self.folder, self.options);
+        let (folder, WriteOptions { region: [.., planes], policy, leftovers, .. }) =
+            (self.folder, self.options);
         let rename = |name| Rename { from: written.join(&name), to: folder.join(&name) };
         let mut new: Vec<_> = self.names(planes).map(rename).collect();
         if self.receipt.is_none() && !folder.exists() {

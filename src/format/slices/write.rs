@@ -33,6 +33,7 @@ use crate::{
             Composition, {self},
         },
     },
+    volume::Z,
 };
 
 pub fn create(
@@ -46,10 +47,10 @@ pub fn create(
     if folder.exists() && !folder.is_dir() {
         return Err(Error::file(&folder, "it is a file, not a folder"));
     }
-    let slice = HeaderPatch::to_slice(input, options, options.planes.start);
+    let slice = HeaderPatch::to_slice(input, options, options.region[Z].start);
     let Composition { mut axes, notes, .. } =
         Composition::new(&slice, compression, false).in_file(&folder)?;
-    axes.insert(0, Dimension::new(Axis::Z, options.planes.len()));
+    axes.insert(0, Dimension::new(Axis::Z, options.region[Z].len()));
     // Shards work side by side, and lock the folder only while they commit.
     let lock = if options.share.is_none() { target::lock(&folder, false)? } else { None };
     // Inside an existing folder, which may be on another file system than its parent.
@@ -79,7 +80,7 @@ struct SliceEncoder {
 
 impl SliceEncoder {
     fn write_slice(&self, z: usize, bytes: &[u8]) -> Result<()> {
-        let name = slice_name(&self.input, z);
+        let name = slice_name(&self.input, &self.options, z);
         let path = self.folder.join(&name);
         let file = File::create_new(self.temporary.path().join(&name)).in_file(&path)?;
         let patch = HeaderPatch::to_slice(&self.input, &self.options, z);
@@ -107,7 +108,7 @@ impl Encoder for SliceEncoder {
     fn write(&mut self, runs: Runs, bytes: &[u8]) -> Result<()> {
         bytes.par_chunks(self.slice_bytes).enumerate().try_for_each(|(index, slice)| {
             let z = runs.offset_of(index * self.slice_bytes) / self.slice_bytes as u64;
-            self.write_slice(self.options.planes.start + z as usize, slice)
+            self.write_slice(self.options.region[Z].start + z as usize, slice)
         })
     }
 

@@ -128,7 +128,7 @@ fn a_range_of_slices_is_those_slices() {
         let depth = input.header.extent()[2];
         let output = if input.header.format == Format::Tiff { "out.tif" } else { "out.nii" };
         for planes in [depth / 2..depth, depth - 1..depth] {
-            let options = WriteOptions { planes: planes.clone(), policy: FORCE, ..input.options() };
+            let options = WriteOptions { policy: FORCE, ..input.options_for(planes.clone()) };
             let back = Loaded::from(input.save_changed(folder.path().join(output), &options));
             assert_eq!(back.header.extent()[2], planes.len(), "{name}");
             assert_eq!(back.voxels, input.planes(planes), "{name}");

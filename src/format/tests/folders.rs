@@ -83,7 +83,7 @@ fn shards_fill_one_folder_as_a_single_run_would() {
     let (single, shared) =
         (input.save(parent.path().join("single/")), parent.path().join("shared/"));
     let shard = |planes| WriteOptions {
-        planes,
+        region: planes_of(input.header.extent(), planes),
         share: Some(Share { all_planes: 0..5, job: 1 }),
         ..input.options()
     };

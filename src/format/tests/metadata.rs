@@ -55,7 +55,7 @@ fn extensions_survive_a_pair() {
 #[test]
 fn a_range_moves_both_origins() {
     let input = Loaded::from(fixture("scaled.nii"));
-    let header = saved_bytes(&input, "out.nii", &WriteOptions { planes: 2..4, ..input.options() });
+    let header = saved_bytes(&input, "out.nii", &input.options_for(2..4));
     assert_eq!(floats(&header, 268, 3), [10.0, 20.0, 24.0]);
     assert_eq!(
         floats(&header, 280, 12),
@@ -138,7 +138,7 @@ fn only_nifti_and_imagej_hold_a_scale() {
 #[test]
 fn imagej_labels_follow_their_slices() {
     let input = Loaded::from(fixture("imagej_hyperstack.tif"));
-    let output = saved_bytes(&input, "out.tif", &WriteOptions { planes: 3..5, ..input.options() });
+    let output = saved_bytes(&input, "out.tif", &input.options_for(3..5));
     let labels = [6, 7, 8, 9, 16, 17, 18, 19].map(|index| format!("plane {index:02}")).concat();
     assert!(contains(&output, utf16(&labels)) && !contains(&output, utf16("plane 05")));
     assert!(contains(&output, [100.0, 164.0, 5000.0, 5064.0].map(f64::to_le_bytes).concat()));
@@ -175,7 +175,7 @@ fn descriptions_and_colour_tags_come_back() {
 #[test]
 fn ome_describes_only_what_was_written() {
     let input = Loaded::from(fixture("pyramid.ome.tif"));
-    let output = saved_bytes(&input, "out.tif", &WriteOptions { planes: 3..5, ..input.options() });
+    let output = saved_bytes(&input, "out.tif", &input.options_for(3..5));
     let kept = [
         r#"SizeZ="2""#,
         r#"PlaneCount="4""#,

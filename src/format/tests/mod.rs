@@ -6,6 +6,7 @@ mod faults;
 mod fixtures;
 mod folders;
 mod forge;
+mod geometry;
 mod metadata;
 mod mutations;
 mod orders;
@@ -116,7 +117,7 @@ impl Loaded {
         create(&destination, &self.header, &WriteOptions { scale, ..options.clone() })
     }
 
-    /// Writes zeros if the type changes. Returns the notes.
+    /// Writes zeros if the type or the size of a plane changes. Returns the notes.
     fn save_with(
         &self,
         path: &Path,
@@ -124,15 +125,15 @@ impl Loaded {
         options: &WriteOptions,
     ) -> Result<Vec<String>> {
         let Output { mut sink, notes } = self.start(path, compression, options)?;
-        let mut voxels = self.planes(options.planes.clone());
-        let converted = |bytes: usize| bytes / self.header.sample.bytes() * options.sample.bytes();
-        if options.sample != self.header.sample {
-            voxels = vec![0; converted(voxels.len())];
+        let extent @ [width, height, depth] = crate::volume::extent_of(&options.region);
+        let plane = width * height * options.sample.bytes();
+        let mut voxels = self.planes(options.region[2].clone());
+        if options.sample != self.header.sample || plane != self.plane_bytes() {
+            voxels = vec![0; plane * depth * self.header.volumes()];
         }
-        let (plane, depth) = (converted(self.plane_bytes()), options.planes.len());
         for (volume, voxels) in voxels.chunks(depth * plane).enumerate() {
             for (z, planes) in (0..).step_by(3).zip(voxels.chunks(3 * plane)) {
-                let region = planes_of(self.header.extent(), z..z + planes.len() / plane);
+                let region = planes_of(extent, z..z + planes.len() / plane);
                 sink.write(volume, &region, planes)?;
             }
         }
@@ -141,6 +142,10 @@ impl Loaded {
 
     fn options(&self) -> WriteOptions {
         WriteOptions::like(&self.header)
+    }
+
+    fn options_for(&self, planes: Range<usize>) -> WriteOptions {
+        WriteOptions { region: planes_of(self.header.extent(), planes), ..self.options() }
     }
 
     /// Returns the path, for reading it back.

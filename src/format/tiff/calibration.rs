@@ -4,12 +4,12 @@ use super::tag::{
     Tag, kind, {self},
 };
 use crate::{
-    format::header::positive,
+    format::{header::positive, header_patch::HeaderPatch},
     volume::{
         LengthUnit::{
             *, {self},
         },
-        Spacing,
+        Spacing, X, Y,
     },
 };
 
@@ -42,6 +42,10 @@ impl Measure {
         };
         Some(Self { unit, factor })
     }
+
+    pub fn nanometres(self) -> f64 {
+        self.factor * self.unit.nanometres()
+    }
 }
 
 /// Lengths along x, y and z, each in its own unit, in the unit of the first that has one.
@@ -50,7 +54,7 @@ pub fn spacing(lengths: [(Option<f64>, Option<Measure>); 3]) -> Spacing {
         lengths.iter().find_map(|&(length, measure)| length.and(measure)).map(|found| found.unit);
     let steps = lengths.map(|(length, measure)| match (measure, unit) {
         (Some(measure), Some(unit)) => {
-            positive(length? * (measure.factor * measure.unit.nanometres() / unit.nanometres()))
+            positive(length? * (measure.nanometres() / unit.nanometres()))
         }
         (None, Some(_)) => None,
         (_, None) => positive(length?),
@@ -86,6 +90,29 @@ pub fn described_spacing(resolution: &[Tag], units: [Option<&str>; 3], z: Option
     let [x, y] = if is_dpi && units[0].is_none() { [None; 2] } else { [x, y] };
     let measure = |axis: usize| units[axis].or(units[0]).map_or(own, Measure::named);
     spacing([(x, measure(0)), (y, measure(1)), (z, measure(2))])
+}
+
+/// The input's resolution tags, for binned pixels.
+pub fn binned_tags(resolution: &[Tag], patch: &HeaderPatch) -> Vec<Tag> {
+    let binned = |tag: &Tag| {
+        let axis = RESOLUTION_TAGS[..2].iter().position(|&code| code == tag.code)?;
+        // A screen's resolution stays, since a part of it would pass for a calibration.
+        patch.input.spacing.steps[axis].filter(|_| patch.bin[axis] > 1)?;
+        let pixels = tag.real()? / patch.bin[axis] as f64;
+        Some(Tag::new(tag.code, kind::RATIONAL, nearest_fraction(pixels)))
+    };
+    let tags: Vec<_> = resolution.iter().map(|tag| binned(tag).unwrap_or(tag.clone())).collect();
+    // Half of 600 dpi would pass for a printer's.
+    let loses_unit = pixel_size(resolution).1.is_some() && pixel_size(&tags).1.is_none();
+    if loses_unit { tags_in_centimetres(&patch.output.spacing) } else { tags }
+}
+
+/// The tag after a crop, if it is a position. That is of the image's edge, which no bin moves.
+pub fn moved_position(tag: &Tag, resolution: &[Tag], patch: &HeaderPatch) -> Option<Tag> {
+    let axis = [X, Y].into_iter().find(|&it| tag.code == [tag::X_POSITION, tag::Y_POSITION][it])?;
+    let skipped = Some(patch.region[axis].start * patch.bin[axis]).filter(|&count| count > 0)?;
+    let position = tag.real()? + skipped as f64 * pixel_size(resolution).0[axis]?;
+    Some(Tag::new(tag.code, kind::RATIONAL, nearest_fraction(position)))
 }
 
 /// Pixels per unit of the spacing, for a description that names that unit.

@@ -146,7 +146,7 @@ impl Composition {
         });
         let sets_spacing = patch.alters_spacing() || input.has_moved_steps || !is_own_flavour;
         let resolution = match (own, &flavour) {
-            (Some(own), _) if !sets_spacing => own.resolution.clone(),
+            (Some(own), _) if !sets_spacing => calibration::binned_tags(&own.resolution, patch),
             (_, Flavour::Ome(_)) => calibration::tags_in_centimetres(&output.spacing),
             _ => calibration::tags_in_own_unit(&output.spacing),
         };
@@ -157,7 +157,7 @@ impl Composition {
         let (description, mut first_page) = match flavour {
             Flavour::Plain(description) => (description, Vec::new()),
             Flavour::Ome(xml) => {
-                (ome::describe(&xml, patch, &axes, &form, sets_spacing)?, Vec::new())
+                (ome::describe(&xml, patch, &axes, &form, sets_spacing, &mut notes)?, Vec::new())
             }
             Flavour::ImageJ(metadata) => {
                 notes.extend(patch.note_on_implied_step());
@@ -181,9 +181,11 @@ impl Composition {
         first_page.push(Tag::text(tag::SOFTWARE, b"volfilter"));
         let mut every_page =
             [form.tags(), resolution, colour_tags(own, patch, &form, &mut notes)].concat();
-        for remark in own.iter().flat_map(|own| &own.remarks).cloned() {
+        for remark in own.iter().flat_map(|own| &own.remarks) {
+            let moved =
+                own.and_then(|it| calibration::moved_position(remark, &it.resolution, patch));
             if remark.code == tag::ORIENTATION { &mut every_page } else { &mut first_page }
-                .push(remark);
+                .push(moved.unwrap_or_else(|| remark.clone()));
         }
         Ok(Self {
             axes,

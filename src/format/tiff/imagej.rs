@@ -19,12 +19,14 @@ use crate::{
         header_patch::HeaderPatch,
         io::fault::refuse,
     },
-    volume::{LengthUnit, Scale},
+    volume::{LengthUnit, Scale, Z},
 };
 
 /// The axes of a hyperstack with their keys, in ImageJ's own order, fastest first.
 const COUNTS: [(Axis, &str); 3] =
     [(Axis::Channel, "channels"), (Axis::Z, "slices"), (Axis::Time, "frames")];
+/// The pixel that lies at 0, along x, y and z.
+const ORIGIN_KEYS: [&str; 3] = ["xorigin", "yorigin", "zorigin"];
 /// The calibration function and its coefficients.
 const FUNCTION_KEYS: [&str; 7] = ["cf", "c0", "c1", "c2", "c3", "c4", "vunit"];
 
@@ -232,6 +234,9 @@ fn set_geometry(metadata: &mut Metadata, patch: &HeaderPatch, sets_spacing: bool
         metadata.remove(&["yunit", "zunit"]);
         metadata.set("unit", spacing.unit.map(spelling));
         metadata.set("spacing", spacing.steps[2]);
+    } else if patch.bin[Z] > 1 && spacing.steps[Z].is_some() {
+        let step = metadata.number("spacing").unwrap_or(1.0);
+        metadata.set("spacing", Some(step * patch.bin[Z] as f64));
     } else if patch.output.size(Axis::Z) == 1
         && spacing.steps[2].is_some()
         && metadata.get("spacing").is_none()
@@ -242,7 +247,12 @@ fn set_geometry(metadata: &mut Metadata, patch: &HeaderPatch, sets_spacing: bool
     if metadata.get("finterval").is_none() && patch.output.size(Axis::Time) > 1 {
         metadata.set("finterval", patch.output.seconds_per_frame);
     }
-    if let Some(origin) = metadata.number("zorigin").filter(|_| patch.planes.start > 0) {
-        metadata.set("zorigin", Some(origin - patch.planes.start as f64));
+    // ImageJ leaves out the coordinates that are 0. A range of slices alone adds no key.
+    let has_origin = ORIGIN_KEYS.iter().any(|key| metadata.get(key).is_some());
+    let implied = (has_origin && (patch.resizes_planes() || patch.bin[Z] > 1)).then_some(0.0);
+    for (axis, key) in ORIGIN_KEYS.into_iter().enumerate() {
+        if let Some(origin) = metadata.number(key).or(implied).filter(|_| patch.shift(axis) > 0.0) {
+            metadata.set(key, Some(patch.output_index(axis, origin)));
+        }
     }
 }

@@ -15,6 +15,7 @@ use crate::format::{
     header_patch::HeaderPatch,
     io::byte_order::ByteOrder,
 };
+use crate::volume::Z;
 
 const MAGIC: u32 = u32::from_be_bytes(*b"IJIJ");
 const INFO: u32 = u32::from_be_bytes(*b"info");
@@ -23,6 +24,7 @@ const LABELS: u32 = u32::from_be_bytes(*b"labl");
 const RANGES: u32 = u32::from_be_bytes(*b"rang");
 const LUTS: u32 = u32::from_be_bytes(*b"luts");
 const OVERLAY: u32 = u32::from_be_bytes(*b"over");
+const SELECTION: u32 = u32::from_be_bytes(*b"roi ");
 
 /// Each kind of block with its entries, little-endian.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -80,9 +82,9 @@ impl Extras {
     ) -> Vec<Tag> {
         // Those of a folder are its first slice's.
         let is_from_folder = !patch.input.slice_names.is_empty();
-        let moves_planes = patch.drops_planes() || patch.input.is_relabelled;
+        let moves_planes = patch.resizes(Z) || patch.input.is_relabelled;
         self.0.retain_mut(|(kind, entries)| match *kind {
-            LABELS if is_from_folder => false,
+            LABELS if is_from_folder || patch.bin[Z] > 1 => false,
             LABELS if moves_planes => {
                 let label =
                     |page| entries.get(input_page(patch, stack, page)).cloned().unwrap_or_default();
@@ -92,6 +94,13 @@ impl Extras {
             OVERLAY if moves_planes || is_from_folder => {
                 notes
                     .push("the overlay is left out, since it is tied to the input's slices".into());
+                false
+            }
+            OVERLAY | SELECTION if patch.resizes_planes() => {
+                let what = if *kind == OVERLAY { "overlay" } else { "selection" };
+                notes.push(format!(
+                    "the {what} is left out, since it is tied to the input's pixels"
+                ));
                 false
             }
             RANGES | LUTS => !alters_channels,
@@ -122,7 +131,7 @@ fn input_page(patch: &HeaderPatch, stack: &[Dimension], page: usize) -> usize {
     };
     let is_stacked = |found: &&Dimension| !matches!(found.axis, Axis::X | Axis::Y | Axis::Sample);
     patch.input.axes.iter().filter(is_stacked).fold(0, |input_page, found| {
-        let skipped = if found.axis == Axis::Z { patch.planes.start } else { 0 };
+        let skipped = if found.axis == Axis::Z { patch.region[Z].start } else { 0 };
         input_page * found.size + skipped + index_along(found.axis)
     })
 }

@@ -19,6 +19,7 @@ use crate::format::{
     header_patch::HeaderPatch,
     io::limits,
 };
+use crate::volume::Z;
 
 /// The description's keys.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -240,6 +241,10 @@ pub fn describe(
         keys.retain(|key, _| key != "spacing" && key != "unit");
         keys.extend(spacing.steps[2].map(|step| ("spacing".to_owned(), step.into())));
         keys.extend(spacing.unit.map(|unit| ("unit".to_owned(), unit.symbol().into())));
+    } else if let Some(step) = keys.get("spacing").and_then(Value::as_f64)
+        && patch.bin[Z] > 1
+    {
+        keys["spacing"] = (step * patch.bin[Z] as f64).into();
     }
     let mut metadata = Metadata(keys);
     // Letters of the input that still give these axes may say more than ours, as R or E does.

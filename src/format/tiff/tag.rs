@@ -20,6 +20,8 @@ pub const STRIP_BYTE_COUNTS: u16 = 279;
 pub const X_RESOLUTION: u16 = 282;
 pub const Y_RESOLUTION: u16 = 283;
 pub const PLANAR_CONFIGURATION: u16 = 284;
+pub const X_POSITION: u16 = 286;
+pub const Y_POSITION: u16 = 287;
 pub const RESOLUTION_UNIT: u16 = 296;
 pub const SOFTWARE: u16 = 305;
 pub const PREDICTOR: u16 = 317;
@@ -41,7 +43,7 @@ pub const IMAGEJ_EXTRAS: u16 = 50839;
 /// Document name, make, model, orientation, x and y position, date, artist, host, XMP, copyright,
 /// and the colour profile.
 pub const REMARKS: [u16; 12] =
-    [269, 271, 272, ORIENTATION, 286, 287, 306, 315, 316, 700, 33432, 34675];
+    [269, 271, 272, ORIENTATION, X_POSITION, Y_POSITION, 306, 315, 316, 700, 33432, 34675];
 
 /// Values of `PHOTOMETRIC`.
 pub mod photometric {

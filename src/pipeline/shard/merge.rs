@@ -99,7 +99,7 @@ impl Parts {
         threads: Option<usize>,
         observer: &dyn Observer,
     ) -> Result<Vec<String>> {
-        let Origin { ref header, sample, scale, spacing, format, compression, .. } = self.origin;
+        let Origin { ref header, format, compression, .. } = self.origin;
         if fingerprint(std::slice::from_ref(&self.output)).is_ok_and(|it| it == self.origin.input) {
             return Err(Error::file(
                 &self.output,
@@ -108,12 +108,10 @@ impl Parts {
         }
         let location = Location::Path(self.output.clone());
         let destination = Destination::resolve(&location, header, Some(format), compression)?;
-        let planes = self.origin.planes.clone();
         let keep_parts = keep_parts || destination.is_stream();
         // The parts are the only other copy.
         policy.sync |= !keep_parts;
-        let options =
-            WriteOptions { sample, scale, planes, spacing, policy, ..WriteOptions::like(header) };
+        let options = WriteOptions { policy, ..self.origin.write_options() };
         let runner =
             Runner::new(Resources { device: Device::Cpu, threads, ..Default::default() }, 1, 1)?;
         runner.within_thread_budget(|| {
@@ -144,7 +142,7 @@ impl Parts {
                     part.read(&mut planes)?;
                     part.checksum.update(&planes);
                     let next = z + planes.len() / plane_bytes;
-                    sink.write(volume, &planes_of(self.origin.header.extent(), z..next), &planes)?;
+                    sink.write(volume, &planes_of(self.origin.extent(), z..next), &planes)?;
                     z = next;
                     observer.written(planes.len() / self.origin.sample.bytes());
                 }

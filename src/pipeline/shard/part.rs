@@ -21,11 +21,11 @@ use crate::{
         AtomicFile, CommitPolicy, Compression, Destination, Format, Header, Input, WriteOptions,
     },
     pipeline::request::Request,
-    volume::{Region, SampleType, Scale, Sink, Spacing, X, Y},
+    volume::{Extent, Region, SampleType, Scale, Sink, Spacing, X, Y, extent_of, planes_of},
 };
 
-/// The number is the version of this layout.
-const FIRST_WORDS: &str = "volfilter part 1";
+/// The version of the layout follows.
+const FIRST_WORDS: &str = "volfilter part";
 const INFIX: &str = ".part-";
 const MAX_LABEL_BYTES: u64 = 1 << 30;
 pub const CHECKSUM_BYTES: u64 = 4;
@@ -46,6 +46,17 @@ pub struct Origin {
     pub spacing: Option<Spacing>,
     pub format: Format,
     pub compression: Compression,
+    /// Left out for whole planes with no bin, which gives the layout of version 1.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    crop: Option<Crop>,
+}
+
+/// The ranges are in voxels of the binned volume, as `Origin::planes` is.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct Crop {
+    x: Range<usize>,
+    y: Range<usize>,
+    bin: Extent,
 }
 
 impl Origin {
@@ -62,7 +73,10 @@ impl Origin {
             Err(Error::Usage(_)) if destination.is_folder() => Ok("a pipe".into()),
             result => result,
         };
+        let ([x, y, planes], bin) = (whole.region.clone(), whole.bin);
+        let is_plain = bin == [1; 3] && [x.len(), y.len()] == input.header.extent()[..2];
         Ok(Self {
+            crop: (!is_plain).then_some(Crop { x, y, bin }),
             version: env!("CARGO_PKG_VERSION").into(),
             is_little_endian: cfg!(target_endian = "little"),
             spec: filter.to_value(),
@@ -70,7 +84,7 @@ impl Origin {
             mask: mask.map(identify).transpose()?,
             series: options.series.unwrap_or(0),
             header: input.header.clone(),
-            planes: whole.planes.clone(),
+            planes,
             sample: whole.sample,
             scale: whole.scale,
             spacing: whole.spacing,
@@ -96,13 +110,29 @@ impl Origin {
             (self.spec == other.spec, "another spec"),
             (self.mask == other.mask, "another mask"),
             (self.planes == other.planes, "another --z-range"),
+            (self.crop == other.crop, "another --crop"),
             (self == other, "other output options"),
         ];
         checks.into_iter().find(|(agrees, _)| !agrees).map(|(_, what)| what)
     }
 
+    /// Those of a single run that writes the whole output.
+    pub fn write_options(&self) -> WriteOptions {
+        let Self { sample, scale, spacing, .. } = *self;
+        let (region, bin) = match self.crop.clone() {
+            Some(Crop { x, y, bin }) => ([x, y, self.planes.clone()], bin),
+            None => (planes_of(self.header.extent(), self.planes.clone()), [1; 3]),
+        };
+        WriteOptions { sample, scale, spacing, region, bin, ..WriteOptions::like(&self.header) }
+    }
+
+    /// The extent of the output.
+    pub fn extent(&self) -> Extent {
+        extent_of(&self.write_options().region)
+    }
+
     pub fn plane_bytes(&self) -> usize {
-        self.header.extent()[X] * self.header.extent()[Y] * self.sample.bytes()
+        self.extent()[X] * self.extent()[Y] * self.sample.bytes()
     }
 }
 
@@ -129,11 +159,13 @@ impl Label {
             Ok(file.get_ref().metadata()?.len())
         };
         let size = read().map_err(|cause| Error::io(path, cause))?;
-        if !first.starts_with(format!("{FIRST_WORDS} ").as_bytes()) {
+        let has_version =
+            |version| first.starts_with(format!("{FIRST_WORDS} {version} ").as_bytes());
+        if !(1..=2).any(has_version) {
             return Err(damaged(path, "it is not a part that this version of volfilter wrote"));
         }
         let parsed = serde_json::from_slice::<Self>(&label).ok();
-        let parsed = (parsed.filter(|_| first == first_line(&label).as_bytes()))
+        let parsed = (parsed.filter(|it| first == it.first_line(&label).as_bytes()))
             .ok_or_else(|| damaged(path, "its label is damaged"))?;
         let start = (first.len() + label.len()) as u64;
         let voxels = parsed.share_bytes() * parsed.origin.header.volumes() as u64;
@@ -142,10 +174,12 @@ impl Label {
             expected => Err(damaged(path, &format!("it has {size} bytes, not {expected}"))),
         }
     }
-}
 
-fn first_line(label: &[u8]) -> String {
-    format!("{FIRST_WORDS} {:08x}\n", crc32fast::hash(label))
+    /// A reader of version 1 would overlook a crop or a bin, so those make it version 2.
+    fn first_line(&self, json: &[u8]) -> String {
+        let version = if self.origin.crop.is_some() { 2 } else { 1 };
+        format!("{FIRST_WORDS} {version} {:08x}\n", crc32fast::hash(json))
+    }
 }
 
 pub fn damaged(path: &Path, fault: &str) -> Error {
@@ -193,7 +227,7 @@ impl Part {
         let mut write_label = || {
             let mut label = serde_json::to_vec(&self.label)?;
             label.push(b'\n');
-            file.write_all(&[first_line(&label).into_bytes(), label].concat())
+            file.write_all(&[self.label.first_line(&label).into_bytes(), label].concat())
         };
         write_label().map_err(|cause| Error::io(&self.path, cause))?;
         Ok(Box::new(PartSink { file, path: self.path.clone(), checksum: Hasher::new() }))

@@ -1,5 +1,6 @@
 //! OME-TIFF: XML in the first description places each plane in a page of one or several files.
 
+mod crop;
 mod planes;
 mod read;
 mod write;
@@ -21,6 +22,10 @@ pub fn wrote(description: &[u8]) -> bool {
     let opens_root =
         |word: &[u8]| matches!(word, [b'<' | b':', b'O', b'M', b'E', b'>' | b'\t'..=b' ']);
     text.trim_ascii_start().starts_with(b"<") && text.windows(5).any(opens_root)
+}
+
+fn number(element: &Element, key: &str) -> Option<f64> {
+    element.get(key)?.trim().parse().ok()
 }
 
 /// The annotations of `image` that fold further axes into z, channels or time.

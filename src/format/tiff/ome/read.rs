@@ -3,7 +3,7 @@
 use std::{fs::File, io, io::Read, path::Path};
 
 use super::{
-    STACKED, WITHIN_Z, modulo_annotations,
+    STACKED, WITHIN_Z, modulo_annotations, number,
     planes::{Files, count_in, resolve},
     wrote,
 };
@@ -113,10 +113,6 @@ fn read_companion(path: &Path) -> io::Result<Element> {
         file.take(limits::METADATA_BYTES).read_to_end(&mut text)?;
     }
     Element::parse(&decode_text(&text))
-}
-
-fn number(element: &Element, key: &str) -> Option<f64> {
-    element.get(key)?.trim().parse().ok()
 }
 
 /// Time, channels and z in the order of the planes, slowest first.

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use super::{STACKED, WITHIN_Z, modulo_annotations};
+use super::{STACKED, WITHIN_Z, crop, modulo_annotations};
 use crate::{
     format::{
         axes::{
@@ -43,6 +43,7 @@ pub fn describe(
     axes: &[Dimension],
     form: &Form,
     sets_spacing: bool,
+    notes: &mut Vec<String>,
 ) -> io::Result<Vec<u8>> {
     let mut root = Element::parse(xml)?;
     // It names the input; a new one would make the bytes differ from run to run.
@@ -54,6 +55,7 @@ pub fn describe(
             found.get("ID").is_none_or(|id| !folds.iter().flatten().any(|fold| fold == id))
         });
     }
+    notes.extend(crop::move_rois(&mut root, patch));
     let Some(pixels) = root.child_mut("Image").and_then(|image| image.child_mut("Pixels")) else {
         refuse!("the OME-XML has no image");
     };
@@ -63,7 +65,10 @@ pub fn describe(
     }
     if sets_spacing {
         set_spacing(pixels, patch);
+    } else {
+        crop::bin_spacing(pixels, patch);
     }
+    crop::move_positions(pixels, patch);
     set_planes(pixels, patch);
     Ok(format!(r#"<?xml version="1.0" encoding="UTF-8"?>{root}"#).into_bytes())
 }
@@ -142,16 +147,15 @@ fn set_spacing(pixels: &mut Element, patch: &HeaderPatch) {
 fn set_planes(pixels: &mut Element, patch: &HeaderPatch) {
     let (input, output) = (patch.input, &patch.output);
     let are_records_true = !input.is_relabelled && input.slice_names.is_empty();
-    let folded = output.size(WITHIN_Z);
-    let kept = patch.planes.start * folded..patch.planes.end * folded;
     pixels.retain(|child| {
         if !child.is("Plane") {
             return !child.is("BinData") && !child.is("MetadataOnly");
         }
-        let z = child.get("TheZ").and_then(|z| z.trim().parse().ok()).unwrap_or(0_usize);
-        child.set("TheZ", z.saturating_sub(kept.start));
+        // The record of a block's first plane stands for the block.
+        let Some((z, 0)) = crop::output_plane(patch, crop::plane_of(child)) else { return false };
+        child.set("TheZ", z);
         child.retain(|part| !part.is("HashSHA1"));
-        are_records_true && kept.contains(&z)
+        are_records_true
     });
     let in_page = [Axis::X, Axis::Y, Axis::Sample];
     let stack: Vec<_> =
