@@ -11,7 +11,7 @@ use crate::{
     pipeline::Options,
     spec::{Filter, mask::open_mask},
     stream::{Ports, Resources, Runner, Task, record::Outcome},
-    volume::{Region, SampleType, Sink, Source, Spacing, Z},
+    volume::{Region, SampleType, Sink, Source, Spacing},
 };
 
 /// The types that a voxel can have: integers of 8 to 64 bits, `f32` and `f64`.
@@ -83,8 +83,10 @@ pub fn filter_array_into<T: Sample, U: Sample>(
     output: ArrayViewMut3<U>,
     options: &Options,
 ) -> Result<()> {
-    if options.z_range.is_some() {
-        return Err(Error::Usage("a z range is for files; slice the result instead".into()));
+    if options.z_range.is_some() || options.crop.is_some() {
+        return Err(Error::Usage(
+            "a z range or a crop is for files; slice the result instead".into(),
+        ));
     }
     let resources = Resources { extra_staging: 1, ..options.resources() };
     run(&Runner::new(resources, 1, 1)?, filter, input, output).map(drop)
@@ -128,7 +130,7 @@ pub fn run<T: Sample, U: Sample>(
     let ports = Ports {
         source: &mut ArraySource(input),
         mask: mask.as_mut().map(|mask| &mut *mask.source as _),
-        sink: Box::new(ArraySink { array: output, written: 0 }),
+        sink: Box::new(ArraySink(output)),
     };
     runner.run(
         &Task { program: &program, extent, volumes: 1, region: crate::volume::whole(extent) },
@@ -141,8 +143,8 @@ struct ArraySource<'a, T>(ArrayView3<'a, T>);
 
 impl<T: Sample> Source for ArraySource<'_, T> {
     fn read(&mut self, _volume: usize, region: &Region, into: &mut [u8]) -> Result<()> {
-        let planes = region[Z].clone();
-        let from = self.0.slice(s![planes, .., ..]);
+        let [x, y, z] = region.clone();
+        let from = self.0.slice(s![z, y, x]);
         copy(
             from,
             ArrayViewMut3::from_shape(from.dim(), cast_slice_mut(into))
@@ -152,22 +154,16 @@ impl<T: Sample> Source for ArraySource<'_, T> {
     }
 }
 
-struct ArraySink<'a, T> {
-    array: ArrayViewMut3<'a, T>,
-    written: usize,
-}
+struct ArraySink<'a, T>(ArrayViewMut3<'a, T>);
 
 impl<T: Sample> Sink for ArraySink<'_, T> {
-    fn write(&mut self, _volume: usize, _region: &Region, planes: &[u8]) -> Result<()> {
-        let ((_, height, width), samples) = (self.array.dim(), cast_slice::<u8, T>(planes));
-        let depth = samples.len() / (height * width);
-        let from = ArrayView3::from_shape((depth, height, width), samples).expect("whole planes");
-        copy(from, self.array.slice_mut(s![self.written..self.written + depth, .., ..]));
-        self.written += depth;
-        Ok(())
-    }
-
-    fn finish(self: Box<Self>) -> Result<()> {
+    fn write(&mut self, _volume: usize, region: &Region, voxels: &[u8]) -> Result<()> {
+        let [x, y, z] = region.clone();
+        let to = self.0.slice_mut(s![z, y, x]);
+        copy(
+            ArrayView3::from_shape(to.dim(), cast_slice(voxels)).expect("the region's voxels"),
+            to,
+        );
         Ok(())
     }
 }

@@ -67,7 +67,7 @@ pub fn voxels_read(program: &Program, block: Extent) -> usize {
 
 /// How many spots a block is worth: they read a small share of its voxels, or else there is one.
 pub fn count_in(program: &Program, block: Extent) -> usize {
-    let allowed = (voxel_count(block) / 128).max(8 << 10);
+    let allowed = (voxel_count(block) / 256).max(2 << 10);
     (allowed / voxels_read(program, block).max(1)).clamp(1, MOST_SPOTS)
 }
 

@@ -77,6 +77,9 @@ pub struct RunFlags {
     /// Write only slices A to B-1, from 0, equal to those of the full run
     #[arg(long, value_name = "A:B", value_parser = values::slices, help_heading = "Output")]
     z_range: Option<Range<usize>>,
+    /// Write only this box, equal to that of the full run; ends may be left out, as in 100:,:,:50
+    #[arg(long, value_name = "X0:X1,Y0:Y1,Z0:Z1", value_parser = values::crop, help_heading = "Output")]
+    crop: Option<[Range<usize>; 3]>,
     /// Compression of a TIFF output [default: none]
     #[arg(long, value_name = "METHOD", ignore_case = true, help_heading = "Output")]
     #[arg(value_parser = one_of::<Compression>(&["none", "lzw", "deflate", "zstd"]))]
@@ -137,6 +140,7 @@ impl RunFlags {
         options.device_memory = self.device_memory;
         options.slab_depth = self.slab_depth;
         options.z_range = self.z_range.clone();
+        options.crop = self.crop.clone();
         options.axes = self.input.axes.clone();
         options.series = self.input.series;
         options.raw = self.input.raw;

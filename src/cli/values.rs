@@ -36,6 +36,15 @@ pub fn slices(text: &str) -> Result<Range<usize>, String> {
     }
 }
 
+/// Three of those ranges, along x, y and z.
+pub fn crop(text: &str) -> Result<[Range<usize>; 3], String> {
+    let ranges: Option<Vec<_>> = text.split(',').map(|range| slices(range).ok()).collect();
+    ranges.and_then(|ranges| ranges.try_into().ok()).ok_or_else(|| {
+        "give three ranges A:B with A below B, in x,y,z order and from 0, as in 100:200,:,:50"
+            .into()
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

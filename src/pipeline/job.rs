@@ -89,12 +89,7 @@ impl Job<'_> {
 
     fn task<'a>(program: &'a Program, report: &Report) -> Task<'a> {
         let (extent, volumes) = (report.extent, report.found.volumes);
-        Task {
-            program,
-            extent,
-            volumes,
-            region: crate::volume::planes_of(extent, report.planes.clone()),
-        }
+        Task { program, extent, volumes, region: report.region.clone() }
     }
 
     /// What `run` would do.

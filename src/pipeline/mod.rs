@@ -8,6 +8,7 @@ mod notes;
 mod options;
 pub mod prepare;
 mod preview;
+mod region;
 pub mod report;
 pub mod request;
 mod rounding;

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use crate::volume::Region;
 use crate::{
     backend::choice::Device,
     format::{AxisOrder, CommitPolicy, Compression, Format, RawShape},
@@ -30,6 +31,9 @@ pub struct Options {
     pub slab_depth: Option<usize>,
     /// For files: write only these slices, equal to those of the full run.
     pub z_range: Option<Range<usize>>,
+    /// For files: write only this box, equal to that of the full run. It counts the input's voxels,
+    /// and grows outward to whole bins. An end of `usize::MAX` is the volume's.
+    pub crop: Option<Region>,
     /// For files: new labels for the input's axes, where its metadata is wrong.
     pub axes: Option<AxisOrder>,
     /// For files: which of several series to read, from 0.

@@ -1,12 +1,13 @@
 //! Binds a request to one input and one output, and refuses all that can be known to fail.
 
-use std::{ops::Range, time::Instant};
+use std::time::Instant;
 
 use super::{
     job::Job,
     lab::Lab,
     notes,
     options::Options,
+    region,
     report::Report,
     request::Request,
     rounding,
@@ -27,7 +28,7 @@ use crate::{
     },
     spec::{Filter, mask::open_mask},
     stream::{Runner, record::Outcome},
-    volume::{SampleType, Z, planes_of},
+    volume::{SampleType, Z},
 };
 
 /// A request with the threads and devices that serve it.
@@ -110,12 +111,11 @@ impl Pipeline {
 
         // A filter leaves the file's own calibration alone; a conversion is how to correct it.
         let is_calibrated = header.spacing.unit.is_some() && !header.spacing.steps.contains(&None);
-        let planes = slices(options.z_range.as_ref(), header.extent()[Z]).map_err(of_input)?;
         let mut write = WriteOptions {
             sample,
             scale: program.output_scale,
-            region: planes_of(header.extent(), planes),
-            bin: [1; 3],
+            region: region::selected(options, header.extent(), program.bin()).map_err(of_input)?,
+            bin: program.bin(),
             spacing: filter.given_spacing()?.filter(|_| stages.is_empty() || !is_calibrated),
             policy: options.policy(),
             resumes: self.request.skip_existing,
@@ -143,7 +143,8 @@ impl Pipeline {
             found: header.describe(),
             extent: header.extent(),
             output_type: sample,
-            planes: write.region[Z].clone(),
+            region: write.region.clone(),
+            bin: write.bin,
             shard: *shard,
             deleted: Vec::new(),
             outcome: Outcome { notes, ..Outcome::default() },
@@ -212,17 +213,4 @@ fn compile(
     }
     let float = if sample == SampleType::F64 { sample } else { SampleType::F32 };
     Program::compile_unscaled(stages, input, filter.output_type.unwrap_or(float))
-}
-
-/// An end of `usize::MAX` is open.
-fn slices(asked: Option<&Range<usize>>, depth: usize) -> Result<Range<usize>> {
-    let Range { start, end } = asked.cloned().unwrap_or(0..depth);
-    let (end, typed) =
-        if end == usize::MAX { (depth, String::new()) } else { (end, end.to_string()) };
-    if start >= end || end > depth {
-        return Err(Error::Usage(format!(
-            "--z-range {start}:{typed} does not fit its {depth} slices; stay within 0:{depth}"
-        )));
-    }
-    Ok(start..end)
 }

@@ -1,15 +1,14 @@
 //! What a job did, for programs.
 
-use std::ops::Range;
-
 use serde_json::{Map, Value, json};
 
+use super::region::unbinned;
 use super::{shard::Shard, side_file::MARK, timeline::busy_seconds};
 use crate::{
     format::Description,
     spec::{Filter, json::pretty},
     stream::record::{Outcome, Span},
-    volume::{Extent, SampleType, X, Y},
+    volume::{Extent, Region, SampleType, Z, extent_of, voxel_count},
 };
 
 /// What [`filter_file`](crate::filter_file) did.
@@ -23,7 +22,9 @@ pub struct Report {
     pub(super) found: Description,
     pub(super) extent: Extent,
     pub(super) output_type: SampleType,
-    pub(super) planes: Range<usize>,
+    /// What is written, in voxels of the binned volume.
+    pub(super) region: Region,
+    pub(super) bin: Extent,
     pub(super) shard: Option<Shard>,
     /// Older slices that go without being replaced.
     pub(super) deleted: Vec<std::path::PathBuf>,
@@ -35,8 +36,7 @@ pub struct Report {
 impl Report {
     /// How many voxels were written.
     pub fn voxels(&self) -> u64 {
-        let sizes = [self.extent[X], self.extent[Y], self.planes.len(), self.found.volumes];
-        sizes.iter().map(|size| *size as u64).product()
+        voxel_count(extent_of(&self.region)) as u64 * self.found.volumes as u64
     }
 
     /// How many voxels an outlier filter replaced.
@@ -62,6 +62,7 @@ impl Report {
 
     pub(super) fn to_value(&self) -> Value {
         let schedule = &self.outcome.schedule;
+        let crop = unbinned(&self.region, self.bin).map(|range| [range.start, range.end]);
         json!({
             "input": self.input,
             "output": self.output,
@@ -69,7 +70,9 @@ impl Report {
             "volumes": self.found.volumes,
             "input_type": self.found.sample,
             "output_type": self.output_type,
-            "z_range": [self.planes.start, self.planes.end],
+            "z_range": crop[Z],
+            "crop": crop,
+            "output_extent": extent_of(&self.region),
             "shard": self.shard,
             "windows": self.stages,
             "device": self.device(),
@@ -77,6 +80,7 @@ impl Report {
             "methods": schedule.methods,
             "slabs": schedule.slabs,
             "slab_depth": schedule.slab_depth,
+            "band": schedule.band,
             "block": schedule.block,
             "host_bytes": schedule.host_bytes,
             "device_bytes": schedule.device_bytes,

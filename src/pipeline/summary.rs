@@ -1,6 +1,8 @@
 //! What a job did, in words.
 
+use super::region::unbinned;
 use super::{report::Report, timeline::busy_seconds};
+use crate::volume::{Z, extent_of};
 use crate::{
     stream::record::{Outcome, Span},
     text::{byte_size, counted, dimensions, duration, rounded},
@@ -46,12 +48,20 @@ impl Summary<'_> {
 
     /// The plan, a line for each topic.
     pub fn plan(&self) -> Vec<String> {
-        let Report { found, extent, planes, outcome: Outcome { schedule, .. }, .. } = self.0;
+        let Report { found, extent, region, bin, outcome: Outcome { schedule, .. }, .. } = self.0;
         let volumes = counted(found.volumes as u64, "volume");
         let mut memory = format!("{} on the host", byte_size(schedule.host_bytes));
         if schedule.device_bytes > 0 {
             memory += &format!(", {} on the device", byte_size(schedule.device_bytes));
         }
+        let [x, y, z] =
+            unbinned(region, *bin).map(|range| format!("{}:{}", range.start, range.end));
+        let output = extent_of(region);
+        let selected = match output[..Z] == extent[..Z] && bin[Z] == 1 {
+            true => format!("slices {z}"),
+            false => format!("{} from {x},{y},{z}", dimensions(output)),
+        };
+        let bands = schedule.band.map_or(String::new(), |[x, y]| format!(" in bands of {x}x{y}"));
         let mut lines = vec![
             format!(
                 "input:   {}, {volumes} of {} {}",
@@ -59,14 +69,11 @@ impl Summary<'_> {
                 dimensions(*extent),
                 found.sample
             ),
-            format!(
-                "output:  {}, slices {}:{}, {}",
-                self.0.output, planes.start, planes.end, self.0.output_type
-            ),
+            format!("output:  {}, {selected}, {}", self.0.output, self.0.output_type),
             format!("window:  {}", self.0.chain()),
             format!("device:  {}", self.0.device()),
             format!(
-                "slabs:   {} of {}, in blocks of {}",
+                "slabs:   {} of {}{bands}, in blocks of {}",
                 schedule.slabs,
                 counted(schedule.slab_depth as u64, "slice"),
                 dimensions(schedule.block)

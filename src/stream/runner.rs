@@ -148,7 +148,7 @@ impl Runner {
 
     /// The fastest form of the native back end that keeps the memory budget.
     fn native<'a>(&'a self, planner: &Planner<'a>) -> Result<(CpuBackend<'a>, Cut)> {
-        let mut best = Err(Error::Interrupted);
+        let mut best: Result<(CpuBackend, Cut)> = Err(Error::Interrupted);
         let seconds = |(cpu, cut): &(CpuBackend, Cut)| cpu.seconds_per_voxel() * cut.slowdown;
         for cpu in CpuBackend::variants(planner.program, &self.filters, Level::best()) {
             // The budget did not slow the best so far, or this one cannot win even unslowed.

@@ -32,6 +32,7 @@ mod notes;
 mod pipes;
 mod rank_cases;
 mod records;
+mod regions;
 mod released;
 mod scale;
 mod shards;

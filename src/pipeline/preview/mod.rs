@@ -6,36 +6,33 @@ mod canvas;
 mod draw;
 mod sections;
 
-use std::{ops::Range, path::Path};
+use std::path::Path;
 
 use sections::Sections;
 
+use super::region::unbinned;
 use crate::{
     error::{Error, Result},
     format::{Format, Header},
     spec::volumes::Reading,
     stream::Task,
-    volume::{ReadPlan, Region, Sink, Source, Spacing, Z},
+    volume::{ReadPlan, Region, Sink, Source, Spacing},
 };
 
 pub struct Preview {
     before: Sections,
     after: Sections,
-    planes: Range<usize>,
 }
 
 impl Preview {
     pub fn new(input: &Header, spacing: &Spacing, task: &Task) -> Self {
         // Viewers of NIfTI draw y and z upwards, and viewers of TIFF downwards.
         let upwards = input.format == Format::Nifti;
-        let sections =
-            |reading| Sections::new(task.extent, &task.region[Z], spacing, upwards, reading);
-        let output = Reading { sample: task.program.output, scale: task.program.output_scale };
-        Self {
-            before: sections(Reading { sample: task.program.input, scale: input.scale }),
-            after: sections(output),
-            planes: task.region[Z].clone(),
-        }
+        let (program, bin) = (task.program, task.program.bin());
+        let reading = Reading { sample: program.input, scale: input.scale };
+        let before = Sections::new(&unbinned(&task.region, bin), spacing, upwards, reading);
+        let reading = Reading { sample: program.output, scale: program.output_scale };
+        Self { after: before.of_output(&task.region, bin, reading), before }
     }
 
     pub fn tap<'a>(
@@ -43,7 +40,7 @@ impl Preview {
         source: &'a mut dyn Source,
         sink: Box<dyn Sink>,
     ) -> (TappedSource<'a>, Box<dyn Sink + 'a>) {
-        let sink = TappedSink { sink, sections: &mut self.after, planes: self.planes.clone() };
+        let sink = TappedSink { sink, sections: &mut self.after };
         (TappedSource { source, sections: &mut self.before }, Box::new(sink))
     }
 
@@ -60,12 +57,9 @@ pub struct TappedSource<'a> {
 
 impl Source for TappedSource<'_> {
     fn read(&mut self, volume: usize, region: &Region, into: &mut [u8]) -> Result<()> {
-        let planes = region[Z].clone();
         self.source.read(volume, region, into)?;
         if volume == 0 {
-            for (z, plane) in planes.zip(into.chunks(self.sections.plane_bytes())) {
-                self.sections.take(z, plane);
-            }
+            self.sections.take(region, into);
         }
         Ok(())
     }
@@ -82,16 +76,14 @@ impl Source for TappedSource<'_> {
 struct TappedSink<'a> {
     sink: Box<dyn Sink + 'a>,
     sections: &'a mut Sections,
-    /// The planes of the first volume that are yet to come.
-    planes: Range<usize>,
 }
 
 impl Sink for TappedSink<'_> {
-    fn write(&mut self, volume: usize, region: &Region, planes: &[u8]) -> Result<()> {
-        for (plane, z) in planes.chunks(self.sections.plane_bytes()).zip(&mut self.planes) {
-            self.sections.take(z, plane);
+    fn write(&mut self, volume: usize, region: &Region, voxels: &[u8]) -> Result<()> {
+        if volume == 0 {
+            self.sections.take(region, voxels);
         }
-        self.sink.write(volume, region, planes)
+        self.sink.write(volume, region, voxels)
     }
 
     fn finish(self: Box<Self>) -> Result<()> {

@@ -1,4 +1,4 @@
-//! The three middle sections of a volume, picked from its planes as they stream past.
+//! The three middle sections of a volume, picked from its regions as they stream past.
 //!
 //! Sections are sampled at the size at which they are drawn, so memory does not grow with the volume.
 
@@ -6,12 +6,13 @@ use std::ops::Range;
 
 use crate::{
     spec::volumes::Reading,
-    volume::{Extent, Spacing, X, Y, Z},
+    volume::{Extent, Region, Spacing, X, Y, Z, extent_of},
 };
 
 /// The least and greatest side of a panel, in pixels.
 const PANEL: [usize; 2] = [400, 768];
 
+#[derive(Clone)]
 pub struct Section {
     /// The axes that run across, down and through the section.
     pub axes: [usize; 3],
@@ -26,24 +27,20 @@ pub struct Section {
 
 pub struct Sections {
     pub views: [Section; 3],
-    extent: Extent,
+    /// The voxels that stream past are bins of this size, counted from this one.
+    bin: Extent,
+    corner: Extent,
     reading: Reading,
 }
 
 impl Sections {
-    /// Sections through the middle of `planes`, in true proportions. With `upwards`, coordinates
+    /// Sections through the middle of a region of the input, in true proportions. With `upwards`, coordinates
     /// grow from the bottom of the picture.
-    pub fn new(
-        extent: Extent,
-        planes: &Range<usize>,
-        spacing: &Spacing,
-        upwards: bool,
-        reading: Reading,
-    ) -> Self {
+    pub fn new(ranges: &Region, spacing: &Spacing, upwards: bool, reading: Reading) -> Self {
         let known = spacing.steps.map(|step| step.filter(|step| step.is_finite() && *step > 0.0));
         let steps = known.map(|step| step.or(known[X]).unwrap_or(1.0));
-        let ranges = [0..extent[X], 0..extent[Y], planes.clone()];
-        let side = extent[X].max(extent[Y]).clamp(PANEL[0], PANEL[1]) as f64;
+
+        let side = ranges[X].len().max(ranges[Y].len()).clamp(PANEL[0], PANEL[1]) as f64;
         // Lengths are in widths of a voxel, and a zoom is in pixels to that width.
         let length = |axis: usize| ranges[axis].len() as f64 * steps[axis] / steps[X];
         let common = side / length(X).max(length(Y)).max(length(Z));
@@ -65,25 +62,32 @@ impl Sections {
             let at = ranges[through].start + ranges[through].len() / 2;
             Section { axes, values: vec![f64::NAN; columns.len() * rows.len()], columns, rows, at }
         });
-        Self { views, extent, reading }
+        Self { views, bin: [1; 3], corner: [0; 3], reading }
     }
 
-    pub fn plane_bytes(&self) -> usize {
-        self.extent[X] * self.extent[Y] * self.reading.sample.bytes()
+    /// The same sections of an output.
+    pub fn of_output(&self, region: &Region, bin: Extent, reading: Reading) -> Self {
+        let corner = region.each_ref().map(|range| range.start);
+        Self { views: self.views.clone(), bin, corner, reading }
     }
 
-    pub fn take(&mut self, z: usize, plane: &[u8]) {
+    pub fn take(&mut self, region: &Region, voxels: &[u8]) {
+        let [width, height, _] = extent_of(region);
+        let pitches = [1, width, width * height];
+        let offset = |axis: usize, position: usize| {
+            let at = position / self.bin[axis] - self.corner[axis];
+            region[axis].contains(&at).then(|| (at - region[axis].start) * pitches[axis])
+        };
         for Section { axes: [across, down, through], columns, rows, at, values } in &mut self.views
         {
             for (&row, values) in rows.iter().zip(values.chunks_mut(columns.len())) {
-                let mut voxel = [0; 3];
-                (voxel[*down], voxel[*through]) = (row, *at);
-                if voxel[Z] != z {
+                let Some((row, at)) = offset(*down, row).zip(offset(*through, *at)) else {
                     continue;
-                }
+                };
                 for (&column, value) in columns.iter().zip(values) {
-                    voxel[*across] = column;
-                    *value = self.reading.value(plane, voxel[Y] * self.extent[X] + voxel[X]);
+                    if let Some(column) = offset(*across, column) {
+                        *value = self.reading.value(voxels, at + row + column);
+                    }
                 }
             }
         }

@@ -16,7 +16,7 @@ use crate::{
     backend::opencl::{DeviceInfo, InputMemory, Method, OpenClBackend, OpenDevice},
     plan::{BlockBounds, Demands},
     stream::{devices::named_devices, record::Activity},
-    volume::{Extent, X, Y, Z},
+    volume::{Extent, X, Y, Z, extent_of},
 };
 
 const SMALL_IMAGE: Extent = [96, 48, 48];
