@@ -14,7 +14,10 @@ use crate::{
         },
     },
     error::{Error, Result},
-    graph::{program::Program, step::Step},
+    graph::{
+        program::Program,
+        step::{Stencil, Step, Work},
+    },
     stream::record::Outcome,
     volume::{Extent, Number, X, Y, Z, whole},
 };
@@ -23,6 +26,17 @@ pub type Run<'a> = &'a dyn Fn(&Trial) -> Result<(Vec<u64>, Outcome)>;
 
 fn shrunk(extent: Extent, bin: Extent) -> Extent {
     [X, Y, Z].map(|axis| extent[axis] / bin[axis])
+}
+
+/// Makes a conversion subtract too: differences of either sign, in every type and with scales.
+pub fn subtracting(mut case: Case) -> Case {
+    let last = case.program.steps.pop().unwrap();
+    assert!(case.program.steps.is_empty());
+    let stencil = Stencil::Separable([vec![1.0; 2], vec![1.0], vec![1.0]]);
+    let work = Work::Extreme { stencil, greatest: case.seed.is_multiple_of(2) };
+    let window = Step { work, size: [2, 1, 1], output: last.input, ..last.clone() };
+    case.program.steps = vec![window, Step { inputs: vec![0, 1], ..last }];
+    case
 }
 
 /// The whole of a case, cut as the planner likes.

@@ -3,17 +3,17 @@
 use std::{cell::RefCell, collections::BTreeSet};
 
 use super::{
-    cases::{Family, cases},
-    compare::check,
+    cases::{Case, Family, cases},
+    compare::{check, subtracting},
     memory::thread_pool,
 };
 use crate::backend::cpu::{CpuBackend, Level};
 
 /// Also makes sure that the cases reached `methods`.
-fn matches_reference(family: Family, count: u64, methods: &[&str]) {
+fn matches_reference(cases: impl Iterator<Item = Case>, methods: &[&str]) {
     let (pools, levels, seen) =
         ([thread_pool(1), thread_pool(3)], Level::available(), RefCell::new(BTreeSet::new()));
-    for case in cases(family, count) {
+    for case in cases {
         for &level in &levels {
             check(&case, level.name(), &|trial| {
                 let pool = &pools[usize::from(trial.tight)];
@@ -29,45 +29,50 @@ fn matches_reference(family: Family, count: u64, methods: &[&str]) {
 
 #[test]
 fn small_rank_filters() {
-    matches_reference(Family::SmallRank, 96, &["bit planes", "sorting network"]);
+    matches_reference(cases(Family::SmallRank, 96), &["bit planes", "sorting network"]);
 }
 
 #[test]
 fn rank_filters() {
-    matches_reference(Family::Rank, 48, &["bit planes"]);
+    matches_reference(cases(Family::Rank, 48), &["bit planes"]);
 }
 
 #[test]
 fn large_rank_filters() {
-    matches_reference(Family::LargeRank, 16, &["sorted sweep"]);
+    matches_reference(cases(Family::LargeRank, 16), &["sorted sweep"]);
 }
 
 #[test]
 fn extremes() {
-    matches_reference(Family::Extreme, 48, &["three passes", "direct"]);
+    matches_reference(cases(Family::Extreme, 48), &["three passes", "direct"]);
 }
 
 #[test]
 fn linear_filters() {
-    matches_reference(Family::Linear, 96, &["three passes", "direct"]);
+    matches_reference(cases(Family::Linear, 96), &["three passes", "direct"]);
 }
 
 #[test]
 fn tall_averages() {
-    matches_reference(Family::Tall, 16, &["three passes", "direct"]);
+    matches_reference(cases(Family::Tall, 16), &["three passes", "direct"]);
 }
 
 #[test]
 fn large_kernels() {
-    matches_reference(Family::LargeKernel, 48, &["FFT"]);
+    matches_reference(cases(Family::LargeKernel, 48), &["FFT"]);
 }
 
 #[test]
 fn chains() {
-    matches_reference(Family::Chain, 48, &["bit planes", "three passes", "conversion"]);
+    matches_reference(cases(Family::Chain, 48), &["bit planes", "three passes", "conversion"]);
 }
 
 #[test]
 fn conversions() {
-    matches_reference(Family::Conversion, 200, &["conversion"]);
+    matches_reference(cases(Family::Conversion, 200), &["conversion"]);
+}
+
+#[test]
+fn subtractions() {
+    matches_reference(cases(Family::Conversion, 100).map(subtracting), &["subtraction"]);
 }

@@ -9,7 +9,7 @@ use std::{
 
 use super::{
     cases::{Case, Family, cases},
-    compare::{check, uncut},
+    compare::{check, subtracting, uncut},
     memory::Trial,
 };
 use crate::{
@@ -142,6 +142,11 @@ fn conversions() {
     matches_reference(cases(Family::Conversion, 16), &["conversion"]);
 }
 
+#[test]
+fn subtractions() {
+    matches_reference(cases(Family::Conversion, 16).map(subtracting), &["subtraction"]);
+}
+
 /// Small enough for an interpreter that looks for races and stray accesses.
 #[test]
 #[ignore = "for Oclgrind; the other tests cover the same on a real runtime"]
@@ -153,6 +158,8 @@ fn every_kernel_on_small_volumes() {
     let cases = families.into_iter().flat_map(|(family, count)| {
         (0..count).map(move |seed| Case::new(family, seed, Some([5, 3, 2])))
     });
+    let cases =
+        cases.chain((0..2).map(|seed| subtracting(Case::new(Conversion, seed, Some([5, 3, 2])))));
     // A sweep, and histograms.
     let cases = cases.chain([1, 3].map(|seed| Case::new(LargeRank, seed, Some([3, 1, 1]))));
     matches_reference(
