@@ -7,7 +7,7 @@ use rayon::prelude::*;
 use crate::{
     backend::staging::copy_in_parallel,
     error::{Error, Result},
-    graph::program::{Input, Program},
+    graph::program::{Program, ProgramInput},
     pipeline::Options,
     spec::{Filter, mask::open_mask},
     stream::{Ports, Resources, Runner, Task, record::Outcome},
@@ -114,7 +114,7 @@ pub fn run<T: Sample, U: Sample>(
     let stages = filter.stages(&Spacing::default())?;
     let program = Program::compile(
         &stages,
-        Input { sample: T::TYPE, scale: None, masked: filter.mask.is_some() },
+        ProgramInput { sample: T::TYPE, scale: None, masked: filter.mask.is_some() },
         Some(U::TYPE),
     )?;
     if input.is_empty() {

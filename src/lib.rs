@@ -21,6 +21,7 @@ mod backend;
 mod error;
 mod format;
 mod graph;
+mod ops;
 mod pipeline;
 mod plan;
 #[cfg(test)]
@@ -56,6 +57,7 @@ pub mod internal {
             CommitPolicy, Description, Destination, Header, Location, ReadOptions, WriteOptions,
             create, open, remove_temporary_files,
         },
+        ops::OPS,
         pipeline::{
             batch::{Batch, Finished},
             prepare::Pipeline,
@@ -66,9 +68,10 @@ pub mod internal {
             timeline::TimelineStyle,
         },
         spec::{
+            draft::ChainDraft,
             json::pretty,
-            recipe::{Recipe, Setting},
-            vocabulary::{Argument, Kind, Scope, WORDS, Word},
+            op::{Op, Parameter, SHARED, Scope, Syntax},
+            setting::Setting,
         },
         stream::{
             Resources, Runner, default_threads,

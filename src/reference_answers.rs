@@ -8,7 +8,7 @@ use crate::{
     backend::reference::{
         Volume, {self},
     },
-    graph::program::{Input, Program},
+    graph::program::{Program, ProgramInput},
     volume::{Extent, Spacing, voxel_count},
 };
 
@@ -35,7 +35,7 @@ fn the_reference_gives_the_recorded_answers() {
         let stages = filter.stages(&Spacing::default()).unwrap();
         let program = Program::compile(
             &stages,
-            Input { sample, scale: None, masked: false },
+            ProgramInput { sample, scale: None, masked: false },
             filter.output_type,
         )
         .unwrap();

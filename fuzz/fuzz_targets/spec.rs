@@ -2,13 +2,13 @@
 
 #![no_main]
 
-use volfilter::internal::Recipe;
+use volfilter::internal::{ChainDraft, OPS};
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     // Building would open the kernel, footprint and mask files that the text names.
-    if let Ok(recipe) = Recipe::from_text(text, "".as_ref())
-        && recipe.files().is_empty()
+    if let Ok(draft) = ChainDraft::from_text(OPS, text, "".as_ref())
+        && draft.files().is_empty()
     {
-        let _ = recipe.build();
+        let _ = draft.build();
     }
 });

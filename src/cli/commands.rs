@@ -6,7 +6,7 @@ use clap::{
     Arg, ArgAction, ArgMatches, Args, Command, builder::PossibleValuesParser, value_parser,
 };
 use clap_complete::Shell;
-use volfilter::internal::{Argument, Kind, Scope, Setting, WORDS, Word};
+use volfilter::internal::{OPS, Op, Parameter, SHARED, Scope, Setting, Syntax};
 
 use super::{
     flags::{Chatter, InfoFlags, MergeFlags, RunFlags},
@@ -21,9 +21,7 @@ pub fn program() -> Command {
         .max_term_width(100)
         .subcommand_required(true)
         .arg_required_else_help(true)
-        .subcommands(Kind::ALL.map(|kind| {
-            described(over_files(kind.name(), kind.options(), "[OPTIONS]"), help::filter(kind))
-        }))
+        .subcommands(OPS.0.iter().copied().map(filter))
         .subcommands([
             described(chain(), help::RUN),
             described(convert(), help::CONVERT),
@@ -42,10 +40,16 @@ fn described(command: Command, help: Help) -> Command {
     command.about(help.about).after_help(help.examples)
 }
 
+fn filter(op: &Op) -> Command {
+    let examples = op.examples.iter().map(|words| format!("\n  volfilter {} {words}", op.name));
+    over_files(op.name, op.all_parameters(), "[OPTIONS]")
+        .about(op.about)
+        .after_help(format!("Examples:{}", examples.collect::<String>()))
+}
+
 fn chain() -> Command {
     let spec = Arg::new("spec").long("spec").value_name("FILE").help_heading("Filter");
-    let words = WORDS.iter().filter(|word| word.scope != Scope::Filter);
-    over_files("run", words, "[OPTIONS] ('FILTER ... | FILTER ...' | --spec FILE)").arg(
+    over_files("run", SHARED.iter(), "[OPTIONS] ('FILTER ... | FILTER ...' | --spec FILE)").arg(
         spec.value_parser(value_parser!(PathBuf))
             .display_order(0)
             .help("Read the chain from a file, in words or JSON, or from a report"),
@@ -53,15 +57,15 @@ fn chain() -> Command {
 }
 
 fn convert() -> Command {
-    let words = WORDS.iter().filter(|word| ["type", "voxel-size"].contains(&word.name));
-    over_files("convert", words, "[OPTIONS]")
+    let parameters = SHARED.iter().filter(|it| ["type", "voxel-size"].contains(&it.name));
+    over_files("convert", parameters, "[OPTIONS]")
         .mut_arg("voxel-size", |it| it.help("Spacing to record in the output: 0.3,0.3,2um"))
 }
 
 /// A command that turns inputs into outputs.
 fn over_files(
     name: &'static str,
-    words: impl Iterator<Item = &'static Word>,
+    parameters: impl Iterator<Item = &'static Parameter>,
     first: &str,
 ) -> Command {
     let files = Arg::new("files")
@@ -72,38 +76,44 @@ fn over_files(
     let usage = format!(
         "volfilter {name} {first} INPUT OUTPUT\n       volfilter {name} {first} --out-dir DIR INPUT..."
     );
-    RunFlags::augment_args(Command::new(name).arg(files).args(words.map(option)))
+    RunFlags::augment_args(Command::new(name).arg(files).args(parameters.map(option)))
         .override_usage(usage)
         .arg_required_else_help(true)
 }
 
-fn option(word: &'static Word) -> Arg {
-    let heading = match word.scope {
+fn option(parameter: &'static Parameter) -> Arg {
+    let Parameter { name, syntax, help, default, scope } = *parameter;
+    let heading = match scope {
         Scope::Filter => "Filter",
         Scope::Edges | Scope::Chain => "Edges, invalid voxels and units",
     };
-    let arg = Arg::new(word.name).long(word.name).help(word.help).help_heading(heading);
-    match word.argument {
-        Argument::None => arg.action(ArgAction::SetTrue),
+    let arg = Arg::new(name).long(name).help(help).help_heading(heading);
+    if syntax == Syntax::Switch {
+        return arg.action(ArgAction::SetTrue);
+    }
+    let default = default.map_or(String::new(), |default| format!(" [default: {default}]"));
+    let arg = arg.help(format!("{help}{default}")).value_name(syntax.placeholder());
+    match syntax {
+        Syntax::Choice(known) => {
+            arg.value_parser(PossibleValuesParser::new(known)).ignore_case(true)
+        }
+        Syntax::Grid | Syntax::Path => arg.value_parser(value_parser!(PathBuf)),
         // `-inf` and `-1e-3` are fills, though they do not look like numbers to clap.
-        Argument::Text(value) if word.name == "fill" => {
-            arg.value_name(value).allow_hyphen_values(true)
-        }
-        Argument::Text(value) => arg.value_name(value).allow_negative_numbers(true),
-        Argument::OneOf(known) => {
-            arg.value_name("WORD").value_parser(PossibleValuesParser::new(known)).ignore_case(true)
-        }
-        Argument::File => arg.value_name("FILE").value_parser(value_parser!(PathBuf)),
+        _ if name == "fill" => arg.allow_hyphen_values(true),
+        _ => arg.allow_negative_numbers(true),
     }
 }
 
-/// The filter options that were given.
-pub fn settings(matches: &ArgMatches) -> Vec<Setting> {
-    let given = |word: &'static Word| {
-        let value = matches.try_get_raw(word.name).ok()??.next()?;
-        (word.argument != Argument::None || value == "true").then(|| Setting::typed(word, value))
+/// The options that were given to the command of `op`, or to `run` or `convert`.
+pub fn settings(op: Option<&Op>, matches: &ArgMatches) -> Vec<Setting> {
+    let given = |parameter: &'static Parameter| {
+        let value = matches.try_get_raw(parameter.name).ok()??.next()?;
+        Some(Setting::typed(parameter, value))
     };
-    WORDS.iter().filter_map(given).collect()
+    match op {
+        Some(op) => op.all_parameters().filter_map(given).collect(),
+        None => SHARED.iter().filter_map(given).collect(),
+    }
 }
 
 #[test]

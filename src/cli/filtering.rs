@@ -7,7 +7,7 @@ use clap::{ArgMatches, FromArgMatches};
 use volfilter::{
     Error, Report,
     internal::{
-        Batch, Finished, Kind, Location, Pipeline, Recipe, Request, Summary, counted, duration,
+        Batch, ChainDraft, Finished, Location, OPS, Pipeline, Request, Summary, counted, duration,
     },
 };
 
@@ -28,21 +28,21 @@ pub fn run(command: &str, matches: &ArgMatches, verbosity: Verbosity) -> Result<
     let flags = RunFlags::from_arg_matches(matches)?;
     let mut files: Vec<PathBuf> =
         matches.get_many("files").into_iter().flatten().cloned().collect();
-    let settings = commands::settings(matches);
+    let op = OPS.named(command).ok();
+    let settings = commands::settings(op, matches);
     let spec = matches.try_get_one::<PathBuf>("spec").ok().flatten();
-    let recipe = match (command, spec) {
-        (_, Some(spec)) => Recipe::from_file(spec)?.amended(settings)?,
+    let draft = match (command, spec) {
+        (_, Some(spec)) => ChainDraft::from_file(OPS, spec)?.amended(settings)?,
         ("run", None) => chain(&mut files)?.amended(settings)?,
-        ("convert", _) => Recipe::command(None, settings),
-        (filter, _) => Recipe::command(Some(Kind::named(filter)?), settings),
+        _ => ChainDraft::command(op, settings),
     };
     let request = Request {
-        filter: recipe.build()?,
+        filter: draft.build()?,
         options: flags.options(),
         shard: flags.shard,
         skip_existing: flags.existing.skip_existing,
         preview: flags.preview.is_some(),
-        also_read: recipe.files().into_iter().chain(spec.cloned()).collect(),
+        also_read: draft.files().into_iter().chain(spec.cloned()).collect(),
         also_written: Records::paths(&flags).cloned().collect(),
     };
     Records::check_endings(&flags)?;
@@ -79,13 +79,13 @@ pub fn run(command: &str, matches: &ArgMatches, verbosity: Verbosity) -> Result<
 }
 
 /// Takes the chain, which is the first word after `run`.
-fn chain(words: &mut Vec<PathBuf>) -> Result<Recipe> {
-    let is_file = |word: &PathBuf| word.is_file() && Kind::named(&word.to_string_lossy()).is_err();
+fn chain(words: &mut Vec<PathBuf>) -> Result<ChainDraft> {
+    let is_file = |word: &PathBuf| word.is_file() && OPS.named(&word.to_string_lossy()).is_err();
     match words.first().filter(|word| !is_file(word)).and_then(|word| word.to_str()) {
         Some(text) => {
-            let recipe = Recipe::from_text(text, Path::new(""))?;
+            let draft = ChainDraft::from_text(OPS, text, Path::new(""))?;
             words.remove(0);
-            Ok(recipe)
+            Ok(draft)
         }
         None => {
             usage("run needs a chain first, as in run 'min | max' INPUT OUTPUT, or --spec FILE")

@@ -1,6 +1,4 @@
-//! What each command is for, with examples.
-
-use volfilter::internal::Kind;
+//! What each command is for, with examples. The help of a filter is in its own file.
 
 pub struct Help {
     pub about: &'static str,
@@ -23,68 +21,6 @@ Exit status: 0 done, 1 a file or data error, 2 wrong usage,
 Environment: VOLFILTER_DEVICE is the default of --device;
   NO_COLOR turns colours off.",
 };
-
-pub fn filter(kind: Kind) -> Help {
-    match kind {
-        Kind::Median => Help {
-            about: "Remove noise and keep edges: the middle value of each window",
-            examples: "\
-Examples:
-  volfilter median --size 7 in.tif out.tif
-  volfilter median --shape ball --radius 1.2um in.tif out.tif
-  volfilter median --size 5,5,3 --z-range 10:20 --preview look.png in.tif trial.tif",
-        },
-        Kind::Percentile => Help {
-            about: "A chosen place among the sorted values of each window",
-            examples: "\
-Examples:
-  volfilter percentile --percentile 10 --size 15 in.tif background.tif
-  volfilter percentile --rank 1 in.tif second-least.tif",
-        },
-        Kind::Min => Help {
-            about: "The least value of each window (grey erosion)",
-            examples: "\
-Examples:
-  volfilter min --size 5 in.tif out.tif
-  volfilter min --shape ball --radius 2 in.tif out.tif",
-        },
-        Kind::Max => Help {
-            about: "The greatest value of each window (grey dilation)",
-            examples: "\
-Examples:
-  volfilter max --size 5 in.tif out.tif
-  volfilter max --size 1,1,9 in.tif sliding-projection.tif",
-        },
-        Kind::Outliers => Help {
-            about: "Replace hot pixels and zingers by the median, and leave the rest alone",
-            examples: "\
-Examples:
-  volfilter outliers --size 3 --threshold 500 in.tif out.tif
-  volfilter outliers --size 5,5,1 --threshold 200 --which bright in.tif out.tif",
-        },
-        Kind::Mean => Help {
-            about: "The average of each window",
-            examples: "\
-Examples:
-  volfilter mean --size 5 in.tif out.tif
-  volfilter mean --shape ball --radius 2 --type f32 in.tif out.tif",
-        },
-        Kind::Gaussian => Help {
-            about: "Gaussian smoothing",
-            examples: "\
-Examples:
-  volfilter gaussian --sigma 2,2,1 in.tif out.tif
-  volfilter gaussian --fwhm 4mm --mask brain.nii.gz bold.nii.gz smooth.nii.gz",
-        },
-        Kind::Convolve => Help {
-            about: "Convolution with any kernel; integers give a float output",
-            examples: "\
-Examples:
-  volfilter convolve --kernel psf.tif --normalize in.tif out.tif
-  volfilter convolve --kernel '[[[-1,0,1]]]' --correlate in.tif x-gradient.tif",
-        },
-    }
-}
 
 pub const RUN: Help = Help {
     about: "Apply a chain of filters in one pass, without rounding between them",

@@ -22,7 +22,7 @@ use clap::{
 use clap_complete::Shell;
 use flags::{Chatter, InfoFlags, MergeFlags};
 use terminal::{Progress, Verbosity};
-use volfilter::internal::{Destination, Parts, WORDS, printable};
+use volfilter::internal::{Destination, OPS, Parts, printable};
 
 /// Runs the command and returns its exit status. Every error is reported here.
 pub fn main() -> u8 {
@@ -48,7 +48,7 @@ fn explain(refusal: &clap::Error) -> u8 {
             .skip(1)
             .find(|word| !word.as_encoded_bytes().starts_with(b"-"))
             .is_some_and(|command| command == "run")
-        && WORDS.iter().any(|word| option.strip_prefix("--") == Some(word.name))
+        && option.strip_prefix("--").is_some_and(|name| !OPS.owners(name).is_empty())
     {
         terminal::error(&format!(
             "{option} belongs inside the chain, which needs quotes: run 'min --size 5 | max' IN OUT"

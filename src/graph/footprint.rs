@@ -10,10 +10,11 @@ use crate::{
 /// The widest window or kernel, per axis.
 pub const MAX_WIDTH: usize = 255;
 
-/// A window in voxels. Cell `size / 2` lies on the output voxel, as in SciPy.
+/// A window in voxels. Unless it is moved, cell `size / 2` lies on the output voxel, as in SciPy.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Footprint {
     size: Extent,
+    centre: Extent,
     runs: Vec<Run>,
 }
 
@@ -82,7 +83,28 @@ impl Footprint {
                 "the footprint is empty; at least one value must be non-zero".into(),
             ));
         }
-        Ok(Self { size, runs })
+        Ok(Self { size, centre: size.map(|width| width / 2), runs })
+    }
+
+    /// The same cells, with this one on the output voxel.
+    pub fn centred_on(self, centre: Extent) -> Self {
+        Self { centre, ..self }
+    }
+
+    /// The window with every offset negated, as a dilation takes it.
+    pub fn mirrored(&self) -> Self {
+        let [width, height, depth] = self.size;
+        let runs = self.runs.iter().rev().map(|Run { x, y, z }| Run {
+            x: width - x.end..width - x.start,
+            y: height - 1 - y,
+            z: depth - 1 - z,
+        });
+        let centre = [X, Y, Z].map(|axis| self.size[axis] - 1 - self.centre[axis]);
+        Self { size: self.size, centre, runs: runs.collect() }
+    }
+
+    pub fn centre(&self) -> Extent {
+        self.centre
     }
 
     /// The bounding box.

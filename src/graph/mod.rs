@@ -1,9 +1,9 @@
-//! What to compute, apart from how.
+//! What to compute: stages, and the graph of steps that they lower to.
 
 pub mod border;
+pub mod builder;
 pub mod effect;
 pub mod footprint;
-mod lowering;
 pub mod program;
 pub mod stage;
 pub mod step;

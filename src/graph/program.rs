@@ -1,8 +1,8 @@
 //! Binds a chain of stages to the type and scale of its input and output.
 
 use super::{
-    lowering::{Chain, UNSCALED},
-    stage::{Operation, Stage},
+    builder::{Builder, UNSCALED},
+    stage::{Scaling, Stage},
     step::Step,
 };
 use crate::{
@@ -12,7 +12,7 @@ use crate::{
 
 /// What a chain must know of the volumes that it will filter.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Input {
+pub struct ProgramInput {
     pub sample: SampleType,
     pub scale: Option<Scale>,
     pub masked: bool,
@@ -25,46 +25,47 @@ pub struct Program {
     /// The scale that the output file must carry.
     pub output_scale: Option<Scale>,
     pub masked: bool,
-    /// None when the samples pass unchanged.
+    /// Empty when the samples pass unchanged.
     pub steps: Vec<Step>,
 }
 
 impl Program {
     /// Checks fills, thresholds and the like against the type. No stages make a conversion.
-    pub fn compile(stages: &[Stage], input: Input, output: Option<SampleType>) -> Result<Self> {
-        let default = if convolves(stages) { input.sample.working_float() } else { input.sample };
-        let output = output.unwrap_or(default);
+    pub fn compile(
+        stages: &[Stage],
+        input: ProgramInput,
+        output: Option<SampleType>,
+    ) -> Result<Self> {
+        let output = output.unwrap_or(default_output(stages, input.sample));
         Self::build(stages, input, output, input.scale.filter(|_| output == input.sample))
     }
 
     /// As `compile`, for an output that holds real-world values whatever its type.
-    pub fn compile_unscaled(stages: &[Stage], input: Input, output: SampleType) -> Result<Self> {
+    pub fn compile_unscaled(
+        stages: &[Stage],
+        input: ProgramInput,
+        output: SampleType,
+    ) -> Result<Self> {
         Self::build(stages, input, output, None)
     }
 
     fn build(
         stages: &[Stage],
-        input: Input,
+        input: ProgramInput,
         output: SampleType,
         output_scale: Option<Scale>,
     ) -> Result<Self> {
         let stored_scale = input.scale.unwrap_or(UNSCALED);
-        let mut chain = Chain {
-            steps: Vec::new(),
-            sample: input.sample,
-            scale: stored_scale,
-            masked: input.masked,
-        };
+        let mut builder = Builder::new(input.sample, stored_scale, input.masked);
         let is_wide = |sample: SampleType| sample.working_float() == SampleType::F64;
         let float = if is_wide(output) { SampleType::F64 } else { input.sample.working_float() };
-        // Ranks and averages commute with a scale, so they can work on stored values, exactly.
+        let needs_real_values = stages.iter().any(|it| it.scaling == Scaling::NeedsRealValues);
         let applies_scale =
-            stored_scale != UNSCALED && (output_scale.is_none() || convolves(stages));
+            stored_scale != UNSCALED && (output_scale.is_none() || needs_real_values);
         let scales_first =
-            applies_scale && !stages.iter().all(|stage| chain.ranks_stored_values(stage));
+            applies_scale && !stages.iter().all(|stage| builder.is_exact_on_stored_values(stage));
         if scales_first {
-            chain.convert(Some(stored_scale), float, float);
-            chain.scale = UNSCALED;
+            builder.apply_scale(float);
         }
         let Scale { slope, intercept } = stored_scale;
         let last_scale = match scales_first {
@@ -74,26 +75,15 @@ impl Program {
             false => applies_scale.then_some(stored_scale),
         };
         for (index, stage) in stages.iter().enumerate() {
-            let is_last = index + 1 == stages.len() && last_scale.is_none();
-            chain.push(stage, is_last.then_some(output)).map_err(|error| match error {
+            builder.lower(stage).map_err(|error| match error {
                 Error::Usage(cause) if stages.len() > 1 => {
                     Error::Usage(format!("stage {}: {cause}", index + 1))
                 }
                 other => other,
             })?;
         }
-        if last_scale.is_some() {
-            chain.convert(last_scale, float, output);
-        } else if chain.sample != output {
-            chain.convert(None, chain.sample.working_float(), output);
-        }
-        Ok(Self {
-            input: input.sample,
-            output,
-            output_scale,
-            masked: input.masked,
-            steps: chain.steps,
-        })
+        let steps = builder.finish(last_scale, float, output);
+        Ok(Self { input: input.sample, output, output_scale, masked: input.masked, steps })
     }
 
     /// The input voxels for each output voxel, along each axis.
@@ -111,8 +101,9 @@ impl Program {
     }
 }
 
-pub fn convolves(stages: &[Stage]) -> bool {
-    stages.iter().any(|stage| matches!(stage.operation, Operation::Convolve { .. }))
+/// The output type of the last stage that has one of its own, else the input's.
+pub fn default_output(stages: &[Stage], input: SampleType) -> SampleType {
+    stages.iter().rev().find_map(|stage| stage.output).map_or(input, |output| output(input))
 }
 
 #[cfg(test)]
@@ -121,13 +112,13 @@ mod tests {
     use crate::graph::{
         border::Border,
         footprint::Footprint,
-        stage::{NanRule, Rank},
+        stage::{Edges, NanRule, Rank},
     };
 
     fn scaled_minimum(slope: f64, fill: f64, output: Option<SampleType>) -> Result<Program> {
-        let operation = Operation::Rank { footprint: Footprint::cuboid([3; 3])?, rank: Rank::Min };
-        let stage = Stage { operation, border: Border::Constant, fill, nan: NanRule::Omit };
-        let input = Input {
+        let edges = Edges { border: Border::Constant, fill, nan: NanRule::Omit };
+        let stage = Stage { edges, ..Stage::rank(Footprint::cuboid([3; 3])?, Rank::Min) };
+        let input = ProgramInput {
             sample: SampleType::I16,
             scale: Some(Scale { slope, intercept: 1000.0 }),
             masked: false,
@@ -147,5 +138,19 @@ mod tests {
         let program = scaled_minimum(0.25, 0.0, Some(SampleType::F32)).unwrap();
         let types: Vec<_> = program.steps.iter().map(|step| (step.input, step.output)).collect();
         assert_eq!(types, [(SampleType::I16, SampleType::I16), (SampleType::I16, SampleType::F32)]);
+    }
+
+    #[test]
+    fn a_subtraction_widens_unlike_inputs_and_converts_to_the_output() {
+        use SampleType::*;
+        let stage = Stage::over(Footprint::cuboid([3; 3]).unwrap(), |builder, input, window| {
+            let mean = builder.mean(input, window)?;
+            Ok(builder.subtract(input, mean))
+        });
+        let input = ProgramInput { sample: U16, scale: None, masked: false };
+        let program = Program::compile(&[stage], input, Some(I8)).unwrap();
+        let steps: Vec<_> =
+            program.steps.iter().map(|step| (&step.inputs[..], step.input, step.output)).collect();
+        assert_eq!(steps, [(&[0][..], U16, F32), (&[0], U16, F32), (&[2, 1], F32, I8)]);
     }
 }

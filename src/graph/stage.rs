@@ -2,25 +2,92 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{border::Border, footprint::Footprint, weights::Weights};
+use super::{border::Border, builder::Builder, footprint::Footprint, step::Value};
+use crate::{
+    error::Result,
+    volume::{Effect, Extent, SampleType},
+};
 
-#[derive(Clone, Debug, PartialEq)]
+/// Appends the steps that read a stage's input, and returns their result.
+pub type Lowering = dyn Fn(&mut Builder, Value) -> Result<Value> + Send + Sync;
+
 pub struct Stage {
-    pub operation: Operation,
+    pub name: &'static str,
+    pub edges: Edges,
+    /// The window in voxels, and what else users are told of it, such as `sigma 2,2,1`.
+    pub size: Extent,
+    pub detail: Option<String>,
+    /// The input voxels for each output voxel.
+    pub bin: Extent,
+    /// Its default output type, from the type of the chain's input. None keeps the type so far.
+    pub output: Option<fn(SampleType) -> SampleType>,
+    pub scaling: Scaling,
+    /// Decides whether labels and display ranges are kept.
+    pub effect: Effect,
+    pub lower: Box<Lowering>,
+}
+
+/// What a window does past the edges of the volume, and with NaN.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Edges {
     pub border: Border,
     /// The value of outside voxels under [`Border::Constant`].
     pub fill: f64,
-    /// [`Operation::Convolve`] cannot omit, and propagates instead.
     pub nan: NanRule,
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub enum Operation {
-    Rank { footprint: Footprint, rank: Rank },
-    Outliers { footprint: Footprint, threshold: f64, which: Which },
-    Mean { footprint: Footprint },
-    Gaussian { sigma: [f64; 3], truncate: f64 },
-    Convolve { weights: Weights },
+/// Whether a stage commutes with a file's scale, so that it can work on the stored values.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Scaling {
+    Exact,
+    UpToRounding,
+    NeedsRealValues,
+}
+
+impl Stage {
+    /// A stage of which nothing is assumed: it needs real-world values, and keeps no labels.
+    pub fn new(
+        size: Extent,
+        lower: impl Fn(&mut Builder, Value) -> Result<Value> + Send + Sync + 'static,
+    ) -> Self {
+        Self {
+            name: "",
+            edges: Edges::default(),
+            size,
+            detail: None,
+            bin: [1; 3],
+            output: None,
+            scaling: Scaling::NeedsRealValues,
+            effect: Effect::Scales,
+            lower: Box::new(lower),
+        }
+    }
+
+    /// As `new`, for a stage with a window, which `lower` is given.
+    pub fn over(
+        window: Footprint,
+        lower: impl Fn(&mut Builder, Value, &Footprint) -> Result<Value> + Send + Sync + 'static,
+    ) -> Self {
+        let detail = (!window.is_cuboid()).then(|| format!("{} voxels", window.count()));
+        let size = window.size();
+        Self { detail, ..Self::new(size, move |builder, input| lower(builder, input, &window)) }
+    }
+
+    pub fn rank(window: Footprint, rank: Rank) -> Self {
+        Self::over(window, move |builder, input, window| builder.rank(input, window, rank))
+            .selects()
+    }
+
+    /// States that each result is one of the input's values, chosen by their order.
+    pub fn selects(self) -> Self {
+        Self { scaling: Scaling::Exact, effect: Effect::Selects, ..self }
+    }
+
+    /// States that each result is a weighted average of its window.
+    pub fn averages(self) -> Self {
+        let effect = if self.size == [1; 3] { Effect::Selects } else { Effect::Blends };
+        Self { scaling: Scaling::UpToRounding, effect, ..self }
+    }
 }
 
 /// Which of a window's sorted, valid voxels is the answer.
@@ -49,16 +116,16 @@ pub enum Even {
     Mean,
 }
 
-/// The outliers to replace.
+/// The side that a filter looks for: outliers to replace, or the features that a top-hat keeps.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Which {
-    /// Voxels above the median.
+    /// Voxels above their surroundings.
     Bright,
-    /// Voxels below the median.
+    /// Voxels below their surroundings.
     Dark,
-    /// Voxels on either side.
+    /// Voxels on either side. A top-hat refuses this.
     #[default]
     Both,
 }

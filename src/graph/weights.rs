@@ -9,7 +9,7 @@ use crate::{
 /// The farthest that a Gaussian may reach from its centre, in voxels.
 pub const MAX_GAUSSIAN_RADIUS: usize = 1024;
 
-/// A block of weights, x fastest, laid over the input as it stands: a correlation.
+/// A block of weights, x fastest, applied without flipping: a correlation.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Weights {
     pub size: Extent,
@@ -61,7 +61,7 @@ impl Weights {
         for [x, y, z] in footprint.cells() {
             values[(z * size[Y] + y) * size[X] + x] = weight;
         }
-        Self { size, centre: size.map(|width| width / 2), values }
+        Self { size, centre: footprint.centre(), values }
     }
 
     pub fn at(&self, [x, y, z]: Extent) -> f64 {

@@ -39,7 +39,8 @@ impl Lab {
             (Some(is_signed), U16, None) => (is_signed, I16, I32),
             _ => return Ok(None),
         };
-        let narrows = !program::convolves(stages) && filter.output_type.unwrap_or(stored) == stored;
+        let narrows = program::default_output(stages, stored) == stored
+            && filter.output_type.unwrap_or(stored) == stored;
         if let Some(unsigned @ (U8 | U16 | U32 | U64)) = filter.output_type.filter(|_| !narrows) {
             return Err(Error::Usage(format!(
                 "it is CIELab, whose a* and b* are signed; give a signed or float --type, not {unsigned}"
@@ -51,7 +52,7 @@ impl Lab {
 
     pub fn compile(&self, filter: &Filter, stages: &[Stage]) -> Result<Program> {
         let input =
-            program::Input { sample: self.wide, scale: None, masked: filter.mask.is_some() };
+            program::ProgramInput { sample: self.wide, scale: None, masked: filter.mask.is_some() };
         let output = filter.output_type.unwrap_or(self.stored.working_float());
         Program::compile(stages, input, Some(if self.narrows { self.wide } else { output }))
     }

@@ -6,7 +6,7 @@ use crate::{
         Format, Header, Input, {self},
     },
     graph::{effect::effect, program::Program, stage::Stage},
-    spec::{Filter, text::window_size},
+    spec::Filter,
     text::rounded,
     volume::{Effect, LengthUnit, Z},
 };
@@ -23,11 +23,11 @@ pub fn about(input: &Input, request: &Request, stages: &[Stage], program: &Progr
         let sample = program.output;
         notes.push(format!("its scale is applied; the output holds real values as {sample}"));
     }
-    if filter.has_units() && stages.iter().any(|stage| window_size(stage) == [1; 3]) {
+    if filter.has_units() && stages.iter().any(|stage| stage.size == [1; 3]) {
         notes.push("a window is a single voxel at this spacing; check the unit".into());
     }
     let is_told = format::doubt_about_axes(header).is_some_and(|doubt| notes.contains(&doubt));
-    if header.extent()[Z] == 1 && !is_told && stages.iter().any(|it| window_size(it)[Z] > 1) {
+    if header.extent()[Z] == 1 && !is_told && stages.iter().any(|it| it.size[Z] > 1) {
         notes.push(on_flat_image(header));
     }
     if header.holds_labels() && effect(stages, program) != Effect::Selects {

@@ -207,7 +207,7 @@ fn compile(
     to: &Destination,
 ) -> Result<Program> {
     let Header { sample, scale, .. } = *header;
-    let input = program::Input { sample, scale, masked: filter.mask.is_some() };
+    let input = program::ProgramInput { sample, scale, masked: filter.mask.is_some() };
     if scale.is_none() || to.holds_scale(header) {
         return Program::compile(stages, input, filter.output_type);
     }

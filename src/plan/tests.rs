@@ -8,8 +8,8 @@ use crate::{
     graph::{
         border::Border,
         footprint::Footprint,
-        program::{Input, Program},
-        stage::{NanRule, Operation, Rank, Stage},
+        program::{Program, ProgramInput},
+        stage::{Edges, Rank, Stage},
     },
     volume::{Extent, SampleType, X, Y, Z, voxel_count},
 };
@@ -38,12 +38,12 @@ impl Demands for MadeUpDevice<'_> {
 
 fn program(windows: &[(Extent, Border)], masked: bool) -> Program {
     let stage = |&(size, border): &(Extent, Border)| {
-        let operation =
-            Operation::Rank { footprint: Footprint::cuboid(size).unwrap(), rank: Rank::Nth(1) };
-        Stage { operation, border, fill: 0.0, nan: NanRule::Omit }
+        let edges = Edges { border, ..Edges::default() };
+        Stage { edges, ..Stage::rank(Footprint::cuboid(size).unwrap(), Rank::Nth(1)) }
     };
     let stages: Vec<Stage> = windows.iter().map(stage).collect();
-    Program::compile(&stages, Input { sample: SampleType::U16, scale: None, masked }, None).unwrap()
+    Program::compile(&stages, ProgramInput { sample: SampleType::U16, scale: None, masked }, None)
+        .unwrap()
 }
 
 fn programs() -> impl Strategy<Value = Program> {

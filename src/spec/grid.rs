@@ -1,13 +1,6 @@
 //! A small block of numbers, for a footprint or a kernel, from JSON or from any volume.
 
-use std::{
-    fs::File,
-    io::{
-        Read, {self},
-    },
-    path::Path,
-    sync::Arc,
-};
+use std::{fs::File, io::Read, path::Path, sync::Arc};
 
 use ndarray::ArrayView3;
 use serde_json::Value;
@@ -27,7 +20,7 @@ use crate::{
 };
 
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Grid {
+pub struct Grid {
     size: Extent,
     /// x fastest.
     values: Arc<[f64]>,
@@ -61,7 +54,7 @@ impl Grid {
     /// Reads a file of JSON, or any volume.
     pub fn read(path: &Path, what: &str) -> Result<Self> {
         let grid = match json_in(path).map_err(|cause| Error::io(path, cause))? {
-            Some(bytes) => (json::decode(&bytes).and_then(|text| json::parse(&text)))
+            Some(reader) => (json::read_text(reader, path).and_then(|text| json::parse(&text)))
                 .and_then(|value| Self::from_json(&value, what)),
             None => Self::from_volume(path, what),
         };
@@ -101,22 +94,15 @@ impl Grid {
     }
 }
 
-/// The bytes of `path`, unless it is a volume. A pipe cannot be looked into twice, and counts as JSON.
-fn json_in(path: &Path) -> io::Result<Option<Vec<u8>>> {
+/// A reader of `path`, unless it is a volume. A pipe cannot be opened twice, and counts as JSON.
+fn json_in(path: &Path) -> std::io::Result<Option<impl Read>> {
     if path.is_dir() {
         return Ok(None);
     }
-    let mut file = File::open(path)?.take(json::MAX_BYTES);
-    let mut bytes = Vec::new();
-    file.by_ref().take(64).read_to_end(&mut bytes)?;
-    if json::is_named_json(path)
-        || !path.is_file()
-        || json::decode(&bytes).is_ok_and(|it| json::is_json(&it))
-    {
-        file.read_to_end(&mut bytes)?;
-        return Ok(Some(bytes));
-    }
-    Ok(None)
+    let (mut file, mut head) = (File::open(path)?, Vec::new());
+    file.by_ref().take(json::HEAD_BYTES).read_to_end(&mut head)?;
+    let is_json = json::is_named_json(path) || !path.is_file() || json::starts_as_json(&head);
+    Ok(is_json.then(|| std::io::Cursor::new(head).chain(file)))
 }
 
 /// Appends the numbers under `value`, which stands at `place` and must have these `lengths`.

@@ -1,17 +1,37 @@
 //! JSON text: read however an editor saved it, and written so that people can read it.
 
-use std::{fmt::Write, path::Path};
+use std::{fmt::Write, io::Read, path::Path};
 
 use serde_json::{Value, error::Category};
 
 use super::usage;
-use crate::error::Result;
+use crate::error::{Error, Result};
 
-/// Holds the largest kernel, and stops a scan that was named by mistake.
-pub(super) const MAX_BYTES: u64 = 512 << 20;
+/// How much of a file tells whether it is JSON.
+pub(super) const HEAD_BYTES: u64 = 64;
+
+/// All the text of `path`, which `reader` reads from its start.
+pub(super) fn read_text(mut reader: impl Read, path: &Path) -> Result<String> {
+    let mut bytes = Vec::new();
+    let mut read = |bytes: &mut Vec<u8>, most| {
+        reader.by_ref().take(most).read_to_end(bytes).map_err(|cause| Error::io(path, cause))
+    };
+    read(&mut bytes, HEAD_BYTES)?;
+    // JSON may hold the largest kernel. The lower limit stops a scan or a device named by mistake.
+    let (what, mebibytes) = if starts_as_json(&bytes) { ("JSON", 512) } else { ("text", 8) };
+    read(&mut bytes, mebibytes << 20)?;
+    if bytes.len() as u64 > mebibytes << 20 {
+        return Err(usage(format!("this is longer than {mebibytes} MiB, the limit for {what}")));
+    }
+    decode(&bytes)
+}
+
+pub(super) fn starts_as_json(head: &[u8]) -> bool {
+    decode(head).is_ok_and(|text| is_json(&text))
+}
 
 /// The text of a file in UTF-8, or in the UTF-16 that PowerShell writes.
-pub(super) fn decode(bytes: &[u8]) -> Result<String> {
+pub fn decode(bytes: &[u8]) -> Result<String> {
     let utf16 = |unit: fn([u8; 2]) -> u16| {
         let units: Vec<u16> = bytes.as_chunks().0.iter().map(|pair| unit(*pair)).collect();
         String::from_utf16(&units).ok()

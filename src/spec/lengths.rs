@@ -4,7 +4,7 @@ use std::{fmt, str::FromStr};
 
 use serde_json::Value;
 
-use super::{usage, vocabulary::unknown};
+use super::{op::unknown, usage};
 use crate::{
     error::{Error, Result},
     volume::{LengthUnit, Spacing},
@@ -34,7 +34,7 @@ impl Lengths {
         Self { values: xyz, unit: Some(unit) }
     }
 
-    pub(super) fn has_unit(self) -> bool {
+    pub(crate) fn has_unit(self) -> bool {
         self.unit.is_some()
     }
 
@@ -50,7 +50,7 @@ impl Lengths {
 
     /// The lengths in voxels. Before any file is open there is no `spacing`, and lengths with a
     /// unit count as 0, so that everything else can be checked at once.
-    pub(super) fn in_voxels(self, spacing: Option<&Spacing>) -> Result<[f64; 3]> {
+    pub(crate) fn in_voxels(self, spacing: Option<&Spacing>) -> Result<[f64; 3]> {
         if !self.values.iter().all(|value| value.is_finite() && *value >= 0.0) {
             return Err(usage(format!("a length must be finite and 0 or more, not {self}")));
         }
@@ -67,7 +67,7 @@ impl Lengths {
                 ))
             })?;
             let exact = self.values[axis] * unit.nanometres() / (step * step_unit.nanometres());
-            // So that 1.6 mm over a stored 0.8 gives the very bytes of 2 voxels.
+            // So that 1.6 mm over a stored 0.8 gives the same output as 2 voxels.
             let round = (exact * 1e3).round() / 1e3;
             voxels[axis] = if (exact - round).abs() <= exact * TOLERANCE { round } else { exact };
         }
@@ -75,7 +75,7 @@ impl Lengths {
     }
 
     /// The factor by which a converted length may fall short of an offset and still reach it.
-    pub(super) fn slack(self) -> f64 {
+    pub(crate) fn slack(self) -> f64 {
         if self.has_unit() { 1.0 + TOLERANCE } else { 1.0 }
     }
 

@@ -1,32 +1,30 @@
 //! A filter as the user states it, before it meets a file.
 //!
-//! Command-line options, chains in words and JSON all become a [`recipe::Recipe`], which is checked
-//! in one place and yields a [`Filter`]. Given a volume's spacing, that resolves into stages.
+//! Command-line options, chains in words and JSON all become a [`draft::ChainDraft`], which is
+//! checked in one place and yields a [`Filter`]. Given a volume's spacing, that resolves into
+//! stages. No filter is named here: the readers are given the table of `ops`.
 
-mod chain;
-mod grid;
+pub mod draft;
+mod filter;
+pub mod grid;
 pub mod json;
 mod lengths;
 pub mod mask;
-pub mod recipe;
-mod step;
-pub mod text;
-mod value;
-pub mod vocabulary;
+pub mod op;
+pub mod setting;
+mod stage_spec;
 pub mod volumes;
 mod window;
 mod words;
 
-#[cfg(test)]
-mod tests;
-
-pub use chain::Filter;
+pub use filter::Filter;
 pub use lengths::Lengths;
-pub use window::Window;
+pub use stage_spec::StageSpec;
+pub use window::{WINDOW, Window};
 
 use crate::error::Error;
 
-fn usage(message: impl Into<String>) -> Error {
+pub fn usage(message: impl Into<String>) -> Error {
     Error::Usage(message.into())
 }
 

@@ -2,14 +2,32 @@
 
 use ndarray::ArrayView3;
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value, json};
 
-use super::{grid::Grid, lengths::Lengths, usage};
+use super::{
+    grid::Grid,
+    lengths::Lengths,
+    op::{Parameter, Syntax},
+    setting::Argument,
+    stage_spec::StageSpec,
+    usage,
+};
 use crate::{
     error::Result,
     graph::footprint::Footprint,
     volume::{Extent, Spacing},
 };
+
+/// The options that give a window. Which defaults apply depends on the others.
+#[rustfmt::skip]
+pub const WINDOW: &[Parameter] = &[
+    Parameter::new("size", Syntax::Widths,
+        "Full width of the window in voxels: 7, 7,7,3 or 7x7x3 [default: 3]"),
+    Parameter::new("radius", Syntax::Lengths,
+        "Reach of the window from its centre, in voxels or in nm, um or mm: 2, 3,3,1 or 1.5um"),
+    Parameter::new("footprint", Syntax::Grid,
+        "Window from a volume, or from JSON nested as [z][y][x]; non-zero means in"),
+    Parameter::new("shape", Syntax::Choice(&["box", "ball"]), "Shape of the window [default: box]"),
+];
 
 /// The voxels around each output voxel that a filter looks at, up to 255 per axis.
 ///
@@ -23,21 +41,20 @@ use crate::{
 /// ```
 #[derive(Clone, Debug, PartialEq)]
 pub struct Window {
-    pub(super) reach: Reach,
-    pub(super) shape: Shape,
+    reach: Reach,
+    shape: Shape,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(super) enum Reach {
+enum Reach {
     Size(Extent),
     Radius(Lengths),
     Footprint(Grid),
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub(super) enum Shape {
-    #[default]
+enum Shape {
     Box,
     Ball,
 }
@@ -87,15 +104,22 @@ impl Window {
         }
     }
 
-    pub(super) fn write_json(&self, fields: &mut Map<String, Value>) {
-        let (name, value) = match &self.reach {
-            Reach::Size(size) => ("size", json!(size)),
-            Reach::Radius(lengths) => ("radius", lengths.to_json()),
-            Reach::Footprint(grid) => ("footprint", grid.to_json()),
+    pub(super) fn of(spec: &StageSpec) -> Result<Self> {
+        let reach = match spec.at_most_one(&["size", "radius", "footprint"])? {
+            Some("radius") => Reach::Radius(spec.get("radius")?),
+            Some("footprint") => Reach::Footprint(spec.get("footprint")?),
+            _ => Reach::Size(spec.optional("size").unwrap_or([3; 3])),
         };
-        fields.insert(name.into(), value);
-        if !matches!(self.reach, Reach::Footprint(_)) {
-            fields.insert("shape".into(), json!(self.shape));
+        spec.at_most_one(&["shape", "footprint"])?;
+        Ok(Self { reach, shape: spec.optional("shape").map_or(Shape::Box, Argument::variant) })
+    }
+
+    pub(super) fn arguments(self) -> Vec<(&'static str, Argument)> {
+        let shape = ("shape", Argument::choice(self.shape));
+        match self.reach {
+            Reach::Size(size) => vec![("size", size.into()), shape],
+            Reach::Radius(lengths) => vec![("radius", lengths.into()), shape],
+            Reach::Footprint(grid) => vec![("footprint", grid.into())],
         }
     }
 }

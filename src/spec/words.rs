@@ -1,23 +1,23 @@
 //! A chain in the words of the commands: `outliers --threshold 500 | gaussian --sigma 1`.
 
 use super::{
-    chain::in_stage,
+    draft::StageDraft,
+    filter::in_stage,
     located,
-    recipe::Draft,
+    op::{Op, OpTable, Syntax},
+    setting::Setting,
     usage,
-    value::Setting,
-    vocabulary::{Argument, Kind},
 };
 use crate::error::Result;
 
-pub(super) fn parse(text: &str) -> Result<Vec<Draft>> {
-    split(text)?.iter().enumerate().map(|(index, words)| draft(index, words)).collect()
+pub(super) fn parse(ops: OpTable, text: &str) -> Result<Vec<StageDraft>> {
+    split(text)?.iter().enumerate().map(|(index, words)| draft(ops, index, words)).collect()
 }
 
 /// One entry of a JSON list of stages.
-pub(super) fn parse_stage(index: usize, text: &str) -> Result<Draft> {
+pub(super) fn parse_stage(ops: OpTable, index: usize, text: &str) -> Result<StageDraft> {
     match &split(text)?[..] {
-        [words] => draft(index, words),
+        [words] => draft(ops, index, words),
         _ => Err(usage(format!("stage {}: give each stage its own entry, without |", index + 1))),
     }
 }
@@ -49,27 +49,27 @@ fn split(text: &str) -> Result<Vec<Vec<String>>> {
     }
 }
 
-fn draft(index: usize, words: &[String]) -> Result<Draft> {
+fn draft(ops: OpTable, index: usize, words: &[String]) -> Result<StageDraft> {
     let number = index + 1;
     let Some((name, options)) = words.split_first() else {
         return Err(usage(format!(
             "stage {number} is empty; write a chain like 'median --size 3 | gaussian --sigma 1'"
         )));
     };
-    let kind = Kind::named(name).map_err(|error| located(format_args!("stage {number}"), error))?;
-    let settings = settings(kind, options).map_err(|error| in_stage(index, kind, error))?;
-    Ok(Draft { kind, settings })
+    let op = ops.named(name).map_err(|error| located(format_args!("stage {number}"), error))?;
+    let settings = settings(ops, op, options).map_err(|error| in_stage(index, op, error))?;
+    Ok(StageDraft { op, settings })
 }
 
-fn settings(kind: Kind, words: &[String]) -> Result<Vec<Setting>> {
+fn settings(ops: OpTable, op: &Op, words: &[String]) -> Result<Vec<Setting>> {
     let mut words = words.iter().map(String::as_str).peekable();
     let mut settings = Vec::new();
     while let Some(word) = words.next() {
         let Some(option) = word.strip_prefix("--") else {
             let bare = word.trim_start_matches('-').split('=').next().unwrap_or(word);
-            let advice = if Kind::named(word).is_ok() {
+            let advice = if ops.named(word).is_ok() {
                 "put a | between stages".to_owned()
-            } else if kind.option(bare, "").is_ok() {
+            } else if op.parameter(bare).is_some() {
                 format!("did you mean '--{bare}'?")
             } else {
                 "a value follows its option, as in --size 7,7,3, and files follow the chain".into()
@@ -77,14 +77,14 @@ fn settings(kind: Kind, words: &[String]) -> Result<Vec<Setting>> {
             return Err(usage(format!("unexpected word '{word}'; {advice}")));
         };
         let (name, attached) = option.split_once('=').map_or((option, None), |(n, v)| (n, Some(v)));
-        let option = kind.option(name, "--")?;
-        let value = match (attached, option.argument) {
+        let parameter = ops.parameter(op, name, "--")?;
+        let value = match (attached, parameter.syntax) {
             (Some(value), _) => value,
-            (None, Argument::None) => "true",
+            (None, Syntax::Switch) => "true",
             (None, _) => (words.next_if(|value| !value.starts_with("--")))
                 .ok_or_else(|| usage(format!("--{name} needs a value")))?,
         };
-        settings.push(Setting::typed(option, value));
+        settings.push(Setting::typed(parameter, value));
     }
     Ok(settings)
 }

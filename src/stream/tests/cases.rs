@@ -3,16 +3,15 @@
 use std::fmt;
 
 use fastrand::Rng;
+use ndarray::Array3;
 
 use crate::{
+    Border, Even, Filter, NanRule, Which, Window,
     graph::{
-        border::Border,
-        footprint::Footprint,
-        program::{Input, Program},
-        stage::{Even, NanRule, Operation, Rank, Stage, Which},
-        weights::{Weights, outer_product},
+        program::{Program, ProgramInput},
+        weights::outer_product,
     },
-    volume::{Extent, Number, SampleType, Scale, voxel_count},
+    volume::{Extent, Number, SampleType, Scale, Spacing, voxel_count},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -97,9 +96,9 @@ impl Case {
         let mask_density = (may_mask && rng.u8(..4) == 0).then(|| pick(rng, &[0.05, 0.6, 0.99]));
         let scale = (rng.u8(..if family == Family::Conversion { 2 } else { 8 }) == 0)
             .then(|| Scale { slope: pick(rng, &[0.25, -3.0]), intercept: 1500.0 });
-        let input = Input { sample, scale, masked: mask_density.is_some() };
+        let input = ProgramInput { sample, scale, masked: mask_density.is_some() };
         let program = loop {
-            let stages: Vec<Stage> = match family {
+            let filters: Vec<Filter> = match family {
                 Family::Conversion => Vec::new(),
                 Family::Chain => (0..rng.u8(2..4))
                     .map(|_| {
@@ -107,11 +106,13 @@ impl Case {
                             rng,
                             &[Family::SmallRank, Family::Rank, Family::Extreme, Family::Linear],
                         );
-                        stage(rng, family)
+                        filter(rng, family)
                     })
                     .collect(),
-                _ => vec![stage(rng, family)],
+                _ => vec![filter(rng, family)],
             };
+            let chain = filters.into_iter().fold(Filter::default(), Filter::then);
+            let stages = chain.stages(&Spacing::default()).unwrap();
             let output = (family == Family::Conversion || rng.u8(..4) == 0)
                 .then(|| pick(rng, &SampleType::ALL));
             match Program::compile(&stages, input, output) {
@@ -159,74 +160,53 @@ fn samples(rng: &mut Rng, sample: SampleType, count: usize, is_summed: bool) -> 
     (0..count).map(draw).collect()
 }
 
-fn stage(rng: &mut Rng, family: Family) -> Stage {
+fn filter(rng: &mut Rng, family: Family) -> Filter {
     use Border::*;
-    let operation = match family {
-        Family::Extreme => Operation::Rank {
-            footprint: footprint(rng, family),
-            rank: pick(rng, &[Rank::Min, Rank::Max]),
-        },
+    use NanRule::{Error, Omit, Propagate};
+    let filter = match family {
+        Family::Extreme => {
+            let window = window(rng, family);
+            pick(rng, &[Filter::min, Filter::max])(window)
+        }
         Family::Linear => match rng.u8(..3) {
-            0 => Operation::Mean { footprint: footprint(rng, family) },
-            1 => Operation::Gaussian {
-                sigma: pick(
-                    rng,
-                    &[[1.0; 3], [2.0, 0.0, 0.6], [0.4, 6.0, 0.0], [9.0, 0.3, 0.3], [0.0, 0.0, 7.0]],
-                ),
-                truncate: 4.0,
-            },
-            _ => {
-                let size = pick(rng, &[[3, 3, 3], [4, 1, 2], [5, 6, 7], [1, 1, 1], [13, 12, 2]]);
-                Operation::Convolve { weights: kernel(rng, size) }
-            }
+            0 => Filter::mean(window(rng, family)),
+            1 => Filter::gaussian(pick(
+                rng,
+                &[[1.0; 3], [2.0, 0.0, 0.6], [0.4, 6.0, 0.0], [9.0, 0.3, 0.3], [0.0, 0.0, 7.0]],
+            )),
+            _ => convolution(rng, &[[3, 3, 3], [4, 1, 2], [5, 6, 7], [1, 1, 1], [13, 12, 2]]),
         },
-        Family::Tall if rng.bool() => {
-            Operation::Gaussian { sigma: [0.4, 17.0, 0.0], truncate: 4.0 }
-        }
-        Family::Tall => Operation::Mean { footprint: Footprint::ball([1.0, 66.0, 0.0]).unwrap() },
-        Family::LargeKernel => {
-            let size = pick(rng, &[[11, 12, 13], [33, 17, 3], [2, 41, 19]]);
-            Operation::Convolve { weights: kernel(rng, size) }
-        }
-        _ if rng.u8(..5) == 0 => Operation::Outliers {
-            footprint: footprint(rng, family),
-            threshold: pick(rng, &[0.0, 0.4, 2.0, 90.0, 1e30]),
-            which: pick(rng, &[Which::Bright, Which::Dark, Which::Both]),
-        },
+        Family::Tall if rng.bool() => Filter::gaussian([0.4, 17.0, 0.0]),
+        Family::Tall => Filter::mean(Window::ball([1.0, 66.0, 0.0])),
+        Family::LargeKernel => convolution(rng, &[[11, 12, 13], [33, 17, 3], [2, 41, 19]]),
+        _ if rng.u8(..5) == 0 => Filter::outliers(
+            window(rng, family),
+            pick(rng, &[0.0, 0.4, 2.0, 90.0, 1e30]),
+            pick(rng, &[Which::Bright, Which::Dark, Which::Both]),
+        ),
         _ => {
-            let medians =
-                [Even::Upper, Even::Upper, Even::Lower, Even::Mean, Even::Mean].map(Rank::Median);
-            let others = [
-                Rank::Percentile(rng.f64() * 100.0),
-                Rank::Percentile(100.0),
-                Rank::Nth(rng.usize(..30)),
-            ];
-            Operation::Rank {
-                footprint: footprint(rng, family),
-                rank: pick(rng, &[&medians[..], &others].concat()),
+            let (percent, rank, window) = (rng.f64() * 100.0, rng.usize(..30), window(rng, family));
+            match rng.usize(..8) {
+                0 | 1 => Filter::median(window),
+                2 => Filter::median(window).even(Even::Lower),
+                3 | 4 => Filter::median(window).even(Even::Mean),
+                5 => Filter::percentile(window, percent),
+                6 => Filter::percentile(window, 100.0),
+                _ => Filter::rank(window, rank),
             }
         }
     };
-    Stage {
-        operation,
-        border: pick(rng, &[Reflect, Mirror, Nearest, Wrap, Constant, Shrink]),
-        fill: pick(rng, &[0.0, 99.0, 1503.0]),
-        nan: pick(
-            rng,
-            &[
-                NanRule::Omit,
-                NanRule::Omit,
-                NanRule::Omit,
-                NanRule::Omit,
-                NanRule::Propagate,
-                NanRule::Propagate,
-                NanRule::Error,
-            ],
-        ),
+    let border = pick(rng, &[Reflect, Mirror, Nearest, Wrap, Constant, Shrink]);
+    let fill = pick(rng, &[0.0, 99.0, 1503.0]);
+    let filter = if border == Constant { filter.fill(fill) } else { filter }.border(border);
+    match pick(rng, &[Omit, Omit, Omit, Omit, Propagate, Propagate, Error]) {
+        // The default, for the filters that can omit.
+        Omit => filter,
+        rule => filter.nan(rule),
     }
 }
 
-fn footprint(rng: &mut Rng, family: Family) -> Footprint {
+fn window(rng: &mut Rng, family: Family) -> Window {
     let sizes: &[Extent] = match family {
         Family::SmallRank => {
             &[[3, 3, 3], [3, 3, 3], [5, 5, 1], [2, 2, 2], [1, 1, 1], [1, 3, 8], [4, 1, 3]]
@@ -243,26 +223,27 @@ fn footprint(rng: &mut Rng, family: Family) -> Footprint {
             [15, 5, 3],
         ],
     };
-    let size = pick(rng, sizes);
+    let size @ [width, height, depth] = pick(rng, sizes);
     let (style, scatter) = (rng.u8(..4), rng.u64(..));
+    let holds = |(z, y, x)| {
+        x + y + z == 0 || Rng::with_seed(scatter ^ (x + 99 * y + 9999 * z) as u64).u8(..3) > 0
+    };
     match style {
-        0 => Footprint::ball(size.map(|width| (width - 1) as f64 / 2.0)),
-        1 => Footprint::from_fn(size, |[x, y, z]| {
-            x + y + z == 0 || Rng::with_seed(scatter ^ (x + 99 * y + 9999 * z) as u64).u8(..3) > 0
-        }),
-        _ => Footprint::cuboid(size),
+        0 => Window::ball(size.map(|width| (width - 1) as f64 / 2.0)),
+        1 => Window::footprint(Array3::from_shape_fn((depth, height, width), holds).view()),
+        _ => Window::size(size),
     }
-    .unwrap()
 }
 
 /// Asymmetric, of mixed signs, often with zeros, and sometimes an outer product.
-fn kernel(rng: &mut Rng, size: Extent) -> Weights {
+fn convolution(rng: &mut Rng, sizes: &[Extent]) -> Filter {
+    let size @ [width, height, depth] = pick(rng, sizes);
     let (zero_share, is_product) = (pick(rng, &[0.0, 0.2]), rng.u8(..4) == 0);
     let mut weight = || if rng.f64() < zero_share { 0.0 } else { rng.f64() - 0.3 };
     let values = match is_product {
         true => outer_product(&size.map(|width| (0..width).map(|_| weight()).collect())).collect(),
         false => (0..voxel_count(size)).map(|_| weight()).collect(),
     };
-    let weights = Weights::correlation(size, values).unwrap();
-    if rng.bool() { weights.flipped() } else { weights }
+    let kernel = Array3::from_shape_vec((depth, height, width), values).unwrap();
+    if rng.bool() { Filter::convolve(kernel.view()) } else { Filter::correlate(kernel.view()) }
 }

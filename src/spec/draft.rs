@@ -4,15 +4,13 @@ use std::{fs::File, io::Read, path::Path};
 
 use serde_json::{Map, Value};
 
-pub use super::value::Setting;
 use super::{
-    chain::{Filter, in_stage},
+    filter::{Filter, in_stage},
     json, located,
-    step::{Settings, StageSpec},
-    usage,
-    value::Given,
-    vocabulary::{Argument, Kind, Scope, WORDS, Word, unknown},
-    words,
+    op::{Op, OpTable, Parameter, SHARED, Scope, Syntax, unknown},
+    setting::{Argument, Given, Setting},
+    stage_spec::StageSpec,
+    usage, words,
 };
 use crate::error::{Error, Result};
 
@@ -21,8 +19,8 @@ pub(super) const VERSION: u64 = 1;
 
 /// A chain whose names are known, and whose values are not yet read.
 #[derive(Clone, Debug, Default)]
-pub struct Recipe {
-    stages: Vec<Draft>,
+pub struct ChainDraft {
+    stages: Vec<StageDraft>,
     /// The settings of [`Scope::Chain`].
     whole: Vec<Setting>,
     /// Mistakes name their stage, which would be noise for a plain command.
@@ -30,44 +28,42 @@ pub struct Recipe {
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Draft {
-    pub kind: Kind,
+pub(super) struct StageDraft {
+    pub op: &'static Op,
     pub settings: Vec<Setting>,
 }
 
-impl Recipe {
-    /// A filter command with its options; with no `kind`, a conversion.
-    pub fn command(kind: Option<Kind>, settings: Vec<Setting>) -> Self {
-        let (whole, settings) = settings.into_iter().partition(|it| it.word.scope == Scope::Chain);
-        let stages = kind.map(|kind| Draft { kind, settings }).into_iter().collect();
+impl ChainDraft {
+    /// A filter command with its options; with no `op`, a conversion.
+    pub fn command(op: Option<&'static Op>, settings: Vec<Setting>) -> Self {
+        let (whole, settings) =
+            settings.into_iter().partition(|it| it.parameter.scope == Scope::Chain);
+        let stages = op.map(|op| StageDraft { op, settings }).into_iter().collect();
         Self { stages, whole, numbered: false }
     }
 
     /// A chain in words or in JSON. The files that it names are looked for in `folder`.
-    pub fn from_text(text: &str, folder: &Path) -> Result<Self> {
+    pub fn from_text(ops: OpTable, text: &str, folder: &Path) -> Result<Self> {
         if json::is_json(text) {
-            return Self::from_json(text, folder);
+            return Self::from_json(ops, text, folder);
         }
-        Self::chain(words::parse(text)?, Vec::new(), folder)
+        Self::chain(words::parse(ops, text)?, Vec::new(), folder)
     }
 
     /// A spec or a report; `-` is standard input.
-    pub fn from_file(path: &Path) -> Result<Self> {
+    pub fn from_file(ops: OpTable, path: &Path) -> Result<Self> {
         let reader: Box<dyn Read> = match path.to_str() {
             Some("-") => Box::new(std::io::stdin()),
             _ => Box::new(File::open(path).map_err(|cause| Error::io(path, cause))?),
         };
-        let mut bytes = Vec::new();
-        (reader.take(json::MAX_BYTES).read_to_end(&mut bytes))
-            .map_err(|cause| Error::io(path, cause))?;
         let folder = path.parent().filter(|_| path.is_file()).unwrap_or(Path::new(""));
         let read = if json::is_named_json(path) { Self::from_json } else { Self::from_text };
-        json::decode(&bytes)
-            .and_then(|text| read(&text, folder))
+        json::read_text(reader, path)
+            .and_then(|text| read(ops, &text, folder))
             .map_err(|error| located(path.display(), error))
     }
 
-    pub(super) fn from_json(text: &str, folder: &Path) -> Result<Self> {
+    pub fn from_json(ops: OpTable, text: &str, folder: &Path) -> Result<Self> {
         let mut spec = json::parse(text)?;
         if let Some(inside_report) = spec.get_mut("spec") {
             spec = inside_report.take();
@@ -77,33 +73,37 @@ impl Recipe {
             Value::Array(stages) if !stages.is_empty() => (stages, Vec::new()),
             stage => (vec![stage], Vec::new()),
         };
-        let drafts = stages.into_iter().enumerate().map(|(index, stage)| draft(index, stage));
+        let drafts = stages.into_iter().enumerate().map(|(index, stage)| draft(ops, index, stage));
         Self::chain(drafts.collect::<Result<_>>()?, whole, folder)
     }
 
     /// Lifts out of the stages the options that govern all of them.
-    fn chain(mut stages: Vec<Draft>, mut whole: Vec<Setting>, folder: &Path) -> Result<Self> {
+    fn chain(mut stages: Vec<StageDraft>, mut whole: Vec<Setting>, folder: &Path) -> Result<Self> {
         for (index, stage) in stages.iter().enumerate() {
             for (position, setting) in stage.settings.iter().enumerate() {
-                let name = setting.word.name;
+                let name = setting.parameter.name;
                 let in_all = || stages.iter().all(|other| other.settings.contains(setting));
-                let mistake = if stage.settings[..position].iter().any(|it| it.word.name == name) {
+                let mistake = if stage.settings[..position]
+                    .iter()
+                    .any(|it| it.parameter.name == name)
+                {
                     "is given twice; drop one"
                 } else if name == "type" && index + 1 < stages.len() {
                     "is applied last, as values pass between stages unrounded; move it to the end"
                 } else if name == "mask" && !in_all() {
                     "holds for every stage; give it once, after the chain"
-                } else if whole.iter().any(|it| it.word.name == name && it != setting) {
+                } else if whole.iter().any(|it| it.parameter.name == name && it != setting) {
                     "has two values, but holds for the whole chain; drop one"
                 } else {
-                    whole.extend((setting.word.scope == Scope::Chain).then(|| setting.clone()));
+                    whole
+                        .extend((setting.parameter.scope == Scope::Chain).then(|| setting.clone()));
                     continue;
                 };
-                return Err(in_stage(index, stage.kind, usage(format!("--{name} {mistake}"))));
+                return Err(in_stage(index, stage.op, usage(format!("--{name} {mistake}"))));
             }
         }
         let settings = stages.iter_mut().flat_map(|stage| &mut stage.settings).chain(&mut whole);
-        for setting in settings.filter(|setting| setting.word.argument == Argument::File) {
+        for setting in settings.filter(|setting| names_file(setting)) {
             let name = match &setting.given {
                 Given::Json(Value::String(name)) => name.into(),
                 Given::Typed(name) => name.clone(),
@@ -120,19 +120,19 @@ impl Recipe {
     /// a border, fill or NaN rule goes to the stages that name none.
     pub fn amended(mut self, settings: Vec<Setting>) -> Result<Self> {
         for setting in settings {
-            if setting.word.scope == Scope::Chain {
+            if setting.parameter.scope == Scope::Chain {
                 self.whole.insert(0, setting);
                 continue;
             }
             let mut used = false;
             for stage in &mut self.stages {
-                if stage.settings.iter().all(|own| own.word != setting.word) {
+                if stage.settings.iter().all(|own| own.parameter != setting.parameter) {
                     stage.settings.push(setting.clone());
                     used = true;
                 }
             }
             if !used {
-                let name = setting.word.name;
+                let name = setting.parameter.name;
                 return Err(usage(format!("every stage has its own --{name}; change it there")));
             }
         }
@@ -142,28 +142,34 @@ impl Recipe {
     /// The footprints and kernels that are read from files.
     pub fn files(&self) -> Vec<std::path::PathBuf> {
         let settings = self.stages.iter().flat_map(|stage| &stage.settings);
-        let files = settings.filter(|setting| setting.word.argument == Argument::File);
+        let files = settings.filter(|setting| names_file(setting));
         files.filter_map(|setting| setting.path().ok()).collect()
     }
 
     /// Reads the values and the files that they name, and refuses all that no volume could take.
     pub fn build(&self) -> Result<Filter> {
-        let step = |(index, stage): (usize, &Draft)| {
-            StageSpec::from_settings(stage.kind, &Settings(&stage.settings)).map_err(|error| {
-                if self.numbered { in_stage(index, stage.kind, error) } else { error }
+        let spec = |(index, stage): (usize, &StageDraft)| {
+            StageSpec::from_settings(stage.op, &stage.settings).map_err(|error| {
+                if self.numbered { in_stage(index, stage.op, error) } else { error }
             })
         };
-        let whole = Settings(&self.whole);
+        let whole = |name| {
+            self.whole.iter().find(|it| it.parameter.name == name).map(Setting::read).transpose()
+        };
         let filter = Filter {
-            steps: self.stages.iter().enumerate().map(step).collect::<Result<_>>()?,
-            output_type: whole.get("type", Setting::choice)?,
-            voxel_size: whole.get("voxel-size", Setting::lengths)?,
-            mask: whole.get("mask", Setting::path)?,
+            specs: self.stages.iter().enumerate().map(spec).collect::<Result<_>>()?,
+            output_type: whole("type")?.map(Argument::variant),
+            voxel_size: whole("voxel-size")?.map(Into::into),
+            mask: whole("mask")?.map(Into::into),
             misplaced: None,
         };
         filter.resolve(None, self.numbered)?;
         Ok(filter)
     }
+}
+
+fn names_file(setting: &Setting) -> bool {
+    matches!(setting.parameter.syntax, Syntax::Grid | Syntax::Path)
 }
 
 /// JSON written from Python tends to have underscores.
@@ -182,14 +188,14 @@ fn split_spec(mut fields: Map<String, Value>) -> Result<(Vec<Value>, Vec<Setting
         _ => {}
     }
     let stages = fields.shift_remove("stages");
-    let chain_words = || WORDS.iter().filter(|word| word.scope == Scope::Chain);
+    let of_chain = || SHARED.iter().filter(|it| it.scope == Scope::Chain);
     let mut whole = Vec::new();
     for (field, value) in fields {
-        let word = chain_words().find(|word| word.name == dashed(&field)).ok_or_else(|| {
-            let names = chain_words().map(|word| word.name);
+        let parameter = of_chain().find(|it| it.name == dashed(&field)).ok_or_else(|| {
+            let names = of_chain().map(|it| it.name);
             unknown("field", &field, "", ["version", "stages"].into_iter().chain(names))
         })?;
-        whole.extend(json_setting(word, value));
+        whole.extend(json_setting(parameter, value));
     }
     match stages {
         Some(Value::Array(stages)) => Ok((stages, whole)),
@@ -197,26 +203,27 @@ fn split_spec(mut fields: Map<String, Value>) -> Result<(Vec<Value>, Vec<Setting
     }
 }
 
-fn draft(index: usize, stage: Value) -> Result<Draft> {
+fn draft(ops: OpTable, index: usize, stage: Value) -> Result<StageDraft> {
     let here = |error| located(format_args!("stage {}", index + 1), error);
     let nameless = || here(usage(r#"a stage needs a filter, as in {"filter": "median"}"#));
     let mut fields = match stage {
         Value::Object(fields) => fields,
-        Value::String(text) => return words::parse_stage(index, &text),
+        Value::String(text) => return words::parse_stage(ops, index, &text),
         _ => return Err(nameless()),
     };
     let name = fields.shift_remove("filter");
-    let kind = Kind::named(name.as_ref().and_then(Value::as_str).ok_or_else(nameless)?.trim());
-    let kind = kind.map_err(here)?;
+    let op = ops.named(name.as_ref().and_then(Value::as_str).ok_or_else(nameless)?.trim());
+    let op = op.map_err(here)?;
     let mut settings = Vec::new();
     for (field, value) in fields {
-        let word = kind.option(&dashed(&field), "").map_err(|it| in_stage(index, kind, it))?;
-        settings.extend(json_setting(word, value));
+        let parameter =
+            ops.parameter(op, &dashed(&field), "").map_err(|it| in_stage(index, op, it))?;
+        settings.extend(json_setting(parameter, value));
     }
-    Ok(Draft { kind, settings })
+    Ok(StageDraft { op, settings })
 }
 
 /// A null stands for an option that is not given.
-fn json_setting(word: &'static Word, value: Value) -> Option<Setting> {
-    (!value.is_null()).then_some(Setting { word, given: Given::Json(value) })
+fn json_setting(parameter: &'static Parameter, value: Value) -> Option<Setting> {
+    (!value.is_null()).then_some(Setting { parameter, given: Given::Json(value) })
 }

@@ -1,15 +1,17 @@
-//! Tests of the spec, from text to stages.
+//! Tests of the table, from text to steps.
 
 use proptest::{prelude::*, test_runner::RngSeed};
 
-use super::{Filter, Window, json, vocabulary::WORDS};
+use super::*;
 use crate::{
-    error::{Error, Result},
     graph::{
         footprint::Footprint,
-        stage::{Even, Operation},
+        program::{Program, ProgramInput},
+        stage::Even,
+        step::{Stencil, Step, Work},
     },
-    volume::{LengthUnit, Spacing},
+    spec::json,
+    volume::LengthUnit,
 };
 
 /// As a NIfTI header stores it.
@@ -17,13 +19,18 @@ fn spacing(step: f32) -> Spacing {
     Spacing { steps: [Some(step.into()); 3], unit: Some(LengthUnit::Millimetre) }
 }
 
-fn operation(words: &str, spacing: &Spacing) -> Result<Operation> {
-    Ok(words.parse::<Filter>()?.stages(spacing)?.remove(0).operation)
+fn steps(filter: &Filter, spacing: &Spacing) -> Result<Vec<Step>> {
+    let input = ProgramInput { sample: SampleType::F64, scale: None, masked: false };
+    Ok(Program::compile(&filter.stages(spacing)?, input, None)?.steps)
+}
+
+fn last_step(words: &str, spacing: &Spacing) -> Result<Step> {
+    Ok(steps(&words.parse()?, spacing)?.pop().unwrap())
 }
 
 fn footprint(window: &str) -> Footprint {
-    match operation(&format!("mean {window}"), &spacing(0.8)).unwrap() {
-        Operation::Mean { footprint } => footprint,
+    match last_step(&format!("median {window}"), &spacing(0.8)).unwrap().work {
+        Work::Select(selection) => selection.footprint,
         other => panic!("{other:?}"),
     }
 }
@@ -67,20 +74,22 @@ fn lengths_forgive_the_rounding_of_a_stored_spacing() {
     assert_eq!(footprint("--radius 2.39999mm").size(), [5; 3]);
     assert_eq!(footprint("--shape ball --radius 10.4mm").count(), 9171);
     assert_eq!(footprint("--radius 0.6,0.6,2um --voxel-size 0.3,0.2,2um").size(), [5, 7, 3]);
-    let sigma = |words| match operation(words, &spacing(0.6)).unwrap() {
-        Operation::Gaussian { sigma, .. } => sigma[0],
-        other => panic!("{other:?}"),
+    let gaussian = |width| last_step(&format!("gaussian {width}"), &spacing(0.6)).unwrap();
+    assert_eq!(gaussian("--sigma 1.2mm"), gaussian("--sigma 2"));
+    assert_eq!(gaussian("--sigma 0.5mm --truncate 3").size, [7; 3]);
+    let Work::Sum { stencil: Stencil::Separable([row, ..]), .. } = gaussian("--fwhm 2.35482").work
+    else {
+        panic!("a Gaussian is separable")
     };
-    assert_eq!(sigma("gaussian --sigma 1.2mm"), 2.0);
-    assert_eq!((3.0 * sigma("gaussian --sigma 0.5mm --truncate 3") + 0.5).floor(), 3.0);
-    assert!((sigma("gaussian --fwhm 2.35482") - 1.0).abs() < 1e-6);
+    let sigma = (2.0 * (row[4] / row[5]).ln()).sqrt().recip();
+    assert!((sigma - 1.0).abs() < 1e-6);
 }
 
 #[test]
 fn a_length_needs_the_spacing_of_its_own_axis_only() {
     let flat = Spacing { steps: [Some(1.0), Some(1.0), None], ..spacing(1.0) };
-    assert!(operation("median --radius 1,1,0mm", &flat).is_ok());
-    let message = operation("median --radius 1mm", &flat).unwrap_err().to_string();
+    assert!(last_step("median --radius 1,1,0mm", &flat).is_ok());
+    let message = last_step("median --radius 1mm", &flat).unwrap_err().to_string();
     assert!(message.contains("along z") && message.contains("--voxel-size"), "{message}");
 }
 
@@ -135,7 +144,7 @@ fn mistakes_are_named_with_their_stage_and_word() {
 #[test]
 fn a_method_on_the_wrong_stage_is_refused() {
     let filter = Filter::min(Window::size([3; 3])).even(Even::Mean);
-    assert!(filter.stages(&Spacing::default()).unwrap_err().to_string().contains("median"));
+    assert!(steps(&filter, &Spacing::default()).unwrap_err().to_string().contains("median"));
 }
 
 #[test]
@@ -170,8 +179,10 @@ fn stage() -> impl Strategy<Value = String> {
     let values = "0 1 3 -1 2.5 1e9 nan inf 3,2,1 1x2 1.6mm 2,2,0um ball mean dark wrap constant \
                   error f32 [[1,0,1]] [[1],[]] | ' é";
     let values: Vec<_> = values.split_whitespace().collect();
-    let option = (0..WORDS.len(), prop::sample::select(values))
-        .prop_map(|(word, value)| format!(" --{} {value}", WORDS[word].name));
+    let names: std::collections::BTreeSet<_> =
+        OPS.0.iter().flat_map(|op| op.all_parameters()).map(|it| it.name).collect();
+    let option = (prop::sample::select(Vec::from_iter(names)), prop::sample::select(values))
+        .prop_map(|(name, value)| format!(" --{name} {value}"));
     (prop::sample::select(filters), prop::collection::vec(option, 0..3))
         .prop_map(|(filter, options)| filter.to_owned() + &options.concat())
 }
@@ -189,7 +200,7 @@ proptest! {
         if let Ok(filter) = stages.join(" | ").parse::<Filter>() {
             let again = Filter::from_json(&filter.to_json()).unwrap();
             prop_assert_eq!(again.to_json(), filter.to_json());
-            let resolved = |filter: &Filter| format!("{:?}", filter.stages(&spacing(0.8)));
+            let resolved = |filter: &Filter| format!("{:?}", steps(filter, &spacing(0.8)));
             prop_assert_eq!(resolved(&again), resolved(&filter));
         }
     }

@@ -1,0 +1,19 @@
+//! The maximum filter.
+
+use super::*;
+
+pub static OP: Op = Op {
+    name: "max",
+    about: "The greatest value of each window (grey dilation)",
+    examples: &["--size 5 in.tif out.tif", "--size 1,1,9 in.tif sliding-projection.tif"],
+    parameters: &[WINDOW],
+    omits_nan: true,
+    resolve: |spec, spacing| Ok(Stage::rank(spec.window(spacing)?, Rank::Max)),
+};
+
+impl Filter {
+    /// The greatest voxel in the window.
+    pub fn max(window: Window) -> Self {
+        Self::of(StageSpec::new(&OP).with_window(window))
+    }
+}

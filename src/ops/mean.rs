@@ -1,0 +1,20 @@
+//! The mean filter.
+
+use super::*;
+use crate::graph::builder::Builder;
+
+pub static OP: Op = Op {
+    name: "mean",
+    about: "The average of each window",
+    examples: &["--size 5 in.tif out.tif", "--shape ball --radius 2 --type f32 in.tif out.tif"],
+    parameters: &[WINDOW],
+    omits_nan: true,
+    resolve: |spec, spacing| Ok(Stage::over(spec.window(spacing)?, Builder::mean).averages()),
+};
+
+impl Filter {
+    /// The average of the valid voxels in the window.
+    pub fn mean(window: Window) -> Self {
+        Self::of(StageSpec::new(&OP).with_window(window))
+    }
+}

@@ -1,0 +1,19 @@
+//! The minimum filter.
+
+use super::*;
+
+pub static OP: Op = Op {
+    name: "min",
+    about: "The least value of each window (grey erosion)",
+    examples: &["--size 5 in.tif out.tif", "--shape ball --radius 2 in.tif out.tif"],
+    parameters: &[WINDOW],
+    omits_nan: true,
+    resolve: |spec, spacing| Ok(Stage::rank(spec.window(spacing)?, Rank::Min)),
+};
+
+impl Filter {
+    /// The least voxel in the window.
+    pub fn min(window: Window) -> Self {
+        Self::of(StageSpec::new(&OP).with_window(window))
+    }
+}

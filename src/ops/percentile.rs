@@ -1,0 +1,48 @@
+//! The percentile and rank filters.
+
+use super::*;
+
+pub static OP: Op = Op {
+    name: "percentile",
+    about: "A chosen place among the sorted values of each window",
+    examples: &[
+        "--percentile 10 --size 15 in.tif background.tif",
+        "--rank 1 in.tif second-least.tif",
+    ],
+    parameters: &[WINDOW, OWN],
+    omits_nan: true,
+    resolve,
+};
+
+const OWN: &[Parameter] = &[
+    Parameter::new(
+        "percentile",
+        Syntax::Number("P"),
+        "From 0 (the least voxel) to 100 (the greatest)",
+    ),
+    Parameter::new("rank", Syntax::Count("R"), "Place among the sorted voxels, from 0"),
+];
+
+impl Filter {
+    /// `sorted[min(floor(N * percent / 100), N - 1)]`.
+    pub fn percentile(window: Window, percent: f64) -> Self {
+        Self::of(StageSpec::new(&OP).with_window(window).with("percentile", percent))
+    }
+
+    /// `sorted[min(rank, N - 1)]`.
+    pub fn rank(window: Window, rank: usize) -> Self {
+        Self::of(StageSpec::new(&OP).with_window(window).with("rank", rank))
+    }
+}
+
+fn resolve(spec: &StageSpec, spacing: Option<&Spacing>) -> Result<Stage> {
+    spec.one_of(&["percentile", "rank"])?;
+    let rank = match spec.optional("percentile") {
+        Some(percent @ 0.0..=100.0) => Rank::Percentile(percent),
+        Some(other) => {
+            return Err(usage(format!("--percentile must be from 0 to 100, not {other}")));
+        }
+        None => Rank::Nth(spec.get("rank")?),
+    };
+    Ok(Stage::rank(spec.window(spacing)?, rank))
+}

@@ -1,0 +1,177 @@
+//! How a filter declares its name and options, once for commands, chains and JSON.
+
+use super::{stage_spec::StageSpec, usage};
+use crate::{
+    error::{Error, Result},
+    graph::stage::Stage,
+    volume::Spacing,
+};
+
+/// The definition of one filter.
+pub struct Op {
+    pub name: &'static str,
+    /// One line for the help.
+    pub about: &'static str,
+    /// What follows `volfilter NAME`. The tests run each.
+    pub examples: &'static [&'static str],
+    /// Its own options, in groups that filters can share, such as [`WINDOW`](super::WINDOW).
+    pub parameters: &'static [&'static [Parameter]],
+    /// Whether it can leave NaN out of a window. If not, it propagates NaN by default.
+    pub omits_nan: bool,
+    /// Checks the options, and puts lengths in voxels. Before a file is open there is no spacing.
+    pub resolve: fn(&StageSpec, Option<&Spacing>) -> Result<Stage>,
+}
+
+impl Op {
+    /// Its own options, and then the shared ones.
+    pub fn all_parameters(&self) -> impl Iterator<Item = &'static Parameter> + use<> {
+        self.parameters.iter().copied().flatten().chain(SHARED)
+    }
+
+    pub(super) fn parameter(&self, name: &str) -> Option<&'static Parameter> {
+        self.all_parameters().find(|parameter| parameter.name == name)
+    }
+}
+
+impl PartialEq for Op {
+    fn eq(&self, other: &Self) -> bool {
+        self.name == other.name
+    }
+}
+
+impl std::fmt::Debug for Op {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(self.name)
+    }
+}
+
+/// All the filters.
+#[derive(Clone, Copy)]
+pub struct OpTable(pub &'static [&'static Op]);
+
+impl OpTable {
+    pub fn named(self, name: &str) -> Result<&'static Op> {
+        let known = self.0.iter().copied().find(|op| op.name.eq_ignore_ascii_case(name));
+        known.ok_or_else(|| unknown("filter", name, "", self.0.iter().map(|op| op.name)))
+    }
+
+    /// The names of the filters that take the option `name`.
+    pub fn owners(self, name: &str) -> Vec<&'static str> {
+        self.0.iter().filter(|op| op.parameter(name).is_some()).map(|op| op.name).collect()
+    }
+
+    /// The option `name` of `op`, which the user writes after `dashes`.
+    pub(super) fn parameter(self, op: &Op, name: &str, dashes: &str) -> Result<&'static Parameter> {
+        op.parameter(name).ok_or_else(|| {
+            let owners = self.owners(name).join(", ");
+            if owners.is_empty() {
+                return unknown("option", name, dashes, op.all_parameters().map(|it| it.name));
+            }
+            let own = op.parameters.iter().copied().flatten();
+            let own: Vec<_> = own.map(|it| format!("{dashes}{}", it.name)).collect();
+            let own = own.join(", ");
+            usage(format!("'{dashes}{name}' belongs to {owners}; {} takes {own}", op.name))
+        })
+    }
+}
+
+/// The declaration of an option.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Parameter {
+    pub name: &'static str,
+    pub syntax: Syntax,
+    pub help: &'static str,
+    /// As it would be typed.
+    pub default: Option<&'static str>,
+    pub scope: Scope,
+}
+
+impl Parameter {
+    pub const fn new(name: &'static str, syntax: Syntax, help: &'static str) -> Self {
+        let default = if matches!(syntax, Syntax::Switch) { Some("false") } else { None };
+        Self { name, syntax, help, default, scope: Scope::Filter }
+    }
+
+    /// Gives it a default.
+    pub const fn or(self, default: &'static str) -> Self {
+        Self { default: Some(default), ..self }
+    }
+}
+
+/// What an option governs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scope {
+    /// What one stage computes.
+    Filter,
+    /// How one stage treats edges and NaN.
+    Edges,
+    /// All stages at once.
+    Chain,
+}
+
+/// What follows an option. A number has its own placeholder for the help.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Syntax {
+    Switch,
+    Choice(&'static [&'static str]),
+    Number(&'static str),
+    Count(&'static str),
+    /// Whole voxels along each axis.
+    Widths,
+    Lengths,
+    /// A kernel or a footprint.
+    Grid,
+    Path,
+}
+
+impl Syntax {
+    pub fn placeholder(self) -> &'static str {
+        match self {
+            Self::Switch | Self::Choice(_) => "WORD",
+            Self::Number(placeholder) | Self::Count(placeholder) => placeholder,
+            Self::Widths | Self::Lengths => "X,Y,Z",
+            Self::Grid | Self::Path => "FILE",
+        }
+    }
+}
+
+const fn shared(scope: Scope, name: &'static str, syntax: Syntax, help: &'static str) -> Parameter {
+    Parameter { scope, ..Parameter::new(name, syntax, help) }
+}
+
+/// The options that every filter takes.
+#[rustfmt::skip]
+pub const SHARED: &[Parameter] = &[
+    shared(Scope::Edges, "border",
+        Syntax::Choice(&["reflect", "mirror", "nearest", "wrap", "constant", "shrink"]),
+        "What lies past the edges; shrink leaves it out").or("reflect"),
+    shared(Scope::Edges, "fill", Syntax::Number("V"),
+        "The outside value of --border constant [default: 0]"),
+    shared(Scope::Edges, "nan", Syntax::Choice(&["omit", "propagate", "error"]),
+        "What a NaN in a window does [default: omit; convolve propagates]"),
+    shared(Scope::Chain, "mask", Syntax::Path,
+        "Filter only where this volume is non-zero, and copy the other voxels"),
+    shared(Scope::Chain, "type",
+        Syntax::Choice(&["u8", "i8", "u16", "i16", "u32", "i32", "u64", "i64", "f32", "f64"]),
+        "Sample type of the output; values are rounded and clipped, never rescaled"),
+    shared(Scope::Chain, "voxel-size", Syntax::Lengths,
+        "Spacing for lengths with a unit, in place of the file's: 0.3,0.3,2um"),
+];
+
+/// Refuses `word`, and suggests the nearest of `known` or else lists them.
+pub(super) fn unknown<'a>(
+    what: &str,
+    word: &str,
+    dashes: &str,
+    known: impl IntoIterator<Item = &'a str>,
+) -> Error {
+    let known: Vec<_> = known.into_iter().collect();
+    let typed: String = word.chars().take(40).collect();
+    let likeness = |name: &str| strsim::jaro_winkler(&typed.to_lowercase(), name);
+    let nearest = known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
+    let advice = match nearest.filter(|name| likeness(name) >= 0.8) {
+        Some(name) => format!("did you mean '{dashes}{name}'?"),
+        None => format!("use one of {dashes}{}", known.join(&format!(", {dashes}"))),
+    };
+    usage(format!("unknown {what} '{dashes}{typed}'; {advice}"))
+}

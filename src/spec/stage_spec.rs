@@ -1,0 +1,141 @@
+//! One stage of a chain as it was asked for, with its lengths still in their units.
+
+use std::collections::BTreeMap;
+
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
+
+use super::{
+    op::{Op, Parameter, Scope, Syntax},
+    setting::{Argument, Setting},
+    usage,
+    window::{WINDOW, Window},
+};
+use crate::{
+    error::Result,
+    graph::{
+        border::Border,
+        footprint::Footprint,
+        stage::{Edges, NanRule, Stage},
+    },
+    volume::Spacing,
+};
+
+/// A filter with the values of its options, defaults included.
+#[derive(Clone, Debug, PartialEq)]
+pub struct StageSpec {
+    pub op: &'static Op,
+    pub(super) arguments: BTreeMap<&'static str, Argument>,
+}
+
+impl StageSpec {
+    pub fn new(op: &'static Op) -> Self {
+        let default = |parameter: &'static Parameter| {
+            let default = Setting::typed(parameter, parameter.default?).read();
+            Some((parameter.name, default.expect("a default is valid")))
+        };
+        let nan = if op.omits_nan { NanRule::Omit } else { NanRule::Propagate };
+        Self { op, arguments: op.all_parameters().filter_map(default).collect() }
+            .with("nan", Argument::choice(nan))
+    }
+
+    pub fn with(mut self, name: &'static str, value: impl Into<Argument>) -> Self {
+        self.arguments.insert(name, value.into());
+        self
+    }
+
+    pub fn with_window(mut self, window: Window) -> Self {
+        self.arguments.extend(window.arguments());
+        self
+    }
+
+    pub(super) fn from_settings(op: &'static Op, settings: &[Setting]) -> Result<Self> {
+        let mut spec = Self::new(op);
+        for setting in settings.iter().filter(|it| it.parameter.scope != Scope::Chain) {
+            spec = spec.with(setting.parameter.name, setting.read()?);
+        }
+        if !op.parameters.contains(&WINDOW) {
+            return Ok(spec);
+        }
+        let window = Window::of(&spec)?;
+        Ok(spec.with_window(window))
+    }
+
+    /// The value of an option, if it is given or has a default.
+    pub fn optional<T: From<Argument>>(&self, name: &str) -> Option<T> {
+        self.arguments.get(name).cloned().map(T::from)
+    }
+
+    /// The value of an option that the filter needs.
+    pub fn get<T: From<Argument>>(&self, name: &'static str) -> Result<T> {
+        Ok(self.arguments[self.one_of(&[name])?].clone().into())
+    }
+
+    /// As `get`, for a choice among the variants of an enum.
+    pub fn choice<T: DeserializeOwned>(&self, name: &'static str) -> Result<T> {
+        self.get(name).map(Argument::variant)
+    }
+
+    /// The one of these options that is given. None and two are both refused.
+    pub fn one_of(&self, names: &[&'static str]) -> Result<&'static str> {
+        self.at_most_one(names)?.ok_or_else(|| {
+            let parameters = names.iter().map(|name| self.op.parameter(name).expect("an option"));
+            let options: Vec<_> =
+                parameters.map(|it| format!("--{} {}", it.name, it.syntax.placeholder())).collect();
+            usage(format!("{} needs {}", self.op.name, options.join(" or ")))
+        })
+    }
+
+    pub fn at_most_one(&self, names: &[&'static str]) -> Result<Option<&'static str>> {
+        let mut given = names.iter().copied().filter(|name| self.arguments.contains_key(name));
+        match (given.next(), given.next()) {
+            (Some(first), Some(second)) => {
+                Err(usage(format!("--{first} and --{second} cannot be used together; drop one")))
+            }
+            (first, _) => Ok(first),
+        }
+    }
+
+    /// The window in voxels, for a filter that has the options of [`WINDOW`].
+    pub fn window(&self, spacing: Option<&Spacing>) -> Result<Footprint> {
+        Window::of(self)?.resolve(spacing)
+    }
+
+    pub(super) fn border(&self) -> Border {
+        self.arguments["border"].clone().variant()
+    }
+
+    pub(super) fn resolve(&self, spacing: Option<&Spacing>) -> Result<Stage> {
+        // A constructor can be given a variant that its filter does not take.
+        for parameter in
+            self.op.all_parameters().filter(|it| matches!(it.syntax, Syntax::Choice(_)))
+        {
+            if let Some(word) = self.optional::<String>(parameter.name) {
+                Setting::typed(parameter, word).read()?;
+            }
+        }
+        let (name, border, fill) = (self.op.name, self.border(), self.optional("fill"));
+        let nan = self.choice("nan")?;
+        if fill.is_some() && border != Border::Constant {
+            return Err(usage("--fill has no effect without --border constant; add that"));
+        }
+        if nan == NanRule::Omit && !self.op.omits_nan {
+            return Err(usage(format!(
+                "{name} cannot leave NaN out of its sums; use --nan propagate or --nan error"
+            )));
+        }
+        let edges = Edges { border, fill: fill.unwrap_or(0.0), nan };
+        Ok(Stage { name, edges, ..(self.op.resolve)(self, spacing)? })
+    }
+
+    /// Spells out every default, so that the text keeps its meaning and equal stages read the same.
+    pub(super) fn to_json(&self) -> Value {
+        let mut fields = Map::from_iter([("filter".into(), self.op.name.into())]);
+        for Parameter { name, .. } in self.op.all_parameters() {
+            let zero = (*name == "fill" && self.border() == Border::Constant).then(|| 0.into());
+            let value = self.arguments.get(name).map(Argument::to_json).or(zero);
+            fields.extend(value.map(|value| (name.to_string(), value)));
+        }
+        fields.into()
+    }
+}
