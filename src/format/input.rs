@@ -16,7 +16,7 @@ use super::{
         fault::{InFile, refusal},
         input_stream::InputStream,
         location::Location,
-        reorder::{Layout, ReorderedSource},
+        reorder::ReorderedSource,
         unchanged::Watched,
     },
     nifti,
@@ -60,7 +60,7 @@ pub fn open(location: &Location, options: &ReadOptions) -> Result<Input> {
         _ => {}
     }
     watched.add(files.iter().map(PathBuf::as_path));
-    let layout = Layout::new(&header, &header.axes);
+    let layout = axes::layout(&header.axes, &header.axes, header.sample.bytes());
     let source = watched.guard(ReorderedSource::new(decoder, layout, options.out_of_order));
     Ok(Input { header, source, notes, files })
 }

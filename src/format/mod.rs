@@ -27,7 +27,7 @@ pub use self::io::{
     atomic_file::AtomicFile,
     commit::{CommitPolicy, create_folders},
     location::{Location, parent_of},
-    reorder::Reoriented,
+    reorder::{Layout, Reoriented, pieces_of},
     temporary::remove_temporary_files,
 };
 pub use axes::AxisOrder;

@@ -8,7 +8,7 @@ use super::{
         atomic_file::AtomicFile,
         codec::Encoding,
         location::{Location, parent_of},
-        reorder::{Layout, ReorderedSink},
+        reorder::ReorderedSink,
     },
     nifti,
     options::WriteOptions,
@@ -70,6 +70,7 @@ pub fn create(destination: &Destination, input: &Header, options: &WriteOptions)
         Some(path) if !destination.is_stream() => parent_of(path).to_owned(),
         _ => std::env::temp_dir(),
     };
-    let sink = ReorderedSink::new(encoder, Layout::new(&patch.output, &axes), scratch_folder)?;
+    let layout = super::axes::layout(&patch.output.axes, &axes, options.sample.bytes());
+    let sink = ReorderedSink::new(encoder, layout, scratch_folder)?;
     Ok(Output { sink: Box::new(sink), notes })
 }

@@ -2,12 +2,17 @@
 
 use std::path::Path;
 
+use rayon::prelude::*;
+
 use super::volumes::{Reading, open_single};
 use crate::{
     error::{Error, Result},
-    format::{Header, Input, Reoriented},
+    format::{Header, Input, Reoriented, pieces_of},
     text::{dimensions, rounded},
-    volume::{Affine, Extent, Region, Reorientation, Source, X, Y, Z, planes_of},
+    volume::{
+        Affine, Extent, ReadPlan, Region, Reorientation, Source, X, Y, extent_of, voxel_count,
+        whole,
+    },
 };
 
 /// Opens a mask for volumes of `extent` that lie at `affine`. Its source gives 1 inside and 0
@@ -22,9 +27,10 @@ pub fn open_mask(
     let way =
         reorientation(&input.header, extent, affine).map_err(|cause| Error::file(path, cause))?;
     let stored = input.header.extent();
-    let flags = Flags::new(input.source, &input.header)?;
+    let is_pipe = !path.is_file() && !path.is_dir();
+    let mut flags = Flags { source: input.source, reading: Reading::of(&input.header), is_pipe };
     let mut notes = Vec::new();
-    if flags.empty_planes == stored[Z] {
+    if flags.is_empty(stored)? {
         notes.push("the mask is empty, so no voxel is filtered".into());
     }
     Ok(Input { source: Box::new(Reoriented::new(Box::new(flags), stored, way)), notes, ..input })
@@ -63,62 +69,66 @@ fn placement(affine: &Affine) -> String {
     )
 }
 
+/// The samples that are converted at a time take at most this much.
+const BYTES_AT_ONCE: usize = 4 << 20;
+
 /// The mask as it is stored, as 0 and 1.
 struct Flags {
     source: Box<dyn Source>,
     reading: Reading,
-    /// The samples of the plane `held`.
-    plane: Vec<u8>,
-    held: Option<usize>,
-    /// How many of the first planes are all outside. These are not read again, so a stream never
-    /// has to go back.
-    empty_planes: usize,
+    /// A pipe cannot go back to its start after the search for a voxel inside.
+    is_pipe: bool,
 }
 
 impl Flags {
-    /// Reads up to the first plane with a voxel inside.
-    fn new(source: Box<dyn Source>, header: &Header) -> Result<Self> {
-        let (extent, reading) = (header.extent(), Reading::of(header));
-        let mut flags = vec![0; extent[X] * extent[Y]];
-        let plane = vec![0; flags.len() * reading.sample.bytes()];
-        let mut mask = Self { source, reading, plane, held: None, empty_planes: 0 };
-        for z in 0..extent[Z] {
-            mask.read(0, &planes_of(extent, z..z + 1), &mut flags)?;
+    fn voxels_at_once(&self) -> usize {
+        BYTES_AT_ONCE / self.reading.sample.bytes()
+    }
+
+    /// Reads up to the first voxel inside.
+    fn is_empty(&mut self, extent: Extent) -> Result<bool> {
+        let (region, at_once) = (whole(extent), self.voxels_at_once());
+        let band = [extent[X], extent[Y]];
+        self.prepare(&ReadPlan { region, band, is_in_order: true, cache_bytes: BYTES_AT_ONCE });
+        let mut flags = Vec::new();
+        for piece in pieces_of(&whole(extent), at_once) {
+            flags.resize(voxel_count(extent_of(&piece)), 0);
+            self.read(0, &piece, &mut flags)?;
             if flags.contains(&1) {
-                break;
+                return Ok(false);
             }
-            mask.empty_planes += 1;
         }
-        Ok(mask)
+        Ok(true)
     }
 }
 
 impl Source for Flags {
-    fn read(&mut self, _volume: usize, region: &Region, into: &mut [u8]) -> Result<()> {
-        let planes = region[Z].clone();
-        let voxels = self.plane.len() / self.reading.sample.bytes();
-        for (z, flags) in planes.zip(into.chunks_mut(voxels)) {
-            if z < self.empty_planes {
-                flags.fill(0);
-                continue;
-            }
-            if self.held.replace(z) != Some(z) {
-                self.source.read(
-                    0,
-                    &[region[X].clone(), region[Y].clone(), z..z + 1],
-                    &mut self.plane,
-                )?;
-            }
-            if self.reading.sample.bytes() == 1 && self.reading.scale.is_none() {
-                flags.iter_mut().zip(&self.plane).for_each(|(flag, byte)| *flag = 1.min(*byte));
-                continue;
-            }
-            for (index, flag) in flags.iter_mut().enumerate() {
-                // SPM marks the outside of a float mask with NaN.
-                *flag = u8::from(self.reading.value(&self.plane, index).abs() > 0.0);
-            }
+    fn read(&mut self, _volume: usize, region: &Region, mut into: &mut [u8]) -> Result<()> {
+        let reading = self.reading;
+        if reading.sample.bytes() == 1 && reading.scale.is_none() {
+            self.source.read(0, region, into)?;
+            into.iter_mut().for_each(|flag| *flag = 1.min(*flag));
+            return Ok(());
+        }
+        let mut samples = Vec::new();
+        for piece in pieces_of(region, self.voxels_at_once()) {
+            let flags;
+            (flags, into) = into.split_at_mut(voxel_count(extent_of(&piece)));
+            samples.resize(flags.len() * reading.sample.bytes(), 0);
+            self.source.read(0, &piece, &mut samples)?;
+            // SPM marks the outside of a float mask with NaN.
+            flags.par_iter_mut().enumerate().with_min_len(1 << 14).for_each(|(index, flag)| {
+                *flag = u8::from(reading.value(&samples, index).abs() > 0.0);
+            });
         }
         Ok(())
+    }
+
+    fn prepare(&mut self, plan: &ReadPlan) {
+        let (mut plan, at_once) = (plan.clone(), self.voxels_at_once());
+        plan.band = [plan.band[X].min(at_once), plan.band[Y].min(at_once / plan.band[X]).max(1)];
+        plan.is_in_order &= !self.is_pipe;
+        self.source.prepare(&plan);
     }
 
     fn finish(&mut self) -> Result<()> {

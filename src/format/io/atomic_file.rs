@@ -8,8 +8,9 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use positioned_io::WriteAt;
+
 use super::{
-    codec::Positioned,
     commit::{Commit, CommitPolicy, Rename, already_exists},
     fault::InFile,
     location::{duplicate, parent_of, replaceable},
@@ -127,7 +128,7 @@ impl AtomicFile {
     pub fn reserve(&self, _bytes: u64) {}
 
     pub fn put_at(&mut self, offset: u64, bytes: &[u8]) -> io::Result<()> {
-        self.file.put_at(offset, bytes)?;
+        self.file.write_all_at(offset, bytes)?;
         self.count_written(bytes.len());
         Ok(())
     }

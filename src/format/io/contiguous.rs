@@ -1,4 +1,4 @@
-//! Arrays that lie in one piece: raw, NIfTI, uncompressed TIFF stacks and scratch files.
+//! Arrays that lie in one piece: raw, NIfTI and uncompressed TIFF stacks.
 
 use std::{
     fs::File,
@@ -9,19 +9,20 @@ use std::{
     sync::Arc,
 };
 
+use positioned_io::ReadAt;
+
 use super::{
     atomic_file::AtomicFile,
     byte_order::ByteOrder,
-    codec::{Decoder, Encoder, Positioned, Runs},
+    codec::{Decoder, Encoder},
     fault::{InFile, refusal, refuse},
     gzip,
     input_stream::InputStream,
     limits,
+    runs::{PIECE, Runs},
+    scratch::ChunkCache,
 };
 use crate::error::Result;
-
-/// Small enough to share among threads and to swap while it is in cache.
-pub const PIECE: usize = 1 << 20;
 
 /// Where and how an array lies in its file.
 #[derive(Clone, Copy)]
@@ -87,9 +88,9 @@ impl Decoder for FileDecoder {
         self.placement.sample_bytes
     }
 
-    fn read(&mut self, runs: Runs, into: &mut [u8]) -> Result<()> {
-        runs.fill(into, PIECE, |offset, piece| {
-            self.file.fill_at(self.placement.start + offset, piece).in_file(&self.name)?;
+    fn read(&mut self, runs: Runs, into: &mut [u8], _: &ChunkCache) -> Result<()> {
+        runs.fill(into, |offset, piece| {
+            self.file.read_exact_at(self.placement.start + offset, piece).in_file(&self.name)?;
             self.placement.swap(piece);
             Ok(())
         })
@@ -124,8 +125,8 @@ impl Decoder for StreamDecoder {
         false
     }
 
-    fn read(&mut self, runs: Runs, into: &mut [u8]) -> Result<()> {
-        for (offset, piece) in runs.split_mut(into, PIECE) {
+    fn read(&mut self, runs: Runs, into: &mut [u8], _: &ChunkCache) -> Result<()> {
+        for (offset, piece) in runs.split_mut(into) {
             self.stream.go_to(self.placement.start + offset).in_file(self.stream.name())?;
             self.stream.read_exact(piece).in_file(self.stream.name())?;
             self.placement.swap(piece);

@@ -5,9 +5,8 @@ use std::io::{
 };
 
 use flate2::{Compress, Crc, FlushCompress, bufread::GzDecoder};
-use rayon::prelude::*;
 
-use super::{fault::refusal, limits};
+use super::{fault::refusal, limits, parallel};
 
 pub const MAGIC: [u8; 3] = [0x1f, 0x8b, 8];
 
@@ -44,6 +43,8 @@ impl<R: Read> Read for Reader<R> {
 const BLOCK: usize = 256 << 10;
 /// Level 1 of zlib-rs hardly compresses; this one gives about the size of zlib's level 1.
 const LEVEL: u32 = 2;
+/// The tables and the window of one compressor.
+const STATE_BYTES: usize = 384 << 10;
 
 pub struct Writer<W> {
     compressed: W,
@@ -51,36 +52,42 @@ pub struct Writer<W> {
     crc: Crc,
 }
 
-impl<W: Write> Writer<W> {
+impl<W: Write + Send> Writer<W> {
     pub fn new(mut compressed: W) -> io::Result<Self> {
         const NO_FLAGS_NO_TIME_ANY_SYSTEM: [u8; 7] = [0, 0, 0, 0, 0, 0, 255];
         compressed.write_all(&[&MAGIC[..], &NO_FLAGS_NO_TIME_ANY_SYSTEM].concat())?;
         Ok(Self { compressed, pending: Vec::new(), crc: Crc::new() })
     }
 
-    pub fn write_all(&mut self, mut bytes: &[u8]) -> io::Result<()> {
-        while let Some(piece) = bytes.split_off(..limits::BUFFER_BYTES - self.pending.len()) {
-            self.pending.extend_from_slice(piece);
-            self.compress_pending()?;
+    pub fn write_all(&mut self, bytes: &[u8]) -> io::Result<()> {
+        // Small writes are collected, so that every thread gets a block.
+        if self.pending.len() + bytes.len() < limits::BUFFER_BYTES {
+            self.pending.extend_from_slice(bytes);
+            return Ok(());
         }
-        self.pending.extend_from_slice(bytes);
+        let missing = self.pending.len().next_multiple_of(BLOCK) - self.pending.len();
+        let (head, rest) = bytes.split_at(missing);
+        let (blocks, tail) = rest.split_at(rest.len() / BLOCK * BLOCK);
+        self.pending.extend_from_slice(head);
+        self.compress_pending_and(blocks)?;
+        self.pending.extend_from_slice(tail);
         Ok(())
     }
 
     pub fn finish(mut self) -> io::Result<W> {
         const EMPTY_LAST_BLOCK: [u8; 2] = [3, 0];
-        self.compress_pending()?;
+        self.compress_pending_and(&[])?;
         let (sum, length) = (self.crc.sum().to_le_bytes(), self.crc.amount().to_le_bytes());
         self.compressed.write_all(&[&EMPTY_LAST_BLOCK[..], &sum, &length].concat())?;
         Ok(self.compressed)
     }
 
-    fn compress_pending(&mut self) -> io::Result<()> {
-        let blocks: io::Result<Vec<_>> = self.pending.par_chunks(BLOCK).map(compress).collect();
-        for (block, crc) in blocks? {
-            self.compressed.write_all(&block)?;
+    fn compress_pending_and(&mut self, more: &[u8]) -> io::Result<()> {
+        let blocks = self.pending.chunks(BLOCK).chain(more.chunks(BLOCK)).collect();
+        parallel::compress_in_order(blocks, BLOCK + STATE_BYTES, compress, |(block, crc)| {
             self.crc.combine(&crc);
-        }
+            self.compressed.write_all(&block)
+        })?;
         self.pending.clear();
         Ok(())
     }

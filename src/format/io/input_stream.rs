@@ -3,7 +3,7 @@
 use std::{
     fs::File,
     io::{
-        Cursor, IsTerminal, Read, Seek, {self},
+        Cursor, IsTerminal, Read, Seek, Write, {self},
     },
     mem,
     path::{Path, PathBuf},
@@ -11,10 +11,10 @@ use std::{
 };
 
 use super::{
-    codec,
     fault::{InFile, refuse},
     gzip,
     location::{Location, duplicate},
+    scratch::scratch_file,
 };
 use crate::error::{Error, Result};
 
@@ -77,14 +77,14 @@ impl InputStream {
             return Ok(seekable);
         }
         let folder = std::env::temp_dir();
-        let copy = codec::scratch_file(&folder)?;
+        let mut copy = scratch_file(&folder)?;
         let mut size = 0;
         loop {
             let piece = self.next_bytes(1 << 20).in_file(&self.name)?;
             if piece.is_empty() {
                 return Ok((Arc::new(copy), size));
             }
-            codec::Positioned::put_at(&copy, size, &piece).in_file(&folder)?;
+            copy.write_all(&piece).in_file(&folder)?;
             size += piece.len() as u64;
         }
     }

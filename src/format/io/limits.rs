@@ -13,13 +13,16 @@ pub const TRAILING_BYTES: u64 = 64 << 20;
 /// The most that deflate can expand its input.
 pub const DEFLATE_RATIO: u64 = 1032;
 
-/// The size of the buffers that this layer holds beside the caller's.
-pub const BUFFER_BYTES: usize = 8 << 20;
+/// The size of each buffer that this layer holds beside the caller's.
+pub const BUFFER_BYTES: usize = 4 << 20;
+/// What the threads hold together while they decode one input, and while they compress all outputs.
+pub const DECODING_BYTES: usize = 6 << 20;
+pub const COMPRESSING_BYTES: usize = 12 << 20;
 
 /// TIFF pages in a file, and planes in an OME image.
 pub const PAGES: usize = 1 << 24;
 pub const TAGS_PER_PAGE: u64 = 4096;
-/// One decoded tile, or the layer of tiles that holds a plane of a volumetric page.
+/// One decoded tile.
 pub const TILE_BYTES: u64 = 4 << 30;
 /// How many times its own size a compressed or sparse TIFF may decode to, unless it stays small.
 pub const TIFF_RATIO: u64 = 100_000;

@@ -13,9 +13,10 @@ use crate::{
         header_patch::HeaderPatch,
         io::{
             atomic_file::AtomicFile,
-            codec::{Encoder, Encoding, Runs},
+            codec::{Encoder, Encoding},
             contiguous::{ContiguousEncoder, Placement},
             fault::{InFile, refuse},
+            runs::Runs,
         },
     },
     volume::{LengthUnit, SampleType, Spacing},

@@ -1,8 +1,10 @@
 //! Reads a folder as one array whose slowest axis is z.
 
 use std::{
+    collections::HashMap,
     ffi::OsString,
     path::{Path, PathBuf},
+    sync::Mutex,
 };
 
 use super::{
@@ -19,10 +21,13 @@ use crate::{
         },
         header::Header,
         io::{
-            codec::{Decoder, Decoding, Runs},
+            codec::{Decoder, Decoding},
             fault::InFile,
             input_stream::InputStream,
             location::Location,
+            parallel::{self, lock},
+            runs::Runs,
+            scratch::ChunkCache,
         },
         options::ReadOptions,
         tiff,
@@ -57,7 +62,8 @@ pub fn open(folder: &Path, options: &ReadOptions) -> Result<Decoding> {
     let slice_names = listing.take_slices(&mut notes).in_file(folder)?;
     notes.extend(listing.note_on_skipped());
     let files: Vec<_> = slice_names.iter().map(|name| folder.join(name)).collect();
-    let Decoding { header: slice, notes: slice_notes, .. } = open_file(&files[0], options.series)?;
+    let Decoding { header: slice, notes: slice_notes, decoder, .. } =
+        open_file(&files[0], options.series)?;
     if slice.size(Axis::Z) > 1 {
         let cause = format!(
             "it is a stack ({}), not a slice; for a folder of volumes use --recursive",
@@ -70,7 +76,13 @@ pub fn open(folder: &Path, options: &ReadOptions) -> Result<Decoding> {
     header.flavour = format!("folder of slices, {}", slice.flavour);
     header.axes.retain(|dimension| dimension.axis != Axis::Z);
     header.axes.insert(0, Dimension::new(Axis::Z, files.len()));
-    let decoder = SliceDecoder { files: files.clone(), slice, series: options.series };
+    let decoder = SliceDecoder {
+        files: files.clone(),
+        slice,
+        series: options.series,
+        is_compressed: decoder.is_compressed(),
+        known: Mutex::default(),
+    };
     // A bad slice should end the run now, and not hours into it.
     let mut are_alike = true;
     for z in 1..files.len() {
@@ -105,7 +117,13 @@ struct SliceDecoder {
     /// The first slice's, which all must match.
     slice: Header,
     series: Option<usize>,
+    is_compressed: bool,
+    /// Opening a slice walks all its pages, so the decoders of slices with many are kept.
+    known: Mutex<HashMap<usize, Box<dyn Decoder>>>,
 }
+
+/// A slice of up to this many images is opened again for each.
+const FEW_IMAGES: u64 = 4;
 
 impl SliceDecoder {
     fn open_slice(&self, z: usize) -> Result<Decoding> {
@@ -139,12 +157,23 @@ impl Decoder for SliceDecoder {
         axes::element_count(&axes[image.unwrap_or(0)..]) as usize * self.slice.sample.bytes()
     }
 
-    fn read(&mut self, runs: Runs, into: &mut [u8]) -> Result<()> {
-        let slice_bytes = self.slice.data_bytes();
-        runs.fill(into, self.granule(), |offset, image| {
-            self.open_slice((offset / slice_bytes) as usize)?
-                .decoder
-                .read(Runs::from(offset % slice_bytes), image)
+    fn is_compressed(&self) -> bool {
+        self.is_compressed
+    }
+
+    fn read(&mut self, runs: Runs, mut into: &mut [u8], cache: &ChunkCache) -> Result<()> {
+        let (bytes, slice_bytes) = (into.len(), self.slice.data_bytes());
+        let keeps = slice_bytes > FEW_IMAGES * self.granule() as u64;
+        let parts = (runs.by_part(bytes, slice_bytes))
+            .filter_map(|(z, runs, bytes)| Some((z, runs, into.split_off_mut(..bytes)?)));
+        parallel::for_each(bytes, parts, |(z, runs, into)| {
+            let known = lock(&self.known).remove(&z);
+            let mut decoder = known.map_or_else(|| self.open_slice(z).map(|it| it.decoder), Ok)?;
+            decoder.read(runs, into, &cache.for_file(z))?;
+            if keeps && decoder.close_files() {
+                lock(&self.known).insert(z, decoder);
+            }
+            Ok(())
         })
     }
 }

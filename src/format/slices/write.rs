@@ -1,13 +1,14 @@
 //! Writes each slice into a hidden folder, and moves all into place at the end.
 
 use std::{
+    collections::HashMap,
     fs::{
         File, {self},
     },
+    io,
     path::{Path, PathBuf},
+    sync::Mutex,
 };
-
-use rayon::prelude::*;
 
 use super::{
     slice_name,
@@ -23,9 +24,12 @@ use crate::{
         header_patch::HeaderPatch,
         io::{
             atomic_file::AtomicFile,
-            codec::{Encoder, Encoding, Runs},
+            codec::{Encoder, Encoding},
+            contiguous::{ContiguousEncoder, Placement},
             fault::InFile,
             location::parent_of,
+            parallel,
+            runs::Runs,
             temporary::Temporary,
         },
         options::WriteOptions,
@@ -64,6 +68,7 @@ pub fn create(
         input: input.clone(),
         options: options.clone(),
         compression,
+        begun: Mutex::default(),
     };
     Ok(Encoding { encoder: Box::new(encoder), axes, notes })
 }
@@ -76,39 +81,74 @@ struct SliceEncoder {
     options: WriteOptions,
     compression: Compression,
     slice_bytes: usize,
+    /// The slices that have got only some of their bytes, and how many they lack.
+    begun: Mutex<HashMap<usize, (Begun, usize)>>,
+}
+
+enum Begun {
+    /// A compressed slice, of which only one is begun at a time.
+    Open(Box<dyn Encoder>),
+    /// An uncompressed one. It is closed between writes, since bands visit more slices than a
+    /// process may hold open.
+    Closed(Placement),
 }
 
 impl SliceEncoder {
-    fn write_slice(&self, z: usize, bytes: &[u8]) -> Result<()> {
+    fn write_slice(&self, z: usize, runs: Runs, bytes: &[u8]) -> Result<()> {
         let name = slice_name(&self.input, &self.options, z);
-        let path = self.folder.join(&name);
-        let file = File::create_new(self.temporary.path().join(&name)).in_file(&path)?;
-        let patch = HeaderPatch::to_slice(&self.input, &self.options, z);
-        let mut slice = tiff::create(
-            AtomicFile::successor(file, path, self.options.policy)?,
-            &patch,
-            self.compression,
-            false,
-        )?
-        .encoder;
-        slice.write(Runs::from(0), bytes)?;
-        slice.finish()
+        let (path, hidden) = (self.folder.join(&name), self.temporary.path().join(&name));
+        let begun = parallel::lock(&self.begun).remove(&z);
+        let left = begun.as_ref().map_or(self.slice_bytes, |(_, left)| *left) - bytes.len();
+        // The permissions of an older slice may forbid opening the file again, so they come last.
+        let file = |opened: io::Result<File>| match opened.in_file(&path)? {
+            file if left > 0 && self.compression == Compression::None => {
+                Ok(AtomicFile::scratch(file, path.clone()))
+            }
+            file => AtomicFile::successor(file, path.clone(), self.options.policy),
+        };
+        let (mut encoder, placement): (Box<dyn Encoder>, _) = match begun {
+            Some((Begun::Open(encoder), _)) => (encoder, None),
+            Some((Begun::Closed(placement), _)) => {
+                let file = file(File::options().write(true).open(&hidden))?;
+                (Box::new(ContiguousEncoder::new(file, false, &[], placement)?), Some(placement))
+            }
+            None => {
+                let patch = HeaderPatch::to_slice(&self.input, &self.options, z);
+                let file = file(File::create_new(&hidden))?;
+                let encoder = tiff::create(file, &patch, self.compression, false)?.encoder;
+                let placement = encoder.placement();
+                (encoder, placement)
+            }
+        };
+        encoder.write(runs, bytes)?;
+        let begun = match placement {
+            _ if left == 0 => return encoder.finish(),
+            Some(placement) => encoder.finish().map(|()| Begun::Closed(placement))?,
+            None => Begun::Open(encoder),
+        };
+        parallel::lock(&self.begun).insert(z, (begun, left));
+        Ok(())
     }
 }
 
 impl Encoder for SliceEncoder {
     fn granule(&self) -> usize {
-        self.slice_bytes
+        match self.compression {
+            Compression::None => self.options.sample.bytes(),
+            _ => self.slice_bytes,
+        }
     }
 
     fn can_seek(&self) -> bool {
         true
     }
 
-    fn write(&mut self, runs: Runs, bytes: &[u8]) -> Result<()> {
-        bytes.par_chunks(self.slice_bytes).enumerate().try_for_each(|(index, slice)| {
-            let z = runs.offset_of(index * self.slice_bytes) / self.slice_bytes as u64;
-            self.write_slice(self.options.region[Z].start + z as usize, slice)
+    fn write(&mut self, runs: Runs, mut bytes: &[u8]) -> Result<()> {
+        let parts = (runs.by_part(bytes.len(), self.slice_bytes as u64))
+            .filter_map(|(z, runs, length)| Some((z, runs, bytes.split_off(..length)?)));
+        // Creating a file is worth a thread, however small it is.
+        parallel::for_each(usize::MAX, parts, |(z, runs, bytes)| {
+            self.write_slice(self.options.region[Z].start + z, runs, bytes)
         })
     }
 

@@ -8,7 +8,7 @@ use super::*;
 use crate::format::io::byte_order::ByteOrder;
 
 /// Each fixture with the facts that its generator recorded.
-fn all() -> Vec<(String, ReadOptions, Value)> {
+pub fn all() -> Vec<(String, ReadOptions, Value)> {
     let expected = fs::read(fixture("expected.json")).unwrap();
     let expected: BTreeMap<String, Value> = serde_json::from_slice(&expected).unwrap();
     assert!(expected.len() > 60);

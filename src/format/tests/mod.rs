@@ -12,6 +12,7 @@ mod mutations;
 mod orders;
 #[cfg(unix)]
 mod pipes;
+mod regions;
 
 use crate::{error::Result, volume::planes_of};
 use std::{

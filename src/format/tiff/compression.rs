@@ -1,6 +1,9 @@
 //! Compresses and decompresses one strip or tile.
 
-use std::io;
+use std::{
+    io::{self, BufRead, BufReader, Read},
+    ops::Range,
+};
 
 use weezl::{BitOrder, LzwStatus};
 
@@ -67,81 +70,202 @@ impl Codec {
         }
     }
 
-    /// Returns how many bytes it made, or `None` if there are more than fit.
-    pub fn decompress(self, data: &[u8], into: &mut [u8]) -> io::Result<Option<usize>> {
+    /// About how much memory it takes to decode a chunk of `length` bytes to `whole` bytes.
+    pub fn working_bytes(self, length: u64, whole: usize) -> usize {
+        // What the usual levels look back over.
+        const ZSTD_WINDOW: usize = 2 << 20;
+        const STATE: usize = 64 << 10;
         match self {
-            Self::Lzw => unpack_lzw(data, into),
-            Self::PackBits => Ok(unpack_runs(data, into)),
-            Self::Deflate => match libdeflater::Decompressor::new().zlib_decompress(data, into) {
-                Ok(length) => Ok(Some(length)),
-                Err(libdeflater::DecompressionError::InsufficientSpace) => Ok(None),
-                Err(libdeflater::DecompressionError::BadData) => {
-                    refuse!("its deflate data is damaged")
-                }
-            },
-            Self::Zstd => match zstd::bulk::decompress_to_buffer(data, into) {
-                Ok(length) => Ok(Some(length)),
-                Err(error) if error.to_string().contains("too small") => Ok(None),
-                Err(error) => refuse!("its zstd data is damaged: {error}"),
-            },
-            Self::None | Self::Jpeg => {
-                let length = data.len().min(into.len());
-                into[..length].copy_from_slice(&data[..length]);
-                Ok(Some(length))
-            }
+            Self::None => 0,
+            Self::Jpeg => 3 * whole,
+            Self::Zstd if whole > SMALL_CHUNK => ZSTD_WINDOW.min(whole) + SMALL_CHUNK,
+            _ => input_bytes(length) + STATE,
         }
+    }
+
+    /// Decodes a whole chunk in one call, which is faster than as a stream. It says whether the
+    /// chunk is sound and fills the buffer exactly.
+    fn decompress_at_once(self, data: &[u8], into: &mut [u8]) -> bool {
+        let made = match self {
+            Self::Deflate => libdeflater::Decompressor::new().zlib_decompress(data, into).ok(),
+            Self::Zstd => zstd::bulk::decompress_to_buffer(data, into).ok(),
+            _ => None,
+        };
+        made == Some(into.len())
     }
 }
 
-fn unpack_lzw(mut data: &[u8], into: &mut [u8]) -> io::Result<Option<usize>> {
-    // Before TIFF 6, codes were packed from the low bit and widened one code later.
-    let mut decoder = match data {
+/// A chunk up to this size is read, and decoded, in one piece.
+pub const SMALL_CHUNK: usize = 512 << 10;
+
+/// How much of a chunk of this length is read at a time.
+fn input_bytes(length: u64) -> usize {
+    if length <= SMALL_CHUNK as u64 { length as usize } else { 64 << 10 }
+}
+
+/// Gives the bytes of one chunk in any number of pieces, and checks its size.
+pub struct Decompressor<'a> {
+    codec: Codec,
+    /// The compressed bytes, until the first piece is asked for; then the decompressed ones.
+    data: Option<BufReader<Box<dyn Read + 'a>>>,
+    stream: Box<dyn Read + 'a>,
+    made: usize,
+    needed: usize,
+    whole: usize,
+}
+
+impl<'a> Decompressor<'a> {
+    /// The `length` bytes of `data` must give those that are `needed`, and may be padded to `whole`.
+    /// JPEG comes decoded.
+    pub fn new(
+        codec: Codec,
+        data: impl Read + 'a,
+        length: u64,
+        needed: usize,
+        whole: usize,
+    ) -> Self {
+        let data: Box<dyn Read> = Box::new(data);
+        let (data, stream): (_, Box<dyn Read>) = match codec {
+            Codec::None | Codec::Jpeg => (None, data),
+            _ => (Some(BufReader::with_capacity(input_bytes(length), data)), Box::new(io::empty())),
+        };
+        Self { codec, data, stream, made: 0, needed, whole }
+    }
+
+    pub fn fill(&mut self, into: &mut [u8]) -> io::Result<()> {
+        if let Some(mut data) = self.data.take() {
+            let start = data.fill_buf()?;
+            if into.len() == self.needed && self.codec.decompress_at_once(start, into) {
+                return Ok(());
+            }
+            self.stream = match self.codec {
+                Codec::Deflate => Box::new(flate2::bufread::ZlibDecoder::new(data)),
+                Codec::Zstd => {
+                    let mut decoder = zstd::Decoder::with_buffer(data)?;
+                    decoder.window_log_max(30)?;
+                    Box::new(decoder)
+                }
+                Codec::Lzw => Box::new(Lzw { decoder: lzw_decoder(start), data, has_ended: false }),
+                _ => Box::new(PackBits { data, run: [0; 128], left: 0..0 }),
+            };
+        }
+        let mut rest = into;
+        while !rest.is_empty() {
+            let count = self.stream.read(rest).map_err(|error| self.damaged(error))?;
+            if count == 0 {
+                refuse!(
+                    "it is damaged: a strip or tile holds {} of {} bytes",
+                    self.made,
+                    self.needed
+                );
+            }
+            (self.made, rest) = (self.made + count, &mut rest[count..]);
+        }
+        if self.made == self.needed { self.check_end() } else { Ok(()) }
+    }
+
+    /// Reads through the padding to the checksum.
+    fn check_end(&mut self) -> io::Result<()> {
+        let surplus = match self.codec {
+            Codec::None | Codec::Jpeg => return Ok(()),
+            // Some writers leave out the end code, so that the padding decodes to one more string.
+            Codec::Lzw => 4096,
+            _ => 0,
+        };
+        let most = (self.whole - self.needed + surplus) as u64;
+        match io::copy(&mut self.stream.by_ref().take(most + 1), &mut io::sink()) {
+            Ok(count) if count > most => {
+                refuse!(
+                    "it is damaged: a strip or tile expands to more than its {} bytes",
+                    self.whole
+                )
+            }
+            Err(error) if self.codec != Codec::Lzw => Err(self.damaged(error)),
+            _ => Ok(()),
+        }
+    }
+
+    fn damaged(&self, error: io::Error) -> io::Error {
+        if error.raw_os_error().is_some() {
+            return error;
+        }
+        let name = if self.codec == Codec::Lzw { "LZW" } else { self.codec.name() };
+        refusal(format!("its {name} data is damaged or truncated: {error}"))
+    }
+}
+
+/// Before TIFF 6, codes were packed from the low bit and widened one code later.
+fn lzw_decoder(start: &[u8]) -> weezl::decode::Decoder {
+    match start {
         [0, second, ..] if second & 1 == 1 => weezl::decode::Decoder::new(BitOrder::Lsb, 8),
         _ => weezl::decode::Decoder::with_tiff_size_switch(BitOrder::Msb, 8),
-    };
-    let mut fill = |into: &mut [u8]| {
-        let mut filled = 0;
-        while filled < into.len() {
-            let step = decoder.decode_bytes(data, &mut into[filled..]);
-            data = &data[step.consumed_in..];
-            filled += step.consumed_out;
-            let is_stuck = step.consumed_in + step.consumed_out == 0;
-            match step.status {
-                Ok(LzwStatus::Ok) => {}
-                Ok(LzwStatus::NoProgress) if !is_stuck => {}
-                Ok(_) => break,
-                Err(_) => return (filled, false),
-            }
-        }
-        (filled, true)
-    };
-    let (length, is_sound) = fill(into);
-    if !is_sound && length < into.len() {
-        refuse!("its LZW data is damaged");
     }
-    // Some writers leave out the end code, so that the padding decodes to one more string.
-    let mut surplus = [0; 4097];
-    Ok((length < into.len() || fill(&mut surplus).0 < surplus.len()).then_some(length))
 }
 
-fn unpack_runs(mut data: &[u8], into: &mut [u8]) -> Option<usize> {
-    let mut filled = 0;
-    while let [control, rest @ ..] = data
-        && !rest.is_empty()
-    {
-        let (length, used) = match *control {
-            count @ 0..128 => (usize::from(count) + 1, usize::from(count) + 1),
-            128 => (0, 0),
-            count => (257 - usize::from(count), 1),
-        };
-        let Some((run, rest)) = rest.split_at_checked(used) else { break };
-        match (into.get_mut(filled..filled + length)?, run) {
-            (target, [byte]) => target.fill(*byte),
-            (target, _) => target.copy_from_slice(run),
+struct Lzw<R> {
+    data: R,
+    decoder: weezl::decode::Decoder,
+    has_ended: bool,
+}
+
+impl<R: BufRead> Read for Lzw<R> {
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        while !self.has_ended {
+            let step = self.decoder.decode_bytes(self.data.fill_buf()?, into);
+            self.data.consume(step.consumed_in);
+            let is_stuck = step.consumed_in + step.consumed_out == 0;
+            self.has_ended = match step.status {
+                Ok(LzwStatus::Ok) => false,
+                Ok(LzwStatus::NoProgress) => is_stuck,
+                // A bad code after the last byte that is needed does no harm.
+                Err(error) if step.consumed_out < into.len() => {
+                    return Err(io::Error::other(error));
+                }
+                _ => true,
+            };
+            if step.consumed_out > 0 {
+                return Ok(step.consumed_out);
+            }
         }
-        (filled, data) = (filled + length, rest);
+        Ok(0)
     }
-    Some(filled)
+}
+
+struct PackBits<R> {
+    data: R,
+    run: [u8; 128],
+    /// The part of `run` that is yet to be given.
+    left: Range<usize>,
+}
+
+impl<R: Read> PackBits<R> {
+    fn next_run(&mut self) -> io::Result<usize> {
+        let mut byte = [0];
+        self.data.read_exact(&mut byte)?;
+        match usize::from(byte[0]) {
+            count @ 0..128 => self.data.read_exact(&mut self.run[..=count]).map(|()| count + 1),
+            128 => Ok(0),
+            count => {
+                self.data.read_exact(&mut byte)?;
+                self.run = [byte[0]; 128];
+                Ok(257 - count)
+            }
+        }
+    }
+}
+
+impl<R: Read> Read for PackBits<R> {
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        while self.left.is_empty() {
+            self.left = match self.next_run() {
+                Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => return Ok(0),
+                length => 0..length?,
+            };
+        }
+        let count = (&self.run[self.left.clone()]).read(into)?;
+        self.left.start += count;
+        Ok(count)
+    }
 }
 
 /// The size of a JPEG chunk, and how to read it.
@@ -195,6 +319,11 @@ pub fn code(compression: Compression) -> u64 {
 /// On scans, higher levels take several times as long for a few per cent.
 const DEFLATE_LEVEL: i32 = 1;
 const ZSTD_LEVEL: i32 = 3;
+
+/// About how much memory it takes to compress a strip of this size.
+pub fn working_bytes(compression: Compression, strip_bytes: usize) -> usize {
+    strip_bytes + if compression == Compression::Zstd { 768 << 10 } else { 192 << 10 }
+}
 
 pub fn compress(compression: Compression, strip: &[u8]) -> io::Result<Vec<u8>> {
     match compression {

@@ -1,15 +1,22 @@
 //! The array of a series of pages, which may lie in several files.
 //!
-//! A page's strip table is read when the page is, so memory does not grow with the depth.
+//! Each read loads the part of a page's table of chunks that it needs, so memory does not grow with
+//! the depth, nor time with the number of frames in a page.
 
-use std::{ops::Range, path::PathBuf};
+use std::{
+    path::PathBuf,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+};
 
-use super::{directory::TiffFile, form::Form, page::Page};
+use super::{compression::Codec, directory::TiffFile, form::Form, page::Page};
 use crate::{
     error::Result,
     format::io::{
-        codec::{Decoder, Runs},
+        codec::Decoder,
         fault::InFile,
+        parallel,
+        runs::{Rectangle, Runs},
+        scratch::ChunkCache,
     },
 };
 
@@ -30,82 +37,87 @@ pub struct Pages {
 
 impl Pages {
     pub fn file_of(&self, page: usize) -> Result<TiffFile> {
-        match self.addresses[page].file.map(|index| &self.others[index as usize]) {
-            Some(path) => TiffFile::open(path).in_file(path),
-            None => Ok(self.main.clone()),
-        }
+        file_of(self.addresses[page], Some(&self.main), &self.others)
     }
 
-    /// The page, and the name of its file.
-    pub fn load(&self, page: usize) -> Result<(Page, PathBuf)> {
+    pub fn load(&self, page: usize) -> Result<Page> {
         let file = self.file_of(page)?;
         let directory = file.directory(self.addresses[page].directory).in_file(&file.name)?;
-        Ok((Page::load(&directory, self.form).in_file(&file.name)?, file.name))
+        Page::load(&directory, self.form, None).in_file(&file.name)
     }
+}
+
+/// Without `main`, that file is the last of the `others`.
+fn file_of(address: PageAddress, main: Option<&TiffFile>, others: &[PathBuf]) -> Result<TiffFile> {
+    let path = match (address.file, main) {
+        (None, Some(main)) => return Ok(main.clone()),
+        (None, None) => &others[others.len() - 1],
+        (Some(index), _) => &others[index as usize],
+    };
+    TiffFile::open(path).in_file(path)
 }
 
 pub struct PageDecoder {
-    pages: Pages,
-    frame_bytes: usize,
-    /// Of a volumetric series, the page in use.
-    current: Option<Volumetric>,
-}
-
-struct Volumetric {
-    index: usize,
-    page: Page,
-    name: PathBuf,
-    decoded_frames: Range<usize>,
-    decoded: Vec<u8>,
+    main: Option<TiffFile>,
+    others: Vec<PathBuf>,
+    /// Each page, and whether its whole table has been checked.
+    pages: Vec<(PageAddress, AtomicBool)>,
+    form: Form,
+    row_bytes: usize,
+    is_compressed: bool,
 }
 
 impl PageDecoder {
-    pub fn new(pages: Pages, sample_bytes: usize) -> Self {
-        Self { frame_bytes: pages.form.frame_samples() * sample_bytes, pages, current: None }
-    }
-
-    /// The page and the frame in it.
-    fn locate(&self, offset: u64) -> (usize, usize) {
-        let frame = (offset / self.frame_bytes as u64) as usize;
-        (frame / self.pages.form.frames(), frame % self.pages.form.frames())
-    }
-
-    fn read_volumetric(&mut self, offset: u64, into: &mut [u8]) -> Result<()> {
-        let (index, frame) = self.locate(offset);
-        let mut current = match self.current.take().filter(|current| current.index == index) {
-            Some(current) => current,
-            None => {
-                let (page, name) = self.pages.load(index)?;
-                Volumetric { index, page, name, decoded_frames: 0..0, decoded: Vec::new() }
-            }
-        };
-        if !current.decoded_frames.contains(&frame) {
-            let layer = current.page.layer_of(frame);
-            current.decoded.resize(layer.len() * self.frame_bytes, 0);
-            current.page.decode_layer(layer.start, &mut current.decoded).in_file(&current.name)?;
-            current.decoded_frames = layer;
+    /// `codec` is that of the first page.
+    pub fn new(pages: Pages, sample_bytes: usize, codec: Codec) -> Self {
+        let Pages { main, others, addresses, form } = pages;
+        Self {
+            main: Some(main),
+            others,
+            pages: addresses.into_iter().map(|address| (address, false.into())).collect(),
+            form,
+            row_bytes: form.width * form.samples_per_pixel() * sample_bytes,
+            is_compressed: codec != Codec::None,
         }
-        let start = (frame - current.decoded_frames.start) * self.frame_bytes;
-        into.copy_from_slice(&current.decoded[start..start + self.frame_bytes]);
-        self.current = Some(current);
-        Ok(())
+    }
+
+    /// `frame` counts through all pages.
+    fn read_frame(
+        &self,
+        (frame, part, into): (usize, Rectangle, &mut [u8]),
+        cache: &ChunkCache,
+    ) -> Result<()> {
+        let (index, frame) = (frame / self.form.frames(), frame % self.form.frames());
+        let (address, is_checked) = &self.pages[index];
+        let file = file_of(*address, self.main.as_ref(), &self.others)?;
+        let directory = file.directory(address.directory).in_file(&file.name)?;
+        let only = is_checked.swap(true, Relaxed).then_some((frame, &part.rows));
+        let page = Page::load(&directory, self.form, only).in_file(&file.name)?;
+        page.read(frame, &part, into, (cache, index))
     }
 }
 
 impl Decoder for PageDecoder {
     fn granule(&self) -> usize {
-        self.frame_bytes
+        self.row_bytes * self.form.height
     }
 
-    fn read(&mut self, runs: Runs, into: &mut [u8]) -> Result<()> {
-        if self.pages.form.depth > 1 {
-            let mut frames = runs.split_mut(into, self.frame_bytes).into_iter();
-            return frames.try_for_each(|(offset, frame)| self.read_volumetric(offset, frame));
+    fn is_compressed(&self) -> bool {
+        self.is_compressed
+    }
+
+    fn read(&mut self, runs: Runs, into: &mut [u8], cache: &ChunkCache) -> Result<()> {
+        let bytes = into.len();
+        let mut parts = runs.rectangles(into, self.row_bytes, self.form.height);
+        // The frames of a volumetric page share their tiles, which the first of them decodes.
+        if self.form.depth > 1 {
+            return parts.try_for_each(|part| self.read_frame(part, cache));
         }
-        runs.fill(into, self.frame_bytes, |offset, into| {
-            let (index, frame) = self.locate(offset);
-            let (page, name) = self.pages.load(index)?;
-            page.decode_layer(frame, into).in_file(&name)
-        })
+        parallel::for_each(bytes, parts, |part| self.read_frame(part, cache))
+    }
+
+    fn close_files(&mut self) -> bool {
+        self.others.extend(self.main.take().map(|main| main.name));
+        true
     }
 }

@@ -4,9 +4,12 @@ use std::{
     collections::HashSet,
     fs::File,
     io,
+    ops::Range,
     path::{Path, PathBuf},
     sync::Arc,
 };
+
+use positioned_io::ReadAt;
 
 use super::{
     form::Form,
@@ -17,7 +20,6 @@ use super::{
 };
 use crate::format::io::{
     byte_order::ByteOrder,
-    codec::Positioned,
     fault::{refusal, refuse},
     limits,
 };
@@ -44,7 +46,7 @@ pub struct Listed {
 impl TiffFile {
     pub fn new(file: Arc<File>, size: u64, name: PathBuf) -> io::Result<Self> {
         let mut start = [0; 16];
-        file.fill_at(0, &mut start)?;
+        file.read_exact_at(0, &mut start)?;
         if !has_signature(&start) {
             refuse!("it is not a TIFF file");
         }
@@ -78,7 +80,7 @@ impl TiffFile {
             );
         }
         let mut bytes = vec![0; length as usize];
-        self.file.fill_at(offset, &mut bytes)?;
+        self.file.read_exact_at(offset, &mut bytes)?;
         Ok(bytes)
     }
 
@@ -165,23 +167,26 @@ impl Directory<'_> {
     }
 
     pub fn tag(&self, code: u16) -> io::Result<Option<Tag>> {
-        self.first_values(code, u64::MAX)
+        self.values_in(code, 0..u64::MAX)
     }
 
-    /// The tag with at most `most` of its values.
-    fn first_values(&self, code: u16, most: u64) -> io::Result<Option<Tag>> {
+    /// The tag with those of its values that lie in `range`.
+    fn values_in(&self, code: u16, range: Range<u64>) -> io::Result<Option<Tag>> {
         let Some(Entry { kind, count, value }) = self.entry(code) else { return Ok(None) };
         let Some((width, numbers)) = kind::size(kind) else {
             refuse!("tag {code} has the unknown type {kind}");
         };
         let length = |count: u64| count.saturating_mul((width * numbers) as u64);
-        let wanted = length(count.min(most));
+        let skipped = length(count.min(range.start));
+        let wanted = length(count.min(range.end) - count.min(range.start));
         if wanted > limits::METADATA_BYTES {
             refuse!("tag {code} claims {wanted} bytes; the limit is {}", limits::METADATA_BYTES);
         }
         let mut bytes = match length(count) <= value.len() as u64 {
-            true => value[..wanted as usize].to_vec(),
-            false => self.file.bytes(self.file.order.unsigned(value), wanted)?,
+            true => value[skipped as usize..][..wanted as usize].to_vec(),
+            false => {
+                self.file.bytes(self.file.order.unsigned(value).saturating_add(skipped), wanted)?
+            }
         };
         self.file.order.convert(ByteOrder::Little, &mut bytes, width);
         Ok(Some(Tag { code, kind, bytes }))
@@ -195,7 +200,11 @@ impl Directory<'_> {
 
     /// The first `most` values of an integer tag; none if it is missing.
     pub fn numbers(&self, code: u16, most: u64) -> io::Result<Vec<u64>> {
-        match self.first_values(code, most)? {
+        self.numbers_in(code, 0..most)
+    }
+
+    pub fn numbers_in(&self, code: u16, range: Range<u64>) -> io::Result<Vec<u64>> {
+        match self.values_in(code, range)? {
             Some(tag) if matches!(tag.kind, 1 | 3 | 4 | 6 | 8 | 9 | 13 | 16..=18) => {
                 Ok(tag.numbers().collect())
             }

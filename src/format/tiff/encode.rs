@@ -5,13 +5,13 @@
 //! first, and all directories after them.
 
 use std::{
+    borrow::Cow,
     io::{
         BufWriter, Seek, SeekFrom, Write, {self},
     },
+    mem,
     path::PathBuf,
 };
-
-use rayon::prelude::*;
 
 use super::{
     compose::Composition,
@@ -29,12 +29,12 @@ use crate::{
         io::{
             atomic_file::AtomicFile,
             byte_order::ByteOrder,
-            codec::{
-                Encoder, Encoding, Positioned, Runs, {self},
-            },
+            codec::{Encoder, Encoding},
             contiguous::{ContiguousEncoder, Placement},
             fault::InFile,
-            limits,
+            parallel,
+            runs::{Runs, cut},
+            scratch::scratch_file,
         },
     },
 };
@@ -215,6 +215,10 @@ impl Encoder for Contiguous {
         self.planes.write(runs, bytes)
     }
 
+    fn placement(&self) -> Option<Placement> {
+        Some(self.placement)
+    }
+
     fn finish(self: Box<Self>) -> Result<()> {
         let Self { planes, directories, placement, frame_bytes } = *self;
         let mut file = planes.into_file()?;
@@ -237,6 +241,8 @@ struct Compressed {
     strip_bytes: usize,
     sample_bytes: usize,
     strips: Vec<Strip>,
+    /// The start of a strip whose end has not come yet.
+    pending: Vec<u8>,
     end: u64,
 }
 
@@ -251,7 +257,7 @@ impl Compressed {
             (file, None)
         } else {
             let folder: PathBuf = std::env::temp_dir();
-            (AtomicFile::scratch(codec::scratch_file(&folder)?, folder), Some(file))
+            (AtomicFile::scratch(scratch_file(&folder)?, folder), Some(file))
         };
         let (strips, end) = (Vec::new(), Variant::START_BYTES as u64);
         Ok(Self {
@@ -263,38 +269,36 @@ impl Compressed {
             strip_bytes,
             sample_bytes,
             strips,
+            pending: Vec::new(),
             end,
         })
     }
 
-    fn compress(&self, strip: &[u8]) -> io::Result<Vec<u8>> {
-        if ByteOrder::NATIVE == ByteOrder::Little {
-            return compression::compress(self.compression, strip);
-        }
-        let mut swapped = strip.to_vec();
-        ByteOrder::NATIVE.convert(ByteOrder::Little, &mut swapped, self.sample_bytes);
-        compression::compress(self.compression, &swapped)
-    }
-
-    /// Takes strips with their numbers.
-    fn append(&mut self, strips: &[(usize, &[u8])]) -> io::Result<()> {
-        let compressed: Vec<_> = strips.par_iter().map(|(_, strip)| self.compress(strip)).collect();
-        for (&(index, _), data) in strips.iter().zip(compressed) {
-            let data = data?;
+    /// Takes whole strips with their numbers.
+    fn append(&mut self, strips: Vec<(usize, Cow<[u8]>)>) -> io::Result<()> {
+        let Self { compression, sample_bytes, .. } = *self;
+        let compress = |(index, mut strip): (usize, Cow<[u8]>)| {
+            if ByteOrder::NATIVE != ByteOrder::Little {
+                ByteOrder::NATIVE.convert(ByteOrder::Little, strip.to_mut(), sample_bytes);
+            }
+            Ok((index, compression::compress(compression, &strip)?))
+        };
+        let bytes_each = compression::working_bytes(compression, self.strip_bytes);
+        parallel::compress_in_order(strips, bytes_each, compress, |(index, data)| {
             self.file.put_at(self.end, &data)?;
             self.strips.resize(self.strips.len().max(index + 1), Strip::default());
             self.strips[index] = Strip { offset: self.end, length: data.len() as u64 };
             self.end += data.len() as u64;
-        }
-        Ok(())
+            Ok(())
+        })
     }
 
     fn write_directories(&mut self) -> io::Result<()> {
         if self.end + 1 + self.directories.total_size() > CLASSIC_LIMIT {
             self.directories.variant = Variant::Big;
         }
+        self.file.put_at(0, &self.directories.variant.start(self.end.next_multiple_of(2)))?;
         let mut file = self.file.file();
-        file.put_at(0, &self.directories.variant.start(self.end.next_multiple_of(2)))?;
         file.seek(SeekFrom::Start(self.end))?;
         self.directories.write(file, 0, self.end, |index| self.strips[index])?;
         file.rewind()
@@ -311,16 +315,28 @@ impl Encoder for Compressed {
     }
 
     fn write(&mut self, runs: Runs, bytes: &[u8]) -> Result<()> {
-        let strips_per_frame = self.frame_bytes.div_ceil(self.strip_bytes);
+        let Self { frame_bytes, strip_bytes, .. } = *self;
         let mut strips = Vec::new();
-        for (position, frame) in (0..).step_by(self.frame_bytes).zip(bytes.chunks(self.frame_bytes))
-        {
-            let first =
-                (runs.offset_of(position) / self.frame_bytes as u64) as usize * strips_per_frame;
-            strips.extend((first..).zip(frame.chunks(self.strip_bytes)));
+        for (offset, mut run) in runs.split(bytes) {
+            let in_array = offset as usize..offset as usize + run.len();
+            for (frame, in_frame) in cut(&in_array, frame_bytes) {
+                for (strip, in_strip) in cut(&in_frame, strip_bytes) {
+                    let index = frame * frame_bytes.div_ceil(strip_bytes) + strip;
+                    let length = strip_bytes.min(frame_bytes - strip * strip_bytes);
+                    let piece;
+                    (piece, run) = run.split_at(in_strip.len());
+                    if piece.len() == length {
+                        strips.push((index, piece.into()));
+                        continue;
+                    }
+                    self.pending.extend_from_slice(piece);
+                    if in_strip.end == length {
+                        strips.push((index, mem::take(&mut self.pending).into()));
+                    }
+                }
+            }
         }
-        let at_once = (2 * limits::BUFFER_BYTES / self.strip_bytes.max(4096)).max(1);
-        strips.chunks(at_once).try_for_each(|strips| self.append(strips)).in_file(self.file.name())
+        self.append(strips).in_file(self.file.name())
     }
 
     fn finish(mut self: Box<Self>) -> Result<()> {

@@ -4,6 +4,7 @@
 //! pipe, nor keep uncompressed planes in one piece as ImageJ needs them.
 
 mod calibration;
+mod chunks;
 mod compose;
 mod compression;
 mod decode;

@@ -1,13 +1,9 @@
-//! One page's strips or tiles, together called chunks: where they are, and their samples.
+//! One page's strips or tiles, together called chunks: how they are stored, and where.
 
-use std::io;
-
-use rayon::prelude::*;
+use std::{borrow::Cow, io, ops::Range};
 
 use super::{
-    compression::{
-        Codec, JpegShape, {self},
-    },
+    compression::Codec,
     directory::{Directory, TiffFile},
     form::Form,
     samples::{Predictor, Rows},
@@ -15,36 +11,43 @@ use super::{
         photometric, {self},
     },
 };
-use crate::format::io::{codec::Positioned, contiguous, fault::refuse, limits};
+use crate::format::io::{fault::refuse, limits};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Chunk {
-    offset: u64,
-    length: u64,
+pub struct Chunk {
+    pub offset: u64,
+    pub length: u64,
 }
 
 impl Chunk {
     /// A chunk that was never written, and reads as zeros.
-    const SPARSE: Self = Self { offset: 0, length: 0 };
+    pub const SPARSE: Self = Self { offset: 0, length: 0 };
 }
 
 pub struct Page {
-    file: TiffFile,
-    form: Form,
+    pub file: TiffFile,
+    pub form: Form,
     pub codec: Codec,
-    rows: Rows,
+    pub rows: Rows,
     is_tiled: bool,
     /// The width, height and depth of a whole chunk.
-    size: [usize; 3],
+    pub size: [usize; 3],
+    /// Those that were loaded, from the number `first_chunk` on.
     chunks: Vec<Chunk>,
-    has_reversed_bits: bool,
+    first_chunk: usize,
+    pub has_reversed_bits: bool,
     pub is_ycbcr: bool,
-    jpeg_tables: Vec<u8>,
+    pub jpeg_tables: Vec<u8>,
 }
 
 impl Page {
-    /// Checks all that can be checked without decoding. `form` must be within the limits.
-    pub fn load(directory: &Directory, form: Form) -> io::Result<Self> {
+    /// Checks all that can be checked without decoding. `form` must be within the limits. With
+    /// `only`, just the chunks of these rows of this frame are loaded.
+    pub fn load(
+        directory: &Directory,
+        form: Form,
+        only: Option<(usize, &Range<usize>)>,
+    ) -> io::Result<Self> {
         let is_tiled = directory.count(tag::TILE_WIDTH).is_some();
         let size = chunk_size(directory, &form, is_tiled)?;
         let codec = Codec::from_code(directory.number(tag::COMPRESSION, 1)?)?;
@@ -77,42 +80,65 @@ impl Page {
             is_tiled,
             size,
             chunks: Vec::new(),
+            first_chunk: 0,
             has_reversed_bits: !is_jpeg && directory.number(tag::FILL_ORDER, 1)? == 2,
             is_ycbcr,
             jpeg_tables: tables.map(|tag| tag.bytes).unwrap_or_default(),
         };
-        page.chunks = page.locate_chunks(directory)?;
+        let count = page.grid().iter().product::<usize>() * (form.frames() / form.depth);
+        let wanted = only.map_or(0..count, |(frame, rows)| page.chunks_of(frame, rows));
+        page.first_chunk = wanted.start;
+        page.chunks = page.locate_chunks(directory, wanted)?;
         page.check_overlap()?;
         Ok(page)
     }
 
     /// How many chunks there are along x, y and z.
-    fn grid(&self) -> [usize; 3] {
+    pub fn grid(&self) -> [usize; 3] {
         let extent = [self.form.width, self.form.height, self.form.depth];
         [0, 1, 2].map(|axis| extent[axis].div_ceil(self.size[axis]))
     }
 
-    /// The rows of a chunk up to the last one that lies in the image.
-    fn rows_needed(&self, index: usize) -> usize {
+    /// The numbers of the chunks that hold these rows of a frame.
+    pub fn chunks_of(&self, frame: usize, rows: &Range<usize>) -> Range<usize> {
         let ([across, down, deep], [_, height, depth]) = (self.grid(), self.size);
-        let rows = height.min(self.form.height - index / across % down * height);
-        let planes = depth.min(self.form.depth - index / (across * down) % deep * depth);
-        (planes - 1) * height + rows
+        let layer = frame / self.form.depth * deep + frame % self.form.depth / depth;
+        let first_in = |row_of_chunks: usize| (layer * down + row_of_chunks) * across;
+        first_in(rows.start / height)..first_in(rows.end.div_ceil(height))
     }
 
-    fn whole_chunk_bytes(&self) -> usize {
+    pub fn chunk(&self, index: usize) -> Chunk {
+        self.chunks[index - self.first_chunk]
+    }
+
+    /// The size of a chunk without what lies past the edges of the image.
+    pub fn size_in_image(&self, index: usize) -> [usize; 3] {
+        let [across, down, deep] = self.grid();
+        let place = [index % across, index / across % down, index / (across * down) % deep];
+        let extent = [self.form.width, self.form.height, self.form.depth];
+        [0, 1, 2].map(|axis| self.size[axis].min(extent[axis] - place[axis] * self.size[axis]))
+    }
+
+    /// The rows of a chunk up to the last one that lies in the image.
+    pub fn rows_needed(&self, index: usize) -> usize {
+        let [_, rows, planes] = self.size_in_image(index);
+        (planes - 1) * self.size[1] + rows
+    }
+
+    pub fn whole_chunk_bytes(&self) -> usize {
         self.rows.stored_bytes() * self.size[1] * self.size[2]
     }
 
-    fn locate_chunks(&self, directory: &Directory) -> io::Result<Vec<Chunk>> {
-        let count = self.grid().iter().product::<usize>() * (self.form.frames() / self.form.depth);
+    fn locate_chunks(&self, directory: &Directory, wanted: Range<usize>) -> io::Result<Vec<Chunk>> {
+        let (first, count) = (wanted.start, wanted.len());
         // Some writers list tiles under the tags of strips.
         let (offsets, lengths) = match directory.count(tag::TILE_OFFSETS) {
             Some(_) => (tag::TILE_OFFSETS, tag::TILE_BYTE_COUNTS),
             None => (tag::STRIP_OFFSETS, tag::STRIP_BYTE_COUNTS),
         };
-        let offsets = directory.numbers(offsets, count as u64)?;
-        let lengths = directory.numbers(lengths, count as u64)?;
+        let wanted = first as u64..wanted.end as u64;
+        let offsets = directory.numbers_in(offsets, wanted.clone())?;
+        let lengths = directory.numbers_in(lengths, wanted)?;
         let is_plain = self.codec == Codec::None;
         let what = if self.is_tiled { "tile" } else { "strip" };
         if offsets.len() < count || lengths.len() < count && !(is_plain && lengths.is_empty()) {
@@ -120,7 +146,7 @@ impl Page {
             refuse!("a page of {} needs {count} {what}s, but lists {listed}", self.form);
         }
         let locate = |(index, offset): (usize, u64)| {
-            let needed = (self.rows_needed(index) * self.rows.stored_bytes()) as u64;
+            let needed = (self.rows_needed(first + index) * self.rows.stored_bytes()) as u64;
             let length = match lengths.get(index).copied() {
                 Some(0) if offset == 0 || self.is_tiled => return Ok(Chunk::SPARSE),
                 Some(_) if offset == 0 && self.is_tiled => return Ok(Chunk::SPARSE),
@@ -148,8 +174,10 @@ impl Page {
 
     /// Equal tiles may share their bytes; nothing else may.
     fn check_overlap(&self) -> io::Result<()> {
-        let mut sorted = self.chunks.clone();
-        sorted.sort_unstable();
+        let mut sorted = Cow::from(&self.chunks);
+        if !sorted.is_sorted() {
+            sorted.to_mut().sort_unstable();
+        }
         let overlap = |pair: &[Chunk]| {
             pair[0].offset + pair[0].length > pair[1].offset
                 && !(self.is_tiled && pair[0] == pair[1])
@@ -167,125 +195,20 @@ impl Page {
 
     /// Where the samples begin, if they lie in one piece and need at most their bytes swapped.
     pub fn contiguous_start(&self) -> Option<u64> {
-        let follows = |(index, pair): (usize, &[Chunk])| {
-            pair[0].offset + (self.rows_needed(index) * self.rows.stored_bytes()) as u64
-                == pair[1].offset
-        };
-        let is_plain =
-            self.is_stored_in_full() && !self.rows.needs_widening() && !self.has_reversed_bits;
-        (is_plain && self.chunks.windows(2).enumerate().all(follows)).then(|| self.chunks[0].offset)
+        self.start_in_one_piece(self.first_chunk..self.first_chunk + self.chunks.len())
     }
 
-    /// The frames that are decoded together with `frame`: several if the tiles are deep.
-    pub fn layer_of(&self, frame: usize) -> std::ops::Range<usize> {
-        let z = frame % self.form.depth;
-        let first = frame - z % self.size[2];
-        first..(first + self.size[2]).min(frame - z + self.form.depth)
-    }
-
-    /// Decodes the layer that begins with `frame`.
-    pub fn decode_layer(&self, frame: usize, into: &mut [u8]) -> io::Result<()> {
-        let [across, down, deep] = self.grid();
-        let layer = frame / self.form.depth * deep + frame % self.form.depth / self.size[2];
-        let first_chunk = layer * across * down;
-        if self.is_tiled {
-            return self.decode_tiles(first_chunk, into);
-        }
-        if let Some(start) = self.contiguous_start().filter(|_| self.form.depth == 1) {
-            let start = start + (frame * into.len()) as u64;
-            return into.par_chunks_mut(contiguous::PIECE).enumerate().try_for_each(
-                |(index, piece)| {
-                    self.file.file.fill_at(start + (index * contiguous::PIECE) as u64, piece)?;
-                    self.rows.restore(piece);
-                    Ok(())
-                },
-            );
-        }
-        let strips = into.par_chunks_mut(self.rows.decoded_bytes() * self.size[1]).enumerate();
-        strips.try_for_each(|(strip, into)| self.decode_chunk(first_chunk + strip, into))
-    }
-
-    fn decode_tiles(&self, first_chunk: usize, into: &mut [u8]) -> io::Result<()> {
-        let ([across, down, _], [width, height, _]) = (self.grid(), self.size);
-        let tile_row = self.rows.decoded_bytes();
-        let image_row = tile_row / width * self.form.width;
-        // Each band is one row of tiles, in every plane of the layer.
-        let mut bands: Vec<Vec<&mut [u8]>> = (0..down).map(|_| Vec::new()).collect();
-        for plane in into.chunks_mut(image_row * self.form.height) {
-            plane
-                .chunks_mut(image_row * height)
-                .zip(&mut bands)
-                .for_each(|(rows, band)| band.push(rows));
-        }
-        bands.into_par_iter().enumerate().try_for_each(|(row, mut band)| {
-            let mut tile = Vec::new();
-            for column in 0..across {
-                let index = first_chunk + row * across + column;
-                tile.resize(self.rows_needed(index) * tile_row, 0);
-                self.decode_chunk(index, &mut tile)?;
-                let left = column * tile_row;
-                let length = tile_row.min(image_row - left);
-                for (to, from) in band.iter_mut().zip(tile.chunks(tile_row * height)) {
-                    for (to, from) in to.chunks_mut(image_row).zip(from.chunks(tile_row)) {
-                        to[left..left + length].copy_from_slice(&from[..length]);
-                    }
-                }
-            }
-            Ok(())
-        })
-    }
-
-    /// `into` takes the needed rows at the chunk's full width.
-    fn decode_chunk(&self, index: usize, into: &mut [u8]) -> io::Result<()> {
-        let chunk = self.chunks[index];
-        if chunk == Chunk::SPARSE {
-            into.fill(0);
-        } else if self.rows.needs_widening() {
-            let mut stored = vec![0; self.rows_needed(index) * self.rows.stored_bytes()];
-            self.decompress(chunk, &mut stored)?;
-            self.rows.restore(&mut stored);
-            self.rows.widen(&stored, into);
-        } else {
-            self.decompress(chunk, into)?;
-            self.rows.restore(into);
-        }
-        Ok(())
-    }
-
-    fn decompress(&self, Chunk { offset, length }: Chunk, into: &mut [u8]) -> io::Result<()> {
-        let whole = self.whole_chunk_bytes();
-        // No codec doubles its input; this keeps a false length from costing memory.
-        let length = length.min(2 * whole as u64 + (1 << 20));
-        let mut data = self.file.bytes(offset, length)?;
-        if self.has_reversed_bits {
-            data.iter_mut().for_each(|byte| *byte = byte.reverse_bits());
-        }
-        if self.codec == Codec::Jpeg {
-            let shape = JpegShape {
-                tables: &self.jpeg_tables,
-                width: self.size[0],
-                most_rows: self.size[1] * self.size[2],
-                samples: self.rows.samples_per_pixel,
-                is_ycbcr: self.is_ycbcr,
-            };
-            data = compression::decode_jpeg(&data, &shape)?;
-        }
-        let mut made = self.codec.decompress(&data, into)?;
-        if made.is_none() && whole > into.len() {
-            // A chunk at the edge may be padded to the full size.
-            let mut padded = vec![0; whole];
-            made = self.codec.decompress(&data, &mut padded)?;
-            into.copy_from_slice(&padded[..into.len()]);
-        }
-        match made {
-            Some(made) if made >= into.len() => Ok(()),
-            Some(made) => {
-                refuse!("it is damaged: a strip or tile holds {made} of {} bytes", into.len())
-            }
-            None => {
-                refuse!("it is damaged: a strip or tile expands to more than its {whole} bytes")
-            }
-        }
+    /// The same for some of the chunks.
+    pub fn start_in_one_piece(&self, mut chunks: Range<usize>) -> Option<u64> {
+        let is_plain = self.codec == Codec::None
+            && !(self.is_tiled || self.rows.needs_widening() || self.has_reversed_bits);
+        let start = is_plain.then(|| self.chunk(chunks.start).offset)?;
+        let end = chunks.try_fold(start, |end, index| {
+            let (chunk, length) =
+                (self.chunk(index), self.rows_needed(index) * self.rows.stored_bytes());
+            (chunk != Chunk::SPARSE && chunk.offset == end).then_some(end + length as u64)
+        });
+        end.map(|_| start)
     }
 }
 
@@ -306,10 +229,7 @@ fn chunk_size(directory: &Directory, form: &Form, is_tiled: bool) -> io::Result<
         directory.number(tag::TILE_DEPTH, 1)?,
     ];
     let tile_bytes = size.iter().fold(pixel_bytes, |bytes, &side| bytes.saturating_mul(side));
-    let layer_planes = size[2].min(form.depth as u64);
-    let layer_bytes = (form.width * form.height) as u64 * pixel_bytes * layer_planes;
-    let held = tile_bytes.max(if layer_planes > 1 { layer_bytes } else { 0 });
-    if tile_bytes == 0 || held > most {
+    if tile_bytes == 0 || tile_bytes > most {
         let [width, height, depth] = size;
         refuse!(
             "its tiles of {width}x{height}x{depth} are empty or over the limit of {most} bytes"

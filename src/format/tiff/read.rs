@@ -126,7 +126,7 @@ fn assemble(file: TiffFile, series: Series, mut notes: Vec<String>) -> Result<De
     let mut header = Header::new(Format::Tiff, form.sample_type().in_file(&name)?, axes);
     header.check_limits().in_file(&name)?;
     let pages = Pages { main: file, others: series.other_files, addresses: series.pages, form };
-    let (first, _) = pages.load(0)?;
+    let first = pages.load(0)?;
     let home = pages.file_of(0)?;
     let directory = home.directory(pages.addresses[0].directory).in_file(&home.name)?;
 
@@ -170,10 +170,10 @@ fn decoder(pages: Pages, first: &Page, header: &Header) -> Result<Box<dyn Decode
     let others = pages.others.iter().filter_map(|path| path.metadata().ok());
     let size = pages.main.size + others.map(|found| found.len()).sum::<u64>();
     // A cut file most likely lacks its last page.
-    let (last, _) = pages.load(pages.addresses.len() - 1)?;
+    let last = pages.load(pages.addresses.len() - 1)?;
     let is_stored_in_full = first.is_stored_in_full() && last.is_stored_in_full();
     check_ratio(header, &form, size, is_stored_in_full).in_file(&name)?;
-    Ok(Box::new(PageDecoder::new(pages, sample_bytes)))
+    Ok(Box::new(PageDecoder::new(pages, sample_bytes, first.codec)))
 }
 
 /// The layout in which one directory stands for many planes, which lie back to back.

@@ -24,11 +24,11 @@ use crate::{
         CommitPolicy, Destination, Location, WriteOptions, {self},
     },
     stream::{Resources, Runner, record::Observer},
-    volume::{Sink, planes_of},
+    volume::{Extent, Sink, Z, extent_of, planes_of, voxel_count},
 };
 
-/// Enough planes at once for the sink to compress them on all cores.
-const BYTES_AT_ONCE: usize = 32 << 20;
+/// Enough at once for the sink to compress it on all cores.
+const BYTES_AT_ONCE: usize = 16 << 20;
 
 /// The parts of one output, found to be complete and to belong together.
 pub struct Parts {
@@ -39,9 +39,10 @@ pub struct Parts {
 
 struct PartFile {
     path: PathBuf,
-    /// Where the next volume's share starts, and how long each is.
+    /// Where the next voxels start.
     position: u64,
-    share_bytes: u64,
+    /// The size of its share of each volume.
+    extent: Extent,
     checksum: Hasher,
 }
 
@@ -55,7 +56,7 @@ impl Parts {
             if label.shard != shard {
                 return Err(damaged(&path, &format!("it holds shard {}", label.shard)));
             }
-            let share_bytes = label.share_bytes();
+            let extent = label.extent();
             match first.as_ref().map(|first| first.difference(&label.origin)) {
                 None => first = Some(label.origin),
                 Some(None) => {}
@@ -68,7 +69,7 @@ impl Parts {
                     ));
                 }
             }
-            parts.push(PartFile { path, position, share_bytes, checksum: Hasher::new() });
+            parts.push(PartFile { path, position, extent, checksum: Hasher::new() });
         }
         let origin = first.ok_or_else(|| {
             Error::file(output, "there are no parts beside it; write them with --shard I/N first")
@@ -87,8 +88,8 @@ impl Parts {
     }
 
     pub fn voxels(&self) -> u64 {
-        let bytes: u64 = self.parts.iter().map(|part| part.share_bytes).sum();
-        bytes / self.origin.sample.bytes() as u64 * self.origin.header.volumes() as u64
+        let each: u64 = self.parts.iter().map(|part| voxel_count(part.extent) as u64).sum();
+        each * self.origin.header.volumes() as u64
     }
 
     /// Writes the output, deletes the parts unless they are to stay, and returns the notes.
@@ -130,21 +131,18 @@ impl Parts {
     }
 
     fn copy_voxels(&mut self, sink: &mut dyn Sink, observer: &dyn Observer) -> Result<()> {
-        let plane_bytes = self.origin.plane_bytes();
-        let at_once = (BYTES_AT_ONCE / plane_bytes).max(1) * plane_bytes;
-        let mut planes = Vec::new();
+        let (sample_bytes, mut voxels) = (self.origin.sample.bytes(), Vec::new());
         for volume in 0..self.origin.header.volumes() {
             let mut z = 0;
             for part in &mut self.parts {
-                let end = part.position + part.share_bytes;
-                while part.position < end {
-                    planes.resize((end - part.position).min(at_once as u64) as usize, 0);
-                    part.read(&mut planes)?;
-                    part.checksum.update(&planes);
-                    let next = z + planes.len() / plane_bytes;
-                    sink.write(volume, &planes_of(self.origin.extent(), z..next), &planes)?;
-                    z = next;
-                    observer.written((planes.len() / self.origin.sample.bytes()) as u64);
+                let share = planes_of(part.extent, z..z + part.extent[Z]);
+                z = share[Z].end;
+                for piece in format::pieces_of(&share, BYTES_AT_ONCE / sample_bytes) {
+                    voxels.resize(voxel_count(extent_of(&piece)) * sample_bytes, 0);
+                    part.read(&mut voxels)?;
+                    part.checksum.update(&voxels);
+                    sink.write(volume, &piece, &voxels)?;
+                    observer.written((voxels.len() / sample_bytes) as u64);
                 }
             }
         }

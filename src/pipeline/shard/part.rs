@@ -4,13 +4,14 @@ use std::{
     ffi::OsStr,
     fs::File,
     io::{
-        BufRead, BufReader, Read, Write, {self},
+        BufRead, BufReader, Read, {self},
     },
     ops::Range,
     path::{Path, PathBuf},
 };
 
 use crc32fast::Hasher;
+use positioned_io::ReadAt;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -18,10 +19,11 @@ use super::{Shard, fingerprint::fingerprint};
 use crate::{
     error::{Error, Result},
     format::{
-        AtomicFile, CommitPolicy, Compression, Destination, Format, Header, Input, WriteOptions,
+        AtomicFile, CommitPolicy, Compression, Destination, Format, Header, Input, Layout,
+        WriteOptions,
     },
     pipeline::request::Request,
-    volume::{Extent, Region, SampleType, Scale, Sink, Spacing, X, Y, extent_of, planes_of},
+    volume::{Extent, Region, SampleType, Scale, Sink, Spacing, extent_of, planes_of, voxel_count},
 };
 
 /// The version of the layout follows.
@@ -130,10 +132,6 @@ impl Origin {
     pub fn extent(&self) -> Extent {
         extent_of(&self.write_options().region)
     }
-
-    pub fn plane_bytes(&self) -> usize {
-        self.extent()[X] * self.extent()[Y] * self.sample.bytes()
-    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -144,9 +142,14 @@ pub struct Label {
 }
 
 impl Label {
-    /// The bytes of each volume that the part holds.
+    /// The size of what the part holds of each volume.
+    pub fn extent(&self) -> Extent {
+        let [width, height, _] = self.origin.extent();
+        [width, height, self.shard.share_of(&self.origin.planes).len()]
+    }
+
     pub fn share_bytes(&self) -> u64 {
-        self.shard.share_of(&self.origin.planes).len() as u64 * self.origin.plane_bytes() as u64
+        voxel_count(self.extent()) as u64 * self.origin.sample.bytes() as u64
     }
 
     /// The label of a whole part, and where its voxels start.
@@ -227,28 +230,63 @@ impl Part {
         let mut write_label = || {
             let mut label = serde_json::to_vec(&self.label)?;
             label.push(b'\n');
-            file.write_all(&[self.label.first_line(&label).into_bytes(), label].concat())
+            let start = [self.label.first_line(&label).into_bytes(), label].concat();
+            file.put_at(0, &start).map(|()| start.len() as u64)
         };
-        write_label().map_err(|cause| Error::io(&self.path, cause))?;
-        Ok(Box::new(PartSink { file, path: self.path.clone(), checksum: Hasher::new() }))
+        let start = write_label().map_err(|cause| Error::io(&self.path, cause))?;
+        let (origin, [width, height, depth]) = (&self.label.origin, self.label.extent());
+        let volumes = origin.header.volumes();
+        Ok(Box::new(PartSink {
+            file,
+            layout: Layout::streamed(vec![width, height, depth, volumes], origin.sample.bytes()),
+            start,
+            length: self.label.share_bytes() * volumes as u64,
+            checksum: Hasher::new(),
+            summed: 0,
+        }))
     }
 }
 
 struct PartSink {
     file: AtomicFile,
-    path: PathBuf,
+    layout: Layout,
+    /// Where the voxels start, and how many bytes they take.
+    start: u64,
+    length: u64,
+    /// That of the first `summed` bytes. Bands come out of order, and are read back at the end.
     checksum: Hasher,
+    summed: u64,
+}
+
+impl PartSink {
+    fn write_checksum(&mut self) -> io::Result<()> {
+        let mut piece = Vec::new();
+        while self.summed < self.length {
+            piece.resize((self.length - self.summed).min(1 << 20) as usize, 0);
+            self.file.file().read_exact_at(self.start + self.summed, &mut piece)?;
+            self.checksum.update(&piece);
+            self.summed += piece.len() as u64;
+        }
+        let checksum = self.checksum.clone().finalize().to_le_bytes();
+        self.file.put_at(self.start + self.length, &checksum)
+    }
 }
 
 impl Sink for PartSink {
-    fn write(&mut self, _volume: usize, _region: &Region, planes: &[u8]) -> Result<()> {
-        self.checksum.update(planes);
-        self.file.write_all(planes).map_err(|cause| Error::io(&self.path, cause))
+    fn write(&mut self, volume: usize, region: &Region, voxels: &[u8]) -> Result<()> {
+        for (offset, run) in self.layout.runs_of(volume, region).split(voxels) {
+            if offset == self.summed {
+                self.checksum.update(run);
+                self.summed += run.len() as u64;
+            }
+            let written = self.file.put_at(self.start + offset, run);
+            written.map_err(|cause| Error::io(self.file.name(), cause))?;
+        }
+        Ok(())
     }
 
     fn finish(mut self: Box<Self>) -> Result<()> {
-        let checksum = self.checksum.clone().finalize().to_le_bytes();
-        self.file.write_all(&checksum).map_err(|cause| Error::io(&self.path, cause))?;
+        self.write_checksum().map_err(|cause| Error::io(self.file.name(), cause))?;
         self.file.commit()
     }
 }

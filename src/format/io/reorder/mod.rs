@@ -6,95 +6,114 @@ mod sink;
 mod source;
 mod transpose;
 
+use std::ops::Range;
+
 pub use reoriented::Reoriented;
 pub use sink::ReorderedSink;
 pub use source::ReorderedSource;
 
-use super::limits;
-use crate::format::{
-    axes::{Axis, Dimension},
-    header::Header,
-};
+use super::runs::Runs;
+use crate::volume::{Extent, Region, X, Y, Z};
 
-/// One axis, with the bytes between its elements in both orders.
-#[derive(Clone, Copy, Debug)]
-struct Strides {
-    size: usize,
-    stored: u64,
-    streamed: u64,
-}
+/// A box of an array: its range along each axis of a [`Layout`].
+type Ranges = [Range<usize>];
 
+/// How an array is stored. Its axes are numbered as in the stream, fastest first: x, y, z, and then
+/// those that count the volumes.
 #[derive(Clone, Debug)]
 pub struct Layout {
-    axes: Vec<Strides>,
+    sizes: Vec<usize>,
+    /// The numbers of the axes as they are stored, fastest first.
+    order: Vec<usize>,
+    /// The bytes between neighbours along each axis.
+    strides: Vec<u64>,
     sample_bytes: usize,
-    plane_bytes: usize,
-    depth: usize,
-    total_bytes: u64,
-    /// The bytes between stored z-planes.
-    z_stride: u64,
-    /// How many volumes share each stored image, pixel by pixel. `None` if the file does not
-    /// consist of y-x images.
-    interleaved: Option<usize>,
 }
 
 impl Layout {
-    /// Volumes are numbered in the order of `header`'s axes; `stored` is any order of the same axes.
-    pub fn new(header: &Header, stored: &[Dimension]) -> Self {
-        let streamed = crate::format::axes::as_streamed(&header.axes);
-        let sample_bytes = header.sample.bytes();
-        let stride = |order: &[Dimension], axis| {
-            let faster = order.iter().rev().take_while(|dimension| dimension.axis != axis);
-            faster.map(|dimension| dimension.size as u64).product::<u64>() * sample_bytes as u64
-        };
-        let axes = stored.iter().filter(|dimension| dimension.size > 1).map(|dimension| Strides {
-            size: dimension.size,
-            stored: stride(stored, dimension.axis),
-            streamed: stride(&streamed, dimension.axis),
-        });
-        let [width, height, depth] = header.extent();
-        let [pixel, row, z_stride] = [Axis::X, Axis::Y, Axis::Z].map(|axis| stride(stored, axis));
-        let has_images =
-            row == pixel * width as u64 && (depth == 1 || z_stride >= row * height as u64);
-        Self {
-            axes: axes.collect(),
-            sample_bytes,
-            plane_bytes: width * height * sample_bytes,
-            depth,
-            total_bytes: header.data_bytes(),
-            z_stride,
-            interleaved: has_images.then_some(pixel as usize / sample_bytes),
+    pub fn new(sizes: Vec<usize>, order: Vec<usize>, sample_bytes: usize) -> Self {
+        let (mut strides, mut stride) = (vec![0; sizes.len()], sample_bytes as u64);
+        for &axis in &order {
+            strides[axis] = stride;
+            stride *= sizes[axis] as u64;
         }
+        Self { sizes, order, strides, sample_bytes }
+    }
+
+    /// An array that is stored as it is streamed.
+    pub fn streamed(sizes: Vec<usize>, sample_bytes: usize) -> Self {
+        let order = (0..sizes.len()).collect();
+        Self::new(sizes, order, sample_bytes)
+    }
+
+    /// Where a region of a volume lies.
+    pub fn runs_of(&self, volume: usize, region: &Region) -> Runs {
+        self.runs(&self.ranges(volume, region))
+    }
+
+    fn ranges(&self, mut volume: usize, region: &Region) -> Vec<Range<usize>> {
+        let others = self.sizes[region.len()..].iter().map(|size| {
+            let index = volume % size;
+            volume /= size;
+            index..index + 1
+        });
+        region.iter().cloned().chain(others).collect()
+    }
+
+    /// Where a box lies, for a buffer that holds it in the stored order.
+    fn runs(&self, ranges: &Ranges) -> Runs {
+        let start = ranges.iter().zip(&self.strides).map(|(range, step)| range.start as u64 * step);
+        let axes = self.order.iter().map(|&axis| (ranges[axis].len(), self.strides[axis]));
+        Runs::new(start.sum(), self.sample_bytes, axes)
+    }
+
+    /// A box of this size, stored on its own in the same order.
+    fn resized(&self, sizes: Vec<usize>) -> Self {
+        Self::new(sizes, self.order.clone(), self.sample_bytes)
+    }
+
+    fn as_streamed(&self) -> Self {
+        Self::streamed(self.sizes.clone(), self.sample_bytes)
+    }
+
+    fn whole(&self) -> Vec<Range<usize>> {
+        self.sizes.iter().map(|&size| 0..size).collect()
+    }
+
+    fn extent(&self) -> Extent {
+        [X, Y, Z].map(|axis| self.sizes[axis])
+    }
+
+    fn bytes(&self) -> u64 {
+        self.sizes.iter().fold(self.sample_bytes as u64, |bytes, &size| bytes * size as u64)
     }
 
     fn is_in_stream_order(&self) -> bool {
-        self.axes.iter().all(|axis| axis.stored == axis.streamed)
+        self.order.iter().filter(|&&axis| self.sizes[axis] > 1).is_sorted()
     }
 
-    /// How many volumes each image holds, if a format with this granule can address the images.
-    fn addressable(&self, granule: usize) -> Option<usize> {
-        self.interleaved.filter(|count| (count * self.plane_bytes).is_multiple_of(granule))
-    }
-
-    fn stored_offset(&self, streamed: u64) -> u64 {
-        self.axes.iter().map(|axis| streamed / axis.streamed % axis.size as u64 * axis.stored).sum()
-    }
-
-    fn streamed_offset(&self, stored: u64) -> u64 {
-        self.axes.iter().map(|axis| stored / axis.stored % axis.size as u64 * axis.streamed).sum()
-    }
-
-    /// The whole array in buffer-sized steps that are multiples of `unit`: offset and length.
-    fn batches(&self, unit: usize) -> impl Iterator<Item = (u64, usize)> + use<> {
-        let (total, step) = (self.total_bytes, units_per_buffer(unit) * unit);
-        (0..total)
-            .step_by(step)
-            .map(move |start| (start, (total - start).min(step as u64) as usize))
+    /// How many volumes share each stored y-x image, pixel by pixel. `None` if the array does not
+    /// consist of such images, or if they do not consist of whole granules.
+    fn interleaved(&self, granule: usize) -> Option<usize> {
+        let ([width, height, depth], strides) = (self.extent().map(|it| it as u64), &self.strides);
+        let image_bytes = strides[Y] * height;
+        let has_images = strides[Y] == strides[X] * width
+            && (depth == 1 || strides[Z] >= image_bytes)
+            && image_bytes.is_multiple_of(granule as u64);
+        has_images.then_some(strides[X] as usize / self.sample_bytes)
     }
 }
 
-fn units_per_buffer(unit: usize) -> usize {
-    (limits::BUFFER_BYTES / unit).max(1)
+fn lengths(ranges: &Ranges) -> Vec<usize> {
+    ranges.iter().map(Range::len).collect()
+}
+
+/// Cuts a region into boxes of at most `most` voxels that follow each other in the stream: whole
+/// planes if one fits, else whole rows, else parts of a row.
+pub fn pieces_of(region: &Region, most: usize) -> impl Iterator<Item = Region> + use<> {
+    let layout = Layout::streamed(lengths(region), 1);
+    let boxes = transpose::boxes(region.to_vec(), layout.leading_shape(most), layout.order);
+    boxes.map(|ranges| [X, Y, Z].map(|axis| ranges[axis].clone()))
 }
 
 /// Copies samples from every `from_step`th place to every `to_step`th, until either side ends.
@@ -109,6 +128,10 @@ fn copy_samples(from: &[u8], from_step: usize, to: &mut [u8], to_step: usize, wi
             .for_each(|(to, from)| *to = *from);
     }
     match width {
+        _ if from_step == 1 && to_step == 1 => {
+            let length = from.len().min(to.len());
+            to[..length].copy_from_slice(&from[..length]);
+        }
         1 => copy::<1>(from, from_step, to, to_step),
         2 => copy::<2>(from, from_step, to, to_step),
         4 => copy::<4>(from, from_step, to, to_step),

@@ -1,82 +1,80 @@
 //! One volume of bytes with its axes flipped and permuted.
 
-use std::fs::File;
-
-use super::transpose::{Move, transpose};
+use super::{Layout, Ranges, source::DecodedCopy};
 use crate::{
     error::Result,
-    format::io::{
-        codec::{Positioned, scratch_file},
-        fault::InFile,
-    },
-    volume::{Extent, Region, Reorientation, Source, X, Y, Z, planes_of},
+    volume::{Extent, ReadPlan, Region, Reorientation, Source, X, Y, Z, extent_of, whole},
 };
 
 pub struct Reoriented {
     source: Box<dyn Source>,
-    stored: Extent,
+    /// That of the result.
+    extent: Extent,
     way: Reorientation,
-    /// The permuted volume, made at the first read unless planes can be flipped as they come.
-    copy: Option<File>,
+    /// The permuted volume, made at the first read. Flips need no copy.
+    copy: Option<DecodedCopy>,
+    cache_bytes: usize,
 }
 
 impl Reoriented {
     pub fn new(source: Box<dyn Source>, stored: Extent, way: Reorientation) -> Self {
-        Self { source, stored, way, copy: None }
+        Self { source, extent: way.extent(stored), way, copy: None, cache_bytes: 0 }
     }
 
     fn is_permuted(&self) -> bool {
         self.way.from != Reorientation::NONE.from
     }
 
-    fn copy_to_scratch(&mut self) -> Result<File> {
-        let (folder, stored) = (std::env::temp_dir(), self.stored);
-        let file = scratch_file(&folder)?;
-        let mut plane = vec![0; stored[X] * stored[Y]];
-        for z in 0..stored[Z] {
-            self.source.read(0, &planes_of(stored, z..z + 1), &mut plane)?;
-            file.put_at((z * plane.len()) as u64, &plane).in_file(&folder)?;
-        }
-        if !self.is_permuted() {
-            return Ok(file);
-        }
-        let extent = self.way.extent(stored);
-        let stride = |extent: Extent, axis: usize| extent[..axis].iter().product::<usize>() as u64;
-        let moves = (0..3).filter(|&axis| extent[axis] > 1).map(|axis| Move {
-            size: extent[axis],
-            from: stride(stored, self.way.from[axis]),
-            to: stride(extent, axis),
-        });
-        let permuted = scratch_file(&folder)?;
-        transpose(&file, &permuted, &moves.collect::<Vec<_>>(), 1).in_file(&folder)?;
-        Ok(permuted)
+    fn unflipped(&self, region: &Region) -> Region {
+        [X, Y, Z].map(|axis| match self.way.flips[axis] {
+            true => self.extent[axis] - region[axis].end..self.extent[axis] - region[axis].start,
+            false => region[axis].clone(),
+        })
+    }
+
+    fn permuted_copy(&mut self) -> Result<DecodedCopy> {
+        let mut order = [X, Y, Z];
+        order.sort_by_key(|&axis| self.way.from[axis]);
+        let layout = Layout::new(self.extent.into(), order.into(), 1);
+        let stored = |ranges: &Ranges| order.map(|axis| ranges[axis].clone());
+        let (region, shape) = (stored(&whole(self.extent)), layout.buffer_shape());
+        let (band, cache_bytes) = ([X, Y].map(|axis| shape[order[axis]]), self.cache_bytes / 2);
+        self.source.prepare(&ReadPlan { region, band, is_in_order: true, cache_bytes });
+        DecodedCopy::new(&layout, layout.whole(), cache_bytes, |part, into| {
+            self.source.read(0, &stored(part), into)
+        })
     }
 }
 
 impl Source for Reoriented {
     fn read(&mut self, _volume: usize, region: &Region, into: &mut [u8]) -> Result<()> {
-        let planes = region[Z].clone();
-        let ([width, height, depth], flips) = (self.way.extent(self.stored), self.way.flips);
-        if self.copy.is_none() && (self.is_permuted() || flips[Z]) {
-            self.copy = Some(self.copy_to_scratch()?);
+        if self.copy.is_none() && self.is_permuted() {
+            self.copy = Some(self.permuted_copy()?);
         }
-        for (z, plane) in planes.zip(into.chunks_mut(width * height)) {
-            let z = if flips[Z] { depth - 1 - z } else { z };
-            match &self.copy {
-                Some(file) => {
-                    file.fill_at((z * plane.len()) as u64, plane).in_file(&std::env::temp_dir())?
-                }
-                None => self.source.read(0, &planes_of(self.stored, z..z + 1), plane)?,
-            }
-            // Reversing a plane flips both of its axes.
-            if flips[Y] {
-                plane.reverse();
-            }
-            if flips[X] != flips[Y] {
-                plane.chunks_mut(width).for_each(<[u8]>::reverse);
+        let unflipped = self.unflipped(region);
+        match &self.copy {
+            Some(copy) => copy.read(0, &unflipped, into)?,
+            None => self.source.read(0, &unflipped, into)?,
+        }
+        // Reversing a box flips all of its axes, reversing each plane y and x, and each row only x.
+        let ([width, height, depth], [x, y, z]) = (extent_of(region), self.way.flips);
+        for (reverses, length) in
+            [(z, width * height * depth), (y != z, width * height), (x != y, width)]
+        {
+            if reverses {
+                into.chunks_mut(length.max(1)).for_each(<[u8]>::reverse);
             }
         }
         Ok(())
+    }
+
+    fn prepare(&mut self, plan: &ReadPlan) {
+        self.cache_bytes = plan.cache_bytes;
+        if !self.is_permuted() {
+            let is_in_order = plan.is_in_order && !self.way.flips[Z];
+            let region = self.unflipped(&plan.region);
+            self.source.prepare(&ReadPlan { region, is_in_order, ..*plan });
+        }
     }
 
     fn finish(&mut self) -> Result<()> {

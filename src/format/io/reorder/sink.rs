@@ -1,112 +1,113 @@
-//! A stored array, out of planes of volumes.
+//! A stored array, out of regions of volumes.
 
-use std::{fs::File, path::PathBuf};
+use std::path::PathBuf;
 
-use super::{
-    Layout, copy_samples,
-    transpose::{Move, transpose},
-};
+use super::{Layout, pieces_of, transpose::scatter};
 use crate::{
     error::{Error, Result},
-    format::io::{
-        codec::{
-            Encoder, Positioned, Runs, {self},
-        },
-        fault::InFile,
-    },
-    volume::{Region, Sink},
+    format::io::{codec::Encoder, limits, scratch::Scratch},
+    volume::{Region, Sink, extent_of, voxel_count, whole},
 };
 
 pub struct ReorderedSink {
     encoder: Box<dyn Encoder>,
-    layout: Layout,
-    /// Collects the stream where the encoder cannot take planes as they come.
-    scratch: Option<File>,
+    stored: Layout,
+    streamed: Layout,
+    volume_bytes: u64,
+    /// Whether the encoder can take the stream in its order. If not, it gets all at the end.
+    takes_stream: bool,
+    /// What the encoder cannot take yet: the bands of one volume, or else the whole stream.
+    scratch: Option<Scratch>,
     scratch_folder: PathBuf,
-    written: u64,
+    /// The bytes that have come, and how many of the stream's first bytes the encoder has got.
+    received: u64,
+    passed: u64,
 }
 
 impl ReorderedSink {
-    pub fn new(encoder: Box<dyn Encoder>, layout: Layout, scratch_folder: PathBuf) -> Result<Self> {
-        let takes_planes = layout.addressable(encoder.granule()) == Some(1)
-            && (encoder.can_seek() || layout.is_in_stream_order());
-        let scratch = (!takes_planes).then(|| codec::scratch_file(&scratch_folder)).transpose()?;
-        Ok(Self { encoder, layout, scratch, scratch_folder, written: 0 })
+    pub fn new(encoder: Box<dyn Encoder>, stored: Layout, scratch_folder: PathBuf) -> Result<Self> {
+        let takes_stream = stored.interleaved(encoder.granule()) == Some(1)
+            && (encoder.can_seek() || stored.is_in_stream_order());
+        Ok(Self {
+            encoder,
+            streamed: stored.as_streamed(),
+            volume_bytes: (voxel_count(stored.extent()) * stored.sample_bytes) as u64,
+            stored,
+            takes_stream,
+            scratch: (!takes_stream).then(|| Scratch::file(&scratch_folder)).transpose()?,
+            scratch_folder,
+            received: 0,
+            passed: 0,
+        })
     }
 
-    /// Encodes the collected stream, building each image from the planes that share it.
-    fn encode_images(&mut self, scratch: &File, count: usize) -> Result<()> {
-        let Layout { plane_bytes, sample_bytes, .. } = self.layout;
-        let image_bytes = count * plane_bytes;
-        let (mut images, mut plane) = (Vec::new(), vec![0; plane_bytes]);
-        for (start, length) in self.layout.batches(image_bytes.max(self.encoder.granule())) {
-            images.resize(length, 0);
-            for (offset, image) in Runs::from(start).split_mut(&mut images, image_bytes) {
-                for within_pixel in (0..count).map(|sample| sample * sample_bytes) {
-                    let streamed = self.layout.streamed_offset(offset + within_pixel as u64);
-                    scratch.fill_at(streamed, &mut plane).in_file(&self.scratch_folder)?;
-                    copy_samples(&plane, 1, &mut image[within_pixel..], count, sample_bytes);
-                }
-            }
-            self.encoder.write(Runs::from(start), &images)?;
-        }
-        Ok(())
-    }
-
-    fn encode_transposed(&mut self, scratch: File) -> Result<()> {
-        let (layout, folder) = (&self.layout, &self.scratch_folder);
-        let moves =
-            layout.axes.iter().map(|a| Move { size: a.size, from: a.streamed, to: a.stored });
-        let turned = codec::scratch_file(folder)?;
-        transpose(&scratch, &turned, &moves.collect::<Vec<_>>(), layout.sample_bytes)
-            .in_file(folder)?;
-        drop(scratch);
-        let mut batch = Vec::new();
-        for (start, length) in layout.batches(self.encoder.granule()) {
-            batch.resize(length, 0);
-            turned.fill_at(start, &mut batch).in_file(folder)?;
-            self.encoder.write(Runs::from(start), &batch)?;
+    /// Hands the encoder the part of a finished volume that waits in the scratch file.
+    fn pass_collected(&mut self, volume: usize) -> Result<()> {
+        let Some(scratch) = &self.scratch else { return Ok(()) };
+        let ([width, height, depth], sample_bytes) =
+            (self.stored.extent(), self.stored.sample_bytes);
+        let first = (self.passed - volume as u64 * self.volume_bytes) as usize / sample_bytes;
+        let [x, y, z] = [first % width, first / width % height, first / width / height];
+        // The rest of a row, the rest of its plane, and the planes after it.
+        let rest = [
+            [x..width, y..y + 1, z..z + 1],
+            [0..width, y + 1..height, z..z + 1],
+            [0..width, 0..height, z + 1..depth],
+        ];
+        let mut buffer = Vec::new();
+        for piece in rest.iter().flat_map(|it| pieces_of(it, limits::BUFFER_BYTES / sample_bytes)) {
+            buffer.resize(voxel_count(extent_of(&piece)) * sample_bytes, 0);
+            scratch.read(&self.streamed.runs_of(0, &piece), &mut buffer)?;
+            self.encoder.write(self.stored.runs_of(volume, &piece), &buffer)?;
+            self.passed += buffer.len() as u64;
         }
         Ok(())
     }
 
     fn miscount(&self, received: u64) -> Error {
-        let expected = self.layout.total_bytes;
+        let expected = self.stored.bytes();
         Error::Data(format!("the output got {received} bytes of voxels in place of {expected}"))
     }
 }
 
 impl Sink for ReorderedSink {
-    fn write(&mut self, _volume: usize, _region: &Region, mut planes: &[u8]) -> Result<()> {
-        let Layout { plane_bytes, depth, z_stride, total_bytes, .. } = self.layout;
-        let end = self.written + planes.len() as u64;
-        if end > total_bytes || !planes.len().is_multiple_of(plane_bytes) {
-            return Err(self.miscount(end));
+    fn write(&mut self, volume: usize, region: &Region, voxels: &[u8]) -> Result<()> {
+        let is_inside = region.iter().zip(whole(self.stored.extent())).all(|(a, b)| a.end <= b.end);
+        let is_due = volume as u64 == self.received / self.volume_bytes;
+        self.received += voxels.len() as u64;
+        if !(is_inside && is_due && self.received <= self.stored.bytes())
+            || voxels.len() != voxel_count(extent_of(region)) * self.stored.sample_bytes
+        {
+            return Err(self.miscount(self.received));
         }
-        if let Some(scratch) = &self.scratch {
-            scratch.put_at(self.written, planes).in_file(&self.scratch_folder)?;
-            self.written = end;
+        let takes_any =
+            self.encoder.can_seek() && self.encoder.granule() == self.stored.sample_bytes;
+        let is_next = self.streamed.runs_of(volume, region).unbroken_start() == Some(self.passed);
+        if self.takes_stream && (takes_any || is_next) {
+            self.encoder.write(self.stored.runs_of(volume, region), voxels)?;
+            self.passed += voxels.len() as u64;
+        } else {
+            let scratch = match &mut self.scratch {
+                Some(scratch) => scratch,
+                none => none.insert(Scratch::file(&self.scratch_folder)?),
+            };
+            let place = if self.takes_stream { 0 } else { volume };
+            scratch.write(&self.streamed.runs_of(place, region), voxels)?;
         }
-        while self.written < end {
-            let volume_bytes = depth * plane_bytes;
-            let left_in_volume = volume_bytes - self.written as usize % volume_bytes;
-            let (now, later) = planes.split_at(planes.len().min(left_in_volume));
-            let first = self.layout.stored_offset(self.written);
-            self.encoder.write(Runs::strided(first, z_stride, plane_bytes), now)?;
-            self.written += now.len() as u64;
-            planes = later;
+        let is_volume_done = self.received.is_multiple_of(self.volume_bytes);
+        if self.takes_stream && is_volume_done && self.passed < self.received {
+            self.pass_collected(volume)?;
         }
         Ok(())
     }
 
     fn finish(mut self: Box<Self>) -> Result<()> {
-        if self.written != self.layout.total_bytes {
-            return Err(self.miscount(self.written));
+        if self.received != self.stored.bytes() {
+            return Err(self.miscount(self.received));
         }
-        match (self.scratch.take(), self.layout.interleaved) {
-            (Some(scratch), Some(count)) => self.encode_images(&scratch, count)?,
-            (Some(scratch), None) => self.encode_transposed(scratch)?,
-            (None, _) => {}
+        if let Some(scratch) = self.scratch.take().filter(|_| !self.takes_stream) {
+            let write = |runs, bytes: &[u8]| self.encoder.write(runs, bytes);
+            scatter(scratch, &self.stored, &self.scratch_folder, write)?;
         }
         self.encoder.finish()
     }

@@ -1,106 +1,167 @@
-//! Planes of volumes, out of a stored array.
+//! Regions of volumes, out of a stored array.
 
-use std::sync::Arc;
+use std::ops::Range;
 
 use rayon::prelude::*;
 
-use super::{
-    Layout, copy_samples,
-    transpose::{Move, transpose},
-    units_per_buffer,
-};
+use super::{Layout, Ranges, copy_samples, lengths, pieces_of, transpose::gather};
 use crate::{
     error::Result,
     format::io::{
-        byte_order::ByteOrder,
-        codec::{
-            Decoder, Positioned, Runs, {self},
-        },
-        contiguous::{FileDecoder, Placement},
-        fault::InFile,
+        codec::Decoder,
+        limits,
+        runs::PIECE,
+        scratch::{ChunkCache, Scratch},
     },
-    volume::{Region, Source, Z},
+    volume::{ReadPlan, Region, Source, X, Y, Z, extent_of, voxel_count, whole},
 };
+
+/// Up to this many interleaved volumes are picked from the file, which is read once for each.
+const MOST_PICKED: usize = 4;
 
 pub struct ReorderedSource {
     decoder: Box<dyn Decoder>,
     layout: Layout,
-    /// Put off until the first read, so that looking at a header stays cheap.
-    needs_scratch_copy: bool,
-    images: Vec<u8>,
+    plan: ReadPlan,
+    cache: ChunkCache,
+    /// Made at the first read, so that looking at a header stays cheap.
+    copy: Option<DecodedCopy>,
+}
+
+/// A box of an array, in the order of the stream.
+pub(super) struct DecodedCopy {
+    ranges: Vec<Range<usize>>,
+    layout: Layout,
+    voxels: Scratch,
+}
+
+impl DecodedCopy {
+    /// `read` fills a buffer with a box in the stored order.
+    pub(super) fn new(
+        stored: &Layout,
+        ranges: Vec<Range<usize>>,
+        memory: usize,
+        read: impl FnMut(&Ranges, &mut [u8]) -> Result<()>,
+    ) -> Result<Self> {
+        let voxels = gather(stored, &ranges, (memory, &std::env::temp_dir()), read)?;
+        Ok(Self { layout: Layout::streamed(lengths(&ranges), stored.sample_bytes), ranges, voxels })
+    }
+
+    fn holds(&self, region: &Region) -> bool {
+        region
+            .iter()
+            .zip(&self.ranges)
+            .all(|(it, held)| held.start <= it.start && it.end <= held.end)
+    }
+
+    pub(super) fn read(&self, volume: usize, region: &Region, into: &mut [u8]) -> Result<()> {
+        let within = [X, Y, Z].map(|axis| {
+            region[axis].start - self.ranges[axis].start..region[axis].end - self.ranges[axis].start
+        });
+        self.voxels.read(&self.layout.runs_of(volume, &within), into)
+    }
 }
 
 impl ReorderedSource {
     pub fn new(decoder: Box<dyn Decoder>, layout: Layout, out_of_order: bool) -> Self {
-        let goes_back = out_of_order || !layout.is_in_stream_order();
-        let needs_scratch_copy =
-            layout.addressable(decoder.granule()).is_none() || goes_back && !decoder.can_seek();
-        Self { decoder, layout, needs_scratch_copy, images: Vec::new() }
+        let extent = layout.extent();
+        let plan = ReadPlan {
+            region: whole(extent),
+            band: [extent[X], extent[Y]],
+            is_in_order: !out_of_order,
+            cache_bytes: limits::BUFFER_BYTES,
+        };
+        Self { decoder, layout, cache: cache_for(&plan), plan, copy: None }
     }
 
-    /// Replaces the decoder with one whose planes can be read in any order.
-    fn copy_to_scratch(&mut self) -> Result<()> {
-        let folder = std::env::temp_dir();
-        let mut file = codec::scratch_file(&folder)?;
-        let layout = &mut self.layout;
-        for (start, length) in layout.batches(self.decoder.granule()) {
-            self.images.resize(length, 0);
-            self.decoder.read(Runs::from(start), &mut self.images)?;
-            file.put_at(start, &self.images).in_file(&folder)?;
+    /// How many volumes share each image, if regions are read straight from the decoder.
+    fn read_in_place(&self) -> Option<usize> {
+        let is_sequential = self.plan.is_in_order && self.layout.is_in_stream_order();
+        let most = if self.decoder.is_compressed() { 1 } else { MOST_PICKED };
+        let count = self.layout.interleaved(self.decoder.granule())?;
+        (count <= most && (is_sequential || self.decoder.can_seek())).then_some(count)
+    }
+
+    /// Decodes once what the plan will read, or everything if `region` is not part of that.
+    fn decode_copy(&mut self, region: &Region) -> Result<DecodedCopy> {
+        let (layout, decoder, planned) = (&self.layout, &mut self.decoder, &self.plan.region);
+        let mut ranges = layout.whole();
+        if layout.interleaved(decoder.granule()).is_some() {
+            for axis in [Y, Z] {
+                if planned[axis].start <= region[axis].start
+                    && region[axis].end <= planned[axis].end
+                {
+                    ranges[axis] = planned[axis].clone();
+                }
+            }
         }
-        self.decoder.finish()?;
-        self.images = Vec::new();
-        let sample_bytes = layout.sample_bytes;
-        if layout.interleaved.is_none() {
-            let moves =
-                layout.axes.iter().map(|a| Move { size: a.size, from: a.stored, to: a.streamed });
-            let turned = codec::scratch_file(&folder)?;
-            transpose(&file, &turned, &moves.collect::<Vec<_>>(), sample_bytes).in_file(&folder)?;
-            file = turned;
-            layout.axes.iter_mut().for_each(|axis| axis.stored = axis.streamed);
-            layout.z_stride = layout.plane_bytes as u64;
-            layout.interleaved = Some(1);
+        // The next box starts where this one ends, so the rest of any chunk is wanted.
+        let memory = self.plan.cache_bytes / 2;
+        let cache = ChunkCache::new(memory, [0, 0]);
+        DecodedCopy::new(layout, ranges, memory, |part, into| {
+            decoder.read(layout.runs(part), into, &cache)
+        })
+    }
+
+    /// Reads all `count` samples of each pixel, and keeps those of one volume.
+    fn pick(
+        &mut self,
+        count: usize,
+        volume: usize,
+        region: &Region,
+        mut into: &mut [u8],
+    ) -> Result<()> {
+        let (layout, width) = (&self.layout, self.layout.sample_bytes);
+        let mut pixels = Vec::new();
+        for piece in pieces_of(region, limits::BUFFER_BYTES / (count * width)) {
+            let (mut ranges, mut first) = (layout.ranges(volume, &piece), 0);
+            for &axis in layout.order.iter().take_while(|&&axis| axis != X) {
+                if axis > Z {
+                    first += ranges[axis].start * layout.strides[axis] as usize;
+                    ranges[axis] = 0..layout.sizes[axis];
+                }
+            }
+            let picked;
+            (picked, into) = into.split_at_mut(voxel_count(extent_of(&piece)) * width);
+            pixels.resize(picked.len() * count, 0);
+            self.decoder.read(layout.runs(&ranges), &mut pixels, &self.cache)?;
+            let step = PIECE / MOST_PICKED;
+            let parts = picked.par_chunks_mut(step).zip(pixels.par_chunks(step * count));
+            parts.for_each(|(to, from)| copy_samples(&from[first..], count, to, 1, width));
         }
-        let placement = Placement {
-            start: 0,
-            length: layout.total_bytes,
-            order: ByteOrder::NATIVE,
-            sample_bytes,
-        };
-        self.decoder = Box::new(FileDecoder { file: Arc::new(file), name: folder, placement });
-        self.needs_scratch_copy = false;
         Ok(())
     }
 }
 
+/// Along an axis that is cut into bands, a chunk that is no larger than a band is decoded at most
+/// twice, which costs less than keeping it.
+fn cache_for(plan: &ReadPlan) -> ChunkCache {
+    let is_cut = |axis: usize| plan.band[axis] < plan.region[axis].len();
+    let revisited_over = [X, Y].map(|axis| if is_cut(axis) { plan.band[axis] } else { usize::MAX });
+    ChunkCache::new(plan.cache_bytes, revisited_over)
+}
+
 impl Source for ReorderedSource {
     fn read(&mut self, volume: usize, region: &Region, into: &mut [u8]) -> Result<()> {
-        let planes = region[Z].clone();
-        let Layout { plane_bytes, sample_bytes, depth, .. } = self.layout;
-        assert!(planes.end <= depth && into.len() == planes.len() * plane_bytes);
-        if self.needs_scratch_copy {
-            self.copy_to_scratch()?;
+        assert!(region.iter().zip(self.layout.extent()).all(|(range, size)| range.end <= size));
+        assert_eq!(into.len(), voxel_count(extent_of(region)) * self.layout.sample_bytes);
+        if into.is_empty() {
+            return Ok(());
         }
-        let Layout { z_stride, interleaved, .. } = self.layout;
-        let first =
-            self.layout.stored_offset(((volume * depth + planes.start) * plane_bytes) as u64);
-        let Some(count @ 2..) = interleaved else {
-            return self.decoder.read(Runs::strided(first, z_stride, plane_bytes), into);
+        let copy = match (self.copy.take().filter(|copy| copy.holds(region)), self.read_in_place())
+        {
+            (Some(copy), _) => copy,
+            (None, None) => self.decode_copy(region)?,
+            (None, Some(1)) => {
+                return self.decoder.read(self.layout.runs_of(volume, region), into, &self.cache);
+            }
+            (None, Some(count)) => return self.pick(count, volume, region, into),
         };
-        let image_bytes = count * plane_bytes;
-        let within_pixel = (first % image_bytes as u64) as usize;
-        let mut start = first - within_pixel as u64;
-        for batch in into.chunks_mut(units_per_buffer(image_bytes) * plane_bytes) {
-            self.images.resize(batch.len() * count, 0);
-            self.decoder.read(Runs::strided(start, z_stride, image_bytes), &mut self.images)?;
-            start += (batch.len() / plane_bytes) as u64 * z_stride;
-            batch.par_chunks_mut(plane_bytes).zip(self.images.par_chunks(image_bytes)).for_each(
-                |(plane, image)| {
-                    copy_samples(&image[within_pixel..], count, plane, 1, sample_bytes)
-                },
-            );
-        }
-        Ok(())
+        self.copy.insert(copy).read(volume, region, into)
+    }
+
+    fn prepare(&mut self, plan: &ReadPlan) {
+        (self.plan, self.cache) = (plan.clone(), cache_for(plan));
     }
 
     fn finish(&mut self) -> Result<()> {

@@ -1,140 +1,178 @@
-//! Reorders the axes of an array from one file into another, a box at a time.
+//! Copies an array between its stored order and a scratch copy in the order of the stream, a box
+//! at a time. The stored side is visited from its first byte to its last.
 
-use std::{cmp::Reverse, fs::File, io};
+use std::{iter, ops::Range, path::Path};
 
-use super::copy_samples;
-use crate::format::io::{codec::Positioned, limits};
+use rayon::prelude::*;
 
-/// One axis, with the bytes between its elements in both files.
-#[derive(Clone, Copy)]
-pub struct Move {
-    pub size: usize,
-    pub from: u64,
-    pub to: u64,
+use super::{Layout, Ranges, copy_samples, lengths};
+use crate::{
+    error::Result,
+    format::io::{
+        limits,
+        runs::{PIECE, Runs},
+        scratch::Scratch,
+    },
+};
+
+/// Shorter reads and writes cost more than a second pass through a second scratch file.
+const SHORTEST_RUN: usize = 2048;
+
+/// Reads a box of a stored array. The result holds just that box, in the order of the stream, and
+/// is in memory if it takes at most `memory` bytes.
+pub fn gather(
+    stored: &Layout,
+    ranges: &Ranges,
+    (memory, folder): (usize, &Path),
+    mut read: impl FnMut(&Ranges, &mut [u8]) -> Result<()>,
+) -> Result<Scratch> {
+    let from = stored.resized(lengths(ranges));
+    let (to, shape) = (from.as_streamed(), from.buffer_shape());
+    let mut result = match from.bytes() <= memory as u64 {
+        true => Scratch::Memory(vec![0; from.bytes() as usize]),
+        false => Scratch::file(folder)?,
+    };
+    let read = |part: &Ranges, into: &mut [u8]| {
+        let moved =
+            part.iter().zip(ranges).map(|(it, all)| all.start + it.start..all.start + it.end);
+        read(&moved.collect::<Vec<_>>(), into)
+    };
+    if to.has_long_runs(&shape) {
+        copy(&from, &to, shape, &from, read, |runs, bytes| result.write(&runs, bytes))?;
+    } else {
+        let mut plain = Scratch::file(folder)?;
+        copy(&from, &from, shape, &from, read, |runs, bytes| plain.write(&runs, bytes))?;
+        transpose((&plain, &from), (&mut result, &to))?;
+    }
+    Ok(result)
 }
 
-pub fn transpose(from: &File, to: &File, axes: &[Move], width: usize) -> io::Result<()> {
-    let sides = [Side::new(axes, |axis| axis.from), Side::new(axes, |axis| axis.to)];
-    let full = box_shape(axes, &sides, limits::BUFFER_BYTES / width);
-    let counts: Vec<_> = axes.iter().zip(&full).map(|(axis, &n)| axis.size.div_ceil(n)).collect();
-    let (mut read, mut turned) = (Vec::new(), Vec::new());
-    for_each_index(&counts, |index| {
-        let corner: Vec<_> = index.iter().zip(&full).map(|(i, n)| i * n).collect();
-        let shape: Vec<_> =
-            (0..axes.len()).map(|a| full[a].min(axes[a].size - corner[a])).collect();
-        read.resize(shape.iter().product::<usize>() * width, 0);
-        turned.resize(read.len(), 0);
-        sides[0].for_each_run(axes, &corner, &shape, width, |offset, run| {
-            from.fill_at(offset, &mut read[run])
-        })?;
-        turn(&read, &mut turned, &sides, &shape, width)?;
-        sides[1].for_each_run(axes, &corner, &shape, width, |offset, run| {
-            to.put_at(offset, &turned[run])
-        })
-    })
+/// Writes a whole array, which `streamed` holds in the order of the stream.
+pub fn scatter(
+    mut streamed: Scratch,
+    to: &Layout,
+    folder: &Path,
+    write: impl FnMut(Runs, &[u8]) -> Result<()>,
+) -> Result<()> {
+    let (mut from, shape) = (to.as_streamed(), to.buffer_shape());
+    if !from.has_long_runs(&shape) {
+        let mut turned = Scratch::file(folder)?;
+        transpose((&streamed, &from), (&mut turned, to))?;
+        (streamed, from) = (turned, to.clone());
+    }
+    copy(&from, to, shape, to, |part, into| streamed.read(&from.runs(part), into), write)
 }
 
-/// Grows the box along the fastest axes of both files in turn, so that both see long runs.
-fn box_shape(axes: &[Move], sides: &[Side; 2], most_samples: usize) -> Vec<usize> {
-    let mut shape = vec![1; axes.len()];
-    for side in sides.iter().cycle() {
-        let growing = side.order.iter().rev().find(|&&axis| shape[axis] < axes[axis].size);
-        match growing {
-            Some(&axis) if 2 * shape.iter().product::<usize>() <= most_samples => {
-                shape[axis] = axes[axis].size.min(2 * shape[axis]);
-            }
+/// Grows the box along the fastest axes of both sides in turn, so that both see long runs.
+fn transpose(from: (&Scratch, &Layout), to: (&mut Scratch, &Layout)) -> Result<()> {
+    let ((input, from), (output, to)) = (from, to);
+    let mut shape = vec![1; from.sizes.len()];
+    for side in [from, to].into_iter().cycle() {
+        let fits = 2 * shape.iter().product::<usize>() * from.sample_bytes <= limits::BUFFER_BYTES;
+        match side.order.iter().find(|&&axis| shape[axis] < side.sizes[axis]) {
+            Some(&axis) if fits => shape[axis] = side.sizes[axis].min(2 * shape[axis]),
             _ => break,
         }
     }
-    shape
+    let read = |part: &Ranges, into: &mut [u8]| input.read(&from.runs(part), into);
+    copy(from, to, shape, to, read, |runs, bytes| output.write(&runs, bytes))
 }
 
-/// Reorders one box in memory.
-fn turn(
-    from: &[u8],
-    to: &mut [u8],
-    sides: &[Side; 2],
-    shape: &[usize],
-    width: usize,
-) -> io::Result<()> {
-    let [from_steps, to_steps] = sides.each_ref().map(|side| side.dense_steps(shape));
-    let Some(longest) = (0..shape.len()).max_by_key(|&axis| shape[axis]) else {
-        to.copy_from_slice(from);
-        return Ok(());
-    };
-    let mut lines = shape.to_vec();
-    lines[longest] = 1;
-    for_each_index(&lines, |index| {
-        let line = |steps: &[usize]| {
-            let first: usize = index.iter().zip(steps).map(|(i, step)| i * step).sum();
-            first * width..(first + (shape[longest] - 1) * steps[longest] + 1) * width
-        };
-        let (from, to) = (&from[line(&from_steps)], &mut to[line(&to_steps)]);
-        copy_samples(from, from_steps[longest], to, to_steps[longest], width);
-        Ok(())
-    })
-}
-
-/// How one of the two files orders the axes.
-struct Side {
-    /// Slowest first.
-    order: Vec<usize>,
-    strides: Vec<u64>,
-}
-
-impl Side {
-    fn new(axes: &[Move], stride: fn(&Move) -> u64) -> Self {
-        let strides: Vec<_> = axes.iter().map(stride).collect();
-        let mut order: Vec<_> = (0..axes.len()).collect();
-        order.sort_by_key(|&axis| Reverse(strides[axis]));
-        Self { order, strides }
-    }
-
-    /// The samples between neighbours along each axis of a box that is dense in this order.
-    fn dense_steps(&self, shape: &[usize]) -> Vec<usize> {
-        let (mut steps, mut step) = (vec![0; shape.len()], 1);
-        for &axis in self.order.iter().rev() {
-            steps[axis] = step;
-            step *= shape[axis];
+/// Copies boxes of one shape, in the order in which `leader` stores them.
+fn copy(
+    from: &Layout,
+    to: &Layout,
+    shape: Vec<usize>,
+    leader: &Layout,
+    mut read: impl FnMut(&Ranges, &mut [u8]) -> Result<()>,
+    mut write: impl FnMut(Runs, &[u8]) -> Result<()>,
+) -> Result<()> {
+    let (mut buffer, mut turned) = (Vec::new(), Vec::new());
+    for part in boxes(from.whole(), shape, leader.order.clone()) {
+        let sides = [from, to].map(|side| side.resized(lengths(&part)));
+        buffer.resize(sides[0].bytes() as usize, 0);
+        read(&part, &mut buffer)?;
+        let is_alike = |axis: usize| sides[0].strides[axis] == sides[1].strides[axis];
+        if (0..part.len()).all(|axis| part[axis].len() == 1 || is_alike(axis)) {
+            write(to.runs(&part), &buffer)?;
+        } else {
+            turned.resize(buffer.len(), 0);
+            turn(&buffer, &mut turned, &sides);
+            write(to.runs(&part), &turned)?;
         }
-        steps
+    }
+    Ok(())
+}
+
+/// Reorders one box in memory. Threads take parts of it that are contiguous in the result.
+fn turn(from: &[u8], to: &mut [u8], [from_side, to_side]: &[Layout; 2]) {
+    let width = to_side.sample_bytes;
+    let steps = |side: &Layout| -> Vec<_> { side.strides.iter().map(|&it| it as usize).collect() };
+    let (from_steps, to_steps) = (steps(from_side), steps(to_side));
+    let shape = to_side.leading_shape(PIECE / width);
+    let mut rest = to;
+    let parts = boxes(to_side.whole(), shape, to_side.order.clone()).filter_map(|part| {
+        let bytes = part.iter().map(Range::len).product::<usize>() * width;
+        Some((part, rest.split_off_mut(..bytes)?))
+    });
+    parts.collect::<Vec<_>>().into_par_iter().for_each(|(part, to)| {
+        let along = (0..part.len()).max_by_key(|&axis| part[axis].len()).unwrap_or(0);
+        let (count, from_step, to_step) = (part[along].len(), from_steps[along], to_steps[along]);
+        let corner: usize = part.iter().zip(&from_steps).map(|(it, step)| it.start * step).sum();
+        let across =
+            || to_side.order.iter().copied().filter(|&it| it != along && part[it].len() > 1);
+        for line in 0..to.len() / width / count {
+            let (mut rest, mut from_start, mut to_start) = (line, corner, 0);
+            for axis in across() {
+                from_start += rest % part[axis].len() * from_steps[axis];
+                to_start += rest % part[axis].len() * to_steps[axis];
+                rest /= part[axis].len();
+            }
+            let to = &mut to[to_start..][..(count - 1) * to_step + width];
+            copy_samples(&from[from_start..], from_step / width, to, to_step / width, width);
+        }
+    });
+}
+
+impl Layout {
+    /// The largest box of at most `most` samples that is one run.
+    pub(super) fn leading_shape(&self, mut most: usize) -> Vec<usize> {
+        let mut shape = vec![1; self.sizes.len()];
+        for &axis in &self.order {
+            shape[axis] = most.min(self.sizes[axis]).max(1);
+            most /= self.sizes[axis].max(1);
+        }
+        shape
     }
 
-    /// Visits each unbroken run of the box: its offset in the file, and its bytes in the dense box.
-    fn for_each_run(
-        &self,
-        axes: &[Move],
-        corner: &[usize],
-        shape: &[usize],
-        width: usize,
-        mut visit: impl FnMut(u64, std::ops::Range<usize>) -> io::Result<()>,
-    ) -> io::Result<()> {
-        let cut = self.order.iter().rposition(|&axis| shape[axis] < axes[axis].size).unwrap_or(0);
-        let (outer, inner) = self.order.split_at(cut);
-        let length = inner.iter().map(|&axis| shape[axis]).product::<usize>() * width;
-        let origin: u64 = corner.iter().zip(&self.strides).map(|(&i, step)| i as u64 * step).sum();
-        let mut done = 0;
-        for_each_index(&outer.iter().map(|&axis| shape[axis]).collect::<Vec<_>>(), |index| {
-            let within: u64 =
-                index.iter().zip(outer).map(|(&i, &a)| i as u64 * self.strides[a]).sum();
-            done += length;
-            visit(origin + within, done - length..done)
-        })
+    pub(super) fn buffer_shape(&self) -> Vec<usize> {
+        self.leading_shape(limits::BUFFER_BYTES / self.sample_bytes)
+    }
+
+    fn has_long_runs(&self, shape: &[usize]) -> bool {
+        let runs = self.runs(&shape.iter().map(|&size| 0..size).collect::<Vec<_>>());
+        runs.unbroken_start().is_some() || runs.length() >= SHORTEST_RUN
     }
 }
 
-/// Counts through every index below `sizes`, the last axis fastest.
-fn for_each_index(
-    sizes: &[usize],
-    mut visit: impl FnMut(&[usize]) -> io::Result<()>,
-) -> io::Result<()> {
-    let mut index = vec![0; sizes.len()];
-    loop {
-        visit(&index)?;
-        let Some(axis) = (0..sizes.len()).rfind(|&axis| index[axis] + 1 < sizes[axis]) else {
-            return Ok(());
-        };
-        index[axis] += 1;
-        index[axis + 1..].fill(0);
-    }
+/// Covers `all` with boxes of one shape, counting along the axes in `order`, fastest first.
+pub fn boxes(
+    all: Vec<Range<usize>>,
+    shape: Vec<usize>,
+    order: Vec<usize>,
+) -> impl Iterator<Item = Vec<Range<usize>>> {
+    let first = all.iter().zip(&shape).map(|(all, size)| all.start..all.end.min(all.start + size));
+    let first = Some(first.collect::<Vec<_>>()).filter(|_| !all.iter().any(Range::is_empty));
+    iter::successors(first, move |last| {
+        let mut next = last.clone();
+        for &axis in &order {
+            let has_more = last[axis].end < all[axis].end;
+            let start = if has_more { last[axis].end } else { all[axis].start };
+            next[axis] = start..all[axis].end.min(start + shape[axis]);
+            if has_more {
+                return Some(next);
+            }
+        }
+        None
+    })
 }

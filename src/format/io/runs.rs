@@ -1,0 +1,159 @@
+//! Where the bytes of a dense buffer lie in a larger array.
+
+use std::{iter, ops::Range};
+
+use super::parallel;
+use crate::error::Result;
+
+/// Small enough to share among threads, and to convert while it is in the processor's cache.
+pub const PIECE: usize = 256 << 10;
+
+/// Stretches of an array, of equal length, that lie back to back in a buffer.
+#[derive(Clone, Debug)]
+pub struct Runs {
+    start: u64,
+    length: usize,
+    /// The count and the stride of each axis along which the runs repeat, fastest first.
+    repeats: Vec<(usize, u64)>,
+}
+
+/// Part of an image: some rows, and the same bytes of each.
+#[derive(Clone, Debug)]
+pub struct Rectangle {
+    pub rows: Range<usize>,
+    pub bytes: Range<usize>,
+}
+
+impl Runs {
+    /// One run, as long as the buffer.
+    pub fn from(start: u64) -> Self {
+        Self { start, length: usize::MAX, repeats: Vec::new() }
+    }
+
+    /// `length` bytes, repeated along axes that are given by count and stride, fastest first.
+    pub fn new(start: u64, length: usize, axes: impl IntoIterator<Item = (usize, u64)>) -> Self {
+        let mut runs = Self { start, length, repeats: Vec::new() };
+        for (count, stride) in axes.into_iter().filter(|&(count, _)| count > 1) {
+            if runs.repeats.is_empty() && stride == runs.length as u64 {
+                runs.length *= count;
+            } else {
+                runs.repeats.push((count, stride));
+            }
+        }
+        runs
+    }
+
+    /// A rectangle of the image that begins at `start`.
+    pub fn of_rectangle(start: u64, row_bytes: usize, part: &Rectangle) -> Self {
+        let first = (part.rows.start * row_bytes + part.bytes.start) as u64;
+        Self::new(start + first, part.bytes.len(), [(part.rows.len(), row_bytes as u64)])
+    }
+
+    /// The bytes in each run.
+    pub fn length(&self) -> usize {
+        self.length
+    }
+
+    /// Where the run starts, if there is only one.
+    pub fn unbroken_start(&self) -> Option<u64> {
+        self.repeats.is_empty().then_some(self.start)
+    }
+
+    /// Where in the array a byte of the buffer belongs.
+    fn offset_of(&self, byte: usize) -> u64 {
+        let (mut run, mut offset) = (byte / self.length, self.start + (byte % self.length) as u64);
+        for &(count, stride) in &self.repeats {
+            offset += (run % count) as u64 * stride;
+            run /= count;
+        }
+        offset
+    }
+
+    /// The buffer's runs with their offsets.
+    pub fn split<'a>(&self, buffer: &'a [u8]) -> impl Iterator<Item = (u64, &'a [u8])> {
+        (0..).map(|run| self.offset_of(run * self.length)).zip(buffer.chunks(self.length))
+    }
+
+    /// Like `split`, and cut into pieces of at most [`PIECE`] bytes.
+    pub fn split_mut<'a>(&self, buffer: &'a mut [u8]) -> impl Iterator<Item = (u64, &'a mut [u8])> {
+        let starts = (0..).map(|run| self.offset_of(run * self.length));
+        let runs = starts.zip(buffer.chunks_mut(self.length));
+        runs.flat_map(|(start, run)| (start..).step_by(PIECE).zip(run.chunks_mut(PIECE)))
+    }
+
+    /// Fills the pieces of the buffer in parallel.
+    pub fn fill(
+        &self,
+        buffer: &mut [u8],
+        fill: impl Fn(u64, &mut [u8]) -> Result<()> + Sync,
+    ) -> Result<()> {
+        parallel::for_each(buffer.len(), self.split_mut(buffer), |(at, piece)| fill(at, piece))
+    }
+
+    /// Cuts a buffer of `total` bytes where the array is cut into parts of `part_bytes`. Each item
+    /// is the number of a part, the runs within it, and how many bytes of the buffer they take.
+    pub fn by_part(
+        &self,
+        total: usize,
+        part_bytes: u64,
+    ) -> impl Iterator<Item = (usize, Self, usize)> {
+        let mut done = 0;
+        iter::from_fn(move || {
+            let offset = (done < total).then(|| self.offset_of(done))?;
+            let start = offset % part_bytes;
+            let room = usize::try_from(part_bytes - start).unwrap_or(usize::MAX);
+            let length = (self.length - done % self.length).min(total - done).min(room);
+            let mut within = Self { start, length, repeats: Vec::new() };
+            let (mut bytes, mut end) = (length, start + length as u64);
+            for &(count, stride) in self.repeats.iter().filter(|_| length == self.length) {
+                end += (count as u64 - 1) * stride;
+                if end > part_bytes || !done.is_multiple_of(bytes * count) {
+                    break;
+                }
+                within.repeats.push((count, stride));
+                bytes *= count;
+            }
+            done += bytes;
+            Some(((offset / part_bytes) as usize, within, bytes))
+        })
+    }
+
+    /// Cuts a buffer into rectangles of the array's images, each with the number of its image.
+    pub fn rectangles<'a>(
+        &self,
+        mut buffer: &'a mut [u8],
+        row_bytes: usize,
+        height: usize,
+    ) -> impl Iterator<Item = (usize, Rectangle, &'a mut [u8])> {
+        let mut done = 0;
+        iter::from_fn(move || {
+            let offset = (!buffer.is_empty()).then(|| self.offset_of(done))?;
+            let (row, left) = (offset / row_bytes as u64, (offset % row_bytes as u64) as usize);
+            let (image, top) = ((row / height as u64) as usize, (row % height as u64) as usize);
+            let in_run = (self.length - done % self.length).min(buffer.len());
+            let width = in_run.min(row_bytes - left);
+            let rows = match self.repeats.first() {
+                _ if width == row_bytes => in_run / row_bytes,
+                Some(&(count, stride)) if width == self.length && stride == row_bytes as u64 => {
+                    count - done / self.length % count
+                }
+                _ => 1,
+            };
+            let part = Rectangle { rows: top..height.min(top + rows), bytes: left..left + width };
+            let bytes = part.rows.len() * width;
+            done += bytes;
+            Some((image, part, buffer.split_off_mut(..bytes)?))
+        })
+    }
+}
+
+/// Cuts a range at the multiples of `step`. Each item is the number of a step, and the part of the
+/// range in it, counted from that step's start.
+pub fn cut(
+    range: &Range<usize>,
+    step: usize,
+) -> impl Iterator<Item = (usize, Range<usize>)> + use<> {
+    let Range { start, end } = *range;
+    (start / step..end.div_ceil(step))
+        .map(move |index| (index, start.saturating_sub(index * step)..step.min(end - index * step)))
+}

@@ -1,0 +1,214 @@
+//! Room for decoded voxels: memory as far as it is granted, and files without a name beyond that.
+
+use std::{
+    collections::HashMap,
+    env,
+    fs::File,
+    path::{Path, PathBuf},
+    sync::{Arc, Mutex},
+};
+
+use positioned_io::{ReadAt, WriteAt};
+
+use super::{
+    fault::InFile,
+    limits,
+    parallel::{Allowance, Share, lock},
+    runs::Runs,
+};
+use crate::error::Result;
+
+/// The system removes it however the process ends.
+pub fn scratch_file(folder: &Path) -> Result<File> {
+    tempfile::tempfile_in(folder).in_file(folder)
+}
+
+/// An array of bytes.
+pub enum Scratch {
+    Memory(Vec<u8>),
+    File { file: File, folder: PathBuf },
+}
+
+impl Scratch {
+    pub fn file(folder: &Path) -> Result<Self> {
+        Ok(Self::File { file: scratch_file(folder)?, folder: folder.to_owned() })
+    }
+
+    pub fn write(&mut self, runs: &Runs, bytes: &[u8]) -> Result<()> {
+        runs.split(bytes).try_for_each(|(offset, run)| match self {
+            Self::Memory(held) => {
+                held[offset as usize..][..run.len()].copy_from_slice(run);
+                Ok(())
+            }
+            Self::File { file, folder } => file.write_all_at(offset, run).in_file(folder),
+        })
+    }
+
+    pub fn read(&self, runs: &Runs, into: &mut [u8]) -> Result<()> {
+        runs.fill(into, |offset, piece| match self {
+            Self::Memory(held) => {
+                piece.copy_from_slice(&held[offset as usize..][..piece.len()]);
+                Ok(())
+            }
+            Self::File { file, folder } => file.read_exact_at(offset, piece).in_file(folder),
+        })
+    }
+}
+
+/// The decoded chunks that later reads of one source need again. A chunk is what a format
+/// compresses as a unit, such as a strip or a tile.
+#[derive(Clone)]
+pub struct ChunkCache {
+    shared: Arc<Shared>,
+    /// Tells the files of a folder apart.
+    file: usize,
+}
+
+struct Shared {
+    revisited_over: [usize; 3],
+    decoding: Allowance,
+    chunks: Mutex<HashMap<[usize; 3], Arc<CachedChunk>>>,
+    room: Arc<Mutex<Room>>,
+}
+
+struct Room {
+    free_memory: usize,
+    /// The file of the chunks that the memory cannot hold: to write, and to read.
+    file: Option<(File, Arc<File>)>,
+    file_end: u64,
+    /// The places in it that are free again, by their size.
+    free_places: HashMap<usize, Vec<u64>>,
+}
+
+pub struct CachedChunk {
+    place: Place,
+    size: usize,
+    room: Arc<Mutex<Room>>,
+}
+
+enum Place {
+    Memory(Vec<u8>),
+    File(Arc<File>, u64),
+}
+
+impl ChunkCache {
+    /// Reads come back for the rest of a chunk that is wider or taller than `revisited_over`, and
+    /// always for the rest of one that is deep.
+    pub fn new(memory: usize, [width, height]: [usize; 2]) -> Self {
+        // Large chunks need the rest to be decoded on many threads at once.
+        let free_memory = memory - memory / 4;
+        let room = Room { free_memory, file: None, file_end: 0, free_places: HashMap::new() };
+        let shared = Shared {
+            revisited_over: [width, height, 1],
+            decoding: Allowance::new(limits::DECODING_BYTES + memory / 4),
+            chunks: Mutex::default(),
+            room: Arc::new(Mutex::new(room)),
+        };
+        Self { shared: Arc::new(shared), file: 0 }
+    }
+
+    pub fn for_file(&self, file: usize) -> Self {
+        Self { shared: self.shared.clone(), file }
+    }
+
+    /// Waits until a decoder may hold this much.
+    pub fn take_for_decoding(&self, bytes: usize) -> Share<'_> {
+        self.shared.decoding.take(bytes)
+    }
+
+    /// Whether to keep a chunk of this size, after a read that stops short of its end along the
+    /// axes of `has_more`.
+    pub fn keeps(&self, size: [usize; 3], has_more: [bool; 3]) -> bool {
+        (0..3).any(|axis| has_more[axis] && size[axis] > self.shared.revisited_over[axis])
+    }
+
+    /// The chunk of this page and number, which is cached if it is to be kept and dropped if not.
+    /// `decode` fills a new one of `size` bytes. It is `None` if it neither was nor is to be cached.
+    pub fn get(
+        &self,
+        [page, chunk]: [usize; 2],
+        keeps: bool,
+        size: usize,
+        decode: impl FnOnce(&mut CachedChunk) -> Result<()>,
+    ) -> Result<Option<Arc<CachedChunk>>> {
+        let (key, chunks) = ([self.file, page, chunk], &self.shared.chunks);
+        if !keeps {
+            return Ok(lock(chunks).remove(&key));
+        }
+        if let Some(cached) = lock(chunks).get(&key) {
+            return Ok(Some(cached.clone()));
+        }
+        let place = lock(&self.shared.room).take(size)?;
+        let mut cached = CachedChunk { place, size, room: self.shared.room.clone() };
+        decode(&mut cached)?;
+        let cached = Arc::new(cached);
+        lock(chunks).insert(key, cached.clone());
+        Ok(Some(cached))
+    }
+}
+
+impl Room {
+    fn take(&mut self, size: usize) -> Result<Place> {
+        if let Some(rest) = self.free_memory.checked_sub(size) {
+            self.free_memory = rest;
+            return Ok(Place::Memory(Vec::with_capacity(size)));
+        }
+        let reader = match &self.file {
+            Some((_, reader)) => reader.clone(),
+            None => {
+                let file = scratch_file(&env::temp_dir())?;
+                let reader = Arc::new(file.try_clone().in_file(&env::temp_dir())?);
+                self.file.insert((file, reader)).1.clone()
+            }
+        };
+        let start = self.free_places.get_mut(&size).and_then(Vec::pop).unwrap_or_else(|| {
+            self.file_end += size as u64;
+            self.file_end - size as u64
+        });
+        Ok(Place::File(reader, start))
+    }
+}
+
+impl CachedChunk {
+    /// Takes the bytes from `offset` on, where the last ones ended.
+    pub fn append(&mut self, offset: usize, bytes: &[u8]) -> Result<()> {
+        match &mut self.place {
+            Place::Memory(held) => held.extend_from_slice(bytes),
+            Place::File(_, start) => {
+                if let Some((file, _)) = &mut lock(&self.room).file {
+                    file.write_all_at(*start + offset as u64, bytes).in_file(&env::temp_dir())?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub fn read(&self, runs: &Runs, into: &mut [u8]) -> Result<()> {
+        runs.fill(into, |offset, piece| match &self.place {
+            Place::Memory(held) => {
+                piece.copy_from_slice(&held[offset as usize..][..piece.len()]);
+                Ok(())
+            }
+            Place::File(file, start) => file
+                .read_exact_at(start + offset, piece)
+                .or_else(|error| Err(error).in_file(&env::temp_dir())),
+        })
+    }
+
+    pub fn in_memory(&self) -> Option<&[u8]> {
+        match &self.place {
+            Place::Memory(held) => Some(held),
+            Place::File(..) => None,
+        }
+    }
+}
+
+impl Drop for CachedChunk {
+    fn drop(&mut self) {
+        let mut room = lock(&self.room);
+        match self.place {
+            Place::Memory(_) => room.free_memory += self.size,
+            Place::File(_, start) => room.free_places.entry(self.size).or_default().push(start),
+        }
+    }
+}
