@@ -61,9 +61,10 @@ pub mod internal {
         pipeline::{
             batch::{Batch, Finished},
             prepare::Pipeline,
+            preview::Preview,
             request::Request,
             shard::{Shard, merge::Parts},
-            side_file::SideFile,
+            side_file::{MARK, SideFile},
             summary::Summary,
             timeline::TimelineStyle,
         },

@@ -118,12 +118,7 @@ fn single(
     let summary = Summary(&report);
     verbosity.notes(&report.notes()[told..]);
     verbosity.notes(&summary.counts());
-    records.finish(
-        || report.to_json(),
-        &summary.headline(),
-        summary.spans(),
-        summary.preview_png(),
-    )?;
+    records.finish(|| report.to_json(), &summary.headline(), summary.spans(), summary.preview())?;
     if verbosity == Verbosity::Verbose {
         summary.plan().iter().chain([&summary.times()]).for_each(|line| terminal::line(line));
     }

@@ -6,6 +6,7 @@ mod flags;
 mod help;
 mod inspect;
 mod manual;
+mod preview;
 mod records;
 mod signals;
 mod status;

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use volfilter::{
     Error,
-    internal::{SideFile, Span, TimelineStyle},
+    internal::{Preview, SideFile, Span, TimelineStyle},
 };
 
 use super::flags::RunFlags;
@@ -64,7 +64,7 @@ impl Records {
         json: impl Fn() -> String,
         title: &str,
         spans: &[Span],
-        png: Option<&[u8]>,
+        preview: Option<(String, &Preview)>,
     ) -> Result<()> {
         if let Some(file) = self.report {
             file.finish(json().as_bytes())?;
@@ -72,8 +72,8 @@ impl Records {
         if let Some((file, style)) = self.timeline {
             file.finish(style.render(title, spans).as_bytes())?;
         }
-        if let Some((file, png)) = self.preview.zip(png) {
-            file.finish(png)?;
+        if let Some((file, (title, preview))) = self.preview.zip(preview) {
+            file.finish(&super::preview::to_png(&title, preview)?)?;
         }
         Ok(())
     }

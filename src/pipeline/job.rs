@@ -149,7 +149,7 @@ impl Job<'_> {
         };
         let mask = self.mask.as_mut().map(|mask| &mut *mask.source as _);
         let mut outcome = runner.run(&task, Ports { source, mask, sink }, observer)?;
-        report.preview = preview.map(|preview| preview.to_png(&report.title())).transpose()?;
+        report.preview = preview;
         outcome.notes.splice(..0, report.outcome.notes.drain(..));
         outcome.notes.extend(self.rounding.get().map(|note| format!("{}: {note}", report.input)));
         report.outcome = outcome;

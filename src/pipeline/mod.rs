@@ -7,7 +7,7 @@ mod lab;
 mod notes;
 mod options;
 pub mod prepare;
-mod preview;
+pub mod preview;
 mod region;
 pub mod report;
 pub mod request;

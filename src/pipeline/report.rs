@@ -30,7 +30,7 @@ pub struct Report {
     pub(super) deleted: Vec<std::path::PathBuf>,
     pub(super) outcome: Outcome,
     pub(super) seconds: f64,
-    pub(super) preview: Option<Vec<u8>>,
+    pub(super) preview: Option<super::preview::Preview>,
 }
 
 impl Report {

@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// Stands near the start of each side file, so that the next run knows it may be replaced.
-pub(super) const MARK: &str = "made by volfilter";
+pub const MARK: &str = "made by volfilter";
 const MARK_WITHIN: u64 = 256;
 
 pub struct SideFile {

@@ -1,5 +1,6 @@
 //! What a job did, in words.
 
+use super::preview::Preview;
 use super::region::unbinned;
 use super::{report::Report, timeline::busy_seconds};
 use crate::volume::{Z, extent_of};
@@ -98,7 +99,8 @@ impl Summary<'_> {
         &self.0.outcome.spans
     }
 
-    pub fn preview_png(&self) -> Option<&[u8]> {
-        self.0.preview.as_deref()
+    /// The preview, if one was asked for, with its heading.
+    pub fn preview(&self) -> Option<(String, &Preview)> {
+        self.0.preview.as_ref().map(|preview| (self.0.title(), preview))
     }
 }

@@ -5,6 +5,7 @@
 //! | `VOLFILTER_REQUIRE_OPENCL=1` | a missing OpenCL runtime fails the tests that would be skipped |
 //! | `VOLFILTER_REQUIRE_TOOLS=1` | so does a missing `zstd` or GNU `parallel` |
 //! | `VOLFILTER_TEST_DEVICE` | the device to test in place of `opencl` |
+//! | `VOLFILTER_TEST_OPTIMISE=1` | PoCL optimises the kernels, as it does for users |
 //! | `VOLFILTER_TEST_BINARY` | the program to test in place of the one just built |
 
 #[macro_use]

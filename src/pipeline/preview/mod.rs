@@ -1,27 +1,24 @@
-//! A picture of the three middle sections of the first volume, before and after a filter.
+//! The three middle sections of the first volume, before and after a filter.
 //!
 //! The sections are tapped from the streams of the run itself, so that pipes need no second pass.
 
-mod canvas;
-mod draw;
 mod sections;
-
-use std::path::Path;
 
 use sections::Sections;
 
 use super::region::unbinned;
 use crate::{
-    error::{Error, Result},
+    error::Result,
     format::{Format, Header},
     spec::volumes::Reading,
     stream::Task,
     volume::{ReadPlan, Region, Sink, Source, Spacing},
 };
 
+#[derive(Clone, Debug)]
 pub struct Preview {
-    before: Sections,
-    after: Sections,
+    pub before: Sections,
+    pub after: Sections,
 }
 
 impl Preview {
@@ -42,11 +39,6 @@ impl Preview {
     ) -> (TappedSource<'a>, Box<dyn Sink + 'a>) {
         let sink = TappedSink { sink, sections: &mut self.after };
         (TappedSource { source, sections: &mut self.before }, Box::new(sink))
-    }
-
-    pub fn to_png(&self, title: &str) -> Result<Vec<u8>> {
-        let picture = draw::draw(title, &self.before, &self.after);
-        picture.to_png().map_err(|cause| Error::io(Path::new("the preview"), cause.into()))
     }
 }
 

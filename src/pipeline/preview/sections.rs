@@ -12,7 +12,7 @@ use crate::{
 /// The least and greatest side of a panel, in pixels.
 const PANEL: [usize; 2] = [400, 768];
 
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub struct Section {
     /// The axes that run across, down and through the section.
     pub axes: [usize; 3],
@@ -25,6 +25,7 @@ pub struct Section {
     pub values: Vec<f64>,
 }
 
+#[derive(Clone, Debug)]
 pub struct Sections {
     pub views: [Section; 3],
     /// The voxels that stream past are bins of this size, counted from this one.

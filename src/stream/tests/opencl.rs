@@ -26,6 +26,14 @@ const SMALL_IMAGE: Extent = [96, 48, 48];
 fn devices() -> Option<&'static [Arc<OpenDevice>; 3]> {
     static DEVICES: OnceLock<Option<[Arc<OpenDevice>; 3]>> = OnceLock::new();
     let open = || {
+        if std::env::var_os("VOLFILTER_TEST_OPTIMISE").is_none() {
+            // PoCL's optimiser would take three quarters of the tests' time.
+            // SAFETY: Rust's readers of the environment take a lock, and PoCL is not loaded yet.
+            unsafe {
+                std::env::set_var("POCL_EXTRA_BUILD_FLAGS", "-cl-opt-disable");
+                std::env::set_var("POCL_WORK_GROUP_SPECIALIZATION", "0");
+            }
+        }
         let choice =
             std::env::var("VOLFILTER_TEST_DEVICE").unwrap_or("opencl".into()).parse().unwrap();
         let real: DeviceInfo = named_devices(&choice).ok()?.pop()?;

@@ -115,6 +115,12 @@ impl Scratch {
     pub fn program(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
         let mut command = Command::new(program);
         command.current_dir(self.path("")).env("VOLFILTER_DEVICE", &self.device);
+        // PoCL's optimiser would take three quarters of the tests' time.
+        for (name, value) in
+            [("POCL_EXTRA_BUILD_FLAGS", "-cl-opt-disable"), ("POCL_WORK_GROUP_SPECIALIZATION", "0")]
+        {
+            command.envs(env::var_os("VOLFILTER_TEST_OPTIMISE").is_none().then_some((name, value)));
+        }
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
     }

@@ -2,7 +2,7 @@
 
 use noto_sans_mono_bitmap::{FontWeight, RasterHeight, get_raster, get_raster_width};
 
-use crate::pipeline::side_file::MARK;
+use volfilter::internal::MARK;
 
 pub type Colour = [u8; 3];
 

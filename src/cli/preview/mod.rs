@@ -1,10 +1,9 @@
 //! Lays sections out as a table: a row for each view, and columns for before, after and difference.
 
-use super::{
-    canvas::{CHARACTER_WIDTH, Canvas, Colour, LINE_HEIGHT},
-    sections::Sections,
-};
-use crate::text::rounded;
+mod canvas;
+
+use canvas::{CHARACTER_WIDTH, Canvas, Colour, LINE_HEIGHT};
+use volfilter::internal::{Preview, rounded};
 
 const GAP: usize = 12;
 const NAN_COLOUR: Colour = [255, 0, 255];
@@ -84,7 +83,7 @@ fn shared_range(before: [f64; 2], after: [f64; 2]) -> Option<[f64; 2]> {
     }
 }
 
-pub fn draw(title: &str, before: &Sections, after: &Sections) -> Canvas {
+pub fn to_png(title: &str, Preview { before, after }: &Preview) -> anyhow::Result<Vec<u8>> {
     let [old, new] = [before, after].map(|it| it.views.each_ref().map(|view| view.values.clone()));
     let ranges = [&old, &new].map(|views| usual_range(views.iter().flatten().copied()));
     let ranges = shared_range(ranges[0], ranges[1]).map_or(ranges, |shared| [shared; 2]);
@@ -116,5 +115,5 @@ pub fn draw(title: &str, before: &Sections, after: &Sections) -> Canvas {
         }
         top += view.rows.len() + GAP;
     }
-    canvas
+    Ok(canvas.to_png()?)
 }
