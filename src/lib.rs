@@ -39,6 +39,7 @@ pub use graph::{
     border::Border,
     stage::{Even, NanRule, Which},
 };
+pub use ops::BinBy;
 pub use pipeline::{Options, Report, filter_file};
 pub use spec::{Filter, Lengths, Window};
 pub use volume::{LengthUnit, SampleType};

@@ -36,9 +36,10 @@ impl Filter {
         self.set("truncate", sigmas, Some("`truncate` must follow a Gaussian"))
     }
 
-    /// The first FWHM that has no unit, and its numbers.
+    /// The first FWHM that is in voxels of the input, and its numbers.
     pub(crate) fn fwhm_in_voxels(&self) -> Option<(Lengths, [f64; 3])> {
-        let mut widths = self.specs.iter().filter_map(|spec| spec.optional::<Lengths>("fwhm"));
+        let unbinned = self.specs.iter().take_while(|spec| *spec.op != bin::OP);
+        let mut widths = unbinned.filter_map(|spec| spec.optional::<Lengths>("fwhm"));
         let width = widths.find(|width| !width.has_unit())?;
         Some((width, width.in_voxels(None).ok()?))
     }

@@ -1,5 +1,6 @@
 //! The filters: one file for each, and the table from which commands, chains and JSON come.
 
+mod bin;
 mod convolve;
 mod gaussian;
 mod max;
@@ -10,8 +11,11 @@ mod outliers;
 mod percentile;
 #[cfg(test)]
 mod tests;
+mod tophat;
 
 use std::{path::Path, str::FromStr};
+
+pub use bin::BinBy;
 
 // Each filter's file takes these names with `use super::*`.
 use crate::{
@@ -37,6 +41,8 @@ pub static OPS: OpTable = OpTable(&[
     &mean::OP,
     &gaussian::OP,
     &convolve::OP,
+    &tophat::OP,
+    &bin::OP,
 ]);
 
 impl Filter {

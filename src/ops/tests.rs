@@ -7,7 +7,7 @@ use crate::{
     graph::{
         footprint::Footprint,
         program::{Program, ProgramInput},
-        stage::Even,
+        stage::{Even, Which},
         step::{Stencil, Step, Work},
     },
     spec::json,
@@ -122,6 +122,12 @@ fn mistakes_are_named_with_their_stage_and_word() {
         ("outliers", &["needs --threshold"]),
         ("outliers --threshold -1", &["0 or more"]),
         ("gaussian --sigma -1", &["0 or more"]),
+        ("tophat --which both", &["'both'", "bright, dark"]),
+        ("median --which dark", &["belongs to outliers, tophat"]),
+        ("bin", &["needs --factor"]),
+        ("bin --factor 2,0,2", &["--factor", "at least 1"]),
+        ("bin --factor 256", &["--factor", "255"]),
+        ("bin --factor 2um", &["--factor", "not in voxels"]),
         ("convolve --kernel 'a b", &["never closed"]),
         ("convolve --kernel [[[1,2],[3]]]", &["ragged", "[0][1]"]),
         ("convolve --kernel [[[1,[2]]]]", &["ragged"]),
@@ -145,6 +151,26 @@ fn mistakes_are_named_with_their_stage_and_word() {
 fn a_method_on_the_wrong_stage_is_refused() {
     let filter = Filter::min(Window::size([3; 3])).even(Even::Mean);
     assert!(steps(&filter, &Spacing::default()).unwrap_err().to_string().contains("median"));
+}
+
+#[test]
+fn constructors_equal_their_words() {
+    let tophat = |which| Filter::tophat(Window::ball(2.0), which);
+    let words = "tophat --radius 2 --shape ball --which dark | bin --factor 2,2,1 --by max";
+    assert_eq!(
+        tophat(Which::Dark).then(Filter::bin([2, 2, 1], BinBy::Max)),
+        words.parse().unwrap()
+    );
+    let refusal = steps(&tophat(Which::Both), &Spacing::default()).unwrap_err();
+    assert!(refusal.to_string().contains("bright, dark"), "{refusal}");
+}
+
+#[test]
+fn lengths_after_a_bin_use_the_grown_spacing() {
+    let words = "bin --factor 2,1,3 | bin --factor 1,1,2 | median --radius 4.8mm";
+    assert_eq!(last_step(words, &spacing(0.8)).unwrap().size, [7, 13, 3]);
+    let given = format!("{words} --voxel-size 2.4mm");
+    assert_eq!(last_step(&given, &spacing(0.8)).unwrap().size, [3, 5, 1]);
 }
 
 #[test]
@@ -174,6 +200,8 @@ fn stage() -> impl Strategy<Value = String> {
         "outliers --threshold 0.1",
         "gaussian --sigma 0.7,1,0",
         "gaussian --fwhm 2mm",
+        "tophat",
+        "bin --factor 2,3,1",
         "convolve --kernel [[0.1,-2],[1e-30,7]]",
     ];
     let values = "0 1 3 -1 2.5 1e9 nan inf 3,2,1 1x2 1.6mm 2,2,0um ball mean dark wrap constant \

@@ -126,6 +126,23 @@ def program_medians(scratch: Path) -> Iterator[Case]:
         yield tool, f"median --border shrink{options} --type f32", INTEGERS, answer
 
 
+def scipy_tophats() -> Iterator[Case]:
+    lopsided = np.array([[[1, 0, 0, 1], [0, 0, 1, 1], [1, 0, 0, 0]], [[0, 1, 0, 0]] * 3])
+    windows: list[tuple[str, dict[str, Any], Volume]] = [
+        ("--size 4,3,2", {"size": (2, 3, 4)}, INTEGERS),
+        (f"--footprint {inline(lopsided)}", {"footprint": lopsided}, INTEGERS),
+        ("--shape ball --radius 1", {"footprint": ndimage.generate_binary_structure(3, 1)}, FLOATS),
+    ]
+    for mode in BORDERS:
+        border = f"--border {mode}" + (" --fill 30000" if mode == "constant" else "")
+        for window, keywords, volume in windows:
+            for which, tophat in (("bright", ndimage.white_tophat), ("dark", ndimage.black_tophat)):
+                # SciPy wraps a negative difference of unsigned integers, where we saturate.
+                answer = tophat(volume.astype(np.float32), mode=mode, cval=30000, **keywords)
+                answer = answer if volume is FLOATS else answer.clip(0).astype(volume.dtype)
+                yield "SciPy", f"tophat {window} --which {which} {border}", volume, answer
+
+
 def main() -> None:
     voxels = bytearray()
 
@@ -136,7 +153,8 @@ def main() -> None:
         return {"type": TYPE_NAMES[volume.dtype.name], "offset": voxels.index(data)}
 
     with tempfile.TemporaryDirectory() as scratch:
-        groups = (scipy_ranks(), scipy_linear(), library_medians(), program_medians(Path(scratch)))
+        medians = (library_medians(), program_medians(Path(scratch)))
+        groups = (scipy_ranks(), scipy_linear(), *medians, scipy_tophats())
         lines = [
             json.dumps({"tool": tool, "words": words, "input": stored(a), "answer": stored(b)})
             for group in groups

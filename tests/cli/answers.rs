@@ -35,7 +35,7 @@ fn check(scratch: &Scratch, chooses: impl Fn(&str, bool) -> bool) -> usize {
 }
 
 fn ranks_equal_scipy(scratch: &Scratch) {
-    assert_eq!(check(scratch, |tool, is_linear| tool == "SciPy" && !is_linear), 16);
+    assert_eq!(check(scratch, |tool, is_linear| tool == "SciPy" && !is_linear), 46);
 }
 
 fn linear_filters_agree_with_scipy(scratch: &Scratch) {

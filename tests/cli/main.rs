@@ -12,6 +12,7 @@ mod support;
 
 mod answers;
 mod batches;
+mod bin;
 mod chains;
 #[cfg(all(target_os = "linux", target_pointer_width = "64"))]
 mod device_faults;
@@ -38,5 +39,6 @@ mod scale;
 mod shards;
 #[cfg(unix)]
 mod terminal;
+mod tophat;
 mod units;
 mod usage;

@@ -57,6 +57,18 @@ fn a_mistake_gets_its_status_and_advice_and_writes_nothing() {
     scratch.fails("median absent.nii out.nii", 1, &["absent.nii"]);
 }
 
+#[cfg(unix)]
+#[test]
+fn endless_text_is_refused_at_a_stated_limit() {
+    let scratch = Scratch::new();
+    scratch.save("in.nii", &Volume::noise("u8", [5, 4, 3]));
+    for option in ["run --spec", "convolve --kernel", "median --footprint"] {
+        scratch.fails(&format!("{option} /dev/zero in.nii out.nii"), 2, &["/dev/zero", "8 MiB"]);
+    }
+    scratch.write("long.json", format!("[1,{:64}{}2]", "", " ".repeat(9 << 20)));
+    scratch.ok("convolve --kernel long.json in.nii out.nii");
+}
+
 #[test]
 fn an_existing_output_is_refused_skipped_or_replaced() {
     let scratch = Scratch::new();

@@ -6,7 +6,7 @@ use fastrand::Rng;
 use ndarray::Array3;
 
 use crate::{
-    Border, Even, Filter, NanRule, Which, Window,
+    BinBy, Border, Even, Filter, NanRule, Which, Window,
     graph::{
         program::{Program, ProgramInput},
         weights::outer_product,
@@ -26,6 +26,8 @@ pub enum Family {
     Conversion,
     /// Averages that are too tall for a device's local memory.
     Tall,
+    /// Top-hats and bins, alone and in chains: steps with two inputs or a stride.
+    Graph,
 }
 
 pub struct Case {
@@ -109,6 +111,7 @@ impl Case {
                         filter(rng, family)
                     })
                     .collect(),
+                Family::Graph => graph(rng, extent),
                 _ => vec![filter(rng, family)],
             };
             let chain = filters.into_iter().fold(Filter::default(), Filter::then);
@@ -120,8 +123,10 @@ impl Case {
                 _ => {}
             }
         };
-        let is_summed =
-            matches!(family, Family::Linear | Family::LargeKernel | Family::Chain | Family::Tall);
+        let is_summed = matches!(
+            family,
+            Family::Linear | Family::LargeKernel | Family::Chain | Family::Tall | Family::Graph
+        );
         let samples = samples(rng, sample, voxel_count(extent), is_summed);
         let mask = mask_density.map(|density| {
             samples.iter().map(|_| if rng.f64() < density { rng.u8(1..) } else { 0 }).collect()
@@ -160,6 +165,24 @@ fn samples(rng: &mut Rng, sample: SampleType, count: usize, is_summed: bool) -> 
     (0..count).map(draw).collect()
 }
 
+/// One to three stages, of which at least one is a top-hat or a bin.
+fn graph(rng: &mut Rng, mut extent: Extent) -> Vec<Filter> {
+    let count = rng.usize(1..=3);
+    let certain = rng.usize(..count);
+    let draw = |index| match rng.u8(..if index == certain { 2 } else { 4 }) {
+        0 => filter(rng, Family::Graph),
+        1 => {
+            let factor = extent.map(|length| rng.usize(1..=length.min(4)));
+            extent = std::array::from_fn(|axis| extent[axis] / factor[axis]);
+            let nan = pick(rng, &[NanRule::Omit, NanRule::Propagate]);
+            Filter::bin(factor, pick(rng, &[BinBy::Mean, BinBy::Min, BinBy::Max])).nan(nan)
+        }
+        2 => filter(rng, Family::SmallRank),
+        _ => filter(rng, Family::Linear),
+    };
+    (0..count).map(draw).collect()
+}
+
 fn filter(rng: &mut Rng, family: Family) -> Filter {
     use Border::*;
     use NanRule::{Error, Omit, Propagate};
@@ -176,6 +199,10 @@ fn filter(rng: &mut Rng, family: Family) -> Filter {
             )),
             _ => convolution(rng, &[[3, 3, 3], [4, 1, 2], [5, 6, 7], [1, 1, 1], [13, 12, 2]]),
         },
+        Family::Graph => {
+            let size = pick(rng, &[Family::SmallRank, Family::Rank]);
+            Filter::tophat(window(rng, size), pick(rng, &[Which::Bright, Which::Dark]))
+        }
         Family::Tall if rng.bool() => Filter::gaussian([0.4, 17.0, 0.0]),
         Family::Tall => Filter::mean(Window::ball([1.0, 66.0, 0.0])),
         Family::LargeKernel => convolution(rng, &[[11, 12, 13], [33, 17, 3], [2, 41, 19]]),

@@ -1,0 +1,45 @@
+//! The white and black top-hats.
+
+use super::*;
+use crate::graph::stage::Which;
+
+pub static OP: Op = Op {
+    name: "tophat",
+    about: "Keep what is smaller than the window, and remove the background",
+    examples: &[
+        "--size 15,15,5 in.tif spots.tif",
+        "--shape ball --radius 1.2um --which dark in.tif holes.tif",
+    ],
+    parameters: &[WINDOW, &[WHICH.or("bright")]],
+    omits_nan: true,
+    resolve,
+};
+
+const WHICH: Parameter = Parameter::new(
+    "which",
+    Syntax::Choice(&["bright", "dark"]),
+    "Bright: the voxel minus its opening. Dark: its closing minus the voxel",
+);
+
+impl Filter {
+    /// The voxel minus its opening for [`Which::Bright`], and its closing minus the voxel for
+    /// [`Which::Dark`], as `white_tophat` and `black_tophat` of `scipy.ndimage`.
+    pub fn tophat(window: Window, which: Which) -> Self {
+        Self::of(StageSpec::new(&OP).with_window(window).with("which", Argument::choice(which)))
+    }
+}
+
+fn resolve(spec: &StageSpec, spacing: Option<&Spacing>) -> Result<Stage> {
+    let which: Which = spec.choice("which")?;
+    Ok(Stage::over(spec.window(spacing)?, move |builder, input, window| {
+        if which == Which::Bright {
+            let eroded = builder.rank(input, window, Rank::Min)?;
+            let opened = builder.rank(eroded, &window.mirrored(), Rank::Max)?;
+            Ok(builder.subtract(input, opened))
+        } else {
+            let dilated = builder.rank(input, &window.mirrored(), Rank::Max)?;
+            let closed = builder.rank(dilated, window, Rank::Min)?;
+            Ok(builder.subtract(closed, input))
+        }
+    }))
+}
