@@ -29,7 +29,7 @@ fn the_reference_gives_the_recorded_answers() {
     assert!(cases.clone().count() > 40);
     for case in cases.map(|line| serde_json::from_str::<Value>(line).unwrap()) {
         let words = case["words"].as_str().unwrap();
-        let ((sample, mut samples), (answer_type, answers)) =
+        let ((sample, samples), (answer_type, answers)) =
             (stored(&case["input"]), stored(&case["answer"]));
         let filter: Filter = words.parse().unwrap();
         let stages = filter.stages(&Spacing::default()).unwrap();
@@ -39,11 +39,12 @@ fn the_reference_gives_the_recorded_answers() {
             filter.output_type,
         )
         .unwrap();
-        let mut results = Vec::new();
+        let (mut values, mut results) = (vec![samples], Vec::new());
         for step in &program.steps {
-            results =
-                reference::run(step, &Volume { extent: EXTENT, samples: &samples, mask: None });
-            samples = results.iter().map(|result| result.raw).collect();
+            let volume = Volume { extent: EXTENT, samples: &values[step.inputs[0]], mask: None };
+            let second = step.inputs.get(1).map(|&second| &values[second][..]);
+            results = reference::run_with(step, &volume, second);
+            values.push(results.iter().map(|result| result.raw).collect());
         }
         assert_eq!(results.len(), answers.len());
         for (result, answer) in results.iter().zip(answers) {

@@ -61,10 +61,6 @@ pub fn run_with(step: &Step, volume: &Volume, second: Option<&[u64]>) -> Vec<Ans
     (0..width * height * depth).map(answer_at).map(Answer::from).collect()
 }
 
-pub fn run(step: &Step, volume: &Volume) -> Vec<Answer> {
-    run_with(step, volume, None)
-}
-
 fn windowed(step: &Step, volume: &Volume) -> Vec<Answer> {
     let taps: Vec<(Extent, f64)> = match &step.work {
         Work::Select(selection) => selection.footprint.cells().map(|cell| (cell, 1.0)).collect(),

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::{border::Border, builder::Builder, footprint::Footprint, step::Value};
 use crate::{
     error::Result,
+    text::dimensions,
     volume::{Effect, Extent, SampleType},
 };
 
@@ -87,6 +88,12 @@ impl Stage {
     pub fn averages(self) -> Self {
         let effect = if self.size == [1; 3] { Effect::Selects } else { Effect::Blends };
         Self { scaling: Scaling::UpToRounding, effect, ..self }
+    }
+
+    /// Its name and window, such as `median 7x7x7`.
+    pub fn describe(&self) -> String {
+        let detail = self.detail.as_ref().map_or(String::new(), |detail| format!(" ({detail})"));
+        format!("{} {}{detail}", self.name, dimensions(self.size))
     }
 }
 

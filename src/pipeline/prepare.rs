@@ -137,7 +137,7 @@ impl Pipeline {
         let output = part.as_ref().map_or(to.clone(), |part| Location::Path(part.path.clone()));
         let report = Report {
             filter: filter.clone(),
-            stages: filter.describe(&stages),
+            stages: stages.iter().map(Stage::describe).collect(),
             input: name,
             output: name_of(&output, "standard output"),
             found: header.describe(),

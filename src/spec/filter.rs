@@ -14,7 +14,6 @@ use crate::{
         border::Border,
         stage::{NanRule, Stage},
     },
-    text::dimensions,
     volume::{SampleType, Spacing},
 };
 
@@ -140,15 +139,6 @@ impl Filter {
     pub(crate) fn has_units(&self) -> bool {
         let mut arguments = self.specs.iter().flat_map(|spec| spec.arguments.values());
         arguments.any(|argument| matches!(argument, Argument::Lengths(it) if it.has_unit()))
-    }
-
-    /// Each stage's name and window, such as `median 7x7x7`.
-    pub(crate) fn describe(&self, stages: &[Stage]) -> Vec<String> {
-        let describe = |Stage { name, size, detail, .. }: &Stage| {
-            let detail = detail.as_ref().map_or(String::new(), |detail| format!(" ({detail})"));
-            format!("{name} {}{detail}", dimensions(*size))
-        };
-        stages.iter().map(describe).collect()
     }
 
     /// The spacing that was given in place of the file's.

@@ -68,6 +68,11 @@ fn chains() {
 }
 
 #[test]
+fn tophats_and_bins() {
+    matches_reference(cases(Family::Graph, 64), &["subtraction"]);
+}
+
+#[test]
 fn conversions() {
     matches_reference(cases(Family::Conversion, 200), &["conversion"]);
 }

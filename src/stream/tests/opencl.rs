@@ -138,6 +138,11 @@ fn chains() {
 }
 
 #[test]
+fn tophats_and_bins() {
+    matches_reference(cases(Family::Graph, 6), &["subtraction"]);
+}
+
+#[test]
 fn conversions() {
     matches_reference(cases(Family::Conversion, 16), &["conversion"]);
 }
