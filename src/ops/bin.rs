@@ -12,18 +12,18 @@ pub static OP: Op = Op {
     name: "bin",
     about: "Shrink a volume: one voxel for each whole block",
     examples: &["--factor 2 in.tif half.tif", "--factor 4,4,1 --by max in.tif overview.tif"],
-    parameters: &[&[FACTOR, BY.or("mean")]],
+    parameters: &[OWN],
     omits_nan: true,
     resolve,
 };
 
-const FACTOR: Parameter = Parameter::new(
-    "factor",
-    Syntax::Widths,
-    "Voxels in a block: 2 or 4,4,1. A part block at the far end is dropped",
-);
-const BY: Parameter =
-    Parameter::new("by", Syntax::Choice(&["mean", "min", "max"]), "What a block becomes");
+#[rustfmt::skip]
+const OWN: &[Parameter] = &[
+    Parameter::new("factor", Syntax::Widths,
+        "Voxels in a block: 2 or 4,4,1. A part block at the far end is dropped"),
+    Parameter::new("by", Syntax::Choice(&["mean", "min", "max"]),
+        "What a block becomes").or("mean"),
+];
 
 /// What a block of voxels becomes when it is binned.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -16,12 +16,10 @@ pub static OP: Op = Op {
     resolve,
 };
 
+#[rustfmt::skip]
 const OWN: &[Parameter] = &[
-    Parameter::new(
-        "kernel",
-        Syntax::Grid,
-        "Weights from a volume, or from JSON nested as [z][y][x]",
-    ),
+    Parameter::new("kernel", Syntax::Grid,
+        "Weights from a volume, or from JSON nested as [z][y][x]"),
     Parameter::new("correlate", Syntax::Switch, "Do not flip the kernel"),
     Parameter::new("normalize", Syntax::Switch, "Scale the kernel to a sum of one"),
 ];

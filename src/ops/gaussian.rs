@@ -10,20 +10,19 @@ pub static OP: Op = Op {
         "--sigma 2,2,1 in.tif out.tif",
         "--fwhm 4mm --mask brain.nii.gz bold.nii.gz smooth.nii.gz",
     ],
-    parameters: &[&[SIGMA, FWHM, TRUNCATE.or("4")]],
+    parameters: &[OWN],
     omits_nan: true,
     resolve,
 };
 
-const SIGMA: Parameter = Parameter::new(
-    "sigma",
-    Syntax::Lengths,
-    "Standard deviation, in voxels or in nm, um or mm; 0 skips an axis",
-);
-const FWHM: Parameter =
-    Parameter::new("fwhm", Syntax::Lengths, "Full width at half maximum, in place of --sigma");
-const TRUNCATE: Parameter =
-    Parameter::new("truncate", Syntax::Number("N"), "Cut the weights off at this many sigmas");
+#[rustfmt::skip]
+const OWN: &[Parameter] = &[
+    Parameter::new("sigma", Syntax::Lengths,
+        "Standard deviation, in voxels or in nm, um or mm; 0 skips an axis"),
+    Parameter::new("fwhm", Syntax::Lengths, "Full width at half maximum, in place of --sigma"),
+    Parameter::new("truncate", Syntax::Number("N"),
+        "Cut the weights off at this many sigmas").or("4"),
+];
 
 impl Filter {
     /// Gaussian smoothing. A sigma of 0 skips its axis.

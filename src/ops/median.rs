@@ -11,18 +11,18 @@ pub static OP: Op = Op {
         "--shape ball --radius 1.2um in.tif out.tif",
         "--size 5,5,3 --z-range 10:20 --preview look.png in.tif trial.tif",
     ],
-    parameters: &[WINDOW, &[EVEN.or("upper")]],
+    parameters: &[WINDOW, OWN],
     omits_nan: true,
     resolve: |spec, spacing| {
         Ok(Stage::rank(spec.window(spacing)?, Rank::Median(spec.choice("even")?)))
     },
 };
 
-const EVEN: Parameter = Parameter::new(
-    "even",
-    Syntax::Choice(&["upper", "lower", "mean"]),
-    "The median of an even number of voxels",
-);
+#[rustfmt::skip]
+const OWN: &[Parameter] = &[
+    Parameter::new("even", Syntax::Choice(&["upper", "lower", "mean"]),
+        "The median of an even number of voxels").or("upper"),
+];
 
 impl Filter {
     /// `sorted[N / 2]` of the N valid voxels in the window.

@@ -13,18 +13,18 @@ pub static OP: Op = Op {
         "--size 3 --threshold 500 in.tif out.tif",
         "--size 5,5,1 --threshold 200 --which bright in.tif out.tif",
     ],
-    parameters: &[WINDOW, &[THRESHOLD, WHICH.or("both")]],
+    parameters: &[WINDOW, OWN],
     omits_nan: true,
     resolve,
 };
 
-const THRESHOLD: Parameter = Parameter::new(
-    "threshold",
-    Syntax::Number("T"),
-    "Replace voxels that differ from the median by this much or more",
-);
-const WHICH: Parameter =
-    Parameter::new("which", Syntax::Choice(&["bright", "dark", "both"]), "The outliers to replace");
+#[rustfmt::skip]
+const OWN: &[Parameter] = &[
+    Parameter::new("threshold", Syntax::Number("T"),
+        "Replace voxels that differ from the median by this much or more"),
+    Parameter::new("which", Syntax::Choice(&["bright", "dark", "both"]),
+        "The outliers to replace").or("both"),
+];
 
 impl Filter {
     /// The median where the voxel is NaN or differs from it by `threshold` or more; else the voxel.

@@ -14,12 +14,10 @@ pub static OP: Op = Op {
     resolve,
 };
 
+#[rustfmt::skip]
 const OWN: &[Parameter] = &[
-    Parameter::new(
-        "percentile",
-        Syntax::Number("P"),
-        "From 0 (the least voxel) to 100 (the greatest)",
-    ),
+    Parameter::new("percentile", Syntax::Number("P"),
+        "From 0 (the least voxel) to 100 (the greatest)"),
     Parameter::new("rank", Syntax::Count("R"), "Place among the sorted voxels, from 0"),
 ];
 

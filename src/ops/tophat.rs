@@ -10,16 +10,16 @@ pub static OP: Op = Op {
         "--size 15,15,5 in.tif spots.tif",
         "--shape ball --radius 1.2um --which dark in.tif holes.tif",
     ],
-    parameters: &[WINDOW, &[WHICH.or("bright")]],
+    parameters: &[WINDOW, OWN],
     omits_nan: true,
     resolve,
 };
 
-const WHICH: Parameter = Parameter::new(
-    "which",
-    Syntax::Choice(&["bright", "dark"]),
-    "Bright: the voxel minus its opening. Dark: its closing minus the voxel",
-);
+#[rustfmt::skip]
+const OWN: &[Parameter] = &[
+    Parameter::new("which", Syntax::Choice(&["bright", "dark"]),
+        "Bright: the voxel minus its opening. Dark: its closing minus the voxel").or("bright"),
+];
 
 impl Filter {
     /// The voxel minus its opening for [`Which::Bright`], and its closing minus the voxel for

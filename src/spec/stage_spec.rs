@@ -15,7 +15,6 @@ use crate::{
     error::Result,
     graph::{
         border::Border,
-        footprint::Footprint,
         stage::{Edges, NanRule, Stage},
     },
     volume::Spacing,
@@ -45,7 +44,7 @@ impl StageSpec {
     }
 
     pub fn with_window(mut self, window: Window) -> Self {
-        self.arguments.extend(window.arguments());
+        self.arguments.extend(window.arguments);
         self
     }
 
@@ -54,11 +53,10 @@ impl StageSpec {
         for setting in settings.iter().filter(|it| it.parameter.scope != Scope::Chain) {
             spec = spec.with(setting.parameter.name, setting.read()?);
         }
-        if !op.parameters.contains(&WINDOW) {
-            return Ok(spec);
+        if op.parameters.contains(&WINDOW) {
+            spec.complete_window()?;
         }
-        let window = Window::of(&spec)?;
-        Ok(spec.with_window(window))
+        Ok(spec)
     }
 
     /// The value of an option, if it is given or has a default.
@@ -94,11 +92,6 @@ impl StageSpec {
             }
             (first, _) => Ok(first),
         }
-    }
-
-    /// The window in voxels, for a filter that has the options of [`WINDOW`].
-    pub fn window(&self, spacing: Option<&Spacing>) -> Result<Footprint> {
-        Window::of(self)?.resolve(spacing)
     }
 
     pub(super) fn border(&self) -> Border {

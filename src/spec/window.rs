@@ -1,7 +1,6 @@
 //! The neighbourhood of a rank or mean filter.
 
 use ndarray::ArrayView3;
-use serde::{Deserialize, Serialize};
 
 use super::{
     grid::Grid,
@@ -41,85 +40,68 @@ pub const WINDOW: &[Parameter] = &[
 /// ```
 #[derive(Clone, Debug, PartialEq)]
 pub struct Window {
-    reach: Reach,
-    shape: Shape,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-enum Reach {
-    Size(Extent),
-    Radius(Lengths),
-    Footprint(Grid),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-enum Shape {
-    Box,
-    Ball,
+    /// As the options of [`WINDOW`] would give it.
+    pub(super) arguments: Vec<(&'static str, Argument)>,
 }
 
 impl Window {
     /// A box of these full widths along x, y and z. An even width `s` covers the offsets
     /// `-s/2 ..= s/2 - 1`, as in SciPy.
     pub fn size(xyz: [usize; 3]) -> Self {
-        Self { reach: Reach::Size(xyz), shape: Shape::Box }
+        Self::shaped("box", ("size", xyz.into()))
     }
 
     /// A box that reaches this far from its centre.
     pub fn radius(radius: impl Into<Lengths>) -> Self {
-        Self { reach: Reach::Radius(radius.into()), shape: Shape::Box }
+        Self::shaped("box", ("radius", Argument::Lengths(radius.into())))
     }
 
     /// The offsets with `(x/rx)² + (y/ry)² + (z/rz)² <= 1`. A radius of 0 flattens its axis.
     pub fn ball(radius: impl Into<Lengths>) -> Self {
-        Self { reach: Reach::Radius(radius.into()), shape: Shape::Ball }
+        Self::shaped("ball", ("radius", Argument::Lengths(radius.into())))
     }
 
     /// The true cells of an array indexed `[z, y, x]`.
     pub fn footprint(cells: ArrayView3<bool>) -> Self {
         let grid = Grid::from_array(cells.mapv(f64::from).view());
-        Self { reach: Reach::Footprint(grid), shape: Shape::Box }
+        Self { arguments: vec![("footprint", grid.into())] }
     }
 
-    pub(super) fn resolve(&self, spacing: Option<&Spacing>) -> Result<Footprint> {
-        match (&self.reach, self.shape) {
-            (Reach::Size(size), Shape::Box) => Footprint::cuboid(*size),
-            (Reach::Size(size), Shape::Ball) => match size.iter().find(|width| *width % 2 == 0) {
-                Some(even) => Err(usage(format!(
-                    "a ball cannot have the even width {even}; use an odd --size, or --radius"
-                ))),
-                None => Footprint::ball(size.map(|width| (width / 2) as f64)),
-            },
-            (Reach::Radius(lengths), shape) => {
-                let radii = lengths.in_voxels(spacing)?.map(|radius| radius * lengths.slack());
-                match shape {
-                    Shape::Box => Footprint::cuboid(
-                        radii.map(|radius| (radius as usize).saturating_mul(2).saturating_add(1)),
-                    ),
-                    Shape::Ball => Footprint::ball(radii),
-                }
-            }
-            (Reach::Footprint(grid), _) => grid.footprint(),
+    fn shaped(shape: &str, reach: (&'static str, Argument)) -> Self {
+        Self { arguments: vec![reach, ("shape", Argument::Choice(shape.into()))] }
+    }
+}
+
+impl StageSpec {
+    /// Refuses options of a window that exclude each other, and adds the defaults that apply.
+    pub(super) fn complete_window(&mut self) -> Result<()> {
+        if self.at_most_one(&["size", "radius", "footprint"])?.is_none() {
+            self.arguments.insert("size", Argument::Widths([3; 3]));
         }
+        if self.at_most_one(&["shape", "footprint"])?.is_none() {
+            self.arguments.insert("shape", Argument::Choice("box".into()));
+        }
+        Ok(())
     }
 
-    pub(super) fn of(spec: &StageSpec) -> Result<Self> {
-        let reach = match spec.at_most_one(&["size", "radius", "footprint"])? {
-            Some("radius") => Reach::Radius(spec.get("radius")?),
-            Some("footprint") => Reach::Footprint(spec.get("footprint")?),
-            _ => Reach::Size(spec.optional("size").unwrap_or([3; 3])),
-        };
-        spec.at_most_one(&["shape", "footprint"])?;
-        Ok(Self { reach, shape: spec.optional("shape").map_or(Shape::Box, Argument::variant) })
-    }
-
-    pub(super) fn arguments(self) -> Vec<(&'static str, Argument)> {
-        let shape = ("shape", Argument::choice(self.shape));
-        match self.reach {
-            Reach::Size(size) => vec![("size", size.into()), shape],
-            Reach::Radius(lengths) => vec![("radius", lengths.into()), shape],
-            Reach::Footprint(grid) => vec![("footprint", grid.into())],
+    /// The window in voxels, for a filter that has the options of [`WINDOW`].
+    pub fn window(&self, spacing: Option<&Spacing>) -> Result<Footprint> {
+        if let Some(grid) = self.optional::<Grid>("footprint") {
+            return grid.footprint();
+        }
+        let is_ball = self.get::<String>("shape")? == "ball";
+        if let Some(lengths) = self.optional::<Lengths>("radius") {
+            let radii = lengths.in_voxels(spacing)?.map(|radius| radius * lengths.slack());
+            let size = radii.map(|radius| (radius as usize).saturating_mul(2).saturating_add(1));
+            return if is_ball { Footprint::ball(radii) } else { Footprint::cuboid(size) };
+        }
+        let size: Extent = self.get("size")?;
+        match size.iter().find(|width| *width % 2 == 0) {
+            _ if !is_ball => Footprint::cuboid(size),
+            Some(even) => Err(usage(format!(
+                "a ball cannot have the even width {even}; use an odd --size, or --radius"
+            ))),
+            None => Footprint::ball(size.map(|width| (width / 2) as f64)),
         }
     }
 }
