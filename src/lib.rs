@@ -55,8 +55,8 @@ pub mod internal {
             opencl::{DeviceInfo, devices as opencl_devices},
         },
         format::{
-            CommitPolicy, Description, Destination, Header, Location, ReadOptions, WriteOptions,
-            create, open, remove_temporary_files,
+            CommitPolicy, Description, Destination, FORMAT_WORDS, Header, Location, ReadOptions,
+            WriteOptions, create, open, remove_temporary_files,
         },
         ops::OPS,
         pipeline::{

@@ -48,3 +48,13 @@ pub fn dimensions([x, y, z]: Extent) -> String {
 pub fn counted(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
+
+/// `a, b or c`, with `or` as the conjunction.
+pub fn listed(words: &[impl AsRef<str>], conjunction: &str) -> String {
+    match &words.iter().map(AsRef::as_ref).collect::<Vec<_>>()[..] {
+        [first @ .., last] if !first.is_empty() => {
+            format!("{} {conjunction} {last}", first.join(", "))
+        }
+        one => one.concat(),
+    }
+}

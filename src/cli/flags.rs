@@ -86,7 +86,7 @@ pub struct RunFlags {
     compress: Option<Compression>,
     /// Format of `-`, or of the outputs of a batch [default: the input's]
     #[arg(long, ignore_case = true, help_heading = "Output")]
-    #[arg(value_parser = one_of::<Format>(&["tiff", "nifti", "raw"]))]
+    #[arg(value_parser = one_of::<Format>(volfilter::internal::FORMAT_WORDS))]
     format: Option<Format>,
 
     /// Filter every INPUT into this folder, under its own name

@@ -29,6 +29,10 @@ pub fn info(flags: &InfoFlags, verbosity: Verbosity) -> Result<()> {
     let scale = found.scale.map_or("none".into(), |scale| {
         format!("stored * {} + {}", rounded(scale.slope, 7), rounded(scale.intercept, 7))
     });
+    let numbers = |row: [f64; 3]| row.map(|number| rounded(number, 6)).join(", ");
+    let direction =
+        found.direction.map_or("unknown".into(), |rows| rows.map(numbers).join("; ") + " (RAS)");
+    let time_step = found.time_step.map_or("unknown".into(), |step| rounded(step, 6) + " s");
     print_lines(&[
         format!("file:         {}", flags.path.display()),
         format!("format:       {} ({})", found.format, found.flavour),
@@ -43,6 +47,9 @@ pub fn info(flags: &InfoFlags, verbosity: Verbosity) -> Result<()> {
         ),
         format!("type:         {}", found.sample),
         format!("spacing:      {}", spacing(&found)),
+        format!("origin:       {}", found.origin.map_or("unknown".into(), numbers)),
+        format!("direction:    {direction}"),
+        format!("time step:    {time_step}"),
         format!("scale:        {scale}"),
         format!("series:       {}", found.series),
     ])

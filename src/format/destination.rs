@@ -3,112 +3,106 @@
 use std::path::{Path, PathBuf, is_separator};
 
 use super::{
-    ending::{has_ending, named_format},
-    header::{Compression, Format, Header},
+    FORMATS, Format,
+    entry::{
+        Property,
+        ending::{has_ending, stem_before},
+        options::WriteOptions,
+    },
+    files_named,
+    header::{Compression, Header},
     io::{
         commit::already_exists,
         location::{Location, replaceable},
     },
-    nifti,
-    options::WriteOptions,
-    slices, tiff,
+    slices,
 };
 use crate::{
     error::{Error, Result},
-    volume::Z,
+    text::listed,
+    volume::{SampleType, Z},
 };
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Container {
-    Tiff,
-    /// A TIFF whose name asks for OME metadata.
-    OmeTiff,
-    Slices(PathBuf),
-    Nifti,
-    NiftiPair {
-        header: PathBuf,
-        image: PathBuf,
-    },
-    Raw,
-}
 
 /// An output whose name, format and compression agree.
 #[derive(Clone, Debug)]
 pub struct Destination {
     pub(super) location: Location,
-    pub(super) container: Container,
-    pub(super) compression: Compression,
+    format: Format,
+    is_folder: bool,
+    pub(crate) compression: Compression,
     pub(super) is_gzip: bool,
 }
 
 impl Destination {
-    /// The format follows from the name; where that says nothing, from `format`, or else the input.
+    /// The format follows from the name; where that says nothing, from `asked`, or else the input.
     pub fn resolve(
         location: &Location,
         input: &Header,
-        format: Option<Format>,
+        asked: Option<Format>,
         compression: Compression,
     ) -> Result<Self> {
         let path = location.path().unwrap_or(Path::new("-"));
         let wrong = |cause: String| Err(Error::Usage(format!("{}: {cause}", path.display())));
-        let is_gzip = has_ending(path, ".gz");
-        let named = container_from_name(path);
-        if location.path().is_some_and(Path::is_dir) && !matches!(named, Some(Container::Slices(_)))
-        {
+        let last = path.as_os_str().as_encoded_bytes().last();
+        let is_folder = last.is_some_and(|&byte| is_separator(char::from(byte)));
+        if location.path().is_some_and(Path::is_dir) && !is_folder {
             let cause = "it is a folder; end the name with / to write slices, or use --out-dir";
             return Err(Error::file(path, cause));
         }
-        let is_unknown_kind = path.extension().is_some()
-            && replaceable(path).is_some()
-            && !(input.format == Format::Raw && named.is_none());
-        let container = match (named, format.unwrap_or(input.format)) {
-            (Some(container), _) => container,
-            (None, _) if format.is_none() && is_unknown_kind => {
-                return wrong(
-                    "the name tells no format; end it in .tif, .nii, .nii.gz, .hdr, .raw or /, \
-                     or give --format"
-                        .into(),
-                );
-            }
-            (None, Format::Tiff) => Container::Tiff,
-            (None, Format::Nifti) => Container::Nifti,
-            (None, Format::Raw) => Container::Raw,
+        let is_binding = |named: &Format| {
+            asked.is_none() || stem_before(path, named.profile().ambiguous_endings).is_none()
         };
-        let destination = Self { location: location.clone(), container, compression, is_gzip };
-        match (destination.format(), format) {
-            (named, Some(asked)) if named != asked => {
-                wrong(format!("the name means {named}, but --format says {asked}"))
+        let named = match is_folder {
+            true => Some(Format::Tiff),
+            false => Format::named_by(path).map(|(named, _)| named).filter(is_binding),
+        };
+        // Raw files have any ending.
+        let has_unknown_ending = path.extension().is_some()
+            && replaceable(path).is_some()
+            && input.format() != Format::Raw;
+        let format = match (named, asked) {
+            (Some(named), Some(asked)) if named != asked => {
+                return wrong(format!("the name means {named}, but --format says {asked}"));
             }
-            (Format::Tiff, _) if is_gzip => wrong("TIFF is compressed with --compress".into()),
-            (Format::Nifti | Format::Raw, _) if compression != Compression::None => {
-                wrong("--compress is for TIFF; for gzip, end the name in .gz".into())
+            (None, None) if has_unknown_ending => {
+                let endings: Vec<_> = FORMATS.iter().map(|it| it.profile().endings[0]).collect();
+                let endings = endings.join(", ");
+                return wrong(format!(
+                    "the name tells no format; end it in {endings} or /, or give --format"
+                ));
             }
-            _ => Ok(destination),
+            _ => named.or(asked).unwrap_or(input.format()),
+        };
+        let (profile, is_gzip) = (format.profile(), has_ending(path, ".gz"));
+        if profile.takes_compression && is_gzip {
+            return wrong(format!("{} is compressed with --compress", profile.title));
         }
+        if !profile.takes_compression && compression != Compression::None {
+            let takers = FORMATS.iter().map(|it| it.profile()).filter(|it| it.takes_compression);
+            let takers = listed(&takers.map(|it| it.title).collect::<Vec<_>>(), "and");
+            return wrong(format!("--compress is for {takers}; for gzip, end the name in .gz"));
+        }
+        Ok(Self { location: location.clone(), format, is_folder, compression, is_gzip })
     }
 
     /// Whether a file, or both of a pair, is there. A power cut can leave a new file empty.
     pub fn is_written(path: &Path) -> bool {
-        let holds_data = |path: &Path| {
+        files_named(path).iter().all(|path| {
             path.metadata().is_ok_and(|found| found.is_file() && found.len() > 0)
                 && replaceable(path).is_some()
-        };
-        match nifti::pair_names(path) {
-            Some((header, image)) => holds_data(&header) && holds_data(&image),
-            None => holds_data(path),
-        }
+        })
     }
 
     pub fn format(&self) -> Format {
-        match self.container {
-            Container::Tiff | Container::OmeTiff | Container::Slices(_) => Format::Tiff,
-            Container::Nifti | Container::NiftiPair { .. } => Format::Nifti,
-            Container::Raw => Format::Raw,
-        }
+        self.format
     }
 
     pub fn is_folder(&self) -> bool {
-        matches!(self.container, Container::Slices(_))
+        self.is_folder
+    }
+
+    pub(super) fn folder(&self) -> Option<&Path> {
+        self.location.path().filter(|_| self.is_folder)
     }
 
     /// Whether it is standard output, a pipe or a device: written to, and never in the way.
@@ -116,43 +110,45 @@ impl Destination {
         self.location.path().is_none_or(|path| replaceable(path).is_none())
     }
 
+    pub(super) fn holds(&self, property: Property, input: &Header) -> bool {
+        self.format.entry().holds(property, input, self.location.path().filter(|_| !self.is_folder))
+    }
+
     /// Whether the input's scale can be written with the stored values. If not, it must be applied.
     pub fn holds_scale(&self, input: &Header) -> bool {
-        match self.container {
-            Container::Nifti | Container::NiftiPair { .. } => true,
-            Container::Tiff | Container::Slices(_) => tiff::holds_scale(input),
-            Container::OmeTiff | Container::Raw => false,
-        }
+        self.holds(Property::Scale, input)
     }
 
     /// The files that writing makes.
     pub fn files(&self, input: &Header, options: &WriteOptions) -> Vec<PathBuf> {
-        match &self.container {
-            Container::Slices(path) => {
-                let names =
-                    options.region[Z].clone().map(|z| slices::slice_name(input, options, z));
-                names.map(|name| path.join(name)).collect()
-            }
-            Container::NiftiPair { header, image } => vec![header.clone(), image.clone()],
-            _ => self.location.path().map(Path::to_owned).into_iter().collect(),
-        }
+        let Some(folder) = self.folder() else {
+            return self.location.path().map(files_named).unwrap_or_default();
+        };
+        let names = options.region[Z].clone().map(|z| slices::slice_name(input, options, z));
+        names.map(|name| folder.join(name)).collect()
     }
 
     /// Whether an earlier run finished this output, or this shard's share of a folder.
     pub fn is_complete(&self, input: &Header, options: &WriteOptions) -> bool {
-        match &self.container {
-            Container::Slices(path) => slices::Target::new(path, input, options).is_complete(),
-            _ => self.location.path().is_some_and(Self::is_written),
+        match self.folder() {
+            Some(folder) => slices::Target::new(folder, input, options).is_complete(),
+            None => self.location.path().is_some_and(Self::is_written),
         }
     }
 
-    /// The error for an output that is in the way.
-    pub fn check_vacant(&self, input: &Header, options: &WriteOptions) -> Result<()> {
-        if let Container::Slices(path) = &self.container {
-            return slices::Target::new(path, input, options).may_replace().map(drop);
+    /// Refuses a type that the format lacks, and an output that is in the way.
+    pub fn check(&self, input: &Header, options: &WriteOptions) -> Result<()> {
+        let holds = |sample: &SampleType| self.format.entry().holds_type(*sample);
+        if !holds(&options.sample) {
+            let held = SampleType::ALL.into_iter().filter(holds).map(|it| it.to_string());
+            let (title, held) = (self.format.profile().title, listed(&Vec::from_iter(held), "or"));
+            let cause = format!("{title} cannot hold {}; give --type {held}", options.sample);
+            return Err(Error::Usage(cause));
         }
-        let files = self.files(input, options);
-        match files.into_iter().find(|file| file.exists()) {
+        if let Some(folder) = self.folder() {
+            return slices::Target::new(folder, input, options).may_replace().map(drop);
+        }
+        match self.files(input, options).into_iter().find(|file| file.exists()) {
             Some(file) if !options.policy.replace && !self.is_stream() => {
                 Err(already_exists(&file))
             }
@@ -162,26 +158,7 @@ impl Destination {
 
     /// The older files that writing will delete, and notes on those and on any that stay.
     pub fn leftovers(&self, input: &Header, options: &WriteOptions) -> (Vec<PathBuf>, Vec<String>) {
-        match &self.container {
-            Container::Slices(path) => slices::Target::new(path, input, options).leftovers(),
-            _ => Default::default(),
-        }
+        let target = self.folder().map(|folder| slices::Target::new(folder, input, options));
+        target.map(|target| target.leftovers()).unwrap_or_default()
     }
-}
-
-fn container_from_name(path: &Path) -> Option<Container> {
-    let last = path.as_os_str().as_encoded_bytes().last();
-    if last.is_some_and(|&byte| is_separator(char::from(byte))) {
-        return Some(Container::Slices(path.to_owned()));
-    }
-    if let Some((header, image)) = nifti::pair_names(path) {
-        return Some(Container::NiftiPair { header, image });
-    }
-    let (format, stem) = named_format(path);
-    format.map(|format| match format {
-        Format::Tiff if has_ending(&stem, ".ome") => Container::OmeTiff,
-        Format::Tiff => Container::Tiff,
-        Format::Nifti => Container::Nifti,
-        Format::Raw => Container::Raw,
-    })
 }

@@ -6,22 +6,22 @@ use std::{
 };
 
 use super::{
-    axes::{
-        Axis, AxisOrder, {self},
+    FORMATS, Format,
+    entry::{Match, SIGNATURE_BYTES, ending::has_ending, options::ReadOptions},
+    files_named,
+    header::{
+        Header,
+        axes::{self, Axis, AxisOrder},
     },
-    ending::has_ending,
-    header::Header,
     io::{
         codec::Decoding,
         fault::{InFile, refusal},
         input_stream::InputStream,
         location::Location,
-        reorder::ReorderedSource,
+        reorder::{Layout, ReorderedSource},
         unchanged::Watched,
     },
-    nifti,
-    options::ReadOptions,
-    raw, slices, tiff,
+    slices,
 };
 use crate::{
     error::{Error, Result},
@@ -41,7 +41,9 @@ pub struct Input {
 pub fn open(location: &Location, options: &ReadOptions) -> Result<Input> {
     let mut watched = Watched::default();
     watched.add(location.path());
-    let Decoding { mut header, decoder, mut notes, mut files } = open_stored(location, options)?;
+    let (format, decoding) = open_stored(location, options)?;
+    let Decoding { mut header, decoder, mut notes, mut files } = decoding;
+    header.format = format.to_string();
     let name = location.path().unwrap_or(Path::new("standard input"));
     header.check_limits().in_file(name)?;
     check_series(options.series, header.series_count, name)?;
@@ -53,6 +55,7 @@ pub fn open(location: &Location, options: &ReadOptions) -> Result<Input> {
         }
         None => notes.extend(doubt_about_axes(&header)),
     }
+    format.entry().annotate(&mut header);
     notes.extend(header.doubt_about_spacing());
     match location {
         Location::Path(path) if !path.is_dir() && !files.contains(path) => files.push(path.clone()),
@@ -60,7 +63,7 @@ pub fn open(location: &Location, options: &ReadOptions) -> Result<Input> {
         _ => {}
     }
     watched.add(files.iter().map(PathBuf::as_path));
-    let layout = axes::layout(&header.axes, &header.axes, header.sample.bytes());
+    let layout = Layout::of_axes(&header.axes, &header.axes, header.sample.bytes());
     let source = watched.guard(ReorderedSource::new(decoder, layout, options.out_of_order));
     Ok(Input { header, source, notes, files })
 }
@@ -75,52 +78,53 @@ fn check_series(wanted: Option<usize>, count: usize, name: &Path) -> Result<()> 
     }
 }
 
-fn open_stored(location: &Location, options: &ReadOptions) -> Result<Decoding> {
+fn open_stored(location: &Location, options: &ReadOptions) -> Result<(Format, Decoding)> {
     let path = location.path();
     if let Some(folder) = path.filter(|path| path.is_dir()) {
-        return slices::open(folder, options);
+        return Ok((Format::Tiff, slices::open(folder, options)?));
     }
-    if let Some(shape) = options.raw {
+    let (format, stream) = if options.raw.is_some() {
         // Voxels can begin with the bytes that mark gzip, so only the name tells.
         let is_gzip = path.is_some_and(|path| has_ending(path, ".gz"));
-        let stream = if is_gzip {
-            InputStream::open_unzipped(location)
-        } else {
-            InputStream::open(location)
-        };
-        return raw::open(stream?, shape);
-    }
-    if let Some((header, image)) = path.and_then(|path| Some((nifti::header_beside(path)?, path))) {
-        let stream = InputStream::open_unzipped(&Location::Path(header))?;
-        return nifti::open(stream, Some(image.to_owned()));
-    }
-    let mut stream = InputStream::open_unzipped(location)?;
-    let start = stream.peek(nifti::SIGNATURE_BYTES)?;
-    if tiff::has_signature(&start) {
-        tiff::open(stream, options)
-    } else if nifti::has_signature(&start) {
-        nifti::open(stream, None)
+        let open = if is_gzip { InputStream::open_unzipped } else { InputStream::open };
+        (Format::Raw, open(location)?)
+    } else if let Some((format, header)) = path.and_then(header_beside) {
+        (format, InputStream::open_unzipped(&Location::Path(header))?)
     } else {
-        Err(unknown_content(&start)).in_file(stream.name())
-    }
+        let mut stream = InputStream::open_unzipped(location)?;
+        let start = stream.peek(SIGNATURE_BYTES)?;
+        (recognise(&start).ok_or_else(|| unknown_content(&start)).in_file(stream.name())?, stream)
+    };
+    Ok((format, format.entry().open(stream, path, options)?))
+}
+
+fn header_beside(path: &Path) -> Option<(Format, PathBuf)> {
+    FORMATS.iter().find_map(|&format| Some((format, format.entry().header_beside(path)?)))
+}
+
+/// The first format of the table among those that match best.
+fn recognise(start: &[u8]) -> Option<Format> {
+    let matches = FORMATS.iter().rev().map(|&format| (format.entry().recognise(start), format));
+    let (best, format) = matches.max_by_key(|&(found, _)| found)?;
+    (best != Match::No).then_some(format)
 }
 
 fn unknown_content(start: &[u8]) -> io::Error {
-    const OTHERS: [(usize, &[u8], &str); 7] = [
+    const OTHERS: [(usize, &[u8], &str); 6] = [
         (0, b"\x28\xb5\x2f\xfd", "compressed with zstd; pipe it through zstd -dc"),
         (0, b"\x89PNG", "a PNG image"),
         (0, b"\xff\xd8\xff", "a JPEG image"),
         (0, b"\x89HDF", "an HDF5 file"),
         (0, b"NRRD", "an NRRD file"),
         (128, b"DICM", "a DICOM file"),
-        (208, b"MAP ", "an MRC file"),
     ];
     let found = OTHERS.iter().find(|(at, mark, _)| start.get(*at..at + mark.len()) == Some(mark));
+    let known = Format::searched_titles().join(" nor ");
     refusal(match found {
         _ if slices::is_marker(start) => "it marks its folder as unfinished".to_owned(),
         _ if start.is_empty() => "it is empty".to_owned(),
-        Some((.., kind)) => format!("it is neither TIFF nor NIfTI, but {kind}"),
-        None => "it is neither TIFF nor NIfTI; for bare voxels give --raw X,Y,Z:TYPE".to_owned(),
+        Some((.., kind)) => format!("it is neither {known}, but {kind}"),
+        None => format!("it is neither {known}; for bare voxels give --raw X,Y,Z:TYPE"),
     })
 }
 
@@ -162,24 +166,20 @@ pub fn doubt_about_axes(header: &Header) -> Option<String> {
     ))
 }
 
-/// Whether a search of a folder should take this file. Of a pair only the `.hdr` counts. A file
+/// Whether a search of a folder should take this file. Of a pair only the header counts. A file
 /// with a volume's name counts even if it is damaged, so that it is reported and not passed over.
 pub fn looks_like_volume(path: &Path) -> bool {
     let is_hidden = path.file_name().is_none_or(|name| name.as_encoded_bytes().starts_with(b"."));
-    if is_hidden
-        || nifti::header_beside(path).is_some()
-        || path.metadata().is_ok_and(|m| !m.is_file())
-    {
+    if is_hidden || header_beside(path).is_some() || path.metadata().is_ok_and(|m| !m.is_file()) {
         return false;
     }
-    let start =
-        || InputStream::open_unzipped(&Location::Path(path.into()))?.peek(nifti::SIGNATURE_BYTES);
-    [".tif", ".tiff", ".nii", ".nii.gz"].iter().any(|ending| has_ending(path, ending))
-        || start().is_ok_and(|start| tiff::has_signature(&start) || nifti::has_signature(&start))
+    let start = || InputStream::open_unzipped(&Location::Path(path.into()))?.peek(SIGNATURE_BYTES);
+    let mut endings = FORMATS.iter().flat_map(|format| format.profile().searched_endings);
+    endings.any(|ending| has_ending(path, ending))
+        || start().is_ok_and(|start| recognise(&start).is_some())
 }
 
 /// The name itself, and the files that opening it may read, as far as names tell.
 pub fn files_behind(path: &Path) -> Vec<PathBuf> {
-    let pair = nifti::pair_names(path).into_iter().flat_map(<[PathBuf; 2]>::from);
-    [path.to_owned()].into_iter().chain(pair).chain(slices::slices_in(path)).collect()
+    [files_named(path), slices::slices_in(path)].concat()
 }

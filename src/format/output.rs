@@ -1,21 +1,21 @@
 //! Creates any output from the input's header and what the job changes.
 
+use strum::VariantArray;
+
 use super::{
-    destination::{Container, Destination},
-    header::Header,
-    header_patch::HeaderPatch,
+    destination::Destination,
+    entry::{OutputFile, Property, header_patch::HeaderPatch, options::WriteOptions},
+    header::{Header, Position, axes::Axis},
     io::{
-        atomic_file::AtomicFile,
         codec::Encoding,
-        location::{Location, parent_of},
-        reorder::ReorderedSink,
+        location::parent_of,
+        reorder::{Layout, ReorderedSink},
     },
-    nifti,
-    options::WriteOptions,
-    raw, slices, tiff,
+    slices,
 };
 use crate::{
     error::{Error, Result},
+    text::listed,
     volume::Sink,
 };
 
@@ -37,40 +37,52 @@ pub fn create(destination: &Destination, input: &Header, options: &WriteOptions)
     if options.scale.is_some() && !destination.holds_scale(input) {
         return Err(Error::Usage("the output's format cannot hold the input's scale".into()));
     }
-    destination.check_vacant(input, options)?;
+    destination.check(input, options)?;
     let patch = HeaderPatch::new(input, options);
-    let Destination { location, container, compression, is_gzip } = destination;
-    let stage = |location: &Location| {
-        let file = match location {
-            Location::Path(path) => AtomicFile::create(path, options.policy)?,
-            Location::Standard => AtomicFile::standard_output(options.policy)?,
-        };
-        if file.is_terminal() {
-            let cause = "binary data is not written to a terminal; redirect it, or name a file";
-            return Err(Error::Usage(cause.into()));
-        }
-        Ok(file)
+    let Destination { ref location, compression, is_gzip, .. } = *destination;
+    let file = OutputFile { location, compression, is_gzip, policy: options.policy };
+    let Encoding { encoder, axes, mut notes } = match destination.folder() {
+        Some(folder) => slices::create(folder, input, options, compression)?,
+        None => destination.format().entry().create(&file, &patch)?,
     };
-    let Encoding { encoder, axes, notes } = match container {
-        Container::Tiff | Container::OmeTiff => {
-            let as_ome = *container == Container::OmeTiff;
-            tiff::create(stage(location)?, &patch, *compression, as_ome)?
-        }
-        Container::Slices(path) => slices::create(path, input, options, *compression)?,
-        Container::Nifti => nifti::create(stage(location)?, None, *is_gzip, &patch)?,
-        Container::NiftiPair { header, image } => {
-            let header = stage(&Location::Path(header.clone()))?;
-            nifti::create(stage(&Location::Path(image.clone()))?, Some(header), *is_gzip, &patch)?
-        }
-        Container::Raw => raw::create(stage(location)?, *is_gzip, &patch)?,
-    };
+    notes.splice(..0, note_on_losses(destination, input));
     // Beside the output there is room for a volume, which the system's temporary folder may lack.
     let scratch_folder = match location.path() {
         Some(path) if path.is_dir() => path.to_owned(),
         Some(path) if !destination.is_stream() => parent_of(path).to_owned(),
         _ => std::env::temp_dir(),
     };
-    let layout = super::axes::layout(&patch.output.axes, &axes, options.sample.bytes());
+    let layout = Layout::of_axes(&patch.output.axes, &axes, options.sample.bytes());
     let sink = ReorderedSink::new(encoder, layout, scratch_folder)?;
     Ok(Output { sink: Box::new(sink), notes })
+}
+
+/// What the header has and another format cannot hold. A scale is applied, and so never lost.
+fn note_on_losses(destination: &Destination, input: &Header) -> Option<String> {
+    let is_held = |property: &&Property| destination.holds(**property, input);
+    // A format that holds nothing says so itself.
+    let holds_any = Property::VARIANTS.iter().any(|it| is_held(&it));
+    if destination.format() == input.format() || input.native.is_none() || !holds_any {
+        return None;
+    }
+    let has = |property: &&Property| match property {
+        Property::Spacing => input.spacing.steps != [None; 3],
+        Property::Origin => matches!(input.position, Position::Origin(at) if at != [0.0; 3]),
+        Property::Orientation => input.affine().is_some(),
+        Property::TimeStep => input.seconds_per_frame.is_some() && input.size(Axis::Time) > 1,
+        Property::ChannelNames => !input.channel_names.is_empty(),
+        Property::Scale => false,
+    };
+    let (kept, lost): (Vec<_>, Vec<_>) = Property::VARIANTS.iter().filter(has).partition(is_held);
+    let [target, source] = [destination.format(), input.format()].map(|it| it.profile().title);
+    let words = |properties: Vec<&Property>| {
+        properties.into_iter().map(Property::to_string).collect::<Vec<_>>()
+    };
+    let kept = [vec!["voxels".into()], words(kept)].concat();
+    let lost = [words(lost), vec![format!("other {source} metadata")]].concat();
+    Some(format!(
+        "{target} keeps the {}, but not the {}",
+        listed(&kept, "and"),
+        listed(&lost, "or")
+    ))
 }

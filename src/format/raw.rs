@@ -1,13 +1,18 @@
 //! Raw volumes: little-endian voxels with no header, x fastest, one volume after another.
 
+use std::path::Path;
+
 use super::{
-    axes::{
-        Axis, Dimension, {self},
+    entry::{
+        FileFormat, Match, OutputFile, Profile, Property,
+        header_patch::HeaderPatch,
+        options::{RawShape, ReadOptions},
     },
-    header::{Format, Header},
-    header_patch::HeaderPatch,
+    header::{
+        Header,
+        axes::{self, Axis, Dimension},
+    },
     io::{
-        atomic_file::AtomicFile,
         byte_order::ByteOrder,
         codec::{Decoding, Encoding},
         contiguous::{
@@ -16,7 +21,6 @@ use super::{
         fault::InFile,
         input_stream::InputStream,
     },
-    options::RawShape,
 };
 use crate::error::{Error, Result};
 
@@ -25,37 +29,66 @@ fn placement(header: &Header) -> Placement {
     Placement { start: 0, length: header.data_bytes(), order: ByteOrder::Little, sample_bytes }
 }
 
-pub fn open(
-    stream: InputStream,
-    RawShape { extent: [x, y, z], sample }: RawShape,
-) -> Result<Decoding> {
-    let axes = [(Axis::Z, z), (Axis::Y, y), (Axis::X, x)];
-    let header = Header::new(Format::Raw, sample, axes.map(|(a, n)| Dimension::new(a, n)).into());
-    header.check_limits().in_file(stream.name())?;
-    let needed = header.data_bytes();
-    if let Some((_, size)) = stream.seekable().filter(|(_, size)| *size != needed) {
-        let cause = format!("it has {size} bytes, but --raw {x},{y},{z}:{sample} means {needed}");
-        return Err(Error::file(stream.name(), cause));
-    }
-    let decoder = contiguous::decoder(stream, placement(&header), Surplus::Refused)?;
-    Ok(Decoding { header, decoder, notes: Vec::new(), files: Vec::new() })
-}
+/// Raw files have none.
+pub type Metadata = ();
 
-pub fn create(file: AtomicFile, is_gzip: bool, patch: &HeaderPatch) -> Result<Encoding> {
-    let header = &patch.output;
-    let [x, y, z] = header.extent();
-    let mut axes = header.axes.clone();
-    let mut notes = Vec::new();
-    // A raw input that was relabelled keeps its order.
-    if header.format != Format::Raw {
-        axes = axes::as_streamed(&axes);
-        let count = header.volumes();
-        let volumes = if count > 1 { format!("{count} volumes of ") } else { String::new() };
-        notes.push(format!(
-            "raw keeps no metadata; it is {volumes}--raw {x},{y},{z}:{}",
-            header.sample
-        ));
+pub struct Entry;
+
+impl FileFormat for Entry {
+    fn profile(&self) -> Profile {
+        Profile { title: "raw", endings: &[".raw", ".bin"], ..Profile::default() }
     }
-    let encoder = Box::new(ContiguousEncoder::new(file, is_gzip, &[], placement(header))?);
-    Ok(Encoding { encoder, axes, notes })
+
+    fn recognise(&self, _start: &[u8]) -> Match {
+        Match::No
+    }
+
+    fn open(
+        &self,
+        stream: InputStream,
+        _: Option<&Path>,
+        options: &ReadOptions,
+    ) -> Result<Decoding> {
+        let RawShape { extent: [x, y, z], sample } = options.raw.expect("only a shape selects raw");
+        let axes = [(Axis::Z, z), (Axis::Y, y), (Axis::X, x)];
+        let mut header = Header::new(sample, axes.map(|(a, n)| Dimension::new(a, n)).into());
+        header.flavour = "raw".into();
+        header.check_limits().in_file(stream.name())?;
+        let needed = header.data_bytes();
+        if let Some((_, size)) = stream.seekable().filter(|(_, size)| *size != needed) {
+            let cause =
+                format!("it has {size} bytes, but --raw {x},{y},{z}:{sample} means {needed}");
+            return Err(Error::file(stream.name(), cause));
+        }
+        let decoder = contiguous::decoder(stream, placement(&header), Surplus::Refused)?;
+        Ok(Decoding { header, decoder, notes: Vec::new(), files: Vec::new() })
+    }
+
+    fn holds(&self, _: Property, _: &Header, _: Option<&Path>) -> bool {
+        false
+    }
+
+    fn create(&self, output: &OutputFile, patch: &HeaderPatch) -> Result<Encoding> {
+        let header = &patch.output;
+        let [x, y, z] = header.extent();
+        let mut axes = header.axes.clone();
+        let mut notes = Vec::new();
+        // A raw input that was relabelled keeps its order.
+        if !patch.input.native.is_none() {
+            axes = axes::as_streamed(&axes);
+            let count = header.volumes();
+            let volumes = if count > 1 { format!("{count} volumes of ") } else { String::new() };
+            notes.push(format!(
+                "raw keeps no metadata; it is {volumes}--raw {x},{y},{z}:{}",
+                header.sample
+            ));
+        }
+        let encoder = Box::new(ContiguousEncoder::new(
+            output.start()?,
+            output.is_gzip,
+            &[],
+            placement(header),
+        )?);
+        Ok(Encoding { encoder, axes, notes })
+    }
 }

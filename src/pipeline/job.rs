@@ -80,7 +80,7 @@ impl Job<'_> {
         report.outcome.notes.extend(notes.iter().map(|note| format!("{}: {note}", report.output)));
         report.deleted = write.leftovers.clone();
         write.policy.replace |= write.resumes && is_stale;
-        destination.check_vacant(&input.header, write)?;
+        destination.check(&input.header, write)?;
         let file = self.output.path().filter(|_| !destination.is_folder());
         // In a folder that is yet to be made, nothing is in the way.
         let file = file.filter(|file| !self.makes_folders || format::parent_of(file).exists());

@@ -58,7 +58,7 @@ fn on_flat_image(header: &Header) -> String {
 
 /// The tools of NIfTI's users take a FWHM in millimetres.
 fn on_fwhm(header: &Header, filter: &Filter) -> Option<String> {
-    let (typed, voxels) = filter.fwhm_in_voxels().filter(|_| header.format == Format::Nifti)?;
+    let (typed, voxels) = filter.fwhm_in_voxels().filter(|_| header.format() == Format::Nifti)?;
     let spacing = filter.given_spacing().ok()?.unwrap_or(header.spacing);
     let factor = spacing.unit?.nanometres() / LengthUnit::Millimetre.nanometres();
     let axes = (0..3).filter(|&axis| header.extent()[axis] > 1);

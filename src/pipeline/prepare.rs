@@ -16,8 +16,7 @@ use super::{
 use crate::{
     error::{Error, Result},
     format::{
-        Compression, Destination, Format, Header, Input, Location, ReadOptions, Share,
-        WriteOptions, {self},
+        Compression, Destination, Header, Input, Location, ReadOptions, Share, WriteOptions, {self},
     },
     graph::{
         effect::effect,
@@ -184,12 +183,13 @@ impl Pipeline {
         let Options { format, compression, .. } = self.request.options;
         // A batch may mix formats, and its outputs have their inputs' names, with whatever ending.
         let fallback = match format {
-            None if self.is_batch => Some(input.format),
+            None if self.is_batch => Some(input.format()),
             // --format spoke of the `-` that is the input.
-            Some(format) if format == input.format && from.path().is_none() => None,
+            Some(format) if format == input.format() && from.path().is_none() => None,
             _ => format,
         };
-        let is_spared = self.is_batch && format.unwrap_or(input.format) != Format::Tiff;
+        let is_spared =
+            self.is_batch && !format.unwrap_or(input.format()).profile().takes_compression;
         let compression = if is_spared { Compression::None } else { compression };
         let resolve = |format| Destination::resolve(to, input, format, compression);
         resolve(format).or_else(|error| resolve(fallback).or(Err(error)))

@@ -144,12 +144,14 @@ fn number_and_unit(text: &str) -> Result<(f64, Option<LengthUnit>)> {
     let number = number.ok_or_else(|| usage(format!("'{text}' is not a number")))?;
     let unit = match &text[digits.len()..] {
         "" => None,
+        // The letter and the ångström sign look alike.
+        "A" | "\u{c5}" | "\u{212b}" => Some(LengthUnit::Angstrom),
         "nm" => Some(LengthUnit::Nanometre),
         // The micro sign and the Greek letter look alike, and keyboards give either.
         "um" | "\u{b5}m" | "\u{3bc}m" => Some(LengthUnit::Micrometre),
         "mm" => Some(LengthUnit::Millimetre),
         "m" => Some(LengthUnit::Metre),
-        other => return Err(unknown("unit", other, "", ["nm", "um", "mm"])),
+        other => return Err(unknown("unit", other, "", ["A", "nm", "um", "mm"])),
     };
     Ok((number, unit))
 }

@@ -52,6 +52,12 @@ impl Affine {
         self.steps.map(length)
     }
 
+    /// The rows of the matrix whose columns are the unit vectors of x, y and z.
+    pub fn direction(&self) -> [[f64; 3]; 3] {
+        // Adding 0 turns -0 into 0.
+        [0, 1, 2].map(|row| self.steps.map(|step| step[row] / length(step) + 0.0))
+    }
+
     /// The distance between the planes across `axis`, which a shear makes less than the step.
     pub fn plane_distance(&self, axis: usize) -> f64 {
         let [own, a, b] = [0, 1, 2].map(|offset| self.steps[(axis + offset) % 3]);

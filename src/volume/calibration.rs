@@ -18,11 +18,15 @@ pub enum LengthUnit {
     /// Metres.
     #[serde(rename = "m")]
     Metre,
+    /// Ångströms.
+    #[serde(rename = "A", alias = "Å")]
+    Angstrom,
 }
 
 impl LengthUnit {
     pub(crate) fn nanometres(self) -> f64 {
         match self {
+            Self::Angstrom => 0.1,
             Self::Nanometre => 1.0,
             Self::Micrometre => 1e3,
             Self::Millimetre => 1e6,
@@ -33,6 +37,7 @@ impl LengthUnit {
     /// The unit as it is typed after a number.
     pub fn symbol(self) -> &'static str {
         match self {
+            Self::Angstrom => "A",
             Self::Nanometre => "nm",
             Self::Micrometre => "um",
             Self::Millimetre => "mm",

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use super::{contiguous::Placement, runs::Runs, scratch::ChunkCache};
 use crate::{
     error::Result,
-    format::{axes::Dimension, header::Header},
+    format::header::{Header, axes::Dimension},
 };
 
 /// The array of an input.

@@ -1,5 +1,13 @@
 //! The most that a file may claim. All are far above real use, and listed in docs/files.md.
 
+use std::io;
+
+use super::fault::refuse;
+use crate::format::header::{
+    Header,
+    axes::{self, Axis},
+};
+
 pub const PLANE_VOXELS: u64 = 1 << 32;
 pub const TOTAL_BYTES: u64 = 1 << 48;
 pub const VOLUMES: u64 = 1 << 24;
@@ -33,3 +41,26 @@ pub fn decoded_tiff_bytes(file_bytes: u64) -> u64 {
 
 pub const XML_DEPTH: usize = 64;
 pub const XML_NODES: usize = 1 << 22;
+
+impl Header {
+    /// After this, no product of sizes overflows.
+    pub(crate) fn check_limits(&self) -> io::Result<()> {
+        let claimed = axes::summary(&self.axes);
+        if self.axes.iter().any(|dimension| dimension.size == 0) {
+            refuse!("it holds no voxels: one of its sizes is 0");
+        }
+        if self.axes.len() > AXES {
+            refuse!("it has {} axes; the limit is {}", self.axes.len(), AXES);
+        }
+        if self.data_bytes() > TOTAL_BYTES.min(isize::MAX as u64) {
+            refuse!("it claims a size of {claimed}, over the limit of 256 TiB");
+        }
+        if (self.size(Axis::X) * self.size(Axis::Y)) as u64 > PLANE_VOXELS {
+            refuse!("it claims a size of {claimed}, over the limit of 2^32 voxels in a plane");
+        }
+        if self.volumes() as u64 > VOLUMES {
+            refuse!("it claims a size of {claimed}, over the limit of 2^24 volumes");
+        }
+        Ok(())
+    }
+}

@@ -1,5 +1,7 @@
 //! The fixed part of a header, kept as its own bytes so that whatever is not patched survives.
 
+use nifti::XForm;
+use num_traits::FromPrimitive;
 use serde::{Deserialize, Serialize};
 
 use crate::format::io::byte_order::ByteOrder;
@@ -117,6 +119,16 @@ impl Fields {
 
     pub fn integer(&self, field: Field) -> i64 {
         self.get(field) as i64
+    }
+
+    /// A field as one of the `nifti` crate's enums, if it is a known code.
+    pub fn code<T: FromPrimitive>(&self, field: Field) -> Option<T> {
+        T::from_i64(self.integer(field))
+    }
+
+    /// Whether `QFORM_CODE` or `SFORM_CODE` says that its transform is set, in whatever space.
+    pub fn has_transform(&self, code: Field) -> bool {
+        self.version != Version::Analyze && self.integer(code) > XForm::Unknown as i64
     }
 
     pub fn set(&mut self, field: Field, value: f64) {

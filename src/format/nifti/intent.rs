@@ -1,17 +1,22 @@
 //! What a header says that its values mean.
 
+use nifti::Intent;
+
 use super::{Metadata, fields::*};
 use crate::volume::{Effect, SampleType};
 
-fn intent(fields: &Fields) -> i64 {
-    if fields.version == Version::Analyze { 0 } else { fields.integer(INTENT_CODE) }
+fn intent(fields: &Fields) -> Option<Intent> {
+    fields.code(INTENT_CODE).filter(|_| fields.version != Version::Analyze)
 }
 
 /// The kind of data, if neighbours in the array are not neighbours in space.
 pub fn surface_kind(fields: &Fields) -> Option<&'static str> {
+    // The `nifti` crate has no names for these codes.
+    let is_cifti =
+        fields.version != Version::Analyze && (3000..3100).contains(&fields.integer(INTENT_CODE));
     match (intent(fields), [1, 2, 3].map(|index| fields.integer(DIM.at(index)))) {
-        (3000..=3099, _) => Some("CIFTI"),
-        (1008 | 1009, _) => Some("a mesh"),
+        _ if is_cifti => Some("CIFTI"),
+        (Some(Intent::Pointset | Intent::Triangle), _) => Some("a mesh"),
         // FreeSurfer's two ways to list more vertices than a dimension can count.
         (_, [-1, ..] | [27307, 1, 6]) => Some("FreeSurfer"),
         _ => None,
@@ -20,14 +25,14 @@ pub fn surface_kind(fields: &Fields) -> Option<&'static str> {
 
 impl Metadata {
     pub fn holds_labels(&self) -> bool {
-        matches!(intent(&self.fields), 1002 | 1003)
+        matches!(intent(&self.fields), Some(Intent::Label | Intent::Neuroname))
     }
 
     /// `unscaled` is the type that real-world values are converted to, if they are.
     pub fn forget_untrue(&mut self, effect: Effect, unscaled: Option<SampleType>) {
         let loses_labels = self.holds_labels() && effect != Effect::Selects;
         let fields = &mut self.fields;
-        let is_statistic = (2..=24).contains(&intent(fields));
+        let is_statistic = intent(fields).is_some_and(Intent::is_statcode);
         if loses_labels || is_statistic && effect == Effect::Scales {
             let parameters = (0..3).map(|index| INTENT_PARAMETERS.at(index));
             let name = (0..16).map(|index| INTENT_NAME.at(index));

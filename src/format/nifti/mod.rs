@@ -8,32 +8,47 @@ mod write;
 
 use std::path::{Path, PathBuf};
 
-pub use read::open;
+use ::nifti::NiftiType;
 use serde::{Deserialize, Serialize};
-pub use write::create;
 
-use super::ending::has_ending;
-use crate::volume::SampleType::{
-    *, {self},
+use self::fields::Version;
+use super::{
+    entry::{
+        FileFormat, Match, OutputFile, Profile, Property,
+        ending::{has_ending, without_gzip},
+        header_patch::HeaderPatch,
+        options::ReadOptions,
+    },
+    header::{Header, Native, Position, Values},
+    io::{
+        codec::{Decoding, Encoding},
+        input_stream::InputStream,
+        location::Location,
+    },
+};
+use crate::{
+    error::Result,
+    volume::{
+        Effect,
+        SampleType::{self, *},
+    },
 };
 
-/// Enough of a file to recognise any of the three headers.
-pub const SIGNATURE_BYTES: usize = 348;
-
-const DATA_TYPES: [(i64, SampleType); 10] = [
-    (2, U8),
-    (4, I16),
-    (8, I32),
-    (16, F32),
-    (64, F64),
-    (256, I8),
-    (512, U16),
-    (768, U32),
-    (1024, I64),
-    (1280, U64),
+/// Analyze has the first five.
+const DATA_TYPES: [(NiftiType, SampleType); 10] = [
+    (NiftiType::Uint8, U8),
+    (NiftiType::Int16, I16),
+    (NiftiType::Int32, I32),
+    (NiftiType::Float32, F32),
+    (NiftiType::Float64, F64),
+    (NiftiType::Int8, I8),
+    (NiftiType::Uint16, U16),
+    (NiftiType::Uint32, U32),
+    (NiftiType::Int64, I64),
+    (NiftiType::Uint64, U64),
 ];
 /// The data types of colour voxels, with their number of u8 samples.
-const COLOUR_TYPES: [(i64, usize); 2] = [(128, 3), (2304, 4)];
+const COLOUR_TYPES: [(NiftiType, usize); 2] = [(NiftiType::Rgb24, 3), (NiftiType::Rgba32, 4)];
 
 /// The input's header as it was stored.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -43,14 +58,82 @@ pub struct Metadata {
     extensions: Vec<u8>,
 }
 
-pub fn has_signature(start: &[u8]) -> bool {
-    fields::identify(start).is_some()
+impl Metadata {
+    fn is_colour(&self) -> bool {
+        COLOUR_TYPES.iter().any(|&(code, _)| self.fields.code(fields::DATATYPE) == Some(code))
+    }
+}
+
+pub struct Entry;
+
+impl FileFormat for Entry {
+    fn profile(&self) -> Profile {
+        Profile {
+            title: "NIfTI",
+            endings: &[".nii", ".hdr", ".img"],
+            searched_endings: &[".nii", ".nii.gz"],
+            is_drawn_upwards: true,
+            ..Profile::default()
+        }
+    }
+
+    fn recognise(&self, start: &[u8]) -> Match {
+        match fields::identify(start) {
+            None => Match::No,
+            Some((Version::Analyze, _)) => Match::Possible,
+            Some(_) => Match::Certain,
+        }
+    }
+
+    fn open(&self, stream: InputStream, named: Option<&Path>, _: &ReadOptions) -> Result<Decoding> {
+        let image = named.filter(|&named| named != stream.name()).map(Path::to_owned);
+        read::open(stream, image)
+    }
+
+    fn annotate(&self, header: &mut Header) {
+        let Some(own) = header.native.get::<Metadata>() else { return };
+        header.position = own.affine(&header.axes).map_or(Position::Unknown, Position::Oriented);
+        header.values = if own.holds_labels() { Values::Labels } else { Values::Measurements };
+    }
+
+    fn forget_untrue(&self, header: &mut Header, effect: Effect, unscaled: Option<SampleType>) {
+        let Some(mut own) = header.native.get::<Metadata>().cloned() else { return };
+        own.forget_untrue(effect, unscaled);
+        header.native = Native::new(own);
+    }
+
+    fn holds(&self, property: Property, input: &Header, _: Option<&Path>) -> bool {
+        match property {
+            Property::Spacing | Property::TimeStep | Property::Scale => true,
+            Property::Orientation => input.native.get::<Metadata>().is_some(),
+            Property::Origin | Property::ChannelNames => false,
+        }
+    }
+
+    fn create(&self, output: &OutputFile, patch: &HeaderPatch) -> Result<Encoding> {
+        match output.location.path().and_then(pair_names) {
+            Some(pair) => {
+                let [header, image] = pair.map(Location::Path);
+                let header = output.start_at(&header)?;
+                write::create(output.start_at(&image)?, Some(header), output.is_gzip, patch)
+            }
+            None => write::create(output.start()?, None, output.is_gzip, patch),
+        }
+    }
+
+    fn pair_names(&self, path: &Path) -> Option<[PathBuf; 2]> {
+        pair_names(path)
+    }
+
+    fn header_beside(&self, path: &Path) -> Option<PathBuf> {
+        pair_names(path).filter(|[_, image]| image == path).and_then(|[header, _]| existing(header))
+    }
 }
 
 /// The header and the image of the pair that `path` names, in its letter case.
-pub fn pair_names(path: &Path) -> Option<(PathBuf, PathBuf)> {
+fn pair_names(path: &Path) -> Option<[PathBuf; 2]> {
     let gzip = path.extension().filter(|_| has_ending(path, ".gz"));
-    let bare = if gzip.is_some() { path.with_extension("") } else { path.to_owned() };
+    let bare = without_gzip(path);
     let is_capital = bare.extension()?.as_encoded_bytes().iter().all(u8::is_ascii_uppercase);
     let partner = |extension: &str| {
         let extension = if is_capital { extension.to_ascii_uppercase() } else { extension.into() };
@@ -62,8 +145,8 @@ pub fn pair_names(path: &Path) -> Option<(PathBuf, PathBuf)> {
         PathBuf::from(name)
     };
     match (has_ending(&bare, ".hdr"), has_ending(&bare, ".img")) {
-        (true, _) => Some((path.to_owned(), partner("img"))),
-        (_, true) => Some((partner("hdr"), path.to_owned())),
+        (true, _) => Some([path.to_owned(), partner("img")]),
+        (_, true) => Some([partner("hdr"), path.to_owned()]),
         _ => None,
     }
 }
@@ -74,9 +157,4 @@ fn existing(path: PathBuf) -> Option<PathBuf> {
     zipped.push(".gz");
     let other = if has_ending(&path, ".gz") { path.with_extension("") } else { zipped.into() };
     [path, other].into_iter().find(|path| path.is_file())
-}
-
-/// The header that belongs to `path`, if that is the image of a pair.
-pub fn header_beside(path: &Path) -> Option<PathBuf> {
-    pair_names(path).filter(|(_, image)| image == path).and_then(|(header, _)| existing(header))
 }

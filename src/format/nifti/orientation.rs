@@ -1,23 +1,23 @@
 //! The two ways in which a header places its voxels in the world.
 
-use super::{COLOUR_TYPES, Metadata, fields::*, read::named_unit};
+use super::{Metadata, fields::*, read::named_unit};
 use crate::{
-    format::axes::{Axis, Dimension},
+    format::header::axes::{Axis, Dimension},
     volume::Affine,
 };
 
 impl Metadata {
     /// The sform, or else the qform. `axes` labels the stored array, perhaps anew.
     pub fn affine(&self, axes: &[Dimension]) -> Option<Affine> {
-        let fields = Some(&self.fields).filter(|fields| fields.version != Version::Analyze)?;
+        let fields = &self.fields;
         let forms = [(SFORM_CODE, sform(fields)), (QFORM_CODE, qform(fields))];
-        let (_, stored) =
-            forms.into_iter().find(|(code, form)| fields.integer(*code) > 0 && form.is_usable())?;
-        let is_colour = COLOUR_TYPES.iter().any(|&(code, _)| code == fields.integer(DATATYPE));
+        let (_, stored) = forms
+            .into_iter()
+            .find(|(code, form)| fields.has_transform(*code) && form.is_usable())?;
         let step = |axis| {
             let column = axes.iter().rev().position(|found| found.axis == axis);
             // A flat image has no z among its axes.
-            stored.steps.get(column.map_or(Some(2), |it| it.checked_sub(is_colour.into()))?)
+            stored.steps.get(column.map_or(Some(2), |it| it.checked_sub(self.is_colour().into()))?)
         };
         Some(Affine { steps: [*step(Axis::X)?, *step(Axis::Y)?, *step(Axis::Z)?], ..stored })
     }

@@ -2,19 +2,24 @@
 
 use std::{io, path::PathBuf};
 
+use nifti::{NiftiType, Unit};
+use num_traits::FromPrimitive;
+
 use super::{
     COLOUR_TYPES, DATA_TYPES, Metadata, existing, fields::*, intent::surface_kind, pair_names,
 };
 use crate::{
     error::{Error, Result},
     format::{
-        axes::{Axis, Dimension},
-        header::{Carried, Format, Header, effective_scale, positive},
+        entry::{SIGNATURE_BYTES, ending::has_ending},
+        header::{
+            Header, Native,
+            axes::{Axis, Dimension},
+            effective_scale, positive, shortest_decimal,
+        },
         io::{
             codec::Decoding,
-            contiguous::{
-                Placement, Surplus, {self},
-            },
+            contiguous::{self, Placement, Surplus},
             fault::{InFile, refuse},
             input_stream::InputStream,
             limits,
@@ -31,12 +36,12 @@ const AXES: [Axis; 7] =
 /// `image` is the second file of a pair, if the caller knows it.
 pub fn open(mut stream: InputStream, image: Option<PathBuf>) -> Result<Decoding> {
     let name = stream.name().to_owned();
-    let start = stream.peek(super::SIGNATURE_BYTES)?;
+    let start = stream.peek(SIGNATURE_BYTES)?;
     let (metadata, data_start) = read_metadata(&mut stream, &start).in_file(&name)?;
     let mut header = interpret(&metadata.fields).in_file(&name)?;
     let mut files = Vec::new();
     if metadata.fields.is_pair() {
-        let image = image.or_else(|| existing(pair_names(&name)?.1)).ok_or_else(|| {
+        let image = image.or_else(|| existing(pair_names(&name)?[1].clone())).ok_or_else(|| {
             Error::file(&name, "it is the header of a pair, and the .img is not beside it")
         })?;
         stream = open_image(image.clone(), data_start.saturating_add(header.data_bytes()))?;
@@ -53,14 +58,14 @@ pub fn open(mut stream: InputStream, image: Option<PathBuf>) -> Result<Decoding>
         order: metadata.fields.order,
         sample_bytes: header.sample.bytes(),
     };
-    header.carried = Carried::Nifti(metadata);
+    header.native = Native::new(metadata);
     let decoder = contiguous::decoder(stream, placement, Surplus::Ignored)?;
     Ok(Decoding { header, decoder, notes: Vec::new(), files })
 }
 
 /// Voxels can begin with the bytes that mark gzip, so a full-sized `.img` is taken as it is.
 fn open_image(path: PathBuf, needed: u64) -> Result<InputStream> {
-    let is_named_gzip = crate::format::ending::has_ending(&path, ".gz");
+    let is_named_gzip = has_ending(&path, ".gz");
     let is_plain = !is_named_gzip && path.metadata().is_ok_and(|found| found.len() >= needed);
     let location = Location::Path(path);
     if is_plain { InputStream::open(&location) } else { InputStream::open_unzipped(&location) }
@@ -121,15 +126,18 @@ fn interpret(fields: &Fields) -> io::Result<Header> {
         }
     }
     axes.extend(colours.map(|count| Dimension::new(Axis::Sample, count)));
-    let mut header = Header::new(Format::Nifti, sample, axes);
+    let mut header = Header::new(sample, axes);
     header.check_limits()?;
-    let step = |index: usize| positive(shortest_decimal(fields, PIXDIM.at(index)));
+    let step = |index: usize| match fields.version {
+        Version::Two => positive(fields.get(PIXDIM.at(index))),
+        _ => positive(shortest_decimal(fields.get(PIXDIM.at(index)) as f32)),
+    };
     let steps = [1, 2, 3].map(|index| step(index).filter(|_| index as i64 <= rank));
     header.spacing = Spacing { steps, unit: Some(length_unit(fields)) };
-    header.seconds_per_frame = match units(fields) & 0x38 {
-        8 => step(4),
-        16 => step(4).map(|milliseconds| milliseconds / 1e3),
-        24 => step(4).map(|microseconds| microseconds / 1e6),
+    header.seconds_per_frame = match unit(fields, TIME_BITS) {
+        Some(Unit::Sec) => step(4),
+        Some(Unit::Msec) => step(4).map(|milliseconds| milliseconds / 1e3),
+        Some(Unit::Usec) => step(4).map(|microseconds| microseconds / 1e6),
         _ => None,
     };
     if colours.is_none() {
@@ -144,17 +152,12 @@ fn interpret(fields: &Fields) -> io::Result<Header> {
     Ok(header)
 }
 
-/// A stored 0.8 as 0.8, and not as 0.800000011920929.
-fn shortest_decimal(fields: &Fields, field: Field) -> f64 {
-    let value = fields.get(field);
-    match fields.version {
-        Version::Two => value,
-        _ => (value as f32).to_string().parse().unwrap_or(value),
-    }
-}
+/// The parts of `XYZT_UNITS`.
+const SPACE_BITS: i64 = 0x07;
+const TIME_BITS: i64 = 0x38;
 
-fn units(fields: &Fields) -> i64 {
-    if fields.version == Version::Analyze { 0 } else { fields.integer(XYZT_UNITS) }
+fn unit(fields: &Fields, bits: i64) -> Option<Unit> {
+    Unit::from_i64(fields.integer(XYZT_UNITS) & bits).filter(|_| fields.version != Version::Analyze)
 }
 
 /// A header that names no unit is in millimetres.
@@ -163,24 +166,27 @@ pub(super) fn length_unit(fields: &Fields) -> LengthUnit {
 }
 
 pub(super) fn named_unit(fields: &Fields) -> Option<LengthUnit> {
-    match units(fields) & 7 {
-        1 => Some(LengthUnit::Metre),
-        2 => Some(LengthUnit::Millimetre),
-        3 => Some(LengthUnit::Micrometre),
+    match unit(fields, SPACE_BITS) {
+        Some(Unit::Meter) => Some(LengthUnit::Metre),
+        Some(Unit::Mm) => Some(LengthUnit::Millimetre),
+        Some(Unit::Micron) => Some(LengthUnit::Micrometre),
         _ => None,
     }
 }
 
 /// The sample type, and the number of samples in a colour voxel.
 fn data_type(code: i64) -> io::Result<(SampleType, Option<usize>)> {
-    if let Some(&(_, sample)) = DATA_TYPES.iter().find(|(known, _)| *known == code) {
+    let found = NiftiType::from_i64(code);
+    if let Some(&(_, sample)) = DATA_TYPES.iter().find(|(known, _)| Some(*known) == found) {
         return Ok((sample, None));
     }
-    match COLOUR_TYPES.iter().find(|(known, _)| *known == code) {
-        Some(&(_, count)) => Ok((SampleType::U8, Some(count))),
-        None if matches!(code, 32 | 1792 | 2048) => refuse!("complex voxels are not supported"),
+    if let Some(&(_, count)) = COLOUR_TYPES.iter().find(|(known, _)| Some(*known) == found) {
+        return Ok((SampleType::U8, Some(count)));
+    }
+    match found {
+        Some(NiftiType::Float128) => refuse!("128-bit floats are not supported"),
+        Some(_) => refuse!("complex voxels are not supported"),
         None if code == 1 => refuse!("1-bit NIfTI voxels are not supported"),
-        None if code == 1536 => refuse!("128-bit floats are not supported"),
         None => refuse!("its datatype {code} is unknown"),
     }
 }

@@ -2,15 +2,19 @@
 
 use std::io;
 
+use nifti::{NiftiType, Unit};
+
 use super::{
     COLOUR_TYPES, DATA_TYPES, Metadata, fields::*, orientation::qform_direction, read::length_unit,
 };
 use crate::{
     error::Result,
     format::{
-        axes::{Axis, Dimension},
-        header::{Carried, Format, Header},
-        header_patch::HeaderPatch,
+        entry::header_patch::HeaderPatch,
+        header::{
+            Header,
+            axes::{Axis, Dimension},
+        },
         io::{
             atomic_file::AtomicFile,
             codec::{Encoder, Encoding},
@@ -32,7 +36,6 @@ pub fn create(
     let mut notes = Vec::new();
     let (Metadata { fields, extensions }, axes) =
         compose(patch, header_file.is_some(), &mut notes).in_file(file.name())?;
-    notes.extend(patch.note_on_implied_step().filter(|_| patch.input.format != Format::Nifti));
     let preamble = [fields.bytes, extensions].concat();
     let placement = |start: usize, length| Placement {
         start: start as u64,
@@ -96,15 +99,12 @@ fn compose(
     let is_colour = |count| output.sample == SampleType::U8 && output.size(Axis::Sample) == count;
     let colour =
         COLOUR_TYPES.into_iter().find(|&(_, count)| is_colour(count) && output.scale.is_none());
-    let (mut metadata, dims, colour) = match &patch.input.carried {
-        Carried::Nifti(carried) => patched(carried.clone(), patch, colour, is_pair, notes)?,
-        _ => {
-            if patch.input.carried != Carried::Nothing {
-                notes.push(
-                    "NIfTI keeps the axes, spacing and unit, but no other TIFF metadata".into(),
-                );
-            }
+    let own = patch.input.native.get::<Metadata>();
+    let (mut metadata, dims, colour) = match own {
+        Some(own) => patched(own.clone(), patch, colour, is_pair, notes)?,
+        None => {
             notes.extend(note_on_missing_calibration(output));
+            notes.extend(patch.note_on_implied_step());
             let dims = standard_dims(output, colour.is_some())?;
             (fresh(output, &dims), dims, colour)
         }
@@ -114,9 +114,9 @@ fn compose(
     let Some((code, samples)) = colour.or(plain.map(|(code, _)| (code, 1))) else {
         refuse!("NIfTI cannot hold {}", output.sample);
     };
-    fields.set(DATATYPE, code as f64);
+    fields.set(DATATYPE, f64::from(code as u16));
     fields.set(BITPIX, (samples * output.sample.bits()) as f64);
-    if output.scale != patch.input.scale || !matches!(patch.input.carried, Carried::Nifti(_)) {
+    if output.scale != patch.input.scale || own.is_none() {
         fields.set(SCL_SLOPE, output.scale.map_or(1.0, |scale| scale.slope));
         fields.set(SCL_INTER, output.scale.map_or(0.0, |scale| scale.intercept));
     }
@@ -136,7 +136,7 @@ fn note_on_missing_calibration(header: &Header) -> Option<String> {
     Some(format!("{what}; give --voxel-size"))
 }
 
-type Colour = Option<(i64, usize)>;
+type Colour = Option<(NiftiType, usize)>;
 
 /// Keeps the array as the input stored it, since the orientation refers to that order.
 fn patched(
@@ -146,8 +146,8 @@ fn patched(
     is_pair: bool,
     notes: &mut Vec<String>,
 ) -> io::Result<(Metadata, Vec<Dimension>, Colour)> {
+    let was_colour = metadata.is_colour();
     let (fields, output) = (&mut metadata.fields, &patch.output);
-    let was_colour = COLOUR_TYPES.iter().any(|&(code, _)| code == fields.integer(DATATYPE));
     let is_analyze_type = DATA_TYPES[..5].iter().any(|&(_, sample)| sample == output.sample);
     if fields.version == Version::Analyze && !(is_pair && is_analyze_type) {
         notes.push("the Analyze header becomes NIfTI-1, with no orientation".into());
@@ -234,14 +234,14 @@ fn fresh(header: &Header, dims: &[Dimension]) -> Metadata {
         fields.set(DIM.at(index + 1), dims.get(index).map_or(1.0, |found| found.size as f64));
     }
     let mut units = match header.spacing.unit {
-        None => 0,
-        Some(LengthUnit::Metre) => 1,
-        Some(LengthUnit::Millimetre) => 2,
-        Some(LengthUnit::Micrometre | LengthUnit::Nanometre) => 3,
-    };
+        None => Unit::Unknown,
+        Some(LengthUnit::Metre) => Unit::Meter,
+        Some(LengthUnit::Millimetre) => Unit::Mm,
+        Some(LengthUnit::Micrometre | LengthUnit::Nanometre | LengthUnit::Angstrom) => Unit::Micron,
+    } as u8;
     if let Some(seconds) = header.seconds_per_frame.filter(|_| header.size(Axis::Time) > 1) {
         fields.set(PIXDIM.at(4), seconds);
-        units |= 8;
+        units |= Unit::Sec as u8;
     }
     fields.set(XYZT_UNITS, f64::from(units));
     set_spacing(&mut fields, &header.spacing, dims);
@@ -257,7 +257,7 @@ fn set_spacing(fields: &mut Fields, spacing: &Spacing, dims: &[Dimension]) {
             continue;
         };
         fields.set(PIXDIM.at(column + 1), step * factor);
-        if fields.version == Version::Analyze || fields.integer(SFORM_CODE) <= 0 {
+        if !fields.has_transform(SFORM_CODE) {
             continue;
         }
         let entries = [0, 4, 8].map(|row| SROW.at(row + column));
@@ -275,10 +275,10 @@ fn resample_axis(fields: &mut Fields, column: usize, shift: f64, bin: f64) {
         |fields: &mut Fields, field, amount: f64| fields.set(field, fields.get(field) + amount);
     let distance = shift * fields.get(PIXDIM.at(column + 1)).abs();
     for (row, component) in qform_direction(fields, column).into_iter().enumerate() {
-        if fields.integer(QFORM_CODE) > 0 {
+        if fields.has_transform(QFORM_CODE) {
             add(fields, QOFFSET.at(row), distance * component);
         }
-        if fields.integer(SFORM_CODE) > 0 {
+        if fields.has_transform(SFORM_CODE) {
             let step = fields.get(SROW.at(4 * row + column));
             add(fields, SROW.at(4 * row + 3), shift * step);
             fields.set(SROW.at(4 * row + column), step * bin);

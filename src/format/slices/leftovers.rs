@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::read::open_file;
-use crate::format::axes::Axis;
+use crate::format::header::axes::Axis;
 
 /// The files that continue `names` without a gap, and are single slices like the one they follow.
 pub fn continuing(folder: &Path, names: &[OsString]) -> Vec<PathBuf> {

@@ -17,7 +17,7 @@ pub use read::open;
 pub use target::Target;
 pub use write::create;
 
-use super::{header::Header, options::WriteOptions};
+use super::{entry::options::WriteOptions, header::Header};
 use crate::volume::Z;
 
 /// The input's own name for the slice, if it is a folder too and z is not binned.

@@ -8,7 +8,7 @@ use std::{
 };
 
 use crate::format::{
-    ending::has_ending,
+    entry::ending::has_ending,
     io::{fault::refuse, temporary::HIDDEN_PREFIX},
 };
 

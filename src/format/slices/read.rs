@@ -16,10 +16,11 @@ use super::{
 use crate::{
     error::{Error, Result},
     format::{
-        axes::{
-            Axis, Dimension, {self},
+        entry::options::ReadOptions,
+        header::{
+            Header,
+            axes::{self, Axis, Dimension},
         },
-        header::Header,
         io::{
             codec::{Decoder, Decoding},
             fault::InFile,
@@ -29,7 +30,6 @@ use crate::{
             runs::Runs,
             scratch::ChunkCache,
         },
-        options::ReadOptions,
         tiff,
     },
 };
@@ -86,7 +86,7 @@ pub fn open(folder: &Path, options: &ReadOptions) -> Result<Decoding> {
     // A bad slice should end the run now, and not hours into it.
     let mut are_alike = true;
     for z in 1..files.len() {
-        are_alike &= decoder.open_slice(z)?.header.carried == header.carried;
+        are_alike &= decoder.open_slice(z)?.header.native == header.native;
     }
     if !are_alike {
         notes.push("its slices differ in their metadata; only that of the first is read".into());

@@ -29,13 +29,13 @@ use super::{
 use crate::{
     error::{Error, Result},
     format::{
+        entry::options::WriteOptions,
         header::Header,
         io::{
             commit::{Commit, CommitPolicy, Rename, already_exists, create_folders},
             fault::InFile,
             location::parent_of,
         },
-        options::WriteOptions,
     },
     text::counted,
     volume::Z,

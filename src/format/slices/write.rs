@@ -19,9 +19,11 @@ use super::{
 use crate::{
     error::{Error, Result},
     format::{
-        axes::{Axis, Dimension},
-        header::{Compression, Header},
-        header_patch::HeaderPatch,
+        entry::{header_patch::HeaderPatch, options::WriteOptions},
+        header::{
+            Compression, Header,
+            axes::{Axis, Dimension},
+        },
         io::{
             atomic_file::AtomicFile,
             codec::{Encoder, Encoding},
@@ -32,10 +34,7 @@ use crate::{
             runs::Runs,
             temporary::Temporary,
         },
-        options::WriteOptions,
-        tiff::{
-            Composition, {self},
-        },
+        tiff::{self, Composition},
     },
     volume::Z,
 };

@@ -126,7 +126,7 @@ fn a_range_of_slices_is_those_slices() {
         let (input, folder) =
             (Loaded::with(&fixture(&name), &options).unwrap(), tempfile::tempdir().unwrap());
         let depth = input.header.extent()[2];
-        let output = if input.header.format == Format::Tiff { "out.tif" } else { "out.nii" };
+        let output = if input.header.format() == Format::Tiff { "out.tif" } else { "out.nii" };
         for planes in [depth / 2..depth, depth - 1..depth] {
             let options = WriteOptions { policy: FORCE, ..input.options_for(planes.clone()) };
             let back = Loaded::from(input.save_changed(folder.path().join(output), &options));

@@ -167,7 +167,7 @@ fn descriptions_and_colour_tags_come_back() {
     for name in ["latin1.tif", "palette.tif", "min_is_white.tif", "rgba.tif"] {
         let input = Loaded::from(fixture(name));
         let back = Loaded::from(input.save(folder.path().join(name)));
-        assert_eq!(back.header.carried, input.header.carried, "{name}");
+        assert_eq!(back.header.native, input.header.native, "{name}");
     }
     assert!(contains(&fs::read(folder.path().join("latin1.tif")).unwrap(), b"gr\xf6\xdfe\0"));
 }

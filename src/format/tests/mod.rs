@@ -8,6 +8,7 @@ mod folders;
 mod forge;
 mod geometry;
 mod metadata;
+mod mrc;
 mod mutations;
 mod orders;
 #[cfg(unix)]

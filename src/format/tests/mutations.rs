@@ -70,4 +70,11 @@ proptest! {
     fn nifti_headers(name in fixtures(|name| name.ends_with(".nii")), edits in edits()) {
         survives(&mutated(&name, 128, &edits));
     }
+
+    #[test]
+    fn mrc_headers(edits in edits()) {
+        let mut bytes = super::mrc::map(&[(12, 1), (92, 4), (128, 0x0001_0002)], &[7; 200]);
+        edits.iter().for_each(|(place, byte)| bytes[place.index(224)] = *byte);
+        survives(&bytes);
+    }
 }

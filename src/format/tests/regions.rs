@@ -143,6 +143,12 @@ fn bands_give_the_bytes_of_whole_planes() {
         let sizes = [[999, 2, 2], [999, 1, 1], [3, 2, 3], [4, 1, 1]];
         assert_bands_change_no_byte(&Loaded::from(fixture(name)), &outputs, &sizes);
     }
+    for shape in ["19,17,5:u8", "19,17,5:i16"] {
+        let (outputs, sizes) = ([("a.mrc", None), ("a.mrc.gz", None)], [[19, 2, 2], [3, 2, 3]]);
+        assert_bands_change_no_byte(&Loaded::pattern(shape), &outputs, &sizes);
+    }
+    let floats = Loaded::from(fixture("big_endian_f4.tif"));
+    assert_bands_change_no_byte(&floats, &[("a.mrc", None)], &[[7, 1, 1], [3, 2, 2]]);
     // Several strips in a plane, and several buffers in the volume.
     let outputs = [("a.tif", Zstd), ("a/", Zstd)];
     let sizes = [[1100, 300, 1], [700, 450, 2]];

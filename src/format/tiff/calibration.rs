@@ -4,11 +4,9 @@ use super::tag::{
     Tag, kind, {self},
 };
 use crate::{
-    format::{header::positive, header_patch::HeaderPatch},
+    format::{entry::header_patch::HeaderPatch, header::positive},
     volume::{
-        LengthUnit::{
-            *, {self},
-        },
+        LengthUnit::{self, *},
         Spacing, X, Y,
     },
 };

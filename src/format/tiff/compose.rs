@@ -14,11 +14,11 @@ use super::{
 };
 use crate::{
     format::{
-        axes::{
-            Axis, Dimension, {self},
+        entry::header_patch::HeaderPatch,
+        header::{
+            Compression, Header,
+            axes::{self, Axis, Dimension},
         },
-        header::{Carried, Compression, Format, Header},
-        header_patch::HeaderPatch,
     },
     volume::SampleType,
 };
@@ -36,20 +36,21 @@ pub struct Composition {
 }
 
 fn carried(header: &Header) -> Option<&Metadata> {
-    match &header.carried {
-        Carried::Tiff(metadata) => Some(metadata),
-        _ => None,
-    }
+    header.native.get()
 }
 
-/// Only ImageJ's calibration holds one, and other readers apply it only if they expect it.
-pub fn holds_scale(input: &Header) -> bool {
-    matches!(carried(input), Some(Metadata { flavour: Flavour::ImageJ(_), .. }))
-        && is_hyperstack(&input.axes)
+/// Whether the input has a header of another format. Its order of axes then means nothing in TIFF.
+fn is_foreign(input: &Header) -> bool {
+    carried(input).is_none() && !input.native.is_none()
+}
+
+/// Whether the axes make a hyperstack once they are in ImageJ's order.
+pub fn fits_imagej(axes: &[Dimension]) -> bool {
+    is_hyperstack(&in_imagej_order(axes))
 }
 
 /// Whether the array consists of y-x images along time, z and channels only.
-fn is_hyperstack(axes: &[Dimension]) -> bool {
+pub fn is_hyperstack(axes: &[Dimension]) -> bool {
     let letters = axes::letters(&axes::significant(axes));
     let stack = ["syx", "yxs", "yx"].iter().find_map(|image| letters.strip_suffix(image));
     stack.is_some_and(|stack| stack.chars().all(|letter| "tzc".contains(letter)))
@@ -76,7 +77,7 @@ fn choose_flavour(
     let unfolded: Vec<_> =
         axes.iter().filter(|found| found.axis != ome::WITHIN_Z).copied().collect();
     let fits_ome = is_hyperstack(&unfolded) && ome::type_name(output.sample).is_some();
-    let fits_imagej =
+    let is_imagej_ordered =
         is_hyperstack(axes) && axes::significant(axes) == axes::significant(&in_imagej_order(axes));
     let has_own_words = match &own {
         Some(Flavour::Plain(description)) => !description.is_empty(),
@@ -98,9 +99,9 @@ fn choose_flavour(
             lose("the input's flavour of TIFF cannot describe these axes or this type");
             Flavour::Shaped(shaped::Metadata::default())
         }
-        _ if fits_imagej
+        _ if is_imagej_ordered
             && !has_own_words
-            && (input.format == Format::Nifti || patch.alters_spacing()) =>
+            && (is_foreign(input) || patch.alters_spacing()) =>
         {
             Flavour::ImageJ(imagej::Metadata::default())
         }
@@ -129,13 +130,7 @@ impl Composition {
         let own = carried(input);
         let is_from_imagej = own.is_some_and(|own| matches!(own.flavour, Flavour::ImageJ(_)));
         let mut notes = Vec::new();
-        if input.format == Format::Nifti {
-            notes.push(
-                "TIFF keeps the spacing and unit, but not the orientation or other NIfTI fields"
-                    .into(),
-            );
-        }
-        let is_reordered = input.format == Format::Nifti
+        let is_reordered = is_foreign(input)
             || is_from_imagej && input.is_relabelled && is_hyperstack(&output.axes);
         let axes = if is_reordered { in_imagej_order(&output.axes) } else { output.axes.clone() };
         let form = Form::for_array(&axes, output.sample)?;

@@ -23,9 +23,8 @@ use super::{
 use crate::{
     error::Result,
     format::{
-        axes,
-        header::Compression,
-        header_patch::HeaderPatch,
+        entry::header_patch::HeaderPatch,
+        header::{Compression, axes},
         io::{
             atomic_file::AtomicFile,
             byte_order::ByteOrder,

@@ -12,14 +12,10 @@ use super::{
 };
 use crate::{
     format::{
-        axes::{
-            Axis, Dimension, {self},
-        },
+        header::axes::{self, Axis, Dimension},
         io::fault::refuse,
     },
-    volume::SampleType::{
-        *, {self},
-    },
+    volume::SampleType::{self, *},
 };
 
 const UNSIGNED: u16 = 1;

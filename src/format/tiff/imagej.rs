@@ -12,14 +12,14 @@ use super::{
 };
 use crate::{
     format::{
-        axes::{
-            Axis, Dimension, {self},
+        entry::header_patch::HeaderPatch,
+        header::{
+            axes::{self, Axis, Dimension},
+            effective_scale, positive,
         },
-        header::{effective_scale, positive},
-        header_patch::HeaderPatch,
         io::fault::refuse,
     },
-    volume::{LengthUnit, Scale, Z},
+    volume::{LengthUnit, Scale, Spacing, X, Y, Z},
 };
 
 /// The axes of a hyperstack with their keys, in ImageJ's own order, fastest first.
@@ -88,6 +88,14 @@ impl Metadata {
     pub fn forget_display_range(&mut self) {
         self.remove(&["min", "max"]);
         self.extras.forget_display_ranges();
+    }
+
+    /// The first pixel's position. ImageJ leaves out the coordinates that are 0.
+    pub fn origin(&self, spacing: &Spacing) -> Option<[f64; 3]> {
+        let pixels = ORIGIN_KEYS.map(|key| self.number(key));
+        let origin =
+            [X, Y, Z].map(|it| 0.0 - pixels[it].unwrap_or(0.0) * spacing.steps[it].unwrap_or(1.0));
+        (pixels != [None; 3] && origin.iter().all(|it| it.is_finite())).then_some(origin)
     }
 
     /// Channels, slices and frames in the order of the pages, slowest first.
@@ -228,8 +236,10 @@ pub fn describe(
 fn set_geometry(metadata: &mut Metadata, patch: &HeaderPatch, sets_spacing: bool) {
     let spacing = patch.output.spacing;
     if sets_spacing {
-        let spelling = |unit: LengthUnit| {
-            if unit == LengthUnit::Micrometre { "\\u00B5m" } else { unit.symbol() }
+        let spelling = |unit| match unit {
+            LengthUnit::Micrometre => "\\u00B5m",
+            LengthUnit::Angstrom => "\\u00C5",
+            _ => unit.symbol(),
         };
         metadata.remove(&["yunit", "zunit"]);
         metadata.set("unit", spacing.unit.map(spelling));
@@ -247,8 +257,14 @@ fn set_geometry(metadata: &mut Metadata, patch: &HeaderPatch, sets_spacing: bool
     if metadata.get("finterval").is_none() && patch.output.size(Axis::Time) > 1 {
         metadata.set("finterval", patch.output.seconds_per_frame);
     }
-    // ImageJ leaves out the coordinates that are 0. A range of slices alone adds no key.
     let has_origin = ORIGIN_KEYS.iter().any(|key| metadata.get(key).is_some());
+    if let Some(origin) = patch.origin().filter(|_| !has_origin) {
+        for axis in [X, Y, Z].into_iter().filter(|&axis| origin[axis] != 0.0) {
+            metadata.set(ORIGIN_KEYS[axis], spacing.steps[axis].map(|step| -origin[axis] / step));
+        }
+        return;
+    }
+    // ImageJ leaves out the coordinates that are 0. A range of slices alone adds no key.
     let implied = (has_origin && (patch.resizes_planes() || patch.bin[Z] > 1)).then_some(0.0);
     for (axis, key) in ORIGIN_KEYS.into_iter().enumerate() {
         if let Some(origin) = metadata.number(key).or(implied).filter(|_| patch.shift(axis) > 0.0) {

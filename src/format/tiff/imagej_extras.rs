@@ -8,14 +8,14 @@ use super::{
         Tag, kind, {self},
     },
 };
-use crate::format::{
-    axes::{
-        Axis, Dimension, {self},
+use crate::{
+    format::{
+        entry::header_patch::HeaderPatch,
+        header::axes::{self, Axis, Dimension},
+        io::byte_order::ByteOrder,
     },
-    header_patch::HeaderPatch,
-    io::byte_order::ByteOrder,
+    volume::Z,
 };
-use crate::volume::Z;
 
 const MAGIC: u32 = u32::from_be_bytes(*b"IJIJ");
 const INFO: u32 = u32::from_be_bytes(*b"info");

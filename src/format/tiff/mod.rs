@@ -22,12 +22,31 @@ mod shaped;
 mod tag;
 mod xml;
 
-pub use compose::{Composition, holds_scale};
+pub use compose::Composition;
 pub use encode::create;
 pub use read::open;
 use serde::{Deserialize, Serialize};
 
-use tag::Tag;
+use std::path::Path;
+
+use self::tag::Tag;
+use super::{
+    entry::{
+        FileFormat, Match, OutputFile, Profile, Property,
+        ending::{has_ending, stem_before},
+        header_patch::HeaderPatch,
+        options::ReadOptions,
+    },
+    header::{Header, Native, Position, Values, axes::Axis},
+    io::{
+        codec::{Decoding, Encoding},
+        input_stream::InputStream,
+    },
+};
+use crate::{
+    error::Result,
+    volume::{Effect, SampleType},
+};
 
 /// What a TIFF output takes over from a TIFF input.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -41,17 +60,85 @@ pub struct Metadata {
     remarks: Vec<Tag>,
 }
 
-impl Metadata {
-    /// Whether pixels that still have this many samples are in CIELab.
-    pub fn is_lab(&self, samples: usize) -> bool {
-        let meaning = tag::find(&self.colour, tag::PHOTOMETRIC).and_then(|it| it.numbers().next());
-        meaning == Some(tag::photometric::LAB) && samples >= 3 && samples == self.form.samples
+const ENDINGS: &[&str] = &[".tif", ".tiff", ".btf", ".tf2", ".tf8"];
+
+fn asks_for_ome(path: Option<&Path>) -> bool {
+    path.and_then(|path| stem_before(path, ENDINGS)).is_some_and(|stem| has_ending(&stem, ".ome"))
+}
+
+pub struct Entry;
+
+impl FileFormat for Entry {
+    fn profile(&self) -> Profile {
+        Profile {
+            title: "TIFF",
+            endings: ENDINGS,
+            searched_endings: &[".tif", ".tiff"],
+            takes_compression: true,
+            ..Profile::default()
+        }
     }
 
-    pub fn forget_display_range(&mut self) {
-        if let Flavour::ImageJ(metadata) = &mut self.flavour {
-            metadata.forget_display_range();
+    fn recognise(&self, start: &[u8]) -> Match {
+        if has_signature(start) { Match::Certain } else { Match::No }
+    }
+
+    fn open(
+        &self,
+        stream: InputStream,
+        _: Option<&Path>,
+        options: &ReadOptions,
+    ) -> Result<Decoding> {
+        open(stream, options)
+    }
+
+    fn annotate(&self, header: &mut Header) {
+        let Some(own) = header.native.get::<Metadata>() else { return };
+        let meaning = tag::find(&own.colour, tag::PHOTOMETRIC).and_then(|it| it.numbers().next());
+        let samples = header.size(Axis::Sample);
+        if meaning == Some(tag::photometric::LAB) && samples >= 3 && samples == own.form.samples {
+            header.values = Values::Lab;
         }
+        match &own.flavour {
+            Flavour::ImageJ(metadata) if !header.has_moved_steps => {
+                let origin = metadata.origin(&header.spacing);
+                header.position = origin.map_or(Position::Unknown, Position::Origin);
+            }
+            Flavour::Ome(xml) if !header.is_relabelled => {
+                header.channel_names = ome::channel_names(xml).unwrap_or_default();
+            }
+            _ => {}
+        }
+    }
+
+    fn forget_untrue(&self, header: &mut Header, effect: Effect, _: Option<SampleType>) {
+        let own = header.native.get::<Metadata>().filter(|_| effect == Effect::Scales);
+        if let Some(mut own) = own.cloned()
+            && let Flavour::ImageJ(metadata) = &mut own.flavour
+        {
+            metadata.forget_display_range();
+            header.native = Native::new(own);
+        }
+    }
+
+    fn holds(&self, property: Property, input: &Header, path: Option<&Path>) -> bool {
+        let own = input.native.get::<Metadata>().map(|own| &own.flavour);
+        match property {
+            Property::Spacing => true,
+            Property::TimeStep => compose::fits_imagej(&input.axes),
+            Property::Origin => !asks_for_ome(path) && compose::fits_imagej(&input.axes),
+            Property::Orientation => false,
+            Property::ChannelNames => matches!(own, Some(Flavour::Ome(_))),
+            // Only ImageJ has a scale, and other readers apply it only if they expect it.
+            Property::Scale => {
+                let is_imagej = matches!(own, Some(Flavour::ImageJ(_))) && !asks_for_ome(path);
+                is_imagej && compose::is_hyperstack(&input.axes)
+            }
+        }
+    }
+
+    fn create(&self, output: &OutputFile, patch: &HeaderPatch) -> Result<Encoding> {
+        create(output.start()?, patch, output.compression, asks_for_ome(output.location.path()))
     }
 }
 
@@ -66,7 +153,7 @@ enum Flavour {
     Ome(String),
 }
 
-pub fn has_signature(start: &[u8]) -> bool {
+fn has_signature(start: &[u8]) -> bool {
     matches!(start, [b'I', b'I', 42 | 43, 0, ..] | [b'M', b'M', 0, 42 | 43, ..])
 }
 

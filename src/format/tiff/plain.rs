@@ -10,7 +10,7 @@ use super::{
     read::{Series, Survey},
     shaped, tag,
 };
-use crate::format::axes::{Axis, Dimension};
+use crate::format::header::axes::{Axis, Dimension};
 
 /// Tags of programs that keep channels or time in a block of their own, which is not read.
 const VENDOR_TAGS: [(u16, &str); 3] =

@@ -18,10 +18,11 @@ use super::{
 use crate::{
     error::Result,
     format::{
-        axes::{
-            Dimension, {self},
+        entry::options::ReadOptions,
+        header::{
+            Header, Native,
+            axes::{self, Dimension},
         },
-        header::{Carried, Format, Header},
         io::{
             codec::{Decoder, Decoding},
             contiguous::{FileDecoder, Placement},
@@ -29,7 +30,6 @@ use crate::{
             input_stream::InputStream,
             limits,
         },
-        options::ReadOptions,
     },
     volume::{Scale, Spacing},
 };
@@ -123,7 +123,7 @@ fn read_single_file(survey: &Survey, notes: &mut Vec<String>) -> io::Result<Seri
 fn assemble(file: TiffFile, series: Series, mut notes: Vec<String>) -> Result<Decoding> {
     let Series { axes, form, flavour, .. } = series;
     let name = file.name.clone();
-    let mut header = Header::new(Format::Tiff, form.sample_type().in_file(&name)?, axes);
+    let mut header = Header::new(form.sample_type().in_file(&name)?, axes);
     header.check_limits().in_file(&name)?;
     let pages = Pages { main: file, others: series.other_files, addresses: series.pages, form };
     let first = pages.load(0)?;
@@ -152,8 +152,7 @@ fn assemble(file: TiffFile, series: Series, mut notes: Vec<String>) -> Result<De
         header.flavour += ", BigTIFF";
     }
     let remarks = directory.sound_tags(&tag::REMARKS);
-    header.carried =
-        Carried::Tiff(Box::new(Metadata { flavour, form, colour, resolution, remarks }));
+    header.native = Native::new(Metadata { flavour, form, colour, resolution, remarks });
     let files = pages.others.clone();
     let decoder = decoder(pages, &first, &header)?;
     Ok(Decoding { header, decoder, notes, files })

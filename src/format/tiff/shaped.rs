@@ -12,14 +12,14 @@ use super::{
     plain,
     read::{Series, Survey},
 };
-use crate::format::{
-    axes::{
-        Axis, Dimension, {self},
+use crate::{
+    format::{
+        entry::header_patch::HeaderPatch,
+        header::axes::{self, Axis, Dimension},
+        io::limits,
     },
-    header_patch::HeaderPatch,
-    io::limits,
+    volume::{LengthUnit, Z},
 };
-use crate::volume::Z;
 
 /// The description's keys.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -240,7 +240,10 @@ pub fn describe(
         let spacing = patch.output.spacing;
         keys.retain(|key, _| key != "spacing" && key != "unit");
         keys.extend(spacing.steps[2].map(|step| ("spacing".to_owned(), step.into())));
-        keys.extend(spacing.unit.map(|unit| ("unit".to_owned(), unit.symbol().into())));
+        let word = |unit: LengthUnit| {
+            if unit == LengthUnit::Angstrom { "angstrom" } else { unit.symbol() }
+        };
+        keys.extend(spacing.unit.map(|unit| ("unit".to_owned(), word(unit).into())));
     } else if let Some(step) = keys.get("spacing").and_then(Value::as_f64)
         && patch.bin[Z] > 1
     {

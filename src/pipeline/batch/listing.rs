@@ -8,11 +8,12 @@ use std::{
 
 use crate::{
     error::{Error, Result},
-    format::{Format, files_behind, looks_like_volume, named_format, with_format},
+    format::{Format, files_behind, files_named, looks_like_volume},
     pipeline::{
         guard::{Identity, Inputs, check_distinct, identity, is_stream, true_name},
         request::Request,
     },
+    text::listed,
 };
 
 pub struct Entry {
@@ -41,7 +42,8 @@ pub fn list(
             let before = search.entries.len();
             search.descend(input, out_dir);
             if search.entries.len() == before {
-                return Err(Error::file(input, "there is no TIFF or NIfTI file under it"));
+                let known = listed(&Format::searched_titles(), "or");
+                return Err(Error::file(input, format!("there is no {known} file under it")));
             }
             continue;
         }
@@ -78,7 +80,7 @@ impl Search {
     fn add(&mut self, input: &Path, output: PathBuf) {
         let output = match self.format {
             Some(Format::Tiff) | None if input.is_dir() => output.join(""),
-            Some(format) => with_format(output, format),
+            Some(format) => format.rename(output),
             None => output,
         };
         self.entries.push(Entry { input: input.to_owned(), output });
@@ -109,7 +111,7 @@ impl Search {
 
     fn takes(&self, file: &Path) -> bool {
         if self.takes_raw {
-            named_format(file).0 == Some(Format::Raw)
+            matches!(Format::named_by(file), Some((Format::Raw, _)))
         } else {
             looks_like_volume(file)
         }
@@ -139,8 +141,7 @@ fn check_clashes(entries: &[Entry], request: &Request) -> Result<()> {
 
 /// Equal for outputs that would write the same file.
 fn clash_key(output: &Path) -> PathBuf {
-    let is_image_of_pair = output.extension().is_some_and(|it| it.eq_ignore_ascii_case("img"));
-    let key = if is_image_of_pair { output.with_extension("hdr") } else { output.to_owned() };
+    let key = files_named(output).swap_remove(0);
     // Their usual file systems ignore case.
     if cfg!(any(windows, target_os = "macos")) {
         key.as_os_str().to_ascii_lowercase().into()

@@ -13,7 +13,7 @@ use sections::Sections;
 use super::region::unbinned;
 use crate::{
     error::{Error, Result},
-    format::{Format, Header},
+    format::Header,
     spec::volumes::Reading,
     stream::Task,
     volume::{ReadPlan, Region, Sink, Source, Spacing},
@@ -26,8 +26,7 @@ pub struct Preview {
 
 impl Preview {
     pub fn new(input: &Header, spacing: &Spacing, task: &Task) -> Self {
-        // Viewers of NIfTI draw y and z upwards, and viewers of TIFF downwards.
-        let upwards = input.format == Format::Nifti;
+        let upwards = input.format().profile().is_drawn_upwards;
         let (program, bin) = (task.program, task.program.bin());
         let reading = Reading { sample: program.input, scale: input.scale };
         let before = Sections::new(&unbinned(&task.region, bin), spacing, upwards, reading);

@@ -91,10 +91,7 @@ impl Origin {
             scale: whole.scale,
             spacing: whole.spacing,
             format: destination.format(),
-            compression: match destination.format() {
-                Format::Tiff => options.compression,
-                _ => Compression::None,
-            },
+            compression: destination.compression,
         })
     }
 

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use super::{WITHIN_Z, number};
 use crate::{
     format::{
-        header_patch::HeaderPatch,
+        entry::header_patch::HeaderPatch,
         tiff::{calibration::Measure, xml::Element},
     },
     volume::{X, Y, Z},

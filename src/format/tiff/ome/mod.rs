@@ -9,7 +9,7 @@ pub use read::read;
 pub use write::{BLANK, describe, type_name};
 
 use super::xml::Element;
-use crate::format::axes::Axis;
+use crate::format::header::axes::Axis;
 
 /// The axes along which planes are stacked, with the letter that attributes such as `SizeZ` use.
 const STACKED: [(Axis, char); 3] = [(Axis::Z, 'Z'), (Axis::Channel, 'C'), (Axis::Time, 'T')];
@@ -22,6 +22,13 @@ pub fn wrote(description: &[u8]) -> bool {
     let opens_root =
         |word: &[u8]| matches!(word, [b'<' | b':', b'O', b'M', b'E', b'>' | b'\t'..=b' ']);
     text.trim_ascii_start().starts_with(b"<") && text.windows(5).any(opens_root)
+}
+
+/// The names of the image's channels, if all have one.
+pub fn channel_names(xml: &str) -> Option<Vec<String>> {
+    let root = Element::parse(xml).ok()?;
+    let channels = root.child("Image")?.child("Pixels")?.all("Channel");
+    channels.map(|channel| channel.get("Name").map(str::to_owned)).collect()
 }
 
 fn number(element: &Element, key: &str) -> Option<f64> {

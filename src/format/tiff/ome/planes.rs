@@ -10,9 +10,7 @@ use super::STACKED;
 use crate::{
     error::{Error, Result},
     format::{
-        axes::{
-            Dimension, {self},
-        },
+        header::axes::{self, Dimension},
         io::{
             fault::{InFile, refuse},
             limits,

@@ -10,17 +10,17 @@ use super::{
 use crate::{
     error::Result,
     format::{
-        axes::{Axis, Dimension},
-        header::positive,
+        header::{
+            axes::{Axis, Dimension},
+            positive,
+        },
         io::{
             fault::{InFile, refuse},
             limits,
         },
         tiff::{
             Flavour,
-            calibration::{
-                Measure, {self},
-            },
+            calibration::{self, Measure},
             decode_text,
             directory::TiffFile,
             form::Form,

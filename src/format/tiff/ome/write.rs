@@ -5,10 +5,8 @@ use std::io;
 use super::{STACKED, WITHIN_Z, crop, modulo_annotations};
 use crate::{
     format::{
-        axes::{
-            Axis, Dimension, {self},
-        },
-        header_patch::HeaderPatch,
+        entry::header_patch::HeaderPatch,
+        header::axes::{self, Axis, Dimension},
         io::fault::refuse,
         tiff::{form::Form, xml::Element},
     },
@@ -128,6 +126,7 @@ fn set_spacing(pixels: &mut Element, patch: &HeaderPatch) {
     let spacing = patch.output.spacing;
     let unit = match spacing.unit {
         Some(LengthUnit::Micrometre) => "µm",
+        Some(LengthUnit::Angstrom) => "Å",
         Some(unit) => unit.symbol(),
         None => "pixel",
     };

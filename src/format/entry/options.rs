@@ -2,8 +2,13 @@
 
 use std::{ops::Range, path::PathBuf, str::FromStr};
 
-use super::{axes::AxisOrder, header::Header, io::commit::CommitPolicy};
-use crate::volume::{Extent, Region, SampleType, Scale, Spacing, Z, whole};
+use crate::{
+    format::{
+        header::{Header, axes::AxisOrder},
+        io::commit::CommitPolicy,
+    },
+    volume::{Extent, Region, SampleType, Scale, Spacing, Z, whole},
+};
 
 #[derive(Clone, Debug, Default)]
 pub struct ReadOptions {
@@ -19,7 +24,7 @@ pub struct ReadOptions {
 
 impl ReadOptions {
     /// The series for a format to open. If there is no such one, `open` reports that afterwards.
-    pub(super) fn series_among(&self, count: usize) -> usize {
+    pub(crate) fn series_among(&self, count: usize) -> usize {
         self.series.filter(|&wanted| wanted < count).unwrap_or(0)
     }
 }
@@ -96,7 +101,7 @@ impl WriteOptions {
     }
 
     /// The planes of the whole job, of which a shard writes a share.
-    pub(super) fn all_planes(&self) -> Range<usize> {
+    pub(crate) fn all_planes(&self) -> Range<usize> {
         self.share.as_ref().map_or(&self.region[Z], |share| &share.all_planes).clone()
     }
 }

@@ -1,12 +1,15 @@
 //! What a job changes of its input's header.
 
-use super::{axes::Axis, header::Header, options::WriteOptions};
-use crate::volume::{Extent, Region, Spacing, X, Y, Z};
+use super::options::WriteOptions;
+use crate::{
+    format::header::{Header, Position, axes::Axis},
+    volume::{Extent, Region, Spacing, X, Y, Z},
+};
 
 /// The input's header beside the output's, so that a format can patch just what differs.
-pub(super) struct HeaderPatch<'a> {
+pub struct HeaderPatch<'a> {
     pub input: &'a Header,
-    /// Holds no carried metadata; that stays with the input.
+    /// Has no native metadata and no position.
     pub output: Header,
     /// In voxels of the binned volume.
     pub region: Region,
@@ -37,7 +40,7 @@ impl<'a> HeaderPatch<'a> {
             scale: options.scale,
             spacing: Spacing { steps, ..unbinned_spacing },
             seconds_per_frame: input.seconds_per_frame,
-            ..Header::new(input.format, options.sample, input.axes.clone())
+            ..Header::new(options.sample, input.axes.clone())
         };
         for dimension in &mut output.axes {
             dimension.size = dimension.axis.spatial().map_or(dimension.size, |it| region[it].len());
@@ -68,6 +71,15 @@ impl<'a> HeaderPatch<'a> {
     /// Where an index of the input lies in the output.
     pub fn output_index(&self, axis: usize, index: f64) -> f64 {
         (index - self.shift(axis)) / self.bin[axis] as f64
+    }
+
+    /// The output's origin in the unit of its spacing, if the input has one but no direction.
+    pub fn origin(&self) -> Option<[f64; 3]> {
+        let Position::Origin(origin) = self.input.position else { return None };
+        let Spacing { steps, unit } = self.unbinned_spacing;
+        let units = self.input.spacing.unit.zip(unit);
+        let factor = units.map_or(1.0, |(old, new)| old.nanometres() / new.nanometres());
+        Some([X, Y, Z].map(|it| origin[it] * factor + self.shift(it) * steps[it].unwrap_or(1.0)))
     }
 
     pub fn alters_values(&self) -> bool {

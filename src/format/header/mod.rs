@@ -1,0 +1,215 @@
+//! Everything about a file but its voxels, in terms that belong to no format.
+
+pub mod axes;
+
+use std::{any::Any, ffi::OsString, fmt::Debug, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+
+use self::axes::{Axis, Dimension};
+use crate::volume::{Affine, Extent, SampleType, Scale, Spacing};
+
+/// How a TIFF output is compressed.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    Serialize,
+    Deserialize,
+    strum::Display,
+    strum::EnumString,
+)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase", ascii_case_insensitive)]
+#[strum(parse_err_ty = String, parse_err_fn = unknown_compression)]
+#[non_exhaustive]
+pub enum Compression {
+    /// Not at all.
+    #[default]
+    None,
+    /// LZW, which every reader knows.
+    Lzw,
+    /// Deflate, also called zip or zlib.
+    Deflate,
+    /// Zstandard, which plain ImageJ cannot open.
+    Zstd,
+}
+
+fn unknown_compression(word: &str) -> String {
+    format!("unknown compression {word:?}; use none, lzw, deflate, zstd")
+}
+
+/// What is known of an input. It survives a trip through JSON exactly, so an output can be created
+/// from it where the input is not at hand.
+///
+/// The fields that JSON skips follow from `native`. The table of formats fills them in again, in
+/// its implementation of `Deserialize`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(remote = "Self")]
+pub struct Header {
+    pub sample: SampleType,
+    pub spacing: Spacing,
+    pub scale: Option<Scale>,
+    /// The format's word in the table.
+    pub(super) format: String,
+    /// The stored array, slowest axis first.
+    pub(super) axes: Vec<Dimension>,
+    pub(super) is_relabelled: bool,
+    /// The new labels gave the steps to other axes than the metadata does.
+    pub(super) has_moved_steps: bool,
+    pub(super) seconds_per_frame: Option<f64>,
+    pub(super) flavour: String,
+    pub(super) compression: String,
+    pub(super) series_count: usize,
+    /// The files of a folder, in z order.
+    pub(super) slice_names: Vec<OsString>,
+    #[serde(rename = "carried")]
+    pub(super) native: Native,
+    #[serde(skip)]
+    pub(super) position: Position,
+    #[serde(skip)]
+    pub(super) values: Values,
+    /// Empty unless every channel has a name.
+    #[serde(skip)]
+    pub(super) channel_names: Vec<String>,
+}
+
+/// Where the voxels lie.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Position {
+    #[default]
+    Unknown,
+    /// The centre of the first voxel along x, y and z, in the unit of the spacing. The direction
+    /// of those axes is unknown.
+    Origin([f64; 3]),
+    /// Origin and direction, in RAS coordinates.
+    Oriented(Affine),
+}
+
+/// What the values are.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Values {
+    #[default]
+    Measurements,
+    /// The numbers of regions.
+    Labels,
+    /// CIELab colours, whose a* and b* are signed whatever the type says.
+    Lab,
+}
+
+/// The metadata of the input's own format, which only that format can look into. Raw has none.
+#[derive(Clone, Debug, Default)]
+pub struct Native(Option<Arc<dyn Opaque>>);
+
+trait Opaque: Any + Debug + Send + Sync {
+    fn equals(&self, other: &Native) -> bool;
+}
+
+impl<T: Any + Debug + PartialEq + Send + Sync> Opaque for T {
+    fn equals(&self, other: &Native) -> bool {
+        other.get() == Some(self)
+    }
+}
+
+impl Native {
+    pub fn new(metadata: impl Any + Debug + PartialEq + Send + Sync) -> Self {
+        Self(Some(Arc::new(metadata)))
+    }
+
+    /// The metadata, if it is of this type.
+    pub fn get<T: Any>(&self) -> Option<&T> {
+        (self.0.as_deref()? as &dyn Any).downcast_ref()
+    }
+
+    pub fn is_none(&self) -> bool {
+        self.0.is_none()
+    }
+}
+
+impl PartialEq for Native {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.as_deref().map_or(other.is_none(), |own| own.equals(other))
+    }
+}
+
+impl Header {
+    pub(super) fn new(sample: SampleType, axes: Vec<Dimension>) -> Self {
+        Self {
+            sample,
+            spacing: Spacing::default(),
+            scale: None,
+            format: String::new(),
+            axes,
+            is_relabelled: false,
+            has_moved_steps: false,
+            seconds_per_frame: None,
+            flavour: String::new(),
+            compression: Compression::None.to_string(),
+            series_count: 1,
+            slice_names: Vec::new(),
+            native: Native::default(),
+            position: Position::Unknown,
+            values: Values::Measurements,
+            channel_names: Vec::new(),
+        }
+    }
+
+    /// The size of each volume.
+    pub fn extent(&self) -> Extent {
+        [Axis::X, Axis::Y, Axis::Z].map(|axis| self.size(axis))
+    }
+
+    /// One for each channel, colour sample and time point.
+    pub fn volumes(&self) -> usize {
+        let others = self.axes.iter().filter(|dimension| dimension.axis.spatial().is_none());
+        others.map(|dimension| dimension.size).product()
+    }
+
+    pub(super) fn size(&self, axis: Axis) -> usize {
+        axes::size_of(&self.axes, axis)
+    }
+
+    pub(super) fn data_bytes(&self) -> u64 {
+        axes::element_count(&self.axes).saturating_mul(self.sample.bytes() as u64)
+    }
+
+    pub(crate) fn affine(&self) -> Option<Affine> {
+        match self.position {
+            Position::Oriented(affine) => Some(affine),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn holds_labels(&self) -> bool {
+        self.values == Values::Labels
+    }
+
+    /// For a CIELab image, whether each volume is a* or b*, which are signed.
+    pub(crate) fn signed_volumes(&self) -> Option<impl Fn(usize) -> bool + Copy + use<>> {
+        let samples = self.size(Axis::Sample);
+        let faster = self.axes.iter().rev().take_while(|found| found.axis != Axis::Sample);
+        let stride: usize =
+            faster.filter(|found| found.axis.spatial().is_none()).map(|it| it.size).product();
+        let is_signed = move |volume: usize| matches!(volume / stride % samples, 1 | 2);
+        (self.values == Values::Lab).then_some(is_signed)
+    }
+}
+
+/// A length or a time from a file, if it can be one.
+pub(super) fn positive(value: f64) -> Option<f64> {
+    Some(value.abs()).filter(|value| value.is_normal())
+}
+
+/// A scale from a file, if it is usable and changes anything.
+pub(super) fn effective_scale(slope: f64, intercept: f64) -> Option<Scale> {
+    let intercept = if intercept.is_finite() { intercept } else { 0.0 };
+    (slope.is_normal() && (slope, intercept) != (1.0, 0.0)).then_some(Scale { slope, intercept })
+}
+
+/// A stored 0.8 as 0.8, and not as 0.800000011920929.
+pub(super) fn shortest_decimal(value: f32) -> f64 {
+    value.to_string().parse().unwrap_or(value.into())
+}
