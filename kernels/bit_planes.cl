@@ -4,9 +4,9 @@
 // voxels, so counting the candidates that have a 0 is a popcount. The patch is a little larger than
 // the window, and serves PATCH_OUTPUTS outputs; the table holds each one's cells, at MASKS_AT.
 
-#define PATCH_Y (OUTPUTS_Y + SIZE_Y - 1)
-#define PATCH_CELLS (PATCH_Y * (OUTPUTS_Z + SIZE_Z - 1))
-#define PATCH_OUTPUTS (OUTPUTS_Y * OUTPUTS_Z)
+#define PATCH_Y (TILE_Y + SIZE_Y - 1)
+#define PATCH_CELLS (PATCH_Y * (TILE_Z + SIZE_Z - 1))
+#define PATCH_OUTPUTS (TILE_Y * TILE_Z)
 #define JOBS (PATCH_OUTPUTS * TILE_X)
 #define COLUMNS (TILE_X + SIZE_X - 1)
 #define WINDOW_WORDS (SIZE_X * WORDS)
@@ -71,9 +71,9 @@ kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) void select_by_bi
     local uint planes[IN_WIDTH + 2][WORDS / ADJACENT][COLUMNS][ADJACENT] __attribute__((aligned(8)));
     local Row rows[32 * WORDS];
     // Over the whole tile: the bits set in some key, those clear in some key, and whether a flaw is there.
-    local uint some_set[PARTS], some_clear[PARTS], tile_is_flawed;
+    local uint some_set[PARTS], some_clear[PARTS], tile_has_invalid;
     const int item = get_local_id(0);
-    const int3 origin = (int3)(GROUP_ID(0, GROUP_SIZE) * TILE_X, get_global_id(1) * OUTPUTS_Y, get_global_id(2) * OUTPUTS_Z);
+    const int3 origin = (int3)(GROUP_ID(0, GROUP_SIZE) * TILE_X, get_global_id(1) * TILE_Y, get_global_id(2) * TILE_Z);
 
     for (int i = item; i < 32 * WORDS; i += GROUP_SIZE) {
         const int cell = min(i, PATCH_CELLS - 1);
@@ -81,7 +81,7 @@ kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) void select_by_bi
     }
     if (item == 0) {
         UNROLL for (int part = 0; part < PARTS; part++) some_set[part] = some_clear[part] = 0;
-        tile_is_flawed = 0;
+        tile_has_invalid = 0;
     }
     barrier(CLK_LOCAL_MEM_FENCE);
 
@@ -104,7 +104,7 @@ kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) void select_by_bi
         }
         if (MAY_OMIT) PLANE(OMITTED_PLANE, word, column) = excluded | (OMITS_NAN ? nans : 0);
         if (PROPAGATES_NAN) PLANE(PROPAGATED_PLANE, word, column) = nans & ~excluded;
-        if (excluded | nans) atomic_or(&tile_is_flawed, 1);
+        if (excluded | nans) atomic_or(&tile_has_invalid, 1);
 
         UNROLL for (int part = 0; part < PARTS; part++) {
             uint bits[PART_WIDTH], set = 0, everywhere = 0xffffffffu;
@@ -135,7 +135,7 @@ kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) void select_by_bi
         // Neighbouring items read the same words.
         const uint job = first_job + item;
         const int output = job % PATCH_OUTPUTS, column = job / PATCH_OUTPUTS;
-        const int3 at = origin + (int3)(column, output % OUTPUTS_Y, output / OUTPUTS_Y);
+        const int3 at = origin + (int3)(column, output % TILE_Y, output / TILE_Y);
         if ((JOBS % GROUP_SIZE && job >= JOBS) || !is_output(block, at)) continue;
 #define PLANE_WORD(plane, i) PLANE(plane, (i) % WORDS, column + (i) / WORDS)
 
@@ -145,7 +145,7 @@ kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) void select_by_bi
             uint alive[WINDOW_WORDS];
             UNROLL for (int i = 0; i < WINDOW_WORDS; i++) alive[i] = table[MASKS_AT + output * WINDOW_WORDS + i];
             int candidates = TAPS;
-            if ((MAY_OMIT || PROPAGATES_NAN) && tile_is_flawed) {
+            if ((MAY_OMIT || PROPAGATES_NAN) && tile_has_invalid) {
                 uint propagated = 0;
                 UNROLL for (int i = 0; i < WINDOW_WORDS; i++) {
                     if (MAY_OMIT) alive[i] &= ~PLANE_WORD(OMITTED_PLANE, i);

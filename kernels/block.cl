@@ -20,7 +20,7 @@ __constant sampler_t UNFILTERED =
 #define MAP_STRIDE geometry.s7
 #define OWNED_TO geometry.s89a
 // The step's flag among the counters: some voxel is left out, or is NaN.
-#define FLAWED counters[geometry.sb]
+#define HAS_INVALID counters[geometry.sb]
 // Those of the scratch.
 #define ROW_PITCH geometry.sc
 #define PLANE_PITCH geometry.sd

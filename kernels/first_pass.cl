@@ -1,7 +1,7 @@
 // Reads the source, folds it along z, and leaves a block in scratch memory that is padded in x and
 // y. With a single tap that is plain padding. Sums work on floats, and all else on keys.
 //
-// A block in which nothing is left out needs no validity: it is computed only if FLAWED was raised.
+// A block in which nothing is left out needs no validity: it is computed only if HAS_INVALID was raised.
 
 #if SUMS
 #define IDENTITY ((WORK)0)
@@ -47,31 +47,31 @@ FUNCTION bool fold_along_z(SOURCE, Block block, global const uint *table, int3 a
     const Place at_x = place(block, 0, at.x), at_y = place(block, 1, at.y);
     WORK totals[FIRST_OUTPUTS];
     UNROLL for (int i = 0; i < FIRST_OUTPUTS; i++) totals[i] = IDENTITY;
-    bool is_flawed = false;
+    bool has_invalid = false;
     FIRST_UNROLL for (int z = 0; z < FIRST_OUTPUTS + FIRST_TAPS - 1; z++) {
         const Voxel voxel = fetch(source, block, at_x, at_y, place(block, 2, at.z + z));
         const WORK value = wants_validity ? validity_of(voxel) : value_of(voxel, table);
-        is_flawed |= is_omitted(voxel) || (!SUMS && is_propagated(voxel));
+        has_invalid |= is_omitted(voxel) || (!SUMS && is_propagated(voxel));
         TAKE(totals, FIRST_OUTPUTS, WEIGHTS(FIRST_AT), FIRST_TAPS, z, value)
     }
     UNROLL for (int i = 0; i < FIRST_OUTPUTS; i++) {
         if (at.z + i < depth) into[(uint)((at.z + i) * pitch.y + at.y * pitch.x + at.x)] = totals[i];
     }
-    return is_flawed;
+    return has_invalid;
 }
 
 kernel void first_pass(STEP_PARAMETERS) {
     const Block block = BLOCK;
     const int3 at = (int3)(get_global_id(0), get_global_id(1), get_global_id(2) * FIRST_OUTPUTS);
-    const bool is_flawed = fold_along_z(source, block, table, at, false, first_values, (int2)(ROW_PITCH, PLANE_PITCH));
-    if (NEEDS_VALIDITY && is_flawed) FLAWED = 1;
+    const bool has_invalid = fold_along_z(source, block, table, at, false, first_values, (int2)(ROW_PITCH, PLANE_PITCH));
+    if (NEEDS_VALIDITY && has_invalid) HAS_INVALID = 1;
 }
 
 #if NEEDS_VALIDITY
 // Few work items with a loop each, so that a launch with nothing to do ends at once.
 kernel void first_pass_validity(STEP_PARAMETERS) {
     const Block block = BLOCK;
-    if (!FLAWED) return;
+    if (!HAS_INVALID) return;
     for (int y = 0; y < VALIDITY_ROWS; y++) {
         const int3 at = (int3)(get_global_id(0), get_global_id(1) * VALIDITY_ROWS + y, get_global_id(2) * FIRST_OUTPUTS);
         fold_along_z(source, block, table, at, true, first_validity, (int2)(ROW_PITCH, PLANE_PITCH));

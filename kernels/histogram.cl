@@ -160,7 +160,7 @@ kernel __attribute__((reqd_work_group_size(LINE, TEAMS, 1))) void select_by_hist
     int valid = TAPS;
     bool has_answer = true;
 #if NEEDS_VALIDITY
-    if (FLAWED) {
+    if (HAS_INVALID) {
         count_keys(first_validity + start, runs, (Search){0, 0, 0, 0, 2, 0, 0}, &slots, changes, first);
         valid = first[VALID] + changes[VALID][output];
         has_answer = valid > 0 && first[PROPAGATED] + changes[PROPAGATED][output] == 0;

@@ -6,9 +6,9 @@
 #define PADDED_X (TILE_X + SIZE_X - 1)
 #define PADDED_Y (TILE_Y + SIZE_Y - 1)
 #define PADDED_Z (TILE_Z + SIZE_Z - 1)
-#define MAY_BE_FLAWED (MAY_OMIT || PROPAGATES_NAN)
+#define MAY_HAVE_INVALID (MAY_OMIT || PROPAGATES_NAN)
 
-// As bits, so that the flaws of a window can be gathered in one word.
+// As bits, so that the column_states of a window can be gathered in one word.
 enum { OMITTED_BIT = 1, PROPAGATED_BIT = 2 };
 
 #define ORDER(i, j)                 \
@@ -22,35 +22,35 @@ kernel __attribute__((reqd_work_group_size(TILE_X, TILE_Y, 1))) void
 select_by_network(STEP_PARAMETERS) {
     const Block block = BLOCK;
     local Word keys[PADDED_Z][PADDED_Y][PADDED_X];
-    local uchar states[MAY_BE_FLAWED ? PADDED_Z : 1][PADDED_Y][PADDED_X];
-    local int tile_is_flawed;
+    local uchar states[MAY_HAVE_INVALID ? PADDED_Z : 1][PADDED_Y][PADDED_X];
+    local int tile_has_invalid;
     const int x = get_local_id(0), y = get_local_id(1);
     const int3 origin = (int3)(GROUP_ID(0, TILE_X) * TILE_X, GROUP_ID(1, TILE_Y) * TILE_Y,
                                get_global_id(2) * TILE_Z);
 
-    if (MAY_BE_FLAWED) {
-        if (x == 0 && y == 0) tile_is_flawed = 0;
+    if (MAY_HAVE_INVALID) {
+        if (x == 0 && y == 0) tile_has_invalid = 0;
         barrier(CLK_LOCAL_MEM_FENCE);
     }
     for (int column = y * TILE_X + x; column < PADDED_X * PADDED_Y; column += TILE_X * TILE_Y) {
         const int px = column % PADDED_X, py = column / PADDED_X;
         const Place at_x = place(block, 0, origin.x + px), at_y = place(block, 1, origin.y + py);
-        int flaws = 0;
+        int column_states = 0;
         UNROLL for (int pz = 0; pz < PADDED_Z; pz++) {
             Voxel voxel = fetch(source, block, at_x, at_y, place(block, 2, origin.z + pz));
             keys[pz][py][px] = to_key(voxel.raw);
-            if (MAY_BE_FLAWED) {
+            if (MAY_HAVE_INVALID) {
                 int state = is_omitted(voxel) ? OMITTED_BIT : is_propagated(voxel) ? PROPAGATED_BIT : 0;
                 states[pz][py][px] = state;
-                flaws |= state;
+                column_states |= state;
             }
         }
-        if (flaws) atomic_or(&tile_is_flawed, 1);
+        if (column_states) atomic_or(&tile_has_invalid, 1);
     }
     barrier(CLK_LOCAL_MEM_FENCE);
 
     if (!is_output(block, origin + (int3)(x, y, 0))) return;
-    const bool is_flawed = MAY_BE_FLAWED && tile_is_flawed;
+    const bool has_invalid = MAY_HAVE_INVALID && tile_has_invalid;
     const int depth = min(TILE_Z, block.outputs.z - origin.z);
     NO_UNROLL for (int z = 0; z < depth; z++) {
         Word v[TAPS];
@@ -58,7 +58,7 @@ select_by_network(STEP_PARAMETERS) {
         EACH_TAP(LOAD)
 
         bool has_answer = true;
-        if (is_flawed) {
+        if (has_invalid) {
             uint omitted = 0, states_seen = 0;
 #define INSPECT(i, dx, dy, dz)                                   \
     omitted |= (uint)(states[z + dz][y + dy][x + dx] & OMITTED_BIT) << i; \

@@ -31,7 +31,7 @@ kernel void middle_pass(STEP_PARAMETERS) {
     if (at.x >= block.outputs.x || at.y >= block.outputs.y + SIZE_Y - 1) return;
     const uint index = at.z * PLANE_PITCH + at.y * ROW_PITCH + at.x;
     *(global WORK4 *)(second_values + index) = fold_along_x(table, first_values + index);
-    if (NEEDS_VALIDITY && FLAWED) {
+    if (NEEDS_VALIDITY && HAS_INVALID) {
         *(global WORK4 *)(second_validity + index) = fold_along_x(table, first_validity + index);
     }
 }
@@ -101,7 +101,7 @@ kernel __attribute__((reqd_work_group_size(GROUP_X, GROUP_Y, 1))) void last_pass
     // The constant has the very bits that the sum over a full window has.
     WORK weights[LAST_OUTPUTS];
     UNROLL for (int i = 0; i < LAST_OUTPUTS; i++) weights[i] = *WEIGHTS(FULL_WEIGHT_AT);
-    if (NEEDS_VALIDITY && FLAWED) fold_along_y(table, (IS_SEPARABLE && !HAS_LOCAL_TILE ? second_validity : first_validity) + index, pitch, room, tile, weights);
+    if (NEEDS_VALIDITY && HAS_INVALID) fold_along_y(table, (IS_SEPARABLE && !HAS_LOCAL_TILE ? second_validity : first_validity) + index, pitch, room, tile, weights);
 #endif
 
     UNROLL for (int i = 0; i < LAST_OUTPUTS; i++) {

@@ -103,8 +103,8 @@ kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) void select_by_sw
     barrier(CLK_LOCAL_MEM_FENCE);
 
     int omitted[TILE_X] = {0}, propagated[TILE_X] = {0};
-    if (MAY_OMIT && FLAWED) count_kind(tile, first_validity, OMITTED, all_patterns, rows, z * PADDED_Y + y, omitted);
-    if (PROPAGATES_NAN && FLAWED) count_kind(tile, first_validity, PROPAGATED, all_patterns, rows, z * PADDED_Y + y, propagated);
+    if (MAY_OMIT && HAS_INVALID) count_kind(tile, first_validity, OMITTED, all_patterns, rows, z * PADDED_Y + y, omitted);
+    if (PROPAGATES_NAN && HAS_INVALID) count_kind(tile, first_validity, PROPAGATED, all_patterns, rows, z * PADDED_Y + y, propagated);
 
     const int3 first = tile.origin + (int3)(0, y, z);
     const int outputs = is_output(block, first) ? tile.padded.x - (SIZE_X - 1) : 0;

@@ -73,7 +73,7 @@ pub fn count_in(program: &Program, block: Extent) -> usize {
 
 impl Block<'_> {
     /// Spots where the input varies inside the mask. Elsewhere even a wrong kernel looks right.
-    pub fn telling_spots(&self) -> Vec<Spot> {
+    pub fn varying_spots(&self) -> Vec<Spot> {
         const TRIES: usize = 256;
         // Irrational steps spread the tries evenly, and never fall in step with a tile.
         const STEPS: [f64; 3] = [0.819_172_513, 0.671_043_607, 0.549_700_478];

@@ -6,7 +6,7 @@
 use std::cell::LazyCell;
 
 use super::{
-    method::Method,
+    method::CpuMethod,
     padded::Padded,
     simd::Level,
     tiles::{Output, rows, with_halo},
@@ -29,7 +29,7 @@ pub fn check_bytes(program: &Program, bounds: &BlockBounds) -> usize {
     let extent = spot::extent_in(bounds.block);
     let widest = program.steps.iter().map(|step| step.output.bytes()).rev().skip(1).max();
     let excerpts = 2 * spot::voxels_read(program, bounds.block) * widest.unwrap_or(0);
-    let scratch = |step| Method::choose(step, Level::best(), false).scratch_bytes(extent, 1);
+    let scratch = |step| CpuMethod::choose(step, Level::best(), false).scratch_bytes(extent, 1);
     spot::count_in(program, bounds.block) * excerpts
         + program.steps.iter().map(scratch).max().unwrap_or(0)
 }
@@ -109,7 +109,7 @@ fn first_difference(input: Padded, found: impl Fn(Extent) -> u64) -> Option<Exte
 fn compute(input: Padded) -> impl Iterator<Item = u64> + use<> {
     let (extent, sample) = (input.output_extent(), input.step.output);
     let mut words = vec![0u64; voxel_count(extent)];
-    Method::choose(input.step, Level::best(), false)
+    CpuMethod::choose(input.step, Level::best(), false)
         .kernel(extent, 1)
         .run(input, &Output::new(bytemuck::cast_slice_mut(&mut words), extent, sample.bytes()));
     (0..words.len()).map(move |index| sample.load(bytemuck::cast_slice(&words), index))

@@ -32,11 +32,11 @@ impl Float for f32 {
 
     #[inline(always)]
     fn to_word<W: Word>(self) -> W {
-        const UNIT_IN_LAST_PLACE: f32 = (3 << 22) as f32;
+        const MAGIC: f32 = (3 << 22) as f32;
         if size_of::<W>() > 2 {
             f64::from(self).to_word()
         } else {
-            W::truncate((self + UNIT_IN_LAST_PLACE).to_bits().into())
+            W::truncate((self + MAGIC).to_bits().into())
         }
     }
 }
@@ -51,8 +51,8 @@ impl Float for f64 {
 
     #[inline(always)]
     fn to_word<W: Word>(self) -> W {
-        const UNIT_IN_LAST_PLACE: f64 = (3u64 << 51) as f64;
-        W::truncate((self + UNIT_IN_LAST_PLACE).to_bits())
+        const MAGIC: f64 = (3u64 << 51) as f64;
+        W::truncate((self + MAGIC).to_bits())
     }
 }
 

@@ -42,7 +42,7 @@ macro_rules! with_type {
 
 #[derive(Clone, Copy)]
 enum Algorithm<'a> {
-    Rank(&'a Selection, rank::Method),
+    Rank(&'a Selection, rank::SelectorKind),
     Extreme { stencil: &'a Stencil, greatest: bool },
     Sum { stencil: &'a Stencil, average: bool },
     Fft(&'a Weights),
@@ -50,17 +50,17 @@ enum Algorithm<'a> {
 }
 
 #[derive(Clone, Copy)]
-pub struct Method<'a> {
+pub struct CpuMethod<'a> {
     step: &'a Step,
     level: Level,
     algorithm: Algorithm<'a>,
 }
 
-impl<'a> Method<'a> {
+impl<'a> CpuMethod<'a> {
     pub fn choose(step: &'a Step, level: Level, allow_fft: bool) -> Self {
         let algorithm = match &step.work {
             Work::Select(selection) => {
-                Algorithm::Rank(selection, rank::Method::of(selection, step.input))
+                Algorithm::Rank(selection, rank::SelectorKind::of(selection, step.input))
             }
             Work::Extreme { stencil, greatest } => {
                 Algorithm::Extreme { stencil, greatest: *greatest }
@@ -88,8 +88,8 @@ impl<'a> Method<'a> {
             {
                 "sorting network"
             }
-            Algorithm::Rank(_, rank::Method::BitPlanes) => "bit planes",
-            Algorithm::Rank(_, rank::Method::Sweep) => "sorted sweep",
+            Algorithm::Rank(_, rank::SelectorKind::BitPlanes) => "bit planes",
+            Algorithm::Rank(_, rank::SelectorKind::Sweep) => "sorted sweep",
             Algorithm::Extreme { stencil, .. } | Algorithm::Sum { stencil, .. } => stencil.name(),
             Algorithm::Fft(_) => "FFT",
             Algorithm::Pointwise { .. } => self.step.pointwise_name(),
@@ -150,7 +150,7 @@ impl<'a> Method<'a> {
         let bytes = self.element_bytes() as f64;
         narrowness
             * match self.algorithm {
-                Algorithm::Rank(selection, rank::Method::BitPlanes) => {
+                Algorithm::Rank(selection, rank::SelectorKind::BitPlanes) => {
                     0.3 * bytes + 0.033 * bytes.powf(0.9) * selection.footprint.count() as f64
                 }
                 Algorithm::Rank(..) => {

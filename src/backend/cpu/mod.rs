@@ -16,7 +16,7 @@ pub use check::{check_bytes, wrong_voxel};
 use rayon::ThreadPool;
 pub use simd::Level;
 
-use self::{engine::CpuEngine, method::Method, tiles::Output};
+use self::{engine::CpuEngine, method::CpuMethod, tiles::Output};
 use super::{
     engine::{Backend, Engine},
     staging::{Staging, pageable},
@@ -38,7 +38,7 @@ pub struct CpuBackend<'a> {
     pool: &'a ThreadPool,
     level: Level,
     workers: usize,
-    methods: Vec<Method<'a>>,
+    methods: Vec<CpuMethod<'a>>,
 }
 
 impl<'a> CpuBackend<'a> {
@@ -56,7 +56,7 @@ impl<'a> CpuBackend<'a> {
                 let methods = program
                     .steps
                     .iter()
-                    .map(|step| Method::choose(step, level, allow_fft))
+                    .map(|step| CpuMethod::choose(step, level, allow_fft))
                     .collect();
                 Self { program, pool, level, workers, methods }
             })
@@ -70,7 +70,7 @@ impl<'a> CpuBackend<'a> {
 
     /// Roughly the time that one core takes for a voxel.
     pub fn core_seconds_per_voxel(&self) -> f64 {
-        self.methods.iter().map(Method::nanoseconds_per_voxel).sum::<f64>() * 1e-9
+        self.methods.iter().map(CpuMethod::nanoseconds_per_voxel).sum::<f64>() * 1e-9
     }
 }
 
@@ -129,7 +129,7 @@ impl Backend for CpuBackend<'_> {
     }
 
     fn methods(&self) -> Vec<&'static str> {
-        self.methods.iter().map(Method::name).collect()
+        self.methods.iter().map(CpuMethod::name).collect()
     }
 
     fn staging(&self, bytes: usize) -> Result<Staging> {

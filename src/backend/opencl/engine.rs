@@ -77,7 +77,7 @@ pub struct OpenClEngine<'a> {
     jobs_popped: usize,
     complete: usize,
     /// Whether spots were taken where the input varies. Until then, every block is searched.
-    has_telling_spots: bool,
+    has_varying_spots: bool,
     /// One moment on both clocks.
     epoch: Option<(Instant, u64)>,
 }
@@ -135,7 +135,7 @@ impl<'a> OpenClEngine<'a> {
             jobs: VecDeque::new(),
             jobs_popped: 0,
             complete: 0,
-            has_telling_spots: false,
+            has_varying_spots: false,
             epoch: None,
         })
     }
@@ -199,10 +199,10 @@ impl<'a> OpenClEngine<'a> {
     fn take_spots(&mut self, layouts: [&AxisLayout; 3], region: &Region) -> usize {
         let SlabResult { job, spots, .. } = self.jobs.back_mut().expect("a slab was just pushed");
         let earlier = spots.len();
-        if !self.has_telling_spots {
+        if !self.has_varying_spots {
             let block = Block { program: self.backend.program, slab: &job.slab, layouts, region };
-            spots.extend(block.telling_spots());
-            self.has_telling_spots = spots.len() > earlier;
+            spots.extend(block.varying_spots());
+            self.has_varying_spots = spots.len() > earlier;
             if self.blocks == 0 && spots.is_empty() {
                 spots.push(block.spot([0; 3]));
             }

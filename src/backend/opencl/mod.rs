@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 pub use device::{DeviceInfo, OpenDevice, devices};
 
-pub use method::Method;
+pub use method::OpenClMethod;
 
 use self::{control::Control, engine::OpenClEngine, pinned::Pinned};
 use super::{
@@ -40,7 +40,7 @@ pub struct OpenClBackend<'a> {
     extent: Extent,
     limits: DeviceLimits,
     reads_image: bool,
-    methods: Vec<Method>,
+    methods: Vec<OpenClMethod>,
     staging_slabs: usize,
 }
 
@@ -78,7 +78,7 @@ impl<'a> OpenClBackend<'a> {
         };
         let steps = program.steps.iter().enumerate();
         let methods = steps
-            .map(|(index, step)| Method::fitted(step, &device, index == 0 && reads_image))
+            .map(|(index, step)| OpenClMethod::fitted(step, &device, index == 0 && reads_image))
             .collect::<Result<_>>()?;
         // One slab is uploaded while the second is filtered and the third downloaded.
         Ok(Self { device, program, extent, limits, reads_image, methods, staging_slabs: 3 })
@@ -146,7 +146,7 @@ impl Demands for OpenClBackend<'_> {
             intermediates
                 .into_iter()
                 .chain(scratch)
-                .chain(self.methods.iter().map(Method::table_bytes)),
+                .chain(self.methods.iter().map(OpenClMethod::table_bytes)),
         );
         Some((self.limits, all))
     }

@@ -13,7 +13,7 @@ use super::{
     memory::Trial,
 };
 use crate::{
-    backend::opencl::{DeviceInfo, InputMemory, Method, OpenClBackend, OpenDevice},
+    backend::opencl::{DeviceInfo, InputMemory, OpenClBackend, OpenClMethod, OpenDevice},
     plan::{BlockBounds, Demands},
     stream::{devices::named_devices, record::Activity},
     volume::{Extent, X, Y, Z, extent_of},
@@ -194,7 +194,7 @@ fn write_sources() {
         for case in cases(family, 6) {
             for (index, step) in case.program.steps.iter().enumerate() {
                 let reads_image = case.seed % 3 == 1 && step.input.bytes() < 8;
-                let method = Method::choose(step, &gpu, reads_image).unwrap();
+                let method = OpenClMethod::choose(step, &gpu, reads_image).unwrap();
                 kernels.extend(method.launches.iter().map(|launch| launch.kernel));
                 let name = format!("{family:?}-{}-{index}.cl", case.seed);
                 std::fs::write(folder.join(name), method.source).unwrap();

@@ -9,7 +9,7 @@ use super::{
 use crate::backend::cpu::simd::LINE;
 
 /// The bytes within which every instruction set can shift a vector in one step.
-const BLOCK: usize = 16;
+const SLIDE_BYTES: usize = 16;
 
 /// Where the cells of a window lie in a plane.
 #[derive(Clone, Copy)]
@@ -107,7 +107,7 @@ impl<'a, S: Simd> Candidates<'a, S> {
         zero_above: Bits<S>,
     ) -> Pass<'_, S, PENDING> {
         let (bytes, Window { offsets, greatest_offset, row_width }) = (self.planes, self.window);
-        let reach = greatest_offset + BLOCK + S::u8s::LEN;
+        let reach = greatest_offset + SLIDE_BYTES + S::u8s::LEN;
         let alive = &mut self.alive[..offsets.len()];
         Pass {
             simd: self.simd,
@@ -191,7 +191,7 @@ impl<S: Simd, const PENDING: u8> Pass<'_, S, PENDING> {
             // SAFETY: the cells are within the offsets, and `Rows` has 16 terms.
             unsafe {
                 for (row, loaded) in rows.iter_mut().enumerate() {
-                    *loaded = [self.load(row * WIDTH, 0), self.load(row * WIDTH, BLOCK)];
+                    *loaded = [self.load(row * WIDTH, 0), self.load(row * WIDTH, SLIDE_BYTES)];
                 }
                 counter.add(&mut Rows::<S, PENDING, WIDTH, ROWS> { pass: self, rows }, 16);
             }

@@ -7,15 +7,15 @@ mod adder;
 mod bit_planes;
 mod candidates;
 mod counter;
-mod method;
 pub mod network;
 mod outliers;
+mod selector_kind;
 mod sweep;
 mod transpose;
 
 use fearless_simd::SimdIntElement;
 
-pub use self::method::Method;
+pub use self::selector_kind::SelectorKind;
 use self::{bit_planes::BitPlanes, outliers::OutlierRule, sweep::Sweep};
 use super::{
     padded::Padded,
@@ -93,7 +93,7 @@ pub struct Scratch<K> {
 
 /// What makes a tile's windows differ from full ones.
 #[derive(Clone, Copy)]
-struct Flaws {
+struct Invalid {
     omitted: bool,
     propagated_nan: bool,
 }
@@ -103,13 +103,13 @@ impl<K: Word + SimdIntElement> RankKernel<K> {
         level: Level,
         step: &Step,
         selection: &Selection,
-        method: Method,
+        kind: SelectorKind,
         shape: Extent,
     ) -> Self {
         let footprint = &selection.footprint;
-        let selector = match method {
-            Method::BitPlanes => Selector::BitPlanes(BitPlanes::new(footprint)),
-            Method::Sweep => Selector::Sweep(Sweep::new(footprint, vector_bytes(level))),
+        let selector = match kind {
+            SelectorKind::BitPlanes => Selector::BitPlanes(BitPlanes::new(footprint)),
+            SelectorKind::Sweep => Selector::Sweep(Sweep::new(footprint, vector_bytes(level))),
         };
         Self {
             level,
@@ -121,7 +121,7 @@ impl<K: Word + SimdIntElement> RankKernel<K> {
         }
     }
 
-    fn gather(&self, input: Padded, tile: Tile, scratch: &mut Scratch<K>) -> Flaws {
+    fn gather(&self, input: Padded, tile: Tile, scratch: &mut Scratch<K>) -> Invalid {
         let padded = with_halo(tile.extent, self.step.size);
         let (columns, fill) =
             (input.columns(tile.origin[X], padded[X]), K::truncate(self.step.raw_fill()));
@@ -130,9 +130,10 @@ impl<K: Word + SimdIntElement> RankKernel<K> {
             input.row(&columns, tile.origin[Y] + y, tile.origin[Z] + z, fill, row);
         }
         let has_nan = dispatch!(self.level, _ => to_keys(self.order, keys));
-        let mut flaws = Flaws { omitted: has_nan && self.step.omits_nan(), propagated_nan: false };
+        let mut invalid =
+            Invalid { omitted: has_nan && self.step.omits_nan(), propagated_nan: false };
         if !has_nan && !input.may_exclude(tile.origin, padded) {
-            return flaws;
+            return invalid;
         }
 
         let (order, omits_nan) = (self.order, self.step.omits_nan());
@@ -142,7 +143,7 @@ impl<K: Word + SimdIntElement> RankKernel<K> {
             keys.iter().map(|&key| u32::from(!(omits_nan && order.is_nan(order.raw(key))))),
         );
         for ((y, z), row) in rows(padded).zip(valid.chunks_mut(padded[X])) {
-            flaws.omitted |=
+            invalid.omitted |=
                 input.set_excluded(&columns, tile.origin[Y] + y, tile.origin[Z] + z, 0, row);
         }
         // The greatest valid key sorts last as well as any, and adds no bit plane to look at.
@@ -154,7 +155,7 @@ impl<K: Word + SimdIntElement> RankKernel<K> {
         let mut total = 0;
         for (key, valid) in keys.iter_mut().zip(valid.iter_mut()) {
             let propagates = *valid == 1 && order.is_nan(order.raw(*key));
-            flaws.propagated_nan |= propagates;
+            invalid.propagated_nan |= propagates;
             *key = if propagates {
                 K::default()
             } else if *valid == 1 {
@@ -165,7 +166,7 @@ impl<K: Word + SimdIntElement> RankKernel<K> {
             total += std::mem::replace(valid, total);
         }
         valid.push(total);
-        flaws
+        invalid
     }
 
     fn count_valid(&self, tile: Tile, scratch: &mut Scratch<K>) {
@@ -188,13 +189,13 @@ impl<K: Word + SimdIntElement> RankKernel<K> {
     fn select(
         &self,
         tile: Tile,
-        flaws: Flaws,
+        invalid: Invalid,
         scratch: &mut Scratch<K>,
         which: usize,
         index: impl Fn(usize) -> usize,
     ) {
         let padded = with_halo(tile.extent, self.step.size);
-        let ranks = if flaws.omitted {
+        let ranks = if invalid.omitted {
             scratch.ranks.clear();
             scratch.ranks.extend(scratch.counts.iter().map(|&count| index(count as usize) as u32));
             Ranks::Each(&scratch.ranks)
@@ -223,7 +224,7 @@ impl<K: Word + SimdIntElement> RankKernel<K> {
     /// Writes a row in which some voxel needs more than its key turned back. Returns how many changed.
     fn finish_slowly(
         &self,
-        flaws: Flaws,
+        invalid: Invalid,
         scratch: &Scratch<K>,
         place: usize,
         row: &mut [u8],
@@ -232,8 +233,9 @@ impl<K: Word + SimdIntElement> RankKernel<K> {
         for x in 0..row.len() / step.output.bytes() {
             let centre = scratch.centres[x];
             let answer = |which: usize| self.order.raw(scratch.answers[which][place + x]);
-            let is_empty = flaws.omitted && scratch.counts[place + x] == 0;
-            let has_no_answer = is_empty || (flaws.propagated_nan && self.order.is_nan(answer(2)));
+            let is_empty = invalid.omitted && scratch.counts[place + x] == 0;
+            let has_no_answer =
+                is_empty || (invalid.propagated_nan && self.order.is_nan(answer(2)));
             let raw = match self.selection.outliers {
                 _ if scratch.masked_out[x] => step.input.cast(centre.into(), step.output).0,
                 Some(_) if has_no_answer => centre.into(),
@@ -281,14 +283,14 @@ impl<K: Word + SimdIntElement> TileKernel for RankKernel<K> {
         output: &Output,
     ) -> Counts {
         let (step, selection, order) = (&self.step, &self.selection, self.order);
-        let flaws = self.gather(input, tile, scratch);
-        if flaws.omitted {
+        let invalid = self.gather(input, tile, scratch);
+        if invalid.omitted {
             self.count_valid(tile, scratch);
         }
-        self.select(tile, flaws, scratch, 0, |count| selection.index(count));
+        self.select(tile, invalid, scratch, 0, |count| selection.index(count));
         if selection.averages_middle() {
-            if flaws.omitted || selection.footprint.count() % 2 == 0 {
-                self.select(tile, flaws, scratch, 1, |count| {
+            if invalid.omitted || selection.footprint.count() % 2 == 0 {
+                self.select(tile, invalid, scratch, 1, |count| {
                     count.saturating_sub(1) - selection.index(count)
                 });
             } else {
@@ -296,11 +298,11 @@ impl<K: Word + SimdIntElement> TileKernel for RankKernel<K> {
                 lower.clone_from(upper);
             }
         }
-        if flaws.propagated_nan {
-            self.select(tile, flaws, scratch, 2, |_| 0);
+        if invalid.propagated_nan {
+            self.select(tile, invalid, scratch, 2, |_| 0);
         }
 
-        let is_plain = !flaws.omitted && !flaws.propagated_nan && !selection.averages_middle();
+        let is_plain = !invalid.omitted && !invalid.propagated_nan && !selection.averages_middle();
         let padded = with_halo(tile.extent, step.size);
         let places = Places::new(padded);
         let columns = input.columns(tile.origin[X] + step.centre[X], tile.extent[X]);
@@ -315,7 +317,7 @@ impl<K: Word + SimdIntElement> TileKernel for RankKernel<K> {
             }
             let answers = &scratch.answers[0][places.at(y, z)..];
             let changed = output.write(tile, y, z, |row| match selection.outliers {
-                _ if !is_plain => self.finish_slowly(flaws, scratch, places.at(y, z), row),
+                _ if !is_plain => self.finish_slowly(invalid, scratch, places.at(y, z), row),
                 Some(test) => {
                     let test = OutlierRule { order, is_float: step.input.is_float(), test };
                     let row = bytemuck::cast_slice_mut(row);

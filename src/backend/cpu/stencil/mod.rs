@@ -43,7 +43,7 @@ pub fn scratch_bytes(
         Stencil::Dense(_) => height * depth,
         Stencil::Separable(_) => depth + height * (shape[Z] + 2),
     };
-    (input_rows + 2 * BAND + shape[Y] * shape[Z]) * (width * element_bytes + 3 * LINE)
+    (input_rows + 2 * BATCH_ROWS + shape[Y] * shape[Z]) * (width * element_bytes + 3 * LINE)
 }
 
 /// The weights, and the taps that the threads share.
@@ -65,7 +65,7 @@ enum Passes<O: Fold> {
 }
 
 /// The rows of a plane that go through the last passes together.
-const BAND: usize = 16;
+const BATCH_ROWS: usize = 16;
 
 /// Fills or takes row `(y, z)` of a tile.
 type RowVisitor<'a, E> = &'a mut dyn FnMut(usize, usize, &mut [E]);
@@ -112,13 +112,13 @@ impl<O: Fold> Reducer<O> {
         let (planes, rows) = match self.passes {
             Passes::Dense(_) => (padded[Z], 0),
             Passes::Separable { .. } => {
-                (self.shape[Z].next_multiple_of(2), padded[Z].max(BAND) + 1)
+                (self.shape[Z].next_multiple_of(2), padded[Z].max(BATCH_ROWS) + 1)
             }
         };
         Buffers {
             planes: Aligned::new(planes * self.plane_pitch),
             rows: Aligned::new(rows * self.row_pitch),
-            results: Aligned::new(BAND * self.row_pitch),
+            results: Aligned::new(BATCH_ROWS * self.row_pitch),
         }
     }
 
@@ -161,10 +161,11 @@ impl<O: Fold> Reducer<O> {
                 }
             }
         }
-        for (z, band) in (0..extent[Z]).flat_map(|z| spans(0..extent[Y], BAND).map(move |y| (z, y)))
+        for (z, batch) in
+            (0..extent[Z]).flat_map(|z| spans(0..extent[Y], BATCH_ROWS).map(move |y| (z, y)))
         {
-            let source = &planes[z * plane_pitch + band.start * row_pitch..];
-            let outputs = Rows { width: extent[X], count: band.len(), target_pitch: row_pitch };
+            let source = &planes[z * plane_pitch + batch.start * row_pitch..];
+            let outputs = Rows { width: extent[X], count: batch.len(), target_pitch: row_pitch };
             match &self.passes {
                 Passes::Dense(taps) => taps.apply(level, source, results, outputs),
                 Passes::Separable { y: along_y, x: along_x, .. } => {
@@ -172,7 +173,7 @@ impl<O: Fold> Reducer<O> {
                     along_x.apply(level, passing, results, outputs);
                 }
             }
-            for (y, row) in band.zip(results.chunks_mut(row_pitch)) {
+            for (y, row) in batch.zip(results.chunks_mut(row_pitch)) {
                 emit(y, z, &mut row[..extent[X]]);
             }
         }

@@ -88,7 +88,7 @@ impl<F: Float> SumKernel<F> {
     }
 
     /// Divides the sums over the valid voxels by the sums of their weights. Gives how many were clipped.
-    fn compute_flawed(
+    fn compute_normalised(
         &self,
         input: Padded,
         tile: Tile,
@@ -182,7 +182,7 @@ impl<F: Float> TileKernel for SumKernel<F> {
         let clipped = may_be_full
             .then(|| self.compute_full(input, tile, scratch, output))
             .flatten()
-            .unwrap_or_else(|| self.compute_flawed(input, tile, scratch, output));
+            .unwrap_or_else(|| self.compute_normalised(input, tile, scratch, output));
         Counts { clipped, ..Counts::default() }
     }
 }

@@ -145,7 +145,7 @@ impl Draft {
     }
 }
 
-pub struct Method {
+pub struct OpenClMethod {
     pub name: &'static str,
     pub source: String,
     pub reads_image: bool,
@@ -156,7 +156,7 @@ pub struct Method {
     scratch: Scratch,
 }
 
-impl Method {
+impl OpenClMethod {
     /// Chooses and builds a method. A built kernel may allow smaller groups than its device does,
     /// or take more local memory than it declares; then a smaller one is tried.
     pub fn fitted(step: &Step, device: &OpenDevice, reads_image: bool) -> Result<Self> {

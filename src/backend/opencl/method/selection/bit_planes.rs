@@ -80,8 +80,7 @@ impl Patch {
             draft.table.extend(masks);
         }
         let source = &mut draft.source;
-        source.define("TILE_X", self.tile[X]);
-        source.per_axis("OUTPUTS", self.tile);
+        source.per_axis("TILE", self.tile);
         source.define("WORDS", self.words());
         source.define("GROUP_SIZE", self.items);
         source

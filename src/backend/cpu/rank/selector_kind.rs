@@ -11,12 +11,12 @@ use crate::{
 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Method {
+pub enum SelectorKind {
     BitPlanes,
     Sweep,
 }
 
-impl Method {
+impl SelectorKind {
     pub fn of(selection: &Selection, sample: SampleType) -> Self {
         // Where the two take the same time on an AMD EPYC (Zen 4).
         let most_taps = match sample.bytes() {
