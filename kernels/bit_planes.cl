@@ -1,8 +1,18 @@
-// Selection over bit planes: decides the answer's bits from the top, and never compares two values.
+// Bit-sliced radix selection. It decides the answer one bit at a time from the top: count the
+// candidates that have a 0 there, compare the count with the rank, and drop those that disagree.
 //
-// A group takes TILE_X columns of one patch in y and z. A word holds one bit of 32 of a column's
-// voxels, so counting the candidates that have a 0 is a popcount. The patch is a little larger than
-// the window, and serves PATCH_OUTPUTS outputs; the table holds each one's cells, at MASKS_AT.
+// A group computes one tile. A patch is the tile's cross-section in y and z with its halo, and a
+// column is the patch at one x. Each word of a bit plane holds one bit of 32 voxels of a column, so
+// counting candidates is a popcount. A bit mask picks each output's window out of the patch.
+//
+// The host defines, besides what selection.cl needs:
+//   TILE_X, _Y, _Z  the outputs of a group
+//   GROUP_SIZE      the work items of a group
+//   WORDS           the words of one column in one bit plane
+//   MASKS_AT        the index in the table of the windows' bit masks
+//   ADDERS          the carry-save adders that count_bits uses in place of popcounts
+//   PLANE_UNROLL    UNROLL or NO_UNROLL, for the loop over bit planes
+//   TAKES_PTX       the compiler accepts NVIDIA's inline assembly
 
 #define PATCH_Y (TILE_Y + SIZE_Y - 1)
 #define PATCH_CELLS (PATCH_Y * (TILE_Z + SIZE_Z - 1))
@@ -15,9 +25,9 @@
 // Keys are transposed in parts of at most 32 bits, with narrow ones packed side by side.
 #define PART_WIDTH (IN_WIDTH < 32 ? IN_WIDTH : 32)
 #define PARTS (IN_WIDTH / PART_WIDTH)
-// Wide keys leave one candidate long before their last bit.
+// With wide keys, one candidate is usually left long before the last bit, and is then fetched.
 #define STOPS_EARLY (IN_WIDTH >= 32)
-// Two words of a column lie side by side where they can, and take one load.
+// If WORDS is even, a column's words are stored in pairs, so that one load reads two.
 #define ADJACENT (2 - WORDS % 2)
 #define PLANE(plane, word, column) planes[plane][(word) / ADJACENT][column][(word) % ADJACENT]
 
@@ -25,7 +35,7 @@ typedef struct {
     Place y, z;
 } Row;
 
-// Afterwards bit i of rows[b] is what bit b of key i was.
+// Transposes a bit matrix: afterwards bit i of rows[b] is what bit b of key i was.
 FUNCTION void transpose(uint *rows) {
     UNROLL for (int round_number = 0; round_number < 5; round_number++) {
         const int distance = 16 >> round_number;
@@ -40,10 +50,11 @@ FUNCTION void transpose(uint *rows) {
     }
 }
 
-// The carry of two additions to a sum, from its three states. It spares keeping the two terms.
+// The carry of a full adder, from the sum before, between and after its two terms. The terms
+// themselves then need no registers.
 FUNCTION uint carry_of(uint sum, uint partial, uint next) {
 #if TAKES_PTX
-    // The compiler would bring the terms back.
+    // From plain C, the compiler derives a form that uses the terms again.
     uint carry;
     __asm__("lop3.b32 %0, %1, %2, %3, 0x74;" : "=r"(carry) : "r"(sum), "r"(partial), "r"(next));
     return carry;
@@ -52,7 +63,8 @@ FUNCTION uint carry_of(uint sum, uint partial, uint next) {
 #endif
 }
 
-// Popcounts are slow on most GPUs, so some words are first added in pairs to a running sum.
+// A Harley-Seal popcount. Popcounts are slow on most GPUs, so some pairs of words first go through
+// a carry-save adder, which leaves one word to count for two.
 FUNCTION int count_bits(const uint *words) {
     uint sum = words[0];
     int twos = 0;
@@ -70,7 +82,8 @@ kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) void select_by_bi
     const Block block = BLOCK;
     local uint planes[IN_WIDTH + 2][WORDS / ADJACENT][COLUMNS][ADJACENT] __attribute__((aligned(8)));
     local Row rows[32 * WORDS];
-    // Over the whole tile: the bits set in some key, those clear in some key, and whether a flaw is there.
+    // Over the whole tile: the bits set in some key, those clear in some key, and whether any voxel
+    // is excluded or NaN. Bits that are the same in all keys are skipped.
     local uint some_set[PARTS], some_clear[PARTS], tile_has_invalid;
     const int item = get_local_id(0);
     const int3 origin = (int3)(GROUP_ID(0, GROUP_SIZE) * TILE_X, get_global_id(1) * TILE_Y, get_global_id(2) * TILE_Z);
@@ -162,7 +175,8 @@ kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) void select_by_bi
                 uint with_zero[WINDOW_WORDS];
                 UNROLL for (int i = 0; i < WINDOW_WORDS; i++) with_zero[i] = alive[i] & ~PLANE_WORD(bit, i);
                 const uint zeros = count_bits(with_zero), beyond = rank - zeros;
-                // A mask from a shift: from a comparison, compilers make two instructions a word of it.
+                // All ones if the answer's bit is 0. A comparison instead of the shift would
+                // compile to two instructions for each word below.
                 const uint is_zero = as_int(beyond) >> 31;
                 UNROLL for (int i = 0; i < WINDOW_WORDS; i++) alive[i] &= PLANE_WORD(bit, i) ^ is_zero;
                 rank = min(rank, beyond);

@@ -1,5 +1,21 @@
-// A step's input as a padded block, and its output. Borders and masks are applied here alone,
-// through the planner's maps: the window of output (x, y, z) starts at padded voxel (x, y, z).
+// Reads a step's input as a padded block, and writes its output. Every program has this file after
+// samples.cl. Borders and masks are applied only here, through the planner's maps from padded
+// positions to stored ones: the window of output (x, y, z) starts at padded voxel (x, y, z).
+//
+// The host defines:
+//   SIZE_X, _Y, _Z      the window's extent
+//   CENTRE_X, _Y, _Z    the position of the output voxel in its window
+//   READS_IMAGE         the input is a 3D image, not a buffer
+//   MASKED              voxels where the mask is 0 are left out
+//   SHRINKS             voxels outside the volume are left out
+//   FILLS, FILL_RAW     voxels outside the volume are a constant, and its bits
+//   OMITS_NAN           NaNs are left out
+//   PROPAGATES_NAN      a NaN makes its windows' results NaN
+//   REFUSES_NAN         a NaN is an error, which find_nans reports
+//   WORK, WORK_BITS     the type in the scratch buffers, and the unsigned type of its width
+//   COUNTER_COPIES      how many copies of the counters there are
+//   COUNTER_STRIDE      the words from one copy to the next
+//   COUNT_CHANGED, COUNT_CLIPPED, COUNT_REFUSED_NANS    the index of each counter in a copy
 
 #if READS_IMAGE
 #define SOURCE read_only image3d_t source
@@ -12,20 +28,22 @@ __constant sampler_t UNFILTERED =
 #define KERNEL_SOURCE global const IN_BITS *restrict source
 #endif
 
-// The fields of the argument `geometry`. A vector is laid out alike on every host and device.
+// The fields of the argument `geometry`. It is a vector, as a struct's layout may differ between
+// host and device. OUTPUTS is the output's extent; the maps start at MAPS_AT, MAP_STRIDE apart.
 #define OUTPUTS geometry.s012
 #define MAPS_AT geometry.s3
-// The outputs that count lie from OWNED_FROM up to OWNED_TO.
+// Only outputs from OWNED_FROM up to OWNED_TO are counted. The rest are halo for a later step.
 #define OWNED_FROM geometry.s456
 #define MAP_STRIDE geometry.s7
 #define OWNED_TO geometry.s89a
-// The step's flag among the counters: some voxel is left out, or is NaN.
+// A flag that the first pass sets if any voxel of the block is left out or is a NaN to propagate.
 #define HAS_INVALID counters[geometry.sb]
-// Those of the scratch.
+// The pitches of the scratch buffers, in elements.
 #define ROW_PITCH geometry.sc
 #define PLANE_PITCH geometry.sd
 
-// Every kernel takes the same arguments.
+// Every kernel takes the same arguments. `table` holds the step's constants, at the indices that
+// the host defines as *_AT. The last four buffers are scratch for the first and second passes.
 #define STEP_PARAMETERS                                                                \
     KERNEL_SOURCE, global const uchar *restrict mask, global const int *restrict maps, \
         global OUT_BITS *restrict target, global uint *restrict counters,              \
@@ -44,11 +62,12 @@ typedef struct {
 
 #define BLOCK {mask, maps + MAPS_AT, MAP_STRIDE, target, counters, OUTPUTS, OWNED_FROM, OWNED_TO}
 
-// The group's place in the whole range, of which a launch may be only a part.
+// The group's index in the whole range. get_group_id would ignore the offset of a partial launch.
 #define GROUP_ID(axis, size) ((int)(get_global_id(axis) - get_local_id(axis)) / (size))
 
 // Where a padded position lies along one axis, in the source and in the mask. Negative is outside.
-// The maps hold offsets for a buffer and coordinates for an image, and go on past their end.
+// The maps hold offsets for a buffer and coordinates for an image. Each repeats its last entry, so
+// a tile that overhangs the block needs no bounds check.
 typedef struct {
     int source, mask;
 } Place;
@@ -85,7 +104,7 @@ FUNCTION Voxel fetch_centre(SOURCE, Block block, int3 output) {
     return fetch_at(source, block, output + (int3)(CENTRE_X, CENTRE_Y, CENTRE_Z));
 }
 
-// What a voxel is to the windows that hold it. As a number, the first two are its weight.
+// A voxel's validity. OMITTED is 0 and VALID is 1, so that an average can sum them as weights.
 enum { OMITTED, VALID, PROPAGATED };
 
 #define MAY_OMIT (MASKED || SHRINKS || OMITS_NAN)
@@ -100,7 +119,7 @@ FUNCTION bool is_output(Block block, int3 at) {
     return at.x < block.outputs.x && at.y < block.outputs.y && at.z < block.outputs.z;
 }
 
-// Each kind is counted in many places, so that groups seldom wait for one another.
+// Raises a counter. Groups use different copies of it, to reduce contention.
 FUNCTION void count(Block block, int kind) {
     uint spread = (get_group_id(0) + 5 * get_group_id(1) + 17 * get_group_id(2)) % COUNTER_COPIES;
     atomic_inc(block.counters + spread * COUNTER_STRIDE + kind);
@@ -111,7 +130,8 @@ FUNCTION void store(Block block, int3 at, Encoded sample) {
     if (sample.clipped) count(block, COUNT_CLIPPED);
 }
 
-// Stores the result of a window, unless the mask or the lack of an answer says otherwise.
+// Stores a window's result. A masked-out voxel keeps its input value instead, and a window without
+// an answer gives `without_answer`.
 FUNCTION void finish(SOURCE, Block block, int3 at, bool has_answer, Encoded answer) {
     if (MASKED || !has_answer) {
         Voxel centre = fetch_centre(source, block, at);

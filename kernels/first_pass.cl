@@ -1,7 +1,20 @@
-// Reads the source, folds it along z, and leaves a block in scratch memory that is padded in x and
-// y. With a single tap that is plain padding. Sums work on floats, and all else on keys.
+// The first pass of stencils and of selection in large windows. It reads the source, reduces it
+// along z, and writes it to scratch memory, padded in x and y. With a single tap it only pads.
+// Sums work on floats, and all else on keys.
 //
-// A block in which nothing is left out needs no validity: it is computed only if HAS_INVALID was raised.
+// A second kernel does the same for each voxel's validity, but only if the first set HAS_INVALID.
+//
+// The host defines:
+//   SUMS              the reduction is a weighted sum, not a minimum
+//   INVERTS           keys are inverted, which turns the minimum into a maximum
+//   NEEDS_VALIDITY    later passes need the validity, if any voxel is invalid
+//   HAS_ZERO_WEIGHTS  some weight of some pass is 0
+//   FIRST_TAPS        the number of weights along z
+//   FIRST_AT          their index in the table
+//   FILL_AT           the index in the table of the constant border's value
+//   FIRST_OUTPUTS     the outputs along z of one work item
+//   FIRST_UNROLL      UNROLL or NO_UNROLL, for the loop along z
+//   VALIDITY_ROWS     the rows of one work item of first_pass_validity
 
 #if SUMS
 #define IDENTITY ((WORK)0)
@@ -13,8 +26,9 @@
 #define MERGE(a, b) min(a, b)
 #endif
 
-// Folds the input at `position` of a line into the COUNT outputs of that line whose windows hold
-// it. Every output meets its taps in the same order, and a weight of 0 is no tap.
+// Adds the input at `position` of a line to those of its COUNT outputs whose windows hold it. Every
+// output takes its taps in the same order, so its rounding does not depend on its position. Zero
+// weights are skipped, as 0 times NaN is NaN.
 #define TAKE(totals, COUNT, weights, LENGTH, position, value)                         \
     UNROLL for (int output = 0; output < (COUNT); output++) {                         \
         const int tap = (position) - output;                                          \
@@ -37,7 +51,7 @@ FUNCTION WORK value_of(Voxel voxel, global const uint *table) {
 #endif
 }
 
-// Returns whether any voxel was not plainly valid.
+// Returns whether any voxel was invalid.
 FUNCTION bool fold_along_z(SOURCE, Block block, global const uint *table, int3 at,
                          bool wants_validity, global WORK *into, int2 pitch) {
     const int depth = block.outputs.z + SIZE_Z - FIRST_TAPS;
@@ -68,7 +82,7 @@ kernel void first_pass(STEP_PARAMETERS) {
 }
 
 #if NEEDS_VALIDITY
-// Few work items with a loop each, so that a launch with nothing to do ends at once.
+// Each work item loops over several rows: fewer items make the usual, empty launch cheaper.
 kernel void first_pass_validity(STEP_PARAMETERS) {
     const Block block = BLOCK;
     if (!HAS_INVALID) return;

@@ -1,32 +1,44 @@
-// Selection in large windows, by histograms of a few bits at a time, after the first pass has
-// padded the keys. A group takes a line of outputs along x. From one output to the next only the
-// two ends of each run of the window change, so the cost grows with the window's cross-section.
+// Radix selection with sliding histograms (as in Huang's median filter), for windows of any size.
+// It reads the padded keys of the first pass, and decides up to BIN_BITS bits of the answer a pass.
 //
-// Outputs that agree on the bits so far share a slot, and the slots share the bins.
-// The table holds each run, at RUNS_AT, as its offset and its length, which is at most LINE.
+// A group computes LINE outputs along x. A run is a stretch of the window along x, at most LINE
+// long. From one output to the next only the two ends of each run change, so the cost grows with
+// the window's cross-section, not its volume.
+//
+// An output's prefix is the bits of its answer that are decided. Outputs with the same prefix share
+// a slot, which is one histogram, and the bins are divided among the slots.
+//
+// The host defines, besides what selection.cl and first_pass.cl need:
+//   RUNS      the number of runs
+//   RUNS_AT   their index in the table; each is an offset and a length
+//   BATCH     the runs that a work item loads at once
+//   TEAMS     the rows of LINE work items in a group, which share out the runs
+//   BIN_BITS  the base 2 logarithm of the number of bins
 
 #define LINE 32
 #define BINS (1 << BIN_BITS)
 #define GROUP_SIZE (LINE * TEAMS)
 #define CELL_BITS 8
-// With few enough runs one word holds both a change and a count of the first window.
+// With few runs, a word holds a change in its low half and a count of the first window in its high
+// half, so one atomic updates both.
 #define PACKS_COUNTS (RUNS < 0x8000)
 
 // What a pass looks for.
 typedef struct {
-    // The bits that are decided, and the least and greatest slot.
+    // A mask of the decided bits, the least prefix, and the greatest prefix minus the least.
     Word known, lowest, span;
     int slot_bits, digit_bits, shift, cell_shift;
 } Search;
 
 typedef struct {
-    // The outputs' different prefixes in order, and then words that are greater than any.
+    // The distinct prefixes in ascending order, then sentinels that are greater than any.
     Word prefixes[LINE];
-    // The span is cut into cells, and each knows the first slot that does not lie before it.
+    // An index into `prefixes`: for each equal cell of the span, the first slot at or after its
+    // start.
     uchar first_of_cell[1 << CELL_BITS];
 } Slots;
 
-// A negative bin for a key that no output is interested in.
+// The bin of a key, or -1 if no output has its prefix.
 FUNCTION int bin_of(Word key, Search search, local const Slots *slots) {
     const Word prefix = key & search.known;
     if (prefix - search.lowest > search.span) return -1;
@@ -47,7 +59,7 @@ FUNCTION void count_keys(global const WORK *keys, global const uint2 *runs, Sear
     for (int bin = team * LINE + lane; bin < BINS; bin += GROUP_SIZE) first[bin] = 0;
     barrier(CLK_LOCAL_MEM_FENCE);
 
-    // Several runs are loaded before any is counted, to keep the memory busy.
+    // Several runs are loaded before any is counted, to hide the memory's latency.
     for (int batch = team * BATCH; batch < RUNS; batch += TEAMS * BATCH) {
         Word leaving[BATCH], entering[BATCH];
         int lengths[BATCH];
@@ -68,8 +80,8 @@ FUNCTION void count_keys(global const WORK *keys, global const uint2 *runs, Sear
     }
     barrier(CLK_LOCAL_MEM_FENCE);
 
-    // Running sums along each bin. An item starts at its own lane and goes round, so that items use
-    // different banks; what came before the turn is then moved to the end.
+    // Prefix sums of each bin's changes. To avoid bank conflicts, an item starts at its own lane and
+    // wraps around; the second loop corrects the sums for that rotation.
     for (int bin = team * LINE + lane; bin < BINS; bin += GROUP_SIZE) {
         int total = 0, in_first = 0;
         int row[LINE];
@@ -90,7 +102,7 @@ FUNCTION void count_keys(global const WORK *keys, global const uint2 *runs, Sear
     barrier(CLK_LOCAL_MEM_FENCE);
 }
 
-// Gives the outputs' different prefixes their slots, in order.
+// Gives each distinct prefix a slot, in ascending order.
 FUNCTION void assign_slots(local const Word *prefixes, local int *is_new, local Word *slots, local int *own_slots, local int *slot_count) {
     const int lane = get_local_id(0);
     const bool leads = get_local_id(1) == 0;
@@ -98,7 +110,7 @@ FUNCTION void assign_slots(local const Word *prefixes, local int *is_new, local 
         bool is_repeat = false;
         for (int i = 0; i < lane; i++) is_repeat |= prefixes[i] == prefixes[lane];
         is_new[lane] = !is_repeat;
-        // Some bits are still unknown, and clear in every prefix.
+        // A sentinel: it exceeds every prefix, as their undecided bits are 0.
         slots[lane] = ALL_BITS;
     }
     barrier(CLK_LOCAL_MEM_FENCE);
@@ -116,7 +128,7 @@ FUNCTION void assign_slots(local const Word *prefixes, local int *is_new, local 
 }
 
 FUNCTION void index_slots(Search search, local Slots *slots) {
-    // PoCL 3.1 miscompiles a loop here that starts from the item's number.
+    // PoCL 3.1 miscompiles a loop here that starts from the local id.
     UNROLL for (int turn = 0; turn < (1 << CELL_BITS) / GROUP_SIZE; turn++) {
         const int cell = turn * GROUP_SIZE + get_local_id(1) * LINE + get_local_id(0);
         const Word start = search.lowest + ((Word)cell << search.cell_shift);
@@ -127,7 +139,7 @@ FUNCTION void index_slots(Search search, local Slots *slots) {
     barrier(CLK_LOCAL_MEM_FENCE);
 }
 
-// Once every output has one candidate left, that key need only be seen.
+// Once every output has one candidate left, this scan for it replaces the remaining passes.
 FUNCTION void find_keys(global const WORK *keys, global const uint2 *runs, Search search, local const Slots *slots,
                         local const Word *prefixes, local Word *found, int outputs) {
     const int lane = get_local_id(0);
@@ -192,7 +204,8 @@ kernel __attribute__((reqd_work_group_size(LINE, TEAMS, 1))) void select_by_hist
             search.digit_bits = min(BIN_BITS - search.slot_bits, unknown);
             search.shift = unknown -= search.digit_bits;
             if (search.known == 0) {
-                // The same, with constants that spare the first pass every test.
+                // No bit is decided yet. With constants, the compiler removes the tests of the
+                // prefix.
                 count_keys(first_values + start, runs, (Search){0, 0, 0, 0, BIN_BITS, IN_WIDTH - BIN_BITS, 0}, &slots, changes, first);
             } else {
                 count_keys(first_values + start, runs, search, &slots, changes, first);

@@ -1,14 +1,18 @@
-// Selection in small windows: each output runs its own sorting network on keys in registers, and
-// the compiler drops the comparisons that cannot reach the one rank that is wanted.
+// Selection in windows of up to 32 voxels. Each work item runs a comparator network on keys in
+// registers: Batcher's merge exchange sort, or a selection network for the median of 27. The
+// compiler removes the comparisons that cannot affect the wanted rank.
 //
-// The host defines EACH_TAP(F) as F(index, x, y, z) for every cell, and NETWORK as the steps.
+// The host defines, besides what selection.cl needs:
+//   TILE_X, _Y, _Z  the outputs of a group, which has TILE_X by TILE_Y work items
+//   EACH_TAP(F)     F(index, x, y, z) for every cell of the window
+//   NETWORK         ORDER(i, j) for every comparison, in turn
 
 #define PADDED_X (TILE_X + SIZE_X - 1)
 #define PADDED_Y (TILE_Y + SIZE_Y - 1)
 #define PADDED_Z (TILE_Z + SIZE_Z - 1)
 #define MAY_HAVE_INVALID (MAY_OMIT || PROPAGATES_NAN)
 
-// As bits, so that the column_states of a window can be gathered in one word.
+// Validity as bit flags, so that those of a whole window can be combined with OR.
 enum { OMITTED_BIT = 1, PROPAGATED_BIT = 2 };
 
 #define ORDER(i, j)                 \
@@ -66,7 +70,8 @@ select_by_network(STEP_PARAMETERS) {
             EACH_TAP(INSPECT)
             const int valid = TAPS - popcount(omitted);
             has_answer = valid > 0 && !(states_seen & PROPAGATED_BIT);
-            // Just enough omitted voxels sort first to move the wanted rank to that of a full window.
+            // The network only finds FULL_RANK. Give omitted voxels the least or the greatest key,
+            // in such numbers that the wanted valid voxel lands there.
             int first = FULL_RANK - rank_among(table, valid, 0);
             UNROLL for (int i = 0; i < TAPS; i++) {
                 if (omitted >> i & 1) v[i] = first-- > 0 ? 0 : ALL_BITS;

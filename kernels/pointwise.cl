@@ -1,7 +1,10 @@
 // The step with no window: it subtracts a second input, applies a scale and changes the type.
+// The second input is passed as `first_values`, and its maps take the place of the mask's.
 //
-// The host defines SUBTRACTS and SCALES, and SCALE_AT for the slope and intercept in the table.
-// A second input comes in the place of the first scratch buffer, and its maps in that of the mask's.
+// The host defines:
+//   SUBTRACTS  there is a second input
+//   SCALES     there is a scale
+//   SCALE_AT   the index in the table of its slope and intercept
 
 #if SCALES
 FUNCTION Encoded scaled(global const uint *table, REAL value) {
@@ -19,7 +22,7 @@ FUNCTION Word float_difference(Word a, Word b) {
     return is_nan(raw) ? IN_NAN : raw;
 }
 #elif SUBTRACTS
-// A sign and a magnitude hold the difference of any two integers.
+// Works with a sign and a magnitude, as the difference may not fit the input's type.
 FUNCTION Encoded integer_difference(global const uint *table, Word a, Word b) {
     const bool is_negative = to_key(a) < to_key(b);
     const Word magnitude = is_negative ? to_key(b) - to_key(a) : to_key(a) - to_key(b);
@@ -29,6 +32,7 @@ FUNCTION Encoded integer_difference(global const uint *table, Word a, Word b) {
     const OUT_TYPE value = CONVERT(OUT_TYPE, magnitude);
     return (Encoded){AS(OUT_BITS, is_negative ? -value : value), false};
 #else
+    // Read as unsigned, the bits of the least value are its magnitude.
     const ulong limit = is_negative ? OUT_LEAST_RAW : OUT_GREATEST_RAW;
     const ulong held = min((ulong)magnitude, limit);
     return (Encoded){(OUT_BITS)(is_negative ? 0 - held : held), held != magnitude};

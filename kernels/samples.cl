@@ -1,11 +1,26 @@
-// Samples, their keys and their conversions. Samples are passed around as raw bits, so that no
-// device can alter a NaN or a denormal. The host defines IN_* and OUT_* for the step's two types.
+// Samples, their sort keys and their conversions. Every program starts with this file.
+// Samples are passed around as raw bits, so that no device can alter a NaN or a denormal.
+//
+// The host defines the following. In all files, a switch is 0 or 1.
+//   IN_TYPE, OUT_TYPE          the step's input and output sample types
+//   IN_BITS, OUT_BITS          the unsigned types of the same widths
+//   IN_WIDTH, OUT_WIDTH        those widths, in bits
+//   IN_IS_FLOAT, OUT_IS_FLOAT  the type is a float
+//   IN_IS_SIGNED               the input is a signed integer
+//   IN_NAN, OUT_NAN            the bits of the NaN that filters produce
+//   OUT_LEAST, OUT_BEYOND      an integer output's least value, and its greatest plus one, as floats
+//   OUT_LEAST_RAW              the bits of its least value
+//   OUT_GREATEST_RAW           the bits of its greatest value
+//   KEEPS_TYPE                 the input and output types are the same
+//   HAS_REAL                   the step computes in a float type
+//   REAL, REAL_WIDTH           that type, and its width in bits
+//   USES_F64                   the step needs doubles
 
 #if USES_F64
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
 #endif
 #pragma OPENCL FP_CONTRACT OFF
-// The host's switches are 0 or 1, and stand in ordinary conditions.
+// Switches are used in ordinary conditions, where clang would warn that they are constant.
 #ifdef __clang__
 #pragma clang diagnostic ignored "-Wconstant-logical-operand"
 #endif
@@ -55,11 +70,11 @@ typedef struct {
     bool clipped;
 } Encoded;
 
-// A device may flush f32 denormals. Where bytes must be the same everywhere, tiny values are
-// magnified by 2^64 through their bits, which is exact, and the result is brought back likewise.
+// A device may flush f32 denormals to zero. Where all devices must give the same bytes, tiny values
+// are scaled up by 2^64 with integer operations, which is exact, and the result is scaled back.
 #define F32_SIGN 0x80000000u
 
-// Under 2^-100. Beside a larger value, a denormal is lost in the rounding anyway.
+// Whether the magnitude is under 2^-100. Added to anything larger, a denormal is rounded away.
 FUNCTION bool is_tiny(uint raw) { return (raw & ~F32_SIGN) < 27u << 23; }
 
 FUNCTION float magnified(uint raw) {
@@ -121,7 +136,8 @@ FUNCTION Encoded cast(Word raw) {
 #endif
 }
 
-// The output for a window that has no answer.
+// The output for a window that has no valid voxel, or a NaN to propagate: NaN for floats, and the
+// centre voxel for integers.
 FUNCTION Encoded without_answer(Word centre) {
     return cast(IN_IS_FLOAT && !is_nan(centre) ? IN_NAN : centre);
 }

@@ -1,6 +1,16 @@
-// What the three selection kernels share: the ranks to find, and what becomes of the answers.
+// What all selection kernels share: which ranks to find, and how the answers become outputs.
+// A rank is an index, from 0, into the window's valid voxels in ascending order.
+//
+// The host defines:
+//   TAPS               the voxels of a full window
+//   FULL_RANK          the rank to find in a full window
+//   AVERAGES_MIDDLE    the output is the mean of the two middle voxels
+//   REPLACES_OUTLIERS  a voxel is replaced by the answer only if they differ by the threshold
+//   THRESHOLD_RAW      the bits of that threshold
+//   REPLACES_ABOVE     voxels above the answer may be replaced
+//   REPLACES_BELOW     voxels below the answer may be replaced
 
-// A mean of the middle two takes two selections.
+// The selections for each output: the mean of the middle two takes two.
 #define PICKS (AVERAGES_MIDDLE ? 2 : 1)
 
 // Where voxels may be left out, the table starts with the rank for each number of valid voxels.

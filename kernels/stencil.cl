@@ -1,8 +1,19 @@
-// Sums and extremes, after the first pass. A separable stencil goes on along x and then along y; a
-// dense one is a pass along y for each of its columns.
+// Weighted sums, minima and maxima, after the first pass. A separable stencil continues with a pass
+// along x and one along y. A dense stencil makes a pass along y for each (x, z) of its window.
 //
-// Where a group's rows fit in local memory (HAS_LOCAL_TILE), it puts them there first, through the pass
-// along x if there is one. Otherwise that pass is a kernel of its own.
+// The host defines, besides what first_pass.cl needs:
+//   IS_SEPARABLE     the stencil is three 1D passes
+//   AVERAGES         the sum is divided by the sum of the valid weights (normalised convolution)
+//   FULL_WEIGHT_AT   the index in the table of that divisor for a full window
+//   GROUP_X, _Y      the work items of a group of last_pass
+//   HAS_LOCAL_TILE   last_pass loads its tile into local memory, and makes the pass along x as it
+//                    does so; otherwise that pass is the kernel middle_pass
+//   HAS_LONG_PLANES  a plane of the window has so many taps that each column is summed apart
+//   MIDDLE_AT        the index in the table of the weights along x, if separable
+//   LAST_AT          the index in the table of the weights along y, column after column
+//   LAST_OUTPUTS     the outputs along y of one work item
+//   MIDDLE_UNROLL    UNROLL or NO_UNROLL, for the loop along x
+//   LAST_UNROLL      the same, for the loop along y
 
 #define WORK4 JOIN(WORK, 4)
 
@@ -60,7 +71,7 @@ FUNCTION void drain(WORK *part, WORK *whole) {
     }
 }
 
-// Long sums are taken in parts, which keeps the rounding errors small.
+// Blocked summation: partial sums for each column and plane keep the rounding error small.
 FUNCTION void fold_along_y(global const uint *table, global const WORK *corner, int2 pitch, int2 room, local WORK4 *tile, WORK *totals) {
     const int row_pitch = HAS_LOCAL_TILE ? 4 * TILE_QUADS : pitch.x;
     const int own = get_local_id(1) * LAST_OUTPUTS * row_pitch + get_local_id(0);
@@ -98,7 +109,8 @@ kernel __attribute__((reqd_work_group_size(GROUP_X, GROUP_Y, 1))) void last_pass
     fold_along_y(table, (IS_SEPARABLE && !HAS_LOCAL_TILE ? second_values : first_values) + index, pitch, room, tile, totals);
 
 #if AVERAGES
-    // The constant has the very bits that the sum over a full window has.
+    // The constant equals the computed sum of a full window bit for bit, so a result does not
+    // depend on whether its block has invalid voxels.
     WORK weights[LAST_OUTPUTS];
     UNROLL for (int i = 0; i < LAST_OUTPUTS; i++) weights[i] = *WEIGHTS(FULL_WEIGHT_AT);
     if (NEEDS_VALIDITY && HAS_INVALID) fold_along_y(table, (IS_SEPARABLE && !HAS_LOCAL_TILE ? second_validity : first_validity) + index, pitch, room, tile, weights);

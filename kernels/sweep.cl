@@ -1,19 +1,29 @@
-// Selection in large windows: walks up the sorted voxels of a tile, and counts for each output those
-// that lie in its window. A work item takes a row of outputs, one in each bit of a word.
+// Selection in large windows by a sorted sweep. It walks the list that tile_sort.cl made, in
+// ascending order, and counts for each output the voxels that lie in its window. The voxel at which
+// the count passes the rank is the answer.
 //
-// A pattern holds a row of the window, its first cell in the top bit. The table has them at
-// PATTERNS_AT, laid out as the rows of a padded tile and with empty ones all around.
+// A work item computes a row of outputs with bit-sliced counters: each word is one binary digit of
+// 32 counters, which carry-save adders raise. A counter starts at its inverted rank, so it
+// overflows at the answer.
+//
+// A pattern is a row of the window as a bit mask, with its first cell in the top bit. Patterns are
+// laid out as the rows of a padded tile, with empty ones all around.
+//
+// The host defines, besides what selection.cl and tile_sort.cl need:
+//   PATTERNS     the number of patterns
+//   PATTERNS_AT  their index in the table
+//   DIGITS       the binary digits of a counter
 
 #define CHUNK_DIGITS 6
 #define PATTERN_OF(y, z) (((z) + TILE_Z - 1) * PADDED_Y + (y) + TILE_Y - 1)
 
-// The outputs whose windows hold a voxel. `patterns` is moved back by the item's own row.
+// A bit for each output whose window holds the voxel. `patterns` is offset for the item's row.
 FUNCTION uint holders(local const uint *patterns, uint position) {
     const ulong pattern = *(local const uint *)((local const uchar *)patterns + (position >> (ROW_SHIFT - 2)));
     return pattern << position % (1 << COLUMN_BITS) >> 32;
 }
 
-// Adds two bits to a digit, and returns the carry.
+// A carry-save adder: adds two bits to a digit, and returns the carry.
 FUNCTION uint add_two(uint *digit, uint a, uint b) {
     const uint c = *digit;
     *digit = a ^ b ^ c;
@@ -27,7 +37,7 @@ FUNCTION uint count_chunk(local const uint *patterns, global const uint4 *chunk,
         const uint4 four = chunk[i];
         const uint first = add_two(&digits[0], holders(patterns, four.x), holders(patterns, four.y));
         carry = add_two(&digits[1], first, add_two(&digits[0], holders(patterns, four.z), holders(patterns, four.w)));
-        // A carry waits at its digit for a second one.
+        // A tree of adders: each digit keeps one carry until a second arrives, then adds both.
         UNROLL for (int digit = 2; digit < CHUNK_DIGITS; digit++) {
             const int turn = i % (2 << (digit - 2)) + 1;
             if (turn == 1 << (digit - 2)) waiting[digit] = carry;
@@ -37,8 +47,8 @@ FUNCTION uint count_chunk(local const uint *patterns, global const uint4 *chunk,
     return carry;
 }
 
-// Leaves for each of the `open` outputs the chunk in which it passes its rank, above the number of
-// its voxels that come after the answer in that chunk. The digits start at the inverted ranks.
+// Finds the chunk in which the counter of each `open` output overflows. found[x] is the start of
+// that chunk plus the number of the window's voxels that follow the answer in it.
 FUNCTION void walk(local const uint *patterns, global const uint *list, uint *digits, uint open, uint *found) {
     NO_UNROLL for (uint start = 0; open; start += CHUNK) {
         uint carry = count_chunk(patterns, (global const uint4 *)(list + start), digits);
@@ -56,6 +66,7 @@ FUNCTION void walk(local const uint *patterns, global const uint *list, uint *di
     }
 }
 
+// Walks back through the chunk that `walk` found, to the answer of output x.
 FUNCTION uint answer_position(local const uint *patterns, global const uint *list, int x, uint found) {
     global const uint4 *chunk = (global const uint4 *)(list + found / CHUNK * CHUNK);
     int after = found % CHUNK;

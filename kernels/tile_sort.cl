@@ -1,15 +1,23 @@
-// Lists the voxels of each tile and its halo by ascending key, after the first pass has padded them.
+// A sample sort of each tile with its halo, for sweep.cl. It reads the padded keys of the first
+// pass, and lists the voxels' positions by ascending key in `second_values`.
 //
-// A group takes one tile. Splitters drawn from it deal the voxels into buckets: odd ones hold the
-// keys equal to a splitter, and even ones those between two. Neighbouring buckets are then sorted
-// together in local memory, SEGMENT voxels at most.
+// A group sorts one tile. Keys drawn from it at random are the splitters between buckets: odd
+// buckets hold the keys equal to a splitter, and even ones those between two. Neighbouring buckets
+// are then sorted together in local memory, by Batcher's bitonic sort.
+//
+// The host defines, besides what first_pass.cl needs:
+//   TILE_X, _Y, _Z  the outputs of a group, which has a work item for each row
+//   SPLITTERS       the number of splitters, a power of two
+//   SEGMENT         the most voxels that are sorted at once, a power of two
+//   CHUNK           the voxels that the sweep counts at once; lists are padded to a multiple of it
 
 #define GROUP_SIZE (TILE_Y * TILE_Z)
 #define PADDED_Y (TILE_Y + SIZE_Y - 1)
 #define PADDED_Z (TILE_Z + SIZE_Z - 1)
 #define BUCKETS (2 * SPLITTERS + 1)
 
-// A position holds a voxel's row of the padded tile above its column plus one. No voxel is at 0.
+// A position packs a voxel's row of the padded tile (high bits) and its column plus one (low bits).
+// Position 0 lies in no window, and pads the list.
 #define ROW_SHIFT 8
 #define COLUMN_BITS 6
 
@@ -44,7 +52,7 @@ typedef ulong2 Entry;
 typedef uint2 Entry;
 #endif
 
-// The gaps spread strided entries over the banks.
+// A gap after every 16 entries avoids bank conflicts in strided access.
 #define ENTRY(index) entries[(index) + (index) / 16]
 #define LAST_ENTRY ((Entry)(ALL_BITS, 0))
 
@@ -61,8 +69,8 @@ FUNCTION void order_eight(Entry *eight, int partner) {
     }
 }
 
-// Three steps of a bitonic merge, on the bits of the index from `shift` up. A merge starts by
-// mirroring its upper half, so every pair is put in ascending order and fillers stay at the end.
+// Three rounds of a bitonic merge, on the bits of the index from `shift` up. A merge starts by
+// mirroring its upper half, so every pair is put in ascending order and padding stays at the end.
 FUNCTION void merge_steps(local Entry *entries, int job, int shift, bool is_first) {
     const int low_bits = (1 << shift) - 1, base = (job & ~low_bits) << 3 | (job & low_bits);
     int places[8];
@@ -79,7 +87,7 @@ FUNCTION void merge_steps(local Entry *entries, int job, int shift, bool is_firs
     UNROLL for (int i = 0; i < 8; i++) ENTRY(places[i]) = eight[i];
 }
 
-// `count` is a power of two, and at least 8. Steps that are done twice change nothing.
+// `count` is 0, or a power of two from 8 up. Some rounds are repeated, which changes nothing.
 FUNCTION void sort_entries(local Entry *entries, int count) {
     NO_UNROLL for (int first = 0; 8 << first <= count; first++) {
         NO_UNROLL for (int shift = first; shift > -3; shift -= 3) {
@@ -100,7 +108,7 @@ FUNCTION int bucket_of(Word key, local const Word *splitters) {
     return 2 * below + (splitters[below] <= key) + (splitters[below] < key);
 }
 
-// Raises the count of each voxel's bucket. With a list, that count is where the voxel goes.
+// Raises the count of each voxel's bucket. Given a list, it also scatters the voxel to that count.
 FUNCTION void deal(Tile tile, global const WORK *keys, local const Word *splitters, local uint *counts, global uint *list) {
     const int lane = get_local_id(0) % TILE_X, team = get_local_id(0) / TILE_X;
     for (int z = 0; z < tile.padded.z; z++) {
@@ -117,7 +125,8 @@ FUNCTION void deal(Tile tile, global const WORK *keys, local const Word *splitte
     barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
 }
 
-// Every item takes the same number of turns: PoCL 3.1 miscompiles loops that start from its number.
+// Shares `count` indices among the work items; `index` may overshoot. Every item makes the same
+// number of turns, as PoCL 3.1 miscompiles loops that start from the local id.
 #define EACH_TURN(index, count) for (int turn = 0, index; index = turn + get_local_id(0), turn < (count); turn += GROUP_SIZE)
 
 kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) void sort_tiles(STEP_PARAMETERS) {
@@ -128,7 +137,7 @@ kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) void sort_tiles(S
     global uint *list = (global uint *)second_values + tile.list;
     const int item = get_local_id(0);
 
-    // Whatever the data, most draws leave no even bucket larger than a segment.
+    // Draw splitters until every even bucket fits a segment. For any data, most draws succeed.
     uint draws = 0;
     do {
         EACH_TURN(i, SPLITTERS) {
@@ -161,7 +170,7 @@ kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) void sort_tiles(S
 
     for (int start = 0, end, bucket = 0; start < tile.voxels; start = end) {
         while (bucket < BUCKETS && counts[bucket] <= start + SEGMENT) bucket++;
-        // Equal keys may be cut anywhere.
+        // An odd bucket holds equal keys, so a segment may end anywhere in it.
         end = bucket == BUCKETS ? tile.voxels : bucket % 2 ? start + SEGMENT : counts[bucket - 1];
         EACH_TURN(i, SEGMENT) {
             const uint position = list[min(start + i, end - 1)];

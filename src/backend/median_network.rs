@@ -1,9 +1,9 @@
-//! A network of comparisons that finds the median of 27 values in 178 minima and maxima, where a
-//! pruned merge sort takes over 200. Its first 49 comparisons order hypercubes; a random search
-//! found the rest.
+//! A selection network for the median of 27 values. It takes 178 minima and maxima, where a pruned
+//! merge sort takes over 200. Its first 49 comparisons order the values along the edges of
+//! hypercubes, as Green's sorting network does; a random search found the rest.
 
 pub const TAPS: usize = 27;
-/// Where the median is left.
+/// The index at which the network leaves the median.
 pub const RANK: usize = 13;
 
 /// Calls `$order!(i, j)`, which must leave the lesser value at `i`, for each comparison in turn.
@@ -36,7 +36,8 @@ pub fn comparisons() -> Vec<(usize, usize)> {
     pairs
 }
 
-/// A network that is right for every row of zeros and ones is right for any values.
+/// By the zero-one principle, a network that is right for all zeros and ones is right for any
+/// values.
 #[test]
 fn it_finds_the_median_of_every_row_of_bits() {
     // A word holds one bit of 64 rows, which differ in their first six places.

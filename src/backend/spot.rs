@@ -1,4 +1,5 @@
-//! Small boxes of a device's work, kept with what each step read, so that the CPU can repeat them.
+//! Spots: small boxes of a device's output, kept with the input of each step, so that the CPU can
+//! recompute them and catch a miscompiled kernel.
 
 use std::ops::Range;
 
@@ -10,7 +11,7 @@ use crate::{
     volume::{Extent, Region, SampleType, X, Y, Z, extent_of, voxel_count},
 };
 
-/// Long in x, along which kernels spread their lanes.
+/// Long in x, as kernels lay their work items along x.
 const SHAPE: Extent = [32, 4, 2];
 const MOST_SPOTS: usize = 8;
 
@@ -20,17 +21,18 @@ pub struct Spot {
     pub steps: Vec<SpotStep>,
 }
 
-/// What one step read and wrote for a spot. What has no excerpt lies in the slab or in its output.
+/// What one step read and wrote for a spot. Without an excerpt, an input is read from the slab, and
+/// the result from the slab's output.
 pub struct SpotStep {
     pub inputs: Vec<([AxisMap; 3], Option<Excerpt>)>,
     pub result: Option<Excerpt>,
 }
 
-/// Part of a step's result, for the engine to fill.
+/// Part of a step's intermediate result, which the engine downloads from the device.
 pub struct Excerpt {
-    /// The ranges of that result that lie here end to end.
+    /// The ranges of that result along each axis, stored here without gaps.
     pub ranges: [Vec<Range<usize>>; 3],
-    /// Words, so that they are aligned for any sample.
+    /// The samples, in `u64`s so that they are aligned for any type.
     pub words: Vec<u64>,
 }
 
@@ -65,17 +67,19 @@ pub fn voxels_read(program: &Program, block: Extent) -> usize {
     program.steps.iter().map(read).sum()
 }
 
-/// How many spots a block is worth: they read a small share of its voxels, or else there is one.
+/// How many spots to check in a block: as many as read a small share of it, but at least one.
 pub fn count_in(program: &Program, block: Extent) -> usize {
     let allowed = (voxel_count(block) / 256).max(2 << 10);
     (allowed / voxels_read(program, block).max(1)).clamp(1, MOST_SPOTS)
 }
 
 impl Block<'_> {
-    /// Spots where the input varies inside the mask. Elsewhere even a wrong kernel looks right.
+    /// Spots where the input varies inside the mask. On constant input a wrong kernel may look
+    /// right.
     pub fn varying_spots(&self) -> Vec<Spot> {
         const TRIES: usize = 256;
-        // Irrational steps spread the tries evenly, and never fall in step with a tile.
+        // The R3 low-discrepancy sequence: it spreads the tries evenly, and never aligns with the
+        // tiles.
         const STEPS: [f64; 3] = [0.819_172_513, 0.671_043_607, 0.549_700_478];
         let block = extent_of(self.region);
         let last = [X, Y, Z].map(|axis| block[axis] - extent_in(block)[axis]);
@@ -83,7 +87,7 @@ impl Block<'_> {
             let share = |axis: usize| (0.5 + turn as f64 * STEPS[axis]).fract();
             [X, Y, Z].map(|axis| (share(axis) * (last[axis] + 1) as f64) as usize)
         });
-        // The corners have the borders, and the tiles that overhang.
+        // Try the corners early, as they test the borders and the tiles that overhang the block.
         let tries = spread.clone().take(1).chain([last, [0; 3]]).chain(spread.skip(1));
         tries
             .filter(|&offset| self.varies_at(offset))

@@ -1,4 +1,4 @@
-//! The host memory that slabs wait in. An engine supplies it, and it goes round in leases.
+//! Staging: the host memory that holds slabs. An engine allocates it, and a pool leases it out.
 
 use std::{
     ops::{Deref, DerefMut},
@@ -13,20 +13,21 @@ use crate::error::{Error, Result};
 /// Memory that is aligned for any sample.
 pub type Staging = Box<dyn DerefMut<Target = [u8]> + Send + Sync>;
 
-/// Ordinary memory, taken from the system directly so that it also goes straight back.
+/// Unpinned memory. It is mapped directly, so that freeing it returns it to the system at once.
 pub fn pageable(bytes: usize) -> Result<Staging> {
     const HUGE_PAGE: usize = 2 << 20;
     let length = if bytes < HUGE_PAGE { bytes.max(1) } else { bytes.next_multiple_of(HUGE_PAGE) };
     let memory = MmapMut::map_anon(length).map_err(|cause| {
         Error::Data(format!("cannot allocate {bytes} bytes of memory ({cause}); lower --memory"))
     })?;
-    // Faulting in small pages costs more than a light filter does. A refusal costs only that time.
+    // Page faults on small pages take longer than a light filter. If the advice fails, the run is
+    // only slower.
     #[cfg(target_os = "linux")]
     let _ = memory.advise(memmap2::Advice::HugePage);
     Ok(Box::new(memory))
 }
 
-/// One core cannot keep up with a GPU's transfers.
+/// Copies on all threads, as one core cannot keep up with a GPU's transfers.
 pub fn copy_in_parallel(from: &[u8], to: &mut [u8]) {
     const PIECE: usize = 256 << 10;
     to.par_chunks_mut(PIECE)

@@ -53,9 +53,10 @@ macro_rules! words {
 }
 words!(u8: i8, u16: i16, u32: i32, u64: i64);
 
-/// Maps the samples of one type to keys and back. -0 sorts below +0.
+/// Maps the samples of one type to keys and back. Floats sort by IEEE 754's totalOrder, so -0 is
+/// below +0.
 ///
-/// For floats the keys 0 and `MAX` belong to NaNs, which leaves them free to mark voxels.
+/// For floats the keys 0 and `MAX` are NaNs, so filters can use them to mark invalid voxels.
 #[derive(Clone, Copy, Debug)]
 pub struct KeyOrder<W> {
     sign: W,
@@ -90,7 +91,7 @@ impl<W: Word> KeyOrder<W> {
         key ^ (self.sign | (!key.spread_top_bit() & self.negative_flip))
     }
 
-    /// Turns keys back into samples, after flipping some bits. Tells whether any sample is NaN.
+    /// Turns keys, XORed with `flipped`, back into samples. Returns whether any sample is NaN.
     #[inline(always)]
     pub fn write_samples(self, keys: &[W], flipped: W, samples: &mut [W]) -> bool {
         let mut greatest = W::default();

@@ -1,6 +1,6 @@
-//! One sample of any type, one at a time: the definition that the vector code must match.
+//! Scalar operations on samples of any type. They define the results that vector code must match.
 //!
-//! Raw samples are their bits, zero-extended to 64.
+//! A raw sample is its bits, zero-extended to 64.
 
 use super::SampleType;
 

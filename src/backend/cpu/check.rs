@@ -1,7 +1,7 @@
-//! Repeats spots of a device's work, to notice a driver that miscompiles.
+//! Recomputes spots (small boxes of a device's output) on the CPU, to catch a miscompiled kernel.
 //!
-//! Each step starts from what the device itself gave it. Rounding that a later step would magnify,
-//! as `outliers` does at its threshold, therefore raises no alarm.
+//! Each step is recomputed from the input that it had on the device. Otherwise a later step could
+//! magnify a harmless rounding difference, as `outliers` does at its threshold.
 
 use std::cell::LazyCell;
 
@@ -34,7 +34,7 @@ pub fn check_bytes(program: &Program, bounds: &BlockBounds) -> usize {
         + program.steps.iter().map(scratch).max().unwrap_or(0)
 }
 
-/// A voxel of the output at or near which the device went wrong in a spot.
+/// If the device got the spot wrong, an output voxel at or near the error.
 pub fn wrong_voxel(program: &Program, job: &SlabJob, spot: &Spot) -> Option<Extent> {
     let (samples, mask) = job.slab.memory.split_at(job.slab.mask_offset);
     let index = |[x, y, z]: Extent, extent: Extent| (z * extent[Y] + y) * extent[X] + x;
@@ -80,7 +80,8 @@ fn first_difference(input: Padded, found: impl Fn(Extent) -> u64) -> Option<Exte
     };
     let unrounded =
         compute(Padded { step: &Step { output: bound.float, ..step.clone() }, ..input });
-    // A result is no larger than its terms, and mostly near enough to spare this look at them.
+    // The tolerance is relative to the sum of |weight × value|, and this is an upper bound on it.
+    // It is lazy, as the tighter tolerance from the result's own magnitude is usually met.
     let largest_sum = LazyCell::new(|| {
         let raws = cells(with_halo(extent, step.size)).filter_map(|at| stored(&input, at));
         let values = raws.map(|raw| step.input.decode(raw)).chain([step.fill]);
@@ -115,7 +116,7 @@ fn compute(input: Padded) -> impl Iterator<Item = u64> + use<> {
     (0..words.len()).map(move |index| sample.load(bytemuck::cast_slice(&words), index))
 }
 
-/// How far two right results of float arithmetic may lie apart.
+/// How far two correct floating-point results may differ.
 struct Bound {
     float: SampleType,
     /// The sum of the magnitudes of the weights.
@@ -131,7 +132,7 @@ struct Bound {
 impl Bound {
     /// None for a step that gives the same bits everywhere.
     fn of(step: &Step) -> Option<Self> {
-        // Each side keeps the documented 1e-5.
+        // The CPU and the device may each be off by the documented 1e-5.
         const BETWEEN_SUMS: f64 = 2e-5;
         let total = |weights: &Vec<f64>| weights.iter().map(|weight| weight.abs()).sum::<f64>();
         let (float, gain, relative) = match &step.work {

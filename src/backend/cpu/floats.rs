@@ -18,7 +18,8 @@ pub trait Float: SimdFloatElement + Pod + num_traits::Float + rustfft::FftNum + 
 
     fn cast<T: AsPrimitive<f32> + AsPrimitive<f64>>(value: T) -> Self;
 
-    /// The low bits of a whole number that fits in them, by a way that vectorises.
+    /// Converts a whole number that fits in `W`. Adding a magic number (1.5 times a power of two)
+    /// moves it into the low bits of the mantissa; unlike `as`, that vectorises.
     fn to_word<W: Word>(self) -> W;
 }
 

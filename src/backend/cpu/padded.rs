@@ -9,6 +9,7 @@ use crate::{
     volume::{Extent, Word, X, Y, Z},
 };
 
+/// A step's input with its halo. `maps` gives the stored index of each padded position, by axis.
 #[derive(Clone, Copy)]
 pub struct Padded<'a> {
     pub step: &'a Step,
@@ -67,7 +68,7 @@ impl Padded<'_> {
         }
     }
 
-    /// Starts loading a row, if the block has it.
+    /// Prefetches a row, unless it lies outside the block or the volume.
     pub fn prefetch(&self, columns: &Columns, y: usize, z: usize) {
         let index = |axis: usize, at: usize| usize::try_from(*self.maps[axis].source.get(at)?).ok();
         let first = columns.positions.start + columns.straight.start;
@@ -126,7 +127,7 @@ impl Padded<'_> {
             || (self.step.border == Border::Shrink && [X, Y, Z].into_iter().any(leaves_volume))
     }
 
-    /// As `may_exclude`, but certain, as it reads the mask.
+    /// Whether any voxel of this part is left out. Unlike `may_exclude`, it reads the mask.
     pub fn excludes_any(&self, origin: Extent, extent: Extent) -> bool {
         self.may_exclude(origin, extent) && {
             let (columns, mut row) = (self.columns(origin[X], extent[X]), vec![(); extent[X]]);
@@ -168,7 +169,7 @@ impl Padded<'_> {
         any
     }
 
-    /// Whether any voxel that the mask lets in is NaN.
+    /// Whether any voxel inside the mask is NaN.
     pub fn holds_nan(&self) -> bool {
         let [width, height, depth] = self.maps.map(|map| map.source.len());
         let columns = self.columns(0, width);

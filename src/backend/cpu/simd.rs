@@ -1,4 +1,4 @@
-//! The instruction set as a value, and memory that suits its vectors.
+//! Run-time dispatch to an instruction set, and memory that is aligned for its vectors.
 
 use std::{
     marker::PhantomData,
@@ -11,7 +11,8 @@ use fearless_simd::prelude::*;
 /// The bytes of a cache line, and of the widest vector.
 pub const LINE: usize = 64;
 
-/// An instruction set that the kernels are compiled for, with the proof that this processor has it.
+/// An instruction set that the kernels are compiled for. Its token proves that the processor has
+/// it.
 #[derive(Clone, Copy, Debug)]
 pub enum Level {
     #[cfg(target_arch = "x86_64")]
@@ -22,7 +23,8 @@ pub enum Level {
     Baseline(fearless_simd::Level),
 }
 
-/// Evaluates `$body` compiled for `$level`. What it calls must be inlined to share in that.
+/// Evaluates `$body` compiled for `$level`. Functions that it calls get those instructions only if
+/// they are inlined.
 macro_rules! dispatch {
     ($level:expr, $simd:pat => $body:expr) => {
         match $level {
@@ -91,7 +93,7 @@ pub fn vector_bytes(level: Level) -> usize {
     dispatch!(level, simd => bytes(simd))
 }
 
-/// Asks for memory that is about to be used, in an order that the processor would not foresee.
+/// Loads memory into the cache early, where the hardware prefetcher cannot predict the access.
 #[inline(always)]
 pub fn prefetch(start: *const u8, bytes: usize) {
     #[cfg(target_arch = "x86_64")]

@@ -21,7 +21,8 @@ pub struct Tile {
 }
 
 impl Tile {
-    /// The tiles of at most `shape` that cover `extent`, by number.
+    /// Covers `extent` with tiles of at most `shape`. Returns their count, and a function from
+    /// index to tile.
     pub fn grid(extent: Extent, shape: Extent) -> (usize, impl Fn(usize) -> Self) {
         let counts: Extent = std::array::from_fn(|axis| extent[axis].div_ceil(shape[axis]));
         (voxel_count(counts), move |number| {
@@ -65,13 +66,14 @@ impl<'a> Output<'a> {
         Self { rows: rows.map(Mutex::new).collect(), height: extent[Y], sample_bytes }
     }
 
-    /// Lends the tile's part of its row `(y, z)`.
+    /// Locks the tile's row `(y, z)`, and calls `fill` with the tile's part of it.
     pub fn write<R>(&self, tile: Tile, y: usize, z: usize, fill: impl FnOnce(&mut [u8]) -> R) -> R {
         let row = &self.rows[(tile.origin[Z] + z) * self.height + tile.origin[Y] + y];
         let mut row: MutexGuard<_> = row.lock().unwrap_or_else(PoisonError::into_inner);
         let (start, bytes) =
             (tile.origin[X] * self.sample_bytes, tile.extent[X] * self.sample_bytes);
-        // Taking a lock waits for all stores, so those to the next rows must not miss the cache.
+        // Taking a lock waits for earlier stores. Prefetch a later row, so that its stores hit the
+        // cache.
         prefetch(row.as_ptr().wrapping_add(2 * row.len() + start), bytes);
         fill(&mut row[start..][..bytes])
     }

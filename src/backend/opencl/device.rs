@@ -1,4 +1,4 @@
-//! Finds the OpenCL devices, reads their limits, and keeps what was built for an open one.
+//! Finds the OpenCL devices, reads their limits, and caches the programs built for an open one.
 
 use std::{
     collections::HashMap,
@@ -71,7 +71,7 @@ fn predates_1_2(version: &str) -> bool {
     matches!(number, Some("1.0" | "1.1"))
 }
 
-/// Makers count compute units differently, and OpenCL does not tell how wide one is.
+/// The arithmetic lanes of a compute unit, estimated by vendor, as OpenCL does not report them.
 fn lanes_per_unit(vendor: u32) -> usize {
     const NVIDIA: u32 = 0x10de;
     const APPLE: u32 = 0x102_7f00;
@@ -138,7 +138,8 @@ impl DeviceInfo {
         self.kind.ends_with("gpu")
     }
 
-    /// About how many processor cores filter as fast. A multiprocessor of an H100 is worth two.
+    /// About how many CPU cores filter as fast as this device. One multiprocessor of an H100 equals
+    /// two.
     pub fn worth_in_cores(&self) -> f64 {
         if self.is_gpu() { self.lanes as f64 / 64.0 } else { self.compute_units as f64 * 0.02 }
     }
@@ -191,7 +192,7 @@ impl OpenDevice {
         }))
     }
 
-    /// For pinning and reserving memory, which must not wait behind transfers.
+    /// A separate queue for pinning and reserving memory, which must not wait behind transfers.
     pub fn housekeeping(&self) -> MutexGuard<'_, Queue> {
         self.housekeeping.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -213,7 +214,7 @@ impl OpenDevice {
         }
         let division =
             if self.info.divides_exactly { " -cl-fp32-correctly-rounded-divide-sqrt" } else { "" };
-        // The standard makes 1.2 the default. PoCL 7 loses its image functions when that is spelt out.
+        // OpenCL C 1.2 is the default. Naming it makes PoCL 7 lose its image functions.
         let language = if reads_image { "" } else { " -cl-std=CL1.2" };
         let options = format!("{}{language}{division}", if cfg!(test) { "-Werror" } else { "-w" });
         let program = Arc::new(self.context.build(self.info.id, source, &options)?);

@@ -16,8 +16,9 @@ pub struct Pinned {
     device: Arc<OpenDevice>,
 }
 
-// SAFETY: it owns its bytes as a `Box<[u8]>` does.
+// SAFETY: it owns its bytes as a `Box<[u8]>` does, and any thread may unmap them.
 unsafe impl Send for Pinned {}
+// SAFETY: a shared reference only reads the bytes.
 unsafe impl Sync for Pinned {}
 
 impl Pinned {
@@ -39,7 +40,7 @@ impl Deref for Pinned {
 
 impl DerefMut for Pinned {
     fn deref_mut(&mut self) -> &mut [u8] {
-        // SAFETY: as in `deref`, and we are borrowed exclusively.
+        // SAFETY: the mapping is `bytes` long until we are dropped, and the borrow is exclusive.
         unsafe { std::slice::from_raw_parts_mut(self.address, self.bytes) }
     }
 }

@@ -1,6 +1,7 @@
-//! Convolution with a large kernel, block by block through the Fourier transform.
+//! FFT convolution with a large kernel, by overlap-save.
 //!
-//! The kernel is real, so a block carries two halves of a tile as its real and imaginary parts.
+//! Each tile is transformed with its halo, as one FFT block. The kernel is real, so the block
+//! carries two halves of the tile at once, as its real and imaginary parts.
 
 mod spikes;
 mod transform;
@@ -24,10 +25,11 @@ use crate::{
     volume::{Extent, X, Y, Z, voxel_count},
 };
 
-/// The number of taps at which the transform overtakes the direct sum on an AMD EPYC (Zen 4).
+/// The number of taps at which the transform overtakes the direct sum on an AMD EPYC (Zen 4). With
+/// AVX2 it does so earlier, but the direct sum's rounding does not depend on the slabs.
 pub const LEAST_TAPS: usize = 700;
 
-/// The block that covers `outputs` with the least work.
+/// The extent of the FFT block that covers `outputs` with the least work.
 pub fn block_extent(outputs: Extent, window: Extent) -> Extent {
     const FAST_LENGTHS: [usize; 19] =
         [1, 2, 4, 8, 16, 24, 32, 48, 64, 72, 96, 128, 144, 160, 192, 256, 288, 384, 512];

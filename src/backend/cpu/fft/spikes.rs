@@ -1,5 +1,5 @@
-//! NaNs, infinities and lone huge values would spoil a whole block. They are taken out before the
-//! transform and added to their own windows after it.
+//! Spikes are NaNs, infinities and isolated huge values. The FFT would spread them, or their
+//! rounding error, over its whole block. They are zeroed before it and convolved directly after it.
 
 use std::ops::Range;
 
@@ -14,7 +14,8 @@ use crate::{
     volume::{X, Y, Z},
 };
 
-/// No instrument measures this much. Such values mark missing data, and may fill whole regions.
+/// Values past this are taken as markers of missing data. They may fill whole regions, so they are
+/// spikes however common they are.
 const LEAST_MARKER: f64 = 1e19;
 
 /// One huge value, or a run of equal values that are not finite.
@@ -31,6 +32,7 @@ struct WeightRun<F> {
     weights: Vec<F>,
 }
 
+/// Convolves spikes directly, by adding each to the outputs whose windows hold it.
 pub struct Spreader<F> {
     /// For each plane of the kernel.
     runs: Vec<Vec<WeightRun<F>>>,
@@ -97,8 +99,8 @@ impl<F: Float> Spreader<F> {
 
     /// The magnitude past which a value of a block with these row peaks is a spike.
     pub fn limit(&self, peaks: &[F]) -> F {
-        // Far enough above the ordinary rows that noise never gets there, and near enough that the
-        // transform's rounding stays below that of the direct sum times a few.
+        // High enough that noise is never a spike, and low enough that the FFT's rounding error
+        // stays within a few times that of the direct sum.
         const HEADROOM: f64 = 64.0;
         let mut ordinary: Vec<F> = peaks
             .iter()
@@ -115,7 +117,7 @@ impl<F: Float> Spreader<F> {
         (*typical * F::cast(HEADROOM)).min(self.safe_magnitude)
     }
 
-    /// Adds to a plane of `sums` what the spikes that lie `dz` planes further on give it.
+    /// Adds to a plane of `sums` the terms of the spikes that lie `dz` planes further on.
     pub fn spread(&self, spikes: &[Spike<F>], dz: usize, sums: &mut [F], width: usize) {
         for spike in spikes {
             for run in self.runs[dz].iter().take_while(|run| run.y <= spike.y) {

@@ -1,4 +1,4 @@
-//! The three-dimensional transform of a block, from the library's one-dimensional ones.
+//! The 3D FFT of a block, by the row-column method over `rustfft`'s 1D transforms.
 
 use std::sync::Arc;
 
@@ -71,7 +71,8 @@ impl<F: Float> Transform<F> {
             .process_with_scratch(&mut plane[..rows * self.extent[X]], &mut scratch.library);
     }
 
-    /// The factors, column by column, that correlate a block with the kernel in this one.
+    /// The normalised, conjugate spectrum of the kernel in `block`, stored column by column along
+    /// z. Multiplying by it correlates with the kernel.
     pub fn correlation_spectrum(&self, block: &mut [Complex<F>], planes: usize) -> Vec<Complex<F>> {
         self.forward_planes(block, planes);
         let mut spectrum = vec![Complex::default(); block.len()];

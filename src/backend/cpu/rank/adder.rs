@@ -1,11 +1,11 @@
-//! Adds bits in every place of a vector, in as few instructions as each instruction set allows.
+//! Carry-save adders on every bit of a vector, in the fewest instructions for each instruction set.
 
 use fearless_simd::prelude::*;
 
 use super::transpose::Bits;
 
-/// Two bits of equal weight. Without ternary logic the second is kept as its difference from the
-/// first, which adds four bits in eight instructions instead of ten.
+/// Two bits of equal weight. Without ternary logic, the second is stored XORed with the first: a
+/// double full adder on such pairs takes eight instructions instead of ten.
 #[derive(Clone, Copy)]
 pub struct Pair<S: Simd>(Bits<S>, Bits<S>);
 
@@ -15,7 +15,7 @@ impl<S: Simd> Pair<S> {
         Self(a, if ternary_add::<S>(a, b, b).is_some() { b } else { a ^ b })
     }
 
-    /// Returns the carry.
+    /// Adds both bits to `digit`, and returns the carry.
     #[inline(always)]
     pub fn add_to(self, digit: &mut Bits<S>) -> Bits<S> {
         let Self(first, second) = self;
@@ -27,13 +27,13 @@ impl<S: Simd> Pair<S> {
         carry
     }
 
-    /// Returns the two carries.
+    /// Adds all four bits to `digit`, and returns the two carries.
     #[inline(always)]
     pub fn add_both_to(self, other: Self, digit: &mut Bits<S>) -> Self {
         if ternary_add::<S>(*digit, self.0, self.1).is_some() {
             return Self(self.add_to(digit), other.add_to(digit));
         }
-        // Each carry, as its difference from the sum between the two additions.
+        // `first` and `second` are the two carries, each XORed with the sum between the additions.
         let between = *digit ^ self.1;
         let (first, second) = (self.1 | (self.0 ^ *digit), !other.1 & (other.0 ^ between));
         *digit = between ^ other.1;
@@ -65,7 +65,7 @@ fn ternary_add<S: Simd>(a: Bits<S>, b: Bits<S>, c: Bits<S>) -> Option<(Bits<S>, 
 #[cfg(target_arch = "x86_64")]
 type Wide = fearless_simd::u64x8<fearless_simd::Avx512>;
 
-// The compiler finds no form of this that is shorter than four instructions.
+// Two intrinsics, as the compiler makes at least four instructions of plain logic.
 #[cfg(target_arch = "x86_64")]
 fearless_simd::kernel!(
     #[inline(always)]

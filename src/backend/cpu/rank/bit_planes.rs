@@ -1,5 +1,6 @@
-//! Selection over bit planes: decides the answers' bits from the top, for a vector's worth of
-//! outputs at once, and never compares two values.
+//! Bit-sliced radix selection. It decides the answers one bit at a time from the top: count the
+//! candidates that have a 0 there, compare the count with the rank, and drop those that disagree.
+//! Each bit of a vector belongs to another output.
 
 use fearless_simd::prelude::*;
 
@@ -15,7 +16,7 @@ use crate::{
 };
 
 pub fn tile_shape(window: Extent, bits: usize) -> Extent {
-    // Half of a common level 2 cache.
+    // A tile's bit planes should fill about half of a common level 2 cache.
     const PLANE_BYTES: usize = 400 << 10;
     const WIDTH: usize = 256;
     let padded_rows = PLANE_BYTES / (bits * window[Z] * (WIDTH + window[X]));
@@ -26,7 +27,8 @@ pub fn scratch_bytes(padded: Extent, window: Extent, bits: usize) -> usize {
     bits * window[Z] * shift_pitch(padded) + (LINE + 4) * voxel_count(window).min(1 << 12)
 }
 
-/// Each plane is stored once for every z offset of the window, this far apart.
+/// The bytes between the copies of a bit plane. There is one for each z offset of the window,
+/// shifted by that many slices, so the inner loop needs no bit shifts.
 fn shift_pitch(padded: Extent) -> usize {
     row_pitch::<u8>(padded[X] * padded[Y] + LINE)
 }
@@ -50,7 +52,8 @@ struct Variation {
     first_key: u64,
     /// Bits that differ from key to key.
     varying: u64,
-    /// Those that do not just follow the bit above, as the bits of a sign extension do.
+    /// The varying bits that the next higher bit does not determine, as it does in a sign
+    /// extension.
     independent: u64,
 }
 
@@ -71,7 +74,7 @@ impl Variation {
     }
 }
 
-/// A tile's planes: those of its independent bits, lowest first, `pitch` apart.
+/// The bit planes of a tile's independent bits, lowest first, `pitch` apart.
 struct TilePlanes<'a> {
     bytes: &'a [u8],
     pitch: usize,
@@ -133,7 +136,8 @@ impl BitPlanes {
                         later,
                     );
                 }
-                // The z offsets whose last slice is in this group take the rest from the one before.
+                // Write each copy whose last slice is in this group; its first slices are in the
+                // one before.
                 for offset in
                     first_slice.saturating_sub(GROUP_DEPTH - 1)..self.depth.min(first_slice + 1)
                 {
@@ -185,7 +189,7 @@ impl TilePlanes<'_> {
         }
     }
 
-    /// Finds the planes of the answers of the outputs that start at `place`.
+    /// Finds the bit planes of the answers for the vector of outputs that starts at `place`.
     #[inline(never)]
     fn decide<S: Simd, const DIGITS: usize>(
         &self,

@@ -1,4 +1,4 @@
-//! The inner loop of selection over bit planes: which cells of a window may still be its answer.
+//! The inner loop of bit-sliced radix selection: which cells of a window may still be its answer.
 
 use fearless_simd::prelude::*;
 
@@ -8,10 +8,10 @@ use super::{
 };
 use crate::backend::cpu::simd::LINE;
 
-/// The bytes within which every instruction set can shift a vector in one step.
+/// The width of the parts of a vector within which every instruction set shifts bytes at once.
 const SLIDE_BYTES: usize = 16;
 
-/// Where the cells of a window lie in a plane.
+/// Where the cells of a window lie in a bit plane.
 #[derive(Clone, Copy)]
 pub struct Window<'a> {
     offsets: &'a [u32],
@@ -20,7 +20,7 @@ pub struct Window<'a> {
 }
 
 impl<'a> Window<'a> {
-    /// `row_width` tells that the offsets come in rows of so many neighbours.
+    /// `row_width` is given if the offsets come in rows of that many consecutive ones.
     pub fn new(offsets: &'a [u32], row_width: Option<usize>) -> Self {
         Self {
             offsets,
@@ -43,7 +43,7 @@ pub struct Candidates<'a, S: Simd> {
     pending: Pending<S>,
 }
 
-/// What the next pass must first do to `alive`. Putting it off saves a pass of its own.
+/// The update of `alive` that is still due. The next pass applies it as it counts, to save a pass.
 #[derive(Clone, Copy)]
 enum Pending<S: Simd> {
     /// All are alive, and `alive` is not written yet.
@@ -57,6 +57,7 @@ enum Pending<S: Simd> {
     Nothing,
 }
 
+// `Pending` as a const generic, so that each case compiles to its own loop.
 const ALL_ALIVE: u8 = 0;
 const NARROW: u8 = 1;
 const NOTHING: u8 = 2;
@@ -68,7 +69,7 @@ impl<'a, S: Simd> Candidates<'a, S> {
         Self { simd, planes, window, alive, pending: Pending::AllAlive }
     }
 
-    /// The answers' bits in the plane that starts at `plane`.
+    /// Decides the answers' bits in the bit plane that starts at `plane`. `rank` is inverted.
     #[inline(always)]
     pub fn decide_bit<const DIGITS: usize>(
         &mut self,
@@ -121,8 +122,8 @@ impl<'a, S: Simd> Candidates<'a, S> {
     }
 }
 
-/// One walk over the window. `alive` is as long as `offsets`, and both planes hold a vector
-/// and a block at every offset.
+/// One walk over the window. Invariant: `alive` is as long as `offsets`, and both bit planes extend
+/// `SLIDE_BYTES` and a vector past every offset.
 struct Pass<'a, S: Simd, const PENDING: u8> {
     simd: S,
     row_width: Option<usize>,
@@ -140,7 +141,7 @@ impl<S: Simd, const PENDING: u8> Pass<'_, S, PENDING> {
     /// `cell` must be an index of `offsets`.
     #[inline(always)]
     unsafe fn narrow(&mut self, cell: usize, above: Bits<S>) -> Bits<S> {
-        // SAFETY: the caller's promise, and the invariant of `Pass`.
+        // SAFETY: `cell` indexes `offsets`, and `alive` is as long.
         let alive = unsafe { self.alive.get_unchecked_mut(cell) };
         match PENDING {
             ALL_ALIVE => return filled(self.simd, true),
@@ -154,10 +155,11 @@ impl<S: Simd, const PENDING: u8> Pass<'_, S, PENDING> {
     /// The bits of the plane above and of this one, `ahead` bytes past a cell.
     ///
     /// # Safety
-    /// `cell` must be an index of `offsets`, and `ahead` at most a block.
+    /// `cell` must be an index of `offsets`, and `ahead` at most `SLIDE_BYTES`.
     #[inline(always)]
     unsafe fn load(&self, cell: usize, ahead: usize) -> [Bits<S>; 2] {
-        // SAFETY: the caller's promise, and the invariant of `Pass`.
+        // SAFETY: `cell` indexes `offsets`, and both planes extend `SLIDE_BYTES` and a vector past
+        // every offset.
         unsafe {
             let offset = *self.offsets.get_unchecked(cell) as usize + ahead;
             [
@@ -173,7 +175,7 @@ impl<S: Simd, const PENDING: u8> Pass<'_, S, PENDING> {
     /// `cell` must be an index of `offsets`.
     #[inline(always)]
     unsafe fn visit(&mut self, cell: usize) -> (Bits<S>, Bits<S>) {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller guarantees that `cell` indexes `offsets`.
         unsafe {
             let [above, bits] = self.load(cell, 0);
             (self.narrow(cell, above), bits)
@@ -200,12 +202,15 @@ impl<S: Simd, const PENDING: u8> Pass<'_, S, PENDING> {
         }
     }
 
-    /// The outputs whose answer has a 0 here. For the others, the zeros come off the rank.
+    /// Returns the outputs whose answer has a 0 here. The others' ranks drop by their count of
+    /// zeros.
     #[inline(always)]
     fn count<const DIGITS: usize>(mut self, rank: &mut [Bits<S>; DIGITS]) -> Bits<S> {
+        // On AVX2 this count takes three quarters of a 7³ median: eight logic instructions, three
+        // loads and a store for each cell and bit. Fewer logic instructions do not make it faster.
         let mut counter = Counter::new(self.simd, *rank);
-        // A vector as wide as a cache line crosses one at nearly every cell, and that costs more
-        // than shifting it in registers does.
+        // A load as wide as a cache line nearly always straddles two. For such vectors it is faster
+        // to load each row once and shift it in registers. For AVX2's it is slower.
         match self.row_width.filter(|_| S::u8s::LEN == LINE) {
             Some(5) if DIGITS == 8 => self.count_rows::<5, 3, DIGITS>(&mut counter),
             Some(7) if DIGITS == 8 => self.count_rows::<7, 2, DIGITS>(&mut counter),
@@ -217,7 +222,8 @@ impl<S: Simd, const PENDING: u8> Pass<'_, S, PENDING> {
         counter.lower(rank)
     }
 
-    /// As `count` once every rank is 0, when any zero decides. Also tells whether no candidate drops out.
+    /// A faster `count` for when every rank is 0: the answer has a 0 if any candidate has. Also
+    /// returns whether all candidates agree, so that none need be dropped.
     #[inline(always)]
     fn least(mut self) -> (Bits<S>, bool) {
         let (mut any_zero, mut any_one) = (filled(self.simd, false), filled(self.simd, false));
@@ -234,13 +240,13 @@ impl<S: Simd, const PENDING: u8> Pass<'_, S, PENDING> {
 impl<S: Simd, const PENDING: u8> Terms<S> for Pass<'_, S, PENDING> {
     #[inline(always)]
     unsafe fn term(&mut self, index: usize) -> Bits<S> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller guarantees that `index` is a term, and there is one for each offset.
         let (alive, bits) = unsafe { self.visit(index) };
         alive & !bits
     }
 }
 
-/// The first rows of a pass, each loaded at its start and a block further on, as 16 terms.
+/// The first rows of a pass as 16 terms. Each is loaded at its start and `SLIDE_BYTES` further on.
 struct Rows<'a, 'b, S: Simd, const PENDING: u8, const WIDTH: usize, const ROWS: usize> {
     pass: &'a mut Pass<'b, S, PENDING>,
     rows: [[[Bits<S>; 2]; 2]; ROWS],
@@ -262,7 +268,7 @@ impl<S: Simd, const PENDING: u8, const WIDTH: usize, const ROWS: usize> Terms<S>
     }
 }
 
-/// The vector that lies `bytes` past `start`, given the one a block past it.
+/// The vector that lies `bytes` past `start`, given the one `SLIDE_BYTES` past it.
 #[inline(always)]
 fn shifted<S: Simd>(start: Bits<S>, ahead: Bits<S>, bytes: usize) -> Bits<S> {
     let (start, ahead) = (start.to_bytes(), ahead.to_bytes());

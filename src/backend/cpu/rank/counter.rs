@@ -1,4 +1,5 @@
-//! A counter for every bit of a vector, held as one vector per binary digit.
+//! Bit-sliced (vertical) counters: one for every bit of a vector, held as a vector per binary digit.
+//! Terms are summed by a tree of carry-save adders, as in the Harley-Seal popcount.
 
 use fearless_simd::prelude::*;
 
@@ -21,7 +22,7 @@ impl<S: Simd> Terms<S> for &[Bits<S>] {
     }
 }
 
-/// Started at an inverted rank, it overflows exactly when more than that many bits were added.
+/// A counter that starts at `!rank` overflows exactly when more than `rank` set bits are added.
 pub struct Counter<S: Simd, const DIGITS: usize> {
     pub digits: [Bits<S>; DIGITS],
     pub overflowed: Bits<S>,
@@ -32,8 +33,8 @@ macro_rules! add_twice {
     ($name:ident, $half:ident, $digit:expr) => {
         #[inline(always)]
         unsafe fn $name(&mut self, terms: &mut impl Terms<S>, first: usize) -> Pair<S> {
-            // SAFETY: the caller vouches for both halves.
             let (a, b) =
+                // SAFETY: the caller guarantees that `terms` has both halves.
                 unsafe { (self.$half(terms, first), self.$half(terms, first + (2 << $digit))) };
             a.add_both_to(b, &mut self.digits[$digit])
         }
@@ -67,12 +68,13 @@ impl<S: Simd, const DIGITS: usize> Counter<S, DIGITS> {
         add_in_groups!(eight, 2);
         add_in_groups!(two, 0);
         if next < count {
-            // SAFETY: just checked.
+            // SAFETY: `next` is less than `count`.
             self.ripple::<0>(unsafe { terms.term(next) });
         }
     }
 
-    /// Takes what was counted off `rank`, where the rank allows. Returns where it does not.
+    /// Subtracts the count from the inverted `rank` where it is no greater than the rank. Returns
+    /// the other outputs, whose counters overflowed.
     #[inline(always)]
     pub fn lower(self, rank: &mut [Bits<S>; DIGITS]) -> Bits<S> {
         for (digit, lowered) in rank.iter_mut().zip(&self.digits) {
@@ -83,7 +85,7 @@ impl<S: Simd, const DIGITS: usize> Counter<S, DIGITS> {
 
     #[inline(always)]
     unsafe fn two(&mut self, terms: &mut impl Terms<S>, first: usize) -> Pair<S> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller guarantees that `terms` has `first` and `first + 1`.
         unsafe { Pair::new(terms.term(first), terms.term(first + 1)) }
     }
 

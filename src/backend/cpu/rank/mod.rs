@@ -1,7 +1,10 @@
-//! Rank filters: turns a tile into keys and ranks, has a selector answer, and writes the result.
+//! Rank filters: turns a tile into keys and ranks, runs a selector on them, and writes the result.
 //!
-//! Selectors know nothing of validity. A voxel that is left out gets a key that sorts last, and
-//! each window gets the rank that suits its number of valid voxels.
+//! A selector is one of three algorithms: a selection [`network`], bit-sliced radix selection
+//! ([`bit_planes`]) or a sorted [`sweep`]. None of them knows about validity: a voxel that is left
+//! out gets a key that sorts last, and each window gets the rank for its number of valid voxels.
+//!
+//! In these modules a slice is the voxels at one z, as "plane" mostly means a bit plane.
 
 mod adder;
 mod bit_planes;
@@ -28,7 +31,7 @@ use crate::{
     volume::{Extent, KeyOrder, Word, X, Y, Z, voxel_count},
 };
 
-/// The outputs along z that share a byte of a vector.
+/// The slices that are computed together, one in each bit of a vector's bytes.
 pub const GROUP_DEPTH: usize = 8;
 
 /// Where a tile's outputs lie in its arrays. Rows are as wide as the padded tile's, so that a
@@ -56,7 +59,7 @@ enum Ranks<'a> {
     Each(&'a [u32]),
 }
 
-/// A padded tile of keys, dense and followed by spare ones.
+/// The keys of a tile and its halo, without gaps. Spare keys follow, so vector loads may overrun.
 struct Keys<'a, K> {
     keys: &'a [K],
     padded: Extent,
@@ -79,11 +82,12 @@ pub struct RankKernel<K> {
 
 pub struct Scratch<K> {
     keys: Aligned<K>,
-    /// For each padded voxel, how many valid ones come before it.
+    /// For each padded voxel, how many valid ones come before it: a prefix sum.
     valid_before: Vec<u32>,
     counts: Vec<u32>,
     ranks: Vec<u32>,
-    /// The answers at the selection's index, at its mirror image, and at rank 0.
+    /// The keys at the wanted rank; at the same rank from the top, for a mean of the middle two;
+    /// and at rank 0, where a NaN to propagate shows.
     answers: [Vec<K>; 3],
     centres: Vec<K>,
     masked_out: Vec<bool>,
@@ -91,7 +95,7 @@ pub struct Scratch<K> {
     sorted: sweep::Scratch<K>,
 }
 
-/// What makes a tile's windows differ from full ones.
+/// The kinds of invalid voxel in a tile and its halo.
 #[derive(Clone, Copy)]
 struct Invalid {
     omitted: bool,
@@ -121,6 +125,8 @@ impl<K: Word + SimdIntElement> RankKernel<K> {
         }
     }
 
+    /// Loads the tile's keys. A NaN to propagate gets the least key, and an omitted voxel sorts
+    /// last.
     fn gather(&self, input: Padded, tile: Tile, scratch: &mut Scratch<K>) -> Invalid {
         let padded = with_halo(tile.extent, self.step.size);
         let (columns, fill) =
@@ -146,7 +152,7 @@ impl<K: Word + SimdIntElement> RankKernel<K> {
             invalid.omitted |=
                 input.set_excluded(&columns, tile.origin[Y] + y, tile.origin[Z] + z, 0, row);
         }
-        // The greatest valid key sorts last as well as any, and adds no bit plane to look at.
+        // Omitted voxels get the greatest valid key. `K::MAX` could make more bit planes vary.
         let valid_keys = keys
             .iter()
             .zip(&*valid)
@@ -169,6 +175,7 @@ impl<K: Word + SimdIntElement> RankKernel<K> {
         invalid
     }
 
+    /// Counts the valid voxels of each window.
     fn count_valid(&self, tile: Tile, scratch: &mut Scratch<K>) {
         let padded = with_halo(tile.extent, self.step.size);
         let places = Places::new(padded);
@@ -185,7 +192,7 @@ impl<K: Word + SimdIntElement> RankKernel<K> {
         }
     }
 
-    /// Fills `answers[which]` with the raw samples at `index(valid voxels)`.
+    /// Fills `answers[which]` with the keys at rank `index(valid voxels)`.
     fn select(
         &self,
         tile: Tile,
@@ -221,7 +228,8 @@ impl<K: Word + SimdIntElement> RankKernel<K> {
         }
     }
 
-    /// Writes a row in which some voxel needs more than its key turned back. Returns how many changed.
+    /// Writes a row voxel by voxel, for tiles with invalid voxels and for means of the middle two.
+    /// Returns how many outliers were replaced.
     fn finish_slowly(
         &self,
         invalid: Invalid,

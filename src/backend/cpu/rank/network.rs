@@ -1,4 +1,4 @@
-//! The median of 27 voxels, by a network of comparisons in each lane.
+//! The median of 27 voxels, by a selection network that runs in each lane of a vector.
 
 use fearless_simd::{SimdIntElement, prelude::*};
 

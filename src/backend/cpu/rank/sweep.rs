@@ -1,5 +1,6 @@
-//! Selection for large windows: sorts a tile once, then walks up its voxels for a vector's worth of
-//! outputs at once, counting for each output the voxels that lie in its window.
+//! Selection for large windows by a sorted sweep. It sorts a tile once, walks its voxels in
+//! ascending order, and counts for each output those that lie in its window. The voxel at which the
+//! count passes the rank is the answer. The counters are bit-sliced: one for each bit of a vector.
 //!
 //! A voxel costs one table look-up and one addition, whatever its type and the window's shape.
 
@@ -24,9 +25,9 @@ use crate::{
 pub const TILE_HEIGHT: usize = 16;
 pub const TILE_DEPTH: usize = 32;
 
-/// A position is its row, above this many bits of its distance from the last column.
+/// A position packs a voxel's row (high bits) and its distance from the last column (these bits).
 const COLUMN_BITS: usize = 9;
-/// The counters are looked at after each chunk of voxels.
+/// The counters are tested for overflow only after each chunk of voxels.
 const CHUNK_DIGITS: usize = 6;
 const CHUNK: usize = 1 << CHUNK_DIGITS;
 /// Enough for the ranks of the widest window.
@@ -37,15 +38,17 @@ pub fn scratch_bytes(padded_voxels: usize, key_bytes: usize) -> usize {
 }
 
 pub struct Sweep {
-    /// Rows of bytes. At a voxel's column, one reads as the outputs whose windows hold that voxel.
+    /// The window's rows, mirrored, with a bit for each slice of a group. A vector loaded at a
+    /// voxel's distance from the last column marks the outputs whose windows hold that voxel.
     patterns: Vec<u8>,
-    /// Where the pattern for each row of voxels starts, for the tile's last possible output row.
+    /// Where the pattern for each row of voxels starts. An output row `y` indexes it from
+    /// `TILE_HEIGHT - y`.
     pattern_starts: Vec<u32>,
     rows_per_slice: usize,
     /// The slices under the windows of a group of outputs.
     slices: usize,
     last_column: usize,
-    /// Of the greatest rank.
+    /// The binary digits of the greatest rank.
     digits: usize,
 }
 
@@ -62,7 +65,7 @@ impl Sweep {
         let (length, rows_per_slice) = (last_column + lanes, height + 2 * TILE_HEIGHT);
         let mut patterns = vec![0; length];
         let mut known = HashMap::from([(patterns.clone(), 0)]);
-        // One more slice, of empty patterns, serves to fill up the last chunk.
+        // An extra slice of empty patterns gives positions that pad the last chunk.
         let mut pattern_starts = vec![0; (slices + 1) * rows_per_slice];
         for slice in 0..slices {
             let mut slice_patterns = vec![vec![0u8; length]; height];
@@ -76,7 +79,8 @@ impl Sweep {
             for (y, pattern) in slice_patterns.into_iter().enumerate() {
                 pattern_starts[slice * rows_per_slice + TILE_HEIGHT + y] =
                     *known.entry(pattern).or_insert_with_key(|pattern| {
-                        // Patterns share their empty margins, which keeps a ball's in the nearest cache.
+                        // Overlap the patterns' empty margins, so that a ball's fit the level 1
+                        // cache.
                         let is_empty = |byte: &&u8| **byte == 0;
                         let shared = pattern
                             .iter()
@@ -141,7 +145,8 @@ impl Sweep {
         }
     }
 
-    /// Leaves the tile's keys in `keys[0]`, ascending, and their positions in `positions[0]`.
+    /// An LSD radix sort that skips constant bits. It leaves the tile's keys in `keys[0]`,
+    /// ascending, and their positions in `positions[0]`.
     fn sort<K: Word>(&self, tile: &Keys<K>, scratch: &mut Scratch<K>) {
         const MOST_BITS_PER_PASS: u32 = 9;
         let Scratch { keys: [keys, next_keys], positions: [positions, next_positions] } = scratch;
@@ -229,8 +234,8 @@ impl Sweep {
     }
 }
 
-/// Notes in `index` the voxel of chunk `number` at which each of the `reached` outputs got to its
-/// rank. Each halving of the chunk gives one digit.
+/// Writes to `index` the voxel of chunk `number` at which each of the `reached` outputs passed its
+/// rank. It is a binary search: each halving of the chunk gives one digit.
 #[inline(never)]
 fn record<S: Simd>(
     mut members: Members<S>,
@@ -251,7 +256,7 @@ fn record<S: Simd>(
             for digit in (0..CHUNK_DIGITS).rev() {
                 let (first, second) = terms.split_at_mut(1 << digit);
                 let mut counter = Counter::new(simd, rank);
-                // SAFETY: that is the length of `first`.
+                // SAFETY: `first` has `1 << digit` terms.
                 unsafe { counter.add(&mut &*first, 1 << digit) };
                 let in_first = counter.lower(&mut rank);
                 for (kept, other) in first.iter_mut().zip(second) {

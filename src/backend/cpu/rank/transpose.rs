@@ -1,4 +1,5 @@
-//! Between keys and bit planes. In a plane, bit j of byte i belongs to voxel i of slice j.
+//! Bit-matrix transposes between keys and bit planes. In a bit plane, bit j of byte i belongs to
+//! voxel i of slice j.
 
 use fearless_simd::prelude::*;
 
@@ -8,7 +9,7 @@ use crate::volume::Word;
 /// One bit of as many voxels as a vector has bits.
 pub type Bits<S> = <S as Simd>::u64s;
 
-/// A plane for each bit of the widest key, in bytes, least significant first.
+/// A bit plane for each bit of the widest key, grouped by byte, least significant first.
 pub type Planes<S> = [[Bits<S>; 8]; 8];
 
 #[inline(always)]
@@ -31,7 +32,7 @@ pub fn every_byte<S: Simd>(simd: S, byte: u8) -> Bits<S> {
 #[inline(always)]
 pub unsafe fn load_unchecked<S: Simd>(simd: S, bytes: &[u8], offset: usize) -> Bits<S> {
     debug_assert!(offset + S::u8s::LEN <= bytes.len());
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller guarantees that the vector lies in `bytes`.
     S::u8s::from_slice(simd, unsafe { bytes.get_unchecked(offset..offset + S::u8s::LEN) }).bitcast()
 }
 
@@ -92,7 +93,7 @@ pub fn to_planes<S: Simd, K: Word>(
     }
 }
 
-/// The reverse of `to_planes`, for all eight slices. It spoils `planes`.
+/// The inverse of `to_planes`, for all eight slices. It overwrites `planes`.
 #[inline(always)]
 pub fn from_planes<S: Simd, K: Word>(
     simd: S,

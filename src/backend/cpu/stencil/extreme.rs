@@ -1,4 +1,5 @@
-//! Minimum and maximum: the least key of a window, with the keys inverted for a maximum.
+//! Minimum and maximum (flat erosion and dilation): the least key of a window, with the keys
+//! inverted for a maximum.
 
 use fearless_simd::SimdIntElement;
 
@@ -58,7 +59,8 @@ impl<K: Word + SimdIntElement> TileKernel for ExtremeKernel<K> {
         let padded = with_halo(tile.extent, step.size);
         let (columns, may_exclude) =
             (input.columns(tile.origin[X], padded[X]), input.may_exclude(tile.origin, padded));
-        // Both marks are NaNs themselves: one never wins, and the other always does.
+        // An omitted voxel gets the greatest key, and a NaN to propagate the least. For floats both
+        // keys decode to NaN, which then marks a window without an answer.
         let (never, fill) = (<K as Word>::MAX, K::truncate(step.raw_fill()));
         let nan_key = if step.omits_nan() { never } else { K::default() };
         let mut keys = |y, z, row: &mut [K]| {

@@ -95,15 +95,15 @@ struct Tap<E> {
 }
 
 enum Instruction<E> {
-    /// Taps, and which of the two rows have them in their window. A weight of 0 would let a NaN in.
+    /// Taps, and which of the two rows use them. Zero weights are skipped, as 0 times NaN is NaN.
     Add([bool; 2], Vec<Tap<E>>),
-    /// Long sums are taken in parts, which keeps the rounding errors small.
+    /// Blocked summation: partial sums for each row and plane keep the rounding error small.
     EndRow,
     EndPlane,
 }
 
-/// A stencil laid out for buffers of fixed pitches. Both rows meet their taps in the same order, so
-/// a result does not depend on where its tile starts.
+/// A stencil laid out for buffers of fixed pitches. Both rows take their taps in the same order, so
+/// a result's rounding does not depend on where its tile starts.
 pub struct Taps<O: Fold> {
     instructions: Vec<Instruction<O::Element>>,
     row_pitch: usize,
@@ -171,7 +171,7 @@ impl<O: Fold> Taps<O> {
     ) {
         let lanes = O::Vector::<S>::LEN;
         let mut x = 0;
-        // Down narrow strips, so that the rows under the window stay in the nearest cache.
+        // Work down narrow strips, so that the rows under the window stay in the level 1 cache.
         while x + 3 * lanes < rows.width {
             self.strip::<S, 4>(simd, &source[x..], &mut target[x..], rows);
             x += 4 * lanes;

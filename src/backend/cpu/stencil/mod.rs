@@ -1,4 +1,5 @@
-//! Sums and extremes over a window: three passes that stay in cache, or one over all taps.
+//! Weighted sums, minima and maxima over a window: three 1D passes that stay in cache if the
+//! stencil is separable, or else one pass over all taps.
 
 pub mod extreme;
 mod fold;
@@ -31,7 +32,7 @@ pub fn tile_shape(stencil: &Stencil, window: Extent, element_bytes: usize) -> Ex
     }
 }
 
-/// A generous count of a thread's working memory.
+/// An upper estimate of a thread's working memory.
 pub fn scratch_bytes(
     stencil: &Stencil,
     window: Extent,
@@ -46,7 +47,7 @@ pub fn scratch_bytes(
     (input_rows + 2 * BATCH_ROWS + shape[Y] * shape[Z]) * (width * element_bytes + 3 * LINE)
 }
 
-/// The weights, and the taps that the threads share.
+/// The memory of the weights and taps, which all threads share.
 pub fn table_bytes(stencil: &Stencil) -> usize {
     match stencil {
         Stencil::Dense(weights) => weights.values.len() * (size_of::<f64>() + 24),
@@ -55,7 +56,7 @@ pub fn table_bytes(stencil: &Stencil) -> usize {
 }
 
 enum Passes<O: Fold> {
-    /// Along z first: then the planes of the halo are only read, never filtered.
+    /// The pass along z comes first, so that the halo's planes need no pass along y or x.
     Separable {
         z: Taps<O>,
         y: Taps<O>,

@@ -1,7 +1,8 @@
-//! Linear filters: a weighted sum, divided by the sum of the valid weights if it is an average.
+//! Linear filters: a weighted sum. An average divides it by the sum of the valid voxels' weights,
+//! which is normalised convolution.
 //!
-//! A tile without invalid voxels divides by a constant that has the very bits its own sum of
-//! weights would have, so tiling never changes a result.
+//! A tile without invalid voxels divides by a constant instead. The constant equals the computed
+//! sum of a full window bit for bit, so tiling never changes a result.
 
 use super::{Buffers, Reducer, fold::WeightedSum};
 use crate::{
@@ -29,10 +30,11 @@ pub struct Scratch<F> {
     weights: Vec<F>,
     reader: RowReader,
     copied: Vec<Copied>,
-    /// The last tile had a NaN to omit.
+    /// The last tile had a NaN to omit, so the next one skips `compute_full`.
     expects_nan: bool,
 }
 
+/// Whether and why an output comes from its centre voxel instead of the sum.
 #[derive(Clone, Copy, PartialEq)]
 enum Copied {
     No,
@@ -59,8 +61,8 @@ impl<F: Float> SumKernel<F> {
         Self { full_weight: average.then(full_weight), reducer }
     }
 
-    /// Filters a tile as if nothing were left out. Gives how many voxels were clipped, or `None` if
-    /// it meets a NaN to omit. One that matters shows in the sums, which are fewer than the inputs.
+    /// Filters a tile as if nothing were left out. Returns how many voxels were clipped, or `None`
+    /// if there is a NaN to omit. It looks for NaN in the sums, as they are fewer than the inputs.
     fn compute_full(
         &self,
         input: Padded,
@@ -87,7 +89,8 @@ impl<F: Float> SumKernel<F> {
         (!has_nan).then_some(clipped)
     }
 
-    /// Divides the sums over the valid voxels by the sums of their weights. Gives how many were clipped.
+    /// Divides the sums over the valid voxels by the sums of their weights. Returns how many voxels
+    /// were clipped.
     fn compute_normalised(
         &self,
         input: Padded,
@@ -210,7 +213,7 @@ fn holds_nan<F: Float>(row: &[F]) -> bool {
     count > 0
 }
 
-/// Returns whether there were any.
+/// Replaces NaNs by 0, and returns whether there were any.
 #[inline(always)]
 fn zero_nans<F: Float>(row: &mut [F]) -> bool {
     let any = holds_nan(row);

@@ -1,4 +1,4 @@
-//! What a context makes: queues, memory, and programs with their kernels.
+//! Creates a context, and its queues, memory, programs and kernels.
 
 use std::{
     ffi::{CString, c_void},

@@ -1,6 +1,6 @@
 //! Owned OpenCL handles and the 1.2 calls on them.
 //!
-//! The crate's own wrappers panic when a release fails, which is just what a lost device does.
+//! The wrappers of `opencl3` panic when a release fails, as it does after a device is lost.
 
 mod context;
 mod queue;
@@ -37,9 +37,9 @@ macro_rules! handles {
             }
         }
 
-        // SAFETY: OpenCL objects may be used from any thread. Setting a kernel's arguments is the
-        // one call that is not thread-safe, and it takes `&mut`.
+        // SAFETY: OpenCL objects may be used and released from any thread.
         unsafe impl Send for $name {}
+        // SAFETY: the only call that is not thread-safe sets a kernel's arguments, and takes `&mut`.
         unsafe impl Sync for $name {}
     )*};
 }

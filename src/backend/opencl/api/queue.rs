@@ -1,4 +1,4 @@
-//! The commands of a queue, and the events that tell of them.
+//! The commands of a queue, and their events.
 
 use std::{ffi::c_void, ptr};
 
@@ -20,7 +20,8 @@ impl Queue {
         let Transfer { host: from, device: to, extent } = transfer;
         let start = host[from.offset()..from.end(extent)].as_ptr().cast();
         let ((row, plane), (host_row, host_plane)) = (to.pitches(), from.pitches());
-        // SAFETY: the box lies within `host`, which the caller keeps; the driver checks its own side.
+        // SAFETY: the box lies within `host`, which the caller keeps alive and unchanged; the driver
+        // checks the buffer's bounds.
         let started = unsafe {
             match transfer.contiguous_bytes() {
                 Some(bytes) => queue::enqueue_write_buffer(
@@ -68,7 +69,8 @@ impl Queue {
         let start = host[from.offset()..from.end(extent)].as_ptr() as *mut c_void;
         let ([origin, extent], (row, plane)) =
             ([to.origin, extent].map(|[x, y, z]| [x / sample_bytes, y, z]), from.pitches());
-        // SAFETY: as in `upload`.
+        // SAFETY: the box lies within `host`, which the caller keeps alive and unchanged; the driver
+        // checks the image's bounds.
         let started = unsafe {
             queue::enqueue_write_image(
                 self.0,
@@ -100,7 +102,8 @@ impl Queue {
         let Transfer { host: to, device: from, extent } = transfer;
         let start = host[to.offset()..to.end(extent)].as_mut_ptr().cast();
         let ((row, plane), (host_row, host_plane)) = (from.pitches(), to.pitches());
-        // SAFETY: as in `upload`.
+        // SAFETY: the box lies within `host`, which the caller keeps alive and untouched; the driver
+        // checks the buffer's bounds.
         let started = unsafe {
             match transfer.contiguous_bytes() {
                 Some(bytes) => queue::enqueue_read_buffer(
@@ -144,7 +147,7 @@ impl Queue {
         after: Option<&Event>,
     ) -> Result<Event> {
         let (count, events) = wait_list(after);
-        // SAFETY: the three arrays have three dimensions, and the caller vouches for the kernel.
+        // SAFETY: each array has three elements, and the caller guarantees the kernel's bounds.
         let started = unsafe {
             queue::enqueue_nd_range_kernel(
                 self.0,
@@ -160,7 +163,7 @@ impl Queue {
         check("launch a kernel", started).map(Event)
     }
 
-    /// The address of a host buffer, until `unmap`.
+    /// Maps a host buffer, and returns an address that is valid until `unmap`.
     pub fn map(&self, buffer: &Memory, bytes: usize) -> Result<*mut u8> {
         let (mut address, flags) = (ptr::null_mut(), memory::CL_MAP_READ | memory::CL_MAP_WRITE);
         // SAFETY: the call blocks, and the driver checks the range.
@@ -183,14 +186,14 @@ impl Queue {
     /// # Safety
     /// `address` must come from `map` on this buffer, and must not be used again.
     pub unsafe fn unmap(&self, buffer: &Memory, address: *mut u8) -> Result<()> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller guarantees that `address` is this buffer's mapping, and no longer used.
         let started = unsafe {
             queue::enqueue_unmap_mem_object(self.0, buffer.0, address.cast(), 0, ptr::null())
         };
         check("unpin host memory", started).map(Event)?.wait()
     }
 
-    /// Makes the driver find room for a buffer now, which it would put off until the first use.
+    /// Makes the driver allocate a buffer now. It would otherwise wait until the first use.
     pub fn reserve(&self, memory: &Memory) -> Result<()> {
         let flags = memory::CL_MIGRATE_MEM_OBJECT_CONTENT_UNDEFINED;
         // SAFETY: the list holds one live handle.
@@ -209,6 +212,7 @@ impl Queue {
     }
 }
 
+/// The times that the device records for a command.
 #[derive(Clone, Copy)]
 #[repr(u32)]
 pub enum Moment {

@@ -41,7 +41,8 @@ impl Transfer {
         Self { host: region, device: region, extent: region.array }
     }
 
-    /// The boxes that lay `ranges` of an `array` of samples on the device end to end on the host.
+    /// The transfers that pack `ranges` of a device's `array` without gaps on the host. A sample
+    /// has `bytes`.
     pub fn gathering(ranges: &[Vec<Range<usize>>; 3], array: Extent, bytes: usize) -> Vec<Self> {
         let in_bytes = |[x, y, z]: Extent| [x * bytes, y, z];
         let length = |ranges: &[Range<usize>]| ranges.iter().map(Range::len).sum();
@@ -60,7 +61,7 @@ impl Transfer {
         (0..xs * ys * zs).map(transfer).collect()
     }
 
-    /// The length of a transfer that is one piece on both sides, which drivers move fastest.
+    /// The length of the transfer if it is contiguous on both sides, which drivers copy fastest.
     pub(super) fn contiguous_bytes(self) -> Option<usize> {
         let is_whole = |region: Corner| region.array[..2] == self.extent[..2];
         (is_whole(self.host) && is_whole(self.device)).then(|| self.extent.iter().product())

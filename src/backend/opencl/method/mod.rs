@@ -46,8 +46,8 @@ impl Launch {
         }
     }
 
-    /// The offset, work items and group of each part. Display drivers reset a device that is busy
-    /// for two seconds, so no part takes more than `most_operations`.
+    /// Splits the launch, and gives each part's offset, work items and group. Display drivers reset
+    /// a device that is busy for two seconds, so no part takes more than `most_operations`.
     pub fn parts(
         self,
         outputs: Extent,
@@ -86,7 +86,7 @@ fn group_size(device: &DeviceInfo) -> usize {
     1 << most.clamp(1, 256).ilog2()
 }
 
-/// What is left of the local memory after a kernel's few single variables.
+/// The local memory for a kernel's arrays, after a reserve for its scalar variables.
 fn local_bytes(device: &DeviceInfo) -> usize {
     device.local_memory.min(48 << 10).saturating_sub(256)
 }
@@ -98,17 +98,18 @@ struct Scratch {
     element_bytes: usize,
     /// How many more planes than the output the first pass leaves.
     extra_planes: usize,
-    /// Its sorted lists take the place of the second pass's values.
+    /// A sweep keeps its sorted lists in the buffer of the second pass's values.
     sweep: Option<Sweep>,
 }
 
-/// What a step is made of before its source is put together.
+/// An `OpenClMethod` under construction.
 struct Draft {
     name: &'static str,
     source: KernelSource,
     work: SampleType,
     table: Vec<u32>,
-    /// Runs as cell and length. They follow the table once the pitches of the scratch are known.
+    /// The window's runs along x, as first cell and length. They are appended to the table once the
+    /// scratch's pitches are known.
     runs: Vec<(Extent, usize)>,
     launches: Vec<Launch>,
     scratch: Scratch,
@@ -145,6 +146,7 @@ impl Draft {
     }
 }
 
+/// How a device computes one step: the program's source, its table of constants, and its launches.
 pub struct OpenClMethod {
     pub name: &'static str,
     pub source: String,
@@ -246,13 +248,15 @@ impl OpenClMethod {
     /// The row and plane pitch of the scratch, in elements, for outputs of at most this extent.
     pub fn pitches(&self, outputs: Extent) -> [usize; 2] {
         let width = outputs[X] + self.window[X] - 1;
-        // Rows that start on a cache line are worth their padding only when they are long.
+        // Only long rows are padded to a cache line: on short ones the padding would waste too
+        // much.
         let row = width.next_multiple_of(if width < 128 { 4 } else { 32 });
         [row, row * (outputs[Y] + self.window[Y] - 1)]
     }
 
     pub fn scratch_bytes(&self, outputs: Extent) -> [usize; 4] {
-        // Work items read on past the last row and column, and drop what they find.
+        // Leave room for work items that read past the last row and column; they discard those
+        // values.
         let [row, plane] = self.pitches(outputs);
         let elements = plane * (outputs[Z] + self.scratch.extra_planes)
             + stencil::MOST_LAST_OUTPUTS * row

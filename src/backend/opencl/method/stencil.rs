@@ -18,7 +18,7 @@ fn unrolling(taps: usize) -> &'static str {
     if taps <= 48 { "UNROLL" } else { "NO_UNROLL" }
 }
 
-/// Adds the first pass in the form that only pads the keys.
+/// Adds a first pass with one tap, which only writes the padded keys.
 pub fn add_key_pass(draft: &mut Draft, step: &Step, device: &DeviceInfo) {
     add_first_pass(draft, step, device, &[1.0], step.may_omit() || step.propagates_nan());
     draft.source.flag("HAS_ZERO_WEIGHTS", false);
@@ -36,7 +36,7 @@ fn add_first_pass(
     draft.work = if sums { step.input.working_float() } else { bits_type(step.input) };
     draft.push_numbers("FIRST_AT", weights);
     draft.push_numbers("FILL_AT", &[step.fill.to_f64()]);
-    // More outputs share their loads, which pays only for a deep window.
+    // A work item's outputs share their loads, so deep windows get more of them.
     let outputs = match taps {
         1 => 4,
         17..=48 => 32,
@@ -87,7 +87,7 @@ pub fn draft(step: &Step, stencil: &Stencil, device: &DeviceInfo, source: Kernel
     draft.push_numbers("FULL_WEIGHT_AT", &[full_weight(stencil, draft.work)]);
     let is_separable = matches!(stencil, Stencil::Separable(_));
     let cost = 20 + 4 * (width + last_weights.len());
-    // On an H100 the longer column pays for a dense 7³, and not for a 3³.
+    // On an H100, more outputs per work item speed up a dense 7³, but not a 3³.
     let is_heavy = !is_separable && height >= 7 && draft.work.bytes() <= 4;
     let outputs = if is_heavy { MOST_LAST_OUTPUTS } else { 16 };
     let last_pass = Launch::plain("last_pass", device, [1, outputs, 1], [0; 3], cost);

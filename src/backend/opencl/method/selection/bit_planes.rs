@@ -1,4 +1,4 @@
-//! Shapes the tiles of selection over bit planes.
+//! Chooses the tile for bit-sliced radix selection, and sets up `bit_planes.cl`.
 
 use crate::{
     backend::opencl::{
@@ -9,7 +9,7 @@ use crate::{
     volume::{Extent, X, Y, Z},
 };
 
-/// The voxels in y and z whose bits share the words of a column, and the outputs that they serve.
+/// A tile, and how its cross-section in y and z, with the halo, is packed into words of 32 voxels.
 #[derive(Clone, Copy)]
 pub struct Patch {
     window: Extent,
@@ -85,7 +85,7 @@ impl Patch {
         source.define("GROUP_SIZE", self.items);
         source
             .define("PLANE_UNROLL", if self.window_words() <= 32 { "UNROLL" } else { "NO_UNROLL" });
-        // On an H100 this many balance the popcounts against the other instructions.
+        // On an H100, this many carry-save adders balance popcounts against logic instructions.
         source.define("ADDERS", (self.window_words() * 9 / 20).saturating_sub(3));
         source.flag("TAKES_PTX", device.platform == "NVIDIA CUDA");
         source.include(include_str!("../../../../../kernels/bit_planes.cl"));

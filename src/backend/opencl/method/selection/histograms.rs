@@ -1,4 +1,4 @@
-//! Sliding histograms, which take any window.
+//! Sets up `histogram.cl`: radix selection with sliding histograms, for any window.
 
 use crate::{
     backend::opencl::{

@@ -1,5 +1,6 @@
-//! Rank filters on a device: a network for a few voxels, bit planes while the candidates fit in
-//! registers, a sweep while a tile can be sorted, and histograms beyond.
+//! Chooses a device's algorithm for a rank filter. From small windows to large: a comparator
+//! network, bit-sliced radix selection while the candidates fit in registers, a sorted sweep while
+//! a tile can be sorted, and sliding histograms.
 
 mod bit_planes;
 mod histograms;
@@ -40,7 +41,7 @@ pub fn draft(
     source.include(include_str!("../../../../../kernels/selection.cl"));
 
     let sweep = Sweep::fitting(step, device);
-    // Where the two take the same time on an H100.
+    // On an H100, the sweep overtakes the bit planes at this size for wide keys.
     let sweep_wins = sweep.is_some() && step.input.bits() >= 32 && voxel_count(step.size) > 2100;
     if let Some(tile) = network::tile(step, selection, device) {
         network::add_to(&mut draft, selection, tile);

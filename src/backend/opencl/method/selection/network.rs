@@ -1,4 +1,4 @@
-//! A network of comparisons for each voxel, for windows of up to 32.
+//! Sets up `network.cl`: a comparator network for each output, for windows of up to 32 voxels.
 
 use crate::{
     backend::{

@@ -1,4 +1,4 @@
-//! Sizes the sort of a tile, and lays out the window for the sweep over it.
+//! Sets up the sorted sweep: the sample sort of `tile_sort.cl`, and the patterns of `sweep.cl`.
 
 use crate::{
     backend::opencl::{
@@ -11,7 +11,7 @@ use crate::{
 
 /// The outputs of a work item, and the widest window: one for each bit of a word.
 const LINE: usize = 32;
-/// The voxels that are counted between two looks at the counters.
+/// The voxels that are counted between two tests of the counters for overflow.
 const CHUNK: usize = 64;
 
 #[derive(Clone, Copy)]
@@ -27,7 +27,7 @@ impl Sweep {
     /// A sweep, if a tile with its halo can be sorted in the device's local memory.
     pub fn fitting(step: &Step, device: &DeviceInfo) -> Option<Self> {
         let items = group_size(device);
-        // Eight bits take the histograms one pass, which is as fast as a sort.
+        // For 8-bit keys the histograms need one pass, which is as fast as a sort.
         if step.size[X] > LINE || items < LINE || step.input.bits() <= 8 {
             return None;
         }
