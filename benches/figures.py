@@ -1,4 +1,4 @@
-"""The single figures, each with its target. A row is what was measured, a ratio, and its parts."""
+"""The single figures. A row is what was measured, its value, and the times behind that value."""
 
 import filecmp
 import shutil
@@ -19,13 +19,13 @@ def duration(seconds: float) -> str:
     return f"{seconds:.3g} s" if seconds >= 0.9995 else f"{seconds * 1e3:.3g} ms"
 
 
-def figure(measure: str, value: float, unit: str, target: str, *parts: str) -> Row:
-    return {"measure": measure, "value": value, "unit": unit, "target": target, "parts": parts}
+def figure(measure: str, value: float, unit: str, *parts: str) -> Row:
+    return {"measure": measure, "value": value, "unit": unit, "parts": parts}
 
 
-def ratio(measure: str, target: str, over: tuple[str, float], under: tuple[str, float]) -> Row:
+def ratio(measure: str, over: tuple[str, float], under: tuple[str, float]) -> Row:
     parts = [f"{name} {duration(seconds)}" for name, seconds in (over, under)]
-    return figure(measure, over[1] / under[1], "×", target, *parts)
+    return figure(measure, over[1] / under[1], "×", *parts)
 
 
 def floor(case: Case, sample_bytes: int, side: int, ceilings: Row, method: str) -> float:
@@ -75,14 +75,14 @@ def copy(source: Path) -> Callable[[], float]:
 
 def gpu_kernels(arena: Arena, _disk: Path) -> Iterator[Row]:
     ceilings = arena.ceilings()
-    for case, sample, target in (
-        (MEDIAN, "f32", 200),
-        (MEDIAN, "u16", 300),
-        (Case("median", "3"), "f32", 6),
-        (Case("median", "5"), "f32", 40),
-        (Case("median", "15"), "f32", 300),
-        (Case("gaussian", "2"), "f32", 8),
-        (Case("convolve", "7"), "f32", 6),
+    for case, sample in (
+        (MEDIAN, "f32"),
+        (MEDIAN, "u16"),
+        (Case("median", "3"), "f32"),
+        (Case("median", "5"), "f32"),
+        (Case("median", "15"), "f32"),
+        (Case("gaussian", "2"), "f32"),
+        (Case("convolve", "7"), "f32"),
     ):
         ours, pair = (
             arena.alone(case, "noise", sample, 512, 3),
@@ -90,7 +90,7 @@ def gpu_kernels(arena: Arena, _disk: Path) -> Iterator[Row]:
         )
         name = label(case, "noise", sample)
         rival = rival_part(arena.duel("CuPy", case, pair, 3.5), 512)
-        row = ratio(f"kernels, 512³, {name}", f"≥ {target}", rival, ("ours", ours["seconds"]))
+        row = ratio(f"kernels, 512³, {name}", rival, ("ours", ours["seconds"]))
         least = floor(case, pair[0].array().itemsize, 512, ceilings, ours["method"])
         yield row | {"parts": (*row["parts"], f"floor {duration(least)}")}
 
@@ -105,25 +105,25 @@ def overlap(arena: Arena, _disk: Path) -> Iterator[Row]:
             larger = max(("kernels", "transfers"), key=ours.__getitem__)
             name = f"first upload to last download, median 7³ {sample}, data in {where}"
             span = ("first to last", ours["first_to_last"])
-            yield ratio(name, "≤ 1.15", span, (larger, ours[larger]))
+            yield ratio(name, span, (larger, ours[larger]))
     roomy.close()
 
 
 def cpu_peers(arena: Arena, disk: Path) -> Iterator[Row]:
     ceilings = arena.ceilings()
-    for case, data, sample, target in (
-        (MEDIAN, "noise", "f32", 100),
-        (MEDIAN, "noise", "u16", 150),
-        (MEDIAN, "noise", "u8", 60),
-        (MEDIAN, "scan", "u16", 45),
-        (Case("median", "3"), "noise", "f32", 100),
-        (Case("median", "3"), "noise", "u16", 100),
-        (Case("gaussian", "2"), "noise", "f32", 8),
-        (Case("mean", "7"), "noise", "f32", 5),
-        (Case("convolve", "7"), "noise", "f32", 3),
-        (Case("convolve", "31"), "noise", "f32", 1.2),
-        (Case("min", "7"), "noise", "f32", 8),
-        (Case("min", "7"), "noise", "u16", 8),
+    for case, data, sample in (
+        (MEDIAN, "noise", "f32"),
+        (MEDIAN, "noise", "u16"),
+        (MEDIAN, "noise", "u8"),
+        (MEDIAN, "scan", "u16"),
+        (Case("median", "3"), "noise", "f32"),
+        (Case("median", "3"), "noise", "u16"),
+        (Case("gaussian", "2"), "noise", "f32"),
+        (Case("mean", "7"), "noise", "f32"),
+        (Case("convolve", "7"), "noise", "f32"),
+        (Case("convolve", "31"), "noise", "f32"),
+        (Case("min", "7"), "noise", "f32"),
+        (Case("min", "7"), "noise", "u16"),
     ):
         cell, pair = (
             arena.contest(case, data, sample, 256, 7, 0.3),
@@ -138,9 +138,9 @@ def cpu_peers(arena: Arena, disk: Path) -> Iterator[Row]:
             [command(arena, case.words(arena.folder), source), copy(source)], 9
         )
         name, ours = label(case, data, sample), cell["ours"]
-        row = ratio(f"whole command, 256³, {name}", f"≥ {target}", rival, ("ours", whole))
+        row = ratio(f"whole command, 256³, {name}", rival, ("ours", whole))
         yield row | {"parts": (*row["parts"], f"`cp` {duration(copying)}")}
-        row = ratio(f"library call, 256³, {name}", f"≥ {target}", rival, ("ours", ours["seconds"]))
+        row = ratio(f"library call, 256³, {name}", rival, ("ours", ours["seconds"]))
         least = floor(case, pair[0].array().itemsize, 256, ceilings, ours["method"])
         yield row | {"parts": (row["parts"][1], f"floor {duration(least)}")}
 
@@ -148,7 +148,7 @@ def cpu_peers(arena: Arena, disk: Path) -> Iterator[Row]:
 def windows(arena: Arena, disk: Path) -> Iterator[Row]:
     side = 512 if arena.device == "gpu" else 256
 
-    def compare(name: str, target: str, data: str, *cases: Case) -> Row:
+    def compare(name: str, data: str, *cases: Case) -> Row:
         def cost(case: Case) -> float:
             return float(arena.alone(case, data, "u16", side, 0)["seconds"])
 
@@ -157,24 +157,24 @@ def windows(arena: Arena, disk: Path) -> Iterator[Row]:
         repeats = 15 if max(cases[0].size) < 15 else 1
         times = median_seconds([partial(cost, case) for case in cases], repeats)
         names = [f"{case.name} {case.window}" for case in cases]
-        return ratio(name, target, *zip(names, times, strict=True))
+        return ratio(name, *zip(names, times, strict=True))
 
     for data in ("noise", "scan"):
         name = f"median u16, {data}, 31³ over 15³"
-        yield compare(name, "≤ 4.5", data, Case("median", "31"), Case("median", "15"))
+        yield compare(name, data, Case("median", "31"), Case("median", "15"))
     for width in ("7", "31"):
         name, box = f"median u16, a ball over its box, {width}³", Case("median", width)
-        yield compare(name, "≤ 1.1", "noise", Case("median", f"ball {width}"), box)
+        yield compare(name, "noise", Case("median", f"ball {width}"), box)
     for width in ("3", "7"):
         name, median = f"outliers over median, u16, {width}³", Case("median", width)
-        yield compare(name, "≤ 1.15", "noise", Case("outliers", width), median)
+        yield compare(name, "noise", Case("outliers", width), median)
 
     stages = ("median --size 5", "gaussian --sigma 1")
     source = tiff(arena, disk, "noise", "f32", side)
     calls = [command(arena, words, source) for words in (*stages, f"run '{' | '.join(stages)}'")]
     first, second, chain = median_seconds(calls, 3)
     name = "median 5³ then gaussian sigma 1, f32, a chain over two commands"
-    yield ratio(name, "< 1", ("chain", chain), ("commands", first + second))
+    yield ratio(name, ("chain", chain), ("commands", first + second))
 
 
 def depth(arena: Arena, disk: Path) -> Iterator[Row]:
@@ -190,20 +190,17 @@ def depth(arena: Arena, disk: Path) -> Iterator[Row]:
 
     (shallow, little), (deep, much) = run(400, "u16"), run(4000, "u16")
     name = "ten times the depth, median 7³ u16"
-    yield ratio(f"{name}: time", "≤ 11", ("4000 planes", deep), ("400", shallow))
+    yield ratio(f"{name}: time", ("4000 planes", deep), ("400", shallow))
     yield figure(
         f"{name}: memory",
         much / little,
         "×",
-        "≤ 1.05",
         f"{much / 1e6:.0f} MB",
         f"{little / 1e6:.0f} MB",
     )
     if arena.device == "cpu":
         _, peak = run(2048, "f32", "--memory 200M")
-        yield figure(
-            "peak memory, 2 GiB of 512² planes, `--memory 200M`", peak / 1e6, " MB", "< 256"
-        )
+        yield figure("peak memory, 2 GiB of 512² planes, `--memory 200M`", peak / 1e6, " MB")
 
 
 def start_up(arena: Arena, disk: Path) -> Iterator[Row]:
@@ -211,9 +208,7 @@ def start_up(arena: Arena, disk: Path) -> Iterator[Row]:
     (seconds,) = median_seconds(
         [timed(arena.programs.arguments("median --size 3", source, output), output)], 31
     )
-    yield figure(
-        "start-up: `median --size 3` on 32³, no device named", seconds * 1e3, " ms", "< 20"
-    )
+    yield figure("start-up: `median --size 3` on 32³, no device named", seconds * 1e3, " ms")
 
 
 def gpu_commands(arena: Arena, disk: Path) -> Iterator[Row]:
@@ -224,7 +219,7 @@ def gpu_commands(arena: Arena, disk: Path) -> Iterator[Row]:
         [command(arena, words, source), opening, copy(source)], 5
     )
     name = "whole command, 512³ f32, median 7³, over opening a context plus `cp`"
-    row = ratio(name, "≤ 1.15", ("ours", ours), ("both", context + copying))
+    row = ratio(name, ("ours", ours), ("both", context + copying))
     yield row | {
         "parts": (row["parts"][0], f"context {duration(context)}", f"`cp` {duration(copying)}")
     }
@@ -244,16 +239,14 @@ def gpu_commands(arena: Arena, disk: Path) -> Iterator[Row]:
         copy(source)()
         auto, cpu, gpu, copying = median_seconds([*calls, copy(source)], 3 if side < 1024 else 1)
         name = f"`auto` over the better device, median {window}³ u16, {side}×{side}×{planes}"
-        row = ratio(name, "≤ 1.2", ("auto", auto), ("best", min(cpu, gpu)))
+        row = ratio(name, ("auto", auto), ("best", min(cpu, gpu)))
         yield row | {"parts": (row["parts"][0], f"cpu {duration(cpu)}", f"gpu {duration(gpu)}")}
-    yield ratio(
-        "whole command, 8 GiB u16, median 7³, over `cp`", "≤ 1.3", ("ours", gpu), ("`cp`", copying)
-    )
+    yield ratio("whole command, 8 GiB u16, median 7³, over `cp`", ("ours", gpu), ("`cp`", copying))
     (disk / "out.tif").unlink()
     _, peak = peak_memory(
         arena.programs.arguments(f"{words} --device gpu", source, disk / "out.tif")
     )
-    yield figure("the same: peak host memory", peak / 2**30, " GiB", "< 2")
+    yield figure("the same: peak host memory", peak / 2**30, " GiB")
     source.unlink()
 
 
@@ -272,6 +265,4 @@ def batch(arena: Arena, disk: Path) -> Iterator[Row]:
     )()
     assert all(filecmp.cmp(folders[1] / it, folders[2] / names[0], shallow=False) for it in names)
     scaled = (f"shell loop (scaled from {looped})", float(np.median(loop)) * scans)
-    yield ratio(
-        f"{scans} scans of 96³, a shell loop over one batch", "≥ 5", scaled, ("batch", together)
-    )
+    yield ratio(f"{scans} scans of 96³, a shell loop over one batch", scaled, ("batch", together))

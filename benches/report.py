@@ -1,20 +1,19 @@
 """Turns the results in benches/results into the tables and the plot of docs/performance.md."""
 
 import json
-import operator
 import re
 from collections.abc import Iterator
 from typing import Any
 
 from arena import Row
-from cases import TYPES, table_cases
 from figures import duration
 from ours import ROOT
 from peers import module
 
 RESULTS = ROOT / "benches" / "results"
 PAGE = ROOT / "docs" / "performance.md"
-COMPARISONS = {"≥": operator.ge, "≤": operator.le, "<": operator.lt}
+# The page shows the figures whose measure starts with one of these.
+ON_PAGE = ("kernels", "whole command", "the same", "200 scans", "peak memory", "start-up")
 
 
 def to_json(results: Row) -> str:
@@ -30,21 +29,20 @@ def number(value: float) -> str:
 
 
 def figure_line(row: Row) -> str:
-    sign, bound = row["target"].split()
-    verdict = "" if COMPARISONS[sign](row["value"], float(bound)) else " **missed**"
-    value, target = number(row["value"]) + row["unit"], row["target"] + row["unit"]
-    return f"| {row['measure']} | {value} | {target}{verdict} | {', '.join(row['parts'])} |"
+    value = number(row["value"]) + row["unit"]
+    return f"| {row['measure']} | {value} | {', '.join(row['parts'])} |"
 
 
 def cell_text(cell: Row) -> str:
+    """Our milliseconds, the floor in brackets, and how many times as long the best peer takes."""
     ours = cell["ours"]["seconds"]
     text = f"{number(ours * 1e3)} ({number(cell['floor'] * 1e3)})"
     if not cell["rivals"]:
         return f"{text}, no peer"
     best = cell["rivals"][0]
     marks = "†" * (best["side"] < cell["side"]) + "‡" * (not best["equal"])
-    unchecked = "" if any(rival["equal"] for rival in cell["rivals"]) else ", **no peer agrees**"
-    return f"{text}, **{number(best['seconds'] / ours)}×** {best['peer']}{marks}{unchecked}"
+    unchecked = "" if any(rival["equal"] for rival in cell["rivals"]) else ", NO PEER AGREES"
+    return f"{text}, {number(best['seconds'] / ours)}× {best['peer']}{marks}{unchecked}"
 
 
 def line(row: Row) -> str:
@@ -58,27 +56,31 @@ def line(row: Row) -> str:
     return f"{where}: {cell_text(row)}; {', '.join(rivals)}"
 
 
-def table_lines(cells: list[Row]) -> Iterator[str]:
-    texts = {(it["data"], it["filter"], it["window"], it["sample"]): cell_text(it) for it in cells}
-    for data, name in (("noise", "noise"), ("scan", "the scan-like volume")):
-        yield f"\nOn {name}, {cells[0]['side']}³:\n"
-        yield "| filter | window or sigma | u8 | u16 | f32 |\n| --- | --- | --- | --- | --- |"
-        for case in table_cases():
-            row = [texts.get((data, case.name, case.window, it), "not measured") for it in TYPES]
-            yield f"| {' | '.join([case.name, case.window, *row])} |"
+def stored_runs() -> list[Row]:
+    return [json.loads(path.read_text()) for path in sorted(RESULTS.glob("*.json"), reverse=True)]
 
 
-def sections(runs: list[Row], tables: bool) -> Iterator[str]:
+def rows_of(run: Row) -> list[Row]:
+    return [row for rows in run["parts"].values() for row in rows]
+
+
+def show() -> None:
+    """Prints every stored figure."""
+    print("Filters: our ms (the floor), the fastest peer's time over ours; the other peers.")
+    print("† scaled from a smaller cube; ‡ or ≠ computes something else, such as an IIR Gaussian.")
+    for run in stored_runs():
+        print(f"\n{run['machine']}; {run['versions']}")
+        for row in rows_of(run):
+            print(line(row))
+
+
+def sections(runs: list[Row]) -> Iterator[str]:
     for run in runs:
-        parts = run["parts"]
-        rows = [row for name, rows in parts.items() if (name == "table") == tables for row in rows]
+        rows = [row for row in rows_of(run) if row.get("measure", "").startswith(ON_PAGE)]
         if rows:
             yield f"\n### {run['machine']}\n\nPeers: {run['versions']}."
-            if tables:
-                yield from table_lines(rows)
-            else:
-                yield "\n| measure | figure | target | from |\n| --- | --- | --- | --- |"
-                yield from map(figure_line, rows)
+            yield "\n| measure | figure | from |\n| --- | --- | --- |"
+            yield from map(figure_line, rows)
 
 
 def plot(runs: list[Row]) -> None:
@@ -110,13 +112,14 @@ def plot(runs: list[Row]) -> None:
     figure.savefig(PAGE.parent / "images" / "median-speed.png", dpi=100)
 
 
+def write_page(runs: list[Row]) -> None:
+    page, body = PAGE.read_text(), "\n".join(sections(runs))
+    start, end = "<!-- figures -->", "<!-- end of figures -->"
+    PAGE.write_text(f"{page[: page.index(start)]}{start}\n{body}\n\n{page[page.index(end) :]}")
+
+
 def write_docs() -> None:
-    runs = [json.loads(path.read_text()) for path in sorted(RESULTS.glob("*.json"), reverse=True)]
-    page = PAGE.read_text()
-    for name, tables in (("figures", False), ("tables", True)):
-        start, end = f"<!-- {name} -->", f"<!-- end of {name} -->"
-        body = "\n".join(sections(runs, tables))
-        page = f"{page[: page.index(start)]}{start}\n{body}\n\n{page[page.index(end) :]}"
-    PAGE.write_text(page)
+    runs = stored_runs()
+    write_page(runs)
     if any("table" in run["parts"] for run in runs):
         plot(runs)

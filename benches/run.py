@@ -55,7 +55,11 @@ def main() -> None:
     cores = sorted(os.sched_getaffinity(0))
     parts = sorted({part.__name__ for parts in PARTS.values() for part in parts})
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("device", choices=("cpu", "gpu", "none"), help="none only writes the docs")
+    parser.add_argument(
+        "device",
+        choices=("cpu", "gpu", "none", "show"),
+        help="none only writes the docs; show prints every stored figure",
+    )
     parser.add_argument("--parts", nargs="+", default=[], choices=parts, help="default: all")
     parser.add_argument("--threads", type=int, default=len(cores), help="cores for every tool")
     parser.add_argument("--results", type=Path, help="default: benches/results/DEVICE-THREADS.json")
@@ -63,6 +67,9 @@ def main() -> None:
     parser.add_argument("--programs", type=Path, help="a folder with volfilter and worker, built")
     options = parser.parse_args()
 
+    if options.device == "show":
+        report.show()
+        return
     if options.device != "none":
         built = options.programs
         programs = Programs(built / "volfilter", built / "worker") if built else Programs.build()
