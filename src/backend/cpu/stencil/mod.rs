@@ -1,4 +1,5 @@
-//! Sums and extremes over a window: three passes that stay in cache, or one over all taps.
+//! Weighted sums, minima and maxima over a window: three 1D passes that stay in cache if the
+//! stencil is separable, or else one pass over all taps.
 
 pub mod extreme;
 mod fold;
@@ -31,7 +32,7 @@ pub fn tile_shape(stencil: &Stencil, window: Extent, element_bytes: usize) -> Ex
     }
 }
 
-/// A generous count of a thread's working memory.
+/// An upper estimate of a thread's working memory.
 pub fn scratch_bytes(
     stencil: &Stencil,
     window: Extent,
@@ -43,10 +44,10 @@ pub fn scratch_bytes(
         Stencil::Dense(_) => height * depth,
         Stencil::Separable(_) => depth + height * (shape[Z] + 2),
     };
-    (input_rows + 2 * BAND + shape[Y] * shape[Z]) * (width * element_bytes + 3 * LINE)
+    (input_rows + 2 * BATCH_ROWS + shape[Y] * shape[Z]) * (width * element_bytes + 3 * LINE)
 }
 
-/// The weights, and the taps that the threads share.
+/// The memory of the weights and taps, which all threads share.
 pub fn table_bytes(stencil: &Stencil) -> usize {
     match stencil {
         Stencil::Dense(weights) => weights.values.len() * (size_of::<f64>() + 24),
@@ -55,7 +56,7 @@ pub fn table_bytes(stencil: &Stencil) -> usize {
 }
 
 enum Passes<O: Fold> {
-    /// Along z first: then the planes of the halo are only read, never filtered.
+    /// The pass along z comes first, so that the halo's planes need no pass along y or x.
     Separable {
         z: Taps<O>,
         y: Taps<O>,
@@ -65,7 +66,7 @@ enum Passes<O: Fold> {
 }
 
 /// The rows of a plane that go through the last passes together.
-const BAND: usize = 16;
+const BATCH_ROWS: usize = 16;
 
 /// Fills or takes row `(y, z)` of a tile.
 type RowVisitor<'a, E> = &'a mut dyn FnMut(usize, usize, &mut [E]);
@@ -112,13 +113,13 @@ impl<O: Fold> Reducer<O> {
         let (planes, rows) = match self.passes {
             Passes::Dense(_) => (padded[Z], 0),
             Passes::Separable { .. } => {
-                (self.shape[Z].next_multiple_of(2), padded[Z].max(BAND) + 1)
+                (self.shape[Z].next_multiple_of(2), padded[Z].max(BATCH_ROWS) + 1)
             }
         };
         Buffers {
             planes: Aligned::new(planes * self.plane_pitch),
             rows: Aligned::new(rows * self.row_pitch),
-            results: Aligned::new(BAND * self.row_pitch),
+            results: Aligned::new(BATCH_ROWS * self.row_pitch),
         }
     }
 
@@ -161,10 +162,11 @@ impl<O: Fold> Reducer<O> {
                 }
             }
         }
-        for (z, band) in (0..extent[Z]).flat_map(|z| spans(0..extent[Y], BAND).map(move |y| (z, y)))
+        for (z, batch) in
+            (0..extent[Z]).flat_map(|z| spans(0..extent[Y], BATCH_ROWS).map(move |y| (z, y)))
         {
-            let source = &planes[z * plane_pitch + band.start * row_pitch..];
-            let outputs = Rows { width: extent[X], count: band.len(), target_pitch: row_pitch };
+            let source = &planes[z * plane_pitch + batch.start * row_pitch..];
+            let outputs = Rows { width: extent[X], count: batch.len(), target_pitch: row_pitch };
             match &self.passes {
                 Passes::Dense(taps) => taps.apply(level, source, results, outputs),
                 Passes::Separable { y: along_y, x: along_x, .. } => {
@@ -172,7 +174,7 @@ impl<O: Fold> Reducer<O> {
                     along_x.apply(level, passing, results, outputs);
                 }
             }
-            for (y, row) in band.zip(results.chunks_mut(row_pitch)) {
+            for (y, row) in batch.zip(results.chunks_mut(row_pitch)) {
                 emit(y, z, &mut row[..extent[X]]);
             }
         }
