@@ -9,8 +9,8 @@ use ndarray::{ArrayView3, ArrayViewMut3};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use volfilter::{
-    Filter, Sample, SampleType,
-    internal::{Activity, Resources, Runner, run_on_arrays},
+    Filter, Options, Runner, Sample, SampleType,
+    internal::{self, Activity, Job, Summary},
 };
 
 #[derive(Deserialize)]
@@ -46,11 +46,17 @@ fn measure<T: Sample, U: Sample>(
     let [input, output] = files.get_disjoint_mut(paths).map(|file| file.expect("just mapped"));
     let input = ArrayView3::<T>::from_shape(shape, cast_slice(input))?;
     let mut output = ArrayViewMut3::<U>::from_shape(shape, cast_slice_mut(output))?;
+    let job =
+        internal::Request { filter, extra_staging: request.extra_staging, ..Default::default() };
     let run = |_| {
         let start = Instant::now();
-        let outcome = run_on_arrays(runner, &filter, input, output.view_mut())?;
+        let report =
+            Job::new(&job, input.view().into(), output.view_mut().into())?.run(runner, &())?;
         let call = start.elapsed().as_secs_f64();
-        let spans = |activity| outcome.spans.iter().filter(move |span| span.activity == activity);
+        let (summary, facts) =
+            (Summary(&report), serde_json::from_str::<Value>(&report.to_json())?);
+        let methods: Vec<String> = serde_json::from_value(facts["methods"].clone())?;
+        let spans = |activity| summary.spans().iter().filter(move |span| span.activity == activity);
         let busy = |activity| spans(activity).map(|span| span.end - span.start).sum::<f64>();
         let first_upload = spans(Activity::Upload).map(|span| span.start).fold(call, f64::min);
         let last_download =
@@ -62,8 +68,8 @@ fn measure<T: Sample, U: Sample>(
             "read": busy(Activity::Read),
             "write": busy(Activity::Write),
             "first_to_last": last_download - first_upload,
-            "method": outcome.schedule.methods.join(", "),
-            "device": outcome.schedule.devices.join(", "),
+            "method": methods.join(", "),
+            "device": facts["device"],
         }))
     };
     (0..request.repeats).map(run).collect()
@@ -77,15 +83,11 @@ fn main() -> Result<(), Box<dyn Error>> {
     let (mut runners, mut files) = (HashMap::new(), Files::new());
     for line in stdin().lines() {
         let request: Request = serde_json::from_str(&line?)?;
-        let key = (request.device.clone(), request.threads, request.extra_staging);
+        let key = (request.device.clone(), request.threads);
         if !runners.contains_key(&key) {
-            let resources = Resources {
-                device: key.0.parse()?,
-                threads: Some(key.1),
-                extra_staging: key.2,
-                ..Resources::default()
-            };
-            runners.insert(key.clone(), Runner::new(resources, 1, 1)?);
+            let mut options = Options::default();
+            (options.device, options.threads) = (key.0.parse()?, Some(key.1));
+            runners.insert(key.clone(), Runner::new(&options)?);
         }
         let measure = match (request.input.1, request.output.1) {
             (SampleType::U8, SampleType::U8) => measure::<u8, u8>,

@@ -8,10 +8,10 @@ use crate::{
     backend::staging::copy_in_parallel,
     error::{Error, Result},
     graph::program::{Program, ProgramInput},
-    pipeline::Options,
-    spec::{Filter, mask::open_mask},
-    stream::{Ports, Resources, Runner, Task, record::Outcome},
-    volume::{Region, SampleType, Sink, Source, Spacing},
+    pipeline::{Input, Options, Output, job::agreed_type},
+    spec::Filter,
+    stream::Runner,
+    volume::{Extent, Region, SampleType, Sink, Source, Spacing},
 };
 
 /// The types that a voxel can have: integers of 8 to 64 bits, `f32` and `f64`.
@@ -56,13 +56,15 @@ pub fn filter_array<T: Sample>(
     input: ArrayView3<T>,
     options: &Options,
 ) -> Result<Array3<T>> {
-    let mut output = Array3::from_shape_vec(input.dim(), bytemuck::zeroed_vec(input.len()))
-        .expect("the lengths agree");
+    let ([x, y, z], (depth, height, width)) = (compile::<T, T>(filter)?.bin(), input.dim());
+    let dim = (depth / z, height / y, width / x);
+    let zeros = bytemuck::zeroed_vec(dim.0 * dim.1 * dim.2);
+    let mut output = Array3::from_shape_vec(dim, zeros).expect("the lengths agree");
     filter_array_into(filter, input, output.view_mut(), options)?;
     Ok(output)
 }
 
-/// As [`filter_array`], into an array of the same shape and of any type.
+/// As [`filter_array`], into an array of the right shape and of any type.
 ///
 /// ```
 /// use ndarray::{Array3, array};
@@ -80,7 +82,7 @@ pub fn filter_array<T: Sample>(
 pub fn filter_array_into<T: Sample, U: Sample>(
     filter: &Filter,
     input: ArrayView3<T>,
-    output: ArrayViewMut3<U>,
+    mut output: ArrayViewMut3<U>,
     options: &Options,
 ) -> Result<()> {
     if options.z_range.is_some() || options.crop.is_some() {
@@ -88,55 +90,38 @@ pub fn filter_array_into<T: Sample, U: Sample>(
             "a z range or a crop is for files; slice the result instead".into(),
         ));
     }
-    let resources = Resources { extra_staging: 1, ..options.resources() };
-    run(&Runner::new(resources, 1, 1)?, filter, input, output).map(drop)
+    if input.is_empty() && input.dim() == output.dim() {
+        return compile::<T, U>(filter).map(drop);
+    }
+    Runner::new(options)?.run(filter, input.view(), output.view_mut(), options, &()).map(drop)
 }
 
-pub fn run<T: Sample, U: Sample>(
-    runner: &Runner,
-    filter: &Filter,
-    input: ArrayView3<T>,
-    output: ArrayViewMut3<U>,
-) -> Result<Outcome> {
-    if input.dim() != output.dim() {
-        return Err(Error::Usage(format!(
-            "the output's shape is {:?}, but the input's is {:?}",
-            output.shape(),
-            input.shape()
-        )));
+fn compile<T: Sample, U: Sample>(filter: &Filter) -> Result<Program> {
+    let input = ProgramInput { sample: T::TYPE, scale: None, masked: filter.mask.is_some() };
+    let output = agreed_type(filter.output_type, Some(U::TYPE))?;
+    let stages = filter.stages(&Spacing::default());
+    stages.and_then(|stages| Program::compile(&stages, input, output)).map_err(Error::without_flags)
+}
+
+impl<'a, T: Sample> From<ArrayView3<'a, T>> for Input<'a> {
+    fn from(array: ArrayView3<'a, T>) -> Self {
+        let (z, y, x) = array.dim();
+        Self::from_source(ArraySource(array), [x, y, z], 1, T::TYPE)
     }
-    if let Some(asked) = filter.output_type.filter(|&asked| asked != U::TYPE) {
-        return Err(Error::Usage(format!(
-            "the filter gives {asked}, but the output array holds {}; filter into an array of {asked}",
-            U::TYPE
-        )));
+}
+
+/// As u8, with 1 for true.
+impl<'a> From<ArrayView3<'a, bool>> for Input<'a> {
+    fn from(array: ArrayView3<'a, bool>) -> Self {
+        // SAFETY: a bool is one valid byte, and the view keeps its lifetime and stays read-only.
+        unsafe { array.raw_view().cast::<u8>().deref_into_view::<'a>() }.into()
     }
-    let stages = filter.stages(&Spacing::default())?;
-    let program = Program::compile(
-        &stages,
-        ProgramInput { sample: T::TYPE, scale: None, masked: filter.mask.is_some() },
-        Some(U::TYPE),
-    )?;
-    if input.is_empty() {
-        return Ok(Outcome::default());
+}
+
+impl<'a, T: Sample> From<ArrayViewMut3<'a, T>> for Output<'a> {
+    fn from(array: ArrayViewMut3<'a, T>) -> Self {
+        Self::from_sink(ArraySink(array), Some(T::TYPE))
     }
-    let (depth, height, width) = input.dim();
-    let extent = [width, height, depth];
-    let mut mask = filter
-        .mask
-        .as_ref()
-        .map(|path| open_mask(path, extent, None, filter.wraps()))
-        .transpose()?;
-    let ports = Ports {
-        source: &mut ArraySource(input),
-        mask: mask.as_mut().map(|mask| &mut *mask.source as _),
-        sink: Box::new(ArraySink(output)),
-    };
-    runner.run(
-        &Task { program: &program, extent, volumes: 1, region: crate::volume::whole(extent) },
-        ports,
-        &(),
-    )
 }
 
 struct ArraySource<'a, T>(ArrayView3<'a, T>);
@@ -157,6 +142,17 @@ impl<T: Sample> Source for ArraySource<'_, T> {
 struct ArraySink<'a, T>(ArrayViewMut3<'a, T>);
 
 impl<T: Sample> Sink for ArraySink<'_, T> {
+    fn start(&mut self, [x, y, z]: Extent, volumes: usize, _: SampleType) -> Result<()> {
+        if (volumes, self.0.dim()) == (1, (z, y, x)) {
+            return Ok(());
+        }
+        let several = if volumes > 1 { format!("{volumes} volumes of ") } else { String::new() };
+        let (shape, given) = (self.0.shape(), [z, y, x]);
+        Err(Error::Usage(format!(
+            "the output's shape is {shape:?}, but the filter gives {several}{given:?}"
+        )))
+    }
+
     fn write(&mut self, _volume: usize, region: &Region, voxels: &[u8]) -> Result<()> {
         let [x, y, z] = region.clone();
         let to = self.0.slice_mut(s![z, y, x]);

@@ -2,7 +2,8 @@
 //!
 //! A [`Filter`] says what to compute, and [`Options`] where and within which budgets.
 //! [`filter_file`] applies one to a TIFF or NIfTI file of any size, and [`filter_array`] to an
-//! `ndarray` view.
+//! `ndarray` view. A [`Runner`] keeps threads and devices between jobs, reports progress, and takes
+//! any mix of files, arrays and the caller's own [`Source`] and [`Sink`].
 //!
 //! ```
 //! use volfilter::{Border, Filter, Options, Window, filter_file};
@@ -40,16 +41,16 @@ pub use graph::{
     stage::{Even, NanRule, Which},
 };
 pub use ops::BinBy;
-pub use pipeline::{Options, Report, filter_file};
+pub use pipeline::{Input, Options, Output, Report, filter_file};
 pub use spec::{Filter, Lengths, Window};
-pub use volume::{LengthUnit, SampleType};
+pub use stream::{Runner, record::Observer};
+pub use volume::{LengthUnit, Region, SampleType, Sink, Source};
 
 /// What the command, the benchmarks and the fuzz targets need. It is no part of the API, and may
 /// change in any release.
 #[doc(hidden)]
 pub mod internal {
     pub use crate::{
-        array::run as run_on_arrays,
         backend::{
             cpu::instruction_set,
             opencl::{DeviceInfo, devices as opencl_devices},
@@ -61,7 +62,7 @@ pub mod internal {
         ops::OPS,
         pipeline::{
             batch::{Batch, Finished},
-            prepare::Pipeline,
+            job::Job,
             preview::Preview,
             request::Request,
             shard::{Shard, merge::Parts},
@@ -76,8 +77,8 @@ pub mod internal {
             setting::Setting,
         },
         stream::{
-            Resources, Runner, default_threads,
-            record::{Activity, Observer, Span},
+            default_threads,
+            record::{Activity, Span},
         },
         text::{byte_size, counted, dimensions, duration, printable, rounded},
     };

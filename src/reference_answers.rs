@@ -43,7 +43,7 @@ fn the_reference_gives_the_recorded_answers() {
         for step in &program.steps {
             let volume = Volume { extent: EXTENT, samples: &values[step.inputs[0]], mask: None };
             let second = step.inputs.get(1).map(|&second| &values[second][..]);
-            results = reference::run_with(step, &volume, second);
+            results = reference::run(step, &volume, second);
             values.push(results.iter().map(|result| result.raw).collect());
         }
         assert_eq!(results.len(), answers.len());

@@ -42,7 +42,7 @@ struct Member {
 }
 
 /// A step with one input, or with two where `second` is there.
-pub fn run_with(step: &Step, volume: &Volume, second: Option<&[u64]>) -> Vec<Answer> {
+pub fn run(step: &Step, volume: &Volume, second: Option<&[u64]>) -> Vec<Answer> {
     let Work::Pointwise { scale, float } = step.work else { return windowed(step, volume) };
     let (held, stride) = (volume.extent, step.stride);
     let [width, height, depth] = [X, Y, Z].map(|axis| held[axis] / stride[axis]);

@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use clap::{ArgMatches, FromArgMatches};
 use volfilter::{
-    Error, Report,
+    Error, Report, Runner,
     internal::{
-        Batch, ChainDraft, Finished, Location, OPS, Pipeline, Request, Summary, counted, duration,
+        Batch, ChainDraft, Finished, Job, Location, OPS, Request, Summary, counted, duration,
     },
 };
 
@@ -44,6 +44,7 @@ pub fn run(command: &str, matches: &ArgMatches, verbosity: Verbosity) -> Result<
         preview: flags.preview.is_some(),
         also_read: draft.files().into_iter().chain(spec.cloned()).collect(),
         also_written: Records::paths(&flags).cloned().collect(),
+        ..Request::default()
     };
     Records::check_endings(&flags)?;
     match (&flags.out_dir, &files[..]) {
@@ -63,7 +64,7 @@ pub fn run(command: &str, matches: &ArgMatches, verbosity: Verbosity) -> Result<
                     "the output and --report cannot both go to standard output; name a file for one",
                 );
             }
-            single(&Pipeline::new(request)?, [&input, &output], &flags, verbosity)?;
+            single(&request, [&input, &output], &flags, verbosity)?;
             Ok(status::DONE)
         }
         (None, [] | [_]) => {
@@ -94,12 +95,13 @@ fn chain(words: &mut Vec<PathBuf>) -> Result<ChainDraft> {
 }
 
 fn single(
-    pipeline: &Pipeline,
+    request: &Request,
     [input, output]: [&Location; 2],
     flags: &RunFlags,
     verbosity: Verbosity,
 ) -> Result<()> {
-    let Some(job) = pipeline.prepare_unless_done(input, output)? else {
+    let runner = Runner::for_command(&request.options)?;
+    let Some(job) = Job::unless_done(request, input, output)? else {
         if verbosity.tells_results() || flags.dry_run {
             terminal::line(terminal::SKIPPED);
         }
@@ -110,10 +112,10 @@ fn single(
     let told = job.report().notes().len();
     let records = Records::start(flags)?;
     if flags.dry_run {
-        return print_lines(&Summary(&job.plan()?).plan());
+        return print_lines(&Summary(&job.plan(&runner)?).plan());
     }
     let progress = Progress::of_voxels(job.report().voxels(), verbosity);
-    let report = job.run(&progress)?;
+    let report = job.run(&runner, &progress)?;
     drop(progress);
     let summary = Summary(&report);
     verbosity.notes(&report.notes()[told..]);

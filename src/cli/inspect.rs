@@ -3,8 +3,9 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 use volfilter::internal::{
-    self, Description, DeviceInfo, Location, ReadOptions, byte_size, dimensions, pretty, rounded,
+    self, Description, DeviceInfo, Location, byte_size, dimensions, pretty, rounded,
 };
+use volfilter::{Input, Options};
 
 use super::{
     flags::{InfoFlags, InputFlags},
@@ -14,16 +15,14 @@ use super::{
 
 pub fn info(flags: &InfoFlags, verbosity: Verbosity) -> Result<()> {
     let InputFlags { ref axes, series, raw } = flags.input;
-    let options = ReadOptions { axes: axes.clone(), series, raw, out_of_order: false };
-    let input = internal::open(&Location::from_argument(&flags.path), &options)?;
-    verbosity.notes(&input.notes);
-    let (found, extent) = (input.header.describe(), input.header.extent());
+    let mut options = Options::default();
+    (options.axes, options.series, options.raw) = (axes.clone(), series, raw);
+    let input = Input::at(&Location::from_argument(&flags.path), &options)?;
+    verbosity.notes(input.notes());
     if flags.json {
-        let mut facts = serde_json::to_value(&found)?;
-        facts["extent"] = json!(extent);
-        facts["notes"] = json!(input.notes);
-        return print(pretty(&facts).as_bytes());
+        return print(input.to_json().as_bytes());
     }
+    let (found, extent) = (input.description(), input.extent());
     let shape: Vec<_> = found.shape.iter().map(usize::to_string).collect();
     let bytes = found.shape.iter().product::<usize>() * found.sample.bytes();
     let scale = found.scale.map_or("none".into(), |scale| {

@@ -7,7 +7,7 @@ use std::{
 };
 
 use indicatif::{ProgressBar, ProgressState, ProgressStyle};
-use volfilter::internal::{Observer, printable};
+use volfilter::{Observer, internal::printable};
 
 pub const SKIPPED: &str = "skipped: the output exists already";
 

@@ -23,22 +23,40 @@ use super::{
     },
     slices,
 };
+use crate::volume::{Extent, SampleType};
 use crate::{
     error::{Error, Result},
     volume::Source,
 };
 
-pub struct Input {
+pub struct OpenInput<'a> {
     pub header: Header,
-    pub source: Box<dyn Source>,
+    pub source: Box<dyn Source + 'a>,
     /// What the user should know about the input. Notes do not name it.
     pub notes: Vec<String>,
     /// Every file that is read.
     pub files: Vec<PathBuf>,
 }
 
+impl<'a> OpenInput<'a> {
+    /// Voxels with no metadata. Several volumes are channels.
+    pub fn bare(
+        source: Box<dyn Source + 'a>,
+        [x, y, z]: Extent,
+        volumes: usize,
+        sample: SampleType,
+    ) -> Self {
+        let axes = [(Axis::Channel, volumes), (Axis::Z, z), (Axis::Y, y), (Axis::X, x)];
+        let axes = axes.into_iter().filter(|axis| *axis != (Axis::Channel, 1));
+        let mut header =
+            Header::new(sample, axes.map(|(a, n)| axes::Dimension::new(a, n)).collect());
+        header.format = Format::Raw.to_string();
+        Self { header, source, notes: Vec::new(), files: Vec::new() }
+    }
+}
+
 /// Reads the header; voxels are left for the source, except that a TIFF in a pipe is copied first.
-pub fn open(location: &Location, options: &ReadOptions) -> Result<Input> {
+pub fn open(location: &Location, options: &ReadOptions) -> Result<OpenInput<'static>> {
     let mut watched = Watched::default();
     watched.add(location.path());
     let (format, decoding) = open_stored(location, options)?;
@@ -64,8 +82,8 @@ pub fn open(location: &Location, options: &ReadOptions) -> Result<Input> {
     }
     watched.add(files.iter().map(PathBuf::as_path));
     let layout = Layout::of_axes(&header.axes, &header.axes, header.sample.bytes());
-    let source = watched.guard(ReorderedSource::new(decoder, layout, options.out_of_order));
-    Ok(Input { header, source, notes, files })
+    let source = watched.guard(ReorderedSource::new(decoder, layout));
+    Ok(OpenInput { header, source, notes, files })
 }
 
 fn check_series(wanted: Option<usize>, count: usize, name: &Path) -> Result<()> {

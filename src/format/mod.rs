@@ -46,7 +46,7 @@ pub use description::Description;
 pub use destination::Destination;
 pub use entry::options::{RawShape, ReadOptions, Share, WriteOptions};
 pub use header::{Compression, Header, axes::AxisOrder};
-pub use input::{Input, doubt_about_axes, files_behind, looks_like_volume, open};
+pub use input::{OpenInput, doubt_about_axes, files_behind, looks_like_volume, open};
 pub use output::create;
 
 /// A row names a variant of `Format` and a module. The module's name is the format's word, and it

@@ -19,14 +19,18 @@ use crate::{
     volume::Sink,
 };
 
-pub struct Output {
+pub struct OpenOutput {
     pub sink: Box<dyn Sink>,
     /// What is lost or changed on the way. Notes do not name the output.
     pub notes: Vec<String>,
 }
 
 /// Starts an output. Its bytes depend only on these arguments and the voxels.
-pub fn create(destination: &Destination, input: &Header, options: &WriteOptions) -> Result<Output> {
+pub fn create(
+    destination: &Destination,
+    input: &Header,
+    options: &WriteOptions,
+) -> Result<OpenOutput> {
     let extent = options.binned_extent(input);
     for ((range, size), axis) in options.region.iter().zip(extent).zip(['x', 'y', 'z']) {
         if range.is_empty() || range.end > size {
@@ -54,7 +58,7 @@ pub fn create(destination: &Destination, input: &Header, options: &WriteOptions)
     };
     let layout = Layout::of_axes(&patch.output.axes, &axes, options.sample.bytes());
     let sink = ReorderedSink::new(encoder, layout, scratch_folder)?;
-    Ok(Output { sink: Box::new(sink), notes })
+    Ok(OpenOutput { sink: Box::new(sink), notes })
 }
 
 /// What the header has and another format cannot hold. A scale is applied, and so never lost.

@@ -1,158 +1,269 @@
 //! One input on its way to one output.
 
-use std::{path::Path, time::Instant};
+use std::time::Instant;
 
 use super::{
-    guard::{Inputs, check_distinct},
+    ends::{Input, Output, Target},
     lab::Lab,
+    notes,
+    output_file::{JobFile, destination},
     preview::Preview,
+    region,
     report::Report,
     request::Request,
-    rounding::Verdict,
-    shard::part::Part,
+    rounding::{self, LateNote},
 };
 use crate::{
-    error::Result,
-    format::{
-        AtomicFile, Destination, Input, Location, WriteOptions, {self},
+    error::{Error, Result},
+    format::{Destination, Header, Location, OpenInput, WriteOptions},
+    graph::{
+        effect::effect,
+        program::{Program, ProgramInput},
+        stage::Stage,
     },
-    graph::program::Program,
-    stream::{Ports, Runner, Task, record::Observer},
-    volume::{Sink, Source, Z},
+    spec::{mask::as_mask, volumes::open_single},
+    stream::{
+        Ports, Runner, Task,
+        record::{Observer, Outcome},
+    },
+    volume::{SampleType, Sink, Source, Z, extent_of},
 };
+
+enum JobOutput<'a> {
+    File(Box<JobFile>),
+    Sink(Box<dyn Sink + 'a>),
+}
 
 /// A job that is ready to run.
 pub struct Job<'a> {
-    pub(super) request: &'a Request,
-    pub(super) runner: &'a Runner,
-    /// The output's folder is made if it is missing.
-    pub(super) makes_folders: bool,
-    pub(super) input: Input,
-    pub(super) mask: Option<Input>,
-    pub(super) lab: Option<Lab>,
-    pub(super) rounding: Verdict,
-    pub(super) program: Program,
-    pub(super) destination: Destination,
-    /// What this job writes: the output, or a part of it.
-    pub(super) output: Location,
-    pub(super) write: WriteOptions,
-    pub(super) part: Option<Part>,
-    pub(super) report: Report,
-    pub(super) started: Instant,
+    request: &'a Request,
+    input: OpenInput<'a>,
+    mask: Option<OpenInput<'a>>,
+    lab: Option<Lab>,
+    rounding: LateNote,
+    program: Program,
+    output: JobOutput<'a>,
+    report: Report,
+    started: Instant,
 }
 
-impl Job<'_> {
+impl<'a> Job<'a> {
+    /// A job from file to file, unless its output is there and may be skipped.
+    pub fn unless_done(
+        request: &'a Request,
+        from: &Location,
+        to: &Location,
+    ) -> Result<Option<Self>> {
+        if request.skip_existing && to.path().is_some_and(Destination::is_written) {
+            return Ok(None);
+        }
+        let started = Instant::now();
+        let (input, output) =
+            (Input::at(from, &request.options)?, Output(Target::File(to.clone())));
+        let job = Self { started, ..Self::bind(request, input, output)? };
+        match &job.output {
+            JobOutput::File(file) if request.skip_existing && file.is_done(&job.input.header) => {
+                Ok(None)
+            }
+            _ => job.claim_output().map(Some),
+        }
+    }
+
+    /// Refuses whatever can be known to fail. Nothing is written.
+    pub fn new(request: &'a Request, input: Input<'a>, output: Output<'a>) -> Result<Self> {
+        Self::bind(request, input, output)?.claim_output()
+    }
+
+    fn bind(request: &'a Request, input: Input<'a>, Output(target): Output<'a>) -> Result<Self> {
+        let (started, name) = (Instant::now(), input.name("the input"));
+        let Request { filter, options, shard, .. } = request;
+        let Input { opened: input, location, mask } = input;
+        let of_input = |error| match error {
+            Error::Usage(cause) if location.is_some() => Error::Usage(format!("{name}: {cause}")),
+            other => other,
+        };
+        let header = &input.header;
+        header.check_limits().map_err(|cause| Error::Usage(format!("{name}: {cause}")))?;
+        let (destination, output_type) = match &target {
+            Target::File(to) => {
+                (Some(destination(request, location.as_ref(), to, header)?), filter.output_type)
+            }
+            Target::Sink(_, sample) => (None, agreed_type(filter.output_type, *sample)?),
+        };
+        let stages = filter.stages(&header.spacing).map_err(of_input)?;
+        let masked = mask.is_some() || filter.mask.is_some();
+        let lab = Lab::of(header, output_type, &stages).map_err(of_input)?;
+        let program = match &lab {
+            Some(lab) => lab.compile(&stages, masked, output_type),
+            None => compile(&stages, header, masked, output_type, destination.as_ref()),
+        };
+        let program = program.map_err(of_input)?;
+        let sample = lab.as_ref().map_or(program.output, |lab| lab.written(&program));
+        let notes = notes::about(&input, request, &stages, &program);
+        let mut notes: Vec<_> = notes.iter().map(|note| format!("{name}: {note}")).collect();
+
+        let mask = match (mask, &filter.mask) {
+            (Some(mask), _) => Some((mask.name("the mask").into(), mask.opened)),
+            (None, Some(path)) => Some((path.clone(), open_single(path, "mask")?)),
+            (None, None) => None,
+        };
+        let mask = mask.map(|(name, mask)| {
+            let mask = as_mask(mask, &name, header)?;
+            notes.extend(mask.notes.iter().map(|note| format!("{}: {note}", name.display())));
+            Ok(mask)
+        });
+        let mask = mask.transpose()?;
+
+        // Parts carry the header, so a merge writes what is left of it too.
+        let effect = effect(&stages, &program);
+        let is_converted = sample != header.sample || program.output_scale != header.scale;
+        let (mut input, rounding) = rounding::watch(input, &program, effect);
+        input.header.forget_untrue(effect, is_converted.then_some(sample));
+        let input = lab.iter().fold(input, |input, lab| lab.widen(input));
+        let (header, bin) = (&input.header, program.bin());
+
+        let mut region = region::selected(options, header.extent(), bin).map_err(of_input)?;
+        let (output, output_name) = match target {
+            Target::Sink(sink, _) => (JobOutput::Sink(sink), "the output".into()),
+            Target::File(to) => {
+                // A filter leaves the file's own calibration alone; a conversion is how to correct it.
+                let is_calibrated =
+                    header.spacing.unit.is_some() && !header.spacing.steps.contains(&None);
+                let write = WriteOptions {
+                    sample,
+                    scale: program.output_scale,
+                    region,
+                    bin,
+                    spacing: filter
+                        .given_spacing()?
+                        .filter(|_| stages.is_empty() || !is_calibrated),
+                    policy: options.policy(),
+                    resumes: request.skip_existing,
+                    ..WriteOptions::like(header)
+                };
+                let to = (&to, destination.expect("a file has one"));
+                let file = JobFile::new(request, (&input, mask.as_ref()), to, write)?;
+                region = file.write.region.clone();
+                let name = file.location.name("standard output");
+                (JobOutput::File(file.into()), name)
+            }
+        };
+        let report = Report {
+            filter: filter.clone(),
+            stages: stages.iter().map(Stage::describe).collect(),
+            input: name,
+            output: output_name,
+            found: header.describe(),
+            extent: header.extent(),
+            output_type: sample,
+            region,
+            bin,
+            shard: *shard,
+            deleted: Vec::new(),
+            outcome: Outcome { notes, ..Outcome::default() },
+            seconds: 0.0,
+            preview: None,
+        };
+        Ok(Self { request, input, mask, lab, rounding, program, output, report, started })
+    }
+
+    fn claim_output(mut self) -> Result<Self> {
+        if let JobOutput::File(file) = &mut self.output {
+            self.report.note_on_output(file.claim(&self.input.header)?);
+            self.report.deleted = file.write.leftovers.clone();
+        }
+        Ok(self)
+    }
+
     /// What is known before the run. Its notes come first in the final report.
     pub fn report(&self) -> &Report {
         &self.report
     }
 
-    pub(super) fn protect_inputs(&self, to: &Location) -> Result<()> {
-        let Request { also_read, also_written, .. } = self.request;
-        let of_mask = self.mask.iter().flat_map(|mask| &mask.files);
-        let inputs = Inputs::new(self.input.files.iter().chain(of_mask).chain(also_read));
-        let mut outputs = self.destination.files(&self.input.header, &self.write);
-        outputs.extend(self.part.as_ref().map(|part| part.path.clone()));
-        match to.path() {
-            Some(folder) if self.destination.is_folder() => inputs.protect_from_folder(folder)?,
-            None if cfg!(unix) => outputs.push("/dev/stdout".into()),
-            _ => {}
-        }
-        outputs.iter().chain(also_written).try_for_each(|output| inputs.protect_from(output))?;
-        check_distinct(also_written, &outputs)
-    }
-
-    pub(super) fn is_done(&self) -> bool {
-        match &self.part {
-            Some(part) => part.is_written(),
-            None => self.destination.is_complete(&self.input.header, &self.write),
-        }
-    }
-
-    /// Refuses an output that is in the way, and tells of the files that the run will delete.
-    pub(super) fn claim_output(&mut self) -> Result<()> {
-        let Self { destination, input, write, report, .. } = self;
-        // A part or an empty file that `is_done` did not accept is stale.
-        let is_empty = |path: &Path| path.metadata().is_ok_and(|it| it.is_file() && it.len() == 0);
-        let is_stale = self.part.is_some() || self.output.path().is_some_and(is_empty);
-        let notes;
-        (write.leftovers, notes) = destination.leftovers(&input.header, write);
-        report.outcome.notes.extend(notes.iter().map(|note| format!("{}: {note}", report.output)));
-        report.deleted = write.leftovers.clone();
-        write.policy.replace |= write.resumes && is_stale;
-        destination.check(&input.header, write)?;
-        let file = self.output.path().filter(|_| !destination.is_folder());
-        // In a folder that is yet to be made, nothing is in the way.
-        let file = file.filter(|file| !self.makes_folders || format::parent_of(file).exists());
-        file.map_or(Ok(()), |file| AtomicFile::check(file, write.policy.replace))
-    }
-
-    fn task<'a>(program: &'a Program, report: &Report) -> Task<'a> {
-        let (extent, volumes) = (report.extent, report.found.volumes);
-        Task { program, extent, volumes, region: report.region.clone() }
-    }
-
     /// What `run` would do.
-    pub fn plan(mut self) -> Result<Report> {
-        if !self.write.region[Z].is_empty() {
-            let task = Self::task(&self.program, &self.report);
-            self.report.outcome.schedule = self.runner.schedule(&task)?;
+    pub fn plan(mut self, runner: &Runner) -> Result<Report> {
+        if !self.report.region[Z].is_empty() {
+            let task = task(self.request, &self.program, &self.report);
+            self.report.outcome.schedule = runner.schedule(&task)?;
         }
         Ok(self.report)
     }
 
-    pub fn run(mut self, observer: &dyn Observer) -> Result<Report> {
-        let sink = self.create_sink()?;
+    pub fn run(self, runner: &Runner, observer: &dyn Observer) -> Result<Report> {
+        let Self { request, mut input, mut mask, program, mut report, .. } = self;
+        let task = task(request, &program, &report);
+        let sink = match self.output {
+            JobOutput::Sink(mut sink) => {
+                sink.start(extent_of(&task.region), task.volumes, report.output_type)?;
+                Some(sink)
+            }
+            JobOutput::File(file) => {
+                let mut notes = Vec::new();
+                let sink = file.create(&input.header, &mut notes)?;
+                report.note_on_output(notes);
+                sink.map(|sink| sink as _)
+            }
+        };
         match sink {
-            Some(sink) if !self.write.region[Z].is_empty() => self.stream(sink, observer)?,
+            Some(sink) if !task.region[Z].is_empty() => {
+                let sink = self.lab.into_iter().fold(sink, |sink, lab| lab.narrow(sink));
+                let spacing = report.filter.given_spacing()?.unwrap_or(input.header.spacing);
+                let mut preview =
+                    request.preview.then(|| Preview::new(&input.header, &spacing, &task));
+                let mut tapped;
+                let (source, sink): (&mut dyn Source, _) = match &mut preview {
+                    Some(preview) => {
+                        let (source, sink) = preview.tap(&mut *input.source, sink);
+                        tapped = source;
+                        (&mut tapped, sink)
+                    }
+                    None => (&mut *input.source, sink),
+                };
+                let mask = mask.as_mut().map(|mask| &mut *mask.source as _);
+                let mut outcome = runner.stream(&task, Ports { source, mask, sink }, observer)?;
+                outcome.notes.splice(..0, report.outcome.notes.drain(..));
+                outcome
+                    .notes
+                    .extend(self.rounding.get().map(|it| format!("{}: {it}", report.input)));
+                (report.outcome, report.preview) = (outcome, preview);
+            }
             // With more shards than slices, some have nothing to do.
             other => other.map_or(Ok(()), |sink| sink.finish())?,
         }
-        self.report.seconds = self.started.elapsed().as_secs_f64();
-        Ok(self.report)
+        report.seconds = self.started.elapsed().as_secs_f64();
+        Ok(report)
     }
+}
 
-    fn create_sink(&mut self) -> Result<Option<Box<dyn Sink>>> {
-        let parent = self.output.path().and_then(Path::parent);
-        if let Some(folder) = parent.filter(|_| self.makes_folders) {
-            format::create_folders(folder, self.write.policy)?;
-        }
-        if let Some(part) = &self.part {
-            return part.create(self.write.policy).map(Some);
-        }
-        if self.write.region[Z].is_empty() {
-            return Ok(None);
-        }
-        let output = format::create(&self.destination, &self.input.header, &self.write)?;
-        let Report { output: name, outcome, .. } = &mut self.report;
-        outcome.notes.extend(output.notes.iter().map(|note| format!("{name}: {note}")));
-        Ok(Some(output.sink))
-    }
+fn task<'a>(request: &Request, program: &'a Program, report: &Report) -> Task<'a> {
+    let (extent, volumes, region) = (report.extent, report.found.volumes, report.region.clone());
+    Task { program, extent, volumes, region, extra_staging: request.extra_staging }
+}
 
-    fn stream(&mut self, mut sink: Box<dyn Sink>, observer: &dyn Observer) -> Result<()> {
-        if let Some(lab) = self.lab.take() {
-            sink = lab.narrow(sink);
-        }
-        let Self { request, runner, input: Input { header, source, .. }, program, report, .. } =
-            self;
-        let task = Self::task(program, report);
-        let spacing = report.filter.given_spacing()?.unwrap_or(header.spacing);
-        let mut preview = request.preview.then(|| Preview::new(header, &spacing, &task));
-        let mut tapped;
-        let (source, sink): (&mut dyn Source, Box<dyn Sink>) = match &mut preview {
-            Some(preview) => {
-                let (source, sink) = preview.tap(&mut **source, sink);
-                tapped = source;
-                (&mut tapped, sink)
-            }
-            None => (&mut **source, sink),
-        };
-        let mask = self.mask.as_mut().map(|mask| &mut *mask.source as _);
-        let mut outcome = runner.run(&task, Ports { source, mask, sink }, observer)?;
-        report.preview = preview;
-        outcome.notes.splice(..0, report.outcome.notes.drain(..));
-        outcome.notes.extend(self.rounding.get().map(|note| format!("{}: {note}", report.input)));
-        report.outcome = outcome;
-        Ok(())
+pub fn agreed_type(
+    of_filter: Option<SampleType>,
+    of_output: Option<SampleType>,
+) -> Result<Option<SampleType>> {
+    match of_filter.zip(of_output) {
+        Some((asked, held)) if asked != held => Err(Error::Usage(format!(
+            "the filter gives {asked}, but the output holds {held}; filter into one of {asked}"
+        ))),
+        _ => Ok(of_filter.or(of_output)),
     }
+}
+
+fn compile(
+    stages: &[Stage],
+    header: &Header,
+    masked: bool,
+    output_type: Option<SampleType>,
+    to: Option<&Destination>,
+) -> Result<Program> {
+    let Header { sample, scale, .. } = *header;
+    let input = ProgramInput { sample, scale, masked };
+    if scale.is_none() || to.is_some_and(|to| to.holds_scale(header)) {
+        return Program::compile(stages, input, output_type);
+    }
+    let float = if sample == SampleType::F64 { sample } else { SampleType::F32 };
+    Program::compile_unscaled(stages, input, output_type.unwrap_or(float))
 }

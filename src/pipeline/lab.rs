@@ -4,14 +4,13 @@
 
 use crate::{
     error::{Error, Result},
-    format::{Header, Input},
+    format::{Header, OpenInput},
     graph::{
         program::{
             Program, {self},
         },
         stage::Stage,
     },
-    spec::Filter,
     volume::{
         ReadPlan, Region,
         SampleType::{
@@ -32,7 +31,11 @@ pub struct Lab {
 }
 
 impl Lab {
-    pub fn of(header: &Header, filter: &Filter, stages: &[Stage]) -> Result<Option<Self>> {
+    pub fn of(
+        header: &Header,
+        output_type: Option<SampleType>,
+        stages: &[Stage],
+    ) -> Result<Option<Self>> {
         let stored = header.sample;
         let (is_signed, signed, wide) = match (header.signed_volumes(), stored, header.scale) {
             (Some(is_signed), U8, None) => (is_signed, I8, I16),
@@ -40,8 +43,8 @@ impl Lab {
             _ => return Ok(None),
         };
         let narrows = program::default_output(stages, stored) == stored
-            && filter.output_type.unwrap_or(stored) == stored;
-        if let Some(unsigned @ (U8 | U16 | U32 | U64)) = filter.output_type.filter(|_| !narrows) {
+            && output_type.unwrap_or(stored) == stored;
+        if let Some(unsigned @ (U8 | U16 | U32 | U64)) = output_type.filter(|_| !narrows) {
             return Err(Error::Usage(format!(
                 "it is CIELab, whose a* and b* are signed; give a signed or float --type, not {unsigned}"
             )));
@@ -50,10 +53,14 @@ impl Lab {
         Ok(Some(Self { stored, wide, types: types.collect(), narrows }))
     }
 
-    pub fn compile(&self, filter: &Filter, stages: &[Stage]) -> Result<Program> {
-        let input =
-            program::ProgramInput { sample: self.wide, scale: None, masked: filter.mask.is_some() };
-        let output = filter.output_type.unwrap_or(self.stored.working_float());
+    pub fn compile(
+        &self,
+        stages: &[Stage],
+        masked: bool,
+        output_type: Option<SampleType>,
+    ) -> Result<Program> {
+        let input = program::ProgramInput { sample: self.wide, scale: None, masked };
+        let output = output_type.unwrap_or(self.stored.working_float());
         Program::compile(stages, input, Some(if self.narrows { self.wide } else { output }))
     }
 
@@ -62,11 +69,11 @@ impl Lab {
         if self.narrows { self.stored } else { program.output }
     }
 
-    pub fn widen(&self, input: Input) -> Input {
-        Input { source: Box::new(Widened { source: input.source, lab: self.clone() }), ..input }
+    pub fn widen<'a>(&self, input: OpenInput<'a>) -> OpenInput<'a> {
+        OpenInput { source: Box::new(Widened { source: input.source, lab: self.clone() }), ..input }
     }
 
-    pub fn narrow(self, sink: Box<dyn Sink>) -> Box<dyn Sink> {
+    pub fn narrow<'a>(self, sink: Box<dyn Sink + 'a>) -> Box<dyn Sink + 'a> {
         if !self.narrows {
             return sink;
         }
@@ -74,12 +81,12 @@ impl Lab {
     }
 }
 
-struct Widened {
-    source: Box<dyn Source>,
+struct Widened<'a> {
+    source: Box<dyn Source + 'a>,
     lab: Lab,
 }
 
-impl Source for Widened {
+impl Source for Widened<'_> {
     fn read(&mut self, volume: usize, region: &Region, into: &mut [u8]) -> Result<()> {
         let (own, wide) = (self.lab.types[volume], self.lab.wide);
         let count = into.len() / wide.bytes();
@@ -100,13 +107,13 @@ impl Source for Widened {
     }
 }
 
-struct Narrowed {
-    sink: Box<dyn Sink>,
+struct Narrowed<'a> {
+    sink: Box<dyn Sink + 'a>,
     lab: Lab,
     narrow: Vec<u8>,
 }
 
-impl Sink for Narrowed {
+impl Sink for Narrowed<'_> {
     fn write(&mut self, volume: usize, region: &Region, voxels: &[u8]) -> Result<()> {
         let (wide, own) = (self.lab.wide, self.lab.types[volume]);
         let count = voxels.len() / wide.bytes();

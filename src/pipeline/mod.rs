@@ -1,12 +1,14 @@
-//! Jobs over files: one, a batch, or a shard of one, and the records that they leave.
+//! Jobs: one, a batch, or a shard of one, and the records that they leave.
 
 pub mod batch;
+mod ends;
 mod guard;
-mod job;
+pub mod job;
 mod lab;
 mod notes;
 mod options;
-pub mod prepare;
+mod output_file;
+
 pub mod preview;
 mod region;
 pub mod report;
@@ -19,12 +21,69 @@ pub mod timeline;
 
 use std::path::Path;
 
+pub use ends::{Input, Output};
+use job::Job;
 pub use options::Options;
-use prepare::Pipeline;
 pub use report::Report;
 use request::Request;
 
-use crate::{error::Result, format::Location, spec::Filter};
+use crate::{
+    error::{Error, Result},
+    spec::Filter,
+    stream::{Runner, record::Observer},
+};
+
+impl Runner {
+    /// Starts the threads. Of the options, the device, the threads, the budgets and the slab depth
+    /// apply, and hold for every job.
+    pub fn new(options: &Options) -> Result<Self> {
+        Self::for_command(options).map_err(Error::without_flags)
+    }
+
+    #[doc(hidden)]
+    pub fn for_command(options: &Options) -> Result<Self> {
+        Self::for_tasks(options.resources(), 1, 1)
+    }
+
+    /// Filters an input into an output, in memory that does not grow with their size. The options
+    /// that [`new`](Self::new) takes play no part here. `&()` is an observer that does nothing.
+    ///
+    /// ```
+    /// use ndarray::Array3;
+    /// use volfilter::{Filter, Input, Options, Runner, Window};
+    ///
+    /// let options = Options::default();
+    /// let runner = Runner::new(&options)?;
+    /// let mask = Array3::from_shape_fn((32, 80, 96), |(_, _, x)| x < 48);
+    /// let mut clean = Array3::<u16>::zeros(mask.dim());
+    /// for size in [3, 5] {
+    ///     let input = Input::open("testdata/sample.tif", &options)?.masked(mask.view());
+    ///     let median = Filter::median(Window::size([size; 3]));
+    ///     runner.run(&median, input, clean.view_mut(), &options, &())?;
+    /// }
+    /// # Ok::<(), volfilter::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// Those of [`filter_file`], those of the caller's source and sink, and an output array of
+    /// another shape or type than the filter gives.
+    pub fn run<'a>(
+        &self,
+        filter: &Filter,
+        input: impl Into<Input<'a>>,
+        output: impl Into<Output<'a>>,
+        options: &Options,
+        observer: &dyn Observer,
+    ) -> Result<Report> {
+        let (input, output) = (input.into(), output.into());
+        let is_in_memory = input.location.is_none() && matches!(output.0, ends::Target::Sink(..));
+        let (filter, options, extra_staging) =
+            (filter.clone(), options.clone(), is_in_memory.into());
+        let request = Request { filter, options, extra_staging, ..Request::default() };
+        let job = Job::new(&request, input, output);
+        job.and_then(|job| job.run(self, observer)).map_err(Error::without_flags)
+    }
+}
 
 /// Filters a file or a folder of slices into another, in memory that does not grow with its depth.
 ///
@@ -52,8 +111,11 @@ pub fn filter_file(
     output: impl AsRef<Path>,
     options: &Options,
 ) -> Result<Report> {
-    let [input, output] = [input.as_ref(), output.as_ref()].map(|it| Location::Path(it.into()));
-    let request =
-        Request { filter: filter.clone(), options: options.clone(), ..Default::default() };
-    Pipeline::new(request)?.prepare(&input, &output)?.run(&())
+    Runner::new(options)?.run(
+        filter,
+        Input::open(input, options)?,
+        Output::file(output),
+        options,
+        &(),
+    )
 }

@@ -3,7 +3,7 @@
 use super::request::Request;
 use crate::{
     format::{
-        Format, Header, Input, {self},
+        Format, Header, OpenInput, {self},
     },
     graph::{effect::effect, program::Program, stage::Stage},
     spec::Filter,
@@ -12,7 +12,12 @@ use crate::{
 };
 
 /// All that is known before the run. Notes do not name the input.
-pub fn about(input: &Input, request: &Request, stages: &[Stage], program: &Program) -> Vec<String> {
+pub fn about(
+    input: &OpenInput,
+    request: &Request,
+    stages: &[Stage],
+    program: &Program,
+) -> Vec<String> {
     let (header, filter) = (&input.header, &request.filter);
     let mut notes = input.notes.clone();
     if matches!(filter.given_spacing(), Ok(Some(_))) {
@@ -32,10 +37,13 @@ pub fn about(input: &Input, request: &Request, stages: &[Stage], program: &Progr
     }
     if header.holds_labels() && effect(stages, program) != Effect::Selects {
         notes.push(
-            "it holds labels, and this filter makes values between them, so the output is not \
+            "it holds labels, and this filter makes other values, so the output is not \
              marked as labels; min, max and a plain median give only labels that are there"
                 .into(),
         );
+    }
+    if program.masked && !program.steps.iter().any(|step| step.masked) {
+        notes.push("the mask has no effect: it holds only for the filters before a bin".into());
     }
     notes.extend(on_fwhm(header, filter));
     notes

@@ -29,9 +29,9 @@ pub struct Options {
     pub device_memory: Option<usize>,
     /// Slices that are filtered at once; by default, what suits the budgets.
     pub slab_depth: Option<usize>,
-    /// For files: write only these slices, equal to those of the full run.
+    /// Write only these slices, equal to those of the full run.
     pub z_range: Option<Range<usize>>,
-    /// For files: write only this box, equal to that of the full run. It counts the input's voxels,
+    /// Write only this box, equal to that of the full run. It counts the input's voxels,
     /// and grows outward to whole bins. An end of `usize::MAX` is the volume's.
     pub crop: Option<Region>,
     /// For files: new labels for the input's axes, where its metadata is wrong.
@@ -62,7 +62,6 @@ impl Options {
             memory: self.memory,
             device_memory: self.device_memory,
             slab_depth: self.slab_depth,
-            extra_staging: 0,
         }
     }
 }

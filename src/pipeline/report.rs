@@ -11,7 +11,7 @@ use crate::{
     volume::{Extent, Region, SampleType, Z, extent_of, voxel_count},
 };
 
-/// What [`filter_file`](crate::filter_file) did.
+/// What a job did.
 #[derive(Clone, Debug)]
 pub struct Report {
     pub(super) filter: Filter,
@@ -58,6 +58,10 @@ impl Report {
     /// [`Filter::from_json`] reads the filter back from it.
     pub fn to_json(&self) -> String {
         document(&self.filter, self.to_value())
+    }
+
+    pub(super) fn note_on_output(&mut self, notes: Vec<String>) {
+        self.outcome.notes.extend(notes.iter().map(|note| format!("{}: {note}", self.output)));
     }
 
     pub(super) fn to_value(&self) -> Value {

@@ -13,6 +13,10 @@ pub struct Request {
     pub shard: Option<Shard>,
     pub skip_existing: bool,
     pub preview: bool,
+    /// Outputs are named after their inputs, in folders that may not exist yet.
+    pub is_batch: bool,
+    /// See [`Task::extra_staging`](crate::stream::Task::extra_staging).
+    pub extra_staging: usize,
     /// The spec and the kernels, which no output may replace.
     pub also_read: Vec<PathBuf>,
     /// The report, timeline and preview, which may replace no input or output.

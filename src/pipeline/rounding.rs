@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use crate::{
     error::Result,
-    format::Input,
+    format::OpenInput,
     graph::program::Program,
     spec::volumes::Reading,
     volume::{Effect, ReadPlan, Region, SampleType, Source},
@@ -14,46 +14,50 @@ use crate::{
 const FEW_LEVELS: f64 = 3.0;
 
 /// Holds a note once the input has been read, if there is cause.
-pub type Verdict = Arc<OnceLock<String>>;
+pub type LateNote = Arc<OnceLock<String>>;
 
 /// Watches the input if the program rounds its fractions away.
-pub fn watch(input: Input, program: &Program, effect: Effect) -> (Input, Verdict) {
-    let (reading, verdict) = (Reading::of(&input.header), Verdict::default());
+pub fn watch<'a>(
+    input: OpenInput<'a>,
+    program: &Program,
+    effect: Effect,
+) -> (OpenInput<'a>, LateNote) {
+    let (reading, note) = (Reading::of(&input.header), LateNote::default());
     let may_have_fractions = reading.sample.is_float() || reading.scale.is_some();
     let rounds = !program.output.is_float() && program.output_scale.is_none();
     // A kernel with a gain takes the values out of the input's range.
     if !may_have_fractions || !rounds || effect == Effect::Scales {
-        return (input, verdict);
+        return (input, note);
     }
-    let source = Watched {
+    let source = RangeWatcher {
         source: input.source,
         reading,
         output: program.output,
         least: f64::INFINITY,
         greatest: f64::NEG_INFINITY,
         has_fractions: false,
-        verdict: verdict.clone(),
+        note: note.clone(),
     };
-    (Input { source: Box::new(source), ..input }, verdict)
+    (OpenInput { source: Box::new(source), ..input }, note)
 }
 
-struct Watched {
-    source: Box<dyn Source>,
+struct RangeWatcher<'a> {
+    source: Box<dyn Source + 'a>,
     reading: Reading,
     output: SampleType,
     least: f64,
     greatest: f64,
     has_fractions: bool,
-    verdict: Verdict,
+    note: LateNote,
 }
 
-impl Watched {
+impl RangeWatcher<'_> {
     fn is_narrow(&self) -> bool {
         self.greatest.round() - self.least.round() < FEW_LEVELS
     }
 }
 
-impl Source for Watched {
+impl Source for RangeWatcher<'_> {
     fn read(&mut self, volume: usize, region: &Region, into: &mut [u8]) -> Result<()> {
         self.source.read(volume, region, into)?;
         let (reading, bytes) = (self.reading, self.reading.sample.bytes());
@@ -80,7 +84,7 @@ impl Source for Watched {
     fn finish(&mut self) -> Result<()> {
         if self.has_fractions && self.is_narrow() {
             let sample = self.output;
-            self.verdict.get_or_init(|| {
+            self.note.get_or_init(|| {
                 format!(
                     "its values are so close together that they round to {FEW_LEVELS} levels of \
                      {sample} or fewer; keep a float type, or multiply them, as in \

@@ -131,11 +131,6 @@ impl Filter {
         spec
     }
 
-    /// Whether the first planes may need the last ones.
-    pub(crate) fn wraps(&self) -> bool {
-        self.specs.iter().any(|spec| spec.border() == Border::Wrap)
-    }
-
     pub(crate) fn has_units(&self) -> bool {
         let mut arguments = self.specs.iter().flat_map(|spec| spec.arguments.values());
         arguments.any(|argument| matches!(argument, Argument::Lengths(it) if it.has_unit()))

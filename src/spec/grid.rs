@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     error::{Error, Result},
-    format::Input,
+    format::OpenInput,
     graph::{
         footprint::{Footprint, check_size},
         weights::Weights,
@@ -62,7 +62,7 @@ impl Grid {
     }
 
     fn from_volume(path: &Path, what: &str) -> Result<Self> {
-        let Input { header, mut source, .. } = open_single(path, what, false)?;
+        let OpenInput { header, mut source, .. } = open_single(path, what)?;
         let size = header.extent();
         check_size(size, what)?;
         let mut samples = vec![0; voxel_count(size) * header.sample.bytes()];

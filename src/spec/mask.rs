@@ -4,10 +4,10 @@ use std::path::Path;
 
 use rayon::prelude::*;
 
-use super::volumes::{Reading, open_single};
+use super::volumes::Reading;
 use crate::{
     error::{Error, Result},
-    format::{Header, Input, Reoriented, pieces_of},
+    format::{Header, OpenInput, Reoriented, pieces_of},
     text::{dimensions, rounded},
     volume::{
         Affine, Extent, ReadPlan, Region, Reorientation, Source, X, Y, extent_of, voxel_count,
@@ -15,17 +15,14 @@ use crate::{
     },
 };
 
-/// Opens a mask for volumes of `extent` that lie at `affine`. Its source gives 1 inside and 0
-/// outside, in the input's order of voxels.
-pub fn open_mask(
-    path: &Path,
-    extent: Extent,
-    affine: Option<Affine>,
-    out_of_order: bool,
-) -> Result<Input> {
-    let input = open_single(path, "mask", out_of_order)?;
-    let way =
-        reorientation(&input.header, extent, affine).map_err(|cause| Error::file(path, cause))?;
+/// Makes the volume at `path` a mask for `target`. Its source gives 1 inside and 0 outside, in the
+/// target's order of voxels.
+pub fn as_mask<'a>(input: OpenInput<'a>, path: &Path, target: &Header) -> Result<OpenInput<'a>> {
+    if input.header.volumes() != 1 {
+        return Err(Error::file(path, "a mask must be one volume"));
+    }
+    let way = reorientation(&input.header, target.extent(), target.affine());
+    let way = way.map_err(|cause| Error::file(path, cause))?;
     let stored = input.header.extent();
     let is_pipe = !path.is_file() && !path.is_dir();
     let mut flags = Flags { source: input.source, reading: Reading::of(&input.header), is_pipe };
@@ -33,7 +30,11 @@ pub fn open_mask(
     if flags.is_empty(stored)? {
         notes.push("the mask is empty, so no voxel is filtered".into());
     }
-    Ok(Input { source: Box::new(Reoriented::new(Box::new(flags), stored, way)), notes, ..input })
+    Ok(OpenInput {
+        source: Box::new(Reoriented::new(Box::new(flags), stored, way)),
+        notes,
+        ..input
+    })
 }
 
 fn reorientation(
@@ -73,14 +74,14 @@ fn placement(affine: &Affine) -> String {
 const BYTES_AT_ONCE: usize = 4 << 20;
 
 /// The mask as it is stored, as 0 and 1.
-struct Flags {
-    source: Box<dyn Source>,
+struct Flags<'a> {
+    source: Box<dyn Source + 'a>,
     reading: Reading,
     /// A pipe cannot go back to its start after the search for a voxel inside.
     is_pipe: bool,
 }
 
-impl Flags {
+impl Flags<'_> {
     fn voxels_at_once(&self) -> usize {
         BYTES_AT_ONCE / self.reading.sample.bytes()
     }
@@ -102,7 +103,7 @@ impl Flags {
     }
 }
 
-impl Source for Flags {
+impl Source for Flags<'_> {
     fn read(&mut self, _volume: usize, region: &Region, mut into: &mut [u8]) -> Result<()> {
         let reading = self.reading;
         if reading.sample.bytes() == 1 && reading.scale.is_none() {

@@ -5,7 +5,7 @@ use std::path::Path;
 use crate::{
     error::{Error, Result},
     format::{
-        Header, Input, Location, ReadOptions, {self},
+        Header, Location, OpenInput, ReadOptions, {self},
     },
     volume::{SampleType, Scale},
 };
@@ -29,9 +29,9 @@ impl Reading {
 }
 
 /// Opens a file that must hold exactly one volume.
-pub(super) fn open_single(path: &Path, what: &str, out_of_order: bool) -> Result<Input> {
+pub fn open_single(path: &Path, what: &str) -> Result<OpenInput<'static>> {
     let location = Location::Path(path.to_owned());
-    let mut options = ReadOptions { out_of_order, ..ReadOptions::default() };
+    let mut options = ReadOptions::default();
     let mut input = format::open(&location, &options)?;
     let found = input.header.describe();
     // tifffile saves a 3x3x3 array as colour and appended slices as series; ImageJ may call them frames.

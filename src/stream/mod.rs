@@ -30,12 +30,9 @@ pub struct Resources {
     /// Bytes on each OpenCL device.
     pub device_memory: Option<usize>,
     pub slab_depth: Option<usize>,
-    /// More slabs of pinned memory for each device. They take time to pin, and pay only where the
-    /// source and the sink keep up with the transfers, as arrays do and files do not.
-    pub extra_staging: usize,
 }
 
-/// One file's worth of filtering.
+/// The part of a job that moves voxels.
 #[derive(Clone, Debug)]
 pub struct Task<'a> {
     pub program: &'a Program,
@@ -45,6 +42,9 @@ pub struct Task<'a> {
     pub volumes: usize,
     /// What to write of each volume, in the output's voxels. The sink counts from its corner.
     pub region: Region,
+    /// More slabs of pinned memory for each device. They take time to pin, and pay only where the
+    /// source and the sink keep up with the transfers, as arrays do and files do not.
+    pub extra_staging: usize,
 }
 
 /// The ends of a run. Volume 0 of the mask, read as u8, serves every volume of the source.

@@ -28,7 +28,7 @@ use crate::{
 
 /// Built without optimisation, as a dependent crate's tests are, the inlined kernels have frames of
 /// several megabytes. Pages that are never touched cost nothing.
-const STACK_BYTES: usize = 32 << 20;
+pub(super) const STACK_BYTES: usize = 32 << 20;
 
 /// What the readers and writers of one task may hold beside its slabs.
 const FILE_BUFFER_BYTES: usize = 24 << 20;
@@ -52,7 +52,7 @@ pub struct Runner {
 
 impl Runner {
     /// A runner for `tasks` similar tasks, of which `at_once` may run together and share the budgets.
-    pub fn new(resources: Resources, tasks: usize, at_once: usize) -> Result<Self> {
+    pub(crate) fn for_tasks(resources: Resources, tasks: usize, at_once: usize) -> Result<Self> {
         let Resources { threads, memory, device_memory, slab_depth, .. } = resources;
         if [threads, memory, device_memory, slab_depth].contains(&Some(0)) {
             return Err(Error::Usage(
@@ -85,17 +85,22 @@ impl Runner {
     }
 
     /// Runs `work` so that rayon calls in it keep to the thread budget.
-    pub fn within_thread_budget<R: Send>(&self, work: impl FnOnce() -> R + Send) -> R {
+    pub(crate) fn within_thread_budget<R: Send>(&self, work: impl FnOnce() -> R + Send) -> R {
         self.codecs.install(work)
     }
 
-    /// What `run` would do.
-    pub fn schedule(&self, task: &Task) -> Result<Schedule> {
+    /// What `stream` would do.
+    pub(crate) fn schedule(&self, task: &Task) -> Result<Schedule> {
         self.assign(task, |assignment| Ok(assignment.schedule(task)))
     }
 
     /// Filters the task's planes, then finishes the source, the mask and the sink.
-    pub fn run(&self, task: &Task, ports: Ports, observer: &dyn Observer) -> Result<Outcome> {
+    pub(crate) fn stream(
+        &self,
+        task: &Task,
+        ports: Ports,
+        observer: &dyn Observer,
+    ) -> Result<Outcome> {
         self.assign(task, |assignment| assignment.run(task, ports, &self.codecs, observer))
     }
 
@@ -132,7 +137,7 @@ impl Runner {
         if !chosen.is_empty() && !program.steps.is_empty() {
             let spare = native.as_ref().ok().filter(|_| is_auto).map(|(cpu, _)| cpu);
             let planner = Planner { spare: spare.map(|cpu| cpu as &dyn Demands), ..planner };
-            match self.on_devices(chosen, &planner, sharers) {
+            match self.on_devices(chosen, &planner, sharers, task.extra_staging) {
                 Ok((devices, cut)) => {
                     let backends = devices.iter().map(|device| device as &dyn Backend).collect();
                     let spare = spare.map(|cpu| cpu as &dyn Backend);
@@ -171,13 +176,14 @@ impl Runner {
         chosen: Vec<DeviceInfo>,
         planner: &Planner<'a>,
         sharers: usize,
+        extra_staging: usize,
     ) -> Result<(Vec<OpenClBackend<'a>>, Cut)> {
         let input = input_memory()?;
         let prepare = |info: DeviceInfo| {
             // A display, or another program, may have part of the memory.
             let memory = self.resources.device_memory.unwrap_or(info.memory / 2) / sharers;
             OpenClBackend::new(self.open(info)?, planner.program, planner.extent, memory, input)
-                .map(|device| device.with_more_staging(self.resources.extra_staging))
+                .map(|device| device.with_more_staging(extra_staging))
         };
         let devices = chosen.into_iter().map(prepare).collect::<Result<Vec<_>>>()?;
         let cut = planner

@@ -1,6 +1,6 @@
 //! Where voxels come from, and where they go.
 
-use super::Region;
+use super::{Extent, Region, SampleType};
 use crate::error::Result;
 
 /// Gives the voxels of one or more volumes of equal extent.
@@ -15,7 +15,7 @@ pub trait Source: Send {
         Ok(())
     }
 
-    /// Is called once before the reads of a run. Without it every read is right, but may be slow.
+    /// Is called once before the reads of a run. Until then, a pipe is read only forwards.
     #[doc(hidden)]
     fn prepare(&mut self, _plan: &ReadPlan) {}
 }
@@ -35,6 +35,11 @@ pub struct ReadPlan {
 
 /// Takes the voxels of one or more volumes, laid out as a [`Source`] gives them.
 pub trait Sink: Send {
+    /// Is called before the first write, with the size and the type of the output.
+    fn start(&mut self, _extent: Extent, _volumes: usize, _sample: SampleType) -> Result<()> {
+        Ok(())
+    }
+
     /// Takes a region of one volume of the output. Each voxel comes once: volume after volume,
     /// band after band if whole planes do not fit in memory, and in each band with z ascending.
     fn write(&mut self, volume: usize, region: &Region, voxels: &[u8]) -> Result<()>;

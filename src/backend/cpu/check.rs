@@ -85,7 +85,8 @@ fn first_difference(input: Padded, found: impl Fn(Extent) -> u64) -> Option<Exte
     let largest_sum = LazyCell::new(|| {
         let raws = cells(with_halo(extent, step.size)).filter_map(|at| stored(&input, at));
         let values = raws.map(|raw| step.input.decode(raw)).chain([step.fill]);
-        bound.gain * values.map(|value| value.to_f64().abs()).fold(0.0, f64::max)
+        let magnitudes = values.map(|value| value.to_f64().abs());
+        bound.gain * magnitudes.filter(|it| it.is_finite()).fold(0.0, f64::max)
     });
     let is_wrong = |&(at, raw): &(Extent, u64)| {
         let (found, value) = (found(at), bound.float.decode(raw).to_f64());

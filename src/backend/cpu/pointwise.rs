@@ -67,7 +67,7 @@ impl<F: Float> TileKernel for PointwiseKernel<F> {
                 if let Some((second, columns)) = &second {
                     second_reader.read(*second, columns, input_y, input_z, second_values);
                     dispatch!(self.level, _ => for (value, second) in values.iter_mut().zip(&*second_values) {
-                        *value = *value - *second;
+                        *value -= *second;
                     });
                     if from == SampleType::F32 && F::TYPE != from {
                         values

@@ -18,8 +18,6 @@ pub struct ReadOptions {
     pub series: Option<usize>,
     /// Reads the input as raw voxels, whatever it holds.
     pub raw: Option<RawShape>,
-    /// Planes will be read twice or backwards, so a stream has to be copied to a scratch file.
-    pub out_of_order: bool,
 }
 
 impl ReadOptions {

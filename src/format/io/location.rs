@@ -32,6 +32,11 @@ impl Location {
         }
     }
 
+    /// What messages call it.
+    pub fn name(&self, standard: &str) -> String {
+        self.path().map_or(standard.into(), |path| path.display().to_string())
+    }
+
     /// As an output, whether it is standard output under any of its names.
     pub fn is_standard_output(&self) -> bool {
         const NAMES: [&str; 3] = ["/dev/stdout", "/dev/fd/1", "/proc/self/fd/1"];

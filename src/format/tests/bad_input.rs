@@ -151,7 +151,7 @@ fn a_flipped_bit_in_gzip_is_noticed_even_past_the_planes_that_are_read() {
     let place = bytes.len() - 100;
     bytes[place] ^= 4;
     let file = file_of(&bytes);
-    let Input { mut source, header, .. } =
+    let OpenInput { mut source, header, .. } =
         open(&Location::Path(file.to_path_buf()), &ReadOptions::default()).unwrap();
     source.read(0, &planes_of(header.extent(), 0..1), &mut [0; 42]).unwrap();
     assert!(source.finish().unwrap_err().to_string().contains("gzip data is damaged"));

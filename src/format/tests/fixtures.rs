@@ -55,8 +55,7 @@ fn planes_can_be_read_backwards() {
         all().iter().flat_map(|case| [(case, false), (case, true)])
     {
         let whole = Loaded::with(&fixture(name), options).unwrap();
-        let options = ReadOptions { out_of_order, ..options.clone() };
-        let mut source = open(&Location::Path(fixture(name)), &options).unwrap().source;
+        let mut source = announced(&fixture(name), options, out_of_order);
         let (depth, mut plane) = (whole.header.extent()[2], vec![0; whole.plane_bytes()]);
         for (index, expected) in whole.voxels.chunks(plane.len()).enumerate().rev() {
             source

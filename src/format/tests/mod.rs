@@ -15,6 +15,7 @@ mod orders;
 mod pipes;
 mod regions;
 
+use crate::volume::{ReadPlan, Source};
 use crate::{error::Result, volume::planes_of};
 use std::{
     fs,
@@ -22,12 +23,21 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{output::Output, *};
+use super::{output::OpenOutput, *};
 
 const FORCE: CommitPolicy = CommitPolicy { replace: true, sync: false };
 
 fn fixture(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("testdata/files").join(name)
+}
+
+/// Opens a source, and tells it whether planes will be read backwards.
+fn announced(path: &Path, options: &ReadOptions, out_of_order: bool) -> Box<dyn Source> {
+    let OpenInput { mut source, header, .. } = open(&Location::Path(path.into()), options).unwrap();
+    let extent @ [width, height, _] = header.extent();
+    let (region, is_in_order) = (crate::volume::whole(extent), !out_of_order);
+    source.prepare(&ReadPlan { region, band: [width, height], is_in_order, cache_bytes: 0 });
+    source
 }
 
 fn labelled(axes: &str) -> ReadOptions {
@@ -61,7 +71,8 @@ struct Loaded {
 
 impl Loaded {
     fn with(path: &Path, options: &ReadOptions) -> Result<Self> {
-        let Input { header, mut source, notes, .. } = open(&Location::Path(path.into()), options)?;
+        let OpenInput { header, mut source, notes, .. } =
+            open(&Location::Path(path.into()), options)?;
         let mut loaded = Self { voxels: vec![0; header.data_bytes() as usize], header, notes };
         let (depth, plane) = (loaded.header.extent()[2], loaded.plane_bytes());
         for (volume, voxels) in loaded.voxels.chunks_mut(depth * plane).enumerate() {
@@ -112,7 +123,7 @@ impl Loaded {
         path: &Path,
         compression: Compression,
         options: &WriteOptions,
-    ) -> Result<Output> {
+    ) -> Result<OpenOutput> {
         let destination =
             Destination::resolve(&Location::Path(path.into()), &self.header, None, compression)?;
         let scale = options.scale.filter(|_| destination.holds_scale(&self.header));
@@ -126,7 +137,7 @@ impl Loaded {
         compression: Compression,
         options: &WriteOptions,
     ) -> Result<Vec<String>> {
-        let Output { mut sink, notes } = self.start(path, compression, options)?;
+        let OpenOutput { mut sink, notes } = self.start(path, compression, options)?;
         let extent @ [width, height, depth] = crate::volume::extent_of(&options.region);
         let plane = width * height * options.sample.bytes();
         let mut voxels = self.planes(options.region[2].clone());

@@ -35,8 +35,7 @@ fn a_pipe_goes_backwards_only_when_that_was_announced() {
     let whole = Loaded::from(fixture("scaled.nii"));
     for out_of_order in [false, true] {
         let first = through_pipe(&fs::read(fixture("scaled.nii")).unwrap(), |pipe| {
-            let options = ReadOptions { out_of_order, ..ReadOptions::default() };
-            let mut source = open(&Location::Path(pipe.into()), &options).unwrap().source;
+            let mut source = announced(pipe, &ReadOptions::default(), out_of_order);
             let mut plane = vec![0; whole.plane_bytes()];
             source.read(0, &planes_of(whole.header.extent(), 4..5), &mut plane).unwrap();
             source.read(0, &planes_of(whole.header.extent(), 0..1), &mut plane).ok().map(|()| plane)

@@ -17,14 +17,14 @@ use listing::Entry;
 use serde_json::{Value, json};
 
 use super::{
-    prepare::Pipeline,
+    job::Job,
     report::{Report, document, seconds},
     request::Request,
 };
 use crate::{
     error::{Error, Result},
     format::Location,
-    stream::{default_threads, record::Span},
+    stream::{Runner, default_threads, record::Span},
 };
 
 /// Enough to keep a GPU busy while single threads inflate small files.
@@ -32,7 +32,8 @@ const MOST_AT_ONCE: usize = 8;
 
 pub struct Batch {
     entries: Vec<Entry>,
-    pipeline: Pipeline,
+    request: Request,
+    runner: Runner,
     at_once: usize,
 }
 
@@ -65,7 +66,8 @@ impl Batch {
         };
         let at_once = at_once.min(entries.len());
         Ok(Self {
-            pipeline: Pipeline::for_batch(request, entries.len(), at_once)?,
+            runner: Runner::for_tasks(options.resources(), entries.len(), at_once)?,
+            request: Request { is_batch: true, ..request },
             entries,
             at_once,
         })
@@ -109,8 +111,10 @@ impl Batch {
 
     fn one(&self, entry: &Entry, dry_run: bool) -> Result<Option<Report>> {
         let [input, output] = [&entry.input, &entry.output].map(|it| Location::Path(it.clone()));
-        let job = self.pipeline.prepare_unless_done(&input, &output)?;
-        let result = job.map(|job| if dry_run { job.plan() } else { job.run(&()) }).transpose();
+        let job = Job::unless_done(&self.request, &input, &output)?;
+        let result = job
+            .map(|job| if dry_run { job.plan(&self.runner) } else { job.run(&self.runner, &()) })
+            .transpose();
         let name = entry.input.display().to_string();
         // Among many files, each message must say which one it is about.
         result.map_err(|error| match error {
@@ -192,6 +196,6 @@ impl Record<'_> {
             "seconds": seconds(&self.spans(), self.seconds),
             "files": self.files.iter().map(entry).collect::<Value>(),
         });
-        document(&self.batch.pipeline.request.filter, body)
+        document(&self.batch.request.filter, body)
     }
 }

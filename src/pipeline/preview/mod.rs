@@ -34,7 +34,7 @@ impl Preview {
     pub fn tap<'a>(
         &'a mut self,
         source: &'a mut dyn Source,
-        sink: Box<dyn Sink>,
+        sink: Box<dyn Sink + 'a>,
     ) -> (TappedSource<'a>, Box<dyn Sink + 'a>) {
         let sink = TappedSink { sink, sections: &mut self.after };
         (TappedSource { source, sections: &mut self.before }, Box::new(sink))

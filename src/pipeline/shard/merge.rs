@@ -113,8 +113,11 @@ impl Parts {
         // The parts are the only other copy.
         policy.sync |= !keep_parts;
         let options = WriteOptions { policy, ..self.origin.write_options() };
-        let runner =
-            Runner::new(Resources { device: Device::Cpu, threads, ..Default::default() }, 1, 1)?;
+        let runner = Runner::for_tasks(
+            Resources { device: Device::Cpu, threads, ..Default::default() },
+            1,
+            1,
+        )?;
         runner.within_thread_budget(|| {
             let mut output = format::create(&destination, &self.origin.header, &options)?;
             self.copy_voxels(&mut *output.sink, observer)?;

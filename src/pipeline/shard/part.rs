@@ -19,7 +19,7 @@ use super::{Shard, fingerprint::fingerprint};
 use crate::{
     error::{Error, Result},
     format::{
-        AtomicFile, CommitPolicy, Compression, Destination, Format, Header, Input, Layout,
+        AtomicFile, CommitPolicy, Compression, Destination, Format, Header, Layout, OpenInput,
         WriteOptions,
     },
     pipeline::request::Request,
@@ -65,13 +65,13 @@ impl Origin {
     /// `whole` describes the output of all shards together.
     pub fn new(
         Request { filter, options, .. }: &Request,
-        (input, mask, destination): (&Input, Option<&Input>, &Destination),
+        (input, mask, destination): (&OpenInput, Option<&OpenInput>, &Destination),
         whole: &WriteOptions,
     ) -> Result<Self> {
         // The mask is known by its fingerprint, as its path may differ from node to node.
         let mut filter = filter.clone();
         filter.mask = None;
-        let identify = |input: &Input| match fingerprint(&input.files) {
+        let identify = |input: &OpenInput| match fingerprint(&input.files) {
             Err(Error::Usage(_)) if destination.is_folder() => Ok("a pipe".into()),
             result => result,
         };

@@ -85,8 +85,7 @@ pub fn check(case: &Case, label: &str, run: Run) {
         let (output, mut outcome) = result.unwrap_or_else(|error| panic!("{error}: {context}"));
         outcome.changed -= earlier.changed;
         outcome.clipped -= earlier.clipped;
-        let expected =
-            reference::run_with(step, &Volume { extent, samples, mask: all.mask }, second);
+        let expected = reference::run(step, &Volume { extent, samples, mask: all.mask }, second);
         let used_fft = outcome.schedule.methods == ["FFT"];
         compare(step, &expected, &output, &outcome, used_fft, &context);
         bound = bound.or(used_fft.then_some(expected));

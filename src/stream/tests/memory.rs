@@ -8,7 +8,7 @@ use crate::{
     error::Result,
     graph::program::Program,
     plan::Planner,
-    stream::{Ports, Task, flow::Assignment, record::Outcome},
+    stream::{Ports, Task, flow::Assignment, record::Outcome, runner::STACK_BYTES},
     volume::{Extent, Region, SampleType, Sink, Source, X, Y, Z, extent_of, voxel_count},
 };
 
@@ -55,7 +55,7 @@ impl Sink for (&mut Array3<Option<u64>>, SampleType) {
 }
 
 pub fn thread_pool(threads: usize) -> ThreadPool {
-    rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap()
+    rayon::ThreadPoolBuilder::new().num_threads(threads).stack_size(STACK_BYTES).build().unwrap()
 }
 
 impl Trial<'_> {
@@ -79,7 +79,8 @@ impl Trial<'_> {
         let (cut, filters) = (planner.cut(&[backend])?, &thread_pool(1));
         let assignment =
             Assignment { backends: vec![backend], spare: None, filters, cut, notes: Vec::new() };
-        let task = Task { program, extent, volumes: 1, region: self.region.clone() };
+        let task =
+            Task { program, extent, volumes: 1, region: self.region.clone(), extra_staging: 0 };
         let outcome = assignment.run(&task, ports, filters, &())?;
         Ok((written.iter().map(|voxel| voxel.expect("never written")).collect(), outcome))
     }

@@ -6,8 +6,8 @@ use crate::{
     volume::{Extent, ReadPlan, Region, Reorientation, Source, X, Y, Z, extent_of, whole},
 };
 
-pub struct Reoriented {
-    source: Box<dyn Source>,
+pub struct Reoriented<'a> {
+    source: Box<dyn Source + 'a>,
     /// That of the result.
     extent: Extent,
     way: Reorientation,
@@ -16,8 +16,8 @@ pub struct Reoriented {
     cache_bytes: usize,
 }
 
-impl Reoriented {
-    pub fn new(source: Box<dyn Source>, stored: Extent, way: Reorientation) -> Self {
+impl<'a> Reoriented<'a> {
+    pub fn new(source: Box<dyn Source + 'a>, stored: Extent, way: Reorientation) -> Self {
         Self { source, extent: way.extent(stored), way, copy: None, cache_bytes: 0 }
     }
 
@@ -46,7 +46,7 @@ impl Reoriented {
     }
 }
 
-impl Source for Reoriented {
+impl Source for Reoriented<'_> {
     fn read(&mut self, _volume: usize, region: &Region, into: &mut [u8]) -> Result<()> {
         if self.copy.is_none() && self.is_permuted() {
             self.copy = Some(self.permuted_copy()?);

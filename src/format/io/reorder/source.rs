@@ -63,12 +63,12 @@ impl DecodedCopy {
 }
 
 impl ReorderedSource {
-    pub fn new(decoder: Box<dyn Decoder>, layout: Layout, out_of_order: bool) -> Self {
+    pub fn new(decoder: Box<dyn Decoder>, layout: Layout) -> Self {
         let extent = layout.extent();
         let plan = ReadPlan {
             region: whole(extent),
             band: [extent[X], extent[Y]],
-            is_in_order: !out_of_order,
+            is_in_order: true,
             cache_bytes: limits::BUFFER_BYTES,
         };
         Self { decoder, layout, cache: cache_for(&plan), plan, copy: None }

@@ -1,0 +1,116 @@
+//! The two ends of a job: files, or the caller's own sources and sinks.
+
+use std::path::Path;
+
+use super::options::Options;
+use crate::{
+    error::{Error, Result},
+    format::{self, Location, OpenInput, ReadOptions},
+    spec::json::pretty,
+    volume::{Extent, SampleType, Sink, Source},
+};
+
+/// What a job reads: a file, an array (with `From`), or any [`Source`].
+pub struct Input<'a> {
+    pub(super) opened: OpenInput<'a>,
+    /// None unless it is a file or standard input.
+    pub(super) location: Option<Location>,
+    pub(super) mask: Option<Box<Input<'a>>>,
+}
+
+impl<'a> Input<'a> {
+    /// Reads the header of a file or of a folder of slices. The voxels are left for the job.
+    ///
+    /// ```
+    /// let input = volfilter::Input::open("testdata/sample.tif", &Default::default())?;
+    /// assert_eq!((input.extent(), input.volumes()), ([96, 80, 32], 1));
+    /// # Ok::<(), volfilter::Error>(())
+    /// ```
+    ///
+    /// Of the options, `axes`, `series` and `raw` apply.
+    pub fn open(path: impl AsRef<Path>, options: &Options) -> Result<Self> {
+        Self::at(&Location::Path(path.as_ref().into()), options).map_err(Error::without_flags)
+    }
+
+    #[doc(hidden)]
+    pub fn at(location: &Location, options: &Options) -> Result<Self> {
+        let Options { ref axes, series, raw, .. } = *options;
+        let opened = format::open(location, &ReadOptions { axes: axes.clone(), series, raw })?;
+        Ok(Self { opened, location: Some(location.clone()), mask: None })
+    }
+
+    /// This many volumes of `extent`, each of which is filtered on its own.
+    pub fn from_source(
+        source: impl Source + 'a,
+        extent: Extent,
+        volumes: usize,
+        sample: SampleType,
+    ) -> Self {
+        let opened = OpenInput::bare(Box::new(source), extent, volumes, sample);
+        Self { opened, location: None, mask: None }
+    }
+
+    /// Confines the filter to the non-zero voxels of one volume, in place of the filter's own mask.
+    #[must_use]
+    pub fn masked(self, mask: impl Into<Input<'a>>) -> Self {
+        Self { mask: Some(Box::new(mask.into())), ..self }
+    }
+
+    /// The size of each volume along x, y and z.
+    pub fn extent(&self) -> Extent {
+        self.opened.header.extent()
+    }
+
+    /// One for each channel, colour sample and time point.
+    pub fn volumes(&self) -> usize {
+        self.opened.header.volumes()
+    }
+
+    /// The type of the voxels as they are stored.
+    pub fn sample_type(&self) -> SampleType {
+        self.opened.header.sample
+    }
+
+    /// What a user should be told, such as a doubt about the axes.
+    pub fn notes(&self) -> &[String] {
+        &self.opened.notes
+    }
+
+    #[doc(hidden)]
+    pub fn description(&self) -> format::Description {
+        self.opened.header.describe()
+    }
+
+    /// The header as `volfilter info --json` prints it, with axes, geometry, scale and notes.
+    pub fn to_json(&self) -> String {
+        let mut facts = serde_json::json!(self.description());
+        facts["extent"] = self.extent().to_vec().into();
+        facts["notes"] = self.opened.notes.clone().into();
+        pretty(&facts)
+    }
+
+    pub(super) fn name(&self, unnamed: &str) -> String {
+        self.location.as_ref().map_or(unnamed.into(), |it| it.name("standard input"))
+    }
+}
+
+/// What a job writes: a file, an array (with `From`), or any [`Sink`].
+pub struct Output<'a>(pub(super) Target<'a>);
+
+pub(super) enum Target<'a> {
+    File(Location),
+    /// With the type that it needs, if it needs one.
+    Sink(Box<dyn Sink + 'a>, Option<SampleType>),
+}
+
+impl<'a> Output<'a> {
+    /// A file, or a folder if the name ends in `/`. It appears only once it is whole.
+    pub fn file(path: impl AsRef<Path>) -> Self {
+        Self(Target::File(Location::Path(path.as_ref().into())))
+    }
+
+    /// A sink that takes real-world values in `sample`, or else in the filter's output type.
+    pub fn from_sink(sink: impl Sink + 'a, sample: Option<SampleType>) -> Self {
+        Self(Target::Sink(Box::new(sink), sample))
+    }
+}

@@ -1,0 +1,131 @@
+//! The file, folder or shard's part that a job writes, and what may stand in its way.
+
+use std::path::Path;
+
+use super::{
+    guard::{Inputs, check_distinct},
+    request::Request,
+    shard::part::{Origin, Part},
+};
+use crate::{
+    error::{Error, Result},
+    format::{
+        self, AtomicFile, Compression, Destination, Header, Location, OpenInput, Share,
+        WriteOptions,
+    },
+    volume::{Sink, Z},
+};
+
+/// The format and the container that an output's name and the options ask for.
+pub fn destination(
+    request: &Request,
+    from: Option<&Location>,
+    to: &Location,
+    input: &Header,
+) -> Result<Destination> {
+    let (format, compression) = (request.options.format, request.options.compression);
+    // A batch may mix formats, and its outputs have their inputs' names, with whatever ending.
+    let fallback = match format {
+        None if request.is_batch => Some(input.format()),
+        // --format spoke of the `-` that is the input.
+        Some(format) if format == input.format() && from == Some(&Location::Standard) => None,
+        _ => format,
+    };
+    let is_spared =
+        request.is_batch && !format.unwrap_or(input.format()).profile().takes_compression;
+    let compression = if is_spared { Compression::None } else { compression };
+    let resolve = |format| Destination::resolve(to, input, format, compression);
+    resolve(format).or_else(|error| resolve(fallback).or(Err(error)))
+}
+
+pub struct JobFile {
+    destination: Destination,
+    /// What this job writes: the output, or a part of it.
+    pub location: Location,
+    pub write: WriteOptions,
+    part: Option<Part>,
+    /// The output's folder is made if it is missing.
+    makes_folders: bool,
+}
+
+impl JobFile {
+    /// `write` describes the whole output, of which a shard takes its share. It is refused if it
+    /// is one of the files that the job reads.
+    pub fn new(
+        request: &Request,
+        (input, mask): (&OpenInput, Option<&OpenInput>),
+        (to, destination): (&Location, Destination),
+        mut write: WriteOptions,
+    ) -> Result<Self> {
+        let Request { shard, also_read, also_written, is_batch, .. } = request;
+        let mut part = None;
+        if let Some(shard) = *shard {
+            if destination.is_stream() {
+                return Err(Error::Usage("--shard needs a file or a folder as its output".into()));
+            }
+            let origin = Origin::new(request, (input, mask, &destination), &write)?;
+            let all_planes = write.region[Z].clone();
+            write.region[Z] = shard.share_of(&all_planes);
+            write.share = Some(Share { all_planes, job: origin.checksum() });
+            let file = to.path().filter(|_| !destination.is_folder());
+            part = file.map(|file| Part::new(file, shard, origin));
+        }
+
+        let of_mask = mask.iter().flat_map(|mask| &mask.files);
+        let inputs = Inputs::new(input.files.iter().chain(of_mask).chain(also_read));
+        let mut outputs = destination.files(&input.header, &write);
+        outputs.extend(part.as_ref().map(|part| part.path.clone()));
+        match to.path() {
+            Some(folder) if destination.is_folder() => inputs.protect_from_folder(folder)?,
+            None if cfg!(unix) => outputs.push("/dev/stdout".into()),
+            _ => {}
+        }
+        outputs.iter().chain(also_written).try_for_each(|output| inputs.protect_from(output))?;
+        check_distinct(also_written, &outputs)?;
+
+        let location = part.as_ref().map_or(to.clone(), |part| Location::Path(part.path.clone()));
+        Ok(Self { destination, location, write, part, makes_folders: *is_batch })
+    }
+
+    /// Whether an earlier run wrote it.
+    pub fn is_done(&self, input: &Header) -> bool {
+        match &self.part {
+            Some(part) => part.is_written(),
+            None => self.destination.is_complete(input, &self.write),
+        }
+    }
+
+    /// Refuses an output that is in the way. Returns notes on the files that the run will delete.
+    pub fn claim(&mut self, input: &Header) -> Result<Vec<String>> {
+        let Self { destination, location, write, .. } = self;
+        // A part or an empty file that `is_done` did not accept is stale.
+        let is_empty = |path: &Path| path.metadata().is_ok_and(|it| it.is_file() && it.len() == 0);
+        let is_stale = self.part.is_some() || location.path().is_some_and(is_empty);
+        let notes;
+        (write.leftovers, notes) = destination.leftovers(input, write);
+        write.policy.replace |= write.resumes && is_stale;
+        destination.check(input, write)?;
+        let file = location.path().filter(|_| !destination.is_folder());
+        // In a folder that is yet to be made, nothing is in the way.
+        let file = file.filter(|file| !self.makes_folders || format::parent_of(file).exists());
+        file.map_or(Ok(()), |file| AtomicFile::check(file, write.policy.replace))?;
+        Ok(notes)
+    }
+
+    /// Adds to `notes` what the format loses. A shard with no slices of a folder has no sink.
+    pub fn create(&self, input: &Header, notes: &mut Vec<String>) -> Result<Option<Box<dyn Sink>>> {
+        let parent = self.location.path().and_then(Path::parent);
+        if let Some(folder) = parent.filter(|_| self.makes_folders) {
+            format::create_folders(folder, self.write.policy)?;
+        }
+        if let Some(part) = &self.part {
+            return part.create(self.write.policy).map(Some);
+        }
+        if self.write.region[Z].is_empty() {
+            return Ok(None);
+        }
+        let output = format::create(&self.destination, input, &self.write)?;
+        notes.extend(output.notes);
+        Ok(Some(output.sink))
+    }
+}
