@@ -68,6 +68,7 @@ fn blocks_fit_the_largest_image_in_a_buffer_too() {
 }
 
 #[test]
+#[ignore = "a sweep, which .ci/run does"]
 fn smaller_groups_give_the_same_bytes() {
     let Some(trial) = Trial::on(&Volume::noise("u16", [37, 5, 3])) else { return };
     let small = "run 'median --size 3 | median --size 5 | min --size 3'";
@@ -110,6 +111,7 @@ fn the_faster_gpu_is_chosen_whatever_its_maker_calls_a_compute_unit() {
 }
 
 #[test]
+#[ignore = "a sweep, which .ci/run does"]
 fn flushed_denormals_change_no_exact_filter() {
     // Of both signs, from the least denormal to well past the least normal value.
     let tiny = |noise: f64| (noise - 15000.0) * 2f64.powi(noise as i32 % 8 * 6 - 157);
