@@ -63,7 +63,11 @@ impl JobFile {
             if destination.is_stream() {
                 return Err(Error::Usage("--shard needs a file or a folder as its output".into()));
             }
-            let origin = Origin::new(request, (input, mask, &destination), &write)?;
+            let origin = Origin::new(
+                (&request.filter, &request.options),
+                (input, mask, &destination),
+                &write,
+            )?;
             let all_planes = write.region[Z].clone();
             write.region[Z] = shard.share_of(&all_planes);
             write.share = Some(Share { all_planes, job: origin.checksum() });

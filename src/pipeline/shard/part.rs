@@ -22,7 +22,8 @@ use crate::{
         AtomicFile, CommitPolicy, Compression, Destination, Format, Header, Layout, OpenInput,
         WriteOptions,
     },
-    pipeline::request::Request,
+    pipeline::options::Options,
+    spec::Filter,
     volume::{Extent, Region, SampleType, Scale, Sink, Spacing, extent_of, planes_of, voxel_count},
 };
 
@@ -64,7 +65,7 @@ struct Crop {
 impl Origin {
     /// `whole` describes the output of all shards together.
     pub fn new(
-        Request { filter, options, .. }: &Request,
+        (filter, options): (&Filter, &Options),
         (input, mask, destination): (&OpenInput, Option<&OpenInput>, &Destination),
         whole: &WriteOptions,
     ) -> Result<Self> {

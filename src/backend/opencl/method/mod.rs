@@ -1,10 +1,14 @@
 //! Chooses how a device computes a step: the source to build, its table, and the launches.
 
+mod bit_planes;
+mod histograms;
+mod network;
 mod selection;
 mod source;
 mod stencil;
+mod sweep;
 
-use self::{selection::Sweep, source::KernelSource};
+use self::{source::KernelSource, sweep::Sweep};
 use super::device::{DeviceInfo, OpenDevice};
 use crate::{
     error::{Error, Result},

@@ -44,7 +44,7 @@ pub fn add_to(
     source.define("BATCH", BATCH);
     source.define("TEAMS", teams);
     source.define("BIN_BITS", bin_bits);
-    source.include(include_str!("../../../../../kernels/histogram.cl"));
+    source.include(include_str!("../../../../kernels/histogram.cl"));
     let cost = (1000 + 40 * runs) * (2 + step.input.bits() / 4);
     let (tile, group) = ([LINE, 1, 1], [LINE, teams, 1]);
     draft.launches.push(Launch {

@@ -35,7 +35,7 @@ pub fn add_to(draft: &mut Draft, selection: &Selection, tile: Extent) {
     draft.source.define("EACH_TAP(F)", taps.collect::<String>());
     draft.source.define("NETWORK", steps.collect::<String>());
     draft.source.per_axis("TILE", tile);
-    draft.source.include(include_str!("../../../../../kernels/network.cl"));
+    draft.source.include(include_str!("../../../../kernels/network.cl"));
     let group = [tile[X], tile[Y], 1];
     draft.launches.push(Launch {
         kernel: "select_by_network",

@@ -2,14 +2,13 @@
 //! network, bit-sliced radix selection while the candidates fit in registers, a sorted sweep while
 //! a tile can be sorted, and sliding histograms.
 
-mod bit_planes;
-mod histograms;
-mod network;
-mod sweep;
-
-use self::bit_planes::Patch;
-pub use self::sweep::Sweep;
-use super::{Draft, source::KernelSource};
+use super::{
+    Draft,
+    bit_planes::{self, Patch},
+    histograms, network,
+    source::KernelSource,
+    sweep::{self, Sweep},
+};
 use crate::{
     backend::opencl::device::DeviceInfo,
     error::Result,
@@ -38,7 +37,7 @@ pub fn draft(
         source.flag("REPLACES_ABOVE", test.above);
         source.flag("REPLACES_BELOW", test.below);
     }
-    source.include(include_str!("../../../../../kernels/selection.cl"));
+    source.include(include_str!("../../../../kernels/selection.cl"));
 
     let sweep = Sweep::fitting(step, device);
     // On an H100, the sweep overtakes the bit planes at this size for wide keys.

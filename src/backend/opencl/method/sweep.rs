@@ -95,8 +95,8 @@ impl Sweep {
         source.define("SEGMENT", self.segment);
         source.define("CHUNK", CHUNK);
         source.define("DIGITS", footprint.count().max(CHUNK).ilog2() + 1);
-        source.include(include_str!("../../../../../kernels/tile_sort.cl"));
-        source.include(include_str!("../../../../../kernels/sweep.cl"));
+        source.include(include_str!("../../../../kernels/tile_sort.cl"));
+        source.include(include_str!("../../../../kernels/sweep.cl"));
         let (group, voxels) = ([tile[Y] * tile[Z], 1, 1], voxel_count(padded));
         for (kernel, cost) in [
             ("sort_tiles", 500 * voxels / voxel_count(tile)),

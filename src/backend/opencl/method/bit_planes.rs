@@ -88,7 +88,7 @@ impl Patch {
         // On an H100, this many carry-save adders balance popcounts against logic instructions.
         source.define("ADDERS", (self.window_words() * 9 / 20).saturating_sub(3));
         source.flag("TAKES_PTX", device.platform == "NVIDIA CUDA");
-        source.include(include_str!("../../../../../kernels/bit_planes.cl"));
+        source.include(include_str!("../../../../kernels/bit_planes.cl"));
         let (tile, group) = (self.tile, [self.items, 1, 1]);
         draft.launches.push(Launch {
             kernel: "select_by_bit_planes",
