@@ -1,16 +1,18 @@
-"""Writes the small TIFF and NIfTI files in testdata/files, and what reading each must give.
+"""Writes the small files in testdata/files, and what reading each must give.
 
 The expected voxels are the arrays that were handed to tifffile and nibabel, kept as a CRC in
-files/expected.json. Needs numpy, tifffile, imagecodecs and nibabel.
+files/expected.json. Needs numpy, tifffile, imagecodecs, nibabel, mrcfile and tiffcp.
 """
 
 import gzip
 import json
 import shutil
+import subprocess
 import zlib
 from pathlib import Path
 from typing import Any
 
+import mrcfile
 import nibabel as nib
 import numpy as np
 import tifffile
@@ -236,6 +238,32 @@ def nifti() -> None:
     expected["MEMBERS.NII.GZ"] = expected["padded.nii"] = expected["nan.nii"]
 
 
+def image_codecs() -> None:
+    options = {"compression": "webp", "compressionargs": {"lossless": True}}
+    tiff("webp.tif", noise((2, *IMAGE, 3), "u1"), "zyxs", rowsperstrip=8, **options)
+    # WebP may change the colours of transparent pixels.
+    tiff("webp_tiles.tif", noise((*IMAGE, 4), "u1") | 1, "yxs", tile=(16, 16), **options)
+    # tifffile cannot write it.
+    bits, plain = noise((2, *IMAGE), "u1", 1), FOLDER / "bits.tif"
+    tifffile.imwrite(plain, bits.astype(bool), photometric="miniswhite", metadata=None)
+    subprocess.run(["tiffcp", "-c", "g4", "-r", "8", plain, FOLDER / "fax4.tif"], check=True)
+    plain.unlink()
+    expect("fax4.tif", bits, "zyx")
+
+
+def mrc() -> None:
+    """For tests/conformance.py, which reads them with mrcfile."""
+    for name, dtype, shape in [("half.mrc", "f2", (4,)), ("stack.map", ">i2", (2, 4))]:
+        data = noise((*shape, *SMALL), dtype[-2:]).astype(dtype)
+        with mrcfile.new(FOLDER / name, data) as file:
+            file.voxel_size = (1.5, 2.0, 4.0)
+            file.header.origin = (-3.0, 0.0, 8.0)
+            file.header.label[0] = "In place of the date"
+    plain = FOLDER / "stack.map"
+    (FOLDER / "stack.map.gz").write_bytes(gzip.compress(plain.read_bytes(), mtime=0))
+    plain.unlink()
+
+
 def main() -> None:
     shutil.rmtree(FOLDER, ignore_errors=True)
     FOLDER.mkdir()
@@ -243,6 +271,8 @@ def main() -> None:
     colours()
     flavours()
     nifti()
+    image_codecs()
+    mrc()
     lines = [f"{json.dumps(name)}: {json.dumps(facts)}" for name, facts in expected.items()]
     (FOLDER / "expected.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
 

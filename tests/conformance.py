@@ -1,14 +1,16 @@
-"""Holds volfilter against tifffile, nibabel and SciPy on every volume under a folder.
+"""Holds volfilter against tifffile, nibabel, mrcfile and SciPy on every volume under a folder.
 
-Each is filtered with `median --size 3`. The output must equal SciPy's answer on what tifffile or
-nibabel reads, and must open in them with the input's axes, spacing and header. TIFF outputs, also
-compressed ones, are opened with tiffinfo and real ImageJ where those are installed. A file may be
-refused only if the libraries cannot read it either, or for a compression that docs/files.md lists
-as unsupported. Needs numpy, scipy, tifffile, imagecodecs and nibabel.
+Each is filtered with `median --size 3`. The output must equal SciPy's answer on what those
+libraries read, and must open in them with the input's axes, spacing and header. MRC outputs must
+pass mrcfile's validation. TIFF outputs, also compressed ones, are opened with tiffinfo and real
+ImageJ where those are installed. A file may be refused only if the libraries cannot read it either,
+or for a compression that docs/files.md lists as unsupported. Needs numpy, scipy, tifffile,
+imagecodecs, nibabel and mrcfile.
 """
 
 import argparse
 import gzip
+import io
 import logging
 import os
 import re
@@ -23,6 +25,7 @@ from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
+import mrcfile
 import nibabel as nib
 import numpy as np
 import tifffile
@@ -34,8 +37,10 @@ HERE = Path(__file__).parent
 IMAGEJ = Path(os.environ.get("IMAGEJ_JAR", "/usr/share/java/ij.jar"))
 TIFF_ENDINGS = (".tif", ".tiff")
 NIFTI_ENDINGS = (".nii", ".nii.gz", ".hdr", ".img")
+MRC_ENDINGS = tuple(f".{it}{gz}" for it in ("mrc", "map", "rec", "st", "ccp4") for gz in ("", ".gz"))
+ENDINGS = TIFF_ENDINGS + NIFTI_ENDINGS + MRC_ENDINGS
 JPEG = 7
-COMPRESSIONS = {1, 5, JPEG, 8, 32773, 32946, 34926, 50000}
+COMPRESSIONS = {1, 4, 5, JPEG, 8, 32773, 32946, 34926, 34927, 50000, 50001}
 # Decoders may round the transform and the colour conversion differently.
 JPEG_TOLERANCE = 3
 OME_FACTS = ("Name", "PhysicalSize", "TimeIncrement", "Position", "DeltaT", "ExposureTime", "Color")
@@ -107,6 +112,24 @@ def read_nifti(path: Path) -> Volume:
     return Volume(data, axes, {"header": header.binaryblock, "extensions": extensions})
 
 
+def read_mrc(path: Path) -> Volume:
+    with mrcfile.open(path) as file:
+        kept = "nxstart nystart nzstart mx my mz cella cellb mapc mapr maps ispg origin"
+        facts = {name: file.header[name].tolist() for name in kept.split()}
+        facts |= {"labels": file.get_labels(), "extended": file.extended_header.tobytes()}
+        data = file.data.astype("f4" if file.header.mode == 12 else file.data.dtype)
+    return Volume(data, "QZYX"[-data.ndim :], facts)
+
+
+def validate_mrc(path: Path) -> None:
+    complaints = io.StringIO()
+    if not mrcfile.validate(path, print_file=complaints):
+        raise Mismatch(complaints.getvalue())
+    with mrcfile.open(path) as file:
+        if file.header.rms < 0 and np.isfinite(file.data).all():
+            raise Mismatch("the statistics are marked as unknown")
+
+
 def slices_in(folder: Path) -> list[Path]:
     """The folder's files in numeric order, if they are one numbered sequence of TIFFs."""
     files = [path for path in folder.iterdir() if path.name.lower().endswith(TIFF_ENDINGS)]
@@ -116,6 +139,8 @@ def slices_in(folder: Path) -> list[Path]:
 
 
 def read(path: Path) -> Volume:
+    if path.name.lower().endswith(MRC_ENDINGS):
+        return read_mrc(path)
     if not path.is_dir():
         return read_tiff(path) if path.name.lower().endswith(TIFF_ENDINGS) else read_nifti(path)
     slices = slices_in(path)
@@ -191,6 +216,8 @@ def check(binary: str, path: Path, outputs: Path) -> str:
         # tifffile gives no letter of its own to the axis that runs through the files.
         expected.axes = read(outputs / name).axes[0] + expected.axes[1:]
     compare(expected, read(outputs / name), tolerance)
+    if name.lower().endswith(MRC_ENDINGS):
+        validate_mrc(outputs / name)
     for compression in ["lzw", "deflate", "zstd"] if is_tiff else []:
         if failure := run(f"{compression}.tif", "--compress", compression).returncode:
             raise Mismatch(f"--compress {compression} ends with status {failure}")
@@ -202,7 +229,7 @@ def inputs_under(folder: Path) -> Iterator[Path]:
     for path in [folder, *sorted(folder.rglob("*"))]:
         if path.is_dir():
             yield from [path] if slices_in(path) else []
-        elif path.name.lower().endswith(TIFF_ENDINGS + NIFTI_ENDINGS) and path.name[0] != ".":
+        elif path.name.lower().endswith(ENDINGS) and path.name[0] != ".":
             yield path
 
 

@@ -8,12 +8,13 @@ use std::{
 use crate::error::{Error, Result};
 
 #[cfg(unix)]
-pub type Identity = (u64, u64);
+type Identity = (u64, u64);
 #[cfg(not(unix))]
-pub type Identity = PathBuf;
+type Identity = PathBuf;
 
 /// What all names of one file or folder share. Pipes and devices have none, as they hold no data.
-pub fn identity(path: &Path) -> Option<Identity> {
+/// A handle of `same_file` would keep each of thousands of slices open.
+fn identity(path: &Path) -> Option<Identity> {
     let _found = path.metadata().ok().filter(|found| found.is_file() || found.is_dir())?;
     #[cfg(unix)]
     {

@@ -106,3 +106,17 @@ fn binned_slices_are_numbered_anew() {
     assert_eq!(names("flat/", [2, 2, 1]), ["scan_0001.tif", "scan_0002.tif"]);
     assert_eq!(names("deep/", [2, 2, 2]), ["slice_0001.tif", "slice_0002.tif"]);
 }
+
+#[test]
+fn origin_direction_and_time_step_are_described() {
+    let nifti = Loaded::from(fixture("scaled.nii")).header.describe();
+    assert_eq!((nifti.origin, nifti.time_step), (Some([-1.0, -2.0, -3.0]), None));
+    let length = (0.25 + 0.0625 + 9.0_f64).sqrt();
+    let rows = [[1.0, 0.0, 0.5 / length], [0.0, 1.0, 0.25 / length], [0.0, 0.0, 3.0 / length]];
+    assert_eq!(nifti.direction, Some(rows));
+    let imagej = Loaded::from(fixture("imagej_hyperstack.tif")).header.describe();
+    assert_eq!((imagej.origin, imagej.direction, imagej.time_step), (None, None, Some(30.0)));
+    let placed =
+        Forged::new().described("ImageJ=1\nunit=um\nyorigin=6\n").set(282, &[4]).set(283, &[4]);
+    assert_eq!(Loaded::from(placed.file()).header.describe().origin, Some([0.0, -1.5, 0.0]));
+}

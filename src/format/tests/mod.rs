@@ -11,6 +11,7 @@ mod metadata;
 mod mrc;
 mod mutations;
 mod orders;
+mod other_readers;
 #[cfg(unix)]
 mod pipes;
 mod regions;

@@ -1,8 +1,8 @@
 //! Spacing, from and to resolution tags and the words that descriptions use for units.
 
-use super::tag::{
-    Tag, kind, {self},
-};
+use tiff::tags::Type;
+
+use super::tag::{self, Tag};
 use crate::{
     format::{entry::header_patch::HeaderPatch, header::positive},
     volume::{
@@ -97,7 +97,7 @@ pub fn binned_tags(resolution: &[Tag], patch: &HeaderPatch) -> Vec<Tag> {
         // A screen's resolution stays, since a part of it would pass for a calibration.
         patch.input.spacing.steps[axis].filter(|_| patch.bin[axis] > 1)?;
         let pixels = tag.real()? / patch.bin[axis] as f64;
-        Some(Tag::new(tag.code, kind::RATIONAL, nearest_fraction(pixels)))
+        Some(Tag::new(tag.code, Type::RATIONAL, nearest_fraction(pixels)))
     };
     let tags: Vec<_> = resolution.iter().map(|tag| binned(tag).unwrap_or(tag.clone())).collect();
     // Half of 600 dpi would pass for a printer's.
@@ -110,7 +110,7 @@ pub fn moved_position(tag: &Tag, resolution: &[Tag], patch: &HeaderPatch) -> Opt
     let axis = [X, Y].into_iter().find(|&it| tag.code == [tag::X_POSITION, tag::Y_POSITION][it])?;
     let skipped = Some(patch.region[axis].start * patch.bin[axis]).filter(|&count| count > 0)?;
     let position = tag.real()? + skipped as f64 * pixel_size(resolution).0[axis]?;
-    Some(Tag::new(tag.code, kind::RATIONAL, nearest_fraction(position)))
+    Some(Tag::new(tag.code, Type::RATIONAL, nearest_fraction(position)))
 }
 
 /// Pixels per unit of the spacing, for a description that names that unit.
@@ -129,7 +129,7 @@ pub fn tags_in_centimetres(spacing: &Spacing) -> Vec<Tag> {
 fn resolution_tags(spacing: &Spacing, units_per_tag_unit: f64, tag_unit: u64) -> Vec<Tag> {
     let along = |code, axis: usize| {
         let pixels = spacing.steps[axis].map_or(1.0, |step| units_per_tag_unit / step);
-        Tag::new(code, kind::RATIONAL, nearest_fraction(pixels))
+        Tag::new(code, Type::RATIONAL, nearest_fraction(pixels))
     };
     vec![
         along(tag::X_RESOLUTION, 0),

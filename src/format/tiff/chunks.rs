@@ -10,7 +10,8 @@ use std::{
 use positioned_io::ReadAt;
 
 use super::{
-    compression::{self, Codec, Decompressor, JpegShape, SMALL_CHUNK},
+    compression::{self, ChunkShape, Codec, Decompressor, SMALL_CHUNK},
+    fax_and_webp,
     page::{Chunk, Page},
 };
 use crate::{
@@ -199,19 +200,22 @@ impl Page {
         let skipped = (rows.start * self.rows.stored_bytes()) as u64;
         let mut data = ChunkBytes { page: self, left: offset + skipped..offset + length };
         let needed = rows.len() * self.rows.stored_bytes();
-        if self.codec != Codec::Jpeg {
+        if !self.codec.is_for_images() {
             return Ok(Decompressor::new(self.codec, data, length, needed, whole));
         }
-        let shape = JpegShape {
+        let shape = ChunkShape {
             tables: &self.jpeg_tables,
             width: self.size[0],
             most_rows: self.size[1] * self.size[2],
             samples: self.rows.samples_per_pixel,
             is_ycbcr: self.is_ycbcr,
         };
-        let mut jpeg = vec![0; length as usize];
-        data.read_exact(&mut jpeg)?;
-        let pixels = io::Cursor::new(compression::decode_jpeg(&jpeg, &shape)?);
+        let mut image = vec![0; length as usize];
+        data.read_exact(&mut image)?;
+        let pixels = io::Cursor::new(match self.codec {
+            Codec::Jpeg => compression::decode_jpeg(&image, &shape)?,
+            codec => fax_and_webp::decode(codec, &image, &shape, rows.len())?,
+        });
         Ok(Decompressor::new(self.codec, pixels, length, needed, whole))
     }
 }

@@ -2,15 +2,13 @@
 
 use std::io;
 
+use tiff::tags::{ExtraSamples::*, PhotometricInterpretation::*, Type};
+
 use super::{
     Flavour, Metadata, calibration,
     form::Form,
     imagej, ome, plain, shaped,
-    tag::{
-        Tag, kind,
-        photometric::*,
-        {self},
-    },
+    tag::{self, Tag},
 };
 use crate::{
     format::{
@@ -219,7 +217,7 @@ fn colour_tags(
     notes: &mut Vec<String>,
 ) -> Vec<Tag> {
     let own = own.filter(|own| own.form.samples == form.samples).map_or(&[][..], |own| &own.colour);
-    let meaning = tag::find(own, tag::PHOTOMETRIC).and_then(|tag| tag.numbers().next());
+    let meaning = tag::photometric(own);
     let palette = tag::find(own, tag::COLOUR_MAP);
     let widened =
         palette.filter(|_| !patch.alters_values()).and_then(|map| widen_palette(map, form.bits));
@@ -227,26 +225,26 @@ fn colour_tags(
         notes.push(format!("the palette does not fit {}, and is left out", patch.output.sample));
     }
     let (meaning, colours) = match meaning {
-        Some(PALETTE) if widened.is_some() => (PALETTE, 1),
-        Some(grey @ (MIN_IS_WHITE | MIN_IS_BLACK)) => (grey, 1),
-        Some(SEPARATED) if form.samples >= 4 => (SEPARATED, 4),
-        Some(space @ (RGB | YCBCR | LAB)) if form.samples >= 3 => (space, 3),
+        Some(RGBPalette) if widened.is_some() => (RGBPalette, 1),
+        Some(grey @ (WhiteIsZero | BlackIsZero)) => (grey, 1),
+        Some(CMYK) if form.samples >= 4 => (CMYK, 4),
+        Some(space @ (RGB | YCbCr | CIELab)) if form.samples >= 3 => (space, 3),
         _ if matches!(form.samples, 3 | 4) => (RGB, 3),
-        _ => (MIN_IS_BLACK, 1),
+        _ => (BlackIsZero, 1),
     };
-    let mut tags = vec![Tag::short(tag::PHOTOMETRIC, meaning)];
+    let mut tags = vec![Tag::short(tag::PHOTOMETRIC, meaning.to_u16().into())];
     tags.extend(widened);
-    if meaning == YCBCR {
-        tags.push(Tag::new(tag::YCBCR_SUBSAMPLING, kind::SHORT, [1, 1]));
+    if meaning == YCbCr {
+        tags.push(Tag::new(tag::YCBCR_SUBSAMPLING, Type::SHORT, [1, 1]));
     }
     if form.samples > colours {
-        const UNASSOCIATED_ALPHA: u64 = 2;
         let extras = form.samples - colours;
         let kept = tag::find(own, tag::EXTRA_SAMPLES).filter(|tag| tag.numbers().count() == extras);
-        let usual = if meaning == RGB && own.is_empty() { UNASSOCIATED_ALPHA } else { 0 };
+        let is_alpha = meaning == RGB && own.is_empty();
+        let usual = if is_alpha { UnassociatedAlpha } else { Unspecified }.to_u16().into();
         tags.push(
             kept.cloned()
-                .unwrap_or_else(|| Tag::new(tag::EXTRA_SAMPLES, kind::SHORT, vec![usual; extras])),
+                .unwrap_or_else(|| Tag::new(tag::EXTRA_SAMPLES, Type::SHORT, vec![usual; extras])),
         );
     }
     tags
@@ -262,5 +260,5 @@ fn widen_palette(palette: &Tag, bits: u16) -> Option<Tag> {
     let padded = values
         .chunks(had)
         .flat_map(|ramp| ramp.iter().copied().chain(std::iter::repeat(0)).take(needs));
-    Some(Tag::new(tag::COLOUR_MAP, kind::SHORT, padded))
+    Some(Tag::new(tag::COLOUR_MAP, Type::SHORT, padded))
 }

@@ -5,6 +5,7 @@ use std::{
     ops::Range,
 };
 
+use tiff::tags::CompressionMethod as Method;
 use weezl::{BitOrder, LzwStatus};
 
 use crate::format::{
@@ -15,7 +16,8 @@ use crate::format::{
     },
 };
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
 pub enum Codec {
     None,
     Lzw,
@@ -23,40 +25,37 @@ pub enum Codec {
     PackBits,
     Zstd,
     Jpeg,
+    Fax4,
+    WebP,
 }
 
 impl Codec {
     pub fn from_code(code: u64) -> io::Result<Self> {
-        let name = match code {
-            1 => return Ok(Self::None),
-            5 => return Ok(Self::Lzw),
-            7 => return Ok(Self::Jpeg),
-            8 | 32946 => return Ok(Self::Deflate),
-            32773 => return Ok(Self::PackBits),
-            34926 | 50000 => return Ok(Self::Zstd),
-            2..=4 => "CCITT fax",
-            6 => "old-style JPEG",
-            33003..=33005 | 34712 => "JPEG 2000",
-            22610 | 34934 => "JPEG XR",
-            34887 => "LERC",
-            34925 => "LZMA",
-            34933 => "PNG",
-            34927 | 50001 => "WebP",
-            50002 | 52546 => "JPEG XL",
+        let name = match Method::from_u16_exhaustive(code.try_into().unwrap_or(0)) {
+            Method::None => return Ok(Self::None),
+            Method::LZW => return Ok(Self::Lzw),
+            Method::ModernJPEG => return Ok(Self::Jpeg),
+            Method::Deflate | Method::OldDeflate => return Ok(Self::Deflate),
+            Method::PackBits => return Ok(Self::PackBits),
+            Method::ZSTD | Method::Unknown(34926) => return Ok(Self::Zstd),
+            Method::Fax4 => return Ok(Self::Fax4),
+            Method::WebP | Method::Unknown(34927) => return Ok(Self::WebP),
+            Method::Huffman | Method::Fax3 => "CCITT Group 3",
+            Method::JPEG => "old-style JPEG",
+            Method::Unknown(33003..=33005 | 34712) => "JPEG 2000",
+            Method::Unknown(22610 | 34934) => "JPEG XR",
+            Method::Unknown(34887) => "LERC",
+            Method::Unknown(34925) => "LZMA",
+            Method::Unknown(34933) => "PNG",
+            Method::Unknown(50002 | 52546) => "JPEG XL",
             _ => "an unknown",
         };
         refuse!("{name} compression ({code}) is not supported; save it with deflate, LZW or zstd")
     }
 
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::None => "none",
-            Self::Lzw => "lzw",
-            Self::Deflate => "deflate",
-            Self::PackBits => "packbits",
-            Self::Zstd => "zstd",
-            Self::Jpeg => "jpeg",
-        }
+    /// Whether it codes pixels and not bytes, so that a chunk is decoded whole.
+    pub fn is_for_images(self) -> bool {
+        matches!(self, Self::Jpeg | Self::Fax4 | Self::WebP)
     }
 
     /// The most bytes that one stored byte can decode to.
@@ -67,6 +66,8 @@ impl Codec {
             Self::Deflate | Self::Jpeg => limits::DEFLATE_RATIO,
             Self::Lzw => 4096,
             Self::Zstd => 1 << 15,
+            Self::Fax4 => 1 << 16,
+            Self::WebP => 1 << 26,
         }
     }
 
@@ -77,7 +78,7 @@ impl Codec {
         const STATE: usize = 64 << 10;
         match self {
             Self::None => 0,
-            Self::Jpeg => 3 * whole,
+            _ if self.is_for_images() => 3 * whole,
             Self::Zstd if whole > SMALL_CHUNK => ZSTD_WINDOW.min(whole) + SMALL_CHUNK,
             _ => input_bytes(length) + STATE,
         }
@@ -116,7 +117,7 @@ pub struct Decompressor<'a> {
 
 impl<'a> Decompressor<'a> {
     /// The `length` bytes of `data` must give those that are `needed`, and may be padded to `whole`.
-    /// JPEG comes decoded.
+    /// The codecs for images come decoded.
     pub fn new(
         codec: Codec,
         data: impl Read + 'a,
@@ -126,7 +127,7 @@ impl<'a> Decompressor<'a> {
     ) -> Self {
         let data: Box<dyn Read> = Box::new(data);
         let (data, stream): (_, Box<dyn Read>) = match codec {
-            Codec::None | Codec::Jpeg => (None, data),
+            Codec::None | Codec::Jpeg | Codec::Fax4 | Codec::WebP => (None, data),
             _ => (Some(BufReader::with_capacity(input_bytes(length), data)), Box::new(io::empty())),
         };
         Self { codec, data, stream, made: 0, needed, whole }
@@ -167,7 +168,7 @@ impl<'a> Decompressor<'a> {
     /// Reads through the padding to the checksum.
     fn check_end(&mut self) -> io::Result<()> {
         let surplus = match self.codec {
-            Codec::None | Codec::Jpeg => return Ok(()),
+            Codec::None | Codec::Jpeg | Codec::Fax4 | Codec::WebP => return Ok(()),
             // Some writers leave out the end code, so that the padding decodes to one more string.
             Codec::Lzw => 4096,
             _ => 0,
@@ -189,7 +190,7 @@ impl<'a> Decompressor<'a> {
         if error.raw_os_error().is_some() {
             return error;
         }
-        let name = if self.codec == Codec::Lzw { "LZW" } else { self.codec.name() };
+        let name = if self.codec == Codec::Lzw { "LZW".into() } else { self.codec.to_string() };
         refusal(format!("its {name} data is damaged or truncated: {error}"))
     }
 }
@@ -268,8 +269,8 @@ impl<R: Read> Read for PackBits<R> {
     }
 }
 
-/// The size of a JPEG chunk, and how to read it.
-pub struct JpegShape<'a> {
+/// The size of a chunk that holds an image, and what JPEG needs to read it.
+pub struct ChunkShape<'a> {
     pub tables: &'a [u8],
     pub width: usize,
     pub most_rows: usize,
@@ -277,7 +278,7 @@ pub struct JpegShape<'a> {
     pub is_ycbcr: bool,
 }
 
-pub fn decode_jpeg(data: &[u8], shape: &JpegShape) -> io::Result<Vec<u8>> {
+pub fn decode_jpeg(data: &[u8], shape: &ChunkShape) -> io::Result<Vec<u8>> {
     use jpeg_decoder::{ColorTransform, PixelFormat};
     // The shared tables are a JPEG of their own: drop its end marker and the chunk's start marker.
     let whole = match (shape.tables.split_last_chunk::<2>(), data.get(2..)) {
@@ -308,12 +309,13 @@ pub fn decode_jpeg(data: &[u8], shape: &JpegShape) -> io::Result<Vec<u8>> {
 }
 
 pub fn code(compression: Compression) -> u64 {
-    match compression {
-        Compression::None => 1,
-        Compression::Lzw => 5,
-        Compression::Deflate => 8,
-        Compression::Zstd => 50000,
-    }
+    let method = match compression {
+        Compression::None => Method::None,
+        Compression::Lzw => Method::LZW,
+        Compression::Deflate => Method::Deflate,
+        Compression::Zstd => Method::ZSTD,
+    };
+    method.to_u16().into()
 }
 
 /// On scans, higher levels take several times as long for a few per cent.

@@ -11,12 +11,12 @@ use std::{
 
 use positioned_io::ReadAt;
 
+use tiff::tags::Type;
+
 use super::{
     form::Form,
     has_signature,
-    tag::{
-        Tag, Variant, kind, {self},
-    },
+    tag::{self, Tag, Variant},
 };
 use crate::format::io::{
     byte_order::ByteOrder,
@@ -173,7 +173,7 @@ impl Directory<'_> {
     /// The tag with those of its values that lie in `range`.
     fn values_in(&self, code: u16, range: Range<u64>) -> io::Result<Option<Tag>> {
         let Some(Entry { kind, count, value }) = self.entry(code) else { return Ok(None) };
-        let Some((width, numbers)) = kind::size(kind) else {
+        let Some((width, numbers)) = tag::value_size(kind) else {
             refuse!("tag {code} has the unknown type {kind}");
         };
         let length = |count: u64| count.saturating_mul((width * numbers) as u64);
@@ -195,7 +195,7 @@ impl Directory<'_> {
     /// Those of the tags that are there and sound. For tags that the voxels do not depend on.
     pub fn sound_tags(&self, codes: &[u16]) -> Vec<Tag> {
         let tags = codes.iter().filter_map(|&code| self.tag(code).ok().flatten());
-        tags.filter(|tag| !tag.bytes.is_empty() && tag.kind <= kind::DOUBLE).collect()
+        tags.filter(|tag| !tag.bytes.is_empty() && tag.kind <= Type::DOUBLE.to_u16()).collect()
     }
 
     /// The first `most` values of an integer tag; none if it is missing.

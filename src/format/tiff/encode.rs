@@ -6,9 +6,7 @@
 
 use std::{
     borrow::Cow,
-    io::{
-        BufWriter, Seek, SeekFrom, Write, {self},
-    },
+    io::{self, BufWriter, Seek, SeekFrom, Write},
     mem,
     path::PathBuf,
 };
@@ -16,9 +14,7 @@ use std::{
 use super::{
     compose::Composition,
     compression,
-    tag::{
-        Tag, Variant, {self},
-    },
+    tag::{self, Tag, Variant},
 };
 use crate::{
     error::Result,

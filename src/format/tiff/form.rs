@@ -3,12 +3,11 @@
 use std::{fmt, io};
 
 use serde::{Deserialize, Serialize};
+use tiff::tags::{SampleFormat, Type};
 
 use super::{
     directory::Directory,
-    tag::{
-        Tag, kind, {self},
-    },
+    tag::{self, Tag},
 };
 use crate::{
     format::{
@@ -18,10 +17,10 @@ use crate::{
     volume::SampleType::{self, *},
 };
 
-const UNSIGNED: u16 = 1;
-const SIGNED: u16 = 2;
-const FLOAT: u16 = 3;
-const UNDEFINED: u16 = 4;
+const UNSIGNED: u16 = SampleFormat::Uint.to_u16();
+const SIGNED: u16 = SampleFormat::Int.to_u16();
+const FLOAT: u16 = SampleFormat::IEEEFP.to_u16();
+const UNDEFINED: u16 = SampleFormat::Void.to_u16();
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Form {
@@ -90,7 +89,7 @@ impl Form {
     }
 
     pub fn tags(&self) -> Vec<Tag> {
-        let each = |code, value: u16| Tag::new(code, kind::SHORT, vec![value.into(); self.samples]);
+        let each = |code, value: u16| Tag::new(code, Type::SHORT, vec![value.into(); self.samples]);
         let mut tags = vec![
             Tag::long(tag::WIDTH, self.width),
             Tag::long(tag::HEIGHT, self.height),

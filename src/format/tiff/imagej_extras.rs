@@ -1,12 +1,11 @@
 //! ImageJ's binary metadata: slice labels, LUTs, display ranges, the info text and overlays.
 
 use serde::{Deserialize, Serialize};
+use tiff::tags::Type;
 
 use super::{
     directory::Directory,
-    tag::{
-        Tag, kind, {self},
-    },
+    tag::{self, Tag},
 };
 use crate::{
     format::{
@@ -48,7 +47,7 @@ impl Extras {
         let mut pieces =
             lengths.numbers().map(|length| rest.split_off(..usize::try_from(length).ok()?));
         let (magic, index) = pieces.next()??.split_at_checked(4)?;
-        if order.unsigned(magic) != u64::from(MAGIC) || lengths.kind != kind::LONG {
+        if order.unsigned(magic) != u64::from(MAGIC) || lengths.kind != Type::LONG.to_u16() {
             return None;
         }
         let block = |listed: &[u8]| {
@@ -113,10 +112,10 @@ impl Extras {
         let index: Vec<_> = [MAGIC].into_iter().chain(listed).flat_map(u32::to_le_bytes).collect();
         let pieces = || [&index].into_iter().chain(self.0.iter().flat_map(|(_, entries)| entries));
         vec![
-            Tag::new(tag::IMAGEJ_BYTE_COUNTS, kind::LONG, pieces().map(|piece| piece.len() as u64)),
+            Tag::new(tag::IMAGEJ_BYTE_COUNTS, Type::LONG, pieces().map(|piece| piece.len() as u64)),
             Tag {
                 code: tag::IMAGEJ_EXTRAS,
-                kind: kind::BYTE,
+                kind: Type::BYTE.to_u16(),
                 bytes: pieces().flatten().copied().collect(),
             },
         ]

@@ -1,7 +1,7 @@
 //! TIFF and BigTIFF: plain, ImageJ, OME and tifffile's own flavour.
 //!
-//! Directories are read and written here and not by the `tiff` crate, which cannot write to a
-//! pipe, nor keep uncompressed planes in one piece as ImageJ needs them.
+//! Codes come from the `tiff` crate. Directories are read and written here, since the crate refuses
+//! some pages that real files have, and cannot write to a pipe.
 
 mod calibration;
 mod chunks;
@@ -10,6 +10,7 @@ mod compression;
 mod decode;
 mod directory;
 mod encode;
+mod fax_and_webp;
 mod form;
 mod imagej;
 mod imagej_extras;
@@ -22,6 +23,7 @@ mod shaped;
 mod tag;
 mod xml;
 
+use ::tiff::tags::PhotometricInterpretation;
 pub use compose::Composition;
 pub use encode::create;
 pub use read::open;
@@ -94,9 +96,9 @@ impl FileFormat for Entry {
 
     fn annotate(&self, header: &mut Header) {
         let Some(own) = header.native.get::<Metadata>() else { return };
-        let meaning = tag::find(&own.colour, tag::PHOTOMETRIC).and_then(|it| it.numbers().next());
+        let is_lab = tag::photometric(&own.colour) == Some(PhotometricInterpretation::CIELab);
         let samples = header.size(Axis::Sample);
-        if meaning == Some(tag::photometric::LAB) && samples >= 3 && samples == own.form.samples {
+        if is_lab && samples >= 3 && samples == own.form.samples {
             header.values = Values::Lab;
         }
         match &own.flavour {

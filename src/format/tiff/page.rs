@@ -2,14 +2,15 @@
 
 use std::{borrow::Cow, io, ops::Range};
 
+use tiff::tags::{self, PhotometricInterpretation::YCbCr};
+
 use super::{
     compression::Codec,
     directory::{Directory, TiffFile},
+    fax_and_webp,
     form::Form,
     samples::{Predictor, Rows},
-    tag::{
-        photometric, {self},
-    },
+    tag,
 };
 use crate::format::io::{fault::refuse, limits};
 
@@ -59,7 +60,7 @@ impl Page {
             order: directory.file.order,
             predictor: predictor(directory, &form, codec)?,
         };
-        let is_ycbcr = directory.number(tag::PHOTOMETRIC, 1)? == photometric::YCBCR;
+        let is_ycbcr = directory.number(tag::PHOTOMETRIC, 1)? == YCbCr as u64;
         let is_jpeg = codec == Codec::Jpeg;
         if is_ycbcr
             && form.samples > 1
@@ -71,6 +72,7 @@ impl Page {
         if is_jpeg && (form.bits != 8 || !matches!(rows.samples_per_pixel, 1 | 3)) {
             refuse!("JPEG is supported only for 8-bit grey and RGB");
         }
+        fax_and_webp::check(codec, &rows)?;
         let tables = if is_jpeg { directory.tag(tag::JPEG_TABLES)? } else { None };
         let mut page = Self {
             file: directory.file.clone(),
@@ -240,16 +242,17 @@ fn chunk_size(directory: &Directory, form: &Form, is_tiled: bool) -> io::Result<
 
 fn predictor(directory: &Directory, form: &Form, codec: Codec) -> io::Result<Predictor> {
     let has_whole_bytes = form.bits.is_multiple_of(8);
-    match directory.number(tag::PREDICTOR, 1)? {
-        0 | 1 => Ok(Predictor::None),
+    let code = directory.number(tag::PREDICTOR, 1)?;
+    match u16::try_from(code).ok().and_then(tags::Predictor::from_u16) {
+        _ if code <= 1 => Ok(Predictor::None),
         // Readers disagree on whether it applies there.
-        _ if matches!(codec, Codec::None | Codec::Jpeg) => {
-            refuse!("a predictor with compression \"{}\" is not supported", codec.name())
+        _ if codec == Codec::None || codec.is_for_images() => {
+            refuse!("a predictor with compression \"{}\" is not supported", codec)
         }
-        2 if has_whole_bytes => Ok(Predictor::Horizontal),
-        3 if form.is_float() => Ok(Predictor::FloatingPoint),
-        other => {
-            refuse!("predictor {other} on {}-bit samples of this type is not supported", form.bits)
+        Some(tags::Predictor::Horizontal) if has_whole_bytes => Ok(Predictor::Horizontal),
+        Some(tags::Predictor::FloatingPoint) if form.is_float() => Ok(Predictor::FloatingPoint),
+        _ => {
+            refuse!("predictor {code} on {}-bit samples of this type is not supported", form.bits)
         }
     }
 }

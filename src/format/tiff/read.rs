@@ -2,6 +2,8 @@
 
 use std::{io, path::PathBuf};
 
+use tiff::tags::PhotometricInterpretation::RGBPalette;
+
 use super::{
     Flavour, Metadata, calibration,
     compression::Codec,
@@ -11,9 +13,7 @@ use super::{
     imagej, ome,
     page::Page,
     plain, shaped,
-    tag::{
-        Tag, Variant, photometric, {self},
-    },
+    tag::{self, Tag, Variant},
 };
 use crate::{
     error::Result,
@@ -140,7 +140,7 @@ fn assemble(file: TiffFile, series: Series, mut notes: Vec<String>) -> Result<De
     header.scale = series.scale;
     header.seconds_per_frame = series.seconds_per_frame;
     header.series_count = series.place.1;
-    header.compression = first.codec.name().into();
+    header.compression = first.codec.to_string();
     header.flavour = match flavour {
         Flavour::Plain(_) => "plain",
         Flavour::Shaped(_) => "tifffile",
@@ -151,7 +151,7 @@ fn assemble(file: TiffFile, series: Series, mut notes: Vec<String>) -> Result<De
     if pages.main.variant == Variant::Big {
         header.flavour += ", BigTIFF";
     }
-    let remarks = directory.sound_tags(&tag::REMARKS);
+    let remarks = directory.sound_tags(&tag::remarks());
     header.native = Native::new(Metadata { flavour, form, colour, resolution, remarks });
     let files = pages.others.clone();
     let decoder = decoder(pages, &first, &header)?;
@@ -220,7 +220,7 @@ fn colour_tags(directory: &Directory, page: &Page) -> Vec<Tag> {
         return Vec::new();
     }
     let mut tags = directory.sound_tags(&[tag::PHOTOMETRIC, tag::EXTRA_SAMPLES]);
-    if directory.number(tag::PHOTOMETRIC, 1).ok() == Some(photometric::PALETTE) {
+    if directory.number(tag::PHOTOMETRIC, 1).ok() == Some(RGBPalette as u64) {
         tags.extend(directory.sound_tags(&[tag::COLOUR_MAP]));
     }
     tags

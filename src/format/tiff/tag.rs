@@ -1,82 +1,81 @@
 //! Tags apart from any file, and how a directory of them is written.
 
 use serde::{Deserialize, Serialize};
+use tiff::tags::{PhotometricInterpretation, Tag as Known, Type};
 
 use crate::format::io::byte_order::ByteOrder;
 
-pub const SUBFILE_TYPE: u16 = 254;
-pub const WIDTH: u16 = 256;
-pub const HEIGHT: u16 = 257;
-pub const BITS_PER_SAMPLE: u16 = 258;
-pub const COMPRESSION: u16 = 259;
-pub const PHOTOMETRIC: u16 = 262;
-pub const FILL_ORDER: u16 = 266;
-pub const DESCRIPTION: u16 = 270;
-pub const STRIP_OFFSETS: u16 = 273;
-pub const ORIENTATION: u16 = 274;
-pub const SAMPLES_PER_PIXEL: u16 = 277;
-pub const ROWS_PER_STRIP: u16 = 278;
-pub const STRIP_BYTE_COUNTS: u16 = 279;
-pub const X_RESOLUTION: u16 = 282;
-pub const Y_RESOLUTION: u16 = 283;
-pub const PLANAR_CONFIGURATION: u16 = 284;
+pub const SUBFILE_TYPE: u16 = Known::NewSubfileType.to_u16();
+pub const WIDTH: u16 = Known::ImageWidth.to_u16();
+pub const HEIGHT: u16 = Known::ImageLength.to_u16();
+pub const BITS_PER_SAMPLE: u16 = Known::BitsPerSample.to_u16();
+pub const COMPRESSION: u16 = Known::Compression.to_u16();
+pub const PHOTOMETRIC: u16 = Known::PhotometricInterpretation.to_u16();
+pub const FILL_ORDER: u16 = Known::FillOrder.to_u16();
+pub const DESCRIPTION: u16 = Known::ImageDescription.to_u16();
+pub const STRIP_OFFSETS: u16 = Known::StripOffsets.to_u16();
+pub const ORIENTATION: u16 = Known::Orientation.to_u16();
+pub const SAMPLES_PER_PIXEL: u16 = Known::SamplesPerPixel.to_u16();
+pub const ROWS_PER_STRIP: u16 = Known::RowsPerStrip.to_u16();
+pub const STRIP_BYTE_COUNTS: u16 = Known::StripByteCounts.to_u16();
+pub const X_RESOLUTION: u16 = Known::XResolution.to_u16();
+pub const Y_RESOLUTION: u16 = Known::YResolution.to_u16();
+pub const PLANAR_CONFIGURATION: u16 = Known::PlanarConfiguration.to_u16();
+pub const RESOLUTION_UNIT: u16 = Known::ResolutionUnit.to_u16();
+pub const SOFTWARE: u16 = Known::Software.to_u16();
+pub const PREDICTOR: u16 = Known::Predictor.to_u16();
+pub const COLOUR_MAP: u16 = Known::ColorMap.to_u16();
+pub const TILE_WIDTH: u16 = Known::TileWidth.to_u16();
+pub const TILE_HEIGHT: u16 = Known::TileLength.to_u16();
+pub const TILE_OFFSETS: u16 = Known::TileOffsets.to_u16();
+pub const TILE_BYTE_COUNTS: u16 = Known::TileByteCounts.to_u16();
+pub const EXTRA_SAMPLES: u16 = Known::ExtraSamples.to_u16();
+pub const SAMPLE_FORMAT: u16 = Known::SampleFormat.to_u16();
+pub const JPEG_TABLES: u16 = Known::JPEGTables.to_u16();
+pub const YCBCR_SUBSAMPLING: u16 = Known::ChromaSubsampling.to_u16();
+
+// The `tiff` crate has no names for these.
+const DOCUMENT_NAME: u16 = 269;
 pub const X_POSITION: u16 = 286;
 pub const Y_POSITION: u16 = 287;
-pub const RESOLUTION_UNIT: u16 = 296;
-pub const SOFTWARE: u16 = 305;
-pub const PREDICTOR: u16 = 317;
-pub const COLOUR_MAP: u16 = 320;
-pub const TILE_WIDTH: u16 = 322;
-pub const TILE_HEIGHT: u16 = 323;
-pub const TILE_OFFSETS: u16 = 324;
-pub const TILE_BYTE_COUNTS: u16 = 325;
-pub const EXTRA_SAMPLES: u16 = 338;
-pub const SAMPLE_FORMAT: u16 = 339;
-pub const JPEG_TABLES: u16 = 347;
-pub const YCBCR_SUBSAMPLING: u16 = 530;
+const XMP: u16 = 700;
 pub const DEPTH: u16 = 32997;
 pub const TILE_DEPTH: u16 = 32998;
 pub const METAMORPH_PLANES: u16 = 33629;
 pub const IMAGEJ_BYTE_COUNTS: u16 = 50838;
 pub const IMAGEJ_EXTRAS: u16 = 50839;
 
-/// Document name, make, model, orientation, x and y position, date, artist, host, XMP, copyright,
-/// and the colour profile.
-pub const REMARKS: [u16; 12] =
-    [269, 271, 272, ORIENTATION, X_POSITION, Y_POSITION, 306, 315, 316, 700, 33432, 34675];
-
-/// Values of `PHOTOMETRIC`.
-pub mod photometric {
-    pub const MIN_IS_WHITE: u64 = 0;
-    pub const MIN_IS_BLACK: u64 = 1;
-    pub const RGB: u64 = 2;
-    pub const PALETTE: u64 = 3;
-    pub const SEPARATED: u64 = 5;
-    pub const YCBCR: u64 = 6;
-    pub const LAB: u64 = 8;
+/// The tags that no filter makes untrue.
+pub fn remarks() -> [u16; 12] {
+    use Known::*;
+    let [name, x, y, xmp] = [DOCUMENT_NAME, X_POSITION, Y_POSITION, XMP].map(Unknown);
+    [
+        name,
+        Make,
+        Model,
+        Orientation,
+        x,
+        y,
+        DateTime,
+        Artist,
+        HostComputer,
+        xmp,
+        Copyright,
+        IccProfile,
+    ]
+    .map(|tag| tag.to_u16())
 }
 
-/// The types of values.
-pub mod kind {
-    pub const BYTE: u16 = 1;
-    pub const ASCII: u16 = 2;
-    pub const SHORT: u16 = 3;
-    pub const LONG: u16 = 4;
-    pub const RATIONAL: u16 = 5;
-    pub const FLOAT: u16 = 11;
-    pub const DOUBLE: u16 = 12;
-    pub const LONG8: u16 = 16;
-
-    /// The bytes in each number, and the numbers in each value.
-    pub fn size(kind: u16) -> Option<(usize, usize)> {
-        match kind {
-            BYTE | ASCII | 6 | 7 => Some((1, 1)),
-            SHORT | 8 => Some((2, 1)),
-            LONG | 9 | FLOAT | 13 => Some((4, 1)),
-            RATIONAL | 10 => Some((4, 2)),
-            DOUBLE | LONG8 | 17 | 18 => Some((8, 1)),
-            _ => None,
-        }
+/// The bytes in each number of a type, and the numbers in each value.
+pub fn value_size(kind: u16) -> Option<(usize, usize)> {
+    use Type::*;
+    match Type::from_u16(kind)? {
+        BYTE | SBYTE | ASCII | UNDEFINED => Some((1, 1)),
+        SHORT | SSHORT => Some((2, 1)),
+        LONG | SLONG | FLOAT | IFD => Some((4, 1)),
+        RATIONAL | SRATIONAL => Some((4, 2)),
+        DOUBLE | LONG8 | SLONG8 | IFD8 => Some((8, 1)),
+        _ => None,
     }
 }
 
@@ -89,27 +88,27 @@ pub struct Tag {
 }
 
 impl Tag {
-    pub fn new(code: u16, kind: u16, numbers: impl IntoIterator<Item = u64>) -> Self {
-        let mut tag = Self { code, kind, bytes: Vec::new() };
+    pub fn new(code: u16, kind: Type, numbers: impl IntoIterator<Item = u64>) -> Self {
+        let mut tag = Self { code, kind: kind.to_u16(), bytes: Vec::new() };
         let (width, _) = tag.size();
         numbers.into_iter().for_each(|number| tag.bytes.extend(&number.to_le_bytes()[..width]));
         tag
     }
 
     pub fn short(code: u16, number: u64) -> Self {
-        Self::new(code, kind::SHORT, [number])
+        Self::new(code, Type::SHORT, [number])
     }
 
     pub fn long(code: u16, number: usize) -> Self {
-        Self::new(code, kind::LONG, [number as u64])
+        Self::new(code, Type::LONG, [number as u64])
     }
 
     pub fn text(code: u16, text: &[u8]) -> Self {
-        Self { code, kind: kind::ASCII, bytes: [text, &[0]].concat() }
+        Self { code, kind: Type::ASCII.to_u16(), bytes: [text, &[0]].concat() }
     }
 
     fn size(&self) -> (usize, usize) {
-        kind::size(self.kind).unwrap_or((1, 1))
+        value_size(self.kind).unwrap_or((1, 1))
     }
 
     pub fn numbers(&self) -> impl Iterator<Item = u64> {
@@ -120,10 +119,10 @@ impl Tag {
     pub fn real(&self) -> Option<f64> {
         let mut numbers = self.numbers();
         let first = numbers.next()?;
-        Some(match self.kind {
+        Some(match Type::from_u16(self.kind) {
             _ if self.size().1 == 2 => first as f64 / numbers.next()? as f64,
-            kind::FLOAT => f64::from(f32::from_bits(first as u32)),
-            kind::DOUBLE => f64::from_bits(first),
+            Some(Type::FLOAT) => f64::from(f32::from_bits(first as u32)),
+            Some(Type::DOUBLE) => f64::from_bits(first),
             _ => first as f64,
         })
     }
@@ -131,6 +130,11 @@ impl Tag {
 
 pub fn find(tags: &[Tag], code: u16) -> Option<&Tag> {
     tags.iter().find(|tag| tag.code == code)
+}
+
+/// What the samples of a pixel mean.
+pub fn photometric(tags: &[Tag]) -> Option<PhotometricInterpretation> {
+    PhotometricInterpretation::from_u16(find(tags, PHOTOMETRIC)?.numbers().next()?.try_into().ok()?)
 }
 
 /// Classic TIFF has offsets of 32 bits, and BigTIFF of 64.
@@ -158,7 +162,7 @@ impl Variant {
     }
 
     pub fn offsets(self, code: u16, offsets: impl IntoIterator<Item = u64>) -> Tag {
-        Tag::new(code, if self == Self::Big { kind::LONG8 } else { kind::LONG }, offsets)
+        Tag::new(code, if self == Self::Big { Type::LONG8 } else { Type::LONG }, offsets)
     }
 
     /// The start of a little-endian file.

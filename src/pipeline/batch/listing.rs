@@ -2,15 +2,17 @@
 
 use std::{
     collections::HashMap,
-    fs, io,
     path::{Path, PathBuf},
 };
+
+use same_file::is_same_file;
+use walkdir::WalkDir;
 
 use crate::{
     error::{Error, Result},
     format::{Format, files_behind, files_named, looks_like_volume},
     pipeline::{
-        guard::{Identity, Inputs, check_distinct, identity, is_stream, true_name},
+        guard::{Inputs, check_distinct, is_stream, true_name},
         request::Request,
     },
     text::listed,
@@ -32,8 +34,6 @@ pub fn list(
     }
     let mut search = Search {
         entries: Vec::new(),
-        out_dir: identity(out_dir),
-        ancestors: Vec::new(),
         format: request.options.format,
         takes_raw: request.options.raw.is_some(),
     };
@@ -69,9 +69,6 @@ pub fn list(
 
 struct Search {
     entries: Vec<Entry>,
-    out_dir: Option<Identity>,
-    /// The folders on the way down, so that a link back up is not followed.
-    ancestors: Vec<Option<Identity>>,
     format: Option<Format>,
     takes_raw: bool,
 }
@@ -86,27 +83,25 @@ impl Search {
         self.entries.push(Entry { input: input.to_owned(), output });
     }
 
-    fn descend(&mut self, folder: &Path, mirror: &Path) {
-        let names = fs::read_dir(folder).and_then(|entries| {
-            entries.map(|entry| Ok(entry?.file_name())).collect::<io::Result<Vec<_>>>()
-        });
-        // Opening it as an input then reports the cause, and the rest of the batch goes on.
-        let Ok(mut names) = names else { return self.add(folder, mirror.to_owned()) };
-        names.retain(|name| !name.as_encoded_bytes().starts_with(b"."));
-        names.sort();
-        self.ancestors.push(identity(folder));
-        for name in names {
-            let path = folder.join(&name);
-            if path.is_dir() {
-                let own = identity(&path);
-                if own != self.out_dir && !self.ancestors.contains(&own) {
-                    self.descend(&path, &mirror.join(name));
-                }
-            } else if self.takes(&path) {
-                self.add(&path, mirror.join(name));
+    fn descend(&mut self, folder: &Path, out_dir: &Path) {
+        let is_searched = |path: &Path| {
+            let is_hidden =
+                path.file_name().is_some_and(|it| it.as_encoded_bytes().starts_with(b"."));
+            let is_out_dir = || path.is_dir() && is_same_file(path, out_dir).unwrap_or(false);
+            path == folder || !is_hidden && !is_out_dir()
+        };
+        let walk = WalkDir::new(folder).follow_links(true).sort_by_file_name().into_iter();
+        for found in walk.filter_entry(|entry| is_searched(entry.path())) {
+            let path = match &found {
+                Ok(entry) => Some(entry.path()).filter(|path| !path.is_dir()),
+                // Opening it as an input then reports the cause, and the rest of the batch goes on.
+                Err(error) => error.path().filter(|_| error.loop_ancestor().is_none()),
+            };
+            if let Some(path) = path.filter(|it| is_searched(it) && (it.is_dir() || self.takes(it)))
+            {
+                self.add(path, out_dir.join(path.strip_prefix(folder).unwrap_or(path)));
             }
         }
-        self.ancestors.pop();
     }
 
     fn takes(&self, file: &Path) -> bool {
