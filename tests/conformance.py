@@ -37,7 +37,9 @@ HERE = Path(__file__).parent
 IMAGEJ = Path(os.environ.get("IMAGEJ_JAR", "/usr/share/java/ij.jar"))
 TIFF_ENDINGS = (".tif", ".tiff")
 NIFTI_ENDINGS = (".nii", ".nii.gz", ".hdr", ".img")
-MRC_ENDINGS = tuple(f".{it}{gz}" for it in ("mrc", "map", "rec", "st", "ccp4") for gz in ("", ".gz"))
+MRC_ENDINGS = tuple(
+    f".{it}{gz}" for it in ("mrc", "map", "rec", "st", "ccp4") for gz in ("", ".gz")
+)
 ENDINGS = TIFF_ENDINGS + NIFTI_ENDINGS + MRC_ENDINGS
 JPEG = 7
 COMPRESSIONS = {1, 4, 5, JPEG, 8, 32773, 32946, 34926, 34927, 50000, 50001}

@@ -1,4 +1,4 @@
-//! Whole NIfTI files, gzipped or not.
+//! Whole NIfTI and MRC files, gzipped or not.
 
 #![no_main]
 

@@ -3,7 +3,7 @@
 use std::{fs, path::Path};
 
 use volfilter::{
-    Compression, Result,
+    Compression, Format, Result, SampleType,
     internal::{Destination, Header, Location, ReadOptions, WriteOptions, create, open},
 };
 
@@ -19,7 +19,7 @@ fn load(path: &Path) -> Result<(Header, Vec<u8>)> {
     }
     let mut voxels = vec![0; volume_bytes * volumes];
     for (volume, into) in voxels.chunks_mut(volume_bytes).enumerate() {
-        input.source.read(volume, 0..extent[2], into)?;
+        input.source.read(volume, &extent.map(|size| 0..size), into)?;
     }
     input.source.finish()?;
     Ok((input.header, voxels))
@@ -33,11 +33,18 @@ pub fn round_trip(file: &[u8]) {
     let location = Location::Path(output.clone());
     let destination = Destination::resolve(&location, &header, None, Compression::None).unwrap();
     let mut sink = create(&destination, &header, &WriteOptions::like(&header)).unwrap().sink;
-    sink.write(&voxels).unwrap();
+    for (volume, voxels) in voxels.chunks(voxels.len() / header.volumes()).enumerate() {
+        sink.write(volume, &header.extent().map(|size| 0..size), voxels).unwrap();
+    }
     sink.finish().unwrap();
     let (header_back, voxels_back) = load(&output).unwrap();
     assert_eq!((header_back.extent(), header_back.scale), (header.extent(), header.scale));
-    assert!(voxels_back == voxels);
+    if (header.format(), header.sample) == (Format::Mrc, SampleType::U8) {
+        let widened = voxels.into_iter().flat_map(|voxel| u16::from(voxel).to_ne_bytes());
+        assert!(widened.eq(voxels_back));
+    } else {
+        assert!(voxels_back == voxels);
+    }
 }
 
 /// A TIFF of twelve 4x2 pages with this description and these ImageJ extras. The extras begin with

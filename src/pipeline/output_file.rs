@@ -5,7 +5,7 @@ use std::path::Path;
 use super::{
     guard::{Inputs, check_distinct},
     request::Request,
-    shard::part::{Origin, Part},
+    shard::part::{Part, Provenance},
 };
 use crate::{
     error::{Error, Result},
@@ -63,12 +63,12 @@ impl JobFile {
             if destination.is_stream() {
                 return Err(Error::Usage("--shard needs a file or a folder as its output".into()));
             }
-            let origin = Origin::new(request, (input, mask, &destination), &write)?;
+            let provenance = Provenance::new(request, (input, mask, &destination), &write)?;
             let all_planes = write.region[Z].clone();
             write.region[Z] = shard.share_of(&all_planes);
-            write.share = Some(Share { all_planes, job: origin.checksum() });
+            write.share = Some(Share { all_planes, job: provenance.checksum() });
             let file = to.path().filter(|_| !destination.is_folder());
-            part = file.map(|file| Part::new(file, shard, origin));
+            part = file.map(|file| Part::new(file, shard, provenance));
         }
 
         let of_mask = mask.iter().flat_map(|mask| &mask.files);

@@ -10,7 +10,8 @@ const NAMES: [&str; 5] = ["imagej.tif", "ome.ome.tif", "plain.tif", "scaled.nii.
 /// A copy of the release's folder, with the parts at the top.
 fn released() -> Scratch {
     let scratch = Scratch::new();
-    for (folder, to) in [("", ""), ("inputs", "inputs"), ("expected", "expected"), ("parts", "")] {
+    let kept = ["", "inputs", "expected", "unfinished"].map(|folder| (folder, folder));
+    for (folder, to) in kept.into_iter().chain([("parts", "")]) {
         for entry in fs::read_dir(Path::new(RELEASE).join(folder)).unwrap().flatten() {
             if let Ok(content) = fs::read(entry.path()) {
                 scratch.write(Path::new(to).join(entry.file_name()), content);
@@ -52,6 +53,19 @@ fn a_job_that_the_release_began_is_finished() {
         scratch.ok(&format!("merge {name}"));
         scratch.assert_same_bytes(name, &format!("expected/{name}"));
     }
+}
+
+#[test]
+fn a_folder_that_the_release_began_is_finished() {
+    let scratch = released();
+    for index in [1, 0] {
+        scratch
+            .ok(&format!("median --skip-existing --shard {index}/2 inputs/imagej.tif unfinished/"));
+    }
+    scratch.ok("convert --format raw unfinished resumed");
+    scratch.ok("median inputs/imagej.tif whole/");
+    scratch.ok("convert --format raw whole expected.raw");
+    scratch.assert_same_bytes("resumed", "expected.raw");
 }
 
 #[test]

@@ -248,7 +248,7 @@ fn fresh(header: &Header, dims: &[Dimension]) -> Metadata {
     Metadata { fields, extensions: Vec::new() }
 }
 
-/// In the header's own unit, so that its offsets stay true. The sform is stretched to agree.
+/// In the header's own unit, which its offsets are in too. The sform is stretched to agree.
 fn set_spacing(fields: &mut Fields, spacing: &Spacing, dims: &[Dimension]) {
     let own_unit = length_unit(fields).nanometres();
     let factor = spacing.unit.map_or(1.0, |unit| unit.nanometres() / own_unit);

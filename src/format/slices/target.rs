@@ -1,6 +1,6 @@
 //! Moves new slices into a folder that may hold older ones, or that other shards write too.
 //!
-//! No rename replaces many files at once, so a marker stands in the folder from before the first
+//! No rename replaces many files at once, so a marker file is in the folder from before the first
 //! slice moves until the last shard is done.
 
 use std::{
@@ -107,7 +107,7 @@ impl<'a> Target<'a> {
     pub fn is_complete(&self) -> bool {
         match (Marker::read(self.folder), &self.receipt) {
             (None, _) => self.holds(&self.all_planes),
-            // If all are done and the marker stands, the last was killed and one must run again.
+            // If all are done but the marker is there, the last was killed before removing it.
             (Some(marker), Some(receipt)) if marker.job == self.job() => {
                 receipt.path(self.folder).exists()
                     && self.holds(&receipt.planes)
@@ -161,7 +161,7 @@ impl<'a> Target<'a> {
         }
     }
 
-    /// The older slices that go, and notes on them and on those that stay.
+    /// The older slices that will be deleted, and notes on them and on those that stay.
     pub fn leftovers(&self) -> (Vec<PathBuf>, Vec<String>) {
         if !self.is_forced(Marker::read(self.folder).as_ref()) {
             return Default::default();

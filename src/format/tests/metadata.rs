@@ -1,4 +1,4 @@
-//! What came in is given back, and what changed is made true.
+//! An output keeps its input's metadata, updated where the job changes it.
 
 use super::{
     forge::{Forged, ome_xml},

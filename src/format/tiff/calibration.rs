@@ -15,12 +15,12 @@ pub const RESOLUTION_TAGS: [u16; 3] = [tag::X_RESOLUTION, tag::Y_RESOLUTION, tag
 
 /// A unit of a file, as a multiple of one of ours.
 #[derive(Clone, Copy)]
-pub struct Measure {
+pub struct FileUnit {
     unit: LengthUnit,
     factor: f64,
 }
 
-impl Measure {
+impl FileUnit {
     pub fn named(word: &str) -> Option<Self> {
         let word = word.trim().replace("\\u00B5", "u").replace("\\u00b5", "u");
         // OME's megametre differs from the millimetre only in case.
@@ -47,7 +47,7 @@ impl Measure {
 }
 
 /// Lengths along x, y and z, each in its own unit, in the unit of the first that has one.
-pub fn spacing(lengths: [(Option<f64>, Option<Measure>); 3]) -> Spacing {
+pub fn spacing(lengths: [(Option<f64>, Option<FileUnit>); 3]) -> Spacing {
     let unit =
         lengths.iter().find_map(|&(length, measure)| length.and(measure)).map(|found| found.unit);
     let steps = lengths.map(|(length, measure)| match (measure, unit) {
@@ -63,7 +63,7 @@ pub fn spacing(lengths: [(Option<f64>, Option<Measure>); 3]) -> Spacing {
 }
 
 /// The pixel's width and height in the tags' unit, and that unit if it is a real one.
-pub fn pixel_size(resolution: &[Tag]) -> ([Option<f64>; 2], Option<Measure>) {
+pub fn pixel_size(resolution: &[Tag]) -> ([Option<f64>; 2], Option<FileUnit>) {
     const SCREEN_AND_PRINT_DPI: [f64; 5] = [1.0, 72.0, 96.0, 150.0, 300.0];
     let value = |code| tag::find(resolution, code).and_then(Tag::real).and_then(positive);
     let [x, y] = [tag::X_RESOLUTION, tag::Y_RESOLUTION].map(value);
@@ -71,10 +71,10 @@ pub fn pixel_size(resolution: &[Tag]) -> ([Option<f64>; 2], Option<Measure>) {
         2 if x.is_some_and(|dpi| SCREEN_AND_PRINT_DPI.contains(&dpi.round())) && x == y => {
             return ([x, y].map(|dpi| dpi.map(f64::recip)), None);
         }
-        2 => Measure::named("inch"),
-        3 => Measure::named("cm"),
-        4 => Measure::named("mm"),
-        5 => Measure::named("um"),
+        2 => FileUnit::named("inch"),
+        3 => FileUnit::named("cm"),
+        4 => FileUnit::named("mm"),
+        5 => FileUnit::named("um"),
         _ => None,
     };
     ([x, y].map(|per_unit| per_unit.map(f64::recip)), measure)
@@ -86,7 +86,7 @@ pub fn described_spacing(resolution: &[Tag], units: [Option<&str>; 3], z: Option
     let is_dpi = own.is_none()
         && tag::find(resolution, tag::RESOLUTION_UNIT).and_then(Tag::real) != Some(1.0);
     let [x, y] = if is_dpi && units[0].is_none() { [None; 2] } else { [x, y] };
-    let measure = |axis: usize| units[axis].or(units[0]).map_or(own, Measure::named);
+    let measure = |axis: usize| units[axis].or(units[0]).map_or(own, FileUnit::named);
     spacing([(x, measure(0)), (y, measure(1)), (z, measure(2))])
 }
 

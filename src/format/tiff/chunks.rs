@@ -69,7 +69,7 @@ impl Page {
             let part = Rectangle { rows: top..top + part.rows.len(), bytes: part.bytes.clone() };
             return self.read_plain(start, &part, into);
         }
-        let (plane, across) = (frame % self.form.depth % depth, self.grid()[0]);
+        let (plane, across) = (frame % self.page_format.depth % depth, self.grid()[0]);
         let (all_bytes, into_row_bytes) = (into.len(), part.bytes.len());
         let stripes = cut(&part.rows, height).zip(touched.step_by(across)).filter_map(
             |((_, rows), first)| {

@@ -5,9 +5,9 @@ use std::io;
 use tiff::tags::{ExtraSamples::*, PhotometricInterpretation::*, Type};
 
 use super::{
-    Flavour, Metadata, calibration,
-    form::Form,
-    imagej, ome, plain, shaped,
+    Flavour, Metadata, calibration, imagej, ome,
+    page_format::PageFormat,
+    plain, shaped,
     tag::{self, Tag},
 };
 use crate::{
@@ -26,20 +26,20 @@ pub struct Composition {
     /// The order in which the axes are stored.
     pub axes: Vec<Dimension>,
     pub notes: Vec<String>,
-    pub(super) form: Form,
+    pub(super) page_format: PageFormat,
     pub(super) every_page: Vec<Tag>,
     pub(super) first_page: Vec<Tag>,
     /// Over 4 GiB, it takes ImageJ's layout with one directory in place of BigTIFF.
     pub(super) is_from_imagej: bool,
 }
 
-fn carried(header: &Header) -> Option<&Metadata> {
+fn own_metadata(header: &Header) -> Option<&Metadata> {
     header.native.get()
 }
 
 /// Whether the input has a header of another format. Its order of axes then means nothing in TIFF.
 fn is_foreign(input: &Header) -> bool {
-    carried(input).is_none() && !input.native.is_none()
+    own_metadata(input).is_none() && !input.native.is_none()
 }
 
 /// Whether the axes make a hyperstack once they are in ImageJ's order.
@@ -71,7 +71,7 @@ fn choose_flavour(
     notes: &mut Vec<String>,
 ) -> Flavour {
     let (input, output) = (patch.input, &patch.output);
-    let own = carried(input).map(|metadata| metadata.flavour.clone());
+    let own = own_metadata(input).map(|metadata| metadata.flavour.clone());
     let unfolded: Vec<_> =
         axes.iter().filter(|found| found.axis != ome::WITHIN_Z).copied().collect();
     let fits_ome = is_hyperstack(&unfolded) && ome::type_name(output.sample).is_some();
@@ -115,23 +115,25 @@ fn choose_flavour(
 
 /// Whether pages with no description would be read as these axes, by us and by others.
 fn reads_back_plain(input: &Header, axes: &[Dimension]) -> bool {
-    let is_volumetric = carried(input).is_some_and(|metadata| metadata.form.depth > 1);
-    let as_read = |form| axes::significant(&plain::stack_axes(axes::size_of(axes, Axis::Z), &form));
+    let is_volumetric = own_metadata(input).is_some_and(|metadata| metadata.page_format.depth > 1);
+    let as_read = |page_format| {
+        axes::significant(&plain::stack_axes(axes::size_of(axes, Axis::Z), &page_format))
+    };
     !is_volumetric
-        && Form::for_array(axes, input.sample)
-            .is_ok_and(|form| as_read(form) == axes::significant(axes))
+        && PageFormat::for_array(axes, input.sample)
+            .is_ok_and(|page_format| as_read(page_format) == axes::significant(axes))
 }
 
 impl Composition {
     pub fn new(patch: &HeaderPatch, compression: Compression, as_ome: bool) -> io::Result<Self> {
         let (input, output) = (patch.input, &patch.output);
-        let own = carried(input);
+        let own = own_metadata(input);
         let is_from_imagej = own.is_some_and(|own| matches!(own.flavour, Flavour::ImageJ(_)));
         let mut notes = Vec::new();
         let is_reordered = is_foreign(input)
             || is_from_imagej && input.is_relabelled && is_hyperstack(&output.axes);
         let axes = if is_reordered { in_imagej_order(&output.axes) } else { output.axes.clone() };
-        let form = Form::for_array(&axes, output.sample)?;
+        let page_format = PageFormat::for_array(&axes, output.sample)?;
         let flavour = choose_flavour(patch, &axes, as_ome, &mut notes);
         let is_own_flavour = own.is_some_and(|own| match (&own.flavour, &flavour) {
             (Flavour::Plain(_), Flavour::Shaped(_)) => true,
@@ -149,9 +151,10 @@ impl Composition {
         let is_imagej = matches!(flavour, Flavour::ImageJ(_));
         let (description, mut first_page) = match flavour {
             Flavour::Plain(description) => (description, Vec::new()),
-            Flavour::Ome(xml) => {
-                (ome::describe(&xml, patch, &axes, &form, sets_spacing, &mut notes)?, Vec::new())
-            }
+            Flavour::Ome(xml) => (
+                ome::describe(&xml, patch, &axes, &page_format, sets_spacing, &mut notes)?,
+                Vec::new(),
+            ),
             Flavour::ImageJ(metadata) => {
                 notes.extend(patch.note_on_implied_step());
                 imagej::describe(metadata, patch, &axes, sets_spacing, &mut notes)
@@ -159,21 +162,29 @@ impl Composition {
             Flavour::Shaped(metadata) => {
                 let own = own.filter(|own| matches!(own.flavour, Flavour::Shaped(_)));
                 // A volumetric page implied its z, which flat pages do not.
-                let names_axes = input.is_relabelled || own.is_none_or(|own| own.form.depth > 1);
+                let names_axes =
+                    input.is_relabelled || own.is_none_or(|own| own.page_format.depth > 1);
                 let shape = if own.is_some() { axes.clone() } else { axes::significant(&axes) };
-                let text =
-                    shaped::describe(metadata, patch, &shape, &form, names_axes, sets_spacing);
+                let text = shaped::describe(
+                    metadata,
+                    patch,
+                    &shape,
+                    &page_format,
+                    names_axes,
+                    sets_spacing,
+                );
                 (text, Vec::new())
             }
         };
         if is_imagej {
-            notes.extend(beyond_imagej(&form, patch, compression));
+            notes.extend(beyond_imagej(&page_format, patch, compression));
         }
         first_page
             .extend((!description.is_empty()).then(|| Tag::text(tag::DESCRIPTION, &description)));
         first_page.push(Tag::text(tag::SOFTWARE, b"volfilter"));
         let mut every_page =
-            [form.tags(), resolution, colour_tags(own, patch, &form, &mut notes)].concat();
+            [page_format.tags(), resolution, colour_tags(own, patch, &page_format, &mut notes)]
+                .concat();
         for remark in own.iter().flat_map(|own| &own.remarks) {
             let moved =
                 own.and_then(|it| calibration::moved_position(remark, &it.resolution, patch));
@@ -183,7 +194,7 @@ impl Composition {
         Ok(Self {
             axes,
             notes,
-            form,
+            page_format,
             every_page,
             first_page,
             is_from_imagej: is_from_imagej && is_imagej,
@@ -191,14 +202,18 @@ impl Composition {
     }
 }
 
-fn beyond_imagej(form: &Form, patch: &HeaderPatch, compression: Compression) -> Option<String> {
+fn beyond_imagej(
+    page_format: &PageFormat,
+    patch: &HeaderPatch,
+    compression: Compression,
+) -> Option<String> {
     let (input, sample) = (patch.input, patch.output.sample);
     let unscaled = input.sample.integer_range().filter(|_| input.scale.is_none());
     let may_pass_i32 = unscaled.is_none_or(|(_, greatest)| greatest > i32::MAX.into());
     let what = match sample {
         _ if compression == Compression::Zstd => "zstd".to_owned(),
         SampleType::U8 | SampleType::U16 => return None,
-        _ if form.samples > 1 => format!("colour in {sample}"),
+        _ if page_format.samples > 1 => format!("colour in {sample}"),
         SampleType::U32 if may_pass_i32 => {
             let note = "ImageJ shows u32 from 2^31 on as negative; for such values give --type f32";
             return Some(note.into());
@@ -213,23 +228,26 @@ fn beyond_imagej(form: &Form, patch: &HeaderPatch, compression: Compression) -> 
 fn colour_tags(
     own: Option<&Metadata>,
     patch: &HeaderPatch,
-    form: &Form,
+    page_format: &PageFormat,
     notes: &mut Vec<String>,
 ) -> Vec<Tag> {
-    let own = own.filter(|own| own.form.samples == form.samples).map_or(&[][..], |own| &own.colour);
+    let own = own
+        .filter(|own| own.page_format.samples == page_format.samples)
+        .map_or(&[][..], |own| &own.colour);
     let meaning = tag::photometric(own);
     let palette = tag::find(own, tag::COLOUR_MAP);
-    let widened =
-        palette.filter(|_| !patch.alters_values()).and_then(|map| widen_palette(map, form.bits));
+    let widened = palette
+        .filter(|_| !patch.alters_values())
+        .and_then(|map| widen_palette(map, page_format.bits));
     if palette.is_some() && widened.is_none() {
         notes.push(format!("the palette does not fit {}, and is left out", patch.output.sample));
     }
     let (meaning, colours) = match meaning {
         Some(RGBPalette) if widened.is_some() => (RGBPalette, 1),
         Some(grey @ (WhiteIsZero | BlackIsZero)) => (grey, 1),
-        Some(CMYK) if form.samples >= 4 => (CMYK, 4),
-        Some(space @ (RGB | YCbCr | CIELab)) if form.samples >= 3 => (space, 3),
-        _ if matches!(form.samples, 3 | 4) => (RGB, 3),
+        Some(CMYK) if page_format.samples >= 4 => (CMYK, 4),
+        Some(space @ (RGB | YCbCr | CIELab)) if page_format.samples >= 3 => (space, 3),
+        _ if matches!(page_format.samples, 3 | 4) => (RGB, 3),
         _ => (BlackIsZero, 1),
     };
     let mut tags = vec![Tag::short(tag::PHOTOMETRIC, meaning.to_u16().into())];
@@ -237,8 +255,8 @@ fn colour_tags(
     if meaning == YCbCr {
         tags.push(Tag::new(tag::YCBCR_SUBSAMPLING, Type::SHORT, [1, 1]));
     }
-    if form.samples > colours {
-        let extras = form.samples - colours;
+    if page_format.samples > colours {
+        let extras = page_format.samples - colours;
         let kept = tag::find(own, tag::EXTRA_SAMPLES).filter(|tag| tag.numbers().count() == extras);
         let is_alpha = meaning == RGB && own.is_empty();
         let usual = if is_alpha { UnassociatedAlpha } else { Unspecified }.to_u16().into();

@@ -8,7 +8,7 @@ use std::{
     sync::atomic::{AtomicBool, Ordering::Relaxed},
 };
 
-use super::{compression::Codec, directory::TiffFile, form::Form, page::Page};
+use super::{compression::Codec, directory::TiffFile, page::Page, page_format::PageFormat};
 use crate::{
     error::Result,
     format::io::{
@@ -32,7 +32,7 @@ pub struct Pages {
     /// Opened for each page, since there may be more than a process can hold open.
     pub others: Vec<PathBuf>,
     pub addresses: Vec<PageAddress>,
-    pub form: Form,
+    pub page_format: PageFormat,
 }
 
 impl Pages {
@@ -43,7 +43,7 @@ impl Pages {
     pub fn load(&self, page: usize) -> Result<Page> {
         let file = self.file_of(page)?;
         let directory = file.directory(self.addresses[page].directory).in_file(&file.name)?;
-        Page::load(&directory, self.form, None).in_file(&file.name)
+        Page::load(&directory, self.page_format, None).in_file(&file.name)
     }
 }
 
@@ -62,7 +62,7 @@ pub struct PageDecoder {
     others: Vec<PathBuf>,
     /// Each page, and whether its whole table has been checked.
     pages: Vec<(PageAddress, AtomicBool)>,
-    form: Form,
+    page_format: PageFormat,
     row_bytes: usize,
     is_compressed: bool,
 }
@@ -70,13 +70,13 @@ pub struct PageDecoder {
 impl PageDecoder {
     /// `codec` is that of the first page.
     pub fn new(pages: Pages, sample_bytes: usize, codec: Codec) -> Self {
-        let Pages { main, others, addresses, form } = pages;
+        let Pages { main, others, addresses, page_format } = pages;
         Self {
             main: Some(main),
             others,
             pages: addresses.into_iter().map(|address| (address, false.into())).collect(),
-            form,
-            row_bytes: form.width * form.samples_per_pixel() * sample_bytes,
+            page_format,
+            row_bytes: page_format.width * page_format.samples_per_pixel() * sample_bytes,
             is_compressed: codec != Codec::None,
         }
     }
@@ -87,19 +87,19 @@ impl PageDecoder {
         (frame, part, into): (usize, Rectangle, &mut [u8]),
         cache: &ChunkCache,
     ) -> Result<()> {
-        let (index, frame) = (frame / self.form.frames(), frame % self.form.frames());
+        let (index, frame) = (frame / self.page_format.frames(), frame % self.page_format.frames());
         let (address, is_checked) = &self.pages[index];
         let file = file_of(*address, self.main.as_ref(), &self.others)?;
         let directory = file.directory(address.directory).in_file(&file.name)?;
         let only = is_checked.swap(true, Relaxed).then_some((frame, &part.rows));
-        let page = Page::load(&directory, self.form, only).in_file(&file.name)?;
+        let page = Page::load(&directory, self.page_format, only).in_file(&file.name)?;
         page.read(frame, &part, into, (cache, index))
     }
 }
 
 impl Decoder for PageDecoder {
     fn granule(&self) -> usize {
-        self.row_bytes * self.form.height
+        self.row_bytes * self.page_format.height
     }
 
     fn is_compressed(&self) -> bool {
@@ -108,9 +108,9 @@ impl Decoder for PageDecoder {
 
     fn read(&mut self, runs: Runs, into: &mut [u8], cache: &ChunkCache) -> Result<()> {
         let bytes = into.len();
-        let mut parts = runs.rectangles(into, self.row_bytes, self.form.height);
+        let mut parts = runs.rectangles(into, self.row_bytes, self.page_format.height);
         // The frames of a volumetric page share their tiles, which the first of them decodes.
-        if self.form.depth > 1 {
+        if self.page_format.depth > 1 {
             return parts.try_for_each(|part| self.read_frame(part, cache));
         }
         parallel::for_each(bytes, parts, |part| self.read_frame(part, cache))

@@ -14,8 +14,8 @@ use positioned_io::ReadAt;
 use tiff::tags::Type;
 
 use super::{
-    form::Form,
     has_signature,
+    page_format::PageFormat,
     tag::{self, Tag, Variant},
 };
 use crate::format::io::{
@@ -36,9 +36,9 @@ pub struct TiffFile {
 
 /// A page as the walk along the chain finds it.
 #[derive(Clone, Copy)]
-pub struct Listed {
+pub struct ListedPage {
     pub directory: u64,
-    pub form: Form,
+    pub page_format: PageFormat,
     /// A thumbnail, a level of a pyramid or a transparency mask.
     pub is_accessory: bool,
 }
@@ -105,14 +105,14 @@ impl TiffFile {
     }
 
     /// Every page, and the fault that ended the chain early, if one did.
-    pub fn pages(&self) -> (Vec<Listed>, Option<io::Error>) {
+    pub fn pages(&self) -> (Vec<ListedPage>, Option<io::Error>) {
         let mut pages = Vec::new();
         let fault = self.walk(&mut pages).err();
         let fault = fault.or_else(|| pages.is_empty().then(|| refusal("it holds no image")));
         (pages, fault)
     }
 
-    fn walk(&self, pages: &mut Vec<Listed>) -> io::Result<()> {
+    fn walk(&self, pages: &mut Vec<ListedPage>) -> io::Result<()> {
         const REDUCED_OR_MASK: u64 = 0b101;
         let (mut offset, mut seen, mut table_bytes) = (self.first_directory, HashSet::new(), 0);
         while offset != 0 {
@@ -128,7 +128,11 @@ impl TiffFile {
                 refuse!("its directories overlap");
             }
             let is_accessory = directory.number(tag::SUBFILE_TYPE, 0)? & REDUCED_OR_MASK != 0;
-            pages.push(Listed { directory: offset, form: Form::read(&directory)?, is_accessory });
+            pages.push(ListedPage {
+                directory: offset,
+                page_format: PageFormat::read(&directory)?,
+                is_accessory,
+            });
             offset = directory.next;
         }
         Ok(())

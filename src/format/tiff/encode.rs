@@ -45,14 +45,14 @@ pub fn create(
     as_ome: bool,
 ) -> Result<Encoding> {
     let composition = Composition::new(patch, compression, as_ome).in_file(file.name())?;
-    let Composition { axes, mut notes, form, mut every_page, first_page, is_from_imagej } =
+    let Composition { axes, mut notes, page_format, mut every_page, first_page, is_from_imagej } =
         composition;
     let sample_bytes = patch.output.sample.bytes();
-    let frame_bytes = form.frame_samples() * sample_bytes;
-    let row_bytes = frame_bytes / form.height;
+    let frame_bytes = page_format.frame_samples() * sample_bytes;
+    let row_bytes = frame_bytes / page_format.height;
     let rows = match compression {
-        Compression::None => form.height,
-        _ => (STRIP_BYTES / row_bytes).clamp(1, form.height),
+        Compression::None => page_format.height,
+        _ => (STRIP_BYTES / row_bytes).clamp(1, page_format.height),
     };
     every_page.extend([
         Tag::short(tag::COMPRESSION, compression::code(compression)),
@@ -61,8 +61,8 @@ pub fn create(
     let directories = Directories {
         every_page,
         first_page,
-        pages: (axes::element_count(&axes) / axes::element_count(&form.axes())) as usize,
-        strips_per_page: form.frames() * form.height.div_ceil(rows),
+        pages: (axes::element_count(&axes) / axes::element_count(&page_format.axes())) as usize,
+        strips_per_page: page_format.frames() * page_format.height.div_ceil(rows),
         variant: Variant::Classic,
     };
     let encoder: Box<dyn Encoder> = match compression {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     Flavour, calibration, from_latin1,
     imagej_extras::Extras,
-    read::{Series, Survey},
+    read::{OpenedTiff, Series},
     tag::Tag,
 };
 use crate::{
@@ -125,24 +125,24 @@ impl Metadata {
     }
 }
 
-pub fn read(survey: &Survey, notes: &mut Vec<String>) -> io::Result<Option<Series>> {
-    if !wrote(survey.description) {
+pub fn read(opened: &OpenedTiff, notes: &mut Vec<String>) -> io::Result<Option<Series>> {
+    if !wrote(opened.description) {
         return Ok(None);
     }
-    let form = survey.pages[0].form;
-    let mut pages = survey.pages.to_vec();
-    pages.retain(|page| !page.is_accessory || page.form == form);
-    if form.depth != 1 || pages.iter().any(|page| page.form != form) {
+    let page_format = opened.pages[0].page_format;
+    let mut pages = opened.pages.to_vec();
+    pages.retain(|page| !page.is_accessory || page.page_format == page_format);
+    if page_format.depth != 1 || pages.iter().any(|page| page.page_format != page_format) {
         notes.push("its ImageJ description does not fit its pages, which are taken as z".into());
         return Ok(None);
     }
-    let directory = survey.file.directory(pages[0].directory)?;
-    let text = from_latin1(survey.description);
+    let directory = opened.file.directory(pages[0].directory)?;
+    let text = from_latin1(opened.description);
     let lines =
         text.split(['\n', '\0']).filter(|line| !line.is_empty()).map(str::to_owned).collect();
     let metadata = Metadata { lines, extras: Extras::read(&directory, notes) };
-    let mut axes = stack_axes(&metadata, pages.len(), form.samples, notes)?;
-    axes.extend(form.axes());
+    let mut axes = stack_axes(&metadata, pages.len(), page_format.samples, notes)?;
+    axes.extend(page_format.axes());
 
     let units = ["unit", "yunit", "zunit"].map(|key| metadata.get(key));
     // ImageJ leaves out a spacing of 1.

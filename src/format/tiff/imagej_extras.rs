@@ -71,7 +71,7 @@ impl Extras {
         self.0.retain(|(kind, _)| *kind != RANGES);
     }
 
-    /// The tags of what is still true of an output whose pages run through `stack`.
+    /// The tags for an output whose pages run through `stack`, less the blocks that do not fit it.
     pub fn tags(
         &mut self,
         patch: &HeaderPatch,

@@ -11,11 +11,11 @@ mod decode;
 mod directory;
 mod encode;
 mod fax_and_webp;
-mod form;
 mod imagej;
 mod imagej_extras;
 mod ome;
 mod page;
+mod page_format;
 mod plain;
 mod read;
 mod samples;
@@ -54,11 +54,12 @@ use crate::{
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Metadata {
     flavour: Flavour,
-    /// The form of the input's pages, for which `colour` holds.
-    form: form::Form,
+    /// That of the input, for which `colour` holds. Shard parts store it under its older name.
+    #[serde(rename = "form")]
+    page_format: page_format::PageFormat,
     colour: Vec<Tag>,
     resolution: Vec<Tag>,
-    /// Tags that stay true whatever happens to the voxels, such as the date and the artist.
+    /// Tags that do not depend on the voxels, such as the date and the artist.
     remarks: Vec<Tag>,
 }
 
@@ -98,7 +99,7 @@ impl FileFormat for Entry {
         let Some(own) = header.native.get::<Metadata>() else { return };
         let is_lab = tag::photometric(&own.colour) == Some(PhotometricInterpretation::CIELab);
         let samples = header.size(Axis::Sample);
-        if is_lab && samples >= 3 && samples == own.form.samples {
+        if is_lab && samples >= 3 && samples == own.page_format.samples {
             header.values = Values::Lab;
         }
         match &own.flavour {

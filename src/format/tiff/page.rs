@@ -8,7 +8,7 @@ use super::{
     compression::Codec,
     directory::{Directory, TiffFile},
     fax_and_webp,
-    form::Form,
+    page_format::PageFormat,
     samples::{Predictor, Rows},
     tag,
 };
@@ -27,7 +27,7 @@ impl Chunk {
 
 pub struct Page {
     pub file: TiffFile,
-    pub form: Form,
+    pub page_format: PageFormat,
     pub codec: Codec,
     pub rows: Rows,
     is_tiled: bool,
@@ -42,41 +42,41 @@ pub struct Page {
 }
 
 impl Page {
-    /// Checks all that can be checked without decoding. `form` must be within the limits. With
-    /// `only`, just the chunks of these rows of this frame are loaded.
+    /// Checks all that can be checked without decoding. `page_format` must be within the limits.
+    /// With `only`, just the chunks of these rows of this frame are loaded.
     pub fn load(
         directory: &Directory,
-        form: Form,
+        page_format: PageFormat,
         only: Option<(usize, &Range<usize>)>,
     ) -> io::Result<Self> {
         let is_tiled = directory.count(tag::TILE_WIDTH).is_some();
-        let size = chunk_size(directory, &form, is_tiled)?;
+        let size = chunk_size(directory, &page_format, is_tiled)?;
         let codec = Codec::from_code(directory.number(tag::COMPRESSION, 1)?)?;
         let rows = Rows {
-            samples: size[0] * form.samples_per_pixel(),
-            samples_per_pixel: form.samples_per_pixel(),
-            bits: form.bits.into(),
-            is_half_float: form.is_float() && form.bits == 16,
+            samples: size[0] * page_format.samples_per_pixel(),
+            samples_per_pixel: page_format.samples_per_pixel(),
+            bits: page_format.bits.into(),
+            is_half_float: page_format.is_float() && page_format.bits == 16,
             order: directory.file.order,
-            predictor: predictor(directory, &form, codec)?,
+            predictor: predictor(directory, &page_format, codec)?,
         };
         let is_ycbcr = directory.number(tag::PHOTOMETRIC, 1)? == YCbCr as u64;
         let is_jpeg = codec == Codec::Jpeg;
         if is_ycbcr
-            && form.samples > 1
-            && (!is_jpeg || form.is_planar)
+            && page_format.samples > 1
+            && (!is_jpeg || page_format.is_planar)
             && directory.numbers(tag::YCBCR_SUBSAMPLING, 2)? != [1, 1]
         {
             refuse!("subsampled YCbCr is supported only in JPEG");
         }
-        if is_jpeg && (form.bits != 8 || !matches!(rows.samples_per_pixel, 1 | 3)) {
+        if is_jpeg && (page_format.bits != 8 || !matches!(rows.samples_per_pixel, 1 | 3)) {
             refuse!("JPEG is supported only for 8-bit grey and RGB");
         }
         fax_and_webp::check(codec, &rows)?;
         let tables = if is_jpeg { directory.tag(tag::JPEG_TABLES)? } else { None };
         let mut page = Self {
             file: directory.file.clone(),
-            form,
+            page_format,
             codec,
             rows,
             is_tiled,
@@ -87,7 +87,8 @@ impl Page {
             is_ycbcr,
             jpeg_tables: tables.map(|tag| tag.bytes).unwrap_or_default(),
         };
-        let count = page.grid().iter().product::<usize>() * (form.frames() / form.depth);
+        let count =
+            page.grid().iter().product::<usize>() * (page_format.frames() / page_format.depth);
         let wanted = only.map_or(0..count, |(frame, rows)| page.chunks_of(frame, rows));
         page.first_chunk = wanted.start;
         page.chunks = page.locate_chunks(directory, wanted)?;
@@ -97,14 +98,14 @@ impl Page {
 
     /// How many chunks there are along x, y and z.
     pub fn grid(&self) -> [usize; 3] {
-        let extent = [self.form.width, self.form.height, self.form.depth];
+        let extent = [self.page_format.width, self.page_format.height, self.page_format.depth];
         [0, 1, 2].map(|axis| extent[axis].div_ceil(self.size[axis]))
     }
 
     /// The numbers of the chunks that hold these rows of a frame.
     pub fn chunks_of(&self, frame: usize, rows: &Range<usize>) -> Range<usize> {
         let ([across, down, deep], [_, height, depth]) = (self.grid(), self.size);
-        let layer = frame / self.form.depth * deep + frame % self.form.depth / depth;
+        let layer = frame / self.page_format.depth * deep + frame % self.page_format.depth / depth;
         let first_in = |row_of_chunks: usize| (layer * down + row_of_chunks) * across;
         first_in(rows.start / height)..first_in(rows.end.div_ceil(height))
     }
@@ -117,7 +118,7 @@ impl Page {
     pub fn size_in_image(&self, index: usize) -> [usize; 3] {
         let [across, down, deep] = self.grid();
         let place = [index % across, index / across % down, index / (across * down) % deep];
-        let extent = [self.form.width, self.form.height, self.form.depth];
+        let extent = [self.page_format.width, self.page_format.height, self.page_format.depth];
         [0, 1, 2].map(|axis| self.size[axis].min(extent[axis] - place[axis] * self.size[axis]))
     }
 
@@ -145,7 +146,7 @@ impl Page {
         let what = if self.is_tiled { "tile" } else { "strip" };
         if offsets.len() < count || lengths.len() < count && !(is_plain && lengths.is_empty()) {
             let listed = offsets.len().min(lengths.len());
-            refuse!("a page of {} needs {count} {what}s, but lists {listed}", self.form);
+            refuse!("a page of {} needs {count} {what}s, but lists {listed}", self.page_format);
         }
         let locate = |(index, offset): (usize, u64)| {
             let needed = (self.rows_needed(first + index) * self.rows.stored_bytes()) as u64;
@@ -214,16 +215,21 @@ impl Page {
     }
 }
 
-fn chunk_size(directory: &Directory, form: &Form, is_tiled: bool) -> io::Result<[usize; 3]> {
-    let pixel_bytes = (form.samples_per_pixel() * form.sample_type()?.bytes()) as u64;
+fn chunk_size(
+    directory: &Directory,
+    page_format: &PageFormat,
+    is_tiled: bool,
+) -> io::Result<[usize; 3]> {
+    let pixel_bytes = (page_format.samples_per_pixel() * page_format.sample_type()?.bytes()) as u64;
     let most = limits::TILE_BYTES.min(limits::decoded_tiff_bytes(directory.file.size));
     if !is_tiled {
         // A strip may be padded beyond the image, but "all rows" is often written as 2^32 - 1.
-        let (height, row_bytes) = (form.height as u64, form.width as u64 * pixel_bytes);
+        let (height, row_bytes) =
+            (page_format.height as u64, page_format.width as u64 * pixel_bytes);
         let most_rows = (most / row_bytes.max(1)).clamp(height, height + 4096);
         let rows = Some(directory.number(tag::ROWS_PER_STRIP, 0)?)
             .filter(|rows| (1..=most_rows).contains(rows));
-        return Ok([form.width, rows.map_or(form.height, |rows| rows as usize), 1]);
+        return Ok([page_format.width, rows.map_or(page_format.height, |rows| rows as usize), 1]);
     }
     let size = [
         directory.number(tag::TILE_WIDTH, 0)?,
@@ -240,8 +246,12 @@ fn chunk_size(directory: &Directory, form: &Form, is_tiled: bool) -> io::Result<
     Ok(size.map(|side| side as usize))
 }
 
-fn predictor(directory: &Directory, form: &Form, codec: Codec) -> io::Result<Predictor> {
-    let has_whole_bytes = form.bits.is_multiple_of(8);
+fn predictor(
+    directory: &Directory,
+    page_format: &PageFormat,
+    codec: Codec,
+) -> io::Result<Predictor> {
+    let has_whole_bytes = page_format.bits.is_multiple_of(8);
     let code = directory.number(tag::PREDICTOR, 1)?;
     match u16::try_from(code).ok().and_then(tags::Predictor::from_u16) {
         _ if code <= 1 => Ok(Predictor::None),
@@ -250,9 +260,14 @@ fn predictor(directory: &Directory, form: &Form, codec: Codec) -> io::Result<Pre
             refuse!("a predictor with compression \"{}\" is not supported", codec)
         }
         Some(tags::Predictor::Horizontal) if has_whole_bytes => Ok(Predictor::Horizontal),
-        Some(tags::Predictor::FloatingPoint) if form.is_float() => Ok(Predictor::FloatingPoint),
+        Some(tags::Predictor::FloatingPoint) if page_format.is_float() => {
+            Ok(Predictor::FloatingPoint)
+        }
         _ => {
-            refuse!("predictor {code} on {}-bit samples of this type is not supported", form.bits)
+            refuse!(
+                "predictor {code} on {}-bit samples of this type is not supported",
+                page_format.bits
+            )
         }
     }
 }

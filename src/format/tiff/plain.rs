@@ -1,13 +1,13 @@
-//! Files whose metadata names no axes: pages of one form are the z-planes of one series.
+//! Files whose metadata names no axes: pages of one page format are the z-planes of one series.
 
 use std::{collections::HashMap, io};
 
 use super::{
     Flavour,
-    directory::Listed,
-    form::Form,
+    directory::ListedPage,
     imagej, ome,
-    read::{Series, Survey},
+    page_format::PageFormat,
+    read::{OpenedTiff, Series},
     shaped, tag,
 };
 use crate::format::header::axes::{Axis, Dimension};
@@ -16,18 +16,18 @@ use crate::format::header::axes::{Axis, Dimension};
 const VENDOR_TAGS: [(u16, &str); 3] =
     [(34412, "Zeiss LSM"), (34361, "FluoView"), (51123, "Micro-Manager")];
 
-/// The axes of `count` pages of one form.
-pub fn stack_axes(count: usize, form: &Form) -> Vec<Dimension> {
-    let along = if form.depth == 1 { Axis::Z } else { Axis::Other(0) };
-    [Dimension::new(along, count)].into_iter().chain(form.axes()).collect()
+/// The axes of `count` pages of one page format.
+pub fn stack_axes(count: usize, page_format: &PageFormat) -> Vec<Dimension> {
+    let along = if page_format.depth == 1 { Axis::Z } else { Axis::Other(0) };
+    [Dimension::new(along, count)].into_iter().chain(page_format.axes()).collect()
 }
 
-/// The pages of each form, without thumbnails unless there is nothing else.
-fn group(pages: &[Listed]) -> Vec<Vec<Listed>> {
+/// The pages of each page format, without thumbnails unless there is nothing else.
+fn group(pages: &[ListedPage]) -> Vec<Vec<ListedPage>> {
     let has_images = pages.iter().any(|page| !page.is_accessory);
     let (mut groups, mut places) = (Vec::new(), HashMap::new());
     for page in pages.iter().filter(|page| !(has_images && page.is_accessory)) {
-        let place = *places.entry(page.form).or_insert(groups.len());
+        let place = *places.entry(page.page_format).or_insert(groups.len());
         if place == groups.len() {
             groups.push(Vec::new());
         }
@@ -36,11 +36,11 @@ fn group(pages: &[Listed]) -> Vec<Vec<Listed>> {
     groups
 }
 
-pub fn read(survey: &Survey, notes: &mut Vec<String>) -> io::Result<Series> {
-    let groups = group(survey.pages);
-    let index = survey.options.series_among(groups.len());
+pub fn read(opened: &OpenedTiff, notes: &mut Vec<String>) -> io::Result<Series> {
+    let groups = group(opened.pages);
+    let index = opened.options.series_among(groups.len());
     let pages = &groups[index];
-    let directory = survey.file.directory(pages[0].directory)?;
+    let directory = opened.file.directory(pages[0].directory)?;
     let mut description = directory.description()?;
     // Such a description did not fit the pages, and must not mislead the output's readers.
     if imagej::wrote(&description) || shaped::wrote(&description) || ome::wrote(&description) {
@@ -57,12 +57,13 @@ pub fn read(survey: &Survey, notes: &mut Vec<String>) -> io::Result<Series> {
         || software.iter().any(|name| name.bytes.starts_with(b"SI."));
     if let Some(vendor) = vendor.map(|(_, name)| *name).or(is_scan_image.then_some("ScanImage"))
         && count > 1
-        && survey.options.axes.is_none()
+        && opened.options.axes.is_none()
     {
         notes.push(format!(
             "its {vendor} metadata is not read, so all {count} pages are taken as z"
         ));
     }
-    let series = Series::new(stack_axes(count, &pages[0].form), pages, Flavour::Plain(description));
+    let series =
+        Series::new(stack_axes(count, &pages[0].page_format), pages, Flavour::Plain(description));
     Ok(Series { place: (index, groups.len()), ..series })
 }

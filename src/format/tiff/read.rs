@@ -8,10 +8,10 @@ use super::{
     Flavour, Metadata, calibration,
     compression::Codec,
     decode::{PageAddress, PageDecoder, Pages},
-    directory::{Directory, Listed, TiffFile},
-    form::Form,
+    directory::{Directory, ListedPage, TiffFile},
     imagej, ome,
     page::Page,
+    page_format::PageFormat,
     plain, shaped,
     tag::{self, Tag, Variant},
 };
@@ -35,10 +35,10 @@ use crate::{
 };
 
 /// An opened file, for the flavours to interpret.
-pub struct Survey<'a> {
+pub struct OpenedTiff<'a> {
     pub file: &'a TiffFile,
     /// Never empty.
-    pub pages: &'a [Listed],
+    pub pages: &'a [ListedPage],
     /// That of the first page.
     pub description: &'a [u8],
     /// Where files that the metadata names are; a pipe has no such place.
@@ -49,7 +49,7 @@ pub struct Survey<'a> {
 /// One array in a file, as its flavour describes it.
 pub struct Series {
     pub axes: Vec<Dimension>,
-    pub form: Form,
+    pub page_format: PageFormat,
     /// If the axes need more pages than these, the rest follow the first with no directories.
     pub pages: Vec<PageAddress>,
     pub other_files: Vec<PathBuf>,
@@ -64,11 +64,11 @@ pub struct Series {
 
 impl Series {
     /// Pages of the opened file, with no calibration.
-    pub fn new(axes: Vec<Dimension>, pages: &[Listed], flavour: Flavour) -> Self {
-        let address = |page: &Listed| PageAddress { file: None, directory: page.directory };
+    pub fn new(axes: Vec<Dimension>, pages: &[ListedPage], flavour: Flavour) -> Self {
+        let address = |page: &ListedPage| PageAddress { file: None, directory: page.directory };
         Self {
             axes,
-            form: pages[0].form,
+            page_format: pages[0].page_format,
             pages: pages.iter().map(address).collect(),
             other_files: Vec::new(),
             flavour,
@@ -97,11 +97,12 @@ pub fn open(mut stream: InputStream, options: &ReadOptions) -> Result<Decoding> 
         return Err(fault).in_file(&name);
     }
     let folder = name.parent().filter(|_| name.is_file()).map(Into::into);
-    let survey = Survey { file: &file, pages: &pages, description: &description, folder, options };
+    let opened =
+        OpenedTiff { file: &file, pages: &pages, description: &description, folder, options };
     let mut notes = Vec::new();
-    let series = match ome::read(&survey, &mut notes)? {
+    let series = match ome::read(&opened, &mut notes)? {
         Some(series) => series,
-        None => read_single_file(&survey, &mut notes).in_file(&name)?,
+        None => read_single_file(&opened, &mut notes).in_file(&name)?,
     };
     if let ((index, count @ 2..), None) = (series.place, options.series) {
         notes.push(format!(
@@ -113,19 +114,20 @@ pub fn open(mut stream: InputStream, options: &ReadOptions) -> Result<Decoding> 
     assemble(file, series, notes)
 }
 
-fn read_single_file(survey: &Survey, notes: &mut Vec<String>) -> io::Result<Series> {
-    if let Some(series) = imagej::read(survey, notes)? {
+fn read_single_file(opened: &OpenedTiff, notes: &mut Vec<String>) -> io::Result<Series> {
+    if let Some(series) = imagej::read(opened, notes)? {
         return Ok(series);
     }
-    shaped::read(survey, notes)?.map_or_else(|| plain::read(survey, notes), Ok)
+    shaped::read(opened, notes)?.map_or_else(|| plain::read(opened, notes), Ok)
 }
 
 fn assemble(file: TiffFile, series: Series, mut notes: Vec<String>) -> Result<Decoding> {
-    let Series { axes, form, flavour, .. } = series;
+    let Series { axes, page_format, flavour, .. } = series;
     let name = file.name.clone();
-    let mut header = Header::new(form.sample_type().in_file(&name)?, axes);
+    let mut header = Header::new(page_format.sample_type().in_file(&name)?, axes);
     header.check_limits().in_file(&name)?;
-    let pages = Pages { main: file, others: series.other_files, addresses: series.pages, form };
+    let pages =
+        Pages { main: file, others: series.other_files, addresses: series.pages, page_format };
     let first = pages.load(0)?;
     let home = pages.file_of(0)?;
     let directory = home.directory(pages.addresses[0].directory).in_file(&home.name)?;
@@ -152,7 +154,7 @@ fn assemble(file: TiffFile, series: Series, mut notes: Vec<String>) -> Result<De
         header.flavour += ", BigTIFF";
     }
     let remarks = directory.sound_tags(&tag::remarks());
-    header.native = Native::new(Metadata { flavour, form, colour, resolution, remarks });
+    header.native = Native::new(Metadata { flavour, page_format, colour, resolution, remarks });
     let files = pages.others.clone();
     let decoder = decoder(pages, &first, &header)?;
     Ok(Decoding { header, decoder, notes, files })
@@ -160,8 +162,8 @@ fn assemble(file: TiffFile, series: Series, mut notes: Vec<String>) -> Result<De
 
 fn decoder(pages: Pages, first: &Page, header: &Header) -> Result<Box<dyn Decoder>> {
     let name = pages.main.name.clone();
-    let (form, sample_bytes) = (pages.form, header.sample.bytes());
-    let needed = axes::element_count(&header.axes) / axes::element_count(&form.axes());
+    let (page_format, sample_bytes) = (pages.page_format, header.sample.bytes());
+    let needed = axes::element_count(&header.axes) / axes::element_count(&page_format.axes());
     if (pages.addresses.len() as u64) < needed {
         let placement = unlisted_placement(&pages, first, header, needed).in_file(&name)?;
         return Ok(Box::new(FileDecoder { file: pages.main.file, name, placement }));
@@ -171,7 +173,7 @@ fn decoder(pages: Pages, first: &Page, header: &Header) -> Result<Box<dyn Decode
     // A cut file most likely lacks its last page.
     let last = pages.load(pages.addresses.len() - 1)?;
     let is_stored_in_full = first.is_stored_in_full() && last.is_stored_in_full();
-    check_ratio(header, &form, size, is_stored_in_full).in_file(&name)?;
+    check_ratio(header, &page_format, size, is_stored_in_full).in_file(&name)?;
     Ok(Box::new(PageDecoder::new(pages, sample_bytes, first.codec)))
 }
 
@@ -199,8 +201,13 @@ fn unlisted_placement(
     Ok(placement)
 }
 
-fn check_ratio(header: &Header, form: &Form, size: u64, is_stored_in_full: bool) -> io::Result<()> {
-    let stored = axes::element_count(&header.axes) * u64::from(form.bits) / 8;
+fn check_ratio(
+    header: &Header,
+    page_format: &PageFormat,
+    size: u64,
+    is_stored_in_full: bool,
+) -> io::Result<()> {
+    let stored = axes::element_count(&header.axes) * u64::from(page_format.bits) / 8;
     if is_stored_in_full && stored > size {
         refuse!("it is damaged: its pages overlap, since they need {stored} bytes of its {size}");
     }

@@ -7,10 +7,10 @@ use serde_json::{Map, Value};
 
 use super::{
     Flavour, calibration, decode_text,
-    directory::Listed,
-    form::Form,
+    directory::ListedPage,
+    page_format::PageFormat,
     plain,
-    read::{Series, Survey},
+    read::{OpenedTiff, Series},
 };
 use crate::{
     format::{
@@ -74,8 +74,8 @@ impl Metadata {
         self.0.get(key)?.as_str()
     }
 
-    /// The axes, if the shape consists of whole pages of this form.
-    fn axes(&self, form: &Form) -> Option<Vec<Dimension>> {
+    /// The axes, if the shape consists of whole pages of this page format.
+    fn axes(&self, page_format: &PageFormat) -> Option<Vec<Dimension>> {
         let size = |size: &Value| usize::try_from(size.as_u64()?).ok().filter(|&size| size > 0);
         let shape: Vec<_> =
             self.0.get("shape")?.as_array()?.iter().map(size).collect::<Option<_>>()?;
@@ -83,16 +83,16 @@ impl Metadata {
             return None;
         }
         let named = self.text("axes").and_then(|letters| named_axes(letters, &shape));
-        let mut axes = named.or_else(|| unnamed_axes(&shape, form))?;
+        let mut axes = named.or_else(|| unnamed_axes(&shape, page_format))?;
         // Colours that are called channels are still the samples of a page.
-        let colours = Dimension::new(Axis::Channel, form.samples_per_pixel());
+        let colours = Dimension::new(Axis::Channel, page_format.samples_per_pixel());
         if colours.size > 1
             && axes.iter().all(|found| found.axis != Axis::Sample)
             && let Some(last) = axes.last_mut().filter(|last| **last == colours)
         {
             last.axis = Axis::Sample;
         }
-        let page = axes::element_count(&form.axes());
+        let page = axes::element_count(&page_format.axes());
         (0..=axes.len()).any(|first| axes::element_count(&axes[first..]) == page).then_some(axes)
     }
 }
@@ -122,11 +122,11 @@ fn named_axes(letters: &str, shape: &[usize]) -> Option<Vec<Dimension>> {
 }
 
 /// The end of the shape must be the page, give or take sizes of 1.
-fn unnamed_axes(shape: &[usize], form: &Form) -> Option<Vec<Dimension>> {
+fn unnamed_axes(shape: &[usize], page_format: &PageFormat) -> Option<Vec<Dimension>> {
     let other = |(index, &size): (usize, &usize)| Dimension::new(Axis::Other(index as u8), size);
     let mut axes: Vec<_> = shape.iter().enumerate().map(other).collect();
     let mut end = axes.len();
-    for wanted in form.axes().into_iter().rev() {
+    for wanted in page_format.axes().into_iter().rev() {
         if wanted.size == 1 && axes[..end].last().is_none_or(|last| last.size != 1) {
             axes.insert(end, wanted);
             continue;
@@ -140,31 +140,36 @@ fn unnamed_axes(shape: &[usize], form: &Form) -> Option<Vec<Dimension>> {
     Some(with_z(axes, |index| index < end))
 }
 
-struct Described<'a> {
+struct DescribedSeries<'a> {
     metadata: Metadata,
     axes: Vec<Dimension>,
-    pages: &'a [Listed],
+    pages: &'a [ListedPage],
 }
 
 /// Every series, unless the descriptions and the pages disagree.
-fn list<'a>(survey: &Survey, mut rest: &'a [Listed]) -> io::Result<Option<Vec<Described<'a>>>> {
+fn list<'a>(
+    opened: &OpenedTiff,
+    mut rest: &'a [ListedPage],
+) -> io::Result<Option<Vec<DescribedSeries<'a>>>> {
     let (mut found, mut text_bytes) = (Vec::new(), 0);
     while let Some(first) = rest.first() {
-        let description = survey.file.directory(first.directory)?.description()?;
+        let description = opened.file.directory(first.directory)?.description()?;
         text_bytes += description.len() as u64;
-        let metadata = Metadata::parse(&description).filter(|_| text_bytes <= survey.file.size);
+        let metadata = Metadata::parse(&description).filter(|_| text_bytes <= opened.file.size);
         let Some((axes, metadata)) =
-            metadata.and_then(|found| Some((found.axes(&first.form)?, found)))
+            metadata.and_then(|found| Some((found.axes(&first.page_format)?, found)))
         else {
             return Ok(None);
         };
         let count = match metadata.0.get("truncated") {
             Some(Value::Bool(true)) => 1,
-            _ => axes::element_count(&axes) / axes::element_count(&first.form.axes()),
+            _ => axes::element_count(&axes) / axes::element_count(&first.page_format.axes()),
         };
         match rest.split_at_checked(usize::try_from(count).unwrap_or(usize::MAX)) {
-            Some((pages, later)) if pages.iter().all(|page| page.form == first.form) => {
-                found.push(Described { metadata, axes, pages });
+            Some((pages, later))
+                if pages.iter().all(|page| page.page_format == first.page_format) =>
+            {
+                found.push(DescribedSeries { metadata, axes, pages });
                 rest = later;
             }
             _ => return Ok(None),
@@ -173,30 +178,33 @@ fn list<'a>(survey: &Survey, mut rest: &'a [Listed]) -> io::Result<Option<Vec<De
     Ok(Some(found))
 }
 
-pub fn read(survey: &Survey, notes: &mut Vec<String>) -> io::Result<Option<Series>> {
-    if !wrote(survey.description) {
+pub fn read(opened: &OpenedTiff, notes: &mut Vec<String>) -> io::Result<Option<Series>> {
+    if !wrote(opened.description) {
         return Ok(None);
     }
-    let images: Vec<_> = survey.pages.iter().filter(|page| !page.is_accessory).copied().collect();
-    let Some(mut all) = list(survey, &images)?.filter(|all| !all.is_empty()) else {
+    let images: Vec<_> = opened.pages.iter().filter(|page| !page.is_accessory).copied().collect();
+    let Some(mut all) = list(opened, &images)?.filter(|all| !all.is_empty()) else {
         notes.push(
             "the shape in its description does not fit its pages, which are taken as z".into(),
         );
         return Ok(None);
     };
     // What a script gets that appends a stack slice by slice.
-    let form = images[0].form;
-    let is_slice = |series: &Described| axes::significant(&series.axes) == form.axes();
+    let page_format = images[0].page_format;
+    let is_slice = |series: &DescribedSeries| axes::significant(&series.axes) == page_format.axes();
     if all.len() > 1
-        && form.depth == 1
+        && page_format.depth == 1
         && all.iter().all(is_slice)
-        && images.iter().all(|page| page.form == form)
+        && images.iter().all(|page| page.page_format == page_format)
     {
-        let axes = plain::stack_axes(images.len(), &form);
-        match (&survey.options.axes, survey.options.series) {
+        let axes = plain::stack_axes(images.len(), &page_format);
+        match (&opened.options.axes, opened.options.series) {
             (Some(order), None) if order.names_a_stack() => {
-                all =
-                    vec![Described { metadata: all.swap_remove(0).metadata, axes, pages: &images }];
+                all = vec![DescribedSeries {
+                    metadata: all.swap_remove(0).metadata,
+                    axes,
+                    pages: &images,
+                }];
             }
             (_, None) => notes.push(format!(
                 "each of its pages is a series; to take them as slices, give --axes {}",
@@ -205,9 +213,9 @@ pub fn read(survey: &Survey, notes: &mut Vec<String>) -> io::Result<Option<Serie
             _ => {}
         }
     }
-    let (index, count) = (survey.options.series_among(all.len()), all.len());
-    let Described { metadata, axes, pages } = all.swap_remove(index);
-    let is_guess = metadata.text("axes").is_none() && survey.options.axes.is_none();
+    let (index, count) = (opened.options.series_among(all.len()), all.len());
+    let DescribedSeries { metadata, axes, pages } = all.swap_remove(index);
+    let is_guess = metadata.text("axes").is_none() && opened.options.axes.is_none();
     if is_guess && axes::significant(&axes).iter().any(|found| matches!(found.axis, Axis::Other(_)))
     {
         notes.push(format!(
@@ -216,7 +224,7 @@ pub fn read(survey: &Survey, notes: &mut Vec<String>) -> io::Result<Option<Serie
         ));
     }
     let resolution =
-        survey.file.directory(pages[0].directory)?.sound_tags(&calibration::RESOLUTION_TAGS);
+        opened.file.directory(pages[0].directory)?.sound_tags(&calibration::RESOLUTION_TAGS);
     let z = metadata.0.get("spacing").and_then(Value::as_f64);
     let spacing =
         calibration::described_spacing(&resolution, [metadata.text("unit"), None, None], z);
@@ -229,7 +237,7 @@ pub fn describe(
     Metadata(mut keys): Metadata,
     patch: &HeaderPatch,
     axes: &[Dimension],
-    form: &Form,
+    page_format: &PageFormat,
     names_axes: bool,
     sets_spacing: bool,
 ) -> Vec<u8> {
@@ -252,7 +260,8 @@ pub fn describe(
     let mut metadata = Metadata(keys);
     // Letters of the input that still give these axes may say more than ours, as R or E does.
     let meaning = |axes: &[Dimension]| axes::letters(&axes::significant(axes));
-    let is_understood = metadata.axes(form).is_some_and(|read| meaning(&read) == meaning(axes));
+    let is_understood =
+        metadata.axes(page_format).is_some_and(|read| meaning(&read) == meaning(axes));
     let is_stale = metadata.text("axes").is_some_and(|letters| letters.len() != axes.len());
     if names_axes || is_stale || !is_understood {
         let letters = axes::letters(axes).to_uppercase();

@@ -45,7 +45,7 @@ pub const METAMORPH_PLANES: u16 = 33629;
 pub const IMAGEJ_BYTE_COUNTS: u16 = 50838;
 pub const IMAGEJ_EXTRAS: u16 = 50839;
 
-/// The tags that no filter makes untrue.
+/// The tags that an output takes over from its input.
 pub fn remarks() -> [u16; 12] {
     use Known::*;
     let [name, x, y, xmp] = [DOCUMENT_NAME, X_POSITION, Y_POSITION, XMP].map(Unknown);

@@ -15,7 +15,7 @@ use crc32fast::Hasher;
 use super::{
     Shard,
     fingerprint::fingerprint,
-    part::{CHECKSUM_BYTES, Label, Origin, damaged, output_in_name, part_path, shard_in_name},
+    part::{CHECKSUM_BYTES, Label, Provenance, damaged, output_in_name, part_path, shard_in_name},
 };
 use crate::{
     backend::choice::Device,
@@ -33,7 +33,7 @@ const BYTES_AT_ONCE: usize = 16 << 20;
 /// The parts of one output, found to be complete and to belong together.
 pub struct Parts {
     output: PathBuf,
-    origin: Origin,
+    provenance: Provenance,
     parts: Vec<PartFile>,
 }
 
@@ -48,7 +48,7 @@ struct PartFile {
 
 impl Parts {
     pub fn find(output: &Path) -> Result<Self> {
-        let mut first: Option<Origin> = None;
+        let mut first: Option<Provenance> = None;
         let mut parts: Vec<PartFile> = Vec::new();
         for shard in all_shards(output)? {
             let path = part_path(output, shard);
@@ -57,8 +57,8 @@ impl Parts {
                 return Err(damaged(&path, &format!("it holds shard {}", label.shard)));
             }
             let extent = label.extent();
-            match first.as_ref().map(|first| first.difference(&label.origin)) {
-                None => first = Some(label.origin),
+            match first.as_ref().map(|first| first.difference(&label.provenance)) {
+                None => first = Some(label.provenance),
                 Some(None) => {}
                 Some(Some(what)) => {
                     let first = parts[0].path.display();
@@ -71,16 +71,16 @@ impl Parts {
             }
             parts.push(PartFile { path, position, extent, checksum: Hasher::new() });
         }
-        let origin = first.ok_or_else(|| {
+        let provenance = first.ok_or_else(|| {
             Error::file(output, "there are no parts beside it; write them with --shard I/N first")
         })?;
-        if origin.is_little_endian != cfg!(target_endian = "little") {
+        if provenance.is_little_endian != cfg!(target_endian = "little") {
             return Err(Error::file(
                 output,
                 "its parts have the other byte order; merge them where they were made",
             ));
         }
-        Ok(Self { output: output.to_owned(), origin, parts })
+        Ok(Self { output: output.to_owned(), provenance, parts })
     }
 
     pub fn count(&self) -> usize {
@@ -89,7 +89,7 @@ impl Parts {
 
     pub fn voxels(&self) -> u64 {
         let each: u64 = self.parts.iter().map(|part| voxel_count(part.extent) as u64).sum();
-        each * self.origin.header.volumes() as u64
+        each * self.provenance.header.volumes() as u64
     }
 
     /// Writes the output, deletes the parts unless they are to stay, and returns the notes.
@@ -100,8 +100,10 @@ impl Parts {
         threads: Option<usize>,
         observer: &dyn Observer,
     ) -> Result<Vec<String>> {
-        let Origin { ref header, format, compression, .. } = self.origin;
-        if fingerprint(std::slice::from_ref(&self.output)).is_ok_and(|it| it == self.origin.input) {
+        let Provenance { ref header, format, compression, .. } = self.provenance;
+        if fingerprint(std::slice::from_ref(&self.output))
+            .is_ok_and(|it| it == self.provenance.input)
+        {
             return Err(Error::file(
                 &self.output,
                 "it is the input of its parts, which is never overwritten; rename it",
@@ -112,14 +114,14 @@ impl Parts {
         let keep_parts = keep_parts || destination.is_stream();
         // The parts are the only other copy.
         policy.sync |= !keep_parts;
-        let options = WriteOptions { policy, ..self.origin.write_options() };
+        let options = WriteOptions { policy, ..self.provenance.write_options() };
         let runner = Runner::for_tasks(
             Resources { device: Device::Cpu, threads, ..Default::default() },
             1,
             1,
         )?;
         runner.within_thread_budget(|| {
-            let mut output = format::create(&destination, &self.origin.header, &options)?;
+            let mut output = format::create(&destination, &self.provenance.header, &options)?;
             self.copy_voxels(&mut *output.sink, observer)?;
             output.sink.finish()?;
             for PartFile { path, .. } in self.parts.iter().filter(|_| !keep_parts) {
@@ -134,8 +136,8 @@ impl Parts {
     }
 
     fn copy_voxels(&mut self, sink: &mut dyn Sink, observer: &dyn Observer) -> Result<()> {
-        let (sample_bytes, mut voxels) = (self.origin.sample.bytes(), Vec::new());
-        for volume in 0..self.origin.header.volumes() {
+        let (sample_bytes, mut voxels) = (self.provenance.sample.bytes(), Vec::new());
+        for volume in 0..self.provenance.header.volumes() {
             let mut z = 0;
             for part in &mut self.parts {
                 let share = planes_of(part.extent, z..z + part.extent[Z]);

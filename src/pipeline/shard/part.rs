@@ -34,7 +34,7 @@ pub const CHECKSUM_BYTES: u64 = 4;
 
 /// What all the parts of one output have in common, and all that `merge` needs to write it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Origin {
+pub struct Provenance {
     pub version: String,
     pub is_little_endian: bool,
     pub spec: Value,
@@ -53,7 +53,7 @@ pub struct Origin {
     crop: Option<Crop>,
 }
 
-/// The ranges are in voxels of the binned volume, as `Origin::planes` is.
+/// The ranges are in voxels of the binned volume, as `Provenance::planes` is.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 struct Crop {
     x: Range<usize>,
@@ -61,7 +61,7 @@ struct Crop {
     bin: Extent,
 }
 
-impl Origin {
+impl Provenance {
     /// `whole` describes the output of all shards together.
     pub fn new(
         Request { filter, options, .. }: &Request,
@@ -135,18 +135,18 @@ impl Origin {
 pub struct Label {
     pub shard: Shard,
     #[serde(flatten)]
-    pub origin: Origin,
+    pub provenance: Provenance,
 }
 
 impl Label {
     /// The size of what the part holds of each volume.
     pub fn extent(&self) -> Extent {
-        let [width, height, _] = self.origin.extent();
-        [width, height, self.shard.share_of(&self.origin.planes).len()]
+        let [width, height, _] = self.provenance.extent();
+        [width, height, self.shard.share_of(&self.provenance.planes).len()]
     }
 
     pub fn share_bytes(&self) -> u64 {
-        voxel_count(self.extent()) as u64 * self.origin.sample.bytes() as u64
+        voxel_count(self.extent()) as u64 * self.provenance.sample.bytes() as u64
     }
 
     /// The label of a whole part, and where its voxels start.
@@ -168,7 +168,7 @@ impl Label {
         let parsed = (parsed.filter(|it| first == it.first_line(&label).as_bytes()))
             .ok_or_else(|| damaged(path, "its label is damaged"))?;
         let start = (first.len() + label.len()) as u64;
-        let voxels = parsed.share_bytes() * parsed.origin.header.volumes() as u64;
+        let voxels = parsed.share_bytes() * parsed.provenance.header.volumes() as u64;
         match start + voxels + CHECKSUM_BYTES {
             expected if expected == size => Ok((parsed, start)),
             expected => Err(damaged(path, &format!("it has {size} bytes, not {expected}"))),
@@ -177,7 +177,7 @@ impl Label {
 
     /// A reader of version 1 would overlook a crop or a bin, so those make it version 2.
     fn first_line(&self, json: &[u8]) -> String {
-        let version = if self.origin.crop.is_some() { 2 } else { 1 };
+        let version = if self.provenance.crop.is_some() { 2 } else { 1 };
         format!("{FIRST_WORDS} {version} {:08x}\n", crc32fast::hash(json))
     }
 }
@@ -213,8 +213,8 @@ pub struct Part {
 }
 
 impl Part {
-    pub fn new(output: &Path, shard: Shard, origin: Origin) -> Self {
-        Self { path: part_path(output, shard), label: Label { shard, origin } }
+    pub fn new(output: &Path, shard: Shard, provenance: Provenance) -> Self {
+        Self { path: part_path(output, shard), label: Label { shard, provenance } }
     }
 
     /// Whether an earlier run of the very same shard finished.
@@ -231,11 +231,14 @@ impl Part {
             file.put_at(0, &start).map(|()| start.len() as u64)
         };
         let start = write_label().map_err(|cause| Error::io(&self.path, cause))?;
-        let (origin, [width, height, depth]) = (&self.label.origin, self.label.extent());
-        let volumes = origin.header.volumes();
+        let (provenance, [width, height, depth]) = (&self.label.provenance, self.label.extent());
+        let volumes = provenance.header.volumes();
         Ok(Box::new(PartSink {
             file,
-            layout: Layout::streamed(vec![width, height, depth, volumes], origin.sample.bytes()),
+            layout: Layout::streamed(
+                vec![width, height, depth, volumes],
+                provenance.sample.bytes(),
+            ),
             start,
             length: self.label.share_bytes() * volumes as u64,
             checksum: Hasher::new(),

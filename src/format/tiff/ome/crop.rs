@@ -6,7 +6,7 @@ use super::{WITHIN_Z, number};
 use crate::{
     format::{
         entry::header_patch::HeaderPatch,
-        tiff::{calibration::Measure, xml::Element},
+        tiff::{calibration::FileUnit, xml::Element},
     },
     volume::{X, Y, Z},
 };
@@ -53,7 +53,7 @@ pub fn move_positions(pixels: &mut Element, patch: &HeaderPatch) {
             let last = heights.get(&identity(plane, plane_of(plane).saturating_add(to_last)));
             let midway = last.filter(|_| axis == Z).map(|last| (position + last) / 2.0);
             let by_spacing = || {
-                let unit = Measure::named(plane.get(&format!("{key}Unit")).unwrap_or("um"))?;
+                let unit = FileUnit::named(plane.get(&format!("{key}Unit")).unwrap_or("um"))?;
                 let step = spacing.steps[axis]? * (spacing.unit?.nanometres() / unit.nanometres());
                 Some(position + distances[axis] * step)
             };
@@ -66,7 +66,7 @@ pub fn move_positions(pixels: &mut Element, patch: &HeaderPatch) {
     });
 }
 
-/// Shapes follow their planes, and go if those are cropped or binned. Returns a note if any go.
+/// Renumbers the planes of shapes. Removes those of planes that are lost or resized, with a note.
 pub fn move_rois(root: &mut Element, patch: &HeaderPatch) -> Option<String> {
     if patch.keeps_all_planes && !patch.resizes_planes() {
         return None;

@@ -17,9 +17,9 @@ use crate::{
         },
         tiff::{
             decode::PageAddress,
-            directory::{Listed, TiffFile},
-            form::Form,
-            read::Survey,
+            directory::{ListedPage, TiffFile},
+            page_format::PageFormat,
+            read::OpenedTiff,
             xml::Element,
         },
     },
@@ -34,12 +34,12 @@ pub fn count_in(element: &Element, key: &str) -> io::Result<Option<usize>> {
 }
 
 /// The path of a file that the XML names, which must not lie outside the input's folder.
-pub fn resolve(survey: &Survey, name: &str) -> io::Result<PathBuf> {
+pub fn resolve(opened: &OpenedTiff, name: &str) -> io::Result<PathBuf> {
     let stays = |part| matches!(part, Component::Normal(_) | Component::CurDir);
     if name.is_empty() || !Path::new(name).components().all(stays) {
         refuse!("its OME-XML refers to {name:?}, which is outside its folder");
     }
-    let Some(folder) = &survey.folder else {
+    let Some(folder) = &opened.folder else {
         refuse!("its OME-XML refers to {name:?}, so it cannot be read from a pipe");
     };
     let path = folder.join(name);
@@ -50,19 +50,19 @@ pub fn resolve(survey: &Survey, name: &str) -> io::Result<PathBuf> {
 }
 
 pub struct Files<'a> {
-    survey: &'a Survey<'a>,
+    opened: &'a OpenedTiff<'a>,
     /// That of the file that was opened.
     uuid: Option<String>,
     /// The file with the XML, if that is another.
     companion: Option<PathBuf>,
     names_one_file: bool,
-    others: Vec<(PathBuf, Vec<Listed>)>,
+    others: Vec<(PathBuf, Vec<ListedPage>)>,
     places: HashMap<PathBuf, u32>,
 }
 
 impl<'a> Files<'a> {
     pub fn new(
-        survey: &'a Survey,
+        opened: &'a OpenedTiff,
         uuid: Option<String>,
         companion: Option<PathBuf>,
         all_pixels: &[&Element],
@@ -70,13 +70,13 @@ impl<'a> Files<'a> {
         let links = all_pixels.iter().flat_map(|pixels| pixels.all("TiffData"));
         let names: HashSet<_> = links.map(|data| data.child("UUID")?.get("FileName")).collect();
         let names_one_file = names.len() == 1;
-        Self { survey, uuid, companion, names_one_file, others: Vec::new(), places: HashMap::new() }
+        Self { opened, uuid, companion, names_one_file, others: Vec::new(), places: HashMap::new() }
     }
 
     /// Whether these planes are in the file that was opened, which may have been renamed.
     fn is_here(&self, data: &Element) -> bool {
         let Some(link) = data.child("UUID") else { return self.companion.is_none() };
-        let own_name = self.survey.file.name.file_name();
+        let own_name = self.opened.file.name.file_name();
         self.names_one_file && self.companion.is_none()
             || link.get("FileName").is_some_and(|name| own_name == Some(name.as_ref()))
             || self.uuid.as_ref().is_some_and(|uuid| *uuid == link.text())
@@ -87,15 +87,15 @@ impl<'a> Files<'a> {
     }
 
     /// The file that holds these planes, and its pages.
-    fn follow(&mut self, data: &Element) -> Result<(Option<u32>, &[Listed])> {
+    fn follow(&mut self, data: &Element) -> Result<(Option<u32>, &[ListedPage])> {
         if self.is_here(data) {
-            return Ok((None, self.survey.pages));
+            return Ok((None, self.opened.pages));
         }
         let path = match (data.child("UUID"), &self.companion) {
             (None, Some(companion)) => companion.clone(),
             (link, _) => {
                 let name = link.and_then(|link| link.get("FileName")).unwrap_or_default();
-                resolve(self.survey, name).in_file(&self.survey.file.name)?
+                resolve(self.opened, name).in_file(&self.opened.file.name)?
             }
         };
         let place = *self.places.entry(path.clone()).or_insert(self.others.len() as u32);
@@ -109,14 +109,14 @@ impl<'a> Files<'a> {
 
     fn fault(&self, file: Option<u32>, cause: String) -> Error {
         Error::file(
-            file.map_or(&self.survey.file.name, |place| &self.others[place as usize].0),
+            file.map_or(&self.opened.file.name, |place| &self.others[place as usize].0),
             cause,
         )
     }
 
     /// The file and the pages that one `TiffData` stands for, at most `most` of them.
-    fn pages_of(&mut self, data: &Element, most: usize) -> Result<(Option<u32>, Vec<Listed>)> {
-        let name = &self.survey.file.name;
+    fn pages_of(&mut self, data: &Element, most: usize) -> Result<(Option<u32>, Vec<ListedPage>)> {
+        let name = &self.opened.file.name;
         let first = count_in(data, "IFD").in_file(name)?;
         let count = count_in(data, "PlaneCount").in_file(name)?;
         let count = count.or(count_in(data, "NumPlanes").in_file(name)?).filter(|&count| count > 0);
@@ -135,9 +135,9 @@ impl<'a> Files<'a> {
     }
 
     /// `pixels` must have a `TiffData`.
-    pub fn first_form(&mut self, pixels: &Element) -> Result<Form> {
+    pub fn first_page_format(&mut self, pixels: &Element) -> Result<PageFormat> {
         let blank = Element::default();
-        Ok(self.pages_of(pixels.child("TiffData").unwrap_or(&blank), 1)?.1[0].form)
+        Ok(self.pages_of(pixels.child("TiffData").unwrap_or(&blank), 1)?.1[0].page_format)
     }
 
     /// The page of every plane, in the order of `stack`.
@@ -145,7 +145,7 @@ impl<'a> Files<'a> {
         &mut self,
         pixels: &Element,
         stack: &[Dimension],
-        form: &Form,
+        page_format: &PageFormat,
     ) -> Result<Vec<PageAddress>> {
         let total = axes::element_count(stack);
         if total == 0 || total > limits::PAGES as u64 {
@@ -156,7 +156,7 @@ impl<'a> Files<'a> {
         // A map, so that memory follows the pages that exist and not the sizes that are claimed.
         let (total, mut placed, mut visits) = (total as usize, HashMap::new(), 0);
         for data in pixels.all("TiffData") {
-            let Some(first) = first_plane(data, stack).in_file(&self.survey.file.name)? else {
+            let Some(first) = first_plane(data, stack).in_file(&self.opened.file.name)? else {
                 continue;
             };
             let (file, pages) = self.pages_of(data, total - first)?;
@@ -167,8 +167,11 @@ impl<'a> Files<'a> {
                 );
             }
             for (plane, page) in (first..).zip(pages) {
-                if page.form != *form {
-                    let cause = format!("a page is {}, but the image's first is {form}", page.form);
+                if page.page_format != *page_format {
+                    let cause = format!(
+                        "a page is {}, but the image's first is {page_format}",
+                        page.page_format
+                    );
                     return Err(self.fault(file, cause));
                 }
                 placed.insert(plane, PageAddress { file, directory: page.directory });

@@ -20,28 +20,28 @@ use crate::{
         },
         tiff::{
             Flavour,
-            calibration::{self, Measure},
+            calibration::{self, FileUnit},
             decode_text,
             directory::TiffFile,
-            form::Form,
             has_signature,
-            read::{Series, Survey},
+            page_format::PageFormat,
+            read::{OpenedTiff, Series},
             xml::Element,
         },
     },
     volume::Spacing,
 };
 
-pub fn read(survey: &Survey, notes: &mut Vec<String>) -> Result<Option<Series>> {
-    if !wrote(survey.description) {
+pub fn read(opened: &OpenedTiff, notes: &mut Vec<String>) -> Result<Option<Series>> {
+    if !wrote(opened.description) {
         return Ok(None);
     }
-    let name = &survey.file.name;
-    let mut root = Element::parse(&decode_text(survey.description)).in_file(name)?;
+    let name = &opened.file.name;
+    let mut root = Element::parse(&decode_text(opened.description)).in_file(name)?;
     let uuid = root.get("UUID").map(str::to_owned);
     let mut companion = None;
     if let Some(link) = root.child("BinaryOnly") {
-        let path = resolve(survey, link.get("MetadataFile").unwrap_or_default()).in_file(name)?;
+        let path = resolve(opened, link.get("MetadataFile").unwrap_or_default()).in_file(name)?;
         root = read_companion(&path).in_file(&path)?;
         companion = Some(path);
     }
@@ -53,20 +53,20 @@ pub fn read(survey: &Survey, notes: &mut Vec<String>) -> Result<Option<Series>> 
         notes.push("its OME-XML places no planes, so its pages are taken as z".into());
         return Ok(None);
     }
-    let mut files = Files::new(survey, uuid, companion.clone(), &all_pixels);
+    let mut files = Files::new(opened, uuid, companion.clone(), &all_pixels);
     // Each file of a set may hold the XML of all; the image meant is the one in the file named.
     let own = || all_pixels.iter().position(|pixels| files.has_planes_here(pixels)).unwrap_or(0);
-    let index = match survey.options.series {
-        Some(_) => survey.options.series_among(images.len()),
+    let index = match opened.options.series {
+        Some(_) => opened.options.series_among(images.len()),
         None => own(),
     };
     let (image, pixels, place) = (images[index], all_pixels[index], (index, images.len()));
 
-    let form = files.first_form(pixels)?;
-    let stack = stack_axes(pixels, &form).in_file(name)?;
-    let pages = files.place_planes(pixels, &stack, &form)?;
+    let page_format = files.first_page_format(pixels)?;
+    let stack = stack_axes(pixels, &page_format).in_file(name)?;
+    let pages = files.place_planes(pixels, &stack, &page_format)?;
     let mut axes = unfold_z(stack, &root, image).in_file(name)?;
-    axes.extend(form.axes());
+    axes.extend(page_format.axes());
     let spacing = spacing(pixels);
     let time_unit = calibration::seconds_in(pixels.get("TimeIncrementUnit").unwrap_or("s"));
     let seconds_per_frame =
@@ -87,7 +87,7 @@ pub fn read(survey: &Survey, notes: &mut Vec<String>) -> Result<Option<Series>> 
     let flavour = Flavour::Ome(root.to_string());
     Ok(Some(Series {
         axes,
-        form,
+        page_format,
         pages,
         other_files,
         flavour,
@@ -116,11 +116,13 @@ fn read_companion(path: &Path) -> io::Result<Element> {
 }
 
 /// Time, channels and z in the order of the planes, slowest first.
-fn stack_axes(pixels: &Element, form: &Form) -> io::Result<Vec<Dimension>> {
+fn stack_axes(pixels: &Element, page_format: &PageFormat) -> io::Result<Vec<Dimension>> {
     let size = |letter| count_in(pixels, &format!("Size{letter}"));
     let (width, height) = (size('X')?.unwrap_or(0), size('Y')?.unwrap_or(0));
-    if (width, height, 1) != (form.width, form.height, form.depth) {
-        refuse!("its OME-XML describes planes of {width}x{height}, but its pages are {form}");
+    if (width, height, 1) != (page_format.width, page_format.height, page_format.depth) {
+        refuse!(
+            "its OME-XML describes planes of {width}x{height}, but its pages are {page_format}"
+        );
     }
     let order = pixels.get("DimensionOrder").unwrap_or_default();
     let mut axes = Vec::new();
@@ -134,8 +136,8 @@ fn stack_axes(pixels: &Element, form: &Form) -> io::Result<Vec<Dimension>> {
         };
         let mut size = size(letter)?.unwrap_or(1);
         // SizeC counts the samples of a page too.
-        if axis == Axis::Channel && size.is_multiple_of(form.samples) {
-            size /= form.samples.max(1);
+        if axis == Axis::Channel && size.is_multiple_of(page_format.samples) {
+            size /= page_format.samples.max(1);
         }
         axes.push((place, Dimension::new(axis, size)));
     }
@@ -173,7 +175,7 @@ fn unfold_z(
 fn spacing(pixels: &Element) -> Option<Spacing> {
     let lengths = ['X', 'Y', 'Z'].map(|letter| {
         let unit = pixels.get(&format!("PhysicalSize{letter}Unit")).unwrap_or("um");
-        (number(pixels, &format!("PhysicalSize{letter}")).and_then(positive), Measure::named(unit))
+        (number(pixels, &format!("PhysicalSize{letter}")).and_then(positive), FileUnit::named(unit))
     });
     lengths.iter().any(|(length, _)| length.is_some()).then(|| calibration::spacing(lengths))
 }

@@ -1,4 +1,4 @@
-//! Makes the input's XML true of the output: one image, all of whose planes are in one file.
+//! Edits the input's XML to describe the output: one image, all of whose planes are in one file.
 
 use std::io;
 
@@ -8,7 +8,7 @@ use crate::{
         entry::header_patch::HeaderPatch,
         header::axes::{self, Axis, Dimension},
         io::fault::refuse,
-        tiff::{form::Form, xml::Element},
+        tiff::{page_format::PageFormat, xml::Element},
     },
     volume::{LengthUnit, SampleType},
 };
@@ -39,7 +39,7 @@ pub fn describe(
     xml: &str,
     patch: &HeaderPatch,
     axes: &[Dimension],
-    form: &Form,
+    page_format: &PageFormat,
     sets_spacing: bool,
     notes: &mut Vec<String>,
 ) -> io::Result<Vec<u8>> {
@@ -57,9 +57,9 @@ pub fn describe(
     let Some(pixels) = root.child_mut("Image").and_then(|image| image.child_mut("Pixels")) else {
         refuse!("the OME-XML has no image");
     };
-    set_sizes(pixels, patch, axes, form);
+    set_sizes(pixels, patch, axes, page_format);
     if xml == BLANK || patch.input.is_relabelled {
-        set_channels(pixels, patch.output.size(Axis::Channel), form.samples);
+        set_channels(pixels, patch.output.size(Axis::Channel), page_format.samples);
     }
     if sets_spacing {
         set_spacing(pixels, patch);
@@ -71,7 +71,12 @@ pub fn describe(
     Ok(format!(r#"<?xml version="1.0" encoding="UTF-8"?>{root}"#).into_bytes())
 }
 
-fn set_sizes(pixels: &mut Element, patch: &HeaderPatch, axes: &[Dimension], form: &Form) {
+fn set_sizes(
+    pixels: &mut Element,
+    patch: &HeaderPatch,
+    axes: &[Dimension],
+    page_format: &PageFormat,
+) {
     let output = &patch.output;
     let mut stacked = STACKED;
     stacked.sort_by_key(|&(axis, _)| {
@@ -90,12 +95,13 @@ fn set_sizes(pixels: &mut Element, patch: &HeaderPatch, axes: &[Dimension], form
         pixels.unset("SignificantBits");
     }
     pixels.set(type_key, name);
-    pixels.set("SizeX", form.width);
-    pixels.set("SizeY", form.height);
+    pixels.set("SizeX", page_format.width);
+    pixels.set("SizeY", page_format.height);
     pixels.set("SizeZ", output.size(Axis::Z) * output.size(WITHIN_Z));
-    pixels.set("SizeC", output.size(Axis::Channel) * form.samples);
+    pixels.set("SizeC", output.size(Axis::Channel) * page_format.samples);
     pixels.set("SizeT", output.size(Axis::Time));
-    for (key, value) in [("BigEndian", false), ("Interleaved", form.samples_per_pixel() > 1)] {
+    for (key, value) in [("BigEndian", false), ("Interleaved", page_format.samples_per_pixel() > 1)]
+    {
         if pixels.get(key).is_some() || value {
             pixels.set(key, value);
         }

@@ -23,7 +23,7 @@ const FLOAT: u16 = SampleFormat::IEEEFP.to_u16();
 const UNDEFINED: u16 = SampleFormat::Void.to_u16();
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Form {
+pub struct PageFormat {
     pub width: usize,
     pub height: usize,
     /// More than 1 only in a volumetric page.
@@ -33,10 +33,11 @@ pub struct Form {
     pub is_planar: bool,
     /// 0 if the samples differ, and so for `format`.
     pub bits: u16,
+    /// The `SampleFormat` tag.
     format: u16,
 }
 
-impl Form {
+impl PageFormat {
     /// Succeeds for pages that cannot be decoded too, since they may belong to another series.
     pub fn read(directory: &Directory) -> io::Result<Self> {
         let size = |code, default, most: u32| match directory.number(code, default)? {
@@ -155,7 +156,7 @@ impl Form {
     }
 }
 
-impl fmt::Display for Form {
+impl fmt::Display for PageFormat {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}x{} with {} {}-bit samples", self.width, self.height, self.samples, self.bits)
     }
