@@ -1,7 +1,7 @@
 //! Exact, fast, streaming filters for 3D images.
 //!
 //! A [`Filter`] says what to compute, and [`Options`] where and within which budgets.
-//! [`filter_file`] applies one to a TIFF or NIfTI file of any size, and [`filter_array`] to an
+//! [`filter_file`] applies one to a TIFF, NIfTI or MRC file of any size, and [`filter_array`] to an
 //! `ndarray` view. A [`Runner`] keeps threads and devices between jobs, reports progress, and takes
 //! any mix of files, arrays and the caller's own [`Source`] and [`Sink`].
 //!

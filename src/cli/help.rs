@@ -8,7 +8,7 @@ pub struct Help {
 pub const FILES: &str = "A file, a folder of slices (an output folder ends in /), or - for a pipe";
 
 pub const PROGRAM: Help = Help {
-    about: "Exact, fast, streaming filters for 3D TIFF and NIfTI images",
+    about: "Exact, fast, streaming filters for 3D TIFF, NIfTI and MRC images",
     examples: "\
 Examples:
   volfilter median --size 7 in.tif out.tif

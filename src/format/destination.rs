@@ -49,8 +49,10 @@ impl Destination {
             let cause = "it is a folder; end the name with / to write slices, or use --out-dir";
             return Err(Error::file(path, cause));
         }
+        // Raw files go by such endings too, and stay raw.
+        let is_open = asked.is_none() && input.format() != Format::Raw;
         let is_binding = |named: &Format| {
-            asked.is_none() || stem_before(path, named.profile().ambiguous_endings).is_none()
+            is_open || stem_before(path, named.profile().ambiguous_endings).is_none()
         };
         let named = match is_folder {
             true => Some(Format::Tiff),

@@ -17,6 +17,7 @@ mod io;
 mod mrc;
 mod nifti;
 mod output;
+mod part_header;
 mod raw;
 mod slices;
 #[cfg(test)]
@@ -28,7 +29,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 pub use self::io::{
     atomic_file::AtomicFile,
@@ -158,19 +159,5 @@ impl Header {
         let entry = self.format().entry();
         entry.forget_untrue(self, effect, unscaled);
         entry.annotate(self);
-    }
-}
-
-impl Serialize for Header {
-    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-        Self::serialize(self, to)
-    }
-}
-
-impl<'de> Deserialize<'de> for Header {
-    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        let mut header = Self::deserialize(from)?;
-        header.format.parse::<Format>().map_err(D::Error::custom)?.entry().annotate(&mut header);
-        Ok(header)
     }
 }

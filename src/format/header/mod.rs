@@ -44,11 +44,7 @@ fn unknown_compression(word: &str) -> String {
 
 /// What is known of an input. It survives a trip through JSON exactly, so an output can be created
 /// from it where the input is not at hand.
-///
-/// The fields that JSON skips follow from `native`. The table of formats fills them in again, in
-/// its implementation of `Deserialize`.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(remote = "Self")]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Header {
     pub sample: SampleType,
     pub spacing: Spacing,
@@ -66,14 +62,13 @@ pub struct Header {
     pub(super) series_count: usize,
     /// The files of a folder, in z order.
     pub(super) slice_names: Vec<OsString>,
-    #[serde(rename = "carried")]
+
     pub(super) native: Native,
-    #[serde(skip)]
+
     pub(super) position: Position,
-    #[serde(skip)]
+
     pub(super) values: Values,
     /// Empty unless every channel has a name.
-    #[serde(skip)]
     pub(super) channel_names: Vec<String>,
 }
 

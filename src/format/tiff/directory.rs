@@ -11,12 +11,12 @@ use std::{
 
 use positioned_io::ReadAt;
 
+use tiff::tags::Type;
+
 use super::{
-    form::Form,
     has_signature,
-    tag::{
-        Tag, Variant, kind, {self},
-    },
+    page_format::PageFormat,
+    tag::{self, Tag, Variant},
 };
 use crate::format::io::{
     byte_order::ByteOrder,
@@ -36,9 +36,9 @@ pub struct TiffFile {
 
 /// A page as the walk along the chain finds it.
 #[derive(Clone, Copy)]
-pub struct Listed {
+pub struct ListedPage {
     pub directory: u64,
-    pub form: Form,
+    pub page_format: PageFormat,
     /// A thumbnail, a level of a pyramid or a transparency mask.
     pub is_accessory: bool,
 }
@@ -105,14 +105,14 @@ impl TiffFile {
     }
 
     /// Every page, and the fault that ended the chain early, if one did.
-    pub fn pages(&self) -> (Vec<Listed>, Option<io::Error>) {
+    pub fn pages(&self) -> (Vec<ListedPage>, Option<io::Error>) {
         let mut pages = Vec::new();
         let fault = self.walk(&mut pages).err();
         let fault = fault.or_else(|| pages.is_empty().then(|| refusal("it holds no image")));
         (pages, fault)
     }
 
-    fn walk(&self, pages: &mut Vec<Listed>) -> io::Result<()> {
+    fn walk(&self, pages: &mut Vec<ListedPage>) -> io::Result<()> {
         const REDUCED_OR_MASK: u64 = 0b101;
         let (mut offset, mut seen, mut table_bytes) = (self.first_directory, HashSet::new(), 0);
         while offset != 0 {
@@ -128,7 +128,11 @@ impl TiffFile {
                 refuse!("its directories overlap");
             }
             let is_accessory = directory.number(tag::SUBFILE_TYPE, 0)? & REDUCED_OR_MASK != 0;
-            pages.push(Listed { directory: offset, form: Form::read(&directory)?, is_accessory });
+            pages.push(ListedPage {
+                directory: offset,
+                page_format: PageFormat::read(&directory)?,
+                is_accessory,
+            });
             offset = directory.next;
         }
         Ok(())
@@ -173,7 +177,7 @@ impl Directory<'_> {
     /// The tag with those of its values that lie in `range`.
     fn values_in(&self, code: u16, range: Range<u64>) -> io::Result<Option<Tag>> {
         let Some(Entry { kind, count, value }) = self.entry(code) else { return Ok(None) };
-        let Some((width, numbers)) = kind::size(kind) else {
+        let Some((width, numbers)) = tag::value_size(kind) else {
             refuse!("tag {code} has the unknown type {kind}");
         };
         let length = |count: u64| count.saturating_mul((width * numbers) as u64);
@@ -195,7 +199,7 @@ impl Directory<'_> {
     /// Those of the tags that are there and sound. For tags that the voxels do not depend on.
     pub fn sound_tags(&self, codes: &[u16]) -> Vec<Tag> {
         let tags = codes.iter().filter_map(|&code| self.tag(code).ok().flatten());
-        tags.filter(|tag| !tag.bytes.is_empty() && tag.kind <= kind::DOUBLE).collect()
+        tags.filter(|tag| !tag.bytes.is_empty() && tag.kind <= Type::DOUBLE.to_u16()).collect()
     }
 
     /// The first `most` values of an integer tag; none if it is missing.

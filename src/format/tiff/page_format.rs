@@ -3,12 +3,11 @@
 use std::{fmt, io};
 
 use serde::{Deserialize, Serialize};
+use tiff::tags::{SampleFormat, Type};
 
 use super::{
     directory::Directory,
-    tag::{
-        Tag, kind, {self},
-    },
+    tag::{self, Tag},
 };
 use crate::{
     format::{
@@ -18,13 +17,13 @@ use crate::{
     volume::SampleType::{self, *},
 };
 
-const UNSIGNED: u16 = 1;
-const SIGNED: u16 = 2;
-const FLOAT: u16 = 3;
-const UNDEFINED: u16 = 4;
+const UNSIGNED: u16 = SampleFormat::Uint.to_u16();
+const SIGNED: u16 = SampleFormat::Int.to_u16();
+const FLOAT: u16 = SampleFormat::IEEEFP.to_u16();
+const UNDEFINED: u16 = SampleFormat::Void.to_u16();
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Form {
+pub struct PageFormat {
     pub width: usize,
     pub height: usize,
     /// More than 1 only in a volumetric page.
@@ -34,10 +33,11 @@ pub struct Form {
     pub is_planar: bool,
     /// 0 if the samples differ, and so for `format`.
     pub bits: u16,
+    /// The `SampleFormat` tag.
     format: u16,
 }
 
-impl Form {
+impl PageFormat {
     /// Succeeds for pages that cannot be decoded too, since they may belong to another series.
     pub fn read(directory: &Directory) -> io::Result<Self> {
         let size = |code, default, most: u32| match directory.number(code, default)? {
@@ -90,7 +90,7 @@ impl Form {
     }
 
     pub fn tags(&self) -> Vec<Tag> {
-        let each = |code, value: u16| Tag::new(code, kind::SHORT, vec![value.into(); self.samples]);
+        let each = |code, value: u16| Tag::new(code, Type::SHORT, vec![value.into(); self.samples]);
         let mut tags = vec![
             Tag::long(tag::WIDTH, self.width),
             Tag::long(tag::HEIGHT, self.height),
@@ -156,7 +156,7 @@ impl Form {
     }
 }
 
-impl fmt::Display for Form {
+impl fmt::Display for PageFormat {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}x{} with {} {}-bit samples", self.width, self.height, self.samples, self.bits)
     }
