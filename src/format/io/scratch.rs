@@ -111,9 +111,10 @@ impl ChunkCache {
         Self { shared: self.shared.clone(), file }
     }
 
-    /// Waits until a decoder may hold this much.
-    pub fn take_for_decoding(&self, bytes: usize) -> Share<'_> {
-        self.shared.decoding.take(bytes)
+    /// Waits until a decoder may hold this much. Small chunks do not count, so that their threads
+    /// do not queue for a lock.
+    pub fn take_for_decoding(&self, bytes: usize) -> Option<Share<'_>> {
+        (bytes > 96 << 10).then(|| self.shared.decoding.take(bytes))
     }
 
     /// Whether to keep a chunk of this size, after a read that stops short of its end along the

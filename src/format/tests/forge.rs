@@ -40,6 +40,11 @@ impl Forged {
         self
     }
 
+    pub fn bytes(mut self, code: u16, bytes: &[u8]) -> Self {
+        self.tags.insert(code, (1, bytes.len(), bytes.into()));
+        self
+    }
+
     pub fn described(mut self, text: &str) -> Self {
         self.tags.insert(270, (2, text.len(), text.into()));
         self

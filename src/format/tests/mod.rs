@@ -7,6 +7,8 @@ mod fixtures;
 mod folders;
 mod forge;
 mod geometry;
+#[cfg(target_os = "linux")]
+mod growth;
 mod metadata;
 mod mrc;
 mod mutations;

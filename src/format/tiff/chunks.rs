@@ -112,10 +112,13 @@ impl Page {
         // Only uncompressed rows can be found without those before them.
         let rows =
             if self.codec == Codec::None { part.rows.clone() } else { 0..self.rows_needed(index) };
-        let keeps = self.codec != Codec::None && cache.keeps(self.size, self.has_more(index, part));
-        let cached = cache.get([page, index], keeps, rows.len() * row_bytes, |cached| {
-            self.decode(index, &rows, cache, |row, bytes| cached.append(row * row_bytes, bytes))
-        })?;
+        let mut cached = None;
+        if self.codec != Codec::None && cache.keeps(self.size, [true; 3]) {
+            let keeps = cache.keeps(self.size, self.has_more(index, part));
+            cached = cache.get([page, index], keeps, rows.len() * row_bytes, |cached| {
+                self.decode(index, &rows, cache, |row, bytes| cached.append(row * row_bytes, bytes))
+            })?;
+        }
         let take = |first_row, rows: &[u8]| {
             cutout.take(first_row, rows, row_bytes);
             Ok(())

@@ -134,7 +134,7 @@ impl Directories {
         end: u64,
         strip: impl Fn(usize) -> Strip,
     ) -> io::Result<()> {
-        let mut to = BufWriter::with_capacity(256 << 10, to);
+        let mut to = BufWriter::with_capacity((self.pages - first).min(1024) * 256, to);
         let mut at = end.next_multiple_of(2);
         to.write_all(&[0][..(at - end) as usize])?;
         for page in first..self.pages {
