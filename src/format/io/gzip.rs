@@ -1,7 +1,8 @@
 //! Gzip: a reader of any number of members, and a writer of one member on all cores.
 
-use std::io::{
-    BufRead, BufReader, Read, Write, {self},
+use std::{
+    io::{self, BufRead, BufReader, Read, Write},
+    sync::Mutex,
 };
 
 use flate2::{Compress, Crc, FlushCompress, bufread::GzDecoder};
@@ -50,13 +51,15 @@ pub struct Writer<W> {
     compressed: W,
     pending: Vec<u8>,
     crc: Crc,
+    /// Reused, since a new one for each block fragments the heap by tens of megabytes.
+    compressors: Mutex<Vec<Compress>>,
 }
 
 impl<W: Write + Send> Writer<W> {
     pub fn new(mut compressed: W) -> io::Result<Self> {
         const NO_FLAGS_NO_TIME_ANY_SYSTEM: [u8; 7] = [0, 0, 0, 0, 0, 0, 255];
         compressed.write_all(&[&MAGIC[..], &NO_FLAGS_NO_TIME_ANY_SYSTEM].concat())?;
-        Ok(Self { compressed, pending: Vec::new(), crc: Crc::new() })
+        Ok(Self { compressed, pending: Vec::new(), crc: Crc::new(), compressors: Mutex::default() })
     }
 
     pub fn write_all(&mut self, bytes: &[u8]) -> io::Result<()> {
@@ -84,6 +87,7 @@ impl<W: Write + Send> Writer<W> {
 
     fn compress_pending_and(&mut self, more: &[u8]) -> io::Result<()> {
         let blocks = self.pending.chunks(BLOCK).chain(more.chunks(BLOCK)).collect();
+        let compress = |block| compress(block, &self.compressors);
         parallel::compress_in_order(blocks, BLOCK + STATE_BYTES, compress, |(block, crc)| {
             self.crc.combine(&crc);
             self.compressed.write_all(&block)
@@ -94,14 +98,28 @@ impl<W: Write + Send> Writer<W> {
 }
 
 /// Ends on a byte boundary without closing the stream, so that the next block can follow.
-fn compress(block: &[u8]) -> io::Result<(Vec<u8>, Crc)> {
+fn compress(block: &[u8], spare: &Mutex<Vec<Compress>>) -> io::Result<(Vec<u8>, Crc)> {
     let mut compressed = Vec::with_capacity(block.len() + block.len() / 4 + 1024);
-    let mut deflate = Compress::new(flate2::Compression::new(LEVEL), false);
+    // A short block would leave old bytes in the window, which could change its matches.
+    let used = if block.len() == BLOCK { parallel::lock(spare).pop() } else { None };
+    let mut deflate = used.unwrap_or_else(|| Compress::new(flate2::Compression::new(LEVEL), false));
     deflate.compress_vec(block, &mut compressed, FlushCompress::Sync)?;
     if deflate.total_in() != block.len() as u64 || compressed.len() == compressed.capacity() {
         return Err(io::Error::other("deflate expanded the data beyond its bound"));
     }
+    deflate.reset();
+    parallel::lock(spare).push(deflate);
     let mut crc = Crc::new();
     crc.update(block);
     Ok((compressed, crc))
+}
+
+#[test]
+fn a_used_compressor_gives_the_bytes_of_a_new_one() {
+    let (mut random, spare) = (fastrand::Rng::with_seed(4), Mutex::default());
+    for (values, length) in [(4, BLOCK), (255, BLOCK), (2, BLOCK), (16, BLOCK), (4, 999)] {
+        let block: Vec<_> = (0..length).map(|_| random.u8(..values)).collect();
+        let [used, new] = [&spare, &Mutex::default()].map(|it| compress(&block, it).unwrap().0);
+        assert!(used == new);
+    }
 }

@@ -51,6 +51,11 @@ impl Allowance {
         Self { bytes, taken: Mutex::new(0), returned: Condvar::new() }
     }
 
+    /// What each thread of the pool could take at the same time.
+    pub fn for_each_thread(&self) -> usize {
+        self.bytes / rayon::current_num_threads()
+    }
+
     /// Waits until there is room. A task that needs more than all of it runs alone.
     pub fn take(&self, bytes: usize) -> Share<'_> {
         let is_full = |taken: &mut usize| *taken > 0 && *taken + bytes > self.bytes;

@@ -117,6 +117,11 @@ impl ChunkCache {
         (bytes > 96 << 10).then(|| self.shared.decoding.take(bytes))
     }
 
+    /// What a decoder may hold without keeping another one waiting.
+    pub fn room_for_decoding(&self) -> usize {
+        self.shared.decoding.for_each_thread()
+    }
+
     /// Whether to keep a chunk of this size, after a read that stops short of its end along the
     /// axes of `has_more`.
     pub fn keeps(&self, size: [usize; 3], has_more: [bool; 3]) -> bool {

@@ -10,7 +10,7 @@ use std::{
 use positioned_io::ReadAt;
 
 use super::{
-    compression::{self, ChunkShape, Codec, Decompressor, SMALL_CHUNK},
+    compression::{self, ChunkShape, Codec, Decompressor, SMALL_CHUNK, STREAMED_INPUT},
     fax_and_webp,
     page::{Chunk, Page},
 };
@@ -18,7 +18,7 @@ use crate::{
     error::Result,
     format::io::{
         fault::InFile,
-        parallel::{self, lock},
+        parallel::{self, Share, lock},
         runs::{PIECE, Rectangle, Runs, cut},
         scratch::ChunkCache,
     },
@@ -126,10 +126,8 @@ impl Page {
         let Some(cached) = cached else {
             let is_all = part.rows == rows && part.bytes.len() == row_bytes;
             if is_all && cutout.fills_its_rows() && !self.rows.needs_widening() {
-                let _share = cache.take_for_decoding(self.codec_bytes(index));
-                return self
-                    .decode_into(index, &rows, &mut lock(cutout.into))
-                    .in_file(&self.file.name);
+                let into = &mut lock(cutout.into);
+                return self.decode_into(index, &rows, cache, into).in_file(&self.file.name);
             }
             return self.decode(index, &rows, cache, take);
         };
@@ -169,8 +167,9 @@ impl Page {
         let (row_bytes, name) = (self.rows.decoded_bytes(), &self.file.name);
         let is_small = rows.len() * row_bytes <= SMALL_CHUNK;
         let at_once = if is_small { rows.len() } else { (PIECE / row_bytes).max(1) };
-        let _share = cache.take_for_decoding(self.codec_bytes(index) + at_once * row_bytes);
-        let mut decompressor = self.decompressor(index, rows).in_file(name)?;
+        let sizes = [SMALL_CHUNK, at_once * row_bytes];
+        let (mut decompressor, _share) =
+            self.decompressor(index, rows, cache, sizes).in_file(name)?;
         let (mut stored, mut widened) = (Vec::new(), Vec::new());
         for row in rows.clone().step_by(at_once) {
             let count = at_once.min(rows.end - row);
@@ -186,25 +185,40 @@ impl Page {
         Ok(())
     }
 
-    fn decode_into(&self, index: usize, rows: &Range<usize>, into: &mut [u8]) -> io::Result<()> {
-        self.decompressor(index, rows)?.fill(into)?;
+    /// Decodes whole rows that need no widening straight into the result.
+    fn decode_into(
+        &self,
+        index: usize,
+        rows: &Range<usize>,
+        cache: &ChunkCache,
+        into: &mut [u8],
+    ) -> io::Result<()> {
+        let room = cache.room_for_decoding().max(SMALL_CHUNK);
+        let (mut decompressor, _share) = self.decompressor(index, rows, cache, [room, 0])?;
+        decompressor.fill(into)?;
         self.rows.restore(into);
         Ok(())
     }
 
-    fn codec_bytes(&self, index: usize) -> usize {
-        self.codec.working_bytes(self.chunk(index).length, self.whole_chunk_bytes())
-    }
-
-    fn decompressor(&self, index: usize, rows: &Range<usize>) -> io::Result<Decompressor<'_>> {
+    /// Reads the chunk in one piece if it is at most `room` bytes long. The share covers that, the
+    /// codec's own memory, and `output_bytes` for the caller.
+    fn decompressor<'a>(
+        &'a self,
+        index: usize,
+        rows: &Range<usize>,
+        cache: &'a ChunkCache,
+        [room, output_bytes]: [usize; 2],
+    ) -> io::Result<(Decompressor<'a>, Option<Share<'a>>)> {
         let (Chunk { offset, length }, whole) = (self.chunk(index), self.whole_chunk_bytes());
         // No codec doubles its input; this keeps a false length from costing memory.
         let length = length.min(2 * whole as u64 + (1 << 20));
         let skipped = (rows.start * self.rows.stored_bytes()) as u64;
         let mut data = ChunkBytes { page: self, left: offset + skipped..offset + length };
         let needed = rows.len() * self.rows.stored_bytes();
+        let input = if length <= room as u64 { length as usize } else { STREAMED_INPUT };
+        let share = cache.take_for_decoding(input + self.codec.working_bytes(whole) + output_bytes);
         if !self.codec.is_for_images() {
-            return Ok(Decompressor::new(self.codec, data, length, needed, whole));
+            return Ok((Decompressor::new(self.codec, data, input, needed, whole), share));
         }
         let shape = ChunkShape {
             tables: &self.jpeg_tables,
@@ -219,7 +233,7 @@ impl Page {
             Codec::Jpeg => compression::decode_jpeg(&image, &shape)?,
             codec => fax_and_webp::decode(codec, &image, &shape, rows.len())?,
         });
-        Ok(Decompressor::new(self.codec, pixels, length, needed, whole))
+        Ok((Decompressor::new(self.codec, pixels, input, needed, whole), share))
     }
 }
 

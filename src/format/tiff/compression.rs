@@ -71,16 +71,15 @@ impl Codec {
         }
     }
 
-    /// About how much memory it takes to decode a chunk of `length` bytes to `whole` bytes.
-    pub fn working_bytes(self, length: u64, whole: usize) -> usize {
+    /// About how much memory it takes to decode a chunk of `whole` bytes, beside its input.
+    pub fn working_bytes(self, whole: usize) -> usize {
         // What the usual levels look back over.
         const ZSTD_WINDOW: usize = 2 << 20;
-        const STATE: usize = 64 << 10;
         match self {
             Self::None => 0,
             _ if self.is_for_images() => 3 * whole,
             Self::Zstd if whole > SMALL_CHUNK => ZSTD_WINDOW.min(whole) + SMALL_CHUNK,
-            _ => input_bytes(length) + STATE,
+            _ => 64 << 10,
         }
     }
 
@@ -98,11 +97,8 @@ impl Codec {
 
 /// A chunk up to this size is read, and decoded, in one piece.
 pub const SMALL_CHUNK: usize = 512 << 10;
-
-/// How much of a chunk of this length is read at a time.
-fn input_bytes(length: u64) -> usize {
-    if length <= SMALL_CHUNK as u64 { length as usize } else { 64 << 10 }
-}
+/// How much of a larger one is read at a time, unless there is room for all of it.
+pub const STREAMED_INPUT: usize = 64 << 10;
 
 /// Gives the bytes of one chunk in any number of pieces, and checks its size.
 pub struct Decompressor<'a> {
@@ -116,19 +112,19 @@ pub struct Decompressor<'a> {
 }
 
 impl<'a> Decompressor<'a> {
-    /// The `length` bytes of `data` must give those that are `needed`, and may be padded to `whole`.
-    /// The codecs for images come decoded.
+    /// `data` is read `input_bytes` at a time. It must give the bytes that are `needed`, and may be
+    /// padded to `whole`. The codecs for images come decoded.
     pub fn new(
         codec: Codec,
         data: impl Read + 'a,
-        length: u64,
+        input_bytes: usize,
         needed: usize,
         whole: usize,
     ) -> Self {
         let data: Box<dyn Read> = Box::new(data);
         let (data, stream): (_, Box<dyn Read>) = match codec {
             Codec::None | Codec::Jpeg | Codec::Fax4 | Codec::WebP => (None, data),
-            _ => (Some(BufReader::with_capacity(input_bytes(length), data)), Box::new(io::empty())),
+            _ => (Some(BufReader::with_capacity(input_bytes, data)), Box::new(io::empty())),
         };
         Self { codec, data, stream, made: 0, needed, whole }
     }
@@ -136,7 +132,8 @@ impl<'a> Decompressor<'a> {
     pub fn fill(&mut self, into: &mut [u8]) -> io::Result<()> {
         if let Some(mut data) = self.data.take() {
             let start = data.fill_buf()?;
-            if into.len() == self.needed && self.codec.decompress_at_once(start, into) {
+            let is_all = into.len() == self.needed && start.len() != STREAMED_INPUT;
+            if is_all && self.codec.decompress_at_once(start, into) {
                 return Ok(());
             }
             self.stream = match self.codec {
