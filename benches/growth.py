@@ -82,7 +82,7 @@ def write_sparse(path: Path, shape: tuple[int, ...], dtype: str) -> None:
 
 def write_repeated(path: Path, chunk: Array, shape: tuple[int, ...], **layout: Any) -> None:
     """A deflate TIFF all of whose strips or tiles are the same."""
-    data, count = zlib.compress(chunk, 1), math.prod(shape) // chunk.size
+    data, count = zlib.compress(chunk.data, 1), math.prod(shape) // chunk.size
     chunks: Any = repeat(data, count)
     tifffile.imwrite(
         path, chunks, shape=shape, dtype=chunk.dtype, compression="zlib", bigtiff=True, **layout

@@ -120,12 +120,13 @@ impl Destination {
     }
 
     /// The files that writing makes.
-    pub fn files(&self, input: &Header, options: &WriteOptions) -> Vec<PathBuf> {
+    pub fn files(&self, input: &Header, options: &WriteOptions) -> Result<Vec<PathBuf>> {
         let Some(folder) = self.folder() else {
-            return self.location.path().map(files_named).unwrap_or_default();
+            return Ok(self.location.path().map(files_named).unwrap_or_default());
         };
+        slices::Target::new(folder, input, options).check_count()?;
         let names = options.region[Z].clone().map(|z| slices::slice_name(input, options, z));
-        names.map(|name| folder.join(name)).collect()
+        Ok(names.map(|name| folder.join(name)).collect())
     }
 
     /// Whether an earlier run finished this output, or this shard's share of a folder.
@@ -148,7 +149,7 @@ impl Destination {
         if let Some(folder) = self.folder() {
             return slices::Target::new(folder, input, options).may_replace().map(drop);
         }
-        match self.files(input, options).into_iter().find(|file| file.exists()) {
+        match self.files(input, options)?.into_iter().find(|file| file.exists()) {
             Some(file) if !options.policy.replace && !self.is_stream() => {
                 Err(already_exists(&file))
             }

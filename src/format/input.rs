@@ -7,18 +7,17 @@ use std::{
 
 use super::{
     FORMATS, Format,
-    entry::{Match, SIGNATURE_BYTES, ending::has_ending, options::ReadOptions},
+    entry::{Decoding, Match, SIGNATURE_BYTES, ending::has_ending, options::ReadOptions},
     files_named,
     header::{
         Header,
         axes::{self, Axis, AxisOrder},
     },
     io::{
-        codec::Decoding,
         fault::{InFile, refusal},
         input_stream::InputStream,
         location::Location,
-        reorder::{Layout, ReorderedSource},
+        reorder::ReorderedSource,
         unchanged::Watched,
     },
     slices,
@@ -81,7 +80,7 @@ pub fn open(location: &Location, options: &ReadOptions) -> Result<OpenInput<'sta
         _ => {}
     }
     watched.add(files.iter().map(PathBuf::as_path));
-    let layout = Layout::of_axes(&header.axes, &header.axes, header.sample.bytes());
+    let layout = axes::layout(&header.axes, &header.axes, header.sample.bytes());
     let source = watched.guard(ReorderedSource::new(decoder, layout));
     Ok(OpenInput { header, source, notes, files })
 }

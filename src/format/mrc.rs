@@ -13,8 +13,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     entry::{
-        FileFormat, Match, OutputFile, Profile, Property, header_patch::HeaderPatch,
-        options::ReadOptions,
+        Decoding, Encoding, FileFormat, Match, OutputFile, Profile, Property,
+        header_patch::HeaderPatch, options::ReadOptions,
     },
     header::{
         Header, Native, Position,
@@ -23,7 +23,7 @@ use super::{
     },
     io::{
         byte_order::ByteOrder,
-        codec::{Decoder, Decoding, Encoder, Encoding},
+        codec::{Decoder, Encoder},
         contiguous::{self, ContiguousEncoder, Placement, Surplus},
         fault::{InFile, refuse},
         input_stream::InputStream,

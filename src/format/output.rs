@@ -4,13 +4,10 @@ use strum::VariantArray;
 
 use super::{
     destination::Destination,
-    entry::{OutputFile, Property, header_patch::HeaderPatch, options::WriteOptions},
+    entry::{Encoding, OutputFile, Property, header_patch::HeaderPatch, options::WriteOptions},
+    header::axes::layout,
     header::{Header, Position, axes::Axis},
-    io::{
-        codec::Encoding,
-        location::parent_of,
-        reorder::{Layout, ReorderedSink},
-    },
+    io::{location::parent_of, reorder::ReorderedSink},
     slices,
 };
 use crate::{
@@ -56,7 +53,7 @@ pub fn create(
         Some(path) if !destination.is_stream() => parent_of(path).to_owned(),
         _ => std::env::temp_dir(),
     };
-    let layout = Layout::of_axes(&patch.output.axes, &axes, options.sample.bytes());
+    let layout = layout(&patch.output.axes, &axes, options.sample.bytes());
     let sink = ReorderedSink::new(encoder, layout, scratch_folder)?;
     Ok(OpenOutput { sink: Box::new(sink), notes })
 }

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::{
     entry::{
-        FileFormat, Match, OutputFile, Profile, Property,
+        Decoding, Encoding, FileFormat, Match, OutputFile, Profile, Property,
         header_patch::HeaderPatch,
         options::{RawShape, ReadOptions},
     },
@@ -14,7 +14,6 @@ use super::{
     },
     io::{
         byte_order::ByteOrder,
-        codec::{Decoding, Encoding},
         contiguous::{
             ContiguousEncoder, Placement, Surplus, {self},
         },

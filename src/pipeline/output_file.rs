@@ -73,7 +73,7 @@ impl JobFile {
 
         let of_mask = mask.iter().flat_map(|mask| &mask.files);
         let inputs = Inputs::new(input.files.iter().chain(of_mask).chain(also_read));
-        let mut outputs = destination.files(&input.header, &write);
+        let mut outputs = destination.files(&input.header, &write)?;
         outputs.extend(part.as_ref().map(|part| part.path.clone()));
         match to.path() {
             Some(folder) if destination.is_folder() => inputs.protect_from_folder(folder)?,

@@ -93,3 +93,16 @@ fn standard_output_is_the_same_under_any_name() {
         scratch.fails(&format!("min {words}"), 2, &["standard output"]);
     }
 }
+
+#[test]
+fn a_depth_that_no_output_can_hold_is_refused_at_once() {
+    let scratch = Scratch::new();
+    let outputs = ["out/", "-f out/", "out.tif", "--compress zstd out.tif", "out.nii", "out.raw"];
+    let deepest = outputs.map(|output| (200_000_000_000_u64, output, "limit of 2^32"));
+    let deep = outputs[..4].iter().map(|&output| (4_000_000_000, output, "limit of 2^24"));
+    for (depth, output, limit) in deepest.into_iter().chain(deep) {
+        let mut command = scratch.command(&format!("convert --raw 1,1,{depth}:u8 - {output}"));
+        let message = String::from_utf8(feed(&mut command, &[]).exits(1).output.stderr).unwrap();
+        assert!(message.contains(limit), "{output}: {message}");
+    }
+}

@@ -180,3 +180,20 @@ fn merge_says_what_it_will_not_do() {
     scratch.fails("merge --force out.nii", 1, &["never overwritten"]);
     assert_eq!(scratch.load("out.nii"), input);
 }
+
+#[test]
+fn huge_planes_give_the_same_parts_and_pipes_in_bands_and_merge() {
+    let scratch = Scratch::new();
+    // A plane is larger than what `merge` holds at once.
+    let voxels = Volume::noise("u8", [997, 17, 1]).to_raw().repeat(2000);
+    scratch.write("in.raw", &voxels);
+    let words = "convert --raw 4985,3400,2:u8 --format tiff --compress zstd";
+    scratch.ok(&format!("{words} in.raw single.tif"));
+    shards(&scratch, &format!("{words} in.raw whole.tif"), 2);
+    shards(&scratch, &format!("{words} --memory 8M in.raw bands.tif"), 2);
+    scratch.assert_same_bytes("whole.tif.part-1-of-2", "bands.tif.part-1-of-2");
+    scratch.ok("merge bands.tif");
+    scratch.assert_same_bytes("single.tif", "bands.tif");
+    let piped = feed(&mut scratch.command(&format!("{words} --memory 8M - -")), &voxels).exits(0);
+    assert!(piped.output.stdout == scratch.read("single.tif"));
+}

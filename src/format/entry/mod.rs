@@ -8,10 +8,10 @@ use std::path::{Path, PathBuf};
 
 use self::{header_patch::HeaderPatch, options::ReadOptions};
 use super::{
-    header::{Compression, Header},
+    header::{Compression, Header, axes::Dimension},
     io::{
         atomic_file::AtomicFile,
-        codec::{Decoding, Encoding},
+        codec::{Decoder, Encoder},
         commit::CommitPolicy,
         input_stream::InputStream,
         location::Location,
@@ -134,4 +134,20 @@ impl OutputFile<'_> {
         }
         Ok(file)
     }
+}
+
+/// An input as its format sees it.
+pub struct Decoding {
+    pub header: Header,
+    pub decoder: Box<dyn Decoder>,
+    pub notes: Vec<String>,
+    pub files: Vec<PathBuf>,
+}
+
+/// An output as its format sees it.
+pub struct Encoding {
+    pub encoder: Box<dyn Encoder>,
+    /// The order in which the axes are stored.
+    pub axes: Vec<Dimension>,
+    pub notes: Vec<String>,
 }

@@ -4,6 +4,8 @@ use std::{fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 
+use crate::format::io::reorder::Layout;
+
 /// What an axis means. No two axes of one array have the same label.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Axis {
@@ -168,4 +170,15 @@ pub fn as_streamed(axes: &[Dimension]) -> Vec<Dimension> {
     let mut sorted = axes.to_vec();
     sorted.sort_by_key(|dimension| dimension.axis.spatial().map(std::cmp::Reverse));
     sorted
+}
+
+/// The layout of an array whose volumes are numbered in the order of `axes`. `stored` is any order
+/// of the same axes.
+pub fn layout(axes: &[Dimension], stored: &[Dimension], sample_bytes: usize) -> Layout {
+    let others = axes.iter().rev().map(|found| found.axis).filter(|axis| axis.spatial().is_none());
+    let streamed: Vec<_> = [Axis::X, Axis::Y, Axis::Z].into_iter().chain(others).collect();
+    let place = |&number: &usize| stored.iter().position(|found| found.axis == streamed[number]);
+    let mut order: Vec<_> = (0..streamed.len()).collect();
+    order.sort_by_key(|number| std::cmp::Reverse(place(number)));
+    Layout::new(streamed.iter().map(|&axis| size_of(axes, axis)).collect(), order, sample_bytes)
 }

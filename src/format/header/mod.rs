@@ -2,11 +2,12 @@
 
 pub mod axes;
 
-use std::{any::Any, ffi::OsString, fmt::Debug, sync::Arc};
+use std::{any::Any, ffi::OsString, fmt::Debug, io, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
 use self::axes::{Axis, Dimension};
+use super::io::{fault::refuse, limits};
 use crate::volume::{Affine, Extent, SampleType, Scale, Spacing};
 
 /// How a TIFF output is compressed.
@@ -195,6 +196,30 @@ impl Header {
             faster.filter(|found| found.axis.spatial().is_none()).map(|it| it.size).product();
         let is_signed = move |volume: usize| matches!(volume / stride % samples, 1 | 2);
         (self.values == Values::Lab).then_some(is_signed)
+    }
+
+    /// After this, no product of sizes overflows.
+    pub(crate) fn check_limits(&self) -> io::Result<()> {
+        let claimed = axes::summary(&self.axes);
+        if self.axes.iter().any(|dimension| dimension.size == 0) {
+            refuse!("it holds no voxels: one of its sizes is 0");
+        }
+        if self.axes.len() > limits::AXES {
+            refuse!("it has {} axes; the limit is {}", self.axes.len(), limits::AXES);
+        }
+        if self.data_bytes() > limits::TOTAL_BYTES.min(isize::MAX as u64) {
+            refuse!("it claims a size of {claimed}, over the limit of 256 TiB");
+        }
+        if (self.size(Axis::X) * self.size(Axis::Y)) as u64 > limits::PLANE_VOXELS {
+            refuse!("it claims a size of {claimed}, over the limit of 2^32 voxels in a plane");
+        }
+        if self.size(Axis::Z) as u64 > limits::PLANES {
+            refuse!("it claims a size of {claimed}, over the limit of 2^32 planes in a volume");
+        }
+        if self.volumes() as u64 > limits::VOLUMES {
+            refuse!("it claims a size of {claimed}, over the limit of 2^24 volumes");
+        }
+        Ok(())
     }
 }
 

@@ -2,13 +2,8 @@
 //!
 //! Offsets count decoded bytes, with samples in native byte order, from the first voxel.
 
-use std::path::PathBuf;
-
 use super::{contiguous::Placement, runs::Runs, scratch::ChunkCache};
-use crate::{
-    error::Result,
-    format::header::{Header, axes::Dimension},
-};
+use crate::error::Result;
 
 /// The array of an input.
 pub trait Decoder: Send {
@@ -56,20 +51,4 @@ pub trait Encoder: Send {
     }
 
     fn finish(self: Box<Self>) -> Result<()>;
-}
-
-/// An input as its format sees it.
-pub struct Decoding {
-    pub header: Header,
-    pub decoder: Box<dyn Decoder>,
-    pub notes: Vec<String>,
-    pub files: Vec<PathBuf>,
-}
-
-/// An output as its format sees it.
-pub struct Encoding {
-    pub encoder: Box<dyn Encoder>,
-    /// The order in which the axes are stored.
-    pub axes: Vec<Dimension>,
-    pub notes: Vec<String>,
 }

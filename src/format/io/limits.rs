@@ -1,14 +1,7 @@
 //! The most that a file may claim. All are far above real use, and listed in docs/files.md.
 
-use std::io;
-
-use super::fault::refuse;
-use crate::format::header::{
-    Header,
-    axes::{self, Axis},
-};
-
 pub const PLANE_VOXELS: u64 = 1 << 32;
+pub const PLANES: u64 = 1 << 32;
 pub const TOTAL_BYTES: u64 = 1 << 48;
 pub const VOLUMES: u64 = 1 << 24;
 pub const AXES: usize = 16;
@@ -27,7 +20,7 @@ pub const BUFFER_BYTES: usize = 4 << 20;
 pub const DECODING_BYTES: usize = 6 << 20;
 pub const COMPRESSING_BYTES: usize = 12 << 20;
 
-/// TIFF pages in a file, and planes in an OME image.
+/// TIFF pages in a file, planes in an OME image, and slices in an output folder.
 pub const PAGES: usize = 1 << 24;
 pub const TAGS_PER_PAGE: u64 = 4096;
 /// One decoded tile.
@@ -41,26 +34,3 @@ pub fn decoded_tiff_bytes(file_bytes: u64) -> u64 {
 
 pub const XML_DEPTH: usize = 64;
 pub const XML_NODES: usize = 1 << 22;
-
-impl Header {
-    /// After this, no product of sizes overflows.
-    pub(crate) fn check_limits(&self) -> io::Result<()> {
-        let claimed = axes::summary(&self.axes);
-        if self.axes.iter().any(|dimension| dimension.size == 0) {
-            refuse!("it holds no voxels: one of its sizes is 0");
-        }
-        if self.axes.len() > AXES {
-            refuse!("it has {} axes; the limit is {}", self.axes.len(), AXES);
-        }
-        if self.data_bytes() > TOTAL_BYTES.min(isize::MAX as u64) {
-            refuse!("it claims a size of {claimed}, over the limit of 256 TiB");
-        }
-        if (self.size(Axis::X) * self.size(Axis::Y)) as u64 > PLANE_VOXELS {
-            refuse!("it claims a size of {claimed}, over the limit of 2^32 voxels in a plane");
-        }
-        if self.volumes() as u64 > VOLUMES {
-            refuse!("it claims a size of {claimed}, over the limit of 2^24 volumes");
-        }
-        Ok(())
-    }
-}

@@ -14,17 +14,13 @@ use serde::{Deserialize, Serialize};
 use self::fields::Version;
 use super::{
     entry::{
-        FileFormat, Match, OutputFile, Profile, Property,
+        Decoding, Encoding, FileFormat, Match, OutputFile, Profile, Property,
         ending::{has_ending, without_gzip},
         header_patch::HeaderPatch,
         options::ReadOptions,
     },
     header::{Header, Native, Position, Values},
-    io::{
-        codec::{Decoding, Encoding},
-        input_stream::InputStream,
-        location::Location,
-    },
+    io::{input_stream::InputStream, location::Location},
 };
 use crate::{
     error::Result,

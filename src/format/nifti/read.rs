@@ -11,14 +11,13 @@ use super::{
 use crate::{
     error::{Error, Result},
     format::{
-        entry::{SIGNATURE_BYTES, ending::has_ending},
+        entry::{Decoding, SIGNATURE_BYTES, ending::has_ending},
         header::{
             Header, Native,
             axes::{Axis, Dimension},
             effective_scale, positive, shortest_decimal,
         },
         io::{
-            codec::Decoding,
             contiguous::{self, Placement, Surplus},
             fault::{InFile, refuse},
             input_stream::InputStream,

@@ -10,14 +10,14 @@ use super::{
 use crate::{
     error::Result,
     format::{
-        entry::header_patch::HeaderPatch,
+        entry::{Encoding, header_patch::HeaderPatch},
         header::{
             Header,
             axes::{Axis, Dimension},
         },
         io::{
             atomic_file::AtomicFile,
-            codec::{Encoder, Encoding},
+            codec::Encoder,
             contiguous::{ContiguousEncoder, Placement},
             fault::{InFile, refuse},
             runs::Runs,

@@ -16,13 +16,13 @@ use super::{
 use crate::{
     error::{Error, Result},
     format::{
-        entry::options::ReadOptions,
+        entry::{Decoding, options::ReadOptions},
         header::{
             Header,
             axes::{self, Axis, Dimension},
         },
         io::{
-            codec::{Decoder, Decoding},
+            codec::Decoder,
             fault::InFile,
             input_stream::InputStream,
             location::Location,

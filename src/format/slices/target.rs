@@ -34,6 +34,7 @@ use crate::{
         io::{
             commit::{Commit, CommitPolicy, Rename, already_exists, create_folders},
             fault::InFile,
+            limits,
             location::parent_of,
         },
     },
@@ -122,8 +123,20 @@ impl<'a> Target<'a> {
         self.options.policy.replace || self.options.resumes && marker == Some(&self.marker(true))
     }
 
+    /// The names of all slices are listed in memory, and in the marker.
+    pub fn check_count(&self) -> Result<()> {
+        match self.all_planes.len() {
+            ..=limits::PAGES => Ok(()),
+            count => Err(Error::file(
+                self.folder,
+                format!("it would have {count} slices, over the limit of 2^24"),
+            )),
+        }
+    }
+
     /// Whether older slices may be replaced, or the error for a folder that is in the way.
     pub fn may_replace(&self) -> Result<bool> {
+        self.check_count()?;
         let marker = Marker::read(self.folder);
         let is_forced = self.is_forced(marker.as_ref());
         if let Some(marker) = &marker {

@@ -19,14 +19,14 @@ use super::{
 use crate::{
     error::{Error, Result},
     format::{
-        entry::{header_patch::HeaderPatch, options::WriteOptions},
+        entry::{Encoding, header_patch::HeaderPatch, options::WriteOptions},
         header::{
             Compression, Header,
             axes::{Axis, Dimension},
         },
         io::{
             atomic_file::AtomicFile,
-            codec::{Encoder, Encoding},
+            codec::Encoder,
             contiguous::{ContiguousEncoder, Placement},
             fault::InFile,
             location::parent_of,
@@ -34,7 +34,7 @@ use crate::{
             runs::Runs,
             temporary::Temporary,
         },
-        tiff::{self, Composition},
+        tiff::{self, Composition, SliceHeaders},
     },
     volume::Z,
 };
@@ -61,6 +61,7 @@ pub fn create(
     let (temporary, ()) = Temporary::create(place, &folder, |path| fs::create_dir(path))?;
     let encoder = SliceEncoder {
         slice_bytes: slice.output.data_bytes() as usize,
+        headers: SliceHeaders::new(input, options.bin[Z]).in_file(&folder)?,
         folder,
         temporary,
         lock,
@@ -77,6 +78,7 @@ struct SliceEncoder {
     temporary: Temporary,
     lock: Option<File>,
     input: Header,
+    headers: SliceHeaders,
     options: WriteOptions,
     compression: Compression,
     slice_bytes: usize,
@@ -112,7 +114,8 @@ impl SliceEncoder {
                 (Box::new(ContiguousEncoder::new(file, false, &[], placement)?), Some(placement))
             }
             None => {
-                let patch = HeaderPatch::to_slice(&self.input, &self.options, z);
+                let input = self.headers.of(z);
+                let patch = HeaderPatch::to_slice(&input, &self.options, z);
                 let file = file(File::create_new(&hidden))?;
                 let encoder = tiff::create(file, &patch, self.compression, false)?.encoder;
                 let placement = encoder.placement();

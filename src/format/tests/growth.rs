@@ -11,7 +11,7 @@ use super::{
     regions::bands,
     *,
 };
-use crate::volume::{Extent, ReadPlan, X, Y, extent_of, whole};
+use crate::volume::{Extent, ReadPlan, X, Y, whole};
 
 #[derive(Clone, Copy, Debug)]
 struct Cost {
@@ -74,7 +74,7 @@ fn cost_of(work: impl FnOnce() + Send) -> Cost {
     })
 }
 
-fn opened(path: &Path) -> Input {
+fn opened(path: &Path) -> OpenInput<'static> {
     open(&Location::Path(path.into()), &ReadOptions::default()).unwrap()
 }
 
@@ -211,8 +211,9 @@ fn a_mask_of_f64_holds_no_plane() {
     let file = page(1536, 1024).set(258, &[64]).set(339, &[3]).strip(50000, &strip).file();
     let (region, mut flags) = (whole([1536, 1024, 1]), vec![9; 1536 * 1024]);
     let cost = cost_of(|| {
-        let mut mask =
-            crate::spec::mask::open_mask(&file, extent_of(&region), None, false).unwrap().source;
+        let mask = opened(&file);
+        let header = mask.header.clone();
+        let mut mask = crate::spec::mask::as_mask(mask, &file, &header).unwrap().source;
         let (band, region) = ([1536, 1024], region.clone());
         mask.prepare(&ReadPlan { region: region.clone(), band, is_in_order: true, cache_bytes: 0 });
         mask.read(0, &region, &mut flags).unwrap();

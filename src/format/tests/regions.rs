@@ -184,3 +184,17 @@ fn any_box_of_a_reoriented_volume_is_read() {
         }
     }
 }
+
+#[test]
+fn a_slice_has_its_own_plane_records_in_their_places() {
+    let planes = (0..8).map(|it| format!(" <Plane TheZ=\"{}\" TheC=\"{}\"/>", it % 4, it / 4));
+    let planes = format!("<TiffData/>{}", String::from_iter(planes));
+    let xml = forge::ome_xml(r#"SizeZ="4" SizeC="2""#, &planes);
+    let strip = zstd::bulk::compress(&forge::Forged::VOXELS, 1).unwrap();
+    let input =
+        Loaded::from(forge::Forged::new().strip(50000, &strip).pages(8).described(&xml).file());
+    let folder = tempfile::tempdir().unwrap();
+    let slice = fs::read(input.save(folder.path().join("out/")).join("slice_0002.tif")).unwrap();
+    let records = r#">   <Plane TheZ="0" TheC="0"/>    <Plane TheZ="0" TheC="1"/> </Pixels>"#;
+    assert!(contains(&slice, records), "{}", String::from_utf8_lossy(&slice));
+}

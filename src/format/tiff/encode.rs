@@ -19,15 +19,15 @@ use super::{
 use crate::{
     error::Result,
     format::{
-        entry::header_patch::HeaderPatch,
+        entry::{Encoding, header_patch::HeaderPatch},
         header::{Compression, axes},
         io::{
             atomic_file::AtomicFile,
             byte_order::ByteOrder,
-            codec::{Encoder, Encoding},
+            codec::Encoder,
             contiguous::{ContiguousEncoder, Placement},
-            fault::InFile,
-            parallel,
+            fault::{InFile, refuse},
+            limits, parallel,
             runs::{Runs, cut},
             scratch::scratch_file,
         },
@@ -99,6 +99,13 @@ struct Directories {
 }
 
 impl Directories {
+    fn check_count(&self) -> io::Result<()> {
+        if self.pages > limits::PAGES {
+            refuse!("it would have {} pages, over the limit of 2^24", self.pages);
+        }
+        Ok(())
+    }
+
     /// `strip` places each strip of the file; `next` is as for `Variant::directory`.
     fn page(
         &self,
@@ -175,6 +182,7 @@ impl Contiguous {
                 directories.variant = Variant::Big;
             }
         }
+        directories.check_count().in_file(file.name())?;
         let first = Variant::START_BYTES as u64;
         let start = (first + directories.size_of(0)).next_multiple_of(alignment);
         let placement = Placement { start, length, order: ByteOrder::Little, sample_bytes };
@@ -248,6 +256,7 @@ impl Compressed {
         compression: Compression,
         [frame_bytes, strip_bytes, sample_bytes]: [usize; 3],
     ) -> Result<Self> {
+        directories.check_count().in_file(file.name())?;
         let (file, pipe) = if file.can_seek() {
             (file, None)
         } else {

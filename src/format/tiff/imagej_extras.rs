@@ -1,5 +1,7 @@
 //! ImageJ's binary metadata: slice labels, LUTs, display ranges, the info text and overlays.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 use tiff::tags::Type;
 
@@ -25,9 +27,25 @@ const LUTS: u32 = u32::from_be_bytes(*b"luts");
 const OVERLAY: u32 = u32::from_be_bytes(*b"over");
 const SELECTION: u32 = u32::from_be_bytes(*b"roi ");
 
-/// Each kind of block with its entries, little-endian.
+/// Each kind of block with its entries, little-endian. The entries are shared, since each slice of
+/// a folder starts from a clone that has the labels of all.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Extras(Vec<(u32, Vec<Vec<u8>>)>);
+#[serde(from = "Blocks", into = "Blocks")]
+pub struct Extras(Vec<(u32, Arc<[Vec<u8>]>)>);
+
+type Blocks = Vec<(u32, Vec<Vec<u8>>)>;
+
+impl From<Blocks> for Extras {
+    fn from(blocks: Blocks) -> Self {
+        Self(blocks.into_iter().map(|(kind, entries)| (kind, entries.into())).collect())
+    }
+}
+
+impl From<Extras> for Blocks {
+    fn from(extras: Extras) -> Self {
+        extras.0.into_iter().map(|(kind, entries)| (kind, entries.to_vec())).collect()
+    }
+}
 
 impl Extras {
     pub fn read(directory: &Directory, notes: &mut Vec<String>) -> Self {
@@ -110,7 +128,8 @@ impl Extras {
         }
         let listed = self.0.iter().flat_map(|(kind, entries)| [*kind, entries.len() as u32]);
         let index: Vec<_> = [MAGIC].into_iter().chain(listed).flat_map(u32::to_le_bytes).collect();
-        let pieces = || [&index].into_iter().chain(self.0.iter().flat_map(|(_, entries)| entries));
+        let pieces =
+            || [&index].into_iter().chain(self.0.iter().flat_map(|(_, entries)| entries.iter()));
         vec![
             Tag::new(tag::IMAGEJ_BYTE_COUNTS, Type::LONG, pieces().map(|piece| piece.len() as u64)),
             Tag {

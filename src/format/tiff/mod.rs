@@ -26,6 +26,7 @@ mod xml;
 use ::tiff::tags::PhotometricInterpretation;
 pub use compose::Composition;
 pub use encode::create;
+pub use ome::SliceHeaders;
 pub use read::open;
 use serde::{Deserialize, Serialize};
 
@@ -34,16 +35,13 @@ use std::path::Path;
 use self::tag::Tag;
 use super::{
     entry::{
-        FileFormat, Match, OutputFile, Profile, Property,
+        Decoding, Encoding, FileFormat, Match, OutputFile, Profile, Property,
         ending::{has_ending, stem_before},
         header_patch::HeaderPatch,
         options::ReadOptions,
     },
     header::{Header, Native, Position, Values, axes::Axis},
-    io::{
-        codec::{Decoding, Encoding},
-        input_stream::InputStream,
-    },
+    io::input_stream::InputStream,
 };
 use crate::{
     error::Result,

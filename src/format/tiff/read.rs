@@ -18,13 +18,13 @@ use super::{
 use crate::{
     error::Result,
     format::{
-        entry::options::ReadOptions,
+        entry::{Decoding, options::ReadOptions},
         header::{
             Header, Native,
             axes::{self, Dimension},
         },
         io::{
-            codec::{Decoder, Decoding},
+            codec::Decoder,
             contiguous::{FileDecoder, Placement},
             fault::{InFile, refuse},
             input_stream::InputStream,

@@ -13,10 +13,7 @@ pub use sink::ReorderedSink;
 pub use source::ReorderedSource;
 
 use super::runs::Runs;
-use crate::{
-    format::header::axes::{Axis, Dimension, size_of},
-    volume::{Extent, Region, X, Y, Z},
-};
+use crate::volume::{Extent, Region, X, Y, Z};
 
 /// A box of an array: its range along each axis of a [`Layout`].
 type Ranges = [Range<usize>];
@@ -41,19 +38,6 @@ impl Layout {
             stride *= sizes[axis] as u64;
         }
         Self { sizes, order, strides, sample_bytes }
-    }
-
-    /// An array whose volumes are numbered in the order of `axes`. `stored` is any order
-    /// of the same axes.
-    pub fn of_axes(axes: &[Dimension], stored: &[Dimension], sample_bytes: usize) -> Self {
-        let others =
-            axes.iter().rev().map(|found| found.axis).filter(|axis| axis.spatial().is_none());
-        let streamed: Vec<_> = [Axis::X, Axis::Y, Axis::Z].into_iter().chain(others).collect();
-        let place =
-            |&number: &usize| stored.iter().position(|found| found.axis == streamed[number]);
-        let mut order: Vec<_> = (0..streamed.len()).collect();
-        order.sort_by_key(|number| std::cmp::Reverse(place(number)));
-        Self::new(streamed.iter().map(|&axis| size_of(axes, axis)).collect(), order, sample_bytes)
     }
 
     /// An array that is stored as it is streamed.

@@ -3,9 +3,11 @@
 mod crop;
 mod planes;
 mod read;
+mod slices;
 mod write;
 
 pub use read::read;
+pub use slices::SliceHeaders;
 pub use write::{BLANK, describe, type_name};
 
 use super::xml::Element;

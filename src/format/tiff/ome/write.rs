@@ -6,7 +6,10 @@ use super::{STACKED, WITHIN_Z, crop, modulo_annotations};
 use crate::{
     format::{
         entry::header_patch::HeaderPatch,
-        header::axes::{self, Axis, Dimension},
+        header::{
+            Header,
+            axes::{self, Axis, Dimension},
+        },
         io::fault::refuse,
         tiff::{page_format::PageFormat, xml::Element},
     },
@@ -148,10 +151,15 @@ fn set_spacing(pixels: &mut Element, patch: &HeaderPatch) {
     }
 }
 
+/// Records are untrue under new labels, and those of a folder are its first slice's.
+pub fn keeps_records(input: &Header) -> bool {
+    !input.is_relabelled && input.slice_names.is_empty()
+}
+
 /// Points at the output's pages, and keeps the records of the planes that are left.
 fn set_planes(pixels: &mut Element, patch: &HeaderPatch) {
     let (input, output) = (patch.input, &patch.output);
-    let are_records_true = !input.is_relabelled && input.slice_names.is_empty();
+    let are_records_true = keeps_records(input);
     pixels.retain(|child| {
         if !child.is("Plane") {
             return !child.is("BinData") && !child.is("MetadataOnly");

@@ -1,0 +1,74 @@
+//! The input's header for each slice of an output folder.
+//!
+//! OME-XML may hold a record for every plane. Each slice gets only its own, so that writing a folder
+//! does not parse all of them again for each.
+
+use std::{borrow::Cow, collections::HashMap, io};
+
+use super::{WITHIN_Z, crop::plane_of, write::keeps_records};
+use crate::format::{
+    header::{Header, Native},
+    tiff::{Flavour, Metadata, xml::Element},
+};
+
+pub struct SliceHeaders {
+    /// Its XML has no `Plane` record.
+    bare: Header,
+    /// The records of each slice, and their places in that XML.
+    records: HashMap<usize, Vec<(usize, String)>>,
+}
+
+fn xml_of(header: &Header) -> Option<&str> {
+    match &header.native.get::<Metadata>()?.flavour {
+        Flavour::Ome(xml) => Some(xml),
+        _ => None,
+    }
+}
+
+fn with_xml(header: &Header, xml: String) -> Header {
+    let mut header = header.clone();
+    if let Some(own) = header.native.get::<Metadata>() {
+        header.native = Native::new(Metadata { flavour: Flavour::Ome(xml), ..own.clone() });
+    }
+    header
+}
+
+impl SliceHeaders {
+    /// Each slice is made of `bin` planes.
+    pub fn new(input: &Header, bin: usize) -> io::Result<Self> {
+        let mut records = HashMap::<_, Vec<_>>::new();
+        let Some(xml) = xml_of(input) else { return Ok(Self { bare: input.clone(), records }) };
+        let (mut root, mut taken) = (Element::parse(xml)?, Vec::new());
+        // XML cannot contain this character, so it marks where a record stood.
+        let mark = Element::default().new_child("\0");
+        if let Some(pixels) = root.child_mut("Image").and_then(|image| image.child_mut("Pixels")) {
+            pixels.retain(|child| {
+                if child.is("Plane") {
+                    taken.push((plane_of(child) / input.size(WITHIN_Z) / bin, child.to_string()));
+                    *child = mark.clone();
+                }
+                true
+            });
+        }
+        let (mut bare, mut taken) = (String::new(), taken.into_iter());
+        for text in root.to_string().split(&mark.to_string()) {
+            bare.push_str(text);
+            if let Some((z, record)) = taken.next().filter(|_| keeps_records(input)) {
+                records.entry(z).or_default().push((bare.len(), record));
+            }
+        }
+        Ok(Self { bare: with_xml(input, bare), records })
+    }
+
+    pub fn of(&self, z: usize) -> Cow<'_, Header> {
+        let Some((records, bare)) = self.records.get(&z).zip(xml_of(&self.bare)) else {
+            return Cow::Borrowed(&self.bare);
+        };
+        let (mut xml, mut done) = (String::new(), 0);
+        for (place, record) in records {
+            xml.extend([&bare[done..*place], record]);
+            done = *place;
+        }
+        Cow::Owned(with_xml(&self.bare, xml + &bare[done..]))
+    }
+}
