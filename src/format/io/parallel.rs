@@ -37,14 +37,14 @@ pub fn for_each<T: Send>(
     }
 }
 
-/// A counting semaphore of bytes. Whoever holds a share must not wait for other tasks of the pool.
+/// A counting semaphore of bytes. Whoever holds a permit must not wait for other tasks of the pool.
 pub struct Allowance {
     bytes: usize,
     taken: Mutex<usize>,
     returned: Condvar,
 }
 
-pub struct Share<'a>(&'a Allowance, usize);
+pub struct Permit<'a>(&'a Allowance, usize);
 
 impl Allowance {
     pub const fn new(bytes: usize) -> Self {
@@ -57,15 +57,15 @@ impl Allowance {
     }
 
     /// Waits until there is room. A task that needs more than all of it runs alone.
-    pub fn take(&self, bytes: usize) -> Share<'_> {
+    pub fn take(&self, bytes: usize) -> Permit<'_> {
         let is_full = |taken: &mut usize| *taken > 0 && *taken + bytes > self.bytes;
         let taken = self.returned.wait_while(lock(&self.taken), is_full);
         *taken.unwrap_or_else(PoisonError::into_inner) += bytes;
-        Share(self, bytes)
+        Permit(self, bytes)
     }
 }
 
-impl Drop for Share<'_> {
+impl Drop for Permit<'_> {
     fn drop(&mut self) {
         *lock(&self.0.taken) -= self.1;
         self.0.returned.notify_all();
@@ -87,7 +87,7 @@ pub fn compress_in_order<T: Send, U>(
     let (state, turned) = (Mutex::new((0, Ok(()), deliver)), Condvar::new());
     (0..threads).into_par_iter().with_max_len(1).for_each(|_| {
         loop {
-            let _share = COMPRESSING.take(bytes_each);
+            let _permit = COMPRESSING.take(bytes_each);
             let Some((index, block)) = lock(&blocks).next() else { return };
             let compressed = compress(block);
             let state = turned.wait_while(lock(&state), |(turn, ..)| *turn < index);

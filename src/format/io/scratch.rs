@@ -13,7 +13,7 @@ use positioned_io::{ReadAt, WriteAt};
 use super::{
     fault::InFile,
     limits,
-    parallel::{Allowance, Share, lock},
+    parallel::{Allowance, Permit, lock},
     runs::Runs,
 };
 use crate::error::Result;
@@ -59,12 +59,12 @@ impl Scratch {
 /// compresses as a unit, such as a strip or a tile.
 #[derive(Clone)]
 pub struct ChunkCache {
-    shared: Arc<Shared>,
+    shared: Arc<CacheState>,
     /// Tells the files of a folder apart.
     file: usize,
 }
 
-struct Shared {
+struct CacheState {
     revisited_over: [usize; 3],
     decoding: Allowance,
     chunks: Mutex<HashMap<[usize; 3], Arc<CachedChunk>>>,
@@ -98,7 +98,7 @@ impl ChunkCache {
         // Large chunks need the rest to be decoded on many threads at once.
         let free_memory = memory - memory / 4;
         let room = Room { free_memory, file: None, file_end: 0, free_places: HashMap::new() };
-        let shared = Shared {
+        let shared = CacheState {
             revisited_over: [width, height, 1],
             decoding: Allowance::new(limits::DECODING_BYTES + memory / 4),
             chunks: Mutex::default(),
@@ -113,7 +113,7 @@ impl ChunkCache {
 
     /// Waits until a decoder may hold this much. Small chunks do not count, so that their threads
     /// do not queue for a lock.
-    pub fn take_for_decoding(&self, bytes: usize) -> Option<Share<'_>> {
+    pub fn take_for_decoding(&self, bytes: usize) -> Option<Permit<'_>> {
         (bytes > 96 << 10).then(|| self.shared.decoding.take(bytes))
     }
 

@@ -18,7 +18,7 @@ use crate::{
     error::Result,
     format::io::{
         fault::InFile,
-        parallel::{self, Share, lock},
+        parallel::{self, Permit, lock},
         runs::{PIECE, Rectangle, Runs, cut},
         scratch::ChunkCache,
     },
@@ -168,7 +168,7 @@ impl Page {
         let is_small = rows.len() * row_bytes <= SMALL_CHUNK;
         let at_once = if is_small { rows.len() } else { (PIECE / row_bytes).max(1) };
         let sizes = [SMALL_CHUNK, at_once * row_bytes];
-        let (mut decompressor, _share) =
+        let (mut decompressor, _permit) =
             self.decompressor(index, rows, cache, sizes).in_file(name)?;
         let (mut stored, mut widened) = (Vec::new(), Vec::new());
         for row in rows.clone().step_by(at_once) {
@@ -194,13 +194,13 @@ impl Page {
         into: &mut [u8],
     ) -> io::Result<()> {
         let room = cache.room_for_decoding().max(SMALL_CHUNK);
-        let (mut decompressor, _share) = self.decompressor(index, rows, cache, [room, 0])?;
+        let (mut decompressor, _permit) = self.decompressor(index, rows, cache, [room, 0])?;
         decompressor.fill(into)?;
         self.rows.restore(into);
         Ok(())
     }
 
-    /// Reads the chunk in one piece if it is at most `room` bytes long. The share covers that, the
+    /// Reads the chunk in one piece if it is at most `room` bytes long. The permit covers that, the
     /// codec's own memory, and `output_bytes` for the caller.
     fn decompressor<'a>(
         &'a self,
@@ -208,7 +208,7 @@ impl Page {
         rows: &Range<usize>,
         cache: &'a ChunkCache,
         [room, output_bytes]: [usize; 2],
-    ) -> io::Result<(Decompressor<'a>, Option<Share<'a>>)> {
+    ) -> io::Result<(Decompressor<'a>, Option<Permit<'a>>)> {
         let (Chunk { offset, length }, whole) = (self.chunk(index), self.whole_chunk_bytes());
         // No codec doubles its input; this keeps a false length from costing memory.
         let length = length.min(2 * whole as u64 + (1 << 20));
@@ -216,9 +216,10 @@ impl Page {
         let mut data = ChunkBytes { page: self, left: offset + skipped..offset + length };
         let needed = rows.len() * self.rows.stored_bytes();
         let input = if length <= room as u64 { length as usize } else { STREAMED_INPUT };
-        let share = cache.take_for_decoding(input + self.codec.working_bytes(whole) + output_bytes);
+        let permit =
+            cache.take_for_decoding(input + self.codec.working_bytes(whole) + output_bytes);
         if !self.codec.is_for_images() {
-            return Ok((Decompressor::new(self.codec, data, input, needed, whole), share));
+            return Ok((Decompressor::new(self.codec, data, input, needed, whole), permit));
         }
         let shape = ChunkShape {
             tables: &self.jpeg_tables,
@@ -233,7 +234,7 @@ impl Page {
             Codec::Jpeg => compression::decode_jpeg(&image, &shape)?,
             codec => fax_and_webp::decode(codec, &image, &shape, rows.len())?,
         });
-        Ok((Decompressor::new(self.codec, pixels, input, needed, whole), share))
+        Ok((Decompressor::new(self.codec, pixels, input, needed, whole), permit))
     }
 }
 
