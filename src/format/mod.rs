@@ -5,7 +5,7 @@
 //! (`io::codec`). Turning that order into regions of volumes, and back, is written once
 //! (`io::reorder`).
 //!
-//! Each layer imports only those before it: `header`, `io`, `entry`, the formats, and last this
+//! Each layer imports only those before it: `io`, `header`, `entry`, the formats, and last this
 //! table with the files that use it.
 
 mod description;

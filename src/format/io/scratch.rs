@@ -24,12 +24,12 @@ pub fn scratch_file(folder: &Path) -> Result<File> {
 }
 
 /// An array of bytes.
-pub enum Scratch {
+pub enum ScratchArray {
     Memory(Vec<u8>),
     File { file: File, folder: PathBuf },
 }
 
-impl Scratch {
+impl ScratchArray {
     pub fn file(folder: &Path) -> Result<Self> {
         Ok(Self::File { file: scratch_file(folder)?, folder: folder.to_owned() })
     }

@@ -9,7 +9,7 @@ use super::{
     directory::{Directory, TiffFile},
     fax_and_webp,
     page_format::PageFormat,
-    samples::{Predictor, Rows},
+    samples::{Predictor, RowFormat},
     tag,
 };
 use crate::format::io::{fault::refuse, limits};
@@ -29,7 +29,7 @@ pub struct Page {
     pub file: TiffFile,
     pub page_format: PageFormat,
     pub codec: Codec,
-    pub rows: Rows,
+    pub rows: RowFormat,
     is_tiled: bool,
     /// The width, height and depth of a whole chunk.
     pub size: [usize; 3],
@@ -52,7 +52,7 @@ impl Page {
         let is_tiled = directory.count(tag::TILE_WIDTH).is_some();
         let size = chunk_size(directory, &page_format, is_tiled)?;
         let codec = Codec::from_code(directory.number(tag::COMPRESSION, 1)?)?;
-        let rows = Rows {
+        let rows = RowFormat {
             samples: size[0] * page_format.samples_per_pixel(),
             samples_per_pixel: page_format.samples_per_pixel(),
             bits: page_format.bits.into(),

@@ -11,7 +11,7 @@ pub enum Predictor {
 
 /// How the rows of a strip or tile are stored.
 #[derive(Clone, Copy)]
-pub struct Rows {
+pub struct RowFormat {
     pub samples: usize,
     pub samples_per_pixel: usize,
     pub bits: usize,
@@ -20,7 +20,7 @@ pub struct Rows {
     pub predictor: Predictor,
 }
 
-impl Rows {
+impl RowFormat {
     /// Each row begins a new byte.
     pub fn stored_bytes(&self) -> usize {
         (self.samples * self.bits).div_ceil(8)

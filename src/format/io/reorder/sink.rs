@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use super::{Layout, pieces_of, transpose::scatter};
 use crate::{
     error::{Error, Result},
-    format::io::{codec::Encoder, limits, scratch::Scratch},
+    format::io::{codec::Encoder, limits, scratch::ScratchArray},
     volume::{Region, Sink, extent_of, voxel_count, whole},
 };
 
@@ -17,7 +17,7 @@ pub struct ReorderedSink {
     /// Whether the encoder can take the stream in its order. If not, it gets all at the end.
     takes_stream: bool,
     /// What the encoder cannot take yet: the bands of one volume, or else the whole stream.
-    scratch: Option<Scratch>,
+    scratch: Option<ScratchArray>,
     scratch_folder: PathBuf,
     /// The bytes that have come, and how many of the stream's first bytes the encoder has got.
     received: u64,
@@ -34,7 +34,7 @@ impl ReorderedSink {
             volume_bytes: (voxel_count(stored.extent()) * stored.sample_bytes) as u64,
             stored,
             takes_stream,
-            scratch: (!takes_stream).then(|| Scratch::file(&scratch_folder)).transpose()?,
+            scratch: (!takes_stream).then(|| ScratchArray::file(&scratch_folder)).transpose()?,
             scratch_folder,
             received: 0,
             passed: 0,
@@ -89,7 +89,7 @@ impl Sink for ReorderedSink {
         } else {
             let scratch = match &mut self.scratch {
                 Some(scratch) => scratch,
-                none => none.insert(Scratch::file(&self.scratch_folder)?),
+                none => none.insert(ScratchArray::file(&self.scratch_folder)?),
             };
             let place = if self.takes_stream { 0 } else { volume };
             scratch.write(&self.streamed.runs_of(place, region), voxels)?;

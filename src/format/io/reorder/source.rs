@@ -11,7 +11,7 @@ use crate::{
         codec::Decoder,
         limits,
         runs::PIECE,
-        scratch::{ChunkCache, Scratch},
+        scratch::{ChunkCache, ScratchArray},
     },
     volume::{ReadPlan, Region, Source, X, Y, Z, extent_of, voxel_count, whole},
 };
@@ -32,7 +32,7 @@ pub struct ReorderedSource {
 pub(super) struct DecodedCopy {
     ranges: Vec<Range<usize>>,
     layout: Layout,
-    voxels: Scratch,
+    voxels: ScratchArray,
 }
 
 impl DecodedCopy {

@@ -11,7 +11,7 @@ use crate::{
     format::io::{
         limits,
         runs::{PIECE, Runs},
-        scratch::Scratch,
+        scratch::ScratchArray,
     },
 };
 
@@ -25,12 +25,12 @@ pub fn gather(
     ranges: &Ranges,
     (memory, folder): (usize, &Path),
     mut read: impl FnMut(&Ranges, &mut [u8]) -> Result<()>,
-) -> Result<Scratch> {
+) -> Result<ScratchArray> {
     let from = stored.resized(lengths(ranges));
     let (to, shape) = (from.as_streamed(), from.buffer_shape());
     let mut result = match from.bytes() <= memory as u64 {
-        true => Scratch::Memory(vec![0; from.bytes() as usize]),
-        false => Scratch::file(folder)?,
+        true => ScratchArray::Memory(vec![0; from.bytes() as usize]),
+        false => ScratchArray::file(folder)?,
     };
     let read = |part: &Ranges, into: &mut [u8]| {
         let moved =
@@ -40,7 +40,7 @@ pub fn gather(
     if to.has_long_runs(&shape) {
         copy(&from, &to, shape, &from, read, |runs, bytes| result.write(&runs, bytes))?;
     } else {
-        let mut plain = Scratch::file(folder)?;
+        let mut plain = ScratchArray::file(folder)?;
         copy(&from, &from, shape, &from, read, |runs, bytes| plain.write(&runs, bytes))?;
         transpose((&plain, &from), (&mut result, &to))?;
     }
@@ -49,14 +49,14 @@ pub fn gather(
 
 /// Writes a whole array, which `streamed` holds in the order of the stream.
 pub fn scatter(
-    mut streamed: Scratch,
+    mut streamed: ScratchArray,
     to: &Layout,
     folder: &Path,
     write: impl FnMut(Runs, &[u8]) -> Result<()>,
 ) -> Result<()> {
     let (mut from, shape) = (to.as_streamed(), to.buffer_shape());
     if !from.has_long_runs(&shape) {
-        let mut turned = Scratch::file(folder)?;
+        let mut turned = ScratchArray::file(folder)?;
         transpose((&streamed, &from), (&mut turned, to))?;
         (streamed, from) = (turned, to.clone());
     }
@@ -64,7 +64,7 @@ pub fn scatter(
 }
 
 /// Grows the box along the fastest axes of both sides in turn, so that both see long runs.
-fn transpose(from: (&Scratch, &Layout), to: (&mut Scratch, &Layout)) -> Result<()> {
+fn transpose(from: (&ScratchArray, &Layout), to: (&mut ScratchArray, &Layout)) -> Result<()> {
     let ((input, from), (output, to)) = (from, to);
     let mut shape = vec![1; from.sizes.len()];
     for side in [from, to].into_iter().cycle() {
