@@ -10,7 +10,7 @@ use tiff::{
 
 use super::{
     compression::{ChunkShape, Codec},
-    samples::Rows,
+    samples::RowFormat,
     tag::{self, Tag, Variant},
 };
 use crate::format::io::{
@@ -19,7 +19,7 @@ use crate::format::io::{
 };
 
 /// Refuses the samples that the codec cannot have.
-pub fn check(codec: Codec, rows: &Rows) -> io::Result<()> {
+pub fn check(codec: Codec, rows: &RowFormat) -> io::Result<()> {
     match (codec, rows.bits, rows.samples_per_pixel) {
         (Codec::Fax4, 1, 1) | (Codec::WebP, 8, 3 | 4) => Ok(()),
         (Codec::Fax4, ..) => refuse!("CCITT Group 4 is only for 1-bit samples"),
