@@ -13,7 +13,7 @@ use positioned_io::{ReadAt, WriteAt};
 use super::{
     fault::InFile,
     limits,
-    parallel::{Allowance, Share, lock},
+    parallel::{Allowance, Permit, lock},
     runs::Runs,
 };
 use crate::error::Result;
@@ -24,12 +24,12 @@ pub fn scratch_file(folder: &Path) -> Result<File> {
 }
 
 /// An array of bytes.
-pub enum Scratch {
+pub enum ScratchArray {
     Memory(Vec<u8>),
     File { file: File, folder: PathBuf },
 }
 
-impl Scratch {
+impl ScratchArray {
     pub fn file(folder: &Path) -> Result<Self> {
         Ok(Self::File { file: scratch_file(folder)?, folder: folder.to_owned() })
     }
@@ -59,12 +59,12 @@ impl Scratch {
 /// compresses as a unit, such as a strip or a tile.
 #[derive(Clone)]
 pub struct ChunkCache {
-    shared: Arc<Shared>,
+    shared: Arc<CacheState>,
     /// Tells the files of a folder apart.
     file: usize,
 }
 
-struct Shared {
+struct CacheState {
     revisited_over: [usize; 3],
     decoding: Allowance,
     chunks: Mutex<HashMap<[usize; 3], Arc<CachedChunk>>>,
@@ -98,7 +98,7 @@ impl ChunkCache {
         // Large chunks need the rest to be decoded on many threads at once.
         let free_memory = memory - memory / 4;
         let room = Room { free_memory, file: None, file_end: 0, free_places: HashMap::new() };
-        let shared = Shared {
+        let shared = CacheState {
             revisited_over: [width, height, 1],
             decoding: Allowance::new(limits::DECODING_BYTES + memory / 4),
             chunks: Mutex::default(),
@@ -111,9 +111,15 @@ impl ChunkCache {
         Self { shared: self.shared.clone(), file }
     }
 
-    /// Waits until a decoder may hold this much.
-    pub fn take_for_decoding(&self, bytes: usize) -> Share<'_> {
-        self.shared.decoding.take(bytes)
+    /// Waits until a decoder may hold this much. Small chunks do not count, so that their threads
+    /// do not queue for a lock.
+    pub fn take_for_decoding(&self, bytes: usize) -> Option<Permit<'_>> {
+        (bytes > 96 << 10).then(|| self.shared.decoding.take(bytes))
+    }
+
+    /// What a decoder may hold without keeping another one waiting.
+    pub fn room_for_decoding(&self) -> usize {
+        self.shared.decoding.for_each_thread()
     }
 
     /// Whether to keep a chunk of this size, after a read that stops short of its end along the
