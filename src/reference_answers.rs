@@ -5,9 +5,7 @@ use serde_json::Value;
 
 use crate::{
     Filter, SampleType,
-    backend::reference::{
-        Volume, {self},
-    },
+    backend::reference::{self, Volume},
     graph::program::{Program, ProgramInput},
     volume::{Extent, Spacing, voxel_count},
 };

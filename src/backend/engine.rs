@@ -13,10 +13,10 @@ use super::{
     spot::Spot,
     staging::{Lease, Staging},
 };
-use crate::volume::{Extent, Region, X, Y};
 use crate::{
     error::Result,
     plan::{AxisLayout, BlockBounds, Demands},
+    volume::{Extent, Region, X, Y},
 };
 
 /// A device with a program in mind, before any memory is taken.

@@ -4,9 +4,8 @@
 use std::ops::Range;
 
 use super::engine::Slab;
-use crate::graph::step::Step;
 use crate::{
-    graph::program::Program,
+    graph::{program::Program, step::Step},
     plan::{AxisLayout, AxisMap},
     volume::{Extent, Region, SampleType, X, Y, Z, extent_of, voxel_count},
 };

@@ -2,10 +2,10 @@
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use volfilter::internal::{
-    self, Description, DeviceInfo, Location, byte_size, dimensions, pretty, rounded,
+use volfilter::{
+    Input, Options,
+    internal::{self, Description, DeviceInfo, Location, byte_size, dimensions, pretty, rounded},
 };
-use volfilter::{Input, Options};
 
 use super::{
     flags::{InfoFlags, InputFlags},

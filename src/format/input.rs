@@ -22,10 +22,9 @@ use super::{
     },
     slices,
 };
-use crate::volume::{Extent, SampleType};
 use crate::{
     error::{Error, Result},
-    volume::Source,
+    volume::{Extent, SampleType, Source},
 };
 
 pub struct OpenInput<'a> {

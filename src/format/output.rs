@@ -5,8 +5,10 @@ use strum::VariantArray;
 use super::{
     destination::Destination,
     entry::{Encoding, OutputFile, Property, header_patch::HeaderPatch, options::WriteOptions},
-    header::axes::layout,
-    header::{Header, Position, axes::Axis},
+    header::{
+        Header, Position,
+        axes::{Axis, layout},
+    },
     io::{location::parent_of, reorder::ReorderedSink},
     slices,
 };

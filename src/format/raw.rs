@@ -14,9 +14,7 @@ use super::{
     },
     io::{
         byte_order::ByteOrder,
-        contiguous::{
-            ContiguousEncoder, Placement, Surplus, {self},
-        },
+        contiguous::{self, ContiguousEncoder, Placement, Surplus},
         fault::InFile,
         input_stream::InputStream,
     },

@@ -6,16 +6,12 @@ use crate::{
     error::{Error, Result},
     format::{Header, OpenInput},
     graph::{
-        program::{
-            Program, {self},
-        },
+        program::{self, Program},
         stage::Stage,
     },
     volume::{
         ReadPlan, Region,
-        SampleType::{
-            *, {self},
-        },
+        SampleType::{self, *},
         Sink, Source,
     },
 };

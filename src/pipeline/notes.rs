@@ -2,9 +2,7 @@
 
 use super::request::Request;
 use crate::{
-    format::{
-        Format, Header, OpenInput, {self},
-    },
+    format::{self, Format, Header, OpenInput},
     graph::{effect::effect, program::Program, stage::Stage},
     spec::Filter,
     text::rounded,

@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 
-use crate::volume::Region;
 use crate::{
     backend::choice::Device,
     format::{AxisOrder, CommitPolicy, Compression, Format, RawShape},
     stream::Resources,
+    volume::Region,
 };
 
 /// Where a filter runs, what it may use, and how its files are treated.

@@ -2,8 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use super::region::unbinned;
-use super::{shard::Shard, side_file::MARK, timeline::busy_seconds};
+use super::{region::unbinned, shard::Shard, side_file::MARK, timeline::busy_seconds};
 use crate::{
     format::Description,
     spec::{Filter, json::pretty},

@@ -1,12 +1,10 @@
 //! What a job did, in words.
 
-use super::preview::Preview;
-use super::region::unbinned;
-use super::{report::Report, timeline::busy_seconds};
-use crate::volume::{Z, extent_of};
+use super::{preview::Preview, region::unbinned, report::Report, timeline::busy_seconds};
 use crate::{
     stream::record::{Outcome, Span},
     text::{byte_size, counted, dimensions, duration, rounded},
+    volume::{Z, extent_of},
 };
 
 /// A report as the command shows it. These are kept off [`Report`] to keep them out of the API.

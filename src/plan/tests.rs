@@ -3,13 +3,13 @@
 use proptest::prelude::*;
 
 use super::*;
-use crate::graph::step::{Step, Work};
 use crate::{
     graph::{
         border::Border,
         footprint::Footprint,
         program::{Program, ProgramInput},
         stage::{Edges, Rank, Stage},
+        step::{Step, Work},
     },
     volume::{Extent, SampleType, X, Y, Z, voxel_count},
 };

@@ -4,9 +4,7 @@ use std::path::Path;
 
 use crate::{
     error::{Error, Result},
-    format::{
-        Header, Location, OpenInput, ReadOptions, {self},
-    },
+    format::{self, Header, Location, OpenInput, ReadOptions},
     volume::{SampleType, Scale},
 };
 

@@ -5,9 +5,7 @@ use crate::{
     backend::{
         choice::Device,
         cpu::CpuBackend,
-        opencl::{
-            DeviceInfo, {self},
-        },
+        opencl::{self, DeviceInfo},
     },
     error::{Error, Result},
     volume::{extent_of, voxel_count},

@@ -13,11 +13,10 @@ mod worker;
 pub use host::default_threads;
 pub use runner::Runner;
 
-use crate::volume::Region;
 use crate::{
     backend::choice::Device,
     graph::program::Program,
-    volume::{Extent, Sink, Source},
+    volume::{Extent, Region, Sink, Source},
 };
 
 /// What a run may use. `None` is a default that respects cgroup limits and CPU affinity.

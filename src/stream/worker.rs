@@ -9,7 +9,6 @@ use std::{
 };
 
 use super::flow::{Filtered, Flow, Pool};
-use crate::volume::Z;
 use crate::{
     backend::{
         cpu::wrong_voxel,
@@ -19,6 +18,7 @@ use crate::{
     },
     error::{Error, Result},
     plan::BlockBounds,
+    volume::Z,
 };
 
 pub struct Worker<'a> {

@@ -3,21 +3,11 @@
 use std::marker::PhantomData;
 
 use super::{
-    fft::{
-        FftKernel, {self},
-    },
-    pointwise::{
-        PointwiseKernel, {self},
-    },
-    rank::{
-        RankKernel, {self},
-    },
+    fft::{self, FftKernel},
+    pointwise::{self, PointwiseKernel},
+    rank::{self, RankKernel},
     simd::{Level, vector_bytes},
-    stencil::{
-        extreme::ExtremeKernel,
-        sum::SumKernel,
-        {self},
-    },
+    stencil::{self, extreme::ExtremeKernel, sum::SumKernel},
     tiles::{StepKernel, tiled},
 };
 use crate::{

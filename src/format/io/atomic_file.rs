@@ -2,9 +2,7 @@
 
 use std::{
     fs::File,
-    io::{
-        IsTerminal, Write, {self},
-    },
+    io::{self, IsTerminal, Write},
     path::{Path, PathBuf},
 };
 

@@ -5,12 +5,8 @@
 
 use std::{
     collections::{BTreeSet, HashMap, hash_map::Entry},
-    fs::{
-        File, {self},
-    },
-    io::{
-        ErrorKind, {self},
-    },
+    fs::{self, File},
+    io::{self, ErrorKind},
     path::{Path, PathBuf},
 };
 

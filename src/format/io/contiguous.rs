@@ -2,9 +2,7 @@
 
 use std::{
     fs::File,
-    io::{
-        Read, Seek, SeekFrom, Write, {self},
-    },
+    io::{self, Read, Seek, SeekFrom, Write},
     path::PathBuf,
     sync::Arc,
 };

@@ -2,9 +2,7 @@
 
 use std::{
     fs::File,
-    io::{
-        Cursor, IsTerminal, Read, Seek, Write, {self},
-    },
+    io::{self, Cursor, IsTerminal, Read, Seek, Write},
     mem,
     path::{Path, PathBuf},
     sync::Arc,

@@ -1,9 +1,7 @@
 //! A path, or a standard stream.
 
 use std::{
-    fs::{
-        File, {self},
-    },
+    fs::{self, File},
     io,
     path::{Path, PathBuf},
 };

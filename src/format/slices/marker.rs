@@ -1,12 +1,8 @@
 //! The file that marks a folder as unfinished, and the receipts of the shards that are done.
 
 use std::{
-    fs::{
-        File, {self},
-    },
-    io::{
-        ErrorKind, Write, {self},
-    },
+    fs::{self, File},
+    io::{self, ErrorKind, Write},
     ops::Range,
     path::{Path, PathBuf},
 };

@@ -9,9 +9,7 @@ use std::{
 
 use super::{
     marker,
-    names::{
-        Listing, {self},
-    },
+    names::{self, Listing},
 };
 use crate::{
     error::{Error, Result},

@@ -6,24 +6,16 @@
 use std::{
     collections::HashSet,
     ffi::OsString,
-    fs::{
-        File, TryLockError, {self},
-    },
-    io::{
-        Read, {self},
-    },
+    fs::{self, File, TryLockError},
+    io::{self, Read},
     ops::Range,
     path::{Path, PathBuf},
 };
 
 use super::{
     leftovers,
-    marker::{
-        Marker, Receipt, {self},
-    },
-    names::{
-        Name, {self},
-    },
+    marker::{self, Marker, Receipt},
+    names::{self, Name},
     slice_name, slices_in,
 };
 use crate::{

@@ -2,9 +2,7 @@
 
 use std::{
     collections::HashMap,
-    fs::{
-        File, {self},
-    },
+    fs::{self, File},
     io,
     path::{Path, PathBuf},
     sync::Mutex,
@@ -12,9 +10,7 @@ use std::{
 
 use super::{
     slice_name,
-    target::{
-        Target, {self},
-    },
+    target::{self, Target},
 };
 use crate::{
     error::{Error, Result},

@@ -18,8 +18,10 @@ mod other_readers;
 mod pipes;
 mod regions;
 
-use crate::volume::{ReadPlan, Source};
-use crate::{error::Result, volume::planes_of};
+use crate::{
+    error::Result,
+    volume::{ReadPlan, Source, planes_of},
+};
 use std::{
     fs,
     ops::Range,

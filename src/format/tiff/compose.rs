@@ -5,9 +5,11 @@ use std::io;
 use tiff::tags::{ExtraSamples::*, PhotometricInterpretation::*, Type};
 
 use super::{
-    Flavour, Metadata, calibration, imagej, ome,
+    calibration, imagej, ome,
     page_format::PageFormat,
-    plain, shaped,
+    plain,
+    series::{Flavour, Metadata},
+    shaped,
     tag::{self, Tag},
 };
 use crate::{

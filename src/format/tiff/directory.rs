@@ -14,7 +14,6 @@ use positioned_io::ReadAt;
 use tiff::tags::Type;
 
 use super::{
-    has_signature,
     page_format::PageFormat,
     tag::{self, Tag, Variant},
 };
@@ -227,4 +226,8 @@ impl Directory<'_> {
         text.truncate(text.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1));
         Ok(text)
     }
+}
+
+pub fn has_signature(start: &[u8]) -> bool {
+    matches!(start, [b'I', b'I', 42 | 43, 0, ..] | [b'M', b'M', 0, 42 | 43, ..])
 }

@@ -5,10 +5,10 @@ use std::io;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Flavour, calibration, from_latin1,
+    calibration,
     imagej_extras::Extras,
-    read::{OpenedTiff, Series},
-    tag::Tag,
+    series::{Flavour, OpenedTiff, Series},
+    tag::{Tag, from_latin1},
 };
 use crate::{
     format::{

@@ -19,6 +19,7 @@ mod page_format;
 mod plain;
 mod read;
 mod samples;
+mod series;
 mod shaped;
 mod tag;
 mod xml;
@@ -28,11 +29,10 @@ pub use compose::Composition;
 pub use encode::create;
 pub use ome::SliceHeaders;
 pub use read::open;
-use serde::{Deserialize, Serialize};
 
 use std::path::Path;
 
-use self::tag::Tag;
+use self::{directory::has_signature, series::Flavour};
 use super::{
     entry::{
         Decoding, Encoding, FileFormat, Match, OutputFile, Profile, Property,
@@ -47,19 +47,7 @@ use crate::{
     error::Result,
     volume::{Effect, SampleType},
 };
-
-/// What a TIFF output takes over from a TIFF input.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Metadata {
-    flavour: Flavour,
-    /// That of the input, for which `colour` holds. Shard parts store it under its older name.
-    #[serde(rename = "form")]
-    page_format: page_format::PageFormat,
-    colour: Vec<Tag>,
-    resolution: Vec<Tag>,
-    /// Tags that do not depend on the voxels, such as the date and the artist.
-    remarks: Vec<Tag>,
-}
+pub use series::Metadata;
 
 const ENDINGS: &[&str] = &[".tif", ".tiff", ".btf", ".tf2", ".tf8"];
 
@@ -141,28 +129,4 @@ impl FileFormat for Entry {
     fn create(&self, output: &OutputFile, patch: &HeaderPatch) -> Result<Encoding> {
         create(output.start()?, patch, output.compression, asks_for_ome(output.location.path()))
     }
-}
-
-/// Whose convention the image description follows.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-enum Flavour {
-    /// The description, which says nothing of the axes.
-    Plain(Vec<u8>),
-    Shaped(shaped::Metadata),
-    ImageJ(imagej::Metadata),
-    /// The XML, with only the image that was read.
-    Ome(String),
-}
-
-fn has_signature(start: &[u8]) -> bool {
-    matches!(start, [b'I', b'I', 42 | 43, 0, ..] | [b'M', b'M', 0, 42 | 43, ..])
-}
-
-/// Descriptions should be ASCII, and are UTF-8 or Latin-1.
-fn decode_text(bytes: &[u8]) -> String {
-    str::from_utf8(bytes).map_or_else(|_| from_latin1(bytes), str::to_owned)
-}
-
-fn from_latin1(bytes: &[u8]) -> String {
-    bytes.iter().copied().map(char::from).collect()
 }

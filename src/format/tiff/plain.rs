@@ -3,12 +3,11 @@
 use std::{collections::HashMap, io};
 
 use super::{
-    Flavour,
     directory::ListedPage,
-    imagej, ome,
+    imagej,
     page_format::PageFormat,
-    read::{OpenedTiff, Series},
-    shaped, tag,
+    series::{Flavour, OpenedTiff, Series},
+    shaped, tag, xml,
 };
 use crate::format::header::axes::{Axis, Dimension};
 
@@ -43,7 +42,7 @@ pub fn read(opened: &OpenedTiff, notes: &mut Vec<String>) -> io::Result<Series> 
     let directory = opened.file.directory(pages[0].directory)?;
     let mut description = directory.description()?;
     // Such a description did not fit the pages, and must not mislead the output's readers.
-    if imagej::wrote(&description) || shaped::wrote(&description) || ome::wrote(&description) {
+    if imagej::wrote(&description) || shaped::wrote(&description) || xml::is_ome(&description) {
         description.clear();
     }
     let count = match directory.count(tag::METAMORPH_PLANES) {

@@ -1,14 +1,22 @@
 //! Opens a TIFF: finds its flavour, picks a series and checks it against the size of the file.
 
-use std::{io, path::PathBuf};
+use std::io;
 
 use tiff::tags::PhotometricInterpretation::RGBPalette;
 
 use super::{
-    Flavour, Metadata, calibration,
+    calibration,
     compression::Codec,
-    decode::{PageAddress, PageDecoder, Pages},
-    directory::{Directory, ListedPage, TiffFile},
+    series::{Flavour, Metadata, OpenedTiff, Series},
+};
+
+use super::{
+    decode::{PageDecoder, Pages},
+    directory::Directory,
+};
+
+use super::{
+    directory::TiffFile,
     imagej, ome,
     page::Page,
     page_format::PageFormat,
@@ -19,66 +27,20 @@ use crate::{
     error::Result,
     format::{
         entry::{Decoding, options::ReadOptions},
-        header::{
-            Header, Native,
-            axes::{self, Dimension},
-        },
-        io::{
-            codec::Decoder,
-            contiguous::{FileDecoder, Placement},
-            fault::{InFile, refuse},
-            input_stream::InputStream,
-            limits,
-        },
+        header::{Header, Native},
     },
-    volume::{Scale, Spacing},
 };
 
-/// An opened file, for the flavours to interpret.
-pub struct OpenedTiff<'a> {
-    pub file: &'a TiffFile,
-    /// Never empty.
-    pub pages: &'a [ListedPage],
-    /// That of the first page.
-    pub description: &'a [u8],
-    /// Where files that the metadata names are; a pipe has no such place.
-    pub folder: Option<PathBuf>,
-    pub options: &'a ReadOptions,
-}
-
-/// One array in a file, as its flavour describes it.
-pub struct Series {
-    pub axes: Vec<Dimension>,
-    pub page_format: PageFormat,
-    /// If the axes need more pages than these, the rest follow the first with no directories.
-    pub pages: Vec<PageAddress>,
-    pub other_files: Vec<PathBuf>,
-    pub flavour: Flavour,
-    /// `None` leaves it to the resolution tags.
-    pub spacing: Option<Spacing>,
-    pub scale: Option<Scale>,
-    pub seconds_per_frame: Option<f64>,
-    /// Which series this is, and of how many.
-    pub place: (usize, usize),
-}
-
-impl Series {
-    /// Pages of the opened file, with no calibration.
-    pub fn new(axes: Vec<Dimension>, pages: &[ListedPage], flavour: Flavour) -> Self {
-        let address = |page: &ListedPage| PageAddress { file: None, directory: page.directory };
-        Self {
-            axes,
-            page_format: pages[0].page_format,
-            pages: pages.iter().map(address).collect(),
-            other_files: Vec::new(),
-            flavour,
-            spacing: None,
-            scale: None,
-            seconds_per_frame: None,
-            place: (0, 1),
-        }
-    }
-}
+use crate::format::{
+    header::axes,
+    io::{
+        codec::Decoder,
+        contiguous::{FileDecoder, Placement},
+        fault::{InFile, refuse},
+        input_stream::InputStream,
+        limits,
+    },
+};
 
 pub fn open(mut stream: InputStream, options: &ReadOptions) -> Result<Decoding> {
     let name = stream.name().to_owned();

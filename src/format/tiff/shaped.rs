@@ -6,11 +6,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::{
-    Flavour, calibration, decode_text,
+    calibration,
     directory::ListedPage,
     page_format::PageFormat,
     plain,
-    read::{OpenedTiff, Series},
+    series::{Flavour, OpenedTiff, Series},
+    tag::decode_text,
 };
 use crate::{
     format::{

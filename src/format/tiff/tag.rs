@@ -199,3 +199,12 @@ impl Variant {
         table
     }
 }
+
+/// Descriptions should be ASCII, and are UTF-8 or Latin-1.
+pub fn decode_text(bytes: &[u8]) -> String {
+    str::from_utf8(bytes).map_or_else(|_| from_latin1(bytes), str::to_owned)
+}
+
+pub fn from_latin1(bytes: &[u8]) -> String {
+    bytes.iter().copied().map(char::from).collect()
+}

@@ -27,6 +27,13 @@ enum Node {
     Verbatim(String),
 }
 
+pub fn is_ome(description: &[u8]) -> bool {
+    let text = description.strip_prefix("\u{feff}".as_bytes()).unwrap_or(description);
+    let opens_root =
+        |word: &[u8]| matches!(word, [b'<' | b':', b'O', b'M', b'E', b'>' | b'\t'..=b' ']);
+    text.trim_ascii_start().starts_with(b"<") && text.windows(5).any(opens_root)
+}
+
 fn malformed(error: impl fmt::Display) -> io::Error {
     let cause: String = error.to_string().escape_debug().take(200).collect();
     refusal(format!("its OME-XML is malformed: {cause}"))

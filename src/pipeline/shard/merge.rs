@@ -1,12 +1,8 @@
 //! Joins the parts of all shards into the file that a single run would have written.
 
 use std::{
-    fs::{
-        File, {self},
-    },
-    io::{
-        Read, Seek, SeekFrom, {self},
-    },
+    fs::{self, File},
+    io::{self, Read, Seek, SeekFrom},
     path::{Path, PathBuf},
 };
 
@@ -20,9 +16,7 @@ use super::{
 use crate::{
     backend::choice::Device,
     error::{Error, Result},
-    format::{
-        CommitPolicy, Destination, Location, WriteOptions, {self},
-    },
+    format::{self, CommitPolicy, Destination, Location, WriteOptions},
     stream::{Resources, Runner, record::Observer},
     volume::{Extent, Sink, Z, extent_of, planes_of, voxel_count},
 };

@@ -3,9 +3,7 @@
 use std::{
     ffi::OsStr,
     fs::File,
-    io::{
-        BufRead, BufReader, Read, {self},
-    },
+    io::{self, BufRead, BufReader, Read},
     ops::Range,
     path::{Path, PathBuf},
 };

@@ -9,9 +9,7 @@ use super::{
 use crate::{
     backend::{
         engine::Counts,
-        reference::{
-            Answer, Volume, {self},
-        },
+        reference::{self, Answer, Volume},
     },
     error::{Error, Result},
     graph::{

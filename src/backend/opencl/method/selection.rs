@@ -2,13 +2,7 @@
 //! network, bit-sliced radix selection while the candidates fit in registers, a sorted sweep while
 //! a tile can be sorted, and sliding histograms.
 
-use super::{
-    Draft,
-    bit_planes::{self, Patch},
-    histograms, network,
-    source::KernelSource,
-    sweep::{self, Sweep},
-};
+use super::{Draft, bit_planes::Patch, histograms, network, source::KernelSource, sweep::Sweep};
 use crate::{
     backend::opencl::device::DeviceInfo,
     error::Result,

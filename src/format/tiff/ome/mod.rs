@@ -19,13 +19,6 @@ const STACKED: [(Axis, char); 3] = [(Axis::Z, 'Z'), (Axis::Channel, 'C'), (Axis:
 /// The axis that a "modulo" annotation folds into z, such as the angle or the phase.
 pub const WITHIN_Z: Axis = Axis::Other(100);
 
-pub fn wrote(description: &[u8]) -> bool {
-    let text = description.strip_prefix("\u{feff}".as_bytes()).unwrap_or(description);
-    let opens_root =
-        |word: &[u8]| matches!(word, [b'<' | b':', b'O', b'M', b'E', b'>' | b'\t'..=b' ']);
-    text.trim_ascii_start().starts_with(b"<") && text.windows(5).any(opens_root)
-}
-
 /// The names of the image's channels, if all have one.
 pub fn channel_names(xml: &str) -> Option<Vec<String>> {
     let root = Element::parse(xml).ok()?;

@@ -19,7 +19,7 @@ use crate::{
             decode::PageAddress,
             directory::{ListedPage, TiffFile},
             page_format::PageFormat,
-            read::OpenedTiff,
+            series::OpenedTiff,
             xml::Element,
         },
     },

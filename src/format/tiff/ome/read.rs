@@ -5,7 +5,6 @@ use std::{fs::File, io, io::Read, path::Path};
 use super::{
     STACKED, WITHIN_Z, modulo_annotations, number,
     planes::{Files, count_in, resolve},
-    wrote,
 };
 use crate::{
     error::Result,
@@ -19,21 +18,19 @@ use crate::{
             limits,
         },
         tiff::{
-            Flavour,
             calibration::{self, FileUnit},
-            decode_text,
-            directory::TiffFile,
-            has_signature,
+            directory::{TiffFile, has_signature},
             page_format::PageFormat,
-            read::{OpenedTiff, Series},
-            xml::Element,
+            series::{Flavour, OpenedTiff, Series},
+            tag::decode_text,
+            xml::{Element, is_ome},
         },
     },
     volume::Spacing,
 };
 
 pub fn read(opened: &OpenedTiff, notes: &mut Vec<String>) -> Result<Option<Series>> {
-    if !wrote(opened.description) {
+    if !is_ome(opened.description) {
         return Ok(None);
     }
     let name = &opened.file.name;

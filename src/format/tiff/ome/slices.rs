@@ -8,7 +8,10 @@ use std::{borrow::Cow, collections::HashMap, io};
 use super::{WITHIN_Z, crop::plane_of, write::keeps_records};
 use crate::format::{
     header::{Header, Native},
-    tiff::{Flavour, Metadata, xml::Element},
+    tiff::{
+        series::{Flavour, Metadata},
+        xml::Element,
+    },
 };
 
 pub struct SliceHeaders {

@@ -1,0 +1,88 @@
+//! What each flavour finds in a file: a series of pages, and its metadata.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    decode::PageAddress,
+    directory::{ListedPage, TiffFile},
+    imagej,
+    page_format::PageFormat,
+    shaped,
+    tag::Tag,
+};
+use crate::{
+    format::{entry::options::ReadOptions, header::axes::Dimension},
+    volume::{Scale, Spacing},
+};
+
+/// What a TIFF output takes over from a TIFF input.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Metadata {
+    pub(super) flavour: Flavour,
+    /// That of the input, for which `colour` holds. Shard parts store it under its older name.
+    #[serde(rename = "form")]
+    pub(super) page_format: PageFormat,
+    pub(super) colour: Vec<Tag>,
+    pub(super) resolution: Vec<Tag>,
+    /// Tags that do not depend on the voxels, such as the date and the artist.
+    pub(super) remarks: Vec<Tag>,
+}
+
+/// Whose convention the image description follows.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Flavour {
+    /// The description, which says nothing of the axes.
+    Plain(Vec<u8>),
+    Shaped(shaped::Metadata),
+    ImageJ(imagej::Metadata),
+    /// The XML, with only the image that was read.
+    Ome(String),
+}
+
+/// An opened file, for the flavours to interpret.
+pub struct OpenedTiff<'a> {
+    pub file: &'a TiffFile,
+    /// Never empty.
+    pub pages: &'a [ListedPage],
+    /// That of the first page.
+    pub description: &'a [u8],
+    /// Where files that the metadata names are; a pipe has no such place.
+    pub folder: Option<PathBuf>,
+    pub options: &'a ReadOptions,
+}
+
+/// One array in a file, as its flavour describes it.
+pub struct Series {
+    pub axes: Vec<Dimension>,
+    pub page_format: PageFormat,
+    /// If the axes need more pages than these, the rest follow the first with no directories.
+    pub pages: Vec<PageAddress>,
+    pub other_files: Vec<PathBuf>,
+    pub flavour: Flavour,
+    /// `None` leaves it to the resolution tags.
+    pub spacing: Option<Spacing>,
+    pub scale: Option<Scale>,
+    pub seconds_per_frame: Option<f64>,
+    /// Which series this is, and of how many.
+    pub place: (usize, usize),
+}
+
+impl Series {
+    /// Pages of the opened file, with no calibration.
+    pub fn new(axes: Vec<Dimension>, pages: &[ListedPage], flavour: Flavour) -> Self {
+        let address = |page: &ListedPage| PageAddress { file: None, directory: page.directory };
+        Self {
+            axes,
+            page_format: pages[0].page_format,
+            pages: pages.iter().map(address).collect(),
+            other_files: Vec::new(),
+            flavour,
+            spacing: None,
+            scale: None,
+            seconds_per_frame: None,
+            place: (0, 1),
+        }
+    }
+}
