@@ -47,6 +47,9 @@ pub fn run(command: &str, matches: &ArgMatches, verbosity: Verbosity) -> Result<
         ..Request::default()
     };
     Records::check_endings(&flags)?;
+    if request.options.memory.is_some() {
+        return_freed_memory();
+    }
     match (&flags.out_dir, &files[..]) {
         (Some(_), []) => usage("give at least one INPUT after --out-dir DIR"),
         (Some(out_dir), inputs) => {
@@ -76,6 +79,16 @@ pub fn run(command: &str, matches: &ArgMatches, verbosity: Verbosity) -> Result<
             more.len(),
             more[0].display()
         )),
+    }
+}
+
+/// glibc otherwise keeps megabytes of freed buffers for each thread, which no budget counts.
+fn return_freed_memory() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: these calls only set two numbers of the allocator.
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 400 << 10);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 600 << 10);
     }
 }
 

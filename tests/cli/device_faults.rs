@@ -67,8 +67,8 @@ impl Trial {
 }
 
 #[test]
-#[ignore = "a sweep, which .ci/run does"]
-fn a_named_device_fails_with_status_3_and_leaves_nothing() {
+#[ignore = "exhaustive; .ci/run does it"]
+fn exhaustive_named_device_fails_with_status_3_and_leaves_nothing() {
     let Some(trial) = Trial::new() else { return };
     let calls = trial.calls("gpu");
     let before = trial.scratch.names("");
@@ -88,8 +88,8 @@ fn a_named_device_fails_with_status_3_and_leaves_nothing() {
 }
 
 #[test]
-#[ignore = "a sweep, which .ci/run does"]
-fn auto_finishes_on_the_cpu_when_the_device_is_lost() {
+#[ignore = "exhaustive; .ci/run does it"]
+fn exhaustive_auto_finishes_on_the_cpu_when_the_device_is_lost() {
     let Some(trial) = Trial::new() else { return };
     for (number, name) in trial.calls("auto").iter().enumerate() {
         let ran = trial.assert_right(run(trial

@@ -68,8 +68,8 @@ fn blocks_fit_the_largest_image_in_a_buffer_too() {
 }
 
 #[test]
-#[ignore = "a sweep, which .ci/run does"]
-fn smaller_groups_give_the_same_bytes() {
+#[ignore = "exhaustive; .ci/run does it"]
+fn exhaustive_smaller_groups_give_the_same_bytes() {
     let Some(trial) = Trial::on(&Volume::noise("u16", [37, 5, 3])) else { return };
     let small = "run 'median --size 3 | median --size 5 | min --size 3'";
     for limit in [("KERNEL_GROUP", "128"), ("KERNEL_GROUP", "32"), ("ITEM_SIZES", "1024 1 1")] {
@@ -111,8 +111,8 @@ fn the_faster_gpu_is_chosen_whatever_its_maker_calls_a_compute_unit() {
 }
 
 #[test]
-#[ignore = "a sweep, which .ci/run does"]
-fn flushed_denormals_change_no_exact_filter() {
+#[ignore = "exhaustive; .ci/run does it"]
+fn exhaustive_flushed_denormals_change_no_exact_filter() {
     // Of both signs, from the least denormal to well past the least normal value.
     let tiny = |noise: f64| (noise - 15000.0) * 2f64.powi(noise as i32 % 8 * 6 - 157);
     let noise = Volume::noise("f32", [19, 11, 8]);

@@ -116,7 +116,8 @@ fn rank_filters() {
 }
 
 #[test]
-fn large_rank_filters() {
+#[ignore = "exhaustive; .ci/run does it"]
+fn exhaustive_large_rank_filters() {
     matches_reference(cases(Family::LargeRank, 6), &["sorted sweep", "histograms"]);
 }
 
@@ -131,22 +132,26 @@ fn linear_filters() {
 }
 
 #[test]
-fn tall_averages() {
+#[ignore = "exhaustive; .ci/run does it"]
+fn exhaustive_tall_averages() {
     matches_reference(cases(Family::Tall, 4), &["three passes", "direct"]);
 }
 
 #[test]
-fn large_kernels() {
+#[ignore = "exhaustive; .ci/run does it"]
+fn exhaustive_large_kernels() {
     matches_reference(cases(Family::LargeKernel, 2), &["direct"]);
 }
 
 #[test]
-fn chains() {
+#[ignore = "exhaustive; .ci/run does it"]
+fn exhaustive_chains() {
     matches_reference(cases(Family::Chain, 4), &[]);
 }
 
 #[test]
-fn tophats_and_bins() {
+#[ignore = "exhaustive; .ci/run does it"]
+fn exhaustive_tophats_and_bins() {
     matches_reference(cases(Family::Graph, 6), &["subtraction"]);
 }
 
@@ -156,7 +161,8 @@ fn conversions() {
 }
 
 #[test]
-fn subtractions() {
+#[ignore = "exhaustive; .ci/run does it"]
+fn exhaustive_subtractions() {
     matches_reference(cases(Family::Conversion, 16).map(subtracting), &["subtraction"]);
 }
 
