@@ -190,20 +190,17 @@ fn json_holds_no_control_character() {
 }
 
 fn stage() -> impl Strategy<Value = String> {
-    let filters = vec![
-        "median",
-        "min",
-        "max",
-        "mean",
+    // Those that need an option get one.
+    let filters = [
         "percentile --rank 2",
         "percentile --percentile 33.3",
         "outliers --threshold 0.1",
         "gaussian --sigma 0.7,1,0",
         "gaussian --fwhm 2mm",
-        "tophat",
         "bin --factor 2,3,1",
         "convolve --kernel [[0.1,-2],[1e-30,7]]",
     ];
+    let filters: Vec<_> = filters.into_iter().chain(OPS.0.iter().map(|op| op.name)).collect();
     let values = "0 1 3 -1 2.5 1e9 nan inf 3,2,1 1x2 1.6mm 2,2,0um ball mean dark wrap constant \
                   error f32 [[1,0,1]] [[1],[]] | ' é";
     let values: Vec<_> = values.split_whitespace().collect();

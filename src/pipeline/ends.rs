@@ -95,9 +95,9 @@ impl<'a> Input<'a> {
 }
 
 /// What a job writes: a file, an array (with `From`), or any [`Sink`].
-pub struct Output<'a>(pub(super) Target<'a>);
+pub struct Output<'a>(pub(super) OutputKind<'a>);
 
-pub(super) enum Target<'a> {
+pub(super) enum OutputKind<'a> {
     File(Location),
     /// With the type that it needs, if it needs one.
     Sink(Box<dyn Sink + 'a>, Option<SampleType>),
@@ -106,11 +106,11 @@ pub(super) enum Target<'a> {
 impl<'a> Output<'a> {
     /// A file, or a folder if the name ends in `/`. It appears only once it is whole.
     pub fn file(path: impl AsRef<Path>) -> Self {
-        Self(Target::File(Location::Path(path.as_ref().into())))
+        Self(OutputKind::File(Location::Path(path.as_ref().into())))
     }
 
     /// A sink that takes real-world values in `sample`, or else in the filter's output type.
     pub fn from_sink(sink: impl Sink + 'a, sample: Option<SampleType>) -> Self {
-        Self(Target::Sink(Box::new(sink), sample))
+        Self(OutputKind::Sink(Box::new(sink), sample))
     }
 }

@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use super::{
-    ends::{Input, Output, Target},
+    ends::{Input, Output, OutputKind},
     lab::Lab,
     notes,
     output_file::{JobFile, destination},
@@ -59,7 +59,7 @@ impl<'a> Job<'a> {
         }
         let started = Instant::now();
         let (input, output) =
-            (Input::at(from, &request.options)?, Output(Target::File(to.clone())));
+            (Input::at(from, &request.options)?, Output(OutputKind::File(to.clone())));
         let job = Self { started, ..Self::bind(request, input, output)? };
         match &job.output {
             JobOutput::File(file) if request.skip_existing && file.is_done(&job.input.header) => {
@@ -85,10 +85,10 @@ impl<'a> Job<'a> {
         let header = &input.header;
         header.check_limits().map_err(|cause| Error::Usage(format!("{name}: {cause}")))?;
         let (destination, output_type) = match &target {
-            Target::File(to) => {
+            OutputKind::File(to) => {
                 (Some(destination(request, location.as_ref(), to, header)?), filter.output_type)
             }
-            Target::Sink(_, sample) => (None, agreed_type(filter.output_type, *sample)?),
+            OutputKind::Sink(_, sample) => (None, agreed_type(filter.output_type, *sample)?),
         };
         let stages = filter.stages(&header.spacing).map_err(of_input)?;
         let masked = mask.is_some() || filter.mask.is_some();
@@ -124,8 +124,8 @@ impl<'a> Job<'a> {
 
         let mut region = region::selected(options, header.extent(), bin).map_err(of_input)?;
         let (output, output_name) = match target {
-            Target::Sink(sink, _) => (JobOutput::Sink(sink), "the output".into()),
-            Target::File(to) => {
+            OutputKind::Sink(sink, _) => (JobOutput::Sink(sink), "the output".into()),
+            OutputKind::File(to) => {
                 // A filter leaves the file's own calibration alone; a conversion is how to correct it.
                 let is_calibrated =
                     header.spacing.unit.is_some() && !header.spacing.steps.contains(&None);

@@ -76,7 +76,8 @@ impl Runner {
         observer: &dyn Observer,
     ) -> Result<Report> {
         let (input, output) = (input.into(), output.into());
-        let is_in_memory = input.location.is_none() && matches!(output.0, ends::Target::Sink(..));
+        let is_in_memory =
+            input.location.is_none() && matches!(output.0, ends::OutputKind::Sink(..));
         let (filter, options, extra_staging) =
             (filter.clone(), options.clone(), is_in_memory.into());
         let request = Request { filter, options, extra_staging, ..Request::default() };

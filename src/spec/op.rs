@@ -150,7 +150,7 @@ pub const SHARED: &[Parameter] = &[
     shared(Scope::Edges, "nan", Syntax::Choice(&["omit", "propagate", "error"]),
         "What a NaN in a window does [default: omit; convolve propagates]"),
     shared(Scope::Chain, "mask", Syntax::Path,
-        "Filter only where this volume is non-zero, and copy the other voxels"),
+        "Filter only where this volume is non-zero; other voxels are copied, or 0 in a top-hat"),
     shared(Scope::Chain, "type",
         Syntax::Choice(&["u8", "i8", "u16", "i16", "u32", "i32", "u64", "i64", "f32", "f64"]),
         "Sample type of the output; values are rounded and clipped, never rescaled"),

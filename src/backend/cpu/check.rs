@@ -9,7 +9,7 @@ use super::{
     method::CpuMethod,
     padded::Padded,
     simd::Level,
-    tiles::{Output, rows, with_halo},
+    tiles::{StepOutput, rows, with_halo},
 };
 use crate::{
     backend::{
@@ -113,7 +113,7 @@ fn compute(input: Padded) -> impl Iterator<Item = u64> + use<> {
     let mut words = vec![0u64; voxel_count(extent)];
     CpuMethod::choose(input.step, Level::best(), false)
         .kernel(extent, 1)
-        .run(input, &Output::new(bytemuck::cast_slice_mut(&mut words), extent, sample.bytes()));
+        .run(input, &StepOutput::new(bytemuck::cast_slice_mut(&mut words), extent, sample.bytes()));
     (0..words.len()).map(move |index| sample.load(bytemuck::cast_slice(&words), index))
 }
 

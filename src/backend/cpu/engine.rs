@@ -5,7 +5,7 @@ use std::{ops::Range, time::Instant};
 use super::{
     CpuBackend,
     padded::Padded,
-    tiles::{Output, StepKernel},
+    tiles::{StepKernel, StepOutput},
 };
 use crate::{
     backend::{
@@ -119,7 +119,7 @@ impl<'a> CpuEngine<'a> {
                 return Counts { refused_nans: 1, ..counts };
             }
             let memory = result.map_or(&mut job.output[..], |result| &mut result.memory[..]);
-            let output = Output::new(
+            let output = StepOutput::new(
                 &mut memory[kept * plane_bytes..],
                 input.output_extent(),
                 step.output.bytes(),

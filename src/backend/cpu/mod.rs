@@ -16,7 +16,7 @@ pub use check::{check_bytes, wrong_voxel};
 use rayon::ThreadPool;
 pub use simd::Level;
 
-use self::{engine::CpuEngine, method::CpuMethod, tiles::Output};
+use self::{engine::CpuEngine, method::CpuMethod, tiles::StepOutput};
 use super::{
     engine::{Backend, Engine},
     staging::{Staging, pageable},
@@ -110,7 +110,7 @@ impl Demands for CpuBackend<'_> {
         let scratch: usize =
             steps.map(|(method, outputs)| method.scratch_bytes(*outputs, self.workers)).sum();
         let rows = slab.outputs.iter().map(|outputs| outputs[Y] * outputs[Z]).max().unwrap_or(0);
-        scratch + rows * Output::BYTES_PER_ROW + slab.step_bytes(self.program).sum::<usize>()
+        scratch + rows * StepOutput::BYTES_PER_ROW + slab.step_bytes(self.program).sum::<usize>()
     }
 
     fn device_needs(&self, _: &BlockBounds) -> Option<(DeviceLimits, Vec<usize>)> {

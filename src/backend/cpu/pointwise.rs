@@ -6,7 +6,7 @@ use super::{
     floats::{Float, RowReader, write_numbers, write_row},
     padded::Padded,
     simd::{Level, dispatch},
-    tiles::{Output, Tile, TileKernel, rows},
+    tiles::{StepOutput, Tile, TileKernel, rows},
 };
 use crate::{
     backend::engine::Counts,
@@ -35,7 +35,7 @@ impl<F: Float> TileKernel for PointwiseKernel<F> {
         input: Padded,
         tile: Tile,
         [(reader, values), (second_reader, second_values)]: &mut Self::Scratch,
-        output: &Output,
+        output: &StepOutput,
     ) -> Counts {
         let (from, to, width) = (input.step.input, input.step.output, tile.extent[X]);
         let columns = input.columns(tile.origin[X], width);

@@ -51,13 +51,13 @@ pub fn rows(extent: Extent) -> impl Iterator<Item = (usize, usize)> {
 }
 
 /// A step's output. Tiles that lie side by side share rows, so each row has a lock.
-pub struct Output<'a> {
+pub struct StepOutput<'a> {
     rows: Vec<Mutex<&'a mut [u8]>>,
     height: usize,
     sample_bytes: usize,
 }
 
-impl<'a> Output<'a> {
+impl<'a> StepOutput<'a> {
     pub const BYTES_PER_ROW: usize = size_of::<Mutex<&mut [u8]>>();
 
     pub fn new(memory: &'a mut [u8], extent: Extent, sample_bytes: usize) -> Self {
@@ -81,7 +81,7 @@ impl<'a> Output<'a> {
 
 /// Computes a whole step.
 pub trait StepKernel: Send {
-    fn run(&mut self, input: Padded, output: &Output) -> Counts;
+    fn run(&mut self, input: Padded, output: &StepOutput) -> Counts;
 }
 
 /// Computes a step tile by tile.
@@ -96,7 +96,7 @@ pub trait TileKernel: Send + Sync {
         input: Padded,
         tile: Tile,
         scratch: &mut Self::Scratch,
-        output: &Output,
+        output: &StepOutput,
     ) -> Counts;
 }
 
@@ -116,7 +116,7 @@ struct Tiled<K: TileKernel> {
 }
 
 impl<K: TileKernel> StepKernel for Tiled<K> {
-    fn run(&mut self, input: Padded, output: &Output) -> Counts {
+    fn run(&mut self, input: Padded, output: &StepOutput) -> Counts {
         let (count, tile) = Tile::grid(input.output_extent(), self.shape);
         let next = AtomicUsize::new(0);
         let work = |scratch: &mut Option<K::Scratch>| {

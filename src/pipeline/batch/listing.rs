@@ -18,7 +18,7 @@ use crate::{
     text::listed,
 };
 
-pub struct Entry {
+pub struct FilePair {
     pub input: PathBuf,
     pub output: PathBuf,
 }
@@ -28,7 +28,7 @@ pub fn list(
     out_dir: &Path,
     recursive: bool,
     request: &Request,
-) -> Result<Vec<Entry>> {
+) -> Result<Vec<FilePair>> {
     if out_dir.metadata().is_ok_and(|found| !found.is_dir()) {
         return Err(Error::file(out_dir, "it is a file, but --out-dir needs a folder"));
     }
@@ -68,7 +68,7 @@ pub fn list(
 }
 
 struct Search {
-    entries: Vec<Entry>,
+    entries: Vec<FilePair>,
     format: Option<Format>,
     takes_raw: bool,
 }
@@ -80,7 +80,7 @@ impl Search {
             Some(format) => format.rename(output),
             None => output,
         };
-        self.entries.push(Entry { input: input.to_owned(), output });
+        self.entries.push(FilePair { input: input.to_owned(), output });
     }
 
     fn descend(&mut self, folder: &Path, out_dir: &Path) {
@@ -113,9 +113,9 @@ impl Search {
     }
 }
 
-fn check_clashes(entries: &[Entry], request: &Request) -> Result<()> {
+fn check_clashes(entries: &[FilePair], request: &Request) -> Result<()> {
     let mut taken = HashMap::new();
-    for Entry { input, output } in entries {
+    for FilePair { input, output } in entries {
         if let Some(other) = taken.insert(clash_key(output), input) {
             return Err(Error::Usage(format!(
                 "{} and {} would both be written to {}; use --recursive on a folder above them, \

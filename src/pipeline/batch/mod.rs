@@ -13,7 +13,7 @@ use std::{
     time::Instant,
 };
 
-use listing::Entry;
+use listing::FilePair;
 use serde_json::{Value, json};
 
 use super::{
@@ -31,7 +31,7 @@ use crate::{
 const MOST_AT_ONCE: usize = 8;
 
 pub struct Batch {
-    entries: Vec<Entry>,
+    entries: Vec<FilePair>,
     request: Request,
     runner: Runner,
     at_once: usize,
@@ -85,7 +85,9 @@ impl Batch {
             let mut done = Vec::new();
             loop {
                 let index = next.fetch_add(1, Ordering::Relaxed);
-                let Some(entry @ Entry { input, output }) = self.entries.get(index) else { break };
+                let Some(entry @ FilePair { input, output }) = self.entries.get(index) else {
+                    break;
+                };
                 let start = started.elapsed().as_secs_f64();
                 let result = self.one(entry, dry_run);
                 let report = result.as_ref().ok().and_then(Option::as_ref);
@@ -109,7 +111,7 @@ impl Batch {
         Record { batch: self, files, seconds: started.elapsed().as_secs_f64() }
     }
 
-    fn one(&self, entry: &Entry, dry_run: bool) -> Result<Option<Report>> {
+    fn one(&self, entry: &FilePair, dry_run: bool) -> Result<Option<Report>> {
         let [input, output] = [&entry.input, &entry.output].map(|it| Location::Path(it.clone()));
         let job = Job::unless_done(&self.request, &input, &output)?;
         let result = job

@@ -17,7 +17,7 @@ use super::{
     floats::{Float, RowReader, write_row},
     padded::Padded,
     simd::Level,
-    tiles::{Output, StepKernel, Tile, with_halo},
+    tiles::{StepKernel, StepOutput, Tile, with_halo},
 };
 use crate::{
     backend::engine::Counts,
@@ -109,7 +109,7 @@ impl<F: Float> FftKernel<F> {
         peaks
     }
 
-    fn compute(&mut self, input: Padded, tile: Tile, output: &Output) -> u64 {
+    fn compute(&mut self, input: Padded, tile: Tile, output: &StepOutput) -> u64 {
         let (half, [width, height, _]) = (self.half_height(), self.transform.extent);
         let peaks = self.load(input, tile);
         let limit = self.spreader.limit(&peaks);
@@ -149,7 +149,7 @@ impl<F: Float> FftKernel<F> {
 }
 
 impl<F: Float> StepKernel for FftKernel<F> {
-    fn run(&mut self, input: Padded, output: &Output) -> Counts {
+    fn run(&mut self, input: Padded, output: &StepOutput) -> Counts {
         let [width, _, depth] = self.transform.extent;
         let shape =
             [width + 1 - self.window[X], 2 * self.half_height(), depth + 1 - self.window[Z]];

@@ -23,7 +23,7 @@ use self::{bit_planes::BitPlanes, outliers::OutlierRule, sweep::Sweep};
 use super::{
     padded::Padded,
     simd::{Aligned, LINE, Level, dispatch, vector_bytes},
-    tiles::{Output, Tile, TileKernel, rows, with_halo},
+    tiles::{StepOutput, Tile, TileKernel, rows, with_halo},
 };
 use crate::{
     backend::engine::Counts,
@@ -288,7 +288,7 @@ impl<K: Word + SimdIntElement> TileKernel for RankKernel<K> {
         input: Padded,
         tile: Tile,
         scratch: &mut Scratch<K>,
-        output: &Output,
+        output: &StepOutput,
     ) -> Counts {
         let (step, selection, order) = (&self.step, &self.selection, self.order);
         let invalid = self.gather(input, tile, scratch);

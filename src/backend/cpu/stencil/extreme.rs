@@ -9,7 +9,7 @@ use crate::{
         cpu::{
             padded::Padded,
             simd::{Level, dispatch},
-            tiles::{Output, Tile, TileKernel, with_halo},
+            tiles::{StepOutput, Tile, TileKernel, with_halo},
         },
         engine::Counts,
     },
@@ -52,7 +52,7 @@ impl<K: Word + SimdIntElement> TileKernel for ExtremeKernel<K> {
         input: Padded,
         tile: Tile,
         buffers: &mut Self::Scratch,
-        output: &Output,
+        output: &StepOutput,
     ) -> Counts {
         let (level, order, inversion, step) =
             (self.reducer.level, self.order, self.inversion, input.step);

@@ -11,7 +11,7 @@ use crate::{
             floats::{Float, RowReader, write_row},
             padded::Padded,
             simd::{Level, dispatch},
-            tiles::{Output, Tile, TileKernel, with_halo},
+            tiles::{StepOutput, Tile, TileKernel, with_halo},
         },
         engine::Counts,
     },
@@ -68,7 +68,7 @@ impl<F: Float> SumKernel<F> {
         input: Padded,
         tile: Tile,
         scratch: &mut Scratch<F>,
-        output: &Output,
+        output: &StepOutput,
     ) -> Option<u64> {
         let (level, step) = (self.reducer.level, input.step);
         let padded = with_halo(tile.extent, step.size);
@@ -96,7 +96,7 @@ impl<F: Float> SumKernel<F> {
         input: Padded,
         tile: Tile,
         scratch: &mut Scratch<F>,
-        output: &Output,
+        output: &StepOutput,
     ) -> u64 {
         let Scratch { buffers, weights, reader, copied, expects_nan } = scratch;
         let (level, step, [width, height, _]) = (self.reducer.level, input.step, tile.extent);
@@ -178,7 +178,7 @@ impl<F: Float> TileKernel for SumKernel<F> {
         input: Padded,
         tile: Tile,
         scratch: &mut Scratch<F>,
-        output: &Output,
+        output: &StepOutput,
     ) -> Counts {
         let padded = with_halo(tile.extent, input.step.size);
         let may_be_full = !scratch.expects_nan && !input.excludes_any(tile.origin, padded);
