@@ -83,6 +83,18 @@ fn a_range_of_slices_replaces_only_those() {
 }
 
 #[test]
+fn force_says_when_the_slices_that_stay_do_not_fit_the_new_ones() {
+    let scratch = furnished();
+    scratch.ok("min in.nii out/");
+    assert!(!scratch.ok("max --force --z-range 3:5 in.nii out/").stderr().contains("differs"));
+    for other in ["--crop 0:4,:,3:5", "--z-range 3:5 --type f32"] {
+        scratch.ok(&format!("max --force {other} in.nii out/")).says(&["in size or type"]);
+    }
+    slices(&scratch, "named", "img_z#.tif");
+    scratch.ok("max --force in.nii named/").says(&["older sequence", "img_z0.tif"]);
+}
+
+#[test]
 fn shards_of_different_jobs_never_mix() {
     let scratch = furnished();
     scratch.ok("min --shard 0/2 in.nii out/");

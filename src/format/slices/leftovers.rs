@@ -6,7 +6,10 @@ use std::{
 };
 
 use super::read::open_file;
-use crate::format::header::axes::Axis;
+use crate::{
+    format::{entry::options::WriteOptions, header::axes::Axis},
+    volume::{X, Y},
+};
 
 /// The files that continue `names` without a gap, and are single slices like the one they follow.
 pub fn continuing(folder: &Path, names: &[OsString]) -> Vec<PathBuf> {
@@ -20,6 +23,13 @@ pub fn continuing(folder: &Path, names: &[OsString]) -> Vec<PathBuf> {
     };
     let later = later_names(names).into_iter().flatten().map(|name| folder.join(name));
     later.take_while(|path| shape(path).as_ref() == Some(&older)).collect()
+}
+
+/// Whether the file has the size and type of the slices that are written.
+pub fn is_slice_of(path: &Path, options: &WriteOptions) -> bool {
+    let extent = [options.region[X].len(), options.region[Y].len(), 1];
+    open_file(path, None)
+        .is_ok_and(|it| it.header.extent() == extent && it.header.sample == options.sample)
 }
 
 /// The names that would follow, if exactly one number in them counts.

@@ -185,10 +185,23 @@ impl<'a> Target<'a> {
         let pattern = Name::new(&names[0]).words;
         let known: HashSet<_> = names.iter().map(|name| &**name).chain(gone_names).collect();
         let mut staying = names::list(self.folder).map(|it| it.tiffs).unwrap_or_default();
-        staying.retain(|name| name.words == pattern && !known.contains(&*name.whole));
-        if let Some(Name { whole, .. }) = staying.first() {
-            let count = counted(staying.len() as u64, "older file");
-            notes.push(format!("keeping {count} named like the new slices, such as {whole:?}"));
+        staying.retain(|name| !known.contains(&*name.whole));
+        let (alike, others): (Vec<_>, Vec<_>) =
+            staying.into_iter().partition(|name| name.words == pattern);
+        if let Some(Name { whole, .. }) = alike.first() {
+            let count = counted(alike.len() as u64, "older file");
+            let fits = leftovers::is_slice_of(&self.folder.join(whole), self.options);
+            let harm = if fits { "" } else { "; it differs from them in size or type" };
+            notes.push(format!(
+                "keeping {count} named like the new slices, such as {whole:?}{harm}"
+            ));
+        }
+        if let Some([Name { whole, .. }, _]) =
+            others.windows(2).find(|it| it[0].words == it[1].words)
+        {
+            notes.push(format!(
+                "keeping the older sequence of {whole:?}; with two, the folder is no volume"
+            ));
         }
         (gone, notes)
     }
