@@ -132,6 +132,7 @@ impl<'a> Job<'a> {
                 let write = WriteOptions {
                     sample,
                     scale: program.output_scale,
+                    effect,
                     region,
                     bin,
                     spacing: filter

@@ -201,12 +201,13 @@ fn a_pixdim_that_the_sform_contradicts_gets_a_note() {
 }
 
 #[test]
-fn u32_for_imagej_gets_a_note_if_the_input_can_be_that_large() {
+fn u32_for_imagej_gets_a_note_if_the_values_can_be_that_large() {
     let scratch = with_noise();
     scratch.save("large.nii", &Volume::new("f64", [2, 1, 1], [0.0, 3e9]));
     assert_note(&scratch, "convert --type u32 large.nii out.tif", &["negative", "ImageJ", "u32"]);
     assert_note(&scratch, "convert out.tif again.tif", &["negative"]);
     assert!(!scratch.ok("convert --type u32 in.nii small.tif").stderr().contains("negative"));
+    assert_note(&scratch, "convolve --kernel [1e8] --type u32 in.nii scaled.tif", &["negative"]);
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use super::options::WriteOptions;
 use crate::{
     format::header::{Header, Position, axes::Axis},
-    volume::{Extent, Region, Spacing, X, Y, Z},
+    volume::{Effect, Extent, Region, Spacing, X, Y, Z},
 };
 
 /// The input's header beside the output's, so that a format can patch just what differs.
@@ -18,6 +18,7 @@ pub struct HeaderPatch<'a> {
     pub unbinned_spacing: Spacing,
     /// Whether the job writes every plane unbinned, be it slice by slice or in shards.
     pub keeps_all_planes: bool,
+    pub effect: Effect,
 }
 
 impl<'a> HeaderPatch<'a> {
@@ -46,7 +47,15 @@ impl<'a> HeaderPatch<'a> {
             dimension.size = dimension.axis.spatial().map_or(dimension.size, |it| region[it].len());
         }
         let keeps_all_planes = options.all_planes().len() == input.size(Axis::Z);
-        Self { input, output, region, bin, unbinned_spacing, keeps_all_planes }
+        Self {
+            input,
+            output,
+            region,
+            bin,
+            unbinned_spacing,
+            keeps_all_planes,
+            effect: options.effect,
+        }
     }
 
     /// Whether the user corrects the spacing. A bin alone does not.

@@ -7,7 +7,7 @@ use crate::{
         header::{Header, axes::AxisOrder},
         io::commit::CommitPolicy,
     },
-    volume::{Extent, Region, SampleType, Scale, Spacing, Z, whole},
+    volume::{Effect, Extent, Region, SampleType, Scale, Spacing, Z, whole},
 };
 
 #[derive(Clone, Debug, Default)]
@@ -54,6 +54,8 @@ pub struct WriteOptions {
     pub sample: SampleType,
     /// Must be `None` unless the destination holds a scale.
     pub scale: Option<Scale>,
+    /// What the filter does to the input's values.
+    pub effect: Effect,
     /// The box that is written, in voxels of the binned volume. The sink counts from its corner.
     pub region: Region,
     /// How many of the input's voxels make one of the output, along each axis.
@@ -83,6 +85,7 @@ impl WriteOptions {
         Self {
             sample: input.sample,
             scale: input.scale,
+            effect: Effect::Selects,
             region: whole(input.extent()),
             bin: [1; 3],
             spacing: None,

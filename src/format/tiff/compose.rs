@@ -20,7 +20,7 @@ use crate::{
             axes::{self, Axis, Dimension},
         },
     },
-    volume::SampleType,
+    volume::{Effect, SampleType},
 };
 
 /// All of an output but its strips.
@@ -210,8 +210,9 @@ fn beyond_imagej(
     compression: Compression,
 ) -> Option<String> {
     let (input, sample) = (patch.input, patch.output.sample);
-    let unscaled = input.sample.integer_range().filter(|_| input.scale.is_none());
-    let may_pass_i32 = unscaled.is_none_or(|(_, greatest)| greatest > i32::MAX.into());
+    let keeps_range = input.scale.is_none() && patch.effect < Effect::Scales;
+    let range = input.sample.integer_range().filter(|_| keeps_range);
+    let may_pass_i32 = range.is_none_or(|(_, greatest)| greatest > i32::MAX.into());
     let what = match sample {
         _ if compression == Compression::Zstd => "zstd".to_owned(),
         SampleType::U8 | SampleType::U16 => return None,
