@@ -151,12 +151,23 @@ impl Destination {
         if let Some(folder) = self.folder() {
             return slices::Target::new(folder, input, options).may_replace().map(drop);
         }
-        match self.files(input, options)?.into_iter().find(|file| file.exists()) {
-            Some(file) if !options.policy.replace && !self.is_stream() => {
-                Err(already_exists(&file))
-            }
-            _ => Ok(()),
-        }
+        let files = self.files(input, options)?;
+        let in_the_way = |file: &&PathBuf| file.exists() && !options.policy.replace;
+        let Some(file) = files.iter().find(in_the_way).filter(|_| !self.is_stream()) else {
+            return Ok(());
+        };
+        // Half of a pair may as well be someone's raw scan, so `--skip-existing` leaves it alone.
+        Err(match files.iter().find(|file| !file.exists()) {
+            Some(other) => Error::file(
+                file,
+                format!(
+                    "it exists already, but {} does not, as after a killed run; \
+                     use --force to replace it",
+                    other.display()
+                ),
+            ),
+            None => already_exists(file),
+        })
     }
 
     /// The older files that writing will delete, and notes on those and on any that stay.

@@ -29,7 +29,12 @@ impl Summary<'_> {
         let (output, sample) = (&report.output, report.output_type);
         let mut lines = Vec::new();
         if report.filter.replaces_outliers() {
-            lines.push(format!("{output}: changed {}", share(report.changed())));
+            // They may have been counted before a bin, and so are no share of the output.
+            let changed = match report.bin {
+                [1, 1, 1] => share(report.changed()),
+                _ => counted(report.changed(), "voxel"),
+            };
+            lines.push(format!("{output}: changed {changed}"));
         }
         if report.clipped() > 0 {
             let advice = match sample.is_float() {

@@ -6,7 +6,7 @@ use super::BlockBounds;
 use crate::{
     error::{Error, Result},
     graph::program::Program,
-    text::dimensions,
+    text::{byte_size, dimensions},
     volume::{Extent, X, Y, Z},
 };
 
@@ -161,7 +161,7 @@ impl Planner<'_> {
             Error::Usage(format!(
                 "this window needs at least {} of memory, but the budget is {}; raise --memory",
                 with_unit(self.host_bytes(engines, least)),
-                with_unit(self.memory)
+                byte_size(self.memory)
             ))
         })
     }
@@ -245,6 +245,7 @@ fn largest(most: usize, passes: impl Fn(usize) -> bool) -> Option<usize> {
     Some(good)
 }
 
+/// Rounded up, and as a budget is typed.
 fn with_unit(bytes: usize) -> String {
     if bytes < 1 << 20 {
         format!("{}K", bytes.div_ceil(1 << 10))

@@ -277,3 +277,23 @@ fn a_file_that_a_power_cut_left_empty_is_not_skipped() {
     scratch.ok("min --skip-existing input.nii out.nii");
     assert_eq!(scratch.load("out.nii"), expected);
 }
+
+#[test]
+fn half_of_a_pair_is_replaced_only_by_force() {
+    let scratch = Scratch::new();
+    scratch.save("in.nii", &Volume::noise("u8", [7, 6, 5]));
+    scratch.write("out.img", "a raw scan");
+    scratch.fails("min --skip-existing in.nii out.hdr", 1, &["out.hdr does not", "--force"]);
+    assert_eq!(scratch.read("out.img"), b"a raw scan");
+    scratch.ok("min --force in.nii out.hdr");
+    scratch.ok("min in.nii fresh.hdr");
+    scratch.assert_same_bytes("out.img", "fresh.img");
+}
+
+#[test]
+fn a_refused_budget_is_named_as_it_was_given() {
+    let scratch = Scratch::new();
+    scratch.save("in.nii", &Volume::noise("f64", [150, 40, 30]));
+    let words = "gaussian --sigma 9 --memory 1100K in.nii out.nii";
+    scratch.fails(words, 2, &["the budget is 1.07 MiB", "raise --memory"]);
+}

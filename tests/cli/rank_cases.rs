@@ -118,6 +118,9 @@ fn outliers_are_replaced_and_counted(scratch: &Scratch) {
         .ok(&format!("{words} --report r.json input.nii counted.nii"))
         .says(&["changed 3 voxels"]);
     assert_eq!(scratch.json("r.json")["changed"], 3);
+    // Six voxels are written, and the three are no share of those.
+    let binned = format!("outliers {size} --threshold 50 | bin --factor 1,1,2");
+    scratch.ok(&format!("run '{binned}' input.nii binned.nii")).says(&["changed 3 voxels\n"]);
 }
 
 fn a_mask_hides_voxels_and_keeps_them(scratch: &Scratch) {
