@@ -1,0 +1,121 @@
+//! MRC2014, CCP4 maps and IMOD's variant: a header of 1024 bytes, an extended header, and voxels.
+//!
+//! As in NIfTI, x, y and z are the stored axes: columns, rows and sections. The header gives the
+//! cell and the origin along the axes of the cell, which may be in another order.
+
+mod compose;
+mod metadata;
+mod statistics;
+mod voxels;
+
+use std::{io::Write, path::Path};
+
+pub use self::metadata::Metadata;
+use self::{
+    compose::compose,
+    metadata::{HALF_FLOAT_MODE, HEADER_BYTES, ISPG, LABELS, MAP, MODE, mode_of, stored_type},
+    statistics::Statistics,
+    voxels::{HalfFloatDecoder, MrcEncoder},
+};
+use super::{
+    entry::{
+        Decoding, Encoding, FileFormat, Match, OutputFile, Profile, Property,
+        header_patch::HeaderPatch, options::ReadOptions,
+    },
+    header::{Header, Native, Position, axes::Axis, shortest_decimal},
+    io::{
+        contiguous::{self, ContiguousEncoder, Surplus},
+        fault::InFile,
+        input_stream::InputStream,
+    },
+};
+use crate::{error::Result, volume::SampleType};
+
+pub struct Entry;
+
+impl FileFormat for Entry {
+    fn profile(&self) -> Profile {
+        Profile {
+            title: "MRC",
+            endings: &[".mrc"],
+            ambiguous_endings: &[".map", ".rec", ".st", ".ccp4"],
+            searched_endings: &[".mrc", ".mrc.gz"],
+            takes_compression: false,
+            is_drawn_upwards: true,
+        }
+    }
+
+    fn recognise(&self, start: &[u8]) -> Match {
+        if start.len() < LABELS {
+            return Match::No;
+        }
+        // Files from before 2000 have no signature.
+        match (start[MAP..].starts_with(b"MAP"), Metadata::parse(start).is_plausible()) {
+            (true, true) => Match::Certain,
+            (false, false) => Match::No,
+            _ => Match::Possible,
+        }
+    }
+
+    fn open(
+        &self,
+        mut stream: InputStream,
+        _: Option<&Path>,
+        options: &ReadOptions,
+    ) -> Result<Decoding> {
+        let own = Metadata::read(&mut stream).in_file(stream.name())?;
+        let mut header = own.interpret().in_file(stream.name())?;
+        if stream.is_gzip() {
+            header.compression = "gzip".into();
+        }
+        let mut notes = Vec::new();
+        if own.integer(ISPG) == 0 && header.size(Axis::Z) > 1 && options.axes.is_none() {
+            let note = "it is marked as a stack of images, as many tomograms are, and its sections \
+                        are taken as z; to filter each on its own, give --axes tyx";
+            notes.push(note.into());
+        }
+        let is_half = own.integer(MODE) == HALF_FLOAT_MODE;
+        let placement = own.placement(&header, if is_half { 2 } else { header.sample.bytes() });
+        let decoder = contiguous::decoder(stream, placement, Surplus::Ignored)?;
+        let decoder = if is_half { Box::new(HalfFloatDecoder(decoder)) } else { decoder };
+        header.native = Native::new(own);
+        Ok(Decoding { header, decoder, notes, files: Vec::new() })
+    }
+
+    fn annotate(&self, header: &mut Header) {
+        let Some(own) = header.native.get::<Metadata>() else { return };
+        let (corner, mut origin) = (own.corner(), [0.0; 3]);
+        for (column, dimension) in header.axes.iter().rev().take(3).enumerate() {
+            if let Some(axis) = dimension.axis.spatial() {
+                origin[axis] = shortest_decimal(corner[own.cell_axes()[column]] as f32);
+            }
+        }
+        if header.spacing.unit.is_some() && origin.iter().all(|it| it.is_finite()) {
+            header.position = Position::Origin(origin);
+        }
+    }
+
+    fn holds(&self, property: Property, _: &Header, _: Option<&Path>) -> bool {
+        matches!(property, Property::Spacing | Property::Origin)
+    }
+
+    fn holds_type(&self, sample: SampleType) -> bool {
+        mode_of(sample).is_some()
+    }
+
+    fn create(&self, output: &OutputFile, patch: &HeaderPatch) -> Result<Encoding> {
+        let (mut file, sample, mut notes) = (output.start()?, patch.output.sample, Vec::new());
+        let (own, axes) = compose(patch, &mut notes).in_file(file.name())?;
+        let mut placement = own.placement(&patch.output, stored_type(sample).bytes());
+        let mut preamble = [&own.bytes[..], &own.extended].concat();
+        if output.is_gzip {
+            own.gzip_member().and_then(|it| file.write_all(&it)).in_file(file.name())?;
+            preamble.drain(..HEADER_BYTES);
+            placement.start -= HEADER_BYTES as u64;
+        }
+        let statistics = file.can_seek().then(Statistics::new);
+        let voxels = ContiguousEncoder::new(file, output.is_gzip, &preamble, placement)?;
+        let encoder = MrcEncoder { voxels, own, sample, is_gzip: output.is_gzip, statistics };
+        Ok(Encoding { encoder: Box::new(encoder), axes, notes })
+    }
+}
