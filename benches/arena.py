@@ -7,7 +7,7 @@ import statistics
 import sys
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from multiprocessing.pool import Pool
 from pathlib import Path
 from typing import Any
@@ -42,8 +42,8 @@ def loaded(load: Callable[[Array], Any], volume: Volume, side: int) -> Any:
 
 
 @functools.cache
-def compile_kernels(peer: Peer, case: Case, source: Volume, side: int) -> None:
-    call = peer.prepare(case, loaded(peer.load, source, min(side, source.side)), 1)
+def compile_kernels(peer: Peer, case: Case, source: Volume) -> None:
+    call = peer.prepare(case, loaded(peer.load, source, TINY), 1)
     if call is not None:
         call()
         peer.wait()
@@ -71,7 +71,7 @@ def challenge(
     trial = 64 if device == "gpu" and max(case.size) <= 15 else TINY
     side = min(peer.side(case) if peer.side else trial, source.side)
     if device == "gpu" and not peer.side:
-        compile_kernels(peer, case, volume(source.path.parent, "noise", source.sample, TINY), TINY)
+        compile_kernels(peer, case, volume(source.path.parent, "noise", source.sample, TINY))
     while True:
         call = peer.prepare(case, loaded(peer.load, source, side), threads)
         if call is None:
@@ -86,13 +86,18 @@ def challenge(
             break
         side = larger
 
+    row = {"peer": peer.name, "seconds": scaled, "side": side}
     # Borders differ from tool to tool, so only voxels that see none are compared.
     inner = [slice(width // 2, side - width // 2) for width in case.size]
-    if not limits["check_all"] and side > 64:
+    if peer.name == "SciPy" and side == source.side:
+        inner = [slice(None)] * 3
+    elif side < max(case.size):
+        return row | {"equal": None}
+    if not limits["check_all"] and side > max(64, case.size[0] + 8):
         inner[0] = slice(side // 2 - 4, side // 2 + 4)
     theirs = peer.fetch(result[inner[0]]) if device == "gpu" else peer.fetch(result)[inner[0]]
     equal = agreement(case, theirs[:, inner[1], inner[2]], centre(target, side)[tuple(inner)])
-    return {"peer": peer.name, "seconds": scaled, "side": side, "equal": equal}
+    return row | {"equal": equal}
 
 
 def ceilings(device: str, threads: int) -> Row:
@@ -132,7 +137,7 @@ class Arena:
             for number, peer in enumerate(PEERS[device])
             if importlib.util.find_spec(peer.package)
         ]
-        self.winners: dict[Case, str] = {}
+        self.winners: dict[str, str] = {}
 
     def pool(self, package: str) -> Pool:
         if package not in self.pools:
@@ -167,7 +172,14 @@ class Arena:
             return None
 
     def contest(
-        self, case: Case, data: str, sample: str, side: int, repeats: int, seconds: float
+        self,
+        case: Case,
+        data: str,
+        sample: str,
+        side: int,
+        repeats: int,
+        seconds: float,
+        absent: Container[str] = (),
     ) -> Row:
         """Our time, and those of the peers, fastest first. Each may take about `seconds`."""
         ours, pair = (
@@ -176,13 +188,14 @@ class Arena:
         )
         rivals: list[Row] = []
         # The last winner goes first, which spares the clear losers a long run.
-        for number, _ in sorted(self.peers, key=lambda it: it[1].name != self.winners.get(case)):
+        peers = [it for it in self.peers if it[1].name not in absent]
+        for number, _ in sorted(peers, key=lambda it: it[1].name != self.winners.get(case.name)):
             best = min((rival["seconds"] for rival in rivals), default=float("inf"))
             limits = {"seconds": seconds, "best": best, "check_all": False}
             rivals.extend(filter(None, [self.rival(number, case, pair, limits)]))
         rivals.sort(key=lambda rival: rival["seconds"])
         if rivals:
-            self.winners[case] = rivals[0]["peer"]
+            self.winners[case.name] = rivals[0]["peer"]
         cell = {"filter": case.name, "window": case.window, "data": data, "sample": sample}
         return cell | {"side": side, "ours": ours, "rivals": rivals}
 

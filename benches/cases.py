@@ -10,8 +10,16 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 TYPES = {"u8": "uint8", "u16": "uint16", "f32": "float32"}
-WINDOWS = ("3", "5", "7", "9", "15", "31", "ball 7", "5,5,1")
-SIGMAS = ("1", "2", "4", "2,2,0")
+WIDTHS = (3, 5, 7, 9, 11, 15, 21, 31, 33, 45, 63, 101)
+SIGMAS = (1, 2, 3, 4, 6, 8, 12)
+# The kinds of data, and what a figure calls them.
+DATA = {
+    "noise": "",
+    "scan": ", values under 400",
+    "wide": ", a scan over the full range",
+    "holes": ", 10% NaN",
+    "no data": ", half at -3.4e38",
+}
 PERCENTILE = 30
 # The side of a cube on which kernels are built and first run.
 TINY = 40
@@ -64,8 +72,9 @@ class Case:
 
     def footprint(self) -> Array:
         radius = self.size[0] // 2
-        offsets = np.indices(self.size) - radius
-        inside: Array = (offsets**2).sum(axis=0) <= (radius**2 if self.is_ball else np.inf)
+        z, y, x = ((np.arange(width) - radius) ** 2 for width in self.size)
+        distances = z[:, None, None] + y[:, None] + x
+        inside: Array = distances <= (radius**2 if self.is_ball else np.inf)
         return inside
 
     def kernel(self) -> Array:
@@ -98,9 +107,17 @@ class Case:
         return f"{self.name} --size {size}{shape}{own.get(self.name, '')}"
 
 
-def table_cases() -> list[Case]:
-    cases = [Case(name, it) for name in ("median", "min", "mean", "convolve") for it in WINDOWS]
-    return cases + [Case("gaussian", sigma) for sigma in SIGMAS] + [Case("percentile", "7")]
+def curves() -> dict[tuple[str, str], list[Case]]:
+    """The cases of the sweep, by filter and shape."""
+    shapes = {"box": "{0}", "flat": "{0},{0},1", "ball": "ball {0}"}
+    found = {
+        (name, shape): [Case(name, window.format(width)) for width in WIDTHS]
+        for name in ("min", "mean", "convolve", "median")
+        for shape, window in shapes.items()
+    }
+    for shape, sigmas in (("box", "{0}"), ("flat", "{0},{0},0")):
+        found["gaussian", shape] = [Case("gaussian", sigmas.format(it)) for it in SIGMAS]
+    return found
 
 
 def noise(rng: np.random.Generator, sample: str, side: int) -> Array:
@@ -110,18 +127,32 @@ def noise(rng: np.random.Generator, sample: str, side: int) -> Array:
     return rng.integers(0, np.iinfo(TYPES[sample]).max, (side, side), TYPES[sample], True)
 
 
-def scan(rng: np.random.Generator, sample: str, side: int, z: int) -> Array:
+def scan(rng: np.random.Generator, side: int, z: int) -> Array:
     """A plane of grains in a matrix, with soft edges and shot noise, and values under 400."""
     y, x = np.ogrid[:side, :side]
     waves = np.sin(x / 11 + np.sin(z / 17)) + np.sin(y / 13 + z / 29) + np.sin(z / 9 + x / 31)
     mean = (60 + 110 * (1 + np.tanh(4 * waves))).astype(np.float32)
-    values = np.clip(mean + np.sqrt(mean) * rng.standard_normal(mean.shape, np.float32), 0, 399)
-    plane: Array = (values * 0.6 if sample == "u8" else values).astype(TYPES[sample])
-    return plane
+    noisy = mean + np.sqrt(mean) * rng.standard_normal(mean.shape, np.float32)
+    values: Array = np.clip(noisy, 0, 399)
+    return values
+
+
+def plane(data: str, sample: str, side: int, z: int) -> Array:
+    """A seeded plane of one of the kinds of data in DATA."""
+    rng = np.random.default_rng(z)
+    if data in ("scan", "wide"):
+        gain = 164 if data == "wide" else 0.6 if sample == "u8" else 1
+        return (scan(rng, side, z) * gain).astype(TYPES[sample])
+    values = noise(rng, sample, side)
+    if data == "holes":
+        values[rng.random(values.shape) < 0.1] = np.nan
+    if data == "no data":
+        values[:, : side // 2] = -3.4e38
+    return values
 
 
 def volume(folder: Path, data: str, sample: str, side: int) -> Volume:
-    """The seeded `noise` or `scan` volume, made once."""
+    """A seeded cube, made once."""
     path = folder / f"{data}-{side}.{sample}"
     if path.exists():
         return Volume(path, sample, side)
@@ -129,8 +160,7 @@ def volume(folder: Path, data: str, sample: str, side: int) -> Volume:
     array = made.array(writable=True)
 
     def fill(z: int) -> None:
-        rng = np.random.default_rng(z)
-        array[z] = noise(rng, sample, side) if data == "noise" else scan(rng, sample, side, z)
+        array[z] = plane(data, sample, side, z)
 
     with ThreadPoolExecutor() as pool:
         list(pool.map(fill, range(side)))

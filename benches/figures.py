@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 from arena import Arena, Row
-from cases import TINY, Case, volume
+from cases import DATA, TINY, Case, plane, volume
 from ours import Worker, median_seconds, peak_memory, timed
 
 MEDIAN = Case("median", "7")
@@ -36,12 +36,16 @@ def floor(case: Case, sample_bytes: int, side: int, ceilings: Row, method: str) 
 
 
 def label(case: Case, data: str, sample: str) -> str:
-    window = f"sigma {case.window}" if case.name == "gaussian" else f"{case.window}³"
-    return f"{case.name} {window} {sample}" + (", values under 400" if data == "scan" else "")
+    window = f"{case.window}³" if case.window.isdigit() else case.window
+    if case.name == "gaussian":
+        window = f"sigma {case.window}"
+    elif case.is_ball:
+        window = f"ball of radius {case.size[0] // 2}"
+    return f"{case.name} {window} {sample}{DATA[data]}"
 
 
 def rival_part(rival: Row, side: int) -> tuple[str, float]:
-    if not rival["equal"]:
+    if rival["equal"] is False:
         raise AssertionError(f"the result differs from that of {rival['peer']}")
     scaled = f" (scaled from {rival['side']}³)" if rival["side"] < side else ""
     return rival["peer"] + scaled, rival["seconds"]
@@ -49,14 +53,19 @@ def rival_part(rival: Row, side: int) -> tuple[str, float]:
 
 def tiff(arena: Arena, disk: Path, data: str, sample: str, side: int, depth: int = 0) -> Path:
     """The volume as a TIFF, repeated along z if that is to be deeper."""
-    source, depth = volume(arena.folder, data, sample, side), depth or side
+    depth = depth or side
     path = disk / f"{data}-{side}-{depth}-{sample}.tif"
     if not path.exists():
         words = f"convert --raw {side},{side},{depth}:{sample} --format raw - -q"
         process = subprocess.Popen(arena.programs.arguments(words, path), stdin=subprocess.PIPE)
         assert process.stdin is not None
         for z in range(0, depth, side):
-            process.stdin.write(source.array()[: depth - z].data)
+            if depth == 1:
+                process.stdin.write(plane(data, sample, side, z).data)
+            else:
+                process.stdin.write(
+                    volume(arena.folder, data, sample, side).array()[: depth - z].data
+                )
         process.communicate()
         assert process.returncode == 0
     return path

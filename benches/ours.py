@@ -19,6 +19,8 @@ ROOT = Path(__file__).resolve().parent.parent
 class Programs:
     command: Path
     worker: Path
+    # An earlier release of the command, to compare with.
+    baseline: Path | None = None
 
     @staticmethod
     def build() -> "Programs":

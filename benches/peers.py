@@ -34,9 +34,14 @@ def module(name: str) -> Any:
 
 
 def ndimage_call(ndimage: Any, to_tool: Any, case: Case, data: Array) -> Call:
-    is_dense = case.name in ("median", "percentile", "convolve")
-    # At 31³ SciPy wants 7 GB for its offsets, and CuPy 120 kB for each thread.
-    if is_dense and max(case.size) > 15 and (to_tool is np.asarray or case.name == "convolve"):
+    is_dense = case.is_ball or case.name in ("median", "percentile", "convolve")
+    cells = case.footprint().size
+    # At 31³ SciPy wants 7 GB for its offsets, and CuPy's median 120 kB for each thread.
+    if (
+        is_dense
+        and cells > 15**3
+        and (to_tool is np.asarray or case.name != "min" and case.name != "mean")
+    ):
         return None
     window = {"footprint": to_tool(case.footprint())} if case.is_ball else {"size": case.size}
     match case.name:

@@ -34,22 +34,22 @@ def figure_line(row: Row) -> str:
 
 
 def cell_text(cell: Row) -> str:
-    """Our milliseconds, the floor in brackets, and how many times as long the best peer takes."""
+    """Our milliseconds, and how many times as long the best peer takes."""
     ours = cell["ours"]["seconds"]
-    text = f"{number(ours * 1e3)} ({number(cell['floor'] * 1e3)})"
+    text = f"{number(ours * 1e3)} by {cell['ours']['method']}"
     if not cell["rivals"]:
         return f"{text}, no peer"
     best = cell["rivals"][0]
-    marks = "†" * (best["side"] < cell["side"]) + "‡" * (not best["equal"])
-    unchecked = "" if any(rival["equal"] for rival in cell["rivals"]) else ", NO PEER AGREES"
-    return f"{text}, {number(best['seconds'] / ours)}× {best['peer']}{marks}{unchecked}"
+    marks = "†" * (best["side"] < cell["side"]) + "‡" * (best["equal"] is False)
+    disputed = ", NO PEER AGREES" * all(rival["equal"] is False for rival in cell["rivals"])
+    return f"{text}, {number(best['seconds'] / ours)}× {best['peer']}{marks}{disputed}"
 
 
 def line(row: Row) -> str:
     if "measure" in row:
         return figure_line(row)
     rivals = (
-        f"{it['peer']} {duration(it['seconds'])}{'' if it['equal'] else ' ≠'}"
+        f"{it['peer']} {duration(it['seconds'])}{' ≠' * (it['equal'] is False)}"
         for it in row["rivals"][1:]
     )
     where = f"{row['filter']} {row['window']} {row['sample']} {row['data']}"
@@ -66,7 +66,7 @@ def rows_of(run: Row) -> list[Row]:
 
 def show() -> None:
     """Prints every stored figure."""
-    print("Filters: our ms (the floor), the fastest peer's time over ours; the other peers.")
+    print("Filters: our ms, the fastest peer's time over ours; the other peers.")
     print("† scaled from a smaller cube; ‡ or ≠ computes something else, such as an IIR Gaussian.")
     for run in stored_runs():
         print(f"\n{run['machine']}; {run['versions']}")
@@ -85,31 +85,43 @@ def sections(runs: list[Row]) -> Iterator[str]:
 
 def plot(runs: list[Row]) -> None:
     pyplot: Any = module("matplotlib.pyplot")
-    runs = [run for run in runs if "table" in run["parts"]]
-    figure, panels = pyplot.subplots(1, len(runs), figsize=(5 * len(runs), 4), squeeze=False)
-    for run, panel in zip(runs, panels[0], strict=True):
-        for colour, sample in zip(("C0", "C1", "C2"), ("u8", "u16", "f32"), strict=True):
-            wanted = ("median", sample, "noise", True)
-            cells = [
-                it
-                for it in run["parts"]["table"]
-                if (it["filter"], it["sample"], it["data"], it["window"].isdigit()) == wanted
-            ]
-            for name, style, timed in (
-                ("volfilter", "o-", [(it, it["ours"]) for it in cells]),
-                ("fastest peer", "x--", [(it, it["rivals"][0]) for it in cells if it["rivals"]]),
-            ):
-                rates = [cell["side"] ** 3 / 1e6 / time["seconds"] for cell, time in timed]
-                widths = [int(cell["window"]) for cell, _ in timed]
-                panel.loglog(widths, rates, style, color=colour, label=f"{name}, {sample}")
-        panel.set_xticks([3, 5, 7, 9, 15, 31], ["3³", "5³", "7³", "9³", "15³", "31³"])
-        panel.minorticks_off()
-        panel.grid(alpha=0.3)
-        panel.set(xlabel="median window", ylabel="million voxels a second")
-        panel.set_title(run["machine"].split(" on ")[0], fontsize=10)
-    panels[0][0].legend(fontsize=8, loc="lower left")
-    figure.tight_layout()
-    figure.savefig(PAGE.parent / "images" / "median-speed.png", dpi=100)
+    runs = [run for run in runs if "sweep" in run["parts"]]
+    names = ("median", "min", "mean", "gaussian", "convolve")
+    figure, grid = pyplot.subplots(
+        len(runs),
+        len(names),
+        figsize=(15, 3.6 * len(runs)),
+        sharex=True,
+        sharey="row",
+        squeeze=False,
+    )
+    for run, panels in zip(runs, grid, strict=True):
+        for name, panel in zip(names, panels, strict=True):
+            for colour, shape in enumerate(("box", "flat", "ball")):
+                cells = [
+                    it
+                    for it in run["parts"]["sweep"]
+                    if (it["filter"], it["shape"]) == (name, shape)
+                ]
+                for who, style, timed in (
+                    ("volfilter", "o-", [(it, it["ours"]) for it in cells]),
+                    ("fastest peer", "x:", [(it, it["rivals"][0]) for it in cells if it["rivals"]]),
+                ):
+                    widths = [cell["width"] for cell, _ in timed]
+                    times = [time["seconds"] * 1e3 for _, time in timed]
+                    panel.loglog(
+                        widths, times, style, color=f"C{colour}", ms=3, label=f"{who}, {shape}"
+                    )
+            panel.set_xticks([3, 7, 15, 31, 63, 101], ["3", "7", "15", "31", "63", "101"])
+            panel.minorticks_off()
+            panel.grid(alpha=0.3)
+            panel.set_title(name, fontsize=10)
+        side, device = run["parts"]["sweep"][0]["side"], run["machine"].split(" on ")[0]
+        panels[0].set_ylabel(f"{device}\nmilliseconds for {side}³", fontsize=9)
+    figure.legend(*grid[0][0].get_legend_handles_labels(), loc="upper center", ncols=6)
+    figure.supxlabel("width of the window", fontsize=10)
+    figure.tight_layout(rect=(0, 0, 1, 0.95))
+    figure.savefig(PAGE.parent / "images" / "sweep.png", dpi=90)
 
 
 def write_page(runs: list[Row]) -> None:
@@ -121,5 +133,5 @@ def write_page(runs: list[Row]) -> None:
 def write_docs() -> None:
     runs = stored_runs()
     write_page(runs)
-    if any("table" in run["parts"] for run in runs):
+    if any("sweep" in run["parts"] for run in runs):
         plot(runs)

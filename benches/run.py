@@ -5,6 +5,7 @@ scikit-image for the CPU; cupy, httomolibgpu and pyclesperanto for a GPU.
 """
 
 import argparse
+import dataclasses
 import importlib.metadata
 import json
 import os
@@ -12,18 +13,19 @@ import shutil
 import tempfile
 from pathlib import Path
 
+import cliffs
 import figures
 import report
 from arena import Arena, Row
-from cases import TINY, table_cases
+from cases import TINY
 from ours import Programs
-from table import table, warm_compilers
+from sweep import sweep, warm_compilers
 
 GPU_FIGURES = (figures.gpu_kernels, figures.overlap, figures.batch, figures.gpu_commands)
 BOTH = (figures.windows, figures.depth, figures.start_up)
 PARTS = {
-    "gpu": (warm_compilers, *GPU_FIGURES, *BOTH, table),
-    "cpu": (figures.cpu_peers, *BOTH, table),
+    "gpu": (warm_compilers, *GPU_FIGURES, cliffs.gpu_cliffs, *BOTH, sweep),
+    "cpu": (figures.cpu_peers, cliffs.cpu_cliffs, cliffs.against_release, *BOTH, sweep),
 }
 
 
@@ -31,7 +33,7 @@ def describe(arena: Arena) -> Row:
     """The hardware and the versions, in words."""
     lines = Path("/proc/cpuinfo").read_text().splitlines()
     processor = next((it.split(":")[1].strip() for it in lines if "model name" in it), "a CPU")
-    ran_on = arena.alone(table_cases()[0], "noise", "u8", TINY, 0)["device"]
+    ran_on = arena.alone(figures.MEDIAN, "noise", "u8", TINY, 0)["device"]
     installed = {it.name.lower(): it.version for it in importlib.metadata.distributions()}
     wanted = [peer.package.lower().replace("skimage", "scikit-image") for _, peer in arena.peers]
     versions = [f"{name} {it}" for name, it in installed.items() if name.startswith(tuple(wanted))]
@@ -65,6 +67,7 @@ def main() -> None:
     parser.add_argument("--results", type=Path, help="default: benches/results/DEVICE-THREADS.json")
     parser.add_argument("--disk", type=Path, help="a folder with 20 GB free, for the files")
     parser.add_argument("--programs", type=Path, help="a folder with volfilter and worker, built")
+    parser.add_argument("--baseline", type=Path, help="an earlier volfilter, to compare with")
     options = parser.parse_args()
 
     if options.device == "show":
@@ -73,6 +76,7 @@ def main() -> None:
     if options.device != "none":
         built = options.programs
         programs = Programs(built / "volfilter", built / "worker") if built else Programs.build()
+        programs = dataclasses.replace(programs, baseline=options.baseline)
         os.sched_setaffinity(0, cores[-options.threads :])
         os.environ["OPENBLAS_NUM_THREADS"] = str(options.threads)
         path = options.results or report.RESULTS / f"{options.device}-{options.threads}.json"

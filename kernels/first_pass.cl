@@ -6,6 +6,7 @@
 //
 // The host defines:
 //   SUMS              the reduction is a weighted sum, not a minimum
+//   AVERAGES          the sum is divided by the sum of the valid weights (normalised convolution)
 //   INVERTS           keys are inverted, which turns the minimum into a maximum
 //   NEEDS_VALIDITY    later passes need the validity, if any voxel is invalid
 //   HAS_ZERO_WEIGHTS  some weight of some pass is 0
@@ -13,7 +14,6 @@
 //   FIRST_AT          their index in the table
 //   FILL_AT           the index in the table of the constant border's value
 //   FIRST_OUTPUTS     the outputs along z of one work item
-//   FIRST_UNROLL      UNROLL or NO_UNROLL, for the loop along z
 //   VALIDITY_ROWS     the rows of one work item of first_pass_validity
 
 #if SUMS
@@ -36,6 +36,12 @@
             (totals)[output] = FOLD((totals)[output], value, (weights)[tap]);         \
     }
 
+// Runs `PART(first, count)` over a line's taps, in parts that are short enough to unroll.
+#define IN_PARTS(PART, LENGTH)                                                           \
+    NO_UNROLL for (int first = 0; first < LONG_TAPS(LENGTH); first += 32) { PART(first, 32) } \
+    PART(LONG_TAPS(LENGTH), (LENGTH) - LONG_TAPS(LENGTH))
+#define LONG_TAPS(length) ((length) <= 48 ? 0 : ((length) - 1) / 32 * 32)
+
 #define WEIGHTS(offset) ((global const WORK *)table + (offset))
 
 FUNCTION WORK validity_of(Voxel voxel) {
@@ -51,6 +57,21 @@ FUNCTION WORK value_of(Voxel voxel, global const uint *table) {
 #endif
 }
 
+// Stores the result of a stencil. Only an average looks at the sum of its valid weights.
+FUNCTION void finish_total(SOURCE, Block block, int3 at, WORK total, WORK weight) {
+#if AVERAGES
+    // Rounding must not take the average of finite values past the greatest float.
+    WORK average = total / weight;
+    if (IN_IS_FLOAT && isinf(average) && isfinite(total)) average = AS(WORK, AS(WORK_BITS, average) - 1);
+    finish(source, block, at, !NEEDS_VALIDITY || weight != 0, encode(average));
+#elif SUMS
+    store(block, at, encode(total));
+#else
+    const Word raw = from_key(total ^ (INVERTS ? ALL_BITS : 0));
+    finish(source, block, at, !is_nan(raw), cast(raw));
+#endif
+}
+
 // Returns whether any voxel was invalid.
 FUNCTION bool fold_along_z(SOURCE, Block block, global const uint *table, int3 at,
                          bool wants_validity, global WORK *into, int2 pitch) {
@@ -62,12 +83,14 @@ FUNCTION bool fold_along_z(SOURCE, Block block, global const uint *table, int3 a
     WORK totals[FIRST_OUTPUTS];
     UNROLL for (int i = 0; i < FIRST_OUTPUTS; i++) totals[i] = IDENTITY;
     bool has_invalid = false;
-    FIRST_UNROLL for (int z = 0; z < FIRST_OUTPUTS + FIRST_TAPS - 1; z++) {
-        const Voxel voxel = fetch(source, block, at_x, at_y, place(block, 2, at.z + z));
-        const WORK value = wants_validity ? validity_of(voxel) : value_of(voxel, table);
-        has_invalid |= is_omitted(voxel) || (!SUMS && is_propagated(voxel));
-        TAKE(totals, FIRST_OUTPUTS, WEIGHTS(FIRST_AT), FIRST_TAPS, z, value)
+#define ALONG_Z(first, taps)                                                                    \
+    UNROLL for (int z = 0; z < FIRST_OUTPUTS + (taps) - 1; z++) {                               \
+        const Voxel voxel = fetch(source, block, at_x, at_y, place(block, 2, at.z + (first) + z)); \
+        const WORK value = wants_validity ? validity_of(voxel) : value_of(voxel, table);        \
+        has_invalid |= is_omitted(voxel) || (!SUMS && is_propagated(voxel));                    \
+        TAKE(totals, FIRST_OUTPUTS, WEIGHTS(FIRST_AT) + (first), taps, z, value)                \
     }
+    IN_PARTS(ALONG_Z, FIRST_TAPS)
     UNROLL for (int i = 0; i < FIRST_OUTPUTS; i++) {
         if (at.z + i < depth) into[(uint)((at.z + i) * pitch.y + at.y * pitch.x + at.x)] = totals[i];
     }

@@ -3,8 +3,7 @@
 //
 // The host defines, besides what first_pass.cl needs:
 //   IS_SEPARABLE     the stencil is three 1D passes
-//   AVERAGES         the sum is divided by the sum of the valid weights (normalised convolution)
-//   FULL_WEIGHT_AT   the index in the table of that divisor for a full window
+//   FULL_WEIGHT_AT   the index in the table of an average's divisor for a full window
 //   GROUP_X, _Y      the work items of a group of last_pass
 //   HAS_LOCAL_TILE   last_pass loads its tile into local memory, and makes the pass along x as it
 //                    does so; otherwise that pass is the kernel middle_pass
@@ -12,8 +11,6 @@
 //   MIDDLE_AT        the index in the table of the weights along x, if separable
 //   LAST_AT          the index in the table of the weights along y, column after column
 //   LAST_OUTPUTS     the outputs along y of one work item
-//   MIDDLE_UNROLL    UNROLL or NO_UNROLL, for the loop along x
-//   LAST_UNROLL      the same, for the loop along y
 
 #define WORK4 JOIN(WORK, 4)
 
@@ -22,13 +19,15 @@ FUNCTION WORK4 fold_along_x(global const uint *table, global const WORK *row) {
     global const WORK4 *from = (global const WORK4 *)row;
 #if IS_SEPARABLE
     WORK totals[4] = {IDENTITY, IDENTITY, IDENTITY, IDENTITY};
-    MIDDLE_UNROLL for (int x = 0; x < SIZE_X + 3; x += 4) {
-        const WORK4 values = from[x / 4];
-        TAKE(totals, 4, WEIGHTS(MIDDLE_AT), SIZE_X, x, values.s0)
-        TAKE(totals, 4, WEIGHTS(MIDDLE_AT), SIZE_X, x + 1, values.s1)
-        TAKE(totals, 4, WEIGHTS(MIDDLE_AT), SIZE_X, x + 2, values.s2)
-        TAKE(totals, 4, WEIGHTS(MIDDLE_AT), SIZE_X, x + 3, values.s3)
+#define ALONG_X(first, taps)                                                   \
+    UNROLL for (int x = 0; x < (taps) + 3; x += 4) {                           \
+        const WORK4 values = from[((first) + x) / 4];                          \
+        TAKE(totals, 4, WEIGHTS(MIDDLE_AT) + (first), taps, x, values.s0)      \
+        TAKE(totals, 4, WEIGHTS(MIDDLE_AT) + (first), taps, x + 1, values.s1)  \
+        TAKE(totals, 4, WEIGHTS(MIDDLE_AT) + (first), taps, x + 2, values.s2)  \
+        TAKE(totals, 4, WEIGHTS(MIDDLE_AT) + (first), taps, x + 3, values.s3)  \
     }
+    IN_PARTS(ALONG_X, SIZE_X)
     return (WORK4)(totals[0], totals[1], totals[2], totals[3]);
 #else
     return *from;
@@ -86,10 +85,12 @@ FUNCTION void fold_along_y(global const uint *table, global const WORK *corner, 
 #endif
         NO_UNROLL for (int x = 0; x < LAST_COLUMNS; x++) {
             global const WORK *weights = WEIGHTS(LAST_AT) + (z * LAST_COLUMNS + x) * SIZE_Y;
-            LAST_UNROLL for (int y = 0; y < LAST_OUTPUTS + SIZE_Y - 1; y++) {
-                const WORK value = plane[y * row_pitch + x];
-                TAKE(column_totals, LAST_OUTPUTS, weights, SIZE_Y, y, value)
-            }
+#define ALONG_Y(first, taps)                                      \
+    UNROLL for (int y = 0; y < LAST_OUTPUTS + (taps) - 1; y++) {  \
+        const WORK value = plane[((first) + y) * row_pitch + x];  \
+        TAKE(column_totals, LAST_OUTPUTS, weights + (first), taps, y, value) \
+    }
+            IN_PARTS(ALONG_Y, SIZE_Y)
             if (HAS_LONG_PLANES) drain(column_totals, plane_totals);
         }
         drain(HAS_LONG_PLANES ? plane_totals : column_totals, totals);
@@ -108,28 +109,14 @@ kernel __attribute__((reqd_work_group_size(GROUP_X, GROUP_Y, 1))) void last_pass
     WORK totals[LAST_OUTPUTS];
     fold_along_y(table, (IS_SEPARABLE && !HAS_LOCAL_TILE ? second_values : first_values) + index, pitch, room, tile, totals);
 
-#if AVERAGES
     // The constant equals the computed sum of a full window bit for bit, so a result does not
     // depend on whether its block has invalid voxels.
     WORK weights[LAST_OUTPUTS];
     UNROLL for (int i = 0; i < LAST_OUTPUTS; i++) weights[i] = *WEIGHTS(FULL_WEIGHT_AT);
     if (NEEDS_VALIDITY && HAS_INVALID) fold_along_y(table, (IS_SEPARABLE && !HAS_LOCAL_TILE ? second_validity : first_validity) + index, pitch, room, tile, weights);
-#endif
 
     UNROLL for (int i = 0; i < LAST_OUTPUTS; i++) {
         const int3 at = start + (int3)(0, i, 0);
-        if (is_output(block, at)) {
-#if AVERAGES
-            // Rounding must not take the average of finite values past the greatest float.
-            WORK average = totals[i] / weights[i];
-            if (IN_IS_FLOAT && isinf(average) && isfinite(totals[i])) average = AS(WORK, AS(WORK_BITS, average) - 1);
-            finish(source, block, at, !NEEDS_VALIDITY || weights[i] != 0, encode(average));
-#elif SUMS
-            store(block, at, encode(totals[i]));
-#else
-            const Word raw = from_key(totals[i] ^ (INVERTS ? ALL_BITS : 0));
-            finish(source, block, at, !is_nan(raw), cast(raw));
-#endif
-        }
+        if (is_output(block, at)) finish_total(source, block, at, totals[i], weights[i]);
     }
 }

@@ -66,6 +66,7 @@ fn windowed(step: &Step, volume: &Volume) -> Vec<Answer> {
         Work::Select(selection) => selection.footprint.cells().map(|cell| (cell, 1.0)).collect(),
         Work::Extreme { stencil, .. } | Work::Sum { stencil, .. } => match stencil {
             Stencil::Dense(weights) => weights.taps().collect(),
+            Stencil::Chords(chords) => chords.footprint.cells().map(|it| (it, 1.0)).collect(),
             Stencil::Separable(rows) => Weights {
                 size: step.size,
                 centre: step.centre,

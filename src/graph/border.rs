@@ -23,6 +23,20 @@ pub enum Border {
 }
 
 impl Border {
+    /// The offset nearest 0 that leads from every voxel of an axis to where `offset` does.
+    pub(crate) fn shortest_offset(self, offset: isize, length: usize) -> isize {
+        let length = length as isize;
+        let period = match self {
+            Self::Constant | Self::Shrink => return offset.clamp(-length, length),
+            _ if length == 1 => return 0,
+            Self::Nearest => return offset.clamp(1 - length, length - 1),
+            Self::Wrap => length,
+            Self::Reflect => 2 * length,
+            Self::Mirror => 2 * length - 2,
+        };
+        (offset + period / 2).rem_euclid(period) - period / 2
+    }
+
     /// The voxel that stands at `position` on an axis of `length`, if any does.
     pub(crate) fn fold(self, position: isize, length: usize) -> Option<usize> {
         let last = length as isize - 1;

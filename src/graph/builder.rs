@@ -2,6 +2,7 @@
 
 use super::{
     border::Border,
+    chords::Chords,
     footprint::Footprint,
     stage::{Edges, Even, NanRule, Rank, Scaling, Stage},
     step::{OutlierTest, Selection, Stencil, Step, Value, Work},
@@ -43,7 +44,7 @@ impl Builder {
             return self.select(input, footprint, rank, None);
         }
         let greatest = (rank == Rank::Max) != (self.scale.slope < 0.0);
-        let work = Work::Extreme { stencil: uniform(footprint, |_| 1.0), greatest };
+        let work = Work::Extreme { stencil: uniform(footprint, |_| 1.0, true), greatest };
         self.windowed(input, work, size, centre)
     }
 
@@ -63,7 +64,7 @@ impl Builder {
     /// The average of the valid voxels of each window.
     pub fn mean(&mut self, input: Value, footprint: &Footprint) -> Result<Value> {
         // Powers of two keep sums of integers exact, and sums of huge floats finite.
-        let stencil = uniform(footprint, |count| 1.0 / count.next_power_of_two() as f64);
+        let stencil = uniform(footprint, |count| 1.0 / count.next_power_of_two() as f64, false);
         let work = Work::Sum { stencil, average: true };
         self.windowed(input, work, footprint.size(), footprint.centre())
     }
@@ -273,10 +274,15 @@ fn rounded(weights: &[f64], sample: SampleType) -> Result<Vec<f64>> {
 }
 
 /// Equal weights over a window; `weight` gives them from the number of cells in one pass.
-fn uniform(footprint: &Footprint, weight: impl Fn(usize) -> f64) -> Stencil {
+fn uniform(footprint: &Footprint, weight: impl Fn(usize) -> f64, may_overlap: bool) -> Stencil {
     if footprint.is_cuboid() {
-        Stencil::Separable(footprint.size().map(|width| vec![weight(width); width]))
-    } else {
-        Stencil::Dense(Weights::uniform(footprint, weight(footprint.count())))
+        return Stencil::Separable(footprint.size().map(|width| vec![weight(width); width]));
+    }
+    let weight = weight(footprint.count());
+    // A direct tap serves two outputs with one load, and so costs half as much.
+    let chords = Chords::new(footprint, weight, may_overlap);
+    match chords.filter(|chords| 2 * chords.operations() < footprint.count()) {
+        Some(chords) => Stencil::Chords(chords),
+        None => Stencil::Dense(Weights::uniform(footprint, weight)),
     }
 }

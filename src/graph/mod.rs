@@ -2,6 +2,7 @@
 
 pub mod border;
 pub mod builder;
+pub mod chords;
 pub mod effect;
 pub mod footprint;
 pub mod program;

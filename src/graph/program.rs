@@ -86,6 +86,17 @@ impl Program {
         Ok(Self { input: input.sample, output, output_scale, masked: input.masked, steps })
     }
 
+    /// Adapts the steps to an input of this extent. It is that of the whole volume, so that no cut
+    /// changes a voxel.
+    pub fn fit(&mut self, extent: Extent) {
+        let mut extents = vec![extent];
+        for step in &mut self.steps {
+            let input = extents[step.inputs[0]];
+            step.fold_onto(input.map(|length| length.max(1)));
+            extents.push(std::array::from_fn(|axis| input[axis] / step.stride[axis]));
+        }
+    }
+
     /// The input voxels for each output voxel, along each axis.
     pub fn bin(&self) -> Extent {
         let mut bins = vec![[1; 3]];

@@ -2,6 +2,7 @@
 
 use super::{
     border::Border,
+    chords::Chords,
     footprint::Footprint,
     stage::{Even, NanRule, Rank},
     weights::Weights,
@@ -55,6 +56,8 @@ pub enum Work {
 pub enum Stencil {
     /// One pass along each of x, y and z.
     Separable([Vec<f64>; 3]),
+    /// Equal weights over a window that is no box.
+    Chords(Chords),
     Dense(Weights),
 }
 
@@ -111,6 +114,31 @@ impl Step {
         }
     }
 
+    /// Shortens the passes of an average or extreme that are longer than the axes of its input. The
+    /// weights that a border leads to the same voxel become one.
+    pub fn fold_onto(&mut self, extent: Extent) {
+        let (Work::Extreme { stencil: Stencil::Separable(rows), .. }
+        | Work::Sum { stencil: Stencil::Separable(rows), average: true }) = &mut self.work
+        else {
+            return;
+        };
+        let float = self.input.working_float();
+        for (axis, row) in rows.iter_mut().enumerate() {
+            let offset = |tap: usize| {
+                self.border.shortest_offset(tap as isize - self.centre[axis] as isize, extent[axis])
+            };
+            let offsets: Vec<isize> = (0..row.len()).map(offset).collect();
+            let (first, last) = offsets.iter().fold((0, 0), |(a, b), &it| (it.min(a), it.max(b)));
+            let mut folded = vec![0.0; last.abs_diff(first) + 1];
+            if folded.len() < row.len() {
+                offsets.iter().zip(&*row).for_each(|(at, it)| folded[at.abs_diff(first)] += it);
+                let round = |&it: &f64| float.decode(float.encode(Number::Float(it)).0).to_f64();
+                *row = folded.iter().map(round).collect();
+                (self.size[axis], self.centre[axis]) = (row.len(), first.unsigned_abs());
+            }
+        }
+    }
+
     pub fn omits_nan(&self) -> bool {
         self.input.is_float() && self.nan == NanRule::Omit
     }
@@ -143,14 +171,16 @@ impl Stencil {
     pub fn name(&self) -> &'static str {
         match self {
             Self::Separable(_) => "three passes",
+            Self::Chords(_) => "chords",
             Self::Dense(_) => "direct",
         }
     }
 
-    /// The multiply-adds per voxel.
+    /// The multiply-adds, or like operations, for each voxel.
     pub fn tap_count(&self) -> usize {
         match self {
             Self::Separable(rows) => rows.iter().map(Vec::len).sum(),
+            Self::Chords(chords) => chords.operations(),
             Self::Dense(weights) => weights.taps().count(),
         }
     }

@@ -139,9 +139,9 @@ impl Bound {
         let (float, gain, relative) = match &step.work {
             Work::Sum { stencil, average } => {
                 let gain = match stencil {
-                    _ if *average => 1.0,
-                    Stencil::Separable(rows) => rows.iter().map(total).product(),
-                    Stencil::Dense(weights) => total(&weights.values),
+                    Stencil::Separable(rows) if !average => rows.iter().map(total).product(),
+                    Stencil::Dense(weights) if !average => total(&weights.values),
+                    _ => 1.0,
                 };
                 (step.input.working_float(), gain, BETWEEN_SUMS)
             }

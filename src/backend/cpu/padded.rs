@@ -1,6 +1,6 @@
 //! A step's input as rows of a padded block. Borders and masks are applied here and nowhere else.
 
-use std::ops::Range;
+use std::{collections::HashMap, ops::Range};
 
 use super::{simd::prefetch, tiles::rows};
 use crate::{
@@ -39,16 +39,31 @@ impl Padded<'_> {
     }
 
     pub fn columns(&self, start: usize, count: usize) -> Columns {
-        let (mut straight, mut next) = (0..0, 0);
-        for run in
-            self.maps[X].source[start..start + count].chunk_by(|&a, &b| a != OUTSIDE && b == a + 1)
-        {
-            if run[0] != OUTSIDE && run.len() > straight.len() {
-                straight = next..next + run.len();
-            }
-            next += run.len();
-        }
+        let straight = longest_run(&self.maps[X].source[start..start + count]);
         Columns { positions: start..start + count, straight }
+    }
+
+    /// Of `count` positions from `start`: a range that has every voxel of theirs, and for each of
+    /// the others, `(from, to)`, a position in that range that it repeats. All count from `start`.
+    pub fn originals(
+        &self,
+        axis: usize,
+        start: usize,
+        count: usize,
+    ) -> (Range<usize>, Vec<(usize, usize)>) {
+        let map = &self.maps[axis].source[start..start + count];
+        let run = longest_run(map);
+        let (mut kept, mut copies, mut strays) = (run.clone(), Vec::new(), HashMap::new());
+        for to in (run.end..count).chain((0..run.start).rev()) {
+            let in_run =
+                usize::try_from(map[to] - map[run.start]).ok().filter(|&it| it < run.len());
+            match in_run.map_or_else(|| *strays.entry(map[to]).or_insert(to), |it| run.start + it) {
+                from if from == to => kept = kept.start.min(to)..kept.end.max(to + 1),
+                from => copies.push((from, to)),
+            }
+        }
+        copies.retain(|(_, to)| !kept.contains(to));
+        (kept, copies)
     }
 
     /// The raw samples of a row; outside voxels hold `fill`.
@@ -188,4 +203,16 @@ impl Padded<'_> {
             is_nan.iter().fold(false, |any, flag| any | flag)
         })
     }
+}
+
+/// The longest stretch of a map that counts up inside the volume.
+fn longest_run(map: &[i32]) -> Range<usize> {
+    let (mut longest, mut next) = (0..0, 0);
+    for run in map.chunk_by(|&a, &b| a != OUTSIDE && b == a + 1) {
+        if run[0] != OUTSIDE && run.len() > longest.len() {
+            longest = next..next + run.len();
+        }
+        next += run.len();
+    }
+    longest
 }

@@ -24,10 +24,12 @@ pub enum Family {
     LargeKernel,
     Chain,
     Conversion,
-    /// Averages that are too tall for a device's local memory.
-    Tall,
+    /// Averages and extremes whose passes are too long for a device to unroll.
+    Long,
     /// Top-hats and bins, alone and in chains: steps with two inputs or a stride.
     Graph,
+    /// Minima, maxima and means over balls and like windows.
+    Chords,
 }
 
 pub struct Case {
@@ -125,7 +127,12 @@ impl Case {
         };
         let is_summed = matches!(
             family,
-            Family::Linear | Family::LargeKernel | Family::Chain | Family::Tall | Family::Graph
+            Family::Linear
+                | Family::LargeKernel
+                | Family::Chain
+                | Family::Long
+                | Family::Graph
+                | Family::Chords
         );
         let samples = samples(rng, sample, voxel_count(extent), is_summed);
         let mask = mask_density.map(|density| {
@@ -203,8 +210,14 @@ fn filter(rng: &mut Rng, family: Family) -> Filter {
             let size = pick(rng, &[Family::SmallRank, Family::Rank]);
             Filter::tophat(window(rng, size), pick(rng, &[Which::Bright, Which::Dark]))
         }
-        Family::Tall if rng.bool() => Filter::gaussian([0.4, 17.0, 0.0]),
-        Family::Tall => Filter::mean(Window::ball([1.0, 66.0, 0.0])),
+        Family::Long => match rng.u8(..5) {
+            0 => Filter::gaussian([0.4, 17.0, 0.0]),
+            1 => Filter::gaussian([12.1, 0.0, 0.3]),
+            2 => Filter::mean(Window::size([1, 2, 96])),
+            3 => Filter::max(Window::size([65, 1, 2])),
+            _ => Filter::min(Window::size([1, 50, 3])),
+        },
+        Family::Chords => pick(rng, &[Filter::min, Filter::max, Filter::mean])(rounded_window(rng)),
         Family::LargeKernel => convolution(rng, &[[11, 12, 13], [33, 17, 3], [2, 41, 19]]),
         _ if rng.u8(..5) == 0 => Filter::outliers(
             window(rng, family),
@@ -259,6 +272,19 @@ fn window(rng: &mut Rng, family: Family) -> Window {
         0 => Window::ball(size.map(|width| (width - 1) as f64 / 2.0)),
         1 => Window::footprint(Array3::from_shape_fn((depth, height, width), holds).view()),
         _ => Window::size(size),
+    }
+}
+
+/// A ball, or a lopsided shell, whose chords and sections are not nested.
+fn rounded_window(rng: &mut Rng) -> Window {
+    let radii = [[4.0; 3], [6.5, 3.0, 5.0], [9.0, 9.0, 0.0], [0.0, 7.0, 8.0], [1.0, 2.0, 40.0]];
+    let in_shell = |(z, y, x): (usize, usize, usize)| {
+        let distance = x.abs_diff(4).pow(2) + y.abs_diff(5).pow(2) + z.abs_diff(11).pow(2) / 4;
+        (3..40).contains(&distance) || (x, y) == (6, 5)
+    };
+    match rng.u8(..4) {
+        0 => Window::footprint(Array3::from_shape_fn((22, 10, 12), in_shell).view()),
+        _ => Window::ball(pick(rng, &radii)),
     }
 }
 

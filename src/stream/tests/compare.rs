@@ -134,7 +134,7 @@ pub fn check(case: &Case, label: &str, run: Run) {
     }
 }
 
-fn compare(
+pub fn compare(
     step: &Step,
     expected: &[Answer],
     output: &[u64],

@@ -4,10 +4,13 @@ use std::{cell::RefCell, collections::BTreeSet};
 
 use super::{
     cases::{Case, Family, cases},
-    compare::{check, subtracting},
-    memory::thread_pool,
+    compare::{check, compare, subtracting, uncut},
+    memory::{Trial, thread_pool},
 };
-use crate::backend::cpu::{CpuBackend, Level};
+use crate::backend::{
+    cpu::{CpuBackend, Level},
+    reference::{self, Volume},
+};
 
 /// Also makes sure that the cases reached `methods`.
 fn matches_reference(cases: impl Iterator<Item = Case>, methods: &[&str]) {
@@ -53,8 +56,41 @@ fn linear_filters() {
 }
 
 #[test]
-fn tall_averages() {
-    matches_reference(cases(Family::Tall, 16), &["three passes", "direct"]);
+fn long_passes() {
+    matches_reference(cases(Family::Long, 24), &["three passes"]);
+}
+
+#[test]
+fn balls() {
+    matches_reference(cases(Family::Chords, 32), &["chords"]);
+}
+
+#[test]
+fn passes_that_are_folded_onto_short_axes_give_the_same_voxels() {
+    let mut folded = 0;
+    for case in cases(Family::Long, 60).chain(cases(Family::Linear, 60)) {
+        let mut fitted = case.program.clone();
+        fitted.fit(case.extent);
+        let ([step], true) = (&case.program.steps[..], fitted != case.program) else { continue };
+        let pool = thread_pool(1);
+        let backend = CpuBackend::variants(&fitted, &pool, Level::best()).next().unwrap();
+        let Ok((output, outcome)) = Trial { program: &fitted, ..uncut(&case) }.run(&backend) else {
+            assert!(step.refuses_nan(), "{case}");
+            continue;
+        };
+        let volume =
+            Volume { extent: case.extent, samples: &case.samples, mask: uncut(&case).mask };
+        compare(
+            step,
+            &reference::run(step, &volume, None),
+            &output,
+            &outcome,
+            false,
+            &case.to_string(),
+        );
+        folded += 1;
+    }
+    assert!(folded > 40, "only {folded} cases were folded");
 }
 
 #[test]

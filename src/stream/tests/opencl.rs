@@ -133,8 +133,13 @@ fn linear_filters() {
 
 #[test]
 #[ignore = "exhaustive; .ci/run does it"]
-fn exhaustive_tall_averages() {
-    matches_reference(cases(Family::Tall, 4), &["three passes", "direct"]);
+fn exhaustive_long_passes() {
+    matches_reference(cases(Family::Long, 5), &["three passes"]);
+}
+
+#[test]
+fn balls() {
+    matches_reference(cases(Family::Chords, 6), &["chords"]);
 }
 
 #[test]
@@ -172,8 +177,15 @@ fn exhaustive_subtractions() {
 fn every_kernel_on_small_volumes() {
     use Family::*;
     devices().inspect(|[device, ..]| println!("on {}", device.info.name));
-    let families =
-        [(SmallRank, 6), (Rank, 6), (Extreme, 3), (Linear, 8), (Tall, 3), (Conversion, 3)];
+    let families = [
+        (SmallRank, 6),
+        (Rank, 6),
+        (Extreme, 3),
+        (Linear, 8),
+        (Long, 3),
+        (Chords, 3),
+        (Conversion, 3),
+    ];
     let cases = families.into_iter().flat_map(|(family, count)| {
         (0..count).map(move |seed| Case::new(family, seed, Some([5, 3, 2])))
     });
@@ -189,6 +201,7 @@ fn every_kernel_on_small_volumes() {
             "sorted sweep",
             "histograms",
             "three passes",
+            "chords",
             "direct",
             "conversion",
         ],
@@ -204,7 +217,9 @@ fn write_sources() {
     let mut gpu = devices().unwrap()[0].info.clone();
     (gpu.max_group_size, gpu.local_memory, gpu.platform) = (256, 64 << 10, String::new());
     let mut kernels = BTreeSet::new();
-    for family in [SmallRank, Rank, LargeRank, Extreme, Linear, Tall, LargeKernel, Conversion] {
+    for family in
+        [SmallRank, Rank, LargeRank, Extreme, Linear, Long, Chords, LargeKernel, Conversion]
+    {
         for case in cases(family, 6) {
             for (index, step) in case.program.steps.iter().enumerate() {
                 let reads_image = case.seed % 3 == 1 && step.input.bytes() < 8;

@@ -7,7 +7,7 @@ use super::{Buffers, Reducer, fold::Least};
 use crate::{
     backend::{
         cpu::{
-            padded::Padded,
+            padded::{Columns, Padded},
             simd::{Level, dispatch},
             tiles::{StepOutput, Tile, TileKernel, with_halo},
         },
@@ -57,19 +57,16 @@ impl<K: Word + SimdIntElement> TileKernel for ExtremeKernel<K> {
         let (level, order, inversion, step) =
             (self.reducer.level, self.order, self.inversion, input.step);
         let padded = with_halo(tile.extent, step.size);
-        let (columns, may_exclude) =
-            (input.columns(tile.origin[X], padded[X]), input.may_exclude(tile.origin, padded));
+        let may_exclude = input.may_exclude(tile.origin, padded);
         // An omitted voxel gets the greatest key, and a NaN to propagate the least. For floats both
         // keys decode to NaN, which then marks a window without an answer.
         let (never, fill) = (<K as Word>::MAX, K::truncate(step.raw_fill()));
         let nan_key = if step.omits_nan() { never } else { K::default() };
-        let mut keys = |y, z, row: &mut [K]| {
-            self.reducer.prefetch_after(input, &columns, tile, y, z);
-            let (y, z) = (tile.origin[Y] + y, tile.origin[Z] + z);
-            input.row(&columns, y, z, fill, row);
+        let mut keys = |columns: &Columns, y, z, row: &mut [K]| {
+            input.row(columns, y, z, fill, row);
             dispatch!(level, _ => to_keys(order, inversion, nan_key, row));
             if may_exclude {
-                input.set_excluded(&columns, y, z, never, row);
+                input.set_excluded(columns, y, z, never, row);
             }
         };
 
@@ -99,7 +96,7 @@ impl<K: Word + SimdIntElement> TileKernel for ExtremeKernel<K> {
                 }
             });
         };
-        self.reducer.apply(tile.extent, &mut keys, buffers, &mut finish);
+        self.reducer.apply(input, tile, &mut keys, buffers, &mut finish);
         Counts::default()
     }
 }

@@ -1,11 +1,15 @@
-//! Weighted sums, minima and maxima over a window: three 1D passes that stay in cache if the
-//! stencil is separable, or else one pass over all taps.
+//! Weighted sums, minima and maxima over a window: three 1D passes if the stencil is separable,
+//! by chords for balls and the like, or else one pass over all taps.
 
+mod chords;
 pub mod extreme;
 mod fold;
 pub mod sum;
 
-use self::fold::{Fold, Rows, Taps};
+use self::{
+    chords::{ChordRounds, OVERRUN_BYTES, held_chords},
+    fold::{Fold, Rows, Taps},
+};
 use super::{
     padded::{Columns, Padded},
     simd::{Aligned, LINE, Level, row_pitch},
@@ -18,18 +22,46 @@ use crate::{
 };
 
 pub fn tile_shape(stencil: &Stencil, window: Extent, element_bytes: usize) -> Extent {
-    const MOST_BYTES: usize = 16 << 20;
+    const MOST_BYTES: usize = 32 << 20;
     // Long rows stream from memory far better than short ones that would keep a tile in cache.
-    let width = (1024 / element_bytes).max(2 * window[X].min(256));
+    let width = (1024 / element_bytes).max(2 * window[X]);
     match stencil {
         Stencil::Dense(_) => [width, 16, 16],
+        Stencil::Chords(chords) => {
+            let row_bytes = if chords.count() > 16 { 512 } else { 1024 };
+            [(row_bytes / element_bytes).max(128), (8 * window[Y]).max(64), 8]
+        }
         Stencil::Separable(_) => {
-            let height = (2 * (window[Y] - 1)).clamp(32, 512);
+            let height = (3 * (window[Y] - 1)).max(32);
             let plane_bytes = (width + window[X]) * (height + window[Y]) * element_bytes;
             let depth = if window[Z] > 9 { 16 } else { 8 };
-            [width, height, (MOST_BYTES / plane_bytes).clamp(2, depth)]
+            [width, height, (MOST_BYTES / plane_bytes).clamp(8, depth) & !1]
         }
     }
+}
+
+fn pitch_bytes(window: Extent, shape: Extent, element_bytes: usize) -> usize {
+    row_pitch::<u8>((shape[X] + window[X] - 1) * element_bytes + OVERRUN_BYTES)
+}
+
+/// The rows of each of the [`Buffers`].
+fn buffer_rows(stencil: &Stencil, window: Extent, shape: Extent, pitch_bytes: usize) -> [usize; 3] {
+    let padded = with_halo(shape, window);
+    match stencil {
+        Stencil::Dense(_) => [padded[Z] * plane_rows(padded), 0, BATCH_ROWS],
+        Stencil::Chords(chords) => {
+            [shape[Z] * window[Y], padded[Z], held_chords(pitch_bytes).min(chords.count())]
+        }
+        Stencil::Separable(_) => {
+            let planes = shape[Z].next_multiple_of(2);
+            [planes * plane_rows(padded), padded[Z].max(BATCH_ROWS) + 1, BATCH_ROWS]
+        }
+    }
+}
+
+/// With one to spare, as rows are computed in pairs. An odd number spreads over the cache's sets.
+fn plane_rows(padded: Extent) -> usize {
+    (padded[Y] + 1) | 1
 }
 
 /// An upper estimate of a thread's working memory.
@@ -39,37 +71,35 @@ pub fn scratch_bytes(
     shape: Extent,
     element_bytes: usize,
 ) -> usize {
-    let [width, height, depth] = with_halo(shape, window).map(|length| length + 2);
-    let input_rows = match stencil {
-        Stencil::Dense(_) => height * depth,
-        Stencil::Separable(_) => depth + height * (shape[Z] + 2),
-    };
-    (input_rows + 2 * BATCH_ROWS + shape[Y] * shape[Z]) * (width * element_bytes + 3 * LINE)
+    let pitch = pitch_bytes(window, shape, element_bytes);
+    let rows: usize = buffer_rows(stencil, window, shape, pitch).iter().sum();
+    (rows + 8 + shape[Y] * shape[Z]) * pitch
 }
 
 /// The memory of the weights and taps, which all threads share.
 pub fn table_bytes(stencil: &Stencil) -> usize {
     match stencil {
         Stencil::Dense(weights) => weights.values.len() * (size_of::<f64>() + 24),
+        Stencil::Chords(_) => stencil.tap_count() * LINE,
         Stencil::Separable(_) => 0,
     }
 }
 
 enum Passes<O: Fold> {
     /// The pass along z comes first, so that the halo's planes need no pass along y or x.
-    Separable {
-        z: Taps<O>,
-        y: Taps<O>,
-        x: Taps<O>,
-    },
+    Separable([Taps<O>; 3]),
+    Chords(ChordRounds<O>),
     Dense(Taps<O>),
 }
 
 /// The rows of a plane that go through the last passes together.
 const BATCH_ROWS: usize = 16;
 
-/// Fills or takes row `(y, z)` of a tile.
-type RowVisitor<'a, E> = &'a mut dyn FnMut(usize, usize, &mut [E]);
+/// Fills a row with these columns of row `(y, z)` of the padded block.
+type Gather<'a, E> = &'a mut dyn FnMut(&Columns, usize, usize, &mut [E]);
+
+/// Takes row `(y, z)` of a tile's results.
+type Emit<'a, E> = &'a mut dyn FnMut(usize, usize, &mut [E]);
 
 /// Applies a stencil to tiles of at most some shape.
 struct Reducer<O: Fold> {
@@ -79,120 +109,197 @@ struct Reducer<O: Fold> {
     shape: Extent,
     row_pitch: usize,
     plane_pitch: usize,
+    buffer_rows: [usize; 3],
 }
 
 pub struct Buffers<E> {
-    /// The padded tile or, for separable passes, the result of the one along z.
+    /// The padded tile; or the result of the pass along z; or, by chords, the unfinished outputs.
     planes: Aligned<E>,
-    /// The input of the pass along z, and later of that along x.
+    /// One y of the input, and later the input of the pass along x.
     rows: Aligned<E>,
+    /// Finished rows, or the table of chords.
     results: Aligned<E>,
+}
+
+/// The taps of a separable stencil along one axis. Those along z lie a row apart, as those along y do.
+fn line_taps<O: Fold>(weights: &[f64], axis: usize, row_pitch: usize) -> Taps<O> {
+    let size = if axis == X { [weights.len(), 1, 1] } else { [1, weights.len(), 1] };
+    Taps::new(&Weights { size, centre: [0; 3], values: weights.to_vec() }, row_pitch, 0)
 }
 
 impl<O: Fold> Reducer<O> {
     fn new(level: Level, stencil: &Stencil, window: Extent, shape: Extent) -> Self {
-        let padded = with_halo(shape, window);
-        let row_pitch = row_pitch::<O::Element>(padded[X]);
-        let plane_pitch = row_pitch * ((padded[Y] + 1) | 1);
-        let pass = |row: &Vec<f64>, size| {
-            Taps::new(&Weights { size, centre: [0; 3], values: row.clone() }, row_pitch, 0)
-        };
+        let pitch_bytes = pitch_bytes(window, shape, size_of::<O::Element>());
+        let row_pitch = pitch_bytes / size_of::<O::Element>();
+        let plane_pitch = row_pitch * plane_rows(with_halo(shape, window));
         let passes = match stencil {
             Stencil::Dense(weights) => Passes::Dense(Taps::new(weights, row_pitch, plane_pitch)),
-            Stencil::Separable([x, y, z]) => Passes::Separable {
-                z: pass(z, [1, z.len(), 1]),
-                y: pass(y, [1, y.len(), 1]),
-                x: pass(x, [x.len(), 1, 1]),
-            },
+            Stencil::Chords(chords) => Passes::Chords(ChordRounds::new(chords, row_pitch)),
+            Stencil::Separable(rows) => {
+                Passes::Separable([X, Y, Z].map(|axis| line_taps(&rows[axis], axis, row_pitch)))
+            }
         };
-        Self { level, passes, window, shape, row_pitch, plane_pitch }
+        let buffer_rows = buffer_rows(stencil, window, shape, pitch_bytes);
+        Self { level, passes, window, shape, row_pitch, plane_pitch, buffer_rows }
     }
 
     fn buffers(&self) -> Buffers<O::Element> {
-        let padded = with_halo(self.shape, self.window);
-        let (planes, rows) = match self.passes {
-            Passes::Dense(_) => (padded[Z], 0),
-            Passes::Separable { .. } => {
-                (self.shape[Z].next_multiple_of(2), padded[Z].max(BATCH_ROWS) + 1)
-            }
-        };
-        Buffers {
-            planes: Aligned::new(planes * self.plane_pitch),
-            rows: Aligned::new(rows * self.row_pitch),
-            results: Aligned::new(BATCH_ROWS * self.row_pitch),
-        }
+        let [planes, rows, results] = self.buffer_rows.map(|it| Aligned::new(it * self.row_pitch));
+        Buffers { planes, rows, results }
     }
 
-    /// Starts loading the row that `apply` gathers a little after row `(y, z)` of the padded tile.
-    fn prefetch_after(&self, input: Padded, columns: &Columns, tile: Tile, y: usize, z: usize) {
-        const AHEAD: usize = 3;
-        let padded = with_halo(tile.extent, self.window);
-        let (y, z) = match self.passes {
-            Passes::Dense(_) if y + AHEAD < padded[Y] => (y + AHEAD, z),
-            Passes::Dense(_) => (y + AHEAD - padded[Y], z + 1),
-            Passes::Separable { .. } if z + AHEAD < padded[Z] => (y, z + AHEAD),
-            Passes::Separable { .. } => (y + 1, z + AHEAD - padded[Z]),
-        };
-        input.prefetch(columns, tile.origin[Y] + y, tile.origin[Z] + z);
-    }
-
-    /// Reduces the windows of `extent` outputs, and hands each row on while it is in cache.
+    /// Reduces the windows of a tile, and hands each row on while it is in cache.
     fn apply(
         &self,
+        input: Padded,
+        tile: Tile,
+        gather: Gather<O::Element>,
+        buffers: &mut Buffers<O::Element>,
+        emit: Emit<O::Element>,
+    ) {
+        match &self.passes {
+            Passes::Separable(taps) => self.in_passes(taps, input, tile, gather, buffers, emit),
+            Passes::Chords(chords) => self.by_chords(chords, input, tile, gather, buffers, emit),
+            Passes::Dense(taps) => self.directly(taps, input, tile, gather, buffers, emit),
+        }
+    }
+
+    /// Gathers one y of a padded tile, a row for each plane.
+    fn gather_planes(
+        &self,
+        (input, tile): (Padded, Tile),
+        (columns, y): (&Columns, usize),
+        gather: Gather<O::Element>,
+        into: &mut [O::Element],
+    ) {
+        const AHEAD: usize = 3;
+        let depth = tile.extent[Z] + self.window[Z] - 1;
+        for z in 0..depth {
+            let (next_y, next_z) = (y + (z + AHEAD) / depth, (z + AHEAD) % depth);
+            input.prefetch(columns, tile.origin[Y] + next_y, tile.origin[Z] + next_z);
+            let row = &mut into[z * self.row_pitch..][..columns.len()];
+            gather(columns, tile.origin[Y] + y, tile.origin[Z] + z, row);
+        }
+    }
+
+    /// Calls `fill` for each batch of rows, with its place in the planes, and emits its results.
+    fn in_batches(
+        &self,
         extent: Extent,
-        gather: RowVisitor<O::Element>,
+        results: &mut [O::Element],
+        emit: Emit<O::Element>,
+        mut fill: impl FnMut(usize, Rows, &mut [O::Element]),
+    ) {
+        let Self { row_pitch, plane_pitch, .. } = *self;
+        for z in 0..extent[Z] {
+            for batch in spans(0..extent[Y], BATCH_ROWS) {
+                let outputs =
+                    Rows { width: extent[X], count: batch.len(), target_pitch: row_pitch };
+                fill(z * plane_pitch + batch.start * row_pitch, outputs, results);
+                for (y, row) in batch.zip(results.chunks_mut(row_pitch)) {
+                    emit(y, z, &mut row[..extent[X]]);
+                }
+            }
+        }
+    }
+
+    /// Rows and columns that a border repeats are filtered once and then copied. Otherwise a wide
+    /// window would cost the cube of its width.
+    fn in_passes(
+        &self,
+        taps: &[Taps<O>; 3],
+        input: Padded,
+        tile: Tile,
+        gather: Gather<O::Element>,
         Buffers { planes, rows: passing, results }: &mut Buffers<O::Element>,
-        emit: RowVisitor<O::Element>,
+        emit: Emit<O::Element>,
     ) {
         let Self { level, row_pitch, plane_pitch, .. } = *self;
-        let padded = with_halo(extent, self.window);
-        match &self.passes {
-            Passes::Dense(_) => {
-                for (y, z) in rows(padded) {
-                    gather(y, z, &mut planes[z * plane_pitch + y * row_pitch..][..padded[X]]);
-                }
-            }
-            Passes::Separable { z: along_z, .. } => {
-                let slices = Rows { width: padded[X], count: extent[Z], target_pitch: plane_pitch };
-                for y in 0..padded[Y] {
-                    for z in 0..padded[Z] {
-                        gather(y, z, &mut passing[z * row_pitch..][..padded[X]]);
-                    }
-                    along_z.apply(level, passing, &mut planes[y * row_pitch..], slices);
-                }
+        let padded = with_halo(tile.extent, self.window);
+        let [(xs, x_copies), (ys, y_copies)] =
+            [X, Y].map(|axis| input.originals(axis, tile.origin[axis], padded[axis]));
+        let columns = input.columns(tile.origin[X] + xs.start, xs.len());
+        let slices = Rows { width: xs.len(), count: tile.extent[Z], target_pitch: plane_pitch };
+        for y in ys {
+            self.gather_planes((input, tile), (&columns, y), gather, passing);
+            taps[Z].apply(level, passing, &mut planes[y * row_pitch..], slices);
+        }
+        for plane in planes.chunks_mut(plane_pitch).take(tile.extent[Z]) {
+            for &(from, to) in &y_copies {
+                plane.copy_within(from * row_pitch..from * row_pitch + xs.len(), to * row_pitch);
             }
         }
-        for (z, batch) in
-            (0..extent[Z]).flat_map(|z| spans(0..extent[Y], BATCH_ROWS).map(move |y| (z, y)))
-        {
-            let source = &planes[z * plane_pitch + batch.start * row_pitch..];
-            let outputs = Rows { width: extent[X], count: batch.len(), target_pitch: row_pitch };
-            match &self.passes {
-                Passes::Dense(taps) => taps.apply(level, source, results, outputs),
-                Passes::Separable { y: along_y, x: along_x, .. } => {
-                    along_y.apply(level, source, passing, Rows { width: padded[X], ..outputs });
-                    along_x.apply(level, passing, results, outputs);
+        self.in_batches(tile.extent, results, emit, |first, outputs, results| {
+            let originals = Rows { width: xs.len(), ..outputs };
+            taps[Y].apply(level, &planes[first..], &mut passing[xs.start..], originals);
+            for row in passing.chunks_mut(row_pitch).take(outputs.count) {
+                x_copies.iter().for_each(|&(from, to)| row[to] = row[from]);
+            }
+            taps[X].apply(level, passing, results, outputs);
+        });
+    }
+
+    fn by_chords(
+        &self,
+        chords: &ChordRounds<O>,
+        input: Padded,
+        tile: Tile,
+        gather: Gather<O::Element>,
+        Buffers { planes, rows: passing, results: table }: &mut Buffers<O::Element>,
+        emit: Emit<O::Element>,
+    ) {
+        let (Self { level, row_pitch, .. }, height) = (self, self.window[Y]);
+        let padded = with_halo(tile.extent, self.window);
+        let (columns, width) = (input.columns(tile.origin[X], padded[X]), tile.extent[X]);
+        // Each plane has a ring of unfinished rows. The oldest is emitted, and then used again.
+        let mut places: Vec<usize> = (0..height).map(|y| y * row_pitch).collect();
+        planes.fill(O::identity());
+        for y in 0..padded[Y] {
+            self.gather_planes((input, tile), (&columns, y), gather, passing);
+            for (z, ring) in planes.chunks_mut(height * row_pitch).take(tile.extent[Z]).enumerate()
+            {
+                let rows = &passing[z * row_pitch..];
+                chords.take_row(*level, rows, [padded[X], width], table, (ring, &places));
+                let oldest = &mut ring[places[height - 1]..][..*row_pitch];
+                if let Some(y) = (y + 1).checked_sub(height) {
+                    emit(y, z, &mut oldest[..width]);
                 }
+                oldest.fill(O::identity());
             }
-            for (y, row) in batch.zip(results.chunks_mut(row_pitch)) {
-                emit(y, z, &mut row[..extent[X]]);
-            }
+            places.rotate_right(1);
         }
+    }
+
+    fn directly(
+        &self,
+        taps: &Taps<O>,
+        input: Padded,
+        tile: Tile,
+        gather: Gather<O::Element>,
+        Buffers { planes, results, .. }: &mut Buffers<O::Element>,
+        emit: Emit<O::Element>,
+    ) {
+        const AHEAD: usize = 3;
+        let (padded, [_, top, front]) = (with_halo(tile.extent, self.window), tile.origin);
+        let columns = input.columns(tile.origin[X], padded[X]);
+        for (y, z) in rows(padded) {
+            let next = y + AHEAD;
+            input.prefetch(&columns, top + next % padded[Y], front + z + next / padded[Y]);
+            let row = &mut planes[z * self.plane_pitch + y * self.row_pitch..][..padded[X]];
+            gather(&columns, top + y, front + z, row);
+        }
+        self.in_batches(tile.extent, results, emit, |first, outputs, results| {
+            taps.apply(self.level, &planes[first..], results, outputs);
+        });
     }
 
     /// The result of three passes over a window full of `value`, rounded just as in any tile.
     fn of_constant(level: Level, rows: &[Vec<f64>; 3], value: O::Element) -> O::Element {
         [Z, Y, X].into_iter().fold(value, |value, axis| {
-            let pass = Stencil::Separable([rows[axis].clone(), vec![1.0], vec![1.0]]);
-            let reducer = Self::new(level, &pass, [rows[axis].len(), 1, 1], [1; 3]);
-            let mut result = value;
-            reducer.apply(
-                [1; 3],
-                &mut |_, _, row| row.fill(value),
-                &mut reducer.buffers(),
-                &mut |_, _, row| result = row[0],
-            );
-            result
+            let (line, mut result) = (vec![value; rows[axis].len() + LINE], [value; LINE]);
+            let one = Rows { width: 1, count: 1, target_pitch: 0 };
+            line_taps::<O>(&rows[axis], X, 0).apply(level, &line, &mut result, one);
+            result[0]
         })
     }
 }

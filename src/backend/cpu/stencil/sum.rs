@@ -9,7 +9,7 @@ use crate::{
     backend::{
         cpu::{
             floats::{Float, RowReader, write_row},
-            padded::Padded,
+            padded::{Columns, Padded},
             simd::{Level, dispatch},
             tiles::{StepOutput, Tile, TileKernel, with_halo},
         },
@@ -54,6 +54,7 @@ impl<F: Float> SumKernel<F> {
         let full_weight = || match stencil {
             // Equal powers of two add up exactly in any order.
             Stencil::Dense(weights) => F::cast(weights.sum()),
+            Stencil::Chords(chords) => F::cast(chords.weight * chords.footprint.count() as f64),
             Stencil::Separable(rows) => {
                 Reducer::<WeightedSum<F>>::of_constant(level, rows, F::one())
             }
@@ -71,12 +72,8 @@ impl<F: Float> SumKernel<F> {
         output: &StepOutput,
     ) -> Option<u64> {
         let (level, step) = (self.reducer.level, input.step);
-        let padded = with_halo(tile.extent, step.size);
-        let columns = input.columns(tile.origin[X], padded[X]);
-        let mut values = |y, z, row: &mut [F]| {
-            self.reducer.prefetch_after(input, &columns, tile, y, z);
-            scratch.reader.read(input, &columns, tile.origin[Y] + y, tile.origin[Z] + z, row);
-        };
+        let mut values =
+            |columns: &Columns, y, z, row: &mut [F]| scratch.reader.read(input, columns, y, z, row);
         let (omits_nan, mut clipped, mut has_nan) = (step.omits_nan(), 0, false);
         let mut finish = |y, z, sums: &mut [F]| {
             has_nan |= omits_nan && dispatch!(level, _ => holds_nan(sums));
@@ -85,7 +82,7 @@ impl<F: Float> SumKernel<F> {
             }
             clipped += output.write(tile, y, z, |row| write_row(level, sums, step.output, row));
         };
-        self.reducer.apply(tile.extent, &mut values, &mut scratch.buffers, &mut finish);
+        self.reducer.apply(input, tile, &mut values, &mut scratch.buffers, &mut finish);
         (!has_nan).then_some(clipped)
     }
 
@@ -99,28 +96,26 @@ impl<F: Float> SumKernel<F> {
         output: &StepOutput,
     ) -> u64 {
         let Scratch { buffers, weights, reader, copied, expects_nan } = scratch;
-        let (level, step, [width, height, _]) = (self.reducer.level, input.step, tile.extent);
-        let columns = input.columns(tile.origin[X], width + step.size[X] - 1);
+        let (level, step, [width, height, depth]) = (self.reducer.level, input.step, tile.extent);
+
         let omits_nan = step.omits_nan();
-        let mut validity = |y, z, row: &mut [F]| {
-            let (y, z) = (tile.origin[Y] + y, tile.origin[Z] + z);
-            reader.read(input, &columns, y, z, row);
+        let mut validity = |columns: &Columns, y, z, row: &mut [F]| {
+            reader.read(input, columns, y, z, row);
             row.iter_mut().for_each(|value| {
                 *value = if omits_nan && value.is_nan() { F::zero() } else { F::one() }
             });
-            input.set_excluded(&columns, y, z, F::zero(), row);
+            input.set_excluded(columns, y, z, F::zero(), row);
         };
-        weights.clear();
-        self.reducer.apply(tile.extent, &mut validity, buffers, &mut |_, _, row| {
-            weights.extend_from_slice(row)
+        weights.resize(width * height * depth, F::zero());
+        self.reducer.apply(input, tile, &mut validity, buffers, &mut |y, z, row| {
+            weights[(z * height + y) * width..][..width].copy_from_slice(row)
         });
 
         *expects_nan = false;
-        let mut values = |y, z, row: &mut [F]| {
-            let (y, z) = (tile.origin[Y] + y, tile.origin[Z] + z);
-            reader.read(input, &columns, y, z, row);
+        let mut values = |columns: &Columns, y, z, row: &mut [F]| {
+            reader.read(input, columns, y, z, row);
             *expects_nan |= omits_nan && dispatch!(level, _ => zero_nans(row));
-            input.set_excluded(&columns, y, z, F::zero(), row);
+            input.set_excluded(columns, y, z, F::zero(), row);
         };
         let centres = input.columns(tile.origin[X] + step.centre[X], width);
         let (mut raw_centres, mut clipped) = (vec![0; width], 0);
@@ -154,7 +149,7 @@ impl<F: Float> SumKernel<F> {
                     }
                 });
             };
-        self.reducer.apply(tile.extent, &mut values, buffers, &mut finish);
+        self.reducer.apply(input, tile, &mut values, buffers, &mut finish);
         clipped
     }
 }

@@ -1,6 +1,7 @@
 //! Chooses how a device computes a step: the source to build, its table, and the launches.
 
 mod bit_planes;
+mod chords;
 mod histograms;
 mod network;
 mod selection;

@@ -1,7 +1,7 @@
 //! Sums and extremes on a device, and the first pass that they share with selection in large windows.
 
 use super::{
-    Draft, Launch, Scratch, local_bytes,
+    Draft, Launch, Scratch, chords, local_bytes,
     source::{KernelSource, bits_type},
 };
 use crate::{
@@ -13,10 +13,6 @@ use crate::{
 /// The most outputs that a work item of the last pass computes from the same loads.
 pub const MOST_LAST_OUTPUTS: usize = 32;
 const VALIDITY_ROWS: usize = 16;
-
-fn unrolling(taps: usize) -> &'static str {
-    if taps <= 48 { "UNROLL" } else { "NO_UNROLL" }
-}
 
 /// Adds a first pass with one tap, which only writes the padded keys.
 pub fn add_key_pass(draft: &mut Draft, step: &Step, device: &DeviceInfo) {
@@ -39,16 +35,17 @@ fn add_first_pass(
     // A work item's outputs share their loads, so deep windows get more of them.
     let outputs = match taps {
         1 => 4,
-        17..=48 => 32,
+        17.. => 32,
         _ => 16,
     };
     let source = &mut draft.source;
     source.flag("SUMS", sums);
+    source.flag("AVERAGES", matches!(step.work, Work::Sum { average: true, .. }));
     source.flag("INVERTS", matches!(step.work, Work::Extreme { greatest: true, .. }));
     source.flag("NEEDS_VALIDITY", needs_validity);
     source.define("FIRST_TAPS", taps);
     source.define("FIRST_OUTPUTS", outputs);
-    source.define("FIRST_UNROLL", unrolling(taps));
+
     source.define("VALIDITY_ROWS", VALIDITY_ROWS);
     source.include(include_str!("../../../../kernels/first_pass.cl"));
 
@@ -72,8 +69,15 @@ pub fn draft(step: &Step, stencil: &Stencil, device: &DeviceInfo, source: Kernel
         Stencil::Separable(rows) => {
             add_first_pass(&mut draft, step, device, &rows[Z], needs_validity);
             draft.push_numbers("MIDDLE_AT", &rows[X]);
-            draft.source.define("MIDDLE_UNROLL", unrolling(width));
+
             (rows[Y].clone(), rows.iter().flatten().any(|&weight| weight == 0.0))
+        }
+        Stencil::Chords(chords) => {
+            add_first_pass(&mut draft, step, device, &[chords.weight], needs_validity);
+            draft.push_numbers("FULL_WEIGHT_AT", &[full_weight(stencil, draft.work)]);
+            draft.source.flag("HAS_ZERO_WEIGHTS", false);
+            chords::add_to(&mut draft, chords, device);
+            return draft;
         }
         Stencil::Dense(weights) => {
             add_first_pass(&mut draft, step, device, &[1.0], needs_validity);
@@ -88,14 +92,14 @@ pub fn draft(step: &Step, stencil: &Stencil, device: &DeviceInfo, source: Kernel
     let is_separable = matches!(stencil, Stencil::Separable(_));
     let cost = 20 + 4 * (width + last_weights.len());
     // On an H100, more outputs per work item speed up a dense 7³, but not a 3³.
-    let is_heavy = !is_separable && height >= 7 && draft.work.bytes() <= 4;
+    let is_heavy = height >= if is_separable { 49 } else { 7 } && draft.work.bytes() <= 4;
     let outputs = if is_heavy { MOST_LAST_OUTPUTS } else { 16 };
     let last_pass = Launch::plain("last_pass", device, [1, outputs, 1], [0; 3], cost);
     let columns = last_pass.tile[X] + if is_separable { 0 } else { width + 2 };
     let tile_bytes = columns * (last_pass.tile[Y] + height - 1) * draft.work.bytes();
     // A tile that is mostly halo would repeat too much of the pass along x.
     let has_local_tile = last_pass.group[X].is_multiple_of(4)
-        && height <= 2 * last_pass.tile[Y]
+        && height <= if is_separable { 48 } else { 2 * last_pass.tile[Y] }
         && tile_bytes <= local_bytes(device);
     if is_separable && !has_local_tile {
         draft.launches.push(Launch::plain(
@@ -112,17 +116,17 @@ pub fn draft(step: &Step, stencil: &Stencil, device: &DeviceInfo, source: Kernel
     source.flag("HAS_LOCAL_TILE", has_local_tile);
     source.per_axis("GROUP", last_pass.group);
     source.flag("IS_SEPARABLE", is_separable);
-    source.flag("AVERAGES", averages);
+
     source.flag("HAS_ZERO_WEIGHTS", has_zeros);
     source.flag("HAS_LONG_PLANES", !is_separable && width * height > LONGEST_SUM);
     source.define("LAST_OUTPUTS", outputs);
-    source.define("LAST_UNROLL", unrolling(height));
+
     source.include(include_str!("../../../../kernels/stencil.cl"));
     draft
 }
 
-/// The sum over a window of ones, rounded as the kernels round it. A dense average has equal
-/// weights that are a power of two, so its sum is exact in any order.
+/// The sum over a window of ones, rounded as the kernels round it. Other than separable averages have
+/// equal weights that are a power of two, so their sums are exact in any order.
 fn full_weight(stencil: &Stencil, work: SampleType) -> f64 {
     let fused = |value: f64, weight: f64, total: f64| match work {
         SampleType::F32 => (value as f32).mul_add(weight as f32, total as f32).into(),
@@ -130,6 +134,7 @@ fn full_weight(stencil: &Stencil, work: SampleType) -> f64 {
     };
     match stencil {
         Stencil::Dense(weights) => weights.sum(),
+        Stencil::Chords(chords) => chords.weight * chords.footprint.count() as f64,
         Stencil::Separable(rows) => [Z, X, Y].into_iter().fold(1.0, |value, axis| {
             rows[axis].iter().fold(0.0, |total, &weight| fused(value, weight, total))
         }),
