@@ -9,7 +9,7 @@
 //   GROUP_X      the work items of a group
 //   STRIP_ROWS   the most output rows of a group
 //   HELD_CHORDS  the chords of a round
-//   TERMS_AT     the index in the table of the terms, where there are too many to spell out
+//   LISTED       the terms that are not spelled out, as byte offsets into the chords
 //   ROUNDS       the work for one row, in the macros below
 
 #define COLUMNS (GROUP_X + SIZE_X - 1)
@@ -27,10 +27,12 @@
 #define RESTART total = IDENTITY;
 #define PLANE(z) total = MERGE(total, values[start + (z) * PLANE_PITCH + x]);
 #define TO_CHORD(chord) chords[(chord) * COLUMNS + x] = total;
-#define TERM(offset) total = MERGE(total, own[offset]);
+#define TERM(offset) total = MERGE(total, *(local const WORK *)(own + (offset)));
 #define TERMS(first, end) \
-    _Pragma("unroll 8") for (int i = first; i < end; i++) TERM(table[TERMS_AT + i])
+    NO_UNROLL for (int i = first; i < end; i += 8) UNROLL for (int j = 0; j < 8; j++) TERM(listed[i + j])
 #define TO_ROW(y) waiting[y] = MERGE(waiting[y], total);
+
+constant ushort listed[] = {LISTED 0};
 
 kernel __attribute__((reqd_work_group_size(GROUP_X, 1, 1))) void fold_chords(STEP_PARAMETERS) {
     const Block block = BLOCK;
@@ -40,7 +42,7 @@ kernel __attribute__((reqd_work_group_size(GROUP_X, 1, 1))) void fold_chords(STE
     const int3 corner = (int3)(GROUP_ID(0, GROUP_X) * GROUP_X, get_global_id(1) * strip, get_global_id(2));
     const int columns = min(GROUP_X, block.outputs.x - corner.x) + SIZE_X - 1;
     const int rows = min(strip, block.outputs.y - corner.y) + SIZE_Y - 1;
-    local const WORK *own = chords + item;
+    local const uchar *own = (local const uchar *)(chords + item);
 
     // If any voxel is invalid, a first walk sums the valid weights of an average.
     const bool weighs = NEEDS_VALIDITY && HAS_INVALID;

@@ -26,21 +26,31 @@
 #define MERGE(a, b) min(a, b)
 #endif
 
-// Adds the input at `position` of a line to those of its COUNT outputs whose windows hold it. Every
-// output takes its taps in the same order, so its rounding does not depend on its position. Zero
-// weights are skipped, as 0 times NaN is NaN.
-#define TAKE(totals, COUNT, weights, LENGTH, position, value)                         \
-    UNROLL for (int output = 0; output < (COUNT); output++) {                         \
-        const int tap = (position) - output;                                          \
-        if (tap >= 0 && tap < (LENGTH) && (!HAS_ZERO_WEIGHTS || (weights)[tap] != 0)) \
-            (totals)[output] = FOLD((totals)[output], value, (weights)[tap]);         \
+// Folds LENGTH taps into COUNT neighbouring outputs, which share their loads. `LOAD(first, i)` is
+// the input at `first + i`, where `first` is a multiple of 16 and `i` a constant. Long lines go 16 taps
+// at a time, as unrolling them whole would take seconds to compile.
+#define FOLD_LINE(totals, COUNT, weights, LENGTH, LOAD)                           \
+    {                                                                             \
+        WORK line[(COUNT) + MOST_AT_ONCE - 1];                                    \
+        UNROLL for (int i = 0; i < (COUNT) - 1; i++) line[i] = LOAD(0, i);        \
+        NO_UNROLL for (int first = 0; first < LOOPED(LENGTH); first += 16) {      \
+            FOLD_TAPS(totals, COUNT, weights, first, 16, LOAD)                    \
+            UNROLL for (int i = 0; i < (COUNT) - 1; i++) line[i] = line[i + 16];  \
+        }                                                                         \
+        FOLD_TAPS(totals, COUNT, weights, LOOPED(LENGTH), (LENGTH) - LOOPED(LENGTH), LOAD) \
     }
+#define MOST_AT_ONCE 31
+#define LOOPED(length) ((length) <= MOST_AT_ONCE ? 0 : ((length) - 1) / 16 * 16)
 
-// Runs `PART(first, count)` over a line's taps, in parts that are short enough to unroll.
-#define IN_PARTS(PART, LENGTH)                                                           \
-    NO_UNROLL for (int first = 0; first < LONG_TAPS(LENGTH); first += 32) { PART(first, 32) } \
-    PART(LONG_TAPS(LENGTH), (LENGTH) - LONG_TAPS(LENGTH))
-#define LONG_TAPS(length) ((length) <= 48 ? 0 : ((length) - 1) / 32 * 32)
+// Every output takes its taps in the same order, so its rounding does not depend on its position.
+// Zero weights are skipped, as 0 times NaN is NaN.
+#define FOLD_TAPS(totals, COUNT, weights, first, taps, LOAD)                      \
+    UNROLL for (int tap = 0; tap < (taps); tap++) line[(COUNT) - 1 + tap] = LOAD(first, (COUNT) - 1 + tap); \
+    UNROLL for (int tap = 0; tap < (taps); tap++) {                               \
+        const WORK weight = (weights)[(first) + tap];                             \
+        if (HAS_ZERO_WEIGHTS && weight == 0) continue;                            \
+        UNROLL for (int i = 0; i < (COUNT); i++) (totals)[i] = FOLD((totals)[i], line[i + tap], weight); \
+    }
 
 #define WEIGHTS(offset) ((global const WORK *)table + (offset))
 
@@ -55,6 +65,11 @@ FUNCTION WORK value_of(Voxel voxel, global const uint *table) {
 #else
     return is_propagated(voxel) ? 0 : to_key(voxel.raw) ^ (INVERTS ? ALL_BITS : 0);
 #endif
+}
+
+FUNCTION WORK input_of(Voxel voxel, global const uint *table, bool wants_validity, bool *has_invalid) {
+    *has_invalid |= is_omitted(voxel) || (!SUMS && is_propagated(voxel));
+    return wants_validity ? validity_of(voxel) : value_of(voxel, table);
 }
 
 // Stores the result of a stencil. Only an average looks at the sum of its valid weights.
@@ -83,14 +98,9 @@ FUNCTION bool fold_along_z(SOURCE, Block block, global const uint *table, int3 a
     WORK totals[FIRST_OUTPUTS];
     UNROLL for (int i = 0; i < FIRST_OUTPUTS; i++) totals[i] = IDENTITY;
     bool has_invalid = false;
-#define ALONG_Z(first, taps)                                                                    \
-    UNROLL for (int z = 0; z < FIRST_OUTPUTS + (taps) - 1; z++) {                               \
-        const Voxel voxel = fetch(source, block, at_x, at_y, place(block, 2, at.z + (first) + z)); \
-        const WORK value = wants_validity ? validity_of(voxel) : value_of(voxel, table);        \
-        has_invalid |= is_omitted(voxel) || (!SUMS && is_propagated(voxel));                    \
-        TAKE(totals, FIRST_OUTPUTS, WEIGHTS(FIRST_AT) + (first), taps, z, value)                \
-    }
-    IN_PARTS(ALONG_Z, FIRST_TAPS)
+#define ALONG_Z(first, i) \
+    input_of(fetch(source, block, at_x, at_y, place(block, 2, at.z + (first) + (i))), table, wants_validity, &has_invalid)
+    FOLD_LINE(totals, FIRST_OUTPUTS, WEIGHTS(FIRST_AT), FIRST_TAPS, ALONG_Z)
     UNROLL for (int i = 0; i < FIRST_OUTPUTS; i++) {
         if (at.z + i < depth) into[(uint)((at.z + i) * pitch.y + at.y * pitch.x + at.x)] = totals[i];
     }

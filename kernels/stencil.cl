@@ -14,20 +14,17 @@
 
 #define WORK4 JOIN(WORK, 4)
 
+FUNCTION WORK component(WORK4 four, int index) {
+    return index == 0 ? four.s0 : index == 1 ? four.s1 : index == 2 ? four.s2 : four.s3;
+}
+
 // Four neighbouring results of the pass along x, or the values themselves if there is none.
 FUNCTION WORK4 fold_along_x(global const uint *table, global const WORK *row) {
     global const WORK4 *from = (global const WORK4 *)row;
 #if IS_SEPARABLE
     WORK totals[4] = {IDENTITY, IDENTITY, IDENTITY, IDENTITY};
-#define ALONG_X(first, taps)                                                   \
-    UNROLL for (int x = 0; x < (taps) + 3; x += 4) {                           \
-        const WORK4 values = from[((first) + x) / 4];                          \
-        TAKE(totals, 4, WEIGHTS(MIDDLE_AT) + (first), taps, x, values.s0)      \
-        TAKE(totals, 4, WEIGHTS(MIDDLE_AT) + (first), taps, x + 1, values.s1)  \
-        TAKE(totals, 4, WEIGHTS(MIDDLE_AT) + (first), taps, x + 2, values.s2)  \
-        TAKE(totals, 4, WEIGHTS(MIDDLE_AT) + (first), taps, x + 3, values.s3)  \
-    }
-    IN_PARTS(ALONG_X, SIZE_X)
+#define ALONG_X(first, i) component(from[(first) / 4 + (i) / 4], (i) % 4)
+    FOLD_LINE(totals, 4, WEIGHTS(MIDDLE_AT), SIZE_X, ALONG_X)
     return (WORK4)(totals[0], totals[1], totals[2], totals[3]);
 #else
     return *from;
@@ -85,12 +82,8 @@ FUNCTION void fold_along_y(global const uint *table, global const WORK *corner, 
 #endif
         NO_UNROLL for (int x = 0; x < LAST_COLUMNS; x++) {
             global const WORK *weights = WEIGHTS(LAST_AT) + (z * LAST_COLUMNS + x) * SIZE_Y;
-#define ALONG_Y(first, taps)                                      \
-    UNROLL for (int y = 0; y < LAST_OUTPUTS + (taps) - 1; y++) {  \
-        const WORK value = plane[((first) + y) * row_pitch + x];  \
-        TAKE(column_totals, LAST_OUTPUTS, weights + (first), taps, y, value) \
-    }
-            IN_PARTS(ALONG_Y, SIZE_Y)
+#define ALONG_Y(first, i) plane[((first) + (i)) * row_pitch + x]
+            FOLD_LINE(column_totals, LAST_OUTPUTS, weights, SIZE_Y, ALONG_Y)
             if (HAS_LONG_PLANES) drain(column_totals, plane_totals);
         }
         drain(HAS_LONG_PLANES ? plane_totals : column_totals, totals);

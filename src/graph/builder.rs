@@ -279,9 +279,8 @@ fn uniform(footprint: &Footprint, weight: impl Fn(usize) -> f64, may_overlap: bo
         return Stencil::Separable(footprint.size().map(|width| vec![weight(width); width]));
     }
     let weight = weight(footprint.count());
-    // A direct tap serves two outputs with one load, and so costs half as much.
     let chords = Chords::new(footprint, weight, may_overlap);
-    match chords.filter(|chords| 2 * chords.operations() < footprint.count()) {
+    match chords.filter(|chords| chords.operations() < footprint.count()) {
         Some(chords) => Stencil::Chords(chords),
         None => Stencil::Dense(Weights::uniform(footprint, weight)),
     }

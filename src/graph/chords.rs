@@ -46,7 +46,9 @@ impl Chords {
     /// None for a scattered window. With `may_overlap`, as in a minimum, a cell may count twice.
     pub fn new(footprint: &Footprint, weight: f64, may_overlap: bool) -> Option<Self> {
         // Longer sums would pass the bound on rounding errors.
-        const MOST_TERMS: usize = 512;
+        const MOST_IN_A_SECTION: usize = 512;
+        // A device lists them in its constant memory, of which it may have 64 KiB.
+        const MOST_TERMS: usize = 32_000;
         let size = footprint.size();
         let mut rows: Vec<Vec<(usize, Range<usize>)>> = vec![Vec::new(); size[Y]];
         let mut latest: Vec<Option<usize>> = vec![None; size[X] * size[Y]];
@@ -54,7 +56,7 @@ impl Chords {
             let (row, latest) = (&mut rows[y], &mut latest[y * size[X] + x]);
             match latest.filter(|&index| row[index].1.end == z) {
                 Some(index) => row[index].1.end += 1,
-                None if row.len() == MOST_TERMS => return None,
+                None if row.len() == MOST_IN_A_SECTION => return None,
                 None => {
                     *latest = Some(row.len());
                     row.push((x, z..z + 1));
@@ -85,7 +87,13 @@ impl Chords {
             sections.push(Total { continues, terms: terms.collect(), targets });
             before = placed;
         }
-        Some(Self { footprint: footprint.clone(), weight, chords, sections })
+        let terms: usize = sections.iter().map(|section| section.terms.len()).sum();
+        (terms <= MOST_TERMS).then(|| Self {
+            footprint: footprint.clone(),
+            weight,
+            chords,
+            sections,
+        })
     }
 
     pub fn count(&self) -> usize {

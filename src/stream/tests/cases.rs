@@ -277,7 +277,14 @@ fn window(rng: &mut Rng, family: Family) -> Window {
 
 /// A ball, or a lopsided shell, whose chords and sections are not nested.
 fn rounded_window(rng: &mut Rng) -> Window {
-    let radii = [[4.0; 3], [6.5, 3.0, 5.0], [9.0, 9.0, 0.0], [0.0, 7.0, 8.0], [1.0, 2.0, 40.0]];
+    let radii = [
+        [4.0; 3],
+        [6.5, 3.0, 5.0],
+        [9.0, 9.0, 0.0],
+        [0.0, 7.0, 8.0],
+        [1.0, 2.0, 40.0],
+        [27.0, 24.0, 9.0],
+    ];
     let in_shell = |(z, y, x): (usize, usize, usize)| {
         let distance = x.abs_diff(4).pow(2) + y.abs_diff(5).pow(2) + z.abs_diff(11).pow(2) / 4;
         (3..40).contains(&distance) || (x, y) == (6, 5)

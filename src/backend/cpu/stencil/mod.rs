@@ -175,7 +175,11 @@ impl<O: Fold> Reducer<O> {
         const AHEAD: usize = 3;
         let depth = tile.extent[Z] + self.window[Z] - 1;
         for z in 0..depth {
-            let (next_y, next_z) = (y + (z + AHEAD) / depth, (z + AHEAD) % depth);
+            let (next_y, next_z) = match z + AHEAD {
+                next if next < depth => (y, next),
+                _ if depth < AHEAD => (y + AHEAD, z),
+                next => (y + 1, next - depth),
+            };
             input.prefetch(columns, tile.origin[Y] + next_y, tile.origin[Z] + next_z);
             let row = &mut into[z * self.row_pitch..][..columns.len()];
             gather(columns, tile.origin[Y] + y, tile.origin[Z] + z, row);
@@ -283,8 +287,11 @@ impl<O: Fold> Reducer<O> {
         let (padded, [_, top, front]) = (with_halo(tile.extent, self.window), tile.origin);
         let columns = input.columns(tile.origin[X], padded[X]);
         for (y, z) in rows(padded) {
-            let next = y + AHEAD;
-            input.prefetch(&columns, top + next % padded[Y], front + z + next / padded[Y]);
+            let (next_y, next_z) = match y + AHEAD {
+                next if next < padded[Y] => (next, z),
+                next => (next - padded[Y], z + 1),
+            };
+            input.prefetch(&columns, top + next_y, front + next_z);
             let row = &mut planes[z * self.plane_pitch + y * self.row_pitch..][..padded[X]];
             gather(&columns, top + y, front + z, row);
         }

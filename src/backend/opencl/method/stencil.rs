@@ -32,12 +32,8 @@ fn add_first_pass(
     draft.work = if sums { step.input.working_float() } else { bits_type(step.input) };
     draft.push_numbers("FIRST_AT", weights);
     draft.push_numbers("FILL_AT", &[step.fill.to_f64()]);
-    // A work item's outputs share their loads, so deep windows get more of them.
-    let outputs = match taps {
-        1 => 4,
-        17.. => 32,
-        _ => 16,
-    };
+    // A work item's outputs share their loads.
+    let outputs = if taps == 1 { 4 } else { 16 };
     let source = &mut draft.source;
     source.flag("SUMS", sums);
     source.flag("AVERAGES", matches!(step.work, Work::Sum { average: true, .. }));
@@ -92,14 +88,14 @@ pub fn draft(step: &Step, stencil: &Stencil, device: &DeviceInfo, source: Kernel
     let is_separable = matches!(stencil, Stencil::Separable(_));
     let cost = 20 + 4 * (width + last_weights.len());
     // On an H100, more outputs per work item speed up a dense 7³, but not a 3³.
-    let is_heavy = height >= if is_separable { 49 } else { 7 } && draft.work.bytes() <= 4;
+    let is_heavy = !is_separable && height >= 7 && draft.work.bytes() <= 4;
     let outputs = if is_heavy { MOST_LAST_OUTPUTS } else { 16 };
     let last_pass = Launch::plain("last_pass", device, [1, outputs, 1], [0; 3], cost);
     let columns = last_pass.tile[X] + if is_separable { 0 } else { width + 2 };
     let tile_bytes = columns * (last_pass.tile[Y] + height - 1) * draft.work.bytes();
     // A tile that is mostly halo would repeat too much of the pass along x.
     let has_local_tile = last_pass.group[X].is_multiple_of(4)
-        && height <= if is_separable { 48 } else { 2 * last_pass.tile[Y] }
+        && height <= last_pass.tile[Y] * if is_separable { 1 } else { 2 }
         && tile_bytes <= local_bytes(device);
     if is_separable && !has_local_tile {
         draft.launches.push(Launch::plain(
