@@ -1,8 +1,6 @@
 // The step with no window: it subtracts a second input, applies a scale and changes the type.
-// The second input is passed as `first_values`, and its maps take the place of the mask's.
 //
 // The host defines:
-//   SUBTRACTS  there is a second input
 //   SCALES     there is a scale
 //   SCALE_AT   the index in the table of its slope and intercept
 
@@ -13,7 +11,7 @@ FUNCTION Encoded scaled(global const uint *table, REAL value) {
 }
 #endif
 
-#if SUBTRACTS && IN_IS_FLOAT
+#if HAS_SECOND && IN_IS_FLOAT
 FUNCTION Word float_difference(Word a, Word b) {
 #if IN_WIDTH == 32
     if (is_tiny(a) && is_tiny(b)) return unmagnified(magnified(a) - magnified(b));
@@ -21,7 +19,7 @@ FUNCTION Word float_difference(Word a, Word b) {
     const Word raw = AS(IN_BITS, AS(IN_TYPE, a) - AS(IN_TYPE, b));
     return is_nan(raw) ? IN_NAN : raw;
 }
-#elif SUBTRACTS
+#elif HAS_SECOND
 // Works with a sign and a magnitude, as the difference may not fit the input's type.
 FUNCTION Encoded integer_difference(global const uint *table, Word a, Word b) {
     const bool is_negative = to_key(a) < to_key(b);
@@ -45,15 +43,13 @@ kernel void pointwise(STEP_PARAMETERS) {
     int3 at = (int3)(get_global_id(0), get_global_id(1), get_global_id(2));
     if (!is_output(block, at)) return;
     Word raw = fetch_at(source, block, at).raw;
-#if SUBTRACTS
-    global const int *map = block.maps + 3 * block.map_stride;
-    const uint index = map[at.x] + map[block.map_stride + at.y] + map[2 * block.map_stride + at.z];
-    const Word second = ((global const IN_BITS *)first_values)[index];
+#if HAS_SECOND
+    const Word second = fetch_second(first_values, block, at);
 #if IN_IS_FLOAT
     raw = float_difference(raw, second);
 #endif
 #endif
-#if SUBTRACTS && !IN_IS_FLOAT
+#if HAS_SECOND && !IN_IS_FLOAT
     store(block, at, integer_difference(table, raw, second));
 #elif SCALES
     store(block, at, scaled(table, to_real(raw)));

@@ -38,6 +38,7 @@ pub use error::{Error, Result};
 pub use format::{AxisOrder, Compression, Format, RawShape};
 pub use graph::{
     border::Border,
+    level::Level,
     stage::{Even, NanRule, Which},
 };
 pub use ops::BinBy;
@@ -63,6 +64,7 @@ pub mod internal {
         pipeline::{
             batch::{Batch, Finished},
             job::Job,
+            measure::stats::{PERCENTILES, Statistics, measure as measure_statistics},
             preview::Preview,
             request::Request,
             shard::{Shard, merge::Parts},

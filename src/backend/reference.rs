@@ -6,6 +6,7 @@ use super::engine::Counts;
 use crate::{
     graph::{
         border::Border,
+        formula::Calculation,
         step::{OutlierTest, Selection, Stencil, Step, Work},
         weights::{Weights, outer_product},
     },
@@ -43,7 +44,11 @@ struct Member {
 
 /// A step with one input, or with two where `second` is there.
 pub fn run(step: &Step, volume: &Volume, second: Option<&[u64]>) -> Vec<Answer> {
-    let Work::Pointwise { scale, float } = step.work else { return windowed(step, volume) };
+    let (scale, float) = match &step.work {
+        Work::Pointwise { scale, float } => (*scale, *float),
+        Work::Formula(calculation) => return calculated(step, calculation, volume, second),
+        _ => return windowed(step, volume),
+    };
     let (held, stride) = (volume.extent, step.stride);
     let [width, height, depth] = [X, Y, Z].map(|axis| held[axis] / stride[axis]);
     let answer_at = |index: usize| {
@@ -61,9 +66,37 @@ pub fn run(step: &Step, volume: &Volume, second: Option<&[u64]>) -> Vec<Answer> 
     (0..width * height * depth).map(answer_at).map(Answer::from).collect()
 }
 
+fn calculated(
+    step: &Step,
+    calculation: &Calculation,
+    volume: &Volume,
+    second: Option<&[u64]>,
+) -> Vec<Answer> {
+    let (formula, constants) = (calculation.formula, calculation.constants(step.input, 0));
+    let answer_at = |index: usize| {
+        let raws = [volume.samples[index], second.map_or(0, |second| second[index])];
+        let [a, b] = raws.map(|raw| step.input.decode(raw).to_f64());
+        let value = match step.input.working_float() {
+            _ if is_masked_out(step, volume, index) => constants[5],
+            SampleType::F32 => {
+                formula.apply(a as f32, b as f32, constants.map(|it| it as f32)).into()
+            }
+            _ => formula.apply(a, b, constants),
+        };
+        // Some devices divide and take roots a few units of the last place off.
+        Answer {
+            exact: Some((value, value.abs() / 16.0)),
+            ..step.output.encode(Number::Float(value)).into()
+        }
+    };
+    (0..volume.samples.len()).map(answer_at).collect()
+}
+
 fn windowed(step: &Step, volume: &Volume) -> Vec<Answer> {
     let taps: Vec<(Extent, f64)> = match &step.work {
-        Work::Select(selection) => selection.footprint.cells().map(|cell| (cell, 1.0)).collect(),
+        Work::Select(Selection { footprint, .. }) | Work::Mode(footprint) => {
+            footprint.cells().map(|cell| (cell, 1.0)).collect()
+        }
         Work::Extreme { stencil, .. } | Work::Sum { stencil, .. } => match stencil {
             Stencil::Dense(weights) => weights.taps().collect(),
             Stencil::Chords(chords) => chords.footprint.cells().map(|it| (it, 1.0)).collect(),
@@ -75,7 +108,7 @@ fn windowed(step: &Step, volume: &Volume) -> Vec<Answer> {
             .taps()
             .collect(),
         },
-        Work::Pointwise { .. } => Vec::new(),
+        Work::Pointwise { .. } | Work::Formula(_) => Vec::new(),
     };
     let [width, height, _] = volume.extent;
     let answer_at = |index: usize| {
@@ -125,7 +158,7 @@ fn member(
 fn answer(step: &Step, centre: u64, mut window: Vec<Member>) -> Answer {
     let has_no_order = window.is_empty() || window.iter().any(|member| member.value.is_nan());
     match &step.work {
-        Work::Pointwise { .. } => unreachable!("it has no window"),
+        Work::Pointwise { .. } | Work::Formula(_) => unreachable!("it has no window"),
         Work::Sum { average: true, .. } if window.is_empty() => step.without_answer(centre).into(),
         Work::Sum { average, .. } => {
             let divisor =
@@ -142,6 +175,15 @@ fn answer(step: &Step, centre: u64, mut window: Vec<Member>) -> Answer {
         Work::Extreme { greatest, .. } => {
             window.sort_by(ascending);
             (window[if *greatest { window.len() - 1 } else { 0 }].raw, false).into()
+        }
+        Work::Mode(_) => {
+            window.sort_by(ascending);
+            let own = step.input.decode(centre);
+            let equals = window.chunk_by(|a, b| a.value == b.value).rev();
+            let winners =
+                equals.max_by_key(|it| (it.len(), it[0].value == own)).expect("not empty");
+            // The two zeros of a float are one value.
+            (if winners[0].value.to_f64() == 0.0 { 0 } else { winners[0].raw }, false).into()
         }
         Work::Select(selection) => {
             window.sort_by(ascending);

@@ -11,6 +11,7 @@ use volfilter::internal::{OPS, Op, Parameter, SHARED, Scope, Setting, Syntax};
 use super::{
     flags::{Chatter, InfoFlags, MergeFlags, RunFlags},
     help::{self, Help},
+    stats::StatsFlags,
 };
 
 pub fn program() -> Command {
@@ -27,6 +28,7 @@ pub fn program() -> Command {
             described(convert(), help::CONVERT),
             described(MergeFlags::augment_args(Command::new("merge")), help::MERGE),
             described(InfoFlags::augment_args(Command::new("info")), help::INFO),
+            described(StatsFlags::augment_args(Command::new("stats")), help::STATS),
             described(Command::new("devices").arg(json), help::DEVICES),
             described(
                 Command::new("completions").arg(shell.value_parser(value_parser!(Shell))),
@@ -74,7 +76,7 @@ fn over_files(
         .value_parser(value_parser!(PathBuf))
         .help(help::FILES);
     let usage = format!(
-        "volfilter {name} {first} INPUT OUTPUT\n       volfilter {name} {first} --out-dir DIR INPUT..."
+        "volfilter {name} {first} INPUT OUTPUT\n       volfilter {name} {first} --out-dir DIR INPUT...\n       volfilter {name} {first} --preview FILE.png INPUT"
     );
     RunFlags::augment_args(Command::new(name).arg(files).args(parameters.map(option)))
         .override_usage(usage)
@@ -82,7 +84,7 @@ fn over_files(
 }
 
 fn option(parameter: &'static Parameter) -> Arg {
-    let Parameter { name, syntax, help, default, scope } = *parameter;
+    let Parameter { name, syntax, help, default, scope, .. } = *parameter;
     let heading = match scope {
         Scope::Filter => "Filter",
         Scope::Edges | Scope::Chain => "Edges, invalid voxels and units",
@@ -99,6 +101,7 @@ fn option(parameter: &'static Parameter) -> Arg {
         }
         Syntax::Grid | Syntax::Path => arg.value_parser(value_parser!(PathBuf)),
         // `-inf` and `-1e-3` are fills, though they do not look like numbers to clap.
+        Syntax::Level | Syntax::Interval(_) => arg.allow_hyphen_values(true),
         _ if name == "fill" => arg.allow_hyphen_values(true),
         _ => arg.allow_negative_numbers(true),
     }

@@ -42,6 +42,7 @@ pub fn run(command: &str, matches: &ArgMatches, verbosity: Verbosity) -> Result<
         shard: flags.shard,
         skip_existing: flags.existing.skip_existing,
         preview: flags.preview.is_some(),
+        preview_at: flags.preview_at,
         also_read: draft.files().into_iter().chain(spec.cloned()).collect(),
         also_written: Records::paths(&flags).cloned().collect(),
         ..Request::default()
@@ -67,8 +68,10 @@ pub fn run(command: &str, matches: &ArgMatches, verbosity: Verbosity) -> Result<
                     "the output and --report cannot both go to standard output; name a file for one",
                 );
             }
-            single(&request, [&input, &output], &flags, verbosity)?;
-            Ok(status::DONE)
+            single(&request, (&input, Some(&output)), &flags, verbosity)
+        }
+        (None, [input]) if request.preview => {
+            single(&request, (&Location::from_argument(input), None), &flags, verbosity)
         }
         (None, [] | [_]) => {
             usage(format!("give an INPUT and an OUTPUT; see volfilter {command} --help"))
@@ -109,23 +112,27 @@ fn chain(words: &mut Vec<PathBuf>) -> Result<ChainDraft> {
 
 fn single(
     request: &Request,
-    [input, output]: [&Location; 2],
+    (input, output): (&Location, Option<&Location>),
     flags: &RunFlags,
     verbosity: Verbosity,
-) -> Result<()> {
+) -> Result<u8> {
     let runner = Runner::for_command(&request.options)?;
-    let Some(job) = Job::unless_done(request, input, output)? else {
+    let job = match output {
+        Some(output) => Job::unless_done(request, input, output)?,
+        None => Some(Job::for_preview(request, input)?),
+    };
+    let Some(job) = job else {
         if verbosity.tells_results() || flags.dry_run {
             terminal::line(terminal::SKIPPED);
         }
-        return Ok(());
+        return Ok(status::DONE);
     };
     // Doubts about the input should not wait for the end of a long run.
     verbosity.notes(job.report().notes());
     let told = job.report().notes().len();
     let records = Records::start(flags)?;
     if flags.dry_run {
-        return print_lines(&Summary(&job.plan(&runner)?).plan());
+        return print_lines(&Summary(&job.plan(&runner)?).plan()).map(|()| status::DONE);
     }
     let progress = Progress::of_voxels(job.report().voxels(), verbosity);
     let report = job.run(&runner, &progress)?;
@@ -140,7 +147,7 @@ fn single(
     if verbosity.tells_results() {
         terminal::line(&summary.headline());
     }
-    Ok(())
+    Ok(status::DONE)
 }
 
 fn batch(batch: &Batch, flags: &RunFlags, verbosity: Verbosity) -> Result<u8> {

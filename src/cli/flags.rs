@@ -126,9 +126,13 @@ pub struct RunFlags {
     /// Write what each queue did when: .svg to look at, .json as a Chrome trace
     #[arg(long, value_name = "FILE", help_heading = "Records")]
     pub timeline: Option<PathBuf>,
-    /// Draw the three middle sections before and after, and their difference
+    /// Draw three sections before and after; with no OUTPUT, only they are computed
     #[arg(long, value_name = "FILE.png", conflicts_with = "out_dir", help_heading = "Records")]
     pub preview: Option<PathBuf>,
+    /// The voxel through which the sections go [default: the middle]
+    #[arg(long, value_name = "X,Y,Z", value_parser = values::voxel, requires = "preview")]
+    #[arg(help_heading = "Records")]
+    pub preview_at: Option<[usize; 3]>,
 }
 
 impl RunFlags {

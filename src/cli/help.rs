@@ -61,6 +61,14 @@ Examples:
   volfilter info --json bold.nii.gz",
 };
 
+pub const STATS: Help = Help {
+    about: "Measure the range, percentiles, Otsu's threshold and noise of each channel",
+    examples: "\
+Examples:
+  volfilter stats --histogram histogram.png in.tif
+  volfilter stats --json --mask brain.nii.gz bold.nii.gz",
+};
+
 pub const DEVICES: Help = Help {
     about: "List what --device can name",
     examples: "\

@@ -9,6 +9,7 @@ mod manual;
 mod preview;
 mod records;
 mod signals;
+mod stats;
 mod status;
 mod terminal;
 mod values;
@@ -45,16 +46,18 @@ pub fn main() -> u8 {
 fn explain(refusal: &clap::Error) -> u8 {
     if let Some(ContextValue::String(option)) = refusal.get(ContextKind::InvalidArg)
         && refusal.kind() == ErrorKind::UnknownArgument
-        && std::env::args_os()
-            .skip(1)
-            .find(|word| !word.as_encoded_bytes().starts_with(b"-"))
-            .is_some_and(|command| command == "run")
-        && option.strip_prefix("--").is_some_and(|name| !OPS.owners(name).is_empty())
+        && let Some(name) = option.strip_prefix("--").filter(|name| !OPS.owners(name).is_empty())
+        && let Some(command) =
+            std::env::args_os().skip(1).find(|word| !word.as_encoded_bytes().starts_with(b"-"))
     {
-        terminal::error(&format!(
-            "{option} belongs inside the chain, which needs quotes: run 'min --size 5 | max' IN OUT"
-        ));
-        return status::USAGE;
+        let mistake = match OPS.named(&command.to_string_lossy()) {
+            Ok(op) => OPS.parameter(op, name, "--").err().map(|error| error.to_string()),
+            _ => (command == "run").then(|| format!("{option} belongs inside the chain, which needs quotes: run 'min --size 5 | max' IN OUT")),
+        };
+        if let Some(mistake) = mistake {
+            terminal::error(&mistake);
+            return status::USAGE;
+        }
     }
     // clap quotes arguments as they are.
     let is_safe =
@@ -73,6 +76,7 @@ fn dispatch(matches: &ArgMatches) -> Result<u8> {
     match name {
         "merge" => merge(&MergeFlags::from_arg_matches(matches)?, verbosity)?,
         "info" => inspect::info(&InfoFlags::from_arg_matches(matches)?, verbosity)?,
+        "stats" => stats::run(&stats::StatsFlags::from_arg_matches(matches)?, verbosity)?,
         "devices" => inspect::devices(matches.get_flag("json"))?,
         "completions" => {
             let shell = *matches.get_one::<Shell>("shell").context("no shell was given")?;

@@ -1,6 +1,6 @@
 //! The report, timeline and preview that were asked for.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use volfilter::{
@@ -23,15 +23,7 @@ impl Records {
 
     /// Refuses wrong endings, and gives the style that the timeline's asks for.
     pub fn check_endings(flags: &RunFlags) -> Result<Option<TimelineStyle>> {
-        let is_png =
-            |path: &&PathBuf| path.extension().is_some_and(|it| it.eq_ignore_ascii_case("png"));
-        if let Some(path) = flags.preview.as_ref().filter(|path| !is_png(path)) {
-            return Err(Error::Usage(format!(
-                "--preview {}: end the name in .png",
-                path.display()
-            ))
-            .into());
-        }
+        check_png("--preview", flags.preview.as_deref())?;
         Ok(flags.timeline.as_deref().map(TimelineStyle::of).transpose()?)
     }
 
@@ -76,5 +68,14 @@ impl Records {
             file.finish(&super::preview::to_png(&title, preview)?)?;
         }
         Ok(())
+    }
+}
+
+pub fn check_png(option: &str, path: Option<&Path>) -> Result<()> {
+    match path.filter(|path| !path.extension().is_some_and(|it| it.eq_ignore_ascii_case("png"))) {
+        Some(path) => {
+            Err(Error::Usage(format!("{option} {}: end the name in .png", path.display())).into())
+        }
+        None => Ok(()),
     }
 }

@@ -45,6 +45,12 @@ pub fn crop(text: &str) -> Result<[Range<usize>; 3], String> {
     })
 }
 
+pub fn voxel(text: &str) -> Result<[usize; 3], String> {
+    let numbers: Option<Vec<_>> = text.split(',').map(|it| it.trim().parse().ok()).collect();
+    let voxel = numbers.and_then(|numbers| numbers.try_into().ok());
+    voxel.ok_or_else(|| "give three whole numbers from 0, as in 200,150,40".into())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

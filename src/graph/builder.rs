@@ -4,6 +4,8 @@ use super::{
     border::Border,
     chords::Chords,
     footprint::Footprint,
+    formula::{Calculation, Formula, Levels},
+    level::Level,
     stage::{Edges, Even, NanRule, Rank, Scaling, Stage},
     step::{OutlierTest, Selection, Stencil, Step, Value, Work},
     weights::Weights,
@@ -23,14 +25,21 @@ pub struct Builder {
     pub masked: bool,
     /// From the values that steps see to real-world ones.
     pub scale: Scale,
-    stage_name: &'static str,
+    /// The type in which the chain ends.
+    pub output: SampleType,
+    stage: (usize, &'static str),
     input: SampleType,
     steps: Vec<Step>,
 }
 
 impl Builder {
-    pub(super) fn new(input: SampleType, scale: Scale, masked: bool) -> Self {
-        Self { edges: Edges::default(), masked, scale, stage_name: "", input, steps: Vec::new() }
+    pub(super) fn new([input, output]: [SampleType; 2], scale: Scale, masked: bool) -> Self {
+        let (edges, stage) = (Edges::default(), (0, ""));
+        Self { edges, masked, scale, output, stage, input, steps: Vec::new() }
+    }
+
+    pub(super) fn resumed(input: SampleType, steps: Vec<Step>) -> Self {
+        Self { steps, ..Self::new([input; 2], UNSCALED, true) }
     }
 
     pub fn sample(&self, value: Value) -> SampleType {
@@ -61,6 +70,23 @@ impl Builder {
         self.windowed(input, Work::Select(selection), footprint.size(), footprint.centre())
     }
 
+    /// The minimum, and then the maximum over the mirrored window.
+    pub fn opening(&mut self, input: Value, footprint: &Footprint) -> Result<Value> {
+        let eroded = self.rank(input, footprint, Rank::Min)?;
+        self.rank(eroded, &footprint.mirrored(), Rank::Max)
+    }
+
+    /// The steps of an opening, in the other order.
+    pub fn closing(&mut self, input: Value, footprint: &Footprint) -> Result<Value> {
+        let dilated = self.rank(input, &footprint.mirrored(), Rank::Max)?;
+        self.rank(dilated, footprint, Rank::Min)
+    }
+
+    /// The most frequent valid value of each window.
+    pub fn mode(&mut self, input: Value, footprint: &Footprint) -> Result<Value> {
+        self.windowed(input, Work::Mode(footprint.clone()), footprint.size(), footprint.centre())
+    }
+
     /// The average of the valid voxels of each window.
     pub fn mean(&mut self, input: Value, footprint: &Footprint) -> Result<Value> {
         // Powers of two keep sums of integers exact, and sums of huge floats finite.
@@ -88,13 +114,6 @@ impl Builder {
 
     /// The weighted sum of each window, from which no voxel can be left out.
     pub fn correlate(&mut self, input: Value, weights: &Weights) -> Result<Value> {
-        if self.masked || self.edges.border == Border::Shrink {
-            let option = if self.masked { "--mask" } else { "--border shrink" };
-            return Err(Error::Usage(format!(
-                "{} cannot renormalise its kernel, so it refuses {option}; mean and gaussian accept it",
-                self.stage_name
-            )));
-        }
         let float = self.sample(input).working_float();
         // A few roundings of the working type: an outer product that was stored in it still counts.
         let tolerance = if float == SampleType::F32 { 5e-7 } else { 1e-14 };
@@ -104,17 +123,96 @@ impl Builder {
             Some([x, y, z]) => Stencil::Separable([x?, y?, z?]),
             None => Stencil::Dense(dense),
         };
-        self.windowed(input, Work::Sum { stencil, average: false }, weights.size, weights.centre)
+        self.sum(input, stencil, weights.size, weights.centre)
+    }
+
+    /// As `correlate`, for the outer product of three centred rows.
+    pub fn correlate_rows(&mut self, input: Value, rows: &[Vec<f64>; 3]) -> Result<Value> {
+        let [x, y, z] = rows.each_ref().map(|row| rounded(row, self.sample(input)));
+        let size = rows.each_ref().map(Vec::len);
+        self.sum(input, Stencil::Separable([x?, y?, z?]), size, size.map(|it| it / 2))
+    }
+
+    fn sum(
+        &mut self,
+        input: Value,
+        stencil: Stencil,
+        size: Extent,
+        centre: Extent,
+    ) -> Result<Value> {
+        if self.masked || self.edges.border == Border::Shrink {
+            let option = if self.masked { "--mask" } else { "--border shrink" };
+            return Err(Error::Usage(format!(
+                "{} cannot renormalise its kernel, so it refuses {option}; mean and a plain gaussian accept it",
+                self.stage.1
+            )));
+        }
+        self.windowed(input, Work::Sum { stencil, average: false }, size, centre)
     }
 
     /// `first - second`, as a float, so that it saturates only at the end of the chain.
     pub fn subtract(&mut self, first: Value, second: Value) -> Value {
-        let samples = [first, second].map(|value| self.sample(value));
-        let is_wide = samples.iter().any(|sample| sample.working_float() == SampleType::F64);
-        let float = if is_wide { SampleType::F64 } else { SampleType::F32 };
-        let common = if samples[0] == samples[1] { samples[0] } else { float };
-        let inputs = [first, second].map(|value| self.convert(value, common));
-        self.push(Step { inputs: inputs.into(), output: float, ..self.pointwise(inputs[0]) })
+        let inputs = self.alike(&[first, second]);
+        let output = self.sample(inputs[0]).working_float();
+        self.push(Step { inputs: inputs.clone(), output, ..self.pointwise(inputs[0]) })
+    }
+
+    /// A formula of one or two values, as a float. The mask plays no part.
+    pub fn calculate(&mut self, formula: Formula, inputs: &[Value]) -> Value {
+        let inputs = self.alike(inputs);
+        let (work, output) = (
+            Work::Formula(Calculation { formula, levels: None }),
+            self.sample(inputs[0]).working_float(),
+        );
+        self.push(Step { work, inputs: inputs.clone(), output, ..self.pointwise(inputs[0]) })
+    }
+
+    /// As `calculate`, with levels of the first value. All but `Rescale` give 0 outside the mask.
+    pub fn compare(
+        &mut self,
+        formula: Formula,
+        inputs: &[Value],
+        asked: [Option<Level>; 2],
+    ) -> Value {
+        let found = vec![asked.map(|level| level.and_then(Level::given).unwrap_or(f64::NAN))];
+        let levels = Levels { asked, of: inputs[0], masked: self.masked, stage: self.stage, found };
+        let is_label = !matches!(formula, Formula::Rescale(_));
+        let fits_u8 = match formula {
+            Formula::Threshold(value) => f64::from(value as u8) == value,
+            _ => is_label,
+        };
+        // f32 does not hold every value of a wide output.
+        let is_wide = !fits_u8
+            && self.output.working_float().bytes() > self.sample(inputs[0]).working_float().bytes();
+        let first = if is_wide { self.convert(inputs[0], SampleType::F64) } else { inputs[0] };
+        let result = self.calculate(formula, &[&[first], &inputs[1..]].concat());
+        let step = &mut self.steps[result - 1];
+        step.work = Work::Formula(Calculation { formula, levels: Some(levels) });
+        (step.masked, step.nan) = (self.masked && is_label, self.edges.nan);
+        if fits_u8 {
+            step.output = SampleType::U8;
+        }
+        result
+    }
+
+    /// `input` as a float, with infinity outside the mask.
+    pub(super) fn inside_mask(&mut self, input: Value) -> Value {
+        let result = self.calculate(Formula::Inside, &[input]);
+        self.steps[result - 1].masked = true;
+        result
+    }
+
+    /// The values in one type: their own, or else a float that holds them all.
+    fn alike(&mut self, values: &[Value]) -> Vec<Value> {
+        let samples: Vec<_> = values.iter().map(|&value| self.sample(value)).collect();
+        let common = match samples.iter().all(|sample| *sample == samples[0]) {
+            true => samples[0],
+            false if samples.iter().any(|it| it.working_float() == SampleType::F64) => {
+                SampleType::F64
+            }
+            false => SampleType::F32,
+        };
+        values.iter().map(|&value| self.convert(value, common)).collect()
     }
 
     /// The first voxel of each whole block of `stride`.
@@ -145,7 +243,7 @@ impl Builder {
 
     /// Appends the steps of `stage`, which reads the result of the last step so far.
     pub(super) fn lower(&mut self, stage: &Stage) -> Result<()> {
-        (self.stage_name, self.edges) = (stage.name, stage.edges);
+        (self.stage, self.edges) = ((stage.number, stage.name), stage.edges);
         let result = (stage.lower)(self, self.steps.len())?;
         assert_eq!(result, self.steps.len(), "the result of a stage is that of its last step");
         Ok(())
@@ -160,7 +258,9 @@ impl Builder {
     ) -> Vec<Step> {
         if let Some(last) = self.steps.last_mut() {
             match (&last.work, scale) {
-                (Work::Sum { .. } | Work::Pointwise { .. }, None) => last.output = output,
+                (Work::Sum { .. } | Work::Formula(_) | Work::Pointwise { .. }, None) => {
+                    last.output = output
+                }
                 // The mean of the middle two is rounded exactly only in their own type.
                 (Work::Select(_), None) if !output.is_float() => last.output = last.input,
                 (Work::Pointwise { scale: None, .. }, Some(_)) => {

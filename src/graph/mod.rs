@@ -5,6 +5,8 @@ pub mod builder;
 pub mod chords;
 pub mod effect;
 pub mod footprint;
+pub mod formula;
+pub mod level;
 pub mod program;
 pub mod stage;
 pub mod step;

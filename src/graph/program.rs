@@ -2,8 +2,9 @@
 
 use super::{
     builder::{Builder, UNSCALED},
+    formula::Calculation,
     stage::{Scaling, Stage},
-    step::Step,
+    step::{Step, Value, Work},
 };
 use crate::{
     error::{Error, Result},
@@ -37,7 +38,13 @@ impl Program {
         output: Option<SampleType>,
     ) -> Result<Self> {
         let output = output.unwrap_or(default_output(stages, input.sample));
-        Self::build(stages, input, output, input.scale.filter(|_| output == input.sample))
+        let keeps_scale = stages.iter().all(|stage| stage.scaling != Scaling::DropsScale);
+        Self::build(
+            stages,
+            input,
+            output,
+            input.scale.filter(|_| keeps_scale && output == input.sample),
+        )
     }
 
     /// As `compile`, for an output that holds real-world values whatever its type.
@@ -56,7 +63,7 @@ impl Program {
         output_scale: Option<Scale>,
     ) -> Result<Self> {
         let stored_scale = input.scale.unwrap_or(UNSCALED);
-        let mut builder = Builder::new(input.sample, stored_scale, input.masked);
+        let mut builder = Builder::new([input.sample, output], stored_scale, input.masked);
         let is_wide = |sample: SampleType| sample.working_float() == SampleType::F64;
         let float = if is_wide(output) { SampleType::F64 } else { input.sample.working_float() };
         let needs_real_values = stages.iter().any(|it| it.scaling == Scaling::NeedsRealValues);
@@ -74,10 +81,10 @@ impl Program {
             }
             false => applies_scale.then_some(stored_scale),
         };
-        for (index, stage) in stages.iter().enumerate() {
+        for stage in stages {
             builder.lower(stage).map_err(|error| match error {
-                Error::Usage(cause) if stages.len() > 1 => {
-                    Error::Usage(format!("stage {}: {cause}", index + 1))
+                Error::Usage(cause) if stages[stages.len() - 1].number > 1 => {
+                    Error::Usage(format!("stage {}: {cause}", stage.number))
                 }
                 other => other,
             })?;
@@ -95,6 +102,30 @@ impl Program {
             step.fold_onto(input.map(|length| length.max(1)));
             extents.push(std::array::from_fn(|axis| input[axis] / step.stride[axis]));
         }
+    }
+
+    /// The program that gives one of this one's values. With `masked`, it is infinite outside the mask.
+    pub fn up_to(&self, value: Value, masked: bool) -> Self {
+        let mut builder = Builder::resumed(self.input, self.steps[..value].to_vec());
+        let last = if masked { builder.inside_mask(value) } else { value };
+        let output = builder.sample(last);
+        Self { output, output_scale: None, steps: builder.finish(None, output, output), ..*self }
+    }
+
+    /// The program for these of its volumes, counted from 0.
+    pub fn for_volumes(&self, volumes: &[usize]) -> Self {
+        let mut program = self.clone();
+        for step in &mut program.steps {
+            if let Work::Formula(Calculation { levels: Some(levels), .. }) = &mut step.work {
+                let found = &mut levels.found;
+                *found = volumes.iter().map(|volume| found[volume % found.len()]).collect();
+                // Then a device builds one kernel for any number of volumes.
+                if found.iter().all(|it| it.map(f64::to_bits) == found[0].map(f64::to_bits)) {
+                    found.truncate(1);
+                }
+            }
+        }
+        program
     }
 
     /// The input voxels for each output voxel, along each axis.

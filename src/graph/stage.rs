@@ -14,6 +14,8 @@ pub type Lowering = dyn Fn(&mut Builder, Value) -> Result<Value> + Send + Sync;
 
 pub struct Stage {
     pub name: &'static str,
+    /// Its place in the chain, from 1. The repetitions of a stage share it.
+    pub number: usize,
     pub edges: Edges,
     /// The window in voxels, and what else users are told of it, such as `sigma 2,2,1`.
     pub size: Extent,
@@ -43,6 +45,8 @@ pub enum Scaling {
     Exact,
     UpToRounding,
     NeedsRealValues,
+    /// It needs real-world values, and gives values that the scale does not suit.
+    DropsScale,
 }
 
 impl Stage {
@@ -53,6 +57,7 @@ impl Stage {
     ) -> Self {
         Self {
             name: "",
+            number: 1,
             edges: Edges::default(),
             size,
             detail: None,
@@ -90,10 +95,30 @@ impl Stage {
         Self { scaling: Scaling::UpToRounding, effect, ..self }
     }
 
+    /// States that its results are no longer on the input's scale, and by default of this type.
+    pub fn gives(self, output: fn(SampleType) -> SampleType) -> Self {
+        Self { output: Some(output), scaling: Scaling::DropsScale, effect: Effect::Scales, ..self }
+    }
+
+    /// The stage with a last step that is given its input and its result.
+    pub fn followed_by(
+        self,
+        last: impl Fn(&mut Builder, Value, Value) -> Value + Send + Sync + 'static,
+    ) -> Self {
+        let lower = move |builder: &mut Builder, input| {
+            let result = (self.lower)(builder, input)?;
+            Ok(last(builder, input, result))
+        };
+        Self { lower: Box::new(lower), ..self }
+    }
+
     /// Its name and window, such as `median 7x7x7`.
     pub fn describe(&self) -> String {
         let detail = self.detail.as_ref().map_or(String::new(), |detail| format!(" ({detail})"));
-        format!("{} {}{detail}", self.name, dimensions(self.size))
+        match self.size {
+            [1, 1, 1] if self.scaling == Scaling::DropsScale => format!("{}{detail}", self.name),
+            size => format!("{} {}{detail}", self.name, dimensions(size)),
+        }
     }
 }
 

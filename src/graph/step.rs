@@ -4,6 +4,7 @@ use super::{
     border::Border,
     chords::Chords,
     footprint::Footprint,
+    formula::Calculation,
     stage::{Even, NanRule, Rank},
     weights::Weights,
 };
@@ -15,7 +16,7 @@ pub type Value = usize;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Step {
     pub work: Work,
-    /// What it reads: one value, or two for a subtraction. All have the type `input`.
+    /// What it reads: one value, or two for a subtraction or a formula. All have the type `input`.
     pub inputs: Vec<Value>,
     pub input: SampleType,
     pub output: SampleType,
@@ -43,6 +44,9 @@ pub enum Work {
         stencil: Stencil,
         average: bool,
     },
+    /// The most frequent value. In a tie, the centre's if it is among the winners, else the least.
+    Mode(Footprint),
+    Formula(Calculation),
     /// The first input, minus the second if there is one, in the output's type. Integers subtract
     /// exactly, and floats in their own type. A scale is one fused multiply-add in `float`.
     Pointwise {
@@ -137,6 +141,14 @@ impl Step {
                 (self.size[axis], self.centre[axis]) = (row.len(), first.unsigned_abs());
             }
         }
+    }
+
+    /// Whether the mask matters to it, or to its levels.
+    pub fn reads_mask(&self) -> bool {
+        let Work::Formula(Calculation { levels: Some(levels), .. }) = &self.work else {
+            return self.masked;
+        };
+        self.masked || (levels.masked && levels.must_be_measured())
     }
 
     pub fn omits_nan(&self) -> bool {

@@ -1,7 +1,9 @@
 //! The Gaussian filter.
 
-use super::*;
-use crate::{graph::weights, spec::Lengths, text::rounded};
+use super::{
+    bell::{Bell, SIGMA, TRUNCATE},
+    *,
+};
 
 pub static OP: Op = Op {
     name: "gaussian",
@@ -9,19 +11,18 @@ pub static OP: Op = Op {
     examples: &[
         "--sigma 2,2,1 in.tif out.tif",
         "--fwhm 4mm --mask brain.nii.gz bold.nii.gz smooth.nii.gz",
+        "--sigma 30 --subtract --type u16 in.tif flat.tif",
     ],
-    parameters: &[OWN],
+    parameters: &[SIGMA, OWN, TRUNCATE, BACKGROUND],
     omits_nan: true,
     resolve,
 };
 
 #[rustfmt::skip]
 const OWN: &[Parameter] = &[
-    Parameter::new("sigma", Syntax::Lengths,
-        "Standard deviation, in voxels or in nm, um or mm; 0 skips an axis"),
     Parameter::new("fwhm", Syntax::Lengths, "Full width at half maximum, in place of --sigma"),
-    Parameter::new("truncate", Syntax::Number("N"),
-        "Cut the weights off at this many sigmas").or("4"),
+    Parameter::new("order", Syntax::Widths,
+        "Derivative along each axis: 0, 1 or 2. Any above 0 gives a float").or("0").extra(),
 ];
 
 impl Filter {
@@ -35,6 +36,11 @@ impl Filter {
         self.set("truncate", sigmas, Some("`truncate` must follow a Gaussian"))
     }
 
+    /// Makes a Gaussian give its derivative of order 0, 1 or 2 along each of x, y and z.
+    pub fn order(self, xyz: [usize; 3]) -> Self {
+        self.set("order", xyz, Some("`order` must follow a Gaussian"))
+    }
+
     /// The first FWHM that is in voxels of the input, and its numbers.
     pub(crate) fn fwhm_in_voxels(&self) -> Option<(Lengths, [f64; 3])> {
         let unbinned = self.specs.iter().take_while(|spec| *spec.op != bin::OP);
@@ -46,18 +52,23 @@ impl Filter {
 
 fn resolve(spec: &StageSpec, spacing: Option<&Spacing>) -> Result<Stage> {
     let name = spec.one_of(&["sigma", "fwhm"])?;
-    let (width, truncate): (Lengths, f64) = (spec.get(name)?, spec.get("truncate")?);
-    let per_sigma = if name == "fwhm" { (8.0 * std::f64::consts::LN_2).sqrt() } else { 1.0 };
-    let reach = |sigma| weights::gaussian_radius(sigma, truncate);
-    let sigmas = width.in_voxels(spacing)?.map(|voxels| {
-        // The rounding of a stored spacing must not cost the last weight.
-        let sigma = voxels / per_sigma;
-        if reach(sigma * width.slack()) > reach(sigma) { sigma * width.slack() } else { sigma }
-    });
-    let [x, y, z] = sigmas.map(|sigma| weights::gaussian(sigma, truncate));
-    let rows = [x?, y?, z?];
-    let size = rows.each_ref().map(Vec::len);
-    let stage = Stage::new(size, move |builder, input| builder.weighted_mean(input, &rows));
-    let detail = format!("sigma {}", sigmas.map(|sigma| rounded(sigma, 4)).join(","));
-    Ok(Stage { detail: Some(detail), ..stage.averages() })
+    let factor = if name == "fwhm" { (8.0 * std::f64::consts::LN_2).sqrt().recip() } else { 1.0 };
+    let (bell, orders): (_, [usize; 3]) =
+        (Bell::new(spec, spec.get(name)?, factor, spacing)?, spec.get("order")?);
+    if orders == [0; 3] {
+        return Ok(bell.stage(|builder, input, bell| bell.smooth(builder, input)).averages());
+    }
+    if let Some(order) = orders.iter().find(|&&order| order > 2) {
+        return Err(usage(format!("--order takes 0, 1 or 2 for each axis, not {order}")));
+    }
+    if (0..3).any(|axis| orders[axis] > 0 && !bell.axes().contains(&axis)) {
+        return Err(usage(
+            "--order needs a sigma above 0 along its axes; give the others 0, as in --order 1,0,0",
+        ));
+    }
+    if spec.get("subtract")? || spec.get("divide")? {
+        return Err(usage("--subtract and --divide need a filter that smooths; drop --order"));
+    }
+    let stage = bell.stage(move |builder, input, bell| bell.derivative(builder, input, orders));
+    Ok(stage.gives(SampleType::working_float))
 }

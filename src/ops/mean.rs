@@ -1,13 +1,12 @@
 //! The mean filter.
 
 use super::*;
-use crate::graph::builder::Builder;
 
 pub static OP: Op = Op {
     name: "mean",
     about: "The average of each window",
     examples: &["--size 5 in.tif out.tif", "--shape ball --radius 2 --type f32 in.tif out.tif"],
-    parameters: &[WINDOW],
+    parameters: &[WINDOW, BACKGROUND],
     omits_nan: true,
     resolve: |spec, spacing| Ok(Stage::over(spec.window(spacing)?, Builder::mean).averages()),
 };

@@ -11,7 +11,7 @@ pub static OP: Op = Op {
         "--shape ball --radius 1.2um in.tif out.tif",
         "--size 5,5,3 --z-range 10:20 --preview look.png in.tif trial.tif",
     ],
-    parameters: &[WINDOW, OWN],
+    parameters: &[WINDOW, OWN, BACKGROUND],
     omits_nan: true,
     resolve: |spec, spacing| {
         Ok(Stage::rank(spec.window(spacing)?, Rank::Median(spec.choice("even")?)))

@@ -1,17 +1,31 @@
 //! The filters: one file for each, and the table from which commands, chains and JSON come.
 
+mod bell;
 mod bin;
+mod close;
 mod convolve;
+mod deviation;
+mod dilate;
+mod dog;
+mod erode;
 mod gaussian;
+mod gradient;
+mod laplace;
 mod max;
 mod mean;
 mod median;
 mod min;
+mod mode;
+mod open;
 mod outliers;
+mod peaks;
 mod percentile;
+mod rescale;
 #[cfg(test)]
 mod tests;
+mod threshold;
 mod tophat;
+mod unsharp;
 
 use std::{path::Path, str::FromStr};
 
@@ -20,9 +34,14 @@ pub use bin::BinBy;
 // Each filter's file takes these names with `use super::*`.
 use crate::{
     error::{Error, Result},
-    graph::stage::{Rank, Stage},
+    graph::{
+        builder::Builder,
+        formula::Formula,
+        level::Level,
+        stage::{Rank, Stage},
+    },
     spec::{
-        Filter, StageSpec, WINDOW, Window,
+        BACKGROUND, Filter, Lengths, StageSpec, WINDOW, Window,
         draft::ChainDraft,
         op::{Op, OpTable, Parameter, Syntax},
         setting::Argument,
@@ -35,13 +54,26 @@ use crate::{
 pub static OPS: OpTable = OpTable(&[
     &median::OP,
     &percentile::OP,
-    &min::OP,
-    &max::OP,
     &outliers::OP,
     &mean::OP,
     &gaussian::OP,
-    &convolve::OP,
+    &min::OP,
+    &max::OP,
+    &erode::OP,
+    &dilate::OP,
+    &open::OP,
+    &close::OP,
+    &mode::OP,
     &tophat::OP,
+    &dog::OP,
+    &laplace::OP,
+    &gradient::OP,
+    &unsharp::OP,
+    &deviation::OP,
+    &convolve::OP,
+    &threshold::OP,
+    &peaks::OP,
+    &rescale::OP,
     &bin::OP,
 ]);
 

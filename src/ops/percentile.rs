@@ -9,7 +9,7 @@ pub static OP: Op = Op {
         "--percentile 10 --size 15 in.tif background.tif",
         "--rank 1 in.tif second-least.tif",
     ],
-    parameters: &[WINDOW, OWN],
+    parameters: &[WINDOW, OWN, BACKGROUND],
     omits_nan: true,
     resolve,
 };

@@ -33,12 +33,10 @@ fn resolve(spec: &StageSpec, spacing: Option<&Spacing>) -> Result<Stage> {
     let which: Which = spec.choice("which")?;
     Ok(Stage::over(spec.window(spacing)?, move |builder, input, window| {
         if which == Which::Bright {
-            let eroded = builder.rank(input, window, Rank::Min)?;
-            let opened = builder.rank(eroded, &window.mirrored(), Rank::Max)?;
+            let opened = builder.opening(input, window)?;
             Ok(builder.subtract(input, opened))
         } else {
-            let dilated = builder.rank(input, &window.mirrored(), Rank::Max)?;
-            let closed = builder.rank(dilated, window, Rank::Min)?;
+            let closed = builder.closing(input, window)?;
             Ok(builder.subtract(closed, input))
         }
     }))

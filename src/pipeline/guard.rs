@@ -5,7 +5,11 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use crate::error::{Error, Result};
+use super::request::Request;
+use crate::{
+    error::{Error, Result},
+    format::OpenInput,
+};
 
 #[cfg(unix)]
 type Identity = (u64, u64);
@@ -84,4 +88,16 @@ pub fn check_distinct(side_files: &[PathBuf], outputs: &[PathBuf]) -> Result<()>
         }
     }
     Ok(())
+}
+
+/// For a job that writes only side files: none may be an input, or have the name of another.
+pub fn check_side_files(
+    request: &Request,
+    input: &OpenInput,
+    mask: Option<&OpenInput>,
+) -> Result<()> {
+    let of_mask = mask.iter().flat_map(|mask| &mask.files);
+    let inputs = Inputs::new(input.files.iter().chain(of_mask).chain(&request.also_read));
+    request.also_written.iter().try_for_each(|file| inputs.protect_from(file))?;
+    check_distinct(&request.also_written, &[])
 }

@@ -4,7 +4,9 @@ use std::time::Instant;
 
 use super::{
     ends::{Input, Output, OutputKind},
+    guard,
     lab::Lab,
+    measure::{Passes, channels, levels},
     notes,
     output_file::{JobFile, destination},
     preview::Preview,
@@ -21,7 +23,7 @@ use crate::{
         program::{Program, ProgramInput},
         stage::Stage,
     },
-    spec::{mask::as_mask, volumes::open_single},
+    spec::{Filter, mask::as_mask, volumes::open_single},
     stream::{
         Ports, Runner, Task,
         record::{Observer, Outcome},
@@ -32,6 +34,8 @@ use crate::{
 enum JobOutput<'a> {
     File(Box<JobFile>),
     Sink(Box<dyn Sink + 'a>),
+    /// There is only a preview.
+    None,
 }
 
 /// A job that is ready to run.
@@ -43,6 +47,7 @@ pub struct Job<'a> {
     rounding: LateNote,
     program: Program,
     output: JobOutput<'a>,
+    preview: Option<Preview>,
     report: Report,
     started: Instant,
 }
@@ -60,7 +65,7 @@ impl<'a> Job<'a> {
         let started = Instant::now();
         let (input, output) =
             (Input::at(from, &request.options)?, Output(OutputKind::File(to.clone())));
-        let job = Self { started, ..Self::bind(request, input, output)? };
+        let job = Self { started, ..Self::bind(request, input, Some(output))? };
         match &job.output {
             JobOutput::File(file) if request.skip_existing && file.is_done(&job.input.header) => {
                 Ok(None)
@@ -69,12 +74,21 @@ impl<'a> Job<'a> {
         }
     }
 
-    /// Refuses whatever can be known to fail. Nothing is written.
-    pub fn new(request: &'a Request, input: Input<'a>, output: Output<'a>) -> Result<Self> {
-        Self::bind(request, input, output)?.claim_output()
+    /// A job that computes only the sections of its preview.
+    pub fn for_preview(request: &'a Request, from: &Location) -> Result<Self> {
+        if request.shard.is_some() {
+            return Err(Error::Usage("--shard needs an OUTPUT".into()));
+        }
+        Self::bind(request, Input::at(from, &request.options)?, None)
     }
 
-    fn bind(request: &'a Request, input: Input<'a>, Output(target): Output<'a>) -> Result<Self> {
+    /// Refuses whatever can be known to fail. Nothing is written.
+    pub fn new(request: &'a Request, input: Input<'a>, output: Output<'a>) -> Result<Self> {
+        Self::bind(request, input, Some(output))?.claim_output()
+    }
+
+    fn bind(request: &'a Request, input: Input<'a>, output: Option<Output<'a>>) -> Result<Self> {
+        let target = output.map(|output| output.0);
         let (started, name) = (Instant::now(), input.name("the input"));
         let Request { filter, options, shard, .. } = request;
         let Input { opened: input, location, mask } = input;
@@ -85,10 +99,11 @@ impl<'a> Job<'a> {
         let header = &input.header;
         header.check_limits().map_err(|cause| Error::Usage(format!("{name}: {cause}")))?;
         let (destination, output_type) = match &target {
-            OutputKind::File(to) => {
+            Some(OutputKind::File(to)) => {
                 (Some(destination(request, location.as_ref(), to, header)?), filter.output_type)
             }
-            OutputKind::Sink(_, sample) => (None, agreed_type(filter.output_type, *sample)?),
+            Some(OutputKind::Sink(_, sample)) => (None, agreed_type(filter.output_type, *sample)?),
+            None => (None, filter.output_type),
         };
         let stages = filter.stages(&header.spacing).map_err(of_input)?;
         let masked = mask.is_some() || filter.mask.is_some();
@@ -102,17 +117,7 @@ impl<'a> Job<'a> {
         let notes = notes::about(&input, request, &stages, &program);
         let mut notes: Vec<_> = notes.iter().map(|note| format!("{name}: {note}")).collect();
 
-        let mask = match (mask, &filter.mask) {
-            (Some(mask), _) => Some((mask.name("the mask").into(), mask.opened)),
-            (None, Some(path)) => Some((path.clone(), open_single(path, "mask")?)),
-            (None, None) => None,
-        };
-        let mask = mask.map(|(name, mask)| {
-            let mask = as_mask(mask, &name, header)?;
-            notes.extend(mask.notes.iter().map(|note| format!("{}: {note}", name.display())));
-            Ok(mask)
-        });
-        let mask = mask.transpose()?;
+        let mask = open_mask(mask, filter, header, &mut notes)?;
 
         // Parts carry the header, so a merge writes what is left of it too.
         let effect = effect(&stages, &program);
@@ -125,8 +130,12 @@ impl<'a> Job<'a> {
         let mut region = region::selected(options, header.extent(), bin).map_err(of_input)?;
         program.fit(header.extent());
         let (output, output_name) = match target {
-            OutputKind::Sink(sink, _) => (JobOutput::Sink(sink), "the output".into()),
-            OutputKind::File(to) => {
+            None => {
+                guard::check_side_files(request, &input, mask.as_ref())?;
+                (JobOutput::None, "the preview".into())
+            }
+            Some(OutputKind::Sink(sink, _)) => (JobOutput::Sink(sink), "the output".into()),
+            Some(OutputKind::File(to)) => {
                 // A filter leaves the file's own calibration alone; a conversion is how to correct it.
                 let is_calibrated =
                     header.spacing.unit.is_some() && !header.spacing.steps.contains(&None);
@@ -150,6 +159,10 @@ impl<'a> Job<'a> {
                 (JobOutput::File(file.into()), name)
             }
         };
+        let spacing = filter.given_spacing()?.unwrap_or(header.spacing);
+        let preview = (request.preview && !region[Z].is_empty())
+            .then(|| Preview::new(header, &spacing, &program, (&region, request.preview_at)));
+        let preview = preview.transpose().map_err(of_input)?;
         let report = Report {
             filter: filter.clone(),
             stages: stages.iter().map(Stage::describe).collect(),
@@ -162,11 +175,12 @@ impl<'a> Job<'a> {
             bin,
             shard: *shard,
             deleted: Vec::new(),
+            levels: Vec::new(),
             outcome: Outcome { notes, ..Outcome::default() },
             seconds: 0.0,
             preview: None,
         };
-        Ok(Self { request, input, mask, lab, rounding, program, output, report, started })
+        Ok(Self { request, input, mask, lab, rounding, program, output, preview, report, started })
     }
 
     fn claim_output(mut self) -> Result<Self> {
@@ -192,49 +206,80 @@ impl<'a> Job<'a> {
     }
 
     pub fn run(self, runner: &Runner, observer: &dyn Observer) -> Result<Report> {
-        let Self { request, mut input, mut mask, program, mut report, .. } = self;
-        let task = task(request, &program, &report);
+        let Self { request, mut input, mut mask, mut program, mut preview, mut report, .. } = self;
+        let (region, volumes) = (report.region.clone(), report.found.volumes);
         let sink = match self.output {
+            JobOutput::None => None,
             JobOutput::Sink(mut sink) => {
-                sink.start(extent_of(&task.region), task.volumes, report.output_type)?;
+                sink.start(extent_of(&region), volumes, report.output_type)?;
                 Some(sink)
             }
             JobOutput::File(file) => {
                 let mut notes = Vec::new();
                 let sink = file.create(&input.header, &mut notes)?;
                 report.note_on_output(notes);
-                sink.map(|sink| sink as _)
+                match sink {
+                    Some(sink) if !region[Z].is_empty() => Some(sink as _),
+                    // With more shards than slices, some have nothing to do.
+                    other => {
+                        other.map_or(Ok(()), |sink| sink.finish())?;
+                        return Ok(Report {
+                            seconds: self.started.elapsed().as_secs_f64(),
+                            ..report
+                        });
+                    }
+                }
             }
         };
-        match sink {
-            Some(sink) if !task.region[Z].is_empty() => {
+
+        let (source, mask) = (&mut *input.source, mask.as_mut().map(|mask| &mut *mask.source as _));
+        let mut passes =
+            Passes { runner, observer, source, mask, extent: report.extent, are_many: true };
+        report.levels = levels::measure(&mut program, &channels(&input.header), &mut passes)?;
+        let notes = report.levels.iter().map(|level| format!("{}: {}", report.input, level.note()));
+        report.outcome.notes.extend(notes);
+
+        let program = program.for_volumes(&Vec::from_iter(0..volumes));
+        let mut outcome = match (sink, &mut preview) {
+            (None, preview) => preview
+                .as_mut()
+                .map_or(Ok(Outcome::default()), |it| it.compute(&program, (0, &region), passes))?,
+            (Some(sink), preview) => {
                 let sink = self.lab.into_iter().fold(sink, |sink, lab| lab.narrow(sink));
-                let spacing = report.filter.given_spacing()?.unwrap_or(input.header.spacing);
-                let mut preview =
-                    request.preview.then(|| Preview::new(&input.header, &spacing, &task));
                 let mut tapped;
-                let (source, sink): (&mut dyn Source, _) = match &mut preview {
+                let (source, sink): (&mut dyn Source, _) = match preview {
                     Some(preview) => {
-                        let (source, sink) = preview.tap(&mut *input.source, sink);
+                        let (source, sink) = preview.tap(passes.source, sink);
                         tapped = source;
                         (&mut tapped, sink)
                     }
-                    None => (&mut *input.source, sink),
+                    None => (passes.source, sink),
                 };
-                let mask = mask.as_mut().map(|mask| &mut *mask.source as _);
-                let mut outcome = runner.stream(&task, Ports { source, mask, sink }, observer)?;
-                outcome.notes.splice(..0, report.outcome.notes.drain(..));
-                outcome
-                    .notes
-                    .extend(self.rounding.get().map(|it| format!("{}: {it}", report.input)));
-                (report.outcome, report.preview) = (outcome, preview);
+                let ports = Ports { source, mask: passes.mask.map(|mask| mask as _), sink };
+                runner.stream(&task(request, &program, &report), ports, observer)?
             }
-            // With more shards than slices, some have nothing to do.
-            other => other.map_or(Ok(()), |sink| sink.finish())?,
-        }
-        report.seconds = self.started.elapsed().as_secs_f64();
-        Ok(report)
+        };
+        outcome.notes.splice(..0, report.outcome.notes.drain(..));
+        outcome.notes.extend(self.rounding.get().map(|it| format!("{}: {it}", report.input)));
+        Ok(Report { outcome, preview, seconds: self.started.elapsed().as_secs_f64(), ..report })
     }
+}
+
+/// The input's own mask, or else the filter's, on the input's grid.
+pub(super) fn open_mask<'a>(
+    own: Option<Box<Input<'a>>>,
+    filter: &Filter,
+    input: &Header,
+    notes: &mut Vec<String>,
+) -> Result<Option<OpenInput<'a>>> {
+    let (name, mask) = match (own, &filter.mask) {
+        (Some(mask), _) => (mask.name("the mask").into(), mask.opened),
+        (None, Some(path)) => (path.clone(), open_single(path, "mask")?),
+        (None, None) => return Ok(None),
+    };
+    let mask = as_mask(mask, &name, input)?;
+    notes.extend(mask.notes.iter().map(|note| format!("{}: {note}", name.display())));
+    Ok(Some(mask))
 }
 
 fn task<'a>(request: &Request, program: &'a Program, report: &Report) -> Task<'a> {

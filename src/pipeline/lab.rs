@@ -45,6 +45,9 @@ impl Lab {
                 "it is CIELab, whose a* and b* are signed; give a signed or float --type, not {unsigned}"
             )));
         }
+        if narrows && stages.iter().any(|stage| stage.name == "rescale") {
+            return Err(Error::Usage("it is CIELab, whose channels have no common range; give rescale a signed or float --type".into()));
+        }
         let types = (0..header.volumes()).map(|it| if is_signed(it) { signed } else { stored });
         Ok(Some(Self { stored, wide, types: types.collect(), narrows }))
     }
@@ -58,6 +61,11 @@ impl Lab {
         let input = program::ProgramInput { sample: self.wide, scale: None, masked };
         let output = output_type.unwrap_or(self.stored.working_float());
         Program::compile(stages, input, Some(if self.narrows { self.wide } else { output }))
+    }
+
+    /// The type that holds L*, a* and b*.
+    pub fn wide(&self) -> SampleType {
+        self.wide
     }
 
     /// The type of the output file.

@@ -5,6 +5,7 @@ mod ends;
 mod guard;
 pub mod job;
 mod lab;
+pub mod measure;
 mod notes;
 mod options;
 mod output_file;

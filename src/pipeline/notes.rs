@@ -3,7 +3,12 @@
 use super::request::Request;
 use crate::{
     format::{self, Format, Header, OpenInput},
-    graph::{effect::effect, program::Program, stage::Stage},
+    graph::{
+        effect::effect,
+        program::Program,
+        stage::{Scaling, Stage},
+        step::Step,
+    },
     spec::Filter,
     text::rounded,
     volume::{Effect, LengthUnit, Z},
@@ -26,21 +31,25 @@ pub fn about(
         let sample = program.output;
         notes.push(format!("its scale is applied; the output holds real values as {sample}"));
     }
-    if filter.has_units() && stages.iter().any(|stage| stage.size == [1; 3]) {
+    if stages.iter().any(|stage| stage.size == [1; 3] && filter.specs[stage.number - 1].has_units())
+    {
         notes.push("a window is a single voxel at this spacing; check the unit".into());
     }
     let is_told = format::doubt_about_axes(header).is_some_and(|doubt| notes.contains(&doubt));
     if header.extent()[Z] == 1 && !is_told && stages.iter().any(|it| it.size[Z] > 1) {
         notes.push(on_flat_image(header));
     }
-    if header.holds_labels() && effect(stages, program) != Effect::Selects {
+    if header.holds_labels()
+        && stages.iter().all(|it| it.scaling != Scaling::DropsScale)
+        && effect(stages, program) != Effect::Selects
+    {
         notes.push(
             "it holds labels, and this filter makes other values, so the output is not \
-             marked as labels; min, max and a plain median give only labels that are there"
+             marked as labels; mode tidies labels, and gives only those that are there"
                 .into(),
         );
     }
-    if program.masked && !program.steps.iter().any(|step| step.masked) {
+    if program.masked && !program.steps.iter().any(Step::reads_mask) {
         notes.push("the mask has no effect: it holds only for the filters before a bin".into());
     }
     notes.extend(on_fwhm(header, filter));

@@ -2,7 +2,10 @@
 
 use serde_json::{Map, Value, json};
 
-use super::{region::unbinned, shard::Shard, side_file::MARK, timeline::busy_seconds};
+use super::{
+    measure::levels::Measured, region::unbinned, shard::Shard, side_file::MARK,
+    timeline::busy_seconds,
+};
 use crate::{
     format::Description,
     spec::{Filter, json::pretty},
@@ -27,6 +30,7 @@ pub struct Report {
     pub(super) shard: Option<Shard>,
     /// Older slices that go without being replaced.
     pub(super) deleted: Vec<std::path::PathBuf>,
+    pub(super) levels: Vec<Measured>,
     pub(super) outcome: Outcome,
     pub(super) seconds: f64,
     pub(super) preview: Option<super::preview::Preview>,
@@ -87,7 +91,8 @@ impl Report {
             "block": schedule.block,
             "host_bytes": schedule.host_bytes,
             "device_bytes": schedule.device_bytes,
-            "voxels": self.voxels(),
+            "levels": self.levels,
+        "voxels": self.voxels(),
             "changed": self.changed(),
             "clipped": self.clipped(),
             "seconds": seconds(&self.outcome.spans, self.seconds),

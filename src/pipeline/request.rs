@@ -13,6 +13,8 @@ pub struct Request {
     pub shard: Option<Shard>,
     pub skip_existing: bool,
     pub preview: bool,
+    /// The voxel of the input through which its sections go.
+    pub preview_at: Option<[usize; 3]>,
     /// Outputs are named after their inputs, in folders that may not exist yet.
     pub is_batch: bool,
     /// See [`Task::extra_staging`](crate::stream::Task::extra_staging).

@@ -87,8 +87,8 @@ impl Source for RangeWatcher<'_> {
             self.note.get_or_init(|| {
                 format!(
                     "its values are so close together that they round to {FEW_LEVELS} levels of \
-                     {sample} or fewer; keep a float type, or multiply them, as in \
-                     convolve --kernel '[1000]' --type {sample}"
+                     {sample} or fewer; keep a float type, or spread them over the range with \
+                     rescale --type {sample}"
                 )
             });
         }

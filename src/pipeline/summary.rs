@@ -39,10 +39,7 @@ impl Summary<'_> {
         if report.clipped() > 0 {
             let advice = match sample.is_float() {
                 true => "",
-                false => {
-                    "; --type f32 would keep them, or scale them to fit, as in \
-                     convolve --kernel '[0.25]'"
-                }
+                false => "; --type f32 would keep them, and rescale would map them into its range",
             };
             lines
                 .push(format!("{output}: clipped {} to {sample}{advice}", share(report.clipped())));

@@ -92,6 +92,21 @@ impl Filter {
         self.set("nan", Argument::choice(rule), None)
     }
 
+    /// Runs the stage this many times, up to 100.
+    pub fn repeat(self, times: usize) -> Self {
+        self.set("repeat", times, None)
+    }
+
+    /// After a filter that smooths: gives the voxel minus the result, as a float.
+    pub fn subtract(self) -> Self {
+        self.set("subtract", true, Some("`subtract` must follow a filter that smooths"))
+    }
+
+    /// After a filter that smooths: gives the voxel over the result, or 0 where that is 0, as a float.
+    pub fn divide(self) -> Self {
+        self.set("divide", true, Some("`divide` must follow a filter that smooths"))
+    }
+
     /// The type into which the whole chain's result is rounded and clipped.
     pub fn output_type(self, sample: SampleType) -> Self {
         Self { output_type: Some(sample), ..self }
@@ -131,11 +146,6 @@ impl Filter {
         spec
     }
 
-    pub(crate) fn has_units(&self) -> bool {
-        let mut arguments = self.specs.iter().flat_map(|spec| spec.arguments.values());
-        arguments.any(|argument| matches!(argument, Argument::Lengths(it) if it.has_unit()))
-    }
-
     /// The spacing that was given in place of the file's.
     pub(crate) fn given_spacing(&self) -> Result<Option<Spacing>> {
         self.voxel_size.map(Lengths::as_spacing).transpose()
@@ -154,12 +164,15 @@ impl Filter {
         let mut spacing = self.given_spacing()?.or(spacing.copied());
         let mut stages = Vec::new();
         for (index, spec) in self.specs.iter().enumerate() {
-            let stage = (spec.resolve(spacing.as_ref()))
-                .map_err(|error| if numbered { in_stage(index, spec.op, error) } else { error })?;
-            for (step, factor) in spacing.iter_mut().flat_map(|it| &mut it.steps).zip(stage.bin) {
-                *step = step.map(|step| step * factor as f64);
+            let here = |error| if numbered { in_stage(index, spec.op, error) } else { error };
+            for _ in 0..spec.repetitions().map_err(here)? {
+                let stage = spec.resolve(spacing.as_ref()).map_err(here)?;
+                for (step, factor) in spacing.iter_mut().flat_map(|it| &mut it.steps).zip(stage.bin)
+                {
+                    *step = step.map(|step| step * factor as f64);
+                }
+                stages.push(Stage { number: index + 1, ..stage });
             }
-            stages.push(stage);
         }
         Ok(stages)
     }

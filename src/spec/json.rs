@@ -81,7 +81,7 @@ pub(super) fn is_named_json(path: &Path) -> bool {
 }
 
 /// A number that reads back the same: whole ones without `.0`, NaN and infinity as words.
-pub(super) fn number(value: f64) -> Value {
+pub fn number(value: f64) -> Value {
     let whole = value as i32;
     if f64::from(whole).to_bits() == value.to_bits() {
         whole.into()

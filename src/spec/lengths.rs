@@ -34,6 +34,11 @@ impl Lengths {
         Self { values: xyz, unit: Some(unit) }
     }
 
+    /// As they were given, in whatever unit.
+    pub(crate) fn numbers(self) -> [f64; 3] {
+        self.values
+    }
+
     pub(crate) fn has_unit(self) -> bool {
         self.unit.is_some()
     }

@@ -25,7 +25,7 @@ pub struct Op {
 impl Op {
     /// Its own options, and then the shared ones.
     pub fn all_parameters(&self) -> impl Iterator<Item = &'static Parameter> + use<> {
-        self.parameters.iter().copied().flatten().chain(SHARED)
+        self.parameters.iter().copied().flatten().chain([&REPEAT]).chain(SHARED)
     }
 
     pub(super) fn parameter(&self, name: &str) -> Option<&'static Parameter> {
@@ -61,7 +61,7 @@ impl OpTable {
     }
 
     /// The option `name` of `op`, which the user writes after `dashes`.
-    pub(super) fn parameter(self, op: &Op, name: &str, dashes: &str) -> Result<&'static Parameter> {
+    pub fn parameter(self, op: &Op, name: &str, dashes: &str) -> Result<&'static Parameter> {
         op.parameter(name).ok_or_else(|| {
             let owners = self.owners(name).join(", ");
             if owners.is_empty() {
@@ -84,12 +84,18 @@ pub struct Parameter {
     /// As it would be typed.
     pub default: Option<&'static str>,
     pub scope: Scope,
+    /// A spec leaves it out at its default, and so reads as it did before the option existed.
+    pub is_extra: bool,
 }
 
 impl Parameter {
     pub const fn new(name: &'static str, syntax: Syntax, help: &'static str) -> Self {
         let default = if matches!(syntax, Syntax::Switch) { Some("false") } else { None };
-        Self { name, syntax, help, default, scope: Scope::Filter }
+        Self { name, syntax, help, default, scope: Scope::Filter, is_extra: false }
+    }
+
+    pub const fn extra(self) -> Self {
+        Self { is_extra: true, ..self }
     }
 
     /// Gives it a default.
@@ -119,6 +125,9 @@ pub enum Syntax {
     /// Whole voxels along each axis.
     Widths,
     Lengths,
+    Level,
+    /// Two levels, or two numbers, as `A:B`.
+    Interval(&'static str),
     /// A kernel or a footprint.
     Grid,
     Path,
@@ -128,7 +137,10 @@ impl Syntax {
     pub fn placeholder(self) -> &'static str {
         match self {
             Self::Switch | Self::Choice(_) => "WORD",
-            Self::Number(placeholder) | Self::Count(placeholder) => placeholder,
+            Self::Number(placeholder) | Self::Count(placeholder) | Self::Interval(placeholder) => {
+                placeholder
+            }
+            Self::Level => "LEVEL",
             Self::Widths | Self::Lengths => "X,Y,Z",
             Self::Grid | Self::Path => "FILE",
         }
@@ -139,6 +151,18 @@ const fn shared(scope: Scope, name: &'static str, syntax: Syntax, help: &'static
     Parameter { scope, ..Parameter::new(name, syntax, help) }
 }
 
+const REPEAT: Parameter =
+    Parameter::new("repeat", Syntax::Count("N"), "Run the filter this many times").or("1").extra();
+
+/// The options of the filters that smooth.
+#[rustfmt::skip]
+pub const BACKGROUND: &[Parameter] = &[
+    Parameter::new("subtract", Syntax::Switch,
+        "Give the voxel minus the result, as a float: removes a background").extra(),
+    Parameter::new("divide", Syntax::Switch,
+        "Give the voxel over the result, as a float: evens out a shading").extra(),
+];
+
 /// The options that every filter takes.
 #[rustfmt::skip]
 pub const SHARED: &[Parameter] = &[
@@ -148,9 +172,9 @@ pub const SHARED: &[Parameter] = &[
     shared(Scope::Edges, "fill", Syntax::Number("V"),
         "The outside value of --border constant [default: 0]"),
     shared(Scope::Edges, "nan", Syntax::Choice(&["omit", "propagate", "error"]),
-        "What a NaN in a window does [default: omit; convolve propagates]"),
+        "What a NaN in a window does [default: omit; convolve and derivatives propagate]"),
     shared(Scope::Chain, "mask", Syntax::Path,
-        "Filter only where this volume is non-zero; other voxels are copied, or 0 in a top-hat"),
+        "Filter only where this volume is non-zero; other voxels are copied, or 0 in a difference or threshold"),
     shared(Scope::Chain, "type",
         Syntax::Choice(&["u8", "i8", "u16", "i16", "u32", "i32", "u64", "i64", "f32", "f64"]),
         "Sample type of the output; values are rounded and clipped, never rescaled"),

@@ -13,7 +13,7 @@ use super::{
     op::{Parameter, Syntax, unknown},
     usage,
 };
-use crate::{error::Result, volume::Extent};
+use crate::{error::Result, graph::level::Level, volume::Extent};
 
 macro_rules! arguments {
     ($($variant:ident($type:ty)),+) => {
@@ -42,7 +42,8 @@ macro_rules! arguments {
 
 arguments! {
     Switch(bool), Choice(String), Number(f64), Count(usize),
-    Widths(Extent), Lengths(Lengths), Grid(Grid), Path(PathBuf)
+    Widths(Extent), Lengths(Lengths), Grid(Grid), Path(PathBuf),
+    Level(Level), Interval([Level; 2])
 }
 
 impl Argument {
@@ -63,6 +64,8 @@ impl Argument {
             Self::Count(count) => json!(count),
             Self::Widths(widths) => json!(widths),
             Self::Lengths(lengths) => lengths.to_json(),
+            Self::Level(level) => level.given().map_or(json!(level.to_string()), json::number),
+            Self::Interval([from, to]) => json!(format!("{from}:{to}")),
             Self::Grid(grid) => grid.to_json(),
             Self::Path(path) => json!(path.to_string_lossy()),
         }
@@ -96,6 +99,8 @@ impl Setting {
             Syntax::Count(_) => whole_number(&self.text()).map(Argument::Count),
             Syntax::Widths => self.widths().map(Argument::Widths),
             Syntax::Lengths => self.text().parse().map(Argument::Lengths),
+            Syntax::Level => self.text().parse().map(Argument::Level),
+            Syntax::Interval(form) => self.interval(form).map(Argument::Interval),
             Syntax::Grid => self.grid().map(Argument::Grid),
             Syntax::Path => self.path().map(Argument::Path),
         };
@@ -138,6 +143,16 @@ impl Setting {
             ))),
             _ => Ok(number),
         }
+    }
+
+    /// JSON may give a list of two.
+    fn interval(&self, form: &str) -> Result<[Level; 2]> {
+        let text = self.text();
+        let separator = if matches!(self.given, Given::Json(Value::Array(_))) { ',' } else { ':' };
+        let (from, to) = (text.split_once(separator)).ok_or_else(|| {
+            usage(format!("'{text}' is not {form}; give two values with a colon between them"))
+        })?;
+        Ok([from.parse()?, to.parse()?])
     }
 
     fn widths(&self) -> Result<Extent> {

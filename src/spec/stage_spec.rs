@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 
 use super::{
     op::{Op, Parameter, Scope, Syntax},
-    setting::{Argument, Setting},
+    setting::{Argument, Given, Setting},
     usage,
     window::{WINDOW, Window},
 };
@@ -15,9 +15,10 @@ use crate::{
     error::Result,
     graph::{
         border::Border,
+        formula::Formula,
         stage::{Edges, NanRule, Stage},
     },
-    volume::Spacing,
+    volume::{SampleType, Spacing},
 };
 
 /// A filter with the values of its options, defaults included.
@@ -94,17 +95,23 @@ impl StageSpec {
         }
     }
 
+    pub fn has_units(&self) -> bool {
+        self.arguments
+            .values()
+            .any(|argument| matches!(argument, Argument::Lengths(it) if it.has_unit()))
+    }
+
     pub(super) fn border(&self) -> Border {
         self.arguments["border"].clone().variant()
     }
 
     pub(super) fn resolve(&self, spacing: Option<&Spacing>) -> Result<Stage> {
-        // A constructor can be given a variant that its filter does not take.
-        for parameter in
-            self.op.all_parameters().filter(|it| matches!(it.syntax, Syntax::Choice(_)))
-        {
-            if let Some(word) = self.optional::<String>(parameter.name) {
-                Setting::typed(parameter, word).read()?;
+        // A constructor can be given a variant or a level that its option does not take.
+        for parameter in self.op.all_parameters() {
+            if let (Syntax::Choice(_) | Syntax::Level | Syntax::Interval(_), Some(argument)) =
+                (parameter.syntax, self.arguments.get(parameter.name))
+            {
+                Setting { parameter, given: Given::Json(argument.to_json()) }.read()?;
             }
         }
         let (name, border, fill) = (self.op.name, self.border(), self.optional("fill"));
@@ -118,13 +125,34 @@ impl StageSpec {
             )));
         }
         let edges = Edges { border, fill: fill.unwrap_or(0.0), nan };
-        Ok(Stage { name, edges, ..(self.op.resolve)(self, spacing)? })
+        let stage = Stage { name, edges, ..(self.op.resolve)(self, spacing)? };
+        let stage = match ["subtract", "divide"].map(|name| self.optional(name) == Some(true)) {
+            [false, false] => return Ok(stage),
+            [true, false] => stage.followed_by(|builder, v, smooth| builder.subtract(v, smooth)),
+            [false, true] => stage
+                .followed_by(|builder, v, smooth| builder.calculate(Formula::Ratio, &[v, smooth])),
+            [true, true] => {
+                return Err(usage("--subtract and --divide cannot be used together; drop one"));
+            }
+        };
+        Ok(stage.gives(SampleType::working_float))
+    }
+
+    pub(super) fn repetitions(&self) -> Result<usize> {
+        const MOST: usize = 100;
+        match self.get("repeat")? {
+            count @ 1..=MOST => Ok(count),
+            count => Err(usage(format!("--repeat takes 1 to {MOST}, not {count}"))),
+        }
     }
 
     /// Spells out every default, so that the text keeps its meaning and equal stages read the same.
     pub(super) fn to_json(&self) -> Value {
         let mut fields = Map::from_iter([("filter".into(), self.op.name.into())]);
-        for Parameter { name, .. } in self.op.all_parameters() {
+        let plain = Self::new(self.op).arguments;
+        let is_told =
+            |it: &&Parameter| !it.is_extra || self.arguments.get(it.name) != plain.get(it.name);
+        for Parameter { name, .. } in self.op.all_parameters().filter(is_told) {
             let zero = (*name == "fill" && self.border() == Border::Constant).then(|| 0.into());
             let value = self.arguments.get(name).map(Argument::to_json).or(zero);
             fields.extend(value.map(|value| (name.to_string(), value)));

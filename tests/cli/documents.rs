@@ -21,14 +21,16 @@ fn furnished() -> Scratch {
     }
     scratch.save("bold.nii", &Volume::noise("i16", [24, 20, 32]).split_in_time(2));
     scratch.save("brain.nii", &scan.map("u8", |value| value % 2.0));
+    scratch.save("labels.nii", &scan.map("u8", |value| value % 5.0));
     scratch.write("in.raw", vec![1; 96 * 80 * 32 * 2]);
     scratch.write("psf.raw", Volume::noise("f32", [5; 3]).to_raw());
     scratch.write("recipe.json", r#"{"version": 1, "stages": [{"filter": "median"}]}"#);
     symlink(std::path::absolute("examples").unwrap(), scratch.path("examples")).unwrap();
     let script = "
         if command -v zstd; then zstd -q scan.nii; fi
-        gzip -k scan.nii; gzip bold.nii brain.nii scans/*.nii study/*/*.nii
+        gzip -k scan.nii; gzip bold.nii brain.nii labels.nii scans/*.nii study/*/*.nii
         volfilter convert --raw 5,5,5:f32 psf.raw psf.tif
+        volfilter convert in.tif recon/
         mkdir -p .local/share/{bash-completion/completions,man/man1} .config/fish/completions";
     run(&mut scratch.shell(script)).exits(0);
     scratch

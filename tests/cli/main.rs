@@ -28,6 +28,7 @@ mod faults;
 mod file_faults;
 mod folders;
 mod lab;
+mod levels;
 mod linear_cases;
 mod masks;
 mod notes;

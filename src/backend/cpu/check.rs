@@ -46,6 +46,7 @@ pub fn wrong_voxel(program: &Program, job: &SlabJob, spot: &Spot) -> Option<Exte
             samples: excerpt.as_ref().map_or(samples, |it| bytemuck::cast_slice(&it.words)),
             mask,
             mask_extent: job.slab.held_extent(),
+            volume: job.slab.volume,
             second: None,
         });
         let (first, second) = (inputs.next()?, inputs.next());
@@ -148,6 +149,8 @@ impl Bound {
             Work::Pointwise { scale: Some(scale), float: float @ SampleType::F32 } => {
                 (*float, scale.slope.abs(), 0.0)
             }
+            // Some devices divide and take roots a few units of the last place off.
+            Work::Formula(_) => (step.input.working_float(), 0.0, 1e-6),
             _ => return None,
         };
         let (least, greatest) = match float {

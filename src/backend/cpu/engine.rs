@@ -111,6 +111,7 @@ impl<'a> CpuEngine<'a> {
                     .map_or(samples, |it| &earlier[it].memory),
                 mask,
                 mask_extent: slab.held_extent(),
+                volume: slab.volume,
                 second: None,
             };
             let second = (step.inputs.len() > 1).then(|| padded(1));

@@ -4,6 +4,8 @@ use std::marker::PhantomData;
 
 use super::{
     fft::{self, FftKernel},
+    formula::FormulaKernel,
+    mode::{self, ModeKernel},
     pointwise::{self, PointwiseKernel},
     rank::{self, RankKernel},
     simd::{Level, vector_bytes},
@@ -12,10 +14,12 @@ use super::{
 };
 use crate::{
     graph::{
+        footprint::Footprint,
+        formula::Calculation,
         step::{Selection, Stencil, Step, Work},
         weights::Weights,
     },
-    volume::{Extent, SampleType, Scale, Z, voxel_count},
+    volume::{Extent, KeyOrder, SampleType, Scale, Z, voxel_count},
 };
 
 /// Evaluates `$body` with `$name` as the type that `$key` picks.
@@ -36,6 +40,8 @@ enum Algorithm<'a> {
     Extreme { stencil: &'a Stencil, greatest: bool },
     Sum { stencil: &'a Stencil, average: bool },
     Fft(&'a Weights),
+    Mode(&'a Footprint),
+    Formula(&'a Calculation),
     Pointwise { scale: Option<Scale>, float: SampleType },
 }
 
@@ -61,6 +67,8 @@ impl<'a> CpuMethod<'a> {
                 Algorithm::Fft(weights)
             }
             Work::Sum { stencil, average } => Algorithm::Sum { stencil, average: *average },
+            Work::Mode(footprint) => Algorithm::Mode(footprint),
+            Work::Formula(calculation) => Algorithm::Formula(calculation),
             Work::Pointwise { scale, float } => {
                 Algorithm::Pointwise { scale: *scale, float: *float }
             }
@@ -82,13 +90,17 @@ impl<'a> CpuMethod<'a> {
             Algorithm::Rank(_, rank::SelectorKind::Sweep) => "sorted sweep",
             Algorithm::Extreme { stencil, .. } | Algorithm::Sum { stencil, .. } => stencil.name(),
             Algorithm::Fft(_) => "FFT",
+            Algorithm::Mode(_) => "counting",
+            Algorithm::Formula(calculation) => calculation.formula.into(),
             Algorithm::Pointwise { .. } => self.step.pointwise_name(),
         }
     }
 
     fn element_bytes(&self) -> usize {
         match self.algorithm {
-            Algorithm::Rank(..) | Algorithm::Extreme { .. } => self.step.input.bytes(),
+            Algorithm::Rank(..) | Algorithm::Extreme { .. } | Algorithm::Mode(_) => {
+                self.step.input.bytes()
+            }
             _ => self.step.input.working_float().bytes(),
         }
     }
@@ -107,7 +119,8 @@ impl<'a> CpuMethod<'a> {
                     .saturating_sub(self.step.size[Z])
                     .max(64),
             ],
-            Algorithm::Pointwise { .. } => pointwise::TILE_SHAPE,
+            Algorithm::Mode(_) => mode::tile_shape(self.step.size),
+            Algorithm::Formula(_) | Algorithm::Pointwise { .. } => pointwise::TILE_SHAPE,
         };
         std::array::from_fn(|axis| shape[axis].min(outputs[axis]))
     }
@@ -129,7 +142,8 @@ impl<'a> CpuMethod<'a> {
                     workers,
                 );
             }
-            Algorithm::Pointwise { .. } => 32 * pointwise::TILE_SHAPE[0],
+            Algorithm::Mode(_) => mode::scratch_bytes(window, shape, self.element_bytes()),
+            Algorithm::Formula(_) | Algorithm::Pointwise { .. } => 32 * pointwise::TILE_SHAPE[0],
         };
         per_worker * workers.min(tiles)
     }
@@ -150,7 +164,12 @@ impl<'a> CpuMethod<'a> {
                     bytes * (0.5 + 0.006 * stencil.tap_count() as f64)
                 }
                 Algorithm::Fft(_) => 5.0 * bytes,
-                Algorithm::Pointwise { .. } => 0.1 * bytes,
+                // As for a tile of ten labels.
+                Algorithm::Mode(footprint) => {
+                    let [each, sliding] = mode::nanoseconds(footprint);
+                    sliding.min(10.0 * each)
+                }
+                Algorithm::Formula(_) | Algorithm::Pointwise { .. } => 0.1 * bytes,
             }
     }
 
@@ -174,6 +193,16 @@ impl<'a> CpuMethod<'a> {
             }),
             Algorithm::Fft(weights) => with_type!(bytes, F in {4 => f32, _ => f64}, {
                 Box::new(FftKernel::<F>::new(level, weights, fft::block_extent(outputs, step.size)))
+            }),
+            Algorithm::Mode(footprint) => {
+                with_type!(bytes, K in {1 => u8, 2 => u16, 4 => u32, _ => u64}, {
+                    let (footprint, order) = (footprint.clone(), KeyOrder::<K>::of(step.input));
+                    tiled(ModeKernel { level, footprint, order }, shape, workers)
+                })
+            }
+            Algorithm::Formula(calculation) => with_type!(bytes, F in {4 => f32, _ => f64}, {
+                let calculation = calculation.clone();
+                tiled(FormulaKernel::<F> { level, calculation, float: PhantomData }, shape, workers)
             }),
             Algorithm::Pointwise { scale, float } => {
                 with_type!(float.bytes(), F in {4 => f32, _ => f64}, {

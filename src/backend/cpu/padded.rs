@@ -17,6 +17,8 @@ pub struct Padded<'a> {
     pub samples: &'a [u8],
     pub mask: &'a [u8],
     pub mask_extent: Extent,
+    /// The number of the volume, which picks the levels of a formula.
+    pub volume: usize,
     /// The second input of a pointwise step, if it has one.
     pub second: Option<&'a Padded<'a>>,
 }

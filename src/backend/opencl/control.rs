@@ -12,6 +12,8 @@ pub const COUNTER_STRIDE: usize = 8;
 pub const COUNT_CHANGED: usize = 0;
 pub const COUNT_CLIPPED: usize = 1;
 pub const COUNT_REFUSED_NANS: usize = 2;
+/// A word between the counters holds the number of the block's volume.
+pub const VOLUME_AT: usize = 7;
 pub const COUNTER_WORDS: usize = COUNTER_COPIES * COUNTER_STRIDE;
 
 /// Tiles may overhang a block by less than this without a check: each map repeats its last entry.
@@ -30,13 +32,20 @@ impl Control<'_> {
         padded.into_iter().fold(0, usize::max) + MAP_OVERHANG
     }
 
-    /// Three for the input, and three for the mask or a second input.
+    /// Three each for the input, the mask and a second input, as far as any step has them.
     fn maps_per_step(&self) -> usize {
-        if self.program.steps.iter().any(|step| step.masked || step.inputs.len() > 1) {
-            6
-        } else {
-            3
-        }
+        let steps = self.program.steps.iter();
+        steps
+            .map(|step| {
+                if step.inputs.len() > 1 {
+                    9
+                } else if step.masked {
+                    6
+                } else {
+                    3
+                }
+            })
+            .fold(3, usize::max)
     }
 
     /// Where a step's maps start, in words. A flag for each step lies between counters and maps.
@@ -49,8 +58,9 @@ impl Control<'_> {
         self.offset(self.program.steps.len()) * size_of::<i32>()
     }
 
-    pub fn write(&self, layouts: [&AxisLayout; 3], words: &mut [i32]) {
+    pub fn write(&self, layouts: [&AxisLayout; 3], volume: usize, words: &mut [i32]) {
         words[..self.offset(0)].fill(0);
+        words[VOLUME_AT] = volume as i32;
         let pitches = |[width, height, _]: Extent| [1, width, width * height];
         let mask_pitches = pitches(layouts.map(AxisLayout::held_length));
         for step in 0..self.program.steps.len() {
@@ -62,13 +72,12 @@ impl Control<'_> {
                 };
                 [X, Y, Z].map(|axis| (&maps[axis].source, pitches[axis]))
             };
-            let further = match self.program.steps[step].inputs.len() {
-                1 => [X, Y, Z].map(|axis| (&layouts[axis].steps[step][0].mask, mask_pitches[axis])),
-                _ => source(1),
-            };
+            let mask =
+                [X, Y, Z].map(|axis| (&layouts[axis].steps[step][0].mask, mask_pitches[axis]));
+            let maps = [source(0), mask, source(self.program.steps[step].inputs.len() - 1)];
             let rows =
                 words[self.offset(step)..self.offset(step + 1)].chunks_mut(self.stride(step));
-            for (row, (map, pitch)) in rows.zip(source(0).into_iter().chain(further)) {
+            for (row, (map, pitch)) in rows.zip(maps.into_iter().flatten()) {
                 for (position, word) in row.iter_mut().enumerate() {
                     let index = map[position.min(map.len() - 1)];
                     *word =

@@ -144,7 +144,11 @@ impl<'a> OpenClEngine<'a> {
         let (backend, slot) = (self.backend, &self.slots[self.blocks % 2]);
         let host_control = &mut self.host_controls[self.blocks % 3];
         let slab = &self.jobs.back().expect("a slab was just pushed").job.slab;
-        backend.control(&self.bounds).write(layouts, bytemuck::cast_slice_mut(host_control));
+        backend.control(&self.bounds).write(
+            layouts,
+            slab.volume,
+            bytemuck::cast_slice_mut(host_control),
+        );
         // SAFETY: it is written again only after this flight has landed, and `drop` drains the queues.
         let control = unsafe {
             self.transfers.upload(host_control, &slot.control, Transfer::linear(host_control.len()))

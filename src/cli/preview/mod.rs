@@ -1,6 +1,6 @@
 //! Lays sections out as a table: a row for each view, and columns for before, after and difference.
 
-mod canvas;
+pub mod canvas;
 
 use canvas::{CHARACTER_WIDTH, Canvas, Colour, LINE_HEIGHT};
 use volfilter::internal::{Preview, rounded};
@@ -72,15 +72,10 @@ fn usual_range(values: impl Iterator<Item = f64>) -> [f64; 2] {
 fn shared_range(before: [f64; 2], after: [f64; 2]) -> Option<[f64; 2]> {
     let overlap = before[1].min(after[1]) - before[0].max(after[0]);
     let union = [before[0].min(after[0]), before[1].max(after[1])];
-    let after_is_within = before[0] <= after[0] && after[1] <= before[1];
-    if overlap >= 0.5 * (union[1] - union[0]) {
-        Some(union)
-    } else if after_is_within {
-        // Spikes that the filter removed should not darken both pictures.
-        Some(if overlap > 0.0 { after } else { before })
-    } else {
-        None
-    }
+    // Smoothing narrows the range. A mask or a difference has far less of it, or lies elsewhere.
+    let is_shared =
+        overlap >= 0.5 * (after[1] - after[0]) && overlap >= 0.1 * (union[1] - union[0]);
+    is_shared.then_some(union)
 }
 
 pub fn to_png(title: &str, Preview { before, after }: &Preview) -> anyhow::Result<Vec<u8>> {

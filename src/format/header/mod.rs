@@ -164,6 +164,13 @@ impl Header {
         others.map(|dimension| dimension.size).product()
     }
 
+    /// How many time points there are, and how many volumes lie from one to the next.
+    pub fn time_points(&self) -> (usize, usize) {
+        let faster = self.axes.iter().rev().take_while(|it| it.axis != Axis::Time);
+        let stride = faster.filter(|it| it.axis.spatial().is_none()).map(|it| it.size).product();
+        (self.size(Axis::Time), stride)
+    }
+
     pub(super) fn size(&self, axis: Axis) -> usize {
         axes::size_of(&self.axes, axis)
     }

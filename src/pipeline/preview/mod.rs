@@ -1,18 +1,20 @@
-//! The three middle sections of the first volume, before and after a filter.
+//! Three sections of the first volume, before and after a filter.
 //!
 //! The sections are tapped from the streams of the run itself, so that pipes need no second pass.
+//! With no output, each is computed on its own.
 
 mod sections;
 
 use sections::Sections;
 
-use super::region::unbinned;
+use super::{measure::Passes, region::unbinned};
 use crate::{
-    error::Result,
+    error::{Error, Result},
     format::Header,
+    graph::program::Program,
     spec::volumes::Reading,
-    stream::Task,
-    volume::{ReadPlan, Region, Sink, Source, Spacing},
+    stream::record::Outcome,
+    volume::{Extent, ReadPlan, Region, Sink, Source, Spacing, X, Y, Z},
 };
 
 #[derive(Clone, Debug)]
@@ -22,13 +24,49 @@ pub struct Preview {
 }
 
 impl Preview {
-    pub fn new(input: &Header, spacing: &Spacing, task: &Task) -> Self {
-        let upwards = input.format().profile().is_drawn_upwards;
-        let (program, bin) = (task.program, task.program.bin());
+    /// Of a `region` of the output, through its middle or through a `voxel` of the input.
+    pub fn new(
+        input: &Header,
+        spacing: &Spacing,
+        program: &Program,
+        (region, voxel): (&Region, Option<Extent>),
+    ) -> Result<Self> {
+        let (upwards, bin) = (input.format().profile().is_drawn_upwards, program.bin());
+        let ranges = unbinned(region, bin);
+        let voxel = voxel.unwrap_or(ranges.each_ref().map(|range| range.start + range.len() / 2));
+        if (0..3).any(|axis| !ranges[axis].contains(&voxel[axis])) {
+            let ([x, y, z], ranges) =
+                (voxel, ranges.map(|it| format!("{}:{}", it.start, it.end)).join(","));
+            return Err(Error::Usage(format!(
+                "--preview-at {x},{y},{z} lies outside {ranges}; each end is left out"
+            )));
+        }
         let reading = Reading { sample: program.input, scale: input.scale };
-        let before = Sections::new(&unbinned(&task.region, bin), spacing, upwards, reading);
+        let before = Sections::new((&ranges, voxel), spacing, upwards, reading);
         let reading = Reading { sample: program.output, scale: program.output_scale };
-        Self { after: before.of_output(&task.region, bin, reading), before }
+        Ok(Self { after: before.of_output(region, bin, reading), before })
+    }
+
+    /// Computes only the sections, of one volume.
+    pub fn compute(
+        &mut self,
+        program: &Program,
+        (volume, region): (usize, &Region),
+        passes: Passes,
+    ) -> Result<Outcome> {
+        let places = self.after.views.each_ref().map(|view| (view.axes[Z], view.at));
+        let source =
+            &mut TappedSource { source: passes.source, sections: &mut self.before, volume };
+        let mut passes = Passes { source, mask: passes.mask.map(|mask| mask as _), ..passes };
+        let mut outcome = Outcome::default();
+        for (through, at) in places {
+            let (mut section, at) = (region.clone(), at / program.bin()[through]);
+            section[through] = at..at + 1;
+            self.after.corner = [X, Y, Z].map(|axis| section[axis].start);
+            let sink = TappedSink { sink: None, sections: &mut self.after };
+            outcome.schedule = passes.run(program, (&[volume], section), sink)?.schedule;
+        }
+        passes.finish().map(|()| outcome)
     }
 
     pub fn tap<'a>(
@@ -36,20 +74,21 @@ impl Preview {
         source: &'a mut dyn Source,
         sink: Box<dyn Sink + 'a>,
     ) -> (TappedSource<'a>, Box<dyn Sink + 'a>) {
-        let sink = TappedSink { sink, sections: &mut self.after };
-        (TappedSource { source, sections: &mut self.before }, Box::new(sink))
+        let sink = TappedSink { sink: Some(sink), sections: &mut self.after };
+        (TappedSource { source, sections: &mut self.before, volume: 0 }, Box::new(sink))
     }
 }
 
 pub struct TappedSource<'a> {
     source: &'a mut dyn Source,
     sections: &'a mut Sections,
+    volume: usize,
 }
 
 impl Source for TappedSource<'_> {
     fn read(&mut self, volume: usize, region: &Region, into: &mut [u8]) -> Result<()> {
         self.source.read(volume, region, into)?;
-        if volume == 0 {
+        if volume == self.volume {
             self.sections.take(region, into);
         }
         Ok(())
@@ -65,7 +104,7 @@ impl Source for TappedSource<'_> {
 }
 
 struct TappedSink<'a> {
-    sink: Box<dyn Sink + 'a>,
+    sink: Option<Box<dyn Sink + 'a>>,
     sections: &'a mut Sections,
 }
 
@@ -74,10 +113,10 @@ impl Sink for TappedSink<'_> {
         if volume == 0 {
             self.sections.take(region, voxels);
         }
-        self.sink.write(volume, region, voxels)
+        self.sink.as_mut().map_or(Ok(()), |sink| sink.write(volume, region, voxels))
     }
 
     fn finish(self: Box<Self>) -> Result<()> {
-        self.sink.finish()
+        self.sink.map_or(Ok(()), Sink::finish)
     }
 }

@@ -11,6 +11,8 @@ use crate::{
 
 /// The least and greatest side of a panel, in pixels.
 const PANEL: [usize; 2] = [400, 768];
+/// A thinner volume is stretched to this.
+const LEAST_PIXELS: f64 = 64.0;
 
 #[derive(Clone, Debug)]
 pub struct Section {
@@ -30,14 +32,19 @@ pub struct Sections {
     pub views: [Section; 3],
     /// The voxels that stream past are bins of this size, counted from this one.
     bin: Extent,
-    corner: Extent,
+    pub corner: Extent,
     reading: Reading,
 }
 
 impl Sections {
-    /// Sections through the middle of a region of the input, in true proportions. With `upwards`, coordinates
+    /// Sections through a voxel of a region of the input, in true proportions. With `upwards`, coordinates
     /// grow from the bottom of the picture.
-    pub fn new(ranges: &Region, spacing: &Spacing, upwards: bool, reading: Reading) -> Self {
+    pub fn new(
+        (ranges, voxel): (&Region, Extent),
+        spacing: &Spacing,
+        upwards: bool,
+        reading: Reading,
+    ) -> Self {
         let known = spacing.steps.map(|step| step.filter(|step| step.is_finite() && *step > 0.0));
         let steps = known.map(|step| step.or(known[X]).unwrap_or(1.0));
 
@@ -52,7 +59,7 @@ impl Sections {
             // A whole zoom keeps voxels equally wide, which matters when judging noise.
             let zoom = if zoom >= 3.0 { zoom.floor() } else { zoom };
             let coordinates = |axis: usize| -> Vec<usize> {
-                let pixels = (length(axis) * zoom).round().clamp(1.0, side) as usize;
+                let pixels = (length(axis) * zoom).round().clamp(LEAST_PIXELS, side) as usize;
                 let Range { start, end } = ranges[axis];
                 (0..pixels).map(|it| start + (2 * it + 1) * (end - start) / (2 * pixels)).collect()
             };
@@ -60,7 +67,7 @@ impl Sections {
             if upwards {
                 rows.reverse();
             }
-            let at = ranges[through].start + ranges[through].len() / 2;
+            let at = voxel[through];
             Section { axes, values: vec![f64::NAN; columns.len() * rows.len()], columns, rows, at }
         });
         Self { views, bin: [1; 3], corner: [0; 3], reading }
@@ -76,7 +83,7 @@ impl Sections {
         let [width, height, _] = extent_of(region);
         let pitches = [1, width, width * height];
         let offset = |axis: usize, position: usize| {
-            let at = position / self.bin[axis] - self.corner[axis];
+            let at = (position / self.bin[axis]).checked_sub(self.corner[axis])?;
             region[axis].contains(&at).then(|| (at - region[axis].start) * pitches[axis])
         };
         for Section { axes: [across, down, through], columns, rows, at, values } in &mut self.views

@@ -6,7 +6,7 @@ use fastrand::Rng;
 use ndarray::Array3;
 
 use crate::{
-    BinBy, Border, Even, Filter, NanRule, Which, Window,
+    BinBy, Border, Even, Filter, Level, NanRule, Which, Window,
     graph::{
         program::{Program, ProgramInput},
         weights::outer_product,
@@ -30,6 +30,11 @@ pub enum Family {
     Graph,
     /// Minima, maxima and means over balls and like windows.
     Chords,
+    /// A ball with too many terms for a device to spell out, and too many chords to hold at once.
+    LargeBall,
+    Mode,
+    /// The filters that end in a formula, with plain numbers for levels.
+    Formula,
 }
 
 pub struct Case {
@@ -81,6 +86,7 @@ impl Case {
         ];
         let sample = turn.into_iter().chain(SampleType::ALL).cycle().nth(seed as usize).unwrap();
         let choices: &[Extent] = match family {
+            Family::LargeBall => &[[7, 3, 2], [2, 9, 3]],
             Family::LargeRank | Family::LargeKernel => {
                 &[[37, 3, 2], [5, 19, 3], [2, 3, 37], [67, 2, 1], [7, 5, 11]]
             }
@@ -133,6 +139,8 @@ impl Case {
                 | Family::Long
                 | Family::Graph
                 | Family::Chords
+                | Family::LargeBall
+                | Family::Formula
         );
         let samples = samples(rng, sample, voxel_count(extent), is_summed);
         let mask = mask_density.map(|density| {
@@ -218,6 +226,27 @@ fn filter(rng: &mut Rng, family: Family) -> Filter {
             _ => Filter::min(Window::size([1, 50, 3])),
         },
         Family::Chords => pick(rng, &[Filter::min, Filter::max, Filter::mean])(rounded_window(rng)),
+        Family::LargeBall => {
+            pick(rng, &[Filter::min, Filter::mean])(Window::ball([25.0, 21.0, 33.0]))
+        }
+        Family::Mode => {
+            let size = pick(rng, &[Family::SmallRank, Family::Rank]);
+            Filter::mode(window(rng, size))
+        }
+        Family::Formula => {
+            let levels =
+                [pick(rng, &[-1.5, 0.0, 0.4]), pick(rng, &[1.0, 100.0, 1e9])].map(Level::Number);
+            match rng.u8(..8) {
+                0 => Filter::threshold(Some(levels[0]), rng.bool().then_some(levels[1]))
+                    .value(pick(rng, &[1.0, 300.0])),
+                1 => Filter::peaks(window(rng, Family::SmallRank), rng.bool().then_some(levels[0])),
+                2 | 3 => Filter::rescale(levels, rng.bool().then_some([90.0, -3.0])),
+                4 => Filter::std(window(rng, Family::SmallRank)),
+                5 => Filter::mean(window(rng, Family::SmallRank)).divide(),
+                6 => Filter::unsharp(0.6, 1.5),
+                _ => pick(rng, &[Filter::gradient, Filter::gaussian_laplace])([0.6, 0.0, 0.8]),
+            }
+        }
         Family::LargeKernel => convolution(rng, &[[11, 12, 13], [33, 17, 3], [2, 41, 19]]),
         _ if rng.u8(..5) == 0 => Filter::outliers(
             window(rng, family),
@@ -277,14 +306,7 @@ fn window(rng: &mut Rng, family: Family) -> Window {
 
 /// A ball, or a lopsided shell, whose chords and sections are not nested.
 fn rounded_window(rng: &mut Rng) -> Window {
-    let radii = [
-        [4.0; 3],
-        [6.5, 3.0, 5.0],
-        [9.0, 9.0, 0.0],
-        [0.0, 7.0, 8.0],
-        [1.0, 2.0, 40.0],
-        [27.0, 24.0, 9.0],
-    ];
+    let radii = [[4.0; 3], [6.5, 3.0, 5.0], [9.0, 9.0, 0.0], [0.0, 7.0, 8.0], [1.0, 2.0, 40.0]];
     let in_shell = |(z, y, x): (usize, usize, usize)| {
         let distance = x.abs_diff(4).pow(2) + y.abs_diff(5).pow(2) + z.abs_diff(11).pow(2) / 4;
         (3..40).contains(&distance) || (x, y) == (6, 5)

@@ -62,7 +62,28 @@ fn long_passes() {
 
 #[test]
 fn balls() {
-    matches_reference(cases(Family::Chords, 32), &["chords"]);
+    matches_reference(cases(Family::Chords, 32).chain(cases(Family::LargeBall, 3)), &["chords"]);
+}
+
+#[test]
+fn modes() {
+    matches_reference(cases(Family::Mode, 48), &["counting"]);
+}
+
+#[test]
+fn formulas() {
+    let names = [
+        "threshold",
+        "peak",
+        "rescale",
+        "square",
+        "deviation",
+        "ratio",
+        "unsharp",
+        "sum",
+        "hypotenuse",
+    ];
+    matches_reference(cases(Family::Formula, 96), &names);
 }
 
 #[test]

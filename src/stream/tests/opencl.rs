@@ -139,7 +139,23 @@ fn exhaustive_long_passes() {
 
 #[test]
 fn balls() {
-    matches_reference(cases(Family::Chords, 6), &["chords"]);
+    matches_reference(cases(Family::Chords, 5), &["chords"]);
+}
+
+#[test]
+#[ignore = "exhaustive; .ci/run does it"]
+fn exhaustive_large_balls() {
+    matches_reference(cases(Family::LargeBall, 2), &["chords"]);
+}
+
+#[test]
+fn modes() {
+    matches_reference(cases(Family::Mode, 6), &["counting"]);
+}
+
+#[test]
+fn formulas() {
+    matches_reference(cases(Family::Formula, 8), &["rescale"]);
 }
 
 #[test]
@@ -184,6 +200,8 @@ fn every_kernel_on_small_volumes() {
         (Linear, 8),
         (Long, 3),
         (Chords, 3),
+        (Mode, 2),
+        (Formula, 3),
         (Conversion, 3),
     ];
     let cases = families.into_iter().flat_map(|(family, count)| {
@@ -217,9 +235,19 @@ fn write_sources() {
     let mut gpu = devices().unwrap()[0].info.clone();
     (gpu.max_group_size, gpu.local_memory, gpu.platform) = (256, 64 << 10, String::new());
     let mut kernels = BTreeSet::new();
-    for family in
-        [SmallRank, Rank, LargeRank, Extreme, Linear, Long, Chords, LargeKernel, Conversion]
-    {
+    for family in [
+        SmallRank,
+        Rank,
+        LargeRank,
+        Extreme,
+        Linear,
+        Long,
+        Chords,
+        Mode,
+        Formula,
+        LargeKernel,
+        Conversion,
+    ] {
         for case in cases(family, 6) {
             for (index, step) in case.program.steps.iter().enumerate() {
                 let reads_image = case.seed % 3 == 1 && step.input.bytes() < 8;

@@ -3,7 +3,9 @@
 mod bit_planes;
 mod chords;
 mod histograms;
+mod mode;
 mod network;
+mod pointwise;
 mod selection;
 mod source;
 mod stencil;
@@ -208,20 +210,15 @@ impl OpenClMethod {
             Work::Sum { stencil, .. } => {
                 stencil::draft(step, stencil, device, source(Some(step.input.working_float())))
             }
+            Work::Mode(footprint) => mode::draft(step, footprint, device, source(None)),
+            Work::Formula(calculation) => pointwise::formula(
+                step,
+                calculation,
+                device,
+                source(Some(step.input.working_float())),
+            ),
             Work::Pointwise { scale, float } => {
-                let subtracts = step.inputs.len() > 1;
-                let own = (subtracts && step.input.is_float()).then_some(step.input);
-                let mut draft =
-                    Draft::new(step.pointwise_name(), source(scale.map(|_| *float).or(own)));
-                draft.source.flag("SUBTRACTS", subtracts);
-                draft.source.flag("SCALES", scale.is_some());
-                if let Some(scale) = scale {
-                    draft.work = *float;
-                    draft.push_numbers("SCALE_AT", &[scale.slope, scale.intercept]);
-                }
-                draft.source.include(include_str!("../../../../kernels/pointwise.cl"));
-                draft.launches.push(Launch::plain("pointwise", device, [1; 3], [0; 3], 20));
-                draft
+                pointwise::conversion(step, (*scale, *float), device, source)
             }
         };
         if draft.source.uses_f64 && !device.has_f64 {

@@ -1,0 +1,108 @@
+//! The sampled Gaussian, and its derivatives, that several filters are made of.
+
+use super::*;
+use crate::{
+    graph::{step::Value, weights},
+    text::rounded,
+    volume::Extent,
+};
+
+#[rustfmt::skip]
+pub const SIGMA: &[Parameter] = &[
+    Parameter::new("sigma", Syntax::Lengths,
+        "Standard deviation, in voxels or in nm, um or mm; 0 skips an axis"),
+];
+
+#[rustfmt::skip]
+pub const TRUNCATE: &[Parameter] = &[
+    Parameter::new("truncate", Syntax::Number("N"),
+        "Cut the weights off at this many sigmas").or("4"),
+];
+
+pub struct Bell {
+    /// In voxels, and as they were given.
+    sigmas: [f64; 3],
+    given: [f64; 3],
+    rows: [Vec<f64>; 3],
+}
+
+impl Bell {
+    /// Its sigma is `factor` times `width`.
+    pub fn new(
+        spec: &StageSpec,
+        width: Lengths,
+        factor: f64,
+        spacing: Option<&Spacing>,
+    ) -> Result<Self> {
+        let truncate = spec.get("truncate")?;
+        let reach = |sigma| weights::gaussian_radius(sigma, truncate);
+        let sigmas = width.in_voxels(spacing)?.map(|voxels| {
+            // The rounding of a stored spacing must not cost the last weight.
+            let sigma = voxels * factor;
+            if reach(sigma * width.slack()) > reach(sigma) { sigma * width.slack() } else { sigma }
+        });
+        let [x, y, z] = sigmas.map(|sigma| weights::gaussian(sigma, truncate));
+        Ok(Self { sigmas, given: width.numbers().map(|it| it * factor), rows: [x?, y?, z?] })
+    }
+
+    pub fn size(&self) -> Extent {
+        self.rows.each_ref().map(Vec::len)
+    }
+
+    /// Those along which it has a width.
+    pub fn axes(&self) -> Vec<usize> {
+        (0..3).filter(|&axis| self.given[axis] > 0.0).collect()
+    }
+
+    pub fn describe(&self) -> String {
+        format!("sigma {}", self.sigmas.map(|sigma| rounded(sigma, 4)).join(","))
+    }
+
+    pub fn stage(
+        self,
+        lower: impl Fn(&mut Builder, Value, &Self) -> Result<Value> + Send + Sync + 'static,
+    ) -> Stage {
+        let (size, detail) = (self.size(), Some(self.describe()));
+        Stage { detail, ..Stage::new(size, move |builder, input| lower(builder, input, &self)) }
+    }
+
+    pub fn smooth(&self, builder: &mut Builder, input: Value) -> Result<Value> {
+        builder.weighted_mean(input, &self.rows)
+    }
+
+    /// Per voxel, or per unit if the sigma has one.
+    pub fn derivative(
+        &self,
+        builder: &mut Builder,
+        input: Value,
+        orders: [usize; 3],
+    ) -> Result<Value> {
+        let rows = [0, 1, 2].map(|axis| {
+            let per_unit = (self.sigmas[axis] / self.given[axis]).powi(orders[axis] as i32);
+            let row = weights::differentiated(&self.rows[axis], self.sigmas[axis], orders[axis]);
+            row.iter().map(|weight| weight * per_unit).collect()
+        });
+        builder.correlate_rows(input, &rows)
+    }
+
+    /// A stage that takes the derivative of this order along each axis, and joins them in turn.
+    pub fn over_axes(self, order: usize, join: Formula) -> Result<Stage> {
+        if self.axes().is_empty() {
+            return Err(usage("--sigma must be above 0 along at least one axis"));
+        }
+        Ok(self.stage(move |builder, input, bell| {
+            let mut total = None;
+            for axis in bell.axes() {
+                let orders = [0, 1, 2].map(|other| if other == axis { order } else { 0 });
+                let part = bell.derivative(builder, input, orders)?;
+                total = Some(match total {
+                    Some(total) => builder.calculate(join, &[total, part]),
+                    // A lone axis is joined with nothing, which still takes its magnitude.
+                    None if bell.axes().len() == 1 => builder.calculate(join, &[part]),
+                    None => part,
+                });
+            }
+            Ok(total.expect("there is an axis"))
+        }))
+    }
+}

@@ -1,0 +1,19 @@
+//! Grey dilation.
+
+use super::*;
+
+pub static OP: Op = Op {
+    name: "dilate",
+    about: "Grow bright features: the greatest value of each mirrored window",
+    examples: &["--shape ball --radius 2 in.tif out.tif"],
+    parameters: &[WINDOW],
+    omits_nan: true,
+    resolve: |spec, spacing| Ok(Stage::rank(spec.window(spacing)?.mirrored(), Rank::Max)),
+};
+
+impl Filter {
+    /// As `scipy.ndimage.grey_dilation` with a flat window, which it mirrors.
+    pub fn dilate(window: Window) -> Self {
+        Self::of(StageSpec::new(&OP).with_window(window))
+    }
+}

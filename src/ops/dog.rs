@@ -1,0 +1,47 @@
+//! The difference of Gaussians.
+
+use super::{
+    bell::{Bell, SIGMA, TRUNCATE},
+    *,
+};
+
+pub static OP: Op = Op {
+    name: "dog",
+    about: "Bring out spots of one size: a Gaussian minus a wider one",
+    examples: &["--sigma 1.5 in.tif spots.tif", "--sigma 0.5um --sigma2 2um in.tif spots.tif"],
+    parameters: &[SIGMA, OWN, TRUNCATE],
+    omits_nan: true,
+    resolve,
+};
+
+#[rustfmt::skip]
+const OWN: &[Parameter] = &[
+    Parameter::new("sigma2", Syntax::Lengths,
+        "Standard deviation of the Gaussian that is subtracted [default: 1.6 times --sigma]"),
+];
+
+impl Filter {
+    /// A Gaussian minus one that is 1.6 times as wide, as a float.
+    pub fn dog(sigma: impl Into<Lengths>) -> Self {
+        Self::of(StageSpec::new(&OP).with("sigma", sigma.into()))
+    }
+
+    /// The width of the second Gaussian of [`dog`](Self::dog).
+    pub fn sigma2(self, sigma: impl Into<Lengths>) -> Self {
+        self.set("sigma2", sigma.into(), Some("`sigma2` must follow `dog`"))
+    }
+}
+
+fn resolve(spec: &StageSpec, spacing: Option<&Spacing>) -> Result<Stage> {
+    let sigma = spec.get("sigma")?;
+    let (sigma2, factor) = spec.optional("sigma2").map_or((sigma, 1.6), |given| (given, 1.0));
+    let (first, second) =
+        (Bell::new(spec, sigma, 1.0, spacing)?, Bell::new(spec, sigma2, factor, spacing)?);
+    let size = [0, 1, 2].map(|axis| first.size()[axis].max(second.size()[axis]));
+    let detail = Some(format!("{}, minus {}", first.describe(), second.describe()));
+    let stage = Stage::new(size, move |builder, input| {
+        let (narrow, wide) = (first.smooth(builder, input)?, second.smooth(builder, input)?);
+        Ok(builder.subtract(narrow, wide))
+    });
+    Ok(Stage { detail, ..stage }.gives(SampleType::working_float))
+}

@@ -1,0 +1,19 @@
+//! Grey erosion.
+
+use super::*;
+
+pub static OP: Op = Op {
+    name: "erode",
+    about: "Shrink bright features: the least value of each window",
+    examples: &["--shape ball --radius 2 in.tif out.tif"],
+    parameters: &[WINDOW],
+    omits_nan: true,
+    resolve: |spec, spacing| Ok(Stage::rank(spec.window(spacing)?, Rank::Min)),
+};
+
+impl Filter {
+    /// As `scipy.ndimage.grey_erosion` with a flat window.
+    pub fn erode(window: Window) -> Self {
+        Self::of(StageSpec::new(&OP).with_window(window))
+    }
+}

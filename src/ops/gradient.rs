@@ -1,0 +1,27 @@
+//! The magnitude of the gradient of a Gaussian.
+
+use super::{
+    bell::{Bell, SIGMA, TRUNCATE},
+    *,
+};
+
+pub static OP: Op = Op {
+    name: "gradient",
+    about: "Find edges: the magnitude of the gradient",
+    examples: &["--sigma 1 in.tif edges.tif"],
+    parameters: &[SIGMA, TRUNCATE],
+    omits_nan: false,
+    resolve,
+};
+
+impl Filter {
+    /// As `scipy.ndimage.gaussian_gradient_magnitude`, as a float. A sigma of 0 leaves its axis out.
+    pub fn gradient(sigma: impl Into<Lengths>) -> Self {
+        Self::of(StageSpec::new(&OP).with("sigma", sigma.into()))
+    }
+}
+
+fn resolve(spec: &StageSpec, spacing: Option<&Spacing>) -> Result<Stage> {
+    let bell = Bell::new(spec, spec.get("sigma")?, 1.0, spacing)?;
+    Ok(bell.over_axes(1, Formula::Hypotenuse)?.gives(SampleType::working_float))
+}

@@ -1,0 +1,42 @@
+//! The Laplacian, plain or of a Gaussian.
+
+use super::{
+    bell::{Bell, SIGMA, TRUNCATE},
+    *,
+};
+use crate::graph::weights::Weights;
+
+pub static OP: Op = Op {
+    name: "laplace",
+    about: "Bring out blobs and ridges: the sum of the second derivatives",
+    examples: &["--sigma 2 in.tif blobs.tif"],
+    parameters: &[SIGMA, TRUNCATE],
+    omits_nan: false,
+    resolve,
+};
+
+impl Filter {
+    /// The sum of the second differences, as `scipy.ndimage.laplace`, as a float.
+    pub fn laplace() -> Self {
+        Self::of(StageSpec::new(&OP))
+    }
+
+    /// As `scipy.ndimage.gaussian_laplace`, as a float. A sigma of 0 leaves its axis out.
+    pub fn gaussian_laplace(sigma: impl Into<Lengths>) -> Self {
+        Self::of(StageSpec::new(&OP).with("sigma", sigma.into()))
+    }
+}
+
+fn resolve(spec: &StageSpec, spacing: Option<&Spacing>) -> Result<Stage> {
+    let stage = match spec.optional("sigma") {
+        Some(sigma) => Bell::new(spec, sigma, 1.0, spacing)?.over_axes(2, Formula::Sum)?,
+        None => {
+            let mut values = vec![0.0; 27];
+            [4, 10, 12, 14, 16, 22].into_iter().for_each(|neighbour| values[neighbour] = 1.0);
+            values[13] = -6.0;
+            let weights = Weights::correlation([3; 3], values)?;
+            Stage::new(weights.size, move |builder, input| builder.correlate(input, &weights))
+        }
+    };
+    Ok(stage.gives(SampleType::working_float))
+}

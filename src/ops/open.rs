@@ -1,0 +1,19 @@
+//! Grey opening.
+
+use super::*;
+
+pub static OP: Op = Op {
+    name: "open",
+    about: "Remove bright specks that are smaller than the window",
+    examples: &["--shape ball --radius 2 in.tif out.tif"],
+    parameters: &[WINDOW, BACKGROUND],
+    omits_nan: true,
+    resolve: |spec, spacing| Ok(Stage::over(spec.window(spacing)?, Builder::opening).selects()),
+};
+
+impl Filter {
+    /// An erosion and then a dilation, as `scipy.ndimage.grey_opening`.
+    pub fn open(window: Window) -> Self {
+        Self::of(StageSpec::new(&OP).with_window(window))
+    }
+}

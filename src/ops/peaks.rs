@@ -1,0 +1,35 @@
+//! Local maxima.
+
+use super::*;
+
+pub static OP: Op = Op {
+    name: "peaks",
+    about: "Mark the voxels that are the greatest of their window",
+    examples: &["--size 5 --above 99% in.tif peaks.tif"],
+    parameters: &[WINDOW, OWN],
+    omits_nan: true,
+    resolve,
+};
+
+#[rustfmt::skip]
+const OWN: &[Parameter] = &[
+    Parameter::new("above", Syntax::Level,
+        "Only peaks above this: a number, min, max, otsu, or a percentile such as 99.5%"),
+];
+
+impl Filter {
+    /// 1 where the voxel equals the maximum of its window and exceeds the level, else 0, as u8.
+    pub fn peaks(window: Window, above: Option<Level>) -> Self {
+        let spec = StageSpec::new(&OP).with_window(window);
+        Self::of(above.into_iter().fold(spec, |spec, level| spec.with("above", level)))
+    }
+}
+
+fn resolve(spec: &StageSpec, spacing: Option<&Spacing>) -> Result<Stage> {
+    let above = spec.optional("above");
+    let stage = Stage::over(spec.window(spacing)?, move |builder, input, window| {
+        let greatest = builder.rank(input, window, Rank::Max)?;
+        Ok(builder.compare(Formula::Peak, &[input, greatest], [above, None]))
+    });
+    Ok(stage.gives(|_| SampleType::U8))
+}

@@ -1,0 +1,55 @@
+//! The linear change of the range of values.
+
+use super::*;
+use crate::graph::stage::Scaling;
+
+pub static OP: Op = Op {
+    name: "rescale",
+    about: "Map one range of values onto another, as for 8 bits",
+    examples: &[
+        "--from 0.1%:99.9% --type u8 in.tif bytes.tif",
+        "--from 0:4095 --to 0:1 --type f32 in.tif unit.tif",
+    ],
+    parameters: &[OWN],
+    omits_nan: true,
+    resolve,
+};
+
+#[rustfmt::skip]
+const OWN: &[Parameter] = &[
+    Parameter::new("from", Syntax::Interval("A:B"),
+        "Two levels: numbers, min, max, otsu, or percentiles as in 0.1%:99.9%").or("min:max"),
+    Parameter::new("to", Syntax::Interval("C:D"),
+        "What they become [default: all of an integer output type; 0:1 for a float]"),
+];
+
+impl Filter {
+    /// The straight line from two levels onto `to`, clamped. That is by default the whole of an integer
+    /// output type, and 0 to 1 for a float.
+    pub fn rescale(from: [Level; 2], to: Option<[f64; 2]>) -> Self {
+        let spec = StageSpec::new(&OP).with("from", from);
+        Self::of(to.into_iter().fold(spec, |spec, to| spec.with("to", to.map(Level::Number))))
+    }
+}
+
+fn resolve(spec: &StageSpec, _: Option<&Spacing>) -> Result<Stage> {
+    let from: [Level; 2] = spec.get("from")?;
+    let to = match spec.optional::<[Level; 2]>("to") {
+        Some([Level::Number(low), Level::Number(high)]) if low.abs().max(high.abs()) < 1e30 => {
+            Some([low, high])
+        }
+        Some([low, high]) => {
+            return Err(usage(format!(
+                "--to takes two numbers under 1e30, as in 0:255, not {low}:{high}"
+            )));
+        }
+        None => None,
+    };
+    let stage = Stage::new([1; 3], move |builder, input| {
+        let whole =
+            builder.output.integer_range().map(|(least, greatest)| [least as f64, greatest as f64]);
+        let formula = Formula::Rescale(to.or(whole).unwrap_or([0.0, 1.0]));
+        Ok(builder.compare(formula, &[input], from.map(Some)))
+    });
+    Ok(Stage { scaling: Scaling::DropsScale, ..stage })
+}

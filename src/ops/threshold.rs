@@ -1,0 +1,68 @@
+//! The threshold.
+
+use super::*;
+use crate::volume::Number;
+
+pub static OP: Op = Op {
+    name: "threshold",
+    about: "Make a mask of the voxels above or below a level",
+    examples: &[
+        "--above otsu in.tif mask.tif",
+        "--above 1000 --below 99.5% --value 255 in.tif mask.tif",
+    ],
+    parameters: &[OWN],
+    omits_nan: true,
+    resolve,
+};
+
+#[rustfmt::skip]
+const OWN: &[Parameter] = &[
+    Parameter::new("above", Syntax::Level,
+        "Take voxels above this: a number, min, max, otsu, or a percentile such as 99.5%"),
+    Parameter::new("below", Syntax::Level, "Take voxels below this level"),
+    Parameter::new("value", Syntax::Number("V"), "What those voxels become; others are 0").or("1"),
+];
+
+impl Filter {
+    /// 1 where the voxel is strictly above and below the levels that are given, else 0, as u8.
+    pub fn threshold(above: Option<Level>, below: Option<Level>) -> Self {
+        let levels = [("above", above), ("below", below)].into_iter();
+        let given = levels.filter_map(|(name, level)| Some((name, level?)));
+        Self::of(given.fold(StageSpec::new(&OP), |spec, (name, level)| spec.with(name, level)))
+    }
+
+    /// What a threshold gives in place of 1.
+    pub fn value(self, value: f64) -> Self {
+        self.set("value", value, Some("`value` must follow a threshold"))
+    }
+}
+
+fn resolve(spec: &StageSpec, _: Option<&Spacing>) -> Result<Stage> {
+    let (levels, value): ([Option<Level>; 2], f64) =
+        (["above", "below"].map(|name| spec.optional(name)), spec.get("value")?);
+    match levels {
+        [None, None] => {
+            return Err(usage(
+                "threshold needs --above LEVEL or --below LEVEL, as in --above otsu",
+            ));
+        }
+        [Some(Level::Number(low)), Some(Level::Number(high))]
+        | [Some(Level::Percentile(low)), Some(Level::Percentile(high))]
+            if low >= high =>
+        {
+            return Err(usage("no voxel can pass; --above must be less than --below"));
+        }
+        _ => {}
+    }
+    let stage = Stage::new([1; 3], move |builder, input| {
+        let (output, (raw, is_clipped)) =
+            (builder.output, builder.output.encode(Number::Float(value)));
+        if is_clipped || !output.is_float() && output.decode(raw).to_f64() != value {
+            return Err(usage(format!(
+                "{output} cannot hold --value {value}; give a --type that can"
+            )));
+        }
+        Ok(builder.compare(Formula::Threshold(value), &[input], levels))
+    });
+    Ok(stage.gives(|_| SampleType::U8))
+}

@@ -1,0 +1,41 @@
+//! Unsharp masking.
+
+use super::{
+    bell::{Bell, SIGMA, TRUNCATE},
+    *,
+};
+use crate::volume::Effect;
+
+pub static OP: Op = Op {
+    name: "unsharp",
+    about: "Sharpen: add what a Gaussian would remove",
+    examples: &["--sigma 2 --amount 0.5 in.tif sharp.tif"],
+    parameters: &[SIGMA, OWN, TRUNCATE],
+    omits_nan: true,
+    resolve,
+};
+
+#[rustfmt::skip]
+const OWN: &[Parameter] = &[
+    Parameter::new("amount", Syntax::Number("A"), "How much of the difference is added").or("1"),
+];
+
+impl Filter {
+    /// `v + amount * (v - Gaussian)`.
+    pub fn unsharp(sigma: impl Into<Lengths>, amount: f64) -> Self {
+        Self::of(StageSpec::new(&OP).with("sigma", sigma.into()).with("amount", amount))
+    }
+}
+
+fn resolve(spec: &StageSpec, spacing: Option<&Spacing>) -> Result<Stage> {
+    let amount: f64 = spec.get("amount")?;
+    if !(amount as f32).is_finite() {
+        return Err(usage(format!("--amount takes a finite number, not {amount}")));
+    }
+    let stage =
+        Bell::new(spec, spec.get("sigma")?, 1.0, spacing)?.stage(move |builder, input, bell| {
+            let smooth = bell.smooth(builder, input)?;
+            Ok(builder.calculate(Formula::Unsharp(amount), &[input, smooth]))
+        });
+    Ok(Stage { effect: Effect::Blends, ..stage })
+}

@@ -1,0 +1,133 @@
+//! The statistics of each channel of an input.
+
+use serde_json::{Map, Value, json};
+
+use super::{
+    Passes, channels,
+    distribution::{Distribution, is_narrow},
+    noise::Patches,
+    tally::Tally,
+};
+use crate::{
+    error::Result,
+    graph::{
+        level::Level,
+        program::{Program, ProgramInput},
+    },
+    pipeline::{Input, guard, job::open_mask, lab::Lab, region, request::Request},
+    spec::json::number,
+    stream::{Runner, record::Observer},
+    volume::{Region, SampleType, Sink, extent_of},
+};
+
+pub const PERCENTILES: [f64; 5] = [0.1, 1.0, 50.0, 99.0, 99.9];
+
+/// Of the finite real-world values of one channel. What cannot be known is NaN.
+pub struct Statistics {
+    pub channel: usize,
+    pub count: u64,
+    pub nan: u64,
+    /// With their names: min, max, mean, std, otsu and noise.
+    pub measures: [(&'static str, f64); 6],
+    pub percentiles: [f64; 5],
+    /// The centre and count of each of Otsu's bins.
+    pub histogram: Vec<(f64, u64)>,
+}
+
+impl Statistics {
+    pub fn to_json(&self) -> Value {
+        let known = |value: f64| if value.is_finite() { number(value) } else { Value::Null };
+        let mut fields = json!({ "channel": self.channel, "count": self.count, "nan": self.nan });
+        self.measures.iter().for_each(|&(name, value)| fields[name] = known(value));
+        let percentiles = PERCENTILES.iter().zip(self.percentiles);
+        fields["percentiles"] =
+            Map::from_iter(percentiles.map(|(at, it)| (at.to_string(), known(it)))).into();
+        fields
+    }
+}
+
+/// An input that is ready to be measured. Of the request's filter, only the mask counts.
+pub fn measure(
+    request: &Request,
+    input: Input,
+    runner: &Runner,
+    observer: &dyn Observer,
+) -> Result<(Vec<Statistics>, Vec<String>)> {
+    let name = input.name("the input");
+    let mut notes: Vec<_> = input.notes().iter().map(|note| format!("{name}: {note}")).collect();
+    let Input { opened: input, mask, .. } = input;
+    let mut mask = open_mask(mask, &request.filter, &input.header, &mut notes)?;
+    guard::check_side_files(request, &input, mask.as_ref())?;
+    let (extent, scale, masked) = (input.header.extent(), input.header.scale, mask.is_some());
+    let region = region::selected(&request.options, extent, [1; 3])?;
+    let lab = Lab::of(&input.header, None, &[])?;
+    let sample = lab.as_ref().map_or(input.header.sample, Lab::wide);
+    let mut input = lab.iter().fold(input, |input, lab| lab.widen(input));
+    let own = if scale.is_some() { sample.working_float() } else { sample };
+    let real = Program::compile_unscaled(&[], ProgramInput { sample, scale, masked }, own)?;
+    let program = real.up_to(real.steps.len(), masked);
+
+    let channels = channels(&input.header);
+    let are_many = channels.len() > 1 || !is_narrow(own);
+    let (source, mask) = (&mut *input.source, mask.as_mut().map(|mask| &mut *mask.source as _));
+    let mut passes = Passes { runner, observer, source, mask, extent, are_many };
+    let levels: Vec<_> =
+        PERCENTILES.map(Level::Percentile).into_iter().chain([Level::Otsu]).collect();
+    let mut all = Vec::new();
+    for (channel, volumes) in channels.iter().enumerate() {
+        let (mut patches, sample) =
+            (Patches::new(extent_of(&region), volumes.len()), program.output);
+        let found = Distribution::measure([own, sample], &levels, |question| {
+            let mut tally = Tally::new(question, sample);
+            let patches = (question.known_digits == 0).then_some(&mut patches);
+            passes.run(
+                &program,
+                (volumes, region.clone()),
+                Both { tally: &mut tally, patches, sample },
+            )?;
+            Ok(tally.answer())
+        })?;
+        let Distribution { moments, nans, levels, histogram } = found;
+        let [min, max] = moments.range.unwrap_or([f64::NAN; 2]);
+        let mean = if moments.count > 0 { moments.mean } else { f64::NAN };
+        let std = (moments.squares / moments.count as f64).sqrt();
+        all.push(Statistics {
+            channel,
+            count: moments.count,
+            nan: nans,
+            measures: [
+                ("min", min),
+                ("max", max),
+                ("mean", mean),
+                ("std", std),
+                ("otsu", levels[PERCENTILES.len()]),
+                ("noise", patches.noise()),
+            ],
+            percentiles: std::array::from_fn(|index| levels[index]),
+            histogram: coarsened(&histogram),
+        });
+    }
+    passes.finish()?;
+    Ok((all, notes))
+}
+
+/// At most 256 bins, each of the same whole number of the given ones.
+fn coarsened(histogram: &[(f64, u64)]) -> Vec<(f64, u64)> {
+    let bins = histogram.chunks(histogram.len().div_ceil(256).max(1));
+    bins.map(|bin| (bin[bin.len() / 2].0, bin.iter().map(|it| it.1).sum())).collect()
+}
+
+struct Both<'a, 'b> {
+    tally: &'a mut Tally<'b>,
+    patches: Option<&'a mut Patches>,
+    sample: SampleType,
+}
+
+impl Sink for Both<'_, '_> {
+    fn write(&mut self, volume: usize, region: &Region, voxels: &[u8]) -> Result<()> {
+        self.patches
+            .iter_mut()
+            .for_each(|patches| patches.take(volume, region, self.sample, voxels));
+        self.tally.write(volume, region, voxels)
+    }
+}

@@ -1,0 +1,200 @@
+//! One pass's counts of the finite voxels that stream past.
+
+use bytemuck::{Pod, cast_slice};
+use num_traits::AsPrimitive;
+use rayon::prelude::*;
+
+use crate::{
+    error::Result,
+    volume::{KeyOrder, Region, SampleType, Sink, Word},
+};
+
+/// The bits of a key that one pass settles.
+pub const DIGIT_BITS: usize = 16;
+/// More threads would outrun any reader, and each has its own tables.
+const MOST_LANES: usize = 8;
+/// The voxels that are summed up apart.
+const CHUNK: usize = 4096;
+
+/// What a pass counts.
+#[derive(Default)]
+pub struct Question {
+    /// The voxels are whole numbers of this 8 or 16-bit type, though a mask may have made them f32.
+    /// Then the one table has a count for each value from the type's least, and nothing else is asked.
+    pub narrow: Option<SampleType>,
+    /// How many leading digits of keys are known. For each of the prefixes, the next digit is counted.
+    pub known_digits: usize,
+    pub prefixes: Vec<u64>,
+    /// The edges of equal bins. The last bin holds both its edges.
+    pub edges: Vec<f64>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Moments {
+    pub count: u64,
+    pub mean: f64,
+    /// The sum of the squared differences from the mean.
+    pub squares: f64,
+    pub range: Option<[f64; 2]>,
+}
+
+impl Moments {
+    fn of(values: &[f64]) -> Self {
+        // Several running totals, so that the additions do not wait for each other.
+        fn fold(
+            values: &[f64],
+            start: f64,
+            term: impl Fn(f64) -> f64,
+            join: impl Fn(f64, f64) -> f64,
+        ) -> f64 {
+            let mut totals = [start; 8];
+            for chunk in values.chunks(8) {
+                totals
+                    .iter_mut()
+                    .zip(chunk)
+                    .for_each(|(total, &it)| *total = join(*total, term(it)));
+            }
+            totals.into_iter().fold(start, join)
+        }
+        let Some(&first) = values.first() else { return Self::default() };
+        let mean = first + fold(values, 0.0, |it| it - first, |a, b| a + b) / values.len() as f64;
+        let least = fold(values, first, |it| it, |a, b| if b < a { b } else { a });
+        let greatest = fold(values, first, |it| it, |a, b| if b > a { b } else { a });
+        let squares = fold(values, 0.0, |it| (it - mean) * (it - mean), |a, b| a + b);
+        Self { count: values.len() as u64, mean, squares, range: Some([least, greatest]) }
+    }
+
+    /// By the rule of Chan, Golub and LeVeque, which loses nothing to a large offset.
+    pub fn joined(self, other: Self) -> Self {
+        let (Some([least, greatest]), Some([low, high])) = (self.range, other.range) else {
+            return if self.count > 0 { self } else { other };
+        };
+        let (count, step) = (self.count + other.count, other.mean - self.mean);
+        let share = other.count as f64 / count as f64;
+        Self {
+            count,
+            mean: self.mean + step * share,
+            squares: self.squares + other.squares + step * step * share * self.count as f64,
+            range: Some([least.min(low), greatest.max(high)]),
+        }
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Answer {
+    /// For each prefix, a count for each digit.
+    pub tables: Vec<Vec<u64>>,
+    pub bins: Vec<u64>,
+    /// These two are found only in the first pass.
+    pub moments: Moments,
+    pub nans: u64,
+}
+
+impl Answer {
+    fn take(&mut self, question: &Question, sample: SampleType, voxels: &[u8]) {
+        use SampleType::*;
+        self.tables.resize_with(question.prefixes.len(), || vec![0; 1 << DIGIT_BITS]);
+        self.bins.resize(question.edges.len().saturating_sub(1), 0);
+        match (sample, question.narrow) {
+            (U8, _) => self.take_narrow(voxels.iter().map(|&it| it.into())),
+            (I8, _) => self.take_narrow(voxels.iter().map(|&it| (it ^ 0x80).into())),
+            (U16, _) => self.take_narrow(cast_slice(voxels).iter().copied()),
+            (I16, _) => self.take_narrow(cast_slice(voxels).iter().map(|it: &u16| it ^ 0x8000)),
+            (_, Some(own)) => {
+                let least = own.integer_range().map_or(0.0, |(least, _)| least as f32);
+                let inside = cast_slice(voxels).iter().filter(|it: &&f32| it.is_finite());
+                self.take_narrow(inside.map(|value| (value - least) as u16));
+            }
+            (U32, _) => self.take_wide::<u32, u32>(question, sample, voxels),
+            (I32, _) => self.take_wide::<i32, u32>(question, sample, voxels),
+            (F32, _) => self.take_wide::<f32, u32>(question, sample, voxels),
+            (U64, _) => self.take_wide::<u64, u64>(question, sample, voxels),
+            (I64, _) => self.take_wide::<i64, u64>(question, sample, voxels),
+            (F64, _) => self.take_wide::<f64, u64>(question, sample, voxels),
+        }
+    }
+
+    fn take_narrow(&mut self, keys: impl Iterator<Item = u16>) {
+        let table = &mut self.tables[0][..1 << DIGIT_BITS];
+        keys.for_each(|key| table[usize::from(key)] += 1);
+    }
+
+    fn take_wide<T: Pod + AsPrimitive<f64>, K: Word>(
+        &mut self,
+        question: &Question,
+        sample: SampleType,
+        voxels: &[u8],
+    ) {
+        let Question { known_digits, prefixes, edges, .. } = question;
+        let (order, shift) =
+            (KeyOrder::<K>::of(sample), sample.bits() - (known_digits + 1) * DIGIT_BITS);
+        let mut values = Vec::with_capacity(CHUNK);
+        for chunk in cast_slice::<u8, T>(voxels).chunks(CHUNK) {
+            values.clear();
+            for &voxel in chunk {
+                let value: f64 = voxel.as_();
+                if !value.is_finite() {
+                    self.nans += u64::from(value.is_nan());
+                    continue;
+                }
+                values.push(value);
+                let digits = order.key(bytemuck::cast(voxel)).into() >> shift;
+                if let Some(index) = prefixes.iter().position(|&it| it == digits >> DIGIT_BITS) {
+                    self.tables[index][usize::from(digits as u16)] += 1;
+                }
+            }
+            if *known_digits == 0 {
+                self.moments = self.moments.joined(Moments::of(&values));
+            }
+            if let [first, .., last] = edges[..] {
+                let (most, per_unit) =
+                    (self.bins.len() - 1, self.bins.len() as f64 / (last - first));
+                for &value in &values {
+                    // The edges are rounded, and decide.
+                    let bin = (((value - first) * per_unit) as usize).min(most);
+                    let bin = bin - usize::from(bin > 0 && value < edges[bin]);
+                    self.bins[bin + usize::from(bin < most && value >= edges[bin + 1])] += 1;
+                }
+            }
+        }
+    }
+}
+
+pub struct Tally<'a> {
+    question: &'a Question,
+    sample: SampleType,
+    lanes: Vec<Answer>,
+}
+
+impl<'a> Tally<'a> {
+    pub fn new(question: &'a Question, sample: SampleType) -> Self {
+        Self { question, sample, lanes: vec![Answer::default(); MOST_LANES] }
+    }
+
+    pub fn answer(mut self) -> Answer {
+        let mut total = self.lanes.swap_remove(0);
+        let add =
+            |to: &mut Vec<u64>, more: &Vec<u64>| to.iter_mut().zip(more).for_each(|(a, b)| *a += b);
+        for lane in &self.lanes {
+            total.tables.iter_mut().zip(&lane.tables).for_each(|(to, more)| add(to, more));
+            add(&mut total.bins, &lane.bins);
+            (total.moments, total.nans) =
+                (total.moments.joined(lane.moments), total.nans + lane.nans);
+        }
+        total
+    }
+}
+
+impl Sink for &mut Tally<'_> {
+    fn write(&mut self, _volume: usize, _region: &Region, voxels: &[u8]) -> Result<()> {
+        const LEAST_SHARE: usize = 256 << 10;
+        let Tally { question, sample, lanes } = self;
+        let share = voxels.len().div_ceil(MOST_LANES.min(rayon::current_num_threads()));
+        let shares = voxels.par_chunks(share.next_multiple_of(LEAST_SHARE));
+        lanes
+            .par_iter_mut()
+            .zip(shares)
+            .for_each(|(lane, part)| lane.take(question, *sample, part));
+        Ok(())
+    }
+}

@@ -1,0 +1,214 @@
+"""Holds the composite filters, levels and `stats` against SciPy, scikit-image and NumPy.
+
+Usage: against_scipy.py BINARY DEVICE
+"""
+
+import json
+import shlex
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import tifffile
+from scipy import ndimage
+from skimage.filters import rank, threshold_otsu
+
+RNG = np.random.default_rng(5)
+SHAPE = (9, 13, 70)
+SMOOTH = ndimage.gaussian_filter(RNG.normal(0, 1, SHAPE), 1.5)
+SCAN = (2000 + 900 * np.tanh(30 * SMOOTH) + RNG.normal(0, 150, SHAPE)).astype(np.uint16)
+FLOATS = RNG.normal(0, 100, SHAPE).astype(np.float32)
+LABELS = np.digitize(SMOOTH + RNG.normal(0, 0.05, SHAPE), [-0.1, 0, 0.05, 0.1]).astype(np.uint8)
+LOPSIDED = np.array([[[1, 0, 0, 1], [0, 0, 1, 1], [1, 0, 0, 0]], [[0, 1, 0, 0]] * 3])
+MASK = SMOOTH > -0.05
+
+
+def percentile(values, percent):
+    ordered = np.sort(values[np.isfinite(values)])
+    return ordered[min(int(ordered.size * percent / 100), ordered.size - 1)]
+
+
+def rounded(values):
+    return np.floor(values + 0.5)
+
+
+def rescaled(values, low, high, top):
+    return np.clip((values.astype(float) - float(low)) * top / (float(high) - float(low)), 0, top)
+
+
+def mode(window):
+    values, counts = np.unique(window, return_counts=True)
+    winners, own = values[counts == counts.max()], window[window.size // 2]
+    return own if own in winners else winners[0]
+
+
+def morphology():
+    """Each case is the words, the input, the answer, the output's type and the tolerance."""
+    listed = json.dumps(LOPSIDED.tolist(), separators=(",", ":"))
+    windows = {
+        "--size 4,3,2": {"size": (2, 3, 4)},
+        f"--footprint {listed}": {"footprint": LOPSIDED},
+    }
+    tools = {"erode": "erosion", "dilate": "dilation", "open": "opening", "close": "closing"}
+    for name, tool in tools.items():
+        for (words, window), border in zip(windows.items(), ("reflect", "wrap"), strict=True):
+            answer = getattr(ndimage, f"grey_{tool}")(SCAN, mode=border, **window)
+            yield f"{name} {words} --border {border}", SCAN, answer, "uint16", 0
+    twice = ndimage.grey_dilation(ndimage.grey_dilation(SCAN, 2), 2)
+    yield "dilate --size 2 --repeat 2", SCAN, twice, "uint16", 0
+    for volume in (LABELS, SCAN // 64, FLOATS):
+        yield (
+            "mode --size 5,3,3",
+            volume,
+            ndimage.generic_filter(volume, mode, (3, 3, 5)),
+            volume.dtype,
+            0,
+        )
+    # Of two labels in an odd window none can tie.
+    binary = LABELS // 2 % 2
+    majority = rank.majority(np.pad(binary, 2, "symmetric"), np.ones((5, 5, 5)))[2:-2, 2:-2, 2:-2]
+    yield "mode --size 5", binary, majority, "uint8", 0
+
+
+def linear():
+    exact, scan = FLOATS.astype(float), SCAN.astype(float)
+    gaussian = ndimage.gaussian_filter
+    yield (
+        "gaussian --sigma 1.5,1,0.8 --order 1,0,2",
+        FLOATS,
+        gaussian(exact, (0.8, 1, 1.5), (2, 0, 1)),
+        "float32",
+        1e-3,
+    )
+    yield "dog --sigma 1", SCAN, gaussian(scan, 1) - gaussian(scan, 1.6), "float32", 0.03
+    yield "dog --sigma 0 --sigma2 2,1,0", SCAN, scan - gaussian(scan, (0, 1, 2)), "float32", 0.03
+    yield "laplace --border mirror", SCAN, ndimage.laplace(scan, mode="mirror"), "float32", 0
+    yield "laplace --sigma 1.2", FLOATS, ndimage.gaussian_laplace(exact, 1.2), "float32", 1e-3
+    gradient = ndimage.gaussian_gradient_magnitude
+    yield "gradient --sigma 1", SCAN, gradient(scan, 1), "float32", 0.03
+    yield (
+        "gradient --sigma 1,0,0",
+        FLOATS,
+        abs(gaussian(exact, (0, 0, 1), (0, 0, 1))),
+        "float32",
+        1e-3,
+    )
+    per_unit = [
+        gaussian(exact, (0.5, 2, 2), order) / step
+        for order, step in zip(np.eye(3, dtype=int), (2, 0.5, 0.5), strict=True)
+    ]
+    yield (
+        "gradient --sigma 1um --voxel-size 0.5,0.5,2um",
+        FLOATS,
+        np.linalg.norm(per_unit, axis=0),
+        "float32",
+        1e-3,
+    )
+    yield (
+        "unsharp --sigma 1 --amount 0.7",
+        SCAN,
+        scan + 0.7 * (scan - gaussian(scan, 1)),
+        "uint16",
+        0.52,
+    )
+    yield (
+        "gaussian --sigma 40 --subtract --type u16",
+        SCAN,
+        (scan - gaussian(scan, 40)).clip(0),
+        "uint16",
+        0.55,
+    )
+    yield "median --subtract", SCAN, scan - ndimage.median_filter(scan, 3), "float32", 0
+    smooth = ndimage.median_filter(LABELS, 3)
+    yield (
+        "median --divide",
+        LABELS,
+        np.where(smooth > 0, LABELS / smooth.clip(1), 0),
+        "float32",
+        1e-6,
+    )
+    # The deviation is about 1, and 0 in the constant part.
+    offset = np.where(SMOOTH > 0, FLOATS / 100 + 1000, 1000.1).astype(np.float32)
+    for border in ("reflect", "constant --fill 999"):
+        answer = ndimage.generic_filter(
+            offset.astype(float), lambda it: (it - it[0]).std(), 3, mode=border.split()[0], cval=999
+        )
+        yield f"std --border {border}", offset, answer, "float32", 1e-4 * answer
+
+
+def levels():
+    for volume in (SCAN, FLOATS, FLOATS.astype(float), (SCAN - 2000).astype(np.int16)):
+        yield "threshold --above otsu", volume, volume > threshold_otsu(volume), "uint8", 0
+    inside = (threshold_otsu(SCAN[MASK]) < SCAN) & MASK
+    yield "threshold --above otsu --mask MASK", SCAN, inside, "uint8", 0
+    between = (FLOATS > -20.5) & (percentile(FLOATS, 90) > FLOATS)
+    yield (
+        "threshold --above -20.5 --below 90% --value 1000 --type u16",
+        FLOATS,
+        1000 * between,
+        "uint16",
+        0,
+    )
+    peaks = (ndimage.maximum_filter(SCAN, 5) == SCAN) & (percentile(SCAN, 50) < SCAN)
+    yield "peaks --size 5 --above 50%", SCAN, peaks, "uint8", 0
+    low, high = (percentile(SCAN[MASK], it) for it in (1, 99))
+    words = "rescale --from 1%:99% --type u8 --mask MASK"
+    yield words, SCAN, rounded(rescaled(SCAN, low, high, 255)), "uint8", 0
+    yield "rescale", FLOATS, rescaled(FLOATS, FLOATS.min(), FLOATS.max(), 1), "float32", 1e-6
+    answer = 5 - rescaled(SCAN, 1000, 3000, 10)
+    yield "rescale --from 1000:3000 --to 5:-5 --type f64", SCAN, answer, "float64", 1e-12
+    median = ndimage.median_filter(SCAN, 3)
+    closed = ndimage.grey_closing(median > threshold_otsu(median), 3)
+    yield "run 'median | threshold --above otsu | close'", SCAN, closed, "uint8", 0
+
+
+def check_stats(run, volume, mask):
+    found = json.loads(run("stats --json" + " --mask MASK" * (mask is MASK), volume))["channels"][0]
+    values = volume[mask & np.isfinite(volume)]
+    assert (found["count"], found["nan"]) == (values.size, np.isnan(volume[mask]).sum()), found
+    assert (found["min"], found["max"]) == (float(values.min()), float(values.max())), found
+    for name, value in found["percentiles"].items():
+        assert value == float(percentile(values, float(name))), (name, found)
+    wide = values.astype(float)
+    assert np.allclose([found["mean"], found["std"]], [wide.mean(), wide.std()], 1e-11), found
+    is_wide_integer = volume.dtype.kind != "f" and volume.itemsize > 2
+    assert found["otsu"] == float(threshold_otsu(wide if is_wide_integer else values)), found
+
+
+def main(binary, device, folder):
+    source, target, mask = (folder / name for name in ("in.tif", "out.tif", "mask.tif"))
+    tifffile.imwrite(mask, MASK.astype(np.uint8))
+
+    def run(words, volume, *more):
+        tifffile.imwrite(source, volume)
+        words = [mask if word == "MASK" else word for word in shlex.split(words)]
+        return subprocess.check_output([binary, *words, "-q", source, *more])
+
+    cases = [*morphology(), *linear(), *levels()]
+    for words, volume, answer, sample, tolerance in cases:
+        run(f"{words} --force --device {device}", volume, target)
+        output = tifffile.imread(target)
+        assert output.dtype == sample, (words, output.dtype)
+        excess = abs(output.astype(float) - answer) - tolerance
+        assert (excess <= 0).all(), (words, excess.max())
+
+    holes = np.where(LABELS == 0, np.nan, np.where(LABELS == 4, np.inf, FLOATS))
+    for volume in (
+        SCAN,
+        LABELS,
+        (LABELS - 2).astype(np.int8),
+        holes,
+        holes / np.float64(7),
+        (FLOATS * 1e4).astype(np.int32),
+        (FLOATS * 1e9).astype(np.int64),
+    ):
+        check_stats(run, volume, MASK)
+        check_stats(run, volume, np.ones(SHAPE, bool))
+    print(f"{len(cases)} filters and the statistics agree on {device}")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        main(sys.argv[1], sys.argv[2], Path(scratch))
