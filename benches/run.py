@@ -15,6 +15,7 @@ from pathlib import Path
 
 import cliffs
 import figures
+import jobs
 import report
 from arena import Arena, Row
 from cases import TINY
@@ -22,10 +23,12 @@ from ours import Programs
 from sweep import sweep, warm_compilers
 
 GPU_FIGURES = (figures.gpu_kernels, figures.overlap, figures.batch, figures.gpu_commands)
-BOTH = (figures.windows, figures.depth, figures.start_up)
+CPU_FIGURES = (figures.cpu_peers, cliffs.cpu_cliffs, cliffs.against_release)
+JOBS = (jobs.whole_jobs, jobs.composites, jobs.looking)
+BOTH = (figures.windows, figures.depth, figures.start_up, sweep)
 PARTS = {
-    "gpu": (warm_compilers, *GPU_FIGURES, cliffs.gpu_cliffs, *BOTH, sweep),
-    "cpu": (figures.cpu_peers, cliffs.cpu_cliffs, cliffs.against_release, *BOTH, sweep),
+    "gpu": (warm_compilers, *GPU_FIGURES, cliffs.gpu_cliffs, jobs.gpu_composites, *BOTH),
+    "cpu": (*CPU_FIGURES, *JOBS, *BOTH),
 }
 
 

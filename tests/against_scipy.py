@@ -109,7 +109,7 @@ def linear():
     yield (
         "unsharp --sigma 1 --amount 0.7",
         SCAN,
-        scan + 0.7 * (scan - gaussian(scan, 1)),
+        (scan + 0.7 * (scan - gaussian(scan, 1))).clip(0),
         "uint16",
         0.52,
     )
@@ -135,7 +135,9 @@ def linear():
         answer = ndimage.generic_filter(
             offset.astype(float), lambda it: (it - it[0]).std(), 3, mode=border.split()[0], cval=999
         )
-        yield f"std --border {border}", offset, answer, "float32", 1e-4 * answer
+        # Far below the offset only the documented floor holds.
+        tolerance = np.where(answer > 0.01, 1e-4 * answer, 3.2e-4 * (answer > 0))
+        yield f"std --border {border}", offset, answer, "float32", tolerance
 
 
 def levels():

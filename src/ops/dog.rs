@@ -8,7 +8,7 @@ use super::{
 pub static OP: Op = Op {
     name: "dog",
     about: "Bring out spots of one size: a Gaussian minus a wider one",
-    examples: &["--sigma 1.5 in.tif spots.tif", "--sigma 0.5um --sigma2 2um in.tif spots.tif"],
+    examples: &["--sigma 1.5 in.tif spots.tif", "--sigma 0.5um --sigma2 2um in.tif blobs.tif"],
     parameters: &[SIGMA, OWN, TRUNCATE],
     omits_nan: true,
     resolve,

@@ -70,10 +70,11 @@ fn values_that_round_away_get_a_note() {
     scratch.save("scaled.nii", &Volume { scale: [1e-4, 0.0], ..noise.map("i16", |it| it) });
     for words in ["convert small.nii", "median unit.nii", "convert scaled.nii"] {
         let words = format!("{words} -f --type u8 out.nii");
-        assert_note(&scratch, &words, &["round to", "u8", "convolve --kernel '[1000]'"]);
+        assert_note(&scratch, &words, &["round to", "u8", "rescale --type u8"]);
     }
+    scratch.ok("rescale -f --type u8 small.nii out.nii");
+    scratch.load("out.nii").assert_values(&noise.values, "the advice");
     assert_silent(&scratch, "convolve --kernel '[1000]' -f --type u8 small.nii out.nii");
-    scratch.load("out.nii").assert_values(&[3.0; 6400], "the advice");
 
     let mut late = noise.map("f32", |_| 0.25);
     late.values[6399] = 200.0;
@@ -86,7 +87,7 @@ fn values_that_round_away_get_a_note() {
 
 #[test]
 fn the_note_on_clipping_says_how_to_scale() {
-    assert_note(&with_noise(), "convert --type u8 in.nii out.nii", &["clipped", "convolve"]);
+    assert_note(&with_noise(), "convert --type u8 in.nii out.nii", &["clipped", "rescale"]);
 }
 
 fn with_intent(code: i16) -> Scratch {
@@ -114,10 +115,10 @@ fn blended_labels_get_a_note_and_are_labels_no_more() {
         "median --size 2 --even mean",
         "convolve --kernel [0.5,0.5]",
     ] {
-        assert_note(&scratch, &format!("{words} -f in.nii out.nii"), &["labels", "median"]);
+        assert_note(&scratch, &format!("{words} -f in.nii out.nii"), &["labels", "mode"]);
         assert_eq!(meaning(&scratch), (0, 0, 0.0), "{words}");
     }
-    for words in ["median", "median --even mean", "max", "convert --type f32"] {
+    for words in ["median", "median --even mean", "max", "mode", "close", "convert --type f32"] {
         assert_silent(&scratch, &format!("{words} -f in.nii out.nii"));
         assert_eq!(meaning(&scratch), (1002, b'A', 400.0), "{words}");
     }

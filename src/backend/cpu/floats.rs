@@ -136,6 +136,16 @@ pub fn write_row<F: Float>(level: Level, values: &[F], sample: SampleType, row: 
             }
             0
         }),
+        SampleType::F32 => dispatch!(level, _ => {
+            let mut clipped = 0u32;
+            for (sample, &value) in cast_slice_mut::<u8, f32>(row).iter_mut().zip(values) {
+                let held = Into::<f64>::into(value) as f32;
+                let overflows = held.is_infinite() & value.is_finite();
+                *sample = if held.is_nan() { f32::NAN } else if overflows { f32::MAX.copysign(held) } else { held };
+                clipped += u32::from(overflows);
+            }
+            clipped.into()
+        }),
         _ => write_numbers(values.iter().map(|&value| Number::Float(value.into())), sample, row),
     }
 }

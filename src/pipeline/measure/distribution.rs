@@ -29,11 +29,15 @@ impl Distribution {
     /// `ask` makes a pass. It tallies voxels of type `sample`, which before a mask were `own`.
     pub fn measure(
         [own, sample]: [SampleType; 2],
-        levels: &[Level],
+        (levels, wants_moments): (&[Level], bool),
         mut ask: impl FnMut(&Question) -> Result<Answer>,
     ) -> Result<Self> {
         let narrow = is_narrow(own).then_some(own);
-        let mut answer = ask(&Question { narrow, prefixes: vec![0], ..Question::default() })?;
+        let needs_digits =
+            narrow.is_some() || levels.iter().any(|it| matches!(it, Level::Percentile(_)));
+        let prefixes = Vec::from_iter(needs_digits.then_some(0));
+        let mut question = Question { narrow, prefixes, wants_moments, ..Question::default() };
+        let mut answer = ask(&question)?;
         let mut found = Self { moments: answer.moments, nans: answer.nans, ..Self::default() };
         let least = own.integer_range().map_or(0.0, |(least, _)| least as f64);
         if narrow.is_some() {
@@ -61,7 +65,7 @@ impl Distribution {
             _ => None,
         };
         let mut searches: Vec<Option<(u64, u64)>> = levels.iter().map(search).collect();
-        let mut question = Question { prefixes: vec![0], ..Question::default() };
+
         let mut wants_bins = narrow.is_none() && min < max && levels.contains(&Level::Otsu);
         for known_digits in 1.. {
             for (prefix, rank) in searches.iter_mut().flatten() {
@@ -81,7 +85,7 @@ impl Distribution {
             }
             let edges =
                 if std::mem::take(&mut wants_bins) { edges(own, [min, max]) } else { Vec::new() };
-            question = Question { narrow, known_digits, prefixes, edges };
+            question = Question { known_digits, prefixes, edges, ..question };
             answer = ask(&question)?;
         }
 

@@ -67,7 +67,7 @@ pub fn measure(
         let asked = levels.asked.map(|level| level.unwrap_or(Level::Number(f64::NAN)));
         levels.found = vec![[f64::NAN; 2]; channels.iter().map(Vec::len).sum()];
         for volumes in channels {
-            let found = Distribution::measure([own, before.output], &asked, |question| {
+            let found = Distribution::measure([own, before.output], (&asked, false), |question| {
                 let mut tally = Tally::new(question, before.output);
                 passes.run(&before, (volumes, region.clone()), &mut tally)?;
                 Ok(tally.answer())

@@ -77,7 +77,7 @@ pub fn measure(
     for (channel, volumes) in channels.iter().enumerate() {
         let (mut patches, sample) =
             (Patches::new(extent_of(&region), volumes.len()), program.output);
-        let found = Distribution::measure([own, sample], &levels, |question| {
+        let found = Distribution::measure([own, sample], (&levels, true), |question| {
             let mut tally = Tally::new(question, sample);
             let patches = (question.known_digits == 0).then_some(&mut patches);
             passes.run(

@@ -25,6 +25,8 @@ pub struct Question {
     /// How many leading digits of keys are known. For each of the prefixes, the next digit is counted.
     pub known_digits: usize,
     pub prefixes: Vec<u64>,
+    /// Whether the first pass finds the mean and the squares, besides the count and the range.
+    pub wants_moments: bool,
     /// The edges of equal bins. The last bin holds both its edges.
     pub edges: Vec<f64>,
 }
@@ -38,30 +40,39 @@ pub struct Moments {
     pub range: Option<[f64; 2]>,
 }
 
+trait Voxel: Pod + PartialOrd + AsPrimitive<f64> {}
+
+impl<T: Pod + PartialOrd + AsPrimitive<f64>> Voxel for T {}
+
+/// Keeps several running totals, so that it vectorises.
+fn fold<T: Copy, U: Copy>(
+    values: &[T],
+    start: U,
+    term: impl Fn(T) -> U,
+    join: impl Fn(U, U) -> U,
+) -> U {
+    let (mut totals, (chunks, rest)) = ([start; 16], values.as_chunks::<16>());
+    for chunk in chunks {
+        totals = std::array::from_fn(|lane| join(totals[lane], term(chunk[lane])));
+    }
+    totals.into_iter().chain(rest.iter().map(|&it| term(it))).fold(start, join)
+}
+
 impl Moments {
-    fn of(values: &[f64]) -> Self {
-        // Several running totals, so that the additions do not wait for each other.
-        fn fold(
-            values: &[f64],
-            start: f64,
-            term: impl Fn(f64) -> f64,
-            join: impl Fn(f64, f64) -> f64,
-        ) -> f64 {
-            let mut totals = [start; 8];
-            for chunk in values.chunks(8) {
-                totals
-                    .iter_mut()
-                    .zip(chunk)
-                    .for_each(|(total, &it)| *total = join(*total, term(it)));
-            }
-            totals.into_iter().fold(start, join)
-        }
+    fn of<T: Voxel>(values: &[T], wants_all: bool) -> Self {
         let Some(&first) = values.first() else { return Self::default() };
-        let mean = first + fold(values, 0.0, |it| it - first, |a, b| a + b) / values.len() as f64;
-        let least = fold(values, first, |it| it, |a, b| if b < a { b } else { a });
-        let greatest = fold(values, first, |it| it, |a, b| if b > a { b } else { a });
-        let squares = fold(values, 0.0, |it| (it - mean) * (it - mean), |a, b| a + b);
-        Self { count: values.len() as u64, mean, squares, range: Some([least, greatest]) }
+        let (lesser, greater) =
+            (|a, b| if b < a { b } else { a }, |a, b| if b > a { b } else { a });
+        let ends = [fold(values, first, |it| it, lesser), fold(values, first, |it| it, greater)];
+        let mut found =
+            Self { count: values.len() as u64, range: Some(ends.map(T::as_)), ..Self::default() };
+        if wants_all {
+            let (first, add) = (first.as_(), |a, b| a + b);
+            found.mean =
+                first + fold(values, 0.0, |it| it.as_() - first, add) / values.len() as f64;
+            found.squares = fold(values, 0.0, |it| (it.as_() - found.mean).powi(2), add);
+        }
+        found
     }
 
     /// By the rule of Chan, Golub and LeVeque, which loses nothing to a large offset.
@@ -119,7 +130,7 @@ impl Answer {
         keys.for_each(|key| table[usize::from(key)] += 1);
     }
 
-    fn take_wide<T: Pod + AsPrimitive<f64>, K: Word>(
+    fn take_wide<T: Voxel, K: Word>(
         &mut self,
         question: &Question,
         sample: SampleType,
@@ -128,30 +139,29 @@ impl Answer {
         let Question { known_digits, prefixes, edges, .. } = question;
         let (order, shift) =
             (KeyOrder::<K>::of(sample), sample.bits() - (known_digits + 1) * DIGIT_BITS);
-        let mut values = Vec::with_capacity(CHUNK);
-        for chunk in cast_slice::<u8, T>(voxels).chunks(CHUNK) {
-            values.clear();
-            for &voxel in chunk {
-                let value: f64 = voxel.as_();
-                if !value.is_finite() {
-                    self.nans += u64::from(value.is_nan());
-                    continue;
-                }
-                values.push(value);
-                let digits = order.key(bytemuck::cast(voxel)).into() >> shift;
-                if let Some(index) = prefixes.iter().position(|&it| it == digits >> DIGIT_BITS) {
-                    self.tables[index][usize::from(digits as u16)] += 1;
-                }
+        let mut finite = Vec::new();
+        for mut values in cast_slice::<u8, T>(voxels).chunks(CHUNK) {
+            if fold(values, 0.0, |it| it.as_() * 0.0, |a, b| a + b) != 0.0 {
+                self.nans += values.iter().filter(|it| it.as_().is_nan()).count() as u64;
+                finite.clear();
+                finite.extend(values.iter().filter(|it| it.as_().is_finite()));
+                values = &finite;
             }
             if *known_digits == 0 {
-                self.moments = self.moments.joined(Moments::of(&values));
+                self.moments = self.moments.joined(Moments::of(values, question.wants_moments));
+            }
+            for (&prefix, table) in prefixes.iter().zip(&mut self.tables) {
+                let digits = cast_slice(values).iter().map(|&raw| order.key(raw).into() >> shift);
+                digits
+                    .filter(|it| it >> DIGIT_BITS == prefix)
+                    .for_each(|it| table[usize::from(it as u16)] += 1);
             }
             if let [first, .., last] = edges[..] {
                 let (most, per_unit) =
                     (self.bins.len() - 1, self.bins.len() as f64 / (last - first));
-                for &value in &values {
+                for value in values.iter().map(|it| it.as_()) {
                     // The edges are rounded, and decide.
-                    let bin = (((value - first) * per_unit) as usize).min(most);
+                    let bin = (((value - first) * per_unit) as u32 as usize).min(most);
                     let bin = bin - usize::from(bin > 0 && value < edges[bin]);
                     self.bins[bin + usize::from(bin < most && value >= edges[bin + 1])] += 1;
                 }

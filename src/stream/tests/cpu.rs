@@ -11,6 +11,14 @@ use crate::backend::{
     cpu::{CpuBackend, Level},
     reference::{self, Volume},
 };
+use crate::{
+    Filter, Window,
+    graph::{
+        program::{Program, ProgramInput},
+        step::Work,
+    },
+    volume::Spacing,
+};
 
 /// Also makes sure that the cases reached `methods`.
 fn matches_reference(cases: impl Iterator<Item = Case>, methods: &[&str]) {
@@ -63,6 +71,26 @@ fn long_passes() {
 #[test]
 fn balls() {
     matches_reference(cases(Family::Chords, 32).chain(cases(Family::LargeBall, 3)), &["chords"]);
+}
+
+/// Mostly one value, so that some tiles meet the second late, and with a third in some cases.
+#[test]
+fn balls_on_masks() {
+    let masks = (0..12).map(|seed| {
+        let mut case = Case::new(Family::Extreme, seed, Some([19, 23, 13]));
+        let filter = [Filter::min, Filter::max][seed as usize % 2](Window::ball([3.0, 17.0, 11.0]));
+        let input = ProgramInput { sample: case.program.input, scale: None, masked: false };
+        case.program = Program::compile(&filter.stages(&Spacing::default()).unwrap(), input, None).unwrap();
+        let (rare, common) = if seed % 2 == 0 { (1, 9) } else { (9, 1) };
+        case.samples.fill(common);
+        let rng = &mut fastrand::Rng::with_seed(seed);
+        for value in [rare, rare, if seed % 3 == 0 { 5 } else { rare }] {
+            case.samples[rng.usize(..19 * 23 * 13)] = value;
+        }
+        assert!(matches!(&case.program.steps[0].work, Work::Extreme { stencil, .. } if stencil.tap_count() > 150));
+        case
+    });
+    matches_reference(masks, &["chords"]);
 }
 
 #[test]

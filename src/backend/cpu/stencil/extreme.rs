@@ -3,7 +3,7 @@
 
 use fearless_simd::SimdIntElement;
 
-use super::{Buffers, Reducer, fold::Least};
+use super::{Buffers, Reducer, fold::Least, two_valued::TwoValued};
 use crate::{
     backend::{
         cpu::{
@@ -19,6 +19,7 @@ use crate::{
 
 pub struct ExtremeKernel<K: Word + SimdIntElement> {
     reducer: Reducer<Least<K>>,
+    two_valued: Option<TwoValued>,
     order: KeyOrder<K>,
     inversion: K,
 }
@@ -34,6 +35,7 @@ impl<K: Word + SimdIntElement> ExtremeKernel<K> {
         let inversion = if greatest { <K as Word>::MAX } else { K::default() };
         Self {
             reducer: Reducer::new(level, stencil, step.size, shape),
+            two_valued: TwoValued::new(level, stencil, step.size, shape),
             order: KeyOrder::of(step.input),
             inversion,
         }
@@ -41,17 +43,17 @@ impl<K: Word + SimdIntElement> ExtremeKernel<K> {
 }
 
 impl<K: Word + SimdIntElement> TileKernel for ExtremeKernel<K> {
-    type Scratch = Buffers<K>;
+    type Scratch = (Buffers<K>, Option<Buffers<u8>>);
 
     fn scratch(&self) -> Self::Scratch {
-        self.reducer.buffers()
+        (self.reducer.buffers(), self.two_valued.as_ref().map(TwoValued::buffers))
     }
 
     fn compute(
         &self,
         input: Padded,
         tile: Tile,
-        buffers: &mut Self::Scratch,
+        (buffers, bits): &mut Self::Scratch,
         output: &StepOutput,
     ) -> Counts {
         let (level, order, inversion, step) =
@@ -96,7 +98,10 @@ impl<K: Word + SimdIntElement> TileKernel for ExtremeKernel<K> {
                 }
             });
         };
-        self.reducer.apply(input, tile, &mut keys, buffers, &mut finish);
+        let packed = self.two_valued.as_ref().zip(bits.as_mut());
+        if !packed.is_some_and(|(it, bits)| it.apply(input, tile, &mut keys, bits, &mut finish)) {
+            self.reducer.apply(input, tile, &mut keys, buffers, &mut finish);
+        }
         Counts::default()
     }
 }

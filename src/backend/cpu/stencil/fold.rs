@@ -88,6 +88,33 @@ impl<K: Word + SimdIntElement> Fold for Least<K> {
     }
 }
 
+/// The least of each bit.
+pub struct AllBits;
+
+impl Fold for AllBits {
+    type Element = u8;
+    type Vector<S: Simd> = S::u8s;
+
+    #[inline(always)]
+    fn identity() -> u8 {
+        u8::MAX
+    }
+
+    fn weight(_: f64) -> u8 {
+        0
+    }
+
+    #[inline(always)]
+    fn add<S: Simd>(total: S::u8s, value: S::u8s, _: S::u8s) -> S::u8s {
+        total & value
+    }
+
+    #[inline(always)]
+    fn merge<S: Simd>(a: S::u8s, b: S::u8s) -> S::u8s {
+        a & b
+    }
+}
+
 /// One input vector, with its weights for two neighbouring output rows.
 struct Tap<E> {
     offset: usize,

@@ -5,6 +5,7 @@ mod chords;
 pub mod extreme;
 mod fold;
 pub mod sum;
+mod two_valued;
 
 use self::{
     chords::{ChordRounds, OVERRUN_BYTES, held_chords},
@@ -73,7 +74,8 @@ pub fn scratch_bytes(
 ) -> usize {
     let pitch = pitch_bytes(window, shape, element_bytes);
     let rows: usize = buffer_rows(stencil, window, shape, pitch).iter().sum();
-    (rows + 8 + shape[Y] * shape[Z]) * pitch
+    // The last rows hold the weights of an average, or the bits of a two-valued tile.
+    (rows + 8 + (shape[Y] * shape[Z]).max(rows / element_bytes)) * pitch
 }
 
 /// The memory of the weights and taps, which all threads share.
