@@ -55,6 +55,7 @@ impl Error {
             let option = match name {
                 "force" => "overwrite",
                 "compress" => "compression",
+                "compress-level" => "compression_level",
                 "type" => "output_type",
                 "out-dir" | "recursive" | "skip-existing" => {
                     return format!("the command's {word}");

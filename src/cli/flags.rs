@@ -84,6 +84,9 @@ pub struct RunFlags {
     #[arg(long, value_name = "METHOD", ignore_case = true, help_heading = "Output")]
     #[arg(value_parser = one_of::<Compression>(&["none", "lzw", "deflate", "zstd"]))]
     compress: Option<Compression>,
+    /// Level of deflate (1 to 12), zstd (1 to 22) or a .gz output (1 to 9) [default: 1, 3 and 1]
+    #[arg(long, value_name = "N", allow_negative_numbers = true, help_heading = "Output")]
+    compress_level: Option<i32>,
     /// Format of `-`, or of the outputs of a batch [default: the input's]
     #[arg(long, ignore_case = true, help_heading = "Output")]
     #[arg(value_parser = one_of::<Format>(volfilter::internal::FORMAT_WORDS))]
@@ -146,6 +149,7 @@ impl RunFlags {
         options.raw = self.input.raw;
         options.format = self.format;
         options.compression = self.compress.unwrap_or_default();
+        options.compression_level = self.compress_level;
         options.overwrite = self.existing.force;
         options.sync = self.existing.sync;
         options

@@ -15,6 +15,7 @@ use super::{
         commit::already_exists,
         location::{Location, replaceable},
     },
+    packing::Packing,
     slices,
 };
 use crate::{
@@ -29,8 +30,7 @@ pub struct Destination {
     pub(super) location: Location,
     format: Format,
     is_folder: bool,
-    pub(crate) compression: Compression,
-    pub(super) is_gzip: bool,
+    pub(crate) packing: Packing,
 }
 
 impl Destination {
@@ -84,7 +84,16 @@ impl Destination {
             let takers = listed(&takers.map(|it| it.title).collect::<Vec<_>>(), "and");
             return wrong(format!("--compress is for {takers}; for gzip, end the name in .gz"));
         }
-        Ok(Self { location: location.clone(), format, is_folder, compression, is_gzip })
+        let packing = Packing::new(compression, is_gzip);
+        Ok(Self { location: location.clone(), format, is_folder, packing })
+    }
+
+    /// Refuses a level that the output's compression does not have.
+    pub(crate) fn at_level(self, level: Option<i32>) -> Result<Self> {
+        let path = self.location.path().unwrap_or(Path::new("-")).display();
+        let packing = level.map_or(Ok(self.packing), |level| self.packing.at_level(level));
+        let packing = packing.map_err(|cause| Error::Usage(format!("{path}: {cause}")))?;
+        Ok(Self { packing, ..self })
     }
 
     /// Whether a file, or both of a pair, is there. A power cut can leave a new file empty.

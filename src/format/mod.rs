@@ -17,6 +17,7 @@ mod io;
 mod mrc;
 mod nifti;
 mod output;
+mod packing;
 mod part_header;
 mod raw;
 mod slices;
@@ -49,6 +50,7 @@ pub use entry::options::{RawShape, ReadOptions, Share, WriteOptions};
 pub use header::{Compression, Header, axes::AxisOrder};
 pub use input::{OpenInput, doubt_about_axes, files_behind, looks_like_volume, open};
 pub use output::create;
+pub(crate) use packing::Packing;
 
 /// A row names a variant of `Format` and a module. The module's name is the format's word, and it
 /// has an `Entry` that implements `FileFormat` and the type of its native `Metadata`.

@@ -42,10 +42,10 @@ pub fn create(
     }
     destination.check(input, options)?;
     let patch = HeaderPatch::new(input, options);
-    let Destination { ref location, compression, is_gzip, .. } = *destination;
-    let file = OutputFile { location, compression, is_gzip, policy: options.policy };
+    let Destination { ref location, packing, .. } = *destination;
+    let file = OutputFile { location, packing, policy: options.policy };
     let Encoding { encoder, axes, mut notes } = match destination.folder() {
-        Some(folder) => slices::create(folder, input, options, compression)?,
+        Some(folder) => slices::create(folder, input, options, packing)?,
         None => destination.format().entry().create(&file, &patch)?,
     };
     notes.splice(..0, note_on_losses(destination, input));

@@ -82,7 +82,7 @@ impl FileFormat for Entry {
         }
         let encoder = Box::new(ContiguousEncoder::new(
             output.start()?,
-            output.is_gzip,
+            output.packing.gzip_level(),
             &[],
             placement(header),
         )?);

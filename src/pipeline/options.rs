@@ -44,6 +44,9 @@ pub struct Options {
     pub format: Option<Format>,
     /// For files: how a TIFF output is compressed.
     pub compression: Compression,
+    /// For files: the level of a deflate TIFF (1 to 12), a zstd TIFF (1 to 22) or a gzipped output
+    /// (1 to 9); by default 1, 3 and 1. Any other output refuses one.
+    pub compression_level: Option<i32>,
     /// For files: replace an existing output. An input is never replaced.
     pub overwrite: bool,
     /// For files: put the output on the disk before returning. One that replaces another always is.

@@ -35,7 +35,9 @@ pub fn destination(
         request.is_batch && !format.unwrap_or(input.format()).profile().takes_compression;
     let compression = if is_spared { Compression::None } else { compression };
     let resolve = |format| Destination::resolve(to, input, format, compression);
-    resolve(format).or_else(|error| resolve(fallback).or(Err(error)))
+    let destination = resolve(format).or_else(|error| resolve(fallback).or(Err(error)))?;
+    let takes_level = !request.is_batch || destination.packing.has_levels();
+    destination.at_level(request.options.compression_level.filter(|_| takes_level))
 }
 
 pub struct JobFile {

@@ -15,6 +15,7 @@ mod answers;
 mod batches;
 mod bin;
 mod chains;
+mod compression;
 #[cfg(all(target_os = "linux", target_pointer_width = "64"))]
 mod device_faults;
 #[cfg(all(target_os = "linux", target_pointer_width = "64"))]

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use self::{header_patch::HeaderPatch, options::ReadOptions};
 use super::{
-    header::{Compression, Header, axes::Dimension},
+    header::{Header, axes::Dimension},
     io::{
         atomic_file::AtomicFile,
         codec::{Decoder, Encoder},
@@ -16,6 +16,7 @@ use super::{
         input_stream::InputStream,
         location::Location,
     },
+    packing::Packing,
 };
 use crate::{
     error::{Error, Result},
@@ -112,8 +113,7 @@ pub enum Property {
 /// Where and how an output is written.
 pub struct OutputFile<'a> {
     pub location: &'a Location,
-    pub compression: Compression,
-    pub is_gzip: bool,
+    pub packing: Packing,
     pub policy: CommitPolicy,
 }
 

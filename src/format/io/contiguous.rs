@@ -3,6 +3,7 @@
 use std::{
     fs::File,
     io::{self, Read, Seek, SeekFrom, Write},
+    mem,
     path::PathBuf,
     sync::Arc,
 };
@@ -72,7 +73,7 @@ pub fn decoder(
             format!("it claims {} bytes, more than {size} bytes of gzip hold", placement.end());
         return Err(refusal(cause)).in_file(&name);
     }
-    Ok(Box::new(StreamDecoder { stream, placement, surplus }))
+    Ok(Box::new(StreamDecoder { stream, placement, surplus, has_begun: false }))
 }
 
 pub struct FileDecoder {
@@ -99,6 +100,7 @@ struct StreamDecoder {
     stream: InputStream,
     placement: Placement,
     surplus: Surplus,
+    has_begun: bool,
 }
 
 impl StreamDecoder {
@@ -123,7 +125,11 @@ impl Decoder for StreamDecoder {
         false
     }
 
-    fn read(&mut self, runs: Runs, into: &mut [u8], _: &ChunkCache) -> Result<()> {
+    fn read(&mut self, runs: Runs, into: &mut [u8], cache: &ChunkCache) -> Result<()> {
+        if !mem::replace(&mut self.has_begun, true) {
+            let started = self.stream.inflate_in_parallel(self.placement.end(), cache.memory());
+            started.in_file(self.stream.name())?;
+        }
         for (offset, piece) in runs.split_mut(into) {
             self.stream.go_to(self.placement.start + offset).in_file(self.stream.name())?;
             self.stream.read_exact(piece).in_file(self.stream.name())?;
@@ -153,14 +159,16 @@ impl ContiguousEncoder {
     /// `placement.start` is the length of the preamble.
     pub fn new(
         file: AtomicFile,
-        is_gzip: bool,
+        gzip_level: Option<i32>,
         preamble: &[u8],
         placement: Placement,
     ) -> Result<Self> {
         let name = file.name().to_owned();
-        let stream = match is_gzip {
-            true => OutputStream::Gzip(gzip::Writer::new(file).in_file(&name)?),
-            false => {
+        let stream = match gzip_level {
+            Some(level) => OutputStream::Gzip(
+                gzip::Writer::new(file, level, placement.sample_bytes).in_file(&name)?,
+            ),
+            None => {
                 file.reserve(placement.end());
                 OutputStream::Plain(file)
             }

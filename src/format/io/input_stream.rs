@@ -87,6 +87,17 @@ impl InputStream {
         }
     }
 
+    /// Goes back to the start to inflate on all threads, if that suits a gzipped file of about
+    /// `inflated` bytes and fits in `memory`.
+    pub fn inflate_in_parallel(&mut self, inflated: u64, memory: usize) -> io::Result<()> {
+        if let Some((file, size)) = self.regular.as_ref().filter(|_| self.is_gzip)
+            && let Some(reader) = gzip::GuessingReader::if_faster(file, *size, inflated, memory)?
+        {
+            (self.reader, self.position) = (Box::new(reader), 0);
+        }
+        Ok(())
+    }
+
     /// Up to `count` bytes, which the next read sees again.
     pub fn peek(&mut self, count: usize) -> Result<Vec<u8>> {
         let bytes = self.next_bytes(count as u64).in_file(&self.name)?;

@@ -5,6 +5,7 @@ pub mod byte_order;
 pub mod codec;
 pub mod commit;
 pub mod contiguous;
+pub mod deflate;
 pub mod fault;
 pub mod gzip;
 pub mod input_stream;

@@ -1,6 +1,7 @@
 //! Work on all threads, with a bound on the memory that it holds at once.
 
 use std::{
+    collections::BTreeMap,
     io,
     sync::{Condvar, Mutex, MutexGuard, PoisonError},
 };
@@ -65,6 +66,15 @@ impl Allowance {
     }
 }
 
+impl Permit<'_> {
+    /// Gives back all but `bytes`.
+    fn keep(&mut self, bytes: usize) {
+        let surplus = self.1.saturating_sub(bytes);
+        self.1 -= surplus;
+        drop(Permit(self.0, surplus));
+    }
+}
+
 impl Drop for Permit<'_> {
     fn drop(&mut self) {
         *lock(&self.0.taken) -= self.1;
@@ -72,35 +82,40 @@ impl Drop for Permit<'_> {
     }
 }
 
-/// Compresses blocks on all threads, and delivers the results in their order. Each holds about
-/// `bytes_each`, from one allowance for all the outputs of the process.
-pub fn compress_in_order<T: Send, U>(
-    blocks: Vec<T>,
-    bytes_each: usize,
-    compress: impl Fn(T) -> io::Result<U> + Sync,
-    deliver: impl FnMut(U) -> io::Result<()> + Send,
+/// For all the outputs of the process.
+pub static COMPRESSING: Allowance = Allowance::new(limits::COMPRESSING_BYTES);
+
+/// Turns tasks into bytes on all threads, and delivers those in their order. A task holds about
+/// `bytes_each` while it runs, and then only its result. No thread waits for its turn: the one that
+/// finishes the next result delivers all that are ready.
+pub fn in_order<T, U: Send>(
+    tasks: impl Iterator<Item = T> + Send,
+    (allowance, bytes_each): (&Allowance, usize),
+    work: impl Fn(T) -> io::Result<(Vec<u8>, U)> + Sync,
+    deliver: impl FnMut(Vec<u8>, U) -> io::Result<()> + Send,
 ) -> io::Result<()> {
-    static COMPRESSING: Allowance = Allowance::new(limits::COMPRESSING_BYTES);
-    let threads = rayon::current_num_threads().min((COMPRESSING.bytes / bytes_each).max(1));
-    let (threads, blocks) = (threads.min(blocks.len()), Mutex::new(blocks.into_iter().enumerate()));
-    // Whose turn it is to deliver, and the first failure.
-    let (state, turned) = (Mutex::new((0, Ok(()), deliver)), Condvar::new());
-    (0..threads).into_par_iter().with_max_len(1).for_each(|_| {
-        loop {
-            let _permit = COMPRESSING.take(bytes_each);
-            let Some((index, block)) = lock(&blocks).next() else { return };
-            let compressed = compress(block);
-            let state = turned.wait_while(lock(&state), |(turn, ..)| *turn < index);
-            let (turn, outcome, deliver) = &mut *state.unwrap_or_else(PoisonError::into_inner);
-            *turn += 1;
-            turned.notify_all();
-            if outcome.is_ok() {
-                *outcome = compressed.and_then(deliver);
-            }
-            if outcome.is_err() {
-                return;
-            }
+    let threads = rayon::current_num_threads().min((allowance.bytes / bytes_each).max(1));
+    let threads = threads.min(tasks.size_hint().1.unwrap_or(usize::MAX));
+    let tasks = Mutex::new(tasks.fuse().enumerate());
+    // Whose turn it is, and the results that wait. A failure takes both away.
+    let (queue, deliver) = (Mutex::new(Some((0, BTreeMap::new()))), Mutex::new(deliver));
+    let run = |_| loop {
+        let mut permit = allowance.take(bytes_each);
+        let Some((index, task)) = lock(&tasks).next() else { return Ok(()) };
+        let result = work(task);
+        permit.keep(result.as_ref().map_or(0, |(bytes, _)| bytes.capacity()));
+        let mut guard = lock(&queue);
+        let Some((_, waiting)) = &mut *guard else { return Ok(()) };
+        waiting.insert(index, (result, permit));
+        while let Some((turn, waiting)) = &mut *guard
+            && let Some((result, _permit)) = waiting.remove(turn)
+        {
+            drop(guard);
+            let outcome = result.and_then(|(bytes, more)| lock(&deliver)(bytes, more));
+            guard = lock(&queue);
+            *guard = guard.take().filter(|_| outcome.is_ok()).map(|it| (it.0 + 1, it.1));
+            outcome?;
         }
-    });
-    state.into_inner().unwrap_or_else(PoisonError::into_inner).1
+    };
+    (0..threads).into_par_iter().with_max_len(1).try_for_each(run)
 }

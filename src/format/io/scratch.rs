@@ -66,6 +66,7 @@ pub struct ChunkCache {
 
 struct CacheState {
     revisited_over: [usize; 3],
+    memory: usize,
     decoding: Allowance,
     chunks: Mutex<HashMap<[usize; 3], Arc<CachedChunk>>>,
     room: Arc<Mutex<Room>>,
@@ -100,6 +101,7 @@ impl ChunkCache {
         let room = Room { free_memory, file: None, file_end: 0, free_places: HashMap::new() };
         let shared = CacheState {
             revisited_over: [width, height, 1],
+            memory,
             decoding: Allowance::new(limits::DECODING_BYTES + memory / 4),
             chunks: Mutex::default(),
             room: Arc::new(Mutex::new(room)),
@@ -115,6 +117,11 @@ impl ChunkCache {
     /// do not queue for a lock.
     pub fn take_for_decoding(&self, bytes: usize) -> Option<Permit<'_>> {
         (bytes > 96 << 10).then(|| self.shared.decoding.take(bytes))
+    }
+
+    /// What a decoder that keeps no chunks may hold in their place.
+    pub fn memory(&self) -> usize {
+        self.shared.memory
     }
 
     /// What a decoder may hold without keeping another one waiting.

@@ -108,14 +108,15 @@ impl FileFormat for Entry {
         let (own, axes) = compose(patch, &mut notes).in_file(file.name())?;
         let mut placement = own.placement(&patch.output, stored_type(sample).bytes());
         let mut preamble = [&own.bytes[..], &own.extended].concat();
-        if output.is_gzip {
+        let gzip_level = output.packing.gzip_level();
+        if gzip_level.is_some() {
             own.gzip_member().and_then(|it| file.write_all(&it)).in_file(file.name())?;
             preamble.drain(..HEADER_BYTES);
             placement.start -= HEADER_BYTES as u64;
         }
         let statistics = file.can_seek().then(Statistics::new);
-        let voxels = ContiguousEncoder::new(file, output.is_gzip, &preamble, placement)?;
-        let encoder = MrcEncoder { voxels, own, sample, is_gzip: output.is_gzip, statistics };
+        let voxels = ContiguousEncoder::new(file, gzip_level, &preamble, placement)?;
+        let encoder = MrcEncoder { voxels, own, sample, is_gzip: gzip_level.is_some(), statistics };
         Ok(Encoding { encoder: Box::new(encoder), axes, notes })
     }
 }

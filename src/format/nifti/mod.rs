@@ -111,9 +111,14 @@ impl FileFormat for Entry {
             Some(pair) => {
                 let [header, image] = pair.map(Location::Path);
                 let header = output.start_at(&header)?;
-                write::create(output.start_at(&image)?, Some(header), output.is_gzip, patch)
+                write::create(
+                    output.start_at(&image)?,
+                    Some(header),
+                    output.packing.gzip_level(),
+                    patch,
+                )
             }
-            None => write::create(output.start()?, None, output.is_gzip, patch),
+            None => write::create(output.start()?, None, output.packing.gzip_level(), patch),
         }
     }
 

@@ -30,7 +30,7 @@ use crate::{
 pub fn create(
     file: AtomicFile,
     header_file: Option<AtomicFile>,
-    is_gzip: bool,
+    gzip_level: Option<i32>,
     patch: &HeaderPatch,
 ) -> Result<Encoding> {
     let mut notes = Vec::new();
@@ -47,19 +47,19 @@ pub fn create(
     let encoder: Box<dyn Encoder> = match header_file {
         None => Box::new(ContiguousEncoder::new(
             file,
-            is_gzip,
+            gzip_level,
             &preamble,
             placement(preamble.len(), length),
         )?),
         Some(header) => Box::new(PairEncoder {
             header: ContiguousEncoder::new(
                 header,
-                is_gzip,
+                gzip_level,
                 &preamble,
                 placement(preamble.len(), 0),
             )?
             .into_file()?,
-            image: ContiguousEncoder::new(file, is_gzip, &[], placement(0, length))?,
+            image: ContiguousEncoder::new(file, gzip_level, &[], placement(0, length))?,
         }),
     };
     Ok(Encoding { encoder, axes, notes })

@@ -17,7 +17,7 @@ use crate::{
     format::{
         entry::{Encoding, header_patch::HeaderPatch, options::WriteOptions},
         header::{
-            Compression, Header,
+            Header,
             axes::{Axis, Dimension},
         },
         io::{
@@ -30,6 +30,7 @@ use crate::{
             runs::Runs,
             temporary::Temporary,
         },
+        packing::Packing,
         tiff::{self, Composition, SliceHeaders},
     },
     volume::Z,
@@ -39,7 +40,7 @@ pub fn create(
     folder: &Path,
     input: &Header,
     options: &WriteOptions,
-    compression: Compression,
+    packing: Packing,
 ) -> Result<Encoding> {
     // Without the closing separator, so that a file of this name is noticed.
     let folder: PathBuf = folder.components().collect();
@@ -48,7 +49,7 @@ pub fn create(
     }
     let slice = HeaderPatch::to_slice(input, options, options.region[Z].start);
     let Composition { mut axes, notes, .. } =
-        Composition::new(&slice, compression, false).in_file(&folder)?;
+        Composition::new(&slice, packing.compression(), false).in_file(&folder)?;
     axes.insert(0, Dimension::new(Axis::Z, options.region[Z].len()));
     // Shards work side by side, and lock the folder only while they commit.
     let lock = if options.share.is_none() { target::lock(&folder, false)? } else { None };
@@ -63,7 +64,7 @@ pub fn create(
         lock,
         input: input.clone(),
         options: options.clone(),
-        compression,
+        packing,
         begun: Mutex::default(),
     };
     Ok(Encoding { encoder: Box::new(encoder), axes, notes })
@@ -76,7 +77,7 @@ struct SliceEncoder {
     input: Header,
     headers: SliceHeaders,
     options: WriteOptions,
-    compression: Compression,
+    packing: Packing,
     slice_bytes: usize,
     /// The slices that have got only some of their bytes, and how many they lack.
     begun: Mutex<HashMap<usize, (Begun, usize)>>,
@@ -98,7 +99,7 @@ impl SliceEncoder {
         let left = begun.as_ref().map_or(self.slice_bytes, |(_, left)| *left) - bytes.len();
         // The permissions of an older slice may forbid opening the file again, so they come last.
         let file = |opened: io::Result<File>| match opened.in_file(&path)? {
-            file if left > 0 && self.compression == Compression::None => {
+            file if left > 0 && self.packing == Packing::None => {
                 Ok(AtomicFile::scratch(file, path.clone()))
             }
             file => AtomicFile::successor(file, path.clone(), self.options.policy),
@@ -107,13 +108,13 @@ impl SliceEncoder {
             Some((Begun::Open(encoder), _)) => (encoder, None),
             Some((Begun::Closed(placement), _)) => {
                 let file = file(File::options().write(true).open(&hidden))?;
-                (Box::new(ContiguousEncoder::new(file, false, &[], placement)?), Some(placement))
+                (Box::new(ContiguousEncoder::new(file, None, &[], placement)?), Some(placement))
             }
             None => {
                 let input = self.headers.of(z);
                 let patch = HeaderPatch::to_slice(&input, &self.options, z);
                 let file = file(File::create_new(&hidden))?;
-                let encoder = tiff::create(file, &patch, self.compression, false)?.encoder;
+                let encoder = tiff::create(file, &patch, self.packing, false)?.encoder;
                 let placement = encoder.placement();
                 (encoder, placement)
             }
@@ -131,8 +132,8 @@ impl SliceEncoder {
 
 impl Encoder for SliceEncoder {
     fn granule(&self) -> usize {
-        match self.compression {
-            Compression::None => self.options.sample.bytes(),
+        match self.packing {
+            Packing::None => self.options.sample.bytes(),
             _ => self.slice_bytes,
         }
     }

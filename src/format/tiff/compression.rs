@@ -8,12 +8,14 @@ use std::{
 use tiff::tags::CompressionMethod as Method;
 use weezl::{BitOrder, LzwStatus};
 
+use super::lzw;
 use crate::format::{
     header::Compression,
     io::{
         fault::{refusal, refuse},
         limits,
     },
+    packing::Packing,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
@@ -315,29 +317,31 @@ pub fn code(compression: Compression) -> u64 {
     method.to_u16().into()
 }
 
-/// On scans, higher levels take several times as long for a few per cent.
-const DEFLATE_LEVEL: i32 = 1;
-const ZSTD_LEVEL: i32 = 3;
-
 /// About how much memory it takes to compress a strip of this size.
-pub fn working_bytes(compression: Compression, strip_bytes: usize) -> usize {
-    strip_bytes + if compression == Compression::Zstd { 768 << 10 } else { 192 << 10 }
+pub fn working_bytes(packing: Packing, strip_bytes: usize) -> usize {
+    let state_kib = match packing {
+        Packing::Deflate(2..10) => 660,
+        Packing::Deflate(10..) => 9000,
+        Packing::Zstd(..4) => 768,
+        Packing::Zstd(4..11) => 2800,
+        Packing::Zstd(11..) => 5400,
+        _ => 200,
+    };
+    strip_bytes + (state_kib << 10)
 }
 
-pub fn compress(compression: Compression, strip: &[u8]) -> io::Result<Vec<u8>> {
-    match compression {
-        Compression::None => Ok(strip.to_vec()),
-        Compression::Lzw => weezl::encode::Encoder::with_tiff_size_switch(BitOrder::Msb, 8)
-            .encode(strip)
-            .map_err(io::Error::other),
-        Compression::Deflate => {
-            let level = libdeflater::CompressionLvl::new(DEFLATE_LEVEL).unwrap_or_default();
+pub fn compress(packing: Packing, strip: &[u8]) -> io::Result<Vec<u8>> {
+    match packing {
+        Packing::None | Packing::Gzip(_) => Ok(strip.to_vec()),
+        Packing::Lzw => Ok(lzw::compress(strip)),
+        Packing::Deflate(level) => {
+            let level = libdeflater::CompressionLvl::new(level).unwrap_or_default();
             let mut deflate = libdeflater::Compressor::new(level);
             let mut data = vec![0; deflate.zlib_compress_bound(strip.len())];
             let length = deflate.zlib_compress(strip, &mut data).map_err(io::Error::other)?;
             data.truncate(length);
             Ok(data)
         }
-        Compression::Zstd => zstd::bulk::compress(strip, ZSTD_LEVEL),
+        Packing::Zstd(level) => zstd::bulk::compress(strip, level),
     }
 }

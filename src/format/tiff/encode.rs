@@ -31,6 +31,7 @@ use crate::{
             runs::{Runs, cut},
             scratch::scratch_file,
         },
+        packing::Packing,
     },
 };
 
@@ -41,9 +42,10 @@ const CLASSIC_LIMIT: u64 = u32::MAX as u64;
 pub fn create(
     file: AtomicFile,
     patch: &HeaderPatch,
-    compression: Compression,
+    packing: Packing,
     as_ome: bool,
 ) -> Result<Encoding> {
+    let compression = packing.compression();
     let composition = Composition::new(patch, compression, as_ome).in_file(file.name())?;
     let Composition { axes, mut notes, page_format, mut every_page, first_page, is_from_imagej } =
         composition;
@@ -77,7 +79,7 @@ pub fn create(
         _ => Box::new(Compressed::new(
             file,
             directories,
-            compression,
+            packing,
             [frame_bytes, rows * row_bytes, sample_bytes],
         )?),
     };
@@ -193,7 +195,7 @@ impl Contiguous {
             .extend(directories.page(0, first, Self::strips(placement, frame_bytes), |_| second));
         preamble.resize(start as usize, 0);
         Ok(Self {
-            planes: ContiguousEncoder::new(file, false, &preamble, placement)?,
+            planes: ContiguousEncoder::new(file, None, &preamble, placement)?,
             directories,
             placement,
             frame_bytes,
@@ -239,7 +241,7 @@ struct Compressed {
     /// points at its end.
     pipe: Option<AtomicFile>,
     directories: Directories,
-    compression: Compression,
+    packing: Packing,
     frame_bytes: usize,
     strip_bytes: usize,
     sample_bytes: usize,
@@ -253,7 +255,7 @@ impl Compressed {
     fn new(
         file: AtomicFile,
         directories: Directories,
-        compression: Compression,
+        packing: Packing,
         [frame_bytes, strip_bytes, sample_bytes]: [usize; 3],
     ) -> Result<Self> {
         directories.check_count().in_file(file.name())?;
@@ -268,7 +270,7 @@ impl Compressed {
             file,
             pipe,
             directories,
-            compression,
+            packing,
             frame_bytes,
             strip_bytes,
             sample_bytes,
@@ -280,15 +282,16 @@ impl Compressed {
 
     /// Takes whole strips with their numbers.
     fn append(&mut self, strips: Vec<(usize, Cow<[u8]>)>) -> io::Result<()> {
-        let Self { compression, sample_bytes, .. } = *self;
+        let Self { packing, sample_bytes, .. } = *self;
         let compress = |(index, mut strip): (usize, Cow<[u8]>)| {
             if ByteOrder::NATIVE != ByteOrder::Little {
                 ByteOrder::NATIVE.convert(ByteOrder::Little, strip.to_mut(), sample_bytes);
             }
-            Ok((index, compression::compress(compression, &strip)?))
+            Ok((compression::compress(packing, &strip)?, index))
         };
-        let bytes_each = compression::working_bytes(compression, self.strip_bytes);
-        parallel::compress_in_order(strips, bytes_each, compress, |(index, data)| {
+        let allowance =
+            (&parallel::COMPRESSING, compression::working_bytes(packing, self.strip_bytes));
+        parallel::in_order(strips.into_iter(), allowance, compress, |data, index| {
             self.file.put_at(self.end, &data)?;
             self.strips.resize(self.strips.len().max(index + 1), Strip::default());
             self.strips[index] = Strip { offset: self.end, length: data.len() as u64 };

@@ -13,6 +13,7 @@ mod encode;
 mod fax_and_webp;
 mod imagej;
 mod imagej_extras;
+mod lzw;
 mod ome;
 mod page;
 mod page_format;
@@ -127,6 +128,6 @@ impl FileFormat for Entry {
     }
 
     fn create(&self, output: &OutputFile, patch: &HeaderPatch) -> Result<Encoding> {
-        create(output.start()?, patch, output.compression, asks_for_ome(output.location.path()))
+        create(output.start()?, patch, output.packing, asks_for_ome(output.location.path()))
     }
 }

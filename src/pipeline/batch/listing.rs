@@ -10,7 +10,7 @@ use walkdir::WalkDir;
 
 use crate::{
     error::{Error, Result},
-    format::{Format, files_behind, files_named, looks_like_volume},
+    format::{Format, Packing, files_behind, files_named, looks_like_volume},
     pipeline::{
         guard::{Inputs, check_distinct, is_stream, true_name},
         request::Request,
@@ -63,6 +63,7 @@ pub fn list(
             mask.display()
         )));
     }
+    check_level(&search.entries, request)?;
     check_clashes(&search.entries, request)?;
     Ok(search.entries)
 }
@@ -111,6 +112,18 @@ impl Search {
             looks_like_volume(file)
         }
     }
+}
+
+/// The level holds for the outputs that have levels. There must be one, and it must suit them all.
+fn check_level(entries: &[FilePair], request: &Request) -> Result<()> {
+    let Some(level) = request.options.compression_level else { return Ok(()) };
+    let packing = |entry: &FilePair| Packing::in_batch(&entry.output, request.options.compression);
+    let has_any = entries.iter().any(|entry| packing(entry).has_levels());
+    for entry in entries.iter().filter(|entry| !has_any || packing(entry).has_levels()) {
+        let wrong = |cause| Error::Usage(format!("{}: {cause}", entry.output.display()));
+        packing(entry).at_level(level).map_err(wrong)?;
+    }
+    Ok(())
 }
 
 fn check_clashes(entries: &[FilePair], request: &Request) -> Result<()> {

@@ -47,6 +47,8 @@ pub struct Provenance {
     pub spacing: Option<Spacing>,
     pub format: Format,
     pub compression: Compression,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub compression_level: Option<i32>,
     /// Left out for whole planes with no bin, which gives the layout of version 1.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     crop: Option<Crop>,
@@ -90,7 +92,10 @@ impl Provenance {
             scale: whole.scale,
             spacing: whole.spacing,
             format: destination.format(),
-            compression: destination.compression,
+            compression: destination.packing.compression(),
+            compression_level: options
+                .compression_level
+                .filter(|_| destination.packing.has_levels()),
         })
     }
 

@@ -1,0 +1,211 @@
+//! Both readers on our files, on others' and on damaged ones.
+
+use std::{
+    io::{Read, Write},
+    sync::Arc,
+};
+
+use fastrand::Rng;
+use flate2::{Compress, Compression, FlushCompress, GzBuilder, read::GzDecoder};
+
+use super::{buffer::Buffer, marked::MarkedBlocks, *};
+use crate::format::io::deflate::tests::{patchwork, scan};
+
+fn on_threads<T: Send>(threads: usize, work: impl FnOnce() -> T + Send) -> T {
+    rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap().install(work)
+}
+
+fn ours(data: &[u8], sample_bytes: usize, piece: usize) -> Vec<u8> {
+    let mut writer = Writer::new(Vec::new(), 1, sample_bytes).unwrap();
+    data.chunks(piece).for_each(|piece| writer.write_all(piece).unwrap());
+    writer.finish().unwrap()
+}
+
+fn theirs(data: &[u8], level: u32) -> Vec<u8> {
+    let builder = GzBuilder::new().filename("a.nii").comment("a comment").extra([1; 9]);
+    let mut encoder = builder.write(Vec::new(), Compression::new(level));
+    encoder.write_all(data).unwrap();
+    encoder.finish().unwrap()
+}
+
+fn read_all(mut reader: impl Read, piece: usize) -> io::Result<Vec<u8>> {
+    let (mut all, mut piece) = (Vec::new(), vec![0; piece]);
+    loop {
+        match reader.read(&mut piece)? {
+            0 => return Ok(all),
+            count => all.extend(&piece[..count]),
+        }
+    }
+}
+
+fn on_disk(bytes: &[u8]) -> Arc<std::fs::File> {
+    let mut file = tempfile::tempfile().unwrap();
+    file.write_all(bytes).unwrap();
+    file.into()
+}
+
+fn by_both_readers(file: &[u8], piece: usize) -> [io::Result<Vec<u8>>; 2] {
+    let guessing = || GuessingReader::new(on_disk(file), file.len() as u64, 5);
+    on_threads(4, || {
+        [read_all(Reader::new(file), piece), guessing().and_then(|it| read_all(it, piece))]
+    })
+}
+
+#[track_caller]
+fn assert_reads_as(file: &[u8], data: &[u8]) {
+    for piece in [1000, 3 * BLOCK + 7] {
+        assert!(by_both_readers(file, piece).map(|it| it.unwrap() == data) == [true; 2], "{piece}");
+    }
+}
+
+/// Gives a few bytes at a time, as a pipe may.
+struct Trickle<'a>(&'a [u8]);
+
+impl Read for Trickle<'_> {
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        (&mut self.0).take(7).read(into)
+    }
+}
+
+#[test]
+fn an_output_is_one_member_whatever_the_threads_and_the_writes() {
+    let data =
+        [scan(9 * BLOCK), vec![0; 8 * BLOCK], patchwork(&mut Rng::with_seed(1), 700_001)].concat();
+    let file = on_threads(1, || ours(&data, 2, data.len()));
+    for (threads, piece) in [(16, data.len()), (3, 99_999)] {
+        assert!(on_threads(threads, || ours(&data, 2, piece)) == file);
+    }
+    assert!(read_all(GzDecoder::new(&file[..]), BLOCK).unwrap() == data);
+    assert_reads_as(&file, &data);
+}
+
+#[test]
+fn every_whole_block_of_ours_is_inflated_on_its_own() {
+    for length in [0, 1, BLOCK - 1, BLOCK, 3 * BLOCK + 1] {
+        let data = [scan(length / 2), vec![9; length - length / 2]].concat();
+        let file = ours(&data, 2, 5000);
+        let mut input = Buffer::new(Trickle(&file[HEADER.len()..]));
+        let mut into = vec![0; 4 * BLOCK];
+        let count = MarkedBlocks::default().read(&mut input, &mut flate2::Crc::new(), &mut into);
+        assert!(into[..count.unwrap()] == data[..length / BLOCK * BLOCK], "{length}");
+        assert_reads_as(&file, &data);
+    }
+}
+
+#[test]
+fn noise_labels_and_smooth_data_come_out_about_as_small_as_with_zlib() {
+    let field = |at: usize| ((at % 512) as f32 / 29.0).sin() * ((at / 512) as f32 / 41.0).cos();
+    let scaled =
+        |top: f32| (0..BLOCK).flat_map(move |at| ((top + top * field(at)) as u16).to_le_bytes());
+    let smooth = [2.0, 20.0, 200.0, 2000.0].map(|top| scaled(top).collect());
+    for (case, data) in smooth.into_iter().chain([scan(2 * BLOCK)]).enumerate() {
+        let by_zlib: usize = data.chunks(BLOCK).map(|block| theirs(block, 2).len()).sum();
+        assert!(ours(&data, 2, BLOCK).len() * 100 <= by_zlib * 105, "case {case}");
+    }
+}
+
+#[test]
+fn voxels_that_look_like_a_mark_are_read() {
+    let mut data = scan(5 * BLOCK);
+    Rng::with_seed(2).fill(&mut data[BLOCK..2 * BLOCK]);
+    data[BLOCK + 999..][..MARK.len()].copy_from_slice(&MARK);
+    let file = ours(&data, 1, BLOCK);
+    assert_eq!(memchr::memmem::find_iter(&file, &MARK).count(), 6);
+    assert_reads_as(&file, &data);
+}
+
+#[test]
+fn marks_after_blocks_that_refer_back_or_differ_in_size_are_read() {
+    let data = scan(5 * BLOCK);
+    for block in [BLOCK, BLOCK - 2, BLOCK + 2] {
+        let mut deflate = Compress::new(Compression::default(), false);
+        let mut file = Vec::with_capacity(data.len());
+        file.extend(HEADER);
+        for block in data.chunks(block) {
+            deflate.compress_vec(block, &mut file, FlushCompress::Sync).unwrap();
+            file.extend(&MARK[4..]);
+        }
+        assert_reads_as(&[&file[..], &EMPTY_LAST_BLOCK, &trailer(&crc_of(&data))].concat(), &data);
+    }
+}
+
+#[test]
+fn files_of_other_tools_are_read() {
+    let mut data = [scan(1 << 20), patchwork(&mut Rng::with_seed(3), 1 << 20)].concat();
+    for level in [0, 1, 2, 6] {
+        assert_reads_as(&theirs(&data, level), &data);
+    }
+    // More than a share holds, and stored blocks in which others seem to start.
+    data.splice(500_000..500_000, [vec![0; 7 << 20], theirs(&scan(1 << 20), 6)].concat());
+    assert_reads_as(&theirs(&data, 2), &data);
+    let inner = theirs(&scan(1 << 20), 6);
+    assert_reads_as(&theirs(&inner, 0), &inner);
+}
+
+#[test]
+fn members_follow_each_other_and_padding_is_ignored() {
+    let data = scan(2 * BLOCK);
+    let members =
+        [theirs(&data, 2), ours(&data, 2, BLOCK), ours(&data[..9], 2, 9), ours(&data, 1, BLOCK)];
+    assert_reads_as(
+        &[members.concat(), vec![0; 99]].concat(),
+        &[&data, &data, &data[..9], &data].concat(),
+    );
+}
+
+#[test]
+fn damage_gives_an_error_or_the_right_bytes() {
+    let (data, mut random) = (scan(3 * BLOCK + 5000), Rng::with_seed(4));
+    for file in [ours(&data, 2, BLOCK), theirs(&data, 2)] {
+        let marks = memchr::memmem::find_iter(&file, &MARK).flat_map(|at| [at - 1, at + 4, at + 9]);
+        let anywhere: Vec<_> = (0..8).map(|_| random.usize(..file.len())).collect();
+        for at in marks.chain(anywhere).chain([3, 10, file.len() - 5, file.len() - 1]) {
+            let mut flipped = file.clone();
+            flipped[at] ^= 1 << random.u32(..8);
+            for result in by_both_readers(&flipped, 2 * BLOCK) {
+                assert!(
+                    result.map_or(true, |it| it == data && at < file.len() - 8),
+                    "flip at {at}"
+                );
+            }
+            assert!(
+                by_both_readers(&file[..at], 2 * BLOCK).iter().all(Result::is_err),
+                "cut at {at}"
+            );
+        }
+    }
+}
+
+#[test]
+fn swapped_blocks_fail_the_checksum() {
+    let mut file = ours(&scan(3 * BLOCK), 2, BLOCK);
+    let ends: Vec<_> = memchr::memmem::find_iter(&file, &MARK).map(|at| at + MARK.len()).collect();
+    file[ends[0]..ends[2]].rotate_left(ends[1] - ends[0]);
+    for result in by_both_readers(&file, BLOCK) {
+        assert!(result.unwrap_err().to_string().contains("checksum"));
+    }
+}
+
+#[test]
+fn blocks_are_guessed_only_in_large_files_of_others_and_with_room() {
+    let mut data = vec![0; 5 << 20];
+    Rng::with_seed(5).fill(&mut data);
+    let guesses = |file: &[u8], threads, memory| {
+        let (size, file) = (file.len() as u64, on_disk(file));
+        on_threads(threads, || {
+            GuessingReader::if_faster(&file, size, size, memory).unwrap().is_some()
+        })
+    };
+    let file = theirs(&data, 0);
+    assert!(guesses(&file, 4, 1 << 30));
+    assert!(!guesses(&file, 2, 1 << 30) && !guesses(&file, 4, 10 << 20));
+    assert!(!guesses(&file[..1 << 20], 4, 1 << 30) && !guesses(&ours(&data, 2, BLOCK), 4, 1 << 30));
+}
+
+#[test]
+fn a_failed_write_is_reported() {
+    let (data, mut room) = (scan(20 * BLOCK), vec![0; 3 * BLOCK]);
+    let mut writer = Writer::new(&mut room[..], 1, 2).unwrap();
+    let error = on_threads(16, || writer.write_all(&data)).unwrap_err();
+    assert_eq!(error.kind(), io::ErrorKind::WriteZero);
+}
