@@ -47,8 +47,9 @@ pub fn run(command: &str, matches: &ArgMatches, verbosity: Verbosity) -> Result<
         ..Request::default()
     };
     Records::check_endings(&flags)?;
-    if request.options.memory.is_some() {
-        return_freed_memory();
+    match request.options.memory {
+        Some(_) => return_freed_memory(),
+        None => keep_freed_memory(),
     }
     match (&flags.out_dir, &files[..]) {
         (Some(_), []) => usage("give at least one INPUT after --out-dir DIR"),
@@ -90,6 +91,12 @@ fn return_freed_memory() {
         libc::mallopt(libc::M_MMAP_THRESHOLD, 400 << 10);
         libc::mallopt(libc::M_TRIM_THRESHOLD, 600 << 10);
     }
+}
+
+/// glibc keeps up to twice the largest buffer that was freed. With less, each strip that is
+/// compressed would get its buffers from the system anew, and the threads would queue for that.
+fn keep_freed_memory() {
+    drop(std::hint::black_box(Vec::<u8>::with_capacity(2 << 20)));
 }
 
 /// Takes the chain, which is the first word after `run`.

@@ -16,7 +16,10 @@ fn with_inputs() -> Scratch {
 
 #[test]
 fn a_higher_level_makes_a_smaller_file_of_the_same_voxels() {
-    let scratch = with_inputs();
+    let scratch = Scratch::new();
+    // On noise a higher level may gain nothing.
+    scratch.write("noisy.tif", SAMPLE);
+    scratch.ok("max --size 5 noisy.tif in.tif");
     scratch.ok("convert in.tif in.raw");
     for (method, name, file, usual, highest) in [
         ("--compress deflate", "a.tif", "", 1, 12),

@@ -43,6 +43,10 @@ impl Token {
         usize::from(self.second()) + 1
     }
 
+    pub fn is_copy_from(self, distance: usize) -> bool {
+        (self.first() >= 256) & (self.second() == distance as u16 - 1)
+    }
+
     fn second_value(self) -> u16 {
         // A distance's symbol is the place of the top bit and the bit after it, as a float begins.
         let start = (f32::from(self.second() << 1 | 1).to_bits() >> 22) as i16;

@@ -43,6 +43,11 @@ pub fn compress(data: &[u8], sample_bytes: usize, output: &mut Vec<u8>) -> bool 
                 return false;
             }
         }
+        // A short run hides the longer match in the row before, as in an enlarged image.
+        let runs = tokens[..count].iter().filter(|token| token.is_copy_from(sample_bytes.min(2)));
+        if runs.count() > 256 + count / 8 {
+            return false;
+        }
         written += count;
         writer.block(&tokens[..count], &data[start..matcher.position]);
     }

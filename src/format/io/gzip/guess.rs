@@ -27,7 +27,7 @@ const MOST_SYMBOLS: usize = 3 << 20;
 const BYTES_PER_SHARE: usize = SHARE_BYTES[1] + 2 * MOST_SYMBOLS + 8 * WINDOW;
 /// With fewer, one ordinary inflater is about as fast.
 const FEWEST_THREADS: usize = 3;
-/// So it is with a smaller file, and with one that expands more.
+/// So it is with a smaller file, with one that expands more, and with one that is only stored.
 const SMALLEST_FILE: u64 = 4 << 20;
 const GREATEST_RATIO: u64 = 16;
 
@@ -79,6 +79,7 @@ impl GuessingReader {
         // Two each, so that a slow or busy thread does not hold up the others.
         let shares = (2 * threads).min(memory / BYTES_PER_SHARE);
         if threads.min(shares) < FEWEST_THREADS
+            || size >= inflated
             || size < SMALLEST_FILE.max(inflated / GREATEST_RATIO)
         {
             return Ok(None);

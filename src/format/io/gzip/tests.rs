@@ -98,7 +98,11 @@ fn noise_labels_and_smooth_data_come_out_about_as_small_as_with_zlib() {
     let scaled =
         |top: f32| (0..BLOCK).flat_map(move |at| ((top + top * field(at)) as u16).to_le_bytes());
     let smooth = [2.0, 20.0, 200.0, 2000.0].map(|top| scaled(top).collect());
-    for (case, data) in smooth.into_iter().chain([scan(2 * BLOCK)]).enumerate() {
+    let noise = scan(BLOCK);
+    let enlarged =
+        (0..BLOCK).flat_map(|at| noise.as_chunks::<2>().0[at / 1152 * 128 + at % 384 / 3]);
+    for (case, data) in smooth.into_iter().chain([scan(2 * BLOCK), enlarged.collect()]).enumerate()
+    {
         let by_zlib: usize = data.chunks(BLOCK).map(|block| theirs(block, 2).len()).sum();
         assert!(ours(&data, 2, BLOCK).len() * 100 <= by_zlib * 105, "case {case}");
     }
@@ -193,7 +197,7 @@ fn blocks_are_guessed_only_in_large_files_of_others_and_with_room() {
     let guesses = |file: &[u8], threads, memory| {
         let (size, file) = (file.len() as u64, on_disk(file));
         on_threads(threads, || {
-            GuessingReader::if_faster(&file, size, size, memory).unwrap().is_some()
+            GuessingReader::if_faster(&file, size, 2 * size, memory).unwrap().is_some()
         })
     };
     let file = theirs(&data, 0);

@@ -69,9 +69,14 @@ struct Compressor {
 }
 
 impl Compressor {
-    /// Ends with the mark, and without closing the stream, so that the next block can follow.
+    /// Ends on a byte boundary without closing the stream, so that the next block can follow.
     fn compress(&self, block: &[u8]) -> io::Result<Vec<u8>> {
         let mut compressed = Vec::with_capacity(MOST_COMPRESSED);
+        // The short last block is inflated in the ordinary way, and may be too short for a code
+        // of its own.
+        if block.len() < BLOCK {
+            return self.compress_with_zlib(block, &mut compressed).map(|()| compressed);
+        }
         if self.level > 1 || !encode::compress(block, self.sample_bytes, &mut compressed) {
             compressed.clear();
             self.compress_with_zlib(block, &mut compressed)?;
