@@ -80,7 +80,10 @@ impl Distribution {
                 question.edges.windows(2).map(|pair| held(own, pair[0].midpoint(pair[1])));
             found.histogram.extend(centres.zip(answer.bins));
             let prefixes: Vec<u64> = searches.iter().flatten().map(|search| search.0).collect();
-            if known_digits * DIGIT_BITS >= own.bits() || (prefixes.is_empty() && !wants_bins) {
+            if narrow.is_some()
+                || known_digits * DIGIT_BITS == sample.bits()
+                || (prefixes.is_empty() && !wants_bins)
+            {
                 break;
             }
             let edges =
