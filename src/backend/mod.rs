@@ -3,6 +3,7 @@
 pub mod choice;
 pub mod cpu;
 pub mod engine;
+mod fft;
 mod median_network;
 pub mod opencl;
 #[cfg(test)]

@@ -18,6 +18,9 @@ pub struct Spot {
     /// Its first voxel in the slab's output.
     pub origin: Extent,
     pub steps: Vec<SpotStep>,
+    /// A bound on the values that went through an FFT in its block. They decide the rounding error,
+    /// and may lie far from the spot.
+    pub fft_peak: f64,
 }
 
 /// What one step read and wrote for a spot. Without an excerpt, an input is read from the slab, and
@@ -143,6 +146,6 @@ impl Block<'_> {
         });
         let origin = [X, Y, Z]
             .map(|axis| self.region[axis].start - self.slab.region[axis].start + offset[axis]);
-        Spot { origin, steps: steps.collect() }
+        Spot { origin, steps: steps.collect(), fft_peak: 0.0 }
     }
 }

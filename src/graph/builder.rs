@@ -199,6 +199,7 @@ impl Builder {
             fill: Number::Integer(0),
             nan: NanRule::Propagate,
             masked: false,
+            tiling: None,
         }
     }
 

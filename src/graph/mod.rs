@@ -7,4 +7,5 @@ pub mod footprint;
 pub mod program;
 pub mod stage;
 pub mod step;
+pub mod tiling;
 pub mod weights;

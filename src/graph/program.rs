@@ -86,6 +86,17 @@ impl Program {
         Ok(Self { input: input.sample, output, output_scale, masked: input.masked, steps })
     }
 
+    /// Adapts the steps to an input of this extent. It is that of the whole volume, so that no cut
+    /// changes a voxel.
+    pub fn fit(&mut self, extent: Extent) {
+        let mut extents = vec![extent];
+        for step in &mut self.steps {
+            let input = extents[step.inputs[0]];
+            step.lay_tiles(input);
+            extents.push(std::array::from_fn(|axis| input[axis] / step.stride[axis]));
+        }
+    }
+
     /// The input voxels for each output voxel, along each axis.
     pub fn bin(&self) -> Extent {
         let mut bins = vec![[1; 3]];
@@ -93,6 +104,16 @@ impl Program {
             bins.push(std::array::from_fn(|axis| bins[step.inputs[0]][axis] * step.stride[axis]));
         }
         bins[self.steps.len()]
+    }
+
+    pub fn has_tiles(&self) -> bool {
+        self.steps.iter().any(|step| step.tiling.is_some())
+    }
+
+    /// The same program with direct sums in place of the FFT.
+    pub fn without_tiles(&self) -> Self {
+        let steps = self.steps.iter().map(|step| Step { tiling: None, ..step.clone() });
+        Self { steps: steps.collect(), ..*self }
     }
 
     /// How many more voxels than it writes the chain reads along an axis.

@@ -4,6 +4,7 @@ use super::{
     border::Border,
     footprint::Footprint,
     stage::{Even, NanRule, Rank},
+    tiling::Tiling,
     weights::Weights,
 };
 use crate::volume::{Extent, Number, SampleType, Scale};
@@ -27,6 +28,8 @@ pub struct Step {
     pub fill: Number,
     pub nan: NanRule,
     pub masked: bool,
+    /// Set for a convolution that may go through the FFT.
+    pub tiling: Option<Tiling>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -109,6 +112,18 @@ impl Step {
             (1, _) => "subsampling",
             _ => "subtraction",
         }
+    }
+
+    /// Lays the FFT's tiles over an input of this extent, if this is a large convolution.
+    pub fn lay_tiles(&mut self, extent: Extent) {
+        if let Work::Sum { stencil: Stencil::Dense(weights), average: false } = &self.work {
+            self.tiling = Tiling::new(weights, extent);
+        }
+    }
+
+    /// The outputs along an axis that are computed together, if the step has tiles along it.
+    pub fn tile(&self, axis: usize) -> Option<usize> {
+        self.tiling?.outputs.get(axis).copied()
     }
 
     pub fn omits_nan(&self) -> bool {

@@ -97,7 +97,8 @@ impl<'a> Job<'a> {
             Some(lab) => lab.compile(&stages, masked, output_type),
             None => compile(&stages, header, masked, output_type, destination.as_ref()),
         };
-        let program = program.map_err(of_input)?;
+        let mut program = program.map_err(of_input)?;
+        program.fit(header.extent());
         let sample = lab.as_ref().map_or(program.output, |lab| lab.written(&program));
         let notes = notes::about(&input, request, &stages, &program);
         let mut notes: Vec<_> = notes.iter().map(|note| format!("{name}: {note}")).collect();

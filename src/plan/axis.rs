@@ -2,7 +2,10 @@
 
 use std::ops::Range;
 
-use super::bounds::{bins, lengths};
+use super::{
+    bounds::{bins, lengths},
+    spans,
+};
 use crate::graph::step::Step;
 
 /// The entry of a map for a position that no voxel stands at.
@@ -33,6 +36,17 @@ pub struct AxisMap {
     pub owned: Range<usize>,
     /// How many outputs of this step go into one of the program.
     pub bin: usize,
+    /// The FFT's tiles that hold the outputs, if the step has tiles along this axis.
+    pub tiles: Vec<AxisTile>,
+}
+
+/// A whole tile, of which only some outputs may be wanted.
+#[derive(Clone, Debug, PartialEq)]
+pub struct AxisTile {
+    /// The map of all its outputs. Those that it owns are wanted.
+    pub map: AxisMap,
+    /// The first of those among the outputs of the step.
+    pub first_output: usize,
 }
 
 impl AxisLayout {
@@ -47,29 +61,47 @@ impl AxisLayout {
             let (ranges, length) = (&needed[index + 1], lengths[step.inputs[0]]);
             let (before, stride) = (step.centre[axis] as isize, step.stride[axis]);
             let after = step.size[axis] as isize - 1 - before;
-            let padded: Vec<Option<usize>> = ranges
-                .iter()
-                .flat_map(|range| range.start as isize - before..range.end as isize + after)
-                .map(|position| step.border.fold(position * stride as isize, length))
+            let pad = |range: &Range<usize>| {
+                (range.start as isize - before..range.end as isize + after)
+                    .map(move |position| step.border.fold(position * stride as isize, length))
+            };
+            let padded: Vec<Option<usize>> = ranges.iter().flat_map(pad).collect();
+            let tiles: Vec<_> = (ranges.iter())
+                .flat_map(|range| tiles_over(range, step.tile(axis), length))
+                .map(|(tile, wanted)| (pad(&tile).collect::<Vec<_>>(), tile, wanted))
                 .collect();
             // A stride reads its blocks whole, and the rest at the far end, to leave no gaps.
             let end = |end: usize| if end == lengths[index + 1] { length } else { end * stride };
             let read: Vec<_> = match stride {
+                _ if !tiles.is_empty() => tiles.iter().flat_map(|tile| runs_of(&tile.0)).collect(),
                 1 => runs_of(&padded),
                 _ => ranges.iter().map(|range| range.start * stride..end(range.end)).collect(),
             };
             for &input in &step.inputs {
                 needed[input] = union([&needed[input][..], &read].concat());
             }
-            windows.push(padded);
+            windows.push((padded, tiles));
         }
 
         let gaps = [0].into_iter().chain(steps.iter().map(|step| step.size[axis] - 1));
         let mut values: Vec<_> =
             needed.into_iter().zip(gaps).map(|(ranges, gap)| Packed { ranges, gap }).collect();
-        let maps =
-            steps.iter().zip(windows.iter().rev()).zip(1..).map(|((step, padded), value)| {
+        let maps = steps.iter().zip(windows.iter().rev()).zip(1..).map(
+            |((step, (padded, tiles)), value)| {
                 let first_owned = values[value].index(owned(value).start);
+                let tile = |input: usize, (padded, all, wanted): &(Vec<_>, Range<_>, Range<_>)| {
+                    let source = values[input].indices(padded);
+                    let map = AxisMap {
+                        mask: source.clone(),
+                        source,
+                        source_length: values[input].length(),
+                        output_length: all.len(),
+                        owned: wanted.start - all.start..wanted.end - all.start,
+                        bin: bins[value],
+                        tiles: Vec::new(),
+                    };
+                    AxisTile { map, first_output: values[value].index(wanted.start) }
+                };
                 let map = |&input: &usize| AxisMap {
                     source: values[input].indices(padded),
                     mask: values[if step.masked { 0 } else { input }].indices(padded),
@@ -77,9 +109,11 @@ impl AxisLayout {
                     output_length: values[value].length(),
                     owned: first_owned..first_owned + owned(value).len(),
                     bin: bins[value],
+                    tiles: tiles.iter().map(|it| tile(input, it)).collect(),
                 };
                 step.inputs.iter().map(map).collect()
-            });
+            },
+        );
         Self { steps: maps.collect(), held: values.swap_remove(0).ranges }
     }
 
@@ -122,6 +156,7 @@ impl AxisMap {
             mask: self.mask[padded].to_vec(),
             output_length: outputs.len(),
             owned: place(self.owned.start)..place(self.owned.end),
+            tiles: Vec::new(),
             ..*self
         }
     }
@@ -168,6 +203,18 @@ impl Packed {
             .map(|position| position.map_or(OUTSIDE, |inside| self.index(inside) as i32))
             .collect()
     }
+}
+
+/// The tiles that `range` touches on an axis of `length`, each with its part of that range.
+fn tiles_over(
+    range: &Range<usize>,
+    tile: Option<usize>,
+    length: usize,
+) -> impl Iterator<Item = (Range<usize>, Range<usize>)> {
+    let tiles = tile.into_iter().flat_map(move |tile| {
+        spans(range.start - range.start % tile..range.end.next_multiple_of(tile).min(length), tile)
+    });
+    tiles.map(|tile| (tile.clone(), tile.start.max(range.start)..tile.end.min(range.end)))
 }
 
 /// The stretches in which positions count up.

@@ -1,7 +1,7 @@
 //! The most memory that a block of some size can need, wherever it lies.
 
 use crate::{
-    graph::{program::Program, step::Step},
+    graph::{program::Program, step::Step, tiling::LONGEST_TILE},
     volume::{Extent, X, Y, Z, voxel_count},
 };
 
@@ -46,6 +46,8 @@ pub struct BlockBounds {
     pub held: Extent,
     /// The output of each step.
     pub outputs: Vec<Extent>,
+    /// How many of the FFT's tiles each step takes along x and y.
+    pub tiles: Vec<[usize; 2]>,
     pub block: Extent,
 }
 
@@ -54,6 +56,7 @@ impl BlockBounds {
     pub fn new(program: &Program, extent: Extent, block: Extent) -> Self {
         let steps = &program.steps;
         let mut values = vec![[0; 3]; steps.len() + 1];
+        let mut tiles = vec![[0; 2]; steps.len()];
         for axis in [X, Y, Z] {
             let (lengths, bins) = (lengths(steps, axis, extent[axis]), bins(steps, axis));
             // How far past the block each value is read, and whether that may wrap around.
@@ -69,14 +72,22 @@ impl BlockBounds {
                     values[value][axis] += halo;
                 }
                 // A border folds the longer side of a window onto the shorter one.
-                let radius = step.centre[axis].max(halo - step.centre[axis]);
+                let mut radius = step.centre[axis].max(halo - step.centre[axis]);
+                if let Some(tile) = step.tile(axis) {
+                    // The range may start anywhere in a tile, and a wrap cuts it in two.
+                    let touched = (needed + 2 * tile - 2) / tile;
+                    let count = touched.min(lengths[value].div_ceil(tile))
+                        + usize::from(wraps[value] && is_cut);
+                    tiles[value - 1][axis] = count;
+                    radius += (count * tile - needed).div_ceil(2);
+                }
                 for &input in &step.inputs {
                     reach[input] = reach[input].max((reach[value] + 1) * stride - 1 + radius);
                     wraps[input] |= wraps[value] || step.wraps();
                 }
             }
         }
-        Self { held: values.remove(0), outputs: values, block }
+        Self { held: values.remove(0), outputs: values, tiles, block }
     }
 
     /// The bytes of the held samples. In staging memory the mask follows them.
@@ -99,7 +110,8 @@ impl BlockBounds {
     /// The maps of all steps while they are made. They count where rows are very long.
     pub fn map_bytes(&self) -> usize {
         const BYTES_PER_POSITION: usize = 32;
-        self.outputs.iter().flatten().sum::<usize>() * BYTES_PER_POSITION
+        let tiled = self.tiles.iter().flatten().sum::<usize>() * LONGEST_TILE;
+        (self.outputs.iter().flatten().sum::<usize>() + tiled) * BYTES_PER_POSITION
     }
 
     /// The bytes of the result of each step but the last.

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::BlockBounds;
+use super::{BlockBounds, bounds::bins};
 use crate::{
     error::{Error, Result},
     graph::program::Program,
@@ -123,9 +123,10 @@ impl Planner<'_> {
         }
         let halo = [X, Y, Z].map(|axis| self.program.halo(axis).div_ceil(self.program.bin()[axis]));
         // In smaller bands a job would spend nearly all of its time on halos.
+        let tile = self.tile();
         let least = [
-            width.min(halo[X].max(LEAST_BAND[X])),
-            height.min((halo[Y] / 4).max(LEAST_BAND[Y])),
+            width.min(halo[X].max(LEAST_BAND[X]).max(tile[X])),
+            height.min((halo[Y] / 4).max(LEAST_BAND[Y]).max(tile[Y])),
             1,
         ];
         let cost = |shape: Extent| {
@@ -135,9 +136,10 @@ impl Planner<'_> {
             };
             // Bands may need a scratch file.
             let banding = if shape[..Z] == self.output[..Z] { 1.0 } else { 1.2 };
-            // Thin slabs leave vector lanes empty. Their halo is only copied.
+            // Thin slabs leave vector lanes empty. Their halo is only copied, or transformed again.
+            let halo_share = if self.program.has_tiles() { 0.5 } else { 0.25 };
             let planes =
-                shape[Z].next_multiple_of(granule.min(wanted)) as f64 + halo[Z] as f64 / 4.0;
+                shape[Z].next_multiple_of(granule.min(wanted)) as f64 + halo[Z] as f64 * halo_share;
             banding * overhead(X) * overhead(Y) * planes / shape[Z] as f64
         };
         let halves = |most: usize, least: usize| {
@@ -149,10 +151,13 @@ impl Planner<'_> {
         let mut shapes = Vec::from_iter(
             whole_planes.map(|depth| [width, height, rounded_depth(depth, wanted, granule)]),
         );
-        for columns in halves(width, least[X]) {
+        for columns in halves(width, least[X]).map(|it| in_tiles(it, tile[X], width)) {
             for depth in halves(wanted, 1).map(|depth| rounded_depth(depth, wanted, granule)) {
                 let rows = largest(height, |rows| fits([columns, rows, depth]));
-                let even = |rows: usize| [columns, height.div_ceil(height.div_ceil(rows)), depth];
+                let even = |rows: usize| {
+                    let bands = height.div_ceil(in_tiles(rows, tile[Y], height));
+                    [columns, height.div_ceil(bands).next_multiple_of(tile[Y]).min(rows), depth]
+                };
                 shapes.extend(rows.filter(|&rows| rows >= least[Y]).map(even));
             }
         }
@@ -163,6 +168,16 @@ impl Planner<'_> {
                 with_unit(self.host_bytes(engines, least)),
                 byte_size(self.memory)
             ))
+        })
+    }
+
+    /// The outputs along x and y that take about one tile of the FFT; 1 without it. Smaller bands
+    /// and blocks would only transform the same tiles again.
+    fn tile(&self) -> [usize; 2] {
+        [X, Y].map(|axis| {
+            let steps = self.program.steps.iter().zip(bins(&self.program.steps, axis).split_off(1));
+            let tiles = steps.filter_map(|(step, bin)| Some(step.tile(axis)?.div_ceil(bin)));
+            tiles.max().unwrap_or(1).min(self.output[axis]).max(1)
         })
     }
 
@@ -194,9 +209,14 @@ impl Planner<'_> {
         const THINNEST_USEFUL: usize = 4;
 
         let whole_planes = largest(most, |depth| self.fits(engine, [width, height, depth]));
-        let cube = |side: usize| self.fits(engine, [side.min(width), side.min(height), side]);
-        let useful =
-            whole_planes.filter(|&depth| self.slab_depth.is_none() && depth >= THINNEST_USEFUL);
+        let tile = self.tile();
+        let cube = |side: usize| {
+            self.fits(engine, [side.max(tile[X]).min(width), side.max(tile[Y]).min(height), side])
+        };
+        let retransformed =
+            if self.program.has_tiles() { self.program.halo(Z).min(most) } else { 0 };
+        let thinnest = THINNEST_USEFUL.max(retransformed);
+        let useful = whole_planes.filter(|&depth| self.slab_depth.is_none() && depth >= thinnest);
         useful.or_else(|| largest(most, cube).max(whole_planes)).ok_or_else(|| self.refusal(engine))
     }
 
@@ -219,12 +239,19 @@ impl Planner<'_> {
 
     /// Halves the longer side until the block fits. Whole rows transfer best, so x counts as shorter.
     fn block(&self, engine: &dyn Demands, mut block: Extent) -> BlockBounds {
-        while !self.fits(engine, block) && block[X] * block[Y] > 1 {
-            let axis = if block[Y] > 1 && 4 * block[Y] >= block[X] { Y } else { X };
-            block[axis] = block[axis].div_ceil(2);
+        let tile = self.tile();
+        while !self.fits(engine, block) && (block[X] > tile[X] || block[Y] > tile[Y]) {
+            let cuts_y = block[X] <= tile[X] || (block[Y] > tile[Y] && 4 * block[Y] >= block[X]);
+            let axis = if cuts_y { Y } else { X };
+            block[axis] = block[axis].div_ceil(2).next_multiple_of(tile[axis]);
         }
         self.bounds(block)
     }
+}
+
+/// A part of an axis of `length` is lowered to whole tiles.
+fn in_tiles(part: usize, tile: usize, length: usize) -> usize {
+    if part < length { part - part % tile } else { part }
 }
 
 /// A depth that had to be lowered is lowered to whole granules.

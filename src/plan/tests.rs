@@ -10,6 +10,7 @@ use crate::{
         program::{Program, ProgramInput},
         stage::{Edges, Rank, Stage},
         step::{Step, Work},
+        tiling::Tiling,
     },
     volume::{Extent, SampleType, X, Y, Z, voxel_count},
 };
@@ -50,17 +51,21 @@ fn programs() -> impl Strategy<Value = Program> {
     use Border::*;
     let borders = prop::sample::select(vec![Reflect, Mirror, Nearest, Wrap, Constant, Shrink]);
     let windows = prop::collection::vec(([1..8usize, 1..8, 1..8], borders), 1..4);
-    let extras = prop::collection::vec((0..3usize, [1..4usize, 1..4, 1..4]), 3);
+    let extras =
+        prop::collection::vec((0..3usize, [1..4usize, 1..4, 1..4], prop::bool::weighted(0.3)), 3);
     (windows, extras, any::<bool>()).prop_map(|(windows, extras, masked)| {
         // After each window may come a subtraction of its input, or a stride.
         let (mut program, mut steps) = (program(&windows, masked), Vec::<Step>::new());
-        for (window, (kind, stride)) in program.steps.drain(..).zip(extras) {
+        for (window, (kind, stride, has_tiles)) in program.steps.drain(..).zip(extras) {
             let (read, masked) =
                 (steps.len(), masked && steps.iter().all(|it| it.stride == [1; 3]));
             let work = Work::Pointwise { scale: None, float: SampleType::F32 };
             let (size, centre, border) = ([1; 3], [0; 3], Border::Nearest);
             let pointwise = Step { work, size, centre, border, masked: false, ..window.clone() };
-            steps.push(Step { inputs: vec![read], masked, ..window });
+            // Only the FFT's outputs matter to the planner.
+            let outputs = [stride[Y] * stride[Z], stride[X] + 2];
+            let tiling = (has_tiles && !masked).then_some(Tiling { outputs, lengths: [0; 2] });
+            steps.push(Step { inputs: vec![read], masked, tiling, ..window });
             steps.extend(match kind {
                 0 => Some(Step { inputs: vec![read, read + 1], ..pointwise }),
                 1 => Some(Step { inputs: vec![read + 1], stride, ..pointwise }),
@@ -99,7 +104,8 @@ proptest! {
             let band = BlockBounds::new(&program, extent, [output[X], rows, 1]);
             let needs = device.device_needs(&voxel).unwrap().1;
             prop_assert!(
-                (0..3).any(|axis| voxel.held[axis] > image[axis])
+                program.has_tiles()
+                    || (0..3).any(|axis| voxel.held[axis] > image[axis])
                     || needs.iter().any(|&bytes| bytes > allocation)
                     || needs.iter().sum::<usize>() > device_memory
                     || 3 * (band.input_bytes(&program) + band.output_bytes(&program)) + 100 + band.map_bytes() > memory,
@@ -129,7 +135,8 @@ proptest! {
                 let layout = AxisLayout::new(&program.steps, axis, extent[axis], range);
                 prop_assert!(layout.held_length() <= bounds.held[axis].min(image[axis]));
                 prop_assert!(axis != Z || layout.held_length() <= cut.slab.held[Z]);
-                for (map, most) in layout.steps.iter().zip(&bounds.outputs) {
+                for ((map, most), tiles) in layout.steps.iter().zip(&bounds.outputs).zip(&bounds.tiles) {
+                    prop_assert!(axis == Z || map[0].tiles.len() <= tiles[axis]);
                     prop_assert!(map[0].output_length <= most[axis]);
                 }
             }
@@ -166,6 +173,11 @@ proptest! {
                 map.source.iter().map(|&at| if at == OUTSIDE { 0 } else { held[input][at as usize] }).collect()
             };
             let part = hashes(step.inputs.iter().zip(maps).map(mapped).collect(), width);
+            for AxisTile { map, first_output } in &maps[0].tiles {
+                let tile = hashes(vec![mapped((&step.inputs[0], map))], width);
+                prop_assert!(all.chunks(step.tile(X).unwrap()).any(|whole| whole == tile));
+                prop_assert_eq!(&tile[map.owned.clone()], &part[*first_output..][..map.owned.len()]);
+            }
             let AxisMap { owned, bin, .. } = maps[0].clone();
             prop_assert_eq!(&part[owned], &all[output.start * bin..output.end * bin]);
             whole.push(all);

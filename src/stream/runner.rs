@@ -91,7 +91,7 @@ impl Runner {
 
     /// What `stream` would do.
     pub(crate) fn schedule(&self, task: &Task) -> Result<Schedule> {
-        self.assign(task, |assignment| Ok(assignment.schedule(task)))
+        self.assign(task, |assignment, task| Ok(assignment.schedule(task)))
     }
 
     /// Filters the task's planes, then finishes the source, the mask and the sink.
@@ -101,10 +101,32 @@ impl Runner {
         ports: Ports,
         observer: &dyn Observer,
     ) -> Result<Outcome> {
-        self.assign(task, |assignment| assignment.run(task, ports, &self.codecs, observer))
+        self.assign(task, |assignment, task| assignment.run(task, ports, &self.codecs, observer))
     }
 
-    fn assign<R>(&self, task: &Task, then: impl FnOnce(&Assignment) -> Result<R>) -> Result<R> {
+    /// The direct sum stands in for the FFT only where a tile does not fit, as it rounds otherwise.
+    fn assign<R>(
+        &self,
+        task: &Task,
+        then: impl FnOnce(&Assignment, &Task) -> Result<R>,
+    ) -> Result<R> {
+        let mut then = Some(then);
+        let result = self
+            .assign_as_is(task, |assignment| then.take().expect("called once")(assignment, task));
+        match then {
+            Some(then) if task.program.has_tiles() => {
+                let task = &Task { program: &task.program.without_tiles(), ..task.clone() };
+                self.assign_as_is(task, |assignment| then(assignment, task))
+            }
+            _ => result,
+        }
+    }
+
+    fn assign_as_is<R>(
+        &self,
+        task: &Task,
+        then: impl FnOnce(&Assignment) -> Result<R>,
+    ) -> Result<R> {
         let Task { program, extent, .. } = *task;
         let (output, slab_depth) = (extent_of(&task.region), self.resources.slab_depth);
         let shared = self.memory.saturating_sub(FILE_BUFFER_BYTES * (self.at_once - 1));

@@ -6,6 +6,7 @@
 use std::cell::LazyCell;
 
 use super::{
+    floats::RowReader,
     method::CpuMethod,
     padded::Padded,
     simd::Level,
@@ -14,11 +15,13 @@ use super::{
 use crate::{
     backend::{
         engine::SlabJob,
+        fft::convolution,
         spot::{self, Spot},
     },
     graph::{
         program::Program,
         step::{Stencil, Step, Work},
+        weights::Weights,
     },
     plan::BlockBounds,
     volume::{Extent, Number, SampleType, X, Y, Z, extent_of, voxel_count},
@@ -29,7 +32,10 @@ pub fn check_bytes(program: &Program, bounds: &BlockBounds) -> usize {
     let extent = spot::extent_in(bounds.block);
     let widest = program.steps.iter().map(|step| step.output.bytes()).rev().skip(1).max();
     let excerpts = 2 * spot::voxels_read(program, bounds.block) * widest.unwrap_or(0);
-    let scratch = |step| CpuMethod::choose(step, Level::best(), false).scratch_bytes(extent, 1);
+    let scratch = |step: &Step| match step.tiling {
+        Some(_) => 0,
+        None => CpuMethod::choose(step, Level::best()).scratch_bytes(extent, 1),
+    };
     spot::count_in(program, bounds.block) * excerpts
         + program.steps.iter().map(scratch).max().unwrap_or(0)
 }
@@ -49,11 +55,15 @@ pub fn wrong_voxel(program: &Program, job: &SlabJob, spot: &Spot) -> Option<Exte
             second: None,
         });
         let (first, second) = (inputs.next()?, inputs.next());
-        first_difference(Padded { second: second.as_ref(), ..first }, |at| match &kept.result {
-            Some(result) => step
-                .output
-                .load(bytemuck::cast_slice(&result.words), index(at, first.output_extent())),
-            None => step.output.load(&job.output, index(in_slab(at), extent_of(&job.slab.region))),
+        first_difference(Padded { second: second.as_ref(), ..first }, spot.fft_peak, |at| {
+            match &kept.result {
+                Some(result) => step
+                    .output
+                    .load(bytemuck::cast_slice(&result.words), index(at, first.output_extent())),
+                None => {
+                    step.output.load(&job.output, index(in_slab(at), extent_of(&job.slab.region)))
+                }
+            }
         })
     });
     wrong.map(|at| [X, Y, Z].map(|axis| job.slab.region[axis].start + in_slab(at)[axis]))
@@ -70,7 +80,7 @@ fn stored(input: &Padded, at: Extent) -> Option<u64> {
     Some(input.step.input.load(input.samples, (z? * height + y?) * width + x?))
 }
 
-fn first_difference(input: Padded, found: impl Fn(Extent) -> u64) -> Option<Extent> {
+fn first_difference(input: Padded, fft_peak: f64, found: impl Fn(Extent) -> u64) -> Option<Extent> {
     let (step, extent) = (input.step, input.output_extent());
     let Some(bound) = Bound::of(step) else {
         return cells(extent)
@@ -78,8 +88,13 @@ fn first_difference(input: Padded, found: impl Fn(Extent) -> u64) -> Option<Exte
             .find(|&(at, raw)| found(at) != raw)
             .map(|it| it.0);
     };
-    let unrounded =
-        compute(Padded { step: &Step { output: bound.float, ..step.clone() }, ..input });
+    let (unrounded, fft_sum): (Vec<_>, _) = match convolution(step) {
+        Some((weights, _)) => (some_sums(input, weights, bound.float), bound.gain * fft_peak),
+        None => {
+            let step = &Step { output: bound.float, ..step.clone() };
+            (cells(extent).zip(compute(Padded { step, ..input })).collect(), 0.0)
+        }
+    };
     // The tolerance is relative to the sum of |weight × value|, and this is an upper bound on it.
     // It is lazy, as the tighter tolerance from the result's own magnitude is usually met.
     let largest_sum = LazyCell::new(|| {
@@ -99,19 +114,40 @@ fn first_difference(input: Padded, found: impl Fn(Extent) -> u64) -> Option<Exte
         // Whether a sum overflows depends on the order of its terms.
         let may_overflow = || *largest_sum > bound.greatest;
         let is_right = found == bound.float.cast(raw, step.output).0
-            || is_near(value.abs())
-            || is_near(*largest_sum)
+            || is_near(value.abs().max(fft_sum))
+            || is_near(*largest_sum + fft_sum)
             || may_overflow();
         !is_right
     };
-    cells(extent).zip(unrounded).find(is_wrong).map(|(at, _)| at)
+    unrounded.into_iter().find(is_wrong).map(|(at, _)| at)
+}
+
+/// Direct sums in `float` for as many outputs of a large convolution as are quick to compute. A
+/// fault in an FFT spoils whole rows or planes.
+fn some_sums(input: Padded, weights: &Weights, float: SampleType) -> Vec<(Extent, u64)> {
+    const TERMS: usize = 1 << 18;
+    let (extent, width) = (input.output_extent(), weights.size[X]);
+    let (mut reader, mut row) = (RowReader::new(Level::best(), width), vec![0.0f64; width]);
+    let sum = |at: Extent| {
+        let (columns, mut sum) = (input.columns(at[X], width), 0.0);
+        for ((y, z), weights) in rows(weights.size).zip(weights.values.chunks(width)) {
+            reader.read(input, &columns, at[Y] + y, at[Z] + z, &mut row);
+            let taps = weights.iter().zip(&row).filter(|(weight, _)| **weight != 0.0);
+            sum += taps.map(|(weight, value)| weight * value).sum::<f64>();
+        }
+        (at, float.encode(Number::Float(sum)).0)
+    };
+    // An odd step visits different columns of each row.
+    let step =
+        (voxel_count(extent) * weights.values.len() / TERMS).min(voxel_count(extent) / 2) | 1;
+    cells(extent).step_by(step).map(sum).collect()
 }
 
 /// The raw outputs of a step, x fastest.
 fn compute(input: Padded) -> impl Iterator<Item = u64> + use<> {
     let (extent, sample) = (input.output_extent(), input.step.output);
     let mut words = vec![0u64; voxel_count(extent)];
-    CpuMethod::choose(input.step, Level::best(), false)
+    CpuMethod::choose(input.step, Level::best())
         .kernel(extent, 1)
         .run(input, &StepOutput::new(bytemuck::cast_slice_mut(&mut words), extent, sample.bytes()));
     (0..words.len()).map(move |index| sample.load(bytemuck::cast_slice(&words), index))
@@ -154,7 +190,8 @@ impl Bound {
             SampleType::F32 => (f32::MIN_POSITIVE.into(), f32::MAX.into()),
             _ => (f64::MIN_POSITIVE, f64::MAX),
         };
-        let absolute = least * (gain + 4.0 * voxel_count(step.size) as f64);
+        let points = step.tiling.map_or(1, |tiling| tiling.points());
+        let absolute = least * (gain * points as f64 + 4.0 * voxel_count(step.size) as f64);
         Some(Self { float, gain, relative, absolute, greatest: greatest * (1.0 - relative) })
     }
 }

@@ -13,7 +13,7 @@ use super::{
 use crate::{
     graph::{
         step::{Selection, Stencil, Step, Work},
-        weights::Weights,
+        tiling::Tiling,
     },
     volume::{Extent, SampleType, Scale, Z, voxel_count},
 };
@@ -35,7 +35,7 @@ enum Algorithm<'a> {
     Rank(&'a Selection, rank::SelectorKind),
     Extreme { stencil: &'a Stencil, greatest: bool },
     Sum { stencil: &'a Stencil, average: bool },
-    Fft(&'a Weights),
+    Fft(Tiling),
     Pointwise { scale: Option<Scale>, float: SampleType },
 }
 
@@ -47,7 +47,7 @@ pub struct CpuMethod<'a> {
 }
 
 impl<'a> CpuMethod<'a> {
-    pub fn choose(step: &'a Step, level: Level, allow_fft: bool) -> Self {
+    pub fn choose(step: &'a Step, level: Level) -> Self {
         let algorithm = match &step.work {
             Work::Select(selection) => {
                 Algorithm::Rank(selection, rank::SelectorKind::of(selection, step.input))
@@ -55,17 +55,16 @@ impl<'a> CpuMethod<'a> {
             Work::Extreme { stencil, greatest } => {
                 Algorithm::Extreme { stencil, greatest: *greatest }
             }
-            Work::Sum { stencil: stencil @ Stencil::Dense(weights), average: false }
-                if allow_fft && stencil.tap_count() >= fft::LEAST_TAPS =>
-            {
-                Algorithm::Fft(weights)
-            }
             Work::Sum { stencil, average } => Algorithm::Sum { stencil, average: *average },
             Work::Pointwise { scale, float } => {
                 Algorithm::Pointwise { scale: *scale, float: *float }
             }
         };
-        Self { step, level, algorithm }
+        let method = |algorithm| Self { step, level, algorithm };
+        let methods = [algorithm].into_iter().chain(step.tiling.map(Algorithm::Fft)).map(method);
+        let cheapest =
+            methods.min_by(|a, b| a.nanoseconds_per_voxel().total_cmp(&b.nanoseconds_per_voxel()));
+        cheapest.expect("every step has a method")
     }
 
     pub fn name(&self) -> &'static str {
@@ -100,13 +99,9 @@ impl<'a> CpuMethod<'a> {
             Algorithm::Extreme { stencil, .. } | Algorithm::Sum { stencil, .. } => {
                 stencil::tile_shape(stencil, self.step.size, self.element_bytes())
             }
-            Algorithm::Fft(_) => [
-                1,
-                1,
-                (if self.step.size[Z] > 32 { 161usize } else { 97 })
-                    .saturating_sub(self.step.size[Z])
-                    .max(64),
-            ],
+            // The threads share the planes of a deep tile.
+            Algorithm::Fft(_) if self.step.size[Z] > 1 => [1, 1, fft::tile_depth(self.step)],
+            Algorithm::Fft(Tiling { outputs: [width, height], .. }) => [width, height, 1],
             Algorithm::Pointwise { .. } => pointwise::TILE_SHAPE,
         };
         std::array::from_fn(|axis| shape[axis].min(outputs[axis]))
@@ -122,12 +117,8 @@ impl<'a> CpuMethod<'a> {
                     stencil::scratch_bytes(stencil, window, shape, self.element_bytes());
                 return per_worker * workers.min(tiles) + stencil::table_bytes(stencil);
             }
-            Algorithm::Fft(_) => {
-                return fft::scratch_bytes(
-                    fft::block_extent(outputs, window),
-                    self.element_bytes(),
-                    workers,
-                );
+            Algorithm::Fft(tiling) => {
+                return fft::scratch_bytes(self.step, tiling, outputs, workers);
             }
             Algorithm::Pointwise { .. } => 32 * pointwise::TILE_SHAPE[0],
         };
@@ -149,7 +140,7 @@ impl<'a> CpuMethod<'a> {
                 Algorithm::Extreme { stencil, .. } | Algorithm::Sum { stencil, .. } => {
                     bytes * (0.5 + 0.006 * stencil.tap_count() as f64)
                 }
-                Algorithm::Fft(_) => 5.0 * bytes,
+                Algorithm::Fft(tiling) => fft::nanoseconds_per_voxel(self.step, tiling),
                 Algorithm::Pointwise { .. } => 0.1 * bytes,
             }
     }
@@ -172,8 +163,8 @@ impl<'a> CpuMethod<'a> {
             Algorithm::Sum { stencil, average } => with_type!(bytes, F in {4 => f32, _ => f64}, {
                 tiled(SumKernel::<F>::new(level, stencil, step.size, average, shape), shape, workers)
             }),
-            Algorithm::Fft(weights) => with_type!(bytes, F in {4 => f32, _ => f64}, {
-                Box::new(FftKernel::<F>::new(level, weights, fft::block_extent(outputs, step.size)))
+            Algorithm::Fft(_) => with_type!(bytes, F in {4 => f32, _ => f64}, {
+                Box::new(FftKernel::<F>::new(level, step, outputs, workers))
             }),
             Algorithm::Pointwise { scale, float } => {
                 with_type!(float.bytes(), F in {4 => f32, _ => f64}, {

@@ -42,7 +42,7 @@ pub struct CpuBackend<'a> {
 }
 
 impl<'a> CpuBackend<'a> {
-    /// The back end in ever more frugal forms: with fewer threads, and at last without the FFT.
+    /// The back end in ever more frugal forms, with fewer threads.
     pub fn variants(
         program: &'a Program,
         pool: &'a ThreadPool,
@@ -51,16 +51,9 @@ impl<'a> CpuBackend<'a> {
         let workers = std::iter::successors(Some(pool.current_num_threads()), |&workers| {
             (workers > 1).then_some(workers / 2)
         });
-        [true, false].into_iter().flat_map(move |allow_fft| {
-            workers.clone().map(move |workers| {
-                let methods = program
-                    .steps
-                    .iter()
-                    .map(|step| CpuMethod::choose(step, level, allow_fft))
-                    .collect();
-                Self { program, pool, level, workers, methods }
-            })
-        })
+        let methods: Vec<_> =
+            program.steps.iter().map(|step| CpuMethod::choose(step, level)).collect();
+        workers.map(move |workers| Self { program, pool, level, workers, methods: methods.clone() })
     }
 
     /// Roughly the time that its threads together take for a voxel.

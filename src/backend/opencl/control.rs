@@ -2,8 +2,8 @@
 
 use crate::{
     backend::engine::Counts,
-    graph::program::Program,
-    plan::{AxisLayout, BlockBounds, OUTSIDE},
+    graph::{program::Program, tiling::Tiling},
+    plan::{AxisLayout, AxisMap, AxisTile, BlockBounds, OUTSIDE},
     volume::{Extent, X, Y, Z},
 };
 
@@ -12,10 +12,18 @@ pub const COUNTER_STRIDE: usize = 8;
 pub const COUNT_CHANGED: usize = 0;
 pub const COUNT_CLIPPED: usize = 1;
 pub const COUNT_REFUSED_NANS: usize = 2;
+/// It is a maximum, and only in the first copy.
+pub const COUNT_FFT_PEAK: usize = 3;
 pub const COUNTER_WORDS: usize = COUNTER_COPIES * COUNTER_STRIDE;
 
 /// Tiles may overhang a block by less than this without a check: each map repeats its last entry.
 pub const MAP_OVERHANG: usize = 136;
+
+/// The words of one of the FFT's tiles along an axis: four numbers, and a map that covers the
+/// transform, or both its halves.
+pub fn tile_words(tiling: Tiling, axis: usize) -> usize {
+    4 + tiling.lengths[axis] * if axis == Y { 2 } else { 1 }
+}
 
 pub struct Control<'a> {
     pub program: &'a Program,
@@ -27,12 +35,17 @@ impl Control<'_> {
     fn stride(&self, step: usize) -> usize {
         let padded = [X, Y, Z]
             .map(|axis| self.bounds.outputs[step][axis] + self.program.steps[step].size[axis] - 1);
-        padded.into_iter().fold(0, usize::max) + MAP_OVERHANG
+        let tiled = self.program.steps[step].tiling.into_iter().flat_map(|tiling| {
+            [X, Y].map(|axis| self.bounds.tiles[step][axis] * tile_words(tiling, axis))
+        });
+        tiled.fold(padded.into_iter().fold(0, usize::max) + MAP_OVERHANG, usize::max)
     }
 
-    /// Three for the input, and three for the mask or a second input.
+    /// Three for the input, and three for the mask, a second input or the FFT's tiles.
     fn maps_per_step(&self) -> usize {
-        if self.program.steps.iter().any(|step| step.masked || step.inputs.len() > 1) {
+        if self.program.has_tiles()
+            || self.program.steps.iter().any(|step| step.masked || step.inputs.len() > 1)
+        {
             6
         } else {
             3
@@ -66,13 +79,25 @@ impl Control<'_> {
                 1 => [X, Y, Z].map(|axis| (&layouts[axis].steps[step][0].mask, mask_pitches[axis])),
                 _ => source(1),
             };
-            let rows =
-                words[self.offset(step)..self.offset(step + 1)].chunks_mut(self.stride(step));
-            for (row, (map, pitch)) in rows.zip(source(0).into_iter().chain(further)) {
-                for (position, word) in row.iter_mut().enumerate() {
-                    let index = map[position.min(map.len() - 1)];
-                    *word =
-                        if index == OUTSIDE { OUTSIDE } else { index.wrapping_mul(pitch as i32) };
+            let (stride, words) =
+                (self.stride(step), &mut words[self.offset(step)..self.offset(step + 1)]);
+            for (row, (map, pitch)) in
+                words.chunks_mut(stride).zip(source(0).into_iter().chain(further))
+            {
+                write_map(map, pitch, row);
+            }
+            let Some(tiling) = self.program.steps[step].tiling else { continue };
+            for axis in [X, Y] {
+                let rows = words[(3 + axis) * stride..].chunks_mut(tile_words(tiling, axis));
+                for (row, AxisTile { map, first_output }) in
+                    rows.zip(&layouts[axis].steps[step][0].tiles)
+                {
+                    let AxisMap { source: places, owned, .. } = map;
+                    let shift = first_output.wrapping_sub(owned.start);
+                    row[..4].copy_from_slice(
+                        &[places.len(), owned.start, owned.end, shift].map(|it| it as i32),
+                    );
+                    write_map(places, source(0)[axis].1, &mut row[4..]);
                 }
             }
         }
@@ -90,10 +115,22 @@ impl Control<'_> {
             [x.output_length, y.output_length, z.output_length, self.offset(step)],
             [x.owned.start, y.owned.start, z.owned.start, self.stride(step)],
             [x.owned.end, y.owned.end, z.owned.end, COUNTER_WORDS + step],
-            [row_pitch, plane_pitch, 0, 0],
+            [row_pitch, plane_pitch, x.tiles.len(), 0],
         ];
         std::array::from_fn(|index| quads[index / 4][index % 4] as i32)
     }
+}
+
+fn write_map(map: &[i32], pitch: usize, row: &mut [i32]) {
+    for (position, word) in row.iter_mut().enumerate() {
+        let index = map[position.min(map.len() - 1)];
+        *word = if index == OUTSIDE { OUTSIDE } else { index.wrapping_mul(pitch as i32) };
+    }
+}
+
+/// A bound on the values that went through an FFT. The counter has the exponent of an f64.
+pub fn read_fft_peak(words: &[u32]) -> f64 {
+    2.0 * f64::from_bits(u64::from(words[COUNT_FFT_PEAK]) << 52)
 }
 
 pub fn read_counts(words: &[u32]) -> Counts {

@@ -17,7 +17,7 @@ use std::{
 use super::{
     OpenClBackend,
     api::{Corner, Event, Kernel, Memory, Moment, Queue, Transfer},
-    control::{COUNTER_WORDS, read_counts},
+    control::{COUNTER_WORDS, read_counts, read_fft_peak},
     pinned::Pinned,
 };
 use crate::{
@@ -41,6 +41,7 @@ struct Slot {
 struct BuiltStep {
     kernels: Vec<Kernel>,
     table: Memory,
+    kept: Option<Memory>,
 }
 
 /// A block whose upload and kernels are enqueued.
@@ -110,6 +111,7 @@ impl<'a> OpenClEngine<'a> {
             steps.push(BuiltStep {
                 kernels,
                 table: device.context.constants(&method.table(*outputs))?,
+                kept: method.kept_bytes().map(buffer).transpose()?,
             });
         }
         let [a, b, c, d] = sizes.scratch.map(buffer);
@@ -231,6 +233,7 @@ impl<'a> OpenClEngine<'a> {
             let planned = &backend.program.steps[index];
             let (source, target) = (memory_of(planned.inputs[0]), memory_of(index + 1));
             let a = planned.inputs.get(1).map_or(a, |&second| memory_of(second));
+            let d = step.kept.as_ref().unwrap_or(d);
             let memories =
                 [source, &slot.mask, &slot.control, target, &slot.control, &step.table, a, b, c, d];
             let outputs = |step: usize| layouts.map(|layout| layout.steps[step][0].output_length);
@@ -240,8 +243,10 @@ impl<'a> OpenClEngine<'a> {
                 method.pitches(self.bounds.outputs[index]),
             );
             for (kernel, launch) in step.kernels.iter_mut().zip(&method.launches) {
+                let maps = layouts.map(|layout| &layout.steps[index][0]);
+                let Some(range) = method.range(launch, maps, self.blocks == 0) else { continue };
                 kernel.set_arguments(&memories, geometry)?;
-                for part in launch.parts(outputs(index), most_operations) {
+                for part in launch.parts(range, most_operations) {
                     // SAFETY: every buffer was sized for `bounds`, within which the planner keeps each block.
                     events.push(unsafe {
                         self.kernels.launch(kernel, part, uploaded.filter(|_| events.is_empty()))
@@ -325,8 +330,11 @@ impl<'a> OpenClEngine<'a> {
             let queue = format!("opencl:{} {queue}", self.backend.device.info.index);
             finished.timings.push(Timing { queue, activity, during: start..end });
         }
-        finished.counts = finished.counts
-            + read_counts(bytemuck::cast_slice(&self.host_controls[flight.number % 3]));
+        let counters = bytemuck::cast_slice(&self.host_controls[flight.number % 3]);
+        finished.counts = finished.counts + read_counts(counters);
+        for spot in &mut finished.spots {
+            spot.fft_peak = spot.fft_peak.max(read_fft_peak(counters));
+        }
         self.complete += usize::from(flight.is_last_of_slab);
         Ok(())
     }

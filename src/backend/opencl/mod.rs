@@ -102,8 +102,8 @@ impl<'a> OpenClBackend<'a> {
         let scratch = self
             .methods
             .iter()
-            .zip(&block.outputs)
-            .map(|(method, outputs)| method.scratch_bytes(*outputs));
+            .zip(block.outputs.iter().zip(&block.tiles))
+            .map(|(method, (outputs, tiles))| method.scratch_bytes(*outputs, *tiles));
         Allocations {
             input: self.image_extent(block).unwrap_or(block.held).iter().product::<usize>()
                 * program.input.bytes(),
@@ -146,6 +146,7 @@ impl Demands for OpenClBackend<'_> {
             intermediates
                 .into_iter()
                 .chain(scratch)
+                .chain(self.methods.iter().filter_map(OpenClMethod::kept_bytes))
                 .chain(self.methods.iter().map(OpenClMethod::table_bytes)),
         );
         Some((self.limits, all))

@@ -99,7 +99,7 @@ impl Case {
         let scale = (rng.u8(..if family == Family::Conversion { 2 } else { 8 }) == 0)
             .then(|| Scale { slope: pick(rng, &[0.25, -3.0]), intercept: 1500.0 });
         let input = ProgramInput { sample, scale, masked: mask_density.is_some() };
-        let program = loop {
+        let mut program = loop {
             let filters: Vec<Filter> = match family {
                 Family::Conversion => Vec::new(),
                 Family::Chain => (0..rng.u8(2..4))
@@ -123,6 +123,7 @@ impl Case {
                 _ => {}
             }
         };
+        program.fit(extent);
         let is_summed = matches!(
             family,
             Family::Linear | Family::LargeKernel | Family::Chain | Family::Tall | Family::Graph

@@ -57,7 +57,7 @@ pub fn uncut(case: &Case) -> Trial<'_> {
 pub fn check(case: &Case, label: &str, run: Run) {
     let (context, all) = (format!("{label}, {case}"), uncut(case));
     let mut values = vec![(case.extent, case.samples.clone())];
-    let (mut counts, mut bound) = (Counts::default(), None);
+    let mut counts = Counts::default();
     for (index, step) in case.program.steps.iter().enumerate() {
         let (extent, samples) = (values[step.inputs[0]].0, &values[step.inputs[0]].1[..]);
         let second = step.inputs.get(1).map(|&second| &values[second].1[..]);
@@ -86,7 +86,7 @@ pub fn check(case: &Case, label: &str, run: Run) {
         let expected = reference::run(step, &Volume { extent, samples, mask: all.mask }, second);
         let used_fft = outcome.schedule.methods == ["FFT"];
         compare(step, &expected, &output, &outcome, used_fft, &context);
-        bound = bound.or(used_fft.then_some(expected));
+
         counts =
             counts + Counts { changed: outcome.changed, clipped: outcome.clipped, refused_nans: 0 };
         values.push((shrunk(extent, step.stride), output));
@@ -108,28 +108,19 @@ pub fn check(case: &Case, label: &str, run: Run) {
         let Trial { region, band, slab_depth, tight, .. } = &trial;
         let context = format!("{:?}, {context}", (region, band, slab_depth, tight));
         let (output, outcome) = run(&trial).unwrap_or_else(|error| panic!("{error}: {context}"));
-        match (&bound, &case.program.steps[..]) {
-            (None, _) => {
-                let expected = cropped(&samples, extent, region);
-                assert_eq!(output.len(), expected.len(), "{context}");
-                let difference =
-                    output.iter().zip(&expected).enumerate().find(|(_, (a, b))| a != b);
-                assert_eq!(difference, None, "{context}");
-                // Voxels that a bin drops count in a step alone, and not in the program.
-                let drops = case.extent != [X, Y, Z].map(|it| extent[it] * case.program.bin()[it]);
-                if *region == all.region && !drops {
-                    assert_eq!(
-                        (outcome.changed, outcome.clipped),
-                        (counts.changed, counts.clipped),
-                        "{context}"
-                    );
-                }
-            }
-            (Some(expected), [step]) if *region == all.region => {
-                compare(step, expected, &output, &outcome, true, &context)
-            }
-            // Under the FFT only the bound is promised, and that of a chain is not known here.
-            _ => {}
+
+        let expected = cropped(&samples, extent, region);
+        assert_eq!(output.len(), expected.len(), "{context}");
+        let difference = output.iter().zip(&expected).enumerate().find(|(_, (a, b))| a != b);
+        assert_eq!(difference, None, "{context}");
+        // Voxels that a bin drops count in a step alone, and not in the program.
+        let drops = case.extent != [X, Y, Z].map(|it| extent[it] * case.program.bin()[it]);
+        if *region == all.region && !drops {
+            assert_eq!(
+                (outcome.changed, outcome.clipped),
+                (counts.changed, counts.clipped),
+                "{context}"
+            );
         }
     }
 }

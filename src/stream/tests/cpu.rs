@@ -5,6 +5,7 @@ use std::{cell::RefCell, collections::BTreeSet};
 use super::{
     cases::{Case, Family, cases},
     compare::{check, subtracting},
+    fft,
     memory::thread_pool,
 };
 use crate::backend::cpu::{CpuBackend, Level};
@@ -60,6 +61,21 @@ fn tall_averages() {
 #[test]
 fn large_kernels() {
     matches_reference(cases(Family::LargeKernel, 48), &["FFT"]);
+}
+
+#[test]
+fn several_fft_tiles() {
+    matches_reference((0..8).map(fft::case), &["FFT"]);
+}
+
+#[test]
+fn flaws_stay_out_of_the_fft() {
+    let pool = &thread_pool(3);
+    for (seed, level) in (0..4).zip(Level::available().into_iter().cycle()) {
+        fft::flaws_stay_in_their_windows(fft::case(seed), &|trial| {
+            trial.run(&CpuBackend::variants(trial.program, pool, level).next().unwrap())
+        });
+    }
 }
 
 #[test]

@@ -6,5 +6,6 @@
 mod cases;
 mod compare;
 mod cpu;
+mod fft;
 mod memory;
 mod opencl;

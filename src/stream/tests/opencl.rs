@@ -10,6 +10,7 @@ use std::{
 use super::{
     cases::{Case, Family, cases},
     compare::{check, subtracting, uncut},
+    fft,
     memory::Trial,
 };
 use crate::{
@@ -81,11 +82,12 @@ fn matches_reference(cases: impl Iterator<Item = Case>, methods: &[&str]) {
                 |memory| OpenClBackend::new(Arc::clone(device), program, extent, memory, input);
             let mut memory = usize::MAX;
             if trial.tight {
-                let part = BlockBounds::new(
-                    program,
-                    extent,
-                    [trial.region[X].len().div_ceil(3), trial.region[Y].len().div_ceil(2), 3],
-                );
+                let [width, height] = [(X, 3), (Y, 2)].map(|(axis, parts)| {
+                    let tile = program.steps.iter().filter_map(|step| step.tile(axis)).max();
+                    let length = trial.region[axis].len();
+                    length.div_ceil(parts).max(tile.unwrap_or(0)).min(length)
+                });
+                let part = BlockBounds::new(program, extent, [width, height, 3]);
                 memory = backend(memory)?.device_needs(&part).unwrap().1.iter().sum();
             }
             let result = trial.run(&backend(memory)?)?;
@@ -140,7 +142,34 @@ fn exhaustive_tall_averages() {
 #[test]
 #[ignore = "exhaustive; .ci/run does it"]
 fn exhaustive_large_kernels() {
-    matches_reference(cases(Family::LargeKernel, 2), &["direct"]);
+    let cases = cases(Family::LargeKernel, 2).chain([1, 3, 4].map(fft::case));
+    matches_reference(cases, &["FFT"]);
+}
+
+#[test]
+fn several_fft_tiles() {
+    matches_reference([fft::case(0)].into_iter(), &["FFT"]);
+}
+
+fn flaws_stay_out_of_the_fft_in(seeds: std::ops::Range<u64>) {
+    let Some([device, ..]) = devices() else { return };
+    for seed in seeds {
+        fft::flaws_stay_in_their_windows(fft::case(seed), &|trial| {
+            let (device, input) = (Arc::clone(device), InputMemory::Buffer);
+            trial.run(&OpenClBackend::new(device, trial.program, trial.extent, usize::MAX, input)?)
+        });
+    }
+}
+
+#[test]
+fn flaws_stay_out_of_the_fft() {
+    flaws_stay_out_of_the_fft_in(0..1);
+}
+
+#[test]
+#[ignore = "exhaustive; .ci/run does it"]
+fn exhaustive_flaws_stay_out_of_the_fft() {
+    flaws_stay_out_of_the_fft_in(1..3);
 }
 
 #[test]

@@ -1,162 +1,378 @@
-//! FFT convolution with a large kernel, by overlap-save.
-//!
-//! Each tile is transformed with its halo, as one FFT block. The kernel is real, so the block
-//! carries two halves of the tile at once, as its real and imaginary parts.
+//! Convolution by FFT along x and y, in tiles by overlap-save, and by a direct sum along z.
 
-mod spikes;
+mod mend;
+mod survey;
 mod transform;
 
+use std::{
+    ops::Range,
+    slice::ChunksExactMut,
+    sync::{Mutex, PoisonError},
+};
+
+use fearless_simd::prelude::*;
 use rayon::prelude::*;
 use rustfft::num_complex::Complex;
 
 use self::{
-    spikes::{Spike, Spreader},
-    transform::Transform,
+    mend::{Mender, Sums, common_marker},
+    survey::{MARKER, Rows, SPIKE, Survey},
+    transform::{BATCH_ROWS, Transform, gather, sum_along_z},
 };
 use super::{
     floats::{Float, RowReader, write_row},
     padded::Padded,
-    simd::Level,
-    tiles::{StepKernel, StepOutput, Tile, with_halo},
+    simd::{Aligned, LINE, Level, dispatch, row_pitch},
+    tiles::{StepKernel, StepOutput, Tile},
 };
 use crate::{
-    backend::engine::Counts,
-    graph::weights::Weights,
-    volume::{Extent, X, Y, Z, voxel_count},
+    backend::{
+        engine::Counts,
+        fft::{Run, convolution, may_be_huge, unit},
+    },
+    graph::{step::Step, tiling::Tiling, weights::Weights},
+    plan::{AxisTile, spans},
+    volume::{Extent, X, Y, Z},
 };
 
-/// The number of taps at which the transform overtakes the direct sum on an AMD EPYC (Zen 4). With
-/// AVX2 it does so earlier, but the direct sum's rounding does not depend on the slabs.
-pub const LEAST_TAPS: usize = 700;
+/// The floats of each plane that one task sums along z.
+const TASK_FLOATS: usize = 2048;
 
-/// The extent of the FFT block that covers `outputs` with the least work.
-pub fn block_extent(outputs: Extent, window: Extent) -> Extent {
-    const FAST_LENGTHS: [usize; 19] =
-        [1, 2, 4, 8, 16, 24, 32, 48, 64, 72, 96, 128, 144, 160, 192, 256, 288, 384, 512];
-    let halves = [outputs[X], outputs[Y].div_ceil(2), outputs[Z]];
-    std::array::from_fn(|axis| {
-        let longest = (2 * window[axis]).max(if axis == X { 288 } else { 160 }) + 32;
-        let lengths =
-            FAST_LENGTHS.into_iter().filter(|length| (window[axis]..longest).contains(length));
-        lengths
-            .min_by_key(|length| length * halves[axis].div_ceil(length + 1 - window[axis]))
-            .unwrap_or(512)
-    })
+/// What an output takes on one core with AVX2.
+pub fn nanoseconds_per_voxel(step: &Step, tiling: Tiling) -> f64 {
+    let planes = step.size[Z] as f64;
+    let per_point = 12.0 + 2.0 * planes.log2().min(2.0) + 0.12 * planes;
+    step.input.working_float().bytes() as f64 / 4.0 * tiling.points_per_output() * per_point
 }
 
-pub fn scratch_bytes(block: Extent, float_bytes: usize, workers: usize) -> usize {
-    2 * float_bytes * (2 * voxel_count(block) + 2 * workers * block[X] * block[Y])
+/// The output planes of a tile that are computed together. Their halo is transformed anew.
+pub fn tile_depth(step: &Step) -> usize {
+    if step.size[Z] == 1 { 1 } else { (2 * step.size[Z] + 16).next_multiple_of(16) }
+}
+
+/// How many tiles are computed at once, by how many threads each, and the planes of each.
+fn teams(step: &Step, tiling: Tiling, outputs: Extent, workers: usize) -> [usize; 3] {
+    let depth = tile_depth(step).min(outputs[Z]);
+    let tiles = [X, Y].map(|axis| outputs[axis].div_ceil(tiling.outputs[axis]));
+    let tiles = tiles[X] * tiles[Y] * outputs[Z].div_ceil(depth);
+    let teams = (2 * workers).div_ceil(depth + step.size[Z] - 1).min(workers).min(tiles);
+    [teams, workers.div_ceil(teams), depth + step.size[Z] - 1]
+}
+
+pub fn scratch_bytes(step: &Step, tiling: Tiling, outputs: Extent, workers: usize) -> usize {
+    let [teams, threads, planes] = teams(step, tiling, outputs, workers);
+    let (float, [width, height]) = (step.input.working_float().bytes(), tiling.lengths);
+    let spectrum = 2 * tiling.points() * float + 3 * LINE;
+    let mask = width.div_ceil(64) * 2 * height * size_of::<u64>();
+    let layers = 1 + usize::from(may_be_huge(step.input));
+    let slices = spectrum.div_ceil(TASK_FLOATS) * size_of::<&[u8]>();
+    let team = planes * (layers * spectrum + 4 * mask + slices + size_of::<Survey<f64>>());
+    let lines = (2 * BATCH_ROWS + 16) * width * float + 256 * height;
+    let thread = layers * spectrum + 5 * mask + lines + 2 * LINE * planes;
+    // The runs of each sign, of both, and as many again while they are sorted.
+    let weights = step.size.iter().product::<usize>() * (float + 3 * size_of::<Run>());
+    step.size[Z] * spectrum + weights + teams * (team + threads * thread)
 }
 
 pub struct FftKernel<F: Float> {
+    convolver: Convolver<F>,
+    depth: usize,
+    teams: Vec<Team<F>>,
+}
+
+/// What all threads share.
+struct Convolver<F> {
     level: Level,
-    window: Extent,
+    tiling: Tiling,
     transform: Transform<F>,
-    spectrum: Vec<Complex<F>>,
-    block: Vec<Complex<F>>,
-    spreader: Spreader<F>,
+    /// The kernel's spectra, gathered along z.
+    kernel: Aligned<F>,
+    /// The factors that undo the scale of the transforms, and that of the kernel.
+    factors: [F; 2],
+    mender: Mender<F>,
+}
+
+/// The memory of one tile in the works, and of the threads on it. It is allocated at first use.
+struct Team<F> {
+    /// The spectra of the planes' ordinary values, and those of their markers.
+    spectra: [Option<Aligned<F>>; 2],
+    surveys: Vec<Survey<F>>,
+    threads: Vec<Scratch<F>>,
+}
+
+struct Scratch<F> {
+    transform: transform::Scratch<F>,
+    reader: RowReader,
+    rows: [Vec<F>; 2],
+    column: Aligned<F>,
+    /// A plane of results from each of those spectra.
+    sums: [Vec<F>; 2],
+}
+
+/// Hands the items out to as many threads as there are states, and adds up what `work` returns.
+fn share<S: Send, T>(
+    states: &mut [S],
+    items: impl Iterator<Item = T> + Send,
+    work: impl Fn(&mut S, T) -> u64 + Sync,
+) -> u64 {
+    let items = Mutex::new(items);
+    let next = || items.lock().unwrap_or_else(PoisonError::into_inner).next();
+    let take = |state: &mut S| std::iter::from_fn(next).map(|item| work(state, item)).sum::<u64>();
+    states.par_iter_mut().with_max_len(1).map(take).sum()
+}
+
+/// For each task of the sum along z, its part of every plane.
+fn tasks<F: Float>(
+    planes: ChunksExactMut<'_, F>,
+    points: usize,
+) -> impl Iterator<Item = Vec<&mut [F]>> + Send {
+    let mut planes: Vec<_> = planes.map(|it| it[..2 * points].chunks_mut(TASK_FLOATS)).collect();
+    std::iter::from_fn(move || planes.iter_mut().map(Iterator::next).collect())
 }
 
 impl<F: Float> FftKernel<F> {
-    pub fn new(level: Level, weights: &Weights, extent: Extent) -> Self {
-        let transform = Transform::new(extent);
-        let mut block = vec![Complex::default(); voxel_count(extent)];
-        for ([x, y, z], weight) in weights.taps() {
-            block[(z * extent[Y] + y) * extent[X] + x].re = F::cast(weight);
-        }
-        let spectrum = transform.correlation_spectrum(&mut block, weights.size[Z]);
-        Self {
+    pub fn new(level: Level, step: &Step, outputs: Extent, workers: usize) -> Self {
+        let (weights, tiling) = convolution(step).expect("the step has tiles");
+        let [teams, threads, planes] = teams(step, tiling, outputs, workers);
+        let (transform, width) = (Transform::new(tiling.lengths), tiling.lengths[X]);
+        let scratch = |_| Scratch {
+            transform: transform.scratch(),
+            reader: RowReader::new(level, width),
+            rows: [0, 1].map(|_| vec![F::zero(); width]),
+            column: Aligned::new(planes * 2 * LINE / size_of::<F>()),
+            sums: Default::default(),
+        };
+        let team = |_| Team {
+            spectra: [None, None],
+            surveys: (0..planes).map(|_| Survey::new()).collect(),
+            threads: (0..threads).map(scratch).collect(),
+        };
+        let mut teams: Vec<_> = (0..teams).map(team).collect();
+        let mut convolver = Convolver {
             level,
-            window: weights.size,
+            tiling,
             transform,
-            spectrum,
-            block,
-            spreader: Spreader::new(weights, voxel_count(extent)),
-        }
+            kernel: Aligned::new(0),
+            factors: [1.0 / tiling.points() as f64, unit(weights)].map(F::cast),
+            mender: Mender::new(level, weights, width),
+        };
+        convolver.kernel = convolver.kernel_spectra(weights, &mut teams[0]);
+        Self { convolver, depth: planes + 1 - step.size[Z], teams }
+    }
+}
+
+impl<F: Float> Convolver<F> {
+    /// The first `count` planes of a team's spectra, which have room for `most`.
+    fn planes<'a>(
+        &self,
+        spectra: &'a mut Option<Aligned<F>>,
+        count: usize,
+        most: usize,
+    ) -> ChunksExactMut<'a, F> {
+        let pitch = row_pitch::<F>(2 * self.tiling.points());
+        spectra.get_or_insert_with(|| Aligned::new(most * pitch))[..count * pitch]
+            .chunks_exact_mut(pitch)
     }
 
-    /// The output rows in each half of a tile.
-    fn half_height(&self) -> usize {
-        self.transform.extent[Y] + 1 - self.window[Y]
-    }
-
-    /// Fills the block, and returns the greatest magnitude of each row. NaN counts as infinite.
-    fn load(&mut self, input: Padded, tile: Tile) -> Vec<F> {
-        let (level, half, [width, height, _]) =
-            (self.level, self.half_height(), self.transform.extent);
-        let padded = with_halo(tile.extent, self.window);
-        let columns = input.columns(tile.origin[X], padded[X]);
-        let mut peaks = vec![F::zero(); self.block.len() / width];
-        let planes =
-            self.block.par_chunks_mut(width * height).zip(peaks.par_chunks_mut(height)).enumerate();
-        planes.for_each(|(z, (plane, peaks))| {
-            let (mut reader, mut parts) =
-                (RowReader::new(level, width), [0, 1].map(|_| vec![F::zero(); width]));
-            for (y, (row, peak)) in plane.chunks_mut(width).zip(peaks).enumerate() {
-                for (part, y) in parts.iter_mut().zip([y, y + half]) {
-                    if y < padded[Y] && z < padded[Z] {
-                        reader.read(input, &columns, tile.origin[Y] + y, tile.origin[Z] + z, part);
-                        *peak = peak.max(spikes::peak(level, part));
-                    } else {
-                        part.fill(F::zero());
+    fn kernel_spectra(&self, weights: &Weights, team: &mut Team<F>) -> Aligned<F> {
+        let ([width, height, depth], points) = (weights.size, self.tiling.points());
+        let (most, unit) = (team.surveys.len(), self.factors[1]);
+        let planes = self.planes(&mut team.spectra[0], depth, most);
+        share(
+            &mut team.threads,
+            planes.zip(weights.values.chunks(width * height)),
+            |scratch, (spectrum, plane)| {
+                let fill = |y: usize, row: &mut [Complex<F>]| {
+                    row.fill(Complex::default());
+                    for (value, &weight) in row.iter_mut().zip(&plane[y * width..][..width]) {
+                        value.re = F::cast(weight) / unit;
                     }
+                };
+                self.transform.forward(height, fill, spectrum, &mut scratch.transform);
+                0
+            },
+        );
+        let mut kernel = Aligned::new(2 * points * depth);
+        let tasks = tasks(self.planes(&mut team.spectra[0], depth, most), points);
+        share(
+            &mut team.threads,
+            tasks.zip(kernel.chunks_mut(TASK_FLOATS * depth)),
+            |_, (planes, columns)| {
+                dispatch!(self.level, simd => gather_all(simd, &planes, columns));
+                0
+            },
+        );
+        kernel
+    }
+
+    /// Computes the outputs that two tiles want of the planes of `input`. Returns how many were
+    /// clipped.
+    fn compute(
+        &self,
+        input: Padded,
+        tiles: [&AxisTile; 2],
+        planes: Range<usize>,
+        team: &mut Team<F>,
+        output: &StepOutput,
+    ) -> u64 {
+        let (weights, _) = convolution(input.step).expect("the step has tiles");
+        let input = Padded { maps: [&tiles[X].map, &tiles[Y].map, input.maps[Z]], ..input };
+        let (level, depth, most) = (self.level, weights.size[Z], team.surveys.len());
+        let (count, columns) =
+            (planes.len() + depth - 1, &input.columns(0, input.maps[X].source.len()));
+        let Team { spectra: [ordinary, markers], surveys, threads } = team;
+        let surveys = &mut surveys[..count];
+
+        let items = self.planes(ordinary, count, most).zip(&mut *surveys).zip(planes.start..);
+        share(threads, items, |scratch, ((spectrum, survey), z)| {
+            let rows = &mut Rows { level, input, columns, reader: &mut scratch.reader };
+            survey.take(rows, z, self.mender.pitch, &mut scratch.rows[0]);
+            self.forward(input, z, survey, false, spectrum, scratch);
+            0
+        });
+        self.sum_along_z(self.planes(ordinary, count, most), depth, threads);
+
+        let surveys = &*surveys;
+        let marked = if surveys.iter().any(|survey| survey.marker.is_some()) { count } else { 0 };
+        if marked > 0 {
+            let items = self.planes(markers, count, most).zip(surveys).zip(planes.start..);
+            share(threads, items, |scratch, ((spectrum, survey), z)| {
+                match survey.marker {
+                    Some(_) => self.forward(input, z, survey, true, spectrum, scratch),
+                    None => spectrum.fill(F::zero()),
                 }
-                for ((value, &re), &im) in row.iter_mut().zip(&parts[0]).zip(&parts[1]) {
+                0
+            });
+            self.sum_along_z(self.planes(markers, count, most), depth, threads);
+        }
+
+        let mut markers = (marked > 0).then(|| self.planes(markers, count, most));
+        let spectra = self
+            .planes(ordinary, count, most)
+            .map(|it| (it, markers.as_mut().and_then(Iterator::next)));
+        let [width, height, _] = input.output_extent();
+        let [wanted_x, wanted_y] = tiles.map(|tile| &tile.map.owned);
+        let items = spectra.zip(surveys.windows(depth)).zip(planes);
+        share(threads, items, |scratch, (((ordinary, markers), surveys), z)| {
+            let Scratch { transform, reader, rows: [row, _], sums: [values, shares], .. } = scratch;
+            self.inverse(ordinary, [width, height], values, transform);
+            let sums = &mut Sums { values, width, z, surveys };
+            let rows = &mut Rows { level, input, columns, reader };
+            match common_marker(surveys).zip(markers) {
+                Some((marker, spectrum)) => {
+                    self.inverse(spectrum, [width, height], shares, transform);
+                    self.mender.add_markers(weights, sums, marker, shares);
+                }
+                None => self.mender.spread(sums, MARKER, rows, row),
+            }
+            self.mender.spread(sums, SPIKE, rows, row);
+            self.mender.set_non_finite(weights, sums);
+
+            let origin = [tiles[X].first_output, tiles[Y].first_output, z];
+            let tile = Tile { origin, extent: [wanted_x.len(), wanted_y.len(), 1] };
+            let write = |(y, row): (usize, &[F])| {
+                output.write(tile, y, 0, |into| {
+                    write_row(level, &row[wanted_x.start..], input.step.output, into)
+                })
+            };
+            values
+                .chunks(width)
+                .take(wanted_y.end)
+                .skip(wanted_y.start)
+                .enumerate()
+                .map(write)
+                .sum()
+        })
+    }
+
+    /// Transforms the ordinary values or the markers of a plane.
+    fn forward(
+        &self,
+        input: Padded,
+        z: usize,
+        survey: &Survey<F>,
+        markers: bool,
+        spectrum: &mut [F],
+        Scratch { transform, reader, rows: halves, .. }: &mut Scratch<F>,
+    ) {
+        let ([width, height, _], half) =
+            (input.maps.map(|map| map.source.len()), self.tiling.half());
+        let columns = &input.columns(0, width);
+        halves.iter_mut().for_each(|row| row[width..].fill(F::zero()));
+        let fill = |y: usize, into: &mut [Complex<F>]| {
+            for (row, y) in halves.iter_mut().zip([y, y + half]) {
+                if y < height {
+                    reader.read(input, columns, y, z, row);
+                } else {
+                    row.fill(F::zero());
+                }
+            }
+            dispatch!(self.level, _ => {
+                let [upper, lower] = &mut *halves;
+                survey.select(upper, markers);
+                survey.select(lower, markers);
+                for ((value, &re), &im) in into.iter_mut().zip(&*upper).zip(&*lower) {
                     *value = Complex { re, im };
                 }
-            }
-        });
-        peaks
+            });
+        };
+        let rows = height.min(half + input.step.size[Y] - 1);
+        self.transform.forward(rows, fill, spectrum, transform);
     }
 
-    fn compute(&mut self, input: Padded, tile: Tile, output: &StepOutput) -> u64 {
-        let (half, [width, height, _]) = (self.half_height(), self.transform.extent);
-        let peaks = self.load(input, tile);
-        let limit = self.spreader.limit(&peaks);
-        let planes = self.block.par_chunks_mut(width * height).zip(peaks.par_chunks(height));
-        let spikes: Vec<[Vec<Spike<F>>; 2]> =
-            planes.map(|(plane, peaks)| spikes::remove(plane, peaks, limit)).collect();
+    fn sum_along_z(&self, planes: ChunksExactMut<F>, depth: usize, threads: &mut [Scratch<F>]) {
+        let points = self.tiling.points();
+        let kernels = self.kernel[..2 * points * depth].chunks(TASK_FLOATS * depth);
+        share(threads, tasks(planes, points).zip(kernels), |scratch, (mut planes, kernel)| {
+            dispatch!(self.level, simd => sum_along_z(simd, &mut planes, kernel, depth, &mut scratch.column));
+            0
+        });
+    }
 
-        self.transform.forward_planes(&mut self.block, tile.extent[Z] + self.window[Z] - 1);
-        self.transform.multiply(&mut self.block, &self.spectrum, tile.extent[Z]);
-
-        let planes = self.block.par_chunks_mut(width * height).take(tile.extent[Z]).enumerate();
-        let new_scratch =
-            || (self.transform.plane_scratch(), vec![F::zero(); half * tile.extent[X]]);
-        let finish_plane = |(scratch, sums): &mut (_, Vec<F>),
-                            (z, plane): (usize, &mut [Complex<F>])| {
-            self.transform.inverse_plane(plane, half, scratch);
-            let mut clipped = 0;
-            for part in 0..2 {
-                for (sums, row) in sums.chunks_mut(tile.extent[X]).zip(plane.chunks(width)) {
-                    sums.iter_mut().zip(row).for_each(|(sum, value)| {
-                        *sum = if part == 0 { value.re } else { value.im }
-                    });
+    /// Turns a spectrum into the outputs of a tile.
+    fn inverse(
+        &self,
+        spectrum: &mut [F],
+        [width, height]: [usize; 2],
+        sums: &mut Vec<F>,
+        scratch: &mut transform::Scratch<F>,
+    ) {
+        sums.reserve_exact((width * height).saturating_sub(sums.len()));
+        sums.resize(width * height, F::zero());
+        let (rows, [first, second]) = (self.tiling.half().min(height), self.factors);
+        let (upper, lower) = sums.split_at_mut(rows * width);
+        let take = |y: usize, row: &[Complex<F>]| {
+            dispatch!(self.level, _ => {
+                for (sum, value) in upper[y * width..][..width].iter_mut().zip(row) {
+                    *sum = value.re * first * second;
                 }
-                for (dz, spikes) in spikes[z..][..self.window[Z]].iter().enumerate() {
-                    self.spreader.spread(&spikes[part], dz, sums, tile.extent[X]);
+                for (sum, value) in lower.chunks_mut(width).nth(y).unwrap_or_default().iter_mut().zip(row) {
+                    *sum = value.im * first * second;
                 }
-                for (y, sums) in (part * half..tile.extent[Y]).zip(sums.chunks(tile.extent[X])) {
-                    clipped += output.write(tile, y, z, |row| {
-                        write_row(self.level, sums, input.step.output, row)
-                    });
-                }
-            }
-            clipped
+            })
         };
-        planes.map_init(new_scratch, finish_plane).sum()
+        self.transform.inverse(rows, take, spectrum, scratch);
+    }
+}
+
+#[inline(always)]
+fn gather_all<S: Simd, F: Float>(simd: S, planes: &[&mut [F]], columns: &mut [F]) {
+    let pair = 2 * F::Native::<S>::LEN;
+    let columns = columns.chunks_exact_mut(pair * planes.len());
+    for (at, column) in (0..planes[0].len()).step_by(pair).zip(columns) {
+        gather(simd, planes, at, column);
     }
 }
 
 impl<F: Float> StepKernel for FftKernel<F> {
     fn run(&mut self, input: Padded, output: &StepOutput) -> Counts {
-        let [width, _, depth] = self.transform.extent;
-        let shape =
-            [width + 1 - self.window[X], 2 * self.half_height(), depth + 1 - self.window[Z]];
-        let (count, tile) = Tile::grid(input.output_extent(), shape);
-        Counts {
-            clipped: (0..count).map(|number| self.compute(input, tile(number), output)).sum(),
-            ..Counts::default()
-        }
+        let [across, down] = [X, Y].map(|axis| &input.maps[axis].tiles);
+        let tiles = down.iter().flat_map(|y| across.iter().map(move |x| [x, y]));
+        let layers = spans(0..input.output_extent()[Z], self.depth);
+        let items = layers.flat_map(|planes| tiles.clone().map(move |tile| (tile, planes.clone())));
+        let clipped = share(&mut self.teams, items, |team, (tile, planes)| {
+            self.convolver.compute(input, tile, planes, team, output)
+        });
+        Counts { clipped, ..Counts::default() }
     }
 }

@@ -1,125 +1,180 @@
-//! The 3D FFT of a block, by the row-column method over `rustfft`'s 1D transforms.
+//! The 2D FFT of a plane, by the row-column method over `rustfft`'s 1D transforms, and the direct
+//! sum of spectra along z.
 
 use std::sync::Arc;
 
-use rayon::prelude::*;
+use bytemuck::cast_slice;
+use fearless_simd::prelude::*;
 use rustfft::{Fft, FftPlanner, num_complex::Complex};
 
 use crate::{
-    backend::cpu::floats::Float,
-    volume::{Extent, X, Y, Z, voxel_count},
+    backend::cpu::{
+        floats::Float,
+        simd::{Aligned, LINE, prefetch},
+    },
+    volume::{X, Y},
 };
 
-/// The columns along z that one task takes, and that it transforms at once.
-const TASK_COLUMNS: usize = 512;
-const BATCH_COLUMNS: usize = 16;
+/// The rows that are transformed and transposed together. Every length is a multiple of it.
+pub const BATCH_ROWS: usize = 8;
 
 pub struct Transform<F> {
-    pub extent: Extent,
-    forward: [Arc<dyn Fft<F>>; 3],
-    inverse: [Arc<dyn Fft<F>>; 3],
+    lengths: [usize; 2],
+    forward: [Arc<dyn Fft<F>>; 2],
+    inverse: [Arc<dyn Fft<F>>; 2],
 }
 
 pub struct Scratch<F> {
-    values: Vec<Complex<F>>,
-    library: Vec<Complex<F>>,
+    batch: Aligned<F>,
+    library: Aligned<F>,
+}
+
+/// Real and imaginary parts in turn, as complex numbers.
+fn complex<F: Float>(parts: &mut [F]) -> &mut [Complex<F>] {
+    // SAFETY: `Complex<F>` is `repr(C)` and holds two `F`s.
+    unsafe { std::slice::from_raw_parts_mut(parts.as_mut_ptr().cast(), parts.len() / 2) }
 }
 
 impl<F: Float> Transform<F> {
-    pub fn new(extent: Extent) -> Self {
+    pub fn new(lengths: [usize; 2]) -> Self {
         let mut planner = FftPlanner::new();
-        let forward = extent.map(|length| planner.plan_fft_forward(length));
-        Self { extent, forward, inverse: extent.map(|length| planner.plan_fft_inverse(length)) }
+        let forward = lengths.map(|length| planner.plan_fft_forward(length));
+        Self { lengths, forward, inverse: lengths.map(|length| planner.plan_fft_inverse(length)) }
     }
 
-    fn area(&self) -> usize {
-        self.extent[X] * self.extent[Y]
-    }
-
-    fn scratch(&self, values: usize) -> Scratch<F> {
+    pub fn scratch(&self) -> Scratch<F> {
         let library =
             self.forward.iter().chain(&self.inverse).map(|fft| fft.get_inplace_scratch_len()).max();
         Scratch {
-            values: vec![Complex::default(); values],
-            library: vec![Complex::default(); library.unwrap_or(0)],
+            batch: Aligned::new(2 * BATCH_ROWS * self.lengths[X]),
+            library: Aligned::new(2 * library.unwrap_or(0)),
         }
     }
 
-    pub fn plane_scratch(&self) -> Scratch<F> {
-        self.scratch(self.area())
-    }
-
-    /// Transforms the first planes along x and y. They are left transposed.
-    pub fn forward_planes(&self, block: &mut [Complex<F>], planes: usize) {
-        block.par_chunks_mut(self.area()).take(planes).for_each_init(
-            || self.plane_scratch(),
-            |scratch, plane| {
-                scratch.values.copy_from_slice(plane);
-                self.forward[X].process_with_scratch(&mut scratch.values, &mut scratch.library);
-                transpose::transpose(&scratch.values, plane, self.extent[X], self.extent[Y]);
-                self.forward[Y].process_with_scratch(plane, &mut scratch.library);
-            },
-        );
-    }
-
-    /// Undoes `forward_planes` for the first rows of one plane.
-    pub fn inverse_plane(&self, plane: &mut [Complex<F>], rows: usize, scratch: &mut Scratch<F>) {
-        scratch.values.copy_from_slice(plane);
-        self.inverse[Y].process_with_scratch(&mut scratch.values, &mut scratch.library);
-        transpose::transpose(&scratch.values, plane, self.extent[Y], self.extent[X]);
-        self.inverse[X]
-            .process_with_scratch(&mut plane[..rows * self.extent[X]], &mut scratch.library);
-    }
-
-    /// The normalised, conjugate spectrum of the kernel in `block`, stored column by column along
-    /// z. Multiplying by it correlates with the kernel.
-    pub fn correlation_spectrum(&self, block: &mut [Complex<F>], planes: usize) -> Vec<Complex<F>> {
-        self.forward_planes(block, planes);
-        let mut spectrum = vec![Complex::default(); block.len()];
-        transpose::transpose(block, &mut spectrum, self.area(), self.extent[Z]);
-        let normalisation = F::cast(1.0 / voxel_count(self.extent) as f64);
-        spectrum.par_chunks_mut(TASK_COLUMNS * self.extent[Z]).for_each(|columns| {
-            self.forward[Z].process(columns);
-            columns.iter_mut().for_each(|value| *value = value.conj().scale(normalisation));
-        });
-        spectrum
-    }
-
-    /// Transforms along z, multiplies and transforms back, keeping only the first planes.
-    pub fn multiply(&self, block: &mut [Complex<F>], spectrum: &[Complex<F>], planes: usize) {
-        let depth = self.extent[Z];
-        let mut tasks: Vec<Vec<&mut [Complex<F>]>> =
-            (0..self.area().div_ceil(TASK_COLUMNS)).map(|_| Vec::new()).collect();
-        for plane in block.chunks_mut(self.area()) {
-            tasks
-                .iter_mut()
-                .zip(plane.chunks_mut(TASK_COLUMNS))
-                .for_each(|(task, part)| task.push(part));
+    /// The spectrum, transposed, of a plane that is 0 but for the first `rows`, which `fill` gives.
+    pub fn forward(
+        &self,
+        rows: usize,
+        mut fill: impl FnMut(usize, &mut [Complex<F>]),
+        spectrum: &mut [F],
+        scratch: &mut Scratch<F>,
+    ) {
+        let [width, height] = self.lengths;
+        let spectrum = &mut complex(spectrum)[..width * height];
+        let batch = &mut complex(&mut scratch.batch)[..BATCH_ROWS * width];
+        let library = complex(&mut scratch.library);
+        for first in (0..height).step_by(BATCH_ROWS) {
+            let (filled, empty) =
+                batch.split_at_mut(rows.saturating_sub(first).min(BATCH_ROWS) * width);
+            filled.chunks_mut(width).zip(first..).for_each(|(row, y)| fill(y, row));
+            empty.fill(Complex::default());
+            if !filled.is_empty() {
+                self.forward[X].process_with_scratch(filled, library);
+            }
+            let batch: [_; BATCH_ROWS] = std::array::from_fn(|y| &batch[y * width..][..width]);
+            for (x, column) in (0..width).zip(spectrum.chunks_exact_mut(height)) {
+                column[first..][..BATCH_ROWS].copy_from_slice(&batch.map(|row| row[x]));
+            }
         }
-        tasks.into_par_iter().zip(spectrum.par_chunks(TASK_COLUMNS * depth)).for_each_init(
-            || self.scratch(BATCH_COLUMNS * depth),
-            |scratch, (mut parts, spectrum)| {
-                for (batch, factors) in spectrum.chunks(BATCH_COLUMNS * depth).enumerate() {
-                    let columns = &mut scratch.values[..factors.len()];
-                    let places =
-                        batch * BATCH_COLUMNS..batch * BATCH_COLUMNS + factors.len() / depth;
-                    for (z, part) in parts.iter().enumerate() {
-                        columns
-                            .chunks_exact_mut(depth)
-                            .zip(&part[places.clone()])
-                            .for_each(|(column, value)| column[z] = *value);
-                    }
-                    self.forward[Z].process_with_scratch(columns, &mut scratch.library);
-                    columns.iter_mut().zip(factors).for_each(|(value, factor)| *value *= *factor);
-                    self.inverse[Z].process_with_scratch(columns, &mut scratch.library);
-                    for (z, part) in parts.iter_mut().enumerate().take(planes) {
-                        part[places.clone()]
-                            .iter_mut()
-                            .zip(columns.chunks_exact(depth))
-                            .for_each(|(value, column)| *value = column[z]);
-                    }
-                }
-            },
-        );
+        self.forward[Y].process_with_scratch(spectrum, library);
+    }
+
+    /// Undoes `forward`, but for a factor of the number of points, and hands on the first `rows`.
+    pub fn inverse(
+        &self,
+        rows: usize,
+        mut take: impl FnMut(usize, &[Complex<F>]),
+        spectrum: &mut [F],
+        scratch: &mut Scratch<F>,
+    ) {
+        let [width, height] = self.lengths;
+        let spectrum = &mut complex(spectrum)[..width * height];
+        let batch = &mut complex(&mut scratch.batch)[..BATCH_ROWS * width];
+        let library = complex(&mut scratch.library);
+        self.inverse[Y].process_with_scratch(spectrum, library);
+        for first in (0..rows).step_by(BATCH_ROWS) {
+            let mut parts = batch.chunks_exact_mut(width);
+            let mut parts: [_; BATCH_ROWS] =
+                std::array::from_fn(|_| &mut parts.next().expect("a whole batch")[..width]);
+            for (x, column) in (0..width).zip(spectrum.chunks_exact(height)) {
+                let values = &column[first..][..BATCH_ROWS];
+                parts.iter_mut().zip(values).for_each(|(row, value)| row[x] = *value);
+            }
+            self.inverse[X].process_with_scratch(batch, library);
+            batch.chunks(width).zip(first..rows).for_each(|(row, y)| take(y, row));
+        }
+    }
+}
+
+/// Gathers the same vector of frequencies from each plane: its real parts, then its imaginary ones.
+#[inline(always)]
+pub fn gather<S: Simd, F: Float>(simd: S, planes: &[&mut [F]], at: usize, column: &mut [F]) {
+    let lanes = F::Native::<S>::LEN;
+    for (plane, into) in planes.iter().zip(column.chunks_exact_mut(2 * lanes)) {
+        // There are too many planes for the hardware to follow.
+        let ahead = cast_slice::<F, u8>(&plane[at..]).as_ptr().wrapping_add(4 * LINE);
+        prefetch(ahead, 2 * lanes * size_of::<F>());
+        let [first, second] = load::<S, F>(simd, &plane[at..]);
+        let (re, im) = first.deinterleave(second);
+        re.store_slice(&mut into[..lanes]);
+        im.store_slice(&mut into[lanes..]);
+    }
+}
+
+#[inline(always)]
+fn load<S: Simd, F: Float>(simd: S, pair: &[F]) -> [F::Native<S>; 2] {
+    let lanes = F::Native::<S>::LEN;
+    let (first, second) = pair[..2 * lanes].split_at(lanes);
+    [F::Native::<S>::from_slice(simd, first), F::Native::<S>::from_slice(simd, second)]
+}
+
+/// Correlates some frequencies of `planes` along z, in place. `kernel` has the gathered column of
+/// `depth` planes for each vector of them.
+#[inline(always)]
+pub fn sum_along_z<S: Simd, F: Float>(
+    simd: S,
+    planes: &mut [&mut [F]],
+    kernel: &[F],
+    depth: usize,
+    column: &mut [F],
+) {
+    const AT_ONCE: usize = 4;
+    let (pair, outputs) = (2 * F::Native::<S>::LEN, planes.len() + 1 - depth);
+    for (at, kernel) in (0..).step_by(pair).zip(kernel.chunks_exact(pair * depth)) {
+        gather(simd, planes, at, column);
+        let grouped = outputs - outputs % AT_ONCE;
+        for z in (0..grouped).step_by(AT_ONCE) {
+            sums::<S, F, AT_ONCE>(simd, &column[z * pair..], kernel, &mut planes[z..], at);
+        }
+        for z in grouped..outputs {
+            sums::<S, F, 1>(simd, &column[z * pair..], kernel, &mut planes[z..], at);
+        }
+    }
+}
+
+/// Each sum takes the same terms in the same order, whatever `N` is.
+#[inline(always)]
+fn sums<S: Simd, F: Float, const N: usize>(
+    simd: S,
+    column: &[F],
+    kernel: &[F],
+    planes: &mut [&mut [F]],
+    at: usize,
+) {
+    let lanes = F::Native::<S>::LEN;
+    let mut totals = [[F::Native::<S>::splat(simd, F::zero()); 2]; N];
+    let windows = column.windows(2 * lanes * N).step_by(2 * lanes);
+    for (weight, values) in kernel.chunks_exact(2 * lanes).zip(windows) {
+        let [weight_re, weight_im] = load::<S, F>(simd, weight);
+        for (index, [total_re, total_im]) in totals.iter_mut().enumerate() {
+            let [re, im] = load::<S, F>(simd, &values[2 * lanes * index..]);
+            *total_re = im.mul_add(weight_im, re.mul_add(weight_re, *total_re));
+            *total_im = (-re).mul_add(weight_im, im.mul_add(weight_re, *total_im));
+        }
+    }
+    for ([re, im], plane) in totals.into_iter().zip(planes) {
+        let (first, second) = re.interleave(im);
+        first.store_slice(&mut plane[at..][..lanes]);
+        second.store_slice(&mut plane[at + lanes..][..lanes]);
     }
 }

@@ -1,6 +1,7 @@
 //! Chooses how a device computes a step: the source to build, its table, and the launches.
 
 mod bit_planes;
+mod fft;
 mod histograms;
 mod network;
 mod selection;
@@ -8,12 +9,13 @@ mod source;
 mod stencil;
 mod sweep;
 
-use self::{source::KernelSource, sweep::Sweep};
+use self::{fft::FftMemory, source::KernelSource, sweep::Sweep};
 use super::device::{DeviceInfo, OpenDevice};
 use crate::{
+    backend::fft::convolution,
     error::{Error, Result},
     graph::step::{Step, Work},
-    plan::spans,
+    plan::{AxisMap, spans},
     volume::{Extent, Number, SampleType, X, Y, Z, voxel_count},
 };
 
@@ -21,6 +23,7 @@ use crate::{
 #[derive(Clone, Copy)]
 pub struct Launch {
     pub kernel: &'static str,
+
     /// How far the kernel's range exceeds the output.
     beyond_output: Extent,
     /// The part of that range that one group covers.
@@ -117,6 +120,7 @@ struct Draft {
     runs: Vec<(Extent, usize)>,
     launches: Vec<Launch>,
     scratch: Scratch,
+    fft: Option<FftMemory>,
 }
 
 impl Draft {
@@ -130,6 +134,7 @@ impl Draft {
             runs: Vec::new(),
             launches: Vec::new(),
             scratch,
+            fft: None,
         }
     }
 
@@ -160,6 +165,7 @@ pub struct OpenClMethod {
     table: Vec<u32>,
     runs: Vec<(Extent, usize)>,
     scratch: Scratch,
+    fft: Option<FftMemory>,
 }
 
 impl OpenClMethod {
@@ -205,7 +211,14 @@ impl OpenClMethod {
             }
             Work::Extreme { stencil, .. } => stencil::draft(step, stencil, device, source(None)),
             Work::Sum { stencil, .. } => {
-                stencil::draft(step, stencil, device, source(Some(step.input.working_float())))
+                let source = || source(Some(step.input.working_float()));
+                let direct = 0.004
+                    + 1.15e-5
+                        * (voxel_count(step.size) * step.input.working_float().bytes()) as f64;
+                convolution(step)
+                    .filter(|&(_, tiling)| fft::nanoseconds_per_voxel(step, tiling) < direct)
+                    .and_then(|convolution| fft::draft(step, convolution, device, source()))
+                    .unwrap_or_else(|| stencil::draft(step, stencil, device, source()))
             }
             Work::Pointwise { scale, float } => {
                 let subtracts = step.inputs.len() > 1;
@@ -236,7 +249,7 @@ impl OpenClMethod {
                 Launch::plain("find_nans", device, [1; 3], step.size.map(|width| width - 1), 20),
             );
         }
-        let Draft { name, source, work, table, runs, launches, scratch } = draft;
+        let Draft { name, source, work, table, runs, launches, scratch, fft } = draft;
         Ok(Self {
             name,
             source: source.text(work),
@@ -246,6 +259,7 @@ impl OpenClMethod {
             table,
             runs,
             scratch,
+            fft,
         })
     }
 
@@ -258,7 +272,28 @@ impl OpenClMethod {
         [row, row * (outputs[Y] + self.window[Y] - 1)]
     }
 
-    pub fn scratch_bytes(&self, outputs: Extent) -> [usize; 4] {
+    /// What a launch covers of a block with these maps, if anything.
+    pub fn range(
+        &self,
+        launch: &Launch,
+        maps: [&AxisMap; 3],
+        is_first_block: bool,
+    ) -> Option<Extent> {
+        match self.fft.filter(|_| launch.kernel != "find_nans") {
+            Some(_) => fft::range(launch, maps, is_first_block),
+            None => Some(maps.map(|map| map.output_length)),
+        }
+    }
+
+    /// The memory that the step keeps from block to block, in place of the last scratch buffer.
+    pub fn kept_bytes(&self) -> Option<usize> {
+        self.fft.as_ref().map(FftMemory::kept_bytes)
+    }
+
+    pub fn scratch_bytes(&self, outputs: Extent, tiles: [usize; 2]) -> [usize; 4] {
+        if let Some(fft) = self.fft {
+            return fft.scratch_bytes(tiles, outputs[Z]);
+        }
         // Leave room for work items that read past the last row and column; they discard those
         // values.
         let [row, plane] = self.pitches(outputs);

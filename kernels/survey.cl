@@ -1,0 +1,271 @@
+// Finds what must be kept out of the FFT in each plane of each tile, and the windows that hold it.
+// Along their second and third axes, the launches here and in fft.cl count tiles and planes.
+//
+// The host defines:
+//   GROUP                 the work items of a group
+//   TILE_X, _Y, HALF      the most outputs of a tile, and the rows of its upper half
+//   LENGTH_X, _Y          the lengths of the transform
+//   TILE_WORDS_X, _Y      the words of a tile among the maps
+//   SURVEY_WORDS          the words from one Survey to the next
+//   MAY_BE_HUGE           the input can be past HUGE_BITS, or not finite
+//   REPEATS_EDGES         the border is `nearest`
+//   HUGE_BITS             the bits of the greatest magnitude that can be ordinary
+//   HEADROOM_BITS         what is added to the bits of the greatest common magnitude for the limit
+//   LONE, LINES_PER_LONE  how many values are too few to be common
+//   COUNT_FFT_PEAK        the counter that takes the exponent of the greatest ordinary value
+//   FILL_AT, MARGIN_AT    the index in the table of the fill, and of 1 less the margin of overflow
+//   POSITIVE_AT, NEGATIVE_AT, NONZERO_AT    the same, in words, for the runs of such weights
+//   WEIGHTS_AT            the index in the table of the weights, x fastest
+//   MENDED_ROWS           the rows of a group of `mend`
+
+#define GROUPED kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void
+
+// The maps along x and y of each tile take the place of the mask's. Each starts with four numbers.
+typedef struct {
+    global const int *across, *down;
+    int2 padded, wanted_from, wanted_to;
+    // From a position in the tile to that in the block.
+    int2 shift;
+} Tile;
+
+FUNCTION Tile tile_at(Block block, int column, int row) {
+    global const int *x = block.maps + 3 * block.map_stride + column * TILE_WORDS_X;
+    global const int *y = block.maps + 4 * block.map_stride + row * TILE_WORDS_Y;
+    return (Tile){x + 4, y + 4, (int2)(x[0], y[0]), (int2)(x[1], y[1]), (int2)(x[2], y[2]), (int2)(x[3], y[3])};
+}
+
+#define TILE tile_at(block, (uint)get_global_id(1) % TILES_ACROSS, (uint)get_global_id(1) / TILES_ACROSS)
+
+// Any position within the transform may be read, as the maps repeat their last entries.
+FUNCTION WORK value_at(SOURCE, Block block, global const uint *table, Tile tile, int x, int y, int z) {
+    const Voxel voxel = fetch(source, block, (Place){tile.across[x], 0}, (Place){tile.down[y], 0}, place(block, 2, z));
+    return voxel.outside ? ((global const WORK *)table)[FILL_AT] : to_real(voxel.raw);
+}
+
+FUNCTION bool is_wanted(Tile tile, int x, int y) {
+    return x >= tile.wanted_from.x && x < tile.wanted_to.x && y >= tile.wanted_from.y && y < tile.wanted_to.y;
+}
+
+FUNCTION void store_in(Block block, Tile tile, int x, int y, int z, WORK sum) {
+    store(block, (int3)(x + tile.shift.x, y + tile.shift.y, z), encode(sum));
+}
+
+// Magnitudes sort as their bits do, with NaN past infinity.
+FUNCTION WORK_BITS magnitude(WORK value) { return AS(WORK_BITS, value) << 1 >> 1; }
+
+#define MANTISSA (REAL_WIDTH == 64 ? 52 : 23)
+#define INFINITY_BITS AS(WORK_BITS, (WORK)INFINITY)
+#define NO_MARKER (~(WORK_BITS)0)
+
+// The kinds of voxel that are not ordinary. A NaN counts as both infinities. The last is only a flag.
+enum { PLUS_INFINITY, MINUS_INFINITY, MARKER, SPIKE, REAL_INFINITY };
+
+#define PADDED_X (TILE_X + SIZE_X - 1)
+#define PADDED_Y (TILE_Y + SIZE_Y - 1)
+#define ROW_WORDS ((PADDED_X + 31) / 32 + 1)
+
+// One half of a column. Each peak has the number of values near it.
+typedef struct {
+    WORK_BITS top, peak, huge_peak;
+    ushort count, huge_count;
+} Line;
+
+typedef struct {
+    // The greatest magnitude that is ordinary, and the marker.
+    WORK_BITS limit, marker;
+    // The marker of the planes under the windows of this output plane, if they have just one.
+    WORK_BITS window_marker;
+    // A bit for each kind that this plane holds, and that those planes hold.
+    uint kinds, window_kinds;
+    uint is_ordinary;
+    Line lines[2 * PADDED_X];
+    uint spiked_rows[PADDED_Y / 32 + 1];
+    // For each kind, a bit for each voxel, and for each output whose window holds one.
+    uint masks[4][PADDED_Y][ROW_WORDS], reached[3][PADDED_Y][ROW_WORDS];
+} Survey;
+
+#define PLANE_NUMBER(z) ((uint)get_global_id(1) * (OUTPUTS.z + SIZE_Z - 1) + (uint)(z))
+#define SURVEY(z) ((global Survey *)((global uint *)second_values + PLANE_NUMBER(z) * SURVEY_WORDS))
+#define LATER(survey, planes) ((global const Survey *)((global const uint *)(survey) + (planes) * SURVEY_WORDS))
+
+// The copies that a border makes of its edge do not make a value common.
+FUNCTION bool repeats(global const int *map, int at) { return at > 0 && map[at] >= 0 && map[at] == map[at - 1]; }
+
+GROUPED find_peaks(STEP_PARAMETERS) {
+    const Block block = BLOCK;
+    const Tile tile = TILE;
+    const int index = get_global_id(0), x = index % PADDED_X, z = get_global_id(2);
+    if (index >= 2 * PADDED_X) return;
+    const int middle = tile.padded.y / 2, first = index < PADDED_X ? 0 : middle;
+    const int end = x >= tile.padded.x || repeats(tile.across, x) ? 0 : index < PADDED_X ? middle : tile.padded.y;
+    const WORK_BITS near = (WORK_BITS)3 << MANTISSA;
+    WORK_BITS top = 0, peak = 0, huge_peak = 0;
+    uint count = 0, huge_count = 0;
+    _Pragma("unroll 8") for (int y = first; y < end; y++) {
+        const WORK_BITS bits = magnitude(value_at(source, block, table, tile, x, y, z));
+        const bool counts = !REPEATS_EDGES || !repeats(tile.down, y);
+        const bool is_huge = MAY_BE_HUGE && bits > HUGE_BITS;
+        top = max(top, bits);
+        if (!is_huge) {
+            count = (bits > peak + near ? 0 : count) + (counts && bits + near >= peak);
+            peak = max(peak, bits);
+        } else if (bits < INFINITY_BITS && bits >= huge_peak) {
+            huge_count = (bits > huge_peak ? 0 : huge_count) + counts;
+            huge_peak = bits;
+        }
+    }
+    SURVEY(z)->lines[index] = (Line){top, peak, huge_peak, count, huge_count};
+}
+
+// Sets the limit and the marker of a plane, and flags the block if any voxel is not ordinary.
+GROUPED find_limits(STEP_PARAMETERS) {
+    local WORK_BITS found[GROUP][3];
+    const Block block = BLOCK;
+    const uint item = get_local_id(0), lone = LONE + 2 * TILE.padded.x / LINES_PER_LONE;
+    global Survey *survey = SURVEY(get_global_id(2));
+    WORK_BITS top = 0, common = 0, marker = 0;
+    for (int i = item; i < 2 * PADDED_X; i += GROUP) {
+        const Line line = survey->lines[i];
+        top = max(top, line.top);
+        uint reaching = 0, equal = 0;
+        _Pragma("unroll 8") for (int j = 0; j < 2 * PADDED_X; j++) {
+            if (survey->lines[j].peak >= line.peak) reaching += survey->lines[j].count;
+        }
+        for (int j = 0; j < 2 * PADDED_X && line.huge_count > 0 && equal <= lone; j++) {
+            const int other = (i + j) % (2 * PADDED_X);
+            if (survey->lines[other].huge_peak == line.huge_peak) equal += survey->lines[other].huge_count;
+        }
+        if (reaching > lone) common = max(common, line.peak);
+        if (equal > lone) marker = max(marker, line.huge_peak);
+    }
+    for (int i = item; i <= PADDED_Y / 32; i += GROUP) survey->spiked_rows[i] = 0;
+    found[item][0] = top, found[item][1] = common, found[item][2] = marker;
+    for (uint rest = GROUP / 2; rest > 0; rest /= 2) {
+        barrier(CLK_LOCAL_MEM_FENCE);
+        for (int k = 0; k < 3 && item < rest; k++) found[item][k] = max(found[item][k], found[item + rest][k]);
+    }
+    if (item > 0) return;
+    top = found[0][0], common = found[0][1], marker = found[0][2];
+    const WORK_BITS limit = common ? min(common + HEADROOM_BITS, (WORK_BITS)HUGE_BITS) : 0;
+    survey->limit = limit, survey->marker = marker ? marker : NO_MARKER, survey->kinds = 0;
+    survey->is_ordinary = top <= limit;
+    if (top > limit) atomic_or(&HAS_INVALID, 1 << (marker ? MARKER : SPIKE));
+    atomic_max(counters + COUNT_FFT_PEAK, (uint)(min(top, limit) >> MANTISSA) + (REAL_WIDTH == 64 ? 0 : 1023 - 127));
+}
+
+// Each work item writes one word of each mask.
+GROUPED mark(STEP_PARAMETERS) {
+    const int word = get_global_id(0) % ROW_WORDS, y = get_global_id(0) / ROW_WORDS, z = get_global_id(2);
+    if (!HAS_INVALID || y >= PADDED_Y) return;
+    const Block block = BLOCK;
+    const Tile tile = TILE;
+    global Survey *survey = SURVEY(z);
+    const WORK_BITS limit = survey->limit, marker = survey->marker;
+    const int count = survey->is_ordinary || y >= tile.padded.y ? 0 : min(32, tile.padded.x - 32 * word);
+    uint words[4] = {0, 0, 0, 0}, kinds = 0;
+    _Pragma("unroll 4") for (int bit = 0; bit < count; bit++) {
+        const WORK value = value_at(source, block, table, tile, 32 * word + bit, y, z);
+        const WORK_BITS bits = magnitude(value);
+        words[PLUS_INFINITY] |= (uint)(bits > INFINITY_BITS || value == INFINITY) << bit;
+        words[MINUS_INFINITY] |= (uint)(bits > INFINITY_BITS || value == -INFINITY) << bit;
+        words[MARKER] |= (uint)(bits == marker) << bit;
+        words[SPIKE] |= (uint)(bits > limit && bits < INFINITY_BITS && bits != marker) << bit;
+    }
+    UNROLL for (int kind = 0; kind < 4; kind++) {
+        survey->masks[kind][y][word] = words[kind];
+        kinds |= (uint)(words[kind] != 0) << kind;
+    }
+    kinds |= (uint)(words[PLUS_INFINITY] != words[MINUS_INFINITY]) << REAL_INFINITY;
+    if (words[SPIKE]) atomic_or(&survey->spiked_rows[y / 32], 1u << y % 32);
+    if (kinds) atomic_or(&survey->kinds, kinds);
+}
+
+// Adds to a word of outputs those with a bit of a mask under one of some runs. `mask` is the word
+// at the corner of their windows. The table has groups of runs over the same columns: a word with
+// their start, length and number, and then the offset of each one's row. A zero ends them.
+FUNCTION uint dilated(uint reached, global const uint *mask, global const uint *runs) {
+    for (uint group = *runs++; group != 0 && reached != ~0u; group = *runs++) {
+        const int start = group & 255, length = group >> 8 & 255, count = group >> 16;
+        for (int word = start / 32; 32 * word < start + length + 31; word++) {
+            uint joined = 0;
+            _Pragma("unroll 8") for (int i = 0; i < count; i++) joined |= mask[runs[i] + word];
+            if (joined == 0) continue;
+            // Bit b reaches the outputs from b + shift - length + 1 to b + shift.
+            const int shift = 32 * word - start;
+            if (length < 32) {
+                ulong smeared = (ulong)joined << 32;
+                for (int covered = 1; covered < length; covered += min(covered, length - covered)) {
+                    smeared |= smeared >> min(covered, length - covered);
+                }
+                reached |= shift <= 32 ? smeared >> (32 - shift) : smeared << (shift - 32);
+            } else {
+                const int from = 31 - (int)clz(joined & -joined) + shift - length + 1, to = 32 - (int)clz(joined) + shift;
+                reached |= (1ul << clamp(to, 0, 32)) - (1ul << clamp(from, 0, 32));
+            }
+        }
+        runs += count;
+    }
+    return reached;
+}
+
+// Each work item writes one word of each dilated mask.
+GROUPED dilate(STEP_PARAMETERS) {
+    const int words = (TILE_X + 31) / 32, word = get_global_id(0) % words, y = get_global_id(0) / words;
+    if (!HAS_INVALID || y >= TILE_Y) return;
+    global Survey *survey = SURVEY(get_global_id(2));
+    uint kinds = 0;
+    WORK_BITS least = NO_MARKER, greatest = 0;
+    for (int z = 0; z < SIZE_Z; z++) {
+        const WORK_BITS marker = LATER(survey, z)->marker;
+        kinds |= LATER(survey, z)->kinds;
+        if (marker != NO_MARKER) least = min(least, marker), greatest = max(greatest, marker);
+    }
+    if (get_global_id(0) == 0) survey->window_kinds = kinds, survey->window_marker = least == greatest ? least : NO_MARKER;
+
+    // The bits past the row's outputs are set, so that a full word is all ones.
+    const uint past = 32 * word + 32 > TILE_X ? ~0u << TILE_X % 32 : 0;
+    uint plus = past, minus = past, marked = past;
+#define DILATE(reached, kind, runs) reached = dilated(reached, &survey->masks[kind][y][word], table + runs)
+    if (IN_IS_FLOAT && (kinds & 1 << REAL_INFINITY)) {
+        NO_UNROLL for (int kind = PLUS_INFINITY; kind <= MINUS_INFINITY; kind++) {
+            DILATE(plus, kind, (kind == PLUS_INFINITY ? POSITIVE_AT : NEGATIVE_AT));
+            DILATE(minus, kind, (kind == PLUS_INFINITY ? NEGATIVE_AT : POSITIVE_AT));
+        }
+    } else if (IN_IS_FLOAT && (kinds & 1 << PLUS_INFINITY)) {
+        minus = DILATE(plus, PLUS_INFINITY, NONZERO_AT);
+    }
+    if (MAY_BE_HUGE && least == greatest) DILATE(marked, MARKER, NONZERO_AT);
+    survey->reached[PLUS_INFINITY][y][word] = plus;
+    survey->reached[MINUS_INFINITY][y][word] = minus;
+    survey->reached[MARKER][y][word] = marked;
+}
+
+// The bits of word `word` of a row that lie from `first` up to `end`. Some do.
+FUNCTION uint between(int word, int first, int end) {
+    return ~0u << max(first - 32 * word, 0) & ~0u >> max(32 * word + 32 - end, 0);
+}
+
+#define EACH_BIT(at, first, end, bits)                                    \
+    for (int at##_word = (first) / 32; 32 * at##_word < (end); at##_word++) \
+        for (uint rest = (bits) & between(at##_word, first, end), at; rest && (at = 32 * at##_word + 31 - clz(rest & -rest), 1); rest &= rest - 1)
+
+// The direct sum over the spikes in the window of an output, whose plane has this survey.
+FUNCTION WORK spikes_in_window(SOURCE, Block block, global const uint *table, Tile tile, global const Survey *survey, bool takes_markers, int3 at) {
+    WORK sum = 0;
+    for (int z = 0; z < SIZE_Z; z++) {
+        global const Survey *plane = LATER(survey, z);
+        const uint markers = takes_markers && plane->marker != NO_MARKER ? ~0u : 0;
+        if (!markers && !(plane->kinds & 1 << SPIKE)) continue;
+        WORK plane_sum = 0;
+        EACH_BIT(y, at.y, at.y + SIZE_Y, plane->spiked_rows[y_word] | markers) {
+            global const WORK *weights = (global const WORK *)table + WEIGHTS_AT + (z * SIZE_Y + y - at.y) * SIZE_X;
+            WORK row_sum = 0;
+            EACH_BIT(x, at.x, at.x + SIZE_X, plane->masks[SPIKE][y][x_word] | (plane->masks[MARKER][y][x_word] & markers)) {
+                row_sum = fma(value_at(source, block, table, tile, x, y, at.z + z), weights[x - at.x], row_sum);
+            }
+            plane_sum += row_sum;
+        }
+        sum += plane_sum;
+    }
+    return sum;
+}

@@ -1,0 +1,92 @@
+//! What the back ends share of convolution by FFT.
+//!
+//! Each plane of a tile is transformed along x and y, and the spectra are summed directly along z.
+//! The FFT would spread a NaN, or the rounding error of a large value, over the tile. So each plane
+//! is surveyed first, and only its ordinary values are transformed. The others reach only the
+//! outputs whose windows hold them:
+//!
+//! - NaNs and infinities, through masks that are dilated by the window.
+//! - The *marker*, one huge magnitude that fills regions of missing data, through a transform of its
+//!   own and a dilated mask.
+//! - *Spikes*, which are all the rest, through the direct sum. So do markers where the planes of a
+//!   window have different ones.
+
+use crate::{
+    graph::{
+        step::{Stencil, Step, Work},
+        tiling::Tiling,
+        weights::Weights,
+    },
+    volume::{SampleType, X, Y},
+};
+
+/// Magnitudes past this are never ordinary, however common they are.
+pub const HUGE: f64 = 1e19;
+
+/// Ordinary values may be this many times the greatest common one. It is high enough that noise is
+/// no spike, and low enough that the FFT rounds within a few times what the direct sum does.
+pub const HEADROOM: f64 = 64.0;
+
+/// A survey finds the peak of each line, and counts the values near it. A magnitude is common if
+/// more than `LONE + lines / LINES_PER_LONE` values reach it, which bounds the cost of spikes.
+pub const LONE: usize = 8;
+pub const LINES_PER_LONE: usize = 8;
+
+/// A marker times a sum of weights that passes the greatest float by less than this share is taken
+/// to be that float, as rounding may have caused it.
+pub const OVERFLOW_MARGIN: f64 = 4e-6;
+
+/// The most runs between two checks of whether a dilated mask is full.
+pub const RUNS_AT_ONCE: usize = 64;
+
+/// The weights and tiles of a step that may go through the FFT.
+pub fn convolution(step: &Step) -> Option<(&Weights, Tiling)> {
+    match &step.work {
+        Work::Sum { stencil: Stencil::Dense(weights), .. } => Some((weights, step.tiling?)),
+        _ => None,
+    }
+}
+
+pub fn may_be_huge(sample: SampleType) -> bool {
+    sample.is_float() || sample == SampleType::U64
+}
+
+/// The greatest magnitude of a weight. Weights are divided by it, so that no transform overflows.
+pub fn unit(weights: &Weights) -> f64 {
+    let greatest = weights.values.iter().fold(0.0, |greatest, weight| weight.abs().max(greatest));
+    if greatest == 0.0 { 1.0 } else { greatest }
+}
+
+/// Neighbouring cells of one row of a kernel.
+#[derive(Clone, Copy)]
+pub struct Run {
+    pub x: u8,
+    pub length: u8,
+    pub y: u8,
+    pub z: u8,
+}
+
+/// The runs of the positive, of the negative, and of all non-zero weights; the longest first.
+pub fn runs(weights: &Weights) -> [Vec<Run>; 3] {
+    let tests: [fn(f64) -> bool; 3] = [|it| it > 0.0, |it| it < 0.0, |it| it != 0.0];
+    tests.map(|holds| {
+        let mut runs = Vec::new();
+        for (index, row) in weights.values.chunks(weights.size[X]).enumerate() {
+            let (y, z) = ((index % weights.size[Y]) as u8, (index / weights.size[Y]) as u8);
+            let mut x = 0;
+            for cells in row.chunk_by(|&a, &b| holds(a) == holds(b)) {
+                runs.extend(holds(cells[0]).then_some(Run { x, length: cells.len() as u8, y, z }));
+                x += cells.len() as u8;
+            }
+        }
+        runs.sort_by_key(|run| (u8::MAX - run.length, run.x));
+        runs.shrink_to_fit();
+        runs
+    })
+}
+
+/// Runs that cover the same columns. A dilation joins their rows first, and widens the result once.
+pub fn run_groups(runs: &[Run]) -> impl Iterator<Item = &[Run]> {
+    let alike = runs.chunk_by(|a, b| (a.x, a.length) == (b.x, b.length));
+    alike.flat_map(|runs| runs.chunks(RUNS_AT_ONCE))
+}

@@ -1,0 +1,207 @@
+//! Convolution by FFT on a device.
+
+use std::f64::consts::TAU;
+
+use super::{Draft, Launch, group_size, local_bytes, source::KernelSource};
+use crate::{
+    backend::{
+        fft::{
+            HEADROOM, HUGE, LINES_PER_LONE, LONE, OVERFLOW_MARGIN, may_be_huge, run_groups, runs,
+            unit,
+        },
+        opencl::{
+            control::{COUNT_FFT_PEAK, tile_words},
+            device::DeviceInfo,
+        },
+    },
+    graph::{border::Border, step::Step, tiling::Tiling, weights::Weights},
+    plan::AxisMap,
+    volume::{Extent, Number, X, Y, Z},
+};
+
+const MENDED_ROWS: usize = 16;
+
+fn tune(name: &str, default: usize) -> usize {
+    std::env::var(name).map_or(default, |it| it.parse().unwrap())
+}
+
+/// What an output takes on an H100.
+pub fn nanoseconds_per_voxel(step: &Step, tiling: Tiling) -> f64 {
+    let planes = step.size[Z] as f64;
+    let per_point = 0.03 + 0.005 * planes.log2().min(2.0) + 0.0005 * planes;
+    step.input.working_float().bytes() as f64 / 4.0 * tiling.points_per_output() * per_point
+}
+
+/// The memory that the FFT takes.
+#[derive(Clone, Copy)]
+pub struct FftMemory {
+    /// The bytes for each plane of each tile: a spectrum, one of its markers, and a survey.
+    per_plane: [usize; 3],
+    depth: usize,
+}
+
+impl FftMemory {
+    pub fn scratch_bytes(&self, tiles: [usize; 2], depth: usize) -> [usize; 4] {
+        let [a, b, c] =
+            self.per_plane.map(|it| it * tiles[X] * tiles[Y] * (depth + self.depth - 1));
+        [a, b, c, 0]
+    }
+
+    /// The kernel's spectra, which last from block to block.
+    pub fn kept_bytes(&self) -> usize {
+        self.per_plane[0] * self.depth
+    }
+}
+
+/// The range of a launch: its groups lie along x, and it has tiles along y and planes along z.
+pub fn range(launch: &Launch, maps: [&AxisMap; 3], is_first_block: bool) -> Option<Extent> {
+    let tiles = maps[X].tiles.len() * maps[Y].tiles.len();
+    match launch.kernel {
+        "kernel_rows" | "kernel_columns" => is_first_block.then_some([1; 3]),
+        "sum_along_z" => Some([1, tiles, 1]),
+        _ => Some([1, tiles, maps[Z].output_length]),
+    }
+}
+
+/// `PASS(span, radix)` for each pass of a forward transform.
+fn passes(length: usize) -> Vec<String> {
+    let radix = |span: usize| match span {
+        16 => 4,
+        _ => [8, 4, 2, 3, 5].into_iter().find(|it| span % it == 0).expect("no greater factor"),
+    };
+    let spans =
+        std::iter::successors(Some(length), |&it| Some(it / radix(it)).filter(|&it| it > 1));
+    spans.map(|span| format!("PASS({span}, {})", radix(span))).collect()
+}
+
+/// None if the device's local memory cannot hold a line.
+pub fn draft(
+    step: &Step,
+    (weights, tiling): (&Weights, Tiling),
+    device: &DeviceInfo,
+    source: KernelSource,
+) -> Option<Draft> {
+    let (Tiling { outputs, lengths }, work) = (tiling, step.input.working_float());
+    let line_bytes = 2 * work.bytes() * lengths[X].max(lengths[Y]);
+    let lines =
+        [16, 8, 4, 2, 1].into_iter().filter(|&it| it <= tune("VF_LINES", 16)).find(|&lines| {
+            lengths.iter().all(|it| it % lines == 0)
+                && (lines | 1) * line_bytes <= local_bytes(device)
+        })?;
+    let group = group_size(device).min(tune("VF_GROUP", 256));
+    let (frequencies, stretches) = (group.min(32), group.div_ceil(32).min(tune("VF_STRETCHES", 4)));
+    let stretch = tune("VF_STRETCH", if step.size[Z] > 24 && work.bytes() == 4 { 16 } else { 8 });
+
+    let mut draft = Draft::new("FFT", source);
+    draft.work = work;
+    // These come first, as they are read in pairs that must be aligned.
+    for (name, length) in [("X", lengths[X]), ("Y", lengths[Y])] {
+        let angles = (0..length).map(|turn| -TAU * turn as f64 / length as f64);
+        let roots: Vec<_> = angles.flat_map(|angle| [angle.cos(), angle.sin()]).collect();
+        draft.push_numbers(&format!("TWIDDLES_{name}_AT"), &roots);
+        let mut passes = passes(length);
+        draft.source.define(format!("LENGTH_{name}"), length);
+        draft.source.define(format!("PASSES_{name}"), passes.join(" "));
+        passes.reverse();
+        draft.source.define(format!("REVERSED_{name}"), passes.join(" "));
+    }
+    draft.push_numbers("FACTORS_AT", &[1.0 / tiling.points() as f64, unit(weights)]);
+    draft.push_numbers("FILL_AT", &[step.fill.to_f64()]);
+    draft.push_numbers("MARGIN_AT", &[1.0 - OVERFLOW_MARGIN]);
+    draft.push_numbers("WEIGHTS_AT", &weights.values);
+
+    // As survey.cl lays it out: some numbers, the lines, the spiked rows, and seven masks.
+    let [width, height] = [X, Y].map(|axis| outputs[axis] + step.size[axis] - 1);
+    let row_words = width.div_ceil(32) + 1;
+    let line_words = work.bytes();
+    let survey_words =
+        (16 + 2 * width * line_words + height / 32 + 7 * height * row_words).next_multiple_of(2);
+    let runs = if may_be_huge(step.input) { runs(weights) } else { Default::default() };
+    for (name, runs) in ["POSITIVE_AT", "NEGATIVE_AT", "NONZERO_AT"].into_iter().zip(&runs) {
+        draft.source.define(name, draft.table.len());
+        for group in run_groups(runs) {
+            draft.table.push(u32::from_le_bytes([
+                group[0].x,
+                group[0].length,
+                group.len() as u8,
+                0,
+            ]));
+            let offsets = group
+                .iter()
+                .map(|run| usize::from(run.z) * survey_words + usize::from(run.y) * row_words);
+            draft.table.extend(offsets.map(|offset| offset as u32));
+        }
+        draft.table.push(0);
+    }
+
+    let bits = |number: f64| work.encode(Number::Float(number)).0;
+    let source = &mut draft.source;
+    source.flag("MAY_BE_HUGE", may_be_huge(step.input));
+    source.flag("REPEATS_EDGES", step.border == Border::Nearest);
+    source.raw("HUGE_BITS", work, bits(HUGE));
+    source.raw("HEADROOM_BITS", work, bits(HEADROOM) - bits(1.0));
+    for (name, value) in [
+        ("GROUP", group),
+        ("TILE_X", outputs[X]),
+        ("TILE_Y", outputs[Y]),
+        ("HALF", tiling.half()),
+        ("TILE_WORDS_X", tile_words(tiling, X)),
+        ("TILE_WORDS_Y", tile_words(tiling, Y)),
+        ("SURVEY_WORDS", survey_words),
+        ("LONE", LONE),
+        ("LINES_PER_LONE", LINES_PER_LONE),
+        ("COUNT_FFT_PEAK", COUNT_FFT_PEAK),
+        ("MENDED_ROWS", MENDED_ROWS),
+        ("LINES", lines),
+        ("FREQUENCIES", frequencies),
+        ("STRETCHES", stretches),
+        ("STRETCH", stretch),
+    ] {
+        source.define(name, value);
+    }
+    source.include(include_str!("../../../../kernels/survey.cl"));
+    source.include(include_str!("../../../../kernels/fft.cl"));
+
+    // Each launch has `groups` for every plane of every tile. Costs are those of a group.
+    let (halo, taps) = (step.size[Z] - 1, weights.values.len());
+    let launch = |kernel, groups: usize, halo, cost| Launch {
+        kernel,
+        beyond_output: [groups - 1, 0, halo],
+        tile: [1; 3],
+        group: [group, 1, 1],
+        cost,
+    };
+    let transform = |kernel, count: usize, halo| {
+        launch(kernel, count.div_ceil(lines), halo, 50 * lines * line_bytes)
+    };
+    let plain = |kernel, items: usize, halo, cost| {
+        launch(kernel, items.div_ceil(group), halo, group * cost)
+    };
+    draft.launches.extend([
+        transform("kernel_rows", lengths[Y], halo),
+        transform("kernel_columns", lengths[X], halo),
+        plain("find_peaks", 2 * width, halo, 20 * height),
+        plain("find_limits", 1, halo, 100 * width),
+        plain("mark", height * row_words, halo, 1000),
+        transform("forward_rows", tiling.half() + step.size[Y] - 1, halo),
+        transform("forward_columns", lengths[X], halo),
+    ]);
+    if halo > 0 {
+        let groups = tiling.points() / frequencies;
+        let sum = launch("sum_along_z", groups, 0, 4096 * frequencies * halo);
+        draft.launches.push(Launch { group: [frequencies * stretches, 1, 1], ..sum });
+        draft.launches.push(transform("inverse_columns", lengths[X], 0));
+    }
+    let mended = MENDED_ROWS * outputs[X] * (50 + 20 * step.size[Z] + taps / 256);
+    draft.launches.extend([
+        transform("inverse_rows", tiling.half(), 0),
+        plain("dilate", outputs[Y] * outputs[X].div_ceil(32), 0, 500 + 8 * runs[2].len()),
+        launch("mend", outputs[Y].div_ceil(MENDED_ROWS), 0, mended),
+    ]);
+
+    let spectrum = 2 * work.bytes() * tiling.points();
+    let markers = if may_be_huge(step.input) { spectrum } else { 0 };
+    let per_plane = [spectrum, markers, survey_words * size_of::<u32>()];
+    draft.fft = Some(FftMemory { per_plane, depth: step.size[Z] });
+    Some(draft)
+}

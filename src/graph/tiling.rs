@@ -1,0 +1,58 @@
+//! The tiles in which a convolution by FFT transforms each plane.
+//!
+//! The FFT's rounding depends on everything in a tile. So tiles are laid over the whole volume, and
+//! an engine always transforms them whole, however the volume is cut.
+
+use super::weights::Weights;
+use crate::volume::{Extent, X, Y};
+
+/// Multiples of 8 with no prime factor past 5.
+const LENGTHS: [usize; 16] =
+    [8, 16, 24, 32, 48, 64, 80, 96, 128, 144, 160, 192, 256, 320, 384, 512];
+
+/// The most padded voxels of a tile along an axis.
+pub const LONGEST_TILE: usize = 2 * LENGTHS[LENGTHS.len() - 1];
+
+/// Each array is for x and y. The kernel is real, so one complex transform carries the upper and
+/// the lower half of a tile, as its real and imaginary parts.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Tiling {
+    /// The outputs of a tile. The volume's last tile may have fewer.
+    pub outputs: [usize; 2],
+    /// The lengths of the transform.
+    pub lengths: [usize; 2],
+}
+
+impl Tiling {
+    /// For a volume of this extent; none if the direct sum is cheaper on any device.
+    pub fn new(weights: &Weights, extent: Extent) -> Option<Self> {
+        const LEAST_WEIGHTS_PER_POINT: f64 = 128.0;
+        // A transform of this length costs twice as much for each point, as it leaves the caches.
+        const COSTLY_LENGTH: usize = 512;
+        let [(width, length_x), (height, length_y)] = [(X, 1), (Y, 2)].map(|(axis, halves)| {
+            let (window, voxels) = (weights.size[axis], extent[axis].max(1));
+            let count = |length: usize| voxels.div_ceil(halves * (length + 1 - window));
+            let cost = |&length: &usize| count(length) * (length + 4) * (length + COSTLY_LENGTH);
+            let lengths = LENGTHS.into_iter().filter(|&length| length >= window);
+            let length = lengths.min_by_key(cost).expect("no window is longer than all");
+            (voxels.div_ceil(count(length)), length)
+        });
+        let tiling = Self { outputs: [width, height], lengths: [length_x, length_y] };
+        (weights.values.len() as f64 > LEAST_WEIGHTS_PER_POINT * tiling.points_per_output())
+            .then_some(tiling)
+    }
+
+    /// The output rows of the upper half.
+    pub fn half(&self) -> usize {
+        self.outputs[Y].div_ceil(2)
+    }
+
+    /// The complex values of a transform.
+    pub fn points(&self) -> usize {
+        self.lengths[X] * self.lengths[Y]
+    }
+
+    pub fn points_per_output(&self) -> f64 {
+        self.points() as f64 / (self.outputs[X] * self.outputs[Y]) as f64
+    }
+}
