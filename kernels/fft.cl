@@ -258,28 +258,31 @@ GROUPED mend(STEP_PARAMETERS) {
     if (!HAS_INVALID) return;
     const Block block = BLOCK;
     const Tile tile = TILE;
-    const int z = get_global_id(2);
+    const int x = get_global_id(0) % TILE_X, first = get_global_id(0) / TILE_X * MENDED_ROWS, z = get_global_id(2);
+    if (x >= tile.wanted_to.x || first >= tile.wanted_to.y) return;
     global const Survey *survey = SURVEY(z);
     const uint kinds = survey->window_kinds;
-    const WORK_BITS marker = survey->window_marker;
-    const bool spreads_markers = (kinds & 1 << MARKER) && marker == NO_MARKER;
-    for (uint i = get_local_id(0); i < MENDED_ROWS * TILE_X; i += GROUP) {
-        const int x = i % TILE_X, y = GROUP_ID(0, GROUP) * MENDED_ROWS + i / TILE_X;
-        if (!is_wanted(tile, x, y)) continue;
+    const WORK marker = AS(WORK, survey->window_marker);
+    const bool spreads_markers = (kinds & 1 << MARKER) && survey->window_marker == NO_MARKER;
+    WORK spikes[MENDED_ROWS];
+    UNROLL for (int i = 0; i < MENDED_ROWS; i++) spikes[i] = 0;
+    if ((kinds & 1 << SPIKE) || spreads_markers) {
+        sum_spikes(source, block, table, tile, survey, spreads_markers, (int3)(x, first, z), spikes);
+    }
 #define SUM(layer) ((global const WORK *)SPECTRUM(layer, z))[(y % HALF * LENGTH_X + x) * 2 + y / HALF]
 #define IS_REACHED(kind) (survey->reached[kind][y][x / 32] >> x % 32 & 1)
-        const bool is_plus = IS_REACHED(PLUS_INFINITY), is_minus = IS_REACHED(MINUS_INFINITY);
+    NO_UNROLL for (int y = first; y < first + MENDED_ROWS; y++) {
+        if (!is_wanted(tile, x, y)) continue;
         WORK sum = SUM(0);
-        if (is_plus || is_minus) {
-            sum = is_plus && is_minus ? NAN : is_plus ? INFINITY : -INFINITY;
-        } else {
-            if (IS_REACHED(MARKER)) {
-                WORK term = SUM(1) * AS(WORK, marker);
-                if (isinf(term) && isfinite(SUM(1) * (*NUMBERS(MARGIN_AT) * AS(WORK, marker)))) term = AS(WORK, AS(WORK_BITS, term) - 1);
-                sum += term;
-            }
-            if ((kinds & 1 << SPIKE) || spreads_markers) sum += spikes_in_window(source, block, table, tile, survey, spreads_markers, (int3)(x, y, z));
+        if (IS_REACHED(MARKER)) {
+            const WORK term = SUM(1) * marker;
+            const bool is_marginal = isinf(term) && isfinite(SUM(1) * (*NUMBERS(MARGIN_AT) * marker));
+            sum += is_marginal ? AS(WORK, AS(WORK_BITS, term) - 1) : term;
         }
+        // Adding a zero could change the sign of another.
+        if (spikes[y - first] != 0) sum += spikes[y - first];
+        const bool is_plus = IS_REACHED(PLUS_INFINITY), is_minus = IS_REACHED(MINUS_INFINITY);
+        if (is_plus || is_minus) sum = is_plus && is_minus ? NAN : is_plus ? INFINITY : -INFINITY;
         store_in(block, tile, x, y, z, sum);
     }
 }

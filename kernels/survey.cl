@@ -16,7 +16,7 @@
 //   FILL_AT, MARGIN_AT    the index in the table of the fill, and of 1 less the margin of overflow
 //   POSITIVE_AT, NEGATIVE_AT, NONZERO_AT    the same, in words, for the runs of such weights
 //   WEIGHTS_AT            the index in the table of the weights, x fastest
-//   MENDED_ROWS           the rows of a group of `mend`
+//   MENDED_ROWS           the rows of a work item of `mend`
 
 #define GROUPED kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void
 
@@ -55,6 +55,7 @@ FUNCTION WORK_BITS magnitude(WORK value) { return AS(WORK_BITS, value) << 1 >> 1
 
 #define MANTISSA (REAL_WIDTH == 64 ? 52 : 23)
 #define INFINITY_BITS AS(WORK_BITS, (WORK)INFINITY)
+#define EXPONENTS ((int)(HUGE_BITS >> MANTISSA) + 1)
 #define NO_MARKER (~(WORK_BITS)0)
 
 // The kinds of voxel that are not ordinary. A NaN counts as both infinities. The last is only a flag.
@@ -84,7 +85,7 @@ typedef struct {
     uint masks[4][PADDED_Y][ROW_WORDS], reached[3][PADDED_Y][ROW_WORDS];
 } Survey;
 
-#define PLANE_NUMBER(z) ((uint)get_global_id(1) * (OUTPUTS.z + SIZE_Z - 1) + (uint)(z))
+#define PLANE_NUMBER(plane) ((uint)get_global_id(1) * (OUTPUTS.z + SIZE_Z - 1) + (uint)(plane))
 #define SURVEY(z) ((global Survey *)((global uint *)second_values + PLANE_NUMBER(z) * SURVEY_WORDS))
 #define LATER(survey, planes) ((global const Survey *)((global const uint *)(survey) + (planes) * SURVEY_WORDS))
 
@@ -119,38 +120,43 @@ GROUPED find_peaks(STEP_PARAMETERS) {
 
 // Sets the limit and the marker of a plane, and flags the block if any voxel is not ordinary.
 GROUPED find_limits(STEP_PARAMETERS) {
-    local WORK_BITS found[GROUP][3];
+    local uint counts[EXPONENTS], greatest;
+    local WORK_BITS found[GROUP][2];
     const Block block = BLOCK;
     const uint item = get_local_id(0), lone = LONE + 2 * TILE.padded.x / LINES_PER_LONE;
     global Survey *survey = SURVEY(get_global_id(2));
-    WORK_BITS top = 0, common = 0, marker = 0;
+    for (int i = item; i < EXPONENTS; i += GROUP) counts[i] = 0;
+    for (int i = item; i <= PADDED_Y / 32; i += GROUP) survey->spiked_rows[i] = 0;
+    if (item == 0) greatest = 0;
+    barrier(CLK_LOCAL_MEM_FENCE);
+    WORK_BITS top = 0, marker = 0;
     for (int i = item; i < 2 * PADDED_X; i += GROUP) {
         const Line line = survey->lines[i];
         top = max(top, line.top);
-        uint reaching = 0, equal = 0;
-        _Pragma("unroll 8") for (int j = 0; j < 2 * PADDED_X; j++) {
-            if (survey->lines[j].peak >= line.peak) reaching += survey->lines[j].count;
-        }
+        atomic_add(&counts[line.peak >> MANTISSA], line.count);
+        atomic_max(&greatest, (uint)(line.peak >> MANTISSA));
+        uint equal = 0;
         for (int j = 0; j < 2 * PADDED_X && line.huge_count > 0 && equal <= lone; j++) {
-            const int other = (i + j) % (2 * PADDED_X);
-            if (survey->lines[other].huge_peak == line.huge_peak) equal += survey->lines[other].huge_count;
+            global const Line *other = &survey->lines[(i + j) % (2 * PADDED_X)];
+            if (other->huge_peak == line.huge_peak) equal += other->huge_count;
         }
-        if (reaching > lone) common = max(common, line.peak);
         if (equal > lone) marker = max(marker, line.huge_peak);
     }
-    for (int i = item; i <= PADDED_Y / 32; i += GROUP) survey->spiked_rows[i] = 0;
-    found[item][0] = top, found[item][1] = common, found[item][2] = marker;
+    found[item][0] = top, found[item][1] = marker;
     for (uint rest = GROUP / 2; rest > 0; rest /= 2) {
         barrier(CLK_LOCAL_MEM_FENCE);
-        for (int k = 0; k < 3 && item < rest; k++) found[item][k] = max(found[item][k], found[item + rest][k]);
+        for (int k = 0; k < 2 && item < rest; k++) found[item][k] = max(found[item][k], found[item + rest][k]);
     }
     if (item > 0) return;
-    top = found[0][0], common = found[0][1], marker = found[0][2];
-    const WORK_BITS limit = common ? min(common + HEADROOM_BITS, (WORK_BITS)HUGE_BITS) : 0;
-    survey->limit = limit, survey->marker = marker ? marker : NO_MARKER, survey->kinds = 0;
-    survey->is_ordinary = top <= limit;
+    top = found[0][0], marker = found[0][1];
+    uint common = greatest;
+    for (uint reached = counts[common]; reached <= lone && common > 0;) reached += counts[--common];
+    const WORK_BITS limit = min(((WORK_BITS)common << MANTISSA) + HEADROOM_BITS, (WORK_BITS)HUGE_BITS);
+    survey->limit = limit, survey->marker = marker ? marker : NO_MARKER;
+    survey->kinds = 0, survey->is_ordinary = top <= limit;
     if (top > limit) atomic_or(&HAS_INVALID, 1 << (marker ? MARKER : SPIKE));
-    atomic_max(counters + COUNT_FFT_PEAK, (uint)(min(top, limit) >> MANTISSA) + (REAL_WIDTH == 64 ? 0 : 1023 - 127));
+    const uint exponent = min(greatest, (uint)(limit >> MANTISSA));
+    atomic_max(counters + COUNT_FFT_PEAK, exponent + (REAL_WIDTH == 64 ? 0 : 1023 - 127));
 }
 
 // Each work item writes one word of each mask.
@@ -249,23 +255,31 @@ FUNCTION uint between(int word, int first, int end) {
     for (int at##_word = (first) / 32; 32 * at##_word < (end); at##_word++) \
         for (uint rest = (bits) & between(at##_word, first, end), at; rest && (at = 32 * at##_word + 31 - clz(rest & -rest), 1); rest &= rest - 1)
 
-// The direct sum over the spikes in the window of an output, whose plane has this survey.
-FUNCTION WORK spikes_in_window(SOURCE, Block block, global const uint *table, Tile tile, global const Survey *survey, bool takes_markers, int3 at) {
-    WORK sum = 0;
+// Adds the direct sums over the spikes in the windows of MENDED_ROWS outputs, from `at` down. `survey` is
+// that of their first plane.
+FUNCTION void sum_spikes(SOURCE, Block block, global const uint *table, Tile tile, global const Survey *survey, bool takes_markers, int3 at, WORK *sums) {
+    const int end = min(at.y + MENDED_ROWS + SIZE_Y - 1, PADDED_Y);
     for (int z = 0; z < SIZE_Z; z++) {
         global const Survey *plane = LATER(survey, z);
         const uint markers = takes_markers && plane->marker != NO_MARKER ? ~0u : 0;
         if (!markers && !(plane->kinds & 1 << SPIKE)) continue;
-        WORK plane_sum = 0;
-        EACH_BIT(y, at.y, at.y + SIZE_Y, plane->spiked_rows[y_word] | markers) {
-            global const WORK *weights = (global const WORK *)table + WEIGHTS_AT + (z * SIZE_Y + y - at.y) * SIZE_X;
-            WORK row_sum = 0;
+        global const WORK *weights = (global const WORK *)table + WEIGHTS_AT + z * SIZE_Y * SIZE_X;
+        // Each row and each plane is summed apart, which keeps the rounding error small.
+        WORK plane_sums[MENDED_ROWS], row_sums[MENDED_ROWS];
+        bool plane_has_any = false;
+        UNROLL for (int i = 0; i < MENDED_ROWS; i++) plane_sums[i] = row_sums[i] = 0;
+        EACH_BIT(y, at.y, end, plane->spiked_rows[y_word] | markers) {
+            bool row_has_any = false;
             EACH_BIT(x, at.x, at.x + SIZE_X, plane->masks[SPIKE][y][x_word] | (plane->masks[MARKER][y][x_word] & markers)) {
-                row_sum = fma(value_at(source, block, table, tile, x, y, at.z + z), weights[x - at.x], row_sum);
+                const WORK value = value_at(source, block, table, tile, x, y, at.z + z);
+                UNROLL for (int i = 0; i < MENDED_ROWS; i++) {
+                    const uint row = y - at.y - i;
+                    if (row < SIZE_Y) row_sums[i] = fma(value, weights[row * SIZE_X + x - at.x], row_sums[i]);
+                }
+                row_has_any = plane_has_any = true;
             }
-            plane_sum += row_sum;
+            if (row_has_any) UNROLL for (int i = 0; i < MENDED_ROWS; i++) plane_sums[i] += row_sums[i], row_sums[i] = 0;
         }
-        sum += plane_sum;
+        if (plane_has_any) UNROLL for (int i = 0; i < MENDED_ROWS; i++) sums[i] += plane_sums[i];
     }
-    return sum;
 }

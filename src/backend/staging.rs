@@ -13,11 +13,15 @@ use crate::error::{Error, Result};
 /// Memory that is aligned for any sample.
 pub type Staging = Box<dyn DerefMut<Target = [u8]> + Send + Sync>;
 
+/// What `pageable` takes for so many bytes.
+pub fn pageable_bytes(bytes: usize) -> usize {
+    const HUGE_PAGE: usize = 2 << 20;
+    if bytes < HUGE_PAGE { bytes.max(1) } else { bytes.next_multiple_of(HUGE_PAGE) }
+}
+
 /// Unpinned memory. It is mapped directly, so that freeing it returns it to the system at once.
 pub fn pageable(bytes: usize) -> Result<Staging> {
-    const HUGE_PAGE: usize = 2 << 20;
-    let length = if bytes < HUGE_PAGE { bytes.max(1) } else { bytes.next_multiple_of(HUGE_PAGE) };
-    let memory = MmapMut::map_anon(length).map_err(|cause| {
+    let memory = MmapMut::map_anon(pageable_bytes(bytes)).map_err(|cause| {
         Error::Data(format!("cannot allocate {bytes} bytes of memory ({cause}); lower --memory"))
     })?;
     // Page faults on small pages take longer than a light filter. If the advice fails, the run is

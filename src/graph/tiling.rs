@@ -7,8 +7,8 @@ use super::weights::Weights;
 use crate::volume::{Extent, X, Y};
 
 /// Multiples of 8 with no prime factor past 5.
-const LENGTHS: [usize; 16] =
-    [8, 16, 24, 32, 48, 64, 80, 96, 128, 144, 160, 192, 256, 320, 384, 512];
+const LENGTHS: [usize; 17] =
+    [8, 16, 24, 32, 48, 64, 80, 96, 128, 144, 160, 192, 256, 288, 320, 384, 512];
 
 /// The most padded voxels of a tile along an axis.
 pub const LONGEST_TILE: usize = 2 * LENGTHS[LENGTHS.len() - 1];
@@ -21,24 +21,34 @@ pub struct Tiling {
     pub outputs: [usize; 2],
     /// The lengths of the transform.
     pub lengths: [usize; 2],
+    /// What the FFT's cost is proportional to.
+    pub points_per_output: f64,
 }
 
 impl Tiling {
     /// For a volume of this extent; none if the direct sum is cheaper on any device.
     pub fn new(weights: &Weights, extent: Extent) -> Option<Self> {
-        const LEAST_WEIGHTS_PER_POINT: f64 = 128.0;
+        const LEAST_WEIGHTS_PER_POINT: f64 = 256.0;
         // A transform of this length costs twice as much for each point, as it leaves the caches.
         const COSTLY_LENGTH: usize = 512;
         let [(width, length_x), (height, length_y)] = [(X, 1), (Y, 2)].map(|(axis, halves)| {
             let (window, voxels) = (weights.size[axis], extent[axis].max(1));
             let count = |length: usize| voxels.div_ceil(halves * (length + 1 - window));
-            let cost = |&length: &usize| count(length) * (length + 4) * (length + COSTLY_LENGTH);
+            let cost = |&length: &usize| {
+                count(length)
+                    * (length + 4)
+                    * (length
+                        + std::env::var("VF_COSTLY")
+                            .map_or(COSTLY_LENGTH, |it| it.parse().unwrap()))
+            };
             let lengths = LENGTHS.into_iter().filter(|&length| length >= window);
             let length = lengths.min_by_key(cost).expect("no window is longer than all");
             (voxels.div_ceil(count(length)), length)
         });
-        let tiling = Self { outputs: [width, height], lengths: [length_x, length_y] };
-        (weights.values.len() as f64 > LEAST_WEIGHTS_PER_POINT * tiling.points_per_output())
+        let points_per_output = (length_x * length_y) as f64 / (width * height) as f64;
+        let tiling =
+            Self { outputs: [width, height], lengths: [length_x, length_y], points_per_output };
+        (weights.values.len() as f64 > LEAST_WEIGHTS_PER_POINT * points_per_output)
             .then_some(tiling)
     }
 
@@ -50,9 +60,5 @@ impl Tiling {
     /// The complex values of a transform.
     pub fn points(&self) -> usize {
         self.lengths[X] * self.lengths[Y]
-    }
-
-    pub fn points_per_output(&self) -> f64 {
-        self.points() as f64 / (self.outputs[X] * self.outputs[Y]) as f64
     }
 }

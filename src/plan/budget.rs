@@ -173,7 +173,7 @@ impl Planner<'_> {
 
     /// The outputs along x and y that take about one tile of the FFT; 1 without it. Smaller bands
     /// and blocks would only transform the same tiles again.
-    fn tile(&self) -> [usize; 2] {
+    pub(super) fn tile(&self) -> [usize; 2] {
         [X, Y].map(|axis| {
             let steps = self.program.steps.iter().zip(bins(&self.program.steps, axis).split_off(1));
             let tiles = steps.filter_map(|(step, bin)| Some(step.tile(axis)?.div_ceil(bin)));

@@ -64,7 +64,11 @@ fn programs() -> impl Strategy<Value = Program> {
             let pointwise = Step { work, size, centre, border, masked: false, ..window.clone() };
             // Only the FFT's outputs matter to the planner.
             let outputs = [stride[Y] * stride[Z], stride[X] + 2];
-            let tiling = (has_tiles && !masked).then_some(Tiling { outputs, lengths: [0; 2] });
+            let tiling = (has_tiles && !masked).then_some(Tiling {
+                outputs,
+                lengths: [0; 2],
+                points_per_output: 1.0,
+            });
             steps.push(Step { inputs: vec![read], masked, tiling, ..window });
             steps.extend(match kind {
                 0 => Some(Step { inputs: vec![read, read + 1], ..pointwise }),
@@ -99,17 +103,17 @@ proptest! {
         let extent = [X, Y, Z].map(|axis| output[axis] * bin[axis] + rest % bin[axis]);
         let planner = Planner { program: &program, extent, output, memory, slab_depth, spare: None };
         let Ok(cut) = planner.cut(&[&device]) else {
-            let voxel = BlockBounds::new(&program, extent, [1; 3]);
-            let rows = output[Y].min((program.halo(Y) / 4).max(4));
+            let [width, height] = planner.tile();
+            let voxel = BlockBounds::new(&program, extent, [width, height, 1]);
+            let rows = output[Y].min((program.halo(Y) / 4).max(4).max(height));
             let band = BlockBounds::new(&program, extent, [output[X], rows, 1]);
             let needs = device.device_needs(&voxel).unwrap().1;
             prop_assert!(
-                program.has_tiles()
-                    || (0..3).any(|axis| voxel.held[axis] > image[axis])
+                 (0..3).any(|axis| voxel.held[axis] > image[axis])
                     || needs.iter().any(|&bytes| bytes > allocation)
                     || needs.iter().sum::<usize>() > device_memory
                     || 3 * (band.input_bytes(&program) + band.output_bytes(&program)) + 100 + band.map_bytes() > memory,
-                "refused although one voxel at a time would fit"
+                "refused although one voxel or tile at a time would fit"
             );
             return Ok(());
         };

@@ -124,6 +124,11 @@ impl Case {
             }
         };
         program.fit(extent);
+        if family == Family::LargeKernel {
+            // On volumes this small the FFT would seldom be the cheaper.
+            let tilings = program.steps.iter_mut().filter_map(|step| step.tiling.as_mut());
+            tilings.for_each(|tiling| tiling.points_per_output = 0.0);
+        }
         let is_summed = matches!(
             family,
             Family::Linear | Family::LargeKernel | Family::Chain | Family::Tall | Family::Graph

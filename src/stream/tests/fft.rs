@@ -37,9 +37,9 @@ pub fn case(seed: u64) -> Case {
     use {Border::*, SampleType::*};
     let rng = &mut Rng::with_seed(seed);
     let (size, lengths, extent) = match seed % 4 {
-        1 => ([35, 33, 1], [80, 64], [49, 67, 2]),
-        3 => ([2, 12, 53], [16, 48], [17, 43, 3]),
-        _ => ([10, 9, 18], [32, 24], [29, 47, 5]),
+        1 => ([35, 4, 1], [80, 24], [49, 67, 2]),
+        3 => ([2, 3, 27], [16, 16], [17, 43, 3]),
+        _ => ([6, 5, 10], [32, 24], [29, 47, 5]),
     };
     let zero_share = [0.2, 0.0, 0.0][seed as usize % 3];
     let weight = |_| if rng.f64() < zero_share { 0.0 } else { (rng.f64() - 0.3) / 256.0 };
@@ -57,7 +57,7 @@ pub fn case(seed: u64) -> Case {
     let stages = filter.stages(&Spacing::default()).unwrap();
     let mut program = Program::compile(&stages, input, None).unwrap();
     let outputs = [lengths[X] + 1 - size[X], 2 * (lengths[Y] + 1 - size[Y]) - seed as usize % 2];
-    program.steps[0].tiling = Some(Tiling { outputs, lengths });
+    program.steps[0].tiling = Some(Tiling { outputs, lengths, points_per_output: 0.0 });
     let mut case = Case {
         family: Family::LargeKernel,
         seed,
@@ -95,7 +95,9 @@ pub fn flaws_stay_in_their_windows(mut case: Case, run: Run) {
             let is_right = match answer.exact.filter(|exact| exact.0.is_finite()) {
                 // A marker's rounding goes by the whole kernel, and a spike's by its own weight.
                 Some((sum, magnitude)) => {
-                    let peak = if number >= 5 && magnitude > 1e-9 * MARKER { MARKER } else { 2.0 };
+                    let markers: &[f64] =
+                        [&[][..], &[MARKER], &[MARKER], &[MARKER, 1e21]][number.saturating_sub(4)];
+                    let peak = markers.iter().find(|&&it| magnitude > 1e-9 * it).unwrap_or(&2.0);
                     (found - sum).abs() <= 1e-5 * magnitude + 1e-6 * gain * peak
                 }
                 None => output[index] == answer.raw,

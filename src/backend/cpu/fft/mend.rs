@@ -71,6 +71,11 @@ impl<F: Float> Mender<F> {
 
     /// Adds the terms of each voxel of a `kind` to the outputs whose windows hold it.
     pub fn spread(&self, sums: &mut Sums<F>, kind: usize, rows: &mut Rows, row: &mut [F]) {
+        if !sums.surveys.iter().any(|survey| survey.holds(kind)) {
+            return;
+        }
+        // In f32, many terms in a row would break the error bound.
+        let mut totals = vec![0.0f64; sums.values.len()];
         let ([width, height, _], outputs) = (self.window, sums.values.len() / sums.width);
         let planes = sums.surveys.iter().zip(self.flipped.chunks(width * height));
         for (z, (survey, weights)) in (sums.z..).zip(planes) {
@@ -85,14 +90,17 @@ impl<F: Float> Mender<F> {
                     let (first, end) = ((x + 1).saturating_sub(width), sums.width.min(x + 1));
                     for output in (y + 1).saturating_sub(height)..outputs.min(y + 1) {
                         let weights = &weights[(y - output) * width + first + width - 1 - x..];
-                        let sums = &mut sums.values[output * sums.width..][first..end];
-                        for (sum, &weight) in sums.iter_mut().zip(weights) {
-                            *sum = *sum + row[x] * weight;
+                        let totals = &mut totals[output * sums.width..][first..end];
+                        for (total, &weight) in totals.iter_mut().zip(weights) {
+                            *total += row[x].into() * weight.into();
                         }
                     }
                 });
             }
         }
+        dispatch!(self.level, _ => for (sum, total) in sums.values.iter_mut().zip(totals) {
+            *sum = *sum + F::cast(total);
+        });
     }
 
     /// Sets the sums whose windows hold a NaN or an infinity.

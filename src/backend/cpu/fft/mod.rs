@@ -5,11 +5,13 @@ mod survey;
 mod transform;
 
 use std::{
+    alloc::{Layout, handle_alloc_error},
     ops::Range,
     slice::ChunksExactMut,
     sync::{Mutex, PoisonError},
 };
 
+use bytemuck::{cast_slice, cast_slice_mut};
 use fearless_simd::prelude::*;
 use rayon::prelude::*;
 use rustfft::num_complex::Complex;
@@ -29,6 +31,7 @@ use crate::{
     backend::{
         engine::Counts,
         fft::{Run, convolution, may_be_huge, unit},
+        staging::{Staging, pageable, pageable_bytes},
     },
     graph::{step::Step, tiling::Tiling, weights::Weights},
     plan::{AxisTile, spans},
@@ -41,8 +44,8 @@ const TASK_FLOATS: usize = 2048;
 /// What an output takes on one core with AVX2.
 pub fn nanoseconds_per_voxel(step: &Step, tiling: Tiling) -> f64 {
     let planes = step.size[Z] as f64;
-    let per_point = 12.0 + 2.0 * planes.log2().min(2.0) + 0.12 * planes;
-    step.input.working_float().bytes() as f64 / 4.0 * tiling.points_per_output() * per_point
+    let per_point = 8.0 + 1.5 * planes.log2().min(2.0) + 0.13 * planes;
+    step.input.working_float().bytes() as f64 / 4.0 * tiling.points_per_output * per_point
 }
 
 /// The output planes of a tile that are computed together. Their halo is transformed anew.
@@ -66,12 +69,14 @@ pub fn scratch_bytes(step: &Step, tiling: Tiling, outputs: Extent, workers: usiz
     let mask = width.div_ceil(64) * 2 * height * size_of::<u64>();
     let layers = 1 + usize::from(may_be_huge(step.input));
     let slices = spectrum.div_ceil(TASK_FLOATS) * size_of::<&[u8]>();
-    let team = planes * (layers * spectrum + 4 * mask + slices + size_of::<Survey<f64>>());
+    let team = layers * pageable_bytes(planes * spectrum)
+        + planes * (4 * mask + slices + size_of::<Survey<f64>>());
     let lines = (2 * BATCH_ROWS + 16) * width * float + 256 * height;
-    let thread = layers * spectrum + 5 * mask + lines + 2 * LINE * planes;
+    let totals = 2 * tiling.points() * size_of::<f64>();
+    let thread = layers * spectrum + totals + 5 * mask + lines + 2 * LINE * planes;
     // The runs of each sign, of both, and as many again while they are sorted.
     let weights = step.size.iter().product::<usize>() * (float + 3 * size_of::<Run>());
-    step.size[Z] * spectrum + weights + teams * (team + threads * thread)
+    pageable_bytes(step.size[Z] * spectrum) + weights + teams * (team + threads * thread)
 }
 
 pub struct FftKernel<F: Float> {
@@ -86,7 +91,7 @@ struct Convolver<F> {
     tiling: Tiling,
     transform: Transform<F>,
     /// The kernel's spectra, gathered along z.
-    kernel: Aligned<F>,
+    kernel: Staging,
     /// The factors that undo the scale of the transforms, and that of the kernel.
     factors: [F; 2],
     mender: Mender<F>,
@@ -95,7 +100,7 @@ struct Convolver<F> {
 /// The memory of one tile in the works, and of the threads on it. It is allocated at first use.
 struct Team<F> {
     /// The spectra of the planes' ordinary values, and those of their markers.
-    spectra: [Option<Aligned<F>>; 2],
+    spectra: [Option<Staging>; 2],
     surveys: Vec<Survey<F>>,
     threads: Vec<Scratch<F>>,
 }
@@ -107,6 +112,12 @@ struct Scratch<F> {
     column: Aligned<F>,
     /// A plane of results from each of those spectra.
     sums: [Vec<F>; 2],
+}
+
+/// Memory for spectra. They are large enough for huge pages to pay.
+fn floats<F>(count: usize) -> Staging {
+    let layout = Layout::array::<F>(count).expect("the planner has counted it");
+    pageable(layout.size()).unwrap_or_else(|_| handle_alloc_error(layout))
 }
 
 /// Hands the items out to as many threads as there are states, and adds up what `work` returns.
@@ -134,7 +145,7 @@ impl<F: Float> FftKernel<F> {
     pub fn new(level: Level, step: &Step, outputs: Extent, workers: usize) -> Self {
         let (weights, tiling) = convolution(step).expect("the step has tiles");
         let [teams, threads, planes] = teams(step, tiling, outputs, workers);
-        let (transform, width) = (Transform::new(tiling.lengths), tiling.lengths[X]);
+        let (transform, width) = (Transform::new(level, tiling.lengths), tiling.lengths[X]);
         let scratch = |_| Scratch {
             transform: transform.scratch(),
             reader: RowReader::new(level, width),
@@ -152,7 +163,7 @@ impl<F: Float> FftKernel<F> {
             level,
             tiling,
             transform,
-            kernel: Aligned::new(0),
+            kernel: floats::<F>(0),
             factors: [1.0 / tiling.points() as f64, unit(weights)].map(F::cast),
             mender: Mender::new(level, weights, width),
         };
@@ -165,16 +176,16 @@ impl<F: Float> Convolver<F> {
     /// The first `count` planes of a team's spectra, which have room for `most`.
     fn planes<'a>(
         &self,
-        spectra: &'a mut Option<Aligned<F>>,
+        spectra: &'a mut Option<Staging>,
         count: usize,
         most: usize,
     ) -> ChunksExactMut<'a, F> {
         let pitch = row_pitch::<F>(2 * self.tiling.points());
-        spectra.get_or_insert_with(|| Aligned::new(most * pitch))[..count * pitch]
+        cast_slice_mut(spectra.get_or_insert_with(|| floats::<F>(most * pitch)))[..count * pitch]
             .chunks_exact_mut(pitch)
     }
 
-    fn kernel_spectra(&self, weights: &Weights, team: &mut Team<F>) -> Aligned<F> {
+    fn kernel_spectra(&self, weights: &Weights, team: &mut Team<F>) -> Staging {
         let ([width, height, depth], points) = (weights.size, self.tiling.points());
         let (most, unit) = (team.surveys.len(), self.factors[1]);
         let planes = self.planes(&mut team.spectra[0], depth, most);
@@ -192,11 +203,11 @@ impl<F: Float> Convolver<F> {
                 0
             },
         );
-        let mut kernel = Aligned::new(2 * points * depth);
+        let mut kernel = floats::<F>(2 * points * depth);
         let tasks = tasks(self.planes(&mut team.spectra[0], depth, most), points);
         share(
             &mut team.threads,
-            tasks.zip(kernel.chunks_mut(TASK_FLOATS * depth)),
+            tasks.zip(cast_slice_mut(&mut kernel).chunks_mut(TASK_FLOATS * depth)),
             |_, (planes, columns)| {
                 dispatch!(self.level, simd => gather_all(simd, &planes, columns));
                 0
@@ -322,7 +333,7 @@ impl<F: Float> Convolver<F> {
 
     fn sum_along_z(&self, planes: ChunksExactMut<F>, depth: usize, threads: &mut [Scratch<F>]) {
         let points = self.tiling.points();
-        let kernels = self.kernel[..2 * points * depth].chunks(TASK_FLOATS * depth);
+        let kernels = cast_slice(&self.kernel)[..2 * points * depth].chunks(TASK_FLOATS * depth);
         share(threads, tasks(planes, points).zip(kernels), |scratch, (mut planes, kernel)| {
             dispatch!(self.level, simd => sum_along_z(simd, &mut planes, kernel, depth, &mut scratch.column));
             0

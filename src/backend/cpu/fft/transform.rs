@@ -3,14 +3,14 @@
 
 use std::sync::Arc;
 
-use bytemuck::cast_slice;
-use fearless_simd::prelude::*;
+use bytemuck::{cast_slice, cast_slice_mut};
+use fearless_simd::{prelude::*, u64x4};
 use rustfft::{Fft, FftPlanner, num_complex::Complex};
 
 use crate::{
     backend::cpu::{
         floats::Float,
-        simd::{Aligned, LINE, prefetch},
+        simd::{Aligned, LINE, Level, dispatch, prefetch},
     },
     volume::{X, Y},
 };
@@ -19,6 +19,7 @@ use crate::{
 pub const BATCH_ROWS: usize = 8;
 
 pub struct Transform<F> {
+    level: Level,
     lengths: [usize; 2],
     forward: [Arc<dyn Fft<F>>; 2],
     inverse: [Arc<dyn Fft<F>>; 2],
@@ -36,10 +37,15 @@ fn complex<F: Float>(parts: &mut [F]) -> &mut [Complex<F>] {
 }
 
 impl<F: Float> Transform<F> {
-    pub fn new(lengths: [usize; 2]) -> Self {
+    pub fn new(level: Level, lengths: [usize; 2]) -> Self {
         let mut planner = FftPlanner::new();
         let forward = lengths.map(|length| planner.plan_fft_forward(length));
-        Self { lengths, forward, inverse: lengths.map(|length| planner.plan_fft_inverse(length)) }
+        Self {
+            level,
+            lengths,
+            forward,
+            inverse: lengths.map(|length| planner.plan_fft_inverse(length)),
+        }
     }
 
     pub fn scratch(&self) -> Scratch<F> {
@@ -60,23 +66,24 @@ impl<F: Float> Transform<F> {
         scratch: &mut Scratch<F>,
     ) {
         let [width, height] = self.lengths;
-        let spectrum = &mut complex(spectrum)[..width * height];
-        let batch = &mut complex(&mut scratch.batch)[..BATCH_ROWS * width];
+        let batch = &mut scratch.batch[..2 * BATCH_ROWS * width];
         let library = complex(&mut scratch.library);
         for first in (0..height).step_by(BATCH_ROWS) {
             let (filled, empty) =
-                batch.split_at_mut(rows.saturating_sub(first).min(BATCH_ROWS) * width);
+                complex(batch).split_at_mut(rows.saturating_sub(first).min(BATCH_ROWS) * width);
             filled.chunks_mut(width).zip(first..).for_each(|(row, y)| fill(y, row));
             empty.fill(Complex::default());
             if !filled.is_empty() {
                 self.forward[X].process_with_scratch(filled, library);
             }
-            let batch: [_; BATCH_ROWS] = std::array::from_fn(|y| &batch[y * width..][..width]);
-            for (x, column) in (0..width).zip(spectrum.chunks_exact_mut(height)) {
-                column[first..][..BATCH_ROWS].copy_from_slice(&batch.map(|row| row[x]));
-            }
+            transpose(
+                self.level,
+                (batch, width),
+                (&mut spectrum[2 * first..], height),
+                [width, BATCH_ROWS],
+            );
         }
-        self.forward[Y].process_with_scratch(spectrum, library);
+        self.forward[Y].process_with_scratch(&mut complex(spectrum)[..width * height], library);
     }
 
     /// Undoes `forward`, but for a factor of the number of points, and hands on the first `rows`.
@@ -88,22 +95,49 @@ impl<F: Float> Transform<F> {
         scratch: &mut Scratch<F>,
     ) {
         let [width, height] = self.lengths;
-        let spectrum = &mut complex(spectrum)[..width * height];
-        let batch = &mut complex(&mut scratch.batch)[..BATCH_ROWS * width];
+        let batch = &mut scratch.batch[..2 * BATCH_ROWS * width];
         let library = complex(&mut scratch.library);
-        self.inverse[Y].process_with_scratch(spectrum, library);
+        self.inverse[Y].process_with_scratch(&mut complex(spectrum)[..width * height], library);
         for first in (0..rows).step_by(BATCH_ROWS) {
-            let mut parts = batch.chunks_exact_mut(width);
-            let mut parts: [_; BATCH_ROWS] =
-                std::array::from_fn(|_| &mut parts.next().expect("a whole batch")[..width]);
-            for (x, column) in (0..width).zip(spectrum.chunks_exact(height)) {
-                let values = &column[first..][..BATCH_ROWS];
-                parts.iter_mut().zip(values).for_each(|(row, value)| row[x] = *value);
-            }
+            transpose(
+                self.level,
+                (&spectrum[2 * first..], height),
+                (batch, width),
+                [BATCH_ROWS, width],
+            );
+            let batch = complex(batch);
             self.inverse[X].process_with_scratch(batch, library);
             batch.chunks(width).zip(first..rows).for_each(|(row, y)| take(y, row));
         }
     }
+}
+
+/// Transposes complex numbers, between arrays with these pitches. The extent is in multiples of 4.
+#[inline(always)]
+fn transpose<F: Float>(
+    level: Level,
+    (from, from_pitch): (&[F], usize),
+    (to, to_pitch): (&mut [F], usize),
+    [width, height]: [usize; 2],
+) {
+    let (from, to): (&[u64], &mut [u64]) = (cast_slice(from), cast_slice_mut(to));
+    dispatch!(level, simd => for x in (0..width).step_by(4) {
+        for y in (0..height).step_by(4) {
+            if size_of::<F>() == 8 {
+                for (x, y) in (0..16).map(|cell| (x + cell / 4, y + cell % 4)) {
+                    to[2 * (x * to_pitch + y)..][..2].copy_from_slice(&from[2 * (y * from_pitch + x)..][..2]);
+                }
+                continue;
+            }
+            let row = |row: usize| &from[(y + row) * from_pitch + x..][..4];
+            let even = u64x4::from_slice(simd, row(0)).interleave(u64x4::from_slice(simd, row(2)));
+            let odd = u64x4::from_slice(simd, row(1)).interleave(u64x4::from_slice(simd, row(3)));
+            let ((a, b), (c, d)) = (even.0.interleave(odd.0), even.1.interleave(odd.1));
+            for (index, column) in [a, b, c, d].into_iter().enumerate() {
+                column.store_slice(&mut to[(x + index) * to_pitch + y..][..4]);
+            }
+        }
+    })
 }
 
 /// Gathers the same vector of frequencies from each plane: its real parts, then its imaginary ones.

@@ -28,8 +28,8 @@ fn tune(name: &str, default: usize) -> usize {
 /// What an output takes on an H100.
 pub fn nanoseconds_per_voxel(step: &Step, tiling: Tiling) -> f64 {
     let planes = step.size[Z] as f64;
-    let per_point = 0.03 + 0.005 * planes.log2().min(2.0) + 0.0005 * planes;
-    step.input.working_float().bytes() as f64 / 4.0 * tiling.points_per_output() * per_point
+    let per_point = 0.042 + 0.004 * planes.log2().min(2.0) + 0.00017 * planes;
+    step.input.working_float().bytes() as f64 / 4.0 * tiling.points_per_output * per_point
 }
 
 /// The memory that the FFT takes.
@@ -81,7 +81,7 @@ pub fn draft(
     device: &DeviceInfo,
     source: KernelSource,
 ) -> Option<Draft> {
-    let (Tiling { outputs, lengths }, work) = (tiling, step.input.working_float());
+    let (Tiling { outputs, lengths, .. }, work) = (tiling, step.input.working_float());
     let line_bytes = 2 * work.bytes() * lengths[X].max(lengths[Y]);
     let lines =
         [16, 8, 4, 2, 1].into_iter().filter(|&it| it <= tune("VF_LINES", 16)).find(|&lines| {
@@ -89,8 +89,10 @@ pub fn draft(
                 && (lines | 1) * line_bytes <= local_bytes(device)
         })?;
     let group = group_size(device).min(tune("VF_GROUP", 256));
-    let (frequencies, stretches) = (group.min(32), group.div_ceil(32).min(tune("VF_STRETCHES", 4)));
-    let stretch = tune("VF_STRETCH", if step.size[Z] > 24 && work.bytes() == 4 { 16 } else { 8 });
+    let stretch = if step.size[Z] > 24 && work.bytes() == 4 { 16 } else { 8 };
+    // A slab is about as deep as its halo, or as 32 planes.
+    let stretches = (step.size[Z] - 1).max(32).div_ceil(stretch).min(group.div_ceil(32));
+    let frequencies = group.min(32);
 
     let mut draft = Draft::new("FFT", source);
     draft.work = work;
@@ -159,8 +161,15 @@ pub fn draft(
     ] {
         source.define(name, value);
     }
-    source.include(include_str!("../../../../kernels/survey.cl"));
-    source.include(include_str!("../../../../kernels/fft.cl"));
+    if let Ok(dir) = std::env::var("VF_DIR") {
+        // TEMP
+        for it in ["survey", "fft"] {
+            source.include(&std::fs::read_to_string(format!("{dir}/{it}.cl")).unwrap());
+        }
+    } else {
+        source.include(include_str!("../../../../kernels/survey.cl"));
+        source.include(include_str!("../../../../kernels/fft.cl"));
+    }
 
     // Each launch has `groups` for every plane of every tile. Costs are those of a group.
     let (halo, taps) = (step.size[Z] - 1, weights.values.len());
@@ -192,11 +201,11 @@ pub fn draft(
         draft.launches.push(Launch { group: [frequencies * stretches, 1, 1], ..sum });
         draft.launches.push(transform("inverse_columns", lengths[X], 0));
     }
-    let mended = MENDED_ROWS * outputs[X] * (50 + 20 * step.size[Z] + taps / 256);
+    let mended = MENDED_ROWS * (50 + 20 * step.size[Z] + taps / 256);
     draft.launches.extend([
         transform("inverse_rows", tiling.half(), 0),
         plain("dilate", outputs[Y] * outputs[X].div_ceil(32), 0, 500 + 8 * runs[2].len()),
-        launch("mend", outputs[Y].div_ceil(MENDED_ROWS), 0, mended),
+        plain("mend", outputs[X] * outputs[Y].div_ceil(MENDED_ROWS), 0, mended),
     ]);
 
     let spectrum = 2 * work.bytes() * tiling.points();

@@ -216,7 +216,12 @@ impl OpenClMethod {
                     + 1.15e-5
                         * (voxel_count(step.size) * step.input.working_float().bytes()) as f64;
                 convolution(step)
-                    .filter(|&(_, tiling)| fft::nanoseconds_per_voxel(step, tiling) < direct)
+                    .filter(|&(_, tiling)| {
+                        std::env::var("VF_FFT")
+                            .map_or(fft::nanoseconds_per_voxel(step, tiling) < direct, |it| {
+                                it == "1"
+                            })
+                    })
                     .and_then(|convolution| fft::draft(step, convolution, device, source()))
                     .unwrap_or_else(|| stencil::draft(step, stencil, device, source()))
             }
