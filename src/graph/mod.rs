@@ -2,8 +2,11 @@
 
 pub mod border;
 pub mod builder;
+pub mod chords;
 pub mod effect;
 pub mod footprint;
+pub mod formula;
+pub mod level;
 pub mod program;
 pub mod stage;
 pub mod step;

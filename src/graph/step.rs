@@ -2,7 +2,9 @@
 
 use super::{
     border::Border,
+    chords::Chords,
     footprint::Footprint,
+    formula::Calculation,
     stage::{Even, NanRule, Rank},
     tiling::Tiling,
     weights::Weights,
@@ -15,7 +17,7 @@ pub type Value = usize;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Step {
     pub work: Work,
-    /// What it reads: one value, or two for a subtraction. All have the type `input`.
+    /// What it reads: one value, or two for a subtraction or a formula. All have the type `input`.
     pub inputs: Vec<Value>,
     pub input: SampleType,
     pub output: SampleType,
@@ -45,6 +47,9 @@ pub enum Work {
         stencil: Stencil,
         average: bool,
     },
+    /// The most frequent value. In a tie, the centre's if it is among the winners, else the least.
+    Mode(Footprint),
+    Formula(Calculation),
     /// The first input, minus the second if there is one, in the output's type. Integers subtract
     /// exactly, and floats in their own type. A scale is one fused multiply-add in `float`.
     Pointwise {
@@ -58,6 +63,8 @@ pub enum Work {
 pub enum Stencil {
     /// One pass along each of x, y and z.
     Separable([Vec<f64>; 3]),
+    /// Equal weights over a window that is no box.
+    Chords(Chords),
     Dense(Weights),
 }
 
@@ -114,6 +121,39 @@ impl Step {
         }
     }
 
+    /// Shortens the passes of an average or extreme that are longer than the axes of its input. The
+    /// weights that a border leads to the same voxel become one.
+    pub fn fold_onto(&mut self, extent: Extent) {
+        let (Work::Extreme { stencil: Stencil::Separable(rows), .. }
+        | Work::Sum { stencil: Stencil::Separable(rows), average: true }) = &mut self.work
+        else {
+            return;
+        };
+        let float = self.input.working_float();
+        for (axis, row) in rows.iter_mut().enumerate() {
+            let offset = |tap: usize| {
+                self.border.shortest_offset(tap as isize - self.centre[axis] as isize, extent[axis])
+            };
+            let offsets: Vec<isize> = (0..row.len()).map(offset).collect();
+            let (first, last) = offsets.iter().fold((0, 0), |(a, b), &it| (it.min(a), it.max(b)));
+            let mut folded = vec![0.0; last.abs_diff(first) + 1];
+            if folded.len() < row.len() {
+                offsets.iter().zip(&*row).for_each(|(at, it)| folded[at.abs_diff(first)] += it);
+                let round = |&it: &f64| float.decode(float.encode(Number::Float(it)).0).to_f64();
+                *row = folded.iter().map(round).collect();
+                (self.size[axis], self.centre[axis]) = (row.len(), first.unsigned_abs());
+            }
+        }
+    }
+
+    /// Whether the mask matters to it, or to its levels.
+    pub fn reads_mask(&self) -> bool {
+        let Work::Formula(Calculation { levels: Some(levels), .. }) = &self.work else {
+            return self.masked;
+        };
+        self.masked || (levels.masked && levels.must_be_measured())
+    }
+
     /// Lays the FFT's tiles over an input of this extent, if this is a large convolution.
     pub fn lay_tiles(&mut self, extent: Extent) {
         if let Work::Sum { stencil: Stencil::Dense(weights), average: false } = &self.work {
@@ -158,14 +198,16 @@ impl Stencil {
     pub fn name(&self) -> &'static str {
         match self {
             Self::Separable(_) => "three passes",
+            Self::Chords(_) => "chords",
             Self::Dense(_) => "direct",
         }
     }
 
-    /// The multiply-adds per voxel.
+    /// The multiply-adds, or like operations, for each voxel.
     pub fn tap_count(&self) -> usize {
         match self {
             Self::Separable(rows) => rows.iter().map(Vec::len).sum(),
+            Self::Chords(chords) => chords.operations(),
             Self::Dense(weights) => weights.taps().count(),
         }
     }

@@ -52,6 +52,7 @@ pub fn wrong_voxel(program: &Program, job: &SlabJob, spot: &Spot) -> Option<Exte
             samples: excerpt.as_ref().map_or(samples, |it| bytemuck::cast_slice(&it.words)),
             mask,
             mask_extent: job.slab.held_extent(),
+            volume: job.slab.volume,
             second: None,
         });
         let (first, second) = (inputs.next()?, inputs.next());
@@ -175,15 +176,17 @@ impl Bound {
         let (float, gain, relative) = match &step.work {
             Work::Sum { stencil, average } => {
                 let gain = match stencil {
-                    _ if *average => 1.0,
-                    Stencil::Separable(rows) => rows.iter().map(total).product(),
-                    Stencil::Dense(weights) => total(&weights.values),
+                    Stencil::Separable(rows) if !average => rows.iter().map(total).product(),
+                    Stencil::Dense(weights) if !average => total(&weights.values),
+                    _ => 1.0,
                 };
                 (step.input.working_float(), gain, BETWEEN_SUMS)
             }
             Work::Pointwise { scale: Some(scale), float: float @ SampleType::F32 } => {
                 (*float, scale.slope.abs(), 0.0)
             }
+            // Some devices divide and take roots a few units of the last place off.
+            Work::Formula(_) => (step.input.working_float(), 0.0, 1e-6),
             _ => return None,
         };
         let (least, greatest) = match float {

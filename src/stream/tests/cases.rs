@@ -6,7 +6,7 @@ use fastrand::Rng;
 use ndarray::Array3;
 
 use crate::{
-    BinBy, Border, Even, Filter, NanRule, Which, Window,
+    BinBy, Border, Even, Filter, Level, NanRule, Which, Window,
     graph::{
         program::{Program, ProgramInput},
         weights::outer_product,
@@ -24,10 +24,17 @@ pub enum Family {
     LargeKernel,
     Chain,
     Conversion,
-    /// Averages that are too tall for a device's local memory.
-    Tall,
+    /// Averages and extremes whose passes are too long for a device to unroll.
+    Long,
     /// Top-hats and bins, alone and in chains: steps with two inputs or a stride.
     Graph,
+    /// Minima, maxima and means over balls and like windows.
+    Chords,
+    /// A ball with too many terms for a device to spell out, and too many chords to hold at once.
+    LargeBall,
+    Mode,
+    /// The filters that end in a formula, with plain numbers for levels.
+    Formula,
 }
 
 pub struct Case {
@@ -79,6 +86,7 @@ impl Case {
         ];
         let sample = turn.into_iter().chain(SampleType::ALL).cycle().nth(seed as usize).unwrap();
         let choices: &[Extent] = match family {
+            Family::LargeBall => &[[7, 3, 2], [2, 9, 3]],
             Family::LargeRank | Family::LargeKernel => {
                 &[[37, 3, 2], [5, 19, 3], [2, 3, 37], [67, 2, 1], [7, 5, 11]]
             }
@@ -131,7 +139,14 @@ impl Case {
         }
         let is_summed = matches!(
             family,
-            Family::Linear | Family::LargeKernel | Family::Chain | Family::Tall | Family::Graph
+            Family::Linear
+                | Family::LargeKernel
+                | Family::Chain
+                | Family::Long
+                | Family::Graph
+                | Family::Chords
+                | Family::LargeBall
+                | Family::Formula
         );
         let samples = samples(rng, sample, voxel_count(extent), is_summed);
         let mask = mask_density.map(|density| {
@@ -209,8 +224,35 @@ fn filter(rng: &mut Rng, family: Family) -> Filter {
             let size = pick(rng, &[Family::SmallRank, Family::Rank]);
             Filter::tophat(window(rng, size), pick(rng, &[Which::Bright, Which::Dark]))
         }
-        Family::Tall if rng.bool() => Filter::gaussian([0.4, 17.0, 0.0]),
-        Family::Tall => Filter::mean(Window::ball([1.0, 66.0, 0.0])),
+        Family::Long => match rng.u8(..5) {
+            0 => Filter::gaussian([0.4, 17.0, 0.0]),
+            1 => Filter::gaussian([12.1, 0.0, 0.3]),
+            2 => Filter::mean(Window::size([1, 2, 96])),
+            3 => Filter::max(Window::size([65, 1, 2])),
+            _ => Filter::min(Window::size([1, 50, 3])),
+        },
+        Family::Chords => pick(rng, &[Filter::min, Filter::max, Filter::mean])(rounded_window(rng)),
+        Family::LargeBall => {
+            pick(rng, &[Filter::min, Filter::mean])(Window::ball([25.0, 21.0, 33.0]))
+        }
+        Family::Mode => {
+            let size = pick(rng, &[Family::SmallRank, Family::Rank]);
+            Filter::mode(window(rng, size))
+        }
+        Family::Formula => {
+            let levels =
+                [pick(rng, &[-1.5, 0.0, 0.4]), pick(rng, &[1.0, 100.0, 1e9])].map(Level::Number);
+            match rng.u8(..8) {
+                0 => Filter::threshold(Some(levels[0]), rng.bool().then_some(levels[1]))
+                    .value(pick(rng, &[1.0, 300.0])),
+                1 => Filter::peaks(window(rng, Family::SmallRank), rng.bool().then_some(levels[0])),
+                2 | 3 => Filter::rescale(levels, rng.bool().then_some([90.0, -3.0])),
+                4 => Filter::std(window(rng, Family::SmallRank)),
+                5 => Filter::mean(window(rng, Family::SmallRank)).divide(),
+                6 => Filter::unsharp(0.6, 1.5),
+                _ => pick(rng, &[Filter::gradient, Filter::gaussian_laplace])([0.6, 0.0, 0.8]),
+            }
+        }
         Family::LargeKernel => convolution(rng, &[[11, 12, 13], [33, 17, 3], [2, 41, 19]]),
         _ if rng.u8(..5) == 0 => Filter::outliers(
             window(rng, family),
@@ -265,6 +307,19 @@ fn window(rng: &mut Rng, family: Family) -> Window {
         0 => Window::ball(size.map(|width| (width - 1) as f64 / 2.0)),
         1 => Window::footprint(Array3::from_shape_fn((depth, height, width), holds).view()),
         _ => Window::size(size),
+    }
+}
+
+/// A ball, or a lopsided shell, whose chords and sections are not nested.
+fn rounded_window(rng: &mut Rng) -> Window {
+    let radii = [[4.0; 3], [6.5, 3.0, 5.0], [9.0, 9.0, 0.0], [0.0, 7.0, 8.0], [1.0, 2.0, 40.0]];
+    let in_shell = |(z, y, x): (usize, usize, usize)| {
+        let distance = x.abs_diff(4).pow(2) + y.abs_diff(5).pow(2) + z.abs_diff(11).pow(2) / 4;
+        (3..40).contains(&distance) || (x, y) == (6, 5)
+    };
+    match rng.u8(..4) {
+        0 => Window::footprint(Array3::from_shape_fn((22, 10, 12), in_shell).view()),
+        _ => Window::ball(pick(rng, &radii)),
     }
 }
 

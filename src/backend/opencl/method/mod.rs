@@ -1,9 +1,12 @@
 //! Chooses how a device computes a step: the source to build, its table, and the launches.
 
 mod bit_planes;
+mod chords;
 mod fft;
 mod histograms;
+mod mode;
 mod network;
+mod pointwise;
 mod selection;
 mod source;
 mod stencil;
@@ -225,20 +228,15 @@ impl OpenClMethod {
                     .and_then(|convolution| fft::draft(step, convolution, device, source()))
                     .unwrap_or_else(|| stencil::draft(step, stencil, device, source()))
             }
+            Work::Mode(footprint) => mode::draft(step, footprint, device, source(None)),
+            Work::Formula(calculation) => pointwise::formula(
+                step,
+                calculation,
+                device,
+                source(Some(step.input.working_float())),
+            ),
             Work::Pointwise { scale, float } => {
-                let subtracts = step.inputs.len() > 1;
-                let own = (subtracts && step.input.is_float()).then_some(step.input);
-                let mut draft =
-                    Draft::new(step.pointwise_name(), source(scale.map(|_| *float).or(own)));
-                draft.source.flag("SUBTRACTS", subtracts);
-                draft.source.flag("SCALES", scale.is_some());
-                if let Some(scale) = scale {
-                    draft.work = *float;
-                    draft.push_numbers("SCALE_AT", &[scale.slope, scale.intercept]);
-                }
-                draft.source.include(include_str!("../../../../kernels/pointwise.cl"));
-                draft.launches.push(Launch::plain("pointwise", device, [1; 3], [0; 3], 20));
-                draft
+                pointwise::conversion(step, (*scale, *float), device, source)
             }
         };
         if draft.source.uses_f64 && !device.has_f64 {
