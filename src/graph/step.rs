@@ -156,8 +156,8 @@ impl Step {
 
     /// Lays the FFT's tiles over an input of this extent, if this is a large convolution.
     pub fn lay_tiles(&mut self, extent: Extent) {
-        if let Work::Sum { stencil: Stencil::Dense(weights), average: false } = &self.work {
-            self.tiling = Tiling::new(weights, extent);
+        if let Work::Sum { stencil: Stencil::Dense(_), average: false } = self.work {
+            self.tiling = Some(Tiling::new(self.size, extent)).filter(|it| it.may_pay(self.size));
         }
     }
 

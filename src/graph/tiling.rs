@@ -3,8 +3,7 @@
 //! The FFT's rounding depends on everything in a tile. So tiles are laid over the whole volume, and
 //! an engine always transforms them whole, however the volume is cut.
 
-use super::weights::Weights;
-use crate::volume::{Extent, X, Y};
+use crate::volume::{Extent, X, Y, voxel_count};
 
 /// Multiples of 8 with no prime factor past 5.
 const LENGTHS: [usize; 17] =
@@ -26,13 +25,12 @@ pub struct Tiling {
 }
 
 impl Tiling {
-    /// For a volume of this extent; none if the direct sum is cheaper on any device.
-    pub fn new(weights: &Weights, extent: Extent) -> Option<Self> {
-        const LEAST_WEIGHTS_PER_POINT: f64 = 256.0;
+    /// The cheapest for a volume of this extent.
+    pub fn new(window: Extent, extent: Extent) -> Self {
         // A transform of this length costs twice as much for each point, as it leaves the caches.
-        const COSTLY_LENGTH: usize = 512;
+        const COSTLY_LENGTH: usize = 1024;
         let [(width, length_x), (height, length_y)] = [(X, 1), (Y, 2)].map(|(axis, halves)| {
-            let (window, voxels) = (weights.size[axis], extent[axis].max(1));
+            let (window, voxels) = (window[axis], extent[axis].max(1));
             let count = |length: usize| voxels.div_ceil(halves * (length + 1 - window));
             let cost = |&length: &usize| {
                 count(length)
@@ -46,10 +44,13 @@ impl Tiling {
             (voxels.div_ceil(count(length)), length)
         });
         let points_per_output = (length_x * length_y) as f64 / (width * height) as f64;
-        let tiling =
-            Self { outputs: [width, height], lengths: [length_x, length_y], points_per_output };
-        (weights.values.len() as f64 > LEAST_WEIGHTS_PER_POINT * points_per_output)
-            .then_some(tiling)
+        Self { outputs: [width, height], lengths: [length_x, length_y], points_per_output }
+    }
+
+    /// Whether the FFT may beat the direct sum on some device. Each back end has the last word.
+    pub fn may_pay(&self, window: Extent) -> bool {
+        const LEAST_CELLS_PER_POINT: f64 = 256.0;
+        voxel_count(window) as f64 > LEAST_CELLS_PER_POINT * self.points_per_output
     }
 
     /// The output rows of the upper half.

@@ -95,6 +95,26 @@ fn results_round_away_from_zero_and_saturate(scratch: &Scratch) {
 }
 
 #[test]
+fn only_a_budget_under_one_tile_changes_a_large_convolution() {
+    let scratch = Scratch::new();
+    scratch.save("psf.nii", &Volume::noise("u8", [15, 13, 5]));
+    let input = Volume::noise("f32", [90, 1500, 3]);
+    let run = |options: &str| {
+        let words = format!(
+            "convolve --kernel psf.nii --normalize --device cpu --report r.json {options}"
+        );
+        let (output, report) = (scratch.filter(&words, &input), scratch.json("r.json"));
+        (output, report["methods"][0].clone(), report["band"].is_null())
+    };
+    let (whole, method, _) = run("");
+    assert_eq!(method, "FFT");
+    assert!(run("--memory 8M") == (whole.clone(), method, false));
+    let (direct, method, _) = run("--memory 1M");
+    assert_eq!(method, "direct");
+    direct.assert_near(&whole.values, 1.0, "the direct sum");
+}
+
+#[test]
 fn a_kernel_or_footprint_may_be_any_volume() {
     let scratch = Scratch::new();
     let input = Volume::noise("f32", [11, 7, 5]);

@@ -9,6 +9,8 @@ use crate::{
     BinBy, Border, Even, Filter, Level, NanRule, Which, Window,
     graph::{
         program::{Program, ProgramInput},
+        step::{Stencil, Work},
+        tiling::Tiling,
         weights::outer_product,
     },
     volume::{Extent, Number, SampleType, Scale, Spacing, voxel_count},
@@ -134,8 +136,12 @@ impl Case {
         program.fit(extent);
         if family == Family::LargeKernel {
             // On volumes this small the FFT would seldom be the cheaper.
-            let tilings = program.steps.iter_mut().filter_map(|step| step.tiling.as_mut());
-            tilings.for_each(|tiling| tiling.points_per_output = 0.0);
+            for step in &mut program.steps {
+                if let Work::Sum { stencil: Stencil::Dense(_), .. } = step.work {
+                    step.tiling =
+                        Some(Tiling { points_per_output: 0.0, ..Tiling::new(step.size, extent) });
+                }
+            }
         }
         let is_summed = matches!(
             family,

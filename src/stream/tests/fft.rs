@@ -38,8 +38,8 @@ pub fn case(seed: u64) -> Case {
     let rng = &mut Rng::with_seed(seed);
     let (size, lengths, extent) = match seed % 4 {
         1 => ([35, 4, 1], [80, 24], [49, 67, 2]),
-        3 => ([2, 3, 27], [16, 16], [17, 43, 3]),
-        _ => ([6, 5, 10], [32, 24], [29, 47, 5]),
+        3 => ([3, 2, 10], [16, 16], [17, 43, 3]),
+        _ => ([6, 4, 27], [32, 24], [29, 47, 5]),
     };
     let zero_share = [0.2, 0.0, 0.0][seed as usize % 3];
     let weight = |_| if rng.f64() < zero_share { 0.0 } else { (rng.f64() - 0.3) / 256.0 };
@@ -80,11 +80,26 @@ fn samples(case: &Case, flaw: fn(Extent, f64) -> Option<f64>) -> Vec<u64> {
     (0..voxel_count(case.extent)).map(sample).collect()
 }
 
+/// The least that runs every kernel.
+pub fn tiny_case() -> Case {
+    let mut case = Case { extent: [15, 3, 2], ..case(3) };
+    let flaws = [f64::NAN, f64::INFINITY, 1e9].into_iter().chain([MARKER; 30]);
+    case.samples = samples(&case, FLAWS[0]);
+    for (sample, flaw) in case.samples.iter_mut().zip(flaws) {
+        *sample = case.program.input.encode(Number::Float(flaw)).0;
+    }
+    case
+}
+
 /// No flaw may disturb an output whose window does not hold it.
 pub fn flaws_stay_in_their_windows(mut case: Case, run: Run) {
     let step = case.program.steps[0].clone();
     let Work::Sum { stencil: Stencil::Dense(weights), .. } = &step.work else { unreachable!() };
     let gain: f64 = weights.values.iter().map(|weight| weight.abs()).sum();
+    // A device's spots lie among small values, and bear the rounding of these.
+    case.samples = samples(&case, |[_, y, _], _| (y % 40 == 8).then_some(1e7));
+    run(&uncut(&case)).unwrap();
+
     for (number, flaw) in FLAWS.into_iter().enumerate() {
         case.samples = samples(&case, flaw);
         let (output, outcome) = run(&uncut(&case)).unwrap();

@@ -238,6 +238,7 @@ fn every_kernel_on_small_volumes() {
     });
     let cases =
         cases.chain((0..2).map(|seed| subtracting(Case::new(Conversion, seed, Some([5, 3, 2])))));
+    let cases = cases.chain([fft::tiny_case()]);
     // A sweep, and histograms.
     let cases = cases.chain([1, 3].map(|seed| Case::new(LargeRank, seed, Some([3, 1, 1]))));
     matches_reference(
@@ -250,6 +251,7 @@ fn every_kernel_on_small_volumes() {
             "three passes",
             "chords",
             "direct",
+            "FFT",
             "conversion",
         ],
     );
