@@ -25,8 +25,7 @@
 
 // Lines are interleaved, and the odd pitch spares the banks when they are loaded along the line.
 #define PITCH (LINES | 1)
-#define EACH(i, count) \
-    _Pragma("unroll 4") for (uint i = get_local_id(0); i < (count); i += GROUP)
+#define EACH(i, count) _Pragma("unroll 4") for (uint i = get_local_id(0); i < (count); i += GROUP)
 
 FUNCTION Complex times(Complex a, Complex b) {
     return (Complex)(fma(a.x, b.x, -a.y * b.y), fma(a.x, b.y, a.y * b.x));
@@ -62,7 +61,8 @@ FUNCTION void dft(Complex *v, int radix) {
         const WORK sine = EXACT(0.86602540378443865);
         const Complex sum = v[1] + v[2], turned = times_minus_i(v[1] - v[2]);
         const Complex middle = plus_times(v[0], -0.5f, sum);
-        v[0] += sum, v[1] = plus_times(middle, sine, turned), v[2] = plus_times(middle, -sine, turned);
+        v[0] += sum, v[1] = plus_times(middle, sine, turned),
+                     v[2] = plus_times(middle, -sine, turned);
     } else if (radix == 4) {
         dft4(v, 1);
     } else if (radix == 5) {
@@ -81,7 +81,7 @@ FUNCTION void dft(Complex *v, int radix) {
         const Complex even[4] = {v[0], v[2], v[4], v[6]};
         const Complex odd[4] = {v[1], root * (v[3] + times_minus_i(v[3])), times_minus_i(v[5]),
                                 root * (times_minus_i(v[7]) - v[7])};
-        UNROLL for (int k = 0; k < 4; k++) v[k] = even[k] + odd[k], v[k + 4] = even[k] - odd[k];
+    UNROLL for (int k = 0; k < 4; k++) v[k] = even[k] + odd[k], v[k + 4] = even[k] - odd[k];
     }
 }
 

@@ -31,19 +31,28 @@ typedef struct {
 FUNCTION Tile tile_at(Block block, int column, int row) {
     global const int *x = block.maps + 3 * block.map_stride + column * TILE_WORDS_X;
     global const int *y = block.maps + 4 * block.map_stride + row * TILE_WORDS_Y;
-    return (Tile){x + 4, y + 4, (int2)(x[0], y[0]), (int2)(x[1], y[1]), (int2)(x[2], y[2]), (int2)(x[3], y[3])};
+    return (Tile){x + 4,
+                  y + 4,
+                  (int2)(x[0], y[0]),
+                  (int2)(x[1], y[1]),
+                  (int2)(x[2], y[2]),
+                  (int2)(x[3], y[3])};
 }
 
-#define TILE tile_at(block, (uint)get_global_id(1) % TILES_ACROSS, (uint)get_global_id(1) / TILES_ACROSS)
+#define TILE \
+    tile_at(block, (uint)get_global_id(1) % TILES_ACROSS, (uint)get_global_id(1) / TILES_ACROSS)
 
 // Any position within the transform may be read, as the maps repeat their last entries.
-FUNCTION WORK value_at(SOURCE, Block block, global const uint *table, Tile tile, int x, int y, int z) {
-    const Voxel voxel = fetch(source, block, (Place){tile.across[x], 0}, (Place){tile.down[y], 0}, place(block, 2, z));
+FUNCTION WORK value_at(SOURCE, Block block, global const uint *table, Tile tile, int x, int y,
+                     int z) {
+    const Voxel voxel = fetch(source, block, (Place){tile.across[x], 0}, (Place){tile.down[y], 0},
+                              place(block, 2, z));
     return voxel.outside ? ((global const WORK *)table)[FILL_AT] : to_real(voxel.raw);
 }
 
 FUNCTION bool is_wanted(Tile tile, int x, int y) {
-    return x >= tile.wanted_from.x && x < tile.wanted_to.x && y >= tile.wanted_from.y && y < tile.wanted_to.y;
+    return x >= tile.wanted_from.x && x < tile.wanted_to.x && y >= tile.wanted_from.y &&
+           y < tile.wanted_to.y;
 }
 
 FUNCTION void store_in(Block block, Tile tile, int x, int y, int z, WORK sum) {
@@ -51,7 +60,9 @@ FUNCTION void store_in(Block block, Tile tile, int x, int y, int z, WORK sum) {
 }
 
 // Magnitudes sort as their bits do, with NaN past infinity.
-FUNCTION WORK_BITS magnitude(WORK value) { return AS(WORK_BITS, value) << 1 >> 1; }
+FUNCTION WORK_BITS magnitude(WORK value) {
+    return AS(WORK_BITS, value) << 1 >> 1;
+}
 
 #define MANTISSA (REAL_WIDTH == 64 ? 52 : 23)
 #define INFINITY_BITS AS(WORK_BITS, (WORK)INFINITY)
@@ -87,10 +98,13 @@ typedef struct {
 
 #define PLANE_NUMBER(plane) ((uint)get_global_id(1) * (OUTPUTS.z + SIZE_Z - 1) + (uint)(plane))
 #define SURVEY(z) ((global Survey *)((global uint *)second_values + PLANE_NUMBER(z) * SURVEY_WORDS))
-#define LATER(survey, planes) ((global const Survey *)((global const uint *)(survey) + (planes) * SURVEY_WORDS))
+#define LATER(survey, planes) \
+    ((global const Survey *)((global const uint *)(survey) + (planes) * SURVEY_WORDS))
 
 // The copies that a border makes of its edge do not make a value common.
-FUNCTION bool repeats(global const int *map, int at) { return at > 0 && map[at] >= 0 && map[at] == map[at - 1]; }
+FUNCTION bool repeats(global const int *map, int at) {
+    return at > 0 && map[at] >= 0 && map[at] == map[at - 1];
+}
 
 GROUPED find_peaks(STEP_PARAMETERS) {
     const Block block = BLOCK;
@@ -98,7 +112,9 @@ GROUPED find_peaks(STEP_PARAMETERS) {
     const int index = get_global_id(0), x = index % PADDED_X, z = get_global_id(2);
     if (index >= 2 * PADDED_X) return;
     const int middle = tile.padded.y / 2, first = index < PADDED_X ? 0 : middle;
-    const int end = x >= tile.padded.x || repeats(tile.across, x) ? 0 : index < PADDED_X ? middle : tile.padded.y;
+    const int end = x >= tile.padded.x || repeats(tile.across, x) ? 0
+                    : index < PADDED_X                            ? middle
+                                                                  : tile.padded.y;
     const WORK_BITS near = (WORK_BITS)3 << MANTISSA;
     WORK_BITS top = 0, peak = 0, huge_peak = 0;
     uint count = 0, huge_count = 0;
@@ -145,13 +161,15 @@ GROUPED find_limits(STEP_PARAMETERS) {
     found[item][0] = top, found[item][1] = marker;
     for (uint rest = GROUP / 2; rest > 0; rest /= 2) {
         barrier(CLK_LOCAL_MEM_FENCE);
-        for (int k = 0; k < 2 && item < rest; k++) found[item][k] = max(found[item][k], found[item + rest][k]);
+        for (int k = 0; k < 2 && item < rest; k++)
+            found[item][k] = max(found[item][k], found[item + rest][k]);
     }
     if (item > 0) return;
     top = found[0][0], marker = found[0][1];
     uint common = greatest;
     for (uint reached = counts[common]; reached <= lone && common > 0;) reached += counts[--common];
-    const WORK_BITS limit = min(((WORK_BITS)common << MANTISSA) + HEADROOM_BITS, (WORK_BITS)HUGE_BITS);
+    const WORK_BITS limit =
+        min(((WORK_BITS)common << MANTISSA) + HEADROOM_BITS, (WORK_BITS)HUGE_BITS);
     survey->limit = limit, survey->marker = marker ? marker : NO_MARKER;
     survey->kinds = 0, survey->is_ordinary = top <= limit;
     if (top > limit) atomic_or(&HAS_INVALID, 1 << (marker ? MARKER : SPIKE));
@@ -161,13 +179,15 @@ GROUPED find_limits(STEP_PARAMETERS) {
 
 // Each work item writes one word of each mask.
 GROUPED mark(STEP_PARAMETERS) {
-    const int word = get_global_id(0) % ROW_WORDS, y = get_global_id(0) / ROW_WORDS, z = get_global_id(2);
+    const int word = get_global_id(0) % ROW_WORDS, y = get_global_id(0) / ROW_WORDS,
+              z = get_global_id(2);
     if (!HAS_INVALID || y >= PADDED_Y) return;
     const Block block = BLOCK;
     const Tile tile = TILE;
     global Survey *survey = SURVEY(z);
     const WORK_BITS limit = survey->limit, marker = survey->marker;
-    const int count = survey->is_ordinary || y >= tile.padded.y ? 0 : min(32, tile.padded.x - 32 * word);
+    const int count =
+        survey->is_ordinary || y >= tile.padded.y ? 0 : min(32, tile.padded.x - 32 * word);
     uint words[4] = {0, 0, 0, 0}, kinds = 0;
     _Pragma("unroll 4") for (int bit = 0; bit < count; bit++) {
         const WORK value = value_at(source, block, table, tile, 32 * word + bit, y, z);
@@ -232,12 +252,12 @@ GROUPED dilate(STEP_PARAMETERS) {
     const uint past = 32 * word + 32 > TILE_X ? ~0u << TILE_X % 32 : 0;
     uint plus = past, minus = past, marked = past;
 #define DILATE(reached, kind, runs) reached = dilated(reached, &survey->masks[kind][y][word], table + runs)
-    if (IN_IS_FLOAT && (kinds & 1 << REAL_INFINITY)) {
+    if (MAY_BE_HUGE && (kinds & 1 << REAL_INFINITY)) {
         NO_UNROLL for (int kind = PLUS_INFINITY; kind <= MINUS_INFINITY; kind++) {
             DILATE(plus, kind, (kind == PLUS_INFINITY ? POSITIVE_AT : NEGATIVE_AT));
             DILATE(minus, kind, (kind == PLUS_INFINITY ? NEGATIVE_AT : POSITIVE_AT));
         }
-    } else if (IN_IS_FLOAT && (kinds & 1 << PLUS_INFINITY)) {
+    } else if (MAY_BE_HUGE && (kinds & 1 << PLUS_INFINITY)) {
         minus = DILATE(plus, PLUS_INFINITY, NONZERO_AT);
     }
     if (MAY_BE_HUGE && least == greatest) DILATE(marked, MARKER, NONZERO_AT);

@@ -47,8 +47,10 @@ pub fn convolution(step: &Step) -> Option<(&Weights, Tiling)> {
     }
 }
 
-pub fn may_be_huge(sample: SampleType) -> bool {
-    sample.is_float() || sample == SampleType::U64
+/// Whether a step can meet a value that is huge or not finite.
+pub fn may_be_huge(step: &Step) -> bool {
+    let is_fill_ordinary = step.fill.to_f64().abs() <= HUGE;
+    step.input.is_float() || step.input == SampleType::U64 || !is_fill_ordinary
 }
 
 /// The greatest magnitude of a weight. Weights are divided by it, so that no transform overflows.

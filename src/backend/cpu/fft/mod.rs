@@ -67,7 +67,7 @@ pub fn scratch_bytes(step: &Step, tiling: Tiling, outputs: Extent, workers: usiz
     let (float, [width, height]) = (step.input.working_float().bytes(), tiling.lengths);
     let spectrum = 2 * tiling.points() * float + 3 * LINE;
     let mask = width.div_ceil(64) * 2 * height * size_of::<u64>();
-    let layers = 1 + usize::from(may_be_huge(step.input));
+    let layers = 1 + usize::from(may_be_huge(step));
     let slices = spectrum.div_ceil(TASK_FLOATS) * size_of::<&[u8]>();
     let team = layers * pageable_bytes(planes * spectrum)
         + planes * (4 * mask + slices + size_of::<Survey<f64>>());

@@ -118,7 +118,7 @@ pub fn draft(
     let line_words = work.bytes();
     let survey_words =
         (16 + 2 * width * line_words + height / 32 + 7 * height * row_words).next_multiple_of(2);
-    let runs = if may_be_huge(step.input) { runs(weights) } else { Default::default() };
+    let runs = if may_be_huge(step) { runs(weights) } else { Default::default() };
     for (name, runs) in ["POSITIVE_AT", "NEGATIVE_AT", "NONZERO_AT"].into_iter().zip(&runs) {
         draft.source.define(name, draft.table.len());
         for group in run_groups(runs) {
@@ -138,7 +138,7 @@ pub fn draft(
 
     let bits = |number: f64| work.encode(Number::Float(number)).0;
     let source = &mut draft.source;
-    source.flag("MAY_BE_HUGE", may_be_huge(step.input));
+    source.flag("MAY_BE_HUGE", may_be_huge(step));
     source.flag("REPEATS_EDGES", step.border == Border::Nearest);
     source.raw("HUGE_BITS", work, bits(HUGE));
     source.raw("HEADROOM_BITS", work, bits(HEADROOM) - bits(1.0));
@@ -209,7 +209,7 @@ pub fn draft(
     ]);
 
     let spectrum = 2 * work.bytes() * tiling.points();
-    let markers = if may_be_huge(step.input) { spectrum } else { 0 };
+    let markers = if may_be_huge(step) { spectrum } else { 0 };
     let per_plane = [spectrum, markers, survey_words * size_of::<u32>()];
     draft.fft = Some(FftMemory { per_plane, depth: step.size[Z] });
     Some(draft)
