@@ -10,4 +10,5 @@ pub mod level;
 pub mod program;
 pub mod stage;
 pub mod step;
+pub mod tiling;
 pub mod weights;

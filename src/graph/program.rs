@@ -100,6 +100,7 @@ impl Program {
         for step in &mut self.steps {
             let input = extents[step.inputs[0]];
             step.fold_onto(input.map(|length| length.max(1)));
+            step.lay_tiles(input);
             extents.push(std::array::from_fn(|axis| input[axis] / step.stride[axis]));
         }
     }
@@ -135,6 +136,16 @@ impl Program {
             bins.push(std::array::from_fn(|axis| bins[step.inputs[0]][axis] * step.stride[axis]));
         }
         bins[self.steps.len()]
+    }
+
+    pub fn has_tiles(&self) -> bool {
+        self.steps.iter().any(|step| step.tiling.is_some())
+    }
+
+    /// The same program with direct sums in place of the FFT.
+    pub fn without_tiles(&self) -> Self {
+        let steps = self.steps.iter().map(|step| Step { tiling: None, ..step.clone() });
+        Self { steps: steps.collect(), ..*self }
     }
 
     /// How many more voxels than it writes the chain reads along an axis.

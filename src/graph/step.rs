@@ -6,6 +6,7 @@ use super::{
     footprint::Footprint,
     formula::Calculation,
     stage::{Even, NanRule, Rank},
+    tiling::Tiling,
     weights::Weights,
 };
 use crate::volume::{Extent, Number, SampleType, Scale};
@@ -29,6 +30,8 @@ pub struct Step {
     pub fill: Number,
     pub nan: NanRule,
     pub masked: bool,
+    /// Set for a convolution that may go through the FFT.
+    pub tiling: Option<Tiling>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -149,6 +152,18 @@ impl Step {
             return self.masked;
         };
         self.masked || (levels.masked && levels.must_be_measured())
+    }
+
+    /// Lays the FFT's tiles over an input of this extent, if this is a large convolution.
+    pub fn lay_tiles(&mut self, extent: Extent) {
+        if let Work::Sum { stencil: Stencil::Dense(_), average: false } = self.work {
+            self.tiling = Some(Tiling::new(self.size, extent)).filter(|it| it.may_pay(self.size));
+        }
+    }
+
+    /// The outputs along an axis that are computed together, if the step has tiles along it.
+    pub fn tile(&self, axis: usize) -> Option<usize> {
+        self.tiling?.outputs.get(axis).copied()
     }
 
     pub fn omits_nan(&self) -> bool {

@@ -17,7 +17,7 @@ use crate::{
         footprint::Footprint,
         formula::Calculation,
         step::{Selection, Stencil, Step, Work},
-        weights::Weights,
+        tiling::Tiling,
     },
     volume::{Extent, KeyOrder, SampleType, Scale, Z, voxel_count},
 };
@@ -39,7 +39,7 @@ enum Algorithm<'a> {
     Rank(&'a Selection, rank::SelectorKind),
     Extreme { stencil: &'a Stencil, greatest: bool },
     Sum { stencil: &'a Stencil, average: bool },
-    Fft(&'a Weights),
+    Fft(Tiling),
     Mode(&'a Footprint),
     Formula(&'a Calculation),
     Pointwise { scale: Option<Scale>, float: SampleType },
@@ -53,18 +53,13 @@ pub struct CpuMethod<'a> {
 }
 
 impl<'a> CpuMethod<'a> {
-    pub fn choose(step: &'a Step, level: Level, allow_fft: bool) -> Self {
+    pub fn choose(step: &'a Step, level: Level) -> Self {
         let algorithm = match &step.work {
             Work::Select(selection) => {
                 Algorithm::Rank(selection, rank::SelectorKind::of(selection, step.input))
             }
             Work::Extreme { stencil, greatest } => {
                 Algorithm::Extreme { stencil, greatest: *greatest }
-            }
-            Work::Sum { stencil: stencil @ Stencil::Dense(weights), average: false }
-                if allow_fft && stencil.tap_count() >= fft::LEAST_TAPS =>
-            {
-                Algorithm::Fft(weights)
             }
             Work::Sum { stencil, average } => Algorithm::Sum { stencil, average: *average },
             Work::Mode(footprint) => Algorithm::Mode(footprint),
@@ -73,7 +68,11 @@ impl<'a> CpuMethod<'a> {
                 Algorithm::Pointwise { scale: *scale, float: *float }
             }
         };
-        Self { step, level, algorithm }
+        let method = |algorithm| Self { step, level, algorithm };
+        let methods = [algorithm].into_iter().chain(step.tiling.map(Algorithm::Fft)).map(method);
+        let cheapest =
+            methods.min_by(|a, b| a.nanoseconds_per_voxel().total_cmp(&b.nanoseconds_per_voxel()));
+        cheapest.expect("every step has a method")
     }
 
     pub fn name(&self) -> &'static str {
@@ -112,13 +111,9 @@ impl<'a> CpuMethod<'a> {
             Algorithm::Extreme { stencil, .. } | Algorithm::Sum { stencil, .. } => {
                 stencil::tile_shape(stencil, self.step.size, self.element_bytes())
             }
-            Algorithm::Fft(_) => [
-                1,
-                1,
-                (if self.step.size[Z] > 32 { 161usize } else { 97 })
-                    .saturating_sub(self.step.size[Z])
-                    .max(64),
-            ],
+            // The threads share the planes of a deep tile.
+            Algorithm::Fft(_) if self.step.size[Z] > 1 => [1, 1, fft::tile_depth(self.step)],
+            Algorithm::Fft(Tiling { outputs: [width, height], .. }) => [width, height, 1],
             Algorithm::Mode(_) => mode::tile_shape(self.step.size),
             Algorithm::Formula(_) | Algorithm::Pointwise { .. } => pointwise::TILE_SHAPE,
         };
@@ -135,12 +130,8 @@ impl<'a> CpuMethod<'a> {
                     stencil::scratch_bytes(stencil, window, shape, self.element_bytes());
                 return per_worker * workers.min(tiles) + stencil::table_bytes(stencil);
             }
-            Algorithm::Fft(_) => {
-                return fft::scratch_bytes(
-                    fft::block_extent(outputs, window),
-                    self.element_bytes(),
-                    workers,
-                );
+            Algorithm::Fft(tiling) => {
+                return fft::scratch_bytes(self.step, tiling, outputs, workers);
             }
             Algorithm::Mode(_) => mode::scratch_bytes(window, shape, self.element_bytes()),
             Algorithm::Formula(_) | Algorithm::Pointwise { .. } => 32 * pointwise::TILE_SHAPE[0],
@@ -163,7 +154,8 @@ impl<'a> CpuMethod<'a> {
                 Algorithm::Extreme { stencil, .. } | Algorithm::Sum { stencil, .. } => {
                     bytes * (0.5 + 0.006 * stencil.tap_count() as f64)
                 }
-                Algorithm::Fft(_) => 5.0 * bytes,
+                // Its cost is for AVX2, which `narrowness` counts as 1.74.
+                Algorithm::Fft(tiling) => fft::nanoseconds_per_voxel(self.step, tiling) / 1.74,
                 // As for a tile of ten labels.
                 Algorithm::Mode(footprint) => {
                     let [each, sliding] = mode::nanoseconds(footprint);
@@ -191,8 +183,8 @@ impl<'a> CpuMethod<'a> {
             Algorithm::Sum { stencil, average } => with_type!(bytes, F in {4 => f32, _ => f64}, {
                 tiled(SumKernel::<F>::new(level, stencil, step.size, average, shape), shape, workers)
             }),
-            Algorithm::Fft(weights) => with_type!(bytes, F in {4 => f32, _ => f64}, {
-                Box::new(FftKernel::<F>::new(level, weights, fft::block_extent(outputs, step.size)))
+            Algorithm::Fft(_) => with_type!(bytes, F in {4 => f32, _ => f64}, {
+                Box::new(FftKernel::<F>::new(level, step, outputs, workers))
             }),
             Algorithm::Mode(footprint) => {
                 with_type!(bytes, K in {1 => u8, 2 => u16, 4 => u32, _ => u64}, {

@@ -9,6 +9,8 @@ use crate::{
     BinBy, Border, Even, Filter, Level, NanRule, Which, Window,
     graph::{
         program::{Program, ProgramInput},
+        step::{Stencil, Work},
+        tiling::Tiling,
         weights::outer_product,
     },
     volume::{Extent, Number, SampleType, Scale, Spacing, voxel_count},
@@ -107,7 +109,7 @@ impl Case {
         let scale = (rng.u8(..if family == Family::Conversion { 2 } else { 8 }) == 0)
             .then(|| Scale { slope: pick(rng, &[0.25, -3.0]), intercept: 1500.0 });
         let input = ProgramInput { sample, scale, masked: mask_density.is_some() };
-        let program = loop {
+        let mut program = loop {
             let filters: Vec<Filter> = match family {
                 Family::Conversion => Vec::new(),
                 Family::Chain => (0..rng.u8(2..4))
@@ -131,6 +133,16 @@ impl Case {
                 _ => {}
             }
         };
+        program.fit(extent);
+        if family == Family::LargeKernel {
+            // On volumes this small the FFT would seldom be the cheaper.
+            for step in &mut program.steps {
+                if let Work::Sum { stencil: Stencil::Dense(_), .. } = step.work {
+                    step.tiling =
+                        Some(Tiling { points_per_output: 0.0, ..Tiling::new(step.size, extent) });
+                }
+            }
+        }
         let is_summed = matches!(
             family,
             Family::Linear
