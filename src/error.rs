@@ -55,6 +55,8 @@ impl Error {
             let option = match name {
                 "force" => "overwrite",
                 "compress" => "compression",
+                "channel" => "channels",
+                "time" => "time_range",
                 "type" => "output_type",
                 "out-dir" | "recursive" | "skip-existing" => {
                     return format!("the command's {word}");

@@ -35,7 +35,7 @@ mod volume;
 pub use array::{Sample, filter_array, filter_array_into};
 pub use backend::choice::Device;
 pub use error::{Error, Result};
-pub use format::{AxisOrder, Compression, Format, RawShape};
+pub use format::{AxisOrder, ByteOrder, Compression, Format, RawShape};
 pub use graph::{
     border::Border,
     stage::{Even, NanRule, Which},
@@ -57,11 +57,11 @@ pub mod internal {
         },
         format::{
             CommitPolicy, Description, Destination, FORMAT_WORDS, Header, Location, ReadOptions,
-            WriteOptions, create, open, remove_temporary_files,
+            WriteOptions, abandon_outputs, create, open,
         },
         ops::OPS,
         pipeline::{
-            batch::{Batch, Finished},
+            batch::{Batch, Finished, Include},
             job::Job,
             preview::Preview,
             request::Request,
@@ -73,7 +73,7 @@ pub mod internal {
         spec::{
             draft::ChainDraft,
             json::pretty,
-            op::{Op, Parameter, SHARED, Scope, Syntax},
+            op::{Group, Op, Parameter, SHARED, Scope, Syntax, synonym},
             setting::Setting,
         },
         stream::{

@@ -3,10 +3,12 @@
 use std::path::PathBuf;
 
 use clap::{
-    Arg, ArgAction, ArgMatches, Args, Command, builder::PossibleValuesParser, value_parser,
+    Arg, ArgAction, ArgMatches, Args, Command,
+    builder::{PossibleValue, PossibleValuesParser},
+    value_parser,
 };
 use clap_complete::Shell;
-use volfilter::internal::{OPS, Op, Parameter, SHARED, Scope, Setting, Syntax};
+use volfilter::internal::{OPS, Op, Parameter, SHARED, Scope, Setting, Syntax, synonym};
 
 use super::{
     flags::{Chatter, InfoFlags, MergeFlags, RunFlags},
@@ -16,7 +18,7 @@ use super::{
 pub fn program() -> Command {
     let json = Arg::new("json").long("json").action(ArgAction::SetTrue).help("Print JSON");
     let shell = Arg::new("shell").value_name("SHELL").required(true);
-    described(Chatter::augment_args(Command::new("volfilter")), help::PROGRAM)
+    let program = described(Chatter::augment_args(Command::new("volfilter")), help::PROGRAM)
         .version(env!("CARGO_PKG_VERSION"))
         .max_term_width(100)
         .subcommand_required(true)
@@ -33,7 +35,33 @@ pub fn program() -> Command {
                 help::COMPLETIONS,
             ),
             described(Command::new("man"), help::MAN),
-        ])
+        ]);
+    let template = overview(&program);
+    program.help_template(template)
+}
+
+/// Each heading of the help with its commands.
+pub fn sections() -> impl Iterator<Item = (&'static str, Vec<&'static str>)> {
+    let sections = help::SECTIONS.iter().map(|&(heading, group, others)| {
+        let filters = OPS.0.iter().filter(|op| Some(op.group) == group).map(|op| op.name);
+        (heading, filters.chain(others.iter().copied()).collect::<Vec<_>>())
+    });
+    sections.filter(|(_, names)| !names.is_empty())
+}
+
+/// The layout of the program's help. clap itself lists all commands under one heading.
+fn overview(program: &Command) -> String {
+    let (bold, title) = (program.get_styles().get_literal(), program.get_styles().get_header());
+    let width = program.get_subcommands().map(|it| it.get_name().len()).max().unwrap_or(0);
+    let mut text = String::from("{about-with-newline}\n{usage-heading} {usage}\n");
+    for (heading, names) in sections() {
+        text += &format!("\n{title}{heading}:{title:#}\n");
+        for command in names.iter().filter_map(|name| program.find_subcommand(name)) {
+            let (name, about) = (command.get_name(), command.get_about().unwrap_or_default());
+            text += &format!("  {bold}{name:width$}{bold:#}  {about}\n");
+        }
+    }
+    text + &format!("\n{title}Options:{title:#}\n{{options}}{{after-help}}")
 }
 
 fn described(command: Command, help: Help) -> Command {
@@ -95,7 +123,8 @@ fn option(parameter: &'static Parameter) -> Arg {
     let arg = arg.help(format!("{help}{default}")).value_name(syntax.placeholder());
     match syntax {
         Syntax::Choice(known) => {
-            arg.value_parser(PossibleValuesParser::new(known)).ignore_case(true)
+            let values = known.iter().map(|word| PossibleValue::new(word).aliases(synonym(word)));
+            arg.value_parser(PossibleValuesParser::new(values)).ignore_case(true)
         }
         Syntax::Grid | Syntax::Path => arg.value_parser(value_parser!(PathBuf)),
         // `-inf` and `-1e-3` are fills, though they do not look like numbers to clap.
@@ -119,4 +148,14 @@ pub fn settings(op: Option<&Op>, matches: &ArgMatches) -> Vec<Setting> {
 #[test]
 fn the_commands_are_consistent() {
     program().debug_assert();
+}
+
+#[test]
+fn the_help_lists_each_command_once() {
+    let program = program();
+    let mut commands: Vec<_> = program.get_subcommands().map(Command::get_name).collect();
+    let mut listed: Vec<_> = sections().flat_map(|(_, names)| names).collect();
+    commands.sort_unstable();
+    listed.sort_unstable();
+    assert_eq!(listed, commands);
 }

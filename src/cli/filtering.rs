@@ -16,7 +16,7 @@ use super::{
     flags::RunFlags,
     print_lines,
     records::Records,
-    status,
+    signals, status,
     terminal::{self, Progress, Verbosity},
 };
 
@@ -42,6 +42,7 @@ pub fn run(command: &str, matches: &ArgMatches, verbosity: Verbosity) -> Result<
         shard: flags.shard,
         skip_existing: flags.existing.skip_existing,
         preview: flags.preview.is_some(),
+        include: flags.include.clone(),
         also_read: draft.files().into_iter().chain(spec.cloned()).collect(),
         also_written: Records::paths(&flags).cloned().collect(),
         ..Request::default()
@@ -146,7 +147,11 @@ fn single(
 fn batch(batch: &Batch, flags: &RunFlags, verbosity: Verbosity) -> Result<u8> {
     let records = Records::start(flags)?;
     let progress = Progress::of_files(batch.files(), verbosity);
+    signals::expect_outputs(batch.files());
     let record = batch.run(flags.dry_run, &|file| {
+        if !matches!(file.result, Ok(Some(_))) {
+            signals::expect_one_less();
+        }
         tell(file, verbosity == Verbosity::Verbose && !flags.dry_run, verbosity);
         progress.advance(1);
     });

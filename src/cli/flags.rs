@@ -7,8 +7,8 @@ use clap::{
     builder::{PossibleValuesParser, TypedValueParser},
 };
 use volfilter::{
-    AxisOrder, Compression, Device, Format, Options, RawShape,
-    internal::{CommitPolicy, Shard},
+    AxisOrder, ByteOrder, Compression, Device, Format, Options, RawShape,
+    internal::{CommitPolicy, Include, Shard},
 };
 
 use super::{terminal::Verbosity, values};
@@ -43,9 +43,45 @@ pub struct InputFlags {
     /// Which of several series to read, from 0
     #[arg(long, value_name = "N")]
     pub series: Option<usize>,
-    /// Read bare little-endian voxels, as in 512,512,100:u16
+    /// Read bare voxels, as in 512,512,100:u16
     #[arg(long, value_name = "X,Y,Z:TYPE")]
     pub raw: Option<RawShape>,
+    /// Bytes of header before the voxels of --raw [default: 0]
+    #[arg(long, value_name = "BYTES", value_parser = values::offset, requires = "raw")]
+    raw_offset: Option<u64>,
+    /// Byte order of --raw [default: little]
+    #[arg(long, value_name = "ORDER", ignore_case = true, requires = "raw")]
+    #[arg(value_parser = PossibleValuesParser::new(["little", "big"]).map(byte_order))]
+    raw_endian: Option<ByteOrder>,
+}
+
+impl InputFlags {
+    pub fn apply(&self, options: &mut Options) {
+        options.axes = self.axes.clone();
+        options.series = self.series;
+        options.raw = self.raw;
+        options.raw_offset = self.raw_offset.unwrap_or_default();
+        options.raw_endian = self.raw_endian.unwrap_or_default();
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Input")]
+pub struct SelectionFlags {
+    /// Take only these channels, from 0 and in this order; red, green and blue count as channels
+    // The full path keeps clap from taking the list as a repeated option.
+    #[arg(long, value_name = "N[,M]", value_parser = values::channels, allow_negative_numbers = true)]
+    channel: Option<std::vec::Vec<usize>>,
+    /// Take only time points A to B-1, from 0
+    #[arg(long, value_name = "A:B", value_parser = values::times, allow_negative_numbers = true)]
+    time: Option<Range<usize>>,
+}
+
+impl SelectionFlags {
+    pub fn apply(&self, options: &mut Options) {
+        options.channels = self.channel.clone();
+        options.time_range = self.time.clone();
+    }
 }
 
 #[derive(Args)]
@@ -73,6 +109,8 @@ pub struct RunFlags {
     #[command(flatten)]
     pub input: InputFlags,
     #[command(flatten)]
+    selection: SelectionFlags,
+    #[command(flatten)]
     pub existing: Existing,
     /// Write only slices A to B-1, from 0, equal to those of the full run
     #[arg(long, value_name = "A:B", value_parser = values::slices, help_heading = "Output")]
@@ -96,6 +134,10 @@ pub struct RunFlags {
     /// Take each volume under a folder, and mirror the tree; otherwise a folder is one volume
     #[arg(short, long, requires = "out_dir", help_heading = "Batches and clusters")]
     pub recursive: bool,
+    /// With --recursive, take only names that match, as in '*_bold.nii.gz'; may be repeated
+    #[arg(long, value_name = "GLOB", requires = "recursive")]
+    #[arg(help_heading = "Batches and clusters")]
+    pub include: Vec<Include>,
     /// Do share I, from 0, of N; `volfilter merge` joins the parts
     #[arg(long, value_name = "I/N", help_heading = "Batches and clusters")]
     pub shard: Option<Shard>,
@@ -141,9 +183,8 @@ impl RunFlags {
         options.slab_depth = self.slab_depth;
         options.z_range = self.z_range.clone();
         options.crop = self.crop.clone();
-        options.axes = self.input.axes.clone();
-        options.series = self.input.series;
-        options.raw = self.input.raw;
+        self.input.apply(&mut options);
+        self.selection.apply(&mut options);
         options.format = self.format;
         options.compression = self.compress.unwrap_or_default();
         options.overwrite = self.existing.force;
@@ -184,6 +225,10 @@ where
     T: std::str::FromStr<Err = String> + Clone + Send + Sync + 'static,
 {
     PossibleValuesParser::new(words).try_map(|word| word.parse::<T>())
+}
+
+fn byte_order(word: String) -> ByteOrder {
+    if word.eq_ignore_ascii_case("big") { ByteOrder::Big } else { ByteOrder::Little }
 }
 
 /// An empty VOLFILTER_DEVICE is an unset one.

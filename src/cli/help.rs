@@ -1,9 +1,23 @@
 //! What each command is for, with examples. The help of a filter is in its own file.
 
+use volfilter::internal::Group;
+
 pub struct Help {
     pub about: &'static str,
     pub examples: &'static str,
 }
+
+/// How the commands are listed: a heading, its filters, and its other commands.
+pub const SECTIONS: &[(&str, Option<Group>, &[&str])] = &[
+    ("Look at a volume", None, &["info"]),
+    ("Remove noise", Some(Group::Denoise), &[]),
+    ("Remove a background, or find edges and spots", Some(Group::Features), &[]),
+    ("Segment or rescale", Some(Group::Intensity), &[]),
+    ("Grow, shrink and tidy shapes", Some(Group::Morphology), &[]),
+    ("Resize or convert", Some(Group::Geometry), &["convert"]),
+    ("Chain filters, or join shards", None, &["run", "merge"]),
+    ("Set up", None, &["devices", "completions", "man"]),
+];
 
 pub const FILES: &str = "A file, a folder of slices (an output folder ends in /), or - for a pipe";
 
@@ -36,11 +50,12 @@ to the stages that name none.",
 };
 
 pub const CONVERT: Help = Help {
-    about: "Change the format, type or range of a volume, without a filter",
+    about: "Change the format or type of a volume, or cut a part out, without a filter",
     examples: "\
 Examples:
   volfilter convert in.tif out.nii.gz
   volfilter convert --z-range 10:20 --compress deflate in.tif slices/
+  volfilter convert --channel 0 --time 0:1 bold.nii.gz first.nii.gz
   volfilter convert --raw 96,80,32:u16 --voxel-size 0.3,0.3,0.6um in.raw out.tif",
 };
 

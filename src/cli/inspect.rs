@@ -7,16 +7,11 @@ use volfilter::{
     internal::{self, Description, DeviceInfo, Location, byte_size, dimensions, pretty, rounded},
 };
 
-use super::{
-    flags::{InfoFlags, InputFlags},
-    print, print_lines,
-    terminal::Verbosity,
-};
+use super::{flags::InfoFlags, print, print_lines, terminal::Verbosity};
 
 pub fn info(flags: &InfoFlags, verbosity: Verbosity) -> Result<()> {
-    let InputFlags { ref axes, series, raw } = flags.input;
     let mut options = Options::default();
-    (options.axes, options.series, options.raw) = (axes.clone(), series, raw);
+    flags.input.apply(&mut options);
     let input = Input::at(&Location::from_argument(&flags.path), &options)?;
     verbosity.notes(input.notes());
     if flags.json {

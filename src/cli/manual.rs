@@ -3,7 +3,7 @@
 use clap::{Arg, Command};
 use roff::{Roff, bold, italic, roman};
 
-use super::help;
+use super::{commands::sections, help};
 
 /// The headings of the options that belong to one command alone.
 const OWN_HEADINGS: [Option<&str>; 2] = [None, Some("Filter")];
@@ -24,15 +24,18 @@ pub fn page(mut program: Command) -> String {
         .filter(|arg| !OWN_HEADINGS.contains(&arg.get_help_heading()))
         .cloned()
         .collect();
-    page.control("SH", ["COMMANDS"]);
-    for command in program.get_subcommands_mut() {
-        page.control("SS", [command.get_name()]).text([roman(about(command) + ".")]);
-        verbatim(&mut page, &command.render_usage().to_string());
-        let is_shared = |arg: &Arg| shared.iter().any(|other| other.get_id() == arg.get_id());
-        let is_plain = |arg: &Arg| arg.get_id() == "help" || arg.get_id() == "files";
-        let own = command.get_arguments().filter(|arg| !is_shared(arg) && !is_plain(arg));
-        own.for_each(|arg| option(&mut page, arg));
-        examples(&mut page, command);
+    for (heading, names) in sections() {
+        page.control("SH", [format!("COMMANDS: {}", heading.to_uppercase()).as_str()]);
+        for name in names {
+            let Some(command) = program.find_subcommand_mut(name) else { continue };
+            page.control("SS", [command.get_name()]).text([roman(about(command) + ".")]);
+            verbatim(&mut page, &command.render_usage().to_string());
+            let is_shared = |arg: &Arg| shared.iter().any(|other| other.get_id() == arg.get_id());
+            let is_plain = |arg: &Arg| arg.get_id() == "help" || arg.get_id() == "files";
+            let own = command.get_arguments().filter(|arg| !is_shared(arg) && !is_plain(arg));
+            own.for_each(|arg| option(&mut page, arg));
+            examples(&mut page, command);
+        }
     }
 
     page.control("SH", ["SHARED OPTIONS"]);

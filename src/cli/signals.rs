@@ -1,11 +1,30 @@
 //! Ends the process promptly on Ctrl-C or termination, leaving no temporary file.
 
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
 use super::status::INTERRUPTED;
 
-/// A signal may find the run blocked on a pipe or in a driver, so this does not wait for it.
-fn abandon_run() {
-    super::terminal::clear_progress();
-    volfilter::internal::remove_temporary_files();
+static OUTPUTS: AtomicUsize = AtomicUsize::new(1);
+
+/// Says how many outputs the command writes, if not one.
+pub fn expect_outputs(count: usize) {
+    OUTPUTS.store(count, Relaxed);
+}
+
+/// For a file of a batch that is skipped, or fails.
+pub fn expect_one_less() {
+    OUTPUTS.fetch_sub(1, Relaxed);
+}
+
+/// A signal may find the run blocked on a pipe or in a driver, so this does not wait for it. Once
+/// the outputs are whole the run may end by itself, with its records and its own status, unless a
+/// second signal comes.
+fn abandon_run() -> bool {
+    let abandons = volfilter::internal::abandon_outputs(OUTPUTS.swap(usize::MAX, Relaxed));
+    if abandons {
+        super::terminal::clear_progress();
+    }
+    abandons
 }
 
 /// Waits for one of the signals, and tells whether it was Ctrl-C at a terminal.
@@ -56,8 +75,10 @@ pub fn watch() {
     mask(libc::SIG_BLOCK, &blocked);
 
     let watcher = std::thread::Builder::new().name("signals".into()).spawn(move || {
-        let is_ctrl_c = wait_for(&signals);
-        abandon_run();
+        let mut is_ctrl_c = wait_for(&signals);
+        while !abandon_run() {
+            is_ctrl_c = wait_for(&signals);
+        }
         // A shell leaves its loop only if the command dies of the Ctrl-C. It shows the same status.
         if is_ctrl_c {
             // SAFETY: neither call has preconditions. The signal arrives once it is unblocked.
@@ -77,7 +98,8 @@ pub fn watch() {
 pub fn watch() {
     // Without the handler, Ctrl-C still ends the process.
     let _ = ctrlc::set_handler(|| {
-        abandon_run();
-        std::process::exit(INTERRUPTED.into())
+        if abandon_run() {
+            std::process::exit(INTERRUPTED.into())
+        }
     });
 }

@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use indicatif::{ProgressBar, ProgressState, ProgressStyle};
+use indicatif::{HumanDuration, ProgressBar, ProgressState, ProgressStyle};
 use volfilter::{Observer, internal::printable};
 
 pub const SKIPPED: &str = "skipped: the output exists already";
@@ -99,8 +99,15 @@ fn show(
     if verbosity == Verbosity::Quiet || !is_interactive() {
         return;
     }
-    let template = format!("{{elapsed:>3}} [{{wide_bar}}] {figures}  {{eta}} left");
+    let template = format!("{{elapsed:>3}} [{{wide_bar}}] {figures}  {{left}} left");
     let style = ProgressStyle::with_template(&template).expect("the template is valid");
+    let style = style.with_key("left", |state: &ProgressState, line: &mut dyn std::fmt::Write| {
+        // The estimate is zero until there is a rate.
+        let _ = match state.eta() {
+            Duration::ZERO if state.fraction() < 1.0 => write!(line, "?"),
+            left => write!(line, "{:#}", HumanDuration(left)),
+        };
+    });
     let bar = ProgressBar::new(total).with_style(keys(style).progress_chars("=> "));
     bar.tick();
     BAR.get_or_init(|| bar).enable_steady_tick(Duration::from_millis(200));

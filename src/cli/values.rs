@@ -17,22 +17,60 @@ pub fn bytes(text: &str) -> Result<usize, String> {
     }
 }
 
+/// As `bytes`, but exact and from 0.
+pub fn offset(text: &str) -> Result<u64, String> {
+    let has_unit = text.trim().ends_with(char::is_alphabetic);
+    let sized = || bytes(text).ok().filter(|_| has_unit).map(|bytes| bytes as u64);
+    text.trim()
+        .parse()
+        .ok()
+        .or_else(sized)
+        .ok_or_else(|| "give a number of bytes, such as 512 or 2K".into())
+}
+
+/// `N` or `N,M`.
+pub fn channels(text: &str) -> Result<Vec<usize>, String> {
+    let mut channels = Vec::new();
+    for word in text.split(',') {
+        match word.trim().parse() {
+            Ok(channel) if channels.contains(&channel) => {
+                return Err(format!("{channel} is there twice; give each channel once"));
+            }
+            Ok(channel) => channels.push(channel),
+            Err(_) => return Err("give channels by number, counted from 0, as in 1 or 0,2".into()),
+        }
+    }
+    Ok(channels)
+}
+
 pub fn positive(text: &str) -> Result<usize, String> {
     let number = text.trim().parse().ok().filter(|number| *number > 0);
     number.ok_or_else(|| "give a whole number of 1 or more".into())
 }
 
-/// `A:B`, `A:` or `:B`.
 pub fn slices(text: &str) -> Result<Range<usize>, String> {
+    range(text, "slice", "100:120")
+}
+
+/// A range, or the one time point `N`.
+pub fn times(text: &str) -> Result<Range<usize>, String> {
+    match text.trim().parse::<u32>() {
+        Ok(point) => Ok(point as usize..point as usize + 1),
+        Err(_) => range(text, "time point", "0:10"),
+    }
+}
+
+/// `A:B`, `A:` or `:B`.
+fn range(text: &str, noun: &str, example: &str) -> Result<Range<usize>, String> {
     let bound = |text: &str, open| if text.is_empty() { Some(open) } else { text.parse().ok() };
     let (start, end) = text.trim().split_once(':').unwrap_or(("?", "?"));
     match bound(start, 0).zip(bound(end, usize::MAX)) {
         Some((start, end)) if start < end => Ok(start..end),
         Some((start, _)) => Err(format!(
-            "A:B means slices A to B-1, so this is empty; one slice is {start}:{}",
+            "A:B means {noun}s A to B-1, so this is empty; one {noun} is {start}:{}",
             start.saturating_add(1)
         )),
-        None => Err("give A:B for slices A to B-1, counted from 0, as in 100:120".into()),
+        None => Err(format!("give A:B for {noun}s A to B-1, counted from 0, as in {example}")),
     }
 }
 

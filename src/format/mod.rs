@@ -33,10 +33,11 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 pub use self::io::{
     atomic_file::AtomicFile,
+    byte_order::ByteOrder,
     commit::{CommitPolicy, create_folders},
     location::{Location, parent_of},
     reorder::{Layout, Reoriented, pieces_of},
-    temporary::remove_temporary_files,
+    temporary::abandon_outputs,
 };
 use self::{
     entry::{FileFormat, Profile, ending},
@@ -46,7 +47,7 @@ use crate::volume::{Effect, SampleType};
 pub use description::Description;
 pub use destination::Destination;
 pub use entry::options::{RawShape, ReadOptions, Share, WriteOptions};
-pub use header::{Compression, Header, axes::AxisOrder};
+pub use header::{Compression, Header, axes::AxisOrder, subset::Subset};
 pub use input::{OpenInput, doubt_about_axes, files_behind, looks_like_volume, open};
 pub use output::create;
 

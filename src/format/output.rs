@@ -48,7 +48,7 @@ pub fn create(
         Some(folder) => slices::create(folder, input, options, compression)?,
         None => destination.format().entry().create(&file, &patch)?,
     };
-    notes.splice(..0, note_on_losses(destination, input));
+    notes.splice(..0, note_on_losses(destination, &patch));
     // Beside the output there is room for a volume, which the system's temporary folder may lack.
     let scratch_folder = match location.path() {
         Some(path) if path.is_dir() => path.to_owned(),
@@ -61,7 +61,8 @@ pub fn create(
 }
 
 /// What the header has and another format cannot hold. A scale is applied, and so never lost.
-fn note_on_losses(destination: &Destination, input: &Header) -> Option<String> {
+fn note_on_losses(destination: &Destination, patch: &HeaderPatch) -> Option<String> {
+    let HeaderPatch { input, output, .. } = patch;
     let is_held = |property: &&Property| destination.holds(**property, input);
     // A format that holds nothing says so itself.
     let holds_any = Property::VARIANTS.iter().any(|it| is_held(&it));
@@ -72,7 +73,7 @@ fn note_on_losses(destination: &Destination, input: &Header) -> Option<String> {
         Property::Spacing => input.spacing.steps != [None; 3],
         Property::Origin => matches!(input.position, Position::Origin(at) if at != [0.0; 3]),
         Property::Orientation => input.affine().is_some(),
-        Property::TimeStep => input.seconds_per_frame.is_some() && input.size(Axis::Time) > 1,
+        Property::TimeStep => input.seconds_per_frame.is_some() && output.size(Axis::Time) > 1,
         Property::ChannelNames => !input.channel_names.is_empty(),
         Property::Scale => false,
     };

@@ -1,4 +1,4 @@
-//! Raw volumes: little-endian voxels with no header, x fastest, one volume after another.
+//! Raw volumes: bare voxels, x fastest, one volume after another. Outputs are little-endian.
 
 use std::path::Path;
 
@@ -49,15 +49,28 @@ impl FileFormat for Entry {
         let RawShape { extent: [x, y, z], sample } = options.raw.expect("only a shape selects raw");
         let axes = [(Axis::Z, z), (Axis::Y, y), (Axis::X, x)];
         let mut header = Header::new(sample, axes.map(|(a, n)| Dimension::new(a, n)).into());
-        header.flavour = "raw".into();
+        let (start, order) = (options.raw_offset, options.raw_endian);
+        // Shards compare the flavour, and so notice a part that read the file another way.
+        header.flavour = if order == ByteOrder::Big { "raw, big-endian" } else { "raw" }.into();
+        if start > 0 {
+            header.flavour += &format!(", from byte {start}");
+        }
         header.check_limits().in_file(stream.name())?;
-        let needed = header.data_bytes();
+        let (voxels, needed) = (header.data_bytes(), header.data_bytes().saturating_add(start));
         if let Some((_, size)) = stream.seekable().filter(|(_, size)| *size != needed) {
-            let cause =
-                format!("it has {size} bytes, but --raw {x},{y},{z}:{sample} means {needed}");
+            let offset =
+                if start > 0 { format!(" after --raw-offset {start}") } else { String::new() };
+            let advice = match size.checked_sub(voxels) {
+                Some(rest) => format!("; if all the rest is a header, give --raw-offset {rest}"),
+                None => String::new(),
+            };
+            let cause = format!(
+                "it has {size} bytes, but --raw {x},{y},{z}:{sample}{offset} means {needed}{advice}"
+            );
             return Err(Error::file(stream.name(), cause));
         }
-        let decoder = contiguous::decoder(stream, placement(&header), Surplus::Refused)?;
+        let placement = Placement { start, order, ..placement(&header) };
+        let decoder = contiguous::decoder(stream, placement, Surplus::Refused)?;
         Ok(Decoding { header, decoder, notes: Vec::new(), files: Vec::new() })
     }
 

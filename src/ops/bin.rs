@@ -11,6 +11,7 @@ use crate::graph::{
 pub static OP: Op = Op {
     name: "bin",
     about: "Shrink a volume: one voxel for each whole block",
+    group: Group::Geometry,
     examples: &["--factor 2 in.tif half.tif", "--factor 4,4,1 --by max in.tif overview.tif"],
     parameters: &[OWN],
     omits_nan: true,

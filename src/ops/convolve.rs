@@ -7,6 +7,7 @@ use ndarray::ArrayView3;
 pub static OP: Op = Op {
     name: "convolve",
     about: "Convolution with any kernel; integers give a float output",
+    group: Group::Features,
     examples: &[
         "--kernel psf.tif --normalize in.tif out.tif",
         "--kernel '[[[-1,0,1]]]' --correlate in.tif x-gradient.tif",
@@ -19,7 +20,7 @@ pub static OP: Op = Op {
 #[rustfmt::skip]
 const OWN: &[Parameter] = &[
     Parameter::new("kernel", Syntax::Grid,
-        "Weights from a volume, or from JSON nested as [z][y][x]"),
+        "Weights from a volume, a text table, or JSON nested as [z][y][x]"),
     Parameter::new("correlate", Syntax::Switch, "Do not flip the kernel"),
     Parameter::new("normalize", Syntax::Switch, "Scale the kernel to a sum of one"),
 ];

@@ -6,6 +6,7 @@ use crate::{graph::weights, spec::Lengths, text::rounded};
 pub static OP: Op = Op {
     name: "gaussian",
     about: "Gaussian smoothing",
+    group: Group::Denoise,
     examples: &[
         "--sigma 2,2,1 in.tif out.tif",
         "--fwhm 4mm --mask brain.nii.gz bold.nii.gz smooth.nii.gz",

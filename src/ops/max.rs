@@ -5,6 +5,7 @@ use super::*;
 pub static OP: Op = Op {
     name: "max",
     about: "The greatest value of each window (grey dilation)",
+    group: Group::Morphology,
     examples: &["--size 5 in.tif out.tif", "--size 1,1,9 in.tif sliding-projection.tif"],
     parameters: &[WINDOW],
     omits_nan: true,

@@ -6,6 +6,7 @@ use crate::graph::builder::Builder;
 pub static OP: Op = Op {
     name: "mean",
     about: "The average of each window",
+    group: Group::Denoise,
     examples: &["--size 5 in.tif out.tif", "--shape ball --radius 2 --type f32 in.tif out.tif"],
     parameters: &[WINDOW],
     omits_nan: true,

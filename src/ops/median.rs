@@ -6,6 +6,7 @@ use crate::graph::stage::Even;
 pub static OP: Op = Op {
     name: "median",
     about: "Remove noise and keep edges: the middle value of each window",
+    group: Group::Denoise,
     examples: &[
         "--size 7 in.tif out.tif",
         "--shape ball --radius 1.2um in.tif out.tif",

@@ -5,6 +5,7 @@ use super::*;
 pub static OP: Op = Op {
     name: "min",
     about: "The least value of each window (grey erosion)",
+    group: Group::Morphology,
     examples: &["--size 5 in.tif out.tif", "--shape ball --radius 2 in.tif out.tif"],
     parameters: &[WINDOW],
     omits_nan: true,

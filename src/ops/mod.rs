@@ -24,7 +24,7 @@ use crate::{
     spec::{
         Filter, StageSpec, WINDOW, Window,
         draft::ChainDraft,
-        op::{Op, OpTable, Parameter, Syntax},
+        op::{Group, Op, OpTable, Parameter, Syntax},
         setting::Argument,
         usage,
     },

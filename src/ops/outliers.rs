@@ -9,6 +9,7 @@ use crate::graph::{
 pub static OP: Op = Op {
     name: "outliers",
     about: "Replace hot pixels and zingers by the median, and leave the rest alone",
+    group: Group::Denoise,
     examples: &[
         "--size 3 --threshold 500 in.tif out.tif",
         "--size 5,5,1 --threshold 200 --which bright in.tif out.tif",

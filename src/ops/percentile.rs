@@ -5,6 +5,7 @@ use super::*;
 pub static OP: Op = Op {
     name: "percentile",
     about: "A chosen place among the sorted values of each window",
+    group: Group::Denoise,
     examples: &[
         "--percentile 10 --size 15 in.tif background.tif",
         "--rank 1 in.tif second-least.tif",

@@ -6,6 +6,7 @@ use crate::graph::stage::Which;
 pub static OP: Op = Op {
     name: "tophat",
     about: "Keep what is smaller than the window, and remove the background",
+    group: Group::Features,
     examples: &[
         "--size 15,15,5 in.tif spots.tif",
         "--shape ball --radius 1.2um --which dark in.tif holes.tif",

@@ -27,15 +27,18 @@ impl<'a> Input<'a> {
     /// # Ok::<(), volfilter::Error>(())
     /// ```
     ///
-    /// Of the options, `axes`, `series` and `raw` apply.
+    /// Of the options, `axes`, `series` and those for `raw` apply.
     pub fn open(path: impl AsRef<Path>, options: &Options) -> Result<Self> {
         Self::at(&Location::Path(path.as_ref().into()), options).map_err(Error::without_flags)
     }
 
     #[doc(hidden)]
     pub fn at(location: &Location, options: &Options) -> Result<Self> {
-        let Options { ref axes, series, raw, .. } = *options;
-        let opened = format::open(location, &ReadOptions { axes: axes.clone(), series, raw })?;
+        let Options { ref axes, series, raw, raw_offset, raw_endian, .. } = *options;
+        let opened = format::open(
+            location,
+            &ReadOptions { axes: axes.clone(), series, raw, raw_offset, raw_endian },
+        )?;
         Ok(Self { opened, location: Some(location.clone()), mask: None })
     }
 

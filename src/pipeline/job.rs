@@ -12,6 +12,7 @@ use super::{
     report::Report,
     request::Request,
     rounding::{self, LateNote},
+    selection::Selection,
 };
 use crate::{
     error::{Error, Result},
@@ -92,7 +93,8 @@ impl<'a> Job<'a> {
         };
         let stages = filter.stages(&header.spacing).map_err(of_input)?;
         let masked = mask.is_some() || filter.mask.is_some();
-        let lab = Lab::of(header, output_type, &stages).map_err(of_input)?;
+        let selection = Selection::of(options, header).map_err(of_input)?;
+        let lab = Lab::of(header, &selection, output_type, &stages).map_err(of_input)?;
         let program = match &lab {
             Some(lab) => lab.compile(&stages, masked, output_type),
             None => compile(&stages, header, masked, output_type, destination.as_ref()),
@@ -136,6 +138,7 @@ impl<'a> Job<'a> {
                     effect,
                     region,
                     bin,
+                    subset: selection.subset.clone(),
                     spacing: filter
                         .given_spacing()?
                         .filter(|_| stages.is_empty() || !is_calibrated),
@@ -160,6 +163,7 @@ impl<'a> Job<'a> {
             output_type: sample,
             region,
             bin,
+            selection,
             shard: *shard,
             deleted: Vec::new(),
             outcome: Outcome { notes, ..Outcome::default() },
@@ -212,14 +216,15 @@ impl<'a> Job<'a> {
                 let spacing = report.filter.given_spacing()?.unwrap_or(input.header.spacing);
                 let mut preview =
                     request.preview.then(|| Preview::new(&input.header, &spacing, &task));
+                let mut selected = report.selection.apply(&mut *input.source);
                 let mut tapped;
                 let (source, sink): (&mut dyn Source, _) = match &mut preview {
                     Some(preview) => {
-                        let (source, sink) = preview.tap(&mut *input.source, sink);
+                        let (source, sink) = preview.tap(&mut selected, sink);
                         tapped = source;
                         (&mut tapped, sink)
                     }
-                    None => (&mut *input.source, sink),
+                    None => (&mut selected, sink),
                 };
                 let mask = mask.as_mut().map(|mask| &mut *mask.source as _);
                 let mut outcome = runner.stream(&task, Ports { source, mask, sink }, observer)?;
@@ -238,7 +243,7 @@ impl<'a> Job<'a> {
 }
 
 fn task<'a>(request: &Request, program: &'a Program, report: &Report) -> Task<'a> {
-    let (extent, volumes, region) = (report.extent, report.found.volumes, report.region.clone());
+    let (extent, volumes, region) = (report.extent, report.volumes(), report.region.clone());
     Task { program, extent, volumes, region, extra_staging: request.extra_staging }
 }
 

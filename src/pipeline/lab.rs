@@ -2,6 +2,7 @@
 //!
 //! They are filtered in a signed type of twice the width, which holds both.
 
+use super::selection::Selection;
 use crate::{
     error::{Error, Result},
     format::{Header, OpenInput},
@@ -20,8 +21,9 @@ use crate::{
 pub struct Lab {
     stored: SampleType,
     wide: SampleType,
-    /// The true type of each volume.
+    /// The true type of each volume of the input, and of each that is written.
     types: Vec<SampleType>,
+    written_types: Vec<SampleType>,
     /// The results go back into the stored type.
     narrows: bool,
 }
@@ -29,6 +31,7 @@ pub struct Lab {
 impl Lab {
     pub fn of(
         header: &Header,
+        selection: &Selection,
         output_type: Option<SampleType>,
         stages: &[Stage],
     ) -> Result<Option<Self>> {
@@ -38,7 +41,12 @@ impl Lab {
             (Some(is_signed), U16, None) => (is_signed, I16, I32),
             _ => return Ok(None),
         };
-        let narrows = program::default_output(stages, stored) == stored
+        if !selection.volumes.iter().any(|&volume| is_signed(volume)) {
+            return Ok(None);
+        }
+        // Only a file that is still CIELab says which of its samples are signed.
+        let narrows = !selection.subset.splits_pixels(header)
+            && program::default_output(stages, stored) == stored
             && output_type.unwrap_or(stored) == stored;
         if let Some(unsigned @ (U8 | U16 | U32 | U64)) = output_type.filter(|_| !narrows) {
             return Err(Error::Usage(format!(
@@ -46,7 +54,9 @@ impl Lab {
             )));
         }
         let types = (0..header.volumes()).map(|it| if is_signed(it) { signed } else { stored });
-        Ok(Some(Self { stored, wide, types: types.collect(), narrows }))
+        let types: Vec<_> = types.collect();
+        let written_types = selection.volumes.iter().map(|&volume| types[volume]).collect();
+        Ok(Some(Self { stored, wide, types, written_types, narrows }))
     }
 
     pub fn compile(
@@ -111,7 +121,7 @@ struct Narrowed<'a> {
 
 impl Sink for Narrowed<'_> {
     fn write(&mut self, volume: usize, region: &Region, voxels: &[u8]) -> Result<()> {
-        let (wide, own) = (self.lab.wide, self.lab.types[volume]);
+        let (wide, own) = (self.lab.wide, self.lab.written_types[volume]);
         let count = voxels.len() / wide.bytes();
         self.narrow.resize(count * own.bytes(), 0);
         for index in 0..count {

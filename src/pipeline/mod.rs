@@ -14,6 +14,7 @@ mod region;
 pub mod report;
 pub mod request;
 mod rounding;
+pub mod selection;
 pub mod shard;
 pub mod side_file;
 pub mod summary;

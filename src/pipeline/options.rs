@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use crate::{
     backend::choice::Device,
-    format::{AxisOrder, CommitPolicy, Compression, Format, RawShape},
+    format::{AxisOrder, ByteOrder, CommitPolicy, Compression, Format, RawShape},
     stream::Resources,
     volume::Region,
 };
@@ -34,12 +34,21 @@ pub struct Options {
     /// Write only this box, equal to that of the full run. It counts the input's voxels,
     /// and grows outward to whole bins. An end of `usize::MAX` is the volume's.
     pub crop: Option<Region>,
+    /// Write only these channels, from 0 and in this order. Colour samples count as channels, and so
+    /// do the volumes of a [`Source`](crate::Source).
+    pub channels: Option<Vec<usize>>,
+    /// Write only these time points, from 0. An end of `usize::MAX` is the input's.
+    pub time_range: Option<Range<usize>>,
     /// For files: new labels for the input's axes, where its metadata is wrong.
     pub axes: Option<AxisOrder>,
     /// For files: which of several series to read, from 0.
     pub series: Option<usize>,
     /// For files: read the input as bare voxels of this size and type.
     pub raw: Option<RawShape>,
+    /// With `raw`: how many bytes come before the first voxel.
+    pub raw_offset: u64,
+    /// With `raw`: the byte order of the voxels.
+    pub raw_endian: ByteOrder,
     /// For files: the output's format where its name tells none; by default, the input's.
     pub format: Option<Format>,
     /// For files: how a TIFF output is compressed.

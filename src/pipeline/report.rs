@@ -2,7 +2,9 @@
 
 use serde_json::{Map, Value, json};
 
-use super::{region::unbinned, shard::Shard, side_file::MARK, timeline::busy_seconds};
+use super::{
+    region::unbinned, selection::Selection, shard::Shard, side_file::MARK, timeline::busy_seconds,
+};
 use crate::{
     format::Description,
     spec::{Filter, json::pretty},
@@ -24,6 +26,7 @@ pub struct Report {
     /// What is written, in voxels of the binned volume.
     pub(super) region: Region,
     pub(super) bin: Extent,
+    pub(super) selection: Selection,
     pub(super) shard: Option<Shard>,
     /// Older slices that go without being replaced.
     pub(super) deleted: Vec<std::path::PathBuf>,
@@ -35,7 +38,12 @@ pub struct Report {
 impl Report {
     /// How many voxels were written.
     pub fn voxels(&self) -> u64 {
-        voxel_count(extent_of(&self.region)) as u64 * self.found.volumes as u64
+        voxel_count(extent_of(&self.region)) as u64 * self.volumes() as u64
+    }
+
+    /// How many volumes are written.
+    pub(super) fn volumes(&self) -> usize {
+        self.selection.volumes.len()
     }
 
     /// How many voxels an outlier filter replaced.
@@ -70,7 +78,9 @@ impl Report {
             "input": self.input,
             "output": self.output,
             "extent": self.extent,
-            "volumes": self.found.volumes,
+            "volumes": self.volumes(),
+            "channels": self.selection.channels,
+            "time_range": [self.selection.times.start, self.selection.times.end],
             "input_type": self.found.sample,
             "output_type": self.output_type,
             "z_range": crop[Z],
@@ -110,7 +120,7 @@ impl Report {
     pub(super) fn title(&self) -> String {
         let name = self.input.trim_end_matches(std::path::is_separator);
         let name = name.rsplit(std::path::is_separator).next().unwrap_or(name);
-        match self.found.volumes {
+        match self.volumes() {
             1 => format!("{} on {name}", self.chain()),
             volumes => format!("{} on {name}, first of {volumes} volumes", self.chain()),
         }

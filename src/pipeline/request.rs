@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::{options::Options, shard::Shard};
+use super::{batch::Include, options::Options, shard::Shard};
 use crate::spec::Filter;
 
 /// What is asked of every input.
@@ -15,6 +15,8 @@ pub struct Request {
     pub preview: bool,
     /// Outputs are named after their inputs, in folders that may not exist yet.
     pub is_batch: bool,
+    /// A search of a folder takes only the files that match one of these, if there are any.
+    pub include: Vec<Include>,
     /// See [`Task::extra_staging`](crate::stream::Task::extra_staging).
     pub extra_staging: usize,
     /// The spec and the kernels, which no output may replace.

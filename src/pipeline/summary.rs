@@ -2,6 +2,7 @@
 
 use super::{preview::Preview, region::unbinned, report::Report, timeline::busy_seconds};
 use crate::{
+    format::Subset,
     stream::record::{Outcome, Span},
     text::{byte_size, counted, dimensions, duration, rounded},
     volume::{Z, extent_of},
@@ -61,10 +62,18 @@ impl Summary<'_> {
         let [x, y, z] =
             unbinned(region, *bin).map(|range| format!("{}:{}", range.start, range.end));
         let output = extent_of(region);
-        let selected = match output[..Z] == extent[..Z] && bin[Z] == 1 {
+        let mut selected = match output[..Z] == extent[..Z] && bin[Z] == 1 {
             true => format!("slices {z}"),
             false => format!("{} from {x},{y},{z}", dimensions(output)),
         };
+        let Subset { channels, times } = &self.0.selection.subset;
+        if let Some(channels) = channels {
+            let numbers: Vec<_> = channels.iter().map(usize::to_string).collect();
+            selected += &format!(", channel {}", numbers.join(","));
+        }
+        if let Some(times) = times {
+            selected += &format!(", time {}:{}", times.start, times.end);
+        }
         let bands = schedule.band.map_or(String::new(), |[x, y]| format!(" in bands of {x}x{y}"));
         let mut lines = vec![
             format!(

@@ -1,4 +1,4 @@
-//! A small block of numbers, for a footprint or a kernel, from JSON or from any volume.
+//! A small block of numbers, for a footprint or a kernel, from JSON, a text table or any volume.
 
 use std::{fs::File, io::Read, path::Path, sync::Arc};
 
@@ -6,12 +6,12 @@ use ndarray::ArrayView3;
 use serde_json::Value;
 
 use super::{
-    json, located, usage,
+    json, located, table, usage,
     volumes::{Reading, open_single},
 };
 use crate::{
     error::{Error, Result},
-    format::OpenInput,
+    format::{Format, OpenInput},
     graph::{
         footprint::{Footprint, check_size},
         weights::Weights,
@@ -51,14 +51,26 @@ impl Grid {
         Ok(Self { size, values: values.into() })
     }
 
-    /// Reads a file of JSON, or any volume.
+    /// Reads a file of JSON, a text table, or any volume.
     pub fn read(path: &Path, what: &str) -> Result<Self> {
-        let grid = match json_in(path).map_err(|cause| Error::io(path, cause))? {
-            Some(reader) => (json::read_text(reader, path).and_then(|text| json::parse(&text)))
-                .and_then(|value| Self::from_json(&value, what)),
+        let grid = text_in(path).and_then(|text| match text {
+            Some(bytes) => Self::from_text(&bytes, path, what),
             None => Self::from_volume(path, what),
-        };
+        });
         grid.map_err(|error| located(path.display(), error))
+    }
+
+    fn from_text(bytes: &[u8], path: &Path, what: &str) -> Result<Self> {
+        let text = lossy(bytes);
+        if json::is_named_json(path) || json::is_json(&text) {
+            return Self::from_json(&json::parse(&json::decode(bytes)?)?, what);
+        }
+        if !is_text(&text) {
+            return Err(usage(format!(
+                "this is not text; give the {what} as JSON, a table, or a volume in a file"
+            )));
+        }
+        table::parse(&text, what).map(|(size, values)| Self { size, values: values.into() })
     }
 
     fn from_volume(path: &Path, what: &str) -> Result<Self> {
@@ -94,15 +106,38 @@ impl Grid {
     }
 }
 
-/// A reader of `path`, unless it is a volume. A pipe cannot be opened twice, and counts as JSON.
-fn json_in(path: &Path) -> std::io::Result<Option<impl Read>> {
+/// The content of `path`, unless it is a volume. A pipe cannot be opened twice, and counts as text.
+fn text_in(path: &Path) -> Result<Option<Vec<u8>>> {
+    const SHEET: &str = "a spreadsheet or an archive; save the table as CSV";
+    const OTHERS: [(&[u8], &str); 3] = [
+        (b"PK\x03\x04", SHEET),
+        (b"\xd0\xcf\x11\xe0", SHEET),
+        (b"\x93NUMPY", "in NumPy's own format; save it with numpy.savetxt, or as a TIFF"),
+    ];
     if path.is_dir() {
         return Ok(None);
     }
-    let (mut file, mut head) = (File::open(path)?, Vec::new());
-    file.by_ref().take(json::HEAD_BYTES).read_to_end(&mut head)?;
-    let is_json = json::is_named_json(path) || !path.is_file() || json::starts_as_json(&head);
-    Ok(is_json.then(|| std::io::Cursor::new(head).chain(file)))
+    let failed = |cause| Error::io(path, cause);
+    let (mut file, mut head) = (File::open(path).map_err(failed)?, Vec::new());
+    file.by_ref().take(json::HEAD_BYTES).read_to_end(&mut head).map_err(failed)?;
+    // The image of a pair can begin with any bytes.
+    let is_table = Format::named_by(path).is_none() && is_text(&lossy(&head));
+    if is_table || json::is_named_json(path) || !path.is_file() || json::starts_as_json(&head) {
+        return json::read_bytes(std::io::Cursor::new(head).chain(file), path).map(Some);
+    }
+    match OTHERS.iter().find(|(mark, _)| head.starts_with(mark)) {
+        Some((_, kind)) => Err(usage(format!("this is {kind}"))),
+        None => Ok(None),
+    }
+}
+
+/// The comments of a table may be in any encoding.
+fn lossy(bytes: &[u8]) -> String {
+    json::decode(bytes).unwrap_or_else(|_| String::from_utf8_lossy(bytes).into_owned())
+}
+
+fn is_text(text: &str) -> bool {
+    text.chars().all(|letter| !letter.is_control() || letter.is_ascii_whitespace())
 }
 
 /// Appends the numbers under `value`, which stands at `place` and must have these `lengths`.

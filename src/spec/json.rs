@@ -11,7 +11,12 @@ use crate::error::{Error, Result};
 pub(super) const HEAD_BYTES: u64 = 64;
 
 /// All the text of `path`, which `reader` reads from its start.
-pub(super) fn read_text(mut reader: impl Read, path: &Path) -> Result<String> {
+pub(super) fn read_text(reader: impl Read, path: &Path) -> Result<String> {
+    decode(&read_bytes(reader, path)?)
+}
+
+/// The same, not yet decoded.
+pub(super) fn read_bytes(mut reader: impl Read, path: &Path) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     let mut read = |bytes: &mut Vec<u8>, most| {
         reader.by_ref().take(most).read_to_end(bytes).map_err(|cause| Error::io(path, cause))
@@ -23,7 +28,7 @@ pub(super) fn read_text(mut reader: impl Read, path: &Path) -> Result<String> {
     if bytes.len() as u64 > mebibytes << 20 {
         return Err(usage(format!("this is longer than {mebibytes} MiB, the limit for {what}")));
     }
-    decode(&bytes)
+    Ok(bytes)
 }
 
 pub(super) fn starts_as_json(head: &[u8]) -> bool {

@@ -116,7 +116,10 @@ impl FromStr for Lengths {
             return Ok(parts.map(|(value, _)| value).into());
         };
         let one_for_all = parts[0].1.is_none() && parts[1].1.is_none();
-        if !one_for_all && parts.iter().any(|(value, unit)| unit.is_none() && *value != 0.0) {
+        let names_voxels = per_axis(text)?.iter().any(|part| is_voxels(unit_of(part)));
+        if names_voxels
+            || !one_for_all && parts.iter().any(|(value, unit)| unit.is_none() && *value != 0.0)
+        {
             return Err(usage(format!(
                 "'{text}' mixes voxels and lengths; give each number a unit, or only the last"
             )));
@@ -128,7 +131,13 @@ impl FromStr for Lengths {
 
 /// Splits `7`, `7,7,3` or `7x7x3` into the parts for x, y and z.
 pub(super) fn per_axis(text: &str) -> Result<[&str; 3]> {
-    match text.split([',', 'x', 'X', '×']).map(str::trim).collect::<Vec<_>>()[..] {
+    // The x of `px`, `pixel` and `voxel` separates nothing.
+    let mut before = ' ';
+    let separates = |letter: char| match (letter, std::mem::replace(&mut before, letter)) {
+        ('x' | 'X', before) => !"pio".contains(before.to_ascii_lowercase()),
+        (letter, _) => letter == ',' || letter == '×',
+    };
+    match text.split(separates).map(str::trim).collect::<Vec<_>>()[..] {
         [all] => Ok([all; 3]),
         [x, y, z] => Ok([x, y, z]),
         ref parts => Err(usage(format!(
@@ -138,12 +147,24 @@ pub(super) fn per_axis(text: &str) -> Result<[&str; 3]> {
     }
 }
 
+fn unit_of(text: &str) -> &str {
+    &text[text.trim_end_matches(char::is_alphabetic).len()..]
+}
+
+/// The words for what a bare number means.
+fn is_voxels(unit: &str) -> bool {
+    ["px", "pixel", "pixels", "vox", "voxel", "voxels"]
+        .iter()
+        .any(|it| it.eq_ignore_ascii_case(unit))
+}
+
 fn number_and_unit(text: &str) -> Result<(f64, Option<LengthUnit>)> {
     let digits = text.trim_end_matches(char::is_alphabetic);
     let number = digits.trim().parse().ok().filter(|number: &f64| number.is_finite());
     let number = number.ok_or_else(|| usage(format!("'{text}' is not a number")))?;
     let unit = match &text[digits.len()..] {
         "" => None,
+        unit if is_voxels(unit) => None,
         // The letter and the ångström sign look alike.
         "A" | "\u{c5}" | "\u{212b}" => Some(LengthUnit::Angstrom),
         "nm" => Some(LengthUnit::Nanometre),
@@ -151,7 +172,7 @@ fn number_and_unit(text: &str) -> Result<(f64, Option<LengthUnit>)> {
         "um" | "\u{b5}m" | "\u{3bc}m" => Some(LengthUnit::Micrometre),
         "mm" => Some(LengthUnit::Millimetre),
         "m" => Some(LengthUnit::Metre),
-        other => return Err(unknown("unit", other, "", ["A", "nm", "um", "mm"])),
+        other => return Err(unknown("unit", other, "", ["px", "A", "nm", "um", "mm"])),
     };
     Ok((number, unit))
 }

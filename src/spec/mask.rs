@@ -90,7 +90,13 @@ impl Flags<'_> {
     fn is_empty(&mut self, extent: Extent) -> Result<bool> {
         let (region, at_once) = (whole(extent), self.voxels_at_once());
         let band = [extent[X], extent[Y]];
-        self.prepare(&ReadPlan { region, band, is_in_order: true, cache_bytes: BYTES_AT_ONCE });
+        self.prepare(&ReadPlan {
+            region,
+            band,
+            is_in_order: true,
+            cache_bytes: BYTES_AT_ONCE,
+            volumes: None,
+        });
         let mut flags = Vec::new();
         for piece in pieces_of(&whole(extent), at_once) {
             flags.resize(voxel_count(extent_of(&piece)), 0);

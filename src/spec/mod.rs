@@ -13,6 +13,7 @@ pub mod mask;
 pub mod op;
 pub mod setting;
 mod stage_spec;
+mod table;
 pub mod volumes;
 mod window;
 mod words;

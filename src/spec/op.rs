@@ -4,7 +4,7 @@ use super::{stage_spec::StageSpec, usage};
 use crate::{
     error::{Error, Result},
     graph::stage::Stage,
-    volume::Spacing,
+    volume::{SampleType, Spacing},
 };
 
 /// The definition of one filter.
@@ -12,6 +12,8 @@ pub struct Op {
     pub name: &'static str,
     /// One line for the help.
     pub about: &'static str,
+    /// Where the help lists it.
+    pub group: Group,
     /// What follows `volfilter NAME`. The tests run each.
     pub examples: &'static [&'static str],
     /// Its own options, in groups that filters can share, such as [`WINDOW`](super::WINDOW).
@@ -20,6 +22,21 @@ pub struct Op {
     pub omits_nan: bool,
     /// Checks the options, and puts lengths in voxels. Before a file is open there is no spacing.
     pub resolve: fn(&StageSpec, Option<&Spacing>) -> Result<Stage>,
+}
+
+/// What people want of a filter.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Group {
+    /// Less noise.
+    Denoise,
+    /// No background, or edges and spots.
+    Features,
+    /// Other shapes of objects, masks and labels.
+    Morphology,
+    /// A mask, or another range of values.
+    Intensity,
+    /// Another grid.
+    Geometry,
 }
 
 impl Op {
@@ -133,6 +150,11 @@ impl Syntax {
             Self::Grid | Self::Path => "FILE",
         }
     }
+}
+
+/// The other spelling of a choice, if it has one.
+pub fn synonym(choice: &str) -> Option<&'static str> {
+    choice.parse().ok().map(SampleType::numpy_name)
 }
 
 const fn shared(scope: Scope, name: &'static str, syntax: Syntax, help: &'static str) -> Parameter {

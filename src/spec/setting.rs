@@ -10,7 +10,7 @@ use super::{
     json,
     lengths::{Lengths, per_axis},
     located,
-    op::{Parameter, Syntax, unknown},
+    op::{Parameter, Syntax, synonym, unknown},
     usage,
 };
 use crate::{error::Result, volume::Extent};
@@ -121,7 +121,9 @@ impl Setting {
 
     fn choice(&self, known: &[&str]) -> Result<String> {
         let text = self.text();
-        let word = Some(text.to_lowercase()).filter(|word| known.contains(&word.as_str()));
+        let typed = text.to_lowercase();
+        let word = known.iter().find(|word| **word == typed || synonym(word) == Some(&typed));
+        let word = word.map(|word| word.to_string());
         word.ok_or_else(|| unknown("value", &text, "", known.iter().copied()))
     }
 

@@ -24,7 +24,7 @@ pub const WINDOW: &[Parameter] = &[
     Parameter::new("radius", Syntax::Lengths,
         "Reach of the window from its centre, in voxels or in nm, um or mm: 2, 3,3,1 or 1.5um"),
     Parameter::new("footprint", Syntax::Grid,
-        "Window from a volume, or from JSON nested as [z][y][x]; non-zero means in"),
+        "Window from a volume, a text table, or JSON nested as [z][y][x]; non-zero means in"),
     Parameter::new("shape", Syntax::Choice(&["box", "ball"]), "Shape of the window [default: box]"),
 ];
 

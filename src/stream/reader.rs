@@ -52,6 +52,7 @@ impl<'a, 'b> Reader<'a, 'b> {
             band: [X, Y]
                 .map(|axis| if is_one_band { hull[axis].len() } else { cut.slab.held[axis] }),
             region: hull,
+            volumes: None,
             is_in_order: is_one_band && !program.steps.iter().any(|step| step.wraps()),
             cache_bytes: cut.unused_bytes / (1 + usize::from(mask.is_some())),
         };

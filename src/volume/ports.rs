@@ -25,6 +25,8 @@ pub trait Source: Send {
 pub struct ReadPlan {
     /// Every read lies within it.
     pub region: Region,
+    /// The volumes that are read, unless all may be.
+    pub volumes: Option<Vec<usize>>,
     /// The width and height of the largest read. They are less than the region's in bands.
     pub band: [usize; 2],
     /// Each read starts past the planes of the one before, or in a later volume.

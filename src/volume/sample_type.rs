@@ -37,6 +37,21 @@ impl SampleType {
         }
     }
 
+    pub(crate) const fn numpy_name(self) -> &'static str {
+        match self {
+            U8 => "uint8",
+            I8 => "int8",
+            U16 => "uint16",
+            I16 => "int16",
+            U32 => "uint32",
+            I32 => "int32",
+            U64 => "uint64",
+            I64 => "int64",
+            F32 => "float32",
+            F64 => "float64",
+        }
+    }
+
     pub(crate) const fn bits(self) -> usize {
         8 * self.bytes()
     }
@@ -79,13 +94,15 @@ impl FromStr for SampleType {
     type Err = String;
 
     fn from_str(name: &str) -> Result<Self, String> {
-        Self::ALL.into_iter().find(|known| known.to_string().eq_ignore_ascii_case(name)).ok_or_else(
-            || {
+        let lower = name.to_ascii_lowercase();
+        Self::ALL
+            .into_iter()
+            .find(|known| known.to_string() == lower || known.numpy_name() == lower)
+            .ok_or_else(|| {
                 format!(
                     "unknown type {name:?}; use one of {}",
                     Self::ALL.map(|known| known.to_string()).join(", ")
                 )
-            },
-        )
+            })
     }
 }

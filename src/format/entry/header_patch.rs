@@ -2,7 +2,7 @@
 
 use super::options::WriteOptions;
 use crate::{
-    format::header::{Header, Position, axes::Axis},
+    format::header::{Header, Position, axes::Axis, subset::Subset},
     volume::{Effect, Extent, Region, Spacing, X, Y, Z},
 };
 
@@ -14,6 +14,7 @@ pub struct HeaderPatch<'a> {
     /// In voxels of the binned volume.
     pub region: Region,
     pub bin: Extent,
+    pub subset: Subset,
     /// That of the input's voxels, which the user may have corrected.
     pub unbinned_spacing: Spacing,
     /// Whether the job writes every plane unbinned, be it slice by slice or in shards.
@@ -41,7 +42,7 @@ impl<'a> HeaderPatch<'a> {
             scale: options.scale,
             spacing: Spacing { steps, ..unbinned_spacing },
             seconds_per_frame: input.seconds_per_frame,
-            ..Header::new(options.sample, input.axes.clone())
+            ..Header::new(options.sample, options.subset.axes(input))
         };
         for dimension in &mut output.axes {
             dimension.size = dimension.axis.spatial().map_or(dimension.size, |it| region[it].len());
@@ -52,6 +53,7 @@ impl<'a> HeaderPatch<'a> {
             output,
             region,
             bin,
+            subset: options.subset.clone(),
             unbinned_spacing,
             keeps_all_planes,
             effect: options.effect,
@@ -80,6 +82,21 @@ impl<'a> HeaderPatch<'a> {
     /// Where an index of the input lies in the output.
     pub fn output_index(&self, axis: usize, index: f64) -> f64 {
         (index - self.shift(axis)) / self.bin[axis] as f64
+    }
+
+    /// The input's channel or time point for one of the output.
+    pub fn input_index(&self, axis: Axis, index: usize) -> usize {
+        self.subset.input_index(self.input, axis, index)
+    }
+
+    /// The output's channels or time points for one of the input.
+    pub fn output_indices(&self, axis: Axis, index: usize) -> Vec<usize> {
+        self.subset.output_indices(self.input, axis, index)
+    }
+
+    /// Whether colour samples become channels.
+    pub fn splits_pixels(&self) -> bool {
+        self.subset.splits_pixels(self.input)
     }
 
     /// The output's origin in the unit of its spacing, if the input has one but no direction.

@@ -4,8 +4,8 @@ use std::{ops::Range, path::PathBuf, str::FromStr};
 
 use crate::{
     format::{
-        header::{Header, axes::AxisOrder},
-        io::commit::CommitPolicy,
+        header::{Header, axes::AxisOrder, subset::Subset},
+        io::{byte_order::ByteOrder, commit::CommitPolicy},
     },
     volume::{Effect, Extent, Region, SampleType, Scale, Spacing, Z, whole},
 };
@@ -18,6 +18,9 @@ pub struct ReadOptions {
     pub series: Option<usize>,
     /// Reads the input as raw voxels, whatever it holds.
     pub raw: Option<RawShape>,
+    /// The bytes before the first raw voxel.
+    pub raw_offset: u64,
+    pub raw_endian: ByteOrder,
 }
 
 impl ReadOptions {
@@ -60,6 +63,8 @@ pub struct WriteOptions {
     pub region: Region,
     /// How many of the input's voxels make one of the output, along each axis.
     pub bin: Extent,
+    /// The channels and time points that are written. The sink counts only their volumes.
+    pub subset: Subset,
     /// Replaces the input's spacing, before the bin.
     pub spacing: Option<Spacing>,
     pub policy: CommitPolicy,
@@ -88,6 +93,7 @@ impl WriteOptions {
             effect: Effect::Selects,
             region: whole(input.extent()),
             bin: [1; 3],
+            subset: Subset::default(),
             spacing: None,
             policy: CommitPolicy::default(),
             resumes: false,

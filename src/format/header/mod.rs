@@ -1,6 +1,7 @@
 //! Everything about a file but its voxels, in terms that belong to no format.
 
 pub mod axes;
+pub mod subset;
 
 use std::{any::Any, ffi::OsString, fmt::Debug, io, sync::Arc};
 
@@ -184,12 +185,8 @@ impl Header {
     }
 
     /// For a CIELab image, whether each volume is a* or b*, which are signed.
-    pub(crate) fn signed_volumes(&self) -> Option<impl Fn(usize) -> bool + Copy + use<>> {
-        let samples = self.size(Axis::Sample);
-        let faster = self.axes.iter().rev().take_while(|found| found.axis != Axis::Sample);
-        let stride: usize =
-            faster.filter(|found| found.axis.spatial().is_none()).map(|it| it.size).product();
-        let is_signed = move |volume: usize| matches!(volume / stride % samples, 1 | 2);
+    pub(crate) fn signed_volumes(&self) -> Option<impl Fn(usize) -> bool + Copy> {
+        let is_signed = |volume| matches!(self.channel_of(volume) % self.size(Axis::Sample), 1 | 2);
         (self.values == Values::Lab).then_some(is_signed)
     }
 

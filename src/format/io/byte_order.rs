@@ -2,17 +2,22 @@
 
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// The order of the bytes in a sample.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ByteOrder {
+    /// The least significant byte comes first.
+    #[default]
     Little,
+    /// The most significant byte comes first.
     Big,
 }
 
 impl ByteOrder {
-    pub const NATIVE: Self = if cfg!(target_endian = "big") { Self::Big } else { Self::Little };
+    pub(crate) const NATIVE: Self =
+        if cfg!(target_endian = "big") { Self::Big } else { Self::Little };
 
     /// The unsigned number in up to eight bytes.
-    pub fn unsigned(self, bytes: &[u8]) -> u64 {
+    pub(crate) fn unsigned(self, bytes: &[u8]) -> u64 {
         let append = |number: u64, &byte: &u8| number << 8 | u64::from(byte);
         match self {
             Self::Little => bytes.iter().rev().fold(0, append),
@@ -21,7 +26,7 @@ impl ByteOrder {
     }
 
     /// Stores as many low bytes of `number` as fit.
-    pub fn put(self, number: u64, into: &mut [u8]) {
+    pub(crate) fn put(self, number: u64, into: &mut [u8]) {
         into.copy_from_slice(&number.to_le_bytes()[..into.len()]);
         if self == Self::Big {
             into.reverse();
@@ -29,7 +34,7 @@ impl ByteOrder {
     }
 
     /// Turns samples of `width` bytes from this order into `other`, or back.
-    pub fn convert(self, other: Self, samples: &mut [u8], width: usize) {
+    pub(crate) fn convert(self, other: Self, samples: &mut [u8], width: usize) {
         macro_rules! swap {
             ($word:ty) => {
                 for sample in samples.as_chunks_mut().0 {

@@ -13,7 +13,7 @@ use std::{
 use super::{
     fault::InFile,
     location::parent_of,
-    temporary::{ExitDelay, HIDDEN_PREFIX, delay_exit},
+    temporary::{ExitDelay, HIDDEN_PREFIX, delay_exit_for_commit},
 };
 use crate::error::{Error, Result};
 
@@ -72,7 +72,7 @@ impl Commit {
         if is_durable {
             new.iter().try_for_each(|file| sync(&file.from).in_file(&file.to))?;
         }
-        Ok(Self { new, older, is_durable, done: Vec::new(), _delay: delay_exit()? })
+        Ok(Self { new, older, is_durable, done: Vec::new(), _delay: delay_exit_for_commit()? })
     }
 
     /// Syncs a further file or folder, if the new files were synced.

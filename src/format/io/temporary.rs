@@ -3,7 +3,10 @@
 use std::{
     fs, io,
     path::{Path, PathBuf},
-    sync::{Mutex, MutexGuard, PoisonError, RwLock, RwLockReadGuard},
+    sync::{
+        Mutex, MutexGuard, PoisonError, RwLock, RwLockReadGuard,
+        atomic::{AtomicUsize, Ordering},
+    },
 };
 
 use super::fault::InFile;
@@ -14,6 +17,7 @@ pub const HIDDEN_PREFIX: &str = ".volfilter-";
 
 static TEMPORARIES: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
 static IS_EXITING: RwLock<bool> = RwLock::new(false);
+static COMMITS: AtomicUsize = AtomicUsize::new(0);
 
 fn temporaries() -> MutexGuard<'static, Vec<PathBuf>> {
     TEMPORARIES.lock().unwrap_or_else(PoisonError::into_inner)
@@ -28,15 +32,30 @@ fn remove(path: &Path) {
 
 /// Removes every unfinished output, for a process about to exit. Any thread may call it; after it,
 /// starting or finishing an output fails with [`Error::Interrupted`].
-pub fn remove_temporary_files() {
-    *IS_EXITING.write().unwrap_or_else(PoisonError::into_inner) = true;
+///
+/// If the `expected` outputs have all got their names, it is too late: this does nothing, and says so.
+pub fn abandon_outputs(expected: usize) -> bool {
+    let mut is_exiting = IS_EXITING.write().unwrap_or_else(PoisonError::into_inner);
+    if COMMITS.load(Ordering::Relaxed) >= expected {
+        return false;
+    }
+    *is_exiting = true;
+    drop(is_exiting);
     temporaries().drain(..).for_each(|path| remove(&path));
+    true
 }
 
-/// Makes [`remove_temporary_files`] wait until it is dropped. A thread may hold only one.
+/// Counts an output that gets its name while the delay lasts.
+pub fn delay_exit_for_commit() -> Result<ExitDelay> {
+    let delay = delay_exit()?;
+    COMMITS.fetch_add(1, Ordering::Relaxed);
+    Ok(delay)
+}
+
+/// Makes [`abandon_outputs`] wait until it is dropped. A thread may hold only one.
 pub type ExitDelay = RwLockReadGuard<'static, bool>;
 
-pub fn delay_exit() -> Result<ExitDelay> {
+fn delay_exit() -> Result<ExitDelay> {
     let is_exiting = IS_EXITING.read().unwrap_or_else(PoisonError::into_inner);
     if *is_exiting { Err(Error::Interrupted) } else { Ok(is_exiting) }
 }

@@ -94,23 +94,31 @@ fn patched(old: &Metadata, patch: &HeaderPatch, notes: &mut Vec<String>) -> Meta
     let (mut own, spacing) = (old.clone(), patch.unbinned_spacing);
     let stored = |header: &Header, column: usize| header.axes[header.axes.len() - 1 - column];
     let spatial = [0, 1, 2].map(|column| stored(patch.input, column).axis.spatial());
-    let shifts = spatial.map(|axis| axis.map_or(0.0, |axis| patch.shift(axis)));
+    let shifts = [0, 1, 2].map(|column| match spatial[column] {
+        Some(axis) => patch.shift(axis),
+        None => patch.input_index(stored(patch.input, column).axis, 0) as f64,
+    });
     // The origin moves by the input's steps, so the cell takes the bin only after that.
     let mut binned_cell = Vec::new();
     for (column, axis) in spatial.into_iter().enumerate() {
-        let Some(axis) = axis.filter(|&it| patch.resizes(it) || patch.alters_spacing()) else {
-            continue;
+        let (size, new_size) =
+            (stored(patch.input, column).size, stored(&patch.output, column).size);
+        let (step, bin) = match axis {
+            Some(axis) if patch.resizes(axis) || patch.alters_spacing() => (
+                spacing.steps[axis].unwrap_or(0.0) * to_angstroms(&spacing),
+                patch.bin[axis] as i32,
+            ),
+            // `--axes` calls it time or channels, but it is still an axis of the cell.
+            None if new_size != size => (old.step(column).unwrap_or(0.0), 1),
+            _ => continue,
         };
-        let (at, bin) = (4 * old.cell_axes()[column], patch.bin[axis] as i32);
-        let step = spacing.steps[axis].unwrap_or(0.0) * to_angstroms(&spacing);
+        let at = 4 * old.cell_axes()[column];
         let intervals = old.integer(M + at).saturating_abs().max(1);
         own.set_integer(M + at, intervals);
         own.set_real(CELLA + at, step * f64::from(intervals));
         // The cell of an image is its box, and that of a crystal stays.
         let intervals = match intervals {
-            _ if intervals as usize == stored(patch.input, column).size => {
-                patch.region[axis].len() as i32
-            }
+            _ if intervals as usize == size => new_size as i32,
             _ if intervals % bin == 0 => intervals / bin,
             _ => intervals,
         };
@@ -121,7 +129,7 @@ fn patched(old: &Metadata, patch: &HeaderPatch, notes: &mut Vec<String>) -> Meta
         own.set_integer(M + at, intervals);
         own.set_real(CELLA + at, length);
     }
-    notes.extend(patch_extended_header(&mut own, patch, spatial[2]));
+    notes.extend(patch_extended_header(&mut own, patch, stored(&patch.output, 2)));
     own
 }
 
@@ -148,7 +156,7 @@ fn move_origin(own: &mut Metadata, shifts: [f64; 3], is_binned: bool) {
 fn patch_extended_header(
     own: &mut Metadata,
     patch: &HeaderPatch,
-    sections: Option<usize>,
+    sections: Dimension,
 ) -> Option<String> {
     const TYPES: [&[u8; 4]; 7] = [b"CCP4", b"MRCO", b"SERI", b"AGAR", b"FEI1", b"FEI2", b"HDF5"];
     /// The bytes that each bit of `nreal` adds to a record of SerialEM, whose size is `nint`.
@@ -171,16 +179,26 @@ fn patch_extended_header(
         Some(b"FEI1" | b"FEI2") => first_number,
         _ => 0,
     };
-    let cropped = sections.filter(|&axis| patch.resizes(axis)).map(|axis| &patch.region[axis]);
-    let kept = match (kind, cropped) {
-        (None, _) => None,
-        // Symmetry operators hold for any part of a map.
-        (Some(b"CCP4" | b"MRCO"), _) => Some(&own.extended[..]),
-        _ if patch.bin != [1; 3] || cropped.is_some() && own.is_volume_stack() => None,
-        (_, Some(range)) => own.extended.get(range.start * record_bytes..range.end * record_bytes),
-        (_, None) => Some(&own.extended[..]),
+    let is_cut =
+        !patch.subset.is_all() || sections.axis.spatial().is_some_and(|it| patch.resizes(it));
+    let first = sections.axis.spatial().map_or(0, |axis| patch.region[axis].start);
+    let record = |index| {
+        let section = first + patch.input_index(sections.axis, index);
+        own.extended.get(section * record_bytes..(section + 1) * record_bytes)
     };
-    own.extended = kept.unwrap_or_default().to_vec();
+    let kept = match kind {
+        None => None,
+        // Symmetry operators hold for any part of a map.
+        Some(b"CCP4" | b"MRCO") => Some(own.extended.clone()),
+        _ if patch.bin != [1; 3] || is_cut && (own.is_volume_stack() || patch.splits_pixels()) => {
+            None
+        }
+        _ if is_cut => {
+            (0..sections.size).map(record).collect::<Option<Vec<_>>>().map(|it| it.concat())
+        }
+        _ => Some(own.extended.clone()),
+    };
+    own.extended = kept.unwrap_or_default();
     let is_lost = own.extended.is_empty();
     own.bytes[EXTTYP..][..4].copy_from_slice(kind.filter(|_| !is_lost).unwrap_or(&[0; 4]));
     let cause =

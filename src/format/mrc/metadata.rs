@@ -154,7 +154,7 @@ impl Metadata {
     }
 
     /// The spacing of a stored axis, in Å.
-    fn step(&self, column: usize) -> Option<f64> {
+    pub(super) fn step(&self, column: usize) -> Option<f64> {
         let axis = self.cell_axes()[column];
         let length = shortest_decimal(self.reals(CELLA)[axis] as f32);
         positive(shortest_decimal((length / f64::from(self.integers(M)[axis])) as f32))

@@ -48,6 +48,7 @@ pub const SLICE_CODE: Field = Field((122, Integer(1)), (496, Integer(4)));
 pub const XYZT_UNITS: Field = Field((123, Integer(1)), (500, Integer(4)));
 pub const CAL_MAX: Field = Field((124, Float(4)), (192, Float(8)));
 pub const CAL_MIN: Field = Field((128, Float(4)), (200, Float(8)));
+pub const TOFFSET: Field = Field((136, Float(4)), (216, Float(8)));
 pub const QFORM_CODE: Field = Field((252, Integer(2)), (344, Integer(4)));
 pub const SFORM_CODE: Field = Field((254, Integer(2)), (348, Integer(4)));
 /// b, c and d.

@@ -23,6 +23,30 @@ pub fn surface_kind(fields: &Fields) -> Option<&'static str> {
     }
 }
 
+fn clear_intent(fields: &mut Fields) {
+    let parameters = (0..3).map(|index| INTENT_PARAMETERS.at(index));
+    let name = (0..16).map(|index| INTENT_NAME.at(index));
+    parameters.chain(name).chain([INTENT_CODE]).for_each(|field| fields.set(field, 0.0));
+}
+
+/// For an output with other channels. They are the parts of a vector or a matrix, or the parameters
+/// of a statistic.
+pub fn forget_components(fields: &mut Fields) {
+    use Intent::*;
+    let is_about_channels = |intent: Intent| {
+        intent.is_statcode()
+            || matches!(intent, Genmatrix | Symmatrix | Dispvect | Vector | Quaternion)
+            || matches!(intent, RgbVector | RgbaVector)
+    };
+    // FSL's fields and coefficients.
+    let is_warp = (2006..=2018).contains(&fields.integer(INTENT_CODE));
+    if fields.version != Version::Analyze
+        && (is_warp || intent(fields).is_some_and(is_about_channels))
+    {
+        clear_intent(fields);
+    }
+}
+
 impl Metadata {
     pub fn holds_labels(&self) -> bool {
         matches!(intent(&self.fields), Some(Intent::Label | Intent::Neuroname))
@@ -34,9 +58,7 @@ impl Metadata {
         let fields = &mut self.fields;
         let is_statistic = intent(fields).is_some_and(Intent::is_statcode);
         if loses_labels || is_statistic && effect == Effect::Scales {
-            let parameters = (0..3).map(|index| INTENT_PARAMETERS.at(index));
-            let name = (0..16).map(|index| INTENT_NAME.at(index));
-            parameters.chain(name).chain([INTENT_CODE]).for_each(|field| fields.set(field, 0.0));
+            clear_intent(fields);
         }
         let is_beyond_type = unscaled.and_then(SampleType::integer_range).is_some_and(|range| {
             fields.get(CAL_MIN) < range.0 as f64 || fields.get(CAL_MAX) > range.1 as f64

@@ -5,7 +5,8 @@ use std::io;
 use nifti::{NiftiType, Unit};
 
 use super::{
-    COLOUR_TYPES, DATA_TYPES, Metadata, fields::*, orientation::qform_direction, read::length_unit,
+    COLOUR_TYPES, DATA_TYPES, Metadata, fields::*, intent::forget_components,
+    orientation::qform_direction, read::length_unit,
 };
 use crate::{
     error::Result,
@@ -106,7 +107,16 @@ fn compose(
             notes.extend(note_on_missing_calibration(output));
             notes.extend(patch.note_on_implied_step());
             let dims = standard_dims(output, colour.is_some())?;
-            (fresh(output, &dims), dims, colour)
+            let mut metadata = fresh(output, &dims);
+            if let Some((times, seconds)) =
+                patch.subset.times.as_ref().zip(output.seconds_per_frame)
+            {
+                let fields = &mut metadata.fields;
+                fields.set(TOFFSET, times.start as f64 * seconds);
+                fields.set(PIXDIM.at(4), seconds);
+                fields.set(XYZT_UNITS, (fields.integer(XYZT_UNITS) | Unit::Sec as i64) as f64);
+            }
+            (metadata, dims, colour)
         }
     };
     let fields = &mut metadata.fields;
@@ -160,10 +170,12 @@ fn patched(
         let samples = dims.remove(0);
         // Only u8 can be a colour voxel; other samples become the slowest axis.
         if colour.is_none() {
-            dims.extend(
-                (dims.len()..4).map(|unused| Dimension::new(Axis::Other(9 + unused as u8), 1)),
-            );
-            dims.push(samples);
+            if samples.size > 1 {
+                dims.extend(
+                    (dims.len()..4).map(|unused| Dimension::new(Axis::Other(9 + unused as u8), 1)),
+                );
+                dims.push(samples);
+            }
             check_rank(&dims)?;
             fields.set(DIM, dims.len() as f64);
             // Readers ignore the scale of colour voxels, and would not ignore it now.
@@ -177,6 +189,7 @@ fn patched(
     if patch.alters_spacing() {
         set_spacing(fields, &patch.unbinned_spacing, &dims);
     }
+    follow_subset(fields, patch, &dims);
     let has_analyze_origin = fields.version == Version::Analyze
         && (0..3).any(|axis| fields.integer(ANALYZE_ORIGIN.at(axis)) != 0);
     for (column, dimension) in dims.iter().enumerate() {
@@ -194,6 +207,27 @@ fn patched(
         fields.set(step, fields.get(step) * bin);
     }
     Ok((metadata, dims, colour))
+}
+
+/// Moves the start of each axis along which channels or time points are left out.
+fn follow_subset(fields: &mut Fields, patch: &HeaderPatch, dims: &[Dimension]) {
+    let is_altered = |(_, it): &(usize, &Dimension)| patch.subset.alters(it.axis);
+    for (column, dimension) in dims.iter().enumerate().filter(is_altered) {
+        let first = patch.input_index(dimension.axis, 0) as f64;
+        match column {
+            _ if fields.version == Version::Analyze => {}
+            // Whatever `--axes` calls them, the first three lie in space.
+            ..3 => resample_axis(fields, column, first, 1.0),
+            3 => fields.set(TOFFSET, fields.get(TOFFSET) + first * fields.get(PIXDIM.at(4))),
+            _ => forget_components(fields),
+        }
+    }
+    // One channel of a 3D image is a 3D image.
+    if patch.subset.alters(Axis::Channel) && dims.len() > 3 {
+        let is_used =
+            |it: &Dimension| it.size > 1 || it.axis == Axis::Time && patch.subset.alters(it.axis);
+        fields.set(DIM, dims.iter().rposition(is_used).map_or(3, |last| 3.max(last + 1)) as f64);
+    }
 }
 
 /// x, y, z, time, then the rest: the order that the standard gives, fastest first.

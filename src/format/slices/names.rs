@@ -4,8 +4,10 @@ use std::{
     collections::HashMap,
     ffi::{OsStr, OsString},
     fs, io,
-    path::Path,
+    path::{Path, PathBuf},
 };
+
+use positioned_io::ReadAt;
 
 use crate::format::{
     entry::ending::has_ending,
@@ -88,7 +90,10 @@ impl Listing {
         let (slices, others): (Vec<_>, Vec<_>) = self.tiffs.drain(..).partition(belongs);
         self.skipped.extend(others.into_iter().map(|name| name.whole));
         match slices.len() {
-            0 => refuse!("it holds no TIFF slices; for a folder of volumes use --recursive"),
+            0 => refuse!(
+                "it holds no TIFF slices; name one volume in it, or filter each with --recursive \
+                 --out-dir DIR"
+            ),
             1 => {}
             _ if pattern.is_some() => check_numbers(&slices, notes)?,
             _ => notes.push(
@@ -96,6 +101,17 @@ impl Listing {
             ),
         }
         Ok(slices.into_iter().map(|name| name.whole).collect())
+    }
+
+    /// Whether one of the first few files that are skipped is DICOM, which often has no ending.
+    pub fn has_dicom(&self, folder: &Path) -> bool {
+        let is_dicom = |path: &PathBuf| {
+            let mut mark = [0; 4];
+            let read = fs::File::open(path).and_then(|file| file.read_exact_at(128, &mut mark));
+            read.is_ok() && mark == *b"DICM" || has_ending(path, ".dcm")
+        };
+        let paths = self.skipped.iter().map(|name| folder.join(name));
+        paths.filter(|path| path.is_file()).take(16).any(|path| is_dicom(&path))
     }
 
     pub fn note_on_skipped(&mut self) -> Option<String> {

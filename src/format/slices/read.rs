@@ -49,6 +49,11 @@ pub fn open(folder: &Path, options: &ReadOptions) -> Result<Decoding> {
     }
     marker::refuse_unfinished(folder)?;
     let mut listing = names::list(folder).in_file(folder)?;
+    if listing.tiffs.is_empty() && listing.has_dicom(folder) {
+        let cause =
+            "it holds DICOM files, which are not read; convert them to NIfTI, as dcm2niix does";
+        return Err(Error::file(folder, cause));
+    }
     let first = listing.tiffs.first().map(|name| folder.join(&name.whole));
     if let Some(first) = first
         && let Ok(set) = open_file(&first, options.series)
@@ -64,7 +69,8 @@ pub fn open(folder: &Path, options: &ReadOptions) -> Result<Decoding> {
         open_file(&files[0], options.series)?;
     if slice.size(Axis::Z) > 1 {
         let cause = format!(
-            "it is a stack ({}), not a slice; for a folder of volumes use --recursive",
+            "it is a stack ({}), not a slice; give it as the input, or filter each volume of the folder \
+             with --recursive --out-dir DIR",
             axes::summary(&slice.axes)
         );
         return Err(Error::file(&files[0], cause));

@@ -105,7 +105,13 @@ fn cost_of_bands(path: &Path, expected: &Loaded, size: Extent, cache_bytes: usiz
     let extent = expected.header.extent();
     cost_of(|| {
         let (mut source, band) = (opened(path).source, [size[X], size[Y]]);
-        source.prepare(&ReadPlan { region: whole(extent), band, is_in_order: false, cache_bytes });
+        source.prepare(&ReadPlan {
+            region: whole(extent),
+            band,
+            is_in_order: false,
+            cache_bytes,
+            volumes: None,
+        });
         for volume in 0..expected.header.volumes() {
             bands(extent, size)
                 .iter()
@@ -215,7 +221,13 @@ fn a_mask_of_f64_holds_no_plane() {
         let header = mask.header.clone();
         let mut mask = crate::spec::mask::as_mask(mask, &file, &header).unwrap().source;
         let (band, region) = ([1536, 1024], region.clone());
-        mask.prepare(&ReadPlan { region: region.clone(), band, is_in_order: true, cache_bytes: 0 });
+        mask.prepare(&ReadPlan {
+            region: region.clone(),
+            band,
+            is_in_order: true,
+            cache_bytes: 0,
+            volumes: None,
+        });
         mask.read(0, &region, &mut flags).unwrap();
     });
     assert!(cost.peak < 6 * MIB as i64, "{cost:?}");

@@ -41,7 +41,13 @@ fn announced(path: &Path, options: &ReadOptions, out_of_order: bool) -> Box<dyn 
     let OpenInput { mut source, header, .. } = open(&Location::Path(path.into()), options).unwrap();
     let extent @ [width, height, _] = header.extent();
     let (region, is_in_order) = (crate::volume::whole(extent), !out_of_order);
-    source.prepare(&ReadPlan { region, band: [width, height], is_in_order, cache_bytes: 0 });
+    source.prepare(&ReadPlan {
+        region,
+        band: [width, height],
+        is_in_order,
+        cache_bytes: 0,
+        volumes: None,
+    });
     source
 }
 

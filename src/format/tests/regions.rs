@@ -60,7 +60,13 @@ fn assert_gives_any_box(path: &Path, options: &ReadOptions) {
         let region = if cache_bytes == Some(0) { random_box(random, &all) } else { all.clone() };
         if let Some(cache_bytes) = cache_bytes {
             let region = region.clone();
-            source.prepare(&ReadPlan { region, band: [2, 2], is_in_order: false, cache_bytes });
+            source.prepare(&ReadPlan {
+                region,
+                band: [2, 2],
+                is_in_order: false,
+                cache_bytes,
+                volumes: None,
+            });
         }
         for _ in 0..12 {
             let volume = random.usize(..input.header.volumes());
@@ -167,7 +173,13 @@ fn any_box_of_a_reoriented_volume_is_read() {
                 open(&Location::Path(path.clone()), &ReadOptions::default()).unwrap().source;
             let (mut source, extent) = (Reoriented::new(source, size, way), way.extent(size));
             let region = random_box(random, &whole(extent));
-            let plan = ReadPlan { region, band: [2, 2], is_in_order: false, cache_bytes: 0 };
+            let plan = ReadPlan {
+                region,
+                band: [2, 2],
+                is_in_order: false,
+                cache_bytes: 0,
+                volumes: None,
+            };
             source.prepare(&plan);
             let region = random_box(random, &plan.region);
             let mut found = vec![0; voxel_count(extent_of(&region))];

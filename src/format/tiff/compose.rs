@@ -65,6 +65,30 @@ fn in_imagej_order(axes: &[Dimension]) -> Vec<Dimension> {
     sorted
 }
 
+/// The output's axes, less those that a choice of channels has emptied. Samples that became channels
+/// leave the page.
+fn chosen_axes(patch: &HeaderPatch) -> Vec<Dimension> {
+    let mut axes = patch.output.axes.clone();
+    let is_of_channels = |axis| patch.subset.alters(axis) && axis != Axis::Time;
+    axes.retain(|found| found.size > 1 || !is_of_channels(found.axis));
+    if let [.., y, x, last] = &mut axes[..]
+        && patch.splits_pixels()
+        && last.axis == Axis::Channel
+    {
+        (*y, *x, *last) = (*last, *y, *x);
+    }
+    axes
+}
+
+/// The colour of each channel, if they were the samples of RGB pixels. Alpha is white.
+pub(super) fn split_colours(patch: &HeaderPatch) -> Option<Vec<[u8; 3]>> {
+    let samples = patch.input.size(Axis::Sample);
+    let meaning = own_metadata(patch.input).and_then(|own| tag::photometric(&own.colour));
+    let is_rgb = meaning.map_or(matches!(samples, 3 | 4), |meaning| meaning == RGB);
+    let channels = patch.subset.channels.as_ref().filter(|_| is_rgb && patch.splits_pixels())?;
+    Some(channels.iter().map(|channel| imagej::COLOURS[(channel % samples).min(3)]).collect())
+}
+
 /// Keeps the input's flavour unless it cannot say what the output needs.
 fn choose_flavour(
     patch: &HeaderPatch,
@@ -132,9 +156,10 @@ impl Composition {
         let own = own_metadata(input);
         let is_from_imagej = own.is_some_and(|own| matches!(own.flavour, Flavour::ImageJ(_)));
         let mut notes = Vec::new();
-        let is_reordered = is_foreign(input)
-            || is_from_imagej && input.is_relabelled && is_hyperstack(&output.axes);
-        let axes = if is_reordered { in_imagej_order(&output.axes) } else { output.axes.clone() };
+        let axes = chosen_axes(patch);
+        let is_reordered =
+            is_foreign(input) || is_from_imagej && input.is_relabelled && is_hyperstack(&axes);
+        let axes = if is_reordered { in_imagej_order(&axes) } else { axes };
         let page_format = PageFormat::for_array(&axes, output.sample)?;
         let flavour = choose_flavour(patch, &axes, as_ome, &mut notes);
         let is_own_flavour = own.is_some_and(|own| match (&own.flavour, &flavour) {
@@ -187,7 +212,17 @@ impl Composition {
         let mut every_page =
             [page_format.tags(), resolution, colour_tags(own, patch, &page_format, &mut notes)]
                 .concat();
-        for remark in own.iter().flat_map(|own| &own.remarks) {
+        // ImageJ's colour map is for the first page alone, or takes the place of a palette.
+        if let Some(palette) = every_page.iter_mut().find(|it| it.code == tag::COLOUR_MAP)
+            && let Some(place) = first_page.iter().position(|it| it.code == tag::COLOUR_MAP)
+        {
+            let map = first_page.remove(place);
+            if patch.subset.channels.is_some() && map.bytes.len() == palette.bytes.len() {
+                *palette = map;
+            }
+        }
+        let is_true = |remark: &&Tag| remark.code != tag::ICC_PROFILE || !patch.splits_pixels();
+        for remark in own.iter().flat_map(|own| &own.remarks).filter(is_true) {
             let moved =
                 own.and_then(|it| calibration::moved_position(remark, &it.resolution, patch));
             if remark.code == tag::ORIENTATION { &mut every_page } else { &mut first_page }
@@ -235,7 +270,9 @@ fn colour_tags(
     notes: &mut Vec<String>,
 ) -> Vec<Tag> {
     let own = own
-        .filter(|own| own.page_format.samples == page_format.samples)
+        .filter(|own| {
+            own.page_format.samples == page_format.samples || patch.subset.channels.is_some()
+        })
         .map_or(&[][..], |own| &own.colour);
     let meaning = tag::photometric(own);
     let palette = tag::find(own, tag::COLOUR_MAP);
@@ -250,6 +287,7 @@ fn colour_tags(
         Some(grey @ (WhiteIsZero | BlackIsZero)) => (grey, 1),
         Some(CMYK) if page_format.samples >= 4 => (CMYK, 4),
         Some(space @ (RGB | YCbCr | CIELab)) if page_format.samples >= 3 => (space, 3),
+        Some(CMYK) if patch.subset.channels.is_some() => (BlackIsZero, 1),
         _ if matches!(page_format.samples, 3 | 4) => (RGB, 3),
         _ => (BlackIsZero, 1),
     };

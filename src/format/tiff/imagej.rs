@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     calibration,
+    compose::split_colours,
     imagej_extras::Extras,
     series::{Flavour, OpenedTiff, Series},
     tag::{Tag, from_latin1},
@@ -29,6 +30,10 @@ const COUNTS: [(Axis, &str); 3] =
 const ORIGIN_KEYS: [&str; 3] = ["xorigin", "yorigin", "zorigin"];
 /// The calibration function and its coefficients.
 const FUNCTION_KEYS: [&str; 7] = ["cf", "c0", "c1", "c2", "c3", "c4", "vunit"];
+
+/// The colours of a composite's channels where it has no LUTs. Later ones are white.
+pub const COLOURS: [[u8; 3]; 7] =
+    [[255, 0, 0], [0, 255, 0], [0, 0, 255], [255; 3], [0, 255, 255], [255, 0, 255], [255, 255, 0]];
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Metadata {
@@ -88,6 +93,34 @@ impl Metadata {
     pub fn forget_display_range(&mut self) {
         self.remove(&["min", "max"]);
         self.extras.forget_display_ranges();
+    }
+
+    /// Keeps the LUTs, display ranges and mode of the chosen channels. `count` is how many channels
+    /// the description has. Returns whether they were the input's.
+    fn choose_channels(&mut self, patch: &HeaderPatch, count: usize) -> bool {
+        let Some(channels) = &patch.subset.channels else { return false };
+        let (input, output) = (patch.input, &patch.output);
+        // A channel is a pixel with all its samples, except where Bio-Formats counts each.
+        let samples = if count == input.channels() { 1 } else { input.size(Axis::Sample) };
+        let firsts = channels.iter().step_by(output.size(Axis::Sample));
+        let chosen: Vec<_> = firsts.map(|channel| channel / samples).collect();
+        if count * samples != input.channels() {
+            self.extras.choose_channels(&chosen, 0, None);
+            return false;
+        }
+        let mode = self.get("mode").unwrap_or("grayscale").to_owned();
+        let usual = || chosen.iter().map(|&it| *COLOURS.get(it).unwrap_or(&[255; 3])).collect();
+        let split = split_colours(patch);
+        let is_split = split.is_some();
+        let colours = split.or((count > 1 && mode != "grayscale").then(usual));
+        // One channel has its display range in the description, and no mode.
+        if let Some([least, greatest]) = self.extras.choose_channels(&chosen, count, colours) {
+            self.set("min", Some(least));
+            self.set("max", Some(greatest));
+        }
+        let mode = if is_split { "composite" } else { &mode };
+        self.set("mode", (chosen.len() > 1).then_some(mode));
+        true
     }
 
     /// The first pixel's position. ImageJ leaves out the coordinates that are 0.
@@ -209,7 +242,8 @@ pub fn describe(
     order.extend("czt".chars().filter(|&letter| !axes::letters(&stack).contains(letter)));
     metadata.set("order", (!is_usual).then_some(order));
 
-    let alters_channels = output.size(Axis::Channel) != had_channels;
+    let follows = metadata.choose_channels(patch, had_channels);
+    let alters_channels = !follows && output.size(Axis::Channel) != had_channels;
     if alters_channels {
         metadata.set("mode", several(output.size(Axis::Channel)).map(|_| "grayscale"));
     }

@@ -1,12 +1,13 @@
 //! ImageJ's binary metadata: slice labels, LUTs, display ranges, the info text and overlays.
 
-use std::sync::Arc;
+use std::{cell::LazyCell, collections::HashMap, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 use tiff::tags::Type;
 
 use super::{
     directory::Directory,
+    imagej_roi,
     tag::{self, Tag},
 };
 use crate::{
@@ -26,6 +27,10 @@ const RANGES: u32 = u32::from_be_bytes(*b"rang");
 const LUTS: u32 = u32::from_be_bytes(*b"luts");
 const OVERLAY: u32 = u32::from_be_bytes(*b"over");
 const SELECTION: u32 = u32::from_be_bytes(*b"roi ");
+
+/// Two numbers for each channel; a ramp each of red, green and blue.
+const RANGE_BYTES: usize = 16;
+const LUT_BYTES: usize = 3 * 256;
 
 /// Each kind of block with its entries, little-endian. The entries are shared, since each slice of
 /// a folder starts from a clone that has the labels of all.
@@ -89,6 +94,46 @@ impl Extras {
         self.0.retain(|(kind, _)| *kind != RANGES);
     }
 
+    fn entries(&self, kind: u32) -> &[Vec<u8>] {
+        self.0.iter().find(|block| block.0 == kind).map_or(&[], |block| &block.1)
+    }
+
+    /// Keeps the LUTs and display ranges of the `chosen` among `count` channels. If there are no
+    /// LUTs, `colours` make some. Returns the first display range.
+    pub fn choose_channels(
+        &mut self,
+        chosen: &[usize],
+        count: usize,
+        colours: Option<Vec<[u8; 3]>>,
+    ) -> Option<[f64; 2]> {
+        let ramp = |full: u8| (0..=255).map(move |step: u8| step.min(full));
+        let lut = |colour: [u8; 3]| colour.into_iter().flat_map(ramp).collect();
+        let luts: Option<Vec<_>> = match self.entries(LUTS) {
+            luts if count > 0 && luts.len() == count => {
+                Some(chosen.iter().map(|&it| luts[it].clone()).collect())
+            }
+            _ => colours.map(|colours| colours.into_iter().map(lut).collect()),
+        };
+        let ranges =
+            self.entries(RANGES).first().filter(|it| count > 0 && it.len() == count * RANGE_BYTES);
+        let ranges: Option<Vec<u8>> = ranges.map(|all| {
+            chosen.iter().flat_map(|&it| all.as_chunks::<RANGE_BYTES>().0[it]).collect()
+        });
+        let first =
+            ranges.as_ref().map(|it| [0, 1].map(|end| f64::from_le_bytes(it.as_chunks().0[end])));
+        self.0.retain(|(kind, _)| ![RANGES, LUTS].contains(kind));
+        self.0.extend(ranges.map(|ranges| (RANGES, [ranges].into())));
+        self.0.extend(luts.map(|luts| (LUTS, luts.into())));
+        first
+    }
+
+    /// ImageJ takes the LUT of an image with one channel from this tag, whatever the type.
+    fn colour_map(&self) -> Option<Tag> {
+        let [lut] = self.entries(LUTS) else { return None };
+        let values = lut.iter().map(|&value| u64::from(value) << 8);
+        (lut.len() == LUT_BYTES).then(|| Tag::new(tag::COLOUR_MAP, Type::SHORT, values))
+    }
+
     /// The tags for an output whose pages run through `stack`, less the blocks that do not fit it.
     pub fn tags(
         &mut self,
@@ -100,9 +145,13 @@ impl Extras {
         // Those of a folder are its first slice's.
         let is_from_folder = !patch.input.slice_names.is_empty();
         let moves_planes = patch.resizes(Z) || patch.input.is_relabelled;
+        let output_pages = LazyCell::new(|| {
+            let pages = (0..axes::element_count(stack) as usize).rev();
+            pages.map(|page| (input_page(patch, stack, page), page)).collect::<HashMap<_, _>>()
+        });
         self.0.retain_mut(|(kind, entries)| match *kind {
             LABELS if is_from_folder || patch.bin[Z] > 1 => false,
-            LABELS if moves_planes => {
+            LABELS if moves_planes || !patch.subset.is_all() => {
                 let label =
                     |page| entries.get(input_page(patch, stack, page)).cloned().unwrap_or_default();
                 *entries = (0..axes::element_count(stack) as usize).map(label).collect();
@@ -120,6 +169,18 @@ impl Extras {
                 ));
                 false
             }
+            OVERLAY | SELECTION if !patch.subset.is_all() => {
+                let page = |page| output_pages.get(&page).copied();
+                let before = entries.len();
+                *entries = entries
+                    .iter()
+                    .filter_map(|it| imagej_roi::renumbered(it, patch, page))
+                    .collect();
+                if entries.len() < before {
+                    notes.push("the ROIs of other channels or time points are left out".into());
+                }
+                !entries.is_empty()
+            }
             RANGES | LUTS => !alters_channels,
             _ => true,
         });
@@ -130,14 +191,16 @@ impl Extras {
         let index: Vec<_> = [MAGIC].into_iter().chain(listed).flat_map(u32::to_le_bytes).collect();
         let pieces =
             || [&index].into_iter().chain(self.0.iter().flat_map(|(_, entries)| entries.iter()));
-        vec![
+        let tags = [
             Tag::new(tag::IMAGEJ_BYTE_COUNTS, Type::LONG, pieces().map(|piece| piece.len() as u64)),
             Tag {
                 code: tag::IMAGEJ_EXTRAS,
                 kind: Type::BYTE.to_u16(),
                 bytes: pieces().flatten().copied().collect(),
             },
-        ]
+        ];
+        let is_grey = patch.output.channels() == 1;
+        tags.into_iter().chain(self.colour_map().filter(|_| is_grey)).collect()
     }
 }
 
@@ -150,6 +213,6 @@ fn input_page(patch: &HeaderPatch, stack: &[Dimension], page: usize) -> usize {
     let is_stacked = |found: &&Dimension| !matches!(found.axis, Axis::X | Axis::Y | Axis::Sample);
     patch.input.axes.iter().filter(is_stacked).fold(0, |input_page, found| {
         let skipped = if found.axis == Axis::Z { patch.region[Z].start } else { 0 };
-        input_page * found.size + skipped + index_along(found.axis)
+        input_page * found.size + skipped + patch.input_index(found.axis, index_along(found.axis))
     })
 }

@@ -13,6 +13,7 @@ mod encode;
 mod fax_and_webp;
 mod imagej;
 mod imagej_extras;
+mod imagej_roi;
 mod ome;
 mod page;
 mod page_format;

@@ -42,6 +42,7 @@ const XMP: u16 = 700;
 pub const DEPTH: u16 = 32997;
 pub const TILE_DEPTH: u16 = 32998;
 pub const METAMORPH_PLANES: u16 = 33629;
+pub const ICC_PROFILE: u16 = Known::IccProfile.to_u16();
 pub const IMAGEJ_BYTE_COUNTS: u16 = 50838;
 pub const IMAGEJ_EXTRAS: u16 = 50839;
 

@@ -8,6 +8,7 @@ use std::{
 use same_file::is_same_file;
 use walkdir::WalkDir;
 
+use super::Include;
 use crate::{
     error::{Error, Result},
     format::{Format, files_behind, files_named, looks_like_volume},
@@ -36,6 +37,7 @@ pub fn list(
         entries: Vec::new(),
         format: request.options.format,
         takes_raw: request.options.raw.is_some(),
+        include: &request.include,
     };
     for input in inputs {
         if recursive && input.is_dir() {
@@ -43,7 +45,15 @@ pub fn list(
             search.descend(input, out_dir);
             if search.entries.len() == before {
                 let known = listed(&Format::searched_titles(), "or");
-                return Err(Error::file(input, format!("there is no {known} file under it")));
+                let patterns: Vec<_> = request.include.iter().map(Include::to_string).collect();
+                let cause = match &patterns[..] {
+                    [] => format!("there is no {known} file under it"),
+                    _ => format!(
+                        "no {known} file under it matches --include {}",
+                        listed(&patterns, "or")
+                    ),
+                };
+                return Err(Error::file(input, cause));
             }
             continue;
         }
@@ -67,13 +77,14 @@ pub fn list(
     Ok(search.entries)
 }
 
-struct Search {
+struct Search<'a> {
     entries: Vec<FilePair>,
     format: Option<Format>,
     takes_raw: bool,
+    include: &'a [Include],
 }
 
-impl Search {
+impl Search<'_> {
     fn add(&mut self, input: &Path, output: PathBuf) {
         let output = match self.format {
             Some(Format::Tiff) | None if input.is_dir() => output.join(""),
@@ -97,16 +108,20 @@ impl Search {
                 // Opening it as an input then reports the cause, and the rest of the batch goes on.
                 Err(error) => error.path().filter(|_| error.loop_ancestor().is_none()),
             };
-            if let Some(path) = path.filter(|it| is_searched(it) && (it.is_dir() || self.takes(it)))
-            {
-                self.add(path, out_dir.join(path.strip_prefix(folder).unwrap_or(path)));
+            let Some(path) = path.filter(|it| is_searched(it)) else { continue };
+            let below = path.strip_prefix(folder).unwrap_or(path);
+            if path.is_dir() || self.takes(path, below) {
+                self.add(path, out_dir.join(below));
             }
         }
     }
 
-    fn takes(&self, file: &Path) -> bool {
-        if self.takes_raw {
-            matches!(Format::named_by(file), Some((Format::Raw, _)))
+    fn takes(&self, file: &Path, below: &Path) -> bool {
+        if !self.include.is_empty() && !self.include.iter().any(|it| it.matches(below)) {
+            false
+        } else if self.takes_raw {
+            // Raw files have any ending, so a pattern is the better guide.
+            !self.include.is_empty() || matches!(Format::named_by(file), Some((Format::Raw, _)))
         } else {
             looks_like_volume(file)
         }

@@ -1,5 +1,6 @@
 //! Many files through one runner, several at a time, so that one is read while another is filtered.
 
+mod include;
 mod listing;
 
 use std::{
@@ -13,6 +14,7 @@ use std::{
     time::Instant,
 };
 
+pub use include::Include;
 use listing::FilePair;
 use serde_json::{Value, json};
 

@@ -83,7 +83,7 @@ impl Parts {
 
     pub fn voxels(&self) -> u64 {
         let each: u64 = self.parts.iter().map(|part| voxel_count(part.extent) as u64).sum();
-        each * self.provenance.header.volumes() as u64
+        each * self.provenance.volumes() as u64
     }
 
     /// Writes the output, deletes the parts unless they are to stay, and returns the notes.
@@ -131,7 +131,7 @@ impl Parts {
 
     fn copy_voxels(&mut self, sink: &mut dyn Sink, observer: &dyn Observer) -> Result<()> {
         let (sample_bytes, mut voxels) = (self.provenance.sample.bytes(), Vec::new());
-        for volume in 0..self.provenance.header.volumes() {
+        for volume in 0..self.provenance.volumes() {
             let mut z = 0;
             for part in &mut self.parts {
                 let share = planes_of(part.extent, z..z + part.extent[Z]);

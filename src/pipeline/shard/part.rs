@@ -18,7 +18,7 @@ use crate::{
     error::{Error, Result},
     format::{
         AtomicFile, CommitPolicy, Compression, Destination, Format, Header, Layout, OpenInput,
-        WriteOptions,
+        Subset, WriteOptions,
     },
     pipeline::options::Options,
     spec::Filter,
@@ -50,6 +50,9 @@ pub struct Provenance {
     /// Left out for whole planes with no bin, which gives the layout of version 1.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     crop: Option<Crop>,
+    /// Left out for all volumes, likewise.
+    #[serde(default, skip_serializing_if = "Subset::is_all")]
+    subset: Subset,
 }
 
 /// The ranges are in voxels of the binned volume, as `Provenance::planes` is.
@@ -78,6 +81,7 @@ impl Provenance {
         let is_plain = bin == [1; 3] && [x.len(), y.len()] == input.header.extent()[..2];
         Ok(Self {
             crop: (!is_plain).then_some(Crop { x, y, bin }),
+            subset: whole.subset.clone(),
             version: env!("CARGO_PKG_VERSION").into(),
             is_little_endian: cfg!(target_endian = "little"),
             spec: filter.to_value(),
@@ -109,6 +113,8 @@ impl Provenance {
             (self.mask == other.mask, "another mask"),
             (self.planes == other.planes, "another --z-range"),
             (self.crop == other.crop, "another --crop"),
+            (self.subset.channels == other.subset.channels, "another --channel"),
+            (self.subset.times == other.subset.times, "another --time"),
             (self == other, "other output options"),
         ];
         checks.into_iter().find(|(agrees, _)| !agrees).map(|(_, what)| what)
@@ -121,7 +127,21 @@ impl Provenance {
             Some(Crop { x, y, bin }) => ([x, y, self.planes.clone()], bin),
             None => (planes_of(self.header.extent(), self.planes.clone()), [1; 3]),
         };
-        WriteOptions { sample, scale, spacing, region, bin, ..WriteOptions::like(&self.header) }
+        let subset = self.subset.clone();
+        WriteOptions {
+            sample,
+            scale,
+            spacing,
+            region,
+            bin,
+            subset,
+            ..WriteOptions::like(&self.header)
+        }
+    }
+
+    /// How many volumes the output has.
+    pub fn volumes(&self) -> usize {
+        self.subset.count(&self.header)
     }
 
     /// The extent of the output.
@@ -167,16 +187,17 @@ impl Label {
         let parsed = (parsed.filter(|it| first == it.first_line(&label).as_bytes()))
             .ok_or_else(|| damaged(path, "its label is damaged"))?;
         let start = (first.len() + label.len()) as u64;
-        let voxels = parsed.share_bytes() * parsed.provenance.header.volumes() as u64;
+        let voxels = parsed.share_bytes() * parsed.provenance.volumes() as u64;
         match start + voxels + CHECKSUM_BYTES {
             expected if expected == size => Ok((parsed, start)),
             expected => Err(damaged(path, &format!("it has {size} bytes, not {expected}"))),
         }
     }
 
-    /// A reader of version 1 would overlook a crop or a bin, so those make it version 2.
+    /// A reader of version 1 would overlook a crop, a bin or a subset, so those make it version 2.
     fn first_line(&self, json: &[u8]) -> String {
-        let version = if self.provenance.crop.is_some() { 2 } else { 1 };
+        let Provenance { crop, subset, .. } = &self.provenance;
+        let version = if crop.is_some() || !subset.is_all() { 2 } else { 1 };
         format!("{FIRST_WORDS} {version} {:08x}\n", crc32fast::hash(json))
     }
 }
@@ -231,7 +252,7 @@ impl Part {
         };
         let start = write_label().map_err(|cause| Error::io(&self.path, cause))?;
         let (provenance, [width, height, depth]) = (&self.label.provenance, self.label.extent());
-        let volumes = provenance.header.volumes();
+        let volumes = provenance.volumes();
         Ok(Box::new(PartSink {
             file,
             layout: Layout::streamed(

@@ -39,7 +39,13 @@ impl<'a> Reoriented<'a> {
         let stored = |ranges: &Ranges| order.map(|axis| ranges[axis].clone());
         let (region, shape) = (stored(&whole(self.extent)), layout.buffer_shape());
         let (band, cache_bytes) = ([X, Y].map(|axis| shape[order[axis]]), self.cache_bytes / 2);
-        self.source.prepare(&ReadPlan { region, band, is_in_order: true, cache_bytes });
+        self.source.prepare(&ReadPlan {
+            region,
+            band,
+            is_in_order: true,
+            cache_bytes,
+            volumes: None,
+        });
         DecodedCopy::new(&layout, layout.whole(), cache_bytes, |part, into| {
             self.source.read(0, &stored(part), into)
         })
@@ -73,7 +79,7 @@ impl Source for Reoriented<'_> {
         if !self.is_permuted() {
             let is_in_order = plan.is_in_order && !self.way.flips[Z];
             let region = self.unflipped(&plan.region);
-            self.source.prepare(&ReadPlan { region, is_in_order, ..*plan });
+            self.source.prepare(&ReadPlan { region, is_in_order, ..plan.clone() });
         }
     }
 

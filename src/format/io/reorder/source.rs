@@ -30,6 +30,7 @@ pub struct ReorderedSource {
 
 /// A box of an array, in the order of the stream.
 pub(super) struct DecodedCopy {
+    stored: Layout,
     ranges: Vec<Range<usize>>,
     layout: Layout,
     voxels: ScratchArray,
@@ -44,22 +45,25 @@ impl DecodedCopy {
         read: impl FnMut(&Ranges, &mut [u8]) -> Result<()>,
     ) -> Result<Self> {
         let voxels = gather(stored, &ranges, (memory, &std::env::temp_dir()), read)?;
-        Ok(Self { layout: Layout::streamed(lengths(&ranges), stored.sample_bytes), ranges, voxels })
+        let layout = Layout::streamed(lengths(&ranges), stored.sample_bytes);
+        Ok(Self { stored: stored.clone(), ranges, layout, voxels })
     }
 
-    fn holds(&self, region: &Region) -> bool {
-        region
-            .iter()
-            .zip(&self.ranges)
-            .all(|(it, held)| held.start <= it.start && it.end <= held.end)
+    fn holds(&self, volume: usize, region: &Region) -> bool {
+        let wanted = self.stored.ranges(volume, region);
+        wanted.iter().zip(&self.ranges).all(|(it, held)| contains(held, it))
     }
 
     pub(super) fn read(&self, volume: usize, region: &Region, into: &mut [u8]) -> Result<()> {
-        let within = [X, Y, Z].map(|axis| {
-            region[axis].start - self.ranges[axis].start..region[axis].end - self.ranges[axis].start
-        });
-        self.voxels.read(&self.layout.runs_of(volume, &within), into)
+        let wanted = self.stored.ranges(volume, region).into_iter().zip(&self.ranges);
+        let within: Vec<_> =
+            wanted.map(|(it, held)| it.start - held.start..it.end - held.start).collect();
+        self.voxels.read(&self.layout.runs(&within), into)
     }
+}
+
+fn contains(outer: &Range<usize>, inner: &Range<usize>) -> bool {
+    outer.start <= inner.start && inner.end <= outer.end
 }
 
 impl ReorderedSource {
@@ -67,6 +71,7 @@ impl ReorderedSource {
         let extent = layout.extent();
         let plan = ReadPlan {
             region: whole(extent),
+            volumes: None,
             band: [extent[X], extent[Y]],
             is_in_order: true,
             cache_bytes: limits::BUFFER_BYTES,
@@ -82,15 +87,25 @@ impl ReorderedSource {
         (count <= most && (is_sequential || self.decoder.can_seek())).then_some(count)
     }
 
-    /// Decodes once what the plan will read, or everything if `region` is not part of that.
-    fn decode_copy(&mut self, region: &Region) -> Result<DecodedCopy> {
-        let (layout, decoder, planned) = (&self.layout, &mut self.decoder, &self.plan.region);
+    /// The least box that holds all that the plan will read.
+    fn planned(&self) -> Vec<Range<usize>> {
+        let ReadPlan { region, volumes, .. } = &self.plan;
+        let boxes = volumes.iter().flatten().map(|&volume| self.layout.ranges(volume, region));
+        let hull = boxes.reduce(|hull, other| {
+            hull.iter().zip(other).map(|(a, b)| a.start.min(b.start)..a.end.max(b.end)).collect()
+        });
+        hull.unwrap_or_else(|| [&region[..], &self.layout.whole()[region.len()..]].concat())
+    }
+
+    /// Decodes once what the plan will read, or more if this read is not part of that.
+    fn decode_copy(&mut self, volume: usize, region: &Region) -> Result<DecodedCopy> {
+        let (planned, wanted) = (self.planned(), self.layout.ranges(volume, region));
+        let (layout, decoder) = (&self.layout, &mut self.decoder);
         let mut ranges = layout.whole();
         if layout.interleaved(decoder.granule()).is_some() {
-            for axis in [Y, Z] {
-                if planned[axis].start <= region[axis].start
-                    && region[axis].end <= planned[axis].end
-                {
+            // Rows are decoded whole, with all their samples.
+            for &axis in layout.order.iter().skip_while(|&&axis| axis != Y) {
+                if contains(&planned[axis], &wanted[axis]) {
                     ranges[axis] = planned[axis].clone();
                 }
             }
@@ -148,10 +163,12 @@ impl Source for ReorderedSource {
         if into.is_empty() {
             return Ok(());
         }
-        let copy = match (self.copy.take().filter(|copy| copy.holds(region)), self.read_in_place())
-        {
+        let copy = match (
+            self.copy.take().filter(|copy| copy.holds(volume, region)),
+            self.read_in_place(),
+        ) {
             (Some(copy), _) => copy,
-            (None, None) => self.decode_copy(region)?,
+            (None, None) => self.decode_copy(volume, region)?,
             (None, Some(1)) => {
                 return self.decoder.read(self.layout.runs_of(volume, region), into, &self.cache);
             }

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::{WITHIN_Z, number};
+use super::{WITHIN_Z, number, subset::renumbered};
 use crate::{
     format::{
         entry::header_patch::HeaderPatch,
@@ -66,9 +66,10 @@ pub fn move_positions(pixels: &mut Element, patch: &HeaderPatch) {
     });
 }
 
-/// Renumbers the planes of shapes. Removes those of planes that are lost or resized, with a note.
+/// Renumbers the slices, channels and time points of shapes. Removes those of planes that are lost
+/// or resized, with a note.
 pub fn move_rois(root: &mut Element, patch: &HeaderPatch) -> Option<String> {
-    if patch.keeps_all_planes && !patch.resizes_planes() {
+    if patch.keeps_all_planes && !patch.resizes_planes() && patch.subset.is_all() {
         return None;
     }
     let (mut is_any_lost, mut gone) = (false, HashSet::new());
@@ -80,7 +81,9 @@ pub fn move_rois(root: &mut Element, patch: &HeaderPatch) -> Option<String> {
             if let Some(Some((z, _))) = moved {
                 shape.set("TheZ", z);
             }
-            let stays = moved != Some(None) && !patch.resizes_planes();
+            let chosen = renumbered(shape, patch).into_iter().next();
+            let stays = chosen.is_some() && moved != Some(None) && !patch.resizes_planes();
+            *shape = chosen.unwrap_or_default();
             is_any_lost |= !stays;
             stays
         });
@@ -91,7 +94,8 @@ pub fn move_rois(root: &mut Element, patch: &HeaderPatch) -> Option<String> {
     root.prune(&|link| !link.is("ROIRef") || link.get("ID").is_none_or(|id| !gone.contains(id)));
     let what = match patch.resizes_planes() {
         true => "the ROIs are left out, since they are tied to the input's pixels",
-        false => "the ROIs of other slices are left out",
+        false if patch.subset.is_all() => "the ROIs of other slices are left out",
+        false => "the ROIs of other slices, channels or time points are left out",
     };
     is_any_lost.then(|| what.into())
 }

@@ -4,6 +4,7 @@ mod crop;
 mod planes;
 mod read;
 mod slices;
+mod subset;
 mod write;
 
 pub use read::read;

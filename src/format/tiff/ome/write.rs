@@ -2,7 +2,7 @@
 
 use std::io;
 
-use super::{STACKED, WITHIN_Z, crop, modulo_annotations};
+use super::{STACKED, WITHIN_Z, crop, modulo_annotations, subset};
 use crate::{
     format::{
         entry::header_patch::HeaderPatch,
@@ -56,14 +56,18 @@ pub fn describe(
             found.get("ID").is_none_or(|id| !folds.iter().flatten().any(|fold| fold == id))
         });
     }
+    notes.extend(subset::drop_folds(&mut root, patch));
     notes.extend(crop::move_rois(&mut root, patch));
     let Some(pixels) = root.child_mut("Image").and_then(|image| image.child_mut("Pixels")) else {
         refuse!("the OME-XML has no image");
     };
     set_sizes(pixels, patch, axes, page_format);
-    if xml == BLANK || patch.input.is_relabelled {
+    subset::choose_channels(pixels, patch);
+    if xml == BLANK || patch.input.is_relabelled || patch.subset.channels.is_some() {
         set_channels(pixels, patch.output.size(Axis::Channel), page_format.samples);
     }
+    subset::colour_channels(pixels, patch);
+    subset::choose_planes(pixels, patch);
     if sets_spacing {
         set_spacing(pixels, patch);
     } else {

@@ -1,0 +1,154 @@
+//! Some of the channels and time points of an array, and the axes that are left with them.
+//!
+//! Colour samples count as channels, as in OME: sample `s` of channel `c` is `c * samples + s`.
+
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Header,
+    axes::{self, Axis, Dimension},
+};
+
+/// `None` stands for all, in their order.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Subset {
+    pub channels: Option<Vec<usize>>,
+    pub times: Option<Range<usize>>,
+}
+
+/// Where a volume lies along one of the axes that count volumes.
+fn index_along(axes: &[Dimension], axis: Axis, volume: usize) -> usize {
+    let faster = axes.iter().rev().take_while(|found| found.axis != axis);
+    let stride: usize = faster.filter(|it| it.axis.spatial().is_none()).map(|it| it.size).product();
+    volume / stride % axes::size_of(axes, axis)
+}
+
+fn channel_of(axes: &[Dimension], volume: usize) -> usize {
+    index_along(axes, Axis::Channel, volume) * axes::size_of(axes, Axis::Sample)
+        + index_along(axes, Axis::Sample, volume)
+}
+
+impl Header {
+    /// Colour samples count too.
+    pub(crate) fn channels(&self) -> usize {
+        self.size(Axis::Channel) * self.size(Axis::Sample)
+    }
+
+    pub(crate) fn channel_of(&self, volume: usize) -> usize {
+        channel_of(&self.axes, volume)
+    }
+
+    pub(crate) fn time_points(&self) -> usize {
+        self.size(Axis::Time)
+    }
+}
+
+impl Subset {
+    pub fn is_all(&self) -> bool {
+        *self == Self::default()
+    }
+
+    /// The colour samples in a pixel of the output. Pixels stay whole, or lose only what follows
+    /// their three colours. Any other choice of samples makes a channel of each.
+    fn samples(&self, input: &Header) -> usize {
+        let samples = input.size(Axis::Sample);
+        let Some(channels) = &self.channels else { return samples };
+        let makes_pixels = |&count: &usize| {
+            let is_pixel = |pixel: &[usize]| {
+                let first = pixel[0] / samples * samples;
+                pixel.iter().copied().eq(first..first + count)
+            };
+            count <= samples && channels.chunks(count).all(is_pixel)
+        };
+        [samples, 3].into_iter().find(makes_pixels).unwrap_or(1)
+    }
+
+    /// Whether colour samples become channels.
+    pub fn splits_pixels(&self, input: &Header) -> bool {
+        input.size(Axis::Sample) > 1 && self.samples(input) == 1
+    }
+
+    /// The input's axes in their places. Samples that are split take the label of channels, unless
+    /// another axis has it.
+    pub(in crate::format) fn axes(&self, input: &Header) -> Vec<Dimension> {
+        let samples = self.samples(input);
+        let channels = self.channels.as_ref().map_or(input.channels(), Vec::len) / samples;
+        let renames =
+            self.splits_pixels(input) && input.axes.iter().all(|it| it.axis != Axis::Channel);
+        let resize = |old: &Dimension| match (old.axis, &self.times) {
+            (Axis::Time, Some(times)) => Dimension::new(Axis::Time, times.len()),
+            (Axis::Sample, _) if !renames => Dimension::new(Axis::Sample, samples),
+            (Axis::Channel | Axis::Sample, _) => Dimension::new(Axis::Channel, channels),
+            _ => *old,
+        };
+        input.axes.iter().map(resize).collect()
+    }
+
+    /// How many volumes are left.
+    pub fn count(&self, input: &Header) -> usize {
+        Header::new(input.sample, self.axes(input)).volumes()
+    }
+
+    /// The input's volume for each of the output.
+    pub fn volumes(&self, input: &Header) -> Vec<usize> {
+        if self.is_all() {
+            return (0..input.volumes()).collect();
+        }
+        let (output, samples) = (self.axes(input), input.size(Axis::Sample));
+
+        let of_input = |volume| {
+            let place = channel_of(&output, volume);
+            let channel = self.channels.as_ref().map_or(place, |channels| channels[place]);
+            let index = |axis| match axis {
+                Axis::Channel => channel / samples,
+                Axis::Sample => channel % samples,
+                _ => self.input_index(input, axis, index_along(&output, axis, volume)),
+            };
+            let others = input.axes.iter().filter(|it| it.axis.spatial().is_none());
+            others.fold(0, |volume, it| volume * it.size + index(it.axis))
+        };
+        (0..self.count(input)).map(of_input).collect()
+    }
+
+    /// Whether the axis loses elements, or has them in another order.
+    pub(in crate::format) fn alters(&self, axis: Axis) -> bool {
+        match axis {
+            Axis::Time => self.times.is_some(),
+            Axis::Channel | Axis::Sample => self.channels.is_some(),
+            _ => false,
+        }
+    }
+
+    /// The input's index along time or channels, for one of the output. Other axes keep theirs.
+    pub(in crate::format) fn input_index(&self, input: &Header, axis: Axis, index: usize) -> usize {
+        match (axis, &self.channels, &self.times) {
+            (Axis::Time, _, Some(times)) => times.start + index,
+            (Axis::Channel, Some(channels), _) => {
+                channels[index * self.samples(input)] / input.size(Axis::Sample)
+            }
+            _ => index,
+        }
+    }
+
+    /// The output's indices for one of the input: none, one, or one for each sample that is split.
+    pub(in crate::format) fn output_indices(
+        &self,
+        input: &Header,
+        axis: Axis,
+        index: usize,
+    ) -> Vec<usize> {
+        match (axis, &self.channels, &self.times) {
+            (Axis::Time, _, Some(times)) => {
+                Vec::from_iter(times.contains(&index).then(|| index - times.start))
+            }
+            (Axis::Channel, Some(channels), _) => {
+                let samples = input.size(Axis::Sample);
+                let firsts = channels.iter().step_by(self.samples(input)).enumerate();
+                firsts.filter(|(_, it)| *it / samples == index).map(|(place, _)| place).collect()
+            }
+            _ => vec![index],
+        }
+    }
+}

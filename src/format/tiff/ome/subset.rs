@@ -1,0 +1,94 @@
+//! Keeps the channels, planes and shapes of the chosen channels and time points, and renumbers them.
+
+use super::number;
+use crate::format::{
+    entry::header_patch::HeaderPatch,
+    header::axes::Axis,
+    tiff::{compose::split_colours, xml::Element},
+};
+
+/// The element under each of the output's numbers for its channel and time point.
+pub fn renumbered(element: &Element, patch: &HeaderPatch) -> Vec<Element> {
+    let mut copies = vec![element.clone()];
+    for (axis, key) in [(Axis::Time, "TheT"), (Axis::Channel, "TheC")] {
+        let Some(index) = number(element, key).filter(|_| patch.subset.alters(axis)) else {
+            continue;
+        };
+        let indices = patch.output_indices(axis, index as usize);
+        let under = |copy: &Element, index: &usize| {
+            let mut copy = copy.clone();
+            copy.set(key, index);
+            copy
+        };
+        copies = copies.iter().flat_map(|it| indices.iter().map(|at| under(it, at))).collect();
+    }
+    copies
+}
+
+pub fn choose_planes(pixels: &mut Element, patch: &HeaderPatch) {
+    if patch.subset.is_all() {
+        return;
+    }
+    let mut planes: Vec<_> = pixels.all("Plane").flat_map(|it| renumbered(it, patch)).collect();
+    // Some readers take the records by their places, which follow the pages.
+    let order = pixels.get("DimensionOrder").unwrap_or_default().chars().rev().take(3);
+    let keys: Vec<_> = order.map(|letter| format!("The{letter}")).collect();
+    planes.sort_by_cached_key(|plane| {
+        Vec::from_iter(keys.iter().map(|key| number(plane, key).unwrap_or(0.0) as usize))
+    });
+    pixels.retain(|child| !child.is("Plane"));
+    pixels.insert("Channel", planes);
+}
+
+/// Leaves no record if those of the input do not fit its channels.
+pub fn choose_channels(pixels: &mut Element, patch: &HeaderPatch) {
+    let Some(chosen) = &patch.subset.channels else { return };
+    let old: Vec<_> = pixels.all("Channel").cloned().collect();
+    pixels.retain(|child| !child.is("Channel"));
+    // A record stands for a pixel with all its samples, but some programs write one for each.
+    let per_record = match old.len() {
+        count if count == patch.input.channels() => 1,
+        count if count == patch.input.size(Axis::Channel) => patch.input.size(Axis::Sample),
+        _ => return,
+    };
+    let samples = patch.output.size(Axis::Sample);
+    let record = |&channel: &usize| {
+        let mut record = old[channel / per_record].clone();
+        if per_record > 1 || samples > 1 {
+            record.set("SamplesPerPixel", samples);
+        }
+        if per_record > 1 && samples == 1 {
+            let id = record.get("ID").unwrap_or("Channel:0");
+            record.set("ID", format!("{id}:{}", channel % per_record));
+            record.unset("Color");
+        }
+        record
+    };
+    pixels.insert("Channel", chosen.iter().step_by(samples).map(record));
+}
+
+/// Gives the channels that were red, green and blue samples their colours.
+pub fn colour_channels(pixels: &mut Element, patch: &HeaderPatch) {
+    let mut colours = split_colours(patch).into_iter().flatten();
+    pixels.retain(|channel| {
+        if channel.is("Channel")
+            && let Some([red, green, blue]) = colours.next()
+            && channel.get("Color").is_none()
+        {
+            channel.set("Color", i32::from_be_bytes([red, green, blue, u8::MAX]));
+        }
+        true
+    });
+}
+
+/// Drops what says that further axes are folded into one of which only a part is kept.
+pub fn drop_folds(root: &mut Element, patch: &HeaderPatch) -> Option<String> {
+    let folds = [(Axis::Channel, "ModuloAlongC"), (Axis::Time, "ModuloAlongT")];
+    let is_untrue =
+        |(axis, name): &(Axis, &str)| patch.subset.alters(*axis) && root.descendant(name).is_some();
+    let untrue: Vec<_> = folds.into_iter().filter(is_untrue).map(|(_, name)| name).collect();
+    (!untrue.is_empty()).then(|| {
+        root.prune(&|found| !untrue.iter().any(|name| found.is(name)));
+        "the annotation that folds a further axis into channels or time is left out".into()
+    })
+}

@@ -1,0 +1,108 @@
+//! The channels and time points that a job writes.
+
+use std::ops::Range;
+
+use super::options::Options;
+use crate::{
+    error::{Error, Result},
+    format::{Header, Subset},
+    text::counted,
+    volume::{ReadPlan, Region, Source},
+};
+
+#[derive(Clone, Debug)]
+pub struct Selection {
+    /// The input's volume for each that is written.
+    pub volumes: Vec<usize>,
+    /// The input's channels in the order of the output, and its time points.
+    pub channels: Vec<usize>,
+    pub times: Range<usize>,
+    /// The same for the output's header.
+    pub subset: Subset,
+}
+
+impl Selection {
+    /// Errors do not name the input.
+    pub fn of(options: &Options, input: &Header) -> Result<Self> {
+        let (channels, times) = (channels(options, input)?, times(options, input)?);
+        let subset = Subset {
+            channels: (!channels.iter().copied().eq(0..input.channels())).then(|| channels.clone()),
+            times: (times.len() < input.time_points()).then(|| times.clone()),
+        };
+        Ok(Self { volumes: subset.volumes(input), channels, times, subset })
+    }
+
+    /// The chosen volumes of the input's source, numbered as they are written.
+    pub fn apply<'a>(&'a self, source: &'a mut dyn Source) -> Selected<'a> {
+        Selected { source, selection: self }
+    }
+}
+
+fn channels(options: &Options, input: &Header) -> Result<Vec<usize>> {
+    let count = input.channels();
+    let Some(channels) = &options.channels else { return Ok((0..count).collect()) };
+    let mut sorted = channels.clone();
+    sorted.sort_unstable();
+    let mistake = match (sorted.last(), sorted.windows(2).find(|pair| pair[0] == pair[1])) {
+        (None, _) => "--channel names no channel; give at least one, counted from 0".into(),
+        (_, Some(pair)) => format!("--channel names {} twice; give each channel once", pair[0]),
+        (Some(last), _) if *last < count => return Ok(channels.clone()),
+        (Some(last), _) => {
+            let known = if count > 1 { format!("0 to {}", count - 1) } else { "0".into() };
+            format!(
+                "there is no --channel {last}: it has {}; give {known}{}",
+                counted(count as u64, "channel"),
+                advice_on_axes(input, count)
+            )
+        }
+    };
+    Err(Error::Usage(mistake))
+}
+
+fn times(options: &Options, input: &Header) -> Result<Range<usize>> {
+    let count = input.time_points();
+    let Range { start, end } = options.time_range.clone().unwrap_or(0..count);
+    let (end, typed) =
+        if end == usize::MAX { (count, String::new()) } else { (end, end.to_string()) };
+    if start < end && end <= count {
+        return Ok(start..end);
+    }
+    Err(Error::Usage(format!(
+        "--time {start}:{typed} does not fit its {}; stay within 0:{count}{}",
+        counted(count as u64, "time point"),
+        advice_on_axes(input, count)
+    )))
+}
+
+/// For an input that has `count` elements along the axis that was asked for.
+fn advice_on_axes(input: &Header, count: usize) -> String {
+    let axes = input.describe().axes;
+    match count == 1 && axes.len() > 2 {
+        true => format!(", or, if its axes are not {axes}, relabel them with --axes"),
+        false => String::new(),
+    }
+}
+
+pub struct Selected<'a> {
+    source: &'a mut dyn Source,
+    selection: &'a Selection,
+}
+
+impl Source for Selected<'_> {
+    fn read(&mut self, volume: usize, region: &Region, into: &mut [u8]) -> Result<()> {
+        self.source.read(self.selection.volumes[volume], region, into)
+    }
+
+    fn prepare(&mut self, plan: &ReadPlan) {
+        let Selection { volumes, subset, .. } = self.selection;
+        self.source.prepare(&ReadPlan {
+            is_in_order: plan.is_in_order && volumes.is_sorted(),
+            volumes: (!subset.is_all()).then(|| volumes.clone()),
+            ..plan.clone()
+        });
+    }
+
+    fn finish(&mut self) -> Result<()> {
+        self.source.finish()
+    }
+}
