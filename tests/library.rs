@@ -70,6 +70,22 @@ fn a_runner_streams_from_and_to_the_callers_own_types() {
 }
 
 #[test]
+fn one_channel_of_several_fits_an_array() {
+    let (array, mut options) = (noise((3, 4, 5)), on_cpu());
+    let (runner, mut output) = (Runner::new(&options).unwrap(), Array3::<u16>::zeros(array.dim()));
+    let mut take = |channels: &[usize]| {
+        options.channels = Some(channels.into());
+        let input = Input::from_source(Computed(&array), [5, 4, 3], 2, SampleType::U16);
+        runner.run(&Filter::default(), input, output.view_mut(), &options, &())
+    };
+    for wrong in [&[][..], &[1, 1], &[2]] {
+        assert!(take(wrong).unwrap_err().to_string().contains("`channels`"));
+    }
+    take(&[1]).unwrap();
+    assert_eq!(output, array.mapv(|it| it.saturating_add(1)));
+}
+
+#[test]
 fn files_and_arrays_mix_as_input_output_and_mask() {
     let (folder, options) = (tempfile::tempdir().unwrap(), on_cpu());
     let (runner, path) = (Runner::new(&options).unwrap(), |name| folder.path().join(name));

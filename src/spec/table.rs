@@ -57,7 +57,7 @@ fn data_lines(text: &str) -> Result<(Option<u8>, Vec<Line<'_>>)> {
     for (number, line) in (1..).zip(text.lines()) {
         // Each of several files that were joined may bring its byte order mark.
         let line = line.trim_start_matches('\u{feff}');
-        let (data, comment) = line.split_once('#').map_or((line, false), |(data, _)| (data, true));
+        let (data, comment) = without_comment(line).map_or((line, false), |data| (data, true));
         let is_filler = |it: char| {
             it.is_whitespace() || ",;\"".contains(it) || stated.map(char::from) == Some(it)
         };
@@ -77,6 +77,14 @@ fn data_lines(text: &str) -> Result<(Option<u8>, Vec<Line<'_>>)> {
         }
     }
     Ok((stated, lines))
+}
+
+/// What comes before the comment, if there is one. A spreadsheet's `#DIV/0!` or `#N/A` is none.
+fn without_comment(line: &str) -> Option<&str> {
+    let (data, comment) = line.split_once('#')?;
+    let word = comment.split([',', ';', '\t', ' ', '"']).next().unwrap_or_default();
+    let is_error = word.ends_with(['!', '?']) && word.starts_with(char::is_uppercase);
+    (!is_error && word != "N/A" && word != "NV").then_some(data)
 }
 
 /// A space stands for any whitespace. Commas separate only where nothing else does.
@@ -134,12 +142,13 @@ fn numbers(rows: &[Row], indent: usize) -> Result<Vec<f64>> {
     let mut values = Vec::new();
     for (y, Row { line, cells, .. }) in rows.iter().enumerate() {
         for (x, cell) in cells.iter().enumerate() {
-            values.push(number(cell).ok_or_else(|| {
+            values.push(number(cell).filter(|it| it.is_finite()).ok_or_else(|| {
                 let shown: String = cell.chars().take(40).collect();
                 let is_word = cell.starts_with(char::is_alphabetic);
                 let fault = match cell.is_empty() {
                     true if x + y == 0 => format!("is empty; write 0 there, or {DELETE_LABELS}"),
                     true => "is empty; write 0 there".into(),
+                    _ if number(cell).is_some() => format!("holds '{shown}', which is not finite"),
                     _ if is_word || cell.ends_with(':') => {
                         format!("holds '{shown}', which is not a number; {DELETE_LABELS}")
                     }
@@ -166,13 +175,21 @@ fn check_cut_decimals(rows: &[Row]) -> Result<()> {
     let fractions = || pairs().map(|pair| pair[1].split(['e', 'E']).next().unwrap_or_default());
     let is_padded = |digits: &str| digits.len() > 1 && digits.starts_with('0');
     let has_exponents = pairs().all(|pair| pair[1].contains(['e', 'E']));
-    let are_below_one = wholes().all(|whole| whole == "0")
-        && fractions().all(|fraction| fraction != "0")
-        && (rows[0].cells.len() <= 2 || fractions().any(|fraction| fraction.len() > 1));
+    let is_long = |fraction: &str| fraction.len() > 1;
+    let are_small = match rows[0].cells.len() {
+        2 if wholes().zip(fractions()).any(|(whole, rest)| whole == "0" && is_long(rest)) => {
+            wholes().all(|whole| whole.len() == 1)
+        }
+        width => wholes().all(|whole| whole == "0") && (width == 2 || fractions().any(is_long)),
+    };
+    let are_likely = are_small && fractions().all(|fraction| fraction != "0")
+        || has_exponents
+        || fractions().any(is_padded)
+        || pairs().any(|pair| pair[0] == "-0");
     let could_be = rows.iter().all(|row| row.cells.len() % 2 == 0)
         && wholes().chain(fractions()).all(is_digits)
         && !wholes().any(is_padded);
-    if could_be && (are_below_one || has_exponents || fractions().any(is_padded)) {
+    if could_be && are_likely {
         return Err(usage(format!(
             "'{}' in line {} may be two numbers, or one with a decimal comma; use decimal points, \
              or semicolons between the numbers, or make the first line sep=, for two",

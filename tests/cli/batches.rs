@@ -116,3 +116,34 @@ fn a_reader_that_has_gone_does_not_hide_a_failure() {
         .exits(1);
     }
 }
+
+#[test]
+fn include_takes_only_the_names_that_match() {
+    let scratch = Scratch::new();
+    let volume = Volume::noise("u8", [5, 4, 3]);
+    for name in ["a/func/a_bold.nii", "a/anat/a_T1w.nii", "a/anat/a_T2w.nii", "b_bold.nii"] {
+        scratch.save(format!("study/{name}"), &volume);
+    }
+    scratch.write("study/b_bold.json", "{}");
+    scratch.write("study/scan.vol", volume.to_raw());
+    for (words, expected) in [
+        ("--include '*_bold.*'", &["a_bold.nii", "b_bold.nii"][..]),
+        ("--include '*T[1]w.nii' --include 'b_*'", &["a_T1w.nii", "b_bold.nii"]),
+        ("--include 'anat/*'", &["a_T1w.nii", "a_T2w.nii"]),
+        ("--include 'a/**/*bold.nii'", &["a_bold.nii"]),
+        ("--include '*.vol' --raw 5,4,3:u8", &["scan.vol"]),
+    ] {
+        let report = scratch.ok(&format!("min -rf {words} --report - --out-dir out study")).json();
+        let inputs = report["files"].as_array().unwrap().iter().map(|file| &file["input"]);
+        let names = inputs.map(|it| it.as_str().unwrap().rsplit(['/', '\\']).next().unwrap());
+        assert_eq!(names.collect::<Vec<_>>(), expected, "{words}");
+    }
+    scratch.fails("min -r --include '*.mrc' --out-dir o study", 1, &["--include '*.mrc'"]);
+    scratch.fails("min -r --include '[a' --out-dir o study", 2, &["--include", "pattern"]);
+    scratch.fails(
+        "min -r --include '*.{a,b}' --out-dir o study",
+        2,
+        &["--include", "once for each"],
+    );
+    scratch.fails("min --include '*' --out-dir o study", 2, &["--recursive"]);
+}

@@ -63,9 +63,11 @@ fn the_commands_in_the_documents_run() {
 fn every_command_has_examples_that_run() {
     let scratch = Scratch::new();
     let overview = scratch.ok("--help").stdout();
-    let listed = overview.lines().skip_while(|line| *line != "Commands:").skip(1);
-    let names = listed.map_while(|line| line.split_whitespace().next());
-    for command in names.filter(|name| *name != "help").chain([""]) {
+    let listed = overview.lines().take_while(|line| *line != "Options:");
+    let names: Vec<_> =
+        listed.filter_map(|line| line.strip_prefix("  ")?.split(' ').next()).collect();
+    assert!(["info", "median", "man"].iter().all(|name| names.contains(name)), "{overview}");
+    for command in names.into_iter().chain([""]) {
         let help = scratch.ok(&format!("{command} --help")).stdout();
         let examples = help.lines().filter(|line| line.starts_with("  volfilter "));
         let script: String = examples.map(|line| format!("rm -f out.tif\n{line}\n")).collect();

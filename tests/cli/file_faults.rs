@@ -182,3 +182,20 @@ fn of_two_runs_to_one_name_only_one_succeeds_without_force() {
         assert_eq!(scratch.read("out.nii") == b"rival", status == 1);
     }
 }
+
+#[test]
+fn a_signal_after_the_last_rename_lets_the_run_end_well() {
+    for (before, words) in [
+        (&[][..], "max --report r.json in.nii out.nii"),
+        (&[], "max in.nii out/"),
+        (&["max --shard 0/1 in.nii out.nii"], "merge out.nii"),
+        (&[], "max --out-dir out in.nii"),
+    ] {
+        let trial = Trial::new(before, words);
+        let (calls, new) = trial.clean_run();
+        let rename = calls.iter().position(|call| call.starts_with("rename")).unwrap();
+        let (scratch, mut command) = trial.start();
+        run(command.env("TERM_CALL", rename.to_string())).exits(0);
+        assert!(files(&scratch, "").keys().eq(new.keys()), "{words}");
+    }
+}

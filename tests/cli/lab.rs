@@ -52,3 +52,14 @@ fn another_type_gets_the_signed_values_or_is_refused() {
     found.assert_values(&[100.0, 200.0, 150.0, -4.0, 1.0, 6.0, 3.0, -9.0, -2.0], "as floats");
     scratch.fails("convert --type u16 in.tif out.tif", 2, &["CIELab", "signed or float"]);
 }
+
+#[test]
+fn a_chosen_a_or_b_keeps_its_sign() {
+    let scratch = Scratch::new();
+    scratch.write("in.tif", lab_tiff(1));
+    scratch.ok("convert --channel 2,0 in.tif both.raw");
+    let found = Volume::from_raw("f32", [3, 1, 2], &scratch.read("both.raw"), usize::MAX);
+    found.assert_values(&[3.0, -9.0, -2.0, 100.0, 200.0, 150.0], "b* and L*");
+    scratch.ok("convert --channel 0 in.tif lightness.raw");
+    assert_eq!(scratch.read("lightness.raw"), [100, 200, 150]);
+}

@@ -37,7 +37,9 @@ mod records;
 mod regions;
 mod released;
 mod scale;
+mod selection;
 mod shards;
+mod tables;
 #[cfg(unix)]
 mod terminal;
 mod tophat;

@@ -106,3 +106,23 @@ fn a_depth_that_no_output_can_hold_is_refused_at_once() {
         assert!(message.contains(limit), "{output}: {message}");
     }
 }
+
+#[test]
+fn raw_voxels_may_follow_a_header_and_be_big_endian() {
+    let (scratch, volume) = (Scratch::new(), Volume::noise("u16", [5, 4, 3]));
+    let swapped = volume.values.iter().flat_map(|&value| (value as u16).to_be_bytes());
+    let file: Vec<_> = b"7 bytes".iter().copied().chain(swapped).collect();
+    scratch.write("in.vol", &file);
+    let words = "convert --raw 5,4,3:uint16 --raw-offset 7 --raw-endian big";
+    scratch.ok(&format!("{words} in.vol out.raw"));
+    assert_eq!(scratch.read("out.raw"), volume.to_raw());
+    let piped = feed(&mut scratch.command(&format!("{words} - -")), &file).exits(0);
+    assert_eq!(piped.output.stdout, volume.to_raw());
+
+    scratch.fails("info --raw 5,4,3:u16 in.vol", 1, &["give --raw-offset 7"]);
+    scratch.fails("info --raw 5,4,3:u16 --raw-offset 1K in.vol", 1, &["--raw-offset 1024", "127"]);
+    scratch.fails("info --raw-offset 7 in.vol", 2, &["--raw <"]);
+    scratch.ok(&format!("{words} --shard 0/2 in.vol mixed.raw"));
+    scratch.ok("convert --raw 5,4,3:u16 --raw-offset 7 --shard 1/2 in.vol mixed.raw");
+    scratch.fails("merge mixed.raw", 1, &["another input"]);
+}

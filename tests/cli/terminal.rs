@@ -39,6 +39,7 @@ fn a_terminal_gets_a_bar_and_one_line_unless_quiet() {
     scratch.save("in.nii", &Volume::noise("u8", [13, 11, 7]));
     let (status, shown) = on_terminal(scratch.command("median --size 5 in.nii out.nii"));
     assert_eq!(status, Some(0));
+    assert!(shown.split(" left").next().unwrap().ends_with('?'), "{shown}");
     assert!(shown.contains(" left") && shown.contains("median 5x5x5 on cpu"), "{shown}");
     assert_eq!(on_terminal(scratch.command("median -qf in.nii out.nii")), (Some(0), String::new()));
     let logged = scratch.ok("median -vf in.nii out.nii").says(&["median 3x3x3 on cpu", "slabs:"]);

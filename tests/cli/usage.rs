@@ -39,6 +39,8 @@ fn a_mistake_gets_its_status_and_advice_and_writes_nothing() {
         ("median --report absent/r.json", 1, &["absent/r.json"]),
         ("percentile", 2, &["--percentile"]),
         ("gaussian", 2, &["--sigma"]),
+        ("gaussian --sigma 2px,2px,1mm", 2, &["--sigma", "mixes"]),
+        ("gaussian --sigma 2pt", 2, &["--sigma", "unit 'pt'"]),
         ("convolve --kernel ragged.json", 2, &["ragged.json", "ragged:"]),
         ("convolve --kernel [1,2] --border shrink", 2, &["shrink"]),
         ("convolve --kernel [1,2] --mask in.nii", 2, &["--mask"]),
@@ -127,4 +129,41 @@ fn a_dry_run_refuses_what_the_run_would() {
         1,
         &["notes.json", "--force"],
     );
+}
+
+#[test]
+fn other_spellings_of_types_and_lengths_mean_the_same() {
+    let (scratch, input) = (Scratch::new(), Volume::noise("u8", [5, 4, 3]));
+    let expected = scratch.filter("gaussian --sigma 2,2,1 --type f32", &input);
+    scratch.write(
+        "spec.json",
+        r#"{"stages": [{"filter": "gaussian", "sigma": "2,2,1px"}], "type": "float32"}"#,
+    );
+    for words in [
+        "gaussian --sigma 2x2x1px --type Float32",
+        "run 'gaussian --sigma 2px,2px,1voxel --type float32'",
+        "run --spec spec.json",
+        "gaussian --sigma 2A,2\u{c5},1\u{212b} --voxel-size 0.1nm --type f32",
+    ] {
+        assert_eq!(scratch.filter(words, &input), expected, "{words}");
+    }
+}
+
+#[test]
+fn help_and_the_manual_group_the_commands() {
+    let scratch = Scratch::new();
+    let help = scratch.ok("--help").stdout();
+    assert!(help.contains("\nRemove noise:\n  median ") && help.contains("--quiet"), "{help}");
+    assert!(help.lines().all(|line| line.len() <= 100), "{help}");
+    assert!(scratch.ok("man").stdout().contains("REMOVE NOISE\"\n.SS median"));
+}
+
+#[test]
+fn a_folder_of_dicom_is_named_as_such() {
+    let scratch = Scratch::new();
+    scratch.write("scan/IM0001", [&[0; 128][..], b"DICM"].concat());
+    for words in ["info scan", "median scan out.nii"] {
+        let ran = scratch.fails(words, 1, &["DICOM", "NIfTI"]);
+        assert!(!ran.stderr().contains("--recursive"));
+    }
 }

@@ -11,7 +11,10 @@ use super::{
     regions::bands,
     *,
 };
-use crate::volume::{Extent, ReadPlan, X, Y, whole};
+use crate::{
+    format::header::axes::{Axis, Dimension},
+    volume::{Extent, ReadPlan, X, Y, whole},
+};
 
 #[derive(Clone, Copy, Debug)]
 struct Cost {
@@ -283,4 +286,29 @@ fn records_and_labels_of_slices_cost_in_proportion() {
         let labelled = labelled.set(50838, &[vec![12], vec![200; count]].concat());
         labelled.described(&format!("ImageJ=1\nimages={count}\nslices={count}\n")).file()
     });
+}
+
+#[test]
+fn only_the_planned_volumes_are_decoded() {
+    let (volume, folder) = (256 * 256, tempfile::tempdir().unwrap());
+    let mut input = Loaded::pattern("1,1,1:u8");
+    let axes = [('t', 10), ('y', 256), ('x', 256), ('s', 3)];
+    let dimension = |(letter, size)| Dimension::new(Axis::from_letter(letter).unwrap(), size);
+    (input.header.axes, input.voxels) = (axes.map(dimension).into(), noise(30 * volume));
+    let path = folder.path().join("colour.tif");
+    input.save_with(&path, Compression::Zstd, &input.options()).unwrap();
+    let (region, volumes) = (whole([256, 256, 1]), vec![14, 12]);
+    let cost = cost_of(|| {
+        let (mut source, band) = (opened(&path).source, [256; 2]);
+        let plan = ReadPlan {
+            region: region.clone(),
+            volumes: Some(volumes.clone()),
+            band,
+            is_in_order: false,
+            cache_bytes: 8 * MIB,
+        };
+        source.prepare(&plan);
+        volumes.iter().for_each(|&volume| input.assert_gives(&mut *source, volume, &region));
+    });
+    assert!(cost.read < 5 * volume as u64, "{cost:?}");
 }

@@ -17,6 +17,7 @@ mod other_readers;
 #[cfg(unix)]
 mod pipes;
 mod regions;
+mod subsets;
 
 use crate::{
     error::Result,

@@ -2,7 +2,7 @@
 //!
 //! It appends each to the file `CALL_LOG`. The call numbered in `FAIL_CALL` fails, and with
 //! `FAIL_ONWARDS` all later ones too. At `KILL_CALL` the process is killed. With `RIVAL`, a file of
-//! that name appears just before the first rename.
+//! that name appears just before the first rename. At `TERM_CALL` it is asked to terminate.
 #![allow(clippy::missing_safety_doc)]
 
 use std::{
@@ -16,6 +16,7 @@ use std::{
 
 const EIO: i32 = 5;
 const SIGKILL: i32 = 9;
+const SIGTERM: i32 = 15;
 const F_GETFL: i32 = 3;
 const RTLD_NEXT: *mut c_void = -1isize as _;
 
@@ -23,6 +24,7 @@ unsafe extern "C" {
     fn dlsym(library: *mut c_void, name: *const c_char) -> *mut c_void;
     fn __errno_location() -> *mut i32;
     safe fn raise(signal: i32) -> i32;
+    safe fn kill(process: i32, signal: i32) -> i32;
     safe fn fcntl(descriptor: i32, command: i32) -> i32;
 }
 
@@ -61,6 +63,11 @@ fn fails(kind: &str, subject: impl FnOnce() -> Option<String>) -> bool {
         }
         if *calls == number("KILL_CALL") {
             raise(SIGKILL);
+        }
+        if *calls == number("TERM_CALL") {
+            kill(std::process::id() as i32, SIGTERM);
+            // So that the signal is seen while this call is under way.
+            std::thread::sleep(std::time::Duration::from_millis(100));
         }
         let late = *calls > number("FAIL_CALL") && env::var("FAIL_ONWARDS").is_ok();
         *calls += 1;
