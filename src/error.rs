@@ -56,6 +56,8 @@ impl Error {
                 "force" => "overwrite",
                 "compress" => "compression",
                 "compress-level" => "compression_level",
+                "channel" => "channels",
+                "time" => "time_range",
                 "type" => "output_type",
                 "out-dir" | "recursive" | "skip-existing" => {
                     return format!("the command's {word}");

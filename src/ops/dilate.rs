@@ -5,6 +5,7 @@ use super::*;
 pub static OP: Op = Op {
     name: "dilate",
     about: "Grow bright features: the greatest value of each mirrored window",
+    group: Group::Morphology,
     examples: &["--shape ball --radius 2 in.tif out.tif"],
     parameters: &[WINDOW],
     omits_nan: true,

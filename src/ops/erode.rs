@@ -5,6 +5,7 @@ use super::*;
 pub static OP: Op = Op {
     name: "erode",
     about: "Shrink bright features: the least value of each window",
+    group: Group::Morphology,
     examples: &["--shape ball --radius 2 in.tif out.tif"],
     parameters: &[WINDOW],
     omits_nan: true,

@@ -5,6 +5,7 @@ use super::*;
 pub static OP: Op = Op {
     name: "mean",
     about: "The average of each window",
+    group: Group::Denoise,
     examples: &["--size 5 in.tif out.tif", "--shape ball --radius 2 --type f32 in.tif out.tif"],
     parameters: &[WINDOW, BACKGROUND],
     omits_nan: true,

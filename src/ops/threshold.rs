@@ -6,6 +6,7 @@ use crate::volume::Number;
 pub static OP: Op = Op {
     name: "threshold",
     about: "Make a mask of the voxels above or below a level",
+    group: Group::Intensity,
     examples: &[
         "--above otsu in.tif mask.tif",
         "--above 1000 --below 99.5% --value 255 in.tif mask.tif",

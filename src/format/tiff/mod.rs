@@ -13,6 +13,7 @@ mod encode;
 mod fax_and_webp;
 mod imagej;
 mod imagej_extras;
+mod imagej_roi;
 mod lzw;
 mod ome;
 mod page;

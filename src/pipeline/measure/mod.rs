@@ -6,9 +6,9 @@ mod noise;
 pub mod stats;
 mod tally;
 
+use super::selection::Selected;
 use crate::{
     error::Result,
-    format::Header,
     graph::program::Program,
     stream::{
         Ports, Runner, Task,
@@ -40,9 +40,10 @@ impl Passes<'_> {
         let program = &program.for_volumes(volumes);
         let task = Task { program, extent, volumes: volumes.len(), region, extra_staging: 0 };
         let all = are_many.then(|| whole(extent));
-        let mut source = Borrowed { source: self.source, volumes, all: all.clone() };
+        let source = &mut Borrowed { source: self.source, all: all.clone() };
+        let mut source = Selected { source, volumes };
         let mask = self.mask.as_mut().filter(|_| program.masked);
-        let mut mask = mask.map(|mask| Borrowed { source: &mut **mask, volumes: &[0], all });
+        let mut mask = mask.map(|mask| Borrowed { source: &mut **mask, all });
         let mask = mask.as_mut().map(|mask| mask as _);
         let ports = Ports { source: &mut source, mask, sink: Box::new(sink) };
         self.runner.stream(&task, ports, &OnlyStops(self.observer))
@@ -54,32 +55,22 @@ impl Passes<'_> {
     }
 }
 
-/// The volumes of each channel: one for each time point.
-pub fn channels(header: &Header) -> Vec<Vec<usize>> {
-    let (times, stride) = header.time_points();
-    let volumes = |channel: usize| {
-        let first = channel / stride * stride * times + channel % stride;
-        (0..times).map(|time| first + time * stride).collect()
-    };
-    (0..header.volumes() / times).map(volumes).collect()
-}
-
+/// A source that a run does not finish.
 struct Borrowed<'a> {
     source: &'a mut dyn Source,
-    volumes: &'a [usize],
     /// What later passes may read.
     all: Option<Region>,
 }
 
 impl Source for Borrowed<'_> {
     fn read(&mut self, volume: usize, region: &Region, into: &mut [u8]) -> Result<()> {
-        self.source.read(self.volumes[volume], region, into)
+        self.source.read(volume, region, into)
     }
 
     fn prepare(&mut self, plan: &ReadPlan) {
         let mut plan = plan.clone();
         if let Some(region) = self.all.clone() {
-            (plan.region, plan.is_in_order) = (region, false);
+            (plan.region, plan.volumes, plan.is_in_order) = (region, None, false);
         }
         self.source.prepare(&plan);
     }
