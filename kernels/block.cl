@@ -41,6 +41,8 @@ __constant sampler_t UNFILTERED =
 // The pitches of the scratch buffers, in elements.
 #define ROW_PITCH geometry.sc
 #define PLANE_PITCH geometry.sd
+// How often the step has launched the same kernel before.
+#define REPEAT geometry.sf
 
 // Every kernel takes the same arguments. `table` holds the step's constants, at the indices that
 // the host defines as *_AT. The last four buffers are scratch for the first and second passes.

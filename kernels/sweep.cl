@@ -1,37 +1,74 @@
-// Selection in large windows by a sorted sweep. It walks the list that tile_sort.cl made, in
-// ascending order, and counts for each output the voxels that lie in its window. The voxel at which
-// the count passes the rank is the answer.
-//
-// A work item computes a row of outputs with bit-sliced counters: each word is one binary digit of
-// 32 counters, which carry-save adders raise. A counter starts at its inverted rank, so it
+// The sweep for any footprint. A work item counts with bit-sliced counters: each word is one binary
+// digit of 32 counters, which carry-save adders raise. A counter starts at its inverted rank, so it
 // overflows at the answer.
 //
-// A pattern is a row of the window as a bit mask, with its first cell in the top bit. Patterns are
-// laid out as the rows of a padded tile, with empty ones all around.
+// The walk starts a little before the tile's least answer, as a trial on a sample of the list
+// estimates it. The voxels before that are counted by their runs.
 //
-// The host defines, besides what selection.cl and tile_sort.cl need:
-//   PATTERNS     the number of patterns
-//   PATTERNS_AT  their index in the table
-//   DIGITS       the binary digits of a counter
+// Equal rows of the window share a pattern. The rows' pattern numbers are laid out as the rows of a
+// padded tile, with the empty pattern 0 all around.
+//
+// The host defines, besides what walk.cl needs:
+//   DIGITS        the binary digits of a counter
+//   SAMPLING      the trial sees one voxel in this many; 1 for no trial
+//   NUMBER        the type of a pattern's number
+//   NUMBERS_AT    the numbers' index in the table
+//   PATTERNS      how many patterns there are
+//   HOLDERS_AT    the index of a word for each padded column and pattern, with a bit for each output
+//                 whose window holds that column
+//   CACHED_WORDS  how much of the table, from NUMBERS_AT on, is copied to local memory
 
 #define CHUNK_DIGITS 6
-#define PATTERN_OF(y, z) (((z) + TILE_Z - 1) * PADDED_Y + (y) + TILE_Y - 1)
+#define CHUNK (1 << CHUNK_DIGITS)
+#define COLUMN_BITS 9
+#define ROW_OF(y, z) (((z) + TILE_Z - 1) * PADDED_Y + (y) + TILE_Y - 1)
+// A voxel is a row of the padded tile above a column. This column is in no window.
+#define PADDING (LINE + SIZE_X - 1)
 
-// A bit for each output whose window holds the voxel. `patterns` is offset for the item's row.
-FUNCTION uint holders(local const uint *patterns, uint position) {
-    const ulong pattern = *(local const uint *)((local const uchar *)patterns + (position >> (ROW_SHIFT - 2)));
-    return pattern << position % (1 << COLUMN_BITS) >> 32;
+#if CACHED_WORDS > 0
+#define NUMBERS_SPACE local
+#define NUMBERS (local const NUMBER *)cache
+#else
+#define NUMBERS_SPACE global
+#define NUMBERS (global const NUMBER *)(table + NUMBERS_AT)
+#endif
+#if CACHED_WORDS > HOLDERS_AT - NUMBERS_AT
+#define HOLDERS_SPACE local
+#define HOLDERS cache + HOLDERS_AT - NUMBERS_AT
+#else
+#define HOLDERS_SPACE global
+#define HOLDERS table + HOLDERS_AT
+#endif
+
+typedef struct {
+    // Offset for the item's row.
+    NUMBERS_SPACE const NUMBER *numbers;
+    HOLDERS_SPACE const uint *holders;
+} Patterns;
+
+// A bit for each output whose window holds the voxel.
+FUNCTION uint holders(Patterns patterns, uint voxel) {
+    return patterns.holders[voxel % (1 << COLUMN_BITS) * PATTERNS + patterns.numbers[voxel >> COLUMN_BITS]];
 }
 
-// A carry-save adder: adds two bits to a digit, and returns the carry.
-FUNCTION uint add_two(uint *digit, uint a, uint b) {
-    const uint c = *digit;
-    *digit = a ^ b ^ c;
-    return (a & b) | (c & (a | b));
+FUNCTION uint place_of(Tile tile, uint voxel) {
+    const uint row = voxel >> COLUMN_BITS;
+    return place_in(tile.box, (int3)(voxel % (1 << COLUMN_BITS), row % PADDED_Y, row / PADDED_Y));
 }
 
-// Counts a chunk of voxels, and returns the carry out of the lowest CHUNK_DIGITS digits.
-FUNCTION uint count_chunk(local const uint *patterns, global const uint4 *chunk, uint *digits) {
+// Turns a batch of positions into whole chunks of voxels.
+FUNCTION int next_chunks(Tile tile, global const uint *table, int stride, int *cursor, local uint *batch, local Shared *shared) {
+    const int held = next_batch(tile, table, stride, cursor, batch, shared), chunks = (held + CHUNK - 1) / CHUNK;
+    EACH(i, chunks * CHUNK) {
+        const int3 at = coordinates(batch[i]);
+        batch[i] = i < held ? (at.z * PADDED_Y + at.y) << COLUMN_BITS | at.x : PADDING;
+    }
+    barrier(CLK_LOCAL_MEM_FENCE);
+    return chunks;
+}
+
+// Counts a chunk of voxels, and returns a bit for each counter that overflows.
+FUNCTION uint count_chunk(Patterns patterns, local const uint4 *chunk, uint *digits) {
     uint waiting[CHUNK_DIGITS], carry;
     UNROLL for (int i = 0; i < CHUNK / 4; i++) {
         const uint4 four = chunk[i];
@@ -44,97 +81,114 @@ FUNCTION uint count_chunk(local const uint *patterns, global const uint4 *chunk,
             if (turn == 2 << (digit - 2)) carry = add_two(&digits[digit], waiting[digit], carry);
         }
     }
+    UNROLL for (int digit = CHUNK_DIGITS; digit < DIGITS; digit++) carry = add_two(&digits[digit], carry, 0);
     return carry;
 }
 
-// Finds the chunk in which the counter of each `open` output overflows. found[x] is the start of
-// that chunk plus the number of the window's voxels that follow the answer in it.
-FUNCTION void walk(local const uint *patterns, global const uint *list, uint *digits, uint open, uint *found) {
-    NO_UNROLL for (uint start = 0; open; start += CHUNK) {
-        uint carry = count_chunk(patterns, (global const uint4 *)(list + start), digits);
-        UNROLL for (int digit = CHUNK_DIGITS; digit < DIGITS; digit++) {
-            digits[digit] ^= carry;
-            carry &= ~digits[digit];
-        }
-        for (uint reached = carry & open; reached; reached &= reached - 1) {
-            const int x = popcount(~reached & (reached - 1));
-            uint after = 0;
-            UNROLL for (int digit = 0; digit < CHUNK_DIGITS; digit++) after |= (digits[digit] >> x & 1) << digit;
-            found[x] = start | after;
-        }
-        open &= ~carry;
-    }
+FUNCTION void start_counter(uint *digits, int x, uint rank) {
+    UNROLL for (int digit = 0; digit < DIGITS; digit++) digits[digit] |= (~rank >> digit & 1) << x;
 }
 
-// Walks back through the chunk that `walk` found, to the answer of output x.
-FUNCTION uint answer_position(local const uint *patterns, global const uint *list, int x, uint found) {
-    global const uint4 *chunk = (global const uint4 *)(list + found / CHUNK * CHUNK);
-    int after = found % CHUNK;
+// Walks back through a chunk, to the voxel of output x's window that has `after` others after it.
+FUNCTION uint voxel_before(Patterns patterns, local const uint4 *chunk, int x, int after) {
     uint answer = 0;
     for (int i = CHUNK / 4 - 1; i >= 0; i--) {
         const uint4 four = chunk[i];
-        const uint positions[4] = {four.w, four.z, four.y, four.x};
+        const uint voxels[4] = {four.w, four.z, four.y, four.x};
         UNROLL for (int j = 0; j < 4; j++) {
-            answer = after >= 0 ? positions[j] : answer;
-            after -= holders(patterns, positions[j]) >> x & 1;
+            answer = after >= 0 ? voxels[j] : answer;
+            after -= holders(patterns, voxels[j]) >> x & 1;
         }
     }
     return answer;
 }
 
-// How many voxels of each output's window are of a `kind`.
-FUNCTION void count_kind(Tile tile, global const WORK *validity, int kind, local const uint *patterns, local ulong *rows, int own_row, int *counts) {
-    barrier(CLK_LOCAL_MEM_FENCE);
-    EACH_TURN(row, PADDED_Y * PADDED_Z) {
-        const int width = row % PADDED_Y < tile.padded.y && row / PADDED_Y < tile.padded.z ? tile.padded.x : 0;
-        global const WORK *from = validity + (width ? place_of(tile, position_of(0, row, 0)) : 0);
-        ulong bits = 0;
-        for (int x = 0; x < width; x++) bits |= (ulong)(from[x] == kind) << (63 - x);
-        if (row < PADDED_Y * PADDED_Z) rows[row] = bits;
+// Walks from `cursor` until each `open` output has its answer.
+FUNCTION void walk(Tile tile, global const uint *table, Patterns patterns, int cursor, uint *digits, uint open, int pick,
+                   local uint4 *batch, local Shared *shared) {
+    while (sum_over_group(open != 0, shared->sums, GROUP_SIZE).y && cursor < tile.brick.voxels) {
+        const int chunks = next_chunks(tile, table, 1, &cursor, (local uint *)batch, shared);
+        // The start of an answer's chunk, plus the number of the window's voxels that follow it there.
+        ushort found[LINE];
+        const uint was_open = open;
+        NO_UNROLL for (int chunk = 0; chunk < chunks && open; chunk++) {
+            const uint passed = count_chunk(patterns, batch + chunk * CHUNK / 4, digits);
+            for (uint rest = passed & open; rest; rest &= rest - 1) {
+                const int x = lowest_bit(rest);
+                uint after = 0;
+                UNROLL for (int digit = 0; digit < CHUNK_DIGITS; digit++) after |= (digits[digit] >> x & 1) << digit;
+                found[x] = chunk * CHUNK | after;
+            }
+            open &= ~passed;
+        }
+        for (uint rest = was_open & ~open; rest; rest &= rest - 1) {
+            const int x = lowest_bit(rest);
+            const uint voxel = voxel_before(patterns, batch + found[x] / CHUNK * (CHUNK / 4), x, found[x] % CHUNK);
+            set_answer(tile, output_of(get_local_id(0), x), pick, place_of(tile, voxel));
+        }
     }
-    barrier(CLK_LOCAL_MEM_FENCE);
-    int sums[TILE_X] = {0};
-    NO_UNROLL for (int i = 0; i < SIZE_Y * SIZE_Z; i++) {
-        const int y = i % SIZE_Y, z = i / SIZE_Y;
-        const ulong bits = rows[own_row + z * PADDED_Y + y];
-        if (!bits) continue;
-        UNROLL for (int x = 0; x < TILE_X; x++) sums[x] += popcount((uint)(bits << x >> 32) & patterns[PATTERN_OF(y, z)]);
-    }
-    UNROLL for (int x = 0; x < TILE_X; x++) counts[x] = sums[x];
 }
 
-kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) void select_by_sweep(STEP_PARAMETERS) {
-    const Block block = BLOCK;
-    local uint all_patterns[PATTERNS];
-    local ulong rows[NEEDS_VALIDITY ? PADDED_Y * PADDED_Z : 1];
-    const Tile tile = own_tile(OUTPUTS, ROW_PITCH, PLANE_PITCH);
-    global const uint *list = (global const uint *)second_values + tile.list;
-    const int y = get_local_id(0) % TILE_Y, z = get_local_id(0) / TILE_Y;
-    EACH_TURN(i, PATTERNS) if (i < PATTERNS) all_patterns[i] = table[PATTERNS_AT + i];
-    barrier(CLK_LOCAL_MEM_FENCE);
-
-    int omitted[TILE_X] = {0}, propagated[TILE_X] = {0};
-    if (MAY_OMIT && HAS_INVALID) count_kind(tile, first_validity, OMITTED, all_patterns, rows, z * PADDED_Y + y, omitted);
-    if (PROPAGATES_NAN && HAS_INVALID) count_kind(tile, first_validity, PROPAGATED, all_patterns, rows, z * PADDED_Y + y, propagated);
-
-    const int3 first = tile.origin + (int3)(0, y, z);
-    const int outputs = is_output(block, first) ? tile.padded.x - (SIZE_X - 1) : 0;
-    local const uint *patterns = all_patterns + PATTERN_OF(-y, -z);
-    uint found[PICKS][TILE_X];
-    NO_UNROLL for (int pick = 0; pick < PICKS; pick++) {
-        uint digits[DIGITS] = {0}, open = 0;
-        NO_UNROLL for (int x = 0; x < outputs; x++) {
-            const uint rank = rank_among(table, TAPS - omitted[x], pick);
-            UNROLL for (int digit = 0; digit < DIGITS; digit++) digits[digit] |= (~rank >> digit & 1) << x;
-            open |= 1u << x;
-        }
-        walk(patterns, list, digits, open, found[pick]);
+// The place of a voxel that is very probably before all answers, or NO_ANSWER.
+FUNCTION uint trial(Tile tile, global const uint *table, Patterns patterns, const int *ranks, uint open,
+                    local uint4 *batch, local Shared *shared, local int *first_passed) {
+    uint digits[DIGITS] = {0};
+    NO_UNROLL for (int x = 0; x < LINE; x++) {
+        // Four standard deviations short of the sample's expected rank.
+        const float expected = ranks[x] * (1.0f / SAMPLING);
+        start_counter(digits, x, max((int)(expected - 4 * sqrt(expected)), 0));
     }
-    NO_UNROLL for (int x = 0; x < outputs; x++) {
-        Word answers[PICKS];
-        for (int pick = 0; pick < PICKS; pick++) {
-            answers[pick] = from_key(first_values[place_of(tile, answer_position(patterns, list, x, found[pick][x]))]);
-        }
-        finish_selection(source, block, first + (int3)(x, 0, 0), omitted[x] < TAPS && !propagated[x], answers);
+    if (get_local_id(0) == 0) *first_passed = BATCH;
+    int cursor = 0, first = BATCH;
+    while (first == BATCH && cursor * SAMPLING < tile.brick.voxels) {
+        const int chunks = next_chunks(tile, table, SAMPLING, &cursor, (local uint *)batch, shared);
+        int chunk = 0;
+        NO_UNROLL while (chunk < chunks && !(count_chunk(patterns, batch + chunk * CHUNK / 4, digits) & open)) chunk++;
+        if (chunk < chunks) atomic_min(first_passed, chunk * CHUNK);
+        barrier(CLK_LOCAL_MEM_FENCE);
+        first = *first_passed;
+    }
+    return first < BATCH ? place_of(tile, ((local const uint *)batch)[first]) : NO_ANSWER;
+}
+
+// The start of the stretch of the list that holds the voxel at `place`.
+FUNCTION int stretch_of(Tile tile, global const WORK *keys, uint place) {
+    int low = 0, high = (tile.brick.voxels - 1) / STRETCH;
+    while (low < high) {
+        const int middle = (low + high + 1) / 2;
+        const uint other = place_in(tile.brick.box, coordinates(tile.list[middle * STRETCH]));
+        if (keys[other] < keys[place] || (keys[other] == keys[place] && other <= place)) low = middle;
+        else high = middle - 1;
+    }
+    return low * STRETCH;
+}
+
+kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) void sweep_footprints(STEP_PARAMETERS) {
+    local uint4 batch[(BATCH > MARK_WORDS ? BATCH : MARK_WORDS + 3) / 4];
+    local uint cache[CACHED_WORDS + 1];
+    local Shared shared;
+    local int first_passed;
+    const Tile tile = own_tile(second_values, second_validity, LAYOUT);
+    const int3 own = output_of(get_local_id(0), 0);
+    EACH(i, CACHED_WORDS) cache[i] = table[NUMBERS_AT + i];
+    const Patterns patterns = {NUMBERS + ROW_OF(-own.y, -own.z), HOLDERS};
+    int valid[LINE];
+    const uint open = open_outputs(tile, table, first_validity, HAS_INVALID, (local uint *)batch, &shared, valid);
+
+    NO_UNROLL for (int pick = 0; pick < PICKS; pick++) {
+        int ranks[LINE], skipped[LINE], start = 0;
+        NO_UNROLL for (int x = 0; x < LINE; x++) ranks[x] = rank_among(table, valid[x], pick);
+#if SAMPLING > 1
+        const uint estimate = trial(tile, table, patterns, ranks, open, batch, &shared, &first_passed);
+        if (estimate != NO_ANSWER) start = stretch_of(tile, first_values, estimate);
+        const uint place = place_in(tile.brick.box, coordinates(tile.list[start]));
+        count_marked(tile, table, first_values, first_values[place], place, (local uint *)batch, &shared, skipped);
+        bool is_late = false;
+        NO_UNROLL for (int x = 0; x < LINE; x++) is_late |= open >> x & 1 && skipped[x] > ranks[x];
+        if (sum_over_group(is_late, shared.sums, GROUP_SIZE).y) start = 0;
+#endif
+        uint digits[DIGITS] = {0};
+        NO_UNROLL for (int x = 0; x < LINE; x++) start_counter(digits, x, ranks[x] - (start ? skipped[x] : 0));
+        walk(tile, table, patterns, start, digits, open, pick, batch, &shared);
     }
 }

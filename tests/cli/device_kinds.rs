@@ -74,8 +74,12 @@ fn exhaustive_smaller_groups_give_the_same_bytes() {
     let small = "run 'median --size 3 | median --size 5 | min --size 3'";
     for limit in [("KERNEL_GROUP", "128"), ("KERNEL_GROUP", "32"), ("ITEM_SIZES", "1024 1 1")] {
         trial.matches_cpu(small, "gpu", &[limit]);
-        trial.matches_cpu("run 'median --size 17 | median --size 41,11,11'", "gpu", &[limit]);
-        assert_eq!(trial.reported("methods"), serde_json::json!(["sorted sweep", "histograms"]));
+        trial.matches_cpu(
+            "run 'median --size 17 | median --size 41,11,11 --shape ball'",
+            "gpu",
+            &[limit],
+        );
+        assert_eq!(trial.reported("methods"), serde_json::json!(["box sweep", "sorted sweep"]));
     }
     trial.0.save("in.nii", &Volume::noise("f64", [37, 5, 3]));
     trial.matches_cpu(small, "gpu", &[("KERNEL_GROUP", "1")]);

@@ -82,7 +82,7 @@ fn nan_is_omitted_propagated_or_refused(scratch: &Scratch) {
 }
 
 fn large_windows_are_exact_within_the_budget(scratch: &Scratch) {
-    // On OpenCL the u16 case has full tiles, some of which must draw their splitters twice.
+    // On OpenCL the u16 case has full tiles.
     for (sample, side, width) in [("u8", 40, 25), ("u8", 32, 21), ("u8", 8, 51), ("u16", 33, 31)] {
         let input = Volume::noise(sample, [side; 3]);
         let words = format!("median --size {width} --memory 64M --report report.json");

@@ -14,6 +14,9 @@ pub const COUNT_CLIPPED: usize = 1;
 pub const COUNT_REFUSED_NANS: usize = 2;
 pub const COUNTER_WORDS: usize = COUNTER_COPIES * COUNTER_STRIDE;
 
+/// The field of `geometry` that says how often the step has launched the same kernel before.
+pub const REPEAT_FIELD: usize = 15;
+
 /// Tiles may overhang a block by less than this without a check: each map repeats its last entry.
 pub const MAP_OVERHANG: usize = 136;
 

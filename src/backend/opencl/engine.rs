@@ -17,7 +17,7 @@ use std::{
 use super::{
     OpenClBackend,
     api::{Corner, Event, Kernel, Memory, Moment, Queue, Transfer},
-    control::{COUNTER_WORDS, read_counts},
+    control::{COUNTER_WORDS, REPEAT_FIELD, read_counts},
     pinned::Pinned,
 };
 use crate::{
@@ -100,17 +100,14 @@ impl<'a> OpenClEngine<'a> {
         };
         let host_control = || Pinned::new(device, sizes.control);
         let mut steps = Vec::new();
-        for (method, outputs) in backend.methods.iter().zip(&bounds.outputs) {
+        for method in &backend.methods {
             let program = device.program(&method.source, method.reads_image)?;
             let kernels = method
                 .launches
                 .iter()
                 .map(|launch| program.kernel(launch.kernel))
                 .collect::<Result<_>>()?;
-            steps.push(BuiltStep {
-                kernels,
-                table: device.context.constants(&method.table(*outputs))?,
-            });
+            steps.push(BuiltStep { kernels, table: device.context.constants(method.table())? });
         }
         let [a, b, c, d] = sizes.scratch.map(buffer);
         Ok(Self {
@@ -234,12 +231,17 @@ impl<'a> OpenClEngine<'a> {
             let memories =
                 [source, &slot.mask, &slot.control, target, &slot.control, &step.table, a, b, c, d];
             let outputs = |step: usize| layouts.map(|layout| layout.steps[step][0].output_length);
-            let geometry = backend.control(&self.bounds).geometry(
+            let mut geometry = backend.control(&self.bounds).geometry(
                 layouts,
                 index,
                 method.pitches(self.bounds.outputs[index]),
             );
-            for (kernel, launch) in step.kernels.iter_mut().zip(&method.launches) {
+            for (number, (kernel, launch)) in
+                step.kernels.iter_mut().zip(&method.launches).enumerate()
+            {
+                let repeats =
+                    method.launches[..number].iter().filter(|it| it.kernel == launch.kernel);
+                geometry[REPEAT_FIELD] = repeats.count() as i32;
                 kernel.set_arguments(&memories, geometry)?;
                 for part in launch.parts(outputs(index), most_operations) {
                     // SAFETY: every buffer was sized for `bounds`, within which the planner keeps each block.

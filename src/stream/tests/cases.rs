@@ -133,6 +133,30 @@ impl Case {
         });
         Self { family, seed, extent, samples, mask, program }
     }
+
+    /// One large rank filter over the given values, which may draw on noise from 0 to 1.
+    pub fn of_values(
+        seed: u64,
+        filter: Filter,
+        (sample, extent): (SampleType, Extent),
+        value: impl Fn(Extent, f64) -> f64,
+    ) -> Self {
+        let (rng, [width, height, _]) = (&mut Rng::with_seed(seed), extent);
+        let cells =
+            (0..voxel_count(extent)).map(|i| [i % width, i / width % height, i / width / height]);
+        let samples =
+            cells.map(|at| sample.encode(Number::Float(value(at, rng.f64()))).0).collect();
+        let input = ProgramInput { sample, scale: None, masked: false };
+        let program = Program::compile(&filter.stages(&Spacing::default()).unwrap(), input, None);
+        Self {
+            family: Family::LargeRank,
+            seed,
+            extent,
+            samples,
+            mask: None,
+            program: program.unwrap(),
+        }
+    }
 }
 
 fn samples(rng: &mut Rng, sample: SampleType, count: usize, is_summed: bool) -> Vec<u64> {

@@ -13,10 +13,15 @@ use super::{
     memory::Trial,
 };
 use crate::{
+    Border, Even, Filter, NanRule, Window,
     backend::opencl::{DeviceInfo, InputMemory, OpenClBackend, OpenClMethod, OpenDevice},
     plan::{BlockBounds, Demands},
     stream::{devices::named_devices, record::Activity},
-    volume::{Extent, X, Y, Z, extent_of},
+    volume::{
+        Extent,
+        SampleType::{F32, F64, U8, U16},
+        X, Y, Z, extent_of,
+    },
 };
 
 const SMALL_IMAGE: Extent = [96, 48, 48];
@@ -118,7 +123,64 @@ fn rank_filters() {
 #[test]
 #[ignore = "exhaustive; .ci/run does it"]
 fn exhaustive_large_rank_filters() {
-    matches_reference(cases(Family::LargeRank, 6), &["sorted sweep", "histograms"]);
+    matches_reference(cases(Family::LargeRank, 6), &["sorted sweep", "box sweep"]);
+}
+
+fn ramp([x, y, z]: Extent, noise: f64) -> f64 {
+    (x + 2 * y + 3 * z) as f64 * 90.0 + 2000.0 * noise
+}
+
+#[test]
+fn sweeps_cross_tiles_and_bricks() {
+    let cases = [
+        Case::of_values(0, Filter::median(Window::size([35, 12, 11])), (U16, [131, 19, 2]), ramp),
+        Case::of_values(
+            3,
+            Filter::median(Window::ball([17.0, 7.0, 6.0])),
+            (U16, [37, 3, 37]),
+            ramp,
+        ),
+    ];
+    matches_reference(cases.into_iter(), &["box sweep", "sorted sweep"]);
+}
+
+#[test]
+#[ignore = "exhaustive; .ci/run does it"]
+fn exhaustive_sweeps_of_awkward_data() {
+    let (ball, deep) = (|| Window::ball([10.0; 3]), || Window::size([33, 30, 29]));
+    let holes = |at: Extent, noise| if at[X] > 25 || noise < 0.1 { f64::NAN } else { noise - 0.5 };
+    let lone = |at, noise: f64| if at == [40, 1, 1] { f64::NAN } else { noise.powi(90) };
+    // More distinct rows than a byte can number, in a table too large for local memory.
+    let mut rng = fastrand::Rng::with_seed(1);
+    let scattered = ndarray::Array3::from_shape_simple_fn((2, 150, 255), || rng.u8(..8) == 0);
+    let cases = [
+        // Long lists, of constant data and of ties.
+        Case::of_values(0, Filter::median(deep()), (U8, [35, 5, 3]), |_, _| 7.0),
+        Case::of_values(2, Filter::median(ball()), (U8, [35, 19, 2]), |_, noise| 3.0 * noise),
+        // Windows with few valid voxels or none, and windows with one NaN.
+        Case::of_values(3, Filter::median(deep()).even(Even::Mean), (F32, [47, 3, 2]), holes),
+        Case::of_values(
+            4,
+            Filter::median(ball()).nan(NanRule::Propagate).border(Border::Shrink),
+            (F64, [67, 5, 3]),
+            lone,
+        ),
+        // For so low a rank, the trial often ends past an answer.
+        Case::of_values(6, Filter::rank(ball(), 1), (U16, [67, 19, 2]), |_, noise| 6e4 * noise),
+        Case::of_values(
+            7,
+            Filter::median(Window::footprint(scattered.view())),
+            (U8, [35, 3, 2]),
+            |_, noise| 255.0 * noise,
+        ),
+        Case::of_values(
+            8,
+            Filter::percentile(Window::size([41, 70, 1]), 99.0),
+            (U16, [3, 277, 2]),
+            ramp,
+        ),
+    ];
+    matches_reference(cases.into_iter(), &["box sweep", "sorted sweep"]);
 }
 
 #[test]
@@ -179,15 +241,20 @@ fn every_kernel_on_small_volumes() {
     });
     let cases =
         cases.chain((0..2).map(|seed| subtracting(Case::new(Conversion, seed, Some([5, 3, 2])))));
-    // A sweep, and histograms.
-    let cases = cases.chain([1, 3].map(|seed| Case::new(LargeRank, seed, Some([3, 1, 1]))));
+    let with_nans = |_, noise| if noise < 0.2 { f64::NAN } else { noise };
+    let cases = cases.chain([
+        Case::of_values(3, Filter::median(Window::size([15, 14, 13])), (F32, [3, 1, 1]), with_nans),
+        Case::of_values(7, Filter::median(Window::ball([9.0; 3])), (U8, [3, 1, 1]), |_, noise| {
+            255.0 * noise
+        }),
+    ]);
     matches_reference(
         cases,
         &[
             "sorting network",
             "bit planes",
             "sorted sweep",
-            "histograms",
+            "box sweep",
             "three passes",
             "direct",
             "conversion",

@@ -5,7 +5,10 @@ use crate::{
         device::DeviceInfo,
         method::{Draft, Launch, group_size, local_bytes},
     },
-    graph::{footprint::Footprint, step::Step},
+    graph::{
+        footprint::Footprint,
+        step::{Selection, Step},
+    },
     volume::{Extent, X, Y, Z},
 };
 
@@ -66,6 +69,14 @@ impl Patch {
         let transposing =
             (self.words() * self.columns()).next_multiple_of(32) * 32 * (4 + bits / 4);
         bits.min(24) * (3 * self.window_words() + 10) + transposing / self.outputs()
+    }
+
+    /// For each output, on an H100.
+    pub fn nanoseconds(self, step: &Step, selection: &Selection) -> f64 {
+        let picks = 1 + usize::from(selection.averages_middle());
+        // More words take more registers, which leaves fewer work items running.
+        let per_operation = 1e-6 * (48 + self.window_words().min(64) / 2) as f64;
+        0.004 + per_operation * (picks * self.cost(step.input.bits())) as f64
     }
 
     pub fn add_to(self, draft: &mut Draft, footprint: &Footprint, device: &DeviceInfo) {

@@ -1,14 +1,14 @@
 //! Chooses how a device computes a step: the source to build, its table, and the launches.
 
 mod bit_planes;
-mod histograms;
+mod bricks;
 mod network;
 mod selection;
 mod source;
 mod stencil;
 mod sweep;
 
-use self::{source::KernelSource, sweep::Sweep};
+use self::{bricks::Bricks, source::KernelSource};
 use super::device::{DeviceInfo, OpenDevice};
 use crate::{
     error::{Error, Result},
@@ -102,8 +102,8 @@ struct Scratch {
     element_bytes: usize,
     /// How many more planes than the output the first pass leaves.
     extra_planes: usize,
-    /// A sweep keeps its sorted lists in the buffer of the second pass's values.
-    sweep: Option<Sweep>,
+    /// A sweep sorts in the buffers of the second pass.
+    bricks: Option<Bricks>,
 }
 
 /// An `OpenClMethod` under construction.
@@ -112,9 +112,6 @@ struct Draft {
     source: KernelSource,
     work: SampleType,
     table: Vec<u32>,
-    /// The window's runs along x, as first cell and length. They are appended to the table once the
-    /// scratch's pitches are known.
-    runs: Vec<(Extent, usize)>,
     launches: Vec<Launch>,
     scratch: Scratch,
 }
@@ -127,7 +124,6 @@ impl Draft {
             source,
             work: SampleType::U32,
             table: Vec::new(),
-            runs: Vec::new(),
             launches: Vec::new(),
             scratch,
         }
@@ -158,7 +154,6 @@ pub struct OpenClMethod {
     pub launches: Vec<Launch>,
     window: Extent,
     table: Vec<u32>,
-    runs: Vec<(Extent, usize)>,
     scratch: Scratch,
 }
 
@@ -236,7 +231,7 @@ impl OpenClMethod {
                 Launch::plain("find_nans", device, [1; 3], step.size.map(|width| width - 1), 20),
             );
         }
-        let Draft { name, source, work, table, runs, launches, scratch } = draft;
+        let Draft { name, source, work, table, launches, scratch } = draft;
         Ok(Self {
             name,
             source: source.text(work),
@@ -244,7 +239,6 @@ impl OpenClMethod {
             launches,
             window: step.size,
             table,
-            runs,
             scratch,
         })
     }
@@ -265,21 +259,17 @@ impl OpenClMethod {
         let elements = plane * (outputs[Z] + self.scratch.extra_planes)
             + stencil::MOST_LAST_OUTPUTS * row
             + 64;
-        let Scratch { used, element_bytes, sweep, .. } = self.scratch;
+        let Scratch { used, element_bytes, bricks, .. } = self.scratch;
         let [a, b, c, d] = used.map(|used| if used { elements * element_bytes } else { 0 });
-        [a, b, sweep.map_or(c, |sweep| sweep.list_bytes(outputs)), d]
+        let [c, d] = bricks.map_or([c, d], |bricks| bricks.scratch_bytes(outputs));
+        [a, b, c, d]
     }
 
     pub fn table_bytes(&self) -> usize {
-        (self.table.len() + 2 * self.runs.len()) * size_of::<u32>()
+        self.table.len() * size_of::<u32>()
     }
 
-    pub fn table(&self, outputs: Extent) -> Vec<u32> {
-        let [row, plane] = self.pitches(outputs);
-        let runs = self
-            .runs
-            .iter()
-            .flat_map(|&([x, y, z], length)| [(z * plane + y * row + x) as u32, length as u32]);
-        self.table.iter().copied().chain(runs).collect()
+    pub fn table(&self) -> &[u32] {
+        &self.table
     }
 }

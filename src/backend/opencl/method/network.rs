@@ -20,6 +20,12 @@ pub fn tile(step: &Step, selection: &Selection, device: &DeviceInfo) -> Option<E
     (fits && selection.footprint.count() <= 32 && !selection.averages_middle()).then_some(tile)
 }
 
+/// For each output, on an H100.
+pub fn nanoseconds(step: &Step, selection: &Selection) -> f64 {
+    let words = step.input.bytes().div_ceil(4);
+    0.002 + 0.0004 * (words * selection.footprint.count()) as f64
+}
+
 pub fn add_to(draft: &mut Draft, selection: &Selection, tile: Extent) {
     let (footprint, count) = (&selection.footprint, selection.footprint.count());
     let is_special =

@@ -1,14 +1,30 @@
-//! Chooses a device's algorithm for a rank filter. From small windows to large: a comparator
-//! network, bit-sliced radix selection while the candidates fit in registers, a sorted sweep while
-//! a tile can be sorted, and sliding histograms.
+//! Chooses a device's algorithm for a rank filter: the cheapest that fits. From small windows to
+//! large, that is a comparator network, bit-sliced radix selection, and a sorted sweep.
 
-use super::{Draft, bit_planes::Patch, histograms, network, source::KernelSource, sweep::Sweep};
+use super::{Draft, bit_planes::Patch, network, source::KernelSource, sweep::Sweep};
 use crate::{
     backend::opencl::device::DeviceInfo,
-    error::Result,
+    error::{Error, Result},
     graph::step::{Selection, Step},
-    volume::voxel_count,
+    volume::Extent,
 };
+
+enum Method<'a> {
+    Network(Extent),
+    BitPlanes(Patch),
+    Sweep(Sweep<'a>),
+}
+
+impl Method<'_> {
+    /// For each output, on an H100.
+    fn nanoseconds(&self, step: &Step, selection: &Selection) -> f64 {
+        match self {
+            Self::Network(_) => network::nanoseconds(step, selection),
+            Self::BitPlanes(patch) => patch.nanoseconds(step, selection),
+            Self::Sweep(sweep) => sweep.nanoseconds(),
+        }
+    }
+}
 
 pub fn draft(
     step: &Step,
@@ -33,17 +49,21 @@ pub fn draft(
     }
     source.include(include_str!("../../../../kernels/selection.cl"));
 
-    let sweep = Sweep::fitting(step, device);
-    // On an H100, the sweep overtakes the bit planes at this size for wide keys.
-    let sweep_wins = sweep.is_some() && step.input.bits() >= 32 && voxel_count(step.size) > 2100;
-    if let Some(tile) = network::tile(step, selection, device) {
-        network::add_to(&mut draft, selection, tile);
-    } else if let Some(patch) = Patch::best(step, device).filter(|_| !sweep_wins) {
-        patch.add_to(&mut draft, footprint, device);
-    } else if let Some(sweep) = sweep {
-        sweep.add_to(&mut draft, step, footprint, device);
-    } else {
-        histograms::add_to(&mut draft, step, footprint, device)?;
+    let network = network::tile(step, selection, device).map(Method::Network);
+    let patch = Patch::best(step, device).map(Method::BitPlanes);
+    let sweep = Sweep::best(step, selection, device).map(Method::Sweep);
+    let fitting = [network, patch, sweep].into_iter().flatten();
+    let cost = |method: &Method| method.nanoseconds(step, selection);
+    match fitting.min_by(|a, b| cost(a).total_cmp(&cost(b))) {
+        Some(Method::Network(tile)) => network::add_to(&mut draft, selection, tile),
+        Some(Method::BitPlanes(patch)) => patch.add_to(&mut draft, footprint, device),
+        Some(Method::Sweep(sweep)) => sweep.add_to(&mut draft, step, device),
+        None => {
+            return Err(Error::Device(format!(
+                "{} is too small for a window this large; use --device cpu",
+                device.label()
+            )));
+        }
     }
     Ok(draft)
 }

@@ -59,7 +59,7 @@ fn add_first_pass(
     draft.launches.extend(needs_validity.then(|| launch("first_pass_validity", VALIDITY_ROWS)));
     let used = [true, needs_validity, false, false];
     draft.scratch =
-        Scratch { used, element_bytes: draft.work.bytes(), extra_planes: beyond[Z], sweep: None };
+        Scratch { used, element_bytes: draft.work.bytes(), extra_planes: beyond[Z], bricks: None };
 }
 
 pub fn draft(step: &Step, stencil: &Stencil, device: &DeviceInfo, source: KernelSource) -> Draft {

@@ -1,108 +1,197 @@
-//! Sets up the sorted sweep: the sample sort of `tile_sort.cl`, and the patterns of `sweep.cl`.
+//! Chooses the tile of a sorted sweep, and sets up `walk.cl` with `box_sweep.cl` or `sweep.cl`.
+
+use std::collections::HashMap;
 
 use crate::{
     backend::opencl::{
         device::DeviceInfo,
-        method::{Draft, Launch, group_size, local_bytes, stencil::add_key_pass},
+        method::{Draft, Launch, bricks::Bricks, group_size, local_bytes, stencil::add_key_pass},
     },
-    graph::{footprint::Footprint, step::Step},
+    graph::{
+        footprint::{Footprint, Run},
+        step::{Selection, Step},
+    },
     volume::{Extent, X, Y, Z, voxel_count},
 };
 
-/// The outputs of a work item, and the widest window: one for each bit of a word.
+/// The outputs of a work item: one for each bit of a word.
 const LINE: usize = 32;
-/// The voxels that are counted between two tests of the counters for overflow.
-const CHUNK: usize = 64;
 
 #[derive(Clone, Copy)]
-pub struct Sweep {
-    window: Extent,
+pub struct Sweep<'a> {
+    footprint: &'a Footprint,
     tile: Extent,
-    splitters: usize,
-    /// The most voxels that are sorted at once.
-    segment: usize,
+    bricks: Bricks,
+    picks: usize,
 }
 
-impl Sweep {
-    /// A sweep, if a tile with its halo can be sorted in the device's local memory.
-    pub fn fitting(step: &Step, device: &DeviceInfo) -> Option<Self> {
-        let items = group_size(device);
-        // For 8-bit keys the histograms need one pass, which is as fast as a sort.
-        if step.size[X] > LINE || items < LINE || step.input.bits() <= 8 {
-            return None;
+impl<'a> Sweep<'a> {
+    /// The cheapest sweep that fits the device's groups and local memory.
+    pub fn best(step: &Step, selection: &'a Selection, device: &DeviceInfo) -> Option<Self> {
+        let picks = 1 + usize::from(selection.averages_middle());
+        // Outside boxes a walk is short only if the answers lie close, as those of a small tile do.
+        let most_items =
+            group_size(device).min(if selection.footprint.is_cuboid() { 256 } else { 128 });
+        let heights = [4, 8, 16, 32, 64].into_iter();
+        let tiles = heights.flat_map(|y| [1, 2, 4, 8, 16, 32].map(|z| [LINE, y, z]));
+        let usable = tiles.filter(|&[_, y, z]| {
+            // A flat window may have a single image to work on.
+            (32..=most_items).contains(&(y * z)) && (z == 1 || step.size[Z] > 1)
+        });
+        let sweeps = usable.map(|tile| {
+            let bricks = Bricks::best(step.size, tile, step.input.bytes(), picks);
+            Self { footprint: &selection.footprint, tile, bricks, picks }
+        });
+        let fitting = sweeps.filter(|sweep| 4 * sweep.local_words() <= local_bytes(device));
+        let costed = fitting.map(|sweep| (sweep.nanoseconds(), sweep));
+        costed.min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, sweep)| sweep)
+    }
+
+    /// For each output, on an H100.
+    pub fn nanoseconds(self) -> f64 {
+        let (padded, outputs) = (voxel_count(self.padded()) as f64, voxel_count(self.tile) as f64);
+        let walk = match self.footprint.is_cuboid() {
+            true => 0.05 + 0.006 * padded / outputs,
+            // The larger the window, the closer the answers of a tile lie in its list.
+            false => 0.08 + 0.0024 * padded.sqrt(),
+        };
+        self.bricks.nanoseconds(self.tile) + self.picks as f64 * walk
+    }
+
+    fn items(self) -> usize {
+        self.tile[Y] * self.tile[Z]
+    }
+
+    fn padded(self) -> Extent {
+        [X, Y, Z].map(|axis| self.tile[axis] + self.footprint.size()[axis] - 1)
+    }
+
+    fn batch(self) -> usize {
+        self.items() * if self.footprint.is_cuboid() { 8 } else { 16 }
+    }
+
+    /// The local memory that the kernel cannot do without.
+    fn local_words(self) -> usize {
+        let (items, batch) = (self.items(), self.batch());
+        let marks = self.padded()[Y] * ((self.footprint.size()[X] / 32 + 2) | 1);
+        let masks = self.tile.iter().sum::<usize>() * (batch / 32 + 4);
+        match self.footprint.is_cuboid() {
+            true => batch + marks.max(17 * items) + masks + 4 * items,
+            false => marks.max(batch) + 2 * items,
         }
-        let tile = [LINE, LINE, items / LINE];
-        let sizes = [2048, 1024, 4096]
-            .into_iter()
-            .flat_map(|segment| [256, 512, 1024].map(|splitters| (segment, splitters)));
-        sizes.map(|(segment, splitters)| Self { window: step.size, tile, splitters, segment }).find(
-            |sweep| {
-                sweep.overfull_buckets() < 0.5 && sweep.local_bytes(step) <= local_bytes(device)
-            },
-        )
     }
 
-    fn padded(self, outputs: Extent) -> Extent {
-        [X, Y, Z].map(|axis| self.tile[axis].min(outputs[axis]) + self.window[axis] - 1)
-    }
-
-    /// How many buckets a draw of splitters is expected to leave larger than a segment.
-    fn overfull_buckets(self) -> f64 {
-        let mean = voxel_count(self.padded(self.tile)) as f64 / self.splitters as f64;
-        self.splitters as f64 * (-(self.segment as f64) / mean).exp()
-    }
-
-    /// The window's rows, with enough empty ones around them for every output of a tile.
-    fn patterns(self) -> usize {
-        let [_, height, depth] = self.padded(self.tile);
-        (depth + self.tile[Z] - 1) * height + self.tile[Y] - 1
-    }
-
-    fn local_bytes(self, step: &Step) -> usize {
-        let ([_, height, depth], word) = (self.padded(self.tile), step.input.bytes().max(4));
-        let sorting = 2 * word * (self.segment + self.segment / 16) + (word + 8) * self.splitters;
-        sorting.max(4 * self.patterns() + 8 * height * depth)
-    }
-
-    /// The sorted lists of all tiles of a block.
-    pub fn list_bytes(self, outputs: Extent) -> usize {
-        let tiles = voxel_count([X, Y, Z].map(|axis| outputs[axis].div_ceil(self.tile[axis])));
-        tiles * voxel_count(self.padded(outputs)).next_multiple_of(CHUNK) * size_of::<u32>()
-    }
-
-    pub(super) fn add_to(
-        self,
-        draft: &mut Draft,
-        step: &Step,
-        footprint: &Footprint,
-        device: &DeviceInfo,
-    ) {
-        draft.name = "sorted sweep";
+    pub(super) fn add_to(self, draft: &mut Draft, step: &Step, device: &DeviceInfo) {
         add_key_pass(draft, step, device);
-        draft.scratch.sweep = Some(self);
-        let (tile, padded) = (self.tile, self.padded(self.tile));
-        let mut patterns = vec![0; self.patterns()];
-        for [x, y, z] in footprint.cells() {
-            patterns[(z + tile[Z] - 1) * padded[Y] + y + tile[Y] - 1] |= 1 << (LINE - 1 - x);
+        self.bricks.add_to(draft, device);
+        let is_box = self.footprint.is_cuboid();
+        draft.source.per_axis("TILE", self.tile);
+        draft.source.define("BATCH", self.batch());
+        draft.source.flag("IS_BOX", is_box);
+        self.push_runs(draft);
+        draft.source.include(include_str!("../../../../kernels/walk.cl"));
+        let kernel = if is_box {
+            draft.name = "box sweep";
+
+            draft.source.include(include_str!("../../../../kernels/box_sweep.cl"));
+            "sweep_boxes"
+        } else {
+            draft.name = "sorted sweep";
+            self.push_reaches(draft);
+            self.push_patterns(draft, local_bytes(device) / 4 - self.local_words());
+            let taps = self.footprint.count();
+            draft.source.define("DIGITS", taps.max(64).ilog2() + 1);
+            draft.source.define("SAMPLING", sampling(taps));
+            draft.source.include(include_str!("../../../../kernels/sweep.cl"));
+            "sweep_footprints"
+        };
+        // At worst the walk takes the whole list, after counting three kinds of voxels by runs.
+        let walk = voxel_count(self.padded()) * if is_box { 100 } else { 6 * self.items() };
+        let picking = 15 * self.bricks.listed([usize::MAX; 3]);
+        let cost = 1000
+            + self.picks * (walk + picking) / voxel_count(self.tile)
+            + 5 * self.footprint.runs().len();
+        let (tile, group) = (self.tile, [self.items(), 1, 1]);
+        draft.launches.push(Launch { kernel, beyond_output: [0; 3], tile, group, cost });
+        draft.launches.push(Launch::plain("finish_answers", device, [1; 3], [0; 3], 100));
+    }
+
+    fn push_runs(self, draft: &mut Draft) {
+        let (runs, table) = (self.footprint.runs(), &mut draft.table);
+        let (start, depth) = (table.len(), self.footprint.size()[Z]);
+        table.resize(start + depth + 1, 0);
+        let mut rest = runs;
+        for z in 0..=depth {
+            table[start + z] = table.len() as u32;
+            let (plane, later) = rest.split_at(rest.partition_point(|run| run.z == z));
+            table.extend(
+                plane.iter().map(|Run { x, y, .. }| (y << 20 | x.end << 10 | x.start) as u32),
+            );
+            table.resize(table.len() + plane.len().wrapping_neg() % 4, 0);
+            rest = later;
+        }
+        draft.source.define("RUNS_AT", start);
+        draft.source.define("RUN_DIGITS", (2 * (table.len() - start)).ilog2() + 1);
+    }
+
+    fn push_reaches(self, draft: &mut Draft) {
+        let [_, height, depth] = self.padded();
+        let mut reaches = vec![(usize::MAX, 0); height * depth];
+        for row in self.rows() {
+            let (Run { x, y, z }, end) = (&row[0], row[row.len() - 1].x.end + LINE - 1);
+            for z in *z..z + self.tile[Z] {
+                for reach in &mut reaches[z * height + y..][..self.tile[Y]] {
+                    *reach = (reach.0.min(x.start), reach.1.max(end));
+                }
+            }
+        }
+        draft.source.define("REACHES_AT", draft.table.len());
+        let packed =
+            |(start, end): (usize, usize)| if end > 0 { (end - start) << 16 | start } else { 0 };
+        draft.table.extend(reaches.into_iter().map(|reach| packed(reach) as u32));
+    }
+
+    fn rows(self) -> impl Iterator<Item = &'a [Run]> {
+        self.footprint.runs().chunk_by(|a, b| (a.y, a.z) == (b.y, b.z))
+    }
+
+    fn push_patterns(self, draft: &mut Draft, spare_words: usize) {
+        let ([width, height, depth], [_, rows, planes]) = (self.padded(), self.tile);
+        let mut numbers = vec![0; (depth + planes - 1) * height + rows - 1];
+        let mut patterns = HashMap::from([(Vec::new(), 0)]);
+        for row in self.rows() {
+            let (pattern, next) = (row.iter().map(|run| run.x.clone()).collect(), patterns.len());
+            let at = (row[0].z + planes - 1) * height + row[0].y + rows - 1;
+            numbers[at] = *patterns.entry(pattern).or_insert(next) as u32;
+        }
+        let mut holders = vec![0; (width + 1) * patterns.len()];
+        for (pattern, number) in &patterns {
+            let mut bits = 0;
+            for x in 0..width {
+                bits = bits << 1 | u32::from(pattern.iter().any(|run| run.contains(&x)));
+                holders[x * patterns.len() + number] = bits;
+            }
         }
 
+        let (name, bits) = if patterns.len() <= 256 { ("uchar", 8) } else { ("ushort", 16) };
+        let word = |few: &[u32]| few.iter().rfold(0, |word, number| word << bits | number);
+        let numbers: Vec<u32> = numbers.chunks(32 / bits).map(word).collect();
+
+        let cached = [numbers.len() + holders.len(), numbers.len()];
         let source = &mut draft.source;
-        source.define("PATTERNS_AT", draft.table.len());
+        source
+            .define("CACHED_WORDS", cached.into_iter().find(|&it| it <= spare_words).unwrap_or(0));
+        source.define("NUMBER", name);
         source.define("PATTERNS", patterns.len());
-        draft.table.extend(patterns);
-        source.per_axis("TILE", tile);
-        source.define("SPLITTERS", self.splitters);
-        source.define("SEGMENT", self.segment);
-        source.define("CHUNK", CHUNK);
-        source.define("DIGITS", footprint.count().max(CHUNK).ilog2() + 1);
-        source.include(include_str!("../../../../kernels/tile_sort.cl"));
-        source.include(include_str!("../../../../kernels/sweep.cl"));
-        let (group, voxels) = ([tile[Y] * tile[Z], 1, 1], voxel_count(padded));
-        for (kernel, cost) in [
-            ("sort_tiles", 500 * voxels / voxel_count(tile)),
-            ("select_by_sweep", 6 * voxels / LINE),
-        ] {
-            draft.launches.push(Launch { kernel, beyond_output: [0; 3], tile, group, cost });
-        }
+        source.define("NUMBERS_AT", draft.table.len());
+        source.define("HOLDERS_AT", draft.table.len() + numbers.len());
+        draft.table.extend(numbers.into_iter().chain(holders));
     }
+}
+
+/// One voxel in how many the trial sees. A sparser sample is quicker, but needs a wider margin.
+fn sampling(taps: usize) -> usize {
+    // Primes do not fall in step with the rows of equal keys.
+    let best = (taps as f64 / 8.0).cbrt() as usize;
+    [97, 61, 41, 29, 19, 13, 7].into_iter().find(|&prime| prime <= best).unwrap_or(1)
 }

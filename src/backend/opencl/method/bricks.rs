@@ -1,0 +1,92 @@
+//! Sets up `brick_sort.cl`: the radix sort that gives the sweeps their lists.
+
+use crate::{
+    backend::opencl::{
+        device::DeviceInfo,
+        method::{Draft, Launch, group_size, local_bytes},
+    },
+    volume::{Extent, X, Y, Z, voxel_count},
+};
+
+/// The voxels that a sweep's work item reads at once.
+const STRETCH: usize = 16;
+const SORTER_VOXELS: usize = 15;
+/// The outputs of a brick along an axis. With the widest halo, a coordinate still fits nine bits.
+const LONGEST: usize = 256;
+
+#[derive(Clone, Copy)]
+pub struct Bricks {
+    window: Extent,
+    /// The outputs of a brick.
+    extent: Extent,
+    rounds: usize,
+    /// The selections for each output.
+    picks: usize,
+}
+
+impl Bricks {
+    /// The cheapest bricks of whole tiles. Larger ones sort less halo, but leave each tile more
+    /// voxels to pass over.
+    pub fn best(window: Extent, tile: Extent, key_bytes: usize, picks: usize) -> Self {
+        // A slab is seldom deeper than this, and a single image is not deep at all.
+        let deepest = if window[Z] == 1 { 1 } else { (window[Z] - 1).next_power_of_two().max(32) };
+        let [xs, ys, zs] = [(X, LONGEST), (Y, LONGEST), (Z, deepest)].map(|(axis, most)| {
+            (0..=(most / tile[axis]).max(1).ilog2()).map(move |shift| tile[axis] << shift)
+        });
+        let sections = ys.flat_map(|y| zs.clone().map(move |z| (y, z)));
+        let extents = sections.flat_map(|(y, z)| xs.clone().map(move |x| [x, y, z]));
+        let all = extents.map(|extent| Self { window, extent, rounds: key_bytes, picks });
+        let best = all.min_by(|a, b| a.nanoseconds(tile).total_cmp(&b.nanoseconds(tile)));
+        best.expect("a tile is a brick")
+    }
+
+    /// For each output: sorting, and picking each tile's voxels from its brick's list.
+    pub fn nanoseconds(self, tile: Extent) -> f64 {
+        // Only the first round reads the keys in their own order.
+        let sorting = (0.0175 * self.rounds as f64 - 0.0065) / voxel_count(self.extent) as f64;
+        let picking = 0.00085 * self.picks as f64 / voxel_count(tile) as f64;
+        self.listed(self.extent) as f64 * (sorting + picking)
+    }
+
+    /// The room for each list of a block.
+    pub fn listed(self, outputs: Extent) -> usize {
+        let padded = [X, Y, Z].map(|it| self.extent[it].min(outputs[it]) + self.window[it] - 1);
+        voxel_count(padded).next_multiple_of(STRETCH)
+    }
+
+    /// The groups that share the sorting of a list.
+    fn spans(self) -> usize {
+        (self.listed(self.extent) >> 14).next_power_of_two().min(self.extent[X])
+    }
+
+    /// The sorted lists of a block; and the sort's other arrays, which make way for the answers.
+    pub fn scratch_bytes(self, outputs: Extent) -> [usize; 2] {
+        let bricks = voxel_count([X, Y, Z].map(|axis| outputs[axis].div_ceil(self.extent[axis])));
+        let (listed, counts) = (bricks * self.listed(outputs), bricks * self.spans() * 256);
+        [4 * listed, (5 * listed + 4 * counts).max(4 * self.picks * voxel_count(outputs))]
+    }
+
+    pub(super) fn add_to(self, draft: &mut Draft, device: &DeviceInfo) {
+        let room = local_bytes(device).saturating_sub(1024) / (4 * SORTER_VOXELS + 40);
+        let sorters = group_size(device).min(1 << room.max(32).ilog2());
+        draft.scratch.bricks = Some(self);
+        let source = &mut draft.source;
+        source.per_axis("BRICK", self.extent);
+        source.define("SPANS", self.spans());
+        source.define("SORTERS", sorters);
+        source.define("SORTER_VOXELS", SORTER_VOXELS);
+        source.define("STRETCH", STRETCH);
+        source.include(include_str!("../../../../kernels/brick_sort.cl"));
+        // A brick's spans lie side by side along x, and a brick that is cut short has them all too.
+        let [width, height, depth] = self.extent;
+        let tile = [width / self.spans(), height, depth];
+        let round = ["count_bytes", "scatter_by_bytes"].map(|kernel| Launch {
+            kernel,
+            beyond_output: [width - tile[X], 0, 0],
+            tile,
+            group: [sorters, 1, 1],
+            cost: 200 * self.listed(self.extent) / voxel_count(self.extent),
+        });
+        draft.launches.extend(round.repeat(self.rounds));
+    }
+}
