@@ -17,7 +17,7 @@ use std::{
 use super::{
     OpenClBackend,
     api::{Corner, Event, Kernel, Memory, Moment, Queue, Transfer},
-    control::{COUNTER_WORDS, read_counts, read_fft_peak},
+    control::{COUNTER_WORDS, REPEAT_FIELD, read_counts, read_fft_peak},
     pinned::Pinned,
 };
 use crate::{
@@ -101,7 +101,7 @@ impl<'a> OpenClEngine<'a> {
         };
         let host_control = || Pinned::new(device, sizes.control);
         let mut steps = Vec::new();
-        for (method, outputs) in backend.methods.iter().zip(&bounds.outputs) {
+        for method in &backend.methods {
             let program = device.program(&method.source, method.reads_image)?;
             let kernels = method
                 .launches
@@ -110,7 +110,7 @@ impl<'a> OpenClEngine<'a> {
                 .collect::<Result<_>>()?;
             steps.push(BuiltStep {
                 kernels,
-                table: device.context.constants(&method.table(*outputs))?,
+                table: device.context.constants(method.table())?,
                 kept: method.kept_bytes().map(buffer).transpose()?,
             });
         }
@@ -241,14 +241,19 @@ impl<'a> OpenClEngine<'a> {
             let memories =
                 [source, &slot.mask, &slot.control, target, &slot.control, &step.table, a, b, c, d];
             let outputs = |step: usize| layouts.map(|layout| layout.steps[step][0].output_length);
-            let geometry = backend.control(&self.bounds).geometry(
+            let mut geometry = backend.control(&self.bounds).geometry(
                 layouts,
                 index,
                 method.pitches(self.bounds.outputs[index]),
             );
-            for (kernel, launch) in step.kernels.iter_mut().zip(&method.launches) {
+            for (number, (kernel, launch)) in
+                step.kernels.iter_mut().zip(&method.launches).enumerate()
+            {
                 let maps = layouts.map(|layout| &layout.steps[index][0]);
                 let Some(range) = method.range(launch, maps, self.blocks == 0) else { continue };
+                let repeats =
+                    method.launches[..number].iter().filter(|it| it.kernel == launch.kernel);
+                geometry[REPEAT_FIELD] = repeats.count() as i32;
                 kernel.set_arguments(&memories, geometry)?;
                 for part in launch.parts(range, most_operations) {
                     // SAFETY: every buffer was sized for `bounds`, within which the planner keeps each block.
