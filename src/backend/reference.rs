@@ -43,7 +43,9 @@ struct Member {
 
 /// A step with one input, or with two where `second` is there.
 pub fn run(step: &Step, volume: &Volume, second: Option<&[u64]>) -> Vec<Answer> {
-    let Work::Pointwise { scale, float } = step.work else { return windowed(step, volume) };
+    let Work::Pointwise { scale, float } = step.work else {
+        return windowed(step, volume, 0..volume.samples.len());
+    };
     let (held, stride) = (volume.extent, step.stride);
     let [width, height, depth] = [X, Y, Z].map(|axis| held[axis] / stride[axis]);
     let answer_at = |index: usize| {
@@ -61,7 +63,12 @@ pub fn run(step: &Step, volume: &Volume, second: Option<&[u64]>) -> Vec<Answer> 
     (0..width * height * depth).map(answer_at).map(Answer::from).collect()
 }
 
-fn windowed(step: &Step, volume: &Volume) -> Vec<Answer> {
+/// A step with a window, at some of the voxels.
+pub fn windowed(
+    step: &Step,
+    volume: &Volume,
+    indices: impl IntoIterator<Item = usize>,
+) -> Vec<Answer> {
     let taps: Vec<(Extent, f64)> = match &step.work {
         Work::Select(selection) => selection.footprint.cells().map(|cell| (cell, 1.0)).collect(),
         Work::Extreme { stencil, .. } | Work::Sum { stencil, .. } => match stencil {
@@ -87,7 +94,7 @@ fn windowed(step: &Step, volume: &Volume) -> Vec<Answer> {
             taps.iter().filter_map(|&(cell, weight)| member(step, volume, position, cell, weight));
         answer(step, centre, window.collect())
     };
-    (0..volume.samples.len()).map(answer_at).collect()
+    indices.into_iter().map(answer_at).collect()
 }
 
 fn is_masked_out(step: &Step, volume: &Volume, index: usize) -> bool {

@@ -103,6 +103,14 @@ impl Footprint {
         Self { size: self.size, centre, runs: runs.collect() }
     }
 
+    pub fn with_y_and_z_swapped(&self) -> Self {
+        let mut runs = self.runs.clone();
+        runs.iter_mut().for_each(|run| (run.y, run.z) = (run.z, run.y));
+        runs.sort_by_key(|run| (run.z, run.y));
+        let [size, centre] = [self.size, self.centre].map(|[x, y, z]| [x, z, y]);
+        Self { size, centre, runs }
+    }
+
     pub fn centre(&self) -> Extent {
         self.centre
     }

@@ -50,7 +50,7 @@ impl<'a> CpuMethod<'a> {
     pub fn choose(step: &'a Step, level: Level, allow_fft: bool) -> Self {
         let algorithm = match &step.work {
             Work::Select(selection) => {
-                Algorithm::Rank(selection, rank::SelectorKind::of(selection, step.input))
+                Algorithm::Rank(selection, rank::SelectorKind::of(selection, step.input, allow_fft))
             }
             Work::Extreme { stencil, greatest } => {
                 Algorithm::Extreme { stencil, greatest: *greatest }
@@ -70,16 +70,7 @@ impl<'a> CpuMethod<'a> {
 
     pub fn name(&self) -> &'static str {
         match self.algorithm {
-            Algorithm::Rank(selection, _)
-                if rank::network::finds(
-                    &selection.footprint,
-                    selection.index(selection.footprint.count()),
-                ) =>
-            {
-                "sorting network"
-            }
-            Algorithm::Rank(_, rank::SelectorKind::BitPlanes) => "bit planes",
-            Algorithm::Rank(_, rank::SelectorKind::Sweep) => "sorted sweep",
+            Algorithm::Rank(selection, method) => method.name(selection),
             Algorithm::Extreme { stencil, .. } | Algorithm::Sum { stencil, .. } => stencil.name(),
             Algorithm::Fft(_) => "FFT",
             Algorithm::Pointwise { .. } => self.step.pointwise_name(),
@@ -96,7 +87,7 @@ impl<'a> CpuMethod<'a> {
     /// The outputs that one thread takes at once, out of `outputs`.
     pub fn tile_shape(&self, outputs: Extent) -> Extent {
         let shape = match self.algorithm {
-            Algorithm::Rank(_, method) => method.tile_shape(self.step, self.level),
+            Algorithm::Rank(_, method) => method.tile_shape(self.step, self.level, outputs),
             Algorithm::Extreme { stencil, .. } | Algorithm::Sum { stencil, .. } => {
                 stencil::tile_shape(stencil, self.step.size, self.element_bytes())
             }
@@ -116,7 +107,7 @@ impl<'a> CpuMethod<'a> {
         let (window, shape) = (self.step.size, self.tile_shape(outputs));
         let tiles = voxel_count(std::array::from_fn(|axis| outputs[axis].div_ceil(shape[axis])));
         let per_worker = match self.algorithm {
-            Algorithm::Rank(_, method) => method.scratch_bytes(self.step, shape),
+            Algorithm::Rank(_, method) => method.scratch_bytes(self.step, self.level, shape),
             Algorithm::Extreme { stencil, .. } | Algorithm::Sum { stencil, .. } => {
                 let per_worker =
                     stencil::scratch_bytes(stencil, window, shape, self.element_bytes());
@@ -140,11 +131,8 @@ impl<'a> CpuMethod<'a> {
         let bytes = self.element_bytes() as f64;
         narrowness
             * match self.algorithm {
-                Algorithm::Rank(selection, rank::SelectorKind::BitPlanes) => {
-                    0.3 * bytes + 0.033 * bytes.powf(0.9) * selection.footprint.count() as f64
-                }
-                Algorithm::Rank(..) => {
-                    55.0 + 8.0 * bytes + 0.009 * voxel_count(self.step.size) as f64
+                Algorithm::Rank(selection, method) => {
+                    method.nanoseconds_per_voxel(selection, self.step.input)
                 }
                 Algorithm::Extreme { stencil, .. } | Algorithm::Sum { stencil, .. } => {
                     bytes * (0.5 + 0.006 * stencil.tap_count() as f64)

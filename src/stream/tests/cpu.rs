@@ -39,7 +39,7 @@ fn rank_filters() {
 
 #[test]
 fn large_rank_filters() {
-    matches_reference(cases(Family::LargeRank, 16), &["sorted sweep"]);
+    matches_reference(cases(Family::LargeRank, 16), &["counting", "sorted sweep"]);
 }
 
 #[test]

@@ -6,5 +6,6 @@
 mod cases;
 mod compare;
 mod cpu;
+mod cpu_rank;
 mod memory;
 mod opencl;

@@ -5,8 +5,9 @@
 use fearless_simd::prelude::*;
 
 use super::{
-    GROUP_DEPTH, Keys, Places, Ranks,
+    GROUP_DEPTH, Keys, Ranks,
     candidates::{Candidates, Window},
+    layout::Layout,
     transpose::{Bits, Planes, every_byte, filled, from_planes, inverted_ranks, to_planes},
 };
 use crate::{
@@ -14,6 +15,20 @@ use crate::{
     graph::footprint::Footprint,
     volume::{Extent, Word, X, Y, Z, voxel_count},
 };
+
+/// As many as the counters have digits for.
+pub const MOST_CELLS: usize = 1 << 12;
+
+pub fn nanoseconds_per_voxel(footprint: &Footprint, key_bytes: usize) -> f64 {
+    let halo = 1.0 + footprint.size()[X] as f64 / 256.0;
+    key_bytes as f64 * (1.2 + 0.037 * halo * footprint.count() as f64)
+}
+
+/// Roughly the vectors that a tile counts and copies, for each bit and column.
+pub fn work(layout: &Layout, cells: usize) -> usize {
+    let Layout { window, outputs, padded, .. } = *layout;
+    outputs[Z].div_ceil(GROUP_DEPTH) * (outputs[Y] * (cells + 8) + padded[Y] * window[Z])
+}
 
 pub fn tile_shape(window: Extent, bits: usize) -> Extent {
     // A tile's bit planes should fill about half of a common level 2 cache.
@@ -23,8 +38,9 @@ pub fn tile_shape(window: Extent, bits: usize) -> Extent {
     [WIDTH, if padded_rows >= 32 + window[Y] { 32 } else { 16 }, GROUP_DEPTH]
 }
 
-pub fn scratch_bytes(padded: Extent, window: Extent, bits: usize) -> usize {
-    bits * window[Z] * shift_pitch(padded) + (LINE + 4) * voxel_count(window).min(1 << 12)
+pub fn scratch_bytes(layout: &Layout, bits: usize) -> usize {
+    let Layout { window, padded, .. } = *layout;
+    bits * window[Z] * shift_pitch(padded) + (LINE + 4) * voxel_count(window).min(MOST_CELLS)
 }
 
 /// The bytes between the copies of a bit plane. There is one for each z offset of the window,
@@ -100,38 +116,42 @@ impl BitPlanes {
         scratch: &mut Scratch,
         answers: &mut [K],
     ) {
-        let variation =
-            dispatch!(level, _ => Variation::of(&tile.keys[..voxel_count(tile.padded)]));
-        let (shift, key_bits) = (shift_pitch(tile.padded), 8 * size_of::<K>());
+        let Layout { padded, outputs, .. } = tile.layout;
+        let variation = dispatch!(level, _ => Variation::of(&tile.keys[..voxel_count(padded)]));
+        let (shift, key_bits) = (shift_pitch(padded), 8 * size_of::<K>());
         let pitch = shift * self.depth;
         scratch.planes.take_if(|planes| planes.len() < key_bits * pitch);
         let bytes = scratch.planes.get_or_insert_with(|| Aligned::new(key_bits * pitch));
-        dispatch!(level, simd => self.transpose(simd, tile, variation.independent, bytes));
 
         scratch.offsets.clear();
-        scratch.offsets.extend(
-            self.cells.iter().map(|&[x, y, z]| (z * shift + y * tile.padded[X] + x) as u32),
-        );
+        scratch
+            .offsets
+            .extend(self.cells.iter().map(|&[x, y, z]| (z * shift + y * padded[X] + x) as u32));
         let window = Window::new(&scratch.offsets, self.row_width);
-        let planes = TilePlanes { bytes, pitch, window, variation, key_bits };
-        dispatch!(level, simd => planes.answer_all(simd, tile, ranks, answers));
+        for z in (0..outputs[Z]).step_by(GROUP_DEPTH) {
+            let mut group = Keys { keys: &tile.keys[z * padded[X] * padded[Y]..], ..*tile };
+            group.layout.padded[Z] -= z;
+            dispatch!(level, simd => self.transpose(simd, &group, variation.independent, bytes));
+            let planes = TilePlanes { bytes, pitch, window, variation, key_bits };
+            dispatch!(level, simd => planes.answer_all(simd, &tile.layout, z, ranks, answers));
+        }
     }
 
     #[inline(always)]
     fn transpose<S: Simd, K: Word>(&self, simd: S, tile: &Keys<K>, wanted: u64, into: &mut [u8]) {
-        let (lanes, area, shift) =
-            (S::u8s::LEN, tile.padded[X] * tile.padded[Y], shift_pitch(tile.padded));
+        let padded = tile.layout.padded;
+        let (lanes, area, shift) = (S::u8s::LEN, padded[X] * padded[Y], shift_pitch(padded));
         let mut groups: [Planes<S>; 2] = [[[filled(simd, false); 8]; 8]; 2];
         for place in (0..area).step_by(lanes) {
             let [mut earlier, mut later] = groups.each_mut();
             for group in 0..=(self.depth - 1).div_ceil(GROUP_DEPTH) {
                 let first_slice = group * GROUP_DEPTH;
-                if first_slice < tile.padded[Z] {
+                if first_slice < padded[Z] {
                     to_planes(
                         simd,
                         &tile.keys[first_slice * area + place..],
                         area,
-                        tile.padded[Z] - first_slice,
+                        padded[Z] - first_slice,
                         wanted,
                         later,
                     );
@@ -167,11 +187,13 @@ impl TilePlanes<'_> {
     fn answer_all<S: Simd, K: Word>(
         &self,
         simd: S,
-        tile: &Keys<K>,
+        layout: &Layout,
+        z: usize,
         ranks: Ranks,
         answers: &mut [K],
     ) {
-        let places = Places::new(tile.padded);
+        let (places, outputs) = (layout.places(), layout.outputs);
+        let start = places.at(0, z);
         let mut alive = vec![filled(simd, true); self.window.cells()];
         let mut answer: Planes<S> = [[filled(simd, false); 8]; 8];
         let greatest_rank = match ranks {
@@ -183,9 +205,16 @@ impl TilePlanes<'_> {
             16..256 => Self::decide::<S, 8>,
             _ => Self::decide::<S, 12>,
         };
-        for place in (0..places.at(tile.outputs[Y] - 1, 0) + tile.outputs[X]).step_by(S::u8s::LEN) {
-            decide(self, simd, ranks, [place, places.plane], &mut alive, answer.as_flattened_mut());
-            from_planes(simd, &mut answer, &mut answers[place..], places.plane);
+        for place in (0..places.at(outputs[Y] - 1, 0) + outputs[X]).step_by(S::u8s::LEN) {
+            decide(
+                self,
+                simd,
+                ranks,
+                [place, start + place, places.plane],
+                &mut alive,
+                answer.as_flattened_mut(),
+            );
+            from_planes(simd, &mut answer, &mut answers[start + place..], places.plane);
         }
     }
 
@@ -195,7 +224,7 @@ impl TilePlanes<'_> {
         &self,
         simd: S,
         ranks: Ranks,
-        [place, rank_pitch]: [usize; 2],
+        [place, rank_place, rank_pitch]: [usize; 3],
         alive: &mut [Bits<S>],
         answer: &mut [Bits<S>],
     ) {
@@ -203,7 +232,7 @@ impl TilePlanes<'_> {
             #[inline(always)]
             || {
                 let Variation { first_key, varying, independent } = self.variation;
-                let mut rank = inverted_ranks::<S, DIGITS>(simd, ranks, place, rank_pitch);
+                let mut rank = inverted_ranks::<S, DIGITS>(simd, ranks, rank_place, rank_pitch);
                 let mut candidates = Candidates::new(simd, self.bytes, self.window, alive);
                 let mut plane = independent.count_ones() as usize * self.pitch + place;
                 for bit in (0..self.key_bits).rev() {

@@ -1,25 +1,39 @@
 //! Rank filters: turns a tile into keys and ranks, runs a selector on them, and writes the result.
 //!
-//! A selector is one of three algorithms: a selection [`network`], bit-sliced radix selection
-//! ([`bit_planes`]) or a sorted [`sweep`]. None of them knows about validity: a voxel that is left
-//! out gets a key that sorts last, and each window gets the rank for its number of valid voxels.
+//! A selector is one of four algorithms: a selection [`network`], bit-sliced radix selection
+//! ([`bit_planes`]), [`counting`] or a sorted [`sweep`]. None of them knows about validity: a
+//! voxel that is left out gets a key that sorts last, and each window gets the rank for its number
+//! of valid voxels.
 //!
 //! In these modules a slice is the voxels at one z, as "plane" mostly means a bit plane.
 
 mod adder;
 mod bit_planes;
+mod bounds;
 mod candidates;
 mod counter;
-pub mod network;
+mod counting;
+mod layout;
+mod marks;
+mod network;
 mod outliers;
 mod selector_kind;
+mod sort;
 mod sweep;
 mod transpose;
+
+use std::sync::OnceLock;
 
 use fearless_simd::SimdIntElement;
 
 pub use self::selector_kind::SelectorKind;
-use self::{bit_planes::BitPlanes, outliers::OutlierRule, sweep::Sweep};
+use self::{
+    bit_planes::BitPlanes,
+    layout::{Layout, LoneSlice},
+    marks::Marks,
+    outliers::OutlierRule,
+    sweep::Sweep,
+};
 use super::{
     padded::Padded,
     simd::{Aligned, LINE, Level, dispatch, vector_bytes},
@@ -27,30 +41,15 @@ use super::{
 };
 use crate::{
     backend::engine::Counts,
-    graph::step::{Selection, Step},
+    graph::{
+        footprint::Footprint,
+        step::{Selection, Step},
+    },
     volume::{Extent, KeyOrder, Word, X, Y, Z, voxel_count},
 };
 
 /// The slices that are computed together, one in each bit of a vector's bytes.
 pub const GROUP_DEPTH: usize = 8;
-
-/// Where a tile's outputs lie in its arrays. Rows are as wide as the padded tile's, so that a
-/// vector may run on from one row into the next.
-#[derive(Clone, Copy)]
-struct Places {
-    row: usize,
-    plane: usize,
-}
-
-impl Places {
-    fn new(padded: Extent) -> Self {
-        Self { row: padded[X], plane: padded[X] * padded[Y] + LINE }
-    }
-
-    fn at(self, y: usize, z: usize) -> usize {
-        z * self.plane + y * self.row
-    }
-}
 
 #[derive(Clone, Copy)]
 enum Ranks<'a> {
@@ -59,15 +58,24 @@ enum Ranks<'a> {
     Each(&'a [u32]),
 }
 
+impl Ranks<'_> {
+    fn at(self, place: usize) -> usize {
+        match self {
+            Self::Same(rank) => rank,
+            Self::Each(ranks) => ranks[place] as usize,
+        }
+    }
+}
+
 /// The keys of a tile and its halo, without gaps. Spare keys follow, so vector loads may overrun.
 struct Keys<'a, K> {
     keys: &'a [K],
-    padded: Extent,
-    outputs: Extent,
+    layout: Layout,
 }
 
 enum Selector {
     BitPlanes(BitPlanes),
+    Counting,
     Sweep(Sweep),
 }
 
@@ -76,14 +84,16 @@ pub struct RankKernel<K> {
     step: Step,
     selection: Selection,
     order: KeyOrder<K>,
-    selector: Selector,
+    kind: SelectorKind,
+    cells: usize,
+    /// For the straight layout and for the swapped one, once a tile has needed it.
+    selectors: [OnceLock<(Footprint, Selector)>; 2],
     shape: Extent,
 }
 
-pub struct Scratch<K> {
+pub struct Scratch<K: Copy> {
     keys: Aligned<K>,
-    /// For each padded voxel, how many valid ones come before it: a prefix sum.
-    valid_before: Vec<u32>,
+    valid: Marks,
     counts: Vec<u32>,
     ranks: Vec<u32>,
     /// The keys at the wanted rank; at the same rank from the top, for a mean of the middle two;
@@ -92,6 +102,7 @@ pub struct Scratch<K> {
     centres: Vec<K>,
     masked_out: Vec<bool>,
     planes: bit_planes::Scratch,
+    counted: counting::Scratch<K>,
     sorted: sweep::Scratch<K>,
 }
 
@@ -110,120 +121,125 @@ impl<K: Word + SimdIntElement> RankKernel<K> {
         kind: SelectorKind,
         shape: Extent,
     ) -> Self {
-        let footprint = &selection.footprint;
-        let selector = match kind {
-            SelectorKind::BitPlanes => Selector::BitPlanes(BitPlanes::new(footprint)),
-            SelectorKind::Sweep => Selector::Sweep(Sweep::new(footprint, vector_bytes(level))),
-        };
         Self {
             level,
             step: step.clone(),
             selection: selection.clone(),
             order: KeyOrder::of(step.input),
-            selector,
+            kind,
+            cells: selection.footprint.count(),
+            selectors: Default::default(),
             shape,
         }
     }
 
+    /// The footprint in a layout's axes, and the selector for it.
+    fn selector(&self, layout: &Layout) -> &(Footprint, Selector) {
+        self.selectors[usize::from(layout.is_swapped)].get_or_init(|| {
+            let footprint = &self.selection.footprint;
+            let footprint = if layout.is_swapped {
+                footprint.with_y_and_z_swapped()
+            } else {
+                footprint.clone()
+            };
+            let selector = match self.kind {
+                SelectorKind::BitPlanes => Selector::BitPlanes(BitPlanes::new(&footprint)),
+                SelectorKind::Counting => Selector::Counting,
+                SelectorKind::Sweep => {
+                    Selector::Sweep(Sweep::new(&footprint, vector_bytes(self.level)))
+                }
+            };
+            (footprint, selector)
+        })
+    }
+
     /// Loads the tile's keys. A NaN to propagate gets the least key, and an omitted voxel sorts
     /// last.
-    fn gather(&self, input: Padded, tile: Tile, scratch: &mut Scratch<K>) -> Invalid {
-        let padded = with_halo(tile.extent, self.step.size);
+    fn gather(
+        &self,
+        input: Padded,
+        tile: Tile,
+        layout: &Layout,
+        scratch: &mut Scratch<K>,
+    ) -> Invalid {
+        let padded = layout.padded;
+        let sources = || rows(padded).map(|(y, z)| layout.source(y, z));
         let (columns, fill) =
             (input.columns(tile.origin[X], padded[X]), K::truncate(self.step.raw_fill()));
         let keys = &mut scratch.keys[..voxel_count(padded)];
-        for ((y, z), row) in rows(padded).zip(keys.chunks_mut(padded[X])) {
+        for ((y, z), row) in sources().zip(keys.chunks_mut(padded[X])) {
             input.row(&columns, tile.origin[Y] + y, tile.origin[Z] + z, fill, row);
         }
         let has_nan = dispatch!(self.level, _ => to_keys(self.order, keys));
         let mut invalid =
             Invalid { omitted: has_nan && self.step.omits_nan(), propagated_nan: false };
-        if !has_nan && !input.may_exclude(tile.origin, padded) {
+        if !has_nan && !input.may_exclude(tile.origin, with_halo(tile.extent, self.step.size)) {
             return invalid;
         }
 
         let (order, omits_nan) = (self.order, self.step.omits_nan());
-        let valid = &mut scratch.valid_before;
-        valid.clear();
-        valid.extend(
-            keys.iter().map(|&key| u32::from(!(omits_nan && order.is_nan(order.raw(key))))),
-        );
-        for ((y, z), row) in rows(padded).zip(valid.chunks_mut(padded[X])) {
+        let valid = scratch.valid.reset(layout);
+        dispatch!(self.level, _ => for (valid, &key) in valid.iter_mut().zip(&*keys) {
+            *valid = u8::from(!(omits_nan && order.is_nan(order.raw(key))));
+        });
+        for ((y, z), row) in sources().zip(valid.chunks_mut(padded[X])) {
             invalid.omitted |=
                 input.set_excluded(&columns, tile.origin[Y] + y, tile.origin[Z] + z, 0, row);
         }
-        // Omitted voxels get the greatest valid key. `K::MAX` could make more bit planes vary.
-        let valid_keys = keys
-            .iter()
-            .zip(&*valid)
-            .map(|(&key, &valid)| if valid == 1 { key } else { K::default() });
-        let last = valid_keys.max().unwrap_or(K::MAX);
-        let mut total = 0;
-        for (key, valid) in keys.iter_mut().zip(valid.iter_mut()) {
-            let propagates = *valid == 1 && order.is_nan(order.raw(*key));
-            invalid.propagated_nan |= propagates;
-            *key = if propagates {
-                K::default()
-            } else if *valid == 1 {
-                *key
-            } else {
-                last
-            };
-            total += std::mem::replace(valid, total);
-        }
-        valid.push(total);
+        invalid.propagated_nan = dispatch!(self.level, _ => replace_invalid(order, keys, valid));
         invalid
     }
 
     /// Counts the valid voxels of each window.
-    fn count_valid(&self, tile: Tile, scratch: &mut Scratch<K>) {
-        let padded = with_halo(tile.extent, self.step.size);
-        let places = Places::new(padded);
-        scratch.counts.clear();
-        scratch.counts.resize(places.plane * tile.extent[Z].next_multiple_of(GROUP_DEPTH), 0);
-        for (y, z) in rows(tile.extent) {
-            let counts = &mut scratch.counts[places.at(y, z)..][..tile.extent[X]];
-            dispatch!(self.level, _ => for run in self.selection.footprint.runs() {
-                let row = &scratch.valid_before[((z + run.z) * padded[Y] + y + run.y) * padded[X]..];
-                for ((count, end), start) in counts.iter_mut().zip(&row[run.x.end..]).zip(&row[run.x.start..]) {
-                    *count += end - start;
-                }
-            });
+    fn count_valid(&self, layout: &Layout, scratch: &mut Scratch<K>) {
+        let counts = at_least(&mut scratch.counts, self.kind.places(layout));
+        counts.fill(0);
+        match self.selector(layout) {
+            (_, Selector::Counting) => scratch.valid.count_in_box(self.level, layout, counts),
+            (footprint, _) => scratch.valid.count(self.level, layout, footprint, counts),
         }
     }
 
     /// Fills `answers[which]` with the keys at rank `index(valid voxels)`.
     fn select(
         &self,
-        tile: Tile,
+        layout: &Layout,
         invalid: Invalid,
         scratch: &mut Scratch<K>,
         which: usize,
         index: impl Fn(usize) -> usize,
     ) {
-        let padded = with_halo(tile.extent, self.step.size);
+        let (places, (footprint, selector)) = (self.kind.places(layout), self.selector(layout));
+        // Counting sees one copy of a lone slice, where the sorted window has each voxel many times.
+        let lone = layout.lone.filter(|_| self.kind == SelectorKind::Counting);
+        let (cells, copies) =
+            lone.map_or((self.cells, 1), |lone| (self.cells / layout.window[Y], lone.copies));
+        let rank =
+            |count: usize| if copies == 1 { index(count) } else { index(count * copies) / copies };
         let ranks = if invalid.omitted {
-            scratch.ranks.clear();
-            scratch.ranks.extend(scratch.counts.iter().map(|&count| index(count as usize) as u32));
-            Ranks::Each(&scratch.ranks)
+            let ranks = at_least(&mut scratch.ranks, places);
+            ranks
+                .iter_mut()
+                .zip(&scratch.counts)
+                .for_each(|(place, &count)| *place = rank(count as usize) as u32);
+            Ranks::Each(ranks)
         } else {
-            Ranks::Same(index(self.selection.footprint.count()))
+            Ranks::Same(rank(cells))
         };
-        let keys = Keys { keys: &scratch.keys, padded, outputs: tile.extent };
-        let answers = &mut scratch.answers[which];
-        answers.resize(
-            Places::new(padded).plane * tile.extent[Z].next_multiple_of(GROUP_DEPTH),
-            K::default(),
-        );
-        match &self.selector {
-            _ if matches!(ranks, Ranks::Same(rank) if network::finds(&self.selection.footprint, rank)) => {
+        let keys = Keys { keys: &scratch.keys, layout: *layout };
+        let answers = at_least(&mut scratch.answers[which], places);
+        match selector {
+            Selector::BitPlanes(_) if matches!(ranks, Ranks::Same(rank) if network::finds(footprint, rank)) => {
                 network::select(self.level, &keys, answers)
             }
             Selector::BitPlanes(selector) => {
                 selector.select(self.level, &keys, ranks, &mut scratch.planes, answers)
             }
+            Selector::Counting => {
+                counting::select(self.level, &keys, ranks, &mut scratch.counted, answers)
+            }
             Selector::Sweep(selector) => {
-                selector.select(self.level, &keys, ranks, &mut scratch.sorted, answers)
+                selector.select(self.level, footprint, &keys, ranks, &mut scratch.sorted, answers)
             }
         }
     }
@@ -272,13 +288,14 @@ impl<K: Word + SimdIntElement> TileKernel for RankKernel<K> {
     fn scratch(&self) -> Scratch<K> {
         Scratch {
             keys: Aligned::new(voxel_count(with_halo(self.shape, self.step.size)) + LINE),
-            valid_before: Vec::new(),
+            valid: Marks::default(),
             counts: Vec::new(),
             ranks: Vec::new(),
             answers: Default::default(),
             centres: vec![K::default(); self.shape[X]],
             masked_out: vec![false; self.shape[X]],
             planes: Default::default(),
+            counted: Default::default(),
             sorted: Default::default(),
         }
     }
@@ -291,14 +308,16 @@ impl<K: Word + SimdIntElement> TileKernel for RankKernel<K> {
         output: &StepOutput,
     ) -> Counts {
         let (step, selection, order) = (&self.step, &self.selection, self.order);
-        let invalid = self.gather(input, tile, scratch);
+        let layout =
+            &self.kind.layout(selection, self.cells, tile.extent, LoneSlice::under(input, tile));
+        let invalid = self.gather(input, tile, layout, scratch);
         if invalid.omitted {
-            self.count_valid(tile, scratch);
+            self.count_valid(layout, scratch);
         }
-        self.select(tile, invalid, scratch, 0, |count| selection.index(count));
+        self.select(layout, invalid, scratch, 0, |count| selection.index(count));
         if selection.averages_middle() {
-            if invalid.omitted || selection.footprint.count() % 2 == 0 {
-                self.select(tile, invalid, scratch, 1, |count| {
+            if invalid.omitted || self.cells.is_multiple_of(2) {
+                self.select(layout, invalid, scratch, 1, |count| {
                     count.saturating_sub(1) - selection.index(count)
                 });
             } else {
@@ -307,12 +326,11 @@ impl<K: Word + SimdIntElement> TileKernel for RankKernel<K> {
             }
         }
         if invalid.propagated_nan {
-            self.select(tile, invalid, scratch, 2, |_| 0);
+            self.select(layout, invalid, scratch, 2, |_| 0);
         }
 
         let is_plain = !invalid.omitted && !invalid.propagated_nan && !selection.averages_middle();
-        let padded = with_halo(tile.extent, step.size);
-        let places = Places::new(padded);
+
         let columns = input.columns(tile.origin[X] + step.centre[X], tile.extent[X]);
         let mut counts = Counts::default();
         for (y, z) in rows(tile.extent) {
@@ -323,14 +341,14 @@ impl<K: Word + SimdIntElement> TileKernel for RankKernel<K> {
                 scratch.masked_out.fill(false);
                 input.set_excluded(&columns, centre_y, centre_z, true, &mut scratch.masked_out);
             }
-            let answers = &scratch.answers[0][places.at(y, z)..];
+            let answers = &scratch.answers[0][layout.output_row(y, z)..];
             let changed = output.write(tile, y, z, |row| match selection.outliers {
-                _ if !is_plain => self.finish_slowly(invalid, scratch, places.at(y, z), row),
+                _ if !is_plain => self.finish_slowly(invalid, scratch, layout.output_row(y, z), row),
                 Some(test) => {
                     let test = OutlierRule { order, is_float: step.input.is_float(), test };
                     let row = bytemuck::cast_slice_mut(row);
-                    let centre_row = (z + step.centre[Z]) * padded[Y] + y + step.centre[Y];
-                    let centres = &scratch.keys[centre_row * padded[X] + step.centre[X]..];
+                    let centre_row = layout.key_row(y + step.centre[Y], z + step.centre[Z]);
+                    let centres = &scratch.keys[centre_row + step.centre[X]..];
                     dispatch!(self.level, _ => test.write_row(answers, centres, row))
                 }
                 None => {
@@ -371,4 +389,35 @@ fn to_keys<K: Word>(order: KeyOrder<K>, samples: &mut [K]) -> bool {
         *sample = order.key(*sample);
     }
     order.is_nan(greatest)
+}
+
+/// Gives a valid NaN the least key, and tells whether there was one. Omitted voxels get the greatest
+/// valid key, as `K::MAX` could make more bit planes vary.
+#[inline(always)]
+fn replace_invalid<K: Word>(order: KeyOrder<K>, keys: &mut [K], valid: &[u8]) -> bool {
+    let (mut last, mut has_nan) = (K::default(), false);
+    for (&key, &valid) in keys.iter().zip(valid) {
+        last = last.max(if valid == 1 { key } else { K::default() });
+    }
+    for (key, &valid) in keys.iter_mut().zip(valid) {
+        let is_nan = order.is_nan(order.raw(*key));
+        has_nan |= is_nan & (valid == 1);
+        *key = if valid != 1 {
+            last
+        } else if is_nan {
+            K::default()
+        } else {
+            *key
+        };
+    }
+    has_nan
+}
+
+/// The start of a buffer. It grows by no more than is needed, so that the estimates hold.
+fn at_least<T: Clone + Default>(buffer: &mut Vec<T>, length: usize) -> &mut [T] {
+    if buffer.len() < length {
+        *buffer = Vec::new();
+        buffer.resize(length, T::default());
+    }
+    &mut buffer[..length]
 }

@@ -2,7 +2,7 @@
 
 use fearless_simd::{SimdIntElement, prelude::*};
 
-use super::{Keys, Places};
+use super::{Keys, layout::Layout};
 use crate::{
     backend::{
         cpu::simd::{Level, dispatch},
@@ -17,16 +17,21 @@ pub fn finds(footprint: &Footprint, rank: usize) -> bool {
     rank == RANK && footprint.size() == [3; 3] && footprint.is_cuboid()
 }
 
+pub fn nanoseconds_per_voxel(key_bytes: usize) -> f64 {
+    1.8 * key_bytes as f64
+}
+
 pub(super) fn select<K: SimdIntElement>(level: Level, tile: &Keys<K>, answers: &mut [K]) {
     dispatch!(level, simd => select_with(simd, tile, answers));
 }
 
 #[inline(always)]
 fn select_with<S: Simd, K: SimdIntElement>(simd: S, tile: &Keys<K>, answers: &mut [K]) {
-    let (lanes, places) = (K::Native::<S>::LEN, Places::new(tile.padded));
-    let (row, area) = (tile.padded[X], tile.padded[X] * tile.padded[Y]);
-    for z in 0..tile.outputs[Z] {
-        for place in (0..places.at(tile.outputs[Y] - 1, 0) + tile.outputs[X]).step_by(lanes) {
+    let (lanes, places) = (K::Native::<S>::LEN, tile.layout.places());
+    let Layout { padded, outputs, .. } = tile.layout;
+    let (row, area) = (padded[X], padded[X] * padded[Y]);
+    for z in 0..outputs[Z] {
+        for place in (0..places.at(outputs[Y] - 1, 0) + outputs[X]).step_by(lanes) {
             let mut values = [K::Native::<S>::splat(simd, K::default()); TAPS];
             for line in 0..9 {
                 let keys =

@@ -1,54 +1,117 @@
-//! Chooses the selector for a window, and sizes its tiles.
+//! Chooses the selector for a window, and sizes and lays out its tiles.
 
-use super::{GROUP_DEPTH, Places, bit_planes, sweep};
+use super::{
+    GROUP_DEPTH, bit_planes, counting,
+    layout::{Layout, LoneSlice},
+    network, sweep,
+};
 use crate::{
-    backend::cpu::{
-        simd::{Level, vector_bytes},
-        tiles::with_halo,
-    },
+    backend::cpu::simd::{LINE, Level, vector_bytes},
     graph::step::{Selection, Step},
-    volume::{Extent, SampleType, Z, voxel_count},
+    volume::{Extent, SampleType, Y, Z, voxel_count},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum SelectorKind {
     BitPlanes,
+    Counting,
     Sweep,
 }
 
 impl SelectorKind {
-    pub fn of(selection: &Selection, sample: SampleType) -> Self {
-        // Where the two take the same time on an AMD EPYC (Zen 4).
-        let most_taps = match sample.bytes() {
-            1 => 3000,
-            2 => 1600,
-            _ => 800,
-        };
+    /// The cheapest that takes the window. Counting needs the most memory.
+    pub fn of(selection: &Selection, sample: SampleType, has_ample_memory: bool) -> Self {
         let footprint = &selection.footprint;
-        let is_compact = footprint.size().iter().all(|&width| width <= 64);
-        if footprint.count() <= most_taps && is_compact { Self::BitPlanes } else { Self::Sweep }
+        let fits = |kind: &Self| match kind {
+            Self::BitPlanes => footprint.count() <= bit_planes::MOST_CELLS,
+            Self::Counting => footprint.is_cuboid() && has_ample_memory,
+            Self::Sweep => true,
+        };
+        let cost = |kind: &Self| kind.nanoseconds_per_voxel(selection, sample);
+        let kinds = [Self::BitPlanes, Self::Counting, Self::Sweep].into_iter().filter(fits);
+        kinds.min_by(|a, b| cost(a).total_cmp(&cost(b))).unwrap_or(Self::Sweep)
     }
 
-    pub fn tile_shape(self, step: &Step, level: Level) -> Extent {
+    pub fn name(self, selection: &Selection) -> &'static str {
         match self {
-            Self::BitPlanes => bit_planes::tile_shape(step.size, step.input.bits()),
-            Self::Sweep => [vector_bytes(level), sweep::TILE_HEIGHT, sweep::TILE_DEPTH],
+            _ if uses_network(selection) => "sorting network",
+            Self::BitPlanes => "bit planes",
+            Self::Counting => "counting",
+            Self::Sweep => "sorted sweep",
         }
     }
 
-    pub fn scratch_bytes(self, step: &Step, shape: Extent) -> usize {
-        let padded = with_halo(shape, step.size);
-        let (inputs, outputs) = (
-            voxel_count(padded),
-            Places::new(padded).plane * shape[Z].next_multiple_of(GROUP_DEPTH),
-        );
-        let key = step.input.bytes();
+    /// For a noisy scan that fills the type's range, on one core of an AMD EPYC (Zen 3) with AVX2.
+    pub fn nanoseconds_per_voxel(self, selection: &Selection, sample: SampleType) -> f64 {
+        let (footprint, bytes) = (&selection.footprint, sample.bytes());
+        match self {
+            Self::BitPlanes if uses_network(selection) => network::nanoseconds_per_voxel(bytes),
+            Self::BitPlanes => bit_planes::nanoseconds_per_voxel(footprint, bytes),
+            Self::Counting => counting::nanoseconds_per_voxel(footprint.size(), bytes),
+            Self::Sweep => sweep::nanoseconds_per_voxel(footprint, bytes),
+        }
+    }
+
+    pub fn tile_shape(self, step: &Step, level: Level, outputs: Extent) -> Extent {
+        match self {
+            Self::BitPlanes => bit_planes::tile_shape(step.size, step.input.bits()),
+            Self::Counting => counting::tile_shape(step.size, outputs),
+            Self::Sweep => sweep::tile_shape(step.size, outputs, vector_bytes(level)),
+        }
+    }
+
+    /// The layout in which a tile takes the least time.
+    pub(super) fn layout(
+        self,
+        selection: &Selection,
+        cells: usize,
+        outputs: Extent,
+        lone: Option<LoneSlice>,
+    ) -> Layout {
+        let window = selection.footprint.size();
+        let lone = lone.filter(|lone| match self {
+            Self::BitPlanes => false,
+            Self::Counting => true,
+            Self::Sweep => lone.copies == window[Z],
+        });
+        let work = |layout: &Layout| match self {
+            Self::BitPlanes if uses_network(selection) => 0,
+            Self::BitPlanes => bit_planes::work(layout, cells),
+            // It keeps a vector for each voxel of a slice.
+            Self::Counting => layout.padded[Y],
+            Self::Sweep => sweep::work(layout),
+        };
+        let [straight, swapped] = Layout::both(outputs, window);
+        match lone {
+            Some(lone) => Layout::of_lone_slice(outputs, window, lone),
+            None if work(&swapped) < work(&straight) => swapped,
+            None => straight,
+        }
+    }
+
+    /// The length of the arrays that have a place for each output.
+    pub(super) fn places(self, layout: &Layout) -> usize {
+        let granule = if self == Self::Counting { 1 } else { GROUP_DEPTH };
+        layout.places().plane * layout.outputs[Z].next_multiple_of(granule)
+    }
+
+    pub fn scratch_bytes(self, step: &Step, level: Level, shape: Extent) -> usize {
+        let (layouts, key) = (Layout::both(shape, step.size), step.input.bytes());
+        let most = |bytes: &dyn Fn(&Layout) -> usize| bytes(&layouts[0]).max(bytes(&layouts[1]));
+        let (inputs, outputs) =
+            (voxel_count(layouts[0].padded) + 2 * LINE, most(&|it| self.places(it)));
         let validity =
-            if step.may_omit() || step.propagates_nan() { 4 * inputs + 8 * outputs } else { 0 };
+            if step.may_omit() || step.propagates_nan() { inputs + 8 * outputs } else { 0 };
         let selector = match self {
-            Self::BitPlanes => bit_planes::scratch_bytes(padded, step.size, step.input.bits()),
-            Self::Sweep => sweep::scratch_bytes(inputs, key),
+            Self::BitPlanes => most(&|layout| bit_planes::scratch_bytes(layout, step.input.bits())),
+            Self::Counting => counting::scratch_bytes(&layouts[0], key, vector_bytes(level)),
+            Self::Sweep => sweep::scratch_bytes(inputs, outputs, key),
         };
         key * (inputs + 3 * outputs) + validity + selector
     }
+}
+
+fn uses_network(selection: &Selection) -> bool {
+    let footprint = &selection.footprint;
+    footprint.size() == [3; 3] && network::finds(footprint, selection.index(footprint.count()))
 }

@@ -9,21 +9,26 @@ use std::collections::HashMap;
 use fearless_simd::prelude::*;
 
 use super::{
-    GROUP_DEPTH, Keys, Places, Ranks,
+    GROUP_DEPTH, Keys, Ranks, at_least, bounds,
     counter::{Counter, Terms},
-    transpose::{Bits, Planes, filled, from_planes, inverted_ranks, is_zero, load_unchecked},
+    layout::{Layout, LoneSlice},
+    marks::Marks,
+    sort::{Voxel, sort},
+    transpose::{
+        Bits, Planes, byte_place, filled, from_planes, inverted_ranks, is_zero, load_unchecked,
+    },
 };
 use crate::{
     backend::cpu::{
         simd::{LINE, Level, dispatch},
-        tiles::rows,
+        tiles::{rows, with_halo},
     },
     graph::footprint::Footprint,
-    volume::{Word, X, Y, Z, voxel_count},
+    volume::{Extent, Word, X, Y, Z, voxel_count},
 };
 
-pub const TILE_HEIGHT: usize = 16;
-pub const TILE_DEPTH: usize = 32;
+/// The most rows or slices of a tile.
+const TILE_HEIGHT: usize = 64;
 
 /// A position packs a voxel's row (high bits) and its distance from the last column (these bits).
 const COLUMN_BITS: usize = 9;
@@ -33,8 +38,37 @@ const CHUNK: usize = 1 << CHUNK_DIGITS;
 /// Enough for the ranks of the widest window.
 const DIGITS: usize = 24;
 
-pub fn scratch_bytes(padded_voxels: usize, key_bytes: usize) -> usize {
-    padded_voxels * 2 * (key_bytes + size_of::<u32>())
+pub fn nanoseconds_per_voxel(footprint: &Footprint, key_bytes: usize) -> f64 {
+    let window = footprint.size();
+    let shape = tile_shape(window, [usize::MAX; 3], 32);
+    let [straight, swapped] = Layout::both(shape, window);
+    let walked = work(&straight).min(work(&swapped)) as f64 / voxel_count(shape) as f64;
+    let halo = voxel_count(with_halo(shape, window)) as f64 / voxel_count(shape) as f64;
+    80.0 + 0.5 * walked + halo * (4.0 + key_bytes as f64)
+}
+
+/// The voxels that all the walks of a tile have before them.
+pub fn work(layout: &Layout) -> usize {
+    let Layout { window, outputs, padded, .. } = *layout;
+    let walks = outputs[Y] * outputs[Z].div_ceil(GROUP_DEPTH);
+    walks * padded[X] * padded[Y] * (window[Z] + GROUP_DEPTH - 1)
+}
+
+/// A walk passes the voxels of all rows, so a window that is thin along one axis gets a thin tile.
+pub fn tile_shape([_, height, depth]: Extent, outputs: Extent, lanes: usize) -> Extent {
+    let rows = |width: usize| width.next_power_of_two().min(16);
+    let slices = |rows: usize| if rows < 8 { TILE_HEIGHT } else { 32 };
+    if depth < height || outputs[Z] < GROUP_DEPTH {
+        [lanes, slices(rows(depth).min(outputs[Z])), rows(depth)]
+    } else {
+        [lanes, rows(height), slices(rows(height))]
+    }
+}
+
+pub fn scratch_bytes(inputs: usize, outputs: usize, key_bytes: usize) -> usize {
+    (inputs + CHUNK) * (2 * (key_bytes + size_of::<u32>()) + 1)
+        + 4 * outputs
+        + bounds::MOST_SAMPLES * (key_bytes + 8)
 }
 
 pub struct Sweep {
@@ -53,9 +87,10 @@ pub struct Sweep {
 }
 
 #[derive(Default)]
-pub struct Scratch<K> {
-    keys: [Vec<K>; 2],
-    positions: [Vec<u32>; 2],
+pub struct Scratch<K: Copy> {
+    voxels: [Vec<Voxel<K>>; 2],
+    below: Marks,
+    ranks: Vec<u32>,
 }
 
 impl Sweep {
@@ -102,105 +137,128 @@ impl Sweep {
         }
     }
 
+    /// Sorts only the keys between guesses at the least and the greatest answer, and tries wider
+    /// ones if an answer lies outside.
     pub(super) fn select<K: Word>(
         &self,
         level: Level,
+        footprint: &Footprint,
         tile: &Keys<K>,
         ranks: Ranks,
         scratch: &mut Scratch<K>,
         answers: &mut [K],
     ) {
-        self.sort(tile, scratch);
-        let Scratch { keys: [sorted_keys, reached_keys], positions: [sorted, reached] } = scratch;
-        let (places, slice_step) = (Places::new(tile.padded), self.rows_per_slice << COLUMN_BITS);
-        let nowhere = (self.slices * slice_step) as u32;
-        reached.resize(sorted.len() + CHUNK, 0);
-        for z in (0..tile.outputs[Z]).step_by(GROUP_DEPTH) {
-            let mut count = 0;
-            for (position, &key) in sorted.iter().zip(&*sorted_keys) {
-                let from_group = position.wrapping_sub((z * slice_step) as u32);
-                (reached[count], reached_keys[count]) = (from_group, key);
-                count += usize::from(from_group < nowhere);
+        let Scratch { voxels: [voxels, spare], below, ranks: lowered } = scratch;
+        let layout = &tile.layout;
+        for (least, greatest) in bounds::guesses(footprint, tile, ranks) {
+            let mut ranks = ranks;
+            if least != K::default() {
+                let marks = below.reset(layout).iter_mut().zip(tile.keys);
+                dispatch!(level, _ => marks.for_each(|(mark, &key)| *mark = u8::from(key < least)));
+                let lowered = at_least(lowered, answers.len());
+                lowered.fill(0);
+                below.count(level, layout, footprint, lowered);
+                let mut is_too_high = false;
+                for (y, z) in rows(layout.outputs) {
+                    for place in (layout.places().at(y, z)..).take(layout.outputs[X]) {
+                        let (rank, is_below) =
+                            (ranks.at(place) as u32).overflowing_sub(lowered[place]);
+                        (lowered[place], is_too_high) = (rank, is_too_high | is_below);
+                    }
+                }
+                if is_too_high {
+                    continue;
+                }
+                ranks = Ranks::Each(lowered);
             }
-            reached[count..count.next_multiple_of(CHUNK)].fill(nowhere);
+            // The spare buffer also takes the voxels of a walk, with every copy of a lone slice.
+            let length = voxel_count(with_halo(layout.outputs, layout.window)) + CHUNK;
+            let (voxels, spare) = (at_least(voxels, length), at_least(spare, length));
+            let kept = self.list(tile, least, greatest, voxels);
+            let [sorted, spare] = sort([voxels, spare], kept);
+            if self.walk_all(level, layout, &sorted[..kept], spare, ranks, answers) {
+                return;
+            }
+        }
+    }
+
+    /// Lists the voxels with keys from `least` to `greatest`, and returns their number.
+    fn list<K: Word>(&self, tile: &Keys<K>, least: K, greatest: K, into: &mut [Voxel<K>]) -> usize {
+        let (padded, span, mut count) = (tile.layout.padded, greatest.into() - least.into(), 0);
+        for ((y, z), keys) in rows(padded).zip(tile.keys.chunks(padded[X])) {
+            let first = ((z * self.rows_per_slice + y) << COLUMN_BITS) + self.last_column;
+            for (x, &key) in keys.iter().enumerate() {
+                into[count] = Voxel { key, position: (first - x) as u32 };
+                count += usize::from(key.into().wrapping_sub(least.into()) <= span);
+            }
+        }
+        count
+    }
+
+    /// Tells whether every output found its answer among the `sorted` voxels.
+    fn walk_all<K: Word>(
+        &self,
+        level: Level,
+        layout: &Layout,
+        sorted: &[Voxel<K>],
+        reached: &mut [Voxel<K>],
+        ranks: Ranks,
+        answers: &mut [K],
+    ) -> bool {
+        let (places, slice_step) = (layout.places(), self.rows_per_slice << COLUMN_BITS);
+        let (outputs, nowhere) = (layout.outputs, (self.slices * slice_step) as u32);
+        for z in (0..outputs[Z]).step_by(GROUP_DEPTH) {
+            let mut count = 0;
+            for &Voxel { key, position } in sorted {
+                let position = position.wrapping_sub((z * slice_step) as u32);
+                reached[count] = Voxel { key, position };
+                count += usize::from(position < nowhere);
+            }
+            if let Some(LoneSlice { copies, .. }) = layout.lone {
+                for number in (0..count).rev() {
+                    let Voxel { key, position } = reached[number];
+                    for (row, copy) in (0..).zip(&mut reached[number * copies..][..copies]) {
+                        *copy = Voxel { key, position: position + (row << COLUMN_BITS) };
+                    }
+                }
+                count *= copies;
+            }
+            reached[count..count.next_multiple_of(CHUNK)]
+                .fill(Voxel { key: K::MAX, position: nowhere });
             let chunks = reached[..count.next_multiple_of(CHUNK)].as_chunks().0;
 
-            for y in 0..tile.outputs[Y] {
-                let group = Group {
-                    y,
-                    width: tile.outputs[X],
-                    depth: (tile.outputs[Z] - z).min(GROUP_DEPTH),
-                };
-                let mut found = [0; LINE * GROUP_DEPTH];
-                self.walk(level, chunks, group, ranks, [places.at(y, z), places.plane], &mut found);
+            for y in 0..outputs[Y] {
+                let group =
+                    Group { y, width: outputs[X], depth: (outputs[Z] - z).min(GROUP_DEPTH) };
+                let (place, mut found) = ([places.at(y, z), places.plane], [0; LINE * GROUP_DEPTH]);
+                if !dispatch!(level, simd => self.walk(simd, chunks, group, ranks, place, &mut found))
+                {
+                    return false;
+                }
                 for (slice, indices) in found.chunks(LINE).enumerate().take(group.depth) {
                     for (answer, &index) in
                         answers[places.at(y, z + slice)..][..group.width].iter_mut().zip(indices)
                     {
-                        // A window with no valid voxel still holds keys, so every output finds one.
-                        *answer = reached_keys[index as usize];
+                        *answer = reached[index as usize].key;
                     }
                 }
             }
         }
+        true
     }
 
-    /// An LSD radix sort that skips constant bits. It leaves the tile's keys in `keys[0]`,
-    /// ascending, and their positions in `positions[0]`.
-    fn sort<K: Word>(&self, tile: &Keys<K>, scratch: &mut Scratch<K>) {
-        const MOST_BITS_PER_PASS: u32 = 9;
-        let Scratch { keys: [keys, next_keys], positions: [positions, next_positions] } = scratch;
-        keys.clear();
-        keys.extend_from_slice(&tile.keys[..voxel_count(tile.padded)]);
-        positions.clear();
-        for (y, z) in rows(tile.padded) {
-            let first = ((z * self.rows_per_slice + y) << COLUMN_BITS) + self.last_column;
-            positions.extend((0..tile.padded[X]).map(|x| (first - x) as u32));
-        }
-        next_keys.resize(keys.len(), K::default());
-        next_positions.resize(keys.len(), 0);
-
-        let mut unsorted: u64 =
-            keys.iter().fold(K::default(), |varying, &key| varying | (key ^ keys[0])).into();
-        while unsorted != 0 {
-            let shift = unsorted.trailing_zeros();
-            let digit = |key: K| (key.into() >> shift) as usize % (1 << MOST_BITS_PER_PASS);
-            let mut starts = [0u32; 1 << MOST_BITS_PER_PASS];
-            keys.iter().for_each(|&key| starts[digit(key)] += 1);
-            starts.iter_mut().fold(0, |total, start| total + std::mem::replace(start, total));
-            for (&key, &position) in keys.iter().zip(&*positions) {
-                let start = &mut starts[digit(key)];
-                (next_keys[*start as usize], next_positions[*start as usize]) = (key, position);
-                *start += 1;
-            }
-            std::mem::swap(keys, next_keys);
-            std::mem::swap(positions, next_positions);
-            unsorted &= u64::MAX.unbounded_shl(shift + MOST_BITS_PER_PASS);
-        }
-    }
-
-    fn walk(
-        &self,
-        level: Level,
-        chunks: &[[u32; CHUNK]],
-        group: Group,
-        ranks: Ranks,
-        place: [usize; 2],
-        found: &mut Found,
-    ) {
-        dispatch!(level, simd => self.walk_with(simd, chunks, group, ranks, place, found));
-    }
-
+    /// Tells whether every output passed its rank. With all of a tile's voxels they do, as even a
+    /// window with no valid voxel holds keys.
     #[inline(always)]
-    fn walk_with<S: Simd>(
+    fn walk<S: Simd, K: Word>(
         &self,
         simd: S,
-        chunks: &[[u32; CHUNK]],
+        chunks: &[[Voxel<K>; CHUNK]],
         group: Group,
         ranks: Ranks,
         [place, rank_pitch]: [usize; 2],
         found: &mut Found,
-    ) {
+    ) -> bool {
         let starts = &self.pattern_starts[TILE_HEIGHT - group.y..];
         let mut digits = inverted_ranks::<S, DIGITS>(simd, ranks, place, rank_pitch);
         let (low, high) =
@@ -211,8 +269,10 @@ impl Sweep {
         in_use[..group.width].fill(slices_in_use);
         let mut open: Bits<S> = S::u8s::from_slice(simd, &in_use[..S::u8s::LEN]).bitcast();
         let mut index: Planes<S> = [[filled(simd, false); 8]; 8];
+        let (mut terms, mut within) = ([filled(simd, false); CHUNK], [0; LINE * GROUP_DEPTH]);
         for (number, chunk) in chunks.iter().enumerate() {
-            let mut members = Members { simd, patterns: &self.patterns, starts, chunk };
+            let mut members =
+                Members { simd, patterns: &self.patterns, starts, chunk, terms: &mut terms };
             let mut counter = Counter::new(simd, low);
             // SAFETY: a chunk has CHUNK positions.
             unsafe { counter.add(&mut members, CHUNK) };
@@ -222,7 +282,14 @@ impl Sweep {
             }
             let reached = carry & open;
             if !is_zero::<S>(reached) {
-                record(members, number, low, reached, index.as_flattened_mut());
+                let mut bits = number << CHUNK_DIGITS;
+                while bits != 0 {
+                    index.as_flattened_mut()[bits.trailing_zeros() as usize] |= reached;
+                    bits &= bits - 1;
+                }
+                if { chunk[0].key } != { chunk[CHUNK - 1].key } {
+                    search::<S>(&mut terms, low, reached, &mut index[0], &mut within);
+                }
                 open &= !reached;
                 if is_zero::<S>(open) {
                     break;
@@ -231,27 +298,47 @@ impl Sweep {
             low = counter.digits;
         }
         from_planes(simd, &mut index, found, LINE);
+        found.iter_mut().zip(within).for_each(|(index, within)| *index += u32::from(within));
+        is_zero::<S>(open)
     }
 }
 
-/// Writes to `index` the voxel of chunk `number` at which each of the `reached` outputs passed its
-/// rank. It is a binary search: each halving of the chunk gives one digit.
+/// Finds the voxel of a chunk at which each of the `reached` outputs passed its rank. A few scan the
+/// terms one by one, and write to `within`. Many halve the chunk for each digit of `index`.
 #[inline(never)]
-fn record<S: Simd>(
-    mut members: Members<S>,
-    number: usize,
+fn search<S: Simd>(
+    terms: &mut [Bits<S>; CHUNK],
     mut rank: [Bits<S>; CHUNK_DIGITS],
     reached: Bits<S>,
-    index: &mut [Bits<S>],
+    index: &mut [Bits<S>; 8],
+    within: &mut [u8; LINE * GROUP_DEPTH],
 ) {
-    let simd = members.simd;
+    const FEW: u32 = 4;
+    let simd = reached.token();
     simd.vectorize(
         #[inline(always)]
         || {
-            let mut terms = [reached; CHUNK];
-            for (place, term) in terms.iter_mut().enumerate() {
-                // SAFETY: a chunk has CHUNK positions.
-                *term = unsafe { members.term(place) };
+            if reached.as_slice().iter().map(|word| word.count_ones()).sum::<u32>() <= FEW {
+                let mut words = (!reached.simd_eq(0)).to_bitmask();
+                while words != 0 {
+                    let word = words.trailing_zeros() as usize % Bits::<S>::LEN;
+                    let mut bits = reached.as_slice()[word];
+                    while bits != 0 {
+                        let bit = bits.trailing_zeros() as usize;
+                        let bit_of = |bits: &Bits<S>| (bits.as_slice()[word] >> bit) & 1;
+                        let mut count =
+                            rank.iter().rfold(0, |count, digit| 2 * count + bit_of(digit));
+                        let place = terms.iter().position(|term| {
+                            count += bit_of(term);
+                            count == CHUNK as u64
+                        });
+                        within[bit % 8 * LINE + 8 * word + byte_place::<u64>(bit / 8)] =
+                            place.unwrap_or(0) as u8;
+                        bits &= bits - 1;
+                    }
+                    words &= words - 1;
+                }
+                return;
             }
             for digit in (0..CHUNK_DIGITS).rev() {
                 let (first, second) = terms.split_at_mut(1 << digit);
@@ -263,11 +350,6 @@ fn record<S: Simd>(
                     *kept = (*kept & in_first) | (*other & !in_first);
                 }
                 index[digit] |= reached & !in_first;
-            }
-            let mut bits = number << CHUNK_DIGITS;
-            while bits != 0 {
-                index[bits.trailing_zeros() as usize] |= reached;
-                bits &= bits - 1;
             }
         },
     )
@@ -284,23 +366,25 @@ struct Group {
 /// The index of each output's answer among the walked voxels, by slice and lane.
 type Found = [u32; LINE * GROUP_DEPTH];
 
-/// For each voxel of a chunk, the outputs whose windows hold it.
-struct Members<'a, S> {
+/// For each voxel of a chunk, the outputs whose windows hold it. They are kept in `terms`.
+struct Members<'a, S: Simd, K: Copy> {
     simd: S,
     patterns: &'a [u8],
     starts: &'a [u32],
-    chunk: &'a [u32; CHUNK],
+    chunk: &'a [Voxel<K>; CHUNK],
+    terms: &'a mut [Bits<S>; CHUNK],
 }
 
-impl<S: Simd> Terms<S> for Members<'_, S> {
+impl<S: Simd, K: Copy> Terms<S> for Members<'_, S, K> {
     #[inline(always)]
     unsafe fn term(&mut self, index: usize) -> Bits<S> {
-        let position = self.chunk[index] as usize;
-        // SAFETY: `select` keeps only the rows that `new` made a start for, a column is at most
+        let position = self.chunk[index].position as usize;
+        // SAFETY: `walk_all` keeps only the rows that `new` made a start for, a column is at most
         // `last_column`, and each pattern goes on for a vector past that.
-        unsafe {
+        self.terms[index] = unsafe {
             let start = *self.starts.get_unchecked(position >> COLUMN_BITS) as usize;
             load_unchecked(self.simd, self.patterns, start + position % (1 << COLUMN_BITS))
-        }
+        };
+        self.terms[index]
     }
 }

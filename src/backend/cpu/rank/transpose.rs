@@ -53,7 +53,7 @@ fn transpose_bytes<S: Simd>(simd: S, rows: &mut [Bits<S>; 8]) {
 
 /// Where a key's byte of this significance lies in memory.
 #[inline(always)]
-fn byte_place<K>(significance: usize) -> usize {
+pub fn byte_place<K>(significance: usize) -> usize {
     if cfg!(target_endian = "big") { size_of::<K>() - 1 - significance } else { significance }
 }
 

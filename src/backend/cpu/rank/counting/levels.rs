@@ -1,0 +1,116 @@
+//! Chooses the levels that divide a tile's keys into buckets, and labels each voxel with its bucket.
+
+use crate::{
+    backend::cpu::{
+        rank::{at_least, bounds::scattered},
+        simd::{Level, dispatch},
+    },
+    volume::Word,
+};
+
+pub const MOST_BUCKETS: usize = 1024;
+/// Counting this many levels takes about as long as sorting and searching buckets.
+const MOST_SINGLE_KEYS: u64 = 512;
+const SAMPLES_PER_BUCKET: usize = 8;
+const MOST_CELLS: usize = 1 << 14;
+
+pub const fn table_bytes(key_bytes: usize) -> usize {
+    MOST_BUCKETS * (SAMPLES_PER_BUCKET + 2) * key_bytes + 2 * MOST_CELLS
+}
+
+#[derive(Default)]
+pub struct Levels<K> {
+    /// The greatest key of each bucket, ascending. The last is `K::MAX`.
+    pub tops: Vec<K>,
+    /// For each bucket, whether more than one key belongs in it.
+    pub has_several: Vec<bool>,
+    /// Each voxel's bucket.
+    pub labels: Vec<u16>,
+    sample: Vec<K>,
+    /// For equal ranges of keys, the bucket of the first.
+    cells: Vec<u16>,
+}
+
+impl<K: Word> Levels<K> {
+    /// Gives each key its own bucket if most lie close together. Otherwise makes about `buckets` of
+    /// equal size. The choice changes only the time.
+    pub fn choose(&mut self, level: Level, keys: &[K], buckets: usize) {
+        let places = scattered(keys.len()).take(buckets.min(MOST_BUCKETS) * SAMPLES_PER_BUCKET);
+        self.sample.clear();
+        self.sample.extend(places.map(|place| keys[place]));
+        self.sample.sort_unstable();
+        self.tops.clear();
+        at_least(&mut self.labels, keys.len());
+        self.labels.truncate(keys.len());
+
+        let [low, high] = [0.02, 0.98].map(|share| self.quantile(share).into());
+        if high - low <= MOST_SINGLE_KEYS {
+            let least = low.midpoint(high).saturating_sub(MOST_BUCKETS as u64 / 2);
+            let greatest = least.saturating_add(MOST_BUCKETS as u64 - 1).min(K::MAX.into());
+            self.tops.extend((least..greatest).map(K::truncate).chain([K::MAX]));
+            let (least, greatest) = (K::truncate(least), K::truncate(greatest));
+            dispatch!(level, _ => for (label, &key) in self.labels.iter_mut().zip(keys) {
+                *label = (key.max(least).min(greatest).into() as u16).wrapping_sub(least.into() as u16);
+            });
+        } else {
+            self.take_quantiles();
+            dispatch!(level, _ => self.label(keys));
+        }
+        self.has_several.clear();
+        self.has_several.push(self.tops[0] != K::default());
+        self.has_several
+            .extend(self.tops.windows(2).map(|pair| pair[1].into() - pair[0].into() > 1));
+    }
+
+    /// The bucket that holds about this quantile of the tile.
+    pub fn bucket_near(&self, share: f64) -> usize {
+        let key = self.quantile(share);
+        self.tops.partition_point(|&top| top < key)
+    }
+
+    fn quantile(&self, share: f64) -> K {
+        self.sample[(share * (self.sample.len() - 1) as f64) as usize]
+    }
+
+    fn take_quantiles(&mut self) {
+        let mut quantiles =
+            self.sample.iter().copied().step_by(SAMPLES_PER_BUCKET).skip(1).peekable();
+        while let Some(key) = quantiles.next() {
+            // A key that fills a bucket gets one to itself, which needs no search.
+            let is_common = quantiles.peek() == Some(&key);
+            let top = K::truncate(key.into().saturating_sub(is_common.into()));
+            if self.tops.last().is_none_or(|&last| last < top) && top < K::MAX {
+                self.tops.push(top);
+            }
+        }
+        self.tops.push(K::MAX);
+    }
+
+    #[inline(always)]
+    fn label(&mut self, keys: &[K]) {
+        let tops = &self.tops[..];
+        let (least, greatest) = (tops[0], tops[tops.len().saturating_sub(2)]);
+        let span = greatest.into() - least.into();
+        let most_cells = (keys.len() / 8).clamp(2, MOST_CELLS);
+        let shift = (u64::BITS - span.leading_zeros()).saturating_sub(most_cells.ilog2());
+        let cell =
+            |key: K| ((key.max(least).min(greatest).into() - least.into()) >> shift) as usize;
+        self.cells.clear();
+        for (bucket, &top) in tops.iter().enumerate() {
+            self.cells.resize(cell(top) + 1, bucket as u16);
+        }
+        let cells = &self.cells[..];
+        for (labels, keys) in self.labels.chunks_mut(1024).zip(keys.chunks(1024)) {
+            // Apart from the look-ups, so that it is vectorised.
+            labels.iter_mut().zip(keys).for_each(|(label, &key)| *label = cell(key) as u16);
+            for (label, &key) in labels.iter_mut().zip(keys) {
+                let mut bucket = usize::from(cells[usize::from(*label)]);
+                bucket += usize::from(tops[bucket] < key);
+                if tops[bucket] < key {
+                    bucket = tops.partition_point(|&top| top < key);
+                }
+                *label = bucket as u16;
+            }
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! Selection in a box by counting. [`levels`] divide a tile's keys into buckets, running [`sums`]
+//! find the bucket of each answer, and [`buckets`] of several keys are then searched. Only the
+//! halo's share of the cost depends on the window.
+
+mod buckets;
+mod levels;
+mod sums;
+
+use self::{levels::Levels, sums::Sums};
+use super::{Keys, Ranks, layout::Layout};
+use crate::{
+    backend::cpu::{
+        simd::{LINE, Level, dispatch, vector_bytes},
+        tiles::with_halo,
+    },
+    volume::{Extent, Word, X, Y, Z, voxel_count},
+};
+
+pub fn nanoseconds_per_voxel(window: Extent, key_bytes: usize) -> f64 {
+    let shape = tile_shape(window, [usize::MAX; 3]);
+    let halo = voxel_count(with_halo(shape, window)) as f64 / voxel_count(shape) as f64;
+    if key_bytes == 1 { 15.0 + 3.5 * halo } else { 50.0 + 14.0 * halo }
+}
+
+/// Larger tiles have less halo, and smaller ones fit the caches and keep more threads busy.
+pub fn tile_shape(window: Extent, outputs: Extent) -> Extent {
+    let side = |width: usize| (4 * (width - 1)).next_power_of_two().min(64).max(width.min(128));
+    let mut shape = [side(window[X]).max(64), side(window[Y]), side(window[Z]).min(outputs[Z])];
+    let least = (4 * voxel_count(window)).clamp(1 << 14, 1 << 17);
+    while voxel_count(shape) < least && shape[X].min(shape[Y]) < 256 {
+        let axis = if shape[Y] < shape[X] { Y } else { X };
+        shape[axis] = (2 * shape[axis]).min(256);
+    }
+    // A sliver at the end would have a whole halo.
+    [X, Y, Z].map(|axis| outputs[axis].div_ceil(outputs[axis].div_ceil(shape[axis])))
+}
+
+pub fn scratch_bytes(layout: &Layout, key_bytes: usize, lanes: usize) -> usize {
+    let Layout { padded, outputs, .. } = *layout;
+    let sums = padded[X] * (padded[Y].min(padded[Z]) + 3) * (lanes + 2) + outputs[Y] * outputs[Z];
+    let (labels, found) = (2 * voxel_count(padded), 6 * voxel_count(outputs));
+    levels::table_bytes(key_bytes)
+        + labels
+        + sums
+        + LINE
+        + found
+        + buckets::scratch_bytes(padded, outputs, key_bytes)
+}
+
+#[derive(Default)]
+pub struct Scratch<K: Copy> {
+    levels: Levels<K>,
+    sums: sums::Scratch,
+    found: sums::Found,
+    buckets: buckets::Scratch<K>,
+}
+
+pub(super) fn select<K: Word>(
+    level: Level,
+    tile: &Keys<K>,
+    ranks: Ranks,
+    scratch: &mut Scratch<K>,
+    answers: &mut [K],
+) {
+    let Scratch { levels, sums, found, buckets } = scratch;
+
+    let keys = &tile.keys[..voxel_count(tile.layout.padded)];
+    // More buckets take longer to count, and fewer to search.
+    levels.choose(level, keys, (keys.len().isqrt() / 5).max(vector_bytes(level) - 1));
+    let counting = Sums {
+        labels: &levels.labels,
+        has_several: &levels.has_several,
+        layout: tile.layout,
+        ranks,
+    };
+    let guess = levels.bucket_near(ranks.at(0) as f64 / voxel_count(counting.window()) as f64);
+    dispatch!(level, simd => counting.find(simd, guess, sums, found));
+    buckets::finish(level, tile, levels, found, buckets, answers);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::backend::cpu::{rank::bounds::scattered, tiles::rows};
+
+    #[test]
+    fn a_misleading_sample_changes_no_answer() {
+        let (rng, [layout, _]) =
+            (&mut fastrand::Rng::with_seed(1), Layout::both([60, 40, 40], [3; 3]));
+        let mut keys = Vec::from_iter((0..voxel_count(layout.padded)).map(|_| rng.u32(..)));
+        // Nearly all voxels then fall into two buckets, each of several pieces.
+        scattered(keys.len()).take(2000).for_each(|place| keys[place] = 1 << 31);
+        let mut answers = vec![0; layout.places().at(0, layout.outputs[Z])];
+        let tile = Keys { keys: &keys, layout };
+        select(Level::best(), &tile, Ranks::Same(13), &mut Scratch::default(), &mut answers);
+        for (y, z) in rows(layout.outputs) {
+            let x = rng.usize(..layout.outputs[X]);
+            let row = |(dy, dz)| &keys[layout.key_row(y + dy, z + dz) + x..][..3];
+            let mut window = Vec::from_iter(rows([3; 3]).flat_map(row));
+            window.sort();
+            assert_eq!(answers[layout.output_row(y, z) + x], *window[13]);
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! How a tile lies in its selector's arrays. The selectors treat y and z differently, so a flat
+//! window or a thin tile may be better off with the two swapped.
+
+use crate::{
+    backend::cpu::{
+        padded::Padded,
+        simd::LINE,
+        tiles::{Tile, with_halo},
+    },
+    graph::border::Border,
+    plan::OUTSIDE,
+    volume::{Extent, X, Y, Z},
+};
+
+#[derive(Clone, Copy)]
+pub struct Layout {
+    pub is_swapped: bool,
+    /// These three are in the arrays' axes.
+    pub window: Extent,
+    pub outputs: Extent,
+    pub padded: Extent,
+    /// Set if one slice stands for all that the windows hold. The axes are then swapped.
+    pub lone: Option<LoneSlice>,
+}
+
+impl Layout {
+    /// The straight layout, and the swapped one.
+    pub fn both(outputs: Extent, window: Extent) -> [Self; 2] {
+        [false, true].map(|is_swapped| {
+            let [outputs, window] =
+                [outputs, window].map(|it| if is_swapped { swapped(it) } else { it });
+            Self { is_swapped, window, outputs, padded: with_halo(outputs, window), lone: None }
+        })
+    }
+
+    pub fn of_lone_slice(outputs: Extent, window: Extent, lone: LoneSlice) -> Self {
+        let [_, mut layout] = Self::both(outputs, window);
+        (layout.padded[Y], layout.lone) = (1, Some(lone));
+        layout
+    }
+
+    /// The padded tile's `(y, z)` for a row of the arrays.
+    pub fn source(&self, y: usize, z: usize) -> (usize, usize) {
+        if self.is_swapped { (z, self.lone.map_or(y, |lone| lone.z)) } else { (y, z) }
+    }
+
+    /// Where the padded tile's row `(y, z)` starts among the keys.
+    pub fn key_row(&self, y: usize, z: usize) -> usize {
+        let (y, z) =
+            if self.is_swapped { (if self.lone.is_some() { 0 } else { z }, y) } else { (y, z) };
+        (z * self.padded[Y] + y) * self.padded[X]
+    }
+
+    /// The place of the tile's row of outputs `(y, z)`.
+    pub fn output_row(&self, y: usize, z: usize) -> usize {
+        if self.is_swapped { self.places().at(z, y) } else { self.places().at(y, z) }
+    }
+
+    pub fn places(&self) -> Places {
+        Places { row: self.padded[X], plane: self.padded[X] * self.outputs[Y] + LINE }
+    }
+}
+
+fn swapped([x, y, z]: Extent) -> Extent {
+    [x, z, y]
+}
+
+/// Where a tile's outputs lie in its arrays. Rows are as wide as the padded tile's, so that a
+/// vector may run on from one row into the next.
+#[derive(Clone, Copy)]
+pub struct Places {
+    row: usize,
+    pub plane: usize,
+}
+
+impl Places {
+    pub fn at(self, y: usize, z: usize) -> usize {
+        z * self.plane + y * self.row
+    }
+}
+
+/// The one slice under a tile's windows, as in a 2D image. The border repeats it or adds nothing.
+#[derive(Clone, Copy)]
+pub struct LoneSlice {
+    /// In the padded tile.
+    z: usize,
+    pub copies: usize,
+}
+
+impl LoneSlice {
+    pub fn under(input: Padded, tile: Tile) -> Option<Self> {
+        let (map, step) = (input.maps[Z], input.step);
+        let slice = |z: usize| (map.source[tile.origin[Z] + z], map.mask[tile.origin[Z] + z]);
+        let slices = (0..step.size[Z]).map(slice);
+        let copies = slices.clone().filter(|&it| it == slice(step.centre[Z])).count();
+        let omitted = slices.filter(|it| step.border == Border::Shrink && it.0 == OUTSIDE).count();
+        (tile.extent[Z] == 1 && copies + omitted == step.size[Z])
+            .then_some(Self { z: step.centre[Z], copies })
+    }
+}
