@@ -11,7 +11,7 @@ use super::{
     transpose::{Bits, Planes, every_byte, filled, from_planes, inverted_ranks, to_planes},
 };
 use crate::{
-    backend::cpu::simd::{Aligned, LINE, Level, dispatch, row_pitch},
+    backend::cpu::simd::{Aligned, LINE, Level, dispatch, row_pitch, vector_bytes},
     graph::footprint::Footprint,
     volume::{Extent, Word, X, Y, Z, voxel_count},
 };
@@ -20,8 +20,8 @@ use crate::{
 pub const MOST_CELLS: usize = 1 << 12;
 
 pub fn nanoseconds_per_voxel(footprint: &Footprint, key_bytes: usize) -> f64 {
-    let halo = 1.0 + footprint.size()[X] as f64 / 256.0;
-    key_bytes as f64 * (1.2 + 0.037 * halo * footprint.count() as f64)
+    
+    key_bytes as f64 * (1.2 + 0.037 * footprint.count() as f64)
 }
 
 /// Roughly the vectors that a tile counts and copies, for each bit and column.
@@ -30,23 +30,28 @@ pub fn work(layout: &Layout, cells: usize) -> usize {
     outputs[Z].div_ceil(GROUP_DEPTH) * (outputs[Y] * (cells + 8) + padded[Y] * window[Z])
 }
 
-pub fn tile_shape(window: Extent, bits: usize) -> Extent {
-    // A tile's bit planes should fill about half of a common level 2 cache.
-    const PLANE_BYTES: usize = 400 << 10;
-    const WIDTH: usize = 256;
-    let padded_rows = PLANE_BYTES / (bits * window[Z] * (WIDTH + window[X]));
-    [WIDTH, if padded_rows >= 32 + window[Y] { 32 } else { 16 }, GROUP_DEPTH]
+pub fn tile_shape(window: Extent, bits: usize, lanes: usize) -> Extent {
+    // A strip's bit planes should fill about half of a common level 2 cache.
+    const PLANE_BYTES: usize = 300 << 10;
+    let padded_rows = PLANE_BYTES / (bits * window[Z] * row_bytes(window, lanes));
+    [256, if padded_rows >= 32 + window[Y] { 32 } else { 16 }, GROUP_DEPTH]
 }
 
-pub fn scratch_bytes(layout: &Layout, bits: usize) -> usize {
-    let Layout { window, padded, .. } = *layout;
-    bits * window[Z] * shift_pitch(padded) + (LINE + 4) * voxel_count(window).min(MOST_CELLS)
+pub fn scratch_bytes(layout: &Layout, bits: usize, lanes: usize) -> usize {
+    let cells = voxel_count(layout.window).min(MOST_CELLS);
+    bits * layout.window[Z] * shift_pitch(layout, lanes) + 2 * LINE + (LINE + 4) * cells
+}
+
+/// The bit planes hold one strip of a tile at a time: a vector of outputs along x, and its halo. Its
+/// rows are aligned, so with vectors of up to 32 bytes a load seldom straddles two cache lines.
+fn row_bytes(window: Extent, lanes: usize) -> usize {
+    (lanes + window[X] - 1).next_multiple_of(lanes)
 }
 
 /// The bytes between the copies of a bit plane. There is one for each z offset of the window,
 /// shifted by that many slices, so the inner loop needs no bit shifts.
-fn shift_pitch(padded: Extent) -> usize {
-    row_pitch::<u8>(padded[X] * padded[Y] + LINE)
+fn shift_pitch(layout: &Layout, lanes: usize) -> usize {
+    row_pitch::<u8>(row_bytes(layout.window, lanes) * layout.padded[Y])
 }
 
 pub struct BitPlanes {
@@ -90,10 +95,11 @@ impl Variation {
     }
 }
 
-/// The bit planes of a tile's independent bits, lowest first, `pitch` apart.
-struct TilePlanes<'a> {
+/// The bit planes of a strip's independent bits, lowest first, `pitch` apart.
+struct StripPlanes<'a> {
     bytes: &'a [u8],
-    pitch: usize,
+ row: usize,
+ pitch: usize,
     window: Window<'a>,
     variation: Variation,
     key_bits: usize,
@@ -116,42 +122,47 @@ impl BitPlanes {
         scratch: &mut Scratch,
         answers: &mut [K],
     ) {
-        let Layout { padded, outputs, .. } = tile.layout;
-        let variation = dispatch!(level, _ => Variation::of(&tile.keys[..voxel_count(padded)]));
-        let (shift, key_bits) = (shift_pitch(padded), 8 * size_of::<K>());
-        let pitch = shift * self.depth;
-        scratch.planes.take_if(|planes| planes.len() < key_bits * pitch);
+        let (layout, lanes) = (&tile.layout, vector_bytes(level));
+        let variation = dispatch!(level, _ => Variation::of(&tile.keys[..voxel_count(layout.padded)]));
+        let (row, shift) = (row_bytes(layout.window, lanes), shift_pitch(layout, lanes));
+        let (pitch, key_bits) = (shift * self.depth, 8 * size_of::<K>());
+        scratch.planes.take_if(|planes| planes.len() < key_bits * pitch + LINE);
         let bytes = scratch.planes.get_or_insert_with(|| Aligned::new(key_bits * pitch));
 
         scratch.offsets.clear();
-        scratch
-            .offsets
-            .extend(self.cells.iter().map(|&[x, y, z]| (z * shift + y * padded[X] + x) as u32));
+        scratch.offsets.extend(self.cells.iter().map(|&[x, y, z]| (z * shift + y * row + x) as u32));
         let window = Window::new(&scratch.offsets, self.row_width);
-        for z in (0..outputs[Z]).step_by(GROUP_DEPTH) {
-            let mut group = Keys { keys: &tile.keys[z * padded[X] * padded[Y]..], ..*tile };
-            group.layout.padded[Z] -= z;
-            dispatch!(level, simd => self.transpose(simd, &group, variation.independent, bytes));
-            let planes = TilePlanes { bytes, pitch, window, variation, key_bits };
-            dispatch!(level, simd => planes.answer_all(simd, &tile.layout, z, ranks, answers));
+        for z in (0..layout.outputs[Z]).step_by(GROUP_DEPTH) {
+            for x in (0..layout.outputs[X] + row - lanes).step_by(lanes) {
+                dispatch!(level, simd => self.advance(simd, tile, [x, z], variation.independent, bytes));
+                if let Some(x) = (x + lanes).checked_sub(row) {
+                    let planes = StripPlanes { bytes, row, pitch, window, variation, key_bits };
+                    dispatch!(level, simd => planes.answer_all(simd, layout, [x, z], ranks, answers));
+                }
+            }
         }
     }
 
+    /// Moves the strip on by a vector, so that it ends with the keys from column `x` and slice `z`.
     #[inline(always)]
-    fn transpose<S: Simd, K: Word>(&self, simd: S, tile: &Keys<K>, wanted: u64, into: &mut [u8]) {
-        let padded = tile.layout.padded;
-        let (lanes, area, shift) = (S::u8s::LEN, padded[X] * padded[Y], shift_pitch(padded));
-        let mut groups: [Planes<S>; 2] = [[[filled(simd, false); 8]; 8]; 2];
-        for place in (0..area).step_by(lanes) {
+    fn advance<S: Simd, K: Word>(&self, simd: S, tile: &Keys<K>, [x, z]: [usize; 2], wanted: u64, into: &mut [u8]) {
+        let (lanes, padded) = (S::u8s::LEN, tile.layout.padded);
+        let (row, shift) = (row_bytes(tile.layout.window, lanes), shift_pitch(&tile.layout, lanes));
+        let (area, slices) = (padded[X] * padded[Y], padded[Z] - z);
+        if x > 0 && row > lanes {
+            into.copy_within(lanes..wanted.count_ones() as usize * self.depth * shift + lanes, 0);
+        }
+let mut groups: [Planes<S>; 2] = [[[filled(simd, false); 8]; 8]; 2];
+        for y in 0..padded[Y] {
             let [mut earlier, mut later] = groups.each_mut();
             for group in 0..=(self.depth - 1).div_ceil(GROUP_DEPTH) {
                 let first_slice = group * GROUP_DEPTH;
-                if first_slice < padded[Z] {
+                if first_slice < slices {
                     to_planes(
                         simd,
-                        &tile.keys[first_slice * area + place..],
+                        &tile.keys[(z + first_slice) * area + y * padded[X] + x..],
                         area,
-                        padded[Z] - first_slice,
+                        slices - first_slice,
                         wanted,
                         later,
                     );
@@ -163,7 +174,7 @@ impl BitPlanes {
                 {
                     let from_earlier = (first_slice - offset) as u32;
                     let later_part = every_byte(simd, 0xff << from_earlier);
-                    let (mut bits, mut at) = (wanted, offset * shift + place);
+                    let (mut bits, mut at) = (wanted, offset * shift + (y + 1) * row - lanes);
                     while bits != 0 {
                         let bit = bits.trailing_zeros() as usize;
                         let (low, high) = (
@@ -182,18 +193,17 @@ impl BitPlanes {
     }
 }
 
-impl TilePlanes<'_> {
+impl StripPlanes<'_> {
     #[inline(always)]
     fn answer_all<S: Simd, K: Word>(
         &self,
         simd: S,
         layout: &Layout,
-        z: usize,
-        ranks: Ranks,
+        [x, z]: [usize; 2], ranks: Ranks,
         answers: &mut [K],
     ) {
         let (places, outputs) = (layout.places(), layout.outputs);
-        let start = places.at(0, z);
+        
         let mut alive = vec![filled(simd, true); self.window.cells()];
         let mut answer: Planes<S> = [[filled(simd, false); 8]; 8];
         let greatest_rank = match ranks {
@@ -205,26 +215,27 @@ impl TilePlanes<'_> {
             16..256 => Self::decide::<S, 8>,
             _ => Self::decide::<S, 12>,
         };
-        for place in (0..places.at(outputs[Y] - 1, 0) + outputs[X]).step_by(S::u8s::LEN) {
-            decide(
+        for y in 0..outputs[Y] {
+ let place = places.at(y, z) + x;
+decide(
                 self,
                 simd,
                 ranks,
-                [place, start + place, places.plane],
+                [y * self.row, place, places.plane],
                 &mut alive,
                 answer.as_flattened_mut(),
             );
-            from_planes(simd, &mut answer, &mut answers[start + place..], places.plane);
+            from_planes(simd, &mut answer, &mut answers[place..], places.plane);
         }
     }
 
-    /// Finds the bit planes of the answers for the vector of outputs that starts at `place`.
+    /// Finds the bit planes of the answers for the vector of outputs whose windows start at `start`.
     #[inline(never)]
     fn decide<S: Simd, const DIGITS: usize>(
         &self,
         simd: S,
         ranks: Ranks,
-        [place, rank_place, rank_pitch]: [usize; 3],
+        [start, place, rank_pitch]: [usize; 3],
         alive: &mut [Bits<S>],
         answer: &mut [Bits<S>],
     ) {
@@ -232,9 +243,9 @@ impl TilePlanes<'_> {
             #[inline(always)]
             || {
                 let Variation { first_key, varying, independent } = self.variation;
-                let mut rank = inverted_ranks::<S, DIGITS>(simd, ranks, rank_place, rank_pitch);
+                let mut rank = inverted_ranks::<S, DIGITS>(simd, ranks, place, rank_pitch);
                 let mut candidates = Candidates::new(simd, self.bytes, self.window, alive);
-                let mut plane = independent.count_ones() as usize * self.pitch + place;
+                let mut plane = independent.count_ones() as usize * self.pitch + start;
                 for bit in (0..self.key_bits).rev() {
                     let first = filled(simd, (first_key >> bit) & 1 == 1);
                     answer[bit] = if (independent >> bit) & 1 == 1 {

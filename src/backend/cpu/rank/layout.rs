@@ -57,7 +57,9 @@ impl Layout {
     }
 
     pub fn places(&self) -> Places {
-        Places { row: self.padded[X], plane: self.padded[X] * self.outputs[Y] + LINE }
+        let row = self.outputs[X].next_multiple_of(LINE);
+ // The spare line spreads the slices over the cache's sets.
+ Places { row, plane: row * self.outputs[Y] + LINE }
     }
 }
 
@@ -65,8 +67,7 @@ fn swapped([x, y, z]: Extent) -> Extent {
     [x, z, y]
 }
 
-/// Where a tile's outputs lie in its arrays. Rows are as wide as the padded tile's, so that a
-/// vector may run on from one row into the next.
+/// Where a tile's outputs lie in its arrays. Rows are whole vectors long.
 #[derive(Clone, Copy)]
 pub struct Places {
     row: usize,

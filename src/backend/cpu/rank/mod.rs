@@ -287,7 +287,7 @@ impl<K: Word + SimdIntElement> TileKernel for RankKernel<K> {
 
     fn scratch(&self) -> Scratch<K> {
         Scratch {
-            keys: Aligned::new(voxel_count(with_halo(self.shape, self.step.size)) + LINE),
+            keys: Aligned::new(voxel_count(with_halo(self.shape, self.step.size)) + 2 * LINE),
             valid: Marks::default(),
             counts: Vec::new(),
             ranks: Vec::new(),

@@ -5,11 +5,11 @@ use fearless_simd::{SimdIntElement, prelude::*};
 use super::{Keys, layout::Layout};
 use crate::{
     backend::{
-        cpu::simd::{Level, dispatch},
+        cpu::{simd::{Level, dispatch}, tiles::rows},
         median_network::{RANK, TAPS, for_each_comparison},
     },
     graph::footprint::Footprint,
-    volume::{X, Y, Z},
+    volume::{X, Y},
 };
 
 /// Whether the network can find this rank of a full window.
@@ -30,9 +30,10 @@ fn select_with<S: Simd, K: SimdIntElement>(simd: S, tile: &Keys<K>, answers: &mu
     let (lanes, places) = (K::Native::<S>::LEN, tile.layout.places());
     let Layout { padded, outputs, .. } = tile.layout;
     let (row, area) = (padded[X], padded[X] * padded[Y]);
-    for z in 0..outputs[Z] {
-        for place in (0..places.at(outputs[Y] - 1, 0) + outputs[X]).step_by(lanes) {
-            let mut values = [K::Native::<S>::splat(simd, K::default()); TAPS];
+    for (y, z) in rows(outputs) {
+ for first in (0..outputs[X]).step_by(lanes) {
+ let place = y * row + first;
+let mut values = [K::Native::<S>::splat(simd, K::default()); TAPS];
             for line in 0..9 {
                 let keys =
                     &tile.keys[(z + line / 3) * area + line % 3 * row + place..][..lanes + 2];
@@ -47,7 +48,7 @@ fn select_with<S: Simd, K: SimdIntElement>(simd: S, tile: &Keys<K>, answers: &mu
                 };
             }
             for_each_comparison!(order);
-            values[RANK].store_slice(&mut answers[places.at(0, z) + place..][..lanes]);
+            values[RANK].store_slice(&mut answers[places.at(y, z) + first..][..lanes]);
         }
     }
 }

@@ -54,7 +54,7 @@ impl SelectorKind {
 
     pub fn tile_shape(self, step: &Step, level: Level, outputs: Extent) -> Extent {
         match self {
-            Self::BitPlanes => bit_planes::tile_shape(step.size, step.input.bits()),
+            Self::BitPlanes => bit_planes::tile_shape(step.size, step.input.bits(), vector_bytes(level)),
             Self::Counting => counting::tile_shape(step.size, outputs),
             Self::Sweep => sweep::tile_shape(step.size, outputs, vector_bytes(level)),
         }
@@ -103,7 +103,7 @@ impl SelectorKind {
         let validity =
             if step.may_omit() || step.propagates_nan() { inputs + 8 * outputs } else { 0 };
         let selector = match self {
-            Self::BitPlanes => most(&|layout| bit_planes::scratch_bytes(layout, step.input.bits())),
+            Self::BitPlanes => most(&|layout| bit_planes::scratch_bytes(layout, step.input.bits(), vector_bytes(level))),
             Self::Counting => counting::scratch_bytes(&layouts[0], key, vector_bytes(level)),
             Self::Sweep => sweep::scratch_bytes(inputs, outputs, key),
         };
