@@ -27,6 +27,8 @@ pub trait Word:
     fn spread_top_bit(self) -> Self;
 
     fn halved(self) -> Self;
+
+    fn shifted_down(self, bits: usize) -> Self;
 }
 
 macro_rules! words {
@@ -47,6 +49,11 @@ macro_rules! words {
             #[inline(always)]
             fn halved(self) -> Self {
                 self >> 1
+            }
+
+            #[inline(always)]
+            fn shifted_down(self, bits: usize) -> Self {
+                self >> bits
             }
         }
     )*};

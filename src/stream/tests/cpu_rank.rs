@@ -107,6 +107,16 @@ fn median(size: Extent) -> Filter {
 }
 
 #[test]
+fn bit_planes_after_counting_the_leading_bits() {
+    let planes = |filter, sample, data| check("bit planes", filter, sample, data, [261, 35, 9]);
+    planes(median([7, 7, 7]), U16, Data::Slope(65535.0));
+    planes(median([6, 7, 8]).even(Even::Mean), F32, Data::Slope(1.0));
+    planes(Filter::percentile(Window::size([7, 7, 7]), 70.0), U8, Data::Slope(255.0));
+    planes(Filter::rank(Window::size([2, 9, 5]), 3), I64, Data::Ties);
+    planes(median([70, 3, 1]), I16, Data::Spoilt(-300.0));
+}
+
+#[test]
 fn counting_single_keys() {
     let count = |filter, sample, data| check("counting", filter, sample, data, [70, 67, 15]);
     count(median([15, 15, 15]), U8, Data::Slope(255.0));

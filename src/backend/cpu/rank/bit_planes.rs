@@ -5,10 +5,13 @@
 use fearless_simd::prelude::*;
 
 use super::{
-    GROUP_DEPTH, Keys, Ranks,
+    GROUP_DEPTH, Keys, Ranks, at_least_aligned,
     candidates::{Candidates, Window},
     layout::Layout,
-    transpose::{Bits, Planes, every_byte, filled, from_planes, inverted_ranks, to_planes},
+    leading::{self, Leading},
+    transpose::{
+        Bits, Planes, byte_planes, every_byte, filled, from_planes, inverted_ranks, to_planes,
+    },
 };
 use crate::{
     backend::cpu::simd::{Aligned, LINE, Level, dispatch, row_pitch, vector_bytes},
@@ -20,8 +23,9 @@ use crate::{
 pub const MOST_CELLS: usize = 1 << 12;
 
 pub fn nanoseconds_per_voxel(footprint: &Footprint, key_bytes: usize) -> f64 {
-    
-    key_bytes as f64 * (1.2 + 0.037 * footprint.count() as f64)
+    // The candidates of a large window overflow the level 1 cache.
+    let cells = footprint.count() as f64;
+    key_bytes as f64 * (0.6 + 0.028 * cells * (1.0 + cells / 2500.0))
 }
 
 /// Roughly the vectors that a tile counts and copies, for each bit and column.
@@ -39,7 +43,10 @@ pub fn tile_shape(window: Extent, bits: usize, lanes: usize) -> Extent {
 
 pub fn scratch_bytes(layout: &Layout, bits: usize, lanes: usize) -> usize {
     let cells = voxel_count(layout.window).min(MOST_CELLS);
-    bits * layout.window[Z] * shift_pitch(layout, lanes) + 2 * LINE + (LINE + 4) * cells
+    bits * layout.window[Z] * shift_pitch(layout, lanes)
+        + 6 * LINE
+        + (LINE + 4) * cells
+        + if leading::suits(layout.window, 0) { leading::scratch_bytes(layout) } else { 0 }
 }
 
 /// The bit planes hold one strip of a tile at a time: a vector of outputs along x, and its halo. Its
@@ -65,6 +72,7 @@ pub struct BitPlanes {
 pub struct Scratch {
     planes: Option<Aligned<u8>>,
     offsets: Vec<u32>,
+    leading: Option<Aligned<u8>>,
 }
 
 /// Which bits of a tile's keys need a decision.
@@ -93,16 +101,24 @@ impl Variation {
             independent: (varying & unlike_above).into(),
         }
     }
+
+    /// Where the highest varying bits end, if counting would spare most of their planes and leave others.
+    fn leading_shift(self) -> Option<usize> {
+        let shift = (self.varying.checked_ilog2()? as usize + 1).checked_sub(leading::BITS)?;
+        let spared = (self.independent >> shift).count_ones();
+        (spared > 2 && spared < self.independent.count_ones()).then_some(shift)
+    }
 }
 
 /// The bit planes of a strip's independent bits, lowest first, `pitch` apart.
 struct StripPlanes<'a> {
     bytes: &'a [u8],
- row: usize,
- pitch: usize,
+    row: usize,
+    pitch: usize,
     window: Window<'a>,
     variation: Variation,
     key_bits: usize,
+    leading: Option<Leading<'a>>,
 }
 
 impl BitPlanes {
@@ -123,20 +139,33 @@ impl BitPlanes {
         answers: &mut [K],
     ) {
         let (layout, lanes) = (&tile.layout, vector_bytes(level));
-        let variation = dispatch!(level, _ => Variation::of(&tile.keys[..voxel_count(layout.padded)]));
+        let variation =
+            dispatch!(level, _ => Variation::of(&tile.keys[..voxel_count(layout.padded)]));
         let (row, shift) = (row_bytes(layout.window, lanes), shift_pitch(layout, lanes));
         let (pitch, key_bits) = (shift * self.depth, 8 * size_of::<K>());
-        scratch.planes.take_if(|planes| planes.len() < key_bits * pitch + LINE);
-        let bytes = scratch.planes.get_or_insert_with(|| Aligned::new(key_bits * pitch));
+        let bytes = at_least_aligned(&mut scratch.planes, key_bits * pitch + LINE);
 
         scratch.offsets.clear();
-        scratch.offsets.extend(self.cells.iter().map(|&[x, y, z]| (z * shift + y * row + x) as u32));
+        scratch
+            .offsets
+            .extend(self.cells.iter().map(|&[x, y, z]| (z * shift + y * row + x) as u32));
         let window = Window::new(&scratch.offsets, self.row_width);
+        let leading = match (ranks, variation.leading_shift()) {
+            (Ranks::Same(rank), Some(shift))
+                if self.row_width.is_some() && leading::suits(layout.window, rank) =>
+            {
+                Some(
+                    dispatch!(level, simd => leading::find(simd, tile, shift, rank as u8, &mut scratch.leading)),
+                )
+            }
+            _ => None,
+        };
         for z in (0..layout.outputs[Z]).step_by(GROUP_DEPTH) {
             for x in (0..layout.outputs[X] + row - lanes).step_by(lanes) {
                 dispatch!(level, simd => self.advance(simd, tile, [x, z], variation.independent, bytes));
                 if let Some(x) = (x + lanes).checked_sub(row) {
-                    let planes = StripPlanes { bytes, row, pitch, window, variation, key_bits };
+                    let planes =
+                        StripPlanes { bytes, row, pitch, window, variation, key_bits, leading };
                     dispatch!(level, simd => planes.answer_all(simd, layout, [x, z], ranks, answers));
                 }
             }
@@ -145,14 +174,21 @@ impl BitPlanes {
 
     /// Moves the strip on by a vector, so that it ends with the keys from column `x` and slice `z`.
     #[inline(always)]
-    fn advance<S: Simd, K: Word>(&self, simd: S, tile: &Keys<K>, [x, z]: [usize; 2], wanted: u64, into: &mut [u8]) {
+    fn advance<S: Simd, K: Word>(
+        &self,
+        simd: S,
+        tile: &Keys<K>,
+        [x, z]: [usize; 2],
+        wanted: u64,
+        into: &mut [u8],
+    ) {
         let (lanes, padded) = (S::u8s::LEN, tile.layout.padded);
         let (row, shift) = (row_bytes(tile.layout.window, lanes), shift_pitch(&tile.layout, lanes));
         let (area, slices) = (padded[X] * padded[Y], padded[Z] - z);
         if x > 0 && row > lanes {
             into.copy_within(lanes..wanted.count_ones() as usize * self.depth * shift + lanes, 0);
         }
-let mut groups: [Planes<S>; 2] = [[[filled(simd, false); 8]; 8]; 2];
+        let mut groups: [Planes<S>; 2] = [[[filled(simd, false); 8]; 8]; 2];
         for y in 0..padded[Y] {
             let [mut earlier, mut later] = groups.each_mut();
             for group in 0..=(self.depth - 1).div_ceil(GROUP_DEPTH) {
@@ -199,11 +235,12 @@ impl StripPlanes<'_> {
         &self,
         simd: S,
         layout: &Layout,
-        [x, z]: [usize; 2], ranks: Ranks,
+        [x, z]: [usize; 2],
+        ranks: Ranks,
         answers: &mut [K],
     ) {
         let (places, outputs) = (layout.places(), layout.outputs);
-        
+
         let mut alive = vec![filled(simd, true); self.window.cells()];
         let mut answer: Planes<S> = [[filled(simd, false); 8]; 8];
         let greatest_rank = match ranks {
@@ -216,8 +253,8 @@ impl StripPlanes<'_> {
             _ => Self::decide::<S, 12>,
         };
         for y in 0..outputs[Y] {
- let place = places.at(y, z) + x;
-decide(
+            let place = places.at(y, z) + x;
+            decide(
                 self,
                 simd,
                 ranks,
@@ -246,7 +283,31 @@ decide(
                 let mut rank = inverted_ranks::<S, DIGITS>(simd, ranks, place, rank_pitch);
                 let mut candidates = Candidates::new(simd, self.bytes, self.window, alive);
                 let mut plane = independent.count_ones() as usize * self.pitch + start;
-                for bit in (0..self.key_bits).rev() {
+                let mut undecided = self.key_bits;
+                if let Some(leading) = self.leading {
+                    let ranks = byte_planes(simd, &leading.ranks[place..], rank_pitch);
+                    for digit in 0..DIGITS.min(8) {
+                        rank[digit] = !ranks[digit];
+                    }
+                    let bits = byte_planes(simd, &leading.bits[place..], rank_pitch);
+                    undecided = leading.shift;
+                    for bit in undecided + leading::BITS..self.key_bits {
+                        answer[bit] = filled(simd, (first_key >> bit) & 1 == 1);
+                    }
+                    let mut known = [(0, bits[0]); leading::BITS];
+                    for bit in (0..leading::BITS).rev() {
+                        answer[undecided + bit] = bits[bit];
+                        // The highest has a plane. One that has none tells nothing new.
+                        known[bit] = if (independent >> (undecided + bit)) & 1 == 1 {
+                            plane -= self.pitch;
+                            (plane, !bits[bit])
+                        } else {
+                            known[bit + 1]
+                        };
+                    }
+                    candidates.start_from(known);
+                }
+                for bit in (0..undecided).rev() {
                     let first = filled(simd, (first_key >> bit) & 1 == 1);
                     answer[bit] = if (independent >> bit) & 1 == 1 {
                         plane -= self.pitch;

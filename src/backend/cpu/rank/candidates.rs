@@ -4,6 +4,7 @@ use fearless_simd::prelude::*;
 
 use super::{
     counter::{Counter, Terms},
+    leading,
     transpose::{Bits, filled, is_zero, load_unchecked},
 };
 use crate::backend::cpu::simd::LINE;
@@ -67,6 +68,23 @@ impl<'a, S: Simd> Candidates<'a, S> {
     #[inline(always)]
     pub fn new(simd: S, planes: &'a [u8], window: Window<'a>, alive: &'a mut [Bits<S>]) -> Self {
         Self { simd, planes, window, alive, pending: Pending::AllAlive }
+    }
+
+    /// Starts from bits that are known: for each plane, the outputs whose answers have a 0 there.
+    #[inline(always)]
+    pub fn start_from(&mut self, [(plane, zero), others @ ..]: [(usize, Bits<S>); leading::BITS]) {
+        let reach = self.window.greatest_offset + S::u8s::LEN;
+        let planes = others.map(|(plane, _)| &self.planes[plane..][..reach]);
+        for (alive, &offset) in self.alive.iter_mut().zip(self.window.offsets) {
+            let mut agrees = filled(self.simd, true);
+            for other in 0..others.len() {
+                // SAFETY: the planes extend a vector past every offset.
+                agrees &= unsafe { load_unchecked(self.simd, planes[other], offset as usize) }
+                    ^ others[other].1;
+            }
+            *alive = agrees;
+        }
+        self.pending = Pending::Narrow { is_first: false, plane, zero };
     }
 
     /// Decides the answers' bits in the bit plane that starts at `plane`. `rank` is inverted.
@@ -152,14 +170,16 @@ impl<S: Simd, const PENDING: u8> Pass<'_, S, PENDING> {
         *alive
     }
 
-    /// The bits of the plane above and of this one.
+    /// The bits of the plane above and of this one, `ahead` bytes past a cell.
     ///
     /// # Safety
-    /// `offset` must be at most `SLIDE_BYTES` past one of `offsets`.
+    /// `cell` must be an index of `offsets`, and `ahead` at most `SLIDE_BYTES`.
     #[inline(always)]
-    unsafe fn load(&self, offset: usize) -> [Bits<S>; 2] {
-        // SAFETY: both planes extend `SLIDE_BYTES` and a vector past every offset.
+    unsafe fn load(&self, cell: usize, ahead: usize) -> [Bits<S>; 2] {
+        // SAFETY: `cell` indexes `offsets`, and both planes extend `SLIDE_BYTES` and a vector past
+        // every offset.
         unsafe {
+            let offset = *self.offsets.get_unchecked(cell) as usize + ahead;
             [
                 load_unchecked(self.simd, self.above, offset),
                 load_unchecked(self.simd, self.plane, offset),
@@ -175,7 +195,7 @@ impl<S: Simd, const PENDING: u8> Pass<'_, S, PENDING> {
     unsafe fn visit(&mut self, cell: usize) -> (Bits<S>, Bits<S>) {
         // SAFETY: the caller guarantees that `cell` indexes `offsets`.
         unsafe {
-            let [above, bits] = self.load(*self.offsets.get_unchecked(cell) as usize);
+            let [above, bits] = self.load(cell, 0);
             (self.narrow(cell, above), bits)
         }
     }
@@ -187,15 +207,13 @@ impl<S: Simd, const PENDING: u8> Pass<'_, S, PENDING> {
         counter: &mut Counter<S, DIGITS>,
     ) {
         while self.offsets.len() >= WIDTH * ROWS {
-            let (mut starts, mut loaded) = ([0; ROWS], [[[self.zero_above; 2]; 2]; ROWS]);
-            // SAFETY: the cells are within the offsets, and `Rows` has any number of terms.
+            let mut rows = [[[self.zero_above; 2]; 2]; ROWS];
+            // SAFETY: the cells are within the offsets, and `Rows` has 16 terms.
             unsafe {
-                for row in 0..ROWS {
-                    starts[row] = self.offsets[row * WIDTH] as usize;
-                    loaded[row] = [self.load(starts[row]), self.load(starts[row] + SLIDE_BYTES)];
+                for (row, loaded) in rows.iter_mut().enumerate() {
+                    *loaded = [self.load(row * WIDTH, 0), self.load(row * WIDTH, SLIDE_BYTES)];
                 }
-                let mut rows = Rows::<S, PENDING, WIDTH, ROWS> { pass: self, starts, loaded };
-                counter.add(&mut rows, (WIDTH * ROWS).next_power_of_two());
+                counter.add(&mut Rows::<S, PENDING, WIDTH, ROWS> { pass: self, rows }, 16);
             }
             self.offsets = &self.offsets[WIDTH * ROWS..];
             self.alive = &mut std::mem::take(&mut self.alive)[WIDTH * ROWS..];
@@ -206,14 +224,14 @@ impl<S: Simd, const PENDING: u8> Pass<'_, S, PENDING> {
     /// zeros.
     #[inline(always)]
     fn count<const DIGITS: usize>(mut self, rank: &mut [Bits<S>; DIGITS]) -> Bits<S> {
-        // This count takes most of the time of a 7³ median, and its loads are the limit. A row of a
-        // box needs only one offset.
+        // This count takes most of the time of a 7³ median: on AVX2 eight logic instructions, three
+        // loads and a store for each cell and bit. Fewer logic instructions do not make it faster.
         let mut counter = Counter::new(self.simd, *rank);
-        match self.row_width {
-            Some(5) if DIGITS == 8 && S::u8s::LEN == LINE => self.count_rows::<5, 3, DIGITS>(&mut counter),
-            Some(7) if DIGITS == 8 && S::u8s::LEN == LINE => self.count_rows::<7, 2, DIGITS>(&mut counter),
-            Some(5) if DIGITS == 8 => self.count_rows::<5, 6, DIGITS>(&mut counter),
-            Some(7) if DIGITS == 8 => self.count_rows::<7, 4, DIGITS>(&mut counter),
+        // A load as wide as a cache line nearly always straddles two. For such vectors it is faster
+        // to load each row once and shift it in registers. For AVX2's it is slower.
+        match self.row_width.filter(|_| S::u8s::LEN == LINE) {
+            Some(5) if DIGITS == 8 => self.count_rows::<5, 3, DIGITS>(&mut counter),
+            Some(7) if DIGITS == 8 => self.count_rows::<7, 2, DIGITS>(&mut counter),
             _ => {}
         }
         let cells = self.offsets.len();
@@ -246,12 +264,10 @@ impl<S: Simd, const PENDING: u8> Terms<S> for Pass<'_, S, PENDING> {
     }
 }
 
-/// The first rows of a pass, followed by empty terms.
+/// The first rows of a pass as 16 terms. Each is loaded at its start and `SLIDE_BYTES` further on.
 struct Rows<'a, 'b, S: Simd, const PENDING: u8, const WIDTH: usize, const ROWS: usize> {
     pass: &'a mut Pass<'b, S, PENDING>,
-    starts: [usize; ROWS],
- /// Each row at its start and `SLIDE_BYTES` further on.
- loaded: [[[Bits<S>; 2]; 2]; ROWS],
+    rows: [[[Bits<S>; 2]; 2]; ROWS],
 }
 
 impl<S: Simd, const PENDING: u8, const WIDTH: usize, const ROWS: usize> Terms<S>
@@ -262,17 +278,11 @@ impl<S: Simd, const PENDING: u8, const WIDTH: usize, const ROWS: usize> Terms<S>
         if cell >= WIDTH * ROWS {
             return filled(self.pass.simd, false);
         }
-        let ([start, ahead], x) = (self.loaded[cell / WIDTH], cell % WIDTH);
-        // A load as wide as a cache line nearly always straddles two. For such vectors it is faster
-        // to load each row once and shift it in registers.
-        let [above, bits] = if S::u8s::LEN == LINE {
-            [shifted::<S>(start[0], ahead[0], x), shifted::<S>(start[1], ahead[1], x)]
-        } else {
-            // SAFETY: a row starts at an offset, and is narrower than `SLIDE_BYTES`.
-            unsafe { self.pass.load(self.starts[cell / WIDTH] + x) }
-        };
+        let [start, ahead] = self.rows[cell / WIDTH];
+        let above = shifted::<S>(start[0], ahead[0], cell % WIDTH);
         // SAFETY: `count_rows` checked that the pass has these cells.
-        unsafe { self.pass.narrow(cell, above) & !bits }
+        let alive = unsafe { self.pass.narrow(cell, above) };
+        alive & !shifted::<S>(start[1], ahead[1], cell % WIDTH)
     }
 }
 

@@ -58,8 +58,8 @@ impl Layout {
 
     pub fn places(&self) -> Places {
         let row = self.outputs[X].next_multiple_of(LINE);
- // The spare line spreads the slices over the cache's sets.
- Places { row, plane: row * self.outputs[Y] + LINE }
+        // The spare line spreads the slices over the cache's sets.
+        Places { row, plane: row * self.outputs[Y] + LINE }
     }
 }
 

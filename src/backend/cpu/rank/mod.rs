@@ -14,6 +14,7 @@ mod candidates;
 mod counter;
 mod counting;
 mod layout;
+mod leading;
 mod marks;
 mod network;
 mod outliers;
@@ -48,7 +49,7 @@ use crate::{
     volume::{Extent, KeyOrder, Word, X, Y, Z, voxel_count},
 };
 
-/// The slices that are computed together, one in each bit of a vector's bytes.
+/// The slices, or in a swapped layout the rows, that are computed together, one in each bit of a vector's bytes.
 pub const GROUP_DEPTH: usize = 8;
 
 #[derive(Clone, Copy)]
@@ -415,9 +416,15 @@ fn replace_invalid<K: Word>(order: KeyOrder<K>, keys: &mut [K], valid: &[u8]) ->
 
 /// The start of a buffer. It grows by no more than is needed, so that the estimates hold.
 fn at_least<T: Clone + Default>(buffer: &mut Vec<T>, length: usize) -> &mut [T] {
-    if buffer.len() < length {
+    if buffer.capacity() < length {
         *buffer = Vec::new();
-        buffer.resize(length, T::default());
     }
+    buffer.resize(buffer.len().max(length), T::default());
     &mut buffer[..length]
+}
+
+/// As `at_least`, starting on a cache line.
+fn at_least_aligned(buffer: &mut Option<Aligned<u8>>, length: usize) -> &mut [u8] {
+    buffer.take_if(|buffer| buffer.len() < length);
+    &mut buffer.get_or_insert_with(|| Aligned::new(length))[..length]
 }

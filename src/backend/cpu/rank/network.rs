@@ -5,7 +5,10 @@ use fearless_simd::{SimdIntElement, prelude::*};
 use super::{Keys, layout::Layout};
 use crate::{
     backend::{
-        cpu::{simd::{Level, dispatch}, tiles::rows},
+        cpu::{
+            simd::{Level, dispatch},
+            tiles::rows,
+        },
         median_network::{RANK, TAPS, for_each_comparison},
     },
     graph::footprint::Footprint,
@@ -31,9 +34,9 @@ fn select_with<S: Simd, K: SimdIntElement>(simd: S, tile: &Keys<K>, answers: &mu
     let Layout { padded, outputs, .. } = tile.layout;
     let (row, area) = (padded[X], padded[X] * padded[Y]);
     for (y, z) in rows(outputs) {
- for first in (0..outputs[X]).step_by(lanes) {
- let place = y * row + first;
-let mut values = [K::Native::<S>::splat(simd, K::default()); TAPS];
+        for first in (0..outputs[X]).step_by(lanes) {
+            let place = y * row + first;
+            let mut values = [K::Native::<S>::splat(simd, K::default()); TAPS];
             for line in 0..9 {
                 let keys =
                     &tile.keys[(z + line / 3) * area + line % 3 * row + place..][..lanes + 2];

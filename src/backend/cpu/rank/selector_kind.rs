@@ -48,13 +48,15 @@ impl SelectorKind {
             Self::BitPlanes if uses_network(selection) => network::nanoseconds_per_voxel(bytes),
             Self::BitPlanes => bit_planes::nanoseconds_per_voxel(footprint, bytes),
             Self::Counting => counting::nanoseconds_per_voxel(footprint.size(), bytes),
-            Self::Sweep => sweep::nanoseconds_per_voxel(footprint, bytes),
+            Self::Sweep => sweep::nanoseconds_per_voxel(footprint.size()),
         }
     }
 
     pub fn tile_shape(self, step: &Step, level: Level, outputs: Extent) -> Extent {
         match self {
-            Self::BitPlanes => bit_planes::tile_shape(step.size, step.input.bits(), vector_bytes(level)),
+            Self::BitPlanes => {
+                bit_planes::tile_shape(step.size, step.input.bits(), vector_bytes(level))
+            }
             Self::Counting => counting::tile_shape(step.size, outputs),
             Self::Sweep => sweep::tile_shape(step.size, outputs, vector_bytes(level)),
         }
@@ -103,7 +105,9 @@ impl SelectorKind {
         let validity =
             if step.may_omit() || step.propagates_nan() { inputs + 8 * outputs } else { 0 };
         let selector = match self {
-            Self::BitPlanes => most(&|layout| bit_planes::scratch_bytes(layout, step.input.bits(), vector_bytes(level))),
+            Self::BitPlanes => most(&|layout| {
+                bit_planes::scratch_bytes(layout, step.input.bits(), vector_bytes(level))
+            }),
             Self::Counting => counting::scratch_bytes(&layouts[0], key, vector_bytes(level)),
             Self::Sweep => sweep::scratch_bytes(inputs, outputs, key),
         };

@@ -38,13 +38,12 @@ const CHUNK: usize = 1 << CHUNK_DIGITS;
 /// Enough for the ranks of the widest window.
 const DIGITS: usize = 24;
 
-pub fn nanoseconds_per_voxel(footprint: &Footprint, key_bytes: usize) -> f64 {
-    let window = footprint.size();
+pub fn nanoseconds_per_voxel(window: Extent) -> f64 {
     let shape = tile_shape(window, [usize::MAX; 3], 32);
     let [straight, swapped] = Layout::both(shape, window);
     let walked = work(&straight).min(work(&swapped)) as f64 / voxel_count(shape) as f64;
-    let halo = voxel_count(with_halo(shape, window)) as f64 / voxel_count(shape) as f64;
-    80.0 + 0.5 * walked + halo * (4.0 + key_bytes as f64)
+    // The wider the window, the closer a tile's answers lie, and the fewer voxels are kept.
+    55.0 + 1.2 * walked / (1.0 + walked / 2400.0)
 }
 
 /// The voxels that all the walks of a tile have before them.

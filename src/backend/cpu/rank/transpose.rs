@@ -93,6 +93,17 @@ pub fn to_planes<S: Simd, K: Word>(
     }
 }
 
+/// As `to_planes`, for bytes.
+#[inline(always)]
+pub fn byte_planes<S: Simd>(simd: S, bytes: &[u8], pitch: usize) -> [Bits<S>; 8] {
+    let mut rows = [filled(simd, false); 8];
+    for (slice, row) in rows.iter_mut().enumerate() {
+        *row = S::u8s::from_slice(simd, &bytes[slice * pitch..][..S::u8s::LEN]).bitcast();
+    }
+    transpose_bytes(simd, &mut rows);
+    rows
+}
+
 /// The inverse of `to_planes`, for all eight slices. It overwrites `planes`.
 #[inline(always)]
 pub fn from_planes<S: Simd, K: Word>(

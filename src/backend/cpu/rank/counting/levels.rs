@@ -14,8 +14,9 @@ const MOST_SINGLE_KEYS: u64 = 512;
 const SAMPLES_PER_BUCKET: usize = 8;
 const MOST_CELLS: usize = 1 << 14;
 
+/// All that is kept for each bucket, here and in the search.
 pub const fn table_bytes(key_bytes: usize) -> usize {
-    MOST_BUCKETS * (SAMPLES_PER_BUCKET + 2) * key_bytes + 2 * MOST_CELLS
+    MOST_BUCKETS * ((SAMPLES_PER_BUCKET + 2) * key_bytes + 32) + 4 * MOST_CELLS
 }
 
 #[derive(Default)]

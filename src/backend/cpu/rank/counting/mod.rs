@@ -19,7 +19,7 @@ use crate::{
 pub fn nanoseconds_per_voxel(window: Extent, key_bytes: usize) -> f64 {
     let shape = tile_shape(window, [usize::MAX; 3]);
     let halo = voxel_count(with_halo(shape, window)) as f64 / voxel_count(shape) as f64;
-    if key_bytes == 1 { 15.0 + 3.5 * halo } else { 50.0 + 14.0 * halo }
+    if key_bytes == 1 { 9.0 + 7.5 * halo } else { 30.0 + 24.0 * halo }
 }
 
 /// Larger tiles have less halo, and smaller ones fit the caches and keep more threads busy.

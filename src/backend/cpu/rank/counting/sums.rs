@@ -5,7 +5,7 @@ use fearless_simd::prelude::*;
 
 use crate::{
     backend::cpu::{
-        rank::{Ranks, at_least, layout::Layout, transpose::byte_place},
+        rank::{Ranks, at_least, at_least_aligned, layout::Layout, transpose::byte_place},
         simd::Aligned,
     },
     volume::{Extent, X, Y, Z, voxel_count},
@@ -45,8 +45,7 @@ impl Sums<'_> {
     #[inline(always)]
     pub fn find<S: Simd>(&self, simd: S, guess: usize, scratch: &mut Scratch, found: &mut Found) {
         let bytes = self.layout.padded[X] * (self.layout.padded[Y] + 1) * S::u8s::LEN;
-        scratch.along_z.take_if(|along_z| along_z.len() < bytes);
-        let along_z = &mut scratch.along_z.get_or_insert_with(|| Aligned::new(bytes))[..bytes];
+        let along_z = at_least_aligned(&mut scratch.along_z, bytes);
         let open = &mut scratch.open;
         open.clear();
         open.resize(self.layout.outputs[Y] * self.layout.outputs[Z], BELOW | ABOVE);
