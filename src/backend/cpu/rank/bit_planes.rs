@@ -291,8 +291,10 @@ impl StripPlanes<'_> {
                     }
                     let bits = byte_planes(simd, &leading.bits[place..], rank_pitch);
                     undecided = leading.shift;
-                    for bit in undecided + leading::BITS..self.key_bits {
-                        answer[bit] = filled(simd, (first_key >> bit) & 1 == 1);
+                    for (bit, plane) in
+                        answer[..self.key_bits].iter_mut().enumerate().skip(undecided)
+                    {
+                        *plane = filled(simd, (first_key >> bit) & 1 == 1);
                     }
                     let mut known = [(0, bits[0]); leading::BITS];
                     for bit in (0..leading::BITS).rev() {

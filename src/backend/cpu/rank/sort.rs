@@ -12,10 +12,10 @@ pub struct Voxel<K: Copy> {
 
 /// An LSD radix sort of the first `count` voxels, by the bits in which their distances from the least
 /// key vary. Returns the buffer that holds the result, and the spare one.
-pub fn sort<'a, K: Word>(
-    [mut voxels, mut spare]: [&'a mut [Voxel<K>]; 2],
+pub fn sort<K: Word>(
+    [mut voxels, mut spare]: [&mut [Voxel<K>]; 2],
     count: usize,
-) -> [&'a mut [Voxel<K>]; 2] {
+) -> [&mut [Voxel<K>]; 2] {
     const MOST_BITS_PER_PASS: u32 = 10;
     let Some(first) = voxels[..count].first().map(|voxel| voxel.key) else {
         return [voxels, spare];

@@ -1,6 +1,8 @@
 //! Finds the bucket of each answer. How many voxels of a box lie under a level is three running
 //! sums, along z, y and x. Each byte of a vector counts for another level.
 
+use std::ops::Range;
+
 use fearless_simd::prelude::*;
 
 use crate::{
@@ -58,6 +60,7 @@ impl Sums<'_> {
             Ranks::Same(rank) => rank.max(cells - rank),
             Ranks::Each(_) => cells,
         };
+        // Past these, sums along x need 32 bits, or changes of those along z more than a signed byte.
         let is_large = greatest_difference > i16::MAX as usize || window[Z] > i8::MAX as usize;
         let count = if is_large { Self::count::<S, true> } else { Self::count::<S, false> };
         // A bucket needs the levels at both of its ends.
@@ -96,17 +99,7 @@ impl Sums<'_> {
                 let (lanes, window, places) = (S::u8s::LEN, self.window(), self.layout.places());
                 let ([row, rows, _], [width, height, _]) =
                     (self.layout.padded, self.layout.outputs);
-                let (mut ys, mut zs) = (height..0, usize::MAX..0);
-                for (z, open) in open.chunks(height).enumerate() {
-                    let is_open = |open: &u8| open & sides != 0;
-                    if let Some((first, last)) =
-                        open.iter().position(is_open).zip(open.iter().rposition(is_open))
-                    {
-                        (ys, zs) =
-                            (ys.start.min(first)..ys.end.max(last + 1), zs.start.min(z)..z + 1);
-                    }
-                }
-
+                let [ys, zs] = open_rows(open, height, sides);
                 let needs_skips = self.has_several.iter().skip(first).take(lanes - 1).any(|&it| it);
                 let mut tops = vec![0; width];
                 let levels = S::i8s::from_fn(simd, |lane| lane as i8);
@@ -153,37 +146,52 @@ impl Sums<'_> {
                         }
                         let (y, z) = (ys.start + number - window[Y], z + 1 - window[Z]);
                         let number = z * height + y;
-                        if open[number] & sides != 0 {
-                            let ends = &mut found.ends[number * width..][..width];
-                            let skips = &mut found.skips[number * width..][..width];
-                            macro_rules! search {
-                                ($rank:expr) => {
-                                    if needs_skips {
-                                        search_row::<S, LARGE, true>(
-                                            simd, &along_y, $rank, &mut tops, skips,
-                                        )
-                                    } else {
-                                        search_row::<S, LARGE, false>(
-                                            simd, &along_y, $rank, &mut tops, skips,
-                                        )
-                                    }
-                                };
-                            }
-                            match self.ranks {
-                                Ranks::Same(rank) => search!(|_| rank as u32),
-                                Ranks::Each(ranks) => {
-                                    let ranks = &ranks[places.at(y, z)..][..width];
-                                    search!(|x| ranks[x])
-                                }
-                            }
-                            let beyond = record::<S>(&tops, first, ends);
-                            open[number] &= beyond | !sides;
+                        if open[number] & sides == 0 {
+                            continue;
                         }
+                        let ends = &mut found.ends[number * width..][..width];
+                        let skips = &mut found.skips[number * width..][..width];
+                        macro_rules! search {
+                            ($rank:expr) => {
+                                if needs_skips {
+                                    search_row::<S, LARGE, true>(
+                                        simd, &along_y, $rank, &mut tops, skips,
+                                    )
+                                } else {
+                                    search_row::<S, LARGE, false>(
+                                        simd, &along_y, $rank, &mut tops, skips,
+                                    )
+                                }
+                            };
+                        }
+                        match self.ranks {
+                            Ranks::Same(rank) => search!(|_| rank as u32),
+                            Ranks::Each(ranks) => {
+                                let ranks = &ranks[places.at(y, z)..][..width];
+                                search!(|x| ranks[x])
+                            }
+                        }
+                        let beyond = record::<S>(&tops, first, ends);
+                        open[number] &= beyond | !sides;
                     }
                 }
             },
         )
     }
+}
+
+/// The ranges of y and z that hold the rows that are open on `sides`.
+fn open_rows(open: &[u8], height: usize, sides: u8) -> [Range<usize>; 2] {
+    let (mut ys, mut zs) = (height..0, open.len()..0);
+    let is_open = |open: &u8| open & sides != 0;
+    for (z, open) in open.chunks(height).enumerate() {
+        if let Some((first, last)) =
+            open.iter().position(is_open).zip(open.iter().rposition(is_open))
+        {
+            (ys, zs) = (ys.start.min(first)..ys.end.max(last + 1), zs.start.min(z)..z + 1);
+        }
+    }
+    [ys, zs]
 }
 
 /// Sums along z and y, with the low and the high byte of each pair apart. That widens them without
