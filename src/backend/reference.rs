@@ -47,7 +47,7 @@ pub fn run(step: &Step, volume: &Volume, second: Option<&[u64]>) -> Vec<Answer> 
     let (scale, float) = match &step.work {
         Work::Pointwise { scale, float } => (*scale, *float),
         Work::Formula(calculation) => return calculated(step, calculation, volume, second),
-        _ => return windowed(step, volume),
+        _ => return windowed(step, volume, 0..volume.samples.len()),
     };
     let (held, stride) = (volume.extent, step.stride);
     let [width, height, depth] = [X, Y, Z].map(|axis| held[axis] / stride[axis]);
@@ -92,7 +92,12 @@ fn calculated(
     (0..volume.samples.len()).map(answer_at).collect()
 }
 
-fn windowed(step: &Step, volume: &Volume) -> Vec<Answer> {
+/// A step with a window, at some of the voxels.
+pub fn windowed(
+    step: &Step,
+    volume: &Volume,
+    indices: impl IntoIterator<Item = usize>,
+) -> Vec<Answer> {
     let taps: Vec<(Extent, f64)> = match &step.work {
         Work::Select(Selection { footprint, .. }) | Work::Mode(footprint) => {
             footprint.cells().map(|cell| (cell, 1.0)).collect()
@@ -121,7 +126,7 @@ fn windowed(step: &Step, volume: &Volume) -> Vec<Answer> {
             taps.iter().filter_map(|&(cell, weight)| member(step, volume, position, cell, weight));
         answer(step, centre, window.collect())
     };
-    (0..volume.samples.len()).map(answer_at).collect()
+    indices.into_iter().map(answer_at).collect()
 }
 
 fn is_masked_out(step: &Step, volume: &Volume, index: usize) -> bool {

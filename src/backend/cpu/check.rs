@@ -34,7 +34,7 @@ pub fn check_bytes(program: &Program, bounds: &BlockBounds) -> usize {
     let excerpts = 2 * spot::voxels_read(program, bounds.block) * widest.unwrap_or(0);
     let scratch = |step: &Step| match step.tiling {
         Some(_) => 0,
-        None => CpuMethod::choose(step, Level::best()).scratch_bytes(extent, 1),
+        None => CpuMethod::choose(step, Level::best(), false).scratch_bytes(extent, 1),
     };
     spot::count_in(program, bounds.block) * excerpts
         + program.steps.iter().map(scratch).max().unwrap_or(0)
@@ -148,7 +148,7 @@ fn some_sums(input: Padded, weights: &Weights, float: SampleType) -> Vec<(Extent
 fn compute(input: Padded) -> impl Iterator<Item = u64> + use<> {
     let (extent, sample) = (input.output_extent(), input.step.output);
     let mut words = vec![0u64; voxel_count(extent)];
-    CpuMethod::choose(input.step, Level::best())
+    CpuMethod::choose(input.step, Level::best(), false)
         .kernel(extent, 1)
         .run(input, &StepOutput::new(bytemuck::cast_slice_mut(&mut words), extent, sample.bytes()));
     (0..words.len()).map(move |index| sample.load(bytemuck::cast_slice(&words), index))

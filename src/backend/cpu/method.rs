@@ -53,11 +53,13 @@ pub struct CpuMethod<'a> {
 }
 
 impl<'a> CpuMethod<'a> {
-    pub fn choose(step: &'a Step, level: Level) -> Self {
+    /// The cheapest. Without ample memory it may be a slower one that gives the same voxels.
+    pub fn choose(step: &'a Step, level: Level, has_ample_memory: bool) -> Self {
         let algorithm = match &step.work {
-            Work::Select(selection) => {
-                Algorithm::Rank(selection, rank::SelectorKind::of(selection, step.input))
-            }
+            Work::Select(selection) => Algorithm::Rank(
+                selection,
+                rank::SelectorKind::of(selection, step.input, has_ample_memory),
+            ),
             Work::Extreme { stencil, greatest } => {
                 Algorithm::Extreme { stencil, greatest: *greatest }
             }
@@ -77,16 +79,7 @@ impl<'a> CpuMethod<'a> {
 
     pub fn name(&self) -> &'static str {
         match self.algorithm {
-            Algorithm::Rank(selection, _)
-                if rank::network::finds(
-                    &selection.footprint,
-                    selection.index(selection.footprint.count()),
-                ) =>
-            {
-                "sorting network"
-            }
-            Algorithm::Rank(_, rank::SelectorKind::BitPlanes) => "bit planes",
-            Algorithm::Rank(_, rank::SelectorKind::Sweep) => "sorted sweep",
+            Algorithm::Rank(selection, method) => method.name(selection),
             Algorithm::Extreme { stencil, .. } | Algorithm::Sum { stencil, .. } => stencil.name(),
             Algorithm::Fft(_) => "FFT",
             Algorithm::Mode(_) => "counting",
@@ -107,7 +100,7 @@ impl<'a> CpuMethod<'a> {
     /// The outputs that one thread takes at once, out of `outputs`.
     pub fn tile_shape(&self, outputs: Extent) -> Extent {
         let shape = match self.algorithm {
-            Algorithm::Rank(_, method) => method.tile_shape(self.step, self.level),
+            Algorithm::Rank(_, method) => method.tile_shape(self.step, self.level, outputs),
             Algorithm::Extreme { stencil, .. } | Algorithm::Sum { stencil, .. } => {
                 stencil::tile_shape(stencil, self.step.size, self.element_bytes())
             }
@@ -124,7 +117,7 @@ impl<'a> CpuMethod<'a> {
         let (window, shape) = (self.step.size, self.tile_shape(outputs));
         let tiles = voxel_count(std::array::from_fn(|axis| outputs[axis].div_ceil(shape[axis])));
         let per_worker = match self.algorithm {
-            Algorithm::Rank(_, method) => method.scratch_bytes(self.step, shape),
+            Algorithm::Rank(_, method) => method.scratch_bytes(self.step, self.level, shape),
             Algorithm::Extreme { stencil, .. } | Algorithm::Sum { stencil, .. } => {
                 let per_worker =
                     stencil::scratch_bytes(stencil, window, shape, self.element_bytes());
@@ -139,29 +132,28 @@ impl<'a> CpuMethod<'a> {
         per_worker * workers.min(tiles)
     }
 
-    /// Roughly what a voxel of noise takes on one core of an AMD EPYC (Zen 4).
+    /// Roughly what a voxel of a noisy scan takes on one core. The costs are those of an AMD EPYC (Zen 3) with AVX2.
     pub fn nanoseconds_per_voxel(&self) -> f64 {
-        let narrowness = (64.0 / vector_bytes(self.level) as f64).powf(0.8);
+        let narrowness = (32.0 / vector_bytes(self.level) as f64).powf(0.8);
         let bytes = self.element_bytes() as f64;
         narrowness
             * match self.algorithm {
-                Algorithm::Rank(selection, rank::SelectorKind::BitPlanes) => {
-                    0.3 * bytes + 0.033 * bytes.powf(0.9) * selection.footprint.count() as f64
-                }
-                Algorithm::Rank(..) => {
-                    55.0 + 8.0 * bytes + 0.009 * voxel_count(self.step.size) as f64
+                Algorithm::Rank(selection, method) => {
+                    method.nanoseconds_per_voxel(selection, self.step.input)
                 }
                 Algorithm::Extreme { stencil, .. } | Algorithm::Sum { stencil, .. } => {
-                    bytes * (0.5 + 0.006 * stencil.tap_count() as f64)
+                    // Chords load each term, and unaligned; other taps serve two rows at once.
+                    let per_tap =
+                        if matches!(stencil, Stencil::Chords(_)) { 0.018 } else { 0.0105 };
+                    bytes * (0.87 + per_tap * stencil.tap_count() as f64)
                 }
-                // Its cost is for AVX2, which `narrowness` counts as 1.74.
-                Algorithm::Fft(tiling) => fft::nanoseconds_per_voxel(self.step, tiling) / 1.74,
+                Algorithm::Fft(tiling) => fft::nanoseconds_per_voxel(self.step, tiling),
                 // As for a tile of ten labels.
                 Algorithm::Mode(footprint) => {
                     let [each, sliding] = mode::nanoseconds(footprint);
                     sliding.min(10.0 * each)
                 }
-                Algorithm::Formula(_) | Algorithm::Pointwise { .. } => 0.1 * bytes,
+                Algorithm::Formula(_) | Algorithm::Pointwise { .. } => 0.2 * bytes,
             }
     }
 

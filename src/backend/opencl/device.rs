@@ -138,10 +138,10 @@ impl DeviceInfo {
         self.kind.ends_with("gpu")
     }
 
-    /// About how many CPU cores filter as fast as this device. One multiprocessor of an H100 equals
-    /// two.
-    pub fn worth_in_cores(&self) -> f64 {
-        if self.is_gpu() { self.lanes as f64 / 64.0 } else { self.compute_units as f64 * 0.02 }
+    /// Roughly its speed as a share of an H100's, on which the methods' costs are measured.
+    pub fn speed(&self) -> f64 {
+        const LANES_OF_H100: f64 = 16896.0;
+        self.lanes as f64 / LANES_OF_H100
     }
 
     /// About 100 ms of work for the slowest devices of its kind.
@@ -172,9 +172,17 @@ pub struct OpenDevice {
     pub context: Context,
 }
 
+static OPEN: Mutex<Vec<Arc<OpenDevice>>> = Mutex::new(Vec::new());
+
 impl OpenDevice {
+    /// Whether this process has built a source for the device already.
+    pub fn has_built(info: &DeviceInfo, source: &str) -> bool {
+        let open = OPEN.lock().unwrap_or_else(PoisonError::into_inner);
+        let device = open.iter().find(|device| device.info.index == info.index);
+        device.is_some_and(|it| it.programs.lock().is_ok_and(|built| built.contains_key(source)))
+    }
+
     pub fn shared(info: DeviceInfo) -> Result<Arc<Self>> {
-        static OPEN: Mutex<Vec<Arc<OpenDevice>>> = Mutex::new(Vec::new());
         let mut open = OPEN.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(device) = open.iter().find(|device| device.info.index == info.index) {
             return Ok(Arc::clone(device));

@@ -6,6 +6,7 @@
 mod cases;
 mod compare;
 mod cpu;
+mod cpu_rank;
 mod fft;
 mod memory;
 mod opencl;

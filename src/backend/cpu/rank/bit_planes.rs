@@ -5,32 +5,60 @@
 use fearless_simd::prelude::*;
 
 use super::{
-    GROUP_DEPTH, Keys, Places, Ranks,
+    GROUP_DEPTH, Keys, Ranks, at_least_aligned,
     candidates::{Candidates, Window},
-    transpose::{Bits, Planes, every_byte, filled, from_planes, inverted_ranks, to_planes},
+    layout::Layout,
+    leading::{self, Leading},
+    transpose::{
+        Bits, Planes, byte_planes, every_byte, filled, from_planes, inverted_ranks, to_planes,
+    },
 };
 use crate::{
-    backend::cpu::simd::{Aligned, LINE, Level, dispatch, row_pitch},
+    backend::cpu::simd::{Aligned, LINE, Level, dispatch, row_pitch, vector_bytes},
     graph::footprint::Footprint,
     volume::{Extent, Word, X, Y, Z, voxel_count},
 };
 
-pub fn tile_shape(window: Extent, bits: usize) -> Extent {
-    // A tile's bit planes should fill about half of a common level 2 cache.
-    const PLANE_BYTES: usize = 400 << 10;
-    const WIDTH: usize = 256;
-    let padded_rows = PLANE_BYTES / (bits * window[Z] * (WIDTH + window[X]));
-    [WIDTH, if padded_rows >= 32 + window[Y] { 32 } else { 16 }, GROUP_DEPTH]
+/// As many as the counters have digits for.
+pub const MOST_CELLS: usize = 1 << 12;
+
+pub fn nanoseconds_per_voxel(footprint: &Footprint, key_bytes: usize) -> f64 {
+    // The candidates of a large window overflow the level 1 cache.
+    let cells = footprint.count() as f64;
+    key_bytes as f64 * (0.6 + 0.028 * cells * (1.0 + cells / 2500.0))
 }
 
-pub fn scratch_bytes(padded: Extent, window: Extent, bits: usize) -> usize {
-    bits * window[Z] * shift_pitch(padded) + (LINE + 4) * voxel_count(window).min(1 << 12)
+/// Roughly the vectors that a tile counts and copies, for each bit and column.
+pub fn work(layout: &Layout, cells: usize) -> usize {
+    let Layout { window, outputs, padded, .. } = *layout;
+    outputs[Z].div_ceil(GROUP_DEPTH) * (outputs[Y] * (cells + 8) + padded[Y] * window[Z])
+}
+
+pub fn tile_shape(window: Extent, bits: usize, lanes: usize) -> Extent {
+    // A strip's bit planes should fill about half of a common level 2 cache.
+    const PLANE_BYTES: usize = 300 << 10;
+    let padded_rows = PLANE_BYTES / (bits * window[Z] * row_bytes(window, lanes));
+    [256, if padded_rows >= 32 + window[Y] { 32 } else { 16 }, GROUP_DEPTH]
+}
+
+pub fn scratch_bytes(layout: &Layout, bits: usize, lanes: usize) -> usize {
+    let cells = voxel_count(layout.window).min(MOST_CELLS);
+    bits * layout.window[Z] * shift_pitch(layout, lanes)
+        + 6 * LINE
+        + (LINE + 4) * cells
+        + if leading::suits(layout.window, 0) { leading::scratch_bytes(layout) } else { 0 }
+}
+
+/// The bit planes hold one strip of a tile at a time: a vector of outputs along x, and its halo. Its
+/// rows are aligned, so with vectors of up to 32 bytes a load seldom straddles two cache lines.
+fn row_bytes(window: Extent, lanes: usize) -> usize {
+    (lanes + window[X] - 1).next_multiple_of(lanes)
 }
 
 /// The bytes between the copies of a bit plane. There is one for each z offset of the window,
 /// shifted by that many slices, so the inner loop needs no bit shifts.
-fn shift_pitch(padded: Extent) -> usize {
-    row_pitch::<u8>(padded[X] * padded[Y] + LINE)
+fn shift_pitch(layout: &Layout, lanes: usize) -> usize {
+    row_pitch::<u8>(row_bytes(layout.window, lanes) * layout.padded[Y])
 }
 
 pub struct BitPlanes {
@@ -44,6 +72,7 @@ pub struct BitPlanes {
 pub struct Scratch {
     planes: Option<Aligned<u8>>,
     offsets: Vec<u32>,
+    leading: Option<Aligned<u8>>,
 }
 
 /// Which bits of a tile's keys need a decision.
@@ -72,15 +101,24 @@ impl Variation {
             independent: (varying & unlike_above).into(),
         }
     }
+
+    /// Where the highest varying bits end, if counting would spare most of their planes and leave others.
+    fn leading_shift(self) -> Option<usize> {
+        let shift = (self.varying.checked_ilog2()? as usize + 1).checked_sub(leading::BITS)?;
+        let spared = (self.independent >> shift).count_ones();
+        (spared > 2 && spared < self.independent.count_ones()).then_some(shift)
+    }
 }
 
-/// The bit planes of a tile's independent bits, lowest first, `pitch` apart.
-struct TilePlanes<'a> {
+/// The bit planes of a strip's independent bits, lowest first, `pitch` apart.
+struct StripPlanes<'a> {
     bytes: &'a [u8],
+    row: usize,
     pitch: usize,
     window: Window<'a>,
     variation: Variation,
     key_bits: usize,
+    leading: Option<Leading<'a>>,
 }
 
 impl BitPlanes {
@@ -100,38 +138,67 @@ impl BitPlanes {
         scratch: &mut Scratch,
         answers: &mut [K],
     ) {
+        let (layout, lanes) = (&tile.layout, vector_bytes(level));
         let variation =
-            dispatch!(level, _ => Variation::of(&tile.keys[..voxel_count(tile.padded)]));
-        let (shift, key_bits) = (shift_pitch(tile.padded), 8 * size_of::<K>());
-        let pitch = shift * self.depth;
-        scratch.planes.take_if(|planes| planes.len() < key_bits * pitch);
-        let bytes = scratch.planes.get_or_insert_with(|| Aligned::new(key_bits * pitch));
-        dispatch!(level, simd => self.transpose(simd, tile, variation.independent, bytes));
+            dispatch!(level, _ => Variation::of(&tile.keys[..voxel_count(layout.padded)]));
+        let (row, shift) = (row_bytes(layout.window, lanes), shift_pitch(layout, lanes));
+        let (pitch, key_bits) = (shift * self.depth, 8 * size_of::<K>());
+        let bytes = at_least_aligned(&mut scratch.planes, key_bits * pitch + LINE);
 
         scratch.offsets.clear();
-        scratch.offsets.extend(
-            self.cells.iter().map(|&[x, y, z]| (z * shift + y * tile.padded[X] + x) as u32),
-        );
+        scratch
+            .offsets
+            .extend(self.cells.iter().map(|&[x, y, z]| (z * shift + y * row + x) as u32));
         let window = Window::new(&scratch.offsets, self.row_width);
-        let planes = TilePlanes { bytes, pitch, window, variation, key_bits };
-        dispatch!(level, simd => planes.answer_all(simd, tile, ranks, answers));
+        let leading = match (ranks, variation.leading_shift()) {
+            (Ranks::Same(rank), Some(shift))
+                if self.row_width.is_some() && leading::suits(layout.window, rank) =>
+            {
+                Some(
+                    dispatch!(level, simd => leading::find(simd, tile, shift, rank as u8, &mut scratch.leading)),
+                )
+            }
+            _ => None,
+        };
+        for z in (0..layout.outputs[Z]).step_by(GROUP_DEPTH) {
+            for x in (0..layout.outputs[X] + row - lanes).step_by(lanes) {
+                dispatch!(level, simd => self.advance(simd, tile, [x, z], variation.independent, bytes));
+                if let Some(x) = (x + lanes).checked_sub(row) {
+                    let planes =
+                        StripPlanes { bytes, row, pitch, window, variation, key_bits, leading };
+                    dispatch!(level, simd => planes.answer_all(simd, layout, [x, z], ranks, answers));
+                }
+            }
+        }
     }
 
+    /// Moves the strip on by a vector, so that it ends with the keys from column `x` and slice `z`.
     #[inline(always)]
-    fn transpose<S: Simd, K: Word>(&self, simd: S, tile: &Keys<K>, wanted: u64, into: &mut [u8]) {
-        let (lanes, area, shift) =
-            (S::u8s::LEN, tile.padded[X] * tile.padded[Y], shift_pitch(tile.padded));
+    fn advance<S: Simd, K: Word>(
+        &self,
+        simd: S,
+        tile: &Keys<K>,
+        [x, z]: [usize; 2],
+        wanted: u64,
+        into: &mut [u8],
+    ) {
+        let (lanes, padded) = (S::u8s::LEN, tile.layout.padded);
+        let (row, shift) = (row_bytes(tile.layout.window, lanes), shift_pitch(&tile.layout, lanes));
+        let (area, slices) = (padded[X] * padded[Y], padded[Z] - z);
+        if x > 0 && row > lanes {
+            into.copy_within(lanes..wanted.count_ones() as usize * self.depth * shift + lanes, 0);
+        }
         let mut groups: [Planes<S>; 2] = [[[filled(simd, false); 8]; 8]; 2];
-        for place in (0..area).step_by(lanes) {
+        for y in 0..padded[Y] {
             let [mut earlier, mut later] = groups.each_mut();
             for group in 0..=(self.depth - 1).div_ceil(GROUP_DEPTH) {
                 let first_slice = group * GROUP_DEPTH;
-                if first_slice < tile.padded[Z] {
+                if first_slice < slices {
                     to_planes(
                         simd,
-                        &tile.keys[first_slice * area + place..],
+                        &tile.keys[(z + first_slice) * area + y * padded[X] + x..],
                         area,
-                        tile.padded[Z] - first_slice,
+                        slices - first_slice,
                         wanted,
                         later,
                     );
@@ -143,7 +210,7 @@ impl BitPlanes {
                 {
                     let from_earlier = (first_slice - offset) as u32;
                     let later_part = every_byte(simd, 0xff << from_earlier);
-                    let (mut bits, mut at) = (wanted, offset * shift + place);
+                    let (mut bits, mut at) = (wanted, offset * shift + (y + 1) * row - lanes);
                     while bits != 0 {
                         let bit = bits.trailing_zeros() as usize;
                         let (low, high) = (
@@ -162,16 +229,18 @@ impl BitPlanes {
     }
 }
 
-impl TilePlanes<'_> {
+impl StripPlanes<'_> {
     #[inline(always)]
     fn answer_all<S: Simd, K: Word>(
         &self,
         simd: S,
-        tile: &Keys<K>,
+        layout: &Layout,
+        [x, z]: [usize; 2],
         ranks: Ranks,
         answers: &mut [K],
     ) {
-        let places = Places::new(tile.padded);
+        let (places, outputs) = (layout.places(), layout.outputs);
+
         let mut alive = vec![filled(simd, true); self.window.cells()];
         let mut answer: Planes<S> = [[filled(simd, false); 8]; 8];
         let greatest_rank = match ranks {
@@ -183,19 +252,27 @@ impl TilePlanes<'_> {
             16..256 => Self::decide::<S, 8>,
             _ => Self::decide::<S, 12>,
         };
-        for place in (0..places.at(tile.outputs[Y] - 1, 0) + tile.outputs[X]).step_by(S::u8s::LEN) {
-            decide(self, simd, ranks, [place, places.plane], &mut alive, answer.as_flattened_mut());
+        for y in 0..outputs[Y] {
+            let place = places.at(y, z) + x;
+            decide(
+                self,
+                simd,
+                ranks,
+                [y * self.row, place, places.plane],
+                &mut alive,
+                answer.as_flattened_mut(),
+            );
             from_planes(simd, &mut answer, &mut answers[place..], places.plane);
         }
     }
 
-    /// Finds the bit planes of the answers for the vector of outputs that starts at `place`.
+    /// Finds the bit planes of the answers for the vector of outputs whose windows start at `start`.
     #[inline(never)]
     fn decide<S: Simd, const DIGITS: usize>(
         &self,
         simd: S,
         ranks: Ranks,
-        [place, rank_pitch]: [usize; 2],
+        [start, place, rank_pitch]: [usize; 3],
         alive: &mut [Bits<S>],
         answer: &mut [Bits<S>],
     ) {
@@ -205,8 +282,34 @@ impl TilePlanes<'_> {
                 let Variation { first_key, varying, independent } = self.variation;
                 let mut rank = inverted_ranks::<S, DIGITS>(simd, ranks, place, rank_pitch);
                 let mut candidates = Candidates::new(simd, self.bytes, self.window, alive);
-                let mut plane = independent.count_ones() as usize * self.pitch + place;
-                for bit in (0..self.key_bits).rev() {
+                let mut plane = independent.count_ones() as usize * self.pitch + start;
+                let mut undecided = self.key_bits;
+                if let Some(leading) = self.leading {
+                    let ranks = byte_planes(simd, &leading.ranks[place..], rank_pitch);
+                    for digit in 0..DIGITS.min(8) {
+                        rank[digit] = !ranks[digit];
+                    }
+                    let bits = byte_planes(simd, &leading.bits[place..], rank_pitch);
+                    undecided = leading.shift;
+                    for (bit, plane) in
+                        answer[..self.key_bits].iter_mut().enumerate().skip(undecided)
+                    {
+                        *plane = filled(simd, (first_key >> bit) & 1 == 1);
+                    }
+                    let mut known = [(0, bits[0]); leading::BITS];
+                    for bit in (0..leading::BITS).rev() {
+                        answer[undecided + bit] = bits[bit];
+                        // The highest has a plane. One that has none tells nothing new.
+                        known[bit] = if (independent >> (undecided + bit)) & 1 == 1 {
+                            plane -= self.pitch;
+                            (plane, !bits[bit])
+                        } else {
+                            known[bit + 1]
+                        };
+                    }
+                    candidates.start_from(known);
+                }
+                for bit in (0..undecided).rev() {
                     let first = filled(simd, (first_key >> bit) & 1 == 1);
                     answer[bit] = if (independent >> bit) & 1 == 1 {
                         plane -= self.pitch;

@@ -112,8 +112,18 @@ struct Scratch {
     bricks: Option<Bricks>,
 }
 
+/// Roughly what a method takes on an H100.
+#[derive(Clone, Copy)]
+pub struct Cost {
+    /// For each output.
+    pub nanoseconds: f64,
+    /// For a driver that has not cached it.
+    pub build_seconds: f64,
+}
+
 /// An `OpenClMethod` under construction.
 struct Draft {
+    cost: Cost,
     name: &'static str,
     source: KernelSource,
     work: SampleType,
@@ -129,6 +139,8 @@ impl Draft {
         Self {
             name,
             source,
+            // As for a step that only moves its voxels.
+            cost: Cost { nanoseconds: 0.004, build_seconds: 0.2 },
             work: SampleType::U32,
             table: Vec::new(),
             launches: Vec::new(),
@@ -159,6 +171,7 @@ pub struct OpenClMethod {
     pub name: &'static str,
     pub source: String,
     pub reads_image: bool,
+    pub cost: Cost,
     pub launches: Vec<Launch>,
     window: Extent,
     table: Vec<u32>,
@@ -247,9 +260,10 @@ impl OpenClMethod {
                 Launch::plain("find_nans", device, [1; 3], step.size.map(|width| width - 1), 20),
             );
         }
-        let Draft { name, source, work, table, launches, scratch, fft } = draft;
+        let Draft { name, cost, source, work, table, launches, scratch, fft } = draft;
         Ok(Self {
             name,
+            cost,
             source: source.text(work),
             reads_image,
             launches,

@@ -15,6 +15,7 @@ pub fn draft(
     // A window takes a pass for each of its values. Labels have far fewer than this.
     const MANY_VALUES: usize = 64;
     let mut draft = Draft::new("counting", source);
+    draft.cost.nanoseconds += 5e-4 * footprint.count() as f64;
     add_key_pass(&mut draft, step, device);
     draft.source.define("RUNS_AT", draft.table.len());
     draft.source.define("RUNS", footprint.runs().len());

@@ -1,7 +1,7 @@
 //! Chooses a device's algorithm for a rank filter: the cheapest that fits. From small windows to
 //! large, that is a comparator network, bit-sliced radix selection, and a sorted sweep.
 
-use super::{Draft, bit_planes::Patch, network, source::KernelSource, sweep::Sweep};
+use super::{Cost, Draft, bit_planes::Patch, network, source::KernelSource, sweep::Sweep};
 use crate::{
     backend::opencl::device::DeviceInfo,
     error::{Error, Result},
@@ -16,6 +16,14 @@ enum Method<'a> {
 }
 
 impl Method<'_> {
+    fn build_seconds(&self) -> f64 {
+        match self {
+            Self::Network(_) => 0.3,
+            Self::BitPlanes(_) => 0.9,
+            Self::Sweep(_) => 1.5,
+        }
+    }
+
     /// For each output, on an H100.
     fn nanoseconds(&self, step: &Step, selection: &Selection) -> f64 {
         match self {
@@ -54,7 +62,11 @@ pub fn draft(
     let sweep = Sweep::best(step, selection, device).map(Method::Sweep);
     let fitting = [network, patch, sweep].into_iter().flatten();
     let cost = |method: &Method| method.nanoseconds(step, selection);
-    match fitting.min_by(|a, b| cost(a).total_cmp(&cost(b))) {
+    let best = fitting.min_by(|a, b| cost(a).total_cmp(&cost(b)));
+    draft.cost = best
+        .as_ref()
+        .map_or(draft.cost, |it| Cost { nanoseconds: cost(it), build_seconds: it.build_seconds() });
+    match best {
         Some(Method::Network(tile)) => network::add_to(&mut draft, selection, tile),
         Some(Method::BitPlanes(patch)) => patch.add_to(&mut draft, footprint, device),
         Some(Method::Sweep(sweep)) => sweep.add_to(&mut draft, step, device),
