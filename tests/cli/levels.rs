@@ -51,7 +51,7 @@ fn each_channel_has_its_own_level(scratch: &Scratch) {
         let (whole, volume) =
             (
                 scratch.read("out.raw"),
-                |channel| if axes == "tc" { 3 + channel } else { 2 * channel + 1 },
+                |channel: usize| if axes == "tc" { 3 + channel } else { 2 * channel + 1 },
             );
         scratch.ok(&format!("{words} --channel 2,0 --time 1:"));
         assert_eq!(
