@@ -1,6 +1,7 @@
 """The single figures. A row is what was measured, its value, and the times behind that value."""
 
 import filecmp
+import os
 import shutil
 import subprocess
 from collections.abc import Callable, Iterator
@@ -233,23 +234,10 @@ def gpu_commands(arena: Arena, disk: Path) -> Iterator[Row]:
         "parts": (row["parts"][0], f"context {duration(context)}", f"`cp` {duration(copying)}")
     }
 
-    for side, planes, window in (
-        (64, 64, 7),
-        (256, 256, 7),
-        (256, 256, 15),
-        (512, 512, 7),
-        (512, 512, 9),
-        (512, 512, 15),
-        (1024, 4096, 7),
-    ):
-        source, words = tiff(arena, disk, "noise", "u16", side, planes), f"median --size {window}"
-        calls = [command(arena, words, source, device) for device in ("auto", "cpu", "gpu")]
-        # A first copy readies the page cache, so that one round of the largest file will do.
-        copy(source)()
-        auto, cpu, gpu, copying = median_seconds([*calls, copy(source)], 3 if side < 1024 else 1)
-        name = f"`auto` over the better device, median {window}³ u16, {side}×{side}×{planes}"
-        row = ratio(name, ("auto", auto), ("best", min(cpu, gpu)))
-        yield row | {"parts": (row["parts"][0], f"cpu {duration(cpu)}", f"gpu {duration(gpu)}")}
+    source = tiff(arena, disk, "noise", "u16", 1024, 4096)
+    # A first copy readies the page cache, so that one round will do.
+    copy(source)()
+    gpu, copying = median_seconds([command(arena, words, source), copy(source)], 1)
     yield ratio("whole command, 8 GiB u16, median 7³, over `cp`", ("ours", gpu), ("`cp`", copying))
     (disk / "out.tif").unlink()
     _, peak = peak_memory(
@@ -257,6 +245,27 @@ def gpu_commands(arena: Arena, disk: Path) -> Iterator[Row]:
     )
     yield figure("the same: peak host memory", peak / 2**30, " GiB")
     source.unlink()
+
+
+def first_runs(arena: Arena, disk: Path) -> Iterator[Row]:
+    """`auto` against the better device, with the cache of NVIDIA's compiler turned off."""
+    os.environ["CUDA_CACHE_DISABLE"] = "1"
+    for side, words in (
+        (64, "median --size 7"),
+        (512, "median --size 7"),
+        (512, "median --size 31"),
+        (512, "median --shape ball --radius 15"),
+        (512, "min --shape ball --radius 30"),
+        (512, "mean --shape ball --radius 30"),
+        (512, "gaussian --sigma 25"),
+    ):
+        source = tiff(arena, disk, "wide", "u16", side)
+        calls = [command(arena, words, source, device) for device in ("auto", "cpu", "gpu")]
+        auto, cpu, gpu = median_seconds(calls, 1)
+        name = f"`auto` over the better device in a first run, {side}³ u16, {words}"
+        row = ratio(name, ("auto", auto), ("best", min(cpu, gpu)))
+        yield row | {"parts": (row["parts"][0], f"cpu {duration(cpu)}", f"gpu {duration(gpu)}")}
+    del os.environ["CUDA_CACHE_DISABLE"]
 
 
 def batch(arena: Arena, disk: Path) -> Iterator[Row]:

@@ -27,7 +27,14 @@ CPU_FIGURES = (figures.cpu_peers, cliffs.cpu_cliffs, cliffs.against_release)
 JOBS = (jobs.whole_jobs, jobs.composites, jobs.looking)
 BOTH = (figures.windows, figures.depth, figures.start_up, sweep)
 PARTS = {
-    "gpu": (warm_compilers, *GPU_FIGURES, cliffs.gpu_cliffs, jobs.gpu_composites, *BOTH),
+    "gpu": (
+        warm_compilers,
+        *GPU_FIGURES,
+        cliffs.gpu_cliffs,
+        jobs.gpu_composites,
+        figures.first_runs,
+        *BOTH,
+    ),
     "cpu": (*CPU_FIGURES, *JOBS, *BOTH),
 }
 

@@ -9,7 +9,7 @@ pub static OP: Op = Op {
     group: Group::Intensity,
     examples: &[
         "--above otsu in.tif mask.tif",
-        "--above 1000 --below 99.5% --value 255 in.tif mask.tif",
+        "--above 1000 --below 99.5% --value 255 in.tif band.tif",
     ],
     parameters: &[OWN],
     omits_nan: true,

@@ -130,6 +130,7 @@ impl Decoder for StreamDecoder {
             let started = self.stream.inflate_in_parallel(self.placement.end(), cache.memory());
             started.in_file(self.stream.name())?;
         }
+        // Whole runs, so that gzip can inflate many blocks at once, straight into their places.
         for (offset, piece) in runs.split_mut(into) {
             self.stream.go_to(self.placement.start + offset).in_file(self.stream.name())?;
             self.stream.read_exact(piece).in_file(self.stream.name())?;

@@ -74,11 +74,17 @@ impl Runs {
         (0..).map(|run| self.offset_of(run * self.length)).zip(buffer.chunks(self.length))
     }
 
-    /// Like `split`, and cut into pieces of at most [`PIECE`] bytes.
     pub fn split_mut<'a>(&self, buffer: &'a mut [u8]) -> impl Iterator<Item = (u64, &'a mut [u8])> {
-        let starts = (0..).map(|run| self.offset_of(run * self.length));
-        let runs = starts.zip(buffer.chunks_mut(self.length));
-        runs.flat_map(|(start, run)| (start..).step_by(PIECE).zip(run.chunks_mut(PIECE)))
+        (0..).map(|run| self.offset_of(run * self.length)).zip(buffer.chunks_mut(self.length))
+    }
+
+    /// Like `split_mut`, and cut into pieces of at most [`PIECE`] bytes.
+    pub fn pieces_mut<'a>(
+        &self,
+        buffer: &'a mut [u8],
+    ) -> impl Iterator<Item = (u64, &'a mut [u8])> {
+        self.split_mut(buffer)
+            .flat_map(|(start, run)| (start..).step_by(PIECE).zip(run.chunks_mut(PIECE)))
     }
 
     /// Fills the pieces of the buffer in parallel.
@@ -87,7 +93,7 @@ impl Runs {
         buffer: &mut [u8],
         fill: impl Fn(u64, &mut [u8]) -> Result<()> + Sync,
     ) -> Result<()> {
-        parallel::for_each(buffer.len(), self.split_mut(buffer), |(at, piece)| fill(at, piece))
+        parallel::for_each(buffer.len(), self.pieces_mut(buffer), |(at, piece)| fill(at, piece))
     }
 
     /// Cuts a buffer of `total` bytes where the array is cut into parts of `part_bytes`. Each item

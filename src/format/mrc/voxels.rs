@@ -29,7 +29,7 @@ impl Decoder for HalfFloatDecoder {
 
     fn read(&mut self, runs: Runs, into: &mut [u8], cache: &ChunkCache) -> Result<()> {
         let mut halves = Vec::new();
-        for (offset, piece) in runs.split_mut(into) {
+        for (offset, piece) in runs.pieces_mut(into) {
             halves.resize(piece.len() / 2, 0);
             self.0.read(Runs::from(offset / 2), &mut halves, cache)?;
             for (to, from) in piece.as_chunks_mut().0.iter_mut().zip(halves.as_chunks().0) {

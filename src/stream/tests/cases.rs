@@ -76,6 +76,23 @@ fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
 
 impl Case {
     pub fn new(family: Family, seed: u64, extent: Option<Extent>) -> Self {
+        let mut case = Self::unfitted(family, seed, extent);
+        let (program, extent) = (&mut case.program, case.extent);
+        program.fit(extent);
+        if family == Family::LargeKernel {
+            // On volumes this small the FFT would seldom be the cheaper.
+            for step in &mut program.steps {
+                if let Work::Sum { stencil: Stencil::Dense(_), .. } = step.work {
+                    step.tiling =
+                        Some(Tiling { points_per_output: 0.0, ..Tiling::new(step.size, extent) });
+                }
+            }
+        }
+        case
+    }
+
+    /// Its steps are not yet adapted to its extent.
+    pub fn unfitted(family: Family, seed: u64, extent: Option<Extent>) -> Self {
         let rng = &mut Rng::with_seed(seed * 100 + family as u64);
         // Every type comes up in turn, and f32 more often, as it has the most ways to go wrong.
         let turn = [
@@ -109,7 +126,7 @@ impl Case {
         let scale = (rng.u8(..if family == Family::Conversion { 2 } else { 8 }) == 0)
             .then(|| Scale { slope: pick(rng, &[0.25, -3.0]), intercept: 1500.0 });
         let input = ProgramInput { sample, scale, masked: mask_density.is_some() };
-        let mut program = loop {
+        let program = loop {
             let filters: Vec<Filter> = match family {
                 Family::Conversion => Vec::new(),
                 Family::Chain => (0..rng.u8(2..4))
@@ -133,16 +150,6 @@ impl Case {
                 _ => {}
             }
         };
-        program.fit(extent);
-        if family == Family::LargeKernel {
-            // On volumes this small the FFT would seldom be the cheaper.
-            for step in &mut program.steps {
-                if let Work::Sum { stencil: Stencil::Dense(_), .. } = step.work {
-                    step.tiling =
-                        Some(Tiling { points_per_output: 0.0, ..Tiling::new(step.size, extent) });
-                }
-            }
-        }
         let is_summed = matches!(
             family,
             Family::Linear

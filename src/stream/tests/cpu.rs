@@ -118,7 +118,8 @@ fn formulas() {
 #[test]
 fn passes_that_are_folded_onto_short_axes_give_the_same_voxels() {
     let mut folded = 0;
-    for case in cases(Family::Long, 60).chain(cases(Family::Linear, 60)) {
+    let families = (0..60).flat_map(|seed| [Family::Long, Family::Linear].map(|it| (it, seed)));
+    for case in families.map(|(family, seed)| Case::unfitted(family, seed, None)) {
         let mut fitted = case.program.clone();
         fitted.fit(case.extent);
         let ([step], true) = (&case.program.steps[..], fitted != case.program) else { continue };
