@@ -73,6 +73,14 @@ fn channels_keep_the_colours_that_their_places_gave_them() {
 }
 
 #[test]
+fn imagej_labels_follow_the_samples_that_they_name() {
+    let page = Forged::new().described("ImageJ=1.54\nimages=3\nchannels=3\n").set(277, &[3]);
+    let page = page.set(50838, &[12, 2, 2, 2]).bytes(50839, b"JIJIlbal\x03\0\0\0R\0G\0B\0");
+    let input = Loaded::from(page.set(258, &[16]).strip(1, &[1; 96]).file());
+    assert!(contains(&saved(&input, "out.tif", subset(&[2, 0], None)).0, b"B\0R\0"));
+}
+
+#[test]
 fn imagej_rois_follow_or_go() {
     let roi = |page: i32, channel: i32, frame: i32| {
         let fields = [page, 64, 0, channel, 0, frame].map(i32::to_be_bytes).concat();

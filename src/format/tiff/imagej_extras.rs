@@ -152,8 +152,9 @@ impl Extras {
         self.0.retain_mut(|(kind, entries)| match *kind {
             LABELS if is_from_folder || patch.bin[Z] > 1 => false,
             LABELS if moves_planes || !patch.subset.is_all() => {
-                let label =
-                    |page| entries.get(input_page(patch, stack, page)).cloned().unwrap_or_default();
+                let label = |page| {
+                    entries.get(input_label(patch, stack, page)).cloned().unwrap_or_default()
+                };
                 *entries = (0..axes::element_count(stack) as usize).map(label).collect();
                 entries.iter().any(|label| !label.is_empty())
             }
@@ -204,15 +205,33 @@ impl Extras {
     }
 }
 
-/// The page of the input that became this page of the output.
-fn input_page(patch: &HeaderPatch, stack: &[Dimension], page: usize) -> usize {
-    let index_along = |axis| match stack.iter().position(|found| found.axis == axis) {
+/// Which of the input's labels is that of this page of the output. ImageJ opens colour of more than
+/// 8 bits as an image for each sample, and labels each.
+fn input_label(patch: &HeaderPatch, stack: &[Dimension], page: usize) -> usize {
+    let (input, place) = (patch.input, input_page(patch, stack, page));
+    match &patch.subset.channels {
+        Some(channels) if patch.splits_pixels() && input.sample.bits() > 8 => {
+            let samples = input.size(Axis::Sample);
+            place * samples + channels[index_along(stack, Axis::Channel, page)] % samples
+        }
+        _ => place,
+    }
+}
+
+fn index_along(stack: &[Dimension], axis: Axis, page: usize) -> usize {
+    match stack.iter().position(|found| found.axis == axis) {
         Some(place) => page / axes::element_count(&stack[place + 1..]) as usize % stack[place].size,
         None => 0,
-    };
+    }
+}
+
+/// The page of the input that became this page of the output.
+fn input_page(patch: &HeaderPatch, stack: &[Dimension], page: usize) -> usize {
     let is_stacked = |found: &&Dimension| !matches!(found.axis, Axis::X | Axis::Y | Axis::Sample);
     patch.input.axes.iter().filter(is_stacked).fold(0, |input_page, found| {
         let skipped = if found.axis == Axis::Z { patch.region[Z].start } else { 0 };
-        input_page * found.size + skipped + patch.input_index(found.axis, index_along(found.axis))
+        input_page * found.size
+            + skipped
+            + patch.input_index(found.axis, index_along(stack, found.axis, page))
     })
 }
