@@ -61,7 +61,8 @@ typedef struct {
 // Fills `batch` with the positions in the tile of its next voxels, and returns how many there are.
 // It sees only every `stride`th voxel of the list, and `cursor` counts those.
 FUNCTION int next_batch(Tile tile, global const uint *table, int stride, int *cursor, local uint *batch, local Shared *shared) {
-    const uint spare_bits = position_of((int3)(512)), last = position_of(tile.box.padded - 1) + tile.position;
+    // The last stretch runs on into any bits at all, which must not pass for a position in the tile.
+    const uint spare_bits = ~position_of((int3)(511)), last = position_of(tile.box.padded - 1) + tile.position;
     const int listed = (tile.brick.voxels + stride - 1) / stride;
     int held = 0;
     for (; *cursor < listed && held <= BATCH; *cursor += GROUP_SIZE * STRETCH) {

@@ -75,7 +75,8 @@ impl Patch {
     pub fn nanoseconds(self, step: &Step, selection: &Selection) -> f64 {
         let picks = 1 + usize::from(selection.averages_middle());
         // More words take more registers, which leaves fewer work items running.
-        let per_operation = 1e-6 * (48 + self.window_words().min(64) / 2) as f64;
+        let crowding = self.window_words().min(if step.input.bits() <= 16 { 64 } else { 128 });
+        let per_operation = 1e-6 * (48 + crowding / 2) as f64;
         0.004 + per_operation * (picks * self.cost(step.input.bits())) as f64
     }
 
