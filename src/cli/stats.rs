@@ -102,6 +102,7 @@ fn histograms(channels: &[Statistics]) -> Canvas {
     const MOST_CHANNELS: usize = 16;
     const PLOT: [usize; 2] = [768, 220];
     const GAP: usize = 12;
+    const PARTS: usize = 5;
     let (shown, [width, height]) = (&channels[..channels.len().min(MOST_CHANNELS)], PLOT);
     let pitch = height + 2 * LINE_HEIGHT + 2 * GAP;
     let mut canvas = Canvas::new(width + 2 * GAP, shown.len() * pitch + GAP);
@@ -127,10 +128,13 @@ fn histograms(channels: &[Statistics]) -> Canvas {
                 canvas.set([GAP + x, top + y], colour);
             }
         }
-        for (place, value) in [min, min.midpoint(max), max].into_iter().enumerate() {
-            let label = if value.is_nan() { String::new() } else { rounded(value, 5) };
+        for place in 0..=PARTS {
+            let value = min + (max - min) * (place as f64 / PARTS as f64);
+            let label = if value.is_nan() { String::new() } else { rounded(value, 4) };
+            let (x, length) = (place * (width - 1) / PARTS, label.len() * CHARACTER_WIDTH);
+            (0..6).for_each(|y| canvas.set([GAP + x, top + height + y], [20; 3]));
             canvas.write(
-                [GAP + place * (width - label.len() * CHARACTER_WIDTH) / 2, top + height],
+                [GAP + x.saturating_sub(length / 2).min(width - length), top + height + 6],
                 &label,
             );
         }

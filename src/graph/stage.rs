@@ -20,6 +20,8 @@ pub struct Stage {
     /// The window in voxels, and what else users are told of it, such as `sigma 2,2,1`.
     pub size: Extent,
     pub detail: Option<String>,
+    /// Why the result may not be what the user meant.
+    pub doubt: Option<String>,
     /// The input voxels for each output voxel.
     pub bin: Extent,
     /// Its default output type, from the type of the chain's input. None keeps the type so far.
@@ -61,6 +63,7 @@ impl Stage {
             edges: Edges::default(),
             size,
             detail: None,
+            doubt: None,
             bin: [1; 3],
             output: None,
             scaling: Scaling::NeedsRealValues,

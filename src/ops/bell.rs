@@ -70,6 +70,18 @@ impl Bell {
         builder.weighted_mean(input, &self.rows)
     }
 
+    /// Sampled derivatives of a narrow bell are wrong, here as in SciPy.
+    pub fn doubt_about_derivatives(&self, mut axes: impl Iterator<Item = usize>) -> Option<String> {
+        const LEAST_SIGMA: f64 = 0.7;
+        let axis = axes.find(|&axis| self.sigmas[axis] < LEAST_SIGMA)?;
+        Some(format!(
+            "a sigma of {} voxels along {} is too narrow for a true derivative; \
+             give {LEAST_SIGMA} or more, or 0 to leave that axis out",
+            rounded(self.sigmas[axis], 3),
+            ["x", "y", "z"][axis]
+        ))
+    }
+
     /// Per voxel, or per unit if the sigma has one.
     pub fn derivative(
         &self,
@@ -90,7 +102,8 @@ impl Bell {
         if self.axes().is_empty() {
             return Err(usage("--sigma must be above 0 along at least one axis"));
         }
-        Ok(self.stage(move |builder, input, bell| {
+        let doubt = self.doubt_about_derivatives(self.axes().into_iter());
+        let stage = self.stage(move |builder, input, bell| {
             let mut total = None;
             for axis in bell.axes() {
                 let orders = [0, 1, 2].map(|other| if other == axis { order } else { 0 });
@@ -103,6 +116,7 @@ impl Bell {
                 });
             }
             Ok(total.expect("there is an axis"))
-        }))
+        });
+        Ok(Stage { doubt, ..stage })
     }
 }

@@ -70,6 +70,7 @@ fn resolve(spec: &StageSpec, spacing: Option<&Spacing>) -> Result<Stage> {
     if spec.get("subtract")? || spec.get("divide")? {
         return Err(usage("--subtract and --divide need a filter that smooths; drop --order"));
     }
+    let doubt = bell.doubt_about_derivatives((0..3).filter(|&axis| orders[axis] > 0));
     let stage = bell.stage(move |builder, input, bell| bell.derivative(builder, input, orders));
-    Ok(stage.gives(SampleType::working_float))
+    Ok(Stage { doubt, ..stage }.gives(SampleType::working_float))
 }

@@ -240,9 +240,9 @@ impl<'a> Job<'a> {
         let mut passes =
             Passes { runner, observer, source, mask, extent: report.extent, are_many: true };
         let channels = report.selection.by_channel(&input.header, 0..input.header.volumes());
-        report.levels = levels::measure(&mut program, &channels, &mut passes)?;
-        let notes = report.levels.iter().map(|level| format!("{}: {}", report.input, level.note()));
-        report.outcome.notes.extend(notes);
+        let (levels, notes) = levels::measure(&mut program, &channels, &mut passes)?;
+        report.levels = levels;
+        report.outcome.notes.extend(notes.iter().map(|note| format!("{}: {note}", report.input)));
 
         let mut outcome = match (sink, &mut preview) {
             (None, preview) => preview.as_mut().map_or(Ok(Outcome::default()), |it| {

@@ -135,7 +135,9 @@ impl StageSpec {
                 return Err(usage("--subtract and --divide cannot be used together; drop one"));
             }
         };
-        Ok(stage.gives(SampleType::working_float))
+        let how = if self.get("subtract")? { "subtracted" } else { "divided" };
+        let detail = Some(stage.detail.as_ref().map_or(how.into(), |it| format!("{it}, {how}")));
+        Ok(Stage { detail, ..stage }.gives(SampleType::working_float))
     }
 
     pub(super) fn repetitions(&self) -> Result<usize> {

@@ -43,7 +43,10 @@ pub fn open_single(path: &Path, what: &str) -> Result<OpenInput<'static>> {
     let held = match (found.volumes, found.series) {
         (1, 1) => return Ok(input),
         (1, series) => format!("{series} series"),
-        (count, _) => format!("{count} (axes {})", found.axes),
+        (count, _) => format!(
+            "{count} (axes {}); write one with convert --time 0:1 or --channel 0",
+            found.axes
+        ),
     };
     Err(Error::file(path, format!("a {what} must be one volume, but this holds {held}")))
 }

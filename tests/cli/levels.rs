@@ -180,6 +180,22 @@ fn a_preview_with_no_output_equals_that_of_the_run() {
 }
 
 #[test]
+fn notes_give_numbers_to_paste_and_name_likely_mistakes() {
+    let scratch = Scratch::new();
+    scratch.save("in.nii", &Volume::new("u16", [4, 1, 1], [3.0, 3.0, 90.0, 494.0]));
+    for (words, note) in [
+        ("rescale --from 1%:max", "--from 1%:max is 3:494"),
+        ("rescale --from 0:otsu", "--from 0:otsu is 0:90"),
+        ("threshold --below otsu", "one higher"),
+        ("rescale --to 0:1", "--type f32 keeps the fractions"),
+        ("laplace --sigma 1,0.5,1", "0.5 voxels along y is too narrow"),
+        ("gaussian --sigma 0.5 --order 0,0,1", "along z is too narrow"),
+    ] {
+        scratch.ok(&format!("{words} -f in.nii out.nii")).says(&[note]);
+    }
+}
+
+#[test]
 fn wrong_values_are_refused_before_anything_is_written() {
     let scratch = Scratch::new();
     scratch.save("in.nii", &Volume::noise("u8", EXTENT));

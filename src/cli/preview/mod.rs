@@ -12,18 +12,21 @@ const SATURATED: f64 = 0.005;
 const AXIS_NAMES: [char; 3] = ['x', 'y', 'z'];
 
 /// One column of panels.
+#[derive(Clone)]
 struct Column {
     heading: String,
     views: [Vec<f64>; 3],
     range: [f64; 2],
     /// Colours for the bottom, middle and top of the range.
     palette: [Colour; 3],
+    /// Pixels where these are not 0 are tinted.
+    marked: Option<[Vec<f64>; 3]>,
 }
 
 impl Column {
     fn grey(name: &str, views: [Vec<f64>; 3], range: [f64; 2]) -> Self {
         let heading = format!("{name}: {} to {}", rounded(range[0], 4), rounded(range[1], 4));
-        Self { heading, views, range, palette: [[0; 3], [128; 3], [255; 3]] }
+        Self { heading, views, range, palette: [[0; 3], [128; 3], [255; 3]], marked: None }
     }
 
     fn difference(before: &Self, after: &Self) -> Self {
@@ -37,6 +40,26 @@ impl Column {
             views,
             range: [-limit, limit],
             palette: [[20, 80, 170], [240; 3], [190, 30, 35]],
+            marked: None,
+        }
+    }
+
+    /// Where the result is a mask, `before` with the mask in red says more than a difference.
+    fn overlay(before: &Self, after: &Self) -> Option<Self> {
+        let mut marks = after.views.iter().flatten().filter(|value| **value != 0.0);
+        let first = marks.next().copied();
+        marks.all(|value| Some(*value) == first).then(|| Self {
+            heading: "before, and after in red".into(),
+            marked: Some(after.views.clone()),
+            ..before.clone()
+        })
+    }
+
+    fn pixel(&self, view: usize, index: usize) -> Colour {
+        let [red, green, blue] = self.colour(self.views[view][index]);
+        match self.marked.as_ref().is_some_and(|marks| marks[view][index] != 0.0) {
+            true => [u8::MAX - (u8::MAX - red) / 4, green / 3, blue / 3],
+            false => [red, green, blue],
         }
     }
 
@@ -82,15 +105,21 @@ pub fn to_png(title: &str, Preview { before, after }: &Preview) -> anyhow::Resul
     let [old, new] = [before, after].map(|it| it.views.each_ref().map(|view| view.values.clone()));
     let ranges = [&old, &new].map(|views| usual_range(views.iter().flatten().copied()));
     let ranges = shared_range(ranges[0], ranges[1]).map_or(ranges, |shared| [shared; 2]);
+    // An empty mask is black.
+    let ranges = ranges.map(|range| if range == [0.0; 2] { [0.0, 1.0] } else { range });
     let (old, new) =
         (Column::grey("before", old, ranges[0]), Column::grey("after", new, ranges[1]));
-    let difference = Column::difference(&old, &new);
-    let columns = [old, new, difference];
+    let overlay = Column::overlay(&old, &new).filter(|_| ranges[0] != ranges[1]);
+    let last = overlay.unwrap_or_else(|| Column::difference(&old, &new));
+    let columns = [old, new, last];
+    // A flat image has no side views.
+    let is_flat = before.views[1].rows.iter().all(|z| *z == before.views[1].rows[0]);
+    let views = &before.views[..if is_flat { 1 } else { 3 }];
 
     let headings = columns.iter().map(|column| column.heading.len() * CHARACTER_WIDTH);
     let panels = before.views.iter().map(|view| view.columns.len());
     let pitch = GAP + headings.chain(panels).max().unwrap_or(0);
-    let rows: usize = before.views.iter().map(|view| LINE_HEIGHT + view.rows.len() + GAP).sum();
+    let rows: usize = views.iter().map(|view| LINE_HEIGHT + view.rows.len() + GAP).sum();
     let mut top = 2 * (GAP + LINE_HEIGHT);
     let mut canvas = Canvas::new(GAP + 3 * pitch, top + rows);
 
@@ -98,14 +127,14 @@ pub fn to_png(title: &str, Preview { before, after }: &Preview) -> anyhow::Resul
     for (index, column) in columns.iter().enumerate() {
         canvas.write([GAP + index * pitch, top - LINE_HEIGHT], &column.heading);
     }
-    for (row, view) in before.views.iter().enumerate() {
+    for (row, view) in views.iter().enumerate() {
         let [across, down, through] = view.axes.map(|axis| AXIS_NAMES[axis]);
         canvas.write([GAP, top], &format!("{across}{down} at {through} = {}", view.at));
         top += LINE_HEIGHT;
         for (index, column) in columns.iter().enumerate() {
-            for (pixel, &value) in column.views[row].iter().enumerate() {
+            for pixel in 0..view.values.len() {
                 let (x, y) = (pixel % view.columns.len(), pixel / view.columns.len());
-                canvas.set([GAP + index * pitch + x, top + y], column.colour(value));
+                canvas.set([GAP + index * pitch + x, top + y], column.pixel(row, pixel));
             }
         }
         top += view.rows.len() + GAP;

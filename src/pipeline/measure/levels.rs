@@ -2,7 +2,11 @@
 
 use serde::Serialize;
 
-use super::{Passes, distribution::Distribution, tally::Tally};
+use super::{
+    Passes,
+    distribution::{Distribution, is_narrow},
+    tally::Tally,
+};
 use crate::{
     error::Result,
     graph::{
@@ -24,34 +28,50 @@ pub struct Measured {
     level: String,
     /// For each channel. NaN, which JSON gives as null, if it has no finite voxel.
     values: Vec<f64>,
-    #[serde(skip)]
-    sample: SampleType,
 }
 
-impl Measured {
-    pub fn note(&self) -> String {
-        const MOST_LISTED: usize = 8;
-        let Self { filter, option, level, values, sample, .. } = self;
-        let spell = |&value: &f64| match sample {
-            _ if value.is_nan() => "none (there is no finite voxel)".into(),
-            // All the digits that matter, so that the number gives the same output again.
-            SampleType::F32 => (value as f32).to_string(),
-            _ => value.to_string(),
+/// Tells the values of an option as it would take them: one level, or both of a range.
+fn note(measured: &[Measured], sample: SampleType) -> String {
+    const MOST_LISTED: usize = 8;
+    let Measured { filter, option, level, values, .. } = &measured[0];
+    let spell = |value: f64| {
+        // All the digits that matter, so that the number gives the same output again.
+        let text = if sample == SampleType::F32 {
+            format!("{:?}", value as f32)
+        } else {
+            format!("{value:?}")
         };
-        let mut words: Vec<String> = values.iter().take(MOST_LISTED).map(spell).collect();
-        words.extend((values.len() > MOST_LISTED).then(|| "more (see --report)".into()));
-        let whose = if values.len() > 1 { ", by channel" } else { "" };
-        format!("{filter} --{option} {level} is {}{whose}", listed(&words, "and"))
-    }
+        text.trim_end_matches(".0").to_owned()
+    };
+    let join =
+        |word: &dyn Fn(&Measured) -> String| Vec::from_iter(measured.iter().map(word)).join(":");
+    let of_channel = |channel: usize| match measured.iter().any(|it| it.values[channel].is_nan()) {
+        true => "none (there is no finite voxel)".into(),
+        false => join(&|it| spell(it.values[channel])),
+    };
+    let mut words: Vec<String> = (0..values.len().min(MOST_LISTED)).map(of_channel).collect();
+    words.extend((values.len() > MOST_LISTED).then(|| "more (see --report)".into()));
+    let whose = if values.len() > 1 { ", by channel" } else { "" };
+    let advice = match (*option, level.as_str()) {
+        ("below", "otsu") if is_narrow(sample) => {
+            "; voxels that equal it are dark too, but only a level one higher takes them"
+        }
+        _ => "",
+    };
+    format!(
+        "{filter} --{option} {} is {}{whose}{advice}",
+        join(&|it| it.level.clone()),
+        listed(&words, "and")
+    )
 }
 
-/// Puts the numbers into `program`. Each of `channels` lists its volumes.
+/// Puts the numbers into `program`. Each of `channels` lists its volumes. Also gives notes.
 pub fn measure(
     program: &mut Program,
     channels: &[Vec<usize>],
     passes: &mut Passes,
-) -> Result<Vec<Measured>> {
-    let mut all = Vec::new();
+) -> Result<(Vec<Measured>, Vec<String>)> {
+    let (mut all, mut notes) = (Vec::new(), Vec::new());
     for index in 0..program.steps.len() {
         let Work::Formula(Calculation { formula, levels: Some(mut levels) }) =
             program.steps[index].work.clone()
@@ -79,15 +99,20 @@ pub fn measure(
         }
         let options =
             if matches!(formula, Formula::Rescale(_)) { ["from"; 2] } else { ["above", "below"] };
-        all.extend((0..2).filter(|&side| asked[side].given().is_none()).map(|side| Measured {
+        let measured = [0, 1].map(|side| Measured {
             stage: levels.stage.0,
             filter: levels.stage.1,
             option: options[side],
             level: asked[side].to_string(),
             values: channels.iter().map(|volumes| levels.found[volumes[0]][side]).collect(),
-            sample: own,
-        }));
+        });
+        let sides = (0..2).filter(|&side| asked[side].given().is_none());
+        match formula {
+            Formula::Rescale(_) => notes.push(note(&measured, own)),
+            _ => notes.extend(sides.clone().map(|side| note(&measured[side..=side], own))),
+        }
+        all.extend(sides.map(|side| measured[side].clone()));
         program.steps[index].work = Work::Formula(Calculation { formula, levels: Some(levels) });
     }
-    Ok(all)
+    Ok((all, notes))
 }
