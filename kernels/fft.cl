@@ -270,7 +270,7 @@ GROUPED mend(STEP_PARAMETERS) {
         sum_spikes(source, block, table, tile, survey, spreads_markers, (int3)(x, first, z), spikes);
     }
 #define SUM(layer) ((global const WORK *)SPECTRUM(layer, z))[(y % HALF * LENGTH_X + x) * 2 + y / HALF]
-#define IS_REACHED(kind) (survey->reached[kind][y][x / 32] >> x % 32 & 1)
+#define IS_REACHED(kind) (REACHED(survey, kind, y, x / 32) >> x % 32 & 1)
     NO_UNROLL for (int y = first; y < first + MENDED_ROWS; y++) {
         if (!is_wanted(tile, x, y)) continue;
         WORK sum = SUM(0);

@@ -18,6 +18,11 @@
 //   WEIGHTS_AT            the index in the table of the weights, x fastest
 //   MENDED_ROWS           the rows of a work item of `mend`
 
+// Partial unrolling only hides latency, and some targets decline it.
+#ifdef __clang__
+#pragma clang diagnostic ignored "-Wpass-failed"
+#endif
+
 #define GROUPED kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void
 
 // The maps along x and y of each tile take the place of the mask's. Each starts with four numbers.
@@ -75,6 +80,7 @@ enum { PLUS_INFINITY, MINUS_INFINITY, MARKER, SPIKE, REAL_INFINITY };
 #define PADDED_X (TILE_X + SIZE_X - 1)
 #define PADDED_Y (TILE_Y + SIZE_Y - 1)
 #define ROW_WORDS ((PADDED_X + 31) / 32 + 1)
+#define MASKS_AT (SURVEY_WORDS - 7 * PADDED_Y * ROW_WORDS)
 
 // One half of a column. Each peak has the number of values near it.
 typedef struct {
@@ -92,9 +98,13 @@ typedef struct {
     uint is_ordinary;
     Line lines[2 * PADDED_X];
     uint spiked_rows[PADDED_Y / 32 + 1];
-    // For each kind, a bit for each voxel, and for each output whose window holds one.
-    uint masks[4][PADDED_Y][ROW_WORDS], reached[3][PADDED_Y][ROW_WORDS];
 } Survey;
+
+// Seven masks follow a Survey. For each kind one has a bit for each voxel; for the first three, one
+// has a bit for each output whose window holds such a voxel.
+#define MASK(survey, kind, y, word) \
+    ((global uint *)(survey))[MASKS_AT + ((kind) * PADDED_Y + (y)) * ROW_WORDS + (word)]
+#define REACHED(survey, kind, y, word) MASK(survey, 4 + (kind), y, word)
 
 #define PLANE_NUMBER(plane) ((uint)get_global_id(1) * (OUTPUTS.z + SIZE_Z - 1) + (uint)(plane))
 #define SURVEY(z) ((global Survey *)((global uint *)second_values + PLANE_NUMBER(z) * SURVEY_WORDS))
@@ -198,7 +208,7 @@ GROUPED mark(STEP_PARAMETERS) {
         words[SPIKE] |= (uint)(bits > limit && bits < INFINITY_BITS && bits != marker) << bit;
     }
     UNROLL for (int kind = 0; kind < 4; kind++) {
-        survey->masks[kind][y][word] = words[kind];
+        MASK(survey, kind, y, word) = words[kind];
         kinds |= (uint)(words[kind] != 0) << kind;
     }
     kinds |= (uint)(words[PLUS_INFINITY] != words[MINUS_INFINITY]) << REAL_INFINITY;
@@ -251,7 +261,7 @@ GROUPED dilate(STEP_PARAMETERS) {
     // The bits past the row's outputs are set, so that a full word is all ones.
     const uint past = 32 * word + 32 > TILE_X ? ~0u << TILE_X % 32 : 0;
     uint plus = past, minus = past, marked = past;
-#define DILATE(reached, kind, runs) reached = dilated(reached, &survey->masks[kind][y][word], table + runs)
+#define DILATE(reached, kind, runs) reached = dilated(reached, &MASK(survey, kind, y, word), table + runs)
     if (MAY_BE_HUGE && (kinds & 1 << REAL_INFINITY)) {
         NO_UNROLL for (int kind = PLUS_INFINITY; kind <= MINUS_INFINITY; kind++) {
             DILATE(plus, kind, (kind == PLUS_INFINITY ? POSITIVE_AT : NEGATIVE_AT));
@@ -261,9 +271,9 @@ GROUPED dilate(STEP_PARAMETERS) {
         minus = DILATE(plus, PLUS_INFINITY, NONZERO_AT);
     }
     if (MAY_BE_HUGE && least == greatest) DILATE(marked, MARKER, NONZERO_AT);
-    survey->reached[PLUS_INFINITY][y][word] = plus;
-    survey->reached[MINUS_INFINITY][y][word] = minus;
-    survey->reached[MARKER][y][word] = marked;
+    REACHED(survey, PLUS_INFINITY, y, word) = plus;
+    REACHED(survey, MINUS_INFINITY, y, word) = minus;
+    REACHED(survey, MARKER, y, word) = marked;
 }
 
 // The bits of word `word` of a row that lie from `first` up to `end`. Some do.
@@ -290,7 +300,7 @@ FUNCTION void sum_spikes(SOURCE, Block block, global const uint *table, Tile til
         UNROLL for (int i = 0; i < MENDED_ROWS; i++) plane_sums[i] = row_sums[i] = 0;
         EACH_BIT(y, at.y, end, plane->spiked_rows[y_word] | markers) {
             bool row_has_any = false;
-            EACH_BIT(x, at.x, at.x + SIZE_X, plane->masks[SPIKE][y][x_word] | (plane->masks[MARKER][y][x_word] & markers)) {
+            EACH_BIT(x, at.x, at.x + SIZE_X, MASK(plane, SPIKE, y, x_word) | (MASK(plane, MARKER, y, x_word) & markers)) {
                 const WORK value = value_at(source, block, table, tile, x, y, at.z + z);
                 UNROLL for (int i = 0; i < MENDED_ROWS; i++) {
                     const uint row = y - at.y - i;
