@@ -25,7 +25,11 @@
 
 // Lines are interleaved, and the odd pitch spares the banks when they are loaded along the line.
 #define PITCH (LINES | 1)
-#define EACH(i, count) _Pragma("unroll 4") for (uint i = get_local_id(0); i < (count); i += GROUP)
+// Shares `count` places among the work items. A constant number of turns lets loads run ahead.
+#define EACH(i, count)                                                             \
+    _Pragma("unroll 6") for (uint taken = 0; taken < (count); taken += GROUP)      \
+        for (uint i = taken + get_local_id(0), once = 1;                           \
+             once && ((count) % GROUP == 0 || i < (count)); once = 0)
 
 FUNCTION Complex times(Complex a, Complex b) {
     return (Complex)(fma(a.x, b.x, -a.y * b.y), fma(a.x, b.y, a.y * b.x));
@@ -197,7 +201,7 @@ kernel __attribute__((reqd_work_group_size(FREQUENCIES * STRETCHES, 1, 1))) void
             UNROLL for (int i = 0; i < STRETCH; i++) totals[i] = (Complex)0;
             if (z < depth) {
 #define LOAD(plane) column[(uint)min(plane, last) * POINTS]
-#define TAKE(first, count)                                                                  \
+#define TAKE_TAPS(first, count)                                                                  \
     UNROLL for (int j = 0; j < (count); j++) {                                              \
         const Complex weight = weights[(uint)(first + j) * POINTS];                         \
         ring[(j + STRETCH - 1) % STRETCH] = LOAD(z + first + j + STRETCH - 1);              \
@@ -205,8 +209,8 @@ kernel __attribute__((reqd_work_group_size(FREQUENCIES * STRETCHES, 1, 1))) void
             totals[i] = correlated(totals[i], ring[(i + j) % STRETCH], weight);             \
     }
                 UNROLL for (int i = 0; i < STRETCH - 1; i++) ring[i] = LOAD(z + i);
-                NO_UNROLL for (int tap = 0; tap + STRETCH <= SIZE_Z; tap += STRETCH) TAKE(tap, STRETCH)
-                TAKE(SIZE_Z / STRETCH * STRETCH, SIZE_Z % STRETCH)
+                NO_UNROLL for (int tap = 0; tap + STRETCH <= SIZE_Z; tap += STRETCH) TAKE_TAPS(tap, STRETCH)
+                TAKE_TAPS(SIZE_Z / STRETCH * STRETCH, SIZE_Z % STRETCH)
             }
             barrier(CLK_GLOBAL_MEM_FENCE);
             UNROLL for (int i = 0; i < STRETCH; i++) {

@@ -6,6 +6,7 @@
 //   TILE_X, _Y, HALF      the most outputs of a tile, and the rows of its upper half
 //   LENGTH_X, _Y          the lengths of the transform
 //   TILE_WORDS_X, _Y      the words of a tile among the maps
+//   SEGMENTS              the work items that share a column in find_peaks
 //   SURVEY_WORDS          the words from one Survey to the next
 //   MAY_BE_HUGE           the input can be past HUGE_BITS, or not finite
 //   REPEATS_EDGES         the border is `nearest`
@@ -80,9 +81,10 @@ enum { PLUS_INFINITY, MINUS_INFINITY, MARKER, SPIKE, REAL_INFINITY };
 #define PADDED_X (TILE_X + SIZE_X - 1)
 #define PADDED_Y (TILE_Y + SIZE_Y - 1)
 #define ROW_WORDS ((PADDED_X + 31) / 32 + 1)
+#define COLUMN_WORDS (PADDED_Y / 32 + 1)
 #define MASKS_AT (SURVEY_WORDS - 7 * PADDED_Y * ROW_WORDS)
 
-// One half of a column. Each peak has the number of values near it.
+// One of the SEGMENTS of a column. Each peak has the number of values near it.
 typedef struct {
     WORK_BITS top, peak, huge_peak;
     ushort count, huge_count;
@@ -96,8 +98,9 @@ typedef struct {
     // A bit for each kind that this plane holds, and that those planes hold.
     uint kinds, window_kinds;
     uint is_ordinary;
-    Line lines[2 * PADDED_X];
-    uint spiked_rows[PADDED_Y / 32 + 1];
+    Line lines[SEGMENTS * PADDED_X];
+    // A bit for each row that has a spike and, for each word of a row, one if that has another kind.
+    uint spiked_rows[COLUMN_WORDS], masked_rows[ROW_WORDS][COLUMN_WORDS];
 } Survey;
 
 // Seven masks follow a Survey. For each kind one has a bit for each voxel; for the first three, one
@@ -120,11 +123,10 @@ GROUPED find_peaks(STEP_PARAMETERS) {
     const Block block = BLOCK;
     const Tile tile = TILE;
     const int index = get_global_id(0), x = index % PADDED_X, z = get_global_id(2);
-    if (index >= 2 * PADDED_X) return;
-    const int middle = tile.padded.y / 2, first = index < PADDED_X ? 0 : middle;
-    const int end = x >= tile.padded.x || repeats(tile.across, x) ? 0
-                    : index < PADDED_X                            ? middle
-                                                                  : tile.padded.y;
+    if (index >= SEGMENTS * PADDED_X) return;
+    const int segment = index / PADDED_X, first = segment * tile.padded.y / SEGMENTS;
+    const bool is_skipped = x >= tile.padded.x || repeats(tile.across, x);
+    const int end = is_skipped ? 0 : (segment + 1) * tile.padded.y / SEGMENTS;
     const WORK_BITS near = (WORK_BITS)3 << MANTISSA;
     WORK_BITS top = 0, peak = 0, huge_peak = 0;
     uint count = 0, huge_count = 0;
@@ -152,18 +154,21 @@ GROUPED find_limits(STEP_PARAMETERS) {
     const uint item = get_local_id(0), lone = LONE + 2 * TILE.padded.x / LINES_PER_LONE;
     global Survey *survey = SURVEY(get_global_id(2));
     for (int i = item; i < EXPONENTS; i += GROUP) counts[i] = 0;
-    for (int i = item; i <= PADDED_Y / 32; i += GROUP) survey->spiked_rows[i] = 0;
+    for (int i = item; i < COLUMN_WORDS; i += GROUP) {
+        survey->spiked_rows[i] = 0;
+        for (int word = 0; word < ROW_WORDS; word++) survey->masked_rows[word][i] = 0;
+    }
     if (item == 0) greatest = 0;
     barrier(CLK_LOCAL_MEM_FENCE);
     WORK_BITS top = 0, marker = 0;
-    for (int i = item; i < 2 * PADDED_X; i += GROUP) {
+    for (int i = item; i < SEGMENTS * PADDED_X; i += GROUP) {
         const Line line = survey->lines[i];
         top = max(top, line.top);
         atomic_add(&counts[line.peak >> MANTISSA], line.count);
         atomic_max(&greatest, (uint)(line.peak >> MANTISSA));
         uint equal = 0;
-        for (int j = 0; j < 2 * PADDED_X && line.huge_count > 0 && equal <= lone; j++) {
-            global const Line *other = &survey->lines[(i + j) % (2 * PADDED_X)];
+        for (int j = 0; j < SEGMENTS * PADDED_X && line.huge_count > 0 && equal <= lone; j++) {
+            global const Line *other = &survey->lines[(i + j) % (SEGMENTS * PADDED_X)];
             if (other->huge_peak == line.huge_peak) equal += other->huge_count;
         }
         if (equal > lone) marker = max(marker, line.huge_peak);
@@ -213,41 +218,61 @@ GROUPED mark(STEP_PARAMETERS) {
     }
     kinds |= (uint)(words[PLUS_INFINITY] != words[MINUS_INFINITY]) << REAL_INFINITY;
     if (words[SPIKE]) atomic_or(&survey->spiked_rows[y / 32], 1u << y % 32);
+    if (kinds & ~(1u << SPIKE)) atomic_or(&survey->masked_rows[word][y / 32], 1u << y % 32);
     if (kinds) atomic_or(&survey->kinds, kinds);
 }
 
-// Adds to a word of outputs those with a bit of a mask under one of some runs. `mask` is the word
-// at the corner of their windows. The table has groups of runs over the same columns: a word with
-// their start, length and number, and then the offset of each one's row. A zero ends them.
-FUNCTION uint dilated(uint reached, global const uint *mask, global const uint *runs) {
-    for (uint group = *runs++; group != 0 && reached != ~0u; group = *runs++) {
-        const int start = group & 255, length = group >> 8 & 255, count = group >> 16;
-        for (int word = start / 32; 32 * word < start + length + 31; word++) {
-            uint joined = 0;
-            _Pragma("unroll 8") for (int i = 0; i < count; i++) joined |= mask[runs[i] + word];
-            if (joined == 0) continue;
-            // Bit b reaches the outputs from b + shift - length + 1 to b + shift.
-            const int shift = 32 * word - start;
-            if (length < 32) {
-                ulong smeared = (ulong)joined << 32;
-                for (int covered = 1; covered < length; covered += min(covered, length - covered)) {
-                    smeared |= smeared >> min(covered, length - covered);
+// The bits of word `word` of a row that lie from `first` up to `end`. Some do.
+FUNCTION uint between(int word, int first, int end) {
+    return ~0u << max(first - 32 * word, 0) & ~0u >> max(32 * word + 32 - end, 0);
+}
+
+#define EACH_BIT(at, first, end, bits)                                    \
+    for (int at##_word = (first) / 32; 32 * at##_word < (end); at##_word++) \
+        for (uint rest = (bits) & between(at##_word, first, end), at; rest && (at = 32 * at##_word + 31 - clz(rest & -rest), 1); rest &= rest - 1)
+
+// The outputs that these bits reach through a run: bit b reaches b + shift and the `length - 1`
+// outputs before that.
+FUNCTION uint widened(uint bits, int shift, int length) {
+    if (shift <= -32 || shift >= length + 31) return 0;
+    if (length >= 32) {
+        const int from = 32 - (int)clz(bits & -bits) + shift - length;
+        const int to = 32 - (int)clz(bits) + shift;
+        return (1ul << clamp(to, 0, 32)) - (1ul << clamp(from, 0, 32));
+    }
+    ulong wide = (ulong)bits << 32;
+    for (int covered = 1; covered < length; covered += min(covered, length - covered)) {
+        wide |= wide >> min(covered, length - covered);
+    }
+    return shift <= 32 ? wide >> (32 - shift) : wide << (shift - 32);
+}
+
+// Adds to a word of outputs those that have a voxel of a `kind` under some runs. For each row of the
+// kernel, and one more, `runs` has the index in it of the row's first run: a start and a length.
+FUNCTION uint dilated(uint reached, global const Survey *survey, int kind, int y, int word,
+                      global const uint *runs) {
+    NO_UNROLL for (int z = 0; z < SIZE_Z; z++) {
+        global const Survey *plane = LATER(survey, z);
+        if (!(plane->kinds & 1 << kind)) continue;
+        NO_UNROLL for (int further = 0; 32 * further < SIZE_X + 31; further++) {
+            EACH_BIT(row, y, y + SIZE_Y, plane->masked_rows[word + further][row_word]) {
+                const uint bits = MASK(plane, kind, row, word + further);
+                global const uint *first = runs + z * SIZE_Y + row - y;
+                for (uint run = first[0]; bits && run < first[1]; run++) {
+                    reached |= widened(bits, 32 * further - (int)(runs[run] & 255), runs[run] >> 8);
                 }
-                reached |= shift <= 32 ? smeared >> (32 - shift) : smeared << (shift - 32);
-            } else {
-                const int from = 31 - (int)clz(joined & -joined) + shift - length + 1, to = 32 - (int)clz(joined) + shift;
-                reached |= (1ul << clamp(to, 0, 32)) - (1ul << clamp(from, 0, 32));
+                if (reached == ~0u) return reached;
             }
         }
-        runs += count;
     }
     return reached;
 }
 
 // Each work item writes one word of each dilated mask.
 GROUPED dilate(STEP_PARAMETERS) {
-    const int words = (TILE_X + 31) / 32, word = get_global_id(0) % words, y = get_global_id(0) / words;
-    if (!HAS_INVALID || y >= TILE_Y) return;
+    // Neighbouring work items take neighbouring rows, as those have about the same to do.
+    const int y = get_global_id(0) % TILE_Y, word = get_global_id(0) / TILE_Y;
+    if (!HAS_INVALID || 32 * word >= TILE_X) return;
     global Survey *survey = SURVEY(get_global_id(2));
     uint kinds = 0;
     WORK_BITS least = NO_MARKER, greatest = 0;
@@ -261,7 +286,7 @@ GROUPED dilate(STEP_PARAMETERS) {
     // The bits past the row's outputs are set, so that a full word is all ones.
     const uint past = 32 * word + 32 > TILE_X ? ~0u << TILE_X % 32 : 0;
     uint plus = past, minus = past, marked = past;
-#define DILATE(reached, kind, runs) reached = dilated(reached, &MASK(survey, kind, y, word), table + runs)
+#define DILATE(reached, kind, runs) reached = dilated(reached, survey, kind, y, word, table + runs)
     if (MAY_BE_HUGE && (kinds & 1 << REAL_INFINITY)) {
         NO_UNROLL for (int kind = PLUS_INFINITY; kind <= MINUS_INFINITY; kind++) {
             DILATE(plus, kind, (kind == PLUS_INFINITY ? POSITIVE_AT : NEGATIVE_AT));
@@ -275,15 +300,6 @@ GROUPED dilate(STEP_PARAMETERS) {
     REACHED(survey, MINUS_INFINITY, y, word) = minus;
     REACHED(survey, MARKER, y, word) = marked;
 }
-
-// The bits of word `word` of a row that lie from `first` up to `end`. Some do.
-FUNCTION uint between(int word, int first, int end) {
-    return ~0u << max(first - 32 * word, 0) & ~0u >> max(32 * word + 32 - end, 0);
-}
-
-#define EACH_BIT(at, first, end, bits)                                    \
-    for (int at##_word = (first) / 32; 32 * at##_word < (end); at##_word++) \
-        for (uint rest = (bits) & between(at##_word, first, end), at; rest && (at = 32 * at##_word + 31 - clz(rest & -rest), 1); rest &= rest - 1)
 
 // Adds the direct sums over the spikes in the windows of MENDED_ROWS outputs, from `at` down. `survey` is
 // that of their first plane.

@@ -36,9 +36,6 @@ pub const LINES_PER_LONE: usize = 8;
 /// to be that float, as rounding may have caused it.
 pub const OVERFLOW_MARGIN: f64 = 4e-6;
 
-/// The most runs between two checks of whether a dilated mask is full.
-pub const RUNS_AT_ONCE: usize = 64;
-
 /// The weights and tiles of a step that may go through the FFT.
 pub fn convolution(step: &Step) -> Option<(&Weights, Tiling)> {
     match &step.work {
@@ -68,7 +65,7 @@ pub struct Run {
     pub z: u8,
 }
 
-/// The runs of the positive, of the negative, and of all non-zero weights; the longest first.
+/// The runs of the positive, of the negative, and of all non-zero weights.
 pub fn runs(weights: &Weights) -> [Vec<Run>; 3] {
     let tests: [fn(f64) -> bool; 3] = [|it| it > 0.0, |it| it < 0.0, |it| it != 0.0];
     tests.map(|holds| {
@@ -81,14 +78,8 @@ pub fn runs(weights: &Weights) -> [Vec<Run>; 3] {
                 x += cells.len() as u8;
             }
         }
-        runs.sort_by_key(|run| (u8::MAX - run.length, run.x));
+
         runs.shrink_to_fit();
         runs
     })
-}
-
-/// Runs that cover the same columns. A dilation joins their rows first, and widens the result once.
-pub fn run_groups(runs: &[Run]) -> impl Iterator<Item = &[Run]> {
-    let alike = runs.chunk_by(|a, b| (a.x, a.length) == (b.x, b.length));
-    alike.flat_map(|runs| runs.chunks(RUNS_AT_ONCE))
 }

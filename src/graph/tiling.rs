@@ -32,13 +32,7 @@ impl Tiling {
         let [(width, length_x), (height, length_y)] = [(X, 1), (Y, 2)].map(|(axis, halves)| {
             let (window, voxels) = (window[axis], extent[axis].max(1));
             let count = |length: usize| voxels.div_ceil(halves * (length + 1 - window));
-            let cost = |&length: &usize| {
-                count(length)
-                    * (length + 4)
-                    * (length
-                        + std::env::var("VF_COSTLY")
-                            .map_or(COSTLY_LENGTH, |it| it.parse().unwrap()))
-            };
+            let cost = |&length: &usize| count(length) * (length + 4) * (length + COSTLY_LENGTH);
             let lengths = LENGTHS.into_iter().filter(|&length| length >= window);
             let length = lengths.min_by_key(cost).expect("no window is longer than all");
             (voxels.div_ceil(count(length)), length)

@@ -100,9 +100,8 @@ fn only_a_budget_under_one_tile_changes_a_large_convolution() {
     scratch.save("psf.nii", &Volume::noise("u8", [15, 13, 5]));
     let input = Volume::noise("f32", [90, 1500, 3]);
     let run = |options: &str| {
-        let words = format!(
-            "convolve --kernel psf.nii --normalize --device cpu --report r.json {options}"
-        );
+        let words =
+            format!("convolve --kernel psf.nii --normalize --device cpu --report r.json {options}");
         let (output, report) = (scratch.filter(&words, &input), scratch.json("r.json"));
         (output, report["methods"][0].clone(), report["band"].is_null())
     };

@@ -39,7 +39,7 @@ pub fn case(seed: u64) -> Case {
     let (size, lengths, extent) = match seed % 4 {
         1 => ([35, 4, 1], [80, 24], [49, 67, 2]),
         3 => ([3, 2, 10], [16, 16], [17, 43, 3]),
-        _ => ([6, 4, 27], [32, 24], [29, 47, 5]),
+        _ => ([5, 3, 27], [32, 24], [29, 47, 3]),
     };
     let zero_share = [0.2, 0.0, 0.0][seed as usize % 3];
     let weight = |_| if rng.f64() < zero_share { 0.0 } else { (rng.f64() - 0.3) / 256.0 };

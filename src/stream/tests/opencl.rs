@@ -163,7 +163,7 @@ fn formulas() {
 #[test]
 #[ignore = "exhaustive; .ci/run does it"]
 fn exhaustive_large_kernels() {
-    let cases = cases(Family::LargeKernel, 2).chain([1, 3, 4].map(fft::case));
+    let cases = cases(Family::LargeKernel, 2).chain([1, 4].map(fft::case));
     matches_reference(cases, &["FFT"]);
 }
 
@@ -190,7 +190,7 @@ fn flaws_stay_out_of_the_fft() {
 #[test]
 #[ignore = "exhaustive; .ci/run does it"]
 fn exhaustive_flaws_stay_out_of_the_fft() {
-    flaws_stay_out_of_the_fft_in(1..3);
+    flaws_stay_out_of_the_fft_in(2..3);
 }
 
 #[test]

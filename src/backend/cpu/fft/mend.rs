@@ -9,7 +9,7 @@ use crate::{
             floats::Float,
             simd::{Level, dispatch},
         },
-        fft::{OVERFLOW_MARGIN, Run, run_groups, runs},
+        fft::{OVERFLOW_MARGIN, Run, runs},
     },
     graph::weights::Weights,
     volume::{Extent, X},
@@ -51,9 +51,19 @@ impl<F: Float> Mender<F> {
         Self { level, window, flipped, runs: OnceLock::new(), pitch: padded_width.div_ceil(64) }
     }
 
+    /// The runs of each sign and of both, sorted for `run_groups`.
+    fn runs(&self, weights: &Weights) -> &[Vec<Run>; 3] {
+        self.runs.get_or_init(|| {
+            runs(weights).map(|mut runs| {
+                runs.sort_unstable_by_key(|run| (u8::MAX - run.length, run.x, run.z, run.y));
+                runs
+            })
+        })
+    }
+
     /// Adds `marker` times `shares`, which are the sums over the signs of the markers.
     pub fn add_markers(&self, weights: &Weights, sums: &mut Sums<F>, marker: F, shares: &[F]) {
-        let [_, _, all] = self.runs.get_or_init(|| runs(weights));
+        let [_, _, all] = self.runs(weights);
         let reached = self.dilated(sums, &[(MARKER, all)]);
         let rows = sums.values.chunks_mut(sums.width).zip(shares.chunks(sums.width));
         let margin = F::cast(1.0 - OVERFLOW_MARGIN) * marker;
@@ -108,7 +118,7 @@ impl<F: Float> Mender<F> {
         if !sums.surveys.iter().any(|it| it.holds(PLUS_INFINITY) || it.holds(MINUS_INFINITY)) {
             return;
         }
-        let [positive, negative, all] = self.runs.get_or_init(|| runs(weights));
+        let [positive, negative, all] = self.runs(weights);
         let (plus, minus) = if sums.surveys.iter().any(|survey| survey.has_infinity) {
             (
                 self.dilated(sums, &[(PLUS_INFINITY, positive), (MINUS_INFINITY, negative)]),
@@ -171,6 +181,13 @@ impl<F: Float> Mender<F> {
         });
         reached
     }
+}
+
+/// Runs that cover the same columns. A dilation joins their rows first, and widens the result once.
+fn run_groups(runs: &[Run]) -> impl Iterator<Item = &[Run]> {
+    // After each group the mask may be full, which ends the work.
+    const AT_ONCE: usize = 64;
+    runs.chunk_by(|a, b| (a.x, a.length) == (b.x, b.length)).flat_map(|runs| runs.chunks(AT_ONCE))
 }
 
 /// Sets each bit of `into` whose counterpart `shift` bits further on is set in `from`.

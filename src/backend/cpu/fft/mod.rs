@@ -74,7 +74,7 @@ pub fn scratch_bytes(step: &Step, tiling: Tiling, outputs: Extent, workers: usiz
     let lines = (2 * BATCH_ROWS + 16) * width * float + 256 * height;
     let totals = 2 * tiling.points() * size_of::<f64>();
     let thread = layers * spectrum + totals + 5 * mask + lines + 2 * LINE * planes;
-    // The runs of each sign, of both, and as many again while they are sorted.
+    // The runs of each sign, of both, and as many again while their lists grow.
     let weights = step.size.iter().product::<usize>() * (float + 3 * size_of::<Run>());
     pageable_bytes(step.size[Z] * spectrum) + weights + teams * (team + threads * thread)
 }

@@ -6,8 +6,7 @@ use super::{Draft, Launch, group_size, local_bytes, source::KernelSource};
 use crate::{
     backend::{
         fft::{
-            HEADROOM, HUGE, LINES_PER_LONE, LONE, OVERFLOW_MARGIN, may_be_huge, run_groups, runs,
-            unit,
+            HEADROOM, HUGE, LINES_PER_LONE, LONE, OVERFLOW_MARGIN, Run, may_be_huge, runs, unit,
         },
         opencl::{
             control::{COUNT_FFT_PEAK, tile_words},
@@ -20,15 +19,12 @@ use crate::{
 };
 
 const MENDED_ROWS: usize = 16;
-
-fn tune(name: &str, default: usize) -> usize {
-    std::env::var(name).map_or(default, |it| it.parse().unwrap())
-}
+const SEGMENTS: usize = 4;
 
 /// What an output takes on an H100.
 pub fn nanoseconds_per_voxel(step: &Step, tiling: Tiling) -> f64 {
     let planes = step.size[Z] as f64;
-    let per_point = 0.042 + 0.004 * planes.log2().min(2.0) + 0.00017 * planes;
+    let per_point = 0.05 + 0.008 * planes.log2().min(2.0) + 0.00005 * planes;
     step.input.working_float().bytes() as f64 / 4.0 * tiling.points_per_output * per_point
 }
 
@@ -83,15 +79,13 @@ pub fn draft(
 ) -> Option<Draft> {
     let (Tiling { outputs, lengths, .. }, work) = (tiling, step.input.working_float());
     let line_bytes = 2 * work.bytes() * lengths[X].max(lengths[Y]);
-    let lines =
-        [16, 8, 4, 2, 1].into_iter().filter(|&it| it <= tune("VF_LINES", 16)).find(|&lines| {
-            lengths.iter().all(|it| it % lines == 0)
-                && (lines | 1) * line_bytes <= local_bytes(device)
-        })?;
-    let group = group_size(device).min(tune("VF_GROUP", 256));
+    let lines = [16, 8, 4, 2, 1].into_iter().find(|&lines| {
+        lengths.iter().all(|it| it % lines == 0) && (lines | 1) * line_bytes <= local_bytes(device)
+    })?;
+    let group = group_size(device);
     let stretch = if step.size[Z] > 24 && work.bytes() == 4 { 16 } else { 8 };
-    // A slab is about as deep as its halo, or as 32 planes.
-    let stretches = (step.size[Z] - 1).max(32).div_ceil(stretch).min(group.div_ceil(32));
+    // A slab is about as deep as its halo, or as 32 planes. More than 4 would exhaust the registers.
+    let stretches = (step.size[Z] - 1).max(32).div_ceil(stretch).min(group.div_ceil(32)).min(4);
     let frequencies = group.min(32);
 
     let mut draft = Draft::new("FFT", source);
@@ -112,28 +106,23 @@ pub fn draft(
     draft.push_numbers("MARGIN_AT", &[1.0 - OVERFLOW_MARGIN]);
     draft.push_numbers("WEIGHTS_AT", &weights.values);
 
-    // As survey.cl lays it out: some numbers, the lines, the spiked rows, and seven masks.
+    // As survey.cl lays it out: some numbers, the lines, the bits of rows, and seven masks.
     let [width, height] = [X, Y].map(|axis| outputs[axis] + step.size[axis] - 1);
     let row_words = width.div_ceil(32) + 1;
     let line_words = work.bytes();
-    let survey_words =
-        (16 + 2 * width * line_words + height / 32 + 7 * height * row_words).next_multiple_of(2);
+    let survey_words = (16
+        + SEGMENTS * width * line_words
+        + (row_words + 1) * (height / 32 + 1)
+        + 7 * height * row_words)
+        .next_multiple_of(2);
     let runs = if may_be_huge(step) { runs(weights) } else { Default::default() };
     for (name, runs) in ["POSITIVE_AT", "NEGATIVE_AT", "NONZERO_AT"].into_iter().zip(&runs) {
         draft.source.define(name, draft.table.len());
-        for group in run_groups(runs) {
-            draft.table.push(u32::from_le_bytes([
-                group[0].x,
-                group[0].length,
-                group.len() as u8,
-                0,
-            ]));
-            let offsets = group
-                .iter()
-                .map(|run| usize::from(run.z) * survey_words + usize::from(run.y) * row_words);
-            draft.table.extend(offsets.map(|offset| offset as u32));
-        }
-        draft.table.push(0);
+        let rows = step.size[Y] * step.size[Z];
+        let row_of = |run: &Run| usize::from(run.z) * step.size[Y] + usize::from(run.y);
+        let first = |row| rows + 1 + runs.partition_point(|run| row_of(run) < row);
+        draft.table.extend((0..=rows).map(|row| first(row) as u32));
+        draft.table.extend(runs.iter().map(|run| u32::from(run.x) | u32::from(run.length) << 8));
     }
 
     let bits = |number: f64| work.encode(Number::Float(number)).0;
@@ -150,6 +139,7 @@ pub fn draft(
         ("TILE_WORDS_X", tile_words(tiling, X)),
         ("TILE_WORDS_Y", tile_words(tiling, Y)),
         ("SURVEY_WORDS", survey_words),
+        ("SEGMENTS", SEGMENTS),
         ("LONE", LONE),
         ("LINES_PER_LONE", LINES_PER_LONE),
         ("COUNT_FFT_PEAK", COUNT_FFT_PEAK),
@@ -189,7 +179,7 @@ pub fn draft(
     draft.launches.extend([
         transform("kernel_rows", lengths[Y], halo),
         transform("kernel_columns", lengths[X], halo),
-        plain("find_peaks", 2 * width, halo, 20 * height),
+        plain("find_peaks", SEGMENTS * width, halo, 10 * height),
         plain("find_limits", 1, halo, 100 * width),
         plain("mark", height * row_words, halo, 1000),
         transform("forward_rows", tiling.half() + step.size[Y] - 1, halo),

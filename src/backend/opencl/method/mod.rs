@@ -216,15 +216,9 @@ impl OpenClMethod {
             Work::Sum { stencil, .. } => {
                 let source = || source(Some(step.input.working_float()));
                 let direct = 0.004
-                    + 1.15e-5
-                        * (voxel_count(step.size) * step.input.working_float().bytes()) as f64;
+                    + 1.4e-5 * (voxel_count(step.size) * step.input.working_float().bytes()) as f64;
                 convolution(step)
-                    .filter(|&(_, tiling)| {
-                        std::env::var("VF_FFT")
-                            .map_or(fft::nanoseconds_per_voxel(step, tiling) < direct, |it| {
-                                it == "1"
-                            })
-                    })
+                    .filter(|&(_, tiling)| fft::nanoseconds_per_voxel(step, tiling) < direct)
                     .and_then(|convolution| fft::draft(step, convolution, device, source()))
                     .unwrap_or_else(|| stencil::draft(step, stencil, device, source()))
             }
