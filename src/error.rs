@@ -55,6 +55,9 @@ impl Error {
             let option = match name {
                 "force" => "overwrite",
                 "compress" => "compression",
+                "compress-level" => "compression_level",
+                "channel" => "channels",
+                "time" => "time_range",
                 "type" => "output_type",
                 "out-dir" | "recursive" | "skip-existing" => {
                     return format!("the command's {word}");

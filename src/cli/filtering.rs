@@ -16,7 +16,7 @@ use super::{
     flags::RunFlags,
     print_lines,
     records::Records,
-    status,
+    signals, status,
     terminal::{self, Progress, Verbosity},
 };
 
@@ -43,13 +43,15 @@ pub fn run(command: &str, matches: &ArgMatches, verbosity: Verbosity) -> Result<
         skip_existing: flags.existing.skip_existing,
         preview: flags.preview.is_some(),
         preview_at: flags.preview_at,
+        include: flags.include.clone(),
         also_read: draft.files().into_iter().chain(spec.cloned()).collect(),
         also_written: Records::paths(&flags).cloned().collect(),
         ..Request::default()
     };
     Records::check_endings(&flags)?;
-    if request.options.memory.is_some() {
-        return_freed_memory();
+    match request.options.memory {
+        Some(_) => return_freed_memory(),
+        None => keep_freed_memory(),
     }
     match (&flags.out_dir, &files[..]) {
         (Some(_), []) => usage("give at least one INPUT after --out-dir DIR"),
@@ -93,6 +95,12 @@ fn return_freed_memory() {
         libc::mallopt(libc::M_MMAP_THRESHOLD, 400 << 10);
         libc::mallopt(libc::M_TRIM_THRESHOLD, 600 << 10);
     }
+}
+
+/// glibc keeps up to twice the largest buffer that was freed. With less, each strip that is
+/// compressed would get its buffers from the system anew, and the threads would queue for that.
+fn keep_freed_memory() {
+    drop(std::hint::black_box(Vec::<u8>::with_capacity(2 << 20)));
 }
 
 /// Takes the chain, which is the first word after `run`.
@@ -153,7 +161,11 @@ fn single(
 fn batch(batch: &Batch, flags: &RunFlags, verbosity: Verbosity) -> Result<u8> {
     let records = Records::start(flags)?;
     let progress = Progress::of_files(batch.files(), verbosity);
+    signals::expect_outputs(batch.files());
     let record = batch.run(flags.dry_run, &|file| {
+        if !matches!(file.result, Ok(Some(_))) {
+            signals::expect_one_less();
+        }
         tell(file, verbosity == Verbosity::Verbose && !flags.dry_run, verbosity);
         progress.advance(1);
     });

@@ -13,7 +13,7 @@ use volfilter::{
 };
 
 use super::{
-    flags::InputFlags,
+    flags::{InputFlags, SelectionFlags},
     preview::canvas::{CHARACTER_WIDTH, Canvas, LINE_HEIGHT},
     print, print_lines,
     records::check_png,
@@ -43,6 +43,8 @@ pub struct StatsFlags {
     crop: Option<[Range<usize>; 3]>,
     #[command(flatten)]
     input: InputFlags,
+    #[command(flatten)]
+    selection: SelectionFlags,
     /// Working threads [default: the cores that this process may use]
     #[arg(long, value_name = "N", value_parser = values::positive, help_heading = "Resources")]
     threads: Option<usize>,
@@ -53,8 +55,8 @@ pub struct StatsFlags {
 
 pub fn run(flags: &StatsFlags, verbosity: Verbosity) -> Result<()> {
     let mut options = Options::default();
-    let InputFlags { ref axes, series, raw } = flags.input;
-    (options.axes, options.series, options.raw) = (axes.clone(), series, raw);
+    flags.input.apply(&mut options);
+    flags.selection.apply(&mut options);
     (options.device, options.threads, options.memory) = (Device::Cpu, flags.threads, flags.memory);
     options.crop = flags.crop.clone();
     check_png("--histogram", flags.histogram.as_deref())?;

@@ -17,6 +17,7 @@ mod io;
 mod mrc;
 mod nifti;
 mod output;
+mod packing;
 mod part_header;
 mod raw;
 mod slices;
@@ -33,10 +34,11 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 pub use self::io::{
     atomic_file::AtomicFile,
+    byte_order::ByteOrder,
     commit::{CommitPolicy, create_folders},
     location::{Location, parent_of},
     reorder::{Layout, Reoriented, pieces_of},
-    temporary::remove_temporary_files,
+    temporary::abandon_outputs,
 };
 use self::{
     entry::{FileFormat, Profile, ending},
@@ -46,9 +48,10 @@ use crate::volume::{Effect, SampleType};
 pub use description::Description;
 pub use destination::Destination;
 pub use entry::options::{RawShape, ReadOptions, Share, WriteOptions};
-pub use header::{Compression, Header, axes::AxisOrder};
+pub use header::{Compression, Header, axes::AxisOrder, subset::Subset};
 pub use input::{OpenInput, doubt_about_axes, files_behind, looks_like_volume, open};
 pub use output::create;
+pub(crate) use packing::Packing;
 
 /// A row names a variant of `Format` and a module. The module's name is the format's word, and it
 /// has an `Entry` that implements `FileFormat` and the type of its native `Metadata`.

@@ -5,6 +5,7 @@ use super::*;
 pub static OP: Op = Op {
     name: "std",
     about: "Texture: the standard deviation of each window",
+    group: Group::Features,
     examples: &["--size 5 in.tif texture.tif"],
     parameters: &[WINDOW],
     omits_nan: true,

@@ -8,6 +8,7 @@ use super::{
 pub static OP: Op = Op {
     name: "gaussian",
     about: "Gaussian smoothing",
+    group: Group::Denoise,
     examples: &[
         "--sigma 2,2,1 in.tif out.tif",
         "--fwhm 4mm --mask brain.nii.gz bold.nii.gz smooth.nii.gz",

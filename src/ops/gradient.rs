@@ -8,6 +8,7 @@ use super::{
 pub static OP: Op = Op {
     name: "gradient",
     about: "Find edges: the magnitude of the gradient",
+    group: Group::Features,
     examples: &["--sigma 1 in.tif edges.tif"],
     parameters: &[SIGMA, TRUNCATE],
     omits_nan: false,

@@ -9,6 +9,7 @@ use crate::graph::weights::Weights;
 pub static OP: Op = Op {
     name: "laplace",
     about: "Bring out blobs and ridges: the sum of the second derivatives",
+    group: Group::Features,
     examples: &["--sigma 2 in.tif blobs.tif"],
     parameters: &[SIGMA, TRUNCATE],
     omits_nan: false,

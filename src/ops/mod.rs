@@ -43,7 +43,7 @@ use crate::{
     spec::{
         BACKGROUND, Filter, Lengths, StageSpec, WINDOW, Window,
         draft::ChainDraft,
-        op::{Op, OpTable, Parameter, Syntax},
+        op::{Group, Op, OpTable, Parameter, Syntax},
         setting::Argument,
         usage,
     },

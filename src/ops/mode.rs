@@ -6,6 +6,7 @@ use crate::volume::Effect;
 pub static OP: Op = Op {
     name: "mode",
     about: "Tidy labels: the most frequent value of each window",
+    group: Group::Morphology,
     examples: &["--size 5 in.tif out.tif"],
     parameters: &[WINDOW],
     omits_nan: true,

@@ -5,6 +5,7 @@ use super::*;
 pub static OP: Op = Op {
     name: "open",
     about: "Remove bright specks that are smaller than the window",
+    group: Group::Morphology,
     examples: &["--shape ball --radius 2 in.tif out.tif"],
     parameters: &[WINDOW, BACKGROUND],
     omits_nan: true,

@@ -5,6 +5,7 @@ use super::*;
 pub static OP: Op = Op {
     name: "peaks",
     about: "Mark the voxels that are the greatest of their window",
+    group: Group::Features,
     examples: &["--size 5 --above 99% in.tif peaks.tif"],
     parameters: &[WINDOW, OWN],
     omits_nan: true,

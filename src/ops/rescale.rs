@@ -6,6 +6,7 @@ use crate::graph::stage::Scaling;
 pub static OP: Op = Op {
     name: "rescale",
     about: "Map one range of values onto another, as for 8 bits",
+    group: Group::Intensity,
     examples: &[
         "--from 0.1%:99.9% --type u8 in.tif bytes.tif",
         "--from 0:4095 --to 0:1 --type f32 in.tif unit.tif",

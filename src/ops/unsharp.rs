@@ -9,6 +9,7 @@ use crate::volume::Effect;
 pub static OP: Op = Op {
     name: "unsharp",
     about: "Sharpen: add what a Gaussian would remove",
+    group: Group::Features,
     examples: &["--sigma 2 --amount 0.5 in.tif sharp.tif"],
     parameters: &[SIGMA, OWN, TRUNCATE],
     omits_nan: true,

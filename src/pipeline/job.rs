@@ -6,7 +6,7 @@ use super::{
     ends::{Input, Output, OutputKind},
     guard,
     lab::Lab,
-    measure::{Passes, channels, levels},
+    measure::{Passes, levels},
     notes,
     output_file::{JobFile, destination},
     preview::Preview,
@@ -14,6 +14,7 @@ use super::{
     report::Report,
     request::Request,
     rounding::{self, LateNote},
+    selection::{Selected, Selection},
 };
 use crate::{
     error::{Error, Result},
@@ -107,7 +108,8 @@ impl<'a> Job<'a> {
         };
         let stages = filter.stages(&header.spacing).map_err(of_input)?;
         let masked = mask.is_some() || filter.mask.is_some();
-        let lab = Lab::of(header, output_type, &stages).map_err(of_input)?;
+        let selection = Selection::of(options, header).map_err(of_input)?;
+        let lab = Lab::of(header, &selection, output_type, &stages).map_err(of_input)?;
         let program = match &lab {
             Some(lab) => lab.compile(&stages, masked, output_type),
             None => compile(&stages, header, masked, output_type, destination.as_ref()),
@@ -145,6 +147,7 @@ impl<'a> Job<'a> {
                     effect,
                     region,
                     bin,
+                    subset: selection.subset.clone(),
                     spacing: filter
                         .given_spacing()?
                         .filter(|_| stages.is_empty() || !is_calibrated),
@@ -173,6 +176,7 @@ impl<'a> Job<'a> {
             output_type: sample,
             region,
             bin,
+            selection,
             shard: *shard,
             deleted: Vec::new(),
             levels: Vec::new(),
@@ -207,7 +211,7 @@ impl<'a> Job<'a> {
 
     pub fn run(self, runner: &Runner, observer: &dyn Observer) -> Result<Report> {
         let Self { request, mut input, mut mask, mut program, mut preview, mut report, .. } = self;
-        let (region, volumes) = (report.region.clone(), report.found.volumes);
+        let (region, volumes) = (report.region.clone(), report.volumes());
         let sink = match self.output {
             JobOutput::None => None,
             JobOutput::Sink(mut sink) => {
@@ -235,27 +239,30 @@ impl<'a> Job<'a> {
         let (source, mask) = (&mut *input.source, mask.as_mut().map(|mask| &mut *mask.source as _));
         let mut passes =
             Passes { runner, observer, source, mask, extent: report.extent, are_many: true };
-        report.levels = levels::measure(&mut program, &channels(&input.header), &mut passes)?;
+        let channels = report.selection.by_channel(&input.header, 0..input.header.volumes());
+        report.levels = levels::measure(&mut program, &channels, &mut passes)?;
         let notes = report.levels.iter().map(|level| format!("{}: {}", report.input, level.note()));
         report.outcome.notes.extend(notes);
 
-        let program = program.for_volumes(&Vec::from_iter(0..volumes));
         let mut outcome = match (sink, &mut preview) {
-            (None, preview) => preview
-                .as_mut()
-                .map_or(Ok(Outcome::default()), |it| it.compute(&program, (0, &region), passes))?,
+            (None, preview) => preview.as_mut().map_or(Ok(Outcome::default()), |it| {
+                it.compute(&program, (report.selection.volumes[0], &region), passes)
+            })?,
             (Some(sink), preview) => {
                 let sink = self.lab.into_iter().fold(sink, |sink, lab| lab.narrow(sink));
+                let mut selected =
+                    Selected { source: passes.source, volumes: &report.selection.volumes };
                 let mut tapped;
                 let (source, sink): (&mut dyn Source, _) = match preview {
                     Some(preview) => {
-                        let (source, sink) = preview.tap(passes.source, sink);
+                        let (source, sink) = preview.tap(&mut selected, sink);
                         tapped = source;
                         (&mut tapped, sink)
                     }
-                    None => (passes.source, sink),
+                    None => (&mut selected, sink),
                 };
                 let ports = Ports { source, mask: passes.mask.map(|mask| mask as _), sink };
+                let program = program.for_volumes(&report.selection.volumes);
                 runner.stream(&task(request, &program, &report), ports, observer)?
             }
         };
@@ -283,7 +290,7 @@ pub(super) fn open_mask<'a>(
 }
 
 fn task<'a>(request: &Request, program: &'a Program, report: &Report) -> Task<'a> {
-    let (extent, volumes, region) = (report.extent, report.found.volumes, report.region.clone());
+    let (extent, volumes, region) = (report.extent, report.volumes(), report.region.clone());
     Task { program, extent, volumes, region, extra_staging: request.extra_staging }
 }
 

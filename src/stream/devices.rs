@@ -5,7 +5,7 @@ use crate::{
     backend::{
         choice::Device,
         cpu::CpuBackend,
-        opencl::{self, DeviceInfo},
+        opencl::{self, DeviceInfo, OpenClMethod, OpenDevice},
     },
     error::{Error, Result},
     volume::{extent_of, voxel_count},
@@ -59,6 +59,8 @@ pub fn faster_device(
     const SECONDS_PER_BYTE: f64 = 0.15e-9;
     // Most threads share a core, and virtual machines do not tell. So it was on a Xeon with an H100.
     const CORES_PER_THREAD: f64 = 0.5;
+    // What opening and closing a GPU costs a process, as on an H100.
+    const STARTUP_SECONDS: f64 = 0.4;
     let voxels = (voxel_count(extent_of(&task.region)) * voxel_count(task.program.bin())) as f64
         * (task.volumes * tasks) as f64;
     let core_seconds = voxels * cpu.core_seconds_per_voxel();
@@ -67,20 +69,23 @@ pub fn faster_device(
         * SECONDS_PER_BYTE;
     let cores = (CORES_PER_THREAD * threads as f64).max(1.0);
     let on_cpu = ((core_seconds + moving) / cores).max(moving);
-    let startup = gpu_startup_seconds();
+    let given = std::env::var("VOLFILTER_GPU_STARTUP").ok().and_then(|it| it.parse().ok());
+    let startup: f64 = given.unwrap_or(STARTUP_SECONDS);
     if on_cpu <= startup + moving {
         return None;
     }
     // Loading the drivers is about half of the start, and is spent either way from here on.
     let gpu =
         opencl::devices().into_iter().filter(DeviceInfo::is_gpu).max_by_key(DeviceInfo::merit)?;
-    (startup / 2.0 + moving.max(core_seconds / gpu.worth_in_cores()) < on_cpu).then_some(gpu)
-}
-
-/// What starting and stopping a GPU costs a process: as on an H100, unless the user knows better.
-fn gpu_startup_seconds() -> f64 {
-    std::env::var("VOLFILTER_GPU_STARTUP")
-        .ok()
-        .and_then(|seconds| seconds.parse().ok())
-        .unwrap_or(0.4)
+    let (mut kernels, mut building) = (0.0, 0.0);
+    for step in &task.program.steps {
+        // A device that cannot take a step is still tried, so that a note says why.
+        let Ok(method) = OpenClMethod::choose(step, &gpu, false) else { continue };
+        kernels += voxels * method.cost.nanoseconds * 1e-9 / gpu.speed();
+        // Nothing tells what the driver has cached, unless the user does.
+        if given.is_none() && !OpenDevice::has_built(&gpu, &method.source) {
+            building += method.cost.build_seconds;
+        }
+    }
+    (startup / 2.0 + building + moving.max(kernels) < on_cpu).then_some(gpu)
 }

@@ -47,6 +47,17 @@ fn each_channel_has_its_own_level(scratch: &Scratch) {
         assert_eq!(scratch.read("out.raw"), Vec::from_iter(passes), "{axes}");
         let told = json!([{ "stage": 1, "filter": "threshold", "option": "above", "level": "30%", "values": levels }]);
         assert_eq!(scratch.json("r.json")["levels"], told);
+        // A chosen time point has the levels of all of them.
+        let (whole, volume) =
+            (
+                scratch.read("out.raw"),
+                |channel: usize| if axes == "tc" { 3 + channel } else { 2 * channel + 1 },
+            );
+        scratch.ok(&format!("{words} --channel 2,0 --time 1:"));
+        assert_eq!(
+            scratch.read("out.raw"),
+            [2, 0].map(|it| &whole[volume(it) * VOXELS..][..VOXELS]).concat()
+        );
     }
 }
 
@@ -145,6 +156,8 @@ fn stats_takes_channels_and_a_crop() {
         (&last["count"], last["percentiles"]["50"].as_f64()),
         (&json!(182), Some(inside[91]))
     );
+    let chosen = scratch.ok("stats --json --channel 2 --time :1 in.nii").json();
+    assert_eq!([&chosen["channels"][0]["channel"], &chosen["channels"][0]["count"]], [2, VOXELS]);
     assert!(scratch.ok("stats in.nii").stdout().contains("99.9%:"));
 }
 

@@ -15,6 +15,7 @@ mod answers;
 mod batches;
 mod bin;
 mod chains;
+mod compression;
 #[cfg(all(target_os = "linux", target_pointer_width = "64"))]
 mod device_faults;
 #[cfg(all(target_os = "linux", target_pointer_width = "64"))]
@@ -38,7 +39,9 @@ mod records;
 mod regions;
 mod released;
 mod scale;
+mod selection;
 mod shards;
+mod tables;
 #[cfg(unix)]
 mod terminal;
 mod tophat;

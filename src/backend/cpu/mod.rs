@@ -44,7 +44,7 @@ pub struct CpuBackend<'a> {
 }
 
 impl<'a> CpuBackend<'a> {
-    /// The back end in ever more frugal forms, with fewer threads.
+    /// The back end in ever more frugal forms: with fewer threads, and then with leaner methods.
     pub fn variants(
         program: &'a Program,
         pool: &'a ThreadPool,
@@ -53,9 +53,17 @@ impl<'a> CpuBackend<'a> {
         let workers = std::iter::successors(Some(pool.current_num_threads()), |&workers| {
             (workers > 1).then_some(workers / 2)
         });
-        let methods: Vec<_> =
-            program.steps.iter().map(|step| CpuMethod::choose(step, level)).collect();
-        workers.map(move |workers| Self { program, pool, level, workers, methods: methods.clone() })
+        [true, false].into_iter().flat_map(move |has_ample_memory| {
+            let choose = |step| CpuMethod::choose(step, level, has_ample_memory);
+            let methods: Vec<_> = program.steps.iter().map(choose).collect();
+            workers.clone().map(move |workers| Self {
+                program,
+                pool,
+                level,
+                workers,
+                methods: methods.clone(),
+            })
+        })
     }
 
     /// Roughly the time that its threads together take for a voxel.

@@ -11,7 +11,10 @@ use super::{
     regions::bands,
     *,
 };
-use crate::volume::{Extent, ReadPlan, X, Y, whole};
+use crate::{
+    format::header::axes::{Axis, Dimension},
+    volume::{Extent, ReadPlan, X, Y, whole},
+};
 
 #[derive(Clone, Copy, Debug)]
 struct Cost {
@@ -105,7 +108,13 @@ fn cost_of_bands(path: &Path, expected: &Loaded, size: Extent, cache_bytes: usiz
     let extent = expected.header.extent();
     cost_of(|| {
         let (mut source, band) = (opened(path).source, [size[X], size[Y]]);
-        source.prepare(&ReadPlan { region: whole(extent), band, is_in_order: false, cache_bytes });
+        source.prepare(&ReadPlan {
+            region: whole(extent),
+            band,
+            is_in_order: false,
+            cache_bytes,
+            volumes: None,
+        });
         for volume in 0..expected.header.volumes() {
             bands(extent, size)
                 .iter()
@@ -215,7 +224,13 @@ fn a_mask_of_f64_holds_no_plane() {
         let header = mask.header.clone();
         let mut mask = crate::spec::mask::as_mask(mask, &file, &header).unwrap().source;
         let (band, region) = ([1536, 1024], region.clone());
-        mask.prepare(&ReadPlan { region: region.clone(), band, is_in_order: true, cache_bytes: 0 });
+        mask.prepare(&ReadPlan {
+            region: region.clone(),
+            band,
+            is_in_order: true,
+            cache_bytes: 0,
+            volumes: None,
+        });
         mask.read(0, &region, &mut flags).unwrap();
     });
     assert!(cost.peak < 6 * MIB as i64, "{cost:?}");
@@ -271,4 +286,29 @@ fn records_and_labels_of_slices_cost_in_proportion() {
         let labelled = labelled.set(50838, &[vec![12], vec![200; count]].concat());
         labelled.described(&format!("ImageJ=1\nimages={count}\nslices={count}\n")).file()
     });
+}
+
+#[test]
+fn only_the_planned_volumes_are_decoded() {
+    let (volume, folder) = (256 * 256, tempfile::tempdir().unwrap());
+    let mut input = Loaded::pattern("1,1,1:u8");
+    let axes = [('t', 10), ('y', 256), ('x', 256), ('s', 3)];
+    let dimension = |(letter, size)| Dimension::new(Axis::from_letter(letter).unwrap(), size);
+    (input.header.axes, input.voxels) = (axes.map(dimension).into(), noise(30 * volume));
+    let path = folder.path().join("colour.tif");
+    input.save_with(&path, Compression::Zstd, &input.options()).unwrap();
+    let (region, volumes) = (whole([256, 256, 1]), vec![14, 12]);
+    let cost = cost_of(|| {
+        let (mut source, band) = (opened(&path).source, [256; 2]);
+        let plan = ReadPlan {
+            region: region.clone(),
+            volumes: Some(volumes.clone()),
+            band,
+            is_in_order: false,
+            cache_bytes: 8 * MIB,
+        };
+        source.prepare(&plan);
+        volumes.iter().for_each(|&volume| input.assert_gives(&mut *source, volume, &region));
+    });
+    assert!(cost.read < 5 * volume as u64, "{cost:?}");
 }

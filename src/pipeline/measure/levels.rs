@@ -65,9 +65,10 @@ pub fn measure(
             (program.up_to(levels.of, false).output, program.up_to(levels.of, levels.masked));
         let region = whole([X, Y, Z].map(|axis| passes.extent[axis] / before.bin()[axis]));
         let asked = levels.asked.map(|level| level.unwrap_or(Level::Number(f64::NAN)));
-        levels.found = vec![[f64::NAN; 2]; channels.iter().map(Vec::len).sum()];
+        levels.found =
+            vec![[f64::NAN; 2]; channels.iter().flatten().max().map_or(1, |last| last + 1)];
         for volumes in channels {
-            let found = Distribution::measure([own, before.output], &asked, |question| {
+            let found = Distribution::measure([own, before.output], (&asked, false), |question| {
                 let mut tally = Tally::new(question, before.output);
                 passes.run(&before, (volumes, region.clone()), &mut tally)?;
                 Ok(tally.answer())

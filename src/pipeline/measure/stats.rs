@@ -3,7 +3,7 @@
 use serde_json::{Map, Value, json};
 
 use super::{
-    Passes, channels,
+    Passes,
     distribution::{Distribution, is_narrow},
     noise::Patches,
     tally::Tally,
@@ -14,7 +14,9 @@ use crate::{
         level::Level,
         program::{Program, ProgramInput},
     },
-    pipeline::{Input, guard, job::open_mask, lab::Lab, region, request::Request},
+    pipeline::{
+        Input, guard, job::open_mask, lab::Lab, region, request::Request, selection::Selection,
+    },
     spec::json::number,
     stream::{Runner, record::Observer},
     volume::{Region, SampleType, Sink, extent_of},
@@ -60,24 +62,25 @@ pub fn measure(
     guard::check_side_files(request, &input, mask.as_ref())?;
     let (extent, scale, masked) = (input.header.extent(), input.header.scale, mask.is_some());
     let region = region::selected(&request.options, extent, [1; 3])?;
-    let lab = Lab::of(&input.header, None, &[])?;
+    let selection = Selection::of(&request.options, &input.header)?;
+    let lab = Lab::of(&input.header, &selection, Some(SampleType::F32), &[])?;
     let sample = lab.as_ref().map_or(input.header.sample, Lab::wide);
     let mut input = lab.iter().fold(input, |input, lab| lab.widen(input));
     let own = if scale.is_some() { sample.working_float() } else { sample };
     let real = Program::compile_unscaled(&[], ProgramInput { sample, scale, masked }, own)?;
     let program = real.up_to(real.steps.len(), masked);
 
-    let channels = channels(&input.header);
+    let channels = selection.by_channel(&input.header, selection.volumes.iter().copied());
     let are_many = channels.len() > 1 || !is_narrow(own);
     let (source, mask) = (&mut *input.source, mask.as_mut().map(|mask| &mut *mask.source as _));
     let mut passes = Passes { runner, observer, source, mask, extent, are_many };
     let levels: Vec<_> =
         PERCENTILES.map(Level::Percentile).into_iter().chain([Level::Otsu]).collect();
     let mut all = Vec::new();
-    for (channel, volumes) in channels.iter().enumerate() {
+    for (&channel, volumes) in selection.channels.iter().zip(&channels) {
         let (mut patches, sample) =
             (Patches::new(extent_of(&region), volumes.len()), program.output);
-        let found = Distribution::measure([own, sample], &levels, |question| {
+        let found = Distribution::measure([own, sample], (&levels, true), |question| {
             let mut tally = Tally::new(question, sample);
             let patches = (question.known_digits == 0).then_some(&mut patches);
             passes.run(

@@ -4,6 +4,7 @@ use fearless_simd::prelude::*;
 
 use super::{
     counter::{Counter, Terms},
+    leading,
     transpose::{Bits, filled, is_zero, load_unchecked},
 };
 use crate::backend::cpu::simd::LINE;
@@ -67,6 +68,23 @@ impl<'a, S: Simd> Candidates<'a, S> {
     #[inline(always)]
     pub fn new(simd: S, planes: &'a [u8], window: Window<'a>, alive: &'a mut [Bits<S>]) -> Self {
         Self { simd, planes, window, alive, pending: Pending::AllAlive }
+    }
+
+    /// Starts from bits that are known: for each plane, the outputs whose answers have a 0 there.
+    #[inline(always)]
+    pub fn start_from(&mut self, [(plane, zero), others @ ..]: [(usize, Bits<S>); leading::BITS]) {
+        let reach = self.window.greatest_offset + S::u8s::LEN;
+        let planes = others.map(|(plane, _)| &self.planes[plane..][..reach]);
+        for (alive, &offset) in self.alive.iter_mut().zip(self.window.offsets) {
+            let mut agrees = filled(self.simd, true);
+            for other in 0..others.len() {
+                // SAFETY: the planes extend a vector past every offset.
+                agrees &= unsafe { load_unchecked(self.simd, planes[other], offset as usize) }
+                    ^ others[other].1;
+            }
+            *alive = agrees;
+        }
+        self.pending = Pending::Narrow { is_first: false, plane, zero };
     }
 
     /// Decides the answers' bits in the bit plane that starts at `plane`. `rank` is inverted.
@@ -206,7 +224,7 @@ impl<S: Simd, const PENDING: u8> Pass<'_, S, PENDING> {
     /// zeros.
     #[inline(always)]
     fn count<const DIGITS: usize>(mut self, rank: &mut [Bits<S>; DIGITS]) -> Bits<S> {
-        // On AVX2 this count takes three quarters of a 7³ median: eight logic instructions, three
+        // This count takes most of the time of a 7³ median: on AVX2 eight logic instructions, three
         // loads and a store for each cell and bit. Fewer logic instructions do not make it faster.
         let mut counter = Counter::new(self.simd, *rank);
         // A load as wide as a cache line nearly always straddles two. For such vectors it is faster

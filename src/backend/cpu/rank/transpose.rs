@@ -53,7 +53,7 @@ fn transpose_bytes<S: Simd>(simd: S, rows: &mut [Bits<S>; 8]) {
 
 /// Where a key's byte of this significance lies in memory.
 #[inline(always)]
-fn byte_place<K>(significance: usize) -> usize {
+pub fn byte_place<K>(significance: usize) -> usize {
     if cfg!(target_endian = "big") { size_of::<K>() - 1 - significance } else { significance }
 }
 
@@ -91,6 +91,17 @@ pub fn to_planes<S: Simd, K: Word>(
             transpose_bytes(simd, rows);
         }
     }
+}
+
+/// As `to_planes`, for bytes.
+#[inline(always)]
+pub fn byte_planes<S: Simd>(simd: S, bytes: &[u8], pitch: usize) -> [Bits<S>; 8] {
+    let mut rows = [filled(simd, false); 8];
+    for (slice, row) in rows.iter_mut().enumerate() {
+        *row = S::u8s::from_slice(simd, &bytes[slice * pitch..][..S::u8s::LEN]).bitcast();
+    }
+    transpose_bytes(simd, &mut rows);
+    rows
 }
 
 /// The inverse of `to_planes`, for all eight slices. It overwrites `planes`.

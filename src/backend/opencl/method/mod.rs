@@ -1,9 +1,9 @@
 //! Chooses how a device computes a step: the source to build, its table, and the launches.
 
 mod bit_planes;
+mod bricks;
 mod chords;
 mod fft;
-mod histograms;
 mod mode;
 mod network;
 mod pointwise;
@@ -12,7 +12,7 @@ mod source;
 mod stencil;
 mod sweep;
 
-use self::{fft::FftMemory, source::KernelSource, sweep::Sweep};
+use self::{bricks::Bricks, fft::FftMemory, source::KernelSource};
 use super::device::{DeviceInfo, OpenDevice};
 use crate::{
     backend::fft::convolution,
@@ -108,19 +108,26 @@ struct Scratch {
     element_bytes: usize,
     /// How many more planes than the output the first pass leaves.
     extra_planes: usize,
-    /// A sweep keeps its sorted lists in the buffer of the second pass's values.
-    sweep: Option<Sweep>,
+    /// A sweep sorts in the buffers of the second pass.
+    bricks: Option<Bricks>,
+}
+
+/// Roughly what a method takes on an H100.
+#[derive(Clone, Copy)]
+pub struct Cost {
+    /// For each output.
+    pub nanoseconds: f64,
+    /// For a driver that has not cached it.
+    pub build_seconds: f64,
 }
 
 /// An `OpenClMethod` under construction.
 struct Draft {
+    cost: Cost,
     name: &'static str,
     source: KernelSource,
     work: SampleType,
     table: Vec<u32>,
-    /// The window's runs along x, as first cell and length. They are appended to the table once the
-    /// scratch's pitches are known.
-    runs: Vec<(Extent, usize)>,
     launches: Vec<Launch>,
     scratch: Scratch,
     fft: Option<FftMemory>,
@@ -132,9 +139,10 @@ impl Draft {
         Self {
             name,
             source,
+            // As for a step that only moves its voxels.
+            cost: Cost { nanoseconds: 0.004, build_seconds: 0.2 },
             work: SampleType::U32,
             table: Vec::new(),
-            runs: Vec::new(),
             launches: Vec::new(),
             scratch,
             fft: None,
@@ -163,10 +171,10 @@ pub struct OpenClMethod {
     pub name: &'static str,
     pub source: String,
     pub reads_image: bool,
+    pub cost: Cost,
     pub launches: Vec<Launch>,
     window: Extent,
     table: Vec<u32>,
-    runs: Vec<(Extent, usize)>,
     scratch: Scratch,
     fft: Option<FftMemory>,
 }
@@ -246,15 +254,15 @@ impl OpenClMethod {
                 Launch::plain("find_nans", device, [1; 3], step.size.map(|width| width - 1), 20),
             );
         }
-        let Draft { name, source, work, table, runs, launches, scratch, fft } = draft;
+        let Draft { name, cost, source, work, table, launches, scratch, fft } = draft;
         Ok(Self {
             name,
+            cost,
             source: source.text(work),
             reads_image,
             launches,
             window: step.size,
             table,
-            runs,
             scratch,
             fft,
         })
@@ -297,21 +305,17 @@ impl OpenClMethod {
         let elements = plane * (outputs[Z] + self.scratch.extra_planes)
             + stencil::MOST_LAST_OUTPUTS * row
             + 64;
-        let Scratch { used, element_bytes, sweep, .. } = self.scratch;
+        let Scratch { used, element_bytes, bricks, .. } = self.scratch;
         let [a, b, c, d] = used.map(|used| if used { elements * element_bytes } else { 0 });
-        [a, b, sweep.map_or(c, |sweep| sweep.list_bytes(outputs)), d]
+        let [c, d] = bricks.map_or([c, d], |bricks| bricks.scratch_bytes(outputs));
+        [a, b, c, d]
     }
 
     pub fn table_bytes(&self) -> usize {
-        (self.table.len() + 2 * self.runs.len()) * size_of::<u32>()
+        self.table.len() * size_of::<u32>()
     }
 
-    pub fn table(&self, outputs: Extent) -> Vec<u32> {
-        let [row, plane] = self.pitches(outputs);
-        let runs = self
-            .runs
-            .iter()
-            .flat_map(|&([x, y, z], length)| [(z * plane + y * row + x) as u32, length as u32]);
-        self.table.iter().copied().chain(runs).collect()
+    pub fn table(&self) -> &[u32] {
+        &self.table
     }
 }

@@ -1,7 +1,7 @@
 //! Sums and extremes on a device, and the first pass that they share with selection in large windows.
 
 use super::{
-    Draft, Launch, Scratch, chords, local_bytes,
+    Cost, Draft, Launch, Scratch, chords, local_bytes,
     source::{KernelSource, bits_type},
 };
 use crate::{
@@ -52,12 +52,24 @@ fn add_first_pass(
     draft.launches.extend(needs_validity.then(|| launch("first_pass_validity", VALIDITY_ROWS)));
     let used = [true, needs_validity, false, false];
     draft.scratch =
-        Scratch { used, element_bytes: draft.work.bytes(), extra_planes: beyond[Z], sweep: None };
+        Scratch { used, element_bytes: draft.work.bytes(), extra_planes: beyond[Z], bricks: None };
+}
+
+pub fn cost(step: &Step, stencil: &Stencil) -> Cost {
+    let words = step.input.working_float().bytes() as f64 / 4.0;
+    let (taps, per_tap, build_seconds) = match stencil {
+        Stencil::Separable(_) => (stencil.tap_count(), 9e-5, 0.9),
+        Stencil::Chords(_) => {
+            (stencil.tap_count(), 2.5e-4, 0.3 + 0.0012 * stencil.tap_count() as f64)
+        }
+        Stencil::Dense(weights) => (weights.values.len(), 4.6e-5, 0.4),
+    };
+    Cost { nanoseconds: 0.004 + per_tap * words * taps as f64, build_seconds }
 }
 
 pub fn draft(step: &Step, stencil: &Stencil, device: &DeviceInfo, source: KernelSource) -> Draft {
     const LONGEST_SUM: usize = 128;
-    let mut draft = Draft::new(stencil.name(), source);
+    let mut draft = Draft { cost: cost(step, stencil), ..Draft::new(stencil.name(), source) };
     let averages = matches!(step.work, Work::Sum { average: true, .. });
     let needs_validity = averages && step.may_omit();
     let [width, height, depth] = step.size;
