@@ -334,20 +334,6 @@ impl<'a> OpenClEngine<'a> {
             // Asking for every end also finds a command that failed without failing those after it.
             let ends =
                 events.iter().map(|event| event.time(Moment::End)).collect::<Result<Vec<u64>>>()?;
-            if activity == Activity::Kernel
-                && flight.number == 2
-                && std::env::var("VF_PROFILE").is_ok()
-            {
-                // TEMP
-                eprintln!(
-                    "us: {:?}",
-                    events
-                        .iter()
-                        .map(|it| (it.time(Moment::End).unwrap() - it.time(Moment::Start).unwrap())
-                            / 1000)
-                        .collect::<Vec<_>>()
-                );
-            }
             let [start, end] = [events[0].time(Moment::Start)?, ends[ends.len() - 1]]
                 .map(|time| host_epoch + Duration::from_nanos(time.saturating_sub(device_epoch)));
             let queue = format!("opencl:{} {queue}", self.backend.device.info.index);

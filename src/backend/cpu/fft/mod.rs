@@ -44,8 +44,8 @@ const TASK_FLOATS: usize = 2048;
 /// What an output takes on one core with AVX2.
 pub fn nanoseconds_per_voxel(step: &Step, tiling: Tiling) -> f64 {
     let planes = step.size[Z] as f64;
-    let per_point = 8.0 + 1.5 * planes.log2().min(2.0) + 0.13 * planes;
-    step.input.working_float().bytes() as f64 / 4.0 * tiling.points_per_output * per_point
+    let per_point = 8.0 + 3.3 * planes.log2().min(2.0) + 0.13 * planes;
+    step.input.working_float().bytes() as f64 / 4.0 * (3.5 + tiling.points_per_output * per_point)
 }
 
 /// The output planes of a tile that are computed together. Their halo is transformed anew.

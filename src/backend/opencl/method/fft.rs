@@ -2,7 +2,7 @@
 
 use std::f64::consts::TAU;
 
-use super::{Draft, Launch, group_size, local_bytes, source::KernelSource};
+use super::{Cost, Draft, Launch, group_size, local_bytes, source::KernelSource};
 use crate::{
     backend::{
         fft::{
@@ -21,11 +21,10 @@ use crate::{
 const MENDED_ROWS: usize = 16;
 const SEGMENTS: usize = 4;
 
-/// What an output takes on an H100.
-pub fn nanoseconds_per_voxel(step: &Step, tiling: Tiling) -> f64 {
-    let planes = step.size[Z] as f64;
+pub fn cost(step: &Step, tiling: Tiling) -> Cost {
+    let (planes, words) = (step.size[Z] as f64, step.input.working_float().bytes() as f64 / 4.0);
     let per_point = 0.05 + 0.008 * planes.log2().min(2.0) + 0.00005 * planes;
-    step.input.working_float().bytes() as f64 / 4.0 * tiling.points_per_output * per_point
+    Cost { nanoseconds: words * tiling.points_per_output * per_point, build_seconds: 2.5 }
 }
 
 /// The memory that the FFT takes.
@@ -89,7 +88,7 @@ pub fn draft(
     let frequencies = group.min(32);
 
     let mut draft = Draft::new("FFT", source);
-    draft.work = work;
+    (draft.work, draft.cost) = (work, cost(step, tiling));
     // These come first, as they are read in pairs that must be aligned.
     for (name, length) in [("X", lengths[X]), ("Y", lengths[Y])] {
         let angles = (0..length).map(|turn| -TAU * turn as f64 / length as f64);
@@ -151,15 +150,8 @@ pub fn draft(
     ] {
         source.define(name, value);
     }
-    if let Ok(dir) = std::env::var("VF_DIR") {
-        // TEMP
-        for it in ["survey", "fft"] {
-            source.include(&std::fs::read_to_string(format!("{dir}/{it}.cl")).unwrap());
-        }
-    } else {
-        source.include(include_str!("../../../../kernels/survey.cl"));
-        source.include(include_str!("../../../../kernels/fft.cl"));
-    }
+    source.include(include_str!("../../../../kernels/survey.cl"));
+    source.include(include_str!("../../../../kernels/fft.cl"));
 
     // Each launch has `groups` for every plane of every tile. Costs are those of a group.
     let (halo, taps) = (step.size[Z] - 1, weights.values.len());

@@ -223,10 +223,9 @@ impl OpenClMethod {
             Work::Extreme { stencil, .. } => stencil::draft(step, stencil, device, source(None)),
             Work::Sum { stencil, .. } => {
                 let source = || source(Some(step.input.working_float()));
-                let direct = 0.004
-                    + 1.4e-5 * (voxel_count(step.size) * step.input.working_float().bytes()) as f64;
+                let direct = stencil::cost(step, stencil).nanoseconds;
                 convolution(step)
-                    .filter(|&(_, tiling)| fft::nanoseconds_per_voxel(step, tiling) < direct)
+                    .filter(|&(_, tiling)| fft::cost(step, tiling).nanoseconds < direct)
                     .and_then(|convolution| fft::draft(step, convolution, device, source()))
                     .unwrap_or_else(|| stencil::draft(step, stencil, device, source()))
             }

@@ -62,7 +62,7 @@ pub fn cost(step: &Step, stencil: &Stencil) -> Cost {
         Stencil::Chords(_) => {
             (stencil.tap_count(), 2.5e-4, 0.3 + 0.0012 * stencil.tap_count() as f64)
         }
-        Stencil::Dense(weights) => (weights.values.len(), 4.6e-5, 0.4),
+        Stencil::Dense(weights) => (weights.values.len(), 5.5e-5, 0.4),
     };
     Cost { nanoseconds: 0.004 + per_tap * words * taps as f64, build_seconds }
 }
