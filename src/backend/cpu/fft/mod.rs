@@ -44,8 +44,8 @@ const TASK_FLOATS: usize = 2048;
 /// What an output takes on one core with AVX2.
 pub fn nanoseconds_per_voxel(step: &Step, tiling: Tiling) -> f64 {
     let planes = step.size[Z] as f64;
-    let per_point = 8.0 + 1.5 * planes.log2().min(2.0) + 0.13 * planes;
-    step.input.working_float().bytes() as f64 / 4.0 * tiling.points_per_output * per_point
+    let per_point = 8.0 + 3.3 * planes.log2().min(2.0) + 0.13 * planes;
+    step.input.working_float().bytes() as f64 / 4.0 * (3.5 + tiling.points_per_output * per_point)
 }
 
 /// The output planes of a tile that are computed together. Their halo is transformed anew.
@@ -74,7 +74,7 @@ pub fn scratch_bytes(step: &Step, tiling: Tiling, outputs: Extent, workers: usiz
     let lines = (2 * BATCH_ROWS + 16) * width * float + 256 * height;
     let totals = 2 * tiling.points() * size_of::<f64>();
     let thread = layers * spectrum + totals + 5 * mask + lines + 2 * LINE * planes;
-    // The runs of each sign, of both, and as many again while they are sorted.
+    // The runs of each sign, of both, and as many again while their lists grow.
     let weights = step.size.iter().product::<usize>() * (float + 3 * size_of::<Run>());
     pageable_bytes(step.size[Z] * spectrum) + weights + teams * (team + threads * thread)
 }
