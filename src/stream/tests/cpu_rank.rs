@@ -161,6 +161,8 @@ fn single_images_and_thin_volumes() {
     for extent in [[131, 139, 1], [37, 75, 3]] {
         let check = |method, filter, sample, data| check(method, filter, sample, data, extent);
         check("bit planes", median([5, 5, 1]), U16, Data::Masked(999.0));
+        check("bit planes", Filter::median(Window::ball([3.0; 3])), F32, Data::Spoilt(1.0));
+        check("sorting network", median([3, 3, 3]), I16, Data::Slope(-999.0));
         check(
             "bit planes",
             Filter::outliers(Window::size([3, 11, 4]), 9.0, Which::Both),

@@ -146,9 +146,9 @@ impl BitPlanes {
         let bytes = at_least_aligned(&mut scratch.planes, key_bits * pitch + LINE);
 
         scratch.offsets.clear();
-        scratch
-            .offsets
-            .extend(self.cells.iter().map(|&[x, y, z]| (z * shift + y * row + x) as u32));
+        scratch.offsets.extend(
+            self.cells.iter().map(|&[x, y, z]| (z * shift + y % layout.padded[Y] * row + x) as u32),
+        );
         let window = Window::new(&scratch.offsets, self.row_width);
         let leading = match (ranks, variation.leading_shift()) {
             (Ranks::Same(rank), Some(shift))

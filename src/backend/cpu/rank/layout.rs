@@ -19,8 +19,11 @@ pub struct Layout {
     pub window: Extent,
     pub outputs: Extent,
     pub padded: Extent,
-    /// Set if one slice stands for all that the windows hold. The axes are then swapped.
-    pub lone: Option<LoneSlice>,
+    /// The padded tile's z, if one slice stands for all that the windows hold. The axes are then
+    /// swapped.
+    lone: Option<usize>,
+    /// Set if the window is cut down to one slice of a box, whose voxels each count this often.
+    pub weight: Option<usize>,
 }
 
 impl Layout {
@@ -29,19 +32,39 @@ impl Layout {
         [false, true].map(|is_swapped| {
             let [outputs, window] =
                 [outputs, window].map(|it| if is_swapped { swapped(it) } else { it });
-            Self { is_swapped, window, outputs, padded: with_halo(outputs, window), lone: None }
+            Self {
+                is_swapped,
+                window,
+                outputs,
+                padded: with_halo(outputs, window),
+                lone: None,
+                weight: None,
+            }
         })
     }
 
-    pub fn of_lone_slice(outputs: Extent, window: Extent, lone: LoneSlice) -> Self {
+    pub fn of_lone_slice(
+        outputs: Extent,
+        window: Extent,
+        is_box: bool,
+        lone: LoneSlice,
+    ) -> Option<Self> {
         let [_, mut layout] = Self::both(outputs, window);
-        (layout.padded[Y], layout.lone) = (1, Some(lone));
-        layout
+        (layout.padded[Y], layout.lone) = (1, Some(lone.z));
+        if is_box {
+            (layout.window[Y], layout.weight) = (1, Some(lone.copies));
+        }
+        (is_box || lone.copies == window[Z]).then_some(layout)
+    }
+
+    /// How many rows of the window each row of the arrays stands for.
+    pub fn copies(&self) -> usize {
+        if self.lone.is_some() { self.window[Y] } else { 1 }
     }
 
     /// The padded tile's `(y, z)` for a row of the arrays.
     pub fn source(&self, y: usize, z: usize) -> (usize, usize) {
-        if self.is_swapped { (z, self.lone.map_or(y, |lone| lone.z)) } else { (y, z) }
+        if self.is_swapped { (z, self.lone.unwrap_or(y)) } else { (y, z) }
     }
 
     /// Where the padded tile's row `(y, z)` starts among the keys.
@@ -85,7 +108,7 @@ impl Places {
 pub struct LoneSlice {
     /// In the padded tile.
     z: usize,
-    pub copies: usize,
+    copies: usize,
 }
 
 impl LoneSlice {

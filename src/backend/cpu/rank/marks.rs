@@ -40,11 +40,11 @@ impl Marks {
         dispatch!(level, simd => count_runs(simd, &self.0, layout, footprint, counts));
     }
 
-    /// As `count` for a box, by running sums. A lone slice counts once.
+    /// As `count` for a box, by running sums.
     pub fn count_in_box(&mut self, level: Level, layout: &Layout, counts: &mut [u32]) {
         self.accumulate();
         let (Layout { padded, outputs, window, .. }, places) = (*layout, layout.places());
-        let (height, mut line) = (padded[Y] + 1 - outputs[Y], vec![0u32; outputs[X]]);
+        let mut line = vec![0u32; outputs[X]];
         let mut add_slice = |z: usize, sign: u32, counts: &mut [u32]| {
             let row = |y: usize| {
                 let sums = &self.0[(z * padded[Y] + y) * padded[X]..];
@@ -56,7 +56,7 @@ impl Marks {
             line.fill(0);
             dispatch!(level, _ => for y in 0..padded[Y] {
                 line.iter_mut().zip(row(y)).for_each(|(sum, entering)| *sum += entering);
-                if let Some(y) = (y + 1).checked_sub(height) {
+                if let Some(y) = (y + 1).checked_sub(window[Y]) {
                     for ((count, sum), leaving) in counts[places.at(y, 0)..].iter_mut().zip(&mut line).zip(row(y)) {
                         *count = count.wrapping_add(sum.wrapping_mul(sign));
                         *sum -= leaving;

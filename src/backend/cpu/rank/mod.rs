@@ -87,8 +87,8 @@ pub struct RankKernel<K> {
     order: KeyOrder<K>,
     kind: SelectorKind,
     cells: usize,
-    /// For the straight layout and for the swapped one, once a tile has needed it.
-    selectors: [OnceLock<(Footprint, Selector)>; 2],
+    /// For the straight layout, the swapped one and one slice of a box, once a tile has needed it.
+    selectors: [OnceLock<(Footprint, Selector)>; 3],
     shape: Extent,
 }
 
@@ -136,22 +136,23 @@ impl<K: Word + SimdIntElement> RankKernel<K> {
 
     /// The footprint in a layout's axes, and the selector for it.
     fn selector(&self, layout: &Layout) -> &(Footprint, Selector) {
-        self.selectors[usize::from(layout.is_swapped)].get_or_init(|| {
-            let footprint = &self.selection.footprint;
-            let footprint = if layout.is_swapped {
-                footprint.with_y_and_z_swapped()
-            } else {
-                footprint.clone()
-            };
-            let selector = match self.kind {
-                SelectorKind::BitPlanes => Selector::BitPlanes(BitPlanes::new(&footprint)),
-                SelectorKind::Counting => Selector::Counting,
-                SelectorKind::Sweep => {
-                    Selector::Sweep(Sweep::new(&footprint, vector_bytes(self.level)))
-                }
-            };
-            (footprint, selector)
-        })
+        self.selectors[usize::from(layout.is_swapped) + usize::from(layout.weight.is_some())]
+            .get_or_init(|| {
+                let footprint = &self.selection.footprint;
+                let footprint = match layout.weight {
+                    Some(_) => Footprint::cuboid(layout.window).expect("it is part of a window"),
+                    None if layout.is_swapped => footprint.with_y_and_z_swapped(),
+                    None => footprint.clone(),
+                };
+                let selector = match self.kind {
+                    SelectorKind::BitPlanes => Selector::BitPlanes(BitPlanes::new(&footprint)),
+                    SelectorKind::Counting => Selector::Counting,
+                    SelectorKind::Sweep => {
+                        Selector::Sweep(Sweep::new(&footprint, vector_bytes(self.level)))
+                    }
+                };
+                (footprint, selector)
+            })
     }
 
     /// Loads the tile's keys. A NaN to propagate gets the least key, and an omitted voxel sorts
@@ -211,12 +212,11 @@ impl<K: Word + SimdIntElement> RankKernel<K> {
         index: impl Fn(usize) -> usize,
     ) {
         let (places, (footprint, selector)) = (self.kind.places(layout), self.selector(layout));
-        // Counting sees one copy of a lone slice, where the sorted window has each voxel many times.
-        let lone = layout.lone.filter(|_| self.kind == SelectorKind::Counting);
-        let (cells, copies) =
-            lone.map_or((self.cells, 1), |lone| (self.cells / layout.window[Y], lone.copies));
-        let rank =
-            |count: usize| if copies == 1 { index(count) } else { index(count * copies) / copies };
+        let cells = if layout.weight.is_some() { voxel_count(layout.window) } else { self.cells };
+        let rank = |count: usize| match layout.weight {
+            Some(weight) if weight > 1 => index(count * weight) / weight,
+            _ => index(count),
+        };
         let ranks = if invalid.omitted {
             let ranks = at_least(&mut scratch.ranks, places);
             ranks

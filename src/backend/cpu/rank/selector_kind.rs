@@ -71,11 +71,11 @@ impl SelectorKind {
         lone: Option<LoneSlice>,
     ) -> Layout {
         let window = selection.footprint.size();
-        let lone = lone.filter(|lone| match self {
-            Self::BitPlanes => false,
-            Self::Counting => true,
-            Self::Sweep => lone.copies == window[Z],
-        });
+        let is_box = cells == voxel_count(window);
+        if let Some(layout) = lone.and_then(|it| Layout::of_lone_slice(outputs, window, is_box, it))
+        {
+            return layout;
+        }
         let work = |layout: &Layout| match self {
             Self::BitPlanes if uses_network(selection) => 0,
             Self::BitPlanes => bit_planes::work(layout, cells),
@@ -84,11 +84,7 @@ impl SelectorKind {
             Self::Sweep => sweep::work(layout),
         };
         let [straight, swapped] = Layout::both(outputs, window);
-        match lone {
-            Some(lone) => Layout::of_lone_slice(outputs, window, lone),
-            None if work(&swapped) < work(&straight) => swapped,
-            None => straight,
-        }
+        if work(&swapped) < work(&straight) { swapped } else { straight }
     }
 
     /// The length of the arrays that have a place for each output.

@@ -11,7 +11,7 @@ use fearless_simd::prelude::*;
 use super::{
     GROUP_DEPTH, Keys, Ranks, at_least, bounds,
     counter::{Counter, Terms},
-    layout::{Layout, LoneSlice},
+    layout::Layout,
     marks::Marks,
     sort::{Voxel, sort},
     transpose::{
@@ -43,7 +43,7 @@ pub fn nanoseconds_per_voxel(window: Extent) -> f64 {
     let [straight, swapped] = Layout::both(shape, window);
     let walked = work(&straight).min(work(&swapped)) as f64 / voxel_count(shape) as f64;
     // The wider the window, the closer a tile's answers lie, and the fewer voxels are kept.
-    55.0 + 1.2 * walked / (1.0 + walked / 2400.0)
+    70.0 + 1.2 * walked / (1.0 + walked / 2400.0)
 }
 
 /// The voxels that all the walks of a tile have before them.
@@ -213,7 +213,7 @@ impl Sweep {
                 reached[count] = Voxel { key, position };
                 count += usize::from(position < nowhere);
             }
-            if let Some(LoneSlice { copies, .. }) = layout.lone {
+            if let copies @ 2.. = layout.copies() {
                 for number in (0..count).rev() {
                     let Voxel { key, position } = reached[number];
                     for (row, copy) in (0..).zip(&mut reached[number * copies..][..copies]) {

@@ -73,7 +73,7 @@ pub(super) fn select<K: Word>(
         layout: tile.layout,
         ranks,
     };
-    let guess = levels.bucket_near(ranks.at(0) as f64 / voxel_count(counting.window()) as f64);
+    let guess = levels.bucket_near(ranks.at(0) as f64 / voxel_count(tile.layout.window) as f64);
     dispatch!(level, simd => counting.find(simd, guess, sums, found));
     buckets::finish(level, tile, levels, found, buckets, answers);
 }

@@ -10,7 +10,7 @@ use crate::{
         rank::{Ranks, at_least, at_least_aligned, layout::Layout, transpose::byte_place},
         simd::Aligned,
     },
-    volume::{Extent, X, Y, Z, voxel_count},
+    volume::{X, Y, Z, voxel_count},
 };
 
 // Where answers may lie that the levels counted so far have not found.
@@ -55,7 +55,7 @@ impl Sums<'_> {
         at_least(&mut found.skips, voxel_count(self.layout.outputs));
         found.ends.truncate(voxel_count(self.layout.outputs));
 
-        let (window, cells) = (self.window(), voxel_count(self.window()));
+        let (window, cells) = (self.layout.window, voxel_count(self.layout.window));
         let greatest_difference = match self.ranks {
             Ranks::Same(rank) => rank.max(cells - rank),
             Ranks::Each(_) => cells,
@@ -77,11 +77,6 @@ impl Sums<'_> {
         }
     }
 
-    /// The window in the arrays, which hold a lone slice once.
-    pub fn window(&self) -> Extent {
-        [X, Y, Z].map(|axis| self.layout.padded[axis] + 1 - self.layout.outputs[axis])
-    }
-
     /// Counts the voxels under each bucket from `first` on, for the rows that are open on `sides`.
     #[inline(never)]
     fn count<S: Simd, const LARGE: bool>(
@@ -96,7 +91,8 @@ impl Sums<'_> {
         simd.vectorize(
             #[inline(always)]
             || {
-                let (lanes, window, places) = (S::u8s::LEN, self.window(), self.layout.places());
+                let (lanes, window, places) =
+                    (S::u8s::LEN, self.layout.window, self.layout.places());
                 let ([row, rows, _], [width, height, _]) =
                     (self.layout.padded, self.layout.outputs);
                 let [ys, zs] = open_rows(open, height, sides);
