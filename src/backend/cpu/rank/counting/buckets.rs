@@ -66,15 +66,25 @@ pub fn finish<K: Word>(
 ) {
     let (places, width) = (tile.layout.places(), tile.layout.outputs[X]);
     let has_several = &levels.has_several[..];
-    let mut is_finished = true;
-    for ((y, z), ends) in rows(tile.layout.outputs).zip(found.ends.chunks(width)) {
+    let output_rows = || rows(tile.layout.outputs).zip(found.ends.chunks(width));
+    let (mut least, mut greatest) = (u16::MAX, 0);
+    dispatch!(level, _ => for &end in &found.ends {
+        (least, greatest) = (least.min(end), greatest.max(end));
+    });
+    let [least, greatest] = [least, greatest].map(|end| usize::from(end / 2));
+    if !has_several[least..=greatest].contains(&true) {
+        // These buckets hold consecutive keys.
+        let base = levels.tops[least].into().wrapping_sub(least as u64);
+        return dispatch!(level, _ => for ((y, z), ends) in output_rows() {
+            for (answer, &end) in answers[places.at(y, z)..].iter_mut().zip(ends) {
+                *answer = K::truncate(base.wrapping_add(u64::from(end / 2)));
+            }
+        });
+    }
+    for ((y, z), ends) in output_rows() {
         for (answer, &end) in answers[places.at(y, z)..].iter_mut().zip(ends) {
             *answer = levels.tops[usize::from(end / 2)];
-            is_finished &= !has_several[usize::from(end / 2)];
         }
-    }
-    if is_finished {
-        return;
     }
 
     let Scratch { voxels, spare, searches, masks } = scratch;
