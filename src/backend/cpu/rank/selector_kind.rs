@@ -19,11 +19,16 @@ pub enum SelectorKind {
 }
 
 impl SelectorKind {
-    /// The cheapest that takes the window. Counting needs the most memory.
+    /// The cheapest that takes the window. Counting, and the bit planes of a window with many
+    /// rows, need more memory than the sweep.
     pub fn of(selection: &Selection, sample: SampleType, has_ample_memory: bool) -> Self {
         let footprint = &selection.footprint;
+        let plane_rows = sample.bits() * footprint.size()[Y] * footprint.size()[Z];
         let fits = |kind: &Self| match kind {
-            Self::BitPlanes => footprint.count() <= bit_planes::MOST_CELLS,
+            Self::BitPlanes => {
+                footprint.count() <= bit_planes::MOST_CELLS
+                    && (has_ample_memory || plane_rows <= 1 << 13)
+            }
             Self::Counting => footprint.is_cuboid() && has_ample_memory,
             Self::Sweep => true,
         };
