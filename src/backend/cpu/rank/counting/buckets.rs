@@ -67,11 +67,13 @@ pub fn finish<K: Word>(
     let (places, width) = (tile.layout.places(), tile.layout.outputs[X]);
     let has_several = &levels.has_several[..];
     let output_rows = || rows(tile.layout.outputs).zip(found.ends.chunks(width));
-    let (mut least, mut greatest) = (u16::MAX, 0);
-    dispatch!(level, _ => for &end in &found.ends {
-        (least, greatest) = (least.min(end), greatest.max(end));
+    let [least, greatest] = dispatch!(level, _ => {
+        let (mut least, mut greatest) = (u16::MAX, 0);
+        for &end in &found.ends {
+            (least, greatest) = (least.min(end), greatest.max(end));
+        }
+        [usize::from(least / 2), usize::from(greatest / 2)]
     });
-    let [least, greatest] = [least, greatest].map(|end| usize::from(end / 2));
     if !has_several[least..=greatest].contains(&true) {
         // These buckets hold consecutive keys.
         let base = levels.tops[least].into().wrapping_sub(least as u64);
