@@ -235,7 +235,8 @@ FUNCTION uint between(int word, int first, int end) {
 // outputs before that.
 FUNCTION uint widened(uint bits, int shift, int length) {
     if (shift <= -32 || shift >= length + 31) return 0;
-    if (length >= 32) {
+    // Where the run bridges every gap between the bits, only the first and the last matter.
+    if (length >= 32 || ((bits + (bits & -bits)) & bits) == 0) {
         const int from = 32 - (int)clz(bits & -bits) + shift - length;
         const int to = 32 - (int)clz(bits) + shift;
         return (1ul << clamp(to, 0, 32)) - (1ul << clamp(from, 0, 32));

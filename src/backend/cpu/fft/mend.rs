@@ -109,7 +109,7 @@ impl<F: Float> Mender<F> {
             }
         }
         dispatch!(self.level, _ => for (sum, total) in sums.values.iter_mut().zip(totals) {
-            *sum = *sum + F::cast(total);
+            *sum += F::cast(total);
         });
     }
 

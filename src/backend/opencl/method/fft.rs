@@ -24,7 +24,7 @@ const SEGMENTS: usize = 4;
 pub fn cost(step: &Step, tiling: Tiling) -> Cost {
     let (planes, words) = (step.size[Z] as f64, step.input.working_float().bytes() as f64 / 4.0);
     let per_point = 0.05 + 0.008 * planes.log2().min(2.0) + 0.00005 * planes;
-    Cost { nanoseconds: words * tiling.points_per_output * per_point, build_seconds: 2.5 }
+    Cost { nanoseconds: words * tiling.points_per_output * per_point, build_seconds: 3.5 }
 }
 
 /// The memory that the FFT takes.
@@ -62,7 +62,10 @@ pub fn range(launch: &Launch, maps: [&AxisMap; 3], is_first_block: bool) -> Opti
 fn passes(length: usize) -> Vec<String> {
     let radix = |span: usize| match span {
         16 => 4,
-        _ => [8, 4, 2, 3, 5].into_iter().find(|it| span % it == 0).expect("no greater factor"),
+        _ => [8, 4, 2, 3, 5]
+            .into_iter()
+            .find(|&it| span.is_multiple_of(it))
+            .expect("no greater factor"),
     };
     let spans =
         std::iter::successors(Some(length), |&it| Some(it / radix(it)).filter(|&it| it > 1));
