@@ -17,7 +17,7 @@ use super::{
 use crate::{
     backend::{
         choice::Device,
-        cpu::{CpuBackend, Level},
+        cpu::{CpuBackend, InstructionSet},
         engine::Backend,
         opencl::{DeviceInfo, InputMemory, OpenClBackend, OpenDevice},
     },
@@ -177,7 +177,7 @@ impl Runner {
     fn native<'a>(&'a self, planner: &Planner<'a>) -> Result<(CpuBackend<'a>, Cut)> {
         let mut best: Result<(CpuBackend, Cut)> = Err(Error::Interrupted);
         let seconds = |(cpu, cut): &(CpuBackend, Cut)| cpu.seconds_per_voxel() * cut.slowdown;
-        for cpu in CpuBackend::variants(planner.program, &self.filters, Level::best()) {
+        for cpu in CpuBackend::variants(planner.program, &self.filters, InstructionSet::best()) {
             // The budget did not slow the best so far, or this one cannot win even unslowed.
             if best.as_ref().is_ok_and(|best| {
                 best.1.slowdown == 1.0 || seconds(best) <= cpu.seconds_per_voxel()

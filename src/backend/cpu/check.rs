@@ -9,7 +9,7 @@ use super::{
     floats::RowReader,
     method::CpuMethod,
     padded::Padded,
-    simd::Level,
+    simd::InstructionSet,
     tiles::{StepOutput, rows, with_halo},
 };
 use crate::{
@@ -34,7 +34,7 @@ pub fn check_bytes(program: &Program, bounds: &BlockBounds) -> usize {
     let excerpts = 2 * spot::voxels_read(program, bounds.block) * widest.unwrap_or(0);
     let scratch = |step: &Step| match step.tiling {
         Some(_) => 0,
-        None => CpuMethod::choose(step, Level::best(), false).scratch_bytes(extent, 1),
+        None => CpuMethod::choose(step, InstructionSet::best(), false).scratch_bytes(extent, 1),
     };
     spot::count_in(program, bounds.block) * excerpts
         + program.steps.iter().map(scratch).max().unwrap_or(0)
@@ -128,7 +128,8 @@ fn first_difference(input: Padded, fft_peak: f64, found: impl Fn(Extent) -> u64)
 fn some_sums(input: Padded, weights: &Weights, float: SampleType) -> Vec<(Extent, u64)> {
     const TERMS: usize = 1 << 18;
     let (extent, width) = (input.output_extent(), weights.size[X]);
-    let (mut reader, mut row) = (RowReader::new(Level::best(), width), vec![0.0f64; width]);
+    let (mut reader, mut row) =
+        (RowReader::new(InstructionSet::best(), width), vec![0.0f64; width]);
     let sum = |at: Extent| {
         let (columns, mut sum) = (input.columns(at[X], width), 0.0);
         for ((y, z), weights) in rows(weights.size).zip(weights.values.chunks(width)) {
@@ -148,7 +149,7 @@ fn some_sums(input: Padded, weights: &Weights, float: SampleType) -> Vec<(Extent
 fn compute(input: Padded) -> impl Iterator<Item = u64> + use<> {
     let (extent, sample) = (input.output_extent(), input.step.output);
     let mut words = vec![0u64; voxel_count(extent)];
-    CpuMethod::choose(input.step, Level::best(), false)
+    CpuMethod::choose(input.step, InstructionSet::best(), false)
         .kernel(extent, 1)
         .run(input, &StepOutput::new(bytemuck::cast_slice_mut(&mut words), extent, sample.bytes()));
     (0..words.len()).map(move |index| sample.load(bytemuck::cast_slice(&words), index))

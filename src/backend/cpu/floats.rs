@@ -6,7 +6,7 @@ use num_traits::AsPrimitive;
 
 use super::{
     padded::{Columns, Padded},
-    simd::{Level, dispatch},
+    simd::{InstructionSet, dispatch},
 };
 use crate::{
     graph::border::Border,
@@ -59,13 +59,13 @@ impl Float for f64 {
 
 /// Reads rows of a padded block as floats.
 pub struct RowReader {
-    level: Level,
+    isa: InstructionSet,
     raw: Vec<u64>,
 }
 
 impl RowReader {
-    pub fn new(level: Level, width: usize) -> Self {
-        Self { level, raw: vec![0; width] }
+    pub fn new(isa: InstructionSet, width: usize) -> Self {
+        Self { isa, raw: vec![0; width] }
     }
 
     pub fn read<F: Float>(
@@ -85,7 +85,7 @@ impl RowReader {
         } else {
             input.row_bytes(columns, y, z, &mut self.raw);
             let raw = &self.raw;
-            dispatch!(self.level, _ => match input.step.input {
+            dispatch!(self.isa, _ => match input.step.input {
                 SampleType::U8 => widen::<u8, F>(raw, into),
                 SampleType::I8 => widen::<i8, F>(raw, into),
                 SampleType::U16 => widen::<u16, F>(raw, into),
@@ -118,25 +118,30 @@ fn widen<T: Pod + AsPrimitive<f32> + AsPrimitive<f64>, F: Float>(raw: &[u64], in
 }
 
 /// Fills a row of `sample`s as `SampleType::encode` would. Returns how many were clipped.
-pub fn write_row<F: Float>(level: Level, values: &[F], sample: SampleType, row: &mut [u8]) -> u64 {
+pub fn write_row<F: Float>(
+    isa: InstructionSet,
+    values: &[F],
+    sample: SampleType,
+    row: &mut [u8],
+) -> u64 {
     let values = &values[..row.len() / sample.bytes()];
     match sample {
         SampleType::U8 | SampleType::I8 => {
-            dispatch!(level, _ => round::<F, u8>(values, sample, row))
+            dispatch!(isa, _ => round::<F, u8>(values, sample, row))
         }
         SampleType::U16 | SampleType::I16 => {
-            dispatch!(level, _ => round::<F, u16>(values, sample, cast_slice_mut(row)))
+            dispatch!(isa, _ => round::<F, u16>(values, sample, cast_slice_mut(row)))
         }
         SampleType::U32 | SampleType::I32 if F::TYPE == SampleType::F64 => {
-            dispatch!(level, _ => round::<F, u32>(values, sample, cast_slice_mut(row)))
+            dispatch!(isa, _ => round::<F, u32>(values, sample, cast_slice_mut(row)))
         }
-        _ if sample == F::TYPE => dispatch!(level, _ => {
+        _ if sample == F::TYPE => dispatch!(isa, _ => {
             for (sample, &value) in cast_slice_mut::<u8, F>(row).iter_mut().zip(values) {
                 *sample = if value.is_nan() { F::nan() } else { value };
             }
             0
         }),
-        SampleType::F32 => dispatch!(level, _ => {
+        SampleType::F32 => dispatch!(isa, _ => {
             let mut clipped = 0u32;
             for (sample, &value) in cast_slice_mut::<u8, f32>(row).iter_mut().zip(values) {
                 let held = Into::<f64>::into(value) as f32;

@@ -6,7 +6,7 @@ use super::{
     floats::{Float, RowReader, write_row},
     padded::Padded,
     pointwise::TILE_SHAPE,
-    simd::{Level, dispatch},
+    simd::{InstructionSet, dispatch},
     tiles::{StepOutput, Tile, TileKernel, rows},
 };
 use crate::{
@@ -16,7 +16,7 @@ use crate::{
 };
 
 pub struct FormulaKernel<F> {
-    pub level: Level,
+    pub isa: InstructionSet,
     pub calculation: Calculation,
     pub float: PhantomData<F>,
 }
@@ -26,10 +26,7 @@ impl<F: Float> TileKernel for FormulaKernel<F> {
     type Scratch = (RowReader, [Vec<F>; 2]);
 
     fn scratch(&self) -> Self::Scratch {
-        (
-            RowReader::new(self.level, TILE_SHAPE[X]),
-            [(); 2].map(|()| vec![F::zero(); TILE_SHAPE[X]]),
-        )
+        (RowReader::new(self.isa, TILE_SHAPE[X]), [(); 2].map(|()| vec![F::zero(); TILE_SHAPE[X]]))
     }
 
     fn compute(
@@ -50,9 +47,9 @@ impl<F: Float> TileKernel for FormulaKernel<F> {
             if let Some((second, columns)) = &second {
                 reader.read(*second, columns, input_y, input_z, seconds);
             }
-            dispatch!(self.level, _ => apply(self.calculation.formula, values, seconds, constants));
+            dispatch!(self.isa, _ => apply(self.calculation.formula, values, seconds, constants));
             input.set_excluded(&columns, input_y, input_z, constants[5], values);
-            output.write(tile, y, z, |row| write_row(self.level, values, step.output, row))
+            output.write(tile, y, z, |row| write_row(self.isa, values, step.output, row))
         };
         Counts { clipped: rows(tile.extent).map(compute_row).sum(), ..Counts::default() }
     }

@@ -8,7 +8,7 @@ use super::{
     mode::{self, ModeKernel},
     pointwise::{self, PointwiseKernel},
     rank::{self, RankKernel},
-    simd::{Level, vector_bytes},
+    simd::{InstructionSet, vector_bytes},
     stencil::{self, extreme::ExtremeKernel, sum::SumKernel},
     tiles::{StepKernel, tiled},
 };
@@ -48,13 +48,13 @@ enum Algorithm<'a> {
 #[derive(Clone, Copy)]
 pub struct CpuMethod<'a> {
     step: &'a Step,
-    level: Level,
+    isa: InstructionSet,
     algorithm: Algorithm<'a>,
 }
 
 impl<'a> CpuMethod<'a> {
     /// The cheapest. Without ample memory it may be a slower one that gives the same voxels.
-    pub fn choose(step: &'a Step, level: Level, has_ample_memory: bool) -> Self {
+    pub fn choose(step: &'a Step, isa: InstructionSet, has_ample_memory: bool) -> Self {
         let algorithm = match &step.work {
             Work::Select(selection) => Algorithm::Rank(
                 selection,
@@ -70,7 +70,7 @@ impl<'a> CpuMethod<'a> {
                 Algorithm::Pointwise { scale: *scale, float: *float }
             }
         };
-        let method = |algorithm| Self { step, level, algorithm };
+        let method = |algorithm| Self { step, isa, algorithm };
         let methods = [algorithm].into_iter().chain(step.tiling.map(Algorithm::Fft)).map(method);
         let cheapest =
             methods.min_by(|a, b| a.nanoseconds_per_voxel().total_cmp(&b.nanoseconds_per_voxel()));
@@ -100,7 +100,7 @@ impl<'a> CpuMethod<'a> {
     /// The outputs that one thread takes at once, out of `outputs`.
     pub fn tile_shape(&self, outputs: Extent) -> Extent {
         let shape = match self.algorithm {
-            Algorithm::Rank(_, method) => method.tile_shape(self.step, self.level, outputs),
+            Algorithm::Rank(_, method) => method.tile_shape(self.step, self.isa, outputs),
             Algorithm::Extreme { stencil, .. } | Algorithm::Sum { stencil, .. } => {
                 stencil::tile_shape(stencil, self.step.size, self.element_bytes())
             }
@@ -117,7 +117,7 @@ impl<'a> CpuMethod<'a> {
         let (window, shape) = (self.step.size, self.tile_shape(outputs));
         let tiles = voxel_count(std::array::from_fn(|axis| outputs[axis].div_ceil(shape[axis])));
         let per_worker = match self.algorithm {
-            Algorithm::Rank(_, method) => method.scratch_bytes(self.step, self.level, shape),
+            Algorithm::Rank(_, method) => method.scratch_bytes(self.step, self.isa, shape),
             Algorithm::Extreme { stencil, .. } | Algorithm::Sum { stencil, .. } => {
                 let per_worker =
                     stencil::scratch_bytes(stencil, window, shape, self.element_bytes());
@@ -134,7 +134,7 @@ impl<'a> CpuMethod<'a> {
 
     /// Roughly what a voxel of a noisy scan takes on one core. The costs are those of an AMD EPYC (Zen 3) with AVX2.
     pub fn nanoseconds_per_voxel(&self) -> f64 {
-        let narrowness = (32.0 / vector_bytes(self.level) as f64).powf(0.8);
+        let narrowness = (32.0 / vector_bytes(self.isa) as f64).powf(0.8);
         let bytes = self.element_bytes() as f64;
         narrowness
             * match self.algorithm {
@@ -159,38 +159,38 @@ impl<'a> CpuMethod<'a> {
 
     /// A kernel for outputs of at most this extent.
     pub fn kernel(&self, outputs: Extent, workers: usize) -> Box<dyn StepKernel> {
-        let Self { step, level, .. } = *self;
+        let Self { step, isa, .. } = *self;
         let (shape, bytes) = (self.tile_shape(outputs), self.element_bytes());
         match self.algorithm {
             Algorithm::Rank(selection, method) => {
                 with_type!(bytes, K in {1 => u8, 2 => u16, 4 => u32, _ => u64}, {
-                    tiled(RankKernel::<K>::new(level, step, selection, method, shape), shape, workers)
+                    tiled(RankKernel::<K>::new(isa, step, selection, method, shape), shape, workers)
                 })
             }
             Algorithm::Extreme { stencil, greatest } => {
                 with_type!(bytes, K in {1 => u8, 2 => u16, 4 => u32, _ => u64}, {
-                    tiled(ExtremeKernel::<K>::new(level, step, stencil, greatest, shape), shape, workers)
+                    tiled(ExtremeKernel::<K>::new(isa, step, stencil, greatest, shape), shape, workers)
                 })
             }
             Algorithm::Sum { stencil, average } => with_type!(bytes, F in {4 => f32, _ => f64}, {
-                tiled(SumKernel::<F>::new(level, stencil, step.size, average, shape), shape, workers)
+                tiled(SumKernel::<F>::new(isa, stencil, step.size, average, shape), shape, workers)
             }),
             Algorithm::Fft(_) => with_type!(bytes, F in {4 => f32, _ => f64}, {
-                Box::new(FftKernel::<F>::new(level, step, outputs, workers))
+                Box::new(FftKernel::<F>::new(isa, step, outputs, workers))
             }),
             Algorithm::Mode(footprint) => {
                 with_type!(bytes, K in {1 => u8, 2 => u16, 4 => u32, _ => u64}, {
                     let (footprint, order) = (footprint.clone(), KeyOrder::<K>::of(step.input));
-                    tiled(ModeKernel { level, footprint, order }, shape, workers)
+                    tiled(ModeKernel { isa, footprint, order }, shape, workers)
                 })
             }
             Algorithm::Formula(calculation) => with_type!(bytes, F in {4 => f32, _ => f64}, {
                 let calculation = calculation.clone();
-                tiled(FormulaKernel::<F> { level, calculation, float: PhantomData }, shape, workers)
+                tiled(FormulaKernel::<F> { isa, calculation, float: PhantomData }, shape, workers)
             }),
             Algorithm::Pointwise { scale, float } => {
                 with_type!(float.bytes(), F in {4 => f32, _ => f64}, {
-                    tiled(PointwiseKernel::<F> { level, scale, float: PhantomData }, shape, workers)
+                    tiled(PointwiseKernel::<F> { isa, scale, float: PhantomData }, shape, workers)
                 })
             }
         }

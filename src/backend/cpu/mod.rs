@@ -16,7 +16,7 @@ mod tiles;
 
 pub use check::{check_bytes, wrong_voxel};
 use rayon::ThreadPool;
-pub use simd::Level;
+pub use simd::InstructionSet;
 
 use self::{engine::CpuEngine, method::CpuMethod, tiles::StepOutput};
 use super::{
@@ -32,13 +32,13 @@ use crate::{
 
 /// The name of the best instruction set of this processor.
 pub fn instruction_set() -> &'static str {
-    Level::best().name()
+    InstructionSet::best().name()
 }
 
 pub struct CpuBackend<'a> {
     program: &'a Program,
     pool: &'a ThreadPool,
-    level: Level,
+    isa: InstructionSet,
     workers: usize,
     methods: Vec<CpuMethod<'a>>,
 }
@@ -48,18 +48,18 @@ impl<'a> CpuBackend<'a> {
     pub fn variants(
         program: &'a Program,
         pool: &'a ThreadPool,
-        level: Level,
+        isa: InstructionSet,
     ) -> impl Iterator<Item = Self> {
         let workers = std::iter::successors(Some(pool.current_num_threads()), |&workers| {
             (workers > 1).then_some(workers / 2)
         });
         [true, false].into_iter().flat_map(move |has_ample_memory| {
-            let choose = |step| CpuMethod::choose(step, level, has_ample_memory);
+            let choose = |step| CpuMethod::choose(step, isa, has_ample_memory);
             let methods: Vec<_> = program.steps.iter().map(choose).collect();
             workers.clone().map(move |workers| Self {
                 program,
                 pool,
-                level,
+                isa,
                 workers,
                 methods: methods.clone(),
             })
@@ -125,7 +125,7 @@ impl Backend for CpuBackend<'_> {
     fn name(&self) -> String {
         format!(
             "cpu ({}, {} thread{})",
-            self.level.name(),
+            self.isa.name(),
             self.workers,
             if self.workers == 1 { "" } else { "s" }
         )

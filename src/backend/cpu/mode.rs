@@ -3,7 +3,7 @@
 
 use super::{
     padded::Padded,
-    simd::{Level, dispatch},
+    simd::{InstructionSet, dispatch},
     tiles::{StepOutput, Tile, TileKernel, rows, with_halo},
 };
 use crate::{
@@ -39,7 +39,7 @@ pub fn nanoseconds(footprint: &Footprint) -> [f64; 2] {
 }
 
 pub struct ModeKernel<K> {
-    pub level: Level,
+    pub isa: InstructionSet,
     pub footprint: Footprint,
     pub order: KeyOrder<K>,
 }
@@ -96,7 +96,7 @@ impl<K: Word> ModeKernel<K> {
             }
         }
         let (order, is_float, omits_nan) = (self.order, step.input.is_float(), step.omits_nan());
-        dispatch!(self.level, _ => for (key, valid) in keys.iter_mut().zip(valid.iter_mut()) {
+        dispatch!(self.isa, _ => for (key, valid) in keys.iter_mut().zip(valid.iter_mut()) {
             let is_nan = order.is_nan(*key);
             let is_zero = is_float & (*key & K::MAX.halved() == K::default());
             *valid &= u16::from(!(is_nan & omits_nan));
@@ -115,7 +115,7 @@ impl<K: Word> ModeKernel<K> {
         {
             // Keys under the floor wrap around to the top.
             let past = |key: &K| K::truncate((*key).into().wrapping_sub(floor));
-            let least = dispatch!(self.level, _ => keys.iter().map(past).fold(K::MAX, K::min));
+            let least = dispatch!(self.isa, _ => keys.iter().map(past).fold(K::MAX, K::min));
             let label = K::truncate(least.into().wrapping_add(floor));
             if labels.first() == Some(&label) {
                 return true;
@@ -138,7 +138,7 @@ impl<K: Word> ModeKernel<K> {
         [&mut *counts, next].into_iter().for_each(|it| it.resize(keys.len() + CHUNK, 0));
         for &label in &*labels {
             let weight = if self.is_spoilt(label) { u16::MAX } else { 2 };
-            dispatch!(self.level, _ => {
+            dispatch!(self.isa, _ => {
                 for ((count, &key), &valid) in counts.iter_mut().zip(&*keys).zip(&*valid) {
                     *count = u16::from(key == label) & valid;
                 }

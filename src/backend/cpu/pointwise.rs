@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use super::{
     floats::{Float, RowReader, write_numbers, write_row},
     padded::Padded,
-    simd::{Level, dispatch},
+    simd::{InstructionSet, dispatch},
     tiles::{StepOutput, Tile, TileKernel, rows},
 };
 use crate::{
@@ -16,7 +16,7 @@ use crate::{
 pub const TILE_SHAPE: Extent = [2048, 64, 1];
 
 pub struct PointwiseKernel<F> {
-    pub level: Level,
+    pub isa: InstructionSet,
     pub scale: Option<Scale>,
     pub float: PhantomData<F>,
 }
@@ -26,8 +26,7 @@ impl<F: Float> TileKernel for PointwiseKernel<F> {
     type Scratch = [(RowReader, Vec<F>); 2];
 
     fn scratch(&self) -> Self::Scratch {
-        [(); 2]
-            .map(|()| (RowReader::new(self.level, TILE_SHAPE[X]), vec![F::zero(); TILE_SHAPE[X]]))
+        [(); 2].map(|()| (RowReader::new(self.isa, TILE_SHAPE[X]), vec![F::zero(); TILE_SHAPE[X]]))
     }
 
     fn compute(
@@ -66,7 +65,7 @@ impl<F: Float> TileKernel for PointwiseKernel<F> {
                 reader.read(input, &columns, input_y, input_z, values);
                 if let Some((second, columns)) = &second {
                     second_reader.read(*second, columns, input_y, input_z, second_values);
-                    dispatch!(self.level, _ => for (value, second) in values.iter_mut().zip(&*second_values) {
+                    dispatch!(self.isa, _ => for (value, second) in values.iter_mut().zip(&*second_values) {
                         *value -= *second;
                     });
                     if from == SampleType::F32 && F::TYPE != from {
@@ -78,11 +77,11 @@ impl<F: Float> TileKernel for PointwiseKernel<F> {
             }
             if let Some(Scale { slope, intercept }) = self.scale {
                 let (slope, intercept) = (F::cast(slope), F::cast(intercept));
-                dispatch!(self.level, _ => for value in values.iter_mut() {
+                dispatch!(self.isa, _ => for value in values.iter_mut() {
                     *value = value.mul_add(slope, intercept);
                 });
             }
-            output.write(tile, y, z, |row| write_row(self.level, values, to, row))
+            output.write(tile, y, z, |row| write_row(self.isa, values, to, row))
         };
         Counts { clipped: rows(tile.extent).map(compute_row).sum(), ..Counts::default() }
     }

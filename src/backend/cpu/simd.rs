@@ -14,7 +14,7 @@ pub const LINE: usize = 64;
 /// An instruction set that the kernels are compiled for. Its token proves that the processor has
 /// it.
 #[derive(Clone, Copy, Debug)]
-pub enum Level {
+pub enum InstructionSet {
     #[cfg(target_arch = "x86_64")]
     Avx512(fearless_simd::Avx512),
     #[cfg(target_arch = "x86_64")]
@@ -26,18 +26,18 @@ pub enum Level {
 /// Evaluates `$body` compiled for `$level`. Functions that it calls get those instructions only if
 /// they are inlined.
 macro_rules! dispatch {
-    ($level:expr, $simd:pat => $body:expr) => {
-        match $level {
+    ($isa:expr, $simd:pat => $body:expr) => {
+        match $isa {
             #[cfg(target_arch = "x86_64")]
-            $crate::backend::cpu::simd::Level::Avx512(token) => dispatch!(@with token, $simd => $body),
+            $crate::backend::cpu::simd::InstructionSet::Avx512(token) => dispatch!(@with token, $simd => $body),
             #[cfg(target_arch = "x86_64")]
-            $crate::backend::cpu::simd::Level::Avx2(token) => dispatch!(@with token, $simd => $body),
+            $crate::backend::cpu::simd::InstructionSet::Avx2(token) => dispatch!(@with token, $simd => $body),
             #[cfg(target_arch = "x86_64")]
-            $crate::backend::cpu::simd::Level::Baseline(level) => {
-                dispatch!(@with level.as_sse2().expect("part of x86-64"), $simd => $body)
+            $crate::backend::cpu::simd::InstructionSet::Baseline(isa) => {
+                dispatch!(@with isa.as_sse2().expect("part of x86-64"), $simd => $body)
             }
             #[cfg(not(target_arch = "x86_64"))]
-            $crate::backend::cpu::simd::Level::Baseline(level) => fearless_simd::dispatch!(level, $simd => $body),
+            $crate::backend::cpu::simd::InstructionSet::Baseline(isa) => fearless_simd::dispatch!(isa, $simd => $body),
         }
     };
     (@with $token:expr, $simd:pat => $body:expr) => {{
@@ -54,19 +54,19 @@ macro_rules! dispatch {
 }
 pub(super) use dispatch;
 
-impl Level {
+impl InstructionSet {
     /// The instruction sets of this processor, best first.
     pub fn available() -> Vec<Self> {
         let detected = fearless_simd::Level::new();
-        let mut levels = Vec::new();
+        let mut isas = Vec::new();
         #[cfg(target_arch = "x86_64")]
-        levels.extend(
+        isas.extend(
             [detected.as_avx512().map(Self::Avx512), detected.as_avx2().map(Self::Avx2)]
                 .into_iter()
                 .flatten(),
         );
-        levels.push(Self::Baseline(detected));
-        levels
+        isas.push(Self::Baseline(detected));
+        isas
     }
 
     pub fn best() -> Self {
@@ -86,11 +86,11 @@ impl Level {
     }
 }
 
-pub fn vector_bytes(level: Level) -> usize {
+pub fn vector_bytes(isa: InstructionSet) -> usize {
     fn bytes<S: Simd>(_: S) -> usize {
         S::u8s::LEN
     }
-    dispatch!(level, simd => bytes(simd))
+    dispatch!(isa, simd => bytes(simd))
 }
 
 /// Loads memory into the cache early, where the hardware prefetcher cannot predict the access.

@@ -9,7 +9,7 @@ use super::{
     memory::{Trial, thread_pool},
 };
 use crate::backend::{
-    cpu::{CpuBackend, Level},
+    cpu::{CpuBackend, InstructionSet},
     reference::{self, Volume},
 };
 use crate::{
@@ -23,14 +23,17 @@ use crate::{
 
 /// Also makes sure that the cases reached `methods`.
 fn matches_reference(cases: impl Iterator<Item = Case>, methods: &[&str]) {
-    let (pools, levels, seen) =
-        ([thread_pool(1), thread_pool(3)], Level::available(), RefCell::new(BTreeSet::new()));
+    let (pools, isas, seen) = (
+        [thread_pool(1), thread_pool(3)],
+        InstructionSet::available(),
+        RefCell::new(BTreeSet::new()),
+    );
     for case in cases {
-        for &level in &levels {
-            check(&case, level.name(), &|trial| {
+        for &isa in &isas {
+            check(&case, isa.name(), &|trial| {
                 let pool = &pools[usize::from(trial.tight)];
                 let result =
-                    trial.run(&CpuBackend::variants(trial.program, pool, level).next().unwrap())?;
+                    trial.run(&CpuBackend::variants(trial.program, pool, isa).next().unwrap())?;
                 seen.borrow_mut().extend(result.1.schedule.methods.clone());
                 Ok(result)
             });
@@ -124,7 +127,7 @@ fn passes_that_are_folded_onto_short_axes_give_the_same_voxels() {
         fitted.fit(case.extent);
         let ([step], true) = (&case.program.steps[..], fitted != case.program) else { continue };
         let pool = thread_pool(1);
-        let backend = CpuBackend::variants(&fitted, &pool, Level::best()).next().unwrap();
+        let backend = CpuBackend::variants(&fitted, &pool, InstructionSet::best()).next().unwrap();
         let Ok((output, outcome)) = Trial { program: &fitted, ..uncut(&case) }.run(&backend) else {
             assert!(step.refuses_nan(), "{case}");
             continue;
@@ -157,9 +160,9 @@ fn several_fft_tiles() {
 #[test]
 fn flaws_stay_out_of_the_fft() {
     let pool = &thread_pool(3);
-    for (seed, level) in (0..4).zip(Level::available().into_iter().cycle()) {
+    for (seed, isa) in (0..4).zip(InstructionSet::available().into_iter().cycle()) {
         fft::flaws_stay_in_their_windows(fft::case(seed), &|trial| {
-            trial.run(&CpuBackend::variants(trial.program, pool, level).next().unwrap())
+            trial.run(&CpuBackend::variants(trial.program, pool, isa).next().unwrap())
         });
     }
 }

@@ -7,7 +7,7 @@ use super::memory::{Trial, thread_pool};
 use crate::{
     Border, Even, Filter, NanRule, Which, Window,
     backend::{
-        cpu::{CpuBackend, Level},
+        cpu::{CpuBackend, InstructionSet},
         reference::{self, Volume},
     },
     graph::program::{Program, ProgramInput},
@@ -86,19 +86,19 @@ fn check(method: &str, filter: Filter, sample: SampleType, data: Data, extent: E
     checked.extend(drawn.take((500_000 / voxel_count(step.size)).min(500)));
     let expected = reference::windowed(step, &Volume { extent, samples, mask }, checked.clone());
 
-    let run = |level: Level, trial: &Trial| {
-        let backend = CpuBackend::variants(program, pool, level).next().unwrap();
+    let run = |isa: InstructionSet, trial: &Trial| {
+        let backend = CpuBackend::variants(program, pool, isa).next().unwrap();
         let (output, outcome) = trial.run(&backend).unwrap();
         assert_eq!(outcome.schedule.methods, [method], "{context}");
         (output, outcome.changed)
     };
     let band = Some([extent[X] * 2 / 3, extent[Y] * 3 / 4]);
-    let cut = run(Level::best(), &Trial { band, slab_depth: Some(13), ..uncut.clone() });
+    let cut = run(InstructionSet::best(), &Trial { band, slab_depth: Some(13), ..uncut.clone() });
     for (&index, answer) in checked.iter().zip(expected) {
         assert_eq!(cut.0[index], answer.raw, "voxel {index}, {context}");
     }
-    for level in Level::available() {
-        assert!(run(level, &uncut) == cut, "{}, {context}", level.name());
+    for isa in InstructionSet::available() {
+        assert!(run(isa, &uncut) == cut, "{}, {context}", isa.name());
     }
 }
 

@@ -7,7 +7,7 @@ use crate::{
     backend::{
         cpu::{
             floats::Float,
-            simd::{Level, dispatch},
+            simd::{InstructionSet, dispatch},
         },
         fft::{OVERFLOW_MARGIN, Run, runs},
     },
@@ -19,7 +19,7 @@ use crate::{
 const SPARE_WORDS: usize = 5;
 
 pub struct Mender<F> {
-    level: Level,
+    isa: InstructionSet,
     window: Extent,
     /// The weights, with each row reversed.
     flipped: Vec<F>,
@@ -43,12 +43,12 @@ pub fn common_marker<F: Float>(surveys: &[Survey<F>]) -> Option<F> {
 }
 
 impl<F: Float> Mender<F> {
-    pub fn new(level: Level, weights: &Weights, padded_width: usize) -> Self {
+    pub fn new(isa: InstructionSet, weights: &Weights, padded_width: usize) -> Self {
         let rows = weights.values.chunks(weights.size[X]);
         let mut flipped = Vec::with_capacity(weights.values.len());
         rows.for_each(|row| flipped.extend(row.iter().rev().map(|&weight| F::cast(weight))));
         let window = weights.size;
-        Self { level, window, flipped, runs: OnceLock::new(), pitch: padded_width.div_ceil(64) }
+        Self { isa, window, flipped, runs: OnceLock::new(), pitch: padded_width.div_ceil(64) }
     }
 
     /// The runs of each sign and of both, sorted for `run_groups`.
@@ -67,7 +67,7 @@ impl<F: Float> Mender<F> {
         let reached = self.dilated(sums, &[(MARKER, all)]);
         let rows = sums.values.chunks_mut(sums.width).zip(shares.chunks(sums.width));
         let margin = F::cast(1.0 - OVERFLOW_MARGIN) * marker;
-        dispatch!(self.level, _ => for ((sums, shares), words) in rows.zip(reached.chunks(self.pitch)) {
+        dispatch!(self.isa, _ => for ((sums, shares), words) in rows.zip(reached.chunks(self.pitch)) {
             for ((sums, shares), &word) in sums.chunks_mut(64).zip(shares.chunks(64)).zip(words) {
                 for (bit, (sum, &share)) in sums.iter_mut().zip(shares).enumerate() {
                     let term = share * marker;
@@ -96,7 +96,7 @@ impl<F: Float> Mender<F> {
                     continue;
                 }
                 let row = rows.read(y, z, row);
-                dispatch!(self.level, _ => for x in set_bits(words) {
+                dispatch!(self.isa, _ => for x in set_bits(words) {
                     let (first, end) = ((x + 1).saturating_sub(width), sums.width.min(x + 1));
                     for output in (y + 1).saturating_sub(height)..outputs.min(y + 1) {
                         let weights = &weights[(y - output) * width + first + width - 1 - x..];
@@ -108,7 +108,7 @@ impl<F: Float> Mender<F> {
                 });
             }
         }
-        dispatch!(self.level, _ => for (sum, total) in sums.values.iter_mut().zip(totals) {
+        dispatch!(self.isa, _ => for (sum, total) in sums.values.iter_mut().zip(totals) {
             *sum += F::cast(total);
         });
     }
@@ -128,7 +128,7 @@ impl<F: Float> Mender<F> {
             (self.dilated(sums, &[(PLUS_INFINITY, all)]), None)
         };
         let masks = plus.chunks(self.pitch).zip(minus.as_ref().unwrap_or(&plus).chunks(self.pitch));
-        dispatch!(self.level, _ => for (sums, masks) in sums.values.chunks_mut(sums.width).zip(masks) {
+        dispatch!(self.isa, _ => for (sums, masks) in sums.values.chunks_mut(sums.width).zip(masks) {
             for (sums, (plus, minus)) in sums.chunks_mut(64).zip(masks.0.iter().zip(masks.1)) {
                 for (bit, sum) in sums.iter_mut().enumerate() {
                     let (is_plus, is_minus) = (plus >> bit & 1 == 1, minus >> bit & 1 == 1);
@@ -149,7 +149,7 @@ impl<F: Float> Mender<F> {
         let [mut joined, mut copy] = [0, 1].map(|_| vec![0; pitch * height + SPARE_WORDS]);
         let groups =
             kinds.iter().flat_map(|&(kind, runs)| run_groups(runs).map(move |it| (kind, it)));
-        dispatch!(self.level, _ => for (kind, group) in groups {
+        dispatch!(self.isa, _ => for (kind, group) in groups {
             let (mut first, mut end) = (usize::MAX, 0);
             for run in group {
                 let (mask, y) = (&sums.surveys[usize::from(run.z)].masks[kind], usize::from(run.y));

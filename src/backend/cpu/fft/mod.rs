@@ -24,7 +24,7 @@ use self::{
 use super::{
     floats::{Float, RowReader, write_row},
     padded::Padded,
-    simd::{Aligned, LINE, Level, dispatch, row_pitch},
+    simd::{Aligned, InstructionSet, LINE, dispatch, row_pitch},
     tiles::{StepKernel, StepOutput, Tile},
 };
 use crate::{
@@ -87,7 +87,7 @@ pub struct FftKernel<F: Float> {
 
 /// What all threads share.
 struct Convolver<F> {
-    level: Level,
+    isa: InstructionSet,
     tiling: Tiling,
     transform: Transform<F>,
     /// The kernel's spectra, gathered along z.
@@ -142,13 +142,13 @@ fn tasks<F: Float>(
 }
 
 impl<F: Float> FftKernel<F> {
-    pub fn new(level: Level, step: &Step, outputs: Extent, workers: usize) -> Self {
+    pub fn new(isa: InstructionSet, step: &Step, outputs: Extent, workers: usize) -> Self {
         let (weights, tiling) = convolution(step).expect("the step has tiles");
         let [teams, threads, planes] = teams(step, tiling, outputs, workers);
-        let (transform, width) = (Transform::new(level, tiling.lengths), tiling.lengths[X]);
+        let (transform, width) = (Transform::new(isa, tiling.lengths), tiling.lengths[X]);
         let scratch = |_| Scratch {
             transform: transform.scratch(),
-            reader: RowReader::new(level, width),
+            reader: RowReader::new(isa, width),
             rows: [0, 1].map(|_| vec![F::zero(); width]),
             column: Aligned::new(planes * 2 * LINE / size_of::<F>()),
             sums: Default::default(),
@@ -160,12 +160,12 @@ impl<F: Float> FftKernel<F> {
         };
         let mut teams: Vec<_> = (0..teams).map(team).collect();
         let mut convolver = Convolver {
-            level,
+            isa,
             tiling,
             transform,
             kernel: floats::<F>(0),
             factors: [1.0 / tiling.points() as f64, unit(weights)].map(F::cast),
-            mender: Mender::new(level, weights, width),
+            mender: Mender::new(isa, weights, width),
         };
         convolver.kernel = convolver.kernel_spectra(weights, &mut teams[0]);
         Self { convolver, depth: planes + 1 - step.size[Z], teams }
@@ -209,7 +209,7 @@ impl<F: Float> Convolver<F> {
             &mut team.threads,
             tasks.zip(cast_slice_mut(&mut kernel).chunks_mut(TASK_FLOATS * depth)),
             |_, (planes, columns)| {
-                dispatch!(self.level, simd => gather_all(simd, &planes, columns));
+                dispatch!(self.isa, simd => gather_all(simd, &planes, columns));
                 0
             },
         );
@@ -228,7 +228,7 @@ impl<F: Float> Convolver<F> {
     ) -> u64 {
         let (weights, _) = convolution(input.step).expect("the step has tiles");
         let input = Padded { maps: [&tiles[X].map, &tiles[Y].map, input.maps[Z]], ..input };
-        let (level, depth, most) = (self.level, weights.size[Z], team.surveys.len());
+        let (isa, depth, most) = (self.isa, weights.size[Z], team.surveys.len());
         let (count, columns) =
             (planes.len() + depth - 1, &input.columns(0, input.maps[X].source.len()));
         let Team { spectra: [ordinary, markers], surveys, threads } = team;
@@ -236,7 +236,7 @@ impl<F: Float> Convolver<F> {
 
         let items = self.planes(ordinary, count, most).zip(&mut *surveys).zip(planes.start..);
         share(threads, items, |scratch, ((spectrum, survey), z)| {
-            let rows = &mut Rows { level, input, columns, reader: &mut scratch.reader };
+            let rows = &mut Rows { isa, input, columns, reader: &mut scratch.reader };
             survey.take(rows, z, self.mender.pitch, &mut scratch.rows[0]);
             self.forward(input, z, survey, false, spectrum, scratch);
             0
@@ -268,7 +268,7 @@ impl<F: Float> Convolver<F> {
             let Scratch { transform, reader, rows: [row, _], sums: [values, shares], .. } = scratch;
             self.inverse(ordinary, [width, height], values, transform);
             let sums = &mut Sums { values, width, z, surveys };
-            let rows = &mut Rows { level, input, columns, reader };
+            let rows = &mut Rows { isa, input, columns, reader };
             match common_marker(surveys).zip(markers) {
                 Some((marker, spectrum)) => {
                     self.inverse(spectrum, [width, height], shares, transform);
@@ -283,7 +283,7 @@ impl<F: Float> Convolver<F> {
             let tile = Tile { origin, extent: [wanted_x.len(), wanted_y.len(), 1] };
             let write = |(y, row): (usize, &[F])| {
                 output.write(tile, y, 0, |into| {
-                    write_row(level, &row[wanted_x.start..], input.step.output, into)
+                    write_row(isa, &row[wanted_x.start..], input.step.output, into)
                 })
             };
             values
@@ -318,7 +318,7 @@ impl<F: Float> Convolver<F> {
                     row.fill(F::zero());
                 }
             }
-            dispatch!(self.level, _ => {
+            dispatch!(self.isa, _ => {
                 let [upper, lower] = &mut *halves;
                 survey.select(upper, markers);
                 survey.select(lower, markers);
@@ -335,7 +335,7 @@ impl<F: Float> Convolver<F> {
         let points = self.tiling.points();
         let kernels = cast_slice(&self.kernel)[..2 * points * depth].chunks(TASK_FLOATS * depth);
         share(threads, tasks(planes, points).zip(kernels), |scratch, (mut planes, kernel)| {
-            dispatch!(self.level, simd => sum_along_z(simd, &mut planes, kernel, depth, &mut scratch.column));
+            dispatch!(self.isa, simd => sum_along_z(simd, &mut planes, kernel, depth, &mut scratch.column));
             0
         });
     }
@@ -353,7 +353,7 @@ impl<F: Float> Convolver<F> {
         let (rows, [first, second]) = (self.tiling.half().min(height), self.factors);
         let (upper, lower) = sums.split_at_mut(rows * width);
         let take = |y: usize, row: &[Complex<F>]| {
-            dispatch!(self.level, _ => {
+            dispatch!(self.isa, _ => {
                 for (sum, value) in upper[y * width..][..width].iter_mut().zip(row) {
                     *sum = value.re * first * second;
                 }

@@ -10,7 +10,7 @@ use crate::{
         cpu::{
             floats::{Float, RowReader},
             padded::{Columns, Padded},
-            simd::{Level, dispatch},
+            simd::{InstructionSet, dispatch},
         },
         fft::{HEADROOM, HUGE, LINES_PER_LONE, LONE},
     },
@@ -43,7 +43,7 @@ pub struct Survey<F> {
 
 /// Reads the padded rows of a tile.
 pub struct Rows<'a> {
-    pub level: Level,
+    pub isa: InstructionSet,
     pub input: Padded<'a>,
     pub columns: &'a Columns,
     pub reader: &'a mut RowReader,
@@ -114,7 +114,7 @@ impl<F: Float> Survey<F> {
         for y in 0..down.len() {
             rows.input.prefetch(rows.columns, y + 4, z);
             let row = &rows.read(y, z, row)[first..end];
-            dispatch!(rows.level, _ => {
+            dispatch!(rows.isa, _ => {
                 let top = peak(row, None);
                 peaks.push(top);
                 if y == 0 || !repeats(&down[y - 1..]) {
@@ -146,7 +146,7 @@ impl<F: Float> Survey<F> {
         for (y, peak) in peaks.into_iter().enumerate() {
             if peak > self.limit || peak.is_nan() {
                 let row = rows.read(y, z, row);
-                dispatch!(rows.level, _ => self.mark(row, y, down.len(), &mut kinds));
+                dispatch!(rows.isa, _ => self.mark(row, y, down.len(), &mut kinds));
             }
         }
     }

@@ -10,7 +10,7 @@ use rustfft::{Fft, FftPlanner, num_complex::Complex};
 use crate::{
     backend::cpu::{
         floats::Float,
-        simd::{Aligned, LINE, Level, dispatch, prefetch},
+        simd::{Aligned, InstructionSet, LINE, dispatch, prefetch},
     },
     volume::{X, Y},
 };
@@ -19,7 +19,7 @@ use crate::{
 pub const BATCH_ROWS: usize = 8;
 
 pub struct Transform<F> {
-    level: Level,
+    isa: InstructionSet,
     lengths: [usize; 2],
     forward: [Arc<dyn Fft<F>>; 2],
     inverse: [Arc<dyn Fft<F>>; 2],
@@ -37,11 +37,11 @@ fn complex<F: Float>(parts: &mut [F]) -> &mut [Complex<F>] {
 }
 
 impl<F: Float> Transform<F> {
-    pub fn new(level: Level, lengths: [usize; 2]) -> Self {
+    pub fn new(isa: InstructionSet, lengths: [usize; 2]) -> Self {
         let mut planner = FftPlanner::new();
         let forward = lengths.map(|length| planner.plan_fft_forward(length));
         Self {
-            level,
+            isa,
             lengths,
             forward,
             inverse: lengths.map(|length| planner.plan_fft_inverse(length)),
@@ -77,7 +77,7 @@ impl<F: Float> Transform<F> {
                 self.forward[X].process_with_scratch(filled, library);
             }
             transpose(
-                self.level,
+                self.isa,
                 (batch, width),
                 (&mut spectrum[2 * first..], height),
                 [width, BATCH_ROWS],
@@ -100,7 +100,7 @@ impl<F: Float> Transform<F> {
         self.inverse[Y].process_with_scratch(&mut complex(spectrum)[..width * height], library);
         for first in (0..rows).step_by(BATCH_ROWS) {
             transpose(
-                self.level,
+                self.isa,
                 (&spectrum[2 * first..], height),
                 (batch, width),
                 [BATCH_ROWS, width],
@@ -115,13 +115,13 @@ impl<F: Float> Transform<F> {
 /// Transposes complex numbers, between arrays with these pitches. The extent is in multiples of 4.
 #[inline(always)]
 fn transpose<F: Float>(
-    level: Level,
+    isa: InstructionSet,
     (from, from_pitch): (&[F], usize),
     (to, to_pitch): (&mut [F], usize),
     [width, height]: [usize; 2],
 ) {
     let (from, to): (&[u64], &mut [u64]) = (cast_slice(from), cast_slice_mut(to));
-    dispatch!(level, simd => for x in (0..width).step_by(4) {
+    dispatch!(isa, simd => for x in (0..width).step_by(4) {
         for y in (0..height).step_by(4) {
             if size_of::<F>() == 8 {
                 for (x, y) in (0..16).map(|cell| (x + cell / 4, y + cell % 4)) {

@@ -14,7 +14,7 @@ use super::{
     },
 };
 use crate::{
-    backend::cpu::simd::{Aligned, LINE, Level, dispatch, row_pitch, vector_bytes},
+    backend::cpu::simd::{Aligned, InstructionSet, LINE, dispatch, row_pitch, vector_bytes},
     graph::footprint::Footprint,
     volume::{Extent, Word, X, Y, Z, voxel_count},
 };
@@ -132,15 +132,15 @@ impl BitPlanes {
 
     pub(super) fn select<K: Word>(
         &self,
-        level: Level,
+        isa: InstructionSet,
         tile: &Keys<K>,
         ranks: Ranks,
         scratch: &mut Scratch,
         answers: &mut [K],
     ) {
-        let (layout, lanes) = (&tile.layout, vector_bytes(level));
+        let (layout, lanes) = (&tile.layout, vector_bytes(isa));
         let variation =
-            dispatch!(level, _ => Variation::of(&tile.keys[..voxel_count(layout.padded)]));
+            dispatch!(isa, _ => Variation::of(&tile.keys[..voxel_count(layout.padded)]));
         let (row, shift) = (row_bytes(layout.window, lanes), shift_pitch(layout, lanes));
         let (pitch, key_bits) = (shift * self.depth, 8 * size_of::<K>());
         let bytes = at_least_aligned(&mut scratch.planes, key_bits * pitch + LINE);
@@ -155,18 +155,18 @@ impl BitPlanes {
                 if self.row_width.is_some() && leading::suits(layout.window, rank) =>
             {
                 Some(
-                    dispatch!(level, simd => leading::find(simd, tile, shift, rank as u8, &mut scratch.leading)),
+                    dispatch!(isa, simd => leading::find(simd, tile, shift, rank as u8, &mut scratch.leading)),
                 )
             }
             _ => None,
         };
         for z in (0..layout.outputs[Z]).step_by(GROUP_DEPTH) {
             for x in (0..layout.outputs[X] + row - lanes).step_by(lanes) {
-                dispatch!(level, simd => self.advance(simd, tile, [x, z], variation.independent, bytes));
+                dispatch!(isa, simd => self.advance(simd, tile, [x, z], variation.independent, bytes));
                 if let Some(x) = (x + lanes).checked_sub(row) {
                     let planes =
                         StripPlanes { bytes, row, pitch, window, variation, key_bits, leading };
-                    dispatch!(level, simd => planes.answer_all(simd, layout, [x, z], ranks, answers));
+                    dispatch!(isa, simd => planes.answer_all(simd, layout, [x, z], ranks, answers));
                 }
             }
         }

@@ -59,17 +59,17 @@ pub(super) fn find<'a, S: Simd, K: Word>(
 
     let start = labels[labels.len() / 2].max(1);
     let mut sums = Sums { layout, row, rank, labels, along_z, along_y, bits, ranks };
-    let (mut level, mut any_under_start) = (start, false);
-    while level > 0 {
+    let (mut isa, mut any_under_start) = (start, false);
+    while isa > 0 {
         // The commonest width gets an unrolled sum.
         let [any_under, any_over] = match window[X] {
-            7 => sums.count(simd, level, 7),
-            width => sums.count(simd, level, width),
+            7 => sums.count(simd, isa, 7),
+            width => sums.count(simd, isa, width),
         };
-        any_under_start |= any_under && level == start;
-        level = match level < start {
-            true if any_under => level - 1,
-            false if any_over && level + 1 < 1 << BITS => level + 1,
+        any_under_start |= any_under && isa == start;
+        isa = match isa < start {
+            true if any_under => isa - 1,
+            false if any_over && isa + 1 < 1 << BITS => isa + 1,
             false if any_under_start => start - 1,
             _ => 0,
         };
@@ -92,12 +92,12 @@ impl Sums<'_> {
     /// Raises the answers that do not lie under `level` to it. Tells whether any do, and whether any
     /// do not.
     #[inline(always)]
-    fn count<S: Simd>(&mut self, simd: S, level: u8, width: usize) -> [bool; 2] {
+    fn count<S: Simd>(&mut self, simd: S, isa: u8, width: usize) -> [bool; 2] {
         let Self { layout, row, rank, labels, .. } = *self;
         let (Layout { padded, outputs, window, .. }, lanes) = (layout, S::u8s::LEN);
         let (area, along_y) = (row * padded[Y], &mut self.along_y[..row * outputs[Y]]);
         let (along_z, slice) = (&mut self.along_z[..area], |z: usize| &labels[z * area..][..area]);
-        let is_under = |label: u8| u8::from((label as i8) < level as i8);
+        let is_under = |label: u8| u8::from((label as i8) < isa as i8);
         let (mut least, mut greatest) = (S::u8s::splat(simd, u8::MAX), S::u8s::splat(simd, 0));
         along_z.fill(0);
         for z in 0..window[Z] {
@@ -143,7 +143,7 @@ impl Sums<'_> {
                     (least, greatest) = (least.min(count), greatest.max(count));
                     let (bits, ranks) = (&mut bits[x..x + lanes], &mut ranks[x..x + lanes]);
                     let old = S::u8s::from_slice(simd, bits);
-                    count.simd_le(rank).select(old.max(level), old).store_slice(bits);
+                    count.simd_le(rank).select(old.max(isa), old).store_slice(bits);
                     // Where the count is greater than the rank, this wraps to more than the rank.
                     S::u8s::from_slice(simd, ranks)
                         .min(S::u8s::splat(simd, rank) - count)

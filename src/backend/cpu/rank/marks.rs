@@ -8,7 +8,7 @@ use super::{
     transpose::{byte_place, load_unchecked},
 };
 use crate::{
-    backend::cpu::simd::{LINE, Level, dispatch},
+    backend::cpu::simd::{InstructionSet, LINE, dispatch},
     graph::footprint::Footprint,
     volume::{X, Y, Z, voxel_count},
 };
@@ -31,17 +31,17 @@ impl Marks {
     /// the footprint.
     pub fn count(
         &mut self,
-        level: Level,
+        isa: InstructionSet,
         layout: &Layout,
         footprint: &Footprint,
         counts: &mut [u32],
     ) {
         self.accumulate();
-        dispatch!(level, simd => count_runs(simd, &self.0, layout, footprint, counts));
+        dispatch!(isa, simd => count_runs(simd, &self.0, layout, footprint, counts));
     }
 
     /// As `count` for a box, by running sums.
-    pub fn count_in_box(&mut self, level: Level, layout: &Layout, counts: &mut [u32]) {
+    pub fn count_in_box(&mut self, isa: InstructionSet, layout: &Layout, counts: &mut [u32]) {
         self.accumulate();
         let (Layout { padded, outputs, window, .. }, places) = (*layout, layout.places());
         let mut line = vec![0u32; outputs[X]];
@@ -54,7 +54,7 @@ impl Marks {
                     .map(|(end, start)| u32::from(end.wrapping_sub(*start)))
             };
             line.fill(0);
-            dispatch!(level, _ => for y in 0..padded[Y] {
+            dispatch!(isa, _ => for y in 0..padded[Y] {
                 line.iter_mut().zip(row(y)).for_each(|(sum, entering)| *sum += entering);
                 if let Some(y) = (y + 1).checked_sub(window[Y]) {
                     for ((count, sum), leaving) in counts[places.at(y, 0)..].iter_mut().zip(&mut line).zip(row(y)) {

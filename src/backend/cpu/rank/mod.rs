@@ -37,7 +37,7 @@ use self::{
 };
 use super::{
     padded::Padded,
-    simd::{Aligned, LINE, Level, dispatch, vector_bytes},
+    simd::{Aligned, InstructionSet, LINE, dispatch, vector_bytes},
     tiles::{StepOutput, Tile, TileKernel, rows, with_halo},
 };
 use crate::{
@@ -81,7 +81,7 @@ enum Selector {
 }
 
 pub struct RankKernel<K> {
-    level: Level,
+    isa: InstructionSet,
     step: Step,
     selection: Selection,
     order: KeyOrder<K>,
@@ -116,14 +116,14 @@ struct Invalid {
 
 impl<K: Word + SimdIntElement> RankKernel<K> {
     pub fn new(
-        level: Level,
+        isa: InstructionSet,
         step: &Step,
         selection: &Selection,
         kind: SelectorKind,
         shape: Extent,
     ) -> Self {
         Self {
-            level,
+            isa,
             step: step.clone(),
             selection: selection.clone(),
             order: KeyOrder::of(step.input),
@@ -148,7 +148,7 @@ impl<K: Word + SimdIntElement> RankKernel<K> {
                     SelectorKind::BitPlanes => Selector::BitPlanes(BitPlanes::new(&footprint)),
                     SelectorKind::Counting => Selector::Counting,
                     SelectorKind::Sweep => {
-                        Selector::Sweep(Sweep::new(&footprint, vector_bytes(self.level)))
+                        Selector::Sweep(Sweep::new(&footprint, vector_bytes(self.isa)))
                     }
                 };
                 (footprint, selector)
@@ -172,7 +172,7 @@ impl<K: Word + SimdIntElement> RankKernel<K> {
         for ((y, z), row) in sources().zip(keys.chunks_mut(padded[X])) {
             input.row(&columns, tile.origin[Y] + y, tile.origin[Z] + z, fill, row);
         }
-        let has_nan = dispatch!(self.level, _ => to_keys(self.order, keys));
+        let has_nan = dispatch!(self.isa, _ => to_keys(self.order, keys));
         let mut invalid =
             Invalid { omitted: has_nan && self.step.omits_nan(), propagated_nan: false };
         if !has_nan && !input.may_exclude(tile.origin, with_halo(tile.extent, self.step.size)) {
@@ -181,14 +181,14 @@ impl<K: Word + SimdIntElement> RankKernel<K> {
 
         let (order, omits_nan) = (self.order, self.step.omits_nan());
         let valid = scratch.valid.reset(layout);
-        dispatch!(self.level, _ => for (valid, &key) in valid.iter_mut().zip(&*keys) {
+        dispatch!(self.isa, _ => for (valid, &key) in valid.iter_mut().zip(&*keys) {
             *valid = u8::from(!(omits_nan && order.is_nan(order.raw(key))));
         });
         for ((y, z), row) in sources().zip(valid.chunks_mut(padded[X])) {
             invalid.omitted |=
                 input.set_excluded(&columns, tile.origin[Y] + y, tile.origin[Z] + z, 0, row);
         }
-        invalid.propagated_nan = dispatch!(self.level, _ => replace_invalid(order, keys, valid));
+        invalid.propagated_nan = dispatch!(self.isa, _ => replace_invalid(order, keys, valid));
         invalid
     }
 
@@ -197,8 +197,8 @@ impl<K: Word + SimdIntElement> RankKernel<K> {
         let counts = at_least(&mut scratch.counts, self.kind.places(layout));
         counts.fill(0);
         match self.selector(layout) {
-            (_, Selector::Counting) => scratch.valid.count_in_box(self.level, layout, counts),
-            (footprint, _) => scratch.valid.count(self.level, layout, footprint, counts),
+            (_, Selector::Counting) => scratch.valid.count_in_box(self.isa, layout, counts),
+            (footprint, _) => scratch.valid.count(self.isa, layout, footprint, counts),
         }
     }
 
@@ -231,16 +231,16 @@ impl<K: Word + SimdIntElement> RankKernel<K> {
         let answers = at_least(&mut scratch.answers[which], places);
         match selector {
             Selector::BitPlanes(_) if matches!(ranks, Ranks::Same(rank) if network::finds(footprint, rank)) => {
-                network::select(self.level, &keys, answers)
+                network::select(self.isa, &keys, answers)
             }
             Selector::BitPlanes(selector) => {
-                selector.select(self.level, &keys, ranks, &mut scratch.planes, answers)
+                selector.select(self.isa, &keys, ranks, &mut scratch.planes, answers)
             }
             Selector::Counting => {
-                counting::select(self.level, &keys, ranks, &mut scratch.counted, answers)
+                counting::select(self.isa, &keys, ranks, &mut scratch.counted, answers)
             }
             Selector::Sweep(selector) => {
-                selector.select(self.level, footprint, &keys, ranks, &mut scratch.sorted, answers)
+                selector.select(self.isa, footprint, &keys, ranks, &mut scratch.sorted, answers)
             }
         }
     }
@@ -350,10 +350,10 @@ impl<K: Word + SimdIntElement> TileKernel for RankKernel<K> {
                     let row = bytemuck::cast_slice_mut(row);
                     let centre_row = layout.key_row(y + step.centre[Y], z + step.centre[Z]);
                     let centres = &scratch.keys[centre_row + step.centre[X]..];
-                    dispatch!(self.level, _ => test.write_row(answers, centres, row))
+                    dispatch!(self.isa, _ => test.write_row(answers, centres, row))
                 }
                 None => {
-                    dispatch!(self.level, _ => order.write_samples(answers, K::default(), bytemuck::cast_slice_mut(row)));
+                    dispatch!(self.isa, _ => order.write_samples(answers, K::default(), bytemuck::cast_slice_mut(row)));
                     0
                 }
             });

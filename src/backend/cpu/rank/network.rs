@@ -6,7 +6,7 @@ use super::{Keys, layout::Layout};
 use crate::{
     backend::{
         cpu::{
-            simd::{Level, dispatch},
+            simd::{InstructionSet, dispatch},
             tiles::rows,
         },
         median_network::{RANK, TAPS, for_each_comparison},
@@ -24,8 +24,8 @@ pub fn nanoseconds_per_voxel(key_bytes: usize) -> f64 {
     1.8 * key_bytes as f64
 }
 
-pub(super) fn select<K: SimdIntElement>(level: Level, tile: &Keys<K>, answers: &mut [K]) {
-    dispatch!(level, simd => select_with(simd, tile, answers));
+pub(super) fn select<K: SimdIntElement>(isa: InstructionSet, tile: &Keys<K>, answers: &mut [K]) {
+    dispatch!(isa, simd => select_with(simd, tile, answers));
 }
 
 #[inline(always)]

@@ -6,7 +6,7 @@ use super::{
     network, sweep,
 };
 use crate::{
-    backend::cpu::simd::{LINE, Level, vector_bytes},
+    backend::cpu::simd::{InstructionSet, LINE, vector_bytes},
     graph::step::{Selection, Step},
     volume::{Extent, SampleType, Y, Z, voxel_count},
 };
@@ -57,13 +57,13 @@ impl SelectorKind {
         }
     }
 
-    pub fn tile_shape(self, step: &Step, level: Level, outputs: Extent) -> Extent {
+    pub fn tile_shape(self, step: &Step, isa: InstructionSet, outputs: Extent) -> Extent {
         match self {
             Self::BitPlanes => {
-                bit_planes::tile_shape(step.size, step.input.bits(), vector_bytes(level))
+                bit_planes::tile_shape(step.size, step.input.bits(), vector_bytes(isa))
             }
             Self::Counting => counting::tile_shape(step.size, outputs),
-            Self::Sweep => sweep::tile_shape(step.size, outputs, vector_bytes(level)),
+            Self::Sweep => sweep::tile_shape(step.size, outputs, vector_bytes(isa)),
         }
     }
 
@@ -98,7 +98,7 @@ impl SelectorKind {
         layout.places().plane * layout.outputs[Z].next_multiple_of(granule)
     }
 
-    pub fn scratch_bytes(self, step: &Step, level: Level, shape: Extent) -> usize {
+    pub fn scratch_bytes(self, step: &Step, isa: InstructionSet, shape: Extent) -> usize {
         let (layouts, key) = (Layout::both(shape, step.size), step.input.bytes());
         let most = |bytes: &dyn Fn(&Layout) -> usize| bytes(&layouts[0]).max(bytes(&layouts[1]));
         let (inputs, outputs) =
@@ -107,9 +107,9 @@ impl SelectorKind {
             if step.may_omit() || step.propagates_nan() { inputs + 8 * outputs } else { 0 };
         let selector = match self {
             Self::BitPlanes => most(&|layout| {
-                bit_planes::scratch_bytes(layout, step.input.bits(), vector_bytes(level))
+                bit_planes::scratch_bytes(layout, step.input.bits(), vector_bytes(isa))
             }),
-            Self::Counting => counting::scratch_bytes(&layouts[0], key, vector_bytes(level)),
+            Self::Counting => counting::scratch_bytes(&layouts[0], key, vector_bytes(isa)),
             Self::Sweep => sweep::scratch_bytes(inputs, outputs, key),
         };
         key * (inputs + 3 * outputs) + validity + selector

@@ -20,7 +20,7 @@ use super::{
 };
 use crate::{
     backend::cpu::{
-        simd::{LINE, Level, dispatch},
+        simd::{InstructionSet, LINE, dispatch},
         tiles::{rows, with_halo},
     },
     graph::footprint::Footprint,
@@ -140,7 +140,7 @@ impl Sweep {
     /// ones if an answer lies outside.
     pub(super) fn select<K: Word>(
         &self,
-        level: Level,
+        isa: InstructionSet,
         footprint: &Footprint,
         tile: &Keys<K>,
         ranks: Ranks,
@@ -153,10 +153,10 @@ impl Sweep {
             let mut ranks = ranks;
             if least != K::default() {
                 let marks = below.reset(layout).iter_mut().zip(tile.keys);
-                dispatch!(level, _ => marks.for_each(|(mark, &key)| *mark = u8::from(key < least)));
+                dispatch!(isa, _ => marks.for_each(|(mark, &key)| *mark = u8::from(key < least)));
                 let lowered = at_least(lowered, answers.len());
                 lowered.fill(0);
-                below.count(level, layout, footprint, lowered);
+                below.count(isa, layout, footprint, lowered);
                 let mut is_too_high = false;
                 for (y, z) in rows(layout.outputs) {
                     for place in (layout.places().at(y, z)..).take(layout.outputs[X]) {
@@ -175,7 +175,7 @@ impl Sweep {
             let (voxels, spare) = (at_least(voxels, length), at_least(spare, length));
             let kept = self.list(tile, least, greatest, voxels);
             let [sorted, spare] = sort([voxels, spare], kept);
-            if self.walk_all(level, layout, &sorted[..kept], spare, ranks, answers) {
+            if self.walk_all(isa, layout, &sorted[..kept], spare, ranks, answers) {
                 return;
             }
         }
@@ -197,7 +197,7 @@ impl Sweep {
     /// Tells whether every output found its answer among the `sorted` voxels.
     fn walk_all<K: Word>(
         &self,
-        level: Level,
+        isa: InstructionSet,
         layout: &Layout,
         sorted: &[Voxel<K>],
         reached: &mut [Voxel<K>],
@@ -230,7 +230,7 @@ impl Sweep {
                 let group =
                     Group { y, width: outputs[X], depth: (outputs[Z] - z).min(GROUP_DEPTH) };
                 let (place, mut found) = ([places.at(y, z), places.plane], [0; LINE * GROUP_DEPTH]);
-                if !dispatch!(level, simd => self.walk(simd, chunks, group, ranks, place, &mut found))
+                if !dispatch!(isa, simd => self.walk(simd, chunks, group, ranks, place, &mut found))
                 {
                     return false;
                 }

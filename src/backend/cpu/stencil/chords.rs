@@ -4,7 +4,7 @@ use fearless_simd::prelude::*;
 
 use super::fold::Fold;
 use crate::{
-    backend::cpu::simd::{LINE, Level, dispatch},
+    backend::cpu::simd::{InstructionSet, LINE, dispatch},
     graph::chords::{Chords, Total},
 };
 
@@ -63,13 +63,13 @@ impl<O: Fold> ChordRounds<O> {
     /// The output for which it is row `y` of the window lies at `waiting[places[y]]`.
     pub fn take_row(
         &self,
-        level: Level,
+        isa: InstructionSet,
         input: &[O::Element],
         [padded_width, width]: [usize; 2],
         table: &mut [O::Element],
         (waiting, places): (&mut [O::Element], &[usize]),
     ) {
-        dispatch!(level, simd => for [chords, sections] in &self.rounds {
+        dispatch!(isa, simd => for [chords, sections] in &self.rounds {
             self.row::<_, false>(simd, chords, input, padded_width, table, &self.table_rows);
             self.row::<_, true>(simd, sections, table, width, waiting, places);
         });

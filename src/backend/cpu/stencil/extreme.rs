@@ -8,7 +8,7 @@ use crate::{
     backend::{
         cpu::{
             padded::{Columns, Padded},
-            simd::{Level, dispatch},
+            simd::{InstructionSet, dispatch},
             tiles::{StepOutput, Tile, TileKernel, with_halo},
         },
         engine::Counts,
@@ -26,7 +26,7 @@ pub struct ExtremeKernel<K: Word + SimdIntElement> {
 
 impl<K: Word + SimdIntElement> ExtremeKernel<K> {
     pub fn new(
-        level: Level,
+        isa: InstructionSet,
         step: &Step,
         stencil: &Stencil,
         greatest: bool,
@@ -34,8 +34,8 @@ impl<K: Word + SimdIntElement> ExtremeKernel<K> {
     ) -> Self {
         let inversion = if greatest { <K as Word>::MAX } else { K::default() };
         Self {
-            reducer: Reducer::new(level, stencil, step.size, shape),
-            two_valued: TwoValued::new(level, stencil, step.size, shape),
+            reducer: Reducer::new(isa, stencil, step.size, shape),
+            two_valued: TwoValued::new(isa, stencil, step.size, shape),
             order: KeyOrder::of(step.input),
             inversion,
         }
@@ -56,8 +56,8 @@ impl<K: Word + SimdIntElement> TileKernel for ExtremeKernel<K> {
         (buffers, bits): &mut Self::Scratch,
         output: &StepOutput,
     ) -> Counts {
-        let (level, order, inversion, step) =
-            (self.reducer.level, self.order, self.inversion, input.step);
+        let (isa, order, inversion, step) =
+            (self.reducer.isa, self.order, self.inversion, input.step);
         let padded = with_halo(tile.extent, step.size);
         let may_exclude = input.may_exclude(tile.origin, padded);
         // An omitted voxel gets the greatest key, and a NaN to propagate the least. For floats both
@@ -66,7 +66,7 @@ impl<K: Word + SimdIntElement> TileKernel for ExtremeKernel<K> {
         let nan_key = if step.omits_nan() { never } else { K::default() };
         let mut keys = |columns: &Columns, y, z, row: &mut [K]| {
             input.row(columns, y, z, fill, row);
-            dispatch!(level, _ => to_keys(order, inversion, nan_key, row));
+            dispatch!(isa, _ => to_keys(order, inversion, nan_key, row));
             if may_exclude {
                 input.set_excluded(columns, y, z, never, row);
             }
@@ -78,7 +78,7 @@ impl<K: Word + SimdIntElement> TileKernel for ExtremeKernel<K> {
         let mut finish = |y, z, least: &mut [K]| {
             output.write(tile, y, z, |row| {
                 let row: &mut [K] = bytemuck::cast_slice_mut(row);
-                let has_nan = dispatch!(level, _ => order.write_samples(least, inversion, row));
+                let has_nan = dispatch!(isa, _ => order.write_samples(least, inversion, row));
                 if !has_nan && !step.masked {
                     return;
                 }

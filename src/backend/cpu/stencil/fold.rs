@@ -8,7 +8,7 @@ use fearless_simd::{SimdIntElement, prelude::*};
 use crate::{
     backend::cpu::{
         floats::Float,
-        simd::{Level, dispatch},
+        simd::{InstructionSet, dispatch},
     },
     graph::weights::Weights,
     volume::{Word, X, Y, Z},
@@ -180,12 +180,12 @@ impl<O: Fold> Taps<O> {
 
     pub fn apply(
         &self,
-        level: Level,
+        isa: InstructionSet,
         source: &[O::Element],
         target: &mut [O::Element],
         rows: Rows,
     ) {
-        dispatch!(level, simd => self.apply_with(simd, source, target, rows));
+        dispatch!(isa, simd => self.apply_with(simd, source, target, rows));
     }
 
     #[inline(always)]

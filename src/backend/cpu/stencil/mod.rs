@@ -13,7 +13,7 @@ use self::{
 };
 use super::{
     padded::{Columns, Padded},
-    simd::{Aligned, LINE, Level, row_pitch},
+    simd::{Aligned, InstructionSet, LINE, row_pitch},
     tiles::{Tile, rows, with_halo},
 };
 use crate::{
@@ -105,7 +105,7 @@ type Emit<'a, E> = &'a mut dyn FnMut(usize, usize, &mut [E]);
 
 /// Applies a stencil to tiles of at most some shape.
 struct Reducer<O: Fold> {
-    level: Level,
+    isa: InstructionSet,
     passes: Passes<O>,
     window: Extent,
     shape: Extent,
@@ -130,7 +130,7 @@ fn line_taps<O: Fold>(weights: &[f64], axis: usize, row_pitch: usize) -> Taps<O>
 }
 
 impl<O: Fold> Reducer<O> {
-    fn new(level: Level, stencil: &Stencil, window: Extent, shape: Extent) -> Self {
+    fn new(isa: InstructionSet, stencil: &Stencil, window: Extent, shape: Extent) -> Self {
         let pitch_bytes = pitch_bytes(window, shape, size_of::<O::Element>());
         let row_pitch = pitch_bytes / size_of::<O::Element>();
         let plane_pitch = row_pitch * plane_rows(with_halo(shape, window));
@@ -142,7 +142,7 @@ impl<O: Fold> Reducer<O> {
             }
         };
         let buffer_rows = buffer_rows(stencil, window, shape, pitch_bytes);
-        Self { level, passes, window, shape, row_pitch, plane_pitch, buffer_rows }
+        Self { isa, passes, window, shape, row_pitch, plane_pitch, buffer_rows }
     }
 
     fn buffers(&self) -> Buffers<O::Element> {
@@ -220,7 +220,7 @@ impl<O: Fold> Reducer<O> {
         Buffers { planes, rows: passing, results }: &mut Buffers<O::Element>,
         emit: Emit<O::Element>,
     ) {
-        let Self { level, row_pitch, plane_pitch, .. } = *self;
+        let Self { isa, row_pitch, plane_pitch, .. } = *self;
         let padded = with_halo(tile.extent, self.window);
         let [(xs, x_copies), (ys, y_copies)] =
             [X, Y].map(|axis| input.originals(axis, tile.origin[axis], padded[axis]));
@@ -228,7 +228,7 @@ impl<O: Fold> Reducer<O> {
         let slices = Rows { width: xs.len(), count: tile.extent[Z], target_pitch: plane_pitch };
         for y in ys {
             self.gather_planes((input, tile), (&columns, y), gather, passing);
-            taps[Z].apply(level, passing, &mut planes[y * row_pitch..], slices);
+            taps[Z].apply(isa, passing, &mut planes[y * row_pitch..], slices);
         }
         for plane in planes.chunks_mut(plane_pitch).take(tile.extent[Z]) {
             for &(from, to) in &y_copies {
@@ -237,11 +237,11 @@ impl<O: Fold> Reducer<O> {
         }
         self.in_batches(tile.extent, results, emit, |first, outputs, results| {
             let originals = Rows { width: xs.len(), ..outputs };
-            taps[Y].apply(level, &planes[first..], &mut passing[xs.start..], originals);
+            taps[Y].apply(isa, &planes[first..], &mut passing[xs.start..], originals);
             for row in passing.chunks_mut(row_pitch).take(outputs.count) {
                 x_copies.iter().for_each(|&(from, to)| row[to] = row[from]);
             }
-            taps[X].apply(level, passing, results, outputs);
+            taps[X].apply(isa, passing, results, outputs);
         });
     }
 
@@ -254,7 +254,7 @@ impl<O: Fold> Reducer<O> {
         Buffers { planes, rows: passing, results: table }: &mut Buffers<O::Element>,
         emit: Emit<O::Element>,
     ) {
-        let (Self { level, row_pitch, .. }, height) = (self, self.window[Y]);
+        let (Self { isa, row_pitch, .. }, height) = (self, self.window[Y]);
         let padded = with_halo(tile.extent, self.window);
         let (columns, width) = (input.columns(tile.origin[X], padded[X]), tile.extent[X]);
         // Each plane has a ring of unfinished rows. The oldest is emitted, and then used again.
@@ -265,7 +265,7 @@ impl<O: Fold> Reducer<O> {
             for (z, ring) in planes.chunks_mut(height * row_pitch).take(tile.extent[Z]).enumerate()
             {
                 let rows = &passing[z * row_pitch..];
-                chords.take_row(*level, rows, [padded[X], width], table, (ring, &places));
+                chords.take_row(*isa, rows, [padded[X], width], table, (ring, &places));
                 let oldest = &mut ring[places[height - 1]..][..*row_pitch];
                 if let Some(y) = (y + 1).checked_sub(height) {
                     emit(y, z, &mut oldest[..width]);
@@ -298,16 +298,16 @@ impl<O: Fold> Reducer<O> {
             gather(&columns, top + y, front + z, row);
         }
         self.in_batches(tile.extent, results, emit, |first, outputs, results| {
-            taps.apply(self.level, &planes[first..], results, outputs);
+            taps.apply(self.isa, &planes[first..], results, outputs);
         });
     }
 
     /// The result of three passes over a window full of `value`, rounded just as in any tile.
-    fn of_constant(level: Level, rows: &[Vec<f64>; 3], value: O::Element) -> O::Element {
+    fn of_constant(isa: InstructionSet, rows: &[Vec<f64>; 3], value: O::Element) -> O::Element {
         [Z, Y, X].into_iter().fold(value, |value, axis| {
             let (line, mut result) = (vec![value; rows[axis].len() + LINE], [value; LINE]);
             let one = Rows { width: 1, count: 1, target_pitch: 0 };
-            line_taps::<O>(&rows[axis], X, 0).apply(level, &line, &mut result, one);
+            line_taps::<O>(&rows[axis], X, 0).apply(isa, &line, &mut result, one);
             result[0]
         })
     }

@@ -10,7 +10,7 @@ use crate::{
         cpu::{
             floats::{Float, RowReader, write_row},
             padded::{Columns, Padded},
-            simd::{Level, dispatch},
+            simd::{InstructionSet, dispatch},
             tiles::{StepOutput, Tile, TileKernel, with_halo},
         },
         engine::Counts,
@@ -44,20 +44,18 @@ enum Copied {
 
 impl<F: Float> SumKernel<F> {
     pub fn new(
-        level: Level,
+        isa: InstructionSet,
         stencil: &Stencil,
         window: Extent,
         average: bool,
         shape: Extent,
     ) -> Self {
-        let reducer = Reducer::new(level, stencil, window, shape);
+        let reducer = Reducer::new(isa, stencil, window, shape);
         let full_weight = || match stencil {
             // Equal powers of two add up exactly in any order.
             Stencil::Dense(weights) => F::cast(weights.sum()),
             Stencil::Chords(chords) => F::cast(chords.weight * chords.footprint.count() as f64),
-            Stencil::Separable(rows) => {
-                Reducer::<WeightedSum<F>>::of_constant(level, rows, F::one())
-            }
+            Stencil::Separable(rows) => Reducer::<WeightedSum<F>>::of_constant(isa, rows, F::one()),
         };
         Self { full_weight: average.then(full_weight), reducer }
     }
@@ -71,16 +69,16 @@ impl<F: Float> SumKernel<F> {
         scratch: &mut Scratch<F>,
         output: &StepOutput,
     ) -> Option<u64> {
-        let (level, step) = (self.reducer.level, input.step);
+        let (isa, step) = (self.reducer.isa, input.step);
         let mut values =
             |columns: &Columns, y, z, row: &mut [F]| scratch.reader.read(input, columns, y, z, row);
         let (omits_nan, mut clipped, mut has_nan) = (step.omits_nan(), 0, false);
         let mut finish = |y, z, sums: &mut [F]| {
-            has_nan |= omits_nan && dispatch!(level, _ => holds_nan(sums));
+            has_nan |= omits_nan && dispatch!(isa, _ => holds_nan(sums));
             if let Some(weight) = self.full_weight {
-                dispatch!(level, _ => divide(sums, weight));
+                dispatch!(isa, _ => divide(sums, weight));
             }
-            clipped += output.write(tile, y, z, |row| write_row(level, sums, step.output, row));
+            clipped += output.write(tile, y, z, |row| write_row(isa, sums, step.output, row));
         };
         self.reducer.apply(input, tile, &mut values, &mut scratch.buffers, &mut finish);
         (!has_nan).then_some(clipped)
@@ -96,7 +94,7 @@ impl<F: Float> SumKernel<F> {
         output: &StepOutput,
     ) -> u64 {
         let Scratch { buffers, weights, reader, copied, expects_nan } = scratch;
-        let (level, step, [width, height, depth]) = (self.reducer.level, input.step, tile.extent);
+        let (isa, step, [width, height, depth]) = (self.reducer.isa, input.step, tile.extent);
 
         let omits_nan = step.omits_nan();
         let mut validity = |columns: &Columns, y, z, row: &mut [F]| {
@@ -114,7 +112,7 @@ impl<F: Float> SumKernel<F> {
         *expects_nan = false;
         let mut values = |columns: &Columns, y, z, row: &mut [F]| {
             reader.read(input, columns, y, z, row);
-            *expects_nan |= omits_nan && dispatch!(level, _ => zero_nans(row));
+            *expects_nan |= omits_nan && dispatch!(isa, _ => zero_nans(row));
             input.set_excluded(columns, y, z, F::zero(), row);
         };
         let centres = input.columns(tile.origin[X] + step.centre[X], width);
@@ -134,7 +132,7 @@ impl<F: Float> SumKernel<F> {
                 }
                 input.row_bytes(&centres, centre_y, centre_z, &mut raw_centres);
                 output.write(tile, y, z, |row| {
-                    clipped += write_row(level, sums, step.output, row);
+                    clipped += write_row(isa, sums, step.output, row);
                     for (x, &copied) in
                         copied.iter().enumerate().filter(|(_, copied)| **copied != Copied::No)
                     {
@@ -158,11 +156,11 @@ impl<F: Float> TileKernel for SumKernel<F> {
     type Scratch = Scratch<F>;
 
     fn scratch(&self) -> Scratch<F> {
-        let Reducer { level, shape, window, .. } = self.reducer;
+        let Reducer { isa, shape, window, .. } = self.reducer;
         Scratch {
             buffers: self.reducer.buffers(),
             weights: Vec::new(),
-            reader: RowReader::new(level, shape[X] + window[X]),
+            reader: RowReader::new(isa, shape[X] + window[X]),
             copied: Vec::new(),
             expects_nan: false,
         }

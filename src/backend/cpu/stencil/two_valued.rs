@@ -5,7 +5,7 @@ use super::{Buffers, Emit, Gather, Reducer, fold::AllBits};
 use crate::{
     backend::cpu::{
         padded::{Columns, Padded},
-        simd::{Level, dispatch},
+        simd::{InstructionSet, dispatch},
         tiles::{Tile, with_halo},
     },
     graph::step::Stencil,
@@ -18,11 +18,16 @@ pub struct TwoValued(Reducer<AllBits>);
 
 impl TwoValued {
     /// None where packing the bits would cost more than it saves.
-    pub fn new(level: Level, stencil: &Stencil, window: Extent, shape: Extent) -> Option<Self> {
+    pub fn new(
+        isa: InstructionSet,
+        stencil: &Stencil,
+        window: Extent,
+        shape: Extent,
+    ) -> Option<Self> {
         let pays = matches!(stencil, Stencil::Chords(_))
             && stencil.tap_count() > 150
             && (2..=PLANES).contains(&shape[Z]);
-        pays.then(|| Self(Reducer::new(level, stencil, window, [shape[X], shape[Y], 1])))
+        pays.then(|| Self(Reducer::new(isa, stencil, window, [shape[X], shape[Y], 1])))
     }
 
     pub fn buffers(&self) -> Buffers<u8> {
@@ -39,7 +44,7 @@ impl TwoValued {
         emit: Emit<K>,
     ) -> bool {
         const PROBES: usize = 16;
-        let (level, padded) = (self.0.level, with_halo(tile.extent, self.0.window));
+        let (isa, padded) = (self.0.isa, with_halo(tile.extent, self.0.window));
         let (mut keys, mut seen) = (vec![K::default(); padded[X]], Vec::new());
         let columns = input.columns(tile.origin[X], padded[X]);
         for probe in 0..PROBES {
@@ -58,7 +63,7 @@ impl TwoValued {
                 for z in if z == tile.origin[Z] { z } else { last }..=last {
                     if seen.len() == known {
                         gather(columns, y, z, &mut keys);
-                        if !dispatch!(level, _ => shift_in(&mut bits, &keys, [low, high])) {
+                        if !dispatch!(isa, _ => shift_in(&mut bits, &keys, [low, high])) {
                             add_keys(&mut seen, &keys);
                         }
                     }
@@ -68,7 +73,7 @@ impl TwoValued {
             let mut unpack = |y, _, row: &mut [u8]| {
                 for z in 0..tile.extent[Z] {
                     let bit = 1 << (PLANES - tile.extent[Z] + z);
-                    dispatch!(level, _ => for (result, &bits) in results.iter_mut().zip(&*row) {
+                    dispatch!(isa, _ => for (result, &bits) in results.iter_mut().zip(&*row) {
                         *result = if bits & bit == 0 { low } else { high };
                     });
                     emit(y, z, &mut results);

@@ -9,7 +9,7 @@ use crate::{
             layout::{Layout, Places},
             sort::{Voxel, sort, to_starts},
         },
-        simd::{Level, dispatch},
+        simd::{InstructionSet, dispatch},
         tiles::rows,
     },
     volume::{Extent, Word, X, Y, Z, voxel_count},
@@ -57,7 +57,7 @@ fn unpacked(position: u32) -> Extent {
 }
 
 pub fn finish<K: Word>(
-    level: Level,
+    isa: InstructionSet,
     tile: &Keys<K>,
     levels: &Levels<K>,
     found: &Found,
@@ -67,7 +67,7 @@ pub fn finish<K: Word>(
     let (places, width) = (tile.layout.places(), tile.layout.outputs[X]);
     let has_several = &levels.has_several[..];
     let output_rows = || rows(tile.layout.outputs).zip(found.ends.chunks(width));
-    let [least, greatest] = dispatch!(level, _ => {
+    let [least, greatest] = dispatch!(isa, _ => {
         let (mut least, mut greatest) = (u16::MAX, 0);
         for &end in &found.ends {
             (least, greatest) = (least.min(end), greatest.max(end));
@@ -77,7 +77,7 @@ pub fn finish<K: Word>(
     if !has_several[least..=greatest].contains(&true) {
         // These buckets hold consecutive keys.
         let base = levels.tops[least].into().wrapping_sub(least as u64);
-        return dispatch!(level, _ => for ((y, z), ends) in output_rows() {
+        return dispatch!(isa, _ => for ((y, z), ends) in output_rows() {
             for (answer, &end) in answers[places.at(y, z)..].iter_mut().zip(ends) {
                 *answer = K::truncate(base.wrapping_add(u64::from(end / 2)));
             }
@@ -114,9 +114,9 @@ pub fn finish<K: Word>(
                 }
                 let piece = &sorted[number * PIECE..sorted.len().min((number + 1) * PIECE)];
                 if masked.replace(number) != Some(number) {
-                    dispatch!(level, _ => masks.build(&tile.layout, piece));
+                    dispatch!(isa, _ => masks.build(&tile.layout, piece));
                 }
-                let left = dispatch!(level, _ => match from_top {
+                let left = dispatch!(isa, _ => match from_top {
                     true => masks.search::<K, true>(piece, open, places, answers),
                     false => masks.search::<K, false>(piece, open, places, answers),
                 });

@@ -3,7 +3,7 @@
 use crate::{
     backend::cpu::{
         rank::{at_least, bounds::scattered},
-        simd::{Level, dispatch},
+        simd::{InstructionSet, dispatch},
     },
     volume::Word,
 };
@@ -35,7 +35,7 @@ pub struct Levels<K> {
 impl<K: Word> Levels<K> {
     /// Gives each key its own bucket if most lie close together. Otherwise makes about `buckets` of
     /// equal size. The choice changes only the time.
-    pub fn choose(&mut self, level: Level, keys: &[K], buckets: usize) {
+    pub fn choose(&mut self, isa: InstructionSet, keys: &[K], buckets: usize) {
         let places = scattered(keys.len()).take(buckets.min(MOST_BUCKETS) * SAMPLES_PER_BUCKET);
         self.sample.clear();
         self.sample.extend(places.map(|place| keys[place]));
@@ -50,12 +50,12 @@ impl<K: Word> Levels<K> {
             let greatest = least.saturating_add(MOST_BUCKETS as u64 - 1).min(K::MAX.into());
             self.tops.extend((least..greatest).map(K::truncate).chain([K::MAX]));
             let (least, greatest) = (K::truncate(least), K::truncate(greatest));
-            dispatch!(level, _ => for (label, &key) in self.labels.iter_mut().zip(keys) {
+            dispatch!(isa, _ => for (label, &key) in self.labels.iter_mut().zip(keys) {
                 *label = (key.max(least).min(greatest).into() as u16).wrapping_sub(least.into() as u16);
             });
         } else {
             self.take_quantiles();
-            dispatch!(level, _ => self.label(keys));
+            dispatch!(isa, _ => self.label(keys));
         }
         self.has_several.clear();
         self.has_several.push(self.tops[0] != K::default());

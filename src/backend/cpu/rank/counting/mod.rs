@@ -10,7 +10,7 @@ use self::{levels::Levels, sums::Sums};
 use super::{Keys, Ranks, layout::Layout};
 use crate::{
     backend::cpu::{
-        simd::{LINE, Level, dispatch, vector_bytes},
+        simd::{InstructionSet, LINE, dispatch, vector_bytes},
         tiles::with_halo,
     },
     volume::{Extent, Word, X, Y, Z, voxel_count},
@@ -56,7 +56,7 @@ pub struct Scratch<K: Copy> {
 }
 
 pub(super) fn select<K: Word>(
-    level: Level,
+    isa: InstructionSet,
     tile: &Keys<K>,
     ranks: Ranks,
     scratch: &mut Scratch<K>,
@@ -66,7 +66,7 @@ pub(super) fn select<K: Word>(
 
     let keys = &tile.keys[..voxel_count(tile.layout.padded)];
     // More buckets take longer to count, and fewer to search.
-    levels.choose(level, keys, (keys.len().isqrt() / 5).max(vector_bytes(level) - 1));
+    levels.choose(isa, keys, (keys.len().isqrt() / 5).max(vector_bytes(isa) - 1));
     let counting = Sums {
         labels: &levels.labels,
         has_several: &levels.has_several,
@@ -74,8 +74,8 @@ pub(super) fn select<K: Word>(
         ranks,
     };
     let guess = levels.bucket_near(ranks.at(0) as f64 / voxel_count(tile.layout.window) as f64);
-    dispatch!(level, simd => counting.find(simd, guess, sums, found));
-    buckets::finish(level, tile, levels, found, buckets, answers);
+    dispatch!(isa, simd => counting.find(simd, guess, sums, found));
+    buckets::finish(isa, tile, levels, found, buckets, answers);
 }
 
 #[cfg(test)]
@@ -92,7 +92,13 @@ mod tests {
         scattered(keys.len()).take(2000).for_each(|place| keys[place] = 1 << 31);
         let mut answers = vec![0; layout.places().at(0, layout.outputs[Z])];
         let tile = Keys { keys: &keys, layout };
-        select(Level::best(), &tile, Ranks::Same(13), &mut Scratch::default(), &mut answers);
+        select(
+            InstructionSet::best(),
+            &tile,
+            Ranks::Same(13),
+            &mut Scratch::default(),
+            &mut answers,
+        );
         for (y, z) in rows(layout.outputs) {
             let x = rng.usize(..layout.outputs[X]);
             let row = |(dy, dz)| &keys[layout.key_row(y + dy, z + dz) + x..][..3];
