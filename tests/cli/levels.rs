@@ -167,7 +167,8 @@ fn a_preview_with_no_output_equals_that_of_the_run() {
     scratch.save("in.nii", &Volume::noise("u16", [23, 17, 12]));
     scratch.save("mask.nii", &Volume::noise("u8", [23, 17, 12]).map("u8", |it| it % 5.0));
     for words in [
-        "median --size 5 --mask mask.nii",
+        "median --size 5,2,3 --mask mask.nii",
+        "run 'median | mode --size 1,4,2 | open --shape ball --radius 4,2,3 | convolve --kernel [[1,2,0],[3,0,5]] | bin --factor 1,2,2 --by max'",
         "run 'gaussian --sigma 1 | bin --factor 2 | threshold --above otsu' --preview-at 5,9,3 --crop 2:20,:,2:",
     ] {
         scratch.ok(&format!("{words} --preview alone.png in.nii"));

@@ -2,6 +2,9 @@
 
 use std::marker::PhantomData;
 
+use bytemuck::{cast_slice, cast_slice_mut};
+use num_traits::Saturating;
+
 use super::{
     floats::{Float, RowReader, write_numbers, write_row},
     padded::Padded,
@@ -10,7 +13,7 @@ use super::{
 };
 use crate::{
     backend::engine::Counts,
-    volume::{Extent, Number, SampleType, Scale, X, Y, Z},
+    volume::{Extent, Number, SampleType, Scale, Word, X, Y, Z},
 };
 
 pub const TILE_SHAPE: Extent = [2048, 64, 1];
@@ -46,6 +49,19 @@ impl<F: Float> TileKernel for PointwiseKernel<F> {
                 let raw = reader.read_raw(input, &columns, input_y, input_z);
                 output.write(tile, y, z, |row| row.copy_from_slice(&raw[..row.len()]));
                 return 0;
+            }
+            if let (Some((second, theirs)), None, SampleType::U8 | SampleType::U16) =
+                (&second, self.scale, from)
+                && from == to
+            {
+                let first = reader.read_raw(input, &columns, input_y, input_z);
+                let second = second_reader.read_raw(*second, theirs, input_y, input_z);
+                return output.write(tile, y, z, |row| {
+                    dispatch!(self.isa, _ => match from {
+                        SampleType::U8 => subtract::<u8>(first, second, row),
+                        _ => subtract::<u16>(first, second, row),
+                    })
+                });
             }
             // No float holds every 64-bit integer.
             if matches!(from, SampleType::U64 | SampleType::I64) {
@@ -85,4 +101,15 @@ impl<F: Float> TileKernel for PointwiseKernel<F> {
         };
         Counts { clipped: rows(tile.extent).map(compute_row).sum(), ..Counts::default() }
     }
+}
+
+/// Unsigned samples that keep their type need no floats. Returns how many were clipped.
+#[inline(always)]
+fn subtract<T: Word + Saturating>(first: &[u8], second: &[u8], row: &mut [u8]) -> u64 {
+    let (pairs, mut clipped) = (cast_slice::<u8, T>(first).iter().zip(cast_slice(second)), 0u16);
+    for (sample, (&first, &second)) in cast_slice_mut::<u8, T>(row).iter_mut().zip(pairs) {
+        *sample = first.saturating_sub(second);
+        clipped += u16::from(first < second);
+    }
+    clipped.into()
 }

@@ -88,7 +88,7 @@ impl Decoder for FileDecoder {
     }
 
     fn read(&mut self, runs: Runs, into: &mut [u8], _: &ChunkCache) -> Result<()> {
-        runs.fill(into, |offset, piece| {
+        runs.fill_across_gaps(into, |offset, piece| {
             self.file.read_exact_at(self.placement.start + offset, piece).in_file(&self.name)?;
             self.placement.swap(piece);
             Ok(())

@@ -96,6 +96,37 @@ impl Runs {
         parallel::for_each(buffer.len(), self.pieces_mut(buffer), |(at, piece)| fill(at, piece))
     }
 
+    /// As `fill`, from a source for which each call costs as much as reading a page. Short runs that
+    /// lie close together are then read with their gaps.
+    pub fn fill_across_gaps(
+        &self,
+        buffer: &mut [u8],
+        fill: impl Fn(u64, &mut [u8]) -> Result<()> + Sync,
+    ) -> Result<()> {
+        const LONGEST_RUN: usize = 256;
+        const LONGEST_STRIDE: u64 = 8 << 10;
+        const SPAN: usize = 64 << 10;
+        let (length, repeat) = (self.length, self.repeats.first());
+        let Some(&(count, stride)) = repeat
+            .filter(|it| length <= LONGEST_RUN && (length as u64..=LONGEST_STRIDE).contains(&it.1))
+        else {
+            return self.fill(buffer, fill);
+        };
+        let (stride, bytes) = (stride as usize, buffer.len());
+        let step = SPAN / stride * length;
+        let rounds = (0..).step_by(count * length).zip(buffer.chunks_mut(count * length));
+        let groups =
+            rounds.flat_map(|(first, round)| (first..).step_by(step).zip(round.chunks_mut(step)));
+        parallel::for_each(bytes, groups, |(first, runs)| {
+            let mut span = vec![0; (runs.len().div_ceil(length) - 1) * stride + length];
+            fill(self.offset_of(first), &mut span)?;
+            runs.chunks_mut(length)
+                .zip(span.chunks(stride))
+                .for_each(|(to, from)| to.copy_from_slice(&from[..to.len()]));
+            Ok(())
+        })
+    }
+
     /// Cuts a buffer of `total` bytes where the array is cut into parts of `part_bytes`. Each item
     /// is the number of a part, the runs within it, and how many bytes of the buffer they take.
     pub fn by_part(

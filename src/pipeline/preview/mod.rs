@@ -4,8 +4,10 @@
 //! With no output, each is computed on its own.
 
 mod sections;
+mod transposed;
 
 use sections::Sections;
+use transposed::{Transposed, swapped};
 
 use super::{measure::Passes, region::unbinned};
 use crate::{
@@ -63,8 +65,22 @@ impl Preview {
             let (mut section, at) = (region.clone(), at / program.bin()[through]);
             section[through] = at..at + 1;
             self.after.corner = [X, Y, Z].map(|axis| section[axis].start);
-            let sink = TappedSink { sink: None, sections: &mut self.after };
-            outcome.schedule = passes.run(program, (&[volume], section), sink)?.schedule;
+            let turned = (through == X).then(|| transposed::program(program)).flatten();
+            let sink = SectionSink { sections: &mut self.after, is_transposed: turned.is_some() };
+            let Some(turned) = turned else {
+                outcome.schedule = passes.run(program, (&[volume], section), sink)?.schedule;
+                continue;
+            };
+            let (source, mut mask) = (
+                &mut Transposed(passes.source),
+                passes.mask.as_mut().map(|mask| Transposed(&mut **mask)),
+            );
+            let (mask, extent) = (mask.as_mut().map(|mask| mask as _), swapped(passes.extent));
+            Passes { source, mask, extent, ..passes }.run(
+                &turned,
+                (&[volume], swapped(section)),
+                sink,
+            )?;
         }
         passes.finish().map(|()| outcome)
     }
@@ -74,7 +90,7 @@ impl Preview {
         source: &'a mut dyn Source,
         sink: Box<dyn Sink + 'a>,
     ) -> (TappedSource<'a>, Box<dyn Sink + 'a>) {
-        let sink = TappedSink { sink: Some(sink), sections: &mut self.after };
+        let sink = TappedSink { sink, sections: &mut self.after };
         (TappedSource { source, sections: &mut self.before, volume: 0 }, Box::new(sink))
     }
 }
@@ -104,7 +120,7 @@ impl Source for TappedSource<'_> {
 }
 
 struct TappedSink<'a> {
-    sink: Option<Box<dyn Sink + 'a>>,
+    sink: Box<dyn Sink + 'a>,
     sections: &'a mut Sections,
 }
 
@@ -113,10 +129,26 @@ impl Sink for TappedSink<'_> {
         if volume == 0 {
             self.sections.take(region, voxels);
         }
-        self.sink.as_mut().map_or(Ok(()), |sink| sink.write(volume, region, voxels))
+        self.sink.write(volume, region, voxels)
     }
 
     fn finish(self: Box<Self>) -> Result<()> {
-        self.sink.map_or(Ok(()), Sink::finish)
+        self.sink.finish()
+    }
+}
+
+struct SectionSink<'a> {
+    sections: &'a mut Sections,
+    /// The section is one voxel wide, so its voxels come in the same order either way.
+    is_transposed: bool,
+}
+
+impl Sink for SectionSink<'_> {
+    fn write(&mut self, _volume: usize, region: &Region, voxels: &[u8]) -> Result<()> {
+        self.sections.take(
+            &if self.is_transposed { swapped(region.clone()) } else { region.clone() },
+            voxels,
+        );
+        Ok(())
     }
 }

@@ -346,7 +346,7 @@ fn write_sources() {
         LargeKernel,
         Conversion,
     ] {
-        for case in cases(family, 6) {
+        for case in cases(family, if family == Long { 30 } else { 6 }) {
             for (index, step) in case.program.steps.iter().enumerate() {
                 let reads_image = case.seed % 3 == 1 && step.input.bytes() < 8;
                 let method = OpenClMethod::choose(step, &gpu, reads_image).unwrap();
