@@ -16,6 +16,10 @@ PAGE = ROOT / "docs" / "performance.md"
 ON_PAGE = ("kernels", "whole", "the same", "200 scans", "peak memory", "start-up")
 
 
+# It leaves out those that the plot shows, or that compare with an earlier release.
+OFF_PAGE = ("over 31³", "4096² image", "baseline")
+
+
 def to_json(results: Row) -> str:
     """A row a line, to four digits."""
     rounded = json.loads(json.dumps(results), parse_float=lambda text: float(f"{float(text):.4g}"))
@@ -77,6 +81,7 @@ def show() -> None:
 def sections(runs: list[Row]) -> Iterator[str]:
     for run in runs:
         rows = [row for row in rows_of(run) if row.get("measure", "").startswith(ON_PAGE)]
+        rows = [row for row in rows if not any(it in figure_line(row) for it in OFF_PAGE)]
         if rows:
             yield f"\n### {run['machine']}\n\nPeers: {run['versions']}."
             yield "\n| measure | figure | from |\n| --- | --- | --- |"

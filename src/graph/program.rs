@@ -131,9 +131,11 @@ impl Program {
 
     /// The input voxels for each output voxel, along each axis.
     pub fn bin(&self) -> Extent {
-        let mut bins = vec![[1; 3]];
+        let mut bins: Vec<Extent> = vec![[1; 3]];
         for step in &self.steps {
-            bins.push(std::array::from_fn(|axis| bins[step.inputs[0]][axis] * step.stride[axis]));
+            bins.push(std::array::from_fn(|axis| {
+                bins[step.inputs[0]][axis].saturating_mul(step.stride[axis])
+            }));
         }
         bins[self.steps.len()]
     }

@@ -168,7 +168,7 @@ impl<'a> Job<'a> {
         let preview = preview.transpose().map_err(of_input)?;
         let report = Report {
             filter: filter.clone(),
-            stages: stages.iter().map(Stage::describe).collect(),
+            stages: stages.chunk_by(|a, b| a.number == b.number).map(described).collect(),
             input: name,
             output: output_name,
             found: header.describe(),
@@ -287,6 +287,14 @@ pub(super) fn open_mask<'a>(
     let mask = as_mask(mask, &name, input)?;
     notes.extend(mask.notes.iter().map(|note| format!("{}: {note}", name.display())));
     Ok(Some(mask))
+}
+
+/// A stage with its repetitions.
+fn described(repeated: &[Stage]) -> String {
+    match repeated.len() {
+        1 => repeated[0].describe(),
+        times => format!("{}, {times} times", repeated[0].describe()),
+    }
 }
 
 fn task<'a>(request: &Request, program: &'a Program, report: &Report) -> Task<'a> {

@@ -220,6 +220,7 @@ fn wrong_values_are_refused_before_anything_is_written() {
         ("median --preview p.png --preview-at 13,0,0", &["--preview-at", "0:13,0:7,0:6"]),
         ("median --crop :14,:,:", &["--crop", "0:13"]),
         ("bin --factor 1,8,1", &["--factor"]),
+        ("bin --factor 2 --repeat 64", &["--factor"]),
     ] {
         scratch.fails(&format!("{words} in.nii out.nii"), 2, message);
     }

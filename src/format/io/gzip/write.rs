@@ -77,7 +77,11 @@ impl Compressor {
         if block.len() < BLOCK {
             return self.compress_with_zlib(block, &mut compressed).map(|()| compressed);
         }
-        if self.level > 1 || !encode::compress(block, self.sample_bytes, &mut compressed) {
+        // What shrinks to a quarter is no noise. There zlib finds better matches, and is fast.
+        if self.level > 1
+            || !encode::compress(block, self.sample_bytes, &mut compressed)
+            || compressed.len() < BLOCK / 4
+        {
             compressed.clear();
             self.compress_with_zlib(block, &mut compressed)?;
         }
