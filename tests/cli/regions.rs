@@ -109,7 +109,7 @@ fn a_batch_under_a_budget_that_fits_one_goes_one_at_a_time() {
 
 #[test]
 fn a_narrow_crop_of_many_rows_has_the_right_voxels() {
-    let (scratch, input) = (Scratch::new(), Volume::noise("u16", [300, 131, 33]));
+    let (scratch, input) = (Scratch::new(), Volume::noise("u16", [300, 331, 5]));
     let kept = input.values.chunks(300).flat_map(|row| row[297..].to_vec());
     scratch.filter("convert --crop 297:,:,:", &input).assert_values(&Vec::from_iter(kept), "crop");
 }

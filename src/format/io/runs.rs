@@ -96,21 +96,18 @@ impl Runs {
         parallel::for_each(buffer.len(), self.pieces_mut(buffer), |(at, piece)| fill(at, piece))
     }
 
-    /// As `fill`, from a source for which each call costs as much as reading a page. Thousands of
-    /// short runs that lie close together are then read with their gaps.
+    /// As `fill`, from a source for which each call costs as much as reading a page. Hundreds of
+    /// short runs that lie close together, as in a side view, are then read with their gaps.
     pub fn fill_across_gaps(
         &self,
         buffer: &mut [u8],
         fill: impl Fn(u64, &mut [u8]) -> Result<()> + Sync,
     ) -> Result<()> {
         const LONGEST_RUN: usize = 256;
-        const FEWEST_RUNS: usize = 4096;
+        const FEWEST_RUNS: usize = 256;
         const LONGEST_STRIDE: u64 = 8 << 10;
         const SPAN: usize = 64 << 10;
-        let (length, repeat) = (
-            self.length,
-            self.repeats.first().filter(|_| buffer.len() / self.length >= FEWEST_RUNS),
-        );
+        let (length, repeat) = (self.length, self.repeats.first().filter(|it| it.0 >= FEWEST_RUNS));
         let Some(&(count, stride)) = repeat
             .filter(|it| length <= LONGEST_RUN && (length as u64..=LONGEST_STRIDE).contains(&it.1))
         else {

@@ -143,6 +143,19 @@ fn a_small_box_reads_little_of_its_file() {
 }
 
 #[test]
+fn a_side_view_is_read_in_long_pieces() {
+    let (input, folder) = (Loaded::pattern("300,331,3:u16"), tempfile::tempdir().unwrap());
+    let input = Loaded { voxels: noise(input.voxels.len()), ..input };
+    for name in ["a.nii", "b.tif", "c/"] {
+        let path = folder.path().join(name);
+        input.save_with(&path, Compression::None, &input.options()).unwrap();
+        let mut source = opened(&path).source;
+        let cost = cost_of(|| input.assert_gives(&mut *source, 0, &[293..300, 0..331, 1..3]));
+        assert!(cost.read > input.voxels.len() as u64 / 2, "{name}: {cost:?}");
+    }
+}
+
+#[test]
 fn one_strip_is_decoded_once_for_all_bands_and_is_never_held() {
     let voxels = noise(4 * MIB);
     let mut lzw = weezl::encode::Encoder::with_tiff_size_switch(weezl::BitOrder::Msb, 8);

@@ -91,7 +91,8 @@ impl Page {
 
     /// Reads from rows that lie in the file as they are, from `start` on.
     fn read_plain(&self, start: u64, part: &Rectangle, into: &mut [u8]) -> Result<()> {
-        Runs::of_rectangle(start, self.rows.decoded_bytes(), part).fill(into, |offset, piece| {
+        let runs = Runs::of_rectangle(start, self.rows.decoded_bytes(), part);
+        runs.fill_across_gaps(into, |offset, piece| {
             self.file.file.read_exact_at(offset, piece).in_file(&self.file.name)?;
             self.rows.restore(piece);
             Ok(())
