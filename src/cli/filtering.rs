@@ -41,6 +41,7 @@ pub fn run(command: &str, matches: &ArgMatches, verbosity: Verbosity) -> Result<
         options: flags.options(),
         shard: flags.shard,
         skip_existing: flags.existing.skip_existing,
+        is_compression_open: flags.compress.is_none(),
         preview: flags.preview.is_some(),
         preview_at: flags.preview_at,
         include: flags.include.clone(),

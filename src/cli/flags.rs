@@ -43,6 +43,9 @@ pub struct InputFlags {
     /// Which of several series to read, from 0
     #[arg(long, value_name = "N")]
     pub series: Option<usize>,
+    /// Which array or image of a Zarr store to read, as in 1 or labels/nuclei [default: the finest level]
+    #[arg(long, value_name = "PATH", value_hint = ValueHint::Other, conflicts_with = "raw")]
+    dataset: Option<String>,
     /// Read bare voxels, as in 512,512,100:u16
     #[arg(long, value_name = "X,Y,Z:TYPE")]
     pub raw: Option<RawShape>,
@@ -59,6 +62,7 @@ impl InputFlags {
     pub fn apply(&self, options: &mut Options) {
         options.axes = self.axes.clone();
         options.series = self.series;
+        options.dataset = self.dataset.clone();
         options.raw = self.raw;
         options.raw_offset = self.raw_offset.unwrap_or_default();
         options.raw_endian = self.raw_endian.unwrap_or_default();
@@ -118,10 +122,10 @@ pub struct RunFlags {
     /// Write only this box, equal to that of the full run; ends may be left out, as in 100:,:,:50
     #[arg(long, value_name = "X0:X1,Y0:Y1,Z0:Z1", value_parser = values::crop, help_heading = "Output")]
     crop: Option<[Range<usize>; 3]>,
-    /// Compression of a TIFF output [default: none]
+    /// Compression of a TIFF or Zarr output [default: none for TIFF, zstd for Zarr]
     #[arg(long, value_name = "METHOD", ignore_case = true, help_heading = "Output")]
     #[arg(value_parser = one_of::<Compression>(&["none", "lzw", "deflate", "zstd"]))]
-    compress: Option<Compression>,
+    pub compress: Option<Compression>,
     /// Level of deflate (1 to 12), zstd (1 to 22) or a .gz output (1 to 9) [default: 1, 3 and 1]
     #[arg(long, value_name = "N", allow_negative_numbers = true, help_heading = "Output")]
     compress_level: Option<i32>,
@@ -129,6 +133,16 @@ pub struct RunFlags {
     #[arg(long, ignore_case = true, help_heading = "Output")]
     #[arg(value_parser = one_of::<Format>(volfilter::internal::FORMAT_WORDS))]
     format: Option<Format>,
+    /// Size of the chunks of a Zarr output [default: the input's, or 128,128,64]
+    #[arg(long, value_name = "X,Y,Z", value_parser = values::chunks, help_heading = "Output")]
+    chunks: Option<[usize; 3]>,
+    /// Levels of a Zarr output's pyramid [default: the input's, or until one is under 512 wide]
+    #[arg(long, value_name = "N", value_parser = values::positive, help_heading = "Output")]
+    levels: Option<usize>,
+    /// 2 writes OME-Zarr 0.4, and 3 writes 0.5 [default: 3]
+    #[arg(long, value_name = "N", help_heading = "Output")]
+    #[arg(value_parser = PossibleValuesParser::new(["2", "3"]).try_map(|it| it.parse::<u8>()))]
+    zarr_version: Option<u8>,
 
     /// Filter every INPUT into this folder, under its own name
     #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath)]
@@ -195,6 +209,9 @@ impl RunFlags {
         options.format = self.format;
         options.compression = self.compress.unwrap_or_default();
         options.compression_level = self.compress_level;
+        options.chunks = self.chunks;
+        options.levels = self.levels;
+        options.zarr_version = self.zarr_version;
         options.overwrite = self.existing.force;
         options.sync = self.existing.sync;
         options
@@ -217,7 +234,7 @@ pub struct MergeFlags {
 
 #[derive(Args)]
 pub struct InfoFlags {
-    /// A file, a folder of slices, or - for standard input
+    /// A file, a folder of slices, a Zarr store, or - for standard input
     #[arg(value_name = "INPUT")]
     pub path: PathBuf,
     /// Print JSON

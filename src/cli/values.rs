@@ -89,6 +89,15 @@ pub fn voxel(text: &str) -> Result<[usize; 3], String> {
     voxel.ok_or_else(|| "give three whole numbers from 0, as in 200,150,40".into())
 }
 
+/// `X,Y,Z`, or one size for all three.
+pub fn chunks(text: &str) -> Result<[usize; 3], String> {
+    let sizes = voxel(text).or_else(|_| positive(text).map(|size| [size; 3]));
+    let sizes = sizes.ok().filter(|sizes| !sizes.contains(&0));
+    sizes.ok_or_else(|| {
+        "give three whole numbers of 1 or more, in x,y,z order, as in 128,128,64".into()
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -16,7 +16,7 @@ use super::{
         location::{Location, replaceable},
     },
     packing::Packing,
-    slices,
+    slices, zarr,
 };
 use crate::{
     error::{Error, Result},
@@ -44,10 +44,18 @@ impl Destination {
         let path = location.path().unwrap_or(Path::new("-"));
         let wrong = |cause: String| Err(Error::Usage(format!("{}: {cause}", path.display())));
         let last = path.as_os_str().as_encoded_bytes().last();
-        let is_folder = last.is_some_and(|&byte| is_separator(char::from(byte)));
-        if location.path().is_some_and(Path::is_dir) && !is_folder {
+        // A shell completes the name of a store with a separator too.
+        let is_store = asked == Some(Format::Zarr)
+            || asked.is_none() && Format::named_by(path).is_some_and(|it| it.0 == Format::Zarr);
+        let is_folder = !is_store && last.is_some_and(|&byte| is_separator(char::from(byte)));
+        let is_stream = location.path().is_none_or(|path| replaceable(path).is_none());
+        let may_be_store = is_store || input.format() == Format::Zarr && zarr::is_store(path);
+        if location.path().is_some_and(Path::is_dir) && !is_folder && !may_be_store {
             let cause = "it is a folder; end the name with / to write slices, or use --out-dir";
             return Err(Error::file(path, cause));
+        }
+        if is_store && is_stream {
+            return wrong(zarr::NO_STREAM.into());
         }
         // Raw files go by such endings too, and stay raw.
         let is_open = asked.is_none() && input.format() != Format::Raw;
@@ -59,9 +67,8 @@ impl Destination {
             false => Format::named_by(path).map(|(named, _)| named).filter(is_binding),
         };
         // Raw files have any ending.
-        let has_unknown_ending = path.extension().is_some()
-            && replaceable(path).is_some()
-            && input.format() != Format::Raw;
+        let has_unknown_ending =
+            path.extension().is_some() && !is_stream && input.format() != Format::Raw;
         let format = match (named, asked) {
             (Some(named), Some(asked)) if named != asked => {
                 return wrong(format!("the name means {named}, but --format says {asked}"));
@@ -73,6 +80,7 @@ impl Destination {
                     "the name tells no format; end it in {endings} or /, or give --format"
                 ));
             }
+            (None, None) if is_stream && input.format() == Format::Zarr => Format::Tiff,
             _ => named.or(asked).unwrap_or(input.format()),
         };
         let (profile, is_gzip) = (format.profile(), has_ending(path, ".gz"));
@@ -83,6 +91,9 @@ impl Destination {
             let takers = FORMATS.iter().map(|it| it.profile()).filter(|it| it.takes_compression);
             let takers = listed(&takers.map(|it| it.title).collect::<Vec<_>>(), "and");
             return wrong(format!("--compress is for {takers}; for gzip, end the name in .gz"));
+        }
+        if format == Format::Zarr && compression == Compression::Lzw {
+            return wrong("Zarr has no LZW; give --compress zstd, deflate or none".into());
         }
         let packing = Packing::new(compression, is_gzip);
         Ok(Self { location: location.clone(), format, is_folder, packing })
@@ -96,12 +107,13 @@ impl Destination {
         Ok(Self { packing, ..self })
     }
 
-    /// Whether a file, or both of a pair, is there. A power cut can leave a new file empty.
+    /// Whether a file, both of a pair, or a store is there. A power cut can leave a new file empty.
     pub fn is_written(path: &Path) -> bool {
-        files_named(path).iter().all(|path| {
+        let is_there = |path: &PathBuf| {
             path.metadata().is_ok_and(|found| found.is_file() && found.len() > 0)
                 && replaceable(path).is_some()
-        })
+        };
+        files_named(path).iter().all(is_there) || zarr::is_finished(path)
     }
 
     pub fn format(&self) -> Format {
@@ -114,6 +126,16 @@ impl Destination {
 
     pub(super) fn folder(&self) -> Option<&Path> {
         self.location.path().filter(|_| self.is_folder)
+    }
+
+    /// The folder of a Zarr output.
+    pub(crate) fn store(&self) -> Option<&Path> {
+        self.location.path().filter(|_| self.format == Format::Zarr)
+    }
+
+    /// Shards share the planes in steps of this many.
+    pub(crate) fn share_depth(&self, input: &Header, options: &WriteOptions) -> Result<usize> {
+        self.store().map_or(Ok(1), |store| zarr::share_depth(store, input, options))
     }
 
     /// Whether it is standard output, a pipe or a device: written to, and never in the way.
@@ -156,6 +178,14 @@ impl Destination {
             let (title, held) = (self.format.profile().title, listed(&Vec::from_iter(held), "or"));
             let cause = format!("{title} cannot hold {}; give --type {held}", options.sample);
             return Err(Error::Usage(cause));
+        }
+        if let Some(store) = self.store() {
+            return zarr::check(store, input, options);
+        }
+        if !options.zarr.is_default() {
+            let name = self.location.name("standard output");
+            let cause = "--chunks, --levels and --zarr-version are for Zarr; end the name in .zarr";
+            return Err(Error::Usage(format!("{name}: {cause}")));
         }
         if let Some(folder) = self.folder() {
             return slices::Target::new(folder, input, options).may_replace().map(drop);

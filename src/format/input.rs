@@ -20,7 +20,7 @@ use super::{
         reorder::ReorderedSource,
         unchanged::Watched,
     },
-    slices,
+    slices, zarr,
 };
 use crate::{
     error::{Error, Result},
@@ -96,6 +96,15 @@ fn check_series(wanted: Option<usize>, count: usize, name: &Path) -> Result<()> 
 
 fn open_stored(location: &Location, options: &ReadOptions) -> Result<(Format, Decoding)> {
     let path = location.path();
+    if let Some(store) = path.filter(|path| zarr::is_store(path)) {
+        return Ok((Format::Zarr, zarr::open(store, options)?));
+    }
+    if options.dataset.is_some() && path.is_none_or(Path::exists) {
+        let name = location.name("standard input");
+        return Err(Error::Usage(format!(
+            "{name}: it is no Zarr store, so --dataset names nothing"
+        )));
+    }
     if let Some(folder) = path.filter(|path| path.is_dir()) {
         return Ok((Format::Tiff, slices::open(folder, options)?));
     }

@@ -24,6 +24,7 @@ mod slices;
 #[cfg(test)]
 mod tests;
 mod tiff;
+mod zarr;
 
 use std::{
     borrow::Cow,
@@ -47,11 +48,12 @@ use self::{
 use crate::volume::{Effect, SampleType};
 pub use description::Description;
 pub use destination::Destination;
-pub use entry::options::{RawShape, ReadOptions, Share, WriteOptions};
+pub use entry::options::{RawShape, ReadOptions, Share, WriteOptions, ZarrOptions};
 pub use header::{Compression, Header, axes::AxisOrder, subset::Subset};
 pub use input::{OpenInput, doubt_about_axes, files_behind, looks_like_volume, open};
 pub use output::create;
 pub(crate) use packing::Packing;
+pub(crate) use zarr::{StoreWriter, is_image_store, is_store, parts_folder};
 
 /// A row names a variant of `Format` and a module. The module's name is the format's word, and it
 /// has an `Entry` that implements `FileFormat` and the type of its native `Metadata`.
@@ -107,6 +109,8 @@ table! {
     Raw = raw,
     /// MRC, also as a CCP4 map or as IMOD writes it.
     Mrc = mrc,
+    /// OME-Zarr, or a plain Zarr array. Needs the `zarr` feature.
+    Zarr = zarr,
 }
 
 fn unknown_format(word: &str) -> String {

@@ -11,6 +11,7 @@ use super::{
     },
     io::{location::parent_of, reorder::ReorderedSink},
     slices,
+    zarr::StoreWriter,
 };
 use crate::{
     error::{Error, Result},
@@ -41,6 +42,10 @@ pub fn create(
         return Err(Error::Usage("the output's format cannot hold the input's scale".into()));
     }
     destination.check(input, options)?;
+    if destination.store().is_some() {
+        let (sink, notes) = StoreWriter::new(destination, input, options)?;
+        return Ok(OpenOutput { sink: Box::new(sink), notes });
+    }
     let patch = HeaderPatch::new(input, options);
     let Destination { ref location, packing, .. } = *destination;
     let file = OutputFile { location, packing, policy: options.policy };
@@ -61,7 +66,7 @@ pub fn create(
 }
 
 /// What the header has and another format cannot hold. A scale is applied, and so never lost.
-fn note_on_losses(destination: &Destination, patch: &HeaderPatch) -> Option<String> {
+pub(super) fn note_on_losses(destination: &Destination, patch: &HeaderPatch) -> Option<String> {
     let HeaderPatch { input, output, .. } = patch;
     let is_held = |property: &&Property| destination.holds(**property, input);
     // A format that holds nothing says so itself.
@@ -75,6 +80,7 @@ fn note_on_losses(destination: &Destination, patch: &HeaderPatch) -> Option<Stri
         Property::Orientation => input.affine().is_some(),
         Property::TimeStep => input.seconds_per_frame.is_some() && output.size(Axis::Time) > 1,
         Property::ChannelNames => !input.channel_names.is_empty(),
+        Property::ChannelColours => !input.channel_colours.is_empty(),
         Property::Scale => false,
     };
     let (kept, lost): (Vec<_>, Vec<_>) = Property::VARIANTS.iter().filter(has).partition(is_held);

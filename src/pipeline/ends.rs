@@ -19,7 +19,7 @@ pub struct Input<'a> {
 }
 
 impl<'a> Input<'a> {
-    /// Reads the header of a file or of a folder of slices. The voxels are left for the job.
+    /// Reads the header of a file, a folder of slices or a Zarr store. The voxels are left for the job.
     ///
     /// ```
     /// let input = volfilter::Input::open("testdata/sample.tif", &Default::default())?;
@@ -27,7 +27,7 @@ impl<'a> Input<'a> {
     /// # Ok::<(), volfilter::Error>(())
     /// ```
     ///
-    /// Of the options, `axes`, `series` and those for `raw` apply.
+    /// Of the options, `axes`, `series`, `dataset` and those for `raw` apply.
     pub fn open(path: impl AsRef<Path>, options: &Options) -> Result<Self> {
         Self::at(&Location::Path(path.as_ref().into()), options).map_err(Error::without_flags)
     }
@@ -35,9 +35,10 @@ impl<'a> Input<'a> {
     #[doc(hidden)]
     pub fn at(location: &Location, options: &Options) -> Result<Self> {
         let Options { ref axes, series, raw, raw_offset, raw_endian, .. } = *options;
+        let (axes, dataset) = (axes.clone(), options.dataset.clone());
         let opened = format::open(
             location,
-            &ReadOptions { axes: axes.clone(), series, raw, raw_offset, raw_endian },
+            &ReadOptions { axes, series, dataset, raw, raw_offset, raw_endian },
         )?;
         Ok(Self { opened, location: Some(location.clone()), mask: None })
     }

@@ -1,14 +1,14 @@
 //! Keeps a job from writing over what it reads, under whatever name.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     path::{Path, PathBuf},
 };
 
 use super::request::Request;
 use crate::{
     error::{Error, Result},
-    format::OpenInput,
+    format::{OpenInput, is_store},
 };
 
 #[cfg(unix)]
@@ -43,18 +43,43 @@ pub fn true_name(path: &Path) -> PathBuf {
 }
 
 /// The files and folders that a job reads.
-pub struct Inputs<'a>(HashMap<Identity, &'a Path>);
+pub struct Inputs<'a> {
+    all: HashMap<Identity, &'a Path>,
+    /// Those that are Zarr stores, of which every file counts.
+    stores: HashSet<&'a Path>,
+}
 
 impl<'a> Inputs<'a> {
     pub fn new(paths: impl IntoIterator<Item = &'a PathBuf>) -> Self {
-        Self(paths.into_iter().filter_map(|path| Some((identity(path)?, &**path))).collect())
+        let all: HashMap<_, _> =
+            paths.into_iter().filter_map(|path| Some((identity(path)?, &**path))).collect();
+        Self { stores: all.values().copied().filter(|path| is_store(path)).collect(), all }
     }
 
     pub fn protect_from(&self, output: &Path) -> Result<()> {
-        match identity(output).and_then(|output| self.0.get(&output)) {
-            Some(input) => Err(refusal(output, "is the same file as", input)),
+        let input_at = |path: &Path| self.all.get(&identity(path)?).copied();
+        if let Some(input) = input_at(output) {
+            return Err(refusal(output, "is the same file as", input));
+        }
+        let above = if self.stores.is_empty() { PathBuf::new() } else { true_name(output) };
+        match above.ancestors().filter_map(input_at).find(|input| self.stores.contains(input)) {
+            Some(store) => Err(refusal(output, "lies within", store)),
             None => Ok(()),
         }
+    }
+
+    /// Writing a Zarr store replaces all that its folder holds.
+    pub fn protect_from_store(&self, store: &Path) -> Result<()> {
+        let Some(output) = identity(store) else { return Ok(()) };
+        self.protect_from(store)?;
+        let is_inside = |input: &&&Path| {
+            true_name(input).ancestors().any(|above| identity(above).as_ref() == Some(&output))
+        };
+        self.all
+            .values()
+            .filter(is_inside)
+            .min()
+            .map_or(Ok(()), |it| Err(refusal(store, "holds", it)))
     }
 
     /// Writing a folder replaces the slices that it holds, whatever their names.
@@ -64,7 +89,7 @@ impl<'a> Inputs<'a> {
             input.is_file()
                 && true_name(input).parent().and_then(identity).as_ref() == Some(&output)
         };
-        match self.0.values().find(is_inside) {
+        match self.all.values().find(is_inside) {
             Some(input) => Err(refusal(folder, "holds", input)),
             None => self.protect_from(folder),
         }

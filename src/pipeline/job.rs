@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     error::{Error, Result},
-    format::{Destination, Header, Location, OpenInput, WriteOptions},
+    format::{Destination, Format, Header, Location, OpenInput, WriteOptions},
     graph::{
         effect::effect,
         program::{Program, ProgramInput},
@@ -50,6 +50,7 @@ pub struct Job<'a> {
     output: JobOutput<'a>,
     preview: Option<Preview>,
     report: Report,
+    has_chunks: bool,
     started: Instant,
 }
 
@@ -106,6 +107,8 @@ impl<'a> Job<'a> {
             Some(OutputKind::Sink(_, sample)) => (None, agreed_type(filter.output_type, *sample)?),
             None => (None, filter.output_type),
         };
+        let formats = [Some(header.format()), destination.as_ref().map(Destination::format)];
+        let has_chunks = formats.contains(&Some(Format::Zarr));
         let stages = filter.stages(&header.spacing).map_err(of_input)?;
         let masked = mask.is_some() || filter.mask.is_some();
         let selection = Selection::of(options, header).map_err(of_input)?;
@@ -153,6 +156,7 @@ impl<'a> Job<'a> {
                         .filter(|_| stages.is_empty() || !is_calibrated),
                     policy: options.policy(),
                     resumes: request.skip_existing,
+                    zarr: options.zarr(),
                     ..WriteOptions::like(header)
                 };
                 let to = (&to, destination.expect("a file has one"));
@@ -184,7 +188,19 @@ impl<'a> Job<'a> {
             seconds: 0.0,
             preview: None,
         };
-        Ok(Self { request, input, mask, lab, rounding, program, output, preview, report, started })
+        Ok(Self {
+            request,
+            input,
+            mask,
+            lab,
+            rounding,
+            program,
+            output,
+            preview,
+            report,
+            has_chunks,
+            started,
+        })
     }
 
     fn claim_output(mut self) -> Result<Self> {
@@ -203,7 +219,7 @@ impl<'a> Job<'a> {
     /// What `run` would do.
     pub fn plan(mut self, runner: &Runner) -> Result<Report> {
         if !self.report.region[Z].is_empty() {
-            let task = task(self.request, &self.program, &self.report);
+            let task = task(self.request, &self.program, &self.report, self.has_chunks);
             self.report.outcome.schedule = runner.schedule(&task)?;
         }
         Ok(self.report)
@@ -263,7 +279,11 @@ impl<'a> Job<'a> {
                 };
                 let ports = Ports { source, mask: passes.mask.map(|mask| mask as _), sink };
                 let program = program.for_volumes(&report.selection.volumes);
-                runner.stream(&task(request, &program, &report), ports, observer)?
+                runner.stream(
+                    &task(request, &program, &report, self.has_chunks),
+                    ports,
+                    observer,
+                )?
             }
         };
         outcome.notes.splice(..0, report.outcome.notes.drain(..));
@@ -297,9 +317,14 @@ fn described(repeated: &[Stage]) -> String {
     }
 }
 
-fn task<'a>(request: &Request, program: &'a Program, report: &Report) -> Task<'a> {
+fn task<'a>(
+    request: &Request,
+    program: &'a Program,
+    report: &Report,
+    has_chunks: bool,
+) -> Task<'a> {
     let (extent, volumes, region) = (report.extent, report.volumes(), report.region.clone());
-    Task { program, extent, volumes, region, extra_staging: request.extra_staging }
+    Task { program, extent, volumes, region, extra_staging: request.extra_staging, has_chunks }
 }
 
 pub fn agreed_type(

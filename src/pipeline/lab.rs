@@ -128,6 +128,10 @@ struct Narrowed<'a> {
 }
 
 impl Sink for Narrowed<'_> {
+    fn prepare(&mut self, bytes: usize) -> usize {
+        self.sink.prepare(bytes)
+    }
+
     fn write(&mut self, volume: usize, region: &Region, voxels: &[u8]) -> Result<()> {
         let (wide, own) = (self.lab.wide, self.lab.written_types[volume]);
         let count = voxels.len() / wide.bytes();

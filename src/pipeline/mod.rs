@@ -91,7 +91,8 @@ impl Runner {
 /// Filters a file or a folder of slices into another, in memory that does not grow with its depth.
 ///
 /// The input's format is found from its content, and the output's from its name: `.tif`, `.nii`,
-/// `.nii.gz`, `.hdr`, `.mrc`, `.raw`, or a final `/` for a folder. The output appears only once it is whole.
+/// `.nii.gz`, `.hdr`, `.mrc`, `.zarr`, `.raw`, or a final `/` for a folder. The output appears only
+/// once it is whole.
 ///
 /// ```
 /// use volfilter::{Filter, Options, Window, filter_file};

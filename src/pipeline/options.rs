@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use crate::{
     backend::choice::Device,
-    format::{AxisOrder, ByteOrder, CommitPolicy, Compression, Format, RawShape},
+    format::{AxisOrder, ByteOrder, CommitPolicy, Compression, Format, RawShape, ZarrOptions},
     stream::Resources,
     volume::Region,
 };
@@ -43,6 +43,8 @@ pub struct Options {
     pub axes: Option<AxisOrder>,
     /// For files: which of several series to read, from 0.
     pub series: Option<usize>,
+    /// For a Zarr input: the path within it of the array or image to read.
+    pub dataset: Option<String>,
     /// For files: read the input as bare voxels of this size and type.
     pub raw: Option<RawShape>,
     /// With `raw`: how many bytes come before the first voxel.
@@ -51,11 +53,17 @@ pub struct Options {
     pub raw_endian: ByteOrder,
     /// For files: the output's format where its name tells none; by default, the input's.
     pub format: Option<Format>,
-    /// For files: how a TIFF output is compressed.
+    /// For files: how a TIFF or Zarr output is compressed.
     pub compression: Compression,
-    /// For files: the level of a deflate TIFF (1 to 12), a zstd TIFF (1 to 22) or a gzipped output
+    /// For files: the level of deflate (1 to 12), zstd (1 to 22) or a gzipped output
     /// (1 to 9); by default 1, 3 and 1. Any other output refuses one.
     pub compression_level: Option<i32>,
+    /// For a Zarr output: the size of a chunk along x, y and z.
+    pub chunks: Option<[usize; 3]>,
+    /// For a Zarr output: 2 for OME-Zarr 0.4, or by default 3, for OME-Zarr 0.5.
+    pub zarr_version: Option<u8>,
+    /// For a Zarr output: the levels of its pyramid, with the full resolution.
+    pub levels: Option<usize>,
     /// For files: replace an existing output. An input is never replaced.
     pub overwrite: bool,
     /// For files: put the output on the disk before returning. One that replaces another always is.
@@ -65,6 +73,10 @@ pub struct Options {
 impl Options {
     pub(crate) fn policy(&self) -> CommitPolicy {
         CommitPolicy { replace: self.overwrite, sync: self.sync }
+    }
+
+    pub(crate) fn zarr(&self) -> ZarrOptions {
+        ZarrOptions { chunks: self.chunks, version: self.zarr_version, levels: self.levels }
     }
 
     pub(crate) fn resources(&self) -> Resources {

@@ -5,13 +5,13 @@ use std::path::Path;
 use super::{
     guard::{Inputs, check_distinct},
     request::Request,
-    shard::part::{Part, Provenance},
+    shard::part::{Part, Provenance, named_in_store},
 };
 use crate::{
     error::{Error, Result},
     format::{
         self, AtomicFile, Compression, Destination, Header, Location, OpenInput, Share,
-        WriteOptions,
+        StoreWriter, WriteOptions,
     },
     volume::{Sink, Z},
 };
@@ -23,7 +23,7 @@ pub fn destination(
     to: &Location,
     input: &Header,
 ) -> Result<Destination> {
-    let (format, compression) = (request.options.format, request.options.compression);
+    let format = request.options.format;
     // A batch may mix formats, and its outputs have their inputs' names, with whatever ending.
     let fallback = match format {
         None if request.is_batch => Some(input.format()),
@@ -33,9 +33,13 @@ pub fn destination(
     };
     let is_spared =
         request.is_batch && !format.unwrap_or(input.format()).profile().takes_compression;
-    let compression = if is_spared { Compression::None } else { compression };
-    let resolve = |format| Destination::resolve(to, input, format, compression);
-    let destination = resolve(format).or_else(|error| resolve(fallback).or(Err(error)))?;
+    let resolve = |format, compression| Destination::resolve(to, input, format, compression);
+    let found = resolve(format, Compression::None)
+        .or_else(|error| resolve(fallback, Compression::None).or(Err(error)))?;
+    let destination = match is_spared {
+        true => found,
+        false => resolve(Some(found.format()), request.compression(found.format()))?,
+    };
     let takes_level = !request.is_batch || destination.packing.has_levels();
     destination.at_level(request.options.compression_level.filter(|_| takes_level))
 }
@@ -60,6 +64,9 @@ impl JobFile {
         mut write: WriteOptions,
     ) -> Result<Self> {
         let Request { shard, also_read, also_written, is_batch, .. } = request;
+        if *is_batch && destination.store().is_none() {
+            write.zarr = Default::default();
+        }
         let mut part = None;
         if let Some(shard) = *shard {
             if destination.is_stream() {
@@ -68,10 +75,12 @@ impl JobFile {
             let asked = (&request.filter, &request.options);
             let provenance = Provenance::new(asked, (input, mask, &destination), &write)?;
             let all_planes = write.region[Z].clone();
-            write.region[Z] = shard.share_of(&all_planes);
+            let depth = destination.share_depth(&input.header, &write)?;
+            write.region[Z] = shard.share_in_steps(&all_planes, depth);
             write.share = Some(Share { all_planes, job: provenance.checksum() });
             let file = to.path().filter(|_| !destination.is_folder());
-            part = file.map(|file| Part::new(file, shard, provenance));
+            let named = destination.store().map(named_in_store).or(file.map(Path::to_owned));
+            part = named.map(|named| Part::new(&named, shard, provenance));
         }
 
         let of_mask = mask.iter().flat_map(|mask| &mask.files);
@@ -80,13 +89,15 @@ impl JobFile {
         outputs.extend(part.as_ref().map(|part| part.path.clone()));
         match to.path() {
             Some(folder) if destination.is_folder() => inputs.protect_from_folder(folder)?,
+            Some(store) if destination.store().is_some() => inputs.protect_from_store(store)?,
             None if cfg!(unix) => outputs.push("/dev/stdout".into()),
             _ => {}
         }
         outputs.iter().chain(also_written).try_for_each(|output| inputs.protect_from(output))?;
         check_distinct(also_written, &outputs)?;
 
-        let location = part.as_ref().map_or(to.clone(), |part| Location::Path(part.path.clone()));
+        let file = part.as_ref().filter(|_| destination.store().is_none());
+        let location = file.map_or(to.clone(), |part| Location::Path(part.path.clone()));
         Ok(Self { destination, location, write, part, makes_folders: *is_batch })
     }
 
@@ -108,9 +119,15 @@ impl JobFile {
         (write.leftovers, notes) = destination.leftovers(input, write);
         write.policy.replace |= write.resumes && is_stale;
         destination.check(input, write)?;
-        let file = location.path().filter(|_| !destination.is_folder());
         // In a folder that is yet to be made, nothing is in the way.
-        let file = file.filter(|file| !self.makes_folders || format::parent_of(file).exists());
+        let has_folder = |file: &&Path| format::parent_of(file).exists();
+        let file = match location.path().filter(|it| !self.makes_folders || has_folder(it)) {
+            Some(store) if destination.store().is_some() => {
+                format::parent_of(store).metadata().map_err(|cause| Error::io(store, cause))?;
+                self.part.as_ref().map(|part| &*part.path).filter(has_folder)
+            }
+            path => path.filter(|_| !destination.is_folder()),
+        };
         file.map_or(Ok(()), |file| AtomicFile::check(file, write.policy.replace))?;
         Ok(notes)
     }
@@ -122,7 +139,9 @@ impl JobFile {
             format::create_folders(folder, self.write.policy)?;
         }
         if let Some(part) = &self.part {
-            return part.create(self.write.policy).map(Some);
+            let store = self.destination.store();
+            let store = store.map(|_| StoreWriter::new(&self.destination, input, &self.write));
+            return part.create(self.write.policy, store.transpose()?.map(|it| it.0)).map(Some);
         }
         if self.write.region[Z].is_empty() {
             return Ok(None);

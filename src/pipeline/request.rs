@@ -3,7 +3,10 @@
 use std::path::PathBuf;
 
 use super::{batch::Include, options::Options, shard::Shard};
-use crate::spec::Filter;
+use crate::{
+    format::{Compression, Format},
+    spec::Filter,
+};
 
 /// What is asked of every input.
 #[derive(Clone, Debug, Default)]
@@ -12,6 +15,8 @@ pub struct Request {
     pub options: Options,
     pub shard: Option<Shard>,
     pub skip_existing: bool,
+    /// The user named no compression, so a Zarr output gets zstd, as from other tools.
+    pub is_compression_open: bool,
     pub preview: bool,
     /// The voxel of the input through which its sections go.
     pub preview_at: Option<[usize; 3]>,
@@ -25,4 +30,14 @@ pub struct Request {
     pub also_read: Vec<PathBuf>,
     /// The report, timeline and preview, which may replace no input or output.
     pub also_written: Vec<PathBuf>,
+}
+
+impl Request {
+    /// The compression that is asked of an output in this format.
+    pub(super) fn compression(&self, format: Format) -> Compression {
+        match format {
+            Format::Zarr if self.is_compression_open => Compression::Zstd,
+            _ => self.options.compression,
+        }
+    }
 }

@@ -48,6 +48,8 @@ pub struct Planner<'a> {
     /// What is written of each volume.
     pub output: Extent,
     pub memory: usize,
+    /// Whether the input or the output is stored in deep chunks, which wait in what slabs leave free.
+    pub has_chunks: bool,
     /// The user's choice. It is lowered if it would break a limit.
     pub slab_depth: Option<usize>,
     /// An engine that may have to take over the slabs, in the staging memory of the others.
@@ -89,7 +91,11 @@ impl Planner<'_> {
         let share = planes.div_ceil(engines.len());
         let wanted = self.slab_depth.unwrap_or(preferred.min(share)).clamp(1, planes.max(1));
 
-        let (mut shape, slowdown) = self.host_shape(engines, wanted, granule)?;
+        // Without a quarter of the budget, chunks would be decoded and compressed one at a time.
+        let kept_back = if self.has_chunks { self.memory / 4 } else { 0 };
+        let (mut shape, slowdown) = Self { memory: self.memory - kept_back, ..*self }
+            .host_shape(engines, wanted, granule)
+            .or_else(|_| self.host_shape(engines, wanted, granule))?;
         for engine in engines {
             shape[Z] = self.device_depth(*engine, shape)?;
         }

@@ -101,7 +101,7 @@ proptest! {
         let bin = program.bin();
         let output = [X, Y, Z].map(|axis| output[axis].div_ceil(bin[axis]));
         let extent = [X, Y, Z].map(|axis| output[axis] * bin[axis] + rest % bin[axis]);
-        let planner = Planner { program: &program, extent, output, memory, slab_depth, spare: None };
+        let planner = Planner { program: &program, extent, output, memory, slab_depth, has_chunks: false, spare: None };
         let Ok(cut) = planner.cut(&[&device]) else {
             let [width, height] = planner.tile();
             let voxel = BlockBounds::new(&program, extent, [width, height, 1]);
@@ -204,6 +204,7 @@ fn memory_does_not_grow_with_depth() {
         output: [64, 64, planes],
         memory: usize::MAX,
         slab_depth: None,
+        has_chunks: false,
         spare: None,
     };
     assert_eq!(planner(100).cut(&[&device]).unwrap(), planner(1_000_000).cut(&[&device]).unwrap());
@@ -215,8 +216,15 @@ fn planes_that_do_not_fit_are_cut_into_bands_of_useful_depth() {
     let limits = DeviceLimits { image: None, allocation: usize::MAX, memory: usize::MAX };
     for (extent, cuts_rows) in [([30_000, 30_000, 100], false), ([1 << 24, 64, 100], true)] {
         let memory = 200 << 20;
-        let planner =
-            Planner { program, extent, output: extent, memory, slab_depth: None, spare: None };
+        let planner = Planner {
+            program,
+            extent,
+            output: extent,
+            memory,
+            slab_depth: None,
+            has_chunks: false,
+            spare: None,
+        };
         let cut = planner.cut(&[&MadeUpDevice(program, limits)]).unwrap();
         let [width, _, depth] = cut.slab.block;
         assert!(cut.host_bytes <= memory && depth >= 4 && cut.slowdown < 1.5, "{cut:?}");

@@ -84,7 +84,8 @@ impl Assignment<'_> {
         };
         let Ports { source, mask, mut sink } = ports;
         let mask = mask.map(|mask| &mut *mask as _);
-        let mut reader = Reader::new(task, &self.cut, source, mask);
+        let cache_bytes = self.cut.unused_bytes - sink.prepare(self.cut.unused_bytes / 2);
+        let mut reader = Reader::new(task, (&self.cut, cache_bytes), source, mask);
         std::thread::scope(|scope| {
             let (flow, inputs, (to_writer, finished)) = (&flow, Pool::new(), channel());
             let (mut workers, mut to_workers) = (Vec::new(), Vec::new());

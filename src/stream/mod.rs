@@ -44,6 +44,8 @@ pub struct Task<'a> {
     /// More slabs of pinned memory for each device. They take time to pin, and pay only where the
     /// source and the sink keep up with the transfers, as arrays do and files do not.
     pub extra_staging: usize,
+    /// See [`Planner::has_chunks`](crate::plan::Planner::has_chunks).
+    pub has_chunks: bool,
 }
 
 /// The ends of a run. Volume 0 of the mask, read as u8, serves every volume of the source.

@@ -32,7 +32,7 @@ impl<'a, 'b> Reader<'a, 'b> {
     /// Tells the sources what is to come.
     pub fn new(
         task: &'a Task,
-        cut: &Cut,
+        (cut, cache_bytes): (&Cut, usize),
         source: &'b mut dyn Source,
         mut mask: Option<&'b mut dyn Source>,
     ) -> Self {
@@ -54,7 +54,7 @@ impl<'a, 'b> Reader<'a, 'b> {
             region: hull,
             volumes: None,
             is_in_order: is_one_band && !program.steps.iter().any(|step| step.wraps()),
-            cache_bytes: cut.unused_bytes / (1 + usize::from(mask.is_some())),
+            cache_bytes: cache_bytes / (1 + usize::from(mask.is_some())),
         };
         source.prepare(&plan);
         plan.is_in_order &= task.volumes == 1;

@@ -127,11 +127,12 @@ impl Runner {
         task: &Task,
         then: impl FnOnce(&Assignment) -> Result<R>,
     ) -> Result<R> {
-        let Task { program, extent, .. } = *task;
+        let Task { program, extent, has_chunks, .. } = *task;
         let (output, slab_depth) = (extent_of(&task.region), self.resources.slab_depth);
         let shared = self.memory.saturating_sub(FILE_BUFFER_BYTES * (self.at_once - 1));
         let memory = shared / self.at_once;
-        let mut planner = Planner { program, extent, output, memory, slab_depth, spare: None };
+        let mut planner =
+            Planner { program, extent, output, memory, has_chunks, slab_depth, spare: None };
         let mut native = self.native(&planner);
         // A task that its share of the budget would slow down waits until it can run alone.
         let is_alone =

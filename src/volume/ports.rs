@@ -50,4 +50,10 @@ pub trait Sink: Send {
     fn finish(self: Box<Self>) -> Result<()> {
         Ok(())
     }
+
+    /// Offers memory before the first write, and returns how much of it the sink takes.
+    #[doc(hidden)]
+    fn prepare(&mut self, _bytes: usize) -> usize {
+        0
+    }
 }

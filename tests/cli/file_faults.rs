@@ -161,6 +161,46 @@ fn a_merge_deletes_its_parts_only_once_the_output_is_safe() {
     trial.syncs_before_it_destroys();
 }
 
+/// A store has its name only when it is whole, but the store of shards has it before the merge.
+#[cfg(feature = "zarr")]
+#[test]
+fn a_store_is_old_or_new_or_refused() {
+    let (old, new) =
+        ("min --levels 2 in.nii out.zarr", "max --levels 2 --chunks 7,6,2 in.nii out.zarr");
+    let shards = ["0/2", "1/2"].map(|it| format!("{new} --force --shard {it}"));
+    for (before, words) in [
+        (&[][..], new.to_owned()),
+        (&[old], format!("{new} --force")),
+        (&[&*shards[0], &shards[1]], "merge out.zarr".into()),
+        (&[old, &shards[0], &shards[1]], "merge --force out.zarr".into()),
+    ] {
+        let trial = Trial::new(before, &words);
+        let store = |files: &Files| -> Files {
+            let is_own = |name: &str| name.starts_with("out.zarr/") && !name.contains("unfinished");
+            files.clone().into_iter().filter(|(name, _)| is_own(name)).collect()
+        };
+        let (calls, whole) = trial.clean_run();
+        for (number, fault) in
+            (0..calls.len()).flat_map(|it| [(it, "FAIL_CALL"), (it, "KILL_CALL")])
+        {
+            let (scratch, mut command) = trial.start();
+            let status = run(command.env(fault, number.to_string())).output.status;
+            let (left, case) =
+                (store(&files(&scratch, "")), format!("{fault} {number} of {words}"));
+            if left == store(&whole) {
+                continue;
+            }
+            assert!(!status.success(), "{case}");
+            match before.contains(&old) {
+                true => assert!(left == store(&trial.old), "{case}"),
+                false => assert!(!left.contains_key("out.zarr/zarr.json"), "{case}"),
+            }
+            scratch.ok(&words);
+            assert!(files(&scratch, "") == whole, "not redone: {case}");
+        }
+    }
+}
+
 #[test]
 fn an_output_that_replaces_nothing_waits_for_the_disk_only_if_asked() {
     // The files, and the folders that hold their names.

@@ -47,3 +47,5 @@ mod terminal;
 mod tophat;
 mod units;
 mod usage;
+#[cfg(feature = "zarr")]
+mod zarr;

@@ -94,6 +94,21 @@ impl<'a> HeaderPatch<'a> {
         self.subset.output_indices(self.input, axis, index)
     }
 
+    /// Those of the input's records that are the output's, if it has one for each channel.
+    pub fn of_channels<T: Clone>(&self, records: &[T]) -> Vec<T> {
+        match &self.subset.channels {
+            _ if records.len() != self.input.channels() => Vec::new(),
+            Some(channels) => channels.iter().map(|&it| records[it].clone()).collect(),
+            None => records.to_vec(),
+        }
+    }
+
+    /// The input's colour for each channel of the output, or none. RGB samples have theirs, and
+    /// alpha is white.
+    pub fn channel_colours(&self) -> Vec<[u8; 3]> {
+        self.of_channels(&self.input.channel_colours)
+    }
+
     /// Whether colour samples become channels.
     pub fn splits_pixels(&self) -> bool {
         self.subset.splits_pixels(self.input)

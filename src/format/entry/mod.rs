@@ -40,7 +40,7 @@ pub trait FileFormat {
         options: &ReadOptions,
     ) -> Result<Decoding>;
 
-    /// Sets the header's position, values and channel names from its native metadata. The axes
+    /// Sets the header's position, values, and channel names and colours from its native metadata. The axes
     /// may have been relabelled.
     fn annotate(&self, _header: &mut Header) {}
 
@@ -107,6 +107,8 @@ pub enum Property {
     TimeStep,
     #[strum(to_string = "channel names")]
     ChannelNames,
+    #[strum(to_string = "channel colours")]
+    ChannelColours,
     Scale,
 }
 

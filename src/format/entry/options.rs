@@ -2,6 +2,8 @@
 
 use std::{ops::Range, path::PathBuf, str::FromStr};
 
+use serde::{Deserialize, Serialize};
+
 use crate::{
     format::{
         header::{Header, axes::AxisOrder, subset::Subset},
@@ -16,6 +18,8 @@ pub struct ReadOptions {
     pub axes: Option<AxisOrder>,
     /// Which of several series to read, from 0.
     pub series: Option<usize>,
+    /// Which array or image of a Zarr store to read.
+    pub dataset: Option<String>,
     /// Reads the input as raw voxels, whatever it holds.
     pub raw: Option<RawShape>,
     /// The bytes before the first raw voxel.
@@ -74,6 +78,21 @@ pub struct WriteOptions {
     pub share: Option<Share>,
     /// The slices of an older, deeper volume that the user was told will be deleted.
     pub leftovers: Vec<PathBuf>,
+    pub zarr: ZarrOptions,
+}
+
+/// What the user chose of a Zarr output.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ZarrOptions {
+    pub chunks: Option<Extent>,
+    pub version: Option<u8>,
+    pub levels: Option<usize>,
+}
+
+impl ZarrOptions {
+    pub fn is_default(&self) -> bool {
+        *self == Self::default()
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -99,6 +118,7 @@ impl WriteOptions {
             resumes: false,
             share: None,
             leftovers: Vec::new(),
+            zarr: ZarrOptions::default(),
         }
     }
 

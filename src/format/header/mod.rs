@@ -11,7 +11,7 @@ use self::axes::{Axis, Dimension};
 use super::io::{fault::refuse, limits};
 use crate::volume::{Affine, Extent, SampleType, Scale, Spacing};
 
-/// How a TIFF output is compressed.
+/// How a TIFF or Zarr output is compressed.
 #[derive(
     Clone,
     Copy,
@@ -32,9 +32,9 @@ pub enum Compression {
     /// Not at all.
     #[default]
     None,
-    /// LZW, which every reader knows.
+    /// LZW, which every TIFF reader knows.
     Lzw,
-    /// Deflate, also called zip or zlib.
+    /// Deflate, also called zip or zlib; in Zarr, gzip.
     Deflate,
     /// Zstandard, which plain ImageJ cannot open.
     Zstd,
@@ -72,6 +72,8 @@ pub struct Header {
     pub(super) values: Values,
     /// Empty unless every channel has a name.
     pub(super) channel_names: Vec<String>,
+    /// Red, green and blue. Empty unless every channel has a colour.
+    pub(super) channel_colours: Vec<[u8; 3]>,
 }
 
 /// Where the voxels lie.
@@ -151,6 +153,7 @@ impl Header {
             position: Position::Unknown,
             values: Values::Measurements,
             channel_names: Vec::new(),
+            channel_colours: Vec::new(),
         }
     }
 

@@ -40,6 +40,10 @@ impl Header {
         channel_of(&self.axes, volume)
     }
 
+    pub(in crate::format) fn index_along(&self, axis: Axis, volume: usize) -> usize {
+        index_along(&self.axes, axis, volume)
+    }
+
     pub(crate) fn time_points(&self) -> usize {
         self.size(Axis::Time)
     }

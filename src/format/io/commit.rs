@@ -2,6 +2,7 @@
 //!
 //! New files are written under hidden names and closed. If anything older is to be replaced or
 //! deleted, they are synced first. Then they are renamed, and a failure undoes the renames.
+//! A Zarr store is a folder that is treated as one file.
 
 use std::{
     collections::{BTreeSet, HashMap, hash_map::Entry},
@@ -13,6 +14,7 @@ use std::{
 use super::{
     fault::InFile,
     location::parent_of,
+    parallel,
     temporary::{ExitDelay, HIDDEN_PREFIX, delay_exit_for_commit},
 };
 use crate::error::{Error, Result};
@@ -59,10 +61,12 @@ impl Commit {
 
     /// Syncs the closed files of `new` if the rule asks for it. The user knows of `obsolete`.
     pub fn prepare(policy: CommitPolicy, new: Vec<Rename>, obsolete: &[PathBuf]) -> Result<Self> {
-        let mut older = Vec::new();
+        let (mut older, is_store) = (Vec::new(), new.iter().any(|it| it.from.is_dir()));
         for path in new.iter().map(|file| &file.to).chain(obsolete) {
             match path.symlink_metadata() {
-                Ok(found) if found.is_dir() => return Err(Error::file(path, "it is a folder")),
+                Ok(found) if found.is_dir() && !is_store => {
+                    return Err(Error::file(path, "it is a folder"));
+                }
                 Ok(_) if !policy.replace => return Err(already_exists(path)),
                 Ok(_) => older.push(path.clone()),
                 Err(_) => {}
@@ -70,7 +74,7 @@ impl Commit {
         }
         let is_durable = policy.sync || !older.is_empty();
         if is_durable {
-            new.iter().try_for_each(|file| sync(&file.from).in_file(&file.to))?;
+            new.iter().try_for_each(|file| sync_all_in(&file.from, &file.to))?;
         }
         Ok(Self { new, older, is_durable, done: Vec::new(), _delay: delay_exit_for_commit()? })
     }
@@ -90,8 +94,8 @@ impl Commit {
     pub fn apply(&mut self) -> Result<()> {
         if let ([new], [older]) = (&self.new[..], &self.older[..])
             && new.to == *older
+            && replace_at_once(&new.from, older).in_file(older)?
         {
-            fs::rename(&new.from, older).in_file(older)?;
             self.done.push(new.clone());
             return self.sync(parent_of(older));
         }
@@ -143,6 +147,21 @@ impl Commit {
     }
 }
 
+/// Says whether the system could do it in one step. A folder swaps names with what it replaces,
+/// which the caller then removes.
+fn replace_at_once(from: &Path, to: &Path) -> io::Result<bool> {
+    if !from.is_dir() {
+        return fs::rename(from, to).map(|()| true);
+    }
+    #[cfg(target_os = "linux")]
+    {
+        use rustix::fs::{CWD, RenameFlags, renameat_with};
+        Ok(renameat_with(CWD, from, CWD, to, RenameFlags::EXCHANGE).is_ok())
+    }
+    #[cfg(not(target_os = "linux"))]
+    Ok(false)
+}
+
 /// Fails if `to` exists, in one step, so that only one of two processes gets the name.
 pub fn rename_unless_taken(from: &Path, to: &Path) -> io::Result<()> {
     let mut file = tempfile::TempPath::try_from_path(from)?;
@@ -164,6 +183,14 @@ pub fn create_folders(folder: &Path, policy: CommitPolicy) -> Result<()> {
     let missing: Vec<_> = missing.filter(|_| policy.sync).collect();
     fs::create_dir_all(folder).in_file(folder)?;
     missing.into_iter().try_for_each(|made| sync(parent_of(made)).in_file(made))
+}
+
+/// Syncs a file, or a folder with all that it holds. Errors name `output`.
+pub fn sync_all_in(path: &Path, output: &Path) -> Result<()> {
+    let entries = walkdir::WalkDir::new(path).into_iter();
+    parallel::for_each(usize::MAX, entries, |entry| {
+        entry.map_err(io::Error::from).and_then(|entry| sync(entry.path())).in_file(output)
+    })
 }
 
 fn sync(path: &Path) -> io::Result<()> {

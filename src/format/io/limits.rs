@@ -23,7 +23,7 @@ pub const COMPRESSING_BYTES: usize = 12 << 20;
 /// TIFF pages in a file, planes in an OME image, and slices in an output folder.
 pub const PAGES: usize = 1 << 24;
 pub const TAGS_PER_PAGE: u64 = 4096;
-/// One decoded tile.
+/// One decoded tile or Zarr chunk.
 pub const TILE_BYTES: u64 = 4 << 30;
 /// How many times its own size a compressed or sparse TIFF may decode to, unless it stays small.
 pub const TIFF_RATIO: u64 = 100_000;
@@ -34,3 +34,11 @@ pub fn decoded_tiff_bytes(file_bytes: u64) -> u64 {
 
 pub const XML_DEPTH: usize = 64;
 pub const XML_NODES: usize = 1 << 22;
+
+/// One JSON file of a Zarr store. Parsed, it takes up to forty times as much.
+pub const JSON_BYTES: u64 = 16 << 20;
+/// The chunks in a Zarr array, and in one that is written, where each is a file.
+pub const CHUNKS: u64 = 1 << 32;
+pub const WRITTEN_CHUNKS: u64 = 1 << 26;
+/// The levels of a pyramid.
+pub const LEVELS: usize = 32;

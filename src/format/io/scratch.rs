@@ -1,9 +1,11 @@
 //! Room for decoded voxels: memory as far as it is granted, and files without a name beyond that.
 
 use std::{
+    borrow::Cow,
     collections::HashMap,
     env,
     fs::File,
+    ops::Range,
     path::{Path, PathBuf},
     sync::{Arc, Mutex},
 };
@@ -62,6 +64,8 @@ pub struct ChunkCache {
     shared: Arc<CacheState>,
     /// Tells the files of a folder apart.
     file: usize,
+    /// The offset in the array of the last byte that will be read.
+    pub last_wanted: u64,
 }
 
 struct CacheState {
@@ -69,11 +73,16 @@ struct CacheState {
     memory: usize,
     decoding: Allowance,
     chunks: Mutex<HashMap<[usize; 3], Arc<CachedChunk>>>,
-    room: Arc<Mutex<Room>>,
+    room: ChunkRoom,
 }
+
+/// Holds chunks in memory as far as that goes, and the others in one scratch file.
+#[derive(Clone)]
+pub struct ChunkRoom(Arc<Mutex<Room>>);
 
 struct Room {
     free_memory: usize,
+    folder: Arc<Path>,
     /// The file of the chunks that the memory cannot hold: to write, and to read.
     file: Option<(File, Arc<File>)>,
     file_end: u64,
@@ -89,7 +98,7 @@ pub struct CachedChunk {
 
 enum Place {
     Memory(Vec<u8>),
-    File(Arc<File>, u64),
+    File { file: Arc<File>, start: u64, folder: Arc<Path> },
 }
 
 impl ChunkCache {
@@ -97,20 +106,19 @@ impl ChunkCache {
     /// always for the rest of one that is deep.
     pub fn new(memory: usize, [width, height]: [usize; 2]) -> Self {
         // Large chunks need the rest to be decoded on many threads at once.
-        let free_memory = memory - memory / 4;
-        let room = Room { free_memory, file: None, file_end: 0, free_places: HashMap::new() };
+        let room = ChunkRoom::new(memory - memory / 4, &env::temp_dir());
         let shared = CacheState {
             revisited_over: [width, height, 1],
             memory,
             decoding: Allowance::new(limits::DECODING_BYTES + memory / 4),
             chunks: Mutex::default(),
-            room: Arc::new(Mutex::new(room)),
+            room,
         };
-        Self { shared: Arc::new(shared), file: 0 }
+        Self { shared: Arc::new(shared), file: 0, last_wanted: u64::MAX }
     }
 
     pub fn for_file(&self, file: usize) -> Self {
-        Self { shared: self.shared.clone(), file }
+        Self { file, ..self.clone() }
     }
 
     /// Waits until a decoder may hold this much. Small chunks do not count, so that their threads
@@ -144,19 +152,53 @@ impl ChunkCache {
         size: usize,
         decode: impl FnOnce(&mut CachedChunk) -> Result<()>,
     ) -> Result<Option<Arc<CachedChunk>>> {
-        let (key, chunks) = ([self.file, page, chunk], &self.shared.chunks);
-        if !keeps {
-            return Ok(lock(chunks).remove(&key));
+        let cached = self.find([page, chunk], keeps);
+        if cached.is_some() || !keeps {
+            return Ok(cached);
         }
-        if let Some(cached) = lock(chunks).get(&key) {
-            return Ok(Some(cached.clone()));
-        }
-        let place = lock(&self.shared.room).take(size)?;
-        let mut cached = CachedChunk { place, size, room: self.shared.room.clone() };
+        let mut cached = self.shared.room.take(size)?;
         decode(&mut cached)?;
         let cached = Arc::new(cached);
-        lock(chunks).insert(key, cached.clone());
+        lock(&self.shared.chunks).insert([self.file, page, chunk], cached.clone());
         Ok(Some(cached))
+    }
+
+    /// The chunk if it is cached. It stays so only if it is to be kept.
+    pub fn find(&self, [page, chunk]: [usize; 2], keeps: bool) -> Option<Arc<CachedChunk>> {
+        let (key, mut chunks) = ([self.file, page, chunk], lock(&self.shared.chunks));
+        if keeps { chunks.get(&key).cloned() } else { chunks.remove(&key) }
+    }
+
+    pub fn keep(&self, [page, chunk]: [usize; 2], bytes: Vec<u8>) -> Result<()> {
+        let cached = Arc::new(self.shared.room.hold(bytes)?);
+        lock(&self.shared.chunks).insert([self.file, page, chunk], cached);
+        Ok(())
+    }
+}
+
+impl ChunkRoom {
+    pub fn new(free_memory: usize, folder: &Path) -> Self {
+        let (folder, free_places) = (folder.into(), HashMap::new());
+        Self(Arc::new(Mutex::new(Room {
+            free_memory,
+            folder,
+            file: None,
+            file_end: 0,
+            free_places,
+        })))
+    }
+
+    fn take(&self, size: usize) -> Result<CachedChunk> {
+        Ok(CachedChunk { place: lock(&self.0).take(size)?, size, room: self.0.clone() })
+    }
+
+    pub fn hold(&self, bytes: Vec<u8>) -> Result<CachedChunk> {
+        let mut chunk = self.take(bytes.len())?;
+        match &mut chunk.place {
+            Place::Memory(held) => *held = bytes,
+            Place::File { .. } => chunk.append(0, &bytes)?,
+        }
+        Ok(chunk)
     }
 }
 
@@ -164,13 +206,13 @@ impl Room {
     fn take(&mut self, size: usize) -> Result<Place> {
         if let Some(rest) = self.free_memory.checked_sub(size) {
             self.free_memory = rest;
-            return Ok(Place::Memory(Vec::with_capacity(size)));
+            return Ok(Place::Memory(Vec::new()));
         }
         let reader = match &self.file {
             Some((_, reader)) => reader.clone(),
             None => {
-                let file = scratch_file(&env::temp_dir())?;
-                let reader = Arc::new(file.try_clone().in_file(&env::temp_dir())?);
+                let file = scratch_file(&self.folder)?;
+                let reader = Arc::new(file.try_clone().in_file(&self.folder)?);
                 self.file.insert((file, reader)).1.clone()
             }
         };
@@ -178,7 +220,7 @@ impl Room {
             self.file_end += size as u64;
             self.file_end - size as u64
         });
-        Ok(Place::File(reader, start))
+        Ok(Place::File { file: reader, start, folder: self.folder.clone() })
     }
 }
 
@@ -186,10 +228,13 @@ impl CachedChunk {
     /// Takes the bytes from `offset` on, where the last ones ended.
     pub fn append(&mut self, offset: usize, bytes: &[u8]) -> Result<()> {
         match &mut self.place {
-            Place::Memory(held) => held.extend_from_slice(bytes),
-            Place::File(_, start) => {
+            Place::Memory(held) => {
+                held.reserve_exact(self.size - held.len());
+                held.extend_from_slice(bytes);
+            }
+            Place::File { start, folder, .. } => {
                 if let Some((file, _)) = &mut lock(&self.room).file {
-                    file.write_all_at(*start + offset as u64, bytes).in_file(&env::temp_dir())?;
+                    file.write_all_at(*start + offset as u64, bytes).in_file(folder)?;
                 }
             }
         }
@@ -202,16 +247,28 @@ impl CachedChunk {
                 piece.copy_from_slice(&held[offset as usize..][..piece.len()]);
                 Ok(())
             }
-            Place::File(file, start) => file
-                .read_exact_at(start + offset, piece)
-                .or_else(|error| Err(error).in_file(&env::temp_dir())),
+            Place::File { file, start, folder } => {
+                file.read_exact_at(start + offset, piece).in_file(folder)
+            }
         })
+    }
+
+    /// Unlike `read`, it waits for no other thread.
+    pub fn bytes(&self, range: Range<usize>) -> Result<Cow<'_, [u8]>> {
+        match &self.place {
+            Place::Memory(held) => Ok(held[range].into()),
+            Place::File { file, start, folder } => {
+                let mut bytes = vec![0; range.len()];
+                file.read_exact_at(start + range.start as u64, &mut bytes).in_file(folder)?;
+                Ok(bytes.into())
+            }
+        }
     }
 
     pub fn in_memory(&self) -> Option<&[u8]> {
         match &self.place {
             Place::Memory(held) => Some(held),
-            Place::File(..) => None,
+            Place::File { .. } => None,
         }
     }
 }
@@ -221,7 +278,7 @@ impl Drop for CachedChunk {
         let mut room = lock(&self.room);
         match self.place {
             Place::Memory(_) => room.free_memory += self.size,
-            Place::File(_, start) => room.free_places.entry(self.size).or_default().push(start),
+            Place::File { start, .. } => room.free_places.entry(self.size).or_default().push(start),
         }
     }
 }

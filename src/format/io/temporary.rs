@@ -55,7 +55,7 @@ pub fn delay_exit_for_commit() -> Result<ExitDelay> {
 /// Makes [`abandon_outputs`] wait until it is dropped. A thread may hold only one.
 pub type ExitDelay = RwLockReadGuard<'static, bool>;
 
-fn delay_exit() -> Result<ExitDelay> {
+pub fn delay_exit() -> Result<ExitDelay> {
     let is_exiting = IS_EXITING.read().unwrap_or_else(PoisonError::into_inner);
     if *is_exiting { Err(Error::Interrupted) } else { Ok(is_exiting) }
 }

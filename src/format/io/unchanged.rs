@@ -12,12 +12,16 @@ use crate::{
 };
 
 /// The size, and the times of modification and of creation. A rename into place changes the last.
-type Stamp = (u64, Option<SystemTime>, Option<SystemTime>);
+pub type Stamp = (u64, Option<SystemTime>, Option<SystemTime>);
 
 /// Pipes, devices and folders have none.
-fn stamp(path: &Path) -> Option<Stamp> {
+pub fn stamp(path: &Path) -> Option<Stamp> {
     let found = path.metadata().ok().filter(|found| found.is_file())?;
     Some((found.len(), found.modified().ok(), found.created().ok()))
+}
+
+pub fn changed(path: &Path) -> Error {
+    Error::file(path, "it changed while it was read; run again once it is fully written")
 }
 
 /// Files as they were first seen.
@@ -58,10 +62,7 @@ impl<S: Source> Source for Guarded<S> {
             first.is_some() && stamp(path).is_some_and(|now| Some(now) != **first)
         };
         match self.watched.0.iter().filter(has_changed).min() {
-            Some((path, _)) => Err(Error::file(
-                path,
-                "it changed while it was read; run again once it is fully written",
-            )),
+            Some((path, _)) => Err(changed(path)),
             None => Ok(()),
         }
     }

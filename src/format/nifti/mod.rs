@@ -102,7 +102,7 @@ impl FileFormat for Entry {
         match property {
             Property::Spacing | Property::TimeStep | Property::Scale => true,
             Property::Orientation => input.native.get::<Metadata>().is_some(),
-            Property::Origin | Property::ChannelNames => false,
+            Property::Origin | Property::ChannelNames | Property::ChannelColours => false,
         }
     }
 

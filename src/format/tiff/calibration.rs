@@ -28,7 +28,7 @@ impl FileUnit {
         let word = word.replace("âµ", "u").replace(['µ', 'μ'], "u").replace("meter", "metre");
         let (unit, factor) = match word.strip_suffix('s').filter(|_| word != "ms").unwrap_or(&word)
         {
-            "pm" => (Nanometre, 1e-3),
+            "pm" | "picometre" => (Nanometre, 1e-3),
             "å" | "ã\u{85}" | "\\u00c5" | "\\u212b" | "angstrom" => (Nanometre, 0.1),
             "nm" | "nanometre" => (Nanometre, 1.0),
             "um" | "micron" | "micrometre" => (Micrometre, 1.0),
@@ -156,10 +156,12 @@ fn nearest_fraction(value: f64) -> [u64; 2] {
 pub fn seconds_in(word: &str) -> Option<f64> {
     match word {
         "s" | "sec" | "second" | "seconds" => Some(1.0),
-        "ms" | "msec" => Some(1e-3),
-        "us" | "µs" | "\\u00B5s" => Some(1e-6),
+        "ms" | "msec" | "millisecond" => Some(1e-3),
+        "us" | "µs" | "\\u00B5s" | "microsecond" => Some(1e-6),
+        "ns" | "nanosecond" => Some(1e-9),
         "min" | "minute" | "minutes" => Some(60.0),
         "h" | "hr" | "hour" | "hours" => Some(3600.0),
+        "day" => Some(86400.0),
         _ => None,
     }
 }

@@ -27,6 +27,7 @@ mod tag;
 mod xml;
 
 use ::tiff::tags::PhotometricInterpretation;
+pub use calibration::{FileUnit, seconds_in, spacing};
 pub use compose::Composition;
 pub use encode::create;
 pub use ome::SliceHeaders;
@@ -119,7 +120,9 @@ impl FileFormat for Entry {
             Property::TimeStep => compose::fits_imagej(&input.axes),
             Property::Origin => !asks_for_ome(path) && compose::fits_imagej(&input.axes),
             Property::Orientation => false,
-            Property::ChannelNames => matches!(own, Some(Flavour::Ome(_))),
+            Property::ChannelNames | Property::ChannelColours => {
+                matches!(own, Some(Flavour::Ome(_)))
+            }
             // Only ImageJ has a scale, and other readers apply it only if they expect it.
             Property::Scale => {
                 let is_imagej = matches!(own, Some(Flavour::ImageJ(_))) && !asks_for_ome(path);

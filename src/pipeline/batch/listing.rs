@@ -11,7 +11,9 @@ use walkdir::WalkDir;
 use super::Include;
 use crate::{
     error::{Error, Result},
-    format::{Format, Packing, files_behind, files_named, looks_like_volume},
+    format::{
+        Format, Packing, files_behind, files_named, is_image_store, is_store, looks_like_volume,
+    },
     pipeline::{
         guard::{Inputs, check_distinct, is_stream, true_name},
         request::Request,
@@ -40,7 +42,7 @@ pub fn list(
         include: &request.include,
     };
     for input in inputs {
-        if recursive && input.is_dir() {
+        if recursive && input.is_dir() && !is_image_store(input) {
             let before = search.entries.len();
             search.descend(input, out_dir);
             if search.entries.len() == before {
@@ -88,7 +90,7 @@ struct Search<'a> {
 impl Search<'_> {
     fn add(&mut self, input: &Path, output: PathBuf) {
         let output = match self.format {
-            Some(Format::Tiff) | None if input.is_dir() => output.join(""),
+            Some(Format::Tiff) | None if input.is_dir() && !is_store(input) => output.join(""),
             Some(format) => format.rename(output),
             None => output,
         };
@@ -103,15 +105,20 @@ impl Search<'_> {
             path == folder || !is_hidden && !is_out_dir()
         };
         let walk = WalkDir::new(folder).follow_links(true).sort_by_file_name().into_iter();
-        for found in walk.filter_entry(|entry| is_searched(entry.path())) {
+        let mut walk = walk.filter_entry(|entry| is_searched(entry.path()));
+        while let Some(found) = walk.next() {
             let path = match &found {
+                Ok(entry) if is_image_store(entry.path()) => {
+                    walk.skip_current_dir();
+                    Some(entry.path())
+                }
                 Ok(entry) => Some(entry.path()).filter(|path| !path.is_dir()),
                 // Opening it as an input then reports the cause, and the rest of the batch goes on.
                 Err(error) => error.path().filter(|_| error.loop_ancestor().is_none()),
             };
             let Some(path) = path.filter(|it| is_searched(it)) else { continue };
             let below = path.strip_prefix(folder).unwrap_or(path);
-            if path.is_dir() || self.takes(path, below) {
+            if path.is_dir() && !is_store(path) || self.takes(path, below) {
                 self.add(path, out_dir.join(below));
             }
         }
@@ -124,7 +131,7 @@ impl Search<'_> {
             // Raw files have any ending, so a pattern is the better guide.
             !self.include.is_empty() || matches!(Format::named_by(file), Some((Format::Raw, _)))
         } else {
-            looks_like_volume(file)
+            is_store(file) || looks_like_volume(file)
         }
     }
 }
@@ -132,7 +139,10 @@ impl Search<'_> {
 /// The level holds for the outputs that have levels. There must be one, and it must suit them all.
 fn check_level(entries: &[FilePair], request: &Request) -> Result<()> {
     let Some(level) = request.options.compression_level else { return Ok(()) };
-    let packing = |entry: &FilePair| Packing::in_batch(&entry.output, request.options.compression);
+    let packing = |FilePair { output, .. }: &FilePair| {
+        let format = Format::named_by(output).map_or(Format::Tiff, |named| named.0);
+        Packing::in_batch(output, request.compression(format))
+    };
     let has_any = entries.iter().any(|entry| packing(entry).has_levels());
     for entry in entries.iter().filter(|entry| !has_any || packing(entry).has_levels()) {
         let wrong = |cause| Error::Usage(format!("{}: {cause}", entry.output.display()));
@@ -159,6 +169,7 @@ fn check_clashes(entries: &[FilePair], request: &Request) -> Result<()> {
     let outputs: Vec<_> = entries.iter().map(|entry| entry.output.clone()).collect();
     let written = outputs.iter().flat_map(|output| files_behind(output));
     written.chain(request.also_written.clone()).try_for_each(|it| inputs.protect_from(&it))?;
+    outputs.iter().filter(|it| is_store(it)).try_for_each(|it| inputs.protect_from_store(it))?;
     check_distinct(&request.also_written, &outputs)
 }
 

@@ -38,7 +38,14 @@ impl Passes<'_> {
     ) -> Result<Outcome> {
         let Self { extent, are_many, .. } = *self;
         let program = &program.for_volumes(volumes);
-        let task = Task { program, extent, volumes: volumes.len(), region, extra_staging: 0 };
+        let task = Task {
+            program,
+            extent,
+            volumes: volumes.len(),
+            region,
+            extra_staging: 0,
+            has_chunks: false,
+        };
         let all = are_many.then(|| whole(extent));
         let source = &mut Borrowed { source: self.source, all: all.clone() };
         let mut source = Selected { source, volumes };

@@ -125,6 +125,10 @@ struct TappedSink<'a> {
 }
 
 impl Sink for TappedSink<'_> {
+    fn prepare(&mut self, bytes: usize) -> usize {
+        self.sink.prepare(bytes)
+    }
+
     fn write(&mut self, volume: usize, region: &Region, voxels: &[u8]) -> Result<()> {
         if volume == 0 {
             self.sections.take(region, voxels);

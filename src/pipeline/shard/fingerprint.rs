@@ -8,6 +8,7 @@ use std::{
 };
 
 use crc32fast::Hasher;
+use walkdir::WalkDir;
 
 use crate::error::{Error, Result};
 
@@ -21,7 +22,8 @@ const PIECE: u64 = 4 << 10;
 pub fn fingerprint(files: &[PathBuf]) -> Result<String> {
     let mut checksum = Hasher::new();
     let mut total = 0;
-    for path in files {
+    let files = files.iter().map(|path| files_in(path)).collect::<Result<Vec<_>>>()?.concat();
+    for path in &files {
         if !path.is_file() {
             return Err(Error::Usage(format!(
                 "{} is a pipe, so merge could not tell that every --shard read the same; name a file",
@@ -32,6 +34,17 @@ pub fn fingerprint(files: &[PathBuf]) -> Result<String> {
         total += add(&mut checksum, path, pieces).map_err(|cause| Error::io(path, cause))?;
     }
     Ok(format!("{total} bytes, {:08x}", checksum.finalize()))
+}
+
+/// The file itself, or those in the folder of a Zarr array.
+fn files_in(path: &Path) -> Result<Vec<PathBuf>> {
+    let walk = WalkDir::new(path).follow_links(true).sort_by_file_name().into_iter();
+    let files = walk.filter(|found| !found.as_ref().is_ok_and(|it| it.file_type().is_dir()));
+    let files = files.map(|found| found.map(walkdir::DirEntry::into_path));
+    match path.is_dir() {
+        true => files.collect::<Result<_, _>>().map_err(|cause| Error::io(path, cause.into())),
+        false => Ok(vec![path.to_owned()]),
+    }
 }
 
 fn add(checksum: &mut Hasher, path: &Path, pieces: u64) -> io::Result<u64> {

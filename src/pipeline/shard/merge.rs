@@ -11,12 +11,16 @@ use crc32fast::Hasher;
 use super::{
     Shard,
     fingerprint::fingerprint,
-    part::{CHECKSUM_BYTES, Label, Provenance, damaged, output_in_name, part_path, shard_in_name},
+    part::{
+        CHECKSUM_BYTES, Label, Provenance, damaged, named_in_store, output_in_name, part_path,
+        shard_in_name,
+    },
+    receipt,
 };
 use crate::{
     backend::choice::Device,
     error::{Error, Result},
-    format::{self, CommitPolicy, Destination, Location, WriteOptions},
+    format::{self, CommitPolicy, Destination, Location, Share, StoreWriter, WriteOptions},
     stream::{Resources, Runner, record::Observer},
     volume::{Extent, Sink, Z, extent_of, planes_of, voxel_count},
 };
@@ -32,6 +36,7 @@ pub struct Parts {
 }
 
 struct PartFile {
+    shard: Shard,
     path: PathBuf,
     /// Where the next voxels start.
     position: u64,
@@ -44,8 +49,13 @@ impl Parts {
     pub fn find(output: &Path) -> Result<Self> {
         let mut first: Option<Provenance> = None;
         let mut parts: Vec<PartFile> = Vec::new();
-        for shard in all_shards(output)? {
-            let path = part_path(output, shard);
+        let in_store = Some(named_in_store(output)).filter(|it| format::parent_of(it).is_dir());
+        if in_store.is_none() && format::is_store(output) {
+            return Err(Error::file(output, "it is a Zarr store that has no parts to merge"));
+        }
+        let named = in_store.as_deref().unwrap_or(output);
+        for shard in all_shards(output, named)? {
+            let path = part_path(named, shard);
             let (label, position) = Label::read(&path)?;
             if label.shard != shard {
                 return Err(damaged(&path, &format!("it holds shard {}", label.shard)));
@@ -63,7 +73,7 @@ impl Parts {
                     ));
                 }
             }
-            parts.push(PartFile { path, position, extent, checksum: Hasher::new() });
+            parts.push(PartFile { shard, path, position, extent, checksum: Hasher::new() });
         }
         let provenance = first.ok_or_else(|| {
             Error::file(output, "there are no parts beside it; write them with --shard I/N first")
@@ -95,8 +105,9 @@ impl Parts {
         observer: &dyn Observer,
     ) -> Result<Vec<String>> {
         let Provenance { ref header, format, compression, .. } = self.provenance;
-        if fingerprint(std::slice::from_ref(&self.output))
-            .is_ok_and(|it| it == self.provenance.input)
+        if !self.output.is_dir()
+            && fingerprint(std::slice::from_ref(&self.output))
+                .is_ok_and(|it| it == self.provenance.input)
         {
             return Err(Error::file(
                 &self.output,
@@ -116,18 +127,46 @@ impl Parts {
             1,
         )?;
         runner.within_thread_budget(|| {
-            let mut output = format::create(&destination, &self.provenance.header, &options)?;
-            self.copy_voxels(&mut *output.sink, observer)?;
-            output.sink.finish()?;
-            for PartFile { path, .. } in self.parts.iter().filter(|_| !keep_parts) {
-                fs::remove_file(path).map_err(|cause| Error::io(path, cause))?;
-            }
-            Ok(output
-                .notes
-                .iter()
-                .map(|note| format!("{}: {note}", self.output.display()))
-                .collect())
+            let notes = match destination.store() {
+                Some(_) => self.finish_store(&destination, options, keep_parts, observer)?,
+                None => {
+                    let mut output =
+                        format::create(&destination, &self.provenance.header, &options)?;
+                    self.copy_voxels(&mut *output.sink, observer)?;
+                    output.sink.finish()?;
+                    for PartFile { path, .. } in self.parts.iter().filter(|_| !keep_parts) {
+                        fs::remove_file(path).map_err(|cause| Error::io(path, cause))?;
+                    }
+                    output.notes
+                }
+            };
+            Ok(notes.iter().map(|note| format!("{}: {note}", self.output.display())).collect())
         })
+    }
+
+    /// The voxels are in the store already. It lacks the chunks that span shares, and its metadata.
+    fn finish_store(
+        &self,
+        destination: &Destination,
+        mut options: WriteOptions,
+        keep_parts: bool,
+        observer: &dyn Observer,
+    ) -> Result<Vec<String>> {
+        let Provenance { header, planes, .. } = &self.provenance;
+        options.share = Some(Share { all_planes: planes.clone(), job: self.provenance.checksum() });
+        destination.check(header, &options)?;
+        let (store, mut notes) = StoreWriter::new(destination, header, &options)?;
+        for PartFile { path, position, extent, shard, .. } in &self.parts {
+            store.take_over(receipt::open(path, *position)?, &shard.to_string())?;
+            observer.written((voxel_count(*extent) * self.provenance.volumes()) as u64);
+        }
+        store.complete()?;
+        notes.extend(
+            keep_parts.then(|| {
+                "the parts of a store are its chunks, so --keep-parts keeps no more".into()
+            }),
+        );
+        Ok(notes)
     }
 
     fn copy_voxels(&mut self, sink: &mut dyn Sink, observer: &dyn Observer) -> Result<()> {
@@ -171,9 +210,9 @@ impl PartFile {
     }
 }
 
-/// The shards that have a part beside `output`, in order: all of one split, or none.
-fn all_shards(output: &Path) -> Result<Vec<Shard>> {
-    let Some(name) = output.file_name().filter(|_| !output.is_dir()) else {
+/// The shards whose parts are `named` so, in order: all of one split, or none.
+fn all_shards(output: &Path, named: &Path) -> Result<Vec<Shard>> {
+    let Some(name) = named.file_name().filter(|_| !named.is_dir()) else {
         let cause =
             "is a folder: slices need no merge, and parts in it are merged output by output";
         return Err(Error::Usage(format!("{} {cause}", output.display())));
@@ -185,7 +224,7 @@ fn all_shards(output: &Path) -> Result<Vec<Shard>> {
             "{part} is a part; give its output, as in merge {whole}"
         )));
     }
-    let folder = format::parent_of(output);
+    let folder = format::parent_of(named);
     let entries = fs::read_dir(folder).and_then(Iterator::collect::<io::Result<Vec<_>>>);
     let entries = entries.map_err(|cause| Error::io(folder, cause))?;
     let mut shards: Vec<_> =

@@ -3,6 +3,7 @@
 mod fingerprint;
 pub mod merge;
 pub(super) mod part;
+mod receipt;
 
 use std::{fmt, ops::Range, str::FromStr};
 
@@ -24,6 +25,13 @@ impl Shard {
     pub(super) fn share_of(self, planes: &Range<usize>) -> Range<usize> {
         let before = |index: usize| index as u128 * planes.len() as u128 / self.count as u128;
         planes.start + before(self.index) as usize..planes.start + before(self.index + 1) as usize
+    }
+
+    /// The same, in whole steps of `depth` slices from the first.
+    pub(super) fn share_in_steps(self, planes: &Range<usize>, depth: usize) -> Range<usize> {
+        let steps = self.share_of(&(0..planes.len().div_ceil(depth)));
+        let [start, end] = [steps.start, steps.end].map(|it| planes.start + it * depth);
+        start.min(planes.end)..end.min(planes.end)
     }
 }
 

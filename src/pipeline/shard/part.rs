@@ -1,9 +1,11 @@
 //! The file that one shard writes: a first line, a label in JSON, its voxels and a checksum.
+//!
+//! A shard of a Zarr store puts its voxels into the store, and its part holds a receipt instead.
 
 use std::{
     ffi::OsStr,
     fs::File,
-    io::{self, BufRead, BufReader, Read},
+    io::{self, BufRead, BufReader, Read, Write},
     ops::Range,
     path::{Path, PathBuf},
 };
@@ -13,12 +15,12 @@ use positioned_io::ReadAt;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Shard, fingerprint::fingerprint};
+use super::{Shard, fingerprint::fingerprint, receipt::ReceiptSink};
 use crate::{
     error::{Error, Result},
     format::{
         AtomicFile, CommitPolicy, Compression, Destination, Format, Header, Layout, OpenInput,
-        Subset, WriteOptions,
+        StoreWriter, Subset, WriteOptions, ZarrOptions, parts_folder,
     },
     pipeline::options::Options,
     spec::Filter,
@@ -55,6 +57,8 @@ pub struct Provenance {
     /// Left out for all volumes, likewise.
     #[serde(default, skip_serializing_if = "Subset::is_all")]
     subset: Subset,
+    #[serde(default, skip_serializing_if = "ZarrOptions::is_default")]
+    zarr: ZarrOptions,
 }
 
 /// The ranges are in voxels of the binned volume, as `Provenance::planes` is.
@@ -84,6 +88,7 @@ impl Provenance {
         Ok(Self {
             crop: (!is_plain).then_some(Crop { x, y, bin }),
             subset: whole.subset.clone(),
+            zarr: whole.zarr,
             version: env!("CARGO_PKG_VERSION").into(),
             is_little_endian: cfg!(target_endian = "little"),
             spec: filter.to_value(),
@@ -127,7 +132,7 @@ impl Provenance {
 
     /// Those of a single run that writes the whole output.
     pub fn write_options(&self) -> WriteOptions {
-        let Self { sample, scale, spacing, .. } = *self;
+        let Self { sample, scale, spacing, zarr, .. } = *self;
         let (region, bin) = match self.crop.clone() {
             Some(Crop { x, y, bin }) => ([x, y, self.planes.clone()], bin),
             None => (planes_of(self.header.extent(), self.planes.clone()), [1; 3]),
@@ -140,6 +145,7 @@ impl Provenance {
             region,
             bin,
             subset,
+            zarr,
             ..WriteOptions::like(&self.header)
         }
     }
@@ -185,7 +191,7 @@ impl Label {
         let size = read().map_err(|cause| Error::io(path, cause))?;
         let has_version =
             |version| first.starts_with(format!("{FIRST_WORDS} {version} ").as_bytes());
-        if !(1..=2).any(has_version) {
+        if !(1..=3).any(has_version) {
             return Err(damaged(path, "it is not a part that this version of volfilter wrote"));
         }
         let parsed = serde_json::from_slice::<Self>(&label).ok();
@@ -194,15 +200,22 @@ impl Label {
         let start = (first.len() + label.len()) as u64;
         let voxels = parsed.share_bytes() * parsed.provenance.volumes() as u64;
         match start + voxels + CHECKSUM_BYTES {
+            // A receipt has no fixed size, and `merge` checks it.
+            _ if parsed.provenance.format == Format::Zarr => Ok((parsed, start)),
             expected if expected == size => Ok((parsed, start)),
             expected => Err(damaged(path, &format!("it has {size} bytes, not {expected}"))),
         }
     }
 
     /// A reader of version 1 would overlook a crop, a bin or a subset, so those make it version 2.
+    /// A receipt makes it version 3.
     fn first_line(&self, json: &[u8]) -> String {
-        let Provenance { crop, subset, .. } = &self.provenance;
-        let version = if crop.is_some() || !subset.is_all() { 2 } else { 1 };
+        let Provenance { crop, subset, format, .. } = &self.provenance;
+        let version = match format {
+            Format::Zarr => 3,
+            _ if crop.is_some() || !subset.is_all() => 2,
+            _ => 1,
+        };
         format!("{FIRST_WORDS} {version} {:08x}\n", crc32fast::hash(json))
     }
 }
@@ -216,6 +229,11 @@ pub fn part_path(output: &Path, Shard { index, count }: Shard) -> PathBuf {
     let mut path = output.as_os_str().to_owned();
     path.push(format!("{INFIX}{index}-of-{count}"));
     path.into()
+}
+
+/// What the parts of a Zarr store are named after. They lie in it, and so go when it is deleted.
+pub fn named_in_store(store: &Path) -> PathBuf {
+    parts_folder(store).join("store")
 }
 
 /// The shard whose part has this `name`, if it is a part of the output named `output`.
@@ -247,15 +265,22 @@ impl Part {
         Label::read(&self.path).is_ok_and(|(label, _)| label == self.label)
     }
 
-    pub fn create(&self, policy: CommitPolicy) -> Result<Box<dyn Sink>> {
+    pub fn create(
+        &self,
+        policy: CommitPolicy,
+        store: Option<StoreWriter>,
+    ) -> Result<Box<dyn Sink>> {
         let mut file = AtomicFile::create(&self.path, policy)?;
         let mut write_label = || {
             let mut label = serde_json::to_vec(&self.label)?;
             label.push(b'\n');
             let start = [self.label.first_line(&label).into_bytes(), label].concat();
-            file.put_at(0, &start).map(|()| start.len() as u64)
+            file.write_all(&start).map(|()| start.len() as u64)
         };
         let start = write_label().map_err(|cause| Error::io(&self.path, cause))?;
+        if let Some(store) = store {
+            return Ok(Box::new(ReceiptSink { store, file }));
+        }
         let (provenance, [width, height, depth]) = (&self.label.provenance, self.label.extent());
         let volumes = provenance.volumes();
         Ok(Box::new(PartSink {

@@ -74,13 +74,26 @@ impl Trial<'_> {
             sink: Box::new((&mut written, program.output)),
         };
         self.band.inspect(|band| output[..Z].copy_from_slice(band));
-        let planner =
-            Planner { program, extent, output, memory: usize::MAX, slab_depth, spare: None };
+        let planner = Planner {
+            program,
+            extent,
+            output,
+            memory: usize::MAX,
+            slab_depth,
+            has_chunks: false,
+            spare: None,
+        };
         let (cut, filters) = (planner.cut(&[backend])?, &thread_pool(1));
         let assignment =
             Assignment { backends: vec![backend], spare: None, filters, cut, notes: Vec::new() };
-        let task =
-            Task { program, extent, volumes: 1, region: self.region.clone(), extra_staging: 0 };
+        let task = Task {
+            program,
+            extent,
+            volumes: 1,
+            region: self.region.clone(),
+            extra_staging: 0,
+            has_chunks: false,
+        };
         let outcome = assignment.run(&task, ports, filters, &())?;
         Ok((written.iter().map(|voxel| voxel.expect("never written")).collect(), outcome))
     }

@@ -4,6 +4,7 @@ mod oracle;
 mod volume;
 
 use std::{
+    collections::BTreeMap,
     env, fs,
     io::Write,
     path::{Path, PathBuf},
@@ -15,6 +16,7 @@ pub use oracle::sorted_windows;
 use serde_json::Value;
 use tempfile::TempDir;
 pub use volume::Volume;
+use walkdir::WalkDir;
 
 pub const SAMPLE: &[u8] = include_bytes!("../../../testdata/sample.tif");
 
@@ -110,6 +112,13 @@ impl Scratch {
             entries.map(|it| it.unwrap().file_name().to_string_lossy().into_owned()).collect();
         names.sort();
         names
+    }
+
+    /// The content of each file under a folder, by its path within it.
+    pub fn tree(&self, folder: &str) -> BTreeMap<PathBuf, Vec<u8>> {
+        let paths = WalkDir::new(self.path(folder)).into_iter().map(|it| it.unwrap().into_path());
+        let within = |path: &Path| path.strip_prefix(self.path(folder)).unwrap().to_owned();
+        paths.filter(|it| it.is_file()).map(|it| (within(&it), self.read(&it))).collect()
     }
 
     pub fn program(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {

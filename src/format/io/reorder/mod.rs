@@ -67,6 +67,12 @@ impl Layout {
         Runs::new(start.sum(), self.sample_bytes, axes)
     }
 
+    fn last_byte(&self, ranges: &Ranges) -> u64 {
+        let last = ranges.iter().map(|range| range.end.saturating_sub(1) as u64);
+        let offset: u64 = last.zip(&self.strides).map(|(index, step)| index * step).sum();
+        offset + self.sample_bytes as u64 - 1
+    }
+
     /// A box of this size, stored on its own in the same order.
     fn resized(&self, sizes: Vec<usize>) -> Self {
         Self::new(sizes, self.order.clone(), self.sample_bytes)

@@ -112,7 +112,8 @@ impl ReorderedSource {
         }
         // The next box starts where this one ends, so the rest of any chunk is wanted.
         let memory = self.plan.cache_bytes / 2;
-        let cache = ChunkCache::new(memory, [0, 0]);
+        let mut cache = ChunkCache::new(memory, [0, 0]);
+        cache.last_wanted = layout.last_byte(&ranges);
         DecodedCopy::new(layout, ranges, memory, |part, into| {
             decoder.read(layout.runs(part), into, &cache)
         })
@@ -179,6 +180,7 @@ impl Source for ReorderedSource {
 
     fn prepare(&mut self, plan: &ReadPlan) {
         (self.plan, self.cache) = (plan.clone(), cache_for(plan));
+        self.cache.last_wanted = self.layout.last_byte(&self.planned());
     }
 
     fn finish(&mut self) -> Result<()> {

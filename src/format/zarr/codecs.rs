@@ -1,0 +1,225 @@
+//! Turns the stored bytes of a chunk into samples, with `zarrs`.
+//!
+//! The compressors are taken out of the metadata and run here, into a buffer of the chunk's size.
+//! Those of `zarrs` let a chunk expand without limit, and it lacks some that NumPy users have.
+
+use std::{borrow::Cow, fmt::Display, io, num::NonZeroU64, sync::Arc};
+
+use serde_json::{Value, json};
+use zarrs::{
+    array::{
+        Array, ArrayMetadata, ArrayToBytesCodecTraits, BytesRepresentation,
+        BytesToBytesCodecTraits, CodecOptions,
+        codec::{BloscCodec, BloscCompressor, BloscShuffleMode, Crc32cCodec, ShuffleCodec},
+    },
+    plugin::ExtensionName,
+};
+
+use crate::{
+    format::io::{
+        byte_order::ByteOrder,
+        fault::{refusal, refuse},
+    },
+    volume::{Number, SampleType},
+};
+
+pub fn check_support() -> io::Result<()> {
+    Ok(())
+}
+
+pub struct Codecs {
+    /// It has no storage, since the files are read here.
+    array: Array<()>,
+    /// With their names, in the order of decoding.
+    steps: Vec<(String, Step)>,
+}
+
+/// A codec from bytes to bytes.
+enum Step {
+    Zstd,
+    Gzip,
+    Zlib,
+    Lz4,
+    /// Each sample is stored as its difference from the one before.
+    Delta(SampleType, ByteOrder),
+    Zarrs(Arc<dyn BytesToBytesCodecTraits>),
+}
+
+fn damaged(cause: impl Display) -> io::Error {
+    refusal(format!("the chunk is damaged ({cause})"))
+}
+
+impl Codecs {
+    /// `metadata` is that of an array of either version, which is not sharded.
+    pub fn new(metadata: &Value) -> io::Result<Self> {
+        let mut metadata = metadata.clone();
+        let is_v2 = metadata["zarr_format"] == 2;
+        let list = if is_v2 { "filters" } else { "codecs" };
+        let mut codecs = metadata[list].as_array().cloned().unwrap_or_default();
+        if is_v2 {
+            codecs.extend(Some(metadata["compressor"].take()).filter(|it| !it.is_null()));
+        }
+        let mut steps = Vec::new();
+        while let Some(step) = codecs.last().and_then(Step::named_by) {
+            steps.push(step);
+            codecs.pop();
+        }
+        const KNOWN: [&str; 4] = ["bytes", "endian", "transpose", "fixedscaleoffset"];
+        if let Some(name) = codecs.iter().map(name_of).rfind(|name| !KNOWN.contains(name)) {
+            refuse!(
+                "its codec {name:?} is not supported in this place; \
+                 save it with zstd, blosc, gzip, zlib or lz4"
+            );
+        }
+        metadata[list] = if is_v2 && codecs.is_empty() { Value::Null } else { codecs.into() };
+        metadata["attributes"] = json!({});
+        let invalid = |cause: &dyn Display| refusal(format!("its metadata is not valid: {cause}"));
+        let parsed = match is_v2 {
+            true => serde_json::from_value(metadata).map(ArrayMetadata::V2),
+            false => serde_json::from_value(metadata).map(ArrayMetadata::V3),
+        };
+        let array = Array::new_with_metadata(Arc::new(()), "/", parsed.map_err(|it| invalid(&it))?);
+        Ok(Self { array: array.map_err(|it| invalid(&it))?, steps })
+    }
+
+    /// As Zarr 3 and NumPy spell it.
+    pub fn type_name(&self) -> String {
+        self.array.data_type().name_v3().unwrap_or_default().into_owned()
+    }
+
+    pub fn compression(&self) -> String {
+        let names: Vec<_> = self.steps.iter().rev().map(|(name, _)| &**name).collect();
+        if names.is_empty() { "none".into() } else { names.join(", ") }
+    }
+
+    /// The name of the file at this place of the grid.
+    pub fn key(&self, index: &[usize]) -> String {
+        let index: Vec<_> = index.iter().map(|&it| it as u64).collect();
+        self.array.chunk_key(&index).as_str().to_owned()
+    }
+
+    /// The sample that a missing chunk is full of.
+    pub fn fill(&self) -> &[u8] {
+        self.array.fill_value().as_ne_bytes()
+    }
+
+    /// The samples in native byte order, last axis fastest.
+    pub fn decode(&self, mut bytes: Vec<u8>, shape: &[usize]) -> io::Result<Vec<u8>> {
+        let options = CodecOptions::default().with_concurrent_target(1);
+        let size = shape.iter().product::<usize>() * self.fill().len();
+        for (name, step) in &self.steps {
+            // A checksum or another compressor within may add a little.
+            let most = size + size / 64 + 1024;
+            bytes = step
+                .decode(bytes, most, &options)
+                .map_err(|it| damaged(format!("{name}: {it}")))?;
+        }
+        let shape: Vec<_> = shape.iter().filter_map(|&it| NonZeroU64::new(it as u64)).collect();
+        let (array, stored) = (&self.array, bytes.len());
+        let decoded = array.codecs().decode(
+            bytes.into(),
+            &shape,
+            array.data_type(),
+            array.fill_value(),
+            &options,
+        );
+        let samples =
+            decoded.ok().and_then(|it| it.into_fixed().ok()).filter(|it| it.len() == size);
+        samples
+            .map(Cow::into_owned)
+            .ok_or_else(|| damaged(format!("it holds {stored} bytes, not {size}")))
+    }
+}
+
+fn name_of(codec: &Value) -> &str {
+    let name = [codec, &codec["id"], &codec["name"]].into_iter().find_map(Value::as_str);
+    name.unwrap_or_default().trim_start_matches("numcodecs.")
+}
+
+impl Step {
+    /// Levels and block sizes play no part in decoding, so odd ones do no harm.
+    fn named_by(codec: &Value) -> Option<(String, Self)> {
+        let (name, settings) = (name_of(codec), codec.get("configuration").unwrap_or(codec));
+        let step = match name {
+            "zstd" => Self::Zstd,
+            "gzip" => Self::Gzip,
+            "zlib" => Self::Zlib,
+            "lz4" => Self::Lz4,
+            "delta" if settings.get("astype").is_none_or(|it| *it == settings["dtype"]) => {
+                let (order, code) = settings["dtype"].as_str()?.split_at_checked(1)?;
+                let has_code =
+                    |it: &SampleType| code == format!("{}{}", &it.to_string()[..1], it.bytes());
+                let order = if order == ">" { ByteOrder::Big } else { ByteOrder::Little };
+                Self::Delta(SampleType::ALL.into_iter().find(has_code)?, order)
+            }
+            "blosc" => {
+                let (any, level) = (BloscCompressor::LZ4, 5.try_into().ok()?);
+                let blosc = BloscCodec::new(any, level, None, BloscShuffleMode::NoShuffle, None);
+                Self::Zarrs(Arc::new(blosc.ok()?))
+            }
+            "crc32c" if settings.get("location").is_none_or(|it| it == "end") => {
+                Self::Zarrs(Arc::new(Crc32cCodec::new()))
+            }
+            "shuffle" => {
+                let width = settings["elementsize"].as_u64().filter(|it| (1..=16).contains(it))?;
+                Self::Zarrs(Arc::new(ShuffleCodec::new(width as usize)))
+            }
+            _ => return None,
+        };
+        Some((name.into(), step))
+    }
+
+    /// Fails if the result has over `most` bytes.
+    fn decode(
+        &self,
+        mut bytes: Vec<u8>,
+        most: usize,
+        options: &CodecOptions,
+    ) -> Result<Vec<u8>, Box<dyn std::error::Error>> {
+        let mut decoded = match self {
+            Self::Zstd => {
+                let mut decoded = Vec::with_capacity(most);
+                zstd::bulk::Decompressor::new()?.decompress_to_buffer(&bytes, &mut decoded)?;
+                return Ok(decoded);
+            }
+            Self::Delta(sample, order) => {
+                order.convert(ByteOrder::NATIVE, &mut bytes, sample.bytes());
+                add_up(&mut bytes, *sample);
+                ByteOrder::NATIVE.convert(*order, &mut bytes, sample.bytes());
+                return Ok(bytes);
+            }
+            Self::Zarrs(codec) => {
+                // Blosc takes as much memory as its header claims.
+                let claim = bytes.get(4..8).map_or(0, |it| ByteOrder::Little.unsigned(it));
+                if codec.as_any().is::<BloscCodec>() && claim > most as u64 {
+                    return Err("it is larger than a chunk".into());
+                }
+                let size = BytesRepresentation::BoundedSize(most as u64);
+                return Ok(codec.decode(bytes.into(), &size, options)?.into_owned());
+            }
+            Self::Gzip | Self::Zlib | Self::Lz4 => vec![0; most],
+        };
+        let size = match self {
+            Self::Gzip => libdeflater::Decompressor::new().gzip_decompress(&bytes, &mut decoded)?,
+            Self::Zlib => libdeflater::Decompressor::new().zlib_decompress(&bytes, &mut decoded)?,
+            // Its size comes first.
+            _ => lz4_flex::decompress_into(bytes.get(4..).unwrap_or_default(), &mut decoded)?,
+        };
+        decoded.truncate(size);
+        Ok(decoded)
+    }
+}
+
+/// As NumPy's `cumsum` in the same type: integers wrap, and floats are rounded at each step.
+fn add_up(samples: &mut [u8], sample: SampleType) {
+    for index in 1..samples.len() / sample.bytes() {
+        let [before, step] = [index - 1, index].map(|it| sample.load(samples, it));
+        let sum = match (sample.decode(before), sample.decode(step)) {
+            (Number::Float(before), Number::Float(step)) => {
+                sample.encode(Number::Float(before + step)).0
+            }
+            _ => before.wrapping_add(step),
+        };
+        sample.store(samples, index, sum);
+    }
+}

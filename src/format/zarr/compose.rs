@@ -1,0 +1,292 @@
+//! The JSON files of an output.
+
+use serde_json::{Map, Value, json};
+
+use super::{
+    metadata::{Image, Metadata},
+    node::{ATTRIBUTES, DOCUMENTS},
+    pyramid::{Level, Pyramid},
+};
+use crate::{
+    format::{
+        entry::header_patch::HeaderPatch,
+        header::axes::{Axis, Dimension},
+        packing::Packing,
+    },
+    volume::{LengthUnit, SampleType, X, Y, Z},
+};
+
+/// All of a store's metadata but the range of each channel, which is known only at the end.
+pub struct Composition {
+    version: u8,
+    /// That of each level, without attributes.
+    pub arrays: Vec<Value>,
+    names: Option<Vec<String>>,
+    attributes: Map<String, Value>,
+    /// Null for a plain array.
+    ome: Value,
+}
+
+/// One axis of the first level.
+struct OutputAxis {
+    description: Value,
+    scale: f64,
+    translation: Option<f64>,
+    /// Its place in the input, whose transformation for all levels then still holds.
+    place: Option<usize>,
+}
+
+impl Composition {
+    pub fn new(patch: &HeaderPatch, pyramid: &Pyramid, packing: Packing) -> Self {
+        let own = patch.input.native.get::<Metadata>();
+        let axes: Vec<_> = pyramid.axes.iter().map(|it| output_axis(patch, it)).collect();
+        let name = |it: &OutputAxis| it.description["name"].as_str().unwrap_or_default().to_owned();
+        let names = match own.filter(|own| own.image.is_none() && !pyramid.is_ome) {
+            Some(own) if !patch.input.is_relabelled => own.dimension_names.clone(),
+            _ => Some(axes.iter().map(name).collect()),
+        };
+        let array = |level| array(pyramid, level, (patch.output.sample, packing), names.as_ref());
+        Self {
+            version: pyramid.version,
+            arrays: (0..pyramid.levels.len()).map(array).collect(),
+            attributes: own.map(|own| own.attributes.clone()).unwrap_or_default(),
+            ome: if pyramid.is_ome { ome(patch, pyramid, &axes) } else { Value::Null },
+            names,
+        }
+    }
+
+    /// Whether a channel lacks the window in which viewers show it.
+    pub fn needs_ranges(&self) -> bool {
+        let channels = self.ome["omero"]["channels"].as_array();
+        channels.is_some_and(|all| all.iter().any(|it| it.get("window").is_none()))
+    }
+
+    /// Each file with its path in the store. The last makes the store open.
+    pub fn files(&self, range: impl Fn(usize) -> [f64; 2]) -> Vec<(String, Value)> {
+        let (mut files, mut ome, mut attributes) =
+            (Vec::new(), self.ome.clone(), self.attributes.clone());
+        let mut add = |folder: &str, mut node: Value, mut attributes: Map<_, _>| {
+            let is_array = node.get("shape").is_some();
+            if self.version == 3 {
+                node["attributes"] = attributes.into();
+                return files.push((format!("{folder}{}", DOCUMENTS[0]), node));
+            }
+            let names = self.names.clone().filter(|_| is_array);
+            attributes.extend(names.map(|names| ("_ARRAY_DIMENSIONS".into(), names.into())));
+            files.push((format!("{folder}{ATTRIBUTES}"), attributes.into()));
+            files.push((format!("{folder}{}", DOCUMENTS[if is_array { 1 } else { 2 }]), node));
+        };
+        if ome.is_null() {
+            add("", self.arrays[0].clone(), attributes);
+            return files;
+        }
+        for (level, array) in self.arrays.iter().enumerate() {
+            add(&format!("{level}/"), array.clone(), Map::new());
+        }
+        let channels = ome.pointer_mut("/omero/channels").and_then(Value::as_array_mut);
+        for (number, channel) in channels.into_iter().flatten().enumerate() {
+            if channel.get("window").is_none() {
+                let [low, high] = range(number);
+                channel["window"] = json!({ "min": low, "max": high, "start": low, "end": high });
+            }
+        }
+        if self.version == 3 {
+            attributes.insert("ome".into(), ome);
+            add("", json!({ "zarr_format": 3, "node_type": "group" }), attributes);
+        } else {
+            attributes.extend(ome.as_object().cloned().unwrap_or_default());
+            add("", json!({ "zarr_format": 2 }), attributes);
+        }
+        files
+    }
+}
+
+fn array(
+    pyramid: &Pyramid,
+    level: usize,
+    (sample, packing): (SampleType, Packing),
+    names: Option<&Vec<String>>,
+) -> Value {
+    let level = &pyramid.levels[level];
+    let (shape, chunk) =
+        (pyramid.stored(level.extent, |it| it.size), pyramid.stored(level.chunk, |_| 1));
+    let compressor = match packing {
+        Packing::Zstd(level) => Some(("zstd", level)),
+        // The metadata allows only zlib's levels, and no reader needs the true one.
+        Packing::Deflate(level) => Some(("gzip", level.min(9))),
+        _ => None,
+    };
+    if pyramid.version == 2 {
+        let order = if sample.bytes() == 1 { '|' } else { '<' };
+        return json!({
+            "zarr_format": 2, "shape": shape, "chunks": chunk,
+            "dtype": format!("{order}{}{}", &sample.to_string()[..1], sample.bytes()),
+            "compressor": compressor.map(|(id, level)| json!({ "id": id, "level": level })),
+            "fill_value": 0, "order": "C", "filters": null, "dimension_separator": "/",
+        });
+    }
+    let mut codecs = vec![json!({ "name": "bytes", "configuration": { "endian": "little" } })];
+    codecs.extend(compressor.map(|(name, level)| match name {
+        "zstd" => json!({ "name": name, "configuration": { "level": level, "checksum": true } }),
+        _ => json!({ "name": name, "configuration": { "level": level } }),
+    }));
+    let mut array = json!({
+        "zarr_format": 3, "node_type": "array", "shape": shape, "data_type": sample.numpy_name(),
+        "chunk_grid": { "name": "regular", "configuration": { "chunk_shape": chunk } },
+        "chunk_key_encoding": { "name": "default", "configuration": { "separator": "/" } },
+        "fill_value": 0, "codecs": codecs,
+    });
+    if let Some(names) = names {
+        array["dimension_names"] = names.clone().into();
+    }
+    array
+}
+
+/// The input's image, if its axes and their calibration are still true.
+fn true_image<'a>(patch: &HeaderPatch<'a>) -> Option<(&'a Metadata, &'a Image)> {
+    let own = patch.input.native.get::<Metadata>()?;
+    Some((own, own.image.as_ref()?))
+        .filter(|_| !patch.input.is_relabelled && !patch.alters_spacing())
+}
+
+fn output_axis(patch: &HeaderPatch, Dimension { axis, .. }: &Dimension) -> OutputAxis {
+    let name = match axis {
+        Axis::Other(number) => format!("q{number}"),
+        _ => axis.letter().into(),
+    };
+    let mut description = json!({ "name": name });
+    let kind = match axis {
+        Axis::Time => Some("time"),
+        Axis::Channel => Some("channel"),
+        _ => axis.spatial().map(|_| "space"),
+    };
+    if let Some(kind) = kind {
+        description["type"] = kind.into();
+    }
+    let (bin, shift) = match axis.spatial() {
+        Some(it) => (patch.bin[it] as f64, patch.shift(it)),
+        None if *axis == Axis::Time => (1.0, patch.input_index(Axis::Time, 0) as f64),
+        None => (1.0, 0.0),
+    };
+    if let Some((own, image)) = true_image(patch)
+        && let Some(place) = own.place_of(patch.input, *axis)
+    {
+        for key in
+            ["name", "type", "unit"].into_iter().filter(|key| image.axes[place][key].is_string())
+        {
+            description[key] = image.axes[place][key].clone();
+        }
+        let (step, is_moved) =
+            (image.own.scale[place], image.own.translation.is_some() || shift != 0.0);
+        let translation = is_moved.then(|| image.own.shift(place) + shift * step);
+        return OutputAxis { description, scale: step * bin, translation, place: Some(place) };
+    }
+    let (step, unit) = match axis.spatial() {
+        Some(it) => (patch.output.spacing.steps[it], patch.output.spacing.unit.map(unit_name)),
+        None => (patch.output.seconds_per_frame.filter(|_| *axis == Axis::Time), Some("second")),
+    };
+    if let Some(unit) = step.and(unit) {
+        description["unit"] = unit.into();
+    }
+    // Viewers put a store without a translation at 0, so a crop needs one to lie over its input.
+    let from_zero = (shift != 0.0).then(|| shift * step.map_or(1.0, |step| step / bin));
+    let origin = axis.spatial().zip(patch.origin()).map(|(it, origin)| origin[it]);
+    OutputAxis {
+        description,
+        scale: step.unwrap_or(bin),
+        translation: origin.or(from_zero),
+        place: None,
+    }
+}
+
+fn unit_name(unit: LengthUnit) -> &'static str {
+    match unit {
+        LengthUnit::Angstrom => "angstrom",
+        LengthUnit::Nanometre => "nanometer",
+        LengthUnit::Micrometre => "micrometer",
+        LengthUnit::Millimetre => "millimeter",
+        LengthUnit::Metre => "meter",
+    }
+}
+
+fn transformations(scale: Vec<f64>, translation: Option<Vec<f64>>) -> Value {
+    let translation = translation.map(|it| json!({ "type": "translation", "translation": it }));
+    [json!({ "type": "scale", "scale": scale })].into_iter().chain(translation).collect()
+}
+
+fn ome(patch: &HeaderPatch, pyramid: &Pyramid, axes: &[OutputAxis]) -> Value {
+    let dataset = |(number, level): (usize, &Level)| {
+        let factors = pyramid.stored([X, Y, Z].map(|it| level.factor[it] as f64), |_| 1.0);
+        let each = || axes.iter().zip(&factors);
+        // A voxel lies at the centre of its block.
+        let start = |(it, factor): (&OutputAxis, &f64)| {
+            it.translation.unwrap_or(0.0) + it.scale * (factor - 1.0) / 2.0
+        };
+        let is_moved = number > 0 || axes.iter().any(|it| it.translation.is_some());
+        let scale = each().map(|(it, factor)| it.scale * factor).collect();
+        let steps = transformations(scale, is_moved.then(|| each().map(start).collect()));
+        json!({ "path": pyramid.path_of(number), "coordinateTransformations": steps })
+    };
+    let mut multiscale = json!({
+        "axes": Value::from_iter(axes.iter().map(|it| it.description.clone())),
+        "datasets": Value::from_iter(pyramid.levels.iter().enumerate().map(dataset)),
+        "type": if patch.input.holds_labels() { "mode" } else { "mean" },
+    });
+    if let Some(shared) = true_image(patch).and_then(|(_, image)| image.shared.as_ref()) {
+        let reordered =
+            |all: &Vec<f64>| axes.iter().filter_map(|it| Some(all[it.place?])).collect();
+        multiscale["coordinateTransformations"] =
+            transformations(reordered(&shared.scale), shared.translation.as_ref().map(reordered));
+    }
+    let image = patch.input.native.get::<Metadata>().and_then(|own| own.image.as_ref());
+    if let Some(name) = image.and_then(|image| image.name.clone()) {
+        multiscale["name"] = name.into();
+    }
+    let mut ome = json!({});
+    match pyramid.version {
+        3 => ome["version"] = "0.5".into(),
+        _ => multiscale["version"] = "0.4".into(),
+    }
+    ome["multiscales"] = json!([multiscale]);
+    let label = image.and_then(|image| image.image_label.as_object()).cloned();
+    for (key, object) in [("omero", omero(patch, image)), ("image-label", label)] {
+        if let Some(mut object) = object {
+            // The version is the input's, and the source is a path from the input.
+            object.retain(|key, _| key != "version" && key != "source");
+            ome[key] = object.into();
+        }
+    }
+    ome
+}
+
+/// How viewers name and show the channels, if the input tells.
+fn omero(patch: &HeaderPatch, image: Option<&Image>) -> Option<Map<String, Value>> {
+    let (input, count) = (patch.input, patch.output.channels());
+    let records = input.native.get::<Metadata>().map(|own| patch.of_channels(own.channels(input)));
+    let mut records = records.unwrap_or_default();
+    let (names, colours) = (patch.of_channels(&input.channel_names), patch.channel_colours());
+    if records.is_empty() && names.is_empty() && colours.is_empty() {
+        return None;
+    }
+    records.resize(count, json!({ "active": true }));
+    for (record, name) in records.iter_mut().zip(names) {
+        record["label"] = name.into();
+    }
+    for (number, record) in records.iter_mut().enumerate() {
+        if let Some([red, green, blue]) =
+            colours.get(number).or(record.get("color").is_none().then_some(&[255; 3]))
+        {
+            record["color"] = format!("{red:02X}{green:02X}{blue:02X}").into();
+        }
+    }
+    let mut omero = image.and_then(|image| image.omero.as_object()).cloned().unwrap_or_default();
+    if let Some(defaults) = omero.get_mut("rdefs").and_then(Value::as_object_mut) {
+        let is_untrue = |key: &str| {
+            key == "defaultZ" && patch.resizes(Z)
+                || key == "defaultT" && patch.subset.times.is_some()
+        };
+        defaults.retain(|key, _| !is_untrue(key));
+    }
+    omero.insert("channels".into(), records.into());
+    Some(omero)
+}

@@ -1,0 +1,151 @@
+//! Finds the array that a store stands for, and the OME image that it is a level of.
+
+use std::path::{Component, Path, PathBuf};
+
+use serde_json::Value;
+use walkdir::WalkDir;
+
+use super::{
+    node::{Node, list},
+    store,
+};
+use crate::{
+    error::{Error, Result},
+    format::{entry::options::ReadOptions, io::limits},
+    text::listed,
+};
+
+pub struct Found {
+    pub array: Node,
+    pub level: Option<Level>,
+    pub series_count: usize,
+}
+
+pub struct Level {
+    pub group: Node,
+    pub multiscale: Value,
+    /// The array's place among its `datasets`.
+    pub index: usize,
+}
+
+/// Whether a search should take the folder as one volume, and not look into it. A store that is
+/// damaged or unfinished is taken, so that it is reported.
+pub fn is_image_store(folder: &Path) -> bool {
+    let holds_others = |node: Node| !is_image(&node) && series_in(&node).is_empty();
+    store::is_store(folder) && !Node::read(folder).ok().flatten().is_some_and(holds_others)
+}
+
+fn is_image(node: &Node) -> bool {
+    node.array.is_some() || !node.multiscales().is_empty()
+}
+
+/// The images `0`, `1` and so on that bioformats2raw makes of a file's series.
+fn series_in(root: &Node) -> Vec<PathBuf> {
+    let has_layout = root.ome().get("bioformats2raw.layout").is_some();
+    let numbered = (0..).map(|number: usize| root.folder.join(number.to_string()));
+    numbered.take_while(|folder| has_layout && store::is_finished(folder)).collect()
+}
+
+pub fn find(root: &Path, options: &ReadOptions) -> Result<Found> {
+    let node = match &options.dataset {
+        None => required(root)?,
+        Some(path) => Node::read(&within(root, path)?)?.ok_or_else(|| {
+            let advice = choices(root, &images_in(root));
+            Error::Usage(format!("{}: there is no --dataset {path}; {advice}", root.display()))
+        })?,
+    };
+    if is_image(&node) {
+        let series_count = node.multiscales().len().max(1);
+        return Ok(Found { series_count, ..in_image(node, options.series_among(series_count))? });
+    }
+    let series = series_in(&node);
+    let folder = match (series.get(options.series_among(series.len())), &*images_in(&node.folder)) {
+        (Some(folder), _) | (None, [folder]) => folder.clone(),
+        (None, images) => {
+            let cause = format!("it is a group, and no single image; {}", choices(root, images));
+            return Err(Error::file(&node.folder, cause));
+        }
+    };
+    Ok(Found { series_count: series.len().max(1), ..in_image(required(&folder)?, 0)? })
+}
+
+fn required(folder: &Path) -> Result<Node> {
+    Node::read(folder)?.ok_or_else(|| Error::file(folder, store::why_no_metadata(folder)))
+}
+
+/// An array as it is, or the finest level of one of a group's pyramids.
+fn in_image(node: Node, pyramid: usize) -> Result<Found> {
+    if node.array.is_some() {
+        return Ok(Found { level: level_of(&node.folder), array: node, series_count: 1 });
+    }
+    let multiscale = node.multiscales().get(pyramid).cloned().unwrap_or_default();
+    let datasets = list(&multiscale["datasets"]);
+    if datasets.len() > limits::LEVELS {
+        return Err(Error::file(
+            &node.folder,
+            "its pyramid has over 32 levels, which is the limit",
+        ));
+    }
+    let Some(path) = datasets.first().and_then(|dataset| dataset["path"].as_str()) else {
+        return Err(Error::file(&node.folder, "its multiscales name no dataset"));
+    };
+    let array = required(&within(&node.folder, path)?)?;
+    if array.array.is_none() {
+        return Err(Error::file(&array.folder, "it is a group, but its image names it as a level"));
+    }
+    Ok(Found { array, level: Some(Level { group: node, multiscale, index: 0 }), series_count: 1 })
+}
+
+/// A level that is named on its own still has the axes of its image, so its channels stay apart.
+fn level_of(array: &Path) -> Option<Level> {
+    const DEEPEST: usize = 3;
+    let array = array.canonicalize().ok()?;
+    array.ancestors().skip(1).take(DEEPEST).find_map(|folder| {
+        let group = Node::read(folder).ok()??;
+        let (multiscale, index) = group.multiscales().iter().find_map(|multiscale| {
+            let index =
+                level_folders(folder, multiscale).position(|it| it.as_ref() == Some(&array));
+            Some((multiscale.clone(), index?))
+        })?;
+        Some(Level { group, multiscale, index })
+    })
+}
+
+pub fn level_folders(group: &Path, multiscale: &Value) -> impl Iterator<Item = Option<PathBuf>> {
+    let datasets = list(&multiscale["datasets"]).iter().take(limits::LEVELS);
+    datasets.map(|dataset| within(group, dataset["path"].as_str()?).ok())
+}
+
+fn within(folder: &Path, path: &str) -> Result<PathBuf> {
+    let relative = Path::new(path.trim_matches('/'));
+    match relative.components().all(|it| matches!(it, Component::Normal(_) | Component::CurDir)) {
+        true => Ok(folder.join(relative)),
+        false => Err(Error::file(folder, format!("the path {path:?} leads out of the store"))),
+    }
+}
+
+/// The first few arrays and images under a group.
+fn images_in(group: &Path) -> Vec<PathBuf> {
+    const DEEPEST: usize = 5;
+    const MOST: usize = 9;
+    let mut walk =
+        WalkDir::new(group).min_depth(1).max_depth(DEEPEST).sort_by_file_name().into_iter();
+    let mut images = Vec::new();
+    while let Some(found) = walk.next().filter(|_| images.len() < MOST) {
+        if let Some(entry) = found.ok().filter(|entry| entry.file_type().is_dir())
+            && is_image_store(entry.path())
+        {
+            images.push(entry.into_path());
+            walk.skip_current_dir();
+        }
+    }
+    images
+}
+
+fn choices(root: &Path, images: &[PathBuf]) -> String {
+    let name = |it: &PathBuf| it.strip_prefix(root).unwrap_or(it).display().to_string();
+    match images.iter().map(name).collect::<Vec<_>>() {
+        names if names.is_empty() => "it holds no array".into(),
+        names => format!("give --dataset with a path such as {}", listed(&names, "or")),
+    }
+}

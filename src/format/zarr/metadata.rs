@@ -1,0 +1,277 @@
+//! What a store says beside its voxels, and the header that follows from it.
+
+use std::io;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+
+use super::{
+    array::StoredArray,
+    find::{Found, Level},
+    node::list,
+};
+use crate::{
+    format::{
+        header::{
+            Header, Position, Values,
+            axes::{Axis, Dimension},
+            positive,
+        },
+        io::fault::refuse,
+        tiff::{FileUnit, seconds_in, spacing},
+    },
+    volume::{Effect, X, Y, Z},
+};
+
+/// The attributes that describe the input's own arrays or its place among others.
+const STRUCTURE: [&str; 7] = [
+    "ome",
+    "multiscales",
+    "omero",
+    "image-label",
+    "bioformats2raw.layout",
+    "_ARRAY_DIMENSIONS",
+    "_creator",
+];
+
+/// Lists have an entry for each stored axis, slowest first.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Metadata {
+    pub shape: Vec<usize>,
+    /// Those of a sharded array are too small for a file each, and are left out.
+    pub chunk: Option<Vec<usize>>,
+    pub dimension_names: Option<Vec<String>>,
+    /// The user's own, of the image's group or else of the array.
+    pub attributes: Map<String, Value>,
+    pub image: Option<Image>,
+}
+
+/// The OME metadata of one level.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Image {
+    pub name: Option<String>,
+    /// Objects with a `name`, and perhaps a `type` and a `unit`.
+    pub axes: Vec<Value>,
+    pub own: Transform,
+    /// That of all levels, which applies after their own.
+    pub shared: Option<Transform>,
+    /// This one and the coarser ones.
+    pub levels: usize,
+    /// Each is an object, or null.
+    pub omero: Value,
+    pub image_label: Value,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Transform {
+    pub scale: Vec<f64>,
+    pub translation: Option<Vec<f64>>,
+}
+
+impl Transform {
+    /// `None` if the list is missing or empty.
+    fn parse(steps: &Value, axes: usize) -> io::Result<Option<Self>> {
+        let mut whole = Self { scale: vec![1.0; axes], translation: None };
+        for step in list(steps).iter().filter(|step| step["type"] != "identity") {
+            let kind = step["type"].as_str().unwrap_or_default();
+            let numbers: Option<Vec<_>> = list(&step[kind]).iter().map(Value::as_f64).collect();
+            whole = match (kind, numbers.filter(|it| it.len() == axes)) {
+                ("scale", Some(scale)) => whole.then(&Self { scale, translation: None }),
+                ("translation", translation @ Some(_)) => {
+                    whole.then(&Self { scale: vec![1.0; axes], translation })
+                }
+                _ => refuse!(
+                    "its transformation {kind:?} is not a scale or a translation of its {axes} axes"
+                ),
+            };
+        }
+        Ok((!list(steps).is_empty()).then_some(whole))
+    }
+
+    fn then(&self, next: &Self) -> Self {
+        let axes = 0..self.scale.len();
+        let shifted = |axis| self.shift(axis) * next.scale[axis] + next.shift(axis);
+        let has_translation = self.translation.is_some() || next.translation.is_some();
+        Self {
+            scale: axes.clone().map(|axis| self.scale[axis] * next.scale[axis]).collect(),
+            translation: has_translation.then(|| axes.map(shifted).collect()),
+        }
+    }
+
+    pub fn shift(&self, axis: usize) -> f64 {
+        self.translation.as_ref().map_or(0.0, |translation| translation[axis])
+    }
+}
+
+impl Image {
+    fn parse(Level { group, multiscale, index }: &Level, count: usize) -> io::Result<Self> {
+        // Before 0.4 the axes were letters, and before 0.3 always these five.
+        let axes = multiscale.get("axes").cloned().unwrap_or(json!(["t", "c", "z", "y", "x"]));
+        let as_object =
+            |axis: &Value| if axis.is_object() { axis.clone() } else { json!({ "name": axis }) };
+        let axes: Vec<_> = list(&axes).iter().map(as_object).collect();
+        if axes.len() != count {
+            refuse!("its image names {} axes, but the array has {count}", axes.len());
+        }
+        let (datasets, key) = (list(&multiscale["datasets"]), "coordinateTransformations");
+        let own = Transform::parse(&datasets[*index][key], count)?;
+        let object = |key: &str| {
+            Some(&group.ome()[key]).filter(|it| it.is_object()).cloned().unwrap_or_default()
+        };
+        let image = Self {
+            name: multiscale["name"].as_str().map(str::to_owned),
+            axes,
+            own: own.unwrap_or(Transform { scale: vec![1.0; count], translation: None }),
+            shared: Transform::parse(&multiscale[key], count)?,
+            levels: datasets.len() - index,
+            omero: object("omero"),
+            image_label: object("image-label"),
+        };
+        let Transform { scale, translation } = image.transform();
+        if !scale.iter().chain(translation.iter().flatten()).all(|it| it.is_finite()) {
+            refuse!("its scale or translation is not finite");
+        }
+        Ok(image)
+    }
+
+    fn transform(&self) -> Transform {
+        self.shared.as_ref().map_or(self.own.clone(), |shared| self.own.then(shared))
+    }
+
+    fn unit(&self, axis: usize) -> Option<&str> {
+        self.axes[axis]["unit"].as_str()
+    }
+}
+
+/// What an axis of this name and type is, if either tells.
+fn meaning(name: &str, kind: Option<&str>) -> Option<Axis> {
+    let named = match &*name.to_lowercase() {
+        "x" => Some(Axis::X),
+        "y" => Some(Axis::Y),
+        "z" => Some(Axis::Z),
+        "t" | "time" => Some(Axis::Time),
+        "c" | "channel" | "channels" => Some(Axis::Channel),
+        _ => None,
+    };
+    match kind {
+        Some("time") => Some(Axis::Time),
+        Some("channel") => Some(Axis::Channel),
+        Some("space") => named.filter(|axis| axis.spatial().is_some()),
+        _ => named,
+    }
+}
+
+impl Metadata {
+    pub fn new(found: &Found, array: &StoredArray) -> io::Result<Self> {
+        let (count, node) = (array.shape.len(), &found.array);
+        let names = node.array.iter().filter_map(|it| it.get("dimension_names"));
+        let names = names.chain(node.attributes.get("_ARRAY_DIMENSIONS")).next();
+        let names = names.and_then(|it| serde_json::from_value::<Vec<String>>(it.clone()).ok());
+        let owner = found.level.as_ref().map_or(node, |level| &level.group);
+        let mut attributes = owner.attributes.as_object().cloned().unwrap_or_default();
+        attributes.retain(|key, _| !STRUCTURE.contains(&&**key));
+        Ok(Self {
+            shape: array.shape.clone(),
+            chunk: (!array.is_sharded()).then(|| array.chunk.clone()),
+            dimension_names: names.filter(|names| names.len() == count),
+            attributes,
+            image: found.level.as_ref().map(|level| Image::parse(level, count)).transpose()?,
+        })
+    }
+
+    /// Axes whose names say nothing are x, y and z from the last one on, unless their type says
+    /// that they are not in space.
+    pub fn axes(&self) -> Vec<Dimension> {
+        let describe = |axis: usize| match (&self.image, &self.dimension_names) {
+            (Some(image), _) => {
+                (image.axes[axis]["name"].as_str(), image.axes[axis]["type"].as_str())
+            }
+            (None, names) => (names.as_ref().map(|names| &*names[axis]), None),
+        };
+        let mut labels = vec![None; self.shape.len()];
+        for axis in (0..labels.len()).rev() {
+            let (name, kind) = describe(axis);
+            labels[axis] =
+                meaning(name.unwrap_or_default(), kind).filter(|it| !labels.contains(&Some(*it)));
+        }
+        for axis in (0..labels.len()).rev() {
+            let may_be_space =
+                describe(axis).1.map_or(self.image.is_none(), |kind| kind == "space");
+            let mut free =
+                [Axis::X, Axis::Y, Axis::Z].into_iter().filter(|it| !labels.contains(&Some(*it)));
+            let next = free.next().filter(|&it| may_be_space || it != Axis::Z);
+            labels[axis] = labels[axis].or(next).or(Some(Axis::Other(axis as u8)));
+        }
+        labels
+            .into_iter()
+            .flatten()
+            .zip(&self.shape)
+            .map(|(axis, &size)| Dimension::new(axis, size))
+            .collect()
+    }
+
+    /// Sets the spacing and the time step.
+    pub fn calibrate(&self, header: &mut Header) {
+        let Some(image) = &self.image else { return };
+        let scale = image.transform().scale;
+        let step = |axis| self.place_of(header, axis).map(|it| (scale[it], image.unit(it)));
+        let length = |axis| {
+            step(axis).map_or((None, None), |(it, unit)| (Some(it), unit.and_then(FileUnit::named)))
+        };
+        let seconds = step(Axis::Time).and_then(|(it, unit)| positive(it * seconds_in(unit?)?));
+        (header.spacing, header.seconds_per_frame) =
+            (spacing([Axis::X, Axis::Y, Axis::Z].map(length)), seconds);
+    }
+
+    /// The stored axis that has this label now. There is none if `--axes` has regrouped them.
+    pub fn place_of(&self, header: &Header, axis: Axis) -> Option<usize> {
+        let is_as_stored = header.axes.iter().map(|it| it.size).eq(self.shape.iter().copied());
+        header.axes.iter().position(|it| it.axis == axis).filter(|_| is_as_stored)
+    }
+
+    pub fn annotate(&self, header: &mut Header) {
+        let Some(image) = &self.image else { return };
+        let transform = image.transform();
+        if transform.translation.is_some() && self.place_of(header, Axis::X).is_some() {
+            let start = |axis: Axis| {
+                let place = self.place_of(header, axis)?;
+                let units = image.unit(place).and_then(FileUnit::named).zip(header.spacing.unit);
+                Some(
+                    transform.shift(place)
+                        * units.map_or(1.0, |(own, it)| own.nanometres() / it.nanometres()),
+                )
+            };
+            let axes = [Axis::X, Axis::Y, Axis::Z];
+            header.position = Position::Origin([X, Y, Z].map(|it| start(axes[it]).unwrap_or(0.0)));
+        }
+        header.values =
+            if image.image_label.is_null() { Values::Measurements } else { Values::Labels };
+        let channels = self.channels(header).iter();
+        let name = |it: &Value| Some(it["label"].as_str()?.to_owned());
+        let colour = |it: &Value| {
+            let digits = it["color"].as_str()?.trim_start_matches('#').get(..6)?;
+            u32::from_str_radix(digits, 16).ok()?.to_be_bytes().last_chunk().copied()
+        };
+        header.channel_names =
+            channels.clone().map(name).collect::<Option<_>>().unwrap_or_default();
+        header.channel_colours = channels.map(colour).collect::<Option<_>>().unwrap_or_default();
+    }
+
+    /// OMERO's record of each channel, if the records are true of the header.
+    pub fn channels(&self, header: &Header) -> &[Value] {
+        let channels = self.image.as_ref().map_or(&[][..], |image| list(&image.omero["channels"]));
+        let are_true = channels.len() == header.channels() && channels.iter().all(Value::is_object);
+        if are_true { channels } else { &[] }
+    }
+
+    pub fn forget_untrue(&mut self, effect: Effect, is_converted: bool) {
+        let Some(image) = &mut self.image else { return };
+        if effect > Effect::Selects {
+            image.image_label = Value::Null;
+        }
+        let channels = image.omero.get_mut("channels").and_then(Value::as_array_mut);
+        for channel in channels.into_iter().flatten().filter_map(Value::as_object_mut) {
+            channel.retain(|key, _| key != "window" || effect < Effect::Scales && !is_converted);
+        }
+    }
+}

@@ -1,0 +1,220 @@
+//! The layout of an output: its axes, its levels and their chunks.
+
+use std::path::Path;
+
+use super::metadata::Metadata;
+use crate::{
+    error::{Error, Result},
+    format::{
+        entry::{
+            ending::{has_ending, stem_before},
+            header_patch::HeaderPatch,
+            options::{WriteOptions, ZarrOptions},
+        },
+        header::{
+            Header,
+            axes::{Axis, Dimension},
+        },
+        io::limits,
+    },
+    text::dimensions,
+    volume::{Extent, Region, X, Y, Z, voxel_count},
+};
+
+/// Viewers show a level of less than this width at once.
+const NARROW: usize = 512;
+const DEFAULT_CHUNK: Extent = [128, 128, 64];
+/// An input's chunks are kept up to this size.
+const LARGEST_KEPT_CHUNK: usize = 64 << 20;
+
+#[derive(Debug)]
+pub struct Pyramid {
+    pub version: u8,
+    /// If not, it is a plain array, which has one level.
+    pub is_ome: bool,
+    /// In the stored order, with the sizes of the first level. Colour samples are channels.
+    pub axes: Vec<Dimension>,
+    pub levels: Vec<Level>,
+}
+
+#[derive(Debug)]
+pub struct Level {
+    pub extent: Extent,
+    pub chunk: Extent,
+    /// How many voxels of the first level make one of this.
+    pub factor: Extent,
+    /// How many of its voxels make one of the next.
+    pub next: Extent,
+    /// The box that is gathered at once: whole chunks, and whole voxels of the next level.
+    pub cell: Extent,
+}
+
+/// What the whole job changes, of which a shard writes a share.
+pub fn whole_patch<'a>(input: &'a Header, options: &WriteOptions) -> HeaderPatch<'a> {
+    let [x, y, _] = options.region.clone();
+    HeaderPatch::new(
+        input,
+        &WriteOptions { region: [x, y, options.all_planes()], ..options.clone() },
+    )
+}
+
+impl Pyramid {
+    pub fn new(path: &Path, input: &Header, options: &WriteOptions) -> Result<Self> {
+        let wrong = |cause: String| Err(Error::Usage(format!("{}: {cause}", path.display())));
+        let (patch, own) = (whole_patch(input, options), input.native.get::<Metadata>());
+        let (ZarrOptions { chunks, version, levels }, output) = (options.zarr, &patch.output);
+        if !matches!(version, None | Some(2 | 3))
+            || levels == Some(0)
+            || chunks.is_some_and(|it| it.contains(&0))
+        {
+            return wrong(
+                "--zarr-version is 2 or 3, and --levels and --chunks are at least 1".into(),
+            );
+        }
+        let image = own.and_then(|own| own.image.as_ref());
+        let asks_for_ome = stem_before(path, &[".zarr"]).is_some_and(|it| has_ending(&it, ".ome"))
+            || levels > Some(1);
+        let wants_ome = asks_for_ome || own.is_none() || image.is_some() || patch.alters_spacing();
+        let (axes, is_ome) = match in_ome_order(&patch, image.is_some()).filter(|_| wants_ome) {
+            Some(axes) => (axes, true),
+            None if asks_for_ome => {
+                let found = input.describe().axes;
+                return wrong(format!(
+                    "OME-Zarr cannot hold the axes {found}; name them t and c with --axes, \
+                     or end the name in .zarr alone for a plain array"
+                ));
+            }
+            None => (with_samples_as_channels(output), false),
+        };
+        let extent = output.extent();
+        let chunk = chunks.or_else(|| kept_chunk(&patch)).unwrap_or_else(|| default_chunk(extent));
+        let count = if is_ome { levels.or(image.map(|image| image.levels)) } else { Some(1) };
+        let made = make_levels(extent, chunk, output.spacing.steps, count);
+        if let Some(asked) = levels.filter(|&asked| asked > made.len()) {
+            let (extent, most) = (dimensions(extent), made.len());
+            return wrong(format!(
+                "{extent} voxels make at most {most} levels, not {asked}; lower --levels"
+            ));
+        }
+        let (chunk, files) =
+            (made[0].chunk, voxel_count(made[0].grid()).saturating_mul(output.volumes()));
+        if (voxel_count(chunk) * output.sample.bytes()) as u64 > limits::TILE_BYTES {
+            return wrong(format!(
+                "chunks of {} are over the limit of 4 GiB; lower --chunks",
+                dimensions(chunk)
+            ));
+        }
+        if files as u64 > limits::WRITTEN_CHUNKS {
+            return wrong(format!(
+                "it would have {files} chunks, over the limit of 2^26; raise --chunks"
+            ));
+        }
+        Ok(Self { version: version.unwrap_or(3), is_ome, axes, levels: made })
+    }
+
+    /// A value for each stored axis: that of `along` for x, y and z, and of `other` for the rest.
+    pub fn stored<T: Copy>(&self, along: [T; 3], other: impl Fn(&Dimension) -> T) -> Vec<T> {
+        self.axes
+            .iter()
+            .map(|it| it.axis.spatial().map_or_else(|| other(it), |axis| along[axis]))
+            .collect()
+    }
+
+    /// The folder of a level within the store.
+    pub fn path_of(&self, level: usize) -> String {
+        if self.is_ome { level.to_string() } else { String::new() }
+    }
+}
+
+impl Level {
+    fn grid(&self) -> Extent {
+        [X, Y, Z].map(|axis| self.extent[axis].div_ceil(self.chunk[axis]))
+    }
+
+    /// The boxes of a grid of this `step` that touch a region, cut off at the level's ends.
+    pub fn boxes(&self, region: &Region, step: Extent) -> impl Iterator<Item = Region> + use<> {
+        let (region, extent) = (region.clone(), self.extent);
+        let along = move |axis: usize| {
+            let first = region[axis].start / step[axis] * step[axis];
+            let starts = (first..region[axis].end).step_by(step[axis]);
+            starts.map(move |start| start..extent[axis].min(start + step[axis]))
+        };
+        let (xs, ys) = (along(X), along(Y));
+        along(Z).flat_map(move |z| {
+            let xs = xs.clone();
+            ys.clone().flat_map(move |y| {
+                let z = z.clone();
+                xs.clone().map(move |x| [x, y.clone(), z.clone()])
+            })
+        })
+    }
+}
+
+fn with_samples_as_channels(output: &Header) -> Vec<Dimension> {
+    let is_of_channels = |it: &Dimension| matches!(it.axis, Axis::Channel | Axis::Sample);
+    let mut axes = output.axes.clone();
+    if let Some(first) = axes.iter().position(is_of_channels) {
+        axes.retain(|it| !is_of_channels(it));
+        axes.insert(first, Dimension::new(Axis::Channel, output.channels()));
+    }
+    axes
+}
+
+/// Time, then channels or one other axis, then space; `None` if there are more. Axes of one element
+/// are kept only from an OME-Zarr input, and z if the input had slices.
+fn in_ome_order(patch: &HeaderPatch, is_from_ome: bool) -> Option<Vec<Dimension>> {
+    let mut axes = with_samples_as_channels(&patch.output);
+    let keeps_all = is_from_ome && !patch.input.is_relabelled;
+    axes.retain(|it| {
+        keeps_all || it.is_significant() || it.axis == Axis::Z && patch.input.size(Axis::Z) > 1
+    });
+    axes.sort_by_key(|it| "tcqzyx".find(it.axis.letter()));
+    let others = axes.iter().filter(|it| matches!(it.axis, Axis::Channel | Axis::Other(_)));
+    (others.count() <= 1).then_some(axes)
+}
+
+fn kept_chunk(patch: &HeaderPatch) -> Option<Extent> {
+    let own = patch.input.native.get::<Metadata>()?;
+    let stored = own.chunk.as_ref().filter(|_| own.place_of(patch.input, Axis::X).is_some())?;
+    let chunk = [Axis::X, Axis::Y, Axis::Z]
+        .map(|it| own.place_of(patch.input, it).map_or(1, |place| stored[place]));
+    (voxel_count(chunk) * patch.output.sample.bytes() <= LARGEST_KEPT_CHUNK).then_some(chunk)
+}
+
+/// Thin volumes get wider chunks, so that no file is tiny.
+fn default_chunk(extent: Extent) -> Extent {
+    let [mut side, _, depth] = DEFAULT_CHUNK;
+    while 4 * side * side * depth.min(extent[Z]) <= voxel_count(DEFAULT_CHUNK) {
+        side *= 2;
+    }
+    [side, side, depth]
+}
+
+/// `count` levels, or fewer if the last is one voxel. Without a count, the last is narrow.
+fn make_levels(
+    extent: Extent,
+    chunk: Extent,
+    steps: [Option<f64>; 3],
+    count: Option<usize>,
+) -> Vec<Level> {
+    let (mut levels, mut factor) = (Vec::new(), [1; 3]);
+    loop {
+        let extent = [X, Y, Z].map(|axis| extent[axis] / factor[axis]);
+        let is_last = count.map_or(extent[X].max(extent[Y]) < NARROW, |it| {
+            levels.len() + 1 >= it.min(limits::LEVELS)
+        });
+        // Slices that lie far apart are left so until the pixels have grown to match.
+        let is_sparse = |(z, x): (f64, f64)| z * factor[Z] as f64 >= 2.0 * x * factor[X] as f64;
+        let spares_z = extent[X] > 1 && steps[Z].zip(steps[X]).is_some_and(is_sparse);
+        let next = [X, Y, Z]
+            .map(|axis| if is_last || extent[axis] == 1 || axis == Z && spares_z { 1 } else { 2 });
+        let chunk = [X, Y, Z].map(|axis| chunk[axis].min(extent[axis]));
+        let cell = [X, Y, Z]
+            .map(|axis| chunk[axis] * if chunk[axis].is_multiple_of(next[axis]) { 1 } else { 2 });
+        levels.push(Level { extent, chunk, factor, next, cell });
+        if next == [1; 3] {
+            return levels;
+        }
+        factor = [X, Y, Z].map(|axis| factor[axis] * next[axis]);
+    }
+}
