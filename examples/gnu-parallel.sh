@@ -18,5 +18,5 @@ shift 3
 seq 0 $((shards - 1)) |
     parallel --jobs 1 --quote volfilter "$@" --skip-existing --shard "{}/$shards" -- "$input" "$output"
 
-# Shards write straight into a folder of slices.
-[[ $output == */ ]] || volfilter merge --skip-existing -- "$output"
+# A folder of slices needs no merge, but a Zarr store does.
+[[ $output == */ && $output != *.zarr/ ]] || volfilter merge --skip-existing -- "$output"

@@ -3,6 +3,7 @@
 #
 #   slurm-array.sh SHARDS INPUT OUTPUT FILTER [OPTION...]
 #   slurm-array.sh 16 in.tif out.tif median --size 7
+#   slurm-array.sh 64 in.ome.zarr out.ome.zarr median --size 7
 #
 # If a task fails or is killed, the merge is dropped. Run the same command again: finished shards
 # are kept. Ask for resources in TASK_OPTIONS and MERGE_OPTIONS:
@@ -29,8 +30,8 @@ TASK
 array=${array%%;*}
 echo "array $array"
 
-# Shards write straight into a folder of slices.
-[[ $output == */ ]] && exit
+# A folder of slices needs no merge, but a Zarr store does.
+[[ $output == */ && $output != *.zarr/ ]] && exit
 
 merge=$(sbatch --parsable --job-name=volfilter-merge --dependency="afterok:$array" \
     --kill-on-invalid-dep=yes "${merge_options[@]}" /dev/stdin "$output" <<'MERGE'

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Runs examples/slurm-array.sh on a private one-node Slurm, kills a task, and runs it again.
+# It does so for a TIFF and for a Zarr store.
 #
 #   tests/slurm.sh [VOLFILTER]       default: target/debug/volfilter
 #
@@ -82,19 +83,34 @@ END
 chmod +x bin/volfilter
 export PATH=$scratch/bin:$PATH VOLFILTER_DEVICE=cpu
 filter=(run 'outliers --threshold 500 | median --size 5' --compress deflate)
-submit() { "$repository/examples/slurm-array.sh" 4 "$repository/testdata/sample.tif" 'out put.tif' "${filter[@]}"; }
+sample=$repository/testdata/sample.tif
+submit() {
+    "$repository/examples/slurm-array.sh" 4 "$sample" "$@" | awk '$1 == "array" { print $2 }'
+}
 
-touch hold
-array=$(submit | awk '$1 == "array" { print $2 }')
-wait_until test -e held
-scancel "${array}_2"
-wait_until queue_is_empty
-[[ ! -e 'out put.tif' && $(ls -- *.part-* | wc -l) == 3 ]]
+# OUTPUT [OPTION...]
+kill_and_resume() {
+    local output=$1 array
+    shift
+    touch hold
+    array=$(submit "$output" "${filter[@]}" "$@")
+    wait_until test -e held
+    scancel "${array}_2"
+    wait_until queue_is_empty
+    [[ $(find . -name '*.part-*' | wc -l) == 3 ]]
+    if volfilter info "$output" &>/dev/null; then
+        echo "$output opens, though a shard is missing" >&2
+        return 1
+    fi
 
-rm hold
-array=$(submit | awk '$1 == "array" { print $2 }')
-wait_until queue_is_empty
-[[ $(cat "slurm-${array}"_*.out | grep -c skipped) == 3 ]]
-volfilter "${filter[@]}" --quiet "$repository/testdata/sample.tif" single.tif
-cmp 'out put.tif' single.tif
-echo "Slurm: a killed task was run again, and the merged file equals a single run"
+    rm hold held
+    array=$(submit "$output" "${filter[@]}" "$@")
+    wait_until queue_is_empty
+    [[ $(cat "slurm-${array}"_*.out | grep -c skipped) == 3 ]]
+    volfilter "${filter[@]}" "$@" --quiet "$sample" "single $output"
+    diff --recursive "$output" "single $output"
+    echo "Slurm: a killed task was run again, and $output equals a single run"
+}
+
+kill_and_resume 'out put.tif'
+kill_and_resume out.ome.zarr/ --chunks 32,32,8 --levels 3
