@@ -236,7 +236,8 @@ fn damaged_and_absurd_stores_are_refused() {
         (plain_array(json!({ "chunks": [0, 3, 4] })), "do not suit"),
         (plain_array(json!({ "shape": [-2, 3, 4] })), "whole numbers"),
         (plain_array(json!({ "shape": [24], "chunks": [24] })), "1 axes"),
-        (plain_array(json!({ "dtype": "<c8", "fill_value": null })), "complex64"),
+        (plain_array(json!({ "dtype": "<c8", "fill_value": [0.0, 0.0] })), "complex64"),
+        (plain_array(json!({ "dtype": "<c8", "fill_value": null })), "<c8"),
         (plain_array(json!({ "compressor": { "id": "lzma" } })), "lzma"),
     ] {
         scratch.write("in.zarr/.zarray", metadata);

@@ -35,8 +35,12 @@ pub fn is_finished(folder: &Path) -> bool {
     DOCUMENTS.iter().any(|name| folder.join(name).is_file())
 }
 
+fn has_parts(folder: &Path) -> bool {
+    folder.join(PARTS).is_dir()
+}
+
 fn is_unfinished(folder: &Path) -> bool {
-    folder.join(PARTS).is_dir() && !is_finished(folder)
+    has_parts(folder) && !is_finished(folder)
 }
 
 /// Whether it is a folder that is, or is named as, a Zarr store.
@@ -66,7 +70,8 @@ fn resolved(output: &Path) -> PathBuf {
 fn shared_folder(output: &Path) -> PathBuf {
     let output = resolved(output);
     let beside = output.with_added_extension("unfinished");
-    if is_unfinished(&beside) || is_finished(&output) || output.is_file() { beside } else { output }
+    // A merge that was stopped may have written its metadata already.
+    if has_parts(&beside) || is_finished(&output) || output.is_file() { beside } else { output }
 }
 
 /// Where the shards of this output leave their parts.
@@ -80,7 +85,7 @@ pub fn check(output: &Path, options: &WriteOptions) -> Result<()> {
     let is_free = |folder: &Path| !folder.exists() || is_empty(folder);
     let (named, is_shared) = (resolved(output), options.share.is_some());
     let shared = shared_folder(output);
-    if is_shared && !is_free(&shared) && !is_unfinished(&shared) || named.file_name().is_none() {
+    if is_shared && !is_free(&shared) && !has_parts(&shared) || named.file_name().is_none() {
         return Err(Error::file(&shared, "it holds other files; choose another name"));
     }
     if is_free(&named) || is_shared && is_unfinished(&named) {
