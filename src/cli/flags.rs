@@ -37,7 +37,7 @@ impl Chatter {
 #[derive(Args)]
 #[command(next_help_heading = "Input")]
 pub struct InputFlags {
-    /// Relabel the axes of a file whose metadata is wrong: t, z, c, y, x, slowest first
+    /// Relabel the axes, slowest first, as in tzyx; or regroup all planes, as in z,c=2,y,x
     #[arg(long, value_name = "ORDER")]
     pub axes: Option<AxisOrder>,
     /// Which of several series to read, from 0

@@ -12,7 +12,7 @@ use super::{flags::InfoFlags, print, print_lines, terminal::Verbosity};
 pub fn info(flags: &InfoFlags, verbosity: Verbosity) -> Result<()> {
     let mut options = Options::default();
     flags.input.apply(&mut options);
-    let input = Input::at(&Location::from_argument(&flags.path), &options)?;
+    let input = Input::header_at(&Location::from_argument(&flags.path), &options)?;
     verbosity.notes(input.notes());
     if flags.json {
         return print(input.to_json().as_bytes());

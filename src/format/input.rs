@@ -154,6 +154,15 @@ fn unknown_content(start: &[u8]) -> io::Error {
 }
 
 fn relabel(header: &mut Header, order: &AxisOrder) -> Result<(), String> {
+    if order.regroups() {
+        let regrouped = order.regroup(&header.axes)?;
+        header.is_relabelled |= axes::significant(&regrouped) != axes::significant(&header.axes);
+        header.is_regrouped = true;
+        if header.is_relabelled {
+            header.axes = regrouped;
+        }
+        return Ok(());
+    }
     let relabelled = order.relabel(&header.axes)?;
     // A step belongs to the stored axis, whatever that is now called.
     let steps = header.spacing.steps;
@@ -163,7 +172,7 @@ fn relabel(header: &mut Header, order: &AxisOrder) -> Result<(), String> {
         }
     }
     header.has_moved_steps = header.spacing.steps != steps;
-    header.is_relabelled = axes::significant(&relabelled) != axes::significant(&header.axes);
+    header.is_relabelled |= axes::significant(&relabelled) != axes::significant(&header.axes);
     if header.is_relabelled {
         header.axes = relabelled;
     }

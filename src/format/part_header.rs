@@ -13,9 +13,9 @@ use crate::volume::{SampleType, Scale, Spacing};
 
 /// Lists each stored field once, with the field of `Header` that it stands for.
 macro_rules! layout {
-    ($($stored:ident: $type:ty => $field:ident,)+) => {
+    ($($(#[$rule:meta])* $stored:ident: $type:ty => $field:ident,)+) => {
         #[derive(Serialize, Deserialize)]
-        struct Part1 { format: Format, $($stored: $type),+ }
+        struct Part1 { format: Format, $($(#[$rule])* $stored: $type),+ }
 
         impl Serialize for Header {
             fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
@@ -43,6 +43,8 @@ layout! {
     scale: Option<Scale> => scale,
     axes: Vec<Dimension> => axes,
     is_relabelled: bool => is_relabelled,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    is_regrouped: bool => is_regrouped,
     has_moved_steps: bool => has_moved_steps,
     seconds_per_frame: Option<f64> => seconds_per_frame,
     flavour: String => flavour,

@@ -34,12 +34,21 @@ impl<'a> Input<'a> {
 
     #[doc(hidden)]
     pub fn at(location: &Location, options: &Options) -> Result<Self> {
+        Self::read(location, options, false)
+    }
+
+    /// For `info`, which also describes a file whose metadata does not fit its planes.
+    #[doc(hidden)]
+    pub fn header_at(location: &Location, options: &Options) -> Result<Self> {
+        Self::read(location, options, true)
+    }
+
+    fn read(location: &Location, options: &Options, is_header_only: bool) -> Result<Self> {
         let Options { ref axes, series, raw, raw_offset, raw_endian, .. } = *options;
         let (axes, dataset) = (axes.clone(), options.dataset.clone());
-        let opened = format::open(
-            location,
-            &ReadOptions { axes, series, dataset, raw, raw_offset, raw_endian },
-        )?;
+        let options =
+            ReadOptions { axes, series, dataset, raw, raw_offset, raw_endian, is_header_only };
+        let opened = format::open(location, &options)?;
         Ok(Self { opened, location: Some(location.clone()), mask: None })
     }
 

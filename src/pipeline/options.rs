@@ -39,7 +39,7 @@ pub struct Options {
     pub channels: Option<Vec<usize>>,
     /// Write only these time points, from 0. An end of `usize::MAX` is the input's.
     pub time_range: Option<Range<usize>>,
-    /// For files: new labels for the input's axes, where its metadata is wrong.
+    /// For files: new labels or sizes for the input's axes, where its metadata is wrong.
     pub axes: Option<AxisOrder>,
     /// For files: which of several series to read, from 0.
     pub series: Option<usize>,

@@ -14,7 +14,7 @@ use crate::{
 
 #[derive(Clone, Debug, Default)]
 pub struct ReadOptions {
-    /// New labels for the file's axes.
+    /// New labels for the file's axes, or new axes with their sizes.
     pub axes: Option<AxisOrder>,
     /// Which of several series to read, from 0.
     pub series: Option<usize>,
@@ -25,9 +25,16 @@ pub struct ReadOptions {
     /// The bytes before the first raw voxel.
     pub raw_offset: u64,
     pub raw_endian: ByteOrder,
+    /// No voxel will be read, so a refusal that `--axes` would lift becomes a note.
+    pub is_header_only: bool,
 }
 
 impl ReadOptions {
+    /// Whether a format must give all its planes in their order, whatever its metadata says.
+    pub(crate) fn regroups(&self) -> bool {
+        self.axes.as_ref().is_some_and(AxisOrder::regroups)
+    }
+
     /// The series for a format to open. If there is no such one, `open` reports that afterwards.
     pub(crate) fn series_among(&self, count: usize) -> usize {
         self.series.filter(|&wanted| wanted < count).unwrap_or(0)

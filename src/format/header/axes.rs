@@ -1,4 +1,4 @@
-//! The axes of a stored array, slowest first, and their relabelling with `--axes`.
+//! The axes of a stored array, slowest first, and how `--axes` relabels or regroups them.
 
 use std::{fmt, str::FromStr};
 
@@ -87,20 +87,96 @@ pub fn summary(axes: &[Dimension]) -> String {
     format!("{} {}", letters(&axes), sizes.join("x"))
 }
 
-/// New labels for the axes of a file, slowest first, parsed from letters such as `tzyx`.
+/// The `--axes` value with sizes for planes that run through `stack`, as in `z=5,c=2,y,x`.
+pub fn with_sizes(stack: &[Dimension]) -> String {
+    let sized = |it: &Dimension| format!("{}={},", it.axis.letter(), it.size);
+    let stack: String = significant(stack).iter().map(sized).collect();
+    if stack.is_empty() { "z=1,y,x".into() } else { stack + "y,x" }
+}
+
+/// The axes of a file, slowest first. Letters such as `tzyx` relabel the axes that it has. A list
+/// with sizes, such as `z,c=2,y,x`, regroups all its planes; one size may be left out.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct AxisOrder(Vec<Axis>);
+pub struct AxisOrder {
+    labels: Vec<Axis>,
+    /// One for each label; empty if the labels stand alone.
+    sizes: Vec<Option<usize>>,
+}
 
 impl AxisOrder {
+    pub(crate) fn regroups(&self) -> bool {
+        !self.sizes.is_empty()
+    }
+
+    /// The axes before y, with the sizes that are given.
+    fn stack(&self) -> impl Iterator<Item = (Axis, Option<usize>)> {
+        let all = self.labels.iter().copied().zip(self.sizes.iter().copied());
+        all.take_while(|&(axis, _)| axis != Axis::Y)
+    }
+
+    fn check_sizes(&self) -> Result<(), &'static str> {
+        let image = &self.labels[self.stack().count()..];
+        if !matches!(image, [Axis::Y, Axis::X] | [Axis::Y, Axis::X, Axis::Sample]) {
+            return Err("with sizes the axes must end in y,x, as in z,c=2,y,x");
+        }
+        if self.stack().filter(|(_, size)| size.is_none()).count() > 1 {
+            return Err("only one size before y may be left out, as in t,z=5,c=2,y,x");
+        }
+        Ok(())
+    }
+
+    /// How many planes the sizes ask for, unless one is left out.
+    fn planes(&self) -> Option<usize> {
+        let product = |count: usize, (_, size): (_, Option<_>)| Some(count.saturating_mul(size?));
+        self.stack().try_fold(1, product)
+    }
+
+    /// The same planes in the same order, along these axes.
+    pub(crate) fn regroup(&self, axes: &[Dimension]) -> Result<Vec<Dimension>, String> {
+        let is_plane = |pair: &[Dimension]| letters(pair) == "yx";
+        let Some(y) = axes.windows(2).position(is_plane) else {
+            return Err(format!("it has no y-x planes to regroup ({})", summary(axes)));
+        };
+        // Planar colours stay with their page, unless the labels or the sizes count them.
+        let planes = element_count(&axes[..y]) as usize;
+        let keeps_colours = axes[..y].last().is_some_and(|last| {
+            last.axis == Axis::Sample
+                && self.stack().all(|(axis, _)| axis != Axis::Sample)
+                && self.planes().unwrap_or(last.size) != planes
+        });
+        let (stack, image) = axes.split_at(y - usize::from(keeps_colours));
+        let mut named = self.labels.iter().zip(&self.sizes).skip(self.stack().count());
+        let differs = named.any(|(&axis, n)| n.is_some_and(|n| n != size_of(image, axis)));
+        if differs || self.stack().any(|(axis, _)| image.iter().any(|it| it.axis == axis)) {
+            return Err(format!("--axes {self} does not fit its planes of {}", summary(image)));
+        }
+        let count = element_count(stack) as usize;
+        let given = self.stack().filter_map(|(_, size)| size).fold(1, usize::saturating_mul);
+        match self.planes() {
+            Some(_) if given != count => {
+                return Err(format!("--axes {self} makes {given} planes, but it has {count}"));
+            }
+            None if !count.is_multiple_of(given) => {
+                return Err(format!(
+                    "--axes {self} needs a multiple of {given} planes, but it has {count}"
+                ));
+            }
+            _ => {}
+        }
+        let sized =
+            |(axis, size): (_, Option<_>)| Dimension::new(axis, size.unwrap_or(count / given));
+        Ok(self.stack().map(sized).chain(image.iter().copied()).collect())
+    }
+
     /// Whether the labels ask for more than one image.
     pub(crate) fn names_a_stack(&self) -> bool {
-        self.0.first().is_some_and(|&axis| axis != Axis::Y) && self.0.len() > 2
+        self.labels.first().is_some_and(|&axis| axis != Axis::Y) && self.labels.len() > 2
     }
 
     /// The same array under these labels. They may leave out axes of one element, and the colour
     /// samples.
     pub(crate) fn relabel(&self, axes: &[Dimension]) -> Result<Vec<Dimension>, String> {
-        let names_samples = self.0.contains(&Axis::Sample);
+        let names_samples = self.labels.contains(&Axis::Sample);
         let selections: [&dyn Fn(&Dimension) -> bool; 4] = [
             &|old| old.is_significant(),
             &|old| old.is_significant() || old.axis == Axis::Z,
@@ -108,20 +184,20 @@ impl AxisOrder {
             &|old| old.is_significant() && (names_samples || old.axis != Axis::Sample),
         ];
         let fits = |selects: &&dyn Fn(&Dimension) -> bool| {
-            axes.iter().filter(|old| selects(old)).count() == self.0.len()
+            axes.iter().filter(|old| selects(old)).count() == self.labels.len()
         };
         let Some(selects) = selections.into_iter().find(fits) else {
-            if significant(axes).len() == 2 && self.0.ends_with(&[Axis::Y, Axis::X]) {
+            if significant(axes).len() == 2 && self.labels.ends_with(&[Axis::Y, Axis::X]) {
                 return Ok(axes.to_vec());
             }
             return Err(format!(
                 "--axes {self} names {} axes, but the file has {} ({})",
-                self.0.len(),
+                self.labels.len(),
                 significant(axes).len(),
                 summary(axes)
             ));
         };
-        let mut labels = self.0.iter().copied();
+        let mut labels = self.labels.iter().copied();
         let relabelled = axes.iter().enumerate().map(|(index, old)| {
             let label = if selects(old) { labels.next() } else { None };
             let axis = match label {
@@ -129,7 +205,7 @@ impl AxisOrder {
                     old.axis
                 }
                 Some(label) => label,
-                None if self.0.contains(&old.axis) => Axis::Other(u8::MAX - index as u8),
+                None if self.labels.contains(&old.axis) => Axis::Other(u8::MAX - index as u8),
                 None => old.axis,
             };
             Dimension::new(axis, old.size)
@@ -142,26 +218,51 @@ impl FromStr for AxisOrder {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let mut axes = Vec::new();
-        for letter in text.chars() {
-            match Axis::from_letter(letter) {
-                Some(axis) if axes.contains(&axis) => {
-                    return Err(format!("{letter} is there twice"));
+        let (mut labels, mut sizes) = (Vec::new(), Vec::new());
+        for item in text.split(',') {
+            let (letters, size) = item.split_once('=').map_or((item, None), |(a, n)| (a, Some(n)));
+            for letter in letters.trim().chars() {
+                match Axis::from_letter(letter) {
+                    Some(axis) if labels.contains(&axis) => {
+                        return Err(format!("{letter} is there twice"));
+                    }
+                    Some(axis) => labels.push(axis),
+                    None => return Err(format!("{letter:?} is no axis; use t, z, c, y and x")),
                 }
-                Some(axis) => axes.push(axis),
-                None => return Err(format!("{letter:?} is no axis; use t, z, c, y and x")),
+            }
+            sizes.resize(labels.len(), None);
+            match (size.map(|size| size.trim().parse()), sizes.last_mut()) {
+                (None, _) => {}
+                (Some(Ok(size @ 1..)), Some(last)) if letters.trim().len() == 1 => {
+                    *last = Some(size)
+                }
+                _ => return Err(format!("{item:?} is not one axis and its size, as in c=2")),
             }
         }
-        if !axes.contains(&Axis::X) || !axes.contains(&Axis::Y) {
+        if !labels.contains(&Axis::X) || !labels.contains(&Axis::Y) {
             return Err("the axes must include y and x, as in zyx".into());
         }
-        Ok(Self(axes))
+        let mut order = Self { labels, sizes };
+        let has_sizes = order.sizes.iter().any(Option::is_some);
+        match order.check_sizes() {
+            Err(cause) if has_sizes => return Err(cause.into()),
+            Ok(()) if text.contains(',') => {}
+            _ => order.sizes.clear(),
+        }
+        Ok(order)
     }
 }
 
 impl fmt::Display for AxisOrder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.iter().try_for_each(|axis| write!(f, "{}", axis.letter()))
+        for (index, axis) in self.labels.iter().enumerate() {
+            let comma = if self.regroups() && index > 0 { "," } else { "" };
+            write!(f, "{comma}{}", axis.letter())?;
+            if let Some(Some(size)) = self.sizes.get(index) {
+                write!(f, "={size}")?;
+            }
+        }
+        Ok(())
     }
 }
 

@@ -56,6 +56,8 @@ pub struct Header {
     /// The stored array, slowest axis first.
     pub(super) axes: Vec<Dimension>,
     pub(super) is_relabelled: bool,
+    /// `--axes` gave sizes, so the output must name these axes in its format's usual order.
+    pub(super) is_regrouped: bool,
     /// The new labels gave the steps to other axes than the metadata does.
     pub(super) has_moved_steps: bool,
     pub(super) seconds_per_frame: Option<f64>,
@@ -143,6 +145,7 @@ impl Header {
             format: String::new(),
             axes,
             is_relabelled: false,
+            is_regrouped: false,
             has_moved_steps: false,
             seconds_per_frame: None,
             flavour: String::new(),
@@ -170,6 +173,11 @@ impl Header {
 
     pub(super) fn size(&self, axis: Axis) -> usize {
         axes::size_of(&self.axes, axis)
+    }
+
+    /// Whether sizes gave it other axes than its own header has.
+    pub(super) fn is_reshaped(&self) -> bool {
+        self.is_regrouped && self.is_relabelled
     }
 
     pub(super) fn data_bytes(&self) -> u64 {

@@ -25,7 +25,12 @@ pub fn compose(
     notes: &mut Vec<String>,
 ) -> io::Result<(Metadata, Vec<Dimension>)> {
     let output = &patch.output;
-    let (mut own, axes, [columns, rows]) = match patch.input.native.get::<Metadata>() {
+    let own = patch.input.native.get::<Metadata>();
+    if own.is_some() && patch.input.is_reshaped() {
+        notes
+            .push("its sections are regrouped, so only the spacing and the origin are kept".into());
+    }
+    let (mut own, axes, [columns, rows]) = match own.filter(|_| !patch.input.is_reshaped()) {
         Some(own) => {
             let plane = [1, 2].map(|from_end| output.axes[output.axes.len() - from_end].size);
             (patched(own, patch, notes), output.axes.clone(), plane)

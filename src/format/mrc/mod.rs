@@ -90,6 +90,9 @@ impl FileFormat for Entry {
                 origin[axis] = shortest_decimal(corner[own.cell_axes()[column]] as f32);
             }
         }
+        if header.is_reshaped() {
+            origin = own.cell_axes().map(|axis| shortest_decimal(corner[axis] as f32));
+        }
         if header.spacing.unit.is_some() && origin.iter().all(|it| it.is_finite()) {
             header.position = Position::Origin(origin);
         }

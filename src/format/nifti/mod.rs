@@ -88,7 +88,7 @@ impl FileFormat for Entry {
 
     fn annotate(&self, header: &mut Header) {
         let Some(own) = header.native.get::<Metadata>() else { return };
-        header.position = own.affine(&header.axes).map_or(Position::Unknown, Position::Oriented);
+        header.position = own.affine(header).map_or(Position::Unknown, Position::Oriented);
         header.values = if own.holds_labels() { Values::Labels } else { Values::Measurements };
     }
 

@@ -2,20 +2,23 @@
 
 use super::{Metadata, fields::*, read::named_unit};
 use crate::{
-    format::header::axes::{Axis, Dimension},
+    format::header::{Header, axes::Axis},
     volume::Affine,
 };
 
 impl Metadata {
-    /// The sform, or else the qform. `axes` labels the stored array, perhaps anew.
-    pub fn affine(&self, axes: &[Dimension]) -> Option<Affine> {
+    /// The sform, or else the qform. The header labels the stored array, perhaps anew.
+    pub fn affine(&self, header: &Header) -> Option<Affine> {
         let fields = &self.fields;
         let forms = [(SFORM_CODE, sform(fields)), (QFORM_CODE, qform(fields))];
         let (_, stored) = forms
             .into_iter()
             .find(|(code, form)| fields.has_transform(*code) && form.is_usable())?;
+        if header.is_reshaped() {
+            return Some(stored);
+        }
         let step = |axis| {
-            let column = axes.iter().rev().position(|found| found.axis == axis);
+            let column = header.axes.iter().rev().position(|found| found.axis == axis);
             // A flat image has no z among its axes.
             stored.steps.get(column.map_or(Some(2), |it| it.checked_sub(self.is_colour().into()))?)
         };

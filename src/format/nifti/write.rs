@@ -148,7 +148,8 @@ fn note_on_missing_calibration(header: &Header) -> Option<String> {
 
 type Colour = Option<(NiftiType, usize)>;
 
-/// Keeps the array as the input stored it, since the orientation refers to that order.
+/// Keeps the array as the input stored it, since the orientation refers to that order. Regrouped
+/// planes take the standard order.
 fn patched(
     mut metadata: Metadata,
     patch: &HeaderPatch,
@@ -166,7 +167,10 @@ fn patched(
     }
     let mut dims: Vec<_> = output.axes.iter().rev().copied().collect();
     let colour = colour.filter(|_| was_colour && dims[0].axis == Axis::Sample);
-    if was_colour {
+    if patch.input.is_reshaped() {
+        dims = standard_dims(output, colour.is_some())?;
+        forget_shape(fields, dims.len());
+    } else if was_colour {
         let samples = dims.remove(0);
         // Only u8 can be a colour voxel; other samples become the slowest axis.
         if colour.is_none() {
@@ -178,10 +182,12 @@ fn patched(
             }
             check_rank(&dims)?;
             fields.set(DIM, dims.len() as f64);
-            // Readers ignore the scale of colour voxels, and would not ignore it now.
-            fields.set(SCL_SLOPE, 1.0);
-            fields.set(SCL_INTER, 0.0);
         }
+    }
+    if was_colour && colour.is_none() {
+        // Readers ignore the scale of colour voxels, and would not ignore it now.
+        fields.set(SCL_SLOPE, 1.0);
+        fields.set(SCL_INTER, 0.0);
     }
     for (index, dimension) in dims.iter().enumerate() {
         fields.set(DIM.at(index + 1), dimension.size as f64);
@@ -207,6 +213,20 @@ fn patched(
         fields.set(step, fields.get(step) * bin);
     }
     Ok((metadata, dims, colour))
+}
+
+/// Clears what refers to the old sizes of regrouped planes.
+fn forget_shape(fields: &mut Fields, rank: usize) {
+    fields.set(DIM, rank as f64);
+    (rank + 1..8).for_each(|unused| fields.set(DIM.at(unused), 1.0));
+    if fields.version != Version::Analyze {
+        forget_slice_timing(fields);
+    }
+    forget_components(fields);
+}
+
+fn forget_slice_timing(fields: &mut Fields) {
+    [SLICE_START, SLICE_END, SLICE_CODE].into_iter().for_each(|field| fields.set(field, 0.0));
 }
 
 /// Moves the start of each axis along which channels or time points are left out.
@@ -320,7 +340,7 @@ fn resample_axis(fields: &mut Fields, column: usize, shift: f64, bin: f64) {
     }
     if fields.integer(DIM_INFO) >> 4 & 3 == column as i64 + 1 {
         // The timing pattern counts from slices that may be gone.
-        [SLICE_START, SLICE_END, SLICE_CODE].into_iter().for_each(|field| fields.set(field, 0.0));
+        forget_slice_timing(fields);
     }
 }
 

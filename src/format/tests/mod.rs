@@ -17,6 +17,7 @@ mod other_readers;
 #[cfg(unix)]
 mod pipes;
 mod regions;
+mod regrouping;
 mod subsets;
 
 use crate::{

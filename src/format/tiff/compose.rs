@@ -44,6 +44,14 @@ fn is_foreign(input: &Header) -> bool {
     own_metadata(input).is_none() && !input.native.is_none()
 }
 
+/// Whether only ImageJ's flavour would tell all readers the input's axes.
+fn becomes_hyperstack(input: &Header) -> bool {
+    match own_metadata(input).map(|own| &own.flavour) {
+        Some(Flavour::Ome(_) | Flavour::ImageJ(_)) => false,
+        _ => input.is_regrouped,
+    }
+}
+
 /// Whether the axes make a hyperstack once they are in ImageJ's order.
 pub fn fits_imagej(axes: &[Dimension]) -> bool {
     is_hyperstack(&in_imagej_order(axes))
@@ -123,6 +131,9 @@ fn choose_flavour(
             lose("the input's flavour of TIFF cannot describe these axes or this type");
             Flavour::Shaped(shaped::Metadata::default())
         }
+        own if is_imagej_ordered && becomes_hyperstack(input) => {
+            Flavour::ImageJ(imagej::Metadata::quoting(&own.map(Flavour::words).unwrap_or_default()))
+        }
         _ if is_imagej_ordered
             && !has_own_words
             && (is_foreign(input) || patch.alters_spacing()) =>
@@ -157,8 +168,9 @@ impl Composition {
         let is_from_imagej = own.is_some_and(|own| matches!(own.flavour, Flavour::ImageJ(_)));
         let mut notes = Vec::new();
         let axes = chosen_axes(patch);
-        let is_reordered =
-            is_foreign(input) || is_from_imagej && input.is_relabelled && is_hyperstack(&axes);
+        let is_reordered = is_foreign(input)
+            || (is_from_imagej && input.is_relabelled || becomes_hyperstack(input))
+                && is_hyperstack(&axes);
         let axes = if is_reordered { in_imagej_order(&axes) } else { axes };
         let page_format = PageFormat::for_array(&axes, output.sample)?;
         let flavour = choose_flavour(patch, &axes, as_ome, &mut notes);

@@ -58,6 +58,11 @@ fn value_in<'a>(line: &'a str, key: &str) -> Option<&'a str> {
 }
 
 impl Metadata {
+    /// Keeps the text of a description that has to make way for this flavour.
+    pub fn quoting(text: &str) -> Self {
+        Self { extras: Extras::with_info(text), ..Self::default() }
+    }
+
     fn get(&self, key: &str) -> Option<&str> {
         self.lines.iter().rev().find_map(|line| value_in(line, key))
     }
@@ -166,7 +171,7 @@ pub fn read(opened: &OpenedTiff, notes: &mut Vec<String>) -> io::Result<Option<S
     let mut pages = opened.pages.to_vec();
     pages.retain(|page| !page.is_accessory || page.page_format == page_format);
     if page_format.depth != 1 || pages.iter().any(|page| page.page_format != page_format) {
-        notes.push("its ImageJ description does not fit its pages, which are taken as z".into());
+        opened.doubt(notes, "its ImageJ description does not fit its pages, which are taken as z");
         return Ok(None);
     }
     let directory = opened.file.directory(pages[0].directory)?;
@@ -174,7 +179,7 @@ pub fn read(opened: &OpenedTiff, notes: &mut Vec<String>) -> io::Result<Option<S
     let lines =
         text.split(['\n', '\0']).filter(|line| !line.is_empty()).map(str::to_owned).collect();
     let metadata = Metadata { lines, extras: Extras::read(&directory, notes) };
-    let mut axes = stack_axes(&metadata, pages.len(), page_format.samples, notes)?;
+    let mut axes = stack_axes(opened, &metadata, pages.len(), page_format.samples, notes)?;
     axes.extend(page_format.axes());
 
     let units = ["unit", "yunit", "zunit"].map(|key| metadata.get(key));
@@ -192,6 +197,7 @@ pub fn read(opened: &OpenedTiff, notes: &mut Vec<String>) -> io::Result<Option<S
 }
 
 fn stack_axes(
+    opened: &OpenedTiff,
     metadata: &Metadata,
     pages: usize,
     samples: usize,
@@ -210,10 +216,13 @@ fn stack_axes(
         return Ok(declared);
     }
     if declared_count > 1 {
-        notes.push(format!(
-            "its channels, slices and frames make {declared_count} planes and not its {count}, \
+        opened.doubt(
+            notes,
+            format!(
+                "its channels, slices and frames make {declared_count} planes and not its {count}, \
              so all are taken as z"
-        ));
+            ),
+        );
     }
     Ok(vec![Dimension::new(Axis::Z, usize::try_from(count).unwrap_or(usize::MAX))])
 }

@@ -52,7 +52,15 @@ impl From<Extras> for Blocks {
     }
 }
 
+fn utf16(text: &str) -> Vec<u8> {
+    text.encode_utf16().flat_map(u16::to_le_bytes).collect()
+}
+
 impl Extras {
+    pub fn with_info(text: &str) -> Self {
+        Self((!text.is_empty()).then(|| (INFO, [utf16(text)].into())).into_iter().collect())
+    }
+
     pub fn read(directory: &Directory, notes: &mut Vec<String>) -> Self {
         if directory.count(tag::IMAGEJ_EXTRAS).is_none() {
             return Self::default();

@@ -20,6 +20,7 @@ mod page;
 mod page_format;
 mod plain;
 mod read;
+mod regroup;
 mod samples;
 mod series;
 mod shaped;

@@ -20,7 +20,7 @@ use super::{
     imagej, ome,
     page::Page,
     page_format::PageFormat,
-    plain, shaped,
+    plain, regroup, shaped,
     tag::{self, Tag, Variant},
 };
 use crate::{
@@ -62,18 +62,28 @@ pub fn open(mut stream: InputStream, options: &ReadOptions) -> Result<Decoding> 
     let opened =
         OpenedTiff { file: &file, pages: &pages, description: &description, folder, options };
     let mut notes = Vec::new();
-    let series = match ome::read(&opened, &mut notes)? {
-        Some(series) => series,
-        None => read_single_file(&opened, &mut notes).in_file(&name)?,
-    };
+    let described = read_described(&opened, &mut notes);
+    let (series, is_rearranged) = regroup::settle(&opened, described, &mut notes)?;
     if let ((index, count @ 2..), None) = (series.place, options.series) {
+        let joined = regroup::joining_advice(&opened, &series);
         notes.push(format!(
             "it holds {count} series, and only series {index} ({}) is read; \
-             choose another with --series N",
-            axes::summary(&series.axes)
+             choose another with --series N{}",
+            axes::summary(&series.axes),
+            joined.map(|value| format!(", or join all with --axes {value}")).unwrap_or_default()
         ));
     }
-    assemble(file, series, notes)
+    let mut decoding = assemble(file, series, notes)?;
+    decoding.header.is_relabelled = is_rearranged;
+    Ok(decoding)
+}
+
+/// The series as the metadata describes it.
+fn read_described(opened: &OpenedTiff, notes: &mut Vec<String>) -> Result<Series> {
+    match ome::read(opened, notes)? {
+        Some(series) => Ok(series),
+        None => read_single_file(opened, notes).in_file(&opened.file.name),
+    }
 }
 
 fn read_single_file(opened: &OpenedTiff, notes: &mut Vec<String>) -> io::Result<Series> {

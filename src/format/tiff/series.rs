@@ -10,10 +10,13 @@ use super::{
     imagej,
     page_format::PageFormat,
     shaped,
-    tag::Tag,
+    tag::{Tag, decode_text},
 };
 use crate::{
-    format::{entry::options::ReadOptions, header::axes::Dimension},
+    format::{
+        entry::options::ReadOptions,
+        header::axes::{self, Dimension},
+    },
     volume::{Scale, Spacing},
 };
 
@@ -41,6 +44,17 @@ pub enum Flavour {
     Ome(String),
 }
 
+impl Flavour {
+    /// The text that another flavour can quote.
+    pub fn words(self) -> String {
+        match self {
+            Self::Plain(description) => decode_text(&description),
+            Self::Shaped(metadata) => metadata.other_keys(),
+            Self::ImageJ(_) | Self::Ome(_) => String::new(),
+        }
+    }
+}
+
 /// An opened file, for the flavours to interpret.
 pub struct OpenedTiff<'a> {
     pub file: &'a TiffFile,
@@ -51,6 +65,15 @@ pub struct OpenedTiff<'a> {
     /// Where files that the metadata names are; a pipe has no such place.
     pub folder: Option<PathBuf>,
     pub options: &'a ReadOptions,
+}
+
+impl OpenedTiff<'_> {
+    /// Adds a note on how the pages are arranged, unless the caller arranges them.
+    pub fn doubt(&self, notes: &mut Vec<String>, note: impl Into<String>) {
+        if !self.options.regroups() {
+            notes.push(note.into());
+        }
+    }
 }
 
 /// One array in a file, as its flavour describes it.
@@ -67,22 +90,33 @@ pub struct Series {
     pub seconds_per_frame: Option<f64>,
     /// Which series this is, and of how many.
     pub place: (usize, usize),
+    /// Why the pages do not fill the axes. The rest of the metadata still serves `--axes`.
+    pub fault: Option<String>,
 }
 
 impl Series {
+    /// How many pages the axes need.
+    pub fn needed_pages(&self) -> u64 {
+        axes::element_count(&self.axes) / axes::element_count(&self.page_format.axes()).max(1)
+    }
+
     /// Pages of the opened file, with no calibration.
     pub fn new(axes: Vec<Dimension>, pages: &[ListedPage], flavour: Flavour) -> Self {
-        let address = |page: &ListedPage| PageAddress { file: None, directory: page.directory };
         Self {
             axes,
             page_format: pages[0].page_format,
-            pages: pages.iter().map(address).collect(),
+            pages: addresses(pages),
             other_files: Vec::new(),
             flavour,
             spacing: None,
             scale: None,
             seconds_per_frame: None,
             place: (0, 1),
+            fault: None,
         }
     }
+}
+
+pub fn addresses(pages: &[ListedPage]) -> Vec<PageAddress> {
+    pages.iter().map(|page| PageAddress { file: None, directory: page.directory }).collect()
 }

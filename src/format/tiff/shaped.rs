@@ -66,9 +66,14 @@ impl Metadata {
 
     /// Whether it says more than any flavour does.
     pub fn has_other_keys(&self) -> bool {
-        self.0
-            .keys()
-            .any(|key| !["shape", "axes", "truncated", "spacing", "unit"].contains(&&**key))
+        !self.other_keys().is_empty()
+    }
+
+    /// What it says beyond axes and spacing, as JSON; empty if nothing.
+    pub fn other_keys(&self) -> String {
+        let mut keys = self.0.clone();
+        keys.retain(|key, _| !["shape", "axes", "truncated", "spacing", "unit"].contains(&&**key));
+        if keys.is_empty() { String::new() } else { Value::Object(keys).to_string() }
     }
 
     fn text(&self, key: &str) -> Option<&str> {
@@ -185,8 +190,9 @@ pub fn read(opened: &OpenedTiff, notes: &mut Vec<String>) -> io::Result<Option<S
     }
     let images: Vec<_> = opened.pages.iter().filter(|page| !page.is_accessory).copied().collect();
     let Some(mut all) = list(opened, &images)?.filter(|all| !all.is_empty()) else {
-        notes.push(
-            "the shape in its description does not fit its pages, which are taken as z".into(),
+        opened.doubt(
+            notes,
+            "the shape in its description does not fit its pages, which are taken as z",
         );
         return Ok(None);
     };
@@ -207,10 +213,13 @@ pub fn read(opened: &OpenedTiff, notes: &mut Vec<String>) -> io::Result<Option<S
                     pages: &images,
                 }];
             }
-            (_, None) => notes.push(format!(
-                "each of its pages is a series; to take them as slices, give --axes {}",
-                axes::letters(&axes)
-            )),
+            (_, None) => opened.doubt(
+                notes,
+                format!(
+                    "each of its pages is a series; to take them as slices, give --axes {}",
+                    axes::letters(&axes)
+                ),
+            ),
             _ => {}
         }
     }

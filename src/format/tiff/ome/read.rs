@@ -47,7 +47,7 @@ pub fn read(opened: &OpenedTiff, notes: &mut Vec<String>) -> Result<Option<Serie
     let images: Vec<_> = root.all("Image").filter(|image| has_planes(image)).collect();
     let all_pixels: Vec<_> = images.iter().filter_map(|image| image.child("Pixels")).collect();
     if images.is_empty() {
-        notes.push("its OME-XML places no planes, so its pages are taken as z".into());
+        opened.doubt(notes, "its OME-XML places no planes, so its pages are taken as z");
         return Ok(None);
     }
     let mut files = Files::new(opened, uuid, companion.clone(), &all_pixels);
@@ -92,6 +92,7 @@ pub fn read(opened: &OpenedTiff, notes: &mut Vec<String>) -> Result<Option<Serie
         scale: None,
         seconds_per_frame,
         place,
+        fault: None,
     }))
 }
 

@@ -1,0 +1,105 @@
+//! `--axes` with sizes, and the refusals and notes that name it.
+
+use super::{
+    forge::{Forged, ome_xml},
+    *,
+};
+
+/// The value that a message gives for `--axes`.
+#[track_caller]
+pub fn advised(message: &str) -> &str {
+    message.split("--axes ").last().and_then(|rest| rest.split([' ', ';']).next()).unwrap()
+}
+
+pub fn shape(loaded: &Loaded) -> String {
+    header::axes::summary(&loaded.header.axes)
+}
+
+/// The file is refused, `info` works, and the value that both name reads it. Returns what it reads.
+#[track_caller]
+pub fn read_as_advised(path: &Path, cause: &str, value: &str) -> Loaded {
+    assert_eq!(advised(&assert_refused(path, cause)), value);
+    let options = ReadOptions { is_header_only: true, ..ReadOptions::default() };
+    let notes = open(&Location::Path(path.into()), &options).unwrap().notes;
+    assert!(notes.iter().any(|note| note.contains(cause) && advised(note) == value), "{notes:?}");
+    Loaded::with(path, &labelled(value)).unwrap()
+}
+
+#[test]
+fn sizes_are_parsed_and_printed() {
+    for text in ["z,c=2,y,x", "t=2,z=3,y=4,x", "z,y,x", "z=2,y,x,s=3", "tzyx"] {
+        assert_eq!(text.parse::<AxisOrder>().unwrap().to_string(), text);
+    }
+    assert_eq!("Z, C = 2, Y, X".parse::<AxisOrder>(), "z,c=2,y,x".parse());
+    assert_eq!("t,z,y,x".parse::<AxisOrder>(), "tzyx".parse());
+    for text in ["t,z,c=2,y,x", "z=0,y,x", "z=,y,x", "zc=2,y,x", "y,x,z=2", "z=2,z,y,x", "=2,y,x"] {
+        assert!(text.parse::<AxisOrder>().is_err(), "{text}");
+    }
+}
+
+#[test]
+fn every_format_is_regrouped_and_the_output_says_so() {
+    let (stored, folder) = (Loaded::pattern("3,2,6:u16"), tempfile::tempdir().unwrap());
+    let planes: Vec<_> = stored.voxels.chunks(stored.plane_bytes()).collect();
+    let by_channel = [0, 2, 4, 1, 3, 5].map(|page| planes[page]).concat();
+    for name in ["a.tif", "a.ome.tif", "a.nii", "a.mrc", "a.raw", "a/"] {
+        let path = stored.save(folder.path().join(name));
+        let raw = raw("3,2,6:u16").raw.filter(|_| name == "a.raw");
+        let input = Loaded::with(&path, &ReadOptions { raw, ..labelled("z,c=2,y,x") }).unwrap();
+        assert_eq!(
+            (shape(&input).as_str(), &input.voxels),
+            ("zcyx 3x2x2x3", &by_channel),
+            "{name}"
+        );
+        for output in ["b.tif", "b.ome.tif", "b.nii", "b.mrc"] {
+            let options = WriteOptions { policy: FORCE, ..input.options() };
+            let back = Loaded::from(input.save_changed(folder.path().join(output), &options));
+            assert_eq!(back.voxels, by_channel, "{name} to {output}");
+            assert!(output == "b.mrc" || back.header.channels() == 2, "{name} to {output}");
+        }
+    }
+}
+
+#[test]
+fn sizes_that_do_not_fit_are_usage_errors() {
+    for (value, cause) in [
+        ("z,c=2,y,x", "a multiple of 2 planes, but it has 5"),
+        ("z=4,y,x", "makes 4 planes, but it has 5"),
+        ("z,y=3,x", "does not fit"),
+        ("t=4294967296,z=4294967296,c,y,x", "multiple"),
+    ] {
+        let error = Loaded::with(&fixture("plain.tif"), &labelled(value)).unwrap_err();
+        assert!(matches!(&error, crate::Error::Usage(it) if it.contains(cause)), "{error}");
+    }
+}
+
+#[test]
+fn planar_colours_are_planes_if_the_sizes_count_them() {
+    for value in ["z,y,x", "z=3,y,x"] {
+        let input = Loaded::with(&fixture("three_planes.tif"), &labelled(value)).unwrap();
+        assert_eq!(shape(&input), "zyx 3x3x7");
+    }
+}
+
+#[test]
+fn appended_slabs_are_joined_by_the_value_that_the_note_names() {
+    let file = Forged::new().described(r#"{"shape": [2, 4, 4]}"#).pages(6).file();
+    let first = Loaded::from(&file);
+    assert_eq!((first.header.extent()[2], advised(&first.notes[0])), (2, "z=6,y,x"));
+    let all = Loaded::with(&file, &labelled("z=6,y,x")).unwrap();
+    assert_eq!((shape(&all).as_str(), all.notes.len()), ("zyx 6x4x4", 0));
+}
+
+#[test]
+fn metadata_that_needs_more_pages_names_the_way_out() {
+    let text = "ImageJ=1\nimages=8\nchannels=2\nslices=4\nunit=um\nspacing=3\n";
+    let file = Forged::new().described(text).pages(6).file();
+    let input = read_as_advised(&file, "needs 8 pages", "z=3,c=2,y,x");
+    assert_eq!(input.header.spacing.steps[2], Some(3.0));
+
+    let xml = ome_xml(r#"SizeZ="4" PhysicalSizeZ="3""#, "<TiffData/>");
+    read_as_advised(&Forged::new().described(&xml).pages(3).file(), "3 of 4 planes", "z=3,y,x");
+
+    let member = r#"<OME><BinaryOnly MetadataFile="no master.ome.tif"/></OME>"#;
+    read_as_advised(&Forged::new().described(member).pages(2).file(), "missing", "z=2,y,x");
+}

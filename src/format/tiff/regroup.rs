@@ -1,0 +1,129 @@
+//! All pages in their order, for `--axes` with sizes; and the value to name when metadata fails.
+
+use std::io;
+
+use super::{
+    page::Page,
+    plain,
+    series::{OpenedTiff, Series},
+};
+use crate::{
+    error::{Error, Result},
+    format::{
+        header::{
+            Header,
+            axes::{self, Axis, Dimension},
+        },
+        io::fault::InFile,
+    },
+};
+
+/// The series to read, and whether its pages are others than its metadata describes.
+pub fn settle(
+    opened: &OpenedTiff,
+    described: Result<Series>,
+    notes: &mut Vec<String>,
+) -> Result<(Series, bool)> {
+    let (name, options) = (&opened.file.name, opened.options);
+    let (described, fault) = match described {
+        Ok(mut series) => {
+            let fault = series.fault.take().or_else(|| lack_of_pages(opened, &series));
+            if fault.is_none() && !options.regroups() {
+                return Ok((series, false));
+            }
+            (Some(series), fault.map(|cause| (name.clone(), cause)))
+        }
+        Err(Error::File { path, cause }) => (None, Some((path, cause))),
+        Err(other) => return Err(other),
+    };
+    let mut all = plain::read(opened, &mut Vec::new()).in_file(name)?;
+    let described = described.filter(|series| series.page_format == all.page_format);
+    let mut count = all.pages.len();
+    if let [_] = opened.pages {
+        let claimed = described.as_ref().unwrap_or(&all).needed_pages();
+        count = claimed.min(pages_in_one_piece(opened, &all).in_file(name)?) as usize;
+        all.axes = plain::stack_axes(count, &all.page_format);
+    }
+    let is_sound = fault.is_none();
+    match fault {
+        Some((_, cause)) if options.regroups() && described.is_none() => {
+            notes.push(format!("its metadata is left out: {cause}"));
+        }
+        Some((path, cause)) if !options.regroups() => {
+            let declared = described.as_ref().map_or(&[][..], |it| &it.axes);
+            let value = advice(declared, count * all.page_format.depth);
+            let cause = format!("{cause}; to read the pages of this file, give --axes {value}");
+            if !options.is_header_only {
+                return Err(Error::File { path, cause });
+            }
+            notes.push(cause);
+        }
+        _ => {}
+    }
+    let Some(series) = described else { return Ok((all, true)) };
+    let Series { axes, pages, place, .. } = all;
+    let has_same_planes = series.axes.ends_with(&axes[stack_of(&axes).len()..]);
+    if is_sound && series.pages == pages && has_same_planes {
+        return Ok((Series { place, ..series }, false));
+    }
+    Ok((Series { axes, pages, place, other_files: Vec::new(), ..series }, true))
+}
+
+/// The axes before y.
+fn stack_of(axes: &[Dimension]) -> &[Dimension] {
+    &axes[..axes.iter().position(|it| it.axis == Axis::Y).unwrap_or(0)]
+}
+
+fn lack_of_pages(opened: &OpenedTiff, series: &Series) -> Option<String> {
+    let (needed, listed) = (series.needed_pages(), series.pages.len() as u64);
+    let found = match listed {
+        _ if listed >= needed => return None,
+        1 => pages_in_one_piece(opened, series).ok()?,
+        _ => listed,
+    };
+    (found < needed).then(|| {
+        format!("it is truncated or damaged: its metadata needs {needed} pages, and it has {found}")
+    })
+}
+
+/// How many pages have room from the first on, in the layout where one directory stands for all.
+fn pages_in_one_piece(opened: &OpenedTiff, series: &Series) -> io::Result<u64> {
+    let (file, directory) = (opened.file, series.pages[0].directory);
+    let page_format = series.page_format;
+    let header = Header::new(page_format.sample_type()?, page_format.axes());
+    header.check_limits()?;
+    let page = Page::load(&file.directory(directory)?, page_format, None)?;
+    let Some(start) = page.contiguous_start() else { return Ok(1) };
+    let end = if directory >= start { directory } else { file.size };
+    Ok(((end - start) / header.data_bytes()).max(1))
+}
+
+/// The `--axes` value that joins a file's series, if they are slabs of one stack.
+pub fn joining_advice(opened: &OpenedTiff, series: &Series) -> Option<String> {
+    let images = opened.pages.iter().filter(|page| !page.is_accessory);
+    let count = images.clone().count() * series.page_format.depth;
+    let are_alike = images.clone().all(|page| page.page_format == series.page_format);
+    (are_alike && images.count() > series.pages.len()).then(|| advice(&series.axes, count))
+}
+
+/// The `--axes` value for `count` planes: the declared axes from the fastest on, as far as the
+/// planes fill them.
+pub fn advice(declared: &[Dimension], count: usize) -> String {
+    let is_stacked = |it: &&Dimension| matches!(it.axis, Axis::Time | Axis::Z | Axis::Channel);
+    let declared = axes::significant(stack_of(declared));
+    let (mut stack, mut rest) = (Vec::new(), count);
+    let mut declared = declared.iter().filter(is_stacked).rev().peekable();
+    while let Some(&Dimension { axis, size }) = declared.next() {
+        let is_last = declared.peek().is_none() || rest < size && axis == Axis::Z;
+        if !is_last && !rest.is_multiple_of(size) {
+            break;
+        }
+        let size = if is_last { rest } else { size };
+        stack.insert(0, Dimension::new(axis, size));
+        rest /= size;
+    }
+    if rest > 1 {
+        stack = vec![Dimension::new(Axis::Z, count)];
+    }
+    axes::with_sizes(&stack)
+}
