@@ -124,7 +124,7 @@ def flavours() -> None:
     options = {"imagej": True, "truncate": True, "metadata": {"axes": "ZYX"}}
     tiff("imagej_one_directory.tif", noise((6, *SMALL), "u2"), "zyx", **options)
     signed = {"scale": {"slope": 1.0, "intercept": -32768.0}}
-    metadata = {"axes": "ZYX", "cf": 0, "c0": -32768.0, "c1": 1.0}
+    metadata = {"axes": "ZYX", "cf": 0, "c0": -32768.0, "c1": 1.0, "vunit": "Gray Value"}
     tiff(
         "imagej_signed.tif", noise((5, *SMALL), "u2"), "zyx", signed, imagej=True, metadata=metadata
     )

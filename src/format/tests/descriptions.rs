@@ -1,7 +1,7 @@
 //! A TIFF's own words and steps are kept as they were meant, or a note says that they are not.
 
-use super::{forge::Forged, *};
-use crate::volume::{LengthUnit, Spacing};
+use super::{forge::Forged, vendors::assert_steps, *};
+use crate::volume::{LengthUnit, SampleType, Spacing};
 
 fn stack(description: &str) -> Forged {
     Forged::new().described(description).pages(2)
@@ -70,4 +70,42 @@ fn slices_that_describe_themselves_apart_get_a_note() {
         fs::copy(slice, folder.path().join(format!("s{z}.tif"))).unwrap();
     }
     assert!(Loaded::from(&folder).notes.concat().contains("only that of the first"));
+}
+
+#[test]
+fn imagej_takes_centimetres_from_the_tags_only_beside_um() {
+    for (unit, pixel) in [("um", 0.5), ("micron", 5e-5)] {
+        let text = format!("ImageJ=1\nimages=2\nslices=2\nunit={unit}\nspacing=2\n");
+        let file = stack(&text).set(282, &[20000]).set(283, &[20000]).set(296, &[3]).file();
+        let input = Loaded::from(file);
+        assert_steps(&input, [pixel, pixel, 2.0]);
+        let options = WriteOptions { bin: [2; 3], region: [0..2, 0..2, 0..1], ..input.options() };
+        let binned = Loaded::from(forge::file_of(&saved(&input, "out.tif", &options).0));
+        assert_steps(&binned, [2.0 * pixel, 2.0 * pixel, 4.0]);
+    }
+}
+
+#[test]
+fn a_function_that_imagej_ignores_is_no_scale_and_never_becomes_one() {
+    let text = "ImageJ=1\ncf=0\nc0=-100\nc1=2\nvunit=HU\n";
+    let scale = |page: Forged| Loaded::from(page.file()).header.scale;
+    assert!(scale(Forged::new().described(text)).is_some());
+    assert!(scale(Forged::new().described(&text.replace("vunit=HU", ""))).is_none());
+    let floats = Forged::new().described(text).set(257, &[1]).set(258, &[32]).set(339, &[3]);
+    let input = Loaded::from(floats.file());
+    let options = WriteOptions { sample: SampleType::U8, ..input.options() };
+    let narrowed = Loaded::from(forge::file_of(&saved(&input, "out.tif", &options).0));
+    assert_eq!([input.header.scale, narrowed.header.scale], [None; 2]);
+}
+
+#[test]
+fn imagejs_48_bit_colour_keeps_its_channels_and_their_display_ranges() {
+    let ranges = [3.0_f64; 6].map(f64::to_le_bytes).concat();
+    let page = Forged::new().set(256, &[2]).set(257, &[1]).set(258, &[16]).set(277, &[3]);
+    let page =
+        page.set(50838, &[12, 48]).bytes(50839, &[b"JIJIgnar\x01\0\0\0", &ranges[..]].concat());
+    let input = Loaded::from(page.described("ImageJ=1\nchannels=3\nmode=composite\n").file());
+    let (bytes, _) = saved(&input, "out.tif", &input.options());
+    assert!(contains(&bytes, "channels=3\nmode=composite") && contains(&bytes, ranges));
+    assert_eq!(Loaded::from(forge::file_of(&bytes)).header.describe().axes, "yxs");
 }

@@ -9,6 +9,7 @@ mod forge;
 mod geometry;
 #[cfg(target_os = "linux")]
 mod growth;
+mod instruments;
 mod metadata;
 mod mrc;
 mod mutations;
@@ -19,6 +20,8 @@ mod pipes;
 mod regions;
 mod regrouping;
 mod subsets;
+mod vendor_outputs;
+mod vendors;
 
 use crate::{
     error::Result,

@@ -67,6 +67,14 @@ proptest! {
     }
 
     #[test]
+    fn vendors_metadata(file in select(super::instruments::all()), edits in edits()) {
+        let (_, mut bytes) = file;
+        let length = bytes.len();
+        edits.iter().for_each(|(place, byte)| bytes[place.index(length)] = *byte);
+        survives(&bytes);
+    }
+
+    #[test]
     fn nifti_headers(name in fixtures(|name| name.ends_with(".nii")), edits in edits()) {
         survives(&mutated(&name, 128, &edits));
     }

@@ -103,3 +103,39 @@ fn metadata_that_needs_more_pages_names_the_way_out() {
     let member = r#"<OME><BinaryOnly MetadataFile="no master.ome.tif"/></OME>"#;
     read_as_advised(&Forged::new().described(member).pages(2).file(), "missing", "z=2,y,x");
 }
+
+#[test]
+fn an_ome_acquisition_that_stopped_early_keeps_its_whole_stacks() {
+    let planes: String = (0..4).map(|time| format!(r#"<Plane TheT="{time}"/>"#)).collect();
+    for data in ["<TiffData/>", r#"<TiffData PlaneCount="8"/>"#] {
+        let xml = ome_xml(r#"SizeZ="2" SizeT="4""#, &format!("{data}{planes}"));
+        let input = Loaded::from(Forged::new().described(&xml).pages(5).file());
+        assert_eq!(shape(&input), "tzyx 2x2x4x4");
+        assert!(
+            input.notes[0].contains("2 of 4 time points") && input.notes[1].contains("1 of its 5")
+        );
+        let folder = tempfile::tempdir().unwrap();
+        let output = fs::read(input.save(folder.path().join("out.tif"))).unwrap();
+        assert!(contains(&output, r#"TheT="1""#) && !contains(&output, r#"TheT="2""#));
+    }
+    let gap = r#"<TiffData IFD="0"/><TiffData IFD="1" FirstT="2"/>"#;
+    let file = Forged::new().described(&ome_xml(r#"SizeT="4""#, gap)).pages(2).file();
+    read_as_advised(&file, "2 of 4 planes", "t=2,y,x");
+}
+
+#[test]
+fn a_page_that_the_ome_xml_leaves_out_gets_a_note() {
+    let cameras = r#"<TiffData IFD="0"/><TiffData IFD="1" FirstC="1"/>"#;
+    let input = Loaded::from(Forged::new().described(&ome_xml("", cameras)).pages(2).file());
+    assert_eq!((shape(&input).as_str(), advised(&input.notes[0])), ("yx 4x4", "c=2,y,x"));
+}
+
+#[test]
+fn an_ome_order_may_leave_out_axes_of_one_element() {
+    let short = |sizes| {
+        let xml = ome_xml(sizes, "<TiffData/>").replace("XYZCT", "XYCZ");
+        Forged::new().described(&xml).pages(4).file()
+    };
+    assert_eq!(shape(&Loaded::from(short(r#"SizeZ="2" SizeC="2""#))), "zcyx 2x2x4x4");
+    read_as_advised(&short(r#"SizeZ="2" SizeT="2""#), "DimensionOrder", "z=4,y,x");
+}

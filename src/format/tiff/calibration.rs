@@ -127,6 +127,10 @@ pub fn tags_in_centimetres(spacing: &Spacing) -> Vec<Tag> {
 }
 
 fn resolution_tags(spacing: &Spacing, units_per_tag_unit: f64, tag_unit: u64) -> Vec<Tag> {
+    // Beside a unit for z, ones would pass for a pixel's size.
+    if spacing.unit.is_some() && spacing.steps[X].is_none() && spacing.steps[Y].is_none() {
+        return Vec::new();
+    }
     let along = |code, axis: usize| {
         let pixels = spacing.steps[axis].map_or(1.0, |step| units_per_tag_unit / step);
         Tag::new(code, Type::RATIONAL, nearest_fraction(pixels))

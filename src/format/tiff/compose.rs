@@ -2,15 +2,18 @@
 
 use std::io;
 
-use tiff::tags::{ExtraSamples::*, PhotometricInterpretation::*, Type};
+use tiff::tags::PhotometricInterpretation::RGB;
 
 use super::{
-    calibration, imagej, ome,
+    calibration,
+    colour::colour_tags,
+    imagej, ome,
     page_format::PageFormat,
     plain,
     series::{Flavour, Metadata},
     shaped,
     tag::{self, Tag},
+    vendor,
 };
 use crate::{
     format::{
@@ -20,7 +23,7 @@ use crate::{
             axes::{self, Axis, Dimension},
         },
     },
-    volume::{Effect, SampleType},
+    volume::{Effect, SampleType, Spacing, X, Y},
 };
 
 /// All of an output but its strips.
@@ -48,6 +51,7 @@ fn is_foreign(input: &Header) -> bool {
 fn becomes_hyperstack(input: &Header) -> bool {
     match own_metadata(input).map(|own| &own.flavour) {
         Some(Flavour::Ome(_) | Flavour::ImageJ(_)) => false,
+        Some(Flavour::Vendor(_)) => true,
         _ => input.is_regrouped,
     }
 }
@@ -114,6 +118,7 @@ fn choose_flavour(
     let has_own_words = match &own {
         Some(Flavour::Plain(description)) => !description.is_empty(),
         Some(Flavour::Shaped(metadata)) => metadata.has_other_keys(),
+        Some(Flavour::Vendor(metadata)) => !metadata.text.is_empty(),
         own => own.is_some(),
     };
     let mut lose =
@@ -145,6 +150,9 @@ fn choose_flavour(
         {
             Flavour::Shaped(shaped::Metadata::quoting(&description))
         }
+        Some(Flavour::Vendor(metadata)) => {
+            Flavour::Shaped(shaped::Metadata::quoting(metadata.text.as_bytes()))
+        }
         Some(flavour) => flavour,
         None => Flavour::Shaped(shaped::Metadata::default()),
     }
@@ -169,11 +177,12 @@ impl Composition {
         let mut notes = Vec::new();
         let axes = chosen_axes(patch);
         let is_reordered = is_foreign(input)
-            || (is_from_imagej && input.is_relabelled || becomes_hyperstack(input))
-                && is_hyperstack(&axes);
+            || is_from_imagej && input.is_relabelled && is_hyperstack(&axes)
+            || becomes_hyperstack(input) && fits_imagej(&axes);
         let axes = if is_reordered { in_imagej_order(&axes) } else { axes };
         let page_format = PageFormat::for_array(&axes, output.sample)?;
-        let flavour = choose_flavour(patch, &axes, as_ome, &mut notes);
+        let mut flavour = choose_flavour(patch, &axes, as_ome, &mut notes);
+        let remarks = true_remarks(patch, &mut flavour, &mut notes);
         let is_own_flavour = own.is_some_and(|own| match (&own.flavour, &flavour) {
             (Flavour::Plain(_), Flavour::Shaped(_)) => true,
             (old, new) => std::mem::discriminant(old) == std::mem::discriminant(new),
@@ -190,12 +199,13 @@ impl Composition {
         let is_imagej = matches!(flavour, Flavour::ImageJ(_));
         let (description, mut first_page) = match flavour {
             Flavour::Plain(description) => (description, Vec::new()),
+            Flavour::Vendor(_) => unreachable!("no output has a maker's flavour"),
             Flavour::Ome(xml) => (
                 ome::describe(&xml, patch, &axes, &page_format, sets_spacing, &mut notes)?,
                 Vec::new(),
             ),
             Flavour::ImageJ(metadata) => {
-                notes.extend(patch.note_on_implied_step());
+                notes.extend(patch.note_on_implied_step().filter(|_| !sets_spacing));
                 imagej::describe(metadata, patch, &axes, sets_spacing, &mut notes)
             }
             Flavour::Shaped(metadata) => {
@@ -220,7 +230,7 @@ impl Composition {
         }
         first_page
             .extend((!description.is_empty()).then(|| Tag::text(tag::DESCRIPTION, &description)));
-        first_page.push(Tag::text(tag::SOFTWARE, b"volfilter"));
+        first_page.push(Tag::text(tag::SOFTWARE, tag::OUR_SOFTWARE.as_bytes()));
         let mut every_page =
             [page_format.tags(), resolution, colour_tags(own, patch, &page_format, &mut notes)]
                 .concat();
@@ -233,12 +243,9 @@ impl Composition {
                 *palette = map;
             }
         }
-        let is_true = |remark: &&Tag| remark.code != tag::ICC_PROFILE || !patch.splits_pixels();
-        for remark in own.iter().flat_map(|own| &own.remarks).filter(is_true) {
-            let moved =
-                own.and_then(|it| calibration::moved_position(remark, &it.resolution, patch));
+        for remark in remarks {
             if remark.code == tag::ORIENTATION { &mut every_page } else { &mut first_page }
-                .push(moved.unwrap_or_else(|| remark.clone()));
+                .push(remark);
         }
         Ok(Self {
             axes,
@@ -249,6 +256,35 @@ impl Composition {
             is_from_imagej: is_from_imagej && is_imagej,
         })
     }
+}
+
+/// The input's remarks, as far as they hold for the output. Other programs take the pixels' size and
+/// count from a maker's tag of text, so where those change, the text is only quoted.
+fn true_remarks(patch: &HeaderPatch, flavour: &mut Flavour, notes: &mut Vec<String>) -> Vec<Tag> {
+    let Some(own) = own_metadata(patch.input) else { return Vec::new() };
+    let steps = |spacing: Spacing| {
+        let nanometres = |axis: usize| Some(spacing.steps[axis]? * spacing.unit?.nanometres());
+        [X, Y].map(|axis| nanometres(axis).map(|step| step as f32))
+    };
+    let (before, after) = (steps(patch.input.spacing), steps(patch.output.spacing));
+    let alters_pixels = patch.resizes_planes() || before != [None; 2] && before != after;
+    let mut kept = Vec::new();
+    for remark in &own.remarks {
+        if alters_pixels && vendor::TEXT_TAGS.contains(&remark.code) {
+            let text = tag::decode_text(&remark.bytes);
+            match flavour {
+                Flavour::ImageJ(metadata) => metadata.quote(text.trim_end_matches('\0')),
+                _ => notes.push(format!(
+                    "tag {} is left out, since it describes the input's pixels",
+                    remark.code
+                )),
+            }
+        } else if remark.code != tag::ICC_PROFILE || !patch.splits_pixels() {
+            let moved = calibration::moved_position(remark, &own.resolution, patch);
+            kept.push(moved.unwrap_or_else(|| remark.clone()));
+        }
+    }
+    kept
 }
 
 fn beyond_imagej(
@@ -272,64 +308,4 @@ fn beyond_imagej(
         _ => return None,
     };
     Some(format!("plain ImageJ cannot open {what}"))
-}
-
-/// The input's, where they still hold; else grey or RGB.
-fn colour_tags(
-    own: Option<&Metadata>,
-    patch: &HeaderPatch,
-    page_format: &PageFormat,
-    notes: &mut Vec<String>,
-) -> Vec<Tag> {
-    let own = own
-        .filter(|own| {
-            own.page_format.samples == page_format.samples || patch.subset.channels.is_some()
-        })
-        .map_or(&[][..], |own| &own.colour);
-    let meaning = tag::photometric(own);
-    let palette = tag::find(own, tag::COLOUR_MAP);
-    let widened = palette
-        .filter(|_| !patch.alters_values())
-        .and_then(|map| widen_palette(map, page_format.bits));
-    if palette.is_some() && widened.is_none() {
-        notes.push(format!("the palette does not fit {}, and is left out", patch.output.sample));
-    }
-    let (meaning, colours) = match meaning {
-        Some(RGBPalette) if widened.is_some() => (RGBPalette, 1),
-        Some(grey @ (WhiteIsZero | BlackIsZero)) => (grey, 1),
-        Some(CMYK) if page_format.samples >= 4 => (CMYK, 4),
-        Some(space @ (RGB | YCbCr | CIELab)) if page_format.samples >= 3 => (space, 3),
-        Some(CMYK) if patch.subset.channels.is_some() => (BlackIsZero, 1),
-        _ if matches!(page_format.samples, 3 | 4) => (RGB, 3),
-        _ => (BlackIsZero, 1),
-    };
-    let mut tags = vec![Tag::short(tag::PHOTOMETRIC, meaning.to_u16().into())];
-    tags.extend(widened);
-    if meaning == YCbCr {
-        tags.push(Tag::new(tag::YCBCR_SUBSAMPLING, Type::SHORT, [1, 1]));
-    }
-    if page_format.samples > colours {
-        let extras = page_format.samples - colours;
-        let kept = tag::find(own, tag::EXTRA_SAMPLES).filter(|tag| tag.numbers().count() == extras);
-        let is_alpha = meaning == RGB && own.is_empty();
-        let usual = if is_alpha { UnassociatedAlpha } else { Unspecified }.to_u16().into();
-        tags.push(
-            kept.cloned()
-                .unwrap_or_else(|| Tag::new(tag::EXTRA_SAMPLES, Type::SHORT, vec![usual; extras])),
-        );
-    }
-    tags
-}
-
-/// A palette has a colour for every value of its type, also when packed bits were widened.
-fn widen_palette(palette: &Tag, bits: u16) -> Option<Tag> {
-    let values: Vec<_> = palette.numbers().collect();
-    let (had, needs) = (values.len() / 3, 1_usize.checked_shl(bits.into()).filter(|_| bits <= 16)?);
-    if had == 0 || had > needs || values.len() != 3 * had {
-        return None;
-    }
-    let padded = values
-        .chunks(had)
-        .flat_map(|ramp| ramp.iter().copied().chain(std::iter::repeat(0)).take(needs));
-    Some(Tag::new(tag::COLOUR_MAP, Type::SHORT, padded))
 }

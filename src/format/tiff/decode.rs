@@ -8,7 +8,12 @@ use std::{
     sync::atomic::{AtomicBool, Ordering::Relaxed},
 };
 
-use super::{compression::Codec, directory::TiffFile, page::Page, page_format::PageFormat};
+use super::{
+    compression::Codec,
+    directory::{ListedPage, TiffFile},
+    page::{Page, Strips},
+    page_format::PageFormat,
+};
 use crate::{
     error::Result,
     format::io::{
@@ -25,6 +30,13 @@ pub struct PageAddress {
     /// An index into `Pages::others`; `None` for the file that was opened.
     pub file: Option<u32>,
     pub directory: u64,
+    pub strips: Strips,
+}
+
+impl PageAddress {
+    pub fn of(page: &ListedPage, file: Option<u32>) -> Self {
+        Self { file, directory: page.directory, strips: page.strips }
+    }
 }
 
 pub struct Pages {
@@ -42,8 +54,9 @@ impl Pages {
 
     pub fn load(&self, page: usize) -> Result<Page> {
         let file = self.file_of(page)?;
-        let directory = file.directory(self.addresses[page].directory).in_file(&file.name)?;
-        Page::load(&directory, self.page_format, None).in_file(&file.name)
+        let PageAddress { directory, strips, .. } = self.addresses[page];
+        let directory = file.directory(directory).in_file(&file.name)?;
+        Page::load(&directory, self.page_format, strips, None).in_file(&file.name)
     }
 }
 
@@ -92,7 +105,8 @@ impl PageDecoder {
         let file = file_of(*address, self.main.as_ref(), &self.others)?;
         let directory = file.directory(address.directory).in_file(&file.name)?;
         let only = is_checked.swap(true, Relaxed).then_some((frame, &part.rows));
-        let page = Page::load(&directory, self.page_format, only).in_file(&file.name)?;
+        let page =
+            Page::load(&directory, self.page_format, address.strips, only).in_file(&file.name)?;
         page.read(frame, &part, into, (cache, index))
     }
 }

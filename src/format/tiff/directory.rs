@@ -14,6 +14,7 @@ use positioned_io::ReadAt;
 use tiff::tags::Type;
 
 use super::{
+    page::Strips,
     page_format::PageFormat,
     tag::{self, Tag, Variant},
 };
@@ -40,6 +41,7 @@ pub struct ListedPage {
     pub page_format: PageFormat,
     /// A thumbnail, a level of a pyramid or a transparency mask.
     pub is_accessory: bool,
+    pub strips: Strips,
 }
 
 impl TiffFile {
@@ -131,6 +133,7 @@ impl TiffFile {
                 directory: offset,
                 page_format: PageFormat::read(&directory)?,
                 is_accessory,
+                strips: Strips::Listed,
             });
             offset = directory.next;
         }
@@ -167,6 +170,11 @@ impl Directory<'_> {
     /// How many values a tag has, if it is there.
     pub fn count(&self, code: u16) -> Option<u64> {
         self.entry(code).map(|entry| entry.count)
+    }
+
+    /// Where a tag's values lie, for those that are longer than their count says.
+    pub fn offset(&self, code: u16) -> Option<u64> {
+        self.entry(code).map(|entry| self.file.order.unsigned(entry.value))
     }
 
     pub fn tag(&self, code: u16) -> io::Result<Option<Tag>> {
@@ -220,9 +228,17 @@ impl Directory<'_> {
         Ok(self.numbers(code, 1)?.first().copied().unwrap_or(default))
     }
 
-    /// Without the closing zero; empty if there is none.
     pub fn description(&self) -> io::Result<Vec<u8>> {
-        let mut text = self.tag(tag::DESCRIPTION)?.map(|tag| tag.bytes).unwrap_or_default();
+        self.text(tag::DESCRIPTION)
+    }
+
+    pub fn software(&self) -> String {
+        tag::decode_text(&self.text(tag::SOFTWARE).unwrap_or_default())
+    }
+
+    /// Without the closing zero; empty if there is none.
+    pub fn text(&self, code: u16) -> io::Result<Vec<u8>> {
+        let mut text = self.tag(code)?.map(|tag| tag.bytes).unwrap_or_default();
         text.truncate(text.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1));
         Ok(text)
     }

@@ -9,7 +9,7 @@ use super::{
     compose::split_colours,
     imagej_extras::Extras,
     series::{Flavour, OpenedTiff, Series},
-    tag::{Tag, from_latin1},
+    tag::{self, Tag, from_latin1},
 };
 use crate::{
     format::{
@@ -20,7 +20,7 @@ use crate::{
         },
         io::fault::refuse,
     },
-    volume::{LengthUnit, Scale, Spacing, X, Y, Z},
+    volume::{LengthUnit, SampleType, Scale, Spacing, X, Y, Z},
 };
 
 /// The axes of a hyperstack with their keys, in ImageJ's own order, fastest first.
@@ -30,6 +30,9 @@ const COUNTS: [(Axis, &str); 3] =
 const ORIGIN_KEYS: [&str; 3] = ["xorigin", "yorigin", "zorigin"];
 /// The calibration function and its coefficients.
 const FUNCTION_KEYS: [&str; 7] = ["cf", "c0", "c1", "c2", "c3", "c4", "vunit"];
+/// ImageJ ignores the function on wider values, and without a `vunit`.
+const MOST_SCALED_BITS: u16 = 16;
+const CENTIMETRE: u64 = 3;
 
 /// The colours of a composite's channels where it has no LUTs. Later ones are white.
 pub const COLOURS: [[u8; 3]; 7] =
@@ -60,7 +63,19 @@ fn value_in<'a>(line: &'a str, key: &str) -> Option<&'a str> {
 impl Metadata {
     /// Keeps the text of a description that has to make way for this flavour.
     pub fn quoting(text: &str) -> Self {
-        Self { extras: Extras::with_info(text), ..Self::default() }
+        let mut metadata = Self::default();
+        metadata.quote(text);
+        metadata
+    }
+
+    pub fn quote(&mut self, text: &str) {
+        self.extras.add_info(text);
+    }
+
+    /// The labels, if they differ only from channel to channel.
+    pub fn channel_names(&self) -> Option<Vec<String>> {
+        let count = self.count("channels").ok()??;
+        self.extras.repeated_labels(count).filter(|_| count > 1 && self.get("order").is_none())
     }
 
     fn get(&self, key: &str) -> Option<&str> {
@@ -187,13 +202,20 @@ pub fn read(opened: &OpenedTiff, notes: &mut Vec<String>) -> io::Result<Option<S
     let is_implied = units[0].is_some() && axes::size_of(&axes, Axis::Z) > 1;
     let z = metadata.number("spacing").or(is_implied.then_some(1.0));
     let resolution = directory.sound_tags(&calibration::RESOLUTION_TAGS);
-    let spacing = Some(calibration::described_spacing(&resolution, units, z));
+    let mut spacing = calibration::described_spacing(&resolution, units, z);
+    // ImageJ takes the tags' unit in this one case, which Micro-Manager writes.
+    if units[0] == Some("um") && directory.number(tag::RESOLUTION_UNIT, 0).ok() == Some(CENTIMETRE)
+    {
+        let [x, y] = calibration::pixel_size(&resolution).0.map(|size| Some(size? * 1e4));
+        spacing.steps = [x, y, spacing.steps[Z]];
+    }
     let time_unit = calibration::seconds_in(metadata.get("tunit").unwrap_or("sec"));
     let seconds_per_frame =
         metadata.number("finterval").and_then(|step| positive(step * time_unit?));
-    let scale = metadata.scale(notes);
+    let is_applied = page_format.bits <= MOST_SCALED_BITS && metadata.get("vunit").is_some();
+    let scale = if is_applied { metadata.scale(notes) } else { None };
     let series = Series::new(axes, &pages, Flavour::ImageJ(metadata));
-    Ok(Some(Series { spacing, scale, seconds_per_frame, ..series }))
+    Ok(Some(Series { spacing: Some(spacing), scale, seconds_per_frame, ..series }))
 }
 
 fn stack_axes(
@@ -242,7 +264,13 @@ pub fn describe(
         |found: &&Dimension| COUNTS.iter().any(|(axis, _)| *axis == found.axis) && found.size > 1;
     let stack: Vec<_> = axes.iter().filter(stacked).copied().collect();
     metadata.set("images", several(axes::element_count(&stack) as usize));
-    COUNTS.into_iter().for_each(|(axis, key)| metadata.set(key, several(output.size(axis))));
+    // ImageJ opens 48-bit RGB as three channels, and Bio-Formats counts samples as channels.
+    let counts_samples = had_channels == patch.input.size(Axis::Sample)
+        && patch.input.size(Axis::Channel) == 1
+        && output.size(Axis::Sample) > 1;
+    let channels = if counts_samples { output.channels() } else { output.size(Axis::Channel) };
+    let count = |axis| if axis == Axis::Channel { channels } else { output.size(axis) };
+    COUNTS.into_iter().for_each(|(axis, key)| metadata.set(key, several(count(axis))));
     if stack.len() > 1 && metadata.get("hyperstack").is_none() {
         metadata.set("hyperstack", Some(true));
     }
@@ -252,14 +280,15 @@ pub fn describe(
     metadata.set("order", (!is_usual).then_some(order));
 
     let follows = metadata.choose_channels(patch, had_channels);
-    let alters_channels = !follows && output.size(Axis::Channel) != had_channels;
+    let alters_channels = !follows && channels != had_channels;
     if alters_channels {
-        metadata.set("mode", several(output.size(Axis::Channel)).map(|_| "grayscale"));
+        metadata.set("mode", several(channels).map(|_| "grayscale"));
     }
     if patch.alters_values() {
         metadata.forget_display_range();
     }
-    if output.scale != patch.input.scale {
+    let is_wide = |sample: SampleType| sample.bits() > MOST_SCALED_BITS.into();
+    if output.scale != patch.input.scale || is_wide(patch.input.sample) && !is_wide(output.sample) {
         metadata.remove(&FUNCTION_KEYS);
         if let Some(Scale { slope, intercept }) = output.scale {
             metadata.lines.extend([
@@ -284,8 +313,16 @@ fn set_geometry(metadata: &mut Metadata, patch: &HeaderPatch, sets_spacing: bool
             LengthUnit::Angstrom => "\\u00C5",
             _ => unit.symbol(),
         };
-        metadata.remove(&["yunit", "zunit"]);
-        metadata.set("unit", spacing.unit.map(spelling));
+        // ImageJ takes a missing step for 1, so an axis without one is counted in pixels.
+        let unit = |axis: usize| {
+            spacing
+                .unit
+                .map(|unit| if spacing.steps[axis].is_some() { spelling(unit) } else { "pixel" })
+        };
+        let has_z = patch.output.size(Axis::Z) > 1 || spacing.steps[Z].is_some();
+        metadata.set("unit", unit(X));
+        metadata.set("yunit", unit(Y).filter(|_| unit(Y) != unit(X)));
+        metadata.set("zunit", unit(Z).filter(|_| has_z && unit(Z) != unit(X)));
         metadata.set("spacing", spacing.steps[2]);
     } else if patch.bin[Z] > 1 && spacing.steps[Z].is_some() {
         let step = metadata.number("spacing").unwrap_or(1.0);

@@ -14,7 +14,7 @@ use crate::{
     format::{
         entry::header_patch::HeaderPatch,
         header::axes::{self, Axis, Dimension},
-        io::byte_order::ByteOrder,
+        io::{byte_order::ByteOrder, limits},
     },
     volume::Z,
 };
@@ -57,8 +57,39 @@ fn utf16(text: &str) -> Vec<u8> {
 }
 
 impl Extras {
-    pub fn with_info(text: &str) -> Self {
-        Self((!text.is_empty()).then(|| (INFO, [utf16(text)].into())).into_iter().collect())
+    pub fn add_info(&mut self, text: &str) {
+        let info = match self.entries(INFO) {
+            _ if text.is_empty() => return,
+            [old, ..] => [&old[..], &utf16("\n"), &utf16(text)].concat(),
+            [] => utf16(text),
+        };
+        self.0.retain(|(kind, _)| *kind != INFO);
+        self.0.insert(0, (INFO, [info].into()));
+    }
+
+    /// The labels of the first `count` pages, if all others repeat them.
+    pub fn repeated_labels(&self, count: usize) -> Option<Vec<String>> {
+        let labels = self.entries(LABELS);
+        let first =
+            labels.get(..count).filter(|first| labels.chunks(count).all(|it| it == *first))?;
+        let text = |label: &Vec<u8>| {
+            let units = label.as_chunks().0.iter().map(|unit| u16::from_le_bytes(*unit));
+            String::from_utf16(&units.collect::<Vec<_>>()).ok().filter(|it| !it.is_empty())
+        };
+        first.iter().map(text).collect()
+    }
+
+    /// ImageJ has no names for channels, so each page gets its channel's as a label.
+    fn label_channels(&mut self, patch: &HeaderPatch, stack: &[Dimension]) {
+        let (names, pages) = (&patch.input.channel_names, axes::element_count(stack) as usize);
+        let longest = names.iter().map(String::len).max().unwrap_or(0);
+        let fit = (2 * pages as u64).saturating_mul(longest as u64) <= limits::METADATA_BYTES;
+        if fit && names.len() == patch.input.size(Axis::Channel) && self.entries(LABELS).is_empty()
+        {
+            let channel =
+                |page| patch.input_index(Axis::Channel, index_along(stack, Axis::Channel, page));
+            self.0.push((LABELS, (0..pages).map(|page| utf16(&names[channel(page)])).collect()));
+        }
     }
 
     pub fn read(directory: &Directory, notes: &mut Vec<String>) -> Self {
@@ -193,6 +224,7 @@ impl Extras {
             RANGES | LUTS => !alters_channels,
             _ => true,
         });
+        self.label_channels(patch, stack);
         if self.0.is_empty() {
             return Vec::new();
         }

@@ -1,10 +1,11 @@
-//! TIFF and BigTIFF: plain, ImageJ, OME and tifffile's own flavour.
+//! TIFF and BigTIFF: plain, ImageJ, OME, tifffile's own flavour, and those of instruments.
 //!
 //! Codes come from the `tiff` crate. Directories are read and written here, since the crate refuses
 //! some pages that real files have, and cannot write to a pipe.
 
 mod calibration;
 mod chunks;
+mod colour;
 mod compose;
 mod compression;
 mod decode;
@@ -25,6 +26,7 @@ mod samples;
 mod series;
 mod shaped;
 mod tag;
+mod vendor;
 mod xml;
 
 use ::tiff::tags::PhotometricInterpretation;
@@ -92,15 +94,22 @@ impl FileFormat for Entry {
         if is_lab && samples >= 3 && samples == own.page_format.samples {
             header.values = Values::Lab;
         }
-        match &own.flavour {
-            Flavour::ImageJ(metadata) if !header.has_moved_steps => {
-                let origin = metadata.origin(&header.spacing);
-                header.position = origin.map_or(Position::Unknown, Position::Origin);
-            }
-            Flavour::Ome(xml) if !header.is_relabelled => {
-                header.channel_names = ome::channel_names(xml).unwrap_or_default();
-            }
-            _ => {}
+        if let Flavour::ImageJ(metadata) = &own.flavour
+            && !header.has_moved_steps
+        {
+            let origin = metadata.origin(&header.spacing);
+            header.position = origin.map_or(Position::Unknown, Position::Origin);
+        }
+        let channels = header.size(Axis::Channel);
+        let names = match &own.flavour {
+            _ if header.is_relabelled => None,
+            Flavour::Ome(xml) => ome::channel_names(xml),
+            Flavour::ImageJ(metadata) => metadata.channel_names().filter(|it| it.len() == channels),
+            Flavour::Vendor(it) => Some(it.channel_names.clone()).filter(|it| it.len() == channels),
+            _ => None,
+        };
+        if let Some(names) = names {
+            header.channel_names = names;
         }
     }
 
@@ -121,9 +130,8 @@ impl FileFormat for Entry {
             Property::TimeStep => compose::fits_imagej(&input.axes),
             Property::Origin => !asks_for_ome(path) && compose::fits_imagej(&input.axes),
             Property::Orientation => false,
-            Property::ChannelNames | Property::ChannelColours => {
-                matches!(own, Some(Flavour::Ome(_)))
-            }
+            Property::ChannelNames => compose::fits_imagej(&input.axes),
+            Property::ChannelColours => matches!(own, Some(Flavour::Ome(_))),
             // Only ImageJ has a scale, and other readers apply it only if they expect it.
             Property::Scale => {
                 let is_imagej = matches!(own, Some(Flavour::ImageJ(_))) && !asks_for_ome(path);

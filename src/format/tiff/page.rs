@@ -25,6 +25,20 @@ impl Chunk {
     pub const SPARSE: Self = Self { offset: 0, length: 0 };
 }
 
+/// Where a page's strips are. Some instruments break TIFF's rules.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Strips {
+    Listed,
+    /// In the directory's lists from this index on.
+    From(u64),
+    /// Within these bytes. The listed offsets have lost their high bits, a compressed strip ends
+    /// where the next begins, and an uncompressed one has no predictor.
+    Within {
+        start: u64,
+        end: u64,
+    },
+}
+
 pub struct Page {
     pub file: TiffFile,
     pub page_format: PageFormat,
@@ -47,6 +61,7 @@ impl Page {
     pub fn load(
         directory: &Directory,
         page_format: PageFormat,
+        strips: Strips,
         only: Option<(usize, &Range<usize>)>,
     ) -> io::Result<Self> {
         let is_tiled = directory.count(tag::TILE_WIDTH).is_some();
@@ -58,7 +73,10 @@ impl Page {
             bits: page_format.bits.into(),
             is_half_float: page_format.is_float() && page_format.bits == 16,
             order: directory.file.order,
-            predictor: predictor(directory, &page_format, codec)?,
+            predictor: match (strips, codec) {
+                (Strips::Within { .. }, Codec::None) => Predictor::None,
+                _ => predictor(directory, &page_format, codec)?,
+            },
         };
         let is_ycbcr = directory.number(tag::PHOTOMETRIC, 1)? == YCbCr as u64;
         let is_jpeg = codec == Codec::Jpeg;
@@ -91,9 +109,16 @@ impl Page {
             page.grid().iter().product::<usize>() * (page_format.frames() / page_format.depth);
         let wanted = only.map_or(0..count, |(frame, rows)| page.chunks_of(frame, rows));
         page.first_chunk = wanted.start;
-        page.chunks = page.locate_chunks(directory, wanted)?;
+        page.chunks = page.locate_chunks(directory, strips, wanted)?;
         page.check_overlap()?;
         Ok(page)
+    }
+
+    /// How many strips one page of this format needs.
+    pub fn strip_count(directory: &Directory, page_format: &PageFormat) -> io::Result<u64> {
+        let [_, rows, _] = chunk_size(directory, page_format, false)?;
+        Ok((page_format.height.div_ceil(rows.max(1)) as u64)
+            .saturating_mul(page_format.frames() as u64))
     }
 
     /// How many chunks there are along x, y and z.
@@ -132,16 +157,43 @@ impl Page {
         self.rows.stored_bytes() * self.size[1] * self.size[2]
     }
 
-    fn locate_chunks(&self, directory: &Directory, wanted: Range<usize>) -> io::Result<Vec<Chunk>> {
-        let (first, count) = (wanted.start, wanted.len());
+    /// The offsets and the lengths of these chunks, as far as they are listed.
+    fn list_chunks(
+        &self,
+        directory: &Directory,
+        strips: Strips,
+        wanted: Range<usize>,
+    ) -> io::Result<[Vec<u64>; 2]> {
         // Some writers list tiles under the tags of strips.
         let (offsets, lengths) = match directory.count(tag::TILE_OFFSETS) {
             Some(_) => (tag::TILE_OFFSETS, tag::TILE_BYTE_COUNTS),
             None => (tag::STRIP_OFFSETS, tag::STRIP_BYTE_COUNTS),
         };
-        let wanted = first as u64..wanted.end as u64;
-        let offsets = directory.numbers_in(offsets, wanted.clone())?;
-        let lengths = directory.numbers_in(lengths, wanted)?;
+        let skipped = if let Strips::From(index) = strips { index } else { 0 };
+        let range = skipped + wanted.start as u64..skipped + wanted.end as u64;
+        let lengths = directory.numbers_in(lengths, range.clone())?;
+        let Strips::Within { start, end } = strips else {
+            return Ok([directory.numbers_in(offsets, range)?, lengths]);
+        };
+        let unwrapped = |low: u64| start + u64::from((low as u32).wrapping_sub(start as u32));
+        let offsets = directory.numbers_in(offsets, range.start..range.end + 1)?;
+        let mut offsets: Vec<_> = offsets.into_iter().map(unwrapped).collect();
+        let ends = offsets.iter().skip(1).chain([&end]);
+        let gaps =
+            offsets.iter().zip(ends).map(|(&offset, end)| end.saturating_sub(offset)).collect();
+        let lengths = if self.codec == Codec::None { lengths } else { gaps };
+        offsets.truncate(wanted.len());
+        Ok([offsets, lengths])
+    }
+
+    fn locate_chunks(
+        &self,
+        directory: &Directory,
+        strips: Strips,
+        wanted: Range<usize>,
+    ) -> io::Result<Vec<Chunk>> {
+        let (first, count) = (wanted.start, wanted.len());
+        let [offsets, lengths] = self.list_chunks(directory, strips, wanted)?;
         let is_plain = self.codec == Codec::None;
         let what = if self.is_tiled { "tile" } else { "strip" };
         if offsets.len() < count || lengths.len() < count && !(is_plain && lengths.is_empty()) {

@@ -22,6 +22,7 @@ use super::{
     page_format::PageFormat,
     plain, regroup, shaped,
     tag::{self, Tag, Variant},
+    vendor,
 };
 use crate::{
     error::Result,
@@ -46,7 +47,7 @@ pub fn open(mut stream: InputStream, options: &ReadOptions) -> Result<Decoding> 
     let name = stream.name().to_owned();
     let (file, size) = stream.make_seekable()?;
     let file = TiffFile::new(file, size, name.clone()).in_file(&name)?;
-    let (pages, fault) = file.pages();
+    let (mut pages, fault) = file.pages();
     let description = match pages.first() {
         Some(first) => file.directory(first.directory).and_then(|found| found.description()),
         None => Ok(Vec::new()),
@@ -58,6 +59,7 @@ pub fn open(mut stream: InputStream, options: &ReadOptions) -> Result<Decoding> 
     if let Some(fault) = fault.filter(|_| !is_excused) {
         return Err(fault).in_file(&name);
     }
+    vendor::mend(&file, &mut pages).in_file(&name)?;
     let folder = name.parent().filter(|_| name.is_file()).map(Into::into);
     let opened =
         OpenedTiff { file: &file, pages: &pages, description: &description, folder, options };
@@ -90,7 +92,11 @@ fn read_single_file(opened: &OpenedTiff, notes: &mut Vec<String>) -> io::Result<
     if let Some(series) = imagej::read(opened, notes)? {
         return Ok(series);
     }
-    shaped::read(opened, notes)?.map_or_else(|| plain::read(opened, notes), Ok)
+    let series = shaped::read(opened, notes)?.map_or_else(|| plain::read(opened), Ok)?;
+    match &series.flavour {
+        Flavour::Shaped(metadata) if metadata.is_deliberate() => Ok(series),
+        _ => vendor::read(opened, series, notes),
+    }
 }
 
 fn assemble(file: TiffFile, series: Series, mut notes: Vec<String>) -> Result<Decoding> {
@@ -105,8 +111,13 @@ fn assemble(file: TiffFile, series: Series, mut notes: Vec<String>) -> Result<De
     let directory = home.directory(pages.addresses[0].directory).in_file(&home.name)?;
 
     let resolution = directory.sound_tags(&calibration::RESOLUTION_TAGS);
-    let colour = colour_tags(&directory, &first);
-    if tag::find(&colour, tag::COLOUR_MAP).is_some() && !matches!(flavour, Flavour::ImageJ(_)) {
+    let mut colour = colour_tags(&directory, &first);
+    if matches!(flavour, Flavour::Vendor(_)) && page_format.bits > 8 {
+        // Its 256 colours span the display range, and are no palette.
+        colour.retain(|it| it.code != tag::COLOUR_MAP);
+    }
+    let is_lut = matches!(flavour, Flavour::ImageJ(_) | Flavour::Vendor(_));
+    if tag::find(&colour, tag::COLOUR_MAP).is_some() && !is_lut {
         notes.push("it has a palette: the stored indices are filtered, not the colours".into());
     }
     let from_tags = || calibration::described_spacing(&resolution, [None; 3], None);
@@ -115,17 +126,18 @@ fn assemble(file: TiffFile, series: Series, mut notes: Vec<String>) -> Result<De
     header.seconds_per_frame = series.seconds_per_frame;
     header.series_count = series.place.1;
     header.compression = first.codec.to_string();
-    header.flavour = match flavour {
+    header.flavour = match &flavour {
         Flavour::Plain(_) => "plain",
         Flavour::Shaped(_) => "tifffile",
         Flavour::ImageJ(_) => "ImageJ",
         Flavour::Ome(_) => "OME",
+        Flavour::Vendor(metadata) => &metadata.name,
     }
     .into();
     if pages.main.variant == Variant::Big {
         header.flavour += ", BigTIFF";
     }
-    let remarks = directory.sound_tags(&tag::remarks());
+    let remarks = directory.sound_tags(&[&tag::remarks()[..], &vendor::TEXT_TAGS].concat());
     header.native = Native::new(Metadata { flavour, page_format, colour, resolution, remarks });
     let files = pages.others.clone();
     let decoder = decoder(pages, &first, &header)?;

@@ -3,9 +3,10 @@
 use std::io;
 
 use super::{
+    decode::PageAddress,
     page::Page,
     plain,
-    series::{OpenedTiff, Series},
+    series::{Flavour, OpenedTiff, Series},
 };
 use crate::{
     error::{Error, Result},
@@ -26,8 +27,8 @@ pub fn settle(
 ) -> Result<(Series, bool)> {
     let (name, options) = (&opened.file.name, opened.options);
     let (described, fault) = match described {
-        Ok(mut series) => {
-            let fault = series.fault.take().or_else(|| lack_of_pages(opened, &series));
+        Ok(series) => {
+            let fault = series.fault.clone().or_else(|| lack_of_pages(opened, &series));
             if fault.is_none() && !options.regroups() {
                 return Ok((series, false));
             }
@@ -36,13 +37,18 @@ pub fn settle(
         Err(Error::File { path, cause }) => (None, Some((path, cause))),
         Err(other) => return Err(other),
     };
-    let mut all = plain::read(opened, &mut Vec::new()).in_file(name)?;
+    let mut all = plain::read(opened).in_file(name)?;
     let described = described.filter(|series| series.page_format == all.page_format);
-    let mut count = all.pages.len();
     if let [_] = opened.pages {
-        let claimed = described.as_ref().unwrap_or(&all).needed_pages();
-        count = claimed.min(pages_in_one_piece(opened, &all).in_file(name)?) as usize;
-        all.axes = plain::stack_axes(count, &all.page_format);
+        let is_unlisted = |series: &&Series| series.pages.len() == 1 && series.fault.is_none();
+        let claimed = described.as_ref().filter(is_unlisted).unwrap_or(&all).needed_pages();
+        let count = claimed.min(pages_in_one_piece(opened, &all).in_file(name)?);
+        all.axes = plain::stack_axes(count as usize, &all.page_format);
+    }
+    if let Some(Series { flavour: Flavour::Vendor(_), axes, .. }) = &described
+        && axes::size_of(axes, Axis::Sample) == 1
+    {
+        all.call_samples_channels();
     }
     let is_sound = fault.is_none();
     match fault {
@@ -51,7 +57,10 @@ pub fn settle(
         }
         Some((path, cause)) if !options.regroups() => {
             let declared = described.as_ref().map_or(&[][..], |it| &it.axes);
-            let value = advice(declared, count * all.page_format.depth);
+            let stack = stack_of(&all.axes);
+            let count =
+                axes::element_count(stack) as usize / axes::size_of(stack, Axis::Sample).max(1);
+            let value = advice(declared, count);
             let cause = format!("{cause}; to read the pages of this file, give --axes {value}");
             if !options.is_header_only {
                 return Err(Error::File { path, cause });
@@ -69,9 +78,9 @@ pub fn settle(
     Ok((Series { axes, pages, place, other_files: Vec::new(), ..series }, true))
 }
 
-/// The axes before y.
+/// The axes before y; all, if there is none.
 fn stack_of(axes: &[Dimension]) -> &[Dimension] {
-    &axes[..axes.iter().position(|it| it.axis == Axis::Y).unwrap_or(0)]
+    &axes[..axes.iter().position(|it| it.axis == Axis::Y).unwrap_or(axes.len())]
 }
 
 fn lack_of_pages(opened: &OpenedTiff, series: &Series) -> Option<String> {
@@ -88,11 +97,11 @@ fn lack_of_pages(opened: &OpenedTiff, series: &Series) -> Option<String> {
 
 /// How many pages have room from the first on, in the layout where one directory stands for all.
 fn pages_in_one_piece(opened: &OpenedTiff, series: &Series) -> io::Result<u64> {
-    let (file, directory) = (opened.file, series.pages[0].directory);
-    let page_format = series.page_format;
+    let PageAddress { directory, strips, .. } = series.pages[0];
+    let (file, page_format) = (opened.file, series.page_format);
     let header = Header::new(page_format.sample_type()?, page_format.axes());
     header.check_limits()?;
-    let page = Page::load(&file.directory(directory)?, page_format, None)?;
+    let page = Page::load(&file.directory(directory)?, page_format, strips, None)?;
     let Some(start) = page.contiguous_start() else { return Ok(1) };
     let end = if directory >= start { directory } else { file.size };
     Ok(((end - start) / header.data_bytes()).max(1))
@@ -104,6 +113,12 @@ pub fn joining_advice(opened: &OpenedTiff, series: &Series) -> Option<String> {
     let count = images.clone().count() * series.page_format.depth;
     let are_alike = images.clone().all(|page| page.page_format == series.page_format);
     (are_alike && images.count() > series.pages.len()).then(|| advice(&series.axes, count))
+}
+
+/// The note for `count` of `all` pages that are left out, where `value` would read all.
+pub fn note_on_unread(count: usize, all: usize, why: &str, value: &str) -> String {
+    let verb = if count == 1 { "is" } else { "are" };
+    format!("{count} of its {all} pages {verb} not read ({why}); to read all, give --axes {value}")
 }
 
 /// The `--axes` value for `count` planes: the declared axes from the fastest on, as far as the

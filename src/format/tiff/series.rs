@@ -11,11 +11,12 @@ use super::{
     page_format::PageFormat,
     shaped,
     tag::{Tag, decode_text},
+    vendor,
 };
 use crate::{
     format::{
         entry::options::ReadOptions,
-        header::axes::{self, Dimension},
+        header::axes::{self, Axis, Dimension},
     },
     volume::{Scale, Spacing},
 };
@@ -42,6 +43,8 @@ pub enum Flavour {
     ImageJ(imagej::Metadata),
     /// The XML, with only the image that was read.
     Ome(String),
+    /// Never that of an output.
+    Vendor(vendor::Metadata),
 }
 
 impl Flavour {
@@ -50,6 +53,7 @@ impl Flavour {
         match self {
             Self::Plain(description) => decode_text(&description),
             Self::Shaped(metadata) => metadata.other_keys(),
+            Self::Vendor(metadata) => metadata.text,
             Self::ImageJ(_) | Self::Ome(_) => String::new(),
         }
     }
@@ -100,6 +104,11 @@ impl Series {
         axes::element_count(&self.axes) / axes::element_count(&self.page_format.axes()).max(1)
     }
 
+    pub fn call_samples_channels(&mut self) {
+        let samples = self.axes.iter_mut().filter(|it| it.axis == Axis::Sample);
+        samples.for_each(|it| it.axis = Axis::Channel);
+    }
+
     /// Pages of the opened file, with no calibration.
     pub fn new(axes: Vec<Dimension>, pages: &[ListedPage], flavour: Flavour) -> Self {
         Self {
@@ -118,5 +127,5 @@ impl Series {
 }
 
 pub fn addresses(pages: &[ListedPage]) -> Vec<PageAddress> {
-    pages.iter().map(|page| PageAddress { file: None, directory: page.directory }).collect()
+    pages.iter().map(|page| PageAddress::of(page, None)).collect()
 }

@@ -64,6 +64,11 @@ impl Metadata {
         Self(text.map(|text| ("description".to_owned(), text)).into_iter().collect())
     }
 
+    /// Whether it says more of the geometry than the shape, which tifffile adds unasked.
+    pub fn is_deliberate(&self) -> bool {
+        ["axes", "spacing", "unit"].iter().any(|key| self.0.contains_key(*key))
+    }
+
     /// Whether it says more than any flavour does.
     pub fn has_other_keys(&self) -> bool {
         !self.other_keys().is_empty()

@@ -46,6 +46,9 @@ pub const ICC_PROFILE: u16 = Known::IccProfile.to_u16();
 pub const IMAGEJ_BYTE_COUNTS: u16 = 50838;
 pub const IMAGEJ_EXTRAS: u16 = 50839;
 
+/// What an output's `SOFTWARE` says.
+pub const OUR_SOFTWARE: &str = "volfilter";
+
 /// The tags that an output takes over from its input.
 pub fn remarks() -> [u16; 12] {
     use Known::*;

@@ -36,7 +36,7 @@ pub fn is_ome(description: &[u8]) -> bool {
 
 fn malformed(error: impl fmt::Display) -> io::Error {
     let cause: String = error.to_string().escape_debug().take(200).collect();
-    refusal(format!("its OME-XML is malformed: {cause}"))
+    refusal(format!("its XML is malformed: {cause}"))
 }
 
 impl Element {
@@ -50,7 +50,7 @@ impl Element {
             let start = reader.buffer_position() as usize;
             let node = match reader.read_event().map_err(malformed)? {
                 Event::Start(_) if open.len() == limits::XML_DEPTH => {
-                    refuse!("its OME-XML nests deeper than the limit of {}", limits::XML_DEPTH)
+                    refuse!("its XML nests deeper than the limit of {}", limits::XML_DEPTH)
                 }
                 Event::Start(tag) => {
                     open.push(Self::from_tag(&tag)?);
@@ -61,13 +61,13 @@ impl Element {
                     Node::Element(open.pop().ok_or_else(|| malformed("a stray end tag"))?)
                 }
                 Event::DocType(_) => {
-                    refuse!("its OME-XML has a DOCTYPE, and entities are not read")
+                    refuse!("its XML has a DOCTYPE, and entities are not read")
                 }
                 Event::GeneralRef(name)
                     if !name.is_char_ref()
                         && resolve_predefined_entity(&String::from_utf8_lossy(&name)).is_none() =>
                 {
-                    refuse!("its OME-XML uses an entity, and entities are not read")
+                    refuse!("its XML uses an entity, and entities are not read")
                 }
                 Event::Eof => return Err(malformed("it ends early")),
                 _ => {
@@ -77,7 +77,7 @@ impl Element {
             };
             nodes += 1;
             if nodes > limits::XML_NODES {
-                refuse!("its OME-XML has more than the limit of {} nodes", limits::XML_NODES);
+                refuse!("its XML has more than the limit of {} nodes", limits::XML_NODES);
             }
             match (open.last_mut(), node) {
                 (Some(parent), node) => parent.children.push(node),

@@ -1,7 +1,7 @@
 //! Follows the `TiffData` elements to the page of every plane, in this file or those beside it.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{BTreeMap, HashMap, HashSet},
     io,
     path::{Component, Path, PathBuf},
 };
@@ -10,7 +10,7 @@ use super::STACKED;
 use crate::{
     error::{Error, Result},
     format::{
-        header::axes::{self, Dimension},
+        header::axes::{self, Axis, Dimension},
         io::{
             fault::{InFile, refuse},
             limits,
@@ -114,7 +114,7 @@ impl<'a> Files<'a> {
         )
     }
 
-    /// The file and the pages that one `TiffData` stands for, at most `most` of them.
+    /// The file and the pages that one `TiffData` stands for: those that exist, and at most `most`.
     fn pages_of(&mut self, data: &Element, most: usize) -> Result<(Option<u32>, Vec<ListedPage>)> {
         let name = &self.opened.file.name;
         let first = count_in(data, "IFD").in_file(name)?;
@@ -122,31 +122,24 @@ impl<'a> Files<'a> {
         let count = count.or(count_in(data, "NumPlanes").in_file(name)?).filter(|&count| count > 0);
         let (file, pages) = self.follow(data)?;
         let count = count.unwrap_or(if first.is_some() { 1 } else { pages.len() }).min(most);
-        let (first, listed) = (first.unwrap_or(0), pages.len());
-        match pages.get(first..first.saturating_add(count)).map(<[_]>::to_vec) {
-            Some(pages) => Ok((file, pages)),
-            None => {
-                let cause = format!(
-                    "the OME-XML needs {count} pages from page {first}, and it has {listed}"
-                );
-                Err(self.fault(file, cause))
-            }
-        }
+        Ok((file, pages.iter().skip(first.unwrap_or(0)).take(count).copied().collect()))
     }
 
     /// `pixels` must have a `TiffData`.
     pub fn first_page_format(&mut self, pixels: &Element) -> Result<PageFormat> {
         let blank = Element::default();
-        Ok(self.pages_of(pixels.child("TiffData").unwrap_or(&blank), 1)?.1[0].page_format)
+        let (file, pages) = self.pages_of(pixels.child("TiffData").unwrap_or(&blank), 1)?;
+        let lack = || self.fault(file, "it lacks the first page that the OME-XML names".into());
+        pages.first().map(|page| page.page_format).ok_or_else(lack)
     }
 
-    /// The page of every plane, in the order of `stack`.
+    /// The page of each plane that has one, by its number in the order of `stack`.
     pub fn place_planes(
         &mut self,
         pixels: &Element,
         stack: &[Dimension],
         page_format: &PageFormat,
-    ) -> Result<Vec<PageAddress>> {
+    ) -> Result<BTreeMap<usize, PageAddress>> {
         let total = axes::element_count(stack);
         if total == 0 || total > limits::PAGES as u64 {
             let cause =
@@ -154,7 +147,7 @@ impl<'a> Files<'a> {
             return Err(self.fault(None, cause));
         }
         // A map, so that memory follows the pages that exist and not the sizes that are claimed.
-        let (total, mut placed, mut visits) = (total as usize, HashMap::new(), 0);
+        let (total, mut placed, mut visits) = (total as usize, BTreeMap::new(), 0);
         for data in pixels.all("TiffData") {
             let Some(first) = first_plane(data, stack).in_file(&self.opened.file.name)? else {
                 continue;
@@ -174,20 +167,10 @@ impl<'a> Files<'a> {
                     );
                     return Err(self.fault(file, cause));
                 }
-                placed.insert(plane, PageAddress { file, directory: page.directory });
+                placed.insert(plane, PageAddress::of(&page, file));
             }
         }
-        (0..total).map(|plane| placed.get(&plane).copied()).collect::<Option<_>>().ok_or_else(
-            || {
-                self.fault(
-                    None,
-                    format!(
-                        "it is incomplete: its OME-XML places {} of {total} planes",
-                        placed.len()
-                    ),
-                )
-            },
-        )
+        Ok(placed)
     }
 
     pub fn into_others(self) -> Vec<PathBuf> {
@@ -199,13 +182,45 @@ impl<'a> Files<'a> {
 fn first_plane(data: &Element, stack: &[Dimension]) -> io::Result<Option<usize>> {
     let mut plane = 0;
     for dimension in stack {
-        let letter =
-            STACKED.iter().find(|(axis, _)| *axis == dimension.axis).map_or('Z', |found| found.1);
-        let index = count_in(data, &format!("First{letter}"))?.unwrap_or(0);
+        let index = count_in(data, &first_key(dimension.axis))?.unwrap_or(0);
         if index >= dimension.size {
             return Ok(None);
         }
         plane = plane * dimension.size + index;
     }
     Ok(Some(plane))
+}
+
+/// Drops the time points that an acquisition did not finish. Returns the pages of the others, if
+/// they are whole and there are any.
+pub fn whole_time_points(
+    stack: &mut [Dimension],
+    placed: &BTreeMap<usize, PageAddress>,
+) -> Option<Vec<PageAddress>> {
+    let time = stack.iter().position(|it| it.axis == Axis::Time)?;
+    let (times, stride) = (stack[time].size, axes::element_count(&stack[time + 1..]) as usize);
+    let per_time = axes::element_count(stack) as usize / times;
+    let time_of = |plane: usize| plane / stride % times;
+    let last = placed.keys().map(|&plane| time_of(plane)).max()?;
+    let before = |end| placed.iter().filter(move |it| time_of(*it.0) < end).map(|it| *it.1);
+    let end = [last + 1, last]
+        .into_iter()
+        .find(|&end| end > 0 && before(end).count() == end * per_time)?;
+    stack[time].size = end;
+    Some(before(end).collect())
+}
+
+/// The sizes, widened to hold the planes that are placed beyond them.
+pub fn reached_sizes(pixels: &Element, stack: &[Dimension]) -> Vec<Dimension> {
+    let widened = |dimension: &Dimension| {
+        let key = first_key(dimension.axis);
+        let firsts = pixels.all("TiffData").filter_map(|data| count_in(data, &key).ok()?);
+        let size = firsts.map(|first| first.saturating_add(1)).fold(dimension.size, usize::max);
+        Dimension::new(dimension.axis, size)
+    };
+    stack.iter().map(widened).collect()
+}
+
+fn first_key(axis: Axis) -> String {
+    format!("First{}", STACKED.iter().find(|it| it.0 == axis).map_or('Z', |it| it.1))
 }

@@ -1,16 +1,16 @@
 //! Finds the XML, picks an image, and reads its axes and calibration.
 
-use std::{fs::File, io, io::Read, path::Path};
+use std::{collections::HashSet, fs::File, io, io::Read, path::Path};
 
 use super::{
     STACKED, WITHIN_Z, modulo_annotations, number,
-    planes::{Files, count_in, resolve},
+    planes::{Files, count_in, reached_sizes, resolve, whole_time_points},
 };
 use crate::{
     error::Result,
     format::{
         header::{
-            axes::{Axis, Dimension},
+            axes::{self, Axis, Dimension},
             positive,
         },
         io::{
@@ -19,8 +19,10 @@ use crate::{
         },
         tiff::{
             calibration::{self, FileUnit},
+            decode::PageAddress,
             directory::{TiffFile, has_signature},
             page_format::PageFormat,
+            regroup,
             series::{Flavour, OpenedTiff, Series},
             tag::decode_text,
             xml::{Element, is_ome},
@@ -60,8 +62,27 @@ pub fn read(opened: &OpenedTiff, notes: &mut Vec<String>) -> Result<Option<Serie
     let (image, pixels, place) = (images[index], all_pixels[index], (index, images.len()));
 
     let page_format = files.first_page_format(pixels)?;
-    let stack = stack_axes(pixels, &page_format).in_file(name)?;
-    let pages = files.place_planes(pixels, &stack, &page_format)?;
+    let mut stack = stack_axes(pixels, &page_format).in_file(name)?;
+    let placed = files.place_planes(pixels, &stack, &page_format)?;
+    let (declared, reached) = (stack.clone(), reached_sizes(pixels, &stack));
+    let pages = whole_time_points(&mut stack, &placed);
+    let fault = pages.is_none().then(|| {
+        let total = axes::element_count(&declared);
+        format!("it is incomplete: its OME-XML places {} of {total} planes", placed.len())
+    });
+    let [times, declared_times] = [&stack, &declared].map(|it| axes::size_of(it, Axis::Time));
+    if times < declared_times {
+        let note = format!("it ends early: {times} of {declared_times} time points are whole");
+        opened.doubt(notes, note);
+    }
+    if let Some(pages) = &pages {
+        let others = all_pixels.iter().enumerate().filter(|&(other, _)| other != index);
+        let others = others.map(|(_, pixels)| *pixels).filter(|it| files.has_planes_here(it));
+        if let Some(note) = note_on_unread(opened, pages, others, &reached) {
+            opened.doubt(notes, note);
+        }
+    }
+    let pages = pages.unwrap_or_default();
     let mut axes = unfold_z(stack, &root, image).in_file(name)?;
     axes.extend(page_format.axes());
     let spacing = spacing(pixels);
@@ -79,7 +100,10 @@ pub fn read(opened: &OpenedTiff, notes: &mut Vec<String>) -> Result<Option<Serie
         !child.is("Image") || is_series && seen == index + 1
     });
     root.prune(&|found| {
-        !found.is("TiffData") && (!found.is("ImageRef") || found.get("ID") == id.as_deref())
+        let is_lost = times < declared_times && number(found, "TheT") >= Some(times as f64);
+        !(found.is("Plane") && is_lost)
+            && !found.is("TiffData")
+            && (!found.is("ImageRef") || found.get("ID") == id.as_deref())
     });
     let flavour = Flavour::Ome(root.to_string());
     Ok(Some(Series {
@@ -92,8 +116,32 @@ pub fn read(opened: &OpenedTiff, notes: &mut Vec<String>) -> Result<Option<Serie
         scale: None,
         seconds_per_frame,
         place,
-        fault: None,
+        fault,
     }))
+}
+
+/// The note for pages of this file that belong neither to the image nor to the `others`.
+fn note_on_unread<'a>(
+    opened: &OpenedTiff,
+    read: &[PageAddress],
+    others: impl Iterator<Item = &'a Element>,
+    stack: &[Dimension],
+) -> Option<String> {
+    let read: HashSet<_> =
+        read.iter().filter(|it| it.file.is_none()).map(|it| it.directory).collect();
+    let images = opened.pages.iter().filter(|page| !page.is_accessory);
+    let unread = images.clone().filter(|page| !read.contains(&page.directory)).count();
+    let size = |pixels, letter| number(pixels, &format!("Size{letter}")).unwrap_or(1.0);
+    let planes = others.map(|it| STACKED.iter().map(|axis| size(it, axis.1)).product::<f64>());
+    let unread = unread.checked_sub(planes.sum::<f64>() as usize).filter(|&count| count > 0)?;
+    let alike = images.clone().filter(|page| page.page_format == opened.pages[0].page_format);
+    let value = regroup::advice(stack, alike.count());
+    Some(regroup::note_on_unread(
+        unread,
+        images.count(),
+        "in no whole stack of its OME-XML",
+        &value,
+    ))
 }
 
 /// The XML of a set, from another TIFF or from a file of its own.
@@ -125,18 +173,17 @@ fn stack_axes(pixels: &Element, page_format: &PageFormat) -> io::Result<Vec<Dime
     let order = pixels.get("DimensionOrder").unwrap_or_default();
     let mut axes = Vec::new();
     for (axis, letter) in STACKED {
-        let Some(place) = order
-            .strip_prefix("XY")
-            .filter(|rest| rest.len() == 3)
-            .and_then(|rest| rest.find(letter))
-        else {
-            refuse!("its OME DimensionOrder {order:?} is unknown");
-        };
         let mut size = size(letter)?.unwrap_or(1);
         // SizeC counts the samples of a page too.
         if axis == Axis::Channel && size.is_multiple_of(page_format.samples) {
             size /= page_format.samples.max(1);
         }
+        // Some programs leave out the axes of one element.
+        let rest = order.strip_prefix("XY").filter(|rest| rest.len() <= 3);
+        let Some(place) = rest.and_then(|rest| rest.find(letter).or((size == 1).then_some(3)))
+        else {
+            refuse!("its OME DimensionOrder {order:?} is unknown");
+        };
         axes.push((place, Dimension::new(axis, size)));
     }
     axes.sort_by_key(|&(place, _)| std::cmp::Reverse(place));

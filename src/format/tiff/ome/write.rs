@@ -13,6 +13,7 @@ use crate::{
         io::fault::refuse,
         tiff::{page_format::PageFormat, xml::Element},
     },
+    text::printable,
     volume::{LengthUnit, SampleType},
 };
 
@@ -65,6 +66,9 @@ pub fn describe(
     subset::choose_channels(pixels, patch);
     if xml == BLANK || patch.input.is_relabelled || patch.subset.channels.is_some() {
         set_channels(pixels, patch.output.size(Axis::Channel), page_format.samples);
+    }
+    if xml == BLANK {
+        name_channels(pixels, patch);
     }
     subset::colour_channels(pixels, patch);
     subset::choose_planes(pixels, patch);
@@ -133,6 +137,20 @@ fn set_channels(pixels: &mut Element, count: usize, samples: usize) {
         channel
     };
     pixels.insert("Channel", (0..count).map(channel));
+}
+
+fn name_channels(pixels: &mut Element, patch: &HeaderPatch) {
+    let chosen =
+        (0..patch.output.size(Axis::Channel)).map(|it| patch.input_index(Axis::Channel, it));
+    let mut names = chosen.map_while(|channel| patch.input.channel_names.get(channel));
+    pixels.retain(|channel| {
+        if channel.is("Channel")
+            && let Some(name) = names.next()
+        {
+            channel.set("Name", printable(name));
+        }
+        true
+    });
 }
 
 fn set_spacing(pixels: &mut Element, patch: &HeaderPatch) {
