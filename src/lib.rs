@@ -57,8 +57,8 @@ pub mod internal {
             opencl::{DeviceInfo, devices as opencl_devices},
         },
         format::{
-            CommitPolicy, Description, Destination, FORMAT_WORDS, Header, Location, ReadOptions,
-            WriteOptions, abandon_outputs, create, open,
+            CommitPolicy, Description, Destination, FORMAT_WORDS, GuessingReader, GzipReader,
+            GzipWriter, Header, Location, ReadOptions, WriteOptions, abandon_outputs, create, open,
         },
         ops::OPS,
         pipeline::{

@@ -161,6 +161,7 @@ fn single(
 
 fn batch(batch: &Batch, flags: &RunFlags, verbosity: Verbosity) -> Result<u8> {
     let records = Records::start(flags)?;
+    verbosity.notes(batch.notes());
     let progress = Progress::of_files(batch.files(), verbosity);
     signals::expect_outputs(batch.files());
     let record = batch.run(flags.dry_run, &|file| {

@@ -10,6 +10,7 @@ use super::{
         options::WriteOptions,
     },
     files_named,
+    foreign::Foreign,
     header::{Compression, Header},
     io::{
         commit::already_exists,
@@ -21,7 +22,7 @@ use super::{
 use crate::{
     error::{Error, Result},
     text::listed,
-    volume::{SampleType, Z},
+    volume::SampleType,
 };
 
 /// An output whose name, format and compression agree.
@@ -56,6 +57,10 @@ impl Destination {
         }
         if is_store && is_stream {
             return wrong(zarr::NO_STREAM.into());
+        }
+        // `--format` overrides such a name, and so does a batch, which has it from an input.
+        if let Some(foreign) = Foreign::named_by(path).filter(|_| asked.is_none()) {
+            return wrong(foreign.not_written());
         }
         // Raw files go by such endings too, and stay raw.
         let is_open = asked.is_none() && input.format() != Format::Raw;
@@ -157,9 +162,7 @@ impl Destination {
         let Some(folder) = self.folder() else {
             return Ok(self.location.path().map(files_named).unwrap_or_default());
         };
-        slices::Target::new(folder, input, options).check_count()?;
-        let names = options.region[Z].clone().map(|z| slices::slice_name(input, options, z));
-        Ok(names.map(|name| folder.join(name)).collect())
+        slices::Target::new(folder, input, options).files()
     }
 
     /// Whether an earlier run finished this output, or this shard's share of a folder.

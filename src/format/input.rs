@@ -9,6 +9,7 @@ use super::{
     FORMATS, Format,
     entry::{Decoding, Match, SIGNATURE_BYTES, ending::has_ending, options::ReadOptions},
     files_named,
+    foreign::Foreign,
     header::{
         Header,
         axes::{self, Axis, AxisOrder},
@@ -106,6 +107,7 @@ fn open_stored(location: &Location, options: &ReadOptions) -> Result<(Format, De
         )));
     }
     if let Some(folder) = path.filter(|path| path.is_dir()) {
+        refuse_foreign_folder(folder)?;
         return Ok((Format::Tiff, slices::open(folder, options)?));
     }
     let (format, stream) = if options.raw.is_some() {
@@ -118,7 +120,12 @@ fn open_stored(location: &Location, options: &ReadOptions) -> Result<(Format, De
     } else {
         let mut stream = InputStream::open_unzipped(location)?;
         let start = stream.peek(SIGNATURE_BYTES)?;
-        (recognise(&start).ok_or_else(|| unknown_content(&start)).in_file(stream.name())?, stream)
+        (
+            recognise(&start)
+                .ok_or_else(|| unknown_content(path, &start))
+                .in_file(stream.name())?,
+            stream,
+        )
     };
     Ok((format, format.entry().open(stream, path, options)?))
 }
@@ -131,26 +138,43 @@ fn header_beside(path: &Path) -> Option<(Format, PathBuf)> {
 fn recognise(start: &[u8]) -> Option<Format> {
     let matches = FORMATS.iter().rev().map(|&format| (format.entry().recognise(start), format));
     let (best, format) = matches.max_by_key(|&(found, _)| found)?;
-    (best != Match::No).then_some(format)
+    let is_foreign = best == Match::Possible && Foreign::with_signature(start).is_some();
+    (best != Match::No && !is_foreign).then_some(format)
 }
 
-fn unknown_content(start: &[u8]) -> io::Error {
-    const OTHERS: [(usize, &[u8], &str); 6] = [
-        (0, b"\x28\xb5\x2f\xfd", "compressed with zstd; pipe it through zstd -dc"),
-        (0, b"\x89PNG", "a PNG image"),
-        (0, b"\xff\xd8\xff", "a JPEG image"),
-        (0, b"\x89HDF", "an HDF5 file"),
-        (0, b"NRRD", "an NRRD file"),
-        (128, b"DICM", "a DICOM file"),
-    ];
-    let found = OTHERS.iter().find(|(at, mark, _)| start.get(*at..at + mark.len()) == Some(mark));
+/// Some formats share a signature, and some have none, so the name is asked first.
+fn foreign(path: Option<&Path>, start: &[u8]) -> Option<&'static Foreign> {
+    path.and_then(Foreign::named_by).or_else(|| Foreign::with_signature(start))
+}
+
+fn unknown_content(path: Option<&Path>, start: &[u8]) -> io::Error {
     let known = Format::searched_titles().join(" nor ");
-    refusal(match found {
+    refusal(match foreign(path, start) {
         _ if slices::is_marker(start) => "it marks its folder as unfinished".to_owned(),
         _ if start.is_empty() => "it is empty".to_owned(),
-        Some((.., kind)) => format!("it is neither {known}, but {kind}"),
+        Some(format) => format.not_read("it is"),
         None => format!("it is neither {known}; for bare voxels give --raw X,Y,Z:TYPE"),
     })
+}
+
+/// Names the format of a folder without slices, by its name or by its first few files.
+fn refuse_foreign_folder(folder: &Path) -> Result<()> {
+    const LOOKED_AT: usize = 64;
+    if !slices::slices_in(folder).is_empty() {
+        return Ok(());
+    }
+    let entries = folder.read_dir().in_file(folder)?.flatten().map(|entry| entry.path());
+    let mut files: Vec<_> = entries.filter(|path| path.is_file()).take(LOOKED_AT).collect();
+    files.sort();
+    let formats = files.iter().filter_map(|path| foreign_file(path));
+    let cause = match (Foreign::named_by(folder), formats.min_by_key(|it| !it.holds_volumes())) {
+        (Some(format), _) => format.not_read("it is"),
+        (_, Some(format)) if !files.iter().any(|path| looks_like_volume(path)) => {
+            format.not_read("it holds")
+        }
+        _ => return Ok(()),
+    };
+    Err(Error::file(folder, cause))
 }
 
 fn relabel(header: &mut Header, order: &AxisOrder) -> Result<(), String> {
@@ -207,10 +231,24 @@ pub fn looks_like_volume(path: &Path) -> bool {
     if is_hidden || header_beside(path).is_some() || path.metadata().is_ok_and(|m| !m.is_file()) {
         return false;
     }
-    let start = || InputStream::open_unzipped(&Location::Path(path.into()))?.peek(SIGNATURE_BYTES);
     let mut endings = FORMATS.iter().flat_map(|format| format.profile().searched_endings);
     endings.any(|ending| has_ending(path, ending))
-        || start().is_ok_and(|start| recognise(&start).is_some())
+        || start_of(path).is_ok_and(|start| recognise(&start).is_some())
+}
+
+fn start_of(file: &Path) -> Result<Vec<u8>> {
+    InputStream::open_unzipped(&Location::Path(file.into()))?.peek(SIGNATURE_BYTES)
+}
+
+/// The format of a regular file, if it is one that is left to other tools.
+pub fn foreign_file(path: &Path) -> Option<&'static Foreign> {
+    let start = path.is_file().then(|| start_of(path))?.ok()?;
+    foreign(Some(path), &start).filter(|_| recognise(&start).is_none())
+}
+
+/// The header that is there for `path`, if that holds the voxels of a pair.
+pub fn header_of_pair(path: &Path) -> Option<PathBuf> {
+    header_beside(path).map(|(_, header)| header)
 }
 
 /// The name itself, and the files that opening it may read, as far as names tell.

@@ -11,6 +11,7 @@
 mod description;
 mod destination;
 mod entry;
+mod foreign;
 mod header;
 mod input;
 mod io;
@@ -37,6 +38,7 @@ pub use self::io::{
     atomic_file::AtomicFile,
     byte_order::ByteOrder,
     commit::{CommitPolicy, create_folders},
+    gzip::{GuessingReader, Reader as GzipReader, Writer as GzipWriter},
     location::{Location, parent_of},
     reorder::{Layout, Reoriented, pieces_of},
     temporary::abandon_outputs,
@@ -49,10 +51,15 @@ use crate::volume::{Effect, SampleType};
 pub use description::Description;
 pub use destination::Destination;
 pub use entry::options::{RawShape, ReadOptions, Share, WriteOptions, ZarrOptions};
+pub use foreign::Foreign;
 pub use header::{Compression, Header, axes::AxisOrder, subset::Subset};
-pub use input::{OpenInput, doubt_about_axes, files_behind, looks_like_volume, open};
+pub use input::{
+    OpenInput, doubt_about_axes, files_behind, foreign_file, header_of_pair, looks_like_volume,
+    open,
+};
 pub use output::create;
 pub(crate) use packing::Packing;
+pub use tiff::is_ome_file;
 pub(crate) use zarr::{StoreWriter, is_image_store, is_store, parts_folder};
 
 /// A row names a variant of `Format` and a module. The module's name is the format's word, and it

@@ -28,10 +28,12 @@ mod faults;
 #[cfg(target_os = "linux")]
 mod file_faults;
 mod folders;
+mod foreign;
 mod lab;
 mod levels;
 mod linear_cases;
 mod masks;
+mod named_slices;
 mod notes;
 mod pipes;
 mod rank_cases;

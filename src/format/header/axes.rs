@@ -126,7 +126,7 @@ impl AxisOrder {
     }
 
     /// How many planes the sizes ask for, unless one is left out.
-    fn planes(&self) -> Option<usize> {
+    pub(crate) fn planes(&self) -> Option<usize> {
         let product = |count: usize, (_, size): (_, Option<_>)| Some(count.saturating_mul(size?));
         self.stack().try_fold(1, product)
     }

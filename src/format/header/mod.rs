@@ -64,8 +64,11 @@ pub struct Header {
     pub(super) flavour: String,
     pub(super) compression: String,
     pub(super) series_count: usize,
-    /// The files of a folder, in z order.
+    /// The files of a folder, in the order of the slowest axes, which run through them.
     pub(super) slice_names: Vec<OsString>,
+    /// That of each channel's first file; the channels take turns. Only an output folder needs it,
+    /// so parts do not store it.
+    pub(super) slice_metadata: Vec<Native>,
 
     pub(super) native: Native,
 
@@ -152,6 +155,7 @@ impl Header {
             compression: Compression::None.to_string(),
             series_count: 1,
             slice_names: Vec::new(),
+            slice_metadata: Vec::new(),
             native: Native::default(),
             position: Position::Unknown,
             values: Values::Measurements,

@@ -1,34 +1,40 @@
 //! Finds the slices of an older, deeper volume, which would be read as part of the new one.
 
 use std::{
+    collections::HashSet,
     ffi::OsString,
     path::{Path, PathBuf},
 };
 
-use super::read::open_file;
+use super::decode::open_file;
 use crate::{
-    format::{entry::options::WriteOptions, header::axes::Axis},
+    format::{
+        entry::options::{ReadOptions, WriteOptions},
+        header::axes::Axis,
+    },
     volume::{X, Y},
 };
 
 /// The files that continue `names` without a gap, and are single slices like the one they follow.
-pub fn continuing(folder: &Path, names: &[OsString]) -> Vec<PathBuf> {
+/// They end before any of `known`, the names of the input's other channels and time points.
+pub fn continuing(folder: &Path, names: &[OsString], known: &HashSet<&OsString>) -> Vec<PathBuf> {
     let shape = |path: &Path| {
-        let header = open_file(path, None).ok()?.header;
+        let header = open_file(path, &ReadOptions::default()).ok()?.header;
         (header.size(Axis::Z) == 1 && header.series_count == 1)
             .then_some((header.axes, header.sample))
     };
     let Some(older) = names.last().and_then(|last| shape(&folder.join(last))) else {
         return Vec::new();
     };
-    let later = later_names(names).into_iter().flatten().map(|name| folder.join(name));
+    let later = later_names(names).into_iter().flatten().map(OsString::from);
+    let later = later.take_while(|name| !known.contains(name)).map(|name| folder.join(name));
     later.take_while(|path| shape(path).as_ref() == Some(&older)).collect()
 }
 
 /// Whether the file has the size and type of the slices that are written.
 pub fn is_slice_of(path: &Path, options: &WriteOptions) -> bool {
     let extent = [options.region[X].len(), options.region[Y].len(), 1];
-    open_file(path, None)
+    open_file(path, &ReadOptions::default())
         .is_ok_and(|it| it.header.extent() == extent && it.header.sample == options.sample)
 }
 
@@ -42,7 +48,8 @@ fn later_names(names: &[OsString]) -> Option<impl Iterator<Item = String>> {
     let mut last = runs(names.last()?)?;
     let before = runs(&names[names.len().saturating_sub(2)])?;
     let counts = |run: &usize| match names.len() {
-        1 => last[*run].parse::<u64>().is_ok(),
+        // In any other single name, the number may be that of a channel or a specimen.
+        1 => *run == 1 && last[0] == "slice_",
         _ => before.get(*run) != Some(&last[*run]),
     };
     let [counter] = (0..last.len()).filter(counts).collect::<Vec<_>>()[..] else { return None };
@@ -64,5 +71,6 @@ fn only_the_counting_number_goes_on() {
     assert_eq!(next(&["s5_µ2.tif", "s10_µ2.tif"]).unwrap(), "s15_µ2.tif");
     assert_eq!(next(&["slice_0000.tif"]).unwrap(), "slice_0001.tif");
     assert_eq!(next(&["z0_c0.tif"]), None);
+    assert_eq!(next(&["ch0.tif"]), None);
     assert_eq!(next(&["a.tif", "b.tif"]), None);
 }

@@ -1,156 +1,169 @@
-//! Which files of a folder are its slices, and in what order.
+//! The words and numbers in a slice's name.
 
 use std::{
-    collections::HashMap,
+    cmp::Ordering,
     ffi::{OsStr, OsString},
-    fs, io,
-    path::{Path, PathBuf},
+    ops::Range,
+    path::Path,
 };
 
-use positioned_io::ReadAt;
+/// Numbers are held in billionths, so that decimal positions compare exactly.
+pub const ONE: i128 = 1_000_000_000;
 
-use crate::format::{
-    entry::ending::has_ending,
-    io::{fault::refuse, temporary::HIDDEN_PREFIX},
-};
-
-/// A name without its extension: the numbers in it, and the words around them.
-#[derive(Clone, PartialEq, Eq)]
 pub struct Name {
-    /// One more than there are numbers; lower case.
-    pub words: Vec<Vec<u8>>,
-    numbers: Vec<u128>,
     pub whole: OsString,
+    /// Those around the numbers, in lower case. The names of one sequence have the same.
+    pub words: Vec<Vec<u8>>,
+    pub numbers: Vec<Number>,
+}
+
+#[derive(Clone)]
+pub struct Number {
+    pub value: i128,
+    /// Where its digits are in the name.
+    pub span: Range<usize>,
+    /// The word before it.
+    word: usize,
 }
 
 impl Name {
+    /// One name cannot tell a hyphen from a sign, or a dot from a decimal point. `settle` does.
     pub fn new(whole: &OsStr) -> Self {
-        let stem = Path::new(whole).file_stem().unwrap_or_default().as_encoded_bytes();
-        let (mut words, mut numbers) = (vec![Vec::new()], Vec::new());
-        for run in stem.chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit()) {
-            if run[0].is_ascii_digit() {
-                let append = |n: u128, digit: &u8| {
-                    n.saturating_mul(10).saturating_add((digit - b'0').into())
-                };
-                numbers.push(run.iter().fold(0, append));
-                words.push(Vec::new());
-            } else {
-                words[numbers.len()] = run.to_ascii_lowercase();
+        let stem =
+            without_guid(Path::new(whole).file_stem().unwrap_or_default().as_encoded_bytes());
+        let digits_end = |at: usize| at + stem[at..].iter().take_while(is_digit).count();
+        let (mut words, mut numbers, mut done) = (Vec::new(), Vec::new(), 0);
+        while let Some(start) = (done..stem.len()).find(|&at| stem[at].is_ascii_digit()) {
+            let ([word @ .., b'-' | b'+'] | word) = &stem[done..start];
+            let word = word.to_ascii_lowercase();
+            let mut end = digits_end(start);
+            if stem.get(end) == Some(&b'.') && digits_end(end + 1) > end + 1 {
+                end = digits_end(end + 1);
             }
+            let value = decimal(&stem[start..end]);
+            numbers.push(Number { value, span: start..end, word: words.len() });
+            done = end + if word.ends_with(b"_w") { wavelength_name(&stem[end..]) } else { 0 };
+            words.push(word);
         }
-        Self { words, numbers, whole: whole.to_owned() }
+        words.push(stem[done..].to_ascii_lowercase());
+        Self { whole: whole.to_owned(), words, numbers }
     }
 
-    fn natural_order(&self, other: &Self) -> std::cmp::Ordering {
+    pub fn bytes(&self) -> &[u8] {
+        self.whole.as_encoded_bytes()
+    }
+
+    /// All of the name up to this number.
+    pub fn before(&self, number: usize) -> &[u8] {
+        &self.bytes()[..self.numbers[number].span.start]
+    }
+
+    pub fn span_with_sign(&self, number: usize) -> Range<usize> {
+        let Number { ref span, value, .. } = self.numbers[number];
+        span.start - usize::from(value < 0)..span.end
+    }
+
+    pub fn natural_order(&self, other: &Self) -> Ordering {
         self.parts().cmp(other.parts()).then_with(|| self.whole.cmp(&other.whole))
     }
 
-    fn parts(&self) -> impl Iterator<Item = (&Vec<u8>, Option<&u128>)> {
-        self.words.iter().enumerate().map(|(index, word)| (word, self.numbers.get(index)))
+    fn parts(&self) -> impl Iterator<Item = (Option<&Vec<u8>>, Option<i128>)> {
+        let numbered = self.numbers.iter().map(|it| (self.words.get(it.word), Some(it.value)));
+        numbered.chain([(self.words.last(), None)])
+    }
+
+    /// This number as two, if it has a dot.
+    fn halves(&self, number: usize) -> Option<[Number; 2]> {
+        let Number { ref span, word, .. } = self.numbers[number];
+        let dot = span.clone().find(|&at| self.bytes()[at] == b'.')?;
+        let half =
+            |span: Range<_>| Number { value: decimal(&self.bytes()[span.clone()]), span, word };
+        Some([half(span.start..dot), half(dot + 1..span.end)])
     }
 }
 
-pub struct Listing {
-    /// In natural order.
-    pub tiffs: Vec<Name>,
-    pub skipped: Vec<OsString>,
+fn is_digit(byte: &&u8) -> bool {
+    byte.is_ascii_digit()
 }
 
-pub fn list(folder: &Path) -> io::Result<Listing> {
-    let mut listing = Listing { tiffs: Vec::new(), skipped: Vec::new() };
-    for entry in fs::read_dir(folder)? {
-        let name = entry?.file_name();
-        let is_tiff = [".tif", ".tiff"].iter().any(|ending| has_ending(name.as_ref(), ending));
-        if is_tiff && !name.as_encoded_bytes().starts_with(b".") {
-            listing.tiffs.push(Name::new(&name));
-        } else if !name.as_encoded_bytes().starts_with(HIDDEN_PREFIX.as_bytes()) {
-            listing.skipped.push(name);
-        }
-    }
-    listing.tiffs.sort_by(Name::natural_order);
-    Ok(listing)
+fn decimal(text: &[u8]) -> i128 {
+    let mut parts = text.split(|&byte| byte == b'.');
+    let (whole, fraction) = (parts.next().unwrap_or_default(), parts.next().unwrap_or_default());
+    let fraction = fraction.iter().chain(std::iter::repeat(&b'0')).take(ONE.ilog10() as usize);
+    let append = |n: i128, digit: &u8| n.saturating_mul(10).saturating_add((digit - b'0').into());
+    whole.iter().chain(fraction).fold(0, append)
 }
 
-impl Listing {
-    /// Takes out the one numbered sequence; other TIFFs, such as a preview, count as skipped.
-    pub fn take_slices(&mut self, notes: &mut Vec<String>) -> io::Result<Vec<OsString>> {
-        let mut counts = HashMap::new();
-        self.tiffs.iter().for_each(|name| *counts.entry(name.words.clone()).or_insert(0) += 1);
-        let mut numbered = self.tiffs.iter().filter(|name| counts[&name.words] > 1);
-        let pattern = numbered.next().cloned();
-        if let Some(first) = &pattern
-            && let Some(other) = numbered.find(|name| name.words != first.words)
-        {
-            let (first, other) = (&first.whole, &other.whole);
-            refuse!(
-                "it holds several sequences, such as those of {first:?} and {other:?}; give each a folder"
-            );
-        }
-        let belongs = |name: &Name| pattern.as_ref().is_none_or(|first| name.words == first.words);
-        let (slices, others): (Vec<_>, Vec<_>) = self.tiffs.drain(..).partition(belongs);
-        self.skipped.extend(others.into_iter().map(|name| name.whole));
-        match slices.len() {
-            0 => refuse!(
-                "it holds no TIFF slices; name one volume in it, or filter each with --recursive \
-                 --out-dir DIR"
-            ),
-            1 => {}
-            _ if pattern.is_some() => check_numbers(&slices, notes)?,
-            _ => notes.push(
-                "its files are not numbered alike, and are taken in alphabetical order".into(),
-            ),
-        }
-        Ok(slices.into_iter().map(|name| name.whole).collect())
+/// MetaXpress ends each name with a GUID, right after the number of its channel.
+fn without_guid(stem: &[u8]) -> &[u8] {
+    let fits = |(at, byte): (usize, &u8)| match at {
+        8 | 13 | 18 | 23 => *byte == b'-',
+        _ => byte.is_ascii_hexdigit(),
+    };
+    match stem.split_last_chunk::<36>() {
+        Some((rest, guid)) if guid.iter().enumerate().all(fits) => rest,
+        _ => stem,
     }
+}
 
-    /// Whether one of the first few files that are skipped is DICOM, which often has no ending.
-    pub fn has_dicom(&self, folder: &Path) -> bool {
-        let is_dicom = |path: &PathBuf| {
-            let mut mark = [0; 4];
-            let read = fs::File::open(path).and_then(|file| file.read_exact_at(128, &mut mark));
-            read.is_ok() && mark == *b"DICM" || has_ending(path, ".dcm")
+/// The length of the name that MetaMorph puts after a channel's number, as in `_w2Cy5_t1`.
+fn wavelength_name(rest: &[u8]) -> usize {
+    let name = rest.split(|&byte| byte == b'_').next().unwrap_or_default();
+    let is_word = name.first_chunk::<2>().is_some_and(|it| it.iter().all(u8::is_ascii_alphabetic));
+    let may_count_slices = name.len() == rest.len() && name.iter().filter(is_digit).count() > 1;
+    if is_word && !may_count_slices { name.len() } else { 0 }
+}
+
+/// Decides, from all names of one sequence, which hyphens are signs and which dots only separate.
+pub fn settle(sequence: &mut [Name]) {
+    for number in (0..sequence[0].numbers.len()).rev() {
+        let has_hyphen = |name: &Name| name.before(number).ends_with(b"-");
+        let is_signed = match sequence[0].before(number) {
+            _ if !sequence.iter().all(has_hyphen) => sequence.iter().any(has_hyphen),
+            [.., b'z' | b'Z', b'_' | b'-' | b' ' | b'=', _] => true,
+            [.., b'_' | b'-' | b' ' | b'=', _] | [_] => sequence[0].halves(number).is_some(),
+            _ => false,
         };
-        let paths = self.skipped.iter().map(|name| folder.join(name));
-        paths.filter(|path| path.is_file()).take(16).any(|path| is_dicom(&path))
-    }
-
-    pub fn note_on_skipped(&mut self) -> Option<String> {
-        const SHOWN: usize = 5;
-        self.skipped.sort();
-        let names: Vec<_> =
-            self.skipped.iter().take(SHOWN).map(|name| format!("{name:?}")).collect();
-        let more = match self.skipped.len() {
-            0 => return None,
-            1..=SHOWN => String::new(),
-            count => format!(" and {} more", count - SHOWN),
-        };
-        Some(format!("skipped what is not a slice: {}{more}", names.join(", ")))
+        if is_signed {
+            for name in sequence.iter_mut().filter(|name| has_hyphen(name)) {
+                name.numbers[number].value *= -1;
+            }
+        } else if let Some(halves) = separated(sequence, number) {
+            for (name, halves) in sequence.iter_mut().zip(halves) {
+                name.numbers.splice(number..=number, halves);
+            }
+        }
     }
 }
 
-/// The first number that differs between the names must count up without a gap. Later ones, such
-/// as a time stamp, are free.
-fn check_numbers(slices: &[Name], notes: &mut Vec<String>) -> io::Result<()> {
-    let first = &slices[0].numbers;
-    let field = (0..first.len())
-        .find(|&field| slices.iter().any(|name| name.numbers[field] != first[field]));
-    let step =
-        |pair: &[Name]| field.map_or(0, |field| pair[1].numbers[field] - pair[0].numbers[field]);
-    let usual = slices.windows(2).map(step).min().filter(|_| slices.len() > 2).unwrap_or(1).max(1);
-    if let Some(pair) = slices.windows(2).find(|pair| step(pair) != usual) {
-        let (before, after) = (&pair[0].whole, &pair[1].whole);
-        if step(pair) == 0 {
-            refuse!(
-                "{before:?} and {after:?} have the same slice number; \
-                 give each channel or time point a folder"
-            );
-        }
-        refuse!(
-            "a slice is missing: there is a gap in the numbers between {before:?} and {after:?}"
-        );
-    }
-    if usual > 1 {
-        notes.push(format!("its slices are numbered in steps of {usual}"));
-    }
-    Ok(())
+/// The halves of each name's number, if a counter follows the dot: `ch2.007`, or `scan2.10`.
+fn separated(sequence: &[Name], number: usize) -> Option<Vec<[Number; 2]>> {
+    let halves: Vec<_> = sequence.iter().map(|name| name.halves(number)).collect::<Option<_>>()?;
+    let counters = distinct(halves.iter().map(|[_, counter]| counter.value));
+    let decimals = distinct(sequence.iter().map(|name| name.numbers[number].value));
+    let is_position =
+        gap(&counters).is_some() && gap(&decimals).is_none() && decimals.len() == counters.len();
+    let has_one_whole = halves.iter().all(|[whole, _]| whole.value == halves[0][0].value);
+    let is_channel = super::labels::names_channel(sequence[0].before(number));
+    (is_channel || has_one_whole && !is_position).then_some(halves)
+}
+
+/// In ascending order.
+pub fn distinct(values: impl Iterator<Item = i128>) -> Vec<i128> {
+    let mut values: Vec<_> = values.collect();
+    values.sort_unstable();
+    values.dedup();
+    values
+}
+
+/// The place after which ascending values skip one. Decimal positions may have been rounded.
+pub fn gap(values: &[i128]) -> Option<usize> {
+    let steps = || values.windows(2).map(|pair| pair[1].saturating_sub(pair[0]));
+    let least = steps().min()?;
+    let greatest = match values.iter().all(|value| value % ONE == 0) {
+        true if values.len() == 2 => ONE,
+        true => least,
+        false => least.saturating_add(least / 2),
+    };
+    steps().position(|step| step > greatest)
 }

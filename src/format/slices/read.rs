@@ -1,15 +1,17 @@
-//! Reads a folder as one array whose slowest axis is z.
+//! Opens a folder as one array, whose slowest axes run through its files.
 
 use std::{
-    collections::HashMap,
+    collections::HashSet,
     ffi::OsString,
     path::{Path, PathBuf},
-    sync::Mutex,
 };
 
 use super::{
+    decode::{SliceDecoder, open_file},
+    grid::{self, Fault, Grid},
+    listing::{self, Listing},
     marker,
-    names::{self, Listing},
+    names::Name,
 };
 use crate::{
     error::{Error, Result},
@@ -17,28 +19,12 @@ use crate::{
         entry::{Decoding, options::ReadOptions},
         header::{
             Header,
-            axes::{self, Axis, Dimension},
+            axes::{self, Axis, AxisOrder, Dimension},
         },
-        io::{
-            codec::Decoder,
-            fault::InFile,
-            input_stream::InputStream,
-            location::Location,
-            parallel::{self, lock},
-            runs::Runs,
-            scratch::ChunkCache,
-        },
-        tiff,
+        io::fault::InFile,
     },
+    text::counted,
 };
-
-pub(super) fn open_file(path: &Path, series: Option<usize>) -> Result<Decoding> {
-    if !path.metadata().in_file(path)?.is_file() {
-        return Err(Error::file(path, "it is named like a slice, but is not a regular file"));
-    }
-    let stream = InputStream::open(&Location::Path(path.to_owned()))?;
-    tiff::open(stream, &ReadOptions { series, ..ReadOptions::default() })
-}
 
 pub fn open(folder: &Path, options: &ReadOptions) -> Result<Decoding> {
     if options.raw.is_some() {
@@ -48,136 +34,185 @@ pub fn open(folder: &Path, options: &ReadOptions) -> Result<Decoding> {
         )));
     }
     marker::refuse_unfinished(folder)?;
-    let mut listing = names::list(folder).in_file(folder)?;
-    if listing.tiffs.is_empty() && listing.has_dicom(folder) {
-        let cause =
-            "it holds DICOM files, which are not read; convert them to NIfTI, as dcm2niix does";
+    let mut listing = listing::list(folder).in_file(folder)?;
+    let Some(first) = listing.first_tiff().map(|name| folder.join(&name.whole)) else {
+        let cause = "it holds no TIFF slices; name one volume in it, or filter each with \
+                     --recursive --out-dir DIR";
         return Err(Error::file(folder, cause));
-    }
-    let first = listing.tiffs.first().map(|name| folder.join(&name.whole));
-    if let Some(first) = first
-        && let Ok(set) = open_file(&first, options.series)
+    };
+    let as_described = ReadOptions { series: options.series, ..ReadOptions::default() };
+    let names = listing.take_slices();
+    if let Ok(set) = open_file(&first, &as_described)
         && !set.files.is_empty()
     {
-        return Ok(from_ome_set(set, first, listing));
+        return Ok(from_ome_set(set, first, &names, listing));
     }
-    let mut notes = Vec::new();
-    let slice_names = listing.take_slices(&mut notes).in_file(folder)?;
-    notes.extend(listing.note_on_skipped());
-    let files: Vec<_> = slice_names.iter().map(|name| folder.join(name)).collect();
-    let Decoding { header: slice, notes: slice_notes, decoder, .. } =
-        open_file(&files[0], options.series)?;
-    if slice.size(Axis::Z) > 1 {
-        let cause = format!(
-            "it is a stack ({}), not a slice; give it as the input, or filter each volume of the folder \
-             with --recursive --out-dir DIR",
-            axes::summary(&slice.axes)
-        );
-        return Err(Error::file(&files[0], cause));
-    }
-    notes.extend(slice_notes);
-    let mut header = Header { slice_names, ..slice.clone() };
-    header.flavour = format!("folder of slices, {}", slice.flavour);
-    header.axes.retain(|dimension| dimension.axis != Axis::Z);
-    header.axes.insert(0, Dimension::new(Axis::Z, files.len()));
-    let decoder = SliceDecoder {
-        files: files.clone(),
-        slice,
-        series: options.series,
-        is_compressed: decoder.is_compressed(),
-        known: Mutex::default(),
+
+    let as_stored = ReadOptions { axes: "z,y,x".parse().ok(), ..as_described.clone() };
+    let (first, mut notes) = (folder.join(&names[0].whole), Vec::new());
+    let (slice, arranged, is_described) = match open_file(&first, &as_described) {
+        Ok(slice) => (slice.header, grid::arrange(&names, &mut notes), true),
+        // Such as a member of an OME set that has lost its master, or another member.
+        Err(Error::File { path, cause }) => {
+            let Ok(slice) = open_file(&first, &as_stored) else {
+                return Err(Error::File { path, cause });
+            };
+            let cause = format!("{}: {}", path.display(), cause.split(';').next().unwrap_or(""));
+            (slice.header, Err(Fault { cause, way_out: grid::in_natural_order(&names) }), false)
+        }
+        Err(other) => return Err(other),
     };
+    let arranged = arranged.and_then(|grid| refuse_doubled(grid, &slice, &names));
+    let regroups = options.regroups();
+    let grid = match (arranged, &options.axes) {
+        (arranged, Some(order)) if regroups => {
+            notes.clear();
+            for_regrouping(order, &names, arranged, &slice, &mut notes)
+        }
+        _ if slice.size(Axis::Z) > 1 && is_described => return Err(no_slice(&first, &slice)),
+        (Ok(grid), _) => grid,
+        (Err(Fault { cause, way_out }), _) => {
+            let way_out = way_out.and_then(|grid| grid.beside(&slice));
+            let cause = explain(&cause, way_out.as_ref(), names.len(), &slice);
+            let Some(grid) = way_out.filter(|_| options.is_header_only) else {
+                return Err(Error::file(folder, cause));
+            };
+            notes.push(cause);
+            grid
+        }
+    };
+    notes.extend(listing.note_on_skipped());
+    assemble(folder, grid, if regroups || !is_described { as_stored } else { as_described }, notes)
+}
+
+fn no_slice(path: &Path, stack: &Header) -> Error {
+    let cause = format!(
+        "it is a stack ({}), not a slice; give it as the input, or filter each volume of the folder \
+         with --recursive --out-dir DIR",
+        axes::summary(&stack.axes)
+    );
+    Error::file(path, cause)
+}
+
+/// The axes along which a file's pages are stacked.
+fn stack_in(slice: &Header) -> Vec<Dimension> {
+    let is_stacked = |it: &Dimension| ![Axis::X, Axis::Y, Axis::Sample].contains(&it.axis);
+    axes::significant(&slice.axes).into_iter().filter(is_stacked).collect()
+}
+
+/// The names cannot count what each file has several of.
+fn refuse_doubled(grid: Grid, slice: &Header, names: &[Name]) -> Result<Grid, Fault> {
+    let Some(doubled) = grid.axes.iter().find(|it| slice.size(it.axis) > 1) else {
+        return Ok(grid);
+    };
+    let (letter, inner) = (doubled.axis.letter(), axes::summary(&slice.axes));
+    let cause = format!("its names count {letter}, and each file has that axis too ({inner})");
+    Err(Fault { cause, way_out: grid::in_natural_order(names) })
+}
+
+/// The cause, and the `--axes` that reads all or some of the `count` files.
+fn explain(cause: &str, way_out: Option<&Grid>, count: usize, slice: &Header) -> String {
+    let Some(grid) = way_out else { return cause.into() };
+    let value = axes::with_sizes(&[&grid.axes[..], &stack_in(slice)].concat());
+    let files = match grid.names.len() {
+        all if all == count => "its files".into(),
+        some => format!("the {some} files of its whole stacks, from {:?},", grid.names[0]),
+    };
+    format!("{cause}; --axes {value} reads {files} in the order of their names")
+}
+
+/// All files in natural order, or only the whole stacks if the sizes ask for just those.
+fn for_regrouping(
+    order: &AxisOrder,
+    names: &[Name],
+    arranged: Result<Grid, Fault>,
+    slice: &Header,
+    notes: &mut Vec<String>,
+) -> Grid {
+    let planes = |grid: &Grid| grid.names.len() * axes::element_count(&stack_in(slice)) as usize;
+    let mut files: Vec<_> = names.iter().map(|name| name.whole.clone()).collect();
+    match arranged {
+        Err(Fault { way_out: Some(grid), .. }) if order.planes() == Some(planes(&grid)) => {
+            if let left @ 1.. = files.len() - grid.names.len() {
+                notes.push(format!("skipped {} of short stacks", counted(left as u64, "file")));
+            }
+            files = grid.names;
+        }
+        Ok(grid) if grid.axes.len() > 1 => {
+            let named = grid::in_natural_order(names).map_or(grid.axes, |grid| grid.axes);
+            let all = [&named[..], &axes::significant(&slice.axes)].concat();
+            if order.regroup(&all).is_ok_and(|given| axes::significant(&given) != all) {
+                let named = axes::with_sizes(&[named, stack_in(slice)].concat());
+                notes.push(format!("--axes {order} overrides its names, which say {named}"));
+            }
+        }
+        _ => {}
+    }
+    Grid { axes: vec![Dimension::new(Axis::Z, files.len())], names: files }
+}
+
+fn assemble(
+    folder: &Path,
+    Grid { axes: outer, names }: Grid,
+    options: ReadOptions,
+    mut notes: Vec<String>,
+) -> Result<Decoding> {
+    let files: Vec<_> = names.iter().map(|name| folder.join(name)).collect();
+    let first = open_file(&files[0], &options)?;
+    let decoder = SliceDecoder::new(files.clone(), &first, options);
+    notes.extend(first.notes);
+    let mut header = Header { slice_names: names, ..first.header };
+    header.flavour = format!("folder of slices, {}", header.flavour);
+    header
+        .axes
+        .retain(|it| it.size > 1 || it.axis != Axis::Z && axes::size_of(&outer, it.axis) == 1);
+    // The pages of a file, which `--axes` is about to regroup or `info` only shows.
+    if let Some(pages) = header.axes.iter_mut().find(|it| it.axis == Axis::Z) {
+        pages.axis = Axis::Other(u8::MAX);
+    }
+    header.axes.splice(..0, outer.iter().copied());
+    if outer.iter().any(|it| it.axis != Axis::Z) {
+        (header.is_relabelled, header.is_regrouped) = (true, true);
+    }
+    header.check_limits().in_file(folder)?;
+
     // A bad slice should end the run now, and not hours into it.
-    let mut are_alike = true;
-    for z in 1..files.len() {
-        are_alike &= decoder.open_slice(z)?.header.native == header.native;
+    let (channels, mut are_alike) = (axes::size_of(&outer, Axis::Channel), true);
+    header.slice_metadata.push(header.native.clone());
+    for file in 1..files.len() {
+        let native = decoder.open_slice(file)?.header.native;
+        are_alike &= native == header.native;
+        header.slice_metadata.extend((file < channels).then_some(native));
     }
     if !are_alike {
-        notes.push("its slices differ in their metadata; only that of the first is read".into());
+        let further =
+            if channels > 1 { ", and for a folder that of each channel's first" } else { "" };
+        notes.push(format!(
+            "its slices differ in their metadata; only that of the first is read{further}"
+        ));
     }
     Ok(Decoding { header, decoder: Box::new(decoder), notes, files })
 }
 
 /// The files of a multi-file OME-TIFF say for themselves how they belong together.
-fn from_ome_set(mut set: Decoding, first: PathBuf, mut listing: Listing) -> Decoding {
+fn from_ome_set(
+    mut set: Decoding,
+    first: PathBuf,
+    slices: &[Name],
+    mut listing: Listing,
+) -> Decoding {
     if !set.files.contains(&first) {
         set.files.insert(0, first);
     }
-    let names: Vec<OsString> =
+    let members: Vec<OsString> =
         set.files.iter().filter_map(|path| Some(path.file_name()?.into())).collect();
-    let members: std::collections::HashSet<_> = names.iter().collect();
-    listing.skipped.extend(listing.tiffs.iter().map(|name| name.whole.clone()));
-    listing.skipped.retain(|name| !members.contains(name));
+    let known: HashSet<_> = members.iter().collect();
+    listing.skipped.extend(slices.iter().map(|name| name.whole.clone()));
+    listing.skipped.retain(|name| !known.contains(name));
     set.notes.extend(listing.note_on_skipped());
-    let is_sorted = listing.tiffs.iter().map(|name| &name.whole).eq(&names);
-    if is_sorted && set.header.volumes() == 1 && set.header.size(Axis::Z) == names.len() {
-        set.header.slice_names = names;
-    }
+    // Each file of an output stands alone, so the names are kept only if they tell the same axes.
+    let named = grid::arrange(slices, &mut Vec::new()).ok();
+    let named = named.and_then(|grid| grid.names_along(&stack_in(&set.header)));
+    set.header.slice_names = named.filter(|names| members.starts_with(names)).unwrap_or_default();
     set
-}
-
-struct SliceDecoder {
-    files: Vec<PathBuf>,
-    /// The first slice's, which all must match.
-    slice: Header,
-    series: Option<usize>,
-    is_compressed: bool,
-    /// Opening a slice walks all its pages, so the decoders of slices with many are kept.
-    known: Mutex<HashMap<usize, Box<dyn Decoder>>>,
-}
-
-/// A slice of up to this many images is opened again for each.
-const FEW_IMAGES: u64 = 4;
-
-impl SliceDecoder {
-    fn open_slice(&self, z: usize) -> Result<Decoding> {
-        let slice = open_file(&self.files[z], self.series)?;
-        let kind = |header: &Header| {
-            let scale =
-                header.scale.map(|scale| format!(" * {} + {}", scale.slope, scale.intercept));
-            format!(
-                "{} {}{}",
-                axes::summary(&header.axes),
-                header.sample,
-                scale.unwrap_or_default()
-            )
-        };
-        let (found, first) = (kind(&slice.header), kind(&self.slice));
-        if found != first || !self.granule().is_multiple_of(slice.decoder.granule()) {
-            let cause = format!(
-                "this slice differs from the first: it is {found}, and the first is {first}"
-            );
-            return Err(Error::file(&self.files[z], cause));
-        }
-        Ok(slice)
-    }
-}
-
-impl Decoder for SliceDecoder {
-    /// One image.
-    fn granule(&self) -> usize {
-        let axes = &self.slice.axes;
-        let image = axes.iter().position(|found| found.axis.spatial().is_some_and(|axis| axis < 2));
-        axes::element_count(&axes[image.unwrap_or(0)..]) as usize * self.slice.sample.bytes()
-    }
-
-    fn is_compressed(&self) -> bool {
-        self.is_compressed
-    }
-
-    fn read(&mut self, runs: Runs, mut into: &mut [u8], cache: &ChunkCache) -> Result<()> {
-        let (bytes, slice_bytes) = (into.len(), self.slice.data_bytes());
-        let keeps = slice_bytes > FEW_IMAGES * self.granule() as u64;
-        let parts = (runs.by_part(bytes, slice_bytes))
-            .filter_map(|(z, runs, bytes)| Some((z, runs, into.split_off_mut(..bytes)?)));
-        parallel::for_each(bytes, parts, |(z, runs, into)| {
-            let known = lock(&self.known).remove(&z);
-            let mut decoder = known.map_or_else(|| self.open_slice(z).map(|it| it.decoder), Ok)?;
-            decoder.read(runs, into, &cache.for_file(z))?;
-            if keeps && decoder.close_files() {
-                lock(&self.known).insert(z, decoder);
-            }
-            Ok(())
-        })
-    }
 }

@@ -13,10 +13,11 @@ use std::{
 };
 
 use super::{
-    leftovers,
+    leftovers, listing,
     marker::{self, Marker, Receipt},
-    names::{self, Name},
-    slice_name, slices_in,
+    names::Name,
+    naming::Naming,
+    slices_in,
 };
 use crate::{
     error::{Error, Result},
@@ -52,6 +53,7 @@ pub struct Target<'a> {
     folder: &'a Path,
     input: &'a Header,
     options: &'a WriteOptions,
+    naming: Naming<'a>,
     /// Those of all shards together.
     all_planes: Range<usize>,
     /// This run's, if it is a shard.
@@ -63,7 +65,7 @@ impl<'a> Target<'a> {
         let WriteOptions { region: [.., planes], share, .. } = options;
         let all_planes = options.all_planes();
         let receipt = share.as_ref().map(|it| Receipt { job: it.job, planes: planes.clone() });
-        Self { folder, input, options, all_planes, receipt }
+        Self { folder, input, options, naming: Naming::new(input, options), all_planes, receipt }
     }
 
     fn job(&self) -> Option<u32> {
@@ -71,7 +73,13 @@ impl<'a> Target<'a> {
     }
 
     fn names(&self, planes: &Range<usize>) -> impl Iterator<Item = OsString> {
-        planes.clone().map(|z| slice_name(self.input, self.options, z))
+        self.naming.names(planes.clone())
+    }
+
+    /// The files that this run writes.
+    pub fn files(&self) -> Result<Vec<PathBuf>> {
+        self.check_count()?;
+        Ok(self.names(&self.options.region[Z]).map(|name| self.folder.join(name)).collect())
     }
 
     fn holds(&self, planes: &Range<usize>) -> bool {
@@ -116,7 +124,7 @@ impl<'a> Target<'a> {
     }
 
     /// The names of all slices are listed in memory, and in the marker.
-    pub fn check_count(&self) -> Result<()> {
+    fn check_count(&self) -> Result<()> {
         match self.all_planes.len() {
             ..=limits::PAGES => Ok(()),
             count => Err(Error::file(
@@ -172,8 +180,15 @@ impl<'a> Target<'a> {
             return Default::default();
         }
         let names: Vec<_> = self.names(&self.all_planes).collect();
-        let is_whole = names.len() == self.options.binned_extent(self.input)[Z];
-        let gone = if is_whole { leftovers::continuing(self.folder, &names) } else { Vec::new() };
+        let depth = self.options.binned_extent(self.input)[Z];
+        let of_input =
+            self.input.slice_names.iter().filter(|_| self.naming.keeps_names()).collect();
+        let whole_stacks = names.chunks(depth).filter(|_| self.all_planes.len() == depth);
+        let mut gone: Vec<_> =
+            whole_stacks.flat_map(|it| leftovers::continuing(self.folder, it, &of_input)).collect();
+        // With `--axes`, several stacks may lead on to the same file.
+        let mut seen = HashSet::new();
+        gone.retain(|path| seen.insert(path.clone()));
         let gone_names: Vec<_> = gone.iter().filter_map(|path| path.file_name()).collect();
         let mut notes = Vec::new();
         if let (Some(first), Some(last)) = (gone_names.first(), gone_names.last()) {
@@ -184,7 +199,7 @@ impl<'a> Target<'a> {
         }
         let pattern = Name::new(&names[0]).words;
         let known: HashSet<_> = names.iter().map(|name| &**name).chain(gone_names).collect();
-        let mut staying = names::list(self.folder).map(|it| it.tiffs).unwrap_or_default();
+        let mut staying = listing::list(self.folder).map(|it| it.into_tiffs()).unwrap_or_default();
         staying.retain(|name| !known.contains(&*name.whole));
         let (alike, others): (Vec<_>, Vec<_>) =
             staying.into_iter().partition(|name| name.words == pattern);

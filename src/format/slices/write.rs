@@ -9,17 +9,14 @@ use std::{
 };
 
 use super::{
-    slice_name,
+    compose::Slices,
     target::{self, Target},
 };
 use crate::{
     error::{Error, Result},
     format::{
         entry::{Encoding, header_patch::HeaderPatch, options::WriteOptions},
-        header::{
-            Header,
-            axes::{Axis, Dimension},
-        },
+        header::Header,
         io::{
             atomic_file::AtomicFile,
             codec::Encoder,
@@ -31,9 +28,8 @@ use crate::{
             temporary::Temporary,
         },
         packing::Packing,
-        tiff::{self, Composition, SliceHeaders},
+        tiff::{self, Composition},
     },
-    volume::Z,
 };
 
 pub fn create(
@@ -47,18 +43,20 @@ pub fn create(
     if folder.exists() && !folder.is_dir() {
         return Err(Error::file(&folder, "it is a file, not a folder"));
     }
-    let slice = HeaderPatch::to_slice(input, options, options.region[Z].start);
-    let Composition { mut axes, notes, .. } =
-        Composition::new(&slice, packing.compression(), false).in_file(&folder)?;
-    axes.insert(0, Dimension::new(Axis::Z, options.region[Z].len()));
+    let slices = Slices::new(input, options).in_file(&folder)?;
+    let (composition, slice_bytes) = slices.with_patch(0, |slice| {
+        (Composition::new(slice, packing.compression(), false), slice.output.data_bytes() as usize)
+    });
+    let Composition { axes, notes, .. } = composition.in_file(&folder)?;
+    let axes = [&slices.axes[..], &axes].concat();
     // Shards work side by side, and lock the folder only while they commit.
     let lock = if options.share.is_none() { target::lock(&folder, false)? } else { None };
     // Inside an existing folder, which may be on another file system than its parent.
     let place = if folder.is_dir() { &folder } else { parent_of(&folder) };
     let (temporary, ()) = Temporary::create(place, &folder, |path| fs::create_dir(path))?;
     let encoder = SliceEncoder {
-        slice_bytes: slice.output.data_bytes() as usize,
-        headers: SliceHeaders::new(input, options.bin[Z]).in_file(&folder)?,
+        slice_bytes,
+        slices,
         folder,
         temporary,
         lock,
@@ -75,7 +73,7 @@ struct SliceEncoder {
     temporary: Temporary,
     lock: Option<File>,
     input: Header,
-    headers: SliceHeaders,
+    slices: Slices,
     options: WriteOptions,
     packing: Packing,
     slice_bytes: usize,
@@ -92,10 +90,10 @@ enum Begun {
 }
 
 impl SliceEncoder {
-    fn write_slice(&self, z: usize, runs: Runs, bytes: &[u8]) -> Result<()> {
-        let name = slice_name(&self.input, &self.options, z);
-        let (path, hidden) = (self.folder.join(&name), self.temporary.path().join(&name));
-        let begun = parallel::lock(&self.begun).remove(&z);
+    fn write_slice(&self, number: usize, runs: Runs, bytes: &[u8]) -> Result<()> {
+        let name = &self.slices.names[number];
+        let (path, hidden) = (self.folder.join(name), self.temporary.path().join(name));
+        let begun = parallel::lock(&self.begun).remove(&number);
         let left = begun.as_ref().map_or(self.slice_bytes, |(_, left)| *left) - bytes.len();
         // The permissions of an older slice may forbid opening the file again, so they come last.
         let file = |opened: io::Result<File>| match opened.in_file(&path)? {
@@ -111,10 +109,9 @@ impl SliceEncoder {
                 (Box::new(ContiguousEncoder::new(file, None, &[], placement)?), Some(placement))
             }
             None => {
-                let input = self.headers.of(z);
-                let patch = HeaderPatch::to_slice(&input, &self.options, z);
                 let file = file(File::create_new(&hidden))?;
-                let encoder = tiff::create(file, &patch, self.packing, false)?.encoder;
+                let create = |patch: &HeaderPatch| tiff::create(file, patch, self.packing, false);
+                let encoder = self.slices.with_patch(number, create)?.encoder;
                 let placement = encoder.placement();
                 (encoder, placement)
             }
@@ -125,7 +122,7 @@ impl SliceEncoder {
             Some(placement) => encoder.finish().map(|()| Begun::Closed(placement))?,
             None => Begun::Open(encoder),
         };
-        parallel::lock(&self.begun).insert(z, (begun, left));
+        parallel::lock(&self.begun).insert(number, (begun, left));
         Ok(())
     }
 }
@@ -144,10 +141,10 @@ impl Encoder for SliceEncoder {
 
     fn write(&mut self, runs: Runs, mut bytes: &[u8]) -> Result<()> {
         let parts = (runs.by_part(bytes.len(), self.slice_bytes as u64))
-            .filter_map(|(z, runs, length)| Some((z, runs, bytes.split_off(..length)?)));
+            .filter_map(|(number, runs, length)| Some((number, runs, bytes.split_off(..length)?)));
         // Creating a file is worth a thread, however small it is.
-        parallel::for_each(usize::MAX, parts, |(z, runs, bytes)| {
-            self.write_slice(self.options.region[Z].start + z, runs, bytes)
+        parallel::for_each(usize::MAX, parts, |(number, runs, bytes)| {
+            self.write_slice(number, runs, bytes)
         })
     }
 

@@ -57,10 +57,7 @@ fn what_is_not_one_sequence_of_slices_is_refused() {
         holding(&["a1.tif", "a2.tif", "b1.tif", "b2.tif"], &slice).path(),
         "several sequences",
     );
-    assert_refused(
-        holding(&["z1c1.tif", "z1c2.tif", "z2c1.tif", "z2c2.tif"], &slice).path(),
-        "same slice number",
-    );
+    assert_refused(holding(&["z1.tif", "z2.tif", "z2.tiff"], &slice).path(), "same slice number");
     assert_refused(holding(&["a1.tif", "a2.tif"], &fixture("plain.tif")).path(), "--recursive");
 }
 

@@ -19,6 +19,7 @@ mod other_readers;
 mod pipes;
 mod regions;
 mod regrouping;
+mod slice_names;
 mod subsets;
 mod vendor_outputs;
 mod vendors;

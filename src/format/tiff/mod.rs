@@ -55,10 +55,17 @@ use crate::{
 };
 pub use series::Metadata;
 
-const ENDINGS: &[&str] = &[".tif", ".tiff", ".btf", ".tf2", ".tf8"];
+pub const ENDINGS: &[&str] = &[".tif", ".tiff", ".btf", ".tf2", ".tf8"];
 
 fn asks_for_ome(path: Option<&Path>) -> bool {
     path.and_then(|path| stem_before(path, ENDINGS)).is_some_and(|stem| has_ending(&stem, ".ome"))
+}
+
+/// Whether a file has OME-XML, by which it may be one of a set. Only its first directory is read.
+pub fn is_ome_file(path: &Path) -> bool {
+    let file = path.is_file().then(|| directory::TiffFile::open(path).ok()).flatten();
+    let description = file.map(|file| file.directory(file.first_directory)?.description());
+    description.is_some_and(|text| text.is_ok_and(|text| xml::is_ome(&text)))
 }
 
 pub struct Entry;

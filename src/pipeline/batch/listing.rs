@@ -1,24 +1,26 @@
 //! Pairs each input of a batch with its output, and refuses clashes before any work.
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeMap, HashMap},
+    ffi::OsStr,
     path::{Path, PathBuf},
 };
 
 use same_file::is_same_file;
 use walkdir::WalkDir;
 
-use super::Include;
+use super::{Include, members};
 use crate::{
     error::{Error, Result},
     format::{
-        Format, Packing, files_behind, files_named, is_image_store, is_store, looks_like_volume,
+        Foreign, Format, Packing, files_behind, files_named, foreign_file, is_image_store,
+        is_store, looks_like_volume,
     },
     pipeline::{
         guard::{Inputs, check_distinct, is_stream, true_name},
         request::Request,
     },
-    text::listed,
+    text::{counted, listed},
 };
 
 pub struct FilePair {
@@ -26,12 +28,16 @@ pub struct FilePair {
     pub output: PathBuf,
 }
 
+/// Makers' TIFFs. An output has none of the tags that such a name promises.
+const MAKERS_ENDINGS: [&str; 6] = ["stk", "lsm", "qptiff", "flex", "svs", "ndpi"];
+
+/// Also returns notes on the volumes that a search has to pass over.
 pub fn list(
     inputs: &[PathBuf],
     out_dir: &Path,
     recursive: bool,
     request: &Request,
-) -> Result<Vec<FilePair>> {
+) -> Result<(Vec<FilePair>, Vec<String>)> {
     if out_dir.metadata().is_ok_and(|found| !found.is_dir()) {
         return Err(Error::file(out_dir, "it is a file, but --out-dir needs a folder"));
     }
@@ -40,11 +46,14 @@ pub fn list(
         format: request.options.format,
         takes_raw: request.options.raw.is_some(),
         include: &request.include,
+        passed_over: BTreeMap::new(),
     };
+    let mut notes = Vec::new();
     for input in inputs {
         if recursive && input.is_dir() && !is_image_store(input) {
             let before = search.entries.len();
             search.descend(input, out_dir);
+            let foreign = search.take_notes();
             if search.entries.len() == before {
                 let known = listed(&Format::searched_titles(), "or");
                 let patterns: Vec<_> = request.include.iter().map(Include::to_string).collect();
@@ -55,8 +64,9 @@ pub fn list(
                         listed(&patterns, "or")
                     ),
                 };
-                return Err(Error::file(input, cause));
+                return Err(Error::file(input, [&[cause], &foreign[..]].concat().join("; ")));
             }
+            notes.extend(foreign.iter().map(|note| format!("{}: {note}", input.display())));
             continue;
         }
         // `.` and `..` have their names only once they are resolved.
@@ -66,6 +76,7 @@ pub fn list(
         })?;
         search.add(input, out_dir.join(name));
     }
+    let members = members::take_repeated(&mut search.entries, &request.options);
     if let Some(mask) = &request.filter.mask
         && search.entries.len() > 1
         && is_stream(mask)
@@ -76,8 +87,8 @@ pub fn list(
         )));
     }
     check_level(&search.entries, request)?;
-    check_clashes(&search.entries, request)?;
-    Ok(search.entries)
+    check_clashes(&search.entries, &members, request)?;
+    Ok((search.entries, notes))
 }
 
 struct Search<'a> {
@@ -85,10 +96,18 @@ struct Search<'a> {
     format: Option<Format>,
     takes_raw: bool,
     include: &'a [Include],
+    /// By the title of a format: the first of its files, and how many there are.
+    passed_over: BTreeMap<&'static str, (&'static Foreign, PathBuf, u64)>,
 }
 
 impl Search<'_> {
     fn add(&mut self, input: &Path, output: PathBuf) {
+        let is_makers =
+            |ending: &OsStr| MAKERS_ENDINGS.iter().any(|it| ending.eq_ignore_ascii_case(it));
+        let output = match output.extension().is_some_and(is_makers) && !input.is_dir() {
+            true if !self.takes_raw => output.with_extension("tif"),
+            _ => output,
+        };
         let output = match self.format {
             Some(Format::Tiff) | None if input.is_dir() && !is_store(input) => output.join(""),
             Some(format) => format.rename(output),
@@ -118,16 +137,29 @@ impl Search<'_> {
             };
             let Some(path) = path.filter(|it| is_searched(it)) else { continue };
             let below = path.strip_prefix(folder).unwrap_or(path);
-            if path.is_dir() && !is_store(path) || self.takes(path, below) {
+            let is_included =
+                self.include.is_empty() || self.include.iter().any(|it| it.matches(below));
+            if path.is_dir() && !is_store(path) || is_included && self.takes(path) {
                 self.add(path, out_dir.join(below));
+            } else if is_included
+                && let Some(format) = foreign_file(path).filter(|it| it.holds_volumes())
+            {
+                let first = || (format, below.to_owned(), 0);
+                self.passed_over.entry(format.title).or_insert_with(first).2 += 1;
             }
         }
     }
 
-    fn takes(&self, file: &Path, below: &Path) -> bool {
-        if !self.include.is_empty() && !self.include.iter().any(|it| it.matches(below)) {
-            false
-        } else if self.takes_raw {
+    fn take_notes(&mut self) -> Vec<String> {
+        let note = |(format, first, count): (&Foreign, PathBuf, u64)| {
+            let files = counted(count, "file");
+            format.not_read(&format!("passed over {files} such as {first:?}: that is"))
+        };
+        std::mem::take(&mut self.passed_over).into_values().map(note).collect()
+    }
+
+    fn takes(&self, file: &Path) -> bool {
+        if self.takes_raw {
             // Raw files have any ending, so a pattern is the better guide.
             !self.include.is_empty() || matches!(Format::named_by(file), Some((Format::Raw, _)))
         } else {
@@ -151,7 +183,7 @@ fn check_level(entries: &[FilePair], request: &Request) -> Result<()> {
     Ok(())
 }
 
-fn check_clashes(entries: &[FilePair], request: &Request) -> Result<()> {
+fn check_clashes(entries: &[FilePair], members: &[PathBuf], request: &Request) -> Result<()> {
     let mut taken = HashMap::new();
     for FilePair { input, output } in entries {
         if let Some(other) = taken.insert(clash_key(output), input) {
@@ -165,7 +197,7 @@ fn check_clashes(entries: &[FilePair], request: &Request) -> Result<()> {
         }
     }
     let read: Vec<_> = entries.iter().flat_map(|entry| files_behind(&entry.input)).collect();
-    let inputs = Inputs::new(read.iter().chain(&request.also_read));
+    let inputs = Inputs::new(read.iter().chain(members).chain(&request.also_read));
     let outputs: Vec<_> = entries.iter().map(|entry| entry.output.clone()).collect();
     let written = outputs.iter().flat_map(|output| files_behind(output));
     written.chain(request.also_written.clone()).try_for_each(|it| inputs.protect_from(&it))?;

@@ -2,6 +2,7 @@
 
 mod include;
 mod listing;
+mod members;
 
 use std::{
     collections::HashSet,
@@ -34,6 +35,7 @@ const MOST_AT_ONCE: usize = 8;
 
 pub struct Batch {
     entries: Vec<FilePair>,
+    notes: Vec<String>,
     request: Request,
     runner: Runner,
     at_once: usize,
@@ -59,7 +61,7 @@ impl Batch {
         recursive: bool,
         request: Request,
     ) -> Result<Self> {
-        let entries = listing::list(inputs, out_dir, recursive, &request)?;
+        let (entries, notes) = listing::list(inputs, out_dir, recursive, &request)?;
         let options = &request.options;
         // Files in flight split the budgets, and a tight one is better spent on deep slabs.
         let at_once = match options.memory.or(options.device_memory) {
@@ -71,8 +73,14 @@ impl Batch {
             runner: Runner::for_tasks(options.resources(), entries.len(), at_once)?,
             request: Request { is_batch: true, ..request },
             entries,
+            notes,
             at_once,
         })
+    }
+
+    /// On what is in no file's report.
+    pub fn notes(&self) -> &[String] {
+        &self.notes
     }
 
     pub fn files(&self) -> usize {

@@ -94,7 +94,7 @@ impl GuessingReader {
         (!is_ours).then(|| Self::new(file.clone(), size, shares)).transpose()
     }
 
-    pub(super) fn new(file: Arc<File>, size: u64, shares: usize) -> io::Result<Self> {
+    pub fn new(file: Arc<File>, size: u64, shares: usize) -> io::Result<Self> {
         let mut start = Onwards { file: file.clone(), offset: 0 };
         let mut buffer = Buffer::new(&mut start);
         buffer.skip_header()?;

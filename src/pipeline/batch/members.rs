@@ -1,0 +1,40 @@
+//! Volumes in several files, of which a batch must take only one: pairs, and OME sets.
+
+use std::{
+    collections::{BTreeSet, HashSet},
+    path::PathBuf,
+};
+
+use super::listing::FilePair;
+use crate::{
+    format::{Location, header_of_pair, is_ome_file},
+    pipeline::{Input, Options},
+};
+
+/// Takes out the inputs that would read the same volume as another, and returns them.
+pub fn take_repeated(entries: &mut Vec<FilePair>, options: &Options) -> Vec<PathBuf> {
+    if options.raw.is_some() {
+        return Vec::new();
+    }
+    let inputs: HashSet<_> = entries.iter().map(|entry| entry.input.clone()).collect();
+    let (mut members, mut sets) = (HashSet::new(), HashSet::new());
+    let is_repeated = |FilePair { input, .. }: &mut FilePair| {
+        if members.contains(input) || header_of_pair(input).is_some_and(|it| inputs.contains(&it)) {
+            return true;
+        }
+        // Its job reports a file that cannot be opened.
+        let open = || Input::at(&Location::Path(input.clone()), options).ok();
+        let Some(Input { opened, .. }) = is_ome_file(input).then(open).flatten() else {
+            return false;
+        };
+        let mut others: Vec<_> = opened.files.iter().filter(|file| *file != input).collect();
+        // Opening each member would take quadratic time. But the last may hold only the XML of this
+        // image, beside the planes of another.
+        if others.pop().is_none() {
+            return false;
+        }
+        members.extend(others.into_iter().cloned());
+        !sets.insert(BTreeSet::from_iter(opened.files))
+    };
+    entries.extract_if(.., is_repeated).map(|entry| entry.input).collect()
+}
