@@ -134,6 +134,15 @@ fn patched(old: &Metadata, patch: &HeaderPatch, notes: &mut Vec<String>) -> Meta
         own.set_integer(M + at, intervals);
         own.set_real(CELLA + at, length);
     }
+    if own.is_volume_stack() {
+        // There `mz` is the depth of a volume, whichever axis of the cell the sections run along.
+        let (depth, at) = (stored(&patch.output, 2).size as i32, 4 * Z);
+        if depth != own.integer(M + at) {
+            let step = own.reals(CELLA)[Z] / f64::from(own.integer(M + at));
+            own.set_integer(M + at, depth);
+            own.set_real(CELLA + at, step * f64::from(depth));
+        }
+    }
     notes.extend(patch_extended_header(&mut own, patch, stored(&patch.output, 2)));
     own
 }

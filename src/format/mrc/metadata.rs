@@ -52,6 +52,7 @@ pub const LABELS: usize = 224;
 
 const MODES: [(i32, SampleType); 4] = [(0, I8), (1, I16), (2, F32), (6, U16)];
 pub const HALF_FLOAT_MODE: i32 = 12;
+pub const FOUR_BIT_MODE: i32 = 101;
 pub const IMOD: i32 = i32::from_le_bytes(*b"IMOD");
 pub const IMOD_SIGNED_BYTES: i32 = 1;
 /// Without this flag, IMOD stores the origin negated.
@@ -66,7 +67,7 @@ pub struct Metadata {
 }
 
 /// Readers disagree on the sign of bytes, so u8 is stored as u16.
-pub fn stored_type(sample: SampleType) -> SampleType {
+fn stored_type(sample: SampleType) -> SampleType {
     if sample == U8 { U16 } else { sample }
 }
 
@@ -132,7 +133,7 @@ impl Metadata {
         let is_unordered = self.integers(MAPC) == [0; 3] && self.bytes[MAP..].starts_with(b"MAP");
         (self.has_axis_order() || is_unordered)
             && self.integers(N).iter().all(|&size| size > 0)
-            && (0..=101).contains(&self.integer(MODE))
+            && (0..=FOUR_BIT_MODE).contains(&self.integer(MODE))
     }
 
     /// The axis of the cell along which the columns, the rows and the sections run.
@@ -201,8 +202,10 @@ impl Metadata {
             (0, _) if is_unsigned => U8,
             (_, Some(&(_, sample))) => sample,
             (HALF_FLOAT_MODE, _) => F32,
+            (FOUR_BIT_MODE, _) => U8,
+            (16, _) => refuse!("IMOD's RGB mode 16 is not supported; convert it with mrc2tif -s"),
             (3 | 4, _) => refuse!("complex voxels are not supported"),
-            _ => refuse!("its MRC mode {mode} is not supported, but only 0, 1, 2, 6 and 12"),
+            _ => refuse!("its MRC mode {mode} is not supported, but only 0, 1, 2, 6, 12 and 101"),
         };
         let [columns, rows, sections] = self.integers(N);
         if !self.is_plausible() {
@@ -236,10 +239,29 @@ impl Metadata {
         Ok(header)
     }
 
-    pub(super) fn placement(&self, header: &Header, sample_bytes: usize) -> Placement {
-        let start = (HEADER_BYTES + self.extended.len()) as u64;
-        let length = axes::element_count(&header.axes) * sample_bytes as u64;
-        Placement { start, length, order: self.order, sample_bytes }
+    /// Older programs wrote unsigned bytes without a mark. Only their statistics give them away.
+    pub(super) fn doubt_about_sign(&self, header: &Header) -> Option<String> {
+        let [least, greatest, _] = self.reals(DMIN_DMAX_DMEAN_RMS[0]);
+        (header.sample == I8 && least >= 0.0 && (128.0..=255.0).contains(&greatest)).then(|| {
+            let ([x, y, z], start) = (self.integers(N), HEADER_BYTES + self.extended.len());
+            format!(
+                "its bytes are read as signed, as MRC2014 says, but its header gives a maximum of \
+                 {greatest}; if they are unsigned, give --raw {x},{y},{z}:u8 --raw-offset {start}"
+            )
+        })
+    }
+
+    pub(super) fn placement(&self, header: &Header) -> Placement {
+        let (start, count) =
+            ((HEADER_BYTES + self.extended.len()) as u64, axes::element_count(&header.axes));
+        let (columns, mode) = (self.integer(N) as u64, self.integer(MODE));
+        let (sample_bytes, count) = match mode {
+            0 => (1, count),
+            2 => (4, count),
+            FOUR_BIT_MODE => (1, count / columns * columns.div_ceil(2)),
+            _ => (2, count),
+        };
+        Placement { start, length: count * sample_bytes as u64, order: self.order, sample_bytes }
     }
 
     /// The header as a gzip member of fixed length, so that it can be written again at the end.

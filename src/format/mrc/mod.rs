@@ -13,9 +13,9 @@ use std::{io::Write, path::Path};
 pub use self::metadata::Metadata;
 use self::{
     compose::compose,
-    metadata::{HALF_FLOAT_MODE, HEADER_BYTES, ISPG, LABELS, MAP, MODE, mode_of, stored_type},
+    metadata::{FOUR_BIT_MODE, HALF_FLOAT_MODE, HEADER_BYTES, ISPG, LABELS, MAP, MODE, mode_of},
     statistics::Statistics,
-    voxels::{HalfFloatDecoder, MrcEncoder},
+    voxels::{FourBitDecoder, HalfFloatDecoder, MrcEncoder},
 };
 use super::{
     entry::{
@@ -24,6 +24,7 @@ use super::{
     },
     header::{Header, Native, Position, axes::Axis, shortest_decimal},
     io::{
+        codec::Decoder,
         contiguous::{self, ContiguousEncoder, Surplus},
         fault::InFile,
         input_stream::InputStream,
@@ -74,10 +75,13 @@ impl FileFormat for Entry {
                         are taken as z; to filter each on its own, give --axes tyx";
             notes.push(note.into());
         }
-        let is_half = own.integer(MODE) == HALF_FLOAT_MODE;
-        let placement = own.placement(&header, if is_half { 2 } else { header.sample.bytes() });
-        let decoder = contiguous::decoder(stream, placement, Surplus::Ignored)?;
-        let decoder = if is_half { Box::new(HalfFloatDecoder(decoder)) } else { decoder };
+        notes.extend(own.doubt_about_sign(&header));
+        let stored = contiguous::decoder(stream, own.placement(&header), Surplus::Ignored)?;
+        let decoder: Box<dyn Decoder> = match own.integer(MODE) {
+            HALF_FLOAT_MODE => Box::new(HalfFloatDecoder(stored)),
+            FOUR_BIT_MODE => Box::new(FourBitDecoder { stored, columns: header.size(Axis::X) }),
+            _ => stored,
+        };
         header.native = Native::new(own);
         Ok(Decoding { header, decoder, notes, files: Vec::new() })
     }
@@ -109,7 +113,7 @@ impl FileFormat for Entry {
     fn create(&self, output: &OutputFile, patch: &HeaderPatch) -> Result<Encoding> {
         let (mut file, sample, mut notes) = (output.start()?, patch.output.sample, Vec::new());
         let (own, axes) = compose(patch, &mut notes).in_file(file.name())?;
-        let mut placement = own.placement(&patch.output, stored_type(sample).bytes());
+        let mut placement = own.placement(&patch.output);
         let mut preamble = [&own.bytes[..], &own.extended].concat();
         let gzip_level = output.packing.gzip_level();
         if gzip_level.is_some() {

@@ -1,4 +1,4 @@
-//! What MRC adds to contiguous voxels: f16 on reading; u8 as u16, and statistics, on writing.
+//! What MRC adds to contiguous voxels: f16 and 4 bits on reading; u8 as u16, and statistics, on writing.
 
 use rayon::prelude::*;
 
@@ -9,7 +9,7 @@ use crate::{
         codec::{Decoder, Encoder},
         contiguous::ContiguousEncoder,
         fault::InFile,
-        runs::{PIECE, Runs},
+        runs::{PIECE, Runs, cut},
         scratch::ChunkCache,
     },
     volume::SampleType::{self, F32, U8},
@@ -41,6 +41,42 @@ impl Decoder for HalfFloatDecoder {
 
     fn finish(&mut self) -> Result<()> {
         self.0.finish()
+    }
+}
+
+/// Reads 4-bit values as u8. Each row starts in the low half of a new byte.
+pub struct FourBitDecoder {
+    pub stored: Box<dyn Decoder>,
+    pub columns: usize,
+}
+
+impl Decoder for FourBitDecoder {
+    fn granule(&self) -> usize {
+        U8.bytes()
+    }
+
+    fn can_seek(&self) -> bool {
+        self.stored.can_seek()
+    }
+
+    fn read(&mut self, runs: Runs, into: &mut [u8], cache: &ChunkCache) -> Result<()> {
+        let mut pairs = Vec::new();
+        for (offset, run) in runs.split_mut(into) {
+            let (start, mut voxels) = (offset as usize, run.iter_mut());
+            for (row, part) in cut(&(start..start + voxels.len()), self.columns) {
+                let first = row * self.columns.div_ceil(2) + part.start / 2;
+                pairs.resize(part.end.div_ceil(2) - part.start / 2, 0);
+                self.stored.read(Runs::from(first as u64), &mut pairs, cache)?;
+                let values = pairs.iter().flat_map(|pair| [pair & 15, pair >> 4]);
+                let values = values.skip(part.start % 2).take(part.len());
+                values.zip(&mut voxels).for_each(|(value, voxel)| *voxel = value);
+            }
+        }
+        Ok(())
+    }
+
+    fn finish(&mut self) -> Result<()> {
+        self.stored.finish()
     }
 }
 

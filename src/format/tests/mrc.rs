@@ -61,6 +61,26 @@ fn bytes_are_signed_unless_imod_says_otherwise() {
 }
 
 #[test]
+fn a_maximum_that_signed_bytes_cannot_have_gets_a_note() {
+    let notes = |greatest| load(&[(80, real(greatest))], &[200; 24]).notes;
+    assert!(notes(127.0).is_empty());
+    assert!(notes(200.0)[0].ends_with("--raw 4,3,2:u8 --raw-offset 1024"));
+}
+
+#[test]
+fn four_bit_rows_are_padded_to_whole_bytes() {
+    let rows = (0..6).flat_map(|row| [row | 7 << 4, 15]);
+    let file = file_of(&map(&[(0, 3), (12, 101)], &Vec::from_iter(rows)));
+    let input = Loaded::from(&file);
+    assert_eq!(input.voxels, Vec::from_iter((0..6).flat_map(|row| [row, 7, 15])));
+    let mut part = [0; 4];
+    let mut source = announced(&file, &ReadOptions::default(), false);
+    source.read(0, &[1..3, 1..3, 1..2], &mut part).unwrap();
+    assert_eq!(part, [7, 15, 7, 15]);
+    assert_eq!(Loaded::from(file_of(&copied(&input, "out.mrc"))).voxels[..4], [0, 0, 7, 0]);
+}
+
+#[test]
 fn half_floats_and_big_endian_files_are_read_and_written() {
     let mut bytes = map(&[(12, 12)], &[0x3e, 0].repeat(24));
     bytes[..208].chunks_mut(4).for_each(<[u8]>::reverse);
@@ -182,7 +202,8 @@ fn a_stack_of_images_gets_a_note_and_348_columns_are_not_analyze() {
 fn what_mrc_cannot_be_or_hold_is_refused() {
     for (changes, cause) in [
         (vec![(12, 4)], "complex"),
-        (vec![(12, 101)], "mode 101"),
+        (vec![(12, 16)], "RGB"),
+        (vec![(12, 7)], "mode 7"),
         (vec![(12, 1)], "truncated"),
         (vec![(4, -3)], "damaged"),
         (vec![(68, 1)], "axis order"),
