@@ -10,8 +10,8 @@ use volfilter::{
 /// Larger volumes are only opened, to keep runs short.
 const MOST_BYTES: usize = 1 << 18;
 
-fn load(path: &Path) -> Result<(Header, Vec<u8>)> {
-    let mut input = open(&Location::Path(path.into()), &ReadOptions::default())?;
+pub fn load(path: &Path, options: &ReadOptions) -> Result<(Header, Vec<u8>)> {
+    let mut input = open(&Location::Path(path.into()), options)?;
     let (extent, volumes) = (input.header.extent(), input.header.volumes());
     let volume_bytes = extent.iter().product::<usize>() * input.header.sample.bytes();
     if volume_bytes * volumes > MOST_BYTES || volumes > 256 {
@@ -25,19 +25,23 @@ fn load(path: &Path) -> Result<(Header, Vec<u8>)> {
     Ok((input.header, voxels))
 }
 
+pub fn save(path: &Path, header: &Header, voxels: &[u8]) {
+    let location = Location::Path(path.into());
+    let destination = Destination::resolve(&location, header, None, Compression::None).unwrap();
+    let mut sink = create(&destination, header, &WriteOptions::like(header)).unwrap().sink;
+    for (volume, voxels) in voxels.chunks(voxels.len() / header.volumes()).enumerate() {
+        sink.write(volume, header.extent().map(|size| 0..size), voxels).unwrap();
+    }
+    sink.finish().unwrap();
+}
+
 pub fn round_trip(file: &[u8]) {
     let folder = tempfile::tempdir().unwrap();
     let [input, output] = ["in", "out"].map(|name| folder.path().join(name));
     fs::write(&input, file).unwrap();
-    let Ok((header, voxels)) = load(&input) else { return };
-    let location = Location::Path(output.clone());
-    let destination = Destination::resolve(&location, &header, None, Compression::None).unwrap();
-    let mut sink = create(&destination, &header, &WriteOptions::like(&header)).unwrap().sink;
-    for (volume, voxels) in voxels.chunks(voxels.len() / header.volumes()).enumerate() {
-        sink.write(volume, &header.extent().map(|size| 0..size), voxels).unwrap();
-    }
-    sink.finish().unwrap();
-    let (header_back, voxels_back) = load(&output).unwrap();
+    let Ok((header, voxels)) = load(&input, &ReadOptions::default()) else { return };
+    save(&output, &header, &voxels);
+    let (header_back, voxels_back) = load(&output, &ReadOptions::default()).unwrap();
     assert_eq!((header_back.extent(), header_back.scale), (header.extent(), header.scale));
     if (header.format(), header.sample) == (Format::Mrc, SampleType::U8) {
         let widened = voxels.into_iter().flat_map(|voxel| u16::from(voxel).to_ne_bytes());
@@ -80,4 +84,12 @@ pub fn described_tiff(description: &[u8], extras: &[u8]) -> Vec<u8> {
         file.extend([0; 4]);
     }
     file
+}
+
+/// A TIFF of one 4x2 page of this value.
+pub fn one_page_tiff(value: u8) -> Vec<u8> {
+    let tags: [[u32; 2]; 5] = [[256, 4], [257, 2], [258, 8], [273, 8], [279, 8]];
+    let entries = tags.into_iter().flat_map(|[code, value]| [code | 4 << 16, 1, value]);
+    let start = [&b"II*\0\x10\0\0\0"[..], &[value; 8], &[5, 0]].concat();
+    start.into_iter().chain(entries.chain([0]).flat_map(u32::to_le_bytes)).collect()
 }
