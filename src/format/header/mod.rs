@@ -2,6 +2,7 @@
 
 pub mod axes;
 pub mod subset;
+pub mod units;
 
 use std::{any::Any, ffi::OsString, fmt::Debug, io, sync::Arc};
 

@@ -17,6 +17,7 @@ use crate::{
         header::{
             axes::{self, Axis, Dimension},
             effective_scale, positive,
+            units::seconds_in,
         },
         io::fault::refuse,
     },
@@ -209,7 +210,7 @@ pub fn read(opened: &OpenedTiff, notes: &mut Vec<String>) -> io::Result<Option<S
         let [x, y] = calibration::pixel_size(&resolution).0.map(|size| Some(size? * 1e4));
         spacing.steps = [x, y, spacing.steps[Z]];
     }
-    let time_unit = calibration::seconds_in(metadata.get("tunit").unwrap_or("sec"));
+    let time_unit = seconds_in(metadata.get("tunit").unwrap_or("sec"));
     let seconds_per_frame =
         metadata.number("finterval").and_then(|step| positive(step * time_unit?));
     let is_applied = page_format.bits <= MOST_SCALED_BITS && metadata.get("vunit").is_some();

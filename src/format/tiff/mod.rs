@@ -30,7 +30,6 @@ mod vendor;
 mod xml;
 
 use ::tiff::tags::PhotometricInterpretation;
-pub use calibration::{FileUnit, seconds_in, spacing};
 pub use compose::Composition;
 pub use encode::create;
 pub use ome::SliceHeaders;

@@ -16,9 +16,9 @@ use crate::{
             Header, Position, Values,
             axes::{Axis, Dimension},
             positive,
+            units::{FileUnit, seconds_in, spacing},
         },
         io::fault::refuse,
-        tiff::{FileUnit, seconds_in, spacing},
     },
     volume::{Effect, X, Y, Z},
 };

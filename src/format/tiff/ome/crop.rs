@@ -4,10 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use super::{WITHIN_Z, number, subset::renumbered};
 use crate::{
-    format::{
-        entry::header_patch::HeaderPatch,
-        tiff::{calibration::FileUnit, xml::Element},
-    },
+    format::{entry::header_patch::HeaderPatch, header::units::FileUnit, tiff::xml::Element},
     volume::{X, Y, Z},
 };
 

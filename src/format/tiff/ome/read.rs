@@ -12,13 +12,13 @@ use crate::{
         header::{
             axes::{self, Axis, Dimension},
             positive,
+            units::{self, FileUnit},
         },
         io::{
             fault::{InFile, refuse},
             limits,
         },
         tiff::{
-            calibration::{self, FileUnit},
             decode::PageAddress,
             directory::{TiffFile, has_signature},
             page_format::PageFormat,
@@ -86,7 +86,7 @@ pub fn read(opened: &OpenedTiff, notes: &mut Vec<String>) -> Result<Option<Serie
     let mut axes = unfold_z(stack, &root, image).in_file(name)?;
     axes.extend(page_format.axes());
     let spacing = spacing(pixels);
-    let time_unit = calibration::seconds_in(pixels.get("TimeIncrementUnit").unwrap_or("s"));
+    let time_unit = units::seconds_in(pixels.get("TimeIncrementUnit").unwrap_or("s"));
     let seconds_per_frame =
         number(pixels, "TimeIncrement").and_then(|step| positive(step * time_unit?));
     let mut other_files = files.into_others();
@@ -222,5 +222,5 @@ fn spacing(pixels: &Element) -> Option<Spacing> {
         let unit = pixels.get(&format!("PhysicalSize{letter}Unit")).unwrap_or("um");
         (number(pixels, &format!("PhysicalSize{letter}")).and_then(positive), FileUnit::named(unit))
     });
-    lengths.iter().any(|(length, _)| length.is_some()).then(|| calibration::spacing(lengths))
+    lengths.iter().any(|(length, _)| length.is_some()).then(|| units::spacing(lengths))
 }
