@@ -80,7 +80,10 @@ pub(super) fn note_on_losses(destination: &Destination, patch: &HeaderPatch) -> 
         Property::Orientation => input.affine().is_some(),
         Property::TimeStep => input.seconds_per_frame.is_some() && output.size(Axis::Time) > 1,
         Property::ChannelNames => !input.channel_names.is_empty(),
-        Property::ChannelColours => !input.channel_colours.is_empty(),
+        // Those of RGB pixels go without saying.
+        Property::ChannelColours => {
+            !input.channel_colours.is_empty() && input.size(Axis::Sample) == 1
+        }
         Property::Scale => false,
     };
     let (kept, lost): (Vec<_>, Vec<_>) = Property::VARIANTS.iter().filter(has).partition(is_held);

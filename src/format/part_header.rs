@@ -51,5 +51,12 @@ layout! {
     compression: String => compression,
     series_count: usize => series_count,
     slice_names: Vec<OsString> => slice_names,
+    #[serde(default, skip_serializing_if = "is_of_one_channel")]
+    channel_metadata: Vec<Native> => slice_metadata,
     carried: Native => native,
+}
+
+/// `carried` then says it all.
+fn is_of_one_channel(metadata: &[Native]) -> bool {
+    metadata.len() < 2
 }

@@ -109,6 +109,12 @@ impl<'a> HeaderPatch<'a> {
         self.of_channels(&self.input.channel_colours)
     }
 
+    /// The input's name for each channel of the output, or none. A colour pixel has one.
+    pub fn pixel_names(&self) -> Vec<String> {
+        let names = self.of_channels(&self.input.channel_names);
+        names.into_iter().step_by(self.output.size(Axis::Sample)).collect()
+    }
+
     /// Whether colour samples become channels.
     pub fn splits_pixels(&self) -> bool {
         self.subset.splits_pixels(self.input)

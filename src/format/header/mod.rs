@@ -12,6 +12,8 @@ use self::axes::{Axis, Dimension};
 use super::io::{fault::refuse, limits};
 use crate::volume::{Affine, Extent, SampleType, Scale, Spacing};
 
+pub(super) const WHITE: [u8; 3] = [255; 3];
+
 /// How a TIFF or Zarr output is compressed.
 #[derive(
     Clone,
@@ -67,8 +69,8 @@ pub struct Header {
     pub(super) series_count: usize,
     /// The files of a folder, in the order of the slowest axes, which run through them.
     pub(super) slice_names: Vec<OsString>,
-    /// That of each channel's first file; the channels take turns. Only an output folder needs it,
-    /// so parts do not store it.
+    /// That of each channel's first file; the channels take turns. Parts store it only if there are
+    /// several.
     pub(super) slice_metadata: Vec<Native>,
 
     pub(super) native: Native,
@@ -76,7 +78,7 @@ pub struct Header {
     pub(super) position: Position,
 
     pub(super) values: Values,
-    /// Empty unless every channel has a name.
+    /// Empty unless every channel has a name. Colour samples count as channels.
     pub(super) channel_names: Vec<String>,
     /// Red, green and blue. Empty unless every channel has a colour.
     pub(super) channel_colours: Vec<[u8; 3]>,

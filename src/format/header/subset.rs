@@ -7,7 +7,7 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Header,
+    Header, WHITE,
     axes::{self, Axis, Dimension},
 };
 
@@ -38,6 +38,13 @@ impl Header {
 
     pub(crate) fn channel_of(&self, volume: usize) -> usize {
         channel_of(&self.axes, volume)
+    }
+
+    /// The colour of each channel, if pixels are RGB. Alpha is white.
+    pub(in crate::format) fn colours_of_samples(&self) -> Vec<[u8; 3]> {
+        let (colours, samples) =
+            ([[255, 0, 0], [0, 255, 0], [0, 0, 255], WHITE], self.size(Axis::Sample));
+        (0..self.channels()).map(|channel| colours[(channel % samples).min(3)]).collect()
     }
 
     pub(in crate::format) fn index_along(&self, axis: Axis, volume: usize) -> usize {

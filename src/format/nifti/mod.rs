@@ -19,7 +19,7 @@ use super::{
         header_patch::HeaderPatch,
         options::ReadOptions,
     },
-    header::{Header, Native, Position, Values},
+    header::{Header, Native, Position, Values, axes::Axis},
     io::{input_stream::InputStream, location::Location},
 };
 use crate::{
@@ -90,6 +90,9 @@ impl FileFormat for Entry {
         let Some(own) = header.native.get::<Metadata>() else { return };
         header.position = own.affine(header).map_or(Position::Unknown, Position::Oriented);
         header.values = if own.holds_labels() { Values::Labels } else { Values::Measurements };
+        if header.size(Axis::Sample) > 1 {
+            header.channel_colours = header.colours_of_samples();
+        }
     }
 
     fn forget_untrue(&self, header: &mut Header, effect: Effect, unscaled: Option<SampleType>) {

@@ -39,6 +39,7 @@ impl Slices {
         if naming.keeps_names() && !input.slice_metadata.is_empty() {
             let is_outer = |axis| naming.axes.iter().any(|it| it.axis == axis);
             header.axes.retain(|it| !is_outer(it.axis));
+            (header.channel_names, header.channel_colours) = Default::default();
             // One image has no order of planes to state.
             header.is_regrouped &= header.volumes() > header.size(Axis::Sample);
             for stack in &mut stacks {
@@ -75,6 +76,7 @@ impl Slices {
         let mut input = self.headers.of(z);
         if let Some(native) = self.metadata.get(file) {
             input = Cow::Owned(Header { native: native.clone(), ..input.into_owned() });
+            tiff::name_channels(input.to_mut());
         }
         let options = WriteOptions { subset: stack.subset.clone(), ..self.options.clone() };
         let mut patch = HeaderPatch::to_slice(&input, &options, z);

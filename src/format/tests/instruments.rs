@@ -206,8 +206,8 @@ pub fn qptiff() -> Vec<u8> {
     let kinds = [(full, 4), (full, 4), ("Thumbnail", 1), (level, 2), (level, 2), ("Label", 4)];
     pages(kinds.into_iter().enumerate().map(|(number, (kind, width))| {
         let root = "PerkinElmer-QPI-ImageDescription";
-        let xml =
-            format!("<{root}><ImageType>{kind}</ImageType><Name>a&amp;{number}</Name></{root}>");
+        let look = format!("<Name>a&amp;{number}</Name><Color>255,{number},7</Color>");
+        let xml = format!("<{root}><ImageType>{kind}</ImageType>{look}</{root}>");
         let fields = vec![longs(256, &[width]), text(270, &xml), text(305, "PerkinElmer-QPI")];
         [fields, resolution(20000, 3)].concat()
     }))

@@ -1,6 +1,7 @@
 //! Tests of the file layer, on the files in testdata/files and on files built here.
 
 mod bad_input;
+mod channels;
 mod descriptions;
 mod faults;
 mod fixtures;

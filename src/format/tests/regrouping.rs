@@ -42,7 +42,10 @@ fn every_format_is_regrouped_and_the_output_says_so() {
     let (stored, folder) = (Loaded::pattern("3,2,6:u16"), tempfile::tempdir().unwrap());
     let planes: Vec<_> = stored.voxels.chunks(stored.plane_bytes()).collect();
     let by_channel = [0, 2, 4, 1, 3, 5].map(|page| planes[page]).concat();
-    for name in ["a.tif", "a.ome.tif", "a.nii", "a.mrc", "a.raw", "a/"] {
+    let with_store = |names: &[&'static str], store| {
+        Vec::from_iter(names.iter().copied().chain(cfg!(feature = "zarr").then_some(store)))
+    };
+    for name in with_store(&["a.tif", "a.ome.tif", "a.nii", "a.mrc", "a.raw", "a/"], "a.zarr") {
         let path = stored.save(folder.path().join(name));
         let raw = raw("3,2,6:u16").raw.filter(|_| name == "a.raw");
         let input = Loaded::with(&path, &ReadOptions { raw, ..labelled("z,c=2,y,x") }).unwrap();
@@ -51,12 +54,31 @@ fn every_format_is_regrouped_and_the_output_says_so() {
             ("zcyx 3x2x2x3", &by_channel),
             "{name}"
         );
-        for output in ["b.tif", "b.ome.tif", "b.nii", "b.mrc"] {
+        for output in with_store(&["b.tif", "b.ome.tif", "b.nii", "b.mrc"], "b.zarr") {
             let options = WriteOptions { policy: FORCE, ..input.options() };
             let back = Loaded::from(input.save_changed(folder.path().join(output), &options));
             assert_eq!(back.voxels, by_channel, "{name} to {output}");
             assert!(output == "b.mrc" || back.header.channels() == 2, "{name} to {output}");
         }
+    }
+}
+
+#[cfg(feature = "zarr")]
+#[test]
+fn a_regrouped_store_keeps_its_spacing_and_origin() {
+    use crate::volume::{LengthUnit, Spacing};
+    let (stored, folder) = (Loaded::pattern("3,2,8:u16"), tempfile::tempdir().unwrap());
+    let steps = [0.5, 0.25, 2.0].map(Some);
+    let spacing = Spacing { steps, unit: Some(LengthUnit::Micrometre) };
+    let options = WriteOptions { spacing: Some(spacing), ..stored.options_for(2..8) };
+    let mut path = stored.save_changed(folder.path().join("a.zarr"), &options);
+    // The last has the sizes of the one before, under other labels.
+    for (number, value) in ["c=2,z=3,y,x", "z=2,c=3,y,x"].into_iter().enumerate() {
+        let input = Loaded::with(&path, &labelled(value)).unwrap();
+        path = input.save(folder.path().join(format!("{number}.zarr")));
+        let back = Loaded::from(&path);
+        assert_eq!((back.header.spacing, &back.voxels), (spacing, &input.voxels), "{value}");
+        assert_eq!(back.header.position, header::Position::Origin([0.0, 0.0, 4.0]), "{value}");
     }
 }
 

@@ -2,10 +2,9 @@
 
 use std::io;
 
-use tiff::tags::PhotometricInterpretation::RGB;
-
 use super::{
     calibration,
+    channels::is_rgb,
     colour::colour_tags,
     imagej, ome,
     page_format::PageFormat,
@@ -94,11 +93,8 @@ fn chosen_axes(patch: &HeaderPatch) -> Vec<Dimension> {
 
 /// The colour of each channel, if they were the samples of RGB pixels. Alpha is white.
 pub(super) fn split_colours(patch: &HeaderPatch) -> Option<Vec<[u8; 3]>> {
-    let samples = patch.input.size(Axis::Sample);
-    let meaning = own_metadata(patch.input).and_then(|own| tag::photometric(&own.colour));
-    let is_rgb = meaning.map_or(matches!(samples, 3 | 4), |meaning| meaning == RGB);
-    let channels = patch.subset.channels.as_ref().filter(|_| is_rgb && patch.splits_pixels())?;
-    Some(channels.iter().map(|channel| imagej::COLOURS[(channel % samples).min(3)]).collect())
+    let is_split = patch.splits_pixels() && is_rgb(patch.input);
+    is_split.then(|| patch.of_channels(&patch.input.colours_of_samples()))
 }
 
 /// Keeps the input's flavour unless it cannot say what the output needs.

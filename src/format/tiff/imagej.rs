@@ -6,15 +6,17 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     calibration,
+    channels::Channels,
     compose::split_colours,
     imagej_extras::Extras,
-    series::{Flavour, OpenedTiff, Series},
+    series::{self, Flavour, OpenedTiff, Series},
     tag::{self, Tag, from_latin1},
 };
 use crate::{
     format::{
         entry::header_patch::HeaderPatch,
         header::{
+            WHITE,
             axes::{self, Axis, Dimension},
             effective_scale, positive,
             units::seconds_in,
@@ -36,8 +38,8 @@ const MOST_SCALED_BITS: u16 = 16;
 const CENTIMETRE: u64 = 3;
 
 /// The colours of a composite's channels where it has no LUTs. Later ones are white.
-pub const COLOURS: [[u8; 3]; 7] =
-    [[255, 0, 0], [0, 255, 0], [0, 0, 255], [255; 3], [0, 255, 255], [255, 0, 255], [255, 255, 0]];
+const COLOURS: [[u8; 3]; 7] =
+    [[255, 0, 0], [0, 255, 0], [0, 0, 255], WHITE, [0, 255, 255], [255, 0, 255], [255, 255, 0]];
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Metadata {
@@ -73,10 +75,32 @@ impl Metadata {
         self.extras.add_info(text);
     }
 
-    /// The labels, if they differ only from channel to channel.
-    pub fn channel_names(&self) -> Option<Vec<String>> {
-        let count = self.count("channels").ok()??;
-        self.extras.repeated_labels(count).filter(|_| count > 1 && self.get("order").is_none())
+    /// The names are the labels, if those differ only from channel to channel. A single channel
+    /// may have its LUT among the `colour` tags.
+    pub fn channels(&self, colour: &[Tag]) -> Channels {
+        let count = self.count("channels").ok().flatten().unwrap_or(1);
+        let names = self.extras.repeated_labels(count);
+        let is_named = (count > 1 || self.count("images").is_ok_and(|it| it > Some(1)))
+            && self.get("order").is_none();
+        let mut colours =
+            self.extras.colours(tag::find(colour, tag::COLOUR_MAP).filter(|_| count == 1));
+        if colours.is_empty()
+            && (2..=COLOURS.len()).contains(&count)
+            && self.get("mode").is_some_and(|it| it != "grayscale")
+        {
+            colours = COLOURS[..count].into();
+        }
+        Channels { names: names.filter(|_| is_named).unwrap_or_default(), colours }
+    }
+
+    /// Makes LUTs of the header's colours, unless there are some. White needs none.
+    fn colour_channels(&mut self, patch: &HeaderPatch) {
+        let colours = patch.channel_colours();
+        let is_coloured =
+            patch.output.size(Axis::Sample) == 1 && colours.iter().any(|&it| it != WHITE);
+        if is_coloured && self.extras.add_luts(&colours) && colours.len() > 1 {
+            self.set("mode", Some("composite"));
+        }
     }
 
     fn get(&self, key: &str) -> Option<&str> {
@@ -130,7 +154,7 @@ impl Metadata {
             return false;
         }
         let mode = self.get("mode").unwrap_or("grayscale").to_owned();
-        let usual = || chosen.iter().map(|&it| *COLOURS.get(it).unwrap_or(&[255; 3])).collect();
+        let usual = || chosen.iter().map(|&it| *COLOURS.get(it).unwrap_or(&WHITE)).collect();
         let split = split_colours(patch);
         let is_split = split.is_some();
         let colours = split.or((count > 1 && mode != "grayscale").then(usual));
@@ -194,7 +218,10 @@ pub fn read(opened: &OpenedTiff, notes: &mut Vec<String>) -> io::Result<Option<S
     let text = from_latin1(opened.description);
     let lines =
         text.split(['\n', '\0']).filter(|line| !line.is_empty()).map(str::to_owned).collect();
-    let metadata = Metadata { lines, extras: Extras::read(&directory, notes) };
+    let mut metadata = Metadata { lines, extras: Extras::read(&directory, notes) };
+    if page_format.bits > 8 && page_format.samples == 1 && metadata.get("channels").is_none() {
+        metadata.extras.take_colour_map(&directory);
+    }
     let mut axes = stack_axes(opened, &metadata, pages.len(), page_format.samples, notes)?;
     axes.extend(page_format.axes());
 
@@ -259,6 +286,8 @@ pub fn describe(
     notes: &mut Vec<String>,
 ) -> (Vec<u8>, Vec<Tag>) {
     let output = &patch.output;
+    let own = patch.input.native.get::<series::Metadata>();
+    let is_own = own.is_some_and(|own| matches!(own.flavour, Flavour::ImageJ(_)));
     let several = |count: usize| (count > 1).then_some(count);
     let had_channels = metadata.count("channels").ok().flatten().unwrap_or(1);
     let stacked =
@@ -284,6 +313,10 @@ pub fn describe(
     let alters_channels = !follows && channels != had_channels;
     if alters_channels {
         metadata.set("mode", several(channels).map(|_| "grayscale"));
+        metadata.extras.forget_channels();
+    }
+    if alters_channels || !is_own {
+        metadata.colour_channels(patch);
     }
     if patch.alters_values() {
         metadata.forget_display_range();
@@ -301,7 +334,7 @@ pub fn describe(
         }
     }
     set_geometry(&mut metadata, patch, sets_spacing);
-    let tags = metadata.extras.tags(patch, &stack, alters_channels, notes);
+    let tags = metadata.extras.tags(patch, &stack, notes);
     let text = metadata.lines.iter().flat_map(|line| line.chars().chain(['\n']));
     (text.map(|byte| byte as u8).collect(), tags)
 }

@@ -13,7 +13,10 @@ use super::{
 use crate::{
     format::{
         entry::header_patch::HeaderPatch,
-        header::axes::{self, Axis, Dimension},
+        header::{
+            WHITE,
+            axes::{self, Axis, Dimension},
+        },
         io::{byte_order::ByteOrder, limits},
     },
     volume::Z,
@@ -56,7 +59,55 @@ fn utf16(text: &str) -> Vec<u8> {
     text.encode_utf16().flat_map(u16::to_le_bytes).collect()
 }
 
+/// From black to the colour.
+fn lut_of(colour: [u8; 3]) -> Vec<u8> {
+    let ramp = |full: u8| (0..=255).map(move |step| (step * u16::from(full) / 255) as u8);
+    colour.into_iter().flat_map(ramp).collect()
+}
+
+/// That of the highest value; white for an inverted grey. Tables such as Fire end in white too.
+fn colour_of(lut: &[u8]) -> Option<[u8; 3]> {
+    let last = (lut.len() == LUT_BYTES).then(|| [1, 2, 3].map(|ramp| lut[256 * ramp - 1]))?;
+    Some(if last == [0; 3] { WHITE } else { last })
+}
+
+fn lut_in(colour_map: &Tag) -> Vec<u8> {
+    colour_map.numbers().map(|value| (value >> 8) as u8).collect()
+}
+
 impl Extras {
+    /// The colour of each LUT, or else of the colour map.
+    pub fn colours(&self, colour_map: Option<&Tag>) -> Vec<[u8; 3]> {
+        match self.entries(LUTS) {
+            [] => Vec::from_iter(colour_map.and_then(|map| colour_of(&lut_in(map)))),
+            luts => {
+                luts.iter().map(|lut| colour_of(lut)).collect::<Option<_>>().unwrap_or_default()
+            }
+        }
+    }
+
+    /// Returns whether they were added: they are not if there are some, or too many.
+    pub fn add_luts(&mut self, colours: &[[u8; 3]]) -> bool {
+        let fit = colours.len() as u64 <= limits::METADATA_BYTES / 2 / LUT_BYTES as u64;
+        let are_added = fit && self.entries(LUTS).is_empty();
+        self.0.extend(are_added.then(|| (LUTS, colours.iter().copied().map(lut_of).collect())));
+        are_added
+    }
+
+    /// Past 8 bits the colour map is no palette, but ImageJ keeps a single channel's LUT there.
+    pub fn take_colour_map(&mut self, directory: &Directory) {
+        if self.entries(LUTS).is_empty()
+            && directory.count(tag::COLOUR_MAP) == Some(LUT_BYTES as u64)
+        {
+            let maps = directory.sound_tags(&[tag::COLOUR_MAP]);
+            self.0.extend(maps.iter().map(|map| (LUTS, [lut_in(map)].into())));
+        }
+    }
+
+    pub fn forget_channels(&mut self) {
+        self.0.retain(|(kind, _)| ![RANGES, LUTS].contains(kind));
+    }
+
     pub fn add_info(&mut self, text: &str) {
         let info = match self.entries(INFO) {
             _ if text.is_empty() => return,
@@ -81,13 +132,11 @@ impl Extras {
 
     /// ImageJ has no names for channels, so each page gets its channel's as a label.
     fn label_channels(&mut self, patch: &HeaderPatch, stack: &[Dimension]) {
-        let (names, pages) = (&patch.input.channel_names, axes::element_count(stack) as usize);
+        let (names, pages) = (patch.pixel_names(), axes::element_count(stack) as usize);
         let longest = names.iter().map(String::len).max().unwrap_or(0);
         let fit = (2 * pages as u64).saturating_mul(longest as u64) <= limits::METADATA_BYTES;
-        if fit && names.len() == patch.input.size(Axis::Channel) && self.entries(LABELS).is_empty()
-        {
-            let channel =
-                |page| patch.input_index(Axis::Channel, index_along(stack, Axis::Channel, page));
+        if fit && !names.is_empty() && self.entries(LABELS).is_empty() {
+            let channel = |page| index_along(stack, Axis::Channel, page);
             self.0.push((LABELS, (0..pages).map(|page| utf16(&names[channel(page)])).collect()));
         }
     }
@@ -145,13 +194,11 @@ impl Extras {
         count: usize,
         colours: Option<Vec<[u8; 3]>>,
     ) -> Option<[f64; 2]> {
-        let ramp = |full: u8| (0..=255).map(move |step: u8| step.min(full));
-        let lut = |colour: [u8; 3]| colour.into_iter().flat_map(ramp).collect();
         let luts: Option<Vec<_>> = match self.entries(LUTS) {
             luts if count > 0 && luts.len() == count => {
                 Some(chosen.iter().map(|&it| luts[it].clone()).collect())
             }
-            _ => colours.map(|colours| colours.into_iter().map(lut).collect()),
+            _ => colours.map(|colours| colours.into_iter().map(lut_of).collect()),
         };
         let ranges =
             self.entries(RANGES).first().filter(|it| count > 0 && it.len() == count * RANGE_BYTES);
@@ -160,7 +207,7 @@ impl Extras {
         });
         let first =
             ranges.as_ref().map(|it| [0, 1].map(|end| f64::from_le_bytes(it.as_chunks().0[end])));
-        self.0.retain(|(kind, _)| ![RANGES, LUTS].contains(kind));
+        self.forget_channels();
         self.0.extend(ranges.map(|ranges| (RANGES, [ranges].into())));
         self.0.extend(luts.map(|luts| (LUTS, luts.into())));
         first
@@ -178,7 +225,6 @@ impl Extras {
         &mut self,
         patch: &HeaderPatch,
         stack: &[Dimension],
-        alters_channels: bool,
         notes: &mut Vec<String>,
     ) -> Vec<Tag> {
         // Those of a folder are its first slice's.
@@ -221,7 +267,6 @@ impl Extras {
                 }
                 !entries.is_empty()
             }
-            RANGES | LUTS => !alters_channels,
             _ => true,
         });
         self.label_channels(patch, stack);

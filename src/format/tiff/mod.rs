@@ -4,6 +4,7 @@
 //! some pages that real files have, and cannot write to a pipe.
 
 mod calibration;
+mod channels;
 mod chunks;
 mod colour;
 mod compose;
@@ -30,6 +31,7 @@ mod vendor;
 mod xml;
 
 use ::tiff::tags::PhotometricInterpretation;
+pub use channels::name_channels;
 pub use compose::Composition;
 pub use encode::create;
 pub use ome::SliceHeaders;
@@ -106,17 +108,7 @@ impl FileFormat for Entry {
             let origin = metadata.origin(&header.spacing);
             header.position = origin.map_or(Position::Unknown, Position::Origin);
         }
-        let channels = header.size(Axis::Channel);
-        let names = match &own.flavour {
-            _ if header.is_relabelled => None,
-            Flavour::Ome(xml) => ome::channel_names(xml),
-            Flavour::ImageJ(metadata) => metadata.channel_names().filter(|it| it.len() == channels),
-            Flavour::Vendor(it) => Some(it.channel_names.clone()).filter(|it| it.len() == channels),
-            _ => None,
-        };
-        if let Some(names) = names {
-            header.channel_names = names;
-        }
+        name_channels(header);
     }
 
     fn forget_untrue(&self, header: &mut Header, effect: Effect, _: Option<SampleType>) {
@@ -136,8 +128,7 @@ impl FileFormat for Entry {
             Property::TimeStep => compose::fits_imagej(&input.axes),
             Property::Origin => !asks_for_ome(path) && compose::fits_imagej(&input.axes),
             Property::Orientation => false,
-            Property::ChannelNames => compose::fits_imagej(&input.axes),
-            Property::ChannelColours => matches!(own, Some(Flavour::Ome(_))),
+            Property::ChannelNames | Property::ChannelColours => compose::fits_imagej(&input.axes),
             // Only ImageJ has a scale, and other readers apply it only if they expect it.
             Property::Scale => {
                 let is_imagej = matches!(own, Some(Flavour::ImageJ(_))) && !asks_for_ome(path);

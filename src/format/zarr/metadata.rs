@@ -226,15 +226,21 @@ impl Metadata {
     /// The stored axis that has this label now. There is none if `--axes` has regrouped them.
     pub fn place_of(&self, header: &Header, axis: Axis) -> Option<usize> {
         let is_as_stored = header.axes.iter().map(|it| it.size).eq(self.shape.iter().copied());
-        header.axes.iter().position(|it| it.axis == axis).filter(|_| is_as_stored)
+        header
+            .axes
+            .iter()
+            .position(|it| it.axis == axis)
+            .filter(|_| is_as_stored && !header.is_reshaped())
     }
 
     pub fn annotate(&self, header: &mut Header) {
         let Some(image) = &self.image else { return };
         let transform = image.transform();
-        if transform.translation.is_some() && self.place_of(header, Axis::X).is_some() {
+        // Regrouped planes keep their origin, as they keep their spacing.
+        let labelled = if header.is_reshaped() { self.axes() } else { header.axes.clone() };
+        if transform.translation.is_some() {
             let start = |axis: Axis| {
-                let place = self.place_of(header, axis)?;
+                let place = labelled.iter().position(|it| it.axis == axis)?;
                 let units = image.unit(place).and_then(FileUnit::named).zip(header.spacing.unit);
                 Some(
                     transform.shift(place)

@@ -11,8 +11,8 @@ pub use read::read;
 pub use slices::SliceHeaders;
 pub use write::{BLANK, describe, type_name};
 
-use super::xml::Element;
-use crate::format::header::axes::Axis;
+use super::{channels::Channels, xml::Element};
+use crate::format::header::{WHITE, axes::Axis};
 
 /// The axes along which planes are stacked, with the letter that attributes such as `SizeZ` use.
 const STACKED: [(Axis, char); 3] = [(Axis::Z, 'Z'), (Axis::Channel, 'C'), (Axis::Time, 'T')];
@@ -20,11 +20,18 @@ const STACKED: [(Axis, char); 3] = [(Axis::Z, 'Z'), (Axis::Channel, 'C'), (Axis:
 /// The axis that a "modulo" annotation folds into z, such as the angle or the phase.
 pub const WITHIN_Z: Axis = Axis::Other(100);
 
-/// The names of the image's channels, if all have one.
-pub fn channel_names(xml: &str) -> Option<Vec<String>> {
+pub fn channels(xml: &str) -> Option<Channels> {
     let root = Element::parse(xml).ok()?;
-    let channels = root.child("Image")?.child("Pixels")?.all("Channel");
-    channels.map(|channel| channel.get("Name").map(str::to_owned)).collect()
+    let records: Vec<_> = root.child("Image")?.child("Pixels")?.all("Channel").collect();
+    let names: Option<_> = records.iter().map(|it| it.get("Name").map(str::to_owned)).collect();
+    // RGBA as a signed integer, though some programs write it unsigned. The default is white.
+    let colour = |record: &&Element| {
+        let rgba = record.get("Color")?.trim().parse::<i64>().ok()? as u32;
+        rgba.to_be_bytes().first_chunk().copied()
+    };
+    let has_colours = records.iter().any(|it| colour(it).is_some());
+    let colours = records.iter().filter(|_| has_colours).map(|it| colour(it).unwrap_or(WHITE));
+    Some(Channels { names: names.unwrap_or_default(), colours: colours.collect() })
 }
 
 fn number(element: &Element, key: &str) -> Option<f64> {

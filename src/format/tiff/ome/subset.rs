@@ -1,11 +1,7 @@
 //! Keeps the channels, planes and shapes of the chosen channels and time points, and renumbers them.
 
 use super::number;
-use crate::format::{
-    entry::header_patch::HeaderPatch,
-    header::axes::Axis,
-    tiff::{compose::split_colours, xml::Element},
-};
+use crate::format::{entry::header_patch::HeaderPatch, header::axes::Axis, tiff::xml::Element};
 
 /// The element under each of the output's numbers for its channel and time point.
 pub fn renumbered(element: &Element, patch: &HeaderPatch) -> Vec<Element> {
@@ -65,20 +61,6 @@ pub fn choose_channels(pixels: &mut Element, patch: &HeaderPatch) {
         record
     };
     pixels.insert("Channel", chosen.iter().step_by(samples).map(record));
-}
-
-/// Gives the channels that were red, green and blue samples their colours.
-pub fn colour_channels(pixels: &mut Element, patch: &HeaderPatch) {
-    let mut colours = split_colours(patch).into_iter().flatten();
-    pixels.retain(|channel| {
-        if channel.is("Channel")
-            && let Some([red, green, blue]) = colours.next()
-            && channel.get("Color").is_none()
-        {
-            channel.set("Color", i32::from_be_bytes([red, green, blue, u8::MAX]));
-        }
-        true
-    });
 }
 
 /// Drops what says that further axes are folded into one of which only a part is kept.

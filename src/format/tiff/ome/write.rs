@@ -11,7 +11,7 @@ use crate::{
             axes::{self, Axis, Dimension},
         },
         io::fault::refuse,
-        tiff::{page_format::PageFormat, xml::Element},
+        tiff::{compose::split_colours, page_format::PageFormat, xml::Element},
     },
     text::printable,
     volume::{LengthUnit, SampleType},
@@ -64,13 +64,12 @@ pub fn describe(
     };
     set_sizes(pixels, patch, axes, page_format);
     subset::choose_channels(pixels, patch);
-    if xml == BLANK || patch.input.is_relabelled || patch.subset.channels.is_some() {
-        set_channels(pixels, patch.output.size(Axis::Channel), page_format.samples);
+    let is_changed = xml == BLANK || patch.input.is_relabelled || patch.subset.channels.is_some();
+    if is_changed && !has_channels(pixels, &patch.output) {
+        set_channels(pixels, patch);
+    } else if let Some(colours) = split_colours(patch) {
+        colour_channels(pixels, colours);
     }
-    if xml == BLANK {
-        name_channels(pixels, patch);
-    }
-    subset::colour_channels(pixels, patch);
     subset::choose_planes(pixels, patch);
     if sets_spacing {
         set_spacing(pixels, patch);
@@ -122,32 +121,42 @@ fn set_sizes(
     }
 }
 
-fn set_channels(pixels: &mut Element, count: usize, samples: usize) {
-    let has_samples =
-        |channel: &Element| channel.get("SamplesPerPixel").unwrap_or("1") == samples.to_string();
-    if pixels.all("Channel").count() == count && pixels.all("Channel").all(has_samples) {
-        return;
-    }
+/// Whether there is a record for each channel, with its samples.
+fn has_channels(pixels: &Element, output: &Header) -> bool {
+    let samples = output.size(Axis::Sample).to_string();
+    pixels.all("Channel").count() == output.size(Axis::Channel)
+        && pixels.all("Channel").all(|it| it.get("SamplesPerPixel").unwrap_or("1") == samples)
+}
+
+/// Makes new records, with the names and colours of the header.
+fn set_channels(pixels: &mut Element, patch: &HeaderPatch) {
+    let (names, samples) = (patch.pixel_names(), patch.output.size(Axis::Sample));
     let blank = pixels.new_child("Channel");
     pixels.retain(|child| !child.is("Channel"));
-    let channel = |index| {
+    let channel = |index: usize| {
         let mut channel = blank.clone();
         channel.set("ID", format!("Channel:0:{index}"));
         channel.set("SamplesPerPixel", samples);
+        if let Some(name) = names.get(index) {
+            channel.set("Name", printable(name));
+        }
         channel
     };
-    pixels.insert("Channel", (0..count).map(channel));
+    pixels.insert("Channel", (0..patch.output.size(Axis::Channel)).map(channel));
+    if samples == 1 {
+        colour_channels(pixels, split_colours(patch).unwrap_or_else(|| patch.channel_colours()));
+    }
 }
 
-fn name_channels(pixels: &mut Element, patch: &HeaderPatch) {
-    let chosen =
-        (0..patch.output.size(Axis::Channel)).map(|it| patch.input_index(Axis::Channel, it));
-    let mut names = chosen.map_while(|channel| patch.input.channel_names.get(channel));
+/// A record that has a colour keeps it.
+fn colour_channels(pixels: &mut Element, colours: Vec<[u8; 3]>) {
+    let mut colours = colours.into_iter();
     pixels.retain(|channel| {
         if channel.is("Channel")
-            && let Some(name) = names.next()
+            && let Some([red, green, blue]) = colours.next()
+            && channel.get("Color").is_none()
         {
-            channel.set("Name", printable(name));
+            channel.set("Color", i32::from_be_bytes([red, green, blue, u8::MAX]));
         }
         true
     });
