@@ -17,11 +17,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from reference import mrc, nifti, tiff, viewers
+from reference import mrc, nifti, tiff, viewers, zarr
 from reference.answers import Answer, answer_for
 from reference.volume import Format, Mismatch, Volume, compare, compare_description, median
 
-FORMATS = [tiff.FOLDER, tiff.FILE, nifti.FILE, mrc.FILE]
+FORMATS = [zarr.STORE, tiff.FOLDER, tiff.FILE, nifti.FILE, mrc.FILE]
 
 
 def format_of(path: Path) -> Format | None:
