@@ -16,16 +16,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import dask.array
 import numpy as np
 import tifffile
 import zarr
 from cases import Array, plane
-from dask_image.ndfilters import median_filter
+from peers import module
+from zarr.codecs import ZstdCodec
 
 LAYOUT: dict[str, Any] = {
     "chunks": (64, 128, 128),
-    "compressors": zarr.codecs.ZstdCodec(level=3, checksum=True),
+    "compressors": ZstdCodec(level=3, checksum=True),
 }
 
 
@@ -54,13 +54,14 @@ def seconds(write: Callable[[Path, Path], None], source: Path, output: Path, rep
 
 
 def volfilter(binary: Path, words: str, source: Path, output: Path) -> None:
-    command = [binary, *shlex.split(f"{words} --device cpu -q"), source, output]
+    command = [str(binary), *shlex.split(f"{words} --device cpu -q"), str(source), str(output)]
     subprocess.run(command, check=True)
 
 
 def dask_median(source: Path, output: Path) -> None:
-    voxels = dask.array.from_zarr(source)
-    median_filter(voxels, size=7).store(create(output, voxels), lock=False)
+    voxels = module("dask.array").from_zarr(source)
+    filtered = module("dask_image.ndfilters").median_filter(voxels, size=7)
+    filtered.store(create(output, voxels), lock=False)
 
 
 def tiff_to_zarr(source: Path, output: Path) -> None:
@@ -77,6 +78,7 @@ def main() -> None:
     parser.add_argument("binary", type=Path, help="a release build of volfilter")
     parser.add_argument("--side", type=int, default=512, help="of the cube; convert takes 4 cubes")
     options = parser.parse_args()
+    module("dask_image.ndfilters")
     with tempfile.TemporaryDirectory() as scratch:
         small, large, tiff = (Path(scratch, it) for it in ("small.zarr", "large.zarr", "large.tif"))
         cube = scan(options.side, options.side)

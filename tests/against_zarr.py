@@ -63,7 +63,7 @@ def types_and_byte_orders() -> None:
         codes, [("<", "little"), (">", "big")], [2, 3]
     ):
         data = noise(order + code)
-        own = {"serializer": BytesCodec(endian=endian)} if version == 3 else {}
+        own: Any = {"serializer": BytesCodec(endian=endian)} if version == 3 else {}
         save(data, zarr_format=version, **own)
         run(f"convert -f --zarr-version {version} in.zarr out.zarr")
         check("out.zarr", data)
@@ -108,10 +108,9 @@ def codecs_and_layouts() -> None:
 
 
 def missing_chunks() -> None:
-    for (code, fill), settings in itertools.product(
-        [("i2", -7), ("f4", np.nan), ("f2", np.inf), ("u1", 0)],
-        [{"zarr_format": 2}, {}, {"shards": (8, 16, 20)}],
-    ):
+    fills = [("i2", -7), ("f4", np.nan), ("f2", np.inf), ("u1", 0)]
+    layouts: list[Any] = [{"zarr_format": 2}, {}, {"shards": (8, 16, 20)}]
+    for (code, fill), settings in itertools.product(fills, layouts):
         data = np.full(SHAPE, fill, code)
         data[2:5, 9:, :3] = 5
         save(data, fill_value=fill, **settings)
@@ -199,6 +198,7 @@ def images() -> None:
 
 
 def other_formats() -> None:
+    settings: Any
     for shape, settings in [
         ((21, 26), {}),
         ((*SHAPE, 3), {"photometric": "rgb"}),

@@ -34,7 +34,8 @@ def read(path: Path) -> Volume:
     if isinstance(node, zarr.Array):
         return Volume(np.asarray(node), ("Q" * node.ndim + "ZYX")[-node.ndim :])
     ome = ome_of(node)
-    if "bioformats2raw.layout" in ome:
+    if "multiscales" not in ome:
+        # bioformats2raw numbers a file's series.
         return read(path / "0")
     image = ome["multiscales"][0]
     axes, channels = image["axes"], ome.get("omero", {}).get("channels", [])
