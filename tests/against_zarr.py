@@ -3,14 +3,17 @@
 Usage: against_zarr.py BINARY
 """
 
+import ctypes
 import itertools
 import json
 import os
 import shlex
+import struct
 import subprocess
 import sys
 import tempfile
 import warnings
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +24,7 @@ import zarr
 from numpy.typing import NDArray
 from reference.volume import compare
 from reference.zarr import ome_of, read, transform, validate
-from scipy.ndimage import median_filter
+from scipy.ndimage import maximum_filter, median_filter
 from zarr.codecs import BloscCodec, BytesCodec, Crc32cCodec, GzipCodec, TransposeCodec, ZstdCodec
 
 Array = NDArray[Any]
@@ -120,6 +123,32 @@ def missing_chunks() -> None:
         save(data := noise(code), fill_value=None, zarr_format=2)
         run("convert -f in.zarr out.zarr")
         check("out.zarr", data)
+
+
+def opened_by(words: str, folder: str) -> Counter[bytes]:
+    """How often a run opens each chunk in a folder, by inotify."""
+    libc, opening, closing = ctypes.CDLL(None), 0x20, 0x10
+    with open(libc.inotify_init(), "rb", buffering=0) as queue:
+        # Equal events in a row would be merged, so closings are watched too.
+        libc.inotify_add_watch(queue.fileno(), folder.encode(), opening | closing)
+        run(words)
+        events, at, counts = queue.read(1 << 22), 0, Counter[bytes]()
+    while at < len(events):
+        _, kind, _, length = struct.unpack_from("iIII", events, at)
+        name, at = events[at + 16 : at + 16 + length], at + 16 + length
+        if kind == opening and name[:1].isdigit():
+            counts[name] += 1
+    return counts
+
+
+def one_decoding_under_a_tight_budget() -> None:
+    # One layer of chunks has 16 MiB.
+    data = noise("u2", (2, 12, 1024, 1024))
+    save(data, chunks=(1, 8, 128, 256), zarr_format=2)
+    for options in ["", "--memory 12M"]:
+        counts = opened_by(f"max -f --size 1,3,3 {options} in.zarr out.zarr", "in.zarr")
+        assert len(counts) == 128 and set(counts.values()) == {1}, (options, counts)
+        check("out.zarr", maximum_filter(data, (1, 3, 3, 1)))
 
 
 def plain_axes() -> None:
@@ -231,6 +260,7 @@ def main() -> None:
         types_and_byte_orders,
         codecs_and_layouts,
         missing_chunks,
+        one_decoding_under_a_tight_budget,
         plain_axes,
         images,
         other_formats,
