@@ -42,6 +42,7 @@ const PICTURE: [&str; 2] = [
     "convert it to TIFF, as with mogrify -format tif",
     "write .tif, or make a picture with --preview FILE.png",
 ];
+const ZIP: [&str; 2] = ["unzip it", "write a folder or .zarr, and zip that"];
 const ZSTD: [&str; 2] = ["pipe it through zstd -dc", "write to - and pipe that through zstd"];
 
 const fn row(
@@ -80,6 +81,7 @@ const TABLE: &[Foreign] = &[
     row("PNG", ".png", &[(0, b"\x89PNG")], PICTURE),
     row("JPEG", ".jpg .jpeg", &[(0, b"\xff\xd8\xff")], PICTURE),
     row("BMP", ".bmp", &[], PICTURE),
+    row("ZIP", ".zip .ozx", &[(0, b"PK\x03\x04")], ZIP),
     row("zstd", ".zst", &[(0, b"\x28\xb5\x2f\xfd")], ZSTD),
 ];
 
@@ -97,7 +99,7 @@ impl Foreign {
 
     /// Pictures and archives lie beside volumes everywhere.
     pub fn holds_volumes(&self) -> bool {
-        ![PICTURE, ZSTD].contains(&self.advice)
+        ![PICTURE, ZIP, ZSTD].contains(&self.advice)
     }
 
     /// `subject` leads up to the title, as "it is" does.

@@ -100,6 +100,9 @@ fn open_stored(location: &Location, options: &ReadOptions) -> Result<(Format, De
     if let Some(store) = path.filter(|path| zarr::is_store(path)) {
         return Ok((Format::Zarr, zarr::open(store, options)?));
     }
+    if let Some(file) = path.filter(|path| zarr::is_document(path)) {
+        return Err(Error::file(file, "it describes a Zarr store; name the folder that holds it"));
+    }
     if options.dataset.is_some() && path.is_none_or(Path::exists) {
         let name = location.name("standard input");
         return Err(Error::Usage(format!(

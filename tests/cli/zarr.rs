@@ -262,6 +262,9 @@ fn damaged_and_absurd_stores_are_refused() {
         scratch.fails("max in.zarr out.zarr", 1, &["1.0.0", "damaged"]);
         assert_eq!(scratch.names(""), ["in.zarr"]);
     }
+    scratch.fails("info in.zarr/.zarray", 1, &["name the folder"]);
+    scratch.write("in.zarr.zip", b"PK\x03\x04");
+    scratch.fails("info in.zarr.zip", 1, &["ZIP", "unzip"]);
     fs::remove_file(scratch.path("in.zarr/.zarray")).unwrap();
     scratch.fails("info in.zarr", 1, &["unfinished or was not copied whole"]);
 }

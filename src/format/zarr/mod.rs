@@ -22,6 +22,7 @@ use self::pyramid::Pyramid;
 pub use self::{
     find::is_image_store,
     metadata::Metadata,
+    node::is_document,
     read::open,
     store::{is_finished, is_store, parts_folder},
     write::StoreWriter,

@@ -20,6 +20,10 @@ use crate::{
 pub const DOCUMENTS: [&str; 3] = ["zarr.json", ".zarray", ".zgroup"];
 pub const ATTRIBUTES: &str = ".zattrs";
 
+pub fn is_document(path: &Path) -> bool {
+    DOCUMENTS.iter().chain([&ATTRIBUTES]).any(|name| path.ends_with(name))
+}
+
 pub struct Node {
     pub folder: PathBuf,
     /// The metadata, if it is an array.
