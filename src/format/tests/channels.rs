@@ -59,7 +59,16 @@ fn those_of_ome_survive() {
     let channels = [&*orange, r#"Name="b" Color="4278190335""#, r#"Name="c""#];
     let names = ["a & <µ", "b", "c"];
     assert_survive(Loaded::from(file_of(&ome(2, &channels))), &names, &[ORANGE, RED, WHITE]);
-    assert_survive(Loaded::from(file_of(&ome(2, &channels[..1]))), &names[..1], &[ORANGE]);
+}
+
+#[test]
+fn a_label_names_a_single_channel_only_if_several_planes_share_it() {
+    let folder = tempfile::tempdir().unwrap();
+    for (slices, names) in [(2, &["dye0"][..]), (1, &[])] {
+        let input = Loaded::from(file_of(&Lsm::new([1, 1, slices, 1]).bytes()));
+        let back = Loaded::from(input.save(folder.path().join(format!("{slices}.tif"))));
+        assert_looks(&back, names, &[RED], "one channel");
+    }
 }
 
 #[test]
