@@ -6,7 +6,7 @@ use super::{
     destination::Destination,
     entry::{Encoding, OutputFile, Property, header_patch::HeaderPatch, options::WriteOptions},
     header::{
-        Header, Position,
+        Header, Position, WHITE,
         axes::{Axis, layout},
     },
     io::{location::parent_of, reorder::ReorderedSink},
@@ -80,9 +80,9 @@ pub(super) fn note_on_losses(destination: &Destination, patch: &HeaderPatch) -> 
         Property::Orientation => input.affine().is_some(),
         Property::TimeStep => input.seconds_per_frame.is_some() && output.size(Axis::Time) > 1,
         Property::ChannelNames => !input.channel_names.is_empty(),
-        // Those of RGB pixels go without saying.
+        // White, and those of RGB pixels, go without saying.
         Property::ChannelColours => {
-            !input.channel_colours.is_empty() && input.size(Axis::Sample) == 1
+            input.channel_colours.iter().any(|&it| it != WHITE) && input.size(Axis::Sample) == 1
         }
         Property::Scale => false,
     };
