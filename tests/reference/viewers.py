@@ -44,9 +44,11 @@ def as_imagej_sees(output: Path) -> tuple[int, list[float] | None] | None:
         if not described or "unit" not in described:
             return crc, None
         counts = [described.get(key, 1) for key in ("channels", "slices", "frames")]
+        # With this one unit, ImageJ takes the resolution as pixels per centimetre.
+        is_per_cm = described["unit"] == "um" and page.resolutionunit == tifffile.RESUNIT.CENTIMETER
         return crc, [
             *counts,
-            *(1 / value for value in page.resolution),
+            *((1e4 if is_per_cm else 1) / value for value in page.resolution),
             described.get("spacing", 1),
         ]
 
