@@ -1,7 +1,7 @@
 """Measures volfilter beside its peers, and writes the tables of docs/performance.md.
 
 Needs numpy and matplotlib, and whichever peers are installed: scipy, diplib, SimpleITK and
-scikit-image for the CPU; cupy, httomolibgpu and pyclesperanto for a GPU.
+scikit-image for the CPU; cupy, httomolibgpu and pyclesperanto for a GPU. The denoisers need dipy.
 """
 
 import argparse
@@ -14,6 +14,7 @@ import tempfile
 from pathlib import Path
 
 import cliffs
+import denoisers
 import figures
 import jobs
 import report
@@ -32,10 +33,11 @@ PARTS = {
         *GPU_FIGURES,
         cliffs.gpu_cliffs,
         jobs.gpu_composites,
+        denoisers.gpu_denoisers,
         figures.first_runs,
         *BOTH,
     ),
-    "cpu": (*CPU_FIGURES, *JOBS, *BOTH),
+    "cpu": (*CPU_FIGURES, *JOBS, denoisers.cpu_denoisers, *BOTH),
 }
 
 
@@ -46,6 +48,7 @@ def describe(arena: Arena) -> Row:
     ran_on = arena.alone(figures.MEDIAN, "noise", "u8", TINY, 0)["device"]
     installed = {it.name.lower(): it.version for it in importlib.metadata.distributions()}
     wanted = [peer.package.lower().replace("skimage", "scikit-image") for _, peer in arena.peers]
+    wanted += ["dipy"] * (arena.device == "cpu")
     versions = [f"{name} {it}" for name, it in installed.items() if name.startswith(tuple(wanted))]
     return {"machine": f"{ran_on} on {processor}", "versions": ", ".join(sorted(versions))}
 

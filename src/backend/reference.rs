@@ -1,10 +1,11 @@
 //! The plain back end that the others are held against: pad, sort, and sum in f64.
 
-use std::cmp::Ordering;
+use std::{cmp::Ordering, f64::consts::LN_2};
 
 use super::engine::Counts;
 use crate::{
     graph::{
+        adaptive::AdaptiveMean,
         border::Border,
         formula::Calculation,
         step::{OutlierTest, Selection, Stencil, Step, Work},
@@ -113,7 +114,7 @@ pub fn windowed(
             .taps()
             .collect(),
         },
-        Work::Pointwise { .. } | Work::Formula(_) => Vec::new(),
+        Work::Adaptive(_) | Work::Pointwise { .. } | Work::Formula(_) => Vec::new(),
     };
     let [width, height, _] = volume.extent;
     let answer_at = |index: usize| {
@@ -122,6 +123,10 @@ pub fn windowed(
             return step.input.cast(centre, step.output).into();
         }
         let position = [index % width, index / width % height, index / (width * height)];
+        if let Work::Adaptive(mean) = &step.work {
+            return adaptive(step, mean, volume, position)
+                .unwrap_or(step.input.cast(centre, step.output).into());
+        }
         let window =
             taps.iter().filter_map(|&(cell, weight)| member(step, volume, position, cell, weight));
         answer(step, centre, window.collect())
@@ -163,7 +168,9 @@ fn member(
 fn answer(step: &Step, centre: u64, mut window: Vec<Member>) -> Answer {
     let has_no_order = window.is_empty() || window.iter().any(|member| member.value.is_nan());
     match &step.work {
-        Work::Pointwise { .. } | Work::Formula(_) => unreachable!("it has no window"),
+        Work::Adaptive(_) | Work::Pointwise { .. } | Work::Formula(_) => {
+            unreachable!("it has no taps")
+        }
         Work::Sum { average: true, .. } if window.is_empty() => step.without_answer(centre).into(),
         Work::Sum { average, .. } => {
             let divisor =
@@ -195,6 +202,60 @@ fn answer(step: &Step, centre: u64, mut window: Vec<Member>) -> Answer {
             select(step, selection, centre, &window)
         }
     }
+}
+
+/// The cells of a box, x fastest.
+fn cells([width, height, depth]: Extent) -> impl Iterator<Item = Extent> + Clone {
+    (0..width * height * depth)
+        .map(move |it| [it % width, it / width % height, it / (width * height)])
+}
+
+/// None if the voxel is copied.
+fn adaptive(step: &Step, mean: &AdaptiveMean, volume: &Volume, position: Extent) -> Option<Answer> {
+    let tuning = mean.tuning(step.input.working_float(), 0)?;
+    let value =
+        |cell| member(step, volume, position, cell, 1.0).map_or(f64::NAN, |it| it.value.to_f64());
+    let window: Vec<f64> = cells(step.size).map(|cell| tuning.scaled(value(cell))).collect();
+    let index = |[x, y, z]: Extent| (z * step.size[Y] + y) * step.size[X] + x;
+    let patch: Vec<usize> = cells(mean.patch).map(index).collect();
+    let (own, middle) = (index(mean.search.map(|width| width / 2)), patch[patch.len() / 2]);
+    let can_be_filled = patch.iter().any(|cell| tuning.is_ordinary(window[own + cell]));
+    if !(tuning.is_ordinary(window[own + middle]) || window[own + middle].is_nan() && can_be_filled)
+    {
+        return None;
+    }
+    // Each neighbour, with the logarithm of its weight.
+    let neighbour = |offset: Extent| {
+        let (other, value) = (index(offset), window[index(offset) + middle]);
+        let squares = patch.iter().map(|cell| (window[own + cell] - window[other + cell]).powi(2));
+        let (sum, pairs) =
+            squares.filter(|it| !it.is_nan()).fold((0.0, 0.0), |a, b| (a.0 + b, a.1 + 1.0));
+        let spatial = [X, Y, Z].map(|axis| {
+            mean.falloff[axis] * offset[axis].abs_diff(mean.search[axis] / 2).pow(2) as f64
+        });
+        let excess = (sum / pairs - tuning.allowance).max(0.0) * tuning.steepness * LN_2;
+        (tuning.is_ordinary(value) && pairs > 0.0)
+            .then_some((value, -excess - spatial.iter().sum::<f64>()))
+    };
+    let neighbours: Vec<(f64, f64)> = cells(mean.search).filter_map(neighbour).collect();
+    let top = neighbours.iter().map(|it| it.1).reduce(f64::max)?;
+    let weighted = |power: i32| {
+        neighbours.iter().map(|(value, it)| value.powi(power) * (it - top).exp()).sum::<f64>()
+    };
+    let result = match mean.rician {
+        true => (weighted(2) / weighted(0) - tuning.allowance).max(0.0).sqrt(),
+        false => weighted(1) / weighted(0),
+    };
+    // The bound is 1e-4 of the range, and the result's own rounding. Where a hole is like none of its
+    // neighbours, rounding decides which is the nearest.
+    let ordinary = window.iter().copied().filter(|&it| tuning.is_ordinary(it));
+    let range = ordinary.clone().fold(f64::MIN, f64::max) - ordinary.fold(f64::MAX, f64::min);
+    let magnitude = 10.0 * range * (-top / 100.0).max(1.0) + result.abs() / 16.0;
+    let (result, magnitude) = (result / tuning.scale, magnitude / tuning.scale);
+    Some(Answer {
+        exact: Some((result, magnitude)),
+        ..step.output.encode(Number::Float(result)).into()
+    })
 }
 
 fn ascending(a: &Member, b: &Member) -> Ordering {

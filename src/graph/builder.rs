@@ -1,6 +1,7 @@
 //! The builder through which a stage lowers itself to steps.
 
 use super::{
+    adaptive::AdaptiveMean,
     border::Border,
     chords::Chords,
     footprint::Footprint,
@@ -110,6 +111,29 @@ impl Builder {
         let stencil = Stencil::Separable([x?, y?, z?.iter().map(|it| it / 2.0).collect()]);
         let size = rows.each_ref().map(Vec::len);
         self.windowed(input, Work::Sum { stencil, average: true }, size, size.map(|it| it / 2))
+    }
+
+    /// The mean whose weights come from the data. With no `noise`, that is estimated before the run.
+    pub fn adaptive_mean(
+        &mut self,
+        input: Value,
+        mean: &AdaptiveMean,
+        noise: Option<f64>,
+    ) -> Result<Value> {
+        let (size, estimated_for) = (mean.size(), noise.is_none().then_some(self.stage));
+        let (centre, noise) = (size.map(|width| width / 2), vec![noise.unwrap_or(f64::NAN)]);
+        let propagates = self.edges.nan == NanRule::Propagate && self.sample(input).is_float();
+        let work = Work::Adaptive(AdaptiveMean { noise, estimated_for, ..mean.clone() });
+        let result = self.windowed(input, work, size, centre)?;
+        if !propagates {
+            return Ok(result);
+        }
+        // A minimum is NaN wherever its window holds one.
+        self.steps[result - 1].nan = NanRule::Omit;
+        let stencil = Stencil::Separable(size.map(|width| vec![1.0; width]));
+        let least =
+            self.windowed(input, Work::Extreme { stencil, greatest: false }, size, centre)?;
+        Ok(self.calculate(Formula::Propagate, &[result, least]))
     }
 
     /// The weighted sum of each window, from which no voxel can be left out.
@@ -258,9 +282,13 @@ impl Builder {
     ) -> Vec<Step> {
         if let Some(last) = self.steps.last_mut() {
             match (&last.work, scale) {
-                (Work::Sum { .. } | Work::Formula(_) | Work::Pointwise { .. }, None) => {
-                    last.output = output
-                }
+                (
+                    Work::Sum { .. }
+                    | Work::Adaptive(_)
+                    | Work::Formula(_)
+                    | Work::Pointwise { .. },
+                    None,
+                ) => last.output = output,
                 // The mean of the middle two is rounded exactly only in their own type.
                 (Work::Select(_), None) if !output.is_float() => last.output = last.input,
                 (Work::Pointwise { scale: None, .. }, Some(_)) => {
@@ -325,6 +353,7 @@ impl Builder {
                     step.nan = NanRule::Propagate;
                 }
             }
+            Work::Adaptive(_) => step.output = float,
             Work::Select(selection) if selection.averages_middle() => {
                 if !may_omit && selection.footprint.count() % 2 == 1 {
                     selection.rank = Rank::Median(Even::Upper);

@@ -18,6 +18,8 @@ pub enum Formula {
     Rescale([f64; 2]),
     /// `a` itself. Under a mask, this marks the outside with infinity.
     Inside,
+    /// `a`, or NaN where `b` is NaN.
+    Propagate,
     Square,
     Sum,
     /// `a / b`, or 0 where `b` is 0.
@@ -107,6 +109,7 @@ impl Formula {
                 either(a.is_nan(), a, held)
             }
             Self::Inside => a,
+            Self::Propagate => either(b.is_nan(), b, a),
             Self::Square => a * a,
             Self::Sum => a + b,
             Self::Ratio => either(b == zero, zero, a / b),

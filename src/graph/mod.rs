@@ -1,5 +1,6 @@
 //! What to compute: stages, and the graph of steps that they lower to.
 
+pub mod adaptive;
 pub mod border;
 pub mod builder;
 pub mod chords;

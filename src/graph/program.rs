@@ -1,5 +1,7 @@
 //! Binds a chain of stages to the type and scale of its input and output.
 
+use bytemuck::{Pod, bytes_of};
+
 use super::{
     builder::{Builder, UNSCALED},
     formula::Calculation,
@@ -117,13 +119,12 @@ impl Program {
     pub fn for_volumes(&self, volumes: &[usize]) -> Self {
         let mut program = self.clone();
         for step in &mut program.steps {
-            if let Work::Formula(Calculation { levels: Some(levels), .. }) = &mut step.work {
-                let found = &mut levels.found;
-                *found = volumes.iter().map(|volume| found[volume % found.len()]).collect();
-                // Then a device builds one kernel for any number of volumes.
-                if found.iter().all(|it| it.map(f64::to_bits) == found[0].map(f64::to_bits)) {
-                    found.truncate(1);
+            match &mut step.work {
+                Work::Formula(Calculation { levels: Some(levels), .. }) => {
+                    keep_volumes(&mut levels.found, volumes)
                 }
+                Work::Adaptive(mean) => keep_volumes(&mut mean.noise, volumes),
+                _ => {}
             }
         }
         program
@@ -153,6 +154,15 @@ impl Program {
     /// How many more voxels than it writes the chain reads along an axis.
     pub fn halo(&self, axis: usize) -> usize {
         self.steps.iter().map(|step| step.size[axis] - 1).sum()
+    }
+}
+
+/// Leaves the numbers of `volumes`, in their order.
+fn keep_volumes<T: Pod>(numbers: &mut Vec<T>, volumes: &[usize]) {
+    *numbers = volumes.iter().map(|volume| numbers[volume % numbers.len()]).collect();
+    // Then a device builds one kernel for any number of volumes.
+    if numbers.iter().all(|it| bytes_of(it) == bytes_of(&numbers[0])) {
+        numbers.truncate(1);
     }
 }
 

@@ -1,6 +1,7 @@
 //! The unit that engines run: one operation on stored samples of a known type.
 
 use super::{
+    adaptive::AdaptiveMean,
     border::Border,
     chords::Chords,
     footprint::Footprint,
@@ -49,6 +50,8 @@ pub enum Work {
     },
     /// The most frequent value. In a tie, the centre's if it is among the winners, else the least.
     Mode(Footprint),
+    /// It leaves NaN out, or refuses it. Another step propagates it.
+    Adaptive(AdaptiveMean),
     Formula(Calculation),
     /// The first input, minus the second if there is one, in the output's type. Integers subtract
     /// exactly, and floats in their own type. A scale is one fused multiply-add in `float`.
@@ -121,9 +124,17 @@ impl Step {
         }
     }
 
-    /// Shortens the passes of an average or extreme that are longer than the axes of its input. The
+    /// Shortens the windows of an average or extreme that are longer than the axes of its input. The
     /// weights that a border leads to the same voxel become one.
     pub fn fold_onto(&mut self, extent: Extent) {
+        if let Work::Adaptive(mean) = &mut self.work {
+            // Copies of the one slice of an image change neither a distance nor a mean.
+            for axis in (0..3).filter(|&axis| extent[axis] == 1 && self.border != Border::Constant)
+            {
+                (mean.patch[axis], mean.search[axis]) = (1, 1);
+                (self.size[axis], self.centre[axis]) = (1, 0);
+            }
+        }
         let (Work::Extreme { stencil: Stencil::Separable(rows), .. }
         | Work::Sum { stencil: Stencil::Separable(rows), average: true }) = &mut self.work
         else {

@@ -116,20 +116,20 @@ pub fn gaussian(sigma: f64, truncate: f64) -> Result<Vec<f64>> {
         )));
     }
     let radius = radius as i32;
-    let bell = |offset: i32| {
+    let curve = |offset: i32| {
         if offset == 0 { 1.0 } else { (-0.5 * (f64::from(offset) / sigma).powi(2)).exp() }
     };
-    let sum: f64 = (-radius..=radius).map(bell).sum();
-    Ok((-radius..=radius).map(|offset| bell(offset) / sum).collect())
+    let sum: f64 = (-radius..=radius).map(curve).sum();
+    Ok((-radius..=radius).map(|offset| curve(offset) / sum).collect())
 }
 
 /// The weights that correlate with a Gaussian's derivative of this order, 0 to 2, as SciPy's do.
-pub fn differentiated(bell: &[f64], sigma: f64, order: usize) -> Vec<f64> {
-    let factor = |tap: usize| match (order, (tap as f64 - (bell.len() / 2) as f64) / sigma.powi(2))
-    {
-        (0, _) => 1.0,
-        (1, slope) => slope,
-        (_, slope) => slope * slope - sigma.powi(-2),
-    };
-    bell.iter().enumerate().map(|(tap, weight)| weight * factor(tap)).collect()
+pub fn differentiated(gaussian: &[f64], sigma: f64, order: usize) -> Vec<f64> {
+    let factor =
+        |tap: usize| match (order, (tap as f64 - (gaussian.len() / 2) as f64) / sigma.powi(2)) {
+            (0, _) => 1.0,
+            (1, slope) => slope,
+            (_, slope) => slope * slope - sigma.powi(-2),
+        };
+    gaussian.iter().enumerate().map(|(tap, weight)| weight * factor(tap)).collect()
 }

@@ -1,7 +1,7 @@
 //! The difference of Gaussians.
 
 use super::{
-    bell::{Bell, SIGMA, TRUNCATE},
+    gaussian_kernel::{GaussianKernel, SIGMA, TRUNCATE},
     *,
 };
 
@@ -36,8 +36,10 @@ impl Filter {
 fn resolve(spec: &StageSpec, spacing: Option<&Spacing>) -> Result<Stage> {
     let sigma = spec.get("sigma")?;
     let (sigma2, factor) = spec.optional("sigma2").map_or((sigma, 1.6), |given| (given, 1.0));
-    let (first, second) =
-        (Bell::new(spec, sigma, 1.0, spacing)?, Bell::new(spec, sigma2, factor, spacing)?);
+    let (first, second) = (
+        GaussianKernel::new(spec, sigma, 1.0, spacing)?,
+        GaussianKernel::new(spec, sigma2, factor, spacing)?,
+    );
     let size = [0, 1, 2].map(|axis| first.size()[axis].max(second.size()[axis]));
     let detail = Some(format!("{}, minus {}", first.describe(), second.describe()));
     let stage = Stage::new(size, move |builder, input| {

@@ -1,7 +1,7 @@
 //! The Gaussian filter.
 
 use super::{
-    bell::{Bell, SIGMA, TRUNCATE},
+    gaussian_kernel::{GaussianKernel, SIGMA, TRUNCATE},
     *,
 };
 
@@ -32,7 +32,7 @@ impl Filter {
         Self::of(StageSpec::new(&OP).with("sigma", sigma.into()))
     }
 
-    /// Cuts a Gaussian off at this many sigmas, in place of 4.
+    /// Cuts a Gaussian off at this many sigmas, in place of 4, or of 2 in a bilateral filter.
     pub fn truncate(self, sigmas: f64) -> Self {
         self.set("truncate", sigmas, Some("`truncate` must follow a Gaussian"))
     }
@@ -54,15 +54,15 @@ impl Filter {
 fn resolve(spec: &StageSpec, spacing: Option<&Spacing>) -> Result<Stage> {
     let name = spec.one_of(&["sigma", "fwhm"])?;
     let factor = if name == "fwhm" { (8.0 * std::f64::consts::LN_2).sqrt().recip() } else { 1.0 };
-    let (bell, orders): (_, [usize; 3]) =
-        (Bell::new(spec, spec.get(name)?, factor, spacing)?, spec.get("order")?);
+    let (kernel, orders): (_, [usize; 3]) =
+        (GaussianKernel::new(spec, spec.get(name)?, factor, spacing)?, spec.get("order")?);
     if orders == [0; 3] {
-        return Ok(bell.stage(|builder, input, bell| bell.smooth(builder, input)).averages());
+        return Ok(kernel.stage(|builder, input, kernel| kernel.smooth(builder, input)).averages());
     }
     if let Some(order) = orders.iter().find(|&&order| order > 2) {
         return Err(usage(format!("--order takes 0, 1 or 2 for each axis, not {order}")));
     }
-    if (0..3).any(|axis| orders[axis] > 0 && !bell.axes().contains(&axis)) {
+    if (0..3).any(|axis| orders[axis] > 0 && !kernel.axes().contains(&axis)) {
         return Err(usage(
             "--order needs a sigma above 0 along its axes; give the others 0, as in --order 1,0,0",
         ));
@@ -70,7 +70,8 @@ fn resolve(spec: &StageSpec, spacing: Option<&Spacing>) -> Result<Stage> {
     if spec.get("subtract")? || spec.get("divide")? {
         return Err(usage("--subtract and --divide need a filter that smooths; drop --order"));
     }
-    let doubt = bell.doubt_about_derivatives((0..3).filter(|&axis| orders[axis] > 0));
-    let stage = bell.stage(move |builder, input, bell| bell.derivative(builder, input, orders));
+    let doubt = kernel.doubt_about_derivatives((0..3).filter(|&axis| orders[axis] > 0));
+    let stage =
+        kernel.stage(move |builder, input, kernel| kernel.derivative(builder, input, orders));
     Ok(Stage { doubt, ..stage }.gives(SampleType::working_float))
 }

@@ -1,7 +1,7 @@
 //! The magnitude of the gradient of a Gaussian.
 
 use super::{
-    bell::{Bell, SIGMA, TRUNCATE},
+    gaussian_kernel::{GaussianKernel, SIGMA, TRUNCATE},
     *,
 };
 
@@ -23,6 +23,6 @@ impl Filter {
 }
 
 fn resolve(spec: &StageSpec, spacing: Option<&Spacing>) -> Result<Stage> {
-    let bell = Bell::new(spec, spec.get("sigma")?, 1.0, spacing)?;
-    Ok(bell.over_axes(1, Formula::Hypotenuse)?.gives(SampleType::working_float))
+    let kernel = GaussianKernel::new(spec, spec.get("sigma")?, 1.0, spacing)?;
+    Ok(kernel.over_axes(1, Formula::Hypotenuse)?.gives(SampleType::working_float))
 }

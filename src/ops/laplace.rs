@@ -1,7 +1,7 @@
 //! The Laplacian, plain or of a Gaussian.
 
 use super::{
-    bell::{Bell, SIGMA, TRUNCATE},
+    gaussian_kernel::{GaussianKernel, SIGMA, TRUNCATE},
     *,
 };
 use crate::graph::weights::Weights;
@@ -30,7 +30,9 @@ impl Filter {
 
 fn resolve(spec: &StageSpec, spacing: Option<&Spacing>) -> Result<Stage> {
     let stage = match spec.optional("sigma") {
-        Some(sigma) => Bell::new(spec, sigma, 1.0, spacing)?.over_axes(2, Formula::Sum)?,
+        Some(sigma) => {
+            GaussianKernel::new(spec, sigma, 1.0, spacing)?.over_axes(2, Formula::Sum)?
+        }
         None => {
             let mut values = vec![0.0; 27];
             [4, 10, 12, 14, 16, 22].into_iter().for_each(|neighbour| values[neighbour] = 1.0);

@@ -1,6 +1,6 @@
 //! The filters: one file for each, and the table from which commands, chains and JSON come.
 
-mod bell;
+mod bilateral;
 mod bin;
 mod close;
 mod convolve;
@@ -9,6 +9,7 @@ mod dilate;
 mod dog;
 mod erode;
 mod gaussian;
+mod gaussian_kernel;
 mod gradient;
 mod laplace;
 mod max;
@@ -16,6 +17,7 @@ mod mean;
 mod median;
 mod min;
 mod mode;
+mod nlmeans;
 mod open;
 mod outliers;
 mod peaks;
@@ -57,6 +59,8 @@ pub static OPS: OpTable = OpTable(&[
     &outliers::OP,
     &mean::OP,
     &gaussian::OP,
+    &bilateral::OP,
+    &nlmeans::OP,
     &min::OP,
     &max::OP,
     &erode::OP,

@@ -1,7 +1,7 @@
 //! Unsharp masking.
 
 use super::{
-    bell::{Bell, SIGMA, TRUNCATE},
+    gaussian_kernel::{GaussianKernel, SIGMA, TRUNCATE},
     *,
 };
 use crate::volume::Effect;
@@ -33,10 +33,11 @@ fn resolve(spec: &StageSpec, spacing: Option<&Spacing>) -> Result<Stage> {
     if !(amount as f32).is_finite() {
         return Err(usage(format!("--amount takes a finite number, not {amount}")));
     }
-    let stage =
-        Bell::new(spec, spec.get("sigma")?, 1.0, spacing)?.stage(move |builder, input, bell| {
-            let smooth = bell.smooth(builder, input)?;
+    let stage = GaussianKernel::new(spec, spec.get("sigma")?, 1.0, spacing)?.stage(
+        move |builder, input, kernel| {
+            let smooth = kernel.smooth(builder, input)?;
             Ok(builder.calculate(Formula::Unsharp(amount), &[input, smooth]))
-        });
+        },
+    );
     Ok(Stage { effect: Effect::Blends, ..stage })
 }

@@ -70,6 +70,16 @@ impl StageSpec {
         Ok(self.arguments[self.one_of(&[name])?].clone().into())
     }
 
+    /// As `optional`, for a number that must be finite and 0 or more.
+    pub fn magnitude(&self, name: &str) -> Result<Option<f64>> {
+        match self.optional::<f64>(name) {
+            Some(number) if !(number.is_finite() && number >= 0.0) => {
+                Err(usage(format!("--{name} must be a finite number, 0 or more, not {number}")))
+            }
+            fine => Ok(fine),
+        }
+    }
+
     /// As `get`, for a choice among the variants of an enum.
     pub fn choice<T: DeserializeOwned>(&self, name: &'static str) -> Result<T> {
         self.get(name).map(Argument::variant)

@@ -16,6 +16,7 @@ mod batches;
 mod bin;
 mod chains;
 mod compression;
+mod denoise;
 #[cfg(all(target_os = "linux", target_pointer_width = "64"))]
 mod device_faults;
 #[cfg(all(target_os = "linux", target_pointer_width = "64"))]

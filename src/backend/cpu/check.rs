@@ -83,7 +83,7 @@ fn stored(input: &Padded, at: Extent) -> Option<u64> {
 
 fn first_difference(input: Padded, fft_peak: f64, found: impl Fn(Extent) -> u64) -> Option<Extent> {
     let (step, extent) = (input.step, input.output_extent());
-    let Some(bound) = Bound::of(step) else {
+    let Some(bound) = Bound::of(step, input.volume) else {
         return cells(extent)
             .zip(compute(input))
             .find(|&(at, raw)| found(at) != raw)
@@ -170,7 +170,7 @@ struct Bound {
 
 impl Bound {
     /// None for a step that gives the same bits everywhere.
-    fn of(step: &Step) -> Option<Self> {
+    fn of(step: &Step, volume: usize) -> Option<Self> {
         // The CPU and the device may each be off by the documented 1e-5.
         const BETWEEN_SUMS: f64 = 2e-5;
         let total = |weights: &Vec<f64>| weights.iter().map(|weight| weight.abs()).sum::<f64>();
@@ -182,6 +182,11 @@ impl Bound {
                     _ => 1.0,
                 };
                 (step.input.working_float(), gain, BETWEEN_SUMS)
+            }
+            // Each may be off by 1e-4 of a range of twice the magnitude, and more under a root near 0.
+            Work::Adaptive(mean) => {
+                let relative = if mean.rician { 2e-3 } else { 4e-4 };
+                (step.input.working_float(), 1.0, relative * mean.sensitivity(volume))
             }
             Work::Pointwise { scale: Some(scale), float: float @ SampleType::F32 } => {
                 (*float, scale.slope.abs(), 0.0)

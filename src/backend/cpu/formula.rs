@@ -75,6 +75,7 @@ fn apply<F: Float>(formula: Formula, values: &mut [F], seconds: &[F], constants:
         Peak,
         Rescale(_),
         Inside,
+        Propagate,
         Square,
         Sum,
         Ratio,

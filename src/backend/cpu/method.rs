@@ -3,6 +3,7 @@
 use std::marker::PhantomData;
 
 use super::{
+    adaptive::{self, AdaptiveKernel},
     fft::{self, FftKernel},
     formula::FormulaKernel,
     mode::{self, ModeKernel},
@@ -14,6 +15,7 @@ use super::{
 };
 use crate::{
     graph::{
+        adaptive::AdaptiveMean,
         footprint::Footprint,
         formula::Calculation,
         step::{Selection, Stencil, Step, Work},
@@ -41,6 +43,7 @@ enum Algorithm<'a> {
     Sum { stencil: &'a Stencil, average: bool },
     Fft(Tiling),
     Mode(&'a Footprint),
+    Adaptive(&'a AdaptiveMean),
     Formula(&'a Calculation),
     Pointwise { scale: Option<Scale>, float: SampleType },
 }
@@ -65,6 +68,7 @@ impl<'a> CpuMethod<'a> {
             }
             Work::Sum { stencil, average } => Algorithm::Sum { stencil, average: *average },
             Work::Mode(footprint) => Algorithm::Mode(footprint),
+            Work::Adaptive(mean) => Algorithm::Adaptive(mean),
             Work::Formula(calculation) => Algorithm::Formula(calculation),
             Work::Pointwise { scale, float } => {
                 Algorithm::Pointwise { scale: *scale, float: *float }
@@ -83,6 +87,7 @@ impl<'a> CpuMethod<'a> {
             Algorithm::Extreme { stencil, .. } | Algorithm::Sum { stencil, .. } => stencil.name(),
             Algorithm::Fft(_) => "FFT",
             Algorithm::Mode(_) => "counting",
+            Algorithm::Adaptive(mean) => mean.name(),
             Algorithm::Formula(calculation) => calculation.formula.into(),
             Algorithm::Pointwise { .. } => self.step.pointwise_name(),
         }
@@ -108,6 +113,7 @@ impl<'a> CpuMethod<'a> {
             Algorithm::Fft(_) if self.step.size[Z] > 1 => [1, 1, fft::tile_depth(self.step)],
             Algorithm::Fft(Tiling { outputs: [width, height], .. }) => [width, height, 1],
             Algorithm::Mode(_) => mode::tile_shape(self.step.size),
+            Algorithm::Adaptive(mean) => adaptive::tile_shape(mean, self.element_bytes()),
             Algorithm::Formula(_) | Algorithm::Pointwise { .. } => pointwise::TILE_SHAPE,
         };
         std::array::from_fn(|axis| shape[axis].min(outputs[axis]))
@@ -127,6 +133,7 @@ impl<'a> CpuMethod<'a> {
                 return fft::scratch_bytes(self.step, tiling, outputs, workers);
             }
             Algorithm::Mode(_) => mode::scratch_bytes(window, shape, self.element_bytes()),
+            Algorithm::Adaptive(mean) => adaptive::scratch_bytes(mean, shape, self.element_bytes()),
             Algorithm::Formula(_) | Algorithm::Pointwise { .. } => 32 * pointwise::TILE_SHAPE[0],
         };
         per_worker * workers.min(tiles)
@@ -153,6 +160,7 @@ impl<'a> CpuMethod<'a> {
                     let [each, sliding] = mode::nanoseconds(footprint);
                     sliding.min(10.0 * each)
                 }
+                Algorithm::Adaptive(mean) => bytes * adaptive::nanoseconds_per_byte(mean),
                 Algorithm::Formula(_) | Algorithm::Pointwise { .. } => 0.2 * bytes,
             }
     }
@@ -184,6 +192,9 @@ impl<'a> CpuMethod<'a> {
                     tiled(ModeKernel { isa, footprint, order }, shape, workers)
                 })
             }
+            Algorithm::Adaptive(mean) => with_type!(bytes, F in {4 => f32, _ => f64}, {
+                tiled(AdaptiveKernel::<F>::new(isa, mean, shape), shape, workers)
+            }),
             Algorithm::Formula(calculation) => with_type!(bytes, F in {4 => f32, _ => f64}, {
                 let calculation = calculation.clone();
                 tiled(FormulaKernel::<F> { isa, calculation, float: PhantomData }, shape, workers)

@@ -1,5 +1,6 @@
 //! The native back end: every core, with the widest vectors that the processor has.
 
+mod adaptive;
 mod check;
 mod engine;
 mod fft;

@@ -78,16 +78,12 @@ pub fn measure(
         PERCENTILES.map(Level::Percentile).into_iter().chain([Level::Otsu]).collect();
     let mut all = Vec::new();
     for (&channel, volumes) in selection.channels.iter().zip(&channels) {
-        let (mut patches, sample) =
-            (Patches::new(extent_of(&region), volumes.len()), program.output);
+        let sample = program.output;
+        let mut patches = Patches::new(extent_of(&region), volumes.len(), sample);
         let found = Distribution::measure([own, sample], (&levels, true), |question| {
             let mut tally = Tally::new(question, sample);
             let patches = (question.known_digits == 0).then_some(&mut patches);
-            passes.run(
-                &program,
-                (volumes, region.clone()),
-                Both { tally: &mut tally, patches, sample },
-            )?;
+            passes.run(&program, (volumes, region.clone()), Both { tally: &mut tally, patches })?;
             Ok(tally.answer())
         })?;
         let Distribution { moments, nans, levels, histogram } = found;
@@ -123,14 +119,11 @@ fn coarsened(histogram: &[(f64, u64)]) -> Vec<(f64, u64)> {
 struct Both<'a, 'b> {
     tally: &'a mut Tally<'b>,
     patches: Option<&'a mut Patches>,
-    sample: SampleType,
 }
 
 impl Sink for Both<'_, '_> {
     fn write(&mut self, volume: usize, region: &Region, voxels: &[u8]) -> Result<()> {
-        self.patches
-            .iter_mut()
-            .for_each(|patches| patches.take(volume, region, self.sample, voxels));
+        self.patches.iter_mut().for_each(|patches| patches.take(volume, region, voxels));
         self.tally.write(volume, region, voxels)
     }
 }

@@ -1,8 +1,9 @@
-//! A run with x and y swapped. Vectors lie along x, so a rank filter is slow on a section one voxel wide.
+//! A run with x and y swapped. Vectors lie along x, so a heavy filter is slow on a section one voxel wide.
 
 use crate::{
     error::Result,
     graph::{
+        adaptive::AdaptiveMean,
         chords::Chords,
         footprint::Footprint,
         program::Program,
@@ -17,10 +18,10 @@ pub fn swapped<T>([x, y, z]: [T; 3]) -> [T; 3] {
     [y, x, z]
 }
 
-/// None if the program has no rank filter, or has tiles, which are laid for its own axes.
+/// None if the program has no rank filter or adaptive mean, or has tiles, which are laid for its own axes.
 pub fn program(program: &Program) -> Option<Program> {
-    let ranks = program.steps.iter().any(|step| matches!(step.work, Work::Select(_)));
-    (ranks && !program.has_tiles())
+    let is_slow = |step: &Step| matches!(step.work, Work::Select(_) | Work::Adaptive(_));
+    (program.steps.iter().any(is_slow) && !program.has_tiles())
         .then(|| Program { steps: program.steps.iter().map(step).collect(), ..*program })
 }
 
@@ -59,6 +60,12 @@ fn step(step: &Step) -> Step {
             Work::Sum { stencil: stencil(old), average: *average }
         }
         Work::Mode(old) => Work::Mode(footprint(old)),
+        Work::Adaptive(old) => Work::Adaptive(AdaptiveMean {
+            patch: swapped(old.patch),
+            search: swapped(old.search),
+            falloff: swapped(old.falloff),
+            ..old.clone()
+        }),
         Work::Formula(_) | Work::Pointwise { .. } => step.work.clone(),
     };
     Step { work, size, centre, stride: swapped(step.stride), inputs: step.inputs.clone(), ..*step }

@@ -5,6 +5,7 @@ use std::fmt;
 use fastrand::Rng;
 use ndarray::Array3;
 
+use super::adaptive::{adaptive, adaptive_samples};
 use crate::{
     BinBy, Border, Even, Filter, Level, NanRule, Which, Window,
     graph::{
@@ -37,6 +38,8 @@ pub enum Family {
     Mode,
     /// The filters that end in a formula, with plain numbers for levels.
     Formula,
+    /// Non-local means and the bilateral filter, with the noise given.
+    Adaptive,
 }
 
 pub struct Case {
@@ -70,7 +73,7 @@ pub fn cases(family: Family, count: u64) -> impl Iterator<Item = Case> {
     (0..count * factor).map(move |seed| Case::new(family, seed, None))
 }
 
-fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
+pub fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
     choices[rng.usize(..choices.len())]
 }
 
@@ -126,6 +129,9 @@ impl Case {
         let scale = (rng.u8(..if family == Family::Conversion { 2 } else { 8 }) == 0)
             .then(|| Scale { slope: pick(rng, &[0.25, -3.0]), intercept: 1500.0 });
         let input = ProgramInput { sample, scale, masked: mask_density.is_some() };
+        // The weights of an adaptive mean are all 0 or all 1 unless its noise suits the voxels.
+        let early = (family == Family::Adaptive).then(|| adaptive_samples(rng, sample, extent));
+        let spread = early.as_ref().map_or(0.0, |it| it.1) * scale.map_or(1.0, |it| it.slope.abs());
         let program = loop {
             let filters: Vec<Filter> = match family {
                 Family::Conversion => Vec::new(),
@@ -139,6 +145,10 @@ impl Case {
                     })
                     .collect(),
                 Family::Graph => graph(rng, extent),
+                Family::Adaptive => {
+                    let filter = adaptive(rng, spread);
+                    vec![with_edges(rng, filter)]
+                }
                 _ => vec![filter(rng, family)],
             };
             let chain = filters.into_iter().fold(Filter::default(), Filter::then);
@@ -161,7 +171,8 @@ impl Case {
                 | Family::LargeBall
                 | Family::Formula
         );
-        let samples = samples(rng, sample, voxel_count(extent), is_summed);
+        let samples =
+            early.map_or_else(|| samples(rng, sample, voxel_count(extent), is_summed), |it| it.0);
         let mask = mask_density.map(|density| {
             samples.iter().map(|_| if rng.f64() < density { rng.u8(1..) } else { 0 }).collect()
         });
@@ -242,8 +253,6 @@ fn graph(rng: &mut Rng, mut extent: Extent) -> Vec<Filter> {
 }
 
 fn filter(rng: &mut Rng, family: Family) -> Filter {
-    use Border::*;
-    use NanRule::{Error, Omit, Propagate};
     let filter = match family {
         Family::Extreme => {
             let window = window(rng, family);
@@ -308,6 +317,12 @@ fn filter(rng: &mut Rng, family: Family) -> Filter {
             }
         }
     };
+    with_edges(rng, filter)
+}
+
+fn with_edges(rng: &mut Rng, filter: Filter) -> Filter {
+    use Border::*;
+    use NanRule::{Error, Omit, Propagate};
     let border = pick(rng, &[Reflect, Mirror, Nearest, Wrap, Constant, Shrink]);
     let fill = pick(rng, &[0.0, 99.0, 1503.0]);
     let filter = if border == Constant { filter.fill(fill) } else { filter }.border(border);

@@ -3,6 +3,7 @@
 use std::{cell::RefCell, collections::BTreeSet};
 
 use super::{
+    adaptive,
     cases::{Case, Family, cases},
     compare::{check, compare, subtracting, uncut},
     fft,
@@ -100,6 +101,12 @@ fn balls_on_masks() {
 #[test]
 fn modes() {
     matches_reference(cases(Family::Mode, 48), &["counting"]);
+}
+
+#[test]
+fn adaptive_means() {
+    let cases = cases(Family::Adaptive, 64).chain(adaptive::large_cases());
+    matches_reference(cases, &["patch distances", "voxel differences", "propagate"]);
 }
 
 #[test]

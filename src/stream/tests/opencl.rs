@@ -8,6 +8,7 @@ use std::{
 };
 
 use super::{
+    adaptive,
     cases::{Case, Family, cases},
     compare::{check, subtracting, uncut},
     fft,
@@ -218,6 +219,17 @@ fn modes() {
 }
 
 #[test]
+fn adaptive_means() {
+    matches_reference(cases(Family::Adaptive, 8), &["patch distances", "voxel differences"]);
+}
+
+#[test]
+#[ignore = "exhaustive; .ci/run does it"]
+fn exhaustive_large_adaptive_means() {
+    matches_reference(adaptive::large_cases(), &["patch distances", "voxel differences"]);
+}
+
+#[test]
 fn formulas() {
     matches_reference(cases(Family::Formula, 8), &["rescale"]);
 }
@@ -301,8 +313,12 @@ fn every_kernel_on_small_volumes() {
     let cases =
         cases.chain((0..2).map(|seed| subtracting(Case::new(Conversion, seed, Some([5, 3, 2])))));
     let with_nans = |_, noise| if noise < 0.2 { f64::NAN } else { noise };
+    let small_nlmeans = || Filter::nlmeans().search([1, 3, 3]).noise(0.3);
     let cases = cases.chain([
         fft::tiny_case(),
+        Case::of_values(3, small_nlmeans(), (F32, [3, 2, 2]), with_nans),
+        Case::of_values(7, small_nlmeans().rician(), (U8, [3, 2, 2]), |_, noise| 3.0 * noise),
+        Case::of_values(3, Filter::bilateral([0.5, 0.5, 0.0], 0.3), (F32, [3, 2, 2]), with_nans),
         Case::of_values(3, Filter::median(Window::size([15, 14, 13])), (F32, [3, 1, 1]), with_nans),
         Case::of_values(7, Filter::median(Window::ball([9.0; 3])), (U8, [3, 1, 1]), |_, noise| {
             255.0 * noise
@@ -319,6 +335,8 @@ fn every_kernel_on_small_volumes() {
             "chords",
             "direct",
             "FFT",
+            "patch distances",
+            "voxel differences",
             "conversion",
         ],
     );
@@ -343,6 +361,7 @@ fn write_sources() {
         Chords,
         Mode,
         Formula,
+        Adaptive,
         LargeKernel,
         Conversion,
     ] {

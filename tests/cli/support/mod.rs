@@ -12,7 +12,7 @@ use std::{
     sync::OnceLock,
 };
 
-pub use oracle::sorted_windows;
+pub use oracle::{padded, sorted_windows};
 use serde_json::Value;
 use tempfile::TempDir;
 pub use volume::Volume;

@@ -21,6 +21,16 @@ fn source(border: &str, mut position: isize, length: isize) -> Option<usize> {
     Some(position as usize)
 }
 
+/// The value at any position. The constant is 0, and past a shrinking border it is NaN.
+pub fn padded(volume: &Volume, border: &str, at: [isize; 3]) -> f64 {
+    let [nx, ny, _] = volume.extent;
+    match [0, 1, 2].map(|axis| source(border, at[axis], volume.extent[axis] as isize)) {
+        [Some(x), Some(y), Some(z)] => volume.values[(z * ny + y) * nx + x],
+        _ if border == "constant" => 0.0,
+        _ => f64::NAN,
+    }
+}
+
 /// The valid values of a cube of `width` around each of `voxels`, sorted. The constant is 0.
 pub fn sorted_windows<'a>(
     volume: &'a Volume,

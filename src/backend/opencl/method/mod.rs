@@ -1,5 +1,6 @@
 //! Chooses how a device computes a step: the source to build, its table, and the launches.
 
+mod adaptive;
 mod bit_planes;
 mod bricks;
 mod chords;
@@ -99,6 +100,10 @@ fn group_size(device: &DeviceInfo) -> usize {
 /// The local memory for a kernel's arrays, after a reserve for its scalar variables.
 fn local_bytes(device: &DeviceInfo) -> usize {
     device.local_memory.min(48 << 10).saturating_sub(256)
+}
+
+fn too_small(device: &DeviceInfo) -> Error {
+    Error::Device(format!("{} is too small for this filter; use --device cpu", device.label()))
 }
 
 /// The scratch buffers of a step: the values and validity after the first pass, then the second.
@@ -204,10 +209,7 @@ impl OpenClMethod {
                 return Ok(method);
             }
             if (items, bytes) == (group_size(&limits), local_bytes(&limits)) {
-                return Err(Error::Device(format!(
-                    "{} is too small for this filter; use --device cpu",
-                    limits.label()
-                )));
+                return Err(too_small(&limits));
             }
         }
     }
@@ -230,6 +232,10 @@ impl OpenClMethod {
                     .unwrap_or_else(|| stencil::draft(step, stencil, device, source()))
             }
             Work::Mode(footprint) => mode::draft(step, footprint, device, source(None)),
+            Work::Adaptive(mean) => {
+                adaptive::draft(step, mean, device, source(Some(step.input.working_float())))
+                    .ok_or_else(|| too_small(device))?
+            }
             Work::Formula(calculation) => pointwise::formula(
                 step,
                 calculation,

@@ -19,14 +19,14 @@ pub const TRUNCATE: &[Parameter] = &[
         "Cut the weights off at this many sigmas").or("4"),
 ];
 
-pub struct Bell {
+pub struct GaussianKernel {
     /// In voxels, and as they were given.
     sigmas: [f64; 3],
     given: [f64; 3],
     rows: [Vec<f64>; 3],
 }
 
-impl Bell {
+impl GaussianKernel {
     /// Its sigma is `factor` times `width`.
     pub fn new(
         spec: &StageSpec,
@@ -54,6 +54,12 @@ impl Bell {
         (0..3).filter(|&axis| self.given[axis] > 0.0).collect()
     }
 
+    /// A weight is `exp(-falloff * offset²)` times that of the centre.
+    pub fn falloff(&self) -> [f64; 3] {
+        [0, 1, 2]
+            .map(|axis| if self.size()[axis] > 1 { 0.5 / self.sigmas[axis].powi(2) } else { 0.0 })
+    }
+
     pub fn describe(&self) -> String {
         format!("sigma {}", self.sigmas.map(|sigma| rounded(sigma, 4)).join(","))
     }
@@ -70,7 +76,7 @@ impl Bell {
         builder.weighted_mean(input, &self.rows)
     }
 
-    /// Sampled derivatives of a narrow bell are wrong, here as in SciPy.
+    /// Sampled derivatives of a narrow Gaussian are wrong, here as in SciPy.
     pub fn doubt_about_derivatives(&self, mut axes: impl Iterator<Item = usize>) -> Option<String> {
         const LEAST_SIGMA: f64 = 0.7;
         let axis = axes.find(|&axis| self.sigmas[axis] < LEAST_SIGMA)?;
@@ -103,15 +109,15 @@ impl Bell {
             return Err(usage("--sigma must be above 0 along at least one axis"));
         }
         let doubt = self.doubt_about_derivatives(self.axes().into_iter());
-        let stage = self.stage(move |builder, input, bell| {
+        let stage = self.stage(move |builder, input, kernel| {
             let mut total = None;
-            for axis in bell.axes() {
+            for axis in kernel.axes() {
                 let orders = [0, 1, 2].map(|other| if other == axis { order } else { 0 });
-                let part = bell.derivative(builder, input, orders)?;
+                let part = kernel.derivative(builder, input, orders)?;
                 total = Some(match total {
                     Some(total) => builder.calculate(join, &[total, part]),
                     // A lone axis is joined with nothing, which still takes its magnitude.
-                    None if bell.axes().len() == 1 => builder.calculate(join, &[part]),
+                    None if kernel.axes().len() == 1 => builder.calculate(join, &[part]),
                     None => part,
                 });
             }
