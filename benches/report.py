@@ -13,7 +13,7 @@ from peers import module
 RESULTS = ROOT / "benches" / "results"
 PAGE = ROOT / "docs" / "performance.md"
 # The page shows the figures whose measure starts with one of these.
-ON_PAGE = ("kernels", "whole", "the same", "200 scans", "peak memory", "start-up")
+ON_PAGE = ("kernels", "whole", "the same", "200 scans", "peak memory", "start-up", "Python")
 
 
 # It leaves out those that the plot shows, or that compare with an earlier release.

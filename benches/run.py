@@ -1,7 +1,8 @@
 """Measures volfilter beside its peers, and writes the tables of docs/performance.md.
 
 Needs numpy and matplotlib, and whichever peers are installed: scipy, diplib, SimpleITK and
-scikit-image for the CPU; cupy, httomolibgpu and pyclesperanto for a GPU. The denoisers need dipy.
+scikit-image for the CPU; cupy, httomolibgpu and pyclesperanto for a GPU. The denoisers need dipy,
+and the parts that start with "python" need this package, h5py and zarr.
 """
 
 import argparse
@@ -17,6 +18,7 @@ import cliffs
 import denoisers
 import figures
 import jobs
+import python_calls
 import report
 from arena import Arena, Row
 from cases import TINY
@@ -26,6 +28,7 @@ from sweep import sweep, warm_compilers
 GPU_FIGURES = (figures.gpu_kernels, figures.overlap, figures.batch, figures.gpu_commands)
 CPU_FIGURES = (figures.cpu_peers, cliffs.cpu_cliffs, cliffs.against_release)
 JOBS = (jobs.whole_jobs, jobs.composites, jobs.looking)
+PYTHON = (python_calls.python_costs, python_calls.python_scipy, python_calls.python_stream)
 BOTH = (figures.windows, figures.depth, figures.start_up, sweep)
 PARTS = {
     "gpu": (
@@ -37,7 +40,7 @@ PARTS = {
         figures.first_runs,
         *BOTH,
     ),
-    "cpu": (*CPU_FIGURES, *JOBS, denoisers.cpu_denoisers, *BOTH),
+    "cpu": (*CPU_FIGURES, *JOBS, denoisers.cpu_denoisers, *PYTHON, *BOTH),
 }
 
 

@@ -17,8 +17,14 @@
 //!
 //! Sizes and lengths are given in x, y, z order. Arrays are indexed `[z, y, x]`, as in NumPy.
 
+// The command calls the library as any other program would.
+#[cfg(feature = "cli")]
+extern crate self as volfilter;
+
 mod array;
 mod backend;
+#[cfg(feature = "cli")]
+mod cli;
 mod error;
 mod format;
 mod graph;
@@ -47,10 +53,19 @@ pub use spec::{Filter, Lengths, Window};
 pub use stream::{Runner, record::Observer};
 pub use volume::{LengthUnit, Region, SampleType, Sink, Source};
 
-/// What the command, the benchmarks and the fuzz targets need. It is no part of the API, and may
-/// change in any release.
+/// What the command, the Python package, the benchmarks and the fuzz targets need. It is no part of
+/// the API, and may change in any release.
 #[doc(hidden)]
 pub mod internal {
+    #[cfg(feature = "cli")]
+    pub mod cli {
+        pub use crate::cli::{
+            inspect::devices_json,
+            job_flags::{job_flags, job_request},
+            main,
+        };
+    }
+
     pub use crate::{
         backend::{
             cpu::instruction_set,

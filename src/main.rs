@@ -1,7 +1,5 @@
-//! The `volfilter` command.
-
-mod cli;
+//! The `volfilter` command. It lives in the library, so that the Python package can run it too.
 
 fn main() -> std::process::ExitCode {
-    cli::main().into()
+    volfilter::internal::cli::main(&Vec::from_iter(std::env::args_os())).into()
 }

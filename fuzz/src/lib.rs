@@ -27,7 +27,8 @@ pub fn load(path: &Path, options: &ReadOptions) -> Result<(Header, Vec<u8>)> {
 
 pub fn save(path: &Path, header: &Header, voxels: &[u8]) {
     let location = Location::Path(path.into());
-    let destination = Destination::resolve(&location, header, None, Compression::None).unwrap();
+    let destination =
+        Destination::resolve(&location, header.format(), None, Compression::None).unwrap();
     let mut sink = create(&destination, header, &WriteOptions::like(header)).unwrap().sink;
     for (volume, voxels) in voxels.chunks(voxels.len() / header.volumes()).enumerate() {
         sink.write(volume, header.extent().map(|size| 0..size), voxels).unwrap();

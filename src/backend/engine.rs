@@ -32,10 +32,13 @@ pub trait Backend: Demands + Sync {
     fn start(&self, block: &BlockBounds) -> Result<Box<dyn Engine + '_>>;
 }
 
+/// Whether the run is being stopped.
+pub type ShouldStop<'a> = &'a (dyn Fn() -> bool + Sync);
+
 /// Filters slabs in the order given, perhaps in the background.
 pub trait Engine {
     /// Takes a slab. On an error too, the engine keeps it for `abandon`.
-    fn push(&mut self, job: SlabJob) -> Result<()>;
+    fn push(&mut self, job: SlabJob, should_stop: ShouldStop) -> Result<()>;
 
     /// The oldest slab, unless waiting for it would idle the device and more input may come.
     fn pop(&mut self, more_input: bool) -> Result<Option<SlabResult>>;

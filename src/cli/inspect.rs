@@ -58,23 +58,30 @@ fn spacing(found: &Description) -> String {
     format!("{} {unit} (x,y,z)", steps.join(", "))
 }
 
+fn id(device: &DeviceInfo) -> String {
+    format!("opencl:{}", device.index)
+}
+
+pub fn devices_json() -> String {
+    let cpu = json!({
+        "id": "cpu", "name": "native", "kind": "cpu",
+        "instruction_set": internal::instruction_set(), "threads": internal::default_threads(),
+    });
+    let others = internal::opencl_devices().into_iter().map(|device| {
+        let mut facts = json!(device);
+        facts["id"] = id(&device).into();
+        facts
+    });
+    pretty(&[cpu].into_iter().chain(others).collect::<Value>())
+}
+
 pub fn devices(as_json: bool) -> Result<()> {
+    if as_json {
+        return print(devices_json().as_bytes());
+    }
     let threads = internal::default_threads();
     let instructions = internal::instruction_set();
     let opencl = internal::opencl_devices();
-    let id = |device: &DeviceInfo| format!("opencl:{}", device.index);
-    if as_json {
-        let cpu = json!({
-            "id": "cpu", "name": "native", "kind": "cpu",
-            "instruction_set": instructions, "threads": threads,
-        });
-        let others = opencl.iter().map(|device| {
-            let mut facts = json!(device);
-            facts["id"] = id(device).into();
-            facts
-        });
-        return print(pretty(&[cpu].into_iter().chain(others).collect::<Value>()).as_bytes());
-    }
     let mut lines = vec![format!("{:9} native, {instructions}, {threads} threads", "cpu")];
     for device in &opencl {
         let DeviceInfo { name, kind, platform, driver, compute_units, .. } = device;

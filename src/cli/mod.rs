@@ -4,7 +4,8 @@ mod commands;
 mod filtering;
 mod flags;
 mod help;
-mod inspect;
+pub mod inspect;
+pub mod job_flags;
 mod manual;
 mod preview;
 mod records;
@@ -14,7 +15,7 @@ mod status;
 mod terminal;
 mod values;
 
-use std::io::Write;
+use std::{ffi::OsString, io::Write};
 
 use anyhow::{Context, Result};
 use clap::{
@@ -26,11 +27,12 @@ use flags::{Chatter, InfoFlags, MergeFlags};
 use terminal::{Progress, Verbosity};
 use volfilter::internal::{Destination, OPS, Parts, printable};
 
-/// Runs the command and returns its exit status. Every error is reported here.
-pub fn main() -> u8 {
-    let matches = match commands::program().try_get_matches() {
+/// Runs the command and returns its exit status. Every error is reported here. The first of the
+/// `words` is the program's name.
+pub fn main(words: &[OsString]) -> u8 {
+    let matches = match commands::program().try_get_matches_from(words) {
         Ok(matches) => matches,
-        Err(refusal) => return explain(&refusal),
+        Err(refusal) => return explain(&refusal, words),
     };
     signals::watch();
     dispatch(&matches).unwrap_or_else(|error| {
@@ -43,12 +45,12 @@ pub fn main() -> u8 {
 }
 
 /// Prints the help, the version or a mistake in the flags.
-fn explain(refusal: &clap::Error) -> u8 {
+fn explain(refusal: &clap::Error, words: &[OsString]) -> u8 {
     if let Some(ContextValue::String(option)) = refusal.get(ContextKind::InvalidArg)
         && refusal.kind() == ErrorKind::UnknownArgument
         && let Some(name) = option.strip_prefix("--").filter(|name| !OPS.owners(name).is_empty())
         && let Some(command) =
-            std::env::args_os().skip(1).find(|word| !word.as_encoded_bytes().starts_with(b"-"))
+            words.iter().skip(1).find(|word| !word.as_encoded_bytes().starts_with(b"-"))
     {
         let mistake = match OPS.named(&command.to_string_lossy()) {
             Ok(op) => OPS.parameter(op, name, "--").err().map(|error| error.to_string()),
@@ -60,9 +62,8 @@ fn explain(refusal: &clap::Error) -> u8 {
         }
     }
     // clap quotes arguments as they are.
-    let is_safe =
-        |word: std::ffi::OsString| printable(&word.to_string_lossy()) == word.to_string_lossy();
-    if !refusal.use_stderr() || std::env::args_os().all(is_safe) {
+    let is_safe = |word: &OsString| printable(&word.to_string_lossy()) == word.to_string_lossy();
+    if !refusal.use_stderr() || words.iter().all(is_safe) {
         let _ = refusal.print();
     } else {
         refusal.to_string().lines().for_each(terminal::line);

@@ -38,7 +38,7 @@ impl Destination {
     /// The format follows from the name; where that says nothing, from `asked`, or else the input.
     pub fn resolve(
         location: &Location,
-        input: &Header,
+        input: Format,
         asked: Option<Format>,
         compression: Compression,
     ) -> Result<Self> {
@@ -50,7 +50,7 @@ impl Destination {
             || asked.is_none() && Format::named_by(path).is_some_and(|it| it.0 == Format::Zarr);
         let is_folder = !is_store && last.is_some_and(|&byte| is_separator(char::from(byte)));
         let is_stream = location.path().is_none_or(|path| replaceable(path).is_none());
-        let may_be_store = is_store || input.format() == Format::Zarr && zarr::is_store(path);
+        let may_be_store = is_store || input == Format::Zarr && zarr::is_store(path);
         if location.path().is_some_and(Path::is_dir) && !is_folder && !may_be_store {
             let cause = "it is a folder; end the name with / to write slices, or use --out-dir";
             return Err(Error::file(path, cause));
@@ -63,7 +63,7 @@ impl Destination {
             return wrong(foreign.not_written());
         }
         // Raw files go by such endings too, and stay raw.
-        let is_open = asked.is_none() && input.format() != Format::Raw;
+        let is_open = asked.is_none() && input != Format::Raw;
         let is_binding = |named: &Format| {
             is_open || stem_before(path, named.profile().ambiguous_endings).is_none()
         };
@@ -72,8 +72,7 @@ impl Destination {
             false => Format::named_by(path).map(|(named, _)| named).filter(is_binding),
         };
         // Raw files have any ending.
-        let has_unknown_ending =
-            path.extension().is_some() && !is_stream && input.format() != Format::Raw;
+        let has_unknown_ending = path.extension().is_some() && !is_stream && input != Format::Raw;
         let format = match (named, asked) {
             (Some(named), Some(asked)) if named != asked => {
                 return wrong(format!("the name means {named}, but --format says {asked}"));
@@ -85,8 +84,8 @@ impl Destination {
                     "the name tells no format; end it in {endings} or /, or give --format"
                 ));
             }
-            (None, None) if is_stream && input.format() == Format::Zarr => Format::Tiff,
-            _ => named.or(asked).unwrap_or(input.format()),
+            (None, None) if is_stream && input == Format::Zarr => Format::Tiff,
+            _ => named.or(asked).unwrap_or(input),
         };
         let (profile, is_gzip) = (format.profile(), has_ending(path, ".gz"));
         if profile.takes_compression && is_gzip {

@@ -77,14 +77,25 @@ impl Runner {
         options: &Options,
         observer: &dyn Observer,
     ) -> Result<Report> {
-        let (input, output) = (input.into(), output.into());
+        let (filter, options) = (filter.clone(), options.clone());
+        let request = Request { filter, options, ..Request::default() };
+        self.run_request(request, input.into(), output.into(), observer)
+            .map_err(Error::without_flags)
+    }
+
+    /// As `run`, with the command's defaults, guards and words.
+    #[doc(hidden)]
+    pub fn run_request<'a>(
+        &self,
+        request: Request,
+        input: Input<'a>,
+        output: Output<'a>,
+        observer: &dyn Observer,
+    ) -> Result<Report> {
         let is_in_memory =
             input.location.is_none() && matches!(output.0, ends::OutputKind::Sink(..));
-        let (filter, options, extra_staging) =
-            (filter.clone(), options.clone(), is_in_memory.into());
-        let request = Request { filter, options, extra_staging, ..Request::default() };
-        let job = Job::new(&request, input, output);
-        job.and_then(|job| job.run(self, observer)).map_err(Error::without_flags)
+        let request = Request { extra_staging: is_in_memory.into(), ..request };
+        Job::new(&request, input, output)?.run(self, observer)
     }
 }
 

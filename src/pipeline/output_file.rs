@@ -10,7 +10,7 @@ use super::{
 use crate::{
     error::{Error, Result},
     format::{
-        self, AtomicFile, Compression, Destination, Header, Location, OpenInput, Share,
+        self, AtomicFile, Compression, Destination, Format, Header, Location, OpenInput, Share,
         StoreWriter, WriteOptions,
     },
     volume::{Sink, Z},
@@ -33,7 +33,9 @@ pub fn destination(
     };
     let is_spared =
         request.is_batch && !format.unwrap_or(input.format()).profile().takes_compression;
-    let resolve = |format, compression| Destination::resolve(to, input, format, compression);
+    // An array has no format to keep, and bare voxels under a name such as `a.npy` would mislead.
+    let kept = if from.is_some() { input.format() } else { Format::Tiff };
+    let resolve = |format, compression| Destination::resolve(to, kept, format, compression);
     let found = resolve(format, Compression::None)
         .or_else(|error| resolve(fallback, Compression::None).or(Err(error)))?;
     let destination = match is_spared {

@@ -18,7 +18,9 @@ pub fn named_devices(choice: &Device) -> Result<Vec<DeviceInfo>> {
     }
     let all = opencl::devices();
     let missing = |what: &str| {
-        let way_out = if all.is_empty() {
+        let way_out = if opencl::is_lost_to_fork() {
+            "OpenCL does not survive a fork, so spawn this process instead"
+        } else if all.is_empty() {
             "install your GPU's OpenCL driver"
         } else {
             "see `volfilter devices`"

@@ -99,15 +99,16 @@ impl<'a> Worker<'a> {
     }
 
     fn feed(&mut self, backend: &dyn Backend, engine: &mut dyn Engine) -> Result<()> {
+        let flow = self.flow;
         loop {
             let job = match self.unfinished.pop_front() {
                 Some(job) => job,
                 None => match self.slabs.recv() {
-                    Ok(slab) => SlabJob { slab, output: self.flow.lease(self.outputs)? },
+                    Ok(slab) => SlabJob { slab, output: flow.lease(self.outputs)? },
                     Err(_) => return self.pass_on(backend, engine, false),
                 },
             };
-            engine.push(job)?;
+            engine.push(job, &|| flow.check().is_err())?;
             self.pass_on(backend, engine, true)?;
         }
     }

@@ -1,6 +1,10 @@
 //! Runs the steps of a program on one slab after another.
 
-use std::{ops::Range, time::Instant};
+use std::{
+    ops::Range,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    time::Instant,
+};
 
 use super::{
     CpuBackend,
@@ -9,10 +13,10 @@ use super::{
 };
 use crate::{
     backend::{
-        engine::{Activity, Counts, Engine, Slab, SlabJob, SlabResult, Timing},
+        engine::{Activity, Counts, Engine, ShouldStop, Slab, SlabJob, SlabResult, Timing},
         staging::{Staging, copy_in_parallel, pageable},
     },
-    error::Result,
+    error::{Error, Result},
     graph::program::Program,
     plan::{AxisMap, BlockBounds},
     volume::{Z, extent_of, voxel_count},
@@ -80,7 +84,7 @@ impl<'a> CpuEngine<'a> {
         })
     }
 
-    fn filter(&mut self, job: &mut SlabJob) -> Counts {
+    fn filter(&mut self, job: &mut SlabJob, should_stop: ShouldStop) -> Counts {
         let (slab, program) = (&job.slab, self.backend.program);
         let (samples, mask) = slab.memory.split_at(slab.mask_offset);
         if program.steps.is_empty() {
@@ -125,23 +129,30 @@ impl<'a> CpuEngine<'a> {
                 input.output_extent(),
                 step.output.bytes(),
             );
-            counts = counts + kernel.run(input, &output);
+            counts = counts + kernel.run(input, &output.until(should_stop));
         }
         counts
     }
 }
 
 impl Engine for CpuEngine<'_> {
-    fn push(&mut self, mut job: SlabJob) -> Result<()> {
-        let start = Instant::now();
-        let counts = self.backend.pool.install(|| self.filter(&mut job));
+    fn push(&mut self, mut job: SlabJob, should_stop: ShouldStop) -> Result<()> {
+        // Once a tile is left out the slab must fail, even if the question is answered otherwise later.
+        let (start, has_stopped) = (Instant::now(), AtomicBool::new(false));
+        let should_stop = || {
+            should_stop() && {
+                has_stopped.store(true, Relaxed);
+                true
+            }
+        };
+        let counts = self.backend.pool.install(|| self.filter(&mut job, &should_stop));
         self.finished = Some(SlabResult {
             job,
             counts,
             timings: vec![Timing::since(start, "cpu", Activity::Kernel)],
             spots: Vec::new(),
         });
-        Ok(())
+        if has_stopped.into_inner() { Err(Error::Interrupted) } else { Ok(()) }
     }
 
     fn pop(&mut self, _more_input: bool) -> Result<Option<SlabResult>> {

@@ -9,7 +9,7 @@ use rayon::prelude::*;
 
 use super::{padded::Padded, simd::prefetch};
 use crate::{
-    backend::engine::Counts,
+    backend::engine::{Counts, ShouldStop},
     volume::{Extent, X, Y, Z, voxel_count},
 };
 
@@ -55,6 +55,8 @@ pub struct StepOutput<'a> {
     rows: Vec<Mutex<&'a mut [u8]>>,
     height: usize,
     sample_bytes: usize,
+    /// Is asked before each tile, as one slab can take minutes.
+    pub should_stop: ShouldStop<'a>,
 }
 
 impl<'a> StepOutput<'a> {
@@ -63,7 +65,16 @@ impl<'a> StepOutput<'a> {
     pub fn new(memory: &'a mut [u8], extent: Extent, sample_bytes: usize) -> Self {
         let rows =
             memory[..voxel_count(extent) * sample_bytes].chunks_mut(extent[X] * sample_bytes);
-        Self { rows: rows.map(Mutex::new).collect(), height: extent[Y], sample_bytes }
+        Self {
+            rows: rows.map(Mutex::new).collect(),
+            height: extent[Y],
+            sample_bytes,
+            should_stop: &|| false,
+        }
+    }
+
+    pub fn until(self, should_stop: ShouldStop<'a>) -> Self {
+        Self { should_stop, ..self }
     }
 
     /// Locks the tile's row `(y, z)`, and calls `fill` with the tile's part of it.
@@ -129,7 +140,10 @@ impl<K: TileKernel> StepKernel for Tiled<K> {
                     output,
                 )
             };
-            numbers.take_while(|&number| number < count).map(compute).sum::<Counts>()
+            numbers
+                .take_while(|&number| number < count && !(output.should_stop)())
+                .map(compute)
+                .sum::<Counts>()
         };
         self.scratch.par_iter_mut().take(count).with_max_len(1).map(work).sum()
     }

@@ -48,9 +48,20 @@ pub struct DeviceInfo {
     id: DeviceId,
 }
 
+/// The process that loaded the drivers.
+static LOADED_BY: OnceLock<u32> = OnceLock::new();
+
+/// Whether this process was forked after the drivers were loaded. They would hang or crash in it.
+pub fn is_lost_to_fork() -> bool {
+    LOADED_BY.get().is_some_and(|loader| *loader != std::process::id())
+}
+
 /// Every usable OpenCL device; none where there is no runtime. The first call loads the drivers.
 pub fn devices() -> Vec<DeviceInfo> {
     static DEVICES: OnceLock<Vec<DeviceInfo>> = OnceLock::new();
+    if *LOADED_BY.get_or_init(std::process::id) != std::process::id() {
+        return Vec::new();
+    }
     let find = || {
         let mut found = Vec::new();
         for platform in get_platforms().unwrap_or_default() {

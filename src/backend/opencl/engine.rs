@@ -22,7 +22,7 @@ use super::{
 };
 use crate::{
     backend::{
-        engine::{Activity, Engine, SlabJob, SlabResult, Timing},
+        engine::{Activity, Engine, ShouldStop, SlabJob, SlabResult, Timing},
         spot::{Block, Excerpt},
     },
     error::Result,
@@ -355,7 +355,7 @@ impl<'a> OpenClEngine<'a> {
 }
 
 impl Engine for OpenClEngine<'_> {
-    fn push(&mut self, job: SlabJob) -> Result<()> {
+    fn push(&mut self, job: SlabJob, _: ShouldStop) -> Result<()> {
         let (slab, backend) = (job.slab.clone(), self.backend);
         self.jobs.push_back(SlabResult {
             job,

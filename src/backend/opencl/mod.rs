@@ -9,7 +9,7 @@ mod pinned;
 
 use std::sync::Arc;
 
-pub use device::{DeviceInfo, OpenDevice, devices};
+pub use device::{DeviceInfo, OpenDevice, devices, is_lost_to_fork};
 
 pub use method::OpenClMethod;
 

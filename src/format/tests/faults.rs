@@ -47,8 +47,12 @@ fn names_and_options_that_disagree_are_usage_errors() {
         ("out.nii", None, Compression::Lzw),
     ];
     for (name, format, compression) in cases {
-        let resolved =
-            Destination::resolve(&Location::from_argument(name), &header, format, compression);
+        let resolved = Destination::resolve(
+            &Location::from_argument(name),
+            header.format(),
+            format,
+            compression,
+        );
         assert!(matches!(resolved, Err(Error::Usage(_))), "{name}");
     }
 }

@@ -119,9 +119,14 @@ fn a_given_spacing_is_written_in_every_flavour() {
 fn only_nifti_and_imagej_hold_a_scale() {
     let holds = |input, output: &str| {
         let header = Loaded::from(fixture(input)).header;
-        Destination::resolve(&Location::from_argument(output), &header, None, Compression::None)
-            .unwrap()
-            .holds_scale(&header)
+        Destination::resolve(
+            &Location::from_argument(output),
+            header.format(),
+            None,
+            Compression::None,
+        )
+        .unwrap()
+        .holds_scale(&header)
     };
     assert!(
         holds("scaled.nii", "a.nii.gz")

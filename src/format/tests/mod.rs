@@ -142,8 +142,12 @@ impl Loaded {
         compression: Compression,
         options: &WriteOptions,
     ) -> Result<OpenOutput> {
-        let destination =
-            Destination::resolve(&Location::Path(path.into()), &self.header, None, compression)?;
+        let destination = Destination::resolve(
+            &Location::Path(path.into()),
+            self.header.format(),
+            None,
+            compression,
+        )?;
         let scale = options.scale.filter(|_| destination.holds_scale(&self.header));
         create(&destination, &self.header, &WriteOptions { scale, ..options.clone() })
     }

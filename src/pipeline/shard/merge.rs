@@ -115,8 +115,9 @@ impl Parts {
             ));
         }
         let location = Location::Path(self.output.clone());
-        let destination = Destination::resolve(&location, header, Some(format), compression)?
-            .at_level(self.provenance.compression_level)?;
+        let destination =
+            Destination::resolve(&location, header.format(), Some(format), compression)?
+                .at_level(self.provenance.compression_level)?;
         let keep_parts = keep_parts || destination.is_stream();
         // The parts are the only other copy.
         policy.sync |= !keep_parts;

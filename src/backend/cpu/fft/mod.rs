@@ -381,6 +381,7 @@ impl<F: Float> StepKernel for FftKernel<F> {
         let tiles = down.iter().flat_map(|y| across.iter().map(move |x| [x, y]));
         let layers = spans(0..input.output_extent()[Z], self.depth);
         let items = layers.flat_map(|planes| tiles.clone().map(move |tile| (tile, planes.clone())));
+        let items = items.take_while(|_| !(output.should_stop)());
         let clipped = share(&mut self.teams, items, |team, (tile, planes)| {
             self.convolver.compute(input, tile, planes, team, output)
         });

@@ -1,0 +1,146 @@
+//! The ends of a job: paths, or the `Reader` and `Writer` of `volfilter/_arrays.py`.
+
+use std::{path::PathBuf, sync::Arc};
+
+use pyo3::prelude::*;
+use volfilter::{
+    Error, Filter, Input, Options, Output, Region, Result, SampleType, Sink, Source,
+    internal::Location,
+};
+
+use crate::{caller::Caller, strided::Strided};
+
+#[derive(FromPyObject)]
+pub enum InputEnd {
+    #[pyo3(transparent)]
+    Reader(Reader),
+    Path(PathBuf),
+}
+
+pub struct Reader {
+    object: Arc<Py<PyAny>>,
+    /// If there is one, it is read without the GIL.
+    array: Option<Strided>,
+    extent: [usize; 3],
+    volumes: usize,
+    sample: String,
+}
+
+impl FromPyObject<'_, '_> for Reader {
+    type Error = PyErr;
+
+    fn extract(reader: Borrowed<PyAny>) -> PyResult<Self> {
+        Ok(Self {
+            array: reader.getattr("direct")?.extract()?,
+            extent: reader.getattr("extent")?.extract()?,
+            volumes: reader.getattr("volumes")?.extract()?,
+            sample: reader.getattr("sample")?.extract()?,
+            object: Arc::new(reader.to_owned().unbind()),
+        })
+    }
+}
+
+#[derive(FromPyObject)]
+pub enum OutputEnd {
+    /// With the type that it needs, if it needs one.
+    Writer(Py<PyAny>, Option<String>),
+    Path(PathBuf),
+}
+
+/// The input with its mask. A mask in a file goes to the filter, which knows how those are saved.
+pub fn open<'a>(
+    filter: Filter,
+    input: InputEnd,
+    mask: Option<InputEnd>,
+    options: &Options,
+    caller: &'a Caller,
+) -> Result<(Filter, Input<'a>)> {
+    let from = |reader: Reader| -> Result<Input<'a>> {
+        let Reader { extent, volumes, .. } = reader;
+        let sample = reader.sample.parse().map_err(Error::Usage)?;
+        Ok(Input::from_source(PythonSource { reader, caller }, extent, volumes, sample))
+    };
+    let input = match input {
+        // Unlike those of `Input::open`, its errors name flags, from which Python makes its words.
+        InputEnd::Path(path) => Input::at(&Location::Path(path), options)?,
+        InputEnd::Reader(reader) => from(reader)?,
+    };
+    Ok(match mask {
+        None => (filter, input),
+        Some(InputEnd::Path(path)) => (filter.mask(path), input),
+        Some(InputEnd::Reader(reader)) => (filter, input.masked(from(reader)?)),
+    })
+}
+
+impl OutputEnd {
+    pub fn open<'a>(self, input: &Input, caller: &'a Caller) -> Result<Output<'a>> {
+        let (writer, sample) = match self {
+            Self::Path(path) => return Ok(Output::file(path)),
+            Self::Writer(writer, sample) => (Arc::new(writer), sample),
+        };
+        let sample = sample.map(|name| name.parse()).transpose().map_err(Error::Usage)?;
+        let found = input.description();
+        let axes = found.axes.chars().zip(found.shape).collect();
+        Ok(Output::from_sink(PythonSink { writer, axes, array: None, caller }, sample))
+    }
+}
+
+/// The starts and ends along z, y and x.
+fn bounds([x, y, z]: &Region) -> [(usize, usize); 3] {
+    [z, y, x].map(|range| (range.start, range.end))
+}
+
+fn from_origin(region: &Region) -> Region {
+    region.each_ref().map(|range| 0..range.len())
+}
+
+struct PythonSource<'a> {
+    reader: Reader,
+    caller: &'a Caller<'a>,
+}
+
+impl Source for PythonSource<'_> {
+    fn read(&mut self, volume: usize, region: &Region, into: &mut [u8]) -> Result<()> {
+        if let Some(array) = &self.reader.array {
+            array.read(volume, region, into);
+            return Ok(());
+        }
+        let (reader, bounds) = (Arc::clone(&self.reader.object), bounds(region));
+        let read = move |py: Python| reader.call_method1(py, "read", (volume, bounds))?.extract(py);
+        self.caller.call::<Strided>(read)?.read(0, &from_origin(region), into);
+        Ok(())
+    }
+}
+
+struct PythonSink<'a> {
+    writer: Arc<Py<PyAny>>,
+    /// The letter and the length of each axis of the input.
+    axes: Vec<(char, usize)>,
+    /// If there is one, it is written without the GIL.
+    array: Option<Strided>,
+    caller: &'a Caller<'a>,
+}
+
+impl Sink for PythonSink<'_> {
+    fn start(&mut self, extent: [usize; 3], volumes: usize, sample: SampleType) -> Result<()> {
+        let writer = Arc::clone(&self.writer);
+        let facts = (extent, volumes, sample.to_string(), std::mem::take(&mut self.axes));
+        self.array =
+            self.caller.call(move |py| writer.call_method1(py, "start", facts)?.extract(py))?;
+        Ok(())
+    }
+
+    fn write(&mut self, volume: usize, region: &Region, voxels: &[u8]) -> Result<()> {
+        if let Some(array) = &mut self.array {
+            array.write(volume, region, voxels);
+            return Ok(());
+        }
+        // Python never sees the staging memory, as the output might keep what it is given.
+        let (writer, bounds) = (Arc::clone(&self.writer), bounds(region));
+        let empty = move |py: Python| writer.call_method1(py, "empty", (bounds,))?.extract(py);
+        let mut slab: Strided = self.caller.call(empty)?;
+        slab.write(0, &from_origin(region), voxels);
+        let (writer, facts) = (Arc::clone(&self.writer), (volume, bounds, slab.array));
+        self.caller.call(move |py| writer.call_method1(py, "write", facts).map(drop))
+    }
+}

@@ -1,0 +1,135 @@
+//! Copies boxes from and to NumPy arrays of any strides and alignment.
+
+use std::ptr::{copy_nonoverlapping, with_exposed_provenance_mut};
+
+use pyo3::prelude::*;
+use rayon::prelude::*;
+use volfilter::Region;
+
+/// An array in native byte order, whose last three axes are z, y and x.
+pub struct Strided {
+    /// Keeps the memory alive.
+    pub array: Py<PyAny>,
+    address: usize,
+    is_read_only: bool,
+    shape: Vec<usize>,
+    /// In bytes.
+    strides: Vec<isize>,
+    item_bytes: usize,
+}
+
+impl FromPyObject<'_, '_> for Strided {
+    type Error = PyErr;
+
+    fn extract(array: Borrowed<PyAny>) -> PyResult<Self> {
+        let data = array.getattr("__array_interface__")?.get_item("data")?;
+        let (address, is_read_only) = data.extract()?;
+        Ok(Self {
+            array: array.to_owned().unbind(),
+            address,
+            is_read_only,
+            shape: array.getattr("shape")?.extract()?,
+            strides: array.getattr("strides")?.extract()?,
+            item_bytes: array.getattr("itemsize")?.extract()?,
+        })
+    }
+}
+
+/// The first voxel of a box, and its strides along x, y and z.
+#[derive(Clone, Copy)]
+struct Place(usize, [isize; 3]);
+
+impl Place {
+    fn at(self, [x, y, z]: [usize; 3]) -> *mut u8 {
+        let Self(address, steps) = self;
+        let offset = x as isize * steps[0] + y as isize * steps[1] + z as isize * steps[2];
+        with_exposed_provenance_mut(address.wrapping_add_signed(offset))
+    }
+}
+
+impl Strided {
+    pub fn read(&self, volume: usize, region: &Region, into: &mut [u8]) {
+        let (array, extent) = self.place(volume, region);
+        let dense = self.dense(into.as_mut_ptr(), into.len(), extent);
+        // SAFETY: both places were checked to hold the box, and `into` is no part of the array.
+        unsafe { copy(array, dense, extent, self.item_bytes) }
+    }
+
+    pub fn write(&mut self, volume: usize, region: &Region, voxels: &[u8]) {
+        assert!(!self.is_read_only, "the output is writable");
+        let (array, extent) = self.place(volume, region);
+        let dense = self.dense(voxels.as_ptr(), voxels.len(), extent);
+        // SAFETY: as in `read`, and the array is writable.
+        unsafe { copy(dense, array, extent, self.item_bytes) }
+    }
+
+    fn place(&self, mut volume: usize, region: &Region) -> (Place, [usize; 3]) {
+        let mut axes = self.shape.iter().zip(&self.strides).rev();
+        let mut offset = 0;
+        let steps = region.each_ref().map(|range| {
+            let (&length, &stride) = axes.next().expect("there are three axes");
+            assert!(range.end <= length, "the region lies in the array");
+            offset += range.start as isize * stride;
+            stride
+        });
+        for (length, stride) in axes {
+            offset += (volume % length) as isize * stride;
+            volume /= length;
+        }
+        assert_eq!(volume, 0, "the volume is in the array");
+        let extent = region.each_ref().map(ExactSizeIterator::len);
+        (Place(self.address.wrapping_add_signed(offset), steps), extent)
+    }
+
+    fn dense(&self, start: *const u8, bytes: usize, [x, y, z]: [usize; 3]) -> Place {
+        let item = self.item_bytes;
+        assert_eq!(bytes, item * x * y * z, "the buffer holds the region");
+        Place(start.expose_provenance(), [item, item * x, item * x * y].map(|it| it as isize))
+    }
+}
+
+/// # Safety
+/// Both places must hold a box of `extent`, the second must be writable, and they must not overlap.
+unsafe fn copy(from: Place, to: Place, extent: [usize; 3], item_bytes: usize) {
+    const BYTES_PER_TASK: usize = 256 << 10;
+    let [width, height, depth] = extent;
+    if [from, to].iter().all(|place| place.1[0] == item_bytes as isize) {
+        let bytes = width * item_bytes;
+        let rows = (0..height * depth).into_par_iter().with_min_len(BYTES_PER_TASK / bytes + 1);
+        return rows.for_each(|row| {
+            let start = [0, row % height, row / height];
+            // SAFETY: the row is contiguous, and lies in the box.
+            unsafe { copy_nonoverlapping(from.at(start), to.at(start), bytes) }
+        });
+    }
+    let by_voxel = match item_bytes {
+        1 => copy_voxels::<1>,
+        2 => copy_voxels::<2>,
+        4 => copy_voxels::<4>,
+        8 => copy_voxels::<8>,
+        _ => unreachable!("no sample has {item_bytes} bytes"),
+    };
+    // SAFETY: the caller vouches for the places, and the size is that of their voxels.
+    unsafe { by_voxel(from, to, extent) }
+}
+
+/// Goes through small cubes, so that cache lines are used whole whichever axis is contiguous.
+///
+/// # Safety
+/// As for `copy`, with voxels of `BYTES`.
+unsafe fn copy_voxels<const BYTES: usize>(from: Place, to: Place, extent: [usize; 3]) {
+    const SIDE: usize = 16;
+    let [columns, rows, layers] = extent.map(|length| length.div_ceil(SIDE));
+    (0..columns * rows * layers).into_par_iter().with_min_len(SIDE).for_each(|cube| {
+        let corner = [cube % columns, cube / columns % rows, cube / columns / rows];
+        let span = |axis: usize| corner[axis] * SIDE..extent[axis].min((corner[axis] + 1) * SIDE);
+        for z in span(2) {
+            for y in span(1) {
+                for x in span(0) {
+                    // SAFETY: the voxel lies in the box.
+                    unsafe { copy_nonoverlapping(from.at([x, y, z]), to.at([x, y, z]), BYTES) }
+                }
+            }
+        }
+    });
+}
