@@ -111,7 +111,9 @@ FUNCTION bool any_in_group(local int *votes, bool it) {
     return *votes > 0;
 }
 
-FUNCTION void take_means(SOURCE, Block block, global const uint *table, global const REAL *values, int2 pitch, local REAL *shared, local int *votes, bool has_invalid) {
+// Unless `is_chosen`, it does nothing, yet meets the first barriers: PoCL 3.1 miscompiles a kernel
+// that may return before them.
+FUNCTION void take_means(SOURCE, Block block, global const uint *table, global const REAL *values, int2 pitch, local REAL *shared, local int *votes, bool has_invalid, bool is_chosen) {
     const Tuning tuning = tuning_of(table, block.counters);
     const int column = get_local_id(0);
     const int3 start = (int3)(GROUP_ID(0, GROUP_X) * (GROUP_X - PATCH_X + 1) + column - PATCH_X / 2,
@@ -134,14 +136,14 @@ FUNCTION void take_means(SOURCE, Block block, global const uint *table, global c
         has_mean |= is_output(block, at) && is_ordinary(tuning, CENTRE_OF(own, output));
     }
     const bool is_needed = has_invalid ? any_in_group(votes, has_mean) : tuning.scale != 0;
-    const int columns = is_needed ? SEARCH_Z * SEARCH_X : 0;
+    const int columns = is_chosen && is_needed ? SEARCH_Z * SEARCH_X : 0;
     NO_UNROLL for (int index = 0; index < columns; index++) {
         const int dx = index % SEARCH_X - SEARCH_X / 2, dz = index / SEARCH_X - SEARCH_Z / 2;
         global const REAL *next = values + (index / SEARCH_X * pitch.y + index % SEARCH_X);
         const REAL across = NUMBERS(FALLOFF_AT)[0] * (dx * dx) + NUMBERS(FALLOFF_AT)[2] * (dz * dz);
         // From one offset along y to the next, all rows but one are in registers already.
         UNROLL for (int y = 1; y < ROWS; y++, next += pitch.x) EACH(z, PLANES) other[z][y] = next[z * pitch.y];
-        SLIDE for (int dy = -(SEARCH_Y / 2); dy <= SEARCH_Y / 2; dy++, next += pitch.x) {
+        NO_UNROLL for (int dy = -(SEARCH_Y / 2); dy <= SEARCH_Y / 2; dy++, next += pitch.x) {
             EACH(z, PLANES) EACH(y, ROWS) other[z][y] = y + 1 < ROWS ? other[z][min(y + 1, ROWS - 1)] : next[z * pitch.y];
             REAL squares[OUTPUT_COUNT], pairs[OUTPUT_COUNT];
             sum_columns(own, other, has_invalid, false, squares);
@@ -166,7 +168,7 @@ FUNCTION void take_means(SOURCE, Block block, global const uint *table, global c
         }
     }
 
-    if (column < PATCH_X / 2 || column >= GROUP_X - PATCH_X / 2) return;
+    if (!is_chosen || column < PATCH_X / 2 || column >= GROUP_X - PATCH_X / 2) return;
     EACH(output, OUTPUT_COUNT) {
         const int3 at = start + (int3)(0, output % ITEM_Y, output / ITEM_Y);
         if (!is_output(block, at)) continue;
@@ -185,8 +187,7 @@ FUNCTION void take_means(SOURCE, Block block, global const uint *table, global c
 kernel __attribute__((reqd_work_group_size(GROUP_X, GROUP_Y, 1))) void mean_of_all(STEP_PARAMETERS) {
     const Block block = BLOCK;
     local REAL shared[SHARED_SIZE];
-    if (MAY_BE_INVALID && HAS_INVALID) return;
-    take_means(source, block, table, first_values, (int2)(ROW_PITCH, PLANE_PITCH), shared, 0, false);
+    take_means(source, block, table, first_values, (int2)(ROW_PITCH, PLANE_PITCH), shared, 0, false, !(MAY_BE_INVALID && HAS_INVALID));
 }
 
 #if MAY_BE_INVALID
@@ -194,8 +195,7 @@ kernel __attribute__((reqd_work_group_size(GROUP_X, GROUP_Y, 1))) void mean_of_v
     const Block block = BLOCK;
     local REAL shared[SHARED_SIZE];
     local int votes;
-    if (!HAS_INVALID) return;
-    take_means(source, block, table, first_values, (int2)(ROW_PITCH, PLANE_PITCH), shared, &votes, true);
+    take_means(source, block, table, first_values, (int2)(ROW_PITCH, PLANE_PITCH), shared, &votes, true, HAS_INVALID);
 }
 #endif
 

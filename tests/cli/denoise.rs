@@ -19,7 +19,11 @@ const SMALL: &str = "nlmeans --search 5,3,3";
 
 /// Slanted layers of 100 and 160.
 fn layers(extent: [usize; 3]) -> Volume {
-    let level = |[x, y, z]: Point| 100.0 + 60.0 * ((x + y / 2 + z) / 6 % 2) as f64;
+    layers_of(6, extent)
+}
+
+fn layers_of(width: isize, extent: [usize; 3]) -> Volume {
+    let level = |[x, y, z]: Point| 100.0 + 60.0 * ((x + y / 2 + z) / width % 2) as f64;
     Volume::new("f32", extent, voxels(extent).map(level))
 }
 
@@ -245,6 +249,9 @@ fn the_noise_is_that_of_the_stages_input_inside_the_mask() {
     let found = estimates(scratch, words);
     assert!((found[0] / (3.0 * NOISE) - 1.0).abs() < 0.1, "{found:?}");
     assert_eq!(scratch.json("r.json")["levels"][0]["stage"], 2);
+    let thin = Volume::new("u8", flat.extent, voxels(flat.extent).map(|it| f64::from(it[0] < 2)));
+    scratch.save("mask.nii", &thin);
+    scratch.ok(&format!("{words} -f in.nii out.raw")).says(&["unknown", "3x3 patch", "--noise"]);
 }
 
 fn data_with_no_noise_is_unchanged(scratch: &Scratch) {
@@ -261,14 +268,18 @@ fn data_with_no_noise_is_unchanged(scratch: &Scratch) {
 
 #[test]
 fn no_options_beat_a_median() {
-    let (scratch, clean) = (Scratch::new(), layers([24, 18, 8]));
-    let error = |words: &str| {
-        let output = scratch.filter(words, &noisy(&clean, NOISE));
-        let squares = output.values.iter().zip(&clean.values).map(|(a, b)| ((a - b).powi(2), 1.0));
-        weighted_mean(squares).sqrt()
-    };
-    let errors = ["nlmeans", "median --size 3", "median --size 5"].map(error);
-    assert!(errors[0] < errors[1].min(errors[2]).min(NOISE / 3.0), "{errors:?}");
+    let scratch = Scratch::new();
+    // Thin layers leave few like patches, and their edges raise the estimate.
+    for (width, length, most) in [(6, 24, NOISE), (18, 48, NOISE / 3.0)] {
+        let clean = layers_of(width, [length, 18, 8]);
+        let error = |words: &str| {
+            let output = scratch.filter(words, &noisy(&clean, NOISE));
+            let pairs = output.values.iter().zip(&clean.values);
+            weighted_mean(pairs.map(|(a, b)| ((a - b).powi(2), 1.0))).sqrt()
+        };
+        let errors = ["nlmeans", "median --size 3", "median --size 5"].map(error);
+        assert!(errors[0] < errors[1].min(errors[2]).min(most), "{width}: {errors:?}");
+    }
 }
 
 fn no_cut_changes_a_voxel(scratch: &Scratch) {

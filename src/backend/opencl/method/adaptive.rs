@@ -12,8 +12,8 @@ use crate::{
     volume::{X, Y, Z, voxel_count},
 };
 
-/// The outputs of a work item along y and z: the most whose columns of patches fit in registers, and
-/// whose sums fit in local memory.
+/// The outputs of a work item along y and z: the most whose columns of patches fit in registers,
+/// and whose sums fit in local memory.
 fn item_shape(mean: &AdaptiveMean, float_bytes: usize, most_outputs: usize) -> [usize; 2] {
     const COLUMN_BYTES: usize = 200;
     let [_, height, depth] = mean.patch;
@@ -50,21 +50,10 @@ pub fn draft(
     draft.push_numbers("FILL_AT", &[step.fill.to_f64()]);
 
     let items = group_size(device).min(128);
-    let mut group = [items.min(64), items.div_ceil(64), 1];
+    let group = [items.min(64), items.div_ceil(64), 1];
     let most_outputs =
         (local_bytes(device) / float.bytes() / 2).saturating_sub(mean.patch[X]) / items;
-    let [mut rows, mut planes] = item_shape(mean, float.bytes(), most_outputs);
-    let mut text = include_str!("../../../../kernels/adaptive.cl").to_owned(); // TUNE
-    let mut slide = 1; // TUNE
-    if let Ok(tune) = std::env::var("TUNE") {
-        // TUNE
-        let n: Vec<usize> = tune.split(',').map(|it| it.parse().unwrap()).collect(); // TUNE
-        (group[X], group[Y], rows, planes, slide) = (n[0], n[1], n[2], n[3], n[4]); // TUNE
-    } // TUNE
-    if let Ok(path) = std::env::var("TUNE_FILE") {
-        text = std::fs::read_to_string(path).unwrap();
-    } // TUNE
-    draft.source.define("SLIDE", format!("_Pragma(\"unroll {slide}\")")); // TUNE
+    let [rows, planes] = item_shape(mean, float.bytes(), most_outputs);
     let tile = [group[X].checked_sub(mean.patch[X])? + 1, group[Y] * rows, planes];
     let halo = step.size.map(|width| width - 1);
     let mean_of = |kernel, cost| Launch { kernel, beyond_output: [0; 3], tile, group, cost };
@@ -95,6 +84,6 @@ pub fn draft(
     source.define("FAINT", Tuning::<f64>::FAINT);
     source.define("PERIOD", mean.noise.len());
     source.define("VOLUME_AT", VOLUME_AT);
-    source.include(&text);
+    source.include(include_str!("../../../../kernels/adaptive.cl"));
     Some(draft)
 }
