@@ -14,9 +14,12 @@ use crate::{
     volume::{Extent, X, Y, Z},
 };
 
-/// None if no neighbour has a weight.
+/// None if no neighbour has a weight, or the job is stopped.
 #[inline(always)]
 pub fn fill<S: Simd, F: Float>(simd: S, tile: Scaled<F>, output: Extent) -> Option<F> {
+    if (tile.should_stop)() {
+        return None;
+    }
     let Scaled { mean, tuning, values, pitch, plane_pitch, .. } = tile;
     let (patch, search, lanes) = (mean.patch, mean.search, Vector::<F, S>::LEN);
     let own = &values[tile.index([X, Y, Z].map(|axis| output[axis] + search[axis] / 2))..];

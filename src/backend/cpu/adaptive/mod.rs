@@ -17,7 +17,7 @@ use super::{
     tiles::{StepOutput, Tile, TileKernel, rows, with_halo},
 };
 use crate::{
-    backend::engine::Counts,
+    backend::engine::{Counts, ShouldStop},
     graph::adaptive::{AdaptiveMean, Tuning},
     volume::{Extent, Number, X, Y, Z, voxel_count},
 };
@@ -56,6 +56,8 @@ struct Scaled<'a, F> {
     plane_pitch: usize,
     /// That of the outputs.
     extent: Extent,
+    /// A tile of the widest windows takes minutes, so it is asked within the tile.
+    should_stop: ShouldStop<'a>,
 }
 
 impl<'a, F: Float> Scaled<'a, F> {
@@ -129,6 +131,7 @@ impl<F: Float> AdaptiveKernel<F> {
         tuning: Tuning<F>,
         reader: &mut RowReader,
         values: &'a mut [F],
+        should_stop: ShouldStop<'a>,
     ) -> (Scaled<'a, F>, bool) {
         let Layout { margin, pitch, plane_pitch, .. } = self.layout;
         let (padded, [left, top, front]) = (with_halo(tile.extent, input.step.size), tile.origin);
@@ -143,7 +146,10 @@ impl<F: Float> AdaptiveKernel<F> {
             });
         }
         let (mean, extent) = (&self.mean, tile.extent);
-        (Scaled { mean, tuning, values, margin, pitch, plane_pitch, extent }, has_invalid)
+        (
+            Scaled { mean, tuning, values, margin, pitch, plane_pitch, extent, should_stop },
+            has_invalid,
+        )
     }
 
     fn add_up<const HAS_INVALID: bool>(&self, tile: Scaled<F>, lines: &mut [F], totals: &mut [F]) {
@@ -154,8 +160,8 @@ impl<F: Float> AdaptiveKernel<F> {
         }
     }
 
-    /// Writes the means, and gives the voxels that have none their own values or, for holes, those of
-    /// their neighbours. Returns how many were clipped.
+    /// Writes the means, and gives the voxels that have none their own values or, for holes, those
+    /// of their neighbours. Returns how many were clipped.
     fn write(
         &self,
         (input, tile): (Padded, Tile),
@@ -229,7 +235,7 @@ impl<F: Float> TileKernel for AdaptiveKernel<F> {
     ) -> Counts {
         let sums = self.mean.tuning(F::TYPE, input.volume).map(|tuning| {
             let (scaled, has_invalid) =
-                self.load((input, tile), tuning.map(F::cast), reader, values);
+                self.load((input, tile), tuning.map(F::cast), reader, values, output.should_stop);
             let totals = &mut totals[..2 * tile.extent[Y] * tile.extent[Z] * scaled.pitch];
             totals.fill(F::zero());
             let mut centres = rows(tile.extent).flat_map(|(y, z)| scaled.centres(y, z));

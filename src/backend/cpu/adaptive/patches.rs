@@ -22,8 +22,8 @@ pub fn line_count(mean: &AdaptiveMean) -> usize {
     2 * mean.patch[Y] * mean.search[X]
 }
 
-/// Adds to `totals`, which has two rows for each row of outputs: the sums of the weighted terms, and
-/// those of the weights.
+/// Adds to `totals`, which has two rows for each row of outputs: the sums of the weighted terms,
+/// and those of the weights.
 #[inline(always)]
 pub fn add_up<S: Simd, F: Float, const HAS_INVALID: bool>(
     simd: S,
@@ -37,6 +37,9 @@ pub fn add_up<S: Simd, F: Float, const HAS_INVALID: bool>(
     for dz in 0..=reach_z {
         for dy in if dz == 0 { 0 } else { -reach_y }..=reach_y {
             for z in -dz..depth {
+                if (tile.should_stop)() {
+                    return;
+                }
                 // The rows whose pairs have an output as their first voxel, and as their second.
                 // The offsets within a row hold their own opposites.
                 let has_seconds = z + dz < depth && (dy, dz) != (0, 0);
@@ -64,7 +67,8 @@ struct Neighbours {
 }
 
 impl<S: Simd, F: Float, const HAS_INVALID: bool> Pairs<'_, S, F, HAS_INVALID> {
-    /// The pairs with this offset whose first voxel lies in plane `z`, counted from the outputs' first.
+    /// The pairs with this offset whose first voxel lies in plane `z`, counted from the outputs'
+    /// first.
     #[inline(always)]
     fn add_plane(
         self,
@@ -140,8 +144,8 @@ impl<S: Simd, F: Float, const HAS_INVALID: bool> Pairs<'_, S, F, HAS_INVALID> {
         }
     }
 
-    /// For each offset along x, sums the squared differences along z, or counts the valid ones, into
-    /// the newest line of its ring. The sum of the ring's lines then replaces the oldest.
+    /// For each offset along x, sums the squared differences along z, or counts the valid ones,
+    /// into the newest line of its ring. The sum of the ring's lines then replaces the oldest.
     #[inline(always)]
     fn sum_columns<const COUNTS: bool>(
         self,

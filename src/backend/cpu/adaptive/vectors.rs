@@ -89,8 +89,8 @@ impl<S: Simd, F: Float, M: Deref<Target = [F]>, const N: usize> Strided<S, M, N>
 }
 
 /// The minimax polynomials for two to the power of 0 to 1, highest power first. The cubic is within
-/// 9e-5, which moves a mean by half that share of its terms' range. The quartic is within 3e-6, for the
-/// sake of the root in a Rician mean.
+/// 9e-5, which moves a mean by half that share of its terms' range. The quartic is within 3e-6, for
+/// the sake of the root in a Rician mean.
 pub const CUBIC: [f64; 4] = [0.077_067_2, 0.227_644_82, 0.695_116_8, 1.0];
 pub const QUARTIC: [f64; 5] = [0.013_426_701, 0.052_242_447, 0.241_280_22, 0.693_044_84, 1.0];
 

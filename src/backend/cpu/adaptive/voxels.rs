@@ -1,7 +1,9 @@
-//! The sums of the bilateral filter over a tile. Each pair of voxels is weighed once, and serves both.
+//! The sums of the bilateral filter over a tile. Each pair of voxels is weighed once, and serves
+//! both.
 //!
-//! A bundle of first voxels stays in registers while it meets a column of second voxels along y, whose
-//! sums are in the first cache. Every output adds its terms in the same order wherever it lies.
+//! A bundle of first voxels stays in registers while it meets a column of second voxels along y,
+//! whose sums are in the first cache. Every output adds its terms in the same order wherever it
+//! lies.
 
 use std::{f64::consts::LOG2_E, ops::Range};
 
@@ -76,6 +78,9 @@ pub fn add_up<S: Simd, F: Float, const HAS_INVALID: bool>(
     let mut spatial = Vec::new();
     for z in -front..depth {
         for group in groups.iter().filter(|group| z + group.z >= 0) {
+            if (tile.should_stop)() {
+                return;
+            }
             let has_seconds = z + group.z < depth;
             spatial.clear();
             spatial.extend(group.spatial.iter().map(|&it| F::cast(it)));
@@ -112,7 +117,8 @@ pub fn add_up<S: Simd, F: Float, const HAS_INVALID: bool>(
     }
 }
 
-/// Weighs the pairs whose first voxel lies in a row of the padded tile, for the part `ys` of a group.
+/// Weighs the pairs whose first voxel lies in a row of the padded tile, for the part `ys` of a
+/// group.
 #[inline(always)]
 fn add_row<S: Simd, F: Float, const HAS_INVALID: bool>(
     simd: S,
