@@ -102,7 +102,8 @@ fn refusal(output: &Path, relation: &str, input: &Path) -> Error {
     Error::file(output, cause + "; choose another name")
 }
 
-/// Refuses a report, timeline or preview that has the name of another output.
+/// Refuses a report, timeline or preview that has the name of another output, or lies in a store
+/// that is about to be replaced.
 pub fn check_distinct(side_files: &[PathBuf], outputs: &[PathBuf]) -> Result<()> {
     for (index, file) in side_files.iter().enumerate() {
         let name = true_name(file);
@@ -110,6 +111,10 @@ pub fn check_distinct(side_files: &[PathBuf], outputs: &[PathBuf]) -> Result<()>
         if !is_stream(file) && others.any(|other| true_name(other) == name) {
             let file = file.display();
             return Err(Error::Usage(format!("{file} is named for two outputs; rename one")));
+        }
+        if outputs.iter().any(|output| is_store(output) && name.starts_with(true_name(output))) {
+            let file = file.display();
+            return Err(Error::Usage(format!("{file} lies in the output; put it beside that")));
         }
     }
     Ok(())

@@ -223,6 +223,96 @@ fn a_group_names_its_arrays_and_a_missing_chunk_is_the_fill_value() {
     assert_eq!(values(&scratch, "convert --dataset mask in.zarr"), [1.0; 24]);
 }
 
+/// An OME-Zarr 0.4 image of `plain_array`, whose first axis has this name, scale and translation.
+fn save_image(scratch: &Scratch, folder: &str, (name, scale, shift): (&str, f64, f64)) {
+    let steps = json!([
+        { "type": "scale", "scale": [scale, 1, 1] },
+        { "type": "translation", "translation": [shift, 5, 6] },
+    ]);
+    let datasets = json!([{ "path": "0", "coordinateTransformations": steps }]);
+    let image = json!({ "multiscales": [{ "axes": [name, "y", "x"], "datasets": datasets }] });
+    scratch.write(&format!("{folder}/.zgroup"), r#"{"zarr_format": 2}"#);
+    scratch.write(&format!("{folder}/.zattrs"), image.to_string());
+    scratch.write(&format!("{folder}/0/.zarray"), plain_array(json!({})));
+}
+
+#[test]
+fn lost_ome_metadata_never_passes_silently() {
+    let scratch = Scratch::new();
+    save_image(&scratch, "in.zarr", ("c", 1.0, 0.0));
+    assert_eq!(scratch.ok("info --json in.zarr/0").json()["axes"], "cyx");
+    scratch.write("in.zarr/.zattrs", r#"{"multiscales": [{"ax"#);
+    scratch.fails("info in.zarr/0", 1, &[".zattrs", "damaged"]);
+    let later =
+        json!({ "multiscales": [{ "coordinateSystems": [], "datasets": [{ "path": "0" }] }] });
+    scratch.write("in.zarr/.zattrs", later.to_string());
+    scratch.fails("info in.zarr", 1, &["0.6"]);
+    fs::remove_file(scratch.path("in.zarr/.zattrs")).unwrap();
+    scratch.ok("info in.zarr").says(&["no OME metadata", "--axes"]);
+}
+
+#[test]
+fn a_missing_series_keeps_its_number() {
+    let scratch = Scratch::new();
+    scratch.write("in.zarr/.zgroup", r#"{"zarr_format": 2}"#);
+    scratch.write("in.zarr/.zattrs", r#"{"bioformats2raw.layout": 3}"#);
+    save_image(&scratch, "in.zarr/1", ("z", 1.0, 0.0));
+    scratch.fails("info in.zarr", 1, &["missing"]);
+    scratch.ok("info --series 1 in.zarr");
+}
+
+#[test]
+fn only_a_forward_axis_in_space_gives_an_origin() {
+    let scratch = Scratch::new();
+    for (axis, origin) in [
+        (("z", 2.0, 70.0), json!([6.0, 5.0, 70.0])),
+        (("t", 2.0, 70.0), json!([6.0, 5.0, 0.0])),
+        (("z", -2.0, 70.0), Value::Null),
+    ] {
+        save_image(&scratch, "in.zarr", axis);
+        assert_eq!(scratch.ok("info --json --axes zyx in.zarr").json()["origin"], origin);
+    }
+}
+
+#[test]
+fn a_plain_array_has_the_axes_that_it_names_and_keeps_its_attributes() {
+    let scratch = Scratch::new();
+    scratch.write("in.zarr/.zarray", plain_array(json!({})));
+    for (names, axes) in [(json!(["c", null, null]), "cyx"), (json!(["y", "x", "rgb"]), "yxq")] {
+        let attributes = json!({ "_ARRAY_DIMENSIONS": names, "offset": [0, 0, 0] });
+        scratch.write("in.zarr/.zattrs", attributes.to_string());
+        scratch.ok("max --crop 1:,:,: --force in.zarr out.zarr").says(&["copied unchanged"]);
+        assert_eq!(scratch.ok("info --json out.zarr").json()["axes"], axes);
+    }
+}
+
+#[test]
+fn a_group_of_images_is_never_replaced_and_a_batch_enters_it() {
+    let scratch = with_input(&Volume::noise("u8", [9, 8, 7]));
+    scratch.write("plate.zarr/.zgroup", r#"{"zarr_format": 2}"#);
+    scratch.ok("convert in.nii plate.zarr/a.zarr");
+    let before = scratch.tree("plate.zarr");
+    scratch.fails("max --force in.nii plate.zarr", 1, &["never replaced"]);
+    let report = "--report plate.zarr/a.zarr/report.json";
+    scratch.fails(&format!("max --force {report} in.nii plate.zarr/a.zarr"), 2, &["lies in"]);
+    assert!(scratch.tree("plate.zarr") == before);
+    scratch.ok("max --recursive --out-dir clean plate.zarr").says(&["metadata is not copied"]);
+    assert_eq!(scratch.names("clean"), ["a.zarr"]);
+}
+
+#[cfg(unix)]
+#[test]
+fn a_link_to_nothing_is_no_missing_chunk() {
+    for link in ["in.zarr/c/0/0/0", "in.zarr/c/0", "in.zarr/c"] {
+        let scratch = with_input(&Volume::noise("u8", [9, 8, 7]));
+        scratch.ok("convert in.nii whole.zarr");
+        scratch.write("in.zarr/zarr.json", scratch.json("whole.zarr/0/zarr.json").to_string());
+        fs::create_dir_all(scratch.path(link).parent().unwrap()).unwrap();
+        std::os::unix::fs::symlink("gone", scratch.path(link)).unwrap();
+        scratch.fails("max in.zarr out.tif", 1, &["link to nothing"]);
+    }
+}
+
 #[test]
 fn damaged_and_absurd_stores_are_refused() {
     let scratch = Scratch::new();

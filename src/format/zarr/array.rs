@@ -137,8 +137,12 @@ impl StoredArray {
         let path = self.path_of(chunk);
         let read = || {
             let file = match path.metadata() {
-                // A link to nothing is a chunk that git-annex or an archive has yet to fetch.
-                Err(cause) if cause.kind() == ErrorKind::NotFound && !path.is_symlink() => {
+                Err(cause) if cause.kind() == ErrorKind::NotFound => {
+                    // Git-annex or an archive may have yet to fetch it, or its disk is not mounted.
+                    let nearest = path.ancestors().find(|it| it.symlink_metadata().is_ok());
+                    if nearest.is_some_and(|it| !it.exists()) {
+                        refuse!("the chunk or its folder is a link to nothing");
+                    }
                     return Ok(None);
                 }
                 Ok(found) if !found.is_file() => refuse!("the chunk is not a file"),

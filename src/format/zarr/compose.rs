@@ -41,8 +41,9 @@ impl Composition {
         let own = patch.input.native.get::<Metadata>();
         let axes: Vec<_> = pyramid.axes.iter().map(|it| output_axis(patch, it)).collect();
         let name = |it: &OutputAxis| it.description["name"].as_str().unwrap_or_default().to_owned();
+        let has_gap = |own: &Metadata| own.dimension_names.iter().flatten().any(String::is_empty);
         let names = match own.filter(|own| own.image.is_none() && !pyramid.is_ome) {
-            Some(own) if !patch.input.is_relabelled => own.dimension_names.clone(),
+            Some(own) if !patch.input.is_relabelled && !has_gap(own) => own.dimension_names.clone(),
             _ => Some(axes.iter().map(name).collect()),
         };
         let array = |level| array(pyramid, level, (patch.output.sample, packing), names.as_ref());

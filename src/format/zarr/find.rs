@@ -11,7 +11,10 @@ use super::{
 };
 use crate::{
     error::{Error, Result},
-    format::{entry::options::ReadOptions, io::limits},
+    format::{
+        entry::options::ReadOptions,
+        io::{fault::InFile, limits},
+    },
     text::listed,
 };
 
@@ -39,11 +42,14 @@ fn is_image(node: &Node) -> bool {
     node.array.is_some() || !node.multiscales().is_empty()
 }
 
-/// The images `0`, `1` and so on that bioformats2raw makes of a file's series.
+/// The images `0`, `1` and so on that bioformats2raw makes of a file's series. One that is missing
+/// keeps its number.
 fn series_in(root: &Node) -> Vec<PathBuf> {
-    let has_layout = root.ome().get("bioformats2raw.layout").is_some();
-    let numbered = (0..).map(|number: usize| root.folder.join(number.to_string()));
-    numbered.take_while(|folder| has_layout && store::is_finished(folder)).collect()
+    let has = |key: &str| root.ome().get(key).is_some();
+    let has_layout = has("bioformats2raw.layout") && !has("plate");
+    let folder = |number: usize| root.folder.join(number.to_string());
+    let is_there = |number| store::is_finished(&folder(number));
+    (0..).take_while(|&it| has_layout && (is_there(it) || is_there(it + 1))).map(folder).collect()
 }
 
 pub fn find(root: &Path, options: &ReadOptions) -> Result<Found> {
@@ -76,7 +82,7 @@ fn required(folder: &Path) -> Result<Node> {
 /// An array as it is, or the finest level of one of a group's pyramids.
 fn in_image(node: Node, pyramid: usize) -> Result<Found> {
     if node.array.is_some() {
-        return Ok(Found { level: level_of(&node.folder), array: node, series_count: 1 });
+        return Ok(Found { level: level_of(&node.folder)?, array: node, series_count: 1 });
     }
     let multiscale = node.multiscales().get(pyramid).cloned().unwrap_or_default();
     let datasets = list(&multiscale["datasets"]);
@@ -97,18 +103,21 @@ fn in_image(node: Node, pyramid: usize) -> Result<Found> {
 }
 
 /// A level that is named on its own still has the axes of its image, so its channels stay apart.
-fn level_of(array: &Path) -> Option<Level> {
+fn level_of(array: &Path) -> Result<Option<Level>> {
     const DEEPEST: usize = 3;
-    let array = array.canonicalize().ok()?;
-    array.ancestors().skip(1).take(DEEPEST).find_map(|folder| {
-        let group = Node::read(folder).ok()??;
-        let (multiscale, index) = group.multiscales().iter().find_map(|multiscale| {
+    let array = array.canonicalize().in_file(array)?;
+    for folder in array.ancestors().skip(1).take(DEEPEST) {
+        let Some(group) = Node::read(folder)? else { continue };
+        let found = group.multiscales().iter().find_map(|multiscale| {
             let index =
                 level_folders(folder, multiscale).position(|it| it.as_ref() == Some(&array));
             Some((multiscale.clone(), index?))
-        })?;
-        Some(Level { group, multiscale, index })
-    })
+        });
+        if let Some((multiscale, index)) = found {
+            return Ok(Some(Level { group, multiscale, index }));
+        }
+    }
+    Ok(None)
 }
 
 pub fn level_folders(group: &Path, multiscale: &Value) -> impl Iterator<Item = Option<PathBuf>> {

@@ -40,6 +40,7 @@ pub struct Metadata {
     pub shape: Vec<usize>,
     /// Those of a sharded array are too small for a file each, and are left out.
     pub chunk: Option<Vec<usize>>,
+    /// An axis with no name has an empty one.
     pub dimension_names: Option<Vec<String>>,
     /// The user's own, of the image's group or else of the array.
     pub attributes: Map<String, Value>,
@@ -105,6 +106,9 @@ impl Transform {
 
 impl Image {
     fn parse(Level { group, multiscale, index }: &Level, count: usize) -> io::Result<Self> {
+        if multiscale.get("axes").is_none() && multiscale.get("coordinateSystems").is_some() {
+            refuse!("it is OME-Zarr 0.6 or later, which is not read; save it as 0.5");
+        }
         // Before 0.4 the axes were letters, and before 0.3 always these five.
         let axes = multiscale.get("axes").cloned().unwrap_or(json!(["t", "c", "z", "y", "x"]));
         let as_object =
@@ -166,7 +170,8 @@ impl Metadata {
         let (count, node) = (array.shape.len(), &found.array);
         let names = node.array.iter().filter_map(|it| it.get("dimension_names"));
         let names = names.chain(node.attributes.get("_ARRAY_DIMENSIONS")).next();
-        let names = names.and_then(|it| serde_json::from_value::<Vec<String>>(it.clone()).ok());
+        let text = |name: &Value| name.as_str().unwrap_or_default().to_owned();
+        let names = names.map(|names| Vec::from_iter(list(names).iter().map(text)));
         let owner = found.level.as_ref().map_or(node, |level| &level.group);
         let mut attributes = owner.attributes.as_object().cloned().unwrap_or_default();
         attributes.retain(|key, _| !STRUCTURE.contains(&&**key));
@@ -180,7 +185,7 @@ impl Metadata {
     }
 
     /// Axes whose names say nothing are x, y and z from the last one on, unless their type says
-    /// that they are not in space.
+    /// that they are not in space. One that follows y and x, as a colour does, is no z either.
     pub fn axes(&self) -> Vec<Dimension> {
         let describe = |axis: usize| match (&self.image, &self.dimension_names) {
             (Some(image), _) => {
@@ -195,8 +200,9 @@ impl Metadata {
                 meaning(name.unwrap_or_default(), kind).filter(|it| !labels.contains(&Some(*it)));
         }
         for axis in (0..labels.len()).rev() {
+            let follows_x = labels[..axis].ends_with(&[Some(Axis::Y), Some(Axis::X)]);
             let may_be_space =
-                describe(axis).1.map_or(self.image.is_none(), |kind| kind == "space");
+                describe(axis).1.map_or(self.image.is_none() && !follows_x, |kind| kind == "space");
             let mut free =
                 [Axis::X, Axis::Y, Axis::Z].into_iter().filter(|it| !labels.contains(&Some(*it)));
             let next = free.next().filter(|&it| may_be_space || it != Axis::Z);
@@ -237,10 +243,14 @@ impl Metadata {
         let Some(image) = &self.image else { return };
         let transform = image.transform();
         // Regrouped planes keep their origin, as they keep their spacing.
-        let labelled = if header.is_reshaped() { self.axes() } else { header.axes.clone() };
-        if transform.translation.is_some() {
+        let stored = self.axes();
+        let labelled = if header.is_reshaped() { &stored } else { &header.axes };
+        let is_space = |place: &usize| stored[*place].axis.spatial().is_some();
+        // An origin is for axes that run forwards.
+        let is_flipped = (0..stored.len()).filter(is_space).any(|it| transform.scale[it] < 0.0);
+        if transform.translation.is_some() && !is_flipped {
             let start = |axis: Axis| {
-                let place = labelled.iter().position(|it| it.axis == axis)?;
+                let place = labelled.iter().position(|it| it.axis == axis).filter(is_space)?;
                 let units = image.unit(place).and_then(FileUnit::named).zip(header.spacing.unit);
                 Some(
                     transform.shift(place)

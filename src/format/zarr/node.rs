@@ -44,7 +44,7 @@ impl Node {
         let is_array = path.ends_with(".zarray") || metadata["node_type"] == "array";
         let (beside, is_v3) = (folder.join(ATTRIBUTES), path.ends_with(DOCUMENTS[0]));
         let mut files = vec![path];
-        let attributes = match is_v3 || !beside.is_file() {
+        let attributes = match is_v3 || !beside.is_file() && !beside.is_symlink() {
             true => Some(metadata["attributes"].take()).filter(Value::is_object),
             false => {
                 files.push(beside.clone());

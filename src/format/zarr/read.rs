@@ -54,6 +54,13 @@ pub fn open(root: &Path, options: &ReadOptions) -> Result<Decoding> {
             found.series_count
         ));
     }
+    if found.level.is_none() && options.dataset.is_none() && folder != root {
+        notes.push(format!(
+            "it has no OME metadata, so its array {:?} is read as a plain one; \
+             if that has channels, give --axes",
+            folder.strip_prefix(root).unwrap_or(folder)
+        ));
+    }
     let is_metadata = |path: PathBuf| files.contains(&path);
     if folder.read_dir().in_file(folder)?.flatten().all(|entry| is_metadata(entry.path())) {
         notes.push(

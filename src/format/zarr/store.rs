@@ -11,7 +11,7 @@ use std::{
 
 use serde_json::Value;
 
-use super::node::DOCUMENTS;
+use super::{find::is_image_store, node::DOCUMENTS};
 use crate::{
     error::{Error, Result},
     format::{
@@ -79,7 +79,7 @@ pub fn parts_folder(output: &Path) -> PathBuf {
     shared_folder(output).join(PARTS)
 }
 
-/// Refuses what is in the way. Only a file or a store is ever replaced.
+/// Refuses what is in the way. Only a file or the store of one image is ever replaced.
 pub fn check(output: &Path, options: &WriteOptions) -> Result<()> {
     let is_empty = |folder: &Path| folder.read_dir().is_ok_and(|mut all| all.next().is_none());
     let is_free = |folder: &Path| !folder.exists() || is_empty(folder);
@@ -95,7 +95,18 @@ pub fn check(output: &Path, options: &WriteOptions) -> Result<()> {
         let cause = "it is a folder but no Zarr store, and is never replaced; choose another name";
         return Err(Error::file(output, cause));
     }
-    if options.policy.replace { Ok(()) } else { Err(already_exists(output)) }
+    if is_finished(&named) && !is_image_store(&named) {
+        let cause = "it is a group that may hold other images, and is never replaced; \
+                     choose another name";
+        return Err(Error::file(output, cause));
+    }
+    match options.policy.replace {
+        true => Ok(()),
+        false if is_unfinished(&named) => {
+            Err(Error::file(output, format!("{}, or use --force", why_no_metadata(&named))))
+        }
+        false => Err(already_exists(output)),
+    }
 }
 
 pub struct Store {
@@ -107,7 +118,8 @@ pub struct Store {
 }
 
 impl Store {
-    /// Shards that lay the store out otherwise would leave their chunks among ours, and are refused.
+    /// Shards that lay the store out otherwise would leave their chunks among ours, and are
+    /// refused.
     pub fn start(output: &Path, options: &WriteOptions, layout: &[Value]) -> Result<Self> {
         let (name, policy) = (output.to_owned(), options.policy);
         if options.share.is_none() {

@@ -16,6 +16,7 @@ use super::{
     array::StoredArray,
     compose::Composition,
     halve::{halve, range_of},
+    metadata::Metadata,
     pyramid::{Pyramid, whole_patch},
     store::Store,
 };
@@ -102,6 +103,13 @@ impl StoreWriter {
             notes = vec![
                 "OME-Zarr cannot hold these axes, so it is a plain array, with no spacing".into(),
             ];
+        }
+        let has_attributes =
+            input.native.get().is_some_and(|own: &Metadata| !own.attributes.is_empty());
+        if has_attributes && !pyramid.is_ome && (patch.resizes_planes() || patch.resizes(Z)) {
+            let note = "its attributes are copied unchanged; an offset or a voxel size among them \
+                        may no longer be true";
+            notes.push(note.into());
         }
         let values = if input.holds_labels() { Values::Labels } else { Values::Measurements };
         let writer = Self {

@@ -47,6 +47,7 @@ pub fn list(
         takes_raw: request.options.raw.is_some(),
         include: &request.include,
         passed_over: BTreeMap::new(),
+        has_entered_group: false,
     };
     let mut notes = Vec::new();
     for input in inputs {
@@ -76,6 +77,11 @@ pub fn list(
         })?;
         search.add(input, out_dir.join(name));
     }
+    if search.has_entered_group {
+        let note = "each image of a Zarr group, such as a plate, becomes an output of its own; \
+                    the group's metadata is not copied";
+        notes.push(note.into());
+    }
     let members = members::take_repeated(&mut search.entries, &request.options);
     if let Some(mask) = &request.filter.mask
         && search.entries.len() > 1
@@ -98,6 +104,7 @@ struct Search<'a> {
     include: &'a [Include],
     /// By the title of a format: the first of its files, and how many there are.
     passed_over: BTreeMap<&'static str, (&'static Foreign, PathBuf, u64)>,
+    has_entered_group: bool,
 }
 
 impl Search<'_> {
@@ -131,7 +138,10 @@ impl Search<'_> {
                     walk.skip_current_dir();
                     Some(entry.path())
                 }
-                Ok(entry) => Some(entry.path()).filter(|path| !path.is_dir()),
+                Ok(entry) => {
+                    self.has_entered_group |= is_store(entry.path());
+                    Some(entry.path()).filter(|path| !path.is_dir())
+                }
                 // Opening it as an input then reports the cause, and the rest of the batch goes on.
                 Err(error) => error.path().filter(|_| error.loop_ancestor().is_none()),
             };
