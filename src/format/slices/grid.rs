@@ -7,6 +7,7 @@ use std::{
 
 use super::{
     fields::{Field, Fields},
+    labels::names_position,
     names::{Name, ONE, gap},
 };
 use crate::format::header::{
@@ -157,6 +158,13 @@ fn of_sequence(names: &[Name], notes: &mut Vec<String>) -> Result<Grid, Fault> {
         && (first % ONE, second % ONE) == (0, 0)
     {
         notes.push(format!("its slices are numbered in steps of {step}"));
+    }
+    if fields.z.as_ref().is_some_and(|z| names_position(names[0].before(z.number))) {
+        notes.push(
+            "its files are named as stage positions, but are taken as z; \
+             to filter each alone, use --recursive and --out-dir"
+                .into(),
+        );
     }
     axes.retain(|dimension| dimension.size > 1 || dimension.axis == Axis::Z);
     Ok(Grid { axes, names: cells.iter().map(|(_, file)| names[*file].whole.clone()).collect() })

@@ -36,6 +36,10 @@ pub fn names_channel(before: &[u8]) -> bool {
     is_plain && matches!(find(&word), Some((Axis::Channel, _)))
 }
 
+pub fn names_position(before: &[u8]) -> bool {
+    matches!(find(&word_at_end(before).0), Some((POSITION, _)))
+}
+
 /// The axis that a number claims, and the rank of that claim. `is_unique` says that no two files
 /// share the number: those of `sample_C_001`, `s1` and `ch00010` then count slices.
 pub fn of(name: &Name, number: usize, is_unique: bool) -> Option<(Axis, usize)> {

@@ -154,6 +154,13 @@ fn a_missing_plane_is_named_and_the_whole_stacks_can_be_read() {
 }
 
 #[test]
+fn positions_that_are_taken_as_z_get_a_note() {
+    let notes = |stems| Loaded::from(folder_of(&split(stems))).notes;
+    assert!(notes("a_pos1 a_pos2 a_pos3")[0].contains("named as stage positions"));
+    assert!(notes("a_zpos1 a_zpos2").is_empty() && notes("s1 s2").is_empty());
+}
+
+#[test]
 fn sizes_override_the_names_with_a_note() {
     let folder = folder_of(&expand("z{Z}c{C}.tif", [1, 3, 2]));
     assert!(Loaded::with(folder.path(), &labelled("z,c=2,y,x")).unwrap().notes.is_empty());
