@@ -27,7 +27,8 @@ pub struct Caller<'a> {
 }
 
 impl Caller<'_> {
-    /// Waits for `work` to run on the calling thread. An exception ends the job, and is raised there.
+    /// Waits for `work` to run on the calling thread. An exception ends the job, and is raised
+    /// there.
     pub fn call<T: Send + 'static>(
         &self,
         work: impl FnOnce(Python) -> PyResult<T> + Send + 'static,
@@ -69,6 +70,7 @@ pub fn serve<T: Send>(
     let (has_failed, (callbacks, requests)) = (&AtomicBool::new(false), channel());
     let (progress, [done, total]) = (progress.map(Arc::new), Default::default());
     let caller = Caller { callbacks, has_failed, progress, done, total };
+    let check_exit = py.import("volfilter._exit")?.getattr("check")?.unbind();
     let mut outcome = Err(Error::Interrupted);
     let slot = &mut outcome;
     py.detach(move || {
@@ -82,6 +84,7 @@ pub fn serve<T: Send>(
                 };
                 let served = Python::attach(|py| {
                     py.check_signals()?;
+                    check_exit.call0(py)?;
                     callback.map_or(Ok(()), |callback| callback(py))
                 });
                 served.inspect_err(|_| has_failed.store(true, Relaxed))?;

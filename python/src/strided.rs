@@ -95,11 +95,16 @@ unsafe fn copy(from: Place, to: Place, extent: [usize; 3], item_bytes: usize) {
     let [width, height, depth] = extent;
     if [from, to].iter().all(|place| place.1[0] == item_bytes as isize) {
         let bytes = width * item_bytes;
-        let rows = (0..height * depth).into_par_iter().with_min_len(BYTES_PER_TASK / bytes + 1);
-        return rows.for_each(|row| {
-            let start = [0, row % height, row / height];
-            // SAFETY: the row is contiguous, and lies in the box.
-            unsafe { copy_nonoverlapping(from.at(start), to.at(start), bytes) }
+        // Rows that follow one another are copied together, as long copies are faster.
+        let are_joined = [from, to].iter().all(|place| place.1[1] == bytes as isize);
+        let rows = if are_joined { BYTES_PER_TASK.div_ceil(bytes).min(height) } else { 1 };
+        let runs = height.div_ceil(rows);
+        let tasks = (0..runs * depth).into_par_iter();
+        return tasks.with_min_len(BYTES_PER_TASK.div_ceil(rows * bytes)).for_each(|run| {
+            let start = [0, run % runs * rows, run / runs];
+            let length = rows.min(height - start[1]) * bytes;
+            // SAFETY: the rows are contiguous, and lie in the box.
+            unsafe { copy_nonoverlapping(from.at(start), to.at(start), length) }
         });
     }
     let by_voxel = match item_bytes {

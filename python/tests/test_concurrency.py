@@ -16,6 +16,8 @@ import volfilter
 
 # On `endless`, this is one slab that takes many minutes on one thread.
 SLOW = "median --shape ball --radius 8 --repeat 100"
+# And this takes minutes for one tile.
+WIDE = "nlmeans --search 63 --patch 15 --noise 1"
 unix = pytest.mark.skipif(os.name != "posix", reason="needs signals and fork")
 
 
@@ -24,7 +26,7 @@ def endless():
 
 
 @unix
-@pytest.mark.parametrize("chain", [SLOW, SLOW + " | threshold --above otsu"])
+@pytest.mark.parametrize("chain", [SLOW, SLOW + " | threshold --above otsu", WIDE])
 def test_other_threads_run_meanwhile_and_ctrl_c_stops_it_within_a_slab(chain, stack, tmp_path):
     input, sent = endless(), []
 
@@ -89,6 +91,26 @@ def test_an_input_is_sliced_on_the_calling_thread_and_may_filter_too(stack):
 
     result = volfilter.run("max", Lazy(), slab_depth=2)
     np.testing.assert_array_equal(result, scipy.grey_opening(stack, 3))
+
+
+DAEMON = f"""
+import atexit, threading
+import numpy as np
+
+atexit.register(lambda: print(volfilter.run("max", np.arange(3))))
+import volfilter
+
+started, stack = threading.Event(), np.zeros((32, 500, 500), "f4") + np.arange(500, dtype="f4")
+keywords = dict(device="cpu", progress=lambda done, total: started.set())
+job = "{SLOW}", stack, "out.tif"
+threading.Thread(target=volfilter.run, args=job, kwargs=keywords, daemon=True).start()
+started.wait()
+"""
+
+
+def test_an_exit_ends_the_call_of_a_daemon_thread(python, tmp_path):
+    assert python("-c", DAEMON) == "[1 2 2]\n"
+    assert list(tmp_path.iterdir()) == []
 
 
 FORKS = """

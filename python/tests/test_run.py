@@ -276,3 +276,14 @@ with h5py.File("scan.h5", "w") as file:
     file["exchange/data"] = stack
 """
     python("-c", given + "\n".join(blocks))
+
+
+def test_what_would_be_misread_is_refused_or_warned_of(stack):
+    for group in ({}, {"data": stack}, object()):
+        with pytest.raises(TypeError, match="must be a path or an array"):
+            volfilter.run("median", group)
+    for keywords in ({"axes": "tyx"}, {"time": "0:1"}):
+        with pytest.raises(ValueError, match="is for files"):
+            volfilter.run("median", stack, **keywords)
+    with pytest.warns(UserWarning, match="masked array"):
+        volfilter.run("median", np.ma.masked_greater(stack, stack.mean()))

@@ -101,6 +101,21 @@ def test_out_may_overlap_the_input(ends, border):
     np.testing.assert_array_equal(out, expected)
 
 
+def test_planes_that_are_copied_in_several_runs():
+    stack = noise(np.random.default_rng(0), (6, 333, 500), "f4")
+    out = np.zeros_like(stack)
+    volfilter.run("max --size 1,3,1", stack[::-2], out[1::2])
+    np.testing.assert_array_equal(out[1::2], scipy.maximum_filter1d(stack[::-2], 3, axis=1))
+    assert not out[::2].any()
+
+
+@pytest.mark.parametrize("dtype", ["<u2", ">u2"])
+def test_a_fill_is_truncated_in_either_byte_order(dtype):
+    assert (
+        ndimage.minimum_filter(np.full((4, 4), 9, dtype), 3, mode="constant", cval=2.7)[0, 0] == 2
+    )
+
+
 def test_out_may_be_the_mask(stack):
     mask = stack % 2
     expected = volfilter.run("median --border wrap", stack, mask=mask)

@@ -85,7 +85,9 @@ class Reader(Volumes):
     def __init__(self, array: Any, what: str, dtype: np.dtype[Any] | None = None) -> None:
         """`dtype` is a wider type in which to read it."""
         if isinstance(array, np.ndarray | np.generic) or not is_sliceable(array):
-            array = np.asarray(array)
+            given, array = type(array), np.asarray(None if hasattr(array, "keys") else array)
+            if array.dtype.kind in "OU" and not issubclass(given, np.ndarray):
+                raise TypeError(f"{what} must be a path or an array of numbers, not {given}")
         super().__init__(array)
         self.what = what
         self.dtype, self.sample = sample(np.dtype(dtype or array.dtype), what)
@@ -118,7 +120,8 @@ class Reader(Volumes):
             raise ValueError(f"a slice of {self.what} has the shape {planes.shape}, not {shape}")
         if not np.can_cast(planes.dtype, self.dtype):
             raise TypeError(
-                f"{self.what} says that it is {self.array.dtype}, but its slices are {planes.dtype}"
+                f"{self.what} says that it is {self.array.dtype}, but its slices are "
+                f"{planes.dtype}; give the path of its file, or numpy.asarray of it"
             )
         return planes.astype(self.dtype, copy=False)
 

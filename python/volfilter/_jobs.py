@@ -14,7 +14,7 @@ from typing import Any, TypeVar, overload
 import numpy as np
 from numpy.typing import DTypeLike
 
-from . import _arrays, _native, _words
+from . import _arrays, _exit, _native, _words
 from ._arrays import Array, Reader, Volumes, Writer
 
 PathLike = str | bytes | os.PathLike[Any]
@@ -79,8 +79,9 @@ def runner_for(
                 lent = idle
                 break
     try:
-        lent = lent or (resources, _native.Runner(parsed(flags)))
-        yield lent[1], parsed(flags)
+        with _exit.awaited():
+            lent = lent or (resources, _native.Runner(parsed(flags)))
+            yield lent[1], parsed(flags)
     except _native.Failure as failure:
         raise _words.exception(failure) from None
     finally:
@@ -92,7 +93,14 @@ def is_path(end: object) -> bool:
     return isinstance(end, str | bytes | os.PathLike)
 
 
-def opened(input: Any, mask: Any) -> tuple[Reader | str, Reader | str | None]:
+def opened(
+    input: Any, mask: Any, options: dict[str, Any]
+) -> tuple[Reader | str, Reader | str | None]:
+    for name in ("axes", "time", "series", "dataset"):
+        if options.get(name) is not None and not is_path(input):
+            raise ValueError(f"{name}= is for files; transpose or slice the array instead")
+    if isinstance(input, np.ndarray) and np.any(getattr(input, "mask", False)):
+        warn("the mask of a masked array is ignored; give mask=~input.mask", UserWarning)
     if not isinstance(input, Reader):
         input = os.fsdecode(input) if is_path(input) else Reader(input, "the input")
     if mask is None or isinstance(mask, Reader):
@@ -129,7 +137,8 @@ def apply(
     progress: Progress | None = None,
 ) -> tuple[Any, list[str]]:
     """Runs a chain with its type and voxel size. Returns the output and the notes."""
-    (input, mask), options = opened(input, mask), options or {}
+    options = options or {}
+    input, mask = opened(input, mask, options)
     sources = [end.array if isinstance(end, Reader) else end for end in (input, mask)]
     if is_path(out):
         files = [str(it) for it in map(_arrays.storage, sources) if isinstance(it, Path)]
@@ -267,7 +276,7 @@ def run(
 
 def stats(input: Any, *, mask: Any = None, **options: Any) -> dict[str, Any]:
     """What `volfilter stats --json` prints, for a path or an array. The options are as in `run`."""
-    ends = opened(input, mask)
+    ends = opened(input, mask, options)
     with runner_for(options | {"device": "cpu"}, *ends) as (runner, parsed_options):
         channels, notes = runner.stats(*ends, parsed_options)
     for note in notes:
@@ -286,5 +295,6 @@ def info(path: PathLike, **options: Any) -> dict[str, Any]:
 
 def devices() -> list[dict[str, Any]]:
     """What `volfilter devices --json` prints: the CPU, and each OpenCL device."""
-    found: list[dict[str, Any]] = json.loads(_native.devices())
+    with _exit.awaited():
+        found: list[dict[str, Any]] = json.loads(_native.devices())
     return found

@@ -130,7 +130,8 @@ def apply(stages: list[Stage], input: Array, output: Any, cval: Any) -> Array:
         # As a float, the greatest integer of 64 bits would round up and out of its type.
         most = math.floor(math.nextafter(limits.max + 1, 0))
         held = fill if math.isnan(fill) else int(min(max(fill, limits.min), most))
-        if held != fill and (is_linear or math.isnan(fill) or result.dtype != input.dtype):
+        is_converted = result.dtype.newbyteorder("=") != input.dtype.newbyteorder("=")
+        if held != fill and (is_linear or math.isnan(fill) or is_converted):
             dtype = np.result_type(dtype, np.float32)
         else:
             fill = float(held)

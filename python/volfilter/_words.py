@@ -10,7 +10,7 @@ import numpy as np
 
 from . import _native
 
-COMMAND_ONLY = ("out_dir", "recursive", "skip_existing")
+COMMAND_ONLY = ("out_dir", "preview", "recursive", "skip_existing")
 # A flag, and a word after it that looks like a value.
 OPTION = re.compile(
     r"(?<![^\s'(])--([a-z][a-z-]*)(?: <\S+>)?"
@@ -38,7 +38,8 @@ def flags(options: dict[str, Any]) -> tuple[str, ...]:
         if name not in keywords():
             raise TypeError(
                 f"unexpected keyword argument {name!r}; "
-                "the options of a filter go into the chain, as in 'median --size 7'"
+                "the options of a filter go into the chain, as in 'median --size 7', "
+                "and shards, batches, previews and reports are the command's"
             )
         flag = "--" + name.replace("_", "-")
         if isinstance(value, bool | np.bool_):
