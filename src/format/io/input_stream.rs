@@ -25,6 +25,16 @@ pub struct InputStream {
     position: u64,
 }
 
+/// None for a pipe or a device.
+fn size_on_disk(file: &File) -> io::Result<Option<u64>> {
+    // There the metadata of a pipe is an error, or that of a file.
+    #[cfg(windows)]
+    if !winapi_util::file::typ(file)?.is_disk() {
+        return Ok(None);
+    }
+    file.metadata().map(|found| found.is_file().then_some(found.len()))
+}
+
 impl InputStream {
     pub fn open(location: &Location) -> Result<Self> {
         let (name, file) = match location {
@@ -35,9 +45,9 @@ impl InputStream {
         if file.is_terminal() {
             return Err(Error::Usage(format!("{} is a terminal, not a volume", name.display())));
         }
-        let found = file.metadata().in_file(&name)?;
-        let is_regular = found.is_file() && file.stream_position().is_ok_and(|at| at == 0);
-        let regular = is_regular.then(|| (file.clone(), found.len()));
+        let size = size_on_disk(&file).in_file(&name)?;
+        let size = size.filter(|_| file.stream_position().is_ok_and(|at| at == 0));
+        let regular = size.map(|size| (file.clone(), size));
         Ok(Self { name, regular, is_gzip: false, reader: Box::new(file), position: 0 })
     }
 
