@@ -44,7 +44,7 @@ def main(binary: str = "volfilter") -> None:
         panel.set_title(f"{words}\nRMS error {error:.1f}", fontsize=11)
         panel.set_axis_off()
     path = ROOT / "docs" / "images" / "denoisers.png"
-    figure.savefig(path, dpi=100)
+    figure.savefig(path, dpi=100, bbox_inches="tight")
     module("PIL.Image").open(path).convert("L").save(path, optimize=True)
 
 

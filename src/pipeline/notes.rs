@@ -81,7 +81,7 @@ fn on_flat_image(header: &Header) -> String {
     format!(
         "it is a flat image, so the 3D window filters it in 2D; for 3D, {stacked}give the folder \
          of slices as the INPUT, without --recursive; for 2D, use a flat window, as in \
-         --size 5,5,1 or --sigma 2,2,0"
+         --size 5,5,1, --sigma 2,2,0 or --search 11,11,1"
     )
 }
 
