@@ -50,7 +50,8 @@ samples!(u8: U8, i8: I8, u16: U16, i16: I16, u32: U32, i32: I32, u64: U64, i64: 
 /// ```
 ///
 /// # Errors
-/// A filter that asks for another type than the output's is refused, and so is [`Options::z_range`].
+/// A filter that asks for another type than the output's is refused, and so is
+/// [`Options::z_range`].
 pub fn filter_array<T: Sample>(
     filter: &Filter,
     input: ArrayView3<T>,

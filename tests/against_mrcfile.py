@@ -93,12 +93,13 @@ def orders_of_axes() -> None:
 
 def spacings_and_space_groups() -> None:
     data = noise("u2")
-    for fields, steps in [
+    cases: list[tuple[dict[str, Any], tuple[float, ...]]] = [
         ({"mx": 20, "mz": 3}, (0.75, 2, 8)),
         ({"cella": (-15, 0, 24)}, (1.5, 0, 4)),
         ({"ispg": 0, "mz": 1, "cella": (15, 16, 4)}, STEPS),
         ({"ispg": 19, "nversion": 0, "nlabl": 7}, STEPS),
-    ]:
+    ]
+    for fields, steps in cases:
         save("in.mrc", data, **fields)
         assert json.loads(run("info --json in.mrc"))["spacing"] == [it or None for it in steps]
         run(f"convert -f {CROP} in.mrc out.mrc")

@@ -246,8 +246,8 @@ fn adaptive(step: &Step, mean: &AdaptiveMean, volume: &Volume, position: Extent)
         true => (weighted(2) / weighted(0) - tuning.allowance).max(0.0).sqrt(),
         false => weighted(1) / weighted(0),
     };
-    // The bound is 1e-4 of the range, and the result's own rounding. Where a hole is like none of its
-    // neighbours, rounding decides which is the nearest.
+    // The bound is 1e-4 of the range, and the result's own rounding. Where a hole is like none of
+    // its neighbours, rounding decides which is the nearest.
     let ordinary = window.iter().copied().filter(|&it| tuning.is_ordinary(it));
     let range = ordinary.clone().fold(f64::MIN, f64::max) - ordinary.fold(f64::MAX, f64::min);
     let magnitude = 10.0 * range * (-top / 100.0).max(1.0) + result.abs() / 16.0;

@@ -43,7 +43,8 @@ pub struct InputFlags {
     /// Which of several series to read, from 0
     #[arg(long, value_name = "N")]
     pub series: Option<usize>,
-    /// Which array or image of a Zarr store to read, as in 1 or labels/nuclei [default: the finest level]
+    /// Which array or image of a Zarr store to read, as in 1 or labels/nuclei [default: the finest
+    /// level]
     #[arg(long, value_name = "PATH", value_hint = ValueHint::Other, conflicts_with = "raw")]
     dataset: Option<String>,
     /// Read bare voxels, as in 512,512,100:u16

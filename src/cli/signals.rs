@@ -85,7 +85,8 @@ pub fn watch() {
             unsafe { (libc::signal(libc::SIGINT, libc::SIG_DFL), libc::raise(libc::SIGINT)) };
             mask(libc::SIG_UNBLOCK, &signals);
         }
-        // This skips the exit handlers of OpenCL drivers, which can hang while their queues are busy.
+        // This skips the exit handlers of OpenCL drivers, which can hang while their queues are
+        // busy.
         // SAFETY: `_exit` has no preconditions.
         unsafe { libc::_exit(INTERRUPTED.into()) }
     });

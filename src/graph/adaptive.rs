@@ -36,7 +36,8 @@ pub struct AdaptiveMean {
     /// Odd widths.
     pub patch: Extent,
     pub search: Extent,
-    /// A spatial weight is `exp(-falloff * offset²)` along each axis. Only the bilateral filter has any.
+    /// A spatial weight is `exp(-falloff * offset²)` along each axis. Only the bilateral filter has
+    /// any.
     pub falloff: [f64; 3],
     /// For all volumes, or for each. It is NaN where it is not known.
     pub noise: Vec<f64>,
@@ -80,7 +81,8 @@ impl AdaptiveMean {
         if self.is_bilateral() { "voxel differences" } else { "patch distances" }
     }
 
-    /// How many times its usual size rounding may be, where the weights fall steeply past the allowance.
+    /// How many times its usual size rounding may be, where the weights fall steeply past the
+    /// allowance.
     pub fn sensitivity(&self, volume: usize) -> f64 {
         let tuning = self.tuning(SampleType::F64, volume);
         tuning.map_or(1.0, |it| (it.allowance * it.steepness / 100.0).max(1.0))

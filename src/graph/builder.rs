@@ -113,7 +113,8 @@ impl Builder {
         self.windowed(input, Work::Sum { stencil, average: true }, size, size.map(|it| it / 2))
     }
 
-    /// The mean whose weights come from the data. With no `noise`, that is estimated before the run.
+    /// The mean whose weights come from the data. With no `noise`, that is estimated before the
+    /// run.
     pub fn adaptive_mean(
         &mut self,
         input: Value,

@@ -1,9 +1,9 @@
 //! A window as chords, so that its minimum or sum costs about its cross-section, not its volume.
 //!
 //! A chord is a run of cells along z, and a section is the cells at one y. For each row of input,
-//! the back ends fold every distinct chord once, and then the chords of every distinct section. Each
-//! section's total goes to the outputs of all the rows that have it. The chords of a ball are nested,
-//! as are its sections, so each total starts from the one before.
+//! the back ends fold every distinct chord once, and then the chords of every distinct section.
+//! Each section's total goes to the outputs of all the rows that have it. The chords of a ball are
+//! nested, as are its sections, so each total starts from the one before.
 
 use std::{
     collections::{BTreeMap, BTreeSet},

@@ -107,7 +107,8 @@ impl Program {
         }
     }
 
-    /// The program that gives one of this one's values. With `masked`, it is infinite outside the mask.
+    /// The program that gives one of this one's values. With `masked`, it is infinite outside the
+    /// mask.
     pub fn up_to(&self, value: Value, masked: bool) -> Self {
         let mut builder = Builder::resumed(self.input, self.steps[..value].to_vec());
         let last = if masked { builder.inside_mask(value) } else { value };

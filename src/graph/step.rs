@@ -124,8 +124,8 @@ impl Step {
         }
     }
 
-    /// Shortens the windows of an average or extreme that are longer than the axes of its input. The
-    /// weights that a border leads to the same voxel become one.
+    /// Shortens the windows of an average or extreme that are longer than the axes of its input.
+    /// The weights that a border leads to the same voxel become one.
     pub fn fold_onto(&mut self, extent: Extent) {
         if let Work::Adaptive(mean) = &mut self.work {
             // Copies of the one slice of an image change neither a distance nor a mean.

@@ -68,7 +68,8 @@ impl Weights {
         self.values[(z * self.size[Y] + y) * self.size[X] + x]
     }
 
-    /// The cells `[x, y, z]` with their weights, x fastest. A cell of weight 0 is not in the window.
+    /// The cells `[x, y, z]` with their weights, x fastest. A cell of weight 0 is not in the
+    /// window.
     pub fn taps(&self) -> impl Iterator<Item = (Extent, f64)> + '_ {
         let [width, height, _] = self.size;
         let cell = move |index| [index % width, index / width % height, index / (width * height)];

@@ -16,7 +16,8 @@ pub static OP: Op = Op {
 };
 
 impl Filter {
-    /// As `scipy.ndimage.gaussian_gradient_magnitude`, as a float. A sigma of 0 leaves its axis out.
+    /// As `scipy.ndimage.gaussian_gradient_magnitude`, as a float. A sigma of 0 leaves its axis
+    /// out.
     pub fn gradient(sigma: impl Into<Lengths>) -> Self {
         Self::of(StageSpec::new(&OP).with("sigma", sigma.into()))
     }

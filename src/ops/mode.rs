@@ -14,8 +14,8 @@ pub static OP: Op = Op {
 };
 
 impl Filter {
-    /// The most frequent valid value. In a tie, the voxel's own if it is among the winners, else the
-    /// least of them.
+    /// The most frequent valid value. In a tie, the voxel's own if it is among the winners, else
+    /// the least of them.
     pub fn mode(window: Window) -> Self {
         Self::of(StageSpec::new(&OP).with_window(window))
     }

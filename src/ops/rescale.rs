@@ -25,8 +25,8 @@ const OWN: &[Parameter] = &[
 ];
 
 impl Filter {
-    /// The straight line from two levels onto `to`, clamped. That is by default the whole of an integer
-    /// output type, and 0 to 1 for a float.
+    /// The straight line from two levels onto `to`, clamped. That is by default the whole of an
+    /// integer output type, and 0 to 1 for a float.
     pub fn rescale(from: [Level; 2], to: Option<[f64; 2]>) -> Self {
         let spec = StageSpec::new(&OP).with("from", from);
         Self::of(to.into_iter().fold(spec, |spec, to| spec.with("to", to.map(Level::Number))))

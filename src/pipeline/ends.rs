@@ -19,7 +19,8 @@ pub struct Input<'a> {
 }
 
 impl<'a> Input<'a> {
-    /// Reads the header of a file, a folder of slices or a Zarr store. The voxels are left for the job.
+    /// Reads the header of a file, a folder of slices or a Zarr store. The voxels are left for the
+    /// job.
     ///
     /// ```
     /// let input = volfilter::Input::open("testdata/sample.tif", &Default::default())?;

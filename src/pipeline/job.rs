@@ -141,7 +141,8 @@ impl<'a> Job<'a> {
             }
             Some(OutputKind::Sink(sink, _)) => (JobOutput::Sink(sink), "the output".into()),
             Some(OutputKind::File(to)) => {
-                // A filter leaves the file's own calibration alone; a conversion is how to correct it.
+                // A filter leaves the file's own calibration alone; a conversion is how to correct
+                // it.
                 let is_calibrated =
                     header.spacing.unit.is_some() && !header.spacing.steps.contains(&None);
                 let write = WriteOptions {

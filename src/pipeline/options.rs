@@ -34,8 +34,8 @@ pub struct Options {
     /// Write only this box, equal to that of the full run. It counts the input's voxels,
     /// and grows outward to whole bins. An end of `usize::MAX` is the volume's.
     pub crop: Option<Region>,
-    /// Write only these channels, from 0 and in this order. Colour samples count as channels, and so
-    /// do the volumes of a [`Source`](crate::Source).
+    /// Write only these channels, from 0 and in this order. Colour samples count as channels, and
+    /// so do the volumes of a [`Source`](crate::Source).
     pub channels: Option<Vec<usize>>,
     /// Write only these time points, from 0. An end of `usize::MAX` is the input's.
     pub time_range: Option<Range<usize>>,

@@ -12,7 +12,8 @@ use crate::{
 /// An end that is left out.
 const OPEN: usize = usize::MAX;
 
-/// What the crop or the z range selects of an input of this `extent`, in voxels of the binned volume.
+/// What the crop or the z range selects of an input of this `extent`, in voxels of the binned
+/// volume.
 pub fn selected(options: &Options, extent: Extent, bin: Extent) -> Result<Region> {
     if [X, Y, Z].into_iter().any(|axis| bin[axis] > extent[axis]) {
         let (bin, extent) = (bin.map(|it| it.to_string()).join(","), dimensions(extent));

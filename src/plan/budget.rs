@@ -48,7 +48,8 @@ pub struct Planner<'a> {
     /// What is written of each volume.
     pub output: Extent,
     pub memory: usize,
-    /// Whether the input or the output is stored in deep chunks, which wait in what slabs leave free.
+    /// Whether the input or the output is stored in deep chunks, which wait in what slabs leave
+    /// free.
     pub has_chunks: bool,
     /// The user's choice. It is lowered if it would break a limit.
     pub slab_depth: Option<usize>,
@@ -243,7 +244,8 @@ impl Planner<'_> {
         })
     }
 
-    /// Halves the longer side until the block fits. Whole rows transfer best, so x counts as shorter.
+    /// Halves the longer side until the block fits. Whole rows transfer best, so x counts as
+    /// shorter.
     fn block(&self, engine: &dyn Demands, mut block: Extent) -> BlockBounds {
         let tile = self.tile();
         while !self.fits(engine, block) && (block[X] > tile[X] || block[Y] > tile[Y]) {

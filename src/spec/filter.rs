@@ -102,7 +102,8 @@ impl Filter {
         self.set("subtract", true, Some("`subtract` must follow a filter that smooths"))
     }
 
-    /// After a filter that smooths: gives the voxel over the result, or 0 where that is 0, as a float.
+    /// After a filter that smooths: gives the voxel over the result, or 0 where that is 0, as a
+    /// float.
     pub fn divide(self) -> Self {
         self.set("divide", true, Some("`divide` must follow a filter that smooths"))
     }

@@ -32,7 +32,8 @@ pub fn open_single(path: &Path, what: &str) -> Result<OpenInput<'static>> {
     let mut options = ReadOptions::default();
     let mut input = format::open(&location, &options)?;
     let found = input.header.describe();
-    // tifffile saves a 3x3x3 array as colour and appended slices as series; ImageJ may call them frames.
+    // tifffile saves a 3x3x3 array as colour and appended slices as series; ImageJ may call them
+    // frames.
     if path.is_file()
         && matches!((found.volumes, found.series, found.axes.len()), (2.., _, 3) | (1, 2.., _))
     {

@@ -59,7 +59,8 @@ pub fn faster_device(
 ) -> Option<DeviceInfo> {
     // What a GPU must still do: move the data, and copy it in and out of the page cache.
     const SECONDS_PER_BYTE: f64 = 0.15e-9;
-    // Most threads share a core, and virtual machines do not tell. So it was on a Xeon with an H100.
+    // Most threads share a core, and virtual machines do not tell. So it was on a Xeon with an
+    // H100.
     const CORES_PER_THREAD: f64 = 0.5;
     // What opening and closing a GPU costs a process, as on an H100.
     const STARTUP_SECONDS: f64 = 0.4;

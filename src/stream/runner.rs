@@ -51,7 +51,8 @@ pub struct Runner {
 }
 
 impl Runner {
-    /// A runner for `tasks` similar tasks, of which `at_once` may run together and share the budgets.
+    /// A runner for `tasks` similar tasks, of which `at_once` may run together and share the
+    /// budgets.
     pub(crate) fn for_tasks(resources: Resources, tasks: usize, at_once: usize) -> Result<Self> {
         let Resources { threads, memory, device_memory, slab_depth, .. } = resources;
         if [threads, memory, device_memory, slab_depth].contains(&Some(0)) {

@@ -102,7 +102,8 @@ fn the_command_dies_of_ctrl_c_after_cleaning_up() {
 
     let (scratch, (mut keyboard, device)) = (Scratch::new(), terminal());
     let mut command = scratch.command("median -q --raw 8,8,8:u8 - out.nii");
-    // SAFETY: both calls are safe between fork and exec. They make standard error the child's terminal.
+    // SAFETY: both calls are safe between fork and exec. They make standard error the child's
+    // terminal.
     unsafe {
         command.pre_exec(|| {
             libc::setsid();

@@ -183,7 +183,8 @@ impl Bound {
                 };
                 (step.input.working_float(), gain, BETWEEN_SUMS)
             }
-            // Each may be off by 1e-4 of a range of twice the magnitude, and more under a root near 0.
+            // Each may be off by 1e-4 of a range of twice the magnitude, and more under a root near
+            // 0.
             Work::Adaptive(mean) => {
                 let relative = if mean.rician { 2e-3 } else { 4e-4 };
                 (step.input.working_float(), 1.0, relative * mean.sensitivity(volume))

@@ -137,7 +137,8 @@ impl<'a> CpuEngine<'a> {
 
 impl Engine for CpuEngine<'_> {
     fn push(&mut self, mut job: SlabJob, should_stop: ShouldStop) -> Result<()> {
-        // Once a tile is left out the slab must fail, even if the question is answered otherwise later.
+        // Once a tile is left out the slab must fail, even if the question is answered otherwise
+        // later.
         let (start, has_stopped) = (Instant::now(), AtomicBool::new(false));
         let should_stop = || {
             should_stop() && {

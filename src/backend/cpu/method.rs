@@ -139,7 +139,8 @@ impl<'a> CpuMethod<'a> {
         per_worker * workers.min(tiles)
     }
 
-    /// Roughly what a voxel of a noisy scan takes on one core. The costs are those of an AMD EPYC (Zen 3) with AVX2.
+    /// Roughly what a voxel of a noisy scan takes on one core. The costs are those of an AMD EPYC
+    /// (Zen 3) with AVX2.
     pub fn nanoseconds_per_voxel(&self) -> f64 {
         let narrowness = (32.0 / vector_bytes(self.isa) as f64).powf(0.8);
         let bytes = self.element_bytes() as f64;

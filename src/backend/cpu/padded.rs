@@ -154,7 +154,8 @@ impl Padded<'_> {
         }
     }
 
-    /// Sets the places of a row that the mask or the border leaves out. Returns whether there were any.
+    /// Sets the places of a row that the mask or the border leaves out. Returns whether there were
+    /// any.
     pub fn set_excluded<T: Copy>(
         &self,
         columns: &Columns,

@@ -46,7 +46,8 @@ impl Control<'_> {
         tiled.fold(padded.into_iter().fold(0, usize::max) + MAP_OVERHANG, usize::max)
     }
 
-    /// Three each for the input, the mask or the tiles, and a second input, as far as any step has them.
+    /// Three each for the input, the mask or the tiles, and a second input, as far as any step has
+    /// them.
     fn maps_per_step(&self) -> usize {
         let steps = self.program.steps.iter();
         steps

@@ -163,7 +163,8 @@ impl DeviceInfo {
         }
     }
 
-    /// Orders devices from worst to best: a discrete GPU beats an integrated one, and that the rest.
+    /// Orders devices from worst to best: a discrete GPU beats an integrated one, and that the
+    /// rest.
     pub fn merit(&self) -> impl Ord + use<> {
         let speed = self.lanes.saturating_mul(self.megahertz.max(1));
         (self.kind == "gpu", self.is_gpu(), speed, std::cmp::Reverse(self.index))

@@ -151,7 +151,8 @@ impl<'a> OpenClEngine<'a> {
             slab.volume,
             bytemuck::cast_slice_mut(host_control),
         );
-        // SAFETY: it is written again only after this flight has landed, and `drop` drains the queues.
+        // SAFETY: it is written again only after this flight has landed, and `drop` drains the
+        // queues.
         let control = unsafe {
             self.transfers.upload(host_control, &slot.control, Transfer::linear(host_control.len()))
         };
@@ -174,7 +175,8 @@ impl<'a> OpenClEngine<'a> {
                     }
                 };
                 let bytes = backend.program.input.bytes();
-                // SAFETY: a slab is read-only, and `jobs` keeps it until it has landed or the queues are drained.
+                // SAFETY: a slab is read-only, and `jobs` keeps it until it has landed or the
+                // queues are drained.
                 unsafe {
                     events.push(match backend.reads_image {
                         true => self.transfers.upload_image(
@@ -256,7 +258,8 @@ impl<'a> OpenClEngine<'a> {
                 geometry[REPEAT_FIELD] = repeats.count() as i32;
                 kernel.set_arguments(&memories, geometry)?;
                 for part in launch.parts(range, most_operations) {
-                    // SAFETY: every buffer was sized for `bounds`, within which the planner keeps each block.
+                    // SAFETY: every buffer was sized for `bounds`, within which the planner keeps
+                    // each block.
                     events.push(unsafe {
                         self.kernels.launch(kernel, part, uploaded.filter(|_| events.is_empty()))
                     }?);
@@ -272,7 +275,8 @@ impl<'a> OpenClEngine<'a> {
                     for transfer in Transfer::gathering(ranges, outputs(value - 1), bytes) {
                         let (from, into) = (memory_of(value), bytemuck::cast_slice_mut(words));
                         let computed = events.last().expect("every step has a kernel");
-                        // SAFETY: `jobs` keeps the excerpt untouched until the flight has landed or the queues are drained.
+                        // SAFETY: `jobs` keeps the excerpt untouched until the flight has landed or
+                        // the queues are drained.
                         events.push(unsafe {
                             self.kernels.download(from, into, transfer, computed)
                         }?);
@@ -296,8 +300,8 @@ impl<'a> OpenClEngine<'a> {
         let samples = Transfer { host, device: Corner { origin: [0; 3], array: extent }, extent };
         let counters = Transfer::linear(COUNTER_WORDS * size_of::<u32>());
         let computed = flight.kernels.last().expect("every step has a kernel");
-        // SAFETY: neither the output nor the counters are looked at before the flight has landed, and
-        // `drop` drains the queues.
+        // SAFETY: neither the output nor the counters are looked at before the flight has landed,
+        // and `drop` drains the queues.
         let events = unsafe {
             vec![
                 self.transfers.download(&slot.output, &mut job.output, samples, computed)?,
@@ -308,8 +312,8 @@ impl<'a> OpenClEngine<'a> {
         Ok(events)
     }
 
-    /// Moves each block on by one station: `next` computes, the one before it downloads, and the one
-    /// before that is waited for.
+    /// Moves each block on by one station: `next` computes, the one before it downloads, and the
+    /// one before that is waited for.
     fn advance(&mut self, next: Option<Flight>) -> Result<()> {
         let computed = std::mem::replace(&mut self.computing, next);
         let started = computed

@@ -40,8 +40,8 @@ pub trait FileFormat {
         options: &ReadOptions,
     ) -> Result<Decoding>;
 
-    /// Sets the header's position, values, and channel names and colours from its native metadata. The axes
-    /// may have been relabelled.
+    /// Sets the header's position, values, and channel names and colours from its native metadata.
+    /// The axes may have been relabelled.
     fn annotate(&self, _header: &mut Header) {}
 
     /// Clears the native metadata that a filter makes untrue. `unscaled` is the type that

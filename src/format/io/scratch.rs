@@ -144,7 +144,8 @@ impl ChunkCache {
     }
 
     /// The chunk of this page and number, which is cached if it is to be kept and dropped if not.
-    /// `decode` fills a new one of `size` bytes. It is `None` if it neither was nor is to be cached.
+    /// `decode` fills a new one of `size` bytes. It is `None` if it neither was nor is to be
+    /// cached.
     pub fn get(
         &self,
         [page, chunk]: [usize; 2],

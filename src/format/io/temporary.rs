@@ -33,7 +33,8 @@ fn remove(path: &Path) {
 /// Removes every unfinished output, for a process about to exit. Any thread may call it; after it,
 /// starting or finishing an output fails with [`Error::Interrupted`].
 ///
-/// If the `expected` outputs have all got their names, it is too late: this does nothing, and says so.
+/// If the `expected` outputs have all got their names, it is too late: this does nothing, and says
+/// so.
 pub fn abandon_outputs(expected: usize) -> bool {
     let mut is_exiting = IS_EXITING.write().unwrap_or_else(PoisonError::into_inner);
     if COMMITS.load(Ordering::Relaxed) >= expected {

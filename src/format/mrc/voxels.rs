@@ -1,4 +1,5 @@
-//! What MRC adds to contiguous voxels: f16 and 4 bits on reading; u8 as u16, and statistics, on writing.
+//! What MRC adds to contiguous voxels: f16 and 4 bits on reading; u8 as u16, and statistics, on
+//! writing.
 
 use rayon::prelude::*;
 

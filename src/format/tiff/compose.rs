@@ -76,8 +76,8 @@ fn in_imagej_order(axes: &[Dimension]) -> Vec<Dimension> {
     sorted
 }
 
-/// The output's axes, less those that a choice of channels has emptied. Samples that became channels
-/// leave the page.
+/// The output's axes, less those that a choice of channels has emptied. Samples that became
+/// channels leave the page.
 fn chosen_axes(patch: &HeaderPatch) -> Vec<Dimension> {
     let mut axes = patch.output.axes.clone();
     let is_of_channels = |axis| patch.subset.alters(axis) && axis != Axis::Time;
@@ -254,8 +254,8 @@ impl Composition {
     }
 }
 
-/// The input's remarks, as far as they hold for the output. Other programs take the pixels' size and
-/// count from a maker's tag of text, so where those change, the text is only quoted.
+/// The input's remarks, as far as they hold for the output. Other programs take the pixels' size
+/// and count from a maker's tag of text, so where those change, the text is only quoted.
 fn true_remarks(patch: &HeaderPatch, flavour: &mut Flavour, notes: &mut Vec<String>) -> Vec<Tag> {
     let Some(own) = own_metadata(patch.input) else { return Vec::new() };
     let steps = |spacing: Spacing| {

@@ -35,7 +35,8 @@ pub fn decode(codec: Codec, data: &[u8], shape: &ChunkShape, rows: usize) -> io:
         Codec::Fax4 => (CompressionMethod::Fax4, 1, PhotometricInterpretation::BlackIsZero),
         _ => (CompressionMethod::WebP, 8, PhotometricInterpretation::RGB),
     };
-    // The crate allocates what the WebP header claims, and takes its rows to have the chunk's width.
+    // The crate allocates what the WebP header claims, and takes its rows to have the chunk's
+    // width.
     let fits = |[width, height]: [usize; 2]| width == shape.width && height <= shape.most_rows;
     if codec == Codec::WebP && !webp_size(data).is_some_and(fits) {
         refuse!("a WebP strip or tile differs in size from what the directory says");

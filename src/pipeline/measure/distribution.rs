@@ -57,7 +57,8 @@ impl Distribution {
         let (count, [min, max]) =
             (found.moments.count, found.moments.range.unwrap_or([f64::NAN; 2]));
 
-        // For each percentile: the known digits of its key, and its rank among the keys that have them.
+        // For each percentile: the known digits of its key, and its rank among the keys that have
+        // them.
         let search = |level: &Level| match *level {
             Level::Percentile(percent) if count > 0 => {
                 Some((0, ((count as f64 * percent / 100.0) as u64).min(count - 1)))
@@ -125,7 +126,8 @@ fn edges(sample: SampleType, [min, max]: [f64; 2]) -> Vec<f64> {
     (0..BINS).map(edge).chain([max]).collect()
 }
 
-/// The centre of the first bin after which a split gives the greatest variance between its two sides.
+/// The centre of the first bin after which a split gives the greatest variance between its two
+/// sides.
 fn otsu(histogram: &[(f64, u64)]) -> Option<f64> {
     // The variance does not depend on where the bins start, or on their width.
     let terms = histogram

@@ -1,4 +1,5 @@
-//! Measures the levels that a chain names, and the noise that it needs, stage by stage, before its run.
+//! Measures the levels that a chain names, and the noise that it needs, stage by stage, before its
+//! run.
 
 use serde::Serialize;
 
@@ -170,7 +171,10 @@ impl Measuring<'_, '_> {
         };
         let listed = by_channel(values.len(), spell);
         let mut note = format!("{filter} estimates the noise as {listed}");
-        if mean.strength.is_none() && values.iter().any(|&it| it == 0.0 || it.is_nan()) {
+        if mean.strength.is_none() && values.iter().any(|it| it.is_nan()) {
+            note += "; with no 3x3 patch of valid voxels to measure, the data comes back \
+                     unchanged, unless you give --noise";
+        } else if mean.strength.is_none() && values.contains(&0.0) {
             note += "; data with no noise comes back unchanged, unless you give --noise";
         }
         self.notes.push(note);

@@ -1,7 +1,7 @@
 //! Estimates the standard deviation of white noise, from patches of 3×3 voxels on a fixed lattice.
 //!
-//! The second difference along x and then y (Immerkær's mask) leaves the noise and little of a smooth
-//! image. Patches lie within a plane, as the noise of neighbouring planes may differ.
+//! The second difference along x and then y (Immerkær's mask) leaves the noise and little of a
+//! smooth image. Patches lie within a plane, as the noise of neighbouring planes may differ.
 
 use super::Passes;
 use crate::{
@@ -85,13 +85,15 @@ impl Patches {
         }
     }
 
-    /// To four digits. NaN if no patch is finite, and 0 if they hold only constant regions and their edges.
+    /// To four digits. NaN if no patch is finite, and 0 if they hold only constant regions and
+    /// their edges.
     pub fn noise(&self) -> f64 {
         // Of a normal distribution: the median magnitude, and the deviation of the part within 3.
         const MEDIAN: f64 = 0.674_489_75;
         const WITHIN_THREE: f64 = 0.986_578_39;
         // Noise leaves the centres of at least one in sixteen of the patches that vary unlike the
-        // voxels next to them, however sparse or coarse it is. Edges between constant regions hardly ever do.
+        // voxels next to them, however sparse or coarse it is. Edges between constant regions
+        // hardly ever do.
         const LEAST_SPECKLED: f64 = 0.02;
         let [along_x, along_y] =
             self.widths.map(|width| if width == 3 { &[1.0, -2.0, 1.0][..] } else { &[1.0] });

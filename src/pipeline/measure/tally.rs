@@ -20,9 +20,11 @@ const CHUNK: usize = 4096;
 #[derive(Default)]
 pub struct Question {
     /// The voxels are whole numbers of this 8 or 16-bit type, though a mask may have made them f32.
-    /// Then the one table has a count for each value from the type's least, and nothing else is asked.
+    /// Then the one table has a count for each value from the type's least, and nothing else is
+    /// asked.
     pub narrow: Option<SampleType>,
-    /// How many leading digits of keys are known. For each of the prefixes, the next digit is counted.
+    /// How many leading digits of keys are known. For each of the prefixes, the next digit is
+    /// counted.
     pub known_digits: usize,
     pub prefixes: Vec<u64>,
     /// Whether the first pass finds the mean and the squares, besides the count and the range.

@@ -1,6 +1,7 @@
 //! The three middle sections of a volume, picked from its regions as they stream past.
 //!
-//! Sections are sampled at the size at which they are drawn, so memory does not grow with the volume.
+//! Sections are sampled at the size at which they are drawn, so memory does not grow with the
+//! volume.
 
 use std::ops::Range;
 
@@ -37,8 +38,8 @@ pub struct Sections {
 }
 
 impl Sections {
-    /// Sections through a voxel of a region of the input, in true proportions. With `upwards`, coordinates
-    /// grow from the bottom of the picture.
+    /// Sections through a voxel of a region of the input, in true proportions. With `upwards`,
+    /// coordinates grow from the bottom of the picture.
     pub fn new(
         (ranges, voxel): (&Region, Extent),
         spacing: &Spacing,

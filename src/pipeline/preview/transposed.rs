@@ -1,4 +1,5 @@
-//! A run with x and y swapped. Vectors lie along x, so a heavy filter is slow on a section one voxel wide.
+//! A run with x and y swapped. Vectors lie along x, so a heavy filter is slow on a section one
+//! voxel wide.
 
 use crate::{
     error::Result,
@@ -18,7 +19,8 @@ pub fn swapped<T>([x, y, z]: [T; 3]) -> [T; 3] {
     [y, x, z]
 }
 
-/// None if the program has no rank filter or adaptive mean, or has tiles, which are laid for its own axes.
+/// None if the program has no rank filter or adaptive mean, or has tiles, which are laid for its
+/// own axes.
 pub fn program(program: &Program) -> Option<Program> {
     let is_slow = |step: &Step| matches!(step.work, Work::Select(_) | Work::Adaptive(_));
     (program.steps.iter().any(is_slow) && !program.has_tiles())

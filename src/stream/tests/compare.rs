@@ -143,7 +143,8 @@ pub fn compare(
         let (actual, wanted) = (step.output.decode(raw), step.output.decode(answer.raw));
         match answer.exact {
             Some((sum, magnitude)) if sum.is_finite() => {
-                // A direct sum is held to its own window's terms: nothing outside may have an effect.
+                // A direct sum is held to its own window's terms: nothing outside may have an
+                // effect.
                 let slack = TOLERANCE * if used_fft { largest } else { magnitude } + 1e-37;
                 let [low, high] =
                     [sum - slack, sum + slack].map(|end| step.output.encode(Number::Float(end)));

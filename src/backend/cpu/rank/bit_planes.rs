@@ -49,8 +49,8 @@ pub fn scratch_bytes(layout: &Layout, bits: usize, lanes: usize) -> usize {
         + if leading::suits(layout.window, 0) { leading::scratch_bytes(layout) } else { 0 }
 }
 
-/// The bit planes hold one strip of a tile at a time: a vector of outputs along x, and its halo. Its
-/// rows are aligned, so with vectors of up to 32 bytes a load seldom straddles two cache lines.
+/// The bit planes hold one strip of a tile at a time: a vector of outputs along x, and its halo.
+/// Its rows are aligned, so with vectors of up to 32 bytes a load seldom straddles two cache lines.
 fn row_bytes(window: Extent, lanes: usize) -> usize {
     (lanes + window[X] - 1).next_multiple_of(lanes)
 }
@@ -102,7 +102,8 @@ impl Variation {
         }
     }
 
-    /// Where the highest varying bits end, if counting would spare most of their planes and leave others.
+    /// Where the highest varying bits end, if counting would spare most of their planes and leave
+    /// others.
     fn leading_shift(self) -> Option<usize> {
         let shift = (self.varying.checked_ilog2()? as usize + 1).checked_sub(leading::BITS)?;
         let spared = (self.independent >> shift).count_ones();
@@ -266,7 +267,8 @@ impl StripPlanes<'_> {
         }
     }
 
-    /// Finds the bit planes of the answers for the vector of outputs whose windows start at `start`.
+    /// Finds the bit planes of the answers for the vector of outputs whose windows start at
+    /// `start`.
     #[inline(never)]
     fn decide<S: Simd, const DIGITS: usize>(
         &self,

@@ -49,7 +49,8 @@ pub struct Candidates<'a, S: Simd> {
 enum Pending<S: Simd> {
     /// All are alive, and `alive` is not written yet.
     AllAlive,
-    /// Drop those that disagree with the answers in this plane; `zero` marks the answers that have a 0.
+    /// Drop those that disagree with the answers in this plane; `zero` marks the answers that have
+    /// a 0.
     Narrow {
         is_first: bool,
         plane: usize,

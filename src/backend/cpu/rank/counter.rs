@@ -1,5 +1,5 @@
-//! Bit-sliced (vertical) counters: one for every bit of a vector, held as a vector per binary digit.
-//! Terms are summed by a tree of carry-save adders, as in the Harley-Seal popcount.
+//! Bit-sliced (vertical) counters: one for every bit of a vector, held as a vector per binary
+//! digit. Terms are summed by a tree of carry-save adders, as in the Harley-Seal popcount.
 
 use fearless_simd::prelude::*;
 

@@ -1,6 +1,6 @@
-//! Decides the leading bits of the answers in a small box by counting. Running sums count the voxels
-//! under one level in about a twelfth of the time that a bit plane takes, and only the levels among
-//! a tile's answers are counted. Each byte of a vector belongs to another output.
+//! Decides the leading bits of the answers in a small box by counting. Running sums count the
+//! voxels under one level in about a twelfth of the time that a bit plane takes, and only the
+//! levels among a tile's answers are counted. Each byte of a vector belongs to another output.
 
 use fearless_simd::prelude::*;
 
@@ -89,8 +89,8 @@ struct Sums<'a> {
 }
 
 impl Sums<'_> {
-    /// Raises the answers that do not lie under `level` to it. Tells whether any do, and whether any
-    /// do not.
+    /// Raises the answers that do not lie under `level` to it. Tells whether any do, and whether
+    /// any do not.
     #[inline(always)]
     fn count<S: Simd>(&mut self, simd: S, isa: u8, width: usize) -> [bool; 2] {
         let Self { layout, row, rank, labels, .. } = *self;

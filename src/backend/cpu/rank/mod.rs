@@ -49,7 +49,8 @@ use crate::{
     volume::{Extent, KeyOrder, Word, X, Y, Z, voxel_count},
 };
 
-/// The slices, or in a swapped layout the rows, that are computed together, one in each bit of a vector's bytes.
+/// The slices, or in a swapped layout the rows, that are computed together, one in each bit of a
+/// vector's bytes.
 pub const GROUP_DEPTH: usize = 8;
 
 #[derive(Clone, Copy)]
@@ -392,8 +393,8 @@ fn to_keys<K: Word>(order: KeyOrder<K>, samples: &mut [K]) -> bool {
     order.is_nan(greatest)
 }
 
-/// Gives a valid NaN the least key, and tells whether there was one. Omitted voxels get the greatest
-/// valid key, as `K::MAX` could make more bit planes vary.
+/// Gives a valid NaN the least key, and tells whether there was one. Omitted voxels get the
+/// greatest valid key, as `K::MAX` could make more bit planes vary.
 #[inline(always)]
 fn replace_invalid<K: Word>(order: KeyOrder<K>, keys: &mut [K], valid: &[u8]) -> bool {
     let (mut last, mut has_nan) = (K::default(), false);

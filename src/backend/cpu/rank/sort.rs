@@ -10,8 +10,8 @@ pub struct Voxel<K: Copy> {
     pub position: u32,
 }
 
-/// An LSD radix sort of the first `count` voxels, by the bits in which their distances from the least
-/// key vary. Returns the buffer that holds the result, and the spare one.
+/// An LSD radix sort of the first `count` voxels, by the bits in which their distances from the
+/// least key vary. Returns the buffer that holds the result, and the spare one.
 pub fn sort<K: Word>(
     [mut voxels, mut spare]: [&mut [Voxel<K>]; 2],
     count: usize,

@@ -302,8 +302,8 @@ impl Sweep {
     }
 }
 
-/// Finds the voxel of a chunk at which each of the `reached` outputs passed its rank. A few scan the
-/// terms one by one, and write to `within`. Many halve the chunk for each digit of `index`.
+/// Finds the voxel of a chunk at which each of the `reached` outputs passed its rank. A few scan
+/// the terms one by one, and write to `within`. Many halve the chunk for each digit of `index`.
 #[inline(never)]
 fn search<S: Simd>(
     terms: &mut [Bits<S>; CHUNK],

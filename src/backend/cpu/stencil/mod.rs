@@ -123,7 +123,8 @@ pub struct Buffers<E> {
     results: Aligned<E>,
 }
 
-/// The taps of a separable stencil along one axis. Those along z lie a row apart, as those along y do.
+/// The taps of a separable stencil along one axis. Those along z lie a row apart, as those along y
+/// do.
 fn line_taps<O: Fold>(weights: &[f64], axis: usize, row_pitch: usize) -> Taps<O> {
     let size = if axis == X { [weights.len(), 1, 1] } else { [1, weights.len(), 1] };
     Taps::new(&Weights { size, centre: [0; 3], values: weights.to_vec() }, row_pitch, 0)

@@ -34,7 +34,8 @@ impl TwoValued {
         self.0.buffers()
     }
 
-    /// As `Reducer::apply`. Returns false if there are more than two keys; what it emitted is then wrong.
+    /// As `Reducer::apply`. Returns false if there are more than two keys; what it emitted is then
+    /// wrong.
     pub fn apply<K: Word>(
         &self,
         input: Padded,

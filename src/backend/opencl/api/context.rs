@@ -169,7 +169,8 @@ impl Kernel {
         for (index, (size, value)) in
             handles.chain([(size_of_val(&numbers), numbers.as_ptr().cast())]).enumerate()
         {
-            // SAFETY: `value` points to `size` live bytes, and the driver checks them against the kernel.
+            // SAFETY: `value` points to `size` live bytes, and the driver checks them against the
+            // kernel.
             check("set an argument", unsafe {
                 kernel::set_kernel_arg(self.0, index as u32, size, value)
             })?;

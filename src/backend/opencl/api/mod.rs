@@ -39,7 +39,8 @@ macro_rules! handles {
 
         // SAFETY: OpenCL objects may be used and released from any thread.
         unsafe impl Send for $name {}
-        // SAFETY: the only call that is not thread-safe sets a kernel's arguments, and takes `&mut`.
+        // SAFETY: the only call that is not thread-safe sets a kernel's arguments, and takes
+        // `&mut`.
         unsafe impl Sync for $name {}
     )*};
 }

@@ -20,8 +20,8 @@ impl Queue {
         let Transfer { host: from, device: to, extent } = transfer;
         let start = host[from.offset()..from.end(extent)].as_ptr().cast();
         let ((row, plane), (host_row, host_plane)) = (to.pitches(), from.pitches());
-        // SAFETY: the box lies within `host`, which the caller keeps alive and unchanged; the driver
-        // checks the buffer's bounds.
+        // SAFETY: the box lies within `host`, which the caller keeps alive and unchanged; the
+        // driver checks the buffer's bounds.
         let started = unsafe {
             match transfer.contiguous_bytes() {
                 Some(bytes) => queue::enqueue_write_buffer(
@@ -69,8 +69,8 @@ impl Queue {
         let start = host[from.offset()..from.end(extent)].as_ptr() as *mut c_void;
         let ([origin, extent], (row, plane)) =
             ([to.origin, extent].map(|[x, y, z]| [x / sample_bytes, y, z]), from.pitches());
-        // SAFETY: the box lies within `host`, which the caller keeps alive and unchanged; the driver
-        // checks the image's bounds.
+        // SAFETY: the box lies within `host`, which the caller keeps alive and unchanged; the
+        // driver checks the image's bounds.
         let started = unsafe {
             queue::enqueue_write_image(
                 self.0,
@@ -102,8 +102,8 @@ impl Queue {
         let Transfer { host: to, device: from, extent } = transfer;
         let start = host[to.offset()..to.end(extent)].as_mut_ptr().cast();
         let ((row, plane), (host_row, host_plane)) = (from.pitches(), to.pitches());
-        // SAFETY: the box lies within `host`, which the caller keeps alive and untouched; the driver
-        // checks the buffer's bounds.
+        // SAFETY: the box lies within `host`, which the caller keeps alive and untouched; the
+        // driver checks the buffer's bounds.
         let started = unsafe {
             match transfer.contiguous_bytes() {
                 Some(bytes) => queue::enqueue_read_buffer(
@@ -186,7 +186,8 @@ impl Queue {
     /// # Safety
     /// `address` must come from `map` on this buffer, and must not be used again.
     pub unsafe fn unmap(&self, buffer: &Memory, address: *mut u8) -> Result<()> {
-        // SAFETY: the caller guarantees that `address` is this buffer's mapping, and no longer used.
+        // SAFETY: the caller guarantees that `address` is this buffer's mapping, and no longer
+        // used.
         let started = unsafe {
             queue::enqueue_unmap_mem_object(self.0, buffer.0, address.cast(), 0, ptr::null())
         };

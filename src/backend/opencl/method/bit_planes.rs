@@ -22,11 +22,13 @@ pub struct Patch {
 }
 
 impl Patch {
-    /// The patch with the fewest operations per output, if any fits the registers and the local memory.
+    /// The patch with the fewest operations per output, if any fits the registers and the local
+    /// memory.
     pub fn best(step: &Step, device: &DeviceInfo) -> Option<Self> {
         const MOST_WINDOW_WORDS: usize = 128;
         let bits = step.input.bits();
-        // Wider keys take so much local memory that larger tiles would leave too few groups running.
+        // Wider keys take so much local memory that larger tiles would leave too few groups
+        // running.
         let most_outputs = if bits <= 16 { 1024 } else { 512 };
         // On an H100, eight bits go faster in smaller groups.
         let most_items = group_size(device).min(if bits == 8 { 128 } else { 256 });

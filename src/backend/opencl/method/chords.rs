@@ -8,7 +8,8 @@ use crate::{
 };
 
 pub fn add_to(draft: &mut Draft, chords: &Chords, device: &DeviceInfo) {
-    // Terms run a little faster when spelled out than from a list, but more take seconds to compile.
+    // Terms run a little faster when spelled out than from a list, but more take seconds to
+    // compile.
     const MOST_SPELLED: usize = 600;
     let (size, items) = (chords.footprint.size(), group_size(device).min(128));
     let (columns, bytes) = (items + size[X] - 1, draft.work.bytes());

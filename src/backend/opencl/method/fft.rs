@@ -86,7 +86,8 @@ pub fn draft(
     })?;
     let group = group_size(device);
     let stretch = if step.size[Z] > 24 && work.bytes() == 4 { 16 } else { 8 };
-    // A slab is about as deep as its halo, or as 32 planes. More than 4 would exhaust the registers.
+    // A slab is about as deep as its halo, or as 32 planes. More than 4 would exhaust the
+    // registers.
     let stretches = (step.size[Z] - 1).max(32).div_ceil(stretch).min(group.div_ceil(32)).min(4);
     let frequencies = group.min(32);
 

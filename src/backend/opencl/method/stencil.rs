@@ -1,4 +1,5 @@
-//! Sums and extremes on a device, and the first pass that they share with selection in large windows.
+//! Sums and extremes on a device, and the first pass that they share with selection in large
+//! windows.
 
 use super::{
     Cost, Draft, Launch, Scratch, chords, local_bytes,
@@ -133,8 +134,8 @@ pub fn draft(step: &Step, stencil: &Stencil, device: &DeviceInfo, source: Kernel
     draft
 }
 
-/// The sum over a window of ones, rounded as the kernels round it. Other than separable averages have
-/// equal weights that are a power of two, so their sums are exact in any order.
+/// The sum over a window of ones, rounded as the kernels round it. Other than separable averages
+/// have equal weights that are a power of two, so their sums are exact in any order.
 fn full_weight(stencil: &Stencil, work: SampleType) -> f64 {
     let fused = |value: f64, weight: f64, total: f64| match work {
         SampleType::F32 => (value as f32).mul_add(weight as f32, total as f32).into(),

@@ -1,7 +1,7 @@
 //! The input's header for each slice of an output folder.
 //!
-//! OME-XML may hold a record for every plane. Each slice gets only its own, so that writing a folder
-//! does not parse all of them again for each.
+//! OME-XML may hold a record for every plane. Each slice gets only its own, so that writing a
+//! folder does not parse all of them again for each.
 
 use std::{borrow::Cow, collections::HashMap, io};
 

@@ -1,4 +1,5 @@
-//! Keeps the channels, planes and shapes of the chosen channels and time points, and renumbers them.
+//! Keeps the channels, planes and shapes of the chosen channels and time points, and renumbers
+//! them.
 
 use super::number;
 use crate::format::{entry::header_patch::HeaderPatch, header::axes::Axis, tiff::xml::Element};

@@ -1,5 +1,6 @@
 //! Finds the answers inside buckets of several keys. A bucket's voxels are sorted, and get one bit
-//! each. Those in a box are then the AND of a mask for each axis, and a popcount skips 64 at a time.
+//! each. Those in a box are then the AND of a mask for each axis, and a popcount skips 64 at a
+//! time.
 
 use super::{levels::Levels, sums::Found};
 use crate::{
@@ -199,7 +200,8 @@ impl Masks {
                     bit <<= 1;
                 }
             }
-            // Each mask first takes in all voxels before its coordinate. A span is the difference of two.
+            // Each mask first takes in all voxels before its coordinate. A span is the difference
+            // of two.
             for coordinate in 1..padded {
                 let (before, mask) = masks[coordinate * words..].split_at_mut(words);
                 mask.iter_mut().zip(before).for_each(|(mask, before)| *mask |= *before);

@@ -1,4 +1,5 @@
-//! Chooses the levels that divide a tile's keys into buckets, and labels each voxel with its bucket.
+//! Chooses the levels that divide a tile's keys into buckets, and labels each voxel with its
+//! bucket.
 
 use crate::{
     backend::cpu::{

@@ -60,7 +60,8 @@ impl Sums<'_> {
             Ranks::Same(rank) => rank.max(cells - rank),
             Ranks::Each(_) => cells,
         };
-        // Past these, sums along x need 32 bits, or changes of those along z more than a signed byte.
+        // Past these, sums along x need 32 bits, or changes of those along z more than a signed
+        // byte.
         let is_large = greatest_difference > i16::MAX as usize || window[Z] > i8::MAX as usize;
         let count = if is_large { Self::count::<S, true> } else { Self::count::<S, false> };
         // A bucket needs the levels at both of its ends.
@@ -273,7 +274,8 @@ fn search_row<S: Simd, const LARGE: bool, const SKIPS: bool>(
     }
 }
 
-/// Records the answers that lie between two of the levels. Returns the sides on which the others lie.
+/// Records the answers that lie between two of the levels. Returns the sides on which the others
+/// lie.
 #[inline(always)]
 fn record<S: Simd>(tops: &[u8], first: usize, ends: &mut [u16]) -> u8 {
     let mut beyond = 0;
@@ -286,8 +288,8 @@ fn record<S: Simd>(tops: &[u8], first: usize, ends: &mut [u16]) -> u8 {
     beyond
 }
 
-/// For each level, a window's rank less its count: in 32 bits if `LARGE`, else in 16. Part `n` holds
-/// the levels whose bytes have the significance `n`.
+/// For each level, a window's rank less its count: in 32 bits if `LARGE`, else in 16. Part `n`
+/// holds the levels whose bytes have the significance `n`.
 #[derive(Clone, Copy)]
 struct Rests<S: Simd, const LARGE: bool> {
     small: [S::i16s; 2],
