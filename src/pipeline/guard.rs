@@ -11,10 +11,8 @@ use crate::{
     format::{OpenInput, is_store},
 };
 
-#[cfg(unix)]
+/// The numbers of a disk, and of a file on it.
 type Identity = (u64, u64);
-#[cfg(not(unix))]
-type Identity = PathBuf;
 
 /// What all names of one file or folder share. Pipes and devices have none, as they hold no data.
 /// A handle of `same_file` would keep each of thousands of slices open.
@@ -25,8 +23,12 @@ fn identity(path: &Path) -> Option<Identity> {
         use std::os::unix::fs::MetadataExt;
         Some((_found.dev(), _found.ino()))
     }
-    #[cfg(not(unix))]
-    path.canonicalize().ok()
+    #[cfg(windows)]
+    {
+        let handle = winapi_util::Handle::from_path_any(path).ok()?;
+        let found = winapi_util::file::information(&handle).ok()?;
+        Some((found.volume_serial_number(), found.file_index()))
+    }
 }
 
 pub fn is_stream(path: &Path) -> bool {

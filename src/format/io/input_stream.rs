@@ -27,7 +27,7 @@ pub struct InputStream {
 
 /// None for a pipe or a device.
 fn size_on_disk(file: &File) -> io::Result<Option<u64>> {
-    // There the metadata of a pipe is an error, or that of a file.
+    // On Windows the metadata of a pipe is an error, or says that it is a file.
     #[cfg(windows)]
     if !winapi_util::file::typ(file)?.is_disk() {
         return Ok(None);

@@ -6,7 +6,7 @@
 
 use std::{
     fs::File,
-    io::{self, Read, Seek, SeekFrom},
+    io::{self, Read},
     mem,
     sync::Arc,
 };
@@ -85,10 +85,7 @@ impl GuessingReader {
             return Ok(None);
         }
         let mut start = vec![0; 2 * MOST_COMPRESSED];
-        // On Windows a read at an offset moves the file, which a `Reader` may go on with.
-        let position = (&**file).stream_position()?;
         file.read_exact_at(0, &mut start)?;
-        (&**file).seek(SeekFrom::Start(position))?;
         let is_ours =
             start.starts_with(&super::HEADER) && memchr::memmem::find(&start, &MARK).is_some();
         (!is_ours).then(|| Self::new(file.clone(), size, shares)).transpose()
