@@ -90,24 +90,26 @@ fn bounds([x, y, z]: &Region) -> [(usize, usize); 3] {
     [z, y, x].map(|range| (range.start, range.end))
 }
 
-fn from_origin(region: &Region) -> Region {
-    region.each_ref().map(|range| 0..range.len())
-}
-
 struct PythonSource<'a> {
     reader: Reader,
     caller: &'a Caller<'a>,
 }
 
 impl Source for PythonSource<'_> {
-    fn read(&mut self, volume: usize, region: &Region, into: &mut [u8]) -> Result<()> {
+    fn read(&mut self, volume: usize, region: &Region, mut into: &mut [u8]) -> Result<()> {
         if let Some(array) = &self.reader.array {
             array.read(volume, region, into);
             return Ok(());
         }
-        let (reader, bounds) = (Arc::clone(&self.reader.object), bounds(region));
-        let read = move |py: Python| reader.call_method1(py, "read", (volume, bounds))?.extract(py);
-        self.caller.call::<Strided>(read)?.read(0, &from_origin(region), into);
+        let mut rest = region.clone();
+        while !into.is_empty() {
+            let (reader, facts) = (Arc::clone(&self.reader.object), (volume, bounds(&rest)));
+            let planes: Strided =
+                self.caller.call(move |py| reader.call_method1(py, "read", facts)?.extract(py))?;
+            let (part, bytes) = planes.whole();
+            planes.read(0, &part, into.split_off_mut(..bytes).expect("they are of the region"));
+            rest[2].start += part[2].end;
+        }
         Ok(())
     }
 }
@@ -130,17 +132,23 @@ impl Sink for PythonSink<'_> {
         Ok(())
     }
 
-    fn write(&mut self, volume: usize, region: &Region, voxels: &[u8]) -> Result<()> {
+    fn write(&mut self, volume: usize, region: &Region, mut voxels: &[u8]) -> Result<()> {
         if let Some(array) = &mut self.array {
             array.write(volume, region, voxels);
             return Ok(());
         }
         // Python never sees the staging memory, as the output might keep what it is given.
-        let (writer, bounds) = (Arc::clone(&self.writer), bounds(region));
-        let empty = move |py: Python| writer.call_method1(py, "empty", (bounds,))?.extract(py);
-        let mut slab: Strided = self.caller.call(empty)?;
-        slab.write(0, &from_origin(region), voxels);
-        let (writer, facts) = (Arc::clone(&self.writer), (volume, bounds, slab.array));
-        self.caller.call(move |py| writer.call_method1(py, "write", facts).map(drop))
+        let mut rest = region.clone();
+        while !voxels.is_empty() {
+            let (writer, facts) = (Arc::clone(&self.writer), (bounds(&rest),));
+            let mut room: Strided =
+                self.caller.call(move |py| writer.call_method1(py, "room", facts)?.extract(py))?;
+            let (part, bytes) = room.whole();
+            room.write(0, &part, voxels.split_off(..bytes).expect("it is of the region"));
+            rest[2].start += part[2].end;
+            let (writer, facts) = (Arc::clone(&self.writer), (volume, rest[2].start));
+            self.caller.call(move |py| writer.call_method1(py, "filled", facts).map(drop))?;
+        }
+        Ok(())
     }
 }

@@ -9,7 +9,7 @@ use volfilter::Region;
 /// An array in native byte order, whose last three axes are z, y and x.
 pub struct Strided {
     /// Keeps the memory alive.
-    pub array: Py<PyAny>,
+    _array: Py<PyAny>,
     address: usize,
     is_read_only: bool,
     shape: Vec<usize>,
@@ -25,7 +25,7 @@ impl FromPyObject<'_, '_> for Strided {
         let data = array.getattr("__array_interface__")?.get_item("data")?;
         let (address, is_read_only) = data.extract()?;
         Ok(Self {
-            array: array.to_owned().unbind(),
+            _array: array.to_owned().unbind(),
             address,
             is_read_only,
             shape: array.getattr("shape")?.extract()?,
@@ -48,6 +48,12 @@ impl Place {
 }
 
 impl Strided {
+    /// All of one volume, and its bytes.
+    pub fn whole(&self) -> (Region, usize) {
+        let extent = [1, 2, 3].map(|from_end| self.shape[self.shape.len() - from_end]);
+        (extent.map(|length| 0..length), extent.iter().product::<usize>() * self.item_bytes)
+    }
+
     pub fn read(&self, volume: usize, region: &Region, into: &mut [u8]) {
         let (array, extent) = self.place(volume, region);
         let dense = self.dense(into.as_mut_ptr(), into.len(), extent);

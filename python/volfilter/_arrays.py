@@ -1,6 +1,7 @@
 """Reads from and writes to anything with `shape`, `dtype` and slicing.
 
-The native code copies from and to a NumPy array itself. For all else it calls `read` and `write`.
+The native code copies from and to a NumPy array itself. For all else it asks a `Reader` for
+planes, and a `Writer` for room.
 """
 
 import contextlib
@@ -100,18 +101,15 @@ class Reader(Volumes):
         self.place: tuple[int, Bounds, int] = (0, (), 0)
 
     def read(self, volume: int, bounds: Bounds) -> Array:
+        """The planes within `bounds`, or the first of them if the others are in the next layer."""
         (start, stop), *band = bounds
         first = self.place[2]
-        is_held = self.place[:2] == (volume, band) and first <= start < first + len(self.held)
-        if is_held and stop <= first + len(self.held):
-            return self.held[start - first : stop - first]
-        before = self.held[start - first :].copy() if is_held else None
-        start += 0 if before is None else len(before)
-        self.held = np.empty(0)
-        end = self.layer_end(stop - 1, band, self.dtype)
-        self.held, self.place = self.load(volume, [(start, end), *band]), (volume, band, start)
-        planes = self.held[: stop - start]
-        return planes if before is None else np.concatenate([before, planes])
+        if self.place[:2] != (volume, band) or not first <= start < first + len(self.held):
+            # The last layer goes before the next one comes.
+            self.held, first = np.empty(0), start
+            end = self.layer_end(stop - 1, band, self.dtype)
+            self.held, self.place = self.load(volume, [(start, end), *band]), (volume, band, start)
+        return self.held[start - first : stop - first]
 
     def load(self, volume: int, bounds: Bounds) -> Array:
         planes = self.as_3d(np.asarray(self.array[self.key(volume, bounds)]))
@@ -137,8 +135,8 @@ class Writer:
         # A bool takes the filter's own type, and is true where that is not 0.
         if out is not None and np.dtype(out.dtype).kind != "b":
             self.sample = sample(np.dtype(out.dtype), "out")[1]
-        # The planes that wait for the rest of their layer, and the first z.
-        self.waiting: tuple[Array, int] | None = None
+        # The planes that wait for the rest of their layer, and its bounds.
+        self.waiting: tuple[Array, Bounds] | None = None
 
     def start(
         self, extent: list[int], volumes: int, sample: str, axes: list[tuple[str, int]]
@@ -172,31 +170,24 @@ class Writer:
             leading = [volumes] if volumes > 1 else []
         return (*leading, *reversed(extent[:rank]))
 
-    def empty(self, bounds: Bounds) -> Array:
-        return np.empty([stop - start for start, stop in bounds], self.dtype)
-
-    def write(self, volume: int, bounds: Bounds, planes: Array) -> None:
-        """Within a band, the planes come in their order."""
+    def room(self, bounds: Bounds) -> Array:
+        """Where the planes within `bounds` go, or the first of them. A band's come in order."""
         assert self.target is not None
-        if self.target.chunk_depth == 1:
-            return self.store(volume, bounds, planes)
-        (z, _), *band = bounds
-        while len(planes):
-            if self.waiting is None:
-                end = self.target.layer_end(z, band, self.dtype)
-                self.waiting = self.empty([(z, end), *band]), z
-            layer, first = self.waiting
-            count = min(len(planes), first + len(layer) - z)
-            layer[z - first :][:count], planes, z = planes[:count], planes[count:], z + count
-            if z == first + len(layer):
-                self.waiting = None
-                self.store(volume, [(first, z), *band], layer)
-            del layer
+        (start, stop), *band = bounds
+        if self.waiting is None:
+            layer = [(start, self.target.layer_end(stop - 1, band, self.dtype)), *band]
+            self.waiting = np.empty([end - first for first, end in layer], self.dtype), layer
+        planes, ((first, _), *_) = self.waiting
+        return planes[start - first : stop - first]
 
-    def store(self, volume: int, bounds: Bounds, planes: Array) -> None:
-        assert self.target is not None
-        planes = planes.reshape(planes.shape[max(0, 3 - len(self.target.shape)) :])
-        self.out[self.target.key(volume, bounds)] = planes.astype(self.out.dtype, copy=False)
+    def filled(self, volume: int, stop: int) -> None:
+        """Stores the layer if it ends at `stop`."""
+        assert self.target is not None and self.waiting is not None
+        planes, layer = self.waiting
+        if stop == layer[0][1]:
+            self.waiting = None
+            planes = planes.reshape(planes.shape[max(0, 3 - len(self.target.shape)) :])
+            self.out[self.target.key(volume, layer)] = planes.astype(self.out.dtype, copy=False)
 
 
 def check_writable(out: Any) -> None:
