@@ -165,8 +165,13 @@ def test_mistakes_are_told_in_pythons_words(stack, chain, options, kind, message
 
 
 def test_inputs_that_are_no_numbers_are_refused(stack):
-    for input in (stack * 1j, None, {"a": 1}, np.array(["a"])):
-        with pytest.raises(TypeError, match="the input is"):
+    for input, cause in [
+        (stack * 1j, "is complex128"),
+        (np.array(["a"]), "is <U1"),
+        (None, "must be a path or an array of numbers, not .*NoneType"),
+        ({"a": 1}, "must be a path or an array of numbers, not .*dict"),
+    ]:
+        with pytest.raises(TypeError, match=f"the input {cause}"):
             volfilter.run("median", input)
     with pytest.raises(TypeError, match="the chain comes first"):
         volfilter.run(stack, "median")
@@ -206,8 +211,11 @@ def test_no_file_that_is_read_is_replaced(stack, tmp_path):
 
 
 def test_an_array_is_not_written_under_a_name_that_tells_no_format(stack, tmp_path):
-    for name in ("out.npy", "out.h5"):
-        with pytest.raises(ValueError, match="the name tells no format.* or give format="):
+    for name, cause in [
+        ("out.npy", "the name tells no format.* or give format="),
+        ("out.h5", "the name means HDF5, which is not written.* out=h5_dataset"),
+    ]:
+        with pytest.raises(ValueError, match=cause):
             volfilter.run("min", stack, tmp_path / name)
     assert list(tmp_path.iterdir()) == []
     for name, options in [("out.raw", {}), ("out.bin", {"format": "raw"})]:
@@ -215,10 +223,10 @@ def test_an_array_is_not_written_under_a_name_that_tells_no_format(stack, tmp_pa
         assert out.read_bytes() == stack.tobytes()
 
 
-def test_an_arrays_other_axes_are_written_as_time(stack, tmp_path):
+def test_an_arrays_other_axes_are_written_as_channels(stack, tmp_path):
     series = np.stack([stack + it for it in range(6)]).reshape(2, 3, *stack.shape)
     out = volfilter.run("convert", series, tmp_path / "out.tif")
-    assert volfilter.info(out)["axes"] == "tzyx"
+    assert volfilter.info(out)["axes"] == "czyx"
     np.testing.assert_array_equal(tifffile.imread(out), series.reshape(6, *stack.shape))
 
 
