@@ -27,8 +27,13 @@ start = time.perf_counter()
 from volfilter import ndimage, run
 print(time.perf_counter() - start)
 """
-STREAM = """
-import sys, h5py, volfilter, zarr
+# Zarr imports CuPy wherever that is installed, which would count as the job's memory.
+STREAM_IMPORTS = """
+import sys
+sys.modules["cupy"] = None
+import h5py, volfilter, zarr
+"""
+STREAM = f"""{STREAM_IMPORTS}
 data = h5py.File(sys.argv[1])["data"]
 out = zarr.create_array(sys.argv[2], shape=data.shape, chunks=(64, 128, 128), dtype=data.dtype)
 volfilter.run("median", data, out, device="cpu")
@@ -140,4 +145,6 @@ def python_stream(arena: Arena, disk: Path) -> Iterator[Row]:
     if not np.array_equal(module("zarr").open_array(target)[-128:-64, 1:-1, 1:-1], expected):
         raise AssertionError("the store differs from the result in memory")
     source.unlink()
-    yield figure("Python, peak memory, a median of 4 GiB from h5py to Zarr", peak / 1e6, " MB")
+    _, idle = peak_memory([sys.executable, "-c", STREAM_IMPORTS])
+    name = "Python, peak memory, a median of 4 GiB from h5py to Zarr"
+    yield figure(name, peak / 1e6, " MB", f"the imports alone {idle / 1e6:.0f} MB")
