@@ -43,11 +43,20 @@ folders() {
     v merge shared.tif
 }
 
+# A file that Linux's shell has opened is not a whole file to Wine, so there Windows' shell opens it.
+redirected() {
+    if [[ ${program[0]} == wine ]]; then
+        wine cmd /c "$(winepath -w "${program[1]}") --quiet median - - <$1 >$2"
+    else
+        v median - - <"$1" >"$2"
+    fi
+}
+
 pipes() {
     for name in a.tif a.nii.gz a.mrc; do
         # shellcheck disable=SC2002
         cat $name | v median - - | cat >"piped-$name"
-        v median - - <$name >"redirected-$name"
+        redirected $name "redirected-$name"
     done
     v median --format raw in.tif - | v threshold --above otsu --raw 96,80,32:u16 - spooled.tif
 }
