@@ -256,7 +256,7 @@ fn filter(rng: &mut Rng, family: Family) -> Filter {
     let filter = match family {
         Family::Extreme => {
             let window = window(rng, family);
-            pick(rng, &[Filter::min, Filter::max])(window)
+            pick::<fn(_) -> _>(rng, &[Filter::min, Filter::max])(window)
         }
         Family::Linear => match rng.u8(..3) {
             0 => Filter::mean(window(rng, family)),
@@ -277,9 +277,11 @@ fn filter(rng: &mut Rng, family: Family) -> Filter {
             3 => Filter::max(Window::size([65, 1, 2])),
             _ => Filter::min(Window::size([1, 50, 3])),
         },
-        Family::Chords => pick(rng, &[Filter::min, Filter::max, Filter::mean])(rounded_window(rng)),
+        Family::Chords => {
+            pick::<fn(_) -> _>(rng, &[Filter::min, Filter::max, Filter::mean])(rounded_window(rng))
+        }
         Family::LargeBall => {
-            pick(rng, &[Filter::min, Filter::mean])(Window::ball([25.0, 21.0, 33.0]))
+            pick::<fn(_) -> _>(rng, &[Filter::min, Filter::mean])(Window::ball([25.0, 21.0, 33.0]))
         }
         Family::Mode => {
             let size = pick(rng, &[Family::SmallRank, Family::Rank]);
@@ -296,7 +298,9 @@ fn filter(rng: &mut Rng, family: Family) -> Filter {
                 4 => Filter::std(window(rng, Family::SmallRank)),
                 5 => Filter::mean(window(rng, Family::SmallRank)).divide(),
                 6 => Filter::unsharp(0.6, 1.5),
-                _ => pick(rng, &[Filter::gradient, Filter::gaussian_laplace])([0.6, 0.0, 0.8]),
+                _ => pick::<fn(_) -> _>(rng, &[Filter::gradient, Filter::gaussian_laplace])([
+                    0.6, 0.0, 0.8,
+                ]),
             }
         }
         Family::LargeKernel => convolution(rng, &[[11, 12, 13], [33, 17, 3], [2, 41, 19]]),
