@@ -31,7 +31,7 @@ pub fn save(path: &Path, header: &Header, voxels: &[u8]) {
         Destination::resolve(&location, header.format(), None, Compression::None).unwrap();
     let mut sink = create(&destination, header, &WriteOptions::like(header)).unwrap().sink;
     for (volume, voxels) in voxels.chunks(voxels.len() / header.volumes()).enumerate() {
-        sink.write(volume, header.extent().map(|size| 0..size), voxels).unwrap();
+        sink.write(volume, &header.extent().map(|size| 0..size), voxels).unwrap();
     }
     sink.finish().unwrap();
 }
