@@ -197,24 +197,26 @@ pub struct RunFlags {
 
 impl RunFlags {
     pub fn options(&self) -> Options {
-        let mut options = Options::default();
-        options.device = self.device.clone().unwrap_or_default();
-        options.threads = self.threads;
-        options.memory = self.memory;
-        options.device_memory = self.device_memory;
-        options.slab_depth = self.slab_depth;
-        options.z_range = self.z_range.clone();
-        options.crop = self.crop.clone();
+        let mut options = Options {
+            device: self.device.clone().unwrap_or_default(),
+            threads: self.threads,
+            memory: self.memory,
+            device_memory: self.device_memory,
+            slab_depth: self.slab_depth,
+            z_range: self.z_range.clone(),
+            crop: self.crop.clone(),
+            format: self.format,
+            compression: self.compress.unwrap_or_default(),
+            compression_level: self.compress_level,
+            chunks: self.chunks,
+            levels: self.levels,
+            zarr_version: self.zarr_version,
+            overwrite: self.existing.force,
+            sync: self.existing.sync,
+            ..Options::default()
+        };
         self.input.apply(&mut options);
         self.selection.apply(&mut options);
-        options.format = self.format;
-        options.compression = self.compress.unwrap_or_default();
-        options.compression_level = self.compress_level;
-        options.chunks = self.chunks;
-        options.levels = self.levels;
-        options.zarr_version = self.zarr_version;
-        options.overwrite = self.existing.force;
-        options.sync = self.existing.sync;
         options
     }
 }

@@ -87,6 +87,7 @@ macro_rules! table {
 
         /// Native metadata in JSON.
         #[derive(Serialize, Deserialize)]
+        #[expect(clippy::large_enum_variant, reason = "there is one at a time, and briefly")]
         enum Tagged<'a> { Nothing, $($variant(Cow<'a, $module::Metadata>)),+ }
 
         impl Serialize for Native {

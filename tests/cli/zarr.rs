@@ -231,9 +231,9 @@ fn save_image(scratch: &Scratch, folder: &str, (name, scale, shift): (&str, f64,
     ]);
     let datasets = json!([{ "path": "0", "coordinateTransformations": steps }]);
     let image = json!({ "multiscales": [{ "axes": [name, "y", "x"], "datasets": datasets }] });
-    scratch.write(&format!("{folder}/.zgroup"), r#"{"zarr_format": 2}"#);
-    scratch.write(&format!("{folder}/.zattrs"), image.to_string());
-    scratch.write(&format!("{folder}/0/.zarray"), plain_array(json!({})));
+    scratch.write(format!("{folder}/.zgroup"), r#"{"zarr_format": 2}"#);
+    scratch.write(format!("{folder}/.zattrs"), image.to_string());
+    scratch.write(format!("{folder}/0/.zarray"), plain_array(json!({})));
 }
 
 #[test]

@@ -46,9 +46,12 @@ struct IndexFormat {
     is_at_start: bool,
 }
 
-/// The indices that were read, by their files: an offset and a length for each chunk.
+/// An offset and a length for each chunk of a sharded file.
+type Places = Vec<[u64; 2]>;
+
+/// The indices that were read, by their files.
 #[derive(Default)]
-pub struct Indices(Mutex<HashMap<Vec<usize>, Arc<Vec<[u64; 2]>>>>);
+pub struct Indices(Mutex<HashMap<Vec<usize>, Arc<Places>>>);
 
 fn sizes(value: &Value, what: &str) -> io::Result<Vec<usize>> {
     let size = |it: &Value| usize::try_from(it.as_u64()?).ok();
@@ -215,7 +218,7 @@ impl IndexFormat {
         Ok(Self { counts, codecs: Codecs::new(&metadata)?, bytes, is_at_start })
     }
 
-    fn read(&self, file: &File, size: u64) -> io::Result<Vec<[u64; 2]>> {
+    fn read(&self, file: &File, size: u64) -> io::Result<Places> {
         let last = size.checked_sub(self.bytes).ok_or(ErrorKind::UnexpectedEof)?;
         let start = if self.is_at_start { 0 } else { last };
         let shape = [&self.counts[..], &[2]].concat();

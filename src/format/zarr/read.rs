@@ -185,7 +185,7 @@ impl ChunkDecoder {
                 if let Some(cached) = cache.find([0, number], !is_last_use) {
                     return pieces
                         .into_iter()
-                        .try_for_each(|it| Ok(copy(&cached.bytes(span(&it))?, it)));
+                        .try_for_each(|it| cached.bytes(span(&it)).map(|from| copy(&from, it)));
                 }
                 let (chunk, _permit) =
                     (unravel(number as u64, &grid), cache.take_for_decoding(2 * size));

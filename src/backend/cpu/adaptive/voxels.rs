@@ -71,7 +71,7 @@ pub fn add_up<S: Simd, F: Float, const HAS_INVALID: bool>(
         let row = &mut totals[(z * height + y) as usize * 2 * pitch..][..2 * pitch];
         for (totals, part) in row.chunks_mut(pitch).zip(part.chunks(part.len() / 2)) {
             let terms = totals.iter_mut().zip(&part[first..][..extent[X]]);
-            terms.for_each(|(total, &more)| *total = *total + more);
+            terms.for_each(|(total, &more)| *total += more);
         }
     };
     let groups = groups(mean.search, mean.falloff);

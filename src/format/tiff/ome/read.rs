@@ -101,9 +101,8 @@ pub fn read(opened: &OpenedTiff, notes: &mut Vec<String>) -> Result<Option<Serie
     });
     root.prune(&|found| {
         let is_lost = times < declared_times && number(found, "TheT") >= Some(times as f64);
-        !(found.is("Plane") && is_lost)
-            && !found.is("TiffData")
-            && (!found.is("ImageRef") || found.get("ID") == id.as_deref())
+        let is_of_another = found.is("ImageRef") && found.get("ID") != id.as_deref();
+        !(found.is("TiffData") || is_of_another || found.is("Plane") && is_lost)
     });
     let flavour = Flavour::Ome(root.to_string());
     Ok(Some(Series {
