@@ -51,7 +51,7 @@ pub use ops::BinBy;
 pub use pipeline::{Input, Options, Output, Report, filter_file};
 pub use spec::{Filter, Lengths, Window};
 pub use stream::{Runner, record::Observer};
-pub use volume::{LengthUnit, Region, SampleType, Sink, Source};
+pub use volume::{LengthUnit, Region, SampleType, Sink, Source, Values};
 
 /// What the command, the Python package, the benchmarks and the fuzz targets need. It is no part of
 /// the API, and may change in any release.

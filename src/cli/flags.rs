@@ -7,7 +7,7 @@ use clap::{
     builder::{PossibleValuesParser, TypedValueParser},
 };
 use volfilter::{
-    AxisOrder, ByteOrder, Compression, Device, Format, Options, RawShape,
+    AxisOrder, ByteOrder, Compression, Device, Format, Options, RawShape, Values,
     internal::{CommitPolicy, Include, Shard},
 };
 
@@ -47,6 +47,10 @@ pub struct InputFlags {
     /// level]
     #[arg(long, value_name = "PATH", value_hint = ValueHint::Other, conflicts_with = "raw")]
     dataset: Option<String>,
+    /// What the voxels are, in place of what the file says
+    #[arg(long, value_name = "KIND", ignore_case = true)]
+    #[arg(value_parser = one_of::<Values>(&["intensity", "mask", "labels"]))]
+    values: Option<Values>,
     /// Read bare voxels, as in 512,512,100:u16
     #[arg(long, value_name = "X,Y,Z:TYPE")]
     pub raw: Option<RawShape>,
@@ -64,6 +68,7 @@ impl InputFlags {
         options.axes = self.axes.clone();
         options.series = self.series;
         options.dataset = self.dataset.clone();
+        options.values = self.values;
         options.raw = self.raw;
         options.raw_offset = self.raw_offset.unwrap_or_default();
         options.raw_endian = self.raw_endian.unwrap_or_default();

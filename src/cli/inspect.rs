@@ -40,6 +40,7 @@ pub fn info(flags: &InfoFlags, verbosity: Verbosity) -> Result<()> {
             byte_size(bytes)
         ),
         format!("type:         {}", found.sample),
+        format!("values:       {}", found.values),
         format!("spacing:      {}", spacing(&found)),
         format!("origin:       {}", found.origin.map_or("unknown".into(), numbers)),
         format!("direction:    {direction}"),

@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     text::rounded,
-    volume::{LengthUnit, SampleType, Scale},
+    volume::{LengthUnit, SampleType, Scale, Values},
 };
 
 /// What `info` shows.
@@ -24,6 +24,7 @@ pub struct Description {
     pub shape: Vec<usize>,
     #[serde(rename = "type")]
     pub sample: SampleType,
+    pub values: Values,
     /// Along x, y and z.
     pub spacing: [Option<f64>; 3],
     pub unit: Option<LengthUnit>,
@@ -51,6 +52,7 @@ impl Header {
             axes: axes::letters(&axes),
             shape: axes.iter().map(|dimension| dimension.size).collect(),
             sample: self.sample,
+            values: self.values,
             spacing: self.spacing.steps,
             unit: self.spacing.unit,
             origin: match self.position {

@@ -73,6 +73,7 @@ pub fn open(location: &Location, options: &ReadOptions) -> Result<OpenInput<'sta
         None => notes.extend(doubt_about_axes(&header)),
     }
     format.entry().annotate(&mut header);
+    header.values = options.values.unwrap_or(header.values);
     notes.extend(header.doubt_about_spacing());
     match location {
         Location::Path(path) if !path.is_dir() && !files.contains(path) => files.push(path.clone()),

@@ -45,10 +45,18 @@ impl<'a> Input<'a> {
     }
 
     fn read(location: &Location, options: &Options, is_header_only: bool) -> Result<Self> {
-        let Options { ref axes, series, raw, raw_offset, raw_endian, .. } = *options;
+        let Options { ref axes, series, values, raw, raw_offset, raw_endian, .. } = *options;
         let (axes, dataset) = (axes.clone(), options.dataset.clone());
-        let options =
-            ReadOptions { axes, series, dataset, raw, raw_offset, raw_endian, is_header_only };
+        let options = ReadOptions {
+            axes,
+            series,
+            dataset,
+            values,
+            raw,
+            raw_offset,
+            raw_endian,
+            is_header_only,
+        };
         let opened = format::open(location, &options)?;
         Ok(Self { opened, location: Some(location.clone()), mask: None })
     }

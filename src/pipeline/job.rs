@@ -149,6 +149,7 @@ impl<'a> Job<'a> {
                     sample,
                     scale: program.output_scale,
                     effect,
+                    values: header.values,
                     region,
                     bin,
                     subset: selection.subset.clone(),

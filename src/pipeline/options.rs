@@ -6,7 +6,7 @@ use crate::{
     backend::choice::Device,
     format::{AxisOrder, ByteOrder, CommitPolicy, Compression, Format, RawShape, ZarrOptions},
     stream::Resources,
-    volume::Region,
+    volume::{Region, Values},
 };
 
 /// Where a filter runs, what it may use, and how its files are treated.
@@ -45,6 +45,8 @@ pub struct Options {
     pub series: Option<usize>,
     /// For a Zarr input: the path within it of the array or image to read.
     pub dataset: Option<String>,
+    /// What the input holds, in place of what its file says. An array holds intensities by default.
+    pub values: Option<Values>,
     /// For files: read the input as bare voxels of this size and type.
     pub raw: Option<RawShape>,
     /// With `raw`: how many bytes come before the first voxel.

@@ -59,14 +59,3 @@ pub struct Scale {
     pub slope: f64,
     pub intercept: f64,
 }
-
-/// What a filter does to the meaning of values, from the least to the most.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Effect {
-    /// Each result is one of the input's values.
-    Selects,
-    /// Results lie among the input's values, on the same scale.
-    Blends,
-    /// Results are on another scale, as those of a derivative are.
-    Scales,
-}

@@ -6,13 +6,15 @@ mod key;
 mod number;
 mod ports;
 mod sample_type;
+mod values;
 
 pub use affine::{Affine, Reorientation};
-pub use calibration::{Effect, LengthUnit, Scale, Spacing};
+pub use calibration::{LengthUnit, Scale, Spacing};
 pub use key::{KeyOrder, Word};
 pub use number::Number;
 pub use ports::{ReadPlan, Sink, Source};
 pub use sample_type::SampleType;
+pub use values::{Effect, Values};
 
 /// A size in voxels along x, y and z, in that order. In memory x is the fastest axis.
 pub type Extent = [usize; 3];

@@ -3,7 +3,7 @@
 use super::options::WriteOptions;
 use crate::{
     format::header::{Header, Position, axes::Axis, subset::Subset},
-    volume::{Effect, Extent, Region, Spacing, X, Y, Z},
+    volume::{Effect, Extent, Region, Spacing, Values, X, Y, Z},
 };
 
 /// The input's header beside the output's, so that a format can patch just what differs.
@@ -40,6 +40,7 @@ impl<'a> HeaderPatch<'a> {
         let steps = [X, Y, Z].map(|axis| Some(unbinned_spacing.steps[axis]? * bin[axis] as f64));
         let mut output = Header {
             scale: options.scale,
+            values: options.values,
             spacing: Spacing { steps, ..unbinned_spacing },
             seconds_per_frame: input.seconds_per_frame,
             ..Header::new(options.sample, options.subset.axes(input))
@@ -127,6 +128,19 @@ impl<'a> HeaderPatch<'a> {
         let units = self.input.spacing.unit.zip(unit);
         let factor = units.map_or(1.0, |(old, new)| old.nanometres() / new.nanometres());
         Some([X, Y, Z].map(|it| origin[it] * factor + self.shift(it) * steps[it].unwrap_or(1.0)))
+    }
+
+    /// Whether each value still names what it named, so that a palette, the colours of labels and a
+    /// label intent stay true.
+    pub fn keeps_codes(&self) -> bool {
+        self.effect == Effect::Selects && self.output.values == self.input.values
+    }
+
+    /// Whether the values are still on the input's scale, so that a display range, a unit of
+    /// values or min-is-white stays true.
+    pub fn keeps_range(&self) -> bool {
+        self.keeps_codes()
+            || self.effect == Effect::Blends && self.input.values == Values::Intensity
     }
 
     pub fn alters_values(&self) -> bool {

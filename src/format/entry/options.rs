@@ -9,7 +9,7 @@ use crate::{
         header::{Header, axes::AxisOrder, subset::Subset},
         io::{byte_order::ByteOrder, commit::CommitPolicy},
     },
-    volume::{Effect, Extent, Region, SampleType, Scale, Spacing, Z, whole},
+    volume::{Effect, Extent, Region, SampleType, Scale, Spacing, Values, Z, whole},
 };
 
 #[derive(Clone, Debug, Default)]
@@ -20,6 +20,8 @@ pub struct ReadOptions {
     pub series: Option<usize>,
     /// Which array or image of a Zarr store to read.
     pub dataset: Option<String>,
+    /// Overrides what the file says that it holds.
+    pub values: Option<Values>,
     /// Reads the input as raw voxels, whatever it holds.
     pub raw: Option<RawShape>,
     /// The bytes before the first raw voxel.
@@ -70,6 +72,8 @@ pub struct WriteOptions {
     pub scale: Option<Scale>,
     /// What the filter does to the input's values.
     pub effect: Effect,
+    /// What the output holds. Every format but raw records it.
+    pub values: Values,
     /// The box that is written, in voxels of the binned volume. The sink counts from its corner.
     pub region: Region,
     /// How many of the input's voxels make one of the output, along each axis.
@@ -117,6 +121,7 @@ impl WriteOptions {
             sample: input.sample,
             scale: input.scale,
             effect: Effect::Selects,
+            values: input.values,
             region: whole(input.extent()),
             bin: [1; 3],
             subset: Subset::default(),

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use self::axes::{Axis, Dimension};
 use super::io::{fault::refuse, limits};
-use crate::volume::{Affine, Extent, SampleType, Scale, Spacing};
+use crate::volume::{Affine, Extent, SampleType, Scale, Spacing, Values};
 
 pub(super) const WHITE: [u8; 3] = [255; 3];
 
@@ -54,6 +54,7 @@ pub struct Header {
     pub sample: SampleType,
     pub spacing: Spacing,
     pub scale: Option<Scale>,
+    pub values: Values,
     /// The format's word in the table.
     pub(super) format: String,
     /// The stored array, slowest axis first.
@@ -76,8 +77,8 @@ pub struct Header {
     pub(super) native: Native,
 
     pub(super) position: Position,
-
-    pub(super) values: Values,
+    /// The colours are CIELab, whose a* and b* are signed whatever the type says.
+    pub(super) is_lab: bool,
     /// Empty unless every channel has a name. Colour samples count as channels.
     pub(super) channel_names: Vec<String>,
     /// Red, green and blue. Empty unless every channel has a colour.
@@ -94,17 +95,6 @@ pub enum Position {
     Origin([f64; 3]),
     /// Origin and direction, in RAS coordinates.
     Oriented(Affine),
-}
-
-/// What the values are.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub enum Values {
-    #[default]
-    Measurements,
-    /// The numbers of regions.
-    Labels,
-    /// CIELab colours, whose a* and b* are signed whatever the type says.
-    Lab,
 }
 
 /// The metadata of the input's own format, which only that format can look into. Raw has none.
@@ -161,7 +151,8 @@ impl Header {
             slice_metadata: Vec::new(),
             native: Native::default(),
             position: Position::Unknown,
-            values: Values::Measurements,
+            values: Values::Intensity,
+            is_lab: false,
             channel_names: Vec::new(),
             channel_colours: Vec::new(),
         }
@@ -205,7 +196,7 @@ impl Header {
     /// For a CIELab image, whether each volume is a* or b*, which are signed.
     pub(crate) fn signed_volumes(&self) -> Option<impl Fn(usize) -> bool + Copy> {
         let is_signed = |volume| matches!(self.channel_of(volume) % self.size(Axis::Sample), 1 | 2);
-        (self.values == Values::Lab).then_some(is_signed)
+        self.is_lab.then_some(is_signed)
     }
 
     /// After this, no product of sizes overflows.

@@ -19,7 +19,7 @@ use super::{
         header_patch::HeaderPatch,
         options::ReadOptions,
     },
-    header::{Header, Native, Position, Values, axes::Axis},
+    header::{Header, Native, Position, axes::Axis},
     io::{input_stream::InputStream, location::Location},
 };
 use crate::{
@@ -27,6 +27,7 @@ use crate::{
     volume::{
         Effect,
         SampleType::{self, *},
+        Values,
     },
 };
 
@@ -89,7 +90,7 @@ impl FileFormat for Entry {
     fn annotate(&self, header: &mut Header) {
         let Some(own) = header.native.get::<Metadata>() else { return };
         header.position = own.affine(header).map_or(Position::Unknown, Position::Oriented);
-        header.values = if own.holds_labels() { Values::Labels } else { Values::Measurements };
+        header.values = if own.holds_labels() { Values::Labels } else { Values::Intensity };
         if header.size(Axis::Sample) > 1 {
             header.channel_colours = header.colours_of_samples();
         }

@@ -22,7 +22,7 @@ use crate::{
             axes::{self, Axis, Dimension},
         },
     },
-    volume::{Effect, SampleType, Spacing, X, Y},
+    volume::{SampleType, Spacing, X, Y},
 };
 
 /// All of an output but its strips.
@@ -289,7 +289,7 @@ fn beyond_imagej(
     compression: Compression,
 ) -> Option<String> {
     let (input, sample) = (patch.input, patch.output.sample);
-    let keeps_range = input.scale.is_none() && patch.effect < Effect::Scales;
+    let keeps_range = input.scale.is_none() && patch.keeps_range();
     let range = input.sample.integer_range().filter(|_| keeps_range);
     let may_pass_i32 = range.is_none_or(|(_, greatest)| greatest > i32::MAX.into());
     let what = match sample {

@@ -47,7 +47,7 @@ use super::{
         header_patch::HeaderPatch,
         options::ReadOptions,
     },
-    header::{Header, Native, Position, Values, axes::Axis},
+    header::{Header, Native, Position, axes::Axis},
     io::input_stream::InputStream,
 };
 use crate::{
@@ -100,7 +100,7 @@ impl FileFormat for Entry {
         let is_lab = tag::photometric(&own.colour) == Some(PhotometricInterpretation::CIELab);
         let samples = header.size(Axis::Sample);
         if is_lab && samples >= 3 && samples == own.page_format.samples {
-            header.values = Values::Lab;
+            header.is_lab = true;
         }
         if let Flavour::ImageJ(metadata) = &own.flavour
             && !header.has_moved_steps

@@ -13,14 +13,14 @@ use super::{
 use crate::{
     format::{
         header::{
-            Header, Position, Values,
+            Header, Position,
             axes::{Axis, Dimension},
             positive,
             units::{FileUnit, seconds_in, spacing},
         },
         io::fault::refuse,
     },
-    volume::{Effect, X, Y, Z},
+    volume::{Effect, Values, X, Y, Z},
 };
 
 /// The attributes that describe the input's own arrays or its place among others.
@@ -261,7 +261,7 @@ impl Metadata {
             header.position = Position::Origin([X, Y, Z].map(|it| start(axes[it]).unwrap_or(0.0)));
         }
         header.values =
-            if image.image_label.is_null() { Values::Measurements } else { Values::Labels };
+            if image.image_label.is_null() { Values::Intensity } else { Values::Labels };
         let channels = self.channels(header).iter();
         let name = |it: &Value| Some(it["label"].as_str()?.to_owned());
         let colour = |it: &Value| {

@@ -25,7 +25,7 @@ use crate::{
     format::{
         Destination,
         entry::options::WriteOptions,
-        header::{Header, Values, axes::Axis},
+        header::{Header, axes::Axis},
         io::{
             byte_order::ByteOrder,
             fault::InFile,
@@ -111,13 +111,12 @@ impl StoreWriter {
                         may no longer be true";
             notes.push(note.into());
         }
-        let values = if input.holds_labels() { Values::Labels } else { Values::Measurements };
         let writer = Self {
             arrays: arrays.collect::<io::Result<_>>().in_file(path)?,
             packing: destination.packing,
             first_plane: options.region[Z].start - options.all_planes().start,
             missing: voxel_count(extent_of(&options.region)) * patch.output.volumes(),
-            output: Header { values, ..patch.output },
+            output: patch.output,
             room: ChunkRoom::new(DEFAULT_MEMORY, &store.folder),
             compressing: Allowance::new(limits::COMPRESSING_BYTES + DEFAULT_MEMORY),
             waiting: Mutex::default(),
