@@ -1,6 +1,6 @@
 //! Where voxels come from, and where they go.
 
-use super::{Extent, Region, SampleType};
+use super::{Extent, Region, SampleType, Values};
 use crate::error::Result;
 
 /// Gives the voxels of one or more volumes of equal extent.
@@ -37,6 +37,10 @@ pub struct ReadPlan {
 
 /// Takes the voxels of one or more volumes, laid out as a [`Source`] gives them.
 pub trait Sink: Send {
+    /// Is called first, with what the output holds. `mask_value` is the value inside a mask that
+    /// the job makes.
+    fn holds(&mut self, _values: Values, _mask_value: Option<f64>) {}
+
     /// Is called before the first write, with the size and the type of the output.
     fn start(&mut self, _extent: Extent, _volumes: usize, _sample: SampleType) -> Result<()> {
         Ok(())

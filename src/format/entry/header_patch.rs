@@ -20,6 +20,8 @@ pub struct HeaderPatch<'a> {
     /// Whether the job writes every plane unbinned, be it slice by slice or in shards.
     pub keeps_all_planes: bool,
     pub effect: Effect,
+    /// See [`WriteOptions::mask_value`].
+    pub mask_value: Option<f64>,
 }
 
 impl<'a> HeaderPatch<'a> {
@@ -58,6 +60,7 @@ impl<'a> HeaderPatch<'a> {
             unbinned_spacing,
             keeps_all_planes,
             effect: options.effect,
+            mask_value: options.mask_value,
         }
     }
 

@@ -74,6 +74,8 @@ pub struct WriteOptions {
     pub effect: Effect,
     /// What the output holds. Every format but raw records it.
     pub values: Values,
+    /// The value inside a mask that the job makes. It is not known of one that was read.
+    pub mask_value: Option<f64>,
     /// The box that is written, in voxels of the binned volume. The sink counts from its corner.
     pub region: Region,
     /// How many of the input's voxels make one of the output, along each axis.
@@ -122,6 +124,7 @@ impl WriteOptions {
             scale: input.scale,
             effect: Effect::Selects,
             values: input.values,
+            mask_value: None,
             region: whole(input.extent()),
             bin: [1; 3],
             subset: Subset::default(),
