@@ -93,7 +93,7 @@ fn dispatch(matches: &ArgMatches) -> Result<u8> {
 
 fn merge(flags: &MergeFlags, verbosity: Verbosity) -> Result<()> {
     if flags.existing.skip_existing && Destination::is_written(&flags.output) {
-        if Parts::find(&flags.output).is_ok() {
+        if matches!(Parts::find(&flags.output), Ok(Some(_))) {
             let output = flags.output.display();
             verbosity.notes(&[format!(
                 "{output} exists already, so its parts were not merged; --force would replace it"
@@ -103,7 +103,7 @@ fn merge(flags: &MergeFlags, verbosity: Verbosity) -> Result<()> {
         }
         return Ok(());
     }
-    let mut parts = Parts::find(&flags.output)?;
+    let Some(mut parts) = Parts::find(&flags.output)? else { return Ok(()) };
     let progress = Progress::of_voxels(parts.voxels(), verbosity);
     let notes = parts.merge(flags.existing.policy(), flags.keep_parts, flags.threads, &progress)?;
     drop(progress);

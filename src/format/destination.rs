@@ -7,14 +7,15 @@ use super::{
     entry::{
         Property,
         ending::{has_ending, stem_before},
-        options::WriteOptions,
+        options::{ReadOptions, WriteOptions},
     },
     files_named,
     foreign::Foreign,
     header::{Compression, Header},
     io::{
         commit::already_exists,
-        location::{Location, replaceable},
+        location::{Location, replaceable, resolved},
+        lock::Lock,
     },
     packing::Packing,
     slices, zarr,
@@ -120,8 +121,20 @@ impl Destination {
         files_named(path).iter().all(is_there) || zarr::is_finished(path)
     }
 
+    /// Keeps other writers from the output, but for other shards if `is_shard`.
+    pub(crate) fn lock(output: &Path, is_shard: bool) -> Result<Option<Lock>> {
+        let take = if is_shard { Lock::shared } else { Lock::exclusive };
+        // Both names of a pair stand for one output.
+        let first = resolved(&files_named(output).swap_remove(0));
+        replaceable(output).map(|_| take(&first)).transpose()
+    }
+
     pub fn format(&self) -> Format {
         self.format
+    }
+
+    pub(crate) fn path(&self) -> Option<&Path> {
+        self.location.path()
     }
 
     pub fn is_folder(&self) -> bool {
@@ -181,6 +194,10 @@ impl Destination {
             let cause = format!("{title} cannot hold {}; give --type {held}", options.sample);
             return Err(Error::Usage(cause));
         }
+        self.location.path().map_or(Ok(()), zarr::refuse_level)?;
+        if options.policy.replace {
+            self.refuse_several_series()?;
+        }
         if let Some(store) = self.store() {
             return zarr::check(store, input, options);
         }
@@ -211,9 +228,31 @@ impl Destination {
         })
     }
 
+    /// `--force` replaces one image, and a file of several series holds more.
+    fn refuse_several_series(&self) -> Result<()> {
+        let Some(file) = self.location.path().filter(|it| it.is_file() && !self.is_stream()) else {
+            return Ok(());
+        };
+        let options = ReadOptions { is_header_only: true, ..ReadOptions::default() };
+        match slices::open_file(file, &options).map(|older| older.header.series_count) {
+            Ok(count @ 2..) => Err(Error::file(
+                file,
+                format!(
+                    "it holds {count} series, and is never replaced by one image; \
+                         delete it, or choose another name"
+                ),
+            )),
+            _ => Ok(()),
+        }
+    }
+
     /// The older files that writing will delete, and notes on those and on any that stay.
-    pub fn leftovers(&self, input: &Header, options: &WriteOptions) -> (Vec<PathBuf>, Vec<String>) {
-        let target = self.folder().map(|folder| slices::Target::new(folder, input, options));
-        target.map(|target| target.leftovers()).unwrap_or_default()
+    pub fn leftovers(
+        &self,
+        input: &Header,
+        options: &WriteOptions,
+    ) -> Result<(Vec<PathBuf>, Vec<String>)> {
+        let of = |folder| slices::Target::new(folder, input, options).leftovers();
+        self.folder().map_or(Ok(Default::default()), of)
     }
 }

@@ -57,10 +57,11 @@ pub use input::{
     OpenInput, doubt_about_axes, files_behind, foreign_file, header_of_pair, looks_like_volume,
     open,
 };
+pub(crate) use io::lock::Lock;
 pub use output::create;
 pub(crate) use packing::Packing;
 pub use tiff::is_ome_file;
-pub(crate) use zarr::{StoreWriter, is_image_store, is_store, parts_folder};
+pub(crate) use zarr::{StoreWriter, end_merge, is_image_store, is_store, parts_folder};
 
 /// A row names a variant of `Format` and a module. The module's name is the format's word, and it
 /// has an `Entry` that implements `FileFormat` and the type of its native `Metadata`.

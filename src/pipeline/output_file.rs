@@ -1,19 +1,19 @@
 //! The file, folder or shard's part that a job writes, and what may stand in its way.
 
-use std::path::Path;
+use std::{collections::HashSet, path::Path};
 
 use super::{
     guard::{Inputs, check_distinct},
     request::Request,
-    shard::part::{Part, Provenance, named_in_store},
+    shard::part::{Part, Provenance},
 };
 use crate::{
     error::{Error, Result},
     format::{
-        self, AtomicFile, Compression, Destination, Format, Header, Location, OpenInput, Share,
-        StoreWriter, WriteOptions,
+        self, AtomicFile, Compression, Destination, Format, Header, Location, Lock, OpenInput,
+        Share, StoreWriter, WriteOptions,
     },
-    volume::{Sink, Z},
+    volume::{Region, Sink, Z},
 };
 
 /// The format and the container that an output's name and the options ask for.
@@ -81,14 +81,13 @@ impl JobFile {
             write.region[Z] = shard.share_in_steps(&all_planes, depth);
             write.share = Some(Share { all_planes, job: provenance.checksum() });
             let file = to.path().filter(|_| !destination.is_folder());
-            let named = destination.store().map(named_in_store).or(file.map(Path::to_owned));
-            part = named.map(|named| Part::new(&named, shard, provenance));
+            part = file.map(|file| Part::new(file, shard, provenance));
         }
 
         let of_mask = mask.iter().flat_map(|mask| &mask.files);
         let inputs = Inputs::new(input.files.iter().chain(of_mask).chain(also_read));
         let mut outputs = destination.files(&input.header, &write)?;
-        outputs.extend(part.as_ref().map(|part| part.path.clone()));
+        outputs.extend(part.as_ref().map(Part::path));
         match to.path() {
             Some(folder) if destination.is_folder() => inputs.protect_from_folder(folder)?,
             Some(store) if destination.store().is_some() => inputs.protect_from_store(store)?,
@@ -99,7 +98,7 @@ impl JobFile {
         check_distinct(also_written, &outputs)?;
 
         let file = part.as_ref().filter(|_| destination.store().is_none());
-        let location = file.map_or(to.clone(), |part| Location::Path(part.path.clone()));
+        let location = file.map_or(to.clone(), |part| Location::Path(part.path()));
         Ok(Self { destination, location, write, part, makes_folders: *is_batch })
     }
 
@@ -118,15 +117,16 @@ impl JobFile {
         let is_empty = |path: &Path| path.metadata().is_ok_and(|it| it.is_file() && it.len() == 0);
         let is_stale = self.part.is_some() || location.path().is_some_and(is_empty);
         let notes;
-        (write.leftovers, notes) = destination.leftovers(input, write);
+        (write.leftovers, notes) = destination.leftovers(input, write)?;
         write.policy.replace |= write.resumes && is_stale;
         destination.check(input, write)?;
         // In a folder that is yet to be made, nothing is in the way.
         let has_folder = |file: &&Path| format::parent_of(file).exists();
+        let part = self.part.as_ref().map(Part::path);
         let file = match location.path().filter(|it| !self.makes_folders || has_folder(it)) {
             Some(store) if destination.store().is_some() => {
                 format::parent_of(store).metadata().map_err(|cause| Error::io(store, cause))?;
-                self.part.as_ref().map(|part| &*part.path).filter(has_folder)
+                part.as_deref().filter(has_folder)
             }
             path => path.filter(|_| !destination.is_folder()),
         };
@@ -140,16 +140,55 @@ impl JobFile {
         if let Some(folder) = parent.filter(|_| self.makes_folders) {
             format::create_folders(folder, self.write.policy)?;
         }
-        if let Some(part) = &self.part {
-            let store = self.destination.store();
-            let store = store.map(|_| StoreWriter::new(&self.destination, input, &self.write));
-            return part.create(self.write.policy, store.transpose()?.map(|it| it.0)).map(Some);
+        let is_shard = self.write.share.is_some();
+        let output = self.destination.path();
+        let _lock = output.map_or(Ok(None), |it| Destination::lock(it, is_shard))?;
+        self.check_again(input)?;
+        let sink = match &self.part {
+            Some(part) => {
+                let store = self.destination.store();
+                let store = store.map(|_| StoreWriter::new(&self.destination, input, &self.write));
+                part.create(self.write.policy, store.transpose()?.map(|it| it.0))?
+            }
+            None if self.write.region[Z].is_empty() => return Ok(None),
+            None => {
+                let output = format::create(&self.destination, input, &self.write)?;
+                notes.extend(output.notes);
+                output.sink
+            }
+        };
+        Ok(Some(Box::new(LockedSink { sink, _lock })))
+    }
+
+    /// Another run may have changed the output between `claim` and the lock.
+    fn check_again(&self, input: &Header) -> Result<()> {
+        if self.part.is_some() {
+            return self.destination.check(input, &self.write);
         }
-        if self.write.region[Z].is_empty() {
-            return Ok(None);
-        }
-        let output = format::create(&self.destination, input, &self.write)?;
-        notes.extend(output.notes);
-        Ok(Some(output.sink))
+        let told: HashSet<_> = self.write.leftovers.iter().collect();
+        let (leftovers, _) = self.destination.leftovers(input, &self.write)?;
+        leftovers.iter().find(|slice| !told.contains(slice)).map_or(Ok(()), |slice| {
+            Err(Error::file(slice, "another run has just written it; run this one again"))
+        })
+    }
+}
+
+/// Holds the output's lock until the sink is finished or dropped.
+struct LockedSink {
+    sink: Box<dyn Sink>,
+    _lock: Option<Lock>,
+}
+
+impl Sink for LockedSink {
+    fn prepare(&mut self, bytes: usize) -> usize {
+        self.sink.prepare(bytes)
+    }
+
+    fn write(&mut self, volume: usize, region: &Region, voxels: &[u8]) -> Result<()> {
+        self.sink.write(volume, region, voxels)
+    }
+
+    fn finish(self: Box<Self>) -> Result<()> {
+        self.sink.finish()
     }
 }

@@ -1,5 +1,7 @@
 //! Whatever goes wrong, no input and no older output is harmed, and nothing half-written is left.
 
+mod replacing;
+
 use std::{
     ffi::OsStr,
     fs::{self, File, Permissions},
@@ -148,7 +150,8 @@ fn stalled_run(scratch: &Scratch) -> Child {
     let mut command = scratch.command("median --slab-depth 2 --force --report r.json - out.nii");
     let mut child = command.stdin(Stdio::piped()).spawn().unwrap();
     child.stdin.as_mut().unwrap().write_all(&input[..input.len() / 2]).unwrap();
-    while scratch.names("").len() < 3 {
+    // They are the older output, the lock, and the hidden files of the output and the report.
+    while scratch.names("").len() < 4 {
         assert!(child.try_wait().unwrap().is_none(), "the run ended early");
         std::thread::sleep(Duration::from_millis(2));
     }

@@ -188,6 +188,12 @@ fn a_store_is_old_or_new_or_refused() {
             let (left, case) =
                 (store(&files(&scratch, "")), format!("{fault} {number} of {words}"));
             if left == store(&whole) {
+                // A merge that was stopped while it tidied up is ended by the next, or by a shard.
+                if scratch.path("out.zarr/volfilter-unfinished").exists() {
+                    shards.iter().filter(|_| number % 2 == 0).for_each(|it| drop(scratch.ok(it)));
+                    scratch.ok("merge --force out.zarr");
+                }
+                assert!(files(&scratch, "") == whole, "not tidied: {case}");
                 continue;
             }
             assert!(!status.success(), "{case}");
@@ -209,6 +215,20 @@ fn an_output_that_replaces_nothing_waits_for_the_disk_only_if_asked() {
             let (calls, _) = Trial::new(&[], &format!("max {flag} in.nii {output}")).clean_run();
             let found = calls.iter().filter(|call| call.starts_with("sync")).count();
             assert_eq!(found, expected, "{calls:#?}");
+        }
+    }
+}
+
+#[test]
+fn a_file_system_without_syncs_and_exclusive_renames_takes_every_output() {
+    let store = cfg!(feature = "zarr").then_some("out.zarr");
+    for output in ["out.nii", "out/"].into_iter().chain(store) {
+        let older = format!("min in.nii {output}");
+        for before in [&[][..], &[&*older]] {
+            let trial = Trial::new(before, &format!("max --force --sync in.nii {output}"));
+            let (scratch, mut command) = trial.start();
+            run(command.env("UNSUPPORTED", "1")).exits(0);
+            assert!(files(&scratch, "") == trial.clean_run().1, "{output}");
         }
     }
 }

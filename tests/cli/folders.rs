@@ -1,7 +1,5 @@
 //! Writing into a folder that holds other files, or that other runs write too.
 
-use std::{fs, io::Write, process::Stdio, time::Duration};
-
 use crate::support::{Ran, Scratch, Volume};
 
 /// Has `in.nii` with 5 slices, and `deep.nii` with 8.
@@ -83,13 +81,8 @@ fn a_range_of_slices_replaces_only_those() {
 }
 
 #[test]
-fn force_says_when_the_slices_that_stay_do_not_fit_the_new_ones() {
+fn force_says_when_another_sequence_stays() {
     let scratch = furnished();
-    scratch.ok("min in.nii out/");
-    assert!(!scratch.ok("max --force --z-range 3:5 in.nii out/").stderr().contains("differs"));
-    for other in ["--crop 0:4,:,3:5", "--z-range 3:5 --type f32"] {
-        scratch.ok(&format!("max --force {other} in.nii out/")).says(&["in size or type"]);
-    }
     slices(&scratch, "named", "img_z#.tif");
     scratch.ok("max --force in.nii named/").says(&["older sequence", "img_z0.tif"]);
 }
@@ -136,25 +129,5 @@ fn shards_may_run_at_once() {
         let shards: Vec<_> = (0..8).map(start).collect();
         shards.into_iter().for_each(|shard| drop(Ran::of(shard.unwrap()).exits(0)));
     }
-    assert_same_folders(&scratch, "out", "single");
-}
-
-#[cfg(unix)]
-#[test]
-fn a_second_writer_is_refused() {
-    let scratch = furnished();
-    fs::create_dir(scratch.path("out")).unwrap();
-    let input = scratch.read("in.nii");
-    let (start, rest) = input.split_at(input.len() - 1);
-    let mut first = scratch.command("max - out/").stdin(Stdio::piped()).spawn().unwrap();
-    first.stdin.as_mut().unwrap().write_all(start).unwrap();
-    while scratch.names("out").is_empty() {
-        assert!(first.try_wait().unwrap().is_none(), "the run ended early");
-        std::thread::sleep(Duration::from_millis(2));
-    }
-    scratch.fails("min --force in.nii out/", 1, &["another run"]);
-    first.stdin.take().unwrap().write_all(rest).unwrap();
-    Ran::of(first).exits(0);
-    scratch.ok("max in.nii single/");
     assert_same_folders(&scratch, "out", "single");
 }

@@ -1,85 +1,171 @@
-//! What the release e59a859 wrote, and a program against its API. All of it must keep working.
+//! What the releases stored must keep its meaning: the same voxels and metadata, in whatever bytes.
 
 use std::{fs, path::Path, process::Command};
 
+use serde_json::Value;
+use walkdir::WalkDir;
+
 use crate::support::{Scratch, run};
 
-const RELEASE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/testdata/released/e59a859");
+const RELEASES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/testdata/released");
 const NAMES: [&str; 5] = ["imagej.tif", "ome.ome.tif", "plain.tif", "scaled.nii.gz", "shaped.tif"];
 
-/// A copy of the release's folder, with the parts at the top.
-fn released() -> Scratch {
+/// A copy of a release's folder, with the parts at the top, and the inputs that all releases share.
+fn released(commit: &str) -> Scratch {
     let scratch = Scratch::new();
-    let kept = ["", "inputs", "expected", "unfinished"].map(|folder| (folder, folder));
-    for (folder, to) in kept.into_iter().chain([("parts", "")]) {
-        for entry in fs::read_dir(Path::new(RELEASE).join(folder)).unwrap().flatten() {
-            if let Ok(content) = fs::read(entry.path()) {
-                scratch.write(Path::new(to).join(entry.file_name()), content);
-            }
+    for (from, to) in [(commit, ""), ("e59a859/inputs", "inputs")] {
+        let from = Path::new(RELEASES).join(from);
+        for file in WalkDir::new(&from).into_iter().flatten().filter(|it| it.path().is_file()) {
+            let name = file.path().strip_prefix(&from).unwrap();
+            let name = Path::new(to).join(name.strip_prefix("parts").unwrap_or(name));
+            scratch.write(name, fs::read(file.path()).unwrap());
         }
     }
     scratch
 }
 
+/// Compares the voxels and these fields of `info`.
+#[track_caller]
+fn assert_same(scratch: &Scratch, names: [&str; 2], fields: &[&str]) {
+    let [found, expected] = names.map(|name| {
+        let info = scratch.ok(&format!("info --json {name}")).json();
+        let field = |field: &&str| info.get(field).unwrap().clone();
+        let voxels = scratch.ok(&format!("convert --format raw {name} -")).output.stdout;
+        (Vec::<Value>::from_iter(fields.iter().map(field)), voxels)
+    });
+    assert_eq!(found.0, expected.0, "{fields:?} of {names:?}");
+    assert!(found.1 == expected.1, "the voxels of {names:?} differ");
+}
+
+/// Compares all that `info` tells of two images of one format.
+#[track_caller]
+fn assert_same_image(scratch: &Scratch, found: &str, expected: &str) {
+    let fields = "flavour axes shape type spacing unit origin direction time_step scale";
+    assert_same(scratch, [found, expected], &Vec::from_iter(fields.split(' ')));
+}
+
+/// What must be the same in any format.
+const GRID: [&str; 5] = ["extent", "volumes", "type", "spacing", "unit"];
+
 #[test]
-fn filters_give_the_released_bytes() {
-    let scratch = released();
+fn filters_give_the_released_images() {
+    let scratch = released("e59a859");
     for name in NAMES {
         scratch.ok(&format!("median --size 3 inputs/{name} {name}"));
-        scratch.assert_same_bytes(name, &format!("expected/{name}"));
+        assert_same_image(&scratch, name, &format!("expected/{name}"));
     }
 }
 
 #[test]
-fn released_parts_merge() {
-    let scratch = released();
+fn the_parts_of_the_first_release_merge() {
+    let scratch = released("e59a859");
     for name in NAMES {
         scratch.ok(&format!("merge {name}"));
-        scratch.assert_same_bytes(name, &format!("expected/{name}"));
+        assert_same_image(&scratch, name, &format!("expected/{name}"));
     }
 }
 
 #[test]
-fn a_job_that_the_release_began_is_finished() {
-    let scratch = released();
+fn the_parts_of_the_second_release_merge() {
+    let scratch = released("0aa3930");
+    scratch.ok("merge cropped.tif");
+    assert_same_image(&scratch, "cropped.tif", "expected/cropped.tif");
+    scratch.ok("merge map.mrc");
+    assert_same(&scratch, ["map.mrc", "expected/map.tif"], &GRID);
+    if cfg!(feature = "zarr") {
+        scratch.ok("merge store.ome.zarr");
+        assert_same(&scratch, ["store.ome.zarr", "expected/store.tif"], &GRID);
+    }
+}
+
+#[test]
+fn the_files_that_a_release_wrote_are_read() {
+    let scratch = released("0aa3930");
+    let mut names = scratch.names("written");
+    assert_eq!(names.len(), 5);
+    names.retain(|name| cfg!(feature = "zarr") || !name.ends_with(".zarr"));
+    for name in names {
+        scratch.ok(&format!("convert --force written/{name} written.tif"));
+        let fields = ["axes", "shape", "type"];
+        assert_same(&scratch, ["written.tif", "expected/written.tif"], &fields);
+        let [found, expected] = ["written.tif", "expected/written.tif"].map(|name| {
+            let info = scratch.ok(&format!("info --json {name}")).json();
+            let micrometres = [("mm", 1e3), ("um", 1.0), ("nm", 1e-3), ("A", 1e-4), ("Å", 1e-4)];
+            let (_, factor) = micrometres.into_iter().find(|it| info["unit"] == it.0).unwrap();
+            [0, 1, 2].map(|axis| (info["spacing"][axis].as_f64().unwrap() * factor * 1e4).round())
+        });
+        assert_eq!(found, expected, "{name}");
+    }
+}
+
+#[test]
+fn a_job_that_a_release_began_is_finished_without_its_parts() {
+    let scratch = released("e59a859");
     for name in NAMES {
-        let first = format!("{name}.part-0-of-2");
-        let before = scratch.read(&first);
-        fs::remove_file(scratch.path(format!("{name}.part-1-of-2"))).unwrap();
-        for index in 0..2 {
-            scratch.ok(&format!("median --skip-existing --shard {index}/2 inputs/{name} {name}"));
+        let shard = |index| {
+            scratch.ok(&format!("median --skip-existing --shard {index}/2 inputs/{name} {name}"))
+        };
+        shard(1);
+        scratch.fails(&format!("merge {name}"), 1, &["another version", "--skip-existing"]);
+        shard(0);
+        scratch.ok(&format!("merge {name}"));
+        assert_same_image(&scratch, name, &format!("expected/{name}"));
+    }
+}
+
+#[cfg(feature = "zarr")]
+#[test]
+fn a_store_that_a_release_began_is_finished_in_any_layout() {
+    for layout in ["--chunks 16,16,4 --levels 2", "--chunks 5,5,2"] {
+        let scratch = released("0aa3930");
+        let words = format!("median {layout} inputs/imagej.tif");
+        scratch.ok(&format!("{words} --skip-existing --shard 1/2 store.ome.zarr"));
+        scratch.fails("merge store.ome.zarr", 1, &[]);
+        scratch.ok(&format!("{words} --skip-existing --shard 0/2 store.ome.zarr"));
+        scratch.ok("merge store.ome.zarr");
+        scratch.ok(&format!("{words} single.ome.zarr"));
+        assert!(scratch.tree("store.ome.zarr") == scratch.tree("single.ome.zarr"), "{layout}");
+    }
+}
+
+#[test]
+fn a_folder_that_a_release_began_is_finished() {
+    // The first release left no marker, so its slices count only if they hold the same image.
+    for (commit, words) in [
+        ("e59a859", "median"),
+        ("e59a859", "median --compress deflate"),
+        ("0aa3930", "median"),
+        ("0aa3930", "median --size 5"),
+    ] {
+        let scratch = released(commit);
+        for index in [1, 0] {
+            scratch.ok(&format!(
+                "{words} --skip-existing --shard {index}/2 inputs/imagej.tif unfinished/"
+            ));
         }
-        assert!(scratch.read(&first) == before, "{first} was written again");
-        scratch.ok(&format!("merge {name}"));
-        scratch.assert_same_bytes(name, &format!("expected/{name}"));
+        scratch.ok(&format!("{words} inputs/imagej.tif whole/"));
+        assert!(scratch.tree("unfinished") == scratch.tree("whole"), "{commit}: {words}");
     }
 }
 
 #[test]
-fn a_folder_that_the_release_began_is_finished() {
-    let scratch = released();
-    for index in [1, 0] {
-        scratch
-            .ok(&format!("median --skip-existing --shard {index}/2 inputs/imagej.tif unfinished/"));
-    }
-    scratch.ok("convert --format raw unfinished resumed");
-    scratch.ok("median inputs/imagej.tif whole/");
-    scratch.ok("convert --format raw whole expected.raw");
-    scratch.assert_same_bytes("resumed", "expected.raw");
-}
-
-#[test]
-fn the_released_spec_and_report_run() {
-    let scratch = released();
-    for spec in ["spec.json", "report.json"] {
-        scratch
-            .ok(&format!("run --spec {spec} --force --report new.json inputs/imagej.tif out.tif"));
-        scratch.assert_same_bytes("out.tif", "expected/spec.tif");
-        let (new, old) = (scratch.json("new.json"), scratch.json("report.json"));
-        assert_eq!(new["spec"], old["spec"]);
-        for (field, value) in old.as_object().unwrap() {
-            let kind = std::mem::discriminant;
-            assert_eq!(new.get(field).map(kind), Some(kind(value)), "{field}");
+fn the_released_specs_and_reports_run() {
+    for (commit, spec, input, expected) in [
+        ("e59a859", "spec.json", "imagej.tif", "spec.tif"),
+        ("e59a859", "report.json", "imagej.tif", "spec.tif"),
+        ("0aa3930", "report.json", "imagej.tif", "report.tif"),
+        ("0aa3930", "spec.txt", "plain.tif", "spec.tif"),
+    ] {
+        let scratch = released(commit);
+        scratch.ok(&format!("run --spec {spec} --report new.json inputs/{input} out.tif"));
+        assert_same_image(&scratch, "out.tif", &format!("expected/{expected}"));
+        if spec == "report.json" {
+            let (new, old) = (scratch.json("new.json"), scratch.json("report.json"));
+            assert_eq!(new["spec"], old["spec"]);
+            for (field, value) in old.as_object().unwrap() {
+                let kind = std::mem::discriminant;
+                assert_eq!(new.get(field).map(kind), Some(kind(value)), "{field}");
+            }
         }
     }
 }
@@ -97,6 +183,7 @@ fn the_released_program_passes() {
     let scratch = Scratch::new();
     let mut cargo = Command::new(env!("CARGO"));
     cargo.args(["run", "--quiet", "--example", "released-program"]);
-    run(cargo.current_dir(RELEASE).env("TMPDIR", scratch.path(""))).exits(0);
+    run(cargo.current_dir(Path::new(RELEASES).join("e59a859")).env("TMPDIR", scratch.path("")))
+        .exits(0);
     assert!(scratch.path("released-program.tif").exists());
 }

@@ -1,5 +1,8 @@
 //! One job in shares, and their merging.
 
+#[cfg(unix)]
+mod races;
+
 use std::{
     fs,
     time::{Duration, UNIX_EPOCH},
@@ -36,6 +39,32 @@ fn a_compressed_tiff_merges_to_the_same_bytes() {
     scratch.assert_same_bytes("single.tif", "merged.tif");
     scratch.fails("merge merged.tif", 1, &["--force"]);
     assert!(scratch.path("merged.tif.part-4-of-5").exists());
+}
+
+#[test]
+fn a_merge_writes_the_header_and_the_notes_of_a_single_run() {
+    let scratch = Scratch::new();
+    scratch.write("in.tif", SAMPLE);
+    scratch.write("palette.tif", include_bytes!("../../testdata/files/palette.tif"));
+    for words in [
+        "threshold --above 500 --value 255 in.tif",
+        "convert --values labels in.tif",
+        "laplace --sigma 1 in.tif",
+        "gaussian --sigma 1 --values intensity palette.tif",
+    ] {
+        let store = cfg!(feature = "zarr").then_some("zarr");
+        for ending in ["tif", "nii", "mrc"].into_iter().chain(store) {
+            let output = format!("out.{ending}");
+            let notes = |said: String| {
+                Vec::from_iter(said.lines().filter(|it| it.contains(&output)).map(String::from))
+            };
+            let told = notes(scratch.ok(&format!("{words} --force {output}")).stderr());
+            let single = scratch.tree(&output);
+            shards(&scratch, &format!("{words} --force {output}"), 2);
+            assert_eq!(notes(scratch.ok(&format!("merge --force {output}")).stderr()), told);
+            assert!(scratch.tree(&output) == single, "{words} {output}");
+        }
+    }
 }
 
 #[test]

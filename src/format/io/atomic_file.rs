@@ -9,9 +9,10 @@ use std::{
 use positioned_io::WriteAt;
 
 use super::{
-    commit::{Commit, CommitPolicy, Rename, already_exists},
+    commit::{Commit, CommitPolicy, Rename, already_exists, sync_file},
     fault::InFile,
     location::{duplicate, parent_of, replaceable},
+    rights,
     temporary::Temporary,
 };
 use crate::error::{Error, Result};
@@ -74,19 +75,15 @@ impl AtomicFile {
 
     /// A new file that the caller will rename to `name`. It takes the permissions of an older one.
     pub fn successor(file: File, name: PathBuf, policy: CommitPolicy) -> Result<Self> {
-        let older = name.metadata().ok().filter(|older| older.is_file());
-        #[cfg(unix)]
-        if let Some(older) = &older {
-            use std::os::unix::fs::{MetadataExt, fchown};
-            // Only root may give a file away, and only a member may choose its group.
-            let _ = fchown(&file, Some(older.uid()), Some(older.gid()))
-                .or_else(|_| fchown(&file, None, Some(older.gid())));
-            if file.metadata().in_file(&name)?.mode() != older.mode() {
-                file.set_permissions(older.permissions()).in_file(&name)?;
-            }
-        }
-        let unflushed = (policy.sync || older.is_some()).then_some(0);
-        Ok(Self { policy, unflushed, ..Self::scratch(file, name) })
+        let unflushed = (policy.sync || name.is_file()).then_some(0);
+        let file = Self { policy, unflushed, ..Self::scratch(file, name) };
+        file.take_rights_of(&file.name).map(|()| file)
+    }
+
+    /// Takes the owner, mode and access list of `older`, if that is a file.
+    pub fn take_rights_of(&self, older: &Path) -> Result<()> {
+        let applies = self.can_seek && older.is_file();
+        if applies { rights::inherit(&self.file, older).in_file(&self.name) } else { Ok(()) }
     }
 
     pub fn name(&self) -> &Path {
@@ -154,7 +151,7 @@ impl AtomicFile {
             }
             // Standard output may be redirected to a file.
             if policy.sync && !can_seek && file.metadata().is_ok_and(|found| found.is_file()) {
-                file.sync_all().in_file(&name)?;
+                sync_file(&file).in_file(&name)?;
             }
             close(file).in_file(&name)?;
             if let Some((temporary, to)) = hidden {

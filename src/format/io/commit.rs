@@ -163,14 +163,12 @@ fn replace_at_once(from: &Path, to: &Path) -> io::Result<bool> {
 }
 
 /// Fails if `to` exists, in one step, so that only one of two processes gets the name.
-pub fn rename_unless_taken(from: &Path, to: &Path) -> io::Result<()> {
+fn rename_unless_taken(from: &Path, to: &Path) -> io::Result<()> {
     let mut file = tempfile::TempPath::try_from_path(from)?;
     file.disable_cleanup(true);
     match file.persist_noclobber(to).map_err(|failure| failure.error) {
         // Some network and FUSE file systems have neither that rename nor hard links.
-        Err(cause)
-            if matches!(cause.kind(), ErrorKind::Unsupported | ErrorKind::PermissionDenied) =>
-        {
+        Err(cause) if is_unsupported(&cause) || cause.kind() == ErrorKind::PermissionDenied => {
             if to.exists() { Err(ErrorKind::AlreadyExists.into()) } else { fs::rename(from, to) }
         }
         result => result,
@@ -195,14 +193,35 @@ pub fn sync_all_in(path: &Path, output: &Path) -> Result<()> {
 
 fn sync(path: &Path) -> io::Result<()> {
     let opened = File::options().read(true).write(cfg!(windows)).open(path);
-    match opened.and_then(|file| file.sync_all()) {
-        // Windows and some file systems cannot sync a folder, and a drop box cannot be opened.
-        Err(cause) if path.is_dir() => match cause.kind() {
-            ErrorKind::InvalidInput | ErrorKind::Unsupported | ErrorKind::PermissionDenied => {
-                Ok(())
-            }
-            _ => Err(cause),
-        },
+    match opened.and_then(|file| sync_file(&file)) {
+        // Windows cannot sync a folder, and a drop box cannot be opened.
+        Err(cause) if cause.kind() == ErrorKind::PermissionDenied && path.is_dir() => Ok(()),
         result => result,
     }
+}
+
+/// Syncs as far as the file system can. On macOS a network share has `fsync`, but no full sync.
+pub fn sync_file(file: &File) -> io::Result<()> {
+    let result = file.sync_all();
+    #[cfg(unix)]
+    let result = result.or_else(|cause| {
+        if !is_unsupported(&cause) {
+            return Err(cause);
+        }
+        // SAFETY: the descriptor is open, and the call takes no pointer.
+        match unsafe { libc::fsync(std::os::fd::AsRawFd::as_raw_fd(file)) } {
+            0 => Ok(()),
+            _ => Err(io::Error::last_os_error()),
+        }
+    });
+    result.or_else(|cause| if is_unsupported(&cause) { Ok(()) } else { Err(cause) })
+}
+
+/// Whether the file system lacks the call. On macOS, `ENOTSUP` has no kind of its own.
+fn is_unsupported(cause: &io::Error) -> bool {
+    #[cfg(unix)]
+    if matches!(cause.raw_os_error(), Some(libc::ENOTSUP | libc::ENOTTY)) {
+        return true;
+    }
+    matches!(cause.kind(), ErrorKind::Unsupported | ErrorKind::InvalidInput)
 }

@@ -70,6 +70,12 @@ pub fn replaceable(path: &Path) -> Option<PathBuf> {
     None
 }
 
+/// An output without a closing separator, and past any links.
+pub fn resolved(output: &Path) -> PathBuf {
+    let bare = output.components().as_path();
+    replaceable(bare).unwrap_or(bare.to_owned())
+}
+
 /// A standard stream as a plain file, without the standard library's line buffer.
 #[cfg(unix)]
 pub fn duplicate(stream: impl std::os::fd::AsFd) -> io::Result<File> {

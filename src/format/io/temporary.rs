@@ -43,6 +43,7 @@ pub fn abandon_outputs(expected: usize) -> bool {
     *is_exiting = true;
     drop(is_exiting);
     temporaries().drain(..).for_each(|path| remove(&path));
+    super::lock::release_all();
     true
 }
 

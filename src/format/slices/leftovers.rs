@@ -1,4 +1,4 @@
-//! Finds the slices of an older, deeper volume, which would be read as part of the new one.
+//! Judges the older slices in an output folder, which would be read as part of the new volume.
 
 use std::{
     collections::HashSet,
@@ -8,9 +8,14 @@ use std::{
 
 use super::decode::open_file;
 use crate::{
+    error::Result,
     format::{
-        entry::options::{ReadOptions, WriteOptions},
-        header::axes::Axis,
+        entry::{
+            Decoding,
+            options::{ReadOptions, WriteOptions},
+        },
+        header::axes::{self, Axis},
+        io::{runs::Runs, scratch::ChunkCache},
     },
     volume::{X, Y},
 };
@@ -31,11 +36,37 @@ pub fn continuing(folder: &Path, names: &[OsString], known: &HashSet<&OsString>)
     later.take_while(|path| shape(path).as_ref() == Some(&older)).collect()
 }
 
-/// Whether the file has the size and type of the slices that are written.
-pub fn is_slice_of(path: &Path, options: &WriteOptions) -> bool {
+/// Whether the file has the size, type and number of `volumes` of the slices that are written.
+/// `None` if it is no single slice.
+pub fn fits(path: &Path, options: &WriteOptions, volumes: usize) -> Option<bool> {
+    let header = open_file(path, &ReadOptions::default()).ok()?.header;
     let extent = [options.region[X].len(), options.region[Y].len(), 1];
-    open_file(path, &ReadOptions::default())
-        .is_ok_and(|it| it.header.extent() == extent && it.header.sample == options.sample)
+    let found = (header.extent(), header.sample, header.volumes());
+    (header.size(Axis::Z) == 1).then_some(found == (extent, options.sample, volumes))
+}
+
+/// Whether two slices hold the same image, however they store it.
+pub fn hold_same_image(first: &Path, second: &Path) -> bool {
+    const PIECE: u64 = 16 << 20;
+    let compare = || -> Result<bool> {
+        let open = |path| open_file(path, &ReadOptions::default());
+        let mut slices = [open(first)?, open(second)?];
+        let [ours, theirs] = slices.each_ref().map(|Decoding { header, .. }| {
+            (axes::significant(&header.axes), header.sample, header.spacing, header.scale)
+        });
+        let length = slices[0].header.data_bytes();
+        let mut is_same = ours == theirs;
+        for start in (0..length).step_by(PIECE as usize) {
+            let mut pieces = [(); 2].map(|()| vec![0; (length - start).min(PIECE) as usize]);
+            for (slice, piece) in slices.iter_mut().zip(&mut pieces).filter(|_| is_same) {
+                let cache = ChunkCache::new(PIECE as usize, [usize::MAX; 2]);
+                slice.decoder.read(Runs::from(start), piece, &cache)?;
+            }
+            is_same &= pieces[0] == pieces[1];
+        }
+        Ok(is_same)
+    };
+    compare().unwrap_or(false)
 }
 
 /// The names that would follow, if exactly one number in them counts.

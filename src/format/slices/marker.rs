@@ -23,13 +23,16 @@ pub fn is_marker(start: &[u8]) -> bool {
 }
 
 /// What the unfinished job is writing.
-#[derive(Default, PartialEq, Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Marker {
     /// Set if it is done in shards.
     pub job: Option<u32>,
     /// Whether it may replace the older slices of these names.
     pub replaces: bool,
     pub slices: Vec<String>,
+    /// That of volfilter. The first releases left it out.
+    #[serde(default)]
+    pub version: String,
 }
 
 impl Marker {

@@ -17,6 +17,7 @@ mod write;
 
 use std::path::{Path, PathBuf};
 
+pub use decode::open_file;
 pub use marker::is_marker;
 pub use read::open;
 pub use target::Target;

@@ -6,7 +6,7 @@
 use std::{
     collections::HashSet,
     ffi::OsString,
-    fs::{self, File, TryLockError},
+    fs::{self, File},
     io::{self, Read},
     ops::Range,
     path::{Path, PathBuf},
@@ -29,24 +29,15 @@ use crate::{
             fault::InFile,
             limits,
             location::parent_of,
+            lock::Lock,
+            rights,
         },
     },
     text::counted,
     volume::Z,
 };
 
-/// Keeps other writers out until the result is dropped. Not every file system has locks.
-pub fn lock(folder: &Path, waits: bool) -> Result<Option<File>> {
-    let Ok(file) = File::open(folder) else { return Ok(None) };
-    match file.try_lock() {
-        Err(TryLockError::WouldBlock) if waits => file.lock().in_file(folder)?,
-        Err(TryLockError::WouldBlock) => {
-            return Err(Error::file(folder, "another run is writing to it; wait for its end"));
-        }
-        Ok(()) | Err(TryLockError::Error(_)) => {}
-    }
-    Ok(Some(file))
-}
+const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// An output folder, and what one run writes into it.
 pub struct Target<'a> {
@@ -90,7 +81,25 @@ impl<'a> Target<'a> {
         let slices = self.names(&self.all_planes).map(|name| name.to_string_lossy().into());
         // A single run starts only where it may replace all, or where there is nothing.
         let replaces = replaces || self.job().is_none() && !self.options.resumes;
-        Marker { job: self.job(), replaces, slices: slices.collect() }
+        Marker { job: self.job(), replaces, slices: slices.collect(), version: VERSION.into() }
+    }
+
+    /// Whether this run finishes what another version began. That one numbered its jobs otherwise,
+    /// so only the names of the slices tell.
+    fn resumes_other_version(&self, marker: &Marker) -> bool {
+        self.options.resumes
+            && marker.version != VERSION
+            && marker.slices == self.marker(true).slices
+    }
+
+    /// Results can differ between versions, so the slices that its shards wrote are done again.
+    fn remove_slices_of(&self, marker: &Marker) -> Result<()> {
+        let receipts = Receipt::all_in(self.folder).into_iter();
+        let planes = receipts.filter(|it| Some(it.job) == marker.job).map(|it| it.planes);
+        let planes =
+            planes.map(|it| it.start.max(self.all_planes.start)..it.end.min(self.all_planes.end));
+        let mut names = planes.flat_map(|planes| Vec::from_iter(self.names(&planes)));
+        names.try_for_each(|name| marker::remove(&self.folder.join(name)))
     }
 
     fn are_all_shards_done(&self) -> bool {
@@ -120,7 +129,10 @@ impl<'a> Target<'a> {
 
     /// `--skip-existing` inherits the `--force` of the run that it finishes.
     fn is_forced(&self, marker: Option<&Marker>) -> bool {
-        self.options.policy.replace || self.options.resumes && marker == Some(&self.marker(true))
+        let is_own = |it: &Marker| it.job == self.job() && it.slices == self.marker(true).slices;
+        let was_forced =
+            |it: &Marker| it.replaces && (is_own(it) || self.resumes_other_version(it));
+        self.options.policy.replace || self.options.resumes && marker.is_some_and(was_forced)
     }
 
     /// The names of all slices are listed in memory, and in the marker.
@@ -155,7 +167,8 @@ impl<'a> Target<'a> {
 
     /// This job will remove the marker, so it must leave no slice of the unfinished one.
     fn check_takeover(&self, marker: &Marker, is_forced: bool) -> Result<()> {
-        if self.job().is_some() && marker.job != self.job() && !is_forced {
+        let is_of_other_job = self.job().is_some() && marker.job != self.job();
+        if is_of_other_job && !is_forced && !self.resumes_other_version(marker) {
             let cause = "it holds the unfinished work of another filter, input or options; \
                          use another folder, or run every shard with --force";
             return Err(Error::file(self.folder, cause));
@@ -174,16 +187,17 @@ impl<'a> Target<'a> {
         }
     }
 
-    /// The older slices that will be deleted, and notes on them and on those that stay.
-    pub fn leftovers(&self) -> (Vec<PathBuf>, Vec<String>) {
-        if !self.is_forced(Marker::read(self.folder).as_ref()) {
-            return Default::default();
-        }
+    /// The older slices that will be deleted, and notes on them and on those that stay. It refuses
+    /// to put new slices among older ones that they do not fit.
+    pub fn leftovers(&self) -> Result<(Vec<PathBuf>, Vec<String>)> {
+        self.check_count()?;
+        let is_forced = self.is_forced(Marker::read(self.folder).as_ref());
         let names: Vec<_> = self.names(&self.all_planes).collect();
         let depth = self.options.binned_extent(self.input)[Z];
         let of_input =
             self.input.slice_names.iter().filter(|_| self.naming.keeps_names()).collect();
-        let whole_stacks = names.chunks(depth).filter(|_| self.all_planes.len() == depth);
+        let whole_stacks =
+            names.chunks(depth).filter(|_| is_forced && self.all_planes.len() == depth);
         let mut gone: Vec<_> =
             whole_stacks.flat_map(|it| leftovers::continuing(self.folder, it, &of_input)).collect();
         // With `--axes`, several stacks may lead on to the same file.
@@ -203,13 +217,21 @@ impl<'a> Target<'a> {
         staying.retain(|name| !known.contains(&*name.whole));
         let (alike, others): (Vec<_>, Vec<_>) =
             staying.into_iter().partition(|name| name.words == pattern);
+        let volumes = self.options.subset.count(self.input) / self.naming.stacks.len();
+        let judge = |name: &Name| {
+            let path = self.folder.join(&name.whole);
+            leftovers::fits(&path, self.options, volumes).map(|fits| (path, fits))
+        };
+        // Slices may stay both before and after the new ones.
+        let ends = [alike.iter().find_map(judge), alike.iter().rev().find_map(judge)];
+        if let Some((slice, _)) = ends.iter().flatten().find(|(_, fits)| !fits) {
+            let cause = "it would stay among new slices of another size or type; \
+                         replace the whole volume, or use another folder";
+            return Err(Error::file(slice, cause));
+        }
         if let Some(Name { whole, .. }) = alike.first() {
             let count = counted(alike.len() as u64, "older file");
-            let fits = leftovers::is_slice_of(&self.folder.join(whole), self.options);
-            let harm = if fits { "" } else { "; it differs from them in size or type" };
-            notes.push(format!(
-                "keeping {count} named like the new slices, such as {whole:?}{harm}"
-            ));
+            notes.push(format!("keeping {count} named like the new slices, such as {whole:?}"));
         }
         if let Some([Name { whole, .. }, _]) =
             others.windows(2).find(|it| it[0].words == it[1].words)
@@ -218,11 +240,11 @@ impl<'a> Target<'a> {
                 "keeping the older sequence of {whole:?}; with two, the folder is no volume"
             ));
         }
-        (gone, notes)
+        Ok((gone, notes))
     }
 
-    /// Moves the slices in from the hidden folder `written`. `lock` is the folder's, if it is held.
-    pub fn commit(&self, written: &Path, lock: Option<File>) -> Result<()> {
+    /// Moves the slices in from the hidden folder `written`.
+    pub fn commit(&self, written: &Path) -> Result<()> {
         let (folder, WriteOptions { region: [.., planes], policy, leftovers, .. }) =
             (self.folder, self.options);
         let rename = |name| Rename { from: written.join(&name), to: folder.join(&name) };
@@ -238,9 +260,13 @@ impl<'a> Target<'a> {
             }
         }
         create_folders(folder, *policy)?;
-        let _lock = if lock.is_some() { lock } else { self::lock(folder, self.job().is_some())? };
+        let _turn = Lock::in_turn(&folder.join("commit"))?;
         let replace = self.may_replace()?;
         let found = Marker::read(folder);
+        let stale = found.as_ref().filter(|it| self.resumes_other_version(it));
+        if let Some(marker) = stale.filter(|_| !replace) {
+            self.remove_slices_of(marker)?;
+        }
         // A shard that finds its slices right leaves a finished folder finished.
         let changes_nothing = self.receipt.is_some()
             && leftovers.is_empty()
@@ -249,11 +275,19 @@ impl<'a> Target<'a> {
         if changes_nothing || !replace {
             new.retain(|slice| !changes_nothing && !is_same(slice));
         }
-        if let Some(slice) = new.iter().find(|slice| !replace && slice.to.exists()) {
+        // Another version may have stored the same image in other bytes.
+        let is_in_the_way = |Rename { from, to }: &&Rename| {
+            !replace
+                && to.exists()
+                && !(self.options.resumes && leftovers::hold_same_image(from, to))
+        };
+        if let Some(slice) = new.iter().find(is_in_the_way) {
             let cause = "it exists already, with another result; use --force to replace it";
             return Err(Error::file(&slice.to, cause));
         }
-        let mut commit = Commit::prepare(CommitPolicy { replace, ..*policy }, new, leftovers)?;
+        self.pass_on_rights(&new)?;
+        let policy = CommitPolicy { replace: replace || self.options.resumes, ..*policy };
+        let mut commit = Commit::prepare(policy, new, leftovers)?;
         let is_marked = found.as_ref().map_or(changes_nothing, |it| it.job == self.job());
         if !is_marked || self.receipt.is_none() {
             self.mark(&commit, &written.join(marker::NAME), replace)?;
@@ -274,6 +308,14 @@ impl<'a> Target<'a> {
         };
         applied.and(if is_whole { unmark() } else { Ok(()) })?;
         commit.sync(folder)
+    }
+
+    /// A slice has the rights of the one that it replaces. Further ones get those of the first.
+    fn pass_on_rights(&self, new: &[Rename]) -> Result<()> {
+        let mut all = self.names(&self.all_planes).map(|name| self.folder.join(name));
+        let Some(older) = all.find(|path| path.is_file()) else { return Ok(()) };
+        let mut further = new.iter().filter(|slice| !slice.to.exists());
+        further.try_for_each(|slice| rights::inherit_at(&slice.from, &older).in_file(&slice.to))
     }
 
     /// Puts this job's marker in the folder, by way of the file `hidden`.

@@ -8,10 +8,7 @@ use std::{
     sync::Mutex,
 };
 
-use super::{
-    compose::Slices,
-    target::{self, Target},
-};
+use super::{compose::Slices, target::Target};
 use crate::{
     error::{Error, Result},
     format::{
@@ -49,8 +46,6 @@ pub fn create(
     });
     let Composition { axes, notes, .. } = composition.in_file(&folder)?;
     let axes = [&slices.axes[..], &axes].concat();
-    // Shards work side by side, and lock the folder only while they commit.
-    let lock = if options.share.is_none() { target::lock(&folder, false)? } else { None };
     // Inside an existing folder, which may be on another file system than its parent.
     let place = if folder.is_dir() { &folder } else { parent_of(&folder) };
     let (temporary, ()) = Temporary::create(place, &folder, |path| fs::create_dir(path))?;
@@ -59,7 +54,6 @@ pub fn create(
         slices,
         folder,
         temporary,
-        lock,
         input: input.clone(),
         options: options.clone(),
         packing,
@@ -71,7 +65,6 @@ pub fn create(
 struct SliceEncoder {
     folder: PathBuf,
     temporary: Temporary,
-    lock: Option<File>,
     input: Header,
     slices: Slices,
     options: WriteOptions,
@@ -149,7 +142,6 @@ impl Encoder for SliceEncoder {
     }
 
     fn finish(self: Box<Self>) -> Result<()> {
-        Target::new(&self.folder, &self.input, &self.options)
-            .commit(self.temporary.path(), self.lock)
+        Target::new(&self.folder, &self.input, &self.options).commit(self.temporary.path())
     }
 }

@@ -24,7 +24,7 @@ pub use self::{
     metadata::Metadata,
     node::is_document,
     read::open,
-    store::{is_finished, is_store, parts_folder},
+    store::{end_merge, is_finished, is_store, parts_folder, refuse_level},
     write::StoreWriter,
 };
 use super::{
@@ -92,7 +92,7 @@ impl FileFormat for Entry {
 pub fn check(path: &Path, input: &Header, options: &WriteOptions) -> Result<()> {
     codecs::check_support().in_file(path)?;
     Pyramid::new(path, input, options)?;
-    store::check(path, options)
+    store::check(path, options, &[])
 }
 
 /// Shards share the planes in steps of this many, so that each chunk has one writer.

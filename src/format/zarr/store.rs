@@ -3,6 +3,8 @@
 //! A single run writes a hidden folder, and renames it. Shards write under the output's own name,
 //! or beside it while an older store has that name, and `merge` adds the metadata.
 
+mod older;
+
 use std::{
     fs::{self, File},
     io::{self, ErrorKind, Write},
@@ -11,6 +13,8 @@ use std::{
 
 use serde_json::Value;
 
+pub use self::older::refuse_level;
+use self::older::{LABELS, pass_on_rights, refuse_other_content};
 use super::{find::is_image_store, node::DOCUMENTS};
 use crate::{
     error::{Error, Result},
@@ -20,7 +24,9 @@ use crate::{
             atomic_file::{AtomicFile, close},
             commit::{Commit, CommitPolicy, Rename, already_exists, sync_all_in},
             fault::InFile,
-            location::{parent_of, replaceable},
+            location::{parent_of, resolved},
+            lock::Lock,
+            rights,
             temporary::{Temporary, delay_exit},
         },
     },
@@ -30,6 +36,10 @@ use crate::{
 const PARTS: &str = "volfilter-unfinished";
 /// Starts the name of an empty file there, which ends with a checksum of the store's layout.
 const LAYOUT: &str = "layout-";
+/// An empty file there, which says that this version wrote to the store.
+const VERSION: &str = concat!("version-", env!("CARGO_PKG_VERSION"));
+/// An empty file there, which says that the store is about to swap names with an older one.
+const SWAPS: &str = "swaps";
 
 pub fn is_finished(folder: &Path) -> bool {
     DOCUMENTS.iter().any(|name| folder.join(name).is_file())
@@ -61,17 +71,46 @@ pub fn why_no_metadata(folder: &Path) -> &'static str {
     }
 }
 
-/// The output without a closing separator, and past any links.
-fn resolved(output: &Path) -> PathBuf {
-    let bare = output.components().as_path();
-    replaceable(bare).unwrap_or(bare.to_owned())
+fn beside(output: &Path) -> PathBuf {
+    resolved(output).with_added_extension("unfinished")
 }
 
 fn shared_folder(output: &Path) -> PathBuf {
-    let output = resolved(output);
-    let beside = output.with_added_extension("unfinished");
+    let (beside, output) = (beside(output), resolved(output));
     // A merge that was stopped may have written its metadata already.
     if has_parts(&beside) || is_finished(&output) || output.is_file() { beside } else { output }
+}
+
+/// Whether a merge was stopped with the store that it replaced still under the other name.
+fn has_replaced_store_beside(output: &Path) -> bool {
+    output.join(PARTS).join(SWAPS).exists() && !has_parts(&beside(output))
+}
+
+/// Removes what a merge leaves once its store has its name, and says whether there was anything.
+/// The caller holds the output's lock.
+pub fn end_merge(output: &Path) -> Result<bool> {
+    if !is_finished(output) || !has_parts(output) {
+        return Ok(false);
+    }
+    if has_replaced_store_beside(output) {
+        remove(&beside(output))?;
+    }
+    remove(&output.join(PARTS)).map(|()| true)
+}
+
+/// Removes a file or a folder, if it is there.
+fn remove(path: &Path) -> Result<()> {
+    let removed = if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) };
+    match removed {
+        Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(()),
+        result => result.in_file(path),
+    }
+}
+
+/// The names in a folder, if it can be read.
+fn names_in(folder: &Path) -> Vec<String> {
+    let entries = folder.read_dir().into_iter().flatten().flatten();
+    entries.map(|entry| entry.file_name().to_string_lossy().into()).collect()
 }
 
 /// Where the shards of this output leave their parts.
@@ -79,19 +118,39 @@ pub fn parts_folder(output: &Path) -> PathBuf {
     shared_folder(output).join(PARTS)
 }
 
-/// Refuses what is in the way. Only a file or the store of one image is ever replaced.
-pub fn check(output: &Path, options: &WriteOptions) -> Result<()> {
-    let is_empty = |folder: &Path| folder.read_dir().is_ok_and(|mut all| all.next().is_none());
-    let is_free = |folder: &Path| !folder.exists() || is_empty(folder);
+/// Refuses what is in the way. `labels` names the label images that the output will have.
+pub fn check(output: &Path, options: &WriteOptions, labels: &[String]) -> Result<()> {
     let (named, is_shared) = (resolved(output), options.share.is_some());
     let shared = shared_folder(output);
-    if is_shared && !is_free(&shared) && !has_parts(&shared) || named.file_name().is_none() {
+    let is_taken = !is_free(&shared) && !has_parts(&shared) && !has_replaced_store_beside(output);
+    if is_shared && is_taken || named.file_name().is_none() {
         return Err(Error::file(&shared, "it holds other files; choose another name"));
     }
-    if is_free(&named) || is_shared && is_unfinished(&named) {
+    if is_free(&named) || is_shared && shared == named {
         return Ok(());
     }
-    if named.is_dir() && !is_finished(&named) && !is_unfinished(&named) {
+    // The merge looks among the chunks, once for all shards.
+    check_replaceable(output, labels, !is_shared && options.policy.replace)?;
+    match options.policy.replace {
+        true => Ok(()),
+        false if is_unfinished(&named) => {
+            Err(Error::file(output, format!("{}, or use --force", why_no_metadata(&named))))
+        }
+        false => Err(already_exists(output)),
+    }
+}
+
+fn is_free(folder: &Path) -> bool {
+    !folder.exists() || folder.read_dir().is_ok_and(|mut all| all.next().is_none())
+}
+
+/// Only a file or the store of one image is ever replaced.
+fn check_replaceable(output: &Path, labels: &[String], sees_chunks: bool) -> Result<()> {
+    let named = resolved(output);
+    if !named.is_dir() || is_free(&named) {
+        return Ok(());
+    }
+    if !is_finished(&named) && !is_unfinished(&named) {
         let cause = "it is a folder but no Zarr store, and is never replaced; choose another name";
         return Err(Error::file(output, cause));
     }
@@ -100,13 +159,14 @@ pub fn check(output: &Path, options: &WriteOptions) -> Result<()> {
                      choose another name";
         return Err(Error::file(output, cause));
     }
-    match options.policy.replace {
-        true => Ok(()),
-        false if is_unfinished(&named) => {
-            Err(Error::file(output, format!("{}, or use --force", why_no_metadata(&named))))
-        }
-        false => Err(already_exists(output)),
-    }
+    refuse_other_content((&named, output), labels, sees_chunks)
+}
+
+/// A store that will replace another is open to nobody else while it grows, unless that one is.
+fn create_folder(folder: &Path, output: &Path) -> io::Result<()> {
+    fs::create_dir(folder)?;
+    let is_writable = output.metadata().is_ok_and(|older| !older.permissions().readonly());
+    if is_writable { rights::inherit_at(folder, output) } else { Ok(()) }
 }
 
 pub struct Store {
@@ -123,36 +183,51 @@ impl Store {
     pub fn start(output: &Path, options: &WriteOptions, layout: &[Value]) -> Result<Self> {
         let (name, policy) = (output.to_owned(), options.policy);
         if options.share.is_none() {
-            let (hidden, ()) =
-                Temporary::create(parent_of(&resolved(output)), output, |it| fs::create_dir(it))?;
+            end_merge(output)?;
+            let create = |folder: &Path| create_folder(folder, output);
+            let (hidden, ()) = Temporary::create(parent_of(&resolved(output)), output, create)?;
             return Ok(Self { name, folder: hidden.path().into(), hidden: Some(hidden), policy });
         }
+        let _turn = Lock::in_turn(&beside(output))?;
+        end_merge(output)?;
         let folder = shared_folder(output);
         let parts = folder.join(PARTS);
         let own =
             format!("{LAYOUT}{:08x}", crc32fast::hash(Value::from(layout).to_string().as_bytes()));
-        fs::create_dir_all(&parts).in_file(output)?;
-        let names = parts
-            .read_dir()
-            .in_file(output)?
-            .flatten()
-            .filter_map(|it| it.file_name().into_string().ok());
-        if names.filter(|it| it.starts_with(LAYOUT)).any(|it| it != own) {
-            let cause = "it is an unfinished store of another shape, type or codec; delete it";
-            return Err(Error::file(&folder, cause));
+        let names = names_in(&parts);
+        if names.iter().any(|it| it.starts_with(LAYOUT) && *it != own) {
+            if !options.resumes || names.iter().any(|it| it == VERSION) {
+                let cause = "it is an unfinished store of another shape, type or codec; delete it";
+                return Err(Error::file(&folder, cause));
+            }
+            // Another version began it, so all its shards are done again anyway.
+            refuse_other_content((&folder, &folder), &[], true)?;
+            let stale = names_in(&folder).into_iter().filter(|name| name != PARTS);
+            let mut stale =
+                stale.map(|it| folder.join(it)).chain(names.iter().map(|it| parts.join(it)));
+            stale.try_for_each(|path| remove(&path))?;
         }
-        File::create(parts.join(own)).in_file(output)?;
+        if !folder.exists() && output.exists() {
+            match create_folder(&folder, output) {
+                // Without locks, another shard may make it first.
+                Err(cause) if cause.kind() == ErrorKind::AlreadyExists => {}
+                made => made.in_file(output)?,
+            }
+        }
+        fs::create_dir_all(&parts).in_file(output)?;
+        for name in [VERSION, &own] {
+            File::create(parts.join(name)).in_file(output)?;
+        }
         Ok(Self { name, folder, hidden: None, policy })
     }
 
     /// Writes a chunk, or with `None` leaves it out. An earlier run of a shard may have left one.
     pub fn put(&self, key: &str, bytes: Option<&[u8]>) -> Result<()> {
+        // A signal removes the hidden folder, which this would make again.
+        let _delay = delay_exit()?;
         let path = self.folder.join(key);
+        let Some(bytes) = bytes else { return remove(&path) };
         let put = || {
-            let Some(bytes) = bytes else {
-                return fs::remove_file(&path)
-                    .or_else(|it| if it.kind() == ErrorKind::NotFound { Ok(()) } else { Err(it) });
-            };
             let mut file = File::create(&path).or_else(|_| {
                 fs::create_dir_all(parent_of(&path))?;
                 File::create(&path)
@@ -160,8 +235,6 @@ impl Store {
             file.write_all(bytes)?;
             close(file)
         };
-        // A signal removes the hidden folder, which this would make again.
-        let _delay = delay_exit()?;
         put().in_file(&self.name)
     }
 
@@ -189,23 +262,23 @@ impl Store {
             }
             None => self.rename(&to)?,
         }
-        // The store is whole with or without its parts.
-        let _ = fs::remove_dir_all(to.join(PARTS));
+        // The store is whole with or without its parts, and the next run tries again.
+        let _ = end_merge(&to);
         Ok(())
     }
 
     fn rename(&self, to: &Path) -> Result<()> {
-        if let Some(older) = to.metadata().ok().filter(|older| older.is_dir()) {
-            fs::set_permissions(&self.folder, older.permissions()).in_file(&self.name)?;
+        if to.exists() {
+            // The older store may have changed during the run.
+            check_replaceable(&self.name, &names_in(&self.folder.join(LABELS)), true)?;
+            if self.hidden.is_none() {
+                File::create(self.folder.join(PARTS).join(SWAPS)).in_file(&self.name)?;
+            }
+            pass_on_rights(to, &self.folder).in_file(&self.name)?;
             // An empty folder is in nobody's way, and any other stays.
             let _ = fs::remove_dir(to);
         }
-        let rename = Rename { from: self.folder.clone(), to: to.to_owned() };
-        Commit::files(self.policy, vec![rename])?;
-        // After a swap of names, this is what was replaced. `hidden` removes its own.
-        if self.hidden.is_none() {
-            let _ = fs::remove_file(&self.folder).or_else(|_| fs::remove_dir_all(&self.folder));
-        }
-        Ok(())
+        // After a swap of names, `hidden` or `end_merge` removes what was replaced.
+        Commit::files(self.policy, vec![Rename { from: self.folder.clone(), to: to.to_owned() }])
     }
 }

@@ -20,7 +20,7 @@ use super::{
 use crate::{
     backend::choice::Device,
     error::{Error, Result},
-    format::{self, CommitPolicy, Destination, Location, Share, StoreWriter, WriteOptions},
+    format::{self, CommitPolicy, Destination, Location, Lock, Share, StoreWriter, WriteOptions},
     stream::{Resources, Runner, record::Observer},
     volume::{Extent, Sink, Z, extent_of, planes_of, voxel_count},
 };
@@ -28,8 +28,10 @@ use crate::{
 /// Enough at once for the sink to compress it on all cores.
 const BYTES_AT_ONCE: usize = 16 << 20;
 
-/// The parts of one output, found to be complete and to belong together.
+/// The parts of one output, found to be complete and to belong together. No other run writes
+/// to the output while this lives.
 pub struct Parts {
+    _lock: Option<Lock>,
     output: PathBuf,
     provenance: Provenance,
     parts: Vec<PartFile>,
@@ -46,10 +48,16 @@ struct PartFile {
 }
 
 impl Parts {
-    pub fn find(output: &Path) -> Result<Self> {
+    /// `None` if there was only the end of a stopped merge left to do, which this does.
+    pub fn find(output: &Path) -> Result<Option<Self>> {
+        let _lock = Destination::lock(output, false)?;
+        let has_ended_merge = format::end_merge(output)?;
         let mut first: Option<Provenance> = None;
         let mut parts: Vec<PartFile> = Vec::new();
         let in_store = Some(named_in_store(output)).filter(|it| format::parent_of(it).is_dir());
+        if in_store.is_none() && has_ended_merge {
+            return Ok(None);
+        }
         if in_store.is_none() && format::is_store(output) {
             return Err(Error::file(output, "it is a Zarr store that has no parts to merge"));
         }
@@ -69,7 +77,7 @@ impl Parts {
                     let cause = format!("it comes from {what} than {first} does");
                     return Err(Error::file(
                         &path,
-                        cause + "; run the stale shards again with --force",
+                        cause + "; run the stale shards again, with --skip-existing or --force",
                     ));
                 }
             }
@@ -84,7 +92,7 @@ impl Parts {
                 "its parts have the other byte order; merge them where they were made",
             ));
         }
-        Ok(Self { output: output.to_owned(), provenance, parts })
+        Ok(Some(Self { _lock, output: output.to_owned(), provenance, parts }))
     }
 
     pub fn count(&self) -> usize {
@@ -118,7 +126,8 @@ impl Parts {
         let destination =
             Destination::resolve(&location, header.format(), Some(format), compression)?
                 .at_level(self.provenance.compression_level)?;
-        let keep_parts = keep_parts || destination.is_stream();
+        // The parts of a store are its chunks, which stay anyway.
+        let keep_parts = keep_parts && destination.store().is_none() || destination.is_stream();
         // The parts are the only other copy.
         policy.sync |= !keep_parts;
         let options = WriteOptions { policy, ..self.provenance.write_options() };
@@ -129,7 +138,7 @@ impl Parts {
         )?;
         runner.within_thread_budget(|| {
             let notes = match destination.store() {
-                Some(_) => self.finish_store(&destination, options, keep_parts, observer)?,
+                Some(_) => self.finish_store(&destination, options, observer)?,
                 None => {
                     let mut output =
                         format::create(&destination, &self.provenance.header, &options)?;
@@ -150,23 +159,17 @@ impl Parts {
         &self,
         destination: &Destination,
         mut options: WriteOptions,
-        keep_parts: bool,
         observer: &dyn Observer,
     ) -> Result<Vec<String>> {
-        let Provenance { header, planes, .. } = &self.provenance;
+        let Provenance { header, region: [.., planes], .. } = &self.provenance;
         options.share = Some(Share { all_planes: planes.clone(), job: self.provenance.checksum() });
         destination.check(header, &options)?;
-        let (store, mut notes) = StoreWriter::new(destination, header, &options)?;
+        let (store, notes) = StoreWriter::new(destination, header, &options)?;
         for PartFile { path, position, extent, shard, .. } in &self.parts {
             store.take_over(receipt::open(path, *position)?, &shard.to_string())?;
             observer.written((voxel_count(*extent) * self.provenance.volumes()) as u64);
         }
         store.complete()?;
-        notes.extend(
-            keep_parts.then(|| {
-                "the parts of a store are its chunks, so --keep-parts keeps no more".into()
-            }),
-        );
         Ok(notes)
     }
 

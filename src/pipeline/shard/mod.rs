@@ -2,6 +2,7 @@
 
 mod fingerprint;
 pub mod merge;
+mod migration;
 pub(super) mod part;
 mod receipt;
 

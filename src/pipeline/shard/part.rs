@@ -6,7 +6,6 @@ use std::{
     ffi::OsStr,
     fs::File,
     io::{self, BufRead, BufReader, Read, Write},
-    ops::Range,
     path::{Path, PathBuf},
 };
 
@@ -15,7 +14,7 @@ use positioned_io::ReadAt;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Shard, fingerprint::fingerprint, receipt::ReceiptSink};
+use super::{Shard, fingerprint::fingerprint, migration::migrate, receipt::ReceiptSink};
 use crate::{
     error::{Error, Result},
     format::{
@@ -24,11 +23,14 @@ use crate::{
     },
     pipeline::options::Options,
     spec::Filter,
-    volume::{Extent, Region, SampleType, Scale, Sink, Spacing, extent_of, planes_of, voxel_count},
+    volume::{
+        Effect, Extent, Region, SampleType, Scale, Sink, Spacing, Values, Z, extent_of, voxel_count,
+    },
 };
 
 /// The version of the layout follows.
 const FIRST_WORDS: &str = "volfilter part";
+const VERSION: u8 = 4;
 const INFIX: &str = ".part-";
 const MAX_LABEL_BYTES: u64 = 1 << 30;
 pub const CHECKSUM_BYTES: u64 = 4;
@@ -43,30 +45,21 @@ pub struct Provenance {
     pub mask: Option<String>,
     pub series: usize,
     pub header: Header,
-    pub planes: Range<usize>,
+    /// In voxels of the binned volume.
+    pub region: Region,
+    bin: Extent,
+    subset: Subset,
+    effect: Effect,
+    /// Those of the output. Without them, they are the input's.
+    values: Option<Values>,
+    mask_value: Option<f64>,
     pub sample: SampleType,
     pub scale: Option<Scale>,
     pub spacing: Option<Spacing>,
     pub format: Format,
     pub compression: Compression,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub compression_level: Option<i32>,
-    /// Left out for whole planes with no bin, which gives the layout of version 1.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    crop: Option<Crop>,
-    /// Left out for all volumes, likewise.
-    #[serde(default, skip_serializing_if = "Subset::is_all")]
-    subset: Subset,
-    #[serde(default, skip_serializing_if = "ZarrOptions::is_default")]
     zarr: ZarrOptions,
-}
-
-/// The ranges are in voxels of the binned volume, as `Provenance::planes` is.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-struct Crop {
-    x: Range<usize>,
-    y: Range<usize>,
-    bin: Extent,
 }
 
 impl Provenance {
@@ -83,10 +76,12 @@ impl Provenance {
             Err(Error::Usage(_)) if destination.is_folder() => Ok("a pipe".into()),
             result => result,
         };
-        let ([x, y, planes], bin) = (whole.region.clone(), whole.bin);
-        let is_plain = bin == [1; 3] && [x.len(), y.len()] == input.header.extent()[..2];
         Ok(Self {
-            crop: (!is_plain).then_some(Crop { x, y, bin }),
+            region: whole.region.clone(),
+            bin: whole.bin,
+            effect: whole.effect,
+            values: Some(whole.values),
+            mask_value: whole.mask_value,
             subset: whole.subset.clone(),
             zarr: whole.zarr,
             version: env!("CARGO_PKG_VERSION").into(),
@@ -96,7 +91,6 @@ impl Provenance {
             mask: mask.map(identify).transpose()?,
             series: options.series.unwrap_or(0),
             header: input.header.clone(),
-            planes,
             sample: whole.sample,
             scale: whole.scale,
             spacing: whole.spacing,
@@ -121,8 +115,8 @@ impl Provenance {
             (is_same_input, "another input (or one that was changed, or copied without its time)"),
             (self.spec == other.spec, "another spec"),
             (self.mask == other.mask, "another mask"),
-            (self.planes == other.planes, "another --z-range"),
-            (self.crop == other.crop, "another --crop"),
+            (self.region[Z] == other.region[Z], "another --z-range"),
+            (self.region == other.region, "another --crop"),
             (self.subset.channels == other.subset.channels, "another --channel"),
             (self.subset.times == other.subset.times, "another --time"),
             (self == other, "other output options"),
@@ -132,19 +126,17 @@ impl Provenance {
 
     /// Those of a single run that writes the whole output.
     pub fn write_options(&self) -> WriteOptions {
-        let Self { sample, scale, spacing, zarr, .. } = *self;
-        let (region, bin) = match self.crop.clone() {
-            Some(Crop { x, y, bin }) => ([x, y, self.planes.clone()], bin),
-            None => (planes_of(self.header.extent(), self.planes.clone()), [1; 3]),
-        };
-        let subset = self.subset.clone();
+        let Self { sample, scale, spacing, bin, effect, mask_value, zarr, .. } = *self;
         WriteOptions {
             sample,
             scale,
             spacing,
-            region,
+            effect,
+            mask_value,
+            values: self.values.unwrap_or(self.header.values),
+            region: self.region.clone(),
             bin,
-            subset,
+            subset: self.subset.clone(),
             zarr,
             ..WriteOptions::like(&self.header)
         }
@@ -153,11 +145,6 @@ impl Provenance {
     /// How many volumes the output has.
     pub fn volumes(&self) -> usize {
         self.subset.count(&self.header)
-    }
-
-    /// The extent of the output.
-    pub fn extent(&self) -> Extent {
-        extent_of(&self.write_options().region)
     }
 }
 
@@ -171,8 +158,8 @@ pub struct Label {
 impl Label {
     /// The size of what the part holds of each volume.
     pub fn extent(&self) -> Extent {
-        let [width, height, _] = self.provenance.extent();
-        [width, height, self.shard.share_of(&self.provenance.planes).len()]
+        let [width, height, _] = extent_of(&self.provenance.region);
+        [width, height, self.shard.share_of(&self.provenance.region[Z]).len()]
     }
 
     pub fn share_bytes(&self) -> u64 {
@@ -189,14 +176,19 @@ impl Label {
             Ok(file.get_ref().metadata()?.len())
         };
         let size = read().map_err(|cause| Error::io(path, cause))?;
-        let has_version =
-            |version| first.starts_with(format!("{FIRST_WORDS} {version} ").as_bytes());
-        if !(1..=3).any(has_version) {
-            return Err(damaged(path, "it is not a part that this version of volfilter wrote"));
-        }
-        let parsed = serde_json::from_slice::<Self>(&label).ok();
-        let parsed = (parsed.filter(|it| first == it.first_line(&label).as_bytes()))
-            .ok_or_else(|| damaged(path, "its label is damaged"))?;
+        let is_of =
+            |version: &u8| first.starts_with(format!("{FIRST_WORDS} {version} ").as_bytes());
+        let Some(version) = (1..=VERSION).find(is_of) else {
+            return Err(damaged(path, "it is not a part that this version of volfilter reads"));
+        };
+        let parse = || -> Option<Self> {
+            match version {
+                _ if first != first_line(version, &label).as_bytes() => None,
+                VERSION => serde_json::from_slice(&label).ok(),
+                _ => serde_json::from_value(migrate(serde_json::from_slice(&label).ok()?)?).ok(),
+            }
+        };
+        let parsed = parse().ok_or_else(|| damaged(path, "its label is damaged"))?;
         let start = (first.len() + label.len()) as u64;
         let voxels = parsed.share_bytes() * parsed.provenance.volumes() as u64;
         match start + voxels + CHECKSUM_BYTES {
@@ -206,18 +198,10 @@ impl Label {
             expected => Err(damaged(path, &format!("it has {size} bytes, not {expected}"))),
         }
     }
+}
 
-    /// A reader of version 1 would overlook a crop, a bin or a subset, so those make it version 2.
-    /// A receipt makes it version 3.
-    fn first_line(&self, json: &[u8]) -> String {
-        let Provenance { crop, subset, format, .. } = &self.provenance;
-        let version = match format {
-            Format::Zarr => 3,
-            _ if crop.is_some() || !subset.is_all() => 2,
-            _ => 1,
-        };
-        format!("{FIRST_WORDS} {version} {:08x}\n", crc32fast::hash(json))
-    }
+fn first_line(version: u8, label: &[u8]) -> String {
+    format!("{FIRST_WORDS} {version} {:08x}\n", crc32fast::hash(label))
 }
 
 pub fn damaged(path: &Path, fault: &str) -> Error {
@@ -251,18 +235,26 @@ pub fn output_in_name(name: &OsStr) -> Option<&str> {
 
 /// A part that is yet to be written.
 pub struct Part {
-    pub path: PathBuf,
+    output: PathBuf,
     label: Label,
 }
 
 impl Part {
     pub fn new(output: &Path, shard: Shard, provenance: Provenance) -> Self {
-        Self { path: part_path(output, shard), label: Label { shard, provenance } }
+        Self { output: output.to_owned(), label: Label { shard, provenance } }
+    }
+
+    /// That of a store's part changes when a merge ends.
+    pub fn path(&self) -> PathBuf {
+        match self.label.provenance.format {
+            Format::Zarr => part_path(&named_in_store(&self.output), self.label.shard),
+            _ => part_path(&self.output, self.label.shard),
+        }
     }
 
     /// Whether an earlier run of the very same shard finished.
     pub fn is_written(&self) -> bool {
-        Label::read(&self.path).is_ok_and(|(label, _)| label == self.label)
+        Label::read(&self.path()).is_ok_and(|(label, _)| label == self.label)
     }
 
     pub fn create(
@@ -270,14 +262,16 @@ impl Part {
         policy: CommitPolicy,
         store: Option<StoreWriter>,
     ) -> Result<Box<dyn Sink>> {
-        let mut file = AtomicFile::create(&self.path, policy)?;
+        let path = self.path();
+        let mut file = AtomicFile::create(&path, policy)?;
+        file.take_rights_of(&self.output)?;
         let mut write_label = || {
             let mut label = serde_json::to_vec(&self.label)?;
             label.push(b'\n');
-            let start = [self.label.first_line(&label).into_bytes(), label].concat();
+            let start = [first_line(VERSION, &label).into_bytes(), label].concat();
             file.write_all(&start).map(|()| start.len() as u64)
         };
-        let start = write_label().map_err(|cause| Error::io(&self.path, cause))?;
+        let start = write_label().map_err(|cause| Error::io(&path, cause))?;
         if let Some(store) = store {
             return Ok(Box::new(ReceiptSink { store, file }));
         }

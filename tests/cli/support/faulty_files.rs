@@ -3,6 +3,7 @@
 //! It appends each to the file `CALL_LOG`. The call numbered in `FAIL_CALL` fails, and with
 //! `FAIL_ONWARDS` all later ones too. At `KILL_CALL` the process is killed. With `RIVAL`, a file of
 //! that name appears just before the first rename. At `TERM_CALL` it is asked to terminate.
+//! With `UNSUPPORTED`, every sync and every rename with flags fails as on a network share.
 #![allow(clippy::missing_safety_doc)]
 
 use std::{
@@ -15,6 +16,7 @@ use std::{
 };
 
 const EIO: i32 = 5;
+const ENOTSUP: i32 = 95;
 const SIGKILL: i32 = 9;
 const SIGTERM: i32 = 15;
 const F_GETFL: i32 = 3;
@@ -51,7 +53,8 @@ fn fails(kind: &str, subject: impl FnOnce() -> Option<String>) -> bool {
     if IS_INSIDE.replace(true) {
         return false;
     }
-    let fails = subject().is_some_and(|subject| {
+    // A lock file holds no data.
+    let fails = subject().filter(|it| !it.contains(".lock")).is_some_and(|subject| {
         let mut calls = CALLS.lock().unwrap();
         let number = |name| env::var(name).map_or(usize::MAX, |text| text.parse().unwrap());
         if let Ok(log) = env::var("CALL_LOG") {
@@ -83,6 +86,11 @@ macro_rules! intercept {
         pub unsafe extern "C" fn $name($($argument: $type),*) -> $result {
             // SAFETY: the real function has this signature, and gets the caller's arguments.
             unsafe {
+                let is_special = matches!(stringify!($name), "fsync" | "renameat2");
+                if is_special && env::var_os("UNSUPPORTED").is_some() {
+                    *__errno_location() = ENOTSUP;
+                    return -1;
+                }
                 if fails($kind, || $subject) {
                     *__errno_location() = EIO;
                     return -1;
@@ -105,4 +113,6 @@ intercept! {
     renameat2(at: i32, from: Name, to_at: i32, to: Name, flags: u32) -> i32:
         "rename" Some(named(from)? + " " + &named(to)?);
     unlink(path: Name) -> i32: "unlink" named(path).filter(|name| !name.ends_with(".tmp"));
+    unlinkat(at: i32, path: Name, flags: i32) -> i32:
+        "unlink" opened(at).filter(|folder| folder.contains("unfinished"));
 }
