@@ -13,7 +13,7 @@ use volfilter::{
 
 use super::{
     commands,
-    flags::RunFlags,
+    flags::{RunFlags, Series},
     print_lines,
     records::Records,
     signals, status,
@@ -44,6 +44,7 @@ pub fn run(command: &str, matches: &ArgMatches, verbosity: Verbosity) -> Result<
         is_compression_open: flags.compress.is_none(),
         preview: flags.preview.is_some(),
         preview_at: flags.preview_at,
+        takes_all_series: flags.input.series == Some(Series::All),
         include: flags.include.clone(),
         also_read: draft.files().into_iter().chain(spec.cloned()).collect(),
         also_written: Records::paths(&flags).cloned().collect(),
@@ -58,6 +59,9 @@ pub fn run(command: &str, matches: &ArgMatches, verbosity: Verbosity) -> Result<
         (Some(_), []) => usage("give at least one INPUT after --out-dir DIR"),
         (Some(out_dir), inputs) => {
             batch(&Batch::new(inputs, out_dir, flags.recursive, request)?, &flags, verbosity)
+        }
+        (None, _) if request.takes_all_series => {
+            usage("--series all gives an output for each series, so it needs --out-dir DIR")
         }
         (None, [input, output]) => {
             let [input, output] = [input, output].map(Location::from_argument);
@@ -182,6 +186,10 @@ fn batch(batch: &Batch, flags: &RunFlags, verbosity: Verbosity) -> Result<u8> {
         print_lines(&plans.join(&String::new()))?;
     }
 
+    match &record.groups {
+        Ok(notes) => verbosity.notes(notes),
+        Err(error) => terminal::error(&error.to_string()),
+    }
     let errors: Vec<_> = record.files.iter().filter_map(|it| it.result.as_ref().err()).collect();
     let done = record.reports().count();
     let summary = format!(
@@ -193,11 +201,13 @@ fn batch(batch: &Batch, flags: &RunFlags, verbosity: Verbosity) -> Result<u8> {
         duration(record.seconds)
     );
     records.finish(|| record.to_json(), &summary, &record.spans(), None)?;
-    if verbosity.tells_results() || !errors.is_empty() {
+    if !errors.is_empty() {
+        terminal::line(&format!("{summary}; see the errors for {}", record.failed_inputs()));
+    } else if verbosity.tells_results() {
         terminal::line(&summary);
     }
     Ok(match &errors[..] {
-        [] => status::DONE,
+        [] if record.groups.is_ok() => status::DONE,
         errors if errors.iter().any(|error| matches!(error, Error::Device(_))) => status::DEVICE,
         _ => status::FILE_OR_DATA,
     })

@@ -40,9 +40,9 @@ pub struct InputFlags {
     /// Relabel the axes, slowest first, as in tzyx; or regroup all planes, as in z,c=2,y,x
     #[arg(long, value_name = "ORDER")]
     pub axes: Option<AxisOrder>,
-    /// Which of several series to read, from 0
-    #[arg(long, value_name = "N")]
-    pub series: Option<usize>,
+    /// Which of several series to read, from 0; with --out-dir, `all` gives an output for each
+    #[arg(long, value_name = "N", value_parser = series)]
+    pub series: Option<Series>,
     /// Which array or image of a Zarr store to read, as in 1 or labels/nuclei [default: the finest
     /// level]
     #[arg(long, value_name = "PATH", value_hint = ValueHint::Other, conflicts_with = "raw")]
@@ -63,10 +63,27 @@ pub struct InputFlags {
     raw_endian: Option<ByteOrder>,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Series {
+    One(usize),
+    All,
+}
+
+fn series(word: &str) -> Result<Series, &'static str> {
+    match word.parse() {
+        _ if word.eq_ignore_ascii_case("all") => Ok(Series::All),
+        Ok(number) => Ok(Series::One(number)),
+        Err(_) => Err("give a number from 0, or all"),
+    }
+}
+
 impl InputFlags {
     pub fn apply(&self, options: &mut Options) {
         options.axes = self.axes.clone();
-        options.series = self.series;
+        options.series = match self.series {
+            Some(Series::One(number)) => Some(number),
+            _ => None,
+        };
         options.dataset = self.dataset.clone();
         options.values = self.values;
         options.raw = self.raw;
@@ -128,7 +145,7 @@ pub struct RunFlags {
     /// Write only this box, equal to that of the full run; ends may be left out, as in 100:,:,:50
     #[arg(long, value_name = "X0:X1,Y0:Y1,Z0:Z1", value_parser = values::crop, help_heading = "Output")]
     crop: Option<[Range<usize>; 3]>,
-    /// Compression of a TIFF or Zarr output [default: none for TIFF, zstd for Zarr]
+    /// Compression of a TIFF or Zarr output [default: none for TIFF, zstd for Zarr 3, deflate for 2]
     #[arg(long, value_name = "METHOD", ignore_case = true, help_heading = "Output")]
     #[arg(value_parser = one_of::<Compression>(&["none", "lzw", "deflate", "zstd"]))]
     pub compress: Option<Compression>,
@@ -145,7 +162,7 @@ pub struct RunFlags {
     /// Levels of a Zarr output's pyramid [default: the input's, or until one is under 512 wide]
     #[arg(long, value_name = "N", value_parser = values::positive, help_heading = "Output")]
     levels: Option<usize>,
-    /// 2 writes OME-Zarr 0.4, and 3 writes 0.5 [default: 3]
+    /// 2 writes OME-Zarr 0.4, and 3 writes 0.5 [default: the input's, or 3]
     #[arg(long, value_name = "N", help_heading = "Output")]
     #[arg(value_parser = PossibleValuesParser::new(["2", "3"]).try_map(|it| it.parse::<u8>()))]
     zarr_version: Option<u8>,

@@ -61,7 +61,10 @@ pub(crate) use io::lock::Lock;
 pub use output::create;
 pub(crate) use packing::Packing;
 pub use tiff::is_ome_file;
-pub(crate) use zarr::{StoreWriter, end_merge, is_image_store, is_store, parts_folder};
+pub(crate) use zarr::{
+    Group as ZarrGroup, StoreWriter, end_merge, is_image_store, is_store, parts_folder,
+    zarr_version,
+};
 
 /// A row names a variant of `Format` and a module. The module's name is the format's word, and it
 /// has an `Entry` that implements `FileFormat` and the type of its native `Metadata`.

@@ -41,7 +41,7 @@ pub struct Options {
     pub time_range: Option<Range<usize>>,
     /// For files: new labels or sizes for the input's axes, where its metadata is wrong.
     pub axes: Option<AxisOrder>,
-    /// For files: which of several series to read, from 0.
+    /// For files: which of several series to read, from 0. A file of several needs it.
     pub series: Option<usize>,
     /// For a Zarr input: the path within it of the array or image to read.
     pub dataset: Option<String>,
@@ -62,7 +62,7 @@ pub struct Options {
     pub compression_level: Option<i32>,
     /// For a Zarr output: the size of a chunk along x, y and z.
     pub chunks: Option<[usize; 3]>,
-    /// For a Zarr output: 2 for OME-Zarr 0.4, or by default 3, for OME-Zarr 0.5.
+    /// For a Zarr output: 2 for OME-Zarr 0.4, or 3 for 0.5; by default the input's, or else 3.
     pub zarr_version: Option<u8>,
     /// For a Zarr output: the levels of its pyramid, with the full resolution.
     pub levels: Option<usize>,
@@ -78,7 +78,8 @@ impl Options {
     }
 
     pub(crate) fn zarr(&self) -> ZarrOptions {
-        ZarrOptions { chunks: self.chunks, version: self.zarr_version, levels: self.levels }
+        let Self { chunks, zarr_version: version, levels, .. } = *self;
+        ZarrOptions { chunks, version, levels, ..ZarrOptions::default() }
     }
 
     pub(crate) fn resources(&self) -> Resources {

@@ -15,13 +15,15 @@ pub struct Request {
     pub options: Options,
     pub shard: Option<Shard>,
     pub skip_existing: bool,
-    /// The user named no compression, so a Zarr output gets zstd, as from other tools.
+    /// The user named no compression, so a Zarr output gets the usual one of its version.
     pub is_compression_open: bool,
     pub preview: bool,
     /// The voxel of the input through which its sections go.
     pub preview_at: Option<[usize; 3]>,
     /// Outputs are named after their inputs, in folders that may not exist yet.
     pub is_batch: bool,
+    /// A batch makes an output of each series of an input.
+    pub takes_all_series: bool,
     /// A search of a folder takes only the files that match one of these, if there are any.
     pub include: Vec<Include>,
     /// See [`Task::extra_staging`](crate::stream::Task::extra_staging).
@@ -34,8 +36,12 @@ pub struct Request {
 
 impl Request {
     /// The compression that is asked of an output in this format.
-    pub(super) fn compression(&self, format: Format) -> Compression {
+    pub(super) fn compression(&self, format: Format, zarr_version: Option<u8>) -> Compression {
         match format {
+            // Bio-Formats reads no zstd in version 2.
+            Format::Zarr if self.is_compression_open && zarr_version == Some(2) => {
+                Compression::Deflate
+            }
             Format::Zarr if self.is_compression_open => Compression::Zstd,
             _ => self.options.compression,
         }

@@ -63,7 +63,45 @@ fn product(sizes: impl IntoIterator<Item = usize>) -> u64 {
     sizes.into_iter().fold(1, |count: u64, size| count.saturating_mul(size as u64))
 }
 
+/// Whether a file or a folder is named as chunks are: `c`, or numbers with dots between them.
+pub fn is_chunk_name(name: &str) -> bool {
+    let is_number = |word: &str| !word.is_empty() && word.bytes().all(|it| it.is_ascii_digit());
+    name == "c" || name.strip_prefix("c.").unwrap_or(name).split('.').all(is_number)
+}
+
 impl StoredArray {
+    /// An array with the keys that its chunks really have, and whether it has any. OME-Zarr 0.2 and
+    /// 0.3 nest them without saying so, and every chunk would pass for a missing one.
+    pub fn open(folder: &Path, metadata: &Value) -> io::Result<(Self, bool)> {
+        let array = Self::new(folder, metadata)?;
+        let mut other = None;
+        for entry in folder.read_dir()? {
+            let name = entry?.file_name().to_string_lossy().into_owned();
+            if is_chunk_name(&name) && array.has_keys_like(&name) {
+                return Ok((array, true));
+            }
+            other = other.or(is_chunk_name(&name).then_some(name));
+        }
+        let Some(name) = other else { return Ok((array, false)) };
+        if metadata["zarr_format"] == 2 {
+            let mut metadata = metadata.clone();
+            metadata["dimension_separator"] = if name.contains('.') { "." } else { "/" }.into();
+            let array = Self::new(folder, &metadata)?;
+            if array.has_keys_like(&name) {
+                return Ok((array, true));
+            }
+        }
+        let key = array.codecs.key(&vec![0; array.shape.len()]);
+        refuse!("its metadata names chunks as in {key:?}, but it holds {name:?}")
+    }
+
+    /// Whether a key starts with a name of this form.
+    fn has_keys_like(&self, name: &str) -> bool {
+        let key = self.codecs.key(&vec![0; self.shape.len()]);
+        let form = |name: &str| (name.starts_with('c'), name.matches('.').count());
+        key.split('/').next().map(form) == Some(form(name))
+    }
+
     pub fn new(folder: &Path, metadata: &Value) -> io::Result<Self> {
         let shape = sizes(&metadata["shape"], "shape")?;
         if !(2..=limits::AXES).contains(&shape.len()) {

@@ -42,7 +42,72 @@ enum Step {
     Lz4,
     /// Each sample is stored as its difference from the one before.
     Delta(SampleType, ByteOrder),
+    /// `fixedscaleoffset`: each sample is stored as `(value - offset) * scale`, in another type.
+    Scaled {
+        stored: Dtype,
+        decoded: Dtype,
+        scale: f64,
+        offset: f64,
+    },
     Zarrs(Arc<dyn BytesToBytesCodecTraits>),
+}
+
+type Dtype = (SampleType, ByteOrder);
+
+/// A type as NumPy spells it, such as `<u2` or `uint16`.
+fn dtype(name: &Value) -> Option<Dtype> {
+    let name = name.as_str()?;
+    let order = if name.starts_with('>') { ByteOrder::Big } else { ByteOrder::Little };
+    let code = name.trim_start_matches(['<', '>', '|', '=']);
+    let has_code = |it: &SampleType| {
+        code == format!("{}{}", &it.to_string()[..1], it.bytes()) || code == it.numpy_name()
+    };
+    Some((SampleType::ALL.into_iter().find(has_code)?, order))
+}
+
+/// Respells what Java and other writers put otherwise than the standard, and zarr-python reads.
+fn standardise(metadata: &mut Value) {
+    if let Some(name) = metadata["dtype"].as_str() {
+        let code = name.trim_start_matches(['<', '>', '|']);
+        if ["u1", "i1", "b1"].contains(&code) {
+            metadata["dtype"] = format!("|{code}").into();
+        }
+        if ["null", "raw"].contains(&name_of(&metadata["compressor"])) {
+            metadata["compressor"] = Value::Null;
+        }
+    }
+    let name = metadata["dtype"].as_str().or(metadata["data_type"].as_str()).unwrap_or_default();
+    let kind = name.chars().find(char::is_ascii_alphabetic);
+    let fill = &metadata["fill_value"];
+    let fill = fill.as_str().and_then(|it| serde_json::from_str(it).ok()).unwrap_or(fill.clone());
+    metadata["fill_value"] = match (kind, fill.as_f64()) {
+        (Some('b'), Some(number)) => (number != 0.0).into(),
+        (Some('u' | 'i'), Some(it)) if fill.is_f64() && it == it as i64 as f64 => {
+            (it as i64).into()
+        }
+        _ => fill,
+    };
+}
+
+/// In Zarr 3 `fixedscaleoffset` comes before the codec that makes bytes, which then gives the byte
+/// order of the stored type. This moves it behind, where Zarr 2 has it.
+fn scale_last(codecs: &mut [Value]) {
+    if let [.., scaled, bytes] = codecs
+        && name_of(scaled) == "fixedscaleoffset"
+        && name_of(bytes) == "bytes"
+        && let Some(settings) = scaled.get_mut("configuration")
+    {
+        let astype = settings.get("astype").filter(|it| !it.is_null());
+        let sample = dtype(astype.unwrap_or(&settings["dtype"]));
+        let (Some((stored, _)), Some((decoded, _))) = (sample, dtype(&settings["dtype"])) else {
+            return;
+        };
+        let order = if bytes["configuration"]["endian"] == "big" { '>' } else { '<' };
+        settings["astype"] = format!("{order}{}", stored.numpy_name()).into();
+        settings["dtype"] = decoded.numpy_name().into();
+        *bytes = json!({ "name": "bytes", "configuration": { "endian": "little" } });
+        std::mem::swap(scaled, bytes);
+    }
 }
 
 fn damaged(cause: impl Display) -> io::Error {
@@ -53,6 +118,7 @@ impl Codecs {
     /// `metadata` is that of an array of either version, which is not sharded.
     pub fn new(metadata: &Value) -> io::Result<Self> {
         let mut metadata = metadata.clone();
+        standardise(&mut metadata);
         let is_v2 = metadata["zarr_format"] == 2;
         let list = if is_v2 { "filters" } else { "codecs" };
         let mut codecs = metadata[list].as_array().cloned().unwrap_or_default();
@@ -60,16 +126,24 @@ impl Codecs {
             codecs.extend(Some(metadata["compressor"].take()).filter(|it| !it.is_null()));
         }
         let mut steps = Vec::new();
-        while let Some(step) = codecs.last().and_then(Step::named_by) {
+        loop {
+            scale_last(&mut codecs);
+            let Some(step) = codecs.last().and_then(Step::named_by) else { break };
             steps.push(step);
             codecs.pop();
         }
-        const KNOWN: [&str; 4] = ["bytes", "endian", "transpose", "fixedscaleoffset"];
+        const KNOWN: [&str; 3] = ["bytes", "endian", "transpose"];
         if let Some(name) = codecs.iter().map(name_of).rfind(|name| !KNOWN.contains(name)) {
             refuse!(
                 "its codec {name:?} is not supported in this place; \
                  save it with zstd, blosc, gzip, zlib or lz4"
             );
+        }
+        if let Some((_, Step::Scaled { decoded, .. })) = steps.last()
+            && dtype(if is_v2 { &metadata["dtype"] } else { &metadata["data_type"] })
+                != Some(*decoded)
+        {
+            refuse!("its fixedscaleoffset gives another type or byte order than the array has");
         }
         metadata[list] = if is_v2 && codecs.is_empty() { Value::Null } else { codecs.into() };
         metadata["attributes"] = json!({});
@@ -107,9 +181,13 @@ impl Codecs {
     pub fn decode(&self, mut bytes: Vec<u8>, shape: &[usize]) -> io::Result<Vec<u8>> {
         let options = CodecOptions::default().with_concurrent_target(1);
         let size = shape.iter().product::<usize>() * self.fill().len();
+        let widest = self.steps.iter().fold(size, |widest, (_, step)| match step {
+            Step::Scaled { stored, .. } => widest.max(size / self.fill().len() * stored.0.bytes()),
+            _ => widest,
+        });
+        // A checksum or another compressor within may add a little.
+        let most = widest + widest / 64 + 1024;
         for (name, step) in &self.steps {
-            // A checksum or another compressor within may add a little.
-            let most = size + size / 64 + 1024;
             bytes = step
                 .decode(bytes, most, &options)
                 .map_err(|it| damaged(format!("{name}: {it}")))?;
@@ -146,11 +224,19 @@ impl Step {
             "zlib" => Self::Zlib,
             "lz4" => Self::Lz4,
             "delta" if settings.get("astype").is_none_or(|it| *it == settings["dtype"]) => {
-                let (order, code) = settings["dtype"].as_str()?.split_at_checked(1)?;
-                let has_code =
-                    |it: &SampleType| code == format!("{}{}", &it.to_string()[..1], it.bytes());
-                let order = if order == ">" { ByteOrder::Big } else { ByteOrder::Little };
-                Self::Delta(SampleType::ALL.into_iter().find(has_code)?, order)
+                let (sample, order) = dtype(&settings["dtype"])?;
+                Self::Delta(sample, order)
+            }
+            "fixedscaleoffset" => {
+                let decoded = dtype(&settings["dtype"])?;
+                let astype = settings.get("astype").filter(|it| !it.is_null());
+                let (scale, offset) = (settings["scale"].as_f64()?, settings["offset"].as_f64()?);
+                Self::Scaled {
+                    stored: astype.map_or(Some(decoded), dtype)?,
+                    decoded,
+                    scale,
+                    offset,
+                }
             }
             "blosc" => {
                 let (any, level) = (BloscCompressor::LZ4, 5.try_into().ok()?);
@@ -187,6 +273,27 @@ impl Step {
                 add_up(&mut bytes, *sample);
                 ByteOrder::NATIVE.convert(*order, &mut bytes, sample.bytes());
                 return Ok(bytes);
+            }
+            &Self::Scaled { stored: (from, order), decoded: (to, to_order), scale, offset } => {
+                let count = bytes.len() / from.bytes();
+                if count * to.bytes() > most {
+                    return Err("it is larger than a chunk".into());
+                }
+                order.convert(ByteOrder::NATIVE, &mut bytes, from.bytes());
+                let mut decoded = vec![0; count * to.bytes()];
+                for index in 0..count {
+                    // As NumPy does, it computes in f32 from f32, and cuts a fraction off.
+                    let value = match from.decode(from.load(&bytes, index)).to_f64() {
+                        it if from == SampleType::F32 => {
+                            f64::from(it as f32 / scale as f32 + offset as f32)
+                        }
+                        it => it / scale + offset,
+                    };
+                    let value = if to.is_float() { value } else { value.trunc() };
+                    to.store(&mut decoded, index, to.encode(Number::Float(value)).0);
+                }
+                ByteOrder::NATIVE.convert(to_order, &mut decoded, to.bytes());
+                return Ok(decoded);
             }
             Self::Zarrs(codec) => {
                 // Blosc takes as much memory as its header claims.

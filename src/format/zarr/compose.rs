@@ -3,17 +3,21 @@
 use serde_json::{Map, Value, json};
 
 use super::{
-    metadata::{Image, Metadata},
-    node::{ATTRIBUTES, DOCUMENTS},
+    attributes::keep_true,
+    metadata::{Image, Metadata, OWN_ATTRIBUTE},
+    node::documents,
     pyramid::{Level, Pyramid},
 };
 use crate::{
     format::{
         entry::header_patch::HeaderPatch,
-        header::axes::{Axis, Dimension},
+        header::{
+            WHITE,
+            axes::{Axis, Dimension},
+        },
         packing::Packing,
     },
-    volume::{LengthUnit, SampleType, X, Y, Z},
+    volume::{LengthUnit, SampleType, Values, X, Y, Z},
 };
 
 /// All of a store's metadata but the range of each channel, which is known only at the end.
@@ -25,6 +29,9 @@ pub struct Composition {
     attributes: Map<String, Value>,
     /// Null for a plain array.
     ome: Value,
+    is_mask: bool,
+    /// On attributes that are left out.
+    pub note: Option<String>,
 }
 
 /// One axis of the first level.
@@ -47,10 +54,17 @@ impl Composition {
             _ => Some(axes.iter().map(name).collect()),
         };
         let array = |level| array(pyramid, level, (patch.output.sample, packing), names.as_ref());
+        let mut attributes = own.map(|own| own.attributes.clone()).unwrap_or_default();
+        let (note, values) = (keep_true(&mut attributes, patch), patch.output.values);
+        if values != Values::Intensity {
+            attributes.insert(OWN_ATTRIBUTE.into(), json!({ "values": values }));
+        }
         Self {
             version: pyramid.version,
             arrays: (0..pyramid.levels.len()).map(array).collect(),
-            attributes: own.map(|own| own.attributes.clone()).unwrap_or_default(),
+            attributes,
+            is_mask: values == Values::Mask,
+            note,
             ome: if pyramid.is_ome { ome(patch, pyramid, &axes) } else { Value::Null },
             names,
         }
@@ -66,38 +80,37 @@ impl Composition {
     pub fn files(&self, range: impl Fn(usize) -> [f64; 2]) -> Vec<(String, Value)> {
         let (mut files, mut ome, mut attributes) =
             (Vec::new(), self.ome.clone(), self.attributes.clone());
-        let mut add = |folder: &str, mut node: Value, mut attributes: Map<_, _>| {
-            let is_array = node.get("shape").is_some();
-            if self.version == 3 {
-                node["attributes"] = attributes.into();
-                return files.push((format!("{folder}{}", DOCUMENTS[0]), node));
-            }
-            let names = self.names.clone().filter(|_| is_array);
+        let mut add = |folder: &str, array: Option<&Value>, mut attributes: Map<_, _>| {
+            let names = self.names.clone().filter(|_| array.is_some() && self.version == 2);
             attributes.extend(names.map(|names| ("_ARRAY_DIMENSIONS".into(), names.into())));
-            files.push((format!("{folder}{ATTRIBUTES}"), attributes.into()));
-            files.push((format!("{folder}{}", DOCUMENTS[if is_array { 1 } else { 2 }]), node));
+            let own = documents(self.version, array.cloned(), attributes).into_iter();
+            files.extend(own.map(|(name, json)| (format!("{folder}{name}"), json)));
         };
         if ome.is_null() {
-            add("", self.arrays[0].clone(), attributes);
+            add("", self.arrays.first(), attributes);
             return files;
         }
         for (level, array) in self.arrays.iter().enumerate() {
-            add(&format!("{level}/"), array.clone(), Map::new());
+            add(&format!("{level}/"), Some(array), Map::new());
         }
         let channels = ome.pointer_mut("/omero/channels").and_then(Value::as_array_mut);
         for (number, channel) in channels.into_iter().flatten().enumerate() {
             if channel.get("window").is_none() {
-                let [low, high] = range(number);
+                let [low, high] = match range(number) {
+                    // A mask that is empty or full must show too.
+                    [low, high] if self.is_mask && high <= 0.0 => [low.min(0.0), 1.0],
+                    [low, high] if self.is_mask => [low.min(0.0), high],
+                    range => range,
+                };
                 channel["window"] = json!({ "min": low, "max": high, "start": low, "end": high });
             }
         }
         if self.version == 3 {
             attributes.insert("ome".into(), ome);
-            add("", json!({ "zarr_format": 3, "node_type": "group" }), attributes);
         } else {
             attributes.extend(ome.as_object().cloned().unwrap_or_default());
-            add("", json!({ "zarr_format": 2 }), attributes);
         }
+        add("", None, attributes);
         files
     }
 }
@@ -114,7 +127,9 @@ fn array(
     let compressor = match packing {
         Packing::Zstd(level) => Some(("zstd", level)),
         // The metadata allows only zlib's levels, and no reader needs the true one.
-        Packing::Deflate(level) => Some(("gzip", level.min(9))),
+        Packing::Deflate(level) => {
+            Some((if pyramid.has_zlib { "zlib" } else { "gzip" }, level.min(9)))
+        }
         _ => None,
     };
     if pyramid.version == 2 {
@@ -231,7 +246,7 @@ fn ome(patch: &HeaderPatch, pyramid: &Pyramid, axes: &[OutputAxis]) -> Value {
     let mut multiscale = json!({
         "axes": Value::from_iter(axes.iter().map(|it| it.description.clone())),
         "datasets": Value::from_iter(pyramid.levels.iter().enumerate().map(dataset)),
-        "type": if patch.input.holds_labels() { "mode" } else { "mean" },
+        "type": if patch.output.values == Values::Intensity { "mean" } else { "mode" },
     });
     if let Some(shared) = true_image(patch).and_then(|(_, image)| image.shared.as_ref()) {
         let reordered =
@@ -249,7 +264,10 @@ fn ome(patch: &HeaderPatch, pyramid: &Pyramid, axes: &[OutputAxis]) -> Value {
         _ => multiscale["version"] = "0.4".into(),
     }
     ome["multiscales"] = json!([multiscale]);
-    let label = image.and_then(|image| image.image_label.as_object()).cloned();
+    // The colours and properties of labels hold only while each keeps its number.
+    let label = image.and_then(|it| it.image_label.as_object()).filter(|_| patch.keeps_codes());
+    let is_label = patch.output.values == Values::Labels && !patch.output.sample.is_float();
+    let label = is_label.then(|| label.cloned().unwrap_or_default());
     for (key, object) in [("omero", omero(patch, image)), ("image-label", label)] {
         if let Some(mut object) = object {
             // The version is the input's, and the source is a path from the input.
@@ -260,22 +278,32 @@ fn ome(patch: &HeaderPatch, pyramid: &Pyramid, axes: &[OutputAxis]) -> Value {
     ome
 }
 
-/// How viewers name and show the channels, if the input tells.
+/// How viewers name and show the channels, if the input tells or the output is a mask.
 fn omero(patch: &HeaderPatch, image: Option<&Image>) -> Option<Map<String, Value>> {
     let (input, count) = (patch.input, patch.output.channels());
     let records = input.native.get::<Metadata>().map(|own| patch.of_channels(own.channels(input)));
     let mut records = records.unwrap_or_default();
     let (names, colours) = (patch.of_channels(&input.channel_names), patch.channel_colours());
+    let is_mask = patch.output.values == Values::Mask;
+    let colours = if is_mask { vec![WHITE; count] } else { colours };
     if records.is_empty() && names.is_empty() && colours.is_empty() {
         return None;
     }
     records.resize(count, json!({ "active": true }));
+    let keeps_range = patch.keeps_range() && !is_mask;
+    for record in records.iter_mut().filter_map(Value::as_object_mut) {
+        record.retain(|key, _| match &**key {
+            "window" => keeps_range && !patch.alters_values(),
+            "inverted" | "lut" | "family" | "coefficient" => keeps_range,
+            _ => true,
+        });
+    }
     for (record, name) in records.iter_mut().zip(names) {
         record["label"] = name.into();
     }
     for (number, record) in records.iter_mut().enumerate() {
         if let Some([red, green, blue]) =
-            colours.get(number).or(record.get("color").is_none().then_some(&[255; 3]))
+            colours.get(number).or(record.get("color").is_none().then_some(&WHITE))
         {
             record["color"] = format!("{red:02X}{green:02X}{blue:02X}").into();
         }

@@ -22,6 +22,8 @@ pub struct Found {
     pub array: Node,
     pub level: Option<Level>,
     pub series_count: usize,
+    /// The user named the array itself, and not a group that holds it.
+    pub is_named: bool,
 }
 
 pub struct Level {
@@ -44,7 +46,7 @@ fn is_image(node: &Node) -> bool {
 
 /// The images `0`, `1` and so on that bioformats2raw makes of a file's series. One that is missing
 /// keeps its number.
-fn series_in(root: &Node) -> Vec<PathBuf> {
+pub fn series_in(root: &Node) -> Vec<PathBuf> {
     let has = |key: &str| root.ome().get(key).is_some();
     let has_layout = has("bioformats2raw.layout") && !has("plate");
     let folder = |number: usize| root.folder.join(number.to_string());
@@ -61,18 +63,23 @@ pub fn find(root: &Path, options: &ReadOptions) -> Result<Found> {
         })?,
     };
     if is_image(&node) {
-        let series_count = node.multiscales().len().max(1);
-        return Ok(Found { series_count, ..in_image(node, options.series_among(series_count))? });
+        let (series_count, is_named) = (node.multiscales().len().max(1), node.array.is_some());
+        let found = in_image(node, options.series_among(series_count), options)?;
+        return Ok(Found { series_count, is_named, ..found });
     }
     let series = series_in(&node);
     let folder = match (series.get(options.series_among(series.len())), &*images_in(&node.folder)) {
         (Some(folder), _) | (None, [folder]) => folder.clone(),
         (None, images) => {
-            let cause = format!("it is a group, and no single image; {}", choices(root, images));
+            let mut cause =
+                format!("it is a group, and no single image; {}", choices(root, images));
+            if !images.is_empty() {
+                cause += ", or filter all with --recursive --out-dir DIR";
+            }
             return Err(Error::file(&node.folder, cause));
         }
     };
-    Ok(Found { series_count: series.len().max(1), ..in_image(required(&folder)?, 0)? })
+    Ok(Found { series_count: series.len().max(1), ..in_image(required(&folder)?, 0, options)? })
 }
 
 fn required(folder: &Path) -> Result<Node> {
@@ -80,9 +87,17 @@ fn required(folder: &Path) -> Result<Node> {
 }
 
 /// An array as it is, or the finest level of one of a group's pyramids.
-fn in_image(node: Node, pyramid: usize) -> Result<Found> {
+fn in_image(node: Node, pyramid: usize, options: &ReadOptions) -> Result<Found> {
     if node.array.is_some() {
-        return Ok(Found { level: level_of(&node.folder)?, array: node, series_count: 1 });
+        let level = match level_of(&node.folder) {
+            Err(Error::File { .. }) if options.axes.is_some() => None,
+            Err(Error::File { path, cause }) => {
+                let cause = format!("{cause}; to read the array without it, name its --axes");
+                return Err(Error::file(&path, cause));
+            }
+            other => other?,
+        };
+        return Ok(Found { level, array: node, series_count: 1, is_named: false });
     }
     let multiscale = node.multiscales().get(pyramid).cloned().unwrap_or_default();
     let datasets = list(&multiscale["datasets"]);
@@ -99,7 +114,8 @@ fn in_image(node: Node, pyramid: usize) -> Result<Found> {
     if array.array.is_none() {
         return Err(Error::file(&array.folder, "it is a group, but its image names it as a level"));
     }
-    Ok(Found { array, level: Some(Level { group: node, multiscale, index: 0 }), series_count: 1 })
+    let level = Some(Level { group: node, multiscale, index: 0 });
+    Ok(Found { array, level, series_count: 1, is_named: false })
 }
 
 /// A level that is named on its own still has the axes of its image, so its channels stay apart.

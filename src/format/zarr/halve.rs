@@ -72,16 +72,16 @@ macro_rules! for_type {
 }
 
 /// A voxel for each whole block of `factor`, which is 1 or 2 along each axis. It is their mean or,
-/// since a mean of labels is no label, the most frequent of them.
-pub fn halve(voxels: &[u8], sample: SampleType, shapes: [Extent; 2], are_labels: bool) -> Vec<u8> {
-    fn typed<T: Voxel>(voxels: &[u8], shapes: [Extent; 2], are_labels: bool) -> Vec<u8> {
-        if are_labels {
+/// for a mask or labels, the most frequent of them.
+pub fn halve(voxels: &[u8], sample: SampleType, shapes: [Extent; 2], takes_mode: bool) -> Vec<u8> {
+    fn typed<T: Voxel>(voxels: &[u8], shapes: [Extent; 2], takes_mode: bool) -> Vec<u8> {
+        if takes_mode {
             reduce(voxels, shapes, most_frequent::<T>)
         } else {
             reduce(voxels, shapes, T::mean)
         }
     }
-    for_type!(sample, typed(voxels, shapes, are_labels))
+    for_type!(sample, typed(voxels, shapes, takes_mode))
 }
 
 /// The first among equally frequent ones.

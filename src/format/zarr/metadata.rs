@@ -7,6 +7,7 @@ use serde_json::{Map, Value, json};
 
 use super::{
     array::StoredArray,
+    companions::{Companions, is_under_labels},
     find::{Found, Level},
     node::list,
 };
@@ -20,11 +21,15 @@ use crate::{
         },
         io::fault::refuse,
     },
-    volume::{Effect, Values, X, Y, Z},
+    volume::{Values, X, Y, Z},
 };
 
+/// The attribute whose `values` tells that a store holds a mask or labels.
+pub const OWN_ATTRIBUTE: &str = "volfilter";
+
 /// The attributes that describe the input's own arrays or its place among others.
-const STRUCTURE: [&str; 7] = [
+const STRUCTURE: [&str; 8] = [
+    OWN_ATTRIBUTE,
     "ome",
     "multiscales",
     "omero",
@@ -45,6 +50,13 @@ pub struct Metadata {
     /// The user's own, of the image's group or else of the array.
     pub attributes: Map<String, Value>,
     pub image: Option<Image>,
+    /// The version of Zarr. The parts of release 0.1.0 lack this field and those that follow.
+    #[serde(default)]
+    pub version: Option<u8>,
+    #[serde(default)]
+    values: Option<Values>,
+    #[serde(default)]
+    pub companions: Companions,
 }
 
 /// The OME metadata of one level.
@@ -77,6 +89,9 @@ impl Transform {
             let kind = step["type"].as_str().unwrap_or_default();
             let numbers: Option<Vec<_>> = list(&step[kind]).iter().map(Value::as_f64).collect();
             whole = match (kind, numbers.filter(|it| it.len() == axes)) {
+                ("sequence", _) => Self::parse(&step["transformations"], axes)?
+                    .iter()
+                    .fold(whole, |all, it| all.then(it)),
                 ("scale", Some(scale)) => whole.then(&Self { scale, translation: None }),
                 ("translation", translation @ Some(_)) => {
                     whole.then(&Self { scale: vec![1.0; axes], translation })
@@ -104,20 +119,39 @@ impl Transform {
     }
 }
 
+/// The axes that a pyramid states, each as an object.
+fn stated_axes(Level { multiscale, index, .. }: &Level) -> Option<Vec<Value>> {
+    // From 0.6 on they belong to the coordinate system that the last transformation leads to.
+    let of_system = || {
+        let steps = [multiscale, &multiscale["datasets"][*index]].map(|it| list(&it[STEPS]));
+        let output = steps.iter().find_map(|it| it.last()).map(|step| &step["output"]);
+        let name = output.map(|it| it.get("name").unwrap_or(it));
+        let systems = list(&multiscale["coordinateSystems"]);
+        systems.iter().find(|it| Some(&it["name"]) == name).or(systems.first())?.get("axes")
+    };
+    // Before 0.4 they were letters.
+    let as_object =
+        |axis: &Value| if axis.is_object() { axis.clone() } else { json!({ "name": axis }) };
+    Some(list(multiscale.get("axes").or_else(of_system)?).iter().map(as_object).collect())
+}
+
+const STEPS: &str = "coordinateTransformations";
+
 impl Image {
-    fn parse(Level { group, multiscale, index }: &Level, count: usize) -> io::Result<Self> {
-        if multiscale.get("axes").is_none() && multiscale.get("coordinateSystems").is_some() {
-            refuse!("it is OME-Zarr 0.6 or later, which is not read; save it as 0.5");
+    fn parse(level: &Level, count: usize, names: Option<&[String]>) -> io::Result<Self> {
+        let Level { group, multiscale, index } = level;
+        if multiscale.get("coordinateSystems").is_some() && list(&multiscale[STEPS]).len() > 1 {
+            refuse!("its image has transformations into several coordinate systems");
         }
-        // Before 0.4 the axes were letters, and before 0.3 always these five.
-        let axes = multiscale.get("axes").cloned().unwrap_or(json!(["t", "c", "z", "y", "x"]));
-        let as_object =
-            |axis: &Value| if axis.is_object() { axis.clone() } else { json!({ "name": axis }) };
-        let axes: Vec<_> = list(&axes).iter().map(as_object).collect();
+        // Before 0.3 they were always these five, of which some programs left out the first.
+        let usual = ["t", "c", "z", "y", "x"].map(String::from);
+        let implied = names.unwrap_or(&usual[usual.len().saturating_sub(count)..]);
+        let implied = || implied.iter().map(|name| json!({ "name": name })).collect();
+        let axes = stated_axes(level).unwrap_or_else(implied);
         if axes.len() != count {
             refuse!("its image names {} axes, but the array has {count}", axes.len());
         }
-        let (datasets, key) = (list(&multiscale["datasets"]), "coordinateTransformations");
+        let (datasets, key) = (list(&multiscale["datasets"]), STEPS);
         let own = Transform::parse(&datasets[*index][key], count)?;
         let object = |key: &str| {
             Some(&group.ome()[key]).filter(|it| it.is_object()).cloned().unwrap_or_default()
@@ -165,22 +199,58 @@ fn meaning(name: &str, kind: Option<&str>) -> Option<Axis> {
     }
 }
 
+/// A name from which `meaning` tells the same as from the axis' name and type.
+fn name_by_type(axis: &Value) -> String {
+    let kind = axis["type"].as_str().filter(|kind| ["time", "channel"].contains(kind));
+    kind.or(axis["name"].as_str()).unwrap_or_default().into()
+}
+
+/// What the array holds, if its store tells.
+fn values_of(found: &Found, array: &StoredArray) -> Option<Values> {
+    let owner = found.level.as_ref().map_or(&found.array, |level| &level.group);
+    let recorded = Values::deserialize(&owner.attributes[OWN_ATTRIBUTE]["values"]).ok();
+    let is_label = owner.ome()["image-label"].is_object() || is_under_labels(&owner.folder);
+    let is_bool = array.codecs.type_name() == "bool";
+    recorded.or(is_label.then_some(Values::Labels)).or(is_bool.then_some(Values::Mask))
+}
+
 impl Metadata {
-    pub fn new(found: &Found, array: &StoredArray) -> io::Result<Self> {
+    /// OME metadata that does not fit refuses the image, but not an array that the user named.
+    /// That is read as a plain one, and `notes` says so.
+    pub fn new(found: &Found, array: &StoredArray, notes: &mut Vec<String>) -> io::Result<Self> {
         let (count, node) = (array.shape.len(), &found.array);
         let names = node.array.iter().filter_map(|it| it.get("dimension_names"));
         let names = names.chain(node.attributes.get("_ARRAY_DIMENSIONS")).next();
         let text = |name: &Value| name.as_str().unwrap_or_default().to_owned();
         let names = names.map(|names| Vec::from_iter(list(names).iter().map(text)));
+        let (mut names, mut image) = (names.filter(|names| names.len() == count), None);
+        if let Some(level) = &found.level {
+            match Image::parse(level, count, names.as_deref()) {
+                Ok(parsed) => image = Some(parsed),
+                Err(cause) if found.is_named => {
+                    notes.push(format!("{cause}, so it is read as a plain array, with no spacing"));
+                    let axes = stated_axes(level).filter(|axes| axes.len() == count);
+                    names = axes.map(|it| it.iter().map(name_by_type).collect()).or(names);
+                }
+                Err(cause) => {
+                    let path = level.multiscale["datasets"][level.index]["path"].as_str();
+                    let array = level.group.folder.join(path.unwrap_or_default());
+                    refuse!("{cause}; to read its voxels alone, name {}", array.display())
+                }
+            }
+        }
         let owner = found.level.as_ref().map_or(node, |level| &level.group);
         let mut attributes = owner.attributes.as_object().cloned().unwrap_or_default();
         attributes.retain(|key, _| !STRUCTURE.contains(&&**key));
         Ok(Self {
             shape: array.shape.clone(),
             chunk: (!array.is_sharded()).then(|| array.chunk.clone()),
-            dimension_names: names.filter(|names| names.len() == count),
+            dimension_names: names,
             attributes,
-            image: found.level.as_ref().map(|level| Image::parse(level, count)).transpose()?,
+            image,
+            version: Some(node.version),
+            values: values_of(found, array),
+            companions: Companions::default(),
         })
     }
 
@@ -239,7 +309,13 @@ impl Metadata {
             .filter(|_| is_as_stored && !header.is_reshaped())
     }
 
+    pub fn values(&self) -> Values {
+        let is_label = self.image.as_ref().is_some_and(|image| !image.image_label.is_null());
+        self.values.or(is_label.then_some(Values::Labels)).unwrap_or_default()
+    }
+
     pub fn annotate(&self, header: &mut Header) {
+        header.values = self.values();
         let Some(image) = &self.image else { return };
         let transform = image.transform();
         // Regrouped planes keep their origin, as they keep their spacing.
@@ -260,8 +336,6 @@ impl Metadata {
             let axes = [Axis::X, Axis::Y, Axis::Z];
             header.position = Position::Origin([X, Y, Z].map(|it| start(axes[it]).unwrap_or(0.0)));
         }
-        header.values =
-            if image.image_label.is_null() { Values::Intensity } else { Values::Labels };
         let channels = self.channels(header).iter();
         let name = |it: &Value| Some(it["label"].as_str()?.to_owned());
         let colour = |it: &Value| {
@@ -278,16 +352,5 @@ impl Metadata {
         let channels = self.image.as_ref().map_or(&[][..], |image| list(&image.omero["channels"]));
         let are_true = channels.len() == header.channels() && channels.iter().all(Value::is_object);
         if are_true { channels } else { &[] }
-    }
-
-    pub fn forget_untrue(&mut self, effect: Effect, is_converted: bool) {
-        let Some(image) = &mut self.image else { return };
-        if effect > Effect::Selects {
-            image.image_label = Value::Null;
-        }
-        let channels = image.omero.get_mut("channels").and_then(Value::as_array_mut);
-        for channel in channels.into_iter().flatten().filter_map(Value::as_object_mut) {
-            channel.retain(|key, _| key != "window" || effect < Effect::Scales && !is_converted);
-        }
     }
 }

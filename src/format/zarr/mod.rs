@@ -4,10 +4,13 @@
 //! value, so only the metadata can tell that a store is whole, and it is written last.
 
 mod array;
+mod attributes;
 #[cfg_attr(not(feature = "zarr"), path = "no_codecs.rs")]
 mod codecs;
+mod companions;
 mod compose;
 mod find;
+mod group;
 mod halve;
 mod metadata;
 mod node;
@@ -18,9 +21,13 @@ mod write;
 
 use std::path::Path;
 
-use self::pyramid::Pyramid;
+use self::{
+    companions::Carried,
+    pyramid::{Pyramid, whole_patch},
+};
 pub use self::{
     find::is_image_store,
+    group::Group,
     metadata::Metadata,
     node::is_document,
     read::open,
@@ -33,12 +40,12 @@ use super::{
         header_patch::HeaderPatch,
         options::{ReadOptions, WriteOptions},
     },
-    header::{Header, Native},
+    header::Header,
     io::{fault::InFile, input_stream::InputStream},
 };
 use crate::{
     error::{Error, Result},
-    volume::{Effect, SampleType, Z},
+    volume::Z,
 };
 
 pub const NO_STREAM: &str =
@@ -72,13 +79,6 @@ impl FileFormat for Entry {
         }
     }
 
-    fn forget_untrue(&self, header: &mut Header, effect: Effect, unscaled: Option<SampleType>) {
-        if let Some(mut own) = header.native.get::<Metadata>().cloned() {
-            own.forget_untrue(effect, unscaled.is_some());
-            header.native = Native::new(own);
-        }
-    }
-
     fn holds(&self, property: Property, _: &Header, _: Option<&Path>) -> bool {
         !matches!(property, Property::Orientation | Property::Scale)
     }
@@ -88,11 +88,16 @@ impl FileFormat for Entry {
     }
 }
 
+/// The version of Zarr in which an output is written: the one asked for, or else the input's.
+pub fn zarr_version(asked: Option<u8>, input: &Header) -> u8 {
+    asked.or_else(|| input.native.get::<Metadata>()?.version).unwrap_or(3)
+}
+
 /// Refuses an output that cannot be laid out as asked, or that is in the way.
 pub fn check(path: &Path, input: &Header, options: &WriteOptions) -> Result<()> {
     codecs::check_support().in_file(path)?;
-    Pyramid::new(path, input, options)?;
-    store::check(path, options, &[])
+    let pyramid = Pyramid::new(path, input, options)?;
+    store::check(path, options, &Carried::new(path, &whole_patch(input, options), &pyramid).labels)
 }
 
 /// Shards share the planes in steps of this many, so that each chunk has one writer.

@@ -6,7 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use crate::{
     error::Result,
@@ -26,6 +26,8 @@ pub fn is_document(path: &Path) -> bool {
 
 pub struct Node {
     pub folder: PathBuf,
+    /// The version of Zarr: 2 or 3.
+    pub version: u8,
     /// The metadata, if it is an array.
     pub array: Option<Value>,
     /// An object.
@@ -52,7 +54,8 @@ impl Node {
             }
         };
         let (array, attributes) = (is_array.then_some(metadata), attributes.unwrap_or(json!({})));
-        Ok(Some(Self { folder: folder.to_owned(), array, attributes, files }))
+        let version = if is_v3 { 3 } else { 2 };
+        Ok(Some(Self { folder: folder.to_owned(), version, array, attributes, files }))
     }
 
     /// Version 0.5 keeps OME's attributes under a key, and earlier ones among the others.
@@ -64,6 +67,21 @@ impl Node {
     pub fn multiscales(&self) -> &[Value] {
         list(&self.ome()["multiscales"])
     }
+}
+
+/// The files of an array, or else of a group, with their names. The last makes it open.
+pub fn documents(
+    version: u8,
+    array: Option<Value>,
+    attributes: Map<String, Value>,
+) -> Vec<(&'static str, Value)> {
+    if version == 3 {
+        let mut node = array.unwrap_or(json!({ "zarr_format": 3, "node_type": "group" }));
+        node["attributes"] = attributes.into();
+        return vec![(DOCUMENTS[0], node)];
+    }
+    let group = || (DOCUMENTS[2], json!({ "zarr_format": 2 }));
+    vec![(ATTRIBUTES, attributes.into()), array.map_or_else(group, |it| (DOCUMENTS[1], it))]
 }
 
 /// Empty unless it is a list.

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::metadata::Metadata;
+use super::{metadata::Metadata, zarr_version};
 use crate::{
     error::{Error, Result},
     format::{
@@ -30,6 +30,8 @@ const LARGEST_KEPT_CHUNK: usize = 64 << 20;
 #[derive(Debug)]
 pub struct Pyramid {
     pub version: u8,
+    /// Deflate is written as zlib, which Bio-Formats reads in version 2, and otherwise as gzip.
+    pub has_zlib: bool,
     /// If not, it is a plain array, which has one level.
     pub is_ome: bool,
     /// In the stored order, with the sizes of the first level. Colour samples are channels.
@@ -62,7 +64,7 @@ impl Pyramid {
     pub fn new(path: &Path, input: &Header, options: &WriteOptions) -> Result<Self> {
         let wrong = |cause: String| Err(Error::Usage(format!("{}: {cause}", path.display())));
         let (patch, own) = (whole_patch(input, options), input.native.get::<Metadata>());
-        let (ZarrOptions { chunks, version, levels }, output) = (options.zarr, &patch.output);
+        let (ZarrOptions { chunks, version, levels, .. }, output) = (options.zarr, &patch.output);
         if !matches!(version, None | Some(2 | 3))
             || levels == Some(0)
             || chunks.is_some_and(|it| it.contains(&0))
@@ -109,7 +111,9 @@ impl Pyramid {
                 "it would have {files} chunks, over the limit of 2^26; raise --chunks"
             ));
         }
-        Ok(Self { version: version.unwrap_or(3), is_ome, axes, levels: made })
+        let version = zarr_version(version, input);
+        let has_zlib = version == 2 && !options.zarr.has_gzip;
+        Ok(Self { version, has_zlib, is_ome, axes, levels: made })
     }
 
     /// A value for each stored axis: that of `along` for x, y and z, and of `other` for the rest.

@@ -12,11 +12,12 @@ use ndarray::{ArrayViewMut2, Axis as ArrayAxis};
 
 use super::{
     array::{Indices, StoredArray},
+    companions::Companions,
     find::{Found, find, level_folders},
     metadata::Metadata,
 };
 use crate::{
-    error::Result,
+    error::{Error, Result},
     format::{
         entry::{Decoding, options::ReadOptions},
         header::{Header, Native},
@@ -29,6 +30,7 @@ use crate::{
             unchanged::{Stamp, changed, stamp},
         },
     },
+    volume::Values,
 };
 
 /// A read is worked off in rounds of about this many pieces, so that their list stays small.
@@ -38,35 +40,31 @@ pub fn open(root: &Path, options: &ReadOptions) -> Result<Decoding> {
     let found = find(root, options)?;
     let (folder, metadata) =
         (&found.array.folder, found.array.array.as_ref().expect("it found one"));
-    let array = StoredArray::new(folder, metadata).in_file(folder)?;
-    let own = Metadata::new(&found, &array).in_file(root)?;
-    let mut header = Header::new(array.sample, own.axes());
-    own.calibrate(&mut header);
-    header.series_count = found.series_count;
-    header.compression = array.codecs.compression();
-    header.flavour = flavour(&found, metadata["zarr_format"].as_u64(), array.is_sharded());
-    header.native = Native::new(own);
-
+    let (array, has_chunks) = StoredArray::open(folder, metadata).in_file(folder)?;
     let (mut notes, mut files) = (Vec::new(), found.array.files.clone());
-    if found.series_count > 1 && options.series.is_none() {
-        notes.push(format!(
-            "it has {} series, and the first is read; --series picks another",
-            found.series_count
-        ));
+    let mut own = Metadata::new(&found, &array, &mut notes).in_file(root)?;
+    own.companions = found.level.as_ref().map(Companions::of).transpose()?.unwrap_or_default();
+    if has_lost_its_image(&found) && own.dimension_names.is_none() && options.axes.is_none() {
+        let cause = "it has a level but no OME metadata, so slices cannot be told from channels; \
+                     name its axes, as in --axes zyx";
+        if !options.is_header_only {
+            return Err(Error::file(root, cause));
+        }
+        notes.push(cause.into());
     }
-    if found.level.is_none() && options.dataset.is_none() && folder != root {
-        notes.push(format!(
-            "it has no OME metadata, so its array {:?} is read as a plain one; \
-             if that has channels, give --axes",
-            folder.strip_prefix(root).unwrap_or(folder)
-        ));
-    }
-    let is_metadata = |path: PathBuf| files.contains(&path);
-    if folder.read_dir().in_file(folder)?.flatten().all(|entry| is_metadata(entry.path())) {
+    // An empty mask has no chunks either.
+    if !has_chunks && own.values() == Values::Intensity {
         notes.push(
             "it holds no chunks, so every voxel is the fill value; was it copied whole?".into(),
         );
     }
+    let mut header = Header::new(array.sample, own.axes());
+    own.calibrate(&mut header);
+    header.series_count = found.series_count;
+    header.compression = array.codecs.compression();
+    header.flavour = flavour(&found, array.is_sharded());
+    header.native = Native::new(own);
+
     let seen = Seen { metadata: (files[0].clone(), stamp(&files[0])), ..Seen::default() };
     match &found.level {
         None => files.push(folder.clone()),
@@ -77,19 +75,19 @@ pub fn open(root: &Path, options: &ReadOptions) -> Result<Decoding> {
                     .flatten()
                     .filter(|it| it.is_dir()),
             );
-            if level.group.folder.join("labels").is_dir() {
-                notes.push(
-                    "its labels/ are not copied; to read one, give --dataset labels/NAME".into(),
-                );
-            }
         }
     }
     Ok(Decoding { header, decoder: Box::new(ChunkDecoder { array, seen }), notes, files })
 }
 
-fn flavour(found: &Found, version: Option<u64>, is_sharded: bool) -> String {
+/// Whether the only array of a group is named as the first level of a pyramid is.
+fn has_lost_its_image(Found { array, level, is_named, .. }: &Found) -> bool {
+    level.is_none() && !is_named && ["0", "s0"].iter().any(|name| array.folder.ends_with(name))
+}
+
+fn flavour(found: &Found, is_sharded: bool) -> String {
     let kind = match &found.level {
-        None => format!("Zarr {}", version.unwrap_or(3)),
+        None => format!("Zarr {}", found.array.version),
         Some(level) => {
             let stated = [&level.group.ome()["version"], &level.multiscale["version"]];
             let stated = stated.into_iter().find_map(|it| it.as_str());

@@ -14,9 +14,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     array::StoredArray,
+    companions::Carried,
     compose::Composition,
     halve::{halve, range_of},
-    metadata::Metadata,
     pyramid::{Pyramid, whole_patch},
     store::Store,
 };
@@ -36,7 +36,7 @@ use crate::{
         output::note_on_losses,
         packing::Packing,
     },
-    volume::{Extent, Region, Sink, X, Y, Z, extent_of, voxel_count},
+    volume::{Extent, Region, Sink, Values, X, Y, Z, extent_of, voxel_count},
 };
 
 /// The memory for pieces where none is offered, as in `merge`.
@@ -46,6 +46,7 @@ pub struct StoreWriter {
     store: Store,
     pyramid: Pyramid,
     composition: Composition,
+    carried: Carried,
     arrays: Vec<StoredArray>,
     output: Header,
     packing: Packing,
@@ -71,7 +72,7 @@ struct Cell {
 /// What a shard tells `merge`, in a line of JSON. The voxels of the pieces follow it.
 #[derive(Default, Serialize, Deserialize)]
 struct Receipt {
-    /// The checksum of each chunk's file; none for one of zeros, which is left out.
+    /// The checksum of each file that it wrote; none for a chunk of zeros, which is left out.
     chunks: BTreeMap<String, Option<u32>>,
     /// The least and the greatest voxel of each channel.
     ranges: BTreeMap<usize, [f64; 2]>,
@@ -104,17 +105,16 @@ impl StoreWriter {
                 "OME-Zarr cannot hold these axes, so it is a plain array, with no spacing".into(),
             ];
         }
-        let has_attributes =
-            input.native.get().is_some_and(|own: &Metadata| !own.attributes.is_empty());
-        if has_attributes && !pyramid.is_ome && (patch.resizes_planes() || patch.resizes(Z)) {
-            let note = "its attributes are copied unchanged; an offset or a voxel size among them \
-                        may no longer be true";
-            notes.push(note.into());
-        }
+        let carried = Carried::new(path, &patch, &pyramid);
+        notes.extend(composition.note.iter().chain(&carried.notes).cloned());
+        let first_plane = options.region[Z].start - options.all_planes().start;
+        // The shard with the first plane copies them, since `merge` has no input.
+        let is_first = first_plane == 0 && !options.region[Z].is_empty();
         let writer = Self {
             arrays: arrays.collect::<io::Result<_>>().in_file(path)?,
             packing: destination.packing,
-            first_plane: options.region[Z].start - options.all_planes().start,
+            carried: if is_first { carried } else { Carried::default() },
+            first_plane,
             missing: voxel_count(extent_of(&options.region)) * patch.output.volumes(),
             output: patch.output,
             room: ChunkRoom::new(DEFAULT_MEMORY, &store.folder),
@@ -200,8 +200,12 @@ impl StoreWriter {
             )?;
         }
         let Some(coarser) = self.pyramid.levels.get(number + 1) else { return Ok(()) };
-        let halved =
-            halve(&voxels, sample, [extent_of(cell), level.next], self.output.holds_labels());
+        let halved = halve(
+            &voxels,
+            sample,
+            [extent_of(cell), level.next],
+            self.output.values != Values::Intensity,
+        );
         drop(voxels);
         let region =
             [X, Y, Z].map(|it| cell[it].start / level.next[it]..cell[it].end / level.next[it]);
@@ -260,9 +264,11 @@ impl StoreWriter {
                 let level = libdeflater::CompressionLvl::new(level).unwrap_or_default();
                 let mut compressor = libdeflater::Compressor::new(level);
                 let mut stored = vec![0; compressor.gzip_compress_bound(samples.len())];
-                let size =
-                    compressor.gzip_compress(&samples, &mut stored).map_err(io::Error::other)?;
-                stored.truncate(size);
+                let size = match self.pyramid.has_zlib {
+                    true => compressor.zlib_compress(&samples, &mut stored),
+                    false => compressor.gzip_compress(&samples, &mut stored),
+                };
+                stored.truncate(size.map_err(io::Error::other)?);
                 stored.into()
             }
             _ => samples,
@@ -292,6 +298,10 @@ impl StoreWriter {
     pub fn hand_over(self, mut write: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
         self.check_count()?;
         let (waiting, mut receipt) = (lock(&self.waiting), lock(&self.receipt));
+        for key in self.carried.copy_into(&self.store.folder)? {
+            let checksum = self.store.checksum_of(&key).in_file(&self.store.name)?;
+            receipt.chunks.insert(key, checksum);
+        }
         let pieces =
             || waiting.iter().flat_map(|(key, cell)| cell.pieces.iter().map(move |it| (key, it)));
         receipt.pieces =
@@ -357,6 +367,7 @@ impl Sink for StoreWriter {
 
     fn finish(self: Box<Self>) -> Result<()> {
         self.check_count()?;
+        self.carried.copy_into(&self.store.folder)?;
         self.complete()
     }
 }

@@ -9,7 +9,11 @@ use std::{
 use same_file::is_same_file;
 use walkdir::WalkDir;
 
-use super::{Include, members};
+use super::{
+    Include,
+    groups::{self, Groups},
+    members, series,
+};
 use crate::{
     error::{Error, Result},
     format::{
@@ -26,6 +30,20 @@ use crate::{
 pub struct FilePair {
     pub input: PathBuf,
     pub output: PathBuf,
+    /// Which series of the input it is, under `--series all`.
+    pub series: Option<usize>,
+}
+
+impl FilePair {
+    pub fn clash_with(&self, other_input: &Path) -> Error {
+        Error::Usage(format!(
+            "{} and {} would both be written to {}; use --recursive on a folder above them, \
+             or filter them apart",
+            other_input.display(),
+            self.input.display(),
+            self.output.display()
+        ))
+    }
 }
 
 /// Makers' TIFFs. An output has none of the tags that such a name promises.
@@ -37,7 +55,7 @@ pub fn list(
     out_dir: &Path,
     recursive: bool,
     request: &Request,
-) -> Result<(Vec<FilePair>, Vec<String>)> {
+) -> Result<(Vec<FilePair>, Groups, Vec<String>)> {
     if out_dir.metadata().is_ok_and(|found| !found.is_dir()) {
         return Err(Error::file(out_dir, "it is a file, but --out-dir needs a folder"));
     }
@@ -47,7 +65,8 @@ pub fn list(
         takes_raw: request.options.raw.is_some(),
         include: &request.include,
         passed_over: BTreeMap::new(),
-        has_entered_group: false,
+        groups: Vec::new(),
+        left_out: Vec::new(),
     };
     let mut notes = Vec::new();
     for input in inputs {
@@ -77,12 +96,11 @@ pub fn list(
         })?;
         search.add(input, out_dir.join(name));
     }
-    if search.has_entered_group {
-        let note = "each image of a Zarr group, such as a plate, becomes an output of its own; \
-                    the group's metadata is not copied";
-        notes.push(note.into());
+    notes.extend(groups::take_partial(&mut search.groups, &search.left_out));
+    let mut members = members::take_repeated(&mut search.entries, &request.options);
+    if request.takes_all_series {
+        series::expand(&mut search.entries, &mut members, &request.options);
     }
-    let members = members::take_repeated(&mut search.entries, &request.options);
     if let Some(mask) = &request.filter.mask
         && search.entries.len() > 1
         && is_stream(mask)
@@ -94,7 +112,7 @@ pub fn list(
     }
     check_level(&search.entries, request)?;
     check_clashes(&search.entries, &members, request)?;
-    Ok((search.entries, notes))
+    Ok((search.entries, Groups::new(search.groups, &request.options)?, notes))
 }
 
 struct Search<'a> {
@@ -104,7 +122,9 @@ struct Search<'a> {
     include: &'a [Include],
     /// By the title of a format: the first of its files, and how many there are.
     passed_over: BTreeMap<&'static str, (&'static Foreign, PathBuf, u64)>,
-    has_entered_group: bool,
+    /// The Zarr groups that it has entered, and the stores that `--include` does not match.
+    groups: Vec<FilePair>,
+    left_out: Vec<PathBuf>,
 }
 
 impl Search<'_> {
@@ -120,7 +140,7 @@ impl Search<'_> {
             Some(format) => format.rename(output),
             None => output,
         };
-        self.entries.push(FilePair { input: input.to_owned(), output });
+        self.entries.push(FilePair { input: input.to_owned(), output, series: None });
     }
 
     fn descend(&mut self, folder: &Path, out_dir: &Path) {
@@ -132,6 +152,7 @@ impl Search<'_> {
         };
         let walk = WalkDir::new(folder).follow_links(true).sort_by_file_name().into_iter();
         let mut walk = walk.filter_entry(|entry| is_searched(entry.path()));
+        let below = |path: &Path| path.strip_prefix(folder).unwrap_or(path).to_owned();
         while let Some(found) = walk.next() {
             let path = match &found {
                 Ok(entry) if is_image_store(entry.path()) => {
@@ -139,18 +160,24 @@ impl Search<'_> {
                     Some(entry.path())
                 }
                 Ok(entry) => {
-                    self.has_entered_group |= is_store(entry.path());
+                    if is_store(entry.path()) {
+                        let (input, output) =
+                            (entry.path().into(), out_dir.join(below(entry.path())));
+                        self.groups.push(FilePair { input, output, series: None });
+                    }
                     Some(entry.path()).filter(|path| !path.is_dir())
                 }
                 // Opening it as an input then reports the cause, and the rest of the batch goes on.
                 Err(error) => error.path().filter(|_| error.loop_ancestor().is_none()),
             };
             let Some(path) = path.filter(|it| is_searched(it)) else { continue };
-            let below = path.strip_prefix(folder).unwrap_or(path);
+            let below = &below(path);
             let is_included =
                 self.include.is_empty() || self.include.iter().any(|it| it.matches(below));
             if path.is_dir() && !is_store(path) || is_included && self.takes(path) {
                 self.add(path, out_dir.join(below));
+            } else if is_store(path) {
+                self.left_out.push(path.to_owned());
             } else if is_included
                 && let Some(format) = foreign_file(path).filter(|it| it.holds_volumes())
             {
@@ -183,7 +210,7 @@ fn check_level(entries: &[FilePair], request: &Request) -> Result<()> {
     let Some(level) = request.options.compression_level else { return Ok(()) };
     let packing = |FilePair { output, .. }: &FilePair| {
         let format = Format::named_by(output).map_or(Format::Tiff, |named| named.0);
-        Packing::in_batch(output, request.compression(format))
+        Packing::in_batch(output, request.compression(format, request.options.zarr_version))
     };
     let has_any = entries.iter().any(|entry| packing(entry).has_levels());
     for entry in entries.iter().filter(|entry| !has_any || packing(entry).has_levels()) {
@@ -195,15 +222,9 @@ fn check_level(entries: &[FilePair], request: &Request) -> Result<()> {
 
 fn check_clashes(entries: &[FilePair], members: &[PathBuf], request: &Request) -> Result<()> {
     let mut taken = HashMap::new();
-    for FilePair { input, output } in entries {
-        if let Some(other) = taken.insert(clash_key(output), input) {
-            return Err(Error::Usage(format!(
-                "{} and {} would both be written to {}; use --recursive on a folder above them, \
-                 or filter them apart",
-                other.display(),
-                input.display(),
-                output.display()
-            )));
+    for entry in entries {
+        if let Some(other) = taken.insert(clash_key(&entry.output), &entry.input) {
+            return Err(entry.clash_with(other));
         }
     }
     let read: Vec<_> = entries.iter().flat_map(|entry| files_behind(&entry.input)).collect();

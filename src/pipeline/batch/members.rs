@@ -23,7 +23,7 @@ pub fn take_repeated(entries: &mut Vec<FilePair>, options: &Options) -> Vec<Path
             return true;
         }
         // Its job reports a file that cannot be opened.
-        let open = || Input::at(&Location::Path(input.clone()), options).ok();
+        let open = || Input::header_at(&Location::Path(input.clone()), options).ok();
         let Some(Input { opened, .. }) = is_ome_file(input).then(open).flatten() else {
             return false;
         };

@@ -1,8 +1,10 @@
 //! Many files through one runner, several at a time, so that one is read while another is filtered.
 
+mod groups;
 mod include;
 mod listing;
 mod members;
+mod series;
 
 use std::{
     collections::HashSet,
@@ -15,6 +17,7 @@ use std::{
     time::Instant,
 };
 
+use groups::Groups;
 pub use include::Include;
 use listing::FilePair;
 use serde_json::{Value, json};
@@ -28,6 +31,7 @@ use crate::{
     error::{Error, Result},
     format::Location,
     stream::{Runner, default_threads, record::Span},
+    text::{counted, listed},
 };
 
 /// Enough to keep a GPU busy while single threads inflate small files.
@@ -35,6 +39,7 @@ const MOST_AT_ONCE: usize = 8;
 
 pub struct Batch {
     entries: Vec<FilePair>,
+    groups: Groups,
     notes: Vec<String>,
     request: Request,
     runner: Runner,
@@ -61,7 +66,7 @@ impl Batch {
         recursive: bool,
         request: Request,
     ) -> Result<Self> {
-        let (entries, notes) = listing::list(inputs, out_dir, recursive, &request)?;
+        let (entries, groups, notes) = listing::list(inputs, out_dir, recursive, &request)?;
         let options = &request.options;
         // Files in flight split the budgets, and a tight one is better spent on deep slabs.
         let at_once = match options.memory.or(options.device_memory) {
@@ -73,6 +78,7 @@ impl Batch {
             runner: Runner::for_tasks(options.resources(), entries.len(), at_once)?,
             request: Request { is_batch: true, ..request },
             entries,
+            groups,
             notes,
             at_once,
         })
@@ -95,7 +101,7 @@ impl Batch {
             let mut done = Vec::new();
             loop {
                 let index = next.fetch_add(1, Ordering::Relaxed);
-                let Some(entry @ FilePair { input, output }) = self.entries.get(index) else {
+                let Some(entry @ FilePair { input, output, .. }) = self.entries.get(index) else {
                     break;
                 };
                 let start = started.elapsed().as_secs_f64();
@@ -117,13 +123,20 @@ impl Batch {
             work(0).into_iter().chain(joined).collect()
         });
         files.sort_by_key(|(index, _)| *index);
-        let files = files.into_iter().map(|(_, finished)| finished).collect();
-        Record { batch: self, files, seconds: started.elapsed().as_secs_f64() }
+        let files: Vec<_> = files.into_iter().map(|(_, finished)| finished).collect();
+        let groups =
+            if dry_run { Ok(Vec::new()) } else { self.groups.write(&files, &self.request) };
+        Record { batch: self, files, groups, seconds: started.elapsed().as_secs_f64() }
     }
 
     fn one(&self, entry: &FilePair, dry_run: bool) -> Result<Option<Report>> {
         let [input, output] = [&entry.input, &entry.output].map(|it| Location::Path(it.clone()));
-        let job = Job::unless_done(&self.request, &input, &output)?;
+        let of_series = entry.series.map(|series| {
+            let mut request = self.request.clone();
+            request.options.series = Some(series);
+            request
+        });
+        let job = Job::unless_done(of_series.as_ref().unwrap_or(&self.request), &input, &output)?;
         let result = job
             .map(|job| if dry_run { job.plan(&self.runner) } else { job.run(&self.runner, &()) })
             .transpose();
@@ -154,10 +167,25 @@ fn new_notes(report: &Report, told: &Mutex<HashSet<String>>) -> Vec<String> {
 pub struct Record<'a> {
     batch: &'a Batch,
     pub files: Vec<Finished<'a>>,
+    /// The notes from writing the metadata of Zarr groups, which comes last.
+    pub groups: Result<Vec<String>>,
     pub seconds: f64,
 }
 
 impl Record<'_> {
+    /// The first few inputs that failed, for the last line.
+    pub fn failed_inputs(&self) -> String {
+        const MOST: usize = 3;
+        let failed = self.files.iter().filter(|file| file.result.is_err());
+        let mut names: Vec<_> = failed.map(|file| file.input.display().to_string()).collect();
+        names.dedup();
+        if names.len() > MOST {
+            let others = counted((names.len() - MOST) as u64, "other");
+            names.splice(MOST.., [others]);
+        }
+        listed(&names, "and")
+    }
+
     pub fn reports(&self) -> impl Iterator<Item = &Report> {
         self.files.iter().filter_map(|file| file.result.as_ref().ok()?.as_ref())
     }
@@ -187,7 +215,7 @@ impl Record<'_> {
     }
 
     pub fn to_json(&self) -> String {
-        let entry = |file: &Finished| {
+        let entry = |(file, pair): (&Finished, &FilePair)| {
             let (input, output) = (file.input.to_string_lossy(), file.output.to_string_lossy());
             let (status, mut entry) = match &file.result {
                 Ok(Some(report)) => ("done", report.to_value()),
@@ -198,6 +226,9 @@ impl Record<'_> {
                 ),
             };
             entry["status"] = status.into();
+            if let Some(series) = pair.series {
+                entry["series"] = series.into();
+            }
             entry
         };
         let total = |count: fn(&Report) -> u64| self.reports().map(count).sum::<u64>();
@@ -206,7 +237,7 @@ impl Record<'_> {
             "changed": total(Report::changed),
             "clipped": total(Report::clipped),
             "seconds": seconds(&self.spans(), self.seconds),
-            "files": self.files.iter().map(entry).collect::<Value>(),
+            "files": self.files.iter().zip(&self.batch.entries).map(entry).collect::<Value>(),
         });
         document(&self.batch.request.filter, body)
     }

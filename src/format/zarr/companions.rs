@@ -1,0 +1,192 @@
+//! What lies beside an image in its store: `labels/`, and the OME-XML of bioformats2raw. Each is
+//! copied into a Zarr output of which it is still true.
+
+use std::{
+    fs::{self, File},
+    io,
+    path::{Path, PathBuf},
+};
+
+use serde::{Deserialize, Serialize};
+use walkdir::WalkDir;
+
+use super::{
+    array::is_chunk_name,
+    find::{Level, find, series_in},
+    metadata::Metadata,
+    node::{Node, is_document, list},
+    pyramid::Pyramid,
+    store::is_finished,
+};
+use crate::{
+    error::{Error, Result},
+    format::{
+        entry::{header_patch::HeaderPatch, options::ReadOptions},
+        io::{atomic_file::close, fault::InFile, location::parent_of, temporary::delay_exit},
+    },
+    text::listed,
+    volume::Z,
+};
+
+pub const LABELS: &str = "labels";
+pub const OME_XML: &str = "OME/METADATA.ome.xml";
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Companions {
+    /// The names of the folders in `labels/`.
+    labels: Vec<String>,
+    /// One of the labels differs from channel to channel.
+    are_labels_by_channel: bool,
+    has_xml: bool,
+    /// The XML describes other images too.
+    is_xml_shared: bool,
+    /// A coarser level is read, and they describe the finest.
+    is_coarser: bool,
+    #[serde(skip)]
+    sources: Sources,
+}
+
+/// The input's `labels/` and its XML. Parts do not store these paths, and they play no part in a
+/// comparison, since each node may mount the input elsewhere.
+#[derive(Clone, Debug, Default)]
+struct Sources {
+    labels: PathBuf,
+    xml: PathBuf,
+}
+
+impl PartialEq for Sources {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+impl Companions {
+    pub fn of(Level { group, index, .. }: &Level) -> Result<Self> {
+        let folder = group.folder.join(LABELS);
+        let labels = folders_in(&folder).in_file(&folder)?;
+        let above = group.folder.canonicalize().ok();
+        let root = above.and_then(|it| Node::read(it.parent()?).ok().flatten());
+        let series = root.as_ref().map_or(0, |root| series_in(root).len());
+        let xml = root.as_ref().filter(|_| series > 0).unwrap_or(group).folder.join(OME_XML);
+        Ok(Self {
+            are_labels_by_channel: labels.iter().any(|name| has_channels(&folder.join(name))),
+            labels,
+            has_xml: xml.is_file(),
+            is_xml_shared: series > 1,
+            is_coarser: *index > 0,
+            sources: Sources { labels: folder, xml },
+        })
+    }
+}
+
+fn folders_in(folder: &Path) -> io::Result<Vec<String>> {
+    let mut names = Vec::new();
+    for entry in folder.is_dir().then(|| folder.read_dir()).transpose()?.into_iter().flatten() {
+        let entry = entry?;
+        let name = entry.file_name().to_string_lossy().into_owned();
+        names.extend((entry.path().is_dir() && !name.starts_with('.')).then_some(name));
+    }
+    names.sort();
+    Ok(names)
+}
+
+fn has_channels(label: &Path) -> bool {
+    let count = || {
+        let found = find(label, &ReadOptions::default()).ok()?;
+        let axes = &found.level?.multiscale["axes"];
+        let place = list(axes).iter().position(|it| it["type"] == "channel" || it == "c")?;
+        found.array.array?["shape"][place].as_u64()
+    };
+    count().is_some_and(|count| count > 1)
+}
+
+/// Whether the path lies in the `labels/` of a store.
+pub fn is_under_labels(path: &Path) -> bool {
+    const DEEPEST: usize = 4;
+    let path = path.canonicalize().or_else(|_| std::path::absolute(path)).unwrap_or_default();
+    let is_of_store = |folder: &Path| is_finished(folder) || is_finished(parent_of(folder));
+    path.ancestors().skip(1).take(DEEPEST).any(|it| it.ends_with(LABELS) && is_of_store(it))
+}
+
+/// What one output takes along.
+#[derive(Default)]
+pub struct Carried {
+    /// The names in its `labels/`.
+    pub labels: Vec<String>,
+    has_xml: bool,
+    sources: Sources,
+    /// On what is left out.
+    pub notes: Vec<String>,
+}
+
+impl Carried {
+    pub fn new(output: &Path, patch: &HeaderPatch, pyramid: &Pyramid) -> Self {
+        // New labels in the input's own `labels/` lie beside the others already.
+        let own = patch.input.native.get::<Metadata>().filter(|_| !is_under_labels(output));
+        let Some(Metadata { companions: own, version, .. }) = own else { return Self::default() };
+        let is_same_grid = pyramid.is_ome
+            && !(own.is_coarser || patch.resizes_planes() || patch.resizes(Z))
+            && !(patch.input.is_relabelled || patch.alters_spacing())
+            && patch.subset.times.is_none();
+        let mut carried = Self { sources: own.sources.clone(), ..Self::default() };
+
+        let misfit = if !is_same_grid || own.are_labels_by_channel && !patch.subset.is_all() {
+            Some("they lie on another grid")
+        } else {
+            (*version != Some(pyramid.version)).then_some("they are in the other version of Zarr")
+        };
+        match (misfit, own.labels.first()) {
+            (Some(cause), Some(first)) => carried.notes.push(format!(
+                "the input's labels ({}) are left out, since {cause}; \
+                 convert each on its own, as with --dataset {LABELS}/{first}",
+                listed(&own.labels, "and")
+            )),
+            _ => carried.labels = own.labels.clone(),
+        }
+
+        let is_same_array = is_same_grid && patch.subset.is_all() && !patch.alters_values();
+        carried.has_xml = own.has_xml && is_same_array && !own.is_xml_shared;
+        if own.has_xml && !carried.has_xml {
+            carried.notes.push(note_on_xml());
+        }
+        carried
+    }
+
+    /// Copies the files into the folder of a new store, and returns their paths within it.
+    pub fn copy_into(&self, folder: &Path) -> Result<Vec<String>> {
+        let mut keys = Vec::new();
+        let mut copy = |from: &Path, key: String| {
+            let (to, mut source) = (folder.join(&key), File::open(from).in_file(from)?);
+            // A signal removes the hidden folder, which this would make again.
+            let _delay = delay_exit()?;
+            fs::create_dir_all(parent_of(&to)).in_file(&to)?;
+            let mut file = File::create(&to).in_file(&to)?;
+            io::copy(&mut source, &mut file).and_then(|_| close(file)).in_file(&to)?;
+            keys.push(key);
+            Ok::<_, Error>(())
+        };
+        if self.has_xml {
+            copy(&self.sources.xml, OME_XML.into())?;
+        }
+        let labels = &self.sources.labels;
+        let walk = WalkDir::new(labels).min_depth(1).follow_links(true).into_iter();
+        let walk = walk.filter_entry(|it| {
+            !it.file_name().as_encoded_bytes().starts_with(b".") || is_document(it.path())
+        });
+        for entry in (!self.labels.is_empty()).then_some(walk).into_iter().flatten() {
+            let entry = entry.map_err(|cause| Error::io(labels, cause.into()))?;
+            let is_chunk = is_chunk_name(&entry.file_name().to_string_lossy());
+            if entry.file_type().is_file() && (is_chunk || is_document(entry.path())) {
+                let below = entry.path().strip_prefix(labels).unwrap_or(entry.path());
+                let names = below.iter().map(|name| name.to_string_lossy());
+                copy(entry.path(), names.fold(LABELS.into(), |key, it| key + "/" + &it))?;
+            }
+        }
+        Ok(keys)
+    }
+}
+
+pub fn note_on_xml() -> String {
+    format!("the input's {OME_XML} is left out, since it would not be true of the output")
+}
