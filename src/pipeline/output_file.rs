@@ -1,6 +1,6 @@
 //! The file, folder or shard's part that a job writes, and what may stand in its way.
 
-use std::{collections::HashSet, path::Path};
+use std::path::Path;
 
 use super::{
     guard::{Inputs, check_distinct},
@@ -144,9 +144,10 @@ impl JobFile {
         let is_shard = self.write.share.is_some();
         let output = self.destination.path();
         let _lock = output.map_or(Ok(None), |it| Destination::lock(it, is_shard))?;
-        self.check_again(input)?;
         let sink = match &self.part {
             Some(part) => {
+                // A merge may have ended since `claim`. For other outputs, `create` checks again.
+                self.destination.check(input, &self.write)?;
                 let store = self.destination.store();
                 let store = store.map(|_| StoreWriter::new(&self.destination, input, &self.write));
                 part.create(self.write.policy, store.transpose()?.map(|it| it.0))?
@@ -159,18 +160,6 @@ impl JobFile {
             }
         };
         Ok(Some(Box::new(LockedSink { sink, _lock })))
-    }
-
-    /// Another run may have changed the output between `claim` and the lock.
-    fn check_again(&self, input: &Header) -> Result<()> {
-        if self.part.is_some() {
-            return self.destination.check(input, &self.write);
-        }
-        let told: HashSet<_> = self.write.leftovers.iter().collect();
-        let (leftovers, _) = self.destination.leftovers(input, &self.write)?;
-        leftovers.iter().find(|slice| !told.contains(slice)).map_or(Ok(()), |slice| {
-            Err(Error::file(slice, "another run has just written it; run this one again"))
-        })
     }
 }
 

@@ -86,15 +86,9 @@ fn the_files_that_a_release_wrote_are_read() {
     names.retain(|name| cfg!(feature = "zarr") || !name.ends_with(".zarr"));
     for name in names {
         scratch.ok(&format!("convert --force written/{name} written.tif"));
-        let fields = ["axes", "shape", "type"];
-        assert_same(&scratch, ["written.tif", "expected/written.tif"], &fields);
-        let [found, expected] = ["written.tif", "expected/written.tif"].map(|name| {
-            let info = scratch.ok(&format!("info --json {name}")).json();
-            let micrometres = [("mm", 1e3), ("um", 1.0), ("nm", 1e-3), ("A", 1e-4), ("Å", 1e-4)];
-            let (_, factor) = micrometres.into_iter().find(|it| info["unit"] == it.0).unwrap();
-            [0, 1, 2].map(|axis| (info["spacing"][axis].as_f64().unwrap() * factor * 1e4).round())
-        });
-        assert_eq!(found, expected, "{name}");
+        // The source had no spacing, for which NIfTI stores 1.
+        let fields = if name.contains(".nii") { &GRID[..3] } else { &GRID };
+        assert_same(&scratch, ["written.tif", "expected/written.tif"], fields);
     }
 }
 

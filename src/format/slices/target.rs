@@ -262,6 +262,10 @@ impl<'a> Target<'a> {
         create_folders(folder, *policy)?;
         let _turn = Lock::in_turn(&folder.join("commit"))?;
         let replace = self.may_replace()?;
+        let told: HashSet<_> = leftovers.iter().collect();
+        if let Some(slice) = self.leftovers()?.0.iter().find(|slice| !told.contains(slice)) {
+            return Err(Error::file(slice, "it appeared during the run; run the command again"));
+        }
         let found = Marker::read(folder);
         let stale = found.as_ref().filter(|it| self.resumes_other_version(it));
         if let Some(marker) = stale.filter(|_| !replace) {

@@ -126,6 +126,13 @@ pub fn check(output: &Path, options: &WriteOptions, labels: &[String]) -> Result
     if is_shared && is_taken || named.file_name().is_none() {
         return Err(Error::file(&shared, "it holds other files; choose another name"));
     }
+    let mut found = names_in(&shared.join(LABELS)).into_iter().filter(|_| is_shared);
+    if let Some(name) =
+        found.find(|it| !labels.contains(it) && shared.join(LABELS).join(it).is_dir())
+    {
+        let cause = format!("it holds {LABELS}/{name}, which another job left; move that away");
+        return Err(Error::file(&shared, cause));
+    }
     if is_free(&named) || is_shared && shared == named {
         return Ok(());
     }
