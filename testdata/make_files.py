@@ -103,7 +103,7 @@ def colours() -> None:
     tiff("three_planes.tif", planar, "syx", {"note": "--axes zyx"}, planarconfig="separate")
     tiff("min_is_white.tif", noise((2, *SMALL), "u1"), "zyx", photometric="miniswhite")
     palette = {"photometric": "palette", "colormap": noise((3, 256), "u2")}
-    tiff("palette.tif", noise((2, *SMALL), "u1"), "zyx", {"note": "palette"}, **palette)
+    tiff("palette.tif", noise((2, *SMALL), "u1"), "zyx", **palette)
 
 
 def flavours() -> None:
@@ -131,7 +131,7 @@ def flavours() -> None:
     text = "ImageJ=1.54\nimages=10\nchannels=2\nslices=5\norder=zct\n"
     tiff("imagej_order.tif", noise((2, 5, *SMALL), "u1"), "czyx", description=text, metadata=None)
     options = {"imagej": True, "metadata": {"axes": "TYX"}}
-    tiff("imagej_time.tif", noise((5, *SMALL), "u1"), "tyx", {"note": "--axes zyx"}, **options)
+    tiff("imagej_time.tif", noise((5, *SMALL), "u1"), "tyx", **options)
 
     tiff("latin1.tif", noise((2, *SMALL), "u1"), "zyx", description=b"gr\xf6\xdfe", metadata=None)
     tiff("z_fastest.tif", noise((*SMALL, 5), "u2"), "yxz", metadata={"axes": "YXZ"})
@@ -142,12 +142,12 @@ def flavours() -> None:
     with tifffile.TiffWriter(FOLDER / "two_series.tif") as writer:
         for data in [first, second]:
             writer.write(data, photometric="minisblack")
-    expect("two_series.tif", first, "zyx", note="--series")
+    expect("two_series.tif", first, "zyx")
     expect("two_series.tif#1", second, "zyx")
     with tifffile.TiffWriter(FOLDER / "appended.tif") as writer:
         for plane in first:
             writer.write(plane)
-    expect("appended.tif", first[0], "yx", note="--axes zyx")
+    expect("appended.tif", first, "zyx")
     with tifffile.TiffWriter(FOLDER / "thumbnails.tif") as writer:
         for plane in first:
             writer.write(plane, metadata=None)
@@ -173,7 +173,7 @@ def ome(microns: dict[str, Any]) -> None:
         writer.write(data, metadata=metadata, subifds=1, photometric="minisblack")
         writer.write(data[..., ::2, ::2], subfiletype=1, photometric="minisblack")
         writer.write(other, metadata={"axes": "ZYX"}, photometric="minisblack")
-    expect("pyramid.ome.tif", data, "czyx", note="--series", **microns)
+    expect("pyramid.ome.tif", data, "czyx", **microns)
     expect("pyramid.ome.tif#1", other, "zyx")
 
     # One channel in each file, with its planes from last to first.

@@ -10,6 +10,7 @@ module in reference/ and an entry of FORMATS. Needs what .ci/requirements.txt li
 import argparse
 import json
 import logging
+import re
 import subprocess
 import sys
 import tempfile
@@ -80,7 +81,8 @@ class Case:
         if volume.is_unsupported and (refusal := self.refusal()):
             return refusal
         expected = replace(volume, data=median(volume))
-        for found in self.filtered(volume, []):
+        has_series = json.loads(self.succeed("info", "--json", self.path))["series"] > 1
+        for found in self.filtered(volume, ["--series", "0"] if has_series else []):
             if self.format is tiff.FOLDER:
                 # tifffile gives no letter of its own to the axis that runs through the files.
                 expected.axes = found.axes[0] + expected.axes[1:]
@@ -94,11 +96,14 @@ class Case:
             return refusal
         if " ".join(answer.options) not in self.run("info", self.path).stderr:
             raise Mismatch(f"no message names {answer.options}")
+        if answer.options and not self.run("median", self.path, self.outputs / "a.tif").returncode:
+            raise Mismatch(f"not refused without {answer.options}")
         volume = answer.volume(self.path)
         expected = replace(volume, data=median(volume))
         for found in self.filtered(volume, answer.options):
             # Pages that nothing describes are slices.
-            compare(expected, replace(found, axes=found.axes.replace("I", "Z")).along(volume.axes))
+            found.axes = re.sub("[IQ]", "Z", found.axes)
+            compare(expected, found.along(volume.axes))
         if self.format is tiff.FOLDER:
             folder = self.outputs / "slices"
             self.succeed("median", "--size", "3", self.path, f"{folder}/")

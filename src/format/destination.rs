@@ -7,6 +7,7 @@ use super::{
     entry::{
         Property,
         ending::{has_ending, stem_before},
+        header_patch::HeaderPatch,
         options::{ReadOptions, WriteOptions},
     },
     files_named,
@@ -18,7 +19,7 @@ use super::{
         lock::Lock,
     },
     packing::Packing,
-    slices, zarr,
+    slices, tiff, zarr,
 };
 use crate::{
     error::{Error, Result},
@@ -208,6 +209,9 @@ impl Destination {
         }
         if let Some(folder) = self.folder() {
             return slices::Target::new(folder, input, options).may_replace().map(drop);
+        }
+        if self.format == Format::Tiff {
+            tiff::check_name(self.location.path(), &HeaderPatch::new(input, options))?;
         }
         let files = self.files(input, options)?;
         let in_the_way = |file: &&PathBuf| file.exists() && !options.policy.replace;

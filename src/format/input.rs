@@ -21,7 +21,9 @@ use super::{
         reorder::ReorderedSource,
         unchanged::Watched,
     },
-    slices, zarr,
+    slices,
+    tiff::doubt_about_axes,
+    zarr,
 };
 use crate::{
     error::{Error, Result},
@@ -205,27 +207,6 @@ fn relabel(header: &mut Header, order: &AxisOrder) -> Result<(), String> {
         header.axes = relabelled;
     }
     Ok(())
-}
-
-/// Many programs save z as time or as colour unless they are told otherwise.
-pub fn doubt_about_axes(header: &Header) -> Option<String> {
-    let axes = axes::significant(&header.axes);
-    let what = match axes.first()?.axis {
-        _ if header.size(Axis::Z) > 1 => return None,
-        _ if header.size(Axis::Time) > 1 => "time points",
-        Axis::Sample => "colour planes",
-        _ => return None,
-    };
-    let is_doubted =
-        |axis| axis == Axis::Time || header.size(Axis::Time) == 1 && axis == Axis::Sample;
-    let letter = |axis: Axis| if is_doubted(axis) { 'z' } else { axis.letter() };
-    let suggestion: String = axes.iter().map(|dimension| letter(dimension.axis)).collect();
-    Some(format!(
-        "it has {what} but no z ({}), so each is filtered as a flat image; \
-         if they are slices, give --axes {}",
-        axes::summary(&axes),
-        suggestion.replacen('q', "c", 1)
-    ))
 }
 
 /// Whether a search of a folder should take this file. Of a pair only the header counts. A file

@@ -53,14 +53,11 @@ pub use destination::Destination;
 pub use entry::options::{RawShape, ReadOptions, Share, WriteOptions, ZarrOptions};
 pub use foreign::Foreign;
 pub use header::{Compression, Header, axes::AxisOrder, subset::Subset};
-pub use input::{
-    OpenInput, doubt_about_axes, files_behind, foreign_file, header_of_pair, looks_like_volume,
-    open,
-};
+pub use input::{OpenInput, files_behind, foreign_file, header_of_pair, looks_like_volume, open};
 pub(crate) use io::lock::Lock;
 pub use output::create;
 pub(crate) use packing::Packing;
-pub use tiff::is_ome_file;
+pub use tiff::{doubt_about_axes, may_be_in_set};
 pub(crate) use zarr::{
     Group as ZarrGroup, StoreWriter, end_merge, is_image_store, is_store, parts_folder,
     zarr_version,

@@ -92,10 +92,11 @@ pub(super) fn note_on_losses(destination: &Destination, patch: &HeaderPatch) -> 
         properties.into_iter().map(Property::to_string).collect::<Vec<_>>()
     };
     let kept = [vec!["voxels".into()], words(kept)].concat();
-    let lost = [words(lost), vec![format!("other {source} metadata")]].concat();
-    Some(format!(
-        "{target} keeps the {}, but not the {}",
-        listed(&kept, "and"),
-        listed(&lost, "or")
-    ))
+    let mut lost = words(lost);
+    if input.format().entry().has_other_metadata(input) {
+        lost.push(format!("other {source} metadata"));
+    }
+    (!lost.is_empty()).then(|| {
+        format!("{target} keeps the {}, but not the {}", listed(&kept, "and"), listed(&lost, "or"))
+    })
 }

@@ -119,6 +119,7 @@ impl<'a> Job<'a> {
         };
         let mut program = program.map_err(of_input)?;
         let sample = lab.as_ref().map_or(program.output, |lab| lab.written(&program));
+        notes::check_axes(header, &stages, &program, formats[1]).map_err(of_input)?;
         let notes = notes::about(&input, request, &stages, &program);
         let mut notes: Vec<_> = notes.iter().map(|note| format!("{name}: {note}")).collect();
 

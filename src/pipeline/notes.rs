@@ -2,6 +2,7 @@
 
 use super::request::Request;
 use crate::{
+    error::{Error, Result},
     format::{self, Format, Header, OpenInput},
     graph::{
         effect::effect,
@@ -14,6 +15,26 @@ use crate::{
     text::rounded,
     volume::{Effect, LengthUnit, Z},
 };
+
+/// Refuses an input whose axes are unclear, if the result depends on them. `written` is the
+/// output's format: another than the input's would have to name them.
+pub fn check_axes(
+    header: &Header,
+    stages: &[Stage],
+    program: &Program,
+    written: Option<Format>,
+) -> Result<()> {
+    let measures = |step: &Step| match &step.work {
+        Work::Formula(Calculation { levels: Some(levels), .. }) => levels.must_be_measured(),
+        Work::Adaptive(mean) => mean.estimated_for.is_some(),
+        _ => false,
+    };
+    let do_axes_matter = stages.iter().any(|stage| stage.size[Z] > 1 || stage.bin[Z] > 1)
+        || program.steps.iter().any(measures)
+        || written.is_some_and(|format| format != header.format());
+    let doubt = format::doubt_about_axes(header).filter(|_| do_axes_matter);
+    doubt.map_or(Ok(()), |doubt| Err(Error::Usage(doubt)))
+}
 
 /// All that is known before the run. Notes do not name the input.
 pub fn about(
@@ -37,8 +58,10 @@ pub fn about(
     {
         notes.push("a window is a single voxel at this spacing; check the unit".into());
     }
-    let is_told = format::doubt_about_axes(header).is_some_and(|doubt| notes.contains(&doubt));
-    if header.extent()[Z] == 1 && !is_told && stages.iter().any(|it| it.size[Z] > 1) {
+    // `check_axes` has found that this job does not depend on them.
+    let doubt = format::doubt_about_axes(header);
+    notes.retain(|note| Some(note) != doubt.as_ref());
+    if header.extent()[Z] == 1 && stages.iter().any(|it| it.size[Z] > 1) {
         notes.push(on_flat_image(header));
     }
     if header.holds_labels() && !has_own_values && effect(stages, program) != Effect::Selects {

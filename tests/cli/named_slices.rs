@@ -208,3 +208,24 @@ fn a_batch_takes_a_pair_once_and_renames_makers_tiffs() {
     scratch.write("b.stk", slice(2, "plain"));
     scratch.fails("min --out-dir clash b.stk b.lsm", 2, &["both be written to clash/b.tif"]);
 }
+
+#[test]
+fn tifffiles_unnamed_axes_are_refused_where_they_matter() {
+    let scratch = Scratch::new();
+    scratch.write("three.tif", include_bytes!("../../testdata/files/three_planes.tif"));
+    scratch.write("four.tif", include_bytes!("../../testdata/files/unnamed.tif"));
+    for (name, axes) in [("three.tif", "zyx"), ("three.tif", "syx"), ("four.tif", "tzyx")] {
+        scratch.ok(&format!("info {name}")).says(&[&format!("--axes {axes}")]);
+        for job in ["median # out.tif", "threshold --above otsu # out.tif", "convert # out.nii"] {
+            let job = job.replace('#', &format!("-f {name}"));
+            scratch.fails(&job, 2, &[name, &format!("--axes {axes}")]);
+            if axes != "syx" {
+                scratch.ok(&format!("{job} --axes {axes}"));
+            }
+        }
+        assert_eq!(scratch.ok(&format!("median -f --size 3,3,1 {name} flat.tif")).stderr(), "");
+        scratch.fails("median -f flat.tif out.tif", 2, &["--axes"]);
+        scratch.ok(&format!("convert -f --axes {axes} {name} named.tif"));
+        assert_eq!(scratch.ok("info --json named.tif").json()["notes"], serde_json::json!([]));
+    }
+}

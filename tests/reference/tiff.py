@@ -57,6 +57,13 @@ def read(path: Path) -> Volume:
             facts |= counts | (file.imagej_metadata or {})
         elif series.kind != "shaped" and page.imagedepth == 1:
             facts["description"] = page.description
+        if facts.pop("order", None):
+            # An output has its pages in ImageJ's own order.
+            in_order = Volume(data, axes).along("".join(sorted(axes, key="TZCYXS".index)))
+            data, axes = in_order.data, in_order.axes
+        if page.bitspersample == 1:
+            # A mask becomes a grey ImageJ stack, which has a display range.
+            facts, axes = {"colour": (1, ())}, re.sub("[IQ]", "Z", axes)
         widened = {"b1": "u1", "f2": "f4"}.get(data.dtype.str[1:], data.dtype)
         tolerance = JPEG_TOLERANCE if page.compression == JPEG else 0
         is_unsupported = page.compression not in COMPRESSIONS

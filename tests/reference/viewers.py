@@ -34,10 +34,6 @@ def as_imagej_sees(output: Path) -> tuple[int, list[float] | None] | None:
         if output.name == "zstd.tif" or not (is_grey or is_rgb) or is_inverted:
             return None
         data = file.asarray(key=range(len(file.pages)))
-        if described and described.get("order") == "zct" and page.compression != 1:
-            # ImageJ puts these pages in its own order, but only where it reads them one by one.
-            stack = (-1, described.get("channels", 1), described.get("slices", 1), *page.shape)
-            data = data.reshape(stack).swapaxes(1, 2)
         if data.dtype == "i2":
             data = data.view("u2") ^ 0x8000
         crc = zlib.crc32(data.astype(data.dtype.newbyteorder(">")).tobytes())

@@ -48,6 +48,11 @@ pub trait FileFormat {
     /// real-world values are converted to, if they are.
     fn forget_untrue(&self, _header: &mut Header, _effect: Effect, _unscaled: Option<SampleType>) {}
 
+    /// Whether its native metadata says more than the header, which another format would lose.
+    fn has_other_metadata(&self, _header: &Header) -> bool {
+        true
+    }
+
     /// Whether an output of this name can hold this property of the input.
     fn holds(&self, property: Property, input: &Header, path: Option<&Path>) -> bool;
 

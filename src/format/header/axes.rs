@@ -168,11 +168,6 @@ impl AxisOrder {
         Ok(self.stack().map(sized).chain(image.iter().copied()).collect())
     }
 
-    /// Whether the labels ask for more than one image.
-    pub(crate) fn names_a_stack(&self) -> bool {
-        self.labels.first().is_some_and(|&axis| axis != Axis::Y) && self.labels.len() > 2
-    }
-
     /// The same array under these labels. They may leave out axes of one element, and the colour
     /// samples.
     pub(crate) fn relabel(&self, axes: &[Dimension]) -> Result<Vec<Dimension>, String> {

@@ -5,7 +5,7 @@ use std::{borrow::Cow, ffi::OsString, io};
 use super::naming::{Naming, Stack};
 use crate::{
     format::{
-        entry::{FileFormat, header_patch::HeaderPatch, options::WriteOptions},
+        entry::{header_patch::HeaderPatch, options::WriteOptions},
         header::{
             Header, Native,
             axes::{self, Axis, Dimension},
@@ -45,12 +45,7 @@ impl Slices {
             for stack in &mut stacks {
                 stack.subset = within_file(&stack.subset, &header, is_outer);
             }
-            let forget = |native: &Native| {
-                let mut own = Header { native: native.clone(), ..header.clone() };
-                tiff::Entry.forget_untrue(&mut own, options.effect, None);
-                own.native
-            };
-            let of_channels: Vec<_> = input.slice_metadata.iter().map(forget).collect();
+            let of_channels = &input.slice_metadata;
             metadata = naming
                 .sources(planes.clone())
                 .map(|it| of_channels[it % of_channels.len()].clone())

@@ -15,6 +15,9 @@ use crate::format::header::{
     axes::{self, Axis, Dimension},
 };
 
+/// The axis of files that may be slices, channels or separate images.
+pub const UNNAMED: Axis = Axis::Other(0);
+
 /// Files as an array.
 pub struct Grid {
     /// Slowest first.
@@ -59,6 +62,7 @@ pub struct Fault {
 }
 
 /// `names` are in natural order, and not empty. The grid has z, and its axes are in ImageJ's order.
+/// Files whose names count nothing that a volume has lie along [`UNNAMED`] alone.
 pub fn arrange(names: &[Name], notes: &mut Vec<String>) -> Result<Grid, Fault> {
     let Some(other) = names.iter().find(|name| name.words != names[0].words) else {
         return of_sequence(names, notes);
@@ -70,13 +74,8 @@ pub fn arrange(names: &[Name], notes: &mut Vec<String>) -> Result<Grid, Fault> {
     };
     let channels: Vec<_> = names.iter().map(|name| number(&name.words)).collect();
     if sequences.len() == names.len() {
-        notes.push(
-            "its files are not numbered alike, and are taken as z in alphabetical order; \
-             if they are channels, give --axes c,y,x"
-                .into(),
-        );
         let names: Vec<_> = names.iter().map(|name| name.whole.clone()).collect();
-        return Ok(Grid { axes: vec![Dimension::new(Axis::Z, names.len())], names });
+        return Ok(Grid { axes: vec![Dimension::new(UNNAMED, names.len())], names });
     }
     // Sequences that take turns file by file do so along z, and others along time.
     let stacks: Vec<_> = channels.chunk_by(|a, b| a == b).collect();
@@ -160,11 +159,7 @@ fn of_sequence(names: &[Name], notes: &mut Vec<String>) -> Result<Grid, Fault> {
         notes.push(format!("its slices are numbered in steps of {step}"));
     }
     if fields.z.as_ref().is_some_and(|z| names_position(names[0].before(z.number))) {
-        notes.push(
-            "its files are named as stage positions, but are taken as z; \
-             to filter each alone, use --recursive and --out-dir"
-                .into(),
-        );
+        axes[1].axis = UNNAMED;
     }
     axes.retain(|dimension| dimension.size > 1 || dimension.axis == Axis::Z);
     Ok(Grid { axes, names: cells.iter().map(|(_, file)| names[*file].whole.clone()).collect() })

@@ -3,23 +3,22 @@
 use std::{ffi::OsString, fs, io, path::Path};
 
 use super::names::{self, Name};
-use crate::format::{entry::ending::has_ending, io::temporary::HIDDEN_PREFIX, tiff};
+use crate::format::{entry::ending::has_ending, tiff};
 
 pub struct Listing {
     /// The TIFFs that differ only in their numbers. These may be single files.
     sequences: Vec<Vec<Name>>,
+    /// The TIFFs that are no slices.
     pub skipped: Vec<OsString>,
 }
 
 pub fn list(folder: &Path) -> io::Result<Listing> {
-    let (mut tiffs, mut skipped) = (Vec::new(), Vec::new());
+    let mut tiffs = Vec::new();
     for entry in fs::read_dir(folder)? {
         let name = entry?.file_name();
         let is_tiff = tiff::ENDINGS.iter().any(|ending| has_ending(name.as_ref(), ending));
         if is_tiff && !name.as_encoded_bytes().starts_with(b".") {
             tiffs.push(Name::new(&name));
-        } else if !name.as_encoded_bytes().starts_with(HIDDEN_PREFIX.as_bytes()) {
-            skipped.push(name);
         }
     }
     tiffs.sort_by(|a, b| a.words.cmp(&b.words).then_with(|| a.natural_order(b)));
@@ -31,7 +30,7 @@ pub fn list(folder: &Path) -> io::Result<Listing> {
         }
     }
     sequences.iter_mut().for_each(|sequence| names::settle(sequence));
-    Ok(Listing { sequences, skipped })
+    Ok(Listing { sequences, skipped: Vec::new() })
 }
 
 fn in_natural_order(sequences: Vec<Vec<Name>>) -> Vec<Name> {

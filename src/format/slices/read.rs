@@ -24,6 +24,7 @@ use crate::{
         io::fault::InFile,
     },
     text::counted,
+    volume::{Values, X, Y},
 };
 
 pub fn open(folder: &Path, options: &ReadOptions) -> Result<Decoding> {
@@ -45,7 +46,7 @@ pub fn open(folder: &Path, options: &ReadOptions) -> Result<Decoding> {
     if let Ok(set) = open_file(&first, &as_described)
         && !set.files.is_empty()
     {
-        return Ok(from_ome_set(set, first, &names, listing));
+        return Ok(from_set(set, first, &names, listing));
     }
 
     let as_stored = ReadOptions { axes: "z,y,x".parse().ok(), ..as_described.clone() };
@@ -70,19 +71,66 @@ pub fn open(folder: &Path, options: &ReadOptions) -> Result<Decoding> {
             for_regrouping(order, &names, arranged, &slice, &mut notes)
         }
         _ if slice.size(Axis::Z) > 1 && is_described => return Err(no_slice(&first, &slice)),
+        (Ok(grid), None) if axes::size_of(&grid.axes, grid::UNNAMED) > 1 => {
+            refuse_or_note(ask_for_axes(&grid, &slice), folder, options, &mut notes)?;
+            grid
+        }
         (Ok(grid), _) => grid,
         (Err(Fault { cause, way_out }), _) => {
             let way_out = way_out.and_then(|grid| grid.beside(&slice));
             let cause = explain(&cause, way_out.as_ref(), names.len(), &slice);
-            let Some(grid) = way_out.filter(|_| options.is_header_only) else {
-                return Err(Error::file(folder, cause));
-            };
-            notes.push(cause);
+            let Some(grid) = way_out else { return Err(Error::file(folder, cause)) };
+            refuse_or_note(cause, folder, options, &mut notes)?;
             grid
         }
     };
     notes.extend(listing.note_on_skipped());
-    assemble(folder, grid, if regroups || !is_described { as_stored } else { as_described }, notes)
+    let of_slices = if regroups || !is_described { as_stored } else { as_described };
+    let (mut decoding, doubt) = assemble(folder, grid, of_slices, notes)?;
+    if let Some(doubt) = doubt.filter(|_| options.axes.is_none()) {
+        refuse_or_note(doubt, folder, options, &mut decoding.notes)?;
+    }
+    Ok(decoding)
+}
+
+/// Refuses the folder for a cause that `--axes` lifts. `info` describes it all the same.
+fn refuse_or_note(
+    cause: String,
+    folder: &Path,
+    options: &ReadOptions,
+    notes: &mut Vec<String>,
+) -> Result<()> {
+    if !options.is_header_only {
+        return Err(Error::file(folder, cause));
+    }
+    notes.push(cause);
+    Ok(())
+}
+
+/// The refusal of files whose names count no slices.
+fn ask_for_axes(grid: &Grid, slice: &Header) -> String {
+    let value = |axis| {
+        axes::with_sizes(&[vec![Dimension::new(axis, grid.names.len())], stack_in(slice)].concat())
+    };
+    let as_channels = match slice.size(Axis::Channel) {
+        1 => format!(", or --axes {} if they are channels", value(Axis::Channel)),
+        _ => String::new(),
+    };
+    format!(
+        "names such as {:?} and {:?} count no slices; give --axes {} if the files are slices in \
+         the order of their names{as_channels}, or filter each alone with --recursive --out-dir DIR",
+        grid.names[0],
+        grid.names[1],
+        value(Axis::Z)
+    )
+}
+
+/// Whether two slices both state the size of their pixels, and disagree by over 1%.
+fn differ_in_pixel_size(first: &Header, other: &Header) -> bool {
+    let size =
+        |it: &Header, axis: usize| Some(it.spacing.steps[axis]? * it.spacing.unit?.nanometres());
+    let differs = |axis| Some((size(first, axis)? / size(other, axis)? - 1.0).abs() > 0.01);
+    [X, Y].into_iter().any(|axis| differs(axis) == Some(true))
 }
 
 fn no_slice(path: &Path, stack: &Header) -> Error {
@@ -151,12 +199,13 @@ fn for_regrouping(
     Grid { axes: vec![Dimension::new(Axis::Z, files.len())], names: files }
 }
 
+/// The folder as one array, and why its slices may not belong together.
 fn assemble(
     folder: &Path,
     Grid { axes: outer, names }: Grid,
     options: ReadOptions,
     mut notes: Vec<String>,
-) -> Result<Decoding> {
+) -> Result<(Decoding, Option<String>)> {
     let files: Vec<_> = names.iter().map(|name| folder.join(name)).collect();
     let first = open_file(&files[0], &options)?;
     let decoder = SliceDecoder::new(files.clone(), &first, options);
@@ -177,30 +226,28 @@ fn assemble(
     header.check_limits().in_file(folder)?;
 
     // A bad slice should end the run now, and not hours into it.
-    let (channels, mut are_alike) = (axes::size_of(&outer, Axis::Channel), true);
+    let (channels, mut doubt) = (axes::size_of(&outer, Axis::Channel), None);
     header.slice_metadata.push(header.native.clone());
     for file in 1..files.len() {
-        let native = decoder.open_slice(file)?.header.native;
-        are_alike &= native == header.native;
-        header.slice_metadata.extend((file < channels).then_some(native));
+        let slice = decoder.open_slice(file)?.header;
+        if slice.values != header.values {
+            header.values = Values::Intensity;
+        }
+        if doubt.is_none() && differ_in_pixel_size(&header, &slice) {
+            let (first, other) = (&header.slice_names[0], &header.slice_names[file]);
+            let letters = axes::letters(&axes::significant(&header.axes));
+            doubt = Some(format!(
+                "{other:?} has another pixel size than {first:?}; to read them as one volume \
+                 with the size of the first, give --axes {letters}"
+            ));
+        }
+        header.slice_metadata.extend((file < channels).then_some(slice.native));
     }
-    if !are_alike {
-        let further =
-            if channels > 1 { ", and for a folder that of each channel's first" } else { "" };
-        notes.push(format!(
-            "its slices differ in their metadata; only that of the first is read{further}"
-        ));
-    }
-    Ok(Decoding { header, decoder: Box::new(decoder), notes, files })
+    Ok((Decoding { header, decoder: Box::new(decoder), notes, files }, doubt))
 }
 
-/// The files of a multi-file OME-TIFF say for themselves how they belong together.
-fn from_ome_set(
-    mut set: Decoding,
-    first: PathBuf,
-    slices: &[Name],
-    mut listing: Listing,
-) -> Decoding {
+/// The files of a multi-file OME-TIFF or an NDTiff say for themselves how they belong together.
+fn from_set(mut set: Decoding, first: PathBuf, slices: &[Name], mut listing: Listing) -> Decoding {
     if !set.files.contains(&first) {
         set.files.insert(0, first);
     }

@@ -1,6 +1,11 @@
 //! A TIFF's own words and steps are kept as they were meant, or a note says that they are not.
 
-use super::{forge::Forged, vendors::assert_steps, *};
+use super::{
+    forge::{Forged, ome_xml},
+    instruments::{PLANE_BYTES, longs, pages, text},
+    vendors::assert_steps,
+    *,
+};
 use crate::volume::{LengthUnit, SampleType, Spacing};
 
 fn stack(description: &str) -> Forged {
@@ -51,7 +56,56 @@ fn an_unknown_step_along_z_is_never_made_up_in_silence() {
     let timed = stack("ImageJ=1\nimages=2\nslices=2\nunit=um\nzunit=ms\nspacing=5\n");
     let input = Loaded::from(timed.set(282, &[4]).set(283, &[4]).file());
     assert_eq!(input.header.spacing.steps, [Some(0.25), Some(0.25), None]);
-    assert!(saved(&input, "out.nii", &input.options()).1.contains("--voxel-size"));
+    let (bytes, _) = saved(&input, "out.tif", &input.options());
+    assert_eq!(Loaded::from(forge::file_of(&bytes)).header.spacing, input.header.spacing);
+}
+
+#[test]
+fn calibrated_slices_make_a_stack_whose_step_is_unknown() {
+    let ome = ome_xml(r#"PhysicalSizeX="0.25" PhysicalSizeY="0.25""#, "<TiffData/>");
+    for text in ["ImageJ=1\nunit=um\n", r#"{"shape": [4, 4], "unit": "um"}"#, &ome] {
+        let slice = Forged::new().described(text).set(282, &[4]).set(283, &[4]).file();
+        let folder = tempfile::tempdir().unwrap();
+        for z in 0..2 {
+            fs::copy(&slice, folder.path().join(format!("s{z}.tif"))).unwrap();
+        }
+        let input = Loaded::from(&folder);
+        for name in ["out.tif", "out.ome.tif"] {
+            let (bytes, _) = saved(&input, name, &input.options());
+            assert_steps(&Loaded::from(forge::file_of(&bytes)), [0.25, 0.25, 0.0]);
+        }
+    }
+    let frames = stack("ImageJ=1\nimages=2\nframes=2\nunit=um\n").set(282, &[4]).set(283, &[4]);
+    let input = Loaded::with(&frames.file(), &labelled("zyx")).unwrap();
+    let (bytes, _) = saved(&input, "out.tif", &input.options());
+    assert_steps(&Loaded::from(forge::file_of(&bytes)), [0.25, 0.25, 0.0]);
+}
+
+#[test]
+fn an_imagej_output_is_in_imagejs_order_with_its_labels() {
+    let labels = b"JIJIlbal\x04\0\0\0a\0b\0c\0d\0";
+    let description = "ImageJ=1\nimages=4\nchannels=2\nslices=2\norder=zct\n";
+    let extras = [longs(50838, &[12, 2, 2, 2, 2]), (50839, 1, labels.len(), labels.to_vec())];
+    let first = [&[text(270, description)], &extras[..]].concat();
+    let input = Loaded::from(forge::file_of(&pages([first, vec![], vec![], vec![]])));
+    let (bytes, _) = saved(&input, "out.tif", &input.options());
+    assert!(contains(&bytes, [0, 2, 1, 3].map(|page| [page; PLANE_BYTES]).concat()));
+    assert!(contains(&bytes, b"a\0c\0b\0d\0") && !contains(&bytes, "order="));
+}
+
+#[test]
+fn another_format_tells_of_lost_metadata_only_if_there_is_some() {
+    let notes = |text: &str| {
+        let input = Loaded::from(stack(text).file());
+        saved(&input, "out.nii", &input.options()).1
+    };
+    let ome = |more| ome_xml(r#"SizeZ="2""#, &format!("<TiffData/>{more}"));
+    for text in ["", r#"{"shape": [2, 4, 4]}"#, "ImageJ=1\nimages=2\n", &ome("")] {
+        assert!(!notes(text).contains("metadata"), "{text}");
+    }
+    for text in ["mouse 3", r#"{"shape": [2, 4, 4], "a": 1}"#, &ome(r#"<Plane DeltaT="1"/>"#)] {
+        assert!(notes(text).contains("other TIFF metadata"), "{text}");
+    }
 }
 
 #[test]
@@ -63,13 +117,18 @@ fn colours_that_are_called_channels_stay_in_their_pages() {
 }
 
 #[test]
-fn slices_that_describe_themselves_apart_get_a_note() {
+fn slices_may_differ_in_their_words_but_not_in_their_pixel_size() {
     let folder = tempfile::tempdir().unwrap();
-    for z in 0..2 {
-        let slice = Forged::new().described(&format!("stage at {z}")).file();
+    let save = |z: u32, per_centimetre: u32| {
+        let slice = Forged::new().described(&format!("stage at {z}")).set(296, &[3]);
+        let slice = slice.set(282, &[per_centimetre]).set(283, &[per_centimetre]).file();
         fs::copy(slice, folder.path().join(format!("s{z}.tif"))).unwrap();
-    }
-    assert!(Loaded::from(&folder).notes.concat().contains("only that of the first"));
+    };
+    (0..2).for_each(|z| save(z, 20000 + z));
+    assert_eq!(Loaded::from(&folder).notes, [""; 0]);
+    save(2, 10000);
+    let cause = r#""s2.tif" has another pixel size"#;
+    assert_steps(&regrouping::read_as_advised(folder.path(), cause, "zyx"), [0.5, 0.5, 0.0]);
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::format::io::byte_order::ByteOrder;
+use crate::{format::io::byte_order::ByteOrder, volume::SampleType};
 
 /// Each fixture with the facts that its generator recorded.
 pub fn all() -> Vec<(String, ReadOptions, Value)> {
@@ -97,7 +97,14 @@ fn each_survives_every_output() {
             (Loaded::with(&fixture(&name), &options).unwrap(), tempfile::tempdir().unwrap());
         for (output, compression) in outputs {
             let (path, case) = (folder.path().join(output), format!("{name} as {output}"));
-            input.save_with(&path, compression, &input.options()).expect(&case);
+            let saved = input.save_with(&path, compression, &input.options());
+            let is_beyond_ome = matches!(input.header.sample, SampleType::U64 | SampleType::I64)
+                || ["z_fastest.tif", "unnamed.tif"].contains(&&*name);
+            if output == "e.ome.tif" && is_beyond_ome {
+                assert!(saved.unwrap_err().to_string().contains("a name without .ome"), "{case}");
+                continue;
+            }
+            saved.expect(&case);
             let back = Loaded::with(&path, &ReadOptions::default()).expect(&case);
             let (before, after) = (input.header.describe(), back.header.describe());
             assert_eq!(
@@ -110,7 +117,9 @@ fn each_survives_every_output() {
             if before.unit.is_some() {
                 assert_eq!((before.spacing, before.unit), (after.spacing, after.unit), "{case}");
             }
-            if before.format == after.format && !output.ends_with('/') {
+            // That one is put in ImageJ's order.
+            if before.format == after.format && name != "imagej_order.tif" && !output.ends_with('/')
+            {
                 assert_eq!((before.axes, before.shape), (after.axes, after.shape), "{case}");
                 assert_eq!(input.voxels, back.voxels, "{case}");
                 assert!(before.scale == after.scale || output.contains("ome"), "{case}");

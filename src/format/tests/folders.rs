@@ -22,10 +22,7 @@ fn slices_are_in_numeric_order_and_strays_are_skipped() {
     }
     let input = Loaded::from(&folder);
     assert_eq!(input.voxels, (1..=12).flat_map(|number| [number; 16]).collect::<Vec<u8>>());
-    assert_eq!(
-        input.notes,
-        [r#"skipped what is not a slice: "._s1.tif", "scan.log", "scan_rec_spr.tif""#]
-    );
+    assert_eq!(input.notes, [r#"skipped what is not a slice: "scan_rec_spr.tif""#]);
 }
 
 #[test]

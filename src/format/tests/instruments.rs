@@ -162,15 +162,39 @@ pub fn stk(distances: &[i32], unit: Option<&str>, is_lzw: bool) -> Vec<u8> {
     writer.bytes
 }
 
+/// One plane as MetaXpress 3 saves it: with the settings, but no records of planes.
+pub fn metamorph_plane() -> Vec<u8> {
+    let mut writer = Writer::new();
+    let (size, name) = (writer.append(&words(&[645, 1000])), writer.append(b"\x03\0\0\0um\0"));
+    writer.page(0, &[(33628, 4, 4, words(&[3, 1, 4, size, 5, size, 6, name]))]);
+    writer.bytes
+}
+
+/// Slices, of which each has this wavelength.
+pub fn stk_of_wavelengths(wavelengths: &[u32]) -> Vec<u8> {
+    let mut writer = Writer::new();
+    let planes: Vec<_> = (0..wavelengths.len()).flat_map(|it| plane(it, false)).collect();
+    let (start, count) = (writer.append(&planes), wavelengths.len());
+    let fractions: Vec<_> = wavelengths.iter().flat_map(|&it| [it, 1]).collect();
+    let records = (33629, 5, count, words(&[1, 1, 0, 0, 0, 0].repeat(count)));
+    writer.page(255, &[longs(273, &[start]), records, (33630, 5, count, words(&fractions))]);
+    writer.bytes
+}
+
 pub fn metaxpress(state: &str, heights: &[f64]) -> Vec<u8> {
-    pages(heights.iter().map(|height| {
+    metaseries(state, heights.iter().map(|&height| (height, "FITC")))
+}
+
+/// A page for each height and illumination.
+pub fn metaseries<'a>(state: &str, planes: impl IntoIterator<Item = (f64, &'a str)>) -> Vec<u8> {
+    pages(planes.into_iter().map(|(height, light)| {
         let properties = [
             ("spatial-calibration-state", state),
             ("spatial-calibration-x", "1.25"),
             ("spatial-calibration-y", "1.5"),
             ("spatial-calibration-units", "um"),
             ("z-position", &height.to_string()),
-            ("_IllumSetting_", "FITC"),
+            ("_IllumSetting_", light),
         ];
         let all = properties.map(|(id, it)| format!(r#"<prop id="{id}" type="t" value="{it}"/>"#));
         let xml = format!("<MetaData><PlaneInfo>{}</PlaneInfo></MetaData>", all.concat());

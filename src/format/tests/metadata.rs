@@ -86,7 +86,10 @@ fn a_new_type_without_a_scale_is_stated_in_every_flavour() {
         for sample in [SampleType::F32, SampleType::U64] {
             let input = Loaded::from(fixture(name));
             let options = WriteOptions { sample, scale: None, policy: FORCE, ..input.options() };
-            let back = Loaded::from(input.save_changed(folder.path().join(name), &options)).header;
+            // OME has no 64-bit integers.
+            let output = name.replace(".ome", if sample == SampleType::U64 { "" } else { ".ome" });
+            let back =
+                Loaded::from(input.save_changed(folder.path().join(output), &options)).header;
             assert_eq!((back.sample, back.scale), (sample, None), "{name}");
             assert_eq!(
                 (back.extent(), back.volumes()),

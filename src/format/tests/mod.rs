@@ -22,6 +22,7 @@ mod regions;
 mod regrouping;
 mod slice_names;
 mod subsets;
+mod tiff_values;
 mod vendor_outputs;
 mod vendors;
 

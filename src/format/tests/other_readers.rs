@@ -15,6 +15,9 @@ fn the_tiff_crate_reads_every_type_compression_and_flavour() {
         let (input, folder) = (Loaded::from(fixture(&name)), tempfile::tempdir().unwrap());
         let outputs = [("a.tif", None), ("b.tif", Lzw), ("c.ome.tif", Deflate), ("d.tif", Zstd)];
         for (output, compression) in outputs {
+            // OME has no 64-bit integers.
+            let is_wide = name.ends_with("u8.tif") || name.ends_with("i8.tif");
+            let output = if is_wide { &output.replace(".ome", "") } else { output };
             let path = folder.path().join(output);
             input.save_with(&path, compression, &input.options()).unwrap();
             let mut decoder = Decoder::new(fs::File::open(path).unwrap()).unwrap();

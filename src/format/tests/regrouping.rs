@@ -106,7 +106,8 @@ fn planar_colours_are_planes_if_the_sizes_count_them() {
 #[test]
 fn appended_slabs_are_joined_by_the_value_that_the_note_names() {
     let file = Forged::new().described(r#"{"shape": [2, 4, 4]}"#).pages(6).file();
-    let first = Loaded::from(&file);
+    let options = ReadOptions { is_header_only: true, ..ReadOptions::default() };
+    let first = open(&Location::Path(file.to_path_buf()), &options).unwrap();
     assert_eq!((first.header.extent()[2], advised(&first.notes[0])), (2, "z=6,y,x"));
     let all = Loaded::with(&file, &labelled("z=6,y,x")).unwrap();
     assert_eq!((shape(&all).as_str(), all.notes.len()), ("zyx 6x4x4", 0));
@@ -146,10 +147,25 @@ fn an_ome_acquisition_that_stopped_early_keeps_its_whole_stacks() {
 }
 
 #[test]
-fn a_page_that_the_ome_xml_leaves_out_gets_a_note() {
+fn a_page_that_the_ome_xml_leaves_out_is_never_dropped() {
     let cameras = r#"<TiffData IFD="0"/><TiffData IFD="1" FirstC="1"/>"#;
-    let input = Loaded::from(Forged::new().described(&ome_xml("", cameras)).pages(2).file());
-    assert_eq!((shape(&input).as_str(), advised(&input.notes[0])), ("yx 4x4", "c=2,y,x"));
+    let file = Forged::new().described(&ome_xml("", cameras)).pages(2).file();
+    assert_eq!(shape(&read_as_advised(&file, "leaves out 1 of its 2", "c=2,y,x")), "cyx 2x4x4");
+}
+
+#[test]
+fn a_description_that_does_not_fit_several_pages_needs_axes() {
+    let unplaced = ome_xml(r#"SizeZ="3" SizeC="2""#, "");
+    for (text, cause, value) in [
+        ("ImageJ=1\nimages=6\nchannels=2\nslices=2\n", "make 4 planes", "z=3,c=2,y,x"),
+        (r#"{"shape": [3, 2, 9, 9]}"#, "does not fit", "z=6,y,x"),
+        (&unplaced, "places no planes", "z=6,y,x"),
+    ] {
+        let input = read_as_advised(&Forged::new().described(text).pages(6).file(), cause, value);
+        assert_eq!(input.voxels, Forged::VOXELS.repeat(6));
+    }
+    let alone = Loaded::from(Forged::new().described(r#"{"shape": [3, 9, 9]}"#).file());
+    assert_eq!((shape(&alone).as_str(), alone.notes.len()), ("yx 4x4", 0));
 }
 
 #[test]

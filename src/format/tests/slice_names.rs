@@ -108,7 +108,7 @@ fn a_lone_number_counts_slices_unless_it_is_plainly_labelled() {
         assert_reads_as(&split(stems), "zyx 4x4x4");
     }
     let times = Loaded::from(folder_of(&split("a_t1 a_t2 a_t3")));
-    assert!(summary(&times) == "tyx 3x4x4" && times.notes[0].contains("--axes zyx"));
+    assert!(summary(&times) == "tyx 3x4x4" && times.notes.is_empty());
 }
 
 /// The folder is refused for `cause`, and the `--axes` of the message reads these files.
@@ -154,9 +154,19 @@ fn a_missing_plane_is_named_and_the_whole_stacks_can_be_read() {
 }
 
 #[test]
-fn positions_that_are_taken_as_z_get_a_note() {
+fn names_that_count_no_slices_need_axes() {
+    for stems in ["DAPI GFP RFP", "a_pos1 a_pos2 a_pos3"] {
+        for value in ["z=3,y,x", "c=3,y,x"] {
+            let folder = folder_of(&split(stems));
+            assert!(assert_refused(folder.path(), value).contains("count no slices"));
+            for value in [value, &value.replace("=3,y,", "y")] {
+                let input = Loaded::with(folder.path(), &labelled(value)).unwrap();
+                assert_eq!(summary(&input), format!("{}yx 3x4x4", &value[..1]));
+                assert_eq!(places(&input), [0, 1, 2]);
+            }
+        }
+    }
     let notes = |stems| Loaded::from(folder_of(&split(stems))).notes;
-    assert!(notes("a_pos1 a_pos2 a_pos3")[0].contains("named as stage positions"));
     assert!(notes("a_zpos1 a_zpos2").is_empty() && notes("s1 s2").is_empty());
 }
 

@@ -61,7 +61,7 @@ fn lsm_pages_hold_the_channels_of_a_slice() {
 #[test]
 fn lsm_positions_are_series_and_sections_have_no_spacing() {
     let file = file_of(&Lsm::new([2, 1, 3, 1]).bytes());
-    assert_eq!(advised(note(&Loaded::from(&file), "2 series")), "z=6,y,x");
+    assert_eq!(series(&file, 0).header.series_count, 2);
     assert_planes(&series(&file, 1), "zyx 3x2x4", &[3, 4, 5]);
 
     let sections = load(&Lsm { scan_type: 4, pages: 3, ..Lsm::new([1, 3, 2, 1]) }.bytes());
@@ -144,6 +144,66 @@ fn single_planes_have_their_makers_pixel_size() {
 }
 
 #[test]
+fn a_lone_metamorph_plane_and_a_fibics_image_have_their_pixel_size() {
+    assert_steps(&load(&metamorph_plane()), [0.645, 0.645, 0.0]);
+    let fibics = |width: u32, scan: &str| {
+        let image = format!("<Image><Width>{width}</Width></Image>");
+        load(&tagged(51023, &format!("<Fibics>{image}<Scan>{scan}</Scan></Fibics>")))
+    };
+    let rotated = "<Ux>0.003</Ux><Uy>0.004</Uy><Vx>0.008</Vx><Vy>-0.006</Vy>";
+    assert_steps(&fibics(4, rotated), [0.005, 0.01, 0.0]);
+    assert_eq!(fibics(8, rotated).header.spacing.steps[0], None);
+    let field = r#"<FOV_X units="um">2</FOV_X><FOV_Y units="um">2</FOV_Y>"#;
+    assert_steps(&fibics(4, field), [0.5, 1.0, 0.0]);
+}
+
+#[test]
+fn metamorph_wavelengths_are_channels() {
+    let in_turn = load(&metaseries("on", [(0.0, "a"), (0.5, "b"), (2.0, "a"), (2.5, "b")]));
+    assert_planes(&in_turn, "zcyx 2x2x2x4", &[0, 2, 1, 3]);
+    let stacks = load(&metaseries("on", [(0.0, "a"), (2.0, "a"), (0.0, "b"), (2.0, "b")]));
+    assert_planes(&stacks, "czyx 2x2x2x4", &[0, 1, 2, 3]);
+    for input in [in_turn, stacks] {
+        assert_steps(&input, [1.25, 1.5, 2.0]);
+        assert_eq!(input.header.channel_names, ["a", "b"]);
+    }
+    assert_planes(&load(&stk_of_wavelengths(&[447, 525, 447, 525])), "zcyx 2x2x2x4", &[0, 2, 1, 3]);
+    assert_planes(&load(&stk_of_wavelengths(&[447; 2])), "zyx 2x2x4", &[0, 1]);
+}
+
+#[test]
+fn pages_whose_axes_are_not_known_are_refused() {
+    let four = |code, content| pages(vec![vec![text(code, content)]; 4]);
+    for (bytes, cause, value) in [
+        (four(34361, "header"), "FluoView pages", "z=4,y,x"),
+        (four(51123, "{}"), "Micro-Manager pages", "z=4,y,x"),
+        (stk_of_wavelengths(&[447, 525, 525, 447]), "wavelength", "z=4,y,x"),
+        (metaxpress("on", &[0.0, 1.0, 0.0, 1.0]), "heights", "z=4,y,x"),
+        (Lsm { pages: 4, ..Lsm::new([1, 1, 2, 1]) }.bytes(), "rotations", "t=2,z=2,y,x"),
+    ] {
+        let input = read_as_advised(&file_of(&bytes), cause, value);
+        assert_eq!(input.voxels, [0, 1, 2, 3].map(|page| [page; PLANE_BYTES]).concat(), "{cause}");
+    }
+}
+
+#[test]
+fn any_file_of_an_ndtiff_set_opens_all() {
+    let folder = tempfile::tempdir().unwrap();
+    let paths = ["", "_1", "_2"].map(|it| folder.path().join(format!("a_NDTiffStack{it}.tif")));
+    let place = |it: usize| json!({"z": it / 2, "channel": (["GFP", "DAPI"][it % 2])});
+    for (path, pages) in paths.iter().zip([0..3, 3..4, 4..6]) {
+        fs::write(path, ndtiff(&Vec::from_iter(pages.map(place)))).unwrap();
+    }
+    for path in [&paths[0], &paths[1], folder.path()] {
+        let input = Loaded::from(path);
+        assert_planes(&input, "zcyx 3x2x2x4", &[0, 2, 0, 1, 0, 1]);
+        assert_eq!(input.notes, [""; 0]);
+    }
+    fs::remove_file(&paths[1]).unwrap();
+    read_as_advised(&paths[2], "a_NDTiffStack_1.tif", "c=2,y,x");
+}
+
+#[test]
 fn qptiff_channels_are_its_full_resolution_pages() {
     let input = load(&qptiff());
     assert_planes(&input, "cyx 2x2x4", &[0, 1]);
@@ -211,7 +271,7 @@ fn scanimage_flyback_frames_and_split_stacks_are_left_out() {
         assert_planes(&input, "tzyx 2x2x2x4", &[0, 1, 3, 4]);
         assert_eq!(input.header.seconds_per_frame, Some(0.75));
         assert_eq!(input.header.channel_names, ["b"]);
-        assert_eq!(advised(note(&input, "flyback")), "t=2,z=3,y,x");
+        note(&input, "flyback");
         assert_planes(&load(&scanimage("SI.", &settings, 5, 9)), "tzyx 2x2x2x4", &[2, 3, 5, 6]);
     }
 }

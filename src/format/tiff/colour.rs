@@ -7,7 +7,24 @@ use super::{
     series::Metadata,
     tag::{self, Tag},
 };
-use crate::format::entry::header_patch::HeaderPatch;
+use crate::{
+    format::entry::header_patch::HeaderPatch,
+    volume::{SampleType, Values},
+};
+
+/// Whether the input's palette, LUTs and colours of channels suit the output. A mask is grey.
+pub fn keeps_colours(patch: &HeaderPatch) -> bool {
+    match patch.output.values {
+        Values::Mask => false,
+        Values::Labels => patch.keeps_codes(),
+        Values::Intensity => patch.input.values == Values::Intensity,
+    }
+}
+
+/// The value that a viewer should show as white. With 1, any mask shows.
+pub fn mask_value(patch: &HeaderPatch) -> f64 {
+    patch.mask_value.filter(|&value| value > 0.0).unwrap_or(1.0)
+}
 
 /// The input's, where they still hold; else grey or RGB.
 pub fn colour_tags(
@@ -22,7 +39,7 @@ pub fn colour_tags(
         })
         .map_or(&[][..], |own| &own.colour);
     let meaning = tag::photometric(own);
-    let palette = tag::find(own, tag::COLOUR_MAP);
+    let palette = tag::find(own, tag::COLOUR_MAP).filter(|_| keeps_colours(patch));
     let widened = palette
         .filter(|_| !patch.alters_values())
         .and_then(|map| widen_palette(map, page_format.bits));
@@ -31,7 +48,8 @@ pub fn colour_tags(
     }
     let (meaning, colours) = match meaning {
         Some(RGBPalette) if widened.is_some() => (RGBPalette, 1),
-        Some(grey @ (WhiteIsZero | BlackIsZero)) => (grey, 1),
+        Some(WhiteIsZero) if keeps_colours(patch) && patch.keeps_range() => (WhiteIsZero, 1),
+        Some(WhiteIsZero | BlackIsZero) => (BlackIsZero, 1),
         Some(CMYK) if page_format.samples >= 4 => (CMYK, 4),
         Some(space @ (RGB | YCbCr | CIELab)) if page_format.samples >= 3 => (space, 3),
         Some(CMYK) if patch.subset.channels.is_some() => (BlackIsZero, 1),
@@ -40,6 +58,12 @@ pub fn colour_tags(
     };
     let mut tags = vec![Tag::short(tag::PHOTOMETRIC, meaning.to_u16().into())];
     tags.extend(widened);
+    let is_mask = patch.output.values == Values::Mask;
+    let has_short_samples = matches!(patch.output.sample, SampleType::U8 | SampleType::U16);
+    if let Some(value) = patch.mask_value.filter(|_| is_mask && has_short_samples) {
+        let greatest = vec![value as u64; page_format.samples];
+        tags.push(Tag::new(tag::MAX_SAMPLE_VALUE, Type::SHORT, greatest));
+    }
     if meaning == YCbCr {
         tags.push(Tag::new(tag::YCBCR_SUBSAMPLING, Type::SHORT, [1, 1]));
     }

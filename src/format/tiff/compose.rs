@@ -5,14 +5,14 @@ use std::io;
 use super::{
     calibration,
     channels::is_rgb,
-    colour::colour_tags,
+    colour::{colour_tags, mask_value},
     imagej, ome,
     page_format::PageFormat,
     plain,
     series::{Flavour, Metadata},
     shaped,
     tag::{self, Tag},
-    vendor,
+    values, vendor,
 };
 use crate::{
     format::{
@@ -22,7 +22,7 @@ use crate::{
             axes::{self, Axis, Dimension},
         },
     },
-    volume::{SampleType, Spacing, X, Y},
+    volume::{SampleType, Spacing, Values, X, Y},
 };
 
 /// All of an output but its strips.
@@ -44,6 +44,10 @@ fn own_metadata(header: &Header) -> Option<&Metadata> {
 /// Whether the input has a header of another format. Its order of axes then means nothing in TIFF.
 fn is_foreign(input: &Header) -> bool {
     own_metadata(input).is_none() && !input.native.is_none()
+}
+
+fn is_from_imagej(input: &Header) -> bool {
+    own_metadata(input).is_some_and(|own| matches!(own.flavour, Flavour::ImageJ(_)))
 }
 
 /// Whether only ImageJ's flavour would tell all readers the input's axes.
@@ -97,6 +101,39 @@ pub(super) fn split_colours(patch: &HeaderPatch) -> Option<Vec<[u8; 3]>> {
     is_split.then(|| patch.of_channels(&patch.input.colours_of_samples()))
 }
 
+/// The output's axes in the order in which they are stored.
+fn stored_axes(patch: &HeaderPatch) -> Vec<Dimension> {
+    let (input, axes) = (patch.input, chosen_axes(patch));
+    let is_reordered = is_foreign(input)
+        || is_from_imagej(input) && is_hyperstack(&axes)
+        || becomes_hyperstack(input) && fits_imagej(&axes);
+    if is_reordered { in_imagej_order(&axes) } else { axes }
+}
+
+/// What OME cannot describe of the output, and the option that would change it.
+pub fn beyond_ome(patch: &HeaderPatch) -> Option<String> {
+    let (mut axes, sample) = (stored_axes(patch), patch.output.sample);
+    axes.retain(|found| found.axis != ome::WITHIN_Z);
+    if ome::type_name(sample).is_none() {
+        return Some(format!("OME-TIFF cannot hold {sample}; give another --type"));
+    }
+    (!is_hyperstack(&axes)).then(|| {
+        let axes = axes::summary(&axes);
+        format!("OME-TIFF holds y-x images along t, z and c, and not {axes}; give such --axes")
+    })
+}
+
+/// Whether the output is a mask that ImageJ can open, and would show as black without a display
+/// range.
+fn needs_display_range(patch: &HeaderPatch) -> bool {
+    let is_dark = match patch.output.sample {
+        SampleType::U8 => mask_value(patch) < u8::MAX.into(),
+        SampleType::U16 | SampleType::F32 => true,
+        _ => false,
+    };
+    patch.output.values == Values::Mask && is_dark && patch.output.size(Axis::Sample) == 1
+}
+
 /// Keeps the input's flavour unless it cannot say what the output needs.
 fn choose_flavour(
     patch: &HeaderPatch,
@@ -104,11 +141,9 @@ fn choose_flavour(
     as_ome: bool,
     notes: &mut Vec<String>,
 ) -> Flavour {
-    let (input, output) = (patch.input, &patch.output);
+    let input = patch.input;
     let own = own_metadata(input).map(|metadata| metadata.flavour.clone());
-    let unfolded: Vec<_> =
-        axes.iter().filter(|found| found.axis != ome::WITHIN_Z).copied().collect();
-    let fits_ome = is_hyperstack(&unfolded) && ome::type_name(output.sample).is_some();
+    let fits_ome = beyond_ome(patch).is_none();
     let is_imagej_ordered =
         is_hyperstack(axes) && axes::significant(axes) == axes::significant(&in_imagej_order(axes));
     let has_own_words = match &own {
@@ -132,7 +167,7 @@ fn choose_flavour(
             lose("the input's flavour of TIFF cannot describe these axes or this type");
             Flavour::Shaped(shaped::Metadata::default())
         }
-        own if is_imagej_ordered && becomes_hyperstack(input) => {
+        own if is_imagej_ordered && (becomes_hyperstack(input) || needs_display_range(patch)) => {
             Flavour::ImageJ(imagej::Metadata::quoting(&own.map(Flavour::words).unwrap_or_default()))
         }
         _ if is_imagej_ordered
@@ -169,13 +204,8 @@ impl Composition {
     pub fn new(patch: &HeaderPatch, compression: Compression, as_ome: bool) -> io::Result<Self> {
         let (input, output) = (patch.input, &patch.output);
         let own = own_metadata(input);
-        let is_from_imagej = own.is_some_and(|own| matches!(own.flavour, Flavour::ImageJ(_)));
         let mut notes = Vec::new();
-        let axes = chosen_axes(patch);
-        let is_reordered = is_foreign(input)
-            || is_from_imagej && input.is_relabelled && is_hyperstack(&axes)
-            || becomes_hyperstack(input) && fits_imagej(&axes);
-        let axes = if is_reordered { in_imagej_order(&axes) } else { axes };
+        let axes = stored_axes(patch);
         let page_format = PageFormat::for_array(&axes, output.sample)?;
         let mut flavour = choose_flavour(patch, &axes, as_ome, &mut notes);
         let remarks = true_remarks(patch, &mut flavour, &mut notes);
@@ -189,9 +219,6 @@ impl Composition {
             (_, Flavour::Ome(_)) => calibration::tags_in_centimetres(&output.spacing),
             _ => calibration::tags_in_own_unit(&output.spacing),
         };
-        if as_ome && !matches!(flavour, Flavour::Ome(_)) {
-            notes.push("OME cannot describe these axes or this type, so it is no OME-TIFF".into());
-        }
         let is_imagej = matches!(flavour, Flavour::ImageJ(_));
         let (description, mut first_page) = match flavour {
             Flavour::Plain(description) => (description, Vec::new()),
@@ -201,7 +228,6 @@ impl Composition {
                 Vec::new(),
             ),
             Flavour::ImageJ(metadata) => {
-                notes.extend(patch.note_on_implied_step().filter(|_| !sets_spacing));
                 imagej::describe(metadata, patch, &axes, sets_spacing, &mut notes)
             }
             Flavour::Shaped(metadata) => {
@@ -239,6 +265,8 @@ impl Composition {
                 *palette = map;
             }
         }
+        let palette = [&every_page, &first_page].map(|tags| tag::find(tags, tag::COLOUR_MAP));
+        first_page.extend(values::record(output.values, palette[0].or(palette[1])));
         for remark in remarks {
             if remark.code == tag::ORIENTATION { &mut every_page } else { &mut first_page }
                 .push(remark);
@@ -249,7 +277,7 @@ impl Composition {
             page_format,
             every_page,
             first_page,
-            is_from_imagej: is_from_imagej && is_imagej,
+            is_from_imagej: is_from_imagej(input) && is_imagej,
         })
     }
 }

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     calibration,
     channels::Channels,
+    colour::{keeps_colours, mask_value},
     compose::split_colours,
     imagej_extras::Extras,
     series::{self, Flavour, OpenedTiff, Series},
@@ -23,7 +24,7 @@ use crate::{
         },
         io::fault::refuse,
     },
-    volume::{LengthUnit, SampleType, Scale, Spacing, X, Y, Z},
+    volume::{LengthUnit, SampleType, Scale, Spacing, Values, X, Y, Z},
 };
 
 /// The axes of a hyperstack with their keys, in ImageJ's own order, fastest first.
@@ -135,9 +136,16 @@ impl Metadata {
         self.lines.retain(|line| keys.iter().all(|key| value_in(line, key).is_none()));
     }
 
-    pub fn forget_display_range(&mut self) {
-        self.remove(&["min", "max"]);
-        self.extras.forget_display_ranges();
+    /// From 0 to `greatest` in each of the channels. `None` leaves the range to the viewer.
+    fn set_display_range(&mut self, greatest: Option<f64>, channels: usize) {
+        self.set("min", greatest.map(|_| 0));
+        self.set("max", greatest);
+        self.extras.set_display_ranges(greatest.filter(|_| channels > 1), channels);
+    }
+
+    /// Whether it has an info text, ROIs, or labels that are not the names of channels.
+    pub fn says_more(&self) -> bool {
+        self.extras.says_more(!self.channels(&[]).names.is_empty())
     }
 
     /// Keeps the LUTs, display ranges and mode of the chosen channels. `count` is how many channels
@@ -211,8 +219,7 @@ pub fn read(opened: &OpenedTiff, notes: &mut Vec<String>) -> io::Result<Option<S
     let mut pages = opened.pages.to_vec();
     pages.retain(|page| !page.is_accessory || page.page_format == page_format);
     if page_format.depth != 1 || pages.iter().any(|page| page.page_format != page_format) {
-        opened.doubt(notes, "its ImageJ description does not fit its pages, which are taken as z");
-        return Ok(None);
+        return opened.misfit("its ImageJ description does not fit its pages");
     }
     let directory = opened.file.directory(pages[0].directory)?;
     let text = from_latin1(opened.description);
@@ -222,7 +229,7 @@ pub fn read(opened: &OpenedTiff, notes: &mut Vec<String>) -> io::Result<Option<S
     if page_format.bits > 8 && page_format.samples == 1 && metadata.get("channels").is_none() {
         metadata.extras.take_colour_map(&directory);
     }
-    let mut axes = stack_axes(opened, &metadata, pages.len(), page_format.samples, notes)?;
+    let (mut axes, fault) = stack_axes(&metadata, pages.len(), page_format.samples)?;
     axes.extend(page_format.axes());
 
     let units = ["unit", "yunit", "zunit"].map(|key| metadata.get(key));
@@ -243,41 +250,37 @@ pub fn read(opened: &OpenedTiff, notes: &mut Vec<String>) -> io::Result<Option<S
     let is_applied = page_format.bits <= MOST_SCALED_BITS && metadata.get("vunit").is_some();
     let scale = if is_applied { metadata.scale(notes) } else { None };
     let series = Series::new(axes, &pages, Flavour::ImageJ(metadata));
-    Ok(Some(Series { spacing: Some(spacing), scale, seconds_per_frame, ..series }))
+    Ok(Some(Series { spacing: Some(spacing), scale, seconds_per_frame, fault, ..series }))
 }
 
+/// The axes that the pages run through, and the fault if the description's counts disagree.
 fn stack_axes(
-    opened: &OpenedTiff,
     metadata: &Metadata,
     pages: usize,
     samples: usize,
-    notes: &mut Vec<String>,
-) -> io::Result<Vec<Dimension>> {
+) -> io::Result<(Vec<Dimension>, Option<String>)> {
     let declared = metadata.declared_axes()?;
     let declared_count = axes::element_count(&declared);
     let images = metadata.count("images")?.map_or(declared_count, |images| images as u64);
     // Bio-Formats counts the samples of a page as channels.
     let samples_are_channels = samples > 1 && axes::size_of(&declared, Axis::Channel) == samples;
     if samples_are_channels && declared_count == (pages * samples) as u64 {
-        return Ok(declared.into_iter().filter(|found| found.axis != Axis::Channel).collect());
+        let stack = declared.into_iter().filter(|found| found.axis != Axis::Channel);
+        return Ok((stack.collect(), None));
     }
     let count = images.max(pages as u64);
     if declared_count == count {
-        return Ok(declared);
+        return Ok((declared, None));
     }
-    if declared_count > 1 {
-        opened.doubt(
-            notes,
-            format!(
-                "its channels, slices and frames make {declared_count} planes and not its {count}, \
-             so all are taken as z"
-            ),
-        );
-    }
-    Ok(vec![Dimension::new(Axis::Z, usize::try_from(count).unwrap_or(usize::MAX))])
+    let fault = (declared_count > 1).then(|| {
+        format!("its channels, slices and frames make {declared_count} planes, and not its {count}")
+    });
+    let all = vec![Dimension::new(Axis::Z, usize::try_from(count).unwrap_or(usize::MAX))];
+    // The declared axes then only shape the advice. One directory does not count its planes.
+    Ok((if fault.is_some() && pages > 1 { declared } else { all }, fault))
 }
 
-/// The description and the tags of extras, for pages in the order of `axes`.
+/// The description and the tags of extras, for `axes` in ImageJ's order.
 pub fn describe(
     mut metadata: Metadata,
     patch: &HeaderPatch,
@@ -304,25 +307,27 @@ pub fn describe(
     if stack.len() > 1 && metadata.get("hyperstack").is_none() {
         metadata.set("hyperstack", Some(true));
     }
-    let mut order: String = axes::letters(&stack).chars().rev().collect();
-    let is_usual = ["", "c", "z", "t", "cz", "ct", "zt", "czt"].contains(&order.as_str());
-    order.extend("czt".chars().filter(|&letter| !axes::letters(&stack).contains(letter)));
-    metadata.set("order", (!is_usual).then_some(order));
+    metadata.remove(&["order"]);
 
     let follows = metadata.choose_channels(patch, had_channels);
     let alters_channels = !follows && channels != had_channels;
-    if alters_channels {
+    if alters_channels || !keeps_colours(patch) {
         metadata.set("mode", several(channels).map(|_| "grayscale"));
         metadata.extras.forget_channels();
     }
-    if alters_channels || !is_own {
+    if (alters_channels || !is_own) && keeps_colours(patch) {
         metadata.colour_channels(patch);
     }
-    if patch.alters_values() {
-        metadata.forget_display_range();
+    if output.values == Values::Mask {
+        metadata.set_display_range(Some(mask_value(patch)), channels);
+    } else if patch.alters_values() || !patch.keeps_range() {
+        metadata.set_display_range(None, channels);
     }
     let is_wide = |sample: SampleType| sample.bits() > MOST_SCALED_BITS.into();
-    if output.scale != patch.input.scale || is_wide(patch.input.sample) && !is_wide(output.sample) {
+    if output.scale != patch.input.scale
+        || output.scale.is_none() && !patch.keeps_range()
+        || is_wide(patch.input.sample) && !is_wide(output.sample)
+    {
         metadata.remove(&FUNCTION_KEYS);
         if let Some(Scale { slope, intercept }) = output.scale {
             metadata.lines.extend([
@@ -358,6 +363,11 @@ fn set_geometry(metadata: &mut Metadata, patch: &HeaderPatch, sets_spacing: bool
         metadata.set("yunit", unit(Y).filter(|_| unit(Y) != unit(X)));
         metadata.set("zunit", unit(Z).filter(|_| has_z && unit(Z) != unit(X)));
         metadata.set("spacing", spacing.steps[2]);
+    } else if patch.output.size(Axis::Z) > 1 && spacing.steps[Z].is_none() {
+        // The unit of the slices would hold for z too, with a step of 1.
+        if metadata.get("unit").is_some() && metadata.get("zunit").is_none() {
+            metadata.set("zunit", Some("pixel"));
+        }
     } else if patch.bin[Z] > 1 && spacing.steps[Z].is_some() {
         let step = metadata.number("spacing").unwrap_or(1.0);
         metadata.set("spacing", Some(step * patch.bin[Z] as f64));

@@ -178,8 +178,17 @@ impl Extras {
         index.chunks_exact(8).map(block).collect::<Option<_>>().map(Self)
     }
 
-    pub fn forget_display_ranges(&mut self) {
+    /// From 0 to `greatest` in each of the channels, or none.
+    pub fn set_display_ranges(&mut self, greatest: Option<f64>, channels: usize) {
         self.0.retain(|(kind, _)| *kind != RANGES);
+        let range = greatest.map(|greatest| [0.0, greatest].map(f64::to_le_bytes).concat());
+        self.0.extend(range.map(|range| (RANGES, [range.repeat(channels)].into())));
+    }
+
+    /// Whether it has more than the looks of the channels.
+    pub fn says_more(&self, are_labels_names: bool) -> bool {
+        let is_look = |kind| [RANGES, LUTS].contains(&kind) || kind == LABELS && are_labels_names;
+        self.0.iter().any(|block| !is_look(block.0))
     }
 
     fn entries(&self, kind: u32) -> &[Vec<u8>] {
@@ -230,13 +239,16 @@ impl Extras {
         // Those of a folder are its first slice's.
         let is_from_folder = !patch.input.slice_names.is_empty();
         let moves_planes = patch.resizes(Z) || patch.input.is_relabelled;
+        let places =
+            stack.iter().map(|it| patch.input.axes.iter().position(|old| old.axis == it.axis));
+        let is_reordered = !places.is_sorted();
         let output_pages = LazyCell::new(|| {
             let pages = (0..axes::element_count(stack) as usize).rev();
             pages.map(|page| (input_page(patch, stack, page), page)).collect::<HashMap<_, _>>()
         });
         self.0.retain_mut(|(kind, entries)| match *kind {
             LABELS if is_from_folder || patch.bin[Z] > 1 => false,
-            LABELS if moves_planes || !patch.subset.is_all() => {
+            LABELS if moves_planes || is_reordered || !patch.subset.is_all() => {
                 let label = |page| {
                     entries.get(input_label(patch, stack, page)).cloned().unwrap_or_default()
                 };

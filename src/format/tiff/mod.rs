@@ -27,6 +27,7 @@ mod samples;
 mod series;
 mod shaped;
 mod tag;
+mod values;
 mod vendor;
 mod xml;
 
@@ -35,7 +36,7 @@ pub use channels::name_channels;
 pub use compose::Composition;
 pub use encode::create;
 pub use ome::SliceHeaders;
-pub use read::open;
+pub use read::{doubt_about_axes, open};
 
 use std::path::Path;
 
@@ -47,13 +48,10 @@ use super::{
         header_patch::HeaderPatch,
         options::ReadOptions,
     },
-    header::{Header, Native, Position, axes::Axis},
+    header::{Header, Position, axes::Axis},
     io::input_stream::InputStream,
 };
-use crate::{
-    error::Result,
-    volume::{Effect, SampleType},
-};
+use crate::error::{Error, Result};
 pub use series::Metadata;
 
 pub const ENDINGS: &[&str] = &[".tif", ".tiff", ".btf", ".tf2", ".tf8"];
@@ -62,11 +60,22 @@ fn asks_for_ome(path: Option<&Path>) -> bool {
     path.and_then(|path| stem_before(path, ENDINGS)).is_some_and(|stem| has_ending(&stem, ".ome"))
 }
 
-/// Whether a file has OME-XML, by which it may be one of a set. Only its first directory is read.
-pub fn is_ome_file(path: &Path) -> bool {
+/// Refuses a name that asks for OME-TIFF, if OME cannot describe the output.
+pub fn check_name(path: Option<&Path>, patch: &HeaderPatch) -> Result<()> {
+    let Some(path) = path.filter(|_| asks_for_ome(path)) else { return Ok(()) };
+    compose::beyond_ome(patch).map_or(Ok(()), |cause| {
+        Err(Error::Usage(format!("{}: {cause}, or a name without .ome", path.display())))
+    })
+}
+
+/// Whether a file has OME-XML or an NDTiff's name, by which it may be one of a set. Only its first
+/// directory is read.
+pub fn may_be_in_set(path: &Path) -> bool {
     let file = path.is_file().then(|| directory::TiffFile::open(path).ok()).flatten();
     let description = file.map(|file| file.directory(file.first_directory)?.description());
-    description.is_some_and(|text| text.is_ok_and(|text| xml::is_ome(&text)))
+    description.is_some_and(|text| {
+        text.is_ok_and(|text| xml::is_ome(&text)) || vendor::set_stem(path).is_some()
+    })
 }
 
 pub struct Entry;
@@ -111,14 +120,8 @@ impl FileFormat for Entry {
         name_channels(header);
     }
 
-    fn forget_untrue(&self, header: &mut Header, effect: Effect, _: Option<SampleType>) {
-        let own = header.native.get::<Metadata>().filter(|_| effect == Effect::Scales);
-        if let Some(mut own) = own.cloned()
-            && let Flavour::ImageJ(metadata) = &mut own.flavour
-        {
-            metadata.forget_display_range();
-            header.native = Native::new(own);
-        }
+    fn has_other_metadata(&self, header: &Header) -> bool {
+        header.native.get::<Metadata>().is_some_and(Metadata::says_more)
     }
 
     fn holds(&self, property: Property, input: &Header, path: Option<&Path>) -> bool {

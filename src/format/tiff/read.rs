@@ -22,7 +22,7 @@ use super::{
     page_format::PageFormat,
     plain, regroup, shaped,
     tag::{self, Tag, Variant},
-    vendor,
+    values, vendor,
 };
 use crate::{
     error::Result,
@@ -66,16 +66,8 @@ pub fn open(mut stream: InputStream, options: &ReadOptions) -> Result<Decoding> 
     let mut notes = Vec::new();
     let described = read_described(&opened, &mut notes);
     let (series, is_rearranged) = regroup::settle(&opened, described, &mut notes)?;
-    if let ((index, count @ 2..), None) = (series.place, options.series) {
-        let joined = regroup::joining_advice(&opened, &series);
-        notes.push(format!(
-            "it holds {count} series, and only series {index} ({}) is read; \
-             choose another with --series N{}",
-            axes::summary(&series.axes),
-            joined.map(|value| format!(", or join all with --axes {value}")).unwrap_or_default()
-        ));
-    }
-    let mut decoding = assemble(file, series, notes)?;
+    notes.extend(regroup::note_on_slabs(&opened, &series));
+    let mut decoding = assemble(file, series, options, notes)?;
     decoding.header.is_relabelled = is_rearranged;
     Ok(decoding)
 }
@@ -92,14 +84,19 @@ fn read_single_file(opened: &OpenedTiff, notes: &mut Vec<String>) -> io::Result<
     if let Some(series) = imagej::read(opened, notes)? {
         return Ok(series);
     }
-    let series = shaped::read(opened, notes)?.map_or_else(|| plain::read(opened), Ok)?;
+    let series = shaped::read(opened)?.map_or_else(|| plain::read(opened), Ok)?;
     match &series.flavour {
         Flavour::Shaped(metadata) if metadata.is_deliberate() => Ok(series),
         _ => vendor::read(opened, series, notes),
     }
 }
 
-fn assemble(file: TiffFile, series: Series, mut notes: Vec<String>) -> Result<Decoding> {
+fn assemble(
+    file: TiffFile,
+    series: Series,
+    options: &ReadOptions,
+    notes: Vec<String>,
+) -> Result<Decoding> {
     let Series { axes, page_format, flavour, .. } = series;
     let name = file.name.clone();
     let mut header = Header::new(page_format.sample_type().in_file(&name)?, axes);
@@ -112,14 +109,25 @@ fn assemble(file: TiffFile, series: Series, mut notes: Vec<String>) -> Result<De
 
     let resolution = directory.sound_tags(&calibration::RESOLUTION_TAGS);
     let mut colour = colour_tags(&directory, &first);
+    let mut palette = directory.sound_tags(&[tag::COLOUR_MAP]).pop();
     if matches!(flavour, Flavour::Vendor(_)) && page_format.bits > 8 {
         // Its 256 colours span the display range, and are no palette.
         colour.retain(|it| it.code != tag::COLOUR_MAP);
     }
-    let is_lut = matches!(flavour, Flavour::ImageJ(_) | Flavour::Vendor(_));
-    if tag::find(&colour, tag::COLOUR_MAP).is_some() && !is_lut {
-        notes.push("it has a palette: the stored indices are filtered, not the colours".into());
+    // Only ImageJ keeps a colour map that counts without the tag that announces a palette.
+    if page_format.samples > 1
+        || !matches!(flavour, Flavour::ImageJ(_)) && tag::find(&colour, tag::COLOUR_MAP).is_none()
+    {
+        palette = None;
     }
+    header.values = values::read(&directory, page_format.bits, palette.as_ref());
+    let has_unclear_axes = options.axes.is_none()
+        && shaped::is_unclear(&header.axes)
+        && match &flavour {
+            Flavour::Shaped(metadata) => !metadata.names_axes(),
+            Flavour::Plain(_) => directory.software().starts_with("tifffile"),
+            _ => false,
+        };
     let from_tags = || calibration::described_spacing(&resolution, [None; 3], None);
     header.spacing = series.spacing.unwrap_or_else(from_tags);
     header.scale = series.scale;
@@ -138,10 +146,36 @@ fn assemble(file: TiffFile, series: Series, mut notes: Vec<String>) -> Result<De
         header.flavour += ", BigTIFF";
     }
     let remarks = directory.sound_tags(&[&tag::remarks()[..], &vendor::TEXT_TAGS].concat());
-    header.native = Native::new(Metadata { flavour, page_format, colour, resolution, remarks });
+    header.native = Native::new(Metadata {
+        flavour,
+        page_format,
+        colour,
+        resolution,
+        remarks,
+        has_unclear_axes,
+    });
     let files = pages.others.clone();
     let decoder = decoder(pages, &first, &header)?;
     Ok(Decoding { header, decoder, notes, files })
+}
+
+/// What tifffile's array may be, if its axes have no names and z matters. The names of a folder's
+/// files tell which axis is z.
+pub fn doubt_about_axes(header: &Header) -> Option<String> {
+    let own = header.native.get::<Metadata>()?;
+    (own.has_unclear_axes && header.slice_names.is_empty()).then(|| {
+        let axes = axes::significant(&header.axes);
+        let advice = match &*axes::letters(&axes) {
+            "syx" => "--axes zyx for slices, or --axes syx for colours".to_owned(),
+            "qzyx" => "--axes tzyx, czyx or zcyx".to_owned(),
+            letters => {
+                let example = letters.replacen('q', "t", 1).replacen('q', "c", 1);
+                format!("their letters, as in --axes {example}")
+            }
+        };
+        let shape: Vec<_> = axes.iter().map(|it| it.size.to_string()).collect();
+        format!("tifffile saved it without naming its axes ({}); give {advice}", shape.join("x"))
+    })
 }
 
 fn decoder(pages: Pages, first: &Page, header: &Header) -> Result<Box<dyn Decoder>> {

@@ -40,7 +40,10 @@ pub fn settle(
     let mut all = plain::read(opened).in_file(name)?;
     let described = described.filter(|series| series.page_format == all.page_format);
     if let [_] = opened.pages {
-        let is_unlisted = |series: &&Series| series.pages.len() == 1 && series.fault.is_none();
+        let is_unlisted = |series: &&Series| {
+            let is_imagej = matches!(series.flavour, Flavour::ImageJ(_));
+            series.pages.len() == 1 && (is_imagej || series.fault.is_none())
+        };
         let claimed = described.as_ref().filter(is_unlisted).unwrap_or(&all).needed_pages();
         let count = claimed.min(pages_in_one_piece(opened, &all).in_file(name)?);
         all.axes = plain::stack_axes(count as usize, &all.page_format);
@@ -61,7 +64,10 @@ pub fn settle(
             let count =
                 axes::element_count(stack) as usize / axes::size_of(stack, Axis::Sample).max(1);
             let value = advice(declared, count);
-            let cause = format!("{cause}; to read the pages of this file, give --axes {value}");
+            let series =
+                if all.place.1 > 1 && options.series.is_none() { " --series 0" } else { "" };
+            let cause =
+                format!("{cause}; to read the pages of this file, give --axes {value}{series}");
             if !options.is_header_only {
                 return Err(Error::File { path, cause });
             }
@@ -107,23 +113,25 @@ fn pages_in_one_piece(opened: &OpenedTiff, series: &Series) -> io::Result<u64> {
     Ok(((end - start) / header.data_bytes()).max(1))
 }
 
-/// The `--axes` value that joins a file's series, if they are slabs of one stack.
-pub fn joining_advice(opened: &OpenedTiff, series: &Series) -> Option<String> {
-    let images = opened.pages.iter().filter(|page| !page.is_accessory);
-    let count = images.clone().count() * series.page_format.depth;
-    let are_alike = images.clone().all(|page| page.page_format == series.page_format);
-    (are_alike && images.count() > series.pages.len()).then(|| advice(&series.axes, count))
+/// The note on tifffile's series, if they may be slabs that a script appended to one stack.
+pub fn note_on_slabs(opened: &OpenedTiff, series: &Series) -> Option<String> {
+    let is_open = opened.options.series.is_none() && series.place.1 > 1;
+    let are_alike = opened.images().all(|page| page.page_format == series.page_format);
+    (is_open && are_alike && matches!(series.flavour, Flavour::Shaped(_))).then(|| {
+        let value = advice(&series.axes, opened.images().count() * series.page_format.depth);
+        format!("if its series are slabs of one stack, join them with --axes {value}")
+    })
 }
 
-/// The note for `count` of `all` pages that are left out, where `value` would read all.
-pub fn note_on_unread(count: usize, all: usize, why: &str, value: &str) -> String {
+/// The note for `count` of `all` pages that belong to no volume.
+pub fn note_on_unread(count: usize, all: usize, why: &str) -> String {
     let verb = if count == 1 { "is" } else { "are" };
-    format!("{count} of its {all} pages {verb} not read ({why}); to read all, give --axes {value}")
+    format!("{count} of its {all} pages {verb} not read ({why})")
 }
 
 /// The `--axes` value for `count` planes: the declared axes from the fastest on, as far as the
 /// planes fill them.
-pub fn advice(declared: &[Dimension], count: usize) -> String {
+fn advice(declared: &[Dimension], count: usize) -> String {
     let is_stacked = |it: &&Dimension| matches!(it.axis, Axis::Time | Axis::Z | Axis::Channel);
     let declared = axes::significant(stack_of(declared));
     let (mut stack, mut rest) = (Vec::new(), count);

@@ -1,22 +1,23 @@
 //! What each flavour finds in a file: a series of pages, and its metadata.
 
-use std::path::PathBuf;
+use std::{io, path::PathBuf};
 
 use serde::{Deserialize, Serialize};
 
 use super::{
     decode::PageAddress,
     directory::{ListedPage, TiffFile},
-    imagej,
+    imagej, ome,
     page_format::PageFormat,
     shaped,
-    tag::{Tag, decode_text},
+    tag::{self, Tag, decode_text},
     vendor,
 };
 use crate::{
     format::{
         entry::options::ReadOptions,
         header::axes::{self, Axis, Dimension},
+        io::fault::refusal,
     },
     volume::{Scale, Spacing},
 };
@@ -32,6 +33,23 @@ pub struct Metadata {
     pub(super) resolution: Vec<Tag>,
     /// Tags that do not depend on the voxels, such as the date and the artist.
     pub(super) remarks: Vec<Tag>,
+    /// Neither the file nor the caller names the axes, and the shape does not tell which is z.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) has_unclear_axes: bool,
+}
+
+impl Metadata {
+    /// Whether it holds more than the axes, geometry, channels and date of the image.
+    pub(super) fn says_more(&self) -> bool {
+        let is_telling = |it: &Tag| ![tag::ORIENTATION, tag::DATE].contains(&it.code);
+        let has_words = match &self.flavour {
+            Flavour::ImageJ(metadata) => metadata.says_more(),
+            Flavour::Ome(xml) => ome::says_more(xml),
+            other => !other.clone().words().is_empty(),
+        };
+        let has_palette = tag::find(&self.colour, tag::COLOUR_MAP).is_some();
+        has_words || has_palette || self.remarks.iter().any(is_telling)
+    }
 }
 
 /// Whose convention the image description follows.
@@ -73,10 +91,21 @@ pub struct OpenedTiff<'a> {
 
 impl OpenedTiff<'_> {
     /// Adds a note on how the pages are arranged, unless the caller arranges them.
-    pub fn doubt(&self, notes: &mut Vec<String>, note: impl Into<String>) {
+    pub fn tell(&self, notes: &mut Vec<String>, note: impl Into<String>) {
         if !self.options.regroups() {
             notes.push(note.into());
         }
+    }
+
+    /// The pages that are no thumbnails.
+    pub fn images(&self) -> impl Iterator<Item = &ListedPage> + Clone {
+        self.pages.iter().filter(|page| !page.is_accessory)
+    }
+
+    /// For a description that does not fit the pages. One image is read without it, since there is
+    /// no other way to read that.
+    pub fn misfit(&self, cause: &str) -> io::Result<Option<Series>> {
+        if self.images().count() > 1 { Err(refusal(cause)) } else { Ok(None) }
     }
 }
 
@@ -94,7 +123,7 @@ pub struct Series {
     pub seconds_per_frame: Option<f64>,
     /// Which series this is, and of how many.
     pub place: (usize, usize),
-    /// Why the pages do not fill the axes. The rest of the metadata still serves `--axes`.
+    /// Why the pages cannot be read along these axes. The rest of the metadata still serves `--axes`.
     pub fault: Option<String>,
 }
 

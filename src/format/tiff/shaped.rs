@@ -10,7 +10,7 @@ use super::{
     directory::ListedPage,
     page_format::PageFormat,
     plain,
-    series::{Flavour, OpenedTiff, Series},
+    series::{self, Flavour, OpenedTiff, Series},
     tag::decode_text,
 };
 use crate::{
@@ -69,6 +69,10 @@ impl Metadata {
         ["axes", "spacing", "unit"].iter().any(|key| self.0.contains_key(*key))
     }
 
+    pub fn names_axes(&self) -> bool {
+        self.text("axes").is_some()
+    }
+
     /// Whether it says more than any flavour does.
     pub fn has_other_keys(&self) -> bool {
         !self.other_keys().is_empty()
@@ -106,6 +110,13 @@ impl Metadata {
         let page = axes::element_count(&page_format.axes());
         (0..=axes.len()).any(|first| axes::element_count(&axes[first..]) == page).then_some(axes)
     }
+}
+
+/// Whether another axis may be z, if these were not named. tifffile saves 3 or 4 slices as the
+/// planes of one colour image.
+pub fn is_unclear(axes: &[Dimension]) -> bool {
+    let letters = axes::letters(&axes::significant(axes));
+    letters == "syx" || letters.contains('q')
 }
 
 /// Where no axis is z, the last one of unknown meaning is taken for it.
@@ -189,17 +200,13 @@ fn list<'a>(
     Ok(Some(found))
 }
 
-pub fn read(opened: &OpenedTiff, notes: &mut Vec<String>) -> io::Result<Option<Series>> {
+pub fn read(opened: &OpenedTiff) -> io::Result<Option<Series>> {
     if !wrote(opened.description) {
         return Ok(None);
     }
-    let images: Vec<_> = opened.pages.iter().filter(|page| !page.is_accessory).copied().collect();
+    let images: Vec<_> = opened.images().copied().collect();
     let Some(mut all) = list(opened, &images)?.filter(|all| !all.is_empty()) else {
-        opened.doubt(
-            notes,
-            "the shape in its description does not fit its pages, which are taken as z",
-        );
-        return Ok(None);
+        return opened.misfit("the shape in its description does not fit its pages");
     };
     // What a script gets that appends a stack slice by slice.
     let page_format = images[0].page_format;
@@ -210,34 +217,11 @@ pub fn read(opened: &OpenedTiff, notes: &mut Vec<String>) -> io::Result<Option<S
         && images.iter().all(|page| page.page_format == page_format)
     {
         let axes = plain::stack_axes(images.len(), &page_format);
-        match (&opened.options.axes, opened.options.series) {
-            (Some(order), None) if order.names_a_stack() => {
-                all = vec![DescribedSeries {
-                    metadata: all.swap_remove(0).metadata,
-                    axes,
-                    pages: &images,
-                }];
-            }
-            (_, None) => opened.doubt(
-                notes,
-                format!(
-                    "each of its pages is a series; to take them as slices, give --axes {}",
-                    axes::letters(&axes)
-                ),
-            ),
-            _ => {}
-        }
+        let metadata = all.swap_remove(0).metadata;
+        all = vec![DescribedSeries { metadata, axes, pages: &images }];
     }
     let (index, count) = (opened.options.series_among(all.len()), all.len());
     let DescribedSeries { metadata, axes, pages } = all.swap_remove(index);
-    let is_guess = metadata.text("axes").is_none() && opened.options.axes.is_none();
-    if is_guess && axes::significant(&axes).iter().any(|found| matches!(found.axis, Axis::Other(_)))
-    {
-        notes.push(format!(
-            "it does not name its axes, so they are taken as {}; if that is wrong, give --axes",
-            axes::summary(&axes)
-        ));
-    }
     let resolution =
         opened.file.directory(pages[0].directory)?.sound_tags(&calibration::RESOLUTION_TAGS);
     let z = metadata.0.get("spacing").and_then(Value::as_f64);
@@ -278,7 +262,10 @@ pub fn describe(
     let is_understood =
         metadata.axes(page_format).is_some_and(|read| meaning(&read) == meaning(axes));
     let is_stale = metadata.text("axes").is_some_and(|letters| letters.len() != axes.len());
-    if names_axes || is_stale || !is_understood {
+    let was_unclear =
+        patch.input.native.get::<series::Metadata>().is_some_and(|own| own.has_unclear_axes);
+    let turns_unclear = !was_unclear && !metadata.names_axes() && is_unclear(axes);
+    if names_axes || is_stale || !is_understood || turns_unclear {
         let letters = axes::letters(axes).to_uppercase();
         // With no Z beside it, the unknown Q would be read as z; R is a region or position.
         let letters = if letters.contains('Z') { letters } else { letters.replace('Q', "R") };

@@ -18,11 +18,13 @@ pub const ORIENTATION: u16 = Known::Orientation.to_u16();
 pub const SAMPLES_PER_PIXEL: u16 = Known::SamplesPerPixel.to_u16();
 pub const ROWS_PER_STRIP: u16 = Known::RowsPerStrip.to_u16();
 pub const STRIP_BYTE_COUNTS: u16 = Known::StripByteCounts.to_u16();
+pub const MAX_SAMPLE_VALUE: u16 = Known::MaxSampleValue.to_u16();
 pub const X_RESOLUTION: u16 = Known::XResolution.to_u16();
 pub const Y_RESOLUTION: u16 = Known::YResolution.to_u16();
 pub const PLANAR_CONFIGURATION: u16 = Known::PlanarConfiguration.to_u16();
 pub const RESOLUTION_UNIT: u16 = Known::ResolutionUnit.to_u16();
 pub const SOFTWARE: u16 = Known::Software.to_u16();
+pub const DATE: u16 = Known::DateTime.to_u16();
 pub const PREDICTOR: u16 = Known::Predictor.to_u16();
 pub const COLOUR_MAP: u16 = Known::ColorMap.to_u16();
 pub const TILE_WIDTH: u16 = Known::TileWidth.to_u16();
@@ -36,6 +38,7 @@ pub const YCBCR_SUBSAMPLING: u16 = Known::ChromaSubsampling.to_u16();
 
 // The `tiff` crate has no names for these.
 const DOCUMENT_NAME: u16 = 269;
+pub const PAGE_NAME: u16 = 285;
 pub const X_POSITION: u16 = 286;
 pub const Y_POSITION: u16 = 287;
 const XMP: u16 = 700;

@@ -7,7 +7,7 @@ use std::{
 
 use super::listing::FilePair;
 use crate::{
-    format::{Location, header_of_pair, is_ome_file},
+    format::{Location, header_of_pair, may_be_in_set},
     pipeline::{Input, Options},
 };
 
@@ -24,7 +24,7 @@ pub fn take_repeated(entries: &mut Vec<FilePair>, options: &Options) -> Vec<Path
         }
         // Its job reports a file that cannot be opened.
         let open = || Input::header_at(&Location::Path(input.clone()), options).ok();
-        let Some(Input { opened, .. }) = is_ome_file(input).then(open).flatten() else {
+        let Some(Input { opened, .. }) = may_be_in_set(input).then(open).flatten() else {
             return false;
         };
         let mut others: Vec<_> = opened.files.iter().filter(|file| *file != input).collect();

@@ -7,7 +7,7 @@ use std::{
 
 use super::listing::FilePair;
 use crate::{
-    format::{Format, Location, is_ome_file},
+    format::{Format, Location, may_be_in_set},
     pipeline::{Input, Options, guard::is_stream},
 };
 
@@ -30,7 +30,7 @@ pub fn expand(entries: &mut Vec<FilePair>, members: &mut Vec<PathBuf>, options: 
             continue;
         };
         for series in 0..count {
-            let set = is_ome_file(&entry.input).then(|| open(series)).flatten();
+            let set = may_be_in_set(&entry.input).then(|| open(series)).flatten();
             read.extend(set.into_iter().flat_map(|input| input.opened.files));
             let output = numbered(&entry.output, series, count);
             entries.push(FilePair { input: entry.input.clone(), output, series: Some(series) });

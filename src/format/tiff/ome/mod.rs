@@ -34,6 +34,15 @@ pub fn channels(xml: &str) -> Option<Channels> {
     Some(Channels { names: names.unwrap_or_default(), colours: colours.collect() })
 }
 
+/// Whether the XML describes more than the pixels and channels of an image.
+pub fn says_more(xml: &str) -> bool {
+    fn has_more(element: &Element) -> bool {
+        const BARE: [&str; 4] = ["Image", "Pixels", "Channel", "LightPath"];
+        element.children().any(|it| !BARE.iter().any(|name| it.is(name)) || has_more(it))
+    }
+    Element::parse(xml).is_ok_and(|root| has_more(&root))
+}
+
 fn number(element: &Element, key: &str) -> Option<f64> {
     element.get(key)?.trim().parse().ok()
 }

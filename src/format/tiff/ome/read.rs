@@ -49,8 +49,7 @@ pub fn read(opened: &OpenedTiff, notes: &mut Vec<String>) -> Result<Option<Serie
     let images: Vec<_> = root.all("Image").filter(|image| has_planes(image)).collect();
     let all_pixels: Vec<_> = images.iter().filter_map(|image| image.child("Pixels")).collect();
     if images.is_empty() {
-        opened.doubt(notes, "its OME-XML places no planes, so its pages are taken as z");
-        return Ok(None);
+        return opened.misfit("its OME-XML places no planes").in_file(name);
     }
     let mut files = Files::new(opened, uuid, companion.clone(), &all_pixels);
     // Each file of a set may hold the XML of all; the image meant is the one in the file named.
@@ -66,20 +65,26 @@ pub fn read(opened: &OpenedTiff, notes: &mut Vec<String>) -> Result<Option<Serie
     let placed = files.place_planes(pixels, &stack, &page_format)?;
     let (declared, reached) = (stack.clone(), reached_sizes(pixels, &stack));
     let pages = whole_time_points(&mut stack, &placed);
-    let fault = pages.is_none().then(|| {
+    let mut fault = pages.is_none().then(|| {
         let total = axes::element_count(&declared);
         format!("it is incomplete: its OME-XML places {} of {total} planes", placed.len())
     });
     let [times, declared_times] = [&stack, &declared].map(|it| axes::size_of(it, Axis::Time));
     if times < declared_times {
         let note = format!("it ends early: {times} of {declared_times} time points are whole");
-        opened.doubt(notes, note);
+        opened.tell(notes, note);
     }
     if let Some(pages) = &pages {
         let others = all_pixels.iter().enumerate().filter(|&(other, _)| other != index);
         let others = others.map(|(_, pixels)| *pixels).filter(|it| files.has_planes_here(it));
-        if let Some(note) = note_on_unread(opened, pages, others, &reached) {
-            opened.doubt(notes, note);
+        let (unread, all) = unread_pages(opened, pages, others, &page_format);
+        let is_unfinished_time_point =
+            times < axes::size_of(&reached, Axis::Time) && unread < pages.len() / times;
+        if unread > 0 && is_unfinished_time_point {
+            opened.tell(notes, regroup::note_on_unread(unread, all, "no whole stack"));
+        } else if unread > 0 {
+            fault = Some(format!("its OME-XML leaves out {unread} of its {all} pages"));
+            stack = reached;
         }
     }
     let pages = pages.unwrap_or_default();
@@ -119,28 +124,21 @@ pub fn read(opened: &OpenedTiff, notes: &mut Vec<String>) -> Result<Option<Serie
     }))
 }
 
-/// The note for pages of this file that belong neither to the image nor to the `others`.
-fn note_on_unread<'a>(
+/// How many of this file's pages of the image's format belong neither to it nor to the `others`,
+/// and how many there are.
+fn unread_pages<'a>(
     opened: &OpenedTiff,
     read: &[PageAddress],
     others: impl Iterator<Item = &'a Element>,
-    stack: &[Dimension],
-) -> Option<String> {
+    page_format: &PageFormat,
+) -> (usize, usize) {
     let read: HashSet<_> =
         read.iter().filter(|it| it.file.is_none()).map(|it| it.directory).collect();
-    let images = opened.pages.iter().filter(|page| !page.is_accessory);
+    let images = opened.images().filter(|page| page.page_format == *page_format);
     let unread = images.clone().filter(|page| !read.contains(&page.directory)).count();
     let size = |pixels, letter| number(pixels, &format!("Size{letter}")).unwrap_or(1.0);
     let planes = others.map(|it| STACKED.iter().map(|axis| size(it, axis.1)).product::<f64>());
-    let unread = unread.checked_sub(planes.sum::<f64>() as usize).filter(|&count| count > 0)?;
-    let alike = images.clone().filter(|page| page.page_format == opened.pages[0].page_format);
-    let value = regroup::advice(stack, alike.count());
-    Some(regroup::note_on_unread(
-        unread,
-        images.count(),
-        "in no whole stack of its OME-XML",
-        &value,
-    ))
+    (unread.saturating_sub(planes.sum::<f64>() as usize), images.count())
 }
 
 /// The XML of a set, from another TIFF or from a file of its own.

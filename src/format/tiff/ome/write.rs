@@ -11,7 +11,9 @@ use crate::{
             axes::{self, Axis, Dimension},
         },
         io::fault::refuse,
-        tiff::{compose::split_colours, page_format::PageFormat, xml::Element},
+        tiff::{
+            colour::keeps_colours, compose::split_colours, page_format::PageFormat, xml::Element,
+        },
     },
     text::printable,
     volume::{LengthUnit, SampleType},
@@ -70,6 +72,12 @@ pub fn describe(
     } else if let Some(colours) = split_colours(patch) {
         colour_channels(pixels, colours);
     }
+    if !keeps_colours(patch) {
+        pixels.retain(|child| {
+            child.unset("Color");
+            true
+        });
+    }
     subset::choose_planes(pixels, patch);
     if sets_spacing {
         set_spacing(pixels, patch);
@@ -101,7 +109,7 @@ fn set_sizes(
     );
     let type_key = if pixels.get("PixelType").is_some() { "PixelType" } else { "Type" };
     let name = type_name(output.sample).unwrap_or_default();
-    if pixels.get(type_key) != Some(name) {
+    if pixels.get(type_key) != Some(name) || !patch.keeps_range() {
         pixels.unset("SignificantBits");
     }
     pixels.set(type_key, name);
