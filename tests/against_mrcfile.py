@@ -78,17 +78,58 @@ def orders_of_axes() -> None:
         data = noise("i2", shape)
         save("in.mrc", data, mapc=axes[0] + 1, mapr=axes[1] + 1, maps=axes[2] + 1)
         found = json.loads(run("info --json in.mrc"))
-        assert found["spacing"] == [STEPS[axis] for axis in axes], (axes, found)
-        assert found["origin"] == [ORIGIN[axis] for axis in axes], (axes, found)
+        assert (found["spacing"], found["origin"]) == (list(STEPS), list(ORIGIN)), (axes, found)
+        # `order` puts the stored axes into the z, y and x of the cell, and `back` undoes that.
+        order = [*range(data.ndim - 3), *(data.ndim - 1 - np.argsort(axes)[::-1])]
+        in_cell, back = data.transpose(order), np.argsort(order)
 
-        def in_cell(stored: tuple[float, ...], axes: tuple[int, ...] = axes) -> Array:
-            return np.array(stored)[np.argsort(axes)]
+        run("convert -f in.mrc out.raw")
+        assert Path("out.raw").read_bytes() == in_cell.tobytes(), axes
+        run("convert -f --crop 2:5,1:,3:5 in.mrc out.mrc")
+        cropped = in_cell[..., 3:5, 1:, 2:5].transpose(back)
+        check("out.mrc", cropped, origin=ORIGIN + np.array((2, 1, 3)) * STEPS)
+        run("bin -f --factor 2,1,1 --by max in.mrc out.mrc")
+        binned = np.maximum(in_cell[..., ::2], in_cell[..., 1::2]).transpose(back)
+        check("out.mrc", binned, (3, 2, 4), ORIGIN + np.array((0.5, 0, 0)) * STEPS)
 
-        run(f"convert -f {CROP} in.mrc out.mrc")
-        check("out.mrc", data[CROPPED], origin=ORIGIN + in_cell((2, 1, 3)) * STEPS)
-        run("bin -f --factor 2,1,3 --by max in.mrc out.mrc")
-        binned = data.reshape(*shape[:-3], 2, 3, 8, 5, 2).max(axis=(-4, -1))
-        check("out.mrc", binned, in_cell((2, 1, 3)) * STEPS, ORIGIN + in_cell((0.5, 0, 1)) * STEPS)
+
+def stacks_of_images() -> None:
+    data, angles = noise("f4"), np.arange(-9, 9, 3, dtype="f4")
+    stacks: list[tuple[str, bytes, dict[str, Any]]] = [
+        ("in.mrcs", b"", {}),
+        ("in.mrc", b"", {"ispg": 0, "mz": 1, "cella": (15, 16, 4)}),
+        ("in.mrc", angles.tobytes(), {"ispg": 0, "extra2": bytes(18) + b"\1" + bytes(65)}),
+    ]
+    for name, extended, fields in stacks:
+        save(name, data, extended, **fields)
+        run(f"median -f {name} out.mrc")
+        check("out.mrc", median_filter(data, (1, 3, 3)))
+        run(f"convert -f {CROP} {name} out.mrc")
+        assert check("out.mrc", data[CROPPED]) == extended[12:20]
+        run(f"median -f --axes zyx {name} out.mrc")
+        check("out.mrc", median_filter(data, 3))
+
+
+def masks() -> None:
+    data = noise("i2", (8, 8, 8))
+    inside = RNG.random(data.shape) < 0.5
+    stamp = {"extra2": bytes(40) + b"IMOD\1" + bytes(39)}
+    save("in.mrc", data)
+    save("plain.mrc", inside.astype("f4"))
+    save("imod.mrc", (inside - 128).astype("i1"), **stamp)
+    save("phenix.mrc", inside.T.astype("f4"), mapc=3, maps=1)
+    run("median -f --mask plain.mrc in.mrc expected.mrc")
+    expected = mrcfile.read("expected.mrc")
+    assert (expected == data)[~inside].all() and (expected != data).any()
+    for mask in ["imod.mrc", "phenix.mrc"]:
+        run(f"median -f --mask {mask} in.mrc out.mrc")
+        check("out.mrc", expected)
+    save("from_top.mrc", data[:, ::-1].copy(), mapr=-2)
+    run("median -f --mask imod.mrc from_top.mrc out.mrc")
+    np.testing.assert_array_equal(mrcfile.read("out.mrc")[:, ::-1], expected)
+    run("threshold -f --above 0 in.mrc out.mrc")
+    check("out.mrc", data > 0)
+    assert json.loads(run("info --json out.mrc"))["values"] == "mask"
 
 
 def spacings_and_space_groups() -> None:
@@ -166,6 +207,8 @@ def main() -> None:
         for group in [
             modes_and_byte_orders,
             orders_of_axes,
+            stacks_of_images,
+            masks,
             spacings_and_space_groups,
             extended_headers,
             other_formats,

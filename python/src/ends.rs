@@ -4,7 +4,7 @@ use std::{path::PathBuf, sync::Arc};
 
 use pyo3::prelude::*;
 use volfilter::{
-    Error, Filter, Input, Options, Output, Region, Result, SampleType, Sink, Source,
+    Error, Filter, Input, Options, Output, Region, Result, SampleType, Sink, Source, Values,
     internal::Location,
 };
 
@@ -24,6 +24,8 @@ pub struct Reader {
     extent: [usize; 3],
     volumes: usize,
     sample: String,
+    /// The value of `--axes` that tells time points from channels.
+    grouping: Option<String>,
 }
 
 impl FromPyObject<'_, '_> for Reader {
@@ -35,6 +37,7 @@ impl FromPyObject<'_, '_> for Reader {
             extent: reader.getattr("extent")?.extract()?,
             volumes: reader.getattr("volumes")?.extract()?,
             sample: reader.getattr("sample")?.extract()?,
+            grouping: reader.getattr("grouping")?.extract()?,
             object: Arc::new(reader.to_owned().unbind()),
         })
     }
@@ -58,7 +61,13 @@ pub fn open<'a>(
     let from = |reader: Reader| -> Result<Input<'a>> {
         let Reader { extent, volumes, .. } = reader;
         let sample = reader.sample.parse().map_err(Error::Usage)?;
-        Ok(Input::from_source(PythonSource { reader, caller }, extent, volumes, sample))
+        let grouping =
+            reader.grouping.as_deref().map(str::parse).transpose().map_err(Error::Usage)?;
+        let input = Input::from_source(PythonSource { reader, caller }, extent, volumes, sample);
+        match grouping {
+            Some(axes) => input.regrouped(&axes),
+            None => Ok(input),
+        }
     };
     let input = match input {
         // Unlike those of `Input::open`, its errors name flags, from which Python makes its words.
@@ -81,7 +90,10 @@ impl OutputEnd {
         let sample = sample.map(|name| name.parse()).transpose().map_err(Error::Usage)?;
         let found = input.description();
         let axes = found.axes.chars().zip(found.shape).collect();
-        Ok(Output::from_sink(PythonSink { writer, axes, array: None, caller }, sample))
+        Ok(Output::from_sink(
+            PythonSink { writer, axes, is_mask: false, array: None, caller },
+            sample,
+        ))
     }
 }
 
@@ -118,15 +130,21 @@ struct PythonSink<'a> {
     writer: Arc<Py<PyAny>>,
     /// The letter and the length of each axis of the input.
     axes: Vec<(char, usize)>,
+    is_mask: bool,
     /// If there is one, it is written without the GIL.
     array: Option<Strided>,
     caller: &'a Caller<'a>,
 }
 
 impl Sink for PythonSink<'_> {
+    fn holds(&mut self, values: Values, _: Option<f64>) {
+        self.is_mask = values == Values::Mask;
+    }
+
     fn start(&mut self, extent: [usize; 3], volumes: usize, sample: SampleType) -> Result<()> {
         let writer = Arc::clone(&self.writer);
-        let facts = (extent, volumes, sample.to_string(), std::mem::take(&mut self.axes));
+        let facts =
+            (extent, volumes, sample.to_string(), self.is_mask, std::mem::take(&mut self.axes));
         self.array =
             self.caller.call(move |py| writer.call_method1(py, "start", facts)?.extract(py))?;
         Ok(())

@@ -77,7 +77,8 @@ impl Runner {
         Ok(Self { threads: ManuallyDrop::new((runner, driver)), process: std::process::id() })
     }
 
-    /// Returns the notes. `also_read` are the files behind arrays, which no output may replace.
+    /// Returns the notes and the report. `also_read` are the files behind arrays, which no output
+    /// may replace.
     fn run(
         &self,
         py: Python,
@@ -86,7 +87,7 @@ impl Runner {
         mut also_read: Vec<PathBuf>,
         options: &Options,
         progress: Option<Py<PyAny>>,
-    ) -> PyResult<Vec<String>> {
+    ) -> PyResult<(Vec<String>, String)> {
         let ((runner, driver), request) = (&*self.threads, options.0.clone());
         let ((chain, sample, voxel_size), (input, mask, output)) = (filter, ends);
         caller::serve(py, driver, progress, |caller| {
@@ -103,7 +104,7 @@ impl Runner {
             let output = output.open(&input, caller)?;
             let request = Request { filter, also_read, ..request };
             let report = runner.run_request(request, input, output, caller)?;
-            Ok([report.notes(), &Summary(&report).counts()].concat())
+            Ok(([report.notes(), &Summary(&report).counts()].concat(), report.to_json()))
         })
     }
 

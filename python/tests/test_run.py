@@ -9,9 +9,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import dask.array
+import h5py
 import numpy as np
 import pytest
 import tifffile
+import xarray
 import zarr
 from scipy import ndimage as scipy
 from skimage.filters import threshold_otsu
@@ -41,7 +44,7 @@ def test_a_chain_may_be_a_spec(stack):
 
 def test_types(stack):
     assert volfilter.run("dog --sigma 1", stack).dtype == np.float32
-    assert volfilter.run("min", stack > 9).dtype == np.uint8
+    assert volfilter.run("min", stack > 9).dtype == bool
     for type, dtype in [("f64", "f8"), ("int32", "i4"), (np.float32, "f4"), (np.dtype("u8"), "u8")]:
         assert volfilter.run("min", stack, type=type).dtype == dtype
     assert volfilter.run("min", stack % 9, type="u8").dtype == np.uint8
@@ -203,11 +206,23 @@ def test_no_file_that_is_read_is_replaced(stack, tmp_path):
         ("min", mapped[2:], None, "in.tif"),
         ("min", stored, None, "in.zarr"),
         ("min", stack, stored, "in.zarr"),
+        ("min", dask.array.from_zarr(stored)[1:], None, "in.zarr"),
+        ("min", xarray.DataArray(mapped), None, "in.tif"),
         ([{"filter": "convolve", "kernel": kernel}], stack, None, "kernel.tif"),
     ]:
         with pytest.raises(OSError, match="never overwritten"):
             volfilter.run(chain, input, tmp_path / out, mask=mask, force=True)
     assert before == {it: it.read_bytes() for it in tmp_path.rglob("*") if it.is_file()}
+
+
+def test_an_hdf5_file_that_is_read_is_not_replaced(stack, tmp_path):
+    with h5py.File(tmp_path / "scan", "w") as file:
+        file["data"] = stack
+        for input in (file["data"], dask.array.from_array(file["data"])):
+            with pytest.raises(OSError, match="never overwritten"):
+                volfilter.run("min", input, tmp_path / "scan", force=True, format="tiff")
+            volfilter.run("min", input, tmp_path / "other.tif", force=True)
+    assert h5py.is_hdf5(tmp_path / "scan")
 
 
 def test_an_array_is_not_written_under_a_name_that_tells_no_format(stack, tmp_path):
@@ -286,12 +301,12 @@ with h5py.File("scan.h5", "w") as file:
     python("-c", given + "\n".join(blocks))
 
 
-def test_what_would_be_misread_is_refused_or_warned_of(stack):
+def test_what_would_be_misread_is_refused(stack):
     for group in ({}, {"data": stack}, object()):
         with pytest.raises(TypeError, match="must be a path or an array"):
             volfilter.run("median", group)
-    for keywords in ({"axes": "tyx"}, {"time": "0:1"}):
-        with pytest.raises(ValueError, match="is for files"):
-            volfilter.run("median", stack, **keywords)
-    with pytest.warns(UserWarning, match="masked array"):
-        volfilter.run("median", np.ma.masked_greater(stack, stack.mean()))
+    with pytest.raises(ValueError, match="is for files"):
+        volfilter.run("median", stack, time="0:1")
+    for axes in ("yx", "zzx", "zyk", "xyy"):
+        with pytest.raises(ValueError, match="axes="):
+            volfilter.run("median", stack, axes=axes)

@@ -74,13 +74,15 @@ def test_hdf5_streams_to_zarr_within_the_budget(tmp_path):
 def test_an_array_on_disk_may_be_its_own_output(stack, tmp_path):
     expected = scipy.median_filter(stack, 5, mode="wrap")
     stack.tofile(tmp_path / "a.raw")
-    for name in ("a.zarr", "b.zarr"):
+    for name in ("a.zarr", "b.zarr", "c.zarr"):
         zarr.create_array(tmp_path / name, data=stack, chunks=(1, 20, 24))
     with h5py.File(tmp_path / "a.h5", "w") as file:
-        file["data"], own = stack, Sliced(stack.copy())
+        file["data"], own, plain = stack, Sliced(stack.copy()), stack.copy()
         in_memory = zarr.create_array({}, data=stack, chunks=(1, 20, 24))
         for input, out in [
             (own, own),
+            (Sliced(plain), plain),
+            (dask.array.from_zarr(tmp_path / "c.zarr"), zarr.open(tmp_path / "c.zarr")),
             (file["data"], file["/data"]),
             (zarr.open(tmp_path / "a.zarr"), zarr.open(tmp_path / "b.zarr/../a.zarr")),
             (in_memory, zarr.open(in_memory.store)),

@@ -58,6 +58,10 @@ def test_input_mask_and_out(seed):
     mask = None
     if rng.random() < 0.5:
         mask, _ = scattered(rng, noise(rng, shape[-3:], "bool").astype(rng.choice(TYPES)))
+        if not mask.any():
+            with pytest.raises(ValueError, match="the mask is empty"):
+                volfilter.run(chain, input, mask=mask)
+            mask = None
     out, memory = scattered(rng, np.zeros(shape, rng.choice(TYPES)), may_broadcast=False)
     before, untouched = plain(input), memory.copy()
 

@@ -4,16 +4,14 @@ The native code copies from and to a NumPy array itself. For all else it asks a 
 planes, and a `Writer` for room.
 """
 
-import contextlib
 import math
-import os
-import tempfile
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from ._axes import as_streamed, in_space, letters_of
 
 Array = NDArray[Any]
 # The starts and ends along z, y and x.
@@ -45,31 +43,47 @@ def is_sliceable(array: Any) -> bool:
     return hasattr(array, "shape") and hasattr(array, "__getitem__")
 
 
-def chunk_depth(array: Any) -> int:
+def sliceable(array: Any, what: str) -> Any:
+    if is_sliceable(array) and not isinstance(array, np.ndarray | np.generic):
+        return array
+    given, array = type(array), np.asarray(None if hasattr(array, "keys") else array)
+    if array.dtype.kind in "OU" and not issubclass(given, np.ndarray):
+        raise TypeError(f"{what} must be a path or an array of numbers, not {given}")
+    return array
+
+
+def chunk_depth(array: Any, letters: str) -> int:
     """The planes that are stored together, as HDF5, Zarr and Dask tell it."""
     chunks = getattr(array, "shards", None) or getattr(array, "chunks", None)
-    if not isinstance(chunks, tuple | list) or len(chunks) < 3:
+    if not isinstance(chunks, tuple | list) or len(chunks) != len(letters) or "z" not in letters:
         return 1
-    return max(1, int(np.ravel(chunks[-3])[0]))
+    return max(1, int(np.ravel(chunks[letters.index("z")])[0]))
 
 
 class Volumes:
-    """An array as a row of 3D volumes."""
+    """An array as a row of 3D volumes. It has one of `letters` for each of its axes."""
 
-    def __init__(self, array: Any) -> None:
-        self.array = array
+    def __init__(self, array: Any, letters: str) -> None:
+        self.array, self.letters = array, letters
         self.shape = tuple(map(int, array.shape))
-        self.extent = (*self.shape[::-1], 1, 1, 1)[:3]
-        self.volumes = math.prod(self.shape[:-3])
-        self.chunk_depth = 1 if isinstance(array, np.ndarray) else chunk_depth(array)
+        axes = list(zip(letters, self.shape, strict=True))
+        self.extent = tuple(dict(axes).get(letter, 1) for letter in "xyz")
+        # The letters and the lengths of the axes that count volumes.
+        self.counting = "".join(letter for letter in letters if letter not in "zyx")
+        self.counts = tuple(length for letter, length in axes if letter not in "zyx")
+        self.volumes = math.prod(self.counts)
+        self.chunk_depth = 1 if isinstance(array, np.ndarray) else chunk_depth(array, letters)
         self.buffer_bytes = BUFFER_BYTES
 
-    def as_3d(self, array: Array) -> Array:
-        return array[(np.newaxis,) * (3 - array.ndim)] if array.ndim < 3 else array
-
     def key(self, volume: int, bounds: Bounds) -> tuple[int | slice, ...]:
-        leading = map(int, np.unravel_index(volume, self.shape[:-3]))
-        return (*leading, *(slice(*ends) for ends in bounds[max(0, 3 - len(self.shape)) :]))
+        indices = map(int, np.unravel_index(volume, self.counts))
+        slices = {letter: slice(*ends) for letter, ends in zip("zyx", bounds, strict=True)}
+        return tuple(slices[it] if it in slices else next(indices) for it in self.letters)
+
+    def shape_within(self, bounds: Bounds) -> tuple[int, ...]:
+        """The shape of the slice that `key` selects."""
+        lengths = [stop - start for start, stop in bounds]
+        return tuple(lengths["zyx".index(letter)] for letter in in_space(self.letters))
 
     def layer_end(self, z: int, band: Bounds, dtype: np.dtype[Any]) -> int:
         """The end of the planes that go with `z`: a layer of chunks, or the part of it that fits.
@@ -83,19 +97,23 @@ class Volumes:
 
 
 class Reader(Volumes):
-    def __init__(self, array: Any, what: str, dtype: np.dtype[Any] | None = None) -> None:
+    def __init__(
+        self, array: Any, what: str, letters: str | None = None, dtype: np.dtype[Any] | None = None
+    ) -> None:
         """`dtype` is a wider type in which to read it."""
-        if isinstance(array, np.ndarray | np.generic) or not is_sliceable(array):
-            given, array = type(array), np.asarray(None if hasattr(array, "keys") else array)
-            if array.dtype.kind in "OU" and not issubclass(given, np.ndarray):
-                raise TypeError(f"{what} must be a path or an array of numbers, not {given}")
-        super().__init__(array)
+        array = sliceable(array, what)
+        super().__init__(array, letters_of(array) if letters is None else letters)
         self.what = what
         self.dtype, self.sample = sample(np.dtype(dtype or array.dtype), what)
         self.direct = None
         if isinstance(array, np.ndarray):
             array = array.view(np.uint8) if array.dtype.kind == "b" else array
-            self.direct = self.as_3d(array) if array.dtype == self.dtype else None
+            self.direct = as_streamed(array, self.letters) if array.dtype == self.dtype else None
+        # The volumes are channels, unless this value of --axes makes time points of them.
+        self.grouping = None
+        if (counting := self.counting.replace("q", "c")) in ("t", "tc", "ct"):
+            sizes = zip(counting + "z", (*self.counts, self.extent[2]), strict=True)
+            self.grouping = "".join(f"{letter}={size}," for letter, size in sizes) + "y,x"
         # The planes that were read last, with their volume, their band and the first z.
         self.held: Array = np.empty(0)
         self.place: tuple[int, Bounds, int] = (0, (), 0)
@@ -112,8 +130,15 @@ class Reader(Volumes):
         return self.held[start - first : stop - first]
 
     def load(self, volume: int, bounds: Bounds) -> Array:
-        planes = self.as_3d(np.asarray(self.array[self.key(volume, bounds)]))
-        shape = tuple(stop - start for start, stop in bounds)
+        planes = self.array[self.key(volume, bounds)]
+        # netCDF gives masked slices, whose hidden voxels hold a fill value.
+        if np.ma.is_masked(planes):
+            if self.dtype.kind != "f":
+                raise ValueError(
+                    f"the slices of {self.what} are masked; give it whole, as in array[...]"
+                )
+            planes = planes.filled(np.nan)
+        planes, shape = np.asarray(planes), self.shape_within(bounds)
         if planes.shape != shape:
             raise ValueError(f"a slice of {self.what} has the shape {planes.shape}, not {shape}")
         if not np.can_cast(planes.dtype, self.dtype):
@@ -121,54 +146,70 @@ class Reader(Volumes):
                 f"{self.what} says that it is {self.array.dtype}, but its slices are "
                 f"{planes.dtype}; give the path of its file, or numpy.asarray of it"
             )
-        return planes.astype(self.dtype, copy=False)
+        return as_streamed(planes.astype(self.dtype, copy=False), in_space(self.letters))
 
 
 class Writer:
     """Writes to `out`, or to a new array."""
 
-    def __init__(self, out: Any, like: tuple[int, ...] | None, channels: list[int] | None) -> None:
-        """`like` is the input's shape, unless that is a file."""
-        self.out, self.like, self.channels = out, like, channels
-        self.target = None if out is None else Volumes(out)
+    def __init__(
+        self, target: Volumes | None, like: Volumes | None, channels: list[int] | None, bools: bool
+    ) -> None:
+        """`like` is the input, unless that is a file. With `bools`, a new mask is of bools."""
+        self.target, self.like, self.channels, self.bools = target, like, channels, bools
         self.sample = None
         # A bool takes the filter's own type, and is true where that is not 0.
-        if out is not None and np.dtype(out.dtype).kind != "b":
-            self.sample = sample(np.dtype(out.dtype), "out")[1]
+        if target is not None and np.dtype(target.array.dtype).kind != "b":
+            self.sample = sample(np.dtype(target.array.dtype), "out")[1]
         # The planes that wait for the rest of their layer, and its bounds.
         self.waiting: tuple[Array, Bounds] | None = None
 
     def start(
-        self, extent: list[int], volumes: int, sample: str, axes: list[tuple[str, int]]
+        self,
+        extent: list[int],
+        volumes: int,
+        sample: str,
+        is_mask: bool,
+        axes: list[tuple[str, int]],
     ) -> Array | None:
         """Returns the array that the native code may write by itself, if there is one."""
-        shape, self.dtype = self.shape(extent, volumes, axes), DTYPES[sample]
-        if self.target is None:
-            self.out = np.empty(shape, self.dtype)
-            self.target = Volumes(self.out)
-        elif self.target.shape != shape:
-            raise ValueError(f"out has the shape {self.target.shape}, but the result has {shape}")
-        if isinstance(self.out, np.ndarray) and self.out.dtype == self.dtype:
-            return self.target.as_3d(np.asarray(self.out))
+        self.dtype = DTYPES[sample]
+        if self.like is None:
+            letters, shape = self.layout_of_file(extent, volumes, axes)
+        else:
+            letters, shape = layout_like(self.like, extent, volumes)
+        dtype = np.dtype(bool) if is_mask and self.bools else self.dtype
+        result = Volumes(np.broadcast_to(dtype.type(), shape), letters)
+        self.target = target = self.allocated(result) if self.target is None else self.target
+        is_reordered = {target.counting, result.counting} == {"tc", "ct"}
+        if is_reordered or any(
+            getattr(target, name) != getattr(result, name) for name in ("extent", "counts")
+        ):
+            raise ValueError(
+                f"out has the shape {target.shape}, but the result has {shape}"
+                + (f"; their axes are {target.letters} and {letters}" * (target.letters != letters))
+            )
+        if isinstance(target.array, np.ndarray) and target.array.dtype == self.dtype:
+            return as_streamed(target.array, target.letters)
         return None
 
-    def shape(
+    def allocated(self, result: Volumes) -> Volumes:
+        return Volumes(np.empty(result.shape, result.array.dtype), result.letters)
+
+    def layout_of_file(
         self, extent: list[int], volumes: int, axes: list[tuple[str, int]]
-    ) -> tuple[int, ...]:
-        if self.like is not None:
-            leading, rank = list(self.like[:-3]), len(self.like[-3:])
-        else:
-            counting = [axis for axis in axes if axis[0] not in "zyx"]
-            leading = [length for _, length in counting]
-            rank = 3 if counting or "z" in dict(axes) else 2
-            letters = "".join(letter for letter, _ in counting)
-            if letters in ("tc", "ts", "ct") and math.prod(leading) != volumes:
-                channels = len(self.channels or range(leading[1 - letters.index("t")]))
-                lengths = (volumes // channels if it == "t" else channels for it in letters)
-                leading = [length for length in lengths if length > 1]
-        if math.prod(leading) != volumes:
-            leading = [volumes] if volumes > 1 else []
-        return (*leading, *reversed(extent[:rank]))
+    ) -> tuple[str, tuple[int, ...]]:
+        counting = [axis for axis in axes if axis[0] not in "zyx"]
+        letters, counts = "".join(it for it, _ in counting), [length for _, length in counting]
+        rank = 3 if counting or "z" in dict(axes) else 2
+        if letters in ("tc", "ts", "ct") and math.prod(counts) != volumes:
+            channels = len(self.channels or range(counts[1 - letters.index("t")]))
+            lengths = (volumes // channels if it == "t" else channels for it in letters)
+            counts = [length for length in lengths if length > 1]
+        if math.prod(counts) != volumes:
+            counts = [volumes] if volumes > 1 else []
+        letters = letters if len(letters) == len(counts) else "q" * len(counts)
+        return letters + "zyx"[-rank:], (*counts, *reversed(extent[:rank]))
 
     def room(self, bounds: Bounds) -> Array:
         """Where the planes within `bounds` go, or the first of them. A band's come in order."""
@@ -176,18 +217,31 @@ class Writer:
         (start, stop), *band = bounds
         if self.waiting is None:
             layer = [(start, self.target.layer_end(stop - 1, band, self.dtype)), *band]
-            self.waiting = np.empty([end - first for first, end in layer], self.dtype), layer
+            self.waiting = np.empty(self.target.shape_within(layer), self.dtype), layer
         planes, ((first, _), *_) = self.waiting
-        return planes[start - first : stop - first]
+        return as_streamed(planes, in_space(self.target.letters))[start - first : stop - first]
 
     def filled(self, volume: int, stop: int) -> None:
         """Stores the layer if it ends at `stop`."""
         assert self.target is not None and self.waiting is not None
-        planes, layer = self.waiting
+        (planes, layer), out = self.waiting, self.target.array
         if stop == layer[0][1]:
             self.waiting = None
-            planes = planes.reshape(planes.shape[max(0, 3 - len(self.target.shape)) :])
-            self.out[self.target.key(volume, layer)] = planes.astype(self.out.dtype, copy=False)
+            out[self.target.key(volume, layer)] = planes.astype(out.dtype, copy=False)
+
+
+def layout_like(input: Volumes, extent: list[int], volumes: int) -> tuple[str, tuple[int, ...]]:
+    """The letters and the shape of a result that has its axes where the input has them."""
+    lengths = dict(zip("xyz", extent, strict=True))
+    axes = [(it, lengths.get(it, n)) for it, n in zip(input.letters, input.shape, strict=True)]
+    if volumes != input.volumes:
+        # The channels that were chosen take the place of the first axis that counted them.
+        kept = "tzyx" if input.counting.replace("q", "c") in ("tc", "ct") else "zyx"
+        place = next(index for index, (letter, _) in enumerate(axes) if letter not in kept)
+        axes = [axis for axis in axes if axis[0] in kept]
+        if (channels := volumes // dict(axes).get("t", 1)) > 1:
+            axes.insert(place, ("c", channels))
+    return "".join(letter for letter, _ in axes), tuple(length for _, length in axes)
 
 
 def check_writable(out: Any) -> None:
@@ -198,42 +252,3 @@ def check_writable(out: Any) -> None:
             raise ValueError("out is broadcast, so it cannot hold a value for each voxel")
         if not out.flags.writeable:
             raise ValueError("out is read-only")
-
-
-def storage(array: Any) -> Any:
-    """Where a path, a memory map or a Zarr array lies, or the identity of an HDF5 dataset."""
-    while isinstance(array, np.ndarray) and not getattr(array, "filename", None):
-        array = array.base
-    path = array.filename if isinstance(array, np.memmap) else array
-    place = getattr(array, "store_path", None)
-    if place is not None and hasattr(place.store, "root"):
-        path = Path(place.store.root, place.path)
-    if isinstance(path, str | Path):
-        return Path(path).resolve()
-    return place if place is not None else getattr(array, "id", None)
-
-
-def may_overlap(source: Any, out: Any) -> bool:
-    """Whether writing `out` may change voxels of `source` that are still to be read."""
-    are_in_memory = isinstance(source, np.ndarray) and isinstance(out, np.ndarray)
-    if source is out or (are_in_memory and np.may_share_memory(source, out)):
-        return True
-    first, second = storage(source), storage(out)
-    if isinstance(first, Path) and isinstance(second, Path):
-        return second.is_relative_to(first)
-    return first is not None and type(first) is type(second) and bool(first == second)
-
-
-@contextlib.contextmanager
-def spare_for(out: Any) -> Iterator[Array]:
-    """An array like `out`: in memory if that is, and else in a scratch file."""
-    if isinstance(out, np.ndarray) and storage(out) is None:
-        yield np.empty(out.shape, out.dtype)
-        return
-    with tempfile.TemporaryFile() as file:
-        # Without this, a full disk would kill the process as the map is written.
-        if hasattr(os, "posix_fallocate"):
-            os.posix_fallocate(
-                file.fileno(), 0, math.prod(out.shape) * np.dtype(out.dtype).itemsize
-            )
-        yield np.memmap(file, out.dtype, "w+", shape=tuple(out.shape))

@@ -139,11 +139,9 @@ def apply(stages: list[Stage], input: Array, output: Any, cval: Any) -> Array:
     chain = json.dumps({"stages": [spec(stage, order, repr(fill)) for stage in stages]})
     # A bool is true for a negative top-hat too.
     is_signed = result.dtype.kind == "b" and input.dtype.kind == "b" and not is_linear
-    reader = Reader(input.transpose(order), "the input", dtype)
-    _, notes = _jobs.apply(
-        (chain, "i8" if is_signed else None, None), reader, result.transpose(order)
-    )
-    for note in notes:
+    reader = Reader(input.transpose(order), "the input", dtype=dtype)
+    done = _jobs.apply((chain, "i8" if is_signed else None, None), reader, result.transpose(order))
+    for note in done.notes:
         # The other notes are advice on the command's options.
         if note.startswith("the output: clipped"):
             _jobs.warn(note.partition(";")[0] + "; output=float would keep them")

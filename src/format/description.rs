@@ -68,7 +68,13 @@ impl Header {
         }
     }
 
-    /// A note, if the orientation has other steps than the spacing.
+    /// Gives the planes of a source that is no file these axes.
+    pub(crate) fn regroup(&mut self, order: &axes::AxisOrder) -> Result<(), String> {
+        self.axes = order.regroup(&self.axes)?;
+        Ok(())
+    }
+
+    /// If the orientation has other steps than the spacing, a message with the ways to settle it.
     pub(crate) fn doubt_about_spacing(&self) -> Option<String> {
         const TOLERANCE: f64 = 0.01;
         let affine = self.affine()?;
@@ -82,8 +88,8 @@ impl Header {
             let [stated, placed] =
                 [stated, placed].map(|steps| steps.map(|it| rounded(it, 6)).join(",") + unit);
             format!(
-                "its pixdim says {stated} and is used, but its sform says {placed}; \
-                 if that is right, give --voxel-size {placed}"
+                "its pixdim says {stated}, but its sform says {placed}; give the right one, \
+                 as --voxel-size {placed} or --voxel-size {stated}"
             )
         })
     }

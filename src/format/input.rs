@@ -76,7 +76,8 @@ pub fn open(location: &Location, options: &ReadOptions) -> Result<OpenInput<'sta
     }
     format.entry().annotate(&mut header);
     header.values = options.values.unwrap_or(header.values);
-    notes.extend(header.doubt_about_spacing());
+    // A job that needs the spacing is refused, and for any other the doubt does not matter.
+    notes.extend(header.doubt_about_spacing().filter(|_| options.is_header_only));
     match location {
         Location::Path(path) if !path.is_dir() && !files.contains(path) => files.push(path.clone()),
         Location::Standard if cfg!(unix) => files.push("/dev/stdin".into()),

@@ -72,6 +72,13 @@ impl<'a> Input<'a> {
         Self { opened, location: None, mask: None }
     }
 
+    /// Names the axes that count the volumes of a source, as `--axes` with sizes does for a file.
+    #[doc(hidden)]
+    pub fn regrouped(mut self, axes: &format::AxisOrder) -> Result<Self> {
+        self.opened.header.regroup(axes).map_err(Error::Usage)?;
+        Ok(self)
+    }
+
     /// Confines the filter to the non-zero voxels of one volume, in place of the filter's own mask.
     #[must_use]
     pub fn masked(self, mask: impl Into<Input<'a>>) -> Self {

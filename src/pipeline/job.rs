@@ -109,6 +109,8 @@ impl<'a> Job<'a> {
         };
         let formats = [Some(header.format()), destination.as_ref().map(Destination::format)];
         let has_chunks = formats.contains(&Some(Format::Zarr));
+        check_spacing(header, filter, destination.as_ref()).map_err(of_input)?;
+        let options = &region::for_input(options, header);
         let stages = filter.stages(&header.spacing).map_err(of_input)?;
         let masked = mask.is_some() || filter.mask.is_some();
         let selection = Selection::of(options, header).map_err(of_input)?;
@@ -144,8 +146,9 @@ impl<'a> Job<'a> {
             Some(OutputKind::File(to)) => {
                 // A filter leaves the file's own calibration alone; a conversion is how to correct
                 // it.
-                let is_calibrated =
-                    header.spacing.unit.is_some() && !header.spacing.steps.contains(&None);
+                let is_calibrated = header.spacing.unit.is_some()
+                    && !header.spacing.steps.contains(&None)
+                    && header.doubt_about_spacing().is_none();
                 let write = WriteOptions {
                     sample,
                     scale: program.output_scale,
@@ -292,6 +295,16 @@ impl<'a> Job<'a> {
         outcome.notes.splice(..0, report.outcome.notes.drain(..));
         outcome.notes.extend(self.rounding.get().map(|it| format!("{}: {it}", report.input)));
         Ok(Report { outcome, preview, seconds: self.started.elapsed().as_secs_f64(), ..report })
+    }
+}
+
+/// Refuses to use a spacing that the file contradicts, or to pass it on without the contradiction.
+fn check_spacing(input: &Header, filter: &Filter, to: Option<&Destination>) -> Result<()> {
+    let is_used = filter.specs.iter().any(|spec| spec.has_units());
+    let is_passed_on = to.is_some_and(|to| ![input.format(), Format::Raw].contains(&to.format()));
+    match (input.doubt_about_spacing(), filter.given_spacing()?) {
+        (Some(doubt), None) if is_used || is_passed_on => Err(Error::Usage(doubt)),
+        _ => Ok(()),
     }
 }
 

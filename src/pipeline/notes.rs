@@ -45,10 +45,6 @@ pub fn about(
 ) -> Vec<String> {
     let (header, filter) = (&input.header, &request.filter);
     let mut notes = input.notes.clone();
-    if matches!(filter.given_spacing(), Ok(Some(_))) {
-        let settled = header.doubt_about_spacing();
-        notes.retain(|note| Some(note) != settled.as_ref());
-    }
     let has_own_values = stages.iter().any(|stage| stage.scaling == Scaling::DropsScale);
     if header.scale.is_some() && program.output_scale.is_none() && !has_own_values {
         let sample = program.output;

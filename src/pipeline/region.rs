@@ -5,12 +5,23 @@ use std::ops::Range;
 use super::options::Options;
 use crate::{
     error::{Error, Result},
+    format::Header,
     text::dimensions,
     volume::{Extent, Region, X, Y, Z},
 };
 
 /// An end that is left out.
 const OPEN: usize = usize::MAX;
+
+/// MRC's tools count the images of a stack along z, so there a range of z chooses time points.
+pub fn for_input(options: &Options, input: &Header) -> Options {
+    let mut options = options.clone();
+    if input.is_image_stack() && options.time_range.is_none() {
+        let cropped = |crop: &mut Region| std::mem::replace(&mut crop[Z], 0..OPEN);
+        options.time_range = options.z_range.take().or_else(|| options.crop.as_mut().map(cropped));
+    }
+    options
+}
 
 /// What the crop or the z range selects of an input of this `extent`, in voxels of the binned
 /// volume.

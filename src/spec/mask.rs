@@ -21,30 +21,27 @@ pub fn as_mask<'a>(input: OpenInput<'a>, path: &Path, target: &Header) -> Result
     if input.header.volumes() != 1 {
         return Err(Error::file(path, "a mask must be one volume"));
     }
-    let way = reorientation(&input.header, target.extent(), target.affine());
+    let way = reorientation(&input.header, target);
     let way = way.map_err(|cause| Error::file(path, cause))?;
     let stored = input.header.extent();
     let is_pipe = !path.is_file() && !path.is_dir();
     let mut flags = Flags { source: input.source, reading: Reading::of(&input.header), is_pipe };
-    let mut notes = Vec::new();
     if flags.is_empty(stored)? {
-        notes.push("the mask is empty, so no voxel is filtered".into());
+        let cause = "the mask is empty, as each voxel is 0 or NaN; check how it was made";
+        return Err(Error::Data(format!("{}: {cause}", path.display())));
     }
-    Ok(OpenInput {
-        source: Box::new(Reoriented::new(Box::new(flags), stored, way)),
-        notes,
-        ..input
-    })
+    let source = Box::new(Reoriented::new(Box::new(flags), stored, way));
+    Ok(OpenInput { source, notes: Vec::new(), ..input })
 }
 
-fn reorientation(
-    mask: &Header,
-    extent: Extent,
-    affine: Option<Affine>,
-) -> Result<Reorientation, String> {
+fn reorientation(mask: &Header, target: &Header) -> Result<Reorientation, String> {
+    let extent = target.extent();
     let [own_size, size] = [mask.extent(), extent].map(dimensions);
-    let Some((own, affine)) = mask.affine().zip(affine) else {
-        return (mask.extent() == extent).then_some(Reorientation::NONE).ok_or_else(|| {
+    let Some((own, affine)) = mask.affine().zip(target.affine()) else {
+        let rows = mask.has_rows_from_top().zip(target.has_rows_from_top());
+        let flips = [false, rows.is_some_and(|(own, wanted)| own != wanted), false];
+        let way = Reorientation { flips, ..Reorientation::NONE };
+        return (mask.extent() == extent).then_some(way).ok_or_else(|| {
             format!("the mask is {own_size} voxels, but must be {size} like the input")
         });
     };

@@ -5,7 +5,7 @@ use std::path::Path;
 use crate::{
     error::{Error, Result},
     format::{self, Header, Location, OpenInput, ReadOptions},
-    volume::{SampleType, Scale},
+    volume::{SampleType, Scale, Values},
 };
 
 /// How stored samples become real-world values.
@@ -29,7 +29,9 @@ impl Reading {
 /// Opens a file that must hold exactly one volume.
 pub fn open_single(path: &Path, what: &str) -> Result<OpenInput<'static>> {
     let location = Location::Path(path.to_owned());
-    let mut options = ReadOptions::default();
+    // Only a kernel's values are more than inside and outside.
+    let values = (what != "kernel").then_some(Values::Mask);
+    let mut options = ReadOptions { values, ..ReadOptions::default() };
     let mut input = format::open(&location, &options)?;
     let found = input.header.describe();
     // tifffile saves a 3x3x3 array as colour and appended slices as series; ImageJ may call them

@@ -191,12 +191,11 @@ fn without_an_orientation_on_either_side_a_mask_is_taken_as_stored() {
 }
 
 #[test]
-fn only_a_mask_that_is_empty_throughout_gets_a_note() {
+fn only_a_mask_that_is_empty_throughout_is_refused() {
     let scratch = study(EXTENT, 1);
     let mut mask = mask(EXTENT).map("f32", |value| if value > 0.0 { f64::NAN } else { 0.0 });
     scratch.write("mask.nii", placed(&mask, OBLIQUE));
-    scratch.ok("max --mask mask.nii in.nii out.nii").says(&["note: mask.nii: the mask is empty"]);
-    assert_eq!(scratch.load("out.nii").values, scratch.load("in.nii").values);
+    scratch.fails("max --mask mask.nii in.nii out.nii", 1, &["mask.nii: the mask is empty"]);
     *mask.values.last_mut().unwrap() = 1.0;
     scratch.write("mask.nii", placed(&mask, OBLIQUE));
     let ran = scratch.ok("max --z-range 0:2 --mask mask.nii in.nii part.nii");

@@ -176,32 +176,6 @@ fn surface_data_is_refused() {
 }
 
 #[test]
-fn a_nifti_that_gains_a_voxel_size_gets_a_note() {
-    let scratch = Scratch::new();
-    scratch.write("in.raw", [0; 60]);
-    scratch.ok("convert --raw 5,4,3:u8 in.raw in.tif");
-    for input in ["in.tif", "--raw 5,4,3:u8 in.raw"] {
-        let words = format!("convert -f {input} out.nii");
-        assert_note(&scratch, &words, &["will read as 1 mm", "out.nii", "--voxel-size"]);
-        assert!(!scratch.ok(&format!("{words} --voxel-size 2um")).stderr().contains("will read"));
-    }
-}
-
-#[test]
-fn a_pixdim_that_the_sform_contradicts_gets_a_note() {
-    let scratch = Scratch::new();
-    let volume = Volume { spacing: [1.0, 1.0, 3.0], ..Volume::noise("u16", [6, 5, 4]) };
-    scratch.write("in.nii", patched(&volume, &[(88, &1f32.to_le_bytes())]));
-    let parts = ["pixdim says 1,1,1mm", "--voxel-size 1,1,3mm"];
-    assert_note(&scratch, "gaussian --sigma 2mm in.nii out.nii", &parts);
-    assert_silent(&scratch, "convert --voxel-size 1,1,3mm in.nii mended.nii");
-    assert_silent(&scratch, "gaussian --sigma 2mm -f mended.nii out.nii");
-    // A tilted gantry shears the slices, and leaves them 3 mm apart.
-    scratch.write("tilted.nii", patched(&volume, &[(304, &1f32.to_le_bytes())]));
-    assert_silent(&scratch, "gaussian --sigma 2mm -f tilted.nii out.nii");
-}
-
-#[test]
 fn u32_for_imagej_gets_a_note_if_the_values_can_be_that_large() {
     let scratch = with_noise();
     scratch.save("large.nii", &Volume::new("f64", [2, 1, 1], [0.0, 3e9]));

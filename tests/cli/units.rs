@@ -64,3 +64,47 @@ fn a_file_without_spacing_needs_a_voxel_size_and_then_records_it() {
     let info = scratch.ok("info --json out.tif").json();
     assert_eq!((&info["spacing"], &info["unit"]), (&json!([0.5, 0.5, 2.0]), &json!("um")));
 }
+
+#[test]
+fn what_is_unknown_of_a_spacing_stays_unknown_in_nifti_and_mrc() {
+    let scratch = Scratch::new();
+    scratch.write("in.raw", [7; 24]);
+    for name in ["out.nii", "out.mrc"] {
+        scratch.ok(&format!("convert --raw 4,3,2:u8 in.raw {name}"));
+        let info = scratch.ok(&format!("info --json {name}")).json();
+        assert_eq!((&info["spacing"], &info["unit"]), (&json!([null, null, null]), &json!(null)));
+        scratch.fails(&format!("max --radius 1mm {name} max.tif"), 2, &["--voxel-size"]);
+    }
+    scratch.ok("convert --voxel-size 2um out.nii known.nii");
+    let info = scratch.ok("info --json known.nii").json();
+    assert_eq!((&info["spacing"], &info["unit"]), (&json!([2.0, 2.0, 2.0]), &json!("um")));
+}
+
+/// A file with one f32 of its header replaced.
+fn with_float(volume: &Volume, at: usize, value: f32) -> Vec<u8> {
+    let mut file = volume.to_nifti();
+    file[at..at + 4].copy_from_slice(&value.to_le_bytes());
+    file
+}
+
+#[test]
+fn a_pixdim_that_the_sform_contradicts_is_neither_used_nor_passed_on() {
+    let scratch = Scratch::new();
+    let volume = Volume { spacing: [1.0, 1.0, 3.0], ..Volume::noise("u16", [6, 5, 4]) };
+    scratch.write("in.nii", with_float(&volume, 88, 1.0));
+    let said = ["pixdim says 1,1,1mm", "--voxel-size 1,1,3mm"];
+    scratch.ok("info in.nii").says(&said);
+    for words in ["gaussian --sigma 2mm in.nii out.nii", "median in.nii out.tif"] {
+        scratch.fails(words, 2, &said);
+    }
+    assert_eq!(scratch.ok("median in.nii same.nii").stderr(), "");
+    assert_eq!(scratch.read("same.nii")[..348], scratch.read("in.nii")[..348]);
+    for (step, name) in [(3.0, "out.tif"), (3.0, "out.nii"), (1.0, "out.nii")] {
+        scratch.ok(&format!("gaussian -f --sigma 2mm --voxel-size 1,1,{step}mm in.nii {name}"));
+        let info = scratch.ok(&format!("info --json {name}")).json();
+        assert_eq!((&info["spacing"], &info["notes"]), (&json!([1.0, 1.0, step]), &json!([])));
+    }
+    // A tilted gantry shears the slices, and leaves them 3 mm apart.
+    scratch.write("tilted.nii", with_float(&volume, 304, 1.0));
+    scratch.ok("gaussian --sigma 2mm -f tilted.nii out.nii");
+}

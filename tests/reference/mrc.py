@@ -8,7 +8,8 @@ import numpy as np
 
 from .volume import MICROMETRES, Format, Mismatch, Volume, ending_in
 
-ENDINGS = [f".{it}{gz}" for it in ("mrc", "map", "rec", "st", "ccp4") for gz in ("", ".gz")]
+NAMES = ("mrc", "mrcs", "map", "rec", "st", "ccp4")
+ENDINGS = [f".{it}{gz}" for it in NAMES for gz in ("", ".gz")]
 
 
 def read(path: Path) -> Volume:
@@ -17,9 +18,10 @@ def read(path: Path) -> Volume:
         facts = {name: file.header[name].tolist() for name in kept.split()}
         facts |= {"labels": file.get_labels(), "extended": file.extended_header.tobytes()}
         data = file.data.astype("f4" if file.header.mode == 12 else file.data.dtype)
-        steps = [file.voxel_size.tolist()[facts[it] - 1] for it in ("mapc", "mapr", "maps")]
+        steps, is_stack = file.voxel_size.tolist(), file.is_image_stack() and facts["mz"] == 1
     spacing = [abs(step) * MICROMETRES["A"] or None for step in steps]
-    return Volume(data, "QZYX"[-data.ndim :], facts, spacing)
+    axes = "TYX" if is_stack else "".join("XYZ"[facts[it] - 1] for it in ("maps", "mapr", "mapc"))
+    return Volume(data, f"Q{axes}"[-data.ndim :], facts, spacing)
 
 
 def validate(path: Path) -> None:

@@ -17,6 +17,7 @@ pub struct HeaderPatch<'a> {
     pub subset: Subset,
     /// That of the input's voxels, which the user may have corrected.
     pub unbinned_spacing: Spacing,
+    is_spacing_given: bool,
     /// Whether the job writes every plane unbinned, be it slice by slice or in shards.
     pub keeps_all_planes: bool,
     pub effect: Effect,
@@ -58,15 +59,17 @@ impl<'a> HeaderPatch<'a> {
             bin,
             subset: options.subset.clone(),
             unbinned_spacing,
+            is_spacing_given: options.spacing.is_some(),
             keeps_all_planes,
             effect: options.effect,
             mask_value: options.mask_value,
         }
     }
 
-    /// Whether the user corrects the spacing. A bin alone does not.
+    /// Whether the user corrects the spacing, or settles a doubt about it. A bin alone does not.
     pub fn alters_spacing(&self) -> bool {
         self.unbinned_spacing != self.input.spacing
+            || self.is_spacing_given && self.input.doubt_about_spacing().is_some()
     }
 
     /// Whether the axis is cropped or binned.
@@ -148,14 +151,5 @@ impl<'a> HeaderPatch<'a> {
 
     pub fn alters_values(&self) -> bool {
         self.output.sample != self.input.sample || self.output.scale != self.input.scale
-    }
-
-    /// For a format in which a unit holds for z too, and a missing step means 1.
-    pub fn note_on_implied_step(&self) -> Option<String> {
-        let spacing = self.output.spacing;
-        let is_implied =
-            spacing.steps[X].is_some() && spacing.steps[Z].is_none() && self.region[Z].len() > 1;
-        (is_implied && spacing.unit.is_some())
-            .then(|| "the step along z is unknown, but will read as 1; give --voxel-size".into())
     }
 }

@@ -4,6 +4,7 @@ use std::io::{self, Write};
 
 use serde::{Deserialize, Serialize};
 
+use super::conventions::ROWS_FROM_TOP;
 use crate::{
     format::{
         header::{
@@ -37,7 +38,8 @@ pub const CELLB: usize = 52;
 pub const ORIGIN: usize = 196;
 // And the others:
 pub const MODE: usize = 12;
-const DMIN_DMAX_DMEAN_RMS: [usize; 4] = [76, 80, 84, 216];
+pub const DMIN: usize = 76;
+const DMIN_DMAX_DMEAN_RMS: [usize; 4] = [DMIN, 80, 84, 216];
 pub const ISPG: usize = 88;
 pub const NSYMBT: usize = 92;
 pub const EXTTYP: usize = 104;
@@ -46,17 +48,13 @@ pub const NINT_NREAL: usize = 128;
 pub const IMOD_STAMP: usize = 152;
 pub const IMOD_FLAGS: usize = 156;
 pub const MAP: usize = 208;
-const MACHST: usize = 212;
+pub const MACHST: usize = 212;
 pub const NLABL: usize = 220;
 pub const LABELS: usize = 224;
 
 const MODES: [(i32, SampleType); 4] = [(0, I8), (1, I16), (2, F32), (6, U16)];
 pub const HALF_FLOAT_MODE: i32 = 12;
 pub const FOUR_BIT_MODE: i32 = 101;
-pub const IMOD: i32 = i32::from_le_bytes(*b"IMOD");
-pub const IMOD_SIGNED_BYTES: i32 = 1;
-/// Without this flag, IMOD stores the origin negated.
-pub const IMOD_STANDARD_ORIGIN: i32 = 4;
 
 /// The header as it was stored, so that whatever is not patched survives.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -102,6 +100,7 @@ impl Metadata {
         if own.extended.len() < length as usize {
             refuse!("it is truncated before its first voxel");
         }
+        own.unpack_columns()?;
         Ok(own)
     }
 
@@ -125,33 +124,22 @@ impl Metadata {
         self.set_integer(at, (value as f32).to_bits() as i32);
     }
 
-    fn has_axis_order(&self) -> bool {
-        (1..=3).all(|axis| self.integers(MAPC).contains(&axis))
+    fn axis_order(&self) -> Option<[usize; 3]> {
+        let [columns, rows, sections] = self.integers(MAPC);
+        let order = [columns, if rows == ROWS_FROM_TOP { 2 } else { rows }, sections];
+        (1..=3).all(|axis| order.contains(&axis)).then(|| order.map(|it| it as usize - 1))
     }
 
     pub(super) fn is_plausible(&self) -> bool {
         let is_unordered = self.integers(MAPC) == [0; 3] && self.bytes[MAP..].starts_with(b"MAP");
-        (self.has_axis_order() || is_unordered)
+        (self.axis_order().is_some() || is_unordered)
             && self.integers(N).iter().all(|&size| size > 0)
             && (0..=FOUR_BIT_MODE).contains(&self.integer(MODE))
     }
 
     /// The axis of the cell along which the columns, the rows and the sections run.
     pub(super) fn cell_axes(&self) -> [usize; 3] {
-        if self.has_axis_order() {
-            self.integers(MAPC).map(|it| it as usize - 1)
-        } else {
-            [X, Y, Z]
-        }
-    }
-
-    pub(super) fn imod_flags(&self) -> Option<i32> {
-        let is_stamped = [IMOD, IMOD.swap_bytes()].contains(&self.integer(IMOD_STAMP));
-        is_stamped.then(|| self.integer(IMOD_FLAGS))
-    }
-
-    fn origin_sign(&self) -> f64 {
-        if self.imod_flags().is_some_and(|it| it & IMOD_STANDARD_ORIGIN == 0) { -1.0 } else { 1.0 }
+        self.axis_order().unwrap_or([X, Y, Z])
     }
 
     /// The spacing of a stored axis, in Å.
@@ -179,15 +167,15 @@ impl Metadata {
 
     /// The first voxel's position in Å: the origin, or where that is 0, what `nstart` says.
     pub(super) fn corner(&self) -> [f64; 3] {
-        match self.reals(ORIGIN) {
+        match self.origin() {
             [0.0, 0.0, 0.0] => self.displacement(self.integers(NSTART).map(f64::from)),
-            origin => origin.map(|it| it * self.origin_sign() + 0.0),
+            origin => origin,
         }
     }
 
-    pub(super) fn set_corner(&mut self, corner: [f64; 3]) {
+    pub(super) fn set_origin(&mut self, origin: [f64; 3]) {
         for axis in [X, Y, Z] {
-            self.set_real(ORIGIN + 4 * axis, corner[axis] * self.origin_sign() + 0.0);
+            self.set_real(ORIGIN + 4 * axis, origin[axis] + 0.0);
         }
     }
 
@@ -195,11 +183,11 @@ impl Metadata {
         (401..=630).contains(&self.integer(ISPG))
     }
 
-    pub(super) fn interpret(&self) -> io::Result<Header> {
-        let is_unsigned = self.imod_flags().is_some_and(|flags| flags & IMOD_SIGNED_BYTES == 0);
+    /// `stored` are the axes of the columns, the rows and the sections.
+    pub(super) fn interpret(&self, stored: [Axis; 3]) -> io::Result<Header> {
         let mode = self.integer(MODE);
         let sample = match (mode, MODES.iter().find(|(known, _)| *known == mode)) {
-            (0, _) if is_unsigned => U8,
+            (0, _) if self.has_unsigned_bytes() => U8,
             (_, Some(&(_, sample))) => sample,
             (HALF_FLOAT_MODE, _) => F32,
             (FOUR_BIT_MODE, _) => U8,
@@ -221,13 +209,16 @@ impl Metadata {
             );
         }
         let stack = self.is_volume_stack().then_some((Axis::Other(0), sections / depth));
-        let axes = stack.into_iter().chain([(Axis::Z, depth), (Axis::Y, rows), (Axis::X, columns)]);
+        let axes = stack.into_iter().chain(stored.into_iter().zip([columns, rows, depth]).rev());
         let mut header = Header::new(
             sample,
             axes.map(|(axis, size)| Dimension::new(axis, size as usize)).collect(),
         );
         header.check_limits()?;
-        let steps = [X, Y, Z].map(|column| self.step(column));
+        let mut steps = [None; 3];
+        for (column, axis) in stored.into_iter().enumerate() {
+            steps[axis.spatial().unwrap_or(column)] = self.step(column);
+        }
         header.spacing =
             Spacing { steps, unit: (steps != [None; 3]).then_some(LengthUnit::Angstrom) };
         header.flavour = match self.integer(NVERSION) {
@@ -237,18 +228,6 @@ impl Metadata {
         }
         .into();
         Ok(header)
-    }
-
-    /// Older programs wrote unsigned bytes without a mark. Only their statistics give them away.
-    pub(super) fn doubt_about_sign(&self, header: &Header) -> Option<String> {
-        let [least, greatest, _] = self.reals(DMIN_DMAX_DMEAN_RMS[0]);
-        (header.sample == I8 && least >= 0.0 && (128.0..=255.0).contains(&greatest)).then(|| {
-            let ([x, y, z], start) = (self.integers(N), HEADER_BYTES + self.extended.len());
-            format!(
-                "its bytes are read as signed, as MRC2014 says, but its header gives a maximum of \
-                 {greatest}; if they are unsigned, give --raw {x},{y},{z}:u8 --raw-offset {start}"
-            )
-        })
     }
 
     pub(super) fn placement(&self, header: &Header) -> Placement {

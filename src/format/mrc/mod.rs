@@ -1,10 +1,12 @@
 //! MRC2014, CCP4 maps and IMOD's variant: a header of 1024 bytes, an extended header, and voxels.
 //!
-//! As in NIfTI, x, y and z are the stored axes: columns, rows and sections. The header gives the
-//! cell and the origin along the axes of the cell, which may be in another order.
+//! x, y and z are the axes of the cell. The columns, rows and sections may run along them in any
+//! order. In a stack of images, the sections are time points.
 
 mod compose;
+mod conventions;
 mod metadata;
+mod records;
 mod statistics;
 mod voxels;
 
@@ -13,9 +15,9 @@ use std::{io::Write, path::Path};
 pub use self::metadata::Metadata;
 use self::{
     compose::compose,
-    metadata::{FOUR_BIT_MODE, HALF_FLOAT_MODE, HEADER_BYTES, ISPG, LABELS, MAP, MODE, mode_of},
+    metadata::{FOUR_BIT_MODE, HALF_FLOAT_MODE, HEADER_BYTES, LABELS, MAP, MODE, N, mode_of},
     statistics::Statistics,
-    voxels::{FourBitDecoder, HalfFloatDecoder, MrcEncoder},
+    voxels::{FourBitDecoder, HalfFloatDecoder, MrcEncoder, OffsetDecoder},
 };
 use super::{
     entry::{
@@ -30,7 +32,10 @@ use super::{
         input_stream::InputStream,
     },
 };
-use crate::{error::Result, volume::SampleType};
+use crate::{
+    error::Result,
+    volume::{SampleType, Values},
+};
 
 pub struct Entry;
 
@@ -38,9 +43,9 @@ impl FileFormat for Entry {
     fn profile(&self) -> Profile {
         Profile {
             title: "MRC",
-            endings: &[".mrc"],
-            ambiguous_endings: &[".map", ".rec", ".st", ".ccp4"],
-            searched_endings: &[".mrc", ".mrc.gz"],
+            endings: &[".mrc", ".mrcs"],
+            ambiguous_endings: &[".map", ".rec", ".st", ".ali", ".preali", ".ccp4"],
+            searched_endings: &[".mrc", ".mrc.gz", ".mrcs"],
             takes_compression: false,
             is_drawn_upwards: true,
         }
@@ -65,29 +70,34 @@ impl FileFormat for Entry {
         options: &ReadOptions,
     ) -> Result<Decoding> {
         let own = Metadata::read(&mut stream).in_file(stream.name())?;
-        let mut header = own.interpret().in_file(stream.name())?;
+        let in_space = [Axis::X, Axis::Y, Axis::Z];
+        let stored = match own.is_image_stack(stream.name()) {
+            _ if options.regroups() => in_space,
+            true => [Axis::X, Axis::Y, Axis::Time],
+            false => own.cell_axes().map(|axis| in_space[axis]),
+        };
+        let mut header = own.interpret(stored).in_file(stream.name())?;
         if stream.is_gzip() {
             header.compression = "gzip".into();
         }
-        let mut notes = Vec::new();
-        if own.integer(ISPG) == 0 && header.size(Axis::Z) > 1 && options.axes.is_none() {
-            let note = "it is marked as a stack of images, as many tomograms are, and its sections \
-                        are taken as z; to filter each on its own, give --axes tyx";
-            notes.push(note.into());
-        }
-        notes.extend(own.doubt_about_sign(&header));
+        let counts_from_zero = options.values.is_some_and(|it| it != Values::Intensity);
         let stored = contiguous::decoder(stream, own.placement(&header), Surplus::Ignored)?;
         let decoder: Box<dyn Decoder> = match own.integer(MODE) {
             HALF_FLOAT_MODE => Box::new(HalfFloatDecoder(stored)),
-            FOUR_BIT_MODE => Box::new(FourBitDecoder { stored, columns: header.size(Axis::X) }),
+            FOUR_BIT_MODE => Box::new(FourBitDecoder { stored, columns: own.integer(N) as usize }),
+            _ if counts_from_zero && own.has_offset_bytes() => {
+                header.sample = SampleType::U8;
+                Box::new(OffsetDecoder(stored))
+            }
             _ => stored,
         };
         header.native = Native::new(own);
-        Ok(Decoding { header, decoder, notes, files: Vec::new() })
+        Ok(Decoding { header, decoder, notes: Vec::new(), files: Vec::new() })
     }
 
     fn annotate(&self, header: &mut Header) {
         let Some(own) = header.native.get::<Metadata>() else { return };
+        header.values = own.values();
         let (corner, mut origin) = (own.corner(), [0.0; 3]);
         for (column, dimension) in header.axes.iter().rev().take(3).enumerate() {
             if let Some(axis) = dimension.axis.spatial() {
@@ -102,8 +112,12 @@ impl FileFormat for Entry {
         }
     }
 
-    fn holds(&self, property: Property, _: &Header, _: Option<&Path>) -> bool {
-        matches!(property, Property::Spacing | Property::Origin)
+    fn holds(&self, property: Property, input: &Header, _: Option<&Path>) -> bool {
+        match property {
+            // Readers take any length for Å.
+            Property::Spacing => input.spacing.unit.is_some(),
+            other => other == Property::Origin,
+        }
     }
 
     fn holds_type(&self, sample: SampleType) -> bool {
@@ -125,5 +139,19 @@ impl FileFormat for Entry {
         let voxels = ContiguousEncoder::new(file, gzip_level, &preamble, placement)?;
         let encoder = MrcEncoder { voxels, own, sample, is_gzip: gzip_level.is_some(), statistics };
         Ok(Encoding { encoder: Box::new(encoder), axes, notes })
+    }
+}
+
+impl Header {
+    /// Whether it is an MRC file whose sections are separate images, such as particles or tilts.
+    pub(crate) fn is_image_stack(&self) -> bool {
+        self.native.get::<Metadata>().is_some()
+            && self.size(Axis::Z) == 1
+            && self.size(Axis::Time) > 1
+    }
+
+    /// Whether the first row is the top one, if it is an MRC file that tells.
+    pub(crate) fn has_rows_from_top(&self) -> Option<bool> {
+        self.native.get::<Metadata>()?.has_rows_from_top()
     }
 }

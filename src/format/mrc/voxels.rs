@@ -1,5 +1,5 @@
-//! What MRC adds to contiguous voxels: f16 and 4 bits on reading; u8 as u16, and statistics, on
-//! writing.
+//! What MRC adds to contiguous voxels: f16, 4 bits and IMOD's offset on reading; u8 as u16, and
+//! statistics, on writing.
 
 use rayon::prelude::*;
 
@@ -37,6 +37,29 @@ impl Decoder for HalfFloatDecoder {
                 *to = half::f16::from_ne_bytes(*from).to_f32().to_ne_bytes();
             }
         }
+        Ok(())
+    }
+
+    fn finish(&mut self) -> Result<()> {
+        self.0.finish()
+    }
+}
+
+/// Reads signed bytes as u8, from -128 up.
+pub struct OffsetDecoder(pub Box<dyn Decoder>);
+
+impl Decoder for OffsetDecoder {
+    fn granule(&self) -> usize {
+        U8.bytes()
+    }
+
+    fn can_seek(&self) -> bool {
+        self.0.can_seek()
+    }
+
+    fn read(&mut self, runs: Runs, into: &mut [u8], cache: &ChunkCache) -> Result<()> {
+        self.0.read(runs, into, cache)?;
+        into.iter_mut().for_each(|byte| *byte ^= 0x80);
         Ok(())
     }
 

@@ -56,10 +56,19 @@ pub const QUATERN: Field = Field((256, Float(4)), (352, Float(8)));
 pub const QOFFSET: Field = Field((268, Float(4)), (376, Float(8)));
 /// Three rows of four.
 pub const SROW: Field = Field((280, Float(4)), (400, Float(8)));
-/// 16 bytes.
-pub const INTENT_NAME: Field = Field((328, Integer(1)), (508, Integer(1)));
 /// SPM's use of Analyze's `originator`: the voxel at the origin, from 1. NIfTI has no such field.
 pub const ANALYZE_ORIGIN: Field = Field((253, Integer(2)), (0, Integer(0)));
+
+/// A field of text, by its offsets in NIfTI-1 (and Analyze) and in NIfTI-2, and its length.
+#[derive(Clone, Copy)]
+pub struct Text([usize; 2], usize);
+
+pub const DESCRIP: Text = Text([148, 240], 80);
+/// Viewers take it for the name of a palette.
+pub const AUX_FILE: Text = Text([228, 320], 24);
+pub const INTENT_NAME: Text = Text([328, 508], 16);
+/// Analyze's `db_name`, which no reader uses.
+pub const ANALYZE_NAME: Text = Text([14, 0], 18);
 
 impl Field {
     /// An element of an array field.
@@ -140,6 +149,22 @@ impl Fields {
             Float(_) => value.to_bits(),
         };
         self.order.put(bits, &mut self.bytes[range]);
+    }
+
+    fn span(&self, Text(offsets, length): Text) -> std::ops::Range<usize> {
+        let start = offsets[usize::from(self.version == Version::Two)];
+        start..start + length
+    }
+
+    pub fn text(&self, field: Text) -> &[u8] {
+        self.bytes[self.span(field)].split(|&byte| byte == 0).next().unwrap_or_default()
+    }
+
+    /// `text` must fit the field.
+    pub fn set_text(&mut self, field: Text, text: &str) {
+        let span = self.span(field);
+        self.bytes[span.clone()].fill(0);
+        self.bytes[span][..text.len()].copy_from_slice(text.as_bytes());
     }
 
     /// Whether the voxels are in a second file.

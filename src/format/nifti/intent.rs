@@ -2,8 +2,11 @@
 
 use nifti::Intent;
 
-use super::{Metadata, fields::*};
-use crate::volume::{Effect, SampleType};
+use super::fields::*;
+use crate::{
+    format::entry::header_patch::HeaderPatch,
+    volume::{Effect, SampleType, Values},
+};
 
 fn intent(fields: &Fields) -> Option<Intent> {
     fields.code(INTENT_CODE).filter(|_| fields.version != Version::Analyze)
@@ -23,10 +26,17 @@ pub fn surface_kind(fields: &Fields) -> Option<&'static str> {
     }
 }
 
+/// The field that names what the values are.
+fn name_field(fields: &Fields) -> Text {
+    if fields.version == Version::Analyze { ANALYZE_NAME } else { INTENT_NAME }
+}
+
 fn clear_intent(fields: &mut Fields) {
-    let parameters = (0..3).map(|index| INTENT_PARAMETERS.at(index));
-    let name = (0..16).map(|index| INTENT_NAME.at(index));
-    parameters.chain(name).chain([INTENT_CODE]).for_each(|field| fields.set(field, 0.0));
+    fields.set_text(name_field(fields), "");
+    if fields.version != Version::Analyze {
+        let parameters = (0..3).map(|index| INTENT_PARAMETERS.at(index));
+        parameters.chain([INTENT_CODE]).for_each(|field| fields.set(field, 0.0));
+    }
 }
 
 /// For an output with other channels. They are the parts of a vector or a matrix, or the parameters
@@ -47,24 +57,52 @@ pub fn forget_components(fields: &mut Fields) {
     }
 }
 
-impl Metadata {
-    pub fn holds_labels(&self) -> bool {
-        matches!(intent(&self.fields), Some(Intent::Label | Intent::Neuroname))
-    }
+/// NIfTI has no intent for a mask, and Analyze has none at all, so a name such as `mask u8` stands
+/// in. Other programs copy it along, and the type shows if they have made floats of the values.
+fn name_for(values: Values, sample: SampleType) -> String {
+    format!("{values} {sample}")
+}
 
-    /// `unscaled` is the type that real-world values are converted to, if they are.
-    pub fn forget_untrue(&mut self, effect: Effect, unscaled: Option<SampleType>) {
-        let loses_labels = self.holds_labels() && effect != Effect::Selects;
-        let fields = &mut self.fields;
-        let is_statistic = intent(fields).is_some_and(Intent::is_statcode);
-        if loses_labels || is_statistic && effect == Effect::Scales {
-            clear_intent(fields);
+/// What a file of this type says that it holds.
+pub fn values(fields: &Fields, sample: SampleType) -> Values {
+    if matches!(intent(fields), Some(Intent::Label | Intent::Neuroname)) {
+        return Values::Labels;
+    }
+    let is_named =
+        |it: &Values| fields.text(name_field(fields)) == name_for(*it, sample).as_bytes();
+    [Values::Mask, Values::Labels].into_iter().find(is_named).unwrap_or_default()
+}
+
+/// Records what the output holds, and clears what was true only of the input's values.
+pub fn describe_values(fields: &mut Fields, patch: &HeaderPatch) {
+    let (before, output) = (values(fields, patch.input.sample), &patch.output);
+    let is_statistic = intent(fields).is_some_and(Intent::is_statcode);
+    if before != output.values || is_statistic && patch.effect == Effect::Scales {
+        clear_intent(fields);
+    }
+    if before != output.values {
+        fields.set_text(AUX_FILE, "");
+    }
+    let is_beyond_type = output.sample.integer_range().is_some_and(|(least, greatest)| {
+        fields.get(CAL_MIN) < least as f64 || fields.get(CAL_MAX) > greatest as f64
+    });
+    let mut show_up_to = |greatest| {
+        fields.set(CAL_MIN, 0.0);
+        fields.set(CAL_MAX, greatest);
+    };
+    match patch.mask_value.filter(|_| output.values == Values::Mask) {
+        Some(inside) if inside > 0.0 => show_up_to(inside),
+        _ if before != output.values || !patch.keeps_range() => show_up_to(0.0),
+        _ if patch.alters_values() && is_beyond_type => show_up_to(0.0),
+        _ => {}
+    }
+    match output.values {
+        Values::Intensity => {}
+        Values::Labels if fields.version != Version::Analyze => {
+            if intent(fields) != Some(Intent::Neuroname) {
+                fields.set(INTENT_CODE, f64::from(Intent::Label as u16));
+            }
         }
-        let is_beyond_type = unscaled.and_then(SampleType::integer_range).is_some_and(|range| {
-            fields.get(CAL_MIN) < range.0 as f64 || fields.get(CAL_MAX) > range.1 as f64
-        });
-        if loses_labels || effect == Effect::Scales || is_beyond_type {
-            [CAL_MIN, CAL_MAX].into_iter().for_each(|field| fields.set(field, 0.0));
-        }
+        named => fields.set_text(name_field(fields), &name_for(named, output.sample)),
     }
 }

@@ -19,16 +19,12 @@ use super::{
         header_patch::HeaderPatch,
         options::ReadOptions,
     },
-    header::{Header, Native, Position, axes::Axis},
+    header::{Header, Position, axes::Axis},
     io::{input_stream::InputStream, location::Location},
 };
 use crate::{
     error::Result,
-    volume::{
-        Effect,
-        SampleType::{self, *},
-        Values,
-    },
+    volume::SampleType::{self, *},
 };
 
 /// Analyze has the first five.
@@ -90,16 +86,10 @@ impl FileFormat for Entry {
     fn annotate(&self, header: &mut Header) {
         let Some(own) = header.native.get::<Metadata>() else { return };
         header.position = own.affine(header).map_or(Position::Unknown, Position::Oriented);
-        header.values = if own.holds_labels() { Values::Labels } else { Values::Intensity };
+        header.values = intent::values(&own.fields, header.sample);
         if header.size(Axis::Sample) > 1 {
             header.channel_colours = header.colours_of_samples();
         }
-    }
-
-    fn forget_untrue(&self, header: &mut Header, effect: Effect, unscaled: Option<SampleType>) {
-        let Some(mut own) = header.native.get::<Metadata>().cloned() else { return };
-        own.forget_untrue(effect, unscaled);
-        header.native = Native::new(own);
     }
 
     fn holds(&self, property: Property, input: &Header, _: Option<&Path>) -> bool {

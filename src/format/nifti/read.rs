@@ -132,7 +132,9 @@ fn interpret(fields: &Fields) -> io::Result<Header> {
         _ => positive(shortest_decimal(fields.get(PIXDIM.at(index)) as f32)),
     };
     let steps = [1, 2, 3].map(|index| step(index).filter(|_| index as i64 <= rank));
-    header.spacing = Spacing { steps, unit: Some(length_unit(fields)) };
+    let is_unitless = steps == [None; 3] || fields.text(DESCRIP) == NO_UNIT.as_bytes();
+    let unit_of_steps = named_unit(fields).or((!is_unitless).then(|| length_unit(fields)));
+    header.spacing = Spacing { steps, unit: unit_of_steps };
     header.seconds_per_frame = match unit(fields, TIME_BITS) {
         Some(Unit::Sec) => step(4),
         Some(Unit::Msec) => step(4).map(|milliseconds| milliseconds / 1e3),
@@ -158,6 +160,9 @@ const TIME_BITS: i64 = 0x38;
 fn unit(fields: &Fields, bits: i64) -> Option<Unit> {
     Unit::from_i64(fields.integer(XYZT_UNITS) & bits).filter(|_| fields.version != Version::Analyze)
 }
+
+/// The description of an output whose steps are not in millimetres, although it names no unit.
+pub(super) const NO_UNIT: &str = "volfilter: the unit of pixdim is unknown";
 
 /// A header that names no unit is in millimetres.
 pub(super) fn length_unit(fields: &Fields) -> LengthUnit {

@@ -5,8 +5,11 @@ use std::io;
 use nifti::{NiftiType, Unit};
 
 use super::{
-    COLOUR_TYPES, DATA_TYPES, Metadata, fields::*, intent::forget_components,
-    orientation::qform_direction, read::length_unit,
+    COLOUR_TYPES, DATA_TYPES, Metadata,
+    fields::*,
+    intent::{describe_values, forget_components},
+    orientation::qform_direction,
+    read::{NO_UNIT, length_unit},
 };
 use crate::{
     error::Result,
@@ -104,8 +107,6 @@ fn compose(
     let (mut metadata, dims, colour) = match own {
         Some(own) => patched(own.clone(), patch, colour, is_pair, notes)?,
         None => {
-            notes.extend(note_on_missing_calibration(output));
-            notes.extend(patch.note_on_implied_step());
             let dims = standard_dims(output, colour.is_some())?;
             let mut metadata = fresh(output, &dims);
             if let Some((times, seconds)) =
@@ -130,20 +131,10 @@ fn compose(
         fields.set(SCL_SLOPE, output.scale.map_or(1.0, |scale| scale.slope));
         fields.set(SCL_INTER, output.scale.map_or(0.0, |scale| scale.intercept));
     }
+    describe_values(fields, patch);
     place_voxels(&mut metadata, is_pair);
     let samples = colour.map(|(_, count)| Dimension::new(Axis::Sample, count));
     Ok((metadata, dims.into_iter().rev().chain(samples).collect()))
-}
-
-/// NIfTI cannot say that a spacing is unknown.
-fn note_on_missing_calibration(header: &Header) -> Option<String> {
-    let what = match (header.spacing.steps, header.spacing.unit) {
-        ([None, ..] | [_, None, _], None) => "the voxel size is unknown, but will read as 1 mm",
-        ([None, ..] | [_, None, _], _) => "the step along x or y is unknown, but will read as 1",
-        (_, None) => "the spacing has no unit, but will read as mm",
-        _ => return None,
-    };
-    Some(format!("{what}; give --voxel-size"))
 }
 
 type Colour = Option<(NiftiType, usize)>;
@@ -193,6 +184,10 @@ fn patched(
         fields.set(DIM.at(index + 1), dimension.size as f64);
     }
     if patch.alters_spacing() {
+        let has_no_lengths = patch.input.spacing.unit.is_none() && patch.input.affine().is_none();
+        if has_no_lengths && fields.version != Version::Analyze {
+            name_unit(fields, &patch.unbinned_spacing);
+        }
         set_spacing(fields, &patch.unbinned_spacing, &dims);
     }
     follow_subset(fields, patch, &dims);
@@ -206,7 +201,7 @@ fn patched(
         match fields.version {
             _ if column >= 3 => {}
             Version::Analyze if !has_analyze_origin => {}
-            Version::Analyze => notes.extend(move_analyze_origin(fields, column, patch, axis)),
+            Version::Analyze => move_analyze_origin(fields, column, patch, axis)?,
             _ => resample_axis(fields, column, patch.shift(axis), bin),
         }
         let step = PIXDIM.at(column + 1);
@@ -287,19 +282,31 @@ fn fresh(header: &Header, dims: &[Dimension]) -> Metadata {
     for index in 0..7 {
         fields.set(DIM.at(index + 1), dims.get(index).map_or(1.0, |found| found.size as f64));
     }
-    let mut units = match header.spacing.unit {
+    if let Some(seconds) = header.seconds_per_frame.filter(|_| header.size(Axis::Time) > 1) {
+        fields.set(PIXDIM.at(4), seconds);
+        fields.set(XYZT_UNITS, f64::from(Unit::Sec as u8));
+    }
+    // A step that is unknown stays 0.
+    (1..=3).for_each(|index| fields.set(PIXDIM.at(index), 0.0));
+    name_unit(&mut fields, &header.spacing);
+    set_spacing(&mut fields, &header.spacing, dims);
+    Metadata { fields, extensions: Vec::new() }
+}
+
+/// For a header that has no lengths in a unit yet.
+fn name_unit(fields: &mut Fields, spacing: &Spacing) {
+    let unit = match spacing.unit {
         None => Unit::Unknown,
         Some(LengthUnit::Metre) => Unit::Meter,
         Some(LengthUnit::Millimetre) => Unit::Mm,
         Some(LengthUnit::Micrometre | LengthUnit::Nanometre | LengthUnit::Angstrom) => Unit::Micron,
-    } as u8;
-    if let Some(seconds) = header.seconds_per_frame.filter(|_| header.size(Axis::Time) > 1) {
-        fields.set(PIXDIM.at(4), seconds);
-        units |= Unit::Sec as u8;
+    };
+    fields.set(XYZT_UNITS, (fields.integer(XYZT_UNITS) | unit as i64) as f64);
+    if spacing.unit.is_none() && spacing.steps != [None; 3] {
+        fields.set_text(DESCRIP, NO_UNIT);
+    } else if fields.text(DESCRIP) == NO_UNIT.as_bytes() {
+        fields.set_text(DESCRIP, "");
     }
-    fields.set(XYZT_UNITS, f64::from(units));
-    set_spacing(&mut fields, &header.spacing, dims);
-    Metadata { fields, extensions: Vec::new() }
 }
 
 /// In the header's own unit, which its offsets are in too. The sform is stretched to agree.
@@ -344,17 +351,23 @@ fn resample_axis(fields: &mut Fields, column: usize, shift: f64, bin: f64) {
     }
 }
 
-/// Returns a note if the origin now lies between voxels, which Analyze cannot say.
+/// Analyze gives the origin as a voxel, so it cannot lie between two.
 fn move_analyze_origin(
     fields: &mut Fields,
     column: usize,
     patch: &HeaderPatch,
     axis: usize,
-) -> Option<String> {
+) -> io::Result<()> {
     let origin = patch.output_index(axis, fields.get(ANALYZE_ORIGIN.at(column)) - 1.0) + 1.0;
-    fields.set(ANALYZE_ORIGIN.at(column), origin.round());
-    let letter = ['x', 'y', 'z'][axis];
-    (origin.fract() != 0.0).then(|| format!("Analyze rounds the origin along {letter} to a voxel"))
+    if origin.fract() != 0.0 {
+        refuse!(
+            "the bin puts the origin between two voxels along {}, which Analyze cannot hold; \
+             write .nii, which then has no origin, or first give the input an orientation as NIfTI",
+            ['x', 'y', 'z'][axis]
+        );
+    }
+    fields.set(ANALYZE_ORIGIN.at(column), origin);
+    Ok(())
 }
 
 /// Sets the magic and the offset of the voxels.

@@ -4,7 +4,7 @@ use super::{
     forge::{Forged, ome_xml},
     *,
 };
-use crate::volume::{Extent, Region};
+use crate::volume::{Extent, Region, Values};
 
 /// The output's bytes and the notes.
 fn resized(input: &Loaded, name: &str, region: Region, bin: Extent) -> (Vec<u8>, Vec<String>) {
@@ -44,6 +44,50 @@ fn both_nifti_origins_move_to_the_first_blocks_centre() {
     let sform = [2.0, 0.0, 1.0, 2.75, 0.0, 2.0, 0.5, -1.375, 0.0, 0.0, 6.0, 4.5];
     assert_eq!(floats(280, 12), sform);
     assert_eq!(floats(268, 3), [10.0, 22.5, 22.5]);
+}
+
+#[test]
+fn an_analyze_origin_moves_by_whole_voxels_or_is_refused() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut header = fs::read(fixture("analyze.hdr")).unwrap();
+    header[253] = 5;
+    fs::write(folder.path().join("in.hdr"), header).unwrap();
+    fs::copy(fixture("analyze.img"), folder.path().join("in.img")).unwrap();
+    let input = Loaded::from(folder.path().join("in.hdr"));
+    assert_eq!(resized(&input, "out.hdr", [0..1, 0..1, 0..1], [3, 1, 1]).0[253], 2);
+    let options = WriteOptions { region: [0..1, 0..1, 0..1], bin: [2, 1, 1], ..input.options() };
+    let refused = input.save_with(&folder.path().join("out.hdr"), Compression::None, &options);
+    assert!(refused.unwrap_err().to_string().contains("between two voxels along x"));
+}
+
+#[test]
+fn nifti_and_analyze_record_what_the_values_are() {
+    for name in ["scaled.nii", "two.nii", "analyze.hdr"] {
+        let (mut input, folder) = (Loaded::from(fixture(name)), tempfile::tempdir().unwrap());
+        for values in [Values::Mask, Values::Labels, Values::Intensity] {
+            let mask_value = (values == Values::Mask).then_some(255.0);
+            let options = WriteOptions { values, mask_value, ..input.options() };
+            let path = input.save_changed(folder.path().join(format!("{values}_{name}")), &options);
+            input = Loaded::from(&path);
+            assert_eq!(input.header.values, values, "{name}");
+            if name == "scaled.nii" {
+                let file = fs::read(path).unwrap();
+                let intent: i16 = if values == Values::Labels { 1002 } else { 0 };
+                assert_eq!(file[68..70], intent.to_le_bytes());
+                assert_eq!(file[124..128], (mask_value.unwrap_or(0.0) as f32).to_le_bytes());
+            }
+        }
+    }
+}
+
+#[test]
+fn steps_without_a_unit_gain_none() {
+    let text = "ImageJ=1.54\nslices=4\nimages=4\nspacing=3\n";
+    let input = Loaded::from(Forged::new().described(text).pages(4).file());
+    let (spacing, folder) = (input.header.spacing, tempfile::tempdir().unwrap());
+    assert_eq!((spacing.steps[2], spacing.unit), (Some(3.0), None));
+    let back = |name| Loaded::from(input.save(folder.path().join(name))).header.spacing;
+    assert_eq!([back("out.nii"), back("out.mrc")], [spacing, Default::default()]);
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::io::Read;
 
 use super::{forge::file_of, *};
-use crate::volume::{Extent, LengthUnit, Region, SampleType};
+use crate::volume::{Extent, LengthUnit, Region, SampleType, Values};
 
 const IMOD: i32 = i32::from_le_bytes(*b"IMOD");
 
@@ -61,10 +61,110 @@ fn bytes_are_signed_unless_imod_says_otherwise() {
 }
 
 #[test]
-fn a_maximum_that_signed_bytes_cannot_have_gets_a_note() {
-    let notes = |greatest| load(&[(80, real(greatest))], &[200; 24]).notes;
-    assert!(notes(127.0).is_empty());
-    assert!(notes(200.0)[0].ends_with("--raw 4,3,2:u8 --raw-offset 1024"));
+fn a_maximum_that_signed_bytes_cannot_have_makes_them_unsigned() {
+    let sample = |least, greatest| {
+        load(&[(76, real(least)), (80, real(greatest))], &[200; 24]).header.sample
+    };
+    assert_eq!([sample(0.0, 127.0), sample(-56.0, 200.0)], [SampleType::I8; 2]);
+    assert_eq!(sample(0.0, 200.0), SampleType::U8);
+}
+
+#[test]
+fn a_mask_from_imod_counts_from_its_least_byte() {
+    let as_mask = ReadOptions { values: Some(Values::Mask), ..ReadOptions::default() };
+    for (least, stored) in [(-128.0, [128, 129]), (0.0, [0, 1])] {
+        let file = file_of(&map(&[(152, IMOD), (156, 1), (76, real(least))], &stored.repeat(12)));
+        assert_eq!(Loaded::with(&file, &as_mask).unwrap().voxels, [0, 1].repeat(12));
+        assert_eq!(Loaded::from(&file).voxels, stored.repeat(12));
+    }
+}
+
+#[test]
+fn packed_bytes_are_two_pixels_each() {
+    let input = load(&[(152, IMOD), (156, 16)], &[0x21; 24]);
+    assert_eq!((input.header.extent(), &input.voxels), ([8, 3, 2], &[1, 2].repeat(24)));
+    let back = Loaded::from(file_of(&copied(&input, "out.mrc"))).header;
+    assert_eq!((back.extent(), back.spacing.steps[0]), ([8, 3, 2], Some(1.0)));
+    assert_refused(&file_of(&map(&[(152, IMOD), (156, 17)], &[0; 24])), "4-bit");
+}
+
+#[test]
+fn older_origins_are_written_as_the_standard_has_them() {
+    let imod = [(152, IMOD), (196, real(10.0)), (200, real(20.0)), (204, real(30.0))];
+    let old = [(208, real(30.0)), (212, real(10.0)), (216, real(20.0))];
+    for changes in [&imod[..], &old] {
+        let input = load(changes, &[0; 24]);
+        let output = copied(&input, "out.mrc");
+        assert_eq!(words(&output, 196), [-10.0, -20.0, -30.0].map(real));
+        for header in [input.header, Loaded::from(file_of(&output)).header] {
+            assert_eq!(header.describe().origin, Some([-10.0, -20.0, -30.0]));
+        }
+    }
+    let versioned = load(&[(152, IMOD), (108, 20140), (196, real(10.0))], &[0; 24]);
+    assert_eq!(versioned.header.describe().origin, Some([10.0, 0.0, 0.0]));
+}
+
+/// A file with two records of FEI1, whose pixels measure 3.
+fn from_fei(version: i32, angles: [f64; 2]) -> Loaded {
+    let mut rest = Vec::new();
+    for angle in angles {
+        let mut record = [0; 768];
+        record[..4].copy_from_slice(&768_i32.to_le_bytes());
+        record[100..108].copy_from_slice(&angle.to_le_bytes());
+        record[156..164].copy_from_slice(&3_f64.to_le_bytes());
+        rest.extend(record);
+    }
+    rest.extend([0; 24]);
+    load(&[(92, 1536), (104, i32::from_le_bytes(*b"FEI1")), (108, version)], &rest)
+}
+
+#[test]
+fn rows_from_the_top_stay_marked_and_no_others_become_so() {
+    let inputs = [
+        (from_fei(20140, [0.0; 2]), true),
+        (load(&[(68, -2)], &[0; 24]), true),
+        (from_fei(0, [0.0; 2]), false),
+    ];
+    for (input, is_from_top) in inputs {
+        for (depth, bin) in [(2, [1; 3]), (2, [2, 1, 1]), (1, [2, 1, 2])] {
+            let output = saved(&input, "out.mrc", [0..2, 0..3, 0..depth], bin);
+            let found = Loaded::from(file_of(&output)).header.has_rows_from_top();
+            assert_eq!(found == Some(true), is_from_top, "{bin:?}");
+        }
+    }
+}
+
+#[test]
+fn a_binned_tilt_series_keeps_its_angles() {
+    let output = saved(&from_fei(20140, [-3.0, 3.0]), "out.mrc", [0..2, 0..3, 0..1], [2, 1, 1]);
+    let number = |at: usize| f64::from_le_bytes(output[1024 + at..].as_chunks().0[0]);
+    assert_eq!([number(100), number(768 + 100), number(156)], [-3.0, 3.0, 6.0]);
+    assert_eq!(Loaded::from(file_of(&output)).header.describe().axes, "tyx");
+}
+
+#[test]
+fn old_fei_records_have_128_bytes() {
+    let mut rest = vec![0; 128 * 1024 + 24];
+    rest[128 + 4] = 7;
+    let input = load(&[(92, 128 * 1024), (128, 0x0020_0080)], &rest);
+    let output = saved(&input, "out.mrc", [0..4, 0..3, 1..2], [1; 3]);
+    assert_eq!((words(&output, 92), words(&output, 128), output[1028]), ([128], [0x0020_0000], 7));
+}
+
+#[test]
+fn the_last_label_records_a_mask_or_labels() {
+    let (mut input, folder) = (Loaded::pattern("4,3,2:u8"), tempfile::tempdir().unwrap());
+    for values in [Values::Mask, Values::Labels, Values::Intensity] {
+        let path = folder.path().join(format!("{values}.mrc"));
+        let options = WriteOptions { values, ..input.options() };
+        assert_eq!(input.save_with(&path, Compression::None, &options).unwrap(), [""; 0]);
+        input = Loaded::from(&path);
+        assert_eq!(input.header.values, values);
+        let mut edited = fs::read(path).unwrap();
+        assert_eq!(words(&edited, 220), [if values == Values::Intensity { 1 } else { 2 }]);
+        edited[224 + 160..][..6].copy_from_slice(b"smooth");
+        assert_eq!(Loaded::from(file_of(&edited)).header.values, Values::Intensity);
+    }
 }
 
 #[test]
@@ -95,14 +195,15 @@ fn half_floats_and_big_endian_files_are_read_and_written() {
 }
 
 #[test]
-fn spacing_and_origin_follow_the_stored_axes() {
+fn axes_spacing_and_origin_are_those_of_the_cell() {
     let permuted = [(64, 3), (68, 1), (72, 2), (32, 12), (16, -2), (20, 5)];
     let found = load(&permuted, &[0; 24]).header.describe();
     assert_eq!(
         (found.spacing, found.unit),
-        ([3.0, 1.0, 0.5].map(Some), Some(LengthUnit::Angstrom))
+        ([1.0, 0.5, 3.0].map(Some), Some(LengthUnit::Angstrom))
     );
-    assert_eq!((found.origin, found.direction), (Some([-6.0, 5.0, 0.0]), None));
+    assert_eq!((found.origin, found.direction), (Some([5.0, 0.0, -6.0]), None));
+    assert_eq!(found.axes, "yxz");
     let spacing = load(&[(40, 0), (44, real(-6.0)), (36, 0)], &[0; 24]).header.spacing;
     assert_eq!(spacing.steps, [None, Some(2.0), None]);
     let imod = load(&[(152, IMOD), (196, real(8.0))], &[0; 24]);
@@ -192,8 +293,29 @@ fn channels_become_a_stack_of_volumes_and_a_note_names_the_losses() {
 }
 
 #[test]
-fn a_stack_of_images_gets_a_note_and_348_columns_are_not_analyze() {
-    assert!(load(&[(88, 0)], &[0; 24]).notes[0].contains("--axes tyx"));
+fn the_sections_of_a_stack_are_separate_images_under_any_name() {
+    let folder = tempfile::tempdir().unwrap();
+    let serial_em = [(88, 0), (92, 4), (128, 0x0001_0002)];
+    for (name, changes, extended, axes) in [
+        ("tomogram.mrc", &[(88, 0)][..], &[][..], "zyx"),
+        ("unit_cell.mrc", &[(88, 0), (28, 1), (32, 1), (36, 1)], &[], "zyx"),
+        ("untilted.mrc", &serial_em, &[9, 0, 9, 0], "zyx"),
+        ("tilted.mrc", &serial_em, &[0, 0, 200, 0], "tyx"),
+        ("marked.mrc", &[(88, 0), (36, 1)], &[], "tyx"),
+        ("particles.mrcs", &[], &[], "tyx"),
+        ("tilts.st", &[(88, 0)], &[], "tyx"),
+    ] {
+        let path = folder.path().join(name);
+        fs::write(&path, map(changes, &[extended, &[0; 24]].concat())).unwrap();
+        let input = Loaded::from(path);
+        assert_eq!((&*input.header.describe().axes, input.notes.len()), (axes, 0), "{name}");
+        let back = Loaded::from(file_of(&copied(&input, "out.mrc"))).header;
+        assert_eq!((&*back.describe().axes, back.spacing), (axes, input.header.spacing), "{name}");
+    }
+}
+
+#[test]
+fn files_without_a_signature_or_with_348_columns_are_mrc() {
     assert_eq!(load(&[(0, 348)], &[0; 348 * 6]).header.format(), Format::Mrc);
     assert_eq!(load(&[(208, 0)], &[0; 24]).header.format(), Format::Mrc);
 }

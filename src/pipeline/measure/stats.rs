@@ -61,8 +61,9 @@ pub fn measure(
     let mut mask = open_mask(mask, &request.filter, &input.header, &mut notes)?;
     guard::check_side_files(request, &input, mask.as_ref())?;
     let (extent, scale, masked) = (input.header.extent(), input.header.scale, mask.is_some());
-    let region = region::selected(&request.options, extent, [1; 3])?;
-    let selection = Selection::of(&request.options, &input.header)?;
+    let options = &region::for_input(&request.options, &input.header);
+    let region = region::selected(options, extent, [1; 3])?;
+    let selection = Selection::of(options, &input.header)?;
     let lab = Lab::of(&input.header, &selection, Some(SampleType::F32), &[])?;
     let sample = lab.as_ref().map_or(input.header.sample, Lab::wide);
     let mut input = lab.iter().fold(input, |input, lab| lab.widen(input));
