@@ -145,7 +145,7 @@ pub struct RunFlags {
     /// Write only this box, equal to that of the full run; ends may be left out, as in 100:,:,:50
     #[arg(long, value_name = "X0:X1,Y0:Y1,Z0:Z1", value_parser = values::crop, help_heading = "Output")]
     crop: Option<[Range<usize>; 3]>,
-    /// Compression of a TIFF or Zarr output [default: none for TIFF, zstd for Zarr 3, deflate for 2]
+    /// Compression of a TIFF or Zarr output [default: none for TIFF, zstd for Zarr]
     #[arg(long, value_name = "METHOD", ignore_case = true, help_heading = "Output")]
     #[arg(value_parser = one_of::<Compression>(&["none", "lzw", "deflate", "zstd"]))]
     pub compress: Option<Compression>,

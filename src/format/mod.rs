@@ -60,7 +60,6 @@ pub(crate) use packing::Packing;
 pub use tiff::{doubt_about_axes, may_be_in_set};
 pub(crate) use zarr::{
     Group as ZarrGroup, StoreWriter, end_merge, is_image_store, is_store, parts_folder,
-    zarr_version,
 };
 
 /// A row names a variant of `Format` and a module. The module's name is the format's word, and it

@@ -38,10 +38,9 @@ pub fn destination(
     let resolve = |format, compression| Destination::resolve(to, kept, format, compression);
     let found = resolve(format, Compression::None)
         .or_else(|error| resolve(fallback, Compression::None).or(Err(error)))?;
-    let version = format::zarr_version(request.options.zarr_version, input);
     let destination = match is_spared {
         true => found,
-        false => resolve(Some(found.format()), request.compression(found.format(), Some(version)))?,
+        false => resolve(Some(found.format()), request.compression(found.format()))?,
     };
     let takes_level = !request.is_batch || destination.packing.has_levels();
     destination.at_level(request.options.compression_level.filter(|_| takes_level))

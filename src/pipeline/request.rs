@@ -15,7 +15,7 @@ pub struct Request {
     pub options: Options,
     pub shard: Option<Shard>,
     pub skip_existing: bool,
-    /// The user named no compression, so a Zarr output gets the usual one of its version.
+    /// The user named no compression, so a Zarr output gets zstd, as from other tools.
     pub is_compression_open: bool,
     pub preview: bool,
     /// The voxel of the input through which its sections go.
@@ -36,12 +36,8 @@ pub struct Request {
 
 impl Request {
     /// The compression that is asked of an output in this format.
-    pub(super) fn compression(&self, format: Format, zarr_version: Option<u8>) -> Compression {
+    pub(super) fn compression(&self, format: Format) -> Compression {
         match format {
-            // Bio-Formats reads no zstd in version 2.
-            Format::Zarr if self.is_compression_open && zarr_version == Some(2) => {
-                Compression::Deflate
-            }
             Format::Zarr if self.is_compression_open => Compression::Zstd,
             _ => self.options.compression,
         }

@@ -100,9 +100,9 @@ pub struct ZarrOptions {
     pub chunks: Option<Extent>,
     pub version: Option<u8>,
     pub levels: Option<usize>,
-    /// The shards of release 0.1.0 wrote deflate as gzip in version 2 too, and so must their merge.
+    /// The shards of release 0.1.0 wrote version 2 without Blosc, and so must their merge.
     #[serde(default)]
-    pub has_gzip: bool,
+    pub lacks_blosc: bool,
 }
 
 impl ZarrOptions {

@@ -27,6 +27,19 @@ pub fn check_support() -> io::Result<()> {
     Ok(())
 }
 
+/// Shuffles samples of `width` bytes, and compresses them with zstd or zlib at this level.
+pub fn encode_blosc(
+    samples: &[u8],
+    width: usize,
+    (name, level): (&str, u8),
+) -> io::Result<Vec<u8>> {
+    let inner = if name == "zstd" { BloscCompressor::Zstd } else { BloscCompressor::Zlib };
+    let level = level.try_into().map_err(|_| refusal("Blosc has levels up to 9"))?;
+    let blosc = BloscCodec::new(inner, level, None, BloscShuffleMode::Shuffle, Some(width));
+    let stored = blosc.map_err(io::Error::other)?.encode(samples.into(), &CodecOptions::default());
+    stored.map(Cow::into_owned).map_err(io::Error::other)
+}
+
 pub struct Codecs {
     /// It has no storage, since the files are read here.
     array: Array<()>,

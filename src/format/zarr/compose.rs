@@ -127,17 +127,21 @@ fn array(
     let compressor = match packing {
         Packing::Zstd(level) => Some(("zstd", level)),
         // The metadata allows only zlib's levels, and no reader needs the true one.
-        Packing::Deflate(level) => {
-            Some((if pyramid.has_zlib { "zlib" } else { "gzip" }, level.min(9)))
-        }
+        Packing::Deflate(level) => Some(("gzip", level.min(9))),
         _ => None,
     };
     if pyramid.version == 2 {
         let order = if sample.bytes() == 1 { '|' } else { '<' };
+        let compressor = match pyramid.blosc(packing) {
+            Some((name, level)) => Some(json!({
+                "id": "blosc", "cname": name, "clevel": level, "shuffle": 1, "blocksize": 0,
+            })),
+            None => compressor.map(|(id, level)| json!({ "id": id, "level": level })),
+        };
         return json!({
             "zarr_format": 2, "shape": shape, "chunks": chunk,
             "dtype": format!("{order}{}{}", &sample.to_string()[..1], sample.bytes()),
-            "compressor": compressor.map(|(id, level)| json!({ "id": id, "level": level })),
+            "compressor": compressor,
             "fill_value": 0, "order": "C", "filters": null, "dimension_separator": "/",
         });
     }

@@ -88,11 +88,6 @@ impl FileFormat for Entry {
     }
 }
 
-/// The version of Zarr in which an output is written: the one asked for, or else the input's.
-pub fn zarr_version(asked: Option<u8>, input: &Header) -> u8 {
-    asked.or_else(|| input.native.get::<Metadata>()?.version).unwrap_or(3)
-}
-
 /// Refuses an output that cannot be laid out as asked, or that is in the way.
 pub fn check(path: &Path, input: &Header, options: &WriteOptions) -> Result<()> {
     codecs::check_support().in_file(path)?;

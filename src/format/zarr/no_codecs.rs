@@ -10,6 +10,10 @@ pub fn check_support() -> io::Result<()> {
     refuse!("this build has no Zarr; build volfilter with the zarr feature")
 }
 
+pub fn encode_blosc(_samples: &[u8], _width: usize, _settings: (&str, u8)) -> io::Result<Vec<u8>> {
+    check_support().map(|()| unreachable!())
+}
+
 pub enum Codecs {}
 
 impl Codecs {

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::{metadata::Metadata, zarr_version};
+use super::metadata::Metadata;
 use crate::{
     error::{Error, Result},
     format::{
@@ -16,6 +16,7 @@ use crate::{
             axes::{Axis, Dimension},
         },
         io::limits,
+        packing::Packing,
     },
     text::dimensions,
     volume::{Extent, Region, X, Y, Z, voxel_count},
@@ -26,12 +27,14 @@ const NARROW: usize = 512;
 const DEFAULT_CHUNK: Extent = [128, 128, 64];
 /// An input's chunks are kept up to this size.
 const LARGEST_KEPT_CHUNK: usize = 64 << 20;
+const LARGEST_BLOSC_CHUNK: u64 = (2 << 30) - 32;
 
 #[derive(Debug)]
 pub struct Pyramid {
     pub version: u8,
-    /// Deflate is written as zlib, which Bio-Formats reads in version 2, and otherwise as gzip.
-    pub has_zlib: bool,
+    /// Compressed chunks are wrapped in Blosc, the one codec of version 2 that both Bio-Formats
+    /// and ngff-zarr read.
+    has_blosc: bool,
     /// If not, it is a plain array, which has one level.
     pub is_ome: bool,
     /// In the stored order, with the sizes of the first level. Colour samples are channels.
@@ -100,10 +103,14 @@ impl Pyramid {
         }
         let (chunk, files) =
             (made[0].chunk, voxel_count(made[0].grid()).saturating_mul(output.volumes()));
-        if (voxel_count(chunk) * output.sample.bytes()) as u64 > limits::TILE_BYTES {
+        let version = version.or(own.and_then(|own| own.version)).unwrap_or(3);
+        let has_blosc = version == 2 && !options.zarr.lacks_blosc;
+        let most = if has_blosc { LARGEST_BLOSC_CHUNK } else { limits::TILE_BYTES };
+        if (voxel_count(chunk) * output.sample.bytes()) as u64 > most {
             return wrong(format!(
-                "chunks of {} are over the limit of 4 GiB; lower --chunks",
-                dimensions(chunk)
+                "chunks of {} are over the limit of {} GiB; lower --chunks",
+                dimensions(chunk),
+                most.div_ceil(1 << 30)
             ));
         }
         if files as u64 > limits::WRITTEN_CHUNKS {
@@ -111,9 +118,18 @@ impl Pyramid {
                 "it would have {files} chunks, over the limit of 2^26; raise --chunks"
             ));
         }
-        let version = zarr_version(version, input);
-        let has_zlib = version == 2 && !options.zarr.has_gzip;
-        Ok(Self { version, has_zlib, is_ome, axes, levels: made })
+        Ok(Self { version, has_blosc, is_ome, axes, levels: made })
+    }
+
+    /// The compressor within Blosc and its level, if the chunks are written with Blosc.
+    pub fn blosc(&self, packing: Packing) -> Option<(&'static str, u8)> {
+        let (name, level) = match packing {
+            // Blosc gives zstd the level 2n - 1 for its own n.
+            Packing::Zstd(level) => ("zstd", (level + 1) / 2),
+            Packing::Deflate(level) => ("zlib", level),
+            _ => return None,
+        };
+        self.has_blosc.then_some((name, level.clamp(1, 9) as u8))
     }
 
     /// A value for each stored axis: that of `along` for x, y and z, and of `other` for the rest.

@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     array::StoredArray,
+    codecs::encode_blosc,
     companions::Carried,
     compose::Composition,
     halve::{halve, range_of},
@@ -254,6 +255,9 @@ impl StoreWriter {
         if ByteOrder::NATIVE != ByteOrder::Little {
             ByteOrder::NATIVE.convert(ByteOrder::Little, samples.to_mut(), width);
         }
+        if let Some(settings) = self.pyramid.blosc(self.packing) {
+            return encode_blosc(&samples, width, settings).map(Cow::from);
+        }
         Ok(match self.packing {
             Packing::Zstd(level) => {
                 let mut compressor = zstd::bulk::Compressor::new(level)?;
@@ -264,11 +268,9 @@ impl StoreWriter {
                 let level = libdeflater::CompressionLvl::new(level).unwrap_or_default();
                 let mut compressor = libdeflater::Compressor::new(level);
                 let mut stored = vec![0; compressor.gzip_compress_bound(samples.len())];
-                let size = match self.pyramid.has_zlib {
-                    true => compressor.zlib_compress(&samples, &mut stored),
-                    false => compressor.gzip_compress(&samples, &mut stored),
-                };
-                stored.truncate(size.map_err(io::Error::other)?);
+                let size =
+                    compressor.gzip_compress(&samples, &mut stored).map_err(io::Error::other)?;
+                stored.truncate(size);
                 stored.into()
             }
             _ => samples,

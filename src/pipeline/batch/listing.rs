@@ -210,7 +210,7 @@ fn check_level(entries: &[FilePair], request: &Request) -> Result<()> {
     let Some(level) = request.options.compression_level else { return Ok(()) };
     let packing = |FilePair { output, .. }: &FilePair| {
         let format = Format::named_by(output).map_or(Format::Tiff, |named| named.0);
-        Packing::in_batch(output, request.compression(format, request.options.zarr_version))
+        Packing::in_batch(output, request.compression(format))
     };
     let has_any = entries.iter().any(|entry| packing(entry).has_levels());
     for entry in entries.iter().filter(|entry| !has_any || packing(entry).has_levels()) {

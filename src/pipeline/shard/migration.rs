@@ -21,7 +21,7 @@ pub fn migrate(mut label: Value) -> Option<Value> {
     fields.insert("bin".into(), crop["bin"].clone());
     fields.entry("subset").or_insert(json!({}));
     let zarr = fields.entry("zarr").or_insert(json!({})).as_object_mut()?;
-    zarr.insert("has_gzip".into(), (zarr.get("version") == Some(&json!(2))).into());
+    zarr.insert("lacks_blosc".into(), (zarr.get("version") == Some(&json!(2))).into());
     // Those versions stored the header without what the filter had made untrue, so all of it holds.
     fields.insert("effect".into(), "selects".into());
     Some(label)
