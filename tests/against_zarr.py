@@ -110,6 +110,27 @@ def codecs_and_layouts() -> None:
     assert '"lzma" is not supported' in run("convert in.zarr refused.tif", 1)
 
 
+def scaled_samples() -> None:
+    data = RNG.uniform(1000.1, 1020, SHAPE)
+    for code, stored in itertools.product(["<f8", ">f4", ">i4"], ["u1", "<u2", ">i2", ">f4"]):
+        own = {"offset": 1000.1, "scale": 10, "dtype": code, "astype": stored}
+        layouts: list[Any] = [{"zarr_format": 2, "filters": [numcodecs.FixedScaleOffset(**own)]}]
+        if ">" not in code + stored:
+            layouts.append({"filters": [{"name": "numcodecs.fixedscaleoffset", "configuration": own}]})
+        for settings in layouts:
+            expected = save(data.astype(code), **settings)[...]
+            run("convert -f in.zarr out.zarr")
+            check("out.zarr", expected)
+
+
+def masks_and_labels() -> None:
+    tifffile.imwrite("in.tif", data := noise("u1") % 2, photometric="minisblack")
+    for values, version in itertools.product(["mask", "labels"], [2, 3]):
+        run(f"convert -f --values {values} --levels 2 --zarr-version {version} in.tif out.zarr")
+        check("out.zarr", data)
+        assert ("image-label" in ome_of(zarr.open("out.zarr"))) == (values == "labels")
+
+
 def missing_chunks() -> None:
     fills = [("i2", -7), ("f4", np.nan), ("f2", np.inf), ("u1", 0)]
     layouts: list[Any] = [{"zarr_format": 2}, {}, {"shards": (8, 16, 20)}]
@@ -259,6 +280,8 @@ def main() -> None:
     for group in [
         types_and_byte_orders,
         codecs_and_layouts,
+        scaled_samples,
+        masks_and_labels,
         missing_chunks,
         one_decoding_under_a_tight_budget,
         plain_axes,

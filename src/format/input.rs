@@ -65,7 +65,7 @@ pub fn open(location: &Location, options: &ReadOptions) -> Result<OpenInput<'sta
     header.format = format.to_string();
     let name = location.path().unwrap_or(Path::new("standard input"));
     header.check_limits().in_file(name)?;
-    check_series(options.series, header.series_count, name)?;
+    check_series(options, header.series_count, name, &notes)?;
     match &options.axes {
         Some(order) => {
             relabel(&mut header, order)
@@ -89,8 +89,18 @@ pub fn open(location: &Location, options: &ReadOptions) -> Result<OpenInput<'sta
     Ok(OpenInput { header, source, notes, files })
 }
 
-fn check_series(wanted: Option<usize>, count: usize, name: &Path) -> Result<()> {
-    match wanted {
+/// The format's `notes` may tell how to join the series instead.
+fn check_series(options: &ReadOptions, count: usize, name: &Path, notes: &[String]) -> Result<()> {
+    match options.series {
+        None if count > 1 && !options.is_header_only => {
+            let cause = format!(
+                "{}: it holds {count} series; choose one with --series N, from 0, or take each \
+                 with --series all --out-dir DIR",
+                name.display()
+            );
+            let joining = notes.iter().filter(|note| note.contains("--axes"));
+            Err(Error::Usage(joining.fold(cause, |cause, note| cause + "; " + note)))
+        }
         Some(wanted) if wanted >= count => Err(Error::Usage(format!(
             "{}: there is no --series {wanted}: it has {count}, counted from 0",
             name.display()

@@ -31,7 +31,7 @@ pub fn open_single(path: &Path, what: &str) -> Result<OpenInput<'static>> {
     let location = Location::Path(path.to_owned());
     // Only a kernel's values are more than inside and outside.
     let values = (what != "kernel").then_some(Values::Mask);
-    let mut options = ReadOptions { values, ..ReadOptions::default() };
+    let mut options = ReadOptions { values, series: Some(0), ..ReadOptions::default() };
     let mut input = format::open(&location, &options)?;
     let found = input.header.describe();
     // tifffile saves a 3x3x3 array as colour and appended slices as series; ImageJ may call them
@@ -39,7 +39,7 @@ pub fn open_single(path: &Path, what: &str) -> Result<OpenInput<'static>> {
     if path.is_file()
         && matches!((found.volumes, found.series, found.axes.len()), (2.., _, 3) | (1, 2.., _))
     {
-        options.axes = "zyx".parse().ok();
+        (options.axes, options.series) = ("zyx".parse().ok(), None);
         input = format::open(&location, &options).unwrap_or(input);
     }
     let found = input.header.describe();

@@ -10,7 +10,7 @@ fn a_bad_file_is_reported_and_the_others_are_done(scratch: &Scratch) {
     inputs.iter().for_each(|(name, input)| scratch.save(format!("{name}.nii"), input));
     scratch.write("b.nii", &inputs[0].1.to_nifti()[..1000]);
     let words = "median --out-dir out --report r.json a.nii b.nii c.nii absent.nii d.nii";
-    scratch.fails(words, 1, &["b.nii", "absent.nii", "3 done", "2 failed"]);
+    scratch.fails(words, 1, &["3 done", "2 failed", "see the errors for b.nii and absent.nii"]);
     assert_eq!(scratch.names("out"), ["a.nii", "c.nii", "d.nii"]);
     for (name, input) in &inputs {
         let alone = scratch.filter("median --device cpu", input);
@@ -146,4 +146,26 @@ fn include_takes_only_the_names_that_match() {
         &["--include", "once for each"],
     );
     scratch.fails("min --include '*' --out-dir o study", 2, &["--recursive"]);
+}
+
+#[test]
+fn several_series_are_refused_unless_one_or_all_are_chosen() {
+    let scratch = Scratch::new();
+    scratch.write("two.ome.tif", include_bytes!("../../testdata/files/two_series.tif"));
+    scratch.write("one.tif", SAMPLE);
+    assert_eq!(scratch.ok("info --json two.ome.tif").json()["series"], 2);
+    scratch.fails("max two.ome.tif out.tif", 2, &["2 series", "--series N", "--series all"]);
+    scratch.fails("stats two.ome.tif", 2, &["--series"]);
+    scratch.fails("max --series all two.ome.tif out.tif", 2, &["--out-dir"]);
+    scratch.ok("max --series all --out-dir out --report r.json two.ome.tif one.tif");
+    assert_eq!(scratch.names("out"), ["one.tif", "two_s0.ome.tif", "two_s1.ome.tif"]);
+    for series in 0..2 {
+        scratch.ok(&format!("max --series {series} two.ome.tif {series}.ome.tif"));
+        scratch
+            .assert_same_bytes(&format!("{series}.ome.tif"), &format!("out/two_s{series}.ome.tif"));
+        assert_eq!(scratch.json("r.json")["files"][series]["series"], series);
+    }
+    scratch.write("two_s1.ome.tif", SAMPLE);
+    let words = "max --series all --out-dir clash two.ome.tif two_s1.ome.tif";
+    scratch.fails(words, 2, &["would both be written"]);
 }

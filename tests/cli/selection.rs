@@ -25,7 +25,7 @@ fn volumes(scratch: &Scratch, name: &str) -> BTreeMap<(usize, usize), Vec<u8>> {
         };
         places = places.iter().flat_map(|&it| (0..size).map(move |at| step(it, at))).collect();
     }
-    let voxels = scratch.ok(&format!("convert --format raw {name} -")).output.stdout;
+    let voxels = scratch.ok(&format!("convert --series 0 --format raw {name} -")).output.stdout;
     let each = voxels.chunks(voxels.len() / places.len()).map(Vec::from);
     places.into_iter().zip(each).collect()
 }
@@ -76,7 +76,7 @@ fn every_kind_of_file_gives_and_takes_a_choice() {
             format!("--channel {} --time {}:{}", numbers.join(","), times.start, times.end);
         for output in ["out.tif", "out.ome.tif", "out.nii", "out/"] {
             let _ = fs::remove_dir_all(scratch.path("out"));
-            scratch.ok(&format!("convert -f {choice} {name} {output}"));
+            scratch.ok(&format!("convert -f --series 0 {choice} {name} {output}"));
             assert!(volumes(&scratch, output) == expected, "{choice} {name} {output}");
         }
     }

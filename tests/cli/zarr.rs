@@ -1,5 +1,7 @@
 //! Zarr stores in and out. `tests/against_zarr.py` holds them against the reference readers.
 
+mod kept;
+
 use std::fs;
 
 use serde_json::{Value, json};
@@ -243,12 +245,91 @@ fn lost_ome_metadata_never_passes_silently() {
     assert_eq!(scratch.ok("info --json in.zarr/0").json()["axes"], "cyx");
     scratch.write("in.zarr/.zattrs", r#"{"multiscales": [{"ax"#);
     scratch.fails("info in.zarr/0", 1, &[".zattrs", "damaged"]);
-    let later =
-        json!({ "multiscales": [{ "coordinateSystems": [], "datasets": [{ "path": "0" }] }] });
-    scratch.write("in.zarr/.zattrs", later.to_string());
-    scratch.fails("info in.zarr", 1, &["0.6"]);
+    scratch.ok("info --axes cyx in.zarr/0");
     fs::remove_file(scratch.path("in.zarr/.zattrs")).unwrap();
     scratch.ok("info in.zarr").says(&["no OME metadata", "--axes"]);
+    scratch.fails("max in.zarr out.tif", 1, &["no OME metadata", "--axes zyx"]);
+    scratch.ok("max --axes zyx in.zarr out.tif");
+}
+
+#[test]
+fn metadata_that_does_not_fit_refuses_the_image_but_not_its_array() {
+    let scratch = Scratch::new();
+    save_image(&scratch, "in.zarr", ("c", 1.0, 0.0));
+    let mut attributes = scratch.json("in.zarr/.zattrs");
+    attributes["multiscales"][0]["datasets"][0]["coordinateTransformations"][0]["scale"] =
+        json!([1, 1]);
+    scratch.write("in.zarr/.zattrs", attributes.to_string());
+    scratch.fails("max in.zarr out.tif", 1, &["of its 3 axes", "voxels alone"]);
+    for input in ["in.zarr/0", "--dataset 0 in.zarr"] {
+        let info = scratch.ok(&format!("info --json {input}")).says(&["plain array"]).json();
+        assert_eq!((&info["axes"], &info["spacing"][0]), (&json!("cyx"), &Value::Null));
+    }
+}
+
+#[test]
+fn version_0_6_is_read_if_it_only_scales_and_translates() {
+    let scratch = Scratch::new();
+    save_image(&scratch, "in.zarr", ("z", 1.0, 0.0));
+    let save = |last: Value| {
+        let axes =
+            |unit| ["z", "y", "x"].map(|it| json!({ "name": it, "type": "space", "unit": unit }));
+        let systems = json!([
+            { "name": "stage", "axes": axes("millimeter") },
+            { "name": "own", "axes": axes("nanometer") },
+        ]);
+        let steps = json!([{
+            "type": "sequence", "input": { "path": "0" }, "output": { "name": "own" },
+            "transformations": [{ "type": "scale", "scale": [4, 3, 2] }, last],
+        }]);
+        let datasets = json!([{ "path": "0", "coordinateTransformations": steps }]);
+        let pyramids = json!([{ "coordinateSystems": systems, "datasets": datasets }]);
+        let ome = json!({ "ome": { "version": "0.6", "multiscales": pyramids } });
+        scratch.write("in.zarr/.zattrs", ome.to_string());
+    };
+    save(json!({ "type": "translation", "translation": [7, 8, 9] }));
+    scratch.ok("max in.zarr out.zarr");
+    let info = scratch.ok("info --json out.zarr").json();
+    assert_eq!((&info["spacing"], &info["unit"]), (&json!([2.0, 3.0, 4.0]), &json!("nm")));
+    assert_eq!(info["origin"], json!([9.0, 8.0, 7.0]));
+    save(json!({ "type": "rotation", "rotation": [[0, 1, 0], [1, 0, 0], [0, 0, 1]] }));
+    scratch.fails("info in.zarr", 1, &["rotation"]);
+}
+
+#[test]
+fn chunks_are_found_whatever_separator_the_metadata_states() {
+    let expected = [[7.0; 12], [1.0; 12]].concat();
+    for (stated, key) in [
+        (json!({}), "1/0/0"),
+        (json!({ "dimension_separator": "." }), "1/0/0"),
+        (json!({ "dimension_separator": "/" }), "1.0.0"),
+    ] {
+        let scratch = Scratch::new();
+        scratch.write("in.zarr/.zarray", plain_array(stated));
+        scratch.write(format!("in.zarr/{key}"), [1; 12]);
+        assert_eq!(values(&scratch, "convert in.zarr"), expected, "{key}");
+    }
+    for key in ["c/1/0/0", "0.1.0.0"] {
+        let scratch = Scratch::new();
+        scratch.write("in.zarr/.zarray", plain_array(json!({})));
+        scratch.write(format!("in.zarr/{key}"), [1; 12]);
+        scratch.fails("max in.zarr out.tif", 1, &["names chunks as in"]);
+    }
+}
+
+#[test]
+fn metadata_is_read_as_java_spells_it() {
+    let scratch = Scratch::new();
+    scratch.write("in.zarr/1.0.0", [1; 12]);
+    for (changes, fill) in [
+        (json!({ "fill_value": "7" }), 7.0),
+        (json!({ "fill_value": 7.0, "dtype": ">u1" }), 7.0),
+        (json!({ "fill_value": "7.0", "dtype": "<u1", "filters": [] }), 7.0),
+        (json!({ "fill_value": 0, "dtype": "<b1", "compressor": { "id": "null" } }), 0.0),
+    ] {
+        scratch.write("in.zarr/.zarray", plain_array(changes));
+        assert_eq!(values(&scratch, "convert in.zarr"), [[fill; 12], [1.0; 12]].concat());
+    }
 }
 
 #[test]
@@ -259,6 +340,8 @@ fn a_missing_series_keeps_its_number() {
     save_image(&scratch, "in.zarr/1", ("z", 1.0, 0.0));
     scratch.fails("info in.zarr", 1, &["missing"]);
     scratch.ok("info --series 1 in.zarr");
+    scratch.fails("max --series all --out-dir out in.zarr", 1, &["missing", "1 done"]);
+    assert_eq!(scratch.names("out"), ["in_s1.zarr"]);
 }
 
 #[test]
@@ -279,9 +362,10 @@ fn a_plain_array_has_the_axes_that_it_names_and_keeps_its_attributes() {
     let scratch = Scratch::new();
     scratch.write("in.zarr/.zarray", plain_array(json!({})));
     for (names, axes) in [(json!(["c", null, null]), "cyx"), (json!(["y", "x", "rgb"]), "yxq")] {
-        let attributes = json!({ "_ARRAY_DIMENSIONS": names, "offset": [0, 0, 0] });
+        let attributes = json!({ "_ARRAY_DIMENSIONS": names, "sample": 3 });
         scratch.write("in.zarr/.zattrs", attributes.to_string());
-        scratch.ok("max --crop 1:,:,: --force in.zarr out.zarr").says(&["copied unchanged"]);
+        scratch.ok("max --crop 1:,:,: --force in.zarr out.zarr");
+        assert_eq!(scratch.json("out.zarr/.zattrs")["sample"], 3);
         assert_eq!(scratch.ok("info --json out.zarr").json()["axes"], axes);
     }
 }
@@ -296,8 +380,8 @@ fn a_group_of_images_is_never_replaced_and_a_batch_enters_it() {
     let report = "--report plate.zarr/a.zarr/report.json";
     scratch.fails(&format!("max --force {report} in.nii plate.zarr/a.zarr"), 2, &["lies in"]);
     assert!(scratch.tree("plate.zarr") == before);
-    scratch.ok("max --recursive --out-dir clean plate.zarr").says(&["metadata is not copied"]);
-    assert_eq!(scratch.names("clean"), ["a.zarr"]);
+    scratch.ok("max --recursive --out-dir clean plate.zarr");
+    assert_eq!(scratch.names("clean"), [".zattrs", ".zgroup", "a.zarr"]);
 }
 
 #[cfg(unix)]

@@ -12,15 +12,16 @@ pub fn all() -> Vec<(String, ReadOptions, Value)> {
     let expected = fs::read(fixture("expected.json")).unwrap();
     let expected: BTreeMap<String, Value> = serde_json::from_slice(&expected).unwrap();
     assert!(expected.len() > 60);
-    let split = |(key, facts): (String, Value)| {
-        let (name, series) = key.split_once('#').unwrap_or((&key, ""));
+    let split = |(key, facts): (&String, &Value)| {
+        let first = if expected.contains_key(&format!("{key}#1")) { "0" } else { "" };
+        let (name, series) = key.split_once('#').unwrap_or((key, first));
         (
             name.to_owned(),
             ReadOptions { series: series.parse().ok(), ..ReadOptions::default() },
-            facts,
+            facts.clone(),
         )
     };
-    expected.into_iter().map(split).collect()
+    expected.iter().map(split).collect()
 }
 
 #[test]

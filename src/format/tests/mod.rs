@@ -107,8 +107,11 @@ impl Loaded {
         Ok(loaded)
     }
 
+    /// Of several series it loads the first.
     fn from(path: impl AsRef<Path>) -> Self {
-        Self::with(path.as_ref(), &ReadOptions::default()).unwrap()
+        let load =
+            |series| Self::with(path.as_ref(), &ReadOptions { series, ..Default::default() });
+        load(None).or_else(|_| load(Some(0))).unwrap()
     }
 
     /// Bytes that differ from place to place, as a raw volume of `X,Y,Z:TYPE`.

@@ -11,7 +11,7 @@ use super::{forge::file_of, *};
 
 fn survives(bytes: &[u8]) {
     const MOST_BYTES: u64 = 1 << 20;
-    let (file, options) = (file_of(bytes), ReadOptions::default());
+    let (file, options) = (file_of(bytes), ReadOptions { series: Some(0), ..Default::default() });
     if !open(&Location::Path(file.to_path_buf()), &options)
         .is_ok_and(|input| input.header.data_bytes() <= MOST_BYTES)
     {

@@ -109,6 +109,8 @@ fn appended_slabs_are_joined_by_the_value_that_the_note_names() {
     let options = ReadOptions { is_header_only: true, ..ReadOptions::default() };
     let first = open(&Location::Path(file.to_path_buf()), &options).unwrap();
     assert_eq!((first.header.extent()[2], advised(&first.notes[0])), (2, "z=6,y,x"));
+    let refusal = Loaded::with(&file, &ReadOptions::default()).err().unwrap().to_string();
+    assert!(refusal.contains("3 series") && advised(&refusal) == "z=6,y,x", "{refusal}");
     let all = Loaded::with(&file, &labelled("z=6,y,x")).unwrap();
     assert_eq!((shape(&all).as_str(), all.notes.len()), ("zyx 6x4x4", 0));
 }
