@@ -20,6 +20,8 @@ FUNCTION REAL formula(REAL a, REAL b, global const REAL *constants) {
     return isnan(a) ? a : line < least ? least : line > greatest ? greatest : line;
 #elif defined(FORMULA_INSIDE)
     return a;
+#elif defined(FORMULA_OTHERWISE)
+    return isnan(a) ? b : a;
 #elif defined(FORMULA_PROPAGATE)
     return isnan(b) ? b : a;
 #elif defined(FORMULA_SQUARE)

@@ -9,7 +9,7 @@ use crate::{
     error::{Error, Result},
     graph::program::{Program, ProgramInput},
     pipeline::{Input, Options, Output, job::agreed_type},
-    spec::Filter,
+    spec::{Filter, StageInput},
     stream::Runner,
     volume::{Extent, Region, SampleType, Sink, Source, Spacing},
 };
@@ -100,7 +100,8 @@ pub fn filter_array_into<T: Sample, U: Sample>(
 fn compile<T: Sample, U: Sample>(filter: &Filter) -> Result<Program> {
     let input = ProgramInput { sample: T::TYPE, scale: None, masked: filter.mask.is_some() };
     let output = agreed_type(filter.output_type, Some(U::TYPE))?;
-    let stages = filter.stages(&Spacing::default());
+    let stages =
+        filter.stages(&StageInput { spacing: Some(Spacing::default()), ..StageInput::default() });
     stages.and_then(|stages| Program::compile(&stages, input, output)).map_err(Error::without_flags)
 }
 

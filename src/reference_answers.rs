@@ -7,7 +7,8 @@ use crate::{
     Filter, SampleType,
     backend::reference::{self, Volume},
     graph::program::{Program, ProgramInput},
-    volume::{Extent, Spacing, voxel_count},
+    spec::StageInput,
+    volume::{Extent, voxel_count},
 };
 
 const EXTENT: Extent = [11, 7, 5];
@@ -30,7 +31,7 @@ fn the_reference_gives_the_recorded_answers() {
         let ((sample, samples), (answer_type, answers)) =
             (stored(&case["input"]), stored(&case["answer"]));
         let filter: Filter = words.parse().unwrap();
-        let stages = filter.stages(&Spacing::default()).unwrap();
+        let stages = filter.stages(&StageInput::default()).unwrap();
         let program = Program::compile(
             &stages,
             ProgramInput { sample, scale: None, masked: false },

@@ -9,7 +9,7 @@ use crate::{
         border::Border,
         formula::Calculation,
         step::{OutlierTest, Selection, Stencil, Step, Work},
-        weights::{Weights, outer_product},
+        weights::{is_tap, outer_product},
     },
     volume::{Extent, Number, SampleType, Scale, X, Y, Z},
 };
@@ -48,6 +48,7 @@ pub fn run(step: &Step, volume: &Volume, second: Option<&[u64]>) -> Vec<Answer> 
     let (scale, float) = match &step.work {
         Work::Pointwise { scale, float } => (*scale, *float),
         Work::Formula(calculation) => return calculated(step, calculation, volume, second),
+        _ if step.growth != [0; 3] => return grown(step, volume),
         _ => return windowed(step, volume, 0..volume.samples.len()),
     };
     let (held, stride) = (volume.extent, step.stride);
@@ -65,6 +66,21 @@ pub fn run(step: &Step, volume: &Volume, second: Option<&[u64]>) -> Vec<Answer> 
         }
     };
     (0..width * height * depth).map(answer_at).map(Answer::from).collect()
+}
+
+/// A step whose result is larger or smaller than its input.
+fn grown(step: &Step, volume: &Volume) -> Vec<Answer> {
+    let (own, margin) = (volume.extent, [X, Y, Z].map(|axis| step.margin(axis)));
+    let index = |[x, y, z]: Extent, [width, height, _]: Extent| (z * height + y) * width + x;
+    let extent = [X, Y, Z].map(|axis| own[axis] + 2 * margin[axis]);
+    let mut samples = vec![step.raw_fill(); extent.iter().product()];
+    for (cell, &raw) in cells(own).zip(volume.samples) {
+        samples[index([X, Y, Z].map(|axis| cell[axis] + margin[axis]), extent)] = raw;
+    }
+    let cut = step.growth.map(|growth| growth.min(0).unsigned_abs());
+    let kept = cells(step.output_extent(own))
+        .map(|cell| index([X, Y, Z].map(|axis| cell[axis] + cut[axis]), extent));
+    windowed(step, &Volume { extent, samples: &samples, mask: None }, kept)
 }
 
 fn calculated(
@@ -106,13 +122,10 @@ pub fn windowed(
         Work::Extreme { stencil, .. } | Work::Sum { stencil, .. } => match stencil {
             Stencil::Dense(weights) => weights.taps().collect(),
             Stencil::Chords(chords) => chords.footprint.cells().map(|it| (it, 1.0)).collect(),
-            Stencil::Separable(rows) => Weights {
-                size: step.size,
-                centre: step.centre,
-                values: outer_product(rows).collect(),
-            }
-            .taps()
-            .collect(),
+            Stencil::Separable(rows) => cells(step.size)
+                .zip(outer_product(rows))
+                .filter(|(cell, _)| (0..3).all(|axis| is_tap(rows[axis][cell[axis]])))
+                .collect(),
         },
         Work::Adaptive(_) | Work::Pointwise { .. } | Work::Formula(_) => Vec::new(),
     };

@@ -26,21 +26,21 @@ pub struct Builder {
     pub masked: bool,
     /// From the values that steps see to real-world ones.
     pub scale: Scale,
-    /// The type in which the chain ends.
-    pub output: SampleType,
+    /// The type in which the chain ends, unless a later stage makes a mask of the values.
+    pub output: Option<SampleType>,
     stage: (usize, &'static str),
     input: SampleType,
     steps: Vec<Step>,
 }
 
 impl Builder {
-    pub(super) fn new([input, output]: [SampleType; 2], scale: Scale, masked: bool) -> Self {
+    pub(super) fn new(input: SampleType, scale: Scale, masked: bool) -> Self {
         let (edges, stage) = (Edges::default(), (0, ""));
-        Self { edges, masked, scale, output, stage, input, steps: Vec::new() }
+        Self { edges, masked, scale, output: None, stage, input, steps: Vec::new() }
     }
 
     pub(super) fn resumed(input: SampleType, steps: Vec<Step>) -> Self {
-        Self { steps, ..Self::new([input; 2], UNSCALED, true) }
+        Self { steps, ..Self::new(input, UNSCALED, true) }
     }
 
     pub fn sample(&self, value: Value) -> SampleType {
@@ -81,6 +81,34 @@ impl Builder {
     pub fn closing(&mut self, input: Value, footprint: &Footprint) -> Result<Value> {
         let dilated = self.rank(input, &footprint.mirrored(), Rank::Max)?;
         self.rank(dilated, footprint, Rank::Min)
+    }
+
+    /// The closing of a volume around which all is empty, also outside the mask. The dilation
+    /// reaches past the faces, so that the erosion can take it back.
+    pub fn closing_in_empty_space(&mut self, input: Value, footprint: &Footprint) -> Result<Value> {
+        let masked = std::mem::take(&mut self.masked);
+        (self.edges.border, self.edges.fill) = (Border::Constant, 0.0);
+        let inside = if masked { self.inside_mask(input, 0.0) } else { input };
+        let closed = self.closing(inside, footprint)?;
+        let reach = footprint.reach().map(|reach| reach as isize);
+        self.steps[closed - 2].growth = reach;
+        self.steps[closed - 1].growth = reach.map(|reach| -reach);
+        self.masked = masked;
+        if !masked {
+            return Ok(closed);
+        }
+        let inside = self.inside_mask(closed, f64::NAN);
+        Ok(self.calculate(Formula::Otherwise, &[inside, input]))
+    }
+
+    /// `result`, but NaN wherever the window holds one in `input`, if NaN is to be propagated.
+    pub fn spread_nan(&mut self, result: Value, input: Value, window: &Footprint) -> Result<Value> {
+        if self.edges.nan == NanRule::Omit || !self.sample(input).is_float() {
+            return Ok(result);
+        }
+        // A minimum is NaN wherever its window holds one.
+        let least = self.rank(input, window, Rank::Min)?;
+        Ok(self.calculate(Formula::Propagate, &[result, least]))
     }
 
     /// The most frequent valid value of each window.
@@ -151,11 +179,13 @@ impl Builder {
         self.sum(input, stencil, weights.size, weights.centre)
     }
 
-    /// As `correlate`, for the outer product of three centred rows.
+    /// As `correlate`, for the outer product of three centred rows, whose zeros are taps too.
     pub fn correlate_rows(&mut self, input: Value, rows: &[Vec<f64>; 3]) -> Result<Value> {
         let [x, y, z] = rows.each_ref().map(|row| rounded(row, self.sample(input)));
         let size = rows.each_ref().map(Vec::len);
-        self.sum(input, Stencil::Separable([x?, y?, z?]), size, size.map(|it| it / 2))
+        let mut rows = [x?, y?, z?];
+        rows.iter_mut().flatten().filter(|weight| **weight == 0.0).for_each(|zero| *zero = -0.0);
+        self.sum(input, Stencil::Separable(rows), size, size.map(|it| it / 2))
     }
 
     fn sum(
@@ -199,17 +229,22 @@ impl Builder {
         inputs: &[Value],
         asked: [Option<Level>; 2],
     ) -> Value {
-        let found = vec![asked.map(|level| level.and_then(Level::given).unwrap_or(f64::NAN))];
-        let levels = Levels { asked, of: inputs[0], masked: self.masked, stage: self.stage, found };
         let is_label = !matches!(formula, Formula::Rescale(_));
+        // A level is compared in the voxels' own precision, whatever the result is computed in.
+        let is_f32 = is_label && self.sample(inputs[0]) == SampleType::F32;
+        let held = |level: f64| if is_f32 { f64::from(level as f32) } else { level };
+        let found = vec![asked.map(|level| level.and_then(Level::given).map_or(f64::NAN, held))];
+        let levels = Levels { asked, of: inputs[0], masked: self.masked, stage: self.stage, found };
         let fits_u8 = match formula {
             Formula::Threshold(value) => f64::from(value as u8) == value,
             _ => is_label,
         };
         // f32 does not hold every value of a wide output.
-        let is_wide = !fits_u8
-            && self.output.working_float().bytes() > self.sample(inputs[0]).working_float().bytes();
-        let first = if is_wide { self.convert(inputs[0], SampleType::F64) } else { inputs[0] };
+        let is_wide =
+            !fits_u8 && self.output.is_some_and(|it| it.working_float() == SampleType::F64);
+        let is_narrow = self.sample(inputs[0]).working_float() == SampleType::F32;
+        let first =
+            if is_wide && is_narrow { self.convert(inputs[0], SampleType::F64) } else { inputs[0] };
         let result = self.calculate(formula, &[&[first], &inputs[1..]].concat());
         let step = &mut self.steps[result - 1];
         step.work = Work::Formula(Calculation { formula, levels: Some(levels) });
@@ -220,9 +255,9 @@ impl Builder {
         result
     }
 
-    /// `input` as a float, with infinity outside the mask.
-    pub(super) fn inside_mask(&mut self, input: Value) -> Value {
-        let result = self.calculate(Formula::Inside, &[input]);
+    /// `input` as a float, with `outside` outside the mask.
+    pub fn inside_mask(&mut self, input: Value, outside: f64) -> Value {
+        let result = self.calculate(Formula::Inside(outside), &[input]);
         self.steps[result - 1].masked = true;
         result
     }
@@ -325,6 +360,7 @@ impl Builder {
             size: [1; 3],
             centre: [0; 3],
             stride: [1; 3],
+            growth: [0; 3],
             border: Border::Nearest,
             fill: Number::Integer(0),
             nan: NanRule::Propagate,
@@ -398,7 +434,8 @@ impl Builder {
 fn rounded(weights: &[f64], sample: SampleType) -> Result<Vec<f64>> {
     let float = sample.working_float();
     let round = |&weight: &f64| match float.encode(Number::Float(weight)) {
-        (raw, false) => Ok(float.decode(raw).to_f64()),
+        // Adding 0 turns a -0 into 0, which is no tap.
+        (raw, false) => Ok(float.decode(raw).to_f64() + 0.0),
         _ => Err(Error::Usage(format!("the kernel is not finite in {float}: it holds {weight:e}"))),
     };
     weights.iter().map(round).collect()

@@ -1,6 +1,6 @@
 //! The set of voxels that a window covers.
 
-use std::ops::Range;
+use std::{collections::HashSet, ops::Range};
 
 use crate::{
     error::{Error, Result},
@@ -101,6 +101,23 @@ impl Footprint {
         });
         let centre = [X, Y, Z].map(|axis| self.size[axis] - 1 - self.centre[axis]);
         Self { size: self.size, centre, runs: runs.collect() }
+    }
+
+    /// The window's shadow along the axes on which a volume of this extent is one voxel long.
+    pub fn flattened_to(&self, extent: Extent) -> Self {
+        let flat =
+            |at: Extent, to: usize| [X, Y, Z].map(|it| if extent[it] > 1 { at[it] } else { to });
+        if flat(self.size, 1) == self.size {
+            return self.clone();
+        }
+        let cells: HashSet<Extent> = self.cells().map(|cell| flat(cell, 0)).collect();
+        let shadow = Self::from_fn(flat(self.size, 1), |cell| cells.contains(&cell));
+        shadow.expect("it is no larger, and not empty").centred_on(flat(self.centre, 0))
+    }
+
+    /// The farthest that a cell lies from the centre, along each axis.
+    pub fn reach(&self) -> Extent {
+        [X, Y, Z].map(|axis| self.centre[axis].max(self.size[axis] - 1 - self.centre[axis]))
     }
 
     pub fn with_y_and_z_swapped(&self) -> Self {

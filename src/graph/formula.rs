@@ -16,8 +16,10 @@ pub enum Formula {
     Peak,
     /// The straight line from the levels to these values, clamped.
     Rescale([f64; 2]),
-    /// `a` itself. Under a mask, this marks the outside with infinity.
-    Inside,
+    /// `a` inside the mask, and this value outside it.
+    Inside(f64),
+    /// `a`, or `b` where `a` is NaN.
+    Otherwise,
     /// `a`, or NaN where `b` is NaN.
     Propagate,
     Square,
@@ -82,7 +84,8 @@ impl Calculation {
                 [scale, low * scale, 2.0 * (half_span * scale), from, to, 0.0]
             }
             Formula::Unsharp(amount) => [amount, 0.0, 0.0, 0.0, 0.0, 0.0],
-            _ => [0.0, 0.0, 0.0, 0.0, 0.0, f64::INFINITY],
+            Formula::Inside(outside) => [0.0, 0.0, 0.0, 0.0, 0.0, outside],
+            _ => [0.0; 6],
         }
     }
 }
@@ -108,7 +111,8 @@ impl Formula {
                 let held = either(line < least, least, either(line > greatest, greatest, line));
                 either(a.is_nan(), a, held)
             }
-            Self::Inside => a,
+            Self::Inside(_) => a,
+            Self::Otherwise => either(a.is_nan(), b, a),
             Self::Propagate => either(b.is_nan(), b, a),
             Self::Square => a * a,
             Self::Sum => a + b,

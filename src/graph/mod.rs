@@ -4,7 +4,6 @@ pub mod adaptive;
 pub mod border;
 pub mod builder;
 pub mod chords;
-pub mod effect;
 pub mod footprint;
 pub mod formula;
 pub mod level;

@@ -5,12 +5,12 @@ use bytemuck::{Pod, bytes_of};
 use super::{
     builder::{Builder, UNSCALED},
     formula::Calculation,
-    stage::{Scaling, Stage},
+    stage::{OutputType, Scaling, Stage},
     step::{Step, Value, Work},
 };
 use crate::{
     error::{Error, Result},
-    volume::{Extent, SampleType, Scale},
+    volume::{Effect, Extent, Number, SampleType, Scale, Values},
 };
 
 /// What a chain must know of the volumes that it will filter.
@@ -39,23 +39,20 @@ impl Program {
         input: ProgramInput,
         output: Option<SampleType>,
     ) -> Result<Self> {
-        let output = output.unwrap_or(default_output(stages, input.sample));
-        let keeps_scale = stages.iter().all(|stage| stage.scaling != Scaling::DropsScale);
-        Self::build(
-            stages,
-            input,
-            output,
-            input.scale.filter(|_| keeps_scale && output == input.sample),
-        )
+        let output = output.unwrap_or(default_output(stages, input, input.sample));
+        let keeps_scale = effect(stages) < Effect::Scales && output == input.sample;
+        Self::build(stages, input, output, input.scale.filter(|_| keeps_scale))
     }
 
     /// As `compile`, for an output that holds real-world values whatever its type.
     pub fn compile_unscaled(
         stages: &[Stage],
         input: ProgramInput,
-        output: SampleType,
+        output: Option<SampleType>,
     ) -> Result<Self> {
-        Self::build(stages, input, output, None)
+        let is_real = input.scale.is_none() || input.sample == SampleType::F64;
+        let real = if is_real { input.sample } else { SampleType::F32 };
+        Self::build(stages, input, output.unwrap_or(default_output(stages, input, real)), None)
     }
 
     fn build(
@@ -65,9 +62,11 @@ impl Program {
         output_scale: Option<Scale>,
     ) -> Result<Self> {
         let stored_scale = input.scale.unwrap_or(UNSCALED);
-        let mut builder = Builder::new([input.sample, output], stored_scale, input.masked);
-        let is_wide = |sample: SampleType| sample.working_float() == SampleType::F64;
-        let float = if is_wide(output) { SampleType::F64 } else { input.sample.working_float() };
+        let mut builder = Builder::new(input.sample, stored_scale, input.masked);
+        let last_mask = stages.iter().rposition(|it| matches!(it.output, OutputType::Mask(_)));
+        // The type of a mask must not move its threshold.
+        let is_wide = output.working_float() == SampleType::F64 && last_mask.is_none();
+        let float = if is_wide { SampleType::F64 } else { input.sample.working_float() };
         let needs_real_values = stages.iter().any(|it| it.scaling == Scaling::NeedsRealValues);
         let applies_scale =
             stored_scale != UNSCALED && (output_scale.is_none() || needs_real_values);
@@ -83,7 +82,8 @@ impl Program {
             }
             false => applies_scale.then_some(stored_scale),
         };
-        for stage in stages {
+        for (index, stage) in stages.iter().enumerate() {
+            builder.output = last_mask.is_none_or(|last| last <= index).then_some(output);
             builder.lower(stage).map_err(|error| match error {
                 Error::Usage(cause) if stages[stages.len() - 1].number > 1 => {
                     Error::Usage(format!("stage {}: {cause}", stage.number))
@@ -103,7 +103,7 @@ impl Program {
             let input = extents[step.inputs[0]];
             step.fold_onto(input.map(|length| length.max(1)));
             step.lay_tiles(input);
-            extents.push(std::array::from_fn(|axis| input[axis] / step.stride[axis]));
+            extents.push(step.output_extent(input));
         }
     }
 
@@ -111,7 +111,7 @@ impl Program {
     /// mask.
     pub fn up_to(&self, value: Value, masked: bool) -> Self {
         let mut builder = Builder::resumed(self.input, self.steps[..value].to_vec());
-        let last = if masked { builder.inside_mask(value) } else { value };
+        let last = if masked { builder.inside_mask(value, f64::INFINITY) } else { value };
         let output = builder.sample(last);
         Self { output, output_scale: None, steps: builder.finish(None, output, output), ..*self }
     }
@@ -167,9 +167,36 @@ fn keep_volumes<T: Pod>(numbers: &mut Vec<T>, volumes: &[usize]) {
     }
 }
 
-/// The output type of the last stage that has one of its own, else the input's.
-pub fn default_output(stages: &[Stage], input: SampleType) -> SampleType {
-    stages.iter().rev().find_map(|stage| stage.output).map_or(input, |output| output(input))
+/// The type that the stages give by default. `real` is the one that they start from.
+pub fn default_output(stages: &[Stage], input: ProgramInput, real: SampleType) -> SampleType {
+    let (float, mut sample, mut has_scale) =
+        (input.sample.working_float(), real, input.scale.is_some());
+    for stage in stages {
+        let holds = |end: &f64| !sample.encode(Number::Float(*end)).1;
+        sample = match stage.output {
+            OutputType::Mask(_) => SampleType::U8,
+            OutputType::Float => float,
+            OutputType::Difference if has_scale => float,
+            OutputType::Holding(ends) if !ends.iter().all(holds) => float,
+            _ => sample,
+        };
+        has_scale &= stage.effect < Effect::Scales;
+    }
+    sample
+}
+
+/// What the stages together do to the meaning of values.
+pub fn effect(stages: &[Stage]) -> Effect {
+    stages.iter().map(|stage| stage.effect).max().unwrap_or_default()
+}
+
+/// The value inside the mask that the stages make, if they end in one.
+pub fn mask_value(stages: &[Stage]) -> Option<f64> {
+    let mut masks = stages.iter().rev().take_while(|stage| stage.values == Values::Mask);
+    masks.find_map(|stage| match stage.output {
+        OutputType::Mask(value) => Some(value),
+        _ => None,
+    })
 }
 
 #[cfg(test)]

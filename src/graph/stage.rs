@@ -4,9 +4,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{border::Border, builder::Builder, footprint::Footprint, step::Value};
 use crate::{
-    error::Result,
+    error::{Error, Result},
     text::dimensions,
-    volume::{Effect, Extent, SampleType},
+    volume::{Effect, Extent, Values},
 };
 
 /// Appends the steps that read a stage's input, and returns their result.
@@ -24,11 +24,11 @@ pub struct Stage {
     pub doubt: Option<String>,
     /// The input voxels for each output voxel.
     pub bin: Extent,
-    /// Its default output type, from the type of the chain's input. None keeps the type so far.
-    pub output: Option<fn(SampleType) -> SampleType>,
+    pub output: OutputType,
     pub scaling: Scaling,
-    /// Decides whether labels and display ranges are kept.
     pub effect: Effect,
+    /// What its result holds.
+    pub values: Values,
     pub lower: Box<Lowering>,
 }
 
@@ -41,18 +41,30 @@ pub struct Edges {
     pub nan: NanRule,
 }
 
+/// The type that a stage gives where the chain names none.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum OutputType {
+    /// That of the stage before.
+    Same,
+    Float,
+    /// As `Same`, but a float if the file has a scale, as differences are not on that scale.
+    Difference,
+    /// As `Same` if that type holds this range of values, and else a float.
+    Holding([f64; 2]),
+    /// u8, for a mask with this value inside.
+    Mask(f64),
+}
+
 /// Whether a stage commutes with a file's scale, so that it can work on the stored values.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Scaling {
     Exact,
     UpToRounding,
     NeedsRealValues,
-    /// It needs real-world values, and gives values that the scale does not suit.
-    DropsScale,
 }
 
 impl Stage {
-    /// A stage of which nothing is assumed: it needs real-world values, and keeps no labels.
+    /// A stage of which nothing is assumed: it needs real-world values, and changes their scale.
     pub fn new(
         size: Extent,
         lower: impl Fn(&mut Builder, Value) -> Result<Value> + Send + Sync + 'static,
@@ -65,9 +77,10 @@ impl Stage {
             detail: None,
             doubt: None,
             bin: [1; 3],
-            output: None,
+            output: OutputType::Same,
             scaling: Scaling::NeedsRealValues,
             effect: Effect::Scales,
+            values: Values::Intensity,
             lower: Box::new(lower),
         }
     }
@@ -83,8 +96,11 @@ impl Stage {
     }
 
     pub fn rank(window: Footprint, rank: Rank) -> Self {
-        Self::over(window, move |builder, input, window| builder.rank(input, window, rank))
-            .selects()
+        let stage =
+            Self::over(window, move |builder, input, window| builder.rank(input, window, rank));
+        let effect =
+            if rank == Rank::Median(Even::Mean) { Effect::Blends } else { Effect::Selects };
+        Self { effect, ..stage.selects() }
     }
 
     /// States that each result is one of the input's values, chosen by their order.
@@ -99,8 +115,30 @@ impl Stage {
     }
 
     /// States that its results are no longer on the input's scale, and by default of this type.
-    pub fn gives(self, output: fn(SampleType) -> SampleType) -> Self {
-        Self { output: Some(output), scaling: Scaling::DropsScale, effect: Effect::Scales, ..self }
+    pub fn gives(self, output: OutputType) -> Self {
+        Self { output, scaling: Scaling::NeedsRealValues, effect: Effect::Scales, ..self }
+    }
+
+    /// Settles what the result holds, for an input that holds `values`.
+    pub fn reading(self, values: Values) -> Result<Self> {
+        let (values, output) = match (values, self.output) {
+            (_, OutputType::Mask(_)) => (Values::Mask, self.output),
+            _ if self.effect == Effect::Selects => (values, self.output),
+            (Values::Labels, _) => {
+                return Err(Error::Usage(format!(
+                    "it holds labels, which {} would mix into numbers of no region; mode tidies \
+                     labels, and --values intensity takes them for plain numbers",
+                    self.name
+                )));
+            }
+            (Values::Mask, OutputType::Difference) => (Values::Mask, self.output),
+            // An average of a mask is a share, which its own type would round away.
+            (Values::Mask, OutputType::Same) if self.effect == Effect::Blends => {
+                (Values::Intensity, OutputType::Float)
+            }
+            _ => (Values::Intensity, self.output),
+        };
+        Ok(Self { values, output, ..self })
     }
 
     /// The stage with a last step that is given its input and its result.
@@ -119,7 +157,7 @@ impl Stage {
     pub fn describe(&self) -> String {
         let detail = self.detail.as_ref().map_or(String::new(), |detail| format!(" ({detail})"));
         match self.size {
-            [1, 1, 1] if self.scaling == Scaling::DropsScale => format!("{}{detail}", self.name),
+            [1, 1, 1] if self.effect == Effect::Scales => format!("{}{detail}", self.name),
             size => format!("{} {}{detail}", self.name, dimensions(size)),
         }
     }

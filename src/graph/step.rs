@@ -27,6 +27,8 @@ pub struct Step {
     pub centre: Extent,
     /// Output `i` lies on input voxel `i * stride`. Only a pointwise step has other than ones.
     pub stride: Extent,
+    /// The outputs that lie past each end of the input. A negative number cuts that many off.
+    pub growth: [isize; 3],
     pub border: Border,
     pub fill: Number,
     pub nan: NanRule,
@@ -64,7 +66,7 @@ pub enum Work {
 /// Weights that are exact in the type that they are applied in.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Stencil {
-    /// One pass along each of x, y and z.
+    /// One pass along each of x, y and z. See [`is_tap`](super::weights::is_tap) for zeros.
     Separable([Vec<f64>; 3]),
     /// Equal weights over a window that is no box.
     Chords(Chords),
@@ -115,6 +117,20 @@ impl Step {
         self.border == Border::Wrap
     }
 
+    /// The length of its result along an axis, for an input of this `length`.
+    pub fn output_length(&self, axis: usize, length: usize) -> usize {
+        (length / self.stride[axis]).saturating_add_signed(2 * self.growth[axis])
+    }
+
+    pub fn output_extent(&self, input: Extent) -> Extent {
+        std::array::from_fn(|axis| self.output_length(axis, input[axis]))
+    }
+
+    /// The outputs along an axis that lie before the volume's first voxel.
+    pub fn margin(&self, axis: usize) -> usize {
+        self.growth[axis].max(0).unsigned_abs()
+    }
+
     /// What a pointwise step is called in a plan.
     pub fn pointwise_name(&self) -> &'static str {
         match (self.inputs.len(), self.stride) {
@@ -127,6 +143,9 @@ impl Step {
     /// Shortens the windows of an average or extreme that are longer than the axes of its input.
     /// The weights that a border leads to the same voxel become one.
     pub fn fold_onto(&mut self, extent: Extent) {
+        if self.growth != [0; 3] {
+            return;
+        }
         if let Work::Adaptive(mean) = &mut self.work {
             // Copies of the one slice of an image change neither a distance nor a mean.
             for axis in (0..3).filter(|&axis| extent[axis] == 1 && self.border != Border::Constant)
@@ -155,14 +174,6 @@ impl Step {
                 (self.size[axis], self.centre[axis]) = (row.len(), first.unsigned_abs());
             }
         }
-    }
-
-    /// Whether the mask matters to it, or to its levels.
-    pub fn reads_mask(&self) -> bool {
-        let Work::Formula(Calculation { levels: Some(levels), .. }) = &self.work else {
-            return self.masked;
-        };
-        self.masked || (levels.masked && levels.must_be_measured())
     }
 
     /// Lays the FFT's tiles over an input of this extent, if this is a large convolution.

@@ -18,6 +18,12 @@ pub struct Weights {
     pub values: Vec<f64>,
 }
 
+/// Whether a weight's voxel belongs to the window, so that a NaN there reaches the sum. The zeros
+/// of a kernel do not, and those of a derivative do, as in SciPy. The latter are stored as -0.
+pub fn is_tap(weight: f64) -> bool {
+    weight != 0.0 || weight.is_sign_negative()
+}
+
 impl Weights {
     /// The weights of `scipy.ndimage.correlate` for a kernel given x fastest.
     pub fn correlation(size: Extent, values: Vec<f64>) -> Result<Self> {

@@ -20,7 +20,7 @@ pub static OP: Op = Op {
         "--sigma 0.6um --range 300 --repeat 2 in.tif smooth.tif",
     ],
     parameters: &[SIGMA, OWN, BACKGROUND],
-    omits_nan: true,
+    edges: EdgeDefaults::Usual,
     resolve,
 };
 
@@ -39,8 +39,8 @@ impl Filter {
     }
 }
 
-fn resolve(spec: &StageSpec, spacing: Option<&Spacing>) -> Result<Stage> {
-    let kernel = GaussianKernel::new(spec, spec.get("sigma")?, 1.0, spacing)?;
+fn resolve(spec: &StageSpec, volume: &StageInput) -> Result<Stage> {
+    let kernel = GaussianKernel::new(spec, spec.get("sigma")?, 1.0, volume)?;
     spec.one_of(&["range"])?;
     let strength = spec.magnitude("range")?.map(|range| SQRT_2 * range);
     let (search, falloff) = (kernel.size(), kernel.falloff());

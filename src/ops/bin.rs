@@ -6,7 +6,9 @@ use super::*;
 use crate::graph::{
     border::Border,
     footprint::{Footprint, check_size},
+    stage::NanRule,
 };
+use crate::volume::Effect;
 
 pub static OP: Op = Op {
     name: "bin",
@@ -14,7 +16,7 @@ pub static OP: Op = Op {
     group: Group::Geometry,
     examples: &["--factor 2 in.tif half.tif", "--factor 4,4,1 --by max in.tif overview.tif"],
     parameters: &[OWN],
-    omits_nan: true,
+    edges: EdgeDefaults::Usual,
     resolve,
 };
 
@@ -22,8 +24,8 @@ pub static OP: Op = Op {
 const OWN: &[Parameter] = &[
     Parameter::new("factor", Syntax::Widths,
         "Voxels in a block: 2 or 4,4,1. A part block at the far end is dropped"),
-    Parameter::new("by", Syntax::Choice(&["mean", "min", "max"]),
-        "What a block becomes").or("mean"),
+    Parameter::new("by", Syntax::Choice(&["mean", "min", "max", "mode"]),
+        "What a block becomes [default: mean; mode for labels]"),
 ];
 
 /// What a block of voxels becomes when it is binned.
@@ -37,29 +39,57 @@ pub enum BinBy {
     Min,
     /// The greatest of them.
     Max,
+    /// The most frequent of them. In a tie, its first voxel if that is among the winners, else the
+    /// least.
+    Mode,
 }
 
 impl Filter {
     /// One voxel for each whole block of `factor` voxels along x, y and z. A part block at the far
-    /// end is dropped. A mask holds only for the stages before this one.
+    /// end is dropped.
     pub fn bin(factor: [usize; 3], by: BinBy) -> Self {
         Self::of(StageSpec::new(&OP).with("factor", factor).with("by", Argument::choice(by)))
     }
 }
 
-fn resolve(spec: &StageSpec, _: Option<&Spacing>) -> Result<Stage> {
-    let (factor, by) = (spec.get("factor")?, spec.choice("by")?);
+fn resolve(spec: &StageSpec, volume: &StageInput) -> Result<Stage> {
+    let usual = if volume.values == Values::Labels { BinBy::Mode } else { BinBy::Mean };
+    let (factor, by) = (spec.get("factor")?, spec.optional("by").map_or(usual, Argument::variant));
     check_size(factor, "block of --factor")?;
     let block = Footprint::cuboid(factor)?.centred_on([0; 3]);
     let stage = Stage::over(block, move |builder, input, block| {
-        // Whole blocks never reach the border, and the mask does not fit the smaller grid.
-        (builder.edges.border, builder.masked) = (Border::Nearest, false);
-        let reduced = match by {
+        let reduce = |builder: &mut Builder, input| match by {
             BinBy::Mean => builder.mean(input, block),
             BinBy::Min => builder.rank(input, block, Rank::Min),
             BinBy::Max => builder.rank(input, block, Rank::Max),
-        }?;
+            BinBy::Mode => builder.mode(input, block),
+        };
+        // Whole blocks never reach the border.
+        builder.edges.border = Border::Nearest;
+        if !builder.masked {
+            let reduced = reduce(builder, input)?;
+            return Ok(builder.subsample(reduced, factor));
+        }
+        // A masked window would copy its first voxel if that lay outside. So the outside becomes
+        // NaN, which is left out, and only a block with nothing inside is reduced whole.
+        let nan = std::mem::replace(&mut builder.edges.nan, NanRule::Omit);
+        builder.masked = false;
+        let inside = builder.inside_mask(input, f64::NAN);
+        let (part, whole) = (reduce(builder, inside)?, reduce(builder, input)?);
+        let mut reduced = builder.calculate(Formula::Otherwise, &[part, whole]);
+        if nan != NanRule::Omit {
+            builder.edges.nan = nan;
+            let inside = builder.inside_mask(input, 0.0);
+            reduced = builder.spread_nan(reduced, inside, block)?;
+        }
+        builder.masked = true;
         Ok(builder.subsample(reduced, factor))
     });
-    Ok(Stage { bin: factor, ..if by == BinBy::Mean { stage.averages() } else { stage.selects() } })
+    let stage = Stage { bin: factor, ..stage };
+    Ok(match by {
+        BinBy::Mean => stage.averages(),
+        // As `mode` does, it needs real-world values.
+        BinBy::Mode => Stage { effect: Effect::Selects, ..stage },
+        _ => stage.selects(),
+    })
 }

@@ -13,7 +13,7 @@ pub static OP: Op = Op {
         "--kernel '[[[-1,0,1]]]' --correlate in.tif x-gradient.tif",
     ],
     parameters: &[OWN],
-    omits_nan: false,
+    edges: EdgeDefaults::PropagatesNan,
     resolve,
 };
 
@@ -37,7 +37,7 @@ impl Filter {
     }
 }
 
-fn resolve(spec: &StageSpec, _: Option<&Spacing>) -> Result<Stage> {
+fn resolve(spec: &StageSpec, _: &StageInput) -> Result<Stage> {
     // Kernels are often typed with few digits.
     const SUM_TOLERANCE: f64 = 0.02;
     let weights = spec.get::<Grid>("kernel")?.correlation()?;
@@ -49,5 +49,5 @@ fn resolve(spec: &StageSpec, _: Option<&Spacing>) -> Result<Stage> {
         _ => Effect::Blends,
     };
     let stage = Stage::new(weights.size, move |builder, input| builder.correlate(input, &weights));
-    Ok(Stage { output: Some(SampleType::working_float), effect, ..stage })
+    Ok(Stage { output: OutputType::Float, effect, ..stage })
 }

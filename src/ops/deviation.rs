@@ -8,7 +8,7 @@ pub static OP: Op = Op {
     group: Group::Features,
     examples: &["--size 5 in.tif texture.tif"],
     parameters: &[WINDOW],
-    omits_nan: true,
+    edges: EdgeDefaults::Usual,
     resolve,
 };
 
@@ -19,8 +19,8 @@ impl Filter {
     }
 }
 
-fn resolve(spec: &StageSpec, spacing: Option<&Spacing>) -> Result<Stage> {
-    let stage = Stage::over(spec.window(spacing)?, |builder, input, window| {
+fn resolve(spec: &StageSpec, volume: &StageInput) -> Result<Stage> {
+    let stage = Stage::over(spec.window(volume)?, |builder, input, window| {
         // In f32 the squares of a large offset would swallow the variance.
         let values = builder.convert(input, SampleType::F64);
         let mean = builder.mean(values, window)?;
@@ -29,5 +29,5 @@ fn resolve(spec: &StageSpec, spacing: Option<&Spacing>) -> Result<Stage> {
         let mean_square = builder.mean(squares, window)?;
         Ok(builder.calculate(Formula::Deviation, &[mean_square, mean]))
     });
-    Ok(stage.gives(SampleType::working_float))
+    Ok(stage.gives(OutputType::Float))
 }

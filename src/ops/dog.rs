@@ -11,7 +11,7 @@ pub static OP: Op = Op {
     group: Group::Features,
     examples: &["--sigma 1.5 in.tif spots.tif", "--sigma 0.5um --sigma2 2um in.tif blobs.tif"],
     parameters: &[SIGMA, OWN, TRUNCATE],
-    omits_nan: true,
+    edges: EdgeDefaults::Usual,
     resolve,
 };
 
@@ -33,18 +33,19 @@ impl Filter {
     }
 }
 
-fn resolve(spec: &StageSpec, spacing: Option<&Spacing>) -> Result<Stage> {
+fn resolve(spec: &StageSpec, volume: &StageInput) -> Result<Stage> {
     let sigma = spec.get("sigma")?;
     let (sigma2, factor) = spec.optional("sigma2").map_or((sigma, 1.6), |given| (given, 1.0));
     let (first, second) = (
-        GaussianKernel::new(spec, sigma, 1.0, spacing)?,
-        GaussianKernel::new(spec, sigma2, factor, spacing)?,
+        GaussianKernel::new(spec, sigma, 1.0, volume)?,
+        GaussianKernel::new(spec, sigma2, factor, volume)?,
     );
     let size = [0, 1, 2].map(|axis| first.size()[axis].max(second.size()[axis]));
     let detail = Some(format!("{}, minus {}", first.describe(), second.describe()));
+    let doubt = first.doubt_about_derivatives(first.axes().into_iter());
     let stage = Stage::new(size, move |builder, input| {
         let (narrow, wide) = (first.smooth(builder, input)?, second.smooth(builder, input)?);
         Ok(builder.subtract(narrow, wide))
     });
-    Ok(Stage { detail, ..stage }.gives(SampleType::working_float))
+    Ok(Stage { detail, doubt, ..stage }.gives(OutputType::Float))
 }

@@ -8,8 +8,8 @@ pub static OP: Op = Op {
     group: Group::Morphology,
     examples: &["--shape ball --radius 2 in.tif out.tif"],
     parameters: &[WINDOW],
-    omits_nan: true,
-    resolve: |spec, spacing| Ok(Stage::rank(spec.window(spacing)?, Rank::Min)),
+    edges: EdgeDefaults::Usual,
+    resolve: |spec, volume| Ok(Stage::rank(spec.window(volume)?, Rank::Min)),
 };
 
 impl Filter {

@@ -15,7 +15,7 @@ pub static OP: Op = Op {
         "--sigma 30 --subtract --type u16 in.tif flat.tif",
     ],
     parameters: &[SIGMA, OWN, TRUNCATE, BACKGROUND],
-    omits_nan: true,
+    edges: EdgeDefaults::Usual,
     resolve,
 };
 
@@ -51,11 +51,11 @@ impl Filter {
     }
 }
 
-fn resolve(spec: &StageSpec, spacing: Option<&Spacing>) -> Result<Stage> {
+fn resolve(spec: &StageSpec, volume: &StageInput) -> Result<Stage> {
     let name = spec.one_of(&["sigma", "fwhm"])?;
     let factor = if name == "fwhm" { (8.0 * std::f64::consts::LN_2).sqrt().recip() } else { 1.0 };
     let (kernel, orders): (_, [usize; 3]) =
-        (GaussianKernel::new(spec, spec.get(name)?, factor, spacing)?, spec.get("order")?);
+        (GaussianKernel::new(spec, spec.get(name)?, factor, volume)?, spec.get("order")?);
     if orders == [0; 3] {
         return Ok(kernel.stage(|builder, input, kernel| kernel.smooth(builder, input)).averages());
     }
@@ -73,5 +73,5 @@ fn resolve(spec: &StageSpec, spacing: Option<&Spacing>) -> Result<Stage> {
     let doubt = kernel.doubt_about_derivatives((0..3).filter(|&axis| orders[axis] > 0));
     let stage =
         kernel.stage(move |builder, input, kernel| kernel.derivative(builder, input, orders));
-    Ok(Stage { doubt, ..stage }.gives(SampleType::working_float))
+    Ok(Stage { doubt, ..stage }.gives(OutputType::Float))
 }

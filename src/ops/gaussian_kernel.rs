@@ -28,15 +28,10 @@ pub struct GaussianKernel {
 
 impl GaussianKernel {
     /// Its sigma is `factor` times `width`.
-    pub fn new(
-        spec: &StageSpec,
-        width: Lengths,
-        factor: f64,
-        spacing: Option<&Spacing>,
-    ) -> Result<Self> {
+    pub fn new(spec: &StageSpec, width: Lengths, factor: f64, volume: &StageInput) -> Result<Self> {
         let truncate = spec.get("truncate")?;
         let reach = |sigma| weights::gaussian_radius(sigma, truncate);
-        let sigmas = width.in_voxels(spacing)?.map(|voxels| {
+        let sigmas = width.in_voxels(volume.spacing.as_ref())?.map(|voxels| {
             // The rounding of a stored spacing must not cost the last weight.
             let sigma = voxels * factor;
             if reach(sigma * width.slack()) > reach(sigma) { sigma * width.slack() } else { sigma }

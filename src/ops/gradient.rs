@@ -11,7 +11,7 @@ pub static OP: Op = Op {
     group: Group::Features,
     examples: &["--sigma 1 in.tif edges.tif"],
     parameters: &[SIGMA, TRUNCATE],
-    omits_nan: false,
+    edges: EdgeDefaults::PropagatesNan,
     resolve,
 };
 
@@ -23,7 +23,7 @@ impl Filter {
     }
 }
 
-fn resolve(spec: &StageSpec, spacing: Option<&Spacing>) -> Result<Stage> {
-    let kernel = GaussianKernel::new(spec, spec.get("sigma")?, 1.0, spacing)?;
-    Ok(kernel.over_axes(1, Formula::Hypotenuse)?.gives(SampleType::working_float))
+fn resolve(spec: &StageSpec, volume: &StageInput) -> Result<Stage> {
+    let kernel = GaussianKernel::new(spec, spec.get("sigma")?, 1.0, volume)?;
+    Ok(kernel.over_axes(1, Formula::Hypotenuse)?.gives(OutputType::Float))
 }

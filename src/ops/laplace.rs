@@ -12,7 +12,7 @@ pub static OP: Op = Op {
     group: Group::Features,
     examples: &["--sigma 2 in.tif blobs.tif"],
     parameters: &[SIGMA, TRUNCATE],
-    omits_nan: false,
+    edges: EdgeDefaults::PropagatesNan,
     resolve,
 };
 
@@ -28,11 +28,9 @@ impl Filter {
     }
 }
 
-fn resolve(spec: &StageSpec, spacing: Option<&Spacing>) -> Result<Stage> {
+fn resolve(spec: &StageSpec, volume: &StageInput) -> Result<Stage> {
     let stage = match spec.optional("sigma") {
-        Some(sigma) => {
-            GaussianKernel::new(spec, sigma, 1.0, spacing)?.over_axes(2, Formula::Sum)?
-        }
+        Some(sigma) => GaussianKernel::new(spec, sigma, 1.0, volume)?.over_axes(2, Formula::Sum)?,
         None => {
             let mut values = vec![0.0; 27];
             [4, 10, 12, 14, 16, 22].into_iter().for_each(|neighbour| values[neighbour] = 1.0);
@@ -41,5 +39,5 @@ fn resolve(spec: &StageSpec, spacing: Option<&Spacing>) -> Result<Stage> {
             Stage::new(weights.size, move |builder, input| builder.correlate(input, &weights))
         }
     };
-    Ok(stage.gives(SampleType::working_float))
+    Ok(stage.gives(OutputType::Float))
 }

@@ -8,8 +8,8 @@ pub static OP: Op = Op {
     group: Group::Morphology,
     examples: &["--size 5 in.tif out.tif", "--size 1,1,9 in.tif sliding-projection.tif"],
     parameters: &[WINDOW],
-    omits_nan: true,
-    resolve: |spec, spacing| Ok(Stage::rank(spec.window(spacing)?, Rank::Max)),
+    edges: EdgeDefaults::Usual,
+    resolve: |spec, volume| Ok(Stage::rank(spec.window(volume)?, Rank::Max)),
 };
 
 impl Filter {

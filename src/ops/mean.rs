@@ -8,8 +8,8 @@ pub static OP: Op = Op {
     group: Group::Denoise,
     examples: &["--size 5 in.tif out.tif", "--shape ball --radius 2 --type f32 in.tif out.tif"],
     parameters: &[WINDOW, BACKGROUND],
-    omits_nan: true,
-    resolve: |spec, spacing| Ok(Stage::over(spec.window(spacing)?, Builder::mean).averages()),
+    edges: EdgeDefaults::Usual,
+    resolve: |spec, volume| Ok(Stage::over(spec.window(volume)?, Builder::mean).averages()),
 };
 
 impl Filter {

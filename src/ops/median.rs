@@ -13,9 +13,9 @@ pub static OP: Op = Op {
         "--size 5,5,3 --z-range 10:20 --preview look.png in.tif trial.tif",
     ],
     parameters: &[WINDOW, OWN, BACKGROUND],
-    omits_nan: true,
-    resolve: |spec, spacing| {
-        Ok(Stage::rank(spec.window(spacing)?, Rank::Median(spec.choice("even")?)))
+    edges: EdgeDefaults::Usual,
+    resolve: |spec, volume| {
+        Ok(Stage::rank(spec.window(volume)?, Rank::Median(spec.choice("even")?)))
     },
 };
 

@@ -40,16 +40,16 @@ use crate::{
         builder::Builder,
         formula::Formula,
         level::Level,
-        stage::{Rank, Stage},
+        stage::{OutputType, Rank, Stage},
     },
     spec::{
-        BACKGROUND, Filter, Lengths, StageSpec, WINDOW, Window,
+        BACKGROUND, Filter, Lengths, StageInput, StageSpec, WINDOW, Window,
         draft::ChainDraft,
-        op::{Group, Op, OpTable, Parameter, Syntax},
+        op::{EdgeDefaults, Group, Op, OpTable, Parameter, Syntax},
         setting::Argument,
         usage,
     },
-    volume::{SampleType, Spacing},
+    volume::{SampleType, Values},
 };
 
 /// In the order of the help.

@@ -9,7 +9,7 @@ pub static OP: Op = Op {
     group: Group::Morphology,
     examples: &["--size 5 in.tif out.tif"],
     parameters: &[WINDOW],
-    omits_nan: true,
+    edges: EdgeDefaults::Usual,
     resolve,
 };
 
@@ -21,7 +21,7 @@ impl Filter {
     }
 }
 
-fn resolve(spec: &StageSpec, spacing: Option<&Spacing>) -> Result<Stage> {
+fn resolve(spec: &StageSpec, volume: &StageInput) -> Result<Stage> {
     // It needs real-world values, as a negative scale would reverse the rule for ties.
-    Ok(Stage { effect: Effect::Selects, ..Stage::over(spec.window(spacing)?, Builder::mode) })
+    Ok(Stage { effect: Effect::Selects, ..Stage::over(spec.window(volume)?, Builder::mode) })
 }

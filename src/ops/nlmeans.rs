@@ -17,7 +17,7 @@ pub static OP: Op = Op {
         "--patch 5,5,1 --search 11,11,1 --noise 120 --strength 90 in.tif slices.tif",
     ],
     parameters: &[OWN, BACKGROUND],
-    omits_nan: true,
+    edges: EdgeDefaults::Usual,
     resolve,
 };
 
@@ -84,7 +84,7 @@ fn odd_widths(spec: &StageSpec, name: &'static str) -> Result<Extent> {
     }
 }
 
-fn resolve(spec: &StageSpec, _: Option<&Spacing>) -> Result<Stage> {
+fn resolve(spec: &StageSpec, _: &StageInput) -> Result<Stage> {
     if let Some(wide) = spec.get::<Extent>("patch")?.iter().find(|&&width| width > MAX_PATCH) {
         return Err(usage(format!("--patch is {wide} voxels wide, but the limit is {MAX_PATCH}")));
     }

@@ -8,8 +8,8 @@ pub static OP: Op = Op {
     group: Group::Morphology,
     examples: &["--shape ball --radius 2 in.tif out.tif"],
     parameters: &[WINDOW, BACKGROUND],
-    omits_nan: true,
-    resolve: |spec, spacing| Ok(Stage::over(spec.window(spacing)?, Builder::opening).selects()),
+    edges: EdgeDefaults::Usual,
+    resolve: |spec, volume| Ok(Stage::over(spec.window(volume)?, Builder::opening).selects()),
 };
 
 impl Filter {

@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::graph::{
-    stage::{Even, Which},
+    stage::{Even, NanRule, Which},
     step::OutlierTest,
 };
 
@@ -15,7 +15,7 @@ pub static OP: Op = Op {
         "--size 5,5,1 --threshold 200 --which bright in.tif out.tif",
     ],
     parameters: &[WINDOW, OWN],
-    omits_nan: true,
+    edges: EdgeDefaults::Usual,
     resolve,
 };
 
@@ -39,16 +39,18 @@ impl Filter {
     }
 }
 
-fn resolve(spec: &StageSpec, spacing: Option<&Spacing>) -> Result<Stage> {
+fn resolve(spec: &StageSpec, volume: &StageInput) -> Result<Stage> {
     let (threshold, which): (f64, _) = (spec.get("threshold")?, spec.choice("which")?);
     if threshold.is_nan() || threshold < 0.0 {
         return Err(usage(format!(
             "--threshold must be 0 or more, not {threshold}; --which chooses the side"
         )));
     }
-    let stage = Stage::over(spec.window(spacing)?, move |builder, input, window| {
+    let stage = Stage::over(spec.window(volume)?, move |builder, input, window| {
         let test = on_stored_values(threshold, which, builder.sample(input), builder.scale.slope);
-        builder.select(input, window, Rank::Median(Even::Upper), Some(test))
+        let propagates = builder.edges.nan == NanRule::Propagate;
+        let result = builder.select(input, window, Rank::Median(Even::Upper), Some(test))?;
+        if propagates { builder.spread_nan(result, input, window) } else { Ok(result) }
     });
     Ok(stage.selects())
 }

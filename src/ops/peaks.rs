@@ -8,7 +8,7 @@ pub static OP: Op = Op {
     group: Group::Features,
     examples: &["--size 5 --above 99% in.tif peaks.tif"],
     parameters: &[WINDOW, OWN],
-    omits_nan: true,
+    edges: EdgeDefaults::Usual,
     resolve,
 };
 
@@ -26,11 +26,11 @@ impl Filter {
     }
 }
 
-fn resolve(spec: &StageSpec, spacing: Option<&Spacing>) -> Result<Stage> {
+fn resolve(spec: &StageSpec, volume: &StageInput) -> Result<Stage> {
     let above = spec.optional("above");
-    let stage = Stage::over(spec.window(spacing)?, move |builder, input, window| {
+    let stage = Stage::over(spec.window(volume)?, move |builder, input, window| {
         let greatest = builder.rank(input, window, Rank::Max)?;
         Ok(builder.compare(Formula::Peak, &[input, greatest], [above, None]))
     });
-    Ok(stage.gives(|_| SampleType::U8))
+    Ok(stage.gives(OutputType::Mask(1.0)))
 }

@@ -11,7 +11,7 @@ pub static OP: Op = Op {
         "--rank 1 in.tif second-least.tif",
     ],
     parameters: &[WINDOW, OWN, BACKGROUND],
-    omits_nan: true,
+    edges: EdgeDefaults::Usual,
     resolve,
 };
 
@@ -34,7 +34,7 @@ impl Filter {
     }
 }
 
-fn resolve(spec: &StageSpec, spacing: Option<&Spacing>) -> Result<Stage> {
+fn resolve(spec: &StageSpec, volume: &StageInput) -> Result<Stage> {
     spec.one_of(&["percentile", "rank"])?;
     let rank = match spec.optional("percentile") {
         Some(percent @ 0.0..=100.0) => Rank::Percentile(percent),
@@ -43,5 +43,5 @@ fn resolve(spec: &StageSpec, spacing: Option<&Spacing>) -> Result<Stage> {
         }
         None => Rank::Nth(spec.get("rank")?),
     };
-    Ok(Stage::rank(spec.window(spacing)?, rank))
+    Ok(Stage::rank(spec.window(volume)?, rank))
 }

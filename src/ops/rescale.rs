@@ -1,7 +1,6 @@
 //! The linear change of the range of values.
 
 use super::*;
-use crate::graph::stage::Scaling;
 
 pub static OP: Op = Op {
     name: "rescale",
@@ -12,7 +11,7 @@ pub static OP: Op = Op {
         "--from 0:4095 --to 0:1 --type f32 in.tif unit.tif",
     ],
     parameters: &[OWN],
-    omits_nan: true,
+    edges: EdgeDefaults::Usual,
     resolve,
 };
 
@@ -33,7 +32,7 @@ impl Filter {
     }
 }
 
-fn resolve(spec: &StageSpec, _: Option<&Spacing>) -> Result<Stage> {
+fn resolve(spec: &StageSpec, _: &StageInput) -> Result<Stage> {
     let from: [Level; 2] = spec.get("from")?;
     let to = match spec.optional::<[Level; 2]>("to") {
         Some([Level::Number(low), Level::Number(high)]) if low.abs().max(high.abs()) < 1e30 => {
@@ -47,10 +46,18 @@ fn resolve(spec: &StageSpec, _: Option<&Spacing>) -> Result<Stage> {
         None => None,
     };
     let stage = Stage::new([1; 3], move |builder, input| {
-        let whole =
-            builder.output.integer_range().map(|(least, greatest)| [least as f64, greatest as f64]);
-        let formula = Formula::Rescale(to.or(whole).unwrap_or([0.0, 1.0]));
-        Ok(builder.compare(formula, &[input], from.map(Some)))
+        let whole = |output: SampleType| {
+            output.integer_range().map_or([0.0, 1.0], |(least, most)| [least as f64, most as f64])
+        };
+        let to = to.or(builder.output.map(whole)).ok_or_else(|| {
+            usage("rescale comes before a mask, whose type gives it no range; give --to, as in --to 0:1")
+        })?;
+        Ok(builder.compare(Formula::Rescale(to), &[input], from.map(Some)))
     });
-    Ok(Stage { scaling: Scaling::DropsScale, ..stage })
+    // Integers would leave three values or fewer of a range such as 0:1 or -1:1.
+    Ok(stage.gives(match to {
+        Some([low, high]) if (high - low).abs() <= 2.0 => OutputType::Float,
+        Some(ends) => OutputType::Holding(ends),
+        None => OutputType::Same,
+    }))
 }

@@ -11,7 +11,7 @@ use crate::{
         step::{Stencil, Step, Work},
     },
     spec::json,
-    volume::LengthUnit,
+    volume::{LengthUnit, Spacing},
 };
 
 /// As a NIfTI header stores it.
@@ -21,7 +21,12 @@ fn spacing(step: f32) -> Spacing {
 
 fn steps(filter: &Filter, spacing: &Spacing) -> Result<Vec<Step>> {
     let input = ProgramInput { sample: SampleType::F64, scale: None, masked: false };
-    Ok(Program::compile(&filter.stages(spacing)?, input, None)?.steps)
+    Ok(Program::compile(
+        &filter.stages(&StageInput { spacing: Some(*spacing), ..Default::default() })?,
+        input,
+        None,
+    )?
+    .steps)
 }
 
 fn last_step(words: &str, spacing: &Spacing) -> Result<Step> {
@@ -237,7 +242,7 @@ proptest! {
         let place = place % text.len();
         text.replace_range(place..=place, &junk);
         match Filter::from_json(&text) {
-            Ok(read) => prop_assert!(read.stages(&spacing(1.0)).is_ok()),
+            Ok(read) => prop_assert!(read.stages(&StageInput::default()).is_ok()),
             Err(error) => prop_assert!(matches!(error, Error::Usage(_)), "{error}"),
         }
     }

@@ -12,7 +12,7 @@ pub static OP: Op = Op {
         "--above 1000 --below 99.5% --value 255 in.tif band.tif",
     ],
     parameters: &[OWN],
-    omits_nan: true,
+    edges: EdgeDefaults::Usual,
     resolve,
 };
 
@@ -26,6 +26,7 @@ const OWN: &[Parameter] = &[
 
 impl Filter {
     /// 1 where the voxel is strictly above and below the levels that are given, else 0, as u8.
+    /// Below [`Level::Otsu`] is all that is not above it.
     pub fn threshold(above: Option<Level>, below: Option<Level>) -> Self {
         let levels = [("above", above), ("below", below)].into_iter();
         let given = levels.filter_map(|(name, level)| Some((name, level?)));
@@ -38,9 +39,12 @@ impl Filter {
     }
 }
 
-fn resolve(spec: &StageSpec, _: Option<&Spacing>) -> Result<Stage> {
+fn resolve(spec: &StageSpec, _: &StageInput) -> Result<Stage> {
     let (levels, value): ([Option<Level>; 2], f64) =
         (["above", "below"].map(|name| spec.optional(name)), spec.get("value")?);
+    if value == 0.0 {
+        return Err(usage("--value 0 would mark nothing; --below takes the other side"));
+    }
     match levels {
         [None, None] => {
             return Err(usage(
@@ -56,14 +60,16 @@ fn resolve(spec: &StageSpec, _: Option<&Spacing>) -> Result<Stage> {
         _ => {}
     }
     let stage = Stage::new([1; 3], move |builder, input| {
-        let (output, (raw, is_clipped)) =
-            (builder.output, builder.output.encode(Number::Float(value)));
-        if is_clipped || !output.is_float() && output.decode(raw).to_f64() != value {
+        let cannot_hold = |output: &SampleType| {
+            let (raw, is_clipped) = output.encode(Number::Float(value));
+            is_clipped || !output.is_float() && output.decode(raw).to_f64() != value
+        };
+        if let Some(output) = builder.output.filter(cannot_hold) {
             return Err(usage(format!(
                 "{output} cannot hold --value {value}; give a --type that can"
             )));
         }
         Ok(builder.compare(Formula::Threshold(value), &[input], levels))
     });
-    Ok(stage.gives(|_| SampleType::U8))
+    Ok(stage.gives(OutputType::Mask(value)))
 }

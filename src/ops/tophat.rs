@@ -12,7 +12,7 @@ pub static OP: Op = Op {
         "--shape ball --radius 1.2um --which dark in.tif holes.tif",
     ],
     parameters: &[WINDOW, OWN],
-    omits_nan: true,
+    edges: EdgeDefaults::BorderByValues,
     resolve,
 };
 
@@ -30,15 +30,12 @@ impl Filter {
     }
 }
 
-fn resolve(spec: &StageSpec, spacing: Option<&Spacing>) -> Result<Stage> {
-    let which: Which = spec.choice("which")?;
-    Ok(Stage::over(spec.window(spacing)?, move |builder, input, window| {
-        if which == Which::Bright {
-            let opened = builder.opening(input, window)?;
-            Ok(builder.subtract(input, opened))
-        } else {
-            let closed = builder.closing(input, window)?;
-            Ok(builder.subtract(closed, input))
-        }
-    }))
+fn resolve(spec: &StageSpec, volume: &StageInput) -> Result<Stage> {
+    let stage = match spec.choice("which")? {
+        Which::Bright => Stage::over(spec.window(volume)?, Builder::opening)
+            .followed_by(|builder, input, opened| builder.subtract(input, opened)),
+        _ => close::resolve(spec, volume)?
+            .followed_by(|builder, input, closed| builder.subtract(closed, input)),
+    };
+    Ok(stage.gives(OutputType::Difference))
 }

@@ -12,7 +12,7 @@ pub static OP: Op = Op {
     group: Group::Features,
     examples: &["--sigma 2 --amount 0.5 in.tif sharp.tif"],
     parameters: &[SIGMA, OWN, TRUNCATE],
-    omits_nan: true,
+    edges: EdgeDefaults::Usual,
     resolve,
 };
 
@@ -28,12 +28,12 @@ impl Filter {
     }
 }
 
-fn resolve(spec: &StageSpec, spacing: Option<&Spacing>) -> Result<Stage> {
+fn resolve(spec: &StageSpec, volume: &StageInput) -> Result<Stage> {
     let amount: f64 = spec.get("amount")?;
     if !(amount as f32).is_finite() {
         return Err(usage(format!("--amount takes a finite number, not {amount}")));
     }
-    let stage = GaussianKernel::new(spec, spec.get("sigma")?, 1.0, spacing)?.stage(
+    let stage = GaussianKernel::new(spec, spec.get("sigma")?, 1.0, volume)?.stage(
         move |builder, input, kernel| {
             let smooth = kernel.smooth(builder, input)?;
             Ok(builder.calculate(Formula::Unsharp(amount), &[input, smooth]))

@@ -20,16 +20,15 @@ use crate::{
     error::{Error, Result},
     format::{Destination, Format, Header, Location, OpenInput, WriteOptions},
     graph::{
-        effect::effect,
-        program::{Program, ProgramInput},
+        program::{Program, ProgramInput, effect, mask_value},
         stage::Stage,
     },
-    spec::{Filter, mask::as_mask, volumes::open_single},
+    spec::{Filter, StageInput, mask::as_mask, volumes::open_single},
     stream::{
         Ports, Runner, Task,
         record::{Observer, Outcome},
     },
-    volume::{SampleType, Sink, Source, Z, extent_of},
+    volume::{SampleType, Sink, Source, Values, Z, extent_of},
 };
 
 enum JobOutput<'a> {
@@ -93,7 +92,8 @@ impl<'a> Job<'a> {
         let target = output.map(|output| output.0);
         let (started, name) = (Instant::now(), input.name("the input"));
         let Request { filter, options, shard, .. } = request;
-        let Input { opened: input, location, mask } = input;
+        let Input { opened: mut input, location, mask } = input;
+        input.header.values = options.values.unwrap_or(input.header.values);
         let of_input = |error| match error {
             Error::Usage(cause) if location.is_some() => Error::Usage(format!("{name}: {cause}")),
             other => other,
@@ -111,7 +111,10 @@ impl<'a> Job<'a> {
         let has_chunks = formats.contains(&Some(Format::Zarr));
         check_spacing(header, filter, destination.as_ref()).map_err(of_input)?;
         let options = &region::for_input(options, header);
-        let stages = filter.stages(&header.spacing).map_err(of_input)?;
+        let (spacing, extent) = (Some(header.spacing), Some(header.extent()));
+        let stages = filter.stages(&StageInput { spacing, extent, values: header.values });
+        let stages = stages.map_err(of_input)?;
+        let values = stages.last().map_or(header.values, |stage| stage.values);
         let masked = mask.is_some() || filter.mask.is_some();
         let selection = Selection::of(options, header).map_err(of_input)?;
         let lab = Lab::of(header, &selection, output_type, &stages).map_err(of_input)?;
@@ -128,7 +131,7 @@ impl<'a> Job<'a> {
         let mask = open_mask(mask, filter, header, &mut notes)?;
 
         // Parts carry the header, so a merge writes what is left of it too.
-        let effect = effect(&stages, &program);
+        let effect = effect(&stages);
         let is_converted = sample != header.sample || program.output_scale != header.scale;
         let (mut input, rounding) = rounding::watch(input, &program, effect);
         input.header.forget_untrue(effect, is_converted.then_some(sample));
@@ -142,7 +145,10 @@ impl<'a> Job<'a> {
                 guard::check_side_files(request, &input, mask.as_ref())?;
                 (JobOutput::None, "the preview".into())
             }
-            Some(OutputKind::Sink(sink, _)) => (JobOutput::Sink(sink), "the output".into()),
+            Some(OutputKind::Sink(mut sink, _)) => {
+                sink.holds(values, mask_value(&stages));
+                (JobOutput::Sink(sink), "the output".into())
+            }
             Some(OutputKind::File(to)) => {
                 // A filter leaves the file's own calibration alone; a conversion is how to correct
                 // it.
@@ -153,7 +159,8 @@ impl<'a> Job<'a> {
                     sample,
                     scale: program.output_scale,
                     effect,
-                    values: header.values,
+                    values,
+                    mask_value: mask_value(&stages),
                     region,
                     bin,
                     subset: selection.subset.clone(),
@@ -184,6 +191,7 @@ impl<'a> Job<'a> {
             found: header.describe(),
             extent: header.extent(),
             output_type: sample,
+            values,
             region,
             bin,
             selection,
@@ -340,7 +348,8 @@ fn task<'a>(
     has_chunks: bool,
 ) -> Task<'a> {
     let (extent, volumes, region) = (report.extent, report.volumes(), report.region.clone());
-    Task { program, extent, volumes, region, extra_staging: request.extra_staging, has_chunks }
+    let (extra_staging, holds_labels) = (request.extra_staging, report.values == Values::Labels);
+    Task { program, extent, volumes, region, extra_staging, has_chunks, holds_labels }
 }
 
 pub fn agreed_type(
@@ -364,9 +373,8 @@ fn compile(
 ) -> Result<Program> {
     let Header { sample, scale, .. } = *header;
     let input = ProgramInput { sample, scale, masked };
-    if scale.is_none() || to.is_some_and(|to| to.holds_scale(header)) {
-        return Program::compile(stages, input, output_type);
+    match to.is_some_and(|to| to.holds_scale(header)) {
+        true => Program::compile(stages, input, output_type),
+        false => Program::compile_unscaled(stages, input, output_type),
     }
-    let float = if sample == SampleType::F64 { sample } else { SampleType::F32 };
-    Program::compile_unscaled(stages, input, output_type.unwrap_or(float))
 }

@@ -46,7 +46,11 @@ impl Lab {
         }
         // Only a file that is still CIELab says which of its samples are signed.
         let narrows = !selection.subset.splits_pixels(header)
-            && program::default_output(stages, stored) == stored
+            && program::default_output(
+                stages,
+                program::ProgramInput { sample: stored, scale: None, masked: false },
+                stored,
+            ) == stored
             && output_type.unwrap_or(stored) == stored;
         if let Some(unsigned @ (U8 | U16 | U32 | U64)) = output_type.filter(|_| !narrows) {
             return Err(Error::Usage(format!(

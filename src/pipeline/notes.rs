@@ -5,11 +5,8 @@ use crate::{
     error::{Error, Result},
     format::{self, Format, Header, OpenInput},
     graph::{
-        effect::effect,
-        formula::{Calculation, Formula},
-        program::Program,
-        stage::{Scaling, Stage},
-        step::{Step, Work},
+        program::{Program, effect},
+        stage::Stage,
     },
     spec::Filter,
     text::rounded,
@@ -45,7 +42,7 @@ pub fn about(
 ) -> Vec<String> {
     let (header, filter) = (&input.header, &request.filter);
     let mut notes = input.notes.clone();
-    let has_own_values = stages.iter().any(|stage| stage.scaling == Scaling::DropsScale);
+    let has_own_values = effect(stages) == Effect::Scales;
     if header.scale.is_some() && program.output_scale.is_none() && !has_own_values {
         let sample = program.output;
         notes.push(format!("its scale is applied; the output holds real values as {sample}"));
@@ -60,31 +57,9 @@ pub fn about(
     if header.extent()[Z] == 1 && stages.iter().any(|it| it.size[Z] > 1) {
         notes.push(on_flat_image(header));
     }
-    if header.holds_labels() && !has_own_values && effect(stages, program) != Effect::Selects {
-        notes.push(
-            "it holds labels, and this filter makes other values, so the output is not \
-             marked as labels; mode tidies labels, and gives only those that are there"
-                .into(),
-        );
-    }
-    if program.masked && !program.steps.iter().any(Step::reads_mask) {
-        notes.push("the mask has no effect: it holds only for the filters before a bin".into());
-    }
     let mut doubts: Vec<_> = stages.iter().filter_map(|stage| stage.doubt.clone()).collect();
     doubts.dedup();
     notes.extend(doubts);
-    if let Some(Step {
-        work: Work::Formula(Calculation { formula: Formula::Rescale([from, to]), .. }),
-        output,
-        ..
-    }) = program.steps.last()
-        && !output.is_float()
-        && (to - from).abs() <= 2.0
-    {
-        notes.push(format!(
-            "--to {from}:{to} is rounded to {output}; --type f32 keeps the fractions"
-        ));
-    }
     notes.extend(on_fwhm(header, filter));
     notes
 }

@@ -10,7 +10,7 @@ use crate::{
     format::Description,
     spec::{Filter, json::pretty},
     stream::record::{Outcome, Span},
-    volume::{Extent, Region, SampleType, Z, extent_of, voxel_count},
+    volume::{Extent, Region, SampleType, Values, Z, extent_of, voxel_count},
 };
 
 /// What a job did.
@@ -24,6 +24,7 @@ pub struct Report {
     pub(super) found: Description,
     pub(super) extent: Extent,
     pub(super) output_type: SampleType,
+    pub(super) values: Values,
     /// What is written, in voxels of the binned volume.
     pub(super) region: Region,
     pub(super) bin: Extent,
@@ -41,6 +42,11 @@ impl Report {
     /// How many voxels were written.
     pub fn voxels(&self) -> u64 {
         voxel_count(extent_of(&self.region)) as u64 * self.volumes() as u64
+    }
+
+    /// What the output holds.
+    pub fn values(&self) -> Values {
+        self.values
     }
 
     /// How many volumes are written.
@@ -85,6 +91,7 @@ impl Report {
             "time_range": [self.selection.times.start, self.selection.times.end],
             "input_type": self.found.sample,
             "output_type": self.output_type,
+            "values": self.values,
             "z_range": crop[Z],
             "crop": crop,
             "output_extent": extent_of(&self.region),

@@ -53,13 +53,17 @@ impl AxisLayout {
     /// `length` is the input's, and `output` counts the output's voxels.
     pub fn new(steps: &[Step], axis: usize, length: usize, output: Range<usize>) -> Self {
         let (lengths, bins) = (lengths(steps, axis, length), bins(steps, axis));
-        let owned = |value: usize| output.start * bins[value]..output.end * bins[value];
+        let owned = |value: usize| {
+            let margin = value.checked_sub(1).map_or(0, |index| steps[index].margin(axis));
+            output.start * bins[value] + margin..output.end * bins[value] + margin
+        };
         // From the last step back: each value is kept for the union of what its readers need.
         let mut needed: Vec<_> = (0..lengths.len()).map(|value| vec![owned(value)]).collect();
         let mut windows = Vec::new();
         for (index, step) in steps.iter().enumerate().rev() {
             let (ranges, length) = (&needed[index + 1], lengths[step.inputs[0]]);
-            let (before, stride) = (step.centre[axis] as isize, step.stride[axis]);
+            let (before, stride) =
+                (step.centre[axis] as isize + step.growth[axis], step.stride[axis]);
             let after = step.size[axis] as isize - 1 - before;
             let pad = |range: &Range<usize>| {
                 (range.start as isize - before..range.end as isize + after)
@@ -102,9 +106,17 @@ impl AxisLayout {
                     };
                     AxisTile { map, first_output: values[value].index(wanted.start) }
                 };
+                // After a bin, a voxel is inside the mask if the middle of its block is.
+                let block = bins[0] / bins[step.inputs[0]];
+                let middles: Vec<_> =
+                    padded.iter().map(|at| Some((*at)? * block + block / 2)).collect();
                 let map = |&input: &usize| AxisMap {
                     source: values[input].indices(padded),
-                    mask: values[if step.masked { 0 } else { input }].indices(padded),
+                    mask: if step.masked {
+                        values[0].indices(&middles)
+                    } else {
+                        values[input].indices(padded)
+                    },
                     source_length: values[input].length(),
                     output_length: values[value].length(),
                     owned: first_owned..first_owned + owned(value).len(),

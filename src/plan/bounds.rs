@@ -9,7 +9,7 @@ use crate::{
 pub(super) fn lengths(steps: &[Step], axis: usize, length: usize) -> Vec<usize> {
     let mut lengths = vec![length];
     for step in steps {
-        lengths.push(lengths[step.inputs[0]] / step.stride[axis]);
+        lengths.push(step.output_length(axis, lengths[step.inputs[0]]));
     }
     lengths
 }

@@ -163,7 +163,7 @@ impl ChainDraft {
             mask: whole("mask")?.map(Into::into),
             misplaced: None,
         };
-        filter.resolve(None, self.numbered)?;
+        filter.resolve(&Default::default(), self.numbered)?;
         Ok(filter)
     }
 }

@@ -5,7 +5,12 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value, json};
 
 use super::{
-    draft::VERSION, lengths::Lengths, located, op::Op, setting::Argument, stage_spec::StageSpec,
+    draft::VERSION,
+    lengths::Lengths,
+    located,
+    op::{Op, StageInput},
+    setting::Argument,
+    stage_spec::StageSpec,
     usage,
 };
 use crate::{
@@ -152,26 +157,28 @@ impl Filter {
         self.voxel_size.map(Lengths::as_spacing).transpose()
     }
 
-    /// The stages in voxels, for a volume with this spacing.
-    pub(crate) fn stages(&self, spacing: &Spacing) -> Result<Vec<Stage>> {
-        self.resolve(Some(spacing), self.specs.len() > 1)
+    /// The stages in voxels, for this input.
+    pub(crate) fn stages(&self, input: &StageInput) -> Result<Vec<Stage>> {
+        self.resolve(input, self.specs.len() > 1)
     }
 
-    /// Without a `spacing`, this finds every mistake that does not depend on the volume.
-    pub(super) fn resolve(&self, spacing: Option<&Spacing>, numbered: bool) -> Result<Vec<Stage>> {
+    /// For an input of which nothing is known, this finds every mistake that does not depend on it.
+    pub(super) fn resolve(&self, input: &StageInput, numbered: bool) -> Result<Vec<Stage>> {
         if let Some(mistake) = self.misplaced {
             return Err(usage(mistake));
         }
-        let mut spacing = self.given_spacing()?.or(spacing.copied());
+        let mut volume = StageInput { spacing: self.given_spacing()?.or(input.spacing), ..*input };
         let mut stages = Vec::new();
         for (index, spec) in self.specs.iter().enumerate() {
             let here = |error| if numbered { in_stage(index, spec.op, error) } else { error };
             for _ in 0..spec.repetitions().map_err(here)? {
-                let stage = spec.resolve(spacing.as_ref()).map_err(here)?;
-                for (step, factor) in spacing.iter_mut().flat_map(|it| &mut it.steps).zip(stage.bin)
-                {
-                    *step = step.map(|step| step * factor as f64);
+                let stage = spec.resolve(&volume).map_err(here)?;
+                for (axis, factor) in stage.bin.into_iter().enumerate() {
+                    volume.extent.iter_mut().for_each(|extent| extent[axis] /= factor);
+                    let steps = volume.spacing.iter_mut().flat_map(|it| &mut it.steps[axis]);
+                    steps.for_each(|step| *step *= factor as f64);
                 }
+                volume.values = stage.values;
                 stages.push(Stage { number: index + 1, ..stage });
             }
         }

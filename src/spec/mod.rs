@@ -20,7 +20,7 @@ mod words;
 
 pub use filter::Filter;
 pub use lengths::Lengths;
-pub use op::BACKGROUND;
+pub use op::{BACKGROUND, StageInput};
 pub use stage_spec::StageSpec;
 pub use window::{WINDOW, Window};
 

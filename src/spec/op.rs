@@ -4,7 +4,7 @@ use super::{stage_spec::StageSpec, usage};
 use crate::{
     error::{Error, Result},
     graph::stage::Stage,
-    volume::{SampleType, Spacing},
+    volume::{Extent, SampleType, Spacing, Values},
 };
 
 /// The definition of one filter.
@@ -18,10 +18,28 @@ pub struct Op {
     pub examples: &'static [&'static str],
     /// Its own options, in groups that filters can share, such as [`WINDOW`](super::WINDOW).
     pub parameters: &'static [&'static [Parameter]],
-    /// Whether it can leave NaN out of a window. If not, it propagates NaN by default.
-    pub omits_nan: bool,
-    /// Checks the options, and puts lengths in voxels. Before a file is open there is no spacing.
-    pub resolve: fn(&StageSpec, Option<&Spacing>) -> Result<Stage>,
+    pub edges: EdgeDefaults,
+    /// Checks the options, and puts lengths in voxels.
+    pub resolve: fn(&StageSpec, &StageInput) -> Result<Stage>,
+}
+
+/// What is known of the volume that a stage reads. Before a file is open, nothing is.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct StageInput {
+    pub spacing: Option<Spacing>,
+    pub extent: Option<Extent>,
+    pub values: Values,
+}
+
+/// What a filter does at the edges and with NaN, unless it is told.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum EdgeDefaults {
+    /// It reflects the volume, and leaves NaN out.
+    Usual,
+    /// It reflects the volume, and cannot leave NaN out.
+    PropagatesNan,
+    /// It leaves NaN out, and its border depends on what the values are.
+    BorderByValues,
 }
 
 /// What people want of a filter.

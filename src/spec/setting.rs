@@ -52,7 +52,7 @@ impl Argument {
         Self::Choice(json!(variant).as_str().expect("a plain enum").into())
     }
 
-    pub(super) fn variant<T: DeserializeOwned>(self) -> T {
+    pub fn variant<T: DeserializeOwned>(self) -> T {
         T::deserialize(self.to_json()).expect("each choice of an option names a variant")
     }
 

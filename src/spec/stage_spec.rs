@@ -6,7 +6,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
 use super::{
-    op::{Op, Parameter, Scope, Syntax},
+    op::{EdgeDefaults, Op, Parameter, Scope, StageInput, Syntax},
     setting::{Argument, Given, Setting},
     usage,
     window::{WINDOW, Window},
@@ -16,9 +16,8 @@ use crate::{
     graph::{
         border::Border,
         formula::Formula,
-        stage::{Edges, NanRule, Stage},
+        stage::{Edges, NanRule, OutputType, Stage},
     },
-    volume::{SampleType, Spacing},
 };
 
 /// A filter with the values of its options, defaults included.
@@ -34,9 +33,13 @@ impl StageSpec {
             let default = Setting::typed(parameter, parameter.default?).read();
             Some((parameter.name, default.expect("a default is valid")))
         };
-        let nan = if op.omits_nan { NanRule::Omit } else { NanRule::Propagate };
-        Self { op, arguments: op.all_parameters().filter_map(default).collect() }
-            .with("nan", Argument::choice(nan))
+        let propagates = op.edges == EdgeDefaults::PropagatesNan;
+        let nan = if propagates { NanRule::Propagate } else { NanRule::Omit };
+        let mut spec = Self { op, arguments: op.all_parameters().filter_map(default).collect() };
+        if op.edges == EdgeDefaults::BorderByValues {
+            spec.arguments.remove("border");
+        }
+        spec.with("nan", Argument::choice(nan))
     }
 
     pub fn with(mut self, name: &'static str, value: impl Into<Argument>) -> Self {
@@ -112,10 +115,10 @@ impl StageSpec {
     }
 
     pub(super) fn border(&self) -> Border {
-        self.arguments["border"].clone().variant()
+        self.optional("border").map_or(Border::default(), Argument::variant)
     }
 
-    pub(super) fn resolve(&self, spacing: Option<&Spacing>) -> Result<Stage> {
+    pub(super) fn resolve(&self, volume: &StageInput) -> Result<Stage> {
         // A constructor can be given a variant or a level that its option does not take.
         for parameter in self.op.all_parameters() {
             if let (Syntax::Choice(_) | Syntax::Level | Syntax::Interval(_), Some(argument)) =
@@ -129,15 +132,15 @@ impl StageSpec {
         if fill.is_some() && border != Border::Constant {
             return Err(usage("--fill has no effect without --border constant; add that"));
         }
-        if nan == NanRule::Omit && !self.op.omits_nan {
+        if nan == NanRule::Omit && self.op.edges == EdgeDefaults::PropagatesNan {
             return Err(usage(format!(
                 "{name} cannot leave NaN out of its sums; use --nan propagate or --nan error"
             )));
         }
         let edges = Edges { border, fill: fill.unwrap_or(0.0), nan };
-        let stage = Stage { name, edges, ..(self.op.resolve)(self, spacing)? };
+        let stage = Stage { name, edges, ..(self.op.resolve)(self, volume)? };
         let stage = match ["subtract", "divide"].map(|name| self.optional(name) == Some(true)) {
-            [false, false] => return Ok(stage),
+            [false, false] => return stage.reading(volume.values),
             [true, false] => stage.followed_by(|builder, v, smooth| builder.subtract(v, smooth)),
             [false, true] => stage
                 .followed_by(|builder, v, smooth| builder.calculate(Formula::Ratio, &[v, smooth])),
@@ -147,7 +150,7 @@ impl StageSpec {
         };
         let how = if self.get("subtract")? { "subtracted" } else { "divided" };
         let detail = Some(stage.detail.as_ref().map_or(how.into(), |it| format!("{it}, {how}")));
-        Ok(Stage { detail, ..stage }.gives(SampleType::working_float))
+        Stage { detail, ..stage }.gives(OutputType::Float).reading(volume.values)
     }
 
     pub(super) fn repetitions(&self) -> Result<usize> {

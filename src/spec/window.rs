@@ -5,16 +5,12 @@ use ndarray::ArrayView3;
 use super::{
     grid::Grid,
     lengths::Lengths,
-    op::{Parameter, Syntax},
+    op::{Parameter, StageInput, Syntax},
     setting::Argument,
     stage_spec::StageSpec,
     usage,
 };
-use crate::{
-    error::Result,
-    graph::footprint::Footprint,
-    volume::{Extent, Spacing},
-};
+use crate::{error::Result, graph::footprint::Footprint, volume::Extent};
 
 /// The options that give a window. Which defaults apply depends on the others.
 #[rustfmt::skip]
@@ -85,13 +81,14 @@ impl StageSpec {
     }
 
     /// The window in voxels, for a filter that has the options of [`WINDOW`].
-    pub fn window(&self, spacing: Option<&Spacing>) -> Result<Footprint> {
+    pub fn window(&self, volume: &StageInput) -> Result<Footprint> {
         if let Some(grid) = self.optional::<Grid>("footprint") {
             return grid.footprint();
         }
         let is_ball = self.get::<String>("shape")? == "ball";
         if let Some(lengths) = self.optional::<Lengths>("radius") {
-            let radii = lengths.in_voxels(spacing)?.map(|radius| radius * lengths.slack());
+            let radii =
+                lengths.in_voxels(volume.spacing.as_ref())?.map(|radius| radius * lengths.slack());
             let size = radii.map(|radius| (radius as usize).saturating_mul(2).saturating_add(1));
             return if is_ball { Footprint::ball(radii) } else { Footprint::cuboid(size) };
         }

@@ -46,6 +46,8 @@ pub struct Task<'a> {
     pub extra_staging: usize,
     /// See [`Planner::has_chunks`](crate::plan::Planner::has_chunks).
     pub has_chunks: bool,
+    /// Clipping would join labels, so it is an error.
+    pub holds_labels: bool,
 }
 
 /// The ends of a run. Volume 0 of the mask, read as u8, serves every volume of the source.

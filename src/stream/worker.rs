@@ -134,6 +134,12 @@ impl<'a> Worker<'a> {
                     slab.region[Z].end * bin - 1
                 )));
             }
+            if counts.clipped > 0 && self.flow.task.holds_labels {
+                return Err(Error::Data(format!(
+                    "{} cannot hold all the labels; give a wider --type",
+                    self.flow.task.program.output
+                )));
+            }
             self.flow.update(|outcome| {
                 outcome.changed += counts.changed;
                 outcome.clipped += counts.clipped;

@@ -5,7 +5,7 @@ use crate::support::{Scratch, Volume};
 on_each_engine!(
     each_whole_block_gives_one_voxel,
     nans_and_scales_hold,
-    later_stages_see_unrounded_bins_without_the_mask,
+    later_stages_see_unrounded_bins_of_what_is_inside_the_mask,
 );
 
 /// No factor divides its extent.
@@ -67,12 +67,31 @@ fn nans_and_scales_hold(scratch: &Scratch) {
     output.assert_values(&expected, "propagate");
 }
 
-fn later_stages_see_unrounded_bins_without_the_mask(scratch: &Scratch) {
+fn later_stages_see_unrounded_bins_of_what_is_inside_the_mask(scratch: &Scratch) {
     let input = Volume::noise("u16", EXTENT);
-    scratch.save("mask.nii", &input.map("u8", |value| value % 2.0));
-    let before = scratch.filter("max --mask mask.nii", &input);
+    let mask = input.map("u8", |value| f64::from(value % 5.0 == 0.0));
+    scratch.save("mask.nii", &mask);
+    let hide = |(&value, &inside): (&f64, &f64)| if inside > 0.0 { value } else { f64::NAN };
+    let inside = Volume::new("f32", EXTENT, input.values.iter().zip(&mask.values).map(hide));
+    for by in ["mean", "max"] {
+        let output = scratch.filter(&format!("{BIN} --by {by} --mask mask.nii --type f32"), &input);
+        output.assert_near(&binned(&inside, by).values, 0.01, by);
+    }
+
+    // The first block lies outside, and the middle of each block decides for the later stages.
+    let mut mask = mask;
+    let first_block = |it: &usize| it % 11 < 3 && it / 11 % 7 < 2 && it / 77 < 4;
+    (0..693).filter(first_block).for_each(|it| mask.values[it] = 0.0);
+    scratch.save("mask.nii", &mask);
+    let bins = scratch.filter(&format!("{BIN} --mask mask.nii --type f32"), &input);
+    assert!((bins.values[0] - binned(&input, "mean").values[0]).abs() < 0.01);
+    let middle = |it: usize| ((it / 9 * 4 + 2) * 7 + it / 3 % 3 * 2 + 1) * 11 + it % 3 * 3 + 1;
+    let middles =
+        Volume { values: (0..18).map(|it| mask.values[middle(it)]).collect(), ..bins.clone() };
+    scratch.save("middles.nii", &middles);
     // 3 mm is one bin along x and y, and none along z.
-    let expected = scratch.filter("min --size 3,3,1", &binned(&before, "mean"));
-    let chain = format!("run 'max | {BIN} | min --radius 3mm' --mask mask.nii --type f32");
+    let expected = scratch.filter("min --size 3,3,1 --mask middles.nii", &bins);
+    assert_ne!(expected, bins);
+    let chain = format!("run '{BIN} | min --radius 3mm' --mask mask.nii --type f32");
     scratch.filter(&chain, &input).assert_near(&expected.values, 0.01, &chain);
 }

@@ -251,7 +251,7 @@ fn the_noise_is_that_of_the_stages_input_inside_the_mask() {
     assert_eq!(scratch.json("r.json")["levels"][0]["stage"], 2);
     let thin = Volume::new("u8", flat.extent, voxels(flat.extent).map(|it| f64::from(it[0] < 2)));
     scratch.save("mask.nii", &thin);
-    scratch.ok(&format!("{words} -f in.nii out.raw")).says(&["unknown", "3x3 patch", "--noise"]);
+    scratch.fails(&format!("{words} -f in.nii out.raw"), 1, &["3x3 patch", "--noise"]);
 }
 
 fn data_with_no_noise_is_unchanged(scratch: &Scratch) {

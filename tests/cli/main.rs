@@ -16,6 +16,7 @@ mod batches;
 mod bin;
 mod chains;
 mod compression;
+mod defaults;
 mod denoise;
 #[cfg(all(target_os = "linux", target_pointer_width = "64"))]
 mod device_faults;
@@ -35,6 +36,7 @@ mod levels;
 mod linear_cases;
 mod masks;
 mod named_slices;
+mod noise;
 mod notes;
 mod pipes;
 mod rank_cases;
@@ -50,5 +52,6 @@ mod terminal;
 mod tophat;
 mod units;
 mod usage;
+mod values;
 #[cfg(feature = "zarr")]
 mod zarr;

@@ -39,8 +39,14 @@ struct Intermediate {
 impl Intermediate {
     /// Moves the planes that `slab` needs again to the front. Returns how many they are, and which
     /// of the others count.
-    fn advance(&mut self, slab: &Slab, map: &AxisMap, plane_bytes: usize) -> (usize, Range<usize>) {
-        let start = slab.region[Z].start * map.bin;
+    fn advance(
+        &mut self,
+        slab: &Slab,
+        map: &AxisMap,
+        margin: usize,
+        plane_bytes: usize,
+    ) -> (usize, Range<usize>) {
+        let start = slab.region[Z].start * map.bin + margin;
         let first = start - map.owned.start;
         let needed = first..first + map.output_length;
         if slab.region[Z].start == slab.all_planes.start {
@@ -53,7 +59,8 @@ impl Intermediate {
             self.memory.copy_within(from..from + kept * plane_bytes, 0);
         }
         // A plane counts when it is first computed, which may be for the slab before its own.
-        let counted = self.counted_to.max(start)..needed.end.min(slab.all_planes.end * map.bin);
+        let counted =
+            self.counted_to.max(start)..needed.end.min(slab.all_planes.end * map.bin + margin);
         (self.planes, self.counted_to) = (needed, self.counted_to.max(counted.end));
         let place = |plane: usize| plane.saturating_sub(first + kept);
         (kept, place(counted.start)..place(counted.end))
@@ -99,7 +106,7 @@ impl<'a> CpuEngine<'a> {
             let (earlier, later) = self.intermediates.split_at_mut(index);
             let mut result = later.first_mut();
             let (kept, owned) = match result.as_mut().filter(|_| carries_planes(program)) {
-                Some(result) => result.advance(slab, &z[0], plane_bytes),
+                Some(result) => result.advance(slab, &z[0], step.margin(Z), plane_bytes),
                 None => (0, z[0].owned.clone()),
             };
             let fresh = |map: &AxisMap| AxisMap {

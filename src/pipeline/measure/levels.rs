@@ -5,12 +5,12 @@ use serde::Serialize;
 
 use super::{
     Passes,
-    distribution::{Distribution, is_narrow},
-    noise,
+    distribution::Distribution,
+    noise::{self, Estimate},
     tally::Tally,
 };
 use crate::{
-    error::Result,
+    error::{Error, Result},
     graph::{
         adaptive::AdaptiveMean,
         formula::{Calculation, Formula, Levels},
@@ -31,6 +31,9 @@ pub struct Measured {
     level: String,
     /// For each channel. NaN, which JSON gives as null, if it has no finite voxel.
     values: Vec<f64>,
+    /// The noise of each volume of each channel, where a channel has several.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    volumes: Vec<Vec<f64>>,
 }
 
 /// With all the digits that matter, so that the number gives the same output again.
@@ -48,7 +51,7 @@ fn by_channel(channels: usize, word: impl Fn(usize) -> String) -> String {
 
 /// Tells the values of an option as it would take them: one level, or both of a range.
 fn note(measured: &[Measured], sample: SampleType) -> String {
-    let Measured { filter, option, level, values, .. } = &measured[0];
+    let Measured { filter, option, values, .. } = &measured[0];
     let spell =
         |value: f64| if sample == SampleType::F32 { spelt(value as f32) } else { spelt(value) };
     let join =
@@ -57,17 +60,25 @@ fn note(measured: &[Measured], sample: SampleType) -> String {
         true => "none (there is no finite voxel)".into(),
         false => join(&|it| spell(it.values[channel])),
     };
-    let advice = match (*option, level.as_str()) {
-        ("below", "otsu") if is_narrow(sample) => {
-            "; voxels that equal it are dark too, but only a level one higher takes them"
-        }
-        _ => "",
-    };
-    format!(
-        "{filter} --{option} {} is {}{advice}",
-        join(&|it| it.level.clone()),
-        by_channel(values.len(), of_channel)
-    )
+    let level = join(&|it| it.level.clone());
+    let mut note =
+        format!("{filter} --{option} {level} is {}", by_channel(values.len(), of_channel));
+    if (*option, level.as_str()) == ("below", "otsu") && !values[0].is_nan() {
+        note += &format!(
+            "; it takes that value too, as --below {} would",
+            spell(past(sample, values[0]))
+        );
+    }
+    note
+}
+
+/// The least value of a type that lies above `level`.
+fn past(sample: SampleType, level: f64) -> f64 {
+    match sample {
+        SampleType::F32 => (level as f32).next_up().into(),
+        SampleType::F64 => level.next_up(),
+        _ => level.next_up().ceil(),
+    }
 }
 
 /// Puts the numbers into `program`. Each of `channels` lists its volumes. Also gives notes.
@@ -107,11 +118,11 @@ impl Measuring<'_, '_> {
         whole([X, Y, Z].map(|axis| self.passes.extent[axis] / program.bin()[axis]))
     }
 
-    /// The value of each channel for each of its volumes.
-    fn by_volume<T: Copy>(&self, values: &[T], absent: T) -> Vec<T> {
+    /// Puts the values of each channel's volumes in the order of the input's volumes.
+    fn by_volume<T: Copy>(&self, values: &[Vec<T>], absent: T) -> Vec<T> {
         let mut all = vec![absent; self.channels.iter().flatten().max().map_or(1, |last| last + 1)];
-        for (volumes, &value) in self.channels.iter().zip(values) {
-            volumes.iter().for_each(|&volume| all[volume] = value);
+        for (&volume, &value) in self.channels.iter().flatten().zip(values.iter().flatten()) {
+            all[volume] = value;
         }
         all
     }
@@ -128,12 +139,22 @@ impl Measuring<'_, '_> {
         let (region, mut found) = (self.whole_output(&before), Vec::new());
         let asked = levels.asked.map(|level| level.unwrap_or(Level::Number(f64::NAN)));
         for volumes in self.channels {
-            let Distribution { levels, .. } =
+            let Distribution { levels, moments, .. } =
                 Distribution::measure([own, before.output], (&asked, false), |question| {
                     let mut tally = Tally::new(question, before.output);
                     self.passes.run(&before, (volumes, region.clone()), &mut tally)?;
                     Ok(tally.answer())
                 })?;
+            let varies = moments.range.is_some_and(|[least, greatest]| least < greatest);
+            if matches!(formula, Formula::Rescale(_)) && levels[0] == levels[1] && varies {
+                return Err(Error::Data(format!(
+                    "rescale --from {}:{} is {} at both ends, which would erase the voxels that differ; \
+                     give wider levels, such as min:max, or a --mask",
+                    asked[0],
+                    asked[1],
+                    spelt(levels[0])
+                )));
+            }
             found.push([levels[0], levels[1]]);
         }
         let options =
@@ -144,6 +165,7 @@ impl Measuring<'_, '_> {
             option: options[side],
             level: asked[side].to_string(),
             values: found.iter().map(|both| both[side]).collect(),
+            volumes: Vec::new(),
         });
         let sides = (0..2).filter(|&side| asked[side].given().is_none());
         match formula {
@@ -151,39 +173,59 @@ impl Measuring<'_, '_> {
             _ => self.notes.extend(sides.clone().map(|side| note(&measured[side..=side], own))),
         }
         self.measured.extend(sides.map(|side| measured[side].clone()));
-        Ok(self.by_volume(&found, [f64::NAN; 2]))
+        // A level that splits a histogram belongs to its dark side.
+        if options[1] == "below" && asked[1] == Level::Otsu {
+            found.iter_mut().for_each(|both| both[1] = past(own, both[1]));
+        }
+        let repeated = self.channels.iter().zip(found).map(|(volumes, it)| vec![it; volumes.len()]);
+        Ok(self.by_volume(&Vec::from_iter(repeated), [f64::NAN; 2]))
     }
 
     /// The noise of each volume of the output of `before`. It is NaN, which leaves a volume
-    /// unchanged, where none is found.
+    /// unchanged, where there is no finite voxel.
     fn noise(&mut self, before: &Program, mean: &AdaptiveMean) -> Result<Vec<f64>> {
         let (stage, filter) = mean.estimated_for.expect("it is to be estimated");
-        let (region, mut values) = (self.whole_output(before), Vec::new());
+        let (region, mut by_volume) = (self.whole_output(before), Vec::new());
         for volumes in self.channels {
-            values.push(noise::estimate(self.passes, before, (volumes, region.clone()))?);
+            let estimates = noise::estimate(self.passes, before, (volumes, region.clone()))?;
+            let settled = |estimate| match estimate {
+                Estimate::Noise(noise) => Ok(noise),
+                // A strength that is given smooths without any noise.
+                _ if mean.strength.is_some() => Ok(0.0),
+                Estimate::NoVoxel if !before.masked => Ok(f64::NAN),
+                _ => Err(Error::Data(format!(
+                    "{filter} finds no 3x3 patch of valid voxels in which to estimate the noise; give --noise"
+                ))),
+            };
+            by_volume.push(estimates.into_iter().map(settled).collect::<Result<Vec<_>>>()?);
         }
-        // A strength that is given smooths without any noise.
-        let used = |noise: f64| if mean.strength.is_some() { noise.max(0.0) } else { noise };
-        let found = self.by_volume(&Vec::from_iter(values.iter().copied().map(used)), f64::NAN);
-        let spell = |channel: usize| match values[channel] {
-            unknown if unknown.is_nan() => "unknown".into(),
-            noise => spelt(noise),
+        let spell = |channel: usize| {
+            let ends =
+                [f64::min, f64::max].map(|end| by_volume[channel].iter().copied().reduce(end));
+            match ends.map(|end| end.filter(|it| !it.is_nan())) {
+                [Some(least), Some(most)] if least < most => {
+                    format!("{} to {}", spelt(least), spelt(most))
+                }
+                [least, _] => least.map_or("unknown".into(), spelt),
+            }
         };
-        let listed = by_channel(values.len(), spell);
-        let mut note = format!("{filter} estimates the noise as {listed}");
-        if mean.strength.is_none() && values.iter().any(|it| it.is_nan()) {
-            note += "; with no 3x3 patch of valid voxels to measure, the data comes back \
-                     unchanged, unless you give --noise";
-        } else if mean.strength.is_none() && values.contains(&0.0) {
+        let mut note =
+            format!("{filter} estimates the noise as {}", by_channel(by_volume.len(), spell));
+        if mean.strength.is_none() && by_volume.iter().flatten().any(|&noise| noise == 0.0) {
             note += "; data with no noise comes back unchanged, unless you give --noise";
         }
         self.notes.push(note);
+        let found = self.by_volume(&by_volume, f64::NAN);
         self.measured.push(Measured {
             stage,
             filter,
             option: "noise",
             level: "noise".into(),
-            values,
+            values: by_volume
+                .iter()
+                .map(|volumes| noise::typical(volumes.iter().copied()))
+                .collect(),
+            volumes: if by_volume[0].len() > 1 { by_volume } else { Vec::new() },
         });
         Ok(found)
     }

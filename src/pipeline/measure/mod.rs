@@ -45,6 +45,7 @@ impl Passes<'_> {
             region,
             extra_staging: 0,
             has_chunks: false,
+            holds_labels: false,
         };
         let all = are_many.then(|| whole(extent));
         let source = &mut Borrowed { source: self.source, all: all.clone() };

@@ -5,7 +5,7 @@ use serde_json::{Map, Value, json};
 use super::{
     Passes,
     distribution::{Distribution, is_narrow},
-    noise::Patches,
+    noise::{self, Estimate, Lattice},
     tally::Tally,
 };
 use crate::{
@@ -68,7 +68,7 @@ pub fn measure(
     let sample = lab.as_ref().map_or(input.header.sample, Lab::wide);
     let mut input = lab.iter().fold(input, |input, lab| lab.widen(input));
     let own = if scale.is_some() { sample.working_float() } else { sample };
-    let real = Program::compile_unscaled(&[], ProgramInput { sample, scale, masked }, own)?;
+    let real = Program::compile_unscaled(&[], ProgramInput { sample, scale, masked }, Some(own))?;
     let program = real.up_to(real.steps.len(), masked);
 
     let channels = selection.by_channel(&input.header, selection.volumes.iter().copied());
@@ -80,11 +80,11 @@ pub fn measure(
     let mut all = Vec::new();
     for (&channel, volumes) in selection.channels.iter().zip(&channels) {
         let sample = program.output;
-        let mut patches = Patches::new(extent_of(&region), volumes.len(), sample);
+        let mut lattice = Lattice::new(extent_of(&region), sample);
         let found = Distribution::measure([own, sample], (&levels, true), |question| {
             let mut tally = Tally::new(question, sample);
-            let patches = (question.known_digits == 0).then_some(&mut patches);
-            passes.run(&program, (volumes, region.clone()), Both { tally: &mut tally, patches })?;
+            let lattice = (question.known_digits == 0).then_some(&mut lattice);
+            passes.run(&program, (volumes, region.clone()), Both { tally: &mut tally, lattice })?;
             Ok(tally.answer())
         })?;
         let Distribution { moments, nans, levels, histogram } = found;
@@ -101,7 +101,7 @@ pub fn measure(
                 ("mean", mean),
                 ("std", std),
                 ("otsu", levels[PERCENTILES.len()]),
-                ("noise", patches.noise()),
+                ("noise", noise::typical(lattice.estimates().into_iter().map(Estimate::number))),
             ],
             percentiles: std::array::from_fn(|index| levels[index]),
             histogram: coarsened(&histogram),
@@ -119,12 +119,12 @@ fn coarsened(histogram: &[(f64, u64)]) -> Vec<(f64, u64)> {
 
 struct Both<'a, 'b> {
     tally: &'a mut Tally<'b>,
-    patches: Option<&'a mut Patches>,
+    lattice: Option<&'a mut Lattice>,
 }
 
 impl Sink for Both<'_, '_> {
     fn write(&mut self, volume: usize, region: &Region, voxels: &[u8]) -> Result<()> {
-        self.patches.iter_mut().for_each(|patches| patches.take(volume, region, voxels));
+        self.lattice.iter_mut().for_each(|lattice| lattice.take(volume, region, voxels));
         self.tally.write(volume, region, voxels)
     }
 }

@@ -70,7 +70,8 @@ fn step(step: &Step) -> Step {
         }),
         Work::Formula(_) | Work::Pointwise { .. } => step.work.clone(),
     };
-    Step { work, size, centre, stride: swapped(step.stride), inputs: step.inputs.clone(), ..*step }
+    let (stride, growth) = (swapped(step.stride), swapped(step.growth));
+    Step { work, size, centre, stride, growth, inputs: step.inputs.clone(), ..*step }
 }
 
 pub struct Transposed<'a>(pub &'a mut dyn Source);

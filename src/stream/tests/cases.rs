@@ -14,7 +14,8 @@ use crate::{
         tiling::Tiling,
         weights::outer_product,
     },
-    volume::{Extent, Number, SampleType, Scale, Spacing, voxel_count},
+    spec::StageInput,
+    volume::{Extent, Number, SampleType, Scale, voxel_count},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -152,7 +153,7 @@ impl Case {
                 _ => vec![filter(rng, family)],
             };
             let chain = filters.into_iter().fold(Filter::default(), Filter::then);
-            let stages = chain.stages(&Spacing::default()).unwrap();
+            let stages = chain.stages(&StageInput::default()).unwrap();
             let output = (family == Family::Conversion || rng.u8(..4) == 0)
                 .then(|| pick(rng, &SampleType::ALL));
             match Program::compile(&stages, input, output) {
@@ -192,7 +193,8 @@ impl Case {
         let samples =
             cells.map(|at| sample.encode(Number::Float(value(at, rng.f64()))).0).collect();
         let input = ProgramInput { sample, scale: None, masked: false };
-        let program = Program::compile(&filter.stages(&Spacing::default()).unwrap(), input, None);
+        let program =
+            Program::compile(&filter.stages(&StageInput::default()).unwrap(), input, None);
         Self {
             family: Family::LargeRank,
             seed,
@@ -234,17 +236,20 @@ fn samples(rng: &mut Rng, sample: SampleType, count: usize, is_summed: bool) -> 
     (0..count).map(draw).collect()
 }
 
-/// One to three stages, of which at least one is a top-hat or a bin.
+/// One to three stages, of which at least one is a top-hat, a mask's closing or a bin.
 fn graph(rng: &mut Rng, mut extent: Extent) -> Vec<Filter> {
     let count = rng.usize(1..=3);
     let certain = rng.usize(..count);
     let draw = |index| match rng.u8(..if index == certain { 2 } else { 4 }) {
-        0 => filter(rng, Family::Graph),
+        0 if rng.bool() => filter(rng, Family::Graph),
+        0 => Filter::threshold(Some(Level::Number(99.0)), None)
+            .then(Filter::close(window(rng, Family::Rank))),
         1 => {
             let factor = extent.map(|length| rng.usize(1..=length.min(4)));
             extent = std::array::from_fn(|axis| extent[axis] / factor[axis]);
             let nan = pick(rng, &[NanRule::Omit, NanRule::Propagate]);
-            Filter::bin(factor, pick(rng, &[BinBy::Mean, BinBy::Min, BinBy::Max])).nan(nan)
+            Filter::bin(factor, pick(rng, &[BinBy::Mean, BinBy::Min, BinBy::Max, BinBy::Mode]))
+                .nan(nan)
         }
         2 => filter(rng, Family::SmallRank),
         _ => filter(rng, Family::Linear),

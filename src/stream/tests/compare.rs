@@ -26,6 +26,14 @@ fn shrunk(extent: Extent, bin: Extent) -> Extent {
     [X, Y, Z].map(|axis| extent[axis] / bin[axis])
 }
 
+/// The mask at the middle of each block of `bin`.
+fn middles(mask: &[u8], extent: Extent, bin: Extent) -> Vec<u8> {
+    let along =
+        |axis: usize| (0..extent[axis] / bin[axis]).map(move |it| it * bin[axis] + bin[axis] / 2);
+    let rows = along(Z).flat_map(|z| along(Y).map(move |y| (z * extent[Y] + y) * extent[X]));
+    rows.flat_map(|row| along(X).map(move |x| mask[row + x])).collect()
+}
+
 /// Makes a conversion subtract too: differences of either sign, in every type and with scales.
 pub fn subtracting(mut case: Case) -> Case {
     let last = case.program.steps.pop().unwrap();
@@ -61,7 +69,18 @@ pub fn check(case: &Case, label: &str, run: Run) {
     for (index, step) in case.program.steps.iter().enumerate() {
         let (extent, samples) = (values[step.inputs[0]].0, &values[step.inputs[0]].1[..]);
         let second = step.inputs.get(1).map(|&second| &values[second].1[..]);
-        let region = whole(shrunk(extent, step.stride));
+        let region = whole(step.output_extent(extent));
+        let before =
+            Program { steps: case.program.steps[..step.inputs[0]].to_vec(), ..case.program };
+        let mask =
+            all.mask.filter(|_| step.masked).map(|it| middles(it, case.extent, before.bin()));
+        let mask = mask.as_deref();
+        // No program ends outside its volume. The cuts below hold this step to the reference.
+        if step.growth.iter().any(|&growth| growth > 0) {
+            let expected = reference::run(step, &Volume { extent, samples, mask }, None);
+            values.push((step.output_extent(extent), expected.iter().map(|it| it.raw).collect()));
+            continue;
+        }
         // A program has one input, so a step with two runs behind those before it.
         let (result, earlier) = if second.is_some() {
             let steps = case.program.steps[..=index].to_vec();
@@ -71,9 +90,12 @@ pub fn check(case: &Case, label: &str, run: Run) {
             let (input, output, masked) = (step.input, step.output, step.masked);
             let steps = vec![Step { inputs: vec![0], ..step.clone() }];
             let program = &Program { input, output, masked, steps, ..case.program };
-            (run(&Trial { program, extent, samples, region, ..all.clone() }), Counts::default())
+            (
+                run(&Trial { program, extent, samples, region, mask, ..all.clone() }),
+                Counts::default(),
+            )
         };
-        let is_inside = |index: usize| !step.masked || all.mask.is_some_and(|it| it[index] != 0);
+        let is_inside = |index: usize| !step.masked || mask.is_some_and(|it| it[index] != 0);
         let is_refused = |(index, &raw)| is_inside(index) && step.input.decode(raw).is_nan();
         if step.refuses_nan() && samples.iter().enumerate().any(is_refused) {
             assert!(matches!(result, Err(Error::Data(_))), "a NaN was let through: {context}");
@@ -83,13 +105,13 @@ pub fn check(case: &Case, label: &str, run: Run) {
         let (output, mut outcome) = result.unwrap_or_else(|error| panic!("{error}: {context}"));
         outcome.changed -= earlier.changed;
         outcome.clipped -= earlier.clipped;
-        let expected = reference::run(step, &Volume { extent, samples, mask: all.mask }, second);
+        let expected = reference::run(step, &Volume { extent, samples, mask }, second);
         let used_fft = outcome.schedule.methods == ["FFT"];
         compare(step, &expected, &output, &outcome, used_fft, &context);
 
         counts =
             counts + Counts { changed: outcome.changed, clipped: outcome.clipped, refused_nans: 0 };
-        values.push((shrunk(extent, step.stride), output));
+        values.push((step.output_extent(extent), output));
     }
 
     let (extent, samples) = values.pop().unwrap();

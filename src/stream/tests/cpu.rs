@@ -19,7 +19,7 @@ use crate::{
         program::{Program, ProgramInput},
         step::Work,
     },
-    volume::Spacing,
+    spec::StageInput,
 };
 
 /// Also makes sure that the cases reached `methods`.
@@ -85,7 +85,7 @@ fn balls_on_masks() {
         let mut case = Case::new(Family::Extreme, seed, Some([19, 23, 13]));
         let filter = [Filter::min, Filter::max][seed as usize % 2](Window::ball([3.0, 17.0, 11.0]));
         let input = ProgramInput { sample: case.program.input, scale: None, masked: false };
-        case.program = Program::compile(&filter.stages(&Spacing::default()).unwrap(), input, None).unwrap();
+        case.program = Program::compile(&filter.stages(&StageInput::default()).unwrap(), input, None).unwrap();
         let (rare, common) = if seed % 2 == 0 { (1, 9) } else { (9, 1) };
         case.samples.fill(common);
         let rng = &mut fastrand::Rng::with_seed(seed);

@@ -11,10 +11,11 @@ use crate::{
         reference::{self, Volume},
     },
     graph::program::{Program, ProgramInput},
+    spec::StageInput,
     volume::{
         Extent, Number,
         SampleType::{self, F32, F64, I16, I64, U8, U16, U64},
-        Spacing, X, Y, voxel_count, whole,
+        X, Y, voxel_count, whole,
     },
 };
 
@@ -65,7 +66,7 @@ fn check(method: &str, filter: Filter, sample: SampleType, data: Data, extent: E
     let holes = Vec::from_iter((0..samples.len()).map(|it| u8::from(it % 997 > 300 && rng.bool())));
     let mask = matches!(data, Data::Masked(_)).then_some(&holes[..]);
     let input = ProgramInput { sample, scale: None, masked: mask.is_some() };
-    let stages = filter.stages(&Spacing::default()).unwrap();
+    let stages = filter.stages(&StageInput::default()).unwrap();
     let program = &Program::compile(&stages, input, None).unwrap();
     let (region, step) = (whole(extent), &program.steps[0]);
     let uncut = Trial {

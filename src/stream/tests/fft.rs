@@ -15,7 +15,8 @@ use crate::{
         step::{Stencil, Work},
         tiling::Tiling,
     },
-    volume::{Extent, Number, SampleType, Spacing, X, Y, Z, voxel_count},
+    spec::StageInput,
+    volume::{Extent, Number, SampleType, X, Y, Z, voxel_count},
 };
 
 /// Each has a value for some voxels, from their place and a random number.
@@ -54,7 +55,7 @@ pub fn case(seed: u64) -> Case {
     };
     let sample = [F32, F32, F64, F32, U16, F64, I32][seed as usize % 7];
     let input = ProgramInput { sample, scale: None, masked: false };
-    let stages = filter.stages(&Spacing::default()).unwrap();
+    let stages = filter.stages(&StageInput::default()).unwrap();
     let mut program = Program::compile(&stages, input, None).unwrap();
     let outputs = [lengths[X] + 1 - size[X], 2 * (lengths[Y] + 1 - size[Y]) - seed as usize % 2];
     program.steps[0].tiling = Some(Tiling { outputs, lengths, points_per_output: 0.0 });

@@ -93,6 +93,7 @@ impl Trial<'_> {
             region: self.region.clone(),
             extra_staging: 0,
             has_chunks: false,
+            holds_labels: false,
         };
         let outcome = assignment.run(&task, ports, filters, &())?;
         Ok((written.iter().map(|voxel| voxel.expect("never written")).collect(), outcome))

@@ -10,7 +10,7 @@ use crate::{
         floats::Float,
         simd::{InstructionSet, dispatch},
     },
-    graph::weights::Weights,
+    graph::weights::{Weights, is_tap},
     volume::{Word, X, Y, Z},
 };
 
@@ -156,7 +156,7 @@ impl<O: Fold> Taps<O> {
                 for x in 0..size[X] {
                     let weight = |y: usize| if y < size[Y] { weights.at([x, y, z]) } else { 0.0 };
                     let pair = [weight(y), weight(y.wrapping_sub(1))];
-                    let used = pair.map(|weight| weight != 0.0);
+                    let used = pair.map(is_tap);
                     let tap = Tap {
                         offset: z * plane_pitch + y * row_pitch + x,
                         weights: pair.map(O::weight),

@@ -7,7 +7,10 @@ use super::{
 };
 use crate::{
     backend::opencl::device::DeviceInfo,
-    graph::step::{Stencil, Step, Work},
+    graph::{
+        step::{Stencil, Step, Work},
+        weights::is_tap,
+    },
     volume::{SampleType, X, Y, Z},
 };
 
@@ -79,7 +82,7 @@ pub fn draft(step: &Step, stencil: &Stencil, device: &DeviceInfo, source: Kernel
             add_first_pass(&mut draft, step, device, &rows[Z], needs_validity);
             draft.push_numbers("MIDDLE_AT", &rows[X]);
 
-            (rows[Y].clone(), rows.iter().flatten().any(|&weight| weight == 0.0))
+            (rows[Y].clone(), rows.iter().flatten().any(|&weight| !is_tap(weight)))
         }
         Stencil::Chords(chords) => {
             add_first_pass(&mut draft, step, device, &[chords.weight], needs_validity);
