@@ -47,7 +47,6 @@ use self::{
     entry::{FileFormat, Profile, ending},
     header::Native,
 };
-use crate::volume::{Effect, SampleType};
 pub use description::Description;
 pub use destination::Destination;
 pub use entry::options::{RawShape, ReadOptions, Share, WriteOptions, ZarrOptions};
@@ -166,13 +165,5 @@ pub fn files_named(path: &Path) -> Vec<PathBuf> {
 impl Header {
     pub fn format(&self) -> Format {
         self.format.parse().expect("`open` and `deserialize` put a word of the table there")
-    }
-
-    /// Clears the intent and the display range where a filter makes them untrue. `unscaled` is the
-    /// type that real-world values are converted to, if they are.
-    pub(crate) fn forget_untrue(&mut self, effect: Effect, unscaled: Option<SampleType>) {
-        let entry = self.format().entry();
-        entry.forget_untrue(self, effect, unscaled);
-        entry.annotate(self);
     }
 }

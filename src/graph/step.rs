@@ -176,6 +176,15 @@ impl Step {
         }
     }
 
+    /// Whether it has a level or a noise that is yet to be measured.
+    pub fn needs_measuring(&self) -> bool {
+        match &self.work {
+            Work::Formula(Calculation { levels: Some(levels), .. }) => levels.must_be_measured(),
+            Work::Adaptive(mean) => mean.estimated_for.is_some(),
+            _ => false,
+        }
+    }
+
     /// Lays the FFT's tiles over an input of this extent, if this is a large convolution.
     pub fn lay_tiles(&mut self, extent: Extent) {
         if let Work::Sum { stencil: Stencil::Dense(_), average: false } = self.work {

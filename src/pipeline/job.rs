@@ -130,11 +130,8 @@ impl<'a> Job<'a> {
 
         let mask = open_mask(mask, filter, header, &mut notes)?;
 
-        // Parts carry the header, so a merge writes what is left of it too.
         let effect = effect(&stages);
-        let is_converted = sample != header.sample || program.output_scale != header.scale;
-        let (mut input, rounding) = rounding::watch(input, &program, effect);
-        input.header.forget_untrue(effect, is_converted.then_some(sample));
+        let (input, rounding) = rounding::watch(input, &program, effect);
         let input = lab.iter().fold(input, |input, lab| lab.widen(input));
         let (header, bin) = (&input.header, program.bin());
 

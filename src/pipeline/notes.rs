@@ -7,6 +7,7 @@ use crate::{
     graph::{
         program::{Program, effect},
         stage::Stage,
+        step::Step,
     },
     spec::Filter,
     text::rounded,
@@ -21,13 +22,8 @@ pub fn check_axes(
     program: &Program,
     written: Option<Format>,
 ) -> Result<()> {
-    let measures = |step: &Step| match &step.work {
-        Work::Formula(Calculation { levels: Some(levels), .. }) => levels.must_be_measured(),
-        Work::Adaptive(mean) => mean.estimated_for.is_some(),
-        _ => false,
-    };
     let do_axes_matter = stages.iter().any(|stage| stage.size[Z] > 1 || stage.bin[Z] > 1)
-        || program.steps.iter().any(measures)
+        || program.steps.iter().any(Step::needs_measuring)
         || written.is_some_and(|format| format != header.format());
     let doubt = format::doubt_about_axes(header).filter(|_| do_axes_matter);
     doubt.map_or(Ok(()), |doubt| Err(Error::Usage(doubt)))

@@ -107,7 +107,7 @@ fn meaning(scratch: &Scratch) -> (i16, u8, f32) {
 }
 
 #[test]
-fn blended_labels_get_a_note_and_are_labels_no_more() {
+fn labels_are_blended_only_on_request_and_are_labels_no_more() {
     let scratch = with_intent(1002);
     for words in [
         "gaussian --sigma 1",
@@ -115,17 +115,18 @@ fn blended_labels_get_a_note_and_are_labels_no_more() {
         "median --size 2 --even mean",
         "convolve --kernel [0.5,0.5]",
     ] {
-        assert_note(&scratch, &format!("{words} -f in.nii out.nii"), &["labels", "mode"]);
+        scratch.fails(&format!("{words} -f in.nii out.nii"), 2, &["labels", "mode"]);
+        assert_silent(&scratch, &format!("{words} --values intensity -f in.nii out.nii"));
         assert_eq!(meaning(&scratch), (0, 0, 0.0), "{words}");
     }
-    for words in ["median", "median --even mean", "max", "mode", "close", "convert --type f32"] {
+    for words in ["median", "median --size 2", "max", "mode", "close", "convert --type f32"] {
         assert_silent(&scratch, &format!("{words} -f in.nii out.nii"));
         assert_eq!(meaning(&scratch), (1002, b'A', 400.0), "{words}");
     }
     for words in
         ["in.nii whole.nii", "--shard 0/2 in.nii merged.nii", "--shard 1/2 in.nii merged.nii"]
     {
-        scratch.ok(&format!("mean {words}"));
+        scratch.ok(&format!("mean --values intensity {words}"));
     }
     scratch.ok("merge merged.nii");
     scratch.assert_same_bytes("merged.nii", "whole.nii");

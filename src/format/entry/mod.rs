@@ -20,7 +20,7 @@ use super::{
 };
 use crate::{
     error::{Error, Result},
-    volume::{Effect, SampleType},
+    volume::SampleType,
 };
 
 /// How many of a file's first bytes `recognise` is given.
@@ -43,10 +43,6 @@ pub trait FileFormat {
     /// Sets the header's position, values, and channel names and colours from its native metadata.
     /// The axes may have been relabelled.
     fn annotate(&self, _header: &mut Header) {}
-
-    /// Clears the native metadata that a filter makes untrue. `unscaled` is the type that
-    /// real-world values are converted to, if they are.
-    fn forget_untrue(&self, _header: &mut Header, _effect: Effect, _unscaled: Option<SampleType>) {}
 
     /// Whether its native metadata says more than the header, which another format would lose.
     fn has_other_metadata(&self, _header: &Header) -> bool {

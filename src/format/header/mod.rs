@@ -189,10 +189,6 @@ impl Header {
         }
     }
 
-    pub(crate) fn holds_labels(&self) -> bool {
-        self.values == Values::Labels
-    }
-
     /// For a CIELab image, whether each volume is a* or b*, which are signed.
     pub(crate) fn signed_volumes(&self) -> Option<impl Fn(usize) -> bool + Copy> {
         let is_signed = |volume| matches!(self.channel_of(volume) % self.size(Axis::Sample), 1 | 2);
