@@ -197,7 +197,7 @@ impl Destination {
         }
         self.location.path().map_or(Ok(()), zarr::refuse_level)?;
         if options.policy.replace {
-            self.refuse_several_series()?;
+            self.refuse_other_than_one_image()?;
         }
         if let Some(store) = self.store() {
             return zarr::check(store, input, options);
@@ -232,22 +232,21 @@ impl Destination {
         })
     }
 
-    /// `--force` replaces one image, and a file of several series holds more.
-    fn refuse_several_series(&self) -> Result<()> {
+    /// `--force` replaces one whole image. A TIFF may hold several, or only a part of one.
+    fn refuse_other_than_one_image(&self) -> Result<()> {
         let Some(file) = self.location.path().filter(|it| it.is_file() && !self.is_stream()) else {
             return Ok(());
         };
         let options = ReadOptions { is_header_only: true, ..ReadOptions::default() };
-        match slices::open_file(file, &options).map(|older| older.header.series_count) {
-            Ok(count @ 2..) => Err(Error::file(
-                file,
-                format!(
-                    "it holds {count} series, and is never replaced by one image; \
-                         delete it, or choose another name"
-                ),
-            )),
-            _ => Ok(()),
-        }
+        let Ok(older) = slices::open_file(file, &options) else { return Ok(()) };
+        // Its `files` are the others that its metadata names.
+        let what = match (older.header.series_count, older.files.len()) {
+            (series @ 2.., _) => format!("it holds {series} series"),
+            (_, others @ 1..) => format!("it is one of the {} files of an image", others + 1),
+            _ => return Ok(()),
+        };
+        let advice = "delete it, or choose another name";
+        Err(Error::file(file, format!("{what}, and so is never replaced; {advice}")))
     }
 
     /// The older files that writing will delete, and notes on those and on any that stay.

@@ -43,6 +43,51 @@ fn what_else_a_store_holds_is_never_replaced() {
 
 #[cfg(feature = "zarr")]
 #[test]
+fn labels_are_replaced_only_by_labels_of_the_same_names() {
+    let scratch = with_input();
+    scratch.ok("convert in.nii in.zarr");
+    scratch.write("in.zarr/labels/zarr.json", r#"{"zarr_format": 3, "node_type": "group"}"#);
+    let label =
+        |path: &str| scratch.ok(&format!("convert --format zarr --values labels in.nii {path}"));
+    label("in.zarr/labels/cells");
+    scratch.ok("min in.zarr out.zarr");
+    for words in ["max -f in.zarr", "min -f --shard 0/1 in.zarr", "merge -f"] {
+        scratch.ok(&format!("{words} out.zarr"));
+        assert!(scratch.tree("out.zarr/labels/cells") == scratch.tree("in.zarr/labels/cells"));
+    }
+    scratch.fails("max -f --z-range 1:3 in.zarr out.zarr", 1, &["labels/cells"]);
+    label("out.zarr/labels/mine");
+    scratch.fails("max -f --dry-run in.zarr out.zarr", 1, &["labels/mine"]);
+
+    // The labels that one job's shard copied are not passed off as another's.
+    scratch.ok("max --shard 0/1 in.zarr new.zarr");
+    scratch.fails("max -f --shard 0/1 in.nii new.zarr", 1, &["labels/cells", "another job"]);
+}
+
+#[cfg(feature = "zarr")]
+#[test]
+fn what_appears_in_a_store_during_the_run_is_spared() {
+    use std::{io::Write, process::Stdio, thread, time::Duration};
+
+    let scratch = with_input();
+    scratch.ok("min in.nii out.zarr");
+    let input = scratch.read("in.nii");
+    let (start, rest) = input.split_at(input.len() - 1);
+    let mut run = scratch.command("max -f - out.zarr").stdin(Stdio::piped()).spawn().unwrap();
+    run.stdin.as_mut().unwrap().write_all(start).unwrap();
+    while !scratch.names("").iter().any(|name| name.ends_with(".tmp")) {
+        assert!(run.try_wait().unwrap().is_none(), "the run ended early");
+        thread::sleep(Duration::from_millis(2));
+    }
+    scratch.write("out.zarr/notes.txt", "weeks of work");
+    let before = scratch.tree("out.zarr");
+    run.stdin.take().unwrap().write_all(rest).unwrap();
+    crate::support::Ran::of(run).exits(1).says(&["notes.txt"]);
+    assert!(scratch.tree("out.zarr") == before);
+}
+
+#[cfg(feature = "zarr")]
+#[test]
 fn a_root_is_replaced_only_if_it_has_one_series() {
     let scratch = with_input();
     scratch.write("slide.zarr/.zgroup", r#"{"zarr_format": 2}"#);
@@ -76,6 +121,21 @@ fn a_file_of_several_series_is_never_replaced() {
     scratch.write("out.tif", older);
     scratch.fails("max --force in.nii out.tif", 1, &["2 series", "never replaced"]);
     assert!(scratch.read("out.tif") == older);
+}
+
+#[test]
+fn one_file_of_a_set_is_never_replaced() {
+    let scratch = with_input();
+    for file in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/testdata/files/set"))
+        .unwrap()
+        .flatten()
+    {
+        scratch.write(file.file_name(), std::fs::read(file.path()).unwrap());
+    }
+    let before = scratch.tree("");
+    let member = scratch.names("").into_iter().find(|name| name.ends_with(".tif")).unwrap();
+    scratch.fails(&format!("max --force in.nii {member}"), 1, &["files of an image"]);
+    assert!(scratch.tree("") == before);
 }
 
 #[test]
