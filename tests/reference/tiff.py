@@ -61,13 +61,14 @@ def read(path: Path) -> Volume:
             # An output has its pages in ImageJ's own order.
             in_order = Volume(data, axes).along("".join(sorted(axes, key="TZCYXS".index)))
             data, axes = in_order.data, in_order.axes
+        steps = spacing(facts)
         if page.bitspersample == 1:
             # A mask becomes a grey ImageJ stack, which has a display range.
             facts, axes = {"colour": (1, ())}, re.sub("[IQ]", "Z", axes)
         widened = {"b1": "u1", "f2": "f4"}.get(data.dtype.str[1:], data.dtype)
         tolerance = JPEG_TOLERANCE if page.compression == JPEG else 0
         is_unsupported = page.compression not in COMPRESSIONS
-        return Volume(data.astype(widened), axes, facts, spacing(facts), tolerance, is_unsupported)
+        return Volume(data.astype(widened), axes, facts, steps, tolerance, is_unsupported)
 
 
 def slices_in(folder: Path) -> list[Path]:

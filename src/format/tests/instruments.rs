@@ -165,7 +165,7 @@ pub fn stk(distances: &[i32], unit: Option<&str>, is_lzw: bool) -> Vec<u8> {
 /// One plane as MetaXpress 3 saves it: with the settings, but no records of planes.
 pub fn metamorph_plane() -> Vec<u8> {
     let mut writer = Writer::new();
-    let (size, name) = (writer.append(&words(&[645, 1000])), writer.append(b"\x03\0\0\0um\0"));
+    let (size, name) = (writer.append(&words(&[645, 1000])), writer.append(b"\x05\0\0\0um\0e\0"));
     writer.page(0, &[(33628, 4, 4, words(&[3, 1, 4, size, 5, size, 6, name]))]);
     writer.bytes
 }
