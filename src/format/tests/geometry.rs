@@ -4,7 +4,7 @@ use super::{
     forge::{Forged, ome_xml},
     *,
 };
-use crate::volume::{Extent, Region, Values};
+use crate::volume::{Extent, Region, Spacing, Values};
 
 /// The output's bytes and the notes.
 fn resized(input: &Loaded, name: &str, region: Region, bin: Extent) -> (Vec<u8>, Vec<String>) {
@@ -82,10 +82,9 @@ fn nifti_and_analyze_record_what_the_values_are() {
 
 #[test]
 fn steps_without_a_unit_gain_none() {
-    let text = "ImageJ=1.54\nslices=4\nimages=4\nspacing=3\n";
-    let input = Loaded::from(Forged::new().described(text).pages(4).file());
-    let (spacing, folder) = (input.header.spacing, tempfile::tempdir().unwrap());
-    assert_eq!((spacing.steps[2], spacing.unit), (Some(3.0), None));
+    let (mut input, folder) = (Loaded::pattern("4,3,2:u8"), tempfile::tempdir().unwrap());
+    let spacing = Spacing { steps: [Some(1.0), None, Some(3.0)], unit: None };
+    input.header.spacing = spacing;
     let back = |name| Loaded::from(input.save(folder.path().join(name))).header.spacing;
     assert_eq!([back("out.nii"), back("out.mrc")], [spacing, Default::default()]);
 }
