@@ -22,6 +22,7 @@ import numpy as np
 import tifffile
 import zarr
 from numpy.typing import NDArray
+from ome_zarr_models import open_ome_zarr
 from reference.volume import compare
 from reference.zarr import ome_of, read, transform, validate
 from scipy.ndimage import maximum_filter, median_filter
@@ -116,7 +117,9 @@ def scaled_samples() -> None:
         own = {"offset": 1000.1, "scale": 10, "dtype": code, "astype": stored}
         layouts: list[Any] = [{"zarr_format": 2, "filters": [numcodecs.FixedScaleOffset(**own)]}]
         if ">" not in code + stored:
-            layouts.append({"filters": [{"name": "numcodecs.fixedscaleoffset", "configuration": own}]})
+            layouts.append(
+                {"filters": [{"name": "numcodecs.fixedscaleoffset", "configuration": own}]}
+            )
         for settings in layouts:
             expected = save(data.astype(code), **settings)[...]
             run("convert -f in.zarr out.zarr")
@@ -129,6 +132,17 @@ def masks_and_labels() -> None:
         run(f"convert -f --values {values} --levels 2 --zarr-version {version} in.tif out.zarr")
         check("out.zarr", data)
         assert ("image-label" in ome_of(zarr.open("out.zarr"))) == (values == "labels")
+
+    for version in [2, 3]:
+        run(f"convert --zarr-version {version} in.tif {version}.zarr")
+        names: Any = {"labels": ["cells"]}
+        attributes = names if version == 2 else {"ome": {"version": "0.5"} | names}
+        zarr.open_group(f"{version}.zarr").create_group("labels", attributes=attributes)
+        run(f"convert --values labels --format zarr {version}.zarr {version}.zarr/labels/cells")
+        run(f"max {version}.zarr max{version}.zarr")
+        image: Any = open_ome_zarr(zarr.open_group(f"max{version}.zarr"))
+        assert image.labels is not None
+        check(f"max{version}.zarr/labels/cells", data)
 
 
 def missing_chunks() -> None:

@@ -1,6 +1,8 @@
 """Zarr, through zarr-python. ome-zarr-models and ngff-zarr validate what is OME-Zarr."""
 
 import json
+import shutil
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -53,6 +55,13 @@ def read(path: Path) -> Volume:
 
 
 def validate(path: Path) -> None:
+    if (path / "labels").is_dir():
+        # They are copies of the input's labels, which may not be valid themselves.
+        with tempfile.TemporaryDirectory() as folder:
+            image = Path(folder, path.name)
+            shutil.copytree(path, image, ignore=shutil.ignore_patterns("labels"))
+            validate(image)
+        return
     node: Any = zarr.open(path, mode="r")
     if isinstance(node, zarr.Array):
         return
