@@ -43,12 +43,12 @@ def test_bools_are_a_mask_and_values_says_what_other_arrays_are(stack, tmp_path)
 
 @pytest.mark.parametrize("axes", ["zcyx", "xyzt", "yxzc", "tcyx", "cxty"])
 def test_axes_come_from_the_keyword_or_the_arrays_own_names(stack, axes):
-    array = np.stack([stack, stack // 3], 1)
+    array = np.stack([stack, stack // 3], 1)[:6, :, :5, :7]
     size = [{"x": 5, "y": 3, "z": 3}.get(letter, 1) for letter in axes]
     chain = f"max --size 5,3,{3 if 'z' in axes else 1}"
     expected = scipy.maximum_filter(array, size)
     labelled = xarray.DataArray(array, dims=[{"t": "Time"}.get(it, it) for it in axes])
-    stored = zarr.create_array({}, data=array, chunks=(5, 1, 7, 9), dimension_names=list(axes))
+    stored = zarr.create_array({}, data=array, chunks=(4, 1, 3, 5), dimension_names=list(axes))
     equal(volfilter.run(chain, array, axes=axes), expected)
     equal(volfilter.run(chain, dask.array.from_array(array, 7), axes=axes), expected)
     for input in (labelled, stored):
