@@ -157,7 +157,7 @@ impl Builder {
         if !propagates {
             return Ok(result);
         }
-        // A minimum is NaN wherever its window holds one.
+        // The window may be wider than a footprint, so this cannot use `spread_nan`.
         self.steps[result - 1].nan = NanRule::Omit;
         let stencil = Stencil::Separable(size.map(|width| vec![1.0; width]));
         let least =

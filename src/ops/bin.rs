@@ -82,6 +82,9 @@ fn resolve(spec: &StageSpec, volume: &StageInput) -> Result<Stage> {
             let inside = builder.inside_mask(input, 0.0);
             reduced = builder.spread_nan(reduced, inside, block)?;
         }
+        if by != BinBy::Mean {
+            reduced = builder.convert(reduced, builder.sample(input));
+        }
         builder.masked = true;
         Ok(builder.subsample(reduced, factor))
     });

@@ -123,6 +123,7 @@ impl<'a> Job<'a> {
             None => compile(&stages, header, masked, output_type, destination.as_ref()),
         };
         let mut program = program.map_err(of_input)?;
+        check_labels(header, values, &program).map_err(of_input)?;
         let sample = lab.as_ref().map_or(program.output, |lab| lab.written(&program));
         notes::check_axes(header, &stages, &program, formats[1]).map_err(of_input)?;
         let notes = notes::about(&input, request, &stages, &program);
@@ -310,6 +311,19 @@ fn check_spacing(input: &Header, filter: &Filter, to: Option<&Destination>) -> R
     match (input.doubt_about_spacing(), filter.given_spacing()?) {
         (Some(doubt), None) if is_used || is_passed_on => Err(Error::Usage(doubt)),
         _ => Ok(()),
+    }
+}
+
+/// Refuses to pass labels through a float that could join some of them.
+fn check_labels(input: &Header, values: Values, program: &Program) -> Result<()> {
+    let is_narrow = |it: &SampleType| it.is_float() && it.bytes() <= input.sample.bytes();
+    let float = program.steps.iter().map(|step| step.output).find(is_narrow);
+    match float.filter(|_| values == Values::Labels && !input.sample.is_float()) {
+        Some(float) => Err(Error::Usage(format!(
+            "{float} cannot tell all labels of {} apart; convert them to a narrower integer --type first",
+            input.sample
+        ))),
+        None => Ok(()),
     }
 }
 

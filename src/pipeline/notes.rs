@@ -50,7 +50,11 @@ pub fn about(
     // `check_axes` has found that this job does not depend on them.
     let doubt = format::doubt_about_axes(header);
     notes.retain(|note| Some(note) != doubt.as_ref());
-    if header.extent()[Z] == 1 && stages.iter().any(|it| it.size[Z] > 1) {
+    // The sections of an MRC stack are known to be separate images.
+    if header.extent()[Z] == 1
+        && header.format() != Format::Mrc
+        && stages.iter().any(|it| it.size[Z] > 1)
+    {
         notes.push(on_flat_image(header));
     }
     let mut doubts: Vec<_> = stages.iter().filter_map(|stage| stage.doubt.clone()).collect();

@@ -86,7 +86,7 @@ fn invalid_voxels_are_not_measured(scratch: &Scratch) {
 fn crops_shards_and_pipes_find_the_numbers_of_the_whole_run() {
     let scratch = Scratch::new();
     let input = Volume::noise("f32", EXTENT);
-    let chain = "run 'gaussian --sigma 1 | rescale --from 5%:otsu | mean | threshold --above 40%'";
+    let chain = "run 'gaussian --sigma 1 | rescale --from 5%:otsu --to 0:255 | mean | threshold --above 40%'";
     let whole = scratch.filter(chain, &input);
     assert_eq!(whole.values.iter().sum::<f64>(), (VOXELS - VOXELS * 2 / 5 - 1) as f64);
     let part = scratch.filter(&format!("{chain} --z-range 4:6"), &input);
@@ -187,8 +187,7 @@ fn notes_give_numbers_to_paste_and_name_likely_mistakes() {
     for (words, note) in [
         ("rescale --from 1%:max", "--from 1%:max is 3:494"),
         ("rescale --from 0:otsu", "--from 0:otsu is 0:90"),
-        ("threshold --below otsu", "one higher"),
-        ("rescale --to 0:1", "--type f32 keeps the fractions"),
+        ("threshold --below otsu", "is 90; it takes that value too, as --below 91 would"),
         ("laplace --sigma 1,0.5,1", "0.5 voxels along y is too narrow"),
         ("gaussian --sigma 0.5 --order 0,0,1", "along z is too narrow"),
     ] {

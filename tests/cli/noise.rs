@@ -63,6 +63,46 @@ fn air_does_not_pull_the_estimate_down() {
 }
 
 #[test]
+fn quiet_regions_and_coarse_voxels_do_not_hide_the_noise() {
+    let (scratch, noise) = (&Scratch::new(), normal(6, 10.0));
+    let made = |value: &dyn Fn(usize, f64) -> f64| {
+        Volume::new("f32", EXTENT, noise.values.iter().enumerate().map(|(at, &it)| value(at, it)))
+    };
+    for share in [0.2, 1e-3, 0.0] {
+        let quiet =
+            |at: usize, it: f64| if at % 96 < 24 { (at % 96) as f64 + share * it } else { it };
+        assert_estimate(scratch, &made(&quiet), 10.0, 0.1);
+    }
+    // A spline leaves faint ripples in blanked air.
+    let head = cylinder(20.0).values;
+    let rippled = |at: usize, it: f64| if head[at] > 0.0 { 1e3 + it } else { it.powi(5) * 1e-12 };
+    assert_estimate(scratch, &made(&rippled), 10.0, 0.1);
+    assert_estimate(
+        scratch,
+        &made(&|at, _| noise.values[at - at % 2 - at / 96 % 2 * 96]),
+        10.0,
+        0.1,
+    );
+
+    let blurred = scratch.filter("gaussian --sigma 1", &noise);
+    let gain = 2.0 / root_mean_square(&blurred);
+    assert_estimate(scratch, &blurred.map("u8", |it| (100.0 + gain * it).round()), 2.0, 0.2);
+}
+
+#[test]
+fn a_narrow_sample_is_found_or_the_job_is_refused() {
+    let (scratch, noise) = (Scratch::new(), normal(7, 50.0).values);
+    let strip = |columns: std::ops::Range<usize>, rows: usize| {
+        let is_in = |at: usize| columns.contains(&(at % 2048)) && at / 2048 < rows;
+        let value = |at: usize| if is_in(at) { 1e3 + noise[at % 99991] } else { 0.0 };
+        Volume::new("f32", [2048, 8, 32], (0..2048 * 256).map(value))
+    };
+    assert_estimate(&scratch, &strip(72..184, 256), 50.0, 0.1);
+    scratch.save("in.nii", &strip(0..9, 8));
+    scratch.fails("nlmeans in.nii out.nii", 1, &["cannot estimate", "--noise"]);
+}
+
+#[test]
 fn each_volume_of_a_series_has_its_own() {
     let scratch = Scratch::new();
     let (deviations, count) = ([32.0, 8.0, 13.0], 96 * 96 * 12);

@@ -116,7 +116,7 @@ fn pipes_folders_batches_and_shards_give_the_bytes_of_a_single_run() {
         scratch.ok(&format!("{words} --shard {index}/2 {input} shared/"));
         scratch.ok(&format!("max --channel {index} --shard {index}/2 {input} mixed.nii"));
     }
-    assert!(scratch.read("merged.nii.part-0-of-2").starts_with(b"volfilter part 2 "));
+    assert!(scratch.read("merged.nii.part-0-of-2").starts_with(b"volfilter part 4 "));
     scratch.ok("merge merged.nii");
     scratch.assert_same_bytes("single.nii", "merged.nii");
     scratch.fails("merge mixed.nii", 1, &["another --channel"]);

@@ -58,11 +58,8 @@ fn scaled_files_give_real_world_differences(scratch: &Scratch) {
         input.scale = scale;
         let expected = tophat(&input.real_values(), &vec![1.0; input.values.len()], which, true);
         let words = format!("tophat {WINDOW} --which {which}");
-        let kept = scratch.filter(&words, &input);
-        assert_eq!((kept.sample, kept.scale), ("i16", scale));
-        kept.assert_values(&expected, &words);
-        let real = scratch.filter(&format!("{words} --type f32"), &input);
-        assert_eq!(real.values, expected);
+        let real = scratch.filter(&words, &input);
+        assert_eq!((real.sample, real.scale, real.values), ("f32", [1.0, 0.0], expected));
     }
 }
 

@@ -84,6 +84,8 @@ fn labels_are_never_mixed_or_clipped() {
         scratch.fails(&words, 2, &["labels", "mode", "--values intensity"]);
     }
     scratch.fails("convert --type u8 --values labels in.nii out.nii", 1, &["labels", "--type"]);
+    scratch.save("in.nii", &Volume::new("i32", [2, 1, 1], [16777216.0, 16777217.0]));
+    scratch.fails("convert --type f32 --values labels in.nii out.nii", 2, &["labels", "--type"]);
     assert_eq!(scratch.names(""), ["in.nii"]);
 }
 

@@ -194,7 +194,8 @@ impl Measuring<'_, '_> {
                 _ if mean.strength.is_some() => Ok(0.0),
                 Estimate::NoVoxel if !before.masked => Ok(f64::NAN),
                 _ => Err(Error::Data(format!(
-                    "{filter} finds no 3x3 patch of valid voxels in which to estimate the noise; give --noise"
+                    "{filter} cannot estimate the noise, as the places that it samples hold no 3x3 patch \
+                     of valid voxels that vary; give --noise, which stats --crop finds in a smaller box"
                 ))),
             };
             by_volume.push(estimates.into_iter().map(settled).collect::<Result<Vec<_>>>()?);

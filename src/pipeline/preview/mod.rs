@@ -4,10 +4,8 @@
 //! With no output, each is computed on its own.
 
 mod sections;
-mod transposed;
 
 use sections::Sections;
-use transposed::{Transposed, swapped};
 
 use super::{measure::Passes, region::unbinned};
 use crate::{
@@ -65,22 +63,8 @@ impl Preview {
             let (mut section, at) = (region.clone(), at / program.bin()[through]);
             section[through] = at..at + 1;
             self.after.corner = [X, Y, Z].map(|axis| section[axis].start);
-            let turned = (through == X).then(|| transposed::program(program)).flatten();
-            let sink = SectionSink { sections: &mut self.after, is_transposed: turned.is_some() };
-            let Some(turned) = turned else {
-                outcome.schedule = passes.run(program, (&[volume], section), sink)?.schedule;
-                continue;
-            };
-            let (source, mut mask) = (
-                &mut Transposed(passes.source),
-                passes.mask.as_mut().map(|mask| Transposed(&mut **mask)),
-            );
-            let (mask, extent) = (mask.as_mut().map(|mask| mask as _), swapped(passes.extent));
-            Passes { source, mask, extent, ..passes }.run(
-                &turned,
-                (&[volume], swapped(section)),
-                sink,
-            )?;
+            let sink = SectionSink(&mut self.after);
+            outcome.schedule = passes.run(program, (&[volume], section), sink)?.schedule;
         }
         passes.finish().map(|()| outcome)
     }
@@ -141,18 +125,11 @@ impl Sink for TappedSink<'_> {
     }
 }
 
-struct SectionSink<'a> {
-    sections: &'a mut Sections,
-    /// The section is one voxel wide, so its voxels come in the same order either way.
-    is_transposed: bool,
-}
+struct SectionSink<'a>(&'a mut Sections);
 
 impl Sink for SectionSink<'_> {
     fn write(&mut self, _volume: usize, region: &Region, voxels: &[u8]) -> Result<()> {
-        self.sections.take(
-            &if self.is_transposed { swapped(region.clone()) } else { region.clone() },
-            voxels,
-        );
+        self.0.take(region, voxels);
         Ok(())
     }
 }

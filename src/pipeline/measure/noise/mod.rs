@@ -25,7 +25,7 @@ const WAITING_VALUES: usize = 1 << 20;
 pub enum Estimate {
     /// The standard deviation, to four digits.
     Noise(f64),
-    /// Some voxels are finite, but too few of them lie together.
+    /// Some voxels are finite, but no patch of them lies on the lattice.
     NoPatch,
     NoVoxel,
 }
@@ -51,7 +51,7 @@ pub fn estimate(
     // Nearer planes are read faster in one pass, as they may share a file's chunks.
     const LEAST_GAP: usize = 32;
     let mut lattice = Lattice::new(extent_of(&region), program.output);
-    let planes = lattice.kept[Z].clone();
+    let planes = lattice.planes.clone();
     if region[Z].len() / planes.len() < LEAST_GAP + program.halo(Z) {
         passes.run(program, (volumes, region), &mut lattice)?;
         return Ok(lattice.estimates());
@@ -67,70 +67,92 @@ pub fn estimate(
 }
 
 pub struct Lattice {
-    /// The coordinates of the columns, the rows and the planes that are kept.
-    kept: [Vec<usize>; 3],
-    /// The width and height of a square.
+    extent: Extent,
+    /// The width and height of a square, and how many a plane has along each.
     shape: [usize; 2],
+    counts: [usize; 2],
+    planes: Vec<usize>,
     /// The volumes and the planes before the first that the present pass gives.
     skipped: (usize, usize),
     sample: SampleType,
-    /// The kept voxels of each volume that has no estimate yet.
-    waiting: Vec<Vec<f64>>,
+    waiting: Vec<Sampled>,
     estimates: Vec<Estimate>,
+}
+
+/// What is kept of a volume that has no estimate yet.
+struct Sampled {
+    values: Vec<f64>,
+    /// Whether its sampled planes vary, on the lattice or off it.
+    varies: bool,
 }
 
 impl Lattice {
     pub fn new(extent: Extent, sample: SampleType) -> Self {
         let shape = [X, Y].map(|axis| extent[axis].min(SIDE));
-        let along = |length: usize, width: usize, most: usize| {
-            let count = (length / width).min(most);
-            let starts = (0..count).map(|it| it * length / count + (length / count - width) / 2);
-            starts.flat_map(|start| start..start + width).collect()
-        };
         // Few planes get more squares each.
         let denser = (MOST_SQUARES[Z] / extent[Z]).isqrt().max(1);
-        let [xs, ys] = [X, Y].map(|it| along(extent[it], shape[it], MOST_SQUARES[it] * denser));
-        let kept = [xs, ys, along(extent[Z], 1, MOST_SQUARES[Z])];
-        Self { kept, shape, skipped: (0, 0), sample, waiting: Vec::new(), estimates: Vec::new() }
+        let counts = [X, Y].map(|it| (extent[it] / shape[it]).min(MOST_SQUARES[it] * denser));
+        let count = extent[Z].min(MOST_SQUARES[Z]);
+        let planes = (0..count).map(|it| (2 * it + 1) * extent[Z] / (2 * count)).collect();
+        let (waiting, estimates) = (Vec::new(), Vec::new());
+        Self { extent, shape, counts, planes, skipped: (0, 0), sample, waiting, estimates }
+    }
+
+    /// The columns or rows that are kept of a plane. They shift from plane to plane, by the R2
+    /// low-discrepancy sequence, so that a narrow sample cannot lie between them all.
+    fn kept(&self, axis: usize, plane: usize) -> impl Iterator<Item = usize> + use<> {
+        const STEPS: [f64; 2] = [0.754_877_666, 0.569_840_291];
+        let (length, width, count) = (self.extent[axis], self.shape[axis], self.counts[axis]);
+        let room = (length / count - width + 1) as f64;
+        let shift = ((0.5 + plane as f64 * STEPS[axis]).fract() * room) as usize;
+        (0..count * width).map(move |it| it / width * length / count + shift + it % width)
     }
 
     /// The volumes must come one after another.
     pub fn take(&mut self, volume: usize, region: &Region, voxels: &[u8]) {
-        let count = self.kept.iter().map(Vec::len).product();
+        let [columns, rows] = [X, Y].map(|axis| self.counts[axis] * self.shape[axis]);
+        let count = columns * rows * self.planes.len();
         if self.skipped.0 + volume == self.estimates.len() + self.waiting.len() {
             if self.waiting.len() * count >= WAITING_VALUES {
                 self.judge_waiting();
             }
-            self.waiting.push(vec![f64::NAN; count]);
+            self.waiting.push(Sampled { values: vec![f64::NAN; count], varies: false });
         }
-        let (kept, sample, [width, height, _]) = (&self.kept, self.sample, extent_of(region));
-        let (values, planes_before) =
-            (self.waiting.last_mut().expect("just added"), self.skipped.1);
-        let within = |axis: usize| {
-            let start = region[axis].start + if axis == Z { planes_before } else { 0 };
-            let offsets = kept[axis].iter().map(move |at| at.wrapping_sub(start)).enumerate();
-            offsets.filter(move |(_, offset)| *offset < region[axis].len())
-        };
-        for (plane, z) in within(Z) {
-            for (row, y) in within(Y) {
-                let values = &mut values[(plane * kept[Y].len() + row) * kept[X].len()..];
-                for (column, x) in within(X) {
-                    values[column] =
-                        sample.decode(sample.load(voxels, (z * height + y) * width + x)).to_f64();
+        let mut sampled = self.waiting.pop().expect("this volume waits");
+        let (sample, [width, height, _]) = (self.sample, extent_of(region));
+        let planes = voxels.chunks(width * height * sample.bytes());
+        for (z, voxels) in (self.skipped.1 + region[Z].start..).zip(planes) {
+            let Ok(plane) = self.planes.binary_search(&z) else { continue };
+            sampled.varies |= voxels[sample.bytes()..] != voxels[..voxels.len() - sample.bytes()];
+            let [xs, ys] = [X, Y].map(|axis| {
+                let kept = self.kept(axis, plane).enumerate();
+                let within = kept.filter(|(_, at)| region[axis].contains(at));
+                Vec::from_iter(within.map(|(place, at)| (place, at - region[axis].start)))
+            });
+            for (row, y) in ys {
+                for &(column, x) in &xs {
+                    sampled.values[(plane * rows + row) * columns + column] =
+                        sample.decode(sample.load(voxels, y * width + x)).to_f64();
                 }
             }
         }
+        self.waiting.push(sampled);
     }
 
     fn judge_waiting(&mut self) {
-        let (columns, [width, height]) = (self.kept[X].len(), self.shape);
-        let judge = |values: Vec<f64>| {
+        let (shape @ [width, height], columns) = (self.shape, self.counts[X] * self.shape[X]);
+        let is_sparse = [X, Y].iter().any(|&it| 2 * self.counts[it] * shape[it] <= self.extent[it]);
+        let judge = |Sampled { values, varies }| {
             let squares = values.chunks(columns * height).flat_map(|rows| {
                 (0..columns)
                     .step_by(width)
-                    .map(move |x| Square::new(&rows[x..], columns, [width, height]))
+                    .map(move |x| Square::new(&rows[x..], [1, columns], shape))
             });
-            squares::estimate(squares.flatten().collect())
+            let squares: Vec<_> = squares.flatten().collect();
+            match squares.iter().all(|square| square.is_constant) {
+                true if varies && (is_sparse || squares.is_empty()) => Estimate::NoPatch,
+                _ => squares::estimate(squares),
+            }
         };
         self.estimates.par_extend(self.waiting.par_drain(..).map(judge));
     }
