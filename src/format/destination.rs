@@ -18,6 +18,7 @@ use super::{
         location::{Location, replaceable, resolved},
         lock::Lock,
     },
+    mrc,
     packing::Packing,
     slices, tiff, zarr,
 };
@@ -186,6 +187,17 @@ impl Destination {
         }
     }
 
+    /// Refuses a name that would be untrue of the output. A job asks before it starts. A merge does
+    /// not, since its parts are computed and named already.
+    pub(crate) fn check_name(&self, input: &Header, options: &WriteOptions) -> Result<()> {
+        let Some(path) = self.location.path().filter(|_| !self.is_folder) else { return Ok(()) };
+        match self.format {
+            Format::Tiff => tiff::check_name(path, &HeaderPatch::new(input, options)),
+            Format::Mrc => mrc::check_name(path, &HeaderPatch::new(input, options)),
+            _ => Ok(()),
+        }
+    }
+
     /// Refuses a type that the format lacks, and an output that is in the way.
     pub fn check(&self, input: &Header, options: &WriteOptions) -> Result<()> {
         let holds = |sample: &SampleType| self.format.entry().holds_type(*sample);
@@ -209,9 +221,6 @@ impl Destination {
         }
         if let Some(folder) = self.folder() {
             return slices::Target::new(folder, input, options).may_replace().map(drop);
-        }
-        if self.format == Format::Tiff {
-            tiff::check_name(self.location.path(), &HeaderPatch::new(input, options))?;
         }
         let files = self.files(input, options)?;
         let in_the_way = |file: &&PathBuf| file.exists() && !options.policy.replace;

@@ -69,6 +69,7 @@ impl JobFile {
         if *is_batch && destination.store().is_none() {
             write.zarr = Default::default();
         }
+        destination.check_name(&input.header, &write)?;
         let mut part = None;
         if let Some(shard) = *shard {
             if destination.is_stream() {
@@ -147,8 +148,12 @@ impl JobFile {
             Some(part) => {
                 // A merge may have ended since `claim`. For other outputs, `create` checks again.
                 self.destination.check(input, &self.write)?;
-                let store = self.destination.store();
-                let store = store.map(|_| StoreWriter::new(&self.destination, input, &self.write));
+                let store = self.destination.store().map(|_| {
+                    // A shard that resumes may clear the store, which must not be another job's.
+                    let resumes = self.write.resumes && part.is_among_its_own();
+                    let write = WriteOptions { resumes, ..self.write.clone() };
+                    StoreWriter::new(&self.destination, input, &write)
+                });
                 part.create(self.write.policy, store.transpose()?.map(|it| it.0))?
             }
             None if self.write.region[Z].is_empty() => return Ok(None),

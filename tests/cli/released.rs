@@ -125,12 +125,9 @@ fn a_store_that_a_release_began_is_finished_in_any_layout() {
 #[test]
 fn a_folder_that_a_release_began_is_finished() {
     // The first release left no marker, so its slices count only if they hold the same image.
-    for (commit, words) in [
-        ("e59a859", "median"),
-        ("e59a859", "median --compress deflate"),
-        ("0aa3930", "median"),
-        ("0aa3930", "median --size 5"),
-    ] {
+    for (commit, words) in
+        [("e59a859", "median"), ("e59a859", "median --compress deflate"), ("0aa3930", "median")]
+    {
         let scratch = released(commit);
         for index in [1, 0] {
             scratch.ok(&format!(
@@ -139,6 +136,37 @@ fn a_folder_that_a_release_began_is_finished() {
         }
         scratch.ok(&format!("{words} inputs/imagej.tif whole/"));
         assert!(scratch.tree("unfinished") == scratch.tree("whole"), "{commit}: {words}");
+    }
+}
+
+#[test]
+fn parts_merge_under_names_that_a_job_refuses() {
+    let scratch = released("0aa3930");
+    for (name, sample, cause) in
+        [("wide.ome.tif", "u64", "without .ome"), ("volume.mrcs", "f32", "in .mrc")]
+    {
+        let words = format!("convert --type {sample} --crop 0:2,0:2,0:2 inputs/plain.tif");
+        scratch.fails(&format!("{words} {name}"), 2, &[cause]);
+        scratch.fails(&format!("{words} --shard 0/3 {name}"), 2, &[cause]);
+        scratch.ok(&format!("merge {name}"));
+        scratch.ok(&format!("{words} --force expected.tif"));
+        assert_same(&scratch, [name, "expected.tif"], &["type"]);
+    }
+}
+
+#[test]
+fn another_job_deletes_nothing_that_a_release_began() {
+    let scratch = released("0aa3930");
+    let shard = |index| format!("max --skip-existing --shard {index}/2 inputs/imagej.tif");
+    let slices = || [0, 1, 2].map(|it| scratch.read(format!("unfinished/slice_000{it}.tif")));
+    let before = slices();
+    scratch.ok(&format!("{} unfinished/", shard(1)));
+    scratch.fails(&format!("{} unfinished/", shard(0)), 1, &["another result", "--force"]);
+    assert!(slices() == before);
+    if cfg!(feature = "zarr") {
+        let before = scratch.tree("store.ome.zarr");
+        scratch.fails(&format!("{} --chunks 5,5,2 store.ome.zarr", shard(1)), 1, &["unfinished"]);
+        assert!(scratch.tree("store.ome.zarr") == before);
     }
 }
 

@@ -22,6 +22,7 @@ use crate::{
 /// The header, and the order in which it stores the axes.
 pub fn compose(
     patch: &HeaderPatch,
+    name: &Path,
     notes: &mut Vec<String>,
 ) -> io::Result<(Metadata, Vec<Dimension>)> {
     let output = &patch.output;
@@ -48,15 +49,25 @@ pub fn compose(
     }
     let Some(mode) = mode_of(output.sample) else { refuse!("MRC cannot hold {}", output.sample) };
     own.set_integer(MODE, mode);
+    let has_images = match old {
+        Some(_) => axes[axes.len() - 3].axis.spatial().is_none(),
+        None => output.size(Axis::Z) == 1,
+    };
+    if sections > 1 && !has_images && own.is_tilt_series() && own.integer(ISPG) <= 1 {
+        notes.push("its extended header is left out, since a volume has no tilt angles".into());
+        own.drop_records();
+    }
     conform(&mut own);
     own.write_labels(output.values);
     if let Some(input) = patch.input.native.get() {
         own.keep_direction_of_rows(input);
     }
     // The input's name or records may have been its only mark.
-    let has_images = old.is_some() && sections > 1 && axes[axes.len() - 3].axis.spatial().is_none();
-    if has_images && own.integer(ISPG) <= 1 && !own.is_image_stack(Path::new("")) {
+    let is_marked = own.is_image_stack(Path::new(""));
+    if has_images && sections > 1 && !own.is_volume_stack() && !is_marked {
         own.mark_as_image_stack();
+    } else if !has_images && (is_marked || own.is_image_stack(name)) {
+        own.set_integer(ISPG, 1);
     }
     match output.sample {
         U8 if output.values == Values::Intensity => {

@@ -89,11 +89,10 @@ impl Metadata {
         self.integer(MODE) == 0 && is_signed && self.reals(DMIN)[0] == -128.0
     }
 
-    /// IMOD would else guess the sign from the statistics. Its stamp would turn the rows over.
+    /// Under IMOD's stamp, bytes are unsigned unless a flag says otherwise. No other file gets the
+    /// stamp, since it also says that the rows run from the bottom.
     pub(super) fn mark_bytes_as_signed(&mut self) {
-        if self.has_rows_from_top() != Some(true) {
-            let flags = self.imod_flags().unwrap_or(IMOD_STANDARD_ORIGIN);
-            self.set_integer(IMOD_STAMP, IMOD);
+        if let Some(flags) = self.imod_flags() {
             self.set_integer(IMOD_FLAGS, flags | IMOD_SIGNED_BYTES);
         }
     }
@@ -130,7 +129,10 @@ impl Metadata {
     pub fn has_rows_from_top(&self) -> Option<bool> {
         let is_from_fei =
             self.bytes[EXTTYP..].starts_with(b"FEI") && self.integer(NVERSION) == 20140;
+        // Older versions stamped the signed bytes that they wrote. IMOD adds a label of its own.
+        let is_own = self.labels().iter().all(|label| label.starts_with(b"volfilter"));
         match self.imod_flags() {
+            Some(_) if is_own && !self.labels().is_empty() => None,
             Some(_) => Some(false),
             None => (is_from_fei || self.integers(MAPC)[Y] == ROWS_FROM_TOP).then_some(true),
         }
@@ -165,6 +167,12 @@ impl Metadata {
         self.set_real(CELLA + 4 * Z, self.reals(CELLA)[Z] / f64::from(intervals));
         self.set_integer(M + 4 * Z, 1);
         self.set_integer(ISPG, 0);
+        // With one interval along x too, the cell would only give the size of a voxel.
+        if self.integer(M) <= 1 {
+            let columns = self.integer(N).max(2);
+            self.set_real(CELLA, self.reals(CELLA)[X] * f64::from(columns * self.integer(M)));
+            self.set_integer(M, columns);
+        }
     }
 
     fn labels(&self) -> Vec<&[u8]> {

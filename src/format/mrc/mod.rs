@@ -33,9 +33,21 @@ use super::{
     },
 };
 use crate::{
-    error::Result,
+    error::{Error, Result},
     volume::{SampleType, Values},
 };
+
+/// Refuses a name by which a volume would be read as separate images, or those as a volume.
+pub fn check_name(path: &Path, patch: &HeaderPatch) -> Result<()> {
+    // Writing reports a header that cannot be made.
+    let Ok((own, _)) = compose(patch, path, &mut Vec::new()) else { return Ok(()) };
+    let cause = match [path, Path::new("")].map(|name| own.is_image_stack(name)) {
+        [true, false] => "the name means separate images, but the output is a volume",
+        [false, true] => "the name means a volume, but the output holds separate images",
+        _ => return Ok(()),
+    };
+    Err(Error::Usage(format!("{}: {cause}; end the name in .mrc", path.display())))
+}
 
 pub struct Entry;
 
@@ -126,7 +138,7 @@ impl FileFormat for Entry {
 
     fn create(&self, output: &OutputFile, patch: &HeaderPatch) -> Result<Encoding> {
         let (mut file, sample, mut notes) = (output.start()?, patch.output.sample, Vec::new());
-        let (own, axes) = compose(patch, &mut notes).in_file(file.name())?;
+        let (own, axes) = compose(patch, file.name(), &mut notes).in_file(file.name())?;
         let mut placement = own.placement(&patch.output);
         let mut preamble = [&own.bytes[..], &own.extended].concat();
         let gzip_level = output.packing.gzip_level();

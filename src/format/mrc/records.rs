@@ -116,6 +116,11 @@ impl Metadata {
         is_lost.then(|| format!("the extended header {cause}, and is left out"))
     }
 
+    pub(super) fn drop_records(&mut self) {
+        self.extended.clear();
+        self.bytes[EXTTYP..][..4].fill(0);
+    }
+
     /// The record with the output's pixel size, if it holds one.
     fn binned(&self, record: &[u8], kind: Option<Kind>, patch: &HeaderPatch) -> Vec<u8> {
         let (mut record, order) = (record.to_vec(), self.order);

@@ -201,7 +201,7 @@ fn patched(
         match fields.version {
             _ if column >= 3 => {}
             Version::Analyze if !has_analyze_origin => {}
-            Version::Analyze => move_analyze_origin(fields, column, patch, axis)?,
+            Version::Analyze => notes.extend(move_analyze_origin(fields, column, patch, axis)),
             _ => resample_axis(fields, column, patch.shift(axis), bin),
         }
         let step = PIXDIM.at(column + 1);
@@ -351,23 +351,17 @@ fn resample_axis(fields: &mut Fields, column: usize, shift: f64, bin: f64) {
     }
 }
 
-/// Analyze gives the origin as a voxel, so it cannot lie between two.
+/// Analyze gives the origin as a voxel. This returns a note if it now lies between two.
 fn move_analyze_origin(
     fields: &mut Fields,
     column: usize,
     patch: &HeaderPatch,
     axis: usize,
-) -> io::Result<()> {
+) -> Option<String> {
     let origin = patch.output_index(axis, fields.get(ANALYZE_ORIGIN.at(column)) - 1.0) + 1.0;
-    if origin.fract() != 0.0 {
-        refuse!(
-            "the bin puts the origin between two voxels along {}, which Analyze cannot hold; \
-             write .nii, which then has no origin, or first give the input an orientation as NIfTI",
-            ['x', 'y', 'z'][axis]
-        );
-    }
-    fields.set(ANALYZE_ORIGIN.at(column), origin);
-    Ok(())
+    fields.set(ANALYZE_ORIGIN.at(column), origin.round());
+    let letter = ['x', 'y', 'z'][axis];
+    (origin.fract() != 0.0).then(|| format!("Analyze rounds the origin along {letter} to a voxel"))
 }
 
 /// Sets the magic and the offset of the voxels.

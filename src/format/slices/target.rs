@@ -84,22 +84,12 @@ impl<'a> Target<'a> {
         Marker { job: self.job(), replaces, slices: slices.collect(), version: VERSION.into() }
     }
 
-    /// Whether this run finishes what another version began. That one numbered its jobs otherwise,
-    /// so only the names of the slices tell.
+    /// Whether this run may be finishing what another version began. That one numbered its jobs
+    /// otherwise, so it may be another job, and its slices give way only to the same image.
     fn resumes_other_version(&self, marker: &Marker) -> bool {
         self.options.resumes
             && marker.version != VERSION
             && marker.slices == self.marker(true).slices
-    }
-
-    /// Results can differ between versions, so the slices that its shards wrote are done again.
-    fn remove_slices_of(&self, marker: &Marker) -> Result<()> {
-        let receipts = Receipt::all_in(self.folder).into_iter();
-        let planes = receipts.filter(|it| Some(it.job) == marker.job).map(|it| it.planes);
-        let planes =
-            planes.map(|it| it.start.max(self.all_planes.start)..it.end.min(self.all_planes.end));
-        let mut names = planes.flat_map(|planes| Vec::from_iter(self.names(&planes)));
-        names.try_for_each(|name| marker::remove(&self.folder.join(name)))
     }
 
     fn are_all_shards_done(&self) -> bool {
@@ -130,8 +120,7 @@ impl<'a> Target<'a> {
     /// `--skip-existing` inherits the `--force` of the run that it finishes.
     fn is_forced(&self, marker: Option<&Marker>) -> bool {
         let is_own = |it: &Marker| it.job == self.job() && it.slices == self.marker(true).slices;
-        let was_forced =
-            |it: &Marker| it.replaces && (is_own(it) || self.resumes_other_version(it));
+        let was_forced = |it: &Marker| it.replaces && is_own(it);
         self.options.policy.replace || self.options.resumes && marker.is_some_and(was_forced)
     }
 
@@ -267,10 +256,6 @@ impl<'a> Target<'a> {
             return Err(Error::file(slice, "it appeared during the run; run the command again"));
         }
         let found = Marker::read(folder);
-        let stale = found.as_ref().filter(|it| self.resumes_other_version(it));
-        if let Some(marker) = stale.filter(|_| !replace) {
-            self.remove_slices_of(marker)?;
-        }
         // A shard that finds its slices right leaves a finished folder finished.
         let changes_nothing = self.receipt.is_some()
             && leftovers.is_empty()

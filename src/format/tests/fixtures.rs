@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::{format::io::byte_order::ByteOrder, volume::SampleType};
+use crate::format::io::byte_order::ByteOrder;
 
 /// Each fixture with the facts that its generator recorded.
 pub fn all() -> Vec<(String, ReadOptions, Value)> {
@@ -98,14 +98,7 @@ fn each_survives_every_output() {
             (Loaded::with(&fixture(&name), &options).unwrap(), tempfile::tempdir().unwrap());
         for (output, compression) in outputs {
             let (path, case) = (folder.path().join(output), format!("{name} as {output}"));
-            let saved = input.save_with(&path, compression, &input.options());
-            let is_beyond_ome = matches!(input.header.sample, SampleType::U64 | SampleType::I64)
-                || ["z_fastest.tif", "unnamed.tif"].contains(&&*name);
-            if output == "e.ome.tif" && is_beyond_ome {
-                assert!(saved.unwrap_err().to_string().contains("a name without .ome"), "{case}");
-                continue;
-            }
-            saved.expect(&case);
+            input.save_with(&path, compression, &input.options()).expect(&case);
             let back = Loaded::with(&path, &ReadOptions::default()).expect(&case);
             let (before, after) = (input.header.describe(), back.header.describe());
             assert_eq!(

@@ -47,7 +47,7 @@ fn both_nifti_origins_move_to_the_first_blocks_centre() {
 }
 
 #[test]
-fn an_analyze_origin_moves_by_whole_voxels_or_is_refused() {
+fn an_analyze_origin_moves_to_the_nearest_voxel() {
     let folder = tempfile::tempdir().unwrap();
     let mut header = fs::read(fixture("analyze.hdr")).unwrap();
     header[253] = 5;
@@ -55,9 +55,7 @@ fn an_analyze_origin_moves_by_whole_voxels_or_is_refused() {
     fs::copy(fixture("analyze.img"), folder.path().join("in.img")).unwrap();
     let input = Loaded::from(folder.path().join("in.hdr"));
     assert_eq!(resized(&input, "out.hdr", [0..1, 0..1, 0..1], [3, 1, 1]).0[253], 2);
-    let options = WriteOptions { region: [0..1, 0..1, 0..1], bin: [2, 1, 1], ..input.options() };
-    let refused = input.save_with(&folder.path().join("out.hdr"), Compression::None, &options);
-    assert!(refused.unwrap_err().to_string().contains("between two voxels along x"));
+    assert_eq!(resized(&input, "out.hdr", [0..1, 0..1, 0..1], [2, 1, 1]).0[253], 3);
 }
 
 #[test]

@@ -315,6 +315,38 @@ fn the_sections_of_a_stack_are_separate_images_under_any_name() {
 }
 
 #[test]
+fn an_output_is_read_with_the_axes_that_it_was_written_with() {
+    let folder = tempfile::tempdir().unwrap();
+    let tilted = [(88, 0), (92, 4), (128, 0x0001_0002)];
+    for (name, changes, extended, axes, output) in [
+        ("tomogram.rec", &[(88, 0), (36, 1)][..], &[][..], "zyx", "out.mrc"),
+        ("tomogram.mrc", &[(88, 0)], &[], "zyx", "out.st"),
+        ("tilted.mrc", &tilted, &[0, 0, 200, 0], "zyx", "out.mrc"),
+        ("unit_cell.mrcs", &[(88, 0), (28, 1), (32, 1), (36, 1)], &[], "tyx", "out.mrc"),
+        ("crystal.mrc", &[(88, 19)], &[], "tyx", "out.mrc"),
+    ] {
+        let path = folder.path().join(name);
+        fs::write(&path, map(changes, &[extended, &[0; 24]].concat())).unwrap();
+        let options = ReadOptions { axes: axes.parse().ok(), ..ReadOptions::default() };
+        let input = Loaded::with(&path, &options).unwrap();
+        let path = folder.path().join(format!("{name}.{output}"));
+        let back = Loaded::from(input.save_changed(path, &input.options())).header;
+        assert_eq!((&*back.describe().axes, back.spacing), (axes, input.header.spacing), "{name}");
+    }
+}
+
+#[test]
+fn signed_bytes_say_nothing_new_of_their_rows() {
+    for input in [Loaded::pattern("4,3,2:i8"), load(&[], &[0; 24])] {
+        let back = Loaded::from(file_of(&copied(&input, "out.mrc"))).header;
+        assert_eq!((back.sample, back.has_rows_from_top()), (SampleType::I8, None));
+    }
+    let mut released = map(&[(152, IMOD), (156, 5)], &[0; 24]);
+    released[224..233].copy_from_slice(b"volfilter");
+    assert_eq!(Loaded::from(file_of(&released)).header.has_rows_from_top(), None);
+}
+
+#[test]
 fn files_without_a_signature_or_with_348_columns_are_mrc() {
     assert_eq!(load(&[(0, 348)], &[0; 348 * 6]).header.format(), Format::Mrc);
     assert_eq!(load(&[(208, 0)], &[0; 24]).header.format(), Format::Mrc);

@@ -1,7 +1,7 @@
 //! `--axes` with sizes, and the refusals and notes that name it.
 
 use super::{
-    forge::{Forged, ome_xml},
+    forge::{Forged, file_of, ome_xml},
     *,
 };
 
@@ -113,6 +113,22 @@ fn appended_slabs_are_joined_by_the_value_that_the_note_names() {
     assert!(refusal.contains("3 series") && advised(&refusal) == "z=6,y,x", "{refusal}");
     let all = Loaded::with(&file, &labelled("z=6,y,x")).unwrap();
     assert_eq!((shape(&all).as_str(), all.notes.len()), ("zyx 6x4x4", 0));
+}
+
+#[test]
+fn appended_slices_are_a_stack_unless_they_differ_or_one_is_picked() {
+    let file = Forged::new().described(r#"{"shape": [4, 4], "name": "a"}"#).pages(2).file();
+    let mut bytes = fs::read(&file).unwrap();
+    let second = ReadOptions { series: Some(1), ..ReadOptions::default() };
+    assert_eq!(Loaded::from(&file).header.extent(), [4, 4, 2]);
+    assert_eq!(Loaded::with(&file, &second).unwrap().header.extent(), [4, 4, 1]);
+    // Both pages point at one description, after the voxels. The second gets its own.
+    let pointer = bytes.windows(4).rposition(|it| it == 24_u32.to_le_bytes()).unwrap();
+    let end = bytes.len() as u32;
+    bytes[pointer..][..4].copy_from_slice(&end.to_le_bytes());
+    bytes.extend(br#"{"shape": [4, 4], "name": "b"}"#);
+    let refusal = Loaded::with(&file_of(&bytes), &ReadOptions::default()).unwrap_err();
+    assert!(refusal.to_string().contains("2 series"), "{refusal}");
 }
 
 #[test]

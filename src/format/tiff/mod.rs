@@ -61,9 +61,8 @@ fn asks_for_ome(path: Option<&Path>) -> bool {
 }
 
 /// Refuses a name that asks for OME-TIFF, if OME cannot describe the output.
-pub fn check_name(path: Option<&Path>, patch: &HeaderPatch) -> Result<()> {
-    let Some(path) = path.filter(|_| asks_for_ome(path)) else { return Ok(()) };
-    compose::beyond_ome(patch).map_or(Ok(()), |cause| {
+pub fn check_name(path: &Path, patch: &HeaderPatch) -> Result<()> {
+    compose::beyond_ome(patch).filter(|_| asks_for_ome(Some(path))).map_or(Ok(()), |cause| {
         Err(Error::Usage(format!("{}: {cause}, or a name without .ome", path.display())))
     })
 }

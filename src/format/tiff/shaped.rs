@@ -213,7 +213,8 @@ pub fn read(opened: &OpenedTiff) -> io::Result<Option<Series>> {
     let is_slice = |series: &DescribedSeries| axes::significant(&series.axes) == page_format.axes();
     if all.len() > 1
         && page_format.depth == 1
-        && all.iter().all(is_slice)
+        && opened.options.series.is_none()
+        && all.iter().all(|series| is_slice(series) && series.metadata == all[0].metadata)
         && images.iter().all(|page| page.page_format == page_format)
     {
         let axes = plain::stack_axes(images.len(), &page_format);

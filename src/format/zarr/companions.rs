@@ -12,7 +12,7 @@ use walkdir::WalkDir;
 
 use super::{
     array::is_chunk_name,
-    find::{Level, find, series_in},
+    find::{Level, find, level_folders, series_in},
     metadata::Metadata,
     node::{Node, is_document, list},
     pyramid::Pyramid,
@@ -38,6 +38,8 @@ pub struct Companions {
     labels: Vec<String>,
     /// One of the labels differs from channel to channel.
     are_labels_by_channel: bool,
+    /// The names of the other groups and arrays, such as `tables`, which no output takes along.
+    others: Vec<String>,
     has_xml: bool,
     /// The XML describes other images too.
     is_xml_shared: bool,
@@ -68,10 +70,16 @@ impl Companions {
         let above = group.folder.canonicalize().ok();
         let root = above.and_then(|it| Node::read(it.parent()?).ok().flatten());
         let series = root.as_ref().map_or(0, |root| series_in(root).len());
-        let xml = root.as_ref().filter(|_| series > 0).unwrap_or(group).folder.join(OME_XML);
+        let root = root.filter(|_| series > 0);
+        let xml = root.as_ref().unwrap_or(group).folder.join(OME_XML);
+        let mut others = Vec::new();
+        for node in root.iter().chain([group]) {
+            others.extend(others_in(node).in_file(&node.folder)?);
+        }
         Ok(Self {
             are_labels_by_channel: labels.iter().any(|name| has_channels(&folder.join(name))),
             labels,
+            others,
             has_xml: xml.is_file(),
             is_xml_shared: series > 1,
             is_coarser: *index > 0,
@@ -88,6 +96,19 @@ fn folders_in(folder: &Path) -> io::Result<Vec<String>> {
         names.extend((entry.path().is_dir() && !name.starts_with('.')).then_some(name));
     }
     names.sort();
+    Ok(names)
+}
+
+/// The groups and arrays in a group that are none of its series, levels, labels or OME-XML.
+fn others_in(group: &Node) -> io::Result<Vec<String>> {
+    let levels = group.multiscales().iter().flat_map(|it| level_folders(&group.folder, it));
+    let mut known = series_in(group);
+    known.extend(levels.flatten().chain([LABELS, OME_XML].map(|it| group.folder.join(it))));
+    let mut names = folders_in(&group.folder)?;
+    names.retain(|name| {
+        let folder = group.folder.join(name);
+        is_finished(&folder) && !known.iter().any(|it| it.starts_with(&folder))
+    });
     Ok(names)
 }
 
@@ -143,6 +164,11 @@ impl Carried {
                 listed(&own.labels, "and")
             )),
             _ => carried.labels = own.labels.clone(),
+        }
+
+        if !own.others.is_empty() {
+            let names = listed(&own.others, "and");
+            carried.notes.push(format!("the input's other groups ({names}) are left out"));
         }
 
         let is_same_array = is_same_grid && patch.subset.is_all() && !patch.alters_values();

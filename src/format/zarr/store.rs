@@ -14,8 +14,8 @@ use std::{
 use serde_json::Value;
 
 pub use self::older::refuse_level;
-use self::older::{LABELS, pass_on_rights, refuse_other_content};
-use super::{find::is_image_store, node::DOCUMENTS};
+use self::older::{pass_on_rights, refuse_other_content};
+use super::{companions::LABELS, find::is_image_store, node::DOCUMENTS};
 use crate::{
     error::{Error, Result},
     format::{
@@ -207,7 +207,7 @@ impl Store {
                 let cause = "it is an unfinished store of another shape, type or codec; delete it";
                 return Err(Error::file(&folder, cause));
             }
-            // Another version began it, so all its shards are done again anyway.
+            // Another version began this same job, so all its shards are done again anyway.
             refuse_other_content((&folder, &folder), &[], true)?;
             let stale = names_in(&folder).into_iter().filter(|name| name != PARTS);
             let mut stale =

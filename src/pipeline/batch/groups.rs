@@ -8,7 +8,7 @@ use std::{
 use super::{Finished, listing::FilePair};
 use crate::{
     error::Result,
-    format::{Format, ZarrGroup},
+    format::{Destination, Format, ZarrGroup},
     pipeline::{Options, report::Report, request::Request},
 };
 
@@ -35,8 +35,12 @@ impl Groups {
     /// Writes the metadata of each group whose images are all there, and returns the notes.
     pub fn write(&self, files: &[Finished], request: &Request) -> Result<Vec<String>> {
         let (mut lacking, mut done, mut altered) = (HashSet::new(), HashSet::new(), HashSet::new());
+        let mut unmerged = HashSet::new();
         for file in files {
             let above = || file.input.ancestors();
+            if request.shard.is_some() && !Destination::is_written(file.output) {
+                unmerged.extend(above());
+            }
             match &file.result {
                 Err(_) => lacking.extend(above()),
                 Ok(Some(report)) if keeps_array(report, request) => done.extend(above()),
@@ -44,7 +48,7 @@ impl Groups {
                 Ok(None) => {}
             }
         }
-        let (policy, mut notes) = (request.options.policy(), Vec::new());
+        let (policy, mut notes, mut waiting) = (request.options.policy(), Vec::new(), None);
         // A plate opens only once its wells do.
         for (FilePair { input, output, .. }, group) in self.0.iter().rev() {
             let has_images = |set: &HashSet<&Path>| set.contains(&**input);
@@ -55,8 +59,17 @@ impl Groups {
                 let note = ZarrGroup::carry_xml([input, output], !has_images(&altered), policy)?;
                 notes.extend(note.map(|note| format!("{}: {note}", output.display())));
             }
-            group.write(output, policy)?;
+            match has_images(&unmerged) {
+                true => waiting = Some(output.display()),
+                false => group.write(output, policy)?,
+            }
         }
+        notes.extend(waiting.map(|group| {
+            format!(
+                "{group}: its metadata waits for its images; merge each, then run this command \
+                 with --skip-existing in place of --shard"
+            )
+        }));
         Ok(notes)
     }
 }

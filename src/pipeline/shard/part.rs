@@ -19,7 +19,7 @@ use crate::{
     error::{Error, Result},
     format::{
         AtomicFile, CommitPolicy, Compression, Destination, Format, Header, Layout, OpenInput,
-        StoreWriter, Subset, WriteOptions, ZarrOptions, parts_folder,
+        StoreWriter, Subset, WriteOptions, ZarrOptions, parent_of, parts_folder,
     },
     pipeline::options::Options,
     spec::Filter,
@@ -255,6 +255,19 @@ impl Part {
     /// Whether an earlier run of the very same shard finished.
     pub fn is_written(&self) -> bool {
         Label::read(&self.path()).is_ok_and(|(label, _)| label == self.label)
+    }
+
+    /// Whether all parts of this output, of any version, come from this input, spec and selection.
+    pub fn is_among_its_own(&self) -> bool {
+        let (path, ours) = (self.path(), &self.label.provenance);
+        let is_own = |Provenance { spec, input, mask, series, region, subset, .. }: &Provenance| {
+            (spec, input, mask, series) == (&ours.spec, &ours.input, &ours.mask, &ours.series)
+                && (region, subset) == (&ours.region, &ours.subset)
+        };
+        let output = path.file_name().and_then(output_in_name);
+        let entries = parent_of(&path).read_dir().into_iter().flatten().flatten();
+        let mut parts = entries.filter(|it| output_in_name(&it.file_name()) == output);
+        parts.all(|it| Label::read(&it.path()).is_ok_and(|(label, _)| is_own(&label.provenance)))
     }
 
     pub fn create(

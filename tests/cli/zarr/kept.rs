@@ -191,3 +191,33 @@ fn a_plate_that_lacks_an_image_is_no_plate() {
         assert!(scratch.path(format!("{folder}/A/1/.zgroup")).exists());
     }
 }
+
+#[test]
+fn a_plate_in_shards_is_no_plate_until_its_images_are_merged() {
+    let scratch = with_plate();
+    for words in ["--shard 0/2", "--shard 1/2", "--shard 1/2 --skip-existing"] {
+        scratch.ok(&format!("max -r {words} --out-dir out.zarr in.zarr")).says(&["merge each"]);
+        assert!(!scratch.path("out.zarr/.zgroup").exists());
+        assert!(!scratch.path("out.zarr/A/1/.zgroup").exists());
+    }
+    scratch.ok("merge out.zarr/A/1/0");
+    scratch.ok("merge out.zarr/A/2/0");
+    scratch.ok("max -r --skip-existing --out-dir out.zarr in.zarr");
+    scratch.ok("max -r --out-dir whole.zarr in.zarr");
+    assert!(scratch.tree("out.zarr") == scratch.tree("whole.zarr"));
+}
+
+#[test]
+fn a_note_names_the_groups_that_are_left_out() {
+    let scratch = with_labels();
+    scratch.write("in.zarr/tables/.zgroup", GROUP);
+    scratch.ok("max in.zarr out.zarr").says(&["other groups (tables) are left out"]);
+}
+
+#[test]
+fn a_file_that_only_resembles_a_chunk_is_never_replaced() {
+    let scratch = with_labels();
+    scratch.ok("max in.zarr out.zarr");
+    scratch.write("out.zarr/0/1.c", "int main;");
+    scratch.fails("max --force in.zarr out.zarr", 1, &["1.c", "never replaced"]);
+}

@@ -10,13 +10,13 @@ use crate::{
     format::{
         io::{fault::InFile, location::parent_of, rights, temporary::HIDDEN_PREFIX},
         zarr::{
+            array::is_chunk_name,
+            companions::LABELS,
             find::level_folders,
             node::{DOCUMENTS, Node, is_document},
         },
     },
 };
-
-pub const LABELS: &str = "labels";
 
 /// Refuses an output of any format that is a level of an image, or lies in one.
 pub fn refuse_level(output: &Path) -> Result<()> {
@@ -61,10 +61,7 @@ fn is_litter(entry: &DirEntry) -> bool {
 
 /// Whether a path within an array is that of a chunk, such as `c/0/1` or `0.1`, or of metadata.
 fn is_of_array(within: &Path) -> bool {
-    let is_key = |path: &Path| {
-        let mut bytes = path.iter().flat_map(|name| name.as_encoded_bytes());
-        bytes.all(|byte| matches!(byte, b'0'..=b'9' | b'.' | b'c'))
-    };
+    let is_key = |path: &Path| path.iter().all(|name| is_chunk_name(&name.to_string_lossy()));
     is_key(within)
         || is_document(within) && within.iter().count() <= 2 && within.parent().is_some_and(is_key)
 }
