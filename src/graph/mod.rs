@@ -6,6 +6,7 @@ pub mod builder;
 pub mod chords;
 pub mod footprint;
 pub mod formula;
+pub mod global;
 pub mod level;
 pub mod program;
 pub mod stage;

@@ -2,6 +2,7 @@
 
 mod affine;
 mod calibration;
+mod grid;
 mod key;
 mod number;
 mod ports;
@@ -10,6 +11,7 @@ mod values;
 
 pub use affine::{Affine, Reorientation};
 pub use calibration::{LengthUnit, Scale, Spacing};
+pub use grid::Grid;
 pub use key::{KeyOrder, Word};
 pub use number::Number;
 pub use ports::{ReadPlan, Sink, Source};
