@@ -27,6 +27,7 @@ mod backend;
 mod cli;
 mod error;
 mod format;
+mod global;
 mod graph;
 mod ops;
 mod pipeline;

@@ -43,6 +43,25 @@ impl Grid {
         self.offset[axis] + index * self.scale[axis]
     }
 
+    /// The output's step for one of the input, without the error that dividing one step by the other
+    /// left in the scale.
+    pub fn step(&self, axis: usize, step: f64) -> f64 {
+        let product = step * self.scale[axis];
+        let short: f64 = format!("{product:.11e}").parse().unwrap_or(product);
+        let is_error = self.scale[axis] != 1.0 && (short / product - 1.0).abs() < 1e-14;
+        if is_error { short } else { product }
+    }
+
+    /// Whether each voxel along the axis is the input's voxel of the same index.
+    pub fn keeps(&self, axis: usize, input: Extent) -> bool {
+        (self.scale[axis], self.offset[axis]) == (1.0, 0.0) && self.extent[axis] <= input[axis]
+    }
+
+    /// The index of the voxel that holds the centre of one of the input's. It may lie outside.
+    pub fn holding(&self, axis: usize, index: usize) -> f64 {
+        ((index as f64 + 0.5 - self.offset[axis]) / self.scale[axis]).floor()
+    }
+
     /// The voxels that overlap a range of the input's.
     pub fn covering(&self, axis: usize, range: &Range<usize>) -> Range<usize> {
         let index = |edge: usize| (edge as f64 - self.offset[axis]) / self.scale[axis];
@@ -53,12 +72,14 @@ impl Grid {
 
     /// The voxels of an input of this extent that a region overlaps.
     pub fn under(&self, region: &Region, input: Extent) -> Region {
-        [X, Y, Z].map(|axis| {
-            let [start, end] = [region[axis].start, region[axis].end];
-            let [start, end] = [start, end].map(|index| self.edge(axis, index as f64));
-            let ends = [(start + ROUNDING).floor(), (end - ROUNDING).ceil()];
-            let [start, end] = ends.map(|end| (end as usize).min(input[axis]));
-            start..end
-        })
+        [X, Y, Z].map(|axis| self.range_under(axis, &region[axis], input[axis]))
+    }
+
+    /// The same along one axis, where the input has this length.
+    pub fn range_under(&self, axis: usize, range: &Range<usize>, length: usize) -> Range<usize> {
+        let [start, end] = [range.start, range.end].map(|index| self.edge(axis, index as f64));
+        let ends = [(start + ROUNDING).floor(), (end - ROUNDING).ceil()];
+        let [start, end] = ends.map(|end| (end as usize).min(length));
+        start..end
     }
 }

@@ -4,14 +4,14 @@ mod adaptive;
 mod check;
 mod engine;
 mod fft;
-mod floats;
+pub mod floats;
 mod formula;
 mod method;
 mod mode;
 mod padded;
 mod pointwise;
 mod rank;
-mod simd;
+pub mod simd;
 mod stencil;
 mod tiles;
 

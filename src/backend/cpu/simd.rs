@@ -52,7 +52,7 @@ macro_rules! dispatch {
         )
     }};
 }
-pub(super) use dispatch;
+pub(crate) use dispatch;
 
 impl InstructionSet {
     /// The instruction sets of this processor, best first.

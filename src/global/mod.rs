@@ -1,0 +1,106 @@
+//! Operations that are passes of their own.
+#![allow(dead_code)]
+
+/// Evaluates `$body` with `$T` as the Rust type of a [`SampleType`].
+macro_rules! with_type {
+    ($sample:expr, $T:ident => $body:expr) => {
+        with_type!(@ $sample, $T, $body,
+            U8 u8, I8 i8, U16 u16, I16 i16, U32 u32, I32 i32, U64 u64, I64 i64, F32 f32, F64 f64)
+    };
+    (@ $sample:expr, $T:ident, $body:expr, $($name:ident $type:ty),*) => {
+        match $sample {
+            $($crate::volume::SampleType::$name => {
+                type $T = $type;
+                $body
+            })*
+        }
+    };
+}
+
+/// Evaluates `$body` with `$W` as the unsigned integer that is as wide as a [`SampleType`].
+macro_rules! with_word {
+    ($sample:expr, $W:ident => $body:expr) => {
+        with_word!(@ $sample, $W, $body, 1 u8, 2 u16, 4 u32, _ u64)
+    };
+    (@ $sample:expr, $W:ident, $body:expr, $($bytes:tt $type:ty),*) => {
+        match $sample.bytes() {
+            $($bytes => {
+                type $W = $type;
+                $body
+            })*
+        }
+    };
+}
+
+pub mod project;
+pub mod resample;
+#[cfg(test)]
+mod tests;
+
+use bytemuck::cast_slice;
+
+use crate::{
+    backend::cpu::{
+        floats::{Float, write_numbers, write_row},
+        simd::{InstructionSet, dispatch},
+    },
+    error::Error,
+    plan::spans,
+    text::byte_size,
+    volume::{Extent, Region, SampleType, X, Y, Z},
+};
+
+/// Room for this many bytes, aligned for any sample.
+fn buffer(bytes: usize) -> Vec<u64> {
+    vec![0; bytes.div_ceil(8)]
+}
+
+/// The boxes of this shape that make up a region, in the order that a sink takes them.
+fn boxes(region: &Region, shape: Extent) -> impl Iterator<Item = Region> {
+    let along = move |axis: usize| spans(region[axis].clone(), shape[axis]);
+    let bands = along(Y).flat_map(move |y| along(X).map(move |x| (x, y.clone())));
+    bands.flat_map(move |(x, y)| along(Z).map(move |z| [x.clone(), y.clone(), z]))
+}
+
+/// A part of a region, counted from that region's corner.
+fn within(part: &Region, region: &Region) -> Region {
+    [X, Y, Z].map(|it| part[it].start - region[it].start..part[it].end - region[it].start)
+}
+
+fn lack_of_memory(name: &str, needed: usize, budget: usize) -> Error {
+    let [needed, budget] = [needed, budget].map(byte_size);
+    Error::Usage(format!(
+        "{name} needs at least {needed} of memory, but its budget is {budget}; raise --memory"
+    ))
+}
+
+fn widen<F: Float>(isa: InstructionSet, sample: SampleType, row: &[u8], into: &mut [F]) {
+    dispatch!(isa, _ => with_type!(sample, T => {
+        for (value, &sample) in into.iter_mut().zip(cast_slice::<u8, T>(row)) {
+            *value = F::cast(sample);
+        }
+    }))
+}
+
+/// Copies samples as [`SampleType::cast`] would. Returns how many were clipped.
+fn convert(
+    isa: InstructionSet,
+    (from, row): (SampleType, &[u8]),
+    to: SampleType,
+    into: &mut [u8],
+) -> u64 {
+    const RUN: usize = 256;
+    if from == to {
+        into.copy_from_slice(row);
+        return 0;
+    }
+    if from.bytes() == 8 && !from.is_float() {
+        return write_numbers((0..row.len() / 8).map(|x| from.decode(from.load(row, x))), to, into);
+    }
+    let mut values = [0.0_f64; RUN];
+    let runs = row.chunks(RUN * from.bytes()).zip(into.chunks_mut(RUN * to.bytes()));
+    runs.fold(0, |clipped, (row, into)| {
+        widen(isa, from, row, &mut values);
+        clipped + write_row(isa, &values, to, into)
+    })
+}
