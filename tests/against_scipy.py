@@ -13,7 +13,13 @@ from pathlib import Path
 import numpy as np
 import tifffile
 from scipy import ndimage
-from skimage.filters import rank, threshold_otsu
+from skimage.filters import (
+    rank,
+    threshold_li,
+    threshold_multiotsu,
+    threshold_otsu,
+    threshold_triangle,
+)
 
 RNG = np.random.default_rng(5)
 SHAPE = (9, 13, 70)
@@ -162,7 +168,9 @@ def levels():
     answer = 5 - rescaled(SCAN, 1000, 3000, 10)
     yield "rescale --from 1000:3000 --to 5:-5 --type f64", SCAN, answer, "float64", 1e-12
     median = ndimage.median_filter(SCAN, 3)
-    closed = ndimage.grey_closing(median > threshold_otsu(median), 3)
+    # A mask is closed as if empty space lay around it.
+    closed = ndimage.binary_closing(np.pad(median > threshold_otsu(median), 1), np.ones((3, 3, 3)))
+    closed = closed[1:-1, 1:-1, 1:-1]
     yield "run 'median | threshold --above otsu | close'", SCAN, closed, "uint8", 0
 
 
@@ -179,6 +187,36 @@ def check_stats(run, volume, mask):
     assert found["otsu"] == float(threshold_otsu(wide if is_wide_integer else values)), found
 
 
+def three_classes(values):
+    """Tries every pair of splits in f64. scikit-image's f32 cannot tell 16-bit bins apart."""
+    held, counts = np.unique(values, return_counts=True)
+    weight, moment = np.cumsum(counts), np.cumsum(counts * (held - values.mean()))
+    low, high = np.triu_indices(held.size - 1, 1)
+    merit = moment[low] ** 2 / weight[low] + moment[high] ** 2 / (values.size - weight[high])
+    best = np.argmax(merit + (moment[high] - moment[low]) ** 2 / (weight[high] - weight[low]))
+    return held[low[best]], held[high[best]]
+
+
+def check_levels(measure, volume, mask):
+    values = volume[mask & np.isfinite(volume)]
+    wide, is_narrow = values.astype(float), volume.itemsize <= 2
+    peer = values.astype(int) if is_narrow else values if volume.dtype.kind == "f" else wide
+    one_bin = 1 if is_narrow else 1.001 * np.ptp(wide) / 256
+    rounding = wide.std() * (1e-6 if volume.dtype == np.float32 else 1e-10)
+    low, high = three_classes(wide) if volume.itemsize == 2 else threshold_multiotsu(peer)
+    for level, answer, tolerance in [
+        ("li", threshold_li(peer), one_bin / 4),
+        ("triangle", threshold_triangle(peer), one_bin / 4),
+        ("otsu-low", low, one_bin),
+        ("otsu-high", high, one_bin),
+        ("mean", wide.mean(), rounding),
+        ("mean+2.5sd", wide.mean() + 2.5 * wide.std(), rounding),
+        ("mean-1sd", wide.mean() - wide.std(), rounding),
+    ]:
+        found = measure(f"threshold --above {level}" + " --mask MASK" * (mask is MASK), volume)
+        assert abs(found - answer) <= tolerance, (level, volume.dtype, found, answer)
+
+
 def main(binary, device, folder):
     source, target, mask = (folder / name for name in ("in.tif", "out.tif", "mask.tif"))
     tifffile.imwrite(mask, MASK.astype(np.uint8))
@@ -187,6 +225,10 @@ def main(binary, device, folder):
         tifffile.imwrite(source, volume)
         words = [mask if word == "MASK" else word for word in shlex.split(words)]
         return subprocess.check_output([binary, *words, "-q", source, *more])
+
+    def measure(words, volume):
+        report = run(f"{words} --force --device {device} --report -", volume, target)
+        return json.loads(report)["levels"][0]["values"][0]
 
     cases = [*morphology(), *linear(), *levels()]
     for words, volume, answer, sample, tolerance in cases:
@@ -208,7 +250,20 @@ def main(binary, device, folder):
     ):
         check_stats(run, volume, MASK)
         check_stats(run, volume, np.ones(SHAPE, bool))
-    print(f"{len(cases)} filters and the statistics agree on {device}")
+    skewed = np.exp(FLOATS / 70)
+    wide = (FLOATS * 1e4).astype(np.int32)
+    for volume in (
+        SCAN,
+        (SCAN // 16).astype(np.uint8),
+        -SCAN.astype(np.int16),
+        holes,
+        skewed,
+        wide,
+    ):
+        check_levels(measure, volume, np.ones(SHAPE, bool))
+    for volume in (SCAN, 1000 - skewed.astype(float)):
+        check_levels(measure, volume, MASK)
+    print(f"{len(cases)} filters, the levels and the statistics agree on {device}")
 
 
 if __name__ == "__main__":

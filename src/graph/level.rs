@@ -27,12 +27,40 @@ pub enum Level {
     Percentile(f64),
     /// Otsu's threshold, as scikit-image finds it.
     Otsu,
+    /// The lower of Otsu's two thresholds for three classes.
+    OtsuLow,
+    /// The higher of Otsu's two thresholds for three classes.
+    OtsuHigh,
+    /// Li's threshold of least cross entropy, as scikit-image finds it.
+    Li,
+    /// The triangle threshold, as scikit-image finds it.
+    Triangle,
+    /// The mean.
+    Mean,
+    /// The mean plus so many standard deviations, as in `mean+2.5sd` or `mean-1sd`.
+    MeanPlusSd(f64),
 }
+
+const NAMES: [(&str, Level); 8] = [
+    ("min", Level::Min),
+    ("max", Level::Max),
+    ("otsu", Level::Otsu),
+    ("otsu-low", Level::OtsuLow),
+    ("otsu-high", Level::OtsuHigh),
+    ("li", Level::Li),
+    ("triangle", Level::Triangle),
+    ("mean", Level::Mean),
+];
 
 impl Level {
     /// Its value, unless that must be measured.
     pub(crate) fn given(self) -> Option<f64> {
         if let Self::Number(number) = self { Some(number) } else { None }
+    }
+
+    /// Such a level belongs to the dark side: below it is all that is not above it.
+    pub(crate) fn splits_histogram(self) -> bool {
+        matches!(self, Self::Otsu | Self::OtsuLow | Self::OtsuHigh | Self::Li | Self::Triangle)
     }
 }
 
@@ -46,10 +74,9 @@ impl fmt::Display for Level {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Number(number) => write!(f, "{number}"),
-            Self::Min => f.write_str("min"),
-            Self::Max => f.write_str("max"),
             Self::Percentile(percent) => write!(f, "{percent}%"),
-            Self::Otsu => f.write_str("otsu"),
+            Self::MeanPlusSd(times) => write!(f, "mean{times:+}sd"),
+            named => f.write_str(NAMES.iter().find(|it| it.1 == *named).ok_or(fmt::Error)?.0),
         }
     }
 }
@@ -60,19 +87,18 @@ impl FromStr for Level {
     fn from_str(text: &str) -> Result<Self> {
         let word = text.trim().to_lowercase();
         let number = |text: &str| text.trim().parse().ok().filter(|it: &f64| it.is_finite());
-        let level = match (word.as_str(), word.strip_suffix('%')) {
-            ("min", _) => Some(Self::Min),
-            ("max", _) => Some(Self::Max),
-            ("otsu", _) => Some(Self::Otsu),
-            (_, Some(percent)) => {
-                number(percent).filter(|it| (0.0..=100.0).contains(it)).map(Self::Percentile)
-            }
-            _ => number(&word).map(Self::Number),
+        let level = if let Some(percent) = word.strip_suffix('%') {
+            number(percent).filter(|it| (0.0..=100.0).contains(it)).map(Self::Percentile)
+        } else if let Some(times) = word.strip_prefix("mean").and_then(|it| it.strip_suffix("sd")) {
+            number(times).filter(|_| times.starts_with(['+', '-'])).map(Self::MeanPlusSd)
+        } else {
+            NAMES.iter().find(|it| it.0 == word).map(|it| it.1).or(number(&word).map(Self::Number))
         };
         level.ok_or_else(|| {
             Error::Usage(format!(
-                "'{text}' is not a level; give a number, min, max, otsu, or a percentile from 0% \
-                 to 100%, as in 99.5%"
+                "'{text}' is not a level; give a number, {}, mean+2sd, mean-1sd, or a percentile \
+                 from 0% to 100%, as in 99.5%",
+                NAMES.map(|it| it.0).join(", ")
             ))
         })
     }

@@ -15,7 +15,8 @@ pub static OP: Op = Op {
 #[rustfmt::skip]
 const OWN: &[Parameter] = &[
     Parameter::new("above", Syntax::Level,
-        "Only peaks above this: a number, min, max, otsu, or a percentile such as 99.5%"),
+        "Only peaks above this: a number, 99.5%, min, max, mean, mean+2sd, otsu, \
+         otsu-low, otsu-high, li or triangle"),
 ];
 
 impl Filter {

@@ -18,7 +18,7 @@ pub static OP: Op = Op {
 #[rustfmt::skip]
 const OWN: &[Parameter] = &[
     Parameter::new("from", Syntax::Interval("A:B"),
-        "Two levels: numbers, min, max, otsu, or percentiles as in 0.1%:99.9%").or("min:max"),
+        "Two levels as threshold takes them, such as 0.1%:99.9% or 0:mean+3sd").or("min:max"),
     Parameter::new("to", Syntax::Interval("C:D"),
         "What they become [default: all of an integer output type; 0:1 for a float]"),
 ];

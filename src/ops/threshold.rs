@@ -19,7 +19,8 @@ pub static OP: Op = Op {
 #[rustfmt::skip]
 const OWN: &[Parameter] = &[
     Parameter::new("above", Syntax::Level,
-        "Take voxels above this: a number, min, max, otsu, or a percentile such as 99.5%"),
+        "Take voxels above this: a number, 99.5%, min, max, mean, mean+2sd, otsu, \
+         otsu-low, otsu-high, li or triangle"),
     Parameter::new("below", Syntax::Level, "Take voxels below this level"),
     Parameter::new("value", Syntax::Number("V"), "What those voxels become; others are 0").or("1"),
 ];

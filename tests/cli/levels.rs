@@ -101,6 +101,19 @@ fn crops_shards_and_pipes_find_the_numbers_of_the_whole_run() {
 }
 
 #[test]
+fn few_distinct_values_have_sensible_levels() {
+    let scratch = Scratch::new();
+    for sample in ["u8", "i32", "f32", "f64"] {
+        for level in ["li", "triangle", "otsu-low", "otsu-high", "mean", "mean-0.1sd"] {
+            let words = format!("threshold --above {level}");
+            let two = Volume::new(sample, [5, 1, 1], [3.0, 3.0, 90.0, 3.0, 90.0]);
+            scratch.filter(&words, &two).assert_values(&[0.0, 0.0, 1.0, 0.0, 1.0], &words);
+            scratch.filter(&words, &two.map(sample, |_| 7.0)).assert_values(&[0.0; 5], &words);
+        }
+    }
+}
+
+#[test]
 fn levels_are_real_world_values_and_the_scale_goes() {
     let scratch = Scratch::new();
     let mut input = Volume::new("u8", [4, 1, 1], [0.0, 10.0, 20.0, 40.0]);
@@ -211,6 +224,7 @@ fn wrong_values_are_refused_before_anything_is_written() {
         ("median --repeat 0", &["--repeat takes 1 to 100"]),
         ("threshold", &["--above LEVEL"]),
         ("threshold --above 101%", &["--above", "0% to 100%"]),
+        ("threshold --above mean2sd", &["--above", "mean+2sd", "otsu-low"]),
         ("threshold --above 5 --below 5", &["--above must be less than --below"]),
         ("threshold --above 5 --value 256", &["--value 256", "--type"]),
         ("rescale --from 5", &["--from", "A:B"]),

@@ -1,13 +1,16 @@
-//! Exact percentiles and Otsu's threshold, by radix selection: each pass settles 16 bits.
+//! Measures levels. Percentiles are exact, by radix selection: each pass settles 16 bits.
 
-use super::tally::{Answer, DIGIT_BITS, Moments, Question};
+use super::{
+    histogram::{li, numbered, otsu, three_classes, triangle},
+    tally::{Answer, DIGIT_BITS, Moments, Question, Ruler, Sums},
+};
 use crate::{
     error::Result,
     graph::level::Level,
     volume::{KeyOrder, SampleType},
 };
 
-/// The bins of Otsu's method, except for 8 and 16-bit integers.
+/// The bins of Otsu's and the triangle method, except for 8 and 16-bit integers.
 const BINS: usize = 256;
 
 /// Of the finite voxels of one channel.
@@ -17,7 +20,7 @@ pub struct Distribution {
     pub nans: u64,
     /// The value of each level that was asked for. It is NaN if there is no voxel.
     pub levels: Vec<f64>,
-    /// The centre and count of each bin, if `otsu` was asked for.
+    /// The centre and count of each bin, if a level needed them.
     pub histogram: Vec<(f64, u64)>,
 }
 
@@ -25,7 +28,30 @@ pub fn is_narrow(sample: SampleType) -> bool {
     sample.bits() <= DIGIT_BITS
 }
 
+fn needs_bins(level: &Level) -> bool {
+    level.splits_histogram() && !needs_sums(level)
+}
+
+fn needs_sums(level: &Level) -> bool {
+    matches!(level, Level::Li | Level::Mean | Level::MeanPlusSd(_))
+}
+
+fn needs_digits(level: &Level) -> bool {
+    matches!(level, Level::Percentile(_))
+}
+
 impl Distribution {
+    /// The most passes that `measure` makes.
+    #[allow(dead_code)]
+    pub fn passes(own: SampleType, sample: SampleType, levels: &[Level]) -> usize {
+        let of_level = |level| match level {
+            _ if is_narrow(own) => 1,
+            level if needs_digits(level) => sample.bits() / DIGIT_BITS,
+            level => 1 + usize::from(needs_bins(level) || needs_sums(level)),
+        };
+        levels.iter().map(of_level).max().unwrap_or(1)
+    }
+
     /// `ask` makes a pass. It tallies voxels of type `sample`, which before a mask were `own`.
     pub fn measure(
         [own, sample]: [SampleType; 2],
@@ -33,9 +59,8 @@ impl Distribution {
         mut ask: impl FnMut(&Question) -> Result<Answer>,
     ) -> Result<Self> {
         let narrow = is_narrow(own).then_some(own);
-        let needs_digits =
-            narrow.is_some() || levels.iter().any(|it| matches!(it, Level::Percentile(_)));
-        let prefixes = Vec::from_iter(needs_digits.then_some(0));
+        let counts_digits = narrow.is_some() || levels.iter().any(needs_digits);
+        let prefixes = Vec::from_iter(counts_digits.then_some(0));
         let mut question = Question { narrow, prefixes, wants_moments, ..Question::default() };
         let mut answer = ask(&question)?;
         let mut found = Self { moments: answer.moments, nans: answer.nans, ..Self::default() };
@@ -67,7 +92,11 @@ impl Distribution {
         };
         let mut searches: Vec<Option<(u64, u64)>> = levels.iter().map(search).collect();
 
-        let mut wants_bins = narrow.is_none() && min < max && levels.contains(&Level::Otsu);
+        let wants =
+            |need: fn(&Level) -> bool| narrow.is_none() && min < max && levels.iter().any(need);
+        let mut edges = if wants(needs_bins) { edges(own, [min, max]) } else { Vec::new() };
+        let fine = wants(needs_sums).then(|| Ruler::over([min, max]));
+        let (mut ruler, mut sums) = (fine, Vec::new());
         for known_digits in 1.. {
             for (prefix, rank) in searches.iter_mut().flatten() {
                 let index = question.prefixes.iter().position(|it| it == prefix);
@@ -80,16 +109,16 @@ impl Distribution {
             let centres =
                 question.edges.windows(2).map(|pair| held(own, pair[0].midpoint(pair[1])));
             found.histogram.extend(centres.zip(answer.bins));
+            sums.extend(answer.sums);
             let prefixes: Vec<u64> = searches.iter().flatten().map(|search| search.0).collect();
             if narrow.is_some()
                 || known_digits * DIGIT_BITS == sample.bits()
-                || (prefixes.is_empty() && !wants_bins)
+                || (prefixes.is_empty() && edges.is_empty() && ruler.is_none())
             {
                 break;
             }
-            let edges =
-                if std::mem::take(&mut wants_bins) { edges(own, [min, max]) } else { Vec::new() };
-            question = Question { known_digits, prefixes, edges, ..question };
+            let (edges, ruler) = (std::mem::take(&mut edges), ruler.take());
+            question = Question { known_digits, prefixes, edges, ruler, ..question };
             answer = ask(&question)?;
         }
 
@@ -98,12 +127,28 @@ impl Distribution {
             4 => sample.decode(KeyOrder::of(sample).raw(key as u32).into()).to_f64(),
             _ => sample.decode(KeyOrder::of(sample).raw(key)).to_f64(),
         };
+        let counts = Vec::from_iter(found.histogram.iter().map(|bin| bin.1));
+        let centre = |bin: Option<usize>| bin.map_or(min, |bin| found.histogram[bin].0);
+        if narrow.is_some() && levels.iter().any(needs_sums) {
+            sums.extend(numbered(&counts));
+        }
+        let all = sums.iter().copied().fold(Sums::default(), Sums::joined);
+        let ruler = fine.unwrap_or(Ruler { least: min, marks_per_unit: 1.0 });
+        let read = |reading: f64| held(own, ruler.value(reading).clamp(f64::MIN, f64::MAX));
         let value = |(level, search): (&Level, Option<(u64, u64)>)| match *level {
             Level::Number(number) => number,
             Level::Min => min,
             Level::Max => max,
             Level::Percentile(_) => search.map_or(f64::NAN, |(key, _)| value_of(key)),
-            Level::Otsu => otsu(&found.histogram).unwrap_or(min),
+            // Constant voxels have that value as each of the other levels.
+            _ if count == 0 || min == max => min,
+            Level::Otsu => centre(otsu(&counts)),
+            Level::OtsuLow => centre(three_classes(&counts).map(|bins| bins[0])),
+            Level::OtsuHigh => centre(three_classes(&counts).map(|bins| bins[1])),
+            Level::Triangle => centre(triangle(&counts)),
+            Level::Li => li(&sums, if narrow.is_some() { 0.5 } else { 0.0 }).map_or(min, read),
+            Level::Mean => read(all.mean()),
+            Level::MeanPlusSd(times) => read(all.mean() + times * all.deviation()),
         };
         let levels = levels.iter().zip(searches).map(value).collect();
         Ok(Self { levels, ..found })
@@ -126,24 +171,33 @@ fn edges(sample: SampleType, [min, max]: [f64; 2]) -> Vec<f64> {
     (0..BINS).map(edge).chain([max]).collect()
 }
 
-/// The centre of the first bin after which a split gives the greatest variance between its two
-/// sides.
-fn otsu(histogram: &[(f64, u64)]) -> Option<f64> {
-    // The variance does not depend on where the bins start, or on their width.
-    let terms = histogram
-        .iter()
-        .zip(0u32..)
-        .map(|(&(_, count), bin)| (count as f64, count as f64 * f64::from(bin)));
-    let (total, total_moment) =
-        terms.clone().fold((0.0, 0.0), |sum, it| (sum.0 + it.0, sum.1 + it.1));
-    let (mut weight, mut moment, mut best) = (0.0, 0.0, (0.0, None));
-    for ((count, term), &(centre, _)) in terms.zip(histogram) {
-        (weight, moment) = (weight + count, moment + term);
-        let gap = moment / weight - (total_moment - moment) / (total - weight);
-        let variance = weight * (total - weight) * gap * gap;
-        if variance > best.0 {
-            best = (variance, Some(centre));
+#[cfg(test)]
+mod tests {
+    use super::{super::tally::Tally, *};
+    use crate::volume::{Sink, whole};
+
+    #[test]
+    fn no_order_or_cut_changes_a_level_and_its_passes_are_foreseen() {
+        let (mut rng, sample) = (fastrand::Rng::with_seed(4), SampleType::F64);
+        let mut values = Vec::from_iter((0..3000).map(|_| (9.0 * rng.f64()).exp() - 70.0));
+        for word in ["max", "5%", "otsu-low", "li", "triangle", "mean", "mean-1.5sd"] {
+            let levels = [word.parse::<Level>().unwrap()];
+            assert_eq!(levels[0].to_string(), word);
+            let found = [3000, 77].map(|length| {
+                rng.shuffle(&mut values);
+                let mut passes = 0;
+                let found = Distribution::measure([sample; 2], (&levels, false), |question| {
+                    let mut tally = Tally::new(question, sample);
+                    for part in values.chunks(length) {
+                        (&mut tally).write(0, &whole([1; 3]), bytemuck::cast_slice(part))?;
+                    }
+                    passes += 1;
+                    Ok(tally.answer())
+                });
+                assert_eq!(passes, Distribution::passes(sample, sample, &levels), "{word}");
+                found.unwrap().levels
+            });
+            assert_eq!(found[0], found[1], "{word}");
         }
     }
-    best.1
 }

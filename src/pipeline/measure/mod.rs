@@ -1,6 +1,7 @@
 //! Passes over an input that measure its voxels, or those between two stages: levels and `stats`.
 
 mod distribution;
+mod histogram;
 pub mod levels;
 mod noise;
 pub mod stats;

@@ -31,6 +31,74 @@ pub struct Question {
     pub wants_moments: bool,
     /// The edges of equal bins. The last bin holds both its edges.
     pub edges: Vec<f64>,
+    /// If given, the voxels are summed up as readings of it.
+    pub ruler: Option<Ruler>,
+}
+
+/// Reads values as whole numbers from 0, whose sums do not depend on their order.
+#[derive(Clone, Copy)]
+pub struct Ruler {
+    pub least: f64,
+    /// A power of two.
+    pub marks_per_unit: f64,
+}
+
+impl Ruler {
+    /// The squares of all the readings of any volume fit in 128 bits.
+    const BITS: i32 = 40;
+    /// Readings are summed up in bins, by so many leading bits.
+    const BIN_BITS: i32 = 12;
+
+    pub fn over([least, greatest]: [f64; 2]) -> Self {
+        // Half the range cannot overflow, and lies below 2 to this power.
+        let power = ((greatest / 2.0 - least / 2.0).to_bits() >> 52) as i32 - 1022;
+        let biased = (Self::BITS - 1 - power).min(1023) + 1023;
+        Self { least, marks_per_unit: f64::from_bits((biased as u64) << 52) }
+    }
+
+    fn reading(self, value: f64) -> u64 {
+        let marks = value * self.marks_per_unit - self.least * self.marks_per_unit;
+        ((marks + 0.5) as i64).clamp(0, (1 << Self::BITS) - 1) as u64
+    }
+
+    pub fn value(self, reading: f64) -> f64 {
+        (self.least * self.marks_per_unit + reading) / self.marks_per_unit
+    }
+}
+
+/// The exact sums of some whole numbers.
+#[derive(Clone, Copy, Default)]
+pub struct Sums {
+    pub count: u64,
+    sum: u128,
+    squares: u128,
+}
+
+impl Sums {
+    pub fn of(value: u64, count: u64) -> Self {
+        let sum = u128::from(value) * u128::from(count);
+        Self { count, sum, squares: sum * u128::from(value) }
+    }
+
+    pub fn joined(self, Self { count, sum, squares }: Self) -> Self {
+        Self { count: self.count + count, sum: self.sum + sum, squares: self.squares + squares }
+    }
+
+    pub fn without(self, Self { count, sum, squares }: Self) -> Self {
+        Self { count: self.count - count, sum: self.sum - sum, squares: self.squares - squares }
+    }
+
+    pub fn mean(self) -> f64 {
+        self.sum as f64 / self.count as f64
+    }
+
+    pub fn deviation(self) -> f64 {
+        // The squares are taken about the whole part of the mean, so that nothing cancels.
+        let count = u128::from(self.count.max(1));
+        let (whole, rest) = (self.sum / count, self.sum % count);
+        let squares = (self.squares - whole * (self.sum + rest)) as f64;
+        (squares / count as f64 - (rest as f64 / count as f64).powi(2)).max(0.0).sqrt()
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -98,6 +166,8 @@ pub struct Answer {
     /// For each prefix, a count for each digit.
     pub tables: Vec<Vec<u64>>,
     pub bins: Vec<u64>,
+    /// Of the ruler's readings, in rising bins.
+    pub sums: Vec<Sums>,
     /// These two are found only in the first pass.
     pub moments: Moments,
     pub nans: u64,
@@ -108,6 +178,7 @@ impl Answer {
         use SampleType::*;
         self.tables.resize_with(question.prefixes.len(), || vec![0; 1 << DIGIT_BITS]);
         self.bins.resize(question.edges.len().saturating_sub(1), 0);
+        self.sums.resize(question.ruler.map_or(0, |_| 1 << Ruler::BIN_BITS), Sums::default());
         match (sample, question.narrow) {
             (U8, _) => self.take_narrow(voxels.iter().map(|&it| it.into())),
             (I8, _) => self.take_narrow(voxels.iter().map(|&it| (it ^ 0x80).into())),
@@ -158,6 +229,12 @@ impl Answer {
                     .filter(|it| it >> DIGIT_BITS == prefix)
                     .for_each(|it| table[usize::from(it as u16)] += 1);
             }
+            if let Some(ruler) = question.ruler {
+                for reading in values.iter().map(|it| ruler.reading(it.as_())) {
+                    let bin = &mut self.sums[(reading >> (Ruler::BITS - Ruler::BIN_BITS)) as usize];
+                    *bin = bin.joined(Sums::of(reading, 1));
+                }
+            }
             if let [first, .., last] = edges[..] {
                 let (most, per_unit) =
                     (self.bins.len() - 1, self.bins.len() as f64 / (last - first));
@@ -190,6 +267,7 @@ impl<'a> Tally<'a> {
         for lane in &self.lanes {
             total.tables.iter_mut().zip(&lane.tables).for_each(|(to, more)| add(to, more));
             add(&mut total.bins, &lane.bins);
+            total.sums.iter_mut().zip(&lane.sums).for_each(|(to, more)| *to = to.joined(*more));
             (total.moments, total.nans) =
                 (total.moments.joined(lane.moments), total.nans + lane.nans);
         }
