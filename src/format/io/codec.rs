@@ -21,6 +21,11 @@ pub trait Decoder: Send {
         false
     }
 
+    /// Whether elements that lie this many bytes apart along an axis share a chunk.
+    fn chunks_span(&self, _stride: u64) -> bool {
+        false
+    }
+
     fn read(&mut self, runs: Runs, into: &mut [u8], cache: &ChunkCache) -> Result<()>;
 
     /// Closes its files, if later reads can open them again, and says whether it did.

@@ -81,7 +81,8 @@ struct CacheState {
 pub struct ChunkRoom(Arc<Mutex<Room>>);
 
 struct Room {
-    free_memory: usize,
+    memory: usize,
+    used_memory: usize,
     folder: Arc<Path>,
     /// The file of the chunks that the memory cannot hold: to write, and to read.
     file: Option<(File, Arc<File>)>,
@@ -115,6 +116,28 @@ impl ChunkCache {
             room,
         };
         Self { shared: Arc::new(shared), file: 0, last_wanted: u64::MAX }
+    }
+
+    /// Gives a new cache the chunks of an earlier one. Those that its memory cannot hold move to
+    /// the file, or are decoded again if that fails.
+    pub fn take_over(&mut self, earlier: &Self) {
+        let state = Arc::get_mut(&mut self.shared).expect("a new cache is not shared");
+        let memory = lock(&state.room.0).memory;
+        state.room = earlier.shared.room.clone();
+        lock(&state.room.0).memory = memory;
+        let mut chunks = std::mem::take(&mut *lock(&earlier.shared.chunks));
+        let is_over = || lock(&state.room.0).used_memory > memory;
+        if is_over() {
+            chunks.retain(|_, chunk| match chunk.in_memory().filter(|_| is_over()) {
+                Some(bytes) => {
+                    let moved = state.room.take(bytes.len());
+                    let moved = moved.and_then(|mut it| it.append(0, bytes).map(|()| it));
+                    moved.map(|moved| *chunk = Arc::new(moved)).is_ok()
+                }
+                None => true,
+            });
+        }
+        state.chunks = Mutex::new(chunks);
     }
 
     pub fn for_file(&self, file: usize) -> Self {
@@ -178,10 +201,11 @@ impl ChunkCache {
 }
 
 impl ChunkRoom {
-    pub fn new(free_memory: usize, folder: &Path) -> Self {
+    pub fn new(memory: usize, folder: &Path) -> Self {
         let (folder, free_places) = (folder.into(), HashMap::new());
         Self(Arc::new(Mutex::new(Room {
-            free_memory,
+            memory,
+            used_memory: 0,
             folder,
             file: None,
             file_end: 0,
@@ -205,8 +229,8 @@ impl ChunkRoom {
 
 impl Room {
     fn take(&mut self, size: usize) -> Result<Place> {
-        if let Some(rest) = self.free_memory.checked_sub(size) {
-            self.free_memory = rest;
+        if self.used_memory + size <= self.memory {
+            self.used_memory += size;
             return Ok(Place::Memory(Vec::new()));
         }
         let reader = match &self.file {
@@ -278,7 +302,7 @@ impl Drop for CachedChunk {
     fn drop(&mut self) {
         let mut room = lock(&self.room);
         match self.place {
-            Place::Memory(_) => room.free_memory += self.size,
+            Place::Memory(_) => room.used_memory -= self.size,
             Place::File { start, .. } => room.free_places.entry(self.size).or_default().push(start),
         }
     }

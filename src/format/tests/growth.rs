@@ -325,3 +325,55 @@ fn only_the_planned_volumes_are_decoded() {
     });
     assert!(cost.read < 5 * volume as u64, "{cost:?}");
 }
+
+/// Reads each volume twice, in a run of its own, as levels do. The cache shrinks on the way.
+fn bytes_read_by_volume(path: &Path, expected: &Loaded) -> u64 {
+    let (extent, volumes) = (expected.header.extent(), expected.header.volumes());
+    let runs = cost_of(|| {
+        let (mut source, region) = (opened(path).source, whole(extent));
+        for volume in (0..2 * volumes).map(|run| run / 2) {
+            source.prepare(&ReadPlan {
+                region: region.clone(),
+                volumes: None,
+                band: [extent[X], extent[Y]],
+                is_in_order: false,
+                cache_bytes: if volume < volumes / 2 { 8 * MIB } else { 0 },
+            });
+            expected.assert_gives(&mut *source, volume, &region);
+        }
+    });
+    runs.read
+}
+
+#[test]
+fn volumes_that_share_a_chunk_decode_it_a_few_times() {
+    let (folder, mut input) = (tempfile::tempdir().unwrap(), Loaded::pattern("1,1,1:u8"));
+    let dimension = |(letter, size)| Dimension::new(Axis::from_letter(letter).unwrap(), size);
+    input.header.axes = [('y', 64), ('x', 64), ('s', 40)].map(dimension).into();
+    input.voxels = noise(40 * 64 * 64);
+    let mut paths = vec![folder.path().join("samples.tif")];
+    input.save_with(&paths[0], Compression::Zstd, &input.options()).unwrap();
+    for names in ["czyx", "tzyx", "tcyx", "zcyx"].into_iter().filter(|_| cfg!(feature = "zarr")) {
+        let (path, shape) = (folder.path().join(format!("{names}.zarr")), [20, 2, 64, 64]);
+        let shape = if names == "zcyx" { [2, 20, 64, 64] } else { shape };
+        let array = serde_json::json!({
+            "zarr_format": 3, "node_type": "array", "shape": shape, "data_type": "uint8",
+            "chunk_grid": { "name": "regular", "configuration": { "chunk_shape": shape } },
+            "chunk_key_encoding": { "name": "default" }, "fill_value": 0,
+            "codecs": [{ "name": "bytes" }], "dimension_names": Vec::from_iter(names.chars()),
+        });
+        fs::create_dir_all(path.join("c/0/0/0")).unwrap();
+        fs::write(path.join("zarr.json"), array.to_string()).unwrap();
+        fs::write(path.join("c/0/0/0/0"), &input.voxels).unwrap();
+        paths.push(path);
+    }
+    for path in paths {
+        let expected = Loaded::with(&path, &ReadOptions::default()).unwrap();
+        let (extent, most) = (expected.header.extent(), 5 * input.voxels.len() as u64);
+        let reads = [
+            bytes_read_by_volume(&path, &expected),
+            cost_of_bands(&path, &expected, extent, 0).read,
+        ];
+        assert!(reads.iter().all(|&read| read < most), "{path:?}: {reads:?}");
+    }
+}

@@ -120,6 +120,10 @@ impl Decoder for PageDecoder {
         self.is_compressed
     }
 
+    fn chunks_span(&self, stride: u64) -> bool {
+        (1..self.page_format.depth as u64).contains(&(stride / self.granule() as u64))
+    }
+
     fn read(&mut self, runs: Runs, into: &mut [u8], cache: &ChunkCache) -> Result<()> {
         let bytes = into.len();
         let mut parts = runs.rectangles(into, self.row_bytes, self.page_format.height);

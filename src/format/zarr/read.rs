@@ -217,6 +217,12 @@ impl Decoder for ChunkDecoder {
         true
     }
 
+    fn chunks_span(&self, stride: u64) -> bool {
+        let StoredArray { shape, chunk, sample, .. } = &self.array;
+        let stride_of = |axis: usize| shape[axis + 1..].iter().product::<usize>() * sample.bytes();
+        (0..shape.len()).any(|it| chunk[it].min(shape[it]) > 1 && stride_of(it) as u64 == stride)
+    }
+
     /// Reads move forwards along each axis, so a chunk is kept until one takes its far corner.
     fn read(&mut self, runs: Runs, into: &mut [u8], cache: &ChunkCache) -> Result<()> {
         let StoredArray { shape, chunk, sample, .. } = &self.array;

@@ -179,7 +179,13 @@ impl Source for ReorderedSource {
     }
 
     fn prepare(&mut self, plan: &ReadPlan) {
-        (self.plan, self.cache) = (plan.clone(), cache_for(plan));
+        let earlier = std::mem::replace(&mut self.cache, cache_for(plan));
+        // Each channel may have a run of its own, which must not decode those of the others again.
+        let mut volume_axes = self.layout.sizes.iter().zip(&self.layout.strides).skip(Z + 1);
+        if volume_axes.any(|(&size, &stride)| size > 1 && self.decoder.chunks_span(stride)) {
+            self.cache.take_over(&earlier);
+        }
+        self.plan = plan.clone();
         self.cache.last_wanted = self.layout.last_byte(&self.planned());
     }
 
