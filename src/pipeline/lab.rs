@@ -132,6 +132,10 @@ struct Narrowed<'a> {
 }
 
 impl Sink for Narrowed<'_> {
+    fn least_memory(&self) -> usize {
+        self.sink.least_memory()
+    }
+
     fn prepare(&mut self, bytes: usize) -> usize {
         self.sink.prepare(bytes)
     }

@@ -174,6 +174,10 @@ struct LockedSink {
 }
 
 impl Sink for LockedSink {
+    fn least_memory(&self) -> usize {
+        self.sink.least_memory()
+    }
+
     fn prepare(&mut self, bytes: usize) -> usize {
         self.sink.prepare(bytes)
     }

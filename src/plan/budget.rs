@@ -60,6 +60,9 @@ pub struct Planner<'a> {
 /// The width and height below which starting a band costs as much as filtering it.
 const LEAST_BAND: [usize; 2] = [128, 4];
 
+/// A refusal advises the least budget that slows a job by no more than this.
+const ADVISED_SLOWDOWN: f64 = 2.0;
+
 /// How a volume is cut.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Cut {
@@ -169,11 +172,21 @@ impl Planner<'_> {
             }
         }
         let best = shapes.into_iter().min_by(|a, b| cost(*a).total_cmp(&cost(*b)));
-        best.map(|shape| (shape, cost(shape) / cost([width, height, wanted]))).ok_or_else(|| {
+        let ideal = cost([width, height, wanted]);
+        best.map(|shape| (shape, cost(shape) / ideal)).ok_or_else(|| {
+            // The least budget that runs at all would be many times slower than this one.
+            let bands = halves(width, least[X]).flat_map(|columns| {
+                let columns = in_tiles(columns, tile[X], width);
+                halves(height, least[Y]).map(move |rows| (columns, in_tiles(rows, tile[Y], height)))
+            });
+            let depths = || halves(wanted, 1).map(|depth| rounded_depth(depth, wanted, granule));
+            let shapes = bands.flat_map(|(x, y)| depths().map(move |z| [x, y, z]));
+            let quick = shapes.filter(|&shape| cost(shape) <= ADVISED_SLOWDOWN * ideal);
+            let bytes = quick.map(|shape| self.host_bytes(engines, shape)).min().unwrap_or(0);
             Error::Usage(format!(
-                "this window needs at least {} of memory, but the budget is {}; raise --memory",
-                with_unit(self.host_bytes(engines, least)),
-                byte_size(self.memory)
+                "the budget is {}, too small for this window; raise --memory to {}",
+                byte_size(self.memory),
+                with_unit(if self.has_chunks { bytes + bytes.div_ceil(3) } else { bytes })
             ))
         })
     }

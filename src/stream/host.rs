@@ -1,26 +1,69 @@
 //! What this machine, or the container or cluster job that we run in, can spare.
 
-use std::{fs, path::Path};
+use std::{env, fs, path::Path};
 
-/// Respects CPU affinity and cgroup quotas.
+use super::runner::STACK_BYTES;
+
+/// The limits on a process, each with the line of its status that tells how much is taken.
+const ADDRESS_SPACE: [&str; 2] = ["Max address space", "VmSize:"];
+const DATA: [&str; 2] = ["Max data size", "VmData:"];
+
+/// Respects CPU affinity and cgroup quotas. The stacks of both pools take at most half of what the
+/// limits on the process leave.
 pub fn default_threads() -> usize {
-    std::thread::available_parallelism().map_or(1, usize::from)
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    room_in_process().map_or(cores, |room| (room / (4 * STACK_BYTES)).clamp(1, cores))
 }
 
-/// Half of the memory that is to be had. The planner takes only what speeds the job up.
-pub fn default_memory() -> usize {
+/// Half of the memory that is to be had, once two pools of `threads` have started. The planner
+/// takes only what speeds the job up.
+pub fn default_memory(threads: usize) -> usize {
     const WHERE_UNKNOWN: usize = 4 << 30;
-    let read = |path: &str| fs::read_to_string(path).unwrap_or_default();
     let limits = [
-        available(&read("/proc/meminfo")),
+        number_after("MemAvailable:", &read("/proc/meminfo")).map(|kib| kib << 10),
         cgroup_limit(Path::new("/sys/fs/cgroup"), &read("/proc/self/cgroup")),
+        slurm_limit(|name| env::var(name).ok()?.parse().ok()),
+        room_in_process().map(|room| room.saturating_sub((2 * threads + 2) * STACK_BYTES)),
     ];
     limits.into_iter().flatten().min().map_or(WHERE_UNKNOWN, |bytes| bytes / 2)
 }
 
-fn available(meminfo: &str) -> Option<usize> {
-    let line = meminfo.lines().find_map(|line| line.strip_prefix("MemAvailable:"))?;
-    line.split_whitespace().next()?.parse::<usize>().ok()?.checked_mul(1024)
+/// glibc sets 64 MiB of addresses aside for each thread that allocates. Under a limit, the threads
+/// share an eighth of the room instead.
+pub fn limit_arenas() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    if let Some(room) = room_under(ADDRESS_SPACE) {
+        let arenas = (room / 8 / (64 << 20)).clamp(1, 1024);
+        // SAFETY: it takes no pointer, and any thread may call it.
+        unsafe { libc::mallopt(libc::M_ARENA_MAX, arenas as libc::c_int) };
+    }
+}
+
+/// What `ulimit -v` and `ulimit -d` leave, beside the arenas.
+fn room_in_process() -> Option<usize> {
+    let addresses = room_under(ADDRESS_SPACE).map(|room| room - room / 8);
+    addresses.into_iter().chain(room_under(DATA)).min()
+}
+
+fn room_under([limit, taken]: [&str; 2]) -> Option<usize> {
+    let limit = number_after(limit, &read("/proc/self/limits"))?;
+    Some(limit.saturating_sub(number_after(taken, &read("/proc/self/status"))? << 10))
+}
+
+fn read(path: &str) -> String {
+    fs::read_to_string(path).unwrap_or_default()
+}
+
+fn number_after(label: &str, text: &str) -> Option<usize> {
+    text.lines().find_map(|line| line.strip_prefix(label))?.split_whitespace().next()?.parse().ok()
+}
+
+/// A cluster may enforce it without cgroups. Slurm counts in MiB, and 0 is all of the node.
+fn slurm_limit(variable: impl Fn(&str) -> Option<usize>) -> Option<usize> {
+    let cpus = variable("SLURM_CPUS_PER_TASK").or(variable("SLURM_CPUS_ON_NODE")).unwrap_or(1);
+    let of_cpus = variable("SLURM_MEM_PER_CPU").and_then(|each| each.checked_mul(cpus));
+    let limits = variable("SLURM_MEM_PER_NODE").into_iter().chain(of_cpus);
+    limits.filter(|&it| it > 0).min()?.checked_mul(1 << 20)
 }
 
 /// The least limit on our group or any above it, under either version of cgroups.
@@ -62,6 +105,19 @@ mod tests {
         assert_eq!(cgroup_limit(root.path(), "0::/slurm/job\n"), Some(1000));
         assert_eq!(cgroup_limit(root.path(), "3:cpu:/other\n2:memory:/box\n"), Some(700));
         assert_eq!(cgroup_limit(root.path(), "0::/\n"), None);
-        assert_eq!(available("MemTotal: 9 kB\nMemAvailable:   4 kB\n"), Some(4096));
+        assert_eq!(
+            number_after("MemAvailable:", "MemTotal: 9 kB\nMemAvailable:   4 kB\n"),
+            Some(4)
+        );
+    }
+
+    #[test]
+    fn a_slurm_job_has_its_allowance() {
+        let limit = |set: &[(&str, usize)]| {
+            slurm_limit(|name| set.iter().find(|it| name.ends_with(it.0)).map(|it| it.1))
+        };
+        assert_eq!(limit(&[("MEM_PER_NODE", 500), ("CPUS_ON_NODE", 4)]), Some(500 << 20));
+        assert_eq!(limit(&[("MEM_PER_CPU", 100), ("CPUS_ON_NODE", 4)]), Some(400 << 20));
+        assert_eq!(limit(&[("MEM_PER_NODE", 0)]), None);
     }
 }

@@ -23,6 +23,7 @@ use crate::{
     },
     error::{Error, Result},
     plan::{Cut, Demands, Planner},
+    text::byte_size,
     volume::extent_of,
 };
 
@@ -70,7 +71,8 @@ impl Runner {
                 Error::Usage(format!("cannot start {threads} threads ({cause}); lower --threads"))
             })
         };
-        let memory = memory.unwrap_or_else(host::default_memory);
+        host::limit_arenas();
+        let memory = memory.unwrap_or_else(|| host::default_memory(threads));
         // A reader that waits for a pipe must leave a thread to the writer.
         let (filters, codecs) = (pool(threads)?, pool(threads.max(2))?);
         Ok(Self {
@@ -92,7 +94,7 @@ impl Runner {
 
     /// What `stream` would do.
     pub(crate) fn schedule(&self, task: &Task) -> Result<Schedule> {
-        self.assign(task, |assignment, task| Ok(assignment.schedule(task)))
+        self.assign(task, 0, |assignment, task| Ok(assignment.schedule(task)))
     }
 
     /// Filters the task's planes, then finishes the source, the mask and the sink.
@@ -102,36 +104,63 @@ impl Runner {
         ports: Ports,
         observer: &dyn Observer,
     ) -> Result<Outcome> {
-        self.assign(task, |assignment, task| assignment.run(task, ports, &self.codecs, observer))
+        let reserved = ports.sink.least_memory();
+        if reserved > self.memory - self.memory / 4 {
+            return Err(Error::Usage(format!(
+                "the budget is {}, too small for the output's chunks; lower --chunks, or raise \
+                 --memory to {}M",
+                byte_size(self.memory),
+                reserved.div_ceil(3 << 18)
+            )));
+        }
+        self.assign(task, reserved, |assignment, task| {
+            assignment.run(task, ports, &self.codecs, observer)
+        })
     }
 
     /// The direct sum stands in for the FFT only where a tile does not fit, as it rounds otherwise.
     fn assign<R>(
         &self,
         task: &Task,
+        reserved: usize,
         then: impl FnOnce(&Assignment, &Task) -> Result<R>,
     ) -> Result<R> {
         let mut then = Some(then);
-        let result = self
-            .assign_as_is(task, |assignment| then.take().expect("called once")(assignment, task));
-        match then {
-            Some(then) if task.program.has_tiles() => {
-                let task = &Task { program: &task.program.without_tiles(), ..task.clone() };
-                self.assign_as_is(task, |assignment| then(assignment, task))
+        let mut attempt = |task: &Task| {
+            let mut is_planned = false;
+            let result = self.assign_as_is(task, reserved, |assignment| {
+                is_planned = true;
+                then.take().expect("called once")(assignment, task)
+            });
+            (result, is_planned)
+        };
+        let (mut result, mut is_planned) = attempt(task);
+        if !is_planned && task.program.has_tiles() {
+            // If this fails too, the advice for the FFT stands, since the direct sum is slow.
+            let direct = attempt(&Task { program: &task.program.without_tiles(), ..task.clone() });
+            if direct.1 {
+                (result, is_planned) = direct;
             }
-            _ => result,
+        }
+        match result {
+            Err(Error::Usage(advice)) if !is_planned && reserved > 0 => Err(Error::Usage(format!(
+                "{advice}, and by {}M more for the output's chunks",
+                reserved.div_ceil(1 << 20)
+            ))),
+            other => other,
         }
     }
 
     fn assign_as_is<R>(
         &self,
         task: &Task,
+        reserved: usize,
         then: impl FnOnce(&Assignment) -> Result<R>,
     ) -> Result<R> {
         let Task { program, extent, has_chunks, .. } = *task;
         let (output, slab_depth) = (extent_of(&task.region), self.resources.slab_depth);
         let shared = self.memory.saturating_sub(FILE_BUFFER_BYTES * (self.at_once - 1));
-        let memory = shared / self.at_once;
+        let memory = (shared / self.at_once).saturating_sub(reserved);
         let mut planner =
             Planner { program, extent, output, memory, has_chunks, slab_depth, spare: None };
         let mut native = self.native(&planner);
@@ -140,7 +169,7 @@ impl Runner {
             self.at_once > 1 && !native.as_ref().is_ok_and(|(_, cut)| cut.slowdown == 1.0);
         let _turn = (is_alone.then(|| self.turn.write()), (!is_alone).then(|| self.turn.read()));
         if is_alone {
-            planner.memory = self.memory;
+            planner.memory = self.memory - reserved;
             native = self.native(&planner);
         }
         let sharers = if is_alone { 1 } else { self.at_once };
@@ -189,6 +218,8 @@ impl Runner {
             best = match (best, planner.cut(&[&cpu]).map(|cut| (cpu, cut))) {
                 (Ok(best), Ok(next)) if seconds(&next) < seconds(&best) => Ok(next),
                 (Ok(best), _) => Ok(best),
+                // The advice for the fastest form stands.
+                (Err(first @ Error::Usage(_)), Err(_)) => Err(first),
                 (Err(_), next) => next,
             };
         }

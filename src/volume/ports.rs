@@ -55,6 +55,12 @@ pub trait Sink: Send {
         Ok(())
     }
 
+    /// The memory that it cannot do without, beside what it is offered.
+    #[doc(hidden)]
+    fn least_memory(&self) -> usize {
+        0
+    }
+
     /// Offers memory before the first write, and returns how much of it the sink takes.
     #[doc(hidden)]
     fn prepare(&mut self, _bytes: usize) -> usize {

@@ -14,6 +14,7 @@ mod support;
 mod answers;
 mod batches;
 mod bin;
+mod budgets;
 mod chains;
 mod compression;
 mod defaults;

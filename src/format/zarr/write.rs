@@ -18,7 +18,7 @@ use super::{
     companions::Carried,
     compose::Composition,
     halve::{halve, range_of},
-    pyramid::{Pyramid, whole_patch},
+    pyramid::{Level, Pyramid, whole_patch},
     store::Store,
 };
 use crate::{
@@ -354,6 +354,13 @@ impl StoreWriter {
 }
 
 impl Sink for StoreWriter {
+    /// A cell, a padded chunk and a compressed one. The fixed buffers hold those of default chunks.
+    fn least_memory(&self) -> usize {
+        let voxels = |it: &Level| voxel_count(it.cell) + 2 * voxel_count(it.chunk);
+        let most = self.pyramid.levels.iter().map(voxels).max().unwrap_or(0);
+        (most * self.output.sample.bytes()).saturating_sub(2 * limits::COMPRESSING_BYTES)
+    }
+
     fn prepare(&mut self, bytes: usize) -> usize {
         let for_threads = (self.working_bytes() * rayon::current_num_threads()).min(bytes / 2);
         self.compressing = Allowance::new(limits::COMPRESSING_BYTES + for_threads);

@@ -22,6 +22,10 @@ pub struct ReceiptSink {
 }
 
 impl Sink for ReceiptSink {
+    fn least_memory(&self) -> usize {
+        self.store.least_memory()
+    }
+
     fn prepare(&mut self, bytes: usize) -> usize {
         self.store.prepare(bytes)
     }
