@@ -16,7 +16,7 @@ use super::{
 use crate::{
     error::{Error, Result},
     text::listed,
-    volume::Sink,
+    volume::{Sink, Z},
 };
 
 pub struct OpenOutput {
@@ -31,7 +31,10 @@ pub fn create(
     input: &Header,
     options: &WriteOptions,
 ) -> Result<OpenOutput> {
-    let extent = options.binned_extent(input);
+    let extent = options.grid.extent;
+    if extent[Z] > 1 && input.axes.iter().all(|it| it.axis.spatial() != Some(Z)) {
+        return Err(Error::Usage("the input has no z axis, so it cannot gain slices".into()));
+    }
     for ((range, size), axis) in options.region.iter().zip(extent).zip(['x', 'y', 'z']) {
         if range.is_empty() || range.end > size {
             let (start, end) = (range.start, range.end);

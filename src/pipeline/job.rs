@@ -28,7 +28,7 @@ use crate::{
         Ports, Runner, Task,
         record::{Observer, Outcome},
     },
-    volume::{SampleType, Sink, Source, Values, Z, extent_of},
+    volume::{Grid, SampleType, Sink, Source, Values, Z, extent_of},
 };
 
 enum JobOutput<'a> {
@@ -136,7 +136,8 @@ impl<'a> Job<'a> {
         let input = lab.iter().fold(input, |input, lab| lab.widen(input));
         let (header, bin) = (&input.header, program.bin());
 
-        let mut region = region::selected(options, header.extent(), bin).map_err(of_input)?;
+        let grid = Grid::binned(header.extent(), bin);
+        let mut region = region::selected(options, header.extent(), grid).map_err(of_input)?;
         program.fit(header.extent());
         let (output, output_name) = match target {
             None => {
@@ -160,7 +161,7 @@ impl<'a> Job<'a> {
                     values,
                     mask_value: mask_value(&stages),
                     region,
-                    bin,
+                    grid,
                     subset: selection.subset.clone(),
                     spacing: filter
                         .given_spacing()?

@@ -7,7 +7,7 @@ use crate::{
     error::{Error, Result},
     format::Header,
     text::dimensions,
-    volume::{Extent, Region, X, Y, Z},
+    volume::{Extent, Grid, Region, X, Y, Z},
 };
 
 /// An end that is left out.
@@ -23,11 +23,11 @@ pub fn for_input(options: &Options, input: &Header) -> Options {
     options
 }
 
-/// What the crop or the z range selects of an input of this `extent`, in voxels of the binned
-/// volume.
-pub fn selected(options: &Options, extent: Extent, bin: Extent) -> Result<Region> {
-    if [X, Y, Z].into_iter().any(|axis| bin[axis] > extent[axis]) {
-        let (bin, extent) = (bin.map(|it| it.to_string()).join(","), dimensions(extent));
+/// What the crop or the z range selects of an input of this `extent`, in whole voxels of the grid.
+/// An open end is the grid's, which may reach beyond the input.
+pub fn selected(options: &Options, extent: Extent, grid: Grid) -> Result<Region> {
+    if grid.extent.contains(&0) {
+        let (bin, extent) = (grid.scale.map(|it| it.to_string()).join(","), dimensions(extent));
         return Err(Error::Usage(format!(
             "a bin of {bin} does not fit its {extent} voxels; lower --factor"
         )));
@@ -42,23 +42,21 @@ pub fn selected(options: &Options, extent: Extent, bin: Extent) -> Result<Region
     }
     let along = |axis: usize| {
         let (flag, Range { start, end }) = asked[axis];
-        let (length, bin) = (extent[axis], bin[axis]);
-        let (end, typed) =
-            if end == OPEN { (length, String::new()) } else { (end, end.to_string()) };
-        let whole_bins = start / bin..end.div_ceil(bin).min(length / bin);
-        if start < end && end <= length && !whole_bins.is_empty() {
-            return Ok(whole_bins);
+        let (length, all, scale) = (extent[axis], 0..grid.extent[axis], grid.scale[axis]);
+        let (is_open, over) = (end == OPEN, grid.covering(axis, &(start..end)));
+        let (end, typed) = if is_open { (length, String::new()) } else { (end, end.to_string()) };
+        let first = if start == 0 { 0 } else { over.start };
+        let voxels = first..if is_open { all.end } else { over.end };
+        if start < end && end <= length && !voxels.is_empty() {
+            return Ok(voxels);
         }
-        let (noun, length) = (["columns", "rows", "slices"][axis], length / bin * bin);
-        let binned = if bin > 1 { " in whole bins" } else { "" };
+        let (noun, held) =
+            (["columns", "rows", "slices"][axis], grid.range_under(axis, &all, length));
+        let binned = if scale > 1.0 && scale.fract() == 0.0 { " in whole bins" } else { "" };
+        let (count, Range { start: least, end: most }) = (held.len(), held);
         Err(Error::Usage(format!(
-            "{flag} {start}:{typed} does not fit its {length} {noun}{binned}; stay within 0:{length}"
+            "{flag} {start}:{typed} does not fit its {count} {noun}{binned}; stay within {least}:{most}"
         )))
     };
     Ok([along(X)?, along(Y)?, along(Z)?])
-}
-
-/// The input's voxels under a region of the binned volume.
-pub fn unbinned(region: &Region, bin: Extent) -> Region {
-    [X, Y, Z].map(|axis| region[axis].start * bin[axis]..region[axis].end * bin[axis])
 }

@@ -3,14 +3,14 @@
 use serde_json::{Map, Value, json};
 
 use super::{
-    measure::levels::Measured, region::unbinned, selection::Selection, shard::Shard,
-    side_file::MARK, timeline::busy_seconds,
+    measure::levels::Measured, selection::Selection, shard::Shard, side_file::MARK,
+    timeline::busy_seconds,
 };
 use crate::{
     format::Description,
     spec::{Filter, json::pretty},
     stream::record::{Outcome, Span},
-    volume::{Extent, Region, SampleType, Values, Z, extent_of, voxel_count},
+    volume::{Extent, Grid, Region, SampleType, Values, Z, extent_of, voxel_count},
 };
 
 /// What a job did.
@@ -81,7 +81,8 @@ impl Report {
 
     pub(super) fn to_value(&self) -> Value {
         let schedule = &self.outcome.schedule;
-        let crop = unbinned(&self.region, self.bin).map(|range| [range.start, range.end]);
+        let crop = Grid::binned(self.extent, self.bin).under(&self.region, self.extent);
+        let crop = crop.map(|range| [range.start, range.end]);
         json!({
             "input": self.input,
             "output": self.output,

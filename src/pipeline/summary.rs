@@ -1,11 +1,11 @@
 //! What a job did, in words.
 
-use super::{preview::Preview, region::unbinned, report::Report, timeline::busy_seconds};
+use super::{preview::Preview, report::Report, timeline::busy_seconds};
 use crate::{
     format::Subset,
     stream::record::{Outcome, Span},
     text::{byte_size, counted, dimensions, duration, rounded},
-    volume::{Z, extent_of},
+    volume::{Grid, Z, extent_of},
 };
 
 /// A report as the command shows it. These are kept off [`Report`] to keep them out of the API.
@@ -56,8 +56,9 @@ impl Summary<'_> {
         if schedule.device_bytes > 0 {
             memory += &format!(", {} on the device", byte_size(schedule.device_bytes));
         }
-        let [x, y, z] =
-            unbinned(region, *bin).map(|range| format!("{}:{}", range.start, range.end));
+        let [x, y, z] = Grid::binned(*extent, *bin)
+            .under(region, *extent)
+            .map(|range| format!("{}:{}", range.start, range.end));
         let output = extent_of(region);
         let mut selected = match output[..Z] == extent[..Z] && bin[Z] == 1 {
             true => format!("slices {z}"),

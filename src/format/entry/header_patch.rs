@@ -3,7 +3,7 @@
 use super::options::WriteOptions;
 use crate::{
     format::header::{Header, Position, axes::Axis, subset::Subset},
-    volume::{Effect, Extent, Region, Spacing, Values, X, Y, Z},
+    volume::{Effect, Grid, Region, Spacing, Values, X, Y, Z},
 };
 
 /// The input's header beside the output's, so that a format can patch just what differs.
@@ -11,14 +11,14 @@ pub struct HeaderPatch<'a> {
     pub input: &'a Header,
     /// Has no native metadata and no position.
     pub output: Header,
-    /// In voxels of the binned volume.
+    /// In voxels of the grid.
     pub region: Region,
-    pub bin: Extent,
+    pub grid: Grid,
     pub subset: Subset,
     /// That of the input's voxels, which the user may have corrected.
-    pub unbinned_spacing: Spacing,
+    pub input_spacing: Spacing,
     is_spacing_given: bool,
-    /// Whether the job writes every plane unbinned, be it slice by slice or in shards.
+    /// Whether the job writes every plane of the input, be it slice by slice or in shards.
     pub keeps_all_planes: bool,
     pub effect: Effect,
     /// See [`WriteOptions::mask_value`].
@@ -30,7 +30,7 @@ impl<'a> HeaderPatch<'a> {
         Self::of_region(input, options, options.region.clone())
     }
 
-    /// For the flat image of one z-plane of the binned volume.
+    /// For the flat image of one z-plane of the grid.
     pub fn to_slice(input: &'a Header, options: &WriteOptions, z: usize) -> Self {
         let [x, y, _] = options.region.clone();
         let mut patch = Self::of_region(input, options, [x, y, z..z + 1]);
@@ -39,26 +39,27 @@ impl<'a> HeaderPatch<'a> {
     }
 
     fn of_region(input: &'a Header, options: &WriteOptions, region: Region) -> Self {
-        let (bin, unbinned_spacing) = (options.bin, options.spacing.unwrap_or(input.spacing));
-        let steps = [X, Y, Z].map(|axis| Some(unbinned_spacing.steps[axis]? * bin[axis] as f64));
+        let (grid, input_spacing) = (options.grid, options.spacing.unwrap_or(input.spacing));
+        let steps = [X, Y, Z].map(|axis| Some(grid.step(axis, input_spacing.steps[axis]?)));
         let mut output = Header {
             scale: options.scale,
             values: options.values,
-            spacing: Spacing { steps, ..unbinned_spacing },
+            spacing: Spacing { steps, ..input_spacing },
             seconds_per_frame: input.seconds_per_frame,
             ..Header::new(options.sample, options.subset.axes(input))
         };
         for dimension in &mut output.axes {
             dimension.size = dimension.axis.spatial().map_or(dimension.size, |it| region[it].len());
         }
-        let keeps_all_planes = options.all_planes().len() == input.size(Axis::Z);
+        let keeps_all_planes =
+            options.all_planes().len() == input.size(Axis::Z) && grid.keeps(Z, input.extent());
         Self {
             input,
             output,
             region,
-            bin,
+            grid,
             subset: options.subset.clone(),
-            unbinned_spacing,
+            input_spacing,
             is_spacing_given: options.spacing.is_some(),
             keeps_all_planes,
             effect: options.effect,
@@ -66,15 +67,24 @@ impl<'a> HeaderPatch<'a> {
         }
     }
 
-    /// Whether the user corrects the spacing, or settles a doubt about it. A bin alone does not.
+    /// Whether the user corrects the spacing, or settles a doubt about it. A grid alone does not.
     pub fn alters_spacing(&self) -> bool {
-        self.unbinned_spacing != self.input.spacing
+        self.input_spacing != self.input.spacing
             || self.is_spacing_given && self.input.doubt_about_spacing().is_some()
     }
 
-    /// Whether the axis is cropped or binned.
+    /// Whether the voxels along the axis are others than the input's.
+    pub fn regrids(&self, axis: usize) -> bool {
+        !self.grid.keeps(axis, self.input.extent())
+    }
+
+    pub fn regrids_any(&self) -> bool {
+        [X, Y, Z].into_iter().any(|axis| self.regrids(axis))
+    }
+
+    /// Whether the axis is cropped or has another grid.
     pub fn resizes(&self, axis: usize) -> bool {
-        self.region[axis].len() != self.input.extent()[axis]
+        self.region[axis].len() != self.input.extent()[axis] || self.regrids(axis)
     }
 
     pub fn resizes_planes(&self) -> bool {
@@ -83,12 +93,12 @@ impl<'a> HeaderPatch<'a> {
 
     /// The centre of the output's first voxel, in voxels of the input.
     pub fn shift(&self, axis: usize) -> f64 {
-        (self.region[axis].start * self.bin[axis]) as f64 + (self.bin[axis] - 1) as f64 / 2.0
+        self.grid.edge(axis, self.region[axis].start as f64 + 0.5) - 0.5
     }
 
     /// Where an index of the input lies in the output.
     pub fn output_index(&self, axis: usize, index: f64) -> f64 {
-        (index - self.shift(axis)) / self.bin[axis] as f64
+        (index - self.shift(axis)) / self.grid.scale[axis]
     }
 
     /// The input's channel or time point for one of the output.
@@ -130,7 +140,7 @@ impl<'a> HeaderPatch<'a> {
     /// The output's origin in the unit of its spacing, if the input has one but no direction.
     pub fn origin(&self) -> Option<[f64; 3]> {
         let Position::Origin(origin) = self.input.position else { return None };
-        let Spacing { steps, unit } = self.unbinned_spacing;
+        let Spacing { steps, unit } = self.input_spacing;
         let units = self.input.spacing.unit.zip(unit);
         let factor = units.map_or(1.0, |(old, new)| old.nanometres() / new.nanometres());
         Some([X, Y, Z].map(|it| origin[it] * factor + self.shift(it) * steps[it].unwrap_or(1.0)))

@@ -9,7 +9,7 @@ use crate::{
         header::{Header, axes::AxisOrder, subset::Subset},
         io::{byte_order::ByteOrder, commit::CommitPolicy},
     },
-    volume::{Effect, Extent, Region, SampleType, Scale, Spacing, Values, Z, whole},
+    volume::{Effect, Extent, Grid, Region, SampleType, Scale, Spacing, Values, Z, whole},
 };
 
 #[derive(Clone, Debug, Default)]
@@ -76,13 +76,13 @@ pub struct WriteOptions {
     pub values: Values,
     /// The value inside a mask that the job makes. It is not known of one that was read.
     pub mask_value: Option<f64>,
-    /// The box that is written, in voxels of the binned volume. The sink counts from its corner.
+    /// The box that is written, in voxels of the grid. The sink counts from its corner.
     pub region: Region,
-    /// How many of the input's voxels make one of the output, along each axis.
-    pub bin: Extent,
+    /// Where the voxels of the whole result lie among the input's.
+    pub grid: Grid,
     /// The channels and time points that are written. The sink counts only their volumes.
     pub subset: Subset,
-    /// Replaces the input's spacing, before the bin.
+    /// Replaces the input's spacing, which the grid then scales.
     pub spacing: Option<Spacing>,
     pub policy: CommitPolicy,
     /// An unfinished folder is taken up again, and slices that are already right stay.
@@ -113,7 +113,7 @@ impl ZarrOptions {
 
 #[derive(Clone, Debug)]
 pub struct Share {
-    /// The planes of the binned volume that all shards write.
+    /// The planes of the grid that all shards write.
     pub all_planes: Range<usize>,
     /// Equal for the shards of one job, and for no others.
     pub job: u32,
@@ -129,7 +129,7 @@ impl WriteOptions {
             values: input.values,
             mask_value: None,
             region: whole(input.extent()),
-            bin: [1; 3],
+            grid: Grid::of(input.extent()),
             subset: Subset::default(),
             spacing: None,
             policy: CommitPolicy::default(),
@@ -138,11 +138,6 @@ impl WriteOptions {
             leftovers: Vec::new(),
             zarr: ZarrOptions::default(),
         }
-    }
-
-    /// The extent of the binned volume, in which `region` lies.
-    pub fn binned_extent(&self, input: &Header) -> Extent {
-        std::array::from_fn(|axis| input.extent()[axis] / self.bin[axis])
     }
 
     /// The planes of the whole job, of which a shard writes a share.

@@ -111,7 +111,7 @@ fn fresh(patch: &HeaderPatch, notes: &mut Vec<String>) -> Metadata {
 
 /// Keeps the array as the input stored it, since the cell refers to that order.
 fn patched(old: &Metadata, patch: &HeaderPatch, notes: &mut Vec<String>) -> Metadata {
-    let (mut own, spacing) = (old.clone(), patch.unbinned_spacing);
+    let (mut own, spacing) = (old.clone(), patch.input_spacing);
     own.modernise();
     let stored = |header: &Header, column: usize| header.axes[header.axes.len() - 1 - column];
     let spatial = [0, 1, 2].map(|column| stored(patch.input, column).axis.spatial());
@@ -119,18 +119,18 @@ fn patched(old: &Metadata, patch: &HeaderPatch, notes: &mut Vec<String>) -> Meta
         Some(axis) => patch.shift(axis),
         None => patch.input_index(stored(patch.input, column).axis, 0) as f64,
     });
-    // The origin moves by the input's steps, so the cell takes the bin only after that.
-    let mut binned_cell = Vec::new();
+    // The origin moves by the input's steps, so the cell takes the scale only after that.
+    let mut scaled_cell = Vec::new();
     for (column, axis) in spatial.into_iter().enumerate() {
         let (size, new_size) =
             (stored(patch.input, column).size, stored(&patch.output, column).size);
-        let (step, bin) = match axis {
+        let (step, scale) = match axis {
             Some(axis) if patch.resizes(axis) || patch.alters_spacing() => (
                 spacing.steps[axis].unwrap_or(0.0) * to_angstroms(&spacing),
-                patch.bin[axis] as i32,
+                patch.grid.scale[axis],
             ),
             // `--axes` calls it time or channels, but it is still an axis of the cell.
-            None if new_size != size => (old.step(column).unwrap_or(0.0), 1),
+            None if new_size != size => (old.step(column).unwrap_or(0.0), 1.0),
             _ => continue,
         };
         let at = 4 * old.cell_axes()[column];
@@ -138,15 +138,16 @@ fn patched(old: &Metadata, patch: &HeaderPatch, notes: &mut Vec<String>) -> Meta
         own.set_integer(M + at, intervals);
         own.set_real(CELLA + at, step * f64::from(intervals));
         // The cell of an image is its box, and that of a crystal stays.
+        let scaled = f64::from(intervals) / scale;
         let intervals = match intervals {
             _ if intervals as usize == size => new_size as i32,
-            _ if intervals % bin == 0 => intervals / bin,
+            _ if (scaled.round() / scaled - 1.0).abs() < 1e-12 => scaled.round() as i32,
             _ => intervals,
         };
-        binned_cell.push((at, intervals, step * f64::from(bin) * f64::from(intervals)));
+        scaled_cell.push((at, intervals, step * scale * f64::from(intervals)));
     }
-    move_origin(&mut own, shifts, patch.bin != [1; 3]);
-    for (at, intervals, length) in binned_cell {
+    move_origin(&mut own, shifts, patch.regrids_any());
+    for (at, intervals, length) in scaled_cell {
         own.set_integer(M + at, intervals);
         own.set_real(CELLA + at, length);
     }
@@ -164,14 +165,14 @@ fn patched(old: &Metadata, patch: &HeaderPatch, notes: &mut Vec<String>) -> Meta
 }
 
 /// Readers take the origin, or `nstart` where that is 0. Each that is in use moves.
-fn move_origin(own: &mut Metadata, shifts: [f64; 3], is_binned: bool) {
-    if shifts == [0.0; 3] {
+fn move_origin(own: &mut Metadata, shifts: [f64; 3], regrids: bool) {
+    if shifts == [0.0; 3] && !regrids {
         return;
     }
     let (corner, distance, starts) = (own.corner(), own.displacement(shifts), own.integers(NSTART));
     let is_crystal = own.integer(ISPG) > 1 && !own.is_volume_stack();
-    // `nstart` counts whole voxels, and a bin puts the first between them.
-    let moves_starts = !is_binned && (starts != [0; 3] || is_crystal || distance == [0.0; 3]);
+    // `nstart` counts whole voxels, and another grid may put the first between them.
+    let moves_starts = !regrids && (starts != [0; 3] || is_crystal || distance == [0.0; 3]);
     if !moves_starts || own.reals(ORIGIN) != [0.0; 3] {
         own.set_origin([X, Y, Z].map(|axis| corner[axis] + distance[axis]));
     }

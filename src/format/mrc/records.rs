@@ -88,21 +88,21 @@ impl Metadata {
         }
         let (kind, counts, axis) = (self.kind(), self.nint_and_nreal(), sections.axis.spatial());
         let is_cut = !patch.subset.is_all() || axis.is_some_and(|axis| patch.resizes(axis));
-        let merges_sections = axis.is_some_and(|axis| patch.bin[axis] > 1);
+        let has_new_sections = axis.is_some_and(|axis| patch.regrids(axis));
         let kept = match kind {
             None => None,
             // Symmetry operators hold for any part of a map.
             Some(b"CCP4" | b"MRCO") => Some(self.extended.clone()),
-            _ if !is_cut && patch.bin == [1; 3] => Some(self.extended.clone()),
-            _ if merges_sections || self.is_volume_stack() || patch.splits_pixels() => None,
+            _ if !is_cut && !patch.regrids_any() => Some(self.extended.clone()),
+            _ if has_new_sections || self.is_volume_stack() || patch.splits_pixels() => None,
             // The records of a montage give the place of each piece in pixels.
-            Some(b"SERI") if counts[1] & 2 != 0 && patch.bin != [1; 3] => None,
+            Some(b"SERI") if counts[1] & 2 != 0 && patch.regrids_any() => None,
             _ => {
                 let records: Vec<_> = self.records().collect();
                 let first = axis.map_or(0, |axis| patch.region[axis].start);
                 let record = |index| {
                     let record = records.get(first + patch.input_index(sections.axis, index))?;
-                    Some(self.binned(record, kind, patch))
+                    Some(self.scaled(record, kind, patch))
                 };
                 (0..sections.size).map(record).collect::<Option<Vec<_>>>().map(|it| it.concat())
             }
@@ -122,19 +122,20 @@ impl Metadata {
     }
 
     /// The record with the output's pixel size, if it holds one.
-    fn binned(&self, record: &[u8], kind: Option<Kind>, patch: &HeaderPatch) -> Vec<u8> {
+    fn scaled(&self, record: &[u8], kind: Option<Kind>, patch: &HeaderPatch) -> Vec<u8> {
         let (mut record, order) = (record.to_vec(), self.order);
         match kind {
             Some(b"FEI1" | b"FEI2") => {
                 for (axis, at) in [X, Y].into_iter().zip(FEI_PIXEL_SIZE) {
                     let Some(field) = record.get_mut(at..at + 8) else { continue };
-                    let size = f64::from_bits(order.unsigned(field)) * patch.bin[axis] as f64;
+                    let size = patch.grid.step(axis, f64::from_bits(order.unsigned(field)));
                     order.put(size.to_bits(), field);
                 }
             }
             Some(b"AGAR") if self.nint_and_nreal() == [0, 32] => {
                 let field = &mut record[OLD_FEI_PIXEL_SIZE..][..4];
-                let size = f32::from_bits(order.unsigned(field) as u32) * patch.bin[X] as f32;
+                let size =
+                    f32::from_bits(order.unsigned(field) as u32) * patch.grid.scale[X] as f32;
                 order.put(size.to_bits().into(), field);
             }
             _ => {}

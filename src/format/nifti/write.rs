@@ -186,9 +186,9 @@ fn patched(
     if patch.alters_spacing() {
         let has_no_lengths = patch.input.spacing.unit.is_none() && patch.input.affine().is_none();
         if has_no_lengths && fields.version != Version::Analyze {
-            name_unit(fields, &patch.unbinned_spacing);
+            name_unit(fields, &patch.input_spacing);
         }
-        set_spacing(fields, &patch.unbinned_spacing, &dims);
+        set_spacing(fields, &patch.input_spacing, &dims);
     }
     follow_subset(fields, patch, &dims);
     let has_analyze_origin = fields.version == Version::Analyze
@@ -197,15 +197,20 @@ fn patched(
         let Some(axis) = dimension.axis.spatial().filter(|&axis| patch.resizes(axis)) else {
             continue;
         };
-        let bin = patch.bin[axis] as f64;
+        let scaled = |step: f64| {
+            // The grid was made for the step as it was read, of which the file has 7 digits.
+            let read = patch.input_spacing.steps[axis];
+            let read = read.filter(|&it| f64::from(it as f32) == step.abs());
+            patch.grid.step(axis, read.map_or(step, |it| it.copysign(step)))
+        };
         match fields.version {
             _ if column >= 3 => {}
             Version::Analyze if !has_analyze_origin => {}
             Version::Analyze => notes.extend(move_analyze_origin(fields, column, patch, axis)),
-            _ => resample_axis(fields, column, patch.shift(axis), bin),
+            _ => resample_axis(fields, column, patch.shift(axis), scaled),
         }
         let step = PIXDIM.at(column + 1);
-        fields.set(step, fields.get(step) * bin);
+        fields.set(step, scaled(fields.get(step)));
     }
     Ok((metadata, dims, colour))
 }
@@ -232,7 +237,7 @@ fn follow_subset(fields: &mut Fields, patch: &HeaderPatch, dims: &[Dimension]) {
         match column {
             _ if fields.version == Version::Analyze => {}
             // Whatever `--axes` calls them, the first three lie in space.
-            ..3 => resample_axis(fields, column, first, 1.0),
+            ..3 => resample_axis(fields, column, first, |step| step),
             3 => fields.set(TOFFSET, fields.get(TOFFSET) + first * fields.get(PIXDIM.at(4))),
             _ => forget_components(fields),
         }
@@ -330,8 +335,8 @@ fn set_spacing(fields: &mut Fields, spacing: &Spacing, dims: &[Dimension]) {
 }
 
 /// Keeps every voxel at its place in the world when `column` starts `shift` voxels further on, and
-/// takes steps of `bin` voxels.
-fn resample_axis(fields: &mut Fields, column: usize, shift: f64, bin: f64) {
+/// its steps are `scaled`.
+fn resample_axis(fields: &mut Fields, column: usize, shift: f64, scaled: impl Fn(f64) -> f64) {
     let add =
         |fields: &mut Fields, field, amount: f64| fields.set(field, fields.get(field) + amount);
     let distance = shift * fields.get(PIXDIM.at(column + 1)).abs();
@@ -342,7 +347,7 @@ fn resample_axis(fields: &mut Fields, column: usize, shift: f64, bin: f64) {
         if fields.has_transform(SFORM_CODE) {
             let step = fields.get(SROW.at(4 * row + column));
             add(fields, SROW.at(4 * row + 3), shift * step);
-            fields.set(SROW.at(4 * row + column), step * bin);
+            fields.set(SROW.at(4 * row + column), scaled(step));
         }
     }
     if fields.integer(DIM_INFO) >> 4 & 3 == column as i64 + 1 {
@@ -361,7 +366,8 @@ fn move_analyze_origin(
     let origin = patch.output_index(axis, fields.get(ANALYZE_ORIGIN.at(column)) - 1.0) + 1.0;
     fields.set(ANALYZE_ORIGIN.at(column), origin.round());
     let letter = ['x', 'y', 'z'][axis];
-    (origin.fract() != 0.0).then(|| format!("Analyze rounds the origin along {letter} to a voxel"))
+    let is_between = (origin - origin.round()).abs() > 1e-6;
+    is_between.then(|| format!("Analyze rounds the origin along {letter} to a voxel"))
 }
 
 /// Sets the magic and the offset of the voxels.

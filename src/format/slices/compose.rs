@@ -56,7 +56,7 @@ impl Slices {
             names: naming.names(planes.clone()).collect(),
             stacks,
             metadata,
-            headers: SliceHeaders::new(&header, options.bin[Z])?,
+            headers: SliceHeaders::new(&header, options.grid)?,
             options: WriteOptions {
                 leftovers: Vec::new(),
                 subset: Subset::default(),

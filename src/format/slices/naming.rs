@@ -37,9 +37,12 @@ pub struct Stack {
 impl<'a> Naming<'a> {
     pub fn new(input: &'a Header, options: &WriteOptions) -> Self {
         let stacks = vec![Stack { first: 0, subset: options.subset.clone() }];
-        let depth = options.binned_extent(input)[Z];
+        let depth = options.grid.extent[Z];
         let numbered = Self { input, depth, axes: Vec::new(), stacks, z_stride: None };
-        numbered.kept(&options.subset).unwrap_or(numbered)
+        numbered
+            .kept(&options.subset)
+            .filter(|_| options.grid.keeps(Z, input.extent()))
+            .unwrap_or(numbered)
     }
 
     /// `None` unless each file of the output stems from one of the input, and from a different one.

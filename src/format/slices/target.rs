@@ -182,7 +182,7 @@ impl<'a> Target<'a> {
         self.check_count()?;
         let is_forced = self.is_forced(Marker::read(self.folder).as_ref());
         let names: Vec<_> = self.names(&self.all_planes).collect();
-        let depth = self.options.binned_extent(self.input)[Z];
+        let depth = self.options.grid.extent[Z];
         let of_input =
             self.input.slice_names.iter().filter(|_| self.naming.keeps_names()).collect();
         let whole_stacks =

@@ -138,7 +138,7 @@ fn imagej_takes_centimetres_from_the_tags_only_beside_um() {
         let file = stack(&text).set(282, &[20000]).set(283, &[20000]).set(296, &[3]).file();
         let input = Loaded::from(file);
         assert_steps(&input, [pixel, pixel, 2.0]);
-        let options = WriteOptions { bin: [2; 3], region: [0..2, 0..2, 0..1], ..input.options() };
+        let options = input.binned([0..2, 0..2, 0..1], [2; 3]);
         let binned = Loaded::from(forge::file_of(&saved(&input, "out.tif", &options).0));
         assert_steps(&binned, [2.0 * pixel, 2.0 * pixel, 4.0]);
     }

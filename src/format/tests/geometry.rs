@@ -9,8 +9,7 @@ use crate::volume::{Extent, Region, Spacing, Values};
 /// The output's bytes and the notes.
 fn resized(input: &Loaded, name: &str, region: Region, bin: Extent) -> (Vec<u8>, Vec<String>) {
     let folder = tempfile::tempdir().unwrap();
-    let (path, options) =
-        (folder.path().join(name), WriteOptions { region, bin, ..input.options() });
+    let (path, options) = (folder.path().join(name), input.binned(region, bin));
     let notes = input.save_with(&path, Compression::None, &options).unwrap();
     (fs::read(path).unwrap(), notes)
 }
@@ -22,7 +21,7 @@ fn sizes_and_spacing_follow_in_every_flavour() {
                  analyze.hdr";
     for name in names.split(' ') {
         let (input, folder) = (Loaded::from(fixture(name)), tempfile::tempdir().unwrap());
-        let options = WriteOptions { region: region.clone(), bin, ..input.options() };
+        let options = input.binned(region.clone(), bin);
         let back = Loaded::from(input.save_changed(folder.path().join(name), &options)).header;
         assert_eq!((back.extent(), back.volumes()), ([1; 3], input.header.volumes()), "{name}");
         assert_eq!(back.spacing.unit, input.header.spacing.unit, "{name}");
@@ -104,7 +103,7 @@ fn imagej_origins_move_and_what_is_tied_to_slices_goes() {
 fn tiff_positions_move_and_a_calibration_in_inches_stays_one() {
     let file = Forged::new().set(282, &[600]).set(283, &[600]).set(286, &[1]).file();
     let (input, folder) = (Loaded::from(file), tempfile::tempdir().unwrap());
-    let options = WriteOptions { region: [1..2, 0..2, 0..1], bin: [2, 2, 1], ..input.options() };
+    let options = input.binned([1..2, 0..2, 0..1], [2, 2, 1]);
     let back = Loaded::from(input.save_changed(folder.path().join("out.tif"), &options)).header;
     assert!((back.spacing.steps[0].unwrap() - 25.4 / 300.0).abs() < 1e-9);
     let (output, _) = resized(&input, "out.tif", [2..4, 0..2, 0..1], [1; 3]);
@@ -141,7 +140,7 @@ fn binned_slices_are_numbered_anew() {
     }
     let input = Loaded::from(slices);
     let names = |name, bin| {
-        let options = WriteOptions { region: [0..2, 0..2, 1..3], bin, ..input.options() };
+        let options = input.binned([0..2, 0..2, 1..3], bin);
         names_in(&input.save_changed(folder.path().join(name), &options))
     };
     assert_eq!(names("flat/", [2, 2, 1]), ["scan_0001.tif", "scan_0002.tif"]);

@@ -8,6 +8,7 @@ mod fixtures;
 mod folders;
 mod forge;
 mod geometry;
+mod grids;
 #[cfg(target_os = "linux")]
 mod growth;
 mod instruments;
@@ -156,7 +157,7 @@ impl Loaded {
         create(&destination, &self.header, &WriteOptions { scale, ..options.clone() })
     }
 
-    /// Writes zeros if the type or the size of a plane changes. Returns the notes.
+    /// Writes zeros if the type or the planes change. Returns the notes.
     fn save_with(
         &self,
         path: &Path,
@@ -166,10 +167,11 @@ impl Loaded {
         let OpenOutput { mut sink, notes } = self.start(path, compression, options)?;
         let extent @ [width, height, depth] = crate::volume::extent_of(&options.region);
         let plane = width * height * options.sample.bytes();
-        let mut voxels = self.planes(options.region[2].clone());
-        if options.sample != self.header.sample || plane != self.plane_bytes() {
-            voxels = vec![0; plane * depth * self.header.volumes()];
-        }
+        let is_same = options.sample == self.header.sample && plane == self.plane_bytes();
+        let voxels = match is_same && options.grid.keeps(2, self.header.extent()) {
+            true => self.planes(options.region[2].clone()),
+            false => vec![0; plane * depth * self.header.volumes()],
+        };
         for (volume, voxels) in voxels.chunks(depth * plane).enumerate() {
             for (z, planes) in (0..).step_by(3).zip(voxels.chunks(3 * plane)) {
                 let region = planes_of(extent, z..z + planes.len() / plane);
@@ -181,6 +183,14 @@ impl Loaded {
 
     fn options(&self) -> WriteOptions {
         WriteOptions::like(&self.header)
+    }
+
+    fn binned(&self, region: crate::volume::Region, bin: crate::volume::Extent) -> WriteOptions {
+        WriteOptions {
+            region,
+            grid: crate::volume::Grid::binned(self.header.extent(), bin),
+            ..self.options()
+        }
     }
 
     fn options_for(&self, planes: Range<usize>) -> WriteOptions {

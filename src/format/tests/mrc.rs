@@ -38,7 +38,7 @@ fn statistics(file: &[u8]) -> [f32; 4] {
 
 fn saved(input: &Loaded, name: &str, region: Region, bin: Extent) -> Vec<u8> {
     let folder = tempfile::tempdir().unwrap();
-    let options = WriteOptions { region, bin, ..input.options() };
+    let options = input.binned(region, bin);
     fs::read(input.save_changed(folder.path().join(name), &options)).unwrap()
 }
 

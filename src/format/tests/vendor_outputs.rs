@@ -36,8 +36,7 @@ fn a_part_or_a_bin_is_read_as_what_it_is() {
     for (name, bytes) in all() {
         let (input, folder) = (Loaded::from(file_of(&bytes)), tempfile::tempdir().unwrap());
         let last = input.header.channels() - 1;
-        let mut options =
-            WriteOptions { bin: [2, 2, 1], region: [1..2, 0..1, 0..1], ..input.options() };
+        let mut options = input.binned([1..2, 0..1, 0..1], [2, 2, 1]);
         options.subset.channels = (last > 0).then(|| vec![last]);
         for output in ["a.tif", "a.ome.tif"] {
             let path = folder.path().join(output);
@@ -65,7 +64,7 @@ fn a_tag_of_text_stays_a_tag_while_it_is_true_and_is_quoted_after_that() {
     let kept = input.save(folder.path().join("kept.tif"));
     assert!(contains(&fs::read(&kept).unwrap(), FEI_TEXT));
     let again = Loaded::from(kept);
-    let options = WriteOptions { bin: [2, 2, 1], region: [0..2, 0..1, 0..1], ..again.options() };
+    let options = again.binned([0..2, 0..1, 0..1], [2, 2, 1]);
     let binned = fs::read(again.save_changed(folder.path().join("binned.tif"), &options)).unwrap();
     assert!(!contains(&binned, FEI_TEXT) && contains(&binned, utf16(FEI_TEXT)));
 }

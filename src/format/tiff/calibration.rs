@@ -44,27 +44,30 @@ pub fn described_spacing(resolution: &[Tag], units: [Option<&str>; 3], z: Option
     spacing([(x, measure(0)), (y, measure(1)), (z, measure(2))])
 }
 
-/// The input's resolution tags, for binned pixels.
-pub fn binned_tags(resolution: &[Tag], patch: &HeaderPatch) -> Vec<Tag> {
-    let binned = |tag: &Tag| {
+/// The input's resolution tags, for the output's pixels.
+pub fn scaled_tags(resolution: &[Tag], patch: &HeaderPatch) -> Vec<Tag> {
+    let scaled = |tag: &Tag| {
         let axis = RESOLUTION_TAGS[..2].iter().position(|&code| code == tag.code)?;
         // A screen's resolution stays, since a part of it would pass for a calibration.
-        patch.input.spacing.steps[axis].filter(|_| patch.bin[axis] > 1)?;
-        let pixels = tag.real()? / patch.bin[axis] as f64;
+        patch.input.spacing.steps[axis].filter(|_| patch.grid.scale[axis] != 1.0)?;
+        let pixels = tag.real()? / patch.grid.scale[axis];
         Some(Tag::new(tag.code, Type::RATIONAL, nearest_fraction(pixels)))
     };
-    let tags: Vec<_> = resolution.iter().map(|tag| binned(tag).unwrap_or(tag.clone())).collect();
+    let tags: Vec<_> = resolution.iter().map(|tag| scaled(tag).unwrap_or(tag.clone())).collect();
     // Half of 600 dpi would pass for a printer's.
     let loses_unit = pixel_size(resolution).1.is_some() && pixel_size(&tags).1.is_none();
     if loses_unit { tags_in_centimetres(&patch.output.spacing) } else { tags }
 }
 
-/// The tag after a crop, if it is a position. That is of the image's edge, which no bin moves.
+/// The tag for the output. A position is that of the image's edge, and goes if that is negative.
 pub fn moved_position(tag: &Tag, resolution: &[Tag], patch: &HeaderPatch) -> Option<Tag> {
-    let axis = [X, Y].into_iter().find(|&it| tag.code == [tag::X_POSITION, tag::Y_POSITION][it])?;
-    let skipped = Some(patch.region[axis].start * patch.bin[axis]).filter(|&count| count > 0)?;
-    let position = tag.real()? + skipped as f64 * pixel_size(resolution).0[axis]?;
-    Some(Tag::new(tag.code, Type::RATIONAL, nearest_fraction(position)))
+    let moved = || {
+        let axis = [tag::X_POSITION, tag::Y_POSITION].iter().position(|&code| code == tag.code)?;
+        let skipped = patch.grid.edge(axis, patch.region[axis].start as f64);
+        Some(tag.real()? + skipped * pixel_size(resolution).0[axis]?).filter(|_| skipped != 0.0)
+    };
+    let Some(position) = moved() else { return Some(tag.clone()) };
+    (position >= 0.0).then(|| Tag::new(tag.code, Type::RATIONAL, nearest_fraction(position)))
 }
 
 /// Pixels per unit of the spacing, for a description that names that unit.

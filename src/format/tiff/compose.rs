@@ -215,7 +215,7 @@ impl Composition {
         });
         let sets_spacing = patch.alters_spacing() || input.has_moved_steps || !is_own_flavour;
         let resolution = match (own, &flavour) {
-            (Some(own), _) if !sets_spacing => calibration::binned_tags(&own.resolution, patch),
+            (Some(own), _) if !sets_spacing => calibration::scaled_tags(&own.resolution, patch),
             (_, Flavour::Ome(_)) => calibration::tags_in_centimetres(&output.spacing),
             _ => calibration::tags_in_own_unit(&output.spacing),
         };
@@ -304,8 +304,7 @@ fn true_remarks(patch: &HeaderPatch, flavour: &mut Flavour, notes: &mut Vec<Stri
                 )),
             }
         } else if remark.code != tag::ICC_PROFILE || !patch.splits_pixels() {
-            let moved = calibration::moved_position(remark, &own.resolution, patch);
-            kept.push(moved.unwrap_or_else(|| remark.clone()));
+            kept.extend(calibration::moved_position(remark, &own.resolution, patch));
         }
     }
     kept

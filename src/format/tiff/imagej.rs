@@ -368,9 +368,9 @@ fn set_geometry(metadata: &mut Metadata, patch: &HeaderPatch, sets_spacing: bool
         if metadata.get("unit").is_some() && metadata.get("zunit").is_none() {
             metadata.set("zunit", Some("pixel"));
         }
-    } else if patch.bin[Z] > 1 && spacing.steps[Z].is_some() {
+    } else if patch.grid.scale[Z] != 1.0 && spacing.steps[Z].is_some() {
         let step = metadata.number("spacing").unwrap_or(1.0);
-        metadata.set("spacing", Some(step * patch.bin[Z] as f64));
+        metadata.set("spacing", Some(patch.grid.step(Z, step)));
     } else if patch.output.size(Axis::Z) == 1
         && spacing.steps[2].is_some()
         && metadata.get("spacing").is_none()
@@ -389,9 +389,10 @@ fn set_geometry(metadata: &mut Metadata, patch: &HeaderPatch, sets_spacing: bool
         return;
     }
     // ImageJ leaves out the coordinates that are 0. A range of slices alone adds no key.
-    let implied = (has_origin && (patch.resizes_planes() || patch.bin[Z] > 1)).then_some(0.0);
+    let implied = (has_origin && (patch.resizes_planes() || patch.regrids(Z))).then_some(0.0);
     for (axis, key) in ORIGIN_KEYS.into_iter().enumerate() {
-        if let Some(origin) = metadata.number(key).or(implied).filter(|_| patch.shift(axis) > 0.0) {
+        let moves = |&origin: &f64| patch.output_index(axis, origin) != origin;
+        if let Some(origin) = metadata.number(key).or(implied).filter(moves) {
             metadata.set(key, Some(patch.output_index(axis, origin)));
         }
     }

@@ -247,7 +247,7 @@ impl Extras {
             pages.map(|page| (input_page(patch, stack, page), page)).collect::<HashMap<_, _>>()
         });
         self.0.retain_mut(|(kind, entries)| match *kind {
-            LABELS if is_from_folder || patch.bin[Z] > 1 => false,
+            LABELS if is_from_folder || patch.regrids(Z) => false,
             LABELS if moves_planes || is_reordered || !patch.subset.is_all() => {
                 let label = |page| {
                     entries.get(input_label(patch, stack, page)).cloned().unwrap_or_default()

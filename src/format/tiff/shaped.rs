@@ -253,9 +253,9 @@ pub fn describe(
         };
         keys.extend(spacing.unit.map(|unit| ("unit".to_owned(), word(unit).into())));
     } else if let Some(step) = keys.get("spacing").and_then(Value::as_f64)
-        && patch.bin[Z] > 1
+        && patch.grid.scale[Z] != 1.0
     {
-        keys["spacing"] = (step * patch.bin[Z] as f64).into();
+        keys["spacing"] = patch.grid.step(Z, step).into();
     }
     let mut metadata = Metadata(keys);
     // Letters of the input that still give these axes may say more than ours, as R or E does.

@@ -47,7 +47,7 @@ const OF_EXTENT: [&str; 5] = ["shape", "extent", "dimensions", "bounding", "bbox
 
 /// Removes those that the job makes untrue, and returns a note if they told where the voxels lie.
 pub fn keep_true(attributes: &mut Map<String, Value>, patch: &HeaderPatch) -> Option<String> {
-    let changes_steps = patch.bin != [1; 3] || patch.alters_spacing();
+    let changes_steps = patch.grid.scale != [1.0; 3] || patch.alters_spacing();
     let moves = changes_steps || [X, Y, Z].into_iter().any(|axis| patch.shift(axis) != 0.0);
     let resizes = patch.resizes_planes() || patch.resizes(Z) || !patch.subset.is_all();
     let mut misplaced = Vec::new();

@@ -183,8 +183,9 @@ fn output_axis(patch: &HeaderPatch, Dimension { axis, .. }: &Dimension) -> Outpu
     if let Some(kind) = kind {
         description["type"] = kind.into();
     }
-    let (bin, shift) = match axis.spatial() {
-        Some(it) => (patch.bin[it] as f64, patch.shift(it)),
+    let scaled = |step| axis.spatial().map_or(step, |it| patch.grid.step(it, step));
+    let (scale, shift) = match axis.spatial() {
+        Some(it) => (patch.grid.scale[it], patch.shift(it)),
         None if *axis == Axis::Time => (1.0, patch.input_index(Axis::Time, 0) as f64),
         None => (1.0, 0.0),
     };
@@ -199,7 +200,7 @@ fn output_axis(patch: &HeaderPatch, Dimension { axis, .. }: &Dimension) -> Outpu
         let (step, is_moved) =
             (image.own.scale[place], image.own.translation.is_some() || shift != 0.0);
         let translation = is_moved.then(|| image.own.shift(place) + shift * step);
-        return OutputAxis { description, scale: step * bin, translation, place: Some(place) };
+        return OutputAxis { description, scale: scaled(step), translation, place: Some(place) };
     }
     let (step, unit) = match axis.spatial() {
         Some(it) => (patch.output.spacing.steps[it], patch.output.spacing.unit.map(unit_name)),
@@ -209,11 +210,11 @@ fn output_axis(patch: &HeaderPatch, Dimension { axis, .. }: &Dimension) -> Outpu
         description["unit"] = unit.into();
     }
     // Viewers put a store without a translation at 0, so a crop needs one to lie over its input.
-    let from_zero = (shift != 0.0).then(|| shift * step.map_or(1.0, |step| step / bin));
+    let from_zero = (shift != 0.0).then(|| shift * step.map_or(1.0, |step| step / scale));
     let origin = axis.spatial().zip(patch.origin()).map(|(it, origin)| origin[it]);
     OutputAxis {
         description,
-        scale: step.unwrap_or(bin),
+        scale: step.unwrap_or(scale),
         translation: origin.or(from_zero),
         place: None,
     }

@@ -19,7 +19,7 @@ use crate::{
     },
     spec::json::number,
     stream::{Runner, record::Observer},
-    volume::{Region, SampleType, Sink, extent_of},
+    volume::{Grid, Region, SampleType, Sink, extent_of},
 };
 
 pub const PERCENTILES: [f64; 5] = [0.1, 1.0, 50.0, 99.0, 99.9];
@@ -62,7 +62,7 @@ pub fn measure(
     guard::check_side_files(request, &input, mask.as_ref())?;
     let (extent, scale, masked) = (input.header.extent(), input.header.scale, mask.is_some());
     let options = &region::for_input(&request.options, &input.header);
-    let region = region::selected(options, extent, [1; 3])?;
+    let region = region::selected(options, extent, Grid::of(extent))?;
     let selection = Selection::of(options, &input.header)?;
     let lab = Lab::of(&input.header, &selection, Some(SampleType::F32), &[])?;
     let sample = lab.as_ref().map_or(input.header.sample, Lab::wide);

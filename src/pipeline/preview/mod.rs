@@ -7,14 +7,14 @@ mod sections;
 
 use sections::Sections;
 
-use super::{measure::Passes, region::unbinned};
+use super::measure::Passes;
 use crate::{
     error::{Error, Result},
     format::Header,
     graph::program::Program,
     spec::volumes::Reading,
     stream::record::Outcome,
-    volume::{Extent, ReadPlan, Region, Sink, Source, Spacing, X, Y, Z},
+    volume::{Extent, Grid, ReadPlan, Region, Sink, Source, Spacing, X, Y, Z},
 };
 
 #[derive(Clone, Debug)]
@@ -31,8 +31,9 @@ impl Preview {
         program: &Program,
         (region, voxel): (&Region, Option<Extent>),
     ) -> Result<Self> {
-        let (upwards, bin) = (input.format().profile().is_drawn_upwards, program.bin());
-        let ranges = unbinned(region, bin);
+        let upwards = input.format().profile().is_drawn_upwards;
+        let grid = Grid::binned(input.extent(), program.bin());
+        let ranges = grid.under(region, input.extent());
         let voxel = voxel.unwrap_or(ranges.each_ref().map(|range| range.start + range.len() / 2));
         if (0..3).any(|axis| !ranges[axis].contains(&voxel[axis])) {
             let ([x, y, z], ranges) =
@@ -44,7 +45,7 @@ impl Preview {
         let reading = Reading { sample: program.input, scale: input.scale };
         let before = Sections::new((&ranges, voxel), spacing, upwards, reading);
         let reading = Reading { sample: program.output, scale: program.output_scale };
-        Ok(Self { after: before.of_output(region, bin, reading), before })
+        Ok(Self { after: before.of_output(region, grid, reading), before })
     }
 
     /// Computes only the sections, of one volume.
@@ -60,7 +61,7 @@ impl Preview {
         let mut passes = Passes { source, mask: passes.mask.map(|mask| mask as _), ..passes };
         let mut outcome = Outcome::default();
         for (through, at) in places {
-            let (mut section, at) = (region.clone(), at / program.bin()[through]);
+            let (mut section, at) = (region.clone(), self.after.shown(through, at));
             section[through] = at..at + 1;
             self.after.corner = [X, Y, Z].map(|axis| section[axis].start);
             let sink = SectionSink(&mut self.after);

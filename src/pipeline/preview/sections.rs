@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use crate::{
     spec::volumes::Reading,
-    volume::{Extent, Region, Spacing, X, Y, Z, extent_of},
+    volume::{Extent, Grid, Region, Spacing, X, Y, Z, extent_of, whole},
 };
 
 /// The least and greatest side of a panel, in pixels.
@@ -31,8 +31,9 @@ pub struct Section {
 #[derive(Clone, Debug)]
 pub struct Sections {
     pub views: [Section; 3],
-    /// The voxels that stream past are bins of this size, counted from this one.
-    bin: Extent,
+    /// The voxels that stream past lie in this region of this grid, and count from the corner.
+    grid: Grid,
+    region: Region,
     pub corner: Extent,
     reading: Reading,
 }
@@ -71,30 +72,40 @@ impl Sections {
             let at = voxel[through];
             Section { axes, values: vec![f64::NAN; columns.len() * rows.len()], columns, rows, at }
         });
-        Self { views, bin: [1; 3], corner: [0; 3], reading }
+        let grid = Grid::of(ranges.each_ref().map(|range| range.end));
+        Self { views, grid, region: whole(grid.extent), corner: [0; 3], reading }
     }
 
     /// The same sections of an output.
-    pub fn of_output(&self, region: &Region, bin: Extent, reading: Reading) -> Self {
+    pub fn of_output(&self, region: &Region, grid: Grid, reading: Reading) -> Self {
         let corner = region.each_ref().map(|range| range.start);
-        Self { views: self.views.clone(), bin, corner, reading }
+        Self { views: self.views.clone(), grid, region: region.clone(), corner, reading }
+    }
+
+    /// The voxel of the grid that is shown for one of the input.
+    pub fn shown(&self, axis: usize, position: usize) -> usize {
+        let Range { start, end } = self.region[axis];
+        (self.grid.holding(axis, position) as usize).clamp(start, end - 1)
     }
 
     pub fn take(&mut self, region: &Region, voxels: &[u8]) {
         let [width, height, _] = extent_of(region);
         let pitches = [1, width, width * height];
-        let offset = |axis: usize, position: usize| {
-            let at = (position / self.bin[axis]).checked_sub(self.corner[axis])?;
-            region[axis].contains(&at).then(|| (at - region[axis].start) * pitches[axis])
-        };
-        for Section { axes: [across, down, through], columns, rows, at, values } in &mut self.views
-        {
-            for (&row, values) in rows.iter().zip(values.chunks_mut(columns.len())) {
-                let Some((row, at)) = offset(*down, row).zip(offset(*through, *at)) else {
-                    continue;
-                };
-                for (&column, value) in columns.iter().zip(values) {
-                    if let Some(column) = offset(*across, column) {
+        for view in 0..3 {
+            let offset = |axis: usize, position: usize| {
+                let at = self.shown(axis, position).checked_sub(self.corner[axis])?;
+                region[axis].contains(&at).then(|| (at - region[axis].start) * pitches[axis])
+            };
+            let Section { axes: [across, down, through], columns, rows, at, .. } =
+                &self.views[view];
+            let Some(at) = offset(*through, *at) else { continue };
+            let [columns, rows] = [(across, columns), (down, rows)]
+                .map(|(&axis, all)| Vec::from_iter(all.iter().map(|&it| offset(axis, it))));
+            for (row, values) in rows.iter().zip(self.views[view].values.chunks_mut(columns.len()))
+            {
+                let Some(row) = row else { continue };
+                for (column, value) in columns.iter().zip(values) {
+                    if let Some(column) = column {
                         *value = self.reading.value(voxels, at + row + column);
                     }
                 }

@@ -2,23 +2,25 @@
 
 use serde_json::{Value, json};
 
+use crate::volume::{Extent, Grid, X, Y};
+
 /// `None` if the label lacks what every one of those versions has.
 pub fn migrate(mut label: Value) -> Option<Value> {
     let header = label.get_mut("header")?.as_object_mut()?;
     header.entry("is_regrouped").or_insert(false.into());
     header.entry("channel_metadata").or_insert(json!([]));
     let axes = header.get("axes")?.as_array()?;
-    let all_of = |axis: &str| {
-        let size = axes.iter().find(|it| it["axis"] == axis).map(|it| it["size"].clone());
-        json!({ "start": 0, "end": size.unwrap_or(1.into()) })
-    };
-    let uncropped = json!({ "x": all_of("X"), "y": all_of("Y"), "bin": [1, 1, 1] });
+    let size = |axis| axes.iter().find(|it| it["axis"] == axis).and_then(|it| it["size"].as_u64());
+    let extent = ["X", "Y", "Z"].map(|axis| size(axis).unwrap_or(1) as usize);
+    let uncropped = json!({ "x": 0..extent[X], "y": 0..extent[Y], "bin": [1, 1, 1] });
 
     let fields = label.as_object_mut()?;
     let crop = fields.remove("crop").unwrap_or(uncropped);
     let region = json!([crop["x"], crop["y"], fields.remove("planes")?]);
     fields.insert("region".into(), region);
-    fields.insert("bin".into(), crop["bin"].clone());
+    let bin: Extent = serde_json::from_value(crop["bin"].clone()).ok()?;
+    let grid = (!bin.contains(&0)).then(|| Grid::binned(extent, bin))?;
+    fields.insert("grid".into(), json!(grid));
     fields.entry("subset").or_insert(json!({}));
     let zarr = fields.entry("zarr").or_insert(json!({})).as_object_mut()?;
     zarr.insert("lacks_blosc".into(), (zarr.get("version") == Some(&json!(2))).into());

@@ -24,7 +24,8 @@ use crate::{
     pipeline::options::Options,
     spec::Filter,
     volume::{
-        Effect, Extent, Region, SampleType, Scale, Sink, Spacing, Values, Z, extent_of, voxel_count,
+        Effect, Extent, Grid, Region, SampleType, Scale, Sink, Spacing, Values, Z, extent_of,
+        voxel_count,
     },
 };
 
@@ -45,9 +46,9 @@ pub struct Provenance {
     pub mask: Option<String>,
     pub series: usize,
     pub header: Header,
-    /// In voxels of the binned volume.
+    /// In voxels of the grid.
     pub region: Region,
-    bin: Extent,
+    grid: Grid,
     subset: Subset,
     effect: Effect,
     /// Those of the output. Without them, they are the input's.
@@ -78,7 +79,7 @@ impl Provenance {
         };
         Ok(Self {
             region: whole.region.clone(),
-            bin: whole.bin,
+            grid: whole.grid,
             effect: whole.effect,
             values: Some(whole.values),
             mask_value: whole.mask_value,
@@ -126,7 +127,7 @@ impl Provenance {
 
     /// Those of a single run that writes the whole output.
     pub fn write_options(&self) -> WriteOptions {
-        let Self { sample, scale, spacing, bin, effect, mask_value, zarr, .. } = *self;
+        let Self { sample, scale, spacing, grid, effect, mask_value, zarr, .. } = *self;
         WriteOptions {
             sample,
             scale,
@@ -135,7 +136,7 @@ impl Provenance {
             mask_value,
             values: self.values.unwrap_or(self.header.values),
             region: self.region.clone(),
-            bin,
+            grid,
             subset: self.subset.clone(),
             zarr,
             ..WriteOptions::like(&self.header)

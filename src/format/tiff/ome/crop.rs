@@ -1,4 +1,4 @@
-//! Moves the positions and the regions of interest in the XML with a crop and a bin.
+//! Moves the positions and the regions of interest in the XML with a crop and a grid.
 
 use std::collections::{HashMap, HashSet};
 
@@ -14,47 +14,68 @@ pub fn plane_of(element: &Element) -> usize {
     element.get("TheZ").and_then(|z| z.trim().parse().ok()).unwrap_or(0)
 }
 
-/// The output's `TheZ` for one of the input, and that plane's place in its block.
-pub fn output_plane(patch: &HeaderPatch, plane: usize) -> Option<(usize, usize)> {
-    let (folded, bin, kept) = (patch.output.size(WITHIN_Z), patch.bin[Z], &patch.region[Z]);
-    let (z, phase) = (plane / folded, plane % folded);
-    kept.contains(&(z / bin)).then(|| ((z / bin - kept.start) * folded + phase, z % bin))
+/// The output's `TheZ` for one of the input, if `choose` gives a slice of the grid that is written.
+fn renumber(
+    patch: &HeaderPatch,
+    plane: usize,
+    choose: impl Fn(usize) -> Option<usize>,
+) -> Option<usize> {
+    let (folded, kept) = (patch.output.size(WITHIN_Z), &patch.region[Z]);
+    let z = choose(plane / folded).filter(|z| kept.contains(z))?;
+    Some((z - kept.start) * folded + plane % folded)
 }
 
-pub fn bin_spacing(pixels: &mut Element, patch: &HeaderPatch) {
-    for (axis, letter) in AXES.into_iter().filter(|&(axis, _)| patch.bin[axis] > 1) {
+/// The output's `TheZ` for the record of a plane. It stands for the first slice that starts in it.
+pub fn plane_for_record(patch: &HeaderPatch, plane: usize) -> Option<usize> {
+    let (grid, kept) = (patch.grid, &patch.region[Z]);
+    renumber(patch, plane, |z| {
+        let over = grid.covering(Z, &(z..z.saturating_add(1)));
+        let starts_in_it = |&it: &usize| grid.range_under(Z, &(it..it + 1), usize::MAX).start == z;
+        (over.start.max(kept.start)..over.end).take(2).find(starts_in_it)
+    })
+}
+
+pub fn scale_spacing(pixels: &mut Element, patch: &HeaderPatch) {
+    for (axis, letter) in AXES.into_iter().filter(|&(axis, _)| patch.grid.scale[axis] != 1.0) {
         let key = format!("PhysicalSize{letter}");
         if let Some(step) = number(pixels, &key) {
-            pixels.set(&key, step * patch.bin[axis] as f64);
+            pixels.set(&key, patch.grid.step(axis, step));
         }
     }
 }
 
 /// Moves each plane's position to its first voxel, or drops it where the distance is unknown.
 pub fn move_positions(pixels: &mut Element, patch: &HeaderPatch) {
-    let distances = [patch.shift(X), patch.shift(Y), (patch.bin[Z] - 1) as f64 / 2.0];
-    if distances == [0.0; 3] {
+    if !patch.resizes_planes() && !patch.regrids(Z) {
         return;
     }
     let identity =
         |plane: &Element, z| (["TheC", "TheT"].map(|it| plane.get(it).map(String::from)), z);
     let height = |plane| Some((identity(plane, plane_of(plane)), number(plane, "PositionZ")?));
     let heights: HashMap<_, _> = pixels.all("Plane").filter_map(height).collect();
-    let to_last = (patch.bin[Z] - 1) * patch.output.size(WITHIN_Z);
-    let spacing = patch.unbinned_spacing;
+    let (folded, scale) = (patch.output.size(WITHIN_Z), patch.grid.scale[Z]);
+    let spacing = patch.input_spacing;
     pixels.retain(|plane| {
-        for (axis, letter) in AXES.into_iter().filter(|&(axis, _)| distances[axis] > 0.0) {
+        let old = plane_of(plane);
+        let Some(new) = plane_for_record(patch, old) else { return true };
+        let along_z = patch.shift(Z) + (new / folded) as f64 * scale - (old / folded) as f64;
+        let distances = [patch.shift(X), patch.shift(Y), along_z];
+        for (axis, letter) in AXES.into_iter().filter(|&(axis, _)| distances[axis] != 0.0) {
             let key = format!("Position{letter}");
             let Some(position) = number(plane, &key) else { continue };
-            // The stage may move either way, which only the block's last plane tells.
-            let last = heights.get(&identity(plane, plane_of(plane).saturating_add(to_last)));
-            let midway = last.filter(|_| axis == Z).map(|last| (position + last) / 2.0);
+            // The stage may move either way, which only another plane tells.
+            let by_plane = |apart: f64| {
+                let other = old.checked_add_signed((apart * folded as f64) as isize)?;
+                let (other, share) = (heights.get(&identity(plane, other))?, along_z / apart);
+                Some(position * (1.0 - share) + other * share)
+            };
+            let by_planes = [(scale - 1.0).floor().max(1.0), -1.0].into_iter().find_map(by_plane);
             let by_spacing = || {
                 let unit = FileUnit::named(plane.get(&format!("{key}Unit")).unwrap_or("um"))?;
                 let step = spacing.steps[axis]? * (spacing.unit?.nanometres() / unit.nanometres());
                 Some(position + distances[axis] * step)
             };
-            match midway.or_else(by_spacing) {
+            match by_planes.filter(|_| axis == Z).or_else(by_spacing) {
                 Some(moved) => plane.set(&key, moved),
                 None => plane.unset(&key),
             }
@@ -74,8 +95,9 @@ pub fn move_rois(root: &mut Element, patch: &HeaderPatch) -> Option<String> {
         let is_roi = roi.is("ROI");
         let Some(shapes) = roi.child_mut("Union").filter(|_| is_roi) else { return true };
         shapes.retain(|shape| {
-            let moved = shape.get("TheZ").map(|_| output_plane(patch, plane_of(shape)));
-            if let Some(Some((z, _))) = moved {
+            let holding = |z| usize::try_from(patch.grid.holding(Z, z) as i64).ok();
+            let moved = shape.get("TheZ").map(|_| renumber(patch, plane_of(shape), holding));
+            if let Some(Some(z)) = moved {
                 shape.set("TheZ", z);
             }
             let chosen = renumbered(shape, patch).into_iter().next();

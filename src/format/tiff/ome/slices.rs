@@ -13,11 +13,13 @@ use crate::format::{
         xml::Element,
     },
 };
+use crate::volume::{Grid, Z};
 
 pub struct SliceHeaders {
     /// Its XML has no `Plane` record.
     bare: Header,
-    /// The records of each slice, and their places in that XML.
+    grid: Grid,
+    /// The records of each of the input's slices, and their places in that XML.
     records: HashMap<usize, Vec<(usize, String)>>,
 }
 
@@ -37,17 +39,18 @@ fn with_xml(header: &Header, xml: String) -> Header {
 }
 
 impl SliceHeaders {
-    /// Each slice is made of `bin` planes.
-    pub fn new(input: &Header, bin: usize) -> io::Result<Self> {
+    pub fn new(input: &Header, grid: Grid) -> io::Result<Self> {
         let mut records = HashMap::<_, Vec<_>>::new();
-        let Some(xml) = xml_of(input) else { return Ok(Self { bare: input.clone(), records }) };
+        let Some(xml) = xml_of(input) else {
+            return Ok(Self { bare: input.clone(), grid, records });
+        };
         let (mut root, mut taken) = (Element::parse(xml)?, Vec::new());
         // XML cannot contain this character, so it marks where a record stood.
         let mark = Element::default().new_child("\0");
         if let Some(pixels) = root.child_mut("Image").and_then(|image| image.child_mut("Pixels")) {
             pixels.retain(|child| {
                 if child.is("Plane") {
-                    taken.push((plane_of(child) / input.size(WITHIN_Z) / bin, child.to_string()));
+                    taken.push((plane_of(child) / input.size(WITHIN_Z), child.to_string()));
                     *child = mark.clone();
                 }
                 true
@@ -60,11 +63,17 @@ impl SliceHeaders {
                 records.entry(z).or_default().push((bare.len(), record));
             }
         }
-        Ok(Self { bare: with_xml(input, bare), records })
+        Ok(Self { bare: with_xml(input, bare), grid, records })
     }
 
     pub fn of(&self, z: usize) -> Cow<'_, Header> {
-        let Some((records, bare)) = self.records.get(&z).zip(xml_of(&self.bare)) else {
+        let under = self.grid.range_under(Z, &(z..z + 1), self.bare.extent()[Z]);
+        // The neighbours tell which way the stage moves.
+        let margin = usize::from(!self.grid.keeps(Z, self.bare.extent()));
+        let planes = under.start.saturating_sub(margin)..under.end + margin;
+        let mut records: Vec<_> = planes.filter_map(|z| self.records.get(&z)).flatten().collect();
+        records.sort_by_key(|(place, _)| *place);
+        let Some(bare) = xml_of(&self.bare).filter(|_| !records.is_empty()) else {
             return Cow::Borrowed(&self.bare);
         };
         let (mut xml, mut done) = (String::new(), 0);

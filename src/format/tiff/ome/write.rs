@@ -82,7 +82,7 @@ pub fn describe(
     if sets_spacing {
         set_spacing(pixels, patch);
     } else {
-        crop::bin_spacing(pixels, patch);
+        crop::scale_spacing(pixels, patch);
     }
     crop::move_positions(pixels, patch);
     set_planes(pixels, patch);
@@ -203,8 +203,7 @@ fn set_planes(pixels: &mut Element, patch: &HeaderPatch) {
         if !child.is("Plane") {
             return !child.is("BinData") && !child.is("MetadataOnly");
         }
-        // The record of a block's first plane stands for the block.
-        let Some((z, 0)) = crop::output_plane(patch, crop::plane_of(child)) else { return false };
+        let Some(z) = crop::plane_for_record(patch, crop::plane_of(child)) else { return false };
         child.set("TheZ", z);
         child.retain(|part| !part.is("HashSHA1"));
         are_records_true
