@@ -6,7 +6,7 @@
 //   SIZE_X, _Y, _Z      the window's extent
 //   CENTRE_X, _Y, _Z    the position of the output voxel in its window
 //   READS_IMAGE         the input is a 3D image, not a buffer
-//   HAS_SECOND          the step has no window, and a second input
+//   FURTHER_INPUTS      the parameters for them, if the step has no window
 //   MASKED              voxels where the mask is 0 are left out
 //   SHRINKS             voxels outside the volume are left out
 //   FILLS, FILL_RAW     voxels outside the volume are a constant, and its bits
@@ -47,6 +47,10 @@ __constant sampler_t UNFILTERED =
 // How often the step has launched the same kernel before.
 #define REPEAT geometry.sf
 
+#ifndef FURTHER_INPUTS
+#define FURTHER_INPUTS
+#endif
+
 // Every kernel takes the same arguments. `table` holds the step's constants, at the indices that
 // the host defines as *_AT. The last four buffers are scratch for the first and second passes.
 #define STEP_PARAMETERS                                                                \
@@ -54,7 +58,7 @@ __constant sampler_t UNFILTERED =
         global OUT_BITS *restrict target, global uint *restrict counters,              \
         global const uint *restrict table, global WORK *restrict first_values,         \
         global WORK *restrict first_validity, global WORK *restrict second_values,     \
-        global WORK *restrict second_validity, int16 geometry
+        global WORK *restrict second_validity, FURTHER_INPUTS int16 geometry
 
 typedef struct {
     global const uchar *mask;
@@ -107,12 +111,6 @@ FUNCTION Voxel fetch_at(SOURCE, Block block, int3 at) {
 
 FUNCTION Voxel fetch_centre(SOURCE, Block block, int3 output) {
     return fetch_at(source, block, output + (int3)(CENTRE_X, CENTRE_Y, CENTRE_Z));
-}
-
-// The second input is passed in place of `first_values`, and its maps follow the mask's.
-FUNCTION Word fetch_second(global const WORK *second, Block block, int3 at) {
-    global const int *map = block.maps + 6 * block.map_stride;
-    return ((global const IN_BITS *)second)[(uint)(map[at.x] + map[block.map_stride + at.y] + map[2 * block.map_stride + at.z])];
 }
 
 // A voxel's validity. OMITTED is 0 and VALID is 1, so that an average can sum them as weights.

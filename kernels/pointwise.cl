@@ -1,17 +1,24 @@
-// The step with no window: it subtracts a second input, applies a scale and changes the type.
+// The step with no window: a change of type, an exact subtraction, or any other expression.
 //
 // The host defines:
-//   SCALES     there is a scale
-//   SCALE_AT   the index in the table of its slope and intercept
+//   SUBTRACTS    the step subtracts its second input from its first, which has the same type
+//   TERMS        for any other expression: statements that end in `result`
+//   TERM_COUNT   how many terms that has
+//   NUMBERS_AT   the index in the table of a number for each term, volume after volume
+//   PERIOD       the volumes after which those repeat
+//   VOLUME_AT    the index among the counters of the volume's number
 
-#if SCALES
-FUNCTION Encoded scaled(global const uint *table, REAL value) {
-    global const REAL *scale = (global const REAL *)table + SCALE_AT;
-    return encode(fma(value, scale[0], scale[1]));
+// Each input has three maps. The voxels' positions in the volume follow those of the last input.
+FUNCTION int mapped(Block block, int input, int axis, int position) {
+    return block.maps[(3 * input + axis) * block.map_stride + position];
 }
-#endif
 
-#if HAS_SECOND && IN_IS_FLOAT
+#define FURTHER(number, type)                                                   \
+    ((global const type *)input##number)[(uint)(mapped(block, number, 0, at.x) + \
+                                                mapped(block, number, 1, at.y) + \
+                                                mapped(block, number, 2, at.z))]
+
+#if SUBTRACTS && IN_IS_FLOAT
 FUNCTION Word float_difference(Word a, Word b) {
 #if IN_WIDTH == 32
     if (is_tiny(a) && is_tiny(b)) return unmagnified(magnified(a) - magnified(b));
@@ -19,14 +26,12 @@ FUNCTION Word float_difference(Word a, Word b) {
     const Word raw = AS(IN_BITS, AS(IN_TYPE, a) - AS(IN_TYPE, b));
     return is_nan(raw) ? IN_NAN : raw;
 }
-#elif HAS_SECOND
+#elif SUBTRACTS
 // Works with a sign and a magnitude, as the difference may not fit the input's type.
-FUNCTION Encoded integer_difference(global const uint *table, Word a, Word b) {
+FUNCTION Encoded integer_difference(Word a, Word b) {
     const bool is_negative = to_key(a) < to_key(b);
     const Word magnitude = is_negative ? to_key(b) - to_key(a) : to_key(a) - to_key(b);
-#if SCALES
-    return scaled(table, is_negative ? -CONVERT(REAL, magnitude) : CONVERT(REAL, magnitude));
-#elif OUT_IS_FLOAT
+#if OUT_IS_FLOAT
     const OUT_TYPE value = CONVERT(OUT_TYPE, magnitude);
     return (Encoded){AS(OUT_BITS, is_negative ? -value : value), false};
 #else
@@ -42,17 +47,16 @@ kernel void pointwise(STEP_PARAMETERS) {
     const Block block = BLOCK;
     int3 at = (int3)(get_global_id(0), get_global_id(1), get_global_id(2));
     if (!is_output(block, at)) return;
-    Word raw = fetch_at(source, block, at).raw;
-#if HAS_SECOND
-    const Word second = fetch_second(first_values, block, at);
-#if IN_IS_FLOAT
-    raw = float_difference(raw, second);
-#endif
-#endif
-#if HAS_SECOND && !IN_IS_FLOAT
-    store(block, at, integer_difference(table, raw, second));
-#elif SCALES
-    store(block, at, scaled(table, to_real(raw)));
+    const Word raw = fetch_at(source, block, at).raw;
+#if defined(TERMS)
+    const uint volume = PERIOD > 1 ? counters[VOLUME_AT] % PERIOD : 0;
+    global const REAL *numbers = (global const REAL *)table + NUMBERS_AT + volume * TERM_COUNT;
+    TERMS
+    store(block, at, encode(result));
+#elif SUBTRACTS && IN_IS_FLOAT
+    store(block, at, cast(float_difference(raw, FURTHER(1, IN_BITS))));
+#elif SUBTRACTS
+    store(block, at, integer_difference(raw, FURTHER(1, IN_BITS)));
 #else
     store(block, at, cast(raw));
 #endif

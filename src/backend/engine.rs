@@ -59,9 +59,9 @@ pub struct Slab {
     pub band: Arc<[AxisLayout; 2]>,
     /// The layout along z.
     pub planes: AxisLayout,
-    /// The held voxels, and at `mask_offset` those of the mask.
+    /// The held voxels of each input, which start at its offset.
     pub memory: Lease,
-    pub mask_offset: usize,
+    pub offsets: Vec<usize>,
 }
 
 impl Slab {
@@ -69,8 +69,12 @@ impl Slab {
         [&self.band[X], &self.band[Y], &self.planes]
     }
 
-    pub fn held_extent(&self) -> Extent {
-        self.layouts().map(AxisLayout::held_length)
+    pub fn held_extent(&self, input: usize) -> Extent {
+        self.layouts().map(|layout| layout.held[input].length())
+    }
+
+    pub fn samples(&self, input: usize) -> &[u8] {
+        &self.memory[self.offsets[input]..self.offsets[input + 1]]
     }
 }
 

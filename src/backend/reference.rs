@@ -7,12 +7,14 @@ use crate::{
     graph::{
         adaptive::AdaptiveMean,
         border::Border,
-        formula::Calculation,
-        step::{OutlierTest, Selection, Stencil, Step, Work},
+        step::{Exact, OutlierTest, Selection, Stencil, Step, Work},
         weights::{is_tap, outer_product},
     },
-    volume::{Extent, Number, SampleType, Scale, X, Y, Z},
+    volume::{Extent, Number, SampleType, X, Y, Z},
 };
+
+/// The share of the magnitude in [`Answer::exact`] by which a result may be off.
+pub const TOLERANCE: f64 = 1e-5;
 
 /// A whole volume of raw samples.
 pub struct Volume<'a> {
@@ -43,29 +45,39 @@ struct Member {
     weight: f64,
 }
 
-/// A step with one input, or with two where `second` is there.
-pub fn run(step: &Step, volume: &Volume, second: Option<&[u64]>) -> Vec<Answer> {
-    let (scale, float) = match &step.work {
-        Work::Pointwise { scale, float } => (*scale, *float),
-        Work::Formula(calculation) => return calculated(step, calculation, volume, second),
-        _ if step.growth != [0; 3] => return grown(step, volume),
-        _ => return windowed(step, volume, 0..volume.samples.len()),
+/// The result of a step, from the extent and the raw samples of each of its inputs.
+pub fn run(step: &Step, inputs: &[(Extent, &[u64])]) -> Vec<Answer> {
+    let (extent, samples) = inputs[0];
+    let raw = |input: usize, at: Extent| {
+        let (own, samples) = inputs[input];
+        let [x, y, z] = [X, Y, Z].map(|axis| (at[axis] * step.stride[axis]).min(own[axis] - 1));
+        samples[(z * own[Y] + y) * own[X] + x]
     };
-    let (held, stride) = (volume.extent, step.stride);
-    let [width, height, depth] = [X, Y, Z].map(|axis| held[axis] / stride[axis]);
-    let answer_at = |index: usize| {
-        let [x, y, z] = [index % width, index / width % height, index / (width * height)];
-        let index = (z * stride[Z] * held[Y] + y * stride[Y]) * held[X] + x * stride[X];
-        let raw = volume.samples[index];
-        let value =
-            second.map_or(step.input.decode(raw), |it| step.input.difference(raw, it[index]));
-        match scale {
-            None if second.is_none() => step.input.cast(raw, step.output),
-            None => step.output.encode(value),
-            Some(scale) => step.output.encode(Number::Float(scaled(value.to_f64(), scale, float))),
+    let Work::Pointwise { expression, float } = &step.work else {
+        let mask = step.masked().then(|| Vec::from_iter(cells(extent).map(|at| raw(1, at) as u8)));
+        let volume = Volume { extent, samples, mask: mask.as_deref() };
+        return match step.growth {
+            [0, 0, 0] => windowed(step, &volume, 0..samples.len()),
+            _ => grown(step, &volume),
+        };
+    };
+    let answer_at = |at: Extent| match step.exact() {
+        Some(Exact::Conversion) => step.input.cast(raw(0, at), step.output).into(),
+        Some(Exact::Subtraction) => {
+            step.output.encode(step.input.difference(raw(0, at), raw(1, at))).into()
+        }
+        None => {
+            let place = |value| step.inputs.iter().position(|it| *it == value).expect("it is read");
+            let voxel = |value, _| raw(place(value), at);
+            let (value, slack) = match float {
+                SampleType::F32 => expression.evaluate::<f32>((0, at), voxel),
+                _ => expression.evaluate::<f64>((0, at), voxel),
+            };
+            let exact = (slack > 0.0).then_some((value, slack / TOLERANCE));
+            Answer { exact, ..step.output.encode(Number::Float(value)).into() }
         }
     };
-    (0..width * height * depth).map(answer_at).map(Answer::from).collect()
+    cells(step.output_extent(extent)).map(answer_at).collect()
 }
 
 /// A step whose result is larger or smaller than its input.
@@ -81,32 +93,6 @@ fn grown(step: &Step, volume: &Volume) -> Vec<Answer> {
     let kept = cells(step.output_extent(own))
         .map(|cell| index([X, Y, Z].map(|axis| cell[axis] + cut[axis]), extent));
     windowed(step, &Volume { extent, samples: &samples, mask: None }, kept)
-}
-
-fn calculated(
-    step: &Step,
-    calculation: &Calculation,
-    volume: &Volume,
-    second: Option<&[u64]>,
-) -> Vec<Answer> {
-    let (formula, constants) = (calculation.formula, calculation.constants(step.input, 0));
-    let answer_at = |index: usize| {
-        let raws = [volume.samples[index], second.map_or(0, |second| second[index])];
-        let [a, b] = raws.map(|raw| step.input.decode(raw).to_f64());
-        let value = match step.input.working_float() {
-            _ if is_masked_out(step, volume, index) => constants[5],
-            SampleType::F32 => {
-                formula.apply(a as f32, b as f32, constants.map(|it| it as f32)).into()
-            }
-            _ => formula.apply(a, b, constants),
-        };
-        // Some devices divide and take roots a few units of the last place off.
-        Answer {
-            exact: Some((value, value.abs() / 16.0)),
-            ..step.output.encode(Number::Float(value)).into()
-        }
-    };
-    (0..volume.samples.len()).map(answer_at).collect()
 }
 
 /// A step with a window, at some of the voxels.
@@ -127,7 +113,7 @@ pub fn windowed(
                 .filter(|(cell, _)| (0..3).all(|axis| is_tap(rows[axis][cell[axis]])))
                 .collect(),
         },
-        Work::Adaptive(_) | Work::Pointwise { .. } | Work::Formula(_) => Vec::new(),
+        Work::Adaptive(_) | Work::Pointwise { .. } => Vec::new(),
     };
     let [width, height, _] = volume.extent;
     let answer_at = |index: usize| {
@@ -148,7 +134,7 @@ pub fn windowed(
 }
 
 fn is_masked_out(step: &Step, volume: &Volume, index: usize) -> bool {
-    step.masked && volume.mask.is_some_and(|mask| mask[index] == 0)
+    step.masked() && volume.mask.is_some_and(|mask| mask[index] == 0)
 }
 
 fn member(
@@ -181,7 +167,7 @@ fn member(
 fn answer(step: &Step, centre: u64, mut window: Vec<Member>) -> Answer {
     let has_no_order = window.is_empty() || window.iter().any(|member| member.value.is_nan());
     match &step.work {
-        Work::Adaptive(_) | Work::Pointwise { .. } | Work::Formula(_) => {
+        Work::Adaptive(_) | Work::Pointwise { .. } => {
             unreachable!("it has no taps")
         }
         Work::Sum { average: true, .. } if window.is_empty() => step.without_answer(centre).into(),
@@ -275,13 +261,6 @@ fn ascending(a: &Member, b: &Member) -> Ordering {
     match (a.value, b.value) {
         (Number::Integer(a), Number::Integer(b)) => a.cmp(&b),
         (a, b) => a.to_f64().total_cmp(&b.to_f64()),
-    }
-}
-
-fn scaled(value: f64, Scale { slope, intercept }: Scale, float: SampleType) -> f64 {
-    match float {
-        SampleType::F32 => (value as f32).mul_add(slope as f32, intercept as f32).into(),
-        _ => value.mul_add(slope, intercept),
     }
 }
 

@@ -100,13 +100,16 @@ impl Block<'_> {
 
     fn varies_at(&self, offset: Extent) -> bool {
         let ([width, height, depth], slab) = (extent_in(extent_of(self.region)), self.slab);
-        let (bin, held) = (self.program.bin(), slab.held_extent());
-        let [x, y, plane] = [X, Y, Z].map(|axis| {
-            slab.layouts()[axis].index_of((self.region[axis].start + offset[axis]) * bin[axis])
-        });
+        let (program, main) = (self.program, self.program.main_input());
+        let (bin, held) = (program.bin(), slab.held_extent(main));
+        let start = [X, Y, Z].map(|axis| (self.region[axis].start + offset[axis]) * bin[axis]);
+        let [x, y, plane] = [X, Y, Z].map(|it| slab.layouts()[it].held[main].index(start[it]));
         let index = |[x, y, z]: Extent| (z * held[Y] + y) * held[X] + x;
-        let value = |index| self.program.input.load(&slab.memory, index);
-        let is_inside = |index| !self.program.masked || slab.memory[slab.mask_offset + index] != 0;
+        let value = |index| program.sample(main).load(slab.samples(main), index);
+        // A mask that is held as the main input is tells where its windows are computed.
+        let mut masks = program.steps.iter().filter(|step| step.masked()).map(|it| it.inputs[1]);
+        let mask = masks.find(|&it| program.step_of(it).is_none() && slab.held_extent(it) == held);
+        let is_inside = |index: usize| mask.is_none_or(|mask| slab.samples(mask)[index] != 0);
         let (first, last) =
             (index([x, y, plane]), index([x + width - 1, y + height - 1, plane + depth - 1]));
         (first..first + width).chain([last]).any(|at| is_inside(at) && value(at) != value(first))
@@ -126,17 +129,15 @@ impl Block<'_> {
                     let layout = self.layouts[axis];
                     let mut map =
                         layout.steps[index][input].part(outputs[axis].clone(), step.size[axis]);
-                    if step.masked {
-                        map.mask = layout.indices_in(in_slab[axis], &map.mask);
-                    }
-                    if value == 0 {
-                        map.source = layout.indices_in(in_slab[axis], &map.source);
-                        map.source_length = in_slab[axis].held_length();
+                    if value < self.program.inputs.len() {
+                        let held = &in_slab[axis].held[value];
+                        map.source = layout.held[value].indices_in(held, &map.source);
+                        map.source_length = held.length();
                     }
                     map
                 });
-                let excerpt = (value > 0)
-                    .then(|| Excerpt::new(maps.each_mut().map(AxisMap::compact), step.input));
+                let excerpt = self.program.step_of(value).map(|_| {
+ Excerpt::new(maps.each_mut().map(AxisMap::compact), self.program.sample(value)) });
                 (maps, excerpt)
             });
             let inputs = inputs.collect();

@@ -41,8 +41,8 @@ pub struct AdaptiveMean {
     pub falloff: [f64; 3],
     /// For all volumes, or for each. It is NaN where it is not known.
     pub noise: Vec<f64>,
-    /// The stage, counted from 1, and its filter, if the noise is to be estimated.
-    pub estimated_for: Option<(usize, &'static str)>,
+    /// The measurement that gives the noise, unless one number is given.
+    pub measurement: Option<usize>,
     /// None for the default share of the noise.
     pub strength: Option<f64>,
     /// The mean is that of the squares, and the noise's share of it is removed.
@@ -74,7 +74,7 @@ impl AdaptiveMean {
 
     /// Whether a weight follows from the two voxels' difference and offset alone.
     pub fn is_bilateral(&self) -> bool {
-        self.patch == [1; 3] && !self.rician && self.estimated_for.is_none() && self.noise == [0.0]
+        self.patch == [1; 3] && !self.rician && self.measurement.is_none() && self.noise == [0.0]
     }
 
     pub fn name(&self) -> &'static str {

@@ -1,15 +1,21 @@
 //! The builder through which a stage lowers itself to steps.
 
+use std::{collections::BTreeMap, sync::Arc};
+
 use super::{
     adaptive::AdaptiveMean,
     border::Border,
     chords::Chords,
+    expression::{Expression, Term},
     footprint::Footprint,
-    formula::{Calculation, Formula, Levels},
+    global::GlobalOp,
     level::Level,
-    stage::{Edges, Even, NanRule, Rank, Scaling, Stage},
+    measurement::{Measurement, Purpose},
+    operation::Operation,
+    stage::{Edges, Even, NanRule, Rank},
     step::{OutlierTest, Selection, Stencil, Step, Value, Work},
     weights::Weights,
+    whole::{Graph, Node, Shape},
 };
 use crate::{
     error::{Error, Result},
@@ -18,33 +24,31 @@ use crate::{
 
 pub const UNSCALED: Scale = Scale { slope: 1.0, intercept: 0.0 };
 
-/// The steps so far. Each method appends steps and returns their result, unrounded.
+/// The graph so far. Each method appends steps and returns their result, unrounded.
 pub struct Builder {
     /// Those of the stage that is being lowered.
     pub edges: Edges,
-    /// Whether the windows from here on leave out the voxels outside the mask.
-    pub masked: bool,
+    /// Its windows leave out the voxels where this is 0.
+    pub mask: Option<Value>,
     /// From the values that steps see to real-world ones.
     pub scale: Scale,
     /// The type in which the chain ends, unless a later stage makes a mask of the values.
     pub output: Option<SampleType>,
-    stage: (usize, &'static str),
-    input: SampleType,
-    steps: Vec<Step>,
+    /// The values that have a name. `v` is the stage's input.
+    pub named: BTreeMap<String, Value>,
+    pub graph: Graph,
+    pub(super) stage: (usize, &'static str),
+    /// How far the result of the next window reaches past its input.
+    pub(super) growth: [isize; 3],
 }
 
 impl Builder {
-    pub(super) fn new(input: SampleType, scale: Scale, masked: bool) -> Self {
-        let (edges, stage) = (Edges::default(), (0, ""));
-        Self { edges, masked, scale, output: None, stage, input, steps: Vec::new() }
-    }
-
-    pub(super) fn resumed(input: SampleType, steps: Vec<Step>) -> Self {
-        Self { steps, ..Self::new(input, UNSCALED, true) }
-    }
-
     pub fn sample(&self, value: Value) -> SampleType {
-        value.checked_sub(1).map_or(self.input, |index| self.steps[index].output)
+        self.graph.shapes[value].sample
+    }
+
+    pub fn voxel(&self, value: Value) -> Expression {
+        self.graph.voxel(value)
     }
 
     /// One of the sorted voxels of each window.
@@ -86,19 +90,14 @@ impl Builder {
     /// The closing of a volume around which all is empty, also outside the mask. The dilation
     /// reaches past the faces, so that the erosion can take it back.
     pub fn closing_in_empty_space(&mut self, input: Value, footprint: &Footprint) -> Result<Value> {
-        let masked = std::mem::take(&mut self.masked);
-        (self.edges.border, self.edges.fill) = (Border::Constant, 0.0);
-        let inside = if masked { self.inside_mask(input, 0.0) } else { input };
-        let closed = self.closing(inside, footprint)?;
-        let reach = footprint.reach().map(|reach| reach as isize);
-        self.steps[closed - 2].growth = reach;
-        self.steps[closed - 1].growth = reach.map(|reach| -reach);
-        self.masked = masked;
-        if !masked {
-            return Ok(closed);
-        }
-        let inside = self.inside_mask(closed, f64::NAN);
-        Ok(self.calculate(Formula::Otherwise, &[inside, input]))
+        let inside = self.inside_mask(input, 0.0);
+        let (mask, reach) = (self.mask.take(), footprint.reach().map(|reach| reach as isize));
+        (self.edges.border, self.edges.fill, self.growth) = (Border::Constant, 0.0, reach);
+        let dilated = self.rank(inside, &footprint.mirrored(), Rank::Max)?;
+        self.growth = reach.map(|reach| -reach);
+        let closed = self.rank(dilated, footprint, Rank::Min)?;
+        self.mask = mask;
+        Ok(self.inside_mask(closed, self.voxel(input)))
     }
 
     /// `result`, but NaN wherever the window holds one in `input`, if NaN is to be propagated.
@@ -108,7 +107,12 @@ impl Builder {
         }
         // A minimum is NaN wherever its window holds one.
         let least = self.rank(input, window, Rank::Min)?;
-        Ok(self.calculate(Formula::Propagate, &[result, least]))
+        Ok(self.with_nan_of(result, least))
+    }
+
+    fn with_nan_of(&mut self, result: Value, other: Value) -> Value {
+        let is_nan = self.voxel(other).map(Operation::IsNan);
+        self.calculate(is_nan.choose(f64::NAN, self.voxel(result)))
     }
 
     /// The most frequent valid value of each window.
@@ -141,28 +145,31 @@ impl Builder {
         self.windowed(input, Work::Sum { stencil, average: true }, size, size.map(|it| it / 2))
     }
 
-    /// The mean whose weights come from the data. With no `noise`, that is estimated before the
-    /// run.
+    /// The mean whose weights come from the data. `noise` is for all channels or for each, and is
+    /// estimated where there is none.
     pub fn adaptive_mean(
         &mut self,
         input: Value,
         mean: &AdaptiveMean,
-        noise: Option<f64>,
+        noise: &[Option<f64>],
     ) -> Result<Value> {
-        let (size, estimated_for) = (mean.size(), noise.is_none().then_some(self.stage));
-        let (centre, noise) = (size.map(|width| width / 2), vec![noise.unwrap_or(f64::NAN)]);
-        let propagates = self.edges.nan == NanRule::Propagate && self.sample(input).is_float();
-        let work = Work::Adaptive(AdaptiveMean { noise, estimated_for, ..mean.clone() });
-        let result = self.windowed(input, work, size, centre)?;
-        if !propagates {
-            return Ok(result);
+        let purpose = Purpose::Noise { has_strength: mean.strength.is_some() };
+        let asked = noise.iter().map(|noise| [noise.map(Level::Number), None]).collect();
+        let (noise, measurement) = match self.measure(input, purpose, asked)[0].terms[0] {
+            Term::Measured(measurement, _) => (f64::NAN, Some(measurement)),
+            _ => (noise[0].expect("it is given"), None),
+        };
+        let work = Work::Adaptive(AdaptiveMean { noise: vec![noise], measurement, ..mean.clone() });
+        let (size, centre) = (mean.size(), mean.size().map(|width| width / 2));
+        if self.edges.nan != NanRule::Propagate || !self.sample(input).is_float() {
+            return self.windowed(input, work, size, centre);
         }
         // The window may be wider than a footprint, so this cannot use `spread_nan`.
-        self.steps[result - 1].nan = NanRule::Omit;
         let stencil = Stencil::Separable(size.map(|width| vec![1.0; width]));
-        let least =
-            self.windowed(input, Work::Extreme { stencil, greatest: false }, size, centre)?;
-        Ok(self.calculate(Formula::Propagate, &[result, least]))
+        let least = self.windowed(input, Work::Extreme { stencil, greatest: false }, size, centre)?;
+        self.edges.nan = NanRule::Omit;
+        let result = self.windowed(input, work, size, centre)?;
+        Ok(self.with_nan_of(result, least))
     }
 
     /// The weighted sum of each window, from which no voxel can be left out.
@@ -195,8 +202,8 @@ impl Builder {
         size: Extent,
         centre: Extent,
     ) -> Result<Value> {
-        if self.masked || self.edges.border == Border::Shrink {
-            let option = if self.masked { "--mask" } else { "--border shrink" };
+        if self.mask.is_some() || self.edges.border == Border::Shrink {
+            let option = if self.mask.is_some() { "--mask" } else { "--border shrink" };
             return Err(Error::Usage(format!(
                 "{} cannot renormalise its kernel, so it refuses {option}; mean and a plain gaussian accept it",
                 self.stage.1
@@ -205,168 +212,104 @@ impl Builder {
         self.windowed(input, Work::Sum { stencil, average: false }, size, centre)
     }
 
+    /// An expression of some values, as a float, or as u8 for a truth. The mask plays no part.
+    pub fn calculate(&mut self, expression: Expression) -> Value {
+        let by_size = |value: &Value| self.graph.shapes[*value].extent;
+        let like = expression.values().into_iter().max_by_key(by_size).expect("it reads a value");
+        self.graph.add_step(self.graph.pointwise(expression, like, SampleType::F32))
+    }
+
+    /// As `calculate`, on the grid of `like`, and precisely enough for the chain's output.
+    pub fn calculate_output(&mut self, expression: Expression, like: Value) -> Value {
+        let output = self.output.filter(|_| !expression.gives_truth());
+        let float = output.map_or(SampleType::F32, SampleType::working_float);
+        self.graph.add_step(self.graph.pointwise(expression, like, float))
+    }
+
     /// `first - second`, as a float, so that it saturates only at the end of the chain.
     pub fn subtract(&mut self, first: Value, second: Value) -> Value {
-        let inputs = self.alike(&[first, second]);
-        let output = self.sample(inputs[0]).working_float();
-        self.push(Step { inputs: inputs.clone(), output, ..self.pointwise(inputs[0]) })
+        self.calculate(self.voxel(first) - self.voxel(second))
     }
 
-    /// A formula of one or two values, as a float. The mask plays no part.
-    pub fn calculate(&mut self, formula: Formula, inputs: &[Value]) -> Value {
-        let inputs = self.alike(inputs);
-        let (work, output) = (
-            Work::Formula(Calculation { formula, levels: None }),
-            self.sample(inputs[0]).working_float(),
-        );
-        self.push(Step { work, inputs: inputs.clone(), output, ..self.pointwise(inputs[0]) })
-    }
-
-    /// As `calculate`, with levels of the first value. All but `Rescale` give 0 outside the mask.
-    pub fn compare(
+    /// The numbers that `purpose` takes from the levels of `input` inside the mask.
+    pub fn measure(
         &mut self,
-        formula: Formula,
-        inputs: &[Value],
-        asked: [Option<Level>; 2],
-    ) -> Value {
-        let is_label = !matches!(formula, Formula::Rescale(_));
-        // A level is compared in the voxels' own precision, whatever the result is computed in.
-        let is_f32 = is_label && self.sample(inputs[0]) == SampleType::F32;
-        let held = |level: f64| if is_f32 { f64::from(level as f32) } else { level };
-        let found = vec![asked.map(|level| level.and_then(Level::given).map_or(f64::NAN, held))];
-        let levels = Levels { asked, of: inputs[0], masked: self.masked, stage: self.stage, found };
-        let fits_u8 = match formula {
-            Formula::Threshold(value) => f64::from(value as u8) == value,
-            _ => is_label,
-        };
-        // f32 does not hold every value of a wide output.
-        let is_wide =
-            !fits_u8 && self.output.is_some_and(|it| it.working_float() == SampleType::F64);
-        let is_narrow = self.sample(inputs[0]).working_float() == SampleType::F32;
-        let first =
-            if is_wide && is_narrow { self.convert(inputs[0], SampleType::F64) } else { inputs[0] };
-        let result = self.calculate(formula, &[&[first], &inputs[1..]].concat());
-        let step = &mut self.steps[result - 1];
-        step.work = Work::Formula(Calculation { formula, levels: Some(levels) });
-        (step.masked, step.nan) = (self.masked && is_label, self.edges.nan);
-        if fits_u8 {
-            step.output = SampleType::U8;
+        input: Value,
+        purpose: Purpose,
+        asked: Vec<[Option<Level>; 2]>,
+    ) -> [Expression; 3] {
+        let (stage, is_masked, sample) = (self.stage, self.mask.is_some(), self.sample(input));
+        let measurement = Measurement { stage, purpose, asked, of: input, is_masked, sample };
+        if let Some(levels) = measurement.given(0).filter(|_| measurement.asked.len() == 1) {
+            return measurement.numbers(levels).map(Expression::from);
         }
-        result
+        let of = self.graph.measurable(input, self.mask);
+        self.graph.measurements.push(Measurement { of, ..measurement });
+        [0, 1, 2].map(|part| Term::Measured(self.graph.measurements.len() - 1, part).into())
     }
 
-    /// `input` as a float, with `outside` outside the mask.
-    pub fn inside_mask(&mut self, input: Value, outside: f64) -> Value {
-        let result = self.calculate(Formula::Inside(outside), &[input]);
-        self.steps[result - 1].masked = true;
-        result
+    /// Whether the voxels of `input` lie inside the mask, and strictly between the levels that are
+    /// asked.
+    pub fn between(&mut self, input: Value, asked: Vec<[Option<Level>; 2]>) -> Expression {
+        let has = [0, 1].map(|side| asked[0][side].is_some());
+        let checked = self.refusing_nan(input);
+        let voxel = self.voxel(checked);
+        let mut tests = Vec::from_iter(self.mask.map(|mask| self.voxel(mask)));
+        if has != [false; 2] {
+            let [low, high, _] = self.measure(input, Purpose::Threshold, asked);
+            tests.extend(has[0].then(|| low.apply(Operation::Less, [voxel.clone()])));
+            tests.extend(has[1].then(|| voxel.apply(Operation::Less, [high])));
+        }
+        tests.into_iter().reduce(|all, test| all & test).unwrap_or(1.0.into())
     }
 
-    /// The values in one type: their own, or else a float that holds them all.
-    fn alike(&mut self, values: &[Value]) -> Vec<Value> {
-        let samples: Vec<_> = values.iter().map(|&value| self.sample(value)).collect();
-        let common = match samples.iter().all(|sample| *sample == samples[0]) {
-            true => samples[0],
-            false if samples.iter().any(|it| it.working_float() == SampleType::F64) => {
-                SampleType::F64
-            }
-            false => SampleType::F32,
-        };
-        values.iter().map(|&value| self.convert(value, common)).collect()
+    /// `input`, through a step that looks for a NaN inside the mask if the stage refuses those.
+    pub fn refusing_nan(&mut self, input: Value) -> Value {
+        if self.edges.nan != NanRule::Error || !self.sample(input).is_float() {
+            return input;
+        }
+        self.edges.nan = NanRule::Propagate;
+        let inside = self.inside_mask(input, 0.0);
+        let checked = self.graph.add_step(Step { nan: NanRule::Error, ..self.copy(inside) });
+        self.inside_mask(checked, self.voxel(input))
+    }
+
+    /// `input` inside the mask and `outside` elsewhere, as a float. With no mask it is `input`.
+    pub fn inside_mask(&mut self, input: Value, outside: impl Into<Expression>) -> Value {
+        let Some(mask) = self.mask else { return input };
+        self.calculate(self.voxel(mask).choose(self.voxel(input), outside))
     }
 
     /// The first voxel of each whole block of `stride`.
     pub fn subsample(&mut self, input: Value, stride: Extent) -> Value {
-        self.push(Step { stride, ..self.pointwise(input) })
+        self.graph.add_step(Step { stride, ..self.copy(input) })
     }
 
     pub fn convert(&mut self, input: Value, output: SampleType) -> Value {
         if self.sample(input) == output {
             return input;
         }
-        self.push(Step { output, ..self.pointwise(input) })
+        let float = if output.is_float() { output } else { SampleType::F32 };
+        let step = self.graph.pointwise(self.voxel(input), input, float);
+        self.graph.add_step(Step { output, ..step })
     }
 
-    /// Whether `stage` gives the same voxels before the scale is applied as after.
-    pub(super) fn is_exact_on_stored_values(&self, stage: &Stage) -> bool {
-        let Edges { border, fill, .. } = stage.edges;
-        stage.scaling == Scaling::Exact
-            && (border != Border::Constant || self.stored_fill(fill, self.input, false).is_ok())
+    /// The real-world values of stored ones, computed in `float`.
+    pub(super) fn scaled(&mut self, input: Value, scale: Scale, float: SampleType) -> Value {
+        let line = [scale.slope, scale.intercept].map(Expression::from);
+        let real = self.voxel(input).apply(Operation::MultiplyAdd, line);
+        self.graph.add_step(self.graph.pointwise(real, input, float))
     }
 
-    /// Turns the input into real-world values.
-    pub(super) fn apply_scale(&mut self, float: SampleType) {
-        let work = Work::Pointwise { scale: Some(self.scale), float };
-        self.push(Step { work, output: float, ..self.pointwise(0) });
-        self.scale = UNSCALED;
-    }
-
-    /// Appends the steps of `stage`, which reads the result of the last step so far.
-    pub(super) fn lower(&mut self, stage: &Stage) -> Result<()> {
-        (self.stage, self.edges) = ((stage.number, stage.name), stage.edges);
-        let result = (stage.lower)(self, self.steps.len())?;
-        assert_eq!(result, self.steps.len(), "the result of a stage is that of its last step");
-        Ok(())
-    }
-
-    /// Ends the program in `output`, after `scale` in `float`. The last step converts if it can.
-    pub(super) fn finish(
-        mut self,
-        scale: Option<Scale>,
-        float: SampleType,
-        output: SampleType,
-    ) -> Vec<Step> {
-        if let Some(last) = self.steps.last_mut() {
-            match (&last.work, scale) {
-                (
-                    Work::Sum { .. }
-                    | Work::Adaptive(_)
-                    | Work::Formula(_)
-                    | Work::Pointwise { .. },
-                    None,
-                ) => last.output = output,
-                // The mean of the middle two is rounded exactly only in their own type.
-                (Work::Select(_), None) if !output.is_float() => last.output = last.input,
-                (Work::Pointwise { scale: None, .. }, Some(_)) => {
-                    (last.work, last.output) = (Work::Pointwise { scale, float }, output);
-                    return self.steps;
-                }
-                _ => {}
-            }
-        }
-        let result = self.steps.len();
-        if scale.is_some() {
-            let work = Work::Pointwise { scale, float };
-            self.push(Step { work, output, ..self.pointwise(result) });
-        } else {
-            self.convert(result, output);
-        }
-        self.steps
-    }
-
-    fn push(&mut self, step: Step) -> Value {
-        self.steps.push(step);
-        self.steps.len()
+    /// The result of an operation that is a pass of its own.
+    pub fn global(&mut self, op: impl GlobalOp + 'static, input: Value, shape: Shape) -> Value {
+        self.graph.add(Node::Global(Arc::new(op), [input]), shape)
     }
 
     /// A step that copies `input`.
-    fn pointwise(&self, input: Value) -> Step {
-        let sample = self.sample(input);
-        Step {
-            work: Work::Pointwise { scale: None, float: sample.working_float() },
-            inputs: vec![input],
-            input: sample,
-            output: sample,
-            size: [1; 3],
-            centre: [0; 3],
-            stride: [1; 3],
-            growth: [0; 3],
-            border: Border::Nearest,
-            fill: Number::Integer(0),
-            nan: NanRule::Propagate,
-            masked: false,
-            tiling: None,
-        }
+    fn copy(&self, input: Value) -> Step {
+        let step = self.graph.pointwise(self.voxel(input), input, SampleType::F32);
+        Step { output: step.input, ..step }
     }
 
     fn windowed(
@@ -376,8 +319,9 @@ impl Builder {
         size: Extent,
         centre: Extent,
     ) -> Result<Value> {
-        let (Edges { border, fill, nan }, masked) = (self.edges, self.masked);
-        let mut step = Step { work, size, centre, border, nan, masked, ..self.pointwise(input) };
+        let (Edges { border, fill, nan }, growth) = (self.edges, std::mem::take(&mut self.growth));
+        let mut step = Step { work, size, centre, growth, border, nan, ..self.copy(input) };
+        step.inputs.extend(self.mask);
         if border == Border::Constant {
             step.fill =
                 self.stored_fill(fill, step.input, matches!(step.work, Work::Sum { .. }))?;
@@ -404,10 +348,10 @@ impl Builder {
         if nan == NanRule::Error {
             self.edges.nan = NanRule::Propagate;
         }
-        Ok(self.push(step))
+        Ok(self.graph.add_step(step))
     }
 
-    fn stored_fill(&self, fill: f64, sample: SampleType, is_summed: bool) -> Result<Number> {
+    pub(super) fn stored_fill(&self, fill: f64, sample: SampleType, is_summed: bool) -> Result<Number> {
         // Scales are stored as f32, so a real-world value maps back to an integer only nearly.
         const SCALE_ROUNDING: f64 = 1e-6;
         let is_scaled = self.scale != UNSCALED;

@@ -2,11 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{border::Border, builder::Builder, footprint::Footprint, step::Value};
+use super::{border::Border, builder::Builder, facts::Facts, footprint::Footprint, step::Value};
 use crate::{
-    error::{Error, Result},
+    error::Result,
     text::dimensions,
-    volume::{Effect, Extent, Values},
+    volume::{Effect, Extent, Grid},
 };
 
 /// Appends the steps that read a stage's input, and returns their result.
@@ -22,13 +22,21 @@ pub struct Stage {
     pub detail: Option<String>,
     /// Why the result may not be what the user meant.
     pub doubt: Option<String>,
-    /// The input voxels for each output voxel.
-    pub bin: Extent,
+    /// The grid of its result in voxels of its input, if that is another one.
+    pub grid: Option<Grid>,
+    pub drops_time: bool,
+    /// Carries the chain's mask over to that grid.
+    pub lower_mask: Option<Box<Lowering>>,
     pub output: OutputType,
     pub scaling: Scaling,
     pub effect: Effect,
-    /// What its result holds.
-    pub values: Values,
+    /// The named volumes that it reads, its own mask among them, and the name that it gives.
+    pub reads: Vec<String>,
+    pub mask: Option<String>,
+    pub gives_name: Option<String>,
+    /// The facts that its result starts from, if they are not those of the stage before.
+    pub input: Option<Facts>,
+    pub result: Facts,
     pub lower: Box<Lowering>,
 }
 
@@ -76,11 +84,17 @@ impl Stage {
             size,
             detail: None,
             doubt: None,
-            bin: [1; 3],
+            grid: None,
+            drops_time: false,
+            lower_mask: None,
             output: OutputType::Same,
             scaling: Scaling::NeedsRealValues,
             effect: Effect::Scales,
-            values: Values::Intensity,
+            reads: Vec::new(),
+            mask: None,
+            gives_name: None,
+            input: None,
+            result: Facts::default(),
             lower: Box::new(lower),
         }
     }
@@ -119,28 +133,6 @@ impl Stage {
         Self { output, scaling: Scaling::NeedsRealValues, effect: Effect::Scales, ..self }
     }
 
-    /// Settles what the result holds, for an input that holds `values`.
-    pub fn reading(self, values: Values) -> Result<Self> {
-        let (values, output) = match (values, self.output) {
-            (_, OutputType::Mask(_)) => (Values::Mask, self.output),
-            _ if self.effect == Effect::Selects => (values, self.output),
-            (Values::Labels, _) => {
-                return Err(Error::Usage(format!(
-                    "it holds labels, which {} would mix into numbers of no region; mode tidies \
-                     labels, and --values intensity takes them for plain numbers",
-                    self.name
-                )));
-            }
-            (Values::Mask, OutputType::Difference) => (Values::Mask, self.output),
-            // An average of a mask is a share, which its own type would round away.
-            (Values::Mask, OutputType::Same) if self.effect == Effect::Blends => {
-                (Values::Intensity, OutputType::Float)
-            }
-            _ => (Values::Intensity, self.output),
-        };
-        Ok(Self { values, output, ..self })
-    }
-
     /// The stage with a last step that is given its input and its result.
     pub fn followed_by(
         self,
@@ -157,7 +149,7 @@ impl Stage {
     pub fn describe(&self) -> String {
         let detail = self.detail.as_ref().map_or(String::new(), |detail| format!(" ({detail})"));
         match self.size {
-            [1, 1, 1] if self.effect == Effect::Scales => format!("{}{detail}", self.name),
+            [1, 1, 1] if self.effect == Effect::Scales || self.detail.is_some() => format!("{}{detail}", self.name),
             size => format!("{} {}{detail}", self.name, dimensions(size)),
         }
     }

@@ -4,21 +4,23 @@ use super::{
     adaptive::AdaptiveMean,
     border::Border,
     chords::Chords,
+    expression::{Bits, Expression, Term},
     footprint::Footprint,
-    formula::Calculation,
+    operation::Operation,
     stage::{Even, NanRule, Rank},
     tiling::Tiling,
     weights::Weights,
 };
-use crate::volume::{Extent, Number, SampleType, Scale};
+use crate::volume::{Extent, Number, SampleType};
 
-/// A volume within a program: 0 is the input, and `i + 1` is the result of step `i`.
+/// A volume within a graph or a program, by its place there.
 pub type Value = usize;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Step {
     pub work: Work,
-    /// What it reads: one value, or two for a subtraction or a formula. All have the type `input`.
+    /// What it reads. The first has the type `input`, and the grid. Any other may be one voxel long
+    /// on an axis, and then serves all of it. A window's second input is its mask, as u8.
     pub inputs: Vec<Value>,
     pub input: SampleType,
     pub output: SampleType,
@@ -32,7 +34,6 @@ pub struct Step {
     pub border: Border,
     pub fill: Number,
     pub nan: NanRule,
-    pub masked: bool,
     /// Set for a convolution that may go through the FFT.
     pub tiling: Option<Tiling>,
 }
@@ -54,13 +55,20 @@ pub enum Work {
     Mode(Footprint),
     /// It leaves NaN out, or refuses it. Another step propagates it.
     Adaptive(AdaptiveMean),
-    Formula(Calculation),
-    /// The first input, minus the second if there is one, in the output's type. Integers subtract
-    /// exactly, and floats in their own type. A scale is one fused multiply-add in `float`.
+    /// An expression in `float`, unless it is [exact](Step::exact).
     Pointwise {
-        scale: Option<Scale>,
+        expression: Expression,
         float: SampleType,
     },
+}
+
+/// The expressions that never go through a float that could round them.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Exact {
+    /// The first input, bit for bit if its type stays.
+    Conversion,
+    /// The first input minus a second of the same type.
+    Subtraction,
 }
 
 /// Weights that are exact in the type that they are applied in.
@@ -131,12 +139,55 @@ impl Step {
         self.growth[axis].max(0).unsigned_abs()
     }
 
+    /// Whether its windows leave out the voxels outside a mask.
+    pub fn masked(&self) -> bool {
+        self.inputs.len() > 1 && !matches!(self.work, Work::Pointwise { .. })
+    }
+
+    pub fn expression(&self) -> Option<&Expression> {
+        if let Work::Pointwise { expression, .. } = &self.work { Some(expression) } else { None }
+    }
+
+    pub fn exact(&self) -> Option<Exact> {
+        let voxel = |place: usize| Term::Voxel(self.inputs[place], self.input, Bits::All);
+        match (&self.expression()?.terms[..], self.inputs.len()) {
+            ([only], 1) if *only == voxel(0) => Some(Exact::Conversion),
+            ([a, b, Term::Apply(Operation::Subtract, [0, 1, _])], 2) => {
+                (*a == voxel(0) && *b == voxel(1)).then_some(Exact::Subtraction)
+            }
+            _ => None,
+        }
+    }
+
     /// What a pointwise step is called in a plan.
     pub fn pointwise_name(&self) -> &'static str {
-        match (self.inputs.len(), self.stride) {
-            (1, [1, 1, 1]) => "conversion",
-            (1, _) => "subsampling",
-            _ => "subtraction",
+        match self.exact() {
+            _ if self.stride != [1; 3] => "subsampling",
+            Some(Exact::Conversion) => "conversion",
+            Some(Exact::Subtraction) => "subtraction",
+            None => "expression",
+        }
+    }
+
+    /// Gives the values that it reads other numbers.
+    pub fn renumber(&mut self, new: impl Fn(Value) -> Value) {
+        self.inputs.iter_mut().for_each(|value| *value = new(*value));
+        if let Work::Pointwise { expression, .. } = &mut self.work {
+            for term in &mut expression.terms {
+                if let Term::Voxel(value, ..) = term {
+                    *value = new(*value);
+                }
+            }
+        }
+    }
+
+    /// The measurements that it needs.
+    pub fn measurements(&self) -> Vec<usize> {
+        let measured = |term: &Term| if let Term::Measured(it, _) = term { Some(*it) } else { None };
+        match &self.work {
+            Work::Pointwise { expression, .. } => expression.terms.iter().filter_map(measured).collect(),
+            Work::Adaptive(mean) => Vec::from_iter(mean.measurement),
+            _ => Vec::new(),
         }
     }
 
@@ -176,15 +227,6 @@ impl Step {
         }
     }
 
-    /// Whether it has a level or a noise that is yet to be measured.
-    pub fn needs_measuring(&self) -> bool {
-        match &self.work {
-            Work::Formula(Calculation { levels: Some(levels), .. }) => levels.must_be_measured(),
-            Work::Adaptive(mean) => mean.estimated_for.is_some(),
-            _ => false,
-        }
-    }
-
     /// Lays the FFT's tiles over an input of this extent, if this is a large convolution.
     pub fn lay_tiles(&mut self, extent: Extent) {
         if let Work::Sum { stencil: Stencil::Dense(_), average: false } = self.work {
@@ -211,7 +253,7 @@ impl Step {
 
     /// Whether some window might hold fewer voxels than it has cells.
     pub fn may_omit(&self) -> bool {
-        self.masked || self.border == Border::Shrink || self.omits_nan()
+        self.masked() || self.border == Border::Shrink || self.omits_nan()
     }
 
     pub fn raw_fill(&self) -> u64 {

@@ -2,11 +2,8 @@
 
 use std::ops::Range;
 
-use super::{
-    bounds::{bins, lengths},
-    spans,
-};
-use crate::graph::step::Step;
+use super::spans;
+use crate::{graph::program::Program, volume::Region};
 
 /// The entry of a map for a position that no voxel stands at.
 pub const OUTSIDE: i32 = -1;
@@ -14,8 +11,8 @@ pub const OUTSIDE: i32 = -1;
 /// What a program needs along one axis to produce one range of its output.
 #[derive(Clone, Debug, PartialEq)]
 pub struct AxisLayout {
-    /// The input positions to hold, end to end: one range, or two where a border wraps.
-    pub held: Vec<Range<usize>>,
+    /// The positions to hold of each input: one range, or two where a border wraps.
+    pub held: Vec<Packed>,
     /// For each step, a map for each of its inputs.
     pub steps: Vec<Vec<AxisMap>>,
 }
@@ -28,8 +25,8 @@ pub struct AxisLayout {
 pub struct AxisMap {
     /// For each padded position, its index in the value that is read.
     pub source: Vec<i32>,
-    /// The same for the mask, which is held as the input is. A step with no mask has `source` here.
-    pub mask: Vec<i32>,
+    /// For each, its position in the volume, if the step uses that.
+    pub positions: Vec<i32>,
     pub source_length: usize,
     pub output_length: usize,
     /// The outputs that lie in the program's output range. Only these count as changed.
@@ -50,18 +47,19 @@ pub struct AxisTile {
 }
 
 impl AxisLayout {
-    /// `length` is the input's, and `output` counts the output's voxels.
-    pub fn new(steps: &[Step], axis: usize, length: usize, output: Range<usize>) -> Self {
-        let (lengths, bins) = (lengths(steps, axis, length), bins(steps, axis));
-        let owned = |value: usize| {
-            let margin = value.checked_sub(1).map_or(0, |index| steps[index].margin(axis));
-            output.start * bins[value] + margin..output.end * bins[value] + margin
+    /// `output` counts the output's voxels.
+    pub fn new(program: &Program, axis: usize, output: Range<usize>) -> Self {
+        let (lengths, bins) = (program.lengths(axis), program.bins(axis));
+        let step_of = |value: usize| program.step_of(value).map(|index| &program.steps[index]);
+        let owned = |value: usize| match step_of(value).map_or(0, |step| step.margin(axis)) {
+            _ if lengths[value] == 1 => 0..1,
+            margin => output.start * bins[value] + margin..output.end * bins[value] + margin,
         };
         // From the last step back: each value is kept for the union of what its readers need.
         let mut needed: Vec<_> = (0..lengths.len()).map(|value| vec![owned(value)]).collect();
         let mut windows = Vec::new();
-        for (index, step) in steps.iter().enumerate().rev() {
-            let (ranges, length) = (&needed[index + 1], lengths[step.inputs[0]]);
+        for (value, step) in program.results().rev() {
+            let (ranges, length) = (&needed[value], lengths[step.inputs[0]]);
             let (before, stride) =
                 (step.centre[axis] as isize + step.growth[axis], step.stride[axis]);
             let after = step.size[axis] as isize - 1 - before;
@@ -75,86 +73,51 @@ impl AxisLayout {
                 .map(|(tile, wanted)| (pad(&tile).collect::<Vec<_>>(), tile, wanted))
                 .collect();
             // A stride reads its blocks whole, and the rest at the far end, to leave no gaps.
-            let end = |end: usize| if end == lengths[index + 1] { length } else { end * stride };
+            let end = |end: usize| if end == lengths[value] { length } else { end * stride };
             let read: Vec<_> = match stride {
                 _ if !tiles.is_empty() => tiles.iter().flat_map(|tile| runs_of(&tile.0)).collect(),
                 1 => runs_of(&padded),
                 _ => ranges.iter().map(|range| range.start * stride..end(range.end)).collect(),
             };
-            for &input in &step.inputs {
+            for &input in step.inputs.iter().filter(|&&input| lengths[input] > 1) {
                 needed[input] = union([&needed[input][..], &read].concat());
             }
             windows.push((padded, tiles));
         }
 
-        let gaps = [0].into_iter().chain(steps.iter().map(|step| step.size[axis] - 1));
+        let gap = |value: usize| step_of(value).map_or(0, |step| step.size[axis] - 1);
         let mut values: Vec<_> =
-            needed.into_iter().zip(gaps).map(|(ranges, gap)| Packed { ranges, gap }).collect();
-        let maps = steps.iter().zip(windows.iter().rev()).zip(1..).map(
-            |((step, (padded, tiles)), value)| {
-                let first_owned = values[value].index(owned(value).start);
-                let tile = |input: usize, (padded, all, wanted): &(Vec<_>, Range<_>, Range<_>)| {
-                    let source = values[input].indices(padded);
-                    let map = AxisMap {
-                        mask: source.clone(),
-                        source,
-                        source_length: values[input].length(),
-                        output_length: all.len(),
-                        owned: wanted.start - all.start..wanted.end - all.start,
-                        bin: bins[value],
-                        tiles: Vec::new(),
-                    };
-                    AxisTile { map, first_output: values[value].index(wanted.start) }
-                };
-                // After a bin, a voxel is inside the mask if the middle of its block is.
-                let block = bins[0] / bins[step.inputs[0]];
-                let middles: Vec<_> =
-                    padded.iter().map(|at| Some((*at)? * block + block / 2)).collect();
-                let map = |&input: &usize| AxisMap {
-                    source: values[input].indices(padded),
-                    mask: if step.masked {
-                        values[0].indices(&middles)
-                    } else {
-                        values[input].indices(padded)
-                    },
-                    source_length: values[input].length(),
-                    output_length: values[value].length(),
-                    owned: first_owned..first_owned + owned(value).len(),
-                    bin: bins[value],
-                    tiles: tiles.iter().map(|it| tile(input, it)).collect(),
-                };
-                step.inputs.iter().map(map).collect()
-            },
-        );
-        Self { steps: maps.collect(), held: values.swap_remove(0).ranges }
-    }
-
-    pub fn held_length(&self) -> usize {
-        self.held.iter().map(Range::len).sum()
-    }
-
-    /// The index at which a position is held.
-    pub fn index_of(&self, position: usize) -> usize {
-        let piece = self.pieces().find(|(_, range)| range.contains(&position));
-        piece.map(|(first, range)| first + position - range.start).expect("the position is held")
-    }
-
-    /// Turns indices of the held input into those of a layout that holds more.
-    pub fn indices_in(&self, larger: &Self, indices: &[i32]) -> Vec<i32> {
-        let translate = |&index: &i32| {
-            let index = usize::try_from(index).ok()?;
-            let (first, range) = self.pieces().take_while(|&(first, _)| first <= index).last()?;
-            Some(larger.index_of(range.start + index - first) as i32)
-        };
-        indices.iter().map(|index| translate(index).unwrap_or(OUTSIDE)).collect()
-    }
-
-    /// Each held range, with the index at which it starts.
-    pub fn pieces(&self) -> impl Iterator<Item = (usize, Range<usize>)> + '_ {
-        self.held.iter().scan(0, |next, range| {
-            *next += range.len();
-            Some((*next - range.len(), range.clone()))
-        })
+            needed.into_iter().zip(0..).map(|(ranges, it)| Packed { ranges, gap: gap(it) }).collect();
+        let maps = program.results().zip(windows.iter().rev()).map(|((value, step), window)| {
+            let ((padded, tiles), first_owned) = (window, values[value].index(owned(value).start));
+            let has_indices = step.expression().is_some_and(|it| it.has_indices());
+            let positions = padded.iter().flatten().filter(|_| has_indices).map(|&at| at as i32);
+            let map = |input: usize, padded: &[Option<usize>], output_length, owned| AxisMap {
+                // An input that is one voxel long serves the whole axis.
+                source: (padded.iter())
+                    .map(|at| at.map_or(OUTSIDE, |at| values[input].index(at.min(lengths[input] - 1)) as i32))
+                    .collect(),
+                positions: positions.clone().collect(),
+                source_length: values[input].length(),
+                output_length,
+                owned,
+                bin: bins[value],
+                tiles: Vec::new(),
+            };
+            let tile = |(padded, all, wanted): &(Vec<_>, Range<usize>, Range<usize>)| {
+                let owned = wanted.start - all.start..wanted.end - all.start;
+                let first_output = values[value].index(wanted.start);
+                AxisTile { map: map(step.inputs[0], padded, all.len(), owned), first_output }
+            };
+            let whole = |&input: &usize| AxisMap {
+                tiles: tiles.iter().map(tile).collect(),
+                ..map(input, padded, values[value].length(), first_owned..first_owned + owned(value).len())
+            };
+            step.inputs.iter().map(whole).collect()
+        });
+        let steps = maps.collect();
+        values.truncate(program.inputs.len());
+        Self { steps, held: values }
     }
 }
 
@@ -165,7 +128,7 @@ impl AxisMap {
         let place = |output: usize| output.clamp(outputs.start, outputs.end) - outputs.start;
         Self {
             source: self.source[padded.clone()].to_vec(),
-            mask: self.mask[padded].to_vec(),
+            positions: self.positions.get(padded).unwrap_or_default().to_vec(),
             output_length: outputs.len(),
             owned: place(self.owned.start)..place(self.owned.end),
             tiles: Vec::new(),
@@ -182,39 +145,63 @@ impl AxisMap {
             ranges = Vec::from_iter(Some(first.start..last.end));
         }
         let kept = Packed { ranges, gap: 0 };
-        (self.source, self.source_length) = (kept.indices(&read), kept.length());
+        self.source = read.iter().map(|at| at.map_or(OUTSIDE, |at| kept.index(at) as i32)).collect();
+        self.source_length = kept.length();
         kept.ranges
     }
 }
 
 /// Ranges of positions laid end to end, with `gap` unused places between them.
-struct Packed {
-    ranges: Vec<Range<usize>>,
+#[derive(Clone, Debug, PartialEq)]
+pub struct Packed {
+    pub ranges: Vec<Range<usize>>,
     gap: usize,
 }
 
 impl Packed {
-    fn length(&self) -> usize {
+    pub fn length(&self) -> usize {
         self.ranges.iter().map(|range| range.len() + self.gap).sum::<usize>() - self.gap
     }
 
-    fn index(&self, position: usize) -> usize {
-        let mut start = 0;
-        for range in &self.ranges {
-            if range.contains(&position) {
-                return start + position - range.start;
-            }
-            start += range.len() + self.gap;
-        }
-        unreachable!("a window's box holds its centre, so earlier steps cover what later ones need")
+    /// Each range, with the index at which it starts.
+    pub fn pieces(&self) -> impl Iterator<Item = (usize, Range<usize>)> + '_ {
+        self.ranges.iter().scan(0, |next, range| {
+            let first = std::mem::replace(next, *next + range.len() + self.gap);
+            Some((first, range.clone()))
+        })
     }
 
-    fn indices(&self, positions: &[Option<usize>]) -> Vec<i32> {
-        positions
-            .iter()
-            .map(|position| position.map_or(OUTSIDE, |inside| self.index(inside) as i32))
-            .collect()
+    /// The index at which a position is held.
+    pub fn index(&self, position: usize) -> usize {
+        let piece = self.pieces().find(|(_, range)| range.contains(&position));
+        let (first, range) = piece.expect("earlier steps cover what later ones need");
+        first + position - range.start
     }
+
+    /// Turns indices of these positions into those of `larger`, which holds them too.
+    pub fn indices_in(&self, larger: &Self, indices: &[i32]) -> Vec<i32> {
+        let translate = |&index: &i32| {
+            let index = usize::try_from(index).ok()?;
+            let (first, range) = self.pieces().take_while(|&(first, _)| first <= index).last()?;
+            Some(larger.index(range.start + index - first) as i32)
+        };
+        indices.iter().map(|index| translate(index).unwrap_or(OUTSIDE)).collect()
+    }
+}
+
+/// The least box of each input that holds all that a region of the output reads.
+pub fn regions_read(program: &Program, region: &Region) -> Vec<Region> {
+    // The ends have the whole reach, and a layout of all of a long axis would be large.
+    let ends = [0, 1, 2].map(|axis| {
+        [region[axis].start, region[axis].end - 1].map(|at| AxisLayout::new(program, axis, at..at + 1))
+    });
+    let hull = |input: usize| {
+        ends.each_ref().map(|layouts| {
+            let ranges = layouts.iter().flat_map(|layout| layout.held[input].ranges.clone());
+            ranges.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).expect("some are held")
+        })
+    };
+    (0..program.inputs.len()).map(hull).collect()
 }
 
 /// The tiles that `range` touches on an axis of `length`, each with its part of that range.

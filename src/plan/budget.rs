@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{BlockBounds, bounds::bins};
+use super::BlockBounds;
 use crate::{
     error::{Error, Result},
     graph::program::Program,
@@ -20,7 +20,7 @@ pub struct DeviceLimits {
 
 impl DeviceLimits {
     fn holds(&self, block: &BlockBounds) -> bool {
-        self.image.is_none_or(|image| (0..3).all(|axis| block.held[axis] <= image[axis]))
+        self.image.is_none_or(|image| (0..3).all(|axis| block.largest_held()[axis] <= image[axis]))
     }
 }
 
@@ -43,8 +43,6 @@ pub trait Demands {
 #[derive(Clone, Copy)]
 pub struct Planner<'a> {
     pub program: &'a Program,
-    /// The input's.
-    pub extent: Extent,
     /// What is written of each volume.
     pub output: Extent,
     pub memory: usize,
@@ -195,14 +193,14 @@ impl Planner<'_> {
     /// and blocks would only transform the same tiles again.
     pub(super) fn tile(&self) -> [usize; 2] {
         [X, Y].map(|axis| {
-            let steps = self.program.steps.iter().zip(bins(&self.program.steps, axis).split_off(1));
+            let steps = self.program.steps.iter().zip(self.program.bins(axis).split_off(self.program.inputs.len()));
             let tiles = steps.filter_map(|(step, bin)| Some(step.tile(axis)?.div_ceil(bin)));
             tiles.max().unwrap_or(1).min(self.output[axis]).max(1)
         })
     }
 
     fn bounds(&self, block: Extent) -> BlockBounds {
-        BlockBounds::new(self.program, self.extent, block)
+        BlockBounds::new(self.program, block)
     }
 
     fn host_bytes(&self, engines: &[&dyn Demands], shape: Extent) -> usize {
@@ -247,7 +245,7 @@ impl Planner<'_> {
         Error::Device(match limits.image.filter(|_| !limits.holds(&smallest)) {
             Some(image) => format!(
                 "this window reads {} voxels, but the device takes blocks of at most {}; use --device cpu",
-                dimensions(smallest.held),
+                dimensions(smallest.largest_held()),
                 dimensions(image)
             ),
             None => format!(

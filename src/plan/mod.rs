@@ -6,6 +6,6 @@ mod budget;
 #[cfg(test)]
 mod tests;
 
-pub use axis::{AxisLayout, AxisMap, AxisTile, OUTSIDE};
+pub use axis::{AxisLayout, AxisMap, AxisTile, OUTSIDE, Packed, regions_read};
 pub use bounds::{BlockBounds, buffer_numbers};
 pub use budget::{Cut, Demands, DeviceLimits, Planner, spans};

@@ -68,7 +68,7 @@ pub fn faster_device(
         * (task.volumes * tasks) as f64;
     let core_seconds = voxels * cpu.core_seconds_per_voxel();
     let moving = voxels
-        * (task.program.input.bytes() + task.program.output.bytes()) as f64
+        * (task.program.inputs.iter().map(|it| it.sample.bytes()).sum::<usize>() + task.program.output().bytes()) as f64
         * SECONDS_PER_BYTE;
     let cores = (CORES_PER_THREAD * threads as f64).max(1.0);
     let on_cpu = ((core_seconds + moving) / cores).max(moving);

@@ -55,6 +55,7 @@ impl Assignment<'_> {
             block: self.cut.blocks[0].block,
             host_bytes: self.cut.host_bytes,
             device_bytes: self.cut.device_bytes,
+            slowdown: self.cut.slowdown,
         }
     }
 
@@ -70,7 +71,6 @@ impl Assignment<'_> {
             notes: self.notes.clone(),
             ..Outcome::default()
         };
-        observer.started((task.volumes * voxel_count(extent_of(&task.region))) as u64);
         let flow = Flow {
             task,
             cut: &self.cut,
@@ -82,10 +82,9 @@ impl Assignment<'_> {
             failed: AtomicBool::new(false),
             record: Mutex::new(Ok(outcome)),
         };
-        let Ports { source, mask, mut sink } = ports;
-        let mask = mask.map(|mask| &mut *mask as _);
+        let Ports { sources, sink } = ports;
         let cache_bytes = self.cut.unused_bytes - sink.prepare(self.cut.unused_bytes / 2);
-        let mut reader = Reader::new(task, (&self.cut, cache_bytes), source, mask);
+        let mut reader = Reader::new(task, (&self.cut, cache_bytes), sources);
         std::thread::scope(|scope| {
             let (flow, inputs, (to_writer, finished)) = (&flow, Pool::new(), channel());
             let (mut workers, mut to_workers) = (Vec::new(), Vec::new());
@@ -115,10 +114,7 @@ impl Assignment<'_> {
             });
             flow.attempt(|| flow.write(finished, &mut *sink));
         });
-        flow.attempt(|| {
-            flow.check()?;
-            codecs.install(|| reader.finish().and_then(|()| sink.finish()))
-        });
+        flow.attempt(|| flow.check());
         flow.record.into_inner().unwrap_or_else(PoisonError::into_inner)
     }
 }
@@ -249,7 +245,7 @@ impl Flow<'_> {
             let corner = self.task.region.each_ref().map(|range| range.start);
             let region =
                 [X, Y, Z].map(|it| region[it].start - corner[it]..region[it].end - corner[it]);
-            let bytes = &output[..voxels * self.task.program.output.bytes()];
+            let bytes = &output[..voxels * self.task.program.output().bytes()];
             self.codecs.install(|| sink.write(volume, &region, bytes))?;
             self.log(index, Timing::since(start, "writer", Activity::Write));
             self.observer.written(voxels as u64);

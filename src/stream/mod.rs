@@ -16,7 +16,7 @@ pub use runner::Runner;
 use crate::{
     backend::choice::Device,
     graph::program::Program,
-    volume::{Extent, Region, Sink, Source},
+    volume::{Region, Sink, Source},
 };
 
 /// What a run may use. `None` is a default that respects cgroup limits and CPU affinity.
@@ -35,9 +35,7 @@ pub struct Resources {
 #[derive(Clone, Debug)]
 pub struct Task<'a> {
     pub program: &'a Program,
-    /// The input's.
-    pub extent: Extent,
-    /// How many volumes the source holds; each is filtered on its own.
+    /// How many volumes the sources hold; each is filtered on its own.
     pub volumes: usize,
     /// What to write of each volume, in the output's voxels. The sink counts from its corner.
     pub region: Region,
@@ -48,11 +46,21 @@ pub struct Task<'a> {
     pub has_chunks: bool,
     /// Clipping would join labels, so it is an error.
     pub holds_labels: bool,
+    /// The part of the memory budget that temporary volumes take.
+    pub reserved_bytes: usize,
+    /// How many passes like this one the job has. They share a device's start.
+    pub passes: usize,
 }
 
-/// The ends of a run. Volume 0 of the mask, read as u8, serves every volume of the source.
+impl<'a> Task<'a> {
+    pub fn new(program: &'a Program, volumes: usize, region: Region) -> Self {
+        let (has_chunks, holds_labels) = (false, false);
+        Self { program, volumes, region, extra_staging: 0, has_chunks, holds_labels, reserved_bytes: 0, passes: 1 }
+    }
+}
+
+/// The ends of a run: a source for each of the program's inputs, and the sink. None is finished.
 pub struct Ports<'a> {
-    pub source: &'a mut dyn Source,
-    pub mask: Option<&'a mut dyn Source>,
-    pub sink: Box<dyn Sink + 'a>,
+    pub sources: Vec<&'a mut dyn Source>,
+    pub sink: &'a mut dyn Sink,
 }

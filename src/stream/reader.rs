@@ -9,7 +9,7 @@ use crate::{
         staging::{Lease, copy_in_parallel},
     },
     error::Result,
-    plan::{AxisLayout, Cut, spans},
+    plan::{AxisLayout, Cut, Packed, regions_read, spans},
     volume::{Extent, ReadPlan, Region, Source, X, Y, Z, extent_of},
 };
 
@@ -23,9 +23,8 @@ pub fn slabs(task: &Task, shape: Extent) -> impl Iterator<Item = (usize, Region)
 
 pub struct Reader<'a, 'b> {
     task: &'a Task<'a>,
-    source: &'b mut dyn Source,
-    mask: Option<&'b mut dyn Source>,
-    mask_offset: usize,
+    sources: Vec<&'b mut dyn Source>,
+    offsets: Vec<usize>,
 }
 
 impl<'a, 'b> Reader<'a, 'b> {
@@ -33,33 +32,22 @@ impl<'a, 'b> Reader<'a, 'b> {
     pub fn new(
         task: &'a Task,
         (cut, cache_bytes): (&Cut, usize),
-        source: &'b mut dyn Source,
-        mut mask: Option<&'b mut dyn Source>,
+        mut sources: Vec<&'b mut dyn Source>,
     ) -> Self {
-        let Task { program, extent, ref region, .. } = *task;
-        let held = [X, Y, Z].map(|axis| {
-            // The ends have the whole reach, and a layout of all of a long axis would be large.
-            let Range { start, end } = region[axis];
-            let layout = |at| AxisLayout::new(&program.steps, axis, extent[axis], at..at + 1).held;
-            [layout(start), layout(end - 1)].concat()
-        });
-        let hull = held.each_ref().map(|ranges| {
-            let ends = ranges.iter().flat_map(|range| [range.start, range.end]);
-            ends.clone().min().unwrap_or(0)..ends.max().unwrap_or(0)
-        });
+        let Task { program, ref region, .. } = *task;
         let is_one_band = cut.slab.block[..Z] == extent_of(region)[..Z];
-        let mut plan = ReadPlan {
-            band: [X, Y]
-                .map(|axis| if is_one_band { hull[axis].len() } else { cut.slab.held[axis] }),
-            region: hull,
-            volumes: None,
-            is_in_order: is_one_band && !program.steps.iter().any(|step| step.wraps()),
-            cache_bytes: cache_bytes / (1 + usize::from(mask.is_some())),
-        };
-        source.prepare(&plan);
-        plan.is_in_order &= task.volumes == 1;
-        mask.iter_mut().for_each(|mask| mask.prepare(&plan));
-        Self { task, source, mask, mask_offset: cut.slab.sample_bytes(program) }
+        let cache_bytes = cache_bytes / sources.len();
+        let reads = regions_read(program, region).into_iter().zip(&cut.slab.held);
+        for (source, (hull, held)) in sources.iter_mut().zip(reads) {
+            source.prepare(&ReadPlan {
+                band: [X, Y].map(|axis| if is_one_band { hull[axis].len() } else { held[axis] }),
+                region: hull,
+                volumes: None,
+                is_in_order: is_one_band && !program.steps.iter().any(|step| step.wraps()),
+                cache_bytes,
+            });
+        }
+        Self { task, sources, offsets: cut.slab.offsets(program) }
     }
 
     /// `previous` is the slab before it in the same band.
@@ -69,25 +57,17 @@ impl<'a, 'b> Reader<'a, 'b> {
         previous: Option<&Slab>,
         mut memory: Lease,
     ) -> Result<Slab> {
-        let Self { task: &Task { program, extent, .. }, mask_offset, .. } = *self;
-        let layout =
-            |axis| AxisLayout::new(&program.steps, axis, extent[axis], region[axis].clone());
-        let all_planes = self.task.region[Z].clone();
-
+        let (program, offsets) = (self.task.program, self.offsets.clone());
+        let layout = |axis| AxisLayout::new(program, axis, region[axis].clone());
         let band = previous.map_or_else(|| Arc::new([X, Y].map(layout)), |it| it.band.clone());
-        let planes = layout(Z);
-        let layouts = [&band[X], &band[Y], &planes];
-        let earlier = |offset: usize| previous.map(|slab| (&slab.planes, &slab.memory[offset..]));
-        fill(self.source, volume, layouts, program.input.bytes(), earlier(0), &mut memory)?;
-        if let Some(mask) = &mut self.mask {
-            fill(*mask, 0, layouts, 1, earlier(mask_offset), &mut memory[mask_offset..])?;
+        let (planes, all_planes) = (layout(Z), self.task.region[Z].clone());
+        for (input, source) in self.sources.iter_mut().enumerate() {
+            let held = [&band[X], &band[Y], &planes].map(|layout| &layout.held[input]);
+            let earlier = previous.map(|slab| (&slab.planes.held[input], slab.samples(input)));
+            let bytes = program.sample(input).bytes();
+            fill(*source, volume, held, bytes, earlier, &mut memory[offsets[input]..])?;
         }
-        Ok(Slab { index, volume, region, all_planes, band, planes, memory, mask_offset })
-    }
-
-    pub fn finish(&mut self) -> Result<()> {
-        self.source.finish()?;
-        self.mask.as_mut().map_or(Ok(()), |mask| mask.finish())
+        Ok(Slab { index, volume, region, all_planes, band, planes, memory, offsets })
     }
 }
 
@@ -95,12 +75,12 @@ impl<'a, 'b> Reader<'a, 'b> {
 fn fill(
     source: &mut dyn Source,
     volume: usize,
-    [x, y, z]: [&AxisLayout; 3],
+    [x, y, z]: [&Packed; 3],
     sample_bytes: usize,
-    earlier: Option<(&AxisLayout, &[u8])>,
+    earlier: Option<(&Packed, &[u8])>,
     into: &mut [u8],
 ) -> Result<()> {
-    let plane_bytes = x.held_length() * y.held_length() * sample_bytes;
+    let plane_bytes = x.length() * y.length() * sample_bytes;
     let bytes = |first: usize, count: usize| first * plane_bytes..(first + count) * plane_bytes;
     for (first, wanted) in z.pieces() {
         let mut next = wanted.start;
@@ -134,22 +114,22 @@ fn fill(
 fn read_planes(
     source: &mut dyn Source,
     volume: usize,
-    [x, y]: [&AxisLayout; 2],
+    [x, y]: [&Packed; 2],
     planes: Range<usize>,
     into: &mut [u8],
 ) -> Result<()> {
-    if let ([x], [y]) = (&x.held[..], &y.held[..]) {
+    if let ([x], [y]) = (&x.ranges[..], &y.ranges[..]) {
         return source.read(volume, &[x.clone(), y.clone(), planes], into);
     }
     // A border wraps, so the band is put together from several boxes, some rows at a time.
     const PIECE_BYTES: usize = 1 << 20;
-    let row_bytes = into.len() / planes.len() / y.held_length();
-    let sample_bytes = row_bytes / x.held_length();
-    let at_once = PIECE_BYTES.div_ceil(row_bytes).min(y.held_length());
+    let row_bytes = into.len() / planes.len() / y.length();
+    let sample_bytes = row_bytes / x.length();
+    let at_once = PIECE_BYTES.div_ceil(row_bytes).min(y.length());
     let mut piece = vec![0u64; (at_once * row_bytes).div_ceil(size_of::<u64>())];
     let mut rest = into;
     for z in planes {
-        for rows in y.held.iter().flat_map(|rows| spans(rows.clone(), at_once)) {
+        for rows in y.ranges.iter().flat_map(|rows| spans(rows.clone(), at_once)) {
             let into = rest.split_off_mut(..rows.len() * row_bytes).expect("room for each row");
             for (first, columns) in x.pieces() {
                 let length = columns.len() * sample_bytes;

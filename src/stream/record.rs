@@ -10,7 +10,7 @@ pub trait Observer: Sync {
     /// The job is about to write this many voxels.
     fn started(&self, _voxels: u64) {}
 
-    /// This many more voxels have been written.
+    /// This many more voxels have been written. Earlier passes count as a share of them.
     fn written(&self, _voxels: u64) {}
 
     /// Is asked often. True ends the job with [`Error::Interrupted`](crate::Error::Interrupted).
@@ -36,6 +36,9 @@ pub struct Schedule {
     pub block: Extent,
     pub host_bytes: usize,
     pub device_bytes: usize,
+    /// See [`Cut::slowdown`](crate::plan::Cut::slowdown).
+    #[serde(skip)]
+    pub slowdown: f64,
 }
 
 /// One activity on one queue, in seconds from the start of the run.

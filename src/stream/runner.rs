@@ -92,12 +92,22 @@ impl Runner {
         self.codecs.install(work)
     }
 
+    /// The budget of each task that runs beside others.
+    pub(crate) fn memory_per_task(&self) -> usize {
+        self.memory.saturating_sub(FILE_BUFFER_BYTES * (self.at_once - 1)) / self.at_once
+    }
+
+    /// The threads that read and write, and that run global operations.
+    pub(crate) fn threads(&self) -> &ThreadPool {
+        &self.codecs
+    }
+
     /// What `stream` would do.
     pub(crate) fn schedule(&self, task: &Task) -> Result<Schedule> {
         self.assign(task, 0, |assignment, task| Ok(assignment.schedule(task)))
     }
 
-    /// Filters the task's planes, then finishes the source, the mask and the sink.
+    /// Filters the task's region of the sources into the sink.
     pub(crate) fn stream(
         &self,
         task: &Task,
@@ -157,19 +167,19 @@ impl Runner {
         reserved: usize,
         then: impl FnOnce(&Assignment) -> Result<R>,
     ) -> Result<R> {
-        let Task { program, extent, has_chunks, .. } = *task;
+        let Task { program, has_chunks, .. } = *task;
         let (output, slab_depth) = (extent_of(&task.region), self.resources.slab_depth);
-        let shared = self.memory.saturating_sub(FILE_BUFFER_BYTES * (self.at_once - 1));
-        let memory = (shared / self.at_once).saturating_sub(reserved);
+        let reserved = reserved + task.reserved_bytes;
+        let memory = self.memory_per_task().saturating_sub(reserved);
         let mut planner =
-            Planner { program, extent, output, memory, has_chunks, slab_depth, spare: None };
+            Planner { program, output, memory, has_chunks, slab_depth, spare: None };
         let mut native = self.native(&planner);
         // A task that its share of the budget would slow down waits until it can run alone.
         let is_alone =
             self.at_once > 1 && !native.as_ref().is_ok_and(|(_, cut)| cut.slowdown == 1.0);
         let _turn = (is_alone.then(|| self.turn.write()), (!is_alone).then(|| self.turn.read()));
         if is_alone {
-            planner.memory = self.memory - reserved;
+            planner.memory = self.memory.saturating_sub(reserved);
             native = self.native(&planner);
         }
         let sharers = if is_alone { 1 } else { self.at_once };
@@ -178,7 +188,7 @@ impl Runner {
         let chosen = match &native {
             _ if !is_auto => named_devices(&self.resources.device)?,
             Ok((cpu, _)) => {
-                faster_device(task, self.tasks, cpu, self.filters.current_num_threads())
+                faster_device(task, self.tasks * task.passes, cpu, self.filters.current_num_threads())
                     .into_iter()
                     .collect()
             }
@@ -237,7 +247,7 @@ impl Runner {
         let prepare = |info: DeviceInfo| {
             // A display, or another program, may have part of the memory.
             let memory = self.resources.device_memory.unwrap_or(info.memory / 2) / sharers;
-            OpenClBackend::new(self.open(info)?, planner.program, planner.extent, memory, input)
+            OpenClBackend::new(self.open(info)?, planner.program, memory, input)
                 .map(|device| device.with_more_staging(extra_staging))
         };
         let devices = chosen.into_iter().map(prepare).collect::<Result<Vec<_>>>()?;

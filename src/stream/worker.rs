@@ -137,7 +137,7 @@ impl<'a> Worker<'a> {
             if counts.clipped > 0 && self.flow.task.holds_labels {
                 return Err(Error::Data(format!(
                     "{} cannot hold all the labels; give a wider --type",
-                    self.flow.task.program.output
+                    self.flow.task.program.output()
                 )));
             }
             self.flow.update(|outcome| {

@@ -42,21 +42,23 @@ pub fn check_bytes(program: &Program, bounds: &BlockBounds) -> usize {
 
 /// If the device got the spot wrong, an output voxel at or near the error.
 pub fn wrong_voxel(program: &Program, job: &SlabJob, spot: &Spot) -> Option<Extent> {
-    let (samples, mask) = job.slab.memory.split_at(job.slab.mask_offset);
     let index = |[x, y, z]: Extent, extent: Extent| (z * extent[Y] + y) * extent[X] + x;
     let in_slab = |at: Extent| [X, Y, Z].map(|axis| spot.origin[axis] + at[axis]);
     let wrong = program.steps.iter().zip(&spot.steps).find_map(|(step, kept)| {
-        let mut inputs = kept.inputs.iter().map(|(maps, excerpt)| Padded {
+        let inputs = kept.inputs.iter().zip(&step.inputs).map(|((maps, excerpt), &value)| Padded {
             step,
             maps: maps.each_ref(),
-            samples: excerpt.as_ref().map_or(samples, |it| bytemuck::cast_slice(&it.words)),
-            mask,
-            mask_extent: job.slab.held_extent(),
+            samples: match excerpt {
+                Some(excerpt) => bytemuck::cast_slice(&excerpt.words),
+                None => job.slab.samples(value),
+            },
+            sample: program.sample(value),
             volume: job.slab.volume,
-            second: None,
+            others: &[],
         });
-        let (first, second) = (inputs.next()?, inputs.next());
-        first_difference(Padded { second: second.as_ref(), ..first }, spot.fft_peak, |at| {
+        let inputs: Vec<_> = inputs.collect();
+        let first = Padded { others: &inputs[1..], ..inputs[0] };
+        first_difference(first, spot.fft_peak, |at| {
             match &kept.result {
                 Some(result) => step
                     .output
@@ -78,11 +80,26 @@ fn cells(extent: Extent) -> impl Iterator<Item = Extent> {
 fn stored(input: &Padded, at: Extent) -> Option<u64> {
     let [x, y, z] = [X, Y, Z].map(|axis| usize::try_from(input.maps[axis].source[at[axis]]).ok());
     let [width, height, _] = input.maps.map(|map| map.source_length);
-    Some(input.step.input.load(input.samples, (z? * height + y?) * width + x?))
+    Some(input.sample.load(input.samples, (z? * height + y?) * width + x?))
 }
 
 fn first_difference(input: Padded, fft_peak: f64, found: impl Fn(Extent) -> u64) -> Option<Extent> {
     let (step, extent) = (input.step, input.output_extent());
+    if let (Work::Pointwise { expression, float }, None) = (&step.work, step.exact()) {
+        return cells(extent).find(|&at| {
+            let index = [X, Y, Z].map(|it| input.maps[it].positions.get(at[it]).map_or(0, |&at| at as usize));
+            let voxel = |value, _| {
+                let mut inputs = [&input].into_iter().chain(input.others).zip(&step.inputs);
+                inputs.find(|it| *it.1 == value).and_then(|it| stored(it.0, at)).unwrap_or(0)
+            };
+            let (value, slack) = match float {
+                SampleType::F32 => expression.evaluate::<f32>((input.volume, index), voxel),
+                _ => expression.evaluate::<f64>((input.volume, index), voxel),
+            };
+            let is_same = found(at) == step.output.encode(Number::Float(value)).0;
+            !(is_same || slack == f64::INFINITY || is_within(step.output, found(at), value, slack))
+        });
+    }
     let Some(bound) = Bound::of(step, input.volume) else {
         return cells(extent)
             .zip(compute(input))
@@ -107,10 +124,7 @@ fn first_difference(input: Padded, fft_peak: f64, found: impl Fn(Extent) -> u64)
     let is_wrong = |&(at, raw): &(Extent, u64)| {
         let (found, value) = (found(at), bound.float.decode(raw).to_f64());
         let is_near = |magnitude: f64| {
-            let slack = bound.relative * magnitude + bound.absolute;
-            let [low, high] = [value - slack, value + slack]
-                .map(|end| step.output.decode(step.output.encode(Number::Float(end)).0));
-            (low..=high).contains(&step.output.decode(found))
+            is_within(step.output, found, value, bound.relative * magnitude + bound.absolute)
         };
         // Whether a sum overflows depends on the order of its terms.
         let may_overflow = || *largest_sum > bound.greatest;
@@ -121,6 +135,12 @@ fn first_difference(input: Padded, fft_peak: f64, found: impl Fn(Extent) -> u64)
         !is_right
     };
     unrounded.into_iter().find(is_wrong).map(|(at, _)| at)
+}
+
+/// Whether a raw sample is what some number within `slack` of `value` becomes.
+fn is_within(sample: SampleType, raw: u64, value: f64, slack: f64) -> bool {
+    let [low, high] = [value - slack, value + slack].map(|end| sample.decode(sample.encode(Number::Float(end)).0));
+    (low..=high).contains(&sample.decode(raw))
 }
 
 /// Direct sums in `float` for as many outputs of a large convolution as are quick to compute. A
@@ -189,11 +209,6 @@ impl Bound {
                 let relative = if mean.rician { 2e-3 } else { 4e-4 };
                 (step.input.working_float(), 1.0, relative * mean.sensitivity(volume))
             }
-            Work::Pointwise { scale: Some(scale), float: float @ SampleType::F32 } => {
-                (*float, scale.slope.abs(), 0.0)
-            }
-            // Some devices divide and take roots a few units of the last place off.
-            Work::Formula(_) => (step.input.working_float(), 0.0, 1e-6),
             _ => return None,
         };
         let (least, greatest) = match float {

@@ -17,20 +17,30 @@ use crate::{
         staging::{Staging, copy_in_parallel, pageable},
     },
     error::{Error, Result},
-    graph::program::Program,
-    plan::{AxisMap, BlockBounds},
+    graph::{program::Program, step::Step},
+    plan::{AxisMap, BlockBounds, buffer_numbers},
     volume::{Z, extent_of, voxel_count},
 };
 
 /// Whether each step's result is one range of planes, so that the next slab can start from it.
 pub fn carries_planes(program: &Program) -> bool {
-    program.steps.iter().all(|step| !step.wraps() || step.inputs == [0])
+    let reads_inputs = |step: &Step| step.inputs.iter().all(|&it| program.step_of(it).is_none());
+    program.steps.iter().all(|step| !step.wraps() || reads_inputs(step))
 }
 
-/// The result of a step that is not the last.
+/// For each value, whether the next slab starts from some of its planes; and the buffer of each
+/// step but the last.
+pub fn buffers_of(program: &Program) -> (Vec<bool>, Vec<usize>) {
+    let (carries, halos) = (carries_planes(program), program.halos(Z));
+    let is_carried: Vec<_> = halos.iter().map(|&halo| carries && halo > 0).collect();
+    let numbers = buffer_numbers(program, |value| is_carried[value]);
+    (is_carried, numbers)
+}
+
+/// The memory for the results of steps that are not the last.
 struct Intermediate {
     memory: Staging,
-    /// The planes of the present band that it holds.
+    /// The planes of the present band that it holds, if they are carried over.
     planes: Range<usize>,
     /// The planes before this one have been counted.
     counted_to: usize,
@@ -70,8 +80,10 @@ impl Intermediate {
 pub struct CpuEngine<'a> {
     backend: &'a CpuBackend<'a>,
     kernels: Vec<Box<dyn StepKernel>>,
-
-    intermediates: Vec<Intermediate>,
+    /// The one that is being written is taken out.
+    intermediates: Vec<Option<Intermediate>>,
+    is_carried: Vec<bool>,
+    buffer_numbers: Vec<usize>,
     finished: Option<SlabResult>,
 }
 
@@ -80,32 +92,36 @@ impl<'a> CpuEngine<'a> {
         let CpuBackend { program, pool, workers, .. } = *backend;
         let steps = backend.methods.iter().zip(&slab.outputs);
         let intermediate =
-            |bytes| Ok(Intermediate { memory: pageable(bytes)?, planes: 0..0, counted_to: 0 });
+            |bytes| Ok(Some(Intermediate { memory: pageable(bytes)?, planes: 0..0, counted_to: 0 }));
+        let (is_carried, buffer_numbers) = buffers_of(program);
+        let buffers = slab.buffer_bytes(program, &buffer_numbers);
         Ok(Self {
             backend,
             kernels: pool.install(|| {
                 steps.map(|(method, outputs)| method.kernel(*outputs, workers)).collect()
             }),
-            intermediates: slab.step_bytes(program).map(intermediate).collect::<Result<_>>()?,
+            intermediates: buffers.into_iter().map(intermediate).collect::<Result<_>>()?,
+            is_carried,
+            buffer_numbers,
             finished: None,
         })
     }
 
     fn filter(&mut self, job: &mut SlabJob, should_stop: ShouldStop) -> Counts {
         let (slab, program) = (&job.slab, self.backend.program);
-        let (samples, mask) = slab.memory.split_at(slab.mask_offset);
         if program.steps.is_empty() {
-            let bytes = voxel_count(extent_of(&slab.region)) * program.input.bytes();
-            copy_in_parallel(&samples[..bytes], &mut job.output[..bytes]);
+            let bytes = voxel_count(extent_of(&slab.region)) * program.output().bytes();
+            copy_in_parallel(&slab.samples(0)[..bytes], &mut job.output[..bytes]);
         }
 
         let mut counts = Counts::default();
         for (index, (step, kernel)) in program.steps.iter().zip(&mut self.kernels).enumerate() {
             let [x, y, z] = slab.layouts().map(|layout| &layout.steps[index]);
             let plane_bytes = x[0].output_length * y[0].output_length * step.output.bytes();
-            let (earlier, later) = self.intermediates.split_at_mut(index);
-            let mut result = later.first_mut();
-            let (kept, owned) = match result.as_mut().filter(|_| carries_planes(program)) {
+            let number = self.buffer_numbers.get(index).copied();
+            let mut result = number.and_then(|number| self.intermediates[number].take());
+            let is_carried = self.is_carried[program.inputs.len() + index];
+            let (kept, owned) = match result.as_mut().filter(|_| is_carried) {
                 Some(result) => result.advance(slab, &z[0], step.margin(Z), plane_bytes),
                 None => (0, z[0].owned.clone()),
             };
@@ -117,26 +133,30 @@ impl<'a> CpuEngine<'a> {
             let padded = |input: usize| Padded {
                 step,
                 maps: [&x[input], &y[input], &z[input]],
-                samples: step.inputs[input]
-                    .checked_sub(1)
-                    .map_or(samples, |it| &earlier[it].memory),
-                mask,
-                mask_extent: slab.held_extent(),
+                samples: match program.step_of(step.inputs[input]) {
+                    None => slab.samples(step.inputs[input]),
+                    Some(earlier) => {
+                        let buffer = self.intermediates[self.buffer_numbers[earlier]].as_ref();
+                        &buffer.expect("no step writes what it reads").memory
+                    }
+                },
+                sample: program.sample(step.inputs[input]),
                 volume: slab.volume,
-                second: None,
+                others: &[],
             };
-            let second = (step.inputs.len() > 1).then(|| padded(1));
-            let input = Padded { second: second.as_ref(), ..padded(0) };
-            if step.refuses_nan() && input.holds_nan() {
-                return Counts { refused_nans: 1, ..counts };
-            }
-            let memory = result.map_or(&mut job.output[..], |result| &mut result.memory[..]);
+            let others: Vec<_> = (1..step.inputs.len()).map(padded).collect();
+            let input = Padded { others: &others, ..padded(0) };
+            counts.refused_nans += u64::from(step.refuses_nan() && input.holds_nan());
+            let memory = result.as_mut().map_or(&mut job.output[..], |it| &mut it.memory[..]);
             let output = StepOutput::new(
                 &mut memory[kept * plane_bytes..],
                 input.output_extent(),
                 step.output.bytes(),
             );
             counts = counts + kernel.run(input, &output.until(should_stop));
+            if let Some(number) = number {
+                self.intermediates[number] = result;
+            }
         }
         counts
     }

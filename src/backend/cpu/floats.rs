@@ -77,15 +77,14 @@ impl RowReader {
         into: &mut [F],
     ) {
         let into = &mut into[..columns.len()];
-        if input.step.input == F::TYPE {
+        if input.sample == F::TYPE {
             match size_of::<F>() {
                 4 => input.row(columns, y, z, 0u32, cast_slice_mut(into)),
                 _ => input.row(columns, y, z, 0u64, cast_slice_mut(into)),
             }
         } else {
-            input.row_bytes(columns, y, z, &mut self.raw);
-            let raw = &self.raw;
-            dispatch!(self.isa, _ => match input.step.input {
+            let (isa, raw) = (self.isa, self.read_raw(&input, columns, y, z));
+            dispatch!(isa, _ => match input.sample {
                 SampleType::U8 => widen::<u8, F>(raw, into),
                 SampleType::I8 => widen::<i8, F>(raw, into),
                 SampleType::U16 => widen::<u16, F>(raw, into),
@@ -104,15 +103,17 @@ impl RowReader {
     }
 
     /// The raw samples of a row.
-    pub fn read_raw(&mut self, input: Padded, columns: &Columns, y: usize, z: usize) -> &[u8] {
-        input.row_bytes(columns, y, z, &mut self.raw);
-        cast_slice(&self.raw)
+    pub fn read_raw<'a>(&'a mut self, input: &'a Padded, columns: &Columns, y: usize, z: usize) -> &'a [u8] {
+        input.straight_row(columns, y, z).unwrap_or_else(|| {
+            input.row_bytes(columns, y, z, &mut self.raw);
+            cast_slice(&self.raw)
+        })
     }
 }
 
 #[inline(always)]
-fn widen<T: Pod + AsPrimitive<f32> + AsPrimitive<f64>, F: Float>(raw: &[u64], into: &mut [F]) {
-    for (value, &sample) in into.iter_mut().zip(cast_slice::<u64, T>(raw)) {
+fn widen<T: Pod + AsPrimitive<f32> + AsPrimitive<f64>, F: Float>(raw: &[u8], into: &mut [F]) {
+    for (value, &sample) in into.iter_mut().zip(cast_slice::<u8, T>(raw)) {
         *value = F::cast(sample);
     }
 }

@@ -5,7 +5,6 @@ use std::marker::PhantomData;
 use super::{
     adaptive::{self, AdaptiveKernel},
     fft::{self, FftKernel},
-    formula::FormulaKernel,
     mode::{self, ModeKernel},
     pointwise::{self, PointwiseKernel},
     rank::{self, RankKernel},
@@ -16,12 +15,12 @@ use super::{
 use crate::{
     graph::{
         adaptive::AdaptiveMean,
+        expression::Expression,
         footprint::Footprint,
-        formula::Calculation,
         step::{Selection, Stencil, Step, Work},
         tiling::Tiling,
     },
-    volume::{Extent, KeyOrder, SampleType, Scale, Z, voxel_count},
+    volume::{Extent, KeyOrder, SampleType, Z, voxel_count},
 };
 
 /// Evaluates `$body` with `$name` as the type that `$key` picks.
@@ -44,8 +43,7 @@ enum Algorithm<'a> {
     Fft(Tiling),
     Mode(&'a Footprint),
     Adaptive(&'a AdaptiveMean),
-    Formula(&'a Calculation),
-    Pointwise { scale: Option<Scale>, float: SampleType },
+    Pointwise { expression: &'a Expression, float: SampleType },
 }
 
 #[derive(Clone, Copy)]
@@ -69,10 +67,7 @@ impl<'a> CpuMethod<'a> {
             Work::Sum { stencil, average } => Algorithm::Sum { stencil, average: *average },
             Work::Mode(footprint) => Algorithm::Mode(footprint),
             Work::Adaptive(mean) => Algorithm::Adaptive(mean),
-            Work::Formula(calculation) => Algorithm::Formula(calculation),
-            Work::Pointwise { scale, float } => {
-                Algorithm::Pointwise { scale: *scale, float: *float }
-            }
+            Work::Pointwise { expression, float } => Algorithm::Pointwise { expression, float: *float },
         };
         let method = |algorithm| Self { step, isa, algorithm };
         let methods = [algorithm].into_iter().chain(step.tiling.map(Algorithm::Fft)).map(method);
@@ -88,7 +83,6 @@ impl<'a> CpuMethod<'a> {
             Algorithm::Fft(_) => "FFT",
             Algorithm::Mode(_) => "counting",
             Algorithm::Adaptive(mean) => mean.name(),
-            Algorithm::Formula(calculation) => calculation.formula.into(),
             Algorithm::Pointwise { .. } => self.step.pointwise_name(),
         }
     }
@@ -114,7 +108,7 @@ impl<'a> CpuMethod<'a> {
             Algorithm::Fft(Tiling { outputs: [width, height], .. }) => [width, height, 1],
             Algorithm::Mode(_) => mode::tile_shape(self.step.size),
             Algorithm::Adaptive(mean) => adaptive::tile_shape(mean, self.element_bytes()),
-            Algorithm::Formula(_) | Algorithm::Pointwise { .. } => pointwise::TILE_SHAPE,
+            Algorithm::Pointwise { .. } => pointwise::TILE_SHAPE,
         };
         std::array::from_fn(|axis| shape[axis].min(outputs[axis]))
     }
@@ -134,7 +128,7 @@ impl<'a> CpuMethod<'a> {
             }
             Algorithm::Mode(_) => mode::scratch_bytes(window, shape, self.element_bytes()),
             Algorithm::Adaptive(mean) => adaptive::scratch_bytes(mean, shape, self.element_bytes()),
-            Algorithm::Formula(_) | Algorithm::Pointwise { .. } => 32 * pointwise::TILE_SHAPE[0],
+            Algorithm::Pointwise { .. } => pointwise::scratch_bytes(self.step),
         };
         per_worker * workers.min(tiles)
     }
@@ -162,7 +156,7 @@ impl<'a> CpuMethod<'a> {
                     sliding.min(10.0 * each)
                 }
                 Algorithm::Adaptive(mean) => bytes * adaptive::nanoseconds_per_byte(mean),
-                Algorithm::Formula(_) | Algorithm::Pointwise { .. } => 0.2 * bytes,
+                Algorithm::Pointwise { expression, .. } => bytes * (0.15 + 0.02 * expression.terms.len() as f64),
             }
     }
 
@@ -196,13 +190,10 @@ impl<'a> CpuMethod<'a> {
             Algorithm::Adaptive(mean) => with_type!(bytes, F in {4 => f32, _ => f64}, {
                 tiled(AdaptiveKernel::<F>::new(isa, mean, shape), shape, workers)
             }),
-            Algorithm::Formula(calculation) => with_type!(bytes, F in {4 => f32, _ => f64}, {
-                let calculation = calculation.clone();
-                tiled(FormulaKernel::<F> { isa, calculation, float: PhantomData }, shape, workers)
-            }),
-            Algorithm::Pointwise { scale, float } => {
+            Algorithm::Pointwise { expression, float } => {
                 with_type!(float.bytes(), F in {4 => f32, _ => f64}, {
-                    tiled(PointwiseKernel::<F> { isa, scale, float: PhantomData }, shape, workers)
+                    let terms = expression.terms.clone();
+                    tiled(PointwiseKernel::<F> { isa, terms, float: PhantomData }, shape, workers)
                 })
             }
         }

@@ -5,7 +5,6 @@ mod check;
 mod engine;
 mod fft;
 pub mod floats;
-mod formula;
 mod method;
 mod mode;
 mod padded;
@@ -26,7 +25,7 @@ use super::{
 };
 use crate::{
     error::Result,
-    graph::program::Program,
+    graph::{program::Program, step::Step},
     plan::{BlockBounds, Demands, DeviceLimits},
     volume::{X, Y, Z},
 };
@@ -34,6 +33,11 @@ use crate::{
 /// The name of the best instruction set of this processor.
 pub fn instruction_set() -> &'static str {
     InstructionSet::best().name()
+}
+
+/// Roughly what one core takes for a voxel of a step.
+pub fn nanoseconds_per_voxel(step: &Step) -> f64 {
+    CpuMethod::choose(step, InstructionSet::best(), true).nanoseconds_per_voxel()
 }
 
 pub struct CpuBackend<'a> {
@@ -88,7 +92,7 @@ impl Demands for CpuBackend<'_> {
         const SLAB_BYTES: usize = 2 << 20;
         const TILES_PER_WORKER: usize = 4;
 
-        let plane_bytes = width * height * self.program.input.bytes();
+        let plane_bytes = width * height * self.program.sample(self.program.main_input()).bytes();
         let shapes =
             self.methods.iter().map(|method| method.tile_shape([width, height, usize::MAX]));
         let granule = shapes.clone().map(|shape| shape[Z]).max().unwrap_or(1);
@@ -114,7 +118,8 @@ impl Demands for CpuBackend<'_> {
         let scratch: usize =
             steps.map(|(method, outputs)| method.scratch_bytes(*outputs, self.workers)).sum();
         let rows = slab.outputs.iter().map(|outputs| outputs[Y] * outputs[Z]).max().unwrap_or(0);
-        scratch + rows * StepOutput::BYTES_PER_ROW + slab.step_bytes(self.program).sum::<usize>()
+        let buffers = slab.buffer_bytes(self.program, &engine::buffers_of(self.program).1);
+        scratch + rows * StepOutput::BYTES_PER_ROW + buffers.iter().sum::<usize>()
     }
 
     fn device_needs(&self, _: &BlockBounds) -> Option<(DeviceLimits, Vec<usize>)> {

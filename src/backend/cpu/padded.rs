@@ -6,7 +6,7 @@ use super::{simd::prefetch, tiles::rows};
 use crate::{
     graph::{border::Border, step::Step},
     plan::{AxisMap, OUTSIDE},
-    volume::{Extent, Word, X, Y, Z},
+    volume::{Extent, SampleType, Word, X, Y, Z},
 };
 
 /// A step's input with its halo. `maps` gives the stored index of each padded position, by axis.
@@ -15,12 +15,11 @@ pub struct Padded<'a> {
     pub step: &'a Step,
     pub maps: [&'a AxisMap; 3],
     pub samples: &'a [u8],
-    pub mask: &'a [u8],
-    pub mask_extent: Extent,
-    /// The number of the volume, which picks the levels of a formula.
+    pub sample: SampleType,
+    /// The number of the volume, which picks its levels and noise.
     pub volume: usize,
-    /// The second input of a pointwise step, if it has one.
-    pub second: Option<&'a Padded<'a>>,
+    /// The step's further inputs.
+    pub others: &'a [Padded<'a>],
 }
 
 /// Some padded x positions, and the longest part of them that can be copied in one piece.
@@ -91,19 +90,28 @@ impl Padded<'_> {
         let first = columns.positions.start + columns.straight.start;
         if let (Some(x), Some(y), Some(z)) = (index(X, first), index(Y, y), index(Z, z)) {
             let [width, height, _] = self.maps.map(|map| map.source_length);
-            let (start, bytes) = ((z * height + y) * width + x, self.step.input.bytes());
+            let (start, bytes) = ((z * height + y) * width + x, self.sample.bytes());
             prefetch(self.samples[start * bytes..].as_ptr(), columns.straight.len() * bytes);
         }
     }
 
     /// As `row`, for samples of any width.
     pub fn row_bytes(&self, columns: &Columns, y: usize, z: usize, into: &mut [u64]) {
-        match self.step.input.bytes() {
+        match self.sample.bytes() {
             1 => self.row(columns, y, z, 0u8, bytemuck::cast_slice_mut(into)),
             2 => self.row(columns, y, z, 0u16, bytemuck::cast_slice_mut(into)),
             4 => self.row(columns, y, z, 0u32, bytemuck::cast_slice_mut(into)),
             _ => self.row(columns, y, z, 0u64, into),
         }
+    }
+
+    /// The bytes of some columns of a row, if they lie in one piece.
+    pub fn straight_row(&self, columns: &Columns, y: usize, z: usize) -> Option<&[u8]> {
+        let index = |axis: usize, at: usize| usize::try_from(self.maps[axis].source[at]).ok();
+        let [width, height, _] = self.maps.map(|map| map.source_length);
+        let first = (index(Z, z)? * height + index(Y, y)?) * width + index(X, columns.positions.start)?;
+        let (bytes, is_straight) = (self.sample.bytes(), columns.straight.len() == columns.len());
+        is_straight.then(|| &self.samples[first * bytes..][..columns.len() * bytes])
     }
 
     fn stored_row<W: Word>(&self, y: usize, z: usize) -> Option<&[W]> {
@@ -140,7 +148,7 @@ impl Padded<'_> {
     pub fn may_exclude(&self, origin: Extent, extent: Extent) -> bool {
         let leaves_volume =
             |axis: usize| self.maps[axis].source[origin[axis]..][..extent[axis]].contains(&OUTSIDE);
-        self.step.masked
+        self.step.masked()
             || (self.step.border == Border::Shrink && [X, Y, Z].into_iter().any(leaves_volume))
     }
 
@@ -165,20 +173,17 @@ impl Padded<'_> {
         row: &mut [T],
     ) -> bool {
         let shrinks = self.step.border == Border::Shrink;
-        let (y_index, z_index) = (self.maps[Y].mask[y], self.maps[Z].mask[z]);
-        let row_is_outside = y_index == OUTSIDE || z_index == OUTSIDE;
-        let map = &self.maps[X].mask[columns.positions.clone()];
         let mut any = false;
         if shrinks {
+            let map = &self.maps[X].source[columns.positions.clone()];
             self.set_outside(columns, y, z, value, row);
-            any = row_is_outside || (columns.straight.len() < map.len() && map.contains(&OUTSIDE));
+            any = self.stored_row::<u8>(y, z).is_none()
+                || (columns.straight.len() < map.len() && map.contains(&OUTSIDE));
         }
-        if self.step.masked && !row_is_outside {
-            let [width, height, _] = self.mask_extent;
-            let mask =
-                &self.mask[(z_index as usize * height + y_index as usize) * width..][..width];
-            for (place, &index) in row.iter_mut().zip(map) {
-                if mask.get(index as usize) == Some(&0) {
+        let mask = self.others.first().filter(|_| self.step.masked());
+        if let Some((flags, map)) = mask.and_then(|it| Some((it.stored_row::<u8>(y, z)?, it.maps[X]))) {
+            for (place, &index) in row.iter_mut().zip(&map.source[columns.positions.clone()]) {
+                if flags.get(index as usize) == Some(&0) {
                     *place = value;
                     any = true;
                 }
@@ -195,7 +200,7 @@ impl Padded<'_> {
         (0..depth).flat_map(|z| (0..height).map(move |y| (y, z))).any(|(y, z)| {
             self.row_bytes(&columns, y, z, &mut raw);
             let narrow: &[f32] = bytemuck::cast_slice(&raw);
-            match self.step.input.bytes() {
+            match self.sample.bytes() {
                 4 => is_nan.iter_mut().zip(narrow).for_each(|(flag, value)| *flag = value.is_nan()),
                 _ => is_nan
                     .iter_mut()

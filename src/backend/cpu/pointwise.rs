@@ -1,4 +1,4 @@
-//! The step with no window: it subtracts a second input, applies a scale and changes the type.
+//! The step with no window: an expression, computed term by term over a row at a time.
 
 use std::marker::PhantomData;
 
@@ -7,100 +7,150 @@ use num_traits::Saturating;
 
 use super::{
     floats::{Float, RowReader, write_numbers, write_row},
-    padded::Padded,
-    simd::{InstructionSet, dispatch},
+    padded::{Columns, Padded},
+    simd::{Aligned, InstructionSet, dispatch},
     tiles::{StepOutput, Tile, TileKernel, rows},
 };
 use crate::{
     backend::engine::Counts,
-    volume::{Extent, Number, SampleType, Scale, Word, X, Y, Z},
+    graph::{
+        expression::{Bits, Term},
+        operation::Operation,
+        step::{Exact, Step},
+    },
+    volume::{Extent, SampleType, Word, X, Y, Z},
 };
 
-pub const TILE_SHAPE: Extent = [2048, 64, 1];
+/// The rows of a usual expression's terms stay in the level 1 cache.
+pub const TILE_SHAPE: Extent = [WIDTH, 128, 1];
+const WIDTH: usize = 1024;
+
+/// What each thread takes.
+pub fn scratch_bytes(step: &Step) -> usize {
+    (step.expression().map_or(0, |it| it.terms.len()) + 2) * WIDTH * size_of::<f64>()
+}
 
 pub struct PointwiseKernel<F> {
     pub isa: InstructionSet,
-    pub scale: Option<Scale>,
+    pub terms: Vec<Term>,
     pub float: PhantomData<F>,
 }
 
 impl<F: Float> TileKernel for PointwiseKernel<F> {
-    /// A row of each input.
-    type Scratch = [(RowReader, Vec<F>); 2];
+    /// Readers for two inputs at once, and a row for each term.
+    type Scratch = ([RowReader; 2], Aligned<F>);
 
     fn scratch(&self) -> Self::Scratch {
-        [(); 2].map(|()| (RowReader::new(self.isa, TILE_SHAPE[X]), vec![F::zero(); TILE_SHAPE[X]]))
+        ([(); 2].map(|()| RowReader::new(self.isa, WIDTH)), Aligned::new(self.terms.len() * WIDTH))
     }
 
     fn compute(
         &self,
-        input: Padded,
+        first: Padded,
         tile: Tile,
-        [(reader, values), (second_reader, second_values)]: &mut Self::Scratch,
+        (readers, results): &mut Self::Scratch,
         output: &StepOutput,
     ) -> Counts {
-        let (from, to, width) = (input.step.input, input.step.output, tile.extent[X]);
-        let columns = input.columns(tile.origin[X], width);
-        let second = input.second.map(|&second| (second, second.columns(tile.origin[X], width)));
-        let values = &mut values[..width];
+        let (isa, step, [left, top, front], width) = (self.isa, first.step, tile.origin, tile.extent[X]);
+        let inputs = [first].into_iter().chain(first.others.iter().copied());
+        let inputs: Vec<_> = inputs.map(|input| (input, input.columns(left, width))).collect();
+        for (term, row) in self.terms.iter().zip(results.chunks_mut(width)) {
+            match term {
+                Term::Index(X) => {
+                    let positions = &first.maps[X].positions[left..];
+                    row.iter_mut().zip(positions).for_each(|(it, &at)| *it = F::cast(at));
+                }
+                _ => row.fill(F::cast(term.constant(first.volume).unwrap_or(0.0))),
+            }
+        }
+        let is_exact = step.exact().is_some();
         let compute_row = |(y, z)| {
-            let (input_y, input_z) = (tile.origin[Y] + y, tile.origin[Z] + z);
-            if self.scale.is_none() && second.is_none() && from == to {
-                let raw = reader.read_raw(input, &columns, input_y, input_z);
-                output.write(tile, y, z, |row| row.copy_from_slice(&raw[..row.len()]));
-                return 0;
+            let at = [left, top + y, front + z];
+            let exactly = || output.write(tile, y, z, |row| self.exactly(&inputs, at, readers, row));
+            if let Some(clipped) = is_exact.then(exactly).flatten() {
+                return clipped;
             }
-            if let (Some((second, theirs)), None, SampleType::U8 | SampleType::U16) =
-                (&second, self.scale, from)
-                && from == to
-            {
-                let first = reader.read_raw(input, &columns, input_y, input_z);
-                let second = second_reader.read_raw(*second, theirs, input_y, input_z);
-                return output.write(tile, y, z, |row| {
-                    dispatch!(self.isa, _ => match from {
-                        SampleType::U8 => subtract::<u8>(first, second, row),
-                        _ => subtract::<u16>(first, second, row),
-                    })
-                });
-            }
-            // No float holds every 64-bit integer.
-            if matches!(from, SampleType::U64 | SampleType::I64) {
-                let raw = reader.read_raw(input, &columns, input_y, input_z);
-                let second = second.as_ref().map(|(second, columns)| {
-                    second_reader.read_raw(*second, columns, input_y, input_z)
-                });
-                let numbers = (0..width).map(|x| {
-                    from.difference(from.load(raw, x), second.map_or(0, |raw| from.load(raw, x)))
-                });
-                if self.scale.is_none() {
-                    return output.write(tile, y, z, |row| write_numbers(numbers, to, row));
-                }
-                let floats = numbers.map(Number::to_f64).map(F::cast);
-                values.iter_mut().zip(floats).for_each(|(value, float)| *value = float);
-            } else {
-                reader.read(input, &columns, input_y, input_z, values);
-                if let Some((second, columns)) = &second {
-                    second_reader.read(*second, columns, input_y, input_z, second_values);
-                    dispatch!(self.isa, _ => for (value, second) in values.iter_mut().zip(&*second_values) {
-                        *value -= *second;
-                    });
-                    if from == SampleType::F32 && F::TYPE != from {
-                        values
-                            .iter_mut()
-                            .for_each(|it| *it = F::cast(Into::<f64>::into(*it) as f32));
+            for (place, term) in self.terms.iter().enumerate() {
+                let (earlier, later) = results.split_at_mut(place * width);
+                let row = &mut later[..width];
+                match *term {
+                    Term::Voxel(value, sample, bits) => {
+                        let place = step.inputs.iter().position(|input| *input == value);
+                        let (input, columns) = &inputs[place.expect("it is an input")];
+                        if bits == Bits::All {
+                            readers[0].read(*input, columns, at[Y], at[Z], row);
+                            continue;
+                        }
+                        let raw = readers[0].read_raw(input, columns, at[Y], at[Z]);
+                        for (x, half) in row.iter_mut().enumerate() {
+                            *half = F::cast(bits.of(sample.decode(sample.load(raw, x))));
+                        }
                     }
+                    Term::Index(axis @ (Y | Z)) => row.fill(F::cast(first.maps[axis].positions[at[axis]])),
+                    Term::Apply(operation, places) => {
+                        let arguments = places.map(|place| &earlier[place * width..][..width]);
+                        dispatch!(isa, _ => apply(operation, arguments, row));
+                    }
+                    _ => {}
                 }
             }
-            if let Some(Scale { slope, intercept }) = self.scale {
-                let (slope, intercept) = (F::cast(slope), F::cast(intercept));
-                dispatch!(self.isa, _ => for value in values.iter_mut() {
-                    *value = value.mul_add(slope, intercept);
-                });
-            }
-            output.write(tile, y, z, |row| write_row(self.isa, values, to, row))
+            let result = &results[(self.terms.len() - 1) * width..][..width];
+            output.write(tile, y, z, |row| write_row(isa, result, step.output, row))
         };
         Counts { clipped: rows(tile.extent).map(compute_row).sum(), ..Counts::default() }
     }
+}
+
+impl<F: Float> PointwiseKernel<F> {
+    /// Fills a row without floats, where they would round or cost more. Returns how many voxels
+    /// were clipped, or none if it leaves the row to them.
+    fn exactly(
+        &self,
+        inputs: &[(Padded, Columns)],
+        [_, y, z]: Extent,
+        [reader, second_reader]: &mut [RowReader; 2],
+        row: &mut [u8],
+    ) -> Option<u64> {
+        use SampleType::*;
+        let (step, [first, second]) = (inputs[0].0.step, [&inputs[0], &inputs[inputs.len() - 1]]);
+        let (from, to, subtracts) = (step.input, step.output, step.exact()? == Exact::Subtraction);
+        let keeps_type = from == to && (!subtracts || matches!(from, U8 | U16));
+        if !keeps_type && !matches!(from, U64 | I64) {
+            return None;
+        }
+        let raw = reader.read_raw(&first.0, &first.1, y, z);
+        let second = subtracts.then(|| second_reader.read_raw(&second.0, &second.1, y, z));
+        Some(match (second, from) {
+            (None, _) if keeps_type => {
+                row.copy_from_slice(&raw[..row.len()]);
+                0
+            }
+            (Some(second), U8) => dispatch!(self.isa, _ => subtract::<u8>(raw, second, row)),
+            (Some(second), U16) => dispatch!(self.isa, _ => subtract::<u16>(raw, second, row)),
+            _ => {
+                let number = |x| from.difference(from.load(raw, x), second.map_or(0, |it| from.load(it, x)));
+                write_numbers((0..first.1.len()).map(number), to, row)
+            }
+        })
+    }
+}
+
+#[inline(always)]
+fn apply<F: Float>(operation: Operation, [a, b, c]: [&[F]; 3], row: &mut [F]) {
+    // A loop for each operation, so that each is vectorised.
+    macro_rules! loops {
+        ($($name:ident)*) => {
+            match operation {
+                $(Operation::$name => {
+                    for (((result, &a), &b), &c) in row.iter_mut().zip(a).zip(b).zip(c) {
+                        *result = Operation::$name.apply(a, b, c);
+                    }
+                })*
+            }
+        };
+    }
+    loops!(Negate Abs Sqrt Exp Log Add Subtract Multiply Divide Power Min Max MultiplyAdd Where
+        IsNan Not Less LessOrEqual Equal NotEqual And Or);
 }
 
 /// Unsigned samples that keep their type need no floats. Returns how many were clipped.

@@ -46,27 +46,16 @@ impl Control<'_> {
         tiled.fold(padded.into_iter().fold(0, usize::max) + MAP_OVERHANG, usize::max)
     }
 
-    /// Three each for the input, the mask or the tiles, and a second input, as far as any step has
-    /// them.
-    fn maps_per_step(&self) -> usize {
-        let steps = self.program.steps.iter();
-        steps
-            .map(|step| {
-                if step.inputs.len() > 1 {
-                    9
-                } else if step.masked || step.tiling.is_some() {
-                    6
-                } else {
-                    3
-                }
-            })
-            .fold(3, usize::max)
+    /// Three maps for each input, and three more for the FFT's tiles or the voxels' positions.
+    fn words(&self, index: usize) -> usize {
+        let step = &self.program.steps[index];
+        let has_more = step.tiling.is_some() || step.expression().is_some_and(|it| it.has_indices());
+        3 * (step.inputs.len() + usize::from(has_more)) * self.stride(index)
     }
 
     /// Where a step's maps start, in words. A flag for each step lies between counters and maps.
     fn offset(&self, step: usize) -> usize {
-        let earlier: usize = (0..step).map(|step| self.stride(step)).sum();
-        COUNTER_WORDS + self.program.steps.len() + earlier * self.maps_per_step()
+        COUNTER_WORDS + self.program.steps.len() + (0..step).map(|it| self.words(it)).sum::<usize>()
     }
 
     pub fn bytes(&self) -> usize {
@@ -77,22 +66,21 @@ impl Control<'_> {
         words[..self.offset(0)].fill(0);
         words[VOLUME_AT] = volume as i32;
         let pitches = |[width, height, _]: Extent| [1, width, width * height];
-        let mask_pitches = pitches(layouts.map(AxisLayout::held_length));
         for step in 0..self.program.steps.len() {
             let source = |input: usize| {
                 let maps = layouts.map(|layout| &layout.steps[step][input]);
-                let pitches = match step == 0 && self.reads_image {
+                let pitches = match (step, input) == (0, 0) && self.reads_image {
                     true => [1; 3],
                     false => pitches(maps.map(|map| map.source_length)),
                 };
                 [X, Y, Z].map(|axis| (&maps[axis].source, pitches[axis]))
             };
-            let mask =
-                [X, Y, Z].map(|axis| (&layouts[axis].steps[step][0].mask, mask_pitches[axis]));
-            let maps = [source(0), mask, source(self.program.steps[step].inputs.len() - 1)];
+            let positions = layouts.map(|layout| (&layout.steps[step][0].positions, 1));
+            let maps = (0..self.program.steps[step].inputs.len()).map(source);
+            let maps = maps.chain(Some(positions).filter(|it| !it[X].0.is_empty()));
             let (stride, words) =
                 (self.stride(step), &mut words[self.offset(step)..self.offset(step + 1)]);
-            for (row, (map, pitch)) in words.chunks_mut(stride).zip(maps.into_iter().flatten()) {
+            for (row, (map, pitch)) in words.chunks_mut(stride).zip(maps.flatten()) {
                 write_map(map, pitch, row);
             }
             let Some(tiling) = self.program.steps[step].tiling else { continue };

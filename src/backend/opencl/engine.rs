@@ -26,14 +26,13 @@ use crate::{
         spot::{Block, Excerpt},
     },
     error::Result,
-    plan::{AxisLayout, BlockBounds, buffer_numbers, spans},
+    plan::{AxisLayout, BlockBounds, Packed, spans},
     volume::{Extent, Region, X, Y, Z, extent_of},
 };
 
 /// The memory of one block on its way.
 struct Slot {
-    input: Memory,
-    mask: Memory,
+    inputs: Vec<Memory>,
     control: Memory,
     output: Memory,
 }
@@ -66,8 +65,6 @@ pub struct OpenClEngine<'a> {
     /// One for each block that may be on its way.
     host_controls: [Pinned; 3],
     intermediates: Vec<Memory>,
-    /// Which of those takes the result of each step but the last.
-    buffer_numbers: Vec<usize>,
     scratch: [Memory; 4],
     steps: Vec<BuiltStep>,
     blocks: usize,
@@ -89,12 +86,12 @@ impl<'a> OpenClEngine<'a> {
         let reserved = |memory: Memory| device.housekeeping().reserve(&memory).map(|()| memory);
         let buffer = |bytes| device.context.buffer(bytes).and_then(reserved);
         let slot = || -> Result<Slot> {
-            let image = backend
-                .image_extent(&bounds)
-                .map(|extent| device.context.image(extent, backend.program.input.bytes()));
+            let input = |(input, &bytes)| match backend.image_extent(&bounds).filter(|_| input == 0) {
+                Some(extent) => device.context.image(extent, backend.program.sample(0).bytes()),
+                None => buffer(bytes),
+            };
             Ok(Slot {
-                input: image.unwrap_or_else(|| buffer(sizes.input))?,
-                mask: buffer(sizes.mask)?,
+                inputs: sizes.inputs.iter().enumerate().map(input).collect::<Result<_>>()?,
                 control: buffer(sizes.control)?,
                 output: buffer(sizes.output)?,
             })
@@ -127,7 +124,6 @@ impl<'a> OpenClEngine<'a> {
                 .copied()
                 .map(buffer)
                 .collect::<Result<_>>()?,
-            buffer_numbers: buffer_numbers(&backend.program.steps),
             scratch: [a?, b?, c?, d?],
             steps,
             bounds,
@@ -158,45 +154,25 @@ impl<'a> OpenClEngine<'a> {
         };
         let mut events = vec![control?];
 
-        let held = layouts.map(AxisLayout::held_length);
-        for (y_at, y) in layouts[Y].pieces() {
-            for (x_at, x) in layouts[X].pieces() {
-                let transfer = |bytes: usize| {
-                    let in_bytes = |[x, y, z]: Extent| [x * bytes, y, z];
-                    let [x_from, y_from] =
-                        [(X, x.start), (Y, y.start)].map(|(axis, at)| slab.band[axis].index_of(at));
-                    Transfer {
-                        host: Corner {
-                            origin: in_bytes([x_from, y_from, 0]),
-                            array: in_bytes(slab.held_extent()),
-                        },
-                        device: Corner { origin: in_bytes([x_at, y_at, 0]), array: in_bytes(held) },
-                        extent: in_bytes([x.len(), y.len(), held[Z]]),
-                    }
+        for (input, memory) in slot.inputs.iter().enumerate() {
+            let (held, bytes) = (layouts.map(|it| &it.held[input]), backend.program.sample(input).bytes());
+            let (in_bytes, samples) = (|[x, y, z]: Extent| [x * bytes, y, z], slab.samples(input));
+            let array = in_bytes(held.map(Packed::length));
+            for ((y_at, y), (x_at, x)) in held[Y].pieces().flat_map(|y| held[X].pieces().map(move |x| (y.clone(), x))) {
+                let [x_from, y_from] = [(X, x.start), (Y, y.start)].map(|(axis, at)| slab.band[axis].held[input].index(at));
+                let transfer = Transfer {
+                    host: Corner { origin: in_bytes([x_from, y_from, 0]), array: in_bytes(slab.held_extent(input)) },
+                    device: Corner { origin: in_bytes([x_at, y_at, 0]), array },
+                    extent: in_bytes([x.len(), y.len(), array[Z]]),
                 };
-                let bytes = backend.program.input.bytes();
                 // SAFETY: a slab is read-only, and `jobs` keeps it until it has landed or the
                 // queues are drained.
-                unsafe {
-                    events.push(match backend.reads_image {
-                        true => self.transfers.upload_image(
-                            &slab.memory,
-                            &slot.input,
-                            transfer(bytes),
-                            bytes,
-                        )?,
-                        false => {
-                            self.transfers.upload(&slab.memory, &slot.input, transfer(bytes))?
-                        }
-                    });
-                    if backend.program.masked {
-                        events.push(self.transfers.upload(
-                            &slab.memory[slab.mask_offset..],
-                            &slot.mask,
-                            transfer(1),
-                        )?);
+                events.push(unsafe {
+                    match backend.reads_image && input == 0 {
+                        true => self.transfers.upload_image(samples, memory, transfer, bytes)?,
+                        false => self.transfers.upload(samples, memory, transfer)?,
                     }
-                }
+                });
             }
         }
         self.transfers.flush()?;
@@ -227,21 +203,21 @@ impl<'a> OpenClEngine<'a> {
         let (backend, slot, [a, b, c, d]) =
             (self.backend, &self.slots[self.blocks % 2], &self.scratch);
         let most_operations = backend.device.info.operations_per_launch();
-        let memory_of = |value: usize| match value.checked_sub(1) {
-            None => &slot.input,
-            Some(step) => {
-                self.buffer_numbers.get(step).map_or(&slot.output, |&it| &self.intermediates[it])
-            }
+        let program = backend.program;
+        let memory_of = |value: usize| match program.step_of(value) {
+            None => &slot.inputs[value],
+            Some(step) => backend.buffer_numbers.get(step).map_or(&slot.output, |&it| &self.intermediates[it]),
         };
         let spots = &mut self.jobs.back_mut().expect("a slab was just pushed").spots[first_spot..];
         let mut events = Vec::new();
         for (index, (step, method)) in self.steps.iter_mut().zip(&backend.methods).enumerate() {
-            let planned = &backend.program.steps[index];
-            let (source, target) = (memory_of(planned.inputs[0]), memory_of(index + 1));
-            let a = planned.inputs.get(1).map_or(a, |&second| memory_of(second));
+            let (planned, result) = (&program.steps[index], program.inputs.len() + index);
+            let (source, target) = (memory_of(planned.inputs[0]), memory_of(result));
+            let mut further: Vec<_> = planned.inputs[1..].iter().map(|&it| memory_of(it)).collect();
+            let mask = if planned.masked() { further.remove(0) } else { &step.table };
             let d = step.kept.as_ref().unwrap_or(d);
-            let memories =
-                [source, &slot.mask, &slot.control, target, &slot.control, &step.table, a, b, c, d];
+            let usual = [source, mask, &slot.control, target, &slot.control, &step.table, a, b, c, d];
+            let memories = [&usual[..], &further].concat();
             let outputs = |step: usize| layouts.map(|layout| layout.steps[step][0].output_length);
             let mut geometry = backend.control(&self.bounds).geometry(
                 layouts,
@@ -269,10 +245,10 @@ impl<'a> OpenClEngine<'a> {
             for kept in spots.iter_mut().map(|spot| &mut spot.steps[index]) {
                 let inputs = kept.inputs.iter_mut().zip(&planned.inputs);
                 let excerpts = inputs.map(|((_, excerpt), &value)| (excerpt, value));
-                for (excerpt, value) in excerpts.chain([(&mut kept.result, index + 1)]) {
+                for (excerpt, value) in excerpts.chain([(&mut kept.result, result)]) {
                     let Some(Excerpt { ranges, words }) = excerpt else { continue };
-                    let bytes = backend.program.steps[value - 1].output.bytes();
-                    for transfer in Transfer::gathering(ranges, outputs(value - 1), bytes) {
+                    let (bytes, earlier) = (program.sample(value).bytes(), value - program.inputs.len());
+                    for transfer in Transfer::gathering(ranges, outputs(earlier), bytes) {
                         let (from, into) = (memory_of(value), bytemuck::cast_slice_mut(words));
                         let computed = events.last().expect("every step has a kernel");
                         // SAFETY: `jobs` keeps the excerpt untouched until the flight has landed or
@@ -293,7 +269,7 @@ impl<'a> OpenClEngine<'a> {
             (&mut self.jobs[flight.job - self.jobs_popped].job, &self.slots[flight.number % 2]);
         let host_control = &mut self.host_controls[flight.number % 3];
         let (slab, block) = (&job.slab.region, &flight.region);
-        let in_bytes = |[x, y, z]: Extent| [x * self.backend.program.output.bytes(), y, z];
+        let in_bytes = |[x, y, z]: Extent| [x * self.backend.program.output().bytes(), y, z];
         let origin = in_bytes([X, Y, Z].map(|axis| block[axis].start - slab[axis].start));
         let host = Corner { origin, array: in_bytes(extent_of(slab)) };
         let extent = in_bytes(extent_of(block));
@@ -370,14 +346,7 @@ impl Engine for OpenClEngine<'_> {
         let [xs, ys] = [X, Y].map(|axis| spans(slab.region[axis].clone(), self.bounds.block[axis]));
         let z = &slab.region[Z];
         for region in ys.flat_map(|y| xs.clone().map(move |x| [x, y.clone(), z.clone()])) {
-            let [x, y] = [X, Y].map(|axis| {
-                AxisLayout::new(
-                    &backend.program.steps,
-                    axis,
-                    backend.extent[axis],
-                    region[axis].clone(),
-                )
-            });
+            let [x, y] = [X, Y].map(|it| AxisLayout::new(backend.program, it, region[it].clone()));
             let (layouts, enqueued) = ([&x, &y, &slab.planes], Instant::now());
             let uploads = self.upload(layouts)?;
             let first_spot = self.take_spots(layouts, &region);

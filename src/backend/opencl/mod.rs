@@ -22,7 +22,7 @@ use super::{
 use crate::{
     error::Result,
     graph::program::Program,
-    plan::{BlockBounds, Demands, DeviceLimits},
+    plan::{BlockBounds, Demands, DeviceLimits, buffer_numbers},
     volume::{Extent, X, Y, Z},
 };
 
@@ -37,18 +37,18 @@ pub enum InputMemory {
 pub struct OpenClBackend<'a> {
     device: Arc<OpenDevice>,
     program: &'a Program,
-    extent: Extent,
     limits: DeviceLimits,
     reads_image: bool,
     methods: Vec<OpenClMethod>,
+    /// Which buffer takes the result of each step but the last.
+    buffer_numbers: Vec<usize>,
     staging_slabs: usize,
 }
 
 /// The bytes of each allocation on the device.
 struct Allocations {
     /// For each of the two slots.
-    input: usize,
-    mask: usize,
+    inputs: Vec<usize>,
     control: usize,
     output: usize,
     /// Shared by the slots, as kernels run one at a time.
@@ -60,7 +60,6 @@ impl<'a> OpenClBackend<'a> {
     pub fn new(
         device: Arc<OpenDevice>,
         program: &'a Program,
-        extent: Extent,
         memory: usize,
         input: InputMemory,
     ) -> Result<Self> {
@@ -68,8 +67,9 @@ impl<'a> OpenClBackend<'a> {
         let readers = program.steps.iter().flat_map(|step| &step.inputs).filter(|&&it| it == 0);
         let reads_image = input == InputMemory::Image
             && readers.count() == 1
+            && program.steps[0].inputs[0] == 0
             && info.max_image.is_some()
-            && device.context.has_images_of(program.input.bytes());
+            && device.context.has_images_of(program.sample(0).bytes());
         let limits = DeviceLimits {
             image: info.max_image,
             // Kernels index with 32-bit integers.
@@ -80,8 +80,9 @@ impl<'a> OpenClBackend<'a> {
         let methods = steps
             .map(|(index, step)| OpenClMethod::fitted(step, &device, index == 0 && reads_image))
             .collect::<Result<_>>()?;
+        let buffer_numbers = buffer_numbers(program, |_| false);
         // One slab is uploaded while the second is filtered and the third downloaded.
-        Ok(Self { device, program, extent, limits, reads_image, methods, staging_slabs: 3 })
+        Ok(Self { device, program, limits, reads_image, methods, buffer_numbers, staging_slabs: 3 })
     }
 
     pub fn with_more_staging(self, slabs: usize) -> Self {
@@ -94,7 +95,7 @@ impl<'a> OpenClBackend<'a> {
 
     /// The extent of the input image. Some drivers take a depth of one for a flat image.
     fn image_extent(&self, block: &BlockBounds) -> Option<Extent> {
-        self.reads_image.then(|| [block.held[X], block.held[Y], block.held[Z].max(2)])
+        self.reads_image.then(|| [block.held[0][X], block.held[0][Y], block.held[0][Z].max(2)])
     }
 
     fn allocations(&self, block: &BlockBounds) -> Allocations {
@@ -104,13 +105,15 @@ impl<'a> OpenClBackend<'a> {
             .iter()
             .zip(block.outputs.iter().zip(&block.tiles))
             .map(|(method, (outputs, tiles))| method.scratch_bytes(*outputs, *tiles));
+        let mut inputs: Vec<_> = block.held_bytes(program).collect();
+        if let Some(image) = self.image_extent(block) {
+            inputs[0] = image.iter().product::<usize>() * program.sample(0).bytes();
+        }
         Allocations {
-            input: self.image_extent(block).unwrap_or(block.held).iter().product::<usize>()
-                * program.input.bytes(),
-            mask: block.mask_bytes(program),
+            inputs,
             control: self.control(block).bytes(),
             output: block.output_bytes(program),
-            intermediates: block.buffer_bytes(program),
+            intermediates: block.buffer_bytes(program, &self.buffer_numbers),
             scratch: scratch.fold([0; 4], |most, step| {
                 std::array::from_fn(|index| step[index].max(most[index]))
             }),
@@ -127,7 +130,7 @@ impl Demands for OpenClBackend<'_> {
         // Enough to hide the cost of launches. Pinning more takes longer than filtering it does.
         const SLAB_BYTES: usize = 16 << 20;
         const GRANULE: usize = 8;
-        let plane_bytes = width * height * self.program.input.bytes().max(2);
+        let plane_bytes = width * height * self.program.sample(self.program.main_input()).bytes().max(2);
         let (planes, halo) = (SLAB_BYTES / plane_bytes, self.program.halo(Z));
         // A halo is uploaded twice, so a deep one is worth up to twice the bytes.
         let depth = planes.max(2 * planes.min(halo)).max(halo).max(1);
@@ -139,9 +142,9 @@ impl Demands for OpenClBackend<'_> {
     }
 
     fn device_needs(&self, block: &BlockBounds) -> Option<(DeviceLimits, Vec<usize>)> {
-        let Allocations { input, mask, control, output, intermediates, scratch } =
+        let Allocations { inputs, control, output, intermediates, scratch } =
             self.allocations(block);
-        let mut all = [input, mask, control, output].repeat(2);
+        let mut all = [&inputs[..], &[control, output]].concat().repeat(2);
         all.extend(
             intermediates
                 .into_iter()

@@ -114,10 +114,10 @@ pub struct LoneSlice {
 impl LoneSlice {
     pub fn under(input: Padded, tile: Tile) -> Option<Self> {
         let (map, step) = (input.maps[Z], input.step);
-        let slice = |z: usize| (map.source[tile.origin[Z] + z], map.mask[tile.origin[Z] + z]);
+        let slice = |z: usize| map.source[tile.origin[Z] + z];
         let slices = (0..step.size[Z]).map(slice);
         let copies = slices.clone().filter(|&it| it == slice(step.centre[Z])).count();
-        let omitted = slices.filter(|it| step.border == Border::Shrink && it.0 == OUTSIDE).count();
+        let omitted = slices.filter(|it| step.border == Border::Shrink && *it == OUTSIDE).count();
         (tile.extent[Z] == 1 && copies + omitted == step.size[Z])
             .then_some(Self { z: step.centre[Z], copies })
     }

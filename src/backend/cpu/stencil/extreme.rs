@@ -79,7 +79,7 @@ impl<K: Word + SimdIntElement> TileKernel for ExtremeKernel<K> {
             output.write(tile, y, z, |row| {
                 let row: &mut [K] = bytemuck::cast_slice_mut(row);
                 let has_nan = dispatch!(isa, _ => order.write_samples(least, inversion, row));
-                if !has_nan && !step.masked {
+                if !has_nan && !step.masked() {
                     return;
                 }
                 let (centre_y, centre_z) =

@@ -66,8 +66,7 @@ impl KernelSource {
         }
         source.flag("KEEPS_TYPE", input == output);
         source.flag("READS_IMAGE", reads_image);
-        source.flag("HAS_SECOND", step.inputs.len() > 1);
-        source.flag("MASKED", step.masked);
+        source.flag("MASKED", step.masked());
         source.flag("SHRINKS", step.border == Border::Shrink);
         source.flag("FILLS", step.border == Border::Constant);
         source.raw("FILL_RAW", input, step.raw_fill());

@@ -1,0 +1,152 @@
+//! Binds a chain of stages to the types and scales of its inputs and its output.
+
+use std::collections::BTreeMap;
+
+use super::{
+    border::Border,
+    builder::{Builder, UNSCALED},
+    expression::Expression,
+    operation::Operation,
+    stage::{Edges, OutputType, Scaling, Stage},
+    step::{Value, Work},
+    whole::{Graph, Node, Shape},
+};
+use crate::{
+    error::{Error, Result},
+    volume::{Grid, SampleType, Scale},
+};
+
+/// The names that always stand for the chain's input, and for the result of the stage before.
+pub const INPUT: &str = "input";
+pub const PREVIOUS: &str = "v";
+/// The input that is the chain's mask has a name that no user can give.
+pub const CHAIN_MASK: &str = "--mask";
+
+/// A volume that the job reads. The first is the chain's input.
+#[derive(Clone, Debug)]
+pub struct GraphInput {
+    pub name: String,
+    pub shape: Shape,
+    pub scale: Option<Scale>,
+}
+
+impl Graph {
+    /// Checks fills, thresholds and the like against the types. No stages make a conversion.
+    /// `output_scale` is none for real-world values, or else the input's.
+    pub fn compile(
+        stages: &[Stage],
+        inputs: &[GraphInput],
+        output: SampleType,
+        output_scale: Option<Scale>,
+    ) -> Result<Self> {
+        let (main, scale) = (inputs[0].shape, inputs[0].scale.unwrap_or(UNSCALED));
+        let mut builder = Builder {
+            edges: Edges::default(),
+            mask: None,
+            scale,
+            output: None,
+            named: BTreeMap::new(),
+            graph: Self { output_scale, ..Self::default() },
+            stage: (0, ""),
+            growth: [0; 3],
+        };
+        for input in inputs {
+            builder.named.insert(input.name.clone(), builder.graph.add(Node::Input, input.shape));
+        }
+        for (value, GraphInput { name, shape, scale }) in inputs.iter().enumerate().skip(1) {
+            let real = scale.map(|scale| builder.scaled(value, scale, shape.sample.working_float()));
+            builder.named.insert(name.clone(), real.unwrap_or(value));
+        }
+
+        let last_mask = stages.iter().rposition(|it| matches!(it.output, OutputType::Mask(_)));
+        // The type of a mask must not move its threshold.
+        let is_wide = output.working_float() == SampleType::F64 && last_mask.is_none();
+        let float = if is_wide { SampleType::F64 } else { main.sample.working_float() };
+        let needs_real_values = stages.iter().any(|it| it.scaling == Scaling::NeedsRealValues);
+        let applies_scale = scale != UNSCALED && (output_scale.is_none() || needs_real_values);
+        let is_exact_on_stored_values = |stage: &Stage| {
+            let Edges { border, fill, .. } = stage.edges;
+            stage.scaling == Scaling::Exact
+                && (border != Border::Constant || builder.stored_fill(fill, main.sample, false).is_ok())
+        };
+        let (mut result, mut last_scale) = (0, applies_scale.then_some(scale));
+        if applies_scale && !stages.iter().all(is_exact_on_stored_values) {
+            (result, builder.scale) = (builder.scaled(0, scale, float), UNSCALED);
+            let Scale { slope, intercept } = scale;
+            last_scale = output_scale.and(Some(Scale { slope: 1.0 / slope, intercept: -intercept / slope }));
+        }
+        builder.named.insert(INPUT.into(), result);
+
+        // The chain's mask on each grid that the chain reaches.
+        let mut grid = Some(Grid::of(main.extent));
+        let mut masks = Vec::from_iter(builder.named.get(CHAIN_MASK).map(|&mask| (grid, mask)));
+        for (index, stage) in stages.iter().enumerate() {
+            grid = stage.input.map_or(grid, |facts| facts.grid);
+            let chain_mask = masks.iter().find(|(known, _)| *known == grid).map(|it| it.1);
+            builder.output = last_mask.is_none_or(|last| last <= index).then_some(output);
+            result = builder.lower(stage, result, chain_mask).map_err(|error| match error {
+                Error::Usage(cause) if stages[stages.len() - 1].number > 1 => {
+                    Error::Usage(format!("stage {}: {cause}", stage.number))
+                }
+                other => other,
+            })?;
+            grid = stage.result.grid;
+            if let Some((lower, mask)) = stage.lower_mask.as_ref().zip(chain_mask) {
+                // The mask has no scale, and no mask.
+                let scale = std::mem::replace(&mut builder.scale, UNSCALED);
+                (builder.edges, builder.mask) = (Edges::default(), None);
+                masks.push((grid, lower(&mut builder, mask)?));
+                builder.scale = scale;
+            }
+        }
+        let result = last_scale.map_or(result, |scale| builder.scaled(result, scale, float));
+        Ok(builder.finish(result, output))
+    }
+}
+
+impl Builder {
+    fn lower(&mut self, stage: &Stage, input: Value, chain_mask: Option<Value>) -> Result<Value> {
+        (self.stage, self.edges) = ((stage.number, stage.name), stage.edges);
+        self.named.insert(PREVIOUS.into(), input);
+        self.mask = stage.mask.as_ref().map(|name| self.as_mask(self.named[name])).or(chain_mask);
+        let result = (stage.lower)(self, input)?;
+        self.graph.stage_results.insert(result);
+        self.named.extend(stage.gives_name.clone().map(|name| (name, result)));
+        Ok(result)
+    }
+
+    /// Zero and NaN are outside a mask.
+    fn as_mask(&mut self, value: Value) -> Value {
+        if self.sample(value) == SampleType::U8 {
+            return value;
+        }
+        let magnitude = self.voxel(value).map(Operation::Abs);
+        self.calculate(Expression::from(0.0).apply(Operation::Less, [magnitude]))
+    }
+
+    /// Ends the graph in `output`. The last step converts, if it can and nothing else reads it.
+    fn finish(mut self, result: Value, output: SampleType) -> Graph {
+        let graph = &mut self.graph;
+        let is_shared = graph.nodes.iter().any(|node| node.inputs().contains(&result))
+            || graph.measurements.iter().any(|it| it.of == result);
+        let written = match &graph.nodes[result] {
+            _ if is_shared => None,
+            Node::Input => None,
+            Node::Global(..) => Some(output),
+            Node::Step(step) => match step.work {
+                Work::Sum { .. } | Work::Adaptive(_) | Work::Pointwise { .. } => Some(output),
+                // The mean of the middle two is rounded exactly only in their own type.
+                Work::Select(_) if !output.is_float() => Some(step.input),
+                _ => None,
+            },
+        };
+        if let Some(sample) = written {
+            graph.shapes[result].sample = sample;
+            if let Node::Step(step) = &mut graph.nodes[result] {
+                step.output = sample;
+            }
+        }
+        self.graph.result = self.convert(result, output);
+        self.graph
+    }
+}

@@ -1,0 +1,73 @@
+//! The numbers that a stage takes from its whole input: levels, and the noise.
+
+use super::{level::Level, step::Value};
+use crate::volume::SampleType;
+
+#[derive(Clone, Debug)]
+pub struct Measurement {
+    /// The stage, counted from 1, and its filter.
+    pub stage: (usize, &'static str),
+    pub purpose: Purpose,
+    /// The lower and upper level, for all channels or for each. The noise is the first of the two
+    /// if it is given.
+    pub asked: Vec<[Option<Level>; 2]>,
+    /// The value that is measured. Under a mask it is a float, and infinite outside.
+    pub of: Value,
+    pub is_masked: bool,
+    /// The type of the stage's input.
+    pub sample: SampleType,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Purpose {
+    /// It gives the numbers that a voxel must lie above and below.
+    Threshold,
+    /// It gives a gain, and the lower level and the span times that gain.
+    Range,
+    /// It gives the standard deviation. With a strength of its own, a filter can do without.
+    Noise { has_strength: bool },
+}
+
+/// What a measurement gives for one volume.
+pub type Numbers = [f64; 3];
+
+impl Measurement {
+    pub fn asked_of(&self, channel: usize) -> [Option<Level>; 2] {
+        self.asked[channel % self.asked.len()]
+    }
+
+    /// The levels of a channel, unless they must be measured. One that is absent is NaN.
+    pub fn given(&self, channel: usize) -> Option<[f64; 2]> {
+        let asked = self.asked_of(channel);
+        let [low, high] = asked.map(|level| level.map_or(Some(f64::NAN), Level::given));
+        Some([low?, high?]).filter(|_| asked != [None; 2])
+    }
+
+    /// What a threshold takes as strict levels. One that splits a histogram belongs to the dark
+    /// side, so the least value above it takes its place.
+    pub fn as_strict(&self, channel: usize, [low, high]: [f64; 2]) -> [f64; 2] {
+        let includes = self.asked_of(channel)[1].is_some_and(|it| it == Level::Otsu);
+        match self.sample {
+            _ if !includes || self.purpose != Purpose::Threshold => [low, high],
+            SampleType::F32 => [low, (high as f32).next_up().into()],
+            SampleType::F64 => [low, high.next_up()],
+            _ => [low, high.next_up().ceil()],
+        }
+    }
+
+    pub fn numbers(&self, [low, high]: [f64; 2]) -> Numbers {
+        match (self.purpose, self.sample) {
+            (Purpose::Noise { .. }, _) | (Purpose::Threshold, SampleType::F64) => [low, high, 0.0],
+            // A level is compared in the voxels' own precision, whatever the result's type.
+            (Purpose::Threshold, SampleType::F32) => [low, high, 0.0].map(|it| (it as f32).into()),
+            // Rounding a level to f32 must not move it past an integer.
+            (Purpose::Threshold, _) => [low.floor(), high.ceil(), 0.0],
+            (Purpose::Range, _) => {
+                // A power of two keeps differences finite and normal, and rounds nothing.
+                let half = if low.is_nan() || high.is_nan() { 0.0 } else { high / 2.0 - low / 2.0 };
+                let gain = (-half.abs().log2().floor()).clamp(-60.0, 60.0).exp2();
+                [gain, low * gain, 2.0 * (half * gain)]
+            }
+        }
+    }
+}

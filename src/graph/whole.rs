@@ -1,0 +1,227 @@
+//! All that a job computes, as one graph. The program of each pass is a part of it.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use super::{
+    border::Border,
+    expression::{Bits, Expression, Term},
+    global::GlobalOp,
+    measurement::{Measurement, Numbers},
+    program::{Program, ProgramInput},
+    stage::NanRule,
+    step::{Exact, Step, Value, Work},
+};
+use crate::volume::{Extent, Number, SampleType, Scale, voxel_count};
+
+/// Its first values are the job's inputs. Each later one depends only on those before it.
+#[derive(Clone, Debug, Default)]
+pub struct Graph {
+    pub nodes: Vec<Node>,
+    pub shapes: Vec<Shape>,
+    pub measurements: Vec<Measurement>,
+    /// The results of the stages. A long chain is cut into passes at some of these.
+    pub stage_results: BTreeSet<Value>,
+    pub result: Value,
+    /// The scale that the output file must carry.
+    pub output_scale: Option<Scale>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Node {
+    Input,
+    Step(Step),
+    Global(Arc<dyn GlobalOp>, [Value; 1]),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Shape {
+    pub sample: SampleType,
+    pub extent: Extent,
+    /// If not, the volumes of the first time point serve the others too.
+    pub has_time: bool,
+    /// Each voxel is a u8 of 0 or 1.
+    pub is_binary: bool,
+}
+
+impl Node {
+    pub fn inputs(&self) -> &[Value] {
+        match self {
+            Self::Input => &[],
+            Self::Step(step) => &step.inputs,
+            Self::Global(_, input) => input,
+        }
+    }
+}
+
+impl Graph {
+    pub fn add(&mut self, node: Node, shape: Shape) -> Value {
+        self.nodes.push(node);
+        self.shapes.push(shape);
+        self.nodes.len() - 1
+    }
+
+    pub fn step(&self, value: Value) -> Option<&Step> {
+        if let Node::Step(step) = &self.nodes[value] { Some(step) } else { None }
+    }
+
+    pub fn add_step(&mut self, step: Step) -> Value {
+        let first = self.shapes[step.inputs[0]];
+        let selects = match &step.work {
+            Work::Select(_) | Work::Extreme { .. } | Work::Mode(_) => step.raw_fill() <= 1,
+            _ => step.exact() == Some(Exact::Conversion),
+        };
+        let is_truth = step.expression().is_some_and(Expression::gives_truth);
+        let shape = Shape {
+            sample: step.output,
+            extent: step.output_extent(first.extent),
+            has_time: step.inputs.iter().any(|&input| self.shapes[input].has_time),
+            is_binary: step.output == SampleType::U8 && (is_truth || selects && first.is_binary),
+        };
+        self.add(Node::Step(step), shape)
+    }
+
+    pub fn voxel(&self, value: Value) -> Expression {
+        Term::Voxel(value, self.shapes[value].sample, Bits::All).into()
+    }
+
+    /// A step that computes an expression on the grid of `like`, in `float` or a wider one. It
+    /// gives a truth as u8, and all else in that float.
+    pub fn pointwise(&self, expression: Expression, like: Value, float: SampleType) -> Step {
+        let (extent, mut inputs) = (self.shapes[like].extent, expression.values());
+        let first = inputs.iter().position(|&input| self.shapes[input].extent == extent);
+        let first = first.map_or(like, |place| inputs.remove(place));
+        inputs.insert(0, first);
+        let float = if float == SampleType::F64 { float } else { expression.float(extent) };
+        Step {
+            input: self.shapes[first].sample,
+            output: if expression.gives_truth() { SampleType::U8 } else { float },
+            work: Work::Pointwise { expression, float },
+            inputs,
+            size: [1; 3],
+            centre: [0; 3],
+            stride: [1; 3],
+            growth: [0; 3],
+            border: Border::Nearest,
+            fill: Number::Integer(0),
+            nan: NanRule::Propagate,
+            tiling: None,
+        }
+    }
+
+    /// `value` as measurements take it: with infinity outside a mask.
+    pub fn measurable(&mut self, value: Value, mask: Option<Value>) -> Value {
+        let Some(mask) = mask else { return value };
+        let inside = self.voxel(mask).choose(self.voxel(value), f64::INFINITY);
+        self.add_step(self.pointwise(inside, value, SampleType::F32))
+    }
+
+    /// The steps that give `result` from the stored values, in their order, and the stored values
+    /// that they read. Inputs and the results of global operations count as stored.
+    pub fn cone(&self, result: Value, is_stored: impl Fn(Value) -> bool) -> [Vec<Value>; 2] {
+        let (mut open, mut found) = (BTreeSet::from([result]), [Vec::new(), Vec::new()]);
+        while let Some(value) = open.pop_last() {
+            let step = self.step(value).filter(|_| !is_stored(value));
+            open.extend(step.iter().flat_map(|step| &step.inputs));
+            found[usize::from(step.is_none())].push(value);
+        }
+        found.iter_mut().for_each(|values| values.reverse());
+        found
+    }
+
+    /// The program of a [`cone`](Self::cone) for some volumes. `found` has the numbers of each
+    /// measurement for each of the job's volumes, or none before it is made.
+    pub fn program(
+        &self,
+        [computed, read]: &[Vec<Value>; 2],
+        found: &[Vec<Numbers>],
+        volumes: &[usize],
+    ) -> Program {
+        let all_steps = || computed.iter().filter_map(|&value| Some((value, self.step(value)?)));
+        let mut readers = BTreeMap::new();
+        all_steps().flat_map(|it| &it.1.inputs).for_each(|it| *readers.entry(*it).or_insert(0) += 1);
+        let mut steps = BTreeMap::<Value, Step>::new();
+        for (value, step) in all_steps() {
+            let mut step = with_numbers(step, found, volumes);
+            for input in step.inputs.clone().into_iter().filter(|input| readers[input] == 1) {
+                if let Some(joined) = steps.get(&input).and_then(|it| fused((input, it), &step)) {
+                    steps.remove(&input);
+                    step = joined;
+                }
+            }
+            steps.insert(value, step);
+        }
+        let places: BTreeMap<Value, Value> = read.iter().chain(steps.keys()).copied().zip(0..).collect();
+        steps.values_mut().for_each(|step| step.renumber(|value| places[&value]));
+        let input = |&value: &Value| {
+            let Shape { sample, extent, .. } = self.shapes[value];
+            ProgramInput { sample, extent }
+        };
+        Program { inputs: read.iter().map(input).collect(), steps: steps.into_values().collect() }
+    }
+
+    /// The values that serve more voxels than they have, as one image serves every slice.
+    pub fn repeated_values(&self) -> impl Iterator<Item = Value> {
+        let voxels = |value: &Value| voxel_count(self.shapes[*value].extent);
+        self.nodes.iter().map(Node::inputs).flat_map(move |inputs| {
+            inputs.iter().filter(move |it| voxels(it) < voxels(&inputs[0])).copied()
+        })
+    }
+}
+
+fn with_numbers(step: &Step, found: &[Vec<Numbers>], volumes: &[usize]) -> Step {
+    let numbers = |measurement: usize, part: usize| {
+        let number = |&volume: &usize| found[measurement].get(volume).map_or(f64::NAN, |it| it[part]);
+        let mut numbers: Vec<f64> = volumes.iter().map(number).collect();
+        // Then a device builds one kernel for any number of volumes.
+        if numbers.iter().all(|it| it.to_bits() == numbers[0].to_bits()) {
+            numbers.truncate(1);
+        }
+        numbers
+    };
+    let mut step = step.clone();
+    match &mut step.work {
+        Work::Adaptive(mean) => {
+            mean.noise = mean.measurement.map_or(mean.noise.clone(), |it| numbers(it, 0));
+        }
+        Work::Pointwise { expression, .. } => {
+            for term in &mut expression.terms {
+                if let Term::Measured(measurement, part) = *term {
+                    *term = Term::ByVolume(numbers(measurement, part));
+                }
+            }
+        }
+        _ => {}
+    }
+    step
+}
+
+/// One step in place of two pointwise ones, if it gives the very same voxels.
+fn fused((value, first): (Value, &Step), second: &Step) -> Option<Step> {
+    const MOST_TERMS: usize = 256;
+    const MOST_INPUTS: usize = 8;
+    let (Work::Pointwise { expression: source, float }, Work::Pointwise { expression, float: own }) =
+        (&first.work, &second.work)
+    else {
+        return None;
+    };
+    let is_plain = |step: &Step| {
+        let is_long = step.input.bytes() == 8 && !step.input.is_float();
+        step.stride == [1; 3] && !step.refuses_nan() && !(is_long && step.exact().is_some())
+    };
+    let is_unrounded = first.output == if source.gives_truth() { SampleType::U8 } else { *float };
+    let are_few = source.terms.len() + expression.terms.len() <= MOST_TERMS
+        && first.inputs.len() + second.inputs.len() <= MOST_INPUTS;
+    if !(is_plain(first) && is_plain(second) && is_unrounded && float == own && are_few) {
+        return None;
+    }
+    let expression = expression.with_inlined(value, source);
+    let leader = if second.inputs[0] == value { first } else { second };
+    let mut inputs = expression.values();
+    inputs.retain(|input| *input != leader.inputs[0]);
+    inputs.insert(0, leader.inputs[0]);
+    let work = Work::Pointwise { expression, float: *float };
+    Some(Step { work, inputs, input: leader.input, nan: NanRule::Propagate, ..second.clone() })
+}
