@@ -1,4 +1,4 @@
-"""Holds the composite filters, levels and `stats` against SciPy, scikit-image and NumPy.
+"""Holds the composite filters, `calc`, new grids, levels and `stats` against their Python peers.
 
 Usage: against_scipy.py BINARY DEVICE
 """
@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import tifffile
 from scipy import ndimage
+from scipy.interpolate import CubicHermiteSpline
 from skimage.filters import (
     rank,
     threshold_li,
@@ -174,6 +175,63 @@ def levels():
     yield "run 'median | threshold --above otsu | close'", SCAN, closed, "uint8", 0
 
 
+def expressions():
+    v, (z, y, x) = FLOATS.astype(float), np.indices(SHAPE)
+    for expression, answer in {
+        "-v^2 / 1e4 + 2^-1 - 3 * -x": -(v**2) / 1e4 + 2**-1 - 3 * -x,
+        "sqrt(abs(v)) + log(1 + abs(v)) * exp(-z / 4)": (
+            np.sqrt(abs(v)) + np.log(1 + abs(v)) * np.exp(-z / 4)
+        ),
+        "min(v, y) - max(v, -x) + clamp(v, -5, 20)": (
+            np.minimum(v, y) - np.maximum(v, -x) + v.clip(-5, 20)
+        ),
+        "where((x-30)^2 + (y-6)^2 < 6^2, v, 0)": np.where((x - 30) ** 2 + (y - 6) ** 2 < 36, v, 0),
+        "v / (x - 3)": np.divide(v, x - 3, out=np.zeros(SHAPE), where=x != 3),
+        "(v > 0) + (z == 2) * 2": (v > 0) + (z == 2) * 2,
+        "where(isnan(sqrt(v)), -1, v)": np.where(v < 0, -1, v),
+    }.items():
+        yield f"calc '({expression})'", FLOATS, answer, "float32", 1e-3
+        yield f"calc '({expression})'", v, answer, "float64", 1e-10
+    truth = (SCAN <= 1500) | (SCAN >= 2500) & ~(y == 4)
+    yield "calc 'v <= 1500 or v >= 2500 and not y == 4'", SCAN, truth, "uint8", 0
+    yield "calc v/3 --type u8", SCAN // 8, rounded(SCAN // 8 / 3), "uint8", 0
+    rest = SCAN.astype(float) - ndimage.median_filter(SCAN, 3)
+    yield "run 'median | calc input-v'", SCAN, rest, "float32", 0
+
+
+def resampled(volume, factors, by):
+    """Applies a matrix along each axis, in which a tap past an edge counts for the edge voxel."""
+    catmull_rom = CubicHermiteSpline([0, 1, 2], [1, 0, 0], [0, -0.5, 0])
+    kernel = {"linear": lambda t: np.interp(t, [0, 1], [1, 0]), "cubic": catmull_rom}[by]
+    matrices = []
+    for length, factor in zip(volume.shape, factors, strict=True):
+        matrix = np.zeros((max(1, int(rounded(length * factor))), length))
+        taps = np.arange(-length, 2 * length)
+        for index, row in enumerate(matrix):
+            distances = abs(taps + 0.5 - (index + 0.5) / factor) * min(factor, 1)
+            np.add.at(row, taps.clip(0, length - 1), kernel(distances.clip(max=2)))
+        matrices.append(matrix / matrix.sum(axis=1, keepdims=True))
+    return np.einsum("kz,jy,ix,zyx->kji", *matrices, volume.astype(float), optimize=True)
+
+
+def grids():
+    for by in ("linear", "cubic"):
+        for factors in ((2, 2, 2), (0.6, 1, 0.37), (1.7, 0.45, 1.3)):
+            words = "resample --factor {2},{1},{0} --by ".format(*factors) + by
+            yield words, FLOATS, resampled(FLOATS, factors, by), "float32", 1e-3
+            yield words, SCAN, resampled(SCAN, factors, by), "uint16", 0.51
+    for by, order in (("nearest", 0), ("linear", 1)):
+        answer = ndimage.zoom(FLOATS, (3, 1, 2), order=order, mode="nearest", grid_mode=True)
+        yield f"resample --factor 2,1,3 --by {by}", FLOATS, answer, "float32", 1e-3 * order
+    words = "resample --spacing finest --voxel-size 0.5,0.5,2um"
+    yield words, FLOATS, resampled(FLOATS, (4, 1, 1), "linear"), "float32", 1e-3
+    holes = np.where(np.indices(SHAPE).sum(axis=0) % 4 == 0, np.nan, FLOATS)
+    for axis, name in enumerate("zyx"):
+        for by, tolerance in (("max", 0), ("min", 0), ("mean", 1e-4), ("sum", 1e-3)):
+            answer = getattr(np, f"nan{by}")(holes.astype(float), axis, keepdims=True)
+            yield f"project --axis {name} --by {by}", holes, answer, "float32", tolerance
+
+
 def check_stats(run, volume, mask):
     found = json.loads(run("stats --json" + " --mask MASK" * (mask is MASK), volume))["channels"][0]
     values = volume[mask & np.isfinite(volume)]
@@ -230,12 +288,13 @@ def main(binary, device, folder):
         report = run(f"{words} --force --device {device} --report -", volume, target)
         return json.loads(report)["levels"][0]["values"][0]
 
-    cases = [*morphology(), *linear(), *levels()]
+    cases = [*morphology(), *linear(), *levels(), *expressions(), *grids()]
     for words, volume, answer, sample, tolerance in cases:
         run(f"{words} --force --device {device}", volume, target)
         output = tifffile.imread(target)
         assert output.dtype == sample, (words, output.dtype)
-        excess = abs(output.astype(float) - answer) - tolerance
+        assert output.squeeze().shape == answer.squeeze().shape, (words, output.shape)
+        excess = abs(output.reshape(answer.shape).astype(float) - answer) - tolerance
         assert (excess <= 0).all(), (words, excess.max())
 
     holes = np.where(LABELS == 0, np.nan, np.where(LABELS == 4, np.inf, FLOATS))

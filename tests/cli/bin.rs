@@ -78,19 +78,16 @@ fn later_stages_see_unrounded_bins_of_what_is_inside_the_mask(scratch: &Scratch)
         output.assert_near(&binned(&inside, by).values, 0.01, by);
     }
 
-    // The first block lies outside, and the middle of each block decides for the later stages.
+    // The first block lies outside, and for the later stages any voxel puts its block inside.
     let mut mask = mask;
     let first_block = |it: &usize| it % 11 < 3 && it / 11 % 7 < 2 && it / 77 < 4;
     (0..693).filter(first_block).for_each(|it| mask.values[it] = 0.0);
     scratch.save("mask.nii", &mask);
     let bins = scratch.filter(&format!("{BIN} --mask mask.nii --type f32"), &input);
     assert!((bins.values[0] - binned(&input, "mean").values[0]).abs() < 0.01);
-    let middle = |it: usize| ((it / 9 * 4 + 2) * 7 + it / 3 % 3 * 2 + 1) * 11 + it % 3 * 3 + 1;
-    let middles =
-        Volume { values: (0..18).map(|it| mask.values[middle(it)]).collect(), ..bins.clone() };
-    scratch.save("middles.nii", &middles);
+    scratch.save("blocks.nii", &Volume { values: binned(&mask, "max").values, ..bins.clone() });
     // 3 mm is one bin along x and y, and none along z.
-    let expected = scratch.filter("min --size 3,3,1 --mask middles.nii", &bins);
+    let expected = scratch.filter("min --size 3,3,1 --mask blocks.nii", &bins);
     assert_ne!(expected, bins);
     let chain = format!("run '{BIN} | min --radius 3mm' --mask mask.nii --type f32");
     scratch.filter(&chain, &input).assert_near(&expected.values, 0.01, &chain);

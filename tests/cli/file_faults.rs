@@ -5,6 +5,9 @@ use std::{collections::BTreeMap, os::unix::process::ExitStatusExt, process::Comm
 
 use crate::support::{Scratch, Volume, run};
 
+/// How Linux ends the path of an open file that has no name.
+const NAMELESS: &str = "(deleted)";
+
 /// The content of each file that is not hidden.
 type Files = BTreeMap<String, Vec<u8>>;
 
@@ -45,7 +48,7 @@ impl Trial {
         let scratch = Scratch::new();
         self.old.iter().for_each(|(name, content)| scratch.write(name, content));
         let mut command = scratch.command(&self.words);
-        command.env("LD_PRELOAD", self.tools.path("libfaulty.so"));
+        command.env("LD_PRELOAD", self.tools.path("libfaulty.so")).env_remove("TMPDIR");
         (scratch, command)
     }
 
@@ -78,8 +81,11 @@ impl Trial {
             let is_new = new.iter().all(|(name, content)| left.get(name) == Some(content))
                 && left.keys().all(|name| new.contains_key(name) || name.contains(".part-"));
             match (status.code(), status.signal()) {
-                // A shard's receipt is empty, so nothing is lost with it.
-                (Some(0), _) => assert!(is_new && call.contains("-done-"), "status 0: {case}"),
+                // Nothing is lost with a shard's empty receipt, or a scratch file that has been read.
+                (Some(0), _) => {
+                    let is_spent = call.starts_with("close") && call.ends_with(NAMELESS);
+                    assert!(is_new && (is_spent || call.contains("-done-")), "status 0: {case}");
+                }
                 (Some(1), _) | (_, Some(libc::SIGKILL)) => {}
                 _ => panic!("{status}: {case}"),
             }
@@ -135,6 +141,22 @@ fn a_file_is_replaced_whole_or_not_at_all() {
         trial.survives_every_fault(output, &words);
         trial.syncs_before_it_destroys();
     }
+}
+
+#[test]
+fn a_job_with_a_scratch_volume_replaces_its_output_whole_or_not_at_all() {
+    let chain = "run 'calc v*2 | resample --factor 0.25 --by nearest'";
+    let words = format!("{chain} --memory 200K --threads 1 --force wide.nii out/small.nii");
+    let before = [
+        "resample --factor 8 in.nii wide.nii",
+        "min --out-dir out in.nii",
+        "min in.nii out/small.nii",
+    ];
+    let trial = Trial::new(&before, &words);
+    let (calls, _) = trial.clean_run();
+    let is_scratch = |call: &String| call.starts_with("write out/") && call.ends_with(NAMELESS);
+    assert!(calls.iter().any(is_scratch), "no scratch file lies beside the output: {calls:#?}");
+    trial.survives_every_fault("out/small.nii", &words);
 }
 
 #[test]

@@ -1,0 +1,82 @@
+//! `--freeze` puts numbers in place of a chain's levels and noise.
+
+use crate::support::{Scratch, Volume};
+
+#[test]
+fn a_frozen_spec_gives_the_same_voxels_in_one_pass() {
+    let scratch = Scratch::new();
+    let input = Volume::noise("u16", [17, 16, 6]).split_in_time(2);
+    scratch.save("in.nii", &input);
+    scratch.save("mask.nii", &Volume::noise("u8", input.extent).map("u8", |value| value % 3.0));
+    for words in [
+        "threshold --below otsu",
+        "run 'gaussian --sigma 1 | threshold --above 20% --below otsu' --mask mask.nii",
+        "run 'rescale --from 5%:95% --to 0:1 --repeat 2 | threshold --above mean+0.5sd'",
+        "nlmeans --search 3",
+    ] {
+        scratch.ok(&format!("{words} --force in.nii direct.nii"));
+        scratch.ok(&format!("{words} --force --freeze spec.json in.nii"));
+        scratch.ok("run --spec spec.json --force --report r.json in.nii frozen.nii");
+        // Each time point has its own noise, and a spec has one number for all of them.
+        let frozen = scratch.load("frozen.nii");
+        assert_ne!(frozen.values, input.values, "{words}");
+        assert!(words.starts_with("nlmeans") || frozen == scratch.load("direct.nii"), "{words}");
+        let report = scratch.json("r.json");
+        assert_eq!(report["passes"].as_array().unwrap().len(), 1, "{words}");
+        assert_eq!(report["levels"], serde_json::json!([]), "{words}");
+    }
+    let direct = scratch.filter("nlmeans --search 3", &Volume::noise("u16", [17, 16, 6]));
+    scratch.ok("nlmeans --search 3 --force --freeze spec.json input.nii");
+    scratch.ok("run --spec spec.json --force input.nii frozen.nii");
+    assert_eq!(scratch.load("frozen.nii"), direct);
+}
+
+#[test]
+fn several_inputs_are_measured_together() {
+    let scratch = Scratch::new();
+    let dim = Volume::noise("u16", [9, 7, 3]).map("u16", |value| value % 900.0);
+    let bright = Volume::noise("u16", [9, 7, 5]).map("u16", |value| value % 2000.0 + 300.0);
+    let both = Volume::new("u16", [9, 7, 8], [&dim.values[..], &bright.values].concat());
+    scratch.save("dim.nii", &dim);
+    scratch.save("bright.nii", &bright);
+    for words in ["threshold --above otsu", "rescale --from 10%:90% --type u8"] {
+        let expected = scratch.filter(words, &both);
+        scratch.ok(&format!("{words} --force --freeze spec.json dim.nii bright.nii"));
+        let frozen = [&dim, &bright].map(|it| scratch.filter("run --spec spec.json", it).values);
+        expected.assert_values(&frozen.concat(), words);
+        assert_ne!(frozen[0], scratch.filter(words, &dim).values);
+    }
+    assert_eq!(scratch.load("bright.nii"), bright);
+}
+
+#[test]
+fn each_channel_keeps_its_own_level() {
+    let scratch = Scratch::new();
+    let mut input = Volume::noise("u16", [9, 7, 6]).split_in_time(2);
+    input.values[..9 * 7 * 3].iter_mut().for_each(|value| *value %= 100.0);
+    scratch.save("in.nii", &input);
+    scratch.ok("convert --axes czyx in.nii in.tif");
+    scratch.ok("threshold --above otsu in.tif direct.raw");
+    scratch.ok("threshold --above otsu --freeze spec.json in.tif");
+    scratch.ok("run --spec spec.json in.tif frozen.raw");
+    scratch.assert_same_bytes("direct.raw", "frozen.raw");
+    scratch.ok("run --spec spec.json --channel 1 in.tif second.raw");
+    assert_eq!(scratch.read("second.raw"), scratch.read("direct.raw")[9 * 7 * 3..]);
+
+    scratch.save("three.nii", &Volume::noise("u16", [9, 7, 6]).split_in_time(3));
+    scratch.ok("convert --axes czyx three.nii three.tif");
+    scratch.fails("run --spec spec.json three.tif no.raw", 2, &["channel"]);
+}
+
+#[test]
+fn the_spec_never_replaces_an_input() {
+    let scratch = Scratch::new();
+    let input = Volume::noise("u16", [9, 7, 3]);
+    let names = ["a.nii", "b.nii", "c.json"];
+    names.iter().for_each(|name| scratch.save(name, &input));
+    // The first is what `--freeze *.nii` becomes.
+    for (words, cause) in [("a.nii b.nii", ".json"), ("c.json a.nii c.json", "input")] {
+        scratch.fails(&format!("threshold --above otsu --force --freeze {words}"), 2, &[cause]);
+    }
+    assert!(names.iter().all(|name| scratch.load(name) == input));
+}
