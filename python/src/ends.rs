@@ -1,6 +1,6 @@
 //! The ends of a job: paths, or the `Reader` and `Writer` of `volfilter/_arrays.py`.
 
-use std::{path::PathBuf, sync::Arc};
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
 use pyo3::prelude::*;
 use volfilter::{
@@ -50,11 +50,14 @@ pub enum OutputEnd {
     Path(PathBuf),
 }
 
-/// The input with its mask. A mask in a file goes to the filter, which knows how those are saved.
+/// The volumes that go with an input, by name. The mask has none.
+pub type Further = BTreeMap<Option<String>, InputEnd>;
+
+/// The input with its further volumes. Files go to the filter, which knows how those are saved.
 pub fn open<'a>(
     filter: Filter,
     input: InputEnd,
-    mask: Option<InputEnd>,
+    further: Further,
     options: &Options,
     caller: &'a Caller,
 ) -> Result<(Filter, Input<'a>)> {
@@ -74,10 +77,13 @@ pub fn open<'a>(
         InputEnd::Path(path) => Input::at(&Location::Path(path), options)?,
         InputEnd::Reader(reader) => from(reader)?,
     };
-    Ok(match mask {
-        None => (filter, input),
-        Some(InputEnd::Path(path)) => (filter.mask(path), input),
-        Some(InputEnd::Reader(reader)) => (filter, input.masked(from(reader)?)),
+    further.into_iter().try_fold((filter, input), |(filter, input), volume| {
+        Ok(match volume {
+            (None, InputEnd::Path(path)) => (filter.mask(path), input),
+            (None, InputEnd::Reader(reader)) => (filter, input.masked(from(reader)?)),
+            (Some(name), InputEnd::Path(path)) => (filter.with(name, path), input),
+            (Some(name), InputEnd::Reader(reader)) => (filter, input.with(name, from(reader)?)),
+        })
     })
 }
 

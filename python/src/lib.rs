@@ -17,7 +17,7 @@ use volfilter::{
     internal::{ChainDraft, Location, OPS, Request, Summary, cli, measure_statistics},
 };
 
-use crate::ends::{InputEnd, OutputEnd};
+use crate::ends::{Further, InputEnd, OutputEnd};
 
 pyo3::create_exception!(
     _native,
@@ -83,15 +83,16 @@ impl Runner {
         &self,
         py: Python,
         filter: (String, Option<String>, Option<String>),
-        ends: (InputEnd, Option<InputEnd>, OutputEnd),
+        ends: (InputEnd, Further, OutputEnd),
         mut also_read: Vec<PathBuf>,
         options: &Options,
         progress: Option<Py<PyAny>>,
     ) -> PyResult<(Vec<String>, String)> {
         let ((runner, driver), request) = (&*self.threads, options.0.clone());
-        let ((chain, sample, voxel_size), (input, mask, output)) = (filter, ends);
+        let ((chain, sample, voxel_size), (input, further, output)) = (filter, ends);
         caller::serve(py, driver, progress, |caller| {
-            let draft = ChainDraft::from_text(OPS, &chain, Path::new(""))?;
+            let names = further.keys().flatten().cloned().collect();
+            let draft = ChainDraft::from_text(OPS, &chain, Path::new(""))?.knowing(names);
             also_read.extend(draft.files());
             let mut filter = draft.build()?;
             if let Some(sample) = sample {
@@ -100,7 +101,7 @@ impl Runner {
             if let Some(size) = voxel_size {
                 filter = filter.voxel_size(size.parse()?);
             }
-            let (filter, input) = ends::open(filter, input, mask, &request.options, caller)?;
+            let (filter, input) = ends::open(filter, input, further, &request.options, caller)?;
             let output = output.open(&input, caller)?;
             let request = Request { filter, also_read, ..request };
             let report = runner.run_request(request, input, output, caller)?;
@@ -113,12 +114,12 @@ impl Runner {
         &self,
         py: Python,
         input: InputEnd,
-        mask: Option<InputEnd>,
+        further: Further,
         options: &Options,
     ) -> PyResult<(Vec<String>, Vec<String>)> {
         let ((runner, driver), options) = (&*self.threads, options.0.options.clone());
         caller::serve(py, driver, None, |caller| {
-            let (filter, input) = ends::open(Filter::default(), input, mask, &options, caller)?;
+            let (filter, input) = ends::open(Filter::default(), input, further, &options, caller)?;
             let request = Request { filter, options, ..Request::default() };
             let (channels, notes) = measure_statistics(&request, input, runner, caller)?;
             Ok((channels.iter().map(|it| it.to_json().to_string()).collect(), notes))

@@ -177,7 +177,7 @@ class Writer:
         if self.like is None:
             letters, shape = self.layout_of_file(extent, volumes, axes)
         else:
-            letters, shape = layout_like(self.like, extent, volumes)
+            letters, shape = layout_like(self.like, extent, volumes, self.channels)
         dtype = np.dtype(bool) if is_mask and self.bools else self.dtype
         result = Volumes(np.broadcast_to(dtype.type(), shape), letters)
         self.target = target = self.allocated(result) if self.target is None else self.target
@@ -201,7 +201,7 @@ class Writer:
     ) -> tuple[str, tuple[int, ...]]:
         counting = [axis for axis in axes if axis[0] not in "zyx"]
         letters, counts = "".join(it for it, _ in counting), [length for _, length in counting]
-        rank = 3 if counting or "z" in dict(axes) else 2
+        rank = 3 if counting or "z" in dict(axes) or extent[2] > 1 else 2
         if letters in ("tc", "ts", "ct") and math.prod(counts) != volumes:
             channels = len(self.channels or range(counts[1 - letters.index("t")]))
             lengths = (volumes // channels if it == "t" else channels for it in letters)
@@ -230,11 +230,19 @@ class Writer:
             out[self.target.key(volume, layer)] = planes.astype(out.dtype, copy=False)
 
 
-def layout_like(input: Volumes, extent: list[int], volumes: int) -> tuple[str, tuple[int, ...]]:
+def layout_like(
+    input: Volumes, extent: list[int], volumes: int, chosen: list[int] | None
+) -> tuple[str, tuple[int, ...]]:
     """The letters and the shape of a result that has its axes where the input has them."""
     lengths = dict(zip("xyz", extent, strict=True))
+    if input.counting.replace("q", "c") in ("t", "tc", "ct"):
+        # A projection leaves one time point.
+        times = input.counts[input.counting.index("t")]
+        lengths["t"] = volumes // (len(chosen) if chosen else input.volumes // times)
     axes = [(it, lengths.get(it, n)) for it, n in zip(input.letters, input.shape, strict=True)]
-    if volumes != input.volumes:
+    # A resampling may widen an axis that the input lacks.
+    axes[:0] = [(it, lengths[it]) for it in "zyx" if it not in input.letters and lengths[it] > 1]
+    if volumes != math.prod(length for letter, length in axes if letter not in "zyx"):
         # The channels that were chosen take the place of the first axis that counted them.
         kept = "tzyx" if input.counting.replace("q", "c") in ("tc", "ct") else "zyx"
         place = next(index for index, (letter, _) in enumerate(axes) if letter not in kept)

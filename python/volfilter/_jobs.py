@@ -8,7 +8,7 @@ import re
 import sys
 import warnings
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeVar, overload
 
 import numpy as np
@@ -19,6 +19,8 @@ from ._arrays import Array, Reader, Volumes, Writer
 
 PathLike = str | bytes | os.PathLike[Any]
 Progress = Callable[[int, int], object]
+# The volumes that go with an input, by name. The mask has the name None.
+Further = dict[str | None, Reader | str]
 Out = TypeVar("Out")
 
 CONVERT = '{"stages": []}'
@@ -94,8 +96,8 @@ def is_path(end: object) -> bool:
 
 
 def opened(
-    input: Any, mask: Any, options: dict[str, Any]
-) -> tuple[Reader | str, Reader | str | None]:
+    input: Any, mask: Any, options: dict[str, Any], takes_mask: bool = True
+) -> tuple[Reader | str, Further]:
     """Also changes the `options` to what the native code needs for an array."""
     if is_path(input):
         input = os.fsdecode(input)
@@ -107,21 +109,24 @@ def opened(
     reader = Reader(array, "the input", _axes.letters_of(array, options.pop("axes", None)))
     if np.dtype(array.dtype).kind == "b" and options.get("values") is None:
         options["values"] = "mask"
-    mask = opened_mask(mask, reader)
+    further = opened_mask(mask, reader)
     if not np.ma.is_masked(input):
-        return reader, mask
+        return reader, further
     hidden = _axes.as_streamed(input.mask, reader.letters)
     first = hidden[(0,) * len(reader.counts)]
-    if mask is None and (hidden == first).all():
-        return reader, Reader(~first, "the mask")
-    # A job has one mask for all volumes, but it leaves out NaN in the same way.
-    floats = input.astype(np.result_type(array.dtype, np.float32)).filled(np.nan)
-    return Reader(floats, "the input", reader.letters), mask
+    if takes_mask and mask is None and (hidden == first).all():
+        return reader, {None: Reader(~first, "the mask")}
+    # A job has at most one mask for all volumes, but it leaves out NaN in the same way.
+    return Reader(hidden_as_nan(input), "the input", reader.letters), further
 
 
-def opened_mask(mask: Any, input: Reader | str) -> Reader | str | None:
+def hidden_as_nan(masked: Any) -> Any:
+    return masked.astype(np.result_type(masked.dtype, np.float32)).filled(np.nan)
+
+
+def opened_mask(mask: Any, input: Reader | str) -> Further:
     if mask is None or is_path(mask):
-        return None if mask is None else os.fsdecode(mask)
+        return {} if mask is None else {None: os.fsdecode(mask)}
     array = _arrays.sliceable(mask.filled(0) if np.ma.is_masked(mask) else mask, "the mask")
     order = "zyx" if isinstance(input, str) else _axes.in_space(input.letters)
     reader = Reader(array, "the mask", _axes.letters_of(array, unnamed=order))
@@ -130,6 +135,34 @@ def opened_mask(mask: Any, input: Reader | str) -> Reader | str | None:
         if isinstance(input, Reader):
             wanted = tuple(input.shape[input.letters.index(letter)] for letter in order)
         raise ValueError(f"the mask has the shape {reader.shape}, but must have {wanted}")
+    return {None: reader}
+
+
+def opened_volumes(volumes: Mapping[str, Any], input: Reader | str) -> Further:
+    if not isinstance(volumes, Mapping) or not all(isinstance(name, str) for name in volumes):
+        raise TypeError("volumes= must map names to paths or arrays, as in {'flat': flat}")
+    return {
+        name: os.fsdecode(it) if is_path(it) else opened_volume(it, f"the volume {name}", input)
+        for name, it in volumes.items()
+    }
+
+
+def opened_volume(volume: Any, what: str, input: Reader | str) -> Reader:
+    """Unless it names its axes, it has the input's, without those that it is too small for."""
+    array = _arrays.sliceable(hidden_as_nan(volume) if np.ma.is_masked(volume) else volume, what)
+    letters = "tczyx" if isinstance(input, str) else input.letters
+    for spare in "tcqz":
+        letters = letters.replace(spare, "", max(0, len(letters) - len(array.shape)))
+    reader = Reader(array, what, _axes.letters_of(array, unnamed=letters))
+    # The native code knows only how many channels there are, and not along how many axes.
+    if isinstance(input, Reader) and reader.grouping is None and input.grouping is None:
+        own, wanted = ([count for count in it.counts if count != 1] for it in (reader, input))
+        if own and own != wanted:
+            raise ValueError(
+                f"{what} has the shape {reader.shape}, but must be one volume, or have as many "
+                f"along each axis as the input of the shape {input.shape}; name axes of time with "
+                "axes="
+            )
     return reader
 
 
@@ -164,32 +197,32 @@ def apply(
     filter: tuple[str, str | None, str | None],
     input: Reader | str,
     out: Any,
-    mask: Reader | str | None = None,
+    further: Further | None = None,
     options: dict[str, Any] | None = None,
     progress: Progress | None = None,
 ) -> Done:
     """Runs a chain with its type and voxel size."""
-    options = options or {}
-    sources = [end.array if isinstance(end, Reader) else end for end in (input, mask)]
+    further, options = further or {}, options or {}
+    sources = [end.array if isinstance(end, Reader) else end for end in (input, *further.values())]
     if is_path(out):
         name = os.fsdecode(out)
         files = [str(file) for it in sources for file in _storage.files_behind(it, name)]
-        with runner_for(options, input, mask) as (runner, parsed_options):
-            ends = input, mask, name
+        with runner_for(options, input, *further.values()) as (runner, parsed_options):
+            ends = input, further, name
             return Done(out, *runner.run(filter, ends, files, parsed_options, progress))
     target = None if out is None else opened_out(out, input)
     if isinstance(input, Reader) and 0 in input.shape:
-        return Done(empty_result(filter, input, out, options), [], None)
+        return Done(empty_result(filter, input, further, out, options), [], None)
     if target is None or all(_storage.are_apart(source, out) for source in sources):
-        return fill(filter, (input, mask, target), options, progress)
+        return fill(filter, (input, further, target), options, progress)
     with _storage.spare_for(out) as spare:
-        done = fill(filter, (input, mask, Volumes(spare, target.letters)), options, progress)
+        done = fill(filter, (input, further, Volumes(spare, target.letters)), options, progress)
         if isinstance(out, np.ndarray):
             np.copyto(out, spare)
         else:
             budget = {name: options.get(name) for name in ("threads", "memory", "slab_depth")}
             copied = Reader(spare, "the result", target.letters)
-            fill((CONVERT, None, None), (copied, None, target), budget, None)
+            fill((CONVERT, None, None), (copied, {}, target), budget, None)
     return done._replace(out=out)
 
 
@@ -205,25 +238,27 @@ def opened_out(out: Any, input: Reader | str) -> Volumes:
 
 def fill(
     filter: tuple[str, str | None, str | None],
-    ends: tuple[Reader | str, Reader | str | None, Volumes | None],
+    ends: tuple[Reader | str, Further, Volumes | None],
     options: dict[str, Any],
     progress: Progress | None,
 ) -> Done:
     """Runs a chain into an array that is apart from the input, or into a new one."""
-    input, mask, target = ends
-    like, channels = (input if isinstance(input, Reader) else None), None
-    if like is None:
-        channels = parsed(flags_of(options)).channels
-    writer = Writer(target, like, channels, bools=allows_bools(filter))
-    with runner_for(options, *ends) as (runner, parsed_options):
+    input, further, target = ends
+    like = input if isinstance(input, Reader) else None
+    writer = Writer(target, like, parsed(flags_of(options)).channels, bools=allows_bools(filter))
+    with runner_for(options, input, *further.values(), target) as (runner, parsed_options):
         sink = writer, writer.sample
-        notes, report = runner.run(filter, (input, mask, sink), [], parsed_options, progress)
+        notes, report = runner.run(filter, (input, further, sink), [], parsed_options, progress)
     assert writer.target is not None
     return Done(writer.target.array, notes, report)
 
 
 def empty_result(
-    filter: tuple[str, str | None, str | None], input: Reader, out: Any, options: dict[str, Any]
+    filter: tuple[str, str | None, str | None],
+    input: Reader,
+    further: Further,
+    out: Any,
+    options: dict[str, Any],
 ) -> Any:
     """Starts the job on a stand-in for an array with no voxels, to learn the shape and the type."""
 
@@ -234,10 +269,18 @@ def empty_result(
         def allocated(self, result: Volumes) -> Volumes:
             raise Started(result)
 
-    widest_bin = 255
-    zeros = np.broadcast_to(input.dtype.type(), [length or widest_bin for length in input.shape])
-    stand_in = Reader(zeros, "the input", input.letters)
-    ends = stand_in, None, (Probe(None, stand_in, None, bools=allows_bools(filter)), None)
+    def filled_out(reader: Reader) -> Reader:
+        widest_bin = 255
+        zeros = np.broadcast_to(reader.dtype.type(), [it or widest_bin for it in reader.shape])
+        return Reader(zeros, reader.what, reader.letters)
+
+    stand_in = filled_out(input)
+    named: Further = {
+        name: filled_out(it) if isinstance(it, Reader) else it
+        for name, it in further.items()
+        if name is not None
+    }
+    ends = stand_in, named, (Probe(None, stand_in, None, bools=allows_bools(filter)), None)
     try:
         with runner_for(options | {"channel": None}) as (runner, parsed_options):
             runner.run(filter, ends, [], parsed_options, None)
@@ -249,15 +292,23 @@ def empty_result(
     return np.empty(shape, result.array.dtype) if out is None else out
 
 
-def hidden_after(report: str, hidden: Reader, options: dict[str, Any]) -> Array:
-    """A masked array's mask after the job's crop and bin. A block is hidden if all of it is."""
+def hidden_after(report: str, hidden: Reader, shape: tuple[int, ...], channel: Any) -> Array:
+    """A masked array's mask on the grid of a result of this shape.
+
+    A voxel is hidden if all that it covers is. After a resampling, the voxel at its centre decides.
+    """
     facts = json.loads(report)
-    sides = zip(facts["crop"], facts["output_extent"], strict=True)
-    factor = ",".join(str((stop - start) // length) for (start, stop), length in sides)
-    chain = CONVERT if factor == "1,1,1" else f"bin --factor {factor} --by min"
-    chosen = {name: options.get(name) for name in ("crop", "z_range", "channel", "threads")}
-    flags: Array = apply((chain, None, None), hidden, None, None, chosen | {"device": "cpu"}).out
-    return flags.astype(bool)
+    crop = [slice(*ends) for ends in facts["crop"]]
+    options = {"crop": crop, "channel": channel, "device": "cpu"}
+    flags: Array = apply((CONVERT, None, None), hidden, None, None, options).out.astype(bool)
+    is_resampled = any(stage["filter"] == "resample" for stage in facts["spec"]["stages"])
+    flags = flags.reshape((1,) * (len(shape) - flags.ndim) + flags.shape)
+    for axis, (old, new) in enumerate(zip(flags.shape, shape, strict=True)):
+        if is_resampled and new > 1:
+            flags = flags.take((2 * np.arange(new) + 1) * old // (2 * new), axis)
+        elif old != new:
+            flags = np.logical_and.reduceat(flags, np.arange(new) * old // new, axis)
+    return flags
 
 
 def labelled_like(input: Any, letters: str, result: Array, has_all_channels: bool) -> Any:
@@ -281,6 +332,7 @@ def run(
     out: None = None,
     *,
     mask: Any = None,
+    volumes: Mapping[str, Any] | None = None,
     type: DTypeLike | None = None,
     voxel_size: str | None = None,
     device: str | None = None,
@@ -297,6 +349,7 @@ def run(
     out: Out,
     *,
     mask: Any = None,
+    volumes: Mapping[str, Any] | None = None,
     type: DTypeLike | None = None,
     voxel_size: str | None = None,
     device: str | None = None,
@@ -312,6 +365,7 @@ def run(
     out: Any = None,
     *,
     mask: Any = None,
+    volumes: Mapping[str, Any] | None = None,
     type: DTypeLike | None = None,
     voxel_size: str | None = None,
     device: str | None = None,
@@ -324,15 +378,19 @@ def run(
     """Applies a chain of filters, and returns `out` or a new array.
 
     >>> run("median --size 7,7,3 | threshold --above otsu", stack)
+    >>> run("calc '(v - dark) / (flat - dark)'", stack, volumes={"flat": flat, "dark": "dark.tif"})
 
-    The input, `out` and the mask are each a path, or anything with `shape`, `dtype` and slicing.
-    Their last three axes are z, y and x, unless `axes` or the array's own names say otherwise.
-    Along the others, each volume is filtered on its own. A new mask is of bools, and a masked
-    array or an xarray comes back as one.
+    The input, `out`, the mask and the `volumes` are each a path, or anything with `shape`, `dtype`
+    and slicing. Their last three axes are z, y and x, unless `axes` or the array's own names say
+    otherwise. Along the others, each volume is filtered on its own. A new mask is of bools, and a
+    masked array or an xarray comes back as one.
 
     Args:
         chain: Stages in the words of `volfilter run`, so sizes are x,y,z; or a spec.
         mask: One volume. Where it is 0, voxels are left out of every window and copied.
+        volumes: Further inputs, which stages read by these names. Each lies on the grid of the
+            stage that reads it. One image serves every slice, and one volume every channel and
+            time point.
         type: The output's, as "u16" or `numpy.uint16`. By default that of `out`, or the chain's.
         voxel_size: As "0.3,0.3,2um", for lengths with a unit.
         device: "auto", "cpu", "gpu", or an id from `devices`. VOLFILTER_DEVICE sets the default.
@@ -352,8 +410,10 @@ def run(
     size = None if voxel_size is None else _words.spelled(voxel_size)
     filter = CONVERT if chain.strip() == "convert" else chain, type_name(type), size
     options |= {"device": device, "threads": threads, "memory": memory, "force": bool(force)}
-    source, mask = opened(input, mask, options)
-    result, notes, report = apply(filter, source, out, mask, options, progress)
+    projects = re.search(r'(^|[|"])\s*project\b', chain)
+    source, further = opened(input, mask, options, takes_mask=not projects)
+    further |= opened_volumes({} if volumes is None else volumes, source)
+    result, notes, report = apply(filter, source, out, further, options, progress)
     for note in notes:
         warn(_words.reworded(note))
     if isinstance(source, str) or report is None:
@@ -361,7 +421,7 @@ def run(
     if np.ma.isMaskedArray(input) and (out is None or np.ma.isMaskedArray(out)):
         hidden = Reader(np.ma.getmaskarray(input), "the mask", source.letters)
         result = np.ma.MaskedArray(result) if out is None else out
-        result.mask = hidden_after(report, hidden, options)
+        result.mask = hidden_after(report, hidden, result.shape, options.get("channel"))
     elif out is None and hasattr(input, "coords") and _axes.names_of(input):
         return labelled_like(input, source.letters, result, options.get("channel") is None)
     return result
@@ -369,9 +429,10 @@ def run(
 
 def stats(input: Any, *, mask: Any = None, **options: Any) -> dict[str, Any]:
     """What `volfilter stats --json` prints, for a path or an array. The options are as in `run`."""
-    ends = opened(input, mask, options)
-    with runner_for(options | {"device": "cpu"}, *ends) as (runner, parsed_options):
-        channels, notes = runner.stats(*ends, parsed_options)
+    source, further = opened(input, mask, options)
+    options |= {"device": "cpu"}
+    with runner_for(options, source, *further.values()) as (runner, parsed_options):
+        channels, notes = runner.stats(source, further, parsed_options)
     for note in notes:
         warn(_words.reworded(note))
     return {"channels": [json.loads(channel) for channel in channels]}

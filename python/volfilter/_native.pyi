@@ -19,14 +19,14 @@ class Runner:
     def run(
         self,
         filter: tuple[str, str | None, str | None],
-        ends: tuple[Reader | str, Reader | str | None, tuple[Writer, str | None] | str],
+        ends: tuple[Reader | str, dict[str | None, Reader | str], tuple[Writer, str | None] | str],
         also_read: list[str],
         options: Options,
         progress: Callable[[int, int], object] | None,
         /,
     ) -> tuple[list[str], str]: ...
     def stats(
-        self, input: Reader | str, mask: Reader | str | None, options: Options, /
+        self, input: Reader | str, further: dict[str | None, Reader | str], options: Options, /
     ) -> tuple[list[str], list[str]]: ...
     def info(self, path: str, options: Options, /) -> str: ...
 

@@ -66,6 +66,8 @@ def reworded(message: str) -> str:
 
     message = re.sub(r"for 3D, .* --recursive; for 2D, ", "", message)
     message = message.replace("`volfilter devices`", "volfilter.devices()")
+    message = re.sub(r"--with (\w+)=\w+", r'volumes={"\1": ...}', message)
+    message = message.replace("with --with ", "with volumes= ")
     return OPTION.sub(reword, message.replace(" (see --report)", ""))
 
 

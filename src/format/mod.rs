@@ -53,7 +53,10 @@ pub use entry::options::{RawShape, ReadOptions, Share, WriteOptions, ZarrOptions
 pub use foreign::Foreign;
 pub use header::{Compression, Header, axes::AxisOrder, subset::Subset};
 pub use input::{OpenInput, files_behind, foreign_file, header_of_pair, looks_like_volume, open};
-pub(crate) use io::lock::Lock;
+pub(crate) use io::{
+    lock::Lock,
+    scratch::{ScratchArray, check_scratch_room},
+};
 pub use output::create;
 pub(crate) use packing::Packing;
 pub use tiff::{doubt_about_axes, may_be_in_set};

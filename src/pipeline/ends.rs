@@ -6,6 +6,7 @@ use super::options::Options;
 use crate::{
     error::{Error, Result},
     format::{self, Location, OpenInput, ReadOptions},
+    graph::compile::CHAIN_MASK,
     spec::json::pretty,
     volume::{Extent, SampleType, Sink, Source},
 };
@@ -15,7 +16,8 @@ pub struct Input<'a> {
     pub(super) opened: OpenInput<'a>,
     /// None unless it is a file or standard input.
     pub(super) location: Option<Location>,
-    pub(super) mask: Option<Box<Input<'a>>>,
+    /// The volumes that go with it, by name. The chain's mask is among them.
+    pub(super) further: Vec<(String, Input<'a>)>,
 }
 
 impl<'a> Input<'a> {
@@ -57,8 +59,11 @@ impl<'a> Input<'a> {
             raw_endian,
             is_header_only,
         };
-        let opened = format::open(location, &options)?;
-        Ok(Self { opened, location: Some(location.clone()), mask: None })
+        Ok(Self::of(format::open(location, &options)?, Some(location.clone())))
+    }
+
+    pub(super) fn of(opened: OpenInput<'a>, location: Option<Location>) -> Self {
+        Self { opened, location, further: Vec::new() }
     }
 
     /// This many volumes of `extent`, each of which is filtered on its own.
@@ -68,8 +73,7 @@ impl<'a> Input<'a> {
         volumes: usize,
         sample: SampleType,
     ) -> Self {
-        let opened = OpenInput::bare(Box::new(source), extent, volumes, sample);
-        Self { opened, location: None, mask: None }
+        Self::of(OpenInput::bare(Box::new(source), extent, volumes, sample), None)
     }
 
     /// Names the axes that count the volumes of a source, as `--axes` with sizes does for a file.
@@ -82,7 +86,31 @@ impl<'a> Input<'a> {
     /// Confines the filter to the non-zero voxels of one volume, in place of the filter's own mask.
     #[must_use]
     pub fn masked(self, mask: impl Into<Input<'a>>) -> Self {
-        Self { mask: Some(Box::new(mask.into())), ..self }
+        self.with(CHAIN_MASK, mask)
+    }
+
+    /// Adds a volume that the stages read by this name, in place of the filter's own file of that
+    /// name. It must lie on the grid of the stage that reads it. One image serves every slice, and
+    /// one volume every channel and time point.
+    ///
+    /// ```
+    /// use ndarray::Array3;
+    /// use volfilter::{Filter, Input, Options, Runner};
+    ///
+    /// let scan = Array3::<u16>::from_elem((8, 4, 6), 300);
+    /// let flat = Array3::<u16>::from_elem((1, 4, 6), 200);
+    /// let mut even = Array3::<f32>::zeros(scan.dim());
+    ///
+    /// let (filter, options): (Filter, _) = ("calc v/flat".parse()?, Options::default());
+    /// let input = Input::from(scan.view()).with("flat", flat.view());
+    /// Runner::new(&options)?.run(&filter, input, even.view_mut(), &options, &())?;
+    /// assert_eq!(even[[7, 0, 0]], 1.5);
+    /// # Ok::<(), volfilter::Error>(())
+    /// ```
+    #[must_use]
+    pub fn with(mut self, name: impl Into<String>, volume: impl Into<Input<'a>>) -> Self {
+        self.further.push((name.into(), volume.into()));
+        self
     }
 
     /// The size of each volume along x, y and z.
@@ -116,6 +144,15 @@ impl<'a> Input<'a> {
         facts["extent"] = self.extent().to_vec().into();
         facts["notes"] = self.opened.notes.clone().into();
         pretty(&facts)
+    }
+
+    /// Gives a function that names the input in a mistake, if it is a file.
+    pub(super) fn blame(&self) -> impl Fn(Error) -> Error + use<> {
+        let name = self.location.as_ref().map(|it| it.name("standard input"));
+        move |error| match (error, &name) {
+            (Error::Usage(cause), Some(name)) => Error::Usage(format!("{name}: {cause}")),
+            (other, _) => other,
+        }
     }
 
     pub(super) fn name(&self, unnamed: &str) -> String {

@@ -58,6 +58,10 @@ impl<'a> Inputs<'a> {
         Self { stores: all.values().copied().filter(|path| is_store(path)).collect(), all }
     }
 
+    pub fn of_job(request: &'a Request, inputs: &'a [OpenInput]) -> Self {
+        Self::new(inputs.iter().flat_map(|input| &input.files).chain(&request.also_read))
+    }
+
     pub fn protect_from(&self, output: &Path) -> Result<()> {
         let input_at = |path: &Path| self.all.get(&identity(path)?).copied();
         if let Some(input) = input_at(output) {
@@ -123,13 +127,8 @@ pub fn check_distinct(side_files: &[PathBuf], outputs: &[PathBuf]) -> Result<()>
 }
 
 /// For a job that writes only side files: none may be an input, or have the name of another.
-pub fn check_side_files(
-    request: &Request,
-    input: &OpenInput,
-    mask: Option<&OpenInput>,
-) -> Result<()> {
-    let of_mask = mask.iter().flat_map(|mask| &mask.files);
-    let inputs = Inputs::new(input.files.iter().chain(of_mask).chain(&request.also_read));
+pub fn check_side_files(request: &Request, inputs: &[OpenInput]) -> Result<()> {
+    let inputs = Inputs::of_job(request, inputs);
     request.also_written.iter().try_for_each(|file| inputs.protect_from(file))?;
     check_distinct(&request.also_written, &[])
 }

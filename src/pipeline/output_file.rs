@@ -1,9 +1,9 @@
 //! The file, folder or shard's part that a job writes, and what may stand in its way.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::{
-    guard::{Inputs, check_distinct},
+    guard::{Inputs, check_distinct, true_name},
     request::Request,
     shard::part::{Part, Provenance},
 };
@@ -58,14 +58,15 @@ pub struct JobFile {
 
 impl JobFile {
     /// `write` describes the whole output, of which a shard takes its share. It is refused if it
-    /// is one of the files that the job reads.
+    /// is one of the files that the job reads. The first of `inputs` is the main one.
     pub fn new(
         request: &Request,
-        (input, mask): (&OpenInput, Option<&OpenInput>),
+        inputs: &[OpenInput],
         (to, destination): (&Location, Destination),
         mut write: WriteOptions,
     ) -> Result<Self> {
-        let Request { shard, also_read, also_written, is_batch, .. } = request;
+        let Request { shard, also_written, is_batch, .. } = request;
+        let input = &inputs[0];
         if *is_batch && destination.store().is_none() {
             write.zarr = Default::default();
         }
@@ -76,7 +77,7 @@ impl JobFile {
                 return Err(Error::Usage("--shard needs a file or a folder as its output".into()));
             }
             let asked = (&request.filter, &request.options);
-            let provenance = Provenance::new(asked, (input, mask, &destination), &write)?;
+            let provenance = Provenance::new(asked, (inputs, &destination), &write)?;
             let all_planes = write.region[Z].clone();
             let depth = destination.share_depth(&input.header, &write)?;
             write.region[Z] = shard.share_in_steps(&all_planes, depth);
@@ -85,8 +86,7 @@ impl JobFile {
             part = file.map(|file| Part::new(file, shard, provenance));
         }
 
-        let of_mask = mask.iter().flat_map(|mask| &mask.files);
-        let inputs = Inputs::new(input.files.iter().chain(of_mask).chain(also_read));
+        let inputs = Inputs::of_job(request, inputs);
         let mut outputs = destination.files(&input.header, &write)?;
         outputs.extend(part.as_ref().map(Part::path));
         match to.path() {
@@ -101,6 +101,14 @@ impl JobFile {
         let file = part.as_ref().filter(|_| destination.store().is_none());
         let location = file.map_or(to.clone(), |part| Location::Path(part.path()));
         Ok(Self { destination, location, write, part, makes_folders: *is_batch })
+    }
+
+    /// The nearest folder that exists and holds the output. A stream or a device has none.
+    pub fn folder(&self) -> Option<PathBuf> {
+        let output = true_name(self.location.path().filter(|_| !self.destination.is_stream())?);
+        // The folder of a store is replaced, whereas one of slices stays.
+        let mut above = output.ancestors().skip(usize::from(!self.destination.is_folder()));
+        above.find(|folder| folder.is_dir()).map(Path::to_owned)
     }
 
     /// Whether an earlier run wrote it.

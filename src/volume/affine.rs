@@ -1,6 +1,6 @@
 //! Where voxels lie in the world, and whether two volumes have the same voxels in another order.
 
-use super::{Extent, LengthUnit};
+use super::{Extent, Grid, LengthUnit, Z};
 
 /// Grids are the same if their corners agree within this share of the smallest step. Stored
 /// rotations are rounded far less, and the usual mistake is half a voxel.
@@ -60,9 +60,35 @@ impl Affine {
 
     /// The distance between the planes across `axis`, which a shear makes less than the step.
     pub fn plane_distance(&self, axis: usize) -> f64 {
-        let [own, a, b] = [0, 1, 2].map(|offset| self.steps[(axis + offset) % 3]);
+        self.across(axis, self.steps[axis]).abs()
+    }
+
+    /// The part of a vector that is normal to the planes across `axis`.
+    fn across(&self, axis: usize, vector: [f64; 3]) -> f64 {
+        let [a, b] = [1, 2].map(|offset| self.steps[(axis + offset) % 3]);
         let normal = [(1, 2), (2, 0), (0, 1)].map(|(i, j)| a[i] * b[j] - a[j] * b[i]);
-        (0..3).map(|row| own[row] * normal[row]).sum::<f64>().abs() / length(normal)
+        (0..3).map(|row| vector[row] * normal[row]).sum::<f64>() / length(normal)
+    }
+
+    /// That of a grid which is measured in these voxels.
+    pub fn on(&self, grid: &Grid) -> Self {
+        let steps = [0, 1, 2].map(|axis| self.steps[axis].map(|part| part * grid.scale[axis]));
+        let origin = self.centre([0, 1, 2].map(|axis| grid.edge(axis, 0.5) - 0.5));
+        Self { steps, origin, ..*self }
+    }
+
+    /// The same, moved along z until its first slice holds the origin of `other`.
+    pub fn level_with(&self, other: &Self) -> Self {
+        let factor =
+            other.unit.zip(self.unit).map_or(1.0, |(a, b)| a.nanometres() / b.nanometres());
+        let way = [0, 1, 2].map(|row| other.origin[row] * factor - self.origin[row]);
+        let slices = self.across(Z, way) / self.across(Z, self.steps[Z]);
+        Self { origin: self.centre([0.0, 0.0, slices]), ..*self }
+    }
+
+    fn centre(&self, index: [f64; 3]) -> [f64; 3] {
+        let way = |row: usize| (0..3).map(|axis| index[axis] * self.steps[axis][row]).sum::<f64>();
+        [0, 1, 2].map(|row| self.origin[row] + way(row))
     }
 
     /// Files may claim an orientation and leave it blank.
@@ -71,11 +97,9 @@ impl Affine {
     }
 
     fn corner(&self, extent: Extent, is_far: [bool; 3]) -> [f64; 3] {
-        [0, 1, 2].map(|row| {
-            let far = (0..3).filter(|&axis| is_far[axis]);
-            let way = far.map(|axis| (extent[axis] - 1) as f64 * self.steps[axis][row]);
-            self.origin[row] + way.sum::<f64>()
-        })
+        self.centre(
+            [0, 1, 2].map(|axis| if is_far[axis] { extent[axis] as f64 - 1.0 } else { 0.0 }),
+        )
     }
 
     /// What puts a volume of `extent` on the grid of `target`, if anything does.

@@ -189,6 +189,11 @@ impl Header {
         }
     }
 
+    /// The centre of the first voxel, if the file states that and no direction.
+    pub(crate) fn origin(&self) -> Option<[f64; 3]> {
+        if let Position::Origin(origin) = self.position { Some(origin) } else { None }
+    }
+
     /// For a CIELab image, whether each volume is a* or b*, which are signed.
     pub(crate) fn signed_volumes(&self) -> Option<impl Fn(usize) -> bool + Copy> {
         let is_signed = |volume| matches!(self.channel_of(volume) % self.size(Axis::Sample), 1 | 2);

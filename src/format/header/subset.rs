@@ -54,6 +54,29 @@ impl Header {
     pub(crate) fn time_points(&self) -> usize {
         self.size(Axis::Time)
     }
+
+    /// Which of these volumes goes with each of `input`. There must be one volume in all, one for
+    /// each of its channels, or one for each of its volumes.
+    pub(crate) fn volumes_for(&self, input: &Self) -> Option<Vec<usize>> {
+        let counting = || self.axes.iter().filter(|it| it.axis.spatial().is_none());
+        let is_channel = |axis| matches!(axis, Axis::Channel | Axis::Sample);
+        let is_alike = self.volumes() == input.volumes()
+            && counting().all(|it| is_channel(it.axis) || it.size == input.size(it.axis));
+        let has_channels =
+            self.channels() == input.channels() && (self.volumes() == self.channels() || is_alike);
+        let volume_for = |volume| {
+            let (channel, samples) = (input.channel_of(volume), self.size(Axis::Sample));
+            let index = |axis| match axis {
+                Axis::Channel => channel / samples,
+                Axis::Sample => channel % samples,
+                _ => input.index_along(axis, volume),
+            };
+            // An axis of one element serves all of the input's.
+            counting().fold(0, |found, it| found * it.size + index(it.axis) % it.size)
+        };
+        (self.volumes() == 1 || has_channels)
+            .then(|| (0..input.volumes()).map(volume_for).collect())
+    }
 }
 
 impl Subset {

@@ -18,11 +18,38 @@ use super::{
     parallel::{Allowance, Permit, lock},
     runs::Runs,
 };
-use crate::error::Result;
+use crate::{
+    error::{Error, Result},
+    text::byte_size,
+};
 
 /// The system removes it however the process ends.
 pub fn scratch_file(folder: &Path) -> Result<File> {
     tempfile::tempfile_in(folder).in_file(folder)
+}
+
+/// Refuses a folder that cannot take scratch files of this size.
+pub fn check_scratch_room(folder: &Path, bytes: u64) -> Result<()> {
+    let advice = "set TMPDIR to a folder with room, or raise --memory";
+    let refusal = |cause: String| {
+        let size = byte_size(bytes as usize);
+        Error::file(
+            folder,
+            format!("the job needs {size} of scratch files here, but {cause}; {advice}"),
+        )
+    };
+    let file = tempfile::tempfile_in(folder)
+        .map_err(|it| refusal(format!("none can be made ({})", it.kind())))?;
+    #[cfg(unix)]
+    if let Ok(disk) = rustix::fs::fstatvfs(&file) {
+        let free = disk.f_bavail.saturating_mul(disk.f_frsize);
+        // Some network file systems tell no size at all.
+        if free < bytes && disk.f_blocks > 0 {
+            return Err(refusal(format!("only {} are free", byte_size(free as usize))));
+        }
+    }
+    // Windows takes the room for a file as soon as it has its length.
+    file.set_len(bytes).map_err(|cause| refusal(format!("there is no room ({cause})")))
 }
 
 /// An array of bytes.
@@ -34,6 +61,13 @@ pub enum ScratchArray {
 impl ScratchArray {
     pub fn file(folder: &Path) -> Result<Self> {
         Ok(Self::File { file: scratch_file(folder)?, folder: folder.to_owned() })
+    }
+
+    /// As `file`, and zero where it is not yet written.
+    pub fn file_of_length(folder: &Path, bytes: u64) -> Result<Self> {
+        let file = scratch_file(folder)?;
+        file.set_len(bytes).in_file(folder)?;
+        Ok(Self::File { file, folder: folder.to_owned() })
     }
 
     pub fn write(&mut self, runs: &Runs, bytes: &[u8]) -> Result<()> {

@@ -233,9 +233,10 @@ fn a_mask_of_f64_holds_no_plane() {
     let file = page(1536, 1024).set(258, &[64]).set(339, &[3]).strip(50000, &strip).file();
     let (region, mut flags) = (whole([1536, 1024, 1]), vec![9; 1536 * 1024]);
     let cost = cost_of(|| {
-        let mask = opened(&file);
-        let header = mask.header.clone();
-        let mut mask = crate::spec::mask::as_mask(mask, &file, &header).unwrap().source;
+        let (header, filter) = (opened(&file).header, crate::Filter::default().mask(&*file));
+        let mask = crate::pipeline::further::open(Vec::new(), &filter).unwrap().remove(0);
+        let grid = crate::volume::Grid::of(header.extent());
+        let mut mask = mask.aligned(&header, &grid, &mut Vec::new()).unwrap().1.source;
         let (band, region) = ([1536, 1024], region.clone());
         mask.prepare(&ReadPlan {
             region: region.clone(),

@@ -163,7 +163,7 @@ fn bands_give_the_bytes_of_whole_planes() {
 
 #[test]
 fn any_box_of_a_reoriented_volume_is_read() {
-    let (stored, folder) = (Loaded::pattern("7,5,4:u8"), tempfile::tempdir().unwrap());
+    let (stored, folder) = (Loaded::pattern("7,5,4:u16"), tempfile::tempdir().unwrap());
     let (path, size) = (stored.save(folder.path().join("in.nii.gz")), stored.header.extent());
     let random = &mut fastrand::Rng::with_seed(2);
     for from in [[X, Y, Z], [Y, X, Z], [Z, X, Y], [Y, Z, X]] {
@@ -171,7 +171,7 @@ fn any_box_of_a_reoriented_volume_is_read() {
             let way = Reorientation { from, flips };
             let source =
                 open(&Location::Path(path.clone()), &ReadOptions::default()).unwrap().source;
-            let (mut source, extent) = (Reoriented::new(source, size, way), way.extent(size));
+            let (mut source, extent) = (Reoriented::new(source, size, 2, way), way.extent(size));
             let region = random_box(random, &whole(extent));
             let plan = ReadPlan {
                 region,
@@ -182,15 +182,15 @@ fn any_box_of_a_reoriented_volume_is_read() {
             };
             source.prepare(&plan);
             let region = random_box(random, &plan.region);
-            let mut found = vec![0; voxel_count(extent_of(&region))];
+            let mut found = vec![0; 2 * voxel_count(extent_of(&region))];
             source.read(0, &region, &mut found).unwrap();
-            let expected = pieces_of(&region, 1).map(|voxel| {
+            let expected = pieces_of(&region, 1).flat_map(|voxel| {
                 let mut at = [0; 3];
                 for axis in [X, Y, Z] {
                     let index = voxel[axis].start;
                     at[from[axis]] = if flips[axis] { extent[axis] - 1 - index } else { index };
                 }
-                stored.voxels[(at[Z] * size[Y] + at[Y]) * size[X] + at[X]]
+                stored.voxels.as_chunks::<2>().0[(at[Z] * size[Y] + at[Y]) * size[X] + at[X]]
             });
             assert!(expected.eq(found), "{way:?}");
         }

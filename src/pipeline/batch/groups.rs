@@ -10,6 +10,7 @@ use crate::{
     error::Result,
     format::{Destination, Format, ZarrGroup},
     pipeline::{Options, report::Report, request::Request},
+    volume::Grid,
 };
 
 pub struct Groups(Vec<(FilePair, ZarrGroup)>);
@@ -83,7 +84,8 @@ fn keeps_array(report: &Report, Request { options, filter, .. }: &Request) -> bo
     !selects
         && options.axes.is_none()
         && matches!(filter.given_spacing(), Ok(None))
-        && (report.bin, report.output_type) == ([1; 3], report.found.sample)
+        && report.grid == Grid::of(report.extent)
+        && (report.volumes(), report.output_type) == (report.found.volumes, report.found.sample)
 }
 
 /// Takes out the groups that hold an image which `--include` left out, since their metadata would

@@ -20,7 +20,9 @@ use crate::{
         Foreign, Format, Packing, files_behind, files_named, foreign_file, is_image_store,
         is_store, looks_like_volume,
     },
+    graph::compile::CHAIN_MASK,
     pipeline::{
+        further,
         guard::{Inputs, check_distinct, is_stream, true_name},
         request::Request,
     },
@@ -101,13 +103,13 @@ pub fn list(
     if request.takes_all_series {
         series::expand(&mut search.entries, &mut members, &request.options);
     }
-    if let Some(mask) = &request.filter.mask
+    if let Some((name, pipe)) = further::files(&request.filter).find(|(_, path)| is_stream(path))
         && search.entries.len() > 1
-        && is_stream(mask)
     {
         return Err(Error::Usage(format!(
-            "the mask {} is a pipe, but each input reads it anew; name a file",
-            mask.display()
+            "the {} {} is a pipe, but each input reads it anew; name a file",
+            if name == CHAIN_MASK { "mask" } else { "volume" },
+            pipe.display()
         )));
     }
     check_level(&search.entries, request)?;
@@ -227,7 +229,9 @@ fn check_clashes(entries: &[FilePair], members: &[PathBuf], request: &Request) -
             return Err(entry.clash_with(other));
         }
     }
-    let read: Vec<_> = entries.iter().flat_map(|entry| files_behind(&entry.input)).collect();
+    let further = further::files(&request.filter).map(|(_, path)| path);
+    let read = entries.iter().map(|entry| &entry.input).chain(further);
+    let read: Vec<_> = read.flat_map(|path| files_behind(path)).collect();
     let inputs = Inputs::new(read.iter().chain(members).chain(&request.also_read));
     let outputs: Vec<_> = entries.iter().map(|entry| entry.output.clone()).collect();
     let written = outputs.iter().flat_map(|output| files_behind(output));

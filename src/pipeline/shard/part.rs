@@ -3,6 +3,7 @@
 //! A shard of a Zarr store puts its voxels into the store, and its part holds a receipt instead.
 
 use std::{
+    collections::BTreeMap,
     ffi::OsStr,
     fs::File,
     io::{self, BufRead, BufReader, Read, Write},
@@ -44,6 +45,9 @@ pub struct Provenance {
     pub spec: Value,
     pub input: String,
     pub mask: Option<String>,
+    /// The fingerprint of each further volume, by its name.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    with: BTreeMap<String, String>,
     pub series: usize,
     pub header: Header,
     /// In voxels of the grid.
@@ -64,15 +68,17 @@ pub struct Provenance {
 }
 
 impl Provenance {
-    /// `whole` describes the output of all shards together.
+    /// `whole` describes the output of all shards together. The main input is followed by the
+    /// filter's mask, and then by its other volumes in the order of their names.
     pub fn new(
         (filter, options): (&Filter, &Options),
-        (input, mask, destination): (&OpenInput, Option<&OpenInput>, &Destination),
+        (inputs, destination): (&[OpenInput], &Destination),
         whole: &WriteOptions,
     ) -> Result<Self> {
-        // The mask is known by its fingerprint, as its path may differ from node to node.
-        let mut filter = filter.clone();
-        filter.mask = None;
+        // Inputs are known by their fingerprints, as their paths may differ from node to node.
+        let (mut filter, input, mut further) = (filter.clone(), &inputs[0], inputs[1..].iter());
+        let mask = filter.mask.take().and_then(|_| further.next());
+        let named = std::mem::take(&mut filter.with).into_keys().zip(further);
         let identify = |input: &OpenInput| match fingerprint(&input.files) {
             Err(Error::Usage(_)) if destination.is_folder() => Ok("a pipe".into()),
             result => result,
@@ -90,6 +96,7 @@ impl Provenance {
             spec: filter.to_value(),
             input: identify(input)?,
             mask: mask.map(identify).transpose()?,
+            with: named.map(|(name, it)| Ok((name, identify(it)?))).collect::<Result<_>>()?,
             series: options.series.unwrap_or(0),
             header: input.header.clone(),
             sample: whole.sample,
@@ -116,6 +123,7 @@ impl Provenance {
             (is_same_input, "another input (or one that was changed, or copied without its time)"),
             (self.spec == other.spec, "another spec"),
             (self.mask == other.mask, "another mask"),
+            (self.with == other.with, "another --with volume"),
             (self.region[Z] == other.region[Z], "another --z-range"),
             (self.region == other.region, "another --crop"),
             (self.subset.channels == other.subset.channels, "another --channel"),
@@ -261,9 +269,10 @@ impl Part {
     /// Whether all parts of this output, of any version, come from this input, spec and selection.
     pub fn is_among_its_own(&self) -> bool {
         let (path, ours) = (self.path(), &self.label.provenance);
-        let is_own = |Provenance { spec, input, mask, series, region, subset, .. }: &Provenance| {
+        let is_own = |other: &Provenance| {
+            let Provenance { spec, input, mask, with, series, region, subset, .. } = other;
             (spec, input, mask, series) == (&ours.spec, &ours.input, &ours.mask, &ours.series)
-                && (region, subset) == (&ours.region, &ours.subset)
+                && (with, region, subset) == (&ours.with, &ours.region, &ours.subset)
         };
         let output = path.file_name().and_then(output_in_name);
         let entries = parent_of(&path).read_dir().into_iter().flatten().flatten();

@@ -1,4 +1,4 @@
-//! One volume of bytes with its axes flipped and permuted.
+//! Volumes with their axes flipped and permuted.
 
 use super::{Layout, Ranges, source::DecodedCopy};
 use crate::{
@@ -10,15 +10,24 @@ pub struct Reoriented<'a> {
     source: Box<dyn Source + 'a>,
     /// That of the result.
     extent: Extent,
+    sample_bytes: usize,
     way: Reorientation,
-    /// The permuted volume, made at the first read. Flips need no copy.
-    copy: Option<DecodedCopy>,
+    /// The volume that was read last, with its number, if it is permuted. Flips need no copy.
+    copy: Option<(usize, DecodedCopy)>,
+    /// Those of the plan.
+    volumes: Option<Vec<usize>>,
     cache_bytes: usize,
 }
 
 impl<'a> Reoriented<'a> {
-    pub fn new(source: Box<dyn Source + 'a>, stored: Extent, way: Reorientation) -> Self {
-        Self { source, extent: way.extent(stored), way, copy: None, cache_bytes: 0 }
+    pub fn new(
+        source: Box<dyn Source + 'a>,
+        stored: Extent,
+        sample_bytes: usize,
+        way: Reorientation,
+    ) -> Self {
+        let extent = way.extent(stored);
+        Self { source, extent, sample_bytes, way, copy: None, volumes: None, cache_bytes: 0 }
     }
 
     fn is_permuted(&self) -> bool {
@@ -32,10 +41,10 @@ impl<'a> Reoriented<'a> {
         })
     }
 
-    fn permuted_copy(&mut self) -> Result<DecodedCopy> {
+    fn permuted_copy(&mut self, volume: usize) -> Result<DecodedCopy> {
         let mut order = [X, Y, Z];
         order.sort_by_key(|&axis| self.way.from[axis]);
-        let layout = Layout::new(self.extent.into(), order.into(), 1);
+        let layout = Layout::new(self.extent.into(), order.into(), self.sample_bytes);
         let stored = |ranges: &Ranges| order.map(|axis| ranges[axis].clone());
         let (region, shape) = (stored(&whole(self.extent)), layout.buffer_shape());
         let (band, cache_bytes) = ([X, Y].map(|axis| shape[order[axis]]), self.cache_bytes / 2);
@@ -44,38 +53,41 @@ impl<'a> Reoriented<'a> {
             band,
             is_in_order: true,
             cache_bytes,
-            volumes: None,
+            volumes: self.volumes.clone(),
         });
         DecodedCopy::new(&layout, layout.whole(), cache_bytes, |part, into| {
-            self.source.read(0, &stored(part), into)
+            self.source.read(volume, &stored(part), into)
         })
     }
 }
 
 impl Source for Reoriented<'_> {
-    fn read(&mut self, _volume: usize, region: &Region, into: &mut [u8]) -> Result<()> {
+    fn read(&mut self, volume: usize, region: &Region, into: &mut [u8]) -> Result<()> {
+        self.copy.take_if(|(held, _)| *held != volume);
         if self.copy.is_none() && self.is_permuted() {
-            self.copy = Some(self.permuted_copy()?);
+            self.copy = Some((volume, self.permuted_copy(volume)?));
         }
         let unflipped = self.unflipped(region);
         match &self.copy {
-            Some(copy) => copy.read(0, &unflipped, into)?,
-            None => self.source.read(0, &unflipped, into)?,
+            Some((_, copy)) => copy.read(0, &unflipped, into)?,
+            None => self.source.read(volume, &unflipped, into)?,
         }
         // Reversing a box flips all of its axes, reversing each plane y and x, and each row only x.
+        // An odd number of reversals leaves the bytes of each sample backwards.
         let ([width, height, depth], [x, y, z]) = (extent_of(region), self.way.flips);
-        for (reverses, length) in
-            [(z, width * height * depth), (y != z, width * height), (x != y, width)]
+        for (reverses, samples) in
+            [(z, width * height * depth), (y != z, width * height), (x != y, width), (x, 1)]
         {
-            if reverses {
-                into.chunks_mut(length.max(1)).for_each(<[u8]>::reverse);
+            let bytes = samples * self.sample_bytes;
+            if reverses && bytes > 1 {
+                into.chunks_mut(bytes).for_each(<[u8]>::reverse);
             }
         }
         Ok(())
     }
 
     fn prepare(&mut self, plan: &ReadPlan) {
-        self.cache_bytes = plan.cache_bytes;
+        (self.volumes, self.cache_bytes) = (plan.volumes.clone(), plan.cache_bytes);
         if !self.is_permuted() {
             let is_in_order = plan.is_in_order && !self.way.flips[Z];
             let region = self.unflipped(&plan.region);
