@@ -7,11 +7,14 @@ use rayon::prelude::*;
 use crate::{
     backend::staging::copy_in_parallel,
     error::{Error, Result},
-    graph::program::{Program, ProgramInput},
-    pipeline::{Input, Options, Output, job::agreed_type},
-    spec::{Filter, StageInput},
+    pipeline::{
+        Input, Options, Output,
+        chain::{Chain, Target},
+        job::agreed_type,
+    },
+    spec::Filter,
     stream::Runner,
-    volume::{Extent, Region, SampleType, Sink, Source, Spacing},
+    volume::{Extent, Region, SampleType, Sink, Source},
 };
 
 /// The types that a voxel can have: integers of 8 to 64 bits, `f32` and `f64`.
@@ -57,8 +60,8 @@ pub fn filter_array<T: Sample>(
     input: ArrayView3<T>,
     options: &Options,
 ) -> Result<Array3<T>> {
-    let ([x, y, z], (depth, height, width)) = (compile::<T, T>(filter)?.bin(), input.dim());
-    let dim = (depth / z, height / y, width / x);
+    let [x, y, z] = output_extent::<T, T>(filter, input)?;
+    let dim = (z, y, x);
     let zeros = bytemuck::zeroed_vec(dim.0 * dim.1 * dim.2);
     let mut output = Array3::from_shape_vec(dim, zeros).expect("the lengths agree");
     filter_array_into(filter, input, output.view_mut(), options)?;
@@ -92,17 +95,23 @@ pub fn filter_array_into<T: Sample, U: Sample>(
         ));
     }
     if input.is_empty() && input.dim() == output.dim() {
-        return compile::<T, U>(filter).map(drop);
+        return output_extent::<T, U>(filter, input).map(drop);
     }
     Runner::new(options)?.run(filter, input.view(), output.view_mut(), options, &()).map(drop)
 }
 
-fn compile<T: Sample, U: Sample>(filter: &Filter) -> Result<Program> {
-    let input = ProgramInput { sample: T::TYPE, scale: None, masked: filter.mask.is_some() };
-    let output = agreed_type(filter.output_type, Some(U::TYPE))?;
-    let stages =
-        filter.stages(&StageInput { spacing: Some(Spacing::default()), ..StageInput::default() });
-    stages.and_then(|stages| Program::compile(&stages, input, output)).map_err(Error::without_flags)
+/// For an empty array, this only looks for mistakes in the filter.
+fn output_extent<T: Sample, U: Sample>(filter: &Filter, input: ArrayView3<T>) -> Result<Extent> {
+    let sample = agreed_type(filter.output_type, Some(U::TYPE))?;
+    let (z, y, x) = input.dim();
+    let to = Target::Written { sample, holds_scale: false };
+    let extent = match input.is_empty() {
+        true => filter.stages(&Default::default()).map(|_| [x, y, z]),
+        false => {
+            Chain::bind(filter, &Options::default(), input.into(), to).map(|it| it.grid().extent)
+        }
+    };
+    extent.map_err(Error::without_flags)
 }
 
 impl<'a, T: Sample> From<ArrayView3<'a, T>> for Input<'a> {

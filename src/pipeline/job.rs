@@ -3,32 +3,27 @@
 use std::time::Instant;
 
 use super::{
+    chain::{Chain, Target, sources},
     ends::{Input, Output, OutputKind},
-    guard,
-    lab::Lab,
-    measure::{Passes, levels},
-    notes,
+    guard, notes,
     output_file::{JobFile, destination},
-    preview::Preview,
+    passes::{Context, Part, Passes},
+    preview::{Preview, TappedSink, TappedSource, compute_sections},
     region,
     report::Report,
     request::Request,
     rounding::{self, LateNote},
-    selection::{Selected, Selection},
 };
 use crate::{
     error::{Error, Result},
-    format::{Destination, Format, Header, Location, OpenInput, WriteOptions},
-    graph::{
-        program::{Program, ProgramInput, effect, mask_value},
-        stage::Stage,
-    },
-    spec::{Filter, StageInput, mask::as_mask, volumes::open_single},
+    format::{Destination, Format, Header, Location, WriteOptions},
+    graph::{facts::Facts, stage::Stage},
+    spec::Filter,
     stream::{
-        Ports, Runner, Task,
+        Runner,
         record::{Observer, Outcome},
     },
-    volume::{Grid, SampleType, Sink, Source, Values, Z, extent_of},
+    volume::{SampleType, Sink, Values, Z, extent_of},
 };
 
 enum JobOutput<'a> {
@@ -41,11 +36,8 @@ enum JobOutput<'a> {
 /// A job that is ready to run.
 pub struct Job<'a> {
     request: &'a Request,
-    input: OpenInput<'a>,
-    mask: Option<OpenInput<'a>>,
-    lab: Option<Lab>,
+    chain: Chain<'a>,
     rounding: LateNote,
-    program: Program,
     output: JobOutput<'a>,
     preview: Option<Preview>,
     report: Report,
@@ -68,7 +60,7 @@ impl<'a> Job<'a> {
             (Input::at(from, &request.options)?, Output(OutputKind::File(to.clone())));
         let job = Self { started, ..Self::bind(request, input, Some(output))? };
         match &job.output {
-            JobOutput::File(file) if request.skip_existing && file.is_done(&job.input.header) => {
+            JobOutput::File(file) if request.skip_existing && file.is_done(job.chain.header()) => {
                 Ok(None)
             }
             _ => job.claim_output().map(Some),
@@ -90,62 +82,41 @@ impl<'a> Job<'a> {
 
     fn bind(request: &'a Request, input: Input<'a>, output: Option<Output<'a>>) -> Result<Self> {
         let target = output.map(|output| output.0);
-        let (started, name) = (Instant::now(), input.name("the input"));
+        let (started, name, of_input) = (Instant::now(), input.name("the input"), input.blame());
         let Request { filter, options, shard, .. } = request;
-        let Input { opened: mut input, location, mask } = input;
-        input.header.values = options.values.unwrap_or(input.header.values);
-        let of_input = |error| match error {
-            Error::Usage(cause) if location.is_some() => Error::Usage(format!("{name}: {cause}")),
-            other => other,
-        };
-        let header = &input.header;
-        header.check_limits().map_err(|cause| Error::Usage(format!("{name}: {cause}")))?;
+        let header = &input.opened.header;
         let (destination, output_type) = match &target {
-            Some(OutputKind::File(to)) => {
-                (Some(destination(request, location.as_ref(), to, header)?), filter.output_type)
-            }
+            Some(OutputKind::File(to)) => (
+                Some(destination(request, input.location.as_ref(), to, header)?),
+                filter.output_type,
+            ),
             Some(OutputKind::Sink(_, sample)) => (None, agreed_type(filter.output_type, *sample)?),
             None => (None, filter.output_type),
         };
         let formats = [Some(header.format()), destination.as_ref().map(Destination::format)];
         let has_chunks = formats.contains(&Some(Format::Zarr));
-        check_spacing(header, filter, destination.as_ref()).map_err(of_input)?;
-        let options = &region::for_input(options, header);
-        let (spacing, extent) = (Some(header.spacing), Some(header.extent()));
-        let stages = filter.stages(&StageInput { spacing, extent, values: header.values });
-        let stages = stages.map_err(of_input)?;
-        let values = stages.last().map_or(header.values, |stage| stage.values);
-        let masked = mask.is_some() || filter.mask.is_some();
-        let selection = Selection::of(options, header).map_err(of_input)?;
-        let lab = Lab::of(header, &selection, output_type, &stages).map_err(of_input)?;
-        let program = match &lab {
-            Some(lab) => lab.compile(&stages, masked, output_type),
-            None => compile(&stages, header, masked, output_type, destination.as_ref()),
-        };
-        let mut program = program.map_err(of_input)?;
-        check_labels(header, values, &program).map_err(of_input)?;
-        let sample = lab.as_ref().map_or(program.output, |lab| lab.written(&program));
-        notes::check_axes(header, &stages, &program, formats[1]).map_err(of_input)?;
-        let notes = notes::about(&input, request, &stages, &program);
-        let mut notes: Vec<_> = notes.iter().map(|note| format!("{name}: {note}")).collect();
+        check_spacing(header, filter, destination.as_ref()).map_err(&of_input)?;
+        let holds_scale = destination.as_ref().is_some_and(|to| to.holds_scale(header));
+        let to = Target::Written { sample: output_type, holds_scale };
+        let mut chain = Chain::bind(filter, options, input, to)?;
+        notes::check_axes(&chain, formats[1]).map_err(&of_input)?;
+        let notes = notes::about(&chain, filter).into_iter().map(|note| format!("{name}: {note}"));
+        let notes = notes.chain(chain.notes.drain(..)).collect();
+        let rounding = rounding::watch(&mut chain);
 
-        let mask = open_mask(mask, filter, header, &mut notes)?;
-
-        let effect = effect(&stages);
-        let (input, rounding) = rounding::watch(input, &program, effect);
-        let input = lab.iter().fold(input, |input, lab| lab.widen(input));
-        let (header, bin) = (&input.header, program.bin());
-
-        let grid = Grid::binned(header.extent(), bin);
-        let mut region = region::selected(options, header.extent(), grid).map_err(of_input)?;
-        program.fit(header.extent());
+        let Chain { stages, options, facts: Facts { values, mask_value, effect, .. }, .. } = &chain;
+        let (values, mask_value, effect) = (*values, *mask_value, *effect);
+        let (header, grid) = (chain.header(), chain.grid());
+        let sample = chain.lab.as_ref().map_or(chain.sample, |lab| lab.written(chain.sample));
+        region::check_projections(options, header.extent(), stages).map_err(&of_input)?;
+        let mut region = region::selected(options, header.extent(), grid).map_err(&of_input)?;
         let (output, output_name) = match target {
             None => {
-                guard::check_side_files(request, &input, mask.as_ref())?;
+                guard::check_side_files(request, &chain.inputs)?;
                 (JobOutput::None, "the preview".into())
             }
             Some(OutputKind::Sink(mut sink, _)) => {
-                sink.holds(values, mask_value(&stages));
+                sink.holds(values, mask_value);
                 (JobOutput::Sink(sink), "the output".into())
             }
             Some(OutputKind::File(to)) => {
@@ -156,13 +127,13 @@ impl<'a> Job<'a> {
                     && header.doubt_about_spacing().is_none();
                 let write = WriteOptions {
                     sample,
-                    scale: program.output_scale,
+                    scale: chain.graph.output_scale,
                     effect,
                     values,
-                    mask_value: mask_value(&stages),
+                    mask_value,
                     region,
                     grid,
-                    subset: selection.subset.clone(),
+                    subset: chain.selection.subset.clone(),
                     spacing: filter
                         .given_spacing()?
                         .filter(|_| stages.is_empty() || !is_calibrated),
@@ -172,7 +143,7 @@ impl<'a> Job<'a> {
                     ..WriteOptions::like(header)
                 };
                 let to = (&to, destination.expect("a file has one"));
-                let file = JobFile::new(request, (&input, mask.as_ref()), to, write)?;
+                let file = JobFile::new(request, &chain.inputs, to, write)?;
                 region = file.write.region.clone();
                 let name = file.location.name("standard output");
                 (JobOutput::File(file.into()), name)
@@ -180,7 +151,7 @@ impl<'a> Job<'a> {
         };
         let spacing = filter.given_spacing()?.unwrap_or(header.spacing);
         let preview = (request.preview && !region[Z].is_empty())
-            .then(|| Preview::new(header, &spacing, &program, (&region, request.preview_at)));
+            .then(|| Preview::new(&chain, &spacing, (&region, request.preview_at)));
         let preview = preview.transpose().map_err(of_input)?;
         let report = Report {
             filter: filter.clone(),
@@ -192,33 +163,22 @@ impl<'a> Job<'a> {
             output_type: sample,
             values,
             region,
-            bin,
-            selection,
+            grid,
+            selection: chain.selection.clone(),
             shard: *shard,
             deleted: Vec::new(),
             levels: Vec::new(),
+            passes: Vec::new(),
             outcome: Outcome { notes, ..Outcome::default() },
             seconds: 0.0,
             preview: None,
         };
-        Ok(Self {
-            request,
-            input,
-            mask,
-            lab,
-            rounding,
-            program,
-            output,
-            preview,
-            report,
-            has_chunks,
-            started,
-        })
+        Ok(Self { request, chain, rounding, output, preview, report, has_chunks, started })
     }
 
     fn claim_output(mut self) -> Result<Self> {
         if let JobOutput::File(file) = &mut self.output {
-            self.report.note_on_output(file.claim(&self.input.header)?);
+            self.report.note_on_output(file.claim(self.chain.header())?);
             self.report.deleted = file.write.leftovers.clone();
         }
         Ok(self)
@@ -229,79 +189,95 @@ impl<'a> Job<'a> {
         &self.report
     }
 
+    /// What the job writes of the chain's result.
+    fn wanted(&self) -> Part {
+        let (volumes, region) = (self.chain.selection.volumes.clone(), self.report.region.clone());
+        Part { value: self.chain.graph.result, volumes, region }
+    }
+
+    fn context<'b>(&self, plain: Context<'b>) -> Context<'b> {
+        Context {
+            folder: if let JobOutput::File(file) = &self.output { file.folder() } else { None },
+            extra_staging: self.request.extra_staging,
+            has_chunks: self.has_chunks,
+            holds_labels: self.report.values == Values::Labels,
+            ..plain
+        }
+    }
+
     /// What `run` would do.
     pub fn plan(mut self, runner: &Runner) -> Result<Report> {
         if !self.report.region[Z].is_empty() {
-            let task = task(self.request, &self.program, &self.report, self.has_chunks);
-            self.report.outcome.schedule = runner.schedule(&task)?;
+            let context =
+                self.context(Context::new(&self.chain.graph, &self.chain.volumes, runner));
+            (self.report.outcome.schedule, self.report.passes) =
+                context.schedule(&self.wanted())?;
         }
         Ok(self.report)
     }
 
-    pub fn run(self, runner: &Runner, observer: &dyn Observer) -> Result<Report> {
-        let Self { request, mut input, mut mask, mut program, mut preview, mut report, .. } = self;
-        let (region, volumes) = (report.region.clone(), report.volumes());
-        let sink = match self.output {
-            JobOutput::None => None,
-            JobOutput::Sink(mut sink) => {
-                sink.start(extent_of(&region), volumes, report.output_type)?;
-                Some(sink)
+    pub fn run(mut self, runner: &Runner, observer: &dyn Observer) -> Result<Report> {
+        let (wanted, header) = (self.wanted(), self.chain.header().clone());
+        let context = self.context(Context::new(&self.chain.graph, &self.chain.volumes, runner));
+        let (mut report, mut output) = (self.report, self.output);
+        if let JobOutput::Sink(sink) = &mut output {
+            sink.start(extent_of(&wanted.region), wanted.volumes.len(), report.output_type)?;
+        }
+        // With more shards than slices, some have nothing to do.
+        if wanted.region[Z].is_empty() {
+            output.into_sink(&header, &mut report)?.map_or(Ok(()), |sink| sink.finish())?;
+            return Ok(Report { seconds: self.started.elapsed().as_secs_f64(), ..report });
+        }
+        let (before, after) =
+            self.preview.as_mut().map(|it| (&mut it.before, &mut it.after)).unzip();
+        let (mut sources, mut tapped) = (sources(&mut self.chain.inputs), None);
+        if let Some(sections) = before {
+            let main =
+                TappedSource { source: sources.remove(0), sections, volume: wanted.volumes[0] };
+            sources.insert(0, tapped.insert(main));
+        }
+        let mut passes = Passes::new(context, sources, observer);
+        let has_output = !matches!(output, JobOutput::None);
+        passes.lead_up_to(&wanted, if has_output { wanted.voxels() } else { 0 })?;
+
+        let sink = output.into_sink(&header, &mut report)?;
+        let mut sink =
+            sink.map(|sink| self.chain.lab.into_iter().fold(sink, |it, lab| lab.narrow(it)));
+        match (sink.as_deref_mut(), after) {
+            (None, Some(sections)) => compute_sections(sections, &wanted, &mut passes)?,
+            (None, None) => {}
+            (Some(sink), sections) => {
+                passes.compute(&wanted, &mut TappedSink { sink: Some(sink), sections })?
             }
-            JobOutput::File(file) => {
+        }
+        passes.finish()?;
+        if observer.should_stop() {
+            return Err(Error::Interrupted);
+        }
+        runner.within_thread_budget(|| sink.map_or(Ok(()), |sink| sink.finish()))?;
+
+        let Passes { mut outcome, records, levels, notes, .. } = { passes };
+        let of_input = |note: &String| format!("{}: {note}", report.input);
+        outcome.notes.splice(..0, report.outcome.notes.drain(..).chain(notes.iter().map(of_input)));
+        outcome.notes.extend(self.rounding.get().map(of_input));
+        let (preview, seconds) = (self.preview, self.started.elapsed().as_secs_f64());
+        Ok(Report { outcome, passes: records, levels, preview, seconds, ..report })
+    }
+}
+
+impl<'a> JobOutput<'a> {
+    /// A file is made only now, so that it is not open during the earlier passes.
+    fn into_sink(self, input: &Header, report: &mut Report) -> Result<Option<Box<dyn Sink + 'a>>> {
+        match self {
+            Self::None => Ok(None),
+            Self::Sink(sink) => Ok(Some(sink)),
+            Self::File(file) => {
                 let mut notes = Vec::new();
-                let sink = file.create(&input.header, &mut notes)?;
+                let sink = file.create(input, &mut notes)?;
                 report.note_on_output(notes);
-                match sink {
-                    Some(sink) if !region[Z].is_empty() => Some(sink as _),
-                    // With more shards than slices, some have nothing to do.
-                    other => {
-                        other.map_or(Ok(()), |sink| sink.finish())?;
-                        return Ok(Report {
-                            seconds: self.started.elapsed().as_secs_f64(),
-                            ..report
-                        });
-                    }
-                }
+                Ok(sink.map(|sink| sink as _))
             }
-        };
-
-        let (source, mask) = (&mut *input.source, mask.as_mut().map(|mask| &mut *mask.source as _));
-        let mut passes =
-            Passes { runner, observer, source, mask, extent: report.extent, are_many: true };
-        let channels = report.selection.by_channel(&input.header, 0..input.header.volumes());
-        let (levels, notes) = levels::measure(&mut program, &channels, &mut passes)?;
-        report.levels = levels;
-        report.outcome.notes.extend(notes.iter().map(|note| format!("{}: {note}", report.input)));
-
-        let mut outcome = match (sink, &mut preview) {
-            (None, preview) => preview.as_mut().map_or(Ok(Outcome::default()), |it| {
-                it.compute(&program, (report.selection.volumes[0], &region), passes)
-            })?,
-            (Some(sink), preview) => {
-                let sink = self.lab.into_iter().fold(sink, |sink, lab| lab.narrow(sink));
-                let mut selected =
-                    Selected { source: passes.source, volumes: &report.selection.volumes };
-                let mut tapped;
-                let (source, sink): (&mut dyn Source, _) = match preview {
-                    Some(preview) => {
-                        let (source, sink) = preview.tap(&mut selected, sink);
-                        tapped = source;
-                        (&mut tapped, sink)
-                    }
-                    None => (&mut selected, sink),
-                };
-                let ports = Ports { source, mask: passes.mask.map(|mask| mask as _), sink };
-                let program = program.for_volumes(&report.selection.volumes);
-                runner.stream(
-                    &task(request, &program, &report, self.has_chunks),
-                    ports,
-                    observer,
-                )?
-            }
-        };
-        outcome.notes.splice(..0, report.outcome.notes.drain(..));
-        outcome.notes.extend(self.rounding.get().map(|it| format!("{}: {it}", report.input)));
-        Ok(Report { outcome, preview, seconds: self.started.elapsed().as_secs_f64(), ..report })
+        }
     }
 }
 
@@ -315,53 +291,12 @@ fn check_spacing(input: &Header, filter: &Filter, to: Option<&Destination>) -> R
     }
 }
 
-/// Refuses to pass labels through a float that could join some of them.
-fn check_labels(input: &Header, values: Values, program: &Program) -> Result<()> {
-    let is_narrow = |it: &SampleType| it.is_float() && it.bytes() <= input.sample.bytes();
-    let float = program.steps.iter().map(|step| step.output).find(is_narrow);
-    match float.filter(|_| values == Values::Labels && !input.sample.is_float()) {
-        Some(float) => Err(Error::Usage(format!(
-            "{float} cannot tell all labels of {} apart; convert them to a narrower integer --type first",
-            input.sample
-        ))),
-        None => Ok(()),
-    }
-}
-
-/// The input's own mask, or else the filter's, on the input's grid.
-pub(super) fn open_mask<'a>(
-    own: Option<Box<Input<'a>>>,
-    filter: &Filter,
-    input: &Header,
-    notes: &mut Vec<String>,
-) -> Result<Option<OpenInput<'a>>> {
-    let (name, mask) = match (own, &filter.mask) {
-        (Some(mask), _) => (mask.name("the mask").into(), mask.opened),
-        (None, Some(path)) => (path.clone(), open_single(path, "mask")?),
-        (None, None) => return Ok(None),
-    };
-    let mask = as_mask(mask, &name, input)?;
-    notes.extend(mask.notes.iter().map(|note| format!("{}: {note}", name.display())));
-    Ok(Some(mask))
-}
-
 /// A stage with its repetitions.
 fn described(repeated: &[Stage]) -> String {
     match repeated.len() {
         1 => repeated[0].describe(),
         times => format!("{}, {times} times", repeated[0].describe()),
     }
-}
-
-fn task<'a>(
-    request: &Request,
-    program: &'a Program,
-    report: &Report,
-    has_chunks: bool,
-) -> Task<'a> {
-    let (extent, volumes, region) = (report.extent, report.volumes(), report.region.clone());
-    let (extra_staging, holds_labels) = (request.extra_staging, report.values == Values::Labels);
-    Task { program, extent, volumes, region, extra_staging, has_chunks, holds_labels }
 }
 
 pub fn agreed_type(
@@ -373,20 +308,5 @@ pub fn agreed_type(
             "the filter gives {asked}, but the output holds {held}; filter into one of {asked}"
         ))),
         _ => Ok(of_filter.or(of_output)),
-    }
-}
-
-fn compile(
-    stages: &[Stage],
-    header: &Header,
-    masked: bool,
-    output_type: Option<SampleType>,
-    to: Option<&Destination>,
-) -> Result<Program> {
-    let Header { sample, scale, .. } = *header;
-    let input = ProgramInput { sample, scale, masked };
-    match to.is_some_and(|to| to.holds_scale(header)) {
-        true => Program::compile(stages, input, output_type),
-        false => Program::compile_unscaled(stages, input, output_type),
     }
 }

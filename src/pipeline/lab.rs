@@ -6,10 +6,7 @@ use super::selection::Selection;
 use crate::{
     error::{Error, Result},
     format::{Header, OpenInput},
-    graph::{
-        program::{self, Program},
-        stage::Stage,
-    },
+    graph::stage::Stage,
     volume::{
         ReadPlan, Region,
         SampleType::{self, *},
@@ -29,11 +26,12 @@ pub struct Lab {
 }
 
 impl Lab {
+    /// `default_type` is that of the stages' result.
     pub fn of(
         header: &Header,
         selection: &Selection,
         output_type: Option<SampleType>,
-        stages: &[Stage],
+        (stages, default_type): (&[Stage], SampleType),
     ) -> Result<Option<Self>> {
         let stored = header.sample;
         let (is_signed, signed, wide) = match (header.signed_volumes(), stored, header.scale) {
@@ -46,11 +44,7 @@ impl Lab {
         }
         // Only a file that is still CIELab says which of its samples are signed.
         let narrows = !selection.subset.splits_pixels(header)
-            && program::default_output(
-                stages,
-                program::ProgramInput { sample: stored, scale: None, masked: false },
-                stored,
-            ) == stored
+            && default_type == stored
             && output_type.unwrap_or(stored) == stored;
         if let Some(unsigned @ (U8 | U16 | U32 | U64)) = output_type.filter(|_| !narrows) {
             return Err(Error::Usage(format!(
@@ -66,15 +60,9 @@ impl Lab {
         Ok(Some(Self { stored, wide, types, written_types, narrows }))
     }
 
-    pub fn compile(
-        &self,
-        stages: &[Stage],
-        masked: bool,
-        output_type: Option<SampleType>,
-    ) -> Result<Program> {
-        let input = program::ProgramInput { sample: self.wide, scale: None, masked };
-        let output = output_type.unwrap_or(self.stored.working_float());
-        Program::compile(stages, input, Some(if self.narrows { self.wide } else { output }))
+    /// The type in which the chain ends.
+    pub fn computed(&self, output_type: Option<SampleType>) -> SampleType {
+        if self.narrows { self.wide } else { output_type.unwrap_or(self.stored.working_float()) }
     }
 
     /// The type that holds L*, a* and b*.
@@ -83,8 +71,8 @@ impl Lab {
     }
 
     /// The type of the output file.
-    pub fn written(&self, program: &Program) -> SampleType {
-        if self.narrows { self.stored } else { program.output }
+    pub fn written(&self, computed: SampleType) -> SampleType {
+        if self.narrows { self.stored } else { computed }
     }
 
     pub fn widen<'a>(&self, input: OpenInput<'a>) -> OpenInput<'a> {

@@ -1,7 +1,10 @@
 //! Jobs: one, a batch, or a shard of one, and the records that they leave.
 
 pub mod batch;
+pub(crate) mod chain;
 mod ends;
+pub mod freeze;
+pub(crate) mod further;
 mod guard;
 pub mod job;
 mod lab;
@@ -9,7 +12,7 @@ pub mod measure;
 mod notes;
 mod options;
 mod output_file;
-
+mod passes;
 pub mod preview;
 mod region;
 pub mod report;

@@ -1,14 +1,10 @@
 //! Notes on jobs that can be done as asked, but were probably meant otherwise.
 
-use super::request::Request;
+use super::chain::Chain;
 use crate::{
     error::{Error, Result},
-    format::{self, Format, Header, OpenInput},
-    graph::{
-        program::{Program, effect},
-        stage::Stage,
-        step::Step,
-    },
+    format::{self, Format, Header},
+    graph::stage::Stage,
     spec::Filter,
     text::rounded,
     volume::{Effect, LengthUnit, Z},
@@ -16,35 +12,32 @@ use crate::{
 
 /// Refuses an input whose axes are unclear, if the result depends on them. `written` is the
 /// output's format: another than the input's would have to name them.
-pub fn check_axes(
-    header: &Header,
-    stages: &[Stage],
-    program: &Program,
-    written: Option<Format>,
-) -> Result<()> {
-    let do_axes_matter = stages.iter().any(|stage| stage.size[Z] > 1 || stage.bin[Z] > 1)
-        || program.steps.iter().any(Step::needs_measuring)
+pub fn check_axes(chain: &Chain, written: Option<Format>) -> Result<()> {
+    let header = chain.header();
+    let crosses_slices = |stage: &Stage| {
+        stage.size[Z] > 1 || stage.drops_time || stage.grid.is_some_and(|grid| grid.scale[Z] != 1.0)
+    };
+    let do_axes_matter = chain.stages.iter().any(crosses_slices)
+        || !chain.graph.measurements.is_empty()
+        || (0..chain.graph.nodes.len())
+            .filter_map(|it| chain.graph.step(it)?.expression())
+            .any(|it| it.has_indices())
         || written.is_some_and(|format| format != header.format());
     let doubt = format::doubt_about_axes(header).filter(|_| do_axes_matter);
     doubt.map_or(Ok(()), |doubt| Err(Error::Usage(doubt)))
 }
 
 /// All that is known before the run. Notes do not name the input.
-pub fn about(
-    input: &OpenInput,
-    request: &Request,
-    stages: &[Stage],
-    program: &Program,
-) -> Vec<String> {
-    let (header, filter) = (&input.header, &request.filter);
-    let mut notes = input.notes.clone();
-    let has_own_values = effect(stages) == Effect::Scales;
-    if header.scale.is_some() && program.output_scale.is_none() && !has_own_values {
-        let sample = program.output;
+pub fn about(chain: &Chain, filter: &Filter) -> Vec<String> {
+    let (header, stages) = (chain.header(), &chain.stages);
+    let mut notes = chain.inputs[0].notes.clone();
+    let has_own_values = chain.facts.effect == Effect::Scales;
+    if header.scale.is_some() && chain.graph.output_scale.is_none() && !has_own_values {
+        let sample = chain.sample;
         notes.push(format!("its scale is applied; the output holds real values as {sample}"));
     }
-    if stages.iter().any(|stage| stage.size == [1; 3] && filter.specs[stage.number - 1].has_units())
-    {
+    let is_one_voxel = |stage: &&Stage| stage.size == [1; 3] && stage.grid.is_none();
+    if stages.iter().filter(is_one_voxel).any(|stage| filter.specs[stage.number - 1].has_units()) {
         notes.push("a window is a single voxel at this spacing; check the unit".into());
     }
     // `check_axes` has found that this job does not depend on them.

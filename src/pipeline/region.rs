@@ -6,6 +6,7 @@ use super::options::Options;
 use crate::{
     error::{Error, Result},
     format::Header,
+    graph::stage::Stage,
     text::dimensions,
     volume::{Extent, Grid, Region, X, Y, Z},
 };
@@ -21,6 +22,23 @@ pub fn for_input(options: &Options, input: &Header) -> Options {
         options.time_range = options.z_range.take().or_else(|| options.crop.as_mut().map(cropped));
     }
     options
+}
+
+/// Refuses a crop of an axis that is projected. The result would still come from all of that axis.
+pub fn check_projections(options: &Options, extent: Extent, stages: &[Stage]) -> Result<()> {
+    let Some(result) = stages.last().and_then(|stage| stage.result.grid) else { return Ok(()) };
+    for axis in stages.iter().filter_map(|it| it.projects).filter(|&it| result.extent[it] == 1) {
+        let planes = options.z_range.as_ref().filter(|_| axis == Z);
+        let mut ranges = options.crop.iter().map(|crop| &crop[axis]).chain(planes);
+        if ranges.any(|range| range.start > 0 || range.end < extent[axis]) {
+            let name = ["x", "y", "z"][axis];
+            return Err(Error::Usage(format!(
+                "project takes all of {name}, so a crop cannot limit that axis; write the crop \
+                 with convert first, and project that"
+            )));
+        }
+    }
+    Ok(())
 }
 
 /// What the crop or the z range selects of an input of this `extent`, in whole voxels of the grid.

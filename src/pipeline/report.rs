@@ -3,8 +3,8 @@
 use serde_json::{Map, Value, json};
 
 use super::{
-    measure::levels::Measured, selection::Selection, shard::Shard, side_file::MARK,
-    timeline::busy_seconds,
+    measure::levels::Measured, passes::PassRecord, selection::Selection, shard::Shard,
+    side_file::MARK, timeline::busy_seconds,
 };
 use crate::{
     format::Description,
@@ -25,14 +25,15 @@ pub struct Report {
     pub(super) extent: Extent,
     pub(super) output_type: SampleType,
     pub(super) values: Values,
-    /// What is written, in voxels of the binned volume.
+    /// What is written, in voxels of the grid.
     pub(super) region: Region,
-    pub(super) bin: Extent,
+    pub(super) grid: Grid,
     pub(super) selection: Selection,
     pub(super) shard: Option<Shard>,
     /// Older slices that go without being replaced.
     pub(super) deleted: Vec<std::path::PathBuf>,
     pub(super) levels: Vec<Measured>,
+    pub(super) passes: Vec<PassRecord>,
     pub(super) outcome: Outcome,
     pub(super) seconds: f64,
     pub(super) preview: Option<super::preview::Preview>,
@@ -81,7 +82,7 @@ impl Report {
 
     pub(super) fn to_value(&self) -> Value {
         let schedule = &self.outcome.schedule;
-        let crop = Grid::binned(self.extent, self.bin).under(&self.region, self.extent);
+        let crop = self.grid.under(&self.region, self.extent);
         let crop = crop.map(|range| [range.start, range.end]);
         json!({
             "input": self.input,
@@ -107,8 +108,10 @@ impl Report {
             "block": schedule.block,
             "host_bytes": schedule.host_bytes,
             "device_bytes": schedule.device_bytes,
+            "scratch_bytes": schedule.scratch_bytes,
+            "passes": self.passes,
             "levels": self.levels,
-        "voxels": self.voxels(),
+            "voxels": self.voxels(),
             "changed": self.changed(),
             "clipped": self.clipped(),
             "seconds": seconds(&self.outcome.spans, self.seconds),

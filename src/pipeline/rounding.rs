@@ -2,10 +2,9 @@
 
 use std::sync::{Arc, OnceLock};
 
+use super::chain::Chain;
 use crate::{
     error::Result,
-    format::OpenInput,
-    graph::program::Program,
     spec::volumes::Reading,
     volume::{Effect, ReadPlan, Region, SampleType, Source},
 };
@@ -16,29 +15,28 @@ const FEW_LEVELS: f64 = 3.0;
 /// Holds a note once the input has been read, if there is cause.
 pub type LateNote = Arc<OnceLock<String>>;
 
-/// Watches the input if the program rounds its fractions away.
-pub fn watch<'a>(
-    input: OpenInput<'a>,
-    program: &Program,
-    effect: Effect,
-) -> (OpenInput<'a>, LateNote) {
-    let (reading, note) = (Reading::of(&input.header), LateNote::default());
+/// Watches the input if the chain rounds its fractions away.
+pub fn watch(chain: &mut Chain) -> LateNote {
+    let (reading, note) = (Reading::of(chain.header()), LateNote::default());
     let may_have_fractions = reading.sample.is_float() || reading.scale.is_some();
-    let rounds = !program.output.is_float() && program.output_scale.is_none();
+    let rounds = !chain.sample.is_float() && chain.graph.output_scale.is_none();
     // A kernel with a gain takes the values out of the input's range.
-    if !may_have_fractions || !rounds || effect == Effect::Scales {
-        return (input, note);
+    if !may_have_fractions || !rounds || chain.facts.effect == Effect::Scales {
+        return note;
     }
+    let mut input = chain.inputs.remove(0);
     let source = RangeWatcher {
         source: input.source,
         reading,
-        output: program.output,
+        output: chain.sample,
         least: f64::INFINITY,
         greatest: f64::NEG_INFINITY,
         has_fractions: false,
         note: note.clone(),
     };
-    (OpenInput { source: Box::new(source), ..input }, note)
+    input.source = Box::new(source);
+    chain.inputs.insert(0, input);
+    note
 }
 
 struct RangeWatcher<'a> {

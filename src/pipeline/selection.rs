@@ -7,7 +7,6 @@ use crate::{
     error::{Error, Result},
     format::{Header, Subset},
     text::counted,
-    volume::{ReadPlan, Region, Source},
 };
 
 #[derive(Clone, Debug)]
@@ -32,14 +31,10 @@ impl Selection {
         Ok(Self { volumes: subset.volumes(input), channels, times, subset })
     }
 
-    /// For each chosen channel, those of `volumes` that belong to it.
-    pub fn by_channel(
-        &self,
-        input: &Header,
-        volumes: impl Iterator<Item = usize>,
-    ) -> Vec<Vec<usize>> {
+    /// The chosen volumes of each chosen channel.
+    pub fn by_channel(&self, input: &Header) -> Vec<Vec<usize>> {
         let mut all = vec![Vec::new(); input.channels()];
-        volumes.for_each(|volume| all[input.channel_of(volume)].push(volume));
+        self.volumes.iter().for_each(|&volume| all[input.channel_of(volume)].push(volume));
         self.channels.iter().map(|&channel| std::mem::take(&mut all[channel])).collect()
     }
 }
@@ -89,26 +84,31 @@ fn advice_on_axes(input: &Header, count: usize) -> String {
     }
 }
 
-/// Some volumes of a source, counted from 0.
-pub struct Selected<'a> {
-    pub source: &'a mut dyn Source,
-    pub volumes: &'a [usize],
+/// How the volumes of an input belong together.
+pub struct Volumes {
+    /// The chosen channels, and the volumes of every channel at all time points.
+    pub channels: Vec<usize>,
+    pub by_channel: Vec<Vec<usize>>,
+    /// For each volume, the one that differs from it only in being at the first chosen time point.
+    pub first_in_time: Vec<usize>,
+    /// For each volume of that time point, it and those that follow it in the chosen time.
+    pub time_series: Vec<Vec<usize>>,
 }
 
-impl Source for Selected<'_> {
-    fn read(&mut self, volume: usize, region: &Region, into: &mut [u8]) -> Result<()> {
-        self.source.read(self.volumes[volume], region, into)
-    }
-
-    fn prepare(&mut self, plan: &ReadPlan) {
-        self.source.prepare(&ReadPlan {
-            is_in_order: plan.is_in_order && self.volumes.is_sorted(),
-            volumes: Some(self.volumes.to_vec()),
-            ..plan.clone()
-        });
-    }
-
-    fn finish(&mut self) -> Result<()> {
-        self.source.finish()
+impl Volumes {
+    pub fn of(input: &Header, Selection { channels, times, .. }: &Selection) -> Self {
+        let (count, mut by_channel) = (input.volumes(), vec![Vec::new(); input.channels()]);
+        (0..count).for_each(|volume| by_channel[input.channel_of(volume)].push(volume));
+        let at =
+            |time: usize| Subset { channels: None, times: Some(time..time + 1) }.volumes(input);
+        let (mut first_in_time, mut time_series) = (vec![0; count], vec![Vec::new(); count]);
+        let firsts = at(times.start);
+        for time in 0..input.time_points() {
+            for (volume, &first) in at(time).into_iter().zip(&firsts) {
+                first_in_time[volume] = first;
+                time_series[first].extend(times.contains(&time).then_some(volume));
+            }
+        }
+        Self { channels: channels.clone(), by_channel, first_in_time, time_series }
     }
 }

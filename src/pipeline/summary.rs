@@ -30,10 +30,10 @@ impl Summary<'_> {
         let (output, sample) = (&report.output, report.output_type);
         let mut lines = Vec::new();
         if report.filter.replaces_outliers() {
-            // They may have been counted before a bin, and so are no share of the output.
-            let changed = match report.bin {
-                [1, 1, 1] => share(report.changed()),
-                _ => counted(report.changed(), "voxel"),
+            // They may have been counted on another grid, and so are no share of the output.
+            let changed = match report.grid == Grid::of(report.extent) {
+                true => share(report.changed()),
+                false => counted(report.changed(), "voxel"),
             };
             lines.push(format!("{output}: changed {changed}"));
         }
@@ -50,17 +50,21 @@ impl Summary<'_> {
 
     /// The plan, a line for each topic.
     pub fn plan(&self) -> Vec<String> {
-        let Report { found, extent, region, bin, outcome: Outcome { schedule, .. }, .. } = self.0;
+        let Report {
+            found, extent, region, grid, passes, outcome: Outcome { schedule, .. }, ..
+        } = self.0;
         let volumes = counted(found.volumes as u64, "volume");
         let mut memory = format!("{} on the host", byte_size(schedule.host_bytes));
         if schedule.device_bytes > 0 {
             memory += &format!(", {} on the device", byte_size(schedule.device_bytes));
         }
-        let [x, y, z] = Grid::binned(*extent, *bin)
-            .under(region, *extent)
-            .map(|range| format!("{}:{}", range.start, range.end));
+        if schedule.scratch_bytes > 0 {
+            memory += &format!(", {} in scratch files", byte_size(schedule.scratch_bytes as usize));
+        }
+        let [x, y, z] =
+            grid.under(region, *extent).map(|range| format!("{}:{}", range.start, range.end));
         let output = extent_of(region);
-        let mut selected = match output[..Z] == extent[..Z] && bin[Z] == 1 {
+        let mut selected = match output[..Z] == extent[..Z] && grid.scale[Z] == 1.0 {
             true => format!("slices {z}"),
             false => format!("{} from {x},{y},{z}", dimensions(output)),
         };
@@ -91,8 +95,21 @@ impl Summary<'_> {
             ),
             format!("memory:  {memory}"),
         ];
+        if schedule.slabs == 0 {
+            lines.remove(4);
+        }
         if !schedule.methods.is_empty() {
-            lines.insert(4, format!("method:  {}", schedule.methods.join(", ")));
+            lines.insert(4, format!("method:  {}", in_runs(&schedule.methods)));
+        }
+        for (index, pass) in passes.iter().enumerate().filter(|_| passes.len() > 1) {
+            let mut line = format!("{:<8} {}", format!("pass {}:", index + 1), pass.does);
+            if let Some(place) = pass.stored_in {
+                line += &format!(" {} in {place}", byte_size(pass.stored_bytes as usize));
+            }
+            if !pass.methods.is_empty() {
+                line += &format!(", by {} on {}", in_runs(&pass.methods), pass.device);
+            }
+            lines.push(line);
         }
         lines.extend(self.0.deleted.iter().map(|path| format!("delete:  {}", path.display())));
         lines
@@ -113,4 +130,13 @@ impl Summary<'_> {
     pub fn preview(&self) -> Option<(String, &Preview)> {
         self.0.preview.as_ref().map(|preview| (self.0.title(), preview))
     }
+}
+
+/// Lists the methods, and a long run of one with its length.
+fn in_runs(methods: &[&str]) -> String {
+    let words = methods.chunk_by(|a, b| a == b).map(|run| match run.len() {
+        1..=3 => run.join(", "),
+        times => format!("{} {times} times", run[0]),
+    });
+    Vec::from_iter(words).join(", ")
 }

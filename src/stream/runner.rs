@@ -22,9 +22,10 @@ use crate::{
         opencl::{DeviceInfo, InputMemory, OpenClBackend, OpenDevice},
     },
     error::{Error, Result},
+    graph::program::Program,
     plan::{Cut, Demands, Planner},
     text::byte_size,
-    volume::extent_of,
+    volume::{Sink, extent_of},
 };
 
 /// Built without optimisation, as a dependent crate's tests are, the inlined kernels have frames of
@@ -97,6 +98,27 @@ impl Runner {
         self.memory.saturating_sub(FILE_BUFFER_BYTES * (self.at_once - 1)) / self.at_once
     }
 
+    /// What is left of a task's budget beside temporary volumes and a sink.
+    pub(crate) fn memory_beside(&self, temporaries: usize, sink: &dyn Sink) -> Result<usize> {
+        let least = sink.least_memory();
+        if least > self.memory - self.memory / 4 {
+            return Err(Error::Usage(format!(
+                "the budget is {}, too small for the output's chunks; lower --chunks, or raise \
+                 --memory to {}M",
+                byte_size(self.memory),
+                least.div_ceil(3 << 18)
+            )));
+        }
+        Ok(self.memory_per_task().saturating_sub(temporaries + least))
+    }
+
+    /// The CPU as a schedule names it.
+    pub(crate) fn cpu_name(&self) -> String {
+        let program = Program { inputs: Vec::new(), steps: Vec::new() };
+        let fastest = CpuBackend::variants(&program, &self.filters, InstructionSet::best()).next();
+        fastest.expect("it has a form").name()
+    }
+
     /// The threads that read and write, and that run global operations.
     pub(crate) fn threads(&self) -> &ThreadPool {
         &self.codecs
@@ -115,14 +137,7 @@ impl Runner {
         observer: &dyn Observer,
     ) -> Result<Outcome> {
         let reserved = ports.sink.least_memory();
-        if reserved > self.memory - self.memory / 4 {
-            return Err(Error::Usage(format!(
-                "the budget is {}, too small for the output's chunks; lower --chunks, or raise \
-                 --memory to {}M",
-                byte_size(self.memory),
-                reserved.div_ceil(3 << 18)
-            )));
-        }
+        self.memory_beside(0, ports.sink)?;
         self.assign(task, reserved, |assignment, task| {
             assignment.run(task, ports, &self.codecs, observer)
         })
@@ -171,8 +186,15 @@ impl Runner {
         let (output, slab_depth) = (extent_of(&task.region), self.resources.slab_depth);
         let reserved = reserved + task.reserved_bytes;
         let memory = self.memory_per_task().saturating_sub(reserved);
-        let mut planner =
-            Planner { program, output, memory, has_chunks, slab_depth, spare: None };
+        let mut planner = Planner {
+            program,
+            output,
+            volumes: task.volumes,
+            memory,
+            has_chunks,
+            slab_depth,
+            spare: None,
+        };
         let mut native = self.native(&planner);
         // A task that its share of the budget would slow down waits until it can run alone.
         let is_alone =
@@ -187,11 +209,14 @@ impl Runner {
         let is_auto = self.resources.device == Device::Auto;
         let chosen = match &native {
             _ if !is_auto => named_devices(&self.resources.device)?,
-            Ok((cpu, _)) => {
-                faster_device(task, self.tasks * task.passes, cpu, self.filters.current_num_threads())
-                    .into_iter()
-                    .collect()
-            }
+            Ok((cpu, _)) => faster_device(
+                task,
+                self.tasks * task.passes,
+                cpu,
+                self.filters.current_num_threads(),
+            )
+            .into_iter()
+            .collect(),
             Err(_) => Vec::new(),
         };
 

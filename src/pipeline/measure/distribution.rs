@@ -42,7 +42,6 @@ fn needs_digits(level: &Level) -> bool {
 
 impl Distribution {
     /// The most passes that `measure` makes.
-    #[allow(dead_code)]
     pub fn passes(own: SampleType, sample: SampleType, levels: &[Level]) -> usize {
         let of_level = |level| match level {
             _ if is_narrow(own) => 1,

@@ -3,23 +3,24 @@
 use serde_json::{Map, Value, json};
 
 use super::{
-    Passes,
     distribution::{Distribution, is_narrow},
     noise::{self, Estimate, Lattice},
     tally::Tally,
 };
 use crate::{
     error::Result,
-    graph::{
-        level::Level,
-        program::{Program, ProgramInput},
-    },
+    graph::level::Level,
     pipeline::{
-        Input, guard, job::open_mask, lab::Lab, region, request::Request, selection::Selection,
+        Input,
+        chain::{Chain, Target, sources},
+        guard,
+        passes::{Context, Part, Passes},
+        region,
+        request::Request,
     },
     spec::json::number,
     stream::{Runner, record::Observer},
-    volume::{Grid, Region, SampleType, Sink, extent_of},
+    volume::{Region, Sink, extent_of},
 };
 
 pub const PERCENTILES: [f64; 5] = [0.1, 1.0, 50.0, 99.0, 99.9];
@@ -57,34 +58,28 @@ pub fn measure(
 ) -> Result<(Vec<Statistics>, Vec<String>)> {
     let name = input.name("the input");
     let mut notes: Vec<_> = input.notes().iter().map(|note| format!("{name}: {note}")).collect();
-    let Input { opened: input, mask, .. } = input;
-    let mut mask = open_mask(mask, &request.filter, &input.header, &mut notes)?;
-    guard::check_side_files(request, &input, mask.as_ref())?;
-    let (extent, scale, masked) = (input.header.extent(), input.header.scale, mask.is_some());
-    let options = &region::for_input(&request.options, &input.header);
-    let region = region::selected(options, extent, Grid::of(extent))?;
-    let selection = Selection::of(options, &input.header)?;
-    let lab = Lab::of(&input.header, &selection, Some(SampleType::F32), &[])?;
-    let sample = lab.as_ref().map_or(input.header.sample, Lab::wide);
-    let mut input = lab.iter().fold(input, |input, lab| lab.widen(input));
-    let own = if scale.is_some() { sample.working_float() } else { sample };
-    let real = Program::compile_unscaled(&[], ProgramInput { sample, scale, masked }, Some(own))?;
-    let program = real.up_to(real.steps.len(), masked);
-
-    let channels = selection.by_channel(&input.header, selection.volumes.iter().copied());
-    let are_many = channels.len() > 1 || !is_narrow(own);
-    let (source, mask) = (&mut *input.source, mask.as_mut().map(|mask| &mut *mask.source as _));
-    let mut passes = Passes { runner, observer, source, mask, extent, are_many };
+    let mut chain = Chain::bind(&request.filter, &request.options, input, Target::Measured)?;
+    notes.append(&mut chain.notes);
+    guard::check_side_files(request, &chain.inputs)?;
+    let region = region::selected(&chain.options, chain.header().extent(), chain.grid())?;
+    let channels = chain.selection.by_channel(chain.header());
+    let (value, own) = (chain.graph.result, chain.sample);
+    let (sample, inputs) = (chain.graph.shapes[value].sample, chain.inputs.len());
+    let context = Context::new(&chain.graph, &chain.volumes, runner);
+    let mut passes = Passes::new(context, sources(&mut chain.inputs), observer);
+    if channels.len() == 1 && is_narrow(own) {
+        passes.last_reads.extend(0..inputs);
+    }
     let levels: Vec<_> =
         PERCENTILES.map(Level::Percentile).into_iter().chain([Level::Otsu]).collect();
     let mut all = Vec::new();
-    for (&channel, volumes) in selection.channels.iter().zip(&channels) {
-        let sample = program.output;
+    for (&channel, volumes) in chain.selection.channels.iter().zip(channels) {
+        let part = Part { value, volumes, region: region.clone() };
         let mut lattice = Lattice::new(extent_of(&region), sample);
         let found = Distribution::measure([own, sample], (&levels, true), |question| {
             let mut tally = Tally::new(question, sample);
             let lattice = (question.known_digits == 0).then_some(&mut lattice);
-            passes.run(&program, (volumes, region.clone()), Both { tally: &mut tally, lattice })?;
+            passes.compute(&part, &mut Both { tally: &mut tally, lattice })?;
             Ok(tally.answer())
         })?;
         let Distribution { moments, nans, levels, histogram } = found;

@@ -5,16 +5,16 @@
 
 mod sections;
 
-use sections::Sections;
+pub use sections::Sections;
 
-use super::measure::Passes;
+use super::{
+    chain::Chain,
+    passes::{Part, Passes},
+};
 use crate::{
     error::{Error, Result},
-    format::Header,
-    graph::program::Program,
     spec::volumes::Reading,
-    stream::record::Outcome,
-    volume::{Extent, Grid, ReadPlan, Region, Sink, Source, Spacing, X, Y, Z},
+    volume::{Extent, ReadPlan, Region, Sink, Source, Spacing, X, Y, Z},
 };
 
 #[derive(Clone, Debug)]
@@ -26,13 +26,12 @@ pub struct Preview {
 impl Preview {
     /// Of a `region` of the output, through its middle or through a `voxel` of the input.
     pub fn new(
-        input: &Header,
+        chain: &Chain,
         spacing: &Spacing,
-        program: &Program,
         (region, voxel): (&Region, Option<Extent>),
     ) -> Result<Self> {
+        let (input, grid) = (chain.header(), chain.grid());
         let upwards = input.format().profile().is_drawn_upwards;
-        let grid = Grid::binned(input.extent(), program.bin());
         let ranges = grid.under(region, input.extent());
         let voxel = voxel.unwrap_or(ranges.each_ref().map(|range| range.start + range.len() / 2));
         if (0..3).any(|axis| !ranges[axis].contains(&voxel[axis])) {
@@ -42,48 +41,30 @@ impl Preview {
                 "--preview-at {x},{y},{z} lies outside {ranges}; each end is left out"
             )));
         }
-        let reading = Reading { sample: program.input, scale: input.scale };
+        let reading = Reading { sample: chain.graph.shapes[0].sample, scale: input.scale };
         let before = Sections::new((&ranges, voxel), spacing, upwards, reading);
-        let reading = Reading { sample: program.output, scale: program.output_scale };
+        let reading = Reading { sample: chain.sample, scale: chain.graph.output_scale };
         Ok(Self { after: before.of_output(region, grid, reading), before })
-    }
-
-    /// Computes only the sections, of one volume.
-    pub fn compute(
-        &mut self,
-        program: &Program,
-        (volume, region): (usize, &Region),
-        passes: Passes,
-    ) -> Result<Outcome> {
-        let places = self.after.views.each_ref().map(|view| (view.axes[Z], view.at));
-        let source =
-            &mut TappedSource { source: passes.source, sections: &mut self.before, volume };
-        let mut passes = Passes { source, mask: passes.mask.map(|mask| mask as _), ..passes };
-        let mut outcome = Outcome::default();
-        for (through, at) in places {
-            let (mut section, at) = (region.clone(), self.after.shown(through, at));
-            section[through] = at..at + 1;
-            self.after.corner = [X, Y, Z].map(|axis| section[axis].start);
-            let sink = SectionSink(&mut self.after);
-            outcome.schedule = passes.run(program, (&[volume], section), sink)?.schedule;
-        }
-        passes.finish().map(|()| outcome)
-    }
-
-    pub fn tap<'a>(
-        &'a mut self,
-        source: &'a mut dyn Source,
-        sink: Box<dyn Sink + 'a>,
-    ) -> (TappedSource<'a>, Box<dyn Sink + 'a>) {
-        let sink = TappedSink { sink, sections: &mut self.after };
-        (TappedSource { source, sections: &mut self.before, volume: 0 }, Box::new(sink))
     }
 }
 
+/// Computes only the sections of a part's first volume.
+pub fn compute_sections(sections: &mut Sections, part: &Part, passes: &mut Passes) -> Result<()> {
+    passes.last_reads.clear();
+    for (through, at) in sections.views.each_ref().map(|view| (view.axes[Z], view.at)) {
+        let (mut region, at) = (part.region.clone(), sections.shown(through, at));
+        region[through] = at..at + 1;
+        sections.corner = [X, Y, Z].map(|axis| region[axis].start);
+        let section = Part { value: part.value, volumes: part.volumes[..1].to_vec(), region };
+        passes.compute(&section, &mut TappedSink { sink: None, sections: Some(sections) })?;
+    }
+    Ok(())
+}
+
 pub struct TappedSource<'a> {
-    source: &'a mut dyn Source,
-    sections: &'a mut Sections,
-    volume: usize,
+    pub source: &'a mut dyn Source,
+    pub sections: &'a mut Sections,
+    pub volume: usize,
 }
 
 impl Source for TappedSource<'_> {
@@ -104,33 +85,25 @@ impl Source for TappedSource<'_> {
     }
 }
 
-struct TappedSink<'a> {
-    sink: Box<dyn Sink + 'a>,
-    sections: &'a mut Sections,
+/// Gives the voxels to a sink, and those of the first volume to the sections.
+pub struct TappedSink<'a> {
+    pub sink: Option<&'a mut dyn Sink>,
+    pub sections: Option<&'a mut Sections>,
 }
 
 impl Sink for TappedSink<'_> {
+    fn least_memory(&self) -> usize {
+        self.sink.as_ref().map_or(0, |sink| sink.least_memory())
+    }
+
     fn prepare(&mut self, bytes: usize) -> usize {
-        self.sink.prepare(bytes)
+        self.sink.as_mut().map_or(0, |sink| sink.prepare(bytes))
     }
 
     fn write(&mut self, volume: usize, region: &Region, voxels: &[u8]) -> Result<()> {
-        if volume == 0 {
-            self.sections.take(region, voxels);
+        if let Some(sections) = self.sections.as_mut().filter(|_| volume == 0) {
+            sections.take(region, voxels);
         }
-        self.sink.write(volume, region, voxels)
-    }
-
-    fn finish(self: Box<Self>) -> Result<()> {
-        self.sink.finish()
-    }
-}
-
-struct SectionSink<'a>(&'a mut Sections);
-
-impl Sink for SectionSink<'_> {
-    fn write(&mut self, _volume: usize, region: &Region, voxels: &[u8]) -> Result<()> {
-        self.0.take(region, voxels);
-        Ok(())
+        self.sink.as_mut().map_or(Ok(()), |sink| sink.write(volume, region, voxels))
     }
 }

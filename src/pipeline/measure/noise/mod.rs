@@ -7,10 +7,9 @@ mod squares;
 use rayon::prelude::*;
 use squares::Square;
 
-use super::Passes;
 use crate::{
     error::Result,
-    graph::program::Program,
+    pipeline::passes::{Part, Passes},
     volume::{Extent, Region, SampleType, Sink, X, Y, Z, extent_of},
 };
 
@@ -42,25 +41,22 @@ pub fn typical(estimates: impl Iterator<Item = f64>) -> f64 {
     squares::quantile(estimates.filter(|it| !it.is_nan()), 0.5)
 }
 
-/// The noise of each of `volumes` in the output of `program`. `region` is all of that output.
-pub fn estimate(
-    passes: &mut Passes,
-    program: &Program,
-    (volumes, region): (&[usize], Region),
-) -> Result<Vec<Estimate>> {
+/// The noise of each volume of a part, which has the whole extent of its value.
+pub fn estimate(passes: &mut Passes, part: &Part) -> Result<Vec<Estimate>> {
     // Nearer planes are read faster in one pass, as they may share a file's chunks.
     const LEAST_GAP: usize = 32;
-    let mut lattice = Lattice::new(extent_of(&region), program.output);
+    let Part { value, ref volumes, ref region } = *part;
+    let mut lattice = Lattice::new(extent_of(region), passes.context.graph.shapes[value].sample);
     let planes = lattice.planes.clone();
-    if region[Z].len() / planes.len() < LEAST_GAP + program.halo(Z) {
-        passes.run(program, (volumes, region), &mut lattice)?;
+    if region[Z].len() / planes.len() < LEAST_GAP + passes.halo(value, Z) {
+        passes.compute(part, &mut &mut lattice)?;
         return Ok(lattice.estimates());
     }
-    for (index, volume) in volumes.iter().enumerate() {
+    for (index, &volume) in volumes.iter().enumerate() {
         for &z in &planes {
-            let section = [region[X].clone(), region[Y].clone(), z..z + 1];
+            let region = [region[X].clone(), region[Y].clone(), z..z + 1];
             lattice.skipped = (index, z);
-            passes.run(program, (&[*volume], section), &mut lattice)?;
+            passes.compute(&Part { value, volumes: vec![volume], region }, &mut &mut lattice)?;
         }
     }
     Ok(lattice.estimates())

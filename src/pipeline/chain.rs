@@ -1,0 +1,191 @@
+//! A filter that is bound to its inputs: what a job, `stats` and `--freeze` all start from.
+
+use std::collections::BTreeMap;
+
+use super::{
+    ends::Input,
+    further,
+    lab::Lab,
+    options::Options,
+    region,
+    selection::{Selection, Volumes},
+};
+use crate::{
+    error::{Error, Result},
+    format::{Header, OpenInput},
+    graph::{
+        compile::{CHAIN_MASK, GraphInput, INPUT},
+        facts::Facts,
+        stage::Stage,
+        whole::{Graph, Shape},
+    },
+    spec::{Filter, StageInput},
+    text::dimensions,
+    volume::{Effect, Grid, SampleType, Source, Values},
+};
+
+/// What becomes of a chain's result.
+#[derive(Clone, Copy)]
+pub enum Target {
+    /// It is written in this type, or else in its default one.
+    Written { sample: Option<SampleType>, holds_scale: bool },
+    /// Its real-world values are measured inside the mask, and are infinite outside.
+    Measured,
+}
+
+pub struct Chain<'a> {
+    /// The main input and then the others, as the graph numbers them.
+    pub inputs: Vec<OpenInput<'a>>,
+    pub stages: Vec<Stage>,
+    pub graph: Graph,
+    /// What is known of the result.
+    pub facts: Facts,
+    /// The result's type, before a mask made a float of it for [`Target::Measured`].
+    pub sample: SampleType,
+    pub options: Options,
+    pub selection: Selection,
+    pub volumes: Volumes,
+    pub lab: Option<Lab>,
+    /// The notes on the further inputs, with their names.
+    pub notes: Vec<String>,
+}
+
+impl<'a> Chain<'a> {
+    pub fn bind(filter: &Filter, options: &Options, input: Input<'a>, to: Target) -> Result<Self> {
+        let of_input = input.blame();
+        let name = input.name("the input");
+        let Input { opened: mut main, further, .. } = input;
+        main.header.values = options.values.unwrap_or(main.header.values);
+        let header = &main.header;
+        header.check_limits().map_err(|cause| Error::Usage(format!("{name}: {cause}")))?;
+        let mut options = region::for_input(options, header);
+        let mut selection = Selection::of(&options, header).map_err(&of_input)?;
+        let volumes = Volumes::of(header, &selection);
+
+        let further = further::open(further, filter)?;
+        let named: BTreeMap<_, _> =
+            further.iter().map(|it| (it.name.clone(), it.facts())).collect();
+        let start = facts_of(header, to);
+        let time_series = &volumes.time_series;
+        let given = StageInput { facts: start, named, header: Some(header), time_series };
+        let stages = filter.stages(&given).map_err(&of_input)?;
+        let facts = stages.last().map_or(start, |stage| stage.result);
+        if start.has_time && !facts.has_time {
+            let (times, first) = (selection.times.clone(), selection.times.start);
+            options.time_range = Some(first..first + 1);
+            selection = Selection { times, ..Selection::of(&options, header)? };
+        }
+
+        let (asked, holds_scale) = match to {
+            Target::Written { sample, holds_scale } => (sample, holds_scale),
+            Target::Measured => (Some(SampleType::F32), false),
+        };
+        let lab = Lab::of(header, &selection, asked, (&stages, facts.sample)).map_err(&of_input)?;
+        let stored = lab.as_ref().map_or(header.sample, Lab::wide);
+        let sample = match (to, &lab) {
+            (Target::Measured, _) if header.scale.is_some() => stored.working_float(),
+            (Target::Measured, _) => stored,
+            (_, Some(lab)) => lab.computed(asked),
+            (_, None) => asked.unwrap_or(facts.sample),
+        };
+        let keeps_scale = holds_scale && facts.effect < Effect::Scales && sample == stored;
+        let output_scale = header.scale.filter(|_| keeps_scale);
+
+        let (extent, has_time) = (header.extent(), start.has_time);
+        let shape = Shape { sample: stored, extent, has_time, is_binary: false };
+        let mut described = vec![GraphInput { name: INPUT.into(), shape, scale: header.scale }];
+        let (mut inputs, mut notes) = (Vec::new(), Vec::new());
+        for volume in further {
+            let grid = grid_of(&volume.name, Grid::of(extent), &stages)?;
+            let (description, opened) = volume.aligned(header, &grid, &mut notes)?;
+            described.push(description);
+            inputs.push(opened);
+        }
+        let mut graph =
+            Graph::compile(&stages, &described, sample, output_scale).map_err(&of_input)?;
+        check_labels(header, facts.values, &graph).map_err(&of_input)?;
+        check_channels(header, &graph).map_err(&of_input)?;
+        if let Target::Measured = to {
+            let mask = described.iter().position(|input| input.name == CHAIN_MASK);
+            graph.result = graph.measurable(graph.result, mask);
+        }
+        inputs.insert(0, lab.iter().fold(main, |main, lab| lab.widen(main)));
+        Ok(Self { inputs, stages, graph, facts, sample, options, selection, volumes, lab, notes })
+    }
+
+    pub fn header(&self) -> &Header {
+        &self.inputs[0].header
+    }
+
+    /// Where the result's voxels lie among the input's.
+    pub fn grid(&self) -> Grid {
+        self.facts.grid.expect("the input's grid is known")
+    }
+}
+
+pub fn sources<'b>(inputs: &'b mut [OpenInput]) -> Vec<&'b mut dyn Source> {
+    inputs.iter_mut().map(|input| &mut *input.source as _).collect()
+}
+
+fn facts_of(header: &Header, to: Target) -> Facts {
+    let holds_scale = matches!(to, Target::Written { holds_scale: true, .. });
+    let is_real = holds_scale || header.scale.is_none() || header.sample == SampleType::F64;
+    Facts {
+        spacing: Some(header.spacing),
+        grid: Some(Grid::of(header.extent())),
+        has_time: header.time_points() > 1,
+        values: header.values,
+        sample: if is_real { header.sample } else { SampleType::F32 },
+        is_scaled: header.scale.is_some(),
+        ..Facts::of(header.sample)
+    }
+}
+
+/// The grid of the stages that read a further input. The chain's mask lies on the input's.
+fn grid_of(name: &str, input: Grid, stages: &[Stage]) -> Result<Grid> {
+    let (mut before, mut found) = (Some(input), None);
+    for stage in stages {
+        let grid = stage.input.map_or(before, |facts| facts.grid);
+        if stage.reads.iter().any(|read| read == name) {
+            if let Some((first, own)) = found.zip(grid).filter(|(first, own)| first != own) {
+                let [first, own] = [first, own].map(|it: Grid| dimensions(it.extent));
+                return Err(Error::Usage(format!(
+                    "stage {} reads {name} on a grid of {own} voxels, and an earlier stage reads it \
+                     on another grid, of {first}; give each a volume of its own",
+                    stage.number
+                )));
+            }
+            found = grid;
+        }
+        before = stage.result.grid;
+    }
+    Ok(found.unwrap_or(input))
+}
+
+/// Refuses to pass labels through a float that could join some of them.
+fn check_labels(input: &Header, values: Values, graph: &Graph) -> Result<()> {
+    let is_narrow = |it: &SampleType| it.is_float() && it.bytes() <= input.sample.bytes();
+    let computed = graph.nodes.iter().zip(&graph.shapes).filter(|it| !it.0.inputs().is_empty());
+    let float = computed.map(|it| it.1.sample).find(is_narrow);
+    match float.filter(|_| values == Values::Labels && !input.sample.is_float()) {
+        Some(float) => Err(Error::Usage(format!(
+            "{float} cannot tell all labels of {} apart; convert them to a narrower integer --type first",
+            input.sample
+        ))),
+        None => Ok(()),
+    }
+}
+
+/// Refuses numbers that were given for another count of channels.
+fn check_channels(input: &Header, graph: &Graph) -> Result<()> {
+    let channels = input.channels();
+    match graph.measurements.iter().find(|it| ![1, channels].contains(&it.asked.len())) {
+        Some(found) => Err(Error::Usage(format!(
+            "stage {} ({}) has numbers for {} channels, but the input has {channels}",
+            found.stage.0,
+            found.stage.1,
+            found.asked.len()
+        ))),
+        None => Ok(()),
+    }
+}

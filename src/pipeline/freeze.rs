@@ -1,0 +1,111 @@
+//! Measures a chain's levels and noise over several inputs together, and puts in the numbers.
+
+use super::{
+    chain::{Chain, Target, sources},
+    ends::Input,
+    guard,
+    measure::{levels, noise},
+    notes,
+    options::Options,
+    passes::{Context, Part, Passes},
+    request::Request,
+};
+use crate::{
+    error::{Error, Result},
+    format::Location,
+    spec::Filter,
+    stream::{Runner, record::Observer},
+    text::counted,
+};
+
+/// The filter with a number for each level and channel, and the notes on them. One input is open at
+/// a time.
+pub fn freeze(
+    request: &Request,
+    inputs: &[Location],
+    runner: &Runner,
+    observer: &dyn Observer,
+) -> Result<(Filter, Vec<String>)> {
+    // A spec has a number for each channel, whichever of them a later job chooses.
+    let options = Options { channels: None, ..request.options.clone() };
+    let target = Target::Written { sample: request.filter.output_type, holds_scale: false };
+    let bind = |from: &Location| {
+        if from.path().is_none_or(guard::is_stream) {
+            return Err(Error::Usage("--freeze reads each input several times; name files".into()));
+        }
+        let input = Input::at(from, &options)?;
+        let of_input = input.blame();
+        let chain = Chain::bind(&request.filter, &options, input, target)?;
+        notes::check_axes(&chain, None).map_err(of_input)?;
+        Ok(chain)
+    };
+    let first = inputs.first().ok_or_else(|| Error::Usage("--freeze needs an INPUT".into()))?;
+    let Chain { graph, volumes, .. } = bind(first)?;
+    if graph.measurements.is_empty() {
+        return Err(Error::Usage(
+            "the chain measures no level and no noise, so there is nothing to freeze".into(),
+        ));
+    }
+    let kind = |chain: &Chain| {
+        format!(
+            "{} of {}",
+            counted(chain.header().channels() as u64, "channel"),
+            chain.header().sample
+        )
+    };
+    let expected = kind(&bind(first)?);
+    let types = |it: &crate::graph::whole::Graph| {
+        Vec::from_iter(it.measurements.iter().map(|it| it.sample))
+    };
+    for from in inputs {
+        let chain = bind(from)?;
+        guard::check_side_files(request, &chain.inputs)?;
+        if chain.volumes.channels != volumes.channels || types(&chain.graph) != types(&graph) {
+            let [own, first] = [from, first].map(|it| it.name("standard input"));
+            return Err(Error::Usage(format!(
+                "{own} has {} and {first} has {expected}, so they cannot be measured together; \
+                 inputs must agree in their channels, their type and whether they have a scale",
+                kind(&chain)
+            )));
+        }
+    }
+
+    let (mut frozen, mut notes): (Vec<(_, Vec<[f64; 2]>)>, _) = (Vec::new(), Vec::new());
+    for (index, measurement) in graph.measurements.iter().enumerate() {
+        let sample = graph.shapes[measurement.of].sample;
+        let found =
+            levels::measure(measurement, sample, &volumes.channels, &mut |channel, visit| {
+                for from in inputs {
+                    let mut chain = bind(from)?;
+                    let context = Context::new(&chain.graph, &chain.volumes, runner);
+                    let of = chain.graph.measurements[index].of;
+                    let part =
+                        Part { volumes: context.volumes_of(of, channel), ..context.whole(of) };
+                    let mut passes = Passes::new(context, sources(&mut chain.inputs), observer);
+                    for (earlier, (_, levels)) in frozen.iter().enumerate() {
+                        passes
+                            .set_found(earlier, &Vec::from_iter(levels.iter().map(|it| vec![*it])));
+                    }
+                    passes.lead_up_to(&part, 0)?;
+                    passes.last_reads.clear();
+                    visit(&mut passes, &part)?;
+                    passes.finish()?;
+                }
+                Ok(())
+            })?;
+        let typical =
+            |all: &Vec<[f64; 2]>| [0, 1].map(|side| noise::typical(all.iter().map(|it| it[side])));
+        let levels = Vec::from_iter(
+            found.levels.iter().map(|all| if all.len() == 1 { all[0] } else { typical(all) }),
+        );
+        if let Some(channel) = levels.iter().position(|both| both.iter().all(|it| it.is_nan())) {
+            let (number, filter) = measurement.stage;
+            return Err(Error::Data(format!(
+                "stage {number} ({filter}) finds no finite voxel in channel {channel} of any input"
+            )));
+        }
+        frozen.push((measurement, levels));
+        notes.extend(found.notes);
+    }
+    Ok((request.filter.frozen(&frozen), notes))
+}

@@ -1,0 +1,118 @@
+//! Runs a global operation as a pass.
+
+use std::time::Instant;
+
+use super::{Passes, View, plan::Part};
+use crate::{
+    error::{Error, Result},
+    graph::{
+        global::{GlobalOp, Upstream, Wanted},
+        step::Value,
+    },
+    stream::record::{Activity, Observer, Span},
+    volume::{Region, Sink, Source, extent_of, voxel_count},
+};
+
+impl Passes<'_> {
+    /// Returns how many voxels were clipped.
+    pub(super) fn run_global(
+        &mut self,
+        (op, input): (&dyn GlobalOp, Value),
+        Part { value, volumes, region }: &Part,
+        sink: &mut dyn Sink,
+    ) -> Result<u64> {
+        let (runner, shapes) = (self.context.runner, &self.context.graph.shapes);
+        // The sink and the steps before the operation share the other half.
+        let free = runner.memory_beside(self.reserved_bytes, sink)?;
+        let (memory, for_sink) = (free / 2, sink.least_memory() + sink.prepare(free / 8));
+        let (output, threads) = (shapes[*value].sample, runner.threads());
+        let wanted =
+            Wanted { volumes, region, input: shapes[input].sample, output, memory, threads };
+        let (began, progress) = (self.began, self.progress.clone());
+        let mut sink = Watched {
+            sink,
+            observer: &*progress,
+            counts: op.needs_source(),
+            began,
+            spans: Vec::new(),
+        };
+        let start = began.elapsed().as_secs_f64();
+        let clipped = if op.needs_source() {
+            op.run(&mut self.views(&[input], None).remove(0), &wanted, &mut sink)
+        } else {
+            let count = volumes.iter().map(|&volume| op.input_volumes(volume).len()).sum();
+            let all = (count, op.input_region(region));
+            let mut streamed =
+                Streamed { passes: self, value: input, all, reserved: memory + for_sink };
+            op.run(&mut streamed, &wanted, &mut sink)
+        }?;
+        let (queue, end) = (op.name().into(), began.elapsed().as_secs_f64());
+        self.outcome.spans.push(Span { queue, activity: Activity::Kernel, slab: 0, start, end });
+        self.outcome.spans.append(&mut sink.spans);
+        Ok(clipped)
+    }
+}
+
+impl Upstream for View<'_> {
+    fn stream(&mut self, _: &[usize], _: &Region, _: &mut dyn Sink) -> Result<()> {
+        unreachable!("an operation that needs a source reads from that")
+    }
+
+    fn source(&mut self) -> &mut dyn Source {
+        self
+    }
+}
+
+struct Streamed<'a, 'b> {
+    passes: &'a mut Passes<'b>,
+    value: Value,
+    /// How many volumes the operation takes in all, and which region.
+    all: (usize, Region),
+    reserved: usize,
+}
+
+impl Upstream for Streamed<'_, '_> {
+    fn stream(&mut self, volumes: &[usize], region: &Region, sink: &mut dyn Sink) -> Result<()> {
+        if (volumes.len(), region) != (self.all.0, &self.all.1) {
+            self.passes.last_reads.clear();
+        }
+        let part = Part { value: self.value, volumes: volumes.to_vec(), region: region.clone() };
+        self.passes.stream(&part, self.reserved, sink).map(drop)
+    }
+
+    fn source(&mut self) -> &mut dyn Source {
+        unreachable!("an operation that needs no source streams its input")
+    }
+}
+
+/// Tells the progress of an operation, times its writes, and stops it when it is asked to.
+struct Watched<'a> {
+    sink: &'a mut dyn Sink,
+    observer: &'a dyn Observer,
+    /// An operation that streams its input shows its progress there.
+    counts: bool,
+    began: Instant,
+    spans: Vec<Span>,
+}
+
+impl Sink for Watched<'_> {
+    fn write(&mut self, volume: usize, region: &Region, voxels: &[u8]) -> Result<()> {
+        if self.observer.should_stop() {
+            return Err(Error::Interrupted);
+        }
+        let start = self.began.elapsed().as_secs_f64();
+        self.sink.write(volume, region, voxels)?;
+        let (slab, end) = (self.spans.len(), self.began.elapsed().as_secs_f64());
+        self.spans.push(Span {
+            queue: "writer".into(),
+            activity: Activity::Write,
+            slab,
+            start,
+            end,
+        });
+        if self.counts {
+            self.observer.written(voxel_count(extent_of(region)) as u64);
+        }
+        Ok(())
+    }
+}
