@@ -43,6 +43,7 @@ pub use array::{Sample, filter_array, filter_array_into};
 pub use backend::choice::Device;
 pub use error::{Error, Result};
 pub use format::{AxisOrder, ByteOrder, Compression, Format, RawShape};
+pub use global::{project::Reduction, resample::Interpolation};
 pub use graph::{
     border::Border,
     level::Level,
@@ -79,6 +80,7 @@ pub mod internal {
         ops::OPS,
         pipeline::{
             batch::{Batch, Finished, Include},
+            freeze::freeze,
             job::Job,
             measure::stats::{PERCENTILES, Statistics, measure as measure_statistics},
             preview::Preview,

@@ -72,7 +72,9 @@ fn described(command: Command, help: Help) -> Command {
 
 fn filter(op: &Op) -> Command {
     let examples = op.examples.iter().map(|words| format!("\n  volfilter {} {words}", op.name));
-    over_files(op.name, op.all_parameters(), "[OPTIONS]")
+    let has_expression = op.all_parameters().any(|it| it.syntax == Syntax::Expression);
+    let first = if has_expression { "[OPTIONS] EXPRESSION" } else { "[OPTIONS]" };
+    over_files(op.name, op.all_parameters(), first)
         .about(op.about)
         .after_help(format!("Examples:{}", examples.collect::<String>()))
 }
@@ -106,7 +108,7 @@ fn over_files(
     let usage = format!(
         "volfilter {name} {first} INPUT OUTPUT\n       volfilter {name} {first} --out-dir DIR INPUT...\n       volfilter {name} {first} --preview FILE.png INPUT"
     );
-    RunFlags::augment_args(Command::new(name).arg(files).args(parameters.map(option)))
+    RunFlags::augment_args(Command::new(name).args(parameters.map(option)).arg(files))
         .override_usage(usage)
         .arg_required_else_help(true)
 }
@@ -117,6 +119,10 @@ fn option(parameter: &'static Parameter) -> Arg {
         Scope::Filter => "Filter",
         Scope::Edges | Scope::Chain => "Edges, invalid voxels and units",
     };
+    if syntax == Syntax::Expression {
+        let arg = Arg::new(name).value_name(syntax.placeholder()).help(help);
+        return arg.required(true).allow_hyphen_values(true);
+    }
     let arg = Arg::new(name).long(name).help(help).help_heading(heading);
     if syntax == Syntax::Switch {
         return arg.action(ArgAction::SetTrue);
@@ -129,6 +135,9 @@ fn option(parameter: &'static Parameter) -> Arg {
             arg.value_parser(PossibleValuesParser::new(values)).ignore_case(true)
         }
         Syntax::Grid | Syntax::Path => arg.value_parser(value_parser!(PathBuf)),
+        Syntax::Binding => arg.value_parser(value_parser!(PathBuf)).action(ArgAction::Append),
+        // Only a later stage of a chain could use the name.
+        Syntax::Name => arg.hide(true),
         // `-inf` and `-1e-3` are fills, though they do not look like numbers to clap.
         Syntax::Level | Syntax::Interval(_) => arg.allow_hyphen_values(true),
         _ if name == "fill" => arg.allow_hyphen_values(true),
@@ -139,12 +148,12 @@ fn option(parameter: &'static Parameter) -> Arg {
 /// The options that were given to the command of `op`, or to `run` or `convert`.
 pub fn settings(op: Option<&Op>, matches: &ArgMatches) -> Vec<Setting> {
     let given = |parameter: &'static Parameter| {
-        let value = matches.try_get_raw(parameter.name).ok()??.next()?;
-        Some(Setting::typed(parameter, value))
+        let values = matches.try_get_raw(parameter.name).ok().flatten().into_iter().flatten();
+        values.map(move |value| Setting::typed(parameter, value))
     };
     match op {
-        Some(op) => op.all_parameters().filter_map(given).collect(),
-        None => SHARED.iter().filter_map(given).collect(),
+        Some(op) => op.all_parameters().flat_map(given).collect(),
+        None => SHARED.iter().flat_map(given).collect(),
     }
 }
 

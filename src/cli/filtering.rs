@@ -7,7 +7,8 @@ use clap::{ArgMatches, FromArgMatches};
 use volfilter::{
     Error, Report, Runner,
     internal::{
-        Batch, ChainDraft, Finished, Job, Location, OPS, Request, Summary, counted, duration,
+        Batch, ChainDraft, Finished, Job, Location, OPS, Request, SideFile, Summary, counted,
+        duration, freeze,
     },
 };
 
@@ -36,6 +37,7 @@ pub fn run(command: &str, matches: &ArgMatches, verbosity: Verbosity) -> Result<
         ("run", None) => chain(&mut files)?.amended(settings)?,
         _ => ChainDraft::command(op, settings),
     };
+    let draft = draft.knowing(Vec::new());
     let request = Request {
         filter: draft.build()?,
         options: flags.options(),
@@ -54,6 +56,9 @@ pub fn run(command: &str, matches: &ArgMatches, verbosity: Verbosity) -> Result<
     match request.options.memory {
         Some(_) => return_freed_memory(),
         None => keep_freed_memory(),
+    }
+    if let Some(spec) = &flags.freeze {
+        return write_frozen(&request, &files, spec, &flags, verbosity);
     }
     match (&flags.out_dir, &files[..]) {
         (Some(_), []) => usage("give at least one INPUT after --out-dir DIR"),
@@ -159,6 +164,35 @@ fn single(
     }
     if verbosity.tells_results() {
         terminal::line(&summary.headline());
+    }
+    Ok(status::DONE)
+}
+
+fn write_frozen(
+    request: &Request,
+    inputs: &[PathBuf],
+    spec: &Path,
+    flags: &RunFlags,
+    verbosity: Verbosity,
+) -> Result<u8> {
+    // With the name left out, the first input would be taken for it.
+    if spec != "-" && !spec.extension().is_some_and(|it| it.eq_ignore_ascii_case("json")) {
+        return usage(format!("--freeze {}: end the name in .json", spec.display()));
+    }
+    if inputs.is_empty() || request.takes_all_series {
+        return usage("--freeze SPEC.json takes one series of each INPUT, and at least one INPUT");
+    }
+    let file = SideFile::create(spec, flags.existing.policy())?;
+    let runner = Runner::for_command(&request.options)?;
+    let inputs: Vec<_> = inputs.iter().map(Location::from_argument).collect();
+    let progress = Progress::of_voxels(0, verbosity);
+    let (filter, notes) = freeze(request, &inputs, &runner, &progress)?;
+    drop(progress);
+    verbosity.notes(&notes);
+    file.finish(filter.to_json().as_bytes())?;
+    if verbosity.tells_results() {
+        let inputs = counted(inputs.len() as u64, "input");
+        terminal::line(&format!("wrote the levels of {inputs} to {}", spec.display()));
     }
     Ok(status::DONE)
 }

@@ -208,6 +208,11 @@ pub struct RunFlags {
     /// Write what each queue did when: .svg to look at, .json as a Chrome trace
     #[arg(long, value_name = "FILE", help_heading = "Records")]
     pub timeline: Option<PathBuf>,
+    /// Measure the levels and noise over all INPUTs, with no OUTPUT, and write a spec with the numbers
+    #[arg(long, value_name = "SPEC.json", help_heading = "Records")]
+    #[arg(conflicts_with_all = ["out_dir", "shard", "dry_run", "report", "timeline", "preview"])]
+    #[arg(conflicts_with_all = ["z_range", "crop", "skip_existing"])]
+    pub freeze: Option<PathBuf>,
     /// Draw three sections before and after; with no OUTPUT, only they are computed
     #[arg(long, value_name = "FILE.png", conflicts_with = "out_dir", help_heading = "Records")]
     pub preview: Option<PathBuf>,

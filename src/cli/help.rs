@@ -37,11 +37,16 @@ Environment: VOLFILTER_DEVICE is the default of --device;
 };
 
 pub const RUN: Help = Help {
-    about: "Apply a chain of filters in one pass, without rounding between them",
+    about: "Apply a chain of filters, without rounding between them",
     examples: "\
 Examples:
   volfilter run 'outliers --size 3 --threshold 500 | gaussian --sigma 1' in.tif out.tif
   volfilter run --spec recipe.json in.tif out.tif
+  volfilter run 'gaussian --sigma 1 --as fine | median --size 9 | calc fine - v' in.tif spots.tif
+  volfilter run 'median | threshold --above otsu' --freeze levels.json in.tif
+
+--as NAME names the result of a stage, for calc or a later stage's --mask NAME. `input` is the
+chain's input, and `v` the result of the stage before.
 
 A spec holds the same words, or JSON such as
   {\"version\": 1, \"stages\": [{\"filter\": \"median\", \"size\": [7, 7, 3]}]}

@@ -31,7 +31,8 @@ pub fn page(mut program: Command) -> String {
             page.control("SS", [command.get_name()]).text([roman(about(command) + ".")]);
             verbatim(&mut page, &command.render_usage().to_string());
             let is_shared = |arg: &Arg| shared.iter().any(|other| other.get_id() == arg.get_id());
-            let is_plain = |arg: &Arg| arg.get_id() == "help" || arg.get_id() == "files";
+            let is_plain =
+                |arg: &Arg| arg.is_hide_set() || arg.get_id() == "help" || arg.get_id() == "files";
             let own = command.get_arguments().filter(|arg| !is_shared(arg) && !is_plain(arg));
             own.for_each(|arg| option(&mut page, arg));
             examples(&mut page, command);

@@ -18,7 +18,7 @@ pub struct Records {
 
 impl Records {
     pub fn paths(flags: &RunFlags) -> impl Iterator<Item = &PathBuf> {
-        [&flags.report, &flags.timeline, &flags.preview].into_iter().flatten()
+        [&flags.report, &flags.timeline, &flags.preview, &flags.freeze].into_iter().flatten()
     }
 
     /// Refuses wrong endings, and gives the style that the timeline's asks for.

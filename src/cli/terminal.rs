@@ -51,7 +51,13 @@ fn write_line(line: &str) {
 }
 
 fn labelled(label: &str, colour: &str, message: &str) {
-    let message = printable(message);
+    // A mistake in an expression ends in two lines: the expression, and a caret under it.
+    let message = match message.rsplitn(3, "\n  ").collect::<Vec<_>>()[..] {
+        [caret, text, cause] if caret.trim_start_matches(' ') == "^" => {
+            [cause, text, caret].map(printable).join("\n  ")
+        }
+        _ => printable(message),
+    };
     write_line(&match is_coloured() {
         true => format!("volfilter: \x1b[{colour}m{label}:\x1b[0m {message}"),
         false => format!("volfilter: {label}: {message}"),
@@ -114,6 +120,12 @@ fn show(
 }
 
 impl Observer for Progress {
+    fn started(&self, voxels: u64) {
+        if let Some(bar) = BAR.get().filter(|_| self.counts_voxels) {
+            bar.set_length(bar.position() + voxels);
+        }
+    }
+
     fn written(&self, voxels: u64) {
         if self.counts_voxels {
             self.advance(voxels);

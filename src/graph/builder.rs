@@ -47,6 +47,10 @@ impl Builder {
         self.graph.shapes[value].sample
     }
 
+    pub fn shape(&self, value: Value) -> Shape {
+        self.graph.shapes[value]
+    }
+
     pub fn voxel(&self, value: Value) -> Expression {
         self.graph.voxel(value)
     }
@@ -166,7 +170,8 @@ impl Builder {
         }
         // The window may be wider than a footprint, so this cannot use `spread_nan`.
         let stencil = Stencil::Separable(size.map(|width| vec![1.0; width]));
-        let least = self.windowed(input, Work::Extreme { stencil, greatest: false }, size, centre)?;
+        let least =
+            self.windowed(input, Work::Extreme { stencil, greatest: false }, size, centre)?;
         self.edges.nan = NanRule::Omit;
         let result = self.windowed(input, work, size, centre)?;
         Ok(self.with_nan_of(result, least))
@@ -224,6 +229,18 @@ impl Builder {
         let output = self.output.filter(|_| !expression.gives_truth());
         let float = output.map_or(SampleType::F32, SampleType::working_float);
         self.graph.add_step(self.graph.pointwise(expression, like, float))
+    }
+
+    /// An expression that gives whole numbers from 0 to 255, as u8 on the grid of `like`.
+    pub fn calculate_byte(&mut self, expression: Expression, like: Value) -> Value {
+        let step = self.graph.pointwise(expression, like, SampleType::F32);
+        self.graph.add_step(Step { output: SampleType::U8, ..step })
+    }
+
+    /// The float that holds the voxels of `value`, and all those of the chain's output.
+    pub fn output_float(&self, value: Value) -> SampleType {
+        let is_wide = self.output.is_some_and(|it| it.working_float() == SampleType::F64);
+        if is_wide { SampleType::F64 } else { self.sample(value).working_float() }
     }
 
     /// `first - second`, as a float, so that it saturates only at the end of the chain.
@@ -351,7 +368,12 @@ impl Builder {
         Ok(self.graph.add_step(step))
     }
 
-    pub(super) fn stored_fill(&self, fill: f64, sample: SampleType, is_summed: bool) -> Result<Number> {
+    pub(super) fn stored_fill(
+        &self,
+        fill: f64,
+        sample: SampleType,
+        is_summed: bool,
+    ) -> Result<Number> {
         // Scales are stored as f32, so a real-world value maps back to an integer only nearly.
         const SCALE_ROUNDING: f64 = 1e-6;
         let is_scaled = self.scale != UNSCALED;

@@ -54,7 +54,8 @@ impl Graph {
             builder.named.insert(input.name.clone(), builder.graph.add(Node::Input, input.shape));
         }
         for (value, GraphInput { name, shape, scale }) in inputs.iter().enumerate().skip(1) {
-            let real = scale.map(|scale| builder.scaled(value, scale, shape.sample.working_float()));
+            let real =
+                scale.map(|scale| builder.scaled(value, scale, shape.sample.working_float()));
             builder.named.insert(name.clone(), real.unwrap_or(value));
         }
 
@@ -67,19 +68,22 @@ impl Graph {
         let is_exact_on_stored_values = |stage: &Stage| {
             let Edges { border, fill, .. } = stage.edges;
             stage.scaling == Scaling::Exact
-                && (border != Border::Constant || builder.stored_fill(fill, main.sample, false).is_ok())
+                && (border != Border::Constant
+                    || builder.stored_fill(fill, main.sample, false).is_ok())
         };
         let (mut result, mut last_scale) = (0, applies_scale.then_some(scale));
         if applies_scale && !stages.iter().all(is_exact_on_stored_values) {
             (result, builder.scale) = (builder.scaled(0, scale, float), UNSCALED);
             let Scale { slope, intercept } = scale;
-            last_scale = output_scale.and(Some(Scale { slope: 1.0 / slope, intercept: -intercept / slope }));
+            last_scale =
+                output_scale.and(Some(Scale { slope: 1.0 / slope, intercept: -intercept / slope }));
         }
         builder.named.insert(INPUT.into(), result);
 
         // The chain's mask on each grid that the chain reaches.
         let mut grid = Some(Grid::of(main.extent));
-        let mut masks = Vec::from_iter(builder.named.get(CHAIN_MASK).map(|&mask| (grid, mask)));
+        let mask = builder.named.get(CHAIN_MASK).copied();
+        let mut masks = Vec::from_iter(mask.map(|mask| (grid, builder.as_mask(mask))));
         for (index, stage) in stages.iter().enumerate() {
             grid = stage.input.map_or(grid, |facts| facts.grid);
             let chain_mask = masks.iter().find(|(known, _)| *known == grid).map(|it| it.1);
@@ -142,6 +146,7 @@ impl Builder {
         };
         if let Some(sample) = written {
             graph.shapes[result].sample = sample;
+            graph.shapes[result].is_binary &= sample == SampleType::U8;
             if let Node::Step(step) = &mut graph.nodes[result] {
                 step.output = sample;
             }

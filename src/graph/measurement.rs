@@ -46,7 +46,7 @@ impl Measurement {
     /// What a threshold takes as strict levels. One that splits a histogram belongs to the dark
     /// side, so the least value above it takes its place.
     pub fn as_strict(&self, channel: usize, [low, high]: [f64; 2]) -> [f64; 2] {
-        let includes = self.asked_of(channel)[1].is_some_and(|it| it == Level::Otsu);
+        let includes = self.asked_of(channel)[1].is_some_and(Level::splits_histogram);
         match self.sample {
             _ if !includes || self.purpose != Purpose::Threshold => [low, high],
             SampleType::F32 => [low, (high as f32).next_up().into()],

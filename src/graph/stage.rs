@@ -24,6 +24,8 @@ pub struct Stage {
     pub doubt: Option<String>,
     /// The grid of its result in voxels of its input, if that is another one.
     pub grid: Option<Grid>,
+    /// The axis x, y or z that it projects, and whether it projects the time.
+    pub projects: Option<usize>,
     pub drops_time: bool,
     /// Carries the chain's mask over to that grid.
     pub lower_mask: Option<Box<Lowering>>,
@@ -85,6 +87,7 @@ impl Stage {
             detail: None,
             doubt: None,
             grid: None,
+            projects: None,
             drops_time: false,
             lower_mask: None,
             output: OutputType::Same,
@@ -149,7 +152,9 @@ impl Stage {
     pub fn describe(&self) -> String {
         let detail = self.detail.as_ref().map_or(String::new(), |detail| format!(" ({detail})"));
         match self.size {
-            [1, 1, 1] if self.effect == Effect::Scales || self.detail.is_some() => format!("{}{detail}", self.name),
+            [1, 1, 1] if self.effect == Effect::Scales || self.detail.is_some() => {
+                format!("{}{detail}", self.name)
+            }
             size => format!("{} {}{detail}", self.name, dimensions(size)),
         }
     }

@@ -47,6 +47,6 @@ fn resolve(spec: &StageSpec, volume: &StageInput) -> Result<Stage> {
     check_search(search, "--sigma or --truncate")?;
     let mean = AdaptiveMean { patch: [1; 3], search, falloff, strength, ..AdaptiveMean::default() };
     let stage =
-        kernel.stage(move |builder, input, _| builder.adaptive_mean(input, &mean, Some(0.0)));
+        kernel.stage(move |builder, input, _| builder.adaptive_mean(input, &mean, &[Some(0.0)]));
     Ok(Stage { effect: Effect::Blends, ..stage })
 }

@@ -7,8 +7,9 @@ use crate::graph::{
     border::Border,
     footprint::{Footprint, check_size},
     stage::NanRule,
+    step::Value,
 };
-use crate::volume::Effect;
+use crate::volume::{Effect, Extent, Grid};
 
 pub static OP: Op = Op {
     name: "bin",
@@ -53,7 +54,7 @@ impl Filter {
 }
 
 fn resolve(spec: &StageSpec, volume: &StageInput) -> Result<Stage> {
-    let usual = if volume.values == Values::Labels { BinBy::Mode } else { BinBy::Mean };
+    let usual = if volume.facts.values == Values::Labels { BinBy::Mode } else { BinBy::Mean };
     let (factor, by) = (spec.get("factor")?, spec.optional("by").map_or(usual, Argument::variant));
     check_size(factor, "block of --factor")?;
     let block = Footprint::cuboid(factor)?.centred_on([0; 3]);
@@ -66,33 +67,48 @@ fn resolve(spec: &StageSpec, volume: &StageInput) -> Result<Stage> {
         };
         // Whole blocks never reach the border.
         builder.edges.border = Border::Nearest;
-        if !builder.masked {
+        if builder.mask.is_none() {
             let reduced = reduce(builder, input)?;
             return Ok(builder.subsample(reduced, factor));
         }
         // A masked window would copy its first voxel if that lay outside. So the outside becomes
         // NaN, which is left out, and only a block with nothing inside is reduced whole.
         let nan = std::mem::replace(&mut builder.edges.nan, NanRule::Omit);
-        builder.masked = false;
         let inside = builder.inside_mask(input, f64::NAN);
-        let (part, whole) = (reduce(builder, inside)?, reduce(builder, input)?);
-        let mut reduced = builder.calculate(Formula::Otherwise, &[part, whole]);
-        if nan != NanRule::Omit {
+        let zeroed = (nan != NanRule::Omit).then(|| builder.inside_mask(input, 0.0));
+        let mask = builder.mask.take();
+        let [part, whole] =
+            [reduce(builder, inside)?, reduce(builder, input)?].map(|it| builder.voxel(it));
+        let mut reduced = builder.calculate(part.map(Operation::IsNan).choose(whole, &part));
+        if let Some(zeroed) = zeroed {
             builder.edges.nan = nan;
-            let inside = builder.inside_mask(input, 0.0);
-            reduced = builder.spread_nan(reduced, inside, block)?;
+            reduced = builder.spread_nan(reduced, zeroed, block)?;
         }
         if by != BinBy::Mean {
             reduced = builder.convert(reduced, builder.sample(input));
         }
-        builder.masked = true;
+        builder.mask = mask;
         Ok(builder.subsample(reduced, factor))
     });
-    let stage = Stage { bin: factor, ..stage };
+    let stage = Stage {
+        grid: Some(Grid::binned(volume.extent().unwrap_or_default(), factor)),
+        lower_mask: Some(Box::new(move |builder, mask| bin_mask(builder, mask, factor))),
+        ..stage
+    };
     Ok(match by {
         BinBy::Mean => stage.averages(),
         // As `mode` does, it needs real-world values.
         BinBy::Mode => Stage { effect: Effect::Selects, ..stage },
         _ => stage.selects(),
     })
+}
+
+/// A block is inside the mask if any of its voxels is.
+fn bin_mask(builder: &mut Builder, mask: Value, factor: Extent) -> Result<Value> {
+    // An image that serves every slice goes on doing so.
+    let extent = builder.shape(mask).extent;
+    let factor = [0, 1, 2].map(|axis| if extent[axis] == 1 { 1 } else { factor[axis] });
+    builder.edges.border = Border::Nearest;
+    let any = builder.rank(mask, &Footprint::cuboid(factor)?.centred_on([0; 3]), Rank::Max)?;
+    Ok(builder.subsample(any, factor))
 }

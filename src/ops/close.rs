@@ -24,11 +24,11 @@ impl Filter {
 pub fn resolve(spec: &StageSpec, volume: &StageInput) -> Result<Stage> {
     let window = spec.window(volume)?;
     // A reflected mask would be glued to its own mirror image, and so to the faces.
-    if volume.values != Values::Mask || spec.optional::<String>("border").is_some() {
+    if volume.facts.values != Values::Mask || spec.optional::<String>("border").is_some() {
         return Ok(Stage::over(window, Builder::closing).selects());
     }
     // An image has no empty space above and below it.
-    let window = volume.extent.map_or(window.clone(), |extent| window.flattened_to(extent));
+    let window = volume.extent().map_or(window.clone(), |extent| window.flattened_to(extent));
     let stage = Stage::over(window, Builder::closing_in_empty_space);
     Ok(Stage { effect: Effect::Selects, ..stage })
 }

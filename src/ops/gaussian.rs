@@ -44,7 +44,7 @@ impl Filter {
 
     /// The first FWHM that is in voxels of the input, and its numbers.
     pub(crate) fn fwhm_in_voxels(&self) -> Option<(Lengths, [f64; 3])> {
-        let unbinned = self.specs.iter().take_while(|spec| *spec.op != bin::OP);
+        let unbinned = self.specs.iter().take_while(|spec| spec.op.group != Group::Geometry);
         let mut widths = unbinned.filter_map(|spec| spec.optional::<Lengths>("fwhm"));
         let width = widths.find(|width| !width.has_unit())?;
         Some((width, width.in_voxels(None).ok()?))

@@ -31,7 +31,7 @@ impl GaussianKernel {
     pub fn new(spec: &StageSpec, width: Lengths, factor: f64, volume: &StageInput) -> Result<Self> {
         let truncate = spec.get("truncate")?;
         let reach = |sigma| weights::gaussian_radius(sigma, truncate);
-        let sigmas = width.in_voxels(volume.spacing.as_ref())?.map(|voxels| {
+        let sigmas = width.in_voxels(volume.facts.spacing.as_ref())?.map(|voxels| {
             // The rounding of a stored spacing must not cost the last weight.
             let sigma = voxels * factor;
             if reach(sigma * width.slack()) > reach(sigma) { sigma * width.slack() } else { sigma }
@@ -99,7 +99,11 @@ impl GaussianKernel {
     }
 
     /// A stage that takes the derivative of this order along each axis, and joins them in turn.
-    pub fn over_axes(self, order: usize, join: Formula) -> Result<Stage> {
+    pub fn over_axes(
+        self,
+        order: usize,
+        join: fn(Expression, Expression) -> Expression,
+    ) -> Result<Stage> {
         if self.axes().is_empty() {
             return Err(usage("--sigma must be above 0 along at least one axis"));
         }
@@ -110,9 +114,13 @@ impl GaussianKernel {
                 let orders = [0, 1, 2].map(|other| if other == axis { order } else { 0 });
                 let part = kernel.derivative(builder, input, orders)?;
                 total = Some(match total {
-                    Some(total) => builder.calculate(join, &[total, part]),
+                    Some(total) => {
+                        builder.calculate(join(builder.voxel(total), builder.voxel(part)))
+                    }
                     // A lone axis is joined with nothing, which still takes its magnitude.
-                    None if kernel.axes().len() == 1 => builder.calculate(join, &[part]),
+                    None if kernel.axes().len() == 1 => {
+                        builder.calculate(join(builder.voxel(part), 0.0.into()))
+                    }
                     None => part,
                 });
             }

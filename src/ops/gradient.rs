@@ -25,5 +25,6 @@ impl Filter {
 
 fn resolve(spec: &StageSpec, volume: &StageInput) -> Result<Stage> {
     let kernel = GaussianKernel::new(spec, spec.get("sigma")?, 1.0, volume)?;
-    Ok(kernel.over_axes(1, Formula::Hypotenuse)?.gives(OutputType::Float))
+    let hypotenuse = |a: Expression, b: Expression| (&a * &a + &b * &b).map(Operation::Sqrt);
+    Ok(kernel.over_axes(1, hypotenuse)?.gives(OutputType::Float))
 }

@@ -30,7 +30,7 @@ impl Filter {
 
 fn resolve(spec: &StageSpec, volume: &StageInput) -> Result<Stage> {
     let stage = match spec.optional("sigma") {
-        Some(sigma) => GaussianKernel::new(spec, sigma, 1.0, volume)?.over_axes(2, Formula::Sum)?,
+        Some(sigma) => GaussianKernel::new(spec, sigma, 1.0, volume)?.over_axes(2, |a, b| a + b)?,
         None => {
             let mut values = vec![0.0; 27];
             [4, 10, 12, 14, 16, 22].into_iter().for_each(|neighbour| values[neighbour] = 1.0);

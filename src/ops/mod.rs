@@ -2,6 +2,7 @@
 
 mod bilateral;
 mod bin;
+mod calc;
 mod close;
 mod convolve;
 mod deviation;
@@ -22,6 +23,8 @@ mod open;
 mod outliers;
 mod peaks;
 mod percentile;
+mod project;
+mod resample;
 mod rescale;
 #[cfg(test)]
 mod tests;
@@ -38,8 +41,9 @@ use crate::{
     error::{Error, Result},
     graph::{
         builder::Builder,
-        formula::Formula,
+        expression::Expression,
         level::Level,
+        operation::Operation,
         stage::{OutputType, Rank, Stage},
     },
     spec::{
@@ -78,7 +82,10 @@ pub static OPS: OpTable = OpTable(&[
     &threshold::OP,
     &peaks::OP,
     &rescale::OP,
+    &calc::OP,
     &bin::OP,
+    &resample::OP,
+    &project::OP,
 ]);
 
 impl Filter {

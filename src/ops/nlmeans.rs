@@ -28,7 +28,7 @@ const OWN: &[Parameter] = &[
     Parameter::new("search", Syntax::Widths,
         "Odd width in voxels of the box that is averaged; the time follows its volume").or("11"),
     Parameter::new("noise", Syntax::Number("S"),
-        "Standard deviation of the noise [default: estimated for each channel]"),
+        "Standard deviation of the noise [default: estimated for each channel]").per_channel(),
     Parameter::new("strength", Syntax::Number("H"),
         "More is smoother; in the voxels' unit [default: 0.6 times the noise]"),
     Parameter::new("rician", Syntax::Switch, "Remove the bias that noise gives a magnitude MRI"),
@@ -84,17 +84,17 @@ fn odd_widths(spec: &StageSpec, name: &'static str) -> Result<Extent> {
     }
 }
 
-fn resolve(spec: &StageSpec, _: &StageInput) -> Result<Stage> {
+fn resolve(spec: &StageSpec, volume: &StageInput) -> Result<Stage> {
     if let Some(wide) = spec.get::<Extent>("patch")?.iter().find(|&&width| width > MAX_PATCH) {
         return Err(usage(format!("--patch is {wide} voxels wide, but the limit is {MAX_PATCH}")));
     }
     check_search(spec.get("search")?, "--search")?;
     let (patch, search) = (odd_widths(spec, "patch")?, odd_widths(spec, "search")?);
-    let (noise, strength) = (spec.magnitude("noise")?, spec.magnitude("strength")?);
+    let (noise, strength) = (spec.magnitudes("noise", volume)?, spec.magnitude("strength")?);
     let rician = spec.get("rician")?;
     let mean = AdaptiveMean { patch, search, strength, rician, ..AdaptiveMean::default() };
     let stage =
-        Stage::new(search, move |builder, input| builder.adaptive_mean(input, &mean, noise));
+        Stage::new(search, move |builder, input| builder.adaptive_mean(input, &mean, &noise));
     let detail = format!("patch {}{}", dimensions(patch), if rician { ", Rician" } else { "" });
     Ok(Stage { detail: Some(detail), effect: Effect::Blends, ..stage })
 }

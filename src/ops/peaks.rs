@@ -16,7 +16,7 @@ pub static OP: Op = Op {
 const OWN: &[Parameter] = &[
     Parameter::new("above", Syntax::Level,
         "Only peaks above this: a number, 99.5%, min, max, mean, mean+2sd, otsu, \
-         otsu-low, otsu-high, li or triangle"),
+         otsu-low, otsu-high, li or triangle").per_channel(),
 ];
 
 impl Filter {
@@ -28,10 +28,13 @@ impl Filter {
 }
 
 fn resolve(spec: &StageSpec, volume: &StageInput) -> Result<Stage> {
-    let above = spec.optional("above");
+    let levels =
+        Vec::from_iter(spec.per_channel("above", volume)?.into_iter().map(|it| [it, None]));
     let stage = Stage::over(spec.window(volume)?, move |builder, input, window| {
         let greatest = builder.rank(input, window, Rank::Max)?;
-        Ok(builder.compare(Formula::Peak, &[input, greatest], [above, None]))
+        let is_greatest = builder.voxel(input).compare(Operation::Equal, builder.voxel(greatest));
+        let passes = builder.between(input, levels.clone());
+        Ok(builder.calculate(is_greatest & passes))
     });
     Ok(stage.gives(OutputType::Mask(1.0)))
 }

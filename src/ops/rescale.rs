@@ -1,6 +1,7 @@
 //! The linear change of the range of values.
 
 use super::*;
+use crate::graph::measurement::Purpose;
 
 pub static OP: Op = Op {
     name: "rescale",
@@ -18,7 +19,7 @@ pub static OP: Op = Op {
 #[rustfmt::skip]
 const OWN: &[Parameter] = &[
     Parameter::new("from", Syntax::Interval("A:B"),
-        "Two levels as threshold takes them, such as 0.1%:99.9% or 0:mean+3sd").or("min:max"),
+        "Two levels as threshold takes them, such as 0.1%:99.9% or 0:mean+3sd").or("min:max").per_channel(),
     Parameter::new("to", Syntax::Interval("C:D"),
         "What they become [default: all of an integer output type; 0:1 for a float]"),
 ];
@@ -32,8 +33,9 @@ impl Filter {
     }
 }
 
-fn resolve(spec: &StageSpec, _: &StageInput) -> Result<Stage> {
-    let from: [Level; 2] = spec.get("from")?;
+fn resolve(spec: &StageSpec, volume: &StageInput) -> Result<Stage> {
+    let from = spec.per_channel::<[Level; 2]>("from", volume)?.into_iter().flatten();
+    let from = Vec::from_iter(from.map(|levels| levels.map(Some)));
     let to = match spec.optional::<[Level; 2]>("to") {
         Some([Level::Number(low), Level::Number(high)]) if low.abs().max(high.abs()) < 1e30 => {
             Some([low, high])
@@ -52,7 +54,19 @@ fn resolve(spec: &StageSpec, _: &StageInput) -> Result<Stage> {
         let to = to.or(builder.output.map(whole)).ok_or_else(|| {
             usage("rescale comes before a mask, whose type gives it no range; give --to, as in --to 0:1")
         })?;
-        Ok(builder.compare(Formula::Rescale(to), &[input], from.map(Some)))
+        let is_narrow = builder.output_float(input) == SampleType::F32;
+        let [start, end] = to.map(|it| if is_narrow { f64::from(it as f32) } else { it });
+        let [gain, low, span] = builder.measure(input, Purpose::Range, from.clone());
+        let checked = builder.refusing_nan(input);
+        let voxel = builder.voxel(checked);
+        // Dividing last keeps the ties of small integers exact.
+        let line = (&voxel * gain - low) * (end - start) / span + start;
+        let mut held =
+            if start == end { start.into() } else { line.clamp(start.min(end), start.max(end)) };
+        if builder.sample(input).is_float() {
+            held = voxel.map(Operation::IsNan).choose(&voxel, held);
+        }
+        Ok(builder.calculate_output(held, checked))
     });
     // Integers would leave three values or fewer of a range such as 0:1 or -1:1.
     Ok(stage.gives(match to {

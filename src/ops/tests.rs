@@ -1,17 +1,22 @@
 //! Tests of the table, from text to steps.
 
+mod calc;
+mod chains;
+
 use proptest::{prelude::*, test_runner::RngSeed};
 
 use super::*;
 use crate::{
     graph::{
+        compile::{GraphInput, INPUT},
+        facts::Facts,
         footprint::Footprint,
-        program::{Program, ProgramInput},
         stage::{Even, Which},
         step::{Stencil, Step, Work},
+        whole::{Graph, Shape},
     },
     spec::json,
-    volume::{LengthUnit, Spacing},
+    volume::{Grid, LengthUnit, Spacing},
 };
 
 /// As a NIfTI header stores it.
@@ -19,14 +24,26 @@ fn spacing(step: f32) -> Spacing {
     Spacing { steps: [Some(step.into()); 3], unit: Some(LengthUnit::Millimetre) }
 }
 
+const EXTENT: [usize; 3] = [40, 30, 20];
+
+fn stages(filter: &Filter, spacing: &Spacing) -> Result<Vec<Stage>> {
+    let (spacing, grid) = (Some(*spacing), Some(Grid::of(EXTENT)));
+    let facts = Facts { spacing, grid, ..Facts::of(SampleType::F64) };
+    filter.stages(&StageInput { facts, ..Default::default() })
+}
+
+fn graph(filter: &Filter, spacing: &Spacing) -> Result<Graph> {
+    let shape =
+        Shape { sample: SampleType::F64, extent: EXTENT, has_time: false, is_binary: false };
+    let names = [INPUT].into_iter().chain(filter.with.keys().map(String::as_str));
+    let inputs =
+        Vec::from_iter(names.map(|name| GraphInput { name: name.into(), shape, scale: None }));
+    Graph::compile(&stages(filter, spacing)?, &inputs, SampleType::F64, None)
+}
+
 fn steps(filter: &Filter, spacing: &Spacing) -> Result<Vec<Step>> {
-    let input = ProgramInput { sample: SampleType::F64, scale: None, masked: false };
-    Ok(Program::compile(
-        &filter.stages(&StageInput { spacing: Some(*spacing), ..Default::default() })?,
-        input,
-        None,
-    )?
-    .steps)
+    let graph = graph(filter, spacing)?;
+    Ok((0..graph.nodes.len()).filter_map(|value| graph.step(value).cloned()).collect())
 }
 
 fn last_step(words: &str, spacing: &Spacing) -> Result<Step> {
@@ -203,6 +220,8 @@ fn stage() -> impl Strategy<Value = String> {
         "gaussian --sigma 0.7,1,0",
         "gaussian --fwhm 2mm",
         "bin --factor 2,3,1",
+        "resample --factor 2,0.3,1",
+        "calc v - input > x",
         "convolve --kernel [[0.1,-2],[1e-30,7]]",
     ];
     let filters: Vec<_> = filters.into_iter().chain(OPS.0.iter().map(|op| op.name)).collect();

@@ -20,14 +20,14 @@ pub static OP: Op = Op {
 const OWN: &[Parameter] = &[
     Parameter::new("above", Syntax::Level,
         "Take voxels above this: a number, 99.5%, min, max, mean, mean+2sd, otsu, \
-         otsu-low, otsu-high, li or triangle"),
-    Parameter::new("below", Syntax::Level, "Take voxels below this level"),
+         otsu-low, otsu-high, li or triangle").per_channel(),
+    Parameter::new("below", Syntax::Level, "Take voxels below this level").per_channel(),
     Parameter::new("value", Syntax::Number("V"), "What those voxels become; others are 0").or("1"),
 ];
 
 impl Filter {
     /// 1 where the voxel is strictly above and below the levels that are given, else 0, as u8.
-    /// Below [`Level::Otsu`] is all that is not above it.
+    /// Below a level that splits the histogram, such as [`Level::Otsu`], is all that is not above it.
     pub fn threshold(above: Option<Level>, below: Option<Level>) -> Self {
         let levels = [("above", above), ("below", below)].into_iter();
         let given = levels.filter_map(|(name, level)| Some((name, level?)));
@@ -40,20 +40,23 @@ impl Filter {
     }
 }
 
-fn resolve(spec: &StageSpec, _: &StageInput) -> Result<Stage> {
-    let (levels, value): ([Option<Level>; 2], f64) =
-        (["above", "below"].map(|name| spec.optional(name)), spec.get("value")?);
+fn resolve(spec: &StageSpec, volume: &StageInput) -> Result<Stage> {
+    let (above, below) = (spec.per_channel("above", volume)?, spec.per_channel("below", volume)?);
+    let of_channel = |channel| [&above, &below].map(|each| each[channel % each.len()]);
+    let levels: Vec<[Option<Level>; 2]> =
+        (0..above.len().max(below.len())).map(of_channel).collect();
+    let value: f64 = spec.get("value")?;
     if value == 0.0 {
         return Err(usage("--value 0 would mark nothing; --below takes the other side"));
     }
-    match levels {
-        [None, None] => {
+    match levels[..] {
+        [[None, None]] => {
             return Err(usage(
                 "threshold needs --above LEVEL or --below LEVEL, as in --above otsu",
             ));
         }
-        [Some(Level::Number(low)), Some(Level::Number(high))]
-        | [Some(Level::Percentile(low)), Some(Level::Percentile(high))]
+        [[Some(Level::Number(low)), Some(Level::Number(high))]]
+        | [[Some(Level::Percentile(low)), Some(Level::Percentile(high))]]
             if low >= high =>
         {
             return Err(usage("no voxel can pass; --above must be less than --below"));
@@ -70,7 +73,12 @@ fn resolve(spec: &StageSpec, _: &StageInput) -> Result<Stage> {
                 "{output} cannot hold --value {value}; give a --type that can"
             )));
         }
-        Ok(builder.compare(Formula::Threshold(value), &[input], levels))
+        let passes = builder.between(input, levels.clone());
+        let marks = if value == 1.0 { passes } else { passes.choose(value, 0.0) };
+        Ok(match f64::from(value as u8) == value {
+            true => builder.calculate_byte(marks, input),
+            false => builder.calculate_output(marks, input),
+        })
     });
     Ok(stage.gives(OutputType::Mask(value)))
 }

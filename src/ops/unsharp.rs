@@ -36,7 +36,10 @@ fn resolve(spec: &StageSpec, volume: &StageInput) -> Result<Stage> {
     let stage = GaussianKernel::new(spec, spec.get("sigma")?, 1.0, volume)?.stage(
         move |builder, input, kernel| {
             let smooth = kernel.smooth(builder, input)?;
-            Ok(builder.calculate(Formula::Unsharp(amount), &[input, smooth]))
+            let [voxel, smooth] = [input, smooth].map(|value| builder.voxel(value));
+            let sharp = &voxel + (&voxel - &smooth) * amount;
+            // An infinite voxel would otherwise become NaN.
+            Ok(builder.calculate(voxel.compare(Operation::Equal, smooth).choose(&voxel, sharp)))
         },
     );
     Ok(Stage { effect: Effect::Blends, ..stage })

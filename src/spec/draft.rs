@@ -1,28 +1,43 @@
 //! The stages and options that the user named, from any source, and their assembly into a filter.
 
-use std::{fs::File, io::Read, path::Path};
+use std::{
+    collections::BTreeMap,
+    fs::File,
+    io::Read,
+    path::{Path, PathBuf},
+};
 
 use serde_json::{Map, Value};
 
 use super::{
     filter::{Filter, in_stage},
-    json, located,
-    op::{Op, OpTable, Parameter, SHARED, Scope, Syntax, unknown},
+    json, located, names,
+    op::{Op, OpTable, Parameter, SHARED, Scope, StageInput, Syntax, unknown},
     setting::{Argument, Given, Setting},
     stage_spec::StageSpec,
     usage, words,
 };
-use crate::error::{Error, Result};
+use crate::{
+    error::{Error, Result},
+    graph::compile::{INPUT, PREVIOUS},
+};
 
 /// The version of the JSON that this program writes, and the newest that it reads.
 pub(super) const VERSION: u64 = 1;
+
+const TWO_VALUES: &str = "has two values, but holds for the whole chain; drop one";
 
 /// A chain whose names are known, and whose values are not yet read.
 #[derive(Clone, Debug, Default)]
 pub struct ChainDraft {
     stages: Vec<StageDraft>,
-    /// The settings of [`Scope::Chain`].
+    /// The settings of [`Scope::Chain`]: the chain's own, and those that follow it and take over.
     whole: Vec<Setting>,
+    after: Vec<Setting>,
+    /// Where the files of the chain's own settings are looked for.
+    folder: PathBuf,
+    /// The names of the inputs that the caller gives, if those are known.
+    inputs: Option<Vec<String>>,
     /// Mistakes name their stage, which would be noise for a plain command.
     numbered: bool,
 }
@@ -36,10 +51,10 @@ pub(super) struct StageDraft {
 impl ChainDraft {
     /// A filter command with its options; with no `op`, a conversion.
     pub fn command(op: Option<&'static Op>, settings: Vec<Setting>) -> Self {
-        let (whole, settings) =
-            settings.into_iter().partition(|it| it.parameter.scope == Scope::Chain);
+        let of_chain = |it: &&Setting| it.parameter.scope == Scope::Chain && !is_mask(it);
+        let after = settings.iter().filter(|it| op.is_none() || of_chain(it)).cloned().collect();
         let stages = op.map(|op| StageDraft { op, settings }).into_iter().collect();
-        Self { stages, whole, numbered: false }
+        Self { stages, after, ..Self::default() }
     }
 
     /// A chain in words or in JSON. The files that it names are looked for in `folder`.
@@ -82,18 +97,18 @@ impl ChainDraft {
         for (index, stage) in stages.iter().enumerate() {
             for (position, setting) in stage.settings.iter().enumerate() {
                 let name = setting.parameter.name;
-                let in_all = || stages.iter().all(|other| other.settings.contains(setting));
-                let mistake = if stage.settings[..position]
-                    .iter()
-                    .any(|it| it.parameter.name == name)
-                {
+                let mistake = if setting.parameter.syntax == Syntax::Binding {
+                    whole.push(setting.clone());
+                    continue;
+                } else if stage.settings[..position].iter().any(|it| it.parameter.name == name) {
                     "is given twice; drop one"
                 } else if name == "type" && index + 1 < stages.len() {
                     "is applied last, as values pass between stages unrounded; move it to the end"
-                } else if name == "mask" && !in_all() {
-                    "holds for every stage; give it once, after the chain"
+                } else if is_mask(setting) {
+                    // Whether it is a name or a file is known only when all options are in.
+                    continue;
                 } else if whole.iter().any(|it| it.parameter.name == name && it != setting) {
-                    "has two values, but holds for the whole chain; drop one"
+                    TWO_VALUES
                 } else {
                     whole
                         .extend((setting.parameter.scope == Scope::Chain).then(|| setting.clone()));
@@ -102,7 +117,7 @@ impl ChainDraft {
                 return Err(in_stage(index, stage.op, usage(format!("--{name} {mistake}"))));
             }
         }
-        let settings = stages.iter_mut().flat_map(|stage| &mut stage.settings).chain(&mut whole);
+        let settings = stages.iter_mut().flat_map(|stage| &mut stage.settings);
         for setting in settings.filter(|setting| names_file(setting)) {
             let name = match &setting.given {
                 Given::Json(Value::String(name)) => name.into(),
@@ -113,15 +128,15 @@ impl ChainDraft {
                 name.to_str().is_some_and(|it| it.starts_with('[') && it.ends_with(']'));
             setting.given = Given::Typed(if is_inline { name } else { folder.join(name).into() });
         }
-        Ok(Self { stages, whole, numbered: true })
+        Ok(Self { stages, whole, folder: folder.into(), numbered: true, ..Self::default() })
     }
 
-    /// Adds the options that follow a chain. A mask, type or voxel size replaces the chain's own;
-    /// a border, fill or NaN rule goes to the stages that name none.
+    /// Adds the options that follow a chain. A mask, input, type or voxel size replaces the chain's
+    /// own; a border, fill or NaN rule goes to the stages that name none.
     pub fn amended(mut self, settings: Vec<Setting>) -> Result<Self> {
         for setting in settings {
             if setting.parameter.scope == Scope::Chain {
-                self.whole.insert(0, setting);
+                self.after.push(setting);
                 continue;
             }
             let mut used = false;
@@ -139,8 +154,13 @@ impl ChainDraft {
         Ok(self)
     }
 
-    /// The footprints and kernels that are read from files.
-    pub fn files(&self) -> Vec<std::path::PathBuf> {
+    /// States the names of all the inputs that the caller will give, so that others are refused.
+    pub fn knowing(self, inputs: Vec<String>) -> Self {
+        Self { inputs: Some(inputs), ..self }
+    }
+
+    /// The files that give stages their footprints, kernels and grids.
+    pub fn files(&self) -> Vec<PathBuf> {
         let settings = self.stages.iter().flat_map(|stage| &stage.settings);
         let files = settings.filter(|setting| names_file(setting));
         files.filter_map(|setting| setting.path().ok()).collect()
@@ -153,23 +173,103 @@ impl ChainDraft {
                 if self.numbered { in_stage(index, stage.op, error) } else { error }
             })
         };
-        let whole = |name| {
-            self.whole.iter().find(|it| it.parameter.name == name).map(Setting::read).transpose()
-        };
-        let filter = Filter {
+        let whole = |name| self.settings(name).next().map(|it| it.0.read()).transpose();
+        let mut filter = Filter {
             specs: self.stages.iter().enumerate().map(spec).collect::<Result<_>>()?,
             output_type: whole("type")?.map(Argument::variant),
             voxel_size: whole("voxel-size")?.map(Into::into),
-            mask: whole("mask")?.map(Into::into),
-            misplaced: None,
+            with: self.further_inputs()?,
+            ..Filter::default()
         };
-        filter.resolve(&Default::default(), self.numbered)?;
+        self.place_masks(&mut filter)?;
+        let named = self.inputs.iter().flatten().map(|name| (name.clone(), Default::default()));
+        let input = StageInput { named: named.collect(), ..StageInput::default() };
+        filter.resolve(&input, self.numbered, self.inputs.is_some())?;
         Ok(filter)
+    }
+
+    /// The settings of an option for the whole chain, each with its folder. The first takes over.
+    fn settings(&self, name: &str) -> impl Iterator<Item = (&Setting, &Path)> {
+        let after = self.after.iter().map(|it| (it, Path::new("")));
+        let own = self.whole.iter().map(|it| (it, &*self.folder));
+        after.chain(own).filter(move |it| it.0.parameter.name == name)
+    }
+
+    fn further_inputs(&self) -> Result<BTreeMap<String, PathBuf>> {
+        let mut all = BTreeMap::new();
+        for (settings, folder) in [(&self.whole, &*self.folder), (&self.after, Path::new(""))] {
+            let mut named = BTreeMap::new();
+            for setting in settings.iter().filter(|it| it.parameter.syntax == Syntax::Binding) {
+                for (name, path) in setting.bindings()? {
+                    if named.insert(name.clone(), folder.join(path)).is_some() {
+                        return Err(names::doubled(&name));
+                    }
+                }
+            }
+            all.extend(named);
+        }
+        Ok(all)
+    }
+
+    /// A stage's `--mask` is its own if it is a name. A file is the mask of the whole chain.
+    fn place_masks(&self, filter: &mut Filter) -> Result<()> {
+        let mut known = Vec::from([INPUT, PREVIOUS].map(String::from));
+        known.extend(filter.with.keys().chain(self.inputs.iter().flatten()).cloned());
+        known.extend(filter.specs.iter().filter_map(|spec| spec.optional("as")));
+        let mut files = Vec::new();
+        for (index, (stage, spec)) in self.stages.iter().zip(&mut filter.specs).enumerate() {
+            let mask = stage.settings.iter().find(|it| is_mask(it));
+            // In a chain, a word that names no file stands for an input that is given later.
+            let is_name = |word: &String| {
+                known.contains(word)
+                    || self.numbered && names::is_word(word) && !self.folder.join(word).exists()
+            };
+            match mask.map(Setting::text).filter(is_name) {
+                Some(name) => drop(spec.arguments.insert("mask", name.into())),
+                None => {
+                    files.push((index, mask.map(|it| mask_file(it, &self.folder)).transpose()?))
+                }
+            }
+        }
+        let own = self.whole.iter().find(|it| is_mask(it));
+        let own = own.map(|it| mask_file(it, &self.folder)).transpose()?;
+        let first = files.iter().find_map(|(index, file)| Some((*index, file.clone()?)));
+        if let Some((index, file)) = &first {
+            let op = self.stages[*index].op;
+            let refuse = |why| Err(in_stage(*index, op, usage(format!("--mask {why}"))));
+            if files.iter().any(|other| other.1.as_ref() != Some(file)) {
+                return refuse(
+                    "with a file holds for every stage; give it once, after the chain, or name it \
+                     with --with m=FILE and give this stage --mask m",
+                );
+            } else if own.as_ref().is_some_and(|own| own != file) {
+                return refuse(TWO_VALUES);
+            }
+        }
+        filter.mask = match self.settings("mask").next() {
+            Some((mask, _)) if filter.with.contains_key(&mask.text()) => {
+                filter.with.get(&mask.text()).cloned()
+            }
+            Some((mask, folder)) => Some(mask_file(mask, folder)?),
+            None => first.map(|it| it.1),
+        };
+        Ok(())
+    }
+}
+
+fn is_mask(setting: &Setting) -> bool {
+    setting.parameter.name == "mask"
+}
+
+fn mask_file(mask: &Setting, folder: &Path) -> Result<PathBuf> {
+    match &mask.given {
+        Given::Json(Value::String(name)) if !name.is_empty() => Ok(folder.join(name)),
+        _ => Ok(folder.join(mask.path().map_err(|error| located("--mask", error))?)),
     }
 }
 
 fn names_file(setting: &Setting) -> bool {
-    matches!(setting.parameter.syntax, Syntax::Grid | Syntax::Path)
+    matches!(setting.parameter.syntax, Syntax::Grid | Syntax::Path) && !is_mask(setting)
 }
 
 /// JSON written from Python tends to have underscores.

@@ -1,13 +1,17 @@
 //! The public description of what to compute.
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
 
 use serde_json::{Value, json};
 
 use super::{
     draft::VERSION,
+    json,
     lengths::Lengths,
-    located,
+    located, names,
     op::{Op, StageInput},
     setting::Argument,
     stage_spec::StageSpec,
@@ -17,6 +21,7 @@ use crate::{
     error::{Error, Result},
     graph::{
         border::Border,
+        compile::{CHAIN_MASK, INPUT, PREVIOUS},
         stage::{NanRule, Stage},
     },
     volume::{SampleType, Spacing},
@@ -46,6 +51,8 @@ pub struct Filter {
     pub(crate) output_type: Option<SampleType>,
     pub(super) voxel_size: Option<Lengths>,
     pub(crate) mask: Option<PathBuf>,
+    /// The further inputs, by their names.
+    pub(crate) with: BTreeMap<String, PathBuf>,
     /// The first method that was called on a stage which it does not suit.
     pub(super) misplaced: Option<&'static str>,
 }
@@ -70,14 +77,17 @@ impl Filter {
         self
     }
 
-    /// Appends the stages of `next`. Its mask, voxel size and output type, where set, take over.
+    /// Appends the stages of `next`. Its mask, further inputs, voxel size and output type, where
+    /// set, take over.
     pub fn then(mut self, next: Self) -> Self {
         self.specs.extend(next.specs);
+        self.with.extend(next.with);
         Self {
             specs: self.specs,
             output_type: next.output_type.or(self.output_type),
             voxel_size: next.voxel_size.or(self.voxel_size),
             mask: next.mask.or(self.mask),
+            with: self.with,
             misplaced: self.misplaced.or(next.misplaced),
         }
     }
@@ -129,10 +139,47 @@ impl Filter {
         Self { mask: Some(file.as_ref().to_owned()), ..self }
     }
 
+    /// Gives the whole chain a further input, which stages read by its name. It must lie on their
+    /// grid. One image serves every slice, and one volume every channel and time point.
+    ///
+    /// ```
+    /// use volfilter::Filter;
+    ///
+    /// let even = Filter::calc("v / flat").with("flat", "flat.tif");
+    /// assert_eq!(even, "calc v / flat --with flat=flat.tif".parse()?);
+    /// # Ok::<(), volfilter::Error>(())
+    /// ```
+    pub fn with(mut self, name: impl Into<String>, file: impl AsRef<Path>) -> Self {
+        self.with.insert(name.into(), file.as_ref().to_owned());
+        self
+    }
+
+    /// Names the stage's result for later stages, as `--as` does.
+    ///
+    /// ```
+    /// use volfilter::{Filter, Level};
+    ///
+    /// let body = Filter::threshold(Some(Level::Otsu), None).named("body");
+    /// let smooth = body.then(Filter::calc("input")).then(Filter::gaussian(2.0).inside("body"));
+    ///
+    /// let words = "threshold --above otsu --as body | calc input | gaussian --sigma 2 --mask body";
+    /// assert_eq!(smooth, words.parse()?);
+    /// # Ok::<(), volfilter::Error>(())
+    /// ```
+    pub fn named(self, name: impl Into<String>) -> Self {
+        self.set("as", name.into(), Some("`named` must follow a filter"))
+    }
+
+    /// Confines the stage to the non-zero voxels of a named volume, in place of the chain's
+    /// [`mask`](Self::mask).
+    pub fn inside(self, name: impl Into<String>) -> Self {
+        self.set("mask", name.into(), Some("`inside` must follow a filter"))
+    }
+
     /// The spec as JSON, with its version, its defaults and any kernel written out.
     #[must_use]
     pub fn to_json(&self) -> String {
-        super::json::pretty(&self.to_value())
+        json::pretty(&self.to_value())
     }
 
     pub(crate) fn to_value(&self) -> Value {
@@ -145,9 +192,10 @@ impl Filter {
             spec["voxel-size"] = size.to_json();
         }
         if let Some(mask) = &self.mask {
-            // The text may be saved in any folder.
-            let mask = std::path::absolute(mask).unwrap_or_else(|_| mask.clone());
-            spec["mask"] = mask.to_string_lossy().into();
+            spec["mask"] = json::path(mask);
+        }
+        for (name, path) in &self.with {
+            spec["with"][name] = json::path(path);
         }
         spec
     }
@@ -159,27 +207,40 @@ impl Filter {
 
     /// The stages in voxels, for this input.
     pub(crate) fn stages(&self, input: &StageInput) -> Result<Vec<Stage>> {
-        self.resolve(input, self.specs.len() > 1)
+        self.resolve(input, self.specs.len() > 1, true)
     }
 
     /// For an input of which nothing is known, this finds every mistake that does not depend on it.
-    pub(super) fn resolve(&self, input: &StageInput, numbered: bool) -> Result<Vec<Stage>> {
+    /// Unless it `knows_all_names`, it takes an unknown name for an input that is given later.
+    pub(super) fn resolve(
+        &self,
+        input: &StageInput,
+        numbered: bool,
+        knows_all_names: bool,
+    ) -> Result<Vec<Stage>> {
         if let Some(mistake) = self.misplaced {
             return Err(usage(mistake));
         }
-        let mut volume = StageInput { spacing: self.given_spacing()?.or(input.spacing), ..*input };
+        let mut volume = input.clone();
+        volume.facts.spacing = self.given_spacing()?.or(input.facts.spacing);
+        volume.named.remove(CHAIN_MASK);
+        for name in self.with.keys() {
+            volume.named.entry(name.clone()).or_default();
+        }
+        volume.named.keys().try_for_each(|name| names::check(name))?;
+        volume.named.extend([INPUT, PREVIOUS].map(|name| (name.into(), volume.facts)));
         let mut stages = Vec::new();
         for (index, spec) in self.specs.iter().enumerate() {
             let here = |error| if numbered { in_stage(index, spec.op, error) } else { error };
-            for _ in 0..spec.repetitions().map_err(here)? {
+            if knows_all_names {
+                names::refuse_unknown(spec, &volume).map_err(here)?;
+            }
+            for left in (0..spec.repetitions().map_err(here)?).rev() {
+                let (mask, gives_name) =
+                    (spec.optional("mask"), spec.optional("as").filter(|_| left == 0));
                 let stage = spec.resolve(&volume).map_err(here)?;
-                for (axis, factor) in stage.bin.into_iter().enumerate() {
-                    volume.extent.iter_mut().for_each(|extent| extent[axis] /= factor);
-                    let steps = volume.spacing.iter_mut().flat_map(|it| &mut it.steps[axis]);
-                    steps.for_each(|step| *step *= factor as f64);
-                }
-                volume.values = stage.values;
-                stages.push(Stage { number: index + 1, ..stage });
+                let stage = Stage { number: index + 1, mask, gives_name, ..stage };
+                stages.push(names::connect(stage, &mut volume).map_err(here)?);
             }
         }
         Ok(stages)

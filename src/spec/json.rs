@@ -97,6 +97,11 @@ pub fn number(value: f64) -> Value {
     }
 }
 
+/// A path that keeps its meaning in whatever folder the text is saved.
+pub(super) fn path(path: &Path) -> Value {
+    std::path::absolute(path).unwrap_or_else(|_| path.to_owned()).to_string_lossy().into()
+}
+
 /// Indented JSON with each list of plain values on one line, and no control character in a string.
 pub fn pretty(value: &Value) -> String {
     let mut text = String::new();

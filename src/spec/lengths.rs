@@ -39,6 +39,10 @@ impl Lengths {
         self.values
     }
 
+    pub(crate) fn unit(self) -> Option<LengthUnit> {
+        self.unit
+    }
+
     pub(crate) fn has_unit(self) -> bool {
         self.unit.is_some()
     }
@@ -63,20 +67,25 @@ impl Lengths {
         let Some(spacing) = spacing else { return Ok([0.0; 3]) };
         let mut voxels = [0.0; 3];
         for axis in (0..3).filter(|&axis| self.values[axis] > 0.0) {
-            let step = spacing.steps[axis].filter(|step| step.is_finite() && *step > 0.0);
-            let (step, step_unit) = step.zip(spacing.unit).ok_or_else(|| {
-                usage(format!(
-                    "{self} cannot be converted to voxels, as the spacing along {} is not known; \
-                     give it with --voxel-size, as in --voxel-size 0.3,0.3,2um",
-                    ["x", "y", "z"][axis]
-                ))
-            })?;
-            let exact = self.values[axis] * unit.nanometres() / (step * step_unit.nanometres());
+            let exact = self.in_steps(axis, unit, spacing)?;
             // So that 1.6 mm over a stored 0.8 gives the same output as 2 voxels.
             let round = (exact * 1e3).round() / 1e3;
             voxels[axis] = if (exact - round).abs() <= exact * TOLERANCE { round } else { exact };
         }
         Ok(voxels)
+    }
+
+    /// The length along one axis, taken to be in `unit`, over the step along it.
+    pub(crate) fn in_steps(self, axis: usize, unit: LengthUnit, spacing: &Spacing) -> Result<f64> {
+        let step = spacing.steps[axis].filter(|step| step.is_finite() && *step > 0.0);
+        let (step, step_unit) = step.zip(spacing.unit).ok_or_else(|| {
+            usage(format!(
+                "{self} cannot be converted to voxels, as the spacing along {} is not known; \
+                 give it with --voxel-size, as in --voxel-size 0.3,0.3,2um",
+                ["x", "y", "z"][axis]
+            ))
+        })?;
+        Ok(self.values[axis] * unit.nanometres() / (step * step_unit.nanometres()))
     }
 
     /// The factor by which a converted length may fall short of an offset and still reach it.

@@ -4,12 +4,14 @@
 //! checked in one place and yields a [`Filter`]. Given a volume's spacing, that resolves into
 //! stages. No filter is named here: the readers are given the table of `ops`.
 
+pub mod arithmetic;
 pub mod draft;
 mod filter;
+mod frozen;
 pub mod grid;
 pub mod json;
 mod lengths;
-pub mod mask;
+pub mod names;
 pub mod op;
 pub mod setting;
 mod stage_spec;

@@ -1,10 +1,13 @@
 //! How a filter declares its name and options, once for commands, chains and JSON.
 
+use std::collections::BTreeMap;
+
 use super::{stage_spec::StageSpec, usage};
 use crate::{
     error::{Error, Result},
-    graph::stage::Stage,
-    volume::{Extent, SampleType, Spacing, Values},
+    format::Header,
+    graph::{facts::Facts, stage::Stage},
+    volume::{Extent, SampleType},
 };
 
 /// The definition of one filter.
@@ -24,11 +27,21 @@ pub struct Op {
 }
 
 /// What is known of the volume that a stage reads. Before a file is open, nothing is.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct StageInput {
-    pub spacing: Option<Spacing>,
-    pub extent: Option<Extent>,
-    pub values: Values,
+#[derive(Clone, Debug, Default)]
+pub struct StageInput<'a> {
+    pub facts: Facts,
+    /// The volumes that have a name. A further input has no grid until a stage has read it.
+    pub named: BTreeMap<String, Facts>,
+    /// That of the chain's input.
+    pub header: Option<&'a Header>,
+    /// For each volume of the first time point, it and the same channel's later volumes.
+    pub time_series: &'a [Vec<usize>],
+}
+
+impl StageInput<'_> {
+    pub fn extent(&self) -> Option<Extent> {
+        self.facts.grid.map(|grid| grid.extent)
+    }
 }
 
 /// What a filter does at the edges and with NaN, unless it is told.
@@ -60,7 +73,7 @@ pub enum Group {
 impl Op {
     /// Its own options, and then the shared ones.
     pub fn all_parameters(&self) -> impl Iterator<Item = &'static Parameter> + use<> {
-        self.parameters.iter().copied().flatten().chain([&REPEAT]).chain(SHARED)
+        self.parameters.iter().copied().flatten().chain([&REPEAT, &AS]).chain(SHARED)
     }
 
     pub(super) fn parameter(&self, name: &str) -> Option<&'static Parameter> {
@@ -121,16 +134,30 @@ pub struct Parameter {
     pub scope: Scope,
     /// A spec leaves it out at its default, and so reads as it did before the option existed.
     pub is_extra: bool,
+    /// JSON may give a value for each channel, as `{"channels": [..]}`.
+    pub is_per_channel: bool,
 }
 
 impl Parameter {
     pub const fn new(name: &'static str, syntax: Syntax, help: &'static str) -> Self {
         let default = if matches!(syntax, Syntax::Switch) { Some("false") } else { None };
-        Self { name, syntax, help, default, scope: Scope::Filter, is_extra: false }
+        Self {
+            name,
+            syntax,
+            help,
+            default,
+            scope: Scope::Filter,
+            is_extra: false,
+            is_per_channel: false,
+        }
     }
 
     pub const fn extra(self) -> Self {
         Self { is_extra: true, ..self }
+    }
+
+    pub const fn per_channel(self) -> Self {
+        Self { is_per_channel: true, ..self }
     }
 
     /// Gives it a default.
@@ -166,6 +193,14 @@ pub enum Syntax {
     /// A kernel or a footprint.
     Grid,
     Path,
+    /// Lengths, or the word `finest`.
+    Spacing,
+    /// The name of a volume.
+    Name,
+    /// `NAME=FILE`, which may be given many times.
+    Binding,
+    /// Arithmetic, which follows its filter without the name of its option.
+    Expression,
 }
 
 impl Syntax {
@@ -176,7 +211,10 @@ impl Syntax {
                 placeholder
             }
             Self::Level => "LEVEL",
-            Self::Widths | Self::Lengths => "X,Y,Z",
+            Self::Widths | Self::Lengths | Self::Spacing => "X,Y,Z",
+            Self::Name => "NAME",
+            Self::Binding => "NAME=FILE",
+            Self::Expression => "EXPRESSION",
             Self::Grid | Self::Path => "FILE",
         }
     }
@@ -193,6 +231,8 @@ const fn shared(scope: Scope, name: &'static str, syntax: Syntax, help: &'static
 
 const REPEAT: Parameter =
     Parameter::new("repeat", Syntax::Count("N"), "Run the filter this many times").or("1").extra();
+
+const AS: Parameter = Parameter::new("as", Syntax::Name, "Name the result for later stages");
 
 /// The options of the filters that smooth.
 #[rustfmt::skip]
@@ -214,7 +254,9 @@ pub const SHARED: &[Parameter] = &[
     shared(Scope::Edges, "nan", Syntax::Choice(&["omit", "propagate", "error"]),
         "What a NaN in a window does [default: omit; convolve and derivatives propagate]"),
     shared(Scope::Chain, "mask", Syntax::Path,
-        "Filter only where this volume is non-zero; other voxels are copied, or 0 in a difference or threshold"),
+        "Filter only where this file or named volume is non-zero; other voxels are copied, or 0 in a difference or threshold"),
+    shared(Scope::Chain, "with", Syntax::Binding,
+        "A further input, for calc or a stage's --mask; may be repeated"),
     shared(Scope::Chain, "type",
         Syntax::Choice(&["u8", "i8", "u16", "i16", "u32", "i32", "u64", "i64", "f32", "f64"]),
         "Sample type of the output; values are rounded and clipped, never rescaled"),

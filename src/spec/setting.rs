@@ -1,9 +1,12 @@
 //! The value of one option: as it was given, which is a setting, and once read, an argument.
 
-use std::{ffi::OsString, path::PathBuf};
+use std::{
+    ffi::{OsStr, OsString},
+    path::PathBuf,
+};
 
 use serde::{Serialize, de::DeserializeOwned};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::{
     grid::Grid,
@@ -14,6 +17,9 @@ use super::{
     usage,
 };
 use crate::{error::Result, graph::level::Level, volume::Extent};
+
+/// What [`Syntax::Spacing`] takes in place of lengths.
+pub const FINEST: &str = "finest";
 
 macro_rules! arguments {
     ($($variant:ident($type:ty)),+) => {
@@ -43,7 +49,7 @@ macro_rules! arguments {
 arguments! {
     Switch(bool), Choice(String), Number(f64), Count(usize),
     Widths(Extent), Lengths(Lengths), Grid(Grid), Path(PathBuf),
-    Level(Level), Interval([Level; 2])
+    Level(Level), Interval([Level; 2]), Channels(Vec<Argument>)
 }
 
 impl Argument {
@@ -67,7 +73,10 @@ impl Argument {
             Self::Level(level) => level.given().map_or(json!(level.to_string()), json::number),
             Self::Interval([from, to]) => json!(format!("{from}:{to}")),
             Self::Grid(grid) => grid.to_json(),
-            Self::Path(path) => json!(path.to_string_lossy()),
+            Self::Path(path) => json::path(path),
+            Self::Channels(each) => {
+                json!({ "channels": Vec::from_iter(each.iter().map(Self::to_json)) })
+            }
         }
     }
 }
@@ -92,7 +101,25 @@ impl Setting {
     }
 
     pub(super) fn read(&self) -> Result<Argument> {
-        let argument = match self.parameter.syntax {
+        let argument = match &self.given {
+            Given::Json(Value::Object(fields)) if self.parameter.is_per_channel => {
+                self.channels(fields).map(Argument::Channels)
+            }
+            _ => self.read_one(),
+        };
+        argument.map_err(|error| located(format_args!("--{}", self.parameter.name), error))
+    }
+
+    fn channels(&self, fields: &Map<String, Value>) -> Result<Vec<Argument>> {
+        let each = fields.get("channels").and_then(Value::as_array);
+        let each = each.filter(|each| fields.len() == 1 && !each.is_empty()).ok_or_else(|| {
+            usage(r#"give one value, or one for each channel, as in {"channels": [40, 55]}"#)
+        })?;
+        each.iter().map(|it| Self { given: Given::Json(it.clone()), ..*self }.read_one()).collect()
+    }
+
+    fn read_one(&self) -> Result<Argument> {
+        match self.parameter.syntax {
             Syntax::Switch => self.switch().map(Argument::Switch),
             Syntax::Choice(known) => self.choice(known).map(Argument::Choice),
             Syntax::Number(_) => self.number().map(Argument::Number),
@@ -103,12 +130,41 @@ impl Setting {
             Syntax::Interval(form) => self.interval(form).map(Argument::Interval),
             Syntax::Grid => self.grid().map(Argument::Grid),
             Syntax::Path => self.path().map(Argument::Path),
+            Syntax::Spacing if self.text().eq_ignore_ascii_case(FINEST) => {
+                Ok(Argument::Choice(FINEST.into()))
+            }
+            Syntax::Spacing => self.text().parse().map(Argument::Lengths),
+            Syntax::Name | Syntax::Expression | Syntax::Binding => {
+                Ok(Argument::Choice(self.text()))
+            }
+        }
+    }
+
+    /// The names and files of `NAME=FILE`, or of a JSON object.
+    pub(super) fn bindings(&self) -> Result<Vec<(String, PathBuf)>> {
+        let split = |text: &OsStr| {
+            let bytes = text.as_encoded_bytes();
+            let (name, rest) = bytes.split_at(bytes.iter().position(|it| *it == b'=')?);
+            // SAFETY: the bytes are those of an `OsStr`, cut just after an ASCII character.
+            let path = unsafe { OsStr::from_encoded_bytes_unchecked(&rest[1..]) };
+            Some((String::from_utf8_lossy(name).trim().to_owned(), PathBuf::from(path)))
         };
-        argument.map_err(|error| located(format_args!("--{}", self.parameter.name), error))
+        let pairs: Option<Vec<_>> = match &self.given {
+            Given::Json(Value::Object(fields)) => {
+                fields.iter().map(|(name, it)| Some((name.clone(), it.as_str()?.into()))).collect()
+            }
+            Given::Json(other) => {
+                other.as_str().and_then(|it| split(it.as_ref())).map(|it| vec![it])
+            }
+            Given::Typed(text) => split(text).map(|it| vec![it]),
+        };
+        pairs.filter(|pairs| pairs.iter().all(|it| !it.1.as_os_str().is_empty())).ok_or_else(|| {
+            usage(format!("--with: '{}' is not NAME=FILE, as in flat=flat.tif", self.text()))
+        })
     }
 
     /// JSON is read as the words that it stands for: `[7, 7, 3]` as `7,7,3`.
-    fn text(&self) -> String {
+    pub(super) fn text(&self) -> String {
         let word = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
         match &self.given {
             Given::Typed(text) => text.to_string_lossy().trim().to_owned(),

@@ -13,11 +13,12 @@ use super::{
 };
 use crate::{
     error::Result,
+    format::Header,
     graph::{
         border::Border,
-        formula::Formula,
         stage::{Edges, NanRule, OutputType, Stage},
     },
+    text::counted,
 };
 
 /// A filter with the values of its options, defaults included.
@@ -73,14 +74,32 @@ impl StageSpec {
         Ok(self.arguments[self.one_of(&[name])?].clone().into())
     }
 
+    /// As `optional`, for all channels or for each.
+    pub fn per_channel<T: From<Argument>>(
+        &self,
+        name: &str,
+        volume: &StageInput,
+    ) -> Result<Vec<Option<T>>> {
+        let Some(Argument::Channels(each)) = self.arguments.get(name) else {
+            return Ok(vec![self.optional(name)]);
+        };
+        match volume.header.map(Header::channels) {
+            Some(channels) if channels != each.len() => Err(usage(format!(
+                "--{name} has values for {}, but the input has {channels}; give one value, or one for each",
+                counted(each.len() as u64, "channel")
+            ))),
+            _ => Ok(each.iter().map(|it| Some(it.clone().into())).collect()),
+        }
+    }
+
     /// As `optional`, for a number that must be finite and 0 or more.
     pub fn magnitude(&self, name: &str) -> Result<Option<f64>> {
-        match self.optional::<f64>(name) {
-            Some(number) if !(number.is_finite() && number >= 0.0) => {
-                Err(usage(format!("--{name} must be a finite number, 0 or more, not {number}")))
-            }
-            fine => Ok(fine),
-        }
+        as_magnitude(name, self.optional(name))
+    }
+
+    /// The same for all channels or for each.
+    pub fn magnitudes(&self, name: &str, volume: &StageInput) -> Result<Vec<Option<f64>>> {
+        self.per_channel(name, volume)?.into_iter().map(|it| as_magnitude(name, it)).collect()
     }
 
     /// As `get`, for a choice among the variants of an enum.
@@ -140,17 +159,18 @@ impl StageSpec {
         let edges = Edges { border, fill: fill.unwrap_or(0.0), nan };
         let stage = Stage { name, edges, ..(self.op.resolve)(self, volume)? };
         let stage = match ["subtract", "divide"].map(|name| self.optional(name) == Some(true)) {
-            [false, false] => return stage.reading(volume.values),
+            [false, false] => return Ok(stage),
             [true, false] => stage.followed_by(|builder, v, smooth| builder.subtract(v, smooth)),
-            [false, true] => stage
-                .followed_by(|builder, v, smooth| builder.calculate(Formula::Ratio, &[v, smooth])),
+            [false, true] => stage.followed_by(|builder, v, smooth| {
+                builder.calculate(builder.voxel(v) / builder.voxel(smooth))
+            }),
             [true, true] => {
                 return Err(usage("--subtract and --divide cannot be used together; drop one"));
             }
         };
         let how = if self.get("subtract")? { "subtracted" } else { "divided" };
         let detail = Some(stage.detail.as_ref().map_or(how.into(), |it| format!("{it}, {how}")));
-        Stage { detail, ..stage }.gives(OutputType::Float).reading(volume.values)
+        Ok(Stage { detail, ..stage }.gives(OutputType::Float))
     }
 
     pub(super) fn repetitions(&self) -> Result<usize> {
@@ -173,5 +193,14 @@ impl StageSpec {
             fields.extend(value.map(|value| (name.to_string(), value)));
         }
         fields.into()
+    }
+}
+
+fn as_magnitude(name: &str, number: Option<f64>) -> Result<Option<f64>> {
+    match number {
+        Some(number) if !(number.is_finite() && number >= 0.0) => {
+            Err(usage(format!("--{name} must be a finite number, 0 or more, not {number}")))
+        }
+        fine => Ok(fine),
     }
 }

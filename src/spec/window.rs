@@ -87,8 +87,9 @@ impl StageSpec {
         }
         let is_ball = self.get::<String>("shape")? == "ball";
         if let Some(lengths) = self.optional::<Lengths>("radius") {
-            let radii =
-                lengths.in_voxels(volume.spacing.as_ref())?.map(|radius| radius * lengths.slack());
+            let radii = lengths
+                .in_voxels(volume.facts.spacing.as_ref())?
+                .map(|radius| radius * lengths.slack());
             let size = radii.map(|radius| (radius as usize).saturating_mul(2).saturating_add(1));
             return if is_ball { Footprint::ball(radii) } else { Footprint::cuboid(size) };
         }

@@ -64,8 +64,15 @@ fn draft(ops: OpTable, index: usize, words: &[String]) -> Result<StageDraft> {
 fn settings(ops: OpTable, op: &Op, words: &[String]) -> Result<Vec<Setting>> {
     let mut words = words.iter().map(String::as_str).peekable();
     let mut settings = Vec::new();
+    let expression = op.all_parameters().find(|it| it.syntax == Syntax::Expression);
     while let Some(word) = words.next() {
         let Some(option) = word.strip_prefix("--") else {
+            if let Some(parameter) = expression {
+                let rest = std::iter::from_fn(|| words.next_if(|it| !it.starts_with("--")));
+                let text = Vec::from_iter([word].into_iter().chain(rest)).join(" ");
+                settings.push(Setting::typed(parameter, text));
+                continue;
+            }
             let bare = word.trim_start_matches('-').split('=').next().unwrap_or(word);
             let advice = if ops.named(word).is_ok() {
                 "put a | between stages".to_owned()

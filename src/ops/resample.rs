@@ -1,0 +1,224 @@
+//! Resampling onto another grid with the same axes.
+
+mod like;
+
+use std::path::PathBuf;
+
+use super::*;
+use crate::{
+    global::resample::{Interpolation, Resample},
+    graph::{stage::Scaling, step::Value, whole::Shape},
+    spec::setting::FINEST,
+    text::{dimensions, rounded},
+    volume::{Effect, Extent, Grid, Spacing},
+};
+
+pub static OP: Op = Op {
+    name: "resample",
+    about: "Put a volume on a finer or coarser grid",
+    group: Group::Geometry,
+    examples: &[
+        "--spacing finest in.tif cubes.tif",
+        "--factor 2,2,1 --by cubic in.tif large.tif",
+        "--spacing 3mm bold.nii.gz coarse.nii.gz",
+    ],
+    parameters: &[OWN],
+    edges: EdgeDefaults::PropagatesNan,
+    resolve,
+};
+
+#[rustfmt::skip]
+const OWN: &[Parameter] = &[
+    Parameter::new("spacing", Syntax::Spacing,
+        "The new voxel size, as in 0.5um; 0 keeps an axis, and `finest` gives cubes"),
+    Parameter::new("factor", Syntax::Lengths,
+        "So many times the voxels along each axis: 2, or 0.5,0.5,1"),
+    Parameter::new("like", Syntax::Path, "Take the grid of this volume"),
+    Parameter::new("by", Syntax::Choice(&["linear", "cubic", "nearest"]),
+        "How voxels are interpolated [default: linear; nearest for masks and labels]"),
+];
+
+/// The most by which one axis may grow or shrink, and by which the whole volume may grow.
+const MOST_FACTOR: f64 = 255.0;
+const MOST_GROWTH: f64 = 4096.0;
+/// The files' limit, which also keeps the sizes of a chain of such stages from overflowing.
+const MOST_VOXELS: f64 = (1_u64 << 45) as f64;
+/// Steps that differ by less than this share are the same step, stored as f32 or as a ratio.
+const ROUNDING: f64 = 1e-6;
+
+impl Filter {
+    /// The volume with so many times the voxels along x, y and z. The grids share their first
+    /// corner, and an axis of length 1 stays.
+    ///
+    /// ```
+    /// use volfilter::{Filter, Interpolation};
+    ///
+    /// let large = Filter::resample([2.0, 2.0, 1.0]).interpolation(Interpolation::Cubic);
+    /// assert_eq!(large, "resample --factor 2,2,1 --by cubic".parse()?);
+    /// # Ok::<(), volfilter::Error>(())
+    /// ```
+    pub fn resample(factor: [f64; 3]) -> Self {
+        Self::of(StageSpec::new(&OP).with("factor", Lengths::from(factor)))
+    }
+
+    /// As [`resample`](Self::resample), to this voxel size. It needs a unit, and 0 keeps an axis.
+    pub fn resample_to(spacing: Lengths) -> Self {
+        Self::of(StageSpec::new(&OP).with("spacing", spacing))
+    }
+
+    /// As [`resample`](Self::resample), to cubes as wide as the shortest side of a voxel.
+    pub fn resample_to_finest() -> Self {
+        Self::of(StageSpec::new(&OP).with("spacing", FINEST.to_owned()))
+    }
+
+    /// The volume on the grid of this file, whose axes must be parallel to its own.
+    pub fn resample_like(file: impl AsRef<Path>) -> Self {
+        Self::of(StageSpec::new(&OP).with("like", file.as_ref().to_owned()))
+    }
+
+    /// How voxels are resampled, in place of linearly, or by the nearest for masks and labels.
+    pub fn interpolation(self, by: Interpolation) -> Self {
+        self.set("by", Argument::choice(by), Some("`interpolation` must follow a resampling"))
+    }
+}
+
+fn resolve(spec: &StageSpec, volume: &StageInput) -> Result<Stage> {
+    let values = volume.facts.values;
+    let usual =
+        if values == Values::Intensity { Interpolation::Linear } else { Interpolation::Nearest };
+    let by = spec.optional("by").map_or(usual, Argument::variant);
+    if values == Values::Labels && by != Interpolation::Nearest {
+        return Err(usage(
+            "it holds labels, which interpolation would mix into numbers of no region; use \
+             --by nearest, or --values intensity to take them for plain numbers",
+        ));
+    }
+    if spec.optional::<String>("mask").is_some() {
+        return Err(usage("resample moves every voxel, so it takes no --mask of its own; drop it"));
+    }
+    let way = spec.one_of(&["spacing", "factor", "like"])?;
+    // Before a file is open, one voxel stands for the volume, and stays as it is.
+    let extent = volume.extent().unwrap_or([1; 3]);
+    let grid = match (way, spec.get::<Argument>(way)?) {
+        ("like", path) => like::grid(&PathBuf::from(path), volume)?,
+        ("factor", factor) => with_steps(extent, steps_of_factor(factor.into())?),
+        (_, spacing) => {
+            with_steps(extent, steps_of_spacing(spacing, extent, volume.facts.spacing)?)
+        }
+    };
+    check_limits(&grid, extent, way)?;
+
+    let stage = Stage::new([1; 3], move |builder, input| {
+        let checked = builder.refusing_nan(input);
+        Ok(resampled(builder, checked, grid, by))
+    });
+    let method: String = Argument::choice(by).into();
+    let stage = Stage {
+        grid: Some(grid),
+        detail: Some(format!("{method}, to {}", dimensions(grid.extent))),
+        lower_mask: Some(Box::new(move |builder, mask| {
+            Ok(resampled(builder, mask, grid, Interpolation::Nearest))
+        })),
+        ..stage
+    };
+    let (scaling, effect) = match by {
+        Interpolation::Nearest => (Scaling::Exact, Effect::Selects),
+        _ => (Scaling::UpToRounding, Effect::Blends),
+    };
+    // Where another file's grid reaches past the volume, it is a real-world 0.
+    let scaling = if way == "like" { Scaling::NeedsRealValues } else { scaling };
+    Ok(Stage { scaling, effect, ..stage })
+}
+
+fn resampled(builder: &mut Builder, input: Value, mut grid: Grid, by: Interpolation) -> Value {
+    let own = builder.shape(input);
+    // A mask of one image goes on serving every slice.
+    for axis in (0..3).filter(|&axis| own.extent[axis] == 1) {
+        (grid.extent[axis], grid.scale[axis], grid.offset[axis]) = (1, 1.0, 0.0);
+    }
+    let shape = match by {
+        Interpolation::Nearest => own,
+        _ => Shape { sample: builder.output_float(input), is_binary: false, ..own },
+    };
+    builder.global(
+        Resample::new(own.extent, grid, by),
+        input,
+        Shape { extent: grid.extent, ..shape },
+    )
+}
+
+/// The grid whose steps are so many of the input's, from the same corner.
+fn with_steps(extent: Extent, steps: [f64; 3]) -> Grid {
+    let mut grid = Grid::of(extent);
+    for axis in (0..3).filter(|&axis| extent[axis] > 1 && (steps[axis] - 1.0).abs() > ROUNDING) {
+        grid.scale[axis] = steps[axis];
+        grid.extent[axis] = ((extent[axis] as f64 / steps[axis] + 0.5) as usize).max(1);
+    }
+    grid
+}
+
+fn is_in_limits(factor: f64) -> bool {
+    factor > 0.0 && factor.max(factor.recip()) <= MOST_FACTOR * (1.0 + ROUNDING)
+}
+
+fn steps_of_factor(factor: Lengths) -> Result<[f64; 3]> {
+    if factor.has_unit() {
+        return Err(usage(format!(
+            "--factor {factor} has a unit; for a voxel size, use --spacing"
+        )));
+    }
+    match factor.numbers().into_iter().find(|it| !is_in_limits(*it)) {
+        Some(absurd) => Err(usage(format!(
+            "--factor takes 1/{MOST_FACTOR} to {MOST_FACTOR}, not {}; 1 keeps an axis",
+            rounded(absurd, 6)
+        ))),
+        None => Ok(factor.numbers().map(f64::recip)),
+    }
+}
+
+fn steps_of_spacing(wanted: Argument, extent: Extent, own: Option<Spacing>) -> Result<[f64; 3]> {
+    let (own, mut steps) = (own.unwrap_or_default(), [1.0; 3]);
+    let axes = (0..3).filter(|&axis| extent[axis] > 1);
+    if let Argument::Lengths(wanted) = wanted {
+        let unit = wanted.unit().ok_or_else(|| {
+            usage(format!("--spacing {wanted} needs a unit, as in {wanted}um; or use --factor"))
+        })?;
+        wanted.in_voxels(None)?;
+        for axis in axes.filter(|&axis| wanted.numbers()[axis] > 0.0) {
+            steps[axis] = wanted.in_steps(axis, unit, &own)?;
+        }
+        return Ok(steps);
+    }
+    let finest = axes.clone().filter_map(|axis| own.steps[axis]).fold(f64::INFINITY, f64::min);
+    for axis in axes {
+        steps[axis] = finest / own.steps[axis].ok_or_else(|| {
+            usage(format!(
+                "--spacing {FINEST} needs the spacing along {}, which is not known; give it with \
+                 --voxel-size, as in --voxel-size 0.3,0.3,2um",
+                ["x", "y", "z"][axis]
+            ))
+        })?;
+    }
+    Ok(steps)
+}
+
+fn check_limits(grid: &Grid, input: Extent, option: &str) -> Result<()> {
+    if let Some(axis) = (0..3).find(|&axis| !is_in_limits(grid.scale[axis])) {
+        return Err(usage(format!(
+            "--{option} would make voxels {} times as wide along {}, but the limits are \
+             1/{MOST_FACTOR} and {MOST_FACTOR}; check the spacings and their units",
+            rounded(grid.scale[axis], 3),
+            ["x", "y", "z"][axis]
+        )));
+    }
+    let [old, new] = [input, grid.extent].map(|it| it.iter().map(|it| *it as f64).product::<f64>());
+    if new > (MOST_GROWTH * old).min(MOST_VOXELS).max(old) {
+        return Err(usage(format!(
+            "--{option} would turn {} voxels into {}, but the limit is {MOST_GROWTH} times as many, and 2^45; \
+             ask for a coarser grid",
+            dimensions(input),
+            dimensions(grid.extent)
+        )));
+    }
+    Ok(())
+}
