@@ -9,7 +9,10 @@ use crate::graph::{
     stage::NanRule,
     step::Value,
 };
-use crate::volume::{Effect, Extent, Grid};
+use crate::{
+    text::dimensions,
+    volume::{Effect, Extent, Grid},
+};
 
 pub static OP: Op = Op {
     name: "bin",
@@ -57,6 +60,12 @@ fn resolve(spec: &StageSpec, volume: &StageInput) -> Result<Stage> {
     let usual = if volume.facts.values == Values::Labels { BinBy::Mode } else { BinBy::Mean };
     let (factor, by) = (spec.get("factor")?, spec.optional("by").map_or(usual, Argument::variant));
     check_size(factor, "block of --factor")?;
+    if let Some(extent) = volume.extent().filter(|it| (0..3).any(|axis| it[axis] < factor[axis])) {
+        let (bin, extent) = (factor.map(|it| it.to_string()).join(","), dimensions(extent));
+        return Err(usage(format!(
+            "a bin of {bin} does not fit its {extent} voxels; lower --factor"
+        )));
+    }
     let block = Footprint::cuboid(factor)?.centred_on([0; 3]);
     let stage = Stage::over(block, move |builder, input, block| {
         let reduce = |builder: &mut Builder, input| match by {

@@ -228,8 +228,10 @@ fn stage() -> impl Strategy<Value = String> {
     let values = "0 1 3 -1 2.5 1e9 nan inf 3,2,1 1x2 1.6mm 2,2,0um ball mean dark wrap constant \
                   error f32 [[1,0,1]] [[1],[]] | ' é";
     let values: Vec<_> = values.split_whitespace().collect();
-    let names: std::collections::BTreeSet<_> =
+    let mut names: std::collections::BTreeSet<_> =
         OPS.0.iter().flat_map(|op| op.all_parameters()).map(|it| it.name).collect();
+    // JSON spells its path otherwise, and so does the error for a file that is missing.
+    names.remove("like");
     let option = (prop::sample::select(Vec::from_iter(names)), prop::sample::select(values))
         .prop_map(|(name, value)| format!(" --{name} {value}"));
     (prop::sample::select(filters), prop::collection::vec(option, 0..3))

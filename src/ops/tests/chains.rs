@@ -45,6 +45,7 @@ fn wrong_names_and_grids_are_refused_with_the_cause() {
         ("bin --factor 2 | calc v - input", "another grid"),
         ("bin --factor 2 | min --mask input", "another grid"),
         ("calc v * w --with w=w.tif | bin --factor 2 | calc v * w", "another grid"),
+        ("bin --factor 1,1,21 | project", "does not fit"),
         ("project --axis t", "time points"),
         ("resample --factor 256", "1/255 to 255"),
         ("resample --factor 0", "1/255 to 255"),
