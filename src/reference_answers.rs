@@ -5,9 +5,8 @@ use serde_json::Value;
 
 use crate::{
     Filter, SampleType,
-    backend::reference::{self, Volume},
-    graph::program::{Program, ProgramInput},
-    spec::StageInput,
+    backend::reference,
+    graph::tests::{input, program},
     volume::{Extent, voxel_count},
 };
 
@@ -31,18 +30,11 @@ fn the_reference_gives_the_recorded_answers() {
         let ((sample, samples), (answer_type, answers)) =
             (stored(&case["input"]), stored(&case["answer"]));
         let filter: Filter = words.parse().unwrap();
-        let stages = filter.stages(&StageInput::default()).unwrap();
-        let program = Program::compile(
-            &stages,
-            ProgramInput { sample, scale: None, masked: false },
-            filter.output_type,
-        )
-        .unwrap();
+        let program = program(&filter, &[input(sample, EXTENT)], filter.output_type).unwrap();
         let (mut values, mut results) = (vec![samples], Vec::new());
         for step in &program.steps {
-            let volume = Volume { extent: EXTENT, samples: &values[step.inputs[0]], mask: None };
-            let second = step.inputs.get(1).map(|&second| &values[second][..]);
-            results = reference::run(step, &volume, second);
+            let inputs: Vec<_> = step.inputs.iter().map(|&it| (EXTENT, &values[it][..])).collect();
+            results = reference::run(step, &inputs);
             values.push(results.iter().map(|result| result.raw).collect());
         }
         assert_eq!(results.len(), answers.len());
@@ -53,7 +45,9 @@ fn the_reference_gives_the_recorded_answers() {
                     (sum - answer_type.decode(answer).to_f64()).abs() <= 3e-7 * magnitude,
                     "{words}"
                 ),
-                None => assert_eq!((program.output, result.raw), (answer_type, answer), "{words}"),
+                None => {
+                    assert_eq!((program.output(), result.raw), (answer_type, answer), "{words}")
+                }
             }
         }
     }

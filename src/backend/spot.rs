@@ -13,6 +13,8 @@ use crate::{
 /// Long in x, as kernels lay their work items along x.
 const SHAPE: Extent = [32, 4, 2];
 const MOST_SPOTS: usize = 8;
+/// Each step of each spot costs downloads and a kernel on the CPU, so long chains get fewer spots.
+const MOST_CHECKS: usize = 32;
 
 pub struct Spot {
     /// Its first voxel in the slab's output.
@@ -72,7 +74,8 @@ pub fn voxels_read(program: &Program, block: Extent) -> usize {
 /// How many spots to check in a block: as many as read a small share of it, but at least one.
 pub fn count_in(program: &Program, block: Extent) -> usize {
     let allowed = (voxel_count(block) / 256).max(2 << 10);
-    (allowed / voxels_read(program, block).max(1)).clamp(1, MOST_SPOTS)
+    let most = MOST_SPOTS.min(MOST_CHECKS / program.steps.len().max(1));
+    (allowed / voxels_read(program, block).max(1)).min(most).max(1)
 }
 
 impl Block<'_> {
@@ -121,8 +124,9 @@ impl Block<'_> {
         let steps = self.program.steps.iter().enumerate().map(|(index, step)| {
             let outputs = [X, Y, Z].map(|axis| {
                 let map = &self.layouts[axis].steps[index][0];
-                let first = map.owned.start + offset[axis] * map.bin;
-                first..first + extent[axis]
+                // A result that is one voxel long serves the whole axis.
+                let first = (map.owned.start + offset[axis] * map.bin).min(map.owned.end - 1);
+                first..map.output_length.min(first + extent[axis])
             });
             let inputs = step.inputs.iter().enumerate().map(|(input, &value)| {
                 let mut maps = [X, Y, Z].map(|axis| {
@@ -137,7 +141,8 @@ impl Block<'_> {
                     map
                 });
                 let excerpt = self.program.step_of(value).map(|_| {
- Excerpt::new(maps.each_mut().map(AxisMap::compact), self.program.sample(value)) });
+                    Excerpt::new(maps.each_mut().map(AxisMap::compact), self.program.sample(value))
+                });
                 (maps, excerpt)
             });
             let inputs = inputs.collect();

@@ -1,5 +1,4 @@
 //! Operations that are passes of their own.
-#![allow(dead_code)]
 
 /// Evaluates `$body` with `$T` as the Rust type of a [`SampleType`].
 macro_rules! with_type {

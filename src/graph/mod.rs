@@ -15,6 +15,8 @@ pub mod operation;
 pub mod program;
 pub mod stage;
 pub mod step;
+#[cfg(test)]
+pub mod tests;
 pub mod tiling;
-pub mod whole;
 pub mod weights;
+pub mod whole;

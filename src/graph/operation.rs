@@ -129,10 +129,15 @@ impl Operation {
             Where => holds(0, 0.0),
             _ => false,
         };
-        let units = if self.is_approximate() { 16.0 } else { f64::from(is_loose && !self.gives_truth()) };
+        let units =
+            if self.is_approximate() { 16.0 } else { f64::from(is_loose && !self.gives_truth()) };
         // A device may flush a denormal to 0.
         let flushed = result.abs() < F::min_positive_value().into();
-        let own = if flushed { result.abs() } else { units * unit * result.abs() };
+        let own = match self {
+            Exp | Power if flushed => F::min_positive_value().into(),
+            _ if flushed => result.abs(),
+            _ => units * unit * result.abs(),
+        };
         let own = if own.is_finite() { own } else { 0.0 };
         (self.apply(a, b, c), if may_jump { f64::INFINITY } else { slack + own })
     }

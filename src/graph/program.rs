@@ -1,7 +1,10 @@
 //! The steps that one pass streams its inputs through.
 
-use super::step::{Step, Value};
-use crate::volume::{Extent, SampleType};
+use super::{
+    step::{Stencil, Step, Value, Work},
+    weights::is_tap,
+};
+use crate::volume::{Extent, SampleType, Z};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct ProgramInput {
@@ -83,6 +86,32 @@ impl Program {
     /// The greatest of the halos: that of the longest path.
     pub fn halo(&self, axis: usize) -> usize {
         self.halos(axis).into_iter().fold(0, usize::max)
+    }
+
+    /// Whether so many results have a halo along z that keeping each from slab to slab would take
+    /// more memory than deep slabs do, in which the halos are computed again.
+    pub fn is_long(&self) -> bool {
+        const MOST_KEPT: usize = 8;
+        self.halos(Z)[self.inputs.len()..].iter().filter(|&&halo| halo > 0).count() > MOST_KEPT
+    }
+
+    /// For each step, the place of the first that does the same work. They can share a kernel.
+    pub fn originals(&self) -> Vec<usize> {
+        // A weight of -0 equals one of 0, but is a tap.
+        let taps = |step: &Step| match &step.work {
+            Work::Sum { stencil: Stencil::Separable(rows), .. } => {
+                rows.iter().flatten().map(|&weight| is_tap(weight)).collect()
+            }
+            _ => Vec::new(),
+        };
+        let mut known = Vec::new();
+        let original = |(index, step): (usize, &Step)| {
+            let work = (step.alone(), taps(step));
+            let found = known.iter().find(|(other, _)| *other == work).map(|&(_, first)| first);
+            known.extend(found.is_none().then_some((work, index)));
+            found.unwrap_or(index)
+        };
+        self.steps.iter().enumerate().map(original).collect()
     }
 
     /// Adapts the steps to the extents of the whole volumes, so that no cut changes a voxel.

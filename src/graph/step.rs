@@ -150,10 +150,13 @@ impl Step {
 
     pub fn exact(&self) -> Option<Exact> {
         let voxel = |place: usize| Term::Voxel(self.inputs[place], self.input, Bits::All);
-        match (&self.expression()?.terms[..], self.inputs.len()) {
+        let Work::Pointwise { expression, float } = &self.work else { return None };
+        match (&expression.terms[..], self.inputs.len()) {
             ([only], 1) if *only == voxel(0) => Some(Exact::Conversion),
             ([a, b, Term::Apply(Operation::Subtract, [0, 1, _])], 2) => {
-                (*a == voxel(0) && *b == voxel(1)).then_some(Exact::Subtraction)
+                // Floats are subtracted in their own type, unless a wider one is asked for.
+                let is_widened = self.input.is_float() && *float != self.input;
+                (*a == voxel(0) && *b == voxel(1) && !is_widened).then_some(Exact::Subtraction)
             }
             _ => None,
         }
@@ -181,11 +184,21 @@ impl Step {
         }
     }
 
+    /// The step as a program of its own would hold it: its inputs are numbered from 0.
+    pub fn alone(&self) -> Self {
+        let mut step = self.clone();
+        step.renumber(|value| self.inputs.iter().take_while(|&&input| input != value).count());
+        step
+    }
+
     /// The measurements that it needs.
     pub fn measurements(&self) -> Vec<usize> {
-        let measured = |term: &Term| if let Term::Measured(it, _) = term { Some(*it) } else { None };
+        let measured =
+            |term: &Term| if let Term::Measured(it, _) = term { Some(*it) } else { None };
         match &self.work {
-            Work::Pointwise { expression, .. } => expression.terms.iter().filter_map(measured).collect(),
+            Work::Pointwise { expression, .. } => {
+                expression.terms.iter().filter_map(measured).collect()
+            }
             Work::Adaptive(mean) => Vec::from_iter(mean.measurement),
             _ => Vec::new(),
         }

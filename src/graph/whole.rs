@@ -141,19 +141,28 @@ impl Graph {
     ) -> Program {
         let all_steps = || computed.iter().filter_map(|&value| Some((value, self.step(value)?)));
         let mut readers = BTreeMap::new();
-        all_steps().flat_map(|it| &it.1.inputs).for_each(|it| *readers.entry(*it).or_insert(0) += 1);
+        all_steps()
+            .flat_map(|it| &it.1.inputs)
+            .for_each(|it| *readers.entry(*it).or_insert(0) += 1);
         let mut steps = BTreeMap::<Value, Step>::new();
         for (value, step) in all_steps() {
             let mut step = with_numbers(step, found, volumes);
             for input in step.inputs.clone().into_iter().filter(|input| readers[input] == 1) {
-                if let Some(joined) = steps.get(&input).and_then(|it| fused((input, it), &step)) {
+                // Along an axis that is one voxel long, an index must stay 0.
+                let keeps_indices = |first: &&Step| {
+                    self.shapes[input].extent == self.shapes[value].extent
+                        || !first.expression().is_some_and(Expression::has_indices)
+                };
+                let first = steps.get(&input).filter(keeps_indices);
+                if let Some(joined) = first.and_then(|it| fused((input, it), &step)) {
                     steps.remove(&input);
                     step = joined;
                 }
             }
             steps.insert(value, step);
         }
-        let places: BTreeMap<Value, Value> = read.iter().chain(steps.keys()).copied().zip(0..).collect();
+        let places: BTreeMap<Value, Value> =
+            read.iter().chain(steps.keys()).copied().zip(0..).collect();
         steps.values_mut().for_each(|step| step.renumber(|value| places[&value]));
         let input = |&value: &Value| {
             let Shape { sample, extent, .. } = self.shapes[value];
@@ -173,7 +182,8 @@ impl Graph {
 
 fn with_numbers(step: &Step, found: &[Vec<Numbers>], volumes: &[usize]) -> Step {
     let numbers = |measurement: usize, part: usize| {
-        let number = |&volume: &usize| found[measurement].get(volume).map_or(f64::NAN, |it| it[part]);
+        let number =
+            |&volume: &usize| found[measurement].get(volume).map_or(f64::NAN, |it| it[part]);
         let mut numbers: Vec<f64> = volumes.iter().map(number).collect();
         // Then a device builds one kernel for any number of volumes.
         if numbers.iter().all(|it| it.to_bits() == numbers[0].to_bits()) {

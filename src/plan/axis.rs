@@ -52,7 +52,7 @@ impl AxisLayout {
         let (lengths, bins) = (program.lengths(axis), program.bins(axis));
         let step_of = |value: usize| program.step_of(value).map(|index| &program.steps[index]);
         let owned = |value: usize| match step_of(value).map_or(0, |step| step.margin(axis)) {
-            _ if lengths[value] == 1 => 0..1,
+            margin if lengths[value] == 1 + 2 * margin => margin..margin + 1,
             margin => output.start * bins[value] + margin..output.end * bins[value] + margin,
         };
         // From the last step back: each value is kept for the union of what its readers need.
@@ -86,8 +86,11 @@ impl AxisLayout {
         }
 
         let gap = |value: usize| step_of(value).map_or(0, |step| step.size[axis] - 1);
-        let mut values: Vec<_> =
-            needed.into_iter().zip(0..).map(|(ranges, it)| Packed { ranges, gap: gap(it) }).collect();
+        let mut values: Vec<_> = needed
+            .into_iter()
+            .zip(0..)
+            .map(|(ranges, it)| Packed { ranges, gap: gap(it) })
+            .collect();
         let maps = program.results().zip(windows.iter().rev()).map(|((value, step), window)| {
             let ((padded, tiles), first_owned) = (window, values[value].index(owned(value).start));
             let has_indices = step.expression().is_some_and(|it| it.has_indices());
@@ -95,7 +98,11 @@ impl AxisLayout {
             let map = |input: usize, padded: &[Option<usize>], output_length, owned| AxisMap {
                 // An input that is one voxel long serves the whole axis.
                 source: (padded.iter())
-                    .map(|at| at.map_or(OUTSIDE, |at| values[input].index(at.min(lengths[input] - 1)) as i32))
+                    .map(|at| {
+                        at.map_or(OUTSIDE, |at| {
+                            values[input].index(at.min(lengths[input] - 1)) as i32
+                        })
+                    })
                     .collect(),
                 positions: positions.clone().collect(),
                 source_length: values[input].length(),
@@ -111,7 +118,12 @@ impl AxisLayout {
             };
             let whole = |&input: &usize| AxisMap {
                 tiles: tiles.iter().map(tile).collect(),
-                ..map(input, padded, values[value].length(), first_owned..first_owned + owned(value).len())
+                ..map(
+                    input,
+                    padded,
+                    values[value].length(),
+                    first_owned..first_owned + owned(value).len(),
+                )
             };
             step.inputs.iter().map(whole).collect()
         });
@@ -145,7 +157,8 @@ impl AxisMap {
             ranges = Vec::from_iter(Some(first.start..last.end));
         }
         let kept = Packed { ranges, gap: 0 };
-        self.source = read.iter().map(|at| at.map_or(OUTSIDE, |at| kept.index(at) as i32)).collect();
+        self.source =
+            read.iter().map(|at| at.map_or(OUTSIDE, |at| kept.index(at) as i32)).collect();
         self.source_length = kept.length();
         kept.ranges
     }
@@ -193,7 +206,8 @@ impl Packed {
 pub fn regions_read(program: &Program, region: &Region) -> Vec<Region> {
     // The ends have the whole reach, and a layout of all of a long axis would be large.
     let ends = [0, 1, 2].map(|axis| {
-        [region[axis].start, region[axis].end - 1].map(|at| AxisLayout::new(program, axis, at..at + 1))
+        [region[axis].start, region[axis].end - 1]
+            .map(|at| AxisLayout::new(program, axis, at..at + 1))
     });
     let hull = |input: usize| {
         ends.each_ref().map(|layouts| {

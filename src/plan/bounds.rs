@@ -113,7 +113,8 @@ impl BlockBounds {
         let mut buffers = Vec::new();
         for ((&number, step), output) in numbers.iter().zip(&program.steps).zip(&self.outputs) {
             buffers.resize(buffers.len().max(number + 1), 0);
-            buffers[number] = usize::max(buffers[number], voxel_count(*output) * step.output.bytes());
+            buffers[number] =
+                usize::max(buffers[number], voxel_count(*output) * step.output.bytes());
         }
         buffers
     }

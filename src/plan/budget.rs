@@ -45,6 +45,7 @@ pub struct Planner<'a> {
     pub program: &'a Program,
     /// What is written of each volume.
     pub output: Extent,
+    pub volumes: usize,
     pub memory: usize,
     /// Whether the input or the output is stored in deep chunks, which wait in what slabs leave
     /// free.
@@ -60,6 +61,9 @@ const LEAST_BAND: [usize; 2] = [128, 4];
 
 /// A refusal advises the least budget that slows a job by no more than this.
 const ADVISED_SLOWDOWN: f64 = 2.0;
+
+/// How much deeper than its halo a slab should be, if the halo is computed again for each.
+pub const DEPTH_PER_HALO: usize = 8;
 
 /// How a volume is cut.
 #[derive(Clone, Debug, PartialEq)]
@@ -90,20 +94,30 @@ impl Planner<'_> {
         let preferences = engines.iter().map(|engine| engine.preferred_depth(plane));
         let (preferred, granule) = preferences.max().unwrap_or((1, 1));
         let [preferred, granule] = [preferred, granule].map(|depth| depth.div_ceil(bin[Z]));
+        // A long chain computes its halos again in each slab, so those must be a small part of it.
+        let deep = if self.program.is_long() { DEPTH_PER_HALO * self.halo()[Z] } else { 0 };
+        // One slab takes no more memory than two halves do, as nothing is read ahead.
+        let deep = if 2 * deep >= planes { planes } else { deep };
+        let preferred = preferred.max(deep.next_multiple_of(granule));
         let share = planes.div_ceil(engines.len());
         let wanted = self.slab_depth.unwrap_or(preferred.min(share)).clamp(1, planes.max(1));
 
         // Without a quarter of the budget, chunks would be decoded and compressed one at a time.
         let kept_back = if self.has_chunks { self.memory / 4 } else { 0 };
-        let (mut shape, slowdown) = Self { memory: self.memory - kept_back, ..*self }
+        let (mut shape, mut slowdown) = Self { memory: self.memory - kept_back, ..*self }
             .host_shape(engines, wanted, granule)
             .or_else(|_| self.host_shape(engines, wanted, granule))?;
+        let on_host = shape;
         for engine in engines {
             shape[Z] = self.device_depth(*engine, shape)?;
         }
         shape[Z] = rounded_depth(shape[Z], wanted, granule);
         let blocks: Vec<BlockBounds> =
             engines.iter().map(|engine| self.block(*engine, shape)).collect();
+        if self.program.is_long() {
+            slowdown *= blocks.iter().map(|it| self.work(it.block)).fold(0.0, f64::max)
+                / self.work(on_host);
+        }
         let host_bytes = self.host_bytes(engines, shape);
         let needs =
             engines.iter().zip(&blocks).filter_map(|(engine, block)| engine.device_needs(block));
@@ -129,7 +143,7 @@ impl Planner<'_> {
         if fits([width, height, wanted]) {
             return Ok(([width, height, wanted], 1.0));
         }
-        let halo = [X, Y, Z].map(|axis| self.program.halo(axis).div_ceil(self.program.bin()[axis]));
+        let halo = self.halo();
         // In smaller bands a job would spend nearly all of its time on halos.
         let tile = self.tile();
         let least = [
@@ -137,6 +151,9 @@ impl Planner<'_> {
             height.min((halo[Y] / 4).max(LEAST_BAND[Y]).max(tile[Y])),
             1,
         ];
+        // The halo along z is only copied, or else computed again.
+        let halo_share =
+            if self.program.has_tiles() || self.program.is_long() { 0.5 } else { 0.25 };
         let cost = |shape: Extent| {
             let overhead = |axis: usize| match shape[axis] < self.output[axis] {
                 true => 1.0 + (halo[axis] + LEAST_BAND[axis]) as f64 / shape[axis] as f64,
@@ -144,8 +161,7 @@ impl Planner<'_> {
             };
             // Bands may need a scratch file.
             let banding = if shape[..Z] == self.output[..Z] { 1.0 } else { 1.2 };
-            // Thin slabs leave vector lanes empty. Their halo is only copied, or transformed again.
-            let halo_share = if self.program.has_tiles() { 0.5 } else { 0.25 };
+            // Thin slabs leave vector lanes empty.
             let planes =
                 shape[Z].next_multiple_of(granule.min(wanted)) as f64 + halo[Z] as f64 * halo_share;
             banding * overhead(X) * overhead(Y) * planes / shape[Z] as f64
@@ -193,10 +209,25 @@ impl Planner<'_> {
     /// and blocks would only transform the same tiles again.
     pub(super) fn tile(&self) -> [usize; 2] {
         [X, Y].map(|axis| {
-            let steps = self.program.steps.iter().zip(self.program.bins(axis).split_off(self.program.inputs.len()));
+            let steps = self
+                .program
+                .steps
+                .iter()
+                .zip(self.program.bins(axis).split_off(self.program.inputs.len()));
             let tiles = steps.filter_map(|(step, bin)| Some(step.tile(axis)?.div_ceil(bin)));
             tiles.max().unwrap_or(1).min(self.output[axis]).max(1)
         })
+    }
+
+    /// In voxels of the output.
+    fn halo(&self) -> Extent {
+        [X, Y, Z].map(|axis| self.program.halo(axis).div_ceil(self.program.bin()[axis]))
+    }
+
+    /// The voxels that all steps compute for each that a block writes, if none is kept.
+    fn work(&self, block: Extent) -> f64 {
+        let voxels = |extent: &Extent| extent.iter().map(|&it| it as f64).product::<f64>();
+        self.bounds(block).outputs.iter().map(voxels).sum::<f64>() / voxels(&block)
     }
 
     fn bounds(&self, block: Extent) -> BlockBounds {
@@ -206,8 +237,13 @@ impl Planner<'_> {
     fn host_bytes(&self, engines: &[&dyn Demands], shape: Extent) -> usize {
         let slab = self.bounds(shape);
         let staging = slab.input_bytes(self.program) + slab.output_bytes(self.program);
-        let engine_bytes =
-            |engine: &&dyn Demands| engine.staging_slabs() * staging + engine.host_bytes(&slab);
+        let is_one_slab = self.volumes == 1
+            && shape == self.output
+            && engines.iter().all(|engine| self.fits(*engine, shape));
+        let engine_bytes = |engine: &&dyn Demands| {
+            staging * if is_one_slab { 1 } else { engine.staging_slabs() }
+                + engine.host_bytes(&slab)
+        };
         slab.map_bytes()
             + self.spare.map_or(0, |spare| spare.host_bytes(&slab))
             + engines.iter().map(engine_bytes).sum::<usize>()

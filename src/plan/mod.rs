@@ -4,8 +4,8 @@ mod axis;
 mod bounds;
 mod budget;
 #[cfg(test)]
-mod tests;
+pub mod tests;
 
 pub use axis::{AxisLayout, AxisMap, AxisTile, OUTSIDE, Packed, regions_read};
 pub use bounds::{BlockBounds, buffer_numbers};
-pub use budget::{Cut, Demands, DeviceLimits, Planner, spans};
+pub use budget::{Cut, DEPTH_PER_HALO, Demands, DeviceLimits, Planner, spans};

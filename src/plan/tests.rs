@@ -6,14 +6,20 @@ use super::*;
 use crate::{
     graph::{
         border::Border,
+        expression::{Bits, Expression, Term},
         footprint::Footprint,
         program::{Program, ProgramInput},
         stage::{Edges, Rank, Stage},
         step::{Step, Work},
+        tests::{input, one_pass, repeated_gaussian},
         tiling::Tiling,
+        whole::Graph,
     },
     volume::{Extent, SampleType, X, Y, Z, voxel_count},
 };
+
+const AMPLE: DeviceLimits =
+    DeviceLimits { image: None, allocation: usize::MAX, memory: usize::MAX };
 
 struct MadeUpDevice<'a>(&'a Program, DeviceLimits);
 
@@ -31,20 +37,43 @@ impl Demands for MadeUpDevice<'_> {
     }
 
     fn device_needs(&self, block: &BlockBounds) -> Option<(DeviceLimits, Vec<usize>)> {
-        let mut allocations = block.buffer_bytes(self.0);
+        let mut allocations = block.buffer_bytes(self.0, &buffer_numbers(self.0, |_| false));
         allocations.extend([block.input_bytes(self.0), block.output_bytes(self.0)]);
         Some((self.1, allocations))
     }
 }
 
-fn program(windows: &[(Extent, Border)], masked: bool) -> Program {
+/// For one volume, with no other demands.
+pub fn planner(program: &Program, output: Extent, memory: usize) -> Planner<'_> {
+    Planner {
+        program,
+        output,
+        volumes: 1,
+        memory,
+        slab_depth: None,
+        has_chunks: false,
+        spare: None,
+    }
+}
+
+/// The program for a volume of this extent. An axis of its mask that is one voxel long stays so.
+fn sized(mut program: Program, extent: Extent) -> Program {
+    program.inputs[0].extent = extent;
+    for mask in &mut program.inputs[1..] {
+        mask.extent = [X, Y, Z].map(|axis| if mask.extent[axis] == 1 { 1 } else { extent[axis] });
+    }
+    program
+}
+
+fn program(windows: &[(Extent, Border)]) -> Program {
     let stage = |&(size, border): &(Extent, Border)| {
         let edges = Edges { border, ..Edges::default() };
         Stage { edges, ..Stage::rank(Footprint::cuboid(size).unwrap(), Rank::Nth(1)) }
     };
     let stages: Vec<Stage> = windows.iter().map(stage).collect();
-    Program::compile(&stages, ProgramInput { sample: SampleType::U16, scale: None, masked }, None)
-        .unwrap()
+    one_pass(
+        &Graph::compile(&stages, &[input(SampleType::U16, [2; 3])], SampleType::U16, None).unwrap(),
+    )
 }
 
 fn programs() -> impl Strategy<Value = Program> {
@@ -53,15 +82,23 @@ fn programs() -> impl Strategy<Value = Program> {
     let windows = prop::collection::vec(([1..8usize, 1..8, 1..8], borders), 1..4);
     let extras =
         prop::collection::vec((0..3usize, [1..4usize, 1..4, 1..4], prop::bool::weighted(0.3)), 3);
-    (windows, extras, any::<bool>()).prop_map(|(windows, extras, masked)| {
+    let mask = prop::option::of([1..3usize, 1..3, 1..3]);
+    (windows, extras, mask).prop_map(|(windows, extras, mask)| {
         // After each window may come a subtraction of its input, or a stride.
-        let (mut program, mut steps) = (program(&windows, masked), Vec::<Step>::new());
+        let (mut program, mut steps) = (program(&windows), Vec::<Step>::new());
+        program.inputs.extend(mask.map(|extent| ProgramInput { sample: SampleType::U8, extent }));
+        let (mut read, inputs) = (0, program.inputs.len());
         for (window, (kind, stride, has_tiles)) in program.steps.drain(..).zip(extras) {
-            let (read, masked) =
-                (steps.len(), masked && steps.iter().all(|it| it.stride == [1; 3]));
-            let work = Work::Pointwise { scale: None, float: SampleType::F32 };
-            let (size, centre, border) = ([1; 3], [0; 3], Border::Nearest);
-            let pointwise = Step { work, size, centre, border, masked: false, ..window.clone() };
+            let masked = mask.is_some() && steps.iter().all(|it| it.stride == [1; 3]);
+            let voxel = |value| Expression::from(Term::Voxel(value, SampleType::U16, Bits::All));
+            let pointwise = |expression: Expression| Step {
+                inputs: expression.values(),
+                work: Work::Pointwise { expression, float: SampleType::F32 },
+                size: [1; 3],
+                centre: [0; 3],
+                border: Border::Nearest,
+                ..window.clone()
+            };
             // Only the FFT's outputs matter to the planner.
             let outputs = [stride[Y] * stride[Z], stride[X] + 2];
             let tiling = (has_tiles && !masked).then_some(Tiling {
@@ -69,12 +106,15 @@ fn programs() -> impl Strategy<Value = Program> {
                 lengths: [0; 2],
                 points_per_output: 1.0,
             });
-            steps.push(Step { inputs: vec![read], masked, tiling, ..window });
+            let (result, reads) =
+                (inputs + steps.len(), [read].into_iter().chain(masked.then_some(1)));
+            steps.push(Step { inputs: reads.collect(), tiling, ..window.clone() });
             steps.extend(match kind {
-                0 => Some(Step { inputs: vec![read, read + 1], ..pointwise }),
-                1 => Some(Step { inputs: vec![read + 1], stride, ..pointwise }),
+                0 => Some(pointwise(voxel(read) - voxel(result))),
+                1 => Some(Step { stride, ..pointwise(voxel(result)) }),
                 _ => None,
             });
+            read = inputs + steps.len() - 1;
         }
         Program { steps, ..program }
     })
@@ -97,19 +137,20 @@ proptest! {
         slab_depth in prop::option::of(1..40usize),
     ) {
         let limits = DeviceLimits { image: Some(image), allocation, memory: device_memory };
-        let device = MadeUpDevice(&program, limits);
         let bin = program.bin();
         let output = [X, Y, Z].map(|axis| output[axis].div_ceil(bin[axis]));
         let extent = [X, Y, Z].map(|axis| output[axis] * bin[axis] + rest % bin[axis]);
-        let planner = Planner { program: &program, extent, output, memory, slab_depth, has_chunks: false, spare: None };
+        let program = sized(program, extent);
+        let device = MadeUpDevice(&program, limits);
+        let planner = Planner { slab_depth, ..planner(&program, output, memory) };
         let Ok(cut) = planner.cut(&[&device]) else {
             let [width, height] = planner.tile();
-            let voxel = BlockBounds::new(&program, extent, [width, height, 1]);
+            let voxel = BlockBounds::new(&program, [width, height, 1]);
             let rows = output[Y].min((program.halo(Y) / 4).max(4).max(height));
-            let band = BlockBounds::new(&program, extent, [output[X], rows, 1]);
+            let band = BlockBounds::new(&program, [output[X], rows, 1]);
             let needs = device.device_needs(&voxel).unwrap().1;
             prop_assert!(
-                 (0..3).any(|axis| voxel.held[axis] > image[axis])
+                 (0..3).any(|axis| voxel.largest_held()[axis] > image[axis])
                     || needs.iter().any(|&bytes| bytes > allocation)
                     || needs.iter().sum::<usize>() > device_memory
                     || 3 * (band.input_bytes(&program) + band.output_bytes(&program)) + 100 + band.map_bytes() > memory,
@@ -136,9 +177,11 @@ proptest! {
 
         for (axis, ranges) in [xs, ys, zs].into_iter().enumerate() {
             for range in ranges {
-                let layout = AxisLayout::new(&program.steps, axis, extent[axis], range);
-                prop_assert!(layout.held_length() <= bounds.held[axis].min(image[axis]));
-                prop_assert!(axis != Z || layout.held_length() <= cut.slab.held[Z]);
+                let layout = AxisLayout::new(&program, axis, range);
+                for (input, held) in layout.held.iter().enumerate() {
+                    prop_assert!(held.length() <= bounds.held[input][axis].min(image[axis]));
+                    prop_assert!(axis != Z || held.length() <= cut.slab.held[input][Z]);
+                }
                 for ((map, most), tiles) in layout.steps.iter().zip(&bounds.outputs).zip(&bounds.tiles) {
                     prop_assert!(axis == Z || map[0].tiles.len() <= tiles[axis]);
                     prop_assert!(map[0].output_length <= most[axis]);
@@ -154,21 +197,23 @@ proptest! {
     ) {
         let output = start % length..(start % length + count).min(length);
         let length = (length + 1) * program.bin()[X] - 1 - count % program.bin()[X];
-        let layout = AxisLayout::new(&program.steps, X, length, output.clone());
+        let program = sized(program, [length, 99, 99]);
+        let layout = AxisLayout::new(&program, X, output.clone());
 
         // Each step hashes its windows, once over the whole axis and once through the maps.
         let hashes = |inputs: Vec<Vec<u64>>, width| {
             let hash = |first| inputs.iter().flat_map(|it| &it[first..first + width]).fold(1u64, |sum, &value| sum.wrapping_mul(1_000_003) ^ value);
             (0..=inputs[0].len() - width).map(hash).collect::<Vec<_>>()
         };
-        let mut whole: Vec<Vec<u64>> = vec![(1..=length as u64).collect()];
-        let mut held: Vec<Vec<u64>> = vec![layout.held.iter().flat_map(|range| whole[0][range.clone()].to_vec()).collect()];
+        let mut whole: Vec<Vec<u64>> = program.inputs.iter().map(|it| (1..=it.extent[X] as u64).collect()).collect();
+        let kept = |(held, all): (&Packed, &Vec<u64>)| held.ranges.iter().flat_map(|range| all[range.clone()].to_vec()).collect();
+        let mut held: Vec<Vec<u64>> = layout.held.iter().zip(&whole).map(kept).collect();
         for (step, maps) in program.steps.iter().zip(&layout.steps) {
             let (width, before, stride) = (step.size[X], step.centre[X] as isize, step.stride[X]);
             let padded = |&input: &usize| {
-                let length = whole[input].len();
+                let length = whole[step.inputs[0]].len();
                 let positions = -before..(length / stride + width - 1) as isize - before;
-                positions.map(|at| step.border.fold(at * stride as isize, length).map_or(0, |at| whole[input][at])).collect()
+                positions.map(|at| step.border.fold(at * stride as isize, length).map_or(0, |at| whole[input][at % whole[input].len()])).collect()
             };
             let all = hashes(step.inputs.iter().map(padded).collect(), width);
 
@@ -187,47 +232,40 @@ proptest! {
             whole.push(all);
             held.push(part);
         }
-        prop_assert_eq!(held[program.steps.len()].len(), output.len());
+        prop_assert_eq!(held[program.values() - 1].len(), output.len());
     }
 }
 
 #[test]
 fn memory_does_not_grow_with_depth() {
-    let program = &program(&[([7; 3], Border::Wrap)], false);
-    let device = MadeUpDevice(
-        program,
-        DeviceLimits { image: None, allocation: usize::MAX, memory: usize::MAX },
-    );
-    let planner = |planes| Planner {
-        program,
-        extent: [64, 64, planes],
-        output: [64, 64, planes],
-        memory: usize::MAX,
-        slab_depth: None,
-        has_chunks: false,
-        spare: None,
-    };
-    assert_eq!(planner(100).cut(&[&device]).unwrap(), planner(1_000_000).cut(&[&device]).unwrap());
+    let [shallow, deep] = [100, 1_000_000].map(|planes| {
+        let program = &sized(program(&[([7; 3], Border::Wrap)]), [64, 64, planes]);
+        planner(program, [64, 64, planes], usize::MAX)
+            .cut(&[&MadeUpDevice(program, AMPLE)])
+            .unwrap()
+    });
+    assert_eq!(shallow, deep);
 }
 
 #[test]
 fn planes_that_do_not_fit_are_cut_into_bands_of_useful_depth() {
-    let program = &program(&[([7; 3], Border::Reflect)], false);
-    let limits = DeviceLimits { image: None, allocation: usize::MAX, memory: usize::MAX };
     for (extent, cuts_rows) in [([30_000, 30_000, 100], false), ([1 << 24, 64, 100], true)] {
-        let memory = 200 << 20;
-        let planner = Planner {
-            program,
-            extent,
-            output: extent,
-            memory,
-            slab_depth: None,
-            has_chunks: false,
-            spare: None,
-        };
-        let cut = planner.cut(&[&MadeUpDevice(program, limits)]).unwrap();
+        let (program, memory) = (&sized(program(&[([7; 3], Border::Reflect)]), extent), 200 << 20);
+        let cut = planner(program, extent, memory).cut(&[&MadeUpDevice(program, AMPLE)]).unwrap();
         let [width, _, depth] = cut.slab.block;
         assert!(cut.host_bytes <= memory && depth >= 4 && cut.slowdown < 1.5, "{cut:?}");
         assert!(width < extent[X] || !cuts_rows, "{cut:?}");
     }
+}
+
+#[test]
+fn a_long_chain_is_one_slab_where_that_fits_and_else_tells_its_slowdown() {
+    let (extent, program) = ([512; 3], &repeated_gaussian(30, [512; 3]));
+    let cut = |limits| {
+        planner(program, extent, 520 << 20).cut(&[&MadeUpDevice(program, limits)]).unwrap()
+    };
+    let whole = cut(AMPLE);
+    assert_eq!((whole.slab.block, whole.blocks[0].block, whole.slowdown), (extent, extent, 1.0));
+    let parts = cut(DeviceLimits { memory: 700 << 20, ..AMPLE });
+    assert!(parts.host_bytes <= 520 << 20 && parts.slowdown > 2.0, "{parts:?}");
 }

@@ -68,7 +68,8 @@ pub fn faster_device(
         * (task.volumes * tasks) as f64;
     let core_seconds = voxels * cpu.core_seconds_per_voxel();
     let moving = voxels
-        * (task.program.inputs.iter().map(|it| it.sample.bytes()).sum::<usize>() + task.program.output().bytes()) as f64
+        * (task.program.inputs.iter().map(|it| it.sample.bytes()).sum::<usize>()
+            + task.program.output().bytes()) as f64
         * SECONDS_PER_BYTE;
     let cores = (CORES_PER_THREAD * threads as f64).max(1.0);
     let on_cpu = ((core_seconds + moving) / cores).max(moving);
@@ -81,12 +82,16 @@ pub fn faster_device(
     let gpu =
         opencl::devices().into_iter().filter(DeviceInfo::is_gpu).max_by_key(DeviceInfo::merit)?;
     let (mut kernels, mut building) = (0.0, 0.0);
-    for step in &task.program.steps {
+    let originals = task.program.originals();
+    for (index, step) in task.program.steps.iter().enumerate() {
         // A device that cannot take a step is still tried, so that a note says why.
         let Ok(method) = OpenClMethod::choose(step, &gpu, false) else { continue };
         kernels += voxels * method.cost.nanoseconds * 1e-9 / gpu.speed();
         // Nothing tells what the driver has cached, unless the user does.
-        if given.is_none() && !OpenDevice::has_built(&gpu, &method.source) {
+        if given.is_none()
+            && originals[index] == index
+            && !OpenDevice::has_built(&gpu, &method.source)
+        {
             building += method.cost.build_seconds;
         }
     }

@@ -55,6 +55,7 @@ impl Assignment<'_> {
             block: self.cut.blocks[0].block,
             host_bytes: self.cut.host_bytes,
             device_bytes: self.cut.device_bytes,
+            scratch_bytes: 0,
             slowdown: self.cut.slowdown,
         }
     }

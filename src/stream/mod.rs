@@ -15,8 +15,9 @@ pub use runner::Runner;
 
 use crate::{
     backend::choice::Device,
+    error::Error,
     graph::program::Program,
-    volume::{Region, Sink, Source},
+    volume::{Region, SampleType, Sink, Source},
 };
 
 /// What a run may use. `None` is a default that respects cgroup limits and CPU affinity.
@@ -55,7 +56,16 @@ pub struct Task<'a> {
 impl<'a> Task<'a> {
     pub fn new(program: &'a Program, volumes: usize, region: Region) -> Self {
         let (has_chunks, holds_labels) = (false, false);
-        Self { program, volumes, region, extra_staging: 0, has_chunks, holds_labels, reserved_bytes: 0, passes: 1 }
+        Self {
+            program,
+            volumes,
+            region,
+            extra_staging: 0,
+            has_chunks,
+            holds_labels,
+            reserved_bytes: 0,
+            passes: 1,
+        }
     }
 }
 
@@ -63,4 +73,9 @@ impl<'a> Task<'a> {
 pub struct Ports<'a> {
     pub sources: Vec<&'a mut dyn Source>,
     pub sink: &'a mut dyn Sink,
+}
+
+/// The error for an output type in which some labels would become the same.
+pub fn clipped_labels(output: SampleType) -> Error {
+    Error::Data(format!("{output} cannot hold all the labels; give a wider --type"))
 }

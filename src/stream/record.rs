@@ -36,6 +36,8 @@ pub struct Schedule {
     pub block: Extent,
     pub host_bytes: usize,
     pub device_bytes: usize,
+    /// The most that temporary volumes take in scratch files.
+    pub scratch_bytes: u64,
     /// See [`Cut::slowdown`](crate::plan::Cut::slowdown).
     #[serde(skip)]
     pub slowdown: f64,

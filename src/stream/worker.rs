@@ -14,7 +14,7 @@ use crate::{
         cpu::wrong_voxel,
         engine::{Backend, Engine, Slab, SlabJob, SlabResult},
         spot::Spot,
-        staging::Staging,
+        staging::{Staging, pageable},
     },
     error::{Error, Result},
     plan::BlockBounds,
@@ -85,8 +85,11 @@ impl<'a> Worker<'a> {
         ];
         for ((pool, bytes), supplied) in sides.into_iter().zip(&mut self.supplied) {
             while *supplied < count {
+                // Pinning memory takes longer than it saves in one transfer.
+                let memory =
+                    if self.flow.slabs == 1 { pageable(bytes) } else { backend.staging(bytes) };
                 // The reader may have finished already.
-                let _ = pool.send((self.number, backend.staging(bytes)?));
+                let _ = pool.send((self.number, memory?));
                 *supplied += 1;
             }
         }
@@ -135,10 +138,7 @@ impl<'a> Worker<'a> {
                 )));
             }
             if counts.clipped > 0 && self.flow.task.holds_labels {
-                return Err(Error::Data(format!(
-                    "{} cannot hold all the labels; give a wider --type",
-                    self.flow.task.program.output()
-                )));
+                return Err(super::clipped_labels(self.flow.task.program.output()));
             }
             self.flow.update(|outcome| {
                 outcome.changed += counts.changed;

@@ -58,15 +58,11 @@ pub fn wrong_voxel(program: &Program, job: &SlabJob, spot: &Spot) -> Option<Exte
         });
         let inputs: Vec<_> = inputs.collect();
         let first = Padded { others: &inputs[1..], ..inputs[0] };
-        first_difference(first, spot.fft_peak, |at| {
-            match &kept.result {
-                Some(result) => step
-                    .output
-                    .load(bytemuck::cast_slice(&result.words), index(at, first.output_extent())),
-                None => {
-                    step.output.load(&job.output, index(in_slab(at), extent_of(&job.slab.region)))
-                }
-            }
+        first_difference(first, spot.fft_peak, |at| match &kept.result {
+            Some(result) => step
+                .output
+                .load(bytemuck::cast_slice(&result.words), index(at, first.output_extent())),
+            None => step.output.load(&job.output, index(in_slab(at), extent_of(&job.slab.region))),
         })
     });
     wrong.map(|at| [X, Y, Z].map(|axis| job.slab.region[axis].start + in_slab(at)[axis]))
@@ -87,7 +83,8 @@ fn first_difference(input: Padded, fft_peak: f64, found: impl Fn(Extent) -> u64)
     let (step, extent) = (input.step, input.output_extent());
     if let (Work::Pointwise { expression, float }, None) = (&step.work, step.exact()) {
         return cells(extent).find(|&at| {
-            let index = [X, Y, Z].map(|it| input.maps[it].positions.get(at[it]).map_or(0, |&at| at as usize));
+            let index = [X, Y, Z]
+                .map(|it| input.maps[it].positions.get(at[it]).map_or(0, |&at| at as usize));
             let voxel = |value, _| {
                 let mut inputs = [&input].into_iter().chain(input.others).zip(&step.inputs);
                 inputs.find(|it| *it.1 == value).and_then(|it| stored(it.0, at)).unwrap_or(0)
@@ -139,7 +136,8 @@ fn first_difference(input: Padded, fft_peak: f64, found: impl Fn(Extent) -> u64)
 
 /// Whether a raw sample is what some number within `slack` of `value` becomes.
 fn is_within(sample: SampleType, raw: u64, value: f64, slack: f64) -> bool {
-    let [low, high] = [value - slack, value + slack].map(|end| sample.decode(sample.encode(Number::Float(end)).0));
+    let [low, high] = [value - slack, value + slack]
+        .map(|end| sample.decode(sample.encode(Number::Float(end)).0));
     (low..=high).contains(&sample.decode(raw))
 }
 

@@ -1,6 +1,7 @@
 //! Runs the steps of a program on one slab after another.
 
 use std::{
+    collections::BTreeMap,
     ops::Range,
     sync::atomic::{AtomicBool, Ordering::Relaxed},
     time::Instant,
@@ -22,17 +23,20 @@ use crate::{
     volume::{Z, extent_of, voxel_count},
 };
 
-/// Whether each step's result is one range of planes, so that the next slab can start from it.
+/// Whether the next slab starts from the planes of this one's results. For that, each result must
+/// be one range of planes.
 pub fn carries_planes(program: &Program) -> bool {
     let reads_inputs = |step: &Step| step.inputs.iter().all(|&it| program.step_of(it).is_none());
-    program.steps.iter().all(|step| !step.wraps() || reads_inputs(step))
+    !program.is_long() && program.steps.iter().all(|step| !step.wraps() || reads_inputs(step))
 }
 
 /// For each value, whether the next slab starts from some of its planes; and the buffer of each
 /// step but the last.
 pub fn buffers_of(program: &Program) -> (Vec<bool>, Vec<usize>) {
     let (carries, halos) = (carries_planes(program), program.halos(Z));
-    let is_carried: Vec<_> = halos.iter().map(|&halo| carries && halo > 0).collect();
+    let values = halos.into_iter().zip(program.lengths(Z));
+    let is_carried: Vec<_> =
+        values.map(|(halo, planes)| carries && halo > 0 && planes > 1).collect();
     let numbers = buffer_numbers(program, |value| is_carried[value]);
     (is_carried, numbers)
 }
@@ -79,7 +83,8 @@ impl Intermediate {
 
 pub struct CpuEngine<'a> {
     backend: &'a CpuBackend<'a>,
-    kernels: Vec<Box<dyn StepKernel>>,
+    /// By the place of the first step that runs each.
+    kernels: BTreeMap<usize, Box<dyn StepKernel>>,
     /// The one that is being written is taken out.
     intermediates: Vec<Option<Intermediate>>,
     is_carried: Vec<bool>,
@@ -90,16 +95,17 @@ pub struct CpuEngine<'a> {
 impl<'a> CpuEngine<'a> {
     pub fn start(backend: &'a CpuBackend, slab: &BlockBounds) -> Result<Self> {
         let CpuBackend { program, pool, workers, .. } = *backend;
-        let steps = backend.methods.iter().zip(&slab.outputs);
-        let intermediate =
-            |bytes| Ok(Some(Intermediate { memory: pageable(bytes)?, planes: 0..0, counted_to: 0 }));
+        let kernel =
+            |(first, outputs): (usize, _)| (first, backend.methods[first].kernel(outputs, workers));
+        let intermediate = |bytes| {
+            Ok(Some(Intermediate { memory: pageable(bytes)?, planes: 0..0, counted_to: 0 }))
+        };
         let (is_carried, buffer_numbers) = buffers_of(program);
         let buffers = slab.buffer_bytes(program, &buffer_numbers);
         Ok(Self {
             backend,
-            kernels: pool.install(|| {
-                steps.map(|(method, outputs)| method.kernel(*outputs, workers)).collect()
-            }),
+            kernels: pool
+                .install(|| backend.kernel_outputs(slab).into_iter().map(kernel).collect()),
             intermediates: buffers.into_iter().map(intermediate).collect::<Result<_>>()?,
             is_carried,
             buffer_numbers,
@@ -115,7 +121,7 @@ impl<'a> CpuEngine<'a> {
         }
 
         let mut counts = Counts::default();
-        for (index, (step, kernel)) in program.steps.iter().zip(&mut self.kernels).enumerate() {
+        for (index, step) in program.steps.iter().enumerate() {
             let [x, y, z] = slab.layouts().map(|layout| &layout.steps[index]);
             let plane_bytes = x[0].output_length * y[0].output_length * step.output.bytes();
             let number = self.buffer_numbers.get(index).copied();
@@ -146,16 +152,24 @@ impl<'a> CpuEngine<'a> {
             };
             let others: Vec<_> = (1..step.inputs.len()).map(padded).collect();
             let input = Padded { others: &others, ..padded(0) };
-            counts.refused_nans += u64::from(step.refuses_nan() && input.holds_nan());
-            let memory = result.as_mut().map_or(&mut job.output[..], |it| &mut it.memory[..]);
-            let output = StepOutput::new(
-                &mut memory[kept * plane_bytes..],
-                input.output_extent(),
-                step.output.bytes(),
-            );
-            counts = counts + kernel.run(input, &output.until(should_stop));
+            if step.refuses_nan() && input.holds_nan() {
+                counts.refused_nans = 1;
+            } else {
+                let memory = result.as_mut().map_or(&mut job.output[..], |it| &mut it.memory[..]);
+                let output = StepOutput::new(
+                    &mut memory[kept * plane_bytes..],
+                    input.output_extent(),
+                    step.output.bytes(),
+                );
+                let kernel = self.kernels.get_mut(&self.backend.originals[index]);
+                counts =
+                    counts + kernel.expect("it was made").run(input, &output.until(should_stop));
+            }
             if let Some(number) = number {
                 self.intermediates[number] = result;
+            }
+            if counts.refused_nans > 0 {
+                break;
             }
         }
         counts

@@ -103,7 +103,13 @@ impl RowReader {
     }
 
     /// The raw samples of a row.
-    pub fn read_raw<'a>(&'a mut self, input: &'a Padded, columns: &Columns, y: usize, z: usize) -> &'a [u8] {
+    pub fn read_raw<'a>(
+        &'a mut self,
+        input: &'a Padded,
+        columns: &Columns,
+        y: usize,
+        z: usize,
+    ) -> &'a [u8] {
         input.straight_row(columns, y, z).unwrap_or_else(|| {
             input.row_bytes(columns, y, z, &mut self.raw);
             cast_slice(&self.raw)

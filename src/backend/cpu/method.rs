@@ -67,7 +67,9 @@ impl<'a> CpuMethod<'a> {
             Work::Sum { stencil, average } => Algorithm::Sum { stencil, average: *average },
             Work::Mode(footprint) => Algorithm::Mode(footprint),
             Work::Adaptive(mean) => Algorithm::Adaptive(mean),
-            Work::Pointwise { expression, float } => Algorithm::Pointwise { expression, float: *float },
+            Work::Pointwise { expression, float } => {
+                Algorithm::Pointwise { expression, float: *float }
+            }
         };
         let method = |algorithm| Self { step, isa, algorithm };
         let methods = [algorithm].into_iter().chain(step.tiling.map(Algorithm::Fft)).map(method);
@@ -156,7 +158,9 @@ impl<'a> CpuMethod<'a> {
                     sliding.min(10.0 * each)
                 }
                 Algorithm::Adaptive(mean) => bytes * adaptive::nanoseconds_per_byte(mean),
-                Algorithm::Pointwise { expression, .. } => bytes * (0.15 + 0.02 * expression.terms.len() as f64),
+                Algorithm::Pointwise { expression, .. } => {
+                    bytes * (0.15 + 0.02 * expression.terms.len() as f64)
+                }
             }
     }
 
@@ -192,7 +196,7 @@ impl<'a> CpuMethod<'a> {
             }),
             Algorithm::Pointwise { expression, float } => {
                 with_type!(float.bytes(), F in {4 => f32, _ => f64}, {
-                    let terms = expression.terms.clone();
+                    let terms = expression.terms.len();
                     tiled(PointwiseKernel::<F> { isa, terms, float: PhantomData }, shape, workers)
                 })
             }

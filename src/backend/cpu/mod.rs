@@ -14,6 +14,8 @@ pub mod simd;
 mod stencil;
 mod tiles;
 
+use std::collections::BTreeMap;
+
 pub use check::{check_bytes, wrong_voxel};
 use rayon::ThreadPool;
 pub use simd::InstructionSet;
@@ -26,8 +28,8 @@ use super::{
 use crate::{
     error::Result,
     graph::{program::Program, step::Step},
-    plan::{BlockBounds, Demands, DeviceLimits},
-    volume::{X, Y, Z},
+    plan::{BlockBounds, DEPTH_PER_HALO, Demands, DeviceLimits},
+    volume::{Extent, X, Y, Z},
 };
 
 /// The name of the best instruction set of this processor.
@@ -46,6 +48,8 @@ pub struct CpuBackend<'a> {
     isa: InstructionSet,
     workers: usize,
     methods: Vec<CpuMethod<'a>>,
+    /// See [`Program::originals`].
+    originals: Vec<usize>,
 }
 
 impl<'a> CpuBackend<'a> {
@@ -58,17 +62,30 @@ impl<'a> CpuBackend<'a> {
         let workers = std::iter::successors(Some(pool.current_num_threads()), |&workers| {
             (workers > 1).then_some(workers / 2)
         });
+        let originals = program.originals();
         [true, false].into_iter().flat_map(move |has_ample_memory| {
             let choose = |step| CpuMethod::choose(step, isa, has_ample_memory);
             let methods: Vec<_> = program.steps.iter().map(choose).collect();
+            let originals = originals.clone();
             workers.clone().map(move |workers| Self {
                 program,
                 pool,
                 isa,
                 workers,
                 methods: methods.clone(),
+                originals: originals.clone(),
             })
         })
+    }
+
+    /// For the first step of each kernel, the most outputs of any step that shares it.
+    fn kernel_outputs(&self, slab: &BlockBounds) -> BTreeMap<usize, Extent> {
+        let mut kernels = BTreeMap::new();
+        for (&first, outputs) in self.originals.iter().zip(&slab.outputs) {
+            let most: &mut Extent = kernels.entry(first).or_default();
+            *most = [X, Y, Z].map(|axis| most[axis].max(outputs[axis]));
+        }
+        kernels
     }
 
     /// Roughly the time that its threads together take for a voxel.
@@ -101,7 +118,7 @@ impl Demands for CpuBackend<'_> {
             shape[Z] * (TILES_PER_WORKER * self.workers).div_ceil(tiles_per_layer)
         });
         // Halos are copied from slab to slab or, under a wrap, computed again.
-        let depth_per_halo = if engine::carries_planes(self.program) { 2 } else { 8 };
+        let depth_per_halo = if engine::carries_planes(self.program) { 2 } else { DEPTH_PER_HALO };
         let least = [
             busy.max().unwrap_or(1),
             SLAB_BYTES / plane_bytes,
@@ -114,9 +131,10 @@ impl Demands for CpuBackend<'_> {
     }
 
     fn host_bytes(&self, slab: &BlockBounds) -> usize {
-        let steps = self.methods.iter().zip(&slab.outputs);
-        let scratch: usize =
-            steps.map(|(method, outputs)| method.scratch_bytes(*outputs, self.workers)).sum();
+        let kernels = self.kernel_outputs(slab).into_iter();
+        let scratch: usize = kernels
+            .map(|(first, outputs)| self.methods[first].scratch_bytes(outputs, self.workers))
+            .sum();
         let rows = slab.outputs.iter().map(|outputs| outputs[Y] * outputs[Z]).max().unwrap_or(0);
         let buffers = slab.buffer_bytes(self.program, &engine::buffers_of(self.program).1);
         scratch + rows * StepOutput::BYTES_PER_ROW + buffers.iter().sum::<usize>()

@@ -109,9 +109,14 @@ impl Padded<'_> {
     pub fn straight_row(&self, columns: &Columns, y: usize, z: usize) -> Option<&[u8]> {
         let index = |axis: usize, at: usize| usize::try_from(self.maps[axis].source[at]).ok();
         let [width, height, _] = self.maps.map(|map| map.source_length);
-        let first = (index(Z, z)? * height + index(Y, y)?) * width + index(X, columns.positions.start)?;
+        let first =
+            (index(Z, z)? * height + index(Y, y)?) * width + index(X, columns.positions.start)?;
         let (bytes, is_straight) = (self.sample.bytes(), columns.straight.len() == columns.len());
         is_straight.then(|| &self.samples[first * bytes..][..columns.len() * bytes])
+    }
+
+    fn is_outside(&self, y: usize, z: usize) -> bool {
+        self.maps[Y].source[y] == OUTSIDE || self.maps[Z].source[z] == OUTSIDE
     }
 
     fn stored_row<W: Word>(&self, y: usize, z: usize) -> Option<&[W]> {
@@ -133,7 +138,7 @@ impl Padded<'_> {
         value: T,
         row: &mut [T],
     ) {
-        if self.maps[Y].source[y] == OUTSIDE || self.maps[Z].source[z] == OUTSIDE {
+        if self.is_outside(y, z) {
             return row[..columns.len()].fill(value);
         }
         let map = &self.maps[X].source[columns.positions.clone()];
@@ -177,11 +182,13 @@ impl Padded<'_> {
         if shrinks {
             let map = &self.maps[X].source[columns.positions.clone()];
             self.set_outside(columns, y, z, value, row);
-            any = self.stored_row::<u8>(y, z).is_none()
+            any = self.is_outside(y, z)
                 || (columns.straight.len() < map.len() && map.contains(&OUTSIDE));
         }
         let mask = self.others.first().filter(|_| self.step.masked());
-        if let Some((flags, map)) = mask.and_then(|it| Some((it.stored_row::<u8>(y, z)?, it.maps[X]))) {
+        if let Some((flags, map)) =
+            mask.and_then(|it| Some((it.stored_row::<u8>(y, z)?, it.maps[X])))
+        {
             for (place, &index) in row.iter_mut().zip(&map.source[columns.positions.clone()]) {
                 if flags.get(index as usize) == Some(&0) {
                     *place = value;

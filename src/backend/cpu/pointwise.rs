@@ -32,7 +32,7 @@ pub fn scratch_bytes(step: &Step) -> usize {
 
 pub struct PointwiseKernel<F> {
     pub isa: InstructionSet,
-    pub terms: Vec<Term>,
+    pub terms: usize,
     pub float: PhantomData<F>,
 }
 
@@ -41,7 +41,7 @@ impl<F: Float> TileKernel for PointwiseKernel<F> {
     type Scratch = ([RowReader; 2], Aligned<F>);
 
     fn scratch(&self) -> Self::Scratch {
-        ([(); 2].map(|()| RowReader::new(self.isa, WIDTH)), Aligned::new(self.terms.len() * WIDTH))
+        ([(); 2].map(|()| RowReader::new(self.isa, WIDTH)), Aligned::new(self.terms * WIDTH))
     }
 
     fn compute(
@@ -51,10 +51,12 @@ impl<F: Float> TileKernel for PointwiseKernel<F> {
         (readers, results): &mut Self::Scratch,
         output: &StepOutput,
     ) -> Counts {
-        let (isa, step, [left, top, front], width) = (self.isa, first.step, tile.origin, tile.extent[X]);
+        let (isa, step, [left, top, front], width) =
+            (self.isa, first.step, tile.origin, tile.extent[X]);
         let inputs = [first].into_iter().chain(first.others.iter().copied());
         let inputs: Vec<_> = inputs.map(|input| (input, input.columns(left, width))).collect();
-        for (term, row) in self.terms.iter().zip(results.chunks_mut(width)) {
+        let terms = &step.expression().expect("the step is pointwise").terms;
+        for (term, row) in terms.iter().zip(results.chunks_mut(width)) {
             match term {
                 Term::Index(X) => {
                     let positions = &first.maps[X].positions[left..];
@@ -66,11 +68,12 @@ impl<F: Float> TileKernel for PointwiseKernel<F> {
         let is_exact = step.exact().is_some();
         let compute_row = |(y, z)| {
             let at = [left, top + y, front + z];
-            let exactly = || output.write(tile, y, z, |row| self.exactly(&inputs, at, readers, row));
+            let exactly =
+                || output.write(tile, y, z, |row| self.exactly(&inputs, at, readers, row));
             if let Some(clipped) = is_exact.then(exactly).flatten() {
                 return clipped;
             }
-            for (place, term) in self.terms.iter().enumerate() {
+            for (place, term) in terms.iter().enumerate() {
                 let (earlier, later) = results.split_at_mut(place * width);
                 let row = &mut later[..width];
                 match *term {
@@ -86,7 +89,9 @@ impl<F: Float> TileKernel for PointwiseKernel<F> {
                             *half = F::cast(bits.of(sample.decode(sample.load(raw, x))));
                         }
                     }
-                    Term::Index(axis @ (Y | Z)) => row.fill(F::cast(first.maps[axis].positions[at[axis]])),
+                    Term::Index(axis @ (Y | Z)) => {
+                        row.fill(F::cast(first.maps[axis].positions[at[axis]]))
+                    }
                     Term::Apply(operation, places) => {
                         let arguments = places.map(|place| &earlier[place * width..][..width]);
                         dispatch!(isa, _ => apply(operation, arguments, row));
@@ -94,7 +99,7 @@ impl<F: Float> TileKernel for PointwiseKernel<F> {
                     _ => {}
                 }
             }
-            let result = &results[(self.terms.len() - 1) * width..][..width];
+            let result = &results[(terms.len() - 1) * width..][..width];
             output.write(tile, y, z, |row| write_row(isa, result, step.output, row))
         };
         Counts { clipped: rows(tile.extent).map(compute_row).sum(), ..Counts::default() }
@@ -128,7 +133,8 @@ impl<F: Float> PointwiseKernel<F> {
             (Some(second), U8) => dispatch!(self.isa, _ => subtract::<u8>(raw, second, row)),
             (Some(second), U16) => dispatch!(self.isa, _ => subtract::<u16>(raw, second, row)),
             _ => {
-                let number = |x| from.difference(from.load(raw, x), second.map_or(0, |it| from.load(it, x)));
+                let number =
+                    |x| from.difference(from.load(raw, x), second.map_or(0, |it| from.load(it, x)));
                 write_numbers((0..first.1.len()).map(number), to, row)
             }
         })

@@ -49,7 +49,8 @@ impl Control<'_> {
     /// Three maps for each input, and three more for the FFT's tiles or the voxels' positions.
     fn words(&self, index: usize) -> usize {
         let step = &self.program.steps[index];
-        let has_more = step.tiling.is_some() || step.expression().is_some_and(|it| it.has_indices());
+        let has_more =
+            step.tiling.is_some() || step.expression().is_some_and(|it| it.has_indices());
         3 * (step.inputs.len() + usize::from(has_more)) * self.stride(index)
     }
 

@@ -10,7 +10,7 @@
 //! upload n+2 is enqueued too, so that the queue never runs dry.
 
 use std::{
-    collections::VecDeque,
+    collections::{BTreeMap, VecDeque},
     time::{Duration, Instant},
 };
 
@@ -66,7 +66,8 @@ pub struct OpenClEngine<'a> {
     host_controls: [Pinned; 3],
     intermediates: Vec<Memory>,
     scratch: [Memory; 4],
-    steps: Vec<BuiltStep>,
+    /// One for each of the back end's methods.
+    steps: BTreeMap<usize, BuiltStep>,
     blocks: usize,
     computing: Option<Flight>,
     downloading: Option<(Flight, Vec<Event>)>,
@@ -86,7 +87,8 @@ impl<'a> OpenClEngine<'a> {
         let reserved = |memory: Memory| device.housekeeping().reserve(&memory).map(|()| memory);
         let buffer = |bytes| device.context.buffer(bytes).and_then(reserved);
         let slot = || -> Result<Slot> {
-            let input = |(input, &bytes)| match backend.image_extent(&bounds).filter(|_| input == 0) {
+            let input = |(input, &bytes)| match backend.image_extent(&bounds).filter(|_| input == 0)
+            {
                 Some(extent) => device.context.image(extent, backend.program.sample(0).bytes()),
                 None => buffer(bytes),
             };
@@ -97,19 +99,22 @@ impl<'a> OpenClEngine<'a> {
             })
         };
         let host_control = || Pinned::new(device, sizes.control);
-        let mut steps = Vec::new();
-        for method in &backend.methods {
+        let mut steps = BTreeMap::new();
+        for (&first, method) in &backend.methods {
             let program = device.program(&method.source, method.reads_image)?;
             let kernels = method
                 .launches
                 .iter()
                 .map(|launch| program.kernel(launch.kernel))
                 .collect::<Result<_>>()?;
-            steps.push(BuiltStep {
-                kernels,
-                table: device.context.constants(method.table())?,
-                kept: method.kept_bytes().map(buffer).transpose()?,
-            });
+            steps.insert(
+                first,
+                BuiltStep {
+                    kernels,
+                    table: device.context.constants(method.table())?,
+                    kept: method.kept_bytes().map(buffer).transpose()?,
+                },
+            );
         }
         let [a, b, c, d] = sizes.scratch.map(buffer);
         Ok(Self {
@@ -155,13 +160,20 @@ impl<'a> OpenClEngine<'a> {
         let mut events = vec![control?];
 
         for (input, memory) in slot.inputs.iter().enumerate() {
-            let (held, bytes) = (layouts.map(|it| &it.held[input]), backend.program.sample(input).bytes());
+            let (held, bytes) =
+                (layouts.map(|it| &it.held[input]), backend.program.sample(input).bytes());
             let (in_bytes, samples) = (|[x, y, z]: Extent| [x * bytes, y, z], slab.samples(input));
             let array = in_bytes(held.map(Packed::length));
-            for ((y_at, y), (x_at, x)) in held[Y].pieces().flat_map(|y| held[X].pieces().map(move |x| (y.clone(), x))) {
-                let [x_from, y_from] = [(X, x.start), (Y, y.start)].map(|(axis, at)| slab.band[axis].held[input].index(at));
+            for ((y_at, y), (x_at, x)) in
+                held[Y].pieces().flat_map(|y| held[X].pieces().map(move |x| (y.clone(), x)))
+            {
+                let [x_from, y_from] = [(X, x.start), (Y, y.start)]
+                    .map(|(axis, at)| slab.band[axis].held[input].index(at));
                 let transfer = Transfer {
-                    host: Corner { origin: in_bytes([x_from, y_from, 0]), array: in_bytes(slab.held_extent(input)) },
+                    host: Corner {
+                        origin: in_bytes([x_from, y_from, 0]),
+                        array: in_bytes(slab.held_extent(input)),
+                    },
                     device: Corner { origin: in_bytes([x_at, y_at, 0]), array },
                     extent: in_bytes([x.len(), y.len(), array[Z]]),
                 };
@@ -206,17 +218,23 @@ impl<'a> OpenClEngine<'a> {
         let program = backend.program;
         let memory_of = |value: usize| match program.step_of(value) {
             None => &slot.inputs[value],
-            Some(step) => backend.buffer_numbers.get(step).map_or(&slot.output, |&it| &self.intermediates[it]),
+            Some(step) => {
+                backend.buffer_numbers.get(step).map_or(&slot.output, |&it| &self.intermediates[it])
+            }
         };
         let spots = &mut self.jobs.back_mut().expect("a slab was just pushed").spots[first_spot..];
         let mut events = Vec::new();
-        for (index, (step, method)) in self.steps.iter_mut().zip(&backend.methods).enumerate() {
+        for (index, first) in backend.originals.iter().enumerate() {
+            let (step, method) =
+                (self.steps.get_mut(first).expect("it was built"), &backend.methods[first]);
+            let is_first_use = self.blocks == 0 && index == *first;
             let (planned, result) = (&program.steps[index], program.inputs.len() + index);
             let (source, target) = (memory_of(planned.inputs[0]), memory_of(result));
             let mut further: Vec<_> = planned.inputs[1..].iter().map(|&it| memory_of(it)).collect();
             let mask = if planned.masked() { further.remove(0) } else { &step.table };
             let d = step.kept.as_ref().unwrap_or(d);
-            let usual = [source, mask, &slot.control, target, &slot.control, &step.table, a, b, c, d];
+            let usual =
+                [source, mask, &slot.control, target, &slot.control, &step.table, a, b, c, d];
             let memories = [&usual[..], &further].concat();
             let outputs = |step: usize| layouts.map(|layout| layout.steps[step][0].output_length);
             let mut geometry = backend.control(&self.bounds).geometry(
@@ -228,7 +246,7 @@ impl<'a> OpenClEngine<'a> {
                 step.kernels.iter_mut().zip(&method.launches).enumerate()
             {
                 let maps = layouts.map(|layout| &layout.steps[index][0]);
-                let Some(range) = method.range(launch, maps, self.blocks == 0) else { continue };
+                let Some(range) = method.range(launch, maps, is_first_use) else { continue };
                 let repeats =
                     method.launches[..number].iter().filter(|it| it.kernel == launch.kernel);
                 geometry[REPEAT_FIELD] = repeats.count() as i32;
@@ -247,7 +265,8 @@ impl<'a> OpenClEngine<'a> {
                 let excerpts = inputs.map(|((_, excerpt), &value)| (excerpt, value));
                 for (excerpt, value) in excerpts.chain([(&mut kept.result, result)]) {
                     let Some(Excerpt { ranges, words }) = excerpt else { continue };
-                    let (bytes, earlier) = (program.sample(value).bytes(), value - program.inputs.len());
+                    let (bytes, earlier) =
+                        (program.sample(value).bytes(), value - program.inputs.len());
                     for transfer in Transfer::gathering(ranges, outputs(earlier), bytes) {
                         let (from, into) = (memory_of(value), bytemuck::cast_slice_mut(words));
                         let computed = events.last().expect("every step has a kernel");

@@ -7,7 +7,7 @@ mod engine;
 mod method;
 mod pinned;
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 pub use device::{DeviceInfo, OpenDevice, devices, is_lost_to_fork};
 
@@ -39,7 +39,10 @@ pub struct OpenClBackend<'a> {
     program: &'a Program,
     limits: DeviceLimits,
     reads_image: bool,
-    methods: Vec<OpenClMethod>,
+    /// By the place of the first step that runs each.
+    methods: BTreeMap<usize, OpenClMethod>,
+    /// See [`Program::originals`].
+    originals: Vec<usize>,
     /// Which buffer takes the result of each step but the last.
     buffer_numbers: Vec<usize>,
     staging_slabs: usize,
@@ -76,17 +79,34 @@ impl<'a> OpenClBackend<'a> {
             allocation: info.max_allocation.min(i32::MAX as usize),
             memory: memory.min(info.memory),
         };
-        let steps = program.steps.iter().enumerate();
-        let methods = steps
-            .map(|(index, step)| OpenClMethod::fitted(step, &device, index == 0 && reads_image))
-            .collect::<Result<_>>()?;
+        // No other step can run a kernel that reads an image.
+        let originals =
+            if reads_image { (0..program.steps.len()).collect() } else { program.originals() };
+        let mut methods = BTreeMap::new();
+        for (index, step) in program.steps.iter().enumerate().filter(|it| originals[it.0] == it.0) {
+            methods.insert(index, OpenClMethod::fitted(step, &device, index == 0 && reads_image)?);
+        }
         let buffer_numbers = buffer_numbers(program, |_| false);
         // One slab is uploaded while the second is filtered and the third downloaded.
-        Ok(Self { device, program, limits, reads_image, methods, buffer_numbers, staging_slabs: 3 })
+        Ok(Self {
+            device,
+            program,
+            limits,
+            reads_image,
+            methods,
+            originals,
+            buffer_numbers,
+            staging_slabs: 3,
+        })
     }
 
     pub fn with_more_staging(self, slabs: usize) -> Self {
         Self { staging_slabs: self.staging_slabs + slabs, ..self }
+    }
+
+    /// The method of each step.
+    fn step_methods(&self) -> impl Iterator<Item = &OpenClMethod> {
+        self.originals.iter().map(|first| &self.methods[first])
     }
 
     fn control<'b>(&'b self, bounds: &'b BlockBounds) -> Control<'b> {
@@ -101,8 +121,7 @@ impl<'a> OpenClBackend<'a> {
     fn allocations(&self, block: &BlockBounds) -> Allocations {
         let program = self.program;
         let scratch = self
-            .methods
-            .iter()
+            .step_methods()
             .zip(block.outputs.iter().zip(&block.tiles))
             .map(|(method, (outputs, tiles))| method.scratch_bytes(*outputs, *tiles));
         let mut inputs: Vec<_> = block.held_bytes(program).collect();
@@ -130,7 +149,8 @@ impl Demands for OpenClBackend<'_> {
         // Enough to hide the cost of launches. Pinning more takes longer than filtering it does.
         const SLAB_BYTES: usize = 16 << 20;
         const GRANULE: usize = 8;
-        let plane_bytes = width * height * self.program.sample(self.program.main_input()).bytes().max(2);
+        let plane_bytes =
+            width * height * self.program.sample(self.program.main_input()).bytes().max(2);
         let (planes, halo) = (SLAB_BYTES / plane_bytes, self.program.halo(Z));
         // A halo is uploaded twice, so a deep one is worth up to twice the bytes.
         let depth = planes.max(2 * planes.min(halo)).max(halo).max(1);
@@ -149,8 +169,8 @@ impl Demands for OpenClBackend<'_> {
             intermediates
                 .into_iter()
                 .chain(scratch)
-                .chain(self.methods.iter().filter_map(OpenClMethod::kept_bytes))
-                .chain(self.methods.iter().map(OpenClMethod::table_bytes)),
+                .chain(self.methods.values().filter_map(OpenClMethod::kept_bytes))
+                .chain(self.methods.values().map(OpenClMethod::table_bytes)),
         );
         Some((self.limits, all))
     }
@@ -162,7 +182,7 @@ impl Backend for OpenClBackend<'_> {
     }
 
     fn methods(&self) -> Vec<&'static str> {
-        self.methods.iter().map(|method| method.name).collect()
+        self.step_methods().map(|method| method.name).collect()
     }
 
     fn staging(&self, bytes: usize) -> Result<Staging> {

@@ -9,12 +9,13 @@ use super::adaptive::{adaptive, adaptive_samples};
 use crate::{
     BinBy, Border, Even, Filter, Level, NanRule, Which, Window,
     graph::{
-        program::{Program, ProgramInput},
+        compile::GraphInput,
+        program::Program,
         step::{Stencil, Work},
+        tests::{input, mask, program},
         tiling::Tiling,
         weights::outer_product,
     },
-    spec::StageInput,
     volume::{Extent, Number, SampleType, Scale, voxel_count},
 };
 
@@ -41,14 +42,16 @@ pub enum Family {
     Formula,
     /// Non-local means and the bilateral filter, with the noise given.
     Adaptive,
+    /// Random expressions over several inputs.
+    Expression,
 }
 
 pub struct Case {
     pub family: Family,
     pub seed: u64,
     pub extent: Extent,
-    pub samples: Vec<u64>,
-    pub mask: Option<Vec<u8>>,
+    /// The raw samples of each of the program's inputs.
+    pub inputs: Vec<Vec<u64>>,
     pub program: Program,
 }
 
@@ -62,7 +65,9 @@ impl fmt::Display for Case {
             write!(
                 f,
                 "\n  {work:.20} … {end}\n  {size:?} {types:?} {:?} {:?} masked {}",
-                step.border, step.nan, step.masked
+                step.border,
+                step.nan,
+                step.masked()
             )
         })
     }
@@ -74,6 +79,29 @@ pub fn cases(family: Family, count: u64) -> impl Iterator<Item = Case> {
     (0..count * factor).map(move |seed| Case::new(family, seed, None))
 }
 
+/// Of each family with a window, the first `count` cases whose mask is one plane of several.
+pub fn under_flat_masks(count: usize) -> impl Iterator<Item = Case> {
+    use Family::*;
+    [SmallRank, Rank, Extreme, Linear, Mode, Adaptive, Graph].into_iter().flat_map(move |family| {
+        let cases = (2..).step_by(3).map(move |seed| Case::new(family, seed, Some([13, 5, 7])));
+        cases.filter(|case| case.inputs.len() > 1).take(count)
+    })
+}
+
+/// Chains whose steps share kernels: short ones, and ones too long to carry their planes over.
+pub fn repeated() -> impl Iterator<Item = Case> {
+    let chains = [
+        "median --size 3 --repeat 3",
+        "gaussian --sigma 0.4 --repeat 12",
+        "max --size 2 --border wrap --repeat 11",
+    ];
+    chains.into_iter().zip(0..).map(|(words, seed)| {
+        Case::of_values(seed, words.parse().unwrap(), (SampleType::U16, [7, 5, 41]), |_, noise| {
+            6e4 * noise
+        })
+    })
+}
+
 pub fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
     choices[rng.usize(..choices.len())]
 }
@@ -81,8 +109,8 @@ pub fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
 impl Case {
     pub fn new(family: Family, seed: u64, extent: Option<Extent>) -> Self {
         let mut case = Self::unfitted(family, seed, extent);
+        case.program = case.program.fitted();
         let (program, extent) = (&mut case.program, case.extent);
-        program.fit(extent);
         if family == Family::LargeKernel {
             // On volumes this small the FFT would seldom be the cheaper.
             for step in &mut program.steps {
@@ -129,7 +157,10 @@ impl Case {
         let mask_density = (may_mask && rng.u8(..4) == 0).then(|| pick(rng, &[0.05, 0.6, 0.99]));
         let scale = (rng.u8(..if family == Family::Conversion { 2 } else { 8 }) == 0)
             .then(|| Scale { slope: pick(rng, &[0.25, -3.0]), intercept: 1500.0 });
-        let input = ProgramInput { sample, scale, masked: mask_density.is_some() };
+        // Every third mask is one plane, which serves all.
+        let mask_extent = [extent[0], extent[1], if seed % 3 == 2 { 1 } else { extent[2] }];
+        let mut inputs = vec![GraphInput { scale, ..input(sample, extent) }];
+        inputs.extend(mask_density.map(|_| mask(mask_extent)));
         // The weights of an adaptive mean are all 0 or all 1 unless its noise suits the voxels.
         let early = (family == Family::Adaptive).then(|| adaptive_samples(rng, sample, extent));
         let spread = early.as_ref().map_or(0.0, |it| it.1) * scale.map_or(1.0, |it| it.slope.abs());
@@ -153,10 +184,9 @@ impl Case {
                 _ => vec![filter(rng, family)],
             };
             let chain = filters.into_iter().fold(Filter::default(), Filter::then);
-            let stages = chain.stages(&StageInput::default()).unwrap();
             let output = (family == Family::Conversion || rng.u8(..4) == 0)
                 .then(|| pick(rng, &SampleType::ALL));
-            match Program::compile(&stages, input, output) {
+            match program(&chain, &inputs, output) {
                 Ok(program) if !program.steps.is_empty() => break program,
                 _ => {}
             }
@@ -174,10 +204,11 @@ impl Case {
         );
         let samples =
             early.map_or_else(|| samples(rng, sample, voxel_count(extent), is_summed), |it| it.0);
-        let mask = mask_density.map(|density| {
-            samples.iter().map(|_| if rng.f64() < density { rng.u8(1..) } else { 0 }).collect()
+        let flags = mask_density.filter(|_| program.inputs.len() > 1).map(|density| {
+            let flag = |_| if rng.f64() < density { rng.u8(1..).into() } else { 0 };
+            (0..voxel_count(mask_extent)).map(flag).collect()
         });
-        Self { family, seed, extent, samples, mask, program }
+        Self { family, seed, extent, inputs: [samples].into_iter().chain(flags).collect(), program }
     }
 
     /// One large rank filter over the given values, which may draw on noise from 0 to 1.
@@ -192,21 +223,12 @@ impl Case {
             (0..voxel_count(extent)).map(|i| [i % width, i / width % height, i / width / height]);
         let samples =
             cells.map(|at| sample.encode(Number::Float(value(at, rng.f64()))).0).collect();
-        let input = ProgramInput { sample, scale: None, masked: false };
-        let program =
-            Program::compile(&filter.stages(&StageInput::default()).unwrap(), input, None);
-        Self {
-            family: Family::LargeRank,
-            seed,
-            extent,
-            samples,
-            mask: None,
-            program: program.unwrap(),
-        }
+        let program = program(&filter, &[input(sample, extent)], None).unwrap();
+        Self { family: Family::LargeRank, seed, extent, inputs: vec![samples], program }
     }
 }
 
-fn samples(rng: &mut Rng, sample: SampleType, count: usize, is_summed: bool) -> Vec<u64> {
+pub fn samples(rng: &mut Rng, sample: SampleType, count: usize, is_summed: bool) -> Vec<u64> {
     let encode = |value: f64| sample.encode(Number::Float(value)).0;
     let sign = 1 << (sample.bits() - 1);
     let mut extremes = vec![

@@ -9,30 +9,19 @@ use super::{
 use crate::{
     backend::{
         engine::Counts,
-        reference::{self, Answer, Volume},
+        reference::{self, Answer, TOLERANCE},
     },
     error::{Error, Result},
     graph::{
-        program::Program,
+        expression::{Bits, Expression, Term},
+        program::{Program, ProgramInput},
         step::{Stencil, Step, Work},
     },
     stream::record::Outcome,
-    volume::{Extent, Number, X, Y, Z, whole},
+    volume::{Extent, Number, X, Y, Z},
 };
 
 pub type Run<'a> = &'a dyn Fn(&Trial) -> Result<(Vec<u64>, Outcome)>;
-
-fn shrunk(extent: Extent, bin: Extent) -> Extent {
-    [X, Y, Z].map(|axis| extent[axis] / bin[axis])
-}
-
-/// The mask at the middle of each block of `bin`.
-fn middles(mask: &[u8], extent: Extent, bin: Extent) -> Vec<u8> {
-    let along =
-        |axis: usize| (0..extent[axis] / bin[axis]).map(move |it| it * bin[axis] + bin[axis] / 2);
-    let rows = along(Z).flat_map(|z| along(Y).map(move |y| (z * extent[Y] + y) * extent[X]));
-    rows.flat_map(|row| along(X).map(move |x| mask[row + x])).collect()
-}
 
 /// Makes a conversion subtract too: differences of either sign, in every type and with scales.
 pub fn subtracting(mut case: Case) -> Case {
@@ -41,71 +30,55 @@ pub fn subtracting(mut case: Case) -> Case {
     let stencil = Stencil::Separable([vec![1.0; 2], vec![1.0], vec![1.0]]);
     let work = Work::Extreme { stencil, greatest: case.seed.is_multiple_of(2) };
     let window = Step { work, size: [2, 1, 1], output: last.input, ..last.clone() };
-    case.program.steps = vec![window, Step { inputs: vec![0, 1], ..last }];
+    let Work::Pointwise { expression, float } = last.work.clone() else { unreachable!() };
+    let [first, second] = [0, 1].map(|it| Expression::from(Term::Voxel(it, last.input, Bits::All)));
+    let work = Work::Pointwise { expression: expression.with_inlined(0, &(first - second)), float };
+    case.program.steps = vec![window, Step { inputs: vec![0, 1], work, ..last }];
     case
 }
 
 /// The whole of a case, cut as the planner likes.
 pub fn uncut(case: &Case) -> Trial<'_> {
-    let Case { program, extent, samples, mask, .. } = case;
-    let (region, mask) = (whole(shrunk(*extent, program.bin())), mask.as_deref());
-    Trial {
-        program,
-        extent: *extent,
-        samples,
-        mask,
-        region,
-        band: None,
-        slab_depth: None,
-        tight: false,
-    }
+    Trial::new(&case.program, &case.inputs)
+}
+
+/// Whether the first input of a step has a NaN inside the mask.
+fn holds_nan(step: &Step, inputs: &[(Extent, &[u64])]) -> bool {
+    // A mask of one plane repeats.
+    let mask = if step.masked() { inputs[1].1 } else { &[1] };
+    let mut voxels = inputs[0].1.iter().zip(mask.iter().cycle());
+    voxels.any(|(&raw, &flag)| flag != 0 && step.input.decode(raw).is_nan())
 }
 
 /// Each step alone must match the reference, and the program, however it is cut, those steps.
 pub fn check(case: &Case, label: &str, run: Run) {
     let (context, all) = (format!("{label}, {case}"), uncut(case));
-    let mut values = vec![(case.extent, case.samples.clone())];
+    let extents = case.program.inputs.iter().map(|input| input.extent);
+    let mut values: Vec<_> = extents.zip(case.inputs.clone()).collect();
     let mut counts = Counts::default();
-    for (index, step) in case.program.steps.iter().enumerate() {
-        let (extent, samples) = (values[step.inputs[0]].0, &values[step.inputs[0]].1[..]);
-        let second = step.inputs.get(1).map(|&second| &values[second].1[..]);
-        let region = whole(step.output_extent(extent));
-        let before =
-            Program { steps: case.program.steps[..step.inputs[0]].to_vec(), ..case.program };
-        let mask =
-            all.mask.filter(|_| step.masked).map(|it| middles(it, case.extent, before.bin()));
-        let mask = mask.as_deref();
+    for step in &case.program.steps {
+        let inputs: Vec<_> =
+            step.inputs.iter().map(|&it| (values[it].0, &values[it].1[..])).collect();
+        let extent = inputs[0].0;
         // No program ends outside its volume. The cuts below hold this step to the reference.
         if step.growth.iter().any(|&growth| growth > 0) {
-            let expected = reference::run(step, &Volume { extent, samples, mask }, None);
+            let expected = reference::run(step, &inputs);
             values.push((step.output_extent(extent), expected.iter().map(|it| it.raw).collect()));
             continue;
         }
-        // A program has one input, so a step with two runs behind those before it.
-        let (result, earlier) = if second.is_some() {
-            let steps = case.program.steps[..=index].to_vec();
-            let program = &Program { output: step.output, steps, ..case.program };
-            (run(&Trial { program, region, ..all.clone() }), counts)
-        } else {
-            let (input, output, masked) = (step.input, step.output, step.masked);
-            let steps = vec![Step { inputs: vec![0], ..step.clone() }];
-            let program = &Program { input, output, masked, steps, ..case.program };
-            (
-                run(&Trial { program, extent, samples, region, mask, ..all.clone() }),
-                Counts::default(),
-            )
-        };
-        let is_inside = |index: usize| !step.masked || mask.is_some_and(|it| it[index] != 0);
-        let is_refused = |(index, &raw)| is_inside(index) && step.input.decode(raw).is_nan();
-        if step.refuses_nan() && samples.iter().enumerate().any(is_refused) {
+        let input =
+            |&it: &usize| ProgramInput { sample: case.program.sample(it), extent: values[it].0 };
+        let program =
+            Program { inputs: step.inputs.iter().map(input).collect(), steps: vec![step.alone()] };
+        let samples: Vec<_> = inputs.iter().map(|it| it.1.to_vec()).collect();
+        let result = run(&Trial::new(&program, &samples));
+        if step.refuses_nan() && holds_nan(step, &inputs) {
             assert!(matches!(result, Err(Error::Data(_))), "a NaN was let through: {context}");
             assert!(matches!(run(&all), Err(Error::Data(_))), "{context}");
             return;
         }
-        let (output, mut outcome) = result.unwrap_or_else(|error| panic!("{error}: {context}"));
-        outcome.changed -= earlier.changed;
-        outcome.clipped -= earlier.clipped;
-        let expected = reference::run(step, &Volume { extent, samples, mask }, second);
+        let (output, outcome) = result.unwrap_or_else(|error| panic!("{error}: {context}"));
+        let expected = reference::run(step, &inputs);
         let used_fft = outcome.schedule.methods == ["FFT"];
         compare(step, &expected, &output, &outcome, used_fft, &context);
 
@@ -155,7 +128,6 @@ pub fn compare(
     used_fft: bool,
     context: &str,
 ) {
-    const TOLERANCE: f64 = 1e-5;
     assert_eq!(output.len(), expected.len(), "{context}");
     let magnitudes =
         expected.iter().filter_map(|answer| answer.exact).map(|(_, magnitude)| magnitude);
@@ -164,6 +136,8 @@ pub fn compare(
     for (index, (answer, &raw)) in expected.iter().zip(output).enumerate() {
         let (actual, wanted) = (step.output.decode(raw), step.output.decode(answer.raw));
         match answer.exact {
+            // A division or a root that is a little off may tip a comparison, or lead to NaN.
+            Some((_, f64::INFINITY)) if step.expression().is_some() => perhaps_clipped += 1,
             Some((sum, magnitude)) if sum.is_finite() => {
                 // A direct sum is held to its own window's terms: nothing outside may have an
                 // effect.

@@ -4,22 +4,22 @@ use std::{cell::RefCell, collections::BTreeSet};
 
 use super::{
     adaptive,
-    cases::{Case, Family, cases},
+    cases::{Case, Family, cases, repeated, under_flat_masks},
     compare::{check, compare, subtracting, uncut},
-    fft,
+    expressions, fft,
     memory::{Trial, thread_pool},
 };
 use crate::backend::{
     cpu::{CpuBackend, InstructionSet},
-    reference::{self, Volume},
+    reference,
 };
 use crate::{
     Filter, Window,
     graph::{
-        program::{Program, ProgramInput},
         step::Work,
+        tests::{input, program, repeated_gaussian},
     },
-    spec::StageInput,
+    plan::tests::planner,
 };
 
 /// Also makes sure that the cases reached `methods`.
@@ -84,13 +84,13 @@ fn balls_on_masks() {
     let masks = (0..12).map(|seed| {
         let mut case = Case::new(Family::Extreme, seed, Some([19, 23, 13]));
         let filter = [Filter::min, Filter::max][seed as usize % 2](Window::ball([3.0, 17.0, 11.0]));
-        let input = ProgramInput { sample: case.program.input, scale: None, masked: false };
-        case.program = Program::compile(&filter.stages(&StageInput::default()).unwrap(), input, None).unwrap();
+        case.program = program(&filter, &[input(case.program.sample(0), case.extent)], None).unwrap();
+        case.inputs.truncate(1);
         let (rare, common) = if seed % 2 == 0 { (1, 9) } else { (9, 1) };
-        case.samples.fill(common);
+        case.inputs[0].fill(common);
         let rng = &mut fastrand::Rng::with_seed(seed);
         for value in [rare, rare, if seed % 3 == 0 { 5 } else { rare }] {
-            case.samples[rng.usize(..19 * 23 * 13)] = value;
+            case.inputs[0][rng.usize(..19 * 23 * 13)] = value;
         }
         assert!(matches!(&case.program.steps[0].work, Work::Extreme { stencil, .. } if stencil.tap_count() > 150));
         case
@@ -106,23 +106,39 @@ fn modes() {
 #[test]
 fn adaptive_means() {
     let cases = cases(Family::Adaptive, 64).chain(adaptive::large_cases());
-    matches_reference(cases, &["patch distances", "voxel differences", "propagate"]);
+    matches_reference(cases, &["patch distances", "voxel differences", "expression"]);
 }
 
 #[test]
 fn formulas() {
-    let names = [
-        "threshold",
-        "peak",
-        "rescale",
-        "square",
-        "deviation",
-        "ratio",
-        "unsharp",
-        "sum",
-        "hypotenuse",
-    ];
-    matches_reference(cases(Family::Formula, 96), &names);
+    matches_reference(cases(Family::Formula, 96), &["expression"]);
+}
+
+#[test]
+fn random_expressions() {
+    matches_reference((0..200).map(expressions::case), &["expression"]);
+}
+
+#[test]
+fn repeated_filters() {
+    matches_reference(repeated(), &[]);
+}
+
+#[test]
+fn the_memory_of_a_long_chain_does_not_grow() {
+    let pool = &thread_pool(3);
+    let [short, long] = [12, 100].map(|repeats| {
+        let program = &repeated_gaussian(repeats, [256; 3]);
+        let backend = CpuBackend::variants(program, pool, InstructionSet::best()).next().unwrap();
+        planner(program, [256; 3], usize::MAX).cut(&[&backend]).unwrap().host_bytes
+    });
+    // The input, the output and two buffers of floats.
+    assert!(long < 13 << 24 && long < short + short / 20, "{long} and {short} bytes");
+}
+
+#[test]
+fn windows_under_a_mask_of_one_plane() {
+    matches_reference(under_flat_masks(4), &["bit planes", "three passes", "counting"]);
 }
 
 #[test]
@@ -130,8 +146,7 @@ fn passes_that_are_folded_onto_short_axes_give_the_same_voxels() {
     let mut folded = 0;
     let families = (0..60).flat_map(|seed| [Family::Long, Family::Linear].map(|it| (it, seed)));
     for case in families.map(|(family, seed)| Case::unfitted(family, seed, None)) {
-        let mut fitted = case.program.clone();
-        fitted.fit(case.extent);
+        let fitted = case.program.clone().fitted();
         let ([step], true) = (&case.program.steps[..], fitted != case.program) else { continue };
         let pool = thread_pool(1);
         let backend = CpuBackend::variants(&fitted, &pool, InstructionSet::best()).next().unwrap();
@@ -139,11 +154,10 @@ fn passes_that_are_folded_onto_short_axes_give_the_same_voxels() {
             assert!(step.refuses_nan(), "{case}");
             continue;
         };
-        let volume =
-            Volume { extent: case.extent, samples: &case.samples, mask: uncut(&case).mask };
+        let inputs = step.inputs.iter().map(|&it| (fitted.inputs[it].extent, &case.inputs[it][..]));
         compare(
             step,
-            &reference::run(step, &volume, None),
+            &reference::run(step, &Vec::from_iter(inputs)),
             &output,
             &outcome,
             false,

@@ -10,12 +10,11 @@ use crate::{
         cpu::{CpuBackend, InstructionSet},
         reference::{self, Volume},
     },
-    graph::program::{Program, ProgramInput},
-    spec::StageInput,
+    graph::tests,
     volume::{
         Extent, Number,
         SampleType::{self, F32, F64, I16, I64, U8, U16, U64},
-        X, Y, voxel_count, whole,
+        X, Y, voxel_count,
     },
 };
 
@@ -65,20 +64,12 @@ fn check(method: &str, filter: Filter, sample: SampleType, data: Data, extent: E
     let samples = &samples(rng, data, sample, extent);
     let holes = Vec::from_iter((0..samples.len()).map(|it| u8::from(it % 997 > 300 && rng.bool())));
     let mask = matches!(data, Data::Masked(_)).then_some(&holes[..]);
-    let input = ProgramInput { sample, scale: None, masked: mask.is_some() };
-    let stages = filter.stages(&StageInput::default()).unwrap();
-    let program = &Program::compile(&stages, input, None).unwrap();
-    let (region, step) = (whole(extent), &program.steps[0]);
-    let uncut = Trial {
-        program,
-        extent,
-        samples,
-        mask,
-        region,
-        band: None,
-        slab_depth: None,
-        tight: false,
-    };
+    let inputs = [tests::input(sample, extent), tests::mask(extent)];
+    let program =
+        &tests::program(&filter, &inputs[..1 + usize::from(mask.is_some())], None).unwrap();
+    let flags = mask.map(|mask| mask.iter().map(|&flag| flag.into()).collect());
+    let inputs: Vec<_> = [samples.clone()].into_iter().chain(flags).collect();
+    let (uncut, step) = (Trial::new(program, &inputs), &program.steps[0]);
     let context = format!("{:?} on {sample:?} {data:?} {extent:?}", step.size);
 
     let spots = SPOTS.map(|[x, y, z]| ((z * extent[Y] + y) * extent[X] + x) % samples.len());

@@ -9,13 +9,12 @@ use super::{
 };
 use crate::{
     BinBy, Border, Filter, Window,
-    backend::reference::{self, Volume},
+    backend::reference,
     graph::{
-        program::{Program, ProgramInput},
         step::{Stencil, Work},
+        tests::{input, program},
         tiling::Tiling,
     },
-    spec::StageInput,
     volume::{Extent, Number, SampleType, X, Y, Z, voxel_count},
 };
 
@@ -54,20 +53,12 @@ pub fn case(seed: u64) -> Case {
         _ => filter,
     };
     let sample = [F32, F32, F64, F32, U16, F64, I32][seed as usize % 7];
-    let input = ProgramInput { sample, scale: None, masked: false };
-    let stages = filter.stages(&StageInput::default()).unwrap();
-    let mut program = Program::compile(&stages, input, None).unwrap();
+    let mut program = program(&filter, &[input(sample, extent)], None).unwrap();
     let outputs = [lengths[X] + 1 - size[X], 2 * (lengths[Y] + 1 - size[Y]) - seed as usize % 2];
     program.steps[0].tiling = Some(Tiling { outputs, lengths, points_per_output: 0.0 });
-    let mut case = Case {
-        family: Family::LargeKernel,
-        seed,
-        extent,
-        samples: Vec::new(),
-        mask: None,
-        program,
-    };
-    case.samples = samples(&case, FLAWS[(seed as usize + 5) % FLAWS.len()]);
+    let mut case =
+        Case { family: Family::LargeKernel, seed, extent, inputs: vec![Vec::new()], program };
+    case.inputs[0] = samples(&case, FLAWS[(seed as usize + 5) % FLAWS.len()]);
     case
 }
 
@@ -76,7 +67,7 @@ fn samples(case: &Case, flaw: fn(Extent, f64) -> Option<f64>) -> Vec<u64> {
     let sample = |index: usize| {
         let at = [index % width, index / width % height, index / width / height];
         let value = flaw(at, rng.f64()).unwrap_or(2.0 * rng.f64());
-        case.program.input.encode(Number::Float(value)).0
+        case.program.sample(0).encode(Number::Float(value)).0
     };
     (0..voxel_count(case.extent)).map(sample).collect()
 }
@@ -84,10 +75,11 @@ fn samples(case: &Case, flaw: fn(Extent, f64) -> Option<f64>) -> Vec<u64> {
 /// The least that runs every kernel.
 pub fn tiny_case() -> Case {
     let mut case = Case { extent: [15, 3, 2], ..case(3) };
+    case.program.inputs[0].extent = case.extent;
     let flaws = [f64::NAN, f64::INFINITY, 1e9].into_iter().chain([MARKER; 30]);
-    case.samples = samples(&case, FLAWS[0]);
-    for (sample, flaw) in case.samples.iter_mut().zip(flaws) {
-        *sample = case.program.input.encode(Number::Float(flaw)).0;
+    case.inputs[0] = samples(&case, FLAWS[0]);
+    for (sample, flaw) in case.inputs[0].iter_mut().zip(flaws) {
+        *sample = case.program.sample(0).encode(Number::Float(flaw)).0;
     }
     case
 }
@@ -98,15 +90,15 @@ pub fn flaws_stay_in_their_windows(mut case: Case, run: Run) {
     let Work::Sum { stencil: Stencil::Dense(weights), .. } = &step.work else { unreachable!() };
     let gain: f64 = weights.values.iter().map(|weight| weight.abs()).sum();
     // A device's spots lie among small values, and bear the rounding of these.
-    case.samples = samples(&case, |[_, y, _], _| (y % 40 == 8).then_some(1e7));
+    case.inputs[0] = samples(&case, |[_, y, _], _| (y % 40 == 8).then_some(1e7));
     run(&uncut(&case)).unwrap();
 
     for (number, flaw) in FLAWS.into_iter().enumerate() {
-        case.samples = samples(&case, flaw);
+        case.inputs[0] = samples(&case, flaw);
         let (output, outcome) = run(&uncut(&case)).unwrap();
         assert_eq!(outcome.schedule.methods, ["FFT"]);
-        let volume = Volume { extent: case.extent, samples: &case.samples, mask: None };
-        for (index, answer) in reference::run(&step, &volume, None).into_iter().enumerate() {
+        let answers = reference::run(&step, &[(case.extent, &case.inputs[0])]);
+        for (index, answer) in answers.into_iter().enumerate() {
             let found = step.output.decode(output[index]).to_f64();
             let is_right = match answer.exact.filter(|exact| exact.0.is_finite()) {
                 // A marker's rounding goes by the whole kernel, and a spike's by its own weight.

@@ -9,16 +9,15 @@ use crate::{
     graph::program::Program,
     plan::Planner,
     stream::{Ports, Task, flow::Assignment, record::Outcome, runner::STACK_BYTES},
-    volume::{Extent, Region, SampleType, Sink, Source, X, Y, Z, extent_of, voxel_count},
+    volume::{Extent, Region, SampleType, Sink, Source, X, Y, Z, extent_of, voxel_count, whole},
 };
 
-/// A program with its input, and the way to cut its run.
+/// A program with its inputs, and the way to cut its run.
 #[derive(Clone)]
 pub struct Trial<'a> {
     pub program: &'a Program,
-    pub extent: Extent,
-    pub samples: &'a [u64],
-    pub mask: Option<&'a [u8]>,
+    /// The raw samples of each input.
+    pub inputs: &'a [Vec<u64>],
     pub region: Region,
     pub band: Option<[usize; 2]>,
     pub slab_depth: Option<usize>,
@@ -58,26 +57,29 @@ pub fn thread_pool(threads: usize) -> ThreadPool {
     rayon::ThreadPoolBuilder::new().num_threads(threads).stack_size(STACK_BYTES).build().unwrap()
 }
 
-impl Trial<'_> {
+impl<'a> Trial<'a> {
+    /// All of the output, cut as the planner likes.
+    pub fn new(program: &'a Program, inputs: &'a [Vec<u64>]) -> Self {
+        let region = whole([X, Y, Z].map(|axis| program.lengths(axis)[program.values() - 1]));
+        Self { program, inputs, region, band: None, slab_depth: None, tight: false }
+    }
+
     /// The raw output samples of the region, and the outcome.
     pub fn run(&self, backend: &dyn Backend) -> Result<(Vec<u64>, Outcome)> {
-        let Self { program, extent, slab_depth, .. } = *self;
+        let Self { program, inputs, slab_depth, .. } = *self;
         let mut output = extent_of(&self.region);
         let mut written = Array3::from_elem((output[Z], output[Y], output[X]), None);
-        let mask: Option<Vec<u64>> =
-            self.mask.map(|mask| mask.iter().map(|&it| it.into()).collect());
-        let mut mask =
-            mask.as_ref().filter(|_| program.masked).map(|it| Raw(it, extent, SampleType::U8));
+        let inputs = inputs.iter().zip(&program.inputs);
+        let mut sources: Vec<_> = inputs.map(|(raw, it)| Raw(raw, it.extent, it.sample)).collect();
         let ports = Ports {
-            source: &mut Raw(self.samples, extent, program.input),
-            mask: mask.as_mut().map(|mask| mask as _),
-            sink: Box::new((&mut written, program.output)),
+            sources: sources.iter_mut().map(|source| source as _).collect(),
+            sink: &mut (&mut written, program.output()),
         };
         self.band.inspect(|band| output[..Z].copy_from_slice(band));
         let planner = Planner {
             program,
-            extent,
             output,
+            volumes: 1,
             memory: usize::MAX,
             slab_depth,
             has_chunks: false,
@@ -86,15 +88,7 @@ impl Trial<'_> {
         let (cut, filters) = (planner.cut(&[backend])?, &thread_pool(1));
         let assignment =
             Assignment { backends: vec![backend], spare: None, filters, cut, notes: Vec::new() };
-        let task = Task {
-            program,
-            extent,
-            volumes: 1,
-            region: self.region.clone(),
-            extra_staging: 0,
-            has_chunks: false,
-            holds_labels: false,
-        };
+        let task = Task::new(program, 1, self.region.clone());
         let outcome = assignment.run(&task, ports, filters, &())?;
         Ok((written.iter().map(|voxel| voxel.expect("never written")).collect(), outcome))
     }

@@ -8,6 +8,7 @@ mod cases;
 mod compare;
 mod cpu;
 mod cpu_rank;
+mod expressions;
 mod fft;
 mod memory;
 mod opencl;

@@ -9,15 +9,16 @@ use std::{
 
 use super::{
     adaptive,
-    cases::{Case, Family, cases},
+    cases::{Case, Family, cases, repeated, under_flat_masks},
     compare::{check, subtracting, uncut},
-    fft,
+    expressions, fft,
     memory::Trial,
 };
 use crate::{
     Border, Even, Filter, NanRule, Window,
     backend::opencl::{DeviceInfo, InputMemory, OpenClBackend, OpenClMethod, OpenDevice},
-    plan::{BlockBounds, Demands},
+    graph::tests::repeated_gaussian,
+    plan::{BlockBounds, Demands, tests::planner},
     stream::{devices::named_devices, record::Activity},
     volume::{
         Extent,
@@ -72,7 +73,7 @@ fn matches_reference(cases: impl Iterator<Item = Case>, methods: &[&str]) {
     let Some([real, small, imageless]) = devices() else { return };
     let seen = RefCell::new(BTreeSet::new());
     for case in cases {
-        let window = BlockBounds::new(&case.program, case.extent, [1; 3]).held;
+        let window = BlockBounds::new(&case.program, [1; 3]).largest_held();
         let fits = [X, Y, Z].into_iter().all(|axis| window[axis] <= SMALL_IMAGE[axis]);
         let small = if fits { small } else { imageless };
         let device = if case.seed % 4 == 3 { small } else { real };
@@ -83,9 +84,8 @@ fn matches_reference(cases: impl Iterator<Item = Case>, methods: &[&str]) {
             device.info.max_group_size
         );
         check(&case, &label, &|trial| {
-            let Trial { program, extent, .. } = *trial;
-            let backend =
-                |memory| OpenClBackend::new(Arc::clone(device), program, extent, memory, input);
+            let program = trial.program;
+            let backend = |memory| OpenClBackend::new(Arc::clone(device), program, memory, input);
             let mut memory = usize::MAX;
             if trial.tight {
                 let [width, height] = [(X, 3), (Y, 2)].map(|(axis, parts)| {
@@ -93,7 +93,7 @@ fn matches_reference(cases: impl Iterator<Item = Case>, methods: &[&str]) {
                     let length = trial.region[axis].len();
                     length.div_ceil(parts).max(tile.unwrap_or(0)).min(length)
                 });
-                let part = BlockBounds::new(program, extent, [width, height, 3]);
+                let part = BlockBounds::new(program, [width, height, 3]);
                 memory = backend(memory)?.device_needs(&part).unwrap().1.iter().sum();
             }
             let result = trial.run(&backend(memory)?)?;
@@ -231,7 +231,42 @@ fn exhaustive_large_adaptive_means() {
 
 #[test]
 fn formulas() {
-    matches_reference(cases(Family::Formula, 8), &["rescale"]);
+    matches_reference(cases(Family::Formula, 8), &["expression"]);
+}
+
+#[test]
+fn random_expressions() {
+    matches_reference((0..8).map(expressions::case), &["expression"]);
+}
+
+#[test]
+#[ignore = "exhaustive; .ci/run does it"]
+fn exhaustive_random_expressions() {
+    matches_reference((8..48).map(expressions::case), &["expression"]);
+}
+
+#[test]
+fn repeated_filters() {
+    matches_reference(repeated(), &[]);
+}
+
+#[test]
+fn windows_under_a_mask_of_one_plane() {
+    matches_reference(under_flat_masks(1), &[]);
+}
+
+#[test]
+fn a_long_chain_is_one_block_whose_buffers_do_not_grow() {
+    let Some([device, ..]) = devices() else { return };
+    let [short, long] = [12, 60].map(|repeats| {
+        let program = &repeated_gaussian(repeats, [256; 3]);
+        let backend =
+            OpenClBackend::new(Arc::clone(device), program, usize::MAX, InputMemory::Buffer);
+        let cut = planner(program, [256; 3], usize::MAX).cut(&[&backend.unwrap()]).unwrap();
+        assert_eq!([cut.slab.block, cut.blocks[0].block], [[256; 3]; 2]);
+        cut.device_bytes
+    });
+    assert!(long < short + short / 100, "{long} and {short} bytes");
 }
 
 #[test]
@@ -251,7 +286,7 @@ fn flaws_stay_out_of_the_fft_in(seeds: std::ops::Range<u64>) {
     for seed in seeds {
         fft::flaws_stay_in_their_windows(fft::case(seed), &|trial| {
             let (device, input) = (Arc::clone(device), InputMemory::Buffer);
-            trial.run(&OpenClBackend::new(device, trial.program, trial.extent, usize::MAX, input)?)
+            trial.run(&OpenClBackend::new(device, trial.program, usize::MAX, input)?)
         });
     }
 }
@@ -390,14 +425,9 @@ fn write_sources() {
 fn the_next_upload_goes_ahead_of_each_download() {
     let Some([device, ..]) = devices() else { return };
     let case = Case::new(Family::SmallRank, 1, Some([31, 17, 13]));
-    let backend = OpenClBackend::new(
-        Arc::clone(device),
-        &case.program,
-        case.extent,
-        usize::MAX,
-        InputMemory::Buffer,
-    )
-    .unwrap();
+    let backend =
+        OpenClBackend::new(Arc::clone(device), &case.program, usize::MAX, InputMemory::Buffer)
+            .unwrap();
     let (_, outcome) = Trial { slab_depth: Some(2), ..uncut(&case) }.run(&backend).unwrap();
     let span = |activity, slab| {
         outcome.spans.iter().find(|span| (span.activity, span.slab) == (activity, slab)).unwrap()

@@ -188,7 +188,7 @@ impl<F: Float> AdaptiveKernel<F> {
                 (tile.origin[Y] + step.centre[Y] + y, tile.origin[Z] + step.centre[Z] + z);
             is_inside.fill(true);
             input.set_excluded(&columns, row_y, row_z, false, &mut is_inside);
-            let raw = reader.read_raw(input, &columns, row_y, row_z);
+            let raw = reader.read_raw(&input, &columns, row_y, row_z);
             others.clear();
             others.extend((0..width).filter_map(|x| {
                 let filled = match centres {

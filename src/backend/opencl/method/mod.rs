@@ -236,7 +236,9 @@ impl OpenClMethod {
                 adaptive::draft(step, mean, device, source(Some(step.input.working_float())))
                     .ok_or_else(|| too_small(device))?
             }
-            Work::Pointwise { expression, float } => pointwise::draft(step, (expression, *float), device, source),
+            Work::Pointwise { expression, float } => {
+                pointwise::draft(step, (expression, *float), device, source)
+            }
         };
         if draft.source.uses_f64 && !device.has_f64 {
             return Err(Error::Device(format!(

@@ -32,10 +32,16 @@ pub fn draft(
     draft.source.flag("SUBTRACTS", step.exact() == Some(Exact::Subtraction));
     if step.exact().is_none() {
         // Numbers go in the table, so that other levels need no other kernel.
-        let lengths = expression.terms.iter().map(|it| if let Term::ByVolume(it) = it { it.len() } else { 1 });
+        let lengths = expression
+            .terms
+            .iter()
+            .map(|it| if let Term::ByVolume(it) = it { it.len() } else { 1 });
         let period = lengths.fold(1, usize::max);
-        let numbers = (0..period).flat_map(|volume| expression.terms.iter().map(move |it| it.constant(volume).unwrap_or(0.0)));
+        let numbers = (0..period).flat_map(|volume| {
+            expression.terms.iter().map(move |it| it.constant(volume).unwrap_or(0.0))
+        });
         draft.work = float;
+        draft.source.uses_f64 |= step.input == SampleType::F64;
         draft.push_numbers("NUMBERS_AT", &Vec::from_iter(numbers));
         draft.source.define("PERIOD", period);
         draft.source.define("VOLUME_AT", VOLUME_AT);
@@ -66,8 +72,12 @@ fn printed(step: &Step, expression: &Expression) -> String {
                     Bits::Low => format!("CONVERT(REAL, (uint){voxel})"),
                 }
             }
-            Term::Index(axis) => format!("mapped(block, {}, {axis}, at.s{axis})", step.inputs.len()),
-            Term::Apply(operation, places) => operation.source(places.map(|it| format!("term{it}"))),
+            Term::Index(axis) => {
+                format!("mapped(block, {}, {axis}, at.s{axis})", step.inputs.len())
+            }
+            Term::Apply(operation, places) => {
+                operation.source(places.map(|it| format!("term{it}")))
+            }
             _ => format!("numbers[{place}]"),
         };
         write!(text, "const REAL term{place} = {source}; ").expect("a string takes any text");
