@@ -30,6 +30,7 @@ pub struct Graph {
 }
 
 #[derive(Clone, Debug)]
+#[expect(clippy::large_enum_variant, reason = "nearly all nodes are steps")]
 pub enum Node {
     Input,
     Step(Step),
