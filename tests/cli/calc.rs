@@ -1,6 +1,6 @@
 //! Expressions, further inputs, named results, and a mask for one stage.
 
-use crate::support::{Scratch, Volume, feed};
+use crate::support::{Scratch, Volume, run};
 
 on_each_engine!(
     an_expression_has_the_precedence_and_the_types_that_are_stated,
@@ -54,6 +54,8 @@ fn integers_compare_exactly(scratch: &Scratch) {
     scratch.write("in.raw", [odd - 1, odd, odd + 1].map(u64::to_le_bytes).as_flattened());
     scratch.ok(&format!("calc 'v >= {odd}' --raw 3,1,1:u64 in.raw out.raw"));
     assert_eq!(scratch.read("out.raw"), [0, 1, 1]);
+    scratch.ok("calc 'v == 2^59 * 2 + 3 - 2' --raw 3,1,1:u64 in.raw sum.raw");
+    assert_eq!(scratch.read("sum.raw"), [0, 1, 0]);
 }
 
 fn a_flat_field_serves_every_slice_and_volume(scratch: &Scratch) {
@@ -103,6 +105,7 @@ fn a_stages_mask_holds_for_it_alone(scratch: &Scratch) {
     assert_eq!(scratch.filter(chain, &input), expected);
 }
 
+#[cfg(unix)]
 #[test]
 fn a_further_input_serves_every_channel_from_a_file_or_a_pipe() {
     let scratch = Scratch::new();
@@ -115,8 +118,8 @@ fn a_further_input_serves_every_channel_from_a_file_or_a_pipe() {
     let expected = each(&channels, |v, at| v * gain.values[at % gain.values.len()]);
     Volume::from_raw("f32", EXTENT, &scratch.read("out.raw"), usize::MAX)
         .assert_values(&expected, "channels");
-    let mut command = scratch.command("calc 'v * gain' --with gain=- in.tif piped.raw");
-    feed(&mut command, &gain.to_nifti()).exits(0);
+    let mut command = scratch.command("calc 'v * gain' --with gain=/dev/stdin in.tif piped.raw");
+    crate::support::feed(&mut command, &gain.to_nifti()).exits(0);
     scratch.assert_same_bytes("out.raw", "piped.raw");
     scratch.ok("run --spec r.json in.tif again.raw");
     scratch.assert_same_bytes("out.raw", "again.raw");
@@ -151,7 +154,7 @@ fn a_further_input_is_never_overwritten_or_mixed_among_shards() {
     scratch.save("other.nii", &other);
     let words = "calc v+other --with other=other.nii";
     for rest in ["in.nii other.nii", "in.nii ./other.nii", "--report other.nii in.nii out.nii"] {
-        let ran = crate::support::run(&mut scratch.command(&format!("{words} --force {rest}")));
+        let ran = run(&mut scratch.command(&format!("{words} --force {rest}")));
         assert!(!ran.says(&["other.nii"]).output.status.success(), "{rest}");
         assert_eq!(scratch.load("other.nii"), other);
     }
@@ -177,8 +180,13 @@ fn a_wrong_name_or_expression_is_refused_before_any_work() {
         ("run 'min --as input | max'", "'input' is reserved"),
         ("calc x --with x=in.nii", "'x' is reserved"),
         ("calc v --with in.nii", "NAME=FILE"),
+        ("calc --tpye u8 v", "unknown option '--tpye'; did you mean '--type'?"),
+        ("run 'calc v --zzz 1'", "use one of --repeat"),
+        ("calc v --size 3", "calc takes an expression"),
+        ("calc", "calc needs an EXPRESSION before INPUT"),
+        ("run 'min --as b | max' --mask b", "belongs on a stage"),
         (&long, "limit is 2000"),
-        (&deep, "limit of 50 levels"),
+        (&deep, "limit is 50 levels"),
     ] {
         scratch.fails(&format!("{words} in.nii out.nii"), 2, &[cause]);
     }
@@ -196,5 +204,28 @@ fn a_caret_stands_under_the_mistake() {
         let caret = lines.iter().position(|line| line.trim().starts_with('^')).expect(&said);
         assert!(lines[caret - 1].contains(expression), "{said}");
         assert_eq!(lines[caret].find('^'), lines[caret - 1].rfind(mistake), "{said}");
+    }
+}
+
+#[test]
+fn a_folder_of_mask_slices_wins_over_the_name_input() {
+    let (scratch, input) = (Scratch::new(), Volume::noise("u16", EXTENT));
+    scratch.save("mask.nii", &input.map("u8", |value| value % 2.0));
+    let by_name = scratch.filter("median --mask input", &input);
+    scratch.ok("convert --format tiff mask.nii input/");
+    let by_folder = scratch.filter("median --mask input", &input);
+    assert_eq!(by_folder, scratch.filter("median --mask mask.nii", &input));
+    assert_ne!(by_folder, by_name);
+}
+
+#[test]
+fn a_bare_name_under_a_mask_keeps_a_type_that_holds_both_sides() {
+    let (scratch, input) = (Scratch::new(), Volume::noise("u16", EXTENT));
+    scratch.save("k.nii", &input.map("u8", |value| value % 2.0));
+    for (sample, result) in [("u16", "u16"), ("i32", "i32"), ("u8", "u16"), ("i8", "f32")] {
+        scratch.save("w.nii", &input.map(sample, |_| 7.0));
+        let output = scratch.filter("calc w --mask k --with w=w.nii --with k=k.nii", &input);
+        assert_eq!(output.sample, result);
+        output.assert_values(&each(&input, |v, _| if v % 2.0 == 1.0 { 7.0 } else { v }), sample);
     }
 }

@@ -75,8 +75,14 @@ fn the_spec_never_replaces_an_input() {
     let names = ["a.nii", "b.nii", "c.json"];
     names.iter().for_each(|name| scratch.save(name, &input));
     // The first is what `--freeze *.nii` becomes.
-    for (words, cause) in [("a.nii b.nii", ".json"), ("c.json a.nii c.json", "input")] {
-        scratch.fails(&format!("threshold --above otsu --force --freeze {words}"), 2, &[cause]);
+    for (words, status, cause) in
+        [("a.nii b.nii", 2, ".json"), ("c.json a.nii c.json", 1, "never overwritten")]
+    {
+        scratch.fails(
+            &format!("threshold --above otsu --force --freeze {words}"),
+            status,
+            &[cause],
+        );
     }
     assert!(names.iter().all(|name| scratch.load(name) == input));
 }

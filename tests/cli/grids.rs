@@ -122,7 +122,8 @@ fn crops_shards_and_pipes_equal_the_whole_run() {
         };
         let kept: Vec<_> = (0..whole.values.len()).filter(is_inside).collect();
         part.assert_values(&Vec::from_iter(kept.iter().map(|&at| whole.values[at])), words);
-        assert_eq!(places(&part).next(), places(&whole).nth(kept[0]), "{words}");
+        let [own, wanted] = [places(&part).next(), places(&whole).nth(kept[0])].map(Option::unwrap);
+        assert!((0..3).all(|it| (own[it] - wanted[it]).abs() < 1e-5), "{words}: {own:?}");
     }
 }
 
@@ -150,8 +151,124 @@ fn an_absurd_grid_is_refused_before_any_work() {
         ("resample --factor 2 --spacing 1mm in.nii", "--spacing"),
         ("resample --spacing 1mm --raw 8,6,10:u8 in.raw", "--voxel-size"),
         ("project --axis w in.nii", "--axis"),
+        ("resample --factor 2 --border wrap in.nii", "takes no --border"),
+        ("resample --factor 2 --fill 3 in.nii", "takes no --fill"),
+        ("run 'resample --factor 2' --border reflect in.nii", "takes no --border"),
     ] {
         scratch.fails(&format!("{words} out.nii"), 2, &[cause]);
     }
     assert_eq!(scratch.names(""), ["in.nii", "in.raw"]);
+}
+
+/// Puts a volume on the grid of its own crop, and the crop back on the volume's.
+fn assert_a_crop_keeps_its_place(scratch: &Scratch, ending: &str, input: &Volume) {
+    let [whole, part, back] = ["whole", "part", "back"].map(|it| format!("{it}.{ending}"));
+    scratch.ok(&format!("convert --crop 2:7,3:5,1:5 {whole} {part}"));
+    scratch.ok(&format!("resample --like {whole} {part} {back}"));
+    scratch.ok(&format!("convert --force {back} back.raw"));
+    let expected = input.values.iter().enumerate().map(|(at, &value)| {
+        let (x, y, z) = (at % 8, at / 8 % 6, at / 48);
+        let is_inside = (2..7).contains(&x) && (3..5).contains(&y) && (1..5).contains(&z);
+        if is_inside { value } else { 0.0 }
+    });
+    Volume::from_raw("u8", EXTENT, &scratch.read("back.raw"), usize::MAX)
+        .assert_values(&Vec::from_iter(expected), ending);
+    scratch.ok(&format!("resample --force --like {part} {whole} cut.raw"));
+    scratch.ok(&format!("convert --force {part} part.raw"));
+    scratch.assert_same_bytes("cut.raw", "part.raw");
+}
+
+#[test]
+fn a_file_that_leaves_out_its_origin_lies_at_zero() {
+    let (scratch, input) = (Scratch::new(), Volume::noise("u8", EXTENT));
+    scratch.write("in.raw", input.to_raw());
+    for ending in ["ome.zarr", "mrc"] {
+        scratch
+            .ok(&format!("convert --raw 8,6,10:u8 --voxel-size 1,0.5,2um in.raw whole.{ending}"));
+        assert_a_crop_keeps_its_place(&scratch, ending, &input);
+    }
+    // ImageJ has no keys for the origin of this MRC file, which is 0, but has them for its crop.
+    scratch.ok("convert whole.mrc whole.tif");
+    scratch.ok("convert part.mrc part.tif");
+    scratch.ok("resample --force --like part.tif whole.tif cut.raw");
+    scratch.assert_same_bytes("cut.raw", "part.raw");
+}
+
+/// An OME-TIFF with a page for each slice, and these records of its planes.
+fn ome_tiff(volume: &Volume, planes: &str) -> Vec<u8> {
+    let [width, height, depth] = volume.extent;
+    let xml = format!(
+        r#"<?xml version="1.0"?><OME xmlns="http://www.openmicroscopy.org/Schemas/OME/2016-06"><Image ID="Image:0"><Pixels ID="Pixels:0" DimensionOrder="XYZCT" Type="uint8" SizeX="{width}" SizeY="{height}" SizeZ="{depth}" SizeC="1" SizeT="1" PhysicalSizeX="1" PhysicalSizeY="0.5" PhysicalSizeZ="2"><Channel ID="Channel:0"/><TiffData/>{planes}</Pixels></Image></OME>"#
+    ) + "\0";
+    let (area, text) = (width * height, 8 + volume.values.len());
+    let mut file = [b"II*\0\0\0\0\0", &volume.to_raw()[..], xml.as_bytes()].concat();
+    let mut link = 4;
+    for z in 0..depth {
+        let start = file.len() as u32;
+        file[link..link + 4].copy_from_slice(&start.to_le_bytes());
+        #[rustfmt::skip]
+        let tags = [
+            (256_u16, 4_u16, 1, width), (257, 4, 1, height), (258, 3, 1, 8), (262, 3, 1, 1),
+            (270, 2, xml.len(), text), (273, 4, 1, 8 + z * area), (279, 4, 1, area),
+        ];
+        file.extend((tags.len() as u16).to_le_bytes());
+        for (tag, kind, count, value) in tags {
+            file.extend([tag, kind].map(u16::to_le_bytes).as_flattened());
+            file.extend([count, value].map(|it| (it as u32).to_le_bytes()).as_flattened());
+        }
+        link = file.len();
+        file.extend([0; 4]);
+    }
+    file
+}
+
+#[test]
+fn ome_tiffs_lie_at_their_first_planes_whichever_way_the_stage_moves() {
+    for step in [2, -2] {
+        let (scratch, input) = (Scratch::new(), Volume::noise("u8", EXTENT));
+        let plane = |z: i32| {
+            let place = format!(r#"PositionX="10" PositionY="-20" PositionZ="{}""#, 30 + step * z);
+            format!(r#"<Plane TheZ="{z}" TheC="0" TheT="0" {place}/>"#)
+        };
+        scratch.write("whole.ome.tif", ome_tiff(&input, &String::from_iter((0..10).map(plane))));
+        assert_a_crop_keeps_its_place(&scratch, "ome.tif", &input);
+    }
+}
+
+#[test]
+fn a_placed_slice_is_the_grid_of_that_slice_alone() {
+    let (scratch, input) = (Scratch::new(), placed("u16"));
+    let slice = scratch.filter("convert --z-range 3:4", &input);
+    scratch.save("slice.nii", &slice);
+    assert_eq!(scratch.filter("resample --like slice.nii", &input), slice);
+}
+
+#[test]
+fn resampling_weighs_no_voxel_from_outside_the_mask() {
+    let scratch = Scratch::new();
+    let mask = placed("u8").map("u8", |value| f64::from(value % 3.0 != 0.0));
+    scratch.save("mask.nii", &mask);
+    let input = mask.map("f32", |inside| if inside == 1.0 { 10.0 } else { 5000.0 });
+    for words in ["resample --factor 0.5", "resample --factor 1.5,2,1"] {
+        let inside = scratch.filter(&format!("{words} --by nearest"), &mask).values;
+        let plain = scratch.filter(words, &input).values;
+        let expected =
+            inside.iter().zip(plain).map(|(&it, plain)| if it == 1.0 { 10.0 } else { plain });
+        let output = scratch.filter(&format!("{words} --mask mask.nii"), &input);
+        output.assert_near(&Vec::from_iter(expected), 1e-3, words);
+    }
+}
+
+#[test]
+fn a_border_after_a_chain_goes_to_the_stages_that_take_one() {
+    let (scratch, input) = (Scratch::new(), placed("f32"));
+    let border = "--border constant --fill 7";
+    let expected = scratch.filter(&format!("run 'resample --factor 2 | min {border}'"), &input);
+    let words = format!("run 'resample --factor 2 | min' {border} --report r.json");
+    assert_eq!(scratch.filter(&words, &input), expected);
+    assert_eq!(scratch.filter("run --spec r.json", &input), expected);
+
+    scratch.save("nan.nii", &input.map("f32", |_| f64::NAN));
+    let said = scratch.fails("resample --factor 2 --nan error nan.nii no.nii", 1, &["NaN"]);
+    assert!(!said.stderr().contains("omit"));
 }

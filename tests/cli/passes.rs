@@ -6,9 +6,11 @@ use crate::support::{Scratch, Volume, run};
 
 on_each_engine!(a_chain_of_windows_is_one_pass, many_repeats_equal_several_runs);
 
-/// `resample` reads its input in any order, so the result of `calc` is stored: 2 MiB of floats.
+/// `resample` reads its input in any order, so the result of `calc` is stored.
 const STORES: &str = "run 'calc v*2 | resample --factor 0.25 --by nearest'";
 const EXTENT: [usize; 3] = [64, 64, 128];
+/// The floats from the first voxel that is read to the last.
+const STORED_BYTES: u64 = 61 * 61 * 125 * 4;
 
 fn report(scratch: &Scratch, words: &str, input: &Volume) -> Value {
     scratch.filter(&format!("{words} --report r.json"), input);
@@ -73,7 +75,7 @@ fn what_the_budget_cannot_hold_goes_to_a_scratch_file() {
     let scratch = Scratch::new();
     let ample = report(&scratch, STORES, &Volume::noise("u16", EXTENT));
     assert_eq!(ample["scratch_bytes"], 0);
-    assert!(ample["host_bytes"].as_u64().unwrap() >= 2 << 20, "{ample}");
+    assert!(ample["host_bytes"].as_u64().unwrap() >= STORED_BYTES, "{ample}");
     for folder in ["out", "temporary"] {
         std::fs::create_dir(scratch.path(folder)).unwrap();
     }
@@ -84,7 +86,7 @@ fn what_the_budget_cannot_hold_goes_to_a_scratch_file() {
         run(&mut command).exits(0);
         scratch.assert_same_bytes("output.nii", "out/small.nii");
         let small = scratch.json("r.json");
-        assert_eq!(small["scratch_bytes"], 2 << 20);
+        assert_eq!(small["scratch_bytes"], STORED_BYTES);
         assert!(small["host_bytes"].as_u64().unwrap() <= 1 << 20, "{small}");
         assert_eq!([scratch.names("out"), scratch.names("temporary")].concat(), ["small.nii"]);
     }
