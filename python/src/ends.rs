@@ -24,6 +24,7 @@ pub struct Reader {
     extent: [usize; 3],
     volumes: usize,
     sample: String,
+    is_bool: bool,
     /// The value of `--axes` that tells time points from channels.
     grouping: Option<String>,
 }
@@ -37,6 +38,7 @@ impl FromPyObject<'_, '_> for Reader {
             extent: reader.getattr("extent")?.extract()?,
             volumes: reader.getattr("volumes")?.extract()?,
             sample: reader.getattr("sample")?.extract()?,
+            is_bool: reader.getattr("is_bool")?.extract()?,
             grouping: reader.getattr("grouping")?.extract()?,
             object: Arc::new(reader.to_owned().unbind()),
         })
@@ -82,7 +84,10 @@ pub fn open<'a>(
             (None, InputEnd::Path(path)) => (filter.mask(path), input),
             (None, InputEnd::Reader(reader)) => (filter, input.masked(from(reader)?)),
             (Some(name), InputEnd::Path(path)) => (filter.with(name, path), input),
-            (Some(name), InputEnd::Reader(reader)) => (filter, input.with(name, from(reader)?)),
+            (Some(name), InputEnd::Reader(reader)) => {
+                let values = if reader.is_bool { Values::Mask } else { Values::Intensity };
+                (filter, input.with(name, from(reader)?.holding(values)))
+            }
         })
     })
 }

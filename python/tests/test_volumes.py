@@ -121,3 +121,17 @@ def test_a_masked_array_keeps_its_mask_on_the_new_grid(stack):
     twice = volfilter.run("resample --factor 2,1,1 --by nearest", masked)
     assert_array_equal(twice.mask, masked.mask.repeat(2, 2))
     assert_array_equal(twice.filled(0), masked.filled(0).repeat(2, 2))
+
+
+def test_hidden_voxels_are_not_blended_into_the_others(stack):
+    masked = np.ma.masked_greater(np.where(stack % 3 == 0, 5000, 10).astype("f4"), 100)
+    assert_allclose(volfilter.run("resample --factor 0.5", masked).compressed(), 10, rtol=1e-5)
+
+
+def test_a_volume_of_bools_is_a_mask(stack):
+    volumes = {"k": stack % 2 == 0, "w": stack // 2}
+    assert_array_equal(volfilter.run("calc k", stack, volumes=volumes), volumes["k"], strict=True)
+    share = volfilter.run("calc k | mean", stack, volumes=volumes)
+    assert_array_equal(share, volfilter.run("mean", volumes["k"]), strict=True)
+    mixed = volfilter.run("calc w --mask k", stack, volumes=volumes)
+    assert_array_equal(mixed, np.where(volumes["k"], volumes["w"], stack), strict=True)

@@ -105,9 +105,10 @@ class Reader(Volumes):
         super().__init__(array, letters_of(array) if letters is None else letters)
         self.what = what
         self.dtype, self.sample = sample(np.dtype(dtype or array.dtype), what)
+        self.is_bool = np.dtype(array.dtype).kind == "b"
         self.direct = None
         if isinstance(array, np.ndarray):
-            array = array.view(np.uint8) if array.dtype.kind == "b" else array
+            array = array.view(np.uint8) if self.is_bool else array
             self.direct = as_streamed(array, self.letters) if array.dtype == self.dtype else None
         # The volumes are channels, unless this value of --axes makes time points of them.
         self.grouping = None

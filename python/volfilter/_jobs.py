@@ -107,7 +107,7 @@ def opened(
             raise ValueError(f"{name}= is for files; slice the array instead")
     array = _arrays.sliceable(input, "the input")
     reader = Reader(array, "the input", _axes.letters_of(array, options.pop("axes", None)))
-    if np.dtype(array.dtype).kind == "b" and options.get("values") is None:
+    if reader.is_bool and options.get("values") is None:
         options["values"] = "mask"
     further = opened_mask(mask, reader)
     if not np.ma.is_masked(input):

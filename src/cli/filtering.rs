@@ -7,7 +7,7 @@ use clap::{ArgMatches, FromArgMatches};
 use volfilter::{
     Error, Report, Runner,
     internal::{
-        Batch, ChainDraft, Finished, Job, Location, OPS, Request, SideFile, Summary, counted,
+        Batch, ChainDraft, Finished, Job, Location, OPS, Op, Request, SideFile, Summary, counted,
         duration, freeze,
     },
 };
@@ -39,7 +39,7 @@ pub fn run(command: &str, matches: &ArgMatches, verbosity: Verbosity) -> Result<
     };
     let draft = draft.knowing(Vec::new());
     let request = Request {
-        filter: draft.build()?,
+        filter: draft.build().map_err(|error| stray_expression(op, matches).unwrap_or(error))?,
         options: flags.options(),
         shard: flags.shard,
         skip_existing: flags.existing.skip_existing,
@@ -95,6 +95,20 @@ pub fn run(command: &str, matches: &ArgMatches, verbosity: Verbosity) -> Result<
             more[0].display()
         )),
     }
+}
+
+/// The mistake, if an unknown option or a file stands in the place of the expression.
+fn stray_expression(op: Option<&Op>, matches: &ArgMatches) -> Option<Error> {
+    let (op, text) = op.zip(matches.try_get_one::<String>("expression").ok()?)?;
+    if let Some(option) = text.strip_prefix("--").filter(|it| it.starts_with(char::is_alphabetic)) {
+        return OPS.parameter(op, option.split('=').next()?, "--").err();
+    }
+    (text.contains(['.', '/']) && Path::new(text).exists()).then(|| {
+        let name = op.name;
+        Error::Usage(format!(
+            "{name} needs an EXPRESSION before INPUT, as in {name} 'v * 2' INPUT OUTPUT"
+        ))
+    })
 }
 
 /// glibc otherwise keeps megabytes of freed buffers for each thread, which no budget counts.

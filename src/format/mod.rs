@@ -18,6 +18,7 @@ mod io;
 mod mrc;
 mod nifti;
 mod output;
+mod overlay;
 mod packing;
 mod part_header;
 mod raw;
@@ -58,6 +59,7 @@ pub(crate) use io::{
     scratch::{ScratchArray, check_scratch_room},
 };
 pub use output::create;
+pub(crate) use overlay::common_world;
 pub(crate) use packing::Packing;
 pub use tiff::{doubt_about_axes, may_be_in_set};
 pub(crate) use zarr::{

@@ -91,11 +91,16 @@ impl Expression {
         for (place, other) in places[1..].iter_mut().zip(others) {
             *place = self.append(&other, |_| None);
         }
-        match (places.map(|place| &self.terms[place]), operation) {
-            ([Term::Number(Number::Integer(whole)), ..], Operation::Negate) => {
-                Term::Number(Number::Integer(-whole)).into()
-            }
-            ([Term::Number(a), Term::Number(b), Term::Number(c)], _) if !operation.gives_truth() => {
+        let arguments = places.map(|place| &self.terms[place]);
+        if let [Term::Number(Number::Integer(a)), Term::Number(Number::Integer(b)), _] = arguments
+            && let Some(whole) = exactly(operation, *a, *b)
+        {
+            return Term::Number(Number::Integer(whole)).into();
+        }
+        match (arguments, operation) {
+            ([Term::Number(a), Term::Number(b), Term::Number(c)], _)
+                if !operation.gives_truth() =>
+            {
                 operation.apply(a.to_f64(), b.to_f64(), c.to_f64()).into()
             }
             _ => {
@@ -124,7 +129,8 @@ impl Expression {
     /// This with `source` in place of the voxels of `value`.
     pub fn with_inlined(&self, value: Value, source: &Self) -> Self {
         let (mut joined, result) = (source.clone(), source.terms.len() - 1);
-        let last = joined.append(self, |it| matches!(it, Term::Voxel(of, ..) if *of == value).then_some(result));
+        let last = joined
+            .append(self, |it| matches!(it, Term::Voxel(of, ..) if *of == value).then_some(result));
         joined.terms.truncate(last + 1);
         joined
     }
@@ -177,7 +183,9 @@ impl Expression {
             [Term::Voxel(value, sample, _)] => {
                 Some(halves.map(|bits| Term::Voxel(value, sample, bits).into()))
             }
-            [Term::Number(whole @ Number::Integer(_))] => Some(halves.map(|it| it.of(whole).into())),
+            [Term::Number(whole @ Number::Integer(_))] => {
+                Some(halves.map(|it| it.of(whole).into()))
+            }
             _ => None,
         }
     }
@@ -234,7 +242,9 @@ impl Expression {
                     (Negate | Abs, [a, ..]) => a,
                     (Add | Subtract, [Some(a), Some(b), _]) => Some(a + b),
                     (Multiply, [Some(a), Some(b), _]) => Some(a.max(1.0) * b.max(1.0)),
-                    (Min | Max, [Some(a), Some(b), _]) | (Where, [_, Some(a), Some(b)]) => Some(a.max(b)),
+                    (Min | Max, [Some(a), Some(b), _]) | (Where, [_, Some(a), Some(b)]) => {
+                        Some(a.max(b))
+                    }
                     _ => None,
                 },
                 Term::Measured(..) | Term::ByVolume(_) => None,
@@ -266,6 +276,18 @@ impl Expression {
         }
         let (result, slack) = results[results.len() - 1];
         (result.into(), slack)
+    }
+}
+
+/// The result of an operation on integers, if it is an integer that i128 holds.
+fn exactly(operation: Operation, a: i128, b: i128) -> Option<i128> {
+    match operation {
+        Operation::Negate => a.checked_neg(),
+        Operation::Add => a.checked_add(b),
+        Operation::Subtract => a.checked_sub(b),
+        Operation::Multiply => a.checked_mul(b),
+        Operation::Power => a.checked_pow(b.try_into().ok()?),
+        _ => None,
     }
 }
 

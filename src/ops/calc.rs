@@ -87,6 +87,10 @@ fn resolve(spec: &StageSpec, volume: &StageInput) -> Result<Stage> {
             Ok(builder.convert(full, builder.sample(value)))
         };
         Stage::new([1; 3], lower).selects()
+    } else if let Some(both) = outline.sample().and_then(|_| either(facts_of(&reads[0]), input)) {
+        input = both;
+        let lower = move |builder: &mut Builder, _| lower(builder, &text, builder.named[&leader]);
+        Stage::new([1; 3], lower).selects()
     } else {
         // Arithmetic on masks and labels is the user's own choice.
         input.values = Values::Intensity;
@@ -98,6 +102,29 @@ fn resolve(spec: &StageSpec, volume: &StageInput) -> Result<Stage> {
         Stage::new([1; 3], lower).gives(output)
     };
     Ok(Stage { reads, detail, input: Some(input), ..stage })
+}
+
+/// The facts of a volume that is `inside` in a mask and `outside` elsewhere, if the type of one
+/// holds both.
+fn either(inside: Facts, outside: Facts) -> Option<Facts> {
+    let holds = |wide: SampleType, narrow: SampleType| match narrow.integer_range() {
+        Some(ends) => match wide.integer_range() {
+            Some(own) => own.0 <= ends.0 && ends.1 <= own.1,
+            None => narrow.bytes() < wide.bytes(),
+        },
+        None => wide.is_float() && narrow.bytes() <= wide.bytes(),
+    };
+    let both = [inside, outside];
+    let wide = both.iter().find(|wide| both.iter().all(|it| holds(wide.sample, it.sample)))?;
+    let is_alike = inside.values == outside.values;
+    (!inside.is_scaled && !outside.is_scaled).then_some(Facts {
+        sample: wide.sample,
+        float: wide.float,
+        values: if is_alike { inside.values } else { Values::Intensity },
+        mask_value: inside.mask_value.filter(|it| Some(*it) == outside.mask_value),
+        effect: Effect::Scales,
+        ..outside
+    })
 }
 
 /// The volume whose grid and time points the result has: the largest earlier result that is read.

@@ -7,7 +7,9 @@ use std::path::PathBuf;
 use super::*;
 use crate::{
     global::resample::{Interpolation, Resample},
-    graph::{stage::Scaling, step::Value, whole::Shape},
+    graph::{
+        expression::Expression, operation::Operation, stage::Scaling, step::Value, whole::Shape,
+    },
     spec::setting::FINEST,
     text::{dimensions, rounded},
     volume::{Effect, Extent, Grid, Spacing},
@@ -23,7 +25,7 @@ pub static OP: Op = Op {
         "--spacing 3mm bold.nii.gz coarse.nii.gz",
     ],
     parameters: &[OWN],
-    edges: EdgeDefaults::PropagatesNan,
+    edges: EdgeDefaults::FixedBorder,
     resolve,
 };
 
@@ -110,7 +112,10 @@ fn resolve(spec: &StageSpec, volume: &StageInput) -> Result<Stage> {
 
     let stage = Stage::new([1; 3], move |builder, input| {
         let checked = builder.refusing_nan(input);
-        Ok(resampled(builder, checked, grid, by))
+        Ok(match builder.mask.filter(|_| by != Interpolation::Nearest) {
+            Some(mask) => resampled_in_mask(builder, checked, mask, grid, by),
+            None => resampled(builder, checked, grid, by),
+        })
     });
     let method: String = Argument::choice(by).into();
     let stage = Stage {
@@ -145,6 +150,24 @@ fn resampled(builder: &mut Builder, input: Value, mut grid: Grid, by: Interpolat
         input,
         Shape { extent: grid.extent, ..shape },
     )
+}
+
+/// A voxel inside the new mask weighs only those inside the old one.
+fn resampled_in_mask(
+    builder: &mut Builder,
+    input: Value,
+    mask: Value,
+    grid: Grid,
+    by: Interpolation,
+) -> Value {
+    let inside = builder.inside_mask(input, 0.0);
+    let [plain, sum, weight] = [input, inside, mask].map(|it| resampled(builder, it, grid, by));
+    let new_mask = resampled(builder, mask, grid, Interpolation::Nearest);
+    let weight = builder.voxel(weight);
+    let has_weight = Expression::from(0.0).apply(Operation::Less, [weight.clone()]);
+    let is_inside = builder.voxel(new_mask) & has_weight;
+    let result = is_inside.choose(builder.voxel(sum) / weight, builder.voxel(plain));
+    builder.calculate_output(result, plain)
 }
 
 /// The grid whose steps are so many of the input's, from the same corner.

@@ -8,7 +8,7 @@ use crate::{
     format::{self, Location, OpenInput, ReadOptions},
     graph::compile::CHAIN_MASK,
     spec::json::pretty,
-    volume::{Extent, SampleType, Sink, Source},
+    volume::{Extent, SampleType, Sink, Source, Values},
 };
 
 /// What a job reads: a file, an array (with `From`), or any [`Source`].
@@ -81,6 +81,14 @@ impl<'a> Input<'a> {
     pub fn regrouped(mut self, axes: &format::AxisOrder) -> Result<Self> {
         self.opened.header.regroup(axes).map_err(Error::Usage)?;
         Ok(self)
+    }
+
+    /// States what the voxels of a further volume are, as `--values` does for the main one.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn holding(mut self, values: Values) -> Self {
+        self.opened.header.values = values;
+        self
     }
 
     /// Confines the filter to the non-zero voxels of one volume, in place of the filter's own mask.

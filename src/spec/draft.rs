@@ -139,15 +139,18 @@ impl ChainDraft {
                 self.after.push(setting);
                 continue;
             }
-            let mut used = false;
-            for stage in &mut self.stages {
+            let (name, mut used) = (setting.parameter.name, false);
+            // If no stage takes it, they all get it, so that the first says why.
+            let has_taker = self.stages.iter().any(|it| !it.op.edges.refuses(name));
+            for stage in
+                self.stages.iter_mut().filter(|it| !(has_taker && it.op.edges.refuses(name)))
+            {
                 if stage.settings.iter().all(|own| own.parameter != setting.parameter) {
                     stage.settings.push(setting.clone());
                     used = true;
                 }
             }
             if !used {
-                let name = setting.parameter.name;
                 return Err(usage(format!("every stage has its own --{name}; change it there")));
             }
         }
@@ -213,9 +216,12 @@ impl ChainDraft {
 
     /// A stage's `--mask` is its own if it is a name. A file is the mask of the whole chain.
     fn place_masks(&self, filter: &mut Filter) -> Result<()> {
-        let mut known = Vec::from([INPUT, PREVIOUS].map(String::from));
-        known.extend(filter.with.keys().chain(self.inputs.iter().flatten()).cloned());
-        known.extend(filter.specs.iter().filter_map(|spec| spec.optional("as")));
+        // The user did not choose these two names, so a file of that name wins.
+        let usual = [INPUT, PREVIOUS].into_iter().filter(|it| !self.folder.join(it).exists());
+        let mut results: Vec<_> = usual.map(String::from).collect();
+        results.extend(filter.specs.iter().filter_map(|spec| spec.optional("as")));
+        let inputs = filter.with.keys().chain(self.inputs.iter().flatten());
+        let known: Vec<_> = inputs.chain(&results).cloned().collect();
         let mut files = Vec::new();
         for (index, (stage, spec)) in self.stages.iter().zip(&mut filter.specs).enumerate() {
             let mask = stage.settings.iter().find(|it| is_mask(it));
@@ -249,6 +255,15 @@ impl ChainDraft {
         filter.mask = match self.settings("mask").next() {
             Some((mask, _)) if filter.with.contains_key(&mask.text()) => {
                 filter.with.get(&mask.text()).cloned()
+            }
+            Some((mask, folder))
+                if results.contains(&mask.text()) && !folder.join(mask.text()).exists() =>
+            {
+                return Err(usage(format!(
+                    "--mask {} is a name, which belongs on a stage; put it inside the chain, on \
+                     each stage that it holds for",
+                    mask.text()
+                )));
             }
             Some((mask, folder)) => Some(mask_file(mask, folder)?),
             None => first.map(|it| it.1),

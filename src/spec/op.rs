@@ -53,6 +53,19 @@ pub enum EdgeDefaults {
     PropagatesNan,
     /// It leaves NaN out, and its border depends on what the values are.
     BorderByValues,
+    /// It repeats the edge voxel and takes no other border. It cannot leave NaN out.
+    FixedBorder,
+}
+
+impl EdgeDefaults {
+    pub(super) fn propagates_nan(self) -> bool {
+        matches!(self, Self::PropagatesNan | Self::FixedBorder)
+    }
+
+    /// Whether a filter refuses this option.
+    pub(super) fn refuses(self, option: &str) -> bool {
+        self == Self::FixedBorder && ["border", "fill"].contains(&option)
+    }
 }
 
 /// What people want of a filter.
@@ -110,14 +123,20 @@ impl OpTable {
 
     /// The option `name` of `op`, which the user writes after `dashes`.
     pub fn parameter(self, op: &Op, name: &str, dashes: &str) -> Result<&'static Parameter> {
+        // Only JSON gives an expression by the name of its option.
+        let is_named = |it: &&Parameter| it.syntax != Syntax::Expression || dashes.is_empty();
         op.parameter(name).ok_or_else(|| {
             let owners = self.owners(name).join(", ");
             if owners.is_empty() {
-                return unknown("option", name, dashes, op.all_parameters().map(|it| it.name));
+                let options = op.all_parameters().filter(is_named);
+                return unknown("option", name, dashes, options.map(|it| it.name));
             }
             let own = op.parameters.iter().copied().flatten();
-            let own: Vec<_> = own.map(|it| format!("{dashes}{}", it.name)).collect();
-            let own = own.join(", ");
+            let spelled = |it: &Parameter| match is_named(&it) {
+                true => format!("{dashes}{}", it.name),
+                false => "an expression".into(),
+            };
+            let own = own.map(spelled).collect::<Vec<_>>().join(", ");
             usage(format!("'{dashes}{name}' belongs to {owners}; {} takes {own}", op.name))
         })
     }

@@ -34,10 +34,9 @@ impl StageSpec {
             let default = Setting::typed(parameter, parameter.default?).read();
             Some((parameter.name, default.expect("a default is valid")))
         };
-        let propagates = op.edges == EdgeDefaults::PropagatesNan;
-        let nan = if propagates { NanRule::Propagate } else { NanRule::Omit };
+        let nan = if op.edges.propagates_nan() { NanRule::Propagate } else { NanRule::Omit };
         let mut spec = Self { op, arguments: op.all_parameters().filter_map(default).collect() };
-        if op.edges == EdgeDefaults::BorderByValues {
+        if matches!(op.edges, EdgeDefaults::BorderByValues | EdgeDefaults::FixedBorder) {
             spec.arguments.remove("border");
         }
         spec.with("nan", Argument::choice(nan))
@@ -148,10 +147,15 @@ impl StageSpec {
         }
         let (name, border, fill) = (self.op.name, self.border(), self.optional("fill"));
         let nan = self.choice("nan")?;
+        if let Some(option) = self.arguments.keys().find(|it| self.op.edges.refuses(it)) {
+            return Err(usage(format!(
+                "{name} always repeats the edge voxel, so it takes no --{option}; drop it"
+            )));
+        }
         if fill.is_some() && border != Border::Constant {
             return Err(usage("--fill has no effect without --border constant; add that"));
         }
-        if nan == NanRule::Omit && self.op.edges == EdgeDefaults::PropagatesNan {
+        if nan == NanRule::Omit && self.op.edges.propagates_nan() {
             return Err(usage(format!(
                 "{name} cannot leave NaN out of its sums; use --nan propagate or --nan error"
             )));

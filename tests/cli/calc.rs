@@ -222,7 +222,7 @@ fn a_folder_of_mask_slices_wins_over_the_name_input() {
 fn a_bare_name_under_a_mask_keeps_a_type_that_holds_both_sides() {
     let (scratch, input) = (Scratch::new(), Volume::noise("u16", EXTENT));
     scratch.save("k.nii", &input.map("u8", |value| value % 2.0));
-    for (sample, result) in [("u16", "u16"), ("i32", "i32"), ("u8", "u16"), ("i8", "f32")] {
+    for (sample, result) in [("u16", "u16"), ("i32", "i32"), ("u8", "u16"), ("i16", "f32")] {
         scratch.save("w.nii", &input.map(sample, |_| 7.0));
         let output = scratch.filter("calc w --mask k --with w=w.nii --with k=k.nii", &input);
         assert_eq!(output.sample, result);

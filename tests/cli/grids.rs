@@ -165,7 +165,7 @@ fn assert_a_crop_keeps_its_place(scratch: &Scratch, ending: &str, input: &Volume
     let [whole, part, back] = ["whole", "part", "back"].map(|it| format!("{it}.{ending}"));
     scratch.ok(&format!("convert --crop 2:7,3:5,1:5 {whole} {part}"));
     scratch.ok(&format!("resample --like {whole} {part} {back}"));
-    scratch.ok(&format!("convert --force {back} back.raw"));
+    scratch.ok(&format!("convert --force --type u8 {back} back.raw"));
     let expected = input.values.iter().enumerate().map(|(at, &value)| {
         let (x, y, z) = (at % 8, at / 8 % 6, at / 48);
         let is_inside = (2..7).contains(&x) && (3..5).contains(&y) && (1..5).contains(&z);

@@ -56,6 +56,12 @@ pub use series::Metadata;
 
 pub const ENDINGS: &[&str] = &[".tif", ".tiff", ".btf", ".tf2", ".tf8"];
 
+/// What an OME-TIFF records of the microscope's stage. Other files give none.
+pub fn stage_position(header: &Header) -> Option<ome::StagePosition> {
+    let Flavour::Ome(xml) = &header.native.get::<Metadata>()?.flavour else { return None };
+    Some(ome::stage_position(xml).filter(|_| !header.has_moved_steps).unwrap_or_default())
+}
+
 fn asks_for_ome(path: Option<&Path>) -> bool {
     path.and_then(|path| stem_before(path, ENDINGS)).is_some_and(|stem| has_ending(&stem, ".ome"))
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 use super::ROUNDING;
 use crate::{
     error::{Error, Result},
-    format::{self, Header, Location, ReadOptions},
+    format::{self, Location, ReadOptions},
     spec::StageInput,
     volume::{Affine, Grid, LengthUnit, Spacing},
 };
@@ -29,10 +29,9 @@ pub fn grid(path: &Path, volume: &StageInput) -> Result<Grid> {
             _ => true,
         })
     });
-    let affines = placed.and_then(|own| {
-        let oriented = own.affine().zip(target.affine());
-        oriented.or_else(|| upright(own).zip(upright(&target)))
-    });
+    let affines = placed.and_then(|own| format::common_world(own, &target));
+    // An image with no place or no thickness gives the grid of every slice.
+    let is_placed_in_3d = affines.is_some() && target.spacing.steps.iter().all(Option::is_some);
     let mut grid = Grid::of(target.extent());
     if let Some((own, other)) = affines {
         grid = in_world(&own, &other, grid).ok_or_else(|| {
@@ -42,7 +41,7 @@ pub fn grid(path: &Path, volume: &StageInput) -> Result<Grid> {
     for axis in 0..3 {
         let (length, wanted) = (current.extent[axis], grid.extent[axis]);
         let (scale, offset) = match step(&target.spacing, axis).zip(step(&spacing, axis)) {
-            _ if length == 1 || wanted == 1 => {
+            _ if length == 1 || wanted == 1 && !is_placed_in_3d => {
                 grid.extent[axis] = length;
                 (1.0, 0.0)
             }
@@ -69,14 +68,6 @@ pub fn grid(path: &Path, volume: &StageInput) -> Result<Grid> {
 /// In nanometres.
 fn step(spacing: &Spacing, axis: usize) -> Option<f64> {
     Some(spacing.steps[axis]? * spacing.unit?.nanometres())
-}
-
-/// The place of a file that states its origin, but not the direction of its axes.
-fn upright(header: &Header) -> Option<Affine> {
-    let (origin, Spacing { steps, unit }) = (header.origin()?, header.spacing);
-    let length = |axis: usize| steps[axis].or((header.extent()[axis] == 1).then_some(1.0));
-    let steps = [[length(0)?, 0.0, 0.0], [0.0, length(1)?, 0.0], [0.0, 0.0, length(2)?]];
-    Some(Affine { steps, origin, unit: Some(unit?) })
 }
 
 /// The voxels of `other` in those of `own`, and in its order of axes, if their axes are parallel.

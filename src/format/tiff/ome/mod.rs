@@ -12,7 +12,7 @@ pub use slices::SliceHeaders;
 pub use write::{BLANK, describe, type_name};
 
 use super::{channels::Channels, xml::Element};
-use crate::format::header::{WHITE, axes::Axis};
+use crate::format::header::{WHITE, axes::Axis, units::FileUnit};
 
 /// The axes along which planes are stacked, with the letter that attributes such as `SizeZ` use.
 const STACKED: [(Axis, char); 3] = [(Axis::Z, 'Z'), (Axis::Channel, 'C'), (Axis::Time, 'T')];
@@ -41,6 +41,31 @@ pub fn says_more(xml: &str) -> bool {
         element.children().any(|it| !BARE.iter().any(|name| it.is(name)) || has_more(it))
     }
     Element::parse(xml).is_ok_and(|root| has_more(&root))
+}
+
+#[derive(Default)]
+pub struct StagePosition {
+    /// That of the first plane along x, y and z, in nanometres.
+    pub first: [Option<f64>; 3],
+    /// Whether the position along z falls from one slice to the next, if the planes tell.
+    pub descends: Option<bool>,
+}
+
+pub fn stage_position(xml: &str) -> Option<StagePosition> {
+    let root = Element::parse(xml).ok()?;
+    let pixels = root.child("Image")?.child("Pixels")?;
+    let position = |z: usize, letter: char| {
+        let plane = pixels.all("Plane").find(|plane| crop::plane_of(plane) == z)?;
+        let unit = FileUnit::named(plane.get(&format!("Position{letter}Unit")).unwrap_or("um"))?;
+        let position = number(plane, &format!("Position{letter}"))? * unit.nanometres();
+        position.is_finite().then_some(position)
+    };
+    let last = pixels.all("Plane").map(crop::plane_of).max().filter(|&last| last > 0);
+    let ends = position(0, 'Z').zip(last.and_then(|last| position(last, 'Z')));
+    Some(StagePosition {
+        first: ['X', 'Y', 'Z'].map(|letter| position(0, letter)),
+        descends: ends.map(|(first, last)| last < first),
+    })
 }
 
 fn number(element: &Element, key: &str) -> Option<f64> {
