@@ -36,7 +36,7 @@ def test_volumes_serve_channels_and_time_points(stack):
     series = np.stack([stack + 7 * it for it in range(6)]).reshape(2, 3, *stack.shape)
     for other in (series // 3, series[1] // 2, series[1, :, :1] // 2, stack // 2):
         result = volfilter.run("calc v-other", series, volumes={"other": other}, axes="tczyx")
-        assert_array_equal(result, series - other)
+        assert_array_equal(result, series.astype("f4") - other)
     last = xarray.DataArray(np.moveaxis(series[0], 0, -1), dims=list("zyxc"))
     result = volfilter.run("calc v-it", series, volumes={"it": last}, axes="tczyx", channel=2)
     assert_array_equal(result, series[:, 2] - series[0, 2])
