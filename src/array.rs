@@ -138,6 +138,10 @@ impl<'a, T: Sample> From<ArrayViewMut3<'a, T>> for Output<'a> {
 struct ArraySource<'a, T>(ArrayView3<'a, T>);
 
 impl<T: Sample> Source for ArraySource<'_, T> {
+    fn in_memory(&self, volume: usize) -> Option<&[u8]> {
+        self.0.as_slice().filter(|_| volume == 0).map(cast_slice)
+    }
+
     fn read(&mut self, _volume: usize, region: &Region, into: &mut [u8]) -> Result<()> {
         let [x, y, z] = region.clone();
         let from = self.0.slice(s![z, y, x]);
@@ -153,6 +157,10 @@ impl<T: Sample> Source for ArraySource<'_, T> {
 struct ArraySink<'a, T>(ArrayViewMut3<'a, T>);
 
 impl<T: Sample> Sink for ArraySink<'_, T> {
+    fn in_memory(&mut self, volume: usize) -> Option<&mut [u8]> {
+        self.0.as_slice_mut().filter(|_| volume == 0).map(cast_slice_mut)
+    }
+
     fn start(&mut self, [x, y, z]: Extent, volumes: usize, _: SampleType) -> Result<()> {
         if (volumes, self.0.dim()) == (1, (z, y, x)) {
             return Ok(());
@@ -216,6 +224,31 @@ mod tests {
             filter_array_into(&filter, view, strided.slice_mut(s![.., ..;-1, ..]), &options)
                 .unwrap();
             assert_eq!(strided.slice(s![.., ..;-1, ..]), expected);
+        }
+    }
+
+    #[test]
+    fn an_expression_on_contiguous_arrays_equals_one_on_strided_ones() {
+        let (options, mut rng) = (
+            Options { device: crate::Device::Cpu, ..Options::default() },
+            fastrand::Rng::with_seed(6),
+        );
+        let runner = Runner::new(&options).unwrap();
+        let scan = Array3::from_shape_simple_fn((9, 5, 7), || rng.u16(..));
+        let flat = Array3::from_shape_simple_fn((1, 5, 7), || 1.0 + rng.f32());
+        let expected = Array3::from_shape_fn((4, 5, 7), |(z, y, x)| {
+            f32::from(scan[(z + 2, y, x)]) / flat[(0, y, x)] + (z + 2) as f32
+        });
+        let options = Options { z_range: Some(2..6), ..options };
+        for is_strided in [false, true] {
+            let mut output = Array3::<f32>::zeros((4, 5, 7).set_f(is_strided));
+            let input = Input::from(scan.view()).with("flat", flat.view());
+            let report =
+                runner.run(&Filter::calc("v / flat + z"), input, output.view_mut(), &options, &());
+            let report: serde_json::Value =
+                serde_json::from_str(&report.unwrap().to_json()).unwrap();
+            assert_eq!(report["seconds"]["write"] != 0.0, is_strided);
+            assert_eq!(output, expected);
         }
     }
 

@@ -119,6 +119,10 @@ struct PythonSource<'a> {
 }
 
 impl Source for PythonSource<'_> {
+    fn in_memory(&self, volume: usize) -> Option<&[u8]> {
+        self.reader.array.as_ref()?.volume(volume)
+    }
+
     fn read(&mut self, volume: usize, region: &Region, mut into: &mut [u8]) -> Result<()> {
         if let Some(array) = &self.reader.array {
             array.read(volume, region, into);
@@ -148,6 +152,10 @@ struct PythonSink<'a> {
 }
 
 impl Sink for PythonSink<'_> {
+    fn in_memory(&mut self, volume: usize) -> Option<&mut [u8]> {
+        self.array.as_mut()?.volume_mut(volume)
+    }
+
     fn holds(&mut self, values: Values, _: Option<f64>) {
         self.is_mask = values == Values::Mask;
     }

@@ -69,6 +69,25 @@ impl Strided {
         unsafe { copy(dense, array, extent, self.item_bytes) }
     }
 
+    /// The bytes of a volume, if they follow one another.
+    pub fn volume(&self, volume: usize) -> Option<&[u8]> {
+        // SAFETY: the bytes lie in the array, which lives as long as this.
+        self.span(volume).map(|span| unsafe { &*span })
+    }
+
+    pub fn volume_mut(&mut self, volume: usize) -> Option<&mut [u8]> {
+        // SAFETY: as in `volume`. The array is writable, and shares no memory with an input.
+        self.span(volume).filter(|_| !self.is_read_only).map(|span| unsafe { &mut *span })
+    }
+
+    fn span(&self, volume: usize) -> Option<*mut [u8]> {
+        let (region, bytes) = self.whole();
+        let (place, extent) = self.place(volume, &region);
+        let dense = self.dense(place.at([0; 3]), bytes, extent);
+        let is_dense = (0..3).all(|axis| extent[axis] == 1 || place.1[axis] == dense.1[axis]);
+        is_dense.then(|| std::ptr::slice_from_raw_parts_mut(place.at([0; 3]), bytes))
+    }
+
     fn place(&self, mut volume: usize, region: &Region) -> (Place, [usize; 3]) {
         let mut axes = self.shape.iter().zip(&self.strides).rev();
         let mut offset = 0;

@@ -48,6 +48,11 @@ pub struct Lease {
 }
 
 impl Lease {
+    /// For a slab whose samples lie elsewhere.
+    pub fn empty() -> Self {
+        Self::new((0, Box::new(Vec::new())), &std::sync::mpsc::channel().0)
+    }
+
     pub fn new((owner, memory): (usize, Staging), pool: &Sender<(usize, Staging)>) -> Self {
         Self { memory: Some(memory), owner, pool: pool.clone() }
     }

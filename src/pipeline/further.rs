@@ -189,6 +189,10 @@ struct Shared<'a> {
 }
 
 impl Source for Shared<'_> {
+    fn in_memory(&self, volume: usize) -> Option<&[u8]> {
+        self.source.in_memory(self.volumes[volume])
+    }
+
     fn read(&mut self, volume: usize, region: &Region, into: &mut [u8]) -> Result<()> {
         self.source.read(self.volumes[volume], region, into)
     }

@@ -16,13 +16,14 @@ use std::{
 use rayon::ThreadPool;
 
 use super::{
-    Ports, Task,
+    Ports, Task, in_place,
     reader::{Reader, slabs},
     record::{Observer, Outcome, Schedule, Span},
     worker::Worker,
 };
 use crate::{
     backend::{
+        cpu::CpuBackend,
         engine::{Activity, Backend, Slab, Timing},
         staging::{Lease, Staging},
     },
@@ -36,6 +37,8 @@ pub struct Assignment<'a> {
     pub backends: Vec<&'a dyn Backend>,
     /// Takes over the slabs of a device that fails.
     pub spare: Option<&'a dyn Backend>,
+    /// The one back end, if that is the CPU.
+    pub cpu: Option<&'a CpuBackend<'a>>,
     /// The threads that check the devices.
     pub filters: &'a ThreadPool,
     pub cut: Cut,
@@ -63,7 +66,7 @@ impl Assignment<'_> {
     pub fn run(
         &self,
         task: &Task,
-        ports: Ports,
+        mut ports: Ports,
         codecs: &ThreadPool,
         observer: &dyn Observer,
     ) -> Result<Outcome> {
@@ -72,6 +75,9 @@ impl Assignment<'_> {
             notes: self.notes.clone(),
             ..Outcome::default()
         };
+        if let Some(cpu) = self.cpu.filter(|_| in_place::is_possible(task, &self.cut, &mut ports)) {
+            return in_place::run(task, (cpu, &self.cut), ports, observer, outcome);
+        }
         let flow = Flow {
             task,
             cut: &self.cut,

@@ -3,6 +3,7 @@
 mod devices;
 mod flow;
 mod host;
+mod in_place;
 mod reader;
 pub mod record;
 mod runner;

@@ -229,14 +229,21 @@ impl Runner {
                 Ok((devices, cut)) => {
                     let backends = devices.iter().map(|device| device as &dyn Backend).collect();
                     let spare = spare.map(|cpu| cpu as &dyn Backend);
-                    return then(&Assignment { backends, spare, filters, cut, notes });
+                    return then(&Assignment { backends, spare, cpu: None, filters, cut, notes });
                 }
                 Err(error) if is_auto => notes.push(format!("the GPU was not used: {error}")),
                 Err(error) => return Err(error),
             }
         }
         let (cpu, cut) = native?;
-        then(&Assignment { backends: vec![&cpu], spare: None, filters, cut, notes })
+        then(&Assignment {
+            backends: vec![&cpu],
+            spare: None,
+            cpu: Some(&cpu),
+            filters,
+            cut,
+            notes,
+        })
     }
 
     /// The fastest form of the native back end that keeps the memory budget.

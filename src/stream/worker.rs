@@ -8,11 +8,14 @@ use std::{
     },
 };
 
-use super::flow::{Filtered, Flow, Pool};
+use super::{
+    Task, clipped_labels,
+    flow::{Filtered, Flow, Pool},
+};
 use crate::{
     backend::{
         cpu::wrong_voxel,
-        engine::{Backend, Engine, Slab, SlabJob, SlabResult},
+        engine::{Backend, Counts, Engine, Slab, SlabJob, SlabResult},
         spot::Spot,
         staging::{Staging, pageable},
     },
@@ -129,17 +132,7 @@ impl<'a> Worker<'a> {
                 return Err(error);
             }
             let SlabJob { slab, output } = job;
-            if counts.refused_nans > 0 {
-                let bin = self.flow.task.program.bin()[Z];
-                return Err(Error::Data(format!(
-                    "there is a NaN in or near slices {} to {}, and --nan error refuses it; use --nan omit or propagate",
-                    slab.region[Z].start * bin,
-                    slab.region[Z].end * bin - 1
-                )));
-            }
-            if counts.clipped > 0 && self.flow.task.holds_labels {
-                return Err(super::clipped_labels(self.flow.task.program.output()));
-            }
+            check_counts(self.flow.task, &slab, counts)?;
             self.flow.update(|outcome| {
                 outcome.changed += counts.changed;
                 outcome.clipped += counts.clipped;
@@ -172,5 +165,21 @@ impl<'a> Worker<'a> {
                 backend.name()
             )))
         })
+    }
+}
+
+/// Refuses a slab with a NaN that is an error, or with labels that were clipped.
+pub fn check_counts(task: &Task, slab: &Slab, counts: Counts) -> Result<()> {
+    if counts.refused_nans > 0 {
+        let bin = task.program.bin()[Z];
+        return Err(Error::Data(format!(
+            "there is a NaN in or near slices {} to {}, and --nan error refuses it; drop that option, or use --nan propagate",
+            slab.region[Z].start * bin,
+            slab.region[Z].end * bin - 1
+        )));
+    }
+    match counts.clipped > 0 && task.holds_labels {
+        true => Err(clipped_labels(task.program.output())),
+        false => Ok(()),
     }
 }

@@ -18,6 +18,12 @@ pub trait Source: Send {
     /// Is called once before the reads of a run. Until then, a pipe is read only forwards.
     #[doc(hidden)]
     fn prepare(&mut self, _plan: &ReadPlan) {}
+
+    /// All of a volume, if it lies in memory as `read` would give it.
+    #[doc(hidden)]
+    fn in_memory(&self, _volume: usize) -> Option<&[u8]> {
+        None
+    }
 }
 
 /// What a run will ask of a source.
@@ -53,6 +59,12 @@ pub trait Sink: Send {
     /// Is called after the last write, and only if nothing failed.
     fn finish(self: Box<Self>) -> Result<()> {
         Ok(())
+    }
+
+    /// All of a volume, if that lies in memory and may be filled without a call of `write`.
+    #[doc(hidden)]
+    fn in_memory(&mut self, _volume: usize) -> Option<&mut [u8]> {
+        None
     }
 
     /// The memory that it cannot do without, beside what it is offered.

@@ -113,11 +113,36 @@ impl<'a> CpuEngine<'a> {
         })
     }
 
-    fn filter(&mut self, job: &mut SlabJob, should_stop: ShouldStop) -> Counts {
-        let (slab, program) = (&job.slab, self.backend.program);
+    /// Filters the samples of a slab's inputs into the output, unless the run is stopped.
+    pub fn filter_until(
+        &mut self,
+        slab: &Slab,
+        memory: (&[&[u8]], &mut [u8]),
+        should_stop: ShouldStop,
+    ) -> Result<Counts> {
+        // Once a tile is left out the slab must fail, even if the question is answered otherwise
+        // later.
+        let has_stopped = AtomicBool::new(false);
+        let should_stop = || {
+            should_stop() && {
+                has_stopped.store(true, Relaxed);
+                true
+            }
+        };
+        let counts = self.backend.pool.install(|| self.filter(slab, memory, &should_stop));
+        if has_stopped.into_inner() { Err(Error::Interrupted) } else { Ok(counts) }
+    }
+
+    fn filter(
+        &mut self,
+        slab: &Slab,
+        (inputs, output): (&[&[u8]], &mut [u8]),
+        should_stop: ShouldStop,
+    ) -> Counts {
+        let program = self.backend.program;
         if program.steps.is_empty() {
             let bytes = voxel_count(extent_of(&slab.region)) * program.output().bytes();
-            copy_in_parallel(&slab.samples(0)[..bytes], &mut job.output[..bytes]);
+            copy_in_parallel(&inputs[0][..bytes], &mut output[..bytes]);
         }
 
         let mut counts = Counts::default();
@@ -140,7 +165,7 @@ impl<'a> CpuEngine<'a> {
                 step,
                 maps: [&x[input], &y[input], &z[input]],
                 samples: match program.step_of(step.inputs[input]) {
-                    None => slab.samples(step.inputs[input]),
+                    None => inputs[step.inputs[input]],
                     Some(earlier) => {
                         let buffer = self.intermediates[self.buffer_numbers[earlier]].as_ref();
                         &buffer.expect("no step writes what it reads").memory
@@ -155,7 +180,7 @@ impl<'a> CpuEngine<'a> {
             if step.refuses_nan() && input.holds_nan() {
                 counts.refused_nans = 1;
             } else {
-                let memory = result.as_mut().map_or(&mut job.output[..], |it| &mut it.memory[..]);
+                let memory = result.as_mut().map_or(&mut *output, |it| &mut it.memory[..]);
                 let output = StepOutput::new(
                     &mut memory[kept * plane_bytes..],
                     input.output_extent(),
@@ -178,23 +203,16 @@ impl<'a> CpuEngine<'a> {
 
 impl Engine for CpuEngine<'_> {
     fn push(&mut self, mut job: SlabJob, should_stop: ShouldStop) -> Result<()> {
-        // Once a tile is left out the slab must fail, even if the question is answered otherwise
-        // later.
-        let (start, has_stopped) = (Instant::now(), AtomicBool::new(false));
-        let should_stop = || {
-            should_stop() && {
-                has_stopped.store(true, Relaxed);
-                true
-            }
-        };
-        let counts = self.backend.pool.install(|| self.filter(&mut job, &should_stop));
+        let (start, inputs) = (Instant::now(), 0..self.backend.program.inputs.len());
+        let inputs = Vec::from_iter(inputs.map(|input| job.slab.samples(input)));
+        let counts = self.filter_until(&job.slab, (&inputs, &mut job.output), should_stop);
         self.finished = Some(SlabResult {
             job,
-            counts,
+            counts: *counts.as_ref().unwrap_or(&Counts::default()),
             timings: vec![Timing::since(start, "cpu", Activity::Kernel)],
             spots: Vec::new(),
         });
-        if has_stopped.into_inner() { Err(Error::Interrupted) } else { Ok(()) }
+        counts.map(drop)
     }
 
     fn pop(&mut self, _more_input: bool) -> Result<Option<SlabResult>> {

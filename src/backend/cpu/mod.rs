@@ -20,7 +20,8 @@ pub use check::{check_bytes, wrong_voxel};
 use rayon::ThreadPool;
 pub use simd::InstructionSet;
 
-use self::{engine::CpuEngine, method::CpuMethod, tiles::StepOutput};
+pub use self::engine::CpuEngine;
+use self::{method::CpuMethod, tiles::StepOutput};
 use super::{
     engine::{Backend, Engine},
     staging::{Staging, pageable},

@@ -92,6 +92,10 @@ pub struct TappedSink<'a> {
 }
 
 impl Sink for TappedSink<'_> {
+    fn in_memory(&mut self, volume: usize) -> Option<&mut [u8]> {
+        self.sink.as_mut().filter(|_| self.sections.is_none())?.in_memory(volume)
+    }
+
     fn least_memory(&self) -> usize {
         self.sink.as_ref().map_or(0, |sink| sink.least_memory())
     }

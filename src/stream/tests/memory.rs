@@ -86,8 +86,14 @@ impl<'a> Trial<'a> {
             spare: None,
         };
         let (cut, filters) = (planner.cut(&[backend])?, &thread_pool(1));
-        let assignment =
-            Assignment { backends: vec![backend], spare: None, filters, cut, notes: Vec::new() };
+        let assignment = Assignment {
+            backends: vec![backend],
+            spare: None,
+            cpu: None,
+            filters,
+            cut,
+            notes: Vec::new(),
+        };
         let task = Task::new(program, 1, self.region.clone());
         let outcome = assignment.run(&task, ports, filters, &())?;
         Ok((written.iter().map(|voxel| voxel.expect("never written")).collect(), outcome))

@@ -62,6 +62,10 @@ impl<'a> Reoriented<'a> {
 }
 
 impl Source for Reoriented<'_> {
+    fn in_memory(&self, volume: usize) -> Option<&[u8]> {
+        self.source.in_memory(volume).filter(|_| self.way == Reorientation::NONE)
+    }
+
     fn read(&mut self, volume: usize, region: &Region, into: &mut [u8]) -> Result<()> {
         self.copy.take_if(|(held, _)| *held != volume);
         if self.copy.is_none() && self.is_permuted() {
