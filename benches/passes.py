@@ -228,7 +228,8 @@ def main() -> None:
     print("| measure | figure | from |\n| --- | --- | --- |")
     for part, side, rounds in (PARTS[name] for name in names):
         with tempfile.TemporaryDirectory() as folder:
-            where = (options.binary, options.baseline, options.device, options.threads)
+            older = options.baseline and options.baseline.resolve()
+            where = (options.binary.resolve(), older, options.device, options.threads)
             bench = Bench(*where, options.side or side, options.rounds or rounds, Path(folder))
             for line in part(bench):
                 print(line, flush=True)

@@ -56,6 +56,7 @@ pub use header::{Compression, Header, axes::AxisOrder, subset::Subset};
 pub use input::{OpenInput, files_behind, foreign_file, header_of_pair, looks_like_volume, open};
 pub(crate) use io::{
     lock::Lock,
+    runs::Runs,
     scratch::{ScratchArray, check_scratch_room},
 };
 pub use output::create;

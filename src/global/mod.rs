@@ -67,9 +67,10 @@ fn within(part: &Region, region: &Region) -> Region {
 }
 
 fn lack_of_memory(name: &str, needed: usize, budget: usize) -> Error {
-    let [needed, budget] = [needed, budget].map(byte_size);
+    let (more, needed) =
+        ((2 * needed.saturating_sub(budget)).div_ceil(1 << 20).max(1), byte_size(needed));
     Error::Usage(format!(
-        "{name} needs at least {needed} of memory, but its budget is {budget}; raise --memory"
+        "{name} needs at least {needed} of memory, and may take half of what is free; raise --memory by {more}M"
     ))
 }
 

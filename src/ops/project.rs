@@ -29,6 +29,11 @@ const OWN: &[Parameter] = &[
 ];
 
 impl Filter {
+    /// Such an operation cannot wait for the whole budget, as a pass of windows does.
+    pub(crate) fn has_global_operation(&self) -> bool {
+        self.specs.iter().any(|spec| [&OP, &super::resample::OP].contains(&spec.op))
+    }
+
     /// One value along the whole of the axis `'x'`, `'y'`, `'z'` or `'t'`, which stays with a length
     /// of 1. A mean or a sum is a float.
     ///

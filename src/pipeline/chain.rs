@@ -104,7 +104,6 @@ impl<'a> Chain<'a> {
         let mut graph =
             Graph::compile(&stages, &described, sample, output_scale).map_err(&of_input)?;
         check_labels(header, facts.values, &graph).map_err(&of_input)?;
-        check_channels(header, &graph).map_err(&of_input)?;
         if let Target::Measured = to {
             let mask = described.iter().position(|input| input.name == CHAIN_MASK);
             graph.result = graph.measurable(graph.result, mask);
@@ -171,20 +170,6 @@ fn check_labels(input: &Header, values: Values, graph: &Graph) -> Result<()> {
         Some(float) => Err(Error::Usage(format!(
             "{float} cannot tell all labels of {} apart; convert them to a narrower integer --type first",
             input.sample
-        ))),
-        None => Ok(()),
-    }
-}
-
-/// Refuses numbers that were given for another count of channels.
-fn check_channels(input: &Header, graph: &Graph) -> Result<()> {
-    let channels = input.channels();
-    match graph.measurements.iter().find(|it| ![1, channels].contains(&it.asked.len())) {
-        Some(found) => Err(Error::Usage(format!(
-            "stage {} ({}) has numbers for {} channels, but the input has {channels}",
-            found.stage.0,
-            found.stage.1,
-            found.asked.len()
         ))),
         None => Ok(()),
     }

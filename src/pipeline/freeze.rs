@@ -107,5 +107,12 @@ pub fn freeze(
         frozen.push((measurement, levels));
         notes.extend(found.notes);
     }
-    Ok((request.filter.frozen(&frozen), notes))
+    let frozen = request.filter.frozen(&frozen);
+    match Chain::bind(&frozen, &options, Input::at(first, &options)?, target) {
+        Err(Error::Usage(cause)) => Err(Error::Data(format!(
+            "{}, so the frozen spec would be refused: {cause}",
+            notes.join("; ")
+        ))),
+        bound => bound.map(|_| (frozen, notes)),
+    }
 }

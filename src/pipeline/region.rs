@@ -7,7 +7,6 @@ use crate::{
     error::{Error, Result},
     format::Header,
     graph::stage::Stage,
-    text::dimensions,
     volume::{Extent, Grid, Region, X, Y, Z},
 };
 
@@ -44,12 +43,6 @@ pub fn check_projections(options: &Options, extent: Extent, stages: &[Stage]) ->
 /// What the crop or the z range selects of an input of this `extent`, in whole voxels of the grid.
 /// An open end is the grid's, which may reach beyond the input.
 pub fn selected(options: &Options, extent: Extent, grid: Grid) -> Result<Region> {
-    if grid.extent.contains(&0) {
-        let (bin, extent) = (grid.scale.map(|it| it.to_string()).join(","), dimensions(extent));
-        return Err(Error::Usage(format!(
-            "a bin of {bin} does not fit its {extent} voxels; lower --factor"
-        )));
-    }
     let crop = options.crop.clone().unwrap_or([0..OPEN, 0..OPEN, 0..OPEN]);
     let mut asked = crop.map(|range| ("--crop", range));
     if let Some(planes) = &options.z_range {

@@ -110,3 +110,35 @@ fn a_missing_or_full_scratch_folder_leaves_the_older_output() {
         assert!(scratch.names("cramped").is_empty());
     }
 }
+
+#[test]
+fn a_value_that_two_passes_read_is_computed_and_counted_once() {
+    let (scratch, input) = (Scratch::new(), Volume::noise("u16", [13, 11, 7]));
+    let alone = report(&scratch, "outliers --threshold 100", &input);
+    let words = "run 'outliers --threshold 100 --as a | project --by mean --as p | calc a-p'";
+    let shared = report(&scratch, words, &input);
+    assert!(alone["changed"].as_u64() > Some(0));
+    assert_eq!(shared["changed"], alone["changed"], "{shared}");
+}
+
+#[test]
+fn a_temporary_volume_leaves_the_memory_that_a_pass_needs() {
+    let scratch = Scratch::new();
+    std::fs::File::create(scratch.path("in.raw")).unwrap().set_len(128 * 128 * 400).unwrap();
+    let run = |words: &str| scratch.ok(&format!("run {words} --raw 128,128,200:u16 --device cpu"));
+    let plan = run(
+        "'median --size 5 | rescale | gaussian --sigma 12' --memory 16M --dry-run in.raw o.tif",
+    );
+    assert!(plan.stdout().contains("6.25 MiB in scratch"), "{}", plan.stdout());
+    run(
+        "'resample --factor 1 --by nearest | calc v+1' --memory 18M --type f32 --chunks 128,128,200 in.raw o.zarr",
+    );
+}
+
+#[test]
+fn a_batch_projects_in_the_budget_of_one_file() {
+    let scratch = Scratch::new();
+    ["a.nii", "b.nii"].iter().for_each(|name| scratch.save(name, &Volume::noise("u8", [5, 4, 3])));
+    scratch.ok("project --memory 24M --out-dir out a.nii b.nii");
+    assert_eq!(scratch.load("out/b.nii").extent, [5, 4, 1]);
+}

@@ -70,6 +70,7 @@ impl Batch {
         let options = &request.options;
         // Files in flight split the budgets, and a tight one is better spent on deep slabs.
         let at_once = match options.memory.or(options.device_memory) {
+            Some(_) if request.filter.has_global_operation() => 1,
             Some(_) => 2,
             None => (options.threads.unwrap_or_else(default_threads) / 2).clamp(2, MOST_AT_ONCE),
         };

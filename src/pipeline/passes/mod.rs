@@ -77,27 +77,26 @@ impl<'a> Context<'a> {
         }
     }
 
+    /// Where and how the steps of a pass would run.
+    fn schedule_of(&self, pass: &Pass) -> Result<Schedule> {
+        let (graph, value) = (self.graph, pass.part.value);
+        let reads_source = matches!(&graph.nodes[value], Node::Global(op, _) if op.needs_source());
+        if pass.times == 0 || reads_source && !pass.reads.contains(&value) {
+            return Ok(Schedule::default());
+        }
+        let cone = graph.cone(pass.streamed.value, |it| pass.reads.contains(&it));
+        let program = graph.program(&cone, &vec![Vec::new(); graph.measurements.len()], &[0]);
+        self.runner.schedule(&self.task(&program.fitted(), &pass.streamed, pass.memory_bytes))
+    }
+
     /// What the passes that give `wanted` would do.
     pub fn schedule(&self, wanted: &Part) -> Result<(Schedule, Vec<PassRecord>)> {
         let unknown = vec![Vec::new(); self.graph.measurements.len()];
         let (plan, mut all) = (self.plan(wanted, &unknown), Schedule::default());
         self.check_room(&plan)?;
-        let mut records = Vec::new();
-        for pass in plan.iter().filter(|pass| pass.times > 0) {
-            let cone = self.graph.cone(pass.streamed.value, |it| pass.reads.contains(&it));
-            let program = self.graph.program(&cone, &unknown, &[0]).fitted();
-            let own = match &self.graph.nodes[pass.part.value] {
-                Node::Global(op, _)
-                    if op.needs_source() && !pass.reads.contains(&pass.part.value) =>
-                {
-                    Schedule::default()
-                }
-                _ => {
-                    self.runner.schedule(&self.task(&program, &pass.streamed, pass.memory_bytes))?
-                }
-            };
-            records.push(self.record(pass, own, &mut all));
-        }
+        let passes = plan.iter().filter(|pass| pass.times > 0);
+        let records = passes.map(|pass| Ok(self.record(pass, self.schedule_of(pass)?, &mut all)));
+        let records = records.collect::<Result<_>>()?;
         Ok((all, records))
     }
 }
@@ -155,6 +154,8 @@ impl<'a> Passes<'a> {
         let context = self.context.clone();
         let plan = context.plan(wanted, &self.found);
         context.check_room(&plan)?;
+        // A budget that is too small for a later pass is refused before the first.
+        plan[1..].iter().try_for_each(|pass| context.schedule_of(pass).map(drop))?;
         let cost = |pass: &Pass| {
             let [steps, _] = context.graph.cone(pass.streamed.value, |it| pass.reads.contains(&it));
             let steps = if plan.len() > 1 { &steps[..] } else { &[] };
@@ -258,6 +259,13 @@ impl<'a> Passes<'a> {
     /// and its first volume, and is not finished.
     pub fn compute(&mut self, part: &Part, sink: &mut dyn Sink) -> Result<()> {
         let graph = self.context.graph;
+        // The passes were planned before the sink could tell what it needs.
+        let (least, budget) = (sink.least_memory(), self.context.runner.memory_per_task());
+        if least > 0 && self.reserved_bytes > 0 && least + self.reserved_bytes > budget / 2 {
+            let folder = self.context.scratch_folder();
+            self.stored.values_mut().try_for_each(|stored| stored.move_to(&folder))?;
+            self.reserved_bytes = 0;
+        }
         let clipped = match &graph.nodes[part.value] {
             Node::Global(op, [input]) if !self.stored.contains_key(&part.value) => {
                 self.run_global((&**op, *input), part, sink)?
@@ -339,6 +347,10 @@ struct View<'a> {
 }
 
 impl Source for View<'_> {
+    fn in_memory(&self, volume: usize) -> Option<&[u8]> {
+        self.source.in_memory(self.volumes.map_or(volume, |volumes| volumes[volume]))
+    }
+
     fn read(&mut self, volume: usize, region: &Region, into: &mut [u8]) -> Result<()> {
         self.source.read(self.volumes.map_or(volume, |volumes| volumes[volume]), region, into)
     }

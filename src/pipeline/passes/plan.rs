@@ -6,7 +6,7 @@ use super::{Context, temporary::Temporary};
 use crate::{
     backend::cpu::nanoseconds_per_voxel,
     graph::{
-        measurement::{Numbers, Purpose},
+        measurement::{Measurement, Numbers, Purpose},
         step::{Value, Work},
         whole::Node,
     },
@@ -74,20 +74,28 @@ impl Context<'_> {
     /// The passes in their order. The last gives `wanted`. No pass makes a measurement that is
     /// `found` already.
     pub(super) fn plan(&self, wanted: &Part, found: &[Vec<Numbers>]) -> Vec<Pass> {
-        let mut stored = self.worth_storing(wanted, found);
+        let (mut stored, mut memory) =
+            (self.first_stored(wanted, found), self.memory_for_temporaries());
         loop {
             let mut passes = self.passes(wanted, &stored, found);
-            self.place_temporaries(&mut passes);
-            let cuts = Vec::from_iter(passes.iter().filter_map(|pass| self.cut_point(pass)));
-            if cuts.is_empty() {
-                return passes;
+            place_temporaries(&mut passes, memory);
+            let mut more = Vec::from_iter(self.shared_result(&passes, &stored));
+            if more.is_empty() {
+                more.extend(passes.iter().filter_map(|pass| self.cut_point(pass)));
             }
-            stored.extend(cuts);
+            let is_cramped = |pass: &Pass| {
+                pass.memory_bytes > 0 && !self.schedule_of(pass).is_ok_and(|it| it.slowdown < 2.0)
+            };
+            match more.is_empty() {
+                true if passes.iter().any(is_cramped) => memory = 0,
+                true => return passes,
+                false => stored.extend(more),
+            }
         }
     }
 
     /// The values that must be stored, and those that cost more to compute again for a measurement.
-    fn worth_storing(&self, wanted: &Part, found: &[Vec<Numbers>]) -> BTreeSet<Value> {
+    fn first_stored(&self, wanted: &Part, found: &[Vec<Numbers>]) -> BTreeSet<Value> {
         let graph = self.graph;
         let mut stored = BTreeSet::from_iter(graph.repeated_values());
         for (value, node) in graph.nodes.iter().enumerate() {
@@ -97,38 +105,63 @@ impl Context<'_> {
             }
         }
         let share = wanted.voxels() as f64 / self.whole(wanted.value).voxels() as f64;
-        for (index, measurement) in
-            graph.measurements.iter().enumerate().filter(|it| found[it.0].is_empty())
-        {
+        for index in (0..found.len()).filter(|&index| found[index].is_empty()) {
+            let Measurement { of, is_masked, purpose, .. } = graph.measurements[index];
             // Later steps read the value without the mask.
-            let masked =
-                graph.nodes[measurement.of].inputs().last().filter(|_| measurement.is_masked);
-            let value = *masked.unwrap_or(&measurement.of);
-            let [steps, _] = graph.cone(value, |it| stored.contains(&it));
-            let (shape, all) = (&graph.shapes[value], self.whole(value));
-            let times = match measurement.purpose {
+            let value = *graph.nodes[of].inputs().last().filter(|_| is_masked).unwrap_or(&of);
+            let sampled = match purpose {
                 // The noise of a deep volume is sampled in a few planes.
-                Purpose::Noise { .. } => (1024.0 / shape.extent[Z] as f64).min(1.0),
+                Purpose::Noise { .. } => (1024.0 / graph.shapes[value].extent[Z] as f64).min(1.0),
                 _ => 1.0,
-            } * self.times(index) as f64;
-            let bytes = Temporary::bytes(shape, &all.region, all.volumes.len());
-            let nanoseconds_per_byte = match bytes <= self.memory_for_temporaries() as u64 {
-                true => 1.5,
-                // All threads wait for one disk.
-                false => self.runner.threads().current_num_threads().max(4) as f64,
             };
-            let saved =
-                self.nanoseconds(&steps, value) * all.voxels() as f64 * (times + share - 1.0);
+            let repeats = sampled * self.times(index) as f64 + share - 1.0;
             // A job counts the outliers of its own region alone.
-            let has_outliers = steps.iter().filter_map(|&it| graph.step(it)).any(|step| {
-                matches!(&step.work, Work::Select(selection) if selection.outliers.is_some())
-            });
-            if saved > bytes as f64 * nanoseconds_per_byte && !(has_outliers && share < 1.0) {
+            let is_counted = share < 1.0 && self.counts_outliers(value, &stored);
+            if !is_counted && self.pays_to_store(&self.whole(value), repeats, &stored) {
                 stored.insert(value);
             }
         }
         stored.retain(|&value| value != wanted.value && !graph.nodes[value].inputs().is_empty());
         stored
+    }
+
+    /// The last result of a stage that several passes compute, and that is better stored.
+    fn shared_result(&self, passes: &[Pass], stored: &BTreeSet<Value>) -> Option<Value> {
+        let mut users = BTreeMap::<Value, Vec<&Pass>>::new();
+        for pass in passes.iter().filter(|pass| !matches!(pass.goal, Goal::Measure(_))) {
+            let [steps, _] = self.graph.cone(pass.streamed.value, |it| pass.reads.contains(&it));
+            let results = steps.into_iter().filter(|it| self.graph.stage_results.contains(it));
+            results.for_each(|result| users.entry(result).or_default().push(pass));
+        }
+        let shared = users.into_iter().rev().filter(|(_, users)| users.len() > 1);
+        let mut better_stored = shared.filter(|(value, users)| {
+            let largest = users.iter().map(|pass| &pass.streamed).max_by_key(|it| it.voxels());
+            let part = Part { value: *value, ..largest.expect("it has users").clone() };
+            let voxels: u64 = users.iter().map(|pass| pass.streamed.voxels()).sum();
+            let repeats = voxels as f64 / part.voxels() as f64 - 1.0;
+            self.counts_outliers(*value, stored) || self.pays_to_store(&part, repeats, stored)
+        });
+        better_stored.next().map(|(value, _)| value)
+    }
+
+    fn counts_outliers(&self, value: Value, stored: &BTreeSet<Value>) -> bool {
+        let [steps, _] = self.graph.cone(value, |it| stored.contains(&it));
+        let mut works = steps.iter().filter_map(|&it| Some(&self.graph.step(it)?.work));
+        works.any(|work| matches!(work, Work::Select(selection) if selection.outliers.is_some()))
+    }
+
+    /// Whether storing a part takes less time than computing it so many more times.
+    fn pays_to_store(&self, part: &Part, repeats: f64, stored: &BTreeSet<Value>) -> bool {
+        let [steps, _] = self.graph.cone(part.value, |it| stored.contains(&it));
+        let bytes =
+            Temporary::bytes(&self.graph.shapes[part.value], &part.region, part.volumes.len());
+        let nanoseconds_per_byte = match bytes <= self.memory_for_temporaries() as u64 {
+            true => 1.5,
+            // All threads wait for one disk.
+            false => self.runner.threads().current_num_threads().max(4) as f64,
+        };
+        let saved = self.nanoseconds(&steps, part.value) * part.voxels() as f64 * repeats;
+        saved > bytes as f64 * nanoseconds_per_byte
     }
 
     /// What one core takes for some steps, for each voxel of `result`.
@@ -215,23 +248,6 @@ impl Context<'_> {
         self.runner.memory_per_task() / 2
     }
 
-    /// A temporary volume lives from its own pass to the last that reads it.
-    fn place_temporaries(&self, passes: &mut [Pass]) {
-        for index in 0..passes.len() {
-            let Pass { stored_bytes, memory_bytes, part: Part { value, .. }, .. } = passes[index];
-            let last = passes.iter().rposition(|pass| pass.reads.contains(&value));
-            let room = self.memory_for_temporaries().saturating_sub(memory_bytes);
-            let is_on_disk = stored_bytes > room as u64;
-            passes[index].is_on_disk = is_on_disk;
-            for pass in passes.iter_mut().take(last.map_or(0, |last| last + 1)).skip(index) {
-                match is_on_disk {
-                    true => pass.scratch_bytes = pass.scratch_bytes.saturating_add(stored_bytes),
-                    false => pass.memory_bytes += stored_bytes as usize,
-                }
-            }
-        }
-    }
-
     /// The result of a stage in the middle of a pass, if its halos outgrow its slabs.
     fn cut_point(&self, pass: &Pass) -> Option<Value> {
         let (graph, Part { value, volumes, region }) = (self.graph, &pass.streamed);
@@ -258,16 +274,30 @@ impl Context<'_> {
         if 4 * deeper_half(&cut) > 3 * depth {
             return None;
         }
-        let program = graph.program(&cone(*value, None), &unknown, &[0]).fitted();
-        let schedule =
-            self.runner.schedule(&self.task(&program, &pass.streamed, pass.memory_bytes));
         let two_stored = 2 * Temporary::bytes(&graph.shapes[cut], region, volumes.len());
         // A device that takes the whole chain saves a transfer for each pass.
-        let is_fine = schedule.is_ok_and(|it| {
+        let is_fine = self.schedule_of(pass).is_ok_and(|it| {
             let is_lean =
-                it.device_bytes > 0 || it.host_bytes as u64 <= SMALL_BYTES.max(two_stored);
+                it.device_bytes > 0 || it.host_bytes as u64 <= SMALL_BYTES + 2 * two_stored;
             it.slowdown < 2.0 && is_lean
         });
         (!is_fine).then_some(cut)
+    }
+}
+
+/// Puts temporary volumes in `memory` as far as that goes. Each lives from its own pass to the last
+/// that reads it.
+fn place_temporaries(passes: &mut [Pass], memory: usize) {
+    for index in 0..passes.len() {
+        let Pass { stored_bytes, memory_bytes, part: Part { value, .. }, .. } = passes[index];
+        let last = passes.iter().rposition(|pass| pass.reads.contains(&value));
+        let is_on_disk = stored_bytes > memory.saturating_sub(memory_bytes) as u64;
+        passes[index].is_on_disk = is_on_disk;
+        for pass in passes.iter_mut().take(last.map_or(0, |last| last + 1)).skip(index) {
+            match is_on_disk {
+                true => pass.scratch_bytes = pass.scratch_bytes.saturating_add(stored_bytes),
+                false => pass.memory_bytes += stored_bytes as usize,
+            }
+        }
     }
 }

@@ -7,7 +7,7 @@ use rayon::prelude::*;
 use crate::{
     backend::staging::copy_in_parallel,
     error::Result,
-    format::{Layout, ScratchArray},
+    format::{Layout, Runs, ScratchArray},
     graph::whole::Shape,
     volume::{Extent, Region, Sink, Source, X, Y, Z, extent_of},
 };
@@ -49,6 +49,16 @@ impl Temporary {
         let sizes = stored_extent(shape, region).into_iter().chain([volumes]).collect();
         let layout = Layout::streamed(sizes, shape.sample.bytes());
         Ok(Self { array, layout, region: region.clone(), is_packed: shape.is_binary, places })
+    }
+
+    /// Frees its memory, if it has any.
+    pub fn move_to(&mut self, folder: &Path) -> Result<()> {
+        if let ScratchArray::Memory(held) = &self.array {
+            let mut file = ScratchArray::file(folder)?;
+            file.write(&Runs::from(0), held)?;
+            self.array = file;
+        }
+        Ok(())
     }
 
     /// The bytes that hold the bits of a region, and where they lie.
