@@ -100,9 +100,10 @@ fn an_input_that_shrinks_during_the_run_is_an_error() {
 #[test]
 fn an_input_that_is_rewritten_during_the_run_is_an_error() {
     let scratch = Scratch::new();
-    scratch.write("zeros.raw", vec![0; 4 << 20]);
+    // A mask of zeros would be refused before the run begins.
+    scratch.write("twos.raw", vec![2; 4 << 20]);
     for name in ["in.nii", "in.tif", "in.hdr", "in/", "mask.nii"] {
-        scratch.ok(&format!("convert --raw 256,256,64:u8 zeros.raw {name}"));
+        scratch.ok(&format!("convert --raw 256,256,64:u8 twos.raw {name}"));
     }
     for (input, changed) in [
         ("in.nii", "in.nii"),
