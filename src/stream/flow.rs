@@ -76,7 +76,10 @@ impl Assignment<'_> {
             ..Outcome::default()
         };
         if let Some(cpu) = self.cpu.filter(|_| in_place::is_possible(task, &self.cut, &mut ports)) {
-            return in_place::run(task, (cpu, &self.cut), ports, observer, outcome);
+            return match task.program.steps.is_empty() {
+                true => in_place::pass_on(task, (&self.cut, codecs), ports, observer, outcome),
+                false => in_place::compute(task, (cpu, &self.cut), ports, observer, outcome),
+            };
         }
         let flow = Flow {
             task,

@@ -1,6 +1,8 @@
-//! Computes expressions straight from arrays into an array. Slabs would only add two copies.
+//! Runs the tasks that have no window straight from memory, where slabs would only add copies.
 
 use std::{sync::Arc, time::Instant};
+
+use rayon::ThreadPool;
 
 use super::{
     Ports, Task,
@@ -14,7 +16,7 @@ use crate::{
         engine::Slab,
         staging::Lease,
     },
-    error::Result,
+    error::{Error, Result},
     plan::{AxisLayout, Cut},
     volume::{SampleType, X, Y, Z, extent_of},
 };
@@ -22,7 +24,8 @@ use crate::{
 /// Enough for each thread to touch fresh pages of its own, and little enough to stop soon.
 const SLAB_BYTES: usize = 128 << 20;
 
-/// Whether the steps have no window, and all ends hold whole planes in memory.
+/// Whether the steps have no window, and the sources hold whole planes in memory. So must the sink,
+/// unless the samples pass unchanged.
 pub fn is_possible(task: &Task, cut: &Cut, ports: &mut Ports) -> bool {
     let Task { program, region, volumes, .. } = task;
     let is_aligned =
@@ -31,19 +34,47 @@ pub fn is_possible(task: &Task, cut: &Cut, ports: &mut Ports) -> bool {
         region[axis] == (0..program.lengths(axis)[program.values() - 1])
             && cut.slab.block[axis] == region[axis].len()
     };
-    !program.steps.is_empty()
-        && program.steps.iter().all(|step| step.expression().is_some() && step.stride == [1; 3])
+    program.steps.iter().all(|step| step.expression().is_some() && step.stride == [1; 3])
         && is_whole(X)
         && is_whole(Y)
         && (0..*volumes).all(|volume| {
             let mut inputs = ports.sources.iter().zip(&program.inputs);
             inputs.all(|(it, input)| {
                 it.in_memory(volume).is_some_and(|it| is_aligned(it, input.sample))
-            }) && ports.sink.in_memory(volume).is_some_and(|it| is_aligned(it, program.output()))
+            }) && (program.steps.is_empty()
+                || ports.sink.in_memory(volume).is_some_and(|it| is_aligned(it, program.output())))
         })
 }
 
-pub fn run(
+/// Gives the sink the source's own memory.
+pub fn pass_on(
+    task: &Task,
+    (cut, codecs): (&Cut, &ThreadPool),
+    Ports { sources, sink }: Ports,
+    observer: &dyn Observer,
+    mut outcome: Outcome,
+) -> Result<Outcome> {
+    let ([width, height, _], began) = (extent_of(&task.region), Instant::now());
+    let (plane_bytes, first) =
+        (width * height * task.program.output().bytes(), task.region[Z].start);
+    sink.prepare(cut.unused_bytes / 2);
+    for (slab, (volume, [x, y, z])) in slabs(task, cut.slab.block).enumerate() {
+        if observer.should_stop() {
+            return Err(Error::Interrupted);
+        }
+        let planes =
+            &sources[0].in_memory(volume).expect(LENT)[z.start * plane_bytes..z.end * plane_bytes];
+        let start = began.elapsed().as_secs_f64();
+        codecs.install(|| sink.write(volume, &[x, y, z.start - first..z.end - first], planes))?;
+        let (queue, end) = ("writer".into(), began.elapsed().as_secs_f64());
+        outcome.spans.push(Span { queue, activity: Activity::Write, slab, start, end });
+        observer.written((width * height * z.len()) as u64);
+    }
+    Ok(outcome)
+}
+
+/// Computes the steps into the sink's own memory.
+pub fn compute(
     task: &Task,
     (cpu, cut): (&CpuBackend, &Cut),
     Ports { sources, sink }: Ports,

@@ -8,6 +8,8 @@ use std::{
     },
 };
 
+use rayon::prelude::*;
+
 use super::{
     Task, clipped_labels,
     flow::{Filtered, Flow, Pool},
@@ -95,6 +97,12 @@ impl<'a> Worker<'a> {
                 let _ = pool.send((self.number, memory?));
                 *supplied += 1;
             }
+        }
+        // A download into pages that were never touched takes their faults on one thread.
+        if self.flow.slabs == 1 && self.flow.cut.device_bytes > 0 && self.unfinished.is_empty() {
+            let mut output = self.flow.lease(self.outputs)?;
+            let pages = output.par_chunks_mut(4096).with_min_len(512);
+            self.flow.filters.install(|| pages.for_each(|page| page[0] = 0));
         }
         let mut engine = backend.start(block)?;
         let result = self.feed(backend, &mut *engine);

@@ -9,7 +9,7 @@ use crate::{
     error::Result,
     format::{Layout, Runs, ScratchArray},
     graph::whole::Shape,
-    volume::{Extent, Region, Sink, Source, X, Y, Z, extent_of},
+    volume::{Extent, Region, Sink, Source, X, Y, Z, extent_of, whole},
 };
 
 /// It holds one region of some volumes, in memory or in a file without a name. A mask takes a bit
@@ -19,6 +19,8 @@ pub struct Temporary {
     layout: Layout,
     region: Region,
     is_packed: bool,
+    /// The size of each volume, if it is held whole and unpacked.
+    plain_bytes: Option<usize>,
     /// The place of each of the job's volumes in the array.
     places: Vec<usize>,
 }
@@ -48,7 +50,9 @@ impl Temporary {
         };
         let sizes = stored_extent(shape, region).into_iter().chain([volumes]).collect();
         let layout = Layout::streamed(sizes, shape.sample.bytes());
-        Ok(Self { array, layout, region: region.clone(), is_packed: shape.is_binary, places })
+        let (is_packed, is_whole) = (shape.is_binary, *region == whole(shape.extent));
+        let plain_bytes = (is_whole && !is_packed).then(|| bytes as usize / volumes);
+        Ok(Self { array, layout, region: region.clone(), is_packed, plain_bytes, places })
     }
 
     /// Frees its memory, if it has any.
@@ -103,6 +107,12 @@ impl Sink for Temporary {
 }
 
 impl Source for Temporary {
+    fn in_memory(&self, volume: usize) -> Option<&[u8]> {
+        let ScratchArray::Memory(held) = &self.array else { return None };
+        let bytes = self.plain_bytes?;
+        Some(&held[self.places[volume] * bytes..][..bytes])
+    }
+
     fn read(&mut self, volume: usize, region: &Region, into: &mut [u8]) -> Result<()> {
         let region = [X, Y, Z].map(|axis| {
             let corner = self.region[axis].start;
