@@ -161,5 +161,5 @@ fn errors_name_options_and_not_flags() {
     assert!(refusal.to_string().ends_with("use `overwrite` to replace it"), "{refusal}");
     options.memory = Some(1);
     let refusal = filter_array(&median(), noise((3, 3, 3)).view(), &options).unwrap_err();
-    assert!(refusal.to_string().ends_with("raise `memory`"), "{refusal}");
+    assert!(refusal.to_string().contains("; raise `memory` to "), "{refusal}");
 }

@@ -91,7 +91,7 @@ fn the_spec_never_replaces_an_input() {
 fn levels_that_cross_are_not_frozen() {
     let scratch = Scratch::new();
     scratch.save("in.nii", &Volume::noise("u16", [9, 7, 3]));
-    let words = "threshold --above 90% --below 10% --freeze spec.json in.nii";
-    scratch.fails(words, 1, &["--above 90% is", "would be refused"]);
+    let words = "threshold --above otsu --below 1% --freeze spec.json in.nii";
+    scratch.fails(words, 1, &["--below 1% is", "would be refused"]);
     assert!(!scratch.path("spec.json").exists());
 }

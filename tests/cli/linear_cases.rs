@@ -107,7 +107,7 @@ fn only_a_budget_under_one_tile_changes_a_large_convolution() {
     };
     let (whole, method, _) = run("");
     assert_eq!(method, "FFT");
-    assert!(run("--memory 8M") == (whole.clone(), method, false));
+    assert!(run("--memory 4M") == (whole.clone(), method, false));
     let (direct, method, _) = run("--memory 1M");
     assert_eq!(method, "direct");
     direct.assert_near(&whole.values, 1.0, "the direct sum");
