@@ -7,10 +7,10 @@ use rayon::prelude::*;
 use crate::{
     backend::staging::copy_in_parallel,
     error::{Error, Result},
-    pipeline::{
+    job::{
         Input, Options, Output,
         chain::{Chain, Target},
-        job::agreed_type,
+        single::agreed_type,
     },
     spec::Filter,
     stream::Runner,

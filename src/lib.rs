@@ -29,8 +29,9 @@ mod error;
 mod format;
 mod global;
 mod graph;
+mod job;
+mod message;
 mod ops;
-mod pipeline;
 mod plan;
 #[cfg(test)]
 mod reference_answers;
@@ -49,8 +50,8 @@ pub use graph::{
     level::Level,
     stage::{Even, NanRule, Which},
 };
+pub use job::{Input, Options, Output, Report, filter_file};
 pub use ops::BinBy;
-pub use pipeline::{Input, Options, Output, Report, filter_file};
 pub use spec::{Filter, Lengths, Window};
 pub use stream::{Runner, record::Observer};
 pub use volume::{LengthUnit, Region, SampleType, Sink, Source, Values};
@@ -77,19 +78,19 @@ pub mod internal {
             CommitPolicy, Description, Destination, FORMAT_WORDS, GuessingReader, GzipReader,
             GzipWriter, Header, Location, ReadOptions, WriteOptions, abandon_outputs, create, open,
         },
-        ops::OPS,
-        pipeline::{
+        job::{
             batch::{Batch, Finished, Include},
             freeze::freeze,
-            job::Job,
             measure::stats::{PERCENTILES, Statistics, measure as measure_statistics},
             preview::Preview,
             request::Request,
             shard::{Shard, merge::Parts},
             side_file::{MARK, SideFile},
+            single::Job,
             summary::Summary,
             timeline::TimelineStyle,
         },
+        ops::OPS,
         spec::{
             draft::ChainDraft,
             json::pretty,

@@ -252,7 +252,7 @@ def image_codecs() -> None:
 
 
 def mrc() -> None:
-    """For tests/conformance.py, which reads them with mrcfile."""
+    """For tests/peers/conformance.py, which reads them with mrcfile."""
     for name, dtype, shape in [("half.mrc", "f2", (4,)), ("stack.map", ">i2", (2, 4))]:
         data = noise((*shape, *SMALL), dtype[-2:]).astype(dtype)
         with mrcfile.new(FOLDER / name, data) as file:

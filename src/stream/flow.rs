@@ -16,7 +16,7 @@ use std::{
 use rayon::ThreadPool;
 
 use super::{
-    Ports, Task, in_place,
+    SourcesAndSink, Task, in_place,
     reader::{Reader, slabs},
     record::{Observer, Outcome, Schedule, Span},
     worker::Worker,
@@ -66,7 +66,7 @@ impl Assignment<'_> {
     pub fn run(
         &self,
         task: &Task,
-        mut ports: Ports,
+        mut ports: SourcesAndSink,
         codecs: &ThreadPool,
         observer: &dyn Observer,
     ) -> Result<Outcome> {
@@ -92,7 +92,7 @@ impl Assignment<'_> {
             failed: AtomicBool::new(false),
             record: Mutex::new(Ok(outcome)),
         };
-        let Ports { sources, sink } = ports;
+        let SourcesAndSink { sources, sink } = ports;
         let cache_bytes = self.cut.unused_bytes - sink.prepare(self.cut.unused_bytes / 2);
         let mut reader = Reader::new(task, (&self.cut, cache_bytes), sources);
         std::thread::scope(|scope| {

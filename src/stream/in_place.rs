@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Instant};
 use rayon::ThreadPool;
 
 use super::{
-    Ports, Task,
+    SourcesAndSink, Task,
     reader::slabs,
     record::{Activity, Observer, Outcome, Span},
     worker::check_counts,
@@ -26,7 +26,7 @@ const SLAB_BYTES: usize = 128 << 20;
 
 /// Whether the steps have no window, and the sources hold whole planes in memory. So must the sink,
 /// unless the samples pass unchanged.
-pub fn is_possible(task: &Task, cut: &Cut, ports: &mut Ports) -> bool {
+pub fn is_possible(task: &Task, cut: &Cut, ports: &mut SourcesAndSink) -> bool {
     let Task { program, region, volumes, .. } = task;
     let is_aligned =
         |memory: &[u8], sample: SampleType| memory.as_ptr().addr().is_multiple_of(sample.bytes());
@@ -50,7 +50,7 @@ pub fn is_possible(task: &Task, cut: &Cut, ports: &mut Ports) -> bool {
 pub fn pass_on(
     task: &Task,
     (cut, codecs): (&Cut, &ThreadPool),
-    Ports { sources, sink }: Ports,
+    SourcesAndSink { sources, sink }: SourcesAndSink,
     observer: &dyn Observer,
     mut outcome: Outcome,
 ) -> Result<Outcome> {
@@ -77,7 +77,7 @@ pub fn pass_on(
 pub fn compute(
     task: &Task,
     (cpu, cut): (&CpuBackend, &Cut),
-    Ports { sources, sink }: Ports,
+    SourcesAndSink { sources, sink }: SourcesAndSink,
     observer: &dyn Observer,
     mut outcome: Outcome,
 ) -> Result<Outcome> {

@@ -71,7 +71,7 @@ impl<'a> Task<'a> {
 }
 
 /// The ends of a run: a source for each of the program's inputs, and the sink. None is finished.
-pub struct Ports<'a> {
+pub struct SourcesAndSink<'a> {
     pub sources: Vec<&'a mut dyn Source>,
     pub sink: &'a mut dyn Sink,
 }

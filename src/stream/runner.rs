@@ -8,7 +8,7 @@ use std::{
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use super::{
-    Ports, Resources, Task,
+    Resources, SourcesAndSink, Task,
     devices::{faster_device, named_devices},
     flow::Assignment,
     host,
@@ -133,7 +133,7 @@ impl Runner {
     pub(crate) fn stream(
         &self,
         task: &Task,
-        ports: Ports,
+        ports: SourcesAndSink,
         observer: &dyn Observer,
     ) -> Result<Outcome> {
         let reserved = ports.sink.least_memory();

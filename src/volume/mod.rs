@@ -5,8 +5,8 @@ mod calibration;
 mod grid;
 mod key;
 mod number;
-mod ports;
 mod sample_type;
+mod source_sink;
 mod values;
 
 pub use affine::{Affine, Reorientation};
@@ -14,8 +14,8 @@ pub use calibration::{LengthUnit, Scale, Spacing};
 pub use grid::Grid;
 pub use key::{KeyOrder, Word};
 pub use number::Number;
-pub use ports::{ReadPlan, Sink, Source};
 pub use sample_type::SampleType;
+pub use source_sink::{ReadPlan, Sink, Source};
 pub use values::{Effect, Values};
 
 /// A size in voxels along x, y and z, in that order. In memory x is the fastest axis.

@@ -1,4 +1,4 @@
-//! Levels, `stats`, and the filters that take levels. `tests/against_scipy.py` has more.
+//! Levels, `stats`, and the filters that take levels. `tests/peers/against_scipy.py` has more.
 
 use serde_json::json;
 

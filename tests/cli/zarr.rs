@@ -1,4 +1,4 @@
-//! Zarr stores in and out. `tests/against_zarr.py` holds them against the reference readers.
+//! Zarr stores in and out. `tests/peers/against_zarr.py` holds them against the reference readers.
 
 mod kept;
 

@@ -234,7 +234,7 @@ fn a_mask_of_f64_holds_no_plane() {
     let (region, mut flags) = (whole([1536, 1024, 1]), vec![9; 1536 * 1024]);
     let cost = cost_of(|| {
         let (header, filter) = (opened(&file).header, crate::Filter::default().mask(&*file));
-        let mask = crate::pipeline::further::open(Vec::new(), &filter).unwrap().remove(0);
+        let mask = crate::job::further::open(Vec::new(), &filter).unwrap().remove(0);
         let grid = crate::volume::Grid::of(header.extent());
         let mut mask = mask.aligned(&header, &grid, &mut Vec::new()).unwrap().1.source;
         let (band, region) = ([1536, 1024], region.clone());

@@ -8,7 +8,7 @@ use crate::{
     error::Result,
     graph::program::Program,
     plan::Planner,
-    stream::{Ports, Task, flow::Assignment, record::Outcome, runner::STACK_BYTES},
+    stream::{SourcesAndSink, Task, flow::Assignment, record::Outcome, runner::STACK_BYTES},
     volume::{Extent, Region, SampleType, Sink, Source, X, Y, Z, extent_of, voxel_count, whole},
 };
 
@@ -71,7 +71,7 @@ impl<'a> Trial<'a> {
         let mut written = Array3::from_elem((output[Z], output[Y], output[X]), None);
         let inputs = inputs.iter().zip(&program.inputs);
         let mut sources: Vec<_> = inputs.map(|(raw, it)| Raw(raw, it.extent, it.sample)).collect();
-        let ports = Ports {
+        let ports = SourcesAndSink {
             sources: sources.iter_mut().map(|source| source as _).collect(),
             sink: &mut (&mut written, program.output()),
         };

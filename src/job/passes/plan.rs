@@ -10,7 +10,7 @@ use crate::{
         step::{Value, Work},
         whole::Node,
     },
-    pipeline::measure::levels,
+    job::measure::levels,
     plan::regions_read,
     volume::{Region, Z, extent_of, voxel_count, whole},
 };

@@ -16,8 +16,8 @@ pub use record::PassRecord;
 use temporary::Temporary;
 
 use super::{
+    chosen_volumes::Volumes,
     measure::levels::{self, Measured},
-    selection::Volumes,
 };
 use crate::{
     error::Result,
@@ -29,7 +29,7 @@ use crate::{
         whole::{Graph, Node},
     },
     stream::{
-        Ports, Runner, Task, clipped_labels,
+        Runner, SourcesAndSink, Task, clipped_labels,
         record::{Observer, Outcome, Schedule},
     },
     volume::{ReadPlan, Region, Sink, Source, whole},
@@ -300,7 +300,7 @@ impl<'a> Passes<'a> {
         let mut views = self.views(&cone[1], Some(&part.volumes));
         let sources = views.iter_mut().map(|view| view as _).collect();
         let Outcome { schedule, changed, clipped, mut spans, notes } =
-            runner.stream(&task, Ports { sources, sink }, &*progress)?;
+            runner.stream(&task, SourcesAndSink { sources, sink }, &*progress)?;
         spans
             .iter_mut()
             .for_each(|span| (span.start, span.end) = (start + span.start, start + span.end));

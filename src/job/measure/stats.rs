@@ -10,10 +10,10 @@ use super::{
 use crate::{
     error::Result,
     graph::level::Level,
-    pipeline::{
+    job::{
         Input,
         chain::{Chain, Target, sources},
-        guard,
+        overwrites,
         passes::{Context, Part, Passes},
         region,
         request::Request,
@@ -60,7 +60,7 @@ pub fn measure(
     let mut notes: Vec<_> = input.notes().iter().map(|note| format!("{name}: {note}")).collect();
     let mut chain = Chain::bind(&request.filter, &request.options, input, Target::Measured)?;
     notes.append(&mut chain.notes);
-    guard::check_side_files(request, &chain.inputs)?;
+    overwrites::check_side_files(request, &chain.inputs)?;
     let region = region::selected(&chain.options, chain.header().extent(), chain.grid())?;
     let channels = chain.selection.by_channel(chain.header());
     let (value, own) = (chain.graph.result, chain.sample);

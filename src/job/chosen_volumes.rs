@@ -10,7 +10,7 @@ use crate::{
 };
 
 #[derive(Clone, Debug)]
-pub struct Selection {
+pub struct ChosenVolumes {
     /// The input's volume for each that is written.
     pub volumes: Vec<usize>,
     /// The input's channels in the order of the output, and its time points.
@@ -20,7 +20,7 @@ pub struct Selection {
     pub subset: Subset,
 }
 
-impl Selection {
+impl ChosenVolumes {
     /// Errors do not name the input.
     pub fn of(options: &Options, input: &Header) -> Result<Self> {
         let (channels, times) = (channels(options, input)?, times(options, input)?);
@@ -96,7 +96,7 @@ pub struct Volumes {
 }
 
 impl Volumes {
-    pub fn of(input: &Header, Selection { channels, times, .. }: &Selection) -> Self {
+    pub fn of(input: &Header, ChosenVolumes { channels, times, .. }: &ChosenVolumes) -> Self {
         let (count, mut by_channel) = (input.volumes(), vec![Vec::new(); input.channels()]);
         (0..count).for_each(|volume| by_channel[input.channel_of(volume)].push(volume));
         let at =

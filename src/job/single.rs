@@ -4,9 +4,10 @@ use std::time::Instant;
 
 use super::{
     chain::{Chain, Target, sources},
-    ends::{Input, Output, OutputKind},
-    guard, notes,
+    input_output::{Input, Output, OutputKind},
+    notes,
     output_file::{JobFile, destination},
+    overwrites,
     passes::{Context, Part, Passes},
     preview::{Preview, TappedSink, TappedSource, compute_sections},
     region,
@@ -112,7 +113,7 @@ impl<'a> Job<'a> {
         let mut region = region::selected(options, header.extent(), grid).map_err(&of_input)?;
         let (output, output_name) = match target {
             None => {
-                guard::check_side_files(request, &chain.inputs)?;
+                overwrites::check_side_files(request, &chain.inputs)?;
                 (JobOutput::None, "the preview".into())
             }
             Some(OutputKind::Sink(mut sink, _)) => {

@@ -9,7 +9,7 @@ use super::{Finished, listing::FilePair};
 use crate::{
     error::Result,
     format::{Destination, Format, ZarrGroup},
-    pipeline::{Options, report::Report, request::Request},
+    job::{Options, report::Report, request::Request},
     volume::Grid,
 };
 

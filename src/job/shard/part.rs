@@ -22,7 +22,7 @@ use crate::{
         AtomicFile, CommitPolicy, Compression, Destination, Format, Header, Layout, OpenInput,
         StoreWriter, Subset, WriteOptions, ZarrOptions, parent_of, parts_folder,
     },
-    pipeline::options::Options,
+    job::options::Options,
     spec::Filter,
     volume::{
         Effect, Extent, Grid, Region, SampleType, Scale, Sink, Spacing, Values, Z, extent_of,

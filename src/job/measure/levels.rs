@@ -13,7 +13,7 @@ use crate::{
         level::Level,
         measurement::{Measurement, Purpose},
     },
-    pipeline::passes::{Part, Passes},
+    job::passes::{Part, Passes},
     text::listed,
     volume::SampleType,
 };

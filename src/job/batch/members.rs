@@ -8,7 +8,7 @@ use std::{
 use super::listing::FilePair;
 use crate::{
     format::{Location, header_of_pair, may_be_in_set},
-    pipeline::{Input, Options},
+    job::{Input, Options},
 };
 
 /// Takes out the inputs that would read the same volume as another, and returns them.

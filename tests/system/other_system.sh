@@ -2,7 +2,7 @@
 # Checks that a build for another system writes the same files as the one for this machine, and ends
 # with the same statuses. `.ci/release` calls it:
 #
-#   tests/other_system.sh /path/to/volfilter wine /path/to/volfilter.exe
+#   tests/system/other_system.sh /path/to/volfilter wine /path/to/volfilter.exe
 set -euo pipefail
 
 sample=$(realpath "$(dirname "$0")/../testdata/sample.tif")

@@ -2,35 +2,35 @@
 
 pub mod batch;
 pub(crate) mod chain;
-mod ends;
+pub mod chosen_volumes;
 pub mod freeze;
 pub(crate) mod further;
-mod guard;
-pub mod job;
+mod input_output;
 mod lab;
 pub mod measure;
 mod notes;
 mod options;
 mod output_file;
+mod overwrites;
 mod passes;
 pub mod preview;
 mod region;
 pub mod report;
 pub mod request;
 mod rounding;
-pub mod selection;
 pub mod shard;
 pub mod side_file;
+pub mod single;
 pub mod summary;
 pub mod timeline;
 
 use std::path::Path;
 
-pub use ends::{Input, Output};
-use job::Job;
+pub use input_output::{Input, Output};
 pub use options::Options;
 pub use report::Report;
 use request::Request;
+use single::Job;
 
 use crate::{
     error::{Error, Result},
@@ -96,7 +96,7 @@ impl Runner {
         observer: &dyn Observer,
     ) -> Result<Report> {
         let is_in_memory =
-            input.location.is_none() && matches!(output.0, ends::OutputKind::Sink(..));
+            input.location.is_none() && matches!(output.0, input_output::OutputKind::Sink(..));
         let request = Request { extra_staging: is_in_memory.into(), ..request };
         Job::new(&request, input, output)?.run(self, observer)
     }

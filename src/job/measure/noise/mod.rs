@@ -9,7 +9,7 @@ use squares::Square;
 
 use crate::{
     error::Result,
-    pipeline::passes::{Part, Passes},
+    job::passes::{Part, Passes},
     volume::{Extent, Region, SampleType, Sink, X, Y, Z, extent_of},
 };
 

@@ -3,7 +3,7 @@
 use serde_json::{Map, Value, json};
 
 use super::{
-    measure::levels::Measured, passes::PassRecord, selection::Selection, shard::Shard,
+    chosen_volumes::ChosenVolumes, measure::levels::Measured, passes::PassRecord, shard::Shard,
     side_file::MARK, timeline::busy_seconds,
 };
 use crate::{
@@ -28,7 +28,7 @@ pub struct Report {
     /// What is written, in voxels of the grid.
     pub(super) region: Region,
     pub(super) grid: Grid,
-    pub(super) selection: Selection,
+    pub(super) selection: ChosenVolumes,
     pub(super) shard: Option<Shard>,
     /// Older slices that go without being replaced.
     pub(super) deleted: Vec<std::path::PathBuf>,

@@ -23,9 +23,9 @@ use listing::FilePair;
 use serde_json::{Value, json};
 
 use super::{
-    job::Job,
     report::{Report, document, seconds},
     request::Request,
+    single::Job,
 };
 use crate::{
     error::{Error, Result},

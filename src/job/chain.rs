@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 
 use super::{
-    ends::Input,
+    chosen_volumes::{ChosenVolumes, Volumes},
     further,
+    input_output::Input,
     lab::Lab,
     options::Options,
     region,
-    selection::{Selection, Volumes},
 };
 use crate::{
     error::{Error, Result},
@@ -43,7 +43,7 @@ pub struct Chain<'a> {
     /// The result's type, before a mask made a float of it for [`Target::Measured`].
     pub sample: SampleType,
     pub options: Options,
-    pub selection: Selection,
+    pub selection: ChosenVolumes,
     pub volumes: Volumes,
     pub lab: Option<Lab>,
     /// The notes on the further inputs, with their names.
@@ -59,7 +59,7 @@ impl<'a> Chain<'a> {
         let header = &main.header;
         header.check_limits().map_err(|cause| Error::Usage(format!("{name}: {cause}")))?;
         let mut options = region::for_input(options, header);
-        let mut selection = Selection::of(&options, header).map_err(&of_input)?;
+        let mut selection = ChosenVolumes::of(&options, header).map_err(&of_input)?;
         let volumes = Volumes::of(header, &selection);
 
         let further = further::open(further, filter)?;
@@ -73,7 +73,7 @@ impl<'a> Chain<'a> {
         if start.has_time && !facts.has_time {
             let (times, first) = (selection.times.clone(), selection.times.start);
             options.time_range = Some(first..first + 1);
-            selection = Selection { times, ..Selection::of(&options, header)? };
+            selection = ChosenVolumes { times, ..ChosenVolumes::of(&options, header)? };
         }
 
         let (asked, holds_scale) = match to {

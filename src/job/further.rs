@@ -9,7 +9,7 @@ use std::{
 };
 
 use self::flags::Flags;
-use super::ends::Input;
+use super::input_output::Input;
 use crate::{
     error::{Error, Result},
     format::{self, Header, Location, OpenInput, ReadOptions, Reoriented},

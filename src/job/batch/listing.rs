@@ -21,9 +21,9 @@ use crate::{
         is_store, looks_like_volume,
     },
     graph::compile::CHAIN_MASK,
-    pipeline::{
+    job::{
         further,
-        guard::{Inputs, check_distinct, is_stream, true_name},
+        overwrites::{Inputs, check_distinct, is_stream, true_name},
         request::Request,
     },
     text::{counted, listed},

@@ -5,7 +5,7 @@ use std::{
 
 use super::*;
 use crate::{
-    pipeline::Options,
+    job::Options,
     volume::{extent_of, voxel_count},
 };
 

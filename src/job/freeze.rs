@@ -2,11 +2,11 @@
 
 use super::{
     chain::{Chain, Target, sources},
-    ends::Input,
-    guard,
+    input_output::Input,
     measure::{levels, noise},
     notes,
     options::Options,
+    overwrites,
     passes::{Context, Part, Passes},
     request::Request,
 };
@@ -30,7 +30,7 @@ pub fn freeze(
     let options = Options { channels: None, ..request.options.clone() };
     let target = Target::Written { sample: request.filter.output_type, holds_scale: false };
     let bind = |from: &Location| {
-        if from.path().is_none_or(guard::is_stream) {
+        if from.path().is_none_or(overwrites::is_stream) {
             return Err(Error::Usage("--freeze reads each input several times; name files".into()));
         }
         let input = Input::at(from, &options)?;
@@ -59,7 +59,7 @@ pub fn freeze(
     };
     for from in inputs {
         let chain = bind(from)?;
-        guard::check_side_files(request, &chain.inputs)?;
+        overwrites::check_side_files(request, &chain.inputs)?;
         if chain.volumes.channels != volumes.channels || types(&chain.graph) != types(&graph) {
             let [own, first] = [from, first].map(|it| it.name("standard input"));
             return Err(Error::Usage(format!(

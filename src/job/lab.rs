@@ -2,7 +2,7 @@
 //!
 //! They are filtered in a signed type of twice the width, which holds both.
 
-use super::selection::Selection;
+use super::chosen_volumes::ChosenVolumes;
 use crate::{
     error::{Error, Result},
     format::{Header, OpenInput},
@@ -29,7 +29,7 @@ impl Lab {
     /// `default_type` is that of the stages' result.
     pub fn of(
         header: &Header,
-        selection: &Selection,
+        selection: &ChosenVolumes,
         output_type: Option<SampleType>,
         (stages, default_type): (&[Stage], SampleType),
     ) -> Result<Option<Self>> {

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::{
-    guard::{Inputs, check_distinct, true_name},
+    overwrites::{Inputs, check_distinct, true_name},
     request::Request,
     shard::part::{Part, Provenance},
 };

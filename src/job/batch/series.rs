@@ -8,7 +8,7 @@ use std::{
 use super::listing::FilePair;
 use crate::{
     format::{Format, Location, may_be_in_set},
-    pipeline::{Input, Options, guard::is_stream},
+    job::{Input, Options, overwrites::is_stream},
 };
 
 /// An input of one series keeps its name, as does one that cannot be opened, which its job reports.

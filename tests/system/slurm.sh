@@ -2,7 +2,7 @@
 # Runs examples/slurm-array.sh on a private one-node Slurm, kills a task, and runs it again.
 # It does so for a TIFF and for a Zarr store.
 #
-#   tests/slurm.sh [VOLFILTER]       default: target/debug/volfilter
+#   tests/system/slurm.sh [VOLFILTER]       default: target/debug/volfilter
 #
 # Needs root, and Debian's slurmctld, slurmd, slurm-client and munge. The daemons listen on
 # 127.0.0.1 only and keep everything in a temporary folder; both are gone afterwards.
