@@ -159,7 +159,3 @@ def main() -> None:
             compare_sizes(ours, baseline, small_volumes(data))
             other.result()
         compare_times(ours, baseline, data, arguments.runs)
-
-
-if __name__ == "__main__":
-    main()

@@ -69,7 +69,3 @@ def main() -> None:
             numbers = [*ours(scan, options.binary), min(it.result() for it in theirs)]
             cells = ["MRI" if scan[2] else "CT", f"{scan[1]:.0%}", *(f"{it:.2f}" for it in numbers)]
             print(f"| {' | '.join(cells)} |", flush=True)
-
-
-if __name__ == "__main__":
-    main()

@@ -1,10 +1,10 @@
 """Draws docs/images/denoisers.png: a made-up micro-CT of cracked grains, after each denoiser.
 
-Usage: denoise_picture.py [BINARY]. Needs matplotlib and scipy.
+Needs matplotlib and scipy.
 """
 
+import argparse
 import subprocess
-import sys
 
 import numpy as np
 from cases import Array
@@ -28,7 +28,10 @@ def grains(rng: np.random.Generator) -> Array:
     return np.asarray(module("scipy.ndimage").gaussian_filter(values.reshape(SHAPE), 0.5))
 
 
-def main(binary: str = "volfilter") -> None:
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("binary", nargs="?", default="volfilter")
+    binary = parser.parse_args().binary
     rng = np.random.default_rng(4)
     clean = grains(rng)
     results = {"noisy": rng.normal(clean, NOISE).astype(np.float32)}
@@ -46,7 +49,3 @@ def main(binary: str = "volfilter") -> None:
     path = ROOT / "docs" / "images" / "denoisers.png"
     figure.savefig(path, dpi=100, bbox_inches="tight")
     module("PIL.Image").open(path).convert("L").save(path, optimize=True)
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])

@@ -241,7 +241,3 @@ def main() -> None:
     for case in CASES:
         for factor in [1, 10] if arguments.cases in case.name else []:
             print(measure(arguments.binary.resolve(), case, factor * arguments.scale), flush=True)
-
-
-if __name__ == "__main__":
-    main()

@@ -233,7 +233,3 @@ def main() -> None:
             bench = Bench(*where, options.side or side, options.rounds or rounds, Path(folder))
             for line in part(bench):
                 print(line, flush=True)
-
-
-if __name__ == "__main__":
-    main()

@@ -98,7 +98,3 @@ def main() -> None:
                 raise AssertionError(f"{words} differs from {name}")
             job = f"{words}, {source.suffix} to .{ending}"
             print(f"{job}: {other / own:.3g}× ({name} {other:.3g} s, ours {own:.3g} s)", flush=True)
-
-
-if __name__ == "__main__":
-    main()

@@ -127,7 +127,7 @@ def inputs_under(path: Path) -> Iterator[tuple[Path, Format]]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    default = Path(__file__).parent.parent / "target/release/volfilter"
+    default = Path(__file__).parents[2] / "target/release/volfilter"
     parser.add_argument("--binary", default=str(default))
     arguments = parser.parse_args()
     logging.disable(logging.ERROR)

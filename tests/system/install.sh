@@ -4,7 +4,7 @@
 # dependencies in the target folder, so that only this crate is compiled again, unoptimised.
 set -euo pipefail
 
-cd "$(dirname "$0")/.."
+cd "$(dirname "$0")/../.."
 repository=$PWD
 target=$(realpath "${CARGO_TARGET_DIR:-target}")
 scratch=$(mktemp -d)

@@ -5,7 +5,7 @@
 #   tests/system/other_system.sh /path/to/volfilter wine /path/to/volfilter.exe
 set -euo pipefail
 
-sample=$(realpath "$(dirname "$0")/../testdata/sample.tif")
+sample=$(realpath "$(dirname "$0")/../../testdata/sample.tif")
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 export VOLFILTER_DEVICE=cpu

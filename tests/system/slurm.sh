@@ -8,7 +8,7 @@
 # 127.0.0.1 only and keep everything in a temporary folder; both are gone afterwards.
 set -euo pipefail
 
-repository=$(cd "$(dirname "$0")/.." && pwd)
+repository=$(cd "$(dirname "$0")/../.." && pwd)
 binary=$(realpath "${1:-$repository/target/debug/volfilter}")
 scratch=$(mktemp -d)
 daemons=()

@@ -108,7 +108,3 @@ def main() -> None:
                 arena.close()
     if options.results is None:
         report.write_docs()
-
-
-if __name__ == "__main__":
-    main()
