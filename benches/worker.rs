@@ -1,4 +1,4 @@
-//! Times filters on data in memory, for `benches/run.py`. Each line of standard input is a request
+//! Times filters on data in memory, for `benches/filters.py`. Each line of standard input is a request
 //! in JSON, and each line of standard output its answer. Devices and files stay open between them.
 
 use std::{collections::HashMap, error::Error, fs::File, io::stdin, path::PathBuf, time::Instant};
@@ -77,7 +77,7 @@ fn measure<T: Sample, U: Sample>(
 
 fn main() -> Result<(), Box<dyn Error>> {
     if std::env::args().nth(1).as_deref() != Some("serve") {
-        eprintln!("This is a part of the benchmark. Run `python3 benches/run.py --help`.");
+        eprintln!("This is a part of the benchmark. Run `python3 benches filters --help`.");
         return Ok(());
     }
     let (mut runners, mut files) = (HashMap::new(), Files::new());
