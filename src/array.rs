@@ -54,7 +54,7 @@ samples!(u8: U8, i8: I8, u16: U16, i16: I16, u32: U32, i32: I32, u64: U64, i64: 
 ///
 /// # Errors
 /// A filter that asks for another type than the output's is refused, and so is
-/// [`Options::z_range`].
+/// [`Options::crop`].
 pub fn filter_array<T: Sample>(
     filter: &Filter,
     input: ArrayView3<T>,
@@ -89,10 +89,8 @@ pub fn filter_array_into<T: Sample, U: Sample>(
     mut output: ArrayViewMut3<U>,
     options: &Options,
 ) -> Result<()> {
-    if options.z_range.is_some() || options.crop.is_some() {
-        return Err(Error::Usage(
-            "a z range or a crop is for files; slice the result instead".into(),
-        ));
+    if options.crop.is_some() {
+        return Err(Error::Usage("a crop is for files; slice the result instead".into()));
     }
     if input.is_empty() && input.dim() == output.dim() {
         return output_extent::<T, U>(filter, input).map(drop);
@@ -100,9 +98,9 @@ pub fn filter_array_into<T: Sample, U: Sample>(
     Runner::new(options)?.run(filter, input.view(), output.view_mut(), options, &()).map(drop)
 }
 
-/// For an empty array, this only looks for mistakes in the filter.
+/// Returns the extent of the result. An empty array keeps its own, once the filter is checked.
 fn output_extent<T: Sample, U: Sample>(filter: &Filter, input: ArrayView3<T>) -> Result<Extent> {
-    let sample = agreed_type(filter.output_type, Some(U::TYPE))?;
+    let sample = agreed_type(filter.output_type, Some(U::TYPE)).map_err(Error::worded)?;
     let (z, y, x) = input.dim();
     let to = Target::Written { sample, holds_scale: false };
     let extent = match input.is_empty() {
@@ -111,7 +109,7 @@ fn output_extent<T: Sample, U: Sample>(filter: &Filter, input: ArrayView3<T>) ->
             Chain::bind(filter, &Options::default(), input.into(), to).map(|it| it.grid().extent)
         }
     };
-    extent.map_err(Error::without_flags)
+    extent.map_err(Error::worded)
 }
 
 impl<'a, T: Sample> From<ArrayView3<'a, T>> for Input<'a> {
@@ -121,7 +119,7 @@ impl<'a, T: Sample> From<ArrayView3<'a, T>> for Input<'a> {
     }
 }
 
-/// As u8, with 1 for true.
+/// The voxels are read as u8, with 1 for true.
 impl<'a> From<ArrayView3<'a, bool>> for Input<'a> {
     fn from(array: ArrayView3<'a, bool>) -> Self {
         // SAFETY: a bool is one valid byte, and the view keeps its lifetime and stays read-only.
@@ -148,7 +146,7 @@ impl<T: Sample> Source for ArraySource<'_, T> {
         copy(
             from,
             ArrayViewMut3::from_shape(from.dim(), cast_slice_mut(into))
-                .expect("room for these planes"),
+                .expect("the buffer holds the region"),
         );
         Ok(())
     }
@@ -167,7 +165,7 @@ impl<T: Sample> Sink for ArraySink<'_, T> {
         }
         let several = if volumes > 1 { format!("{volumes} volumes of ") } else { String::new() };
         let (shape, given) = (self.0.shape(), [z, y, x]);
-        Err(Error::Usage(format!(
+        Err(Error::usage(format!(
             "the output's shape is {shape:?}, but the filter gives {several}{given:?}"
         )))
     }
@@ -184,7 +182,7 @@ impl<T: Sample> Sink for ArraySink<'_, T> {
 }
 
 fn copy<T: Sample>(from: ArrayView3<T>, mut to: ArrayViewMut3<T>) {
-    // These give a slice only in C order, never for an array that is contiguous in another.
+    // `as_slice` succeeds only in C order, so both slices have their voxels in the same order.
     if let (Some(from), Some(to)) = (from.as_slice(), to.as_slice_mut()) {
         return copy_in_parallel(cast_slice(from), cast_slice_mut(to));
     }
@@ -239,7 +237,7 @@ mod tests {
         let expected = Array3::from_shape_fn((4, 5, 7), |(z, y, x)| {
             f32::from(scan[(z + 2, y, x)]) / flat[(0, y, x)] + (z + 2) as f32
         });
-        let options = Options { z_range: Some(2..6), ..options };
+        let options = Options { crop: Some([0..7, 0..5, 2..6]), ..options };
         for is_strided in [false, true] {
             let mut output = Array3::<f32>::zeros((4, 5, 7).set_f(is_strided));
             let input = Input::from(scan.view()).with("flat", flat.view());

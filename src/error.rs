@@ -60,36 +60,6 @@ pub enum ErrorKind {
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 impl Error {
-    /// Messages are written for the command. This names the library's options in place of flags.
-    pub(crate) fn without_flags(mut self) -> Self {
-        let (Self::File { cause: text, .. }
-        | Self::Data(text)
-        | Self::Usage(text)
-        | Self::Device(text)) = &mut self
-        else {
-            return self;
-        };
-        let reword = |word: &str| {
-            let Some(flag) = word.strip_prefix("--") else { return word.to_owned() };
-            let name = flag.trim_end_matches(|letter: char| !letter.is_ascii_lowercase());
-            let option = match name {
-                "force" => "overwrite",
-                "compress" => "compression",
-                "compress-level" => "compression_level",
-                "channel" => "channels",
-                "time" => "time_range",
-                "type" => "output_type",
-                "out-dir" | "recursive" | "skip-existing" => {
-                    return format!("the command's {word}");
-                }
-                other => other,
-            };
-            format!("`{}`{}", option.replace('-', "_"), &flag[name.len()..])
-        };
-        *text = text.split(' ').map(reword).collect::<Vec<_>>().join(" ");
-        self
-    }
-
     pub(crate) fn io(path: &Path, cause: std::io::Error) -> Self {
         Self::Io { path: path.to_owned(), cause }
     }

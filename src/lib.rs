@@ -62,11 +62,7 @@ pub use volume::{LengthUnit, Region, SampleType, Sink, Source, Values};
 pub mod internal {
     #[cfg(feature = "cli")]
     pub mod cli {
-        pub use crate::cli::{
-            inspect::devices_json,
-            job_flags::{job_flags, job_request},
-            main,
-        };
+        pub use crate::cli::{inspect::devices_json, main};
     }
 
     pub use crate::{
@@ -74,14 +70,16 @@ pub mod internal {
             cpu::instruction_set,
             opencl::{DeviceInfo, devices as opencl_devices},
         },
+        error::ErrorKind,
         format::{
-            CommitPolicy, Description, Destination, FORMAT_WORDS, GuessingReader, GzipReader,
-            GzipWriter, Header, Location, ReadOptions, WriteOptions, abandon_outputs, create, open,
+            CommitPolicy, Description, Destination, FORMAT_WORDS, GzipReader, GzipWriter, Header,
+            Location, ReadOptions, WriteOptions, abandon_outputs, create, open,
         },
         job::{
             batch::{Batch, Finished, Include},
             freeze::freeze,
             measure::stats::{PERCENTILES, Statistics, measure as measure_statistics},
+            options::{OPTIONS, OptionRow, OptionValue, values::voxel},
             preview::Preview,
             request::Request,
             shard::{Shard, merge::Parts},
@@ -90,10 +88,10 @@ pub mod internal {
             summary::Summary,
             timeline::TimelineStyle,
         },
+        message::{JobOption, Message, Piece},
         ops::OPS,
         spec::{
             draft::ChainDraft,
-            json::pretty,
             op::{Group, Op, Parameter, SHARED, Scope, Syntax, synonym},
             setting::Setting,
         },
@@ -101,6 +99,6 @@ pub mod internal {
             default_threads,
             record::{Activity, Span},
         },
-        text::{byte_size, counted, dimensions, duration, printable, rounded},
+        text::{byte_size, counted, dimensions, duration, pretty_json, printable, rounded},
     };
 }

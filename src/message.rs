@@ -8,7 +8,7 @@
 use std::fmt;
 
 /// An option of a job. Its name in kebab case is the command's flag.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::IntoStaticStr)]
 #[strum(serialize_all = "kebab-case")]
 pub enum JobOption {
     Axes,
@@ -31,12 +31,15 @@ pub enum JobOption {
     Preview,
     PreviewAt,
     Raw,
+    RawEndian,
     RawOffset,
     Recursive,
     Report,
     Series,
     Shard,
     SkipExisting,
+    SlabDepth,
+    Sync,
     Threads,
     Time,
     Timeline,
@@ -49,6 +52,11 @@ pub enum JobOption {
 }
 
 impl JobOption {
+    /// The flag without its dashes.
+    pub fn name(self) -> &'static str {
+        self.into()
+    }
+
     /// Mentions this option with a value, as in `--axes zyx`.
     pub fn set_to(self, value: impl fmt::Display) -> Piece {
         Piece::JobOption(self, Some(value.to_string()))
@@ -66,7 +74,7 @@ pub fn parameter_set_to(name: &'static str, value: impl fmt::Display) -> Piece {
 }
 
 /// One part of a message.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Piece {
     /// Words that every front end shows as they are.
     Text(String),
@@ -79,7 +87,7 @@ pub enum Piece {
 }
 
 /// The text of an error or a note.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Message(pub Vec<Piece>);
 
 /// Builds a [`Message`] from string literals, which may capture variables as in `format!`, and
@@ -105,25 +113,46 @@ macro_rules! message {
 pub(crate) use message;
 
 impl Message {
+    /// Puts the name of a file in front, as in `in.tif: it is empty`.
+    #[must_use]
+    pub fn about(self, subject: impl fmt::Display) -> Self {
+        message!("{subject}: ", self)
+    }
+
+    pub fn mentions(&self, option: JobOption) -> bool {
+        self.0.iter().any(|piece| matches!(piece, Piece::JobOption(it, _) if *it == option))
+    }
+
     pub fn push(&mut self, more: impl Into<Self>) {
         self.0.extend(more.into().0);
     }
 }
 
-/// Spells the options as the command does.
+/// Spells an option as the command does.
+impl fmt::Display for Piece {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let (name, value) = match self {
+            Self::Text(text) => return out.write_str(text),
+            Self::DeviceList => return out.write_str("`volfilter devices`"),
+            Self::ForCommand(advice) => return advice.fmt(out),
+            Self::JobOption(option, value) => (option.name(), value),
+            Self::Parameter(name, value) => (*name, value),
+        };
+        write!(out, "--{name}")?;
+        value.iter().try_for_each(|value| write!(out, " {value}"))
+    }
+}
+
 impl fmt::Display for Message {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        self.0.iter().try_for_each(|piece| {
-            let (name, value) = match piece {
-                Piece::Text(text) => return out.write_str(text),
-                Piece::DeviceList => return out.write_str("`volfilter devices`"),
-                Piece::ForCommand(advice) => return advice.fmt(out),
-                Piece::JobOption(option, value) => (option.into(), value),
-                Piece::Parameter(name, value) => (*name, value),
-            };
-            write!(out, "--{name}")?;
-            value.iter().try_for_each(|value| write!(out, " {value}"))
-        })
+        self.0.iter().try_for_each(|piece| piece.fmt(out))
+    }
+}
+
+/// Reports hold the command's words, whichever front end writes them.
+impl serde::Serialize for Message {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
     }
 }
 
@@ -150,5 +179,17 @@ impl From<String> for Message {
 impl From<&str> for Message {
     fn from(text: &str) -> Self {
         text.to_owned().into()
+    }
+}
+
+impl From<&Self> for Message {
+    fn from(message: &Self) -> Self {
+        message.clone()
+    }
+}
+
+impl From<&String> for Message {
+    fn from(text: &String) -> Self {
+        text.clone().into()
     }
 }

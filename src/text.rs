@@ -16,7 +16,21 @@ pub fn printable(text: &str) -> String {
     safe
 }
 
-/// `value` to this many significant digits, without trailing zeros.
+/// Prints indented JSON. serde_json leaves DEL and the C1 controls as they are, but terminals obey
+/// them, so they are escaped here.
+pub fn pretty_json(value: &impl serde::Serialize) -> String {
+    let text = serde_json::to_string_pretty(value).expect("every key is a string");
+    let mut safe = String::with_capacity(text.len() + 1);
+    for character in text.chars() {
+        match character {
+            '\u{7f}'..='\u{9f}' => safe += &format!("\\u{:04x}", u32::from(character)),
+            _ => safe.push(character),
+        }
+    }
+    safe + "\n"
+}
+
+/// Spells `value` to this many significant digits, without trailing zeros.
 pub fn rounded(value: f64, digits: usize) -> String {
     let short: f64 = format!("{value:.*e}", digits - 1).parse().unwrap_or(value);
     if short == 0.0 || (1e-4..1e9).contains(&short.abs()) {
@@ -44,12 +58,12 @@ pub fn dimensions([x, y, z]: Extent) -> String {
     format!("{x}x{y}x{z}")
 }
 
-/// "1 slab", "2 slabs".
+/// Spells a count with its noun: "1 slab", "2 slabs".
 pub fn counted(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
-/// `a, b or c`, with `or` as the conjunction.
+/// Joins the words as in `a, b or c`, where `or` is the conjunction.
 pub fn listed(words: &[impl AsRef<str>], conjunction: &str) -> String {
     match &words.iter().map(AsRef::as_ref).collect::<Vec<_>>()[..] {
         [first @ .., last] if !first.is_empty() => {

@@ -159,7 +159,30 @@ fn errors_name_options_and_not_flags() {
         (tempfile::Builder::new().suffix(".nii").tempfile().unwrap(), on_cpu());
     let refusal = filter_file(&median(), "testdata/sample.tif", &existing, &options).unwrap_err();
     assert!(refusal.to_string().ends_with("use `overwrite` to replace it"), "{refusal}");
+    assert!(matches!(refusal, Error::File { .. }));
+    let refusal = Input::open("no --force.tif", &options).err().unwrap();
+    assert!(refusal.to_string().starts_with("no --force.tif: "), "{refusal}");
+    let spec = r#"{"stages": [{"filter": "medain"}]}"#;
+    for refusal in [
+        "medain".parse::<Filter>().err(),
+        Filter::from_json(spec).err(),
+        "1,2".parse::<volfilter::Lengths>().err(),
+        "highest".parse::<volfilter::Level>().err(),
+        filter_array(&median().fill(1.0), noise((3, 3, 3)).view(), &options).err(),
+    ] {
+        assert!(matches!(&refusal, Some(Error::Usage(it)) if !it.contains("--")), "{refusal:?}");
+    }
     options.memory = Some(1);
     let refusal = filter_array(&median(), noise((3, 3, 3)).view(), &options).unwrap_err();
     assert!(refusal.to_string().contains("; raise `memory` to "), "{refusal}");
+}
+
+#[test]
+fn notes_name_no_flag_and_leave_out_advice_for_the_command() {
+    let (flat, options) = (noise((1, 6, 7)), on_cpu());
+    let mut output = flat.clone();
+    let runner = Runner::new(&options).unwrap();
+    let report = runner.run(&median(), flat.view(), output.view_mut(), &options, &()).unwrap();
+    let notes = report.notes().concat();
+    assert!(notes.contains("`size` 5,5,1") && !notes.contains("--"), "{notes}");
 }

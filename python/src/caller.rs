@@ -17,7 +17,7 @@ use volfilter::{Error, Observer, Result};
 
 type Callback = Box<dyn FnOnce(Python) -> PyResult<()> + Send>;
 
-/// The job's way to the calling thread.
+/// Lets a job run Python code on the thread that called it.
 pub struct Caller<'a> {
     callbacks: Sender<Callback>,
     has_failed: &'a AtomicBool,
@@ -27,8 +27,8 @@ pub struct Caller<'a> {
 }
 
 impl Caller<'_> {
-    /// Waits for `work` to run on the calling thread. An exception ends the job, and is raised
-    /// there.
+    /// Runs `work` on the calling thread, and waits for it. If `work` raises an exception, the job
+    /// ends and the caller gets that exception.
     pub fn call<T: Send + 'static>(
         &self,
         work: impl FnOnce(Python) -> PyResult<T> + Send + 'static,
@@ -59,7 +59,7 @@ impl Observer for Caller<'_> {
     }
 }
 
-/// Runs `job` on the driver, and serves it until it has ended.
+/// Runs `job` on the driver's thread. Meanwhile this thread runs its callbacks, and checks signals.
 pub fn serve<T: Send>(
     py: Python,
     driver: &ThreadPool,
@@ -76,7 +76,7 @@ pub fn serve<T: Send>(
     py.detach(move || {
         driver.in_place_scope(move |scope| -> PyResult<()> {
             scope.spawn(move |_| *slot = job(&caller));
-            // Leaving drops the requests, which fails every callback that the job still waits for.
+            // Returning drops `requests`, which fails every callback that the job still waits for.
             loop {
                 let callback = match requests.recv_timeout(SIGNAL_POLL) {
                     Err(RecvTimeoutError::Disconnected) => return Ok(()),
@@ -91,5 +91,5 @@ pub fn serve<T: Send>(
             }
         })
     })?;
-    outcome.map_err(crate::failure)
+    outcome.map_err(crate::wording::exception)
 }

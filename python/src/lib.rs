@@ -1,68 +1,85 @@
 //! `volfilter._native`: the `Runner`, as the Python code in `volfilter/` needs it.
 
 mod caller;
-mod ends;
 mod strided;
+mod volumes;
+mod wording;
 
 use std::{
+    collections::HashMap,
     ffi::OsString,
     mem::ManuallyDrop,
     path::{Path, PathBuf},
 };
 
-use pyo3::{exceptions::PyException, prelude::*};
+use pyo3::{exceptions::PyTypeError, prelude::*};
 use rayon::{ThreadPool, ThreadPoolBuilder};
 use volfilter::{
     Error, Filter, Input,
-    internal::{ChainDraft, Location, OPS, Request, Summary, cli, measure_statistics},
+    internal::{
+        ChainDraft, Location, Message, OPS, OPTIONS, Request, Summary, cli, measure_statistics,
+    },
 };
 
-use crate::ends::{Further, InputEnd, OutputEnd};
+use crate::{
+    volumes::{Further, InputArgument, OutputArgument},
+    wording::{exception, keyword, worded},
+};
 
-pyo3::create_exception!(
-    _native,
-    Failure,
-    PyException,
-    "A job's error, as its kind, its text, and the system's number and the file's name if any."
-);
-
-fn failure(error: Error) -> PyErr {
-    let (kind, number, path) = match &error {
-        Error::Io { path, cause } => ("file", cause.raw_os_error(), Some(path)),
-        Error::File { path, .. } => ("file", None, Some(path)),
-        Error::Usage(_) | Error::Data(_) => ("value", None, None),
-        _ => ("device", None, None),
-    };
-    let path = path.map(|path| path.as_os_str().to_owned());
-    Failure::new_err((kind, error.to_string(), number, path))
-}
-
-/// The options of a job, from the command's flags.
+/// The options of a job.
 #[pyclass(frozen)]
-struct Options(Request);
+struct Options(volfilter::Options);
 
 #[pymethods]
 impl Options {
+    /// Takes each keyword with its value as text, or with `None` if it is to keep its default.
     #[new]
-    fn new(words: Vec<String>) -> PyResult<Self> {
-        cli::job_request(&words).map(Self).map_err(|mistake| failure(Error::Usage(mistake)))
+    fn new(given: HashMap<String, Option<String>>) -> PyResult<Self> {
+        let is_known = |name: &str| OPTIONS.iter().any(|row| keyword(row.option.name()) == name);
+        if let Some(name) = given.keys().find(|name| !is_known(name)) {
+            return Err(PyTypeError::new_err(format!(
+                "unexpected keyword argument '{name}'; the options of a filter go into the chain, \
+                 as in 'median --size 7', and shards, batches, previews and reports are the command's"
+            )));
+        }
+        volfilter::Options::from_text(|option| given.get(&keyword(option.name()))?.clone())
+            .map(Self)
+            .map_err(exception)
     }
 
     #[getter]
     fn memory(&self) -> Option<usize> {
-        self.0.options.memory
+        self.0.memory
     }
 
     #[getter]
     fn channels(&self) -> Option<Vec<usize>> {
-        self.0.options.channels.clone()
+        self.0.channels.clone()
     }
+}
+
+/// The `Chain` of `volfilter/_jobs.py`.
+#[derive(FromPyObject)]
+struct Chain {
+    text: String,
+    sample: Option<String>,
+    voxel_size: Option<String>,
+}
+
+/// The `JobData` of `volfilter/_jobs.py`.
+#[derive(FromPyObject)]
+struct JobData {
+    input: InputArgument,
+    further: Further,
+    output: OutputArgument,
+    /// The files behind the arrays, which no output may replace.
+    also_read: Vec<PathBuf>,
 }
 
 /// A runner, and the thread that drives its jobs while the caller's thread serves them.
 #[pyclass(frozen)]
 struct Runner {
-    /// The driver is a pool, as rayon would else use its global one, which a fork leaves dead.
+    /// The driver is a pool. On a plain thread rayon would use its global pool, which a fork kills.
     threads: ManuallyDrop<(volfilter::Runner, ThreadPool)>,
     process: u32,
 }
@@ -71,64 +88,71 @@ struct Runner {
 impl Runner {
     #[new]
     fn new(options: &Options) -> PyResult<Self> {
-        let runner = volfilter::Runner::for_command(&options.0.options).map_err(failure)?;
+        let runner = volfilter::Runner::for_command(&options.0).map_err(exception)?;
         let driver = ThreadPoolBuilder::new().num_threads(1).stack_size(8 << 20).build();
         let driver = driver.map_err(std::io::Error::other)?;
         Ok(Self { threads: ManuallyDrop::new((runner, driver)), process: std::process::id() })
     }
 
-    /// Returns the notes and the report. `also_read` are the files behind arrays, which no output
-    /// may replace.
+    /// Returns the notes and the report.
     fn run(
         &self,
         py: Python,
-        filter: (String, Option<String>, Option<String>),
-        ends: (InputEnd, Further, OutputEnd),
-        mut also_read: Vec<PathBuf>,
+        chain: Chain,
+        data: JobData,
         options: &Options,
         progress: Option<Py<PyAny>>,
     ) -> PyResult<(Vec<String>, String)> {
-        let ((runner, driver), request) = (&*self.threads, options.0.clone());
-        let ((chain, sample, voxel_size), (input, further, output)) = (filter, ends);
+        let ((runner, driver), options) = (&*self.threads, options.0.clone());
+        let JobData { input, further, output, mut also_read } = data;
         caller::serve(py, driver, progress, |caller| {
             let names = further.keys().flatten().cloned().collect();
-            let draft = ChainDraft::from_text(OPS, &chain, Path::new(""))?.knowing(names);
+            let draft = ChainDraft::from_text(OPS, &chain.text, Path::new(""))?.knowing(names);
             also_read.extend(draft.files());
             let mut filter = draft.build()?;
-            if let Some(sample) = sample {
+            if let Some(sample) = chain.sample {
                 filter = filter.output_type(sample.parse().map_err(Error::Usage)?);
             }
-            if let Some(size) = voxel_size {
+            if let Some(size) = chain.voxel_size {
                 filter = filter.voxel_size(size.parse()?);
             }
-            let (filter, input) = ends::open(filter, input, further, &request.options, caller)?;
+            let (filter, input) = volumes::open(filter, input, further, &options, caller)?;
             let output = output.open(&input, caller)?;
-            let request = Request { filter, also_read, ..request };
+            let request = Request { filter, options, also_read, ..Request::default() };
             let report = runner.run_request(request, input, output, caller)?;
-            Ok(([report.notes(), &Summary(&report).counts()].concat(), report.to_json()))
+            let notes = [report.messages(), &Summary(&report).counts()].concat();
+            Ok((all_worded(&notes), report.to_json()))
         })
     }
 
-    /// Returns the JSON of each channel, and the notes.
+    /// Returns the notes, and the JSON of each channel.
     fn stats(
         &self,
         py: Python,
-        input: InputEnd,
+        input: InputArgument,
         further: Further,
         options: &Options,
     ) -> PyResult<(Vec<String>, Vec<String>)> {
-        let ((runner, driver), options) = (&*self.threads, options.0.options.clone());
+        let ((runner, driver), options) = (&*self.threads, options.0.clone());
         caller::serve(py, driver, None, |caller| {
-            let (filter, input) = ends::open(Filter::default(), input, further, &options, caller)?;
+            let (filter, input) =
+                volumes::open(Filter::default(), input, further, &options, caller)?;
             let request = Request { filter, options, ..Request::default() };
             let (channels, notes) = measure_statistics(&request, input, runner, caller)?;
-            Ok((channels.iter().map(|it| it.to_json().to_string()).collect(), notes))
+            Ok((all_worded(&notes), channels.iter().map(|it| it.to_json().to_string()).collect()))
         })
     }
 
-    fn info(&self, py: Python, path: PathBuf, options: &Options) -> PyResult<String> {
+    /// Returns the notes, and the header as JSON.
+    fn info(
+        &self,
+        py: Python,
+        path: PathBuf,
+        options: &Options,
+    ) -> PyResult<(Vec<String>, String)> {
         caller::serve(py, &self.threads.1, None, |_| {
-            Ok(Input::header_at(&Location::Path(path), &options.0.options)?.to_json())
+            let input = Input::header_at(&Location::Path(path), &options.0)?;
+            Ok((all_worded(input.messages()), input.to_json()))
         })
     }
 }
@@ -143,14 +167,13 @@ impl Drop for Runner {
     }
 }
 
-#[pyfunction]
-fn devices(py: Python) -> String {
-    py.detach(cli::devices_json)
+fn all_worded(notes: &[Message]) -> Vec<String> {
+    notes.iter().map(worded).collect()
 }
 
 #[pyfunction]
-fn job_flags() -> Vec<String> {
-    cli::job_flags()
+fn devices(py: Python) -> String {
+    py.detach(cli::devices_json)
 }
 
 /// Runs the command, which takes over the process's signals.
@@ -162,10 +185,8 @@ fn command(py: Python, words: Vec<OsString>) -> u8 {
 #[pymodule]
 fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
-    module.add("Failure", module.py().get_type::<Failure>())?;
     module.add_class::<Options>()?;
     module.add_class::<Runner>()?;
     module.add_function(wrap_pyfunction!(devices, module)?)?;
-    module.add_function(wrap_pyfunction!(job_flags, module)?)?;
     module.add_function(wrap_pyfunction!(command, module)?)
 }

@@ -13,7 +13,7 @@ pub struct Strided {
     address: usize,
     is_read_only: bool,
     shape: Vec<usize>,
-    /// In bytes.
+    /// The strides count bytes.
     strides: Vec<isize>,
     item_bytes: usize,
 }
@@ -35,7 +35,7 @@ impl FromPyObject<'_, '_> for Strided {
     }
 }
 
-/// The first voxel of a box, and its strides along x, y and z.
+/// The address of a box's first voxel, and its strides along x, y and z.
 #[derive(Clone, Copy)]
 struct Place(usize, [isize; 3]);
 
@@ -48,7 +48,7 @@ impl Place {
 }
 
 impl Strided {
-    /// All of one volume, and its bytes.
+    /// Returns the region of one whole volume, and its size in bytes.
     pub fn whole(&self) -> (Region, usize) {
         let extent = [1, 2, 3].map(|from_end| self.shape[self.shape.len() - from_end]);
         (extent.map(|length| 0..length), extent.iter().product::<usize>() * self.item_bytes)
@@ -69,9 +69,9 @@ impl Strided {
         unsafe { copy(dense, array, extent, self.item_bytes) }
     }
 
-    /// The bytes of a volume, if they follow one another.
+    /// Returns the bytes of a volume if it is contiguous.
     pub fn volume(&self, volume: usize) -> Option<&[u8]> {
-        // SAFETY: the bytes lie in the array, which lives as long as this.
+        // SAFETY: the bytes lie in the array, which lives as long as `self`.
         self.span(volume).map(|span| unsafe { &*span })
     }
 

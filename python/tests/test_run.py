@@ -148,6 +148,8 @@ def test_the_command_filters_and_fails_as_the_binary_does(python, sample, tmp_pa
         ("median", {"size": 3}, TypeError, "'size'.*into the chain"),
         ("median", {"dry_run": True}, TypeError, "'dry_run'"),
         ("median", {"memory": "lots"}, ValueError, "'lots' for 'memory='.*500M"),
+        ("median", {"axes": "zyx", "crop": "--force"}, ValueError, "'--force' for 'crop='"),
+        ("median", {"crop": ":,:,1:", "z_range": "1:"}, ValueError, "crop= and z_range= both"),
         ("median", {"memory": 100}, ValueError, "raise memory="),
         ("median", {"device": 0}, ValueError, "device="),
         ("median", {"threads": 0}, ValueError, "threads="),

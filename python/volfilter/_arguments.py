@@ -1,6 +1,6 @@
 """Reads the arguments of `scipy.ndimage`.
 
-Wrong ones raise the same kind of exception as there, with the phrases that SciPy's tests look for.
+A wrong argument raises the same exception as in SciPy, with the phrases that its tests look for.
 """
 
 import operator
@@ -99,7 +99,7 @@ def with_all_axes(grid: Array, axes: list[int], rank: int, name: str) -> Array:
 
 
 def origins(origin: Any, axes: list[int], rank: int) -> dict[int, int]:
-    """Those of a grid. SciPy reorders them only if `axes` leaves some out."""
+    """The origins of a footprint or kernel. SciPy reorders them only if `axes` leaves some out."""
     return by_axis(origin, axes if len(axes) < rank else range(rank), "origin")
 
 
@@ -140,7 +140,7 @@ def boxes(size: Any, origin: Any, mode: Any, axes: list[int], rank: int) -> list
 
 
 def flat_structure(structure: Any, footprint: Any) -> tuple[Array, float]:
-    """Its footprint and its height."""
+    """Returns the footprint and the height of a flat structuring element."""
     heights = as_real(structure, "the structure")
     cells = np.ones(heights.shape, bool) if footprint is None else np.asarray(footprint, bool)
     if cells.shape != heights.shape:

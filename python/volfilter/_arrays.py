@@ -1,7 +1,7 @@
 """Reads from and writes to anything with `shape`, `dtype` and slicing.
 
 The native code copies from and to a NumPy array itself. For all else it asks a `Reader` for
-planes, and a `Writer` for room.
+planes, and a `Writer` for a buffer to fill.
 """
 
 import math
@@ -16,7 +16,7 @@ from ._axes import as_streamed, in_space, letters_of
 Array = NDArray[Any]
 # The starts and ends along z, y and x.
 Bounds = Sequence[tuple[int, int]]
-# What one chunked array may hold in memory when there is no budget.
+# The bytes that one chunked array may hold in memory when there is no budget.
 BUFFER_BYTES = 128 << 20
 SAMPLES = {
     f"{kind}{size}": (np.dtype(f"{kind}{size}"), f"{kind}{8 * size}")
@@ -53,7 +53,7 @@ def sliceable(array: Any, what: str) -> Any:
 
 
 def chunk_depth(array: Any, letters: str) -> int:
-    """The planes that are stored together, as HDF5, Zarr and Dask tell it."""
+    """How many planes are stored together, as HDF5, Zarr and Dask tell it."""
     chunks = getattr(array, "shards", None) or getattr(array, "chunks", None)
     if not isinstance(chunks, tuple | list) or len(chunks) != len(letters) or "z" not in letters:
         return 1
@@ -77,7 +77,7 @@ class Volumes:
 
     def key(self, volume: int, bounds: Bounds) -> tuple[int | slice, ...]:
         indices = map(int, np.unravel_index(volume, self.counts))
-        slices = {letter: slice(*ends) for letter, ends in zip("zyx", bounds, strict=True)}
+        slices = {letter: slice(*pair) for letter, pair in zip("zyx", bounds, strict=True)}
         return tuple(slices[it] if it in slices else next(indices) for it in self.letters)
 
     def shape_within(self, bounds: Bounds) -> tuple[int, ...]:
@@ -124,7 +124,7 @@ class Reader(Volumes):
         (start, stop), *band = bounds
         first = self.place[2]
         if self.place[:2] != (volume, band) or not first <= start < first + len(self.held):
-            # The last layer goes before the next one comes.
+            # Free the previous layer before loading the next.
             self.held, first = np.empty(0), start
             end = self.layer_end(stop - 1, band, self.dtype)
             self.held, self.place = self.load(volume, [(start, end), *band]), (volume, band, start)
@@ -159,7 +159,7 @@ class Writer:
         """`like` is the input, unless that is a file. With `bools`, a new mask is of bools."""
         self.target, self.like, self.channels, self.bools = target, like, channels, bools
         self.sample = None
-        # A bool takes the filter's own type, and is true where that is not 0.
+        # An output of bools takes the filter's own type, and is true where the result is not 0.
         if target is not None and np.dtype(target.array.dtype).kind != "b":
             self.sample = sample(np.dtype(target.array.dtype), "out")[1]
         # The planes that wait for the rest of their layer, and its bounds.
@@ -212,8 +212,8 @@ class Writer:
         letters = letters if len(letters) == len(counts) else "q" * len(counts)
         return letters + "zyx"[-rank:], (*counts, *reversed(extent[:rank]))
 
-    def room(self, bounds: Bounds) -> Array:
-        """Where the planes within `bounds` go, or the first of them. A band's come in order."""
+    def buffer_for(self, bounds: Bounds) -> Array:
+        """A buffer for the planes within `bounds`, up to their layer's end. They come in order."""
         assert self.target is not None
         (start, stop), *band = bounds
         if self.waiting is None:

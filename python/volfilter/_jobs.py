@@ -1,7 +1,6 @@
 """`run`, `stats`, `info` and `devices`."""
 
 import contextlib
-import functools
 import json
 import os
 import re
@@ -14,7 +13,7 @@ from typing import Any, NamedTuple, TypeVar, overload
 import numpy as np
 from numpy.typing import DTypeLike
 
-from . import _arrays, _axes, _exit, _native, _storage, _words
+from . import _arrays, _axes, _exit, _native, _storage
 from ._arrays import Array, Reader, Volumes, Writer
 
 PathLike = str | bytes | os.PathLike[Any]
@@ -23,13 +22,30 @@ Progress = Callable[[int, int], object]
 Further = dict[str | None, Reader | str]
 Out = TypeVar("Out")
 
-CONVERT = '{"stages": []}'
+NO_STAGES = '{"stages": []}'
 # The options that a runner keeps.
-RESOURCES = ("--device", "--threads", "--memory", "--slab-depth")
+RESOURCES = ("device", "threads", "memory", "device_memory", "slab_depth")
 # Each call has a runner to itself, so that it never waits for another call or its callbacks.
-idle_runners: deque[tuple[list[str], _native.Runner]] = deque(maxlen=8)
+idle_runners: deque[tuple[list[str | None], _native.Runner]] = deque(maxlen=8)
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=idle_runners.clear)
+
+
+class Chain(NamedTuple):
+    """A chain in words or JSON, with the type of its output and the size of a voxel."""
+
+    text: str = NO_STAGES
+    sample: str | None = None
+    voxel_size: str | None = None
+
+
+class JobData(NamedTuple):
+    """What a job reads and writes. A writer comes with the sample type that it needs."""
+
+    input: Reader | str
+    further: Further
+    output: tuple[Writer, str | None] | str
+    also_read: list[str]
 
 
 class Note(UserWarning):
@@ -46,32 +62,38 @@ def warn(message: str, category: type[Warning] = Note) -> None:
     warnings.warn(message, category, stacklevel=level)
 
 
-@functools.lru_cache
-def parsed(flags: tuple[str, ...]) -> _native.Options:
-    try:
-        return _native.Options(list(flags))
-    except _native.Failure as failure:
-        raise _words.exception(failure) from None
+def spelled(value: Any) -> str:
+    """The value of an option, as the command takes it."""
+    if isinstance(value, slice) and value.step in (None, 1):
+        return ":".join("" if end is None else str(end) for end in (value.start, value.stop))
+    if isinstance(value, str) or not np.iterable(value):
+        return str(value)
+    return ",".join(map(spelled, value))
 
 
-def flags_of(options: dict[str, Any]) -> tuple[str, ...]:
-    if (device := options.get("device")) is None:
-        device = os.environ.get("VOLFILTER_DEVICE") or "auto"
-    return _words.flags(options | {"device": device})
+def as_text(options: dict[str, Any]) -> dict[str, str | None]:
+    """None and False leave an option at its default."""
+    texts = {
+        name: None if value is None or value is False or value is np.False_ else spelled(value)
+        for name, value in options.items()
+    }
+    if texts.get("device") is None:
+        texts["device"] = os.environ.get("VOLFILTER_DEVICE")
+    return texts
 
 
 @contextlib.contextmanager
 def runner_for(
-    options: dict[str, Any], *ends: object
+    options: dict[str, Any], *arrays: object
 ) -> Iterator[tuple[_native.Runner, _native.Options]]:
-    """Lends a runner. If any of the `ends` have chunks, their buffers get half of the budget."""
-    flags = flags_of(options)
-    chunked = [end for end in ends if isinstance(end, Volumes) and end.chunk_depth > 1]
-    if chunked and (memory := parsed(flags).memory):
-        for end in chunked:
-            end.buffer_bytes = memory // 2 // len(chunked)
-        flags = flags_of(options | {"memory": memory - memory // 2})
-    resources = sorted(flag for flag in flags if flag.startswith(RESOURCES))
+    """Lends a runner. If any of the `arrays` have chunks, their buffers get half of the budget."""
+    texts = as_text(options)
+    chunked = [it for it in arrays if isinstance(it, Volumes) and it.chunk_depth > 1]
+    if chunked and (memory := _native.Options(texts).memory):
+        for array in chunked:
+            array.buffer_bytes = memory // 2 // len(chunked)
+        texts["memory"] = str(memory - memory // 2)
+    parsed, resources = _native.Options(texts), [texts.get(name) for name in RESOURCES]
     lent = None
     for idle in reversed(idle_runners.copy()):
         # Another thread may take it first.
@@ -82,23 +104,21 @@ def runner_for(
                 break
     try:
         with _exit.awaited():
-            lent = lent or (resources, _native.Runner(parsed(flags)))
-            yield lent[1], parsed(flags)
-    except _native.Failure as failure:
-        raise _words.exception(failure) from None
+            lent = lent or (resources, _native.Runner(parsed))
+            yield lent[1], parsed
     finally:
         if lent:
             idle_runners.append(lent)
 
 
-def is_path(end: object) -> bool:
-    return isinstance(end, str | bytes | os.PathLike)
+def is_path(value: object) -> bool:
+    return isinstance(value, str | bytes | os.PathLike)
 
 
 def opened(
     input: Any, mask: Any, options: dict[str, Any], takes_mask: bool = True
 ) -> tuple[Reader | str, Further]:
-    """Also changes the `options` to what the native code needs for an array."""
+    """Opens the input and its mask. For an array, this also adapts `options` in place."""
     if is_path(input):
         input = os.fsdecode(input)
         return input, opened_mask(mask, input)
@@ -116,7 +136,7 @@ def opened(
     first = hidden[(0,) * len(reader.counts)]
     if takes_mask and mask is None and (hidden == first).all():
         return reader, {None: Reader(~first, "the mask")}
-    # A job has at most one mask for all volumes, but it leaves out NaN in the same way.
+    # One mask must serve all volumes. Where theirs differ, NaN leaves the hidden voxels out.
     return Reader(hidden_as_nan(input), "the input", reader.letters), further
 
 
@@ -148,7 +168,7 @@ def opened_volumes(volumes: Mapping[str, Any], input: Reader | str) -> Further:
 
 
 def opened_volume(volume: Any, what: str, input: Reader | str) -> Reader:
-    """Unless it names its axes, it has the input's, without those that it is too small for."""
+    """A volume whose axes have no names gets the input's, less t, c and z if it has too few."""
     array = _arrays.sliceable(hidden_as_nan(volume) if np.ma.is_masked(volume) else volume, what)
     letters = "tczyx" if isinstance(input, str) else input.letters
     for spare in "tcqz":
@@ -180,10 +200,10 @@ def type_name(type: DTypeLike | None) -> str | None:
     return type if type is None or isinstance(type, str) else np.dtype(type).name
 
 
-def allows_bools(filter: tuple[str, str | None, str | None]) -> bool:
+def allows_bools(chain: Chain) -> bool:
     """Whether the caller names neither a type nor a mask's value, as an option or in a spec."""
-    chain, type, _ = filter
-    return type is None and not re.search(r'--(type|value)\b|"(type|value)"\s*:', chain)
+    pattern = r'--(type|value)\b|"(type|value)"\s*:'
+    return chain.sample is None and not re.search(pattern, chain.text)
 
 
 class Done(NamedTuple):
@@ -194,40 +214,40 @@ class Done(NamedTuple):
 
 
 def apply(
-    filter: tuple[str, str | None, str | None],
+    chain: Chain,
     input: Reader | str,
     out: Any,
     further: Further | None = None,
     options: dict[str, Any] | None = None,
     progress: Progress | None = None,
 ) -> Done:
-    """Runs a chain with its type and voxel size."""
+    """Runs a chain into a file, into the array `out`, or into a new array if `out` is None."""
     further, options = further or {}, options or {}
-    sources = [end.array if isinstance(end, Reader) else end for end in (input, *further.values())]
+    sources = [it.array if isinstance(it, Reader) else it for it in (input, *further.values())]
     if is_path(out):
         name = os.fsdecode(out)
         files = [str(file) for it in sources for file in _storage.files_behind(it, name)]
         with runner_for(options, input, *further.values()) as (runner, parsed_options):
-            ends = input, further, name
-            return Done(out, *runner.run(filter, ends, files, parsed_options, progress))
+            data = JobData(input, further, name, files)
+            return Done(out, *runner.run(chain, data, parsed_options, progress))
     target = None if out is None else opened_out(out, input)
     if isinstance(input, Reader) and 0 in input.shape:
-        return Done(empty_result(filter, input, further, out, options), [], None)
+        return Done(empty_result(chain, input, further, out, options), [], None)
     if target is None or all(_storage.are_apart(source, out) for source in sources):
-        return fill(filter, (input, further, target), options, progress)
+        return fill(chain, input, further, target, options, progress)
     with _storage.spare_for(out) as spare:
-        done = fill(filter, (input, further, Volumes(spare, target.letters)), options, progress)
+        done = fill(chain, input, further, Volumes(spare, target.letters), options, progress)
         if isinstance(out, np.ndarray):
             np.copyto(out, spare)
         else:
             budget = {name: options.get(name) for name in ("threads", "memory", "slab_depth")}
             copied = Reader(spare, "the result", target.letters)
-            fill((CONVERT, None, None), (copied, {}, target), budget, None)
+            fill(Chain(), copied, {}, target, budget, None)
     return done._replace(out=out)
 
 
 def opened_out(out: Any, input: Reader | str) -> Volumes:
-    """Unless it names its axes, it has them where the input has them."""
+    """An output whose axes have no names has them in the input's order."""
     _arrays.check_writable(out)
     if isinstance(input, str):
         return Volumes(out, _axes.letters_of(out))
@@ -237,24 +257,25 @@ def opened_out(out: Any, input: Reader | str) -> Volumes:
 
 
 def fill(
-    filter: tuple[str, str | None, str | None],
-    ends: tuple[Reader | str, Further, Volumes | None],
+    chain: Chain,
+    input: Reader | str,
+    further: Further,
+    target: Volumes | None,
     options: dict[str, Any],
     progress: Progress | None,
 ) -> Done:
     """Runs a chain into an array that is apart from the input, or into a new one."""
-    input, further, target = ends
     like = input if isinstance(input, Reader) else None
-    writer = Writer(target, like, parsed(flags_of(options)).channels, bools=allows_bools(filter))
     with runner_for(options, input, *further.values(), target) as (runner, parsed_options):
-        sink = writer, writer.sample
-        notes, report = runner.run(filter, (input, further, sink), [], parsed_options, progress)
+        writer = Writer(target, like, parsed_options.channels, bools=allows_bools(chain))
+        data = JobData(input, further, (writer, writer.sample), [])
+        notes, report = runner.run(chain, data, parsed_options, progress)
     assert writer.target is not None
     return Done(writer.target.array, notes, report)
 
 
 def empty_result(
-    filter: tuple[str, str | None, str | None],
+    chain: Chain,
     input: Reader,
     further: Further,
     out: Any,
@@ -280,10 +301,10 @@ def empty_result(
         for name, it in further.items()
         if name is not None
     }
-    ends = stand_in, named, (Probe(None, stand_in, None, bools=allows_bools(filter)), None)
+    probe = Probe(None, stand_in, None, bools=allows_bools(chain))
     try:
         with runner_for(options | {"channel": None}) as (runner, parsed_options):
-            runner.run(filter, ends, [], parsed_options, None)
+            runner.run(chain, JobData(stand_in, named, (probe, None), []), parsed_options, None)
     except Started as started:
         result = started.args[0]
     shape = tuple(old and new for old, new in zip(input.shape, result.shape, strict=True))
@@ -298,9 +319,9 @@ def hidden_after(report: str, hidden: Reader, shape: tuple[int, ...], channel: A
     A voxel is hidden if all that it covers is. After a resampling, the voxel at its centre decides.
     """
     facts = json.loads(report)
-    crop = [slice(*ends) for ends in facts["crop"]]
+    crop = [slice(*bounds) for bounds in facts["crop"]]
     options = {"crop": crop, "channel": channel, "device": "cpu"}
-    flags: Array = apply((CONVERT, None, None), hidden, None, None, options).out.astype(bool)
+    flags: Array = apply(Chain(), hidden, None, None, options).out.astype(bool)
     is_resampled = any(stage["filter"] == "resample" for stage in facts["spec"]["stages"])
     flags = flags.reshape((1,) * (len(shape) - flags.ndim) + flags.shape)
     for axis, (old, new) in enumerate(zip(flags.shape, shape, strict=True)):
@@ -407,15 +428,15 @@ def run(
         )
     if not isinstance(chain, str):
         chain = json.dumps(chain, default=plain)
-    size = None if voxel_size is None else _words.spelled(voxel_size)
-    filter = CONVERT if chain.strip() == "convert" else chain, type_name(type), size
+    size = None if voxel_size is None else spelled(voxel_size)
+    whole = Chain(NO_STAGES if chain.strip() == "convert" else chain, type_name(type), size)
     options |= {"device": device, "threads": threads, "memory": memory, "force": bool(force)}
     projects = re.search(r'(^|[|"])\s*project\b', chain)
     source, further = opened(input, mask, options, takes_mask=not projects)
     further |= opened_volumes({} if volumes is None else volumes, source)
-    result, notes, report = apply(filter, source, out, further, options, progress)
+    result, notes, report = apply(whole, source, out, further, options, progress)
     for note in notes:
-        warn(_words.reworded(note))
+        warn(note)
     if isinstance(source, str) or report is None:
         return result
     if np.ma.isMaskedArray(input) and (out is None or np.ma.isMaskedArray(out)):
@@ -432,18 +453,19 @@ def stats(input: Any, *, mask: Any = None, **options: Any) -> dict[str, Any]:
     source, further = opened(input, mask, options)
     options |= {"device": "cpu"}
     with runner_for(options, source, *further.values()) as (runner, parsed_options):
-        channels, notes = runner.stats(source, further, parsed_options)
+        notes, channels = runner.stats(source, further, parsed_options)
     for note in notes:
-        warn(_words.reworded(note))
+        warn(note)
     return {"channels": [json.loads(channel) for channel in channels]}
 
 
 def info(path: PathLike, **options: Any) -> dict[str, Any]:
     """What `volfilter info --json` prints. The options are as in `run`."""
     with runner_for(options) as (runner, parsed_options):
-        facts: dict[str, Any] = json.loads(runner.info(os.fsdecode(path), parsed_options))
-    for note in facts["notes"]:
-        warn(_words.reworded(note))
+        notes, header = runner.info(os.fsdecode(path), parsed_options)
+    for note in notes:
+        warn(note)
+    facts: dict[str, Any] = json.loads(header)
     return facts
 
 

@@ -29,7 +29,7 @@ from ._arguments import (
 from ._arrays import Array, Reader
 
 MOST_RADIUS = 1024
-# What a size is along the axes that its dict leaves out.
+# The value of each per-axis option along the axes that its dict leaves out.
 NEUTRAL = {"size": 1, "sigma": 0.0, "order": 0}
 OPENING, CLOSING = ["erode", "dilate"], ["dilate", "erode"]
 PASSES = {"open": OPENING, "bright": OPENING, "close": CLOSING, "dark": CLOSING}
@@ -46,7 +46,7 @@ def gaussian_stages(
     axes: list[int],
     rank: int,
 ) -> list[Stage]:
-    """One stage if that is the same, and else one for each axis."""
+    """Returns a stage for each axis, or a single stage if that gives the same result."""
     sigmas = {axis: float(it) for axis, it in by_axis(sigma, axes, "sigma").items() if it > 1e-15}
     orders, modes = by_axis(order, axes, "order"), borders(mode, axes)
     radii, stages = by_axis(radius, axes, "radius"), []
@@ -78,9 +78,9 @@ def gaussian_stages(
 def high_derivative(sigma: float, order: int, radius: int) -> Array:
     """The derivative of a Gaussian is that Gaussian times a Hermite polynomial."""
     places = np.arange(-radius, radius + 1) / sigma
-    bell = np.exp(-0.5 * places**2)
+    gaussian = np.exp(-0.5 * places**2)
     hermite = np.polynomial.HermiteE.basis(order)(places)
-    kernel: Array = hermite * (-sigma) ** -order * bell / bell.sum()
+    kernel: Array = hermite * (-sigma) ** -order * gaussian / gaussian.sum()
     return kernel
 
 
@@ -137,14 +137,18 @@ def apply(stages: list[Stage], input: Array, output: Any, cval: Any) -> Array:
             fill = float(held)
     order = axis_order(input.shape, {axis for stage in stages for axis in spanned_axes(stage)})
     chain = json.dumps({"stages": [spec(stage, order, repr(fill)) for stage in stages]})
-    # A bool is true for a negative top-hat too.
+    # A top-hat of bools may be negative, which must become True and not be clipped to 0.
     is_signed = result.dtype.kind == "b" and input.dtype.kind == "b" and not is_linear
     reader = Reader(input.transpose(order), "the input", dtype=dtype)
-    done = _jobs.apply((chain, "i8" if is_signed else None, None), reader, result.transpose(order))
-    for note in done.notes:
-        # The other notes are advice on the command's options.
-        if note.startswith("the output: clipped"):
-            _jobs.warn(note.partition(";")[0] + "; output=float would keep them")
+    whole = _jobs.Chain(chain, "i8" if is_signed else None)
+    done = _jobs.apply(whole, reader, result.transpose(order))
+    # Only clipping is told. The other notes give advice on options that SciPy's calls lack.
+    if done.notes and done.report and (facts := json.loads(done.report))["clipped"]:
+        count, kind = facts["clipped"], facts["output_type"]
+        _jobs.warn(
+            f"the output: clipped {count} voxel{'s' * (count > 1)} to {kind}; "
+            "output=float would keep them"
+        )
     return result
 
 
@@ -223,7 +227,7 @@ def morphology(
     parts = windows(array.ndim, size, footprint, mode, origin, axes)
     parts = parts or [{"size": {}, "border": "reflect"}]
     passes, is_tophat = PASSES.get(name, [name]), name in ("bright", "dark")
-    # What an erosion takes off, the dilation adds again, unless a fill comes in between.
+    # The dilation adds back the height that the erosion subtracts, unless a border is filled.
     if len(passes) == 2 and all(part["border"] != "constant" for part in parts):
         height = 0.0
     if len(parts) == 1 and not height:

@@ -2,33 +2,36 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
-use clap::{ArgMatches, FromArgMatches};
+use clap::ArgMatches;
 use volfilter::{
-    Error, Report, Runner,
+    Error, Options, Result, Runner,
     internal::{
-        Batch, ChainDraft, Finished, Job, Location, OPS, Op, Request, SideFile, Summary, counted,
-        duration, freeze,
+        Batch, ChainDraft, ErrorKind, Finished, Job, JobOption, Location, OPS, Op, Request,
+        SideFile, Summary, counted, duration, freeze,
     },
 };
 
 use super::{
     commands,
-    flags::{RunFlags, Series},
-    print_lines,
+    flags::{RunFlags, given},
+    parsed, print_lines,
     records::Records,
     signals, status,
     terminal::{self, Progress, Verbosity},
 };
 
 fn usage<T>(message: impl Into<String>) -> Result<T> {
-    Err(Error::Usage(message.into()).into())
+    Err(Error::usage(message.into()))
 }
 
-pub fn run(command: &str, matches: &ArgMatches, verbosity: Verbosity) -> Result<u8> {
-    let flags = RunFlags::from_arg_matches(matches)?;
-    let mut files: Vec<PathBuf> =
-        matches.get_many("files").into_iter().flatten().cloned().collect();
+pub fn run(
+    command: &str,
+    matches: &ArgMatches,
+    options: Options,
+    verbosity: Verbosity,
+) -> Result<u8> {
+    let flags: RunFlags = parsed(matches);
+    let mut files = flags.files.clone();
     let op = OPS.named(command).ok();
     let settings = commands::settings(op, matches);
     let spec = matches.try_get_one::<PathBuf>("spec").ok().flatten();
@@ -40,13 +43,13 @@ pub fn run(command: &str, matches: &ArgMatches, verbosity: Verbosity) -> Result<
     let draft = draft.knowing(Vec::new());
     let request = Request {
         filter: draft.build().map_err(|error| stray_expression(op, matches).unwrap_or(error))?,
-        options: flags.options(),
+        options,
         shard: flags.shard,
-        skip_existing: flags.existing.skip_existing,
-        is_compression_open: flags.compress.is_none(),
+        skip_existing: flags.skip_existing,
         preview: flags.preview.is_some(),
         preview_at: flags.preview_at,
-        takes_all_series: flags.input.series == Some(Series::All),
+        takes_all_series: given(matches, JobOption::Series)
+            .is_some_and(|it| it.eq_ignore_ascii_case("all")),
         include: flags.include.clone(),
         also_read: draft.files().into_iter().chain(spec.cloned()).collect(),
         also_written: Records::paths(&flags).cloned().collect(),
@@ -58,32 +61,30 @@ pub fn run(command: &str, matches: &ArgMatches, verbosity: Verbosity) -> Result<
         None => keep_freed_memory(),
     }
     if let Some(spec) = &flags.freeze {
-        return write_frozen(&request, &files, spec, &flags, verbosity);
+        return write_frozen(&request, &files, spec, verbosity);
     }
     match (&flags.out_dir, &files[..]) {
         (Some(_), []) => usage("give at least one INPUT after --out-dir DIR"),
         (Some(out_dir), inputs) => {
-            batch(&Batch::new(inputs, out_dir, flags.recursive, request)?, &flags, verbosity)
+            let policy = request.options.policy();
+            let found = Batch::new(inputs, out_dir, flags.recursive, request)?;
+            batch(&found, Records::start(&flags, policy)?, flags.dry_run, verbosity)
         }
         (None, _) if request.takes_all_series => {
             usage("--series all gives an output for each series, so it needs --out-dir DIR")
         }
         (None, [input, output]) => {
             let [input, output] = [input, output].map(Location::from_argument);
-            if output.is_standard_output()
-                && flags
-                    .report
-                    .as_ref()
-                    .is_some_and(|it| Location::from_argument(it).is_standard_output())
-            {
+            let report = flags.report.as_ref().map(Location::from_argument);
+            if output.is_standard_output() && report.is_some_and(|it| it.is_standard_output()) {
                 return usage(
                     "the output and --report cannot both go to standard output; name a file for one",
                 );
             }
-            single(&request, (&input, Some(&output)), &flags, verbosity)
+            single(&request, &input, Some(&output), &flags, verbosity)
         }
         (None, [input]) if request.preview => {
-            single(&request, (&Location::from_argument(input), None), &flags, verbosity)
+            single(&request, &Location::from_argument(input), None, &flags, verbosity)
         }
         (None, [] | [_]) => {
             usage(format!("give an INPUT and an OUTPUT; see volfilter {command} --help"))
@@ -97,7 +98,7 @@ pub fn run(command: &str, matches: &ArgMatches, verbosity: Verbosity) -> Result<
     }
 }
 
-/// The mistake, if an unknown option or a file stands in the place of the expression.
+/// Explains the mistake if an unknown option or a file stands in the place of the expression.
 fn stray_expression(op: Option<&Op>, matches: &ArgMatches) -> Option<Error> {
     let (op, text) = op.zip(matches.try_get_one::<String>("expression").ok()?)?;
     if let Some(option) = text.strip_prefix("--").filter(|it| it.starts_with(char::is_alphabetic)) {
@@ -105,13 +106,14 @@ fn stray_expression(op: Option<&Op>, matches: &ArgMatches) -> Option<Error> {
     }
     (text.contains(['.', '/']) && Path::new(text).exists()).then(|| {
         let name = op.name;
-        Error::Usage(format!(
+        Error::usage(format!(
             "{name} needs an EXPRESSION before INPUT, as in {name} 'v * 2' INPUT OUTPUT"
         ))
     })
 }
 
-/// glibc otherwise keeps megabytes of freed buffers for each thread, which no budget counts.
+/// Makes glibc return freed memory. It otherwise keeps megabytes of buffers for each thread, which
+/// no budget counts.
 fn return_freed_memory() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     // SAFETY: these calls only set two numbers of the allocator.
@@ -121,8 +123,8 @@ fn return_freed_memory() {
     }
 }
 
-/// glibc keeps up to twice the largest buffer that was freed. With less, each strip that is
-/// compressed would get its buffers from the system anew, and the threads would queue for that.
+/// Frees one large buffer, because glibc then keeps up to twice that much freed memory. Otherwise
+/// each compressed strip would get its buffers from the system anew, and the threads would queue.
 fn keep_freed_memory() {
     drop(std::hint::black_box(Vec::<u8>::with_capacity(2 << 20)));
 }
@@ -144,7 +146,8 @@ fn chain(words: &mut Vec<PathBuf>) -> Result<ChainDraft> {
 
 fn single(
     request: &Request,
-    (input, output): (&Location, Option<&Location>),
+    input: &Location,
+    output: Option<&Location>,
     flags: &RunFlags,
     verbosity: Verbosity,
 ) -> Result<u8> {
@@ -160,9 +163,9 @@ fn single(
         return Ok(status::DONE);
     };
     // Doubts about the input should not wait for the end of a long run.
-    verbosity.notes(job.report().notes());
-    let told = job.report().notes().len();
-    let records = Records::start(flags)?;
+    verbosity.notes(job.report().messages());
+    let told = job.report().messages().len();
+    let records = Records::start(flags, request.options.policy())?;
     if flags.dry_run {
         return print_lines(&Summary(&job.plan(&runner)?).plan()).map(|()| status::DONE);
     }
@@ -170,7 +173,7 @@ fn single(
     let report = job.run(&runner, &progress)?;
     drop(progress);
     let summary = Summary(&report);
-    verbosity.notes(&report.notes()[told..]);
+    verbosity.notes(&report.messages()[told..]);
     verbosity.notes(&summary.counts());
     records.finish(|| report.to_json(), &summary.headline(), summary.spans(), summary.preview())?;
     if verbosity == Verbosity::Verbose {
@@ -186,17 +189,16 @@ fn write_frozen(
     request: &Request,
     inputs: &[PathBuf],
     spec: &Path,
-    flags: &RunFlags,
     verbosity: Verbosity,
 ) -> Result<u8> {
-    // With the name left out, the first input would be taken for it.
+    // If the user forgot the spec's name, the first input would be taken for it and overwritten.
     if spec != "-" && !spec.extension().is_some_and(|it| it.eq_ignore_ascii_case("json")) {
         return usage(format!("--freeze {}: end the name in .json", spec.display()));
     }
     if inputs.is_empty() || request.takes_all_series {
         return usage("--freeze SPEC.json takes one series of each INPUT, and at least one INPUT");
     }
-    let file = SideFile::create(spec, flags.existing.policy())?;
+    let file = SideFile::create(spec, request.options.policy())?;
     let runner = Runner::for_command(&request.options)?;
     let inputs: Vec<_> = inputs.iter().map(Location::from_argument).collect();
     let progress = Progress::of_voxels(0, verbosity);
@@ -211,16 +213,15 @@ fn write_frozen(
     Ok(status::DONE)
 }
 
-fn batch(batch: &Batch, flags: &RunFlags, verbosity: Verbosity) -> Result<u8> {
-    let records = Records::start(flags)?;
+fn batch(batch: &Batch, records: Records, is_dry: bool, verbosity: Verbosity) -> Result<u8> {
     verbosity.notes(batch.notes());
     let progress = Progress::of_files(batch.files(), verbosity);
     signals::expect_outputs(batch.files());
-    let record = batch.run(flags.dry_run, &|file| {
+    let record = batch.run(is_dry, &|file| {
         if !matches!(file.result, Ok(Some(_))) {
             signals::expect_one_less();
         }
-        tell(file, verbosity == Verbosity::Verbose && !flags.dry_run, verbosity);
+        tell(file, verbosity == Verbosity::Verbose && !is_dry, verbosity);
         progress.advance(1);
     });
     drop(progress);
@@ -229,7 +230,7 @@ fn batch(batch: &Batch, flags: &RunFlags, verbosity: Verbosity) -> Result<u8> {
         let files = counted(repeats, "more file");
         terminal::line(&format!("the same holds for {files}; --report lists them"));
     }
-    if flags.dry_run {
+    if is_dry {
         let plans: Vec<_> = record.reports().map(|report| Summary(report).plan()).collect();
         print_lines(&plans.join(&String::new()))?;
     }
@@ -243,7 +244,7 @@ fn batch(batch: &Batch, flags: &RunFlags, verbosity: Verbosity) -> Result<u8> {
     let summary = format!(
         "{}: {done} {}, {} skipped, {} failed, in {}",
         counted(batch.files() as u64, "file"),
-        if flags.dry_run { "planned" } else { "done" },
+        if is_dry { "planned" } else { "done" },
         batch.files() - done - errors.len(),
         errors.len(),
         duration(record.seconds)
@@ -256,29 +257,23 @@ fn batch(batch: &Batch, flags: &RunFlags, verbosity: Verbosity) -> Result<u8> {
     }
     Ok(match &errors[..] {
         [] if record.groups.is_ok() => status::DONE,
-        errors if errors.iter().any(|error| matches!(error, Error::Device(_))) => status::DEVICE,
+        errors if errors.iter().any(|error| error.kind() == ErrorKind::Device) => status::DEVICE,
         _ => status::FILE_OR_DATA,
     })
 }
 
+/// Prints what there is to say about one file of a batch.
 fn tell(file: &Finished, names_each: bool, verbosity: Verbosity) {
-    let describe = |report: Option<&Report>| {
-        report.map_or("skipped, as it exists already".into(), |report| Summary(report).headline())
-    };
-    match &file.result {
-        Err(error) => terminal::error(&error.to_string()),
-        Ok(report) => {
-            if let Some(report) = report {
-                verbosity.notes(&file.new_notes);
-                verbosity.notes(&Summary(report).counts());
-            }
-            if names_each {
-                terminal::line(&format!(
-                    "{}: {}",
-                    file.output.display(),
-                    describe(report.as_ref())
-                ));
-            }
+    let outcome = match &file.result {
+        Err(error) => return terminal::error(&error.to_string()),
+        Ok(None) => "skipped, as it exists already".into(),
+        Ok(Some(report)) => {
+            verbosity.notes(&file.new_notes);
+            verbosity.notes(&Summary(report).counts());
+            Summary(report).headline()
         }
+    };
+    if names_each {
+        terminal::line(&format!("{}: {outcome}", file.output.display()));
     }
 }

@@ -1,19 +1,18 @@
 //! The commands that only look: `info` and `devices`.
 
-use anyhow::Result;
 use serde_json::{Value, json};
 use volfilter::{
-    Input, Options,
-    internal::{self, Description, DeviceInfo, Location, byte_size, dimensions, pretty, rounded},
+    Input, Options, Result,
+    internal::{
+        self, Description, DeviceInfo, Location, byte_size, dimensions, pretty_json, rounded,
+    },
 };
 
 use super::{flags::InfoFlags, print, print_lines, terminal::Verbosity};
 
-pub fn info(flags: &InfoFlags, verbosity: Verbosity) -> Result<()> {
-    let mut options = Options::default();
-    flags.input.apply(&mut options);
-    let input = Input::header_at(&Location::from_argument(&flags.path), &options)?;
-    verbosity.notes(input.notes());
+pub fn info(flags: &InfoFlags, options: &Options, verbosity: Verbosity) -> Result<()> {
+    let input = Input::header_at(&Location::from_argument(&flags.path), options)?;
+    verbosity.notes(input.messages());
     if flags.json {
         return print(input.to_json().as_bytes());
     }
@@ -73,7 +72,7 @@ pub fn devices_json() -> String {
         facts["id"] = id(&device).into();
         facts
     });
-    pretty(&[cpu].into_iter().chain(others).collect::<Value>())
+    pretty_json(&[cpu].into_iter().chain(others).collect::<Value>())
 }
 
 pub fn devices(as_json: bool) -> Result<()> {

@@ -1,82 +1,62 @@
-//! The manual page: every command, and each shared option once.
+//! The manual page: every command with its own options, and then each shared option once.
 
 use clap::{Arg, Command};
-use roff::{Roff, bold, italic, roman};
+use clap_mangen::{
+    Man,
+    roff::{Roff, roman},
+};
 
-use super::{commands::sections, help};
+use super::commands::{program, sections};
 
-/// The headings of the options that belong to one command alone.
-const OWN_HEADINGS: [Option<&str>; 2] = [None, Some("Filter")];
-
-pub fn page(mut program: Command) -> String {
-    program = program.disable_help_subcommand(true);
+pub fn page() -> std::io::Result<Vec<u8>> {
+    let mut program = program(|_| true).disable_help_subcommand(true);
     program.build();
-    let mut page = Roff::new();
-    let version = format!("volfilter {}", program.get_version().unwrap_or_default());
-    page.control("TH", ["VOLFILTER", "1", "\"\"", &version]);
-    page.control("SH", ["NAME"]).text([roman(format!("volfilter - {}", about(&program)))]);
-    page.control("SH", ["SYNOPSIS"]).text([bold("volfilter"), roman(" COMMAND [OPTIONS] ...")]);
-    page.control("PP", []).text([roman(format!("INPUT and OUTPUT: {}.", help::FILES))]);
-    examples(&mut page, &program);
+    let (mut page, front) = (Vec::new(), Man::new(program.clone()).title("VOLFILTER"));
+    front.render_title(&mut page)?;
+    front.render_name_section(&mut page)?;
+    front.render_synopsis_section(&mut page)?;
+    verbatim(program.get_after_help().unwrap_or_default()).to_writer(&mut page)?;
 
-    let shared: Vec<Arg> = (program.find_subcommand("run").into_iter())
-        .flat_map(Command::get_arguments)
-        .filter(|arg| !OWN_HEADINGS.contains(&arg.get_help_heading()))
-        .cloned()
-        .collect();
+    // `run` has all the options that the commands share, and one of its own under "Filter".
+    let run = program.find_subcommand("run").expect("it is in the table").clone();
+    let run = run.mut_arg("spec", |spec| spec.hide(true));
+    let is_shared =
+        |arg: &Arg| run.get_arguments().any(|it| it.get_id() == arg.get_id() && !it.is_hide_set());
     for (heading, names) in sections() {
-        page.control("SH", [format!("COMMANDS: {}", heading.to_uppercase()).as_str()]);
-        for name in names {
-            let Some(command) = program.find_subcommand_mut(name) else { continue };
-            page.control("SS", [command.get_name()]).text([roman(about(command) + ".")]);
-            verbatim(&mut page, &command.render_usage().to_string());
-            let is_shared = |arg: &Arg| shared.iter().any(|other| other.get_id() == arg.get_id());
-            let is_plain =
-                |arg: &Arg| arg.is_hide_set() || arg.get_id() == "help" || arg.get_id() == "files";
-            let own = command.get_arguments().filter(|arg| !is_shared(arg) && !is_plain(arg));
-            own.for_each(|arg| option(&mut page, arg));
-            examples(&mut page, command);
+        let heading = format!("COMMANDS: {}", heading.to_uppercase());
+        let mut text = Roff::new();
+        text.control("SH", [heading.as_str()]);
+        for mut command in names.iter().filter_map(|name| program.find_subcommand(name).cloned()) {
+            let about = format!("{}.", command.get_about().unwrap_or_default());
+            text.control("SS", [command.get_name()]).text([roman(about)]);
+            std::mem::take(&mut text).to_writer(&mut page)?;
+            verbatim(&command.render_usage()).to_writer(&mut page)?;
+            page.extend(own_options(&command, is_shared)?.bytes());
+            verbatim(command.get_after_help().unwrap_or_default()).to_writer(&mut page)?;
         }
     }
+    Man::new(run).render_options_section(&mut page)?;
+    Ok(page)
+}
 
-    page.control("SH", ["SHARED OPTIONS"]);
-    let mut headings: Vec<_> = shared.iter().filter_map(Arg::get_help_heading).collect();
-    headings.dedup();
-    for heading in headings {
-        page.control("SS", [heading]);
-        let options = shared.iter().filter(|arg| arg.get_help_heading() == Some(heading));
-        options.for_each(|arg| option(&mut page, arg));
+/// Renders the options without the heading that `clap_mangen` gives them, which would start a new
+/// section of the page.
+fn own_options(command: &Command, is_shared: impl Fn(&Arg) -> bool) -> std::io::Result<String> {
+    let own = command.clone().mut_args(|arg| {
+        let is_hidden = arg.is_hide_set() || is_shared(&arg);
+        arg.hide(is_hidden).help_heading(None)
+    });
+    let mut text = Vec::new();
+    Man::new(own).render_options_section(&mut text)?;
+    Ok(String::from_utf8_lossy(&text).replace(".SH OPTIONS\n", ""))
+}
+
+fn verbatim(text: &impl ToString) -> Roff {
+    let mut block = Roff::new();
+    block.control("PP", []).control("nf", []);
+    for line in text.to_string().lines() {
+        block.text([roman(line)]);
     }
-    page.render()
-}
-
-fn about(command: &Command) -> String {
-    command.get_about().unwrap_or_default().to_string()
-}
-
-fn option(page: &mut Roff, arg: &Arg) {
-    let short = arg.get_short().map(|letter| format!("-{letter}, "));
-    let long = arg.get_long().map(|name| format!("--{name} "));
-    let choices: Vec<_> =
-        arg.get_possible_values().iter().map(|it| it.get_name().to_owned()).collect();
-    let value = match arg.get_value_names() {
-        _ if !arg.get_action().takes_values() => String::new(),
-        Some([name, ..]) if choices.is_empty() => name.to_string(),
-        _ => choices.join("|"),
-    };
-    page.control("TP", [])
-        .text([bold(short.into_iter().chain(long).collect::<String>()), italic(value)]);
-    page.text([roman(arg.get_help().unwrap_or_default().to_string())]);
-}
-
-fn examples(page: &mut Roff, command: &Command) {
-    verbatim(page, &command.get_after_help().unwrap_or_default().to_string());
-}
-
-fn verbatim(page: &mut Roff, text: &str) {
-    page.control("PP", []).control("nf", []);
-    for line in text.lines() {
-        page.text([roman(line)]);
-    }
-    page.control("fi", []);
+    block.control("fi", []);
+    block
 }

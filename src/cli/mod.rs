@@ -1,45 +1,61 @@
 //! The command line: flags become a validated request, and results become messages.
 
+mod canvas;
 mod commands;
 mod filtering;
 mod flags;
-mod help;
 pub mod inspect;
-pub mod job_flags;
 mod manual;
 mod preview;
 mod records;
 mod signals;
 mod stats;
-mod status;
 mod terminal;
-mod values;
 
-use std::{ffi::OsString, io::Write};
+use std::{ffi::OsString, io::Write, path::Path};
 
-use anyhow::{Context, Result};
 use clap::{
     ArgMatches, FromArgMatches,
-    error::{ContextKind, ContextValue, ErrorKind},
+    error::{ContextKind, ContextValue},
 };
 use clap_complete::Shell;
-use flags::{Chatter, InfoFlags, MergeFlags};
+use flags::MergeFlags;
 use terminal::{Progress, Verbosity};
-use volfilter::internal::{Destination, OPS, Parts, printable};
+use volfilter::{
+    Error, Options, Result,
+    internal::{Destination, ErrorKind, OPS, Parts, printable},
+};
+
+/// The exit statuses.
+mod status {
+    pub const DONE: u8 = 0;
+    pub const FILE_OR_DATA: u8 = 1;
+    pub const USAGE: u8 = 2;
+    pub const DEVICE: u8 = 3;
+    pub const INTERRUPTED: u8 = 130;
+}
 
 /// Runs the command and returns its exit status. Every error is reported here. The first of the
 /// `words` is the program's name.
 pub fn main(words: &[OsString]) -> u8 {
-    let matches = match commands::program().try_get_matches_from(words) {
+    let program = commands::program(|name| words.iter().any(|word| word == name));
+    let matches = match program.try_get_matches_from(words) {
         Ok(matches) => matches,
         Err(refusal) => return explain(&refusal, words),
     };
     signals::watch();
     dispatch(&matches).unwrap_or_else(|error| {
-        let status = status::of(&error);
-        if status != status::DONE && status != status::INTERRUPTED {
-            terminal::error(&format!("{error:#}"));
-        }
+        let status = match (&error, error.kind()) {
+            // A reader such as `head` has taken all that it wants.
+            (Error::Io { cause, .. }, _) if is_closed_pipe(cause) => return status::DONE,
+            (_, ErrorKind::Interrupted) => return status::INTERRUPTED,
+            (_, ErrorKind::Usage) => status::USAGE,
+            (_, ErrorKind::Device) => status::DEVICE,
+            (_, ErrorKind::File(_) | ErrorKind::Exists(_) | ErrorKind::Data) => {
+                status::FILE_OR_DATA
+            }
+        };
+        terminal::error(&error.to_string());
         status
     })
 }
@@ -47,7 +63,7 @@ pub fn main(words: &[OsString]) -> u8 {
 /// Prints the help, the version or a mistake in the flags.
 fn explain(refusal: &clap::Error, words: &[OsString]) -> u8 {
     if let Some(ContextValue::String(option)) = refusal.get(ContextKind::InvalidArg)
-        && refusal.kind() == ErrorKind::UnknownArgument
+        && refusal.kind() == clap::error::ErrorKind::UnknownArgument
         && let Some(name) = option.strip_prefix("--").filter(|name| !OPS.owners(name).is_empty())
         && let Some(command) =
             words.iter().skip(1).find(|word| !word.as_encoded_bytes().starts_with(b"-"))
@@ -61,7 +77,7 @@ fn explain(refusal: &clap::Error, words: &[OsString]) -> u8 {
             return status::USAGE;
         }
     }
-    // clap quotes arguments as they are.
+    // clap would pass the control characters of an argument on to the terminal.
     let is_safe = |word: &OsString| printable(&word.to_string_lossy()) == word.to_string_lossy();
     if !refusal.use_stderr() || words.iter().all(is_safe) {
         let _ = refusal.print();
@@ -72,27 +88,36 @@ fn explain(refusal: &clap::Error, words: &[OsString]) -> u8 {
 }
 
 fn dispatch(matches: &ArgMatches) -> Result<u8> {
-    let (name, matches) = matches.subcommand().context("no command was given")?;
-    let verbosity = Chatter::from_arg_matches(matches)?.verbosity();
+    let (name, matches) = matches.subcommand().expect("clap requires a command");
+    let (options, verbosity) = (flags::options(matches)?, Verbosity::of(matches));
     match name {
-        "merge" => merge(&MergeFlags::from_arg_matches(matches)?, verbosity)?,
-        "info" => inspect::info(&InfoFlags::from_arg_matches(matches)?, verbosity)?,
-        "stats" => stats::run(&stats::StatsFlags::from_arg_matches(matches)?, verbosity)?,
+        "merge" => merge(&parsed(matches), &options, verbosity)?,
+        "info" => inspect::info(&parsed(matches), &options, verbosity)?,
+        "stats" => stats::run(&parsed(matches), options, verbosity)?,
         "devices" => inspect::devices(matches.get_flag("json"))?,
         "completions" => {
-            let shell = *matches.get_one::<Shell>("shell").context("no shell was given")?;
+            let shell = *matches.get_one::<Shell>("SHELL").expect("clap requires a shell");
             let mut script = Vec::new();
-            clap_complete::generate(shell, &mut commands::program(), "volfilter", &mut script);
+            clap_complete::generate(
+                shell,
+                &mut commands::program(|_| true),
+                "volfilter",
+                &mut script,
+            );
             print(&script)?;
         }
-        "man" => print(manual::page(commands::program()).as_bytes())?,
-        filter => return filtering::run(filter, matches, verbosity),
+        "man" => print(&manual::page().expect("writing to memory cannot fail"))?,
+        filter => return filtering::run(filter, matches, options, verbosity),
     }
     Ok(status::DONE)
 }
 
-fn merge(flags: &MergeFlags, verbosity: Verbosity) -> Result<()> {
-    if flags.existing.skip_existing && Destination::is_written(&flags.output) {
+fn parsed<Flags: FromArgMatches>(matches: &ArgMatches) -> Flags {
+    Flags::from_arg_matches(matches).expect("the command was built from these flags")
+}
+
+fn merge(flags: &MergeFlags, options: &Options, verbosity: Verbosity) -> Result<()> {
+    if flags.skip_existing && Destination::is_written(&flags.output) {
         if matches!(Parts::find(&flags.output), Ok(Some(_))) {
             let output = flags.output.display();
             verbosity.notes(&[format!(
@@ -105,7 +130,7 @@ fn merge(flags: &MergeFlags, verbosity: Verbosity) -> Result<()> {
     }
     let Some(mut parts) = Parts::find(&flags.output)? else { return Ok(()) };
     let progress = Progress::of_voxels(parts.voxels(), verbosity);
-    let notes = parts.merge(flags.existing.policy(), flags.keep_parts, flags.threads, &progress)?;
+    let notes = parts.merge(options.policy(), flags.keep_parts, options.threads, &progress)?;
     drop(progress);
     verbosity.notes(&notes);
     if verbosity.tells_results() {
@@ -118,9 +143,13 @@ fn merge(flags: &MergeFlags, verbosity: Verbosity) -> Result<()> {
 fn print(bytes: &[u8]) -> Result<()> {
     let mut output = std::io::stdout().lock();
     match output.write_all(bytes).and_then(|()| output.flush()) {
-        Err(cause) if cause.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),
-        written => written.context("standard output"),
+        Err(cause) if is_closed_pipe(&cause) => Ok(()),
+        written => written.map_err(|cause| Error::io(Path::new("standard output"), cause)),
     }
+}
+
+fn is_closed_pipe(error: &std::io::Error) -> bool {
+    error.kind() == std::io::ErrorKind::BrokenPipe
 }
 
 fn print_lines(lines: &[String]) -> Result<()> {

@@ -2,10 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
 use volfilter::{
-    Error,
-    internal::{Preview, SideFile, Span, TimelineStyle},
+    Error, Result,
+    internal::{CommitPolicy, Preview, SideFile, Span, TimelineStyle},
 };
 
 use super::flags::RunFlags;
@@ -21,14 +20,14 @@ impl Records {
         [&flags.report, &flags.timeline, &flags.preview, &flags.freeze].into_iter().flatten()
     }
 
-    /// Refuses wrong endings, and gives the style that the timeline's asks for.
+    /// Refuses wrong endings, and returns the style that the timeline's ending asks for.
     pub fn check_endings(flags: &RunFlags) -> Result<Option<TimelineStyle>> {
         check_png("--preview", flags.preview.as_deref())?;
-        Ok(flags.timeline.as_deref().map(TimelineStyle::of).transpose()?)
+        flags.timeline.as_deref().map(TimelineStyle::of).transpose()
     }
 
-    /// In a dry run it only checks the names.
-    pub fn start(flags: &RunFlags) -> Result<Self> {
+    /// Creates the files before the job runs. A dry run only checks their names.
+    pub fn start(flags: &RunFlags, policy: CommitPolicy) -> Result<Self> {
         let create = |path: &Option<PathBuf>| {
             let Some(path) = path else { return Ok(None) };
             let new_folder =
@@ -36,13 +35,13 @@ impl Records {
             match new_folder {
                 Some(_) if flags.dry_run => return Ok(None),
                 None if flags.dry_run => {
-                    return SideFile::check(path, flags.existing.force).map(|()| None);
+                    return SideFile::check(path, policy.replace).map(|()| None);
                 }
-                // If this fails, so does the file, and says why.
+                // If this fails, creating the file fails too, and its error tells the cause.
                 Some(folder) => drop(std::fs::create_dir_all(folder)),
                 None => {}
             }
-            SideFile::create(path, flags.existing.policy()).map(Some)
+            SideFile::create(path, policy).map(Some)
         };
         Ok(Self {
             report: create(&flags.report)?,
@@ -65,7 +64,7 @@ impl Records {
             file.finish(style.render(title, spans).as_bytes())?;
         }
         if let Some((file, (title, preview))) = self.preview.zip(preview) {
-            file.finish(&super::preview::to_png(&title, preview)?)?;
+            file.finish(&super::preview::to_png(&title, preview))?;
         }
         Ok(())
     }
@@ -74,7 +73,7 @@ impl Records {
 pub fn check_png(option: &str, path: Option<&Path>) -> Result<()> {
     match path.filter(|path| !path.extension().is_some_and(|it| it.eq_ignore_ascii_case("png"))) {
         Some(path) => {
-            Err(Error::Usage(format!("{option} {}: end the name in .png", path.display())).into())
+            Err(Error::usage(format!("{option} {}: end the name in .png", path.display())))
         }
         None => Ok(()),
     }

@@ -6,19 +6,19 @@ use super::status::INTERRUPTED;
 
 static OUTPUTS: AtomicUsize = AtomicUsize::new(1);
 
-/// Says how many outputs the command writes, if not one.
+/// Sets how many outputs the command writes. The default is one.
 pub fn expect_outputs(count: usize) {
     OUTPUTS.store(count, Relaxed);
 }
 
-/// For a file of a batch that is skipped, or fails.
+/// Call this when a file of a batch is skipped or fails.
 pub fn expect_one_less() {
     OUTPUTS.fetch_sub(1, Relaxed);
 }
 
-/// A signal may find the run blocked on a pipe or in a driver, so this does not wait for it. Once
-/// the outputs are whole the run may end by itself, with its records and its own status, unless a
-/// second signal comes.
+/// Deletes the unfinished outputs, and tells whether the process should exit now. It does not wait
+/// for the job, which may be blocked on a pipe or in a driver. If all outputs are already whole,
+/// the first signal lets the job write its records and exit with its own status.
 fn abandon_run() -> bool {
     let abandons = volfilter::internal::abandon_outputs(OUTPUTS.swap(usize::MAX, Relaxed));
     if abandons {

@@ -1,84 +1,39 @@
 //! `stats`: a table or JSON, and the histogram as a picture.
 
-use std::{ops::Range, path::PathBuf};
-
-use anyhow::Result;
-use clap::Args;
 use serde_json::{Value, json};
 use volfilter::{
-    Device, Filter, Input, Options, Runner,
-    internal::{
-        self, CommitPolicy, Location, PERCENTILES, Request, SideFile, Statistics, pretty, rounded,
-    },
+    Device, Filter, Input, Options, Result, Runner,
+    internal::{self, Location, PERCENTILES, Request, SideFile, Statistics, pretty_json, rounded},
 };
 
 use super::{
-    flags::{InputFlags, SelectionFlags},
-    preview::canvas::{CHARACTER_WIDTH, Canvas, LINE_HEIGHT},
+    canvas::{CHARACTER_WIDTH, Canvas, LINE_HEIGHT},
+    flags::StatsFlags,
     print, print_lines,
     records::check_png,
     terminal::Verbosity,
-    values,
 };
 
-#[derive(Args)]
-pub struct StatsFlags {
-    /// A file, a folder of slices, or - for standard input
-    #[arg(value_name = "INPUT")]
-    path: PathBuf,
-    /// Print JSON
-    #[arg(long)]
-    json: bool,
-    /// Draw the histogram of each channel, with Otsu's threshold
-    #[arg(long, value_name = "FILE.png")]
-    histogram: Option<PathBuf>,
-    /// Replace a picture that volfilter did not make
-    #[arg(short, long)]
-    force: bool,
-    /// Measure only where this volume is non-zero
-    #[arg(long, value_name = "FILE")]
-    mask: Option<PathBuf>,
-    /// Measure only this box; ends may be left out, as in 100:,:,:50
-    #[arg(long, value_name = "X0:X1,Y0:Y1,Z0:Z1", value_parser = values::crop)]
-    crop: Option<[Range<usize>; 3]>,
-    #[command(flatten)]
-    input: InputFlags,
-    #[command(flatten)]
-    selection: SelectionFlags,
-    /// Working threads [default: the cores that this process may use]
-    #[arg(long, value_name = "N", value_parser = values::positive, help_heading = "Resources")]
-    threads: Option<usize>,
-    /// Budget for host memory, as in 2G
-    #[arg(long, value_name = "SIZE", value_parser = values::bytes, help_heading = "Resources")]
-    memory: Option<usize>,
-}
-
-pub fn run(flags: &StatsFlags, verbosity: Verbosity) -> Result<()> {
-    let mut options = Options::default();
-    flags.input.apply(&mut options);
-    flags.selection.apply(&mut options);
-    (options.device, options.threads, options.memory) = (Device::Cpu, flags.threads, flags.memory);
-    options.crop = flags.crop.clone();
+pub fn run(flags: &StatsFlags, mut options: Options, verbosity: Verbosity) -> Result<()> {
+    options.device = Device::Cpu;
     check_png("--histogram", flags.histogram.as_deref())?;
-    let (input, runner) = (
-        Input::at(&Location::from_argument(&flags.path), &options)?,
-        Runner::for_command(&options)?,
-    );
+    let input = Input::at(&Location::from_argument(&flags.info.path), &options)?;
+    let runner = Runner::for_command(&options)?;
     let filter = flags.mask.iter().fold(Filter::default(), Filter::mask);
     let also_written = flags.histogram.iter().cloned().collect();
     let request = Request { filter, options, also_written, ..Request::default() };
-    let policy = CommitPolicy { replace: flags.force, sync: false };
+    let policy = request.options.policy();
     let picture =
         flags.histogram.as_ref().map(|path| SideFile::create(path, policy)).transpose()?;
 
     let (channels, notes) = internal::measure_statistics(&request, input, &runner, &())?;
     verbosity.notes(&notes);
     if let Some(picture) = picture {
-        picture.finish(&histograms(&channels).to_png()?)?;
+        picture.finish(&histograms(&channels).to_png())?;
     }
-    if flags.json {
+    if flags.info.json {
         let channels: Value = channels.iter().map(Statistics::to_json).collect();
-        return print(pretty(&json!({ "channels": channels })).as_bytes());
+        return print(pretty_json(&json!({ "channels": channels })).as_bytes());
     }
     print_lines(&channels.iter().map(lines).collect::<Vec<_>>().join(&String::new()))
 }
@@ -97,7 +52,7 @@ fn lines(found: &Statistics) -> Vec<String> {
     rows.map(|(name, value)| format!("{:10}{value}", name + ":")).collect()
 }
 
-/// Counts are on a logarithmic scale, as a background would dwarf all else.
+/// Draws the counts on a logarithmic scale, because the background would dwarf everything else.
 fn histograms(channels: &[Statistics]) -> Canvas {
     const MOST_CHANNELS: usize = 16;
     const PLOT: [usize; 2] = [768, 220];

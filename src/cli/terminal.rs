@@ -21,14 +21,22 @@ pub enum Verbosity {
 }
 
 impl Verbosity {
+    pub fn of(matches: &clap::ArgMatches) -> Self {
+        match (matches.get_flag("quiet"), matches.get_flag("verbose")) {
+            (true, _) => Self::Quiet,
+            (_, true) => Self::Verbose,
+            _ => Self::Normal,
+        }
+    }
+
     /// Scripts get silence on success, unless they ask for more.
     pub fn tells_results(self) -> bool {
         self == Self::Verbose || (self == Self::Normal && is_interactive())
     }
 
-    pub fn notes(self, notes: &[String]) {
+    pub fn notes(self, notes: &[impl ToString]) {
         if self > Self::Quiet {
-            notes.iter().for_each(|note| labelled("note", "1;33", note));
+            notes.iter().for_each(|note| labelled("note", "1;33", &note.to_string()));
         }
     }
 }
@@ -39,13 +47,13 @@ fn is_interactive() -> bool {
 
 fn is_coloured() -> bool {
     let variable = |name| std::env::var_os(name).unwrap_or_default();
-    // Only the newer Windows consoles take escape sequences unasked.
+    // On Windows, only Windows Terminal understands escape sequences by default.
     let capable = !cfg!(windows) || !variable("WT_SESSION").is_empty();
     is_interactive() && capable && variable("NO_COLOR").is_empty() && variable("TERM") != "dumb"
 }
 
 fn write_line(line: &str) {
-    // One write keeps the lines of parallel jobs whole; with stderr closed there is nobody to tell.
+    // A single write keeps the lines of parallel jobs whole. If it fails, nobody can be told.
     let write = || drop(std::io::stderr().write_all(format!("{line}\n").as_bytes()));
     BAR.get().map_or_else(write, |bar| bar.suspend(write));
 }
@@ -79,15 +87,12 @@ pub struct Progress {
 
 impl Progress {
     pub fn of_voxels(total: u64, verbosity: Verbosity) -> Self {
-        let rate = |state: &ProgressState, line: &mut dyn std::fmt::Write| {
-            let _ = write!(line, "{:.1}", state.per_sec() / 1e6);
-        };
-        show(total, "{percent:>3}%  {rate} Mvoxel/s", verbosity, |it| it.with_key("rate", rate));
+        show(total, "{percent:>3}%  {rate} Mvoxel/s", verbosity);
         Self { counts_voxels: true }
     }
 
     pub fn of_files(total: usize, verbosity: Verbosity) -> Self {
-        show(total as u64, "{pos}/{len} files  {per_sec:1}", verbosity, |style| style);
+        show(total as u64, "{pos}/{len} files  {per_sec:1}", verbosity);
         Self { counts_voxels: false }
     }
 
@@ -96,12 +101,7 @@ impl Progress {
     }
 }
 
-fn show(
-    total: u64,
-    figures: &str,
-    verbosity: Verbosity,
-    keys: impl Fn(ProgressStyle) -> ProgressStyle,
-) {
+fn show(total: u64, figures: &str, verbosity: Verbosity) {
     if verbosity == Verbosity::Quiet || !is_interactive() {
         return;
     }
@@ -114,7 +114,10 @@ fn show(
             left => write!(line, "{:#}", HumanDuration(left)),
         };
     });
-    let bar = ProgressBar::new(total).with_style(keys(style).progress_chars("=> "));
+    let style = style.with_key("rate", |state: &ProgressState, line: &mut dyn std::fmt::Write| {
+        let _ = write!(line, "{:.1}", state.per_sec() / 1e6);
+    });
+    let bar = ProgressBar::new(total).with_style(style.progress_chars("=> "));
     bar.tick();
     BAR.get_or_init(|| bar).enable_steady_tick(Duration::from_millis(200));
 }

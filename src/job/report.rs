@@ -1,6 +1,9 @@
 //! What a job did, for programs.
 
-use serde_json::{Map, Value, json};
+use std::sync::OnceLock;
+
+use serde::Serialize;
+use serde_json::{Map, Value};
 
 use super::{
     chosen_volumes::ChosenVolumes, measure::levels::Measured, passes::PassRecord, shard::Shard,
@@ -8,8 +11,10 @@ use super::{
 };
 use crate::{
     format::Description,
-    spec::{Filter, json::pretty},
-    stream::record::{Outcome, Span},
+    message::Message,
+    spec::Filter,
+    stream::record::{Outcome, Schedule, Span},
+    text::pretty_json,
     volume::{Extent, Grid, Region, SampleType, Values, Z, extent_of, voxel_count},
 };
 
@@ -25,16 +30,18 @@ pub struct Report {
     pub(super) extent: Extent,
     pub(super) output_type: SampleType,
     pub(super) values: Values,
-    /// What is written, in voxels of the grid.
+    /// The region that is written, in voxels of the grid.
     pub(super) region: Region,
     pub(super) grid: Grid,
     pub(super) selection: ChosenVolumes,
     pub(super) shard: Option<Shard>,
-    /// Older slices that go without being replaced.
+    /// The slices of an older output that are deleted, because no new slice takes their name.
     pub(super) deleted: Vec<std::path::PathBuf>,
     pub(super) levels: Vec<Measured>,
     pub(super) passes: Vec<PassRecord>,
     pub(super) outcome: Outcome,
+    /// The notes of `outcome` in the words of the Rust API, once a caller has asked for them.
+    pub(super) worded_notes: OnceLock<Vec<String>>,
     pub(super) seconds: f64,
     pub(super) preview: Option<super::preview::Preview>,
 }
@@ -67,56 +74,52 @@ impl Report {
 
     /// What a user should be told, such as metadata that the output's format cannot hold.
     pub fn notes(&self) -> &[String] {
+        self.worded_notes.get_or_init(|| self.messages().iter().map(Message::for_rust).collect())
+    }
+
+    /// The notes, for a front end to word.
+    #[doc(hidden)]
+    pub fn messages(&self) -> &[Message] {
         &self.outcome.notes
     }
 
     /// All that `volfilter --report` writes, with the device, the slabs and the times.
     /// [`Filter::from_json`] reads the filter back from it.
     pub fn to_json(&self) -> String {
-        document(&self.filter, self.to_value())
+        document(&self.filter, self.fields())
     }
 
-    pub(super) fn note_on_output(&mut self, notes: Vec<String>) {
-        self.outcome.notes.extend(notes.iter().map(|note| format!("{}: {note}", self.output)));
+    pub(super) fn note_on_output(&mut self, notes: Vec<Message>) {
+        self.outcome.notes.extend(notes.into_iter().map(|note| note.about(&self.output)));
     }
 
-    pub(super) fn to_value(&self) -> Value {
-        let schedule = &self.outcome.schedule;
-        let crop = self.grid.under(&self.region, self.extent);
-        let crop = crop.map(|range| [range.start, range.end]);
-        json!({
-            "input": self.input,
-            "output": self.output,
-            "extent": self.extent,
-            "volumes": self.volumes(),
-            "channels": self.selection.channels,
-            "time_range": [self.selection.times.start, self.selection.times.end],
-            "input_type": self.found.sample,
-            "output_type": self.output_type,
-            "values": self.values,
-            "z_range": crop[Z],
-            "crop": crop,
-            "output_extent": extent_of(&self.region),
-            "shard": self.shard,
-            "windows": self.stages,
-            "device": self.device(),
-            "devices": schedule.devices,
-            "methods": schedule.methods,
-            "slabs": schedule.slabs,
-            "slab_depth": schedule.slab_depth,
-            "band": schedule.band,
-            "block": schedule.block,
-            "host_bytes": schedule.host_bytes,
-            "device_bytes": schedule.device_bytes,
-            "scratch_bytes": schedule.scratch_bytes,
-            "passes": self.passes,
-            "levels": self.levels,
-            "voxels": self.voxels(),
-            "changed": self.changed(),
-            "clipped": self.clipped(),
-            "seconds": seconds(&self.outcome.spans, self.seconds),
-            "notes": self.notes(),
-        })
+    pub(super) fn fields(&self) -> Fields<'_> {
+        let crop = self.grid.under(&self.region, self.extent).map(|it| [it.start, it.end]);
+        Fields {
+            input: &self.input,
+            output: &self.output,
+            extent: self.extent,
+            volumes: self.volumes(),
+            channels: &self.selection.channels,
+            time_range: [self.selection.times.start, self.selection.times.end],
+            input_type: self.found.sample,
+            output_type: self.output_type,
+            values: self.values,
+            z_range: crop[Z],
+            crop,
+            output_extent: extent_of(&self.region),
+            shard: self.shard,
+            windows: &self.stages,
+            device: self.device(),
+            schedule: &self.outcome.schedule,
+            passes: &self.passes,
+            levels: &self.levels,
+            voxels: self.voxels(),
+            changed: self.changed(),
+            clipped: self.clipped(),
+            seconds: seconds(&self.outcome.spans, self.seconds),
+            notes: self.messages(),
+        }
     }
 
     pub(super) fn device(&self) -> String {
@@ -141,14 +144,47 @@ impl Report {
     }
 }
 
-/// The fields of `body`, after those that every report starts with.
-pub(super) fn document(filter: &Filter, body: Value) -> String {
-    let version = env!("CARGO_PKG_VERSION");
-    let mut report = json!({ "origin": MARK, "version": version, "spec": filter.to_value() });
-    if let (Some(report), Value::Object(body)) = (report.as_object_mut(), body) {
-        report.extend(body);
+/// The keys of one job's report. docs/scripts.md says what each means.
+#[derive(Serialize)]
+pub(super) struct Fields<'a> {
+    input: &'a str,
+    output: &'a str,
+    extent: Extent,
+    volumes: usize,
+    channels: &'a [usize],
+    time_range: [usize; 2],
+    input_type: SampleType,
+    output_type: SampleType,
+    values: Values,
+    z_range: [usize; 2],
+    crop: [[usize; 2]; 3],
+    output_extent: Extent,
+    shard: Option<Shard>,
+    windows: &'a [String],
+    device: String,
+    #[serde(flatten)]
+    schedule: &'a Schedule,
+    passes: &'a [PassRecord],
+    levels: &'a [Measured],
+    voxels: u64,
+    changed: u64,
+    clipped: u64,
+    seconds: Map<String, Value>,
+    notes: &'a [Message],
+}
+
+/// Prints the fields of `body`, after those that every report starts with.
+pub(super) fn document(filter: &Filter, body: impl Serialize) -> String {
+    #[derive(Serialize)]
+    struct Document<Body> {
+        origin: &'static str,
+        version: &'static str,
+        spec: Value,
+        #[serde(flatten)]
+        body: Body,
     }
-    pretty(&report)
+    let version = env!("CARGO_PKG_VERSION");
+    pretty_json(&Document { origin: MARK, version, spec: filter.to_value(), body })
 }
 
 pub(super) fn seconds(spans: &[Span], total: f64) -> Map<String, Value> {

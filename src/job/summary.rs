@@ -3,12 +3,13 @@
 use super::{preview::Preview, report::Report, timeline::busy_seconds};
 use crate::{
     format::Subset,
+    message::{JobOption, Message, message},
     stream::record::{Outcome, Span},
     text::{byte_size, counted, dimensions, duration, rounded},
     volume::{Grid, Z, extent_of},
 };
 
-/// A report as the command shows it. These are kept off [`Report`] to keep them out of the API.
+/// A report as the command shows it. These methods are not on [`Report`], which is public API.
 pub struct Summary<'a>(pub &'a Report);
 
 impl Summary<'_> {
@@ -20,8 +21,8 @@ impl Summary<'_> {
         format!("{} on {} in {time} ({rate} Mvoxel/s)", report.chain(), report.device())
     }
 
-    /// The voxels that were replaced or clipped, where there is anything to say.
-    pub fn counts(&self) -> Vec<String> {
+    /// Notes on how many voxels were replaced or clipped, if that applies to the job.
+    pub fn counts(&self) -> Vec<Message> {
         let report = self.0;
         let share = |count: u64| {
             let percent = rounded(100.0 * count as f64 / report.voxels().max(1) as f64, 2);
@@ -30,20 +31,20 @@ impl Summary<'_> {
         let (output, sample) = (&report.output, report.output_type);
         let mut lines = Vec::new();
         if report.filter.replaces_outliers() {
-            // They may have been counted on another grid, and so are no share of the output.
+            // If the grid changed, the voxels may have been counted on another one than the output's.
             let changed = match report.grid == Grid::of(report.extent) {
                 true => share(report.changed()),
                 false => counted(report.changed(), "voxel"),
             };
-            lines.push(format!("{output}: changed {changed}"));
+            lines.push(message!("{output}: changed {changed}"));
         }
         if report.clipped() > 0 {
-            let advice = match sample.is_float() {
-                true => "",
-                false => "; --type f32 would keep them, and rescale would map them into its range",
-            };
-            lines
-                .push(format!("{output}: clipped {} to {sample}{advice}", share(report.clipped())));
+            let mut line = message!("{output}: clipped ", share(report.clipped()), " to {sample}");
+            if !sample.is_float() {
+                let advice = " would keep them, and rescale would map them into its range";
+                line.push(message!("; ", JobOption::Type.set_to("f32"), advice));
+            }
+            lines.push(line);
         }
         lines
     }
@@ -132,7 +133,7 @@ impl Summary<'_> {
     }
 }
 
-/// Lists the methods, and a long run of one with its length.
+/// Lists the methods. One that comes more than three times in a row is named once, with its count.
 fn in_runs(methods: &[&str]) -> String {
     let words = methods.chunk_by(|a, b| a == b).map(|run| match run.len() {
         1..=3 => run.join(", "),

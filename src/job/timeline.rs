@@ -7,9 +7,9 @@ use serde_json::{Value, json};
 use super::side_file::MARK;
 use crate::{
     error::{Error, Result},
-    spec::json::pretty,
+    message::{JobOption, message},
     stream::record::{Activity, Span},
-    text::{duration, printable},
+    text::{duration, pretty_json, printable},
 };
 
 /// Each activity with its name and its colour, from a palette that colour-blind eyes tell apart.
@@ -21,13 +21,13 @@ const ACTIVITIES: [(Activity, &str, &str); 5] = [
     (Activity::Write, "write", "#009e73"),
 ];
 
-/// The seconds spent in one activity, summed over all queues.
+/// Sums the seconds that all queues spent in one activity.
 fn busy(spans: &[Span], activity: Activity) -> f64 {
     let spans = spans.iter().filter(|span| span.activity == activity);
     spans.fold(0.0, |sum, span| sum + span.end - span.start)
 }
 
-/// The name of each activity with its seconds.
+/// Lists the name of each activity with its seconds.
 pub fn busy_seconds(spans: &[Span]) -> impl Iterator<Item = (&'static str, f64)> {
     ACTIVITIES.iter().map(|&(activity, name, _)| (name, busy(spans, activity)))
 }
@@ -43,9 +43,9 @@ impl TimelineStyle {
         match path.extension().map(|it| it.to_string_lossy().to_lowercase()).as_deref() {
             Some("svg") => Ok(Self::Svg),
             Some("json") => Ok(Self::ChromeTrace),
-            _ => Err(Error::Usage(format!(
-                "--timeline {}: end the name in .svg for a picture, or .json for a Chrome trace",
-                path.display()
+            _ => Err(Error::usage(message!(
+                JobOption::Timeline.set_to(path.display()),
+                ": end the name in .svg for a picture, or .json for a Chrome trace"
             ))),
         }
     }
@@ -58,7 +58,7 @@ impl TimelineStyle {
     }
 }
 
-/// The queues, in the order in which data passes through them.
+/// Lists the queues in the order in which data passes through them.
 fn queues(spans: &[Span]) -> Vec<&str> {
     let mut queues: Vec<_> = spans.iter().map(|it| (it.activity as u8, &*it.queue)).collect();
     queues.sort_unstable();
@@ -84,7 +84,9 @@ fn chrome_trace(title: &str, spans: &[Span]) -> String {
             })
         }));
     }
-    pretty(&json!({ "origin": MARK, "displayTimeUnit": "ms", "traceEvents": Value::from(events) }))
+    pretty_json(
+        &json!({ "origin": MARK, "displayTimeUnit": "ms", "traceEvents": Value::from(events) }),
+    )
 }
 
 const WIDTH: f64 = 1000.0;
@@ -130,7 +132,7 @@ fn svg(title: &str, spans: &[Span]) -> String {
         for span in own {
             let (_, name, colour) = ACTIVITIES[span.activity as usize];
             let (x, width) = (x_of(span.start), x_of(span.end) - x_of(span.start));
-            // A hairline parts slabs that follow each other, where there is room for one.
+            // A thin gap separates neighbouring slabs, unless the bar is too narrow for one.
             let width = if width > 4.0 { width - 1.0 } else { width.max(0.3) };
             let hint = format!("{name} slab {}: {}", span.slab, duration(span.end - span.start));
             picture.rectangle([x, top, width, BAR], colour, &hint);
@@ -154,7 +156,7 @@ fn svg(title: &str, spans: &[Span]) -> String {
     picture.0 + "</svg>\n"
 }
 
-/// The round step that divides `span` into at most ten parts.
+/// Returns the round step that divides `span` into at most ten parts.
 fn tick_step(span: f64) -> f64 {
     let decade = 10f64.powf((span / 10.0).log10().floor());
     let steps = [1.0, 2.0, 5.0].map(|factor| factor * decade);

@@ -1,7 +1,7 @@
 //! Three sections of the first volume, before and after a filter.
 //!
-//! The sections are tapped from the streams of the run itself, so that pipes need no second pass.
-//! With no output, each is computed on its own.
+//! The sections are copied from the voxels that the job reads and writes, so a pipe needs no second
+//! pass. If the job has no output, each section is computed on its own.
 
 mod sections;
 
@@ -13,7 +13,8 @@ use super::{
 };
 use crate::{
     error::{Error, Result},
-    spec::volumes::Reading,
+    message::{JobOption, message},
+    ops::volumes::Reading,
     volume::{Extent, ReadPlan, Region, Sink, Source, Spacing, X, Y, Z},
 };
 
@@ -24,11 +25,13 @@ pub struct Preview {
 }
 
 impl Preview {
-    /// Of a `region` of the output, through its middle or through a `voxel` of the input.
+    /// Prepares the sections of a `region` of the output. They go through `voxel` of the input, or
+    /// else through the region's middle.
     pub fn new(
         chain: &Chain,
         spacing: &Spacing,
-        (region, voxel): (&Region, Option<Extent>),
+        region: &Region,
+        voxel: Option<Extent>,
     ) -> Result<Self> {
         let (input, grid) = (chain.header(), chain.grid());
         let upwards = input.format().profile().is_drawn_upwards;
@@ -37,12 +40,13 @@ impl Preview {
         if (0..3).any(|axis| !ranges[axis].contains(&voxel[axis])) {
             let ([x, y, z], ranges) =
                 (voxel, ranges.map(|it| format!("{}:{}", it.start, it.end)).join(","));
-            return Err(Error::Usage(format!(
-                "--preview-at {x},{y},{z} lies outside {ranges}; each end is left out"
+            return Err(Error::usage(message!(
+                JobOption::PreviewAt.set_to(format!("{x},{y},{z}")),
+                " lies outside {ranges}; each end is left out"
             )));
         }
         let reading = Reading { sample: chain.graph.shapes[0].sample, scale: input.scale };
-        let before = Sections::new((&ranges, voxel), spacing, upwards, reading);
+        let before = Sections::new(&ranges, voxel, spacing, upwards, reading);
         let reading = Reading { sample: chain.sample, scale: chain.graph.output_scale };
         Ok(Self { after: before.of_output(region, grid, reading), before })
     }
@@ -61,6 +65,7 @@ pub fn compute_sections(sections: &mut Sections, part: &Part, passes: &mut Passe
     Ok(())
 }
 
+/// Reads from a source, and copies the voxels of one volume to the sections.
 pub struct TappedSource<'a> {
     pub source: &'a mut dyn Source,
     pub sections: &'a mut Sections,

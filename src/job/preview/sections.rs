@@ -6,13 +6,13 @@
 use std::ops::Range;
 
 use crate::{
-    spec::volumes::Reading,
+    ops::volumes::Reading,
     volume::{Extent, Grid, Region, Spacing, X, Y, Z, extent_of, whole},
 };
 
 /// The least and greatest side of a panel, in pixels.
 const PANEL: [usize; 2] = [400, 768];
-/// A thinner volume is stretched to this.
+/// A side that would have fewer pixels is stretched to this many.
 const LEAST_PIXELS: f64 = 64.0;
 
 #[derive(Clone, Debug)]
@@ -31,18 +31,20 @@ pub struct Section {
 #[derive(Clone, Debug)]
 pub struct Sections {
     pub views: [Section; 3],
-    /// The voxels that stream past lie in this region of this grid, and count from the corner.
+    /// The grid of the voxels that stream past, and the region of it in which they lie.
     grid: Grid,
     region: Region,
+    /// The voxel of the grid from which the regions given to `take` count.
     pub corner: Extent,
     reading: Reading,
 }
 
 impl Sections {
-    /// Sections through a voxel of a region of the input, in true proportions. With `upwards`,
-    /// coordinates grow from the bottom of the picture.
+    /// Lays out sections through a voxel of a region of the input, in true proportions. With
+    /// `upwards`, coordinates grow from the bottom of the picture.
     pub fn new(
-        (ranges, voxel): (&Region, Extent),
+        ranges: &Region,
+        voxel: Extent,
         spacing: &Spacing,
         upwards: bool,
         reading: Reading,
@@ -51,7 +53,7 @@ impl Sections {
         let steps = known.map(|step| step.or(known[X]).unwrap_or(1.0));
 
         let side = ranges[X].len().max(ranges[Y].len()).clamp(PANEL[0], PANEL[1]) as f64;
-        // Lengths are in widths of a voxel, and a zoom is in pixels to that width.
+        // Lengths are measured in a voxel's width along x. A zoom is the pixels for that width.
         let length = |axis: usize| ranges[axis].len() as f64 * steps[axis] / steps[X];
         let common = side / length(X).max(length(Y)).max(length(Z));
         let views = [[X, Y, Z], [X, Z, Y], [Y, Z, X]].map(|axes @ [across, down, through]| {
@@ -76,18 +78,19 @@ impl Sections {
         Self { views, grid, region: whole(grid.extent), corner: [0; 3], reading }
     }
 
-    /// The same sections of an output.
+    /// Makes the same sections for the output.
     pub fn of_output(&self, region: &Region, grid: Grid, reading: Reading) -> Self {
         let corner = region.each_ref().map(|range| range.start);
         Self { views: self.views.clone(), grid, region: region.clone(), corner, reading }
     }
 
-    /// The voxel of the grid that is shown for one of the input.
+    /// Maps a position in the input to the position on this grid that is shown for it.
     pub fn shown(&self, axis: usize, position: usize) -> usize {
         let Range { start, end } = self.region[axis];
         (self.grid.holding(axis, position) as usize).clamp(start, end - 1)
     }
 
+    /// Copies those voxels of a region that lie in a section.
     pub fn take(&mut self, region: &Region, voxels: &[u8]) {
         let [width, height, _] = extent_of(region);
         let pitches = [1, width, width * height];

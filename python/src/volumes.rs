@@ -1,4 +1,4 @@
-//! The ends of a job: paths, or the `Reader` and `Writer` of `volfilter/_arrays.py`.
+//! The inputs and the output of a job: paths, or the `Reader` and `Writer` of `volfilter/_arrays.py`.
 
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
@@ -11,7 +11,7 @@ use volfilter::{
 use crate::{caller::Caller, strided::Strided};
 
 #[derive(FromPyObject)]
-pub enum InputEnd {
+pub enum InputArgument {
     #[pyo3(transparent)]
     Reader(Reader),
     Path(PathBuf),
@@ -19,7 +19,7 @@ pub enum InputEnd {
 
 pub struct Reader {
     object: Arc<Py<PyAny>>,
-    /// If there is one, it is read without the GIL.
+    /// A NumPy array, which is read without the GIL.
     array: Option<Strided>,
     extent: [usize; 3],
     volumes: usize,
@@ -46,19 +46,20 @@ impl FromPyObject<'_, '_> for Reader {
 }
 
 #[derive(FromPyObject)]
-pub enum OutputEnd {
-    /// With the type that it needs, if it needs one.
+pub enum OutputArgument {
+    /// A writer, and the sample type that it needs, if it needs one.
     Writer(Py<PyAny>, Option<String>),
     Path(PathBuf),
 }
 
-/// The volumes that go with an input, by name. The mask has none.
-pub type Further = BTreeMap<Option<String>, InputEnd>;
+/// The volumes that go with an input, by name. The mask's name is `None`.
+pub type Further = BTreeMap<Option<String>, InputArgument>;
 
-/// The input with its further volumes. Files go to the filter, which knows how those are saved.
+/// Opens the input with its further volumes. Those that are files are added to the filter instead,
+/// so that its spec names them.
 pub fn open<'a>(
     filter: Filter,
-    input: InputEnd,
+    input: InputArgument,
     further: Further,
     options: &Options,
     caller: &'a Caller,
@@ -75,16 +76,16 @@ pub fn open<'a>(
         }
     };
     let input = match input {
-        // Unlike those of `Input::open`, its errors name flags, from which Python makes its words.
-        InputEnd::Path(path) => Input::at(&Location::Path(path), options)?,
-        InputEnd::Reader(reader) => from(reader)?,
+        // `Input::open` would word its errors for Rust.
+        InputArgument::Path(path) => Input::at(&Location::Path(path), options)?,
+        InputArgument::Reader(reader) => from(reader)?,
     };
     further.into_iter().try_fold((filter, input), |(filter, input), volume| {
         Ok(match volume {
-            (None, InputEnd::Path(path)) => (filter.mask(path), input),
-            (None, InputEnd::Reader(reader)) => (filter, input.masked(from(reader)?)),
-            (Some(name), InputEnd::Path(path)) => (filter.with(name, path), input),
-            (Some(name), InputEnd::Reader(reader)) => {
+            (None, InputArgument::Path(path)) => (filter.mask(path), input),
+            (None, InputArgument::Reader(reader)) => (filter, input.masked(from(reader)?)),
+            (Some(name), InputArgument::Path(path)) => (filter.with(name, path), input),
+            (Some(name), InputArgument::Reader(reader)) => {
                 let values = if reader.is_bool { Values::Mask } else { Values::Intensity };
                 (filter, input.with(name, from(reader)?.holding(values)))
             }
@@ -92,7 +93,7 @@ pub fn open<'a>(
     })
 }
 
-impl OutputEnd {
+impl OutputArgument {
     pub fn open<'a>(self, input: &Input, caller: &'a Caller) -> Result<Output<'a>> {
         let (writer, sample) = match self {
             Self::Path(path) => return Ok(Output::file(path)),
@@ -108,7 +109,7 @@ impl OutputEnd {
     }
 }
 
-/// The starts and ends along z, y and x.
+/// Returns the starts and ends along z, y and x.
 fn bounds([x, y, z]: &Region) -> [(usize, usize); 3] {
     [z, y, x].map(|range| (range.start, range.end))
 }
@@ -134,7 +135,11 @@ impl Source for PythonSource<'_> {
             let planes: Strided =
                 self.caller.call(move |py| reader.call_method1(py, "read", facts)?.extract(py))?;
             let (part, bytes) = planes.whole();
-            planes.read(0, &part, into.split_off_mut(..bytes).expect("they are of the region"));
+            planes.read(
+                0,
+                &part,
+                into.split_off_mut(..bytes).expect("the planes lie in the region"),
+            );
             rest[2].start += part[2].end;
         }
         Ok(())
@@ -146,7 +151,7 @@ struct PythonSink<'a> {
     /// The letter and the length of each axis of the input.
     axes: Vec<(char, usize)>,
     is_mask: bool,
-    /// If there is one, it is written without the GIL.
+    /// A NumPy array, which is written without the GIL.
     array: Option<Strided>,
     caller: &'a Caller<'a>,
 }
@@ -174,14 +179,19 @@ impl Sink for PythonSink<'_> {
             array.write(volume, region, voxels);
             return Ok(());
         }
-        // Python never sees the staging memory, as the output might keep what it is given.
+        // The voxels are copied out of the staging memory, as the output might keep a reference.
         let mut rest = region.clone();
         while !voxels.is_empty() {
             let (writer, facts) = (Arc::clone(&self.writer), (bounds(&rest),));
-            let mut room: Strided =
-                self.caller.call(move |py| writer.call_method1(py, "room", facts)?.extract(py))?;
-            let (part, bytes) = room.whole();
-            room.write(0, &part, voxels.split_off(..bytes).expect("it is of the region"));
+            let mut buffer: Strided = self
+                .caller
+                .call(move |py| writer.call_method1(py, "buffer_for", facts)?.extract(py))?;
+            let (part, bytes) = buffer.whole();
+            buffer.write(
+                0,
+                &part,
+                voxels.split_off(..bytes).expect("the buffer lies in the region"),
+            );
             rest[2].start += part[2].end;
             let (writer, facts) = (Arc::clone(&self.writer), (volume, rest[2].start));
             self.caller.call(move |py| writer.call_method1(py, "filled", facts).map(drop))?;

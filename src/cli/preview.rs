@@ -1,9 +1,8 @@
 //! Lays sections out as a table: a row for each view, and columns for before, after and difference.
 
-pub mod canvas;
-
-use canvas::{CHARACTER_WIDTH, Canvas, Colour, LINE_HEIGHT};
 use volfilter::internal::{Preview, rounded};
+
+use super::canvas::{CHARACTER_WIDTH, Canvas, Colour, LINE_HEIGHT};
 
 const GAP: usize = 12;
 const NAN_COLOUR: Colour = [255, 0, 255];
@@ -19,7 +18,7 @@ struct Column {
     range: [f64; 2],
     /// Colours for the bottom, middle and top of the range.
     palette: [Colour; 3],
-    /// Pixels where these are not 0 are tinted.
+    /// A mask for each view. The pixels inside it are tinted red.
     marked: Option<[Vec<f64>; 3]>,
 }
 
@@ -44,7 +43,7 @@ impl Column {
         }
     }
 
-    /// Where the result is a mask, `before` with the mask in red says more than a difference.
+    /// If the result is a mask, draws it in red over the input, which says more than a difference.
     fn overlay(before: &Self, after: &Self) -> Option<Self> {
         let mut marks = after.views.iter().flatten().filter(|value| **value != 0.0);
         let first = marks.next().copied();
@@ -78,7 +77,8 @@ impl Column {
     }
 }
 
-/// The range of the finite values, less its extremes unless nothing else varies.
+/// Returns the range of the finite values without their extremes. If the others are all equal, the
+/// extremes are included.
 fn usual_range(values: impl Iterator<Item = f64>) -> [f64; 2] {
     let mut values: Vec<f64> = values.filter(|value| value.is_finite()).collect();
     let Some(last) = values.len().checked_sub(1) else { return [0.0; 2] };
@@ -91,17 +91,17 @@ fn usual_range(values: impl Iterator<Item = f64>) -> [f64; 2] {
     }
 }
 
-/// One range for both pictures, unless the filter moved the values elsewhere.
+/// Returns one range for both pictures, unless the filter moved the values elsewhere.
 fn shared_range(before: [f64; 2], after: [f64; 2]) -> Option<[f64; 2]> {
     let overlap = before[1].min(after[1]) - before[0].max(after[0]);
     let union = [before[0].min(after[0]), before[1].max(after[1])];
-    // Smoothing narrows the range. A mask or a difference has far less of it, or lies elsewhere.
+    // Smoothing narrows the range a little. That of a mask or a difference is tiny, or elsewhere.
     let is_shared =
         overlap >= 0.5 * (after[1] - after[0]) && overlap >= 0.1 * (union[1] - union[0]);
     is_shared.then_some(union)
 }
 
-pub fn to_png(title: &str, Preview { before, after }: &Preview) -> anyhow::Result<Vec<u8>> {
+pub fn to_png(title: &str, Preview { before, after }: &Preview) -> Vec<u8> {
     let [old, new] = [before, after].map(|it| it.views.each_ref().map(|view| view.values.clone()));
     let ranges = [&old, &new].map(|views| usual_range(views.iter().flatten().copied()));
     let ranges = shared_range(ranges[0], ranges[1]).map_or(ranges, |shared| [shared; 2]);
@@ -139,5 +139,5 @@ pub fn to_png(title: &str, Preview { before, after }: &Preview) -> anyhow::Resul
         }
         top += view.rows.len() + GAP;
     }
-    Ok(canvas.to_png()?)
+    canvas.to_png()
 }

@@ -1,34 +1,62 @@
-//! Parsers for the values of options that are more than a number or a name.
+//! Parsers for the values of options. An error says what to give instead.
 
 use std::ops::Range;
 
-/// `2G`, `1.5GiB`, `200MB` or a plain number of bytes. Each step is 1024, as for `sort` and Slurm.
-pub fn bytes(text: &str) -> Result<usize, String> {
-    let lower = text.trim().to_lowercase();
-    let number = lower.trim_end_matches(char::is_alphabetic);
-    let power = match lower[number.len()..].trim_end_matches('b').trim_end_matches('i') {
-        "" => Some(0),
-        prefix => ["k", "m", "g", "t"].iter().position(|it| *it == prefix).map(|it| it as i32 + 1),
-    };
-    let bytes = number.trim().parse::<f64>().ok().zip(power).map(|(n, p)| n * 1024f64.powi(p));
-    match bytes {
-        Some(bytes) if bytes >= 1.0 => Ok(bytes as usize),
-        _ => Err("give a size such as 500M or 2G".into()),
+use crate::{backend::choice::Device, format::ByteOrder, message::Message};
+
+/// Reads `2G`, `1.5GiB`, `200MB` or a plain number. Each step is 1024, as for `sort` and Slurm.
+fn size(text: &str) -> Option<u64> {
+    parse_size::Config::new().with_binary().parse_size(text.trim()).ok()
+}
+
+pub fn bytes(text: &str) -> Result<usize, &'static str> {
+    let bytes = size(text).filter(|bytes| *bytes > 0).and_then(|bytes| bytes.try_into().ok());
+    bytes.ok_or("give a size such as 500M or 2G")
+}
+
+/// Unlike a budget, an offset may be 0, and needs a unit if it has a fraction.
+pub fn offset(text: &str) -> Result<u64, &'static str> {
+    let has_unit = text.trim().ends_with(char::is_alphabetic);
+    let bytes = if has_unit { size(text) } else { text.trim().parse().ok() };
+    bytes.ok_or("give a number of bytes, such as 512 or 2K")
+}
+
+pub fn text(text: &str) -> Result<String, &'static str> {
+    Ok(text.into())
+}
+
+pub fn switch(text: &str) -> Result<bool, &'static str> {
+    text.to_lowercase().parse().map_err(|_| "give true or false")
+}
+
+pub fn whole(text: &str) -> Result<i32, &'static str> {
+    text.parse().map_err(|_| "give a whole number")
+}
+
+/// `all` chooses no single series. A batch then takes each in turn.
+pub fn series(text: &str) -> Result<Option<usize>, &'static str> {
+    let number = (!text.eq_ignore_ascii_case("all")).then(|| text.parse());
+    number.transpose().map_err(|_| "give a number from 0, or all")
+}
+
+pub fn byte_order(text: &str) -> Result<ByteOrder, &'static str> {
+    match text.to_lowercase().as_str() {
+        "little" => Ok(ByteOrder::Little),
+        "big" => Ok(ByteOrder::Big),
+        _ => Err("give little or big"),
     }
 }
 
-/// As `bytes`, but exact and from 0.
-pub fn offset(text: &str) -> Result<u64, String> {
-    let has_unit = text.trim().ends_with(char::is_alphabetic);
-    let sized = || bytes(text).ok().filter(|_| has_unit).map(|bytes| bytes as u64);
-    text.trim()
-        .parse()
-        .ok()
-        .or_else(sized)
-        .ok_or_else(|| "give a number of bytes, such as 512 or 2K".into())
+pub fn zarr_version(text: &str) -> Result<u8, &'static str> {
+    text.parse().ok().filter(|version| matches!(version, 2 | 3)).ok_or("give 2 or 3")
 }
 
-/// `N` or `N,M`.
+/// An empty VOLFILTER_DEVICE counts as an unset one.
+pub fn device(name: &str) -> Result<Device, Message> {
+    if name.is_empty() { Ok(Device::Auto) } else { Ok(name.parse()?) }
+}
+
+/// Reads `N` or `N,M`.
 pub fn channels(text: &str) -> Result<Vec<usize>, String> {
     let mut channels = Vec::new();
     for word in text.split(',') {
@@ -52,7 +80,7 @@ pub fn slices(text: &str) -> Result<Range<usize>, String> {
     range(text, "slice", "100:120")
 }
 
-/// A range, or the one time point `N`.
+/// Reads a range, or the one time point `N`.
 pub fn times(text: &str) -> Result<Range<usize>, String> {
     match text.trim().parse::<u32>() {
         Ok(point) => Ok(point as usize..point as usize + 1),
@@ -60,7 +88,7 @@ pub fn times(text: &str) -> Result<Range<usize>, String> {
     }
 }
 
-/// `A:B`, `A:` or `:B`.
+/// Reads `A:B`, `A:` or `:B`.
 fn range(text: &str, noun: &str, example: &str) -> Result<Range<usize>, String> {
     let bound = |text: &str, open| if text.is_empty() { Some(open) } else { text.parse().ok() };
     let (start, end) = text.trim().split_once(':').unwrap_or(("?", "?"));
@@ -74,7 +102,7 @@ fn range(text: &str, noun: &str, example: &str) -> Result<Range<usize>, String> 
     }
 }
 
-/// Three of those ranges, along x, y and z.
+/// Reads three ranges, along x, y and z.
 pub fn crop(text: &str) -> Result<[Range<usize>; 3], String> {
     let ranges: Option<Vec<_>> = text.split(',').map(|range| slices(range).ok()).collect();
     ranges.and_then(|ranges| ranges.try_into().ok()).ok_or_else(|| {
@@ -89,7 +117,7 @@ pub fn voxel(text: &str) -> Result<[usize; 3], String> {
     voxel.ok_or_else(|| "give three whole numbers from 0, as in 200,150,40".into())
 }
 
-/// `X,Y,Z`, or one size for all three.
+/// Reads `X,Y,Z`, or one size for all three.
 pub fn chunks(text: &str) -> Result<[usize; 3], String> {
     let sizes = voxel(text).or_else(|_| positive(text).map(|size| [size; 3]));
     let sizes = sizes.ok().filter(|sizes| !sizes.contains(&0));

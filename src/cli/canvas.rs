@@ -42,7 +42,11 @@ impl Canvas {
         }
     }
 
-    pub fn to_png(&self) -> Result<Vec<u8>, png::EncodingError> {
+    pub fn to_png(&self) -> Vec<u8> {
+        self.encoded().expect("a picture is never empty, and is written to memory")
+    }
+
+    fn encoded(&self) -> Result<Vec<u8>, png::EncodingError> {
         let mut bytes = Vec::new();
         let height = self.pixels.len() / self.width;
         let mut encoder = png::Encoder::new(&mut bytes, self.width as u32, height as u32);
