@@ -2,25 +2,32 @@
 
 use std::{ops::RangeInclusive, path::Path};
 
-use super::{Format, entry::ending::has_ending, header::Compression};
+use super::{
+    Format,
+    entry::ending::has_ending,
+    header::Compression,
+    io::compression::{DEFLATE_LEVELS, GZIP_FILE_LEVELS, ZSTD_LEVELS},
+};
+use crate::message::{JobOption, Message, message};
 
-/// The method of an output, with a level in its range where it has levels.
+/// The method by which an output is compressed, and a valid level if the method has levels.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Packing {
     None,
     Lzw,
     Deflate(i32),
     Zstd(i32),
-    /// Of the whole file.
+    /// The whole file is gzipped.
     Gzip(i32),
 }
 
 impl Packing {
-    /// At the default level. On scans, higher ones take several times as long for a few per cent.
+    /// Chooses the default level. On scans, higher levels take several times as long to save a few
+    /// per cent.
     pub fn new(compression: Compression, is_gzip: bool) -> Self {
         match compression {
-            Compression::None if is_gzip => Self::Gzip(1),
-            Compression::None => Self::None,
+            Compression::Auto | Compression::None if is_gzip => Self::Gzip(1),
+            Compression::Auto | Compression::None => Self::None,
             Compression::Lzw => Self::Lzw,
             Compression::Deflate => Self::Deflate(1),
             Compression::Zstd => Self::Zstd(3),
@@ -34,14 +41,14 @@ impl Packing {
         Self::new(if takes_it && !is_gzip { compression } else { Compression::None }, is_gzip)
     }
 
-    /// The same method at the level that the user asks for, or why it has no such level.
-    pub fn at_level(self, level: i32) -> Result<Self, String> {
+    /// Returns the same method at another level, or the reason why it has no such level.
+    pub fn at_level(self, level: i32) -> Result<Self, Message> {
         const LEVELS: [(&str, RangeInclusive<i32>); 3] =
-            [("deflate", 1..=12), ("zstd", 1..=22), ("gzip", 1..=9)];
+            [("deflate", DEFLATE_LEVELS), ("zstd", ZSTD_LEVELS), ("gzip", GZIP_FILE_LEVELS)];
         let span = |(name, levels): &(&str, RangeInclusive<i32>)| {
             format!("{} to {} for {name}", levels.start(), levels.end())
         };
-        let [deflate, zstd, gzip] = &LEVELS;
+        let ([deflate, zstd, gzip], option) = (&LEVELS, JobOption::CompressLevel);
         let (packing, levels) = match self {
             Self::Deflate(_) => (Self::Deflate(level), deflate),
             Self::Zstd(_) => (Self::Zstd(level), zstd),
@@ -53,16 +60,16 @@ impl Packing {
                     "the output is not compressed"
                 };
                 let [deflate, zstd, gzip] = LEVELS.each_ref().map(span);
-                return Err(format!("{cause}; --compress-level is {deflate}, {zstd} and {gzip}"));
+                return Err(message!("{cause}; ", option, " is {deflate}, {zstd} and {gzip}"));
             }
         };
         match levels.1.contains(&level) {
             true => Ok(packing),
-            false => Err(format!("--compress-level is {}, not {level}", span(levels))),
+            false => Err(message!(option, " is ", span(levels), ", not {level}")),
         }
     }
 
-    /// That of a TIFF's strips.
+    /// Returns the compression inside the file, which does not include gzip around it.
     pub fn compression(self) -> Compression {
         match self {
             Self::None | Self::Gzip(_) => Compression::None,

@@ -2,8 +2,9 @@
 
 use super::{Extent, Grid, LengthUnit, Z};
 
-/// Grids are the same if their corners agree within this share of the smallest step. Stored
-/// rotations are rounded far less, and the usual mistake is half a voxel.
+/// Two grids count as the same if their corners agree within this fraction of the smallest step.
+/// The rounding of stored rotations is far smaller, and the usual mistake of half a voxel is
+/// larger.
 const TOLERANCE: f64 = 0.1;
 
 /// The map from a voxel's indices to its centre in the world.
@@ -27,7 +28,7 @@ pub struct Reorientation {
 impl Reorientation {
     pub const NONE: Self = Self { from: [0, 1, 2], flips: [false; 3] };
 
-    /// `NONE` comes first.
+    /// Lists all 48, starting with `NONE`.
     fn all() -> impl Iterator<Item = Self> {
         let orders = [[0, 1, 2], [1, 0, 2], [0, 2, 1], [2, 1, 0], [1, 2, 0], [2, 0, 1]];
         orders.into_iter().flat_map(|from| corners().map(move |flips| Self { from, flips }))
@@ -38,7 +39,8 @@ impl Reorientation {
     }
 }
 
-/// Whether each index is at its far end.
+/// Lists the eight corners of a box. Each flag says whether the corner is at the far end of that
+/// axis.
 fn corners() -> impl Iterator<Item = [bool; 3]> {
     (0..8).map(|bits| [1, 2, 4].map(|bit| bits & bit != 0))
 }
@@ -52,32 +54,33 @@ impl Affine {
         self.steps.map(length)
     }
 
-    /// The rows of the matrix whose columns are the unit vectors of x, y and z.
+    /// Returns the rows of the matrix whose columns are the unit vectors of x, y and z.
     pub fn direction(&self) -> [[f64; 3]; 3] {
         // Adding 0 turns -0 into 0.
         [0, 1, 2].map(|row| self.steps.map(|step| step[row] / length(step) + 0.0))
     }
 
-    /// The distance between the planes across `axis`, which a shear makes less than the step.
+    /// Returns the distance between neighbouring planes across `axis`. A shear makes it less than
+    /// the step.
     pub fn plane_distance(&self, axis: usize) -> f64 {
         self.across(axis, self.steps[axis]).abs()
     }
 
-    /// The part of a vector that is normal to the planes across `axis`.
+    /// Returns the component of a vector along the normal of the planes across `axis`.
     fn across(&self, axis: usize, vector: [f64; 3]) -> f64 {
         let [a, b] = [1, 2].map(|offset| self.steps[(axis + offset) % 3]);
         let normal = [(1, 2), (2, 0), (0, 1)].map(|(i, j)| a[i] * b[j] - a[j] * b[i]);
         (0..3).map(|row| vector[row] * normal[row]).sum::<f64>() / length(normal)
     }
 
-    /// That of a grid which is measured in these voxels.
+    /// Returns the affine of a grid that is measured in the voxels of this affine.
     pub fn on(&self, grid: &Grid) -> Self {
         let steps = [0, 1, 2].map(|axis| self.steps[axis].map(|part| part * grid.scale[axis]));
         let origin = self.centre([0, 1, 2].map(|axis| grid.edge(axis, 0.5) - 0.5));
         Self { steps, origin, ..*self }
     }
 
-    /// The same, moved along z until its first slice holds the origin of `other`.
+    /// Returns this affine, moved along z until its first slice holds the origin of `other`.
     pub fn level_with(&self, other: &Self) -> Self {
         let factor =
             other.unit.zip(self.unit).map_or(1.0, |(a, b)| a.nanometres() / b.nanometres());
@@ -91,7 +94,8 @@ impl Affine {
         [0, 1, 2].map(|row| self.origin[row] + way(row))
     }
 
-    /// Files may claim an orientation and leave it blank.
+    /// Whether the steps and the origin are real numbers, with no step of zero. Some files claim an
+    /// orientation and leave it blank.
     pub fn is_usable(&self) -> bool {
         self.spacing().iter().all(|step| step.is_normal()) && length(self.origin).is_finite()
     }
@@ -102,7 +106,8 @@ impl Affine {
         )
     }
 
-    /// What puts a volume of `extent` on the grid of `target`, if anything does.
+    /// Finds the flips and the permutation, if any, that put a volume of `extent` on the grid of
+    /// `target`.
     pub fn reorientation(
         &self,
         extent: Extent,

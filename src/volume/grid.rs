@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Extent, Region, X, Y, Z};
 
-/// Edges that lie closer than this share of a voxel are the same edge.
+/// Edges that lie closer than this fraction of a voxel count as the same edge.
 const ROUNDING: f64 = 1e-9;
 
 /// The voxels of a result, measured in voxels of an input. Input voxel `i` spans `i..i + 1`.
@@ -20,31 +20,33 @@ pub struct Grid {
 }
 
 impl Grid {
-    /// That of the input itself.
+    /// Returns the grid of an input of this extent, with no scale and no offset.
     pub fn of(extent: Extent) -> Self {
         Self { extent, scale: [1.0; 3], offset: [0.0; 3] }
     }
 
-    /// The whole blocks of `factor` voxels in an input of this extent.
+    /// Returns the grid whose voxels are the whole blocks of `factor` voxels in an input of this
+    /// extent.
     pub fn binned(extent: Extent, factor: Extent) -> Self {
         let blocks = [X, Y, Z].map(|axis| extent[axis] / factor[axis]);
         Self { scale: factor.map(|it| it as f64), ..Self::of(blocks) }
     }
 
-    /// `next`, which is measured in voxels of this grid, in voxels of this grid's input.
+    /// Composes two grids. `next` is measured in voxels of this grid, and the result in voxels of
+    /// this grid's input.
     pub fn then(&self, next: &Self) -> Self {
         let scale = [X, Y, Z].map(|axis| self.scale[axis] * next.scale[axis]);
         let offset = [X, Y, Z].map(|axis| self.edge(axis, next.offset[axis]));
         Self { extent: next.extent, scale, offset }
     }
 
-    /// Where the voxel with this index starts.
+    /// Returns where the voxel with this index starts.
     pub fn edge(&self, axis: usize, index: f64) -> f64 {
         self.offset[axis] + index * self.scale[axis]
     }
 
-    /// The output's step for one of the input, without the error that dividing one step by the other
-    /// left in the scale.
+    /// Converts the input's voxel size along an axis to this grid's. A scale that came from
+    /// dividing two sizes has a rounding error, which this removes from the result.
     pub fn step(&self, axis: usize, step: f64) -> f64 {
         let product = step * self.scale[axis];
         let short: f64 = format!("{product:.11e}").parse().unwrap_or(product);
@@ -57,29 +59,32 @@ impl Grid {
         (self.scale[axis], self.offset[axis]) == (1.0, 0.0) && self.extent[axis] <= input[axis]
     }
 
-    /// The index of the voxel that holds the centre of one of the input's. It may lie outside.
+    /// Returns the index of the voxel that holds the centre of the input's voxel `index`. The
+    /// result may lie outside this grid.
     pub fn holding(&self, axis: usize, index: usize) -> f64 {
         ((index as f64 + 0.5 - self.offset[axis]) / self.scale[axis]).floor()
     }
 
-    /// The voxels that overlap a range of the input's.
+    /// Returns the voxels of this grid that overlap a range of the input's voxels.
     pub fn covering(&self, axis: usize, range: &Range<usize>) -> Range<usize> {
         let index = |edge: usize| (edge as f64 - self.offset[axis]) / self.scale[axis];
-        let ends = [(index(range.start) + ROUNDING).floor(), (index(range.end) - ROUNDING).ceil()];
-        let [start, end] = ends.map(|end| (end as usize).min(self.extent[axis]));
+        let bounds =
+            [(index(range.start) + ROUNDING).floor(), (index(range.end) - ROUNDING).ceil()];
+        let [start, end] = bounds.map(|bound| (bound as usize).min(self.extent[axis]));
         start..end
     }
 
-    /// The voxels of an input of this extent that a region overlaps.
+    /// Returns the voxels of the input that a region of this grid overlaps. `input` is the input's
+    /// extent.
     pub fn under(&self, region: &Region, input: Extent) -> Region {
         [X, Y, Z].map(|axis| self.range_under(axis, &region[axis], input[axis]))
     }
 
-    /// The same along one axis, where the input has this length.
+    /// Like `under`, along one axis on which the input has this length.
     pub fn range_under(&self, axis: usize, range: &Range<usize>, length: usize) -> Range<usize> {
         let [start, end] = [range.start, range.end].map(|index| self.edge(axis, index as f64));
-        let ends = [(start + ROUNDING).floor(), (end - ROUNDING).ceil()];
-        let [start, end] = ends.map(|end| (end as usize).min(length));
+        let bounds = [(start + ROUNDING).floor(), (end - ROUNDING).ceil()];
+        let [start, end] = bounds.map(|bound| (bound as usize).min(length));
         start..end
     }
 }

@@ -5,8 +5,10 @@ mod calibration;
 mod grid;
 mod key;
 mod number;
+mod region;
 mod sample_type;
 mod source_sink;
+mod typed;
 mod values;
 
 pub use affine::{Affine, Reorientation};
@@ -14,8 +16,11 @@ pub use calibration::{LengthUnit, Scale, Spacing};
 pub use grid::Grid;
 pub use key::{KeyOrder, Word};
 pub use number::Number;
+pub use region::{Region, copy_overlap, extent_of, overlap, planes_of, whole};
 pub use sample_type::SampleType;
 pub use source_sink::{ReadPlan, Sink, Source};
+pub use typed::finite_range;
+pub(crate) use typed::with_type;
 pub use values::{Effect, Values};
 
 /// A size in voxels along x, y and z, in that order. In memory x is the fastest axis.
@@ -28,20 +33,4 @@ pub const Z: usize = 2;
 
 pub fn voxel_count(extent: Extent) -> usize {
     extent.iter().product()
-}
-
-/// A box of voxels: its range along x, y and z, in that order.
-pub type Region = [std::ops::Range<usize>; 3];
-
-pub fn whole(extent: Extent) -> Region {
-    extent.map(|length| 0..length)
-}
-
-pub fn extent_of(region: &Region) -> Extent {
-    region.each_ref().map(ExactSizeIterator::len)
-}
-
-/// These whole planes of a volume.
-pub fn planes_of(extent: Extent, planes: std::ops::Range<usize>) -> Region {
-    [0..extent[X], 0..extent[Y], planes]
 }

@@ -34,7 +34,7 @@ impl SampleType {
         if self == Self::F32 { 0x7fc0_0000 } else { 0x7ff8 << 48 }
     }
 
-    /// The raw sample at `index` of `samples`.
+    /// Returns the raw sample at `index` of `samples`.
     pub(crate) fn load(self, samples: &[u8], index: usize) -> u64 {
         let bytes = &samples[index * self.bytes()..][..self.bytes()];
         match self.bytes() {
@@ -67,8 +67,8 @@ impl SampleType {
         }
     }
 
-    /// The nearest sample, halves away from zero, and whether the value had to be clipped.
-    /// No integer holds NaN: it is clipped to 0.
+    /// Returns the nearest raw sample, and whether the value had to be clipped. Halves round away
+    /// from zero. In an integer type NaN becomes 0, and counts as clipped.
     pub(crate) fn encode(self, number: Number) -> (u64, bool) {
         if let Some((least, greatest)) = self.integer_range() {
             let whole = match number {
@@ -90,12 +90,14 @@ impl SampleType {
         }
     }
 
-    /// A raw sample as one of type `target`: bit for bit if that is its own type.
+    /// Converts a raw sample to the type `target`, as `encode` does. If that is its own type, every
+    /// bit is kept.
     pub(crate) fn cast(self, raw: u64, target: Self) -> (u64, bool) {
         if self == target { (raw, false) } else { target.encode(self.decode(raw)) }
     }
 
-    /// One raw sample minus another: exact for integers, and rounded to this type for floats.
+    /// Subtracts one raw sample from another. The result is exact for integers, and rounded to this
+    /// type for floats.
     pub(crate) fn difference(self, first: u64, second: u64) -> Number {
         match (self.decode(first), self.decode(second)) {
             (Number::Integer(first), Number::Integer(second)) => Number::Integer(first - second),
@@ -106,7 +108,8 @@ impl SampleType {
         }
     }
 
-    /// The mean of two raw samples as one of type `target`, rounded once and never overflowing.
+    /// Returns the mean of two raw samples in the type `target`. It is rounded once, and never
+    /// overflows.
     pub(crate) fn midpoint(self, low: u64, high: u64, target: Self) -> u64 {
         if low == high {
             return self.cast(low, target).0;

@@ -10,16 +10,17 @@ pub trait Source: Send {
     /// Fills `into` with a region of one volume. Regions may overlap, and come in any order.
     fn read(&mut self, volume: usize, region: &Region, into: &mut [u8]) -> Result<()>;
 
-    /// Is called after the last read, for checks that need the end of the data.
+    /// This is called after the last read, for checks that need the end of the data.
     fn finish(&mut self) -> Result<()> {
         Ok(())
     }
 
-    /// Is called once before the reads of a run. Until then, a pipe is read only forwards.
+    /// This is called once before the reads of a run. Before this call, a pipe can only be read
+    /// forwards.
     #[doc(hidden)]
     fn prepare(&mut self, _plan: &ReadPlan) {}
 
-    /// All of a volume, if it lies in memory as `read` would give it.
+    /// Returns a whole volume, if it already lies in memory as `read` would give it.
     #[doc(hidden)]
     fn in_memory(&self, _volume: usize) -> Option<&[u8]> {
         None
@@ -29,13 +30,14 @@ pub trait Source: Send {
 /// What a run will ask of a source.
 #[derive(Clone, Debug)]
 pub struct ReadPlan {
-    /// Every read lies within it.
+    /// The region within which every read lies.
     pub region: Region,
-    /// The volumes that are read, unless all may be.
+    /// The volumes that will be read. `None` means that any may be.
     pub volumes: Option<Vec<usize>>,
-    /// The width and height of the largest read. They are less than the region's in bands.
+    /// The width and height of the largest read. They are less than the region's if its planes are
+    /// cut into bands.
     pub band: [usize; 2],
-    /// Each read starts past the planes of the one before, or in a later volume.
+    /// Whether each read starts past the planes of the read before, or in a later volume.
     pub is_in_order: bool,
     /// The memory that the source may use for caches, on top of its fixed buffers.
     pub cache_bytes: usize,
@@ -43,11 +45,11 @@ pub struct ReadPlan {
 
 /// Takes the voxels of one or more volumes, laid out as a [`Source`] gives them.
 pub trait Sink: Send {
-    /// Is called first, with what the output holds. `mask_value` is the value inside a mask that
-    /// the job makes.
+    /// This is called first, to say what the output's values stand for. If the job makes a mask,
+    /// `mask_value` is the value of the voxels inside it.
     fn holds(&mut self, _values: Values, _mask_value: Option<f64>) {}
 
-    /// Is called before the first write, with the size and the type of the output.
+    /// This is called before the first write, with the size and the type of the output.
     fn start(&mut self, _extent: Extent, _volumes: usize, _sample: SampleType) -> Result<()> {
         Ok(())
     }
@@ -56,18 +58,18 @@ pub trait Sink: Send {
     /// band after band if whole planes do not fit in memory, and in each band with z ascending.
     fn write(&mut self, volume: usize, region: &Region, voxels: &[u8]) -> Result<()>;
 
-    /// Is called after the last write, and only if nothing failed.
+    /// This is called after the last write, and only if nothing failed.
     fn finish(self: Box<Self>) -> Result<()> {
         Ok(())
     }
 
-    /// All of a volume, if that lies in memory and may be filled without a call of `write`.
+    /// Returns a whole volume, if it lies in memory and may be filled without a call of `write`.
     #[doc(hidden)]
     fn in_memory(&mut self, _volume: usize) -> Option<&mut [u8]> {
         None
     }
 
-    /// The memory that it cannot do without, beside what it is offered.
+    /// Returns the memory that the sink needs in any case, beside what `prepare` offers it.
     #[doc(hidden)]
     fn least_memory(&self) -> usize {
         0

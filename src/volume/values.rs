@@ -33,7 +33,8 @@ fn unknown_values(word: &str) -> String {
     format!("unknown values {word:?}; use intensity, mask or labels")
 }
 
-/// What a filter does to the meaning of values, from the least to the most.
+/// What a filter does to the meaning of values. The variants go from the smallest change to the
+/// largest.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Effect {

@@ -17,24 +17,26 @@ use super::{
 };
 use crate::error::{Error, Result};
 
-/// A file that will be synced is handed to the disk in pieces of this size, so the sync is short.
+/// If a file will be synced, the system is asked to write it out after every so many bytes. The
+/// final sync is then short.
 const WRITE_BACK_BYTES: usize = 8 << 20;
 
-/// A file being written. Dropped before `commit`, it leaves nothing, and an older file whole.
+/// A file that is being written. If it is dropped before `commit`, nothing of it remains, and an
+/// older file of that name stays as it was.
 pub struct AtomicFile {
     file: File,
-    /// What messages call it.
+    /// The name of the file in messages.
     name: PathBuf,
     can_seek: bool,
     policy: CommitPolicy,
-    /// The hidden file and the name that it will get, unless it is written in place.
+    /// The hidden file and its final name. This is `None` if the output is written in place.
     hidden: Option<(Temporary, PathBuf)>,
     /// The bytes written since write-back was last started, if the file will be synced.
     unflushed: Option<usize>,
 }
 
 impl AtomicFile {
-    /// The refusals of `create` that can be known without writing.
+    /// Makes those checks of `create` that need no writing.
     pub fn check(path: &Path, replace: bool) -> Result<()> {
         let Some(to) = replaceable(path) else { return Ok(()) };
         if to.is_dir() {
@@ -57,7 +59,7 @@ impl AtomicFile {
         Ok(Self { hidden: Some((hidden, to)), ..Self::successor(file, path.to_owned(), policy)? })
     }
 
-    /// Standard output, unbuffered.
+    /// Opens standard output without a buffer.
     pub fn standard_output(policy: CommitPolicy) -> Result<Self> {
         let name = PathBuf::from("standard output");
         Ok(Self::stream(duplicate(io::stdout()).in_file(&name)?, name, policy))
@@ -67,13 +69,14 @@ impl AtomicFile {
         Self { can_seek: false, policy, ..Self::scratch(file, name) }
     }
 
-    /// A file that never gets a name.
+    /// Wraps a scratch file, which `commit` only closes.
     pub fn scratch(file: File, name: PathBuf) -> Self {
         let policy = CommitPolicy::default();
         Self { file, name, can_seek: true, policy, hidden: None, unflushed: None }
     }
 
-    /// A new file that the caller will rename to `name`. It takes the permissions of an older one.
+    /// Wraps a new file that the caller will rename to `name`. If an older file has that name, the
+    /// new one takes its permissions.
     pub fn successor(file: File, name: PathBuf, policy: CommitPolicy) -> Result<Self> {
         let unflushed = (policy.sync || name.is_file()).then_some(0);
         let file = Self { policy, unflushed, ..Self::scratch(file, name) };
@@ -109,7 +112,7 @@ impl AtomicFile {
         const EXT4: u64 = 0xef53;
         const WORTHWHILE: u64 = 1 << 20;
         let pays = |disk: rustix::fs::StatFs| {
-            // A header in a pipe may lie, and must not fill the disk.
+            // The size may come from a wrong header in a pipe, so it must not fill the disk.
             disk.f_type as u64 == EXT4 && bytes / (disk.f_bsize as u64).max(1) < disk.f_bavail / 2
         };
         if self.can_seek && bytes >= WORTHWHILE && rustix::fs::fstatfs(&self.file).is_ok_and(pays) {
@@ -141,7 +144,8 @@ impl AtomicFile {
         Self::commit_together([self])
     }
 
-    /// Gives the files their names in this order, all or none. They must share one policy.
+    /// Gives the files their names in this order. Either all are renamed or none is. They must
+    /// share one policy.
     pub fn commit_together<const N: usize>(files: [Self; N]) -> Result<()> {
         let policy = files[0].policy;
         let (mut renames, mut temporaries) = (Vec::new(), Vec::new());
@@ -173,7 +177,8 @@ impl Write for AtomicFile {
     }
 }
 
-/// It does not wait. A failure is reported by the sync that follows.
+/// Asks the system to write the file out, without waiting. The sync that follows reports any
+/// failure.
 fn start_write_back(_file: &File) {
     #[cfg(target_os = "linux")]
     // SAFETY: the descriptor is open, and the call takes no pointer.
@@ -183,7 +188,8 @@ fn start_write_back(_file: &File) {
     }
 }
 
-/// Dropping a file ignores the error, which is where NFS reports a full quota.
+/// Closes a file and returns any error, which dropping it would ignore. NFS reports a full quota
+/// only at this point.
 #[cfg(unix)]
 pub fn close(file: File) -> io::Result<()> {
     // SAFETY: the descriptor is owned, and is not used again.

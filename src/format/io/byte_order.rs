@@ -16,7 +16,7 @@ impl ByteOrder {
     pub(crate) const NATIVE: Self =
         if cfg!(target_endian = "big") { Self::Big } else { Self::Little };
 
-    /// The unsigned number in up to eight bytes.
+    /// Reads an unsigned number of up to eight bytes.
     pub(crate) fn unsigned(self, bytes: &[u8]) -> u64 {
         let append = |number: u64, &byte: &u8| number << 8 | u64::from(byte);
         match self {

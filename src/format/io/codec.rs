@@ -1,4 +1,4 @@
-//! What each format implements: its array as bytes, in the order in which it is stored.
+//! The traits through which a format reads and writes its array, as bytes in the stored order.
 //!
 //! Offsets count decoded bytes, with samples in native byte order, from the first voxel.
 
@@ -7,8 +7,9 @@ use crate::error::Result;
 
 /// The array of an input.
 pub trait Decoder: Send {
-    /// The bytes of the images that the array is stored in, or of a sample if it is in one piece.
-    /// Any read is right, but only those of one rectangle from each image are fast.
+    /// Returns the size in bytes of each 2D image that the array is stored in, or the size of a
+    /// sample if the array is stored in one piece. Any read gives the right bytes, but a read is
+    /// fast only if it takes one rectangle from each image.
     fn granule(&self) -> usize;
 
     /// Whether going backwards is cheap.
@@ -28,7 +29,7 @@ pub trait Decoder: Send {
 
     fn read(&mut self, runs: Runs, into: &mut [u8], cache: &ChunkCache) -> Result<()>;
 
-    /// Closes its files, if later reads can open them again, and says whether it did.
+    /// Closes its files if later reads can open them again, and returns whether it did.
     fn close_files(&mut self) -> bool {
         false
     }
@@ -40,17 +41,17 @@ pub trait Decoder: Send {
 
 /// The array of an output.
 pub trait Encoder: Send {
-    /// The array consists of parts of this size. Each must be written from its first byte to its
-    /// last, in any number of writes, before another is begun.
+    /// Returns the size in bytes of the parts that make up the array. Each part must be written
+    /// from its first byte to its last, in any number of writes, before another is begun.
     fn granule(&self) -> usize;
 
-    /// If not, the parts must come in order too.
+    /// Whether the parts may be written in any order.
     fn can_seek(&self) -> bool;
 
     fn write(&mut self, runs: Runs, bytes: &[u8]) -> Result<()>;
 
-    /// Where the array lies, if the rest of the file does not depend on it. The encoder may then be
-    /// finished first, and the array be written into the file afterwards.
+    /// Returns where the array lies, if the rest of the file does not depend on its voxels. The
+    /// encoder may then be finished first, and the array be written into the file afterwards.
     fn placement(&self) -> Option<Placement> {
         None
     }

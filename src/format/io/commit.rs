@@ -17,13 +17,16 @@ use super::{
     parallel,
     temporary::{ExitDelay, HIDDEN_PREFIX, delay_exit_for_commit},
 };
-use crate::error::{Error, Result};
+use crate::{
+    error::{self, Error, Result},
+    message::{JobOption, message},
+};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct CommitPolicy {
     /// An older output may be replaced.
     pub replace: bool,
-    /// The output goes to the disk even if it replaces nothing.
+    /// The output is synced to the disk even if it replaces nothing.
     pub sync: bool,
 }
 
@@ -34,13 +37,13 @@ pub struct Rename {
 }
 
 pub fn already_exists(path: &Path) -> Error {
-    Error::file(path, "it exists already; use --force to replace it")
+    Error::exists(path, message!("it exists already; use ", JobOption::Force, " to replace it"))
 }
 
-/// New files that are ready for their names. A signal takes effect before or after this lives.
+/// New files that are ready to be renamed. A signal does not end the process while this exists.
 pub struct Commit {
     new: Vec<Rename>,
-    /// What is replaced or deleted.
+    /// The older files that are replaced or deleted.
     older: Vec<PathBuf>,
     is_durable: bool,
     /// The renames that were done and not undone.
@@ -54,12 +57,15 @@ impl Commit {
         let first_attempt = Self::prepare(policy, new.clone(), &[])?.apply();
         match first_attempt {
             // Another process took the name since it was found free.
-            Err(Error::File { .. }) if policy.replace => Self::prepare(policy, new, &[])?.apply(),
+            Err(error) if policy.replace && matches!(error.kind(), error::ErrorKind::Exists(_)) => {
+                Self::prepare(policy, new, &[])?.apply()
+            }
             result => result,
         }
     }
 
-    /// Syncs the closed files of `new` if the rule asks for it. The user knows of `obsolete`.
+    /// Checks the names, and syncs the closed files of `new` if the rule asks for it. `obsolete`
+    /// lists older files that the commit deletes without replacing them.
     pub fn prepare(policy: CommitPolicy, new: Vec<Rename>, obsolete: &[PathBuf]) -> Result<Self> {
         let (mut older, is_store) = (Vec::new(), new.iter().any(|it| it.from.is_dir()));
         for path in new.iter().map(|file| &file.to).chain(obsolete) {
@@ -89,8 +95,8 @@ impl Commit {
         self.done.is_empty()
     }
 
-    /// Renames the new files in their order. Several older files first leave in the opposite order,
-    /// so that old and new never stand side by side.
+    /// Renames the new files in their order. If there are several older files, they are first
+    /// moved away in the opposite order, so that old and new files never stand side by side.
     pub fn apply(&mut self) -> Result<()> {
         if let ([new], [older]) = (&self.new[..], &self.older[..])
             && new.to == *older
@@ -105,17 +111,18 @@ impl Commit {
             while let Some(Rename { from, to }) = self.done.last() {
                 if fs::rename(to, from).is_err() {
                     let kept = backups.values().map(|it| format!("; older files are in {it:?}"));
-                    return Err(Error::Data(format!("{error}{}", String::from_iter(kept))));
+                    return Err(Error::data(message!(error.message(), String::from_iter(kept))));
                 }
                 self.done.pop();
             }
         }
-        // The output is whole either way, and what stays here is hidden.
+        // A failure to remove a backup is ignored: the output is whole, and the backup is hidden.
         backups.values().for_each(|folder| drop(fs::remove_dir_all(folder)));
         result
     }
 
-    /// `backups` gets a hidden folder in each folder that older files leave.
+    /// Moves the older files into hidden backup folders, and renames the new files. `backups` maps
+    /// each folder that held older files to the backup folder in it.
     fn exchange(&mut self, backups: &mut HashMap<PathBuf, PathBuf>) -> Result<()> {
         for older in self.older.iter().rev() {
             let backup = match backups.entry(parent_of(older).to_owned()) {
@@ -147,8 +154,8 @@ impl Commit {
     }
 }
 
-/// Says whether the system could do it in one step. A folder swaps names with what it replaces,
-/// which the caller then removes.
+/// Replaces `to` in one step, or returns false if the system cannot. A folder swaps names with the
+/// older output, which the caller then removes.
 fn replace_at_once(from: &Path, to: &Path) -> io::Result<bool> {
     if !from.is_dir() {
         return fs::rename(from, to).map(|()| true);
@@ -162,7 +169,7 @@ fn replace_at_once(from: &Path, to: &Path) -> io::Result<bool> {
     Ok(false)
 }
 
-/// Fails if `to` exists, in one step, so that only one of two processes gets the name.
+/// Renames unless `to` exists. Both happen in one step, so only one of two processes gets the name.
 fn rename_unless_taken(from: &Path, to: &Path) -> io::Result<()> {
     let mut file = tempfile::TempPath::try_from_path(from)?;
     file.disable_cleanup(true);
@@ -194,7 +201,7 @@ pub fn sync_all_in(path: &Path, output: &Path) -> Result<()> {
 fn sync(path: &Path) -> io::Result<()> {
     let opened = File::options().read(true).write(cfg!(windows)).open(path);
     match opened.and_then(|file| sync_file(&file)) {
-        // Windows cannot sync a folder, and a drop box cannot be opened.
+        // Windows cannot sync a folder, and a folder without read permission cannot be opened.
         Err(cause) if cause.kind() == ErrorKind::PermissionDenied && path.is_dir() => Ok(()),
         result => result,
     }

@@ -1,9 +1,8 @@
-//! Arrays that lie in one piece: raw, NIfTI and uncompressed TIFF stacks.
+//! Reads and writes arrays that lie in one piece: raw, NIfTI, MRC and uncompressed TIFF stacks.
 
 use std::{
     fs::File,
     io::{self, Read, Seek, SeekFrom, Write},
-    mem,
     path::PathBuf,
     sync::Arc,
 };
@@ -49,7 +48,7 @@ impl Placement {
     }
 }
 
-/// Whether bytes after the last voxel are a fault.
+/// What happens if the input has more bytes after its last voxel.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Surplus {
     Ignored,
@@ -73,7 +72,7 @@ pub fn decoder(
             format!("it claims {} bytes, more than {size} bytes of gzip hold", placement.end());
         return Err(refusal(cause)).in_file(&name);
     }
-    Ok(Box::new(StreamDecoder { stream, placement, surplus, has_begun: false }))
+    Ok(Box::new(StreamDecoder { stream, placement, surplus }))
 }
 
 pub struct FileDecoder {
@@ -100,7 +99,6 @@ struct StreamDecoder {
     stream: InputStream,
     placement: Placement,
     surplus: Surplus,
-    has_begun: bool,
 }
 
 impl StreamDecoder {
@@ -125,12 +123,8 @@ impl Decoder for StreamDecoder {
         false
     }
 
-    fn read(&mut self, runs: Runs, into: &mut [u8], cache: &ChunkCache) -> Result<()> {
-        if !mem::replace(&mut self.has_begun, true) {
-            let started = self.stream.inflate_in_parallel(self.placement.end(), cache.memory());
-            started.in_file(self.stream.name())?;
-        }
-        // Whole runs, so that gzip can inflate many blocks at once, straight into their places.
+    fn read(&mut self, runs: Runs, into: &mut [u8], _: &ChunkCache) -> Result<()> {
+        // The runs are not cut into pieces, so that gzip can inflate many blocks at once.
         for (offset, piece) in runs.split_mut(into) {
             self.stream.go_to(self.placement.start + offset).in_file(self.stream.name())?;
             self.stream.read_exact(piece).in_file(self.stream.name())?;
@@ -166,9 +160,7 @@ impl ContiguousEncoder {
     ) -> Result<Self> {
         let name = file.name().to_owned();
         let stream = match gzip_level {
-            Some(level) => OutputStream::Gzip(
-                gzip::Writer::new(file, level, placement.sample_bytes).in_file(&name)?,
-            ),
+            Some(level) => OutputStream::Gzip(gzip::Writer::new(file, level).in_file(&name)?),
             None => {
                 file.reserve(placement.end());
                 OutputStream::Plain(file)
@@ -187,7 +179,7 @@ impl ContiguousEncoder {
         }
     }
 
-    /// The file, ready for whatever follows the array.
+    /// Returns the file, positioned at the end of the array.
     pub fn into_file(self) -> Result<AtomicFile> {
         match self.stream {
             OutputStream::Plain(file) if file.can_seek() => {

@@ -25,7 +25,7 @@ pub struct InputStream {
     position: u64,
 }
 
-/// None for a pipe or a device.
+/// Returns `None` for a pipe or a device.
 fn size_on_disk(file: &File) -> io::Result<Option<u64>> {
     // On Windows the metadata of a pipe is an error, or says that it is a file.
     #[cfg(windows)]
@@ -43,7 +43,7 @@ impl InputStream {
         };
         let mut file = Arc::new(file.in_file(&name)?);
         if file.is_terminal() {
-            return Err(Error::Usage(format!("{} is a terminal, not a volume", name.display())));
+            return Err(Error::usage(format!("{} is a terminal, not a volume", name.display())));
         }
         let size = size_on_disk(&file).in_file(&name)?;
         let size = size.filter(|_| file.stream_position().is_ok_and(|at| at == 0));
@@ -69,17 +69,18 @@ impl InputStream {
         self.is_gzip
     }
 
-    /// The size on disk; a pipe has none.
+    /// Returns the size on disk, or `None` for a pipe.
     pub fn stored_size(&self) -> Option<u64> {
         self.regular.as_ref().map(|(_, size)| *size)
     }
 
-    /// The file and its size, if its bytes can be read at any offset.
+    /// Returns the file and its size, if its bytes can be read at any offset.
     pub fn seekable(&self) -> Option<(Arc<File>, u64)> {
         self.regular.clone().filter(|_| !self.is_gzip)
     }
 
-    /// The same for any input that is still unread, by copying it to a scratch file if need be.
+    /// Like `seekable`, but copies a pipe or a gzipped file to a scratch file. Nothing may have been
+    /// read yet.
     pub fn make_seekable(&mut self) -> Result<(Arc<File>, u64)> {
         if let Some(seekable) = self.seekable() {
             return Ok(seekable);
@@ -97,18 +98,7 @@ impl InputStream {
         }
     }
 
-    /// Goes back to the start to inflate on all threads, if that suits a gzipped file of about
-    /// `inflated` bytes and fits in `memory`.
-    pub fn inflate_in_parallel(&mut self, inflated: u64, memory: usize) -> io::Result<()> {
-        if let Some((file, size)) = self.regular.as_ref().filter(|_| self.is_gzip)
-            && let Some(reader) = gzip::GuessingReader::if_faster(file, *size, inflated, memory)?
-        {
-            (self.reader, self.position) = (Box::new(reader), 0);
-        }
-        Ok(())
-    }
-
-    /// Up to `count` bytes, which the next read sees again.
+    /// Returns up to `count` bytes, which the next read sees again.
     pub fn peek(&mut self, count: usize) -> Result<Vec<u8>> {
         let bytes = self.next_bytes(count as u64).in_file(&self.name)?;
         self.position -= bytes.len() as u64;
@@ -117,14 +107,14 @@ impl InputStream {
         Ok(bytes)
     }
 
-    /// Up to `count` bytes; fewer only at the end.
+    /// Reads `count` bytes, or fewer at the end of the input.
     pub fn next_bytes(&mut self, count: u64) -> io::Result<Vec<u8>> {
         let mut bytes = Vec::with_capacity(count.min(1 << 20) as usize);
         self.take(count).read_to_end(&mut bytes)?;
         Ok(bytes)
     }
 
-    /// Moves by reading; a file starts again to go backwards.
+    /// Moves forwards by reading. To move backwards, it reads the file again from its start.
     pub fn go_to(&mut self, position: u64) -> io::Result<()> {
         if position < self.position {
             let Some((mut file, _)) = self.regular.clone() else {

@@ -16,7 +16,7 @@ pub enum Location {
 }
 
 impl Location {
-    /// A word of a command line, where `-` is the standard stream.
+    /// Converts an argument of a command, where `-` means the standard stream.
     pub fn from_argument(word: impl Into<PathBuf>) -> Self {
         let path = word.into();
         if path.as_os_str() == "-" { Self::Standard } else { Self::Path(path) }
@@ -30,12 +30,12 @@ impl Location {
         }
     }
 
-    /// What messages call it.
+    /// Returns the name to use in messages. `standard` is the name of the standard stream.
     pub fn name(&self, standard: &str) -> String {
         self.path().map_or(standard.into(), |path| path.display().to_string())
     }
 
-    /// As an output, whether it is standard output under any of its names.
+    /// Whether writing here goes to standard output, under any of its names.
     pub fn is_standard_output(&self) -> bool {
         const NAMES: [&str; 3] = ["/dev/stdout", "/dev/fd/1", "/proc/self/fd/1"];
         self.path().is_none_or(|path| NAMES.map(Path::new).contains(&path))
@@ -46,8 +46,8 @@ pub fn parent_of(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
-/// The file that a rename must replace for `path` to change; `None` for what is written in place:
-/// pipes, devices and open descriptors such as `/dev/stdout`.
+/// Follows links to the file that a rename must replace for `path` to change. Returns `None` for
+/// what is written in place: pipes, devices and open descriptors such as `/dev/stdout`.
 pub fn replaceable(path: &Path) -> Option<PathBuf> {
     const MOST_LINKS: usize = 40;
     if fs::metadata(path).is_ok_and(|found| !found.is_file() && !found.is_dir()) {
@@ -66,17 +66,17 @@ pub fn replaceable(path: &Path) -> Option<PathBuf> {
             Err(_) => return Some(path),
         }
     }
-    // Opening it reports the loop.
+    // The links form a loop, which opening the path will report.
     None
 }
 
-/// An output without a closing separator, and past any links.
+/// Returns the path of an output without a final separator, and with links followed.
 pub fn resolved(output: &Path) -> PathBuf {
     let bare = output.components().as_path();
     replaceable(bare).unwrap_or(bare.to_owned())
 }
 
-/// A standard stream as a plain file, without the standard library's line buffer.
+/// Opens a standard stream as a plain file, without the standard library's line buffer.
 #[cfg(unix)]
 pub fn duplicate(stream: impl std::os::fd::AsFd) -> io::Result<File> {
     Ok(stream.as_fd().try_clone_to_owned()?.into())

@@ -1,4 +1,4 @@
-//! Keeps apart the processes that write one output.
+//! A lock that keeps several processes from writing one output at the same time.
 //!
 //! The lock is on a hidden file beside the output, since the output itself may be missing or be
 //! replaced. The last holder removes that file.
@@ -22,10 +22,10 @@ use super::{
 };
 use crate::error::{Error, Result};
 
-/// A run waits this long for another that is just ending.
+/// How long a run waits for the lock, since the holder may be just about to end.
 const PATIENCE: Duration = Duration::from_secs(2);
 
-/// The locks of this process, for a signal to release.
+/// The locks that this process holds. They are released on a signal.
 static HELD: Mutex<Vec<Arc<LockFile>>> = Mutex::new(Vec::new());
 
 struct LockFile {
@@ -51,7 +51,8 @@ impl LockFile {
         Ok(Self { file: file?, path: path.to_owned() })
     }
 
-    /// The last holder may have removed the file since it was opened.
+    /// Whether the open file is still the one at `path`. The last holder may have removed it since
+    /// it was opened.
     fn has_its_name(&self) -> bool {
         let own = self.file.try_clone().and_then(Handle::from_file);
         own.is_ok_and(|own| Handle::from_path(&self.path).is_ok_and(|named| named == own))
@@ -66,22 +67,22 @@ impl LockFile {
     }
 }
 
-/// Lasts until it is dropped. It holds nothing where no file can be made beside the output, or
-/// where the file system has no locks.
+/// A lock that is held until it is dropped. It locks nothing if no file can be made beside the
+/// output, or if the file system has no locks.
 pub struct Lock(Option<Arc<LockFile>>);
 
 impl Lock {
-    /// For a single run or a merge.
+    /// Takes the lock for a single run or a merge.
     pub fn exclusive(output: &Path) -> Result<Self> {
         Self::take(output, File::try_lock, PATIENCE)
     }
 
-    /// For a shard.
+    /// Takes the lock for a shard. Other shards may hold it at the same time.
     pub fn shared(output: &Path) -> Result<Self> {
         Self::take(output, File::try_lock_shared, PATIENCE)
     }
 
-    /// Waits for its turn at a short step, which shards must do one after another.
+    /// Waits without a time limit. This is for short steps that shards must do one after another.
     pub fn in_turn(name: &Path) -> Result<Self> {
         Self::take(name, File::try_lock, Duration::MAX)
     }
@@ -125,12 +126,12 @@ impl Drop for Lock {
     }
 }
 
-/// For a process that is about to exit, and writes no more.
+/// Releases all locks. The process must be about to exit, and must write no more.
 pub(super) fn release_all() {
     parallel::lock(&HELD).drain(..).for_each(|held| held.release());
 }
 
-/// The same for every name of an output.
+/// Returns the path of the lock file, which is the same through every link to the output.
 fn lock_path(output: &Path) -> PathBuf {
     const LONGEST_NAME: usize = 200;
     let output = resolved(output);

@@ -11,13 +11,13 @@ use rayon::prelude::*;
 use super::limits;
 use crate::error::Result;
 
-/// A panic on another thread is already on its way to the caller.
+/// Locks a mutex even if it is poisoned. The panic that poisoned it reaches the caller anyway.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Runs tasks that handle `bytes` in all. Of several errors the first is returned, so that the
-/// message does not depend on the threads.
+/// Runs tasks in parallel, unless the `bytes` that they handle together are few. If several fail,
+/// it returns the error of the first, so that the message does not depend on the threads.
 pub fn for_each<T: Send>(
     bytes: usize,
     mut tasks: impl Iterator<Item = T>,
@@ -52,12 +52,13 @@ impl Allowance {
         Self { bytes, taken: Mutex::new(0), returned: Condvar::new() }
     }
 
-    /// What each thread of the pool could take at the same time.
+    /// Returns how many bytes each thread of the pool could take at the same time.
     pub fn for_each_thread(&self) -> usize {
         self.bytes / rayon::current_num_threads()
     }
 
-    /// Waits until there is room. A task that needs more than all of it runs alone.
+    /// Waits until this many bytes are free. A task that needs more than the whole allowance runs
+    /// alone.
     pub fn take(&self, bytes: usize) -> Permit<'_> {
         let is_full = |taken: &mut usize| *taken > 0 && *taken + bytes > self.bytes;
         let taken = self.returned.wait_while(lock(&self.taken), is_full);
@@ -82,40 +83,46 @@ impl Drop for Permit<'_> {
     }
 }
 
-/// For all the outputs of the process.
+/// The memory for compressing, which all outputs of the process share.
 pub static COMPRESSING: Allowance = Allowance::new(limits::COMPRESSING_BYTES);
 
-/// Turns tasks into bytes on all threads, and delivers those in their order. A task holds about
-/// `bytes_each` while it runs, and then only its result. No thread waits for its turn: the one that
-/// finishes the next result delivers all that are ready.
-pub fn in_order<T, U: Send>(
-    tasks: impl Iterator<Item = T> + Send,
-    (allowance, bytes_each): (&Allowance, usize),
-    work: impl Fn(T) -> io::Result<(Vec<u8>, U)> + Sync,
-    deliver: impl FnMut(Vec<u8>, U) -> io::Result<()> + Send,
-) -> io::Result<()> {
-    let threads = rayon::current_num_threads().min((allowance.bytes / bytes_each).max(1));
-    let threads = threads.min(tasks.size_hint().1.unwrap_or(usize::MAX));
-    let tasks = Mutex::new(tasks.fuse().enumerate());
-    // Whose turn it is, and the results that wait. A failure takes both away.
-    let (queue, deliver) = (Mutex::new(Some((0, BTreeMap::new()))), Mutex::new(deliver));
-    let run = |_| loop {
-        let mut permit = allowance.take(bytes_each);
-        let Some((index, task)) = lock(&tasks).next() else { return Ok(()) };
-        let result = work(task);
-        permit.keep(result.as_ref().map_or(0, |(bytes, _)| bytes.capacity()));
-        let mut guard = lock(&queue);
-        let Some((_, waiting)) = &mut *guard else { return Ok(()) };
-        waiting.insert(index, (result, permit));
-        while let Some((turn, waiting)) = &mut *guard
-            && let Some((result, _permit)) = waiting.remove(turn)
-        {
-            drop(guard);
-            let outcome = result.and_then(|(bytes, more)| lock(&deliver)(bytes, more));
-            guard = lock(&queue);
-            *guard = guard.take().filter(|_| outcome.is_ok()).map(|it| (it.0 + 1, it.1));
-            outcome?;
-        }
-    };
-    (0..threads).into_par_iter().with_max_len(1).try_for_each(run)
+impl Allowance {
+    /// Runs `work` for each task on all threads, and hands the results to `deliver` in the order of
+    /// the tasks. A task holds about `bytes_each` while it runs, and after that only its result.
+    ///
+    /// No thread waits for its turn. The thread that finishes the result that is due next delivers
+    /// all the results that are ready.
+    pub fn map_in_order<T, U: Send>(
+        &self,
+        tasks: impl Iterator<Item = T> + Send,
+        bytes_each: usize,
+        work: impl Fn(T) -> io::Result<(Vec<u8>, U)> + Sync,
+        deliver: impl FnMut(Vec<u8>, U) -> io::Result<()> + Send,
+    ) -> io::Result<()> {
+        let threads = rayon::current_num_threads().min((self.bytes / bytes_each).max(1));
+        let threads = threads.min(tasks.size_hint().1.unwrap_or(usize::MAX));
+        let (tasks, deliver) = (Mutex::new(tasks.fuse().enumerate()), Mutex::new(deliver));
+        // The index of the result that is due next, and the results that wait for their turn. After
+        // a failure it is `None`.
+        let queue = Mutex::new(Some((0, BTreeMap::new())));
+        let run = |_| loop {
+            let mut permit = self.take(bytes_each);
+            let Some((index, task)) = lock(&tasks).next() else { return Ok(()) };
+            let result = work(task);
+            permit.keep(result.as_ref().map_or(0, |(bytes, _)| bytes.capacity()));
+            let mut locked = lock(&queue);
+            let Some((_, waiting)) = &mut *locked else { return Ok(()) };
+            waiting.insert(index, (result, permit));
+            while let Some((turn, waiting)) = &mut *locked
+                && let Some((result, _permit)) = waiting.remove(turn)
+            {
+                drop(locked);
+                let outcome = result.and_then(|(bytes, more)| lock(&deliver)(bytes, more));
+                locked = lock(&queue);
+                *locked = locked.take().filter(|_| outcome.is_ok()).map(|it| (it.0 + 1, it.1));
+                outcome?;
+            }
+        };
+        (0..threads).into_par_iter().with_max_len(1).try_for_each(run)
+    }
 }

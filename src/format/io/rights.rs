@@ -2,7 +2,8 @@
 
 use std::{fs::File, io, path::Path};
 
-/// Nobody gets a right to `new` that they lack to `older`. It does nothing if `older` is missing.
+/// Gives `new` the rights of `older`, if that exists. Where they cannot be copied exactly, nobody
+/// gets a right to `new` that they lack to `older`.
 #[cfg(unix)]
 pub fn inherit(new: &File, older: &Path) -> io::Result<()> {
     use std::{
@@ -25,7 +26,7 @@ pub fn inherit(new: &File, older: &Path) -> io::Result<()> {
     let has_same_group = own.gid() == found.gid();
     match copy_access_lists(new, older) {
         Ok(_) if has_same_group => {}
-        // Another group gets only what both the older group and everybody else had.
+        // The group has changed, so it and everybody else get only the rights that both had before.
         Ok(false) => mode = (mode & !0o077) | (((mode >> 3) & mode & 0o7) * 0o011),
         Ok(true) | Err(_) => mode &= !0o077,
     }
@@ -40,12 +41,13 @@ pub fn inherit(_new: &File, _older: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// The same for a file or folder that is not open.
+/// Like [`inherit`], for a file or folder that is not open.
 pub fn inherit_at(new: &Path, older: &Path) -> io::Result<()> {
     if cfg!(unix) { inherit(&File::open(new)?, older) } else { Ok(()) }
 }
 
-/// Says whether `older` has a list that grants more than its mode tells.
+/// Copies the access lists, and returns whether `older` has one that grants more than its mode
+/// shows.
 #[cfg(target_os = "linux")]
 fn copy_access_lists(new: &File, older: &Path) -> io::Result<bool> {
     use rustix::{
@@ -64,7 +66,7 @@ fn copy_access_lists(new: &File, older: &Path) -> io::Result<bool> {
             Ok(length) if new.metadata()?.is_dir() || !older.is_dir() => {
                 fsetxattr(new, name, &list[..length], XattrFlags::empty())?;
             }
-            // The new file may have got a list from its folder.
+            // `older` has no such list, but the new file may have inherited one from its folder.
             Err(Errno::NODATA) => match fremovexattr(new, name) {
                 Err(cause) if name == ACCESS && cause != Errno::NODATA => return Err(cause.into()),
                 _ => {}
@@ -76,7 +78,8 @@ fn copy_access_lists(new: &File, older: &Path) -> io::Result<bool> {
     Ok(has_list)
 }
 
-/// There the list does not depend on the mode or the group.
+/// Copies the access list. It returns false, since on macOS the list does not depend on the mode or
+/// the group.
 #[cfg(target_os = "macos")]
 fn copy_access_lists(new: &File, older: &Path) -> io::Result<bool> {
     use std::os::fd::AsRawFd;

@@ -5,10 +5,12 @@ use std::{iter, ops::Range};
 use super::parallel;
 use crate::error::Result;
 
-/// Small enough to share among threads, and to convert while it is in the processor's cache.
+/// The size of a piece of work: small enough to share a read among threads, and to convert the
+/// bytes while they are in the processor's cache.
 pub const PIECE: usize = 256 << 10;
 
-/// Stretches of an array, of equal length, that lie back to back in a buffer.
+/// Describes a buffer as stretches of an array. These runs have equal lengths, and lie back to back
+/// in the buffer.
 #[derive(Clone, Debug)]
 pub struct Runs {
     start: u64,
@@ -25,12 +27,13 @@ pub struct Rectangle {
 }
 
 impl Runs {
-    /// One run, as long as the buffer.
+    /// Describes one run that is as long as the buffer.
     pub fn from(start: u64) -> Self {
         Self { start, length: usize::MAX, repeats: Vec::new() }
     }
 
-    /// `length` bytes, repeated along axes that are given by count and stride, fastest first.
+    /// Describes a run of `length` bytes that repeats along some axes. Each axis is a count and a
+    /// stride, and the fastest comes first.
     pub fn new(start: u64, length: usize, axes: impl IntoIterator<Item = (usize, u64)>) -> Self {
         let mut runs = Self { start, length, repeats: Vec::new() };
         for (count, stride) in axes.into_iter().filter(|&(count, _)| count > 1) {
@@ -43,23 +46,23 @@ impl Runs {
         runs
     }
 
-    /// A rectangle of the image that begins at `start`.
+    /// Describes a rectangle of the image that begins at `start`.
     pub fn of_rectangle(start: u64, row_bytes: usize, part: &Rectangle) -> Self {
         let first = (part.rows.start * row_bytes + part.bytes.start) as u64;
         Self::new(start + first, part.bytes.len(), [(part.rows.len(), row_bytes as u64)])
     }
 
-    /// The bytes in each run.
+    /// Returns the length of each run in bytes.
     pub fn length(&self) -> usize {
         self.length
     }
 
-    /// Where the run starts, if there is only one.
+    /// Returns where the run starts, if there is only one.
     pub fn unbroken_start(&self) -> Option<u64> {
         self.repeats.is_empty().then_some(self.start)
     }
 
-    /// Where in the array a byte of the buffer belongs.
+    /// Returns the offset in the array of a byte of the buffer.
     fn offset_of(&self, byte: usize) -> u64 {
         let (mut run, mut offset) = (byte / self.length, self.start + (byte % self.length) as u64);
         for &(count, stride) in &self.repeats {
@@ -69,7 +72,7 @@ impl Runs {
         offset
     }
 
-    /// The buffer's runs with their offsets.
+    /// Cuts the buffer into its runs, each with its offset in the array.
     pub fn split<'a>(&self, buffer: &'a [u8]) -> impl Iterator<Item = (u64, &'a [u8])> {
         (0..).map(|run| self.offset_of(run * self.length)).zip(buffer.chunks(self.length))
     }
@@ -78,7 +81,7 @@ impl Runs {
         (0..).map(|run| self.offset_of(run * self.length)).zip(buffer.chunks_mut(self.length))
     }
 
-    /// Like `split_mut`, and cut into pieces of at most [`PIECE`] bytes.
+    /// Like `split_mut`, but it also cuts the runs into pieces of at most [`PIECE`] bytes.
     pub fn pieces_mut<'a>(
         &self,
         buffer: &'a mut [u8],
@@ -96,8 +99,9 @@ impl Runs {
         parallel::for_each(buffer.len(), self.pieces_mut(buffer), |(at, piece)| fill(at, piece))
     }
 
-    /// As `fill`, from a source for which each call costs as much as reading a page. Hundreds of
-    /// short runs that lie close together, as in a side view, are then read with their gaps.
+    /// Like `fill`, for a source where each call costs as much as reading a page of a file. If
+    /// hundreds of short runs lie close together, as in a side view, it reads them with the gaps
+    /// between them.
     pub fn fill_across_gaps(
         &self,
         buffer: &mut [u8],

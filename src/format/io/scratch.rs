@@ -1,4 +1,4 @@
-//! Room for decoded voxels: memory as far as it is granted, and files without a name beyond that.
+//! Holds voxels for a while: in memory as far as the budget allows, and otherwise in scratch files.
 
 use std::{
     borrow::Cow,
@@ -20,54 +20,69 @@ use super::{
 };
 use crate::{
     error::{Error, Result},
+    message::{JobOption, message},
     text::byte_size,
 };
 
-/// The system removes it however the process ends.
+/// Makes a file without a name, which the system removes however the process ends.
 pub fn scratch_file(folder: &Path) -> Result<File> {
     tempfile::tempfile_in(folder).in_file(folder)
 }
 
 /// Refuses a folder that cannot take scratch files of this size.
-pub fn check_scratch_room(folder: &Path, bytes: u64) -> Result<()> {
-    let advice = "set TMPDIR to a folder with room, or raise --memory";
+pub fn check_scratch_space(folder: &Path, bytes: u64) -> Result<()> {
     let refusal = |cause: String| {
         let size = byte_size(bytes as usize);
-        Error::file(
-            folder,
-            format!("the job needs {size} of scratch files here, but {cause}; {advice}"),
-        )
+        let problem = format!("the job needs {size} of scratch files here, but {cause}");
+        let advice = message!("set TMPDIR to a folder with room, or raise ", JobOption::Memory);
+        Error::file(folder, message!(problem, "; ", advice))
     };
     let file = tempfile::tempfile_in(folder)
         .map_err(|it| refusal(format!("none can be made ({})", it.kind())))?;
     #[cfg(unix)]
     if let Ok(disk) = rustix::fs::fstatvfs(&file) {
         let free = disk.f_bavail.saturating_mul(disk.f_frsize);
-        // Some network file systems tell no size at all.
+        // Some network file systems report a size of 0.
         if free < bytes && disk.f_blocks > 0 {
             return Err(refusal(format!("only {} are free", byte_size(free as usize))));
         }
     }
-    // Windows takes the room for a file as soon as it has its length.
+    // Windows allocates the space for a file as soon as its length is set.
     file.set_len(bytes).map_err(|cause| refusal(format!("there is no room ({cause})")))
 }
 
-/// An array of bytes.
+/// A scratch file that many threads can read while one writes.
+pub struct SharedFile {
+    reader: File,
+    writer: Mutex<File>,
+    folder: PathBuf,
+}
+
+impl SharedFile {
+    fn new(folder: &Path) -> Result<Arc<Self>> {
+        let reader = scratch_file(folder)?;
+        let writer = Mutex::new(reader.try_clone().in_file(folder)?);
+        Ok(Arc::new(Self { reader, writer, folder: folder.to_owned() }))
+    }
+}
+
+/// An array of bytes, in memory or in a stretch of a scratch file.
 pub enum ScratchArray {
     Memory(Vec<u8>),
-    File { file: File, folder: PathBuf },
+    File { file: Arc<SharedFile>, start: u64 },
 }
 
 impl ScratchArray {
+    /// Makes an empty array in a file of its own, which grows as it is written.
     pub fn file(folder: &Path) -> Result<Self> {
-        Ok(Self::File { file: scratch_file(folder)?, folder: folder.to_owned() })
+        Ok(Self::File { file: SharedFile::new(folder)?, start: 0 })
     }
 
-    /// As `file`, and zero where it is not yet written.
+    /// Makes an array of zeros in a file of its own.
     pub fn file_of_length(folder: &Path, bytes: u64) -> Result<Self> {
-        let file = scratch_file(folder)?;
-        file.set_len(bytes).in_file(folder)?;
-        Ok(Self::File { file, folder: folder.to_owned() })
+        let file = SharedFile::new(folder)?;
+        file.reader.set_len(bytes).in_file(folder)?;
+        Ok(Self::File { file, start: 0 })
     }
 
     pub fn write(&mut self, runs: &Runs, bytes: &[u8]) -> Result<()> {
@@ -76,18 +91,27 @@ impl ScratchArray {
                 held[offset as usize..][..run.len()].copy_from_slice(run);
                 Ok(())
             }
-            Self::File { file, folder } => file.write_all_at(offset, run).in_file(folder),
+            Self::File { file, start } => {
+                lock(&file.writer).write_all_at(*start + offset, run).in_file(&file.folder)
+            }
         })
     }
 
+    /// Reads on all threads.
     pub fn read(&self, runs: &Runs, into: &mut [u8]) -> Result<()> {
-        runs.fill(into, |offset, piece| match self {
+        runs.fill(into, |offset, piece| self.read_at(offset, piece))
+    }
+
+    fn read_at(&self, offset: u64, into: &mut [u8]) -> Result<()> {
+        match self {
             Self::Memory(held) => {
-                piece.copy_from_slice(&held[offset as usize..][..piece.len()]);
+                into.copy_from_slice(&held[offset as usize..][..into.len()]);
                 Ok(())
             }
-            Self::File { file, folder } => file.read_exact_at(offset, piece).in_file(folder),
-        })
+            Self::File { file, start } => {
+                file.reader.read_exact_at(start + offset, into).in_file(&file.folder)
+            }
+        }
     }
 }
 
@@ -96,7 +120,7 @@ impl ScratchArray {
 #[derive(Clone)]
 pub struct ChunkCache {
     shared: Arc<CacheState>,
-    /// Tells the files of a folder apart.
+    /// The number of the file that is being read, if the input consists of several.
     file: usize,
     /// The offset in the array of the last byte that will be read.
     pub last_wanted: u64,
@@ -104,73 +128,66 @@ pub struct ChunkCache {
 
 struct CacheState {
     revisited_over: [usize; 3],
-    memory: usize,
     decoding: Allowance,
+    /// The key is the number of the file, of the page and of the chunk.
     chunks: Mutex<HashMap<[usize; 3], Arc<CachedChunk>>>,
-    room: ChunkRoom,
+    store: ChunkStore,
 }
 
-/// Holds chunks in memory as far as that goes, and the others in one scratch file.
+/// Holds chunks in memory up to a limit, and all further chunks in one scratch file.
 #[derive(Clone)]
-pub struct ChunkRoom(Arc<Mutex<Room>>);
+pub struct ChunkStore(Arc<Mutex<StoreState>>);
 
-struct Room {
+#[derive(Default)]
+struct StoreState {
     memory: usize,
     used_memory: usize,
-    folder: Arc<Path>,
-    /// The file of the chunks that the memory cannot hold: to write, and to read.
-    file: Option<(File, Arc<File>)>,
+    folder: PathBuf,
+    /// It is made when the first chunk does not fit in memory.
+    file: Option<Arc<SharedFile>>,
     file_end: u64,
-    /// The places in it that are free again, by their size.
-    free_places: HashMap<usize, Vec<u64>>,
+    /// The offsets in the file that are free again, by the size of the chunk that was there.
+    free_offsets: HashMap<usize, Vec<u64>>,
 }
 
+/// A chunk in a [`ChunkStore`]. Dropping it frees its space.
 pub struct CachedChunk {
-    place: Place,
+    array: ScratchArray,
     size: usize,
-    room: Arc<Mutex<Room>>,
-}
-
-enum Place {
-    Memory(Vec<u8>),
-    File { file: Arc<File>, start: u64, folder: Arc<Path> },
+    store: ChunkStore,
 }
 
 impl ChunkCache {
-    /// Reads come back for the rest of a chunk that is wider or taller than `revisited_over`, and
-    /// always for the rest of one that is deep.
+    /// The cache keeps a partly read chunk if it is wider than `width`, taller than `height`, or
+    /// more than one plane deep.
     pub fn new(memory: usize, [width, height]: [usize; 2]) -> Self {
-        // Large chunks need the rest to be decoded on many threads at once.
-        let room = ChunkRoom::new(memory - memory / 4, &env::temp_dir());
+        // A quarter of the memory is left for decoding large chunks on many threads at once.
         let shared = CacheState {
             revisited_over: [width, height, 1],
-            memory,
             decoding: Allowance::new(limits::DECODING_BYTES + memory / 4),
             chunks: Mutex::default(),
-            room,
+            store: ChunkStore::new(memory - memory / 4, &env::temp_dir()),
         };
         Self { shared: Arc::new(shared), file: 0, last_wanted: u64::MAX }
     }
 
-    /// Gives a new cache the chunks of an earlier one. Those that its memory cannot hold move to
-    /// the file, or are decoded again if that fails.
+    /// Gives a new cache the chunks of an earlier one. Chunks that do not fit in its memory move to
+    /// the scratch file. If that fails they are dropped, and will be decoded again.
     pub fn take_over(&mut self, earlier: &Self) {
         let state = Arc::get_mut(&mut self.shared).expect("a new cache is not shared");
-        let memory = lock(&state.room.0).memory;
-        state.room = earlier.shared.room.clone();
-        lock(&state.room.0).memory = memory;
+        let memory = lock(&state.store.0).memory;
+        state.store = earlier.shared.store.clone();
+        lock(&state.store.0).memory = memory;
         let mut chunks = std::mem::take(&mut *lock(&earlier.shared.chunks));
-        let is_over = || lock(&state.room.0).used_memory > memory;
-        if is_over() {
-            chunks.retain(|_, chunk| match chunk.in_memory().filter(|_| is_over()) {
-                Some(bytes) => {
-                    let moved = state.room.take(bytes.len());
-                    let moved = moved.and_then(|mut it| it.append(0, bytes).map(|()| it));
-                    moved.map(|moved| *chunk = Arc::new(moved)).is_ok()
-                }
-                None => true,
-            });
-        }
+        let is_over = || lock(&state.store.0).used_memory > memory;
+        chunks.retain(|_, chunk| match chunk.in_memory().filter(|_| is_over()) {
+            Some(bytes) => {
+                let moved = state.store.allocate(bytes.len());
+                let moved = moved.and_then(|mut it| it.append(0, bytes).map(|()| it));
+                moved.map(|moved| *chunk = Arc::new(moved)).is_ok()
+            }
+            None => true,
+        });
         state.chunks = Mutex::new(chunks);
     }
 
@@ -178,18 +195,13 @@ impl ChunkCache {
         Self { file, ..self.clone() }
     }
 
-    /// Waits until a decoder may hold this much. Small chunks do not count, so that their threads
+    /// Waits until a decoder may hold this much memory. Small chunks do not count, so that their threads
     /// do not queue for a lock.
     pub fn take_for_decoding(&self, bytes: usize) -> Option<Permit<'_>> {
         (bytes > 96 << 10).then(|| self.shared.decoding.take(bytes))
     }
 
-    /// What a decoder that keeps no chunks may hold in their place.
-    pub fn memory(&self) -> usize {
-        self.shared.memory
-    }
-
-    /// What a decoder may hold without keeping another one waiting.
+    /// Returns how much memory a decoder may hold without keeping another one waiting.
     pub fn room_for_decoding(&self) -> usize {
         self.shared.decoding.for_each_thread()
     }
@@ -200,9 +212,8 @@ impl ChunkCache {
         (0..3).any(|axis| has_more[axis] && size[axis] > self.shared.revisited_over[axis])
     }
 
-    /// The chunk of this page and number, which is cached if it is to be kept and dropped if not.
-    /// `decode` fills a new one of `size` bytes. It is `None` if it neither was nor is to be
-    /// cached.
+    /// Like `find`, but if a missing chunk is to be kept, `decode` fills a new one of `size` bytes.
+    /// Returns `None` only for a missing chunk that is not to be kept.
     pub fn get(
         &self,
         [page, chunk]: [usize; 2],
@@ -214,130 +225,102 @@ impl ChunkCache {
         if cached.is_some() || !keeps {
             return Ok(cached);
         }
-        let mut cached = self.shared.room.take(size)?;
+        let mut cached = self.shared.store.allocate(size)?;
         decode(&mut cached)?;
         let cached = Arc::new(cached);
         lock(&self.shared.chunks).insert([self.file, page, chunk], cached.clone());
         Ok(Some(cached))
     }
 
-    /// The chunk if it is cached. It stays so only if it is to be kept.
+    /// Returns the chunk if it is cached. Unless `keeps` is set, it also leaves the cache.
     pub fn find(&self, [page, chunk]: [usize; 2], keeps: bool) -> Option<Arc<CachedChunk>> {
         let (key, mut chunks) = ([self.file, page, chunk], lock(&self.shared.chunks));
         if keeps { chunks.get(&key).cloned() } else { chunks.remove(&key) }
     }
 
     pub fn keep(&self, [page, chunk]: [usize; 2], bytes: Vec<u8>) -> Result<()> {
-        let cached = Arc::new(self.shared.room.hold(bytes)?);
+        let cached = Arc::new(self.shared.store.hold(bytes)?);
         lock(&self.shared.chunks).insert([self.file, page, chunk], cached);
         Ok(())
     }
 }
 
-impl ChunkRoom {
+impl ChunkStore {
     pub fn new(memory: usize, folder: &Path) -> Self {
-        let (folder, free_places) = (folder.into(), HashMap::new());
-        Self(Arc::new(Mutex::new(Room {
-            memory,
-            used_memory: 0,
-            folder,
-            file: None,
-            file_end: 0,
-            free_places,
-        })))
+        let state = StoreState { memory, folder: folder.to_owned(), ..StoreState::default() };
+        Self(Arc::new(Mutex::new(state)))
     }
 
-    fn take(&self, size: usize) -> Result<CachedChunk> {
-        Ok(CachedChunk { place: lock(&self.0).take(size)?, size, room: self.0.clone() })
+    /// Reserves the space for a chunk, which the caller then fills with [`CachedChunk::append`].
+    fn allocate(&self, size: usize) -> Result<CachedChunk> {
+        let state = &mut *lock(&self.0);
+        let array = if state.used_memory + size <= state.memory {
+            state.used_memory += size;
+            ScratchArray::Memory(Vec::new())
+        } else {
+            let file = match &mut state.file {
+                Some(file) => file,
+                none => none.insert(SharedFile::new(&state.folder)?),
+            };
+            let start = state.free_offsets.get_mut(&size).and_then(Vec::pop).unwrap_or_else(|| {
+                state.file_end += size as u64;
+                state.file_end - size as u64
+            });
+            ScratchArray::File { file: file.clone(), start }
+        };
+        Ok(CachedChunk { array, size, store: self.clone() })
     }
 
     pub fn hold(&self, bytes: Vec<u8>) -> Result<CachedChunk> {
-        let mut chunk = self.take(bytes.len())?;
-        match &mut chunk.place {
-            Place::Memory(held) => *held = bytes,
-            Place::File { .. } => chunk.append(0, &bytes)?,
+        let mut chunk = self.allocate(bytes.len())?;
+        match &mut chunk.array {
+            ScratchArray::Memory(held) => *held = bytes,
+            in_file => in_file.write(&Runs::from(0), &bytes)?,
         }
         Ok(chunk)
     }
 }
 
-impl Room {
-    fn take(&mut self, size: usize) -> Result<Place> {
-        if self.used_memory + size <= self.memory {
-            self.used_memory += size;
-            return Ok(Place::Memory(Vec::new()));
-        }
-        let reader = match &self.file {
-            Some((_, reader)) => reader.clone(),
-            None => {
-                let file = scratch_file(&self.folder)?;
-                let reader = Arc::new(file.try_clone().in_file(&self.folder)?);
-                self.file.insert((file, reader)).1.clone()
-            }
-        };
-        let start = self.free_places.get_mut(&size).and_then(Vec::pop).unwrap_or_else(|| {
-            self.file_end += size as u64;
-            self.file_end - size as u64
-        });
-        Ok(Place::File { file: reader, start, folder: self.folder.clone() })
-    }
-}
-
 impl CachedChunk {
-    /// Takes the bytes from `offset` on, where the last ones ended.
+    /// Adds the next bytes of the chunk. `offset` is the number of bytes that were added before.
     pub fn append(&mut self, offset: usize, bytes: &[u8]) -> Result<()> {
-        match &mut self.place {
-            Place::Memory(held) => {
+        match &mut self.array {
+            ScratchArray::Memory(held) => {
                 held.reserve_exact(self.size - held.len());
                 held.extend_from_slice(bytes);
+                Ok(())
             }
-            Place::File { start, folder, .. } => {
-                if let Some((file, _)) = &mut lock(&self.room).file {
-                    file.write_all_at(*start + offset as u64, bytes).in_file(folder)?;
-                }
-            }
+            in_file => in_file.write(&Runs::from(offset as u64), bytes),
         }
-        Ok(())
     }
 
     pub fn read(&self, runs: &Runs, into: &mut [u8]) -> Result<()> {
-        runs.fill(into, |offset, piece| match &self.place {
-            Place::Memory(held) => {
-                piece.copy_from_slice(&held[offset as usize..][..piece.len()]);
-                Ok(())
-            }
-            Place::File { file, start, folder } => {
-                file.read_exact_at(start + offset, piece).in_file(folder)
-            }
-        })
+        self.array.read(runs, into)
     }
 
-    /// Unlike `read`, it waits for no other thread.
+    /// Unlike `read`, this runs on the calling thread alone, so the caller may hold a lock.
     pub fn bytes(&self, range: Range<usize>) -> Result<Cow<'_, [u8]>> {
-        match &self.place {
-            Place::Memory(held) => Ok(held[range].into()),
-            Place::File { file, start, folder } => {
-                let mut bytes = vec![0; range.len()];
-                file.read_exact_at(start + range.start as u64, &mut bytes).in_file(folder)?;
-                Ok(bytes.into())
-            }
+        if let Some(held) = self.in_memory() {
+            return Ok(held[range].into());
         }
+        let mut bytes = vec![0; range.len()];
+        self.array.read_at(range.start as u64, &mut bytes)?;
+        Ok(bytes.into())
     }
 
     pub fn in_memory(&self) -> Option<&[u8]> {
-        match &self.place {
-            Place::Memory(held) => Some(held),
-            Place::File { .. } => None,
-        }
+        if let ScratchArray::Memory(held) = &self.array { Some(held) } else { None }
     }
 }
 
 impl Drop for CachedChunk {
     fn drop(&mut self) {
-        let mut room = lock(&self.room);
-        match self.place {
-            Place::Memory(_) => room.used_memory -= self.size,
-            Place::File { start, .. } => room.free_places.entry(self.size).or_default().push(start),
+        let mut state = lock(&self.store.0);
+        match self.array {
+            ScratchArray::Memory(_) => state.used_memory -= self.size,
+            ScratchArray::File { start, .. } => {
+                state.free_offsets.entry(self.size).or_default().push(start);
+            }
         }
     }
 }

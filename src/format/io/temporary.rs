@@ -33,8 +33,7 @@ fn remove(path: &Path) {
 /// Removes every unfinished output, for a process about to exit. Any thread may call it; after it,
 /// starting or finishing an output fails with [`Error::Interrupted`].
 ///
-/// If the `expected` outputs have all got their names, it is too late: this does nothing, and says
-/// so.
+/// If all the `expected` outputs already have their names, this does nothing and returns false.
 pub fn abandon_outputs(expected: usize) -> bool {
     let mut is_exiting = IS_EXITING.write().unwrap_or_else(PoisonError::into_inner);
     if COMMITS.load(Ordering::Relaxed) >= expected {
@@ -47,7 +46,7 @@ pub fn abandon_outputs(expected: usize) -> bool {
     true
 }
 
-/// Counts an output that gets its name while the delay lasts.
+/// Like [`delay_exit`], and counts one more output as committed.
 pub fn delay_exit_for_commit() -> Result<ExitDelay> {
     let delay = delay_exit()?;
     COMMITS.fetch_add(1, Ordering::Relaxed);
@@ -66,7 +65,8 @@ pub fn delay_exit() -> Result<ExitDelay> {
 pub struct Temporary(PathBuf);
 
 impl Temporary {
-    /// Makes it in `folder` with `make`, which must fail if the path exists. Errors name `output`.
+    /// Makes the file or folder inside `folder` by calling `make`, which must fail if the path
+    /// exists. Errors name `output`.
     pub fn create<T>(
         folder: &Path,
         output: &Path,

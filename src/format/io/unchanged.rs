@@ -11,10 +11,11 @@ use crate::{
     volume::{ReadPlan, Region, Source},
 };
 
-/// The size, and the times of modification and of creation. A rename into place changes the last.
+/// A file's size, and its times of modification and of creation. The time of creation changes when
+/// another file is renamed over it.
 pub type Stamp = (u64, Option<SystemTime>, Option<SystemTime>);
 
-/// Pipes, devices and folders have none.
+/// Returns `None` for a pipe, a device or a folder.
 pub fn stamp(path: &Path) -> Option<Stamp> {
     let found = path.metadata().ok().filter(|found| found.is_file())?;
     Some((found.len(), found.modified().ok(), found.created().ok()))
@@ -24,7 +25,7 @@ pub fn changed(path: &Path) -> Error {
     Error::file(path, "it changed while it was read; run again once it is fully written")
 }
 
-/// Files as they were first seen.
+/// The stamp that each file had when it was first seen.
 #[derive(Default)]
 pub struct Watched(HashMap<PathBuf, Option<Stamp>>);
 
@@ -35,18 +36,18 @@ impl Watched {
         }
     }
 
-    /// A source whose `finish` fails if one of the files has changed.
-    pub fn guard(self, source: impl Source + 'static) -> Box<dyn Source> {
-        Box::new(Guarded { source, watched: self })
+    /// Wraps a source, so that its `finish` fails if one of the files has changed.
+    pub fn check_at_finish(self, source: impl Source + 'static) -> Box<dyn Source> {
+        Box::new(WatchedSource { source, watched: self })
     }
 }
 
-struct Guarded<S> {
+struct WatchedSource<S> {
     source: S,
     watched: Watched,
 }
 
-impl<S: Source> Source for Guarded<S> {
+impl<S: Source> Source for WatchedSource<S> {
     fn read(&mut self, volume: usize, region: &Region, into: &mut [u8]) -> Result<()> {
         self.source.read(volume, region, into)
     }

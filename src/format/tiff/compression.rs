@@ -8,10 +8,10 @@ use std::{
 use tiff::tags::CompressionMethod as Method;
 use weezl::{BitOrder, LzwStatus};
 
-use super::lzw;
 use crate::format::{
     header::Compression,
     io::{
+        compression::{Compress, Decompress},
         fault::{refusal, refuse},
         limits,
     },
@@ -55,12 +55,12 @@ impl Codec {
         refuse!("{name} compression ({code}) is not supported; save it with deflate, LZW or zstd")
     }
 
-    /// Whether it codes pixels and not bytes, so that a chunk is decoded whole.
+    /// Whether the codec works on pixels rather than bytes. Such a chunk can only be decoded whole.
     pub fn is_for_images(self) -> bool {
         matches!(self, Self::Jpeg | Self::Fax4 | Self::WebP)
     }
 
-    /// The most bytes that one stored byte can decode to.
+    /// Returns the most bytes that one stored byte can decode to.
     pub fn greatest_ratio(self) -> u64 {
         match self {
             Self::None => 1,
@@ -73,9 +73,10 @@ impl Codec {
         }
     }
 
-    /// About how much memory it takes to decode a chunk of `whole` bytes, beside its input.
+    /// Returns roughly how much memory it takes to decode a chunk of `whole` bytes, beside its
+    /// input.
     pub fn working_bytes(self, whole: usize) -> usize {
-        // What the usual levels look back over.
+        // The window of zstd at its usual levels.
         const ZSTD_WINDOW: usize = 2 << 20;
         match self {
             Self::None => 0,
@@ -85,12 +86,12 @@ impl Codec {
         }
     }
 
-    /// Decodes a whole chunk in one call, which is faster than as a stream. It says whether the
-    /// chunk is sound and fills the buffer exactly.
+    /// Decodes a whole chunk in one call, which is faster than as a stream. Returns whether the
+    /// chunk is undamaged and fills the buffer exactly.
     fn decompress_at_once(self, data: &[u8], into: &mut [u8]) -> bool {
         let made = match self {
-            Self::Deflate => libdeflater::Decompressor::new().zlib_decompress(data, into).ok(),
-            Self::Zstd => zstd::bulk::decompress_to_buffer(data, into).ok(),
+            Self::Deflate => Decompress::Zlib.to_slice(data, into).ok(),
+            Self::Zstd => Decompress::Zstd.to_slice(data, into).ok(),
             _ => None,
         };
         made == Some(into.len())
@@ -99,13 +100,13 @@ impl Codec {
 
 /// A chunk up to this size is read, and decoded, in one piece.
 pub const SMALL_CHUNK: usize = 512 << 10;
-/// How much of a larger one is read at a time, unless there is room for all of it.
+/// How much of a larger chunk is read at a time, unless there is memory for all of it.
 pub const STREAMED_INPUT: usize = 64 << 10;
 
-/// Gives the bytes of one chunk in any number of pieces, and checks its size.
+/// Decompresses one chunk in any number of pieces, and checks its size.
 pub struct Decompressor<'a> {
     codec: Codec,
-    /// The compressed bytes, until the first piece is asked for; then the decompressed ones.
+    /// The compressed bytes. The first call of `fill` takes them to make `stream`.
     data: Option<BufReader<Box<dyn Read + 'a>>>,
     stream: Box<dyn Read + 'a>,
     made: usize,
@@ -114,8 +115,8 @@ pub struct Decompressor<'a> {
 }
 
 impl<'a> Decompressor<'a> {
-    /// `data` is read `input_bytes` at a time. It must give the bytes that are `needed`, and may be
-    /// padded to `whole`. The codecs for images come decoded.
+    /// `data` is read `input_bytes` at a time. It must decompress to at least `needed` bytes, and
+    /// may be padded up to `whole` bytes. For JPEG, fax and WebP, `data` is already decoded.
     pub fn new(
         codec: Codec,
         data: impl Read + 'a,
@@ -164,7 +165,7 @@ impl<'a> Decompressor<'a> {
         if self.made == self.needed { self.check_end() } else { Ok(()) }
     }
 
-    /// Reads through the padding to the checksum.
+    /// Reads the padding, so that the decoder reaches the checksum and checks it.
     fn check_end(&mut self) -> io::Result<()> {
         let surplus = match self.codec {
             Codec::None | Codec::Jpeg | Codec::Fax4 | Codec::WebP => return Ok(()),
@@ -234,7 +235,7 @@ impl<R: BufRead> Read for Lzw<R> {
 struct PackBits<R> {
     data: R,
     run: [u8; 128],
-    /// The part of `run` that is yet to be given.
+    /// The part of `run` that has not been read yet.
     left: Range<usize>,
 }
 
@@ -317,31 +318,20 @@ pub fn code(compression: Compression) -> u64 {
     method.to_u16().into()
 }
 
-/// About how much memory it takes to compress a strip of this size.
+fn method_of(packing: Packing) -> Option<Compress> {
+    match packing {
+        Packing::None | Packing::Gzip(_) => None,
+        Packing::Lzw => Some(Compress::Lzw),
+        Packing::Deflate(level) => Some(Compress::Zlib(level)),
+        Packing::Zstd(level) => Some(Compress::Zstd { level, has_checksum: false }),
+    }
+}
+
+/// Returns roughly how much memory it takes to compress a strip of this size.
 pub fn working_bytes(packing: Packing, strip_bytes: usize) -> usize {
-    let state_kib = match packing {
-        Packing::Deflate(2..10) => 660,
-        Packing::Deflate(10..) => 9000,
-        Packing::Zstd(..4) => 768,
-        Packing::Zstd(4..11) => 2800,
-        Packing::Zstd(11..) => 5400,
-        _ => 200,
-    };
-    strip_bytes + (state_kib << 10)
+    method_of(packing).map_or(strip_bytes, |method| method.working_bytes(strip_bytes))
 }
 
 pub fn compress(packing: Packing, strip: &[u8]) -> io::Result<Vec<u8>> {
-    match packing {
-        Packing::None | Packing::Gzip(_) => Ok(strip.to_vec()),
-        Packing::Lzw => Ok(lzw::compress(strip)),
-        Packing::Deflate(level) => {
-            let level = libdeflater::CompressionLvl::new(level).unwrap_or_default();
-            let mut deflate = libdeflater::Compressor::new(level);
-            let mut data = vec![0; deflate.zlib_compress_bound(strip.len())];
-            let length = deflate.zlib_compress(strip, &mut data).map_err(io::Error::other)?;
-            data.truncate(length);
-            Ok(data)
-        }
-        Packing::Zstd(level) => zstd::bulk::compress(strip, level),
-    }
+    method_of(packing).map_or_else(|| Ok(strip.to_vec()), |method| method.apply(strip))
 }

@@ -28,15 +28,15 @@ pub fn check(codec: Codec, rows: &RowFormat) -> io::Result<()> {
     }
 }
 
-/// The first `rows` of a chunk, as they would be stored uncompressed.
+/// Decodes the first `rows` of a chunk to the bytes that an uncompressed chunk would hold.
 pub fn decode(codec: Codec, data: &[u8], shape: &ChunkShape, rows: usize) -> io::Result<Vec<u8>> {
     // The crate inverts min-is-white, and leaves min-is-black as it is.
     let (method, bits, photometric) = match codec {
         Codec::Fax4 => (CompressionMethod::Fax4, 1, PhotometricInterpretation::BlackIsZero),
         _ => (CompressionMethod::WebP, 8, PhotometricInterpretation::RGB),
     };
-    // The crate allocates what the WebP header claims, and takes its rows to have the chunk's
-    // width.
+    // The crate allocates as much as the WebP header claims, and assumes that the rows are as wide
+    // as the chunk. So the header is checked first.
     let fits = |[width, height]: [usize; 2]| width == shape.width && height <= shape.most_rows;
     if codec == Codec::WebP && !webp_size(data).is_some_and(fits) {
         refuse!("a WebP strip or tile differs in size from what the directory says");
@@ -64,7 +64,7 @@ pub fn decode(codec: Codec, data: &[u8], shape: &ChunkShape, rows: usize) -> io:
     Ok(pixels)
 }
 
-/// The width and height in a lossy, a lossless or an extended header.
+/// Reads the width and height from a lossy, a lossless or an extended WebP header.
 fn webp_size(data: &[u8]) -> Option<[usize; 2]> {
     let field = |at: usize, shift: usize, bits: usize| {
         let word = ByteOrder::Little.unsigned(data.get(at..at + (shift + bits).div_ceil(8))?);

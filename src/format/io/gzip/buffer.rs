@@ -1,4 +1,4 @@
-//! Compressed bytes on their way in, and the framing of a member.
+//! Buffers the compressed input, and reads the header and the trailer of a gzip member.
 
 use std::io::{self, BufRead, Read};
 
@@ -25,7 +25,7 @@ impl<R: Read> Buffer<R> {
         &self.bytes[self.start..self.end]
     }
 
-    /// Says whether there was more.
+    /// Returns false at the end of the source.
     fn read_more(&mut self) -> io::Result<bool> {
         self.bytes.copy_within(self.start..self.end, 0);
         (self.start, self.end) = (0, self.end - self.start);
@@ -45,7 +45,7 @@ impl<R: Read> Buffer<R> {
         Ok(self.held().starts_with(start))
     }
 
-    /// How many bytes there are up to the end of the next mark, if one block could be that long.
+    /// Returns the distance to the end of the next mark, unless that is too far for one block.
     pub fn find_mark(&mut self) -> io::Result<Option<usize>> {
         let mut from = 0;
         loop {
@@ -76,7 +76,8 @@ impl<R: Read> Buffer<R> {
         })
     }
 
-    /// Says whether another member follows. Padding is ignored, as gzip itself does.
+    /// Checks the checksum, and returns whether another member follows. Like gzip itself, it
+    /// ignores any padding.
     pub fn check_trailer(&mut self, crc: &Crc) -> io::Result<bool> {
         let mut found = [0; 8];
         self.read_exact(&mut found)?;

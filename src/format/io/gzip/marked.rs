@@ -1,7 +1,8 @@
 //! Inflates the marked blocks of our own outputs on all threads.
 //!
-//! A mark is only a hint. At the first one that does not end a whole block that stands alone, the
-//! bytes are put back for the ordinary inflater, which so gets the short last block too.
+//! A mark is only a hint, since voxels can look like one. As soon as the bytes up to a mark do not
+//! inflate on their own to a full block, they are put back for the ordinary inflater. That is also
+//! how the short last block is read, whether it has a mark or not.
 
 use std::{
     io::{self, BufRead, Read},
@@ -12,14 +13,17 @@ use flate2::Crc;
 
 use super::{BLOCK, EMPTY_LAST_BLOCK, MOST_COMPRESSED, buffer::Buffer, crc_of};
 use crate::format::io::{
-    deflate::WINDOW,
+    compression::Decompress,
     limits,
-    parallel::{self, Allowance},
+    parallel::Allowance,
 };
+
+/// How far back a match of deflate may reach.
+const WINDOW: usize = 32 << 10;
 
 #[derive(Default)]
 pub struct MarkedBlocks {
-    /// What was inflated beyond the last read, and how much of that has been given.
+    /// The bytes that were inflated beyond the last read, and how many of them have been read since.
     ahead: Vec<u8>,
     given: usize,
     blocks: usize,
@@ -29,7 +33,7 @@ pub struct MarkedBlocks {
 }
 
 impl MarkedBlocks {
-    /// Gives no bytes once the marks have ended. `crc` gets all that is inflated.
+    /// Returns 0 once the marked blocks have ended. It adds all inflated bytes to `crc`.
     pub fn read<R: Read + Send>(
         &mut self,
         input: &mut Buffer<R>,
@@ -37,7 +41,8 @@ impl MarkedBlocks {
         into: &mut [u8],
     ) -> io::Result<usize> {
         if self.given == self.ahead.len() && !self.has_ended {
-            // Small reads keep the threads busy too, but a look at the header costs one block.
+            // The read-ahead grows up to one block for each thread. Small reads then keep all
+            // threads busy, while reading only the header costs one block.
             let wanted = self.blocks.min(rayon::current_num_threads());
             let wanted = wanted.min(limits::BUFFER_BYTES / BLOCK).max(into.len().div_ceil(BLOCK));
             let (direct, mut ahead) = (into.len() / BLOCK, std::mem::take(&mut self.ahead));
@@ -57,7 +62,7 @@ impl MarkedBlocks {
         Ok(count)
     }
 
-    /// Says how many of the places it filled.
+    /// Inflates one block into each place, and returns how many places it filled.
     fn inflate<'a, R: Read + Send>(
         &mut self,
         input: &mut Buffer<R>,
@@ -72,12 +77,12 @@ impl MarkedBlocks {
         });
         let inflate = |(block, place): (io::Result<Vec<u8>>, &'a mut [u8])| {
             let block = block?;
-            let made = libdeflater::Decompressor::new().deflate_decompress(&block, place);
-            has_failed.fetch_or(made != Ok(BLOCK), Ordering::Relaxed);
-            Ok((block, (made == Ok(BLOCK)).then(|| (crc_of(place), &*place))))
+            let is_full = Decompress::Deflate.to_slice(&block, place).is_ok_and(|it| it == BLOCK);
+            has_failed.fetch_or(!is_full, Ordering::Relaxed);
+            Ok((block, is_full.then(|| (crc_of(place), &*place))))
         };
-        let allowance = (&Allowance::new(limits::DECODING_BYTES), MOST_COMPRESSED);
-        parallel::in_order(tasks, allowance, inflate, |block, inflated| {
+        let allowance = Allowance::new(limits::DECODING_BYTES);
+        allowance.map_in_order(tasks, MOST_COMPRESSED, inflate, |block, inflated| {
             match inflated.filter(|_| unused.is_empty()) {
                 Some((of_block, place)) => {
                     crc.combine(&of_block);
@@ -97,7 +102,7 @@ impl MarkedBlocks {
     }
 }
 
-/// The bytes up to the next mark, as a whole stream.
+/// Takes the bytes up to the next mark, and closes them as a deflate stream of their own.
 fn next_block<R: Read>(input: &mut Buffer<R>) -> io::Result<Option<Vec<u8>>> {
     let Some(length) = input.find_mark()? else { return Ok(None) };
     let block = [&input.held()[..length], &EMPTY_LAST_BLOCK].concat();

@@ -22,12 +22,7 @@ enum Part {
 
 impl<R: Read> Reader<R> {
     pub fn new(compressed: R) -> Self {
-        Self::resume(Buffer::new(compressed))
-    }
-
-    /// At the start of a member.
-    pub(super) fn resume(input: Buffer<R>) -> Self {
-        Self { input, crc: Crc::new(), next: Part::Header }
+        Self { input: Buffer::new(compressed), crc: Crc::new(), next: Part::Header }
     }
 }
 

@@ -1,22 +1,41 @@
-//! Both readers on our files, on others' and on damaged ones.
+//! Writes gzip, and reads our files, those of other tools and damaged ones.
 
-use std::{
-    io::{Read, Write},
-    sync::Arc,
-};
+use std::io::{Read, Write};
 
 use fastrand::Rng;
 use flate2::{Compress, Compression, FlushCompress, GzBuilder, read::GzDecoder};
 
 use super::{buffer::Buffer, marked::MarkedBlocks, *};
-use crate::format::io::deflate::tests::{patchwork, scan};
+
+/// 16-bit noise on a slow ramp, as in a scan.
+fn scan(length: usize) -> Vec<u8> {
+    let mut random = Rng::with_seed(1);
+    let sample = |at: usize| ((at / 500 % 900) as u16 + random.u16(..40)).to_le_bytes();
+    (0..).flat_map(sample).take(length).collect()
+}
+
+/// Stretches of noise of any strength, of runs, and of repeats from near and far.
+fn patchwork(random: &mut Rng, length: usize) -> Vec<u8> {
+    let mut data = vec![random.u8(..)];
+    while data.len() < length {
+        let [count, distance] = [(); 2].map(|()| 1 + (random.usize(..1 << 16) >> random.u32(..16)));
+        let (distance, most) = (distance.min(data.len()), u8::MAX >> random.u32(..8));
+        match random.u8(..3) {
+            0 => (0..count).for_each(|_| data.push(data[data.len() - distance])),
+            1 => data.extend((0..count).map(|_| random.u32(..).trailing_zeros() as u8)),
+            _ => data.extend((0..count).map(|_| random.u8(..=most))),
+        }
+    }
+    data.truncate(length);
+    data
+}
 
 fn on_threads<T: Send>(threads: usize, work: impl FnOnce() -> T + Send) -> T {
     rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap().install(work)
 }
 
-fn ours(data: &[u8], sample_bytes: usize, piece: usize) -> Vec<u8> {
-    let mut writer = Writer::new(Vec::new(), 1, sample_bytes).unwrap();
+fn ours(data: &[u8], piece: usize) -> Vec<u8> {
+    let mut writer = Writer::new(Vec::new(), 1).unwrap();
     data.chunks(piece).for_each(|piece| writer.write_all(piece).unwrap());
     writer.finish().unwrap()
 }
@@ -38,23 +57,14 @@ fn read_all(mut reader: impl Read, piece: usize) -> io::Result<Vec<u8>> {
     }
 }
 
-fn on_disk(bytes: &[u8]) -> Arc<std::fs::File> {
-    let mut file = tempfile::tempfile().unwrap();
-    file.write_all(bytes).unwrap();
-    file.into()
-}
-
-fn by_both_readers(file: &[u8], piece: usize) -> [io::Result<Vec<u8>>; 2] {
-    let guessing = || GuessingReader::new(on_disk(file), file.len() as u64, 5);
-    on_threads(4, || {
-        [read_all(Reader::new(file), piece), guessing().and_then(|it| read_all(it, piece))]
-    })
+fn inflate(file: &[u8], piece: usize) -> io::Result<Vec<u8>> {
+    on_threads(4, || read_all(Reader::new(file), piece))
 }
 
 #[track_caller]
 fn assert_reads_as(file: &[u8], data: &[u8]) {
     for piece in [1000, 3 * BLOCK + 7] {
-        assert!(by_both_readers(file, piece).map(|it| it.unwrap() == data) == [true; 2], "{piece}");
+        assert!(inflate(file, piece).unwrap() == data, "{piece}");
     }
 }
 
@@ -71,9 +81,9 @@ impl Read for Trickle<'_> {
 fn an_output_is_one_member_whatever_the_threads_and_the_writes() {
     let data =
         [scan(9 * BLOCK), vec![0; 8 * BLOCK], patchwork(&mut Rng::with_seed(1), 700_001)].concat();
-    let file = on_threads(1, || ours(&data, 2, data.len()));
+    let file = on_threads(1, || ours(&data, data.len()));
     for (threads, piece) in [(16, data.len()), (3, 99_999)] {
-        assert!(on_threads(threads, || ours(&data, 2, piece)) == file);
+        assert!(on_threads(threads, || ours(&data, piece)) == file);
     }
     assert!(read_all(GzDecoder::new(&file[..]), BLOCK).unwrap() == data);
     assert_reads_as(&file, &data);
@@ -83,7 +93,7 @@ fn an_output_is_one_member_whatever_the_threads_and_the_writes() {
 fn every_whole_block_of_ours_is_inflated_on_its_own() {
     for length in [0, 1, BLOCK - 1, BLOCK, 3 * BLOCK + 1] {
         let data = [scan(length / 2), vec![9; length - length / 2]].concat();
-        let file = ours(&data, 2, 5000);
+        let file = ours(&data, 5000);
         let mut input = Buffer::new(Trickle(&file[HEADER.len()..]));
         let mut into = vec![0; 4 * BLOCK];
         let count = MarkedBlocks::default().read(&mut input, &mut flate2::Crc::new(), &mut into);
@@ -104,7 +114,7 @@ fn noise_labels_and_smooth_data_come_out_about_as_small_as_with_zlib() {
     for (case, data) in smooth.into_iter().chain([scan(2 * BLOCK), enlarged.collect()]).enumerate()
     {
         let by_zlib: usize = data.chunks(BLOCK).map(|block| theirs(block, 2).len()).sum();
-        assert!(ours(&data, 2, BLOCK).len() * 100 <= by_zlib * 105, "case {case}");
+        assert!(ours(&data, BLOCK).len() * 100 <= by_zlib * 105, "case {case}");
     }
 }
 
@@ -113,7 +123,7 @@ fn voxels_that_look_like_a_mark_are_read() {
     let mut data = scan(5 * BLOCK);
     Rng::with_seed(2).fill(&mut data[BLOCK..2 * BLOCK]);
     data[BLOCK + 999..][..MARK.len()].copy_from_slice(&MARK);
-    let file = ours(&data, 1, BLOCK);
+    let file = ours(&data, BLOCK);
     assert_eq!(memchr::memmem::find_iter(&file, &MARK).count(), 6);
     assert_reads_as(&file, &data);
 }
@@ -139,7 +149,7 @@ fn files_of_other_tools_are_read() {
     for level in [0, 1, 2, 6] {
         assert_reads_as(&theirs(&data, level), &data);
     }
-    // More than a share holds, and stored blocks in which others seem to start.
+    // A long run, and stored blocks that hold gzip data themselves.
     data.splice(500_000..500_000, [vec![0; 7 << 20], theirs(&scan(1 << 20), 6)].concat());
     assert_reads_as(&theirs(&data, 2), &data);
     let inner = theirs(&scan(1 << 20), 6);
@@ -149,8 +159,7 @@ fn files_of_other_tools_are_read() {
 #[test]
 fn members_follow_each_other_and_padding_is_ignored() {
     let data = scan(2 * BLOCK);
-    let members =
-        [theirs(&data, 2), ours(&data, 2, BLOCK), ours(&data[..9], 2, 9), ours(&data, 1, BLOCK)];
+    let members = [theirs(&data, 2), ours(&data, BLOCK), ours(&data[..9], 9), ours(&data, BLOCK)];
     assert_reads_as(
         &[members.concat(), vec![0; 99]].concat(),
         &[&data, &data, &data[..9], &data].concat(),
@@ -160,56 +169,42 @@ fn members_follow_each_other_and_padding_is_ignored() {
 #[test]
 fn damage_gives_an_error_or_the_right_bytes() {
     let (data, mut random) = (scan(3 * BLOCK + 5000), Rng::with_seed(4));
-    for file in [ours(&data, 2, BLOCK), theirs(&data, 2)] {
+    for file in [ours(&data, BLOCK), theirs(&data, 2)] {
         let marks = memchr::memmem::find_iter(&file, &MARK).flat_map(|at| [at - 1, at + 4, at + 9]);
         let anywhere: Vec<_> = (0..8).map(|_| random.usize(..file.len())).collect();
         for at in marks.chain(anywhere).chain([3, 10, file.len() - 5, file.len() - 1]) {
             let mut flipped = file.clone();
             flipped[at] ^= 1 << random.u32(..8);
-            for result in by_both_readers(&flipped, 2 * BLOCK) {
-                assert!(
-                    result.map_or(true, |it| it == data && at < file.len() - 8),
-                    "flip at {at}"
-                );
-            }
-            assert!(
-                by_both_readers(&file[..at], 2 * BLOCK).iter().all(Result::is_err),
-                "cut at {at}"
-            );
+            let result = inflate(&flipped, 2 * BLOCK);
+            assert!(result.map_or(true, |it| it == data && at < file.len() - 8), "flip at {at}");
+            assert!(inflate(&file[..at], 2 * BLOCK).is_err(), "cut at {at}");
         }
     }
 }
 
 #[test]
 fn swapped_blocks_fail_the_checksum() {
-    let mut file = ours(&scan(3 * BLOCK), 2, BLOCK);
+    let mut file = ours(&scan(3 * BLOCK), BLOCK);
     let ends: Vec<_> = memchr::memmem::find_iter(&file, &MARK).map(|at| at + MARK.len()).collect();
     file[ends[0]..ends[2]].rotate_left(ends[1] - ends[0]);
-    for result in by_both_readers(&file, BLOCK) {
-        assert!(result.unwrap_err().to_string().contains("checksum"));
-    }
+    assert!(inflate(&file, BLOCK).unwrap_err().to_string().contains("checksum"));
 }
 
 #[test]
-fn blocks_are_guessed_only_in_large_files_of_others_and_with_room() {
-    let mut data = vec![0; 5 << 20];
-    Rng::with_seed(5).fill(&mut data);
-    let guesses = |file: &[u8], threads, memory| {
-        let (size, file) = (file.len() as u64, on_disk(file));
-        on_threads(threads, || {
-            GuessingReader::if_faster(&file, size, 2 * size, memory).unwrap().is_some()
-        })
-    };
-    let file = theirs(&data, 0);
-    assert!(guesses(&file, 4, 1 << 30));
-    assert!(!guesses(&file, 2, 1 << 30) && !guesses(&file, 4, 10 << 20));
-    assert!(!guesses(&file[..1 << 20], 4, 1 << 30) && !guesses(&ours(&data, 2, BLOCK), 4, 1 << 30));
+fn the_last_block_is_read_with_its_mark_and_without() {
+    let data = scan(2 * BLOCK + 5000);
+    let file = ours(&data, BLOCK);
+    let (blocks, end) = file.split_at(file.len() - EMPTY_LAST_BLOCK.len() - 8);
+    assert!(blocks.ends_with(&MARK));
+    assert_reads_as(&file, &data);
+    // The first releases ended it with one empty stored block.
+    assert_reads_as(&[&blocks[..blocks.len() - 5], end].concat(), &data);
 }
 
 #[test]
 fn a_failed_write_is_reported() {
     let (data, mut room) = (scan(20 * BLOCK), vec![0; 3 * BLOCK]);
-    let mut writer = Writer::new(&mut room[..], 1, 2).unwrap();
+    let mut writer = Writer::new(&mut room[..], 1).unwrap();
     let error = on_threads(16, || writer.write_all(&data)).unwrap_err();
     assert_eq!(error.kind(), io::ErrorKind::WriteZero);
 }

@@ -1,5 +1,5 @@
-//! Between the order in which a file stores its array and the order of the stream: volume by
-//! volume, then z, y and x.
+//! Converts between the order in which a file stores its array and the order of the stream. The
+//! stream goes volume by volume, and within a volume x is the fastest axis and z the slowest.
 
 mod reoriented;
 mod sink;
@@ -40,13 +40,13 @@ impl Layout {
         Self { sizes, order, strides, sample_bytes }
     }
 
-    /// An array that is stored as it is streamed.
+    /// Describes an array that is stored in the order of the stream.
     pub fn streamed(sizes: Vec<usize>, sample_bytes: usize) -> Self {
         let order = (0..sizes.len()).collect();
         Self::new(sizes, order, sample_bytes)
     }
 
-    /// Where a region of a volume lies.
+    /// Returns where a region of a volume lies in the array.
     pub fn runs_of(&self, volume: usize, region: &Region) -> Runs {
         self.runs(&self.ranges(volume, region))
     }
@@ -60,7 +60,7 @@ impl Layout {
         region.iter().cloned().chain(others).collect()
     }
 
-    /// Where a box lies, for a buffer that holds it in the stored order.
+    /// Returns where a box lies in the array, for a buffer that holds the box in the stored order.
     fn runs(&self, ranges: &Ranges) -> Runs {
         let start = ranges.iter().zip(&self.strides).map(|(range, step)| range.start as u64 * step);
         let axes = self.order.iter().map(|&axis| (ranges[axis].len(), self.strides[axis]));
@@ -73,7 +73,7 @@ impl Layout {
         offset + self.sample_bytes as u64 - 1
     }
 
-    /// A box of this size, stored on its own in the same order.
+    /// Returns the layout of an array with these sizes and the same order of axes.
     fn resized(&self, sizes: Vec<usize>) -> Self {
         Self::new(sizes, self.order.clone(), self.sample_bytes)
     }
@@ -98,8 +98,9 @@ impl Layout {
         self.order.iter().filter(|&&axis| self.sizes[axis] > 1).is_sorted()
     }
 
-    /// How many volumes share each stored y-x image, pixel by pixel. `None` if the array does not
-    /// consist of such images, or if they do not consist of whole granules.
+    /// Returns how many volumes are interleaved, pixel by pixel, in each stored y-x image. Returns
+    /// `None` if the array does not consist of such images, or if an image is not a whole number of
+    /// granules (see `Decoder::granule`).
     fn interleaved(&self, granule: usize) -> Option<usize> {
         let ([width, height, depth], strides) = (self.extent().map(|it| it as u64), &self.strides);
         let image_bytes = strides[Y] * height;

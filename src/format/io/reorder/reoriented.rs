@@ -1,4 +1,4 @@
-//! Volumes with their axes flipped and permuted.
+//! A source that flips and permutes the axes of another source.
 
 use super::{Layout, Ranges, source::DecodedCopy};
 use crate::{
@@ -8,13 +8,14 @@ use crate::{
 
 pub struct Reoriented<'a> {
     source: Box<dyn Source + 'a>,
-    /// That of the result.
+    /// The extent after the axes are permuted.
     extent: Extent,
     sample_bytes: usize,
     way: Reorientation,
-    /// The volume that was read last, with its number, if it is permuted. Flips need no copy.
+    /// The number of the volume that was read last, and a permuted copy of it. Flips alone need no
+    /// copy.
     copy: Option<(usize, DecodedCopy)>,
-    /// Those of the plan.
+    /// The volumes that the read plan lists.
     volumes: Option<Vec<usize>>,
     cache_bytes: usize,
 }

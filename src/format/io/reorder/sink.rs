@@ -1,4 +1,4 @@
-//! A stored array, out of regions of volumes.
+//! Takes regions of volumes, and hands them to an encoder in an order that it accepts.
 
 use std::path::PathBuf;
 
@@ -14,13 +14,15 @@ pub struct ReorderedSink {
     stored: Layout,
     streamed: Layout,
     volume_bytes: u64,
-    /// Whether the encoder can take the stream in its order. If not, it gets all at the end.
+    /// Whether the encoder can take the voxels in the order of the stream. If not, it gets all of
+    /// them at the end.
     takes_stream: bool,
-    /// What the encoder cannot take yet: the bands of one volume, or else the whole stream.
+    /// The voxels that the encoder cannot take yet: the bands of one volume, or else the whole stream.
     scratch: Option<ScratchArray>,
     scratch_folder: PathBuf,
-    /// The bytes that have come, and how many of the stream's first bytes the encoder has got.
+    /// How many bytes this sink has received.
     received: u64,
+    /// How many bytes from the start of the stream have been passed to the encoder.
     passed: u64,
 }
 
@@ -66,7 +68,7 @@ impl ReorderedSink {
 
     fn miscount(&self, received: u64) -> Error {
         let expected = self.stored.bytes();
-        Error::Data(format!("the output got {received} bytes of voxels in place of {expected}"))
+        Error::data(format!("the output got {received} bytes of voxels in place of {expected}"))
     }
 }
 

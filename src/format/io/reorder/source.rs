@@ -1,4 +1,4 @@
-//! Regions of volumes, out of a stored array.
+//! Reads regions of volumes from a decoder, in whatever order its array is stored.
 
 use std::ops::Range;
 
@@ -16,7 +16,8 @@ use crate::{
     volume::{ReadPlan, Region, Source, X, Y, Z, extent_of, voxel_count, whole},
 };
 
-/// Up to this many interleaved volumes are picked from the file, which is read once for each.
+/// If at most this many volumes are interleaved, the file is read once for each of them, and the
+/// samples of that volume are picked out. More volumes are decoded into a copy.
 const MOST_PICKED: usize = 4;
 
 pub struct ReorderedSource {
@@ -24,11 +25,11 @@ pub struct ReorderedSource {
     layout: Layout,
     plan: ReadPlan,
     cache: ChunkCache,
-    /// Made at the first read, so that looking at a header stays cheap.
+    /// The copy is made at the first read that needs it, so that looking at a header stays cheap.
     copy: Option<DecodedCopy>,
 }
 
-/// A box of an array, in the order of the stream.
+/// A decoded box of an array, held in the order of the stream.
 pub(super) struct DecodedCopy {
     stored: Layout,
     ranges: Vec<Range<usize>>,
@@ -44,7 +45,7 @@ impl DecodedCopy {
         memory: usize,
         read: impl FnMut(&Ranges, &mut [u8]) -> Result<()>,
     ) -> Result<Self> {
-        let voxels = gather(stored, &ranges, (memory, &std::env::temp_dir()), read)?;
+        let voxels = gather(stored, &ranges, memory, &std::env::temp_dir(), read)?;
         let layout = Layout::streamed(lengths(&ranges), stored.sample_bytes);
         Ok(Self { stored: stored.clone(), ranges, layout, voxels })
     }
@@ -79,7 +80,8 @@ impl ReorderedSource {
         Self { decoder, layout, cache: cache_for(&plan), plan, copy: None }
     }
 
-    /// How many volumes share each image, if regions are read straight from the decoder.
+    /// Returns how many volumes are interleaved, if regions can be read straight from the decoder.
+    /// Returns `None` if a copy is needed.
     fn read_in_place(&self) -> Option<usize> {
         let is_sequential = self.plan.is_in_order && self.layout.is_in_stream_order();
         let most = if self.decoder.is_compressed() { 1 } else { MOST_PICKED };
@@ -87,7 +89,7 @@ impl ReorderedSource {
         (count <= most && (is_sequential || self.decoder.can_seek())).then_some(count)
     }
 
-    /// The least box that holds all that the plan will read.
+    /// Returns the smallest box that holds all that the plan will read.
     fn planned(&self) -> Vec<Range<usize>> {
         let ReadPlan { region, volumes, .. } = &self.plan;
         let boxes = volumes.iter().flatten().map(|&volume| self.layout.ranges(volume, region));
@@ -97,7 +99,8 @@ impl ReorderedSource {
         hull.unwrap_or_else(|| [&region[..], &self.layout.whole()[region.len()..]].concat())
     }
 
-    /// Decodes once what the plan will read, or more if this read is not part of that.
+    /// Decodes all that the plan will read into a copy. If this read lies outside the plan, the
+    /// copy is made larger.
     fn decode_copy(&mut self, volume: usize, region: &Region) -> Result<DecodedCopy> {
         let (planned, wanted) = (self.planned(), self.layout.ranges(volume, region));
         let (layout, decoder) = (&self.layout, &mut self.decoder);
@@ -110,7 +113,8 @@ impl ReorderedSource {
                 }
             }
         }
-        // The next box starts where this one ends, so the rest of any chunk is wanted.
+        // Each box starts where the one before ends, so the cache must keep every partly read
+        // chunk.
         let memory = self.plan.cache_bytes / 2;
         let mut cache = ChunkCache::new(memory, [0, 0]);
         cache.last_wanted = layout.last_byte(&ranges);
@@ -149,8 +153,8 @@ impl ReorderedSource {
     }
 }
 
-/// Along an axis that is cut into bands, a chunk that is no larger than a band is decoded at most
-/// twice, which costs less than keeping it.
+/// Makes a cache that keeps only chunks that are larger than a band. A smaller chunk is decoded at
+/// most twice along each axis that is cut into bands, which costs less than keeping it.
 fn cache_for(plan: &ReadPlan) -> ChunkCache {
     let is_cut = |axis: usize| plan.band[axis] < plan.region[axis].len();
     let revisited_over = [X, Y].map(|axis| if is_cut(axis) { plan.band[axis] } else { usize::MAX });
@@ -180,7 +184,8 @@ impl Source for ReorderedSource {
 
     fn prepare(&mut self, plan: &ReadPlan) {
         let earlier = std::mem::replace(&mut self.cache, cache_for(plan));
-        // Each channel may have a run of its own, which must not decode those of the others again.
+        // Each channel may be filtered in a run of its own. If channels share chunks, the cached
+        // chunks are kept, so that they are not decoded again for the next channel.
         let mut volume_axes = self.layout.sizes.iter().zip(&self.layout.strides).skip(Z + 1);
         if volume_axes.any(|(&size, &stride)| size > 1 && self.decoder.chunks_span(stride)) {
             self.cache.take_over(&earlier);

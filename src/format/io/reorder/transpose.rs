@@ -15,7 +15,7 @@ use crate::{
     },
 };
 
-/// Shorter reads and writes cost more than a second pass through a second scratch file.
+/// If the runs are shorter than this, an extra pass through a second scratch file is faster.
 const SHORTEST_RUN: usize = 2048;
 
 /// Reads a box of a stored array. The result holds just that box, in the order of the stream, and
@@ -23,7 +23,8 @@ const SHORTEST_RUN: usize = 2048;
 pub fn gather(
     stored: &Layout,
     ranges: &Ranges,
-    (memory, folder): (usize, &Path),
+    memory: usize,
+    folder: &Path,
     mut read: impl FnMut(&Ranges, &mut [u8]) -> Result<()>,
 ) -> Result<ScratchArray> {
     let from = stored.resized(lengths(ranges));
@@ -42,7 +43,7 @@ pub fn gather(
     } else {
         let mut plain = ScratchArray::file(folder)?;
         copy(&from, &from, shape, &from, read, |runs, bytes| plain.write(&runs, bytes))?;
-        transpose((&plain, &from), (&mut result, &to))?;
+        transpose(&plain, &from, &mut result, &to)?;
     }
     Ok(result)
 }
@@ -57,15 +58,20 @@ pub fn scatter(
     let (mut from, shape) = (to.as_streamed(), to.buffer_shape());
     if !from.has_long_runs(&shape) {
         let mut turned = ScratchArray::file(folder)?;
-        transpose((&streamed, &from), (&mut turned, to))?;
+        transpose(&streamed, &from, &mut turned, to)?;
         (streamed, from) = (turned, to.clone());
     }
     copy(&from, to, shape, to, |part, into| streamed.read(&from.runs(part), into), write)
 }
 
-/// Grows the box along the fastest axes of both sides in turn, so that both see long runs.
-fn transpose(from: (&ScratchArray, &Layout), to: (&mut ScratchArray, &Layout)) -> Result<()> {
-    let ((input, from), (output, to)) = (from, to);
+/// Copies between two scratch arrays of different orders. It grows the box that is copied at once
+/// along the fastest axes of both arrays in turn, so that both see long runs.
+fn transpose(
+    input: &ScratchArray,
+    from: &Layout,
+    output: &mut ScratchArray,
+    to: &Layout,
+) -> Result<()> {
     let mut shape = vec![1; from.sizes.len()];
     for side in [from, to].into_iter().cycle() {
         let fits = 2 * shape.iter().product::<usize>() * from.sample_bytes <= limits::BUFFER_BYTES;
@@ -135,7 +141,7 @@ fn turn(from: &[u8], to: &mut [u8], [from_side, to_side]: &[Layout; 2]) {
 }
 
 impl Layout {
-    /// The largest box of at most `most` samples that is one run.
+    /// Returns the shape of the largest box that is one run and has at most `most` samples.
     pub(super) fn leading_shape(&self, mut most: usize) -> Vec<usize> {
         let mut shape = vec![1; self.sizes.len()];
         for &axis in &self.order {
