@@ -3,8 +3,8 @@
 use std::{fs, path::Path};
 
 use volfilter::{
-    Compression, Format, Result, SampleType,
-    internal::{Destination, Header, Location, ReadOptions, WriteOptions, create, open},
+    Format, Result, SampleType,
+    internal::{Destination, Header, Location, OutputChoice, ReadOptions, open},
 };
 
 /// Larger volumes are only opened, to keep runs short.
@@ -27,9 +27,8 @@ pub fn load(path: &Path, options: &ReadOptions) -> Result<(Header, Vec<u8>)> {
 
 pub fn save(path: &Path, header: &Header, voxels: &[u8]) {
     let location = Location::Path(path.into());
-    let destination =
-        Destination::resolve(&location, header.format(), None, Compression::None).unwrap();
-    let mut sink = create(&destination, header, &WriteOptions::like(header)).unwrap().sink;
+    let output = Destination::new(&location, Some(&location), header, OutputChoice::default());
+    let mut sink = output.unwrap().create(&mut Vec::new()).unwrap();
     for (volume, voxels) in voxels.chunks(voxels.len() / header.volumes()).enumerate() {
         sink.write(volume, &header.extent().map(|size| 0..size), voxels).unwrap();
     }

@@ -7,6 +7,7 @@ use super::{
     header::{Header, Position, axes},
 };
 use crate::{
+    message::{JobOption, Message, message},
     text::rounded,
     volume::{LengthUnit, SampleType, Scale, Values},
 };
@@ -68,14 +69,14 @@ impl Header {
         }
     }
 
-    /// Gives the planes of a source that is no file these axes.
-    pub(crate) fn regroup(&mut self, order: &axes::AxisOrder) -> Result<(), String> {
+    /// Regroups the planes of a source that is not a file, such as an array.
+    pub(crate) fn regroup(&mut self, order: &axes::AxisOrder) -> Result<(), Message> {
         self.axes = order.regroup(&self.axes)?;
         Ok(())
     }
 
-    /// If the orientation has other steps than the spacing, a message with the ways to settle it.
-    pub(crate) fn doubt_about_spacing(&self) -> Option<String> {
+    /// If the orientation has other steps than the spacing, returns the advice on how to settle that.
+    pub(crate) fn doubt_about_spacing(&self) -> Option<Message> {
         const TOLERANCE: f64 = 0.01;
         let affine = self.affine()?;
         let (placed, unit) = (affine.spacing(), self.spacing.unit?.symbol());
@@ -87,9 +88,11 @@ impl Header {
         (0..3).any(differs).then(|| {
             let [stated, placed] =
                 [stated, placed].map(|steps| steps.map(|it| rounded(it, 6)).join(",") + unit);
-            format!(
-                "its pixdim says {stated}, but its sform says {placed}; give the right one, \
-                 as --voxel-size {placed} or --voxel-size {stated}"
+            message!(
+                "its pixdim says {stated}, but its sform says {placed}; give the right one, as ",
+                JobOption::VoxelSize.set_to(&placed),
+                " or ",
+                JobOption::VoxelSize.set_to(&stated)
             )
         })
     }

@@ -1,129 +1,111 @@
-//! Where an output goes and in which format, worked out without writing anything.
+//! An output: where it goes, in which format, and what it will hold.
 
-use std::path::{Path, PathBuf, is_separator};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
 
 use super::{
-    FORMATS, Format,
+    CONTAINERS, FORMATS, Format,
+    container::{Container, Coverage},
     entry::{
-        Property,
-        ending::{has_ending, stem_before},
-        header_patch::HeaderPatch,
-        options::{ReadOptions, WriteOptions},
+        Encoding, Property, ending::has_ending, header_patch::HeaderPatch, options::WriteOptions,
     },
     files_named,
-    foreign::Foreign,
-    header::{Compression, Header},
+    header::{Compression, Header, axes},
     io::{
-        commit::already_exists,
-        location::{Location, replaceable, resolved},
+        atomic_file::AtomicFile,
+        commit::create_folders,
+        fault::InFile,
+        location::{Location, parent_of, replaceable, resolved},
         lock::Lock,
+        reorder::ReorderedSink,
     },
-    mrc,
+    output_name::{choose_format, is_stream, misuse},
     packing::Packing,
-    slices, tiff, zarr,
+    part::{NewPart, PartBody},
 };
 use crate::{
     error::{Error, Result},
+    message::{JobOption, Message, message},
     text::listed,
-    volume::SampleType,
+    volume::{SampleType, Sink, Z},
 };
 
-/// An output whose name, format and compression agree.
-#[derive(Clone, Debug)]
+/// What the user asks of an output's format.
+#[derive(Clone, Copy, Default)]
+pub struct OutputChoice {
+    pub format: Option<Format>,
+    /// `None` stands for the format's default.
+    pub compression: Option<Compression>,
+    pub level: Option<i32>,
+    /// A batch may mix formats, so it drops the options that an output's format lacks. It also
+    /// makes the folders that its outputs need.
+    pub is_batch: bool,
+}
+
+/// An output whose name, format and compression agree. Its bytes depend only on these fields and
+/// on the voxels.
+#[derive(Clone)]
 pub struct Destination {
-    pub(super) location: Location,
-    format: Format,
-    is_folder: bool,
+    pub location: Location,
+    pub input: Header,
+    pub options: WriteOptions,
     pub(crate) packing: Packing,
+    format: Format,
+    container: &'static dyn Container,
+    is_batch: bool,
 }
 
 impl Destination {
-    /// The format follows from the name; where that says nothing, from `asked`, or else the input.
-    pub fn resolve(
-        location: &Location,
-        input: Format,
-        asked: Option<Format>,
-        compression: Compression,
+    /// Chooses the format and the compression, and writes nothing. `from` is the location of the
+    /// input, which an array does not have.
+    pub fn new(
+        to: &Location,
+        from: Option<&Location>,
+        input: &Header,
+        choice: OutputChoice,
     ) -> Result<Self> {
-        let path = location.path().unwrap_or(Path::new("-"));
-        let wrong = |cause: String| Err(Error::Usage(format!("{}: {cause}", path.display())));
-        let last = path.as_os_str().as_encoded_bytes().last();
-        // A shell completes the name of a store with a separator too.
-        let is_store = asked == Some(Format::Zarr)
-            || asked.is_none() && Format::named_by(path).is_some_and(|it| it.0 == Format::Zarr);
-        let is_folder = !is_store && last.is_some_and(|&byte| is_separator(char::from(byte)));
-        let is_stream = location.path().is_none_or(|path| replaceable(path).is_none());
-        let may_be_store = is_store || input == Format::Zarr && zarr::is_store(path);
-        if location.path().is_some_and(Path::is_dir) && !is_folder && !may_be_store {
-            let cause = "it is a folder; end the name with / to write slices, or use --out-dir";
-            return Err(Error::file(path, cause));
-        }
-        if is_store && is_stream {
-            return wrong(zarr::NO_STREAM.into());
-        }
-        // `--format` overrides such a name, and so does a batch, which has it from an input.
-        if let Some(foreign) = Foreign::named_by(path).filter(|_| asked.is_none()) {
-            return wrong(foreign.not_written());
-        }
-        // Raw files go by such endings too, and stay raw.
-        let is_open = asked.is_none() && input != Format::Raw;
-        let is_binding = |named: &Format| {
-            is_open || stem_before(path, named.profile().ambiguous_endings).is_none()
+        let OutputChoice { format: asked, compression, level, is_batch } = choice;
+        // An array has no format to keep, and bare voxels under a name such as `a.npy` would mislead.
+        let kept = if from.is_some() { input.format } else { Format::Tiff };
+        let fallback = match asked {
+            // The outputs of a batch have the names of their inputs, with whatever ending.
+            None if is_batch => Some(input.format),
+            // The user may have meant the format of the piped input.
+            Some(format) if format == input.format && from == Some(&Location::Standard) => None,
+            _ => asked,
         };
-        let named = match is_folder {
-            true => Some(Format::Tiff),
-            false => Format::named_by(path).map(|(named, _)| named).filter(is_binding),
-        };
-        // Raw files have any ending.
-        let has_unknown_ending = path.extension().is_some() && !is_stream && input != Format::Raw;
-        let format = match (named, asked) {
-            (Some(named), Some(asked)) if named != asked => {
-                return wrong(format!("the name means {named}, but --format says {asked}"));
-            }
-            (None, None) if has_unknown_ending => {
-                let endings: Vec<_> = FORMATS.iter().map(|it| it.profile().endings[0]).collect();
-                let endings = endings.join(", ");
-                return wrong(format!(
-                    "the name tells no format; end it in {endings} or /, or give --format"
-                ));
-            }
-            (None, None) if is_stream && input == Format::Zarr => Format::Tiff,
-            _ => named.or(asked).unwrap_or(input),
-        };
-        let (profile, is_gzip) = (format.profile(), has_ending(path, ".gz"));
-        if profile.takes_compression && is_gzip {
-            return wrong(format!("{} is compressed with --compress", profile.title));
+        let (format, container) = choose_format(to, kept, asked)
+            .or_else(|error| choose_format(to, kept, fallback).or(Err(error)))?;
+        let compression = compression.filter(|_| !is_batch || format.profile().takes_compression());
+        let compression = choose_compression(format, compression).map_err(|it| misuse(to, it))?;
+        let mut packing =
+            Packing::new(compression, to.path().is_some_and(|it| has_ending(it, ".gz")));
+        if let Some(level) = level.filter(|_| !is_batch || packing.has_levels()) {
+            packing = packing.at_level(level).map_err(|cause| misuse(to, cause))?;
         }
-        if !profile.takes_compression && compression != Compression::None {
-            let takers = FORMATS.iter().map(|it| it.profile()).filter(|it| it.takes_compression);
-            let takers = listed(&takers.map(|it| it.title).collect::<Vec<_>>(), "and");
-            return wrong(format!("--compress is for {takers}; for gzip, end the name in .gz"));
-        }
-        if format == Format::Zarr && compression == Compression::Lzw {
-            return wrong("Zarr has no LZW; give --compress zstd, deflate or none".into());
-        }
-        let packing = Packing::new(compression, is_gzip);
-        Ok(Self { location: location.clone(), format, is_folder, packing })
+        let (location, options) = (to.clone(), WriteOptions::like(input));
+        Ok(Self { location, input: input.clone(), options, packing, format, container, is_batch })
     }
 
-    /// Refuses a level that the output's compression does not have.
-    pub(crate) fn at_level(self, level: Option<i32>) -> Result<Self> {
-        let path = self.location.path().unwrap_or(Path::new("-")).display();
-        let packing = level.map_or(Ok(self.packing), |level| self.packing.at_level(level));
-        let packing = packing.map_err(|cause| Error::Usage(format!("{path}: {cause}")))?;
-        Ok(Self { packing, ..self })
+    /// Sets what the output will hold, and refuses a name that would be untrue of that. A merge
+    /// sets `options` itself, since its parts are computed and named already.
+    pub fn plan(&mut self, input: &Header, options: WriteOptions) -> Result<()> {
+        (self.input, self.options) = (input.clone(), options);
+        if self.is_batch && !self.format.profile().is_chunked {
+            self.options.zarr = Default::default();
+        }
+        let patch = HeaderPatch::new(&self.input, &self.options);
+        self.file_name().map_or(Ok(()), |path| self.format.entry().check_name(path, &patch))
     }
 
-    /// Whether a file, both of a pair, or a store is there. A power cut can leave a new file empty.
+    /// Whether a finished file, pair of files or store is at the path.
     pub fn is_written(path: &Path) -> bool {
-        let is_there = |path: &PathBuf| {
-            path.metadata().is_ok_and(|found| found.is_file() && found.len() > 0)
-                && replaceable(path).is_some()
-        };
-        files_named(path).iter().all(is_there) || zarr::is_finished(path)
+        CONTAINERS.iter().any(|container| container.is_written(path))
     }
 
-    /// Keeps other writers from the output, but for other shards if `is_shard`.
+    /// Keeps other writers away from the output. Shards of one output do not exclude each other.
     pub(crate) fn lock(output: &Path, is_shard: bool) -> Result<Option<Lock>> {
         let take = if is_shard { Lock::shared } else { Lock::exclusive };
         // Both names of a pair stand for one output.
@@ -139,132 +121,220 @@ impl Destination {
         self.location.path()
     }
 
-    pub fn is_folder(&self) -> bool {
-        self.is_folder
+    /// Returns the path, or `-` for standard output.
+    pub(super) fn name(&self) -> &Path {
+        self.path().unwrap_or(Path::new("-"))
     }
 
-    pub(super) fn folder(&self) -> Option<&Path> {
-        self.location.path().filter(|_| self.is_folder)
+    /// Returns the name whose ending may ask for a flavour. A folder of slices has no such name.
+    fn file_name(&self) -> Option<&Path> {
+        self.path().filter(|_| self.coverage() != Coverage::Folder)
     }
 
-    /// The folder of a Zarr output.
-    pub(crate) fn store(&self) -> Option<&Path> {
-        self.location.path().filter(|_| self.format == Format::Zarr)
-    }
-
-    /// Shards share the planes in steps of this many.
-    pub(crate) fn share_depth(&self, input: &Header, options: &WriteOptions) -> Result<usize> {
-        self.store().map_or(Ok(1), |store| zarr::share_depth(store, input, options))
-    }
-
-    /// Whether it is standard output, a pipe or a device: written to, and never in the way.
     pub fn is_stream(&self) -> bool {
-        self.location.path().is_none_or(|path| replaceable(path).is_none())
+        is_stream(&self.location)
     }
 
-    pub(super) fn holds(&self, property: Property, input: &Header) -> bool {
-        self.format.entry().holds(property, input, self.location.path().filter(|_| !self.is_folder))
+    pub(crate) fn coverage(&self) -> Coverage {
+        self.container.coverage()
+    }
+
+    /// Returns the nearest folder that exists and will hold the output. A stream has none.
+    pub(crate) fn nearest_folder(&self) -> Option<PathBuf> {
+        let output = std::path::absolute(self.path().filter(|_| !self.is_stream())?).ok()?;
+        let output = output.canonicalize().unwrap_or(output);
+        // The folder of a store is replaced, whereas a folder of slices stays.
+        let mut above = output.ancestors().skip(usize::from(self.coverage() != Coverage::Folder));
+        above.find(|folder| folder.is_dir())?.canonicalize().ok()
+    }
+
+    pub(super) fn holds(&self, property: Property) -> bool {
+        self.format.entry().holds(property, &self.input, self.file_name())
     }
 
     /// Whether the input's scale can be written with the stored values. If not, it must be applied.
-    pub fn holds_scale(&self, input: &Header) -> bool {
-        self.holds(Property::Scale, input)
+    pub fn holds_scale(&self) -> bool {
+        self.holds(Property::Scale)
     }
 
-    /// The files that writing makes.
-    pub fn files(&self, input: &Header, options: &WriteOptions) -> Result<Vec<PathBuf>> {
-        let Some(folder) = self.folder() else {
-            return Ok(self.location.path().map(files_named).unwrap_or_default());
-        };
-        slices::Target::new(folder, input, options).files()
+    /// Whether the input's spacing is restated in the terms of another format.
+    pub(crate) fn converts_spacing(&self) -> bool {
+        ![self.input.format, Format::Raw].contains(&self.format)
     }
 
-    /// Whether an earlier run finished this output, or this shard's share of a folder.
-    pub fn is_complete(&self, input: &Header, options: &WriteOptions) -> bool {
-        match self.folder() {
-            Some(folder) => slices::Target::new(folder, input, options).is_complete(),
-            None => self.location.path().is_some_and(Self::is_written),
-        }
+    /// Returns the paths that writing makes.
+    pub fn files(&self) -> Result<Vec<PathBuf>> {
+        self.container.files(self)
     }
 
-    /// Refuses a name that would be untrue of the output. A job asks before it starts. A merge does
-    /// not, since its parts are computed and named already.
-    pub(crate) fn check_name(&self, input: &Header, options: &WriteOptions) -> Result<()> {
-        let Some(path) = self.location.path().filter(|_| !self.is_folder) else { return Ok(()) };
-        match self.format {
-            Format::Tiff => tiff::check_name(path, &HeaderPatch::new(input, options)),
-            Format::Mrc => mrc::check_name(path, &HeaderPatch::new(input, options)),
-            _ => Ok(()),
-        }
+    /// Whether an earlier run finished this output, or this shard's slices of it.
+    pub fn is_complete(&self) -> bool {
+        self.container.is_complete(self)
     }
 
-    /// Refuses a type that the format lacks, and an output that is in the way.
-    pub fn check(&self, input: &Header, options: &WriteOptions) -> Result<()> {
+    /// Refuses a type or options that the format lacks, and an output whose place is taken.
+    pub(super) fn check(&self) -> Result<()> {
+        let (profile, sample) = (self.format.profile(), self.options.sample);
         let holds = |sample: &SampleType| self.format.entry().holds_type(*sample);
-        if !holds(&options.sample) {
+        if !holds(&sample) {
             let held = SampleType::ALL.into_iter().filter(holds).map(|it| it.to_string());
-            let (title, held) = (self.format.profile().title, listed(&Vec::from_iter(held), "or"));
-            let cause = format!("{title} cannot hold {}; give --type {held}", options.sample);
-            return Err(Error::Usage(cause));
+            let advice = JobOption::Type.set_to(listed(&Vec::from_iter(held), "or"));
+            return Err(Error::usage(message!(
+                profile.title,
+                " cannot hold {sample}; give ",
+                advice
+            )));
         }
-        self.location.path().map_or(Ok(()), zarr::refuse_level)?;
-        if options.policy.replace {
-            self.refuse_other_than_one_image()?;
-        }
-        if let Some(store) = self.store() {
-            return zarr::check(store, input, options);
-        }
-        if !options.zarr.is_default() {
+        CONTAINERS.iter().try_for_each(|container| container.protect_from(self))?;
+        if !profile.is_chunked && self.options.zarr != Default::default() {
+            use JobOption::{Chunks, Levels, ZarrVersion};
+            let options = message!(Chunks, ", ", Levels, " and ", ZarrVersion);
             let name = self.location.name("standard output");
-            let cause = "--chunks, --levels and --zarr-version are for Zarr; end the name in .zarr";
-            return Err(Error::Usage(format!("{name}: {cause}")));
+            let cause = message!("{name}: ", options, " are for Zarr; end the name in .zarr");
+            return Err(Error::usage(cause));
         }
-        if let Some(folder) = self.folder() {
-            return slices::Target::new(folder, input, options).may_replace().map(drop);
-        }
-        let files = self.files(input, options)?;
-        let in_the_way = |file: &&PathBuf| file.exists() && !options.policy.replace;
-        let Some(file) = files.iter().find(in_the_way).filter(|_| !self.is_stream()) else {
-            return Ok(());
-        };
-        // Half of a pair may as well be someone's raw scan, so `--skip-existing` leaves it alone.
-        Err(match files.iter().find(|file| !file.exists()) {
-            Some(other) => Error::file(
-                file,
-                format!(
-                    "it exists already, but {} does not, as after a killed run; \
-                     use --force to replace it",
-                    other.display()
-                ),
-            ),
-            None => already_exists(file),
-        })
+        self.container.check(self)
     }
 
-    /// `--force` replaces one whole image. A TIFF may hold several, or only a part of one.
-    fn refuse_other_than_one_image(&self) -> Result<()> {
-        let Some(file) = self.location.path().filter(|it| it.is_file() && !self.is_stream()) else {
-            return Ok(());
-        };
-        let options = ReadOptions { is_header_only: true, ..ReadOptions::default() };
-        let Ok(older) = slices::open_file(file, &options) else { return Ok(()) };
-        // Its `files` are the others that its metadata names.
-        let what = match (older.header.series_count, older.files.len()) {
-            (series @ 2.., _) => format!("it holds {series} series"),
-            (_, others @ 1..) => format!("it is one of the {} files of an image", others + 1),
-            _ => return Ok(()),
-        };
-        let advice = "delete it, or choose another name";
-        Err(Error::file(file, format!("{what}, and so is never replaced; {advice}")))
+    /// Refuses, before any work, an output that cannot be written. Settles which older files the
+    /// run will delete, and returns notes on them. `part` is the path of a shard's part.
+    pub(crate) fn claim(&mut self, part: Option<&Path>) -> Result<Vec<Message>> {
+        let mut notes = Vec::new();
+        self.options.leftovers = self.container.leftovers(self, &mut notes)?;
+        // A resumed run gets here only if its part, or an empty file, was found to be stale.
+        let is_empty = |path: &Path| path.metadata().is_ok_and(|it| it.is_file() && it.len() == 0);
+        let is_stale = part.is_some() || self.path().is_some_and(is_empty);
+        self.options.policy.replace |= self.options.resumes && is_stale;
+        self.check()?;
+        // Nothing is in the way in a folder that a batch has yet to make.
+        if self.path().is_some_and(|path| !self.is_batch || parent_of(path).exists()) {
+            self.container.check_access(self, part)?;
+        }
+        Ok(notes)
     }
 
-    /// The older files that writing will delete, and notes on those and on any that stay.
-    pub fn leftovers(
+    /// Makes the folder that an output of a batch lies in.
+    pub(crate) fn make_folders(&self) -> Result<()> {
+        let folder = self.path().and_then(Path::parent).filter(|_| self.is_batch);
+        folder.map_or(Ok(()), |folder| create_folders(folder, self.options.policy))
+    }
+
+    /// Starts the output. Adds notes on what is lost or changed, which do not name the output.
+    pub fn create(&self, notes: &mut Vec<Message>) -> Result<Box<dyn Sink>> {
+        let WriteOptions { region, grid, scale, .. } = &self.options;
+        if grid.extent[Z] > 1 && self.input.axes.iter().all(|it| it.axis.spatial() != Some(Z)) {
+            return Err(Error::usage("the input has no z axis, so it cannot gain slices"));
+        }
+        for ((range, size), axis) in region.iter().zip(grid.extent).zip(['x', 'y', 'z']) {
+            if range.is_empty() || range.end > size {
+                let (start, end) = (range.start, range.end);
+                let cause = format!("{start}:{end} is not within 0:{size} along {axis}");
+                return Err(Error::usage(cause));
+            }
+        }
+        if scale.is_some() && !self.holds_scale() {
+            return Err(Error::usage("the output's format cannot hold the input's scale"));
+        }
+        self.check()?;
+        self.container.create(self, notes)
+    }
+
+    /// Wraps a format's encoder, which takes the voxels in their stored order, in a sink.
+    pub(super) fn sink_for(
         &self,
-        input: &Header,
-        options: &WriteOptions,
-    ) -> Result<(Vec<PathBuf>, Vec<String>)> {
-        let of = |folder| slices::Target::new(folder, input, options).leftovers();
-        self.folder().map_or(Ok(Default::default()), of)
+        encoding: Encoding,
+        notes: &mut Vec<Message>,
+    ) -> Result<Box<dyn Sink>> {
+        let patch = HeaderPatch::new(&self.input, &self.options);
+        notes.extend(self.note_on_losses(&patch).into_iter().chain(encoding.notes));
+        // Beside the output there is room for a volume, which the system's temporary folder may lack.
+        let scratch_folder = self.nearest_folder().unwrap_or_else(std::env::temp_dir);
+        let layout = axes::layout(&patch.output.axes, &encoding.axes, self.options.sample.bytes());
+        Ok(Box::new(ReorderedSink::new(encoding.encoder, layout, scratch_folder)?))
+    }
+
+    /// Opens the output's file for a format's encoder.
+    pub(super) fn start(&self) -> Result<AtomicFile> {
+        self.start_at(&self.location)
+    }
+
+    /// Opens one file of a pair.
+    pub(super) fn start_at(&self, location: &Location) -> Result<AtomicFile> {
+        let file = match location {
+            Location::Path(path) => AtomicFile::create(path, self.options.policy)?,
+            Location::Standard => AtomicFile::standard_output(self.options.policy)?,
+        };
+        if file.is_terminal() {
+            let cause = "binary data is not written to a terminal; redirect it, or name a file";
+            return Err(Error::usage(cause));
+        }
+        Ok(file)
+    }
+}
+
+/// The protocol for shards, whose steps the module `container` explains.
+impl Destination {
+    pub(crate) fn share_depth(&self) -> Result<usize> {
+        self.container.share_depth(self)
+    }
+
+    pub(crate) fn has_parts(&self) -> bool {
+        self.container.part_stem(self.name()).is_some()
+    }
+
+    /// Returns the path that the parts are named after. It may change when a merge ends.
+    pub(crate) fn part_stem(&self) -> PathBuf {
+        self.container.part_stem(self.name()).unwrap_or_default()
+    }
+
+    pub(crate) fn create_part(
+        &self,
+        path: &dyn Fn() -> PathBuf,
+        preamble: &[u8],
+        are_parts_own: &dyn Fn() -> bool,
+    ) -> Result<Box<dyn Sink>> {
+        // A merge may have ended since `claim`.
+        self.check()?;
+        self.container.create_part(self, &NewPart { path, preamble, are_parts_own })
+    }
+
+    /// Finishes the output from all its parts, and returns the notes. `job` is the number that the
+    /// shards had in their `ShardedJob`.
+    pub(crate) fn merge(
+        mut self,
+        parts: &[PartBody],
+        job: u32,
+        keep_parts: bool,
+        written: &dyn Fn(u64),
+    ) -> Result<Vec<Message>> {
+        let container = self.container;
+        let keeps_copy = keep_parts && container.parts_hold_voxels() || self.is_stream();
+        // Once the parts are gone, the output is the only copy.
+        self.options.policy.sync |= !keeps_copy;
+        let notes = container.merge(self, parts, job, written)?;
+        // Parts without voxels lie in the output, which removes them when it is finished.
+        if container.parts_hold_voxels() && !keeps_copy {
+            parts.iter().try_for_each(|part| fs::remove_file(&part.path).in_file(&part.path))?;
+        }
+        Ok(notes)
+    }
+}
+
+/// Returns the compression that is asked for if the format has it, or else the format's default.
+fn choose_compression(format: Format, asked: Option<Compression>) -> Result<Compression, Message> {
+    let (title, known) = (format.profile().title, format.profile().compressions);
+    match asked {
+        None => Ok(known.first().copied().unwrap_or_default()),
+        Some(asked) if asked == Compression::None || known.contains(&asked) => Ok(asked),
+        Some(_) if known.is_empty() => {
+            let takers = FORMATS.iter().map(|it| it.profile()).filter(|it| it.takes_compression());
+            let takers = listed(&takers.map(|it| it.title).collect::<Vec<_>>(), "and");
+            Err(message!(JobOption::Compress, " is for {takers}; for gzip, end the name in .gz"))
+        }
+        Some(asked) => {
+            let known = listed(&known.iter().map(Compression::to_string).collect::<Vec<_>>(), "or");
+            let asked = asked.to_string().to_uppercase();
+            Err(message!("{title} has no {asked}; give ", JobOption::Compress.set_to(known)))
+        }
     }
 }

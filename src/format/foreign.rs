@@ -3,16 +3,17 @@
 use std::path::{Path, PathBuf};
 
 use super::entry::ending::{has_ending, without_gzip};
+use crate::message::{JobOption, Message, message};
 
 /// Bytes at offsets, all of which must match.
 type Signature = &'static [(usize, &'static [u8])];
 
 pub struct Foreign {
     pub title: &'static str,
-    /// Separated by spaces.
+    /// The endings of its names, separated by spaces.
     endings: &'static str,
     signature: Signature,
-    /// The next step for an input, and for an output.
+    /// What to do with such an input, and what to write in place of such an output.
     advice: [&'static str; 2],
 }
 
@@ -34,14 +35,12 @@ const BIOFORMATS: [&str; 2] = [
 ];
 const SCANCO: [&str; 2] =
     ["convert it to NIfTI with ITK's itk-ioscanco, or export TIFF slices", "write .nii or .tif"];
-const VGI: [&str; 2] = [
-    "give the file that it describes, with its size and type as --raw X,Y,Z:TYPE",
-    "write .raw or .tif",
-];
-const PICTURE: [&str; 2] = [
-    "convert it to TIFF, as with mogrify -format tif",
-    "write .tif, or make a picture with --preview FILE.png",
-];
+/// `not_read` ends this advice with an option.
+const VGI: [&str; 2] =
+    ["give the file that it describes, with its size and type as ", "write .raw or .tif"];
+/// `not_written` ends this advice with an option.
+const PICTURE: [&str; 2] =
+    ["convert it to TIFF, as with mogrify -format tif", "write .tif, or make a picture with "];
 const ZIP: [&str; 2] = ["unzip it", "write a folder or .zarr, and zip that"];
 const ZSTD: [&str; 2] = ["pipe it through zstd -dc", "write to - and pipe that through zstd"];
 
@@ -87,7 +86,7 @@ const TABLE: &[Foreign] = &[
 
 impl Foreign {
     pub fn named_by(path: &Path) -> Option<&'static Self> {
-        // Without a closing separator.
+        // Collecting the components drops a closing separator.
         let name = without_gzip(&path.components().collect::<PathBuf>());
         TABLE.iter().find(|it| it.endings.split(' ').any(|ending| has_ending(&name, ending)))
     }
@@ -97,17 +96,21 @@ impl Foreign {
         TABLE.iter().find(|it| !it.signature.is_empty() && it.signature.iter().all(is_there))
     }
 
-    /// Pictures and archives lie beside volumes everywhere.
+    /// Pictures and archives lie beside volumes everywhere, so a search does not report them.
     pub fn holds_volumes(&self) -> bool {
         ![PICTURE, ZIP, ZSTD].contains(&self.advice)
     }
 
     /// `subject` leads up to the title, as "it is" does.
-    pub fn not_read(&self, subject: &str) -> String {
-        format!("{subject} {}, which is not read; {}", self.title, self.advice[0])
+    pub fn not_read(&self, subject: &str) -> Message {
+        let text = message!("{subject} ", self.title, ", which is not read; ", self.advice[0]);
+        if self.advice == VGI { message!(text, JobOption::Raw.set_to("X,Y,Z:TYPE")) } else { text }
     }
 
-    pub fn not_written(&self) -> String {
-        format!("the name means {}, which is not written; {}", self.title, self.advice[1])
+    pub fn not_written(&self) -> Message {
+        let text =
+            message!("the name means ", self.title, ", which is not written; ", self.advice[1]);
+        let preview = JobOption::Preview.set_to("FILE.png");
+        if self.advice == PICTURE { message!(text, preview) } else { text }
     }
 }

@@ -5,9 +5,10 @@
 //! (`io::codec`). Turning that order into regions of volumes, and back, is written once
 //! (`io::reorder`).
 //!
-//! Each layer imports only those before it: `io`, `header`, `entry`, the formats, and last this
-//! table with the files that use it.
+//! A format says what the bytes mean (`entry::FileFormat`), and a container says how they lie on
+//! disk (`container::Container`). Callers use `open` and `Destination`, and ask for neither.
 
+mod container;
 mod description;
 mod destination;
 mod entry;
@@ -15,13 +16,16 @@ mod foreign;
 mod header;
 mod input;
 mod io;
+mod losses;
 mod mrc;
 mod nifti;
-mod output;
+mod output_name;
 mod overlay;
 mod packing;
-mod part_header;
+mod part;
 mod raw;
+mod recognise;
+mod single_file;
 mod slices;
 #[cfg(test)]
 mod tests;
@@ -29,46 +33,53 @@ mod tiff;
 mod zarr;
 
 use std::{
-    borrow::Cow,
+    any::Any,
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error as _};
 
 pub use self::io::{
     atomic_file::AtomicFile,
     byte_order::ByteOrder,
-    commit::{CommitPolicy, create_folders},
-    gzip::{GuessingReader, Reader as GzipReader, Writer as GzipWriter},
+    commit::CommitPolicy,
+    gzip::{Reader as GzipReader, Writer as GzipWriter},
     location::{Location, parent_of},
     reorder::{Layout, Reoriented, pieces_of},
     temporary::abandon_outputs,
 };
 use self::{
-    entry::{FileFormat, Profile, ending},
-    header::Native,
+    container::Container,
+    entry::{FileFormat, Profile},
 };
+use crate::message::Message;
+pub(crate) use container::{Coverage, Role};
 pub use description::Description;
-pub use destination::Destination;
-pub use entry::options::{RawShape, ReadOptions, Share, WriteOptions, ZarrOptions};
+pub use destination::{Destination, OutputChoice};
+pub use entry::options::{RawShape, ReadOptions, ShardedJob, WriteOptions, ZarrOptions};
 pub use foreign::Foreign;
 pub use header::{Compression, Header, axes::AxisOrder, subset::Subset};
-pub use input::{OpenInput, files_behind, foreign_file, header_of_pair, looks_like_volume, open};
+pub use input::{OpenInput, open};
 pub(crate) use io::{
     lock::Lock,
     runs::Runs,
-    scratch::{ScratchArray, check_scratch_room},
+    scratch::{ScratchArray, check_scratch_space},
 };
-pub use output::create;
+pub(crate) use output_name::{batch_name, batch_packing, is_named_raw, with_suffix};
 pub(crate) use overlay::common_world;
-pub(crate) use packing::Packing;
-pub use tiff::{doubt_about_axes, may_be_in_set};
-pub(crate) use zarr::{
-    Group as ZarrGroup, StoreWriter, end_merge, is_image_store, is_store, parts_folder,
+pub(crate) use part::{PartBody, damaged_part};
+pub use recognise::{
+    files_behind, foreign_file, header_of_pair, looks_like_volume, may_span_files,
 };
+pub(crate) use zarr::{Collection, stem_of_parts};
 
-/// A row names a variant of `Format` and a module. The module's name is the format's word, and it
-/// has an `Entry` that implements `FileFormat` and the type of its native `Metadata`.
+/// An input belongs to the first container that takes it.
+const CONTAINERS: &[&dyn Container] =
+    &[&zarr::ZarrStore, &slices::Folder, &single_file::SingleFile];
+
+/// A row names a variant of `Format` and a module. The module's name is the format's word. The
+/// module has an `Entry` that implements `FileFormat`, and the type of its native `Metadata`.
 macro_rules! table {
     ($($(#[$doc:meta])* $variant:ident = $module:ident,)+) => {
         /// A family of files.
@@ -80,7 +91,7 @@ macro_rules! table {
         #[non_exhaustive]
         pub enum Format { $($(#[$doc])* $variant),+ }
 
-        /// What `--format` takes.
+        /// The words by which users name the formats.
         pub const FORMAT_WORDS: &[&str] = &[$(stringify!($module)),+];
         const FORMATS: &[Format] = &[$(Format::$variant),+];
 
@@ -90,24 +101,31 @@ macro_rules! table {
             }
         }
 
-        /// Native metadata in JSON.
-        #[derive(Serialize, Deserialize)]
-        #[expect(clippy::large_enum_variant, reason = "there is one at a time, and briefly")]
-        enum Tagged<'a> { Nothing, $($variant(Cow<'a, $module::Metadata>)),+ }
+        /// The metadata of the input's own format, which only that format looks into.
+        #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+        enum Native { #[default] Nothing, $($variant(Arc<$module::Metadata>)),+ }
 
-        impl Serialize for Native {
-            fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-                let tagged = None$(.or(self.get().map(Cow::Borrowed).map(Tagged::$variant)))+;
-                tagged.unwrap_or(Tagged::Nothing).serialize(to)
+        $(impl From<$module::Metadata> for Native {
+            fn from(metadata: $module::Metadata) -> Self {
+                Self::$variant(Arc::new(metadata))
             }
-        }
+        })+
 
-        impl<'de> Deserialize<'de> for Native {
-            fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-                Ok(match Tagged::deserialize(from)? {
-                    Tagged::Nothing => Self::default(),
-                    $(Tagged::$variant(metadata) => Self::new(metadata.into_owned())),+
-                })
+        impl Native {
+            fn new(metadata: impl Into<Self>) -> Self {
+                metadata.into()
+            }
+
+            /// Returns the metadata if it has this type.
+            fn get<T: Any>(&self) -> Option<&T> {
+                match self {
+                    Self::Nothing => None,
+                    $(Self::$variant(metadata) => (&**metadata as &dyn Any).downcast_ref()),+
+                }
+            }
+
+            fn is_none(&self) -> bool {
+                matches!(self, Self::Nothing)
             }
         }
     };
@@ -135,34 +153,18 @@ impl Format {
         self.entry().profile()
     }
 
-    /// The titles of the formats that are recognised by their content.
+    fn container(self) -> &'static dyn Container {
+        self.entry().container().unwrap_or(&single_file::SingleFile)
+    }
+
+    /// Returns the titles of the formats that are recognised by their content.
     pub(crate) fn searched_titles() -> Vec<&'static str> {
         let profiles = FORMATS.iter().map(|format| format.profile());
         profiles.filter(|it| !it.searched_endings.is_empty()).map(|it| it.title).collect()
     }
-
-    /// The format that a name announces, and the name without that ending.
-    pub(crate) fn named_by(path: &Path) -> Option<(Self, PathBuf)> {
-        FORMATS.iter().find_map(|&format| {
-            let Profile { endings, ambiguous_endings, .. } = format.profile();
-            Some((format, ending::stem_before(path, &[endings, ambiguous_endings].concat())?))
-        })
-    }
-
-    /// The name with an ending that announces this format.
-    pub(crate) fn rename(self, path: PathBuf) -> PathBuf {
-        let stem = match Self::named_by(&path) {
-            Some((named, _)) if named == self => return path,
-            Some((_, stem)) => stem,
-            None => ending::without_gzip(&path),
-        };
-        let mut name = stem.into_os_string();
-        name.push(self.profile().endings[0]);
-        name.into()
-    }
 }
 
-/// The file of this name, or both of its pair with the header first.
+/// Returns the file of this name, or both files of its pair with the header first.
 pub fn files_named(path: &Path) -> Vec<PathBuf> {
     let pair = FORMATS.iter().find_map(|format| format.entry().pair_names(path));
     pair.map_or_else(|| vec![path.to_owned()], Vec::from)
@@ -170,6 +172,30 @@ pub fn files_named(path: &Path) -> Vec<PathBuf> {
 
 impl Header {
     pub fn format(&self) -> Format {
-        self.format.parse().expect("`open` and `deserialize` put a word of the table there")
+        self.format
+    }
+
+    /// If the file does not name its axes and they may be misread, returns the advice on that.
+    pub(crate) fn unclear_axes(&self) -> Option<Message> {
+        self.format.entry().unclear_axes(self)
+    }
+}
+
+// `#[serde(remote = "Self")]` derives the functions that these two call.
+impl Serialize for Header {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        Self::serialize(self, to)
+    }
+}
+
+impl<'de> Deserialize<'de> for Header {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        let stored = serde_json::Value::deserialize(from)?;
+        let mut header = Self::deserialize(&stored).map_err(D::Error::custom)?;
+        let values = stored.get("values").map(|_| header.values);
+        // What is not stored, such as the position, follows from the native metadata.
+        header.format.entry().annotate(&mut header);
+        header.values = values.unwrap_or(header.values);
+        Ok(header)
     }
 }

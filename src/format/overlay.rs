@@ -3,14 +3,14 @@
 use super::{Format, Header, tiff};
 use crate::volume::{Affine, Spacing, Z};
 
-/// The places of both files, if they can be compared.
+/// Returns the placement of each file, if the two can be compared.
 pub fn common_world(first: &Header, second: &Header) -> Option<(Affine, Affine)> {
     let oriented = first.affine().zip(second.affine());
     let both = oriented.or_else(|| upright(first, second).zip(upright(second, first)));
     both.filter(|(a, b)| oriented.is_some() || a.unit.is_some() == b.unit.is_some())
 }
 
-/// The place beside `other` of a file that does not state the direction of its axes.
+/// Places a file that does not state the direction of its axes, for a comparison with `other`.
 fn upright(header: &Header, other: &Header) -> Option<Affine> {
     let Spacing { steps, unit } = header.spacing;
     let length = |axis: usize| steps[axis].or((header.extent()[axis] == 1).then_some(1.0));

@@ -3,8 +3,9 @@
 use std::path::Path;
 
 use super::{
+    Destination,
     entry::{
-        Decoding, Encoding, FileFormat, Match, OutputFile, Profile, Property,
+        Decoding, Encoding, FileFormat, Profile, Property,
         header_patch::HeaderPatch,
         options::{RawShape, ReadOptions},
     },
@@ -19,14 +20,17 @@ use super::{
         input_stream::InputStream,
     },
 };
-use crate::error::{Error, Result};
+use crate::{
+    error::{Error, Result},
+    message::{JobOption, message},
+};
 
 fn placement(header: &Header) -> Placement {
     let sample_bytes = header.sample.bytes();
     Placement { start: 0, length: header.data_bytes(), order: ByteOrder::Little, sample_bytes }
 }
 
-/// Raw files have none.
+/// Raw files have no metadata.
 pub type Metadata = ();
 
 pub struct Entry;
@@ -34,10 +38,6 @@ pub struct Entry;
 impl FileFormat for Entry {
     fn profile(&self) -> Profile {
         Profile { title: "raw", endings: &[".raw", ".bin"], ..Profile::default() }
-    }
-
-    fn recognise(&self, _start: &[u8]) -> Match {
-        Match::No
     }
 
     fn open(
@@ -58,15 +58,16 @@ impl FileFormat for Entry {
         header.check_limits().in_file(stream.name())?;
         let (voxels, needed) = (header.data_bytes(), header.data_bytes().saturating_add(start));
         if let Some((_, size)) = stream.seekable().filter(|(_, size)| *size != needed) {
-            let offset =
-                if start > 0 { format!(" after --raw-offset {start}") } else { String::new() };
-            let advice = match size.checked_sub(voxels) {
-                Some(rest) => format!("; if all the rest is a header, give --raw-offset {rest}"),
-                None => String::new(),
-            };
-            let cause = format!(
-                "it has {size} bytes, but --raw {x},{y},{z}:{sample}{offset} means {needed}{advice}"
-            );
+            let shape = JobOption::Raw.set_to(format!("{x},{y},{z}:{sample}"));
+            let mut cause = message!("it has {size} bytes, but ", shape);
+            if start > 0 {
+                cause.push(message!(" after ", JobOption::RawOffset.set_to(start)));
+            }
+            cause.push(format!(" means {needed}"));
+            if let Some(rest) = size.checked_sub(voxels) {
+                let offset = JobOption::RawOffset.set_to(rest);
+                cause.push(message!("; if all the rest is a header, give ", offset));
+            }
             return Err(Error::file(stream.name(), cause));
         }
         let placement = Placement { start, order, ..placement(&header) };
@@ -78,7 +79,7 @@ impl FileFormat for Entry {
         false
     }
 
-    fn create(&self, output: &OutputFile, patch: &HeaderPatch) -> Result<Encoding> {
+    fn create(&self, output: &Destination, patch: &HeaderPatch) -> Result<Encoding> {
         let header = &patch.output;
         let [x, y, z] = header.extent();
         let mut axes = header.axes.clone();
@@ -88,10 +89,8 @@ impl FileFormat for Entry {
             axes = axes::as_streamed(&axes);
             let count = header.volumes();
             let volumes = if count > 1 { format!("{count} volumes of ") } else { String::new() };
-            notes.push(format!(
-                "raw keeps no metadata; it is {volumes}--raw {x},{y},{z}:{}",
-                header.sample
-            ));
+            let shape = JobOption::Raw.set_to(format!("{x},{y},{z}:{}", header.sample));
+            notes.push(message!("raw keeps no metadata; it is {volumes}", shape));
         }
         let encoder = Box::new(ContiguousEncoder::new(
             output.start()?,

@@ -9,13 +9,13 @@ use crate::{
 /// The input's header beside the output's, so that a format can patch just what differs.
 pub struct HeaderPatch<'a> {
     pub input: &'a Header,
-    /// Has no native metadata and no position.
+    /// The output's header has no native metadata and no position.
     pub output: Header,
-    /// In voxels of the grid.
+    /// The box that is written, in voxels of the grid.
     pub region: Region,
     pub grid: Grid,
     pub subset: Subset,
-    /// That of the input's voxels, which the user may have corrected.
+    /// The spacing of the input's voxels, which the user may have corrected.
     pub input_spacing: Spacing,
     is_spacing_given: bool,
     /// Whether the job writes every plane of the input, be it slice by slice or in shards.
@@ -30,7 +30,7 @@ impl<'a> HeaderPatch<'a> {
         Self::of_region(input, options, options.region.clone())
     }
 
-    /// For the flat image of one z-plane of the grid.
+    /// Returns the patch for the flat image of one z-plane of the grid.
     pub fn to_slice(input: &'a Header, options: &WriteOptions, z: usize) -> Self {
         let [x, y, _] = options.region.clone();
         let mut patch = Self::of_region(input, options, [x, y, z..z + 1]);
@@ -67,13 +67,13 @@ impl<'a> HeaderPatch<'a> {
         }
     }
 
-    /// Whether the user corrects the spacing, or settles a doubt about it. A grid alone does not.
+    /// Whether the user corrects the spacing, or settles a doubt about it. A new grid does not count.
     pub fn alters_spacing(&self) -> bool {
         self.input_spacing != self.input.spacing
             || self.is_spacing_given && self.input.doubt_about_spacing().is_some()
     }
 
-    /// Whether the voxels along the axis are others than the input's.
+    /// Whether the output has another grid along the axis than the input has.
     pub fn regrids(&self, axis: usize) -> bool {
         !self.grid.keeps(axis, self.input.extent())
     }
@@ -101,17 +101,17 @@ impl<'a> HeaderPatch<'a> {
         (index - self.shift(axis)) / self.grid.scale[axis]
     }
 
-    /// The input's channel or time point for one of the output.
+    /// Returns the input's index for a channel or time point of the output.
     pub fn input_index(&self, axis: Axis, index: usize) -> usize {
         self.subset.input_index(self.input, axis, index)
     }
 
-    /// The output's channels or time points for one of the input.
+    /// Returns the output's indices for a channel or time point of the input.
     pub fn output_indices(&self, axis: Axis, index: usize) -> Vec<usize> {
         self.subset.output_indices(self.input, axis, index)
     }
 
-    /// Those of the input's records that are the output's, if it has one for each channel.
+    /// Picks the records of the output's channels. Returns none unless each input channel has one.
     pub fn of_channels<T: Clone>(&self, records: &[T]) -> Vec<T> {
         match &self.subset.channels {
             _ if records.len() != self.input.channels() => Vec::new(),
@@ -120,13 +120,14 @@ impl<'a> HeaderPatch<'a> {
         }
     }
 
-    /// The input's colour for each channel of the output, or none. RGB samples have theirs, and
-    /// alpha is white.
+    /// Returns the input's colour for each channel of the output, or no colours. RGB samples are
+    /// red, green and blue, and alpha is white.
     pub fn channel_colours(&self) -> Vec<[u8; 3]> {
         self.of_channels(&self.input.channel_colours)
     }
 
-    /// The input's name for each channel of the output, or none. A colour pixel has one.
+    /// Returns the input's name for each channel of the output, or no names. The samples of a
+    /// colour pixel share one name.
     pub fn pixel_names(&self) -> Vec<String> {
         let names = self.of_channels(&self.input.channel_names);
         names.into_iter().step_by(self.output.size(Axis::Sample)).collect()
@@ -146,8 +147,8 @@ impl<'a> HeaderPatch<'a> {
         Some([X, Y, Z].map(|it| origin[it] * factor + self.shift(it) * steps[it].unwrap_or(1.0)))
     }
 
-    /// Whether each value still names what it named, so that a palette, the colours of labels and a
-    /// label intent stay true.
+    /// Whether each value keeps its meaning, so that a palette, the colours of labels and a label
+    /// intent stay true.
     pub fn keeps_codes(&self) -> bool {
         self.effect == Effect::Selects && self.output.values == self.input.values
     }

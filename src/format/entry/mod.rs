@@ -8,20 +8,15 @@ use std::path::{Path, PathBuf};
 
 use self::{header_patch::HeaderPatch, options::ReadOptions};
 use super::{
-    header::{Header, axes::Dimension},
+    Destination,
+    container::Container,
+    header::{Compression, Header, axes::Dimension},
     io::{
-        atomic_file::AtomicFile,
         codec::{Decoder, Encoder},
-        commit::CommitPolicy,
         input_stream::InputStream,
-        location::Location,
     },
-    packing::Packing,
 };
-use crate::{
-    error::{Error, Result},
-    volume::SampleType,
-};
+use crate::{error::Result, message::Message, volume::SampleType};
 
 /// How many of a file's first bytes `recognise` is given.
 pub const SIGNATURE_BYTES: usize = 348;
@@ -29,22 +24,36 @@ pub const SIGNATURE_BYTES: usize = 348;
 pub trait FileFormat {
     fn profile(&self) -> Profile;
 
-    fn recognise(&self, start: &[u8]) -> Match;
+    /// Returns the format's own container. Without one, its volumes lie in single files, and it
+    /// implements `open` and `create` for those.
+    fn container(&self) -> Option<&'static dyn Container> {
+        None
+    }
 
-    /// Reads the header. `named` is the path that the user gave, which differs from the stream's
+    fn recognise(&self, _start: &[u8]) -> Match {
+        Match::No
+    }
+
+    /// Reads the header. `named` is the path that the user gave. It differs from the stream's path
     /// where `header_beside` found a header.
-    fn open(
-        &self,
-        stream: InputStream,
-        named: Option<&Path>,
-        options: &ReadOptions,
-    ) -> Result<Decoding>;
+    fn open(&self, _: InputStream, _named: Option<&Path>, _: &ReadOptions) -> Result<Decoding> {
+        unreachable!("the format's own container opens it")
+    }
+
+    fn create(&self, _output: &Destination, _patch: &HeaderPatch) -> Result<Encoding> {
+        unreachable!("the format's own container creates it")
+    }
 
     /// Sets the header's position, values, and channel names and colours from its native metadata.
     /// The axes may have been relabelled.
     fn annotate(&self, _header: &mut Header) {}
 
-    /// Whether its native metadata says more than the header, which another format would lose.
+    /// If the file does not name its axes and they may be misread, returns the advice on that.
+    fn unclear_axes(&self, _header: &Header) -> Option<Message> {
+        None
+    }
+
+    /// Whether the native metadata says more than the header does. Another format would lose that.
     fn has_other_metadata(&self, _header: &Header) -> bool {
         true
     }
@@ -52,19 +61,27 @@ pub trait FileFormat {
     /// Whether an output of this name can hold this property of the input.
     fn holds(&self, property: Property, input: &Header, path: Option<&Path>) -> bool;
 
-    /// Is asked before any work, so `create` gets no other type.
+    /// This is asked before any work, so `create` gets only types that the format holds.
     fn holds_type(&self, _sample: SampleType) -> bool {
         true
     }
 
-    fn create(&self, output: &OutputFile, patch: &HeaderPatch) -> Result<Encoding>;
+    /// Refuses a name whose ending would be untrue of the output.
+    fn check_name(&self, _path: &Path, _patch: &HeaderPatch) -> Result<()> {
+        Ok(())
+    }
 
-    /// For a volume in two files, the header's and the voxels' names, if `path` is either.
+    /// Whether the file's metadata may name other files of the same volume.
+    fn may_span_files(&self, _path: &Path) -> bool {
+        false
+    }
+
+    /// If `path` is either file of a pair, returns the names of its header and of its voxels.
     fn pair_names(&self, _path: &Path) -> Option<[PathBuf; 2]> {
         None
     }
 
-    /// The header that is there for `path`, if that holds the voxels of a pair.
+    /// If `path` holds the voxels of a pair whose header exists, returns that header.
     fn header_beside(&self, _path: &Path) -> Option<PathBuf> {
         None
     }
@@ -75,16 +92,26 @@ pub trait FileFormat {
 pub struct Profile {
     /// What messages call it.
     pub title: &'static str,
-    /// They give an output this format. The first is the usual one.
+    /// These endings give an output this format. The first is the usual one.
     pub endings: &'static [&'static str],
-    /// Endings that other kinds of file have too, so `--format` overrides them.
-    pub ambiguous_endings: &'static [&'static str],
     /// A batch takes files with these endings even if they are damaged, so as to report them.
     pub searched_endings: &'static [&'static str],
-    /// Whether `--compress` applies. If not, the whole file can be gzipped.
-    pub takes_compression: bool,
+    /// The compressions that it has, with the default first. Without any, a file can be gzipped.
+    pub compressions: &'static [Compression],
     /// Whether its viewers draw y and z upwards.
     pub is_drawn_upwards: bool,
+    /// Whether it stores chunks and levels, as `ZarrOptions` lays them out.
+    pub is_chunked: bool,
+    /// Whether its header tells separate images from slices, so that a flat image is no mistake.
+    pub names_flat_images: bool,
+    /// Whether the tools of its users take widths in millimetres, and not in voxels.
+    pub has_widths_in_millimetres: bool,
+}
+
+impl Profile {
+    pub fn takes_compression(&self) -> bool {
+        !self.compressions.is_empty()
+    }
 }
 
 /// How surely a file's first bytes are of a format. Some formats have no signature.
@@ -100,7 +127,7 @@ pub enum Match {
 #[strum(serialize_all = "lowercase")]
 pub enum Property {
     Spacing,
-    /// Without a direction.
+    /// An origin without a direction.
     Origin,
     /// An origin with a direction.
     Orientation,
@@ -113,44 +140,18 @@ pub enum Property {
     Scale,
 }
 
-/// Where and how an output is written.
-pub struct OutputFile<'a> {
-    pub location: &'a Location,
-    pub packing: Packing,
-    pub policy: CommitPolicy,
-}
-
-impl OutputFile<'_> {
-    pub fn start(&self) -> Result<AtomicFile> {
-        self.start_at(self.location)
-    }
-
-    /// For each file of a pair.
-    pub fn start_at(&self, location: &Location) -> Result<AtomicFile> {
-        let file = match location {
-            Location::Path(path) => AtomicFile::create(path, self.policy)?,
-            Location::Standard => AtomicFile::standard_output(self.policy)?,
-        };
-        if file.is_terminal() {
-            let cause = "binary data is not written to a terminal; redirect it, or name a file";
-            return Err(Error::Usage(cause.into()));
-        }
-        Ok(file)
-    }
-}
-
-/// An input as its format sees it.
+/// What a format returns for an input: the header, and a decoder for the stored array.
 pub struct Decoding {
     pub header: Header,
     pub decoder: Box<dyn Decoder>,
-    pub notes: Vec<String>,
+    pub notes: Vec<Message>,
     pub files: Vec<PathBuf>,
 }
 
-/// An output as its format sees it.
+/// What a format returns for a new file: an encoder for the stored array.
 pub struct Encoding {
     pub encoder: Box<dyn Encoder>,
     /// The order in which the axes are stored.
     pub axes: Vec<Dimension>,
-    pub notes: Vec<String>,
+    pub notes: Vec<Message>,
 }

@@ -27,17 +27,19 @@ pub struct ReadOptions {
     /// The bytes before the first raw voxel.
     pub raw_offset: u64,
     pub raw_endian: ByteOrder,
-    /// No voxel will be read, so a refusal that `--axes` would lift becomes a note.
+    /// No voxel will be read, so a refusal that `axes` would lift becomes a note.
     pub is_header_only: bool,
 }
 
 impl ReadOptions {
-    /// Whether a format must give all its planes in their order, whatever its metadata says.
+    /// Whether the user regroups the planes. A format must then give all of them in their stored
+    /// order, whatever its metadata says.
     pub(crate) fn regroups(&self) -> bool {
         self.axes.as_ref().is_some_and(AxisOrder::regroups)
     }
 
-    /// The series for a format to open. If there is no such one, `open` reports that afterwards.
+    /// Returns the series that a format should open. A series that does not exist gives the first,
+    /// and `open` reports the mistake afterwards.
     pub(crate) fn series_among(&self, count: usize) -> usize {
         self.series.filter(|&wanted| wanted < count).unwrap_or(0)
     }
@@ -65,7 +67,8 @@ impl FromStr for RawShape {
     }
 }
 
-#[derive(Clone, Debug)]
+/// What an output holds, and how it is written. The parts of shards store the former.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct WriteOptions {
     pub sample: SampleType,
     /// Must be `None` unless the destination holds a scale.
@@ -74,7 +77,7 @@ pub struct WriteOptions {
     pub effect: Effect,
     /// What the output holds. Every format but raw records it.
     pub values: Values,
-    /// The value inside a mask that the job makes. It is not known of one that was read.
+    /// The value inside a mask that the job makes. For a mask that was read, it is unknown.
     pub mask_value: Option<f64>,
     /// The box that is written, in voxels of the grid. The sink counts from its corner.
     pub region: Region,
@@ -84,12 +87,16 @@ pub struct WriteOptions {
     pub subset: Subset,
     /// Replaces the input's spacing, which the grid then scales.
     pub spacing: Option<Spacing>,
+    #[serde(skip)]
     pub policy: CommitPolicy,
     /// An unfinished folder is taken up again, and slices that are already right stay.
+    #[serde(skip)]
     pub resumes: bool,
-    /// Other shards write the other slices of the same folder.
-    pub share: Option<Share>,
+    /// Set if this run is a shard, so that other runs write the other planes.
+    #[serde(skip)]
+    pub share: Option<ShardedJob>,
     /// The slices of an older, deeper volume that the user was told will be deleted.
+    #[serde(skip)]
     pub leftovers: Vec<PathBuf>,
     pub zarr: ZarrOptions,
 }
@@ -105,17 +112,12 @@ pub struct ZarrOptions {
     pub lacks_blosc: bool,
 }
 
-impl ZarrOptions {
-    pub fn is_default(&self) -> bool {
-        *self == Self::default()
-    }
-}
-
-#[derive(Clone, Debug)]
-pub struct Share {
+/// What the shards of one output have in common.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ShardedJob {
     /// The planes of the grid that all shards write.
     pub all_planes: Range<usize>,
-    /// Equal for the shards of one job, and for no others.
+    /// A number that the shards of one job share, and that other jobs do not have.
     pub job: u32,
 }
 

@@ -1,10 +1,13 @@
-//! The axes of a stored array, slowest first, and how `--axes` relabels or regroups them.
+//! The axes of a stored array, slowest first, and how the user relabels or regroups them.
 
 use std::{fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 
-use crate::format::io::reorder::Layout;
+use crate::{
+    format::io::reorder::Layout,
+    message::{JobOption, Message, message},
+};
 
 /// What an axis means. No two axes of one array have the same label.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -80,14 +83,14 @@ pub fn letters(axes: &[Dimension]) -> String {
     axes.iter().map(|dimension| dimension.axis.letter()).collect()
 }
 
-/// For messages: `zyx 5x24x18`.
+/// Describes the axes for a message, as in `zyx 5x24x18`.
 pub fn summary(axes: &[Dimension]) -> String {
     let axes = significant(axes);
     let sizes: Vec<_> = axes.iter().map(|dimension| dimension.size.to_string()).collect();
     format!("{} {}", letters(&axes), sizes.join("x"))
 }
 
-/// The `--axes` value with sizes for planes that run through `stack`, as in `z=5,c=2,y,x`.
+/// Spells the `AxisOrder` of planes that run through `stack`, as in `z=5,c=2,y,x`.
 pub fn with_sizes(stack: &[Dimension]) -> String {
     let sized = |it: &Dimension| format!("{}={},", it.axis.letter(), it.size);
     let stack: String = significant(stack).iter().map(sized).collect();
@@ -99,7 +102,7 @@ pub fn with_sizes(stack: &[Dimension]) -> String {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct AxisOrder {
     labels: Vec<Axis>,
-    /// One for each label; empty if the labels stand alone.
+    /// The size that is given for each label. The list is empty if the labels only relabel.
     sizes: Vec<Option<usize>>,
 }
 
@@ -131,12 +134,13 @@ impl AxisOrder {
         self.stack().try_fold(1, product)
     }
 
-    /// The same planes in the same order, along these axes.
-    pub(crate) fn regroup(&self, axes: &[Dimension]) -> Result<Vec<Dimension>, String> {
+    /// Returns new axes for the same planes in the same order.
+    pub(crate) fn regroup(&self, axes: &[Dimension]) -> Result<Vec<Dimension>, Message> {
         let is_plane = |pair: &[Dimension]| letters(pair) == "yx";
         let Some(y) = axes.windows(2).position(is_plane) else {
-            return Err(format!("it has no y-x planes to regroup ({})", summary(axes)));
+            return Err(format!("it has no y-x planes to regroup ({})", summary(axes)).into());
         };
+        let option = JobOption::Axes.set_to(self);
         // Planar colours stay with their page, unless the labels or the sizes count them.
         let planes = element_count(&axes[..y]) as usize;
         let keeps_colours = axes[..y].last().is_some_and(|last| {
@@ -148,17 +152,18 @@ impl AxisOrder {
         let mut named = self.labels.iter().zip(&self.sizes).skip(self.stack().count());
         let differs = named.any(|(&axis, n)| n.is_some_and(|n| n != size_of(image, axis)));
         if differs || self.stack().any(|(axis, _)| image.iter().any(|it| it.axis == axis)) {
-            return Err(format!("--axes {self} does not fit its planes of {}", summary(image)));
+            return Err(message!(option, " does not fit its planes of ", summary(image)));
         }
         let count = element_count(stack) as usize;
         let given = self.stack().filter_map(|(_, size)| size).fold(1, usize::saturating_mul);
         match self.planes() {
             Some(_) if given != count => {
-                return Err(format!("--axes {self} makes {given} planes, but it has {count}"));
+                return Err(message!(option, " makes {given} planes, but it has {count}"));
             }
             None if !count.is_multiple_of(given) => {
-                return Err(format!(
-                    "--axes {self} needs a multiple of {given} planes, but it has {count}"
+                return Err(message!(
+                    option,
+                    " needs a multiple of {given} planes, but it has {count}"
                 ));
             }
             _ => {}
@@ -168,9 +173,9 @@ impl AxisOrder {
         Ok(self.stack().map(sized).chain(image.iter().copied()).collect())
     }
 
-    /// The same array under these labels. They may leave out axes of one element, and the colour
-    /// samples.
-    pub(crate) fn relabel(&self, axes: &[Dimension]) -> Result<Vec<Dimension>, String> {
+    /// Returns the same axes under these labels. The labels may leave out axes of one element, and
+    /// the colour samples.
+    pub(crate) fn relabel(&self, axes: &[Dimension]) -> Result<Vec<Dimension>, Message> {
         let names_samples = self.labels.contains(&Axis::Sample);
         let selections: [&dyn Fn(&Dimension) -> bool; 4] = [
             &|old| old.is_significant(),
@@ -185,12 +190,10 @@ impl AxisOrder {
             if significant(axes).len() == 2 && self.labels.ends_with(&[Axis::Y, Axis::X]) {
                 return Ok(axes.to_vec());
             }
-            return Err(format!(
-                "--axes {self} names {} axes, but the file has {} ({})",
-                self.labels.len(),
-                significant(axes).len(),
-                summary(axes)
-            ));
+            let (named, found) = (self.labels.len(), significant(axes).len());
+            let cause =
+                format!(" names {named} axes, but the file has {found} ({})", summary(axes));
+            return Err(message!(JobOption::Axes.set_to(self), cause));
         };
         let mut labels = self.labels.iter().copied();
         let relabelled = axes.iter().enumerate().map(|(index, old)| {

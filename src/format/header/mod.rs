@@ -4,12 +4,16 @@ pub mod axes;
 pub mod subset;
 pub mod units;
 
-use std::{any::Any, ffi::OsString, fmt::Debug, io, sync::Arc};
+use std::{ffi::OsString, io};
 
 use serde::{Deserialize, Serialize};
 
 use self::axes::{Axis, Dimension};
-use super::io::{fault::refuse, limits};
+pub(super) use super::Native;
+use super::{
+    Format,
+    io::{fault::refuse, limits},
+};
 use crate::volume::{Affine, Extent, SampleType, Scale, Spacing, Values};
 
 pub(super) const WHITE: [u8; 3] = [255; 3];
@@ -32,8 +36,10 @@ pub(super) const WHITE: [u8; 3] = [255; 3];
 #[strum(parse_err_ty = String, parse_err_fn = unknown_compression)]
 #[non_exhaustive]
 pub enum Compression {
-    /// Not at all.
+    /// As is usual for the format: zstd for Zarr, and none for the others.
     #[default]
+    Auto,
+    /// Not at all.
     None,
     /// LZW, which every TIFF reader knows.
     Lzw,
@@ -47,20 +53,24 @@ fn unknown_compression(word: &str) -> String {
     format!("unknown compression {word:?}; use none, lzw, deflate, zstd")
 }
 
-/// What is known of an input. It survives a trip through JSON exactly, so an output can be created
-/// from it where the input is not at hand.
-#[derive(Clone, Debug, PartialEq)]
+/// What is known of an input. It survives a trip through JSON exactly, so a merge can create an
+/// output without the input.
+///
+/// The parts of shards store these fields. A change needs a new version of parts, and a migration.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(remote = "Self")]
 pub struct Header {
+    pub(super) format: Format,
     pub sample: SampleType,
     pub spacing: Spacing,
     pub scale: Option<Scale>,
+    #[serde(default)]
     pub values: Values,
-    /// The format's word in the table.
-    pub(super) format: String,
     /// The stored array, slowest axis first.
     pub(super) axes: Vec<Dimension>,
+    /// The user gave the axes other labels or sizes than the file does.
     pub(super) is_relabelled: bool,
-    /// `--axes` gave sizes, so the output must name these axes in its format's usual order.
+    /// The user gave sizes with the axes, so the output must name these axes in its format's usual order.
     pub(super) is_regrouped: bool,
     /// The new labels gave the steps to other axes than the metadata does.
     pub(super) has_moved_steps: bool,
@@ -68,20 +78,22 @@ pub struct Header {
     pub(super) flavour: String,
     pub(super) compression: String,
     pub(super) series_count: usize,
-    /// The files of a folder, in the order of the slowest axes, which run through them.
+    /// The files of a folder, in the order in which the slowest axes run through them.
     pub(super) slice_names: Vec<OsString>,
-    /// That of each channel's first file; the channels take turns. Parts store it only if there are
-    /// several.
+    /// The native metadata of each channel's first file. The channels take turns among the files.
+    #[serde(rename = "channel_metadata")]
     pub(super) slice_metadata: Vec<Native>,
-
+    #[serde(rename = "carried")]
     pub(super) native: Native,
 
+    // `FileFormat::annotate` derives the other fields from the native metadata.
+    #[serde(skip)]
     pub(super) position: Position,
-    /// The colours are CIELab, whose a* and b* are signed whatever the type says.
-    pub(super) is_lab: bool,
     /// Empty unless every channel has a name. Colour samples count as channels.
+    #[serde(skip)]
     pub(super) channel_names: Vec<String>,
     /// Red, green and blue. Empty unless every channel has a colour.
+    #[serde(skip)]
     pub(super) channel_colours: Vec<[u8; 3]>,
 }
 
@@ -97,48 +109,13 @@ pub enum Position {
     Oriented(Affine),
 }
 
-/// The metadata of the input's own format, which only that format can look into. Raw has none.
-#[derive(Clone, Debug, Default)]
-pub struct Native(Option<Arc<dyn Opaque>>);
-
-trait Opaque: Any + Debug + Send + Sync {
-    fn equals(&self, other: &Native) -> bool;
-}
-
-impl<T: Any + Debug + PartialEq + Send + Sync> Opaque for T {
-    fn equals(&self, other: &Native) -> bool {
-        other.get() == Some(self)
-    }
-}
-
-impl Native {
-    pub fn new(metadata: impl Any + Debug + PartialEq + Send + Sync) -> Self {
-        Self(Some(Arc::new(metadata)))
-    }
-
-    /// The metadata, if it is of this type.
-    pub fn get<T: Any>(&self) -> Option<&T> {
-        (self.0.as_deref()? as &dyn Any).downcast_ref()
-    }
-
-    pub fn is_none(&self) -> bool {
-        self.0.is_none()
-    }
-}
-
-impl PartialEq for Native {
-    fn eq(&self, other: &Self) -> bool {
-        self.0.as_deref().map_or(other.is_none(), |own| own.equals(other))
-    }
-}
-
 impl Header {
     pub(super) fn new(sample: SampleType, axes: Vec<Dimension>) -> Self {
         Self {
             sample,
             spacing: Spacing::default(),
             scale: None,
-            format: String::new(),
+            format: Format::Raw,
             axes,
             is_relabelled: false,
             is_regrouped: false,
@@ -152,7 +129,6 @@ impl Header {
             native: Native::default(),
             position: Position::Unknown,
             values: Values::Intensity,
-            is_lab: false,
             channel_names: Vec::new(),
             channel_colours: Vec::new(),
         }
@@ -163,7 +139,7 @@ impl Header {
         [Axis::X, Axis::Y, Axis::Z].map(|axis| self.size(axis))
     }
 
-    /// One for each channel, colour sample and time point.
+    /// Counts the volumes. There is one for each channel, colour sample and time point.
     pub fn volumes(&self) -> usize {
         let others = self.axes.iter().filter(|dimension| dimension.axis.spatial().is_none());
         others.map(|dimension| dimension.size).product()
@@ -173,7 +149,7 @@ impl Header {
         axes::size_of(&self.axes, axis)
     }
 
-    /// Whether sizes gave it other axes than its own header has.
+    /// Whether the user's sizes gave the array other axes than its file states.
     pub(super) fn is_reshaped(&self) -> bool {
         self.is_regrouped && self.is_relabelled
     }
@@ -194,13 +170,7 @@ impl Header {
         if let Position::Origin(origin) = self.position { Some(origin) } else { None }
     }
 
-    /// For a CIELab image, whether each volume is a* or b*, which are signed.
-    pub(crate) fn signed_volumes(&self) -> Option<impl Fn(usize) -> bool + Copy> {
-        let is_signed = |volume| matches!(self.channel_of(volume) % self.size(Axis::Sample), 1 | 2);
-        self.is_lab.then_some(is_signed)
-    }
-
-    /// After this, no product of sizes overflows.
+    /// Refuses absurd sizes. After this check, no product of sizes overflows.
     pub(crate) fn check_limits(&self) -> io::Result<()> {
         let claimed = axes::summary(&self.axes);
         if self.axes.iter().any(|dimension| dimension.size == 0) {
@@ -225,18 +195,18 @@ impl Header {
     }
 }
 
-/// A length or a time from a file, if it can be one.
+/// Returns the magnitude of a length or a time from a file, unless it is zero or not finite.
 pub(super) fn positive(value: f64) -> Option<f64> {
     Some(value.abs()).filter(|value| value.is_normal())
 }
 
-/// A scale from a file, if it is usable and changes anything.
+/// Returns a scale from a file, if it is usable and changes any value.
 pub(super) fn effective_scale(slope: f64, intercept: f64) -> Option<Scale> {
     let intercept = if intercept.is_finite() { intercept } else { 0.0 };
     (slope.is_normal() && (slope, intercept) != (1.0, 0.0)).then_some(Scale { slope, intercept })
 }
 
-/// A stored 0.8 as 0.8, and not as 0.800000011920929.
+/// Widens a stored 0.8 to 0.8, and not to 0.800000011920929.
 pub(super) fn shortest_decimal(value: f32) -> f64 {
     value.to_string().parse().unwrap_or(value.into())
 }

@@ -11,14 +11,14 @@ use super::{
     axes::{self, Axis, Dimension},
 };
 
-/// `None` stands for all, in their order.
+/// A choice of channels and time points. `None` stands for all of them, in their order.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Subset {
     pub channels: Option<Vec<usize>>,
     pub times: Option<Range<usize>>,
 }
 
-/// Where a volume lies along one of the axes that count volumes.
+/// Returns the index of a volume along an axis that is not spatial.
 fn index_along(axes: &[Dimension], axis: Axis, volume: usize) -> usize {
     let faster = axes.iter().rev().take_while(|found| found.axis != axis);
     let stride: usize = faster.filter(|it| it.axis.spatial().is_none()).map(|it| it.size).product();
@@ -31,7 +31,7 @@ fn channel_of(axes: &[Dimension], volume: usize) -> usize {
 }
 
 impl Header {
-    /// Colour samples count too.
+    /// Counts the channels. Each colour sample counts as one.
     pub(crate) fn channels(&self) -> usize {
         self.size(Axis::Channel) * self.size(Axis::Sample)
     }
@@ -55,8 +55,8 @@ impl Header {
         self.size(Axis::Time)
     }
 
-    /// Which of these volumes goes with each of `input`. There must be one volume in all, one for
-    /// each of its channels, or one for each of its volumes.
+    /// Returns the volume of this file that goes with each volume of `input`. This file must have
+    /// one volume in all, one for each channel of `input`, or one for each volume of `input`.
     pub(crate) fn volumes_for(&self, input: &Self) -> Option<Vec<usize>> {
         let counting = || self.axes.iter().filter(|it| it.axis.spatial().is_none());
         let is_channel = |axis| matches!(axis, Axis::Channel | Axis::Sample);
@@ -71,7 +71,7 @@ impl Header {
                 Axis::Sample => channel % samples,
                 _ => input.index_along(axis, volume),
             };
-            // An axis of one element serves all of the input's.
+            // An axis with one element serves every index of the input.
             counting().fold(0, |found, it| found * it.size + index(it.axis) % it.size)
         };
         (self.volumes() == 1 || has_channels)
@@ -84,8 +84,8 @@ impl Subset {
         *self == Self::default()
     }
 
-    /// The colour samples in a pixel of the output. Pixels stay whole, or lose only what follows
-    /// their three colours. Any other choice of samples makes a channel of each.
+    /// Counts the colour samples in a pixel of the output. A pixel may stay whole, or keep its first
+    /// three samples. Any other choice makes a channel of each sample.
     fn samples(&self, input: &Header) -> usize {
         let samples = input.size(Axis::Sample);
         let Some(channels) = &self.channels else { return samples };
@@ -104,8 +104,8 @@ impl Subset {
         input.size(Axis::Sample) > 1 && self.samples(input) == 1
     }
 
-    /// The input's axes in their places. Samples that are split take the label of channels, unless
-    /// another axis has it.
+    /// Returns the output's axes, in the input's order. Samples that are split become the axis of
+    /// channels, unless the input has such an axis already.
     pub(in crate::format) fn axes(&self, input: &Header) -> Vec<Dimension> {
         let samples = self.samples(input);
         let channels = self.channels.as_ref().map_or(input.channels(), Vec::len) / samples;
@@ -125,7 +125,7 @@ impl Subset {
         Header::new(input.sample, self.axes(input)).volumes()
     }
 
-    /// The input's volume for each of the output.
+    /// Returns, for each volume of the output, the volume of the input that it comes from.
     pub fn volumes(&self, input: &Header) -> Vec<usize> {
         if self.is_all() {
             return (0..input.volumes()).collect();
@@ -155,7 +155,7 @@ impl Subset {
         }
     }
 
-    /// The input's index along time or channels, for one of the output. Other axes keep theirs.
+    /// Converts an index of the output to an index of the input. Only time and channels differ.
     pub(in crate::format) fn input_index(&self, input: &Header, axis: Axis, index: usize) -> usize {
         match (axis, &self.channels, &self.times) {
             (Axis::Time, _, Some(times)) => times.start + index,
@@ -166,7 +166,7 @@ impl Subset {
         }
     }
 
-    /// The output's indices for one of the input: none, one, or one for each sample that is split.
+    /// Converts an index of the input to the output: to none, to one, or to one for each split sample.
     pub(in crate::format) fn output_indices(
         &self,
         input: &Header,

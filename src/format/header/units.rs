@@ -39,7 +39,7 @@ impl FileUnit {
     }
 }
 
-/// Lengths along x, y and z, each in its own unit, in the unit of the first that has one.
+/// Converts lengths along x, y and z, each with its own unit, to the first unit among them.
 pub fn spacing(lengths: [(Option<f64>, Option<FileUnit>); 3]) -> Spacing {
     let unit =
         lengths.iter().find_map(|&(length, measure)| length.and(measure)).map(|found| found.unit);
@@ -50,12 +50,12 @@ pub fn spacing(lengths: [(Option<f64>, Option<FileUnit>); 3]) -> Spacing {
         (None, Some(_)) => None,
         (_, None) => positive(length?),
     });
-    // Without a unit, ones are what writers put when they know nothing.
+    // Writers that do not know the spacing put steps of 1 without a unit.
     let says_nothing = unit.is_none() && steps.iter().flatten().all(|&step| step == 1.0);
     if says_nothing { Spacing::default() } else { Spacing { steps, unit } }
 }
 
-/// How many seconds a unit of time is.
+/// Returns the length of a unit of time in seconds.
 pub fn seconds_in(word: &str) -> Option<f64> {
     match word {
         "s" | "sec" | "second" | "seconds" => Some(1.0),

@@ -18,11 +18,11 @@ use crate::{
 
 /// The files that one run writes, numbered stack by stack.
 pub struct Slices {
-    /// Those that run through the files, slowest first.
+    /// The axes that run through the files, slowest first.
     pub axes: Vec<Dimension>,
     pub names: Vec<OsString>,
     stacks: Vec<Stack>,
-    /// For each file, that of its channel in the input. Empty if one header describes all channels.
+    /// For each file, the input's metadata of its channel. Empty if one header describes all channels.
     metadata: Vec<Native>,
     headers: SliceHeaders,
     options: WriteOptions,
@@ -32,7 +32,7 @@ impl Slices {
     pub fn new(input: &Header, options: &WriteOptions) -> io::Result<Self> {
         let (naming, planes) = (Naming::new(input, options), &options.region[Z]);
         let axes = [&naming.axes[..], &[Dimension::new(Axis::Z, planes.len())]].concat();
-        // It is copied for each file, so it must not grow with their number.
+        // The header is copied for each file, so it must not grow with the number of files.
         let slice_names = input.slice_names.iter().take(1).cloned().collect();
         let mut header = Header { slice_names, slice_metadata: Vec::new(), ..input.clone() };
         let (mut stacks, mut metadata) = (naming.stacks.clone(), Vec::new());
@@ -80,7 +80,7 @@ impl Slices {
     }
 }
 
-/// The same choice, counted within one file.
+/// Restates a subset of the whole folder as a subset of one file.
 fn within_file(subset: &Subset, file: &Header, is_outer: impl Fn(Axis) -> bool) -> Subset {
     let mut within = subset.clone();
     within.times.take_if(|_| is_outer(Axis::Time));

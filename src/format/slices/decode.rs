@@ -33,11 +33,11 @@ pub fn open_file(path: &Path, options: &ReadOptions) -> Result<Decoding> {
 
 pub struct SliceDecoder {
     files: Vec<PathBuf>,
-    /// The first slice's, which all must match.
+    /// The header of the first slice, which all slices must match.
     slice: Header,
     options: ReadOptions,
     is_compressed: bool,
-    /// Opening a slice walks all its pages, so the decoders of slices with many are kept.
+    /// Opening a slice walks all its pages, so the decoders of slices with many pages are kept.
     known: Mutex<HashMap<usize, Box<dyn Decoder>>>,
 }
 
@@ -75,7 +75,7 @@ impl SliceDecoder {
 }
 
 impl Decoder for SliceDecoder {
-    /// One image.
+    /// Files are read in whole images.
     fn granule(&self) -> usize {
         let axes = &self.slice.axes;
         let image = axes.iter().position(|found| found.axis.spatial().is_some_and(|axis| axis < 2));

@@ -8,14 +8,15 @@ use super::{
 };
 use crate::format::header::axes::Axis;
 
-/// One number, as it varies through the files.
+/// One of the numbers in a name, as it varies through the files of a sequence.
 pub struct Field {
     /// Which of a name's numbers it is.
     pub number: usize,
-    /// Ascending, each once.
+    /// The distinct values, in ascending order.
     pub values: Vec<i128>,
     /// For each file, which of the values it has.
     pub indices: Vec<usize>,
+    /// The axis that the word before the number claims, and the rank of that claim.
     label: Option<(Axis, usize)>,
 }
 
@@ -43,15 +44,16 @@ impl Field {
     }
 }
 
-/// Numbers that follow from these, such as time stamps, are left out.
+/// The numbers that tell the files apart. Numbers that add nothing, such as time stamps, are left out.
 pub struct Fields {
     pub z: Option<Field>,
     pub channel: Option<Field>,
     pub time: Option<Field>,
-    /// They tell files apart too, but their labels do not say along which axis.
+    /// These numbers tell files apart too, but their labels do not say along which axis.
     pub unclear: Vec<Field>,
 }
 
+/// Takes out the field with the best claim to the axis.
 fn take(fields: &mut Vec<Field>, axis: Axis) -> Option<Field> {
     let claims = (0..fields.len()).filter(|&place| fields[place].claims(axis));
     let best = claims.min_by_key(|&place| fields[place].label.map(|(_, rank)| rank))?;
@@ -89,7 +91,7 @@ impl Fields {
         Self { z, channel, time, unclear: others }
     }
 
-    /// Makes the likeliest axes of the unclear numbers, and says whether there are enough axes.
+    /// Gives each unclear number its likeliest free axis. Returns whether every number got one.
     pub fn guess(&mut self) -> bool {
         self.unclear.sort_by_key(|field| (!field.claims(POSITION), field.values.len()));
         self.z = self.z.take().or_else(|| self.unclear.pop_if(|field| !field.claims(POSITION)));

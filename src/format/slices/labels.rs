@@ -3,7 +3,7 @@
 use super::names::Name;
 use crate::format::header::axes::Axis;
 
-/// Stage positions, wells and tiles. They are no axis of a volume.
+/// Stands for stage positions, wells and tiles, which are not axes of a volume.
 pub const POSITION: Axis = Axis::Other(0);
 
 /// Where two numbers claim one axis, the earlier word wins.
@@ -14,7 +14,8 @@ const LABELS: [(Axis, &[&str]); 4] = [
     (POSITION, &["xy", "pos", "position", "site", "fld", "field", "fov", "well", "tile", "series"]),
 ];
 
-/// The word in lower case, and whether it stands as labels do: on its own, and touching the number.
+/// Returns the last word in lower case, and whether it is a plain label. A plain label is not the
+/// tail of a longer word, and touches its number.
 fn word_at_end(text: &[u8]) -> (String, bool) {
     let end = text.iter().rposition(|byte| !b"_-+= .".contains(byte)).map_or(0, |last| last + 1);
     let letters = text[..end].iter().rev().take_while(|byte| byte.is_ascii_alphabetic()).count();
@@ -40,8 +41,9 @@ pub fn names_position(before: &[u8]) -> bool {
     matches!(find(&word_at_end(before).0), Some((POSITION, _)))
 }
 
-/// The axis that a number claims, and the rank of that claim. `is_unique` says that no two files
-/// share the number: those of `sample_C_001`, `s1` and `ch00010` then count slices.
+/// Returns the axis that a number claims, and the rank of that claim. `is_unique` says that no two
+/// files share the number. Doubtful labels, as in `sample_C_001`, `s1` and `ch00010`, then claim
+/// nothing, so that their numbers count slices.
 pub fn of(name: &Name, number: usize, is_unique: bool) -> Option<(Axis, usize)> {
     let (word, is_plain) = word_at_end(name.before(number));
     let is_opera = name.words.iter().any(|word| word == b"fk");

@@ -20,8 +20,8 @@ use crate::{
     volume::{X, Y},
 };
 
-/// The files that continue `names` without a gap, and are single slices like the one they follow.
-/// They end before any of `known`, the names of the input's other channels and time points.
+/// Returns the files whose names continue `names` without a gap, and that are slices of the same
+/// shape. The list ends before any name in `known`, which has the input's other stacks.
 pub fn continuing(folder: &Path, names: &[OsString], known: &HashSet<&OsString>) -> Vec<PathBuf> {
     let shape = |path: &Path| {
         let header = open_file(path, &ReadOptions::default()).ok()?.header;
@@ -37,7 +37,7 @@ pub fn continuing(folder: &Path, names: &[OsString], known: &HashSet<&OsString>)
 }
 
 /// Whether the file has the size, type and number of `volumes` of the slices that are written.
-/// `None` if it is no single slice.
+/// Returns `None` if the file is not a single slice.
 pub fn fits(path: &Path, options: &WriteOptions, volumes: usize) -> Option<bool> {
     let header = open_file(path, &ReadOptions::default()).ok()?.header;
     let extent = [options.region[X].len(), options.region[Y].len(), 1];
@@ -69,7 +69,7 @@ pub fn hold_same_image(first: &Path, second: &Path) -> bool {
     compare().unwrap_or(false)
 }
 
-/// The names that would follow, if exactly one number in them counts.
+/// Returns the names that would follow `names`, if exactly one number in them counts up.
 fn later_names(names: &[OsString]) -> Option<impl Iterator<Item = String>> {
     let runs = |name: &OsString| -> Option<Vec<String>> {
         let bytes = name.to_str()?.as_bytes();

@@ -1,8 +1,8 @@
-//! The file that marks a folder as unfinished, and the receipts of the shards that are done.
+//! The file that marks a folder as unfinished, and the files that mark shards as done.
 
 use std::{
     fs::{self, File},
-    io::{self, ErrorKind, Write},
+    io::{self, Write},
     ops::Range,
     path::{Path, PathBuf},
 };
@@ -11,10 +11,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     error::{Error, Result},
-    format::io::{atomic_file::close, fault::InFile, temporary::HIDDEN_PREFIX},
+    format::io::{atomic_file::close, temporary::HIDDEN_PREFIX},
+    message::{JobOption, message},
 };
 
-/// It is named like a slice and is none, so other programs that read `*.tif` fail on it too.
+/// The marker is named like a slice but is no TIFF, so other programs that read `*.tif` fail too.
 pub const NAME: &str = "volfilter-unfinished.tif";
 const FIRST_LINE: &[u8] = b"volfilter has not finished this folder\n";
 
@@ -25,18 +26,18 @@ pub fn is_marker(start: &[u8]) -> bool {
 /// What the unfinished job is writing.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Marker {
-    /// Set if it is done in shards.
+    /// The job's number, if shards do the job.
     pub job: Option<u32>,
-    /// Whether it may replace the older slices of these names.
+    /// Whether the job may replace older slices that have the names of its `slices`.
     pub replaces: bool,
     pub slices: Vec<String>,
-    /// That of volfilter. The first releases left it out.
+    /// The version of volfilter. The first releases left it out.
     #[serde(default)]
     pub version: String,
 }
 
 impl Marker {
-    /// One that a power cut has emptied still counts, and tells nothing.
+    /// A marker that a power cut has emptied still marks the folder, and reads as the default.
     pub fn read(folder: &Path) -> Option<Self> {
         let path = folder.join(NAME);
         let parse = || serde_json::from_slice(fs::read(&path).ok()?.strip_prefix(FIRST_LINE)?).ok();
@@ -56,17 +57,18 @@ pub fn refuse_unfinished(folder: &Path) -> Result<()> {
         Some(Marker { job: None, .. }) => "the run that writes it has not ended, or was killed",
         Some(_) => "not all of the shards that write it are done",
     };
-    let advice = format!("run that again with --skip-existing, which removes {NAME}");
-    Err(Error::file(folder, format!("it is unfinished: {cause}; {advice}")))
+    let advice =
+        message!("run that again with ", JobOption::SkipExisting, ", which removes {NAME}");
+    Err(Error::file(folder, message!("it is unfinished: {cause}; ", advice)))
 }
 
 /// An empty hidden file, whose name says that these planes of this job are in the folder.
-pub struct Receipt {
+pub struct DoneShard {
     pub job: u32,
     pub planes: Range<usize>,
 }
 
-impl Receipt {
+impl DoneShard {
     pub fn path(&self, folder: &Path) -> PathBuf {
         let Self { job, planes: Range { start, end } } = self;
         folder.join(format!("{HIDDEN_PREFIX}done-{job}-{start}-{end}"))
@@ -81,13 +83,5 @@ impl Receipt {
         };
         let entries = fs::read_dir(folder).into_iter().flatten().flatten();
         entries.filter_map(|entry| parse(entry.file_name().to_str()?)).collect()
-    }
-}
-
-/// Removes a marker or a receipt, which another shard may have removed first.
-pub fn remove(path: &Path) -> Result<()> {
-    match fs::remove_file(path) {
-        Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(()),
-        result => result.in_file(path),
     }
 }

@@ -10,9 +10,10 @@ use std::{
 /// Numbers are held in billionths, so that decimal positions compare exactly.
 pub const ONE: i128 = 1_000_000_000;
 
+#[derive(Clone)]
 pub struct Name {
     pub whole: OsString,
-    /// Those around the numbers, in lower case. The names of one sequence have the same.
+    /// The text around the numbers, in lower case. All names of one sequence have the same words.
     pub words: Vec<Vec<u8>>,
     pub numbers: Vec<Number>,
 }
@@ -22,12 +23,13 @@ pub struct Number {
     pub value: i128,
     /// Where its digits are in the name.
     pub span: Range<usize>,
-    /// The word before it.
+    /// The index of the word before the number.
     word: usize,
 }
 
 impl Name {
-    /// One name cannot tell a hyphen from a sign, or a dot from a decimal point. `settle` does.
+    /// Takes hyphens as separators and dots as decimal points. `settle` corrects that later, from
+    /// the other names of the sequence.
     pub fn new(whole: &OsStr) -> Self {
         let stem =
             without_guid(Path::new(whole).file_stem().unwrap_or_default().as_encoded_bytes());
@@ -53,7 +55,7 @@ impl Name {
         self.whole.as_encoded_bytes()
     }
 
-    /// All of the name up to this number.
+    /// Returns the part of the name before this number.
     pub fn before(&self, number: usize) -> &[u8] {
         &self.bytes()[..self.numbers[number].span.start]
     }
@@ -72,7 +74,7 @@ impl Name {
         numbered.chain([(self.words.last(), None)])
     }
 
-    /// This number as two, if it has a dot.
+    /// Splits this number at its dot, if it has one.
     fn halves(&self, number: usize) -> Option<[Number; 2]> {
         let Number { ref span, word, .. } = self.numbers[number];
         let dot = span.clone().find(|&at| self.bytes()[at] == b'.')?;
@@ -136,7 +138,7 @@ pub fn settle(sequence: &mut [Name]) {
     }
 }
 
-/// The halves of each name's number, if a counter follows the dot: `ch2.007`, or `scan2.10`.
+/// Splits the number of each name, if a counter follows its dot, as in `ch2.007` or `scan2.10`.
 fn separated(sequence: &[Name], number: usize) -> Option<Vec<[Number; 2]>> {
     let halves: Vec<_> = sequence.iter().map(|name| name.halves(number)).collect::<Option<_>>()?;
     let counters = distinct(halves.iter().map(|[_, counter]| counter.value));
@@ -148,7 +150,7 @@ fn separated(sequence: &[Name], number: usize) -> Option<Vec<[Number; 2]>> {
     (is_channel || has_one_whole && !is_position).then_some(halves)
 }
 
-/// In ascending order.
+/// Returns each value once, in ascending order.
 pub fn distinct(values: impl Iterator<Item = i128>) -> Vec<i128> {
     let mut values: Vec<_> = values.collect();
     values.sort_unstable();
@@ -156,7 +158,7 @@ pub fn distinct(values: impl Iterator<Item = i128>) -> Vec<i128> {
     values
 }
 
-/// The place after which ascending values skip one. Decimal positions may have been rounded.
+/// Returns the index after which ascending values skip a step. Decimals may have been rounded.
 pub fn gap(values: &[i128]) -> Option<usize> {
     let steps = || values.windows(2).map(|pair| pair[1].saturating_sub(pair[0]));
     let least = steps().min()?;

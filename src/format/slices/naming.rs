@@ -19,7 +19,7 @@ pub struct Naming<'a> {
     depth: usize,
     /// The axes beside z that run through the files, with the output's sizes.
     pub axes: Vec<Dimension>,
-    /// One for each element of those axes.
+    /// There is one stack for each element of `axes`.
     pub stacks: Vec<Stack>,
     /// How far apart the input's files of neighbouring planes are, if their names are kept.
     z_stride: Option<usize>,
@@ -28,9 +28,9 @@ pub struct Naming<'a> {
 /// The files that differ only in z.
 #[derive(Clone)]
 pub struct Stack {
-    /// The input's file at z 0.
+    /// The number of the input's file for the first plane.
     first: usize,
-    /// The input's channels and time points that they hold.
+    /// The input's channels and time points that these files hold.
     pub subset: Subset,
 }
 
@@ -45,7 +45,7 @@ impl<'a> Naming<'a> {
             .unwrap_or(numbered)
     }
 
-    /// `None` unless each file of the output stems from one of the input, and from a different one.
+    /// Keeps the input's names. Returns `None` unless each output file has an input file of its own.
     fn kept(&self, subset: &Subset) -> Option<Self> {
         let (input, output) = (self.input, subset.axes(self.input));
         let mut kept = Self { axes: Vec::new(), stacks: self.stacks.clone(), ..*self };
@@ -92,13 +92,13 @@ impl<'a> Naming<'a> {
         self.z_stride.is_some()
     }
 
-    /// For each name, the number of the input's file that has it.
+    /// Returns, for each name, the number of the input's file that has that name.
     pub fn sources(&self, planes: Range<usize>) -> impl Iterator<Item = usize> {
         let stride = self.z_stride.unwrap_or(1);
         self.stacks.iter().flat_map(move |it| planes.clone().map(move |z| it.first + z * stride))
     }
 
-    /// Stack by stack.
+    /// Returns the names of these planes, stack by stack.
     pub fn names(&self, planes: Range<usize>) -> impl Iterator<Item = OsString> {
         let digits = (self.depth - 1).to_string().len().max(4);
         self.sources(planes).map(move |number| match self.keeps_names() {

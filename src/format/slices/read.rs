@@ -1,20 +1,16 @@
 //! Opens a folder as one array, whose slowest axes run through its files.
 
-use std::{
-    collections::HashSet,
-    ffi::OsString,
-    path::{Path, PathBuf},
-};
+use std::{collections::HashSet, ffi::OsString, path::Path};
 
 use super::{
+    arrange::{self, Fault, FileArray},
     decode::{SliceDecoder, open_file},
-    grid::{self, Fault, Grid},
     listing::{self, Listing},
     marker,
     names::Name,
 };
 use crate::{
-    error::{Error, Result},
+    error::{Error, ErrorKind, Result},
     format::{
         entry::{Decoding, options::ReadOptions},
         header::{
@@ -22,83 +18,97 @@ use crate::{
             axes::{self, Axis, AxisOrder, Dimension},
         },
         io::fault::InFile,
+        recognise::refuse_foreign_folder,
     },
+    message::{JobOption, Message, Piece, message},
     text::counted,
     volume::{Values, X, Y},
 };
 
 pub fn open(folder: &Path, options: &ReadOptions) -> Result<Decoding> {
+    let listing = listing::list(folder).in_file(folder)?;
+    if listing.is_none() {
+        refuse_foreign_folder(folder)?;
+    }
     if options.raw.is_some() {
-        return Err(Error::Usage(format!(
-            "{}: --raw is for a file, not a folder",
-            folder.display()
+        let name = folder.display();
+        return Err(Error::usage(message!(
+            "{name}: ",
+            JobOption::Raw,
+            " is for a file, not a folder"
         )));
     }
     marker::refuse_unfinished(folder)?;
-    let mut listing = listing::list(folder).in_file(folder)?;
-    let Some(first) = listing.first_tiff().map(|name| folder.join(&name.whole)) else {
-        let cause = "it holds no TIFF slices; name one volume in it, or filter each with \
-                     --recursive --out-dir DIR";
+    let Some(listing) = listing else {
+        let cause = message!("it holds no TIFF slices; name one volume in it", or_batch("each"));
         return Err(Error::file(folder, cause));
     };
     let as_described = ReadOptions { series: options.series, ..ReadOptions::default() };
-    let names = listing.take_slices();
-    if let Ok(set) = open_file(&first, &as_described)
+    if let Ok(set) = open_file(&folder.join(&listing.first), &as_described)
         && !set.files.is_empty()
     {
-        return Ok(from_set(set, first, &names, listing));
+        return Ok(from_set(set, folder, listing));
     }
 
+    let Listing { slices: names, skipped, .. } = listing;
     let as_stored = ReadOptions { axes: "z,y,x".parse().ok(), ..as_described.clone() };
     let (first, mut notes) = (folder.join(&names[0].whole), Vec::new());
     let (slice, arranged, is_described) = match open_file(&first, &as_described) {
-        Ok(slice) => (slice.header, grid::arrange(&names, &mut notes), true),
-        // Such as a member of an OME set that has lost its master, or another member.
-        Err(Error::File { path, cause }) => {
-            let Ok(slice) = open_file(&first, &as_stored) else {
-                return Err(Error::File { path, cause });
+        Ok(slice) => (slice.header, arrange::arrange(&names, &mut notes), true),
+        // The file may be a member of an OME set that has lost its master, or another member.
+        Err(error) => {
+            let (ErrorKind::File(_), Ok(slice)) = (error.kind(), open_file(&first, &as_stored))
+            else {
+                return Err(error);
             };
-            let cause = format!("{}: {}", path.display(), cause.split(';').next().unwrap_or(""));
-            (slice.header, Err(Fault { cause, way_out: grid::in_natural_order(&names) }), false)
+            // The advice after the semicolon is for one file, and `explain` gives that for the folder.
+            let cause = error.to_string().split(';').next().unwrap_or_default().to_owned();
+            (slice.header, Err(Fault { cause, way_out: arrange::in_natural_order(&names) }), false)
         }
-        Err(other) => return Err(other),
     };
-    let arranged = arranged.and_then(|grid| refuse_doubled(grid, &slice, &names));
+    let arranged = arranged.and_then(|array| refuse_doubled(array, &slice, &names));
     let regroups = options.regroups();
-    let grid = match (arranged, &options.axes) {
+    let array = match (arranged, &options.axes) {
         (arranged, Some(order)) if regroups => {
             notes.clear();
             for_regrouping(order, &names, arranged, &slice, &mut notes)
         }
         _ if slice.size(Axis::Z) > 1 && is_described => return Err(no_slice(&first, &slice)),
-        (Ok(grid), None) if axes::size_of(&grid.axes, grid::UNNAMED) > 1 => {
-            refuse_or_note(ask_for_axes(&grid, &slice), folder, options, &mut notes)?;
-            grid
+        (Ok(array), None) if axes::size_of(&array.axes, arrange::UNNAMED) > 1 => {
+            refuse_or_note(ask_for_axes(&array, &slice), folder, options, &mut notes)?;
+            array
         }
-        (Ok(grid), _) => grid,
+        (Ok(array), _) => array,
         (Err(Fault { cause, way_out }), _) => {
-            let way_out = way_out.and_then(|grid| grid.beside(&slice));
+            let way_out = way_out.and_then(|array| array.beside(&slice));
             let cause = explain(&cause, way_out.as_ref(), names.len(), &slice);
-            let Some(grid) = way_out else { return Err(Error::file(folder, cause)) };
+            let Some(array) = way_out else { return Err(Error::file(folder, cause)) };
             refuse_or_note(cause, folder, options, &mut notes)?;
-            grid
+            array
         }
     };
-    notes.extend(listing.note_on_skipped());
+    notes.extend(listing::note_on_skipped(skipped));
     let of_slices = if regroups || !is_described { as_stored } else { as_described };
-    let (mut decoding, doubt) = assemble(folder, grid, of_slices, notes)?;
+    let (mut decoding, doubt) = assemble(folder, array, of_slices, notes)?;
     if let Some(doubt) = doubt.filter(|_| options.axes.is_none()) {
         refuse_or_note(doubt, folder, options, &mut decoding.notes)?;
     }
     Ok(decoding)
 }
 
-/// Refuses the folder for a cause that `--axes` lifts. `info` describes it all the same.
+/// Returns the advice to filter the files in a batch. `what` names them, as "each" does.
+fn or_batch(what: &str) -> Piece {
+    let out_dir = JobOption::OutDir.set_to("DIR");
+    Piece::ForCommand(message!(", or filter {what} with ", JobOption::Recursive, " ", out_dir))
+}
+
+/// Refuses the folder for a cause that given axes would lift. If only the header is wanted, the
+/// cause becomes a note.
 fn refuse_or_note(
-    cause: String,
+    cause: Message,
     folder: &Path,
     options: &ReadOptions,
-    notes: &mut Vec<String>,
+    notes: &mut Vec<Message>,
 ) -> Result<()> {
     if !options.is_header_only {
         return Err(Error::file(folder, cause));
@@ -107,22 +117,24 @@ fn refuse_or_note(
     Ok(())
 }
 
-/// The refusal of files whose names count no slices.
-fn ask_for_axes(grid: &Grid, slice: &Header) -> String {
-    let value = |axis| {
-        axes::with_sizes(&[vec![Dimension::new(axis, grid.names.len())], stack_in(slice)].concat())
-    };
-    let as_channels = match slice.size(Axis::Channel) {
-        1 => format!(", or --axes {} if they are channels", value(Axis::Channel)),
-        _ => String::new(),
-    };
-    format!(
-        "names such as {:?} and {:?} count no slices; give --axes {} if the files are slices in \
-         the order of their names{as_channels}, or filter each alone with --recursive --out-dir DIR",
-        grid.names[0],
-        grid.names[1],
-        value(Axis::Z)
-    )
+/// Words the refusal of files whose names count no slices.
+fn ask_for_axes(array: &FileArray, slice: &Header) -> Message {
+    let along = |axis| axes_option(&[Dimension::new(axis, array.names.len())], slice);
+    let (first, second) = (&array.names[0], &array.names[1]);
+    let mut cause = message!(
+        "names such as {first:?} and {second:?} count no slices; give ",
+        along(Axis::Z),
+        " if the files are slices in the order of their names"
+    );
+    if slice.size(Axis::Channel) == 1 {
+        cause.push(message!(", or ", along(Axis::Channel), " if they are channels"));
+    }
+    message!(cause, or_batch("each alone"))
+}
+
+/// Mentions the axes that read files along `outer`, each of which is like `slice`.
+fn axes_option(outer: &[Dimension], slice: &Header) -> Piece {
+    JobOption::Axes.set_to(axes::with_sizes(&[outer, &stack_in(slice)].concat()))
 }
 
 /// Whether two slices both state the size of their pixels, and disagree by over 1%.
@@ -134,12 +146,9 @@ fn differ_in_pixel_size(first: &Header, other: &Header) -> bool {
 }
 
 fn no_slice(path: &Path, stack: &Header) -> Error {
-    let cause = format!(
-        "it is a stack ({}), not a slice; give it as the input, or filter each volume of the folder \
-         with --recursive --out-dir DIR",
-        axes::summary(&stack.axes)
-    );
-    Error::file(path, cause)
+    let axes = axes::summary(&stack.axes);
+    let batch = or_batch("each volume of the folder");
+    Error::file(path, message!("it is a stack ({axes}), not a slice; give it as the input", batch))
 }
 
 /// The axes along which a file's pages are stacked.
@@ -148,64 +157,71 @@ fn stack_in(slice: &Header) -> Vec<Dimension> {
     axes::significant(&slice.axes).into_iter().filter(is_stacked).collect()
 }
 
-/// The names cannot count what each file has several of.
-fn refuse_doubled(grid: Grid, slice: &Header, names: &[Name]) -> Result<Grid, Fault> {
-    let Some(doubled) = grid.axes.iter().find(|it| slice.size(it.axis) > 1) else {
-        return Ok(grid);
+/// Refuses an axis that runs through the names and through each file too.
+fn refuse_doubled(array: FileArray, slice: &Header, names: &[Name]) -> Result<FileArray, Fault> {
+    let Some(doubled) = array.axes.iter().find(|it| slice.size(it.axis) > 1) else {
+        return Ok(array);
     };
     let (letter, inner) = (doubled.axis.letter(), axes::summary(&slice.axes));
     let cause = format!("its names count {letter}, and each file has that axis too ({inner})");
-    Err(Fault { cause, way_out: grid::in_natural_order(names) })
+    Err(Fault { cause, way_out: arrange::in_natural_order(names) })
 }
 
-/// The cause, and the `--axes` that reads all or some of the `count` files.
-fn explain(cause: &str, way_out: Option<&Grid>, count: usize, slice: &Header) -> String {
-    let Some(grid) = way_out else { return cause.into() };
-    let value = axes::with_sizes(&[&grid.axes[..], &stack_in(slice)].concat());
-    let files = match grid.names.len() {
+/// Adds to the cause the axes that read all or some of the `count` files.
+fn explain(cause: &str, way_out: Option<&FileArray>, count: usize, slice: &Header) -> Message {
+    let Some(array) = way_out else { return cause.into() };
+    let files = match array.names.len() {
         all if all == count => "its files".into(),
-        some => format!("the {some} files of its whole stacks, from {:?},", grid.names[0]),
+        some => format!("the {some} files of its whole stacks, from {:?},", array.names[0]),
     };
-    format!("{cause}; --axes {value} reads {files} in the order of their names")
+    message!(
+        "{cause}; ",
+        axes_option(&array.axes, slice),
+        " reads {files} in the order of their names"
+    )
 }
 
-/// All files in natural order, or only the whole stacks if the sizes ask for just those.
+/// Takes all files in natural order, or only the whole stacks if the user's sizes fit just those.
 fn for_regrouping(
     order: &AxisOrder,
     names: &[Name],
-    arranged: Result<Grid, Fault>,
+    arranged: Result<FileArray, Fault>,
     slice: &Header,
-    notes: &mut Vec<String>,
-) -> Grid {
-    let planes = |grid: &Grid| grid.names.len() * axes::element_count(&stack_in(slice)) as usize;
+    notes: &mut Vec<Message>,
+) -> FileArray {
+    let planes =
+        |array: &FileArray| array.names.len() * axes::element_count(&stack_in(slice)) as usize;
     let mut files: Vec<_> = names.iter().map(|name| name.whole.clone()).collect();
     match arranged {
-        Err(Fault { way_out: Some(grid), .. }) if order.planes() == Some(planes(&grid)) => {
-            if let left @ 1.. = files.len() - grid.names.len() {
-                notes.push(format!("skipped {} of short stacks", counted(left as u64, "file")));
+        Err(Fault { way_out: Some(array), .. }) if order.planes() == Some(planes(&array)) => {
+            if let left @ 1.. = files.len() - array.names.len() {
+                notes.push(message!("skipped ", counted(left as u64, "file"), " of short stacks"));
             }
-            files = grid.names;
+            files = array.names;
         }
-        Ok(grid) if grid.axes.len() > 1 => {
-            let named = grid::in_natural_order(names).map_or(grid.axes, |grid| grid.axes);
+        Ok(array) if array.axes.len() > 1 => {
+            let named = arrange::in_natural_order(names).map_or(array.axes, |array| array.axes);
             let all = [&named[..], &axes::significant(&slice.axes)].concat();
             if order.regroup(&all).is_ok_and(|given| axes::significant(&given) != all) {
                 let named = axes::with_sizes(&[named, stack_in(slice)].concat());
-                notes.push(format!("--axes {order} overrides its names, which say {named}"));
+                notes.push(message!(
+                    JobOption::Axes.set_to(order),
+                    " overrides its names, which say {named}"
+                ));
             }
         }
         _ => {}
     }
-    Grid { axes: vec![Dimension::new(Axis::Z, files.len())], names: files }
+    FileArray { axes: vec![Dimension::new(Axis::Z, files.len())], names: files }
 }
 
-/// The folder as one array, and why its slices may not belong together.
+/// Opens the files as one array. Also returns a reason why they may not belong together.
 fn assemble(
     folder: &Path,
-    Grid { axes: outer, names }: Grid,
+    FileArray { axes: outer, names }: FileArray,
     options: ReadOptions,
-    mut notes: Vec<String>,
-) -> Result<(Decoding, Option<String>)> {
+    mut notes: Vec<Message>,
+) -> Result<(Decoding, Option<Message>)> {
     let files: Vec<_> = names.iter().map(|name| folder.join(name)).collect();
     let first = open_file(&files[0], &options)?;
     let decoder = SliceDecoder::new(files.clone(), &first, options);
@@ -215,7 +231,7 @@ fn assemble(
     header
         .axes
         .retain(|it| it.size > 1 || it.axis != Axis::Z && axes::size_of(&outer, it.axis) == 1);
-    // The pages of a file, which `--axes` is about to regroup or `info` only shows.
+    // A file's own pages are not z. They are about to be regrouped, or only the header is wanted.
     if let Some(pages) = header.axes.iter_mut().find(|it| it.axis == Axis::Z) {
         pages.axis = Axis::Other(u8::MAX);
     }
@@ -236,9 +252,10 @@ fn assemble(
         if doubt.is_none() && differ_in_pixel_size(&header, &slice) {
             let (first, other) = (&header.slice_names[0], &header.slice_names[file]);
             let letters = axes::letters(&axes::significant(&header.axes));
-            doubt = Some(format!(
+            doubt = Some(message!(
                 "{other:?} has another pixel size than {first:?}; to read them as one volume \
-                 with the size of the first, give --axes {letters}"
+                 with the size of the first, give ",
+                JobOption::Axes.set_to(letters)
             ));
         }
         header.slice_metadata.extend((file < channels).then_some(slice.native));
@@ -247,19 +264,21 @@ fn assemble(
 }
 
 /// The files of a multi-file OME-TIFF or an NDTiff say for themselves how they belong together.
-fn from_set(mut set: Decoding, first: PathBuf, slices: &[Name], mut listing: Listing) -> Decoding {
+fn from_set(mut set: Decoding, folder: &Path, listing: Listing) -> Decoding {
+    let Listing { first, slices, mut skipped } = listing;
+    let first = folder.join(first);
     if !set.files.contains(&first) {
         set.files.insert(0, first);
     }
     let members: Vec<OsString> =
         set.files.iter().filter_map(|path| Some(path.file_name()?.into())).collect();
     let known: HashSet<_> = members.iter().collect();
-    listing.skipped.extend(slices.iter().map(|name| name.whole.clone()));
-    listing.skipped.retain(|name| !known.contains(name));
-    set.notes.extend(listing.note_on_skipped());
+    skipped.extend(slices.iter().map(|name| name.whole.clone()));
+    skipped.retain(|name| !known.contains(name));
+    set.notes.extend(listing::note_on_skipped(skipped));
     // Each file of an output stands alone, so the names are kept only if they tell the same axes.
-    let named = grid::arrange(slices, &mut Vec::new()).ok();
-    let named = named.and_then(|grid| grid.names_along(&stack_in(&set.header)));
+    let named = arrange::arrange(&slices, &mut Vec::new()).ok();
+    let named = named.and_then(|array| array.names_along(&stack_in(&set.header)));
     set.header.slice_names = named.filter(|names| members.starts_with(names)).unwrap_or_default();
     set
 }

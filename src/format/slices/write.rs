@@ -4,22 +4,22 @@ use std::{
     collections::HashMap,
     fs::{self, File},
     io,
-    path::{Path, PathBuf},
+    path::PathBuf,
     sync::Mutex,
 };
 
-use super::{compose::Slices, target::Target};
+use super::{compose::Slices, update::Update};
 use crate::{
     error::{Error, Result},
     format::{
-        entry::{Encoding, header_patch::HeaderPatch, options::WriteOptions},
-        header::Header,
+        Destination,
+        entry::{Encoding, header_patch::HeaderPatch},
         io::{
             atomic_file::AtomicFile,
             codec::Encoder,
             contiguous::{ContiguousEncoder, Placement},
             fault::InFile,
-            location::parent_of,
+            location::{Location, parent_of},
             parallel,
             runs::Runs,
             temporary::Temporary,
@@ -29,55 +29,43 @@ use crate::{
     },
 };
 
-pub fn create(
-    folder: &Path,
-    input: &Header,
-    options: &WriteOptions,
-    packing: Packing,
-) -> Result<Encoding> {
-    // Without the closing separator, so that a file of this name is noticed.
-    let folder: PathBuf = folder.components().collect();
+pub fn create(output: &Destination) -> Result<Encoding> {
+    // The closing separator is dropped, so that a file of this name is noticed.
+    let folder: PathBuf = output.name().components().collect();
     if folder.exists() && !folder.is_dir() {
         return Err(Error::file(&folder, "it is a file, not a folder"));
     }
-    let slices = Slices::new(input, options).in_file(&folder)?;
+    let slices = Slices::new(&output.input, &output.options).in_file(&folder)?;
     let (composition, slice_bytes) = slices.with_patch(0, |slice| {
-        (Composition::new(slice, packing.compression(), false), slice.output.data_bytes() as usize)
+        (
+            Composition::new(slice, output.packing.compression(), false),
+            slice.output.data_bytes() as usize,
+        )
     });
     let Composition { axes, notes, .. } = composition.in_file(&folder)?;
     let axes = [&slices.axes[..], &axes].concat();
-    // Inside an existing folder, which may be on another file system than its parent.
+    // The hidden folder goes inside an existing one, whose parent may be on another file system.
     let place = if folder.is_dir() { &folder } else { parent_of(&folder) };
     let (temporary, ()) = Temporary::create(place, &folder, |path| fs::create_dir(path))?;
-    let encoder = SliceEncoder {
-        slice_bytes,
-        slices,
-        folder,
-        temporary,
-        input: input.clone(),
-        options: options.clone(),
-        packing,
-        begun: Mutex::default(),
-    };
+    let mut output = output.clone();
+    output.location = Location::Path(folder);
+    let encoder = SliceEncoder { output, temporary, slices, slice_bytes, begun: Mutex::default() };
     Ok(Encoding { encoder: Box::new(encoder), axes, notes })
 }
 
 struct SliceEncoder {
-    folder: PathBuf,
+    output: Destination,
     temporary: Temporary,
-    input: Header,
     slices: Slices,
-    options: WriteOptions,
-    packing: Packing,
     slice_bytes: usize,
     /// The slices that have got only some of their bytes, and how many they lack.
     begun: Mutex<HashMap<usize, (Begun, usize)>>,
 }
 
 enum Begun {
-    /// A compressed slice, of which only one is begun at a time.
+    /// A compressed slice. Only one such slice is begun at a time.
     Open(Box<dyn Encoder>),
-    /// An uncompressed one. It is closed between writes, since bands visit more slices than a
+    /// An uncompressed slice. It is closed between writes, since bands visit more slices than a
     /// process may hold open.
     Closed(Placement),
 }
@@ -85,15 +73,15 @@ enum Begun {
 impl SliceEncoder {
     fn write_slice(&self, number: usize, runs: Runs, bytes: &[u8]) -> Result<()> {
         let name = &self.slices.names[number];
-        let (path, hidden) = (self.folder.join(name), self.temporary.path().join(name));
+        let (path, hidden) = (self.output.name().join(name), self.temporary.path().join(name));
         let begun = parallel::lock(&self.begun).remove(&number);
         let left = begun.as_ref().map_or(self.slice_bytes, |(_, left)| *left) - bytes.len();
         // The permissions of an older slice may forbid opening the file again, so they come last.
         let file = |opened: io::Result<File>| match opened.in_file(&path)? {
-            file if left > 0 && self.packing == Packing::None => {
+            file if left > 0 && self.output.packing == Packing::None => {
                 Ok(AtomicFile::scratch(file, path.clone()))
             }
-            file => AtomicFile::successor(file, path.clone(), self.options.policy),
+            file => AtomicFile::successor(file, path.clone(), self.output.options.policy),
         };
         let (mut encoder, placement): (Box<dyn Encoder>, _) = match begun {
             Some((Begun::Open(encoder), _)) => (encoder, None),
@@ -103,7 +91,8 @@ impl SliceEncoder {
             }
             None => {
                 let file = file(File::create_new(&hidden))?;
-                let create = |patch: &HeaderPatch| tiff::create(file, patch, self.packing, false);
+                let create =
+                    |patch: &HeaderPatch| tiff::create(file, patch, self.output.packing, false);
                 let encoder = self.slices.with_patch(number, create)?.encoder;
                 let placement = encoder.placement();
                 (encoder, placement)
@@ -122,8 +111,8 @@ impl SliceEncoder {
 
 impl Encoder for SliceEncoder {
     fn granule(&self) -> usize {
-        match self.packing {
-            Packing::None => self.options.sample.bytes(),
+        match self.output.packing {
+            Packing::None => self.output.options.sample.bytes(),
             _ => self.slice_bytes,
         }
     }
@@ -142,6 +131,6 @@ impl Encoder for SliceEncoder {
     }
 
     fn finish(self: Box<Self>) -> Result<()> {
-        Target::new(&self.folder, &self.input, &self.options).commit(self.temporary.path())
+        Update::of(&self.output)?.commit(self.temporary.path())
     }
 }

@@ -47,13 +47,9 @@ fn names_and_options_that_disagree_are_usage_errors() {
         ("out.nii", None, Compression::Lzw),
     ];
     for (name, format, compression) in cases {
-        let resolved = Destination::resolve(
-            &Location::from_argument(name),
-            header.format(),
-            format,
-            compression,
-        );
-        assert!(matches!(resolved, Err(Error::Usage(_))), "{name}");
+        let choice = OutputChoice { format, compression: Some(compression), ..Default::default() };
+        let refusal = destination(&Location::from_argument(name), &header, choice).err();
+        assert_eq!(refusal.map(|it| it.kind()), Some(crate::error::ErrorKind::Usage), "{name}");
     }
 }
 

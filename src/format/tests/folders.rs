@@ -78,7 +78,7 @@ fn shards_fill_one_folder_as_a_single_run_would() {
         (input.save(parent.path().join("single/")), parent.path().join("shared/"));
     let shard = |planes| WriteOptions {
         region: planes_of(input.header.extent(), planes),
-        share: Some(Share { all_planes: 0..5, job: 1 }),
+        share: Some(ShardedJob { all_planes: 0..5, job: 1 }),
         ..input.options()
     };
     input.save_changed(shared.clone(), &shard(3..5));

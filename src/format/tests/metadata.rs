@@ -122,14 +122,8 @@ fn a_given_spacing_is_written_in_every_flavour() {
 fn only_nifti_and_imagej_hold_a_scale() {
     let holds = |input, output: &str| {
         let header = Loaded::from(fixture(input)).header;
-        Destination::resolve(
-            &Location::from_argument(output),
-            header.format(),
-            None,
-            Compression::None,
-        )
-        .unwrap()
-        .holds_scale(&header)
+        let to = Location::from_argument(output);
+        destination(&to, &header, OutputChoice::default()).unwrap().holds_scale()
     };
     assert!(
         holds("scaled.nii", "a.nii.gz")

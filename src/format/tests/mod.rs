@@ -29,7 +29,8 @@ mod vendors;
 
 use crate::{
     error::Result,
-    volume::{ReadPlan, Source, planes_of},
+    message::Message,
+    volume::{ReadPlan, Sink, Source, planes_of},
 };
 use std::{
     fs,
@@ -37,7 +38,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{output::OpenOutput, *};
+use super::*;
 
 const FORCE: CommitPolicy = CommitPolicy { replace: true, sync: false };
 
@@ -80,6 +81,20 @@ fn names_in(folder: &Path) -> Vec<String> {
     names
 }
 
+fn worded(notes: &[Message]) -> Vec<String> {
+    notes.iter().map(Message::to_string).collect()
+}
+
+/// The output for an input that was read from a file.
+fn destination(to: &Location, input: &Header, choice: OutputChoice) -> Result<Destination> {
+    Destination::new(to, Some(&Location::Path("input".into())), input, choice)
+}
+
+struct Started {
+    sink: Box<dyn Sink>,
+    notes: Vec<String>,
+}
+
 /// A whole input in memory.
 #[derive(Debug)]
 struct Loaded {
@@ -93,6 +108,7 @@ impl Loaded {
     fn with(path: &Path, options: &ReadOptions) -> Result<Self> {
         let OpenInput { header, mut source, notes, .. } =
             open(&Location::Path(path.into()), options)?;
+        let notes = worded(&notes);
         let mut loaded = Self { voxels: vec![0; header.data_bytes() as usize], header, notes };
         let (depth, plane) = (loaded.header.extent()[2], loaded.plane_bytes());
         for (volume, voxels) in loaded.voxels.chunks_mut(depth * plane).enumerate() {
@@ -146,15 +162,13 @@ impl Loaded {
         path: &Path,
         compression: Compression,
         options: &WriteOptions,
-    ) -> Result<OpenOutput> {
-        let destination = Destination::resolve(
-            &Location::Path(path.into()),
-            self.header.format(),
-            None,
-            compression,
-        )?;
-        let scale = options.scale.filter(|_| destination.holds_scale(&self.header));
-        create(&destination, &self.header, &WriteOptions { scale, ..options.clone() })
+    ) -> Result<Started> {
+        let choice = OutputChoice { compression: Some(compression), ..OutputChoice::default() };
+        let mut output = destination(&Location::Path(path.into()), &self.header, choice)?;
+        let scale = options.scale.filter(|_| output.holds_scale());
+        output.options = WriteOptions { scale, ..options.clone() };
+        let mut notes = Vec::new();
+        Ok(Started { sink: output.create(&mut notes)?, notes: worded(&notes) })
     }
 
     /// Writes zeros if the type or the planes change. Returns the notes.
@@ -164,7 +178,7 @@ impl Loaded {
         compression: Compression,
         options: &WriteOptions,
     ) -> Result<Vec<String>> {
-        let OpenOutput { mut sink, notes } = self.start(path, compression, options)?;
+        let Started { mut sink, notes } = self.start(path, compression, options)?;
         let extent @ [width, height, depth] = crate::volume::extent_of(&options.region);
         let plane = width * height * options.sample.bytes();
         let is_same = options.sample == self.header.sample && plane == self.plane_bytes();

@@ -99,7 +99,8 @@ fn wrong_labels_and_series_are_usage_errors() {
         [("plain.tif", labelled("tczyx")), ("two_series.tif", series.clone()), ("nan.nii", series)]
     {
         assert!(
-            matches!(Loaded::with(&fixture(name), &options), Err(crate::Error::Usage(_))),
+            Loaded::with(&fixture(name), &options)
+                .is_err_and(|it| it.kind() == crate::error::ErrorKind::Usage),
             "{name}"
         );
     }

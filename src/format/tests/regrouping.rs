@@ -20,7 +20,7 @@ pub fn shape(loaded: &Loaded) -> String {
 pub fn read_as_advised(path: &Path, cause: &str, value: &str) -> Loaded {
     assert_eq!(advised(&assert_refused(path, cause)), value);
     let options = ReadOptions { is_header_only: true, ..ReadOptions::default() };
-    let notes = open(&Location::Path(path.into()), &options).unwrap().notes;
+    let notes = worded(&open(&Location::Path(path.into()), &options).unwrap().notes);
     assert!(notes.iter().any(|note| note.contains(cause) && advised(note) == value), "{notes:?}");
     Loaded::with(path, &labelled(value)).unwrap()
 }
@@ -91,7 +91,10 @@ fn sizes_that_do_not_fit_are_usage_errors() {
         ("t=4294967296,z=4294967296,c,y,x", "multiple"),
     ] {
         let error = Loaded::with(&fixture("plain.tif"), &labelled(value)).unwrap_err();
-        assert!(matches!(&error, crate::Error::Usage(it) if it.contains(cause)), "{error}");
+        assert!(
+            error.kind() == crate::error::ErrorKind::Usage && error.to_string().contains(cause),
+            "{error}"
+        );
     }
 }
 
@@ -108,7 +111,7 @@ fn appended_slabs_are_joined_by_the_value_that_the_note_names() {
     let file = Forged::new().described(r#"{"shape": [2, 4, 4]}"#).pages(6).file();
     let options = ReadOptions { is_header_only: true, ..ReadOptions::default() };
     let first = open(&Location::Path(file.to_path_buf()), &options).unwrap();
-    assert_eq!((first.header.extent()[2], advised(&first.notes[0])), (2, "z=6,y,x"));
+    assert_eq!((first.header.extent()[2], advised(&first.notes[0].to_string())), (2, "z=6,y,x"));
     let refusal = Loaded::with(&file, &ReadOptions::default()).err().unwrap().to_string();
     assert!(refusal.contains("3 series") && advised(&refusal) == "z=6,y,x", "{refusal}");
     let all = Loaded::with(&file, &labelled("z=6,y,x")).unwrap();

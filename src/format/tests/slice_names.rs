@@ -122,7 +122,8 @@ fn assert_way_out(stems: &str, cause: &str, value: &str, expected: &[usize]) {
 
     let header_only = ReadOptions { is_header_only: true, ..ReadOptions::default() };
     let shown = open(&Location::Path(folder.path().into()), &header_only).unwrap();
-    assert!(shown.header.extent() == input.header.extent() && shown.notes[0].contains(cause));
+    assert_eq!(shown.header.extent(), input.header.extent());
+    assert!(shown.notes[0].to_string().contains(cause));
 }
 
 #[test]

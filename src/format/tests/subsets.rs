@@ -16,7 +16,7 @@ fn saved(input: &Loaded, name: &str, subset: Subset) -> (Vec<u8>, Vec<String>) {
     let (path, extent) = (folder.path().join(name), input.header.extent());
     let (volumes, bytes) = (subset.volumes(&input.header), input.plane_bytes() * extent[2]);
     let options = WriteOptions { subset, ..input.options() };
-    let OpenOutput { mut sink, notes } = input.start(&path, Compression::None, &options).unwrap();
+    let Started { mut sink, notes } = input.start(&path, Compression::None, &options).unwrap();
     for (place, volume) in volumes.into_iter().enumerate() {
         sink.write(place, &options.region, &input.voxels[volume * bytes..][..bytes]).unwrap();
     }

@@ -10,23 +10,25 @@ use super::{
     store,
 };
 use crate::{
-    error::{Error, Result},
+    error::{Error, ErrorKind, Result},
     format::{
         entry::options::ReadOptions,
         io::{fault::InFile, limits},
     },
+    message::{JobOption, Message, Piece, message},
     text::listed,
 };
 
 pub struct Found {
     pub array: Node,
-    pub level: Option<Level>,
+    pub level: Option<ImageLevel>,
     pub series_count: usize,
     /// The user named the array itself, and not a group that holds it.
     pub is_named: bool,
 }
 
-pub struct Level {
+/// The place of an array in an OME image.
+pub struct ImageLevel {
     pub group: Node,
     pub multiscale: Value,
     /// The array's place among its `datasets`.
@@ -44,8 +46,8 @@ fn is_image(node: &Node) -> bool {
     node.array.is_some() || !node.multiscales().is_empty()
 }
 
-/// The images `0`, `1` and so on that bioformats2raw makes of a file's series. One that is missing
-/// keeps its number.
+/// Returns the images `0`, `1` and so on that bioformats2raw makes of a file's series. A missing
+/// image keeps its number.
 pub fn series_in(root: &Node) -> Vec<PathBuf> {
     let has = |key: &str| root.ome().get(key).is_some();
     let has_layout = has("bioformats2raw.layout") && !has("plate");
@@ -59,7 +61,8 @@ pub fn find(root: &Path, options: &ReadOptions) -> Result<Found> {
         None => required(root)?,
         Some(path) => Node::read(&within(root, path)?)?.ok_or_else(|| {
             let advice = choices(root, &images_in(root));
-            Error::Usage(format!("{}: there is no --dataset {path}; {advice}", root.display()))
+            let (root, dataset) = (root.display(), JobOption::Dataset.set_to(path));
+            Error::usage(message!("{root}: there is no ", dataset, "; ", advice))
         })?,
     };
     if is_image(&node) {
@@ -71,10 +74,10 @@ pub fn find(root: &Path, options: &ReadOptions) -> Result<Found> {
     let folder = match (series.get(options.series_among(series.len())), &*images_in(&node.folder)) {
         (Some(folder), _) | (None, [folder]) => folder.clone(),
         (None, images) => {
-            let mut cause =
-                format!("it is a group, and no single image; {}", choices(root, images));
+            let mut cause = message!("it is a group, and no single image; ", choices(root, images));
             if !images.is_empty() {
-                cause += ", or filter all with --recursive --out-dir DIR";
+                let batch = message!(JobOption::Recursive, " ", JobOption::OutDir.set_to("DIR"));
+                cause.push(Piece::ForCommand(message!(", or filter all with ", batch)));
             }
             return Err(Error::file(&node.folder, cause));
         }
@@ -86,16 +89,18 @@ fn required(folder: &Path) -> Result<Node> {
     Node::read(folder)?.ok_or_else(|| Error::file(folder, store::why_no_metadata(folder)))
 }
 
-/// An array as it is, or the finest level of one of a group's pyramids.
+/// Takes an array as it is. Of a group, it takes the finest level of the pyramid with this number.
 fn in_image(node: Node, pyramid: usize, options: &ReadOptions) -> Result<Found> {
     if node.array.is_some() {
         let level = match level_of(&node.folder) {
-            Err(Error::File { .. }) if options.axes.is_some() => None,
-            Err(Error::File { path, cause }) => {
-                let cause = format!("{cause}; to read the array without it, name its --axes");
-                return Err(Error::file(&path, cause));
+            Ok(level) => level,
+            Err(error @ Error::Io { .. }) => return Err(error),
+            Err(_) if options.axes.is_some() => None,
+            Err(error) => {
+                let ErrorKind::File(path) = error.kind() else { return Err(error) };
+                let advice = message!("; to read the array without it, name its ", JobOption::Axes);
+                return Err(Error::file(&path, message!(error.cause(), advice)));
             }
-            other => other?,
         };
         return Ok(Found { level, array: node, series_count: 1, is_named: false });
     }
@@ -114,12 +119,12 @@ fn in_image(node: Node, pyramid: usize, options: &ReadOptions) -> Result<Found> 
     if array.array.is_none() {
         return Err(Error::file(&array.folder, "it is a group, but its image names it as a level"));
     }
-    let level = Some(Level { group: node, multiscale, index: 0 });
+    let level = Some(ImageLevel { group: node, multiscale, index: 0 });
     Ok(Found { array, level, series_count: 1, is_named: false })
 }
 
-/// A level that is named on its own still has the axes of its image, so its channels stay apart.
-fn level_of(array: &Path) -> Result<Option<Level>> {
+/// Finds the image that an array is a level of. The image names the array's axes.
+fn level_of(array: &Path) -> Result<Option<ImageLevel>> {
     const DEEPEST: usize = 3;
     let array = array.canonicalize().in_file(array)?;
     for folder in array.ancestors().skip(1).take(DEEPEST) {
@@ -130,7 +135,7 @@ fn level_of(array: &Path) -> Result<Option<Level>> {
             Some((multiscale.clone(), index?))
         });
         if let Some((multiscale, index)) = found {
-            return Ok(Some(Level { group, multiscale, index }));
+            return Ok(Some(ImageLevel { group, multiscale, index }));
         }
     }
     Ok(None)
@@ -167,10 +172,12 @@ fn images_in(group: &Path) -> Vec<PathBuf> {
     images
 }
 
-fn choices(root: &Path, images: &[PathBuf]) -> String {
+fn choices(root: &Path, images: &[PathBuf]) -> Message {
     let name = |it: &PathBuf| it.strip_prefix(root).unwrap_or(it).display().to_string();
     match images.iter().map(name).collect::<Vec<_>>() {
         names if names.is_empty() => "it holds no array".into(),
-        names => format!("give --dataset with a path such as {}", listed(&names, "or")),
+        names => {
+            message!("give ", JobOption::Dataset, " with a path such as ", listed(&names, "or"))
+        }
     }
 }

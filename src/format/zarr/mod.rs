@@ -5,12 +5,15 @@
 
 mod array;
 mod attributes;
-#[cfg_attr(not(feature = "zarr"), path = "no_codecs.rs")]
+#[cfg_attr(not(feature = "zarr"), path = "no_blosc.rs")]
+mod blosc;
 mod codecs;
+mod collection;
 mod companions;
 mod compose;
+mod container;
+mod data_type;
 mod find;
-mod group;
 mod halve;
 mod metadata;
 mod node;
@@ -21,35 +24,16 @@ mod write;
 
 use std::path::Path;
 
-use self::{
-    companions::Carried,
-    pyramid::{Pyramid, whole_patch},
-};
 pub use self::{
-    find::is_image_store,
-    group::Group,
+    collection::Collection,
+    container::{ZarrStore, stem_of_parts},
     metadata::Metadata,
-    node::is_document,
-    read::open,
-    store::{end_merge, is_finished, is_store, parts_folder, refuse_level},
-    write::StoreWriter,
 };
 use super::{
-    entry::{
-        Decoding, Encoding, FileFormat, Match, OutputFile, Profile, Property,
-        header_patch::HeaderPatch,
-        options::{ReadOptions, WriteOptions},
-    },
-    header::Header,
-    io::{fault::InFile, input_stream::InputStream},
+    container::Container,
+    entry::{FileFormat, Profile, Property},
+    header::{Compression, Header},
 };
-use crate::{
-    error::{Error, Result},
-    volume::Z,
-};
-
-pub const NO_STREAM: &str =
-    "a Zarr store is a folder, and cannot go to a pipe; name it, as in out.zarr";
 
 pub struct Entry;
 
@@ -59,18 +43,14 @@ impl FileFormat for Entry {
             title: "Zarr",
             endings: &[".zarr"],
             searched_endings: &[".zarr"],
-            takes_compression: true,
+            compressions: &[Compression::Zstd, Compression::Deflate, Compression::None],
+            is_chunked: true,
             ..Profile::default()
         }
     }
 
-    /// A store is found as a folder, before any file is opened.
-    fn recognise(&self, _start: &[u8]) -> Match {
-        Match::No
-    }
-
-    fn open(&self, stream: InputStream, _: Option<&Path>, _: &ReadOptions) -> Result<Decoding> {
-        Err(Error::file(stream.name(), "a Zarr store is a folder"))
+    fn container(&self) -> Option<&'static dyn Container> {
+        Some(&ZarrStore)
     }
 
     fn annotate(&self, header: &mut Header) {
@@ -82,20 +62,4 @@ impl FileFormat for Entry {
     fn holds(&self, property: Property, _: &Header, _: Option<&Path>) -> bool {
         !matches!(property, Property::Orientation | Property::Scale)
     }
-
-    fn create(&self, _: &OutputFile, _: &HeaderPatch) -> Result<Encoding> {
-        Err(Error::Usage(NO_STREAM.into()))
-    }
-}
-
-/// Refuses an output that cannot be laid out as asked, or that is in the way.
-pub fn check(path: &Path, input: &Header, options: &WriteOptions) -> Result<()> {
-    codecs::check_support().in_file(path)?;
-    let pyramid = Pyramid::new(path, input, options)?;
-    store::check(path, options, &Carried::new(path, &whole_patch(input, options), &pyramid).labels)
-}
-
-/// Shards share the planes in steps of this many, so that each chunk has one writer.
-pub fn share_depth(path: &Path, input: &Header, options: &WriteOptions) -> Result<usize> {
-    Ok(Pyramid::new(path, input, options)?.levels[0].cell[Z])
 }

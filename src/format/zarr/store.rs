@@ -1,7 +1,7 @@
 //! The folder that an output is written in, and how it gets its name.
 //!
 //! A single run writes a hidden folder, and renames it. Shards write under the output's own name,
-//! or beside it while an older store has that name, and `merge` adds the metadata.
+//! or beside it while an older store has that name. Their merge adds the metadata.
 
 mod older;
 
@@ -19,6 +19,7 @@ use super::{companions::LABELS, find::is_image_store, node::DOCUMENTS};
 use crate::{
     error::{Error, Result},
     format::{
+        container::remove,
         entry::{ending::stem_before, options::WriteOptions},
         io::{
             atomic_file::{AtomicFile, close},
@@ -30,15 +31,16 @@ use crate::{
             temporary::{Temporary, delay_exit},
         },
     },
+    message::{JobOption, message},
 };
 
 /// The folder of the shards' parts, within their store.
 const PARTS: &str = "volfilter-unfinished";
-/// Starts the name of an empty file there, which ends with a checksum of the store's layout.
+/// An empty file among the parts has this prefix, and then a checksum of the store's layout.
 const LAYOUT: &str = "layout-";
-/// An empty file there, which says that this version wrote to the store.
+/// An empty file among the parts, which says that this version wrote to the store.
 const VERSION: &str = concat!("version-", env!("CARGO_PKG_VERSION"));
-/// An empty file there, which says that the store is about to swap names with an older one.
+/// An empty file among the parts, which says that the store is about to swap names with an older one.
 const SWAPS: &str = "swaps";
 
 pub fn is_finished(folder: &Path) -> bool {
@@ -53,7 +55,7 @@ fn is_unfinished(folder: &Path) -> bool {
     has_parts(folder) && !is_finished(folder)
 }
 
-/// Whether it is a folder that is, or is named as, a Zarr store.
+/// Whether the path is a Zarr store, or a folder with the name of one.
 pub fn is_store(path: &Path) -> bool {
     path.is_dir()
         && (is_finished(path) || is_unfinished(path) || stem_before(path, &[".zarr"]).is_some())
@@ -75,18 +77,19 @@ fn beside(output: &Path) -> PathBuf {
     resolved(output).with_added_extension("unfinished")
 }
 
+/// Returns the folder that shards write in. It is beside the output while that name is taken.
 fn shared_folder(output: &Path) -> PathBuf {
     let (beside, output) = (beside(output), resolved(output));
     // A merge that was stopped may have written its metadata already.
     if has_parts(&beside) || is_finished(&output) || output.is_file() { beside } else { output }
 }
 
-/// Whether a merge was stopped with the store that it replaced still under the other name.
+/// Whether a merge was stopped after it swapped names, so that the older store is still beside.
 fn has_replaced_store_beside(output: &Path) -> bool {
     output.join(PARTS).join(SWAPS).exists() && !has_parts(&beside(output))
 }
 
-/// Removes what a merge leaves once its store has its name, and says whether there was anything.
+/// Removes the parts and the older store after a merge. Returns whether there was any such thing.
 /// The caller holds the output's lock.
 pub fn end_merge(output: &Path) -> Result<bool> {
     if !is_finished(output) || !has_parts(output) {
@@ -98,16 +101,7 @@ pub fn end_merge(output: &Path) -> Result<bool> {
     remove(&output.join(PARTS)).map(|()| true)
 }
 
-/// Removes a file or a folder, if it is there.
-fn remove(path: &Path) -> Result<()> {
-    let removed = if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) };
-    match removed {
-        Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(()),
-        result => result.in_file(path),
-    }
-}
-
-/// The names in a folder, if it can be read.
+/// Returns the names in a folder, or none if it cannot be read.
 fn names_in(folder: &Path) -> Vec<String> {
     let entries = folder.read_dir().into_iter().flatten().flatten();
     entries.map(|entry| entry.file_name().to_string_lossy().into()).collect()
@@ -136,13 +130,14 @@ pub fn check(output: &Path, options: &WriteOptions, labels: &[String]) -> Result
     if is_free(&named) || is_shared && shared == named {
         return Ok(());
     }
-    // The merge looks among the chunks, once for all shards.
+    // Shards do not search among the chunks for other files. Their merge does that once.
     check_replaceable(output, labels, !is_shared && options.policy.replace)?;
     match options.policy.replace {
         true => Ok(()),
-        false if is_unfinished(&named) => {
-            Err(Error::file(output, format!("{}, or use --force", why_no_metadata(&named))))
-        }
+        false if is_unfinished(&named) => Err(Error::file(
+            output,
+            message!(why_no_metadata(&named), ", or use ", JobOption::Force),
+        )),
         false => Err(already_exists(output)),
     }
 }
@@ -166,10 +161,10 @@ fn check_replaceable(output: &Path, labels: &[String], sees_chunks: bool) -> Res
                      choose another name";
         return Err(Error::file(output, cause));
     }
-    refuse_other_content((&named, output), labels, sees_chunks)
+    refuse_other_content(&named, output, labels, sees_chunks)
 }
 
-/// A store that will replace another is open to nobody else while it grows, unless that one is.
+/// Makes the folder with the rights of the older output, so that a private store stays private.
 fn create_folder(folder: &Path, output: &Path) -> io::Result<()> {
     fs::create_dir(folder)?;
     let is_writable = output.metadata().is_ok_and(|older| !older.permissions().readonly());
@@ -177,16 +172,17 @@ fn create_folder(folder: &Path, output: &Path) -> io::Result<()> {
 }
 
 pub struct Store {
-    /// As the user named it.
+    /// The output's path, as the user named it.
     pub name: PathBuf,
+    /// The folder that is written now.
     pub folder: PathBuf,
     hidden: Option<Temporary>,
     policy: CommitPolicy,
 }
 
 impl Store {
-    /// Shards that lay the store out otherwise would leave their chunks among ours, and are
-    /// refused.
+    /// Makes the folder to write in. A shard is refused if other shards gave the store another
+    /// `layout`, since their chunks would mix.
     pub fn start(output: &Path, options: &WriteOptions, layout: &[Value]) -> Result<Self> {
         let (name, policy) = (output.to_owned(), options.policy);
         if options.share.is_none() {
@@ -208,7 +204,7 @@ impl Store {
                 return Err(Error::file(&folder, cause));
             }
             // Another version began this same job, so all its shards are done again anyway.
-            refuse_other_content((&folder, &folder), &[], true)?;
+            refuse_other_content(&folder, &folder, &[], true)?;
             let stale = names_in(&folder).into_iter().filter(|name| name != PARTS);
             let mut stale =
                 stale.map(|it| folder.join(it)).chain(names.iter().map(|it| parts.join(it)));
@@ -228,9 +224,9 @@ impl Store {
         Ok(Self { name, folder, hidden: None, policy })
     }
 
-    /// Writes a chunk, or with `None` leaves it out. An earlier run of a shard may have left one.
+    /// Writes a chunk. With `None`, it removes any chunk that an earlier run of the shard left.
     pub fn put(&self, key: &str, bytes: Option<&[u8]>) -> Result<()> {
-        // A signal removes the hidden folder, which this would make again.
+        // A signal removes the hidden folder, and must wait, or this would make the folder again.
         let _delay = delay_exit()?;
         let path = self.folder.join(key);
         let Some(bytes) = bytes else { return remove(&path) };
@@ -245,7 +241,7 @@ impl Store {
         put().in_file(&self.name)
     }
 
-    /// `None` if the chunk is left out.
+    /// Returns `None` if the chunk does not exist.
     pub fn checksum_of(&self, key: &str) -> io::Result<Option<u32>> {
         match fs::read(self.folder.join(key)) {
             Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(None),
@@ -253,7 +249,8 @@ impl Store {
         }
     }
 
-    /// Writes the metadata, of which the last file makes the store open, and gives it its name.
+    /// Writes the metadata, and gives the store its name. The last file of `metadata` is the one
+    /// that makes the store readable.
     pub fn commit(self, mut metadata: Vec<(String, Value)>) -> Result<()> {
         let (to, text) = (resolved(&self.name), |json: &Value| format!("{json:#}\n").into_bytes());
         let last = metadata.pop_if(|_| self.folder == to);
@@ -282,7 +279,7 @@ impl Store {
                 File::create(self.folder.join(PARTS).join(SWAPS)).in_file(&self.name)?;
             }
             pass_on_rights(to, &self.folder).in_file(&self.name)?;
-            // An empty folder is in nobody's way, and any other stays.
+            // This removes only an empty folder, which may always be replaced.
             let _ = fs::remove_dir(to);
         }
         // After a swap of names, `hidden` or `end_merge` removes what was replaced.

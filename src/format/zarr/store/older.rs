@@ -1,4 +1,4 @@
-//! What an output may replace of a store that is there: one image, and nothing in it or around it.
+//! Protects an existing store. An output replaces one whole image, and never a part of it or more.
 
 use std::path::{Path, PathBuf};
 
@@ -66,10 +66,11 @@ fn is_of_array(within: &Path) -> bool {
         || is_document(within) && within.iter().count() <= 2 && within.parent().is_some_and(is_key)
 }
 
-/// Refuses a store that holds more than one image and the `labels` that its successor has too.
-/// Without `sees_chunks` it spares the time to look for files among the chunks.
+/// Refuses a store that holds more than one image, apart from the `labels` that the new store has
+/// too. Without `sees_chunks`, it saves the time of a search among the chunks. Errors name `output`.
 pub fn refuse_other_content(
-    (store, output): (&Path, &Path),
+    store: &Path,
+    output: &Path,
     labels: &[String],
     sees_chunks: bool,
 ) -> Result<()> {
@@ -118,8 +119,8 @@ pub fn refuse_other_content(
     Ok(())
 }
 
-/// Gives each file and folder of `new` the rights of its counterpart in `older`. One that has none
-/// takes those of the older metadata, or of the nearest folder.
+/// Gives each file and folder of `new` the rights of its counterpart in `older`. A file without
+/// a counterpart takes the rights of the older metadata, and a folder those of the nearest folder.
 pub fn pass_on_rights(older: &Path, new: &Path) -> std::io::Result<()> {
     let document = DOCUMENTS.iter().map(|name| older.join(name)).find(|it| it.is_file());
     let walk = WalkDir::new(new).into_iter().filter_entry(|it| it.file_name() != PARTS);

@@ -10,26 +10,34 @@ use super::{
 };
 use crate::{
     error::{Error, Result},
-    format::io::{
-        atomic_file::AtomicFile,
-        commit::{CommitPolicy, create_folders},
-        fault::InFile,
-        location::parent_of,
+    format::{
+        Format,
+        io::{
+            atomic_file::AtomicFile,
+            commit::{CommitPolicy, create_folders},
+            fault::InFile,
+            location::parent_of,
+        },
     },
+    message::{JobOption, Message, message},
 };
 
 /// The attributes of a group that version 0.5 keeps under `ome`.
 const OME_KEYS: [&str; 4] = ["plate", "well", "bioformats2raw.layout", "series"];
 
 #[derive(PartialEq)]
-pub struct Group {
+pub struct Collection {
     version: u8,
     attributes: Map<String, Value>,
 }
 
-impl Group {
-    /// The group in this folder, if there is one, as this version of Zarr or its own stores it.
-    pub fn read(folder: &Path, version: Option<u8>) -> Result<Option<Self>> {
+impl Collection {
+    /// Reads the group in this folder, and restates it for this `version` of Zarr if one is given.
+    /// Returns `None` if there is no group, or if the format that is `asked` for has no groups.
+    pub fn read(folder: &Path, asked: Option<Format>, version: Option<u8>) -> Result<Option<Self>> {
+        if asked.is_some_and(|format| format != Format::Zarr) {
+            return Ok(None);
+        }
         let Some(node) = Node::read(folder)? else { return Ok(None) };
         let version = version.unwrap_or(node.version);
         let mut attributes = node.attributes.as_object().cloned().unwrap_or_default();
@@ -55,14 +63,17 @@ impl Group {
         Ok(Some(Self { version, attributes }))
     }
 
-    /// Refuses a folder that is another group. Its metadata is never replaced, since that may
-    /// describe other images too.
+    /// Refuses a folder that is another group. That group's metadata is never replaced, since it
+    /// may describe other images too.
     pub fn check(&self, folder: &Path) -> Result<()> {
-        match Self::read(folder, None)? {
+        match Self::read(folder, None, None)? {
             Some(other) if other != *self && !self.attributes.is_empty() => Err(Error::file(
                 folder,
-                "it has other Zarr metadata than the input's group, which is never replaced; \
-                 choose another --out-dir",
+                message!(
+                    "it has other Zarr metadata than the input's group, which is never replaced; \
+                     choose another ",
+                    JobOption::OutDir
+                ),
             )),
             _ => Ok(()),
         }
@@ -78,13 +89,14 @@ impl Group {
         )
     }
 
-    /// Copies the OME-XML that bioformats2raw gives a plate if it `is_true` of the outputs. If not,
-    /// it returns a note, and removes the copy that an earlier run made.
-    pub fn carry_xml(
-        [input, output]: [&Path; 2],
+    /// Copies the OME-XML that bioformats2raw gives a plate, if the XML `is_true` of the outputs.
+    /// Otherwise it removes the copy that an earlier run made, and returns a note.
+    pub fn carry_description(
+        input: &Path,
+        output: &Path,
         is_true: bool,
         policy: CommitPolicy,
-    ) -> Result<Option<String>> {
+    ) -> Result<Option<Message>> {
         let [from, to] = [input, output].map(|folder| folder.join(OME_XML));
         if !from.is_file() {
             return Ok(None);

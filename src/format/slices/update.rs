@@ -14,7 +14,7 @@ use std::{
 
 use super::{
     leftovers, listing,
-    marker::{self, Marker, Receipt},
+    marker::{self, DoneShard, Marker},
     names::Name,
     naming::Naming,
     slices_in,
@@ -22,6 +22,8 @@ use super::{
 use crate::{
     error::{Error, Result},
     format::{
+        Destination,
+        container::remove,
         entry::options::WriteOptions,
         header::Header,
         io::{
@@ -33,153 +35,145 @@ use crate::{
             rights,
         },
     },
+    message::{JobOption, Message, message},
     text::counted,
     volume::Z,
 };
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
-/// An output folder, and what one run writes into it.
-pub struct Target<'a> {
+/// The change that one run makes to an output folder.
+pub struct Update<'a> {
     folder: &'a Path,
     input: &'a Header,
     options: &'a WriteOptions,
     naming: Naming<'a>,
-    /// Those of all shards together.
+    /// The planes of all shards together.
     all_planes: Range<usize>,
-    /// This run's, if it is a shard.
-    receipt: Option<Receipt>,
+    /// What this run records when it ends, if it is a shard.
+    shard: Option<DoneShard>,
 }
 
-impl<'a> Target<'a> {
-    pub fn new(folder: &'a Path, input: &'a Header, options: &'a WriteOptions) -> Self {
-        let WriteOptions { region: [.., planes], share, .. } = options;
-        let all_planes = options.all_planes();
-        let receipt = share.as_ref().map(|it| Receipt { job: it.job, planes: planes.clone() });
-        Self { folder, input, options, naming: Naming::new(input, options), all_planes, receipt }
+impl<'a> Update<'a> {
+    /// Refuses too many slices, since all their names are listed in memory and in the marker.
+    pub fn of(output: &'a Destination) -> Result<Self> {
+        let (folder, Destination { input, options, .. }) = (output.name(), output);
+        let (all_planes, planes) = (options.all_planes(), options.region[Z].clone());
+        if all_planes.len() > limits::PAGES {
+            let cause =
+                format!("it would have {} slices, over the limit of 2^24", all_planes.len());
+            return Err(Error::file(folder, cause));
+        }
+        let shard = options.share.as_ref().map(|it| DoneShard { job: it.job, planes });
+        Ok(Self { folder, input, options, naming: Naming::new(input, options), all_planes, shard })
     }
 
     fn job(&self) -> Option<u32> {
-        self.receipt.as_ref().map(|receipt| receipt.job)
+        self.shard.as_ref().map(|shard| shard.job)
     }
 
     fn names(&self, planes: &Range<usize>) -> impl Iterator<Item = OsString> {
         self.naming.names(planes.clone())
     }
 
-    /// The files that this run writes.
-    pub fn files(&self) -> Result<Vec<PathBuf>> {
-        self.check_count()?;
-        Ok(self.names(&self.options.region[Z]).map(|name| self.folder.join(name)).collect())
+    pub fn paths(&self, planes: &Range<usize>) -> impl Iterator<Item = PathBuf> {
+        self.names(planes).map(|name| self.folder.join(name))
     }
 
     fn holds(&self, planes: &Range<usize>) -> bool {
-        self.names(planes).all(|name| self.folder.join(name).exists())
+        self.paths(planes).all(|path| path.exists())
     }
 
-    fn marker(&self, replaces: bool) -> Marker {
-        let slices = self.names(&self.all_planes).map(|name| name.to_string_lossy().into());
-        // A single run starts only where it may replace all, or where there is nothing.
-        let replaces = replaces || self.job().is_none() && !self.options.resumes;
-        Marker { job: self.job(), replaces, slices: slices.collect(), version: VERSION.into() }
+    /// Returns the names of all shards' slices, as the marker lists them.
+    fn listed_slices(&self) -> Vec<String> {
+        self.names(&self.all_planes).map(|name| name.to_string_lossy().into()).collect()
     }
 
-    /// Whether this run may be finishing what another version began. That one numbered its jobs
-    /// otherwise, so it may be another job, and its slices give way only to the same image.
+    /// Whether this run may be finishing what another version began. Job numbers differ between
+    /// versions, so the job may be another, and `commit` replaces a slice only by the same image.
     fn resumes_other_version(&self, marker: &Marker) -> bool {
-        self.options.resumes
-            && marker.version != VERSION
-            && marker.slices == self.marker(true).slices
+        self.options.resumes && marker.version != VERSION && marker.slices == self.listed_slices()
     }
 
     fn are_all_shards_done(&self) -> bool {
-        let mut receipts = Receipt::all_in(self.folder);
-        receipts.retain(|receipt| Some(receipt.job) == self.job());
-        receipts.sort_by_key(|receipt| receipt.planes.start);
-        let extend = |end: usize, Receipt { planes, .. }: &Receipt| {
+        let mut done_shards = DoneShard::all_in(self.folder);
+        done_shards.retain(|shard| Some(shard.job) == self.job());
+        done_shards.sort_by_key(|shard| shard.planes.start);
+        let extend = |end: usize, DoneShard { planes, .. }: &DoneShard| {
             if planes.start <= end { end.max(planes.end) } else { end }
         };
-        receipts.iter().fold(self.all_planes.start, extend) >= self.all_planes.end
+        done_shards.iter().fold(self.all_planes.start, extend) >= self.all_planes.end
             && self.holds(&self.all_planes)
     }
 
     /// Whether this run would add nothing.
     pub fn is_complete(&self) -> bool {
-        match (Marker::read(self.folder), &self.receipt) {
+        match (Marker::read(self.folder), &self.shard) {
             (None, _) => self.holds(&self.all_planes),
-            // If all are done but the marker is there, the last was killed before removing it.
-            (Some(marker), Some(receipt)) if marker.job == self.job() => {
-                receipt.path(self.folder).exists()
-                    && self.holds(&receipt.planes)
+            // If all shards are done, the last was killed before it removed the marker.
+            (Some(marker), Some(shard)) if marker.job == self.job() => {
+                shard.path(self.folder).exists()
+                    && self.holds(&shard.planes)
                     && !self.are_all_shards_done()
             }
             _ => false,
         }
     }
 
-    /// `--skip-existing` inherits the `--force` of the run that it finishes.
+    /// A run that resumes a forced run is forced too.
     fn is_forced(&self, marker: Option<&Marker>) -> bool {
-        let is_own = |it: &Marker| it.job == self.job() && it.slices == self.marker(true).slices;
+        let is_own = |it: &Marker| it.job == self.job() && it.slices == self.listed_slices();
         let was_forced = |it: &Marker| it.replaces && is_own(it);
         self.options.policy.replace || self.options.resumes && marker.is_some_and(was_forced)
     }
 
-    /// The names of all slices are listed in memory, and in the marker.
-    fn check_count(&self) -> Result<()> {
-        match self.all_planes.len() {
-            ..=limits::PAGES => Ok(()),
-            count => Err(Error::file(
-                self.folder,
-                format!("it would have {count} slices, over the limit of 2^24"),
-            )),
-        }
-    }
-
-    /// Whether older slices may be replaced, or the error for a folder that is in the way.
+    /// Returns whether older slices may be replaced, and refuses a folder that is in the way.
     pub fn may_replace(&self) -> Result<bool> {
-        self.check_count()?;
         let marker = Marker::read(self.folder);
         let is_forced = self.is_forced(marker.as_ref());
         if let Some(marker) = &marker {
             self.check_takeover(marker, is_forced)?;
         }
-        let occupied = match &self.receipt {
+        let occupied = match &self.shard {
             _ if is_forced => None,
-            _ if self.options.resumes && (marker.is_some() || self.receipt.is_some()) => None,
-            Some(Receipt { planes, .. }) => {
-                self.names(planes).map(|name| self.folder.join(name)).find(|path| path.exists())
-            }
+            _ if self.options.resumes && (marker.is_some() || self.shard.is_some()) => None,
+            Some(shard) => self.paths(&shard.planes).find(|path| path.exists()),
             None => slices_in(self.folder).first().map(|_| self.folder.to_owned()),
         };
         occupied.map_or(Ok(is_forced), |path| Err(already_exists(&path)))
     }
 
-    /// This job will remove the marker, so it must leave no slice of the unfinished one.
+    /// This job will remove the marker, so it must not leave any slice of the unfinished job behind.
     fn check_takeover(&self, marker: &Marker, is_forced: bool) -> Result<()> {
         let is_of_other_job = self.job().is_some() && marker.job != self.job();
         if is_of_other_job && !is_forced && !self.resumes_other_version(marker) {
-            let cause = "it holds the unfinished work of another filter, input or options; \
-                         use another folder, or run every shard with --force";
+            let cause = message!(
+                "it holds the unfinished work of another filter, input or options; use another \
+                 folder, or run every shard with ",
+                JobOption::Force
+            );
             return Err(Error::file(self.folder, cause));
         }
-        let own: HashSet<_> = self.marker(true).slices.into_iter().collect();
+        let own: HashSet<_> = self.listed_slices().into_iter().collect();
         let deleted: HashSet<_> = self.options.leftovers.iter().collect();
         let others = marker.slices.iter().filter(|name| !own.contains(*name));
         let mut others = others.map(|name| self.folder.join(name));
         match others.find(|path| path.exists() && !deleted.contains(path)) {
             Some(slice) => Err(Error::file(
                 &slice,
-                "it belongs to an unfinished run; finish that with --skip-existing, \
-                 or use another folder",
+                message!(
+                    "it belongs to an unfinished run; finish that with ",
+                    JobOption::SkipExisting,
+                    ", or use another folder"
+                ),
             )),
             None => Ok(()),
         }
     }
 
-    /// The older slices that will be deleted, and notes on them and on those that stay. It refuses
-    /// to put new slices among older ones that they do not fit.
-    pub fn leftovers(&self) -> Result<(Vec<PathBuf>, Vec<String>)> {
-        self.check_count()?;
+    /// Returns the older slices that will be deleted, and adds notes on them and on those that
+    /// stay. It refuses to put new slices among older ones of another size or type.
+    pub fn leftovers(&self, notes: &mut Vec<Message>) -> Result<Vec<PathBuf>> {
         let is_forced = self.is_forced(Marker::read(self.folder).as_ref());
         let names: Vec<_> = self.names(&self.all_planes).collect();
         let depth = self.options.grid.extent[Z];
@@ -189,20 +183,19 @@ impl<'a> Target<'a> {
             names.chunks(depth).filter(|_| is_forced && self.all_planes.len() == depth);
         let mut gone: Vec<_> =
             whole_stacks.flat_map(|it| leftovers::continuing(self.folder, it, &of_input)).collect();
-        // With `--axes`, several stacks may lead on to the same file.
+        // If the planes were regrouped, several stacks may lead on to the same file.
         let mut seen = HashSet::new();
         gone.retain(|path| seen.insert(path.clone()));
         let gone_names: Vec<_> = gone.iter().filter_map(|path| path.file_name()).collect();
-        let mut notes = Vec::new();
         if let (Some(first), Some(last)) = (gone_names.first(), gone_names.last()) {
             let count = counted(gone.len() as u64, "slice");
-            notes.push(format!(
+            notes.push(message!(
                 "deleting {count} of an older, deeper volume: {first:?} to {last:?}"
             ));
         }
         let pattern = Name::new(&names[0]).words;
         let known: HashSet<_> = names.iter().map(|name| &**name).chain(gone_names).collect();
-        let mut staying = listing::list(self.folder).map(|it| it.into_tiffs()).unwrap_or_default();
+        let mut staying = listing::tiffs_in(self.folder);
         staying.retain(|name| !known.contains(&*name.whole));
         let (alike, others): (Vec<_>, Vec<_>) =
             staying.into_iter().partition(|name| name.words == pattern);
@@ -212,24 +205,24 @@ impl<'a> Target<'a> {
             leftovers::fits(&path, self.options, volumes).map(|fits| (path, fits))
         };
         // Slices may stay both before and after the new ones.
-        let ends = [alike.iter().find_map(judge), alike.iter().rev().find_map(judge)];
-        if let Some((slice, _)) = ends.iter().flatten().find(|(_, fits)| !fits) {
+        let outermost = [alike.iter().find_map(judge), alike.iter().rev().find_map(judge)];
+        if let Some((slice, _)) = outermost.iter().flatten().find(|(_, fits)| !fits) {
             let cause = "it would stay among new slices of another size or type; \
                          replace the whole volume, or use another folder";
             return Err(Error::file(slice, cause));
         }
         if let Some(Name { whole, .. }) = alike.first() {
             let count = counted(alike.len() as u64, "older file");
-            notes.push(format!("keeping {count} named like the new slices, such as {whole:?}"));
+            notes.push(message!("keeping {count} named like the new slices, such as {whole:?}"));
         }
         if let Some([Name { whole, .. }, _]) =
             others.windows(2).find(|it| it[0].words == it[1].words)
         {
-            notes.push(format!(
+            notes.push(message!(
                 "keeping the older sequence of {whole:?}; with two, the folder is no volume"
             ));
         }
-        Ok((gone, notes))
+        Ok(gone)
     }
 
     /// Moves the slices in from the hidden folder `written`.
@@ -238,7 +231,7 @@ impl<'a> Target<'a> {
             (self.folder, self.options);
         let rename = |name| Rename { from: written.join(&name), to: folder.join(&name) };
         let mut new: Vec<_> = self.names(planes).map(rename).collect();
-        if self.receipt.is_none() && !folder.exists() {
+        if self.shard.is_none() && !folder.exists() {
             let commit = Commit::prepare(*policy, new.clone(), &[])?;
             commit.sync(written)?;
             match fs::rename(written, folder) {
@@ -252,12 +245,14 @@ impl<'a> Target<'a> {
         let _turn = Lock::in_turn(&folder.join("commit"))?;
         let replace = self.may_replace()?;
         let told: HashSet<_> = leftovers.iter().collect();
-        if let Some(slice) = self.leftovers()?.0.iter().find(|slice| !told.contains(slice)) {
+        if let Some(slice) =
+            self.leftovers(&mut Vec::new())?.iter().find(|slice| !told.contains(slice))
+        {
             return Err(Error::file(slice, "it appeared during the run; run the command again"));
         }
         let found = Marker::read(folder);
         // A shard that finds its slices right leaves a finished folder finished.
-        let changes_nothing = self.receipt.is_some()
+        let changes_nothing = self.shard.is_some()
             && leftovers.is_empty()
             && self.holds(&self.all_planes)
             && new.iter().all(is_same);
@@ -271,38 +266,43 @@ impl<'a> Target<'a> {
                 && !(self.options.resumes && leftovers::hold_same_image(from, to))
         };
         if let Some(slice) = new.iter().find(is_in_the_way) {
-            let cause = "it exists already, with another result; use --force to replace it";
-            return Err(Error::file(&slice.to, cause));
+            let cause = message!(
+                "it exists already, with another result; use ",
+                JobOption::Force,
+                " to replace it"
+            );
+            return Err(Error::exists(&slice.to, cause));
         }
         self.pass_on_rights(&new)?;
         let policy = CommitPolicy { replace: replace || self.options.resumes, ..*policy };
         let mut commit = Commit::prepare(policy, new, leftovers)?;
         let is_marked = found.as_ref().map_or(changes_nothing, |it| it.job == self.job());
-        if !is_marked || self.receipt.is_none() {
+        if !is_marked || self.shard.is_none() {
             self.mark(&commit, &written.join(marker::NAME), replace)?;
         }
         let applied = commit.apply();
-        let is_whole = match (&applied, &self.receipt) {
+        let is_whole = match (&applied, &self.shard) {
             (Ok(()), None) => true,
             (Err(_), None) => found.is_none() && commit.changed_nothing(),
-            (Ok(()), Some(receipt)) => {
-                File::create(receipt.path(folder)).in_file(folder)?;
+            (Ok(()), Some(shard)) => {
+                File::create(shard.path(folder)).in_file(folder)?;
                 self.are_all_shards_done()
             }
             (Err(_), Some(_)) => false,
         };
         let unmark = || {
-            marker::remove(&folder.join(marker::NAME))?;
-            self.remove_receipts(None)
+            remove(&folder.join(marker::NAME))?;
+            self.forget_shards(None)
         };
         applied.and(if is_whole { unmark() } else { Ok(()) })?;
         commit.sync(folder)
     }
 
-    /// A slice has the rights of the one that it replaces. Further ones get those of the first.
+    /// Gives slices that replace nothing the rights of the first older slice.
     fn pass_on_rights(&self, new: &[Rename]) -> Result<()> {
-        let mut all = self.names(&self.all_planes).map(|name| self.folder.join(name));
-        let Some(older) = all.find(|path| path.is_file()) else { return Ok(()) };
+        let Some(older) = self.paths(&self.all_planes).find(|path| path.is_file()) else {
+            return Ok(());
+        };
         let mut further = new.iter().filter(|slice| !slice.to.exists());
         further.try_for_each(|slice| rights::inherit_at(&slice.from, &older).in_file(&slice.to))
     }
@@ -310,20 +310,25 @@ impl<'a> Target<'a> {
     /// Puts this job's marker in the folder, by way of the file `hidden`.
     fn mark(&self, commit: &Commit, hidden: &Path, replaces: bool) -> Result<()> {
         let path = self.folder.join(marker::NAME);
-        self.marker(replaces).write(hidden).in_file(&path)?;
+        // A single run starts only where it may replace every slice, or where there are none.
+        let replaces = replaces || self.job().is_none() && !self.options.resumes;
+        let (slices, version) = (self.listed_slices(), VERSION.into());
+        Marker { job: self.job(), replaces, slices, version }.write(hidden).in_file(&path)?;
         commit.sync(hidden)?;
-        self.remove_receipts(self.job())?;
+        self.forget_shards(self.job())?;
         fs::rename(hidden, &path).in_file(&path)?;
         commit.sync(self.folder)
     }
 
-    fn remove_receipts(&self, but_of_job: Option<u32>) -> Result<()> {
-        let receipts = Receipt::all_in(self.folder).into_iter();
-        let mut others = receipts.filter(|receipt| Some(receipt.job) != but_of_job);
-        others.try_for_each(|receipt| marker::remove(&receipt.path(self.folder)))
+    /// Removes the files that mark shards as done, except those of one job.
+    fn forget_shards(&self, but_of_job: Option<u32>) -> Result<()> {
+        let done_shards = DoneShard::all_in(self.folder).into_iter();
+        let mut others = done_shards.filter(|shard| Some(shard.job) != but_of_job);
+        others.try_for_each(|shard| remove(&shard.path(self.folder)))
     }
 }
 
+/// Whether the new slice has the same bytes as the older one.
 fn is_same(Rename { from, to }: &Rename) -> bool {
     let compare = || -> io::Result<bool> {
         let (mut new, mut older) = (File::open(from)?, File::open(to)?);

@@ -10,23 +10,26 @@ use super::{
     labels::names_position,
     names::{Name, ONE, gap},
 };
-use crate::format::header::{
-    Header,
-    axes::{self, Axis, Dimension},
+use crate::{
+    format::header::{
+        Header,
+        axes::{self, Axis, Dimension},
+    },
+    message::{Message, message},
 };
 
 /// The axis of files that may be slices, channels or separate images.
 pub const UNNAMED: Axis = Axis::Other(0);
 
-/// Files as an array.
-pub struct Grid {
-    /// Slowest first.
+/// A folder's files, arranged as an array.
+pub struct FileArray {
+    /// The axes that run through the files, slowest first.
     pub axes: Vec<Dimension>,
     pub names: Vec<OsString>,
 }
 
-impl Grid {
-    /// With other labels for the axes that each file has too, if any are free.
+impl FileArray {
+    /// Relabels the axes that each file has too. Returns `None` if no label is free.
     pub fn beside(mut self, slice: &Header) -> Option<Self> {
         for place in 0..self.axes.len() {
             let is_free = |&it: &Axis| slice.size(it) * axes::size_of(&self.axes, it) == 1;
@@ -37,7 +40,7 @@ impl Grid {
         Some(self)
     }
 
-    /// The names in the order of an array with these axes, if they are the grid's in any order.
+    /// Returns the names in the order of `stack`, if that has the same axes in any order.
     pub fn names_along(&self, stack: &[Dimension]) -> Option<Vec<OsString>> {
         let own = axes::significant(&self.axes);
         if own.len() != stack.len() {
@@ -57,13 +60,13 @@ impl Grid {
 /// Why the names make no volume.
 pub struct Fault {
     pub cause: String,
-    /// What `--axes` with sizes could read: the whole stacks, in natural order.
-    pub way_out: Option<Grid>,
+    /// The whole stacks in natural order, which the user could read by giving axes with sizes.
+    pub way_out: Option<FileArray>,
 }
 
-/// `names` are in natural order, and not empty. The grid has z, and its axes are in ImageJ's order.
+/// `names` are in natural order, and not empty. The result has z, and its axes are in ImageJ's order.
 /// Files whose names count nothing that a volume has lie along [`UNNAMED`] alone.
-pub fn arrange(names: &[Name], notes: &mut Vec<String>) -> Result<Grid, Fault> {
+pub fn arrange(names: &[Name], notes: &mut Vec<Message>) -> Result<FileArray, Fault> {
     let Some(other) = names.iter().find(|name| name.words != names[0].words) else {
         return of_sequence(names, notes);
     };
@@ -75,7 +78,7 @@ pub fn arrange(names: &[Name], notes: &mut Vec<String>) -> Result<Grid, Fault> {
     let channels: Vec<_> = names.iter().map(|name| number(&name.words)).collect();
     if sequences.len() == names.len() {
         let names: Vec<_> = names.iter().map(|name| name.whole.clone()).collect();
-        return Ok(Grid { axes: vec![Dimension::new(UNNAMED, names.len())], names });
+        return Ok(FileArray { axes: vec![Dimension::new(UNNAMED, names.len())], names });
     }
     // Sequences that take turns file by file do so along z, and others along time.
     let stacks: Vec<_> = channels.chunk_by(|a, b| a == b).collect();
@@ -93,8 +96,8 @@ pub fn arrange(names: &[Name], notes: &mut Vec<String>) -> Result<Grid, Fault> {
     })
 }
 
-/// The files of one sequence along the axes that its numbers count, without any check.
-pub fn in_natural_order(names: &[Name]) -> Option<Grid> {
+/// Arranges the files of one sequence along the axes that its numbers count, without any check.
+pub fn in_natural_order(names: &[Name]) -> Option<FileArray> {
     let is_one_sequence = names.iter().all(|name| name.words == names[0].words);
     stacks_of(names, &is_one_sequence.then(|| Fields::new(names))?)
 }
@@ -103,11 +106,11 @@ fn indices(field: &Option<Field>, count: usize) -> Vec<usize> {
     field.as_ref().map_or_else(|| vec![0; count], |field| field.indices.clone())
 }
 
-fn stacks_of(names: &[Name], Fields { time, channel, .. }: &Fields) -> Option<Grid> {
+fn stacks_of(names: &[Name], Fields { time, channel, .. }: &Fields) -> Option<FileArray> {
     whole_stacks(names, &indices(time, names.len()), &indices(channel, names.len()))
 }
 
-fn of_sequence(names: &[Name], notes: &mut Vec<String>) -> Result<Grid, Fault> {
+fn of_sequence(names: &[Name], notes: &mut Vec<Message>) -> Result<FileArray, Fault> {
     let mut fields = Fields::new(names);
     let first_with = |field: &Field, index| {
         &names[field.indices.iter().position(|&it| it == index).unwrap_or(0)].whole
@@ -156,23 +159,26 @@ fn of_sequence(names: &[Name], notes: &mut Vec<String>) -> Result<Grid, Fault> {
         && let step @ 2.. = second.saturating_sub(*first) / ONE
         && (first % ONE, second % ONE) == (0, 0)
     {
-        notes.push(format!("its slices are numbered in steps of {step}"));
+        notes.push(message!("its slices are numbered in steps of {step}"));
     }
     if fields.z.as_ref().is_some_and(|z| names_position(names[0].before(z.number))) {
         axes[1].axis = UNNAMED;
     }
     axes.retain(|dimension| dimension.size > 1 || dimension.axis == Axis::Z);
-    Ok(Grid { axes, names: cells.iter().map(|(_, file)| names[*file].whole.clone()).collect() })
+    Ok(FileArray {
+        axes,
+        names: cells.iter().map(|(_, file)| names[*file].whole.clone()).collect(),
+    })
 }
 
-/// Names the file that the cell `wanted` lacks, after the one that is most like it.
+/// Says which file the cell `wanted` lacks. The name is derived from the most similar file.
 fn missing(
     names: &[Name],
     fields: [&Option<Field>; 3],
     cells: &[([usize; 3], usize)],
     wanted: [usize; 3],
 ) -> String {
-    // A channel has the most further words and numbers of its own.
+    // The same channel matters most, since channels often have words and numbers of their own.
     let distance = |cell: &[usize; 3]| {
         ([2, 0, 1].map(|it| cell[it] != wanted[it]), cell[1].abs_diff(wanted[1]))
     };
@@ -199,13 +205,14 @@ fn occurrences<T: Eq + std::hash::Hash>(items: impl Iterator<Item = T>) -> Vec<u
 }
 
 /// Takes the files of each time point and channel as a stack, and leaves out the channels, and then
-/// the time points, whose stacks are short. `None` unless the rest is an array in natural order.
-fn whole_stacks(names: &[Name], times: &[usize], channels: &[usize]) -> Option<Grid> {
+/// the time points, whose stacks are short. Returns `None` unless the rest is an array
+/// in natural order.
+fn whole_stacks(names: &[Name], times: &[usize], channels: &[usize]) -> Option<FileArray> {
     let planes = occurrences(times.iter().zip(channels));
     let last = planes.iter().max()?;
-    let ends = || (0..names.len()).filter(|&file| planes[file] == *last);
-    let whole_channels: HashSet<_> = ends().map(|file| channels[file]).collect();
-    let counted = ends().zip(occurrences(ends().map(|file| times[file])));
+    let last_planes = || (0..names.len()).filter(|&file| planes[file] == *last);
+    let whole_channels: HashSet<_> = last_planes().map(|file| channels[file]).collect();
+    let counted = last_planes().zip(occurrences(last_planes().map(|file| times[file])));
     let whole_times: HashSet<_> = counted
         .filter(|(_, before)| before + 1 == whole_channels.len())
         .map(|it| times[it.0])
@@ -232,5 +239,5 @@ fn whole_stacks(names: &[Name], times: &[usize], channels: &[usize]) -> Option<G
         period = stride;
     }
     let names = files.iter().map(|&file| names[file].whole.clone()).collect();
-    (period == 1).then_some(Grid { axes, names })
+    (period == 1).then_some(FileArray { axes, names })
 }
