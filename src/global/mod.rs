@@ -1,20 +1,4 @@
-//! Operations that are passes of their own.
-
-/// Evaluates `$body` with `$T` as the Rust type of a [`SampleType`].
-macro_rules! with_type {
-    ($sample:expr, $T:ident => $body:expr) => {
-        with_type!(@ $sample, $T, $body,
-            U8 u8, I8 i8, U16 u16, I16 i16, U32 u32, I32 i32, U64 u64, I64 i64, F32 f32, F64 f64)
-    };
-    (@ $sample:expr, $T:ident, $body:expr, $($name:ident $type:ty),*) => {
-        match $sample {
-            $($crate::volume::SampleType::$name => {
-                type $T = $type;
-                $body
-            })*
-        }
-    };
-}
+//! What needs all of a volume: levels, the noise, and the operations that are passes of their own.
 
 /// Evaluates `$body` with `$W` as the unsigned integer that is as wide as a [`SampleType`].
 macro_rules! with_word {
@@ -31,6 +15,8 @@ macro_rules! with_word {
     };
 }
 
+pub mod levels;
+pub mod noise;
 pub mod project;
 pub mod resample;
 #[cfg(test)]
@@ -44,34 +30,24 @@ use crate::{
         simd::{InstructionSet, dispatch},
     },
     error::Error,
-    plan::spans,
+    message::{JobOption, usage},
     text::byte_size,
-    volume::{Extent, Region, SampleType, X, Y, Z},
+    volume::{SampleType, with_type},
 };
 
-/// Room for this many bytes, aligned for any sample.
+/// Allocates this many bytes, aligned for any sample.
 fn buffer(bytes: usize) -> Vec<u64> {
     vec![0; bytes.div_ceil(8)]
-}
-
-/// The boxes of this shape that make up a region, in the order that a sink takes them.
-fn boxes(region: &Region, shape: Extent) -> impl Iterator<Item = Region> {
-    let along = move |axis: usize| spans(region[axis].clone(), shape[axis]);
-    let bands = along(Y).flat_map(move |y| along(X).map(move |x| (x, y.clone())));
-    bands.flat_map(move |(x, y)| along(Z).map(move |z| [x.clone(), y.clone(), z]))
-}
-
-/// A part of a region, counted from that region's corner.
-fn within(part: &Region, region: &Region) -> Region {
-    [X, Y, Z].map(|it| part[it].start - region[it].start..part[it].end - region[it].start)
 }
 
 fn lack_of_memory(name: &str, needed: usize, budget: usize) -> Error {
     let (more, needed) =
         ((2 * needed.saturating_sub(budget)).div_ceil(1 << 20).max(1), byte_size(needed));
-    Error::Usage(format!(
-        "{name} needs at least {needed} of memory, and may take half of what is free; raise --memory by {more}M"
-    ))
+    usage!(
+        "{name} needs at least {needed} of memory, and may take half of what is free; raise ",
+        JobOption::Memory,
+        " by {more}M"
+    )
 }
 
 fn widen<F: Float>(isa: InstructionSet, sample: SampleType, row: &[u8], into: &mut [F]) {
@@ -85,7 +61,8 @@ fn widen<F: Float>(isa: InstructionSet, sample: SampleType, row: &[u8], into: &m
 /// Copies samples as [`SampleType::cast`] would. Returns how many were clipped.
 fn convert(
     isa: InstructionSet,
-    (from, row): (SampleType, &[u8]),
+    from: SampleType,
+    row: &[u8],
     to: SampleType,
     into: &mut [u8],
 ) -> u64 {

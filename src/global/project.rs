@@ -7,7 +7,7 @@ use num_traits::AsPrimitive;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use super::{boxes, buffer, convert, lack_of_memory, within};
+use super::{buffer, convert, lack_of_memory};
 use crate::{
     backend::cpu::{
         floats::write_row,
@@ -15,7 +15,11 @@ use crate::{
     },
     error::Result,
     graph::global::{GlobalOp, Upstream, Wanted},
-    volume::{Extent, KeyOrder, Region, SampleType, Sink, Word, X, Y, Z, extent_of, voxel_count},
+    plan::{boxes, within},
+    volume::{
+        Extent, KeyOrder, Region, SampleType, Sink, Word, X, Y, Z, extent_of, voxel_count,
+        with_type,
+    },
 };
 
 /// The most cells that a thread takes at once.
@@ -39,23 +43,20 @@ pub enum Reduction {
 #[derive(Clone, Debug)]
 pub enum Along {
     Axis(usize),
-    /// The volumes of each result, in order. A result has the number of its first.
+    /// For each result, the volumes that go into it, in order. A result has the number of its first
+    /// volume.
     Time(Vec<Vec<usize>>),
 }
 
 #[derive(Debug)]
 pub struct Project {
-    input: Extent,
-    along: Along,
-    by: Reduction,
-    omits_nan: bool,
+    pub input: Extent,
+    pub along: Along,
+    pub by: Reduction,
+    pub omits_nan: bool,
 }
 
 impl Project {
-    pub fn new(input: Extent, along: Along, by: Reduction, omits_nan: bool) -> Self {
-        Self { input, along, by, omits_nan }
-    }
-
     fn axis(&self) -> Option<usize> {
         if let Along::Axis(axis) = self.along { Some(axis) } else { None }
     }
@@ -104,10 +105,10 @@ impl GlobalOp for Project {
         if bytes(1) > memory {
             return Err(lack_of_memory(self.name(), bytes(1), memory));
         }
-        let mut room = memory / bytes(1);
+        let mut cells_left = memory / bytes(1);
         let shape = all.map(|length| {
-            let taken = length.min(room).max(1);
-            room /= length;
+            let taken = length.min(cells_left).max(1);
+            cells_left /= length;
             taken
         });
         // One stream serves all results if those that are unfinished at one time fit.
@@ -228,8 +229,9 @@ impl Sink for Reducer<'_> {
     }
 }
 
-/// What is kept of a line so far, which starts as zero bytes: a sum, a sum and a count, or the
-/// greatest key. For the least voxel, keys are inverted.
+/// The arithmetic on a cell, which holds what is known of one line so far: a sum, a sum and a
+/// count, or the greatest key. A cell starts as zero bytes. To find the least voxel, keys are
+/// inverted.
 #[derive(Clone, Copy)]
 struct Cell {
     isa: InstructionSet,
@@ -257,7 +259,7 @@ impl Cell {
         if self.by == Reduction::Min { W::MAX } else { W::default() }
     }
 
-    /// Adds a voxel to each cell, or all of them to the only one.
+    /// Adds one voxel of the row to each cell. If there is only one cell, adds the whole row to it.
     fn add(self, cells: &mut [u8], row: &[u8]) {
         dispatch!(self.isa, _ => match self.by {
             Reduction::Max | Reduction::Min => with_word!(self.input, W => {
@@ -295,7 +297,7 @@ impl Cell {
                     *cell = if order.is_nan(raw) { nan } else { raw };
                 }
             });
-            return convert(self.isa, (self.input, cells), self.output, into);
+            return convert(self.isa, self.input, cells, self.output, into);
         }
         let mut values = [0.0; RUN];
         for (value, cell) in

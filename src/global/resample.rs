@@ -15,7 +15,7 @@ use self::{
     taps::AxisKernel,
     tile::{Block, Scratch, Slab},
 };
-use super::{boxes, buffer, lack_of_memory, within};
+use super::{buffer, lack_of_memory};
 use crate::{
     backend::cpu::{
         floats::Float,
@@ -23,7 +23,7 @@ use crate::{
     },
     error::Result,
     graph::global::{GlobalOp, Upstream, Wanted},
-    plan::spans,
+    plan::{boxes, spans, within},
     volume::{
         Extent, Grid, ReadPlan, Region, SampleType, Sink, Source, X, Y, Z, extent_of, voxel_count,
     },
@@ -53,7 +53,8 @@ pub enum Interpolation {
 #[derive(Debug)]
 pub struct Resample {
     kernels: [AxisKernel; 3],
-    /// The axes that are interpolated. It depends on the grid alone, since it decides the rounding.
+    /// The axes that are interpolated, in order. The order decides the rounding, so it depends on
+    /// the grid alone.
     order: Vec<usize>,
 }
 
@@ -112,7 +113,8 @@ impl Resample {
         slab[Z] = slab[Z].min(depth.ceil() as usize);
         loop {
             let sizes = self.sizes::<F>(wanted, slab);
-            // The source's cache gets what is left, which is half unless that takes bands.
+            // The source's cache gets the memory that is left. That is at least half, unless the
+            // slab would have to be cut into bands for it.
             if sizes.bytes <= wanted.memory / slab[Z].min(2) {
                 return Ok(sizes);
             }

@@ -5,14 +5,14 @@ use fastrand::Rng;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use super::{
-    boxes, buffer,
+    buffer,
     project::{Along, Project, Reduction},
     resample::{Interpolation, Resample},
-    within,
 };
 use crate::{
     error::Result,
     graph::global::{GlobalOp, Upstream, Wanted},
+    plan::{boxes, within},
     volume::{
         Extent, Grid, Number, ReadPlan, Region, SampleType, Sink, Source, X, Y, Z, extent_of,
         voxel_count, whole,
@@ -271,7 +271,7 @@ fn projections_agree_with_plain_arithmetic_however_they_are_cut() {
         let along =
             if axis > Z { Along::Time(lists.map(Vec::from).into()) } else { Along::Axis(axis) };
         let (op, mut input) =
-            (Project::new(extent, along, by, omits_nan), Input::new(rng, extent, 0.3));
+            (Project { input: extent, along, by, omits_nan }, Input::new(rng, extent, 0.3));
         let region = some_region(rng, [X, Y, Z].map(|it| if it == axis { 1 } else { extent[it] }));
         let (sample, output) = (input.sample, some_output(rng, &input));
         let memory = if rng.bool() { AMPLE } else { rng.usize(24..400) };

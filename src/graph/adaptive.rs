@@ -10,7 +10,8 @@ use num_traits::Float;
 
 use super::footprint::MAX_WIDTH;
 use crate::{
-    error::{Error, Result},
+    error::Result,
+    message::{Message, parameter, usage},
     text::dimensions,
     volume::{Extent, SampleType, voxel_count},
 };
@@ -18,39 +19,48 @@ use crate::{
 /// The widest patch, per axis.
 pub const MAX_PATCH: usize = 15;
 
-/// Refuses a search box that would take hours. `options` are those that size it.
-pub fn check_search(search: Extent, options: &str) -> Result<()> {
+/// Refuses a search box that would take hours. `options` mentions the options that set its size.
+pub fn check_search(search: Extent, options: Message) -> Result<()> {
     const LARGEST_CUBE: Extent = [63; 3];
     if search.iter().any(|&it| it > MAX_WIDTH) || voxel_count(search) > voxel_count(LARGEST_CUBE) {
-        return Err(Error::Usage(format!(
-            "the window is {} voxels, but the limit is {MAX_WIDTH} per axis, and as many in all as {}; lower {options}",
-            dimensions(search),
-            dimensions(LARGEST_CUBE)
-        )));
+        let [size, largest] = [search, LARGEST_CUBE].map(dimensions);
+        return Err(usage!(
+            "the window is {size} voxels, but the limit is {MAX_WIDTH} per axis, and as many in \
+             all as {largest}; lower ",
+            options
+        ));
     }
     Ok(())
 }
 
+/// Refuses a noise, a strength or a range that is negative or not finite.
+pub fn check_magnitude(name: &'static str, number: Option<f64>) -> Result<()> {
+    let wrong = number.filter(|it| !(it.is_finite() && *it >= 0.0));
+    wrong.map_or(Ok(()), |it| {
+        Err(usage!(parameter(name), " must be a finite number, 0 or more, not {it}"))
+    })
+}
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct AdaptiveMean {
-    /// Odd widths.
+    /// The widths of the patches and of the search box, which are odd.
     pub patch: Extent,
     pub search: Extent,
     /// A spatial weight is `exp(-falloff * offset²)` along each axis. Only the bilateral filter has
     /// any.
     pub falloff: [f64; 3],
-    /// For all volumes, or for each. It is NaN where it is not known.
+    /// The noise: one number for all volumes, or one for each. It is NaN where it is not known.
     pub noise: Vec<f64>,
     /// The measurement that gives the noise, unless one number is given.
     pub measurement: Option<usize>,
-    /// None for the default share of the noise.
+    /// Without a strength, a fixed share of the noise is used.
     pub strength: Option<f64>,
     /// The mean is that of the squares, and the noise's share of it is removed.
     pub rician: bool,
 }
 
-/// The numbers for one volume. All but `scale` are for values that are multiplied by `scale`.
-/// `kernels/adaptive.cl` has the same, with the methods.
+/// The constants of the filter for one volume. All but `scale` apply to values that have been
+/// multiplied by `scale`. `kernels/adaptive.cl` has the same struct and methods.
 #[derive(Clone, Copy, Debug)]
 pub struct Tuning<F> {
     /// A power of two that keeps squared differences from overflow and underflow. Nearly always 1.
@@ -67,7 +77,7 @@ impl AdaptiveMean {
     /// The share of the noise that is the default strength.
     const STRENGTH: f64 = 0.6;
 
-    /// The width of all that an output reads.
+    /// The size of the box that one output reads.
     pub fn size(&self) -> Extent {
         std::array::from_fn(|axis| self.search[axis] + self.patch[axis] - 1)
     }
@@ -81,14 +91,15 @@ impl AdaptiveMean {
         if self.is_bilateral() { "voxel differences" } else { "patch distances" }
     }
 
-    /// How many times its usual size rounding may be, where the weights fall steeply past the
-    /// allowance.
+    /// By what factor rounding errors may exceed their usual size, because the weights fall steeply
+    /// past the allowance.
     pub fn sensitivity(&self, volume: usize) -> f64 {
         let tuning = self.tuning(SampleType::F64, volume);
         tuning.map_or(1.0, |it| (it.allowance * it.steepness / 100.0).max(1.0))
     }
 
-    /// For arithmetic in `float`. None if the volume is copied, as the strength is 0 or not known.
+    /// The constants for arithmetic in `float`. Returns `None` if the volume is copied unchanged,
+    /// because the strength is 0 or not known.
     pub fn tuning(&self, float: SampleType, volume: usize) -> Option<Tuning<f64>> {
         let (least, greatest, limit) = match float {
             SampleType::F32 => (f32::MIN_POSITIVE.into(), f32::MAX.into(), 2f64.powi(56)),
@@ -110,7 +121,8 @@ impl AdaptiveMean {
 }
 
 impl<F: Float> Tuning<F> {
-    /// Squares up to this many allowances may have a mean near the allowance.
+    /// A voxel is faint if its square is at most this many allowances. The mean around it may then
+    /// be near the allowance.
     pub const FAINT: u8 = 16;
 
     pub fn map<G>(self, change: impl Fn(F) -> G) -> Tuning<G> {
@@ -122,7 +134,7 @@ impl<F: Float> Tuning<F> {
         [self.scale, self.limit, self.allowance, self.steepness]
     }
 
-    /// A voxel as it is compared. NaN stays NaN.
+    /// Scales and clamps a voxel for comparison. NaN stays NaN.
     #[inline(always)]
     pub fn scaled(self, value: F) -> F {
         let scaled = value * self.scale;
@@ -135,8 +147,9 @@ impl<F: Float> Tuning<F> {
         scaled.abs() < self.limit
     }
 
-    /// What is taken from each term of the mean around a scaled voxel, so that the sum stays small
-    /// and rounds little. The root in a Rician mean magnifies errors most near the allowance.
+    /// The number that is subtracted from each term of the mean around a scaled voxel, so that the
+    /// sum stays small and rounds little. The root in a Rician mean magnifies errors most near the
+    /// allowance.
     #[inline(always)]
     pub fn base(self, scaled: F, rician: bool) -> F {
         let (square, faint) = (scaled * scaled, F::from(Self::FAINT).unwrap_or(F::one()));

@@ -19,6 +19,7 @@ use super::{
 };
 use crate::{
     error::{Error, Result},
+    message::{JobOption, Message, message, parameter, parameter_set_to, usage},
     volume::{Extent, Number, SampleType, Scale},
 };
 
@@ -26,11 +27,11 @@ pub const UNSCALED: Scale = Scale { slope: 1.0, intercept: 0.0 };
 
 /// The graph so far. Each method appends steps and returns their result, unrounded.
 pub struct Builder {
-    /// Those of the stage that is being lowered.
+    /// The border and the NaN rule of the stage that is being lowered.
     pub edges: Edges,
-    /// Its windows leave out the voxels where this is 0.
+    /// The mask of that stage. Windows leave out the voxels where it is 0.
     pub mask: Option<Value>,
-    /// From the values that steps see to real-world ones.
+    /// The scale that turns the values which steps see into real-world ones.
     pub scale: Scale,
     /// The type in which the chain ends, unless a later stage makes a mask of the values.
     pub output: Option<SampleType>,
@@ -66,7 +67,7 @@ impl Builder {
         self.windowed(input, work, size, centre)
     }
 
-    /// As `rank`, but with a test only the voxels that are outliers take the answer.
+    /// Like `rank`, but if a test is given, only the voxels that are outliers are replaced.
     pub fn select(
         &mut self,
         input: Value,
@@ -104,7 +105,7 @@ impl Builder {
         Ok(self.inside_mask(closed, self.voxel(input)))
     }
 
-    /// `result`, but NaN wherever the window holds one in `input`, if NaN is to be propagated.
+    /// If NaN is to be propagated, makes `result` NaN wherever the window holds a NaN in `input`.
     pub fn spread_nan(&mut self, result: Value, input: Value, window: &Footprint) -> Result<Value> {
         if self.edges.nan == NanRule::Omit || !self.sample(input).is_float() {
             return Ok(result);
@@ -142,15 +143,15 @@ impl Builder {
         {
             input = self.convert(input, SampleType::F64);
         }
-        let [x, y, z] = rows.each_ref().map(|row| rounded(row, self.sample(input)));
-        // The division by the sum of weights undoes the halving, which keeps sums finite.
-        let stencil = Stencil::Separable([x?, y?, z?.iter().map(|it| it / 2.0).collect()]);
+        let [x, y, z] = rounded_rows(rows, self.sample(input))?;
+        // Halved weights keep sums finite. The division by the sum of the weights undoes that.
+        let stencil = Stencil::Separable([x, y, z.iter().map(|it| it / 2.0).collect()]);
         let size = rows.each_ref().map(Vec::len);
         self.windowed(input, Work::Sum { stencil, average: true }, size, size.map(|it| it / 2))
     }
 
-    /// The mean whose weights come from the data. `noise` is for all channels or for each, and is
-    /// estimated where there is none.
+    /// A mean whose weights come from the data. `noise` has one entry for all channels, or one for
+    /// each. Where an entry is `None`, the noise is estimated.
     pub fn adaptive_mean(
         &mut self,
         input: Value,
@@ -183,19 +184,18 @@ impl Builder {
         // A few roundings of the working type: an outer product that was stored in it still counts.
         let tolerance = if float == SampleType::F32 { 5e-7 } else { 1e-14 };
         let dense = Weights { values: rounded(&weights.values, float)?, ..*weights };
-        let stencil = match weights.factors(tolerance).map(|it| it.map(|row| rounded(&row, float)))
-        {
-            Some([x, y, z]) => Stencil::Separable([x?, y?, z?]),
+        let stencil = match weights.factors(tolerance) {
+            Some(rows) => Stencil::Separable(rounded_rows(&rows, float)?),
             None => Stencil::Dense(dense),
         };
         self.sum(input, stencil, weights.size, weights.centre)
     }
 
-    /// As `correlate`, for the outer product of three centred rows, whose zeros are taps too.
+    /// Like `correlate`, for the outer product of three centred rows. Their zeros count as taps, so
+    /// a NaN under one reaches the sum.
     pub fn correlate_rows(&mut self, input: Value, rows: &[Vec<f64>; 3]) -> Result<Value> {
-        let [x, y, z] = rows.each_ref().map(|row| rounded(row, self.sample(input)));
         let size = rows.each_ref().map(Vec::len);
-        let mut rows = [x?, y?, z?];
+        let mut rows = rounded_rows(rows, self.sample(input))?;
         rows.iter_mut().flatten().filter(|weight| **weight == 0.0).for_each(|zero| *zero = -0.0);
         self.sum(input, Stencil::Separable(rows), size, size.map(|it| it / 2))
     }
@@ -208,23 +208,25 @@ impl Builder {
         centre: Extent,
     ) -> Result<Value> {
         if self.mask.is_some() || self.edges.border == Border::Shrink {
-            let option = if self.mask.is_some() { "--mask" } else { "--border shrink" };
-            return Err(Error::Usage(format!(
-                "{} cannot renormalise its kernel, so it refuses {option}; mean and a plain gaussian accept it",
-                self.stage.1
-            )));
+            let option = match self.mask {
+                Some(_) => Message::from(JobOption::Mask),
+                None => parameter_set_to("border", "shrink").into(),
+            };
+            let refusal = format!("{} cannot renormalise its kernel, so it refuses ", self.stage.1);
+            return Err(usage!(refusal, option, "; mean and a plain gaussian accept it"));
         }
         self.windowed(input, Work::Sum { stencil, average: false }, size, centre)
     }
 
-    /// An expression of some values, as a float, or as u8 for a truth. The mask plays no part.
+    /// Computes an expression as a float, or as u8 if it gives a truth value. The mask is ignored.
     pub fn calculate(&mut self, expression: Expression) -> Value {
         let by_size = |value: &Value| self.graph.shapes[*value].extent;
         let like = expression.values().into_iter().max_by_key(by_size).expect("it reads a value");
         self.graph.add_step(self.graph.pointwise(expression, like, SampleType::F32))
     }
 
-    /// As `calculate`, on the grid of `like`, and precisely enough for the chain's output.
+    /// Like `calculate`, but on the grid of `like`, and precisely enough for the chain's output
+    /// type.
     pub fn calculate_output(&mut self, expression: Expression, like: Value) -> Value {
         let output = self.output.filter(|_| !expression.gives_truth());
         let float = output.map_or(SampleType::F32, SampleType::working_float);
@@ -248,7 +250,13 @@ impl Builder {
         self.calculate(self.voxel(first) - self.voxel(second))
     }
 
-    /// The numbers that `purpose` takes from the levels of `input` inside the mask.
+    /// `first / second`, as a float. A division by 0 gives 0.
+    pub fn divide(&mut self, first: Value, second: Value) -> Value {
+        self.calculate(self.voxel(first) / self.voxel(second))
+    }
+
+    /// Measures the levels of `input` inside the mask, and returns the three numbers that `purpose`
+    /// derives from them. Levels that are plain numbers need no measurement.
     pub fn measure(
         &mut self,
         input: Value,
@@ -280,7 +288,8 @@ impl Builder {
         tests.into_iter().reduce(|all, test| all & test).unwrap_or(1.0.into())
     }
 
-    /// `input`, through a step that looks for a NaN inside the mask if the stage refuses those.
+    /// If the stage refuses NaN, adds a step that looks for one inside the mask. The result equals
+    /// `input`.
     pub fn refusing_nan(&mut self, input: Value) -> Value {
         if self.edges.nan != NanRule::Error || !self.sample(input).is_float() {
             return input;
@@ -385,26 +394,33 @@ impl Builder {
         let magnitude = (fill.abs() + self.scale.intercept.abs()) / self.scale.slope.abs();
         let slack = if is_scaled { SCALE_ROUNDING * magnitude } else { 0.0 };
         if clipped || (!holder.is_float() && (held.to_f64() - stored).abs() > slack) {
-            let (scale, way_out) =
-                if is_scaled { (" under the file's scale", ", or --type f32") } else { ("", "") };
             let nearest = held.to_f64() * self.scale.slope + self.scale.intercept;
-            return Err(Error::Usage(format!(
-                "{sample} cannot hold the fill {fill}{scale}; use another --fill, such as {nearest}{way_out}"
-            )));
+            let scale = if is_scaled { " under the file's scale" } else { "" };
+            let mut refusal = message!("{sample} cannot hold the fill {fill}{scale}; use another ");
+            refusal.push(message!(parameter("fill"), ", such as {nearest}"));
+            if is_scaled {
+                refusal.push(message!(", or ", JobOption::Type.set_to("f32")));
+            }
+            return Err(Error::usage(refusal));
         }
         Ok(held)
     }
 }
 
-/// `weights` in the precision of the arithmetic on `sample`.
+/// Rounds weights to the precision of the arithmetic on `sample`.
 fn rounded(weights: &[f64], sample: SampleType) -> Result<Vec<f64>> {
     let float = sample.working_float();
     let round = |&weight: &f64| match float.encode(Number::Float(weight)) {
-        // Adding 0 turns a -0 into 0, which is no tap.
+        // Adding 0 turns -0 into 0, because a weight of -0 would count as a tap.
         (raw, false) => Ok(float.decode(raw).to_f64() + 0.0),
-        _ => Err(Error::Usage(format!("the kernel is not finite in {float}: it holds {weight:e}"))),
+        _ => Err(usage!("the kernel is not finite in {float}: it holds {weight:e}")),
     };
     weights.iter().map(round).collect()
+}
+
+fn rounded_rows(rows: &[Vec<f64>; 3], sample: SampleType) -> Result<[Vec<f64>; 3]> {
+    let [x, y, z] = rows.each_ref().map(|row| rounded(row, sample));
+    Ok([x?, y?, z?])
 }
 
 /// Equal weights over a window; `weight` gives them from the number of cells in one pass.

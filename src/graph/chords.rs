@@ -13,7 +13,8 @@ use std::{
 use super::footprint::Footprint;
 use crate::volume::{X, Y};
 
-/// One total: its terms, added to the total before it if it `continues`, and where it goes.
+/// One running total. Its terms are added to the total before it if `continues` is set, and the
+/// result goes to its targets.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Total<T> {
     pub continues: bool,
@@ -37,17 +38,18 @@ pub struct Chords {
     pub footprint: Footprint,
     /// The weight of every cell.
     pub weight: f64,
-    /// Shortest first.
+    /// The distinct chords, shortest first.
     chords: Vec<Range<usize>>,
     sections: Vec<Total<Placed>>,
 }
 
 impl Chords {
-    /// None for a scattered window. With `may_overlap`, as in a minimum, a cell may count twice.
+    /// Returns `None` for a scattered window. With `may_overlap` a cell may count twice, which does
+    /// no harm to a minimum.
     pub fn new(footprint: &Footprint, weight: f64, may_overlap: bool) -> Option<Self> {
         // Longer sums would pass the bound on rounding errors.
         const MOST_IN_A_SECTION: usize = 512;
-        // A device lists them in its constant memory, of which it may have 64 KiB.
+        // A device keeps the terms in its constant memory, of which it may have only 64 KiB.
         const MOST_TERMS: usize = 32_000;
         let size = footprint.size();
         let mut rows: Vec<Vec<(usize, Range<usize>)>> = vec![Vec::new(); size[Y]];
@@ -100,7 +102,7 @@ impl Chords {
         self.chords.len()
     }
 
-    /// The work, for a back end that holds `most` chords at once.
+    /// Divides the work into rounds, for a back end that holds `most` chords at once.
     pub fn rounds(&self, most: usize) -> Vec<Round> {
         let held = self.count().div_ceil(self.count().div_ceil(most));
         let round = |(number, chords): (usize, &[Range<usize>])| {

@@ -12,7 +12,8 @@ use super::{
     whole::{Graph, Node, Shape},
 };
 use crate::{
-    error::{Error, Result},
+    error::{ErrorKind, Result},
+    message::usage,
     volume::{Grid, SampleType, Scale},
 };
 
@@ -20,7 +21,7 @@ use crate::{
 pub const INPUT: &str = "input";
 pub const PREVIOUS: &str = "v";
 /// The input that is the chain's mask has a name that no user can give.
-pub const CHAIN_MASK: &str = "--mask";
+pub const CHAIN_MASK: &str = "the mask";
 
 /// A volume that the job reads. The first is the chain's input.
 #[derive(Clone, Debug)]
@@ -31,8 +32,9 @@ pub struct GraphInput {
 }
 
 impl Graph {
-    /// Checks fills, thresholds and the like against the types. No stages make a conversion.
-    /// `output_scale` is none for real-world values, or else the input's.
+    /// Lowers the stages, and checks fills, thresholds and the like against the types. Without
+    /// stages, the graph is a conversion. `output_scale` is the input's scale if the output keeps
+    /// it, and `None` if the output holds real-world values.
     pub fn compile(
         stages: &[Stage],
         inputs: &[GraphInput],
@@ -60,7 +62,8 @@ impl Graph {
         }
 
         let last_mask = stages.iter().rposition(|it| matches!(it.output, OutputType::Mask(_)));
-        // The type of a mask must not move its threshold.
+        // A wide output type must not widen the arithmetic before a threshold, which would then
+        // mark other voxels.
         let is_wide = output.working_float() == SampleType::F64 && last_mask.is_none();
         let float = if is_wide { SampleType::F64 } else { main.sample.working_float() };
         let needs_real_values = stages.iter().any(|it| it.scaling == Scaling::NeedsRealValues);
@@ -88,15 +91,16 @@ impl Graph {
             grid = stage.input.map_or(grid, |facts| facts.grid);
             let chain_mask = masks.iter().find(|(known, _)| *known == grid).map(|it| it.1);
             builder.output = last_mask.is_none_or(|last| last <= index).then_some(output);
-            result = builder.lower(stage, result, chain_mask).map_err(|error| match error {
-                Error::Usage(cause) if stages[stages.len() - 1].number > 1 => {
-                    Error::Usage(format!("stage {}: {cause}", stage.number))
+            result = builder.lower(stage, result, chain_mask).map_err(|error| {
+                let is_chain = stages[stages.len() - 1].number > 1;
+                match is_chain && error.kind() == ErrorKind::Usage {
+                    true => usage!(format!("stage {}: ", stage.number), error.cause()),
+                    false => error,
                 }
-                other => other,
             })?;
             grid = stage.result.grid;
             if let Some((lower, mask)) = stage.lower_mask.as_ref().zip(chain_mask) {
-                // The mask has no scale, and no mask.
+                // The steps that move the mask itself run without a scale and without a mask.
                 let scale = std::mem::replace(&mut builder.scale, UNSCALED);
                 (builder.edges, builder.mask) = (Edges::default(), None);
                 masks.push((grid, lower(&mut builder, mask)?));
@@ -119,7 +123,7 @@ impl Builder {
         Ok(result)
     }
 
-    /// Zero and NaN are outside a mask.
+    /// Converts a value to a u8 mask. Zero and NaN are outside.
     fn as_mask(&mut self, value: Value) -> Value {
         if self.sample(value) == SampleType::U8 {
             return value;
@@ -128,7 +132,8 @@ impl Builder {
         self.calculate(Expression::from(0.0).apply(Operation::Less, [magnitude]))
     }
 
-    /// Ends the graph in `output`. The last step converts, if it can and nothing else reads it.
+    /// Converts the result to the type `output`. The last step does that itself, if it can and if
+    /// nothing else reads its value.
     fn finish(mut self, result: Value, output: SampleType) -> Graph {
         let graph = &mut self.graph;
         let is_shared = graph.nodes.iter().any(|node| node.inputs().contains(&result))

@@ -19,15 +19,18 @@ pub enum Term {
     /// The voxel's index along an axis.
     Index(usize),
     Number(Number),
-    /// One of the numbers that a measurement gives, by the places of both.
+    /// A measured number: the index of its measurement in the graph, and which of that
+    /// measurement's numbers it is.
     Measured(usize, usize),
     /// A number for each volume, which takes the place of `Measured` before a run.
     ByVolume(Vec<f64>),
-    /// Its arguments are places in the list. One with fewer than three repeats its first.
+    /// An operation, with the places of its arguments in the list. An operation with fewer than
+    /// three arguments repeats its first.
     Apply(Operation, [usize; 3]),
 }
 
-/// No float holds every 64-bit integer, but each holds a half of one.
+/// Which bits of a voxel a term reads. No float holds every 64-bit integer, but f64 holds either
+/// half of one.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Bits {
     All,
@@ -85,7 +88,8 @@ macro_rules! operators {
 operators!(Add add: Add, Sub sub: Subtract, Mul mul: Multiply, Div div: Divide, BitAnd bitand: And);
 
 impl Expression {
-    /// The operation with this as its first argument. Numbers alone are computed at once.
+    /// Applies an operation with `self` as its first argument. If all arguments are numbers, the
+    /// result is computed at once.
     pub fn apply(mut self, operation: Operation, others: impl IntoIterator<Item = Self>) -> Self {
         let mut places = [self.terms.len() - 1; 3];
         for (place, other) in places[1..].iter_mut().zip(others) {
@@ -126,7 +130,7 @@ impl Expression {
         places[places.len() - 1]
     }
 
-    /// This with `source` in place of the voxels of `value`.
+    /// Returns the expression with `source` in place of the voxels of `value`.
     pub fn with_inlined(&self, value: Value, source: &Self) -> Self {
         let (mut joined, result) = (source.clone(), source.terms.len() - 1);
         let last = joined
@@ -210,7 +214,8 @@ impl Expression {
         self.terms.iter().any(|term| matches!(term, Term::Index(_)))
     }
 
-    /// The float that holds its voxels, and that compares its integers exactly in this extent.
+    /// The narrowest float that holds the voxels which the expression reads, and that compares its
+    /// integers exactly in a volume of this extent.
     pub fn float(&self, extent: Extent) -> SampleType {
         use Operation::*;
         const EXACT: f64 = (1 << f32::MANTISSA_DIGITS) as f64;
@@ -256,7 +261,8 @@ impl Expression {
     /// The result for one voxel, and how far that of a correct device may lie from it.
     pub fn evaluate<F: Float + Into<f64>>(
         &self,
-        (volume, index): (usize, Extent),
+        volume: usize,
+        index: Extent,
         voxel: impl Fn(Value, SampleType) -> u64,
     ) -> (f64, f64) {
         let mut results: Vec<(F, f64)> = Vec::new();
@@ -292,7 +298,8 @@ fn exactly(operation: Operation, a: i128, b: i128) -> Option<i128> {
 }
 
 impl Term {
-    /// Its number in a volume, if that is the same for all voxels. It is NaN until it is measured.
+    /// The term's number in a volume, if it is the same for all voxels. A measured number is NaN
+    /// until the measurement is made.
     pub fn constant(&self, volume: usize) -> Option<f64> {
         match self {
             Self::Number(number) => Some(number.to_f64()),

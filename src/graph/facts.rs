@@ -2,13 +2,14 @@
 
 use super::stage::{OutputType, Stage};
 use crate::{
-    error::{Error, Result},
+    error::Result,
+    message::{JobOption, usage},
     volume::{Effect, Grid, Number, SampleType, Spacing, Values},
 };
 
 #[derive(Clone, Copy, Debug)]
 pub struct Facts {
-    /// Neither is known before a file is open.
+    /// The spacing and the grid are not known before a file is open.
     pub spacing: Option<Spacing>,
     pub grid: Option<Grid>,
     /// Whether it differs from one time point to the next.
@@ -18,7 +19,7 @@ pub struct Facts {
     pub effect: Effect,
     /// The value inside a mask that the chain made.
     pub mask_value: Option<f64>,
-    /// The type that an output of it has by default, and the float that suits its voxels.
+    /// The default type for an output of this volume, and the float that suits its voxels.
     pub sample: SampleType,
     pub float: SampleType,
     /// Whether the input's file has a scale.
@@ -46,7 +47,7 @@ impl Facts {
         }
     }
 
-    /// Those of a stage's result, if these are of its input.
+    /// Given the facts of a stage's input, returns the facts of its result.
     pub fn after(mut self, stage: &Stage) -> Result<Self> {
         let is_scaled = self.is_scaled && self.effect < Effect::Scales;
         let holds = |end: &f64| !self.sample.encode(Number::Float(*end)).1;
@@ -54,7 +55,7 @@ impl Facts {
             OutputType::Mask(_) => SampleType::U8,
             OutputType::Float => self.float,
             OutputType::Difference if is_scaled => self.float,
-            OutputType::Holding(ends) if !ends.iter().all(holds) => self.float,
+            OutputType::Holding(range) if !range.iter().all(holds) => self.float,
             // An average of a mask is a share, which its own type would round away.
             _ if self.values == Values::Mask && stage.effect == Effect::Blends => self.float,
             _ => self.sample,
@@ -63,11 +64,15 @@ impl Facts {
             (_, OutputType::Mask(value)) => (Values::Mask, Some(value)),
             (values, _) if stage.effect == Effect::Selects => (values, self.mask_value),
             (Values::Labels, _) => {
-                return Err(Error::Usage(format!(
-                    "it holds labels, which {} would mix into numbers of no region; mode tidies \
-                     labels, and --values intensity takes them for plain numbers",
-                    stage.name
-                )));
+                return Err(usage!(
+                    format!(
+                        "it holds labels, which {} would mix into numbers of no region; mode \
+                         tidies labels, and ",
+                        stage.name
+                    ),
+                    JobOption::Values.set_to("intensity"),
+                    " takes them for plain numbers"
+                ));
             }
             (Values::Mask, OutputType::Difference) => (Values::Mask, self.mask_value),
             _ => (Values::Intensity, None),

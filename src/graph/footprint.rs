@@ -3,7 +3,8 @@
 use std::{collections::HashSet, ops::Range};
 
 use crate::{
-    error::{Error, Result},
+    error::Result,
+    message::{Message, usage},
     volume::{Extent, X, Y, Z, voxel_count},
 };
 
@@ -27,19 +28,16 @@ pub struct Run {
 }
 
 /// Refuses a window or kernel that is empty or wider than [`MAX_WIDTH`].
-pub fn check_size(size: Extent, what: &str) -> Result<()> {
+pub fn check_size(size: Extent, what: impl Into<Message>) -> Result<()> {
     let [x, y, z] = size;
-    if size.contains(&0) {
-        return Err(Error::Usage(format!(
-            "the {what} is empty ({x}x{y}x{z}); each width must be at least 1"
-        )));
-    }
-    if size.iter().any(|&width| width > MAX_WIDTH) {
-        return Err(Error::Usage(format!(
-            "the {what} is {x}x{y}x{z} voxels, but the limit is {MAX_WIDTH} per axis; use a smaller one"
-        )));
-    }
-    Ok(())
+    let problem = if size.contains(&0) {
+        format!("empty ({x}x{y}x{z}); each width must be at least 1")
+    } else if size.iter().any(|&width| width > MAX_WIDTH) {
+        format!("{x}x{y}x{z} voxels, but the limit is {MAX_WIDTH} per axis; use a smaller one")
+    } else {
+        return Ok(());
+    };
+    Err(usage!("the ", what, " is {problem}"))
 }
 
 impl Footprint {
@@ -49,10 +47,11 @@ impl Footprint {
 
     /// The offsets with `(x/rx)² + (y/ry)² + (z/rz)² <= 1`. A radius of 0 flattens its axis.
     pub fn ball(radii: [f64; 3]) -> Result<Self> {
-        // Far below the step between offsets, and enough to keep points such as (5, 12) / 13.
+        // This is far below the step between offsets, but enough to keep points that lie exactly on
+        // the surface, such as (5, 12) at a radius of 13.
         const ROUNDING: f64 = 1e-12;
         if radii.iter().any(|radius| !radius.is_finite() || *radius < 0.0) {
-            return Err(Error::Usage("a radius must be a number that is 0 or more".into()));
+            return Err(usage!("a radius must be a number that is 0 or more"));
         }
         let reach = radii.map(|radius| radius as u32 as usize);
         Self::from_fn(reach.map(|reach| 2 * reach + 1), |cell| {
@@ -79,14 +78,12 @@ impl Footprint {
             }
         }
         if runs.is_empty() {
-            return Err(Error::Usage(
-                "the footprint is empty; at least one value must be non-zero".into(),
-            ));
+            return Err(usage!("the footprint is empty; at least one value must be non-zero"));
         }
         Ok(Self { size, centre: size.map(|width| width / 2), runs })
     }
 
-    /// The same cells, with this one on the output voxel.
+    /// Moves the window so that the cell `centre` lies on the output voxel.
     pub fn centred_on(self, centre: Extent) -> Self {
         Self { centre, ..self }
     }
@@ -103,7 +100,7 @@ impl Footprint {
         Self { size: self.size, centre, runs: runs.collect() }
     }
 
-    /// The window's shadow along the axes on which a volume of this extent is one voxel long.
+    /// Projects the window along each axis on which a volume of this extent is one voxel long.
     pub fn flattened_to(&self, extent: Extent) -> Self {
         let flat =
             |at: Extent, to: usize| [X, Y, Z].map(|it| if extent[it] > 1 { at[it] } else { to });

@@ -11,10 +11,10 @@ use crate::{
 
 /// An operation that is a pass of its own. It runs on the CPU, wherever the windows run.
 pub trait GlobalOp: Debug + Send + Sync {
-    /// What a plan calls it.
+    /// The name of the operation in a plan.
     fn name(&self) -> &'static str;
 
-    /// Whether it calls [`Upstream::source`]. A computed input is then stored first.
+    /// Whether the operation calls [`Upstream::source`]. If so, a computed input is stored first.
     fn needs_source(&self) -> bool;
 
     /// The part of its input that a region of its result depends on.
@@ -26,8 +26,8 @@ pub trait GlobalOp: Debug + Send + Sync {
     }
 
     /// Writes what is wanted, in the order that [`Sink::write`] states, and returns how many voxels
-    /// were clipped. The sink counts from the region's corner and the first wanted volume. The
-    /// caller finishes it.
+    /// were clipped. The sink's coordinates start at the region's corner and at the first wanted
+    /// volume. The caller finishes the sink.
     fn run(&self, input: &mut dyn Upstream, wanted: &Wanted, sink: &mut dyn Sink) -> Result<u64>;
 }
 
@@ -36,10 +36,10 @@ pub struct Wanted<'a> {
     /// Volumes are numbered as in the job's input.
     pub volumes: &'a [usize],
     pub region: &'a Region,
-    /// The type of its input, and the one that it writes.
+    /// The type of the operation's input, and the type that it must write.
     pub input: SampleType,
     pub output: SampleType,
-    /// The bytes that it may hold.
+    /// The bytes of memory that the operation may use.
     pub memory: usize,
     /// The threads for all its work, and for its calls of the source and the sink.
     pub threads: &'a ThreadPool,
@@ -47,8 +47,9 @@ pub struct Wanted<'a> {
 
 /// The input of a [`GlobalOp`].
 pub trait Upstream {
-    /// Computes or reads a region of some volumes. The sink counts from the region's corner and the
-    /// first of `volumes`, and is not finished. This must be called from outside the threads.
+    /// Computes or reads a region of some volumes into a sink, without finishing it. The sink's
+    /// coordinates start at the region's corner and at the first of `volumes`. Do not call this
+    /// from inside [`Wanted::threads`].
     fn stream(&mut self, volumes: &[usize], region: &Region, sink: &mut dyn Sink) -> Result<()>;
 
     /// The input, for reads in any order after a call of `prepare`.

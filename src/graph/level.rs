@@ -53,12 +53,12 @@ const NAMES: [(&str, Level); 8] = [
 ];
 
 impl Level {
-    /// Its value, unless that must be measured.
+    /// The level's value, unless it must be measured.
     pub(crate) fn given(self) -> Option<f64> {
         if let Self::Number(number) = self { Some(number) } else { None }
     }
 
-    /// Such a level belongs to the dark side: below it is all that is not above it.
+    /// Whether the level splits a histogram. Voxels that equal such a level count as below it.
     pub(crate) fn splits_histogram(self) -> bool {
         matches!(self, Self::Otsu | Self::OtsuLow | Self::OtsuHigh | Self::Li | Self::Triangle)
     }
@@ -95,11 +95,12 @@ impl FromStr for Level {
             NAMES.iter().find(|it| it.0 == word).map(|it| it.1).or(number(&word).map(Self::Number))
         };
         level.ok_or_else(|| {
-            Error::Usage(format!(
+            Error::usage(format!(
                 "'{text}' is not a level; give a number, {}, mean+2sd, mean-1sd, or a percentile \
                  from 0% to 100%, as in 99.5%",
                 NAMES.map(|it| it.0).join(", ")
             ))
+            .worded()
         })
     }
 }

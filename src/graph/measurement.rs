@@ -8,8 +8,8 @@ pub struct Measurement {
     /// The stage, counted from 1, and its filter.
     pub stage: (usize, &'static str),
     pub purpose: Purpose,
-    /// The lower and upper level, for all channels or for each. The noise is the first of the two
-    /// if it is given.
+    /// The lower and the upper level: one pair for all channels, or one for each. A noise that is
+    /// given takes the place of the lower level.
     pub asked: Vec<[Option<Level>; 2]>,
     /// The value that is measured. Under a mask it is a float, and infinite outside.
     pub of: Value,
@@ -20,11 +20,13 @@ pub struct Measurement {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Purpose {
-    /// It gives the numbers that a voxel must lie above and below.
+    /// The numbers are those that a voxel must lie above and below.
     Threshold,
-    /// It gives a gain, and the lower level and the span times that gain.
+    /// The numbers are a gain, the lower level times the gain, and the span between the levels
+    /// times the gain.
     Range,
-    /// It gives the standard deviation. With a strength of its own, a filter can do without.
+    /// The first number is the standard deviation of the noise. A filter that was given a strength
+    /// still works if the noise cannot be estimated.
     Noise { has_strength: bool },
 }
 
@@ -36,15 +38,16 @@ impl Measurement {
         self.asked[channel % self.asked.len()]
     }
 
-    /// The levels of a channel, unless they must be measured. One that is absent is NaN.
+    /// The levels of a channel, unless they must be measured. A level that was not asked for is
+    /// NaN.
     pub fn given(&self, channel: usize) -> Option<[f64; 2]> {
         let asked = self.asked_of(channel);
         let [low, high] = asked.map(|level| level.map_or(Some(f64::NAN), Level::given));
         Some([low?, high?]).filter(|_| asked != [None; 2])
     }
 
-    /// What a threshold takes as strict levels. One that splits a histogram belongs to the dark
-    /// side, so the least value above it takes its place.
+    /// Adapts levels to a strict comparison. Voxels that equal a level which splits a histogram
+    /// count as below it, so the next greater value takes the place of such an upper level.
     pub fn as_strict(&self, channel: usize, [low, high]: [f64; 2]) -> [f64; 2] {
         let includes = self.asked_of(channel)[1].is_some_and(Level::splits_histogram);
         match self.sample {

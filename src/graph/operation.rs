@@ -80,7 +80,7 @@ impl Operation {
         }
     }
 
-    /// The same in OpenCL C.
+    /// The operation as an expression in OpenCL C.
     pub fn source(self, [a, b, c]: [String; 3]) -> String {
         match self {
             Negate => format!("-{a}"),
@@ -108,21 +108,28 @@ impl Operation {
         }
     }
 
-    /// The result for numbers that may each be off by some amount, and how far it may be off.
+    /// Applies the operation to numbers that each come with a bound on their error. Returns the
+    /// result and a bound on its error.
     pub fn apply_loosely<F: Float + Into<f64>>(self, arguments: [(F, f64); 3]) -> (F, f64) {
         let [a, b, c] = arguments.map(|it| it.0);
         let (result, unit): (f64, f64) = (self.apply(a, b, c).into(), F::epsilon().into());
-        let ends = arguments.map(|(it, slack)| [it.into(), it.into() - slack, it.into() + slack]);
+        let candidates =
+            arguments.map(|(it, slack)| [it.into(), it.into() - slack, it.into() + slack]);
         let is_loose = arguments.iter().any(|it| it.1 > 0.0);
         let mut slack = 0.0;
         for index in 0..if is_loose { 27 } else { 0 } {
-            let other = self.apply(ends[0][index % 3], ends[1][index / 3 % 3], ends[2][index / 9]);
+            let other = self.apply(
+                candidates[0][index % 3],
+                candidates[1][index / 3 % 3],
+                candidates[2][index / 9],
+            );
             if other != result && !(other.is_nan() && result.is_nan()) {
                 slack = f64::max(slack, (other - result).abs().min(f64::INFINITY));
             }
         }
-        // These jump where a range holds 0, or holds the other number.
-        let holds = |index: usize, point: f64| ends[index][1] < point && point < ends[index][2];
+        // These operations jump if the range of an argument holds 0, or holds the other argument.
+        let holds =
+            |index: usize, point: f64| candidates[index][1] < point && point < candidates[index][2];
         let may_jump = match self {
             Equal | NotEqual => holds(0, b.into()) || holds(1, a.into()),
             Divide | Not | And | Or => holds(0, 0.0) && self != Divide || holds(1, 0.0),

@@ -4,7 +4,7 @@ use super::{
     step::{Stencil, Step, Value, Work},
     weights::is_tap,
 };
-use crate::volume::{Extent, SampleType, Z};
+use crate::volume::{Extent, Region, SampleType, Z};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct ProgramInput {
@@ -12,7 +12,8 @@ pub struct ProgramInput {
     pub extent: Extent,
 }
 
-/// Its values are its inputs, and then the result of each step. The last is its output.
+/// The values of a program are its inputs, and then the result of each step. The last value is the
+/// output.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Program {
     pub inputs: Vec<ProgramInput>,
@@ -72,6 +73,20 @@ impl Program {
         std::array::from_fn(|axis| self.bins(axis)[self.main_input()])
     }
 
+    /// The region of an input that lies under a region of the output, without any halo.
+    pub fn under(&self, input: Value, region: &Region) -> Region {
+        std::array::from_fn(|axis| {
+            let (lengths, bin) = (self.lengths(axis), self.bins(axis)[input]);
+            let is_end = |at: usize| at == lengths[self.values() - 1];
+            let edge = |at: usize| if is_end(at) { lengths[input] } else { at * bin };
+            if lengths[input] == 1 {
+                0..1
+            } else {
+                edge(region[axis].start)..edge(region[axis].end)
+            }
+        })
+    }
+
     /// For each value, how many more of its voxels along an axis are read than are written.
     pub fn halos(&self, axis: usize) -> Vec<usize> {
         let mut halos = vec![0; self.values()];
@@ -83,7 +98,7 @@ impl Program {
         halos
     }
 
-    /// The greatest of the halos: that of the longest path.
+    /// The halo of the whole program, which is that of its longest path.
     pub fn halo(&self, axis: usize) -> usize {
         self.halos(axis).into_iter().fold(0, usize::max)
     }
@@ -95,7 +110,8 @@ impl Program {
         self.halos(Z)[self.inputs.len()..].iter().filter(|&&halo| halo > 0).count() > MOST_KEPT
     }
 
-    /// For each step, the place of the first that does the same work. They can share a kernel.
+    /// For each step, the index of the first step that does the same work. Such steps can share a
+    /// kernel.
     pub fn originals(&self) -> Vec<usize> {
         // A weight of -0 equals one of 0, but is a tap.
         let taps = |step: &Step| match &step.work {

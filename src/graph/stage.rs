@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::{border::Border, builder::Builder, facts::Facts, footprint::Footprint, step::Value};
 use crate::{
     error::Result,
+    message::Message,
     text::dimensions,
     volume::{Effect, Extent, Grid},
 };
@@ -21,13 +22,13 @@ pub struct Stage {
     pub size: Extent,
     pub detail: Option<String>,
     /// Why the result may not be what the user meant.
-    pub doubt: Option<String>,
+    pub doubt: Option<Message>,
     /// The grid of its result in voxels of its input, if that is another one.
     pub grid: Option<Grid>,
-    /// The axis x, y or z that it projects, and whether it projects the time.
+    /// The axis x, y or z along which it projects, and whether it projects over time.
     pub projects: Option<usize>,
     pub drops_time: bool,
-    /// Carries the chain's mask over to that grid.
+    /// Carries the chain's mask over to the grid of the result.
     pub lower_mask: Option<Box<Lowering>>,
     pub output: OutputType,
     pub scaling: Scaling,
@@ -54,7 +55,7 @@ pub struct Edges {
 /// The type that a stage gives where the chain names none.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum OutputType {
-    /// That of the stage before.
+    /// The type of the stage before.
     Same,
     Float,
     /// As `Same`, but a float if the file has a scale, as differences are not on that scale.
@@ -74,7 +75,8 @@ pub enum Scaling {
 }
 
 impl Stage {
-    /// A stage of which nothing is assumed: it needs real-world values, and changes their scale.
+    /// Makes a stage with the safest properties: it needs real-world values, and changes their
+    /// scale.
     pub fn new(
         size: Extent,
         lower: impl Fn(&mut Builder, Value) -> Result<Value> + Send + Sync + 'static,
@@ -102,7 +104,7 @@ impl Stage {
         }
     }
 
-    /// As `new`, for a stage with a window, which `lower` is given.
+    /// Like `new`, for a stage with a window. The window is passed to `lower`.
     pub fn over(
         window: Footprint,
         lower: impl Fn(&mut Builder, Value, &Footprint) -> Result<Value> + Send + Sync + 'static,
@@ -136,7 +138,7 @@ impl Stage {
         Self { output, scaling: Scaling::NeedsRealValues, effect: Effect::Scales, ..self }
     }
 
-    /// The stage with a last step that is given its input and its result.
+    /// Appends a last step, which is given the stage's input and its result so far.
     pub fn followed_by(
         self,
         last: impl Fn(&mut Builder, Value, Value) -> Value + Send + Sync + 'static,

@@ -19,15 +19,16 @@ pub type Value = usize;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Step {
     pub work: Work,
-    /// What it reads. The first has the type `input`, and the grid. Any other may be one voxel long
-    /// on an axis, and then serves all of it. A window's second input is its mask, as u8.
+    /// The values that it reads. The first has the type `input`, and sets the grid. Any other may
+    /// be one voxel long on an axis, and is then repeated along it. A window's second input is its
+    /// mask, as u8.
     pub inputs: Vec<Value>,
     pub input: SampleType,
     pub output: SampleType,
     /// The window's bounding box, and its cell that lies on the output voxel.
     pub size: Extent,
     pub centre: Extent,
-    /// Output `i` lies on input voxel `i * stride`. Only a pointwise step has other than ones.
+    /// Output `i` lies on input voxel `i * stride`. Only a pointwise step has a stride above 1.
     pub stride: Extent,
     /// The outputs that lie past each end of the input. A negative number cuts that many off.
     pub growth: [isize; 3],
@@ -53,7 +54,8 @@ pub enum Work {
     },
     /// The most frequent value. In a tie, the centre's if it is among the winners, else the least.
     Mode(Footprint),
-    /// It leaves NaN out, or refuses it. Another step propagates it.
+    /// An adaptive mean leaves NaN out, or refuses it. To propagate NaN, the builder adds further
+    /// steps.
     Adaptive(AdaptiveMean),
     /// An expression in `float`, unless it is [exact](Step::exact).
     Pointwise {
@@ -134,7 +136,7 @@ impl Step {
         std::array::from_fn(|axis| self.output_length(axis, input[axis]))
     }
 
-    /// The outputs along an axis that lie before the volume's first voxel.
+    /// The number of outputs along an axis that lie before the volume's first voxel.
     pub fn margin(&self, axis: usize) -> usize {
         self.growth[axis].max(0).unsigned_abs()
     }
@@ -172,7 +174,7 @@ impl Step {
         }
     }
 
-    /// Gives the values that it reads other numbers.
+    /// Renumbers the values that the step reads.
     pub fn renumber(&mut self, new: impl Fn(Value) -> Value) {
         self.inputs.iter_mut().for_each(|value| *value = new(*value));
         if let Work::Pointwise { expression, .. } = &mut self.work {
@@ -247,7 +249,7 @@ impl Step {
         }
     }
 
-    /// The outputs along an axis that are computed together, if the step has tiles along it.
+    /// The number of outputs along an axis in one tile of the FFT, if the step has tiles along it.
     pub fn tile(&self, axis: usize) -> Option<usize> {
         self.tiling?.outputs.get(axis).copied()
     }

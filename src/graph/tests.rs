@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     Filter,
-    error::{Error, Result},
+    error::{ErrorKind, Result},
     spec::StageInput,
     volume::{
         Effect, Extent, Grid,
@@ -31,7 +31,7 @@ pub fn mask(extent: Extent) -> GraphInput {
 
 /// All of a graph as one program, which is not yet fitted.
 pub fn one_pass(graph: &Graph) -> Program {
-    graph.program(&graph.cone(graph.result, |_| false), &[], &[0])
+    graph.outline(&graph.cone(graph.result, |_| false))
 }
 
 /// The program of a filter. It keeps the input's scale where a job would.
@@ -61,7 +61,7 @@ fn scaled_minimum(slope: f64, fill: f64, output: SampleType) -> Result<Program> 
 #[test]
 fn a_fill_must_be_a_stored_value_unless_the_output_is_real() {
     assert!(scaled_minimum(f64::from(0.1f32), 1000.3, I16).is_ok());
-    assert!(matches!(scaled_minimum(1000.0, 9.0, I16), Err(Error::Usage(_))));
+    assert!(scaled_minimum(1000.0, 9.0, I16).is_err_and(|it| it.kind() == ErrorKind::Usage));
     assert!(scaled_minimum(1000.0, 9.0, F32).is_ok());
 }
 

@@ -20,12 +20,12 @@ pub struct Tiling {
     pub outputs: [usize; 2],
     /// The lengths of the transform.
     pub lengths: [usize; 2],
-    /// What the FFT's cost is proportional to.
+    /// The points that are transformed for each output. The FFT's cost is proportional to this.
     pub points_per_output: f64,
 }
 
 impl Tiling {
-    /// The cheapest for a volume of this extent.
+    /// Chooses the cheapest tiling for a volume of this extent.
     pub fn new(window: Extent, extent: Extent) -> Self {
         // A transform of this length costs twice as much for each point, as it leaves the caches.
         const COSTLY_LENGTH: usize = 1024;

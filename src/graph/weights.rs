@@ -2,7 +2,8 @@
 
 use super::footprint::{Footprint, check_size};
 use crate::{
-    error::{Error, Result},
+    error::Result,
+    message::{parameter, usage},
     volume::{Extent, X, Y, Z, voxel_count},
 };
 
@@ -18,8 +19,9 @@ pub struct Weights {
     pub values: Vec<f64>,
 }
 
-/// Whether a weight's voxel belongs to the window, so that a NaN there reaches the sum. The zeros
-/// of a kernel do not, and those of a derivative do, as in SciPy. The latter are stored as -0.
+/// Whether a weight's voxel belongs to the window, so that a NaN there reaches the sum. As in
+/// SciPy, the zeros of a kernel do not belong to it, but the zeros of a derivative do. A
+/// derivative's zeros are therefore stored as -0.
 pub fn is_tap(weight: f64) -> bool {
     weight != 0.0 || weight.is_sign_negative()
 }
@@ -30,7 +32,7 @@ impl Weights {
         check_size(size, "kernel")?;
         assert_eq!(values.len(), voxel_count(size), "a kernel fills its box");
         if let Some(value) = values.iter().find(|value| !value.is_finite()) {
-            return Err(Error::Usage(format!("the kernel is not finite: it holds {value}")));
+            return Err(usage!("the kernel is not finite: it holds {value}"));
         }
         Ok(Self { size, centre: size.map(|width| width / 2), values })
     }
@@ -48,8 +50,9 @@ impl Weights {
         let magnitude: f64 = self.values.iter().map(|value| value.abs()).sum();
         // A kernel that sums to zero on paper leaves a residue once it is stored as f32.
         if sum.abs() <= magnitude * f64::from(f32::EPSILON) {
-            return Err(Error::Usage(
-                "the kernel sums to zero and cannot be normalised; drop --normalize".into(),
+            return Err(usage!(
+                "the kernel sums to zero and cannot be normalised; drop ",
+                parameter("normalize")
             ));
         }
         self.values.iter_mut().for_each(|value| *value /= sum);
@@ -114,13 +117,16 @@ pub fn gaussian_radius(sigma: f64, truncate: f64) -> f64 {
 /// The sampled, normalised weights of a Gaussian along one axis.
 pub fn gaussian(sigma: f64, truncate: f64) -> Result<Vec<f64>> {
     if !(sigma.is_finite() && sigma >= 0.0 && truncate.is_finite() && truncate >= 0.0) {
-        return Err(Error::Usage("sigma and truncate must be numbers that are 0 or more".into()));
+        return Err(usage!("sigma and truncate must be numbers that are 0 or more"));
     }
     let radius = gaussian_radius(sigma, truncate);
     if radius > MAX_GAUSSIAN_RADIUS as f64 {
-        return Err(Error::Usage(format!(
-            "sigma {sigma} reaches {radius} voxels, but the limit is {MAX_GAUSSIAN_RADIUS}; lower --sigma or --truncate"
-        )));
+        return Err(usage!(
+            "sigma {sigma} reaches {radius} voxels, but the limit is {MAX_GAUSSIAN_RADIUS}; lower ",
+            parameter("sigma"),
+            " or ",
+            parameter("truncate")
+        ));
     }
     let radius = radius as i32;
     let curve = |offset: i32| {

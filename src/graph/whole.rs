@@ -16,7 +16,8 @@ use super::{
 };
 use crate::volume::{Extent, Number, SampleType, Scale, voxel_count};
 
-/// Its first values are the job's inputs. Each later one depends only on those before it.
+/// The first values of a graph are the job's inputs. Each later value depends only on values before
+/// it.
 #[derive(Clone, Debug, Default)]
 pub struct Graph {
     pub nodes: Vec<Node>,
@@ -41,10 +42,20 @@ pub enum Node {
 pub struct Shape {
     pub sample: SampleType,
     pub extent: Extent,
-    /// If not, the volumes of the first time point serve the others too.
+    /// Whether it differs between time points. If not, the volumes of the first time point stand
+    /// for all.
     pub has_time: bool,
     /// Each voxel is a u8 of 0 or 1.
     pub is_binary: bool,
+}
+
+/// The part of a graph that one value is computed from. Both lists are in ascending order.
+#[derive(Clone, Debug, Default)]
+pub struct Cone {
+    /// The values that steps compute.
+    pub steps: Vec<Value>,
+    /// The stored values that those steps read.
+    pub reads: Vec<Value>,
 }
 
 impl Node {
@@ -88,8 +99,8 @@ impl Graph {
         Term::Voxel(value, self.shapes[value].sample, Bits::All).into()
     }
 
-    /// A step that computes an expression on the grid of `like`, in `float` or a wider one. It
-    /// gives a truth as u8, and all else in that float.
+    /// Makes a step that computes an expression on the grid of `like`, in `float` or a wider float.
+    /// The step gives a truth value as u8, and anything else in that float.
     pub fn pointwise(&self, expression: Expression, like: Value, float: SampleType) -> Step {
         let (extent, mut inputs) = (self.shapes[like].extent, expression.values());
         let first = inputs.iter().position(|&input| self.shapes[input].extent == extent);
@@ -112,41 +123,47 @@ impl Graph {
         }
     }
 
-    /// `value` as measurements take it: with infinity outside a mask.
+    /// Prepares `value` for a measurement, by making it infinite outside the mask.
     pub fn measurable(&mut self, value: Value, mask: Option<Value>) -> Value {
         let Some(mask) = mask else { return value };
         let inside = self.voxel(mask).choose(self.voxel(value), f64::INFINITY);
         self.add_step(self.pointwise(inside, value, SampleType::F32))
     }
 
-    /// The steps that give `result` from the stored values, in their order, and the stored values
-    /// that they read. Inputs and the results of global operations count as stored.
-    pub fn cone(&self, result: Value, is_stored: impl Fn(Value) -> bool) -> [Vec<Value>; 2] {
-        let (mut open, mut found) = (BTreeSet::from([result]), [Vec::new(), Vec::new()]);
+    /// Finds what gives `result` from the stored values. Inputs and the results of global
+    /// operations always count as stored.
+    pub fn cone(&self, result: Value, is_stored: impl Fn(Value) -> bool) -> Cone {
+        let (mut open, mut cone) = (BTreeSet::from([result]), Cone::default());
         while let Some(value) = open.pop_last() {
             let step = self.step(value).filter(|_| !is_stored(value));
             open.extend(step.iter().flat_map(|step| &step.inputs));
-            found[usize::from(step.is_none())].push(value);
+            if step.is_some() { &mut cone.steps } else { &mut cone.reads }.push(value);
         }
-        found.iter_mut().for_each(|values| values.reverse());
-        found
+        cone.steps.reverse();
+        cone.reads.reverse();
+        cone
     }
 
-    /// The program of a [`cone`](Self::cone) for some volumes. `found` has the numbers of each
-    /// measurement for each of the job's volumes, or none before it is made.
-    pub fn program(
-        &self,
-        [computed, read]: &[Vec<Value>; 2],
-        found: &[Vec<Numbers>],
-        volumes: &[usize],
-    ) -> Program {
-        let all_steps = || computed.iter().filter_map(|&value| Some((value, self.step(value)?)));
+    /// The steps of a cone, each with the value that it gives.
+    pub fn steps_of(&self, cone: &Cone) -> impl Iterator<Item = (Value, &Step)> {
+        cone.steps.iter().filter_map(|&value| Some((value, self.step(value)?)))
+    }
+
+    /// The program of a cone, to plan with. Its measured numbers are NaN.
+    pub fn outline(&self, cone: &Cone) -> Program {
+        self.program(cone, &[], &[0])
+    }
+
+    /// The program of a cone for some volumes. `found` has the numbers of each measurement for each
+    /// of the job's volumes. Those of a measurement that is not yet made are missing.
+    pub fn program(&self, cone: &Cone, found: &[Vec<Numbers>], volumes: &[usize]) -> Program {
+        let read = &cone.reads;
         let mut readers = BTreeMap::new();
-        all_steps()
-            .flat_map(|it| &it.1.inputs)
-            .for_each(|it| *readers.entry(*it).or_insert(0) += 1);
+        for input in self.steps_of(cone).flat_map(|it| &it.1.inputs) {
+            *readers.entry(*input).or_insert(0) += 1;
+        }
         let mut steps = BTreeMap::<Value, Step>::new();
-        for (value, step) in all_steps() {
+        for (value, step) in self.steps_of(cone) {
             let mut step = with_numbers(step, found, volumes);
             for input in step.inputs.clone().into_iter().filter(|input| readers[input] == 1) {
                 // Along an axis that is one voxel long, an index must stay 0.
@@ -155,7 +172,7 @@ impl Graph {
                         || !first.expression().is_some_and(Expression::has_indices)
                 };
                 let first = steps.get(&input).filter(keeps_indices);
-                if let Some(joined) = first.and_then(|it| fused((input, it), &step)) {
+                if let Some(joined) = first.and_then(|it| fused(input, it, &step)) {
                     steps.remove(&input);
                     step = joined;
                 }
@@ -172,7 +189,7 @@ impl Graph {
         Program { inputs: read.iter().map(input).collect(), steps: steps.into_values().collect() }
     }
 
-    /// The values that serve more voxels than they have, as one image serves every slice.
+    /// The values that are repeated along an axis, such as one image that is used for every slice.
     pub fn repeated_values(&self) -> impl Iterator<Item = Value> {
         let voxels = |value: &Value| voxel_count(self.shapes[*value].extent);
         self.nodes.iter().map(Node::inputs).flat_map(move |inputs| {
@@ -183,10 +200,10 @@ impl Graph {
 
 fn with_numbers(step: &Step, found: &[Vec<Numbers>], volumes: &[usize]) -> Step {
     let numbers = |measurement: usize, part: usize| {
-        let number =
-            |&volume: &usize| found[measurement].get(volume).map_or(f64::NAN, |it| it[part]);
-        let mut numbers: Vec<f64> = volumes.iter().map(number).collect();
-        // Then a device builds one kernel for any number of volumes.
+        let number = |volume: usize| Some(found.get(measurement)?.get(volume)?[part]);
+        let mut numbers = Vec::from_iter(volumes.iter().map(|&it| number(it).unwrap_or(f64::NAN)));
+        // If all volumes have the same number, one is enough. A device then builds one kernel for
+        // any number of volumes.
         if numbers.iter().all(|it| it.to_bits() == numbers[0].to_bits()) {
             numbers.truncate(1);
         }
@@ -209,8 +226,9 @@ fn with_numbers(step: &Step, found: &[Vec<Numbers>], volumes: &[usize]) -> Step 
     step
 }
 
-/// One step in place of two pointwise ones, if it gives the very same voxels.
-fn fused((value, first): (Value, &Step), second: &Step) -> Option<Step> {
+/// Joins two pointwise steps into one, if that gives exactly the same voxels. `first` gives
+/// `value`.
+fn fused(value: Value, first: &Step, second: &Step) -> Option<Step> {
     const MOST_TERMS: usize = 256;
     const MOST_INPUTS: usize = 8;
     let (Work::Pointwise { expression: source, float }, Work::Pointwise { expression, float: own }) =

@@ -3,66 +3,63 @@
 use super::{
     chain::{Chain, Target, sources},
     input_output::Input,
-    measure::{levels, noise},
+    measure::levels,
     notes,
     options::Options,
     overwrites,
-    passes::{Context, Part, Passes},
+    passes::{Context, Passes},
     request::Request,
 };
 use crate::{
-    error::{Error, Result},
+    error::{Error, ErrorKind, Result},
     format::Location,
+    global::noise,
+    graph::whole::Graph,
+    message::{JobOption, Message, message, usage},
     spec::Filter,
     stream::{Runner, record::Observer},
     text::counted,
 };
 
-/// The filter with a number for each level and channel, and the notes on them. One input is open at
-/// a time.
+/// Returns the filter with a number for each level and channel, and the notes on those numbers.
+/// Only one input is open at a time.
 pub fn freeze(
     request: &Request,
     inputs: &[Location],
     runner: &Runner,
     observer: &dyn Observer,
-) -> Result<(Filter, Vec<String>)> {
+) -> Result<(Filter, Vec<Message>)> {
     // A spec has a number for each channel, whichever of them a later job chooses.
     let options = Options { channels: None, ..request.options.clone() };
     let target = Target::Written { sample: request.filter.output_type, holds_scale: false };
     let bind = |from: &Location| {
         if from.path().is_none_or(overwrites::is_stream) {
-            return Err(Error::Usage("--freeze reads each input several times; name files".into()));
+            return Err(usage!(JobOption::Freeze, " reads each input several times; name files"));
         }
         let input = Input::at(from, &options)?;
         let of_input = input.blame();
         let chain = Chain::bind(&request.filter, &options, input, target)?;
-        notes::check_axes(&chain, None).map_err(of_input)?;
+        notes::check_axes(&chain, false).map_err(of_input)?;
         Ok(chain)
     };
-    let first = inputs.first().ok_or_else(|| Error::Usage("--freeze needs an INPUT".into()))?;
-    let Chain { graph, volumes, .. } = bind(first)?;
+    let first = inputs.first().ok_or_else(|| usage!(JobOption::Freeze, " needs an INPUT"))?;
+    let kind = |chain: &Chain| {
+        let header = chain.header();
+        format!("{} of {}", counted(header.channels() as u64, "channel"), header.sample)
+    };
+    let (expected, graph, volumes) = bind(first).map(|it| (kind(&it), it.graph, it.volumes))?;
     if graph.measurements.is_empty() {
-        return Err(Error::Usage(
-            "the chain measures no level and no noise, so there is nothing to freeze".into(),
+        return Err(usage!(
+            "the chain measures no level and no noise, so there is nothing to freeze"
         ));
     }
-    let kind = |chain: &Chain| {
-        format!(
-            "{} of {}",
-            counted(chain.header().channels() as u64, "channel"),
-            chain.header().sample
-        )
-    };
-    let expected = kind(&bind(first)?);
-    let types = |it: &crate::graph::whole::Graph| {
-        Vec::from_iter(it.measurements.iter().map(|it| it.sample))
-    };
+    let types = |graph: &Graph| Vec::from_iter(graph.measurements.iter().map(|it| it.sample));
     for from in inputs {
         let chain = bind(from)?;
         overwrites::check_side_files(request, &chain.inputs)?;
         if chain.volumes.channels != volumes.channels || types(&chain.graph) != types(&graph) {
             let [own, first] = [from, first].map(|it| it.name("standard input"));
-            return Err(Error::Usage(format!(
+            return Err(Error::usage(format!(
                 "{own} has {} and {first} has {expected}, so they cannot be measured together; \
                  inputs must agree in their channels, their type and whether they have a scale",
                 kind(&chain)
@@ -73,26 +70,23 @@ pub fn freeze(
     let (mut frozen, mut notes): (Vec<(_, Vec<[f64; 2]>)>, _) = (Vec::new(), Vec::new());
     for (index, measurement) in graph.measurements.iter().enumerate() {
         let sample = graph.shapes[measurement.of].sample;
-        let found =
-            levels::measure(measurement, sample, &volumes.channels, &mut |channel, visit| {
-                for from in inputs {
-                    let mut chain = bind(from)?;
-                    let context = Context::new(&chain.graph, &chain.volumes, runner);
-                    let of = chain.graph.measurements[index].of;
-                    let part =
-                        Part { volumes: context.volumes_of(of, channel), ..context.whole(of) };
-                    let mut passes = Passes::new(context, sources(&mut chain.inputs), observer);
-                    for (earlier, (_, levels)) in frozen.iter().enumerate() {
-                        passes
-                            .set_found(earlier, &Vec::from_iter(levels.iter().map(|it| vec![*it])));
-                    }
-                    passes.lead_up_to(&part, 0)?;
-                    passes.last_reads.clear();
-                    visit(&mut passes, &part)?;
-                    passes.finish()?;
+        let mut for_each = |channel, visit: &mut levels::Visit| {
+            for from in inputs {
+                let mut chain = bind(from)?;
+                let context = Context::new(&chain.graph, &chain.volumes, runner);
+                let part = context.channel(chain.graph.measurements[index].of, channel);
+                let mut passes = Passes::new(context, sources(&mut chain.inputs), observer);
+                for (earlier, (_, levels)) in frozen.iter().enumerate() {
+                    passes.set_found(earlier, &Vec::from_iter(levels.iter().map(|it| vec![*it])));
                 }
-                Ok(())
-            })?;
+                passes.lead_up_to(&part, 0)?;
+                passes.last_reads.clear();
+                visit(&mut passes, &part)?;
+                passes.finish()?;
+            }
+            Ok(())
+        };
+        let found = levels::measure(measurement, sample, &volumes.channels, &mut for_each)?;
         let typical =
             |all: &Vec<[f64; 2]>| [0, 1].map(|side| noise::typical(all.iter().map(|it| it[side])));
         let levels = Vec::from_iter(
@@ -100,7 +94,7 @@ pub fn freeze(
         );
         if let Some(channel) = levels.iter().position(|both| both.iter().all(|it| it.is_nan())) {
             let (number, filter) = measurement.stage;
-            return Err(Error::Data(format!(
+            return Err(Error::data(format!(
                 "stage {number} ({filter}) finds no finite voxel in channel {channel} of any input"
             )));
         }
@@ -109,10 +103,11 @@ pub fn freeze(
     }
     let frozen = request.filter.frozen(&frozen);
     match Chain::bind(&frozen, &options, Input::at(first, &options)?, target) {
-        Err(Error::Usage(cause)) => Err(Error::Data(format!(
-            "{}, so the frozen spec would be refused: {cause}",
-            notes.join("; ")
-        ))),
+        Err(error) if error.kind() == ErrorKind::Usage => {
+            let found = notes.into_iter().reduce(|all, note| message!(all, "; ", note));
+            let refused = message!(", so the frozen spec would be refused: ", error.cause());
+            Err(Error::data(message!(found.unwrap_or_default(), refused)))
+        }
         bound => bound.map(|_| (frozen, notes)),
     }
 }

@@ -2,14 +2,8 @@
 
 use std::f64::consts::SQRT_2;
 
-use super::{
-    gaussian_kernel::{GaussianKernel, SIGMA, TRUNCATE},
-    *,
-};
-use crate::{
-    graph::adaptive::{AdaptiveMean, check_search},
-    volume::Effect,
-};
+use super::*;
+use crate::graph::adaptive::{AdaptiveMean, check_magnitude, check_search};
 
 pub static OP: Op = Op {
     name: "bilateral",
@@ -41,10 +35,11 @@ impl Filter {
 
 fn resolve(spec: &StageSpec, volume: &StageInput) -> Result<Stage> {
     let kernel = GaussianKernel::new(spec, spec.get("sigma")?, 1.0, volume)?;
-    spec.one_of(&["range"])?;
-    let strength = spec.magnitude("range")?.map(|range| SQRT_2 * range);
+    let range: f64 = spec.get("range")?;
+    check_magnitude("range", Some(range))?;
+    let strength = Some(SQRT_2 * range);
     let (search, falloff) = (kernel.size(), kernel.falloff());
-    check_search(search, "--sigma or --truncate")?;
+    check_search(search, message!(parameter("sigma"), " or ", parameter("truncate")))?;
     let mean = AdaptiveMean { patch: [1; 3], search, falloff, strength, ..AdaptiveMean::default() };
     let stage =
         kernel.stage(move |builder, input, _| builder.adaptive_mean(input, &mean, &[Some(0.0)]));

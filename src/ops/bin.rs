@@ -7,12 +7,8 @@ use crate::graph::{
     border::Border,
     footprint::{Footprint, check_size},
     stage::NanRule,
-    step::Value,
 };
-use crate::{
-    text::dimensions,
-    volume::{Effect, Extent, Grid},
-};
+use crate::volume::Grid;
 
 pub static OP: Op = Op {
     name: "bin",
@@ -59,12 +55,13 @@ impl Filter {
 fn resolve(spec: &StageSpec, volume: &StageInput) -> Result<Stage> {
     let usual = if volume.facts.values == Values::Labels { BinBy::Mode } else { BinBy::Mean };
     let (factor, by) = (spec.get("factor")?, spec.optional("by").map_or(usual, Argument::variant));
-    check_size(factor, "block of --factor")?;
+    check_size(factor, message!("block of ", parameter("factor")))?;
     if let Some(extent) = volume.extent().filter(|it| (0..3).any(|axis| it[axis] < factor[axis])) {
         let (bin, extent) = (factor.map(|it| it.to_string()).join(","), dimensions(extent));
-        return Err(usage(format!(
-            "a bin of {bin} does not fit its {extent} voxels; lower --factor"
-        )));
+        return Err(usage!(
+            "a bin of {bin} does not fit its {extent} voxels; lower ",
+            parameter("factor")
+        ));
     }
     let block = Footprint::cuboid(factor)?.centred_on([0; 3]);
     let stage = Stage::over(block, move |builder, input, block| {
@@ -114,7 +111,7 @@ fn resolve(spec: &StageSpec, volume: &StageInput) -> Result<Stage> {
 
 /// A block is inside the mask if any of its voxels is.
 fn bin_mask(builder: &mut Builder, mask: Value, factor: Extent) -> Result<Value> {
-    // An image that serves every slice goes on doing so.
+    // A mask that is one image stays one image, and is still used for every slice.
     let extent = builder.shape(mask).extent;
     let factor = [0, 1, 2].map(|axis| if extent[axis] == 1 { 1 } else { factor[axis] });
     builder.edges.border = Border::Nearest;

@@ -8,10 +8,8 @@ use crate::{
         compile::PREVIOUS,
         expression::{Bits, Term},
         facts::Facts,
-        step::Value,
     },
     spec::{arithmetic, names::serves},
-    volume::Effect,
 };
 
 pub static OP: Op = Op {
@@ -59,7 +57,7 @@ impl Filter {
 fn resolve(spec: &StageSpec, volume: &StageInput) -> Result<Stage> {
     let text: String = spec
         .optional("expression")
-        .ok_or_else(|| usage("calc needs an expression, as in calc 'v * 2'"))?;
+        .ok_or_else(|| usage!("calc needs an expression, as in calc 'v * 2'"))?;
     let mut reads = Vec::new();
     let outline = arithmetic::parse(&text, &mut |name| {
         reads.extend((!reads.iter().any(|it| it == name)).then(|| name.to_owned()));
@@ -104,12 +102,12 @@ fn resolve(spec: &StageSpec, volume: &StageInput) -> Result<Stage> {
     Ok(Stage { reads, detail, input: Some(input), ..stage })
 }
 
-/// The facts of a volume that is `inside` in a mask and `outside` elsewhere, if the type of one
-/// holds both.
+/// The facts of a volume that takes its voxels from `inside` within a mask, and from `outside`
+/// elsewhere. Returns `None` unless the type of one holds the voxels of both.
 fn either(inside: Facts, outside: Facts) -> Option<Facts> {
     let holds = |wide: SampleType, narrow: SampleType| match narrow.integer_range() {
-        Some(ends) => match wide.integer_range() {
-            Some(own) => own.0 <= ends.0 && ends.1 <= own.1,
+        Some(range) => match wide.integer_range() {
+            Some(own) => own.0 <= range.0 && range.1 <= own.1,
             None => narrow.bytes() < wide.bytes(),
         },
         None => wide.is_float() && narrow.bytes() <= wide.bytes(),
@@ -127,8 +125,9 @@ fn either(inside: Facts, outside: Facts) -> Option<Facts> {
     })
 }
 
-/// The volume whose grid and time points the result has: the largest earlier result that is read.
-/// It is `v` where indices, a mask or further inputs need a grid, and that of `v` will do.
+/// Chooses the volume whose grid and time points the result gets. That is the largest earlier
+/// result that the expression reads. If indices, a mask or further inputs need a grid, `v` is
+/// preferred where its grid fits.
 fn leader<'a>(reads: &'a [String], needs_grid: bool, volume: &StageInput) -> &'a str {
     // Only a result has a spacing, as a further input takes that of the stage that reads it.
     let result = |name: &'a String| {

@@ -1,7 +1,6 @@
 //! Grey closing.
 
 use super::*;
-use crate::volume::Effect;
 
 pub static OP: Op = Op {
     name: "close",

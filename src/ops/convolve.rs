@@ -1,7 +1,7 @@
 //! Convolution and correlation with any kernel.
 
 use super::*;
-use crate::{spec::grid::Grid, volume::Effect};
+use crate::spec::number_block::NumberBlock;
 use ndarray::ArrayView3;
 
 pub static OP: Op = Op {
@@ -19,7 +19,7 @@ pub static OP: Op = Op {
 
 #[rustfmt::skip]
 const OWN: &[Parameter] = &[
-    Parameter::new("kernel", Syntax::Grid,
+    Parameter::new("kernel", Syntax::NumberBlock,
         "Weights from a volume, a text table, or JSON nested as [z][y][x]"),
     Parameter::new("correlate", Syntax::Switch, "Do not flip the kernel"),
     Parameter::new("normalize", Syntax::Switch, "Scale the kernel to a sum of one"),
@@ -28,7 +28,7 @@ const OWN: &[Parameter] = &[
 impl Filter {
     /// Convolution with a kernel indexed `[z, y, x]`, as `scipy.ndimage.convolve`.
     pub fn convolve(kernel: ArrayView3<f64>) -> Self {
-        Self::of(StageSpec::new(&OP).with("kernel", Grid::from_array(kernel)))
+        Self::of(StageSpec::new(&OP).with("kernel", NumberBlock::from_array(kernel)))
     }
 
     /// Correlation with a kernel indexed `[z, y, x]`, as `scipy.ndimage.correlate`.
@@ -40,7 +40,7 @@ impl Filter {
 fn resolve(spec: &StageSpec, _: &StageInput) -> Result<Stage> {
     // Kernels are often typed with few digits.
     const SUM_TOLERANCE: f64 = 0.02;
-    let weights = spec.get::<Grid>("kernel")?.correlation()?;
+    let weights = spec.get::<NumberBlock>("kernel")?.correlation()?;
     let weights = if spec.get("correlate")? { weights } else { weights.flipped() };
     let weights = if spec.get("normalize")? { weights.normalized()? } else { weights };
     let effect = match weights.sum() {

@@ -1,9 +1,6 @@
 //! The difference of Gaussians.
 
-use super::{
-    gaussian_kernel::{GaussianKernel, SIGMA, TRUNCATE},
-    *,
-};
+use super::*;
 
 pub static OP: Op = Op {
     name: "dog",

@@ -1,9 +1,6 @@
 //! The Gaussian filter.
 
-use super::{
-    gaussian_kernel::{GaussianKernel, SIGMA, TRUNCATE},
-    *,
-};
+use super::*;
 
 pub static OP: Op = Op {
     name: "gaussian",
@@ -23,7 +20,7 @@ pub static OP: Op = Op {
 const OWN: &[Parameter] = &[
     Parameter::new("fwhm", Syntax::Lengths, "Full width at half maximum, in place of --sigma"),
     Parameter::new("order", Syntax::Widths,
-        "Derivative along each axis: 0, 1 or 2. Any above 0 gives a float").or("0").extra(),
+        "Derivative along each axis: 0, 1 or 2. Any above 0 gives a float").or("0"),
 ];
 
 impl Filter {
@@ -42,7 +39,8 @@ impl Filter {
         self.set("order", xyz, Some("`order` must follow a Gaussian"))
     }
 
-    /// The first FWHM that is in voxels of the input, and its numbers.
+    /// Finds the first FWHM that is given in voxels of the input. Returns it as given, and as
+    /// numbers.
     pub(crate) fn fwhm_in_voxels(&self) -> Option<(Lengths, [f64; 3])> {
         let unbinned = self.specs.iter().take_while(|spec| spec.op.group != Group::Geometry);
         let mut widths = unbinned.filter_map(|spec| spec.optional::<Lengths>("fwhm"));
@@ -60,15 +58,23 @@ fn resolve(spec: &StageSpec, volume: &StageInput) -> Result<Stage> {
         return Ok(kernel.stage(|builder, input, kernel| kernel.smooth(builder, input)).averages());
     }
     if let Some(order) = orders.iter().find(|&&order| order > 2) {
-        return Err(usage(format!("--order takes 0, 1 or 2 for each axis, not {order}")));
+        return Err(usage!(parameter("order"), " takes 0, 1 or 2 for each axis, not {order}"));
     }
     if (0..3).any(|axis| orders[axis] > 0 && !kernel.axes().contains(&axis)) {
-        return Err(usage(
-            "--order needs a sigma above 0 along its axes; give the others 0, as in --order 1,0,0",
+        return Err(usage!(
+            parameter("order"),
+            " needs a sigma above 0 along its axes; give the others 0, as in ",
+            parameter_set_to("order", "1,0,0")
         ));
     }
     if spec.get("subtract")? || spec.get("divide")? {
-        return Err(usage("--subtract and --divide need a filter that smooths; drop --order"));
+        return Err(usage!(
+            parameter("subtract"),
+            " and ",
+            parameter("divide"),
+            " need a filter that smooths; drop ",
+            parameter("order")
+        ));
     }
     let doubt = kernel.doubt_about_derivatives((0..3).filter(|&axis| orders[axis] > 0));
     let stage =

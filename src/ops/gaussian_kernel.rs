@@ -1,11 +1,7 @@
 //! The sampled Gaussian, and its derivatives, that several filters are made of.
 
 use super::*;
-use crate::{
-    graph::{step::Value, weights},
-    text::rounded,
-    volume::Extent,
-};
+use crate::graph::weights;
 
 #[rustfmt::skip]
 pub const SIGMA: &[Parameter] = &[
@@ -20,7 +16,7 @@ pub const TRUNCATE: &[Parameter] = &[
 ];
 
 pub struct GaussianKernel {
-    /// In voxels, and as they were given.
+    /// The sigmas in voxels, and in the unit in which they were given.
     sigmas: [f64; 3],
     given: [f64; 3],
     rows: [Vec<f64>; 3],
@@ -44,7 +40,7 @@ impl GaussianKernel {
         self.rows.each_ref().map(Vec::len)
     }
 
-    /// Those along which it has a width.
+    /// The axes along which the sigma is above 0.
     pub fn axes(&self) -> Vec<usize> {
         (0..3).filter(|&axis| self.given[axis] > 0.0).collect()
     }
@@ -71,19 +67,27 @@ impl GaussianKernel {
         builder.weighted_mean(input, &self.rows)
     }
 
-    /// Sampled derivatives of a narrow Gaussian are wrong, here as in SciPy.
-    pub fn doubt_about_derivatives(&self, mut axes: impl Iterator<Item = usize>) -> Option<String> {
+    /// Warns of a sigma that is too narrow. The sampled derivatives of a narrow Gaussian are wrong,
+    /// here as in SciPy.
+    pub fn doubt_about_derivatives(
+        &self,
+        mut axes: impl Iterator<Item = usize>,
+    ) -> Option<Message> {
         const LEAST_SIGMA: f64 = 0.7;
         let axis = axes.find(|&axis| self.sigmas[axis] < LEAST_SIGMA)?;
-        Some(format!(
-            "a sigma of {} voxels along {} is too narrow for a true derivative; \
+        Some(
+            format!(
+                "a sigma of {} voxels along {} is too narrow for a true derivative; \
              give {LEAST_SIGMA} or more, or 0 to leave that axis out",
-            rounded(self.sigmas[axis], 3),
-            ["x", "y", "z"][axis]
-        ))
+                rounded(self.sigmas[axis], 3),
+                ["x", "y", "z"][axis]
+            )
+            .into(),
+        )
     }
 
-    /// Per voxel, or per unit if the sigma has one.
+    /// Takes the derivative of these orders. It is per voxel, or per unit of length if the sigma
+    /// has a unit.
     pub fn derivative(
         &self,
         builder: &mut Builder,
@@ -105,7 +109,7 @@ impl GaussianKernel {
         join: fn(Expression, Expression) -> Expression,
     ) -> Result<Stage> {
         if self.axes().is_empty() {
-            return Err(usage("--sigma must be above 0 along at least one axis"));
+            return Err(usage!(parameter("sigma"), " must be above 0 along at least one axis"));
         }
         let doubt = self.doubt_about_derivatives(self.axes().into_iter());
         let stage = self.stage(move |builder, input, kernel| {
@@ -117,7 +121,7 @@ impl GaussianKernel {
                     Some(total) => {
                         builder.calculate(join(builder.voxel(total), builder.voxel(part)))
                     }
-                    // A lone axis is joined with nothing, which still takes its magnitude.
+                    // A lone axis is joined with 0, so that a gradient still takes its magnitude.
                     None if kernel.axes().len() == 1 => {
                         builder.calculate(join(builder.voxel(part), 0.0.into()))
                     }

@@ -1,9 +1,6 @@
 //! The magnitude of the gradient of a Gaussian.
 
-use super::{
-    gaussian_kernel::{GaussianKernel, SIGMA, TRUNCATE},
-    *,
-};
+use super::*;
 
 pub static OP: Op = Op {
     name: "gradient",

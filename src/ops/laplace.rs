@@ -1,9 +1,6 @@
 //! The Laplacian, plain or of a Gaussian.
 
-use super::{
-    gaussian_kernel::{GaussianKernel, SIGMA, TRUNCATE},
-    *,
-};
+use super::*;
 use crate::graph::weights::Weights;
 
 pub static OP: Op = Op {

@@ -1,7 +1,6 @@
 //! The median filter.
 
 use super::*;
-use crate::graph::stage::Even;
 
 pub static OP: Op = Op {
     name: "median",

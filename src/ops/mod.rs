@@ -31,10 +31,12 @@ mod tests;
 mod threshold;
 mod tophat;
 mod unsharp;
+pub mod volumes;
 
 use std::{path::Path, str::FromStr};
 
 pub use bin::BinBy;
+use gaussian_kernel::{GaussianKernel, SIGMA, TRUNCATE};
 
 // Each filter's file takes these names with `use super::*`.
 use crate::{
@@ -44,16 +46,18 @@ use crate::{
         expression::Expression,
         level::Level,
         operation::Operation,
-        stage::{OutputType, Rank, Stage},
+        stage::{Even, NanRule, OutputType, Rank, Scaling, Stage, Which},
+        step::Value,
     },
+    message::{JobOption, Message, message, parameter, parameter_set_to, usage},
     spec::{
         BACKGROUND, Filter, Lengths, StageInput, StageSpec, WINDOW, Window,
         draft::ChainDraft,
         op::{EdgeDefaults, Group, Op, OpTable, Parameter, Syntax},
         setting::Argument,
-        usage,
     },
-    volume::{SampleType, Values},
+    text::{dimensions, rounded},
+    volume::{Effect, Extent, SampleType, Values},
 };
 
 /// In the order of the help.
@@ -88,13 +92,22 @@ pub static OPS: OpTable = OpTable(&[
     &project::OP,
 ]);
 
+impl ChainDraft {
+    /// Reads the values and the files that they name. Refuses a chain that could run on no volume.
+    pub fn build(&self) -> Result<Filter> {
+        self.build_with(volumes::read_numbers)
+    }
+}
+
 impl Filter {
     /// Reads a spec, or the spec inside a report.
     ///
     /// # Errors
     /// [`Error::Usage`] names the stage and word of a mistake.
     pub fn from_json(text: &str) -> Result<Self> {
-        ChainDraft::from_json(OPS, text, Path::new(""))?.build()
+        ChainDraft::from_json(OPS, text, Path::new(""))
+            .and_then(|draft| draft.build())
+            .map_err(Error::worded)
     }
 }
 
@@ -103,6 +116,8 @@ impl FromStr for Filter {
 
     /// Reads what `volfilter run` takes: stages in the words of the commands, or JSON.
     fn from_str(text: &str) -> Result<Self> {
-        ChainDraft::from_text(OPS, text, Path::new(""))?.build()
+        ChainDraft::from_text(OPS, text, Path::new(""))
+            .and_then(|draft| draft.build())
+            .map_err(Error::worded)
     }
 }

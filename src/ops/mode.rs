@@ -1,7 +1,6 @@
 //! The mode, or majority, filter.
 
 use super::*;
-use crate::volume::Effect;
 
 pub static OP: Op = Op {
     name: "mode",

@@ -1,11 +1,7 @@
 //! Non-local means.
 
 use super::*;
-use crate::{
-    graph::adaptive::{AdaptiveMean, MAX_PATCH, check_search},
-    text::dimensions,
-    volume::{Effect, Extent},
-};
+use crate::graph::adaptive::{AdaptiveMean, MAX_PATCH, check_magnitude, check_search};
 
 pub static OP: Op = Op {
     name: "nlmeans",
@@ -77,20 +73,26 @@ impl Filter {
 fn odd_widths(spec: &StageSpec, name: &'static str) -> Result<Extent> {
     let widths: Extent = spec.get(name)?;
     match widths.iter().find(|width| *width % 2 == 0) {
-        Some(even) => Err(usage(format!(
-            "--{name} takes odd widths, so that it has a centre, not {even}; 1 leaves an axis out"
-        ))),
+        Some(even) => Err(usage!(
+            parameter(name),
+            " takes odd widths, so that it has a centre, not {even}; 1 leaves an axis out"
+        )),
         None => Ok(widths),
     }
 }
 
 fn resolve(spec: &StageSpec, volume: &StageInput) -> Result<Stage> {
     if let Some(wide) = spec.get::<Extent>("patch")?.iter().find(|&&width| width > MAX_PATCH) {
-        return Err(usage(format!("--patch is {wide} voxels wide, but the limit is {MAX_PATCH}")));
+        return Err(usage!(
+            parameter("patch"),
+            " is {wide} voxels wide, but the limit is {MAX_PATCH}"
+        ));
     }
-    check_search(spec.get("search")?, "--search")?;
+    check_search(spec.get("search")?, parameter("search").into())?;
     let (patch, search) = (odd_widths(spec, "patch")?, odd_widths(spec, "search")?);
-    let (noise, strength) = (spec.magnitudes("noise", volume)?, spec.magnitude("strength")?);
+    let (noise, strength) = (spec.per_channel("noise", volume)?, spec.optional("strength"));
+    noise.iter().try_for_each(|&noise| check_magnitude("noise", noise))?;
+    check_magnitude("strength", strength)?;
     let rician = spec.get("rician")?;
     let mean = AdaptiveMean { patch, search, strength, rician, ..AdaptiveMean::default() };
     let stage =

@@ -1,10 +1,7 @@
 //! The replacement of outliers by the median.
 
 use super::*;
-use crate::graph::{
-    stage::{Even, NanRule, Which},
-    step::OutlierTest,
-};
+use crate::graph::step::OutlierTest;
 
 pub static OP: Op = Op {
     name: "outliers",
@@ -42,9 +39,12 @@ impl Filter {
 fn resolve(spec: &StageSpec, volume: &StageInput) -> Result<Stage> {
     let (threshold, which): (f64, _) = (spec.get("threshold")?, spec.choice("which")?);
     if threshold.is_nan() || threshold < 0.0 {
-        return Err(usage(format!(
-            "--threshold must be 0 or more, not {threshold}; --which chooses the side"
-        )));
+        return Err(usage!(
+            parameter("threshold"),
+            " must be 0 or more, not {threshold}; ",
+            parameter("which"),
+            " chooses the side"
+        ));
     }
     let stage = Stage::over(spec.window(volume)?, move |builder, input, window| {
         let test = on_stored_values(threshold, which, builder.sample(input), builder.scale.slope);

@@ -39,7 +39,7 @@ fn resolve(spec: &StageSpec, volume: &StageInput) -> Result<Stage> {
     let rank = match spec.optional("percentile") {
         Some(percent @ 0.0..=100.0) => Rank::Percentile(percent),
         Some(other) => {
-            return Err(usage(format!("--percentile must be from 0 to 100, not {other}")));
+            return Err(usage!(parameter("percentile"), " must be from 0 to 100, not {other}"));
         }
         None => Rank::Nth(spec.get("rank")?),
     };

@@ -3,11 +3,8 @@
 use super::*;
 use crate::{
     global::project::{Along, Project, Reduction},
-    graph::{
-        stage::{NanRule, Scaling},
-        whole::Shape,
-    },
-    volume::{Effect, Grid},
+    graph::whole::Shape,
+    volume::Grid,
 };
 
 pub static OP: Op = Op {
@@ -29,7 +26,8 @@ const OWN: &[Parameter] = &[
 ];
 
 impl Filter {
-    /// Such an operation cannot wait for the whole budget, as a pass of windows does.
+    /// Whether the chain has a global operation. In a batch, such an operation cannot wait until it
+    /// gets the whole memory budget, as a pass of windows can.
     pub(crate) fn has_global_operation(&self) -> bool {
         self.specs.iter().any(|spec| [&OP, &super::resample::OP].contains(&spec.op))
     }
@@ -54,18 +52,25 @@ fn resolve(spec: &StageSpec, volume: &StageInput) -> Result<Stage> {
     let (name, by): (String, Reduction) = (spec.get("axis")?, spec.choice("by")?);
     let axis = "xyz".find(&name.to_lowercase());
     if axis.is_none() && volume.facts.grid.is_some() && !volume.facts.has_time {
-        return Err(usage(
-            "--axis t needs several time points, but this volume has one; if its frames are taken \
-             for slices, use --axis z or relabel them with --axes",
+        return Err(usage!(
+            parameter_set_to("axis", "t"),
+            " needs several time points, but this volume has one; if its frames are taken for \
+             slices, use ",
+            parameter_set_to("axis", "z"),
+            " or relabel them with ",
+            JobOption::Axes
         ));
     }
     let series = volume.time_series.iter().filter(|it| !it.is_empty());
     let along = axis.map_or_else(|| Along::Time(series.cloned().collect()), Along::Axis);
     let stage = Stage::new([1; 3], move |builder, input| {
         if builder.mask.is_some() {
-            return Err(usage(
-                "project takes no --mask, as a line may lie partly outside; give the mask as \
-                 --with m=FILE, and put calc 'where(m, v, nan)' before project",
+            return Err(usage!(
+                "project takes no ",
+                JobOption::Mask,
+                ", as a line may lie partly outside; give the mask as ",
+                JobOption::With.set_to("m=FILE"),
+                ", and put calc 'where(m, v, nan)' before project"
             ));
         }
         let omits_nan = builder.edges.nan == NanRule::Omit;
@@ -76,7 +81,7 @@ fn resolve(spec: &StageSpec, volume: &StageInput) -> Result<Stage> {
             (Reduction::Min, true) => Reduction::Max,
             _ => by,
         };
-        let project = Project::new(shape.extent, along.clone(), by, omits_nan);
+        let project = Project { input: shape.extent, along: along.clone(), by, omits_nan };
         match axis {
             Some(axis) => shape.extent[axis] = 1,
             None => shape.has_time = false,

@@ -7,12 +7,9 @@ use std::path::PathBuf;
 use super::*;
 use crate::{
     global::resample::{Interpolation, Resample},
-    graph::{
-        expression::Expression, operation::Operation, stage::Scaling, step::Value, whole::Shape,
-    },
+    graph::{stage::Scaling, whole::Shape},
     spec::setting::FINEST,
-    text::{dimensions, rounded},
-    volume::{Effect, Extent, Grid, Spacing},
+    volume::{Grid, Spacing},
 };
 
 pub static OP: Op = Op {
@@ -43,7 +40,7 @@ const OWN: &[Parameter] = &[
 /// The most by which one axis may grow or shrink, and by which the whole volume may grow.
 const MOST_FACTOR: f64 = 255.0;
 const MOST_GROWTH: f64 = 4096.0;
-/// The files' limit, which also keeps the sizes of a chain of such stages from overflowing.
+/// Files have this limit too. It also keeps sizes from overflowing in a chain of resamplings.
 const MOST_VOXELS: f64 = (1_u64 << 45) as f64;
 /// Steps that differ by less than this share are the same step, stored as f32 or as a ratio.
 const ROUNDING: f64 = 1e-6;
@@ -90,13 +87,20 @@ fn resolve(spec: &StageSpec, volume: &StageInput) -> Result<Stage> {
         if values == Values::Intensity { Interpolation::Linear } else { Interpolation::Nearest };
     let by = spec.optional("by").map_or(usual, Argument::variant);
     if values == Values::Labels && by != Interpolation::Nearest {
-        return Err(usage(
-            "it holds labels, which interpolation would mix into numbers of no region; use \
-             --by nearest, or --values intensity to take them for plain numbers",
+        return Err(usage!(
+            "it holds labels, which interpolation would mix into numbers of no region; use ",
+            parameter_set_to("by", "nearest"),
+            ", or ",
+            JobOption::Values.set_to("intensity"),
+            " to take them for plain numbers"
         ));
     }
     if spec.optional::<String>("mask").is_some() {
-        return Err(usage("resample moves every voxel, so it takes no --mask of its own; drop it"));
+        return Err(usage!(
+            "resample moves every voxel, so it takes no ",
+            JobOption::Mask,
+            " of its own; drop it"
+        ));
     }
     let way = spec.one_of(&["spacing", "factor", "like"])?;
     // Before a file is open, one voxel stands for the volume, and stays as it is.
@@ -137,7 +141,7 @@ fn resolve(spec: &StageSpec, volume: &StageInput) -> Result<Stage> {
 
 fn resampled(builder: &mut Builder, input: Value, mut grid: Grid, by: Interpolation) -> Value {
     let own = builder.shape(input);
-    // A mask of one image goes on serving every slice.
+    // A mask that is one image stays one image, and is still used for every slice.
     for axis in (0..3).filter(|&axis| own.extent[axis] == 1) {
         (grid.extent[axis], grid.scale[axis], grid.offset[axis]) = (1, 1.0, 0.0);
     }
@@ -152,7 +156,7 @@ fn resampled(builder: &mut Builder, input: Value, mut grid: Grid, by: Interpolat
     )
 }
 
-/// A voxel inside the new mask weighs only those inside the old one.
+/// Resamples so that a voxel inside the new mask is made only of voxels inside the old mask.
 fn resampled_in_mask(
     builder: &mut Builder,
     input: Value,
@@ -186,15 +190,20 @@ fn is_in_limits(factor: f64) -> bool {
 
 fn steps_of_factor(factor: Lengths) -> Result<[f64; 3]> {
     if factor.has_unit() {
-        return Err(usage(format!(
-            "--factor {factor} has a unit; for a voxel size, use --spacing"
-        )));
+        return Err(usage!(
+            parameter_set_to("factor", factor),
+            " has a unit; for a voxel size, use ",
+            parameter("spacing")
+        ));
     }
     match factor.numbers().into_iter().find(|it| !is_in_limits(*it)) {
-        Some(absurd) => Err(usage(format!(
-            "--factor takes 1/{MOST_FACTOR} to {MOST_FACTOR}, not {}; 1 keeps an axis",
-            rounded(absurd, 6)
-        ))),
+        Some(absurd) => Err(usage!(
+            parameter("factor"),
+            format!(
+                " takes 1/{MOST_FACTOR} to {MOST_FACTOR}, not {}; 1 keeps an axis",
+                rounded(absurd, 6)
+            )
+        )),
         None => Ok(factor.numbers().map(f64::recip)),
     }
 }
@@ -204,7 +213,11 @@ fn steps_of_spacing(wanted: Argument, extent: Extent, own: Option<Spacing>) -> R
     let axes = (0..3).filter(|&axis| extent[axis] > 1);
     if let Argument::Lengths(wanted) = wanted {
         let unit = wanted.unit().ok_or_else(|| {
-            usage(format!("--spacing {wanted} needs a unit, as in {wanted}um; or use --factor"))
+            usage!(
+                parameter_set_to("spacing", wanted),
+                " needs a unit, as in {wanted}um; or use ",
+                parameter("factor")
+            )
         })?;
         wanted.in_voxels(None)?;
         for axis in axes.filter(|&axis| wanted.numbers()[axis] > 0.0) {
@@ -214,34 +227,32 @@ fn steps_of_spacing(wanted: Argument, extent: Extent, own: Option<Spacing>) -> R
     }
     let finest = axes.clone().filter_map(|axis| own.steps[axis]).fold(f64::INFINITY, f64::min);
     for axis in axes {
-        steps[axis] = finest / own.steps[axis].ok_or_else(|| {
-            usage(format!(
-                "--spacing {FINEST} needs the spacing along {}, which is not known; give it with \
-                 --voxel-size, as in --voxel-size 0.3,0.3,2um",
-                ["x", "y", "z"][axis]
-            ))
+        let step = own.steps[axis].ok_or_else(|| {
+            let (option, axis) = (parameter_set_to("spacing", FINEST), ["x", "y", "z"][axis]);
+            usage!(option, " needs the spacing along {axis}, which is not known", Lengths::advice())
         })?;
+        steps[axis] = finest / step;
     }
     Ok(steps)
 }
 
-fn check_limits(grid: &Grid, input: Extent, option: &str) -> Result<()> {
+fn check_limits(grid: &Grid, input: Extent, option: &'static str) -> Result<()> {
     if let Some(axis) = (0..3).find(|&axis| !is_in_limits(grid.scale[axis])) {
-        return Err(usage(format!(
-            "--{option} would make voxels {} times as wide along {}, but the limits are \
-             1/{MOST_FACTOR} and {MOST_FACTOR}; check the spacings and their units",
-            rounded(grid.scale[axis], 3),
-            ["x", "y", "z"][axis]
-        )));
+        let (times, axis) = (rounded(grid.scale[axis], 3), ["x", "y", "z"][axis]);
+        return Err(usage!(
+            parameter(option),
+            " would make voxels {times} times as wide along {axis}, but the limits are \
+             1/{MOST_FACTOR} and {MOST_FACTOR}; check the spacings and their units"
+        ));
     }
     let [old, new] = [input, grid.extent].map(|it| it.iter().map(|it| *it as f64).product::<f64>());
     if new > (MOST_GROWTH * old).min(MOST_VOXELS).max(old) {
-        return Err(usage(format!(
-            "--{option} would turn {} voxels into {}, but the limit is {MOST_GROWTH} times as many, and 2^45; \
-             ask for a coarser grid",
-            dimensions(input),
-            dimensions(grid.extent)
-        )));
+        let [old, new] = [input, grid.extent].map(dimensions);
+        return Err(usage!(
+            parameter(option),
+            " would turn {old} voxels into {new}, but the limit is {MOST_GROWTH} times as many, \
+             and 2^45; ask for a coarser grid"
+        ));
     }
     Ok(())
 }

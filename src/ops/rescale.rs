@@ -41,9 +41,10 @@ fn resolve(spec: &StageSpec, volume: &StageInput) -> Result<Stage> {
             Some([low, high])
         }
         Some([low, high]) => {
-            return Err(usage(format!(
-                "--to takes two numbers under 1e30, as in 0:255, not {low}:{high}"
-            )));
+            return Err(usage!(
+                parameter("to"),
+                " takes two numbers under 1e30, as in 0:255, not {low}:{high}"
+            ));
         }
         None => None,
     };
@@ -52,7 +53,12 @@ fn resolve(spec: &StageSpec, volume: &StageInput) -> Result<Stage> {
             output.integer_range().map_or([0.0, 1.0], |(least, most)| [least as f64, most as f64])
         };
         let to = to.or(builder.output.map(whole)).ok_or_else(|| {
-            usage("rescale comes before a mask, whose type gives it no range; give --to, as in --to 0:1")
+            usage!(
+                "rescale comes before a mask, whose type gives it no range; give ",
+                parameter("to"),
+                ", as in ",
+                parameter_set_to("to", "0:1")
+            )
         })?;
         let is_narrow = builder.output_float(input) == SampleType::F32;
         let [start, end] = to.map(|it| if is_narrow { f64::from(it as f32) } else { it });
@@ -71,7 +77,7 @@ fn resolve(spec: &StageSpec, volume: &StageInput) -> Result<Stage> {
     // Integers would leave three values or fewer of a range such as 0:1 or -1:1.
     Ok(stage.gives(match to {
         Some([low, high]) if (high - low).abs() <= 2.0 => OutputType::Float,
-        Some(ends) => OutputType::Holding(ends),
+        Some(range) => OutputType::Holding(range),
         None => OutputType::Same,
     }))
 }

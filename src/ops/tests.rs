@@ -7,6 +7,7 @@ use proptest::{prelude::*, test_runner::RngSeed};
 
 use super::*;
 use crate::{
+    error::ErrorKind,
     graph::{
         compile::{GraphInput, INPUT},
         facts::Facts,
@@ -59,7 +60,7 @@ fn footprint(window: &str) -> Footprint {
 
 fn mistake(text: &str) -> String {
     match text.parse::<Filter>() {
-        Err(Error::Usage(message)) => message,
+        Err(error) if error.kind() == ErrorKind::Usage => error.to_string(),
         other => panic!("{text} gave {other:?}"),
     }
 }
@@ -207,7 +208,7 @@ fn json_reads_the_same_however_it_was_saved() {
 
 #[test]
 fn json_holds_no_control_character() {
-    let text = json::pretty(&serde_json::json!({ "name": "a\u{1b}\u{9b}\u{7f}" }));
+    let text = crate::text::pretty_json(&serde_json::json!({ "name": "a\u{1b}\u{9b}\u{7f}" }));
     assert_eq!(text, "{\n  \"name\": \"a\\u001b\\u009b\\u007f\"\n}\n");
 }
 
@@ -264,7 +265,7 @@ proptest! {
         text.replace_range(place..=place, &junk);
         match Filter::from_json(&text) {
             Ok(read) => prop_assert!(read.stages(&StageInput::default()).is_ok()),
-            Err(error) => prop_assert!(matches!(error, Error::Usage(_)), "{error}"),
+            Err(error) => prop_assert!(error.kind() == ErrorKind::Usage, "{error}"),
         }
     }
 }

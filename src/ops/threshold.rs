@@ -26,8 +26,9 @@ const OWN: &[Parameter] = &[
 ];
 
 impl Filter {
-    /// 1 where the voxel is strictly above and below the levels that are given, else 0, as u8.
-    /// Below a level that splits the histogram, such as [`Level::Otsu`], is all that is not above it.
+    /// 1 where the voxel is strictly above and below the levels that are given, else 0, as u8. A
+    /// voxel that equals a level which splits the histogram, such as [`Level::Otsu`], counts as
+    /// below it.
     pub fn threshold(above: Option<Level>, below: Option<Level>) -> Self {
         let levels = [("above", above), ("below", below)].into_iter();
         let given = levels.filter_map(|(name, level)| Some((name, level?)));
@@ -47,19 +48,34 @@ fn resolve(spec: &StageSpec, volume: &StageInput) -> Result<Stage> {
         (0..above.len().max(below.len())).map(of_channel).collect();
     let value: f64 = spec.get("value")?;
     if value == 0.0 {
-        return Err(usage("--value 0 would mark nothing; --below takes the other side"));
+        return Err(usage!(
+            parameter_set_to("value", "0"),
+            " would mark nothing; ",
+            parameter("below"),
+            " takes the other side"
+        ));
     }
     match levels[..] {
         [[None, None]] => {
-            return Err(usage(
-                "threshold needs --above LEVEL or --below LEVEL, as in --above otsu",
+            return Err(usage!(
+                "threshold needs ",
+                parameter_set_to("above", "LEVEL"),
+                " or ",
+                parameter_set_to("below", "LEVEL"),
+                ", as in ",
+                parameter_set_to("above", "otsu")
             ));
         }
         [[Some(Level::Number(low)), Some(Level::Number(high))]]
         | [[Some(Level::Percentile(low)), Some(Level::Percentile(high))]]
             if low >= high =>
         {
-            return Err(usage("no voxel can pass; --above must be less than --below"));
+            return Err(usage!(
+                "no voxel can pass; ",
+                parameter("above"),
+                " must be less than ",
+                parameter("below")
+            ));
         }
         _ => {}
     }
@@ -69,9 +85,13 @@ fn resolve(spec: &StageSpec, volume: &StageInput) -> Result<Stage> {
             is_clipped || !output.is_float() && output.decode(raw).to_f64() != value
         };
         if let Some(output) = builder.output.filter(cannot_hold) {
-            return Err(usage(format!(
-                "{output} cannot hold --value {value}; give a --type that can"
-            )));
+            return Err(usage!(
+                "{output} cannot hold ",
+                parameter_set_to("value", value),
+                "; give a ",
+                JobOption::Type,
+                " that can"
+            ));
         }
         let passes = builder.between(input, levels.clone());
         let marks = if value == 1.0 { passes } else { passes.choose(value, 0.0) };

@@ -1,7 +1,6 @@
 //! The white and black top-hats.
 
 use super::*;
-use crate::graph::stage::Which;
 
 pub static OP: Op = Op {
     name: "tophat",

@@ -1,10 +1,6 @@
 //! Unsharp masking.
 
-use super::{
-    gaussian_kernel::{GaussianKernel, SIGMA, TRUNCATE},
-    *,
-};
-use crate::volume::Effect;
+use super::*;
 
 pub static OP: Op = Op {
     name: "unsharp",
@@ -31,7 +27,7 @@ impl Filter {
 fn resolve(spec: &StageSpec, volume: &StageInput) -> Result<Stage> {
     let amount: f64 = spec.get("amount")?;
     if !(amount as f32).is_finite() {
-        return Err(usage(format!("--amount takes a finite number, not {amount}")));
+        return Err(usage!(parameter("amount"), " takes a finite number, not {amount}"));
     }
     let stage = GaussianKernel::new(spec, spec.get("sigma")?, 1.0, volume)?.stage(
         move |builder, input, kernel| {

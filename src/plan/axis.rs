@@ -25,7 +25,8 @@ pub struct AxisLayout {
 pub struct AxisMap {
     /// For each padded position, its index in the value that is read.
     pub source: Vec<i32>,
-    /// For each, its position in the volume, if the step uses that.
+    /// For each padded position, its index in the whole volume. It is empty unless the step reads
+    /// indices.
     pub positions: Vec<i32>,
     pub source_length: usize,
     pub output_length: usize,
@@ -40,9 +41,9 @@ pub struct AxisMap {
 /// A whole tile, of which only some outputs may be wanted.
 #[derive(Clone, Debug, PartialEq)]
 pub struct AxisTile {
-    /// The map of all its outputs. Those that it owns are wanted.
+    /// The map of all the tile's outputs. Its `owned` outputs are the wanted ones.
     pub map: AxisMap,
-    /// The first of those among the outputs of the step.
+    /// The index of the first wanted output among the outputs of the step.
     pub first_output: usize,
 }
 
@@ -148,7 +149,8 @@ impl AxisMap {
         }
     }
 
-    /// Returns the ranges of the source that are read, and leads to them laid end to end instead.
+    /// Returns the ranges of the source that are read. Afterwards the map refers to a copy in which
+    /// those ranges lie end to end.
     pub fn compact(&mut self) -> Vec<Range<usize>> {
         let read: Vec<_> = self.source.iter().map(|&index| usize::try_from(index).ok()).collect();
         let mut ranges = union(runs_of(&read));
@@ -204,13 +206,14 @@ impl Packed {
 
 /// The least box of each input that holds all that a region of the output reads.
 pub fn regions_read(program: &Program, region: &Region) -> Vec<Region> {
-    // The ends have the whole reach, and a layout of all of a long axis would be large.
-    let ends = [0, 1, 2].map(|axis| {
+    // The first and the last output of an axis reach as far as any, and a layout of a whole long
+    // axis would be large.
+    let outermost = [0, 1, 2].map(|axis| {
         [region[axis].start, region[axis].end - 1]
             .map(|at| AxisLayout::new(program, axis, at..at + 1))
     });
     let hull = |input: usize| {
-        ends.each_ref().map(|layouts| {
+        outermost.each_ref().map(|layouts| {
             let ranges = layouts.iter().flat_map(|layout| layout.held[input].ranges.clone());
             ranges.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).expect("some are held")
         })

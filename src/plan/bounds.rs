@@ -5,8 +5,8 @@ use crate::{
     volume::{Extent, X, Y, Z, voxel_count},
 };
 
-/// For each step but the last, the buffer for its result. One is reused after its last reader,
-/// unless `is_kept` says that its value is needed again for the next slab.
+/// Gives the result of each step but the last a buffer. A buffer is reused after the last step that
+/// reads it, unless `is_kept` says that its value is needed again for the next slab.
 pub fn buffer_numbers(program: &Program, is_kept: impl Fn(usize) -> bool) -> Vec<usize> {
     let mut last_readers = vec![0; program.values()];
     for (value, step) in program.results() {
@@ -35,7 +35,7 @@ pub struct BlockBounds {
 }
 
 impl BlockBounds {
-    /// For a `block` of the output.
+    /// Computes the bounds for a block of the output.
     pub fn new(program: &Program, block: Extent) -> Self {
         let mut values = vec![[0; 3]; program.values()];
         let mut tiles = vec![[0; 2]; program.steps.len()];
@@ -101,7 +101,8 @@ impl BlockBounds {
         voxel_count(self.block) * program.output().bytes()
     }
 
-    /// The maps of all steps while they are made. They count where rows are very long.
+    /// The bytes that the maps of all steps take while they are made. They matter only where rows
+    /// are very long.
     pub fn map_bytes(&self) -> usize {
         const BYTES_PER_POSITION: usize = 32;
         let tiled = self.tiles.iter().flatten().sum::<usize>() * LONGEST_TILE;

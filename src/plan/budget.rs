@@ -6,13 +6,15 @@ use super::BlockBounds;
 use crate::{
     error::{Error, Result},
     graph::program::Program,
+    message::{JobOption, message, usage},
     text::{byte_size, dimensions},
-    volume::{Extent, X, Y, Z},
+    volume::{Extent, Region, X, Y, Z},
 };
 
 #[derive(Clone, Copy, Debug)]
 pub struct DeviceLimits {
-    /// The largest 3D image, if it has any. Blocks fit it in a buffer too.
+    /// The largest 3D image, if the device has images. Blocks keep to this size even when they go
+    /// in a buffer.
     pub image: Option<Extent>,
     pub allocation: usize,
     pub memory: usize,
@@ -47,10 +49,10 @@ pub struct Planner<'a> {
     pub output: Extent,
     pub volumes: usize,
     pub memory: usize,
-    /// Whether the input or the output is stored in deep chunks, which wait in what slabs leave
-    /// free.
+    /// Whether the input or the output is stored in deep chunks. Such chunks are cached in the
+    /// memory that the slabs leave free.
     pub has_chunks: bool,
-    /// The user's choice. It is lowered if it would break a limit.
+    /// The depth that the user asked for. It is lowered if it would break a limit.
     pub slab_depth: Option<usize>,
     /// An engine that may have to take over the slabs, in the staging memory of the others.
     pub spare: Option<&'a dyn Demands>,
@@ -68,7 +70,7 @@ pub const DEPTH_PER_HALO: usize = 8;
 /// How a volume is cut.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Cut {
-    /// It is a band if it is narrower than the output.
+    /// The bounds of a slab. A slab that is narrower than the output belongs to a band.
     pub slab: BlockBounds,
     /// For each engine, the part of a slab that it takes at once. It has the slab's depth.
     pub blocks: Vec<BlockBounds>,
@@ -77,13 +79,25 @@ pub struct Cut {
     pub unused_bytes: usize,
     /// Roughly the time, as a multiple of that with ample memory.
     pub slowdown: f64,
-    /// The most on any one device.
+    /// The most memory that is used on any one device.
     pub device_bytes: usize,
 }
 
 /// `range` in pieces of `length`; the last may be shorter.
 pub fn spans(range: Range<usize>, length: usize) -> impl Iterator<Item = Range<usize>> + Clone {
     range.clone().step_by(length).map(move |start| start..(start + length).min(range.end))
+}
+
+/// The boxes of this shape that make up a region, in the order in which a sink takes them.
+pub fn boxes(region: &Region, shape: Extent) -> impl Iterator<Item = Region> {
+    let along = move |axis: usize| spans(region[axis].clone(), shape[axis]);
+    let bands = along(Y).flat_map(move |y| along(X).map(move |x| (x, y.clone())));
+    bands.flat_map(move |(x, y)| along(Z).map(move |z| [x.clone(), y.clone(), z]))
+}
+
+/// A part of a region, counted from that region's corner.
+pub fn within(part: &Region, region: &Region) -> Region {
+    [X, Y, Z].map(|it| part[it].start - region[it].start..part[it].end - region[it].start)
 }
 
 impl Planner<'_> {
@@ -197,11 +211,17 @@ impl Planner<'_> {
             let shapes = bands.flat_map(|(x, y)| depths().map(move |z| [x, y, z]));
             let quick = shapes.filter(|&shape| cost(shape) <= ADVISED_SLOWDOWN * ideal);
             let bytes = quick.map(|shape| self.host_bytes(engines, shape)).min().unwrap_or(0);
-            Error::Usage(format!(
-                "the budget is {}, too small for this window; raise --memory to {}",
-                byte_size(self.memory),
-                with_unit(if self.has_chunks { bytes + bytes.div_ceil(3) } else { bytes })
-            ))
+            usage!(
+                format!(
+                    "the budget is {}, too small for this window; raise ",
+                    byte_size(self.memory)
+                ),
+                JobOption::Memory,
+                format!(
+                    " to {}",
+                    with_unit(if self.has_chunks { bytes + bytes.div_ceil(3) } else { bytes })
+                )
+            )
         })
     }
 
@@ -219,7 +239,7 @@ impl Planner<'_> {
         })
     }
 
-    /// In voxels of the output.
+    /// The halo along each axis, in voxels of the output.
     fn halo(&self) -> Extent {
         [X, Y, Z].map(|axis| self.program.halo(axis).div_ceil(self.program.bin()[axis]))
     }
@@ -258,7 +278,8 @@ impl Planner<'_> {
         })
     }
 
-    /// The depth of whole planes that the device holds or, when that is little, of a near cube.
+    /// The number of whole planes that the device holds. If those are few, returns the side of the
+    /// largest cube that it holds.
     fn device_depth(&self, engine: &dyn Demands, [width, height, most]: Extent) -> Result<usize> {
         const THINNEST_USEFUL: usize = 4;
 
@@ -278,17 +299,18 @@ impl Planner<'_> {
     fn refusal(&self, engine: &dyn Demands) -> Error {
         let smallest = self.bounds([1; 3]);
         let (limits, allocations) = engine.device_needs(&smallest).expect("only limits refuse");
-        Error::Device(match limits.image.filter(|_| !limits.holds(&smallest)) {
-            Some(image) => format!(
-                "this window reads {} voxels, but the device takes blocks of at most {}; use --device cpu",
-                dimensions(smallest.largest_held()),
-                dimensions(image)
-            ),
-            None => format!(
-                "this window needs at least {} on the device; raise --device-memory or use --device cpu",
-                with_unit(allocations.iter().sum())
-            ),
-        })
+        let problem = match limits.image.filter(|_| !limits.holds(&smallest)) {
+            Some(image) => {
+                let [read, most] = [smallest.largest_held(), image].map(dimensions);
+                message!("reads {read} voxels, but the device takes blocks of at most {most};")
+            }
+            None => {
+                let needed = with_unit(allocations.iter().sum());
+                let option = JobOption::DeviceMemory;
+                message!("needs at least {needed} on the device; raise ", option, " or")
+            }
+        };
+        Error::device(message!("this window ", problem, " use ", JobOption::Device.set_to("cpu")))
     }
 
     /// Halves the longer side until the block fits. Whole rows transfer best, so x counts as
@@ -327,7 +349,7 @@ fn largest(most: usize, passes: impl Fn(usize) -> bool) -> Option<usize> {
     Some(good)
 }
 
-/// Rounded up, and as a budget is typed.
+/// Rounds a size up, and spells it as a budget is typed, such as `64M`.
 fn with_unit(bytes: usize) -> String {
     if bytes < 1 << 20 {
         format!("{}K", bytes.div_ceil(1 << 10))

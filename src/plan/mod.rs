@@ -8,4 +8,4 @@ pub mod tests;
 
 pub use axis::{AxisLayout, AxisMap, AxisTile, OUTSIDE, Packed, regions_read};
 pub use bounds::{BlockBounds, buffer_numbers};
-pub use budget::{Cut, DEPTH_PER_HALO, Demands, DeviceLimits, Planner, spans};
+pub use budget::{Cut, DEPTH_PER_HALO, Demands, DeviceLimits, Planner, boxes, spans, within};

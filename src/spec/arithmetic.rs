@@ -1,24 +1,26 @@
 //! The parser of the expressions that `calc` takes. Precedence is Python's.
 
-use super::{names::is_letter, op::unknown, usage};
+use super::{names::is_letter, op::unknown};
 use crate::{
     error::{Error, Result},
     graph::{
         expression::{Expression, Term},
         operation::Operation::{self, *},
     },
+    message::{Message, parameter, usage},
     text::{counted, printable},
     volume::Number,
 };
 
-/// The most characters, and the most brackets, signs and powers inside one another.
+/// The limits on an expression: its characters, and how deeply brackets, signs and powers nest.
 const MOST_CHARACTERS: usize = 2000;
 const MOST_DEPTH: usize = 50;
-/// Whole powers up to this are products, which are fast, and exact for small integers.
+/// Whole powers up to this one are computed as products, which are fast, and exact for small
+/// integers.
 const MOST_FACTORS: f64 = 8.0;
 
 const INDICES: [&str; 3] = ["x", "y", "z"];
-/// Each with its number of arguments. `min` and `max` take more too.
+/// The functions, each with its number of arguments. `min` and `max` also take more.
 const FUNCTIONS: [(&str, Operation, usize); 9] = [
     ("abs", Abs, 1),
     ("sqrt", Sqrt, 1),
@@ -30,7 +32,7 @@ const FUNCTIONS: [(&str, Operation, usize); 9] = [
     ("clamp", Max, 3),
     ("where", Where, 3),
 ];
-/// Each with whether it swaps its sides.
+/// The comparisons. The flag says that the two sides are swapped, as `a > b` is `b < a`.
 const COMPARISONS: [(&str, (Operation, bool)); 6] = [
     ("<", (Less, false)),
     ("<=", (LessOrEqual, false)),
@@ -47,18 +49,19 @@ pub fn is_keyword(word: &str) -> bool {
         || FUNCTIONS.iter().any(|it| it.0 == word)
 }
 
-/// Reads an expression, in which `voxel_of` says what a name stands for. The last two lines of a
-/// mistake are the expression and a caret.
+/// Reads an expression. `voxel_of` says what a name stands for. The message for a mistake ends with
+/// the expression and a caret under the place.
 pub fn parse(
     text: &str,
     voxel_of: &mut dyn FnMut(&str) -> Result<Expression>,
 ) -> Result<Expression> {
     let length = text.chars().count();
     if length > MOST_CHARACTERS {
-        return Err(usage(format!(
+        return Err(usage!(
             "the expression is {length} characters long, but the limit is {MOST_CHARACTERS}; \
-             split it into stages, and name their results with --as"
-        )));
+             split it into stages, and name their results with ",
+            parameter("as")
+        ));
     }
     let mut parser = Parser { text, rest: text.trim_start(), depth: 0, voxel_of };
     let expression = parser.either()?;
@@ -85,12 +88,12 @@ impl<'a> Parser<'a> {
         let rest = self.rest;
         let is_number = rest.starts_with(|it: char| it.is_ascii_digit() || it == '.');
         let mut before = ' ';
-        let ends = |it: char| {
+        let is_past_token = |it: char| {
             let is_exponent =
                 matches!((std::mem::replace(&mut before, it), it), ('e' | 'E', '+' | '-'));
             !(is_letter(it) || is_number && (it == '.' || is_exponent))
         };
-        match rest.find(ends).unwrap_or(rest.len()) {
+        match rest.find(is_past_token).unwrap_or(rest.len()) {
             0 if ["**", "<=", ">=", "==", "!="].iter().any(|it| rest.starts_with(it)) => &rest[..2],
             0 => &rest[..rest.chars().next().map_or(0, char::len_utf8)],
             length => &rest[..length],
@@ -110,8 +113,8 @@ impl<'a> Parser<'a> {
         tokens.iter().find(|it| self.take(it.0)).map(|it| it.1)
     }
 
-    /// `place` is the text from the mistake on.
-    fn mistake(&self, place: &str, cause: impl std::fmt::Display) -> Error {
+    /// Builds the error for a mistake. `place` is the rest of the text, starting at the mistake.
+    fn mistake(&self, place: &str, cause: impl Into<Message>) -> Error {
         const SHOWN: usize = 40;
         let shown = |part: &str| printable(&part.replace(char::is_whitespace, " "));
         let before = &self.text[..self.text.len() - place.len()];
@@ -123,7 +126,8 @@ impl<'a> Parser<'a> {
             Some((end, _)) => format!("{}...", shown(&place[..end])),
             None => shown(place),
         };
-        usage(format!("{cause}\n  {before}{after}\n  {}^", " ".repeat(before.chars().count())))
+        let indent = " ".repeat(before.chars().count());
+        usage!(cause, "\n  {before}{after}\n  {indent}^")
     }
 
     fn expected(&self, what: &str) -> Error {
@@ -134,7 +138,7 @@ impl<'a> Parser<'a> {
             "," => "; a number takes a decimal point",
             _ => "",
         };
-        self.mistake(self.rest, format_args!("{what} must come here{advice}"))
+        self.mistake(self.rest, format!("{what} must come here{advice}"))
     }
 
     fn nested(&mut self, rule: Rule<'a>) -> Result<Expression> {
@@ -149,7 +153,7 @@ impl<'a> Parser<'a> {
         inner
     }
 
-    /// Operands with operators between them, which apply from left to right.
+    /// Reads operands with operators between them, which apply from left to right.
     fn series(&mut self, operators: &[(&str, Operation)], operand: Rule<'a>) -> Result<Expression> {
         let mut result = operand(self)?;
         while let Some(operation) = self.take_one_of(operators) {
@@ -218,13 +222,13 @@ impl<'a> Parser<'a> {
             Ok(Term::Number(Number::Integer(whole.into())).into())
         } else if is_number || ["nan", "inf"].contains(&token) {
             let number = token.parse::<f64>().map(Expression::from);
-            number.map_err(|_| self.mistake(place, format_args!("'{token}' is not a number")))
+            number.map_err(|_| self.mistake(place, format!("'{token}' is not a number")))
         } else if let Some(axis) = INDICES.iter().position(|it| *it == token) {
             Ok(Term::Index(axis).into())
         } else if self.token() == "(" || is_keyword(token) {
             self.call(token, place)
         } else {
-            (self.voxel_of)(token).map_err(|cause| self.mistake(place, cause))
+            (self.voxel_of)(token).map_err(|error| self.mistake(place, error.cause()))
         }
     }
 
@@ -240,9 +244,8 @@ impl<'a> Parser<'a> {
 
     fn call(&mut self, name: &str, place: &str) -> Result<Expression> {
         let Some(&(_, operation, count)) = FUNCTIONS.iter().find(|it| it.0 == name) else {
-            return Err(
-                self.mistake(place, unknown("function", name, "", FUNCTIONS.map(|it| it.0)))
-            );
+            let refusal = unknown("function", name, "", FUNCTIONS.map(|it| it.0));
+            return Err(self.mistake(place, refusal.cause()));
         };
         let opening = self.rest;
         if !self.take("(") {
@@ -261,7 +264,7 @@ impl<'a> Parser<'a> {
             _ if others.len() + 1 == count => Ok(first.apply(operation, others)),
             _ => {
                 let (wanted, given) = (counted(count as u64, "argument"), others.len() + 1);
-                Err(self.mistake(place, format_args!("{name} takes {wanted}, not {given}")))
+                Err(self.mistake(place, format!("{name} takes {wanted}, not {given}")))
             }
         }
     }

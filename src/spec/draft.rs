@@ -12,14 +12,16 @@ use serde_json::{Map, Value};
 use super::{
     filter::{Filter, in_stage},
     json, located, names,
+    number_block::VolumeReader,
     op::{Op, OpTable, Parameter, SHARED, Scope, StageInput, Syntax, unknown},
-    setting::{Argument, Given, Setting},
+    setting::{Argument, Setting},
     stage_spec::StageSpec,
-    usage, words,
+    words,
 };
 use crate::{
     error::{Error, Result},
     graph::compile::{INPUT, PREVIOUS},
+    message::{JobOption, parameter, usage},
 };
 
 /// The version of the JSON that this program writes, and the newest that it reads.
@@ -31,14 +33,13 @@ const TWO_VALUES: &str = "has two values, but holds for the whole chain; drop on
 #[derive(Clone, Debug, Default)]
 pub struct ChainDraft {
     stages: Vec<StageDraft>,
-    /// The settings of [`Scope::Chain`]: the chain's own, and those that follow it and take over.
+    /// The settings of [`Scope::Chain`]. `whole` has those inside the chain. `after` has those that
+    /// follow it on the command line, which win.
     whole: Vec<Setting>,
     after: Vec<Setting>,
-    /// Where the files of the chain's own settings are looked for.
-    folder: PathBuf,
     /// The names of the inputs that the caller gives, if those are known.
     inputs: Option<Vec<String>>,
-    /// Mistakes name their stage, which would be noise for a plain command.
+    /// Whether an error names its stage. A plain filter command has only one, and does not.
     numbered: bool,
 }
 
@@ -49,7 +50,7 @@ pub(super) struct StageDraft {
 }
 
 impl ChainDraft {
-    /// A filter command with its options; with no `op`, a conversion.
+    /// Drafts a filter command with its options. Without an `op`, it is a conversion.
     pub fn command(op: Option<&'static Op>, settings: Vec<Setting>) -> Self {
         let of_chain = |it: &&Setting| it.parameter.scope == Scope::Chain && !is_mask(it);
         let after = settings.iter().filter(|it| op.is_none() || of_chain(it)).cloned().collect();
@@ -57,7 +58,7 @@ impl ChainDraft {
         Self { stages, after, ..Self::default() }
     }
 
-    /// A chain in words or in JSON. The files that it names are looked for in `folder`.
+    /// Reads a chain in words or in JSON. The files that it names are looked for in `folder`.
     pub fn from_text(ops: OpTable, text: &str, folder: &Path) -> Result<Self> {
         if json::is_json(text) {
             return Self::from_json(ops, text, folder);
@@ -65,7 +66,7 @@ impl ChainDraft {
         Self::chain(words::parse(ops, text)?, Vec::new(), folder)
     }
 
-    /// A spec or a report; `-` is standard input.
+    /// Reads a spec or a report from a file. The path `-` is standard input.
     pub fn from_file(ops: OpTable, path: &Path) -> Result<Self> {
         let reader: Box<dyn Read> = match path.to_str() {
             Some("-") => Box::new(std::io::stdin()),
@@ -73,9 +74,9 @@ impl ChainDraft {
         };
         let folder = path.parent().filter(|_| path.is_file()).unwrap_or(Path::new(""));
         let read = if json::is_named_json(path) { Self::from_json } else { Self::from_text };
-        json::read_text(reader, path)
-            .and_then(|text| read(ops, &text, folder))
-            .map_err(|error| located(path.display(), error))
+        json::read_bytes(reader, path)
+            .and_then(|bytes| read(ops, &json::decode(&bytes)?, folder))
+            .map_err(|error| located(path.display().to_string(), error))
     }
 
     pub fn from_json(ops: OpTable, text: &str, folder: &Path) -> Result<Self> {
@@ -92,43 +93,36 @@ impl ChainDraft {
         Self::chain(drafts.collect::<Result<_>>()?, whole, folder)
     }
 
-    /// Lifts out of the stages the options that govern all of them.
+    /// Collects from the stages the options that govern the whole chain.
     fn chain(mut stages: Vec<StageDraft>, mut whole: Vec<Setting>, folder: &Path) -> Result<Self> {
+        for setting in stages.iter_mut().flat_map(|it| &mut it.settings).chain(&mut whole) {
+            setting.folder = folder.into();
+        }
         for (index, stage) in stages.iter().enumerate() {
             for (position, setting) in stage.settings.iter().enumerate() {
-                let name = setting.parameter.name;
-                let mistake = if setting.parameter.syntax == Syntax::Binding {
+                let Parameter { name, syntax, scope, .. } = *setting.parameter;
+                let refuse =
+                    |why| Err(in_stage(index, stage.op, usage!(parameter(name), " {why}")));
+                let is_rival =
+                    |it: &Setting| it.parameter.name == name && syntax != Syntax::Binding;
+                if stage.settings[..position].iter().any(is_rival) {
+                    return refuse("is given twice; drop one");
+                }
+                if name == "type" && index + 1 < stages.len() {
+                    return refuse(
+                        "is applied last, as values pass between stages unrounded; move it to the end",
+                    );
+                }
+                // Masks wait for `place_masks`, when it is known which of them are names.
+                if scope == Scope::Chain && !is_mask(setting) {
+                    if whole.iter().any(|it| is_rival(it) && it != setting) {
+                        return refuse(TWO_VALUES);
+                    }
                     whole.push(setting.clone());
-                    continue;
-                } else if stage.settings[..position].iter().any(|it| it.parameter.name == name) {
-                    "is given twice; drop one"
-                } else if name == "type" && index + 1 < stages.len() {
-                    "is applied last, as values pass between stages unrounded; move it to the end"
-                } else if is_mask(setting) {
-                    // Whether it is a name or a file is known only when all options are in.
-                    continue;
-                } else if whole.iter().any(|it| it.parameter.name == name && it != setting) {
-                    TWO_VALUES
-                } else {
-                    whole
-                        .extend((setting.parameter.scope == Scope::Chain).then(|| setting.clone()));
-                    continue;
-                };
-                return Err(in_stage(index, stage.op, usage(format!("--{name} {mistake}"))));
+                }
             }
         }
-        let settings = stages.iter_mut().flat_map(|stage| &mut stage.settings);
-        for setting in settings.filter(|setting| names_file(setting)) {
-            let name = match &setting.given {
-                Given::Json(Value::String(name)) => name.into(),
-                Given::Typed(name) => name.clone(),
-                Given::Json(_) => continue,
-            };
-            let is_inline =
-                name.to_str().is_some_and(|it| it.starts_with('[') && it.ends_with(']'));
-            setting.given = Given::Typed(if is_inline { name } else { folder.join(name).into() });
-        }
-        Ok(Self { stages, whole, folder: folder.into(), numbered: true, ..Self::default() })
+        Ok(Self { stages, whole, numbered: true, ..Self::default() })
     }
 
     /// Adds the options that follow a chain. A mask, input, type or voxel size replaces the chain's
@@ -139,20 +133,20 @@ impl ChainDraft {
                 self.after.push(setting);
                 continue;
             }
-            let (name, mut used) = (setting.parameter.name, false);
-            // If no stage takes it, they all get it, so that the first says why.
+            let name = setting.parameter.name;
+            // If no stage takes the option, all get it, so that the first explains why not.
             let has_taker = self.stages.iter().any(|it| !it.op.edges.refuses(name));
-            for stage in
-                self.stages.iter_mut().filter(|it| !(has_taker && it.op.edges.refuses(name)))
-            {
-                if stage.settings.iter().all(|own| own.parameter != setting.parameter) {
-                    stage.settings.push(setting.clone());
-                    used = true;
-                }
+            let mut takers = Vec::from_iter(self.stages.iter_mut());
+            takers.retain(|it| !(has_taker && it.op.edges.refuses(name)));
+            takers.retain(|it| it.settings.iter().all(|own| own.parameter != setting.parameter));
+            if takers.is_empty() {
+                return Err(usage!(
+                    "every stage has its own ",
+                    parameter(name),
+                    "; change it there"
+                ));
             }
-            if !used {
-                return Err(usage(format!("every stage has its own --{name}; change it there")));
-            }
+            takers.into_iter().for_each(|stage| stage.settings.push(setting.clone()));
         }
         Ok(self)
     }
@@ -165,18 +159,19 @@ impl ChainDraft {
     /// The files that give stages their footprints, kernels and grids.
     pub fn files(&self) -> Vec<PathBuf> {
         let settings = self.stages.iter().flat_map(|stage| &stage.settings);
-        let files = settings.filter(|setting| names_file(setting));
+        let names_file =
+            |it: &Setting| matches!(it.parameter.syntax, Syntax::NumberBlock | Syntax::Path);
+        let files = settings.filter(|setting| names_file(setting) && !is_mask(setting));
         files.filter_map(|setting| setting.path().ok()).collect()
     }
 
-    /// Reads the values and the files that they name, and refuses all that no volume could take.
-    pub fn build(&self) -> Result<Filter> {
+    pub(crate) fn build_with(&self, read_volume: VolumeReader) -> Result<Filter> {
         let spec = |(index, stage): (usize, &StageDraft)| {
-            StageSpec::from_settings(stage.op, &stage.settings).map_err(|error| {
+            StageSpec::from_settings(stage.op, &stage.settings, read_volume).map_err(|error| {
                 if self.numbered { in_stage(index, stage.op, error) } else { error }
             })
         };
-        let whole = |name| self.settings(name).next().map(|it| it.0.read()).transpose();
+        let whole = |name| self.chain_setting(name).map(Setting::read).transpose();
         let mut filter = Filter {
             specs: self.stages.iter().enumerate().map(spec).collect::<Result<_>>()?,
             output_type: whole("type")?.map(Argument::variant),
@@ -191,20 +186,18 @@ impl ChainDraft {
         Ok(filter)
     }
 
-    /// The settings of an option for the whole chain, each with its folder. The first takes over.
-    fn settings(&self, name: &str) -> impl Iterator<Item = (&Setting, &Path)> {
-        let after = self.after.iter().map(|it| (it, Path::new("")));
-        let own = self.whole.iter().map(|it| (it, &*self.folder));
-        after.chain(own).filter(move |it| it.0.parameter.name == name)
+    /// Finds an option for the whole chain. One that follows the chain wins over the chain's own.
+    fn chain_setting(&self, name: &str) -> Option<&Setting> {
+        self.after.iter().chain(&self.whole).find(|it| it.parameter.name == name)
     }
 
     fn further_inputs(&self) -> Result<BTreeMap<String, PathBuf>> {
         let mut all = BTreeMap::new();
-        for (settings, folder) in [(&self.whole, &*self.folder), (&self.after, Path::new(""))] {
+        for settings in [&self.whole, &self.after] {
             let mut named = BTreeMap::new();
             for setting in settings.iter().filter(|it| it.parameter.syntax == Syntax::Binding) {
                 for (name, path) in setting.bindings()? {
-                    if named.insert(name.clone(), folder.join(path)).is_some() {
+                    if named.insert(name.clone(), setting.folder.join(path)).is_some() {
                         return Err(names::doubled(&name));
                     }
                 }
@@ -214,60 +207,56 @@ impl ChainDraft {
         Ok(all)
     }
 
-    /// A stage's `--mask` is its own if it is a name. A file is the mask of the whole chain.
+    /// A mask that is a name stays with its stage. A file becomes the mask of the whole chain.
     fn place_masks(&self, filter: &mut Filter) -> Result<()> {
+        let results =
+            Vec::from_iter(filter.specs.iter().filter_map(|it| it.optional::<String>("as")));
+        let is_file = |mask: &Setting| mask.folder.join(mask.text()).exists();
         // The user did not choose these two names, so a file of that name wins.
-        let usual = [INPUT, PREVIOUS].into_iter().filter(|it| !self.folder.join(it).exists());
-        let mut results: Vec<_> = usual.map(String::from).collect();
-        results.extend(filter.specs.iter().filter_map(|spec| spec.optional("as")));
-        let inputs = filter.with.keys().chain(self.inputs.iter().flatten());
-        let known: Vec<_> = inputs.chain(&results).cloned().collect();
+        let is_built_in = |word: &str| [INPUT, PREVIOUS].contains(&word);
+        let file_of = |mask: &Setting| mask.path().map_err(|it| located(JobOption::Mask, it));
         let mut files = Vec::new();
         for (index, (stage, spec)) in self.stages.iter().zip(&mut filter.specs).enumerate() {
-            let mask = stage.settings.iter().find(|it| is_mask(it));
-            // In a chain, a word that names no file stands for an input that is given later.
-            let is_name = |word: &String| {
-                known.contains(word)
-                    || self.numbered && names::is_word(word) && !self.folder.join(word).exists()
+            let is_name = |mask: &&Setting| {
+                let (word, inputs) = (mask.text(), self.inputs.iter().flatten());
+                // In a chain, a word that names no file stands for an input that is given later.
+                let may_be_name = is_built_in(&word) || self.numbered && names::is_word(&word);
+                filter.with.keys().chain(inputs).chain(&results).any(|name| *name == word)
+                    || may_be_name && !is_file(mask)
             };
-            match mask.map(Setting::text).filter(is_name) {
-                Some(name) => drop(spec.arguments.insert("mask", name.into())),
-                None => {
-                    files.push((index, mask.map(|it| mask_file(it, &self.folder)).transpose()?))
-                }
+            let mask = stage.settings.iter().find(|it| is_mask(it));
+            match mask.filter(is_name) {
+                Some(name) => drop(spec.arguments.insert("mask", name.text().into())),
+                None => files.push((index, mask.map(file_of).transpose()?)),
             }
         }
-        let own = self.whole.iter().find(|it| is_mask(it));
-        let own = own.map(|it| mask_file(it, &self.folder)).transpose()?;
-        let first = files.iter().find_map(|(index, file)| Some((*index, file.clone()?)));
-        if let Some((index, file)) = &first {
-            let op = self.stages[*index].op;
-            let refuse = |why| Err(in_stage(*index, op, usage(format!("--mask {why}"))));
-            if files.iter().any(|other| other.1.as_ref() != Some(file)) {
-                return refuse(
-                    "with a file holds for every stage; give it once, after the chain, or name it \
-                     with --with m=FILE and give this stage --mask m",
-                );
-            } else if own.as_ref().is_some_and(|own| own != file) {
-                return refuse(TWO_VALUES);
+        let own = self.whole.iter().find(|it| is_mask(it)).map(file_of).transpose()?;
+        if let Some((index, file)) = files.iter().find(|it| it.1.is_some()) {
+            let refuse = |error| Err(in_stage(*index, self.stages[*index].op, error));
+            if files.iter().any(|other| other.1 != *file) {
+                return refuse(usage!(
+                    JobOption::Mask,
+                    " with a file holds for every stage; give it once, after the chain, or name \
+                     it with ",
+                    JobOption::With.set_to("m=FILE"),
+                    " and give this stage ",
+                    JobOption::Mask.set_to("m")
+                ));
+            } else if own.is_some() && own != *file {
+                return refuse(usage!(JobOption::Mask, " {TWO_VALUES}"));
             }
+            filter.mask = file.clone();
         }
-        filter.mask = match self.settings("mask").next() {
-            Some((mask, _)) if filter.with.contains_key(&mask.text()) => {
-                filter.with.get(&mask.text()).cloned()
-            }
-            Some((mask, folder))
-                if results.contains(&mask.text()) && !folder.join(mask.text()).exists() =>
-            {
-                return Err(usage(format!(
-                    "--mask {} is a name, which belongs on a stage; put it inside the chain, on \
-                     each stage that it holds for",
-                    mask.text()
-                )));
-            }
-            Some((mask, folder)) => Some(mask_file(mask, folder)?),
-            None => first.map(|it| it.1),
-        };
+        let Some(mask) = self.chain_setting("mask") else { return Ok(()) };
+        let (word, input) = (mask.text(), filter.with.get(&mask.text()));
+        if input.is_none() && (results.contains(&word) || is_built_in(&word)) && !is_file(mask) {
+            return Err(usage!(
+                JobOption::Mask.set_to(&word),
+                " is a name, which belongs on a stage; put it inside the chain, on each stage \
+                 that it holds for"
+            ));
+        }
+        filter.mask = Some(input.cloned().map_or_else(|| file_of(mask), Ok)?);
         Ok(())
     }
 }
@@ -276,29 +265,18 @@ fn is_mask(setting: &Setting) -> bool {
     setting.parameter.name == "mask"
 }
 
-fn mask_file(mask: &Setting, folder: &Path) -> Result<PathBuf> {
-    match &mask.given {
-        Given::Json(Value::String(name)) if !name.is_empty() => Ok(folder.join(name)),
-        _ => Ok(folder.join(mask.path().map_err(|error| located("--mask", error))?)),
-    }
-}
-
-fn names_file(setting: &Setting) -> bool {
-    matches!(setting.parameter.syntax, Syntax::Grid | Syntax::Path) && !is_mask(setting)
-}
-
-/// JSON written from Python tends to have underscores.
+/// Spells a JSON field as an option. JSON that is written from Python tends to have underscores.
 fn dashed(field: &str) -> String {
     field.trim().replace('_', "-").to_lowercase()
 }
 
-/// The stages of a spec, and its settings for the whole chain.
+/// Splits a spec into its stages and its settings for the whole chain.
 fn split_spec(mut fields: Map<String, Value>) -> Result<(Vec<Value>, Vec<Setting>)> {
     match fields.shift_remove("version") {
         Some(version) if json::as_number(&version) != Some(VERSION as f64) => {
-            return Err(usage(format!(
+            return Err(usage!(
                 "the spec has version {version}, but this volfilter reads version {VERSION}"
-            )));
+            ));
         }
         _ => {}
     }
@@ -314,13 +292,15 @@ fn split_spec(mut fields: Map<String, Value>) -> Result<(Vec<Value>, Vec<Setting
     }
     match stages {
         Some(Value::Array(stages)) => Ok((stages, whole)),
-        _ => Err(usage(r#"a spec needs a list of stages, as in {"stages": [{"filter": "min"}]}"#)),
+        _ => Err(Error::usage(
+            r#"a spec needs a list of stages, as in {"stages": [{"filter": "min"}]}"#,
+        )),
     }
 }
 
 fn draft(ops: OpTable, index: usize, stage: Value) -> Result<StageDraft> {
-    let here = |error| located(format_args!("stage {}", index + 1), error);
-    let nameless = || here(usage(r#"a stage needs a filter, as in {"filter": "median"}"#));
+    let here = |error| located(format!("stage {}", index + 1), error);
+    let nameless = || here(Error::usage(r#"a stage needs a filter, as in {"filter": "median"}"#));
     let mut fields = match stage {
         Value::Object(fields) => fields,
         Value::String(text) => return words::parse_stage(ops, index, &text),
@@ -340,5 +320,5 @@ fn draft(ops: OpTable, index: usize, stage: Value) -> Result<StageDraft> {
 
 /// A null stands for an option that is not given.
 fn json_setting(parameter: &'static Parameter, value: Value) -> Option<Setting> {
-    (!value.is_null()).then_some(Setting { parameter, given: Given::Json(value) })
+    (!value.is_null()).then(|| Setting::json(parameter, value))
 }

@@ -15,7 +15,6 @@ use super::{
     op::{Op, StageInput},
     setting::Argument,
     stage_spec::StageSpec,
-    usage,
 };
 use crate::{
     error::{Error, Result},
@@ -24,6 +23,7 @@ use crate::{
         compile::{CHAIN_MASK, INPUT, PREVIOUS},
         stage::{NanRule, Stage},
     },
+    text::pretty_json,
     volume::{SampleType, Spacing},
 };
 
@@ -53,17 +53,18 @@ pub struct Filter {
     pub(crate) mask: Option<PathBuf>,
     /// The further inputs, by their names.
     pub(crate) with: BTreeMap<String, PathBuf>,
-    /// The first method that was called on a stage which it does not suit.
+    /// The error message for the first method that was called on a stage which it does not suit.
     pub(super) misplaced: Option<&'static str>,
 }
 
 impl Filter {
-    /// The constructors, which are in `ops`, end in this.
+    /// Makes a filter of one stage. The constructors in `ops` all call this.
     pub(crate) fn of(spec: StageSpec) -> Self {
         Self { specs: vec![spec], ..Self::default() }
     }
 
-    /// Sets an option of the last stage. If that has no such option, `mistake` is reported later.
+    /// Sets an option of the last stage. If that stage has no such option, `mistake` is reported
+    /// when the filter is used.
     pub(crate) fn set(
         mut self,
         name: &'static str,
@@ -82,14 +83,10 @@ impl Filter {
     pub fn then(mut self, next: Self) -> Self {
         self.specs.extend(next.specs);
         self.with.extend(next.with);
-        Self {
-            specs: self.specs,
-            output_type: next.output_type.or(self.output_type),
-            voxel_size: next.voxel_size.or(self.voxel_size),
-            mask: next.mask.or(self.mask),
-            with: self.with,
-            misplaced: self.misplaced.or(next.misplaced),
-        }
+        self.output_type = next.output_type.or(self.output_type);
+        self.voxel_size = next.voxel_size.or(self.voxel_size);
+        self.mask = next.mask.or(self.mask);
+        Self { misplaced: self.misplaced.or(next.misplaced), ..self }
     }
 
     /// What lies past the edges of the volume.
@@ -179,7 +176,7 @@ impl Filter {
     /// The spec as JSON, with its version, its defaults and any kernel written out.
     #[must_use]
     pub fn to_json(&self) -> String {
-        json::pretty(&self.to_value())
+        pretty_json(&self.to_value())
     }
 
     pub(crate) fn to_value(&self) -> Value {
@@ -205,13 +202,14 @@ impl Filter {
         self.voxel_size.map(Lengths::as_spacing).transpose()
     }
 
-    /// The stages in voxels, for this input.
+    /// Resolves the stages for this input, so that their lengths are in voxels.
     pub(crate) fn stages(&self, input: &StageInput) -> Result<Vec<Stage>> {
         self.resolve(input, self.specs.len() > 1, true)
     }
 
-    /// For an input of which nothing is known, this finds every mistake that does not depend on it.
-    /// Unless it `knows_all_names`, it takes an unknown name for an input that is given later.
+    /// Resolves the stages. If nothing is known of the input, this still finds every mistake that
+    /// does not depend on it. Unless `knows_all_names` is set, an unknown name is taken for an
+    /// input that will be given later.
     pub(super) fn resolve(
         &self,
         input: &StageInput,
@@ -219,7 +217,7 @@ impl Filter {
         knows_all_names: bool,
     ) -> Result<Vec<Stage>> {
         if let Some(mistake) = self.misplaced {
-            return Err(usage(mistake));
+            return Err(Error::usage(mistake));
         }
         let mut volume = input.clone();
         volume.facts.spacing = self.given_spacing()?.or(input.facts.spacing);
@@ -248,5 +246,5 @@ impl Filter {
 }
 
 pub(super) fn in_stage(index: usize, op: &Op, error: Error) -> Error {
-    located(format_args!("stage {} ({})", index + 1, op.name), error)
+    located(format!("stage {} ({})", index + 1, op.name), error)
 }

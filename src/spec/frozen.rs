@@ -7,8 +7,9 @@ use crate::graph::{
 };
 
 impl Filter {
-    /// `found` has the two strict levels of each channel, or the noise as the first. The
-    /// repetitions of a stage that measures become stages of their own.
+    /// Puts in the measured numbers. For each channel, `found` has the lower and the upper level,
+    /// or the noise in place of the lower. The repetitions of a stage that measures become stages
+    /// of their own.
     pub(crate) fn frozen(&self, found: &[(&Measurement, Vec<[f64; 2]>)]) -> Self {
         let mut specs = Vec::new();
         for (spec, number) in self.specs.iter().zip(1..) {

@@ -4,9 +4,10 @@ use std::{fmt, str::FromStr};
 
 use serde_json::Value;
 
-use super::{op::unknown, usage};
+use super::op::unknown;
 use crate::{
     error::{Error, Result},
+    message::{JobOption, Message, message, usage},
     volume::{LengthUnit, Spacing},
 };
 
@@ -34,7 +35,7 @@ impl Lengths {
         Self { values: xyz, unit: Some(unit) }
     }
 
-    /// As they were given, in whatever unit.
+    /// The numbers as they were given, in whatever unit.
     pub(crate) fn numbers(self) -> [f64; 3] {
         self.values
     }
@@ -50,9 +51,10 @@ impl Lengths {
     /// These lengths as the size of a voxel.
     pub(super) fn as_spacing(self) -> Result<Spacing> {
         if !self.has_unit() || !self.values.iter().all(|step| step.is_finite() && *step > 0.0) {
-            return Err(usage(format!(
-                "--voxel-size {self} needs lengths above 0 and a unit, as in 0.3,0.3,2um"
-            )));
+            return Err(usage!(
+                JobOption::VoxelSize.set_to(self),
+                " needs lengths above 0 and a unit, as in 0.3,0.3,2um"
+            ));
         }
         Ok(Spacing { steps: self.values.map(Some), unit: self.unit })
     }
@@ -61,31 +63,38 @@ impl Lengths {
     /// unit count as 0, so that everything else can be checked at once.
     pub(crate) fn in_voxels(self, spacing: Option<&Spacing>) -> Result<[f64; 3]> {
         if !self.values.iter().all(|value| value.is_finite() && *value >= 0.0) {
-            return Err(usage(format!("a length must be finite and 0 or more, not {self}")));
+            return Err(usage!("a length must be finite and 0 or more, not {self}"));
         }
         let Some(unit) = self.unit else { return Ok(self.values) };
         let Some(spacing) = spacing else { return Ok([0.0; 3]) };
         let mut voxels = [0.0; 3];
         for axis in (0..3).filter(|&axis| self.values[axis] > 0.0) {
             let exact = self.in_steps(axis, unit, spacing)?;
-            // So that 1.6 mm over a stored 0.8 gives the same output as 2 voxels.
+            // Rounding here makes 1.6 mm over a stored spacing of 0.8 give the same output as 2
+            // voxels.
             let round = (exact * 1e3).round() / 1e3;
             voxels[axis] = if (exact - round).abs() <= exact * TOLERANCE { round } else { exact };
         }
         Ok(voxels)
     }
 
-    /// The length along one axis, taken to be in `unit`, over the step along it.
+    /// Divides the length along one axis, which is in `unit`, by the voxel size along that axis.
     pub(crate) fn in_steps(self, axis: usize, unit: LengthUnit, spacing: &Spacing) -> Result<f64> {
         let step = spacing.steps[axis].filter(|step| step.is_finite() && *step > 0.0);
         let (step, step_unit) = step.zip(spacing.unit).ok_or_else(|| {
-            usage(format!(
-                "{self} cannot be converted to voxels, as the spacing along {} is not known; \
-                 give it with --voxel-size, as in --voxel-size 0.3,0.3,2um",
-                ["x", "y", "z"][axis]
-            ))
+            let axis = ["x", "y", "z"][axis];
+            usage!(
+                "{self} cannot be converted to voxels, as the spacing along {axis} is not known",
+                Self::advice()
+            )
         })?;
         Ok(self.values[axis] * unit.nanometres() / (step * step_unit.nanometres()))
+    }
+
+    /// The end of an error about a spacing that is not known.
+    pub(crate) fn advice() -> Message {
+        let option = JobOption::VoxelSize;
+        message!("; give it with ", option, ", as in ", option.set_to("0.3,0.3,2um"))
     }
 
     /// The factor by which a converted length may fall short of an offset and still reach it.
@@ -123,6 +132,12 @@ impl FromStr for Lengths {
 
     /// Reads `2`, `2,2,1`, `0.3,0.3,2um` (one unit for all) or `300nm,300nm,2um`.
     fn from_str(text: &str) -> Result<Self> {
+        Self::read(text).map_err(Error::worded)
+    }
+}
+
+impl Lengths {
+    fn read(text: &str) -> Result<Self> {
         let [x, y, z] = per_axis(text)?.map(number_and_unit);
         let parts = [x?, y?, z?];
         let units = parts.iter().filter_map(|(_, unit)| *unit);
@@ -134,9 +149,9 @@ impl FromStr for Lengths {
         if names_voxels
             || !one_for_all && parts.iter().any(|(value, unit)| unit.is_none() && *value != 0.0)
         {
-            return Err(usage(format!(
+            return Err(usage!(
                 "'{text}' mixes voxels and lengths; give each number a unit, or only the last"
-            )));
+            ));
         }
         let factor = |unit: LengthUnit| unit.nanometres() / least.nanometres();
         Ok(Self::new(parts.map(|(value, unit)| value * unit.map_or(1.0, factor)), least))
@@ -154,7 +169,7 @@ pub(super) fn per_axis(text: &str) -> Result<[&str; 3]> {
     match text.split(separates).map(str::trim).collect::<Vec<_>>()[..] {
         [all] => Ok([all; 3]),
         [x, y, z] => Ok([x, y, z]),
-        ref parts => Err(usage(format!(
+        ref parts => Err(Error::usage(format!(
             "'{text}' has {} values; give one, or three in x,y,z order, as in 5,5,1",
             parts.len()
         ))),
@@ -165,7 +180,7 @@ fn unit_of(text: &str) -> &str {
     &text[text.trim_end_matches(char::is_alphabetic).len()..]
 }
 
-/// The words for what a bare number means.
+/// Whether the unit is a word for voxels, which is also what a bare number means.
 fn is_voxels(unit: &str) -> bool {
     ["px", "pixel", "pixels", "vox", "voxel", "voxels"]
         .iter()
@@ -175,7 +190,7 @@ fn is_voxels(unit: &str) -> bool {
 fn number_and_unit(text: &str) -> Result<(f64, Option<LengthUnit>)> {
     let digits = text.trim_end_matches(char::is_alphabetic);
     let number = digits.trim().parse().ok().filter(|number: &f64| number.is_finite());
-    let number = number.ok_or_else(|| usage(format!("'{text}' is not a number")))?;
+    let number = number.ok_or_else(|| usage!("'{text}' is not a number"))?;
     let unit = match &text[digits.len()..] {
         "" => None,
         unit if is_voxels(unit) => None,

@@ -8,15 +8,15 @@ pub mod arithmetic;
 pub mod draft;
 mod filter;
 mod frozen;
-pub mod grid;
 pub mod json;
 mod lengths;
 pub mod names;
+pub mod number_block;
 pub mod op;
 pub mod setting;
 mod stage_spec;
 mod table;
-pub mod volumes;
+
 mod window;
 mod words;
 
@@ -26,16 +26,12 @@ pub use op::{BACKGROUND, StageInput};
 pub use stage_spec::StageSpec;
 pub use window::{WINDOW, Window};
 
-use crate::error::Error;
+use crate::{
+    error::{Error, ErrorKind},
+    message::{Message, usage},
+};
 
-pub fn usage(message: impl Into<String>) -> Error {
-    Error::Usage(message.into())
-}
-
-/// Says where a mistake was made. Other errors name their own file.
-fn located(place: impl std::fmt::Display, error: Error) -> Error {
-    match error {
-        Error::Usage(mistake) => Error::Usage(format!("{place}: {mistake}")),
-        other => other,
-    }
+/// Puts the place of a mistake before its message. Other errors already name their file.
+fn located(place: impl Into<Message>, error: Error) -> Error {
+    if error.kind() == ErrorKind::Usage { usage!(place, ": ", error.cause()) } else { error }
 }

@@ -3,8 +3,7 @@
 use super::{
     StageSpec,
     arithmetic::{self, is_keyword},
-    op::{StageInput, unknown},
-    usage,
+    op::{StageInput, nearest, unknown},
 };
 use crate::{
     error::{Error, Result},
@@ -14,11 +13,12 @@ use crate::{
         facts::Facts,
         stage::{Scaling, Stage},
     },
+    message::{JobOption, parameter, usage},
     text::{dimensions, rounded},
     volume::Grid,
 };
 
-/// Whether it has the form of a name.
+/// Whether the text has the form of a name.
 pub fn is_word(text: &str) -> bool {
     text.starts_with(|it: char| it.is_alphabetic() || it == '_') && text.chars().all(is_letter)
 }
@@ -30,30 +30,34 @@ pub(super) fn is_letter(character: char) -> bool {
 /// Refuses a name that users cannot give to a volume.
 pub fn check(name: &str) -> Result<()> {
     if !is_word(name) {
-        return Err(usage(format!(
+        return Err(usage!(
             "'{name}' cannot be a name; use letters, digits and _, and start with a letter"
-        )));
+        ));
     }
     if is_keyword(name) || [INPUT, PREVIOUS].contains(&name) {
-        return Err(usage(format!(
-            "the name '{name}' is reserved, as calc uses it; choose another"
-        )));
+        return Err(usage!("the name '{name}' is reserved, as calc uses it; choose another"));
     }
     Ok(())
 }
 
 pub fn doubled(name: &str) -> Error {
-    usage(format!("the name '{name}' is given twice; give each volume its own"))
+    usage!("the name '{name}' is given twice; give each volume its own")
 }
 
 pub(super) fn refuse_unknown(spec: &StageSpec, volume: &StageInput) -> Result<()> {
-    let look_up = |what, name: &str| match volume.named.contains_key(name) {
-        true => Ok(Term::Index(0).into()),
-        false => {
-            let refusal = unknown(what, name, "", volume.named.keys().map(String::as_str));
-            let way_out = ", or give the name with --with or an earlier --as";
-            let is_guess = refusal.to_string().ends_with('?');
-            Err(if is_guess { refusal } else { usage(format!("{refusal}{way_out}")) })
+    let known = Vec::from_iter(volume.named.keys().map(String::as_str));
+    let look_up = |what, name: &str| {
+        let refusal = || unknown(what, name, "", known.iter().copied());
+        match nearest(name, &known) {
+            _ if known.contains(&name) => Ok(Term::Index(0).into()),
+            Some(_) => Err(refusal()),
+            None => Err(usage!(
+                refusal().cause(),
+                ", or give the name with ",
+                JobOption::With,
+                " or an earlier ",
+                parameter("as")
+            )),
         }
     };
     if let Some(text) = spec.optional::<String>("expression") {
@@ -62,9 +66,10 @@ pub(super) fn refuse_unknown(spec: &StageSpec, volume: &StageInput) -> Result<()
     spec.optional::<String>("mask").map_or(Ok(()), |it| look_up("file or name", &it).map(drop))
 }
 
-/// Whether a value has a voxel for each of a grid's. One voxel serves a whole axis.
+/// Whether a volume on the grid `value` can be read on `grid`. The grids must match, except that an
+/// axis of length 1 is repeated.
 pub fn serves(value: Option<Grid>, grid: Option<Grid>) -> bool {
-    // A share of a voxel that the rounding of stored positions does not reach.
+    // The rounding of stored positions stays below this share of a voxel.
     const TOLERANCE: f64 = 0.01;
     let Some((value, grid)) = value.zip(grid) else { return true };
     (0..3).all(|axis| {
@@ -76,7 +81,8 @@ pub fn serves(value: Option<Grid>, grid: Option<Grid>) -> bool {
     })
 }
 
-/// Checks what a stage reads, settles its result, and makes that the input of the next stage.
+/// Checks the volumes that a stage reads, and works out the facts of its result. Then updates
+/// `volume` to describe the input of the next stage.
 pub(super) fn connect(mut stage: Stage, volume: &mut StageInput) -> Result<Stage> {
     stage.reads.extend(stage.mask.clone().filter(|mask| !stage.reads.contains(mask)));
     let start = stage.input.unwrap_or(volume.facts);
@@ -85,7 +91,7 @@ pub(super) fn connect(mut stage: Stage, volume: &mut StageInput) -> Result<Stage
         if let Some((own, grid)) =
             facts.grid.zip(start.grid).filter(|_| !serves(facts.grid, start.grid))
         {
-            return Err(usage(format!(
+            return Err(Error::usage(format!(
                 "'{name}' lies on another grid than this stage: it is {}, and the stage has {}; \
                  bin or resample both alike",
                 placement(&own),
@@ -114,7 +120,7 @@ pub(super) fn connect(mut stage: Stage, volume: &mut StageInput) -> Result<Stage
     Ok(stage)
 }
 
-/// `32x32x8 voxels of 2,2,1 times the input's`
+/// Describes a grid, as in `32x32x8 voxels of 2,2,1 times the input's`.
 fn placement(grid: &Grid) -> String {
     let numbers = |each: [f64; 3]| each.map(|it| rounded(it, 4)).join(",");
     let mut text = format!("{} voxels", dimensions(grid.extent));

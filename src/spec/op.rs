@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use super::{stage_spec::StageSpec, usage};
+use super::stage_spec::StageSpec;
 use crate::{
     error::{Error, Result},
     format::Header,
     graph::{facts::Facts, stage::Stage},
+    message::usage,
     volume::{Extent, SampleType},
 };
 
@@ -32,9 +33,9 @@ pub struct StageInput<'a> {
     pub facts: Facts,
     /// The volumes that have a name. A further input has no grid until a stage has read it.
     pub named: BTreeMap<String, Facts>,
-    /// That of the chain's input.
+    /// The header of the chain's input.
     pub header: Option<&'a Header>,
-    /// For each volume of the first time point, it and the same channel's later volumes.
+    /// For each volume of the first time point, the volumes of its channel at all time points.
     pub time_series: &'a [Vec<usize>],
 }
 
@@ -44,7 +45,7 @@ impl StageInput<'_> {
     }
 }
 
-/// What a filter does at the edges and with NaN, unless it is told.
+/// What a filter does at the edges and with NaN by default.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum EdgeDefaults {
     /// It reflects the volume, and leaves NaN out.
@@ -68,23 +69,23 @@ impl EdgeDefaults {
     }
 }
 
-/// What people want of a filter.
+/// The purpose of a filter, which decides its section in the help.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Group {
-    /// Less noise.
+    /// It removes noise.
     Denoise,
-    /// No background, or edges and spots.
+    /// It removes the background, or finds edges and spots.
     Features,
-    /// Other shapes of objects, masks and labels.
+    /// It changes the shapes of objects, masks and labels.
     Morphology,
-    /// A mask, or another range of values.
+    /// It makes a mask, or changes the range of the values.
     Intensity,
-    /// Another grid.
+    /// It changes the grid.
     Geometry,
 }
 
 impl Op {
-    /// Its own options, and then the shared ones.
+    /// Lists the filter's own options, and then the shared ones.
     pub fn all_parameters(&self) -> impl Iterator<Item = &'static Parameter> + use<> {
         self.parameters.iter().copied().flatten().chain([&REPEAT, &AS]).chain(SHARED)
     }
@@ -137,7 +138,7 @@ impl OpTable {
                 false => "an expression".into(),
             };
             let own = own.map(spelled).collect::<Vec<_>>().join(", ");
-            usage(format!("'{dashes}{name}' belongs to {owners}; {} takes {own}", op.name))
+            Error::usage(format!("'{dashes}{name}' belongs to {owners}; {} takes {own}", op.name))
         })
     }
 }
@@ -148,11 +149,9 @@ pub struct Parameter {
     pub name: &'static str,
     pub syntax: Syntax,
     pub help: &'static str,
-    /// As it would be typed.
+    /// The default value, as a user would type it.
     pub default: Option<&'static str>,
     pub scope: Scope,
-    /// A spec leaves it out at its default, and so reads as it did before the option existed.
-    pub is_extra: bool,
     /// JSON may give a value for each channel, as `{"channels": [..]}`.
     pub is_per_channel: bool,
 }
@@ -160,26 +159,14 @@ pub struct Parameter {
 impl Parameter {
     pub const fn new(name: &'static str, syntax: Syntax, help: &'static str) -> Self {
         let default = if matches!(syntax, Syntax::Switch) { Some("false") } else { None };
-        Self {
-            name,
-            syntax,
-            help,
-            default,
-            scope: Scope::Filter,
-            is_extra: false,
-            is_per_channel: false,
-        }
-    }
-
-    pub const fn extra(self) -> Self {
-        Self { is_extra: true, ..self }
+        Self { name, syntax, help, default, scope: Scope::Filter, is_per_channel: false }
     }
 
     pub const fn per_channel(self) -> Self {
         Self { is_per_channel: true, ..self }
     }
 
-    /// Gives it a default.
+    /// Gives the option a default.
     pub const fn or(self, default: &'static str) -> Self {
         Self { default: Some(default), ..self }
     }
@@ -196,7 +183,7 @@ pub enum Scope {
     Chain,
 }
 
-/// What follows an option. A number has its own placeholder for the help.
+/// The form of an option's value. The string in a variant is its placeholder in the help.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Syntax {
     Switch,
@@ -210,7 +197,7 @@ pub enum Syntax {
     /// Two levels, or two numbers, as `A:B`.
     Interval(&'static str),
     /// A kernel or a footprint.
-    Grid,
+    NumberBlock,
     Path,
     /// Lengths, or the word `finest`.
     Spacing,
@@ -234,12 +221,12 @@ impl Syntax {
             Self::Name => "NAME",
             Self::Binding => "NAME=FILE",
             Self::Expression => "EXPRESSION",
-            Self::Grid | Self::Path => "FILE",
+            Self::NumberBlock | Self::Path => "FILE",
         }
     }
 }
 
-/// The other spelling of a choice, if it has one.
+/// The NumPy spelling of a choice that is a sample type, such as `uint8`.
 pub fn synonym(choice: &str) -> Option<&'static str> {
     choice.parse().ok().map(SampleType::numpy_name)
 }
@@ -249,7 +236,7 @@ const fn shared(scope: Scope, name: &'static str, syntax: Syntax, help: &'static
 }
 
 const REPEAT: Parameter =
-    Parameter::new("repeat", Syntax::Count("N"), "Run the filter this many times").or("1").extra();
+    Parameter::new("repeat", Syntax::Count("N"), "Run the filter this many times").or("1");
 
 const AS: Parameter = Parameter::new("as", Syntax::Name, "Name the result for later stages");
 
@@ -257,9 +244,9 @@ const AS: Parameter = Parameter::new("as", Syntax::Name, "Name the result for la
 #[rustfmt::skip]
 pub const BACKGROUND: &[Parameter] = &[
     Parameter::new("subtract", Syntax::Switch,
-        "Give the voxel minus the result, as a float: removes a background").extra(),
+        "Give the voxel minus the result, as a float: removes a background"),
     Parameter::new("divide", Syntax::Switch,
-        "Give the voxel over the result, as a float: evens out a shading").extra(),
+        "Give the voxel over the result, as a float: evens out a shading"),
 ];
 
 /// The options that every filter takes.
@@ -283,20 +270,29 @@ pub const SHARED: &[Parameter] = &[
         "Spacing for lengths with a unit, in place of the file's: 0.3,0.3,2um"),
 ];
 
-/// Refuses `word`, and suggests the nearest of `known` or else lists them.
+/// Returns the known word that `word` is most like, if any is close.
+pub(super) fn nearest<'a>(word: &str, known: &[&'a str]) -> Option<&'a str> {
+    let word: String = word.to_lowercase().chars().take(MOST_SHOWN).collect();
+    let likeness = |name: &str| strsim::jaro_winkler(&word, name);
+    let best = known.iter().copied().max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
+    best.filter(|name| likeness(name) >= 0.8)
+}
+
+/// The most characters of an unknown word that count.
+const MOST_SHOWN: usize = 40;
+
+/// Refuses `word`, and suggests the nearest of `known` or else lists them. `dashes` is what the
+/// user writes before such a word.
 pub(super) fn unknown<'a>(
     what: &str,
     word: &str,
     dashes: &str,
     known: impl IntoIterator<Item = &'a str>,
 ) -> Error {
-    let known: Vec<_> = known.into_iter().collect();
-    let typed: String = word.chars().take(40).collect();
-    let likeness = |name: &str| strsim::jaro_winkler(&typed.to_lowercase(), name);
-    let nearest = known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
-    let advice = match nearest.filter(|name| likeness(name) >= 0.8) {
+    let known = Vec::from_iter(known);
+    let advice = match nearest(word, &known) {
         Some(name) => format!("did you mean '{dashes}{name}'?"),
         None => format!("use one of {dashes}{}", known.join(&format!(", {dashes}"))),
     };
-    usage(format!("unknown {what} '{dashes}{typed}'; {advice}"))
+    usage!("unknown {what} '{dashes}{word:.MOST_SHOWN$}'; {advice}")
 }

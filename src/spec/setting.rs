@@ -1,4 +1,5 @@
-//! The value of one option: as it was given, which is a setting, and once read, an argument.
+//! The value of one option. A [`Setting`] is the value as it was given, and an [`Argument`] is the
+//! value once it has been read.
 
 use std::{
     ffi::{OsStr, OsString},
@@ -9,14 +10,18 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value, json};
 
 use super::{
-    grid::Grid,
     json,
     lengths::{Lengths, per_axis},
     located,
+    number_block::{NumberBlock, VolumeReader},
     op::{Parameter, Syntax, synonym, unknown},
-    usage,
 };
-use crate::{error::Result, graph::level::Level, volume::Extent};
+use crate::{
+    error::Result,
+    graph::level::Level,
+    message::{JobOption, parameter, usage},
+    volume::Extent,
+};
 
 /// What [`Syntax::Spacing`] takes in place of lengths.
 pub const FINEST: &str = "finest";
@@ -48,7 +53,7 @@ macro_rules! arguments {
 
 arguments! {
     Switch(bool), Choice(String), Number(f64), Count(usize),
-    Widths(Extent), Lengths(Lengths), Grid(Grid), Path(PathBuf),
+    Widths(Extent), Lengths(Lengths), NumberBlock(NumberBlock), Path(PathBuf),
     Level(Level), Interval([Level; 2]), Channels(Vec<Argument>)
 }
 
@@ -72,7 +77,7 @@ impl Argument {
             Self::Lengths(lengths) => lengths.to_json(),
             Self::Level(level) => level.given().map_or(json!(level.to_string()), json::number),
             Self::Interval([from, to]) => json!(format!("{from}:{to}")),
-            Self::Grid(grid) => grid.to_json(),
+            Self::NumberBlock(grid) => grid.to_json(),
             Self::Path(path) => json::path(path),
             Self::Channels(each) => {
                 json!({ "channels": Vec::from_iter(each.iter().map(Self::to_json)) })
@@ -85,11 +90,13 @@ impl Argument {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Setting {
     pub(super) parameter: &'static Parameter,
-    pub(super) given: Given,
+    given: Given,
+    /// Where a file that it names is looked for.
+    pub(super) folder: PathBuf,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(super) enum Given {
+enum Given {
     Typed(OsString),
     Json(Value),
 }
@@ -97,50 +104,54 @@ pub(super) enum Given {
 impl Setting {
     /// An option from the command line. A switch has the value `true`.
     pub fn typed(parameter: &'static Parameter, value: impl Into<OsString>) -> Self {
-        Self { parameter, given: Given::Typed(value.into()) }
+        Self { parameter, given: Given::Typed(value.into()), folder: PathBuf::new() }
+    }
+
+    pub(super) fn json(parameter: &'static Parameter, value: Value) -> Self {
+        Self { parameter, given: Given::Json(value), folder: PathBuf::new() }
     }
 
     pub(super) fn read(&self) -> Result<Argument> {
-        let argument = match &self.given {
-            Given::Json(Value::Object(fields)) if self.parameter.is_per_channel => {
-                self.channels(fields).map(Argument::Channels)
+        self.read_with(|_, _| unreachable!("this option is no kernel and no footprint"))
+    }
+
+    pub(super) fn read_with(&self, read_volume: VolumeReader) -> Result<Argument> {
+        let text = self.text();
+        let argument = match (self.parameter.syntax, &self.given) {
+            (_, Given::Json(Value::Object(fields))) if self.parameter.is_per_channel => {
+                return self.channels(fields);
             }
-            _ => self.read_one(),
-        };
-        argument.map_err(|error| located(format_args!("--{}", self.parameter.name), error))
-    }
-
-    fn channels(&self, fields: &Map<String, Value>) -> Result<Vec<Argument>> {
-        let each = fields.get("channels").and_then(Value::as_array);
-        let each = each.filter(|each| fields.len() == 1 && !each.is_empty()).ok_or_else(|| {
-            usage(r#"give one value, or one for each channel, as in {"channels": [40, 55]}"#)
-        })?;
-        each.iter().map(|it| Self { given: Given::Json(it.clone()), ..*self }.read_one()).collect()
-    }
-
-    fn read_one(&self) -> Result<Argument> {
-        match self.parameter.syntax {
-            Syntax::Switch => self.switch().map(Argument::Switch),
-            Syntax::Choice(known) => self.choice(known).map(Argument::Choice),
-            Syntax::Number(_) => self.number().map(Argument::Number),
-            Syntax::Count(_) => whole_number(&self.text()).map(Argument::Count),
-            Syntax::Widths => self.widths().map(Argument::Widths),
-            Syntax::Lengths => self.text().parse().map(Argument::Lengths),
-            Syntax::Level => self.text().parse().map(Argument::Level),
-            Syntax::Interval(form) => self.interval(form).map(Argument::Interval),
-            Syntax::Grid => self.grid().map(Argument::Grid),
-            Syntax::Path => self.path().map(Argument::Path),
-            Syntax::Spacing if self.text().eq_ignore_ascii_case(FINEST) => {
+            (Syntax::Switch, _) => switch(&text).map(Argument::Switch),
+            (Syntax::Choice(known), _) => choice(&text, known).map(Argument::Choice),
+            (Syntax::Number(_), _) => number(&text).map(Argument::Number),
+            (Syntax::Count(_), _) => whole_number(&text).map(Argument::Count),
+            (Syntax::Widths, _) => widths(&text, self.parameter.name).map(Argument::Widths),
+            (Syntax::Spacing, _) if text.eq_ignore_ascii_case(FINEST) => {
                 Ok(Argument::Choice(FINEST.into()))
             }
-            Syntax::Spacing => self.text().parse().map(Argument::Lengths),
-            Syntax::Name | Syntax::Expression | Syntax::Binding => {
-                Ok(Argument::Choice(self.text()))
-            }
-        }
+            (Syntax::Lengths | Syntax::Spacing, _) => text.parse().map(Argument::Lengths),
+            (Syntax::Level, _) => text.parse().map(Argument::Level),
+            (Syntax::Interval(form), Given::Json(Value::Array(_))) => interval(&text, ',', form),
+            (Syntax::Interval(form), _) => interval(&text, ':', form),
+            (Syntax::NumberBlock, _) => self.number_block(read_volume).map(Argument::NumberBlock),
+            (Syntax::Path, _) => self.path().map(Argument::Path),
+            (Syntax::Name | Syntax::Expression | Syntax::Binding, _) => Ok(Argument::Choice(text)),
+        };
+        argument.map_err(|error| located(parameter(self.parameter.name), error))
     }
 
-    /// The names and files of `NAME=FILE`, or of a JSON object.
+    fn channels(&self, fields: &Map<String, Value>) -> Result<Argument> {
+        const FORM: &str =
+            r#"give one value, or one for each channel, as in {"channels": [40, 55]}"#;
+        let is_list = |each: &&Vec<Value>| !each.is_empty() && !each.iter().any(Value::is_object);
+        let each = fields.get("channels").and_then(Value::as_array).filter(is_list);
+        let each = each.filter(|_| fields.len() == 1);
+        let each = each.ok_or_else(|| usage!(parameter(self.parameter.name), ": {FORM}"))?;
+        let arguments = each.iter().map(|it| Self::json(self.parameter, it.clone()).read());
+        arguments.collect::<Result<_>>().map(Argument::Channels)
+    }
+
+    /// Reads the names and files from `NAME=FILE`, or from a JSON object.
     pub(super) fn bindings(&self) -> Result<Vec<(String, PathBuf)>> {
         let split = |text: &OsStr| {
             let bytes = text.as_encoded_bytes();
@@ -159,11 +170,14 @@ impl Setting {
             Given::Typed(text) => split(text).map(|it| vec![it]),
         };
         pairs.filter(|pairs| pairs.iter().all(|it| !it.1.as_os_str().is_empty())).ok_or_else(|| {
-            usage(format!("--with: '{}' is not NAME=FILE, as in flat=flat.tif", self.text()))
+            usage!(
+                JobOption::With,
+                format!(": '{}' is not NAME=FILE, as in flat=flat.tif", self.text())
+            )
         })
     }
 
-    /// JSON is read as the words that it stands for: `[7, 7, 3]` as `7,7,3`.
+    /// The value as text. JSON becomes the words that it stands for, so `[7, 7, 3]` is `7,7,3`.
     pub(super) fn text(&self) -> String {
         let word = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
         match &self.given {
@@ -175,79 +189,71 @@ impl Setting {
         }
     }
 
-    fn switch(&self) -> Result<bool> {
-        let text = self.text();
-        text.to_lowercase().parse().map_err(|_| usage(format!("'{text}' is not true or false")))
-    }
-
-    fn choice(&self, known: &[&str]) -> Result<String> {
-        let text = self.text();
-        let typed = text.to_lowercase();
-        let word = known.iter().find(|word| **word == typed || synonym(word) == Some(&typed));
-        let word = word.map(|word| word.to_string());
-        word.ok_or_else(|| unknown("value", &text, "", known.iter().copied()))
-    }
-
-    fn number(&self) -> Result<f64> {
-        let text = self.text();
-        let number: f64 = text.parse().map_err(|_| {
-            let advice = if text.contains(',') { "; give one, with a decimal point" } else { "" };
-            usage(format!("'{text}' is not a number{advice}"))
-        })?;
-        // A 64-bit fill that was rounded on the way would put a wrong value in the output.
-        match text.parse::<i128>() {
-            Ok(whole) if whole != number as i128 => Err(usage(format!(
-                "{whole} has more digits than can be kept exactly; the nearest is {number:.0}"
-            ))),
-            _ => Ok(number),
-        }
-    }
-
-    /// JSON may give a list of two.
-    fn interval(&self, form: &str) -> Result<[Level; 2]> {
-        let text = self.text();
-        let separator = if matches!(self.given, Given::Json(Value::Array(_))) { ',' } else { ':' };
-        let (from, to) = (text.split_once(separator)).ok_or_else(|| {
-            usage(format!("'{text}' is not {form}; give two values with a colon between them"))
-        })?;
-        Ok([from.parse()?, to.parse()?])
-    }
-
-    fn widths(&self) -> Result<Extent> {
-        let text = self.text();
-        if text.parse::<Lengths>().is_ok_and(|lengths| lengths.has_unit()) {
-            let advice =
-                if self.parameter.name == "size" { "; for a length, use --radius" } else { "" };
-            return Err(usage(format!("'{text}' is not in voxels{advice}")));
-        }
-        let [x, y, z] = per_axis(&text)?.map(whole_number);
-        Ok([x?, y?, z?])
-    }
-
     pub(super) fn path(&self) -> Result<PathBuf> {
         match &self.given {
-            Given::Typed(path) if !path.is_empty() => Ok(path.into()),
-            _ => Err(usage("give the name of a file")),
+            Given::Typed(path) if !path.is_empty() => Ok(self.folder.join(path)),
+            Given::Json(Value::String(path)) if !path.is_empty() => Ok(self.folder.join(path)),
+            _ => Err(usage!("give the name of a file")),
         }
     }
 
-    /// A footprint or a kernel: nested lists, or the name of a file that holds one.
-    fn grid(&self) -> Result<Grid> {
-        if let Given::Json(value) = &self.given {
-            return Grid::from_json(value, self.parameter.name);
+    /// Reads a footprint or a kernel, given as nested lists or as the name of a file.
+    fn number_block(&self, read_volume: VolumeReader) -> Result<NumberBlock> {
+        let (what, text) = (self.parameter.name, self.text());
+        match &self.given {
+            Given::Json(lists) if !lists.is_string() => NumberBlock::from_json(lists, what),
+            _ if text.starts_with('[') && text.ends_with(']') && !self.path()?.exists() => {
+                NumberBlock::from_json(&json::parse(&text)?, what)
+            }
+            _ => NumberBlock::read(&self.path()?, what, read_volume),
         }
-        let (path, text) = (self.path()?, self.text());
-        if text.starts_with('[') && text.ends_with(']') && !path.exists() {
-            return Grid::from_json(&json::parse(&text)?, self.parameter.name);
-        }
-        Grid::read(&path, self.parameter.name)
     }
 }
 
-/// Also takes `3.0`, which is how many programs write a whole number.
+fn switch(text: &str) -> Result<bool> {
+    text.to_lowercase().parse().map_err(|_| usage!("'{text}' is not true or false"))
+}
+
+fn choice(text: &str, known: &[&str]) -> Result<String> {
+    let typed = text.to_lowercase();
+    let word = known.iter().find(|word| **word == typed || synonym(word) == Some(&typed));
+    word.map(|it| it.to_string()).ok_or_else(|| unknown("value", text, "", known.iter().copied()))
+}
+
+fn number(text: &str) -> Result<f64> {
+    let advice = if text.contains(',') { "; give one, with a decimal point" } else { "" };
+    let number: f64 = text.parse().map_err(|_| usage!("'{text}' is not a number{advice}"))?;
+    // A 64-bit fill that was rounded on the way would put a wrong value in the output.
+    match text.parse::<i128>() {
+        Ok(whole) if whole != number as i128 => Err(usage!(
+            "{whole} has more digits than can be kept exactly; the nearest is {number:.0}"
+        )),
+        _ => Ok(number),
+    }
+}
+
+fn interval(text: &str, separator: char, form: &str) -> Result<Argument> {
+    let (from, to) = text.split_once(separator).ok_or_else(|| {
+        usage!("'{text}' is not {form}; give two values with a colon between them")
+    })?;
+    Ok(Argument::Interval([from.parse()?, to.parse()?]))
+}
+
+fn widths(text: &str, option: &str) -> Result<Extent> {
+    if text.parse::<Lengths>().is_ok_and(|lengths| lengths.has_unit()) {
+        return Err(match option {
+            "size" => usage!("'{text}' is not in voxels; for a length, use ", parameter("radius")),
+            _ => usage!("'{text}' is not in voxels"),
+        });
+    }
+    let [x, y, z] = per_axis(text)?.map(whole_number);
+    Ok([x?, y?, z?])
+}
+
+/// Reads a whole number. It may be written `3.0`, as many programs do.
 fn whole_number(text: &str) -> Result<usize> {
     match text.parse::<f64>() {
         Ok(number) if number >= 0.0 && number.fract() == 0.0 => Ok(number as usize),
-        _ => Err(usage(format!("'{text}' is not a whole number of 0 or more"))),
+        _ => Err(usage!("'{text}' is not a whole number of 0 or more")),
     }
 }

@@ -6,18 +6,20 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
 use super::{
+    number_block::VolumeReader,
     op::{EdgeDefaults, Op, Parameter, Scope, StageInput, Syntax},
-    setting::{Argument, Given, Setting},
-    usage,
+    setting::{Argument, Setting},
     window::{WINDOW, Window},
 };
 use crate::{
-    error::Result,
+    error::{Error, Result},
     format::Header,
     graph::{
         border::Border,
+        builder::Builder,
         stage::{Edges, NanRule, OutputType, Stage},
     },
+    message::{message, parameter, parameter_set_to, usage},
     text::counted,
 };
 
@@ -52,10 +54,14 @@ impl StageSpec {
         self
     }
 
-    pub(super) fn from_settings(op: &'static Op, settings: &[Setting]) -> Result<Self> {
+    pub(super) fn from_settings(
+        op: &'static Op,
+        settings: &[Setting],
+        read_volume: VolumeReader,
+    ) -> Result<Self> {
         let mut spec = Self::new(op);
         for setting in settings.iter().filter(|it| it.parameter.scope != Scope::Chain) {
-            spec = spec.with(setting.parameter.name, setting.read()?);
+            spec = spec.with(setting.parameter.name, setting.read_with(read_volume)?);
         }
         if op.parameters.contains(&WINDOW) {
             spec.complete_window()?;
@@ -73,55 +79,48 @@ impl StageSpec {
         Ok(self.arguments[self.one_of(&[name])?].clone().into())
     }
 
-    /// As `optional`, for all channels or for each.
+    /// The values of an option that may differ by channel: one for all channels, or one for each.
     pub fn per_channel<T: From<Argument>>(
         &self,
-        name: &str,
+        name: &'static str,
         volume: &StageInput,
     ) -> Result<Vec<Option<T>>> {
         let Some(Argument::Channels(each)) = self.arguments.get(name) else {
             return Ok(vec![self.optional(name)]);
         };
-        match volume.header.map(Header::channels) {
-            Some(channels) if channels != each.len() => Err(usage(format!(
-                "--{name} has values for {}, but the input has {channels}; give one value, or one for each",
-                counted(each.len() as u64, "channel")
-            ))),
-            _ => Ok(each.iter().map(|it| Some(it.clone().into())).collect()),
+        if let Some(channels) = volume.header.map(Header::channels).filter(|&it| it != each.len()) {
+            let given = counted(each.len() as u64, "channel");
+            return Err(usage!(
+                parameter(name),
+                " has values for {given}, but the input has {channels}; give one value, or one \
+                 for each"
+            ));
         }
+        Ok(each.iter().map(|it| Some(it.clone().into())).collect())
     }
 
-    /// As `optional`, for a number that must be finite and 0 or more.
-    pub fn magnitude(&self, name: &str) -> Result<Option<f64>> {
-        as_magnitude(name, self.optional(name))
-    }
-
-    /// The same for all channels or for each.
-    pub fn magnitudes(&self, name: &str, volume: &StageInput) -> Result<Vec<Option<f64>>> {
-        self.per_channel(name, volume)?.into_iter().map(|it| as_magnitude(name, it)).collect()
-    }
-
-    /// As `get`, for a choice among the variants of an enum.
+    /// The value of a required option that chooses a variant of an enum.
     pub fn choice<T: DeserializeOwned>(&self, name: &'static str) -> Result<T> {
         self.get(name).map(Argument::variant)
     }
 
-    /// The one of these options that is given. None and two are both refused.
+    /// Returns which of these options is given. It is an error to give none, or two.
     pub fn one_of(&self, names: &[&'static str]) -> Result<&'static str> {
         self.at_most_one(names)?.ok_or_else(|| {
-            let parameters = names.iter().map(|name| self.op.parameter(name).expect("an option"));
-            let options: Vec<_> =
-                parameters.map(|it| format!("--{} {}", it.name, it.syntax.placeholder())).collect();
-            usage(format!("{} needs {}", self.op.name, options.join(" or ")))
+            let mut refusal = message!(self.op.name);
+            for (index, name) in names.iter().enumerate() {
+                let form = self.op.parameter(name).expect("an option").syntax.placeholder();
+                refusal.push(if index == 0 { " needs " } else { " or " });
+                refusal.push(parameter_set_to(name, form));
+            }
+            Error::usage(refusal)
         })
     }
 
     pub fn at_most_one(&self, names: &[&'static str]) -> Result<Option<&'static str>> {
         let mut given = names.iter().copied().filter(|name| self.arguments.contains_key(name));
         match (given.next(), given.next()) {
-            (Some(first), Some(second)) => {
-                Err(usage(format!("--{first} and --{second} cannot be used together; drop one")))
-            }
+            (Some(first), Some(second)) => Err(exclusive(first, second)),
             (first, _) => Ok(first),
         }
     }
@@ -142,37 +141,42 @@ impl StageSpec {
             if let (Syntax::Choice(_) | Syntax::Level | Syntax::Interval(_), Some(argument)) =
                 (parameter.syntax, self.arguments.get(parameter.name))
             {
-                Setting { parameter, given: Given::Json(argument.to_json()) }.read()?;
+                Setting::json(parameter, argument.to_json()).read()?;
             }
         }
         let (name, border, fill) = (self.op.name, self.border(), self.optional("fill"));
         let nan = self.choice("nan")?;
-        if let Some(option) = self.arguments.keys().find(|it| self.op.edges.refuses(it)) {
-            return Err(usage(format!(
-                "{name} always repeats the edge voxel, so it takes no --{option}; drop it"
-            )));
+        if let Some(&option) = self.arguments.keys().find(|it| self.op.edges.refuses(it)) {
+            return Err(usage!(
+                "{name} always repeats the edge voxel, so it takes no ",
+                parameter(option),
+                "; drop it"
+            ));
         }
         if fill.is_some() && border != Border::Constant {
-            return Err(usage("--fill has no effect without --border constant; add that"));
+            return Err(usage!(
+                parameter("fill"),
+                " has no effect without ",
+                parameter_set_to("border", "constant"),
+                "; add that"
+            ));
         }
         if nan == NanRule::Omit && self.op.edges.propagates_nan() {
-            return Err(usage(format!(
-                "{name} cannot leave NaN out of its sums; use --nan propagate or --nan error"
-            )));
+            return Err(usage!(
+                "{name} cannot leave NaN out of its sums; use ",
+                parameter_set_to("nan", "propagate"),
+                " or ",
+                parameter_set_to("nan", "error")
+            ));
         }
         let edges = Edges { border, fill: fill.unwrap_or(0.0), nan };
         let stage = Stage { name, edges, ..(self.op.resolve)(self, volume)? };
-        let stage = match ["subtract", "divide"].map(|name| self.optional(name) == Some(true)) {
+        let (how, stage) = match ["subtract", "divide"].map(|it| self.optional(it) == Some(true)) {
             [false, false] => return Ok(stage),
-            [true, false] => stage.followed_by(|builder, v, smooth| builder.subtract(v, smooth)),
-            [false, true] => stage.followed_by(|builder, v, smooth| {
-                builder.calculate(builder.voxel(v) / builder.voxel(smooth))
-            }),
-            [true, true] => {
-                return Err(usage("--subtract and --divide cannot be used together; drop one"));
-            }
+            [true, false] => ("subtracted", stage.followed_by(Builder::subtract)),
+            [false, true] => ("divided", stage.followed_by(Builder::divide)),
+            [true, true] => return Err(exclusive("subtract", "divide")),
         };
-        let how = if self.get("subtract")? { "subtracted" } else { "divided" };
         let detail = Some(stage.detail.as_ref().map_or(how.into(), |it| format!("{it}, {how}")));
         Ok(Stage { detail, ..stage }.gives(OutputType::Float))
     }
@@ -181,17 +185,14 @@ impl StageSpec {
         const MOST: usize = 100;
         match self.get("repeat")? {
             count @ 1..=MOST => Ok(count),
-            count => Err(usage(format!("--repeat takes 1 to {MOST}, not {count}"))),
+            count => Err(usage!(parameter("repeat"), " takes 1 to {MOST}, not {count}")),
         }
     }
 
     /// Spells out every default, so that the text keeps its meaning and equal stages read the same.
     pub(super) fn to_json(&self) -> Value {
         let mut fields = Map::from_iter([("filter".into(), self.op.name.into())]);
-        let plain = Self::new(self.op).arguments;
-        let is_told =
-            |it: &&Parameter| !it.is_extra || self.arguments.get(it.name) != plain.get(it.name);
-        for Parameter { name, .. } in self.op.all_parameters().filter(is_told) {
+        for Parameter { name, .. } in self.op.all_parameters() {
             let zero = (*name == "fill" && self.border() == Border::Constant).then(|| 0.into());
             let value = self.arguments.get(name).map(Argument::to_json).or(zero);
             fields.extend(value.map(|value| (name.to_string(), value)));
@@ -200,11 +201,6 @@ impl StageSpec {
     }
 }
 
-fn as_magnitude(name: &str, number: Option<f64>) -> Result<Option<f64>> {
-    match number {
-        Some(number) if !(number.is_finite() && number >= 0.0) => {
-            Err(usage(format!("--{name} must be a finite number, 0 or more, not {number}")))
-        }
-        fine => Ok(fine),
-    }
+fn exclusive(first: &'static str, second: &'static str) -> Error {
+    usage!(parameter(first), " and ", parameter(second), " cannot be used together; drop one")
 }

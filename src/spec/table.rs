@@ -3,14 +3,19 @@
 //! Nothing in such a file says what separates its cells, or whether its first row is data. Where
 //! two readings are likely, the file is refused with a way to make it plain.
 
-use super::usage;
-use crate::{error::Result, graph::footprint::check_size, volume::Extent};
+use super::number_block::NumberBlock;
+use crate::{
+    error::{Error, Result},
+    graph::footprint::check_size,
+    message::usage,
+    volume::Extent,
+};
 
 struct Row {
-    /// In the file, from 1.
+    /// The number of its line in the file, from 1.
     line: usize,
     after: Gap,
-    /// Without the empty ones at its end.
+    /// The cells, without the empty ones at the end of the row.
     cells: Vec<String>,
 }
 
@@ -22,13 +27,13 @@ enum Gap {
     EmptyLine,
 }
 
-/// The size and the numbers, x fastest. `what` is "kernel" or "footprint".
-pub fn parse(text: &str, what: &str) -> Result<(Extent, Vec<f64>)> {
+/// Reads a table. `what` is "kernel" or "footprint".
+pub fn parse(text: &str, what: &str) -> Result<NumberBlock> {
     // Python's csv module ends its lines with two carriage returns on Windows.
     let text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace('\r', "\n");
     let (stated, lines) = data_lines(&text)?;
     if lines.is_empty() {
-        return Err(usage("it holds no numbers"));
+        return Err(usage!("it holds no numbers"));
     }
     let separator = stated.unwrap_or_else(|| separator_of(&lines));
     let mut rows = split(&lines, separator)?;
@@ -45,13 +50,13 @@ pub fn parse(text: &str, what: &str) -> Result<(Extent, Vec<f64>)> {
     let size = size_of(&rows)?;
     check_labels(&rows, size)?;
     check_size(size, what)?;
-    Ok((size, values))
+    Ok(NumberBlock { size, values: values.into() })
 }
 
 /// A row that is not yet split: its line's number, the gap before it, and its text.
 type Line<'a> = (usize, Gap, &'a str);
 
-/// Also returns the separator that Excel's `sep=` states.
+/// Finds the lines that hold data, and the separator if a `sep=` line states one, as Excel's do.
 fn data_lines(text: &str) -> Result<(Option<u8>, Vec<Line<'_>>)> {
     let (mut stated, mut gap, mut lines) = (None, Gap::None, Vec::new());
     for (number, line) in (1..).zip(text.lines()) {
@@ -65,7 +70,7 @@ fn data_lines(text: &str) -> Result<(Option<u8>, Vec<Line<'_>>)> {
             Some(rest) if lines.is_empty() => {
                 let separator = rest.bytes().next().filter(|it| b",;\t |:".contains(it));
                 stated = Some(separator.ok_or_else(|| {
-                    usage("its sep= names no separator; give sep=, or sep=; or delete that line")
+                    usage!("its sep= names no separator; give sep=, or sep=; or delete that line")
                 })?);
             }
             _ if !data.chars().all(is_filler) => {
@@ -79,7 +84,8 @@ fn data_lines(text: &str) -> Result<(Option<u8>, Vec<Line<'_>>)> {
     Ok((stated, lines))
 }
 
-/// What comes before the comment, if there is one. A spreadsheet's `#DIV/0!` or `#N/A` is none.
+/// Returns the text before a comment, if the line has one. A spreadsheet's `#DIV/0!` or `#N/A` is
+/// not a comment.
 fn without_comment(line: &str) -> Option<&str> {
     let (data, comment) = line.split_once('#')?;
     let word = comment.split([',', ';', '\t', ' ', '"']).next().unwrap_or_default();
@@ -87,7 +93,8 @@ fn without_comment(line: &str) -> Option<&str> {
     (!is_error && word != "N/A" && word != "NV").then_some(data)
 }
 
-/// A space stands for any whitespace. Commas separate only where nothing else does.
+/// Guesses the separator. A space stands for any whitespace. Commas separate only where nothing
+/// else does.
 fn separator_of(lines: &[Line]) -> u8 {
     let any = |test: &dyn Fn(&str) -> bool| lines.iter().any(|line| test(line.2));
     let has_gap = |cell: &str| cell.trim().contains(char::is_whitespace);
@@ -114,7 +121,7 @@ fn split(lines: &[Line], separator: u8) -> Result<Vec<Row>> {
         return Ok(lines.iter().map(|line| row(line, &mut line.2.split_whitespace())).collect());
     }
     if let Some((number, ..)) = lines.iter().find(|line| line.2.matches('"').count() % 2 == 1) {
-        return Err(usage(format!("line {number} opens a quote and does not close it")));
+        return Err(usage!("line {number} opens a quote and does not close it"));
     }
     let text = lines.iter().map(|line| line.2).collect::<Vec<_>>().join("\n");
     let mut format = csv::ReaderBuilder::new();
@@ -122,7 +129,7 @@ fn split(lines: &[Line], separator: u8) -> Result<Vec<Row>> {
     let records = format.from_reader(text.as_bytes()).into_records();
     let rows = lines.iter().zip(records).map(|(line, record)| match record {
         Ok(record) => Ok(row(line, &mut record.iter())),
-        Err(cause) => Err(usage(format!("line {}: {cause}", line.0))),
+        Err(cause) => Err(Error::usage(format!("line {}: {cause}", line.0))),
     });
     rows.collect()
 }
@@ -137,7 +144,8 @@ fn number(cell: &str) -> Option<f64> {
 
 const DELETE_LABELS: &str = "delete any header row and index column, or start the header with #";
 
-/// `indent` is how many columns were empty.
+/// Reads the cells as numbers. `indent` is the number of empty columns that were removed before
+/// them.
 fn numbers(rows: &[Row], indent: usize) -> Result<Vec<f64>> {
     let mut values = Vec::new();
     for (y, Row { line, cells, .. }) in rows.iter().enumerate() {
@@ -157,7 +165,7 @@ fn numbers(rows: &[Row], indent: usize) -> Result<Vec<f64>> {
                          with one kind of separator between them"
                     ),
                 };
-                usage(format!("line {line}, column {} {fault}", indent + x + 1))
+                Error::usage(format!("line {line}, column {} {fault}", indent + x + 1))
             })?);
         }
     }
@@ -190,7 +198,7 @@ fn check_cut_decimals(rows: &[Row]) -> Result<()> {
         && wholes().chain(fractions()).all(is_digits)
         && !wholes().any(is_padded);
     if could_be && are_likely {
-        return Err(usage(format!(
+        return Err(Error::usage(format!(
             "'{}' in line {} may be two numbers, or one with a decimal comma; use decimal points, \
              or semicolons between the numbers, or make the first line sep=, for two",
             rows[0].cells[..2].join(","),
@@ -206,10 +214,10 @@ fn check_decimal_marks(rows: &[Row], separator: u8) -> Result<()> {
         |mark: char| rows.iter().flat_map(|row| &row.cells).filter(move |it| it.contains(mark));
     let Some(comma) = with(',').next() else { return Ok(()) };
     if let Some(point) = with('.').next() {
-        return Err(usage(format!(
+        return Err(usage!(
             "it has both a decimal comma, in '{comma}', and a point, in '{point}'; \
              use one of them, and no separator of thousands"
-        )));
+        ));
     }
     let groups_thousands = |cell: &String| {
         let (whole, fraction) = cell.trim_start_matches('-').split_once(',').unwrap_or_default();
@@ -217,10 +225,10 @@ fn check_decimal_marks(rows: &[Row], separator: u8) -> Result<()> {
     };
     // Spreadsheets write semicolons just where the comma is the decimal mark.
     if separator != b';' && with(',').all(groups_thousands) {
-        return Err(usage(format!(
+        return Err(usage!(
             "'{comma}' may have a decimal comma, or a separator of thousands; \
              use a decimal point, or no separator"
-        )));
+        ));
     }
     Ok(())
 }
@@ -229,7 +237,7 @@ fn size_of(rows: &[Row]) -> Result<Extent> {
     let first = &rows[0];
     let width = first.cells.len();
     if let Some(row) = rows.iter().find(|row| row.cells.len() != width) {
-        return Err(usage(format!(
+        return Err(Error::usage(format!(
             "it is ragged: line {} has {} numbers, and line {} has {width}; write 0 in empty cells, \
              use decimal points where commas separate, and delete any header row",
             row.line,
@@ -241,19 +249,20 @@ fn size_of(rows: &[Row]) -> Result<Extent> {
     let slices = parted_by(Gap::EmptyLine);
     let height = slices[0].len();
     if let Some(slice) = slices.iter().find(|slice| slice.len() != height) {
-        return Err(usage(format!(
+        return Err(Error::usage(format!(
             "it is ragged: the slice from line {} has {} rows, and the first has {height}; \
              an empty line starts a slice, so write 0 in empty rows",
             slice[0].line,
             slice.len()
         )));
     }
-    // A common way to save a 3D array with `numpy.savetxt`, and a plain comment to `loadtxt`.
+    // People often put a comment between the slices that they write with `numpy.savetxt`, but
+    // `loadtxt` ignores it. So it may or may not start a slice.
     if let ([_], parts @ [one, other, ..]) = (&slices[..], &parted_by(Gap::Comment)[..])
         && one.len() > 1
         && parts.iter().all(|part| part.len() == one.len())
     {
-        return Err(usage(format!(
+        return Err(Error::usage(format!(
             "the comment before line {} may start a slice, or not; \
              put an empty line between slices, or move the comment to the top",
             other[0].line
@@ -271,14 +280,14 @@ fn check_labels(rows: &[Row], [width, height, _]: Extent) -> Result<()> {
         _ if counts_the_rest([height, width], in_columns) => "column",
         _ => return Ok(()),
     };
-    Err(usage(format!(
+    Err(usage!(
         "its first {found} counts up like a header or an index; {DELETE_LABELS}; \
          if it is data, write its numbers with decimals, as in 1.0"
-    )))
+    ))
 }
 
-/// Whether the first of `count` lines of `length` cells counts up, and the rest are unlike it: they
-/// are a square without it, or all have decimals.
+/// Whether the first of `count` lines counts up, and the others are unlike it: they form a square
+/// without it, or all have decimals. A line is a row or a column of `length` cells.
 fn counts_the_rest<'a>(
     [length, count]: [usize; 2],
     cell: impl Fn(usize, usize) -> &'a str,

@@ -3,14 +3,18 @@
 use ndarray::ArrayView3;
 
 use super::{
-    grid::Grid,
     lengths::Lengths,
+    number_block::NumberBlock,
     op::{Parameter, StageInput, Syntax},
     setting::Argument,
     stage_spec::StageSpec,
-    usage,
 };
-use crate::{error::Result, graph::footprint::Footprint, volume::Extent};
+use crate::{
+    error::Result,
+    graph::footprint::Footprint,
+    message::{parameter, usage},
+    volume::Extent,
+};
 
 /// The options that give a window. Which defaults apply depends on the others.
 #[rustfmt::skip]
@@ -19,7 +23,7 @@ pub const WINDOW: &[Parameter] = &[
         "Full width of the window in voxels: 7, 7,7,3 or 7x7x3 [default: 3]"),
     Parameter::new("radius", Syntax::Lengths,
         "Reach of the window from its centre, in voxels or in nm, um or mm: 2, 3,3,1 or 1.5um"),
-    Parameter::new("footprint", Syntax::Grid,
+    Parameter::new("footprint", Syntax::NumberBlock,
         "Window from a volume, a text table, or JSON nested as [z][y][x]; non-zero means in"),
     Parameter::new("shape", Syntax::Choice(&["box", "ball"]), "Shape of the window [default: box]"),
 ];
@@ -36,7 +40,7 @@ pub const WINDOW: &[Parameter] = &[
 /// ```
 #[derive(Clone, Debug, PartialEq)]
 pub struct Window {
-    /// As the options of [`WINDOW`] would give it.
+    /// The values of the options in [`WINDOW`] that describe it.
     pub(super) arguments: Vec<(&'static str, Argument)>,
 }
 
@@ -59,7 +63,7 @@ impl Window {
 
     /// The true cells of an array indexed `[z, y, x]`.
     pub fn footprint(cells: ArrayView3<bool>) -> Self {
-        let grid = Grid::from_array(cells.mapv(f64::from).view());
+        let grid = NumberBlock::from_array(cells.mapv(f64::from).view());
         Self { arguments: vec![("footprint", grid.into())] }
     }
 
@@ -82,7 +86,7 @@ impl StageSpec {
 
     /// The window in voxels, for a filter that has the options of [`WINDOW`].
     pub fn window(&self, volume: &StageInput) -> Result<Footprint> {
-        if let Some(grid) = self.optional::<Grid>("footprint") {
+        if let Some(grid) = self.optional::<NumberBlock>("footprint") {
             return grid.footprint();
         }
         let is_ball = self.get::<String>("shape")? == "ball";
@@ -96,9 +100,12 @@ impl StageSpec {
         let size: Extent = self.get("size")?;
         match size.iter().find(|width| *width % 2 == 0) {
             _ if !is_ball => Footprint::cuboid(size),
-            Some(even) => Err(usage(format!(
-                "a ball cannot have the even width {even}; use an odd --size, or --radius"
-            ))),
+            Some(even) => Err(usage!(
+                "a ball cannot have the even width {even}; use an odd ",
+                parameter("size"),
+                ", or ",
+                parameter("radius")
+            )),
             None => Footprint::ball(size.map(|width| (width / 2) as f64)),
         }
     }

@@ -6,23 +6,32 @@ use super::{
     located,
     op::{Op, OpTable, Syntax},
     setting::Setting,
-    usage,
 };
-use crate::error::Result;
+use crate::{
+    error::{Error, Result},
+    message::{parameter, usage},
+};
+
+/// A chain in words has the same syntax in every front end, so messages quote it as plain text.
+const EXAMPLE: &str = "median --size 3 | gaussian --sigma 1";
 
 pub(super) fn parse(ops: OpTable, text: &str) -> Result<Vec<StageDraft>> {
     split(text)?.iter().enumerate().map(|(index, words)| draft(ops, index, words)).collect()
 }
 
-/// One entry of a JSON list of stages.
+/// Reads one entry of a JSON list of stages.
 pub(super) fn parse_stage(ops: OpTable, index: usize, text: &str) -> Result<StageDraft> {
     match &split(text)?[..] {
         [words] => draft(ops, index, words),
-        _ => Err(usage(format!("stage {}: give each stage its own entry, without |", index + 1))),
+        _ => Err(Error::usage(format!(
+            "stage {}: give each stage its own entry, without |",
+            index + 1
+        ))),
     }
 }
 
-/// The words of each stage. Unlike a shell, this keeps the backslashes of Windows paths.
+/// Splits a chain into the words of each stage. Unlike a shell, this keeps the backslashes of
+/// Windows paths.
 fn split(text: &str) -> Result<Vec<Vec<String>>> {
     let text = text.replace("\\\r\n", " ").replace("\\\n", " ");
     let (mut stages, mut words) = (Vec::new(), Vec::new());
@@ -44,7 +53,9 @@ fn split(text: &str) -> Result<Vec<Vec<String>>> {
         }
     }
     match quote {
-        Some(open) => Err(usage(format!("stage {}: a {open} is never closed", stages.len() + 1))),
+        Some(open) => {
+            Err(Error::usage(format!("stage {}: a {open} is never closed", stages.len() + 1)))
+        }
         None => Ok(stages),
     }
 }
@@ -52,11 +63,9 @@ fn split(text: &str) -> Result<Vec<Vec<String>>> {
 fn draft(ops: OpTable, index: usize, words: &[String]) -> Result<StageDraft> {
     let number = index + 1;
     let Some((name, options)) = words.split_first() else {
-        return Err(usage(format!(
-            "stage {number} is empty; write a chain like 'median --size 3 | gaussian --sigma 1'"
-        )));
+        return Err(usage!("stage {number} is empty; write a chain like '{EXAMPLE}'"));
     };
-    let op = ops.named(name).map_err(|error| located(format_args!("stage {number}"), error))?;
+    let op = ops.named(name).map_err(|error| located(format!("stage {number}"), error))?;
     let settings = settings(ops, op, options).map_err(|error| in_stage(index, op, error))?;
     Ok(StageDraft { op, settings })
 }
@@ -81,17 +90,17 @@ fn settings(ops: OpTable, op: &Op, words: &[String]) -> Result<Vec<Setting>> {
             } else {
                 "a value follows its option, as in --size 7,7,3, and files follow the chain".into()
             };
-            return Err(usage(format!("unexpected word '{word}'; {advice}")));
+            return Err(usage!("unexpected word '{word}'; {advice}"));
         };
         let (name, attached) = option.split_once('=').map_or((option, None), |(n, v)| (n, Some(v)));
-        let parameter = ops.parameter(op, name, "--")?;
-        let value = match (attached, parameter.syntax) {
+        let option = ops.parameter(op, name, "--")?;
+        let value = match (attached, option.syntax) {
             (Some(value), _) => value,
             (None, Syntax::Switch) => "true",
             (None, _) => (words.next_if(|value| !value.starts_with("--")))
-                .ok_or_else(|| usage(format!("--{name} needs a value")))?,
+                .ok_or_else(|| usage!(parameter(option.name), " needs a value"))?,
         };
-        settings.push(Setting::typed(parameter, value));
+        settings.push(Setting::typed(option, value));
     }
     Ok(settings)
 }

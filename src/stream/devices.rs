@@ -8,6 +8,7 @@ use crate::{
         opencl::{self, DeviceInfo, OpenClMethod, OpenDevice},
     },
     error::{Error, Result},
+    message::{JobOption, Piece, message},
     volume::{extent_of, voxel_count},
 };
 
@@ -19,38 +20,35 @@ pub fn named_devices(choice: &Device) -> Result<Vec<DeviceInfo>> {
     let all = opencl::devices();
     let missing = |what: &str| {
         let way_out = if opencl::is_lost_to_fork() {
-            "OpenCL does not survive a fork, so spawn this process instead"
+            message!("OpenCL does not survive a fork, so spawn this process instead")
         } else if all.is_empty() {
-            "install your GPU's OpenCL driver"
+            message!("install your GPU's OpenCL driver")
         } else {
-            "see `volfilter devices`"
+            message!("see ", Piece::DeviceList)
         };
-        Error::Device(format!("{what} was found; {way_out}, or use --device cpu"))
+        let on_cpu = JobOption::Device.set_to("cpu");
+        Error::device(message!("no {what} was found; ", way_out, ", or use ", on_cpu))
     };
     let gpus = all.iter().filter(|device| device.is_gpu()).cloned();
-    let found: Vec<DeviceInfo> = match choice {
+    let (what, found) = match choice {
         Device::OpenCl(numbers) if !numbers.is_empty() => {
-            let find = |&number: &usize| {
-                all.get(number)
-                    .cloned()
-                    .ok_or_else(|| missing(&format!("no device opencl:{number}")))
-            };
-            return numbers.iter().map(find).collect();
+            let missing = |number| missing(&format!("device opencl:{number}"));
+            return numbers
+                .iter()
+                .map(|&it| all.get(it).cloned().ok_or_else(|| missing(it)))
+                .collect();
         }
         Device::OpenCl(_) => {
-            return all
-                .iter()
-                .max_by_key(|device| device.merit())
-                .map(|best| vec![best.clone()])
-                .ok_or_else(|| missing("no OpenCL device"));
+            ("OpenCL device", Vec::from_iter(all.iter().cloned().max_by_key(DeviceInfo::merit)))
         }
-        Device::All => gpus.collect(),
-        _ => gpus.max_by_key(DeviceInfo::merit).into_iter().collect(),
+        Device::All => ("GPU", gpus.collect()),
+        _ => ("GPU", Vec::from_iter(gpus.max_by_key(DeviceInfo::merit))),
     };
-    if found.is_empty() { Err(missing("no GPU")) } else { Ok(found) }
+    if found.is_empty() { Err(missing(what)) } else { Ok(found) }
 }
 
-/// A GPU, if it should finish first. The drivers are not even loaded unless one could.
+/// Returns a GPU if it should finish before the CPU. The drivers are not even loaded unless a GPU
+/// could win.
 pub fn faster_device(
     task: &Task,
     tasks: usize,
@@ -59,18 +57,16 @@ pub fn faster_device(
 ) -> Option<DeviceInfo> {
     // What a GPU must still do: move the data, and copy it in and out of the page cache.
     const SECONDS_PER_BYTE: f64 = 0.15e-9;
-    // Most threads share a core, and virtual machines do not tell. So it was on a Xeon with an
-    // H100.
+    // Most machines run two threads on a core, and virtual machines do not report it. This was
+    // measured on a Xeon with an H100.
     const CORES_PER_THREAD: f64 = 0.5;
     // What opening and closing a GPU costs a process, as on an H100.
     const STARTUP_SECONDS: f64 = 0.4;
     let voxels = (voxel_count(extent_of(&task.region)) * voxel_count(task.program.bin())) as f64
         * (task.volumes * tasks) as f64;
     let core_seconds = voxels * cpu.core_seconds_per_voxel();
-    let moving = voxels
-        * (task.program.inputs.iter().map(|it| it.sample.bytes()).sum::<usize>()
-            + task.program.output().bytes()) as f64
-        * SECONDS_PER_BYTE;
+    let input_bytes: usize = task.program.inputs.iter().map(|it| it.sample.bytes()).sum();
+    let moving = voxels * (input_bytes + task.program.output().bytes()) as f64 * SECONDS_PER_BYTE;
     let cores = (CORES_PER_THREAD * threads as f64).max(1.0);
     let on_cpu = ((core_seconds + moving) / cores).max(moving);
     let given = std::env::var("VOLFILTER_GPU_STARTUP").ok().and_then(|it| it.parse().ok());
@@ -87,10 +83,11 @@ pub fn faster_device(
         // A device that cannot take a step is still tried, so that a note says why.
         let Ok(method) = OpenClMethod::choose(step, &gpu, false) else { continue };
         kernels += voxels * method.cost.nanoseconds * 1e-9 / gpu.speed();
-        // Nothing tells what the driver has cached, unless the user does.
+        // We cannot ask which kernels the driver has cached. A start-up time that the user gives
+        // includes building them.
         if given.is_none()
             && originals[index] == index
-            && !OpenDevice::has_built(&gpu, &method.source)
+            && !OpenDevice::has_built(&gpu, &method.source())
         {
             building += method.cost.build_seconds;
         }

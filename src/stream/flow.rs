@@ -19,7 +19,7 @@ use super::{
     SourcesAndSink, Task, in_place,
     reader::{Reader, slabs},
     record::{Observer, Outcome, Schedule, Span},
-    worker::Worker,
+    worker::{Worker, WorkerState},
 };
 use crate::{
     backend::{
@@ -28,21 +28,22 @@ use crate::{
         staging::{Lease, Staging},
     },
     error::{Error, Result},
-    plan::Cut,
+    message::Message,
+    plan::{Cut, within},
     volume::{Region, Sink, X, Y, Z, extent_of, voxel_count},
 };
 
-/// Who does a task, and how it is cut for them.
+/// The back ends that run a task, and how the task is cut for them.
 pub struct Assignment<'a> {
     pub backends: Vec<&'a dyn Backend>,
     /// Takes over the slabs of a device that fails.
     pub spare: Option<&'a dyn Backend>,
-    /// The one back end, if that is the CPU.
+    /// The only back end, if it is the CPU.
     pub cpu: Option<&'a CpuBackend<'a>>,
     /// The threads that check the devices.
     pub filters: &'a ThreadPool,
     pub cut: Cut,
-    pub notes: Vec<String>,
+    pub notes: Vec<Message>,
 }
 
 impl Assignment<'_> {
@@ -66,7 +67,7 @@ impl Assignment<'_> {
     pub fn run(
         &self,
         task: &Task,
-        mut ports: SourcesAndSink,
+        mut io: SourcesAndSink,
         codecs: &ThreadPool,
         observer: &dyn Observer,
     ) -> Result<Outcome> {
@@ -75,11 +76,8 @@ impl Assignment<'_> {
             notes: self.notes.clone(),
             ..Outcome::default()
         };
-        if let Some(cpu) = self.cpu.filter(|_| in_place::is_possible(task, &self.cut, &mut ports)) {
-            return match task.program.steps.is_empty() {
-                true => in_place::pass_on(task, (&self.cut, codecs), ports, observer, outcome),
-                false => in_place::compute(task, (cpu, &self.cut), ports, observer, outcome),
-            };
+        if let Some(cpu) = self.cpu.filter(|_| in_place::is_possible(task, &self.cut, &mut io)) {
+            return in_place::run(task, cpu, &self.cut, codecs, io, observer, outcome);
         }
         let flow = Flow {
             task,
@@ -92,9 +90,9 @@ impl Assignment<'_> {
             failed: AtomicBool::new(false),
             record: Mutex::new(Ok(outcome)),
         };
-        let SourcesAndSink { sources, sink } = ports;
+        let SourcesAndSink { sources, sink } = io;
         let cache_bytes = self.cut.unused_bytes - sink.prepare(self.cut.unused_bytes / 2);
-        let mut reader = Reader::new(task, (&self.cut, cache_bytes), sources);
+        let mut reader = Reader::new(task, &self.cut, cache_bytes, sources);
         std::thread::scope(|scope| {
             let (flow, inputs, (to_writer, finished)) = (&flow, Pool::new(), channel());
             let (mut workers, mut to_workers) = (Vec::new(), Vec::new());
@@ -103,10 +101,11 @@ impl Assignment<'_> {
                 to_workers.push(to_worker);
                 let (inputs, to_writer) = (inputs.supply.clone(), to_writer.clone());
                 workers.push(scope.spawn(move || {
-                    let outputs = Pool::new();
-                    let worker = Worker::new(flow, number, slabs, (inputs, &outputs), to_writer);
+                    let (pool, state) = (Pool::new(), WorkerState::default());
+                    let outputs = &pool;
+                    let worker = Worker { flow, number, slabs, inputs, outputs, to_writer, state };
                     flow.attempt(|| worker.work(*backend, self.spare));
-                    outputs
+                    pool
                 }));
             }
             drop(to_writer);
@@ -147,7 +146,7 @@ impl Pool {
         Self { supply, free }
     }
 
-    /// Frees each piece as its lease ends, so that the thread which held it need not.
+    /// Frees each buffer as its lease ends, so that the thread which held the lease need not do it.
     pub fn drain(self) {
         drop(self.supply);
         self.free.into_iter().for_each(drop);
@@ -186,10 +185,11 @@ impl Flow<'_> {
                 self.0.fetch_or(!self.1, Ordering::SeqCst);
             }
         }
-        let mut guard = StopUnlessDone(&self.failed, false);
+        let mut stopper = StopUnlessDone(&self.failed, false);
         match part() {
-            Ok(()) => guard.1 = true,
-            // The others see only that the run has stopped, so any other error is the cause.
+            Ok(()) => stopper.1 = true,
+            // The other threads report only that the run was interrupted, so any other error is the
+            // real cause.
             Err(error) => {
                 let mut record = self.record();
                 if matches!(*record, Ok(_) | Err(Error::Interrupted)) {
@@ -211,23 +211,21 @@ impl Flow<'_> {
         const POLL: Duration = Duration::from_millis(20);
         loop {
             self.check()?;
-            if let Ok(memory) = pool.free.recv_timeout(POLL) {
-                return Ok(Lease::new(memory, &pool.supply));
+            if let Ok((owner, memory)) = pool.free.recv_timeout(POLL) {
+                return Ok(Lease::new(owner, memory, &pool.supply));
             }
         }
     }
 
-    pub fn log(&self, slab: usize, Timing { queue, activity, during }: Timing) {
-        let [start, end] = [during.start, during.end]
-            .map(|at| at.saturating_duration_since(self.began).as_secs_f64());
-        self.update(|outcome| outcome.spans.push(Span { queue, activity, slab, start, end }));
+    pub fn log(&self, slab: usize, timing: Timing) {
+        self.update(|outcome| outcome.spans.push(Span::of(timing, slab, self.began)));
     }
 
     fn read(&self, reader: &mut Reader, pool: &Pool, workers: &[Sender<Arc<Slab>>]) -> Result<()> {
         let mut previous: Option<Arc<Slab>> = None;
-        for next in slabs(self.task, self.cut.slab.block).enumerate() {
+        for (index, (volume, region)) in slabs(self.task, self.cut.slab.block).enumerate() {
             let (memory, start) = (self.lease(pool)?, Instant::now());
-            let read = || reader.read(next, previous.as_deref(), memory);
+            let read = || reader.read(index, volume, region, previous.as_deref(), memory);
             let slab = Arc::new(self.codecs.install(read)?);
             self.log(slab.index, Timing::since(start, "reader", Activity::Read));
             previous = (slab.region[Z].end < slab.all_planes.end).then(|| Arc::clone(&slab));
@@ -240,21 +238,15 @@ impl Flow<'_> {
         let mut early = BTreeMap::new();
         for index in 0..self.slabs {
             let Filtered { volume, region, output, .. } = loop {
-                match early.remove(&index) {
-                    Some(next) => break next,
-                    None => early.extend(
-                        finished
-                            .recv()
-                            .map(|slab| [(slab.index, slab)])
-                            .map_err(|_| Error::Interrupted)?,
-                    ),
+                if let Some(next) = early.remove(&index) {
+                    break next;
                 }
+                let slab = finished.recv().map_err(|_| Error::Interrupted)?;
+                early.insert(slab.index, slab);
             };
             self.check()?;
             let (voxels, start) = (voxel_count(extent_of(&region)), Instant::now());
-            let corner = self.task.region.each_ref().map(|range| range.start);
-            let region =
-                [X, Y, Z].map(|it| region[it].start - corner[it]..region[it].end - corner[it]);
+            let region = within(&region, &self.task.region);
             let bytes = &output[..voxels * self.task.program.output().bytes()];
             self.codecs.install(|| sink.write(volume, &region, bytes))?;
             self.log(index, Timing::since(start, "writer", Activity::Write));

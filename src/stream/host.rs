@@ -8,11 +8,11 @@ use super::runner::STACK_BYTES;
 const ADDRESS_SPACE: [&str; 2] = ["Max address space", "VmSize:"];
 const DATA: [&str; 2] = ["Max data size", "VmData:"];
 
-/// Respects CPU affinity and cgroup quotas. The stacks of both pools take at most half of what the
-/// limits on the process leave.
+/// The number of threads to use. It respects CPU affinity and cgroup quotas. The stacks of both
+/// pools take at most half of what the limits on the process leave.
 pub fn default_threads() -> usize {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    room_in_process().map_or(cores, |room| (room / (4 * STACK_BYTES)).clamp(1, cores))
+    free_in_process().map_or(cores, |free| (free / (4 * STACK_BYTES)).clamp(1, cores))
 }
 
 /// Half of the memory that is to be had, once two pools of `threads` have started. The planner
@@ -23,29 +23,29 @@ pub fn default_memory(threads: usize) -> usize {
         number_after("MemAvailable:", &read("/proc/meminfo")).map(|kib| kib << 10),
         cgroup_limit(Path::new("/sys/fs/cgroup"), &read("/proc/self/cgroup")),
         slurm_limit(|name| env::var(name).ok()?.parse().ok()),
-        room_in_process().map(|room| room.saturating_sub((2 * threads + 2) * STACK_BYTES)),
+        free_in_process().map(|free| free.saturating_sub((2 * threads + 2) * STACK_BYTES)),
     ];
     limits.into_iter().flatten().min().map_or(WHERE_UNKNOWN, |bytes| bytes / 2)
 }
 
-/// glibc sets 64 MiB of addresses aside for each thread that allocates. Under a limit, the threads
-/// share an eighth of the room instead.
+/// glibc sets 64 MiB of addresses aside for each thread that allocates. Under a limit on the
+/// address space, this makes the threads share an eighth of the free addresses instead.
 pub fn limit_arenas() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    if let Some(room) = room_under(ADDRESS_SPACE) {
-        let arenas = (room / 8 / (64 << 20)).clamp(1, 1024);
+    if let Some(free) = free_under(ADDRESS_SPACE) {
+        let arenas = (free / 8 / (64 << 20)).clamp(1, 1024);
         // SAFETY: it takes no pointer, and any thread may call it.
         unsafe { libc::mallopt(libc::M_ARENA_MAX, arenas as libc::c_int) };
     }
 }
 
 /// What `ulimit -v` and `ulimit -d` leave, beside the arenas.
-fn room_in_process() -> Option<usize> {
-    let addresses = room_under(ADDRESS_SPACE).map(|room| room - room / 8);
-    addresses.into_iter().chain(room_under(DATA)).min()
+fn free_in_process() -> Option<usize> {
+    let addresses = free_under(ADDRESS_SPACE).map(|free| free - free / 8);
+    addresses.into_iter().chain(free_under(DATA)).min()
 }
 
-fn room_under([limit, taken]: [&str; 2]) -> Option<usize> {
+fn free_under([limit, taken]: [&str; 2]) -> Option<usize> {
     let limit = number_after(limit, &read("/proc/self/limits"))?;
     Some(limit.saturating_sub(number_after(taken, &read("/proc/self/status"))? << 10))
 }
@@ -58,7 +58,8 @@ fn number_after(label: &str, text: &str) -> Option<usize> {
     text.lines().find_map(|line| line.strip_prefix(label))?.split_whitespace().next()?.parse().ok()
 }
 
-/// A cluster may enforce it without cgroups. Slurm counts in MiB, and 0 is all of the node.
+/// The memory limit of a Slurm job, which a cluster may enforce without cgroups. Slurm counts in
+/// MiB, and 0 means the whole node.
 fn slurm_limit(variable: impl Fn(&str) -> Option<usize>) -> Option<usize> {
     let cpus = variable("SLURM_CPUS_PER_TASK").or(variable("SLURM_CPUS_ON_NODE")).unwrap_or(1);
     let of_cpus = variable("SLURM_MEM_PER_CPU").and_then(|each| each.checked_mul(cpus));

@@ -8,7 +8,7 @@ mod reader;
 pub mod record;
 mod runner;
 #[cfg(test)]
-mod tests;
+pub mod tests;
 mod worker;
 
 pub use host::default_threads;
@@ -18,6 +18,7 @@ use crate::{
     backend::choice::Device,
     error::Error,
     graph::program::Program,
+    message::{JobOption, message},
     volume::{Region, SampleType, Sink, Source},
 };
 
@@ -41,6 +42,16 @@ pub struct Task<'a> {
     pub volumes: usize,
     /// What to write of each volume, in the output's voxels. The sink counts from its corner.
     pub region: Region,
+    pub hints: Hints,
+    /// The part of the memory budget that temporary volumes take.
+    pub reserved_bytes: usize,
+    /// How many passes like this one the job has. They share the cost of starting a device.
+    pub passes: usize,
+}
+
+/// What a job knows of its input and output that matters to a run.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Hints {
     /// More slabs of pinned memory for each device. They take time to pin, and pay only where the
     /// source and the sink keep up with the transfers, as arrays do and files do not.
     pub extra_staging: usize,
@@ -48,29 +59,15 @@ pub struct Task<'a> {
     pub has_chunks: bool,
     /// Clipping would join labels, so it is an error.
     pub holds_labels: bool,
-    /// The part of the memory budget that temporary volumes take.
-    pub reserved_bytes: usize,
-    /// How many passes like this one the job has. They share a device's start.
-    pub passes: usize,
 }
 
 impl<'a> Task<'a> {
     pub fn new(program: &'a Program, volumes: usize, region: Region) -> Self {
-        let (has_chunks, holds_labels) = (false, false);
-        Self {
-            program,
-            volumes,
-            region,
-            extra_staging: 0,
-            has_chunks,
-            holds_labels,
-            reserved_bytes: 0,
-            passes: 1,
-        }
+        Self { program, volumes, region, hints: Hints::default(), reserved_bytes: 0, passes: 1 }
     }
 }
 
-/// The ends of a run: a source for each of the program's inputs, and the sink. None is finished.
+/// A source for each of the program's inputs, and the sink. A run does not finish any of them.
 pub struct SourcesAndSink<'a> {
     pub sources: Vec<&'a mut dyn Source>,
     pub sink: &'a mut dyn Sink,
@@ -78,5 +75,5 @@ pub struct SourcesAndSink<'a> {
 
 /// The error for an output type in which some labels would become the same.
 pub fn clipped_labels(output: SampleType) -> Error {
-    Error::Data(format!("{output} cannot hold all the labels; give a wider --type"))
+    Error::data(message!("{output} cannot hold all the labels; give a wider ", JobOption::Type))
 }

@@ -9,16 +9,13 @@ use crate::{
         staging::{Lease, copy_in_parallel},
     },
     error::Result,
-    plan::{AxisLayout, Cut, Packed, regions_read, spans},
-    volume::{Extent, ReadPlan, Region, Source, X, Y, Z, extent_of},
+    plan::{AxisLayout, Cut, Packed, boxes, regions_read, spans},
+    volume::{Extent, ReadPlan, Region, Source, X, Y, Z, copy_overlap, extent_of},
 };
 
 /// The volume and the output region of each slab, in the order in which they are written.
 pub fn slabs(task: &Task, shape: Extent) -> impl Iterator<Item = (usize, Region)> {
-    let along = move |axis: usize| spans(task.region[axis].clone(), shape[axis]);
-    let bands = along(Y).flat_map(move |y| along(X).map(move |x| (x, y.clone())));
-    let regions = bands.flat_map(move |(x, y)| along(Z).map(move |z| [x.clone(), y.clone(), z]));
-    (0..task.volumes).flat_map(move |volume| regions.clone().map(move |it| (volume, it)))
+    (0..task.volumes).flat_map(move |volume| boxes(&task.region, shape).map(move |it| (volume, it)))
 }
 
 pub struct Reader<'a, 'b> {
@@ -31,7 +28,8 @@ impl<'a, 'b> Reader<'a, 'b> {
     /// Tells the sources what is to come.
     pub fn new(
         task: &'a Task,
-        (cut, cache_bytes): (&Cut, usize),
+        cut: &Cut,
+        cache_bytes: usize,
         mut sources: Vec<&'b mut dyn Source>,
     ) -> Self {
         let Task { program, ref region, .. } = *task;
@@ -50,10 +48,12 @@ impl<'a, 'b> Reader<'a, 'b> {
         Self { task, sources, offsets: cut.slab.offsets(program) }
     }
 
-    /// `previous` is the slab before it in the same band.
+    /// Fills the memory of one slab. `previous` is the slab before it in the same band.
     pub fn read(
         &mut self,
-        (index, (volume, region)): (usize, (usize, Region)),
+        index: usize,
+        volume: usize,
+        region: Region,
         previous: Option<&Slab>,
         mut memory: Lease,
     ) -> Result<Slab> {
@@ -71,7 +71,8 @@ impl<'a, 'b> Reader<'a, 'b> {
     }
 }
 
-/// Fills `into` with what the layouts hold, from `earlier` where that has it.
+/// Fills `into` with the voxels that the layouts hold. Planes that `earlier` has are copied, and
+/// the others are read.
 fn fill(
     source: &mut dyn Source,
     volume: usize,
@@ -134,10 +135,10 @@ fn read_planes(
             for (first, columns) in x.pieces() {
                 let length = columns.len() * sample_bytes;
                 let piece = &mut bytemuck::cast_slice_mut(&mut piece)[..rows.len() * length];
+                let place = [first..first + columns.len(), rows.clone(), z..z + 1];
                 source.read(volume, &[columns, rows.clone(), z..z + 1], piece)?;
-                for (row, part) in into.chunks_mut(row_bytes).zip(piece.chunks(length)) {
-                    row[first * sample_bytes..][..length].copy_from_slice(part);
-                }
+                let band = [0..x.length(), rows.clone(), z..z + 1];
+                copy_overlap(piece, &place, into, &band, sample_bytes);
             }
         }
     }

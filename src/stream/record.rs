@@ -1,9 +1,11 @@
 //! What a run plans, what it tells while it goes, and what it leaves on record.
 
+use std::time::Instant;
+
 use serde::Serialize;
 
 pub use crate::backend::engine::Activity;
-use crate::volume::Extent;
+use crate::{backend::engine::Timing, message::Message, volume::Extent};
 
 /// Follows a job's progress, and can cancel it. It is called from several threads.
 pub trait Observer: Sync {
@@ -54,6 +56,15 @@ pub struct Span {
     pub end: f64,
 }
 
+impl Span {
+    /// Places a timing in a run that `began` then.
+    pub(crate) fn of(timing: Timing, slab: usize, began: Instant) -> Self {
+        let Timing { queue, activity, during } = timing;
+        let seconds = |at: Instant| at.saturating_duration_since(began).as_secs_f64();
+        Self { queue, activity, slab, start: seconds(during.start), end: seconds(during.end) }
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Outcome {
     pub schedule: Schedule,
@@ -63,5 +74,5 @@ pub struct Outcome {
     pub clipped: u64,
     pub spans: Vec<Span>,
     /// For the user, such as that a device failed and the CPU took over.
-    pub notes: Vec<String>,
+    pub notes: Vec<Message>,
 }

@@ -2,13 +2,13 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Mutex, PoisonError, RwLock},
+    sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard},
 };
 
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use super::{
-    Resources, SourcesAndSink, Task,
+    Hints, Resources, SourcesAndSink, Task,
     devices::{faster_device, named_devices},
     flow::Assignment,
     host,
@@ -21,15 +21,17 @@ use crate::{
         engine::Backend,
         opencl::{DeviceInfo, InputMemory, OpenClBackend, OpenDevice},
     },
-    error::{Error, Result},
+    error::{Error, ErrorKind, Result},
     graph::program::Program,
+    message::{JobOption, Message, message, usage},
     plan::{Cut, Demands, Planner},
     text::byte_size,
     volume::{Sink, extent_of},
 };
 
-/// Built without optimisation, as a dependent crate's tests are, the inlined kernels have frames of
-/// several megabytes. Pages that are never touched cost nothing.
+/// The stack of each thread. When the inlined kernels are built without optimisation, as in a
+/// dependent crate's tests, their frames take several megabytes. Pages that are never touched cost
+/// nothing.
 pub(super) const STACK_BYTES: usize = 32 << 20;
 
 /// What the readers and writers of one task may hold beside its slabs.
@@ -43,13 +45,24 @@ pub struct Runner {
     tasks: usize,
     at_once: usize,
     memory: usize,
-    /// Shared by the tasks that are running, or held by one that needs the whole budget.
+    /// Running tasks hold this lock for reading. A task that needs the whole budget holds it for
+    /// writing.
     turn: RwLock<()>,
     /// Two pools, so that a thread that waits for a disk or a pipe never holds up a filter.
     filters: ThreadPool,
     codecs: ThreadPool,
     /// The devices that were opened, or why they could not be.
-    opened: Mutex<HashMap<usize, Result<Arc<OpenDevice>, String>>>,
+    opened: Mutex<HashMap<usize, Result<Arc<OpenDevice>, Message>>>,
+}
+
+/// The back ends that a task was given. The task keeps its turn for as long as this lives.
+struct Placement<'a> {
+    devices: Vec<OpenClBackend<'a>>,
+    /// It does the work if there is no device, and is otherwise their spare.
+    cpu: Option<CpuBackend<'a>>,
+    cut: Cut,
+    notes: Vec<Message>,
+    _turn: (Option<RwLockWriteGuard<'a, ()>>, Option<RwLockReadGuard<'a, ()>>),
 }
 
 impl Runner {
@@ -58,9 +71,7 @@ impl Runner {
     pub(crate) fn for_tasks(resources: Resources, tasks: usize, at_once: usize) -> Result<Self> {
         let Resources { threads, memory, device_memory, slab_depth, .. } = resources;
         if [threads, memory, device_memory, slab_depth].contains(&Some(0)) {
-            return Err(Error::Usage(
-                "threads, memory budgets and the slab depth must be at least 1".into(),
-            ));
+            return Err(usage!("threads, memory budgets and the slab depth must be at least 1"));
         }
         // Thousands of idle threads take longer to find one another than any job does.
         const MOST_THREADS: usize = 256;
@@ -69,7 +80,7 @@ impl Runner {
         let pool = |count: usize| {
             let built = ThreadPoolBuilder::new().num_threads(count).stack_size(STACK_BYTES).build();
             built.map_err(|cause| {
-                Error::Usage(format!("cannot start {threads} threads ({cause}); lower --threads"))
+                usage!("cannot start {threads} threads ({cause}); lower ", JobOption::Threads)
             })
         };
         host::limit_arenas();
@@ -102,12 +113,14 @@ impl Runner {
     pub(crate) fn memory_beside(&self, temporaries: usize, sink: &dyn Sink) -> Result<usize> {
         let least = sink.least_memory();
         if least > self.memory - self.memory / 4 {
-            return Err(Error::Usage(format!(
-                "the budget is {}, too small for the output's chunks; lower --chunks, or raise \
-                 --memory to {}M",
-                byte_size(self.memory),
-                least.div_ceil(3 << 18)
-            )));
+            let (budget, needed) = (byte_size(self.memory), least.div_ceil(3 << 18));
+            return Err(usage!(
+                "the budget is {budget}, too small for the output's chunks; lower ",
+                JobOption::Chunks,
+                ", or raise ",
+                JobOption::Memory,
+                " to {needed}M"
+            ));
         }
         Ok(self.memory_per_task().saturating_sub(temporaries + least))
     }
@@ -124,7 +137,7 @@ impl Runner {
         &self.codecs
     }
 
-    /// What `stream` would do.
+    /// Describes what `stream` would do.
     pub(crate) fn schedule(&self, task: &Task) -> Result<Schedule> {
         self.assign(task, 0, |assignment, task| Ok(assignment.schedule(task)))
     }
@@ -133,73 +146,59 @@ impl Runner {
     pub(crate) fn stream(
         &self,
         task: &Task,
-        ports: SourcesAndSink,
+        io: SourcesAndSink,
         observer: &dyn Observer,
     ) -> Result<Outcome> {
-        let reserved = ports.sink.least_memory();
-        self.memory_beside(0, ports.sink)?;
+        let reserved = io.sink.least_memory();
+        self.memory_beside(0, io.sink)?;
         self.assign(task, reserved, |assignment, task| {
-            assignment.run(task, ports, &self.codecs, observer)
+            assignment.run(task, io, &self.codecs, observer)
         })
     }
 
-    /// The direct sum stands in for the FFT only where a tile does not fit, as it rounds otherwise.
+    /// Chooses the back ends and the cut for a task, and calls `then` with them. The direct sum
+    /// replaces the FFT only where a tile does not fit, because the two round differently.
     fn assign<R>(
         &self,
         task: &Task,
         reserved: usize,
         then: impl FnOnce(&Assignment, &Task) -> Result<R>,
     ) -> Result<R> {
-        let mut then = Some(then);
-        let mut attempt = |task: &Task| {
-            let mut is_planned = false;
-            let result = self.assign_as_is(task, reserved, |assignment| {
-                is_planned = true;
-                then.take().expect("called once")(assignment, task)
-            });
-            (result, is_planned)
-        };
-        let (mut result, mut is_planned) = attempt(task);
-        if !is_planned && task.program.has_tiles() {
-            // If this fails too, the advice for the FFT stands, since the direct sum is slow.
-            let direct = attempt(&Task { program: &task.program.without_tiles(), ..task.clone() });
-            if direct.1 {
-                (result, is_planned) = direct;
-            }
-        }
-        match result {
-            Err(Error::Usage(advice)) if !is_planned && reserved > 0 => Err(Error::Usage(format!(
-                "{advice}, and by {}M more for the output's chunks",
-                reserved.div_ceil(1 << 20)
-            ))),
-            other => other,
-        }
+        let direct = task.program.has_tiles().then(|| task.program.without_tiles());
+        let direct = direct.as_ref().map(|program| Task { program, ..task.clone() });
+        let place = |task| self.place(task, reserved).map(|placed| (task, placed));
+        // If the direct sum fails too, the advice for the FFT stands, since the direct sum is slow.
+        let placed =
+            place(task).or_else(|error| direct.iter().find_map(|it| place(it).ok()).ok_or(error));
+        let (task, Placement { devices, cpu, cut, notes, _turn }) =
+            placed.map_err(|error| match (error.kind(), reserved.div_ceil(1 << 20)) {
+                (ErrorKind::Usage, more @ 1..) => {
+                    usage!(error.cause(), ", and by {more}M more for the output's chunks")
+                }
+                _ => error,
+            })?;
+        let mut backends = Vec::from_iter(devices.iter().map(|it| it as &dyn Backend));
+        let (cpu, mut spare) = (cpu.as_ref(), cpu.as_ref().map(|it| it as &dyn Backend));
+        backends.extend(spare.take_if(|_| devices.is_empty()));
+        let cpu = cpu.filter(|_| devices.is_empty());
+        then(&Assignment { backends, spare, cpu, filters: &self.filters, cut, notes }, task)
     }
 
-    fn assign_as_is<R>(
-        &self,
-        task: &Task,
-        reserved: usize,
-        then: impl FnOnce(&Assignment) -> Result<R>,
-    ) -> Result<R> {
-        let Task { program, has_chunks, .. } = *task;
+    fn place<'a>(&'a self, task: &Task<'a>, reserved: usize) -> Result<Placement<'a>> {
+        let Task { program, volumes, hints: Hints { has_chunks, extra_staging, .. }, .. } = *task;
         let (output, slab_depth) = (extent_of(&task.region), self.resources.slab_depth);
         let reserved = reserved + task.reserved_bytes;
         let memory = self.memory_per_task().saturating_sub(reserved);
-        let mut planner = Planner {
-            program,
-            output,
-            volumes: task.volumes,
-            memory,
-            has_chunks,
-            slab_depth,
-            spare: None,
-        };
+        let mut planner =
+            Planner { program, output, volumes, memory, has_chunks, slab_depth, spare: None };
         let mut native = self.native(&planner);
         // A task that its share of the budget would slow down waits until it can run alone.
         let is_alone =
             self.at_once > 1 && !native.as_ref().is_ok_and(|(_, cut)| cut.slowdown == 1.0);
-        let _turn = (is_alone.then(|| self.turn.write()), (!is_alone).then(|| self.turn.read()));
+        let _turn = (
+            is_alone.then(|| self.turn.write().unwrap_or_else(PoisonError::into_inner)),
+            (!is_alone).then(|| self.turn.read().unwrap_or_else(PoisonError::into_inner)),
+        );
         if is_alone {
             planner.memory = self.memory.saturating_sub(reserved);
             native = self.native(&planner);
@@ -209,41 +208,30 @@ impl Runner {
         let is_auto = self.resources.device == Device::Auto;
         let chosen = match &native {
             _ if !is_auto => named_devices(&self.resources.device)?,
-            Ok((cpu, _)) => faster_device(
-                task,
-                self.tasks * task.passes,
-                cpu,
-                self.filters.current_num_threads(),
-            )
-            .into_iter()
-            .collect(),
+            Ok((cpu, _)) => {
+                let (tasks, threads) =
+                    (self.tasks * task.passes, self.filters.current_num_threads());
+                Vec::from_iter(faster_device(task, tasks, cpu, threads))
+            }
             Err(_) => Vec::new(),
         };
 
-        let (filters, mut notes) = (&self.filters, Vec::new());
-        // Samples that pass unchanged have no business on a device.
+        let mut notes = Vec::new();
+        // Samples that pass unchanged need no device.
         if !chosen.is_empty() && !program.steps.is_empty() {
-            let spare = native.as_ref().ok().filter(|_| is_auto).map(|(cpu, _)| cpu);
-            let planner = Planner { spare: spare.map(|cpu| cpu as &dyn Demands), ..planner };
-            match self.on_devices(chosen, &planner, sharers, task.extra_staging) {
+            let spare = native.as_ref().ok().filter(|_| is_auto).map(|it| &it.0 as &dyn Demands);
+            let planner = Planner { spare, ..planner };
+            match self.on_devices(chosen, program, &planner, sharers, extra_staging) {
                 Ok((devices, cut)) => {
-                    let backends = devices.iter().map(|device| device as &dyn Backend).collect();
-                    let spare = spare.map(|cpu| cpu as &dyn Backend);
-                    return then(&Assignment { backends, spare, cpu: None, filters, cut, notes });
+                    let cpu = native.ok().filter(|_| is_auto).map(|it| it.0);
+                    return Ok(Placement { devices, cpu, cut, notes, _turn });
                 }
-                Err(error) if is_auto => notes.push(format!("the GPU was not used: {error}")),
-                Err(error) => return Err(error),
+                Err(error) if !is_auto => return Err(error),
+                Err(error) => notes.push(message!("the GPU was not used: ", error.message())),
             }
         }
         let (cpu, cut) = native?;
-        then(&Assignment {
-            backends: vec![&cpu],
-            spare: None,
-            cpu: Some(&cpu),
-            filters,
-            cut,
-            notes,
-        })
+        Ok(Placement { devices: Vec::new(), cpu: Some(cpu), cut, notes, _turn })
     }
 
     /// The fastest form of the native back end that keeps the memory budget.
@@ -251,7 +239,8 @@ impl Runner {
         let mut best: Result<(CpuBackend, Cut)> = Err(Error::Interrupted);
         let seconds = |(cpu, cut): &(CpuBackend, Cut)| cpu.seconds_per_voxel() * cut.slowdown;
         for cpu in CpuBackend::variants(planner.program, &self.filters, InstructionSet::best()) {
-            // The budget did not slow the best so far, or this one cannot win even unslowed.
+            // Skip this form if the budget did not slow the best one so far, or if it cannot win
+            // even at full speed.
             if best.as_ref().is_ok_and(|best| {
                 best.1.slowdown == 1.0 || seconds(best) <= cpu.seconds_per_voxel()
             }) {
@@ -261,7 +250,7 @@ impl Runner {
                 (Ok(best), Ok(next)) if seconds(&next) < seconds(&best) => Ok(next),
                 (Ok(best), _) => Ok(best),
                 // The advice for the fastest form stands.
-                (Err(first @ Error::Usage(_)), Err(_)) => Err(first),
+                (Err(first), Err(_)) if first.kind() == ErrorKind::Usage => Err(first),
                 (Err(_), next) => next,
             };
         }
@@ -271,7 +260,8 @@ impl Runner {
     fn on_devices<'a>(
         &self,
         chosen: Vec<DeviceInfo>,
-        planner: &Planner<'a>,
+        program: &'a Program,
+        planner: &Planner,
         sharers: usize,
         extra_staging: usize,
     ) -> Result<(Vec<OpenClBackend<'a>>, Cut)> {
@@ -279,7 +269,7 @@ impl Runner {
         let prepare = |info: DeviceInfo| {
             // A display, or another program, may have part of the memory.
             let memory = self.resources.device_memory.unwrap_or(info.memory / 2) / sharers;
-            OpenClBackend::new(self.open(info)?, planner.program, memory, input)
+            OpenClBackend::new(self.open(info)?, program, memory, input)
                 .map(|device| device.with_more_staging(extra_staging))
         };
         let devices = chosen.into_iter().map(prepare).collect::<Result<Vec<_>>>()?;
@@ -292,9 +282,9 @@ impl Runner {
         let mut opened = self.opened.lock().unwrap_or_else(PoisonError::into_inner);
         let attempt = opened.entry(info.index).or_insert_with(|| {
             let label = info.label();
-            OpenDevice::shared(info).map_err(|error| format!("{label}: {error}"))
+            OpenDevice::shared(info).map_err(|error| message!("{label}: ", error.cause()))
         });
-        attempt.clone().map_err(Error::Device)
+        attempt.clone().map_err(Error::device)
     }
 }
 
@@ -302,8 +292,6 @@ fn input_memory() -> Result<InputMemory> {
     match std::env::var("VOLFILTER_OPENCL_INPUT").as_deref() {
         Ok("image") => Ok(InputMemory::Image),
         Ok("buffer" | "") | Err(_) => Ok(InputMemory::Buffer),
-        Ok(other) => {
-            Err(Error::Usage(format!("VOLFILTER_OPENCL_INPUT is {other:?}; use image or buffer")))
-        }
+        Ok(other) => Err(usage!("VOLFILTER_OPENCL_INPUT is {other:?}; use image or buffer")),
     }
 }

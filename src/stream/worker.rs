@@ -16,68 +16,50 @@ use super::{
 };
 use crate::{
     backend::{
+        check_region::CheckRegion,
         cpu::wrong_voxel,
         engine::{Backend, Counts, Engine, Slab, SlabJob, SlabResult},
-        spot::Spot,
         staging::{Staging, pageable},
     },
-    error::{Error, Result},
+    error::{Error, ErrorKind, Result},
+    message::{JobOption, message, parameter_set_to},
     plan::BlockBounds,
     volume::Z,
 };
 
 pub struct Worker<'a> {
-    flow: &'a Flow<'a>,
+    pub flow: &'a Flow<'a>,
+    pub number: usize,
+    pub slabs: Receiver<Arc<Slab>>,
+    pub inputs: Sender<(usize, Staging)>,
+    pub outputs: &'a Pool,
+    pub to_writer: Sender<Filtered>,
+    pub state: WorkerState,
+}
 
-    number: usize,
-    slabs: Receiver<Arc<Slab>>,
-    inputs: Sender<(usize, Staging)>,
-    outputs: &'a Pool,
+/// What a worker carries over from a failed device to the spare.
+#[derive(Default)]
+pub struct WorkerState {
     /// How many slabs of input and of output memory are in the pools.
     supplied: [usize; 2],
     /// Slabs that a failed engine gave back.
     unfinished: VecDeque<SlabJob>,
-    to_writer: Sender<Filtered>,
     has_delivered: bool,
-    /// The device was caught out after some of its slabs had gone to the writer.
+    /// Whether the device gave a wrong voxel after some of its slabs had gone to the writer.
     is_output_in_doubt: bool,
 }
 
-impl<'a> Worker<'a> {
-    pub fn new(
-        flow: &'a Flow,
-
-        number: usize,
-        slabs: Receiver<Arc<Slab>>,
-        (inputs, outputs): (Sender<(usize, Staging)>, &'a Pool),
-        to_writer: Sender<Filtered>,
-    ) -> Self {
-        Self {
-            flow,
-            number,
-            slabs,
-            inputs,
-            outputs,
-            supplied: [0; 2],
-            unfinished: VecDeque::new(),
-            to_writer,
-            has_delivered: false,
-            is_output_in_doubt: false,
-        }
-    }
-
+impl Worker<'_> {
     pub fn work(mut self, backend: &dyn Backend, spare: Option<&dyn Backend>) -> Result<()> {
         let cut = self.flow.cut;
-        match (self.drive(backend, &cut.blocks[self.number]), spare) {
-            (Err(Error::Device(cause)), Some(spare)) if !self.is_output_in_doubt => {
-                self.flow.update(|outcome| {
-                    outcome.notes.push(format!("{cause}; the CPU finished the job"));
-                    outcome.schedule.devices.push(spare.name());
-                });
-                self.drive(spare, &cut.slab)
-            }
-            (result, _) => result,
-        }
+        let Err(error) = self.drive(backend, &cut.blocks[self.number]) else { return Ok(()) };
+        let may_go_on = error.kind() == ErrorKind::Device && !self.state.is_output_in_doubt;
+        let Some(spare) = spare.filter(|_| may_go_on) else { return Err(error) };
+        self.flow.update(|outcome| {
+            outcome.notes.push(message!(error.cause(), "; the CPU finished the job"));
+            outcome.schedule.devices.push(spare.name());
+        });
+        self.drive(spare, &cut.slab)
     }
 
     fn drive(&mut self, backend: &dyn Backend, block: &BlockBounds) -> Result<()> {
@@ -88,9 +70,9 @@ impl<'a> Worker<'a> {
             (&self.inputs, slab.input_bytes(program)),
             (&self.outputs.supply, slab.output_bytes(program)),
         ];
-        for ((pool, bytes), supplied) in sides.into_iter().zip(&mut self.supplied) {
+        for ((pool, bytes), supplied) in sides.into_iter().zip(&mut self.state.supplied) {
             while *supplied < count {
-                // Pinning memory takes longer than it saves in one transfer.
+                // With only one slab, pinning memory would take longer than it saves.
                 let memory =
                     if self.flow.slabs == 1 { pageable(bytes) } else { backend.staging(bytes) };
                 // The reader may have finished already.
@@ -98,8 +80,12 @@ impl<'a> Worker<'a> {
                 *supplied += 1;
             }
         }
-        // A download into pages that were never touched takes their faults on one thread.
-        if self.flow.slabs == 1 && self.flow.cut.device_bytes > 0 && self.unfinished.is_empty() {
+        // A download into untouched pages takes all their page faults on one thread, so the pages
+        // are touched in parallel first.
+        if self.flow.slabs == 1
+            && self.flow.cut.device_bytes > 0
+            && self.state.unfinished.is_empty()
+        {
             let mut output = self.flow.lease(self.outputs)?;
             let pages = output.par_chunks_mut(4096).with_min_len(512);
             self.flow.filters.install(|| pages.for_each(|page| page[0] = 0));
@@ -107,7 +93,7 @@ impl<'a> Worker<'a> {
         let mut engine = backend.start(block)?;
         let result = self.feed(backend, &mut *engine);
         if result.is_err() {
-            self.unfinished.extend(engine.abandon());
+            self.state.unfinished.extend(engine.abandon());
         }
         result
     }
@@ -115,7 +101,7 @@ impl<'a> Worker<'a> {
     fn feed(&mut self, backend: &dyn Backend, engine: &mut dyn Engine) -> Result<()> {
         let flow = self.flow;
         loop {
-            let job = match self.unfinished.pop_front() {
+            let job = match self.state.unfinished.pop_front() {
                 Some(job) => job,
                 None => match self.slabs.recv() {
                     Ok(slab) => SlabJob { slab, output: flow.lease(self.outputs)? },
@@ -133,10 +119,12 @@ impl<'a> Worker<'a> {
         engine: &mut dyn Engine,
         more_input: bool,
     ) -> Result<()> {
-        while let Some(SlabResult { job, counts, timings, spots }) = engine.pop(more_input)? {
-            if let Err(error) = self.check(backend, &job, &spots) {
-                self.is_output_in_doubt = self.has_delivered;
-                self.unfinished.push_front(job);
+        while let Some(SlabResult { job, counts, timings, check_regions }) =
+            engine.pop(more_input)?
+        {
+            if let Err(error) = self.check(backend, &job, &check_regions) {
+                self.state.is_output_in_doubt = self.state.has_delivered;
+                self.state.unfinished.push_front(job);
                 return Err(error);
             }
             let SlabJob { slab, output } = job;
@@ -146,31 +134,36 @@ impl<'a> Worker<'a> {
                 outcome.clipped += counts.clipped;
             });
             timings.into_iter().for_each(|timing| self.flow.log(slab.index, timing));
-            let filtered = Filtered {
-                index: slab.index,
-                volume: slab.volume,
-                region: slab.region.clone(),
-                output,
-            };
+            let Slab { index, volume, .. } = *slab;
+            let filtered = Filtered { index, volume, region: slab.region.clone(), output };
             self.to_writer.send(filtered).map_err(|_| Error::Interrupted)?;
-            self.has_delivered = true;
+            self.state.has_delivered = true;
         }
         Ok(())
     }
 
-    fn check(&self, backend: &dyn Backend, job: &SlabJob, spots: &[Spot]) -> Result<()> {
-        if spots.is_empty() {
+    fn check(
+        &self,
+        backend: &dyn Backend,
+        job: &SlabJob,
+        check_regions: &[CheckRegion],
+    ) -> Result<()> {
+        if check_regions.is_empty() {
             return Ok(());
         }
         let program = self.flow.task.program;
         let wrong = self
             .flow
             .filters
-            .install(|| spots.iter().find_map(|spot| wrong_voxel(program, job, spot)));
+            .install(|| check_regions.iter().find_map(|it| wrong_voxel(program, job, it)));
         wrong.map_or(Ok(()), |[x, y, z]| {
-            Err(Error::Device(format!(
-                "{} gave a wrong voxel at {x},{y},{z}, so its driver is faulty: update it, or use --device cpu",
-                backend.name()
+            Err(Error::device(message!(
+                format!(
+                    "{} gave a wrong voxel at {x},{y},{z}, so its driver is faulty: update it, or \
+                     use ",
+                    backend.name()
+                ),
+                JobOption::Device.set_to("cpu")
             )))
         })
     }
@@ -180,13 +173,15 @@ impl<'a> Worker<'a> {
 pub fn check_counts(task: &Task, slab: &Slab, counts: Counts) -> Result<()> {
     if counts.refused_nans > 0 {
         let bin = task.program.bin()[Z];
-        return Err(Error::Data(format!(
-            "there is a NaN in or near slices {} to {}, and --nan error refuses it; drop that option, or use --nan propagate",
-            slab.region[Z].start * bin,
-            slab.region[Z].end * bin - 1
+        let (first, last) = (slab.region[Z].start * bin, slab.region[Z].end * bin - 1);
+        return Err(Error::data(message!(
+            "there is a NaN in or near slices {first} to {last}, and ",
+            parameter_set_to("nan", "error"),
+            " refuses it; drop that option, or use ",
+            parameter_set_to("nan", "propagate")
         )));
     }
-    match counts.clipped > 0 && task.holds_labels {
+    match counts.clipped > 0 && task.hints.holds_labels {
         true => Err(clipped_labels(task.program.output())),
         false => Ok(()),
     }

@@ -30,7 +30,8 @@ pub struct Columns<F> {
 }
 
 impl<F: Float> Columns<F> {
-    /// The most memory that it takes. No two steps of a vector start at the same input.
+    /// The most memory that the taps take. The bound holds because no two steps of a vector start
+    /// at the same input.
     pub fn bytes(isa: InstructionSet, kernel: &AxisKernel, outputs: usize) -> usize {
         let lanes = (vector_bytes(isa) / size_of::<F>()).min(outputs);
         let steps = outputs.div_ceil(lanes) * kernel.longest_span(lanes);

@@ -13,7 +13,7 @@ pub type Taps = Vec<(usize, f64)>;
 
 #[derive(Clone, Copy, Debug)]
 pub struct AxisKernel {
-    /// That of the input.
+    /// The length of the input along the axis.
     length: usize,
     pub scale: f64,
     offset: f64,
@@ -59,12 +59,13 @@ impl AxisKernel {
         }
     }
 
-    /// The edge voxel repeats.
+    /// Clamps a position to the volume, so that the edge voxel repeats.
     fn inside(&self, position: f64) -> usize {
         (position as usize).min(self.length - 1)
     }
 
-    /// The inputs of some outputs. Neither end falls as the outputs move on.
+    /// The range of inputs that some outputs read. Later outputs never give an earlier start or
+    /// end.
     pub fn span(&self, outputs: &Range<usize>) -> Range<usize> {
         let [first, last] = [outputs.start, outputs.end.saturating_sub(1)];
         self.inside(self.support(first)[0])..self.inside(self.support(last)[1]) + 1
@@ -76,7 +77,8 @@ impl AxisKernel {
         if self.is_untouched { outputs } else { self.inside(distance + 1.0) + 1 }
     }
 
-    /// None has the weight 0, and an output that lies outside has none at all.
+    /// The taps of one output. No tap has the weight 0, and an output that lies outside the input
+    /// has no taps.
     pub fn taps(&self, index: usize) -> Taps {
         let (centre, [first, last]) = (self.centre(index), self.support(index));
         let inside = -ROUNDING..=self.length as f64 + ROUNDING;

@@ -15,7 +15,7 @@ use crate::{
         simd::{Aligned, InstructionSet, dispatch},
     },
     global::{convert, widen},
-    volume::{Region, SampleType, X, Y, Z, extent_of, voxel_count},
+    volume::{Region, SampleType, X, Y, Z, extent_of, voxel_count, with_type},
 };
 
 /// The samples of a box. Its planes form a ring: plane `z` is stored at `z % planes`.
@@ -46,11 +46,11 @@ pub struct Slab<'a, F> {
     pub output: SampleType,
     pub region: &'a Region,
     pub columns: &'a Columns<F>,
-    /// Those of each of its rows, and of each of its planes.
+    /// The taps of each of the slab's rows, and of each of its planes.
     pub taps: [&'a [Taps]; 2],
 }
 
-/// One thread's two boxes and one row.
+/// The buffers of one thread: two boxes and one row.
 pub type Scratch<F> = [Aligned<F>; 3];
 
 impl<F: Float> Slab<'_, F> {
@@ -128,7 +128,7 @@ impl<F: Float> Slab<'_, F> {
         let (sample, row) = (self.input.sample, self.input.row(y, z));
         let picked = &mut spare[..self.region[X].len() * sample.bytes()];
         with_word!(sample, W => self.columns.pick::<W>(cast_slice(row), cast_slice_mut(picked)));
-        convert(self.isa, (sample, picked), self.output, into)
+        convert(self.isa, sample, picked, self.output, into)
     }
 }
 

@@ -2,24 +2,24 @@
 
 use serde::Serialize;
 
-use super::{
-    distribution::Distribution,
-    noise::{self, Estimate},
-    tally::Tally,
-};
 use crate::{
     error::{Error, Result},
+    global::{
+        levels::Distribution,
+        noise::{self, Estimate, Lattice},
+    },
     graph::{
         level::Level,
         measurement::{Measurement, Purpose},
     },
     job::passes::{Part, Passes},
+    message::{JobOption, Message, message, parameter, parameter_set_to},
     text::listed,
-    volume::SampleType,
+    volume::{SampleType, X, Y, Z, extent_of},
 };
 
-/// Calls a function for each part of the measured value that belongs to a channel. There is one for
-/// each input.
+/// Given a channel, calls a function with that channel's part of the measured value, once for each
+/// input that is measured.
 pub type ForEachPart<'a> = dyn FnMut(usize, &mut Visit) -> Result<()> + 'a;
 pub type Visit<'a> = dyn FnMut(&mut Passes, &Part) -> Result<()> + 'a;
 
@@ -27,7 +27,7 @@ pub struct Found {
     /// For each channel, the levels as steps take them: one pair, or the noise of each volume.
     pub levels: Vec<Vec<[f64; 2]>>,
     pub measured: Vec<Measured>,
-    pub notes: Vec<String>,
+    pub notes: Vec<Message>,
 }
 
 /// A level as the report gives it.
@@ -37,32 +37,36 @@ pub struct Measured {
     filter: &'static str,
     option: &'static str,
     level: String,
-    /// For each channel. NaN, which JSON gives as null, if it has no finite voxel.
+    /// The level of each channel. It is NaN, or null in JSON, if the channel has no finite voxel.
     values: Vec<f64>,
     /// The noise of each volume of each channel, where a channel has several.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     volumes: Vec<Vec<f64>>,
 }
 
-/// With all the digits that matter, so that the number gives the same output again.
+/// Prints a number with all the digits that matter, so that typing it gives the same output again.
 fn spelt(number: impl std::fmt::Debug) -> String {
     format!("{number:?}").trim_end_matches(".0").to_owned()
 }
 
-/// Lists the first few channels' words.
-fn by_channel(channels: usize, word: impl Fn(usize) -> String) -> String {
+/// Lists a word for each of the first few channels.
+fn by_channel(channels: usize, word: impl Fn(usize) -> String) -> Message {
     const MOST_LISTED: usize = 8;
-    let mut words: Vec<String> = (0..channels.min(MOST_LISTED)).map(word).collect();
-    words.extend((channels > MOST_LISTED).then(|| "more (see --report)".into()));
-    listed(&words, "and") + if channels > 1 { ", by channel" } else { "" }
+    let words = Vec::from_iter((0..channels.min(MOST_LISTED)).map(word));
+    match channels {
+        ..=1 => words.concat().into(),
+        ..=MOST_LISTED => message!(listed(&words, "and"), ", by channel"),
+        _ => message!(words.join(", "), " and more (see ", JobOption::Report, "), by channel"),
+    }
 }
 
 fn spelt_as(sample: SampleType, value: f64) -> String {
     if sample == SampleType::F32 { spelt(value as f32) } else { spelt(value) }
 }
 
-/// Tells the values of an option as it would take them: one level, or both of a range.
-fn note(measured: &[Measured], sample: SampleType) -> String {
+/// Words the measured values of an option as the option would take them: one level, or both levels
+/// of a range.
+fn note(measured: &[Measured], sample: SampleType) -> Message {
     let Measured { filter, option, values, .. } = &measured[0];
     let join =
         |word: &dyn Fn(&Measured) -> String| Vec::from_iter(measured.iter().map(word)).join(":");
@@ -71,7 +75,8 @@ fn note(measured: &[Measured], sample: SampleType) -> String {
         false => join(&|it| spelt_as(sample, it.values[channel])),
     };
     let level = join(&|it| it.level.clone());
-    format!("{filter} --{option} {level} is {}", by_channel(values.len(), of_channel))
+    let values = by_channel(values.len(), of_channel);
+    message!("{filter} ", parameter_set_to(option, level), " is ", values)
 }
 
 fn asked(measurement: &Measurement, channel: usize) -> [Level; 2] {
@@ -113,20 +118,19 @@ fn levels(
     let (is_range, mut found) = (measurement.purpose == Purpose::Range, Vec::new());
     for &channel in channels {
         let asked = asked(measurement, channel);
-        let Distribution { levels, moments, .. } =
-            Distribution::measure([own, sample], (&asked, false), |question| {
-                let mut tally = Tally::new(question, sample);
-                for_each(channel, &mut |passes, part| passes.compute(part, &mut &mut tally))?;
-                Ok(tally.answer())
-            })?;
-        let varies = moments.range.is_some_and(|[least, greatest]| least < greatest);
+        let wanted = [asked[0], asked[1], Level::Min, Level::Max];
+        let Distribution { levels, .. } = Distribution::measure(own, sample, &wanted, |tally| {
+            for_each(channel, &mut |passes, part| passes.compute(part, tally))
+        })?;
+        let varies = levels[2] < levels[3];
         if is_range && levels[0] == levels[1] && varies {
-            return Err(Error::Data(format!(
-                "rescale --from {}:{} is {} at both ends, which would erase the voxels that differ; \
-                 give wider levels, such as min:max, or a --mask",
-                asked[0],
-                asked[1],
-                spelt(levels[0])
+            let (from, level) = (format!("{}:{}", asked[0], asked[1]), spelt(levels[0]));
+            return Err(Error::data(message!(
+                "rescale ",
+                parameter_set_to("from", from),
+                " is {level} at both ends, which would erase the voxels that differ; give wider \
+                 levels, such as min:max, or a ",
+                JobOption::Mask
             )));
         }
         found.push([levels[0], levels[1]]);
@@ -152,12 +156,14 @@ fn levels(
     };
     let below = levels[0][0][1];
     if let Some(note) = notes.last_mut().filter(|_| below > measured[1].values[0]) {
-        *note += &format!("; it takes that value too, as --below {} would", spelt_as(own, below));
+        let strict = parameter_set_to("below", spelt_as(own, below));
+        note.push(message!("; it takes that value too, as ", strict, " would"));
     }
     Ok(Found { levels, measured: sides.map(|side| measured[side].clone()).collect(), notes })
 }
 
-/// The noise is NaN, which leaves a volume unchanged, where there is no finite voxel.
+/// Measures the noise. Where a volume has no finite voxel, its noise is NaN, and the filter leaves
+/// it unchanged.
 fn noise(
     measurement: &Measurement,
     has_strength: bool,
@@ -167,12 +173,16 @@ fn noise(
     let (stage, filter) = measurement.stage;
     let settled = |estimate| match estimate {
         Estimate::Noise(noise) => Ok(noise),
-        // A strength that is given smooths without any noise.
+        // A filter that was given a strength still smooths if the noise is taken as 0.
         _ if has_strength => Ok(0.0),
         Estimate::NoVoxel if !measurement.is_masked => Ok(f64::NAN),
-        _ => Err(Error::Data(format!(
+        _ => Err(Error::data(message!(
             "{filter} cannot estimate the noise, as the places that it samples hold no 3x3 patch \
-             of valid voxels that vary; give --noise, which stats --crop finds in a smaller box"
+             of valid voxels that vary; give ",
+            parameter("noise"),
+            ", which stats ",
+            JobOption::Crop,
+            " finds in a smaller box"
         ))),
     };
     let mut by_volume: Vec<Vec<f64>> = Vec::new();
@@ -181,24 +191,24 @@ fn noise(
             Vec::from_iter(measurement.given(channel).map(|it| Estimate::Noise(it[0])));
         if estimates.is_empty() {
             for_each(channel, &mut |passes, part| {
-                noise::estimate(passes, part).map(|it| estimates.extend(it))
+                estimate(passes, part).map(|it| estimates.extend(it))
             })?;
         }
         by_volume.push(estimates.into_iter().map(settled).collect::<Result<_>>()?);
     }
     let spell = |channel: usize| {
-        let ends = [f64::min, f64::max].map(|end| by_volume[channel].iter().copied().reduce(end));
-        match ends.map(|end| end.filter(|it| !it.is_nan())) {
+        let range = [f64::min, f64::max].map(|end| by_volume[channel].iter().copied().reduce(end));
+        match range.map(|end| end.filter(|it| !it.is_nan())) {
             [Some(least), Some(most)] if least < most => {
                 format!("{} to {}", spelt(least), spelt(most))
             }
             [least, _] => least.map_or("unknown".into(), spelt),
         }
     };
-    let mut note =
-        format!("{filter} estimates the noise as {}", by_channel(by_volume.len(), spell));
+    let mut note = message!("{filter} estimates the noise as ", by_channel(by_volume.len(), spell));
     if !has_strength && by_volume.iter().flatten().any(|&noise| noise == 0.0) {
-        note += "; data with no noise comes back unchanged, unless you give --noise";
+        note.push("; data with no noise comes back unchanged, unless you give ");
+        note.push(parameter("noise"));
     }
     let levels =
         by_volume.iter().map(|all| all.iter().map(|&it| [it, f64::NAN]).collect()).collect();
@@ -211,4 +221,24 @@ fn noise(
         volumes: if by_volume[0].len() > 1 { by_volume } else { Vec::new() },
     };
     Ok(Found { levels, measured: vec![measured], notes: vec![note] })
+}
+
+/// Estimates the noise of each volume of a part, which has the whole extent of its value.
+fn estimate(passes: &mut Passes, part: &Part) -> Result<Vec<Estimate>> {
+    // Planes that are closer than this are read faster in one pass, as they may share chunks.
+    const LEAST_GAP: usize = 32;
+    let Part { value, ref volumes, ref region } = *part;
+    let mut lattice = Lattice::new(extent_of(region), passes.context.graph.shapes[value].sample);
+    if region[Z].len() / lattice.planes.len() < LEAST_GAP + passes.halo(value, Z) {
+        passes.compute(part, &mut lattice)?;
+        return Ok(lattice.estimates());
+    }
+    for (index, &volume) in volumes.iter().enumerate() {
+        for z in lattice.planes.clone() {
+            let region = [region[X].clone(), region[Y].clone(), z..z + 1];
+            lattice.skipped = (index, z);
+            passes.compute(&Part { value, volumes: vec![volume], region }, &mut lattice)?;
+        }
+    }
+    Ok(lattice.estimates())
 }

@@ -2,13 +2,12 @@
 
 use serde_json::{Map, Value, json};
 
-use super::{
-    distribution::{Distribution, is_narrow},
-    noise::{self, Estimate, Lattice},
-    tally::Tally,
-};
 use crate::{
     error::Result,
+    global::{
+        levels::{Distribution, Tally, is_narrow},
+        noise::{self, Estimate, Lattice},
+    },
     graph::level::Level,
     job::{
         Input,
@@ -18,6 +17,7 @@ use crate::{
         region,
         request::Request,
     },
+    message::Message,
     spec::json::number,
     stream::{Runner, record::Observer},
     volume::{Region, Sink, extent_of},
@@ -25,12 +25,13 @@ use crate::{
 
 pub const PERCENTILES: [f64; 5] = [0.1, 1.0, 50.0, 99.0, 99.9];
 
-/// Of the finite real-world values of one channel. What cannot be known is NaN.
+/// The statistics of the finite real-world values of one channel. A number that cannot be known is
+/// NaN.
 pub struct Statistics {
     pub channel: usize,
     pub count: u64,
     pub nan: u64,
-    /// With their names: min, max, mean, std, otsu and noise.
+    /// The min, max, mean, std, otsu and noise, each with its name.
     pub measures: [(&'static str, f64); 6],
     pub percentiles: [f64; 5],
     /// The centre and count of each of Otsu's bins.
@@ -49,15 +50,15 @@ impl Statistics {
     }
 }
 
-/// An input that is ready to be measured. Of the request's filter, only the mask counts.
+/// Measures each chosen channel of an input. Of the request's filter, only the mask is used.
 pub fn measure(
     request: &Request,
     input: Input,
     runner: &Runner,
     observer: &dyn Observer,
-) -> Result<(Vec<Statistics>, Vec<String>)> {
+) -> Result<(Vec<Statistics>, Vec<Message>)> {
     let name = input.name("the input");
-    let mut notes: Vec<_> = input.notes().iter().map(|note| format!("{name}: {note}")).collect();
+    let mut notes: Vec<_> = input.messages().iter().map(|note| note.clone().about(&name)).collect();
     let mut chain = Chain::bind(&request.filter, &request.options, input, Target::Measured)?;
     notes.append(&mut chain.notes);
     overwrites::check_side_files(request, &chain.inputs)?;
@@ -70,56 +71,46 @@ pub fn measure(
     if channels.len() == 1 && is_narrow(own) {
         passes.last_reads.extend(0..inputs);
     }
-    let levels: Vec<_> =
-        PERCENTILES.map(Level::Percentile).into_iter().chain([Level::Otsu]).collect();
+    let mut asked = vec![Level::Min, Level::Max, Level::Otsu, Level::Mean];
+    asked.extend(PERCENTILES.map(Level::Percentile));
     let mut all = Vec::new();
     for (&channel, volumes) in chain.selection.channels.iter().zip(channels) {
         let part = Part { value, volumes, region: region.clone() };
         let mut lattice = Lattice::new(extent_of(&region), sample);
-        let found = Distribution::measure([own, sample], (&levels, true), |question| {
-            let mut tally = Tally::new(question, sample);
-            let lattice = (question.known_digits == 0).then_some(&mut lattice);
-            passes.compute(&part, &mut Both { tally: &mut tally, lattice })?;
-            Ok(tally.answer())
+        let mut first_pass = Some(&mut lattice);
+        let found = Distribution::measure(own, sample, &asked, |tally| {
+            passes.compute(&part, &mut TallyAndLattice(tally, first_pass.take()))
         })?;
-        let Distribution { moments, nans, levels, histogram } = found;
-        let [min, max] = moments.range.unwrap_or([f64::NAN; 2]);
-        let mean = if moments.count > 0 { moments.mean } else { f64::NAN };
-        let std = (moments.squares / moments.count as f64).sqrt();
-        all.push(Statistics {
-            channel,
-            count: moments.count,
-            nan: nans,
-            measures: [
-                ("min", min),
-                ("max", max),
-                ("mean", mean),
-                ("std", std),
-                ("otsu", levels[PERCENTILES.len()]),
-                ("noise", noise::typical(lattice.estimates().into_iter().map(Estimate::number))),
-            ],
-            percentiles: std::array::from_fn(|index| levels[index]),
-            histogram: coarsened(&histogram),
-        });
+        let Distribution { count, nans: nan, mean, deviation, levels, histogram } = found;
+        let [min, max, otsu, _, percentiles @ ..] =
+            <[f64; 9]>::try_from(levels).expect("each level has a value");
+        let noise = noise::typical(lattice.estimates().into_iter().map(Estimate::number));
+        let measures = [
+            ("min", min),
+            ("max", max),
+            ("mean", mean),
+            ("std", deviation),
+            ("otsu", otsu),
+            ("noise", noise),
+        ];
+        let histogram = coarsened(&histogram);
+        all.push(Statistics { channel, count, nan, measures, percentiles, histogram });
     }
     passes.finish()?;
     Ok((all, notes))
 }
 
-/// At most 256 bins, each of the same whole number of the given ones.
+/// Joins neighbouring bins in equal groups, so that at most 256 remain.
 fn coarsened(histogram: &[(f64, u64)]) -> Vec<(f64, u64)> {
     let bins = histogram.chunks(histogram.len().div_ceil(256).max(1));
     bins.map(|bin| (bin[bin.len() / 2].0, bin.iter().map(|it| it.1).sum())).collect()
 }
 
-struct Both<'a, 'b> {
-    tally: &'a mut Tally<'b>,
-    lattice: Option<&'a mut Lattice>,
-}
+struct TallyAndLattice<'a, 'b>(&'a mut Tally<'b>, Option<&'a mut Lattice>);
 
-impl Sink for Both<'_, '_> {
+impl Sink for TallyAndLattice<'_, '_> {
     fn write(&mut self, volume: usize, region: &Region, voxels: &[u8]) -> Result<()> {
-        self.lattice.iter_mut().for_each(|lattice| lattice.take(volume, region, voxels));
-        self.tally.write(volume, region, voxels)
+        self.1.iter_mut().for_each(|lattice| lattice.take(volume, region, voxels));
+        self.0.write(volume, region, voxels)
     }
 }

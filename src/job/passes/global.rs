@@ -4,6 +4,7 @@ use std::time::Instant;
 
 use super::{Passes, View, plan::Part};
 use crate::{
+    backend::engine::Timing,
     error::{Error, Result},
     graph::{
         global::{GlobalOp, Upstream, Wanted},
@@ -14,29 +15,25 @@ use crate::{
 };
 
 impl Passes<'_> {
-    /// Returns how many voxels were clipped.
+    /// Runs an operation on `input` to give a part. Returns how many voxels were clipped.
     pub(super) fn run_global(
         &mut self,
-        (op, input): (&dyn GlobalOp, Value),
+        op: &dyn GlobalOp,
+        input: Value,
         Part { value, volumes, region }: &Part,
         sink: &mut dyn Sink,
     ) -> Result<u64> {
         let (runner, shapes) = (self.context.runner, &self.context.graph.shapes);
-        // The sink and the steps before the operation share the other half.
+        // The operation gets half of the free memory. The sink and the steps before the operation
+        // share the other half.
         let free = runner.memory_beside(self.reserved_bytes, sink)?;
         let (memory, for_sink) = (free / 2, sink.least_memory() + sink.prepare(free / 8));
         let (output, threads) = (shapes[*value].sample, runner.threads());
         let wanted =
             Wanted { volumes, region, input: shapes[input].sample, output, memory, threads };
         let (began, progress) = (self.began, self.progress.clone());
-        let mut sink = Watched {
-            sink,
-            observer: &*progress,
-            counts: op.needs_source(),
-            began,
-            spans: Vec::new(),
-        };
-        let start = began.elapsed().as_secs_f64();
+        let (counts, start) = (op.needs_source(), Instant::now());
+        let mut sink = Watched { sink, observer: &*progress, counts, began, spans: Vec::new() };
         let clipped = if op.needs_source() {
             op.run(&mut self.views(&[input], None).remove(0), &wanted, &mut sink)
         } else {
@@ -46,8 +43,11 @@ impl Passes<'_> {
                 Streamed { passes: self, value: input, all, reserved: memory + for_sink };
             op.run(&mut streamed, &wanted, &mut sink)
         }?;
-        let (queue, end) = (op.name().into(), began.elapsed().as_secs_f64());
-        self.outcome.spans.push(Span { queue, activity: Activity::Kernel, slab: 0, start, end });
+        self.outcome.spans.push(Span::of(
+            Timing::since(start, op.name(), Activity::Kernel),
+            0,
+            began,
+        ));
         self.outcome.spans.append(&mut sink.spans);
         Ok(clipped)
     }
@@ -85,11 +85,13 @@ impl Upstream for Streamed<'_, '_> {
     }
 }
 
-/// Tells the progress of an operation, times its writes, and stops it when it is asked to.
+/// The sink of an operation. It reports progress, times the writes, and stops the operation when
+/// the observer asks for that.
 struct Watched<'a> {
     sink: &'a mut dyn Sink,
     observer: &'a dyn Observer,
-    /// An operation that streams its input shows its progress there.
+    /// Whether writes count as progress. If the operation streams its input, that stream counts
+    /// instead.
     counts: bool,
     began: Instant,
     spans: Vec<Span>,
@@ -100,16 +102,10 @@ impl Sink for Watched<'_> {
         if self.observer.should_stop() {
             return Err(Error::Interrupted);
         }
-        let start = self.began.elapsed().as_secs_f64();
+        let start = Instant::now();
         self.sink.write(volume, region, voxels)?;
-        let (slab, end) = (self.spans.len(), self.began.elapsed().as_secs_f64());
-        self.spans.push(Span {
-            queue: "writer".into(),
-            activity: Activity::Write,
-            slab,
-            start,
-            end,
-        });
+        let timing = Timing::since(start, "writer", Activity::Write);
+        self.spans.push(Span::of(timing, self.spans.len(), self.began));
         if self.counts {
             self.observer.written(voxel_count(extent_of(region)) as u64);
         }

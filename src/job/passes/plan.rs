@@ -1,26 +1,33 @@
 //! Decides which values of a graph are stored, and lists the passes that give its result.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Range,
+    sync::Arc,
+};
 
 use super::{Context, temporary::Temporary};
 use crate::{
     backend::cpu::nanoseconds_per_voxel,
+    error::Result,
+    format::check_scratch_space,
     graph::{
+        global::GlobalOp,
         measurement::{Measurement, Numbers, Purpose},
         step::{Value, Work},
-        whole::Node,
+        whole::{Cone, Node},
     },
     job::measure::levels,
     plan::regions_read,
-    volume::{Region, Z, extent_of, voxel_count, whole},
+    volume::{Region, X, Y, Z, extent_of, voxel_count, whole},
 };
 
 /// A chain whose halo along z is no deeper than this is never cut into passes.
 const SHALLOW_HALO: usize = 32;
-/// Slabs of this size are never too large.
+/// Slabs of up to this many bytes are no reason to cut a chain.
 const SMALL_BYTES: u64 = 64 << 20;
 
-/// Passes over one value run in this order.
+/// What a pass does with its value. Passes over the same value run in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Goal {
     Store,
@@ -58,10 +65,14 @@ pub struct Pass {
     pub part: Part,
     /// What its steps compute: the part itself, or the input of a global operation.
     pub streamed: Part,
-    /// How often it goes over that. A percentile takes several times.
+    /// How often it goes over the streamed part. Measuring a percentile takes several times.
     pub times: usize,
-    /// The inputs and the stored values that it reads.
-    pub reads: Vec<Value>,
+    /// The steps that give `streamed`, and the inputs and stored values that they read.
+    pub cone: Cone,
+    /// The global operation that makes `part` from `streamed`.
+    pub op: Option<Arc<dyn GlobalOp>>,
+    /// The region of `streamed` that lies under the job's output. The rest is halo.
+    under_output: Region,
     /// The size of what it stores, and whether that goes to a scratch file.
     pub stored_bytes: u64,
     pub is_on_disk: bool,
@@ -70,14 +81,42 @@ pub struct Pass {
     pub scratch_bytes: u64,
 }
 
+impl Pass {
+    /// The most voxels that it goes over.
+    pub fn voxels(&self) -> u64 {
+        self.streamed.voxels().max(self.part.voxels()) * self.times as u64
+    }
+
+    /// Whether its global operation reads the input itself, so that nothing is streamed.
+    pub fn op_reads_source(&self) -> bool {
+        self.op.as_ref().is_some_and(|op| op.needs_source())
+    }
+
+    /// The boxes that make up what it streams outside the region under the job's output.
+    pub fn halo_boxes(&self) -> Vec<Region> {
+        let (mut rest, mut boxes) = (self.streamed.region.clone(), Vec::new());
+        for axis in [Z, Y, X] {
+            let (all, own) = (rest[axis].clone(), &self.under_output[axis]);
+            let [start, end] = [own.start, own.end].map(|it| it.clamp(all.start, all.end));
+            for side in [all.start..start, end..all.end] {
+                rest[axis] = side;
+                boxes.extend((!rest.iter().any(Range::is_empty)).then(|| rest.clone()));
+            }
+            rest[axis] = start..end;
+        }
+        boxes
+    }
+}
+
 impl Context<'_> {
-    /// The passes in their order. The last gives `wanted`. No pass makes a measurement that is
-    /// `found` already.
-    pub(super) fn plan(&self, wanted: &Part, found: &[Vec<Numbers>]) -> Vec<Pass> {
-        let (mut stored, mut memory) =
-            (self.first_stored(wanted, found), self.memory_for_temporaries());
-        loop {
-            let mut passes = self.passes(wanted, &stored, found);
+    /// Lists the passes that give `wanted`, and checks that their scratch files will fit. No pass
+    /// makes a measurement that is in `found` already.
+    pub(super) fn plan(&self, wanted: &Part, found: &[Vec<Numbers>]) -> Result<Vec<Pass>> {
+        let is_open = |index: usize| found.get(index).is_none_or(Vec::is_empty);
+        let mut stored = self.first_stored(wanted, &is_open);
+        let mut memory = self.memory_for_temporaries();
+        let passes = loop {
+            let mut passes = self.passes(wanted, &stored, &is_open);
             place_temporaries(&mut passes, memory);
             let mut more = Vec::from_iter(self.shared_result(&passes, &stored));
             if more.is_empty() {
@@ -88,14 +127,18 @@ impl Context<'_> {
             };
             match more.is_empty() {
                 true if passes.iter().any(is_cramped) => memory = 0,
-                true => return passes,
+                true => break passes,
                 false => stored.extend(more),
             }
+        };
+        if let Some(bytes @ 1..) = passes.iter().map(|pass| pass.scratch_bytes).max() {
+            check_scratch_space(&self.scratch_folder(), bytes)?;
         }
+        Ok(passes)
     }
 
     /// The values that must be stored, and those that cost more to compute again for a measurement.
-    fn first_stored(&self, wanted: &Part, found: &[Vec<Numbers>]) -> BTreeSet<Value> {
+    fn first_stored(&self, wanted: &Part, is_open: &dyn Fn(usize) -> bool) -> BTreeSet<Value> {
         let graph = self.graph;
         let mut stored = BTreeSet::from_iter(graph.repeated_values());
         for (value, node) in graph.nodes.iter().enumerate() {
@@ -105,7 +148,7 @@ impl Context<'_> {
             }
         }
         let share = wanted.voxels() as f64 / self.whole(wanted.value).voxels() as f64;
-        for index in (0..found.len()).filter(|&index| found[index].is_empty()) {
+        for index in (0..graph.measurements.len()).filter(|&index| is_open(index)) {
             let Measurement { of, is_masked, purpose, .. } = graph.measurements[index];
             // Later steps read the value without the mask.
             let value = *graph.nodes[of].inputs().last().filter(|_| is_masked).unwrap_or(&of);
@@ -115,9 +158,10 @@ impl Context<'_> {
                 _ => 1.0,
             };
             let repeats = sampled * self.times(index) as f64 + share - 1.0;
-            // A job counts the outliers of its own region alone.
-            let is_counted = share < 1.0 && self.counts_outliers(value, &stored);
-            if !is_counted && self.pays_to_store(&self.whole(value), repeats, &stored) {
+            let cone = graph.cone(value, |it| stored.contains(&it));
+            // Outliers outside a crop would have to be counted once more, to be taken off.
+            let is_counted = share < 1.0 && self.counts_outliers(&cone);
+            if !is_counted && self.pays_to_store(&self.whole(value), &cone, repeats) {
                 stored.insert(value);
             }
         }
@@ -125,13 +169,11 @@ impl Context<'_> {
         stored
     }
 
-    /// The last result of a stage that several passes compute, and that is better stored.
+    /// Finds the last stage result that several passes compute and that should be stored instead.
     fn shared_result(&self, passes: &[Pass], stored: &BTreeSet<Value>) -> Option<Value> {
         let mut users = BTreeMap::<Value, Vec<&Pass>>::new();
         for pass in passes.iter().filter(|pass| !matches!(pass.goal, Goal::Measure(_))) {
-            let [steps, _] = self.graph.cone(pass.streamed.value, |it| pass.reads.contains(&it));
-            let results = steps.into_iter().filter(|it| self.graph.stage_results.contains(it));
-            results.for_each(|result| users.entry(result).or_default().push(pass));
+            self.stage_results(&pass.cone).for_each(|it| users.entry(it).or_default().push(pass));
         }
         let shared = users.into_iter().rev().filter(|(_, users)| users.len() > 1);
         let mut better_stored = shared.filter(|(value, users)| {
@@ -139,20 +181,23 @@ impl Context<'_> {
             let part = Part { value: *value, ..largest.expect("it has users").clone() };
             let voxels: u64 = users.iter().map(|pass| pass.streamed.voxels()).sum();
             let repeats = voxels as f64 / part.voxels() as f64 - 1.0;
-            self.counts_outliers(*value, stored) || self.pays_to_store(&part, repeats, stored)
+            let cone = self.graph.cone(*value, |it| stored.contains(&it));
+            self.counts_outliers(&cone) || self.pays_to_store(&part, &cone, repeats)
         });
         better_stored.next().map(|(value, _)| value)
     }
 
-    fn counts_outliers(&self, value: Value, stored: &BTreeSet<Value>) -> bool {
-        let [steps, _] = self.graph.cone(value, |it| stored.contains(&it));
-        let mut works = steps.iter().filter_map(|&it| Some(&self.graph.step(it)?.work));
+    fn stage_results(&self, cone: &Cone) -> impl Iterator<Item = Value> {
+        cone.steps.iter().copied().filter(|it| self.graph.stage_results.contains(it))
+    }
+
+    pub(super) fn counts_outliers(&self, cone: &Cone) -> bool {
+        let mut works = self.graph.steps_of(cone).map(|it| &it.1.work);
         works.any(|work| matches!(work, Work::Select(selection) if selection.outliers.is_some()))
     }
 
-    /// Whether storing a part takes less time than computing it so many more times.
-    fn pays_to_store(&self, part: &Part, repeats: f64, stored: &BTreeSet<Value>) -> bool {
-        let [steps, _] = self.graph.cone(part.value, |it| stored.contains(&it));
+    /// Whether storing a part takes less time than computing it `repeats` more times from `cone`.
+    fn pays_to_store(&self, part: &Part, cone: &Cone, repeats: f64) -> bool {
         let bytes =
             Temporary::bytes(&self.graph.shapes[part.value], &part.region, part.volumes.len());
         let nanoseconds_per_byte = match bytes <= self.memory_for_temporaries() as u64 {
@@ -160,30 +205,34 @@ impl Context<'_> {
             // All threads wait for one disk.
             false => self.runner.threads().current_num_threads().max(4) as f64,
         };
-        let saved = self.nanoseconds(&steps, part.value) * part.voxels() as f64 * repeats;
+        let saved = self.nanoseconds(cone) * part.voxels() as f64 * repeats;
         saved > bytes as f64 * nanoseconds_per_byte
     }
 
-    /// What one core takes for some steps, for each voxel of `result`.
-    pub(super) fn nanoseconds(&self, steps: &[Value], result: Value) -> f64 {
+    /// The time that one core takes for the steps of a cone, for each voxel of its result.
+    pub(super) fn nanoseconds(&self, cone: &Cone) -> f64 {
         let voxels = |value: Value| voxel_count(self.graph.shapes[value].extent) as f64;
-        let cost = |&it: &Value| Some(nanoseconds_per_voxel(self.graph.step(it)?) * voxels(it));
-        steps.iter().filter_map(cost).sum::<f64>() / voxels(result)
+        let costs =
+            self.graph.steps_of(cone).map(|(it, step)| nanoseconds_per_voxel(step) * voxels(it));
+        costs.sum::<f64>() / cone.steps.last().map_or(1.0, |&result| voxels(result))
     }
 
-    /// All time points of the chosen channels.
-    pub fn whole(&self, value: Value) -> Part {
+    /// All time points of the chosen channels of a value.
+    fn whole(&self, value: Value) -> Part {
         let channels = self.volumes.channels.iter();
-        let volumes = channels.flat_map(|&channel| self.volumes_of(value, channel)).collect();
+        let volumes = channels.flat_map(|&channel| self.channel(value, channel).volumes).collect();
         Part { value, volumes, region: whole(self.graph.shapes[value].extent) }
     }
 
-    pub fn volumes_of(&self, value: Value, channel: usize) -> Vec<usize> {
+    /// All time points of one channel of a value.
+    pub fn channel(&self, value: Value, channel: usize) -> Part {
         let volumes = self.volumes.by_channel[channel].iter().copied();
-        volumes.filter(|&volume| self.holder(value, volume) == volume).collect()
+        let volumes = volumes.filter(|&volume| self.holder(value, volume) == volume).collect();
+        Part { value, volumes, region: whole(self.graph.shapes[value].extent) }
     }
 
-    /// The volume in which a value is held for another. They differ if it has no time.
+    /// The volume that holds a value for `volume`. For a value without time, that is the volume of
+    /// the first time point.
     pub(super) fn holder(&self, value: Value, volume: usize) -> usize {
         if self.graph.shapes[value].has_time { volume } else { self.volumes.first_in_time[volume] }
     }
@@ -196,34 +245,47 @@ impl Context<'_> {
     }
 
     /// Works back from the result, so that each stored value holds only what is read of it.
-    fn passes(&self, wanted: &Part, stored: &BTreeSet<Value>, found: &[Vec<Numbers>]) -> Vec<Pass> {
+    fn passes(
+        &self,
+        wanted: &Part,
+        stored: &BTreeSet<Value>,
+        is_open: &dyn Fn(usize) -> bool,
+    ) -> Vec<Pass> {
         let (graph, mut passes) = (self.graph, Vec::new());
         let mut open = BTreeMap::from([((wanted.value, Goal::Write), wanted.clone())]);
+        let mut under = BTreeMap::from([(wanted.value, wanted.region.clone())]);
         while let Some(((value, goal), part)) = open.pop_last() {
             let is_made_here = !matches!(goal, Goal::Measure(_));
-            let streamed = match &graph.nodes[value] {
-                Node::Global(op, [input]) if is_made_here => Part {
-                    value: *input,
-                    volumes: part.volumes.iter().flat_map(|&it| op.input_volumes(it)).collect(),
-                    region: op.input_region(&part.region),
-                },
-                _ => part.clone(),
+            let mut under_output = under.get(&value).cloned().unwrap_or_default();
+            let (op, streamed) = match &graph.nodes[value] {
+                Node::Global(op, [input]) if is_made_here => {
+                    let volumes =
+                        part.volumes.iter().flat_map(|&it| op.input_volumes(it)).collect();
+                    under_output = self.under_operation(&**op, value, &under_output);
+                    let region = op.input_region(&part.region);
+                    (Some(op.clone()), Part { value: *input, volumes, region })
+                }
+                _ => (None, part.clone()),
             };
             let is_stored = |it| stored.contains(&it) && !(is_made_here && it == value);
             let cone = graph.cone(streamed.value, is_stored);
-            let program = graph.program(&cone, found, &[0]).fitted();
-            let [steps, reads] = cone;
-            for (&value, region) in reads.iter().zip(regions_read(&program, &streamed.region)) {
+            let program = graph.outline(&cone).fitted();
+            for (input, region) in regions_read(&program, &streamed.region).into_iter().enumerate()
+            {
+                let value = cone.reads[input];
                 if stored.contains(&value) {
                     let volumes =
                         streamed.volumes.iter().map(|&it| self.holder(value, it)).collect();
                     let read = Part { value, volumes, region };
                     open.entry((value, Goal::Store)).or_insert(read.clone()).include(&read);
+                    // The reader that is nearest to the output comes first, and decides.
+                    if is_made_here {
+                        under.entry(value).or_insert(program.under(input, &under_output));
+                    }
                 }
             }
-            let needed =
-                steps.iter().filter_map(|&it| graph.step(it)).flat_map(|it| it.measurements());
-            for index in needed.filter(|&index| found[index].is_empty()) {
+            let needed = graph.steps_of(&cone).flat_map(|it| it.1.measurements());
+            for index in needed.filter(|&index| is_open(index)) {
                 let of = graph.measurements[index].of;
                 open.insert((of, Goal::Measure(index)), self.whole(of));
             }
@@ -234,7 +296,9 @@ impl Context<'_> {
                 goal,
                 part,
                 streamed,
-                reads,
+                cone,
+                op,
+                under_output,
                 is_on_disk: false,
                 memory_bytes: 0,
                 scratch_bytes: 0,
@@ -244,31 +308,40 @@ impl Context<'_> {
         passes
     }
 
+    /// The region of an operation's input that lies under a region of its result, `value`.
+    /// Neighbouring regions divide the voxels that they both read.
+    fn under_operation(&self, op: &dyn GlobalOp, value: Value, region: &Region) -> Region {
+        let (extent, input) =
+            (self.graph.shapes[value].extent, self.graph.nodes[value].inputs()[0]);
+        let read_at =
+            |at: usize| op.input_region(&extent.map(|it| at.min(it - 1)).map(|it| it..it + 1));
+        let edge = |axis: usize, at: usize| match at {
+            0 => 0,
+            _ if at == extent[axis] => self.graph.shapes[input].extent[axis],
+            _ => read_at(at - 1)[axis].end.midpoint(read_at(at)[axis].start),
+        };
+        [X, Y, Z].map(|axis| edge(axis, region[axis].start)..edge(axis, region[axis].end))
+    }
+
     fn memory_for_temporaries(&self) -> usize {
         self.runner.memory_per_task() / 2
     }
 
-    /// The result of a stage in the middle of a pass, if its halos outgrow its slabs.
+    /// If the halos of a pass outgrow its slabs, finds a stage result in its middle to store.
     fn cut_point(&self, pass: &Pass) -> Option<Value> {
         let (graph, Part { value, volumes, region }) = (self.graph, &pass.streamed);
-        let unknown = vec![Vec::new(); graph.measurements.len()];
-        let cone =
-            |result, cut| graph.cone(result, |it| pass.reads.contains(&it) || Some(it) == cut);
-        let halo = |cone| {
-            let program = graph.program(&cone, &unknown, &[0]);
-            program.halo(Z)
+        // The halo from what is stored to `result`, if the pass is cut at `cut`.
+        let halo = |result, cut| {
+            let is_stored = |it| pass.cone.reads.contains(&it) || Some(it) == cut;
+            graph.outline(&graph.cone(result, is_stored)).halo(Z)
         };
-        let depth = halo(cone(*value, None));
+        let depth = halo(*value, None);
         if depth <= SHALLOW_HALO {
             return None;
         }
-        let results = cone(*value, None)[0]
-            .iter()
-            .copied()
-            .filter(|it| it != value && graph.stage_results.contains(it))
-            .collect::<Vec<_>>();
-        let middle = results.partition_point(|&cut| 2 * halo(cone(cut, None)) < depth);
-        let deeper_half = |&cut: &Value| halo(cone(cut, None)).max(halo(cone(*value, Some(cut))));
+        let results = Vec::from_iter(self.stage_results(&pass.cone).filter(|it| it != value));
+        let middle = results.partition_point(|&cut| 2 * halo(cut, None) < depth);
+        let deeper_half = |&cut: &Value| halo(cut, None).max(halo(*value, Some(cut)));
         let cut =
             results.into_iter().skip(middle.saturating_sub(1)).take(2).min_by_key(deeper_half)?;
         if 4 * deeper_half(&cut) > 3 * depth {
@@ -290,7 +363,7 @@ impl Context<'_> {
 fn place_temporaries(passes: &mut [Pass], memory: usize) {
     for index in 0..passes.len() {
         let Pass { stored_bytes, memory_bytes, part: Part { value, .. }, .. } = passes[index];
-        let last = passes.iter().rposition(|pass| pass.reads.contains(&value));
+        let last = passes.iter().rposition(|pass| pass.cone.reads.contains(&value));
         let is_on_disk = stored_bytes > memory.saturating_sub(memory_bytes) as u64;
         passes[index].is_on_disk = is_on_disk;
         for pass in passes.iter_mut().take(last.map_or(0, |last| last + 1)).skip(index) {

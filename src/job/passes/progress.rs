@@ -1,4 +1,4 @@
-//! One bar for all passes: each counts as a share of the voxels that the job writes.
+//! One progress bar for all passes. Each pass counts as a share of the voxels that the job writes.
 
 use std::{
     ops::Range,

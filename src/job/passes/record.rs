@@ -6,10 +6,7 @@ use super::{
     Context,
     plan::{Goal, Pass},
 };
-use crate::{
-    graph::{measurement::Purpose, whole::Node},
-    stream::record::Schedule,
-};
+use crate::{graph::measurement::Purpose, stream::record::Schedule};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct PassRecord {
@@ -26,7 +23,8 @@ pub struct PassRecord {
 }
 
 impl Context<'_> {
-    /// Adds a pass to the schedule of the whole job. `own` is that of the pass's steps.
+    /// Describes a pass, and adds it to `all`, the schedule of the whole job. `own` is the schedule
+    /// of the pass's steps.
     pub(super) fn record(&self, pass: &Pass, mut own: Schedule, all: &mut Schedule) -> PassRecord {
         let does = match pass.goal {
             Goal::Store => "store".into(),
@@ -39,22 +37,17 @@ impl Context<'_> {
                 format!("measure the {what} of stage {number} ({filter})")
             }
         };
-        if let (Node::Global(op, _), Goal::Store | Goal::Write) =
-            (&self.graph.nodes[pass.part.value], pass.goal)
-        {
+        if let Some(op) = &pass.op {
             own.methods.push(op.name());
             own.devices.extend(own.devices.is_empty().then(|| self.runner.cpu_name()));
         }
+        let place = if pass.is_on_disk { "scratch" } else { "memory" };
         let record = PassRecord {
             does,
             methods: own.methods.clone(),
-            voxels: pass.streamed.voxels().max(pass.part.voxels()) * pass.times as u64,
+            voxels: pass.voxels(),
             device: own.devices.join(", "),
-            stored_in: (pass.goal == Goal::Store).then_some(if pass.is_on_disk {
-                "scratch"
-            } else {
-                "memory"
-            }),
+            stored_in: (pass.goal == Goal::Store).then_some(place),
             stored_bytes: pass.stored_bytes,
             seconds: 0.0,
         };

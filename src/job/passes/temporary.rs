@@ -1,4 +1,4 @@
-//! A volume that one pass writes and later passes read. It goes with the process.
+//! A volume that one pass writes and later passes read. It never outlives the process.
 
 use std::path::Path;
 
@@ -9,11 +9,12 @@ use crate::{
     error::Result,
     format::{Layout, Runs, ScratchArray},
     graph::whole::Shape,
-    volume::{Extent, Region, Sink, Source, X, Y, Z, extent_of, whole},
+    plan::within,
+    volume::{Extent, Region, Sink, Source, X, extent_of, whole},
 };
 
-/// It holds one region of some volumes, in memory or in a file without a name. A mask takes a bit
-/// for each voxel.
+/// One region of some volumes, held in memory or in a file without a name. A mask takes one bit for
+/// each voxel.
 pub struct Temporary {
     array: ScratchArray,
     layout: Layout,
@@ -36,10 +37,11 @@ impl Temporary {
         sizes.fold(1, |bytes: u64, size| bytes.saturating_mul(size as u64))
     }
 
-    /// Without a folder, it is held in memory.
+    /// Makes a file in `folder`, or uses memory if there is no folder.
     pub fn new(
         shape: &Shape,
-        (volumes, region): (usize, &Region),
+        volumes: usize,
+        region: &Region,
         places: Vec<usize>,
         folder: Option<&Path>,
     ) -> Result<Self> {
@@ -55,7 +57,7 @@ impl Temporary {
         Ok(Self { array, layout, region: region.clone(), is_packed, plain_bytes, places })
     }
 
-    /// Frees its memory, if it has any.
+    /// Moves the voxels to a file in `folder`, if they are in memory.
     pub fn move_to(&mut self, folder: &Path) -> Result<()> {
         if let ScratchArray::Memory(held) = &self.array {
             let mut file = ScratchArray::file(folder)?;
@@ -65,7 +67,7 @@ impl Temporary {
         Ok(())
     }
 
-    /// The bytes that hold the bits of a region, and where they lie.
+    /// Reads the bytes that hold the bits of a region. Also returns the region of those bytes.
     fn packed(&self, place: usize, region: &Region) -> Result<(Vec<u8>, Region)> {
         let [x, y, z] = region.clone();
         let mut bits = vec![0; (x.end.div_ceil(8) - x.start / 8) * y.len() * z.len()];
@@ -77,7 +79,7 @@ impl Temporary {
     fn put(&mut self, place: usize, region: &Region, bytes: &[u8]) -> Result<()> {
         let runs = self.layout.runs_of(place, region);
         match (&mut self.array, runs.unbroken_start()) {
-            // Fresh memory comes faster to several threads.
+            // The first write to a page is slow, so several threads share the copy.
             (ScratchArray::Memory(held), Some(start)) => {
                 copy_in_parallel(bytes, &mut held[start as usize..][..bytes.len()]);
                 Ok(())
@@ -114,11 +116,7 @@ impl Source for Temporary {
     }
 
     fn read(&mut self, volume: usize, region: &Region, into: &mut [u8]) -> Result<()> {
-        let region = [X, Y, Z].map(|axis| {
-            let corner = self.region[axis].start;
-            region[axis].start - corner..region[axis].end - corner
-        });
-        let place = self.places[volume];
+        let (place, region) = (self.places[volume], within(region, &self.region));
         if !self.is_packed {
             return self.array.read(&self.layout.runs_of(place, &region), into);
         }
@@ -148,7 +146,7 @@ mod tests {
             let shape =
                 Shape { sample: SampleType::U8, extent: [40; 3], has_time: true, is_binary };
             let folder = on_disk.then(|| folder.path());
-            let mut stored = Temporary::new(&shape, (2, &region), vec![1, 0], folder).unwrap();
+            let mut stored = Temporary::new(&shape, 2, &region, vec![1, 0], folder).unwrap();
             let voxels = |place: usize, [xs, ys, zs]: Region| {
                 let rows = zs.flat_map(|z| ys.clone().map(move |y| (y, z)));
                 let all =

@@ -15,8 +15,8 @@ const SLACK: f64 = 1e-3;
 /// Axes are parallel if they part by no more than this share of a voxel over their length.
 const MOST_DRIFT: f64 = 0.1;
 
-/// Files that both state their place in the world are laid over each other there. Else they share
-/// their first corner if both have a spacing, and all corners if not.
+/// Places the grid of the file `path` on the volume. If both state their place in the world, that
+/// is used. Otherwise they share their first corner if both have a spacing, and all corners if not.
 pub fn grid(path: &Path, volume: &StageInput) -> Result<Grid> {
     let Some(current) = volume.facts.grid else { return Ok(Grid::of([1; 3])) };
     let options = ReadOptions { series: Some(0), ..ReadOptions::default() };
@@ -65,12 +65,13 @@ pub fn grid(path: &Path, volume: &StageInput) -> Result<Grid> {
     Ok(grid)
 }
 
-/// In nanometres.
+/// The voxel size along an axis, in nanometres.
 fn step(spacing: &Spacing, axis: usize) -> Option<f64> {
     Some(spacing.steps[axis]? * spacing.unit?.nanometres())
 }
 
-/// The voxels of `other` in those of `own`, and in its order of axes, if their axes are parallel.
+/// Expresses the grid of `other` in the voxels and the order of axes of `own`. Returns `None` if
+/// their axes are not parallel.
 fn in_world(own: &Affine, other: &Affine, stored: Grid) -> Option<Grid> {
     let factor = |(own, other): (LengthUnit, LengthUnit)| other.nanometres() / own.nanometres();
     let factor = own.unit.zip(other.unit).map_or(1.0, factor);

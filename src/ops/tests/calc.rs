@@ -13,7 +13,7 @@ fn read(text: &str) -> Result<Expression> {
 
 /// At x, y, z = 1, 2, 4, where `v` is 3.
 fn value(expression: &Expression) -> f64 {
-    expression.evaluate::<f64>((0, [1, 2, 4]), |_, _| 3_f64.to_bits()).0
+    expression.evaluate::<f64>(0, [1, 2, 4], |_, _| 3_f64.to_bits()).0
 }
 
 #[test]

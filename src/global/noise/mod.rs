@@ -9,7 +9,6 @@ use squares::Square;
 
 use crate::{
     error::Result,
-    job::passes::{Part, Passes},
     volume::{Extent, Region, SampleType, Sink, X, Y, Z, extent_of},
 };
 
@@ -30,7 +29,7 @@ pub enum Estimate {
 }
 
 impl Estimate {
-    /// NaN if there is none.
+    /// The noise, or NaN if it could not be estimated.
     pub fn number(self) -> f64 {
         if let Self::Noise(noise) = self { noise } else { f64::NAN }
     }
@@ -41,35 +40,16 @@ pub fn typical(estimates: impl Iterator<Item = f64>) -> f64 {
     squares::quantile(estimates.filter(|it| !it.is_nan()), 0.5)
 }
 
-/// The noise of each volume of a part, which has the whole extent of its value.
-pub fn estimate(passes: &mut Passes, part: &Part) -> Result<Vec<Estimate>> {
-    // Nearer planes are read faster in one pass, as they may share a file's chunks.
-    const LEAST_GAP: usize = 32;
-    let Part { value, ref volumes, ref region } = *part;
-    let mut lattice = Lattice::new(extent_of(region), passes.context.graph.shapes[value].sample);
-    let planes = lattice.planes.clone();
-    if region[Z].len() / planes.len() < LEAST_GAP + passes.halo(value, Z) {
-        passes.compute(part, &mut &mut lattice)?;
-        return Ok(lattice.estimates());
-    }
-    for (index, &volume) in volumes.iter().enumerate() {
-        for &z in &planes {
-            let region = [region[X].clone(), region[Y].clone(), z..z + 1];
-            lattice.skipped = (index, z);
-            passes.compute(&Part { value, volumes: vec![volume], region }, &mut &mut lattice)?;
-        }
-    }
-    Ok(lattice.estimates())
-}
-
+/// Collects the squares of the volumes that are written to it, one volume after another.
 pub struct Lattice {
     extent: Extent,
     /// The width and height of a square, and how many a plane has along each.
     shape: [usize; 2],
     counts: [usize; 2],
-    planes: Vec<usize>,
+    /// The planes that are sampled.
+    pub planes: Vec<usize>,
     /// The volumes and the planes before the first that the present pass gives.
-    skipped: (usize, usize),
+    pub skipped: (usize, usize),
     sample: SampleType,
     waiting: Vec<Sampled>,
     estimates: Vec<Estimate>,
@@ -99,12 +79,13 @@ impl Lattice {
     fn kept(&self, axis: usize, plane: usize) -> impl Iterator<Item = usize> + use<> {
         const STEPS: [f64; 2] = [0.754_877_666, 0.569_840_291];
         let (length, width, count) = (self.extent[axis], self.shape[axis], self.counts[axis]);
-        let room = (length / count - width + 1) as f64;
-        let shift = ((0.5 + plane as f64 * STEPS[axis]).fract() * room) as usize;
+        let slack = (length / count - width + 1) as f64;
+        let shift = ((0.5 + plane as f64 * STEPS[axis]).fract() * slack) as usize;
         (0..count * width).map(move |it| it / width * length / count + shift + it % width)
     }
 
-    /// The volumes must come one after another.
+    /// Keeps the voxels of a region that lie on the lattice. The volumes must come one after
+    /// another.
     pub fn take(&mut self, volume: usize, region: &Region, voxels: &[u8]) {
         let [columns, rows] = [X, Y].map(|axis| self.counts[axis] * self.shape[axis]);
         let count = columns * rows * self.planes.len();
@@ -153,14 +134,14 @@ impl Lattice {
         self.estimates.par_extend(self.waiting.par_drain(..).map(judge));
     }
 
-    /// One for each volume.
+    /// Returns one estimate for each volume.
     pub fn estimates(mut self) -> Vec<Estimate> {
         self.judge_waiting();
         self.estimates
     }
 }
 
-impl Sink for &mut Lattice {
+impl Sink for Lattice {
     fn write(&mut self, volume: usize, region: &Region, voxels: &[u8]) -> Result<()> {
         self.take(volume, region, voxels);
         Ok(())

@@ -1,9 +1,12 @@
 //! Measures levels. Percentiles are exact, by radix selection: each pass settles 16 bits.
 
-use super::{
-    histogram::{li, numbered, otsu, three_classes, triangle},
-    tally::{Answer, DIGIT_BITS, Moments, Question, Ruler, Sums},
-};
+mod histogram;
+mod tally;
+
+use histogram::{li, numbered, otsu, three_classes, triangle};
+pub use tally::Tally;
+use tally::{DIGIT_BITS, Ruler, Sums, TallyPlan};
+
 use crate::{
     error::Result,
     graph::level::Level,
@@ -13,11 +16,13 @@ use crate::{
 /// The bins of Otsu's and the triangle method, except for 8 and 16-bit integers.
 const BINS: usize = 256;
 
-/// Of the finite voxels of one channel.
-#[derive(Clone, Debug, Default)]
+/// The distribution of the finite voxels of one channel.
 pub struct Distribution {
-    pub moments: Moments,
+    pub count: u64,
     pub nans: u64,
+    /// The mean and the standard deviation, if a level needed the mean.
+    pub mean: f64,
+    pub deviation: f64,
     /// The value of each level that was asked for. It is NaN if there is no voxel.
     pub levels: Vec<f64>,
     /// The centre and count of each bin, if a level needed them.
@@ -51,35 +56,35 @@ impl Distribution {
         levels.iter().map(of_level).max().unwrap_or(1)
     }
 
-    /// `ask` makes a pass. It tallies voxels of type `sample`, which before a mask were `own`.
+    /// Measures voxels of type `sample`, which were of type `own` before a mask made them floats.
+    /// `pass` writes all of them to the tally.
     pub fn measure(
-        [own, sample]: [SampleType; 2],
-        (levels, wants_moments): (&[Level], bool),
-        mut ask: impl FnMut(&Question) -> Result<Answer>,
+        own: SampleType,
+        sample: SampleType,
+        levels: &[Level],
+        mut pass: impl FnMut(&mut Tally) -> Result<()>,
     ) -> Result<Self> {
+        let mut count_by = |plan: &TallyPlan| {
+            let mut tally = Tally::new(plan, sample);
+            pass(&mut tally).map(|()| tally.totals())
+        };
         let narrow = is_narrow(own).then_some(own);
         let counts_digits = narrow.is_some() || levels.iter().any(needs_digits);
         let prefixes = Vec::from_iter(counts_digits.then_some(0));
-        let mut question = Question { narrow, prefixes, wants_moments, ..Question::default() };
-        let mut answer = ask(&question)?;
-        let mut found = Self { moments: answer.moments, nans: answer.nans, ..Self::default() };
+        let mut plan = TallyPlan { narrow, prefixes, ..TallyPlan::default() };
+        let mut totals = count_by(&plan)?;
         let least = own.integer_range().map_or(0.0, |(least, _)| least as f64);
+        let (mut count, mut range, nans) = (totals.count, totals.range, totals.nans);
+        let mut histogram = Vec::new();
         if narrow.is_some() {
-            let bins =
-                (0..).map(|key| least + f64::from(key)).zip(answer.tables[0].iter().copied());
-            let moments = |(value, count)| Moments {
-                count,
-                mean: value,
-                squares: 0.0,
-                range: Some([value; 2]),
-            };
-            let held = bins.clone().filter(|bin| bin.1 > 0);
-            found.moments = held.map(moments).fold(Moments::default(), Moments::joined);
-            let [min, max] = found.moments.range.unwrap_or([f64::NAN; 2]);
-            found.histogram = bins.filter(|bin| (min..=max).contains(&bin.0)).collect();
+            let table = &totals.tables[0];
+            let end = table.iter().rposition(|&held| held > 0).map_or(0, |last| last + 1);
+            let bins = (0..end).map(|key| (least + key as f64, table[key]));
+            histogram.extend(bins.skip_while(|bin| bin.1 == 0));
+            count = table.iter().sum();
+            range = histogram.first().zip(histogram.last()).map(|(low, high)| [low.0, high.0]);
         }
-        let (count, [min, max]) =
-            (found.moments.count, found.moments.range.unwrap_or([f64::NAN; 2]));
+        let [min, max] = range.unwrap_or([f64::NAN; 2]);
 
         // For each percentile: the known digits of its key, and its rank among the keys that have
         // them.
@@ -98,17 +103,16 @@ impl Distribution {
         let (mut ruler, mut sums) = (fine, Vec::new());
         for known_digits in 1.. {
             for (prefix, rank) in searches.iter_mut().flatten() {
-                let index = question.prefixes.iter().position(|it| it == prefix);
-                let mut counts = answer.tables[index.expect("it was asked for")].iter();
+                let index = plan.prefixes.iter().position(|it| it == prefix);
+                let mut counts = totals.tables[index.expect("it was asked for")].iter();
                 let digit = counts
                     .position(|&held| rank.checked_sub(held).map(|rest| *rank = rest).is_none());
                 // No digit holds the rank only if the input changed, which is reported at its end.
                 *prefix = *prefix << DIGIT_BITS | digit.unwrap_or(0) as u64;
             }
-            let centres =
-                question.edges.windows(2).map(|pair| held(own, pair[0].midpoint(pair[1])));
-            found.histogram.extend(centres.zip(answer.bins));
-            sums.extend(answer.sums);
+            let centres = plan.edges.windows(2).map(|pair| held(own, pair[0].midpoint(pair[1])));
+            histogram.extend(centres.zip(totals.bins));
+            sums.extend(totals.sums);
             let prefixes: Vec<u64> = searches.iter().flatten().map(|search| search.0).collect();
             if narrow.is_some()
                 || known_digits * DIGIT_BITS == sample.bits()
@@ -117,8 +121,8 @@ impl Distribution {
                 break;
             }
             let (edges, ruler) = (std::mem::take(&mut edges), ruler.take());
-            question = Question { known_digits, prefixes, edges, ruler, ..question };
-            answer = ask(&question)?;
+            plan = TallyPlan { known_digits, prefixes, edges, ruler, ..plan };
+            totals = count_by(&plan)?;
         }
 
         let value_of = |key: u64| match sample.bytes() {
@@ -126,8 +130,8 @@ impl Distribution {
             4 => sample.decode(KeyOrder::of(sample).raw(key as u32).into()).to_f64(),
             _ => sample.decode(KeyOrder::of(sample).raw(key)).to_f64(),
         };
-        let counts = Vec::from_iter(found.histogram.iter().map(|bin| bin.1));
-        let centre = |bin: Option<usize>| bin.map_or(min, |bin| found.histogram[bin].0);
+        let counts = Vec::from_iter(histogram.iter().map(|bin| bin.1));
+        let centre = |bin: Option<usize>| bin.map_or(min, |bin| histogram[bin].0);
         if narrow.is_some() && levels.iter().any(needs_sums) {
             sums.extend(numbered(&counts));
         }
@@ -150,7 +154,11 @@ impl Distribution {
             Level::MeanPlusSd(times) => read(all.mean() + times * all.deviation()),
         };
         let levels = levels.iter().zip(searches).map(value).collect();
-        Ok(Self { levels, ..found })
+        let (mean, deviation) = match min < max {
+            true => (ruler.value(all.mean()), all.deviation() / ruler.marks_per_unit),
+            false => (min, max - min),
+        };
+        Ok(Self { count, nans, mean, deviation, levels, histogram })
     }
 }
 
@@ -172,7 +180,7 @@ fn edges(sample: SampleType, [min, max]: [f64; 2]) -> Vec<f64> {
 
 #[cfg(test)]
 mod tests {
-    use super::{super::tally::Tally, *};
+    use super::*;
     use crate::volume::{Sink, whole};
 
     #[test]
@@ -185,13 +193,12 @@ mod tests {
             let found = [3000, 77].map(|length| {
                 rng.shuffle(&mut values);
                 let mut passes = 0;
-                let found = Distribution::measure([sample; 2], (&levels, false), |question| {
-                    let mut tally = Tally::new(question, sample);
+                let found = Distribution::measure(sample, sample, &levels, |tally| {
                     for part in values.chunks(length) {
-                        (&mut tally).write(0, &whole([1; 3]), bytemuck::cast_slice(part))?;
+                        tally.write(0, &whole([1; 3]), bytemuck::cast_slice(part))?;
                     }
                     passes += 1;
-                    Ok(tally.answer())
+                    Ok(())
                 });
                 assert_eq!(passes, Distribution::passes(sample, sample, &levels), "{word}");
                 found.unwrap().levels

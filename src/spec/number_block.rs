@@ -5,28 +5,29 @@ use std::{fs::File, io::Read, path::Path, sync::Arc};
 use ndarray::ArrayView3;
 use serde_json::Value;
 
-use super::{
-    json, located, table, usage,
-    volumes::{Reading, open_single},
-};
+use super::{json, located, table};
 use crate::{
     error::{Error, Result},
-    format::{Format, OpenInput},
+    format::Format,
     graph::{
         footprint::{Footprint, check_size},
         weights::Weights,
     },
-    volume::{Extent, X, Y, Z, voxel_count, whole},
+    message::usage,
+    volume::{Extent, X, Y},
 };
 
+/// Reads the voxels of a volume's file. Its second argument is "kernel" or "footprint".
+pub type VolumeReader = fn(&Path, &str) -> Result<NumberBlock>;
+
 #[derive(Clone, Debug, PartialEq)]
-pub struct Grid {
-    size: Extent,
-    /// x fastest.
-    values: Arc<[f64]>,
+pub struct NumberBlock {
+    pub size: Extent,
+    /// The numbers, with x as the fastest axis.
+    pub values: Arc<[f64]>,
 }
 
-impl Grid {
+impl NumberBlock {
     pub fn from_array(array: ArrayView3<f64>) -> Self {
         let (z, y, x) = array.dim();
         Self { size: [x, y, z], values: array.iter().copied().collect() }
@@ -38,26 +39,26 @@ impl Grid {
         let firsts = std::iter::successors(value.as_array(), |list| list.first()?.as_array());
         let lengths: Vec<usize> = firsts.map(Vec::len).collect();
         if !(1..=3).contains(&lengths.len()) {
-            return Err(usage(format!(
+            return Err(usage!(
                 "the {what} must be lists of numbers nested as [z][y][x], as in [[[1, 2, 1]]]"
-            )));
+            ));
         }
         let mut size = [1; 3];
         size.iter_mut().zip(lengths.iter().rev()).for_each(|(width, length)| *width = *length);
         check_size(size, what)?;
         let mut values = Vec::new();
         gather(value, &lengths, &mut Vec::new(), &mut values)
-            .map_err(|fault| usage(format!("the {what} {fault}")))?;
+            .map_err(|fault| usage!("the {what} {fault}"))?;
         Ok(Self { size, values: values.into() })
     }
 
     /// Reads a file of JSON, a text table, or any volume.
-    pub fn read(path: &Path, what: &str) -> Result<Self> {
-        let grid = text_in(path).and_then(|text| match text {
+    pub fn read(path: &Path, what: &str, read_volume: VolumeReader) -> Result<Self> {
+        let block = text_in(path).and_then(|text| match text {
             Some(bytes) => Self::from_text(&bytes, path, what),
-            None => Self::from_volume(path, what),
+            None => read_volume(path, what),
         });
-        grid.map_err(|error| located(path.display(), error))
+        block.map_err(|error| located(path.display().to_string(), error))
     }
 
     fn from_text(bytes: &[u8], path: &Path, what: &str) -> Result<Self> {
@@ -66,28 +67,16 @@ impl Grid {
             return Self::from_json(&json::parse(&json::decode(bytes)?)?, what);
         }
         if !is_text(&text) {
-            return Err(usage(format!(
+            return Err(usage!(
                 "this is not text; give the {what} as JSON, a table, or a volume in a file"
-            )));
+            ));
         }
-        table::parse(&text, what).map(|(size, values)| Self { size, values: values.into() })
-    }
-
-    fn from_volume(path: &Path, what: &str) -> Result<Self> {
-        let OpenInput { header, mut source, .. } = open_single(path, what)?;
-        let size = header.extent();
-        check_size(size, what)?;
-        let mut samples = vec![0; voxel_count(size) * header.sample.bytes()];
-        source.read(0, &whole(size), &mut samples)?;
-        source.finish()?;
-        let reading = Reading::of(&header);
-        let values = (0..voxel_count(size)).map(|index| reading.value(&samples, index));
-        Ok(Self { size, values: values.collect() })
+        table::parse(&text, what)
     }
 
     pub fn footprint(&self) -> Result<Footprint> {
         if let Some(value) = self.values.iter().find(|value| !value.is_finite()) {
-            return Err(usage(format!("the footprint is not finite: it holds {value}")));
+            return Err(usage!("the footprint is not finite: it holds {value}"));
         }
         let [width, height, _] = self.size;
         Footprint::from_fn(self.size, |[x, y, z]| self.values[(z * height + y) * width + x] != 0.0)
@@ -98,15 +87,14 @@ impl Grid {
     }
 
     pub fn to_json(&self) -> Value {
-        let row = |y: usize, z: usize| -> Value {
-            let values = &self.values[(z * self.size[Y] + y) * self.size[X]..][..self.size[X]];
-            values.iter().copied().map(json::number).collect()
-        };
-        (0..self.size[Z]).map(|z| (0..self.size[Y]).map(|y| row(y, z)).collect::<Value>()).collect()
+        let row = |row: &[f64]| Value::from_iter(row.iter().copied().map(json::number));
+        let plane = |plane: &[f64]| Value::from_iter(plane.chunks(self.size[X].max(1)).map(row));
+        self.values.chunks((self.size[X] * self.size[Y]).max(1)).map(plane).collect()
     }
 }
 
-/// The content of `path`, unless it is a volume. A pipe cannot be opened twice, and counts as text.
+/// Reads the file, or returns `None` if it is a volume. A pipe cannot be opened twice, so it always
+/// counts as text.
 fn text_in(path: &Path) -> Result<Option<Vec<u8>>> {
     const SHEET: &str = "a spreadsheet or an archive; save the table as CSV";
     const OTHERS: [(&[u8], &str); 3] = [
@@ -120,18 +108,19 @@ fn text_in(path: &Path) -> Result<Option<Vec<u8>>> {
     let failed = |cause| Error::io(path, cause);
     let (mut file, mut head) = (File::open(path).map_err(failed)?, Vec::new());
     file.by_ref().take(json::HEAD_BYTES).read_to_end(&mut head).map_err(failed)?;
-    // The image of a pair can begin with any bytes.
+    // The `.img` file of a NIfTI pair can begin with any bytes, so a format's ending rules out a
+    // table.
     let is_table = Format::named_by(path).is_none() && is_text(&lossy(&head));
     if is_table || json::is_named_json(path) || !path.is_file() || json::starts_as_json(&head) {
         return json::read_bytes(std::io::Cursor::new(head).chain(file), path).map(Some);
     }
     match OTHERS.iter().find(|(mark, _)| head.starts_with(mark)) {
-        Some((_, kind)) => Err(usage(format!("this is {kind}"))),
+        Some((_, kind)) => Err(usage!("this is {kind}")),
         None => Ok(None),
     }
 }
 
-/// The comments of a table may be in any encoding.
+/// Decodes text without failing, as the comments of a table may be in any encoding.
 fn lossy(bytes: &[u8]) -> String {
     json::decode(bytes).unwrap_or_else(|_| String::from_utf8_lossy(bytes).into_owned())
 }

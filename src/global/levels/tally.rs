@@ -13,33 +13,32 @@ use crate::{
 pub const DIGIT_BITS: usize = 16;
 /// More threads would outrun any reader, and each has its own tables.
 const MOST_LANES: usize = 8;
-/// The voxels that are summed up apart.
+/// Voxels are taken in chunks of this many, which stay in the cache.
 const CHUNK: usize = 4096;
 
 /// What a pass counts.
 #[derive(Default)]
-pub struct Question {
-    /// The voxels are whole numbers of this 8 or 16-bit type, though a mask may have made them f32.
-    /// Then the one table has a count for each value from the type's least, and nothing else is
-    /// asked.
+pub struct TallyPlan {
+    /// Set if the voxels are whole numbers of this 8 or 16-bit type, even if a mask has made them
+    /// f32. Then there is one table, with a count for each value from the type's least on, and
+    /// nothing else is counted.
     pub narrow: Option<SampleType>,
     /// How many leading digits of keys are known. For each of the prefixes, the next digit is
     /// counted.
     pub known_digits: usize,
     pub prefixes: Vec<u64>,
-    /// Whether the first pass finds the mean and the squares, besides the count and the range.
-    pub wants_moments: bool,
     /// The edges of equal bins. The last bin holds both its edges.
     pub edges: Vec<f64>,
-    /// If given, the voxels are summed up as readings of it.
+    /// If a ruler is given, the voxels are read with it, and the readings are summed up.
     pub ruler: Option<Ruler>,
 }
 
-/// Reads values as whole numbers from 0, whose sums do not depend on their order.
+/// Maps values to whole numbers from 0, called readings. Unlike sums of floats, their sums do not
+/// depend on the order.
 #[derive(Clone, Copy)]
 pub struct Ruler {
     pub least: f64,
-    /// A power of two.
+    /// The readings in one unit of the values. It is a power of two.
     pub marks_per_unit: f64,
 }
 
@@ -101,20 +100,11 @@ impl Sums {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Moments {
-    pub count: u64,
-    pub mean: f64,
-    /// The sum of the squared differences from the mean.
-    pub squares: f64,
-    pub range: Option<[f64; 2]>,
-}
-
 trait Voxel: Pod + PartialOrd + AsPrimitive<f64> {}
 
 impl<T: Pod + PartialOrd + AsPrimitive<f64>> Voxel for T {}
 
-/// Keeps several running totals, so that it vectorises.
+/// Folds values with several running totals, so that the loop vectorises.
 fn fold<T: Copy, U: Copy>(
     values: &[T],
     start: U,
@@ -128,58 +118,39 @@ fn fold<T: Copy, U: Copy>(
     totals.into_iter().chain(rest.iter().map(|&it| term(it))).fold(start, join)
 }
 
-impl Moments {
-    fn of<T: Voxel>(values: &[T], wants_all: bool) -> Self {
-        let Some(&first) = values.first() else { return Self::default() };
-        let (lesser, greater) =
-            (|a, b| if b < a { b } else { a }, |a, b| if b > a { b } else { a });
-        let ends = [fold(values, first, |it| it, lesser), fold(values, first, |it| it, greater)];
-        let mut found =
-            Self { count: values.len() as u64, range: Some(ends.map(T::as_)), ..Self::default() };
-        if wants_all {
-            let (first, add) = (first.as_(), |a, b| a + b);
-            found.mean =
-                first + fold(values, 0.0, |it| it.as_() - first, add) / values.len() as f64;
-            found.squares = fold(values, 0.0, |it| (it.as_() - found.mean).powi(2), add);
-        }
-        found
-    }
-
-    /// By the rule of Chan, Golub and LeVeque, which loses nothing to a large offset.
-    pub fn joined(self, other: Self) -> Self {
-        let (Some([least, greatest]), Some([low, high])) = (self.range, other.range) else {
-            return if self.count > 0 { self } else { other };
-        };
-        let (count, step) = (self.count + other.count, other.mean - self.mean);
-        let share = other.count as f64 / count as f64;
-        Self {
-            count,
-            mean: self.mean + step * share,
-            squares: self.squares + other.squares + step * step * share * self.count as f64,
-            range: Some([least.min(low), greatest.max(high)]),
-        }
-    }
+/// The least and the greatest of some values.
+fn range_of<T: Voxel>(values: &[T]) -> Option<[f64; 2]> {
+    let first = *values.first()?;
+    let least = fold(values, first, |it| it, |a, b| if b < a { b } else { a });
+    let greatest = fold(values, first, |it| it, |a, b| if b > a { b } else { a });
+    Some([least.as_(), greatest.as_()])
 }
 
+fn hull(first: Option<[f64; 2]>, second: Option<[f64; 2]>) -> Option<[f64; 2]> {
+    first.into_iter().chain(second).reduce(|a, b| [a[0].min(b[0]), a[1].max(b[1])])
+}
+
+/// What a pass has counted.
 #[derive(Clone, Default)]
-pub struct Answer {
+pub struct Totals {
     /// For each prefix, a count for each digit.
     pub tables: Vec<Vec<u64>>,
     pub bins: Vec<u64>,
-    /// Of the ruler's readings, in rising bins.
+    /// The sums of the ruler's readings, in ascending bins.
     pub sums: Vec<Sums>,
-    /// These two are found only in the first pass.
-    pub moments: Moments,
+    /// The finite voxels and their range. Narrow types leave both to be read from the table.
+    pub count: u64,
+    pub range: Option<[f64; 2]>,
     pub nans: u64,
 }
 
-impl Answer {
-    fn take(&mut self, question: &Question, sample: SampleType, voxels: &[u8]) {
+impl Totals {
+    fn take(&mut self, plan: &TallyPlan, sample: SampleType, voxels: &[u8]) {
         use SampleType::*;
-        self.tables.resize_with(question.prefixes.len(), || vec![0; 1 << DIGIT_BITS]);
-        self.bins.resize(question.edges.len().saturating_sub(1), 0);
-        self.sums.resize(question.ruler.map_or(0, |_| 1 << Ruler::BIN_BITS), Sums::default());
-        match (sample, question.narrow) {
+        self.tables.resize_with(plan.prefixes.len(), || vec![0; 1 << DIGIT_BITS]);
+        self.bins.resize(plan.edges.len().saturating_sub(1), 0);
+        self.sums.resize(plan.ruler.map_or(0, |_| 1 << Ruler::BIN_BITS), Sums::default());
+        match (sample, plan.narrow) {
             (U8, _) => self.take_narrow(voxels.iter().map(|&it| it.into())),
             (I8, _) => self.take_narrow(voxels.iter().map(|&it| (it ^ 0x80).into())),
             (U16, _) => self.take_narrow(cast_slice(voxels).iter().copied()),
@@ -189,12 +160,12 @@ impl Answer {
                 let inside = cast_slice(voxels).iter().filter(|it: &&f32| it.is_finite());
                 self.take_narrow(inside.map(|value| (value - least) as u16));
             }
-            (U32, _) => self.take_wide::<u32, u32>(question, sample, voxels),
-            (I32, _) => self.take_wide::<i32, u32>(question, sample, voxels),
-            (F32, _) => self.take_wide::<f32, u32>(question, sample, voxels),
-            (U64, _) => self.take_wide::<u64, u64>(question, sample, voxels),
-            (I64, _) => self.take_wide::<i64, u64>(question, sample, voxels),
-            (F64, _) => self.take_wide::<f64, u64>(question, sample, voxels),
+            (U32, _) => self.take_wide::<u32, u32>(plan, sample, voxels),
+            (I32, _) => self.take_wide::<i32, u32>(plan, sample, voxels),
+            (F32, _) => self.take_wide::<f32, u32>(plan, sample, voxels),
+            (U64, _) => self.take_wide::<u64, u64>(plan, sample, voxels),
+            (I64, _) => self.take_wide::<i64, u64>(plan, sample, voxels),
+            (F64, _) => self.take_wide::<f64, u64>(plan, sample, voxels),
         }
     }
 
@@ -205,11 +176,11 @@ impl Answer {
 
     fn take_wide<T: Voxel, K: Word>(
         &mut self,
-        question: &Question,
+        plan: &TallyPlan,
         sample: SampleType,
         voxels: &[u8],
     ) {
-        let Question { known_digits, prefixes, edges, .. } = question;
+        let TallyPlan { known_digits, prefixes, edges, .. } = plan;
         let (order, shift) =
             (KeyOrder::<K>::of(sample), sample.bits() - (known_digits + 1) * DIGIT_BITS);
         let mut finite = Vec::new();
@@ -221,7 +192,8 @@ impl Answer {
                 values = &finite;
             }
             if *known_digits == 0 {
-                self.moments = self.moments.joined(Moments::of(values, question.wants_moments));
+                self.count += values.len() as u64;
+                self.range = hull(self.range, range_of(values));
             }
             for (&prefix, table) in prefixes.iter().zip(&mut self.tables) {
                 let digits = cast_slice(values).iter().map(|&raw| order.key(raw).into() >> shift);
@@ -229,7 +201,7 @@ impl Answer {
                     .filter(|it| it >> DIGIT_BITS == prefix)
                     .for_each(|it| table[usize::from(it as u16)] += 1);
             }
-            if let Some(ruler) = question.ruler {
+            if let Some(ruler) = plan.ruler {
                 for reading in values.iter().map(|it| ruler.reading(it.as_())) {
                     let bin = &mut self.sums[(reading >> (Ruler::BITS - Ruler::BIN_BITS)) as usize];
                     *bin = bin.joined(Sums::of(reading, 1));
@@ -250,17 +222,17 @@ impl Answer {
 }
 
 pub struct Tally<'a> {
-    question: &'a Question,
+    plan: &'a TallyPlan,
     sample: SampleType,
-    lanes: Vec<Answer>,
+    lanes: Vec<Totals>,
 }
 
 impl<'a> Tally<'a> {
-    pub fn new(question: &'a Question, sample: SampleType) -> Self {
-        Self { question, sample, lanes: vec![Answer::default(); MOST_LANES] }
+    pub fn new(plan: &'a TallyPlan, sample: SampleType) -> Self {
+        Self { plan, sample, lanes: vec![Totals::default(); MOST_LANES] }
     }
 
-    pub fn answer(mut self) -> Answer {
+    pub fn totals(mut self) -> Totals {
         let mut total = self.lanes.swap_remove(0);
         let add =
             |to: &mut Vec<u64>, more: &Vec<u64>| to.iter_mut().zip(more).for_each(|(a, b)| *a += b);
@@ -268,23 +240,20 @@ impl<'a> Tally<'a> {
             total.tables.iter_mut().zip(&lane.tables).for_each(|(to, more)| add(to, more));
             add(&mut total.bins, &lane.bins);
             total.sums.iter_mut().zip(&lane.sums).for_each(|(to, more)| *to = to.joined(*more));
-            (total.moments, total.nans) =
-                (total.moments.joined(lane.moments), total.nans + lane.nans);
+            (total.count, total.nans) = (total.count + lane.count, total.nans + lane.nans);
+            total.range = hull(total.range, lane.range);
         }
         total
     }
 }
 
-impl Sink for &mut Tally<'_> {
+impl Sink for Tally<'_> {
     fn write(&mut self, _volume: usize, _region: &Region, voxels: &[u8]) -> Result<()> {
         const LEAST_SHARE: usize = 256 << 10;
-        let Tally { question, sample, lanes } = self;
+        let Tally { plan, sample, lanes } = self;
         let share = voxels.len().div_ceil(MOST_LANES.min(rayon::current_num_threads()));
         let shares = voxels.par_chunks(share.next_multiple_of(LEAST_SHARE));
-        lanes
-            .par_iter_mut()
-            .zip(shares)
-            .for_each(|(lane, part)| lane.take(question, *sample, part));
+        lanes.par_iter_mut().zip(shares).for_each(|(lane, part)| lane.take(plan, *sample, part));
         Ok(())
     }
 }

@@ -15,7 +15,7 @@ const SECOND_DIFFERENCE: &[f64] = &[1.0, -2.0, 1.0];
 #[derive(Clone, Copy)]
 pub struct Square<'a> {
     values: &'a [f64],
-    /// From one voxel to the next, along x and y.
+    /// The distance in `values` from one voxel to the next, along x and y.
     pitches: [usize; 2],
     shape: [usize; 2],
     least: f64,
@@ -26,7 +26,7 @@ pub struct Square<'a> {
 }
 
 impl<'a> Square<'a> {
-    /// None if no voxel is finite.
+    /// Returns `None` if no voxel is finite.
     pub fn new(values: &'a [f64], pitches: [usize; 2], shape: [usize; 2]) -> Option<Self> {
         let cells = (0..shape[1]).flat_map(|y| (0..shape[0]).map(move |x| (x, y)));
         let cells =
@@ -81,7 +81,8 @@ impl<'a> Square<'a> {
     }
 }
 
-/// Along an axis on which it is one voxel long, its rows repeat that voxel.
+/// 3×3 voxels of a square. Along an axis on which the patch is one voxel long, `rows` repeats that
+/// voxel.
 struct Patch {
     rows: [[f64; 3]; 3],
     shape: [usize; 2],
@@ -139,7 +140,8 @@ pub fn estimate(mut squares: Vec<Square>) -> Estimate {
         0.0 => noise_of(&Vec::from_iter(squares.iter().filter_map(Square::halved))),
         noise => noise,
     };
-    // Few digits, so that the number that a note gives is the one that was used.
+    // The estimate is rounded to four digits, so that a note can give exactly the number that was
+    // used.
     Estimate::Noise(format!("{:.3e}", noise / share).parse().expect("it is a number"))
 }
 
@@ -177,12 +179,12 @@ fn without_air(squares: Vec<Square>) -> (Vec<Square>, f64) {
     (squares, if is_rayleigh { RAYLEIGH.0 } else { 1.0 })
 }
 
-/// It is 0 if the squares hold only smooth regions and their edges.
+/// Estimates the noise of some squares. It is 0 if they hold only smooth regions and their edges.
 fn noise_of(squares: &[Square]) -> f64 {
     const MOST_MEASURED: usize = 1024;
-    // Noise leaves the centres of at least one in sixteen of the patches that vary unlike the
-    // voxels next to them, however sparse or coarse it is. Edges between constant regions hardly
-    // ever do.
+    // A patch is speckled if its centre differs from all its neighbours. However sparse or coarse
+    // noise is, it speckles at least one in sixteen of the patches that vary. Edges between
+    // constant regions hardly ever do.
     const LEAST_SPECKLED: f64 = 0.02;
     // Dense edges raise the differences along one axis by up to this much over those along both.
     const WHITE: f64 = 1.2;

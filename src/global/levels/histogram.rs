@@ -2,7 +2,7 @@
 
 use super::tally::Sums;
 
-/// The sums of no bin, of the first, of the first two, and so on.
+/// Returns the running totals: of no bin, of the first, of the first two, and so on.
 fn running(bins: impl Iterator<Item = Sums>) -> Vec<Sums> {
     let totals = bins.scan(Sums::default(), |total, bin| {
         *total = total.joined(bin);
@@ -11,7 +11,7 @@ fn running(bins: impl Iterator<Item = Sums>) -> Vec<Sums> {
     std::iter::once(Sums::default()).chain(totals).collect()
 }
 
-/// Bins of counts, with their numbers as their values.
+/// Turns counts into sums, taking the index of each bin as its value.
 pub fn numbered(counts: &[u64]) -> impl Iterator<Item = Sums> {
     counts.iter().zip(0..).map(|(&count, bin)| Sums::of(bin, count))
 }
@@ -31,8 +31,9 @@ pub fn otsu(counts: &[u64]) -> Option<usize> {
     best.1
 }
 
-/// The last bins of the two darker of three classes that have the greatest variance between them.
-/// Two values give their one split twice.
+/// Splits the bins into the three classes with the greatest variance between them, and returns the
+/// last bins of the two darker classes. If only two bins hold voxels, their one split is returned
+/// twice.
 pub fn three_classes(counts: &[u64]) -> Option<[usize; 2]> {
     let held = Vec::from_iter((0..counts.len()).filter(|&bin| counts[bin] > 0));
     if held.len() < 3 {
@@ -44,8 +45,8 @@ pub fn three_classes(counts: &[u64]) -> Option<[usize; 2]> {
         let class = totals[end].without(totals[start]);
         class.count as f64 * (class.mean() - mean).powi(2)
     };
-    // The best lower split never falls as the upper one rises, so that of the middle upper split
-    // halves the search for the others.
+    // The best lower split never falls as the upper split rises. So finding it for the middle upper
+    // split halves the search for the others.
     let (mut best, mut searches) = ((-1.0, [1, 2]), vec![(1..held.len(), 2..held.len())]);
     while let Some((lows, highs)) = searches.pop() {
         let high = highs.start.midpoint(highs.end);

@@ -5,7 +5,10 @@ use std::path::Path;
 use crate::{
     error::{Error, Result},
     format::{self, Header, Location, OpenInput, ReadOptions},
-    volume::{SampleType, Scale, Values},
+    graph::footprint::check_size,
+    message::{JobOption, message},
+    spec::number_block::NumberBlock,
+    volume::{SampleType, Scale, Values, voxel_count, whole},
 };
 
 /// How stored samples become real-world values.
@@ -45,11 +48,26 @@ pub fn open_single(path: &Path, what: &str) -> Result<OpenInput<'static>> {
     let found = input.header.describe();
     let held = match (found.volumes, found.series) {
         (1, 1) => return Ok(input),
-        (1, series) => format!("{series} series"),
-        (count, _) => format!(
-            "{count} (axes {}); write one with convert --time 0:1 or --channel 0",
-            found.axes
+        (1, series) => message!("{series} series"),
+        (count, _) => message!(
+            format!("{count} (axes {}); write one with convert ", found.axes),
+            JobOption::Time.set_to("0:1"),
+            " or ",
+            JobOption::Channel.set_to(0)
         ),
     };
-    Err(Error::file(path, format!("a {what} must be one volume, but this holds {held}")))
+    Err(Error::file(path, message!("a {what} must be one volume, but this holds ", held)))
+}
+
+/// Reads the real-world values of a kernel or a footprint.
+pub fn read_numbers(path: &Path, what: &str) -> Result<NumberBlock> {
+    let OpenInput { header, mut source, .. } = open_single(path, what)?;
+    let size = header.extent();
+    check_size(size, what)?;
+    let mut samples = vec![0; voxel_count(size) * header.sample.bytes()];
+    source.read(0, &whole(size), &mut samples)?;
+    source.finish()?;
+    let reading = Reading::of(&header);
+    let values = (0..voxel_count(size)).map(|index| reading.value(&samples, index));
+    Ok(NumberBlock { size, values: values.collect() })
 }
