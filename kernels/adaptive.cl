@@ -6,15 +6,15 @@
 //
 // The host defines:
 //   PATCH_X, _Y, _Z     the widths of a patch
-//   SEARCH_X, _Y, _Z    those of the search box
+//   SEARCH_X, _Y, _Z    the widths of the search box
 //   ITEM_Y, _Z          the outputs of a work item
 //   GROUP_X, _Y         the work items of a group. The first and last PATCH_X / 2 have no outputs
 //   HAS_FALLOFF         there are spatial weights
-//   FALLOFF_AT          the index in the table of their binary logarithms at an offset of 1, by axis
+//   FALLOFF_AT          the index in the table of each axis's log2 of the weight at an offset of 1
 //   HAS_LONG_SUMS       the search box is so large that each of its columns is summed apart
 //   RICIAN, FAINT       as in the step and its tuning
-//   TUNING_AT           the index in the table of a tuning for each volume. A scale of 0 copies it
-//   PERIOD              the volumes after which those repeat
+//   TUNING_AT           the index in the table of each volume's tuning. Scale 0 copies the volume
+//   PERIOD              the number of volumes after which the tunings repeat
 //   VOLUME_AT           the index among the counters of the volume's number
 //   FILL_AT             the index in the table of the constant border's value
 
@@ -71,7 +71,7 @@ kernel void scale_values(STEP_PARAMETERS) {
 #define GROUP_SIZE (GROUP_X * GROUP_Y)
 #define EACH(index, count) UNROLL for (int index = 0; index < (count); index++)
 #define CENTRE_OF(voxels, output) voxels[(output) / ITEM_Y + PATCH_Z / 2][(output) % ITEM_Y + PATCH_Y / 2]
-// Two sets of sums take turns, so that one barrier an offset is enough.
+// Two sets of sums take turns, so that one barrier for each offset is enough.
 #define SET_SIZE (OUTPUT_COUNT * GROUP_SIZE + PATCH_X)
 #define SHARED_SIZE (PATCH_X > 1 ? 2 * SET_SIZE : 1)
 
@@ -102,7 +102,7 @@ FUNCTION void sum_along_x(local REAL *shared, REAL *sums) {
     }
 }
 
-// Whether any work item of the group has `it`.
+// Whether `it` is true for any work item of the group.
 FUNCTION bool any_in_group(local int *votes, bool it) {
     if (get_local_id(0) + get_local_id(1) == 0) *votes = 0;
     barrier(CLK_LOCAL_MEM_FENCE);
@@ -111,8 +111,8 @@ FUNCTION bool any_in_group(local int *votes, bool it) {
     return *votes > 0;
 }
 
-// Unless `is_chosen`, it does nothing, yet meets the first barriers: PoCL 3.1 miscompiles a kernel
-// that may return before them.
+// Unless `is_chosen`, this function stores nothing. It still meets the first barriers, because PoCL
+// 3.1 miscompiles a kernel that may return before them.
 FUNCTION void take_means(SOURCE, Block block, global const uint *table, global const REAL *values, int2 pitch, local REAL *shared, local int *votes, bool has_invalid, bool is_chosen) {
     const Tuning tuning = tuning_of(table, block.counters);
     const int column = get_local_id(0);
@@ -183,7 +183,8 @@ FUNCTION void take_means(SOURCE, Block block, global const uint *table, global c
     }
 }
 
-// Each block runs one of these two, so that the first needs no registers for invalid voxels.
+// Only one of these two kernels does the work for a block. They are separate so that `mean_of_all`
+// needs no registers for invalid voxels.
 kernel __attribute__((reqd_work_group_size(GROUP_X, GROUP_Y, 1))) void mean_of_all(STEP_PARAMETERS) {
     const Block block = BLOCK;
     local REAL shared[SHARED_SIZE];
@@ -205,7 +206,8 @@ kernel __attribute__((reqd_work_group_size(GROUP_X, GROUP_Y, 1))) void mean_of_v
     ((index) / ((width) * (height)) * PLANE_PITCH + (index) / (width) % (height) * ROW_PITCH + (index) % (width))
 
 // A hole has no centre of weight 1, so all its weights may underflow. They are therefore taken
-// relative to the greatest so far, as in an online softmax. Patches come with no spatial weights.
+// relative to the greatest so far, as in an online softmax. A filter with patches has no spatial
+// weights.
 kernel void fill_holes(STEP_PARAMETERS) {
     const Block block = BLOCK;
     const int3 at = (int3)(get_global_id(0), get_global_id(1), get_global_id(2));

@@ -6,7 +6,7 @@
 //   SIZE_X, _Y, _Z      the window's extent
 //   CENTRE_X, _Y, _Z    the position of the output voxel in its window
 //   READS_IMAGE         the input is a 3D image, not a buffer
-//   FURTHER_INPUTS      the parameters for them, if the step has no window
+//   FURTHER_INPUTS      the parameters for the inputs after the first, if the step has no window
 //   MASKED              voxels where the mask is 0 are left out
 //   SHRINKS             voxels outside the volume are left out
 //   FILLS, FILL_RAW     voxels outside the volume are a constant, and its bits
@@ -88,7 +88,7 @@ FUNCTION Place place(Block block, int axis, int position) {
 
 typedef struct {
     Word raw;
-    // The mask or the border leaves it out.
+    // Whether the mask or the border leaves the voxel out.
     bool excluded;
     bool outside;
 } Voxel;

@@ -4,9 +4,10 @@
 // Outputs whose count passes the rank then look inside the batch. Each coordinate of each axis has a
 // mask of the voxels in its reach, and a window's voxels are the AND of three masks.
 
-// While no output can pass its rank in this many batches, they share their running sums.
+// Up to this many batches share their running sums, while no output can pass its rank within them.
 #define LEAP 4
-// A word holds the changes of two neighbouring outputs. One more avoids bank conflicts.
+// A word holds the changes of two neighbouring outputs. A spare word in each row avoids bank
+// conflicts.
 #define CHANGES_PITCH (LINE / 2 + 1)
 #define MASKS (LINE + TILE_Y + TILE_Z)
 #define MASK_PITCH (BATCH / 32 + 4)
@@ -62,7 +63,7 @@ FUNCTION void fill_between_ends(local uint *words, int length) {
     UNROLL for (int i = 1; i < length; i++) words[i * MASK_PITCH] = bits ^= words[i * MASK_PITCH];
 }
 
-// The masks of x, then y, then z. They must be clear.
+// Builds the masks along x, then y, then z. `masks` must start out as zeros.
 FUNCTION void make_masks(local const uint *batch, int held, local uint *masks) {
     uint positions[ITEM_VOXELS];
     UNROLL for (int i = 0; i < ITEM_VOXELS; i++) positions[i] = batch[get_local_id(0) * ITEM_VOXELS + i];
@@ -109,10 +110,11 @@ kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) void sweep_boxes(
     local uint batch[BATCH] __attribute__((aligned(16)));
     local uint changes[GROUP_SIZE * CHANGES_PITCH > MARK_WORDS ? GROUP_SIZE * CHANGES_PITCH : MARK_WORDS];
     local uint4 masks[MASKS * MASK_PITCH / 4];
-    // For each row: a bit for each output whose answer is in the batch, and how many earlier rows have.
+    // For each row: a bit for each output whose answer is in the batch, and the number of such
+    // outputs in earlier rows.
     local uint reached_in[GROUP_SIZE], reached_before[GROUP_SIZE];
     local Shared shared;
-    const Tile tile = own_tile(second_values, second_validity, LAYOUT);
+    const Tile tile = own_tile(second_values, second_validity, BLOCK_LAYOUT);
     const int item = get_local_id(0);
     local uint *row = changes + item * CHANGES_PITCH;
     int valid[LINE];
@@ -134,7 +136,7 @@ kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) void sweep_boxes(
             sum_rows(changes, TILE_Z, TILE_Y, 1);
             EACH(i, MASKS * MASK_PITCH / 4) masks[i] = 0;
 
-            // The changes make way for the outputs' ranks within the batch.
+            // The outputs' ranks within the batch overwrite the changes.
             uint passed = 0;
             int count = 0, least = INT_MAX;
             UNROLL for (int x = 0; x < LINE; x += 2) {
@@ -145,7 +147,8 @@ kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) void sweep_boxes(
                 least = min(least, min(ranks[x], ranks[x + 1]));
                 passed = passed >> 2 | (ranks[x] & 0x80000000u) >> 1 | (ranks[x + 1] & 0x80000000u);
             }
-            // One sum counts the outputs that passed, and above them the rows that are close to it.
+            // One sum counts two things: the outputs that passed their rank in its low half, and
+            // the rows that are close to passing in its high half.
             const int2 sums = sum_over_group(popcount(passed & open) | (least < LEAP * BATCH) << 16, shared.sums, GROUP_SIZE);
             const int2 reached = sums & 0xffff;
             batches = sums.y >> 16 ? 1 : LEAP;

@@ -30,9 +30,9 @@ FUNCTION int3 coordinates(uint position) { return (int3)(position & 1023, positi
 typedef struct {
     int3 outputs;
     int row_pitch, plane_pitch;
-} Layout;
+} BlockLayout;
 
-#define LAYOUT ((Layout){OUTPUTS, ROW_PITCH, PLANE_PITCH})
+#define BLOCK_LAYOUT ((BlockLayout){OUTPUTS, ROW_PITCH, PLANE_PITCH})
 
 // A box of the padded block.
 typedef struct {
@@ -43,7 +43,7 @@ typedef struct {
 
 FUNCTION uint place_in(Box box, int3 at) { return box.corner + at.z * box.plane_pitch + at.y * box.row_pitch + at.x; }
 
-FUNCTION Box box_at(int3 origin, int3 most_outputs, Layout layout) {
+FUNCTION Box box_at(int3 origin, int3 most_outputs, BlockLayout layout) {
     Box box = {min(most_outputs, layout.outputs - origin) + WINDOW - 1, layout.row_pitch, layout.plane_pitch, 0};
     box.corner = place_in(box, origin);
     return box;
@@ -57,7 +57,7 @@ typedef struct {
     uint list, counts, bytes;
 } Brick;
 
-FUNCTION Brick brick_at(int3 number, Layout layout) {
+FUNCTION Brick brick_at(int3 number, BlockLayout layout) {
     const Box box = box_at(number * BRICK, BRICK, layout);
     const int3 bricks = (layout.outputs + BRICK - 1) / BRICK, largest = min(BRICK, layout.outputs) + WINDOW - 1;
     const uint pitch = (largest.x * largest.y * largest.z + STRETCH - 1) / STRETCH * STRETCH;
@@ -66,7 +66,8 @@ FUNCTION Brick brick_at(int3 number, Layout layout) {
                    all * pitch + index * SPANS * 256, 4 * all * (pitch + SPANS * 256) + index * pitch};
 }
 
-// The sums of `value` over the items before this one, and over all. `sums` has SUMS_LENGTH(items).
+// Sums `value` over the work items before this one, and over all items. `sums` must be
+// SUMS_LENGTH(items) long.
 #define SUMS_LENGTH(items) ((items) / 16 * 18)
 FUNCTION int2 sum_over_group(int value, local int *sums, int items) {
     const int item = get_local_id(0), rows = items / 16, own = item + item / 16;
@@ -96,7 +97,7 @@ typedef struct {
     int number, start, end;
 } Span;
 
-FUNCTION Span own_span(Layout layout) {
+FUNCTION Span own_span(BlockLayout layout) {
     const int group = GROUP_ID(0, SORTERS), number = group % SPANS;
     const int3 at = (int3)(group / SPANS, get_global_id(1), get_global_id(2));
     const Brick brick = brick_at(at, layout);
@@ -111,14 +112,14 @@ FUNCTION Span own_span(Layout layout) {
 
 kernel __attribute__((reqd_work_group_size(SORTERS, 1, 1))) void count_bytes(STEP_PARAMETERS) {
     local uint counts[256];
-    const Span span = own_span(LAYOUT);
+    const Span span = own_span(BLOCK_LAYOUT);
     const Box box = span.brick.box;
     global uint *list = LIST_BEFORE(REPEAT);
     global uchar *bytes = (global uchar *)second_validity + span.brick.bytes;
     SHARE(byte, 256, SORTERS) counts[byte] = 0;
     barrier(CLK_LOCAL_MEM_FENCE);
     for (int start = span.start; start < span.end; start += PIECE) {
-        // All are loaded before any is stored, to hide the memory's latency.
+        // All voxels are loaded before any is stored, to hide the memory's latency.
         uint positions[SORTER_VOXELS], found[SORTER_VOXELS];
         UNROLL for (int i = 0; i < SORTER_VOXELS; i++) {
             const uint index = min(start + i * SORTERS + (int)get_local_id(0), span.end - 1);
@@ -140,7 +141,8 @@ kernel __attribute__((reqd_work_group_size(SORTERS, 1, 1))) void count_bytes(STE
     }
 }
 
-// For each value of four bits, a count for each work item. The other view sums them in that order.
+// A count for each four-bit value and each work item. `pairs` is the same memory, in the form in
+// which it is summed.
 typedef union {
     ushort of[16][SORTERS];
     uint8 pairs[SORTERS];
@@ -171,7 +173,7 @@ kernel __attribute__((reqd_work_group_size(SORTERS, 1, 1))) void scatter_by_byte
     // Where the next voxel with each byte goes.
     local int targets[256], sums[SUMS_LENGTH(SORTERS)];
     const int item = get_local_id(0);
-    const Span span = own_span(LAYOUT);
+    const Span span = own_span(BLOCK_LAYOUT);
     global const uint *from = LIST_BEFORE(REPEAT), *counts = (global const uint *)second_validity + span.brick.counts;
     global uint *to = LIST_BEFORE(REPEAT + 1);
     global const uchar *bytes = (global const uchar *)second_validity + span.brick.bytes;
@@ -192,7 +194,8 @@ kernel __attribute__((reqd_work_group_size(SORTERS, 1, 1))) void scatter_by_byte
 
     for (int start = span.start; start < span.end; start += PIECE) {
         const int held = min(span.end - start, PIECE);
-        // A word is a byte above its index in the piece. Padding sorts last.
+        // A word holds a voxel's byte in its high half, and the voxel's index in the piece in its
+        // low half. Padding sorts last.
         uint words[SORTER_VOXELS];
         UNROLL for (int i = 0; i < SORTER_VOXELS; i++) {
             const int index = item * SORTER_VOXELS + i;
@@ -202,12 +205,12 @@ kernel __attribute__((reqd_work_group_size(SORTERS, 1, 1))) void scatter_by_byte
         UNROLL for (int i = 0; i < SORTER_VOXELS; i++) words[i] = piece[item * SORTER_VOXELS + i];
         sort_by_four_bits(words, 20, piece, &tallies, sums);
 
-        uint ends = 0;
+        uint last_of_byte = 0;
         UNROLL for (int i = 0; i < SORTER_VOXELS; i++) {
             const int index = i * SORTERS + item;
             words[i] = piece[index];
             if (index > 0 && (piece[index - 1] ^ words[i]) >> 16) targets[words[i] >> 16] -= index;
-            ends |= (index == PIECE - 1 || (piece[index + 1] ^ words[i]) >> 16) << i;
+            last_of_byte |= (index == PIECE - 1 || (piece[index + 1] ^ words[i]) >> 16) << i;
         }
         barrier(CLK_LOCAL_MEM_FENCE);
         UNROLL for (int i = 0; i < SORTER_VOXELS; i++) piece[i * SORTERS + item] = from[start + min(i * SORTERS + item, held - 1)];
@@ -218,7 +221,7 @@ kernel __attribute__((reqd_work_group_size(SORTERS, 1, 1))) void scatter_by_byte
         }
         barrier(CLK_LOCAL_MEM_FENCE);
         UNROLL for (int i = 0; i < SORTER_VOXELS; i++) {
-            if (ends >> i & 1) targets[words[i] >> 16] += i * SORTERS + item + 1;
+            if (last_of_byte >> i & 1) targets[words[i] >> 16] += i * SORTERS + item + 1;
         }
     }
 }

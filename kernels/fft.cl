@@ -1,14 +1,14 @@
-// Convolution by FFT along x and y, in tiles, and by a direct sum along z. It follows survey.cl.
+// Convolution by FFT along x and y, in tiles, and by a direct sum along z. It follows classify.cl.
 //
 // A group transforms a few lines of a plane in local memory, in place. Forward transforms decimate
 // in frequency and leave the spectrum in digit-reversed order. The same passes in reverse, over the
 // conjugate, decimate in time and take that order back, so nothing is ever reordered.
 //
-// The host defines, besides what survey.cl needs:
+// The host defines, besides what classify.cl needs:
 //   PASSES_X, _Y              PASS(span, radix) for each pass of a forward transform
 //   REVERSED_X, _Y            the same in reverse
 //   TWIDDLES_X_AT, _Y_AT      the index in the table of the roots of unity
-//   FACTORS_AT                the same for 1 / POINTS, and for the greatest magnitude of a weight
+//   FACTORS_AT                the index in the table of 1 / POINTS, and then of the greatest |weight|
 //   LINES                     the rows or columns of one group; it divides both lengths
 //   FREQUENCIES, STRETCHES    the work items of a group of sum_along_z, across and along z
 //   STRETCH                   the outputs of one of those work items at a time
@@ -23,7 +23,7 @@
     ((global Complex *)((layer) ? first_validity : first_values) + PLANE_NUMBER(z) * POINTS)
 #define KERNEL_SPECTRUM(z) ((global Complex *)second_validity + (uint)(z) * POINTS)
 
-// Lines are interleaved, and the odd pitch spares the banks when they are loaded along the line.
+// Lines are interleaved. The odd pitch avoids bank conflicts when a line is read along its length.
 #define PITCH (LINES | 1)
 // Shares `count` places among the work items. A constant number of turns lets loads run ahead.
 #define EACH(i, count)                                                             \
@@ -152,7 +152,7 @@ GROUPED forward_rows(STEP_PARAMETERS) {
     const Block block = BLOCK;
     const Tile tile = TILE;
     const int z = get_global_id(2), layers = LAYERS;
-    const WORK_BITS limit = SURVEY(z)->limit, marker = SURVEY(z)->marker;
+    const WORK_BITS limit = CLASSIFIED(z)->limit, marker = CLASSIFIED(z)->marker;
     for (int layer = 0; layer < layers; layer++) {
         EACH(i, LINES * LENGTH_X) {
             const int x = i % LENGTH_X, y = FIRST_LINE + i / LENGTH_X;
@@ -170,7 +170,8 @@ GROUPED forward_rows(STEP_PARAMETERS) {
     }
 }
 
-// A flat kernel has nothing to sum along z, so its columns go there and back at once.
+// A flat kernel has nothing to sum along z, so this also multiplies the spectra and transforms the
+// columns back.
 GROUPED forward_columns(STEP_PARAMETERS) {
     local Complex lines[LENGTH_Y * PITCH];
     const int layers = LAYERS;
@@ -187,8 +188,8 @@ GROUPED forward_columns(STEP_PARAMETERS) {
 }
 
 #if SIZE_Z > 1
-// In place: a group moves along z, and writes only planes that it will not read again. Each work
-// item keeps the STRETCH values that its outputs take next in a ring of registers.
+// This works in place: a group moves along z, and writes only planes that it will not read again.
+// Each work item keeps the next STRETCH input values in a ring of registers.
 kernel __attribute__((reqd_work_group_size(FREQUENCIES * STRETCHES, 1, 1))) void sum_along_z(STEP_PARAMETERS) {
     const uint frequency = GROUP_ID(0, FREQUENCIES * STRETCHES) * FREQUENCIES + get_local_id(0) % FREQUENCIES;
     const int depth = OUTPUTS.z, last = depth + SIZE_Z - 2, layers = LAYERS;
@@ -232,13 +233,14 @@ GROUPED inverse_columns(STEP_PARAMETERS) {
 }
 #endif
 
-// Stores the outputs if all of the block is ordinary. Otherwise it leaves the sums to `mend`.
+// Stores the outputs if the block has no special value. Otherwise it leaves the sums to
+// `add_special_values`.
 GROUPED inverse_rows(STEP_PARAMETERS) {
     local Complex lines[LENGTH_X * PITCH];
     const Block block = BLOCK;
     const Tile tile = TILE;
     const int z = get_global_id(2), layers = LAYERS;
-    const bool needs_mending = HAS_INVALID;
+    const bool has_special_values = HAS_INVALID;
     const WORK per_point = NUMBERS(FACTORS_AT)[0], unit = NUMBERS(FACTORS_AT)[1];
     for (int layer = 0; layer < layers; layer++) {
         global Complex *plane = SPECTRUM(layer, z);
@@ -247,7 +249,7 @@ GROUPED inverse_rows(STEP_PARAMETERS) {
         EACH(i, LINES * LENGTH_X) {
             const int x = i % LENGTH_X, y = FIRST_LINE + i / LENGTH_X;
             const Complex sums = IN_ROWS(i) * (Complex)(per_point, -per_point) * unit;
-            if (needs_mending) {
+            if (has_special_values) {
                 OF_ROWS(plane, i) = sums;
             } else if (y < HALF) {
                 if (is_wanted(tile, x, y)) store_in(block, tile, x, y, z, sums.x);
@@ -257,25 +259,25 @@ GROUPED inverse_rows(STEP_PARAMETERS) {
     }
 }
 
-// Gives each sum what was kept out of the FFT, if its window holds it.
-GROUPED mend(STEP_PARAMETERS) {
+// Adds the special values, which were kept out of the FFT, to the sums whose windows hold them.
+GROUPED add_special_values(STEP_PARAMETERS) {
     if (!HAS_INVALID) return;
     const Block block = BLOCK;
     const Tile tile = TILE;
-    const int x = get_global_id(0) % TILE_X, first = get_global_id(0) / TILE_X * MENDED_ROWS, z = get_global_id(2);
+    const int x = get_global_id(0) % TILE_X, first = get_global_id(0) / TILE_X * SPECIAL_ROWS, z = get_global_id(2);
     if (x >= tile.wanted_to.x || first >= tile.wanted_to.y) return;
-    global const Survey *survey = SURVEY(z);
-    const uint kinds = survey->window_kinds;
-    const WORK marker = AS(WORK, survey->window_marker);
-    const bool spreads_markers = (kinds & 1 << MARKER) && survey->window_marker == NO_MARKER;
-    WORK spikes[MENDED_ROWS];
-    UNROLL for (int i = 0; i < MENDED_ROWS; i++) spikes[i] = 0;
+    global const ClassifiedPlane *classified = CLASSIFIED(z);
+    const uint kinds = classified->window_kinds;
+    const WORK marker = AS(WORK, classified->window_marker);
+    const bool spreads_markers = (kinds & 1 << MARKER) && classified->window_marker == NO_MARKER;
+    WORK spikes[SPECIAL_ROWS];
+    UNROLL for (int i = 0; i < SPECIAL_ROWS; i++) spikes[i] = 0;
     if ((kinds & 1 << SPIKE) || spreads_markers) {
-        sum_spikes(source, block, table, tile, survey, spreads_markers, (int3)(x, first, z), spikes);
+        sum_spikes(source, block, table, tile, classified, spreads_markers, (int3)(x, first, z), spikes);
     }
 #define SUM(layer) ((global const WORK *)SPECTRUM(layer, z))[(y % HALF * LENGTH_X + x) * 2 + y / HALF]
-#define IS_REACHED(kind) (REACHED(survey, kind, y, x / 32) >> x % 32 & 1)
-    NO_UNROLL for (int y = first; y < first + MENDED_ROWS; y++) {
+#define IS_REACHED(kind) (REACHED(classified, kind, y, x / 32) >> x % 32 & 1)
+    NO_UNROLL for (int y = first; y < first + SPECIAL_ROWS; y++) {
         if (!is_wanted(tile, x, y)) continue;
         WORK sum = SUM(0);
         if (IS_REACHED(MARKER)) {
@@ -283,7 +285,7 @@ GROUPED mend(STEP_PARAMETERS) {
             const bool is_marginal = isinf(term) && isfinite(SUM(1) * (*NUMBERS(MARGIN_AT) * marker));
             sum += is_marginal ? AS(WORK, AS(WORK_BITS, term) - 1) : term;
         }
-        // Adding a zero could change the sign of another.
+        // Adding a zero could change the sign of a sum that is zero.
         if (spikes[y - first] != 0) sum += spikes[y - first];
         const bool is_plus = IS_REACHED(PLUS_INFINITY), is_minus = IS_REACHED(MINUS_INFINITY);
         if (is_plus || is_minus) sum = is_plus && is_minus ? NAN : is_plus ? INFINITY : -INFINITY;

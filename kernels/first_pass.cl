@@ -2,7 +2,8 @@
 // along z, and writes it to scratch memory, padded in x and y. With a single tap it only pads.
 // Sums work on floats, and all else on keys.
 //
-// A second kernel does the same for each voxel's validity, but only if the first set HAS_INVALID.
+// A second kernel does the same for each voxel's validity, but only if the first kernel has set
+// HAS_INVALID.
 //
 // The host defines:
 //   SUMS              the reduction is a weighted sum, not a minimum

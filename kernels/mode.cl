@@ -22,7 +22,8 @@ kernel void select_mode(STEP_PARAMETERS) {
     int most = 0;
     bool is_spoilt = false;
     NO_UNROLL for (bool is_first = true;; is_first = false) {
-        // `next` is the least key that is still to count, and `left` is how many voxels are.
+        // `next` is the least key that is still to be counted, and `left` is the number of voxels
+        // still to be counted.
         Word next = ALL_BITS;
         int count = 0, left = 0;
         NO_UNROLL for (int i = 0; i < RUNS; i++) {

@@ -3,9 +3,9 @@
 // The host defines:
 //   SUBTRACTS    the step subtracts its second input from its first, which has the same type
 //   TERMS        for any other expression: statements that end in `result`
-//   TERM_COUNT   how many terms that has
+//   TERM_COUNT   the number of terms in that expression
 //   NUMBERS_AT   the index in the table of a number for each term, volume after volume
-//   PERIOD       the volumes after which those repeat
+//   PERIOD       the number of volumes after which those numbers repeat
 //   VOLUME_AT    the index among the counters of the volume's number
 
 // Each input has three maps. The voxels' positions in the volume follow those of the last input.

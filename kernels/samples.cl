@@ -96,7 +96,7 @@ FUNCTION REAL to_real(Word raw) {
     return CONVERT(REAL, AS(IN_TYPE, (IN_BITS)raw));
 }
 
-// Rounds halves away from zero. No integer holds NaN: it is clipped to 0.
+// Rounds halves away from zero. An integer cannot hold NaN, so NaN is clipped to 0.
 FUNCTION Encoded encode(REAL value) {
 #if OUT_IS_FLOAT
 #if OUT_WIDTH < REAL_WIDTH

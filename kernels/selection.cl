@@ -10,7 +10,7 @@
 //   REPLACES_ABOVE     voxels above the answer may be replaced
 //   REPLACES_BELOW     voxels below the answer may be replaced
 
-// The selections for each output: the mean of the middle two takes two.
+// The number of ranks to find for each output. The mean of the middle two needs two.
 #define PICKS (AVERAGES_MIDDLE ? 2 : 1)
 
 // Where voxels may be left out, the table starts with the rank for each number of valid voxels.

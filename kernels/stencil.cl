@@ -18,7 +18,8 @@ FUNCTION WORK component(WORK4 four, int index) {
     return index == 0 ? four.s0 : index == 1 ? four.s1 : index == 2 ? four.s2 : four.s3;
 }
 
-// Four neighbouring results of the pass along x, or the values themselves if there is none.
+// Four neighbouring results of the pass along x. A dense stencil has no such pass, and gets the
+// values themselves.
 FUNCTION WORK4 fold_along_x(global const uint *table, global const WORK *row) {
     global const WORK4 *from = (global const WORK4 *)row;
 #if IS_SEPARABLE
@@ -50,12 +51,12 @@ kernel void middle_pass(STEP_PARAMETERS) {
 #define TILE_ROWS (GROUP_Y * LAST_OUTPUTS + SIZE_Y - 1)
 #define TILE_QUADS ((GROUP_X + LAST_COLUMNS + 2) / 4)
 
-// `room` is how many columns and rows the block has from the group's corner on.
-FUNCTION void load_tile(global const uint *table, global const WORK *corner, int row_pitch, int2 room, local WORK4 *tile) {
+// `remaining` is how many columns and rows the block has from the group's corner on.
+FUNCTION void load_tile(global const uint *table, global const WORK *corner, int row_pitch, int2 remaining, local WORK4 *tile) {
     barrier(CLK_LOCAL_MEM_FENCE);
     for (int i = get_local_id(1) * GROUP_X + get_local_id(0); i < TILE_ROWS * TILE_QUADS; i += GROUP_X * GROUP_Y) {
         const int x = i % TILE_QUADS * 4, y = i / TILE_QUADS;
-        if (x < room.x && y < room.y) tile[i] = fold_along_x(table, corner + y * row_pitch + x);
+        if (x < remaining.x && y < remaining.y) tile[i] = fold_along_x(table, corner + y * row_pitch + x);
     }
     barrier(CLK_LOCAL_MEM_FENCE);
 }
@@ -68,14 +69,14 @@ FUNCTION void drain(WORK *part, WORK *whole) {
 }
 
 // Blocked summation: partial sums for each column and plane keep the rounding error small.
-FUNCTION void fold_along_y(global const uint *table, global const WORK *corner, int2 pitch, int2 room, local WORK4 *tile, WORK *totals) {
+FUNCTION void fold_along_y(global const uint *table, global const WORK *corner, int2 pitch, int2 remaining, local WORK4 *tile, WORK *totals) {
     const int row_pitch = HAS_LOCAL_TILE ? 4 * TILE_QUADS : pitch.x;
     const int own = get_local_id(1) * LAST_OUTPUTS * row_pitch + get_local_id(0);
     WORK column_totals[LAST_OUTPUTS], plane_totals[LAST_OUTPUTS];
     UNROLL for (int i = 0; i < LAST_OUTPUTS; i++) column_totals[i] = plane_totals[i] = totals[i] = IDENTITY;
     NO_UNROLL for (int z = 0; z < LAST_PLANES; z++) {
 #if HAS_LOCAL_TILE
-        load_tile(table, corner + z * pitch.y, pitch.x, room, tile);
+        load_tile(table, corner + z * pitch.y, pitch.x, remaining, tile);
         local const WORK *plane = (local const WORK *)tile + own;
 #else
         global const WORK *plane = corner + z * pitch.y + own;
@@ -96,17 +97,17 @@ kernel __attribute__((reqd_work_group_size(GROUP_X, GROUP_Y, 1))) void last_pass
     if (!HAS_LOCAL_TILE && !is_output(block, start)) return;
     local WORK4 tile[HAS_LOCAL_TILE ? TILE_ROWS * TILE_QUADS : 1];
     const int2 corner = start.xy - (int2)(get_local_id(0), get_local_id(1) * LAST_OUTPUTS);
-    const int2 room = block.outputs.xy + (int2)(LAST_COLUMNS - 1, SIZE_Y - 1) - corner;
+    const int2 remaining = block.outputs.xy + (int2)(LAST_COLUMNS - 1, SIZE_Y - 1) - corner;
     const uint index = start.z * PLANE_PITCH + corner.y * ROW_PITCH + corner.x;
     const int2 pitch = (int2)(ROW_PITCH, PLANE_PITCH);
     WORK totals[LAST_OUTPUTS];
-    fold_along_y(table, (IS_SEPARABLE && !HAS_LOCAL_TILE ? second_values : first_values) + index, pitch, room, tile, totals);
+    fold_along_y(table, (IS_SEPARABLE && !HAS_LOCAL_TILE ? second_values : first_values) + index, pitch, remaining, tile, totals);
 
     // The constant equals the computed sum of a full window bit for bit, so a result does not
     // depend on whether its block has invalid voxels.
     WORK weights[LAST_OUTPUTS];
     UNROLL for (int i = 0; i < LAST_OUTPUTS; i++) weights[i] = *WEIGHTS(FULL_WEIGHT_AT);
-    if (NEEDS_VALIDITY && HAS_INVALID) fold_along_y(table, (IS_SEPARABLE && !HAS_LOCAL_TILE ? second_validity : first_validity) + index, pitch, room, tile, weights);
+    if (NEEDS_VALIDITY && HAS_INVALID) fold_along_y(table, (IS_SEPARABLE && !HAS_LOCAL_TILE ? second_validity : first_validity) + index, pitch, remaining, tile, weights);
 
     UNROLL for (int i = 0; i < LAST_OUTPUTS; i++) {
         const int3 at = start + (int3)(0, i, 0);

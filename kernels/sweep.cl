@@ -2,8 +2,8 @@
 // digit of 32 counters, which carry-save adders raise. A counter starts at its inverted rank, so it
 // overflows at the answer.
 //
-// The walk starts a little before the tile's least answer, as a trial on a sample of the list
-// estimates it. The voxels before that are counted by their runs.
+// The walk starts a little before the tile's least answer, which a trial walk over a sample of the
+// list estimates. The voxels before the start are counted along the window's runs.
 //
 // Equal rows of the window share a pattern. The rows' pattern numbers are laid out as the rows of a
 // padded tile, with the empty pattern 0 all around.
@@ -22,7 +22,8 @@
 #define CHUNK (1 << CHUNK_DIGITS)
 #define COLUMN_BITS 9
 #define ROW_OF(y, z) (((z) + TILE_Z - 1) * PADDED_Y + (y) + TILE_Y - 1)
-// A voxel is a row of the padded tile above a column. This column is in no window.
+// A voxel is packed as its row in the padded tile, with its column in the low bits. The column
+// PADDING lies in no window.
 #define PADDING (LINE + SIZE_X - 1)
 
 #if CACHED_WORDS > 0
@@ -41,7 +42,7 @@
 #endif
 
 typedef struct {
-    // Offset for the item's row.
+    // This pointer is already offset for the work item's row.
     NUMBERS_SPACE const NUMBER *numbers;
     HOLDERS_SPACE const uint *holders;
 } Patterns;
@@ -134,7 +135,7 @@ FUNCTION uint trial(Tile tile, global const uint *table, Patterns patterns, cons
                     local uint4 *batch, local Shared *shared, local int *first_passed) {
     uint digits[DIGITS] = {0};
     NO_UNROLL for (int x = 0; x < LINE; x++) {
-        // Four standard deviations short of the sample's expected rank.
+        // Aim four standard deviations below the rank that is expected in the sample.
         const float expected = ranks[x] * (1.0f / SAMPLING);
         start_counter(digits, x, max((int)(expected - 4 * sqrt(expected)), 0));
     }
@@ -168,7 +169,7 @@ kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) void sweep_footpr
     local uint cache[CACHED_WORDS + 1];
     local Shared shared;
     local int first_passed;
-    const Tile tile = own_tile(second_values, second_validity, LAYOUT);
+    const Tile tile = own_tile(second_values, second_validity, BLOCK_LAYOUT);
     const int3 own = output_of(get_local_id(0), 0);
     EACH(i, CACHED_WORDS) cache[i] = table[NUMBERS_AT + i];
     const Patterns patterns = {NUMBERS + ROW_OF(-own.y, -own.z), HOLDERS};

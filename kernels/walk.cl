@@ -26,11 +26,11 @@ typedef struct {
     global const uint *list;
     global uint *answers;
     int3 origin, outputs;
-    // The position of its corner in the brick.
+    // The position of the tile's corner in the brick.
     uint position;
 } Tile;
 
-FUNCTION Tile own_tile(global const WORK *lists, global WORK *answers, Layout layout) {
+FUNCTION Tile own_tile(global const WORK *lists, global WORK *answers, BlockLayout layout) {
     const int3 origin = (int3)(GROUP_ID(0, GROUP_SIZE), get_global_id(1), get_global_id(2)) * TILE;
     const Brick brick = brick_at(origin / BRICK, layout);
     return (Tile){box_at(origin, TILE, layout), brick, (global const uint *)lists + brick.list,
@@ -61,7 +61,8 @@ typedef struct {
 // Fills `batch` with the positions in the tile of its next voxels, and returns how many there are.
 // It sees only every `stride`th voxel of the list, and `cursor` counts those.
 FUNCTION int next_batch(Tile tile, global const uint *table, int stride, int *cursor, local uint *batch, local Shared *shared) {
-    // The last stretch runs on into any bits at all, which must not pass for a position in the tile.
+    // The last stretch may read arbitrary bits past the list's end. They must not be taken for a
+    // position in the tile.
     const uint spare_bits = ~position_of((int3)(511)), last = position_of(tile.box.padded - 1) + tile.position;
     const int listed = (tile.brick.voxels + stride - 1) / stride;
     int held = 0;
@@ -107,7 +108,8 @@ FUNCTION int next_batch(Tile tile, global const uint *table, int stride, int *cu
     return held;
 }
 
-// The words of a padded row with a bit for each voxel: one to spare, and odd against bank conflicts.
+// The words of a padded row with a bit for each voxel. There is a spare word, and the number is odd
+// to avoid bank conflicts.
 #define ROW_WORDS ((SIZE_X / 32 + 2) | 1)
 #define MARK_WORDS (PADDED_Y * ROW_WORDS)
 
@@ -117,9 +119,9 @@ FUNCTION uint marks_from(local const uint *row, int x, int *before) {
     return upsample(row[x / 32 + 1], row[x / 32]) >> x % 32;
 }
 
-// Counts in each window of the item's row the voxels that equal `value`; or, given a `place`, those
-// that are listed before the voxel there. From one output to the next only the ends of the runs
-// change, and those changes are summed in bit-sliced counters.
+// Counts the voxels that equal `value` in each window of the item's row. If a `place` is given, it
+// counts instead the voxels that are listed before the voxel at that place. From one output to the
+// next only the ends of the runs change, and those changes are summed in bit-sliced counters.
 FUNCTION void count_marked(Tile tile, global const uint *table, global const WORK *values, Word value, uint place,
                            local uint *marks, local Shared *shared, int *counts) {
     const int3 own = output_of(get_local_id(0), 0);
@@ -171,8 +173,8 @@ FUNCTION void count_marked(Tile tile, global const uint *table, global const WOR
     }
 }
 
-// Finds the valid voxels of each window of the item's row. Returns a bit for each output that has
-// an answer, and settles the others.
+// Counts the valid voxels of each window of the item's row. Returns a bit for each output that has
+// an answer, and marks the other outputs with NO_ANSWER.
 FUNCTION uint open_outputs(Tile tile, global const uint *table, global const WORK *validity, bool has_invalid,
                            local uint *marks, local Shared *shared, int *valid) {
     const int3 own = output_of(get_local_id(0), 0), left = tile.outputs - tile.origin - own;

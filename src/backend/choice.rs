@@ -6,14 +6,14 @@ use std::str::FromStr;
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Device {
-    /// Whichever should finish first, and the CPU if OpenCL is missing or fails.
+    /// The device that should finish first. The CPU takes over if OpenCL is missing or fails.
     #[default]
     Auto,
     /// The native back end.
     Cpu,
     /// The best GPU.
     Gpu,
-    /// The OpenCL devices with these numbers or, with none, the best one of any type.
+    /// The OpenCL devices with these numbers. An empty list means the best device of any type.
     OpenCl(Vec<usize>),
     /// Every GPU.
     All,

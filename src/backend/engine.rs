@@ -10,7 +10,7 @@ use std::{
 use serde::Serialize;
 
 use super::{
-    spot::Spot,
+    check_region::CheckRegion,
     staging::{Lease, Staging},
 };
 use crate::{
@@ -19,14 +19,14 @@ use crate::{
     volume::{Extent, Region, X, Y},
 };
 
-/// A device with a program in mind, before any memory is taken.
+/// A device that has been chosen for a program. It takes no memory until it is started.
 pub trait Backend: Demands + Sync {
     fn name(&self) -> String;
 
-    /// How each step will be computed.
+    /// The name of the method that will compute each step.
     fn methods(&self) -> Vec<&'static str>;
 
-    /// Memory that this device reads and writes at full speed.
+    /// Allocates host memory that this device reads and writes at full speed.
     fn staging(&self, bytes: usize) -> Result<Staging>;
 
     fn start(&self, block: &BlockBounds) -> Result<Box<dyn Engine + '_>>;
@@ -37,10 +37,12 @@ pub type ShouldStop<'a> = &'a (dyn Fn() -> bool + Sync);
 
 /// Filters slabs in the order given, perhaps in the background.
 pub trait Engine {
-    /// Takes a slab. On an error too, the engine keeps it for `abandon`.
+    /// Takes a slab. The engine keeps the slab even after an error, so that `abandon` can return
+    /// it.
     fn push(&mut self, job: SlabJob, should_stop: ShouldStop) -> Result<()>;
 
-    /// The oldest slab, unless waiting for it would idle the device and more input may come.
+    /// Waits for the oldest slab and returns it. While more input may come, the engine returns
+    /// `None` instead of waiting, so that the device gets its next slab in time.
     fn pop(&mut self, more_input: bool) -> Result<Option<SlabResult>>;
 
     /// Stops, and returns the slabs that were not popped.
@@ -49,17 +51,17 @@ pub trait Engine {
 
 /// The input for one region of the output.
 pub struct Slab {
-    /// Its place in the output, counted over all volumes.
+    /// The slab's number in the output, counted over all volumes.
     pub index: usize,
     pub volume: usize,
     pub region: Region,
-    /// The planes that all slabs of its band write.
+    /// The planes that all the slabs of this slab's band write together.
     pub all_planes: Range<usize>,
-    /// The layouts along x and y, which those slabs share.
+    /// The layouts along x and y, which the slabs of a band share.
     pub band: Arc<[AxisLayout; 2]>,
     /// The layout along z.
     pub planes: AxisLayout,
-    /// The held voxels of each input, which start at its offset.
+    /// The voxels of all inputs. Input `n` lies from `offsets[n]` to `offsets[n + 1]`.
     pub memory: Lease,
     pub offsets: Vec<usize>,
 }
@@ -80,7 +82,7 @@ impl Slab {
 
 /// A slab with the memory for its result.
 pub struct SlabJob {
-    /// Shared with the reader, which copies the next slab's halo from it.
+    /// The reader holds the slab too, and copies the next slab's halo from it.
     pub slab: Arc<Slab>,
     pub output: Lease,
 }
@@ -89,15 +91,21 @@ pub struct SlabResult {
     pub job: SlabJob,
     pub counts: Counts,
     pub timings: Vec<Timing>,
-    /// To be checked before the output is used.
-    pub spots: Vec<Spot>,
+    /// The CPU must recompute these regions before the output is used.
+    pub check_regions: Vec<CheckRegion>,
+}
+
+impl SlabResult {
+    pub fn new(job: SlabJob) -> Self {
+        Self { job, counts: Counts::default(), timings: Vec::new(), check_regions: Vec::new() }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Counts {
     pub changed: u64,
     pub clipped: u64,
-    /// Not zero if a step met a NaN that it must refuse.
+    /// This is above zero if a step met a NaN that it must refuse.
     pub refused_nans: u64,
 }
 

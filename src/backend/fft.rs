@@ -1,15 +1,15 @@
-//! What the back ends share of convolution by FFT.
+//! The parts of convolution by FFT that both back ends use.
 //!
 //! Each plane of a tile is transformed along x and y, and the spectra are summed directly along z.
-//! The FFT would spread a NaN, or the rounding error of a large value, over the tile. So each plane
-//! is surveyed first, and only its ordinary values are transformed. The others reach only the
-//! outputs whose windows hold them:
+//! The FFT would spread a NaN, or the rounding error of a large value, over the tile. So the voxels
+//! of each plane are classified first, and only the *ordinary* values are transformed. The
+//! *special* values are added afterwards, and only to the outputs whose windows hold them:
 //!
 //! - NaNs and infinities, through masks that are dilated by the window.
 //! - The *marker*, one huge magnitude that fills regions of missing data, through a transform of its
 //!   own and a dilated mask.
-//! - *Spikes*, which are all the rest, through the direct sum. So do markers where the planes of a
-//!   window have different ones.
+//! - *Spikes*, which are all the rest, through the direct sum. Markers take this way too where
+//!   the planes of a window have different markers.
 
 use crate::{
     graph::{
@@ -23,17 +23,19 @@ use crate::{
 /// Magnitudes past this are never ordinary, however common they are.
 pub const HUGE: f64 = 1e19;
 
-/// Ordinary values may be this many times the greatest common one. It is high enough that noise is
-/// no spike, and low enough that the FFT rounds within a few times what the direct sum does.
+/// An ordinary value may be this many times the greatest common magnitude. The factor is high
+/// enough that noise is no spike, and low enough that the FFT's rounding error stays within a few
+/// times that of the direct sum.
 pub const HEADROOM: f64 = 64.0;
 
-/// A survey finds the peak of each line, and counts the values near it. A magnitude is common if
-/// more than `LONE + lines / LINES_PER_LONE` values reach it, which bounds the cost of spikes.
+/// Classifying finds the peak of each line, and counts the values near that peak. A magnitude is
+/// common if more than `LONE + lines / LINES_PER_LONE` values reach it. This bounds the number of
+/// spikes, and so their cost.
 pub const LONE: usize = 8;
 pub const LINES_PER_LONE: usize = 8;
 
-/// A marker times a sum of weights that passes the greatest float by less than this share is taken
-/// to be that float, as rounding may have caused it.
+/// If a marker times a sum of weights exceeds the greatest float by less than this fraction, the
+/// result is the greatest float. Rounding alone may have caused such an overflow.
 pub const OVERFLOW_MARGIN: f64 = 4e-6;
 
 /// The weights and tiles of a step that may go through the FFT.

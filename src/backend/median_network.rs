@@ -6,8 +6,8 @@ pub const TAPS: usize = 27;
 /// The index at which the network leaves the median.
 pub const RANK: usize = 13;
 
-/// Calls `$order!(i, j)`, which must leave the lesser value at `i`, for each comparison in turn.
-/// It is a macro so that the values stay in registers.
+/// Calls `$order!(i, j)` for each comparison in turn. That call must leave the lesser value at `i`.
+/// This is a macro so that the values stay in registers.
 macro_rules! for_each_comparison {
     ($order:ident) => {
         for_each_comparison!(@pairs $order:
@@ -36,28 +36,34 @@ pub fn comparisons() -> Vec<(usize, usize)> {
     pairs
 }
 
-/// By the zero-one principle, a network that is right for all zeros and ones is right for any
-/// values.
-#[test]
-fn it_finds_the_median_of_every_row_of_bits() {
-    // A word holds one bit of 64 rows, which differ in their first six places.
-    let varying: [u64; 6] =
-        std::array::from_fn(|place| (0..64).map(|row| (row >> place & 1) << row).sum());
-    let at_least: [u64; 8] = std::array::from_fn(|ones| {
-        (0..64u64).map(|row| u64::from(row.count_ones() >= ones as u32) << row).sum()
-    });
-    for others in 0..1u32 << (TAPS - 6) {
-        let mut values = [0; TAPS];
-        values[..6].copy_from_slice(&varying);
-        (6..TAPS)
-            .for_each(|place| values[place] = u64::from(others >> (place - 6) & 1).wrapping_neg());
-        macro_rules! order {
-            ($i:literal, $j:literal) => {
-                (values[$i], values[$j]) = (values[$i] & values[$j], values[$i] | values[$j])
-            };
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// By the zero-one principle, a network that is right for all zeros and ones is right for any
+    /// values.
+    #[test]
+    fn it_finds_the_median_of_every_row_of_bits() {
+        // A word holds one bit of 64 rows, which differ in their first six places.
+        let varying: [u64; 6] =
+            std::array::from_fn(|place| (0..64).map(|row| (row >> place & 1) << row).sum());
+        let at_least: [u64; 8] = std::array::from_fn(|ones| {
+            (0..64u64).map(|row| u64::from(row.count_ones() >= ones as u32) << row).sum()
+        });
+        for others in 0..1u32 << (TAPS - 6) {
+            let mut values = [0; TAPS];
+            values[..6].copy_from_slice(&varying);
+            (6..TAPS).for_each(|place| {
+                values[place] = u64::from(others >> (place - 6) & 1).wrapping_neg()
+            });
+            macro_rules! order {
+                ($i:literal, $j:literal) => {
+                    (values[$i], values[$j]) = (values[$i] & values[$j], values[$i] | values[$j])
+                };
+            }
+            for_each_comparison!(order);
+            let lacking = (RANK + 1).saturating_sub(others.count_ones() as usize);
+            assert_eq!(values[RANK], at_least[lacking.min(7)]);
         }
-        for_each_comparison!(order);
-        let lacking = (RANK + 1).saturating_sub(others.count_ones() as usize);
-        assert_eq!(values[RANK], at_least[lacking.min(7)]);
     }
 }

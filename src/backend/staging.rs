@@ -8,21 +8,28 @@ use std::{
 use memmap2::MmapMut;
 use rayon::prelude::*;
 
-use crate::error::{Error, Result};
+use crate::{
+    error::{Error, Result},
+    message::{JobOption, message},
+};
 
 /// Memory that is aligned for any sample.
 pub type Staging = Box<dyn DerefMut<Target = [u8]> + Send + Sync>;
 
-/// What `pageable` takes for so many bytes.
+/// The memory that `pageable` really takes when it is asked for `bytes`.
 pub fn pageable_bytes(bytes: usize) -> usize {
     const HUGE_PAGE: usize = 2 << 20;
     if bytes < HUGE_PAGE { bytes.max(1) } else { bytes.next_multiple_of(HUGE_PAGE) }
 }
 
-/// Unpinned memory. It is mapped directly, so that freeing it returns it to the system at once.
+/// Allocates unpinned memory. It is mapped directly, so that freeing it returns it to the system at
+/// once.
 pub fn pageable(bytes: usize) -> Result<Staging> {
     let memory = MmapMut::map_anon(pageable_bytes(bytes)).map_err(|cause| {
-        Error::Data(format!("cannot allocate {bytes} bytes of memory ({cause}); lower --memory"))
+        Error::data(message!(
+            "cannot allocate {bytes} bytes of memory ({cause}); lower ",
+            JobOption::Memory
+        ))
     })?;
     // Page faults on small pages take longer than a light filter. If the advice fails, the run is
     // only slower.
@@ -41,20 +48,20 @@ pub fn copy_in_parallel(from: &[u8], to: &mut [u8]) {
 
 /// Staging memory that returns to its pool when dropped.
 pub struct Lease {
-    memory: Option<Staging>,
+    memory: Staging,
     /// The engine that supplied the memory.
     pub owner: usize,
     pool: Sender<(usize, Staging)>,
 }
 
 impl Lease {
-    /// For a slab whose samples lie elsewhere.
+    /// A lease without memory, for a slab whose samples lie elsewhere.
     pub fn empty() -> Self {
-        Self::new((0, Box::new(Vec::new())), &std::sync::mpsc::channel().0)
+        Self::new(0, Box::new(Vec::new()), &std::sync::mpsc::channel().0)
     }
 
-    pub fn new((owner, memory): (usize, Staging), pool: &Sender<(usize, Staging)>) -> Self {
-        Self { memory: Some(memory), owner, pool: pool.clone() }
+    pub fn new(owner: usize, memory: Staging, pool: &Sender<(usize, Staging)>) -> Self {
+        Self { memory, owner, pool: pool.clone() }
     }
 }
 
@@ -62,21 +69,20 @@ impl Deref for Lease {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
-        self.memory.as_ref().expect("held until dropped")
+        &self.memory
     }
 }
 
 impl DerefMut for Lease {
     fn deref_mut(&mut self) -> &mut [u8] {
-        self.memory.as_mut().expect("held until dropped")
+        &mut self.memory
     }
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        if let Some(memory) = self.memory.take() {
-            // With the pool gone the run is over, and the memory is freed instead.
-            let _ = self.pool.send((self.owner, memory));
-        }
+        let memory = std::mem::replace(&mut self.memory, Box::new(Vec::new()));
+        // If the pool is gone, the run is over, and the memory is freed instead.
+        let _ = self.pool.send((self.owner, memory));
     }
 }

@@ -1,4 +1,4 @@
-//! Recomputes spots (small boxes of a device's output) on the CPU, to catch a miscompiled kernel.
+//! Recomputes check regions (small boxes of a device's output) on the CPU, to catch a miscompiled kernel.
 //!
 //! Each step is recomputed from the input that it had on the device. Otherwise a later step could
 //! magnify a harmless rounding difference, as `outliers` does at its threshold.
@@ -14,9 +14,11 @@ use super::{
 };
 use crate::{
     backend::{
+        cells,
+        check_region::{self, CheckRegion},
         engine::SlabJob,
         fft::convolution,
-        spot::{self, Spot},
+        index_of,
     },
     graph::{
         program::Program,
@@ -27,24 +29,23 @@ use crate::{
     volume::{Extent, Number, SampleType, X, Y, Z, extent_of, voxel_count},
 };
 
-/// The host memory that the spots of a block and their check take.
+/// The host memory that a block's check regions take, including the scratch to recompute them.
 pub fn check_bytes(program: &Program, bounds: &BlockBounds) -> usize {
-    let extent = spot::extent_in(bounds.block);
+    let extent = check_region::extent_in(bounds.block);
     let widest = program.steps.iter().map(|step| step.output.bytes()).rev().skip(1).max();
-    let excerpts = 2 * spot::voxels_read(program, bounds.block) * widest.unwrap_or(0);
+    let excerpts = 2 * check_region::voxels_read(program, bounds.block) * widest.unwrap_or(0);
     let scratch = |step: &Step| match step.tiling {
         Some(_) => 0,
         None => CpuMethod::choose(step, InstructionSet::best(), false).scratch_bytes(extent, 1),
     };
-    spot::count_in(program, bounds.block) * excerpts
+    check_region::count_in(program, bounds.block) * excerpts
         + program.steps.iter().map(scratch).max().unwrap_or(0)
 }
 
-/// If the device got the spot wrong, an output voxel at or near the error.
-pub fn wrong_voxel(program: &Program, job: &SlabJob, spot: &Spot) -> Option<Extent> {
-    let index = |[x, y, z]: Extent, extent: Extent| (z * extent[Y] + y) * extent[X] + x;
-    let in_slab = |at: Extent| [X, Y, Z].map(|axis| spot.origin[axis] + at[axis]);
-    let wrong = program.steps.iter().zip(&spot.steps).find_map(|(step, kept)| {
+/// Returns an output voxel at or near the error, if the device got the region wrong.
+pub fn wrong_voxel(program: &Program, job: &SlabJob, checked: &CheckRegion) -> Option<Extent> {
+    let in_slab = |at: Extent| [X, Y, Z].map(|axis| checked.origin[axis] + at[axis]);
+    let wrong = program.steps.iter().zip(&checked.steps).find_map(|(step, kept)| {
         let inputs = kept.inputs.iter().zip(&step.inputs).map(|((maps, excerpt), &value)| Padded {
             step,
             maps: maps.each_ref(),
@@ -58,25 +59,22 @@ pub fn wrong_voxel(program: &Program, job: &SlabJob, spot: &Spot) -> Option<Exte
         });
         let inputs: Vec<_> = inputs.collect();
         let first = Padded { others: &inputs[1..], ..inputs[0] };
-        first_difference(first, spot.fft_peak, |at| match &kept.result {
-            Some(result) => step
-                .output
-                .load(bytemuck::cast_slice(&result.words), index(at, first.output_extent())),
-            None => step.output.load(&job.output, index(in_slab(at), extent_of(&job.slab.region))),
+        first_difference(first, checked.fft_peak, |at| {
+            let (samples, index) = match &kept.result {
+                Some(it) => (bytemuck::cast_slice(&it.words), index_of(at, first.output_extent())),
+                None => (&job.output[..], index_of(in_slab(at), extent_of(&job.slab.region))),
+            };
+            step.output.load(samples, index)
         })
     });
     wrong.map(|at| [X, Y, Z].map(|axis| job.slab.region[axis].start + in_slab(at)[axis]))
 }
 
-fn cells(extent: Extent) -> impl Iterator<Item = Extent> {
-    rows(extent).flat_map(move |(y, z)| (0..extent[X]).map(move |x| [x, y, z]))
-}
-
-/// The raw sample at a padded position, unless that is outside.
+/// The raw sample at a padded position, or `None` outside the volume.
 fn stored(input: &Padded, at: Extent) -> Option<u64> {
     let [x, y, z] = [X, Y, Z].map(|axis| usize::try_from(input.maps[axis].source[at[axis]]).ok());
-    let [width, height, _] = input.maps.map(|map| map.source_length);
-    Some(input.sample.load(input.samples, (z? * height + y?) * width + x?))
+    let extent = input.maps.map(|map| map.source_length);
+    Some(input.sample.load(input.samples, index_of([x?, y?, z?], extent)))
 }
 
 fn first_difference(input: Padded, fft_peak: f64, found: impl Fn(Extent) -> u64) -> Option<Extent> {
@@ -90,8 +88,8 @@ fn first_difference(input: Padded, fft_peak: f64, found: impl Fn(Extent) -> u64)
                 inputs.find(|it| *it.1 == value).and_then(|it| stored(it.0, at)).unwrap_or(0)
             };
             let (value, slack) = match float {
-                SampleType::F32 => expression.evaluate::<f32>((input.volume, index), voxel),
-                _ => expression.evaluate::<f64>((input.volume, index), voxel),
+                SampleType::F32 => expression.evaluate::<f32>(input.volume, index, voxel),
+                _ => expression.evaluate::<f64>(input.volume, index, voxel),
             };
             let is_same = found(at) == step.output.encode(Number::Float(value)).0;
             !(is_same || slack == f64::INFINITY || is_within(step.output, found(at), value, slack))
@@ -100,8 +98,7 @@ fn first_difference(input: Padded, fft_peak: f64, found: impl Fn(Extent) -> u64)
     let Some(bound) = Bound::of(step, input.volume) else {
         return cells(extent)
             .zip(compute(input))
-            .find(|&(at, raw)| found(at) != raw)
-            .map(|it| it.0);
+            .find_map(|(at, raw)| (found(at) != raw).then_some(at));
     };
     let (unrounded, fft_sum): (Vec<_>, _) = match convolution(step) {
         Some((weights, _)) => (some_sums(input, weights, bound.float), bound.gain * fft_peak),
@@ -110,8 +107,9 @@ fn first_difference(input: Padded, fft_peak: f64, found: impl Fn(Extent) -> u64)
             (cells(extent).zip(compute(Padded { step, ..input })).collect(), 0.0)
         }
     };
-    // The tolerance is relative to the sum of |weight × value|, and this is an upper bound on it.
-    // It is lazy, as the tighter tolerance from the result's own magnitude is usually met.
+    // The tolerance is relative to the sum of |weight × value|, and `largest_sum` is an upper bound
+    // on that sum. It is computed lazily, because most results already meet the tighter tolerance
+    // from their own magnitude.
     let largest_sum = LazyCell::new(|| {
         let raws = cells(with_halo(extent, step.size)).filter_map(|at| stored(&input, at));
         let values = raws.map(|raw| step.input.decode(raw)).chain([step.fill]);
@@ -141,17 +139,17 @@ fn is_within(sample: SampleType, raw: u64, value: f64, slack: f64) -> bool {
     (low..=high).contains(&sample.decode(raw))
 }
 
-/// Direct sums in `float` for as many outputs of a large convolution as are quick to compute. A
-/// fault in an FFT spoils whole rows or planes.
+/// Sums some outputs of a large convolution directly, as many as are quick to compute. A few are
+/// enough, because a fault in an FFT spoils whole rows or planes.
 fn some_sums(input: Padded, weights: &Weights, float: SampleType) -> Vec<(Extent, u64)> {
     const TERMS: usize = 1 << 18;
     let (extent, width) = (input.output_extent(), weights.size[X]);
     let (mut reader, mut row) =
         (RowReader::new(InstructionSet::best(), width), vec![0.0f64; width]);
     let sum = |at: Extent| {
-        let (columns, mut sum) = (input.columns(at[X], width), 0.0);
+        let (source, mut sum) = (input.rows(at, width), 0.0);
         for ((y, z), weights) in rows(weights.size).zip(weights.values.chunks(width)) {
-            reader.read(input, &columns, at[Y] + y, at[Z] + z, &mut row);
+            reader.read(&source, y, z, &mut row);
             let taps = weights.iter().zip(&row).filter(|(weight, _)| **weight != 0.0);
             sum += taps.map(|(weight, value)| weight * value).sum::<f64>();
         }
@@ -169,7 +167,7 @@ fn compute(input: Padded) -> impl Iterator<Item = u64> + use<> {
     let mut words = vec![0u64; voxel_count(extent)];
     CpuMethod::choose(input.step, InstructionSet::best(), false)
         .kernel(extent, 1)
-        .run(input, &StepOutput::new(bytemuck::cast_slice_mut(&mut words), extent, sample.bytes()));
+        .run(input, &StepOutput::new(bytemuck::cast_slice_mut(&mut words), input, &|| false));
     (0..words.len()).map(move |index| sample.load(bytemuck::cast_slice(&words), index))
 }
 
@@ -178,7 +176,7 @@ struct Bound {
     float: SampleType,
     /// The sum of the magnitudes of the weights.
     gain: f64,
-    /// As a share of the sum of |weight × value|.
+    /// The tolerance as a fraction of the sum of |weight × value|.
     relative: f64,
     /// What a device that flushes denormals can lose.
     absolute: f64,
@@ -187,7 +185,7 @@ struct Bound {
 }
 
 impl Bound {
-    /// None for a step that gives the same bits everywhere.
+    /// Returns `None` for a step that gives the same bits on every device.
     fn of(step: &Step, volume: usize) -> Option<Self> {
         // The CPU and the device may each be off by the documented 1e-5.
         const BETWEEN_SUMS: f64 = 2e-5;
@@ -201,8 +199,8 @@ impl Bound {
                 };
                 (step.input.working_float(), gain, BETWEEN_SUMS)
             }
-            // Each may be off by 1e-4 of a range of twice the magnitude, and more under a root near
-            // 0.
+            // The CPU and the device may each be off by 1e-4 of the range, which is up to twice the
+            // magnitude. The square root of a Rician mean magnifies errors near 0.
             Work::Adaptive(mean) => {
                 let relative = if mean.rician { 2e-3 } else { 4e-4 };
                 (step.input.working_float(), 1.0, relative * mean.sensitivity(volume))

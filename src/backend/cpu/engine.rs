@@ -1,7 +1,6 @@
 //! Runs the steps of a program on one slab after another.
 
 use std::{
-    collections::BTreeMap,
     ops::Range,
     sync::atomic::{AtomicBool, Ordering::Relaxed},
     time::Instant,
@@ -23,15 +22,15 @@ use crate::{
     volume::{Z, extent_of, voxel_count},
 };
 
-/// Whether the next slab starts from the planes of this one's results. For that, each result must
-/// be one range of planes.
+/// Whether the planes of intermediate results are carried over to the next slab, instead of being
+/// computed again. This works only if each result is one range of planes.
 pub fn carries_planes(program: &Program) -> bool {
     let reads_inputs = |step: &Step| step.inputs.iter().all(|&it| program.step_of(it).is_none());
     !program.is_long() && program.steps.iter().all(|step| !step.wraps() || reads_inputs(step))
 }
 
-/// For each value, whether the next slab starts from some of its planes; and the buffer of each
-/// step but the last.
+/// Returns two lists: for each value, whether its planes are carried over to the next slab; and for
+/// each step but the last, the number of the buffer that takes its result.
 pub fn buffers_of(program: &Program) -> (Vec<bool>, Vec<usize>) {
     let (carries, halos) = (carries_planes(program), program.halos(Z));
     let values = halos.into_iter().zip(program.lengths(Z));
@@ -44,15 +43,15 @@ pub fn buffers_of(program: &Program) -> (Vec<bool>, Vec<usize>) {
 /// The memory for the results of steps that are not the last.
 struct Intermediate {
     memory: Staging,
-    /// The planes of the present band that it holds, if they are carried over.
+    /// The planes of the present band that are in `memory`, if they are carried over.
     planes: Range<usize>,
-    /// The planes before this one have been counted.
+    /// The changed voxels have been counted in all planes before this one.
     counted_to: usize,
 }
 
 impl Intermediate {
-    /// Moves the planes that `slab` needs again to the front. Returns how many they are, and which
-    /// of the others count.
+    /// Moves the planes that `slab` needs again to the front. Returns their number, and the range
+    /// of the new planes whose changed voxels are to be counted.
     fn advance(
         &mut self,
         slab: &Slab,
@@ -72,7 +71,8 @@ impl Intermediate {
             let from = (first - self.planes.start) * plane_bytes;
             self.memory.copy_within(from..from + kept * plane_bytes, 0);
         }
-        // A plane counts when it is first computed, which may be for the slab before its own.
+        // A plane is counted when it is first computed, which may be as the halo of an earlier
+        // slab.
         let counted =
             self.counted_to.max(start)..needed.end.min(slab.all_planes.end * map.bin + margin);
         (self.planes, self.counted_to) = (needed, self.counted_to.max(counted.end));
@@ -83,9 +83,8 @@ impl Intermediate {
 
 pub struct CpuEngine<'a> {
     backend: &'a CpuBackend<'a>,
-    /// By the place of the first step that runs each.
-    kernels: BTreeMap<usize, Box<dyn StepKernel>>,
-    /// The one that is being written is taken out.
+    kernels: Vec<Box<dyn StepKernel>>,
+    /// A buffer is `None` while a step writes to it.
     intermediates: Vec<Option<Intermediate>>,
     is_carried: Vec<bool>,
     buffer_numbers: Vec<usize>,
@@ -95,8 +94,8 @@ pub struct CpuEngine<'a> {
 impl<'a> CpuEngine<'a> {
     pub fn start(backend: &'a CpuBackend, slab: &BlockBounds) -> Result<Self> {
         let CpuBackend { program, pool, workers, .. } = *backend;
-        let kernel =
-            |(first, outputs): (usize, _)| (first, backend.methods[first].kernel(outputs, workers));
+        let kernels =
+            backend.kernels(slab).map(|(method, outputs)| method.kernel(outputs, workers));
         let intermediate = |bytes| {
             Ok(Some(Intermediate { memory: pageable(bytes)?, planes: 0..0, counted_to: 0 }))
         };
@@ -104,8 +103,7 @@ impl<'a> CpuEngine<'a> {
         let buffers = slab.buffer_bytes(program, &buffer_numbers);
         Ok(Self {
             backend,
-            kernels: pool
-                .install(|| backend.kernel_outputs(slab).into_iter().map(kernel).collect()),
+            kernels: pool.install(|| kernels.collect()),
             intermediates: buffers.into_iter().map(intermediate).collect::<Result<_>>()?,
             is_carried,
             buffer_numbers,
@@ -117,26 +115,29 @@ impl<'a> CpuEngine<'a> {
     pub fn filter_until(
         &mut self,
         slab: &Slab,
-        memory: (&[&[u8]], &mut [u8]),
+        inputs: &[&[u8]],
+        output: &mut [u8],
         should_stop: ShouldStop,
     ) -> Result<Counts> {
-        // Once a tile is left out the slab must fail, even if the question is answered otherwise
+        // Once a tile has been skipped the slab must fail, even if `should_stop` returns false
         // later.
         let has_stopped = AtomicBool::new(false);
         let should_stop = || {
-            should_stop() && {
+            let stops = should_stop();
+            if stops {
                 has_stopped.store(true, Relaxed);
-                true
             }
+            stops
         };
-        let counts = self.backend.pool.install(|| self.filter(slab, memory, &should_stop));
+        let counts = self.backend.pool.install(|| self.filter(slab, inputs, output, &should_stop));
         if has_stopped.into_inner() { Err(Error::Interrupted) } else { Ok(counts) }
     }
 
     fn filter(
         &mut self,
         slab: &Slab,
-        (inputs, output): (&[&[u8]], &mut [u8]),
+        inputs: &[&[u8]],
+        output: &mut [u8],
         should_stop: ShouldStop,
     ) -> Counts {
         let program = self.backend.program;
@@ -181,14 +182,9 @@ impl<'a> CpuEngine<'a> {
                 counts.refused_nans = 1;
             } else {
                 let memory = result.as_mut().map_or(&mut *output, |it| &mut it.memory[..]);
-                let output = StepOutput::new(
-                    &mut memory[kept * plane_bytes..],
-                    input.output_extent(),
-                    step.output.bytes(),
-                );
-                let kernel = self.kernels.get_mut(&self.backend.originals[index]);
-                counts =
-                    counts + kernel.expect("it was made").run(input, &output.until(should_stop));
+                let output = StepOutput::new(&mut memory[kept * plane_bytes..], input, should_stop);
+                let kernel = &mut self.kernels[self.backend.shared.of_step[index]];
+                counts = counts + kernel.run(input, &output);
             }
             if let Some(number) = number {
                 self.intermediates[number] = result;
@@ -205,14 +201,11 @@ impl Engine for CpuEngine<'_> {
     fn push(&mut self, mut job: SlabJob, should_stop: ShouldStop) -> Result<()> {
         let (start, inputs) = (Instant::now(), 0..self.backend.program.inputs.len());
         let inputs = Vec::from_iter(inputs.map(|input| job.slab.samples(input)));
-        let counts = self.filter_until(&job.slab, (&inputs, &mut job.output), should_stop);
-        self.finished = Some(SlabResult {
-            job,
-            counts: *counts.as_ref().unwrap_or(&Counts::default()),
-            timings: vec![Timing::since(start, "cpu", Activity::Kernel)],
-            spots: Vec::new(),
-        });
-        counts.map(drop)
+        let counts = self.filter_until(&job.slab, &inputs, &mut job.output, should_stop);
+        let finished = self.finished.insert(SlabResult::new(job));
+        finished.timings.push(Timing::since(start, "cpu", Activity::Kernel));
+        finished.counts = counts?;
+        Ok(())
     }
 
     fn pop(&mut self, _more_input: bool) -> Result<Option<SlabResult>> {

@@ -1,11 +1,11 @@
-//! Rows of samples to and from the float type that sums are computed in.
+//! Converts rows of samples to and from the float type that sums are computed in.
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use fearless_simd::SimdFloatElement;
 use num_traits::AsPrimitive;
 
 use super::{
-    padded::{Columns, Padded},
+    padded::PaddedRows,
     simd::{InstructionSet, dispatch},
 };
 use crate::{
@@ -68,22 +68,15 @@ impl RowReader {
         Self { isa, raw: vec![0; width] }
     }
 
-    pub fn read<F: Float>(
-        &mut self,
-        input: Padded,
-        columns: &Columns,
-        y: usize,
-        z: usize,
-        into: &mut [F],
-    ) {
-        let into = &mut into[..columns.len()];
+    pub fn read<F: Float>(&mut self, source: &PaddedRows, y: usize, z: usize, into: &mut [F]) {
+        let (input, into) = (&source.input, &mut into[..source.columns.len()]);
         if input.sample == F::TYPE {
             match size_of::<F>() {
-                4 => input.row(columns, y, z, 0u32, cast_slice_mut(into)),
-                _ => input.row(columns, y, z, 0u64, cast_slice_mut(into)),
+                4 => source.read(y, z, 0u32, cast_slice_mut(into)),
+                _ => source.read(y, z, 0u64, cast_slice_mut(into)),
             }
         } else {
-            let (isa, raw) = (self.isa, self.read_raw(&input, columns, y, z));
+            let (isa, raw) = (self.isa, self.read_raw(source, y, z));
             dispatch!(isa, _ => match input.sample {
                 SampleType::U8 => widen::<u8, F>(raw, into),
                 SampleType::I8 => widen::<i8, F>(raw, into),
@@ -98,20 +91,14 @@ impl RowReader {
             });
         }
         if input.step.border == Border::Constant {
-            input.set_outside(columns, y, z, F::cast(input.step.fill.to_f64()), into);
+            source.set_outside(y, z, F::cast(input.step.fill.to_f64()), into);
         }
     }
 
     /// The raw samples of a row.
-    pub fn read_raw<'a>(
-        &'a mut self,
-        input: &'a Padded,
-        columns: &Columns,
-        y: usize,
-        z: usize,
-    ) -> &'a [u8] {
-        input.straight_row(columns, y, z).unwrap_or_else(|| {
-            input.row_bytes(columns, y, z, &mut self.raw);
+    pub fn read_raw<'a>(&'a mut self, source: &PaddedRows<'a>, y: usize, z: usize) -> &'a [u8] {
+        source.in_one_piece(y, z).unwrap_or_else(|| {
+            source.read_any_width(y, z, &mut self.raw);
             cast_slice(&self.raw)
         })
     }

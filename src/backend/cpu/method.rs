@@ -7,7 +7,7 @@ use super::{
     fft::{self, FftKernel},
     mode::{self, ModeKernel},
     pointwise::{self, PointwiseKernel},
-    rank::{self, RankKernel},
+    rank::{RankKernel, SelectorKind},
     simd::{InstructionSet, vector_bytes},
     stencil::{self, extreme::ExtremeKernel, sum::SumKernel},
     tiles::{StepKernel, tiled},
@@ -23,27 +23,28 @@ use crate::{
     volume::{Extent, KeyOrder, SampleType, Z, voxel_count},
 };
 
-/// Evaluates `$body` with `$name` as the type that `$key` picks.
+/// Evaluates `$body` with `$name` as the one of `$type`s that is `$bytes` wide.
 macro_rules! with_type {
-    ($key:expr, $name:ident in {$($pattern:pat => $type:ty),*}, $body:expr) => {
-        match $key {
-            $($pattern => {
+    ($bytes:expr, $name:ident in [$($type:ty),*], $body:expr) => {
+        match $bytes {
+            $(bytes if bytes == size_of::<$type>() => {
                 type $name = $type;
                 $body
             })*
+            _ => unreachable!("no sample has that width"),
         }
     };
 }
 
 #[derive(Clone, Copy)]
 enum Algorithm<'a> {
-    Rank(&'a Selection, rank::SelectorKind),
-    Extreme { stencil: &'a Stencil, greatest: bool },
-    Sum { stencil: &'a Stencil, average: bool },
+    Rank(&'a Selection, SelectorKind),
+    Stencil(&'a Stencil),
     Fft(Tiling),
     Mode(&'a Footprint),
     Adaptive(&'a AdaptiveMean),
-    Pointwise { expression: &'a Expression, float: SampleType },
+    /// An expression, and the float type that it is computed in.
+    Pointwise(&'a Expression, SampleType),
 }
 
 #[derive(Clone, Copy)]
@@ -54,22 +55,19 @@ pub struct CpuMethod<'a> {
 }
 
 impl<'a> CpuMethod<'a> {
-    /// The cheapest. Without ample memory it may be a slower one that gives the same voxels.
+    /// Chooses the cheapest method. Without ample memory it may choose a slower one, which gives
+    /// the same voxels.
     pub fn choose(step: &'a Step, isa: InstructionSet, has_ample_memory: bool) -> Self {
         let algorithm = match &step.work {
-            Work::Select(selection) => Algorithm::Rank(
-                selection,
-                rank::SelectorKind::of(selection, step.input, has_ample_memory),
-            ),
-            Work::Extreme { stencil, greatest } => {
-                Algorithm::Extreme { stencil, greatest: *greatest }
+            Work::Select(it) => {
+                Algorithm::Rank(it, SelectorKind::of(it, step.input, has_ample_memory))
             }
-            Work::Sum { stencil, average } => Algorithm::Sum { stencil, average: *average },
+            Work::Extreme { stencil, .. } | Work::Sum { stencil, .. } => {
+                Algorithm::Stencil(stencil)
+            }
             Work::Mode(footprint) => Algorithm::Mode(footprint),
             Work::Adaptive(mean) => Algorithm::Adaptive(mean),
-            Work::Pointwise { expression, float } => {
-                Algorithm::Pointwise { expression, float: *float }
-            }
+            Work::Pointwise { expression, float } => Algorithm::Pointwise(expression, *float),
         };
         let method = |algorithm| Self { step, isa, algorithm };
         let methods = [algorithm].into_iter().chain(step.tiling.map(Algorithm::Fft)).map(method);
@@ -81,28 +79,26 @@ impl<'a> CpuMethod<'a> {
     pub fn name(&self) -> &'static str {
         match self.algorithm {
             Algorithm::Rank(selection, method) => method.name(selection),
-            Algorithm::Extreme { stencil, .. } | Algorithm::Sum { stencil, .. } => stencil.name(),
+            Algorithm::Stencil(stencil) => stencil.name(),
             Algorithm::Fft(_) => "FFT",
             Algorithm::Mode(_) => "counting",
             Algorithm::Adaptive(mean) => mean.name(),
-            Algorithm::Pointwise { .. } => self.step.pointwise_name(),
+            Algorithm::Pointwise(..) => self.step.pointwise_name(),
         }
     }
 
     fn element_bytes(&self) -> usize {
-        match self.algorithm {
-            Algorithm::Rank(..) | Algorithm::Extreme { .. } | Algorithm::Mode(_) => {
-                self.step.input.bytes()
-            }
+        match self.step.work {
+            Work::Select(_) | Work::Extreme { .. } | Work::Mode(_) => self.step.input.bytes(),
             _ => self.step.input.working_float().bytes(),
         }
     }
 
-    /// The outputs that one thread takes at once, out of `outputs`.
+    /// The extent of the tiles for a step whose output has the extent `outputs`.
     pub fn tile_shape(&self, outputs: Extent) -> Extent {
         let shape = match self.algorithm {
             Algorithm::Rank(_, method) => method.tile_shape(self.step, self.isa, outputs),
-            Algorithm::Extreme { stencil, .. } | Algorithm::Sum { stencil, .. } => {
+            Algorithm::Stencil(stencil) => {
                 stencil::tile_shape(stencil, self.step.size, self.element_bytes())
             }
             // The threads share the planes of a deep tile.
@@ -110,7 +106,7 @@ impl<'a> CpuMethod<'a> {
             Algorithm::Fft(Tiling { outputs: [width, height], .. }) => [width, height, 1],
             Algorithm::Mode(_) => mode::tile_shape(self.step.size),
             Algorithm::Adaptive(mean) => adaptive::tile_shape(mean, self.element_bytes()),
-            Algorithm::Pointwise { .. } => pointwise::TILE_SHAPE,
+            Algorithm::Pointwise(..) => pointwise::TILE_SHAPE,
         };
         std::array::from_fn(|axis| shape[axis].min(outputs[axis]))
     }
@@ -120,7 +116,7 @@ impl<'a> CpuMethod<'a> {
         let tiles = voxel_count(std::array::from_fn(|axis| outputs[axis].div_ceil(shape[axis])));
         let per_worker = match self.algorithm {
             Algorithm::Rank(_, method) => method.scratch_bytes(self.step, self.isa, shape),
-            Algorithm::Extreme { stencil, .. } | Algorithm::Sum { stencil, .. } => {
+            Algorithm::Stencil(stencil) => {
                 let per_worker =
                     stencil::scratch_bytes(stencil, window, shape, self.element_bytes());
                 return per_worker * workers.min(tiles) + stencil::table_bytes(stencil);
@@ -130,7 +126,7 @@ impl<'a> CpuMethod<'a> {
             }
             Algorithm::Mode(_) => mode::scratch_bytes(window, shape, self.element_bytes()),
             Algorithm::Adaptive(mean) => adaptive::scratch_bytes(mean, shape, self.element_bytes()),
-            Algorithm::Pointwise { .. } => pointwise::scratch_bytes(self.step),
+            Algorithm::Pointwise(..) => pointwise::scratch_bytes(self.step),
         };
         per_worker * workers.min(tiles)
     }
@@ -140,28 +136,28 @@ impl<'a> CpuMethod<'a> {
     pub fn nanoseconds_per_voxel(&self) -> f64 {
         let narrowness = (32.0 / vector_bytes(self.isa) as f64).powf(0.8);
         let bytes = self.element_bytes() as f64;
-        narrowness
-            * match self.algorithm {
-                Algorithm::Rank(selection, method) => {
-                    method.nanoseconds_per_voxel(selection, self.step.input)
-                }
-                Algorithm::Extreme { stencil, .. } | Algorithm::Sum { stencil, .. } => {
-                    // Chords load each term, and unaligned; other taps serve two rows at once.
-                    let per_tap =
-                        if matches!(stencil, Stencil::Chords(_)) { 0.018 } else { 0.0105 };
-                    bytes * (0.87 + per_tap * stencil.tap_count() as f64)
-                }
-                Algorithm::Fft(tiling) => fft::nanoseconds_per_voxel(self.step, tiling),
-                // As for a tile of ten labels.
-                Algorithm::Mode(footprint) => {
-                    let [each, sliding] = mode::nanoseconds(footprint);
-                    sliding.min(10.0 * each)
-                }
-                Algorithm::Adaptive(mean) => bytes * adaptive::nanoseconds_per_byte(mean),
-                Algorithm::Pointwise { expression, .. } => {
-                    bytes * (0.15 + 0.02 * expression.terms.len() as f64)
-                }
+        let with_avx2 = match self.algorithm {
+            Algorithm::Rank(selection, method) => {
+                method.nanoseconds_per_voxel(selection, self.step.input)
             }
+            Algorithm::Stencil(stencil) => {
+                // Chords need an unaligned load for each term. Other stencils use each load for two
+                // rows.
+                let per_tap = if matches!(stencil, Stencil::Chords(_)) { 0.018 } else { 0.0105 };
+                bytes * (0.87 + per_tap * stencil.tap_count() as f64)
+            }
+            Algorithm::Fft(tiling) => fft::nanoseconds_per_voxel(self.step, tiling),
+            // This assumes a tile with ten labels.
+            Algorithm::Mode(footprint) => {
+                let [each, sliding] = mode::nanoseconds(footprint);
+                sliding.min(10.0 * each)
+            }
+            Algorithm::Adaptive(mean) => bytes * adaptive::nanoseconds_per_byte(mean),
+            Algorithm::Pointwise(expression, _) => {
+                bytes * (0.15 + 0.02 * expression.terms.len() as f64)
+            }
+        };
+        narrowness * with_avx2
     }
 
     /// A kernel for outputs of at most this extent.
@@ -169,37 +165,31 @@ impl<'a> CpuMethod<'a> {
         let Self { step, isa, .. } = *self;
         let (shape, bytes) = (self.tile_shape(outputs), self.element_bytes());
         match self.algorithm {
-            Algorithm::Rank(selection, method) => {
-                with_type!(bytes, K in {1 => u8, 2 => u16, 4 => u32, _ => u64}, {
-                    tiled(RankKernel::<K>::new(isa, step, selection, method, shape), shape, workers)
-                })
-            }
-            Algorithm::Extreme { stencil, greatest } => {
-                with_type!(bytes, K in {1 => u8, 2 => u16, 4 => u32, _ => u64}, {
-                    tiled(ExtremeKernel::<K>::new(isa, step, stencil, greatest, shape), shape, workers)
-                })
-            }
-            Algorithm::Sum { stencil, average } => with_type!(bytes, F in {4 => f32, _ => f64}, {
-                tiled(SumKernel::<F>::new(isa, stencil, step.size, average, shape), shape, workers)
+            Algorithm::Rank(selection, kind) => with_type!(bytes, K in [u8, u16, u32, u64], {
+                tiled(RankKernel::<K>::new(isa, step, selection, kind, shape), shape, workers)
             }),
-            Algorithm::Fft(_) => with_type!(bytes, F in {4 => f32, _ => f64}, {
+            Algorithm::Stencil(stencil) if matches!(step.work, Work::Extreme { .. }) => {
+                with_type!(bytes, K in [u8, u16, u32, u64], {
+                    tiled(ExtremeKernel::<K>::new(isa, step, stencil, shape), shape, workers)
+                })
+            }
+            Algorithm::Stencil(stencil) => with_type!(bytes, F in [f32, f64], {
+                tiled(SumKernel::<F>::new(isa, step, stencil, shape), shape, workers)
+            }),
+            Algorithm::Fft(_) => with_type!(bytes, F in [f32, f64], {
                 Box::new(FftKernel::<F>::new(isa, step, outputs, workers))
             }),
-            Algorithm::Mode(footprint) => {
-                with_type!(bytes, K in {1 => u8, 2 => u16, 4 => u32, _ => u64}, {
-                    let (footprint, order) = (footprint.clone(), KeyOrder::<K>::of(step.input));
-                    tiled(ModeKernel { isa, footprint, order }, shape, workers)
-                })
-            }
-            Algorithm::Adaptive(mean) => with_type!(bytes, F in {4 => f32, _ => f64}, {
+            Algorithm::Mode(footprint) => with_type!(bytes, K in [u8, u16, u32, u64], {
+                let (footprint, order) = (footprint.clone(), KeyOrder::<K>::of(step.input));
+                tiled(ModeKernel { isa, footprint, order }, shape, workers)
+            }),
+            Algorithm::Adaptive(mean) => with_type!(bytes, F in [f32, f64], {
                 tiled(AdaptiveKernel::<F>::new(isa, mean, shape), shape, workers)
             }),
-            Algorithm::Pointwise { expression, float } => {
-                with_type!(float.bytes(), F in {4 => f32, _ => f64}, {
-                    let terms = expression.terms.len();
-                    tiled(PointwiseKernel::<F> { isa, terms, float: PhantomData }, shape, workers)
-                })
-            }
+            Algorithm::Pointwise(expression, float) => with_type!(float.bytes(), F in [f32, f64], {
+                let terms = expression.terms.len();
+                tiled(PointwiseKernel::<F> { isa, terms, float: PhantomData }, shape, workers)
+            }),
         }
     }
 }

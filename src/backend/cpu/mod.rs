@@ -14,8 +14,6 @@ pub mod simd;
 mod stencil;
 mod tiles;
 
-use std::collections::BTreeMap;
-
 pub use check::{check_bytes, wrong_voxel};
 use rayon::ThreadPool;
 pub use simd::InstructionSet;
@@ -23,6 +21,7 @@ pub use simd::InstructionSet;
 pub use self::engine::CpuEngine;
 use self::{method::CpuMethod, tiles::StepOutput};
 use super::{
+    SharedKernels,
     engine::{Backend, Engine},
     staging::{Staging, pageable},
 };
@@ -38,7 +37,7 @@ pub fn instruction_set() -> &'static str {
     InstructionSet::best().name()
 }
 
-/// Roughly what one core takes for a voxel of a step.
+/// Roughly the time that one core takes for a voxel of a step.
 pub fn nanoseconds_per_voxel(step: &Step) -> f64 {
     CpuMethod::choose(step, InstructionSet::best(), true).nanoseconds_per_voxel()
 }
@@ -49,12 +48,12 @@ pub struct CpuBackend<'a> {
     isa: InstructionSet,
     workers: usize,
     methods: Vec<CpuMethod<'a>>,
-    /// See [`Program::originals`].
-    originals: Vec<usize>,
+    shared: SharedKernels,
 }
 
 impl<'a> CpuBackend<'a> {
-    /// The back end in ever more frugal forms: with fewer threads, and then with leaner methods.
+    /// Lists variants of the back end that need less and less memory: first with fewer threads, and
+    /// then with slower methods.
     pub fn variants(
         program: &'a Program,
         pool: &'a ThreadPool,
@@ -63,33 +62,32 @@ impl<'a> CpuBackend<'a> {
         let workers = std::iter::successors(Some(pool.current_num_threads()), |&workers| {
             (workers > 1).then_some(workers / 2)
         });
-        let originals = program.originals();
+        let shared = SharedKernels::new(program.originals());
         [true, false].into_iter().flat_map(move |has_ample_memory| {
             let choose = |step| CpuMethod::choose(step, isa, has_ample_memory);
             let methods: Vec<_> = program.steps.iter().map(choose).collect();
-            let originals = originals.clone();
+            let shared = shared.clone();
             workers.clone().map(move |workers| Self {
                 program,
                 pool,
                 isa,
                 workers,
                 methods: methods.clone(),
-                originals: originals.clone(),
+                shared: shared.clone(),
             })
         })
     }
 
-    /// For the first step of each kernel, the most outputs of any step that shares it.
-    fn kernel_outputs(&self, slab: &BlockBounds) -> BTreeMap<usize, Extent> {
-        let mut kernels = BTreeMap::new();
-        for (&first, outputs) in self.originals.iter().zip(&slab.outputs) {
-            let most: &mut Extent = kernels.entry(first).or_default();
-            *most = [X, Y, Z].map(|axis| most[axis].max(outputs[axis]));
+    /// The method of each kernel, and the largest output of any step that runs it.
+    fn kernels(&self, slab: &BlockBounds) -> impl Iterator<Item = (CpuMethod<'a>, Extent)> + Send {
+        let mut most = vec![[0; 3]; self.shared.first_steps.len()];
+        for (&kernel, outputs) in self.shared.of_step.iter().zip(&slab.outputs) {
+            most[kernel] = [X, Y, Z].map(|axis| most[kernel][axis].max(outputs[axis]));
         }
-        kernels
+        self.shared.first_steps.iter().map(|&first| self.methods[first]).zip(most)
     }
 
-    /// Roughly the time that its threads together take for a voxel.
+    /// Roughly the time that all threads together take for a voxel.
     pub fn seconds_per_voxel(&self) -> f64 {
         self.core_seconds_per_voxel() / self.workers as f64
     }
@@ -106,7 +104,7 @@ impl Demands for CpuBackend<'_> {
     }
 
     fn preferred_depth(&self, [width, height]: [usize; 2]) -> (usize, usize) {
-        // Small slabs stay in the last cache between the read, the filter and the write.
+        // Small slabs stay in the last-level cache between the read, the filter and the write.
         const SLAB_BYTES: usize = 2 << 20;
         const TILES_PER_WORKER: usize = 4;
 
@@ -125,17 +123,14 @@ impl Demands for CpuBackend<'_> {
             SLAB_BYTES / plane_bytes,
             depth_per_halo * self.program.halo(Z),
         ];
-        (
-            least.into_iter().fold(1, usize::max).next_multiple_of(granule),
-            granule.min(rank::GROUP_DEPTH),
-        )
+        let depth = least.into_iter().fold(1, usize::max).next_multiple_of(granule);
+        (depth, granule.min(rank::GROUP_DEPTH))
     }
 
     fn host_bytes(&self, slab: &BlockBounds) -> usize {
-        let kernels = self.kernel_outputs(slab).into_iter();
-        let scratch: usize = kernels
-            .map(|(first, outputs)| self.methods[first].scratch_bytes(outputs, self.workers))
-            .sum();
+        let scratch =
+            |(method, outputs): (CpuMethod, _)| method.scratch_bytes(outputs, self.workers);
+        let scratch: usize = self.kernels(slab).map(scratch).sum();
         let rows = slab.outputs.iter().map(|outputs| outputs[Y] * outputs[Z]).max().unwrap_or(0);
         let buffers = slab.buffer_bytes(self.program, &engine::buffers_of(self.program).1);
         scratch + rows * StepOutput::BYTES_PER_ROW + buffers.iter().sum::<usize>()
@@ -148,12 +143,8 @@ impl Demands for CpuBackend<'_> {
 
 impl Backend for CpuBackend<'_> {
     fn name(&self) -> String {
-        format!(
-            "cpu ({}, {} thread{})",
-            self.isa.name(),
-            self.workers,
-            if self.workers == 1 { "" } else { "s" }
-        )
+        let plural = if self.workers == 1 { "" } else { "s" };
+        format!("cpu ({}, {} thread{plural})", self.isa.name(), self.workers)
     }
 
     fn methods(&self) -> Vec<&'static str> {

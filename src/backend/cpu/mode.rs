@@ -2,20 +2,20 @@
 //! windows at once, with vectors. Otherwise a histogram slides along each row.
 
 use super::{
-    padded::Padded,
+    padded::Centres,
     simd::{InstructionSet, dispatch},
-    tiles::{StepOutput, Tile, TileKernel, rows, with_halo},
+    tiles::{Tile, TileKernel, rows, with_halo},
 };
 use crate::{
     backend::engine::Counts,
-    graph::footprint::Footprint,
+    graph::footprint::{Footprint, Run},
     volume::{Extent, KeyOrder, Word, X, Y, Z, voxel_count},
 };
 
-/// The counts that are added up in registers together.
+/// This many counts are added up in registers together.
 const CHUNK: usize = 128;
 
-/// Small, so that a tile holds few labels.
+/// Tiles are small, so that each holds few labels.
 pub fn tile_shape(window: Extent) -> Extent {
     let flat = window[Z] == 1;
     let least = [48, if flat { 48 } else { 16 }, if flat { 1 } else { 8 }];
@@ -33,7 +33,7 @@ fn additions(footprint: &Footprint) -> usize {
     if footprint.is_cuboid() { footprint.size().iter().sum() } else { footprint.count() }
 }
 
-/// What one label of a tile costs to count, and what sliding costs, in nanoseconds for each voxel.
+/// Returns two costs in nanoseconds per voxel: counting one label, and sliding a histogram.
 pub fn nanoseconds(footprint: &Footprint) -> [f64; 2] {
     [0.3 + 0.025 * additions(footprint) as f64, 20.0 + 2.5 * footprint.runs().len() as f64]
 }
@@ -44,14 +44,15 @@ pub struct ModeKernel<K> {
     pub order: KeyOrder<K>,
 }
 
-/// Arrays are laid out as the padded tile. An output lies at its window's corner.
+/// The arrays have the layout of the padded tile. An output lies at the corner of its window.
 #[derive(Default)]
 pub struct Scratch<K> {
     keys: Vec<K>,
     /// 1 for a voxel that counts, else 0.
     valid: Vec<u16>,
     winners: Vec<K>,
-    /// Twice the winner's count, plus 1 if it is the centre's. Under 2, the window is empty.
+    /// Twice the winner's count, plus 1 if the winner is the centre's label. A score under 2 means
+    /// an empty window.
     scores: Vec<u16>,
     counts: [Vec<u16>; 2],
     labels: Vec<K>,
@@ -59,15 +60,15 @@ pub struct Scratch<K> {
     histogram: Vec<u32>,
 }
 
-/// Where things lie in the arrays of one tile.
-struct Layout {
+/// Where the voxels of one tile lie in the scratch arrays.
+struct ArrayLayout {
     pitches: Extent,
     outputs: Extent,
-    /// From an output to its centre voxel.
+    /// The distance from an output to its centre voxel.
     centre: usize,
 }
 
-impl Layout {
+impl ArrayLayout {
     fn at(&self, [x, y, z]: Extent) -> usize {
         x + y * self.pitches[Y] + z * self.pitches[Z]
     }
@@ -79,20 +80,17 @@ impl<K: Word> ModeKernel<K> {
         self.order.is_nan(self.order.raw(key))
     }
 
-    fn gather(&self, input: Padded, tile: Tile, Scratch { keys, valid, .. }: &mut Scratch<K>) {
-        let (step, padded) = (input.step, with_halo(tile.extent, input.step.size));
-        let (columns, fill) =
-            (input.columns(tile.origin[X], padded[X]), K::truncate(step.raw_fill()));
+    fn gather(&self, tile: &Tile, Scratch { keys, valid, .. }: &mut Scratch<K>) {
+        let (step, padded, source) = (tile.input.step, tile.padded_extent(), tile.padded_rows());
         keys.resize(voxel_count(padded), K::default());
         valid.clear();
         valid.resize(keys.len(), 1);
-        let may_exclude = input.may_exclude(tile.origin, padded);
+        let (may_exclude, fill) = (tile.may_exclude(), K::truncate(step.raw_fill()));
         let parts = keys.chunks_mut(padded[X]).zip(valid.chunks_mut(padded[X]));
         for ((y, z), (keys, valid)) in rows(padded).zip(parts) {
-            let (y, z) = (tile.origin[Y] + y, tile.origin[Z] + z);
-            input.row(&columns, y, z, fill, keys);
+            source.read(y, z, fill, keys);
             if may_exclude {
-                input.set_excluded(&columns, y, z, 0, valid);
+                source.set_excluded(y, z, 0, valid);
             }
         }
         let (order, is_float, omits_nan) = (self.order, step.input.is_float(), step.omits_nan());
@@ -105,7 +103,8 @@ impl<K: Word> ModeKernel<K> {
         });
     }
 
-    /// Lists the tile's keys in ascending order, unless sliding would cost less than counting them.
+    /// Lists the tile's distinct keys in ascending order. Returns false if there are so many that
+    /// sliding costs less than counting them.
     fn finds_few_labels(&self, Scratch { keys, labels, .. }: &mut Scratch<K>) -> bool {
         let [each, sliding] = nanoseconds(&self.footprint);
         labels.clear();
@@ -126,7 +125,7 @@ impl<K: Word> ModeKernel<K> {
         false
     }
 
-    fn count_labels(&self, layout: &Layout, scratch: &mut Scratch<K>) {
+    fn count_labels(&self, layout: &ArrayLayout, scratch: &mut Scratch<K>) {
         let Scratch { keys, valid, winners, scores, counts: [counts, next], labels, .. } = scratch;
         let along = |axis: usize| {
             (0..self.footprint.size()[axis]).map(|it| it * layout.pitches[axis]).collect()
@@ -166,7 +165,7 @@ impl<K: Word> ModeKernel<K> {
         }
     }
 
-    fn slide(&self, layout: &Layout, scratch: &mut Scratch<K>) {
+    fn slide(&self, layout: &ArrayLayout, scratch: &mut Scratch<K>) {
         let Scratch { keys, valid, winners, scores, labels, bins, histogram, .. } = scratch;
         // Bin 0 takes the invalid voxels. Narrow keys are their own bins, and wide ones are ranked.
         let is_narrow = size_of::<K>() <= 2;
@@ -182,22 +181,15 @@ impl<K: Word> ModeKernel<K> {
             if is_narrow { K::truncate(u64::from(bin) - 1) } else { labels[bin as usize - 1] }
         };
         bins.clear();
-        bins.extend(
-            keys.iter()
-                .zip(&*valid)
-                .map(|(&key, &valid)| (rank(key) as u32 + 1) * u32::from(valid)),
-        );
+        let bin_of = |(&key, &valid): (&K, &u16)| (rank(key) as u32 + 1) * u32::from(valid);
+        bins.extend(keys.iter().zip(&*valid).map(bin_of));
         histogram.resize(rank(K::MAX) + 2, 0);
         let spoilt =
             labels.last().filter(|&&it| !is_narrow && self.is_spoilt(it)).map(|_| labels.len());
 
         let cells: Vec<u32> = self.footprint.cells().map(|cell| layout.at(cell) as u32).collect();
-        let ends = self
-            .footprint
-            .runs()
-            .iter()
-            .map(|run| [run.x.start, run.x.end].map(|x| layout.at([x, run.y, run.z])));
-        let ends: Vec<[usize; 2]> = ends.collect();
+        let bounds_of = |run: &Run| [run.x.start, run.x.end].map(|x| layout.at([x, run.y, run.z]));
+        let runs = Vec::from_iter(self.footprint.runs().iter().map(bounds_of));
         // The greater count wins, and then the lesser bin.
         let merit = |histogram: &[u32], bin: u32| {
             u64::from(histogram[bin as usize] * bin.min(1)) << 32 | u64::from(!bin)
@@ -212,7 +204,7 @@ impl<K: Word> ModeKernel<K> {
                     best = window(place).map(|at| merit(histogram, bins[at])).fold(0, u64::max);
                 } else {
                     let entered =
-                        ends.iter().map(|[_, end]| merit(histogram, bins[place - 1 + end]));
+                        runs.iter().map(|[_, end]| merit(histogram, bins[place - 1 + end]));
                     best = entered.fold(best, u64::max);
                 }
                 let own = bins[place + layout.centre];
@@ -224,7 +216,7 @@ impl<K: Word> ModeKernel<K> {
                 if best >> 32 > 0 {
                     (winners[place], scores[place]) = (label(bin), 2);
                 }
-                for [start, end] in ends.iter().filter(|_| place < last) {
+                for [start, end] in runs.iter().filter(|_| place < last) {
                     let (leaves, enters) = (bins[place + start], bins[place + end]);
                     histogram[leaves as usize] -= 1;
                     histogram[enters as usize] += 1;
@@ -242,18 +234,12 @@ impl<K: Word> TileKernel for ModeKernel<K> {
         Scratch::default()
     }
 
-    fn compute(
-        &self,
-        input: Padded,
-        tile: Tile,
-        scratch: &mut Scratch<K>,
-        output: &StepOutput,
-    ) -> Counts {
-        let (step, [width, height, _]) = (input.step, with_halo(tile.extent, input.step.size));
+    fn compute(&self, tile: &Tile, scratch: &mut Scratch<K>) -> Counts {
+        let (step, [width, height, _]) = (tile.input.step, tile.padded_extent());
         let mut layout =
-            Layout { pitches: [1, width, width * height], outputs: tile.extent, centre: 0 };
+            ArrayLayout { pitches: [1, width, width * height], outputs: tile.extent, centre: 0 };
         layout.centre = layout.at(step.centre);
-        self.gather(input, tile, scratch);
+        self.gather(tile, scratch);
         let places = layout.at(tile.extent.map(|length| length - 1)) + 1;
         scratch.winners.resize(places, K::default());
         scratch.scores.clear();
@@ -263,29 +249,15 @@ impl<K: Word> TileKernel for ModeKernel<K> {
             false => self.slide(&layout, scratch),
         }
 
-        let columns = input.columns(tile.origin[X] + step.centre[X], tile.extent[X]);
-        let (mut centres, mut is_outside) =
-            (vec![K::default(); columns.len()], vec![false; columns.len()]);
+        let mut centres = Centres::new(tile);
         for (y, z) in rows(tile.extent) {
-            let (winners, scores) =
-                (&scratch.winners[layout.at([0, y, z])..], &scratch.scores[layout.at([0, y, z])..]);
-            output.write(tile, y, z, |row| {
+            let first = layout.at([0, y, z]);
+            let (winners, scores) = (&scratch.winners[first..], &scratch.scores[first..]);
+            tile.write(y, z, |row| {
                 let row: &mut [K] = bytemuck::cast_slice_mut(row);
-                let has_nan = self.order.write_samples(winners, K::default(), row);
-                if !has_nan && !step.may_omit() {
-                    return;
-                }
-                let (y, z) =
-                    (tile.origin[Y] + y + step.centre[Y], tile.origin[Z] + z + step.centre[Z]);
-                input.row(&columns, y, z, K::default(), &mut centres);
-                is_outside.fill(false);
-                input.set_excluded(&columns, y, z, true, &mut is_outside);
-                for (x, sample) in row.iter_mut().enumerate() {
-                    if is_outside[x] {
-                        *sample = centres[x];
-                    } else if scores[x] < 2 || self.order.is_nan(*sample) {
-                        *sample = K::truncate(step.without_answer(centres[x].into()).0);
-                    }
+                if self.order.write_samples(winners, K::default(), row) || step.may_omit() {
+                    centres.read(y, z);
+                    centres.fall_back(row, |x, sample| scores[x] < 2 || self.order.is_nan(sample));
                 }
             });
         }

@@ -2,7 +2,10 @@
 
 use std::{collections::HashMap, ops::Range};
 
-use super::{simd::prefetch, tiles::rows};
+use super::{
+    simd::prefetch,
+    tiles::{Tile, rows},
+};
 use crate::{
     graph::{border::Border, step::Step},
     plan::{AxisMap, OUTSIDE},
@@ -22,30 +25,20 @@ pub struct Padded<'a> {
     pub others: &'a [Padded<'a>],
 }
 
-/// Some padded x positions, and the longest part of them that can be copied in one piece.
-pub struct Columns {
-    positions: Range<usize>,
-    straight: Range<usize>,
-}
-
-impl Columns {
-    pub fn len(&self) -> usize {
-        self.positions.len()
-    }
-}
-
-impl Padded<'_> {
+impl<'a> Padded<'a> {
     pub fn output_extent(&self) -> Extent {
         self.maps.map(|map| map.output_length)
     }
 
-    pub fn columns(&self, start: usize, count: usize) -> Columns {
-        let straight = longest_run(&self.maps[X].source[start..start + count]);
-        Columns { positions: start..start + count, straight }
+    /// The rows that start at `origin` and are `width` long.
+    pub fn rows(self, origin: Extent, width: usize) -> PaddedRows<'a> {
+        let columns = &self.maps[X].source[origin[X]..][..width];
+        PaddedRows { input: self, origin, columns, straight: longest_run(columns) }
     }
 
-    /// Of `count` positions from `start`: a range that has every voxel of theirs, and for each of
-    /// the others, `(from, to)`, a position in that range that it repeats. All count from `start`.
+    /// Finds the positions that a border only repeats, among `count` positions from `start`.
+    /// Returns a range that holds each distinct voxel, and a copy `(from, to)` for each position
+    /// outside that range. All results count from `start`.
     pub fn originals(
         &self,
         axis: usize,
@@ -67,12 +60,64 @@ impl Padded<'_> {
         (kept, copies)
     }
 
-    /// The raw samples of a row; outside voxels hold `fill`.
-    pub fn row<W: Word>(&self, columns: &Columns, y: usize, z: usize, fill: W, into: &mut [W]) {
-        let into = &mut into[..columns.len()];
-        let Some(row) = self.stored_row::<W>(y, z) else { return into.fill(fill) };
-        let map = &self.maps[X].source[columns.positions.clone()];
-        let straight = columns.straight.clone();
+    /// Whether the mask or the border may leave out voxels of this part of the padded block.
+    pub fn may_exclude(&self, origin: Extent, extent: Extent) -> bool {
+        let leaves_volume =
+            |axis: usize| self.maps[axis].source[origin[axis]..][..extent[axis]].contains(&OUTSIDE);
+        self.step.masked()
+            || (self.step.border == Border::Shrink && [X, Y, Z].into_iter().any(leaves_volume))
+    }
+
+    /// Whether any voxel inside the mask is NaN.
+    pub fn holds_nan(self) -> bool {
+        let extent = self.maps.map(|map| map.source.len());
+        let source = self.rows([0; 3], extent[X]);
+        let (mut raw, mut is_nan) = (vec![0; extent[X]], vec![false; extent[X]]);
+        rows(extent).any(|(y, z)| {
+            source.read_any_width(y, z, &mut raw);
+            let (flags, singles) = (is_nan.iter_mut(), bytemuck::cast_slice::<u64, f32>(&raw));
+            match self.sample.bytes() {
+                4 => flags.zip(singles).for_each(|(flag, value)| *flag = value.is_nan()),
+                _ => flags.zip(&raw).for_each(|(flag, &it)| *flag = f64::from_bits(it).is_nan()),
+            }
+            source.set_excluded(y, z, false, &mut is_nan);
+            is_nan.iter().fold(false, |any, flag| any | flag)
+        })
+    }
+}
+
+/// Some columns of a padded block, to be read row by row. Rows `(y, z)` count from `origin`.
+pub struct PaddedRows<'a> {
+    pub input: Padded<'a>,
+    origin: Extent,
+    /// The stored x of each column.
+    pub columns: &'a [i32],
+    /// The longest range of the columns that can be copied in one piece.
+    straight: Range<usize>,
+}
+
+impl<'a> PaddedRows<'a> {
+    /// The stored samples of a whole row of `input`, unless the row lies outside the volume.
+    fn stored_row(&self, input: &Padded<'a>, y: usize, z: usize) -> Option<&'a [u8]> {
+        let stored = |axis: usize, at| input.maps[axis].source[self.origin[axis] + at];
+        let (y, z) = (usize::try_from(stored(Y, y)).ok()?, usize::try_from(stored(Z, z)).ok()?);
+        let bytes = input.maps[X].source_length * input.sample.bytes();
+        Some(&input.samples[(z * input.maps[Y].source_length + y) * bytes..][..bytes])
+    }
+
+    /// The samples of the straight columns of a row, unless they lie outside the volume.
+    fn straight_part(&self, y: usize, z: usize) -> Option<&'a [u8]> {
+        let first = usize::try_from(self.columns[self.straight.start]).ok()?;
+        let (row, bytes) = (self.stored_row(&self.input, y, z)?, self.input.sample.bytes());
+        Some(&row[first * bytes..][..self.straight.len() * bytes])
+    }
+
+    /// Copies the raw samples of a row. Voxels outside the volume get `fill`.
+    pub fn read<W: Word>(&self, y: usize, z: usize, fill: W, into: &mut [W]) {
+        let (map, straight) = (self.columns, self.straight.clone());
+        let into = &mut into[..map.len()];
+        let Some(row) = self.stored_row(&self.input, y, z) else { return into.fill(fill) };
+        let row: &[W] = bytemuck::cast_slice(row);
         if !straight.is_empty() {
             into[straight.clone()]
                 .copy_from_slice(&row[map[straight.start] as usize..][..straight.len()]);
@@ -84,139 +129,90 @@ impl Padded<'_> {
         }
     }
 
+    /// Like `read` with a fill of 0, for a sample width that is known only at run time.
+    pub fn read_any_width(&self, y: usize, z: usize, into: &mut [u64]) {
+        match self.input.sample.bytes() {
+            1 => self.read(y, z, 0u8, bytemuck::cast_slice_mut(into)),
+            2 => self.read(y, z, 0u16, bytemuck::cast_slice_mut(into)),
+            4 => self.read(y, z, 0u32, bytemuck::cast_slice_mut(into)),
+            _ => self.read(y, z, 0u64, into),
+        }
+    }
+
+    /// The samples of a row without a copy, if they are stored in one piece.
+    pub fn in_one_piece(&self, y: usize, z: usize) -> Option<&'a [u8]> {
+        self.straight_part(y, z).filter(|_| self.straight.len() == self.columns.len())
+    }
+
     /// Prefetches a row, unless it lies outside the block or the volume.
-    pub fn prefetch(&self, columns: &Columns, y: usize, z: usize) {
-        let index = |axis: usize, at: usize| usize::try_from(*self.maps[axis].source.get(at)?).ok();
-        let first = columns.positions.start + columns.straight.start;
-        if let (Some(x), Some(y), Some(z)) = (index(X, first), index(Y, y), index(Z, z)) {
-            let [width, height, _] = self.maps.map(|map| map.source_length);
-            let (start, bytes) = ((z * height + y) * width + x, self.sample.bytes());
-            prefetch(self.samples[start * bytes..].as_ptr(), columns.straight.len() * bytes);
+    pub fn prefetch(&self, y: usize, z: usize) {
+        let exists = |axis: usize, at| self.origin[axis] + at < self.input.maps[axis].source.len();
+        if exists(Y, y) && exists(Z, z) {
+            self.straight_part(y, z).inspect(|bytes| prefetch(bytes.as_ptr(), bytes.len()));
         }
     }
 
-    /// As `row`, for samples of any width.
-    pub fn row_bytes(&self, columns: &Columns, y: usize, z: usize, into: &mut [u64]) {
-        match self.sample.bytes() {
-            1 => self.row(columns, y, z, 0u8, bytemuck::cast_slice_mut(into)),
-            2 => self.row(columns, y, z, 0u16, bytemuck::cast_slice_mut(into)),
-            4 => self.row(columns, y, z, 0u32, bytemuck::cast_slice_mut(into)),
-            _ => self.row(columns, y, z, 0u64, into),
+    /// Sets the voxels of a row that lie outside the volume. Returns whether there were any.
+    pub fn set_outside<T: Copy>(&self, y: usize, z: usize, value: T, row: &mut [T]) -> bool {
+        if self.stored_row(&self.input, y, z).is_none() {
+            row[..self.columns.len()].fill(value);
+            return true;
         }
-    }
-
-    /// The bytes of some columns of a row, if they lie in one piece.
-    pub fn straight_row(&self, columns: &Columns, y: usize, z: usize) -> Option<&[u8]> {
-        let index = |axis: usize, at: usize| usize::try_from(self.maps[axis].source[at]).ok();
-        let [width, height, _] = self.maps.map(|map| map.source_length);
-        let first =
-            (index(Z, z)? * height + index(Y, y)?) * width + index(X, columns.positions.start)?;
-        let (bytes, is_straight) = (self.sample.bytes(), columns.straight.len() == columns.len());
-        is_straight.then(|| &self.samples[first * bytes..][..columns.len() * bytes])
-    }
-
-    fn is_outside(&self, y: usize, z: usize) -> bool {
-        self.maps[Y].source[y] == OUTSIDE || self.maps[Z].source[z] == OUTSIDE
-    }
-
-    fn stored_row<W: Word>(&self, y: usize, z: usize) -> Option<&[W]> {
-        let [width, height, _] = self.maps.map(|map| map.source_length);
-        let (y, z) = (
-            usize::try_from(self.maps[Y].source[y]).ok()?,
-            usize::try_from(self.maps[Z].source[z]).ok()?,
-        );
-        let bytes = width * size_of::<W>();
-        Some(bytemuck::cast_slice(&self.samples[(z * height + y) * bytes..][..bytes]))
-    }
-
-    /// Sets the places of a row that are outside the volume.
-    pub fn set_outside<T: Copy>(
-        &self,
-        columns: &Columns,
-        y: usize,
-        z: usize,
-        value: T,
-        row: &mut [T],
-    ) {
-        if self.is_outside(y, z) {
-            return row[..columns.len()].fill(value);
-        }
-        let map = &self.maps[X].source[columns.positions.clone()];
-        for x in (0..columns.straight.start).chain(columns.straight.end..map.len()) {
-            if map[x] == OUTSIDE {
-                row[x] = value;
-            }
-        }
-    }
-
-    /// Whether the mask or the border may leave out voxels of this part of the padded block.
-    pub fn may_exclude(&self, origin: Extent, extent: Extent) -> bool {
-        let leaves_volume =
-            |axis: usize| self.maps[axis].source[origin[axis]..][..extent[axis]].contains(&OUTSIDE);
-        self.step.masked()
-            || (self.step.border == Border::Shrink && [X, Y, Z].into_iter().any(leaves_volume))
-    }
-
-    /// Whether any voxel of this part is left out. Unlike `may_exclude`, it reads the mask.
-    pub fn excludes_any(&self, origin: Extent, extent: Extent) -> bool {
-        self.may_exclude(origin, extent) && {
-            let (columns, mut row) = (self.columns(origin[X], extent[X]), vec![(); extent[X]]);
-            rows(extent).any(|(y, z)| {
-                self.set_excluded(&columns, origin[Y] + y, origin[Z] + z, (), &mut row)
-            })
-        }
-    }
-
-    /// Sets the places of a row that the mask or the border leaves out. Returns whether there were
-    /// any.
-    pub fn set_excluded<T: Copy>(
-        &self,
-        columns: &Columns,
-        y: usize,
-        z: usize,
-        value: T,
-        row: &mut [T],
-    ) -> bool {
-        let shrinks = self.step.border == Border::Shrink;
+        let edges = (0..self.straight.start).chain(self.straight.end..self.columns.len());
         let mut any = false;
-        if shrinks {
-            let map = &self.maps[X].source[columns.positions.clone()];
-            self.set_outside(columns, y, z, value, row);
-            any = self.is_outside(y, z)
-                || (columns.straight.len() < map.len() && map.contains(&OUTSIDE));
+        for x in edges.filter(|&x| self.columns[x] == OUTSIDE) {
+            (row[x], any) = (value, true);
         }
-        let mask = self.others.first().filter(|_| self.step.masked());
-        if let Some((flags, map)) =
-            mask.and_then(|it| Some((it.stored_row::<u8>(y, z)?, it.maps[X])))
-        {
-            for (place, &index) in row.iter_mut().zip(&map.source[columns.positions.clone()]) {
+        any
+    }
+
+    /// Sets the voxels of a row that the mask or the border leaves out. Returns whether there were
+    /// any.
+    pub fn set_excluded<T: Copy>(&self, y: usize, z: usize, value: T, row: &mut [T]) -> bool {
+        let Padded { step, others, .. } = self.input;
+        let mut any = step.border == Border::Shrink && self.set_outside(y, z, value, row);
+        let mask = others.first().filter(|_| step.masked());
+        if let Some(flags) = mask.and_then(|mask| self.stored_row(mask, y, z)) {
+            let columns = &others[0].maps[X].source[self.origin[X]..][..self.columns.len()];
+            for (place, &index) in row.iter_mut().zip(columns) {
                 if flags.get(index as usize) == Some(&0) {
-                    *place = value;
-                    any = true;
+                    (*place, any) = (value, true);
                 }
             }
         }
         any
     }
+}
 
-    /// Whether any voxel inside the mask is NaN.
-    pub fn holds_nan(&self) -> bool {
-        let [width, height, depth] = self.maps.map(|map| map.source.len());
-        let columns = self.columns(0, width);
-        let (mut raw, mut is_nan) = (vec![0; width], vec![false; width]);
-        (0..depth).flat_map(|z| (0..height).map(move |y| (y, z))).any(|(y, z)| {
-            self.row_bytes(&columns, y, z, &mut raw);
-            let narrow: &[f32] = bytemuck::cast_slice(&raw);
-            match self.sample.bytes() {
-                4 => is_nan.iter_mut().zip(narrow).for_each(|(flag, value)| *flag = value.is_nan()),
-                _ => is_nan
-                    .iter_mut()
-                    .zip(&raw)
-                    .for_each(|(flag, &bits)| *flag = f64::from_bits(bits).is_nan()),
+/// The input voxels under one row of a tile's outputs. An output falls back on its centre voxel if
+/// that is masked out, or if its window has no answer.
+pub struct Centres<'a, W> {
+    source: PaddedRows<'a>,
+    pub samples: Vec<W>,
+    pub is_masked_out: Vec<bool>,
+}
+
+impl<'a, W: Word> Centres<'a, W> {
+    pub fn new(tile: &Tile<'a, '_>) -> Self {
+        let samples = vec![W::default(); tile.extent[X]];
+        Self { source: tile.centre_rows(), is_masked_out: vec![false; samples.len()], samples }
+    }
+
+    pub fn read(&mut self, y: usize, z: usize) {
+        self.source.read(y, z, W::truncate(self.source.input.step.raw_fill()), &mut self.samples);
+        self.is_masked_out.fill(false);
+        self.source.set_excluded(y, z, true, &mut self.is_masked_out);
+    }
+
+    /// Replaces the outputs that are masked out or have no answer, in the row last read.
+    pub fn fall_back(&self, outputs: &mut [W], has_no_answer: impl Fn(usize, W) -> bool) {
+        for (x, (output, &centre)) in outputs.iter_mut().zip(&self.samples).enumerate() {
+            if self.is_masked_out[x] {
+                *output = centre;
+            } else if has_no_answer(x, *output) {
+                *output = W::truncate(self.source.input.step.without_answer(centre.into()).0);
             }
-            self.set_excluded(&columns, y, z, false, &mut is_nan);
-            is_nan.iter().fold(false, |any, flag| any | flag)
-        })
+        }
     }
 }
 

@@ -7,9 +7,9 @@ use num_traits::Saturating;
 
 use super::{
     floats::{Float, RowReader, write_numbers, write_row},
-    padded::{Columns, Padded},
+    padded::PaddedRows,
     simd::{Aligned, InstructionSet, dispatch},
-    tiles::{StepOutput, Tile, TileKernel, rows},
+    tiles::{Tile, TileKernel, rows},
 };
 use crate::{
     backend::engine::Counts,
@@ -25,7 +25,7 @@ use crate::{
 pub const TILE_SHAPE: Extent = [WIDTH, 128, 1];
 const WIDTH: usize = 1024;
 
-/// What each thread takes.
+/// The working memory of each thread.
 pub fn scratch_bytes(step: &Step) -> usize {
     (step.expression().map_or(0, |it| it.terms.len()) + 2) * WIDTH * size_of::<f64>()
 }
@@ -44,22 +44,15 @@ impl<F: Float> TileKernel for PointwiseKernel<F> {
         ([(); 2].map(|()| RowReader::new(self.isa, WIDTH)), Aligned::new(self.terms * WIDTH))
     }
 
-    fn compute(
-        &self,
-        first: Padded,
-        tile: Tile,
-        (readers, results): &mut Self::Scratch,
-        output: &StepOutput,
-    ) -> Counts {
-        let (isa, step, [left, top, front], width) =
-            (self.isa, first.step, tile.origin, tile.extent[X]);
-        let inputs = [first].into_iter().chain(first.others.iter().copied());
-        let inputs: Vec<_> = inputs.map(|input| (input, input.columns(left, width))).collect();
+    fn compute(&self, tile: &Tile, (readers, results): &mut Self::Scratch) -> Counts {
+        let Tile { input: first, origin, extent: [width, ..], .. } = *tile;
+        let (isa, step, inputs) = (self.isa, first.step, [&first].into_iter().chain(first.others));
+        let inputs = Vec::from_iter(inputs.map(|input| input.rows(origin, width)));
         let terms = &step.expression().expect("the step is pointwise").terms;
         for (term, row) in terms.iter().zip(results.chunks_mut(width)) {
             match term {
                 Term::Index(X) => {
-                    let positions = &first.maps[X].positions[left..];
+                    let positions = &first.maps[X].positions[origin[X]..];
                     row.iter_mut().zip(positions).for_each(|(it, &at)| *it = F::cast(at));
                 }
                 _ => row.fill(F::cast(term.constant(first.volume).unwrap_or(0.0))),
@@ -67,9 +60,8 @@ impl<F: Float> TileKernel for PointwiseKernel<F> {
         }
         let is_exact = step.exact().is_some();
         let compute_row = |(y, z)| {
-            let at = [left, top + y, front + z];
-            let exactly =
-                || output.write(tile, y, z, |row| self.exactly(&inputs, at, readers, row));
+            let at = [origin[X], origin[Y] + y, origin[Z] + z];
+            let exactly = || tile.write(y, z, |row| self.exactly(&inputs, y, z, readers, row));
             if let Some(clipped) = is_exact.then(exactly).flatten() {
                 return clipped;
             }
@@ -79,12 +71,12 @@ impl<F: Float> TileKernel for PointwiseKernel<F> {
                 match *term {
                     Term::Voxel(value, sample, bits) => {
                         let place = step.inputs.iter().position(|input| *input == value);
-                        let (input, columns) = &inputs[place.expect("it is an input")];
+                        let source = &inputs[place.expect("it is an input")];
                         if bits == Bits::All {
-                            readers[0].read(*input, columns, at[Y], at[Z], row);
+                            readers[0].read(source, y, z, row);
                             continue;
                         }
-                        let raw = readers[0].read_raw(input, columns, at[Y], at[Z]);
+                        let raw = readers[0].read_raw(source, y, z);
                         for (x, half) in row.iter_mut().enumerate() {
                             *half = F::cast(bits.of(sample.decode(sample.load(raw, x))));
                         }
@@ -100,31 +92,32 @@ impl<F: Float> TileKernel for PointwiseKernel<F> {
                 }
             }
             let result = &results[(terms.len() - 1) * width..][..width];
-            output.write(tile, y, z, |row| write_row(isa, result, step.output, row))
+            tile.write(y, z, |row| write_row(isa, result, step.output, row))
         };
         Counts { clipped: rows(tile.extent).map(compute_row).sum(), ..Counts::default() }
     }
 }
 
 impl<F: Float> PointwiseKernel<F> {
-    /// Fills a row without floats, where they would round or cost more. Returns how many voxels
-    /// were clipped, or none if it leaves the row to them.
+    /// Fills a row without floats, where floats would round or cost more. Returns how many voxels
+    /// were clipped, or `None` if the row is to be computed in floats.
     fn exactly(
         &self,
-        inputs: &[(Padded, Columns)],
-        [_, y, z]: Extent,
+        inputs: &[PaddedRows],
+        y: usize,
+        z: usize,
         [reader, second_reader]: &mut [RowReader; 2],
         row: &mut [u8],
     ) -> Option<u64> {
         use SampleType::*;
-        let (step, [first, second]) = (inputs[0].0.step, [&inputs[0], &inputs[inputs.len() - 1]]);
+        let (step, first, second) = (inputs[0].input.step, &inputs[0], &inputs[inputs.len() - 1]);
         let (from, to, subtracts) = (step.input, step.output, step.exact()? == Exact::Subtraction);
         let keeps_type = from == to && (!subtracts || matches!(from, U8 | U16));
         if !keeps_type && !matches!(from, U64 | I64) {
             return None;
         }
-        let raw = reader.read_raw(&first.0, &first.1, y, z);
-        let second = subtracts.then(|| second_reader.read_raw(&second.0, &second.1, y, z));
+        let raw = reader.read_raw(first, y, z);
+        let second = subtracts.then(|| second_reader.read_raw(second, y, z));
         Some(match (second, from) {
             (None, _) if keeps_type => {
                 row.copy_from_slice(&raw[..row.len()]);
@@ -135,7 +128,7 @@ impl<F: Float> PointwiseKernel<F> {
             _ => {
                 let number =
                     |x| from.difference(from.load(raw, x), second.map_or(0, |it| from.load(it, x)));
-                write_numbers((0..first.1.len()).map(number), to, row)
+                write_numbers((0..first.columns.len()).map(number), to, row)
             }
         })
     }
@@ -143,7 +136,7 @@ impl<F: Float> PointwiseKernel<F> {
 
 #[inline(always)]
 fn apply<F: Float>(operation: Operation, [a, b, c]: [&[F]; 3], row: &mut [F]) {
-    // A loop for each operation, so that each is vectorised.
+    // Each operation gets its own loop, so that the loop is vectorised.
     macro_rules! loops {
         ($($name:ident)*) => {
             match operation {

@@ -19,12 +19,12 @@ pub enum InstructionSet {
     Avx512(fearless_simd::Avx512),
     #[cfg(target_arch = "x86_64")]
     Avx2(fearless_simd::Avx2),
-    /// What every processor of the target has.
+    /// The instructions that every processor of the target has.
     Baseline(fearless_simd::Level),
 }
 
-/// Evaluates `$body` compiled for `$level`. Functions that it calls get those instructions only if
-/// they are inlined.
+/// Evaluates `$body` compiled for the instruction set `$isa`. The functions that it calls get those
+/// instructions only if they are inlined.
 macro_rules! dispatch {
     ($isa:expr, $simd:pat => $body:expr) => {
         match $isa {
@@ -116,6 +116,7 @@ pub fn row_pitch<T>(length: usize) -> usize {
 struct CacheLine([u8; LINE]);
 
 /// Zeroed elements that start on a cache line, with at least a vector to spare at the end.
+#[derive(Default)]
 pub struct Aligned<T>(Vec<CacheLine>, PhantomData<T>);
 
 impl<T: Pod> Aligned<T> {

@@ -1,42 +1,66 @@
-//! Shares the tiles of a step's output among the threads.
+//! Divides a step's output into tiles, and hands them out to the threads.
 
 use std::sync::{
-    Mutex, MutexGuard, PoisonError,
+    Mutex, PoisonError,
     atomic::{AtomicUsize, Ordering},
 };
 
 use rayon::prelude::*;
 
-use super::{padded::Padded, simd::prefetch};
+use super::{
+    padded::{Padded, PaddedRows},
+    simd::prefetch,
+};
 use crate::{
-    backend::engine::{Counts, ShouldStop},
+    backend::{
+        engine::{Counts, ShouldStop},
+        position_at,
+    },
     volume::{Extent, X, Y, Z, voxel_count},
 };
 
-/// A box of output voxels. Its windows start at the same position of the padded block.
-#[derive(Clone, Copy, Debug)]
-pub struct Tile {
+/// A box of a step's outputs, with the step's input and output. The window of an output starts at
+/// the same position in the padded input. Rows `(y, z)` count from the tile's corner.
+#[derive(Clone, Copy)]
+pub struct Tile<'a, 'b> {
+    pub input: Padded<'a>,
+    pub output: &'a StepOutput<'b>,
     pub origin: Extent,
     pub extent: Extent,
 }
 
-impl Tile {
-    /// Covers `extent` with tiles of at most `shape`. Returns their count, and a function from
-    /// index to tile.
-    pub fn grid(extent: Extent, shape: Extent) -> (usize, impl Fn(usize) -> Self) {
-        let counts: Extent = std::array::from_fn(|axis| extent[axis].div_ceil(shape[axis]));
-        (voxel_count(counts), move |number| {
-            let place = [
-                number % counts[X],
-                number / counts[X] % counts[Y],
-                number / (counts[X] * counts[Y]),
-            ];
-            let origin: Extent = std::array::from_fn(|axis| place[axis] * shape[axis]);
-            Self {
-                origin,
-                extent: std::array::from_fn(|axis| shape[axis].min(extent[axis] - origin[axis])),
-            }
-        })
+impl<'a> Tile<'a, '_> {
+    /// The extent of the input under the tile's windows.
+    pub fn padded_extent(&self) -> Extent {
+        with_halo(self.extent, self.input.step.size)
+    }
+
+    /// The rows of the input under the tile's windows.
+    pub fn padded_rows(&self) -> PaddedRows<'a> {
+        self.input.rows(self.origin, self.padded_extent()[X])
+    }
+
+    /// The rows of the input at the centres of the tile's windows.
+    pub fn centre_rows(&self) -> PaddedRows<'a> {
+        let origin = [X, Y, Z].map(|axis| self.origin[axis] + self.input.step.centre[axis]);
+        self.input.rows(origin, self.extent[X])
+    }
+
+    /// Whether the mask or the border may leave out voxels of the tile's windows.
+    pub fn may_exclude(&self) -> bool {
+        self.input.may_exclude(self.origin, self.padded_extent())
+    }
+
+    /// Locks an output row, and calls `fill` with the tile's part of it.
+    pub fn write<R>(&self, y: usize, z: usize, fill: impl FnOnce(&mut [u8]) -> R) -> R {
+        let StepOutput { rows, height, sample_bytes, .. } = self.output;
+        let row = &rows[(self.origin[Z] + z) * height + self.origin[Y] + y];
+        let mut row = row.lock().unwrap_or_else(PoisonError::into_inner);
+        let (start, bytes) = (self.origin[X] * sample_bytes, self.extent[X] * sample_bytes);
+        // Taking a lock waits for earlier stores. Prefetch a later row, so that its stores hit the
+        // cache.
+        prefetch(row.as_ptr().wrapping_add(2 * row.len() + start), bytes);
+        fill(&mut row[start..][..bytes])
     }
 }
 
@@ -55,38 +79,19 @@ pub struct StepOutput<'a> {
     rows: Vec<Mutex<&'a mut [u8]>>,
     height: usize,
     sample_bytes: usize,
-    /// Is asked before each tile, as one slab can take minutes.
+    /// The threads call this before each tile, because one slab can take minutes.
     pub should_stop: ShouldStop<'a>,
 }
 
 impl<'a> StepOutput<'a> {
     pub const BYTES_PER_ROW: usize = size_of::<Mutex<&mut [u8]>>();
 
-    pub fn new(memory: &'a mut [u8], extent: Extent, sample_bytes: usize) -> Self {
-        let rows =
-            memory[..voxel_count(extent) * sample_bytes].chunks_mut(extent[X] * sample_bytes);
-        Self {
-            rows: rows.map(Mutex::new).collect(),
-            height: extent[Y],
-            sample_bytes,
-            should_stop: &|| false,
-        }
-    }
-
-    pub fn until(self, should_stop: ShouldStop<'a>) -> Self {
-        Self { should_stop, ..self }
-    }
-
-    /// Locks the tile's row `(y, z)`, and calls `fill` with the tile's part of it.
-    pub fn write<R>(&self, tile: Tile, y: usize, z: usize, fill: impl FnOnce(&mut [u8]) -> R) -> R {
-        let row = &self.rows[(tile.origin[Z] + z) * self.height + tile.origin[Y] + y];
-        let mut row: MutexGuard<_> = row.lock().unwrap_or_else(PoisonError::into_inner);
-        let (start, bytes) =
-            (tile.origin[X] * self.sample_bytes, tile.extent[X] * self.sample_bytes);
-        // Taking a lock waits for earlier stores. Prefetch a later row, so that its stores hit the
-        // cache.
-        prefetch(row.as_ptr().wrapping_add(2 * row.len() + start), bytes);
-        fill(&mut row[start..][..bytes])
+    /// Takes the start of `memory` for the outputs of the step that reads `input`.
+    pub fn new(memory: &'a mut [u8], input: Padded, should_stop: ShouldStop<'a>) -> Self {
+        let (extent, sample_bytes) = (input.output_extent(), input.step.output.bytes());
+        let memory = &mut memory[..voxel_count(extent) * sample_bytes];
+        let rows = memory.chunks_mut(extent[X] * sample_bytes).map(Mutex::new).collect();
+        Self { rows, height: extent[Y], sample_bytes, should_stop }
     }
 }
 
@@ -96,55 +101,60 @@ pub trait StepKernel: Send {
 }
 
 /// Computes a step tile by tile.
-pub trait TileKernel: Send + Sync {
+pub trait TileKernel: Send + Sync + 'static {
     /// A thread's working memory.
     type Scratch: Send;
 
     fn scratch(&self) -> Self::Scratch;
 
-    fn compute(
-        &self,
-        input: Padded,
-        tile: Tile,
-        scratch: &mut Self::Scratch,
-        output: &StepOutput,
-    ) -> Counts;
+    fn compute(&self, tile: &Tile, scratch: &mut Self::Scratch) -> Counts;
 }
 
-pub fn tiled<K: TileKernel + 'static>(
-    kernel: K,
-    shape: Extent,
-    workers: usize,
-) -> Box<dyn StepKernel> {
+/// Runs `kernel` on tiles of at most `shape`, with at most `workers` threads.
+pub fn tiled(kernel: impl TileKernel, shape: Extent, workers: usize) -> Box<dyn StepKernel> {
     Box::new(Tiled { kernel, shape, scratch: (0..workers).map(|_| None).collect() })
 }
 
 struct Tiled<K: TileKernel> {
     kernel: K,
     shape: Extent,
-    /// Allocated by each worker when it first gets a tile.
+    /// Each worker allocates its scratch when it first gets a tile.
     scratch: Vec<Option<K::Scratch>>,
 }
 
 impl<K: TileKernel> StepKernel for Tiled<K> {
     fn run(&mut self, input: Padded, output: &StepOutput) -> Counts {
-        let (count, tile) = Tile::grid(input.output_extent(), self.shape);
-        let next = AtomicUsize::new(0);
-        let work = |scratch: &mut Option<K::Scratch>| {
-            let numbers = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
-            let compute = |number| {
-                self.kernel.compute(
-                    input,
-                    tile(number),
-                    scratch.get_or_insert_with(|| self.kernel.scratch()),
-                    output,
-                )
-            };
-            numbers
-                .take_while(|&number| number < count && !(output.should_stop)())
-                .map(compute)
-                .sum::<Counts>()
+        let (extent, shape, next) = (input.output_extent(), self.shape, AtomicUsize::new(0));
+        let counts = [X, Y, Z].map(|axis| extent[axis].div_ceil(shape[axis]));
+        let next_tile = || {
+            let number = next.fetch_add(1, Ordering::Relaxed);
+            (number < voxel_count(counts) && !(output.should_stop)()).then(|| {
+                let place = position_at(number, counts);
+                let origin = [X, Y, Z].map(|axis| place[axis] * shape[axis]);
+                let extent = [X, Y, Z].map(|axis| shape[axis].min(extent[axis] - origin[axis]));
+                Tile { input, output, origin, extent }
+            })
         };
-        self.scratch.par_iter_mut().take(count).with_max_len(1).map(work).sum()
+        let (kernel, workers) = (&self.kernel, self.scratch.len().min(voxel_count(counts)));
+        on_threads(&mut self.scratch[..workers], |scratch| {
+            let compute =
+                |tile| kernel.compute(&tile, scratch.get_or_insert_with(|| kernel.scratch()));
+            std::iter::from_fn(next_tile).map(compute).sum()
+        })
     }
+}
+
+/// Calls `work` with each of the `states` in parallel, and adds up the counts.
+pub fn on_threads<S: Send>(states: &mut [S], work: impl Fn(&mut S) -> Counts + Sync) -> Counts {
+    // This is not generic, so that rayon's code is compiled once for all kernels.
+    fn repeat(times: usize, work: &(dyn Fn() -> Counts + Sync)) -> Counts {
+        (0..times).into_par_iter().with_max_len(1).map(|_| work()).sum()
+    }
+    let (times, states) = (states.len(), Mutex::new(states.iter_mut()));
+    repeat(times, &|| work(next_of(&states).expect("there is a state for each call")))
+}
+
+/// The next item of an iterator that several threads take from.
+pub fn next_of<I: Iterator>(items: &Mutex<I>) -> Option<I::Item> {
+    items.lock().unwrap_or_else(PoisonError::into_inner).next()
 }

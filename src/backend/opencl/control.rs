@@ -12,7 +12,7 @@ pub const COUNTER_STRIDE: usize = 8;
 pub const COUNT_CHANGED: usize = 0;
 pub const COUNT_CLIPPED: usize = 1;
 pub const COUNT_REFUSED_NANS: usize = 2;
-/// It is a maximum, and only in the first copy.
+/// This counter is a maximum instead of a sum, and only its first copy is used.
 pub const COUNT_FFT_PEAK: usize = 3;
 /// A word between the counters holds the number of the block's volume.
 pub const VOLUME_AT: usize = 7;
@@ -21,11 +21,12 @@ pub const COUNTER_WORDS: usize = COUNTER_COPIES * COUNTER_STRIDE;
 /// The field of `geometry` that says how often the step has launched the same kernel before.
 pub const REPEAT_FIELD: usize = 15;
 
-/// Tiles may overhang a block by less than this without a check: each map repeats its last entry.
+/// Each map repeats its last entry this often, so a tile may overhang a block by less than this
+/// without a bounds check.
 pub const MAP_OVERHANG: usize = 136;
 
-/// The words of one of the FFT's tiles along an axis: four numbers, and a map that covers the
-/// transform, or both its halves.
+/// The words that describe one FFT tile along an axis: four numbers, and a map. Along y the map
+/// covers two transforms' lengths, because the real and the imaginary parts take different rows.
 pub fn tile_words(tiling: Tiling, axis: usize) -> usize {
     4 + tiling.lengths[axis] * if axis == Y { 2 } else { 1 }
 }
@@ -46,7 +47,8 @@ impl Control<'_> {
         tiled.fold(padded.into_iter().fold(0, usize::max) + MAP_OVERHANG, usize::max)
     }
 
-    /// Three maps for each input, and three more for the FFT's tiles or the voxels' positions.
+    /// The words of a step's maps. It has three for each input, and may have three more for the
+    /// FFT's tiles or the voxels' positions.
     fn words(&self, index: usize) -> usize {
         let step = &self.program.steps[index];
         let has_more =
@@ -126,7 +128,8 @@ fn write_map(map: &[i32], pitch: usize, row: &mut [i32]) {
     }
 }
 
-/// A bound on the values that went through an FFT. The counter has the exponent of an f64.
+/// An upper bound on the values that went through an FFT. The counter holds the exponent bits of an
+/// f64.
 pub fn read_fft_peak(words: &[u32]) -> f64 {
     2.0 * f64::from_bits(u64::from(words[COUNT_FFT_PEAK]) << 52)
 }

@@ -14,8 +14,12 @@ use opencl3::{
 };
 use serde::Serialize;
 
-use super::api::{Context, DeviceId, Kernel, Program, Queue};
-use crate::{error::Result, volume::Extent};
+use super::api::{Context, DeviceId, Program, Queue};
+use crate::{
+    error::{Error, Result},
+    message::{JobOption, message},
+    volume::Extent,
+};
 
 /// An OpenCL device and the limits that the planner keeps.
 #[derive(Clone, Debug, Serialize)]
@@ -45,18 +49,20 @@ pub struct DeviceInfo {
     #[serde(skip)]
     divides_exactly: bool,
     #[serde(skip)]
-    id: DeviceId,
+    pub(super) id: DeviceId,
 }
 
 /// The process that loaded the drivers.
 static LOADED_BY: OnceLock<u32> = OnceLock::new();
 
-/// Whether this process was forked after the drivers were loaded. They would hang or crash in it.
+/// Whether this process was forked after the drivers were loaded. The drivers would then hang or
+/// crash.
 pub fn is_lost_to_fork() -> bool {
     LOADED_BY.get().is_some_and(|loader| *loader != std::process::id())
 }
 
-/// Every usable OpenCL device; none where there is no runtime. The first call loads the drivers.
+/// Lists every usable OpenCL device. The list is empty where there is no runtime. The first call
+/// loads the drivers.
 pub fn devices() -> Vec<DeviceInfo> {
     static DEVICES: OnceLock<Vec<DeviceInfo>> = OnceLock::new();
     if *LOADED_BY.get_or_init(std::process::id) != std::process::id() {
@@ -66,9 +72,8 @@ pub fn devices() -> Vec<DeviceInfo> {
         let mut found = Vec::new();
         for platform in get_platforms().unwrap_or_default() {
             for id in platform.get_devices(CL_DEVICE_TYPE_ALL).unwrap_or_default() {
-                found.extend(
-                    DeviceInfo::query(found.len(), &platform, DeviceId::new(id)).ok().flatten(),
-                );
+                let info = DeviceInfo::query(found.len(), &platform, DeviceId::new(id));
+                found.extend(info.ok().flatten());
             }
         }
         found
@@ -76,7 +81,7 @@ pub fn devices() -> Vec<DeviceInfo> {
     DEVICES.get_or_init(find).clone()
 }
 
-/// For a text such as `OpenCL 1.1 Mesa` or `OpenCL C 1.2`.
+/// Whether a text such as `OpenCL 1.1 Mesa` or `OpenCL C 1.2` names a version before 1.2.
 fn predates_1_2(version: &str) -> bool {
     let number = version.split(' ').find(|word| word.contains('.'));
     matches!(number, Some("1.0" | "1.1"))
@@ -149,13 +154,14 @@ impl DeviceInfo {
         self.kind.ends_with("gpu")
     }
 
-    /// Roughly its speed as a share of an H100's, on which the methods' costs are measured.
+    /// Roughly the device's speed as a fraction of an H100's. The methods' costs are measured on an
+    /// H100.
     pub fn speed(&self) -> f64 {
         const LANES_OF_H100: f64 = 16896.0;
         self.lanes as f64 / LANES_OF_H100
     }
 
-    /// About 100 ms of work for the slowest devices of its kind.
+    /// The most work for one launch. It takes about 100 ms on the slowest devices of this kind.
     pub fn operations_per_launch(&self) -> usize {
         match self.is_gpu() {
             true => self.lanes.saturating_mul(48 << 20),
@@ -163,8 +169,8 @@ impl DeviceInfo {
         }
     }
 
-    /// Orders devices from worst to best: a discrete GPU beats an integrated one, and that the
-    /// rest.
+    /// Orders devices from worst to best. A discrete GPU beats an integrated one, and any GPU beats
+    /// the other kinds.
     pub fn merit(&self) -> impl Ord + use<> {
         let speed = self.lanes.saturating_mul(self.megahertz.max(1));
         (self.kind == "gpu", self.is_gpu(), speed, std::cmp::Reverse(self.index))
@@ -173,10 +179,16 @@ impl DeviceInfo {
     pub fn label(&self) -> String {
         format!("opencl:{} ({})", self.index, self.name)
     }
+
+    /// The error for a filter that this device cannot run. `reason` continues the device's label.
+    pub(super) fn refusal(&self, reason: &str) -> Error {
+        Error::device(message!(self.label(), " {reason}; use ", JobOption::Device.set_to("cpu")))
+    }
 }
 
-/// A device with its context, which lasts as long as the process. Opening one takes a tenth of a
-/// second or more, and NVIDIA's driver may hang in closing one that several threads have used.
+/// A device with its context, which lasts as long as the process. Opening a context takes a tenth
+/// of a second or more, and NVIDIA's driver may hang in closing a context that several threads have
+/// used.
 pub struct OpenDevice {
     pub info: DeviceInfo,
     programs: Mutex<HashMap<String, Arc<Program>>>,
@@ -219,10 +231,6 @@ impl OpenDevice {
 
     pub fn queue(&self) -> Result<Queue> {
         self.context.queue(self.info.id)
-    }
-
-    pub fn kernel_limits(&self, kernel: &Kernel) -> Result<(usize, usize)> {
-        kernel.limits(self.info.id)
     }
 
     /// Builds a source once. Drivers keep their own caches between processes.

@@ -10,7 +10,7 @@
 //! upload n+2 is enqueued too, so that the queue never runs dry.
 
 use std::{
-    collections::{BTreeMap, VecDeque},
+    collections::VecDeque,
     time::{Duration, Instant},
 };
 
@@ -18,19 +18,20 @@ use super::{
     OpenClBackend,
     api::{Corner, Event, Kernel, Memory, Moment, Queue, Transfer},
     control::{COUNTER_WORDS, REPEAT_FIELD, read_counts, read_fft_peak},
+    method::{OpenClMethod, SECOND_VALIDITY},
     pinned::Pinned,
 };
 use crate::{
     backend::{
+        check_region::{Block, Excerpt},
         engine::{Activity, Engine, ShouldStop, SlabJob, SlabResult, Timing},
-        spot::{Block, Excerpt},
     },
     error::Result,
     plan::{AxisLayout, BlockBounds, Packed, spans},
-    volume::{Extent, Region, X, Y, Z, extent_of},
+    volume::{Region, X, Y, Z, extent_of},
 };
 
-/// The memory of one block on its way.
+/// The device memory of one block. Two blocks are in progress at a time.
 struct Slot {
     inputs: Vec<Memory>,
     control: Memory,
@@ -43,11 +44,12 @@ struct BuiltStep {
     kept: Option<Memory>,
 }
 
-/// A block whose upload and kernels are enqueued.
+/// A block in flight: its upload and its kernels are enqueued. It has landed once its download is
+/// over.
 struct Flight {
-    /// Its place among the engine's blocks, which picks its slot and its host control buffer.
+    /// The block's number in this engine, which picks its slot and its host control buffer.
     number: usize,
-    /// Its slab, counted from the engine's first.
+    /// The number of the block's slab, counted from the engine's first slab.
     job: usize,
     is_last_of_slab: bool,
     region: Region,
@@ -62,12 +64,12 @@ pub struct OpenClEngine<'a> {
     transfers: Queue,
     kernels: Queue,
     slots: [Slot; 2],
-    /// One for each block that may be on its way.
+    /// A host copy of the control buffer for each block that may be in flight.
     host_controls: [Pinned; 3],
     intermediates: Vec<Memory>,
-    scratch: [Memory; 4],
-    /// One for each of the back end's methods.
-    steps: BTreeMap<usize, BuiltStep>,
+    scratch: Vec<Memory>,
+    /// The built form of each of the back end's methods.
+    steps: Vec<BuiltStep>,
     blocks: usize,
     computing: Option<Flight>,
     downloading: Option<(Flight, Vec<Event>)>,
@@ -75,9 +77,10 @@ pub struct OpenClEngine<'a> {
     jobs: VecDeque<SlabResult>,
     jobs_popped: usize,
     complete: usize,
-    /// Whether spots were taken where the input varies. Until then, every block is searched.
-    has_varying_spots: bool,
-    /// One moment on both clocks.
+    /// Whether check regions were taken where the input varies. Until then, every block is searched
+    /// for such regions.
+    has_checked_varying_input: bool,
+    /// The same moment on the host's clock and on the device's, to convert between them.
     epoch: Option<(Instant, u64)>,
 }
 
@@ -99,38 +102,25 @@ impl<'a> OpenClEngine<'a> {
             })
         };
         let host_control = || Pinned::new(device, sizes.control);
-        let mut steps = BTreeMap::new();
-        for (&first, method) in &backend.methods {
-            let program = device.program(&method.source, method.reads_image)?;
-            let kernels = method
-                .launches
-                .iter()
-                .map(|launch| program.kernel(launch.kernel))
-                .collect::<Result<_>>()?;
-            steps.insert(
-                first,
-                BuiltStep {
-                    kernels,
-                    table: device.context.constants(method.table())?,
-                    kept: method.kept_bytes().map(buffer).transpose()?,
-                },
-            );
-        }
-        let [a, b, c, d] = sizes.scratch.map(buffer);
+        let build = |method: &OpenClMethod| -> Result<BuiltStep> {
+            let program = device.program(&method.source(), method.reads_image)?;
+            let kernels = method.launches.iter().map(|launch| program.kernel(launch.kernel));
+            Ok(BuiltStep {
+                kernels: kernels.collect::<Result<_>>()?,
+                table: device.context.constants(&method.table)?,
+                kept: method.kept_bytes().map(buffer).transpose()?,
+            })
+        };
+        let buffers = |sizes: &[usize]| sizes.iter().copied().map(buffer).collect::<Result<_>>();
         Ok(Self {
             backend,
+            steps: backend.methods.iter().map(build).collect::<Result<_>>()?,
+            scratch: buffers(&sizes.scratch)?,
             transfers: device.queue()?,
             kernels: device.queue()?,
             slots: [slot()?, slot()?],
             host_controls: [host_control()?, host_control()?, host_control()?],
-            intermediates: sizes
-                .intermediates
-                .iter()
-                .copied()
-                .map(buffer)
-                .collect::<Result<_>>()?,
-            scratch: [a?, b?, c?, d?],
-            steps,
+            intermediates: buffers(&sizes.intermediates)?,
             bounds,
             blocks: 0,
             computing: None,
@@ -138,7 +128,7 @@ impl<'a> OpenClEngine<'a> {
             jobs: VecDeque::new(),
             jobs_popped: 0,
             complete: 0,
-            has_varying_spots: false,
+            has_checked_varying_input: false,
             epoch: None,
         })
     }
@@ -147,13 +137,10 @@ impl<'a> OpenClEngine<'a> {
         let (backend, slot) = (self.backend, &self.slots[self.blocks % 2]);
         let host_control = &mut self.host_controls[self.blocks % 3];
         let slab = &self.jobs.back().expect("a slab was just pushed").job.slab;
-        backend.control(&self.bounds).write(
-            layouts,
-            slab.volume,
-            bytemuck::cast_slice_mut(host_control),
-        );
-        // SAFETY: it is written again only after this flight has landed, and `drop` drains the
-        // queues.
+        let words = bytemuck::cast_slice_mut(host_control);
+        backend.control(&self.bounds).write(layouts, slab.volume, words);
+        // SAFETY: `host_control` is written again only after this flight has landed, and `drop`
+        // drains the queues.
         let control = unsafe {
             self.transfers.upload(host_control, &slot.control, Transfer::linear(host_control.len()))
         };
@@ -162,21 +149,15 @@ impl<'a> OpenClEngine<'a> {
         for (input, memory) in slot.inputs.iter().enumerate() {
             let (held, bytes) =
                 (layouts.map(|it| &it.held[input]), backend.program.sample(input).bytes());
-            let (in_bytes, samples) = (|[x, y, z]: Extent| [x * bytes, y, z], slab.samples(input));
-            let array = in_bytes(held.map(Packed::length));
+            let (array, samples) = (held.map(Packed::length), slab.samples(input));
             for ((y_at, y), (x_at, x)) in
                 held[Y].pieces().flat_map(|y| held[X].pieces().map(move |x| (y.clone(), x)))
             {
                 let [x_from, y_from] = [(X, x.start), (Y, y.start)]
                     .map(|(axis, at)| slab.band[axis].held[input].index(at));
-                let transfer = Transfer {
-                    host: Corner {
-                        origin: in_bytes([x_from, y_from, 0]),
-                        array: in_bytes(slab.held_extent(input)),
-                    },
-                    device: Corner { origin: in_bytes([x_at, y_at, 0]), array },
-                    extent: in_bytes([x.len(), y.len(), array[Z]]),
-                };
+                let host = Corner { origin: [x_from, y_from, 0], array: slab.held_extent(input) };
+                let device = Corner { origin: [x_at, y_at, 0], array };
+                let transfer = Transfer::new(host, device, [x.len(), y.len(), array[Z]], bytes);
                 // SAFETY: a slab is read-only, and `jobs` keeps it until it has landed or the
                 // queues are drained.
                 events.push(unsafe {
@@ -191,16 +172,17 @@ impl<'a> OpenClEngine<'a> {
         Ok(events)
     }
 
-    /// Adds the spots of a block to its slab. Returns how many the slab had before.
-    fn take_spots(&mut self, layouts: [&AxisLayout; 3], region: &Region) -> usize {
-        let SlabResult { job, spots, .. } = self.jobs.back_mut().expect("a slab was just pushed");
-        let earlier = spots.len();
-        if !self.has_varying_spots {
+    /// Adds the check regions of a block to its slab. Returns how many the slab had before.
+    fn add_check_regions(&mut self, layouts: [&AxisLayout; 3], region: &Region) -> usize {
+        let SlabResult { job, check_regions, .. } =
+            self.jobs.back_mut().expect("a slab was just pushed");
+        let earlier = check_regions.len();
+        if !self.has_checked_varying_input {
             let block = Block { program: self.backend.program, slab: &job.slab, layouts, region };
-            spots.extend(block.varying_spots());
-            self.has_varying_spots = spots.len() > earlier;
-            if self.blocks == 0 && spots.is_empty() {
-                spots.push(block.spot([0; 3]));
+            check_regions.extend(block.varying_regions());
+            self.has_checked_varying_input = check_regions.len() > earlier;
+            if self.blocks == 0 && check_regions.is_empty() {
+                check_regions.push(block.check_region([0; 3]));
             }
         }
         earlier
@@ -209,11 +191,10 @@ impl<'a> OpenClEngine<'a> {
     fn launch(
         &mut self,
         layouts: [&AxisLayout; 3],
-        first_spot: usize,
+        first_region: usize,
         uploaded: Option<&Event>,
     ) -> Result<Vec<Event>> {
-        let (backend, slot, [a, b, c, d]) =
-            (self.backend, &self.slots[self.blocks % 2], &self.scratch);
+        let (backend, slot) = (self.backend, &self.slots[self.blocks % 2]);
         let most_operations = backend.device.info.operations_per_launch();
         let program = backend.program;
         let memory_of = |value: usize| match program.step_of(value) {
@@ -222,26 +203,26 @@ impl<'a> OpenClEngine<'a> {
                 backend.buffer_numbers.get(step).map_or(&slot.output, |&it| &self.intermediates[it])
             }
         };
-        let spots = &mut self.jobs.back_mut().expect("a slab was just pushed").spots[first_spot..];
+        let check_regions =
+            &mut self.jobs.back_mut().expect("a slab was just pushed").check_regions
+                [first_region..];
         let mut events = Vec::new();
-        for (index, first) in backend.originals.iter().enumerate() {
-            let (step, method) =
-                (self.steps.get_mut(first).expect("it was built"), &backend.methods[first]);
-            let is_first_use = self.blocks == 0 && index == *first;
+        for (index, &number) in backend.shared.of_step.iter().enumerate() {
+            let (step, method) = (&mut self.steps[number], &backend.methods[number]);
+            let is_first_use = self.blocks == 0 && index == backend.shared.first_steps[number];
             let (planned, result) = (&program.steps[index], program.inputs.len() + index);
             let (source, target) = (memory_of(planned.inputs[0]), memory_of(result));
             let mut further: Vec<_> = planned.inputs[1..].iter().map(|&it| memory_of(it)).collect();
             let mask = if planned.masked() { further.remove(0) } else { &step.table };
-            let d = step.kept.as_ref().unwrap_or(d);
-            let usual =
-                [source, mask, &slot.control, target, &slot.control, &step.table, a, b, c, d];
-            let memories = [&usual[..], &further].concat();
+            // The order is that of `STEP_PARAMETERS` in block.cl.
+            let mut memories =
+                vec![source, mask, &slot.control, target, &slot.control, &step.table];
+            memories.extend(&self.scratch[..SECOND_VALIDITY]);
+            memories.push(step.kept.as_ref().unwrap_or(&self.scratch[SECOND_VALIDITY]));
+            memories.extend(further);
             let outputs = |step: usize| layouts.map(|layout| layout.steps[step][0].output_length);
-            let mut geometry = backend.control(&self.bounds).geometry(
-                layouts,
-                index,
-                method.pitches(self.bounds.outputs[index]),
-            );
+            let pitches = method.pitches(self.bounds.outputs[index]);
+            let mut geometry = backend.control(&self.bounds).geometry(layouts, index, pitches);
             for (number, (kernel, launch)) in
                 step.kernels.iter_mut().zip(&method.launches).enumerate()
             {
@@ -260,7 +241,7 @@ impl<'a> OpenClEngine<'a> {
                     self.kernels.flush()?;
                 }
             }
-            for kept in spots.iter_mut().map(|spot| &mut spot.steps[index]) {
+            for kept in check_regions.iter_mut().map(|checked| &mut checked.steps[index]) {
                 let inputs = kept.inputs.iter_mut().zip(&planned.inputs);
                 let excerpts = inputs.map(|((_, excerpt), &value)| (excerpt, value));
                 for (excerpt, value) in excerpts.chain([(&mut kept.result, result)]) {
@@ -288,11 +269,11 @@ impl<'a> OpenClEngine<'a> {
             (&mut self.jobs[flight.job - self.jobs_popped].job, &self.slots[flight.number % 2]);
         let host_control = &mut self.host_controls[flight.number % 3];
         let (slab, block) = (&job.slab.region, &flight.region);
-        let in_bytes = |[x, y, z]: Extent| [x * self.backend.program.output().bytes(), y, z];
-        let origin = in_bytes([X, Y, Z].map(|axis| block[axis].start - slab[axis].start));
-        let host = Corner { origin, array: in_bytes(extent_of(slab)) };
-        let extent = in_bytes(extent_of(block));
-        let samples = Transfer { host, device: Corner { origin: [0; 3], array: extent }, extent };
+        let origin = [X, Y, Z].map(|axis| block[axis].start - slab[axis].start);
+        let host = Corner { origin, array: extent_of(slab) };
+        let device = Corner { origin: [0; 3], array: extent_of(block) };
+        let samples =
+            Transfer::new(host, device, device.array, self.backend.program.output().bytes());
         let counters = Transfer::linear(COUNTER_WORDS * size_of::<u32>());
         let computed = flight.kernels.last().expect("every step has a kernel");
         // SAFETY: neither the output nor the counters are looked at before the flight has landed,
@@ -307,13 +288,12 @@ impl<'a> OpenClEngine<'a> {
         Ok(events)
     }
 
-    /// Moves each block on by one station: `next` computes, the one before it downloads, and the
-    /// one before that is waited for.
+    /// Moves each block on by one phase. `next` computes, the block before it downloads, and the
+    /// host waits for the block before that.
     fn advance(&mut self, next: Option<Flight>) -> Result<()> {
         let computed = std::mem::replace(&mut self.computing, next);
-        let started = computed
-            .map(|flight| self.download(&flight).map(|events| (flight, events)))
-            .transpose()?;
+        let download = |flight| self.download(&flight).map(|events| (flight, events));
+        let started = computed.map(download).transpose()?;
         let oldest = std::mem::replace(&mut self.downloading, started);
         oldest.map_or(Ok(()), |(flight, downloads)| self.land(flight, downloads))
     }
@@ -330,25 +310,25 @@ impl<'a> OpenClEngine<'a> {
             (Activity::Kernel, "kernels", &flight.kernels),
             (Activity::Download, "transfers", &downloads),
         ] {
-            // Asking for every end also finds a command that failed without failing those after it.
-            let ends =
-                events.iter().map(|event| event.time(Moment::End)).collect::<Result<Vec<u64>>>()?;
-            let [start, end] = [events[0].time(Moment::Start)?, ends[ends.len() - 1]]
+            // Asking each event for its end also finds a command that failed while later ones
+            // succeeded.
+            let end = events.iter().try_fold(0, |_, event| event.time(Moment::End))?;
+            let [start, end] = [events[0].time(Moment::Start)?, end]
                 .map(|time| host_epoch + Duration::from_nanos(time.saturating_sub(device_epoch)));
             let queue = format!("opencl:{} {queue}", self.backend.device.info.index);
             finished.timings.push(Timing { queue, activity, during: start..end });
         }
         let counters = bytemuck::cast_slice(&self.host_controls[flight.number % 3]);
         finished.counts = finished.counts + read_counts(counters);
-        for spot in &mut finished.spots {
-            spot.fft_peak = spot.fft_peak.max(read_fft_peak(counters));
+        for checked in &mut finished.check_regions {
+            checked.fft_peak = checked.fft_peak.max(read_fft_peak(counters));
         }
         self.complete += usize::from(flight.is_last_of_slab);
         Ok(())
     }
 
     fn drain(&self) {
-        // On a lost device these fail, and then nothing is running either.
+        // These calls fail on a lost device, but then nothing is running either.
         let _ = [self.kernels.finish(), self.transfers.finish()];
     }
 }
@@ -356,34 +336,21 @@ impl<'a> OpenClEngine<'a> {
 impl Engine for OpenClEngine<'_> {
     fn push(&mut self, job: SlabJob, _: ShouldStop) -> Result<()> {
         let (slab, backend) = (job.slab.clone(), self.backend);
-        self.jobs.push_back(SlabResult {
-            job,
-            counts: Default::default(),
-            timings: Vec::new(),
-            spots: Vec::new(),
-        });
+        self.jobs.push_back(SlabResult::new(job));
         let [xs, ys] = [X, Y].map(|axis| spans(slab.region[axis].clone(), self.bounds.block[axis]));
         let z = &slab.region[Z];
         for region in ys.flat_map(|y| xs.clone().map(move |x| [x, y.clone(), z.clone()])) {
             let [x, y] = [X, Y].map(|it| AxisLayout::new(backend.program, it, region[it].clone()));
             let (layouts, enqueued) = ([&x, &y, &slab.planes], Instant::now());
             let uploads = self.upload(layouts)?;
-            let first_spot = self.take_spots(layouts, &region);
-            let kernels = self.launch(layouts, first_spot, uploads.last())?;
+            let first_region = self.add_check_regions(layouts, &region);
+            let kernels = self.launch(layouts, first_region, uploads.last())?;
             let is_last_of_slab =
                 [X, Y].into_iter().all(|axis| region[axis].end == slab.region[axis].end);
-            let job = self.jobs_popped + self.jobs.len() - 1;
-            let number = self.blocks;
+            let (number, job) = (self.blocks, self.jobs_popped + self.jobs.len() - 1);
             self.blocks += 1;
-            self.advance(Some(Flight {
-                number,
-                job,
-                is_last_of_slab,
-                region,
-                enqueued,
-                uploads,
-                kernels,
-            }))?;
+            let next = Flight { number, job, is_last_of_slab, region, enqueued, uploads, kernels };
+            self.advance(Some(next))?;
         }
         Ok(())
     }

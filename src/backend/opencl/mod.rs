@@ -7,7 +7,7 @@ mod engine;
 mod method;
 mod pinned;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::sync::Arc;
 
 pub use device::{DeviceInfo, OpenDevice, devices, is_lost_to_fork};
 
@@ -15,6 +15,7 @@ pub use method::OpenClMethod;
 
 use self::{control::Control, engine::OpenClEngine, pinned::Pinned};
 use super::{
+    SharedKernels,
     cpu::check_bytes,
     engine::{Backend, Engine},
     staging::{Staging, pageable},
@@ -30,7 +31,8 @@ use crate::{
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum InputMemory {
     Buffer,
-    /// Where the device lists the format, and only one step reads it.
+    /// A 3D image. It is used only if the device supports the format and only one step reads the
+    /// input.
     Image,
 }
 
@@ -39,10 +41,9 @@ pub struct OpenClBackend<'a> {
     program: &'a Program,
     limits: DeviceLimits,
     reads_image: bool,
-    /// By the place of the first step that runs each.
-    methods: BTreeMap<usize, OpenClMethod>,
-    /// See [`Program::originals`].
-    originals: Vec<usize>,
+    /// One method for each of the shared kernels.
+    methods: Vec<OpenClMethod>,
+    shared: SharedKernels,
     /// Which buffer takes the result of each step but the last.
     buffer_numbers: Vec<usize>,
     staging_slabs: usize,
@@ -50,11 +51,11 @@ pub struct OpenClBackend<'a> {
 
 /// The bytes of each allocation on the device.
 struct Allocations {
-    /// For each of the two slots.
+    /// Each of the two slots has its own inputs, control buffer and output.
     inputs: Vec<usize>,
     control: usize,
     output: usize,
-    /// Shared by the slots, as kernels run one at a time.
+    /// The slots share the intermediates and the scratch, because kernels run one at a time.
     intermediates: Vec<usize>,
     scratch: [usize; 4],
 }
@@ -79,24 +80,26 @@ impl<'a> OpenClBackend<'a> {
             allocation: info.max_allocation.min(i32::MAX as usize),
             memory: memory.min(info.memory),
         };
-        // No other step can run a kernel that reads an image.
+        // A kernel that reads an image cannot serve another step, so no kernels are shared.
         let originals =
             if reads_image { (0..program.steps.len()).collect() } else { program.originals() };
-        let mut methods = BTreeMap::new();
-        for (index, step) in program.steps.iter().enumerate().filter(|it| originals[it.0] == it.0) {
-            methods.insert(index, OpenClMethod::fitted(step, &device, index == 0 && reads_image)?);
-        }
+        let shared = SharedKernels::new(originals);
+        let fitted = |&index: &usize| {
+            OpenClMethod::fitted(&program.steps[index], &device, index == 0 && reads_image)
+        };
+        let methods = shared.first_steps.iter().map(fitted).collect::<Result<_>>()?;
         let buffer_numbers = buffer_numbers(program, |_| false);
         // One slab is uploaded while the second is filtered and the third downloaded.
+        let staging_slabs = 3;
         Ok(Self {
             device,
             program,
             limits,
             reads_image,
             methods,
-            originals,
+            shared,
             buffer_numbers,
-            staging_slabs: 3,
+            staging_slabs,
         })
     }
 
@@ -106,14 +109,15 @@ impl<'a> OpenClBackend<'a> {
 
     /// The method of each step.
     fn step_methods(&self) -> impl Iterator<Item = &OpenClMethod> {
-        self.originals.iter().map(|first| &self.methods[first])
+        self.shared.of_step.iter().map(|&number| &self.methods[number])
     }
 
     fn control<'b>(&'b self, bounds: &'b BlockBounds) -> Control<'b> {
         Control { program: self.program, bounds, reads_image: self.reads_image }
     }
 
-    /// The extent of the input image. Some drivers take a depth of one for a flat image.
+    /// The extent of the input image. Its depth is at least 2, because some drivers treat a depth
+    /// of 1 as a 2D image.
     fn image_extent(&self, block: &BlockBounds) -> Option<Extent> {
         self.reads_image.then(|| [block.held[0][X], block.held[0][Y], block.held[0][Z].max(2)])
     }
@@ -146,13 +150,14 @@ impl Demands for OpenClBackend<'_> {
     }
 
     fn preferred_depth(&self, [width, height]: [usize; 2]) -> (usize, usize) {
-        // Enough to hide the cost of launches. Pinning more takes longer than filtering it does.
+        // This is enough to hide the cost of launches. Pinning more memory takes longer than
+        // filtering it does.
         const SLAB_BYTES: usize = 16 << 20;
         const GRANULE: usize = 8;
         let plane_bytes =
             width * height * self.program.sample(self.program.main_input()).bytes().max(2);
         let (planes, halo) = (SLAB_BYTES / plane_bytes, self.program.halo(Z));
-        // A halo is uploaded twice, so a deep one is worth up to twice the bytes.
+        // A halo is uploaded twice, so a slab with a deep halo may be up to twice as large.
         let depth = planes.max(2 * planes.min(halo)).max(halo).max(1);
         (depth.next_multiple_of(GRANULE), GRANULE)
     }
@@ -165,13 +170,9 @@ impl Demands for OpenClBackend<'_> {
         let Allocations { inputs, control, output, intermediates, scratch } =
             self.allocations(block);
         let mut all = [&inputs[..], &[control, output]].concat().repeat(2);
-        all.extend(
-            intermediates
-                .into_iter()
-                .chain(scratch)
-                .chain(self.methods.values().filter_map(OpenClMethod::kept_bytes))
-                .chain(self.methods.values().map(OpenClMethod::table_bytes)),
-        );
+        all.extend(intermediates.into_iter().chain(scratch));
+        all.extend(self.methods.iter().filter_map(OpenClMethod::kept_bytes));
+        all.extend(self.methods.iter().map(|method| size_of_val(&method.table[..])));
         Some((self.limits, all))
     }
 }

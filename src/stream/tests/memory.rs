@@ -71,7 +71,7 @@ impl<'a> Trial<'a> {
         let mut written = Array3::from_elem((output[Z], output[Y], output[X]), None);
         let inputs = inputs.iter().zip(&program.inputs);
         let mut sources: Vec<_> = inputs.map(|(raw, it)| Raw(raw, it.extent, it.sample)).collect();
-        let ports = SourcesAndSink {
+        let sources_and_sink = SourcesAndSink {
             sources: sources.iter_mut().map(|source| source as _).collect(),
             sink: &mut (&mut written, program.output()),
         };
@@ -95,7 +95,7 @@ impl<'a> Trial<'a> {
             notes: Vec::new(),
         };
         let task = Task::new(program, 1, self.region.clone());
-        let outcome = assignment.run(&task, ports, filters, &())?;
+        let outcome = assignment.run(&task, sources_and_sink, filters, &())?;
         Ok((written.iter().map(|voxel| voxel.expect("never written")).collect(), outcome))
     }
 }

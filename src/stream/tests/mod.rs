@@ -1,14 +1,5 @@
-//! The governing test: every back end equals the reference, however the volume is cut.
-//!
-//! `VOLFILTER_TEST_DEVICE` names the OpenCL device to try, `VOLFILTER_TEST_CASES` multiplies the
-//! number of random cases, and `VOLFILTER_REQUIRE_OPENCL=1` makes a missing device a failure.
+//! Streams a program from memory to memory, for the tests in `backend/tests`.
 
-mod adaptive;
-mod cases;
-mod compare;
-mod cpu;
-mod cpu_rank;
-mod expressions;
-mod fft;
-mod memory;
-mod opencl;
+pub mod memory;
+
+pub use super::devices::named_devices;

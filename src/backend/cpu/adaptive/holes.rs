@@ -1,4 +1,5 @@
-//! The adaptive mean at a NaN, from the valid voxels of its patch.
+//! Fills a hole, which is a NaN voxel, with an adaptive mean that compares only the valid voxels of
+//! its patch.
 //!
 //! A hole has no centre of weight 1, so all its weights may underflow. They are therefore taken
 //! relative to the greatest so far, as in an online softmax. Each lane is an offset along x.
@@ -14,7 +15,7 @@ use crate::{
     volume::{Extent, X, Y, Z},
 };
 
-/// None if no neighbour has a weight, or the job is stopped.
+/// Returns `None` if no neighbour has a weight, or if the job is being stopped.
 #[inline(always)]
 pub fn fill<S: Simd, F: Float>(simd: S, tile: Scaled<F>, output: Extent) -> Option<F> {
     if (tile.should_stop)() {

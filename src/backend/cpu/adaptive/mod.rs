@@ -1,4 +1,5 @@
-//! Non-local means and the bilateral filter: loads a tile, has its pairs weighed, and divides.
+//! Non-local means and the bilateral filter. This module loads a tile and writes the means. In
+//! between, [`patches`] (non-local means) or [`voxels`] (bilateral) sums the weighted neighbours.
 
 mod holes;
 mod patches;
@@ -12,9 +13,8 @@ use fearless_simd::prelude::*;
 use self::vectors::{UNROLL, Vector};
 use super::{
     floats::{Float, RowReader, write_row},
-    padded::Padded,
     simd::{Aligned, InstructionSet, LINE, dispatch, row_pitch},
-    tiles::{StepOutput, Tile, TileKernel, rows, with_halo},
+    tiles::{Tile, TileKernel, rows, with_halo},
 };
 use crate::{
     backend::engine::{Counts, ShouldStop},
@@ -25,17 +25,15 @@ use crate::{
 /// The bytes of the widest bundle of vectors.
 const BUNDLE: usize = UNROLL * LINE;
 
-/// Pairs across a tile's faces are weighed twice, so it is large beside the search box. Its padded
-/// rows are whole bundles, and short enough for the lines of `patches` to stay in the first cache.
+/// Pairs across a tile's faces are weighed twice, so a tile is much larger than the search box. Its
+/// padded rows are whole bundles, and short enough that the lines of `patches` stay in the level 1
+/// cache.
 pub fn tile_shape(mean: &AdaptiveMean, element_bytes: usize) -> Extent {
     let [x, y, z] = mean.size().map(|width| width - 1);
     let least = if mean.is_bilateral() { 1024 } else { 512 } / element_bytes;
     let padded = (least.max(x) + x).next_multiple_of(BUNDLE / element_bytes);
-    [
-        padded - x,
-        if y > 16 { 64 } else { 32 },
-        (if mean.is_bilateral() { 4 * z } else { 2 * z }).clamp(1, 32),
-    ]
+    let depth = if mean.is_bilateral() { 4 * z } else { 2 * z };
+    [padded - x, if y > 16 { 64 } else { 32 }, depth.clamp(1, 32)]
 }
 
 pub fn nanoseconds_per_byte(mean: &AdaptiveMean) -> f64 {
@@ -49,14 +47,14 @@ struct Scaled<'a, F> {
     mean: &'a AdaptiveMean,
     tuning: Tuning<F>,
     values: &'a [F],
-    /// Where the first row starts. Loads reach this far before a row, and after its pitch.
+    /// The index at which the first row starts. A load may reach this far past either end of a row.
     margin: usize,
-    /// Of the rows, here and in all other buffers.
+    /// The distance between rows, in `values` and in all other buffers.
     pitch: usize,
     plane_pitch: usize,
-    /// That of the outputs.
+    /// The extent of the tile's outputs.
     extent: Extent,
-    /// A tile of the widest windows takes minutes, so it is asked within the tile.
+    /// The loops call this within a tile, because a tile of the widest windows takes minutes.
     should_stop: ShouldStop<'a>,
 }
 
@@ -81,15 +79,15 @@ impl<'a, F: Float> Scaled<'a, F> {
 }
 
 /// The layout of a thread's buffers, in elements.
-struct Layout {
+struct ScratchLayout {
     margin: usize,
     pitch: usize,
     plane_pitch: usize,
-    /// Of the values, the lines and the totals.
+    /// The lengths of the three buffers: the values, the lines and the totals.
     lengths: [usize; 3],
 }
 
-impl Layout {
+impl ScratchLayout {
     fn new(mean: &AdaptiveMean, shape: Extent, element_bytes: usize) -> Self {
         let (padded, bundle) = (with_halo(shape, mean.size()), BUNDLE / element_bytes);
         let margin = mean.size()[X].next_multiple_of(bundle);
@@ -107,49 +105,46 @@ impl Layout {
 }
 
 pub fn scratch_bytes(mean: &AdaptiveMean, shape: Extent, element_bytes: usize) -> usize {
-    let Layout { pitch, lengths, .. } = Layout::new(mean, shape, element_bytes);
+    let ScratchLayout { pitch, lengths, .. } = ScratchLayout::new(mean, shape, element_bytes);
     lengths.iter().sum::<usize>() * element_bytes + 48 * pitch
 }
 
 pub struct AdaptiveKernel<F> {
     isa: InstructionSet,
     mean: AdaptiveMean,
-    layout: Layout,
+    layout: ScratchLayout,
     float: PhantomData<F>,
 }
 
 impl<F: Float> AdaptiveKernel<F> {
     pub fn new(isa: InstructionSet, mean: &AdaptiveMean, shape: Extent) -> Self {
-        let layout = Layout::new(mean, shape, size_of::<F>());
+        let layout = ScratchLayout::new(mean, shape, size_of::<F>());
         Self { isa, mean: mean.clone(), layout, float: PhantomData }
     }
 
     /// Reads the tile with its halo. Also tells whether any voxel is left out.
     fn load<'a>(
         &'a self,
-        (input, tile): (Padded, Tile),
+        tile: &Tile<'a, '_>,
         tuning: Tuning<F>,
         reader: &mut RowReader,
         values: &'a mut [F],
-        should_stop: ShouldStop<'a>,
     ) -> (Scaled<'a, F>, bool) {
-        let Layout { margin, pitch, plane_pitch, .. } = self.layout;
-        let (padded, [left, top, front]) = (with_halo(tile.extent, input.step.size), tile.origin);
-        let (columns, mut has_invalid) = (input.columns(left, padded[X]), false);
+        let ScratchLayout { margin, pitch, plane_pitch, .. } = self.layout;
+        let (padded, source, mut has_invalid) = (tile.padded_extent(), tile.padded_rows(), false);
         for (y, z) in rows(padded) {
             let row = &mut values[margin + z * plane_pitch + y * pitch..][..padded[X]];
-            reader.read(input, &columns, top + y, front + z, row);
-            input.set_excluded(&columns, top + y, front + z, F::nan(), row);
+            reader.read(&source, y, z, row);
+            source.set_excluded(y, z, F::nan(), row);
             dispatch!(self.isa, _ => for value in row {
                 has_invalid |= value.is_nan();
                 *value = tuning.scaled(*value);
             });
         }
-        let (mean, extent) = (&self.mean, tile.extent);
-        (
-            Scaled { mean, tuning, values, margin, pitch, plane_pitch, extent, should_stop },
-            has_invalid,
-        )
+        let (mean, extent, should_stop) = (&self.mean, tile.extent, tile.output.should_stop);
+        let scaled =
+            Scaled { mean, tuning, values, margin, pitch, plane_pitch, extent, should_stop };
+        (scaled, has_invalid)
     }
 
     fn add_up<const HAS_INVALID: bool>(&self, tile: Scaled<F>, lines: &mut [F], totals: &mut [F]) {
@@ -160,17 +155,11 @@ impl<F: Float> AdaptiveKernel<F> {
         }
     }
 
-    /// Writes the means, and gives the voxels that have none their own values or, for holes, those
-    /// of their neighbours. Returns how many were clipped.
-    fn write(
-        &self,
-        (input, tile): (Padded, Tile),
-        sums: Option<(Scaled<F>, &[F])>,
-        reader: &mut RowReader,
-        output: &StepOutput,
-    ) -> u64 {
-        let (isa, step, rician, width) = (self.isa, input.step, self.mean.rician, tile.extent[X]);
-        let columns = input.columns(tile.origin[X] + step.centre[X], width);
+    /// Writes the means, and returns how many were clipped. A hole is filled from its neighbours,
+    /// and any other voxel without a mean keeps its own value.
+    fn write(&self, tile: &Tile, sums: Option<(Scaled<F>, &[F])>, reader: &mut RowReader) -> u64 {
+        let (isa, rician, width) = (self.isa, self.mean.rician, tile.extent[X]);
+        let (step, source) = (tile.input.step, tile.centre_rows());
         let (mut means, mut is_inside, mut others) =
             (vec![F::zero(); width], vec![true; width], Vec::new());
         let write_means = |(y, z)| {
@@ -184,11 +173,9 @@ impl<F: Float> AdaptiveKernel<F> {
                 });
                 (scaled, centres)
             });
-            let (row_y, row_z) =
-                (tile.origin[Y] + step.centre[Y] + y, tile.origin[Z] + step.centre[Z] + z);
             is_inside.fill(true);
-            input.set_excluded(&columns, row_y, row_z, false, &mut is_inside);
-            let raw = reader.read_raw(&input, &columns, row_y, row_z);
+            source.set_excluded(y, z, false, &mut is_inside);
+            let raw = reader.read_raw(&source, y, z);
             others.clear();
             others.extend((0..width).filter_map(|x| {
                 let filled = match centres {
@@ -201,12 +188,10 @@ impl<F: Float> AdaptiveKernel<F> {
                     _ => None,
                 };
                 let own = || step.input.cast(step.input.load(raw, x), step.output);
-                Some((
-                    x,
-                    filled.map_or_else(own, |it| step.output.encode(Number::Float(it.into()))),
-                ))
+                let encode = |mean: F| step.output.encode(Number::Float(mean.into()));
+                Some((x, filled.map_or_else(own, encode)))
             }));
-            output.write(tile, y, z, |row| {
+            tile.write(y, z, |row| {
                 let mut clipped = write_row(isa, &means, step.output, row);
                 for &(x, (sample, is_clipped)) in &others {
                     step.output.store(row, x, sample);
@@ -226,16 +211,10 @@ impl<F: Float> TileKernel for AdaptiveKernel<F> {
         (RowReader::new(self.isa, self.layout.pitch), self.layout.lengths.map(Aligned::new))
     }
 
-    fn compute(
-        &self,
-        input: Padded,
-        tile: Tile,
-        (reader, [values, lines, totals]): &mut Self::Scratch,
-        output: &StepOutput,
-    ) -> Counts {
-        let sums = self.mean.tuning(F::TYPE, input.volume).map(|tuning| {
-            let (scaled, has_invalid) =
-                self.load((input, tile), tuning.map(F::cast), reader, values, output.should_stop);
+    fn compute(&self, tile: &Tile, scratch: &mut Self::Scratch) -> Counts {
+        let (reader, [values, lines, totals]) = scratch;
+        let sums = self.mean.tuning(F::TYPE, tile.input.volume).map(|tuning| {
+            let (scaled, has_invalid) = self.load(tile, tuning.map(F::cast), reader, values);
             let totals = &mut totals[..2 * tile.extent[Y] * tile.extent[Z] * scaled.pitch];
             totals.fill(F::zero());
             let mut centres = rows(tile.extent).flat_map(|(y, z)| scaled.centres(y, z));
@@ -246,6 +225,6 @@ impl<F: Float> TileKernel for AdaptiveKernel<F> {
             }
             (scaled, &*totals)
         });
-        Counts { clipped: self.write((input, tile), sums, reader, output), ..Counts::default() }
+        Counts { clipped: self.write(tile, sums, reader), ..Counts::default() }
     }
 }

@@ -1,7 +1,8 @@
-//! The sums of non-local means over a tile. Each pair of voxels is weighed once, and serves both.
+//! The sums of non-local means over a tile. Each pair of voxels is weighed once, and the weight
+//! serves both voxels.
 //!
 //! The offsets along x of one `(y, z)` offset are taken together, a row at a time, so that their
-//! lines stay in the first cache. Every output adds its terms in the same order wherever it lies.
+//! lines stay in the level 1 cache. Every output adds its terms in the same order wherever it lies.
 
 use std::ops::Range;
 
@@ -22,8 +23,8 @@ pub fn line_count(mean: &AdaptiveMean) -> usize {
     2 * mean.patch[Y] * mean.search[X]
 }
 
-/// Adds to `totals`, which has two rows for each row of outputs: the sums of the weighted terms,
-/// and those of the weights.
+/// Adds the tile's neighbours to `totals`. For each row of outputs, `totals` has a row of weighted
+/// sums and a row of summed weights.
 #[inline(always)]
 pub fn add_up<S: Simd, F: Float, const HAS_INVALID: bool>(
     simd: S,
@@ -40,8 +41,9 @@ pub fn add_up<S: Simd, F: Float, const HAS_INVALID: bool>(
                 if (tile.should_stop)() {
                     return;
                 }
-                // The rows whose pairs have an output as their first voxel, and as their second.
-                // The offsets within a row hold their own opposites.
+                // `firsts` are the rows whose pairs have an output as their first voxel, and
+                // `seconds` those with an output as their second. Offsets within one row need no
+                // `seconds`, because they run in both directions.
                 let has_seconds = z + dz < depth && (dy, dz) != (0, 0);
                 let firsts = if z >= 0 { 0..height } else { 0..0 };
                 let seconds = if has_seconds { -dy..height - dy } else { 0..0 };
@@ -61,14 +63,14 @@ struct Pairs<'a, S, F, const HAS_INVALID: bool> {
 #[derive(Clone, Copy)]
 struct Neighbours {
     centre: usize,
-    /// For the first offset along x, and the step to the next.
+    /// The index for the first offset along x, and the step from one offset to the next.
     values: (usize, isize),
     weights: (usize, isize),
 }
 
 impl<S: Simd, F: Float, const HAS_INVALID: bool> Pairs<'_, S, F, HAS_INVALID> {
-    /// The pairs with this offset whose first voxel lies in plane `z`, counted from the outputs'
-    /// first.
+    /// Adds the pairs at the offset `[dy, dz]` whose first voxel lies in plane `z`. Plane 0 is the
+    /// first plane of the outputs.
     #[inline(always)]
     fn add_plane(
         self,
@@ -131,14 +133,10 @@ impl<S: Simd, F: Float, const HAS_INVALID: bool> Pairs<'_, S, F, HAS_INVALID> {
                 },
             ];
             for (row, neighbours) in sides.into_iter().zip(neighbours) {
-                match (row, mean.rician) {
-                    (Some(row), true) => {
-                        self.gather::<true>(neighbours, weights, &mut totals[row..])
-                    }
-                    (Some(row), false) => {
-                        self.gather::<false>(neighbours, weights, &mut totals[row..])
-                    }
-                    (None, _) => {}
+                let Some(row) = row else { continue };
+                match mean.rician {
+                    true => self.gather::<true>(neighbours, weights, &mut totals[row..]),
+                    false => self.gather::<false>(neighbours, weights, &mut totals[row..]),
                 }
             }
         }
@@ -193,7 +191,7 @@ impl<S: Simd, F: Float, const HAS_INVALID: bool> Pairs<'_, S, F, HAS_INVALID> {
     fn weigh(self, width: usize, lines: &mut [F], counts: &[F]) {
         let (simd, Scaled { mean, tuning, pitch, .. }) = (self.simd, self.tile);
         let slope = Vector::<F, S>::splat(simd, -tuning.steepness);
-        // It has the bits of the quotient for a full count, so the cut never changes a voxel.
+        // This equals the quotient for a full count bit for bit, so the cut never changes a voxel.
         let full_slope = slope / splat::<S, F>(simd, mean.patch.iter().product::<usize>() as f64);
         let (offsets, columns) = (mean.search[X], self.tile.columns::<S>(mean.search[X] - 1));
         let axes = [(offsets, pitch as isize), columns, (width, 1)];

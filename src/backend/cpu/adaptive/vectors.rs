@@ -8,7 +8,7 @@ use crate::{backend::cpu::floats::Float, graph::adaptive::Tuning};
 
 pub type Vector<F, S> = <F as SimdFloatElement>::Native<S>;
 
-/// The neighbouring vectors that a loop takes at once, to hide their latency.
+/// A loop takes this many neighbouring vectors at once, to hide their latency. They form a bundle.
 pub const UNROLL: usize = 3;
 
 pub type Bundle<F, S> = [Vector<F, S>; UNROLL];
@@ -28,8 +28,8 @@ pub fn add<S: Simd, F: Float>(mut totals: Bundle<F, S>, more: Bundle<F, S>) -> B
 
 /// Bundles at regular steps along `N` axes of a slice.
 ///
-/// Its bounds are checked once. A loop up to one of its counts then needs no check, where those of
-/// a slice would be half of its instructions.
+/// The bounds are checked once, in `new`. A loop up to one of the counts then needs no check. With
+/// a plain slice, bounds checks would be half of the loop's instructions.
 pub struct Strided<S, M, const N: usize> {
     simd: S,
     memory: M,
@@ -88,17 +88,17 @@ impl<S: Simd, F: Float, M: Deref<Target = [F]>, const N: usize> Strided<S, M, N>
     }
 }
 
-/// The minimax polynomials for two to the power of 0 to 1, highest power first. The cubic is within
-/// 9e-5, which moves a mean by half that share of its terms' range. The quartic is within 3e-6, for
-/// the sake of the root in a Rician mean.
+/// The minimax polynomials for 2^x with x from 0 to 1, highest power first. The cubic is within
+/// 9e-5, which moves a mean by at most half that fraction of its terms' range. The quartic is
+/// within 3e-6, which the square root in a Rician mean needs.
 pub const CUBIC: [f64; 4] = [0.077_067_2, 0.227_644_82, 0.695_116_8, 1.0];
 pub const QUARTIC: [f64; 5] = [0.013_426_701, 0.052_242_447, 0.241_280_22, 0.693_044_84, 1.0];
 
-/// The binary logarithm of the greatest weight. A mean is the same for any, and from this one down
-/// an exponent's fraction is exact, so that AVX2 and AVX-512 give the same bits.
+/// The binary logarithm of the greatest weight. Its value does not change a mean. For exponents up
+/// to -1 the fractional part is exact, so AVX2 and AVX-512 give the same bits.
 pub const TOP: f64 = -1.0;
 
-/// Below it a power is 0, so that no product with it is a slow denormal.
+/// A power with a lower exponent becomes 0, so that no product is a slow denormal.
 const LEAST_EXPONENT: f64 = -62.0;
 
 /// Two to the power of an exponent up to 0.
@@ -144,7 +144,7 @@ fn horner<S: Simd, F: Float, const N: usize>(
 #[cfg(target_arch = "x86_64")]
 type Wide = fearless_simd::f32x16<fearless_simd::Avx512>;
 
-// The exponent less its floor.
+// The fractional part of the exponent.
 #[cfg(target_arch = "x86_64")]
 fearless_simd::kernel!(
     #[inline(always)]
@@ -179,7 +179,7 @@ pub fn base<S: Simd, F: Float>(
     if rician { is_bright.select(square, allowance) } else { value }
 }
 
-/// A neighbour's term of the mean, less the base.
+/// A neighbour's term of the mean, with the base subtracted.
 #[inline(always)]
 pub fn term<S: Simd, F: Float>(
     value: Vector<F, S>,

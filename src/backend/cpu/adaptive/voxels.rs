@@ -1,8 +1,8 @@
-//! The sums of the bilateral filter over a tile. Each pair of voxels is weighed once, and serves
-//! both.
+//! The sums of the bilateral filter over a tile. Each pair of voxels is weighed once, and the
+//! weight serves both voxels.
 //!
 //! A bundle of first voxels stays in registers while it meets a column of second voxels along y,
-//! whose sums are in the first cache. Every output adds its terms in the same order wherever it
+//! whose sums are in the level 1 cache. Every output adds its terms in the same order wherever it
 //! lies.
 
 use std::{f64::consts::LOG2_E, ops::Range};
@@ -18,7 +18,7 @@ use crate::{
     volume::{Extent, X, Y, Z},
 };
 
-/// The offsets whose terms are summed apart, before they join the totals.
+/// Offsets whose terms are summed separately before they are added to the totals.
 struct Group {
     xs: Range<isize>,
     ys: Range<isize>,
@@ -27,9 +27,9 @@ struct Group {
     spatial: Vec<f64>,
 }
 
-/// One of each two opposite offsets.
+/// Groups half of the search box's offsets. Of two opposite offsets only one is listed.
 fn groups(search: Extent, falloff: [f64; 3]) -> Vec<Group> {
-    // More would leave the first cache, and make long sums that round badly.
+    // More rows would not fit the level 1 cache, and would make long sums that round badly.
     const MOST_ROWS: isize = 17;
     let [x, y, z] = search.map(|width| width as isize / 2);
     let planes = (0..=z).flat_map(|dz| {
@@ -45,14 +45,14 @@ fn groups(search: Extent, falloff: [f64; 3]) -> Vec<Group> {
     (x > 0).then_some((1..x + 1, 0..1, 0)).into_iter().chain(planes).map(group).collect()
 }
 
-/// The elements that `add_up` needs for a group's sums and masses: those of a row of first voxels,
-/// and of a plane of second ones.
+/// The lengths of the two buffers in which `add_up` sums a group: one for a row of first voxels,
+/// and one for a plane of second voxels. Each holds weighted sums and masses (summed weights).
 pub fn line_lengths(pitch: usize, margin: usize, padded_height: usize) -> [usize; 2] {
     [2 * (pitch + 2 * margin), 2 * pitch * padded_height]
 }
 
-/// Adds to `totals`, which has two rows for each row of outputs: the sums of the weighted
-/// differences, and those of the weights.
+/// Adds the tile's neighbours to `totals`. For each row of outputs, `totals` has a row of weighted
+/// differences and a row of summed weights.
 #[inline(always)]
 pub fn add_up<S: Simd, F: Float, const HAS_INVALID: bool>(
     simd: S,
@@ -101,9 +101,10 @@ pub fn add_up<S: Simd, F: Float, const HAS_INVALID: bool>(
                     simd,
                     tile,
                     at,
-                    (group, ys, &spatial),
-                    firsts,
-                    seconds,
+                    group,
+                    ys,
+                    &spatial,
+                    [firsts, seconds],
                 );
                 if is_output {
                     join(y, z, firsts, margin + left as usize);
@@ -124,13 +125,14 @@ fn add_row<S: Simd, F: Float, const HAS_INVALID: bool>(
     simd: S,
     tile: Scaled<F>,
     [y, z]: [usize; 2],
-    (group, ys, spatial): (&Group, Range<isize>, &[F]),
-    firsts: &mut [F],
-    seconds: &mut [F],
+    group: &Group,
+    ys: Range<isize>,
+    spatial: &[F],
+    [firsts, seconds]: [&mut [F]; 2],
 ) {
     let Scaled { mean, tuning, values, pitch, margin, .. } = tile;
     let [slope, far] = [-tuning.steepness, tuning.limit].map(|it| Vector::<F, S>::splat(simd, it));
-    // The second voxels are aligned with their sums, so the first move against the offset.
+    // The second voxels stay aligned with their sums, so the first voxels move by minus the offset.
     let (columns, offsets) = (tile.columns::<S>(mean.search[X] - 1), (group.xs.len(), -1));
     let (rows, second_y) = (ys.len(), y.wrapping_add_signed(ys.start));
     let own = tile.index([0, y, z]).wrapping_add_signed(-group.xs.start);

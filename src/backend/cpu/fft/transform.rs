@@ -15,7 +15,8 @@ use crate::{
     volume::{X, Y},
 };
 
-/// The rows that are transformed and transposed together. Every length is a multiple of it.
+/// This many rows are transformed and transposed together. Every length of a transform is a
+/// multiple of it.
 pub const BATCH_ROWS: usize = 8;
 
 pub struct Transform<F> {
@@ -30,7 +31,7 @@ pub struct Scratch<F> {
     library: Aligned<F>,
 }
 
-/// Real and imaginary parts in turn, as complex numbers.
+/// Views alternating real and imaginary parts as complex numbers.
 fn complex<F: Float>(parts: &mut [F]) -> &mut [Complex<F>] {
     // SAFETY: `Complex<F>` is `repr(C)` and holds two `F`s.
     unsafe { std::slice::from_raw_parts_mut(parts.as_mut_ptr().cast(), parts.len() / 2) }
@@ -40,12 +41,8 @@ impl<F: Float> Transform<F> {
     pub fn new(isa: InstructionSet, lengths: [usize; 2]) -> Self {
         let mut planner = FftPlanner::new();
         let forward = lengths.map(|length| planner.plan_fft_forward(length));
-        Self {
-            isa,
-            lengths,
-            forward,
-            inverse: lengths.map(|length| planner.plan_fft_inverse(length)),
-        }
+        let inverse = lengths.map(|length| planner.plan_fft_inverse(length));
+        Self { isa, lengths, forward, inverse }
     }
 
     pub fn scratch(&self) -> Scratch<F> {
@@ -57,7 +54,8 @@ impl<F: Float> Transform<F> {
         }
     }
 
-    /// The spectrum, transposed, of a plane that is 0 but for the first `rows`, which `fill` gives.
+    /// Computes the transposed spectrum of a plane. `fill` gives the first `rows` rows, and the
+    /// others are 0.
     pub fn forward(
         &self,
         rows: usize,
@@ -76,17 +74,14 @@ impl<F: Float> Transform<F> {
             if !filled.is_empty() {
                 self.forward[X].process_with_scratch(filled, library);
             }
-            transpose(
-                self.isa,
-                (batch, width),
-                (&mut spectrum[2 * first..], height),
-                [width, BATCH_ROWS],
-            );
+            let columns = &mut spectrum[2 * first..];
+            transpose(self.isa, batch, width, columns, height, [width, BATCH_ROWS]);
         }
         self.forward[Y].process_with_scratch(&mut complex(spectrum)[..width * height], library);
     }
 
-    /// Undoes `forward`, but for a factor of the number of points, and hands on the first `rows`.
+    /// Inverts `forward`, and passes the first `rows` rows to `take`. The values come out
+    /// multiplied by the number of points.
     pub fn inverse(
         &self,
         rows: usize,
@@ -99,12 +94,7 @@ impl<F: Float> Transform<F> {
         let library = complex(&mut scratch.library);
         self.inverse[Y].process_with_scratch(&mut complex(spectrum)[..width * height], library);
         for first in (0..rows).step_by(BATCH_ROWS) {
-            transpose(
-                self.isa,
-                (&spectrum[2 * first..], height),
-                (batch, width),
-                [BATCH_ROWS, width],
-            );
+            transpose(self.isa, &spectrum[2 * first..], height, batch, width, [BATCH_ROWS, width]);
             let batch = complex(batch);
             self.inverse[X].process_with_scratch(batch, library);
             batch.chunks(width).zip(first..rows).for_each(|(row, y)| take(y, row));
@@ -113,11 +103,12 @@ impl<F: Float> Transform<F> {
 }
 
 /// Transposes complex numbers, between arrays with these pitches. The extent is in multiples of 4.
-#[inline(always)]
 fn transpose<F: Float>(
     isa: InstructionSet,
-    (from, from_pitch): (&[F], usize),
-    (to, to_pitch): (&mut [F], usize),
+    from: &[F],
+    from_pitch: usize,
+    to: &mut [F],
+    to_pitch: usize,
     [width, height]: [usize; 2],
 ) {
     let (from, to): (&[u64], &mut [u64]) = (cast_slice(from), cast_slice_mut(to));
@@ -145,7 +136,7 @@ fn transpose<F: Float>(
 pub fn gather<S: Simd, F: Float>(simd: S, planes: &[&mut [F]], at: usize, column: &mut [F]) {
     let lanes = F::Native::<S>::LEN;
     for (plane, into) in planes.iter().zip(column.chunks_exact_mut(2 * lanes)) {
-        // There are too many planes for the hardware to follow.
+        // There are too many planes for the hardware prefetcher to follow.
         let ahead = cast_slice::<F, u8>(&plane[at..]).as_ptr().wrapping_add(4 * LINE);
         prefetch(ahead, 2 * lanes * size_of::<F>());
         let [first, second] = load::<S, F>(simd, &plane[at..]);
@@ -162,8 +153,8 @@ fn load<S: Simd, F: Float>(simd: S, pair: &[F]) -> [F::Native<S>; 2] {
     [F::Native::<S>::from_slice(simd, first), F::Native::<S>::from_slice(simd, second)]
 }
 
-/// Correlates some frequencies of `planes` along z, in place. `kernel` has the gathered column of
-/// `depth` planes for each vector of them.
+/// Correlates some frequencies of `planes` along z, in place. For each vector of frequencies,
+/// `kernel` has a column of `depth` planes as `gather` lays it out.
 #[inline(always)]
 pub fn sum_along_z<S: Simd, F: Float>(
     simd: S,

@@ -41,7 +41,8 @@ impl<S: Simd> Pair<S> {
     }
 }
 
-/// The sum and the carry of three bits, where one instruction gives each.
+/// The sum and the carry of three bits. Returns `None` unless the processor has one instruction for
+/// each.
 #[inline(always)]
 fn ternary_add<S: Simd>(a: Bits<S>, b: Bits<S>, c: Bits<S>) -> Option<(Bits<S>, Bits<S>)> {
     #[cfg(target_arch = "x86_64")]
@@ -65,7 +66,7 @@ fn ternary_add<S: Simd>(a: Bits<S>, b: Bits<S>, c: Bits<S>) -> Option<(Bits<S>, 
 #[cfg(target_arch = "x86_64")]
 type Wide = fearless_simd::u64x8<fearless_simd::Avx512>;
 
-// Two intrinsics, as the compiler makes at least four instructions of plain logic.
+// This uses two intrinsics, because plain logic compiles to at least four instructions.
 #[cfg(target_arch = "x86_64")]
 fearless_simd::kernel!(
     #[inline(always)]

@@ -7,7 +7,7 @@ use fearless_simd::prelude::*;
 use super::{
     GROUP_DEPTH, Keys, Ranks, at_least_aligned,
     candidates::{Candidates, Window},
-    layout::Layout,
+    layout::TileLayout,
     leading::{self, Leading},
     transpose::{
         Bits, Planes, byte_planes, every_byte, filled, from_planes, inverted_ranks, to_planes,
@@ -19,7 +19,7 @@ use crate::{
     volume::{Extent, Word, X, Y, Z, voxel_count},
 };
 
-/// As many as the counters have digits for.
+/// The counters have twelve binary digits, which limits the cells of a window.
 pub const MOST_CELLS: usize = 1 << 12;
 
 pub fn nanoseconds_per_voxel(footprint: &Footprint, key_bytes: usize) -> f64 {
@@ -29,8 +29,8 @@ pub fn nanoseconds_per_voxel(footprint: &Footprint, key_bytes: usize) -> f64 {
 }
 
 /// Roughly the vectors that a tile counts and copies, for each bit and column.
-pub fn work(layout: &Layout, cells: usize) -> usize {
-    let Layout { window, outputs, padded, .. } = *layout;
+pub fn work(layout: &TileLayout, cells: usize) -> usize {
+    let TileLayout { window, outputs, padded, .. } = *layout;
     outputs[Z].div_ceil(GROUP_DEPTH) * (outputs[Y] * (cells + 8) + padded[Y] * window[Z])
 }
 
@@ -41,7 +41,7 @@ pub fn tile_shape(window: Extent, bits: usize, lanes: usize) -> Extent {
     [256, if padded_rows >= 32 + window[Y] { 32 } else { 16 }, GROUP_DEPTH]
 }
 
-pub fn scratch_bytes(layout: &Layout, bits: usize, lanes: usize) -> usize {
+pub fn scratch_bytes(layout: &TileLayout, bits: usize, lanes: usize) -> usize {
     let cells = voxel_count(layout.window).min(MOST_CELLS);
     bits * layout.window[Z] * shift_pitch(layout, lanes)
         + 6 * LINE
@@ -49,15 +49,16 @@ pub fn scratch_bytes(layout: &Layout, bits: usize, lanes: usize) -> usize {
         + if leading::suits(layout.window, 0) { leading::scratch_bytes(layout) } else { 0 }
 }
 
-/// The bit planes hold one strip of a tile at a time: a vector of outputs along x, and its halo.
-/// Its rows are aligned, so with vectors of up to 32 bytes a load seldom straddles two cache lines.
+/// The bit planes hold one strip of a tile at a time: a vector of outputs along x, and its halo. A
+/// strip's rows are aligned, so with vectors of up to 32 bytes a load seldom straddles two cache
+/// lines.
 fn row_bytes(window: Extent, lanes: usize) -> usize {
     (lanes + window[X] - 1).next_multiple_of(lanes)
 }
 
-/// The bytes between the copies of a bit plane. There is one for each z offset of the window,
-/// shifted by that many slices, so the inner loop needs no bit shifts.
-fn shift_pitch(layout: &Layout, lanes: usize) -> usize {
+/// The bytes between the copies of a bit plane. There is a copy for each z offset of the window,
+/// shifted by that many slices, so that the inner loop needs no bit shifts.
+fn shift_pitch(layout: &TileLayout, lanes: usize) -> usize {
     row_pitch::<u8>(row_bytes(layout.window, lanes) * layout.padded[Y])
 }
 
@@ -70,9 +71,9 @@ pub struct BitPlanes {
 
 #[derive(Default)]
 pub struct Scratch {
-    planes: Option<Aligned<u8>>,
+    planes: Aligned<u8>,
     offsets: Vec<u32>,
-    leading: Option<Aligned<u8>>,
+    leading: Aligned<u8>,
 }
 
 /// Which bits of a tile's keys need a decision.
@@ -95,15 +96,12 @@ impl Variation {
             varying = varying | difference;
             unlike_above = unlike_above | (difference ^ difference.halved());
         }
-        Self {
-            first_key: keys[0].into(),
-            varying: varying.into(),
-            independent: (varying & unlike_above).into(),
-        }
+        let independent = (varying & unlike_above).into();
+        Self { first_key: keys[0].into(), varying: varying.into(), independent }
     }
 
-    /// Where the highest varying bits end, if counting would spare most of their planes and leave
-    /// others.
+    /// The position of the lowest bit that [`leading`] would decide by counting. Returns `None`
+    /// unless that spares most of its bit planes and leaves other planes to decide.
     fn leading_shift(self) -> Option<usize> {
         let shift = (self.varying.checked_ilog2()? as usize + 1).checked_sub(leading::BITS)?;
         let spared = (self.independent >> shift).count_ones();
@@ -155,9 +153,8 @@ impl BitPlanes {
             (Ranks::Same(rank), Some(shift))
                 if self.row_width.is_some() && leading::suits(layout.window, rank) =>
             {
-                Some(
-                    dispatch!(isa, simd => leading::find(simd, tile, shift, rank as u8, &mut scratch.leading)),
-                )
+                let (rank, scratch) = (rank as u8, &mut scratch.leading);
+                Some(dispatch!(isa, simd => leading::find(simd, tile, shift, rank, scratch)))
             }
             _ => None,
         };
@@ -204,8 +201,8 @@ impl BitPlanes {
                         later,
                     );
                 }
-                // Write each copy whose last slice is in this group; its first slices are in the
-                // one before.
+                // Write each copy whose last slice is in this group. The copy's first slices are in
+                // the group before.
                 for offset in
                     first_slice.saturating_sub(GROUP_DEPTH - 1)..self.depth.min(first_slice + 1)
                 {
@@ -235,7 +232,7 @@ impl StripPlanes<'_> {
     fn answer_all<S: Simd, K: Word>(
         &self,
         simd: S,
-        layout: &Layout,
+        layout: &TileLayout,
         [x, z]: [usize; 2],
         ranks: Ranks,
         answers: &mut [K],
@@ -255,14 +252,8 @@ impl StripPlanes<'_> {
         };
         for y in 0..outputs[Y] {
             let place = places.at(y, z) + x;
-            decide(
-                self,
-                simd,
-                ranks,
-                [y * self.row, place, places.plane],
-                &mut alive,
-                answer.as_flattened_mut(),
-            );
+            let starts = [y * self.row, place, places.plane];
+            decide(self, simd, ranks, starts, &mut alive, answer.as_flattened_mut());
             from_planes(simd, &mut answer, &mut answers[place..], places.plane);
         }
     }
@@ -301,7 +292,8 @@ impl StripPlanes<'_> {
                     let mut known = [(0, bits[0]); leading::BITS];
                     for bit in (0..leading::BITS).rev() {
                         answer[undecided + bit] = bits[bit];
-                        // The highest has a plane. One that has none tells nothing new.
+                        // The highest bit always has a plane. A bit without a plane adds no
+                        // information, so it repeats the bit above.
                         known[bit] = if (independent >> (undecided + bit)) & 1 == 1 {
                             plane -= self.pitch;
                             (plane, !bits[bit])

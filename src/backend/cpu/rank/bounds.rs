@@ -1,6 +1,6 @@
 //! Guesses the least and the greatest answer of a tile, from samples of a few of its windows.
 
-use super::{Keys, Ranks, layout::Layout};
+use super::{Keys, Ranks, layout::TileLayout};
 use crate::{
     backend::cpu::tiles::rows,
     graph::footprint::Footprint,
@@ -10,32 +10,32 @@ use crate::{
 pub const MOST_SAMPLES: usize = 4096;
 const FEWEST_SAMPLES: usize = 128;
 
-/// Indices below `length` that fall evenly, and in step with no row or slice: multiples of the
-/// golden ratio.
+/// Indices below `length` that are spread evenly and do not line up with rows or slices. They are
+/// multiples of the golden ratio.
 pub fn scattered(length: usize) -> impl Iterator<Item = usize> {
     (0u32..)
         .map(move |it| ((u64::from(it.wrapping_mul(0x9e37_79b9)) * length as u64) >> 32) as usize)
 }
 
-/// Ever wider ranges of keys. The last holds them all.
+/// Yields wider and wider ranges of keys. The last range holds all keys.
 pub(super) fn guesses<K: Word>(
     footprint: &Footprint,
     tile: &Keys<K>,
     ranks: Ranks,
 ) -> impl Iterator<Item = (K, K)> {
     let everything = (K::default(), K::MAX);
-    // Three standard deviations of a median's rank among the samples, and then twelve.
+    // The margins are three and twelve standard deviations of a median's rank among the samples.
     let guesses = [1.5, 6.0].into_iter().map(move |margin| guess(footprint, tile, ranks, margin));
     guesses.take_while(move |&guess| guess != everything).chain([everything])
 }
 
 fn guess<K: Word>(footprint: &Footprint, tile: &Keys<K>, ranks: Ranks, margin: f64) -> (K, K) {
-    let (Layout { padded, outputs, .. }, cells) = (tile.layout, footprint.count());
+    let (TileLayout { padded, outputs, .. }, cells) = (tile.layout, footprint.count());
     let samples = (cells / 32).clamp(FEWEST_SAMPLES, MOST_SAMPLES);
     let margin = (margin * (samples as f64).sqrt()) as usize;
     let offset = |x: usize, y: usize, z: usize| (z * padded[Y] + y % padded[Y]) * padded[X] + x;
 
-    // One cell from each of equal parts of the window.
+    // Divide the window into equal parts, and sample one cell of each.
     let (mut runs, mut passed) = (footprint.runs(), 0);
     let offsets =
         Vec::from_iter(scattered(cells).take(samples).enumerate().map(|(part, within)| {

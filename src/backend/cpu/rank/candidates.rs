@@ -9,7 +9,7 @@ use super::{
 };
 use crate::backend::cpu::simd::LINE;
 
-/// The width of the parts of a vector within which every instruction set shifts bytes at once.
+/// Every instruction set can shift bytes in one instruction within blocks of this width.
 const SLIDE_BYTES: usize = 16;
 
 /// Where the cells of a window lie in a bit plane.
@@ -23,11 +23,8 @@ pub struct Window<'a> {
 impl<'a> Window<'a> {
     /// `row_width` is given if the offsets come in rows of that many consecutive ones.
     pub fn new(offsets: &'a [u32], row_width: Option<usize>) -> Self {
-        Self {
-            offsets,
-            greatest_offset: offsets.iter().max().map_or(0, |&offset| offset as usize),
-            row_width,
-        }
+        let greatest_offset = offsets.iter().max().map_or(0, |&offset| offset as usize);
+        Self { offsets, greatest_offset, row_width }
     }
 
     pub fn cells(self) -> usize {
@@ -47,10 +44,10 @@ pub struct Candidates<'a, S: Simd> {
 /// The update of `alive` that is still due. The next pass applies it as it counts, to save a pass.
 #[derive(Clone, Copy)]
 enum Pending<S: Simd> {
-    /// All are alive, and `alive` is not written yet.
+    /// All cells are candidates, and `alive` is not written yet.
     AllAlive,
-    /// Drop those that disagree with the answers in this plane; `zero` marks the answers that have
-    /// a 0.
+    /// Drop the cells that disagree with the answers in this plane. `zero` marks the answers that
+    /// have a 0.
     Narrow {
         is_first: bool,
         plane: usize,
@@ -71,7 +68,8 @@ impl<'a, S: Simd> Candidates<'a, S> {
         Self { simd, planes, window, alive, pending: Pending::AllAlive }
     }
 
-    /// Starts from bits that are known: for each plane, the outputs whose answers have a 0 there.
+    /// Starts from leading bits that are already known. Each pair is a bit plane, and the outputs
+    /// whose answers have a 0 in it.
     #[inline(always)]
     pub fn start_from(&mut self, [(plane, zero), others @ ..]: [(usize, Bits<S>); leading::BITS]) {
         let reach = self.window.greatest_offset + S::u8s::LEN;
@@ -171,7 +169,7 @@ impl<S: Simd, const PENDING: u8> Pass<'_, S, PENDING> {
         *alive
     }
 
-    /// The bits of the plane above and of this one, `ahead` bytes past a cell.
+    /// Loads a vector from the plane above and one from this plane, `ahead` bytes past a cell.
     ///
     /// # Safety
     /// `cell` must be an index of `offsets`, and `ahead` at most `SLIDE_BYTES`.
@@ -188,7 +186,7 @@ impl<S: Simd, const PENDING: u8> Pass<'_, S, PENDING> {
         }
     }
 
-    /// The outputs for which a cell is alive, and its bits.
+    /// Returns the outputs for which a cell is alive, and the cell's bits in this plane.
     ///
     /// # Safety
     /// `cell` must be an index of `offsets`.
@@ -201,7 +199,8 @@ impl<S: Simd, const PENDING: u8> Pass<'_, S, PENDING> {
         }
     }
 
-    /// Counts whole groups of `ROWS` rows of a box, and leaves the other cells to this pass.
+    /// Counts whole groups of `ROWS` rows of a box, and removes them from the pass. The caller
+    /// counts the remaining cells.
     #[inline(always)]
     fn count_rows<const WIDTH: usize, const ROWS: usize, const DIGITS: usize>(
         &mut self,
@@ -221,8 +220,8 @@ impl<S: Simd, const PENDING: u8> Pass<'_, S, PENDING> {
         }
     }
 
-    /// Returns the outputs whose answer has a 0 here. The others' ranks drop by their count of
-    /// zeros.
+    /// Returns the outputs whose answer has a 0 in this plane. The rank of each other output drops
+    /// by its count of zeros.
     #[inline(always)]
     fn count<const DIGITS: usize>(mut self, rank: &mut [Bits<S>; DIGITS]) -> Bits<S> {
         // This count takes most of the time of a 7³ median: on AVX2 eight logic instructions, three
@@ -265,7 +264,8 @@ impl<S: Simd, const PENDING: u8> Terms<S> for Pass<'_, S, PENDING> {
     }
 }
 
-/// The first rows of a pass as 16 terms. Each is loaded at its start and `SLIDE_BYTES` further on.
+/// The first rows of a pass as 16 terms. Each row is loaded twice: at its start, and `SLIDE_BYTES`
+/// further on.
 struct Rows<'a, 'b, S: Simd, const PENDING: u8, const WIDTH: usize, const ROWS: usize> {
     pass: &'a mut Pass<'b, S, PENDING>,
     rows: [[[Bits<S>; 2]; 2]; ROWS],
@@ -287,7 +287,7 @@ impl<S: Simd, const PENDING: u8, const WIDTH: usize, const ROWS: usize> Terms<S>
     }
 }
 
-/// The vector that lies `bytes` past `start`, given the one `SLIDE_BYTES` past it.
+/// The vector that lies `bytes` past `start`. `ahead` is the vector `SLIDE_BYTES` past `start`.
 #[inline(always)]
 fn shifted<S: Simd>(start: Bits<S>, ahead: Bits<S>, bytes: usize) -> Bits<S> {
     let (start, ahead) = (start.to_bytes(), ahead.to_bytes());

@@ -3,7 +3,6 @@
 
 use crate::{
     backend::cpu::{
-        padded::Padded,
         simd::LINE,
         tiles::{Tile, with_halo},
     },
@@ -13,33 +12,27 @@ use crate::{
 };
 
 #[derive(Clone, Copy)]
-pub struct Layout {
+pub struct TileLayout {
     pub is_swapped: bool,
-    /// These three are in the arrays' axes.
+    /// The next three extents are in the arrays' axes, so y and z may be swapped.
     pub window: Extent,
     pub outputs: Extent,
     pub padded: Extent,
-    /// The padded tile's z, if one slice stands for all that the windows hold. The axes are then
-    /// swapped.
+    /// The z of the lone slice in the padded tile, if the windows hold only that slice. The axes
+    /// are then swapped.
     lone: Option<usize>,
-    /// Set if the window is cut down to one slice of a box, whose voxels each count this often.
+    /// If a box was reduced to one slice, this tells how often each voxel of that slice counts.
     pub weight: Option<usize>,
 }
 
-impl Layout {
+impl TileLayout {
     /// The straight layout, and the swapped one.
     pub fn both(outputs: Extent, window: Extent) -> [Self; 2] {
         [false, true].map(|is_swapped| {
             let [outputs, window] =
                 [outputs, window].map(|it| if is_swapped { swapped(it) } else { it });
-            Self {
-                is_swapped,
-                window,
-                outputs,
-                padded: with_halo(outputs, window),
-                lone: None,
-                weight: None,
-            }
+            let padded = with_halo(outputs, window);
+            Self { is_swapped, window, outputs, padded, lone: None, weight: None }
         })
     }
 
@@ -103,17 +96,18 @@ impl Places {
     }
 }
 
-/// The one slice under a tile's windows, as in a 2D image. The border repeats it or adds nothing.
+/// The only slice under a tile's windows, as in a 2D image. The border either repeats that slice or
+/// adds no voxels.
 #[derive(Clone, Copy)]
 pub struct LoneSlice {
-    /// In the padded tile.
+    /// The slice's position in the padded tile.
     z: usize,
     copies: usize,
 }
 
 impl LoneSlice {
-    pub fn under(input: Padded, tile: Tile) -> Option<Self> {
-        let (map, step) = (input.maps[Z], input.step);
+    pub fn under(tile: &Tile) -> Option<Self> {
+        let (map, step) = (tile.input.maps[Z], tile.input.step);
         let slice = |z: usize| map.source[tile.origin[Z] + z];
         let slices = (0..step.size[Z]).map(slice);
         let copies = slices.clone().filter(|&it| it == slice(step.centre[Z])).count();

@@ -4,7 +4,7 @@
 
 use fearless_simd::prelude::*;
 
-use super::{GROUP_DEPTH, Keys, at_least_aligned, layout::Layout, transpose::load_unchecked};
+use super::{GROUP_DEPTH, Keys, at_least_aligned, layout::TileLayout, transpose::load_unchecked};
 use crate::{
     backend::cpu::simd::{Aligned, LINE},
     volume::{Extent, Word, X, Y, Z},
@@ -17,13 +17,14 @@ pub fn suits(window: Extent, rank: usize) -> bool {
     (36..=255).contains(&(window[Y] * window[Z])) && rank < 255
 }
 
-pub fn scratch_bytes(layout: &Layout) -> usize {
-    let Layout { padded, outputs, .. } = *layout;
+pub fn scratch_bytes(layout: &TileLayout) -> usize {
+    let TileLayout { padded, outputs, .. } = *layout;
     let places = layout.places().plane * outputs[Z].next_multiple_of(GROUP_DEPTH);
     (padded[X] + 2 * LINE) * padded[Y] * (padded[Z] + 2) + 2 * places
 }
 
-/// At each output's place: its answer's leading bits, and its rank among the voxels that have them.
+/// For each output: the leading bits of its answer, and the answer's rank among the voxels with
+/// those bits.
 #[derive(Clone, Copy)]
 pub struct Leading<'a> {
     pub bits: &'a [u8],
@@ -32,17 +33,17 @@ pub struct Leading<'a> {
     pub shift: usize,
 }
 
-/// Finds the `BITS` bits from `shift` up. All keys agree in the higher ones.
+/// Finds `BITS` bits of each answer, from bit `shift` up. All keys agree in the higher bits.
 #[inline(always)]
 pub(super) fn find<'a, S: Simd, K: Word>(
     simd: S,
     tile: &Keys<K>,
     shift: usize,
     rank: u8,
-    scratch: &'a mut Option<Aligned<u8>>,
+    scratch: &'a mut Aligned<u8>,
 ) -> Leading<'a> {
     let (layout, lanes) = (tile.layout, S::u8s::LEN);
-    let Layout { padded, outputs, window, .. } = layout;
+    let TileLayout { padded, outputs, window, .. } = layout;
     let row = outputs[X].next_multiple_of(lanes) + (window[X] - 1).next_multiple_of(lanes);
     let places = layout.places().plane * outputs[Z].next_multiple_of(GROUP_DEPTH);
     let (bits, rest) = at_least_aligned(scratch, scratch_bytes(&layout)).split_at_mut(places);
@@ -59,17 +60,17 @@ pub(super) fn find<'a, S: Simd, K: Word>(
 
     let start = labels[labels.len() / 2].max(1);
     let mut sums = Sums { layout, row, rank, labels, along_z, along_y, bits, ranks };
-    let (mut isa, mut any_under_start) = (start, false);
-    while isa > 0 {
+    let (mut level, mut any_under_start) = (start, false);
+    while level > 0 {
         // The commonest width gets an unrolled sum.
         let [any_under, any_over] = match window[X] {
-            7 => sums.count(simd, isa, 7),
-            width => sums.count(simd, isa, width),
+            7 => sums.count(simd, level, 7),
+            width => sums.count(simd, level, width),
         };
-        any_under_start |= any_under && isa == start;
-        isa = match isa < start {
-            true if any_under => isa - 1,
-            false if any_over && isa + 1 < 1 << BITS => isa + 1,
+        any_under_start |= any_under && level == start;
+        level = match level < start {
+            true if any_under => level - 1,
+            false if any_over && level + 1 < 1 << BITS => level + 1,
             false if any_under_start => start - 1,
             _ => 0,
         };
@@ -78,7 +79,7 @@ pub(super) fn find<'a, S: Simd, K: Word>(
 }
 
 struct Sums<'a> {
-    layout: Layout,
+    layout: TileLayout,
     row: usize,
     rank: u8,
     labels: &'a [u8],
@@ -89,15 +90,15 @@ struct Sums<'a> {
 }
 
 impl Sums<'_> {
-    /// Raises the answers that do not lie under `level` to it. Tells whether any do, and whether
-    /// any do not.
+    /// Raises the leading bits to `level` for each answer that does not lie under it. Returns
+    /// whether any answer lies under the level, and whether any does not.
     #[inline(always)]
-    fn count<S: Simd>(&mut self, simd: S, isa: u8, width: usize) -> [bool; 2] {
+    fn count<S: Simd>(&mut self, simd: S, level: u8, width: usize) -> [bool; 2] {
         let Self { layout, row, rank, labels, .. } = *self;
-        let (Layout { padded, outputs, window, .. }, lanes) = (layout, S::u8s::LEN);
+        let (TileLayout { padded, outputs, window, .. }, lanes) = (layout, S::u8s::LEN);
         let (area, along_y) = (row * padded[Y], &mut self.along_y[..row * outputs[Y]]);
         let (along_z, slice) = (&mut self.along_z[..area], |z: usize| &labels[z * area..][..area]);
-        let is_under = |label: u8| u8::from((label as i8) < isa as i8);
+        let is_under = |label: u8| u8::from((label as i8) < level as i8);
         let (mut least, mut greatest) = (S::u8s::splat(simd, u8::MAX), S::u8s::splat(simd, 0));
         along_z.fill(0);
         for z in 0..window[Z] {
@@ -143,7 +144,7 @@ impl Sums<'_> {
                     (least, greatest) = (least.min(count), greatest.max(count));
                     let (bits, ranks) = (&mut bits[x..x + lanes], &mut ranks[x..x + lanes]);
                     let old = S::u8s::from_slice(simd, bits);
-                    count.simd_le(rank).select(old.max(isa), old).store_slice(bits);
+                    count.simd_le(rank).select(old.max(level), old).store_slice(bits);
                     // Where the count is greater than the rank, this wraps to more than the rank.
                     S::u8s::from_slice(simd, ranks)
                         .min(S::u8s::splat(simd, rank) - count)

@@ -4,7 +4,7 @@ use fearless_simd::prelude::*;
 
 use super::{
     at_least,
-    layout::Layout,
+    layout::TileLayout,
     transpose::{byte_place, load_unchecked},
 };
 use crate::{
@@ -19,8 +19,8 @@ use crate::{
 pub struct Marks(Vec<u8>);
 
 impl Marks {
-    /// The marks, to be overwritten.
-    pub fn reset(&mut self, layout: &Layout) -> &mut [u8] {
+    /// Returns the marks, which the caller must overwrite.
+    pub fn reset(&mut self, layout: &TileLayout) -> &mut [u8] {
         let voxels = voxel_count(layout.padded);
         at_least(&mut self.0, voxels + 2 * LINE)[voxels..].fill(0);
         self.0.truncate(voxels + 2 * LINE);
@@ -32,7 +32,7 @@ impl Marks {
     pub fn count(
         &mut self,
         isa: InstructionSet,
-        layout: &Layout,
+        layout: &TileLayout,
         footprint: &Footprint,
         counts: &mut [u32],
     ) {
@@ -40,10 +40,10 @@ impl Marks {
         dispatch!(isa, simd => count_runs(simd, &self.0, layout, footprint, counts));
     }
 
-    /// As `count` for a box, by running sums.
-    pub fn count_in_box(&mut self, isa: InstructionSet, layout: &Layout, counts: &mut [u32]) {
+    /// Like `count`, but for a box, where running sums are faster.
+    pub fn count_in_box(&mut self, isa: InstructionSet, layout: &TileLayout, counts: &mut [u32]) {
         self.accumulate();
-        let (Layout { padded, outputs, window, .. }, places) = (*layout, layout.places());
+        let (TileLayout { padded, outputs, window, .. }, places) = (*layout, layout.places());
         let mut line = vec![0u32; outputs[X]];
         let mut add_slice = |z: usize, sign: u32, counts: &mut [u32]| {
             let row = |y: usize| {
@@ -72,7 +72,7 @@ impl Marks {
         }
     }
 
-    /// Replaces each mark by the number of those before it, eight at a time.
+    /// Replaces each mark by the number of marks before it, eight at a time.
     fn accumulate(&mut self) {
         const BYTES: u64 = u64::MAX / 0xff;
         let mut total = 0u8;
@@ -90,25 +90,26 @@ impl Marks {
 fn count_runs<S: Simd>(
     simd: S,
     sums: &[u8],
-    layout: &Layout,
+    layout: &TileLayout,
     footprint: &Footprint,
     counts: &mut [u32],
 ) {
-    let (Layout { padded, outputs, .. }, places, lanes) = (*layout, layout.places(), S::u8s::LEN);
+    let (TileLayout { padded, outputs, .. }, places, lanes) =
+        (*layout, layout.places(), S::u8s::LEN);
     let row = |y: usize, z: usize| (z * padded[Y] + y % padded[Y]) * padded[X];
-    // As many runs as 16 bits can count.
+    // The counts of 256 runs fit in 16 bits.
     for runs in footprint.runs().chunks(256) {
-        let ends = Vec::from_iter(
+        let run_bounds = Vec::from_iter(
             runs.iter().map(|run| [run.x.start, run.x.end].map(|x| row(run.y, run.z) + x)),
         );
-        let reach = ends.iter().map(|[_, end]| end + lanes).max().unwrap_or(0);
+        let reach = run_bounds.iter().map(|[_, end]| end + lanes).max().unwrap_or(0);
         for z in 0..outputs[Z] {
             for y in 0..outputs[Y] {
                 let counts = &mut counts[places.at(y, z)..][..outputs[X]];
                 for (part, counts) in counts.chunks_mut(lanes).enumerate() {
                     let sums = &sums[row(y, z) + part * lanes..][..reach];
                     let (mut pairs, mut high) = (S::u16s::splat(simd, 0), S::u16s::splat(simd, 0));
-                    for &[start, end] in &ends {
+                    for &[start, end] in &run_bounds {
                         // SAFETY: `sums` extends a vector past the end of every run.
                         let (start, end) = unsafe {
                             (load_unchecked(simd, sums, start), load_unchecked(simd, sums, end))

@@ -30,15 +30,15 @@ use fearless_simd::SimdIntElement;
 pub use self::selector_kind::SelectorKind;
 use self::{
     bit_planes::BitPlanes,
-    layout::{Layout, LoneSlice},
+    layout::{LoneSlice, TileLayout},
     marks::Marks,
     outliers::OutlierRule,
     sweep::Sweep,
 };
 use super::{
-    padded::Padded,
+    padded::Centres,
     simd::{Aligned, InstructionSet, LINE, dispatch, vector_bytes},
-    tiles::{StepOutput, Tile, TileKernel, rows, with_halo},
+    tiles::{Tile, TileKernel, rows, with_halo},
 };
 use crate::{
     backend::engine::Counts,
@@ -49,14 +49,14 @@ use crate::{
     volume::{Extent, KeyOrder, Word, X, Y, Z, voxel_count},
 };
 
-/// The slices, or in a swapped layout the rows, that are computed together, one in each bit of a
-/// vector's bytes.
+/// This many slices are computed together, one in each bit of a vector's bytes. In a swapped layout
+/// they are rows.
 pub const GROUP_DEPTH: usize = 8;
 
 #[derive(Clone, Copy)]
 enum Ranks<'a> {
     Same(usize),
-    /// One for each output, at its place.
+    /// A rank for each output, indexed as [`layout::Places`] says.
     Each(&'a [u32]),
 }
 
@@ -72,7 +72,7 @@ impl Ranks<'_> {
 /// The keys of a tile and its halo, without gaps. Spare keys follow, so vector loads may overrun.
 struct Keys<'a, K> {
     keys: &'a [K],
-    layout: Layout,
+    layout: TileLayout,
 }
 
 enum Selector {
@@ -88,24 +88,34 @@ pub struct RankKernel<K> {
     order: KeyOrder<K>,
     kind: SelectorKind,
     cells: usize,
-    /// For the straight layout, the swapped one and one slice of a box, once a tile has needed it.
+    /// A selector each for the straight layout, the swapped layout, and one slice of a box. Each is
+    /// made when a tile first needs it.
     selectors: [OnceLock<(Footprint, Selector)>; 3],
     shape: Extent,
 }
 
+#[derive(Default)]
 pub struct Scratch<K: Copy> {
     keys: Aligned<K>,
     valid: Marks,
     counts: Vec<u32>,
     ranks: Vec<u32>,
-    /// The keys at the wanted rank; at the same rank from the top, for a mean of the middle two;
-    /// and at rank 0, where a NaN to propagate shows.
+    /// The keys that were selected, for each [`Pick`].
     answers: [Vec<K>; 3],
-    centres: Vec<K>,
-    masked_out: Vec<bool>,
     planes: bit_planes::Scratch,
     counted: counting::Scratch<K>,
     sorted: sweep::Scratch<K>,
+}
+
+/// The ranks that a window may be searched for.
+#[derive(Clone, Copy)]
+enum Pick {
+    /// The rank that the filter asks for.
+    Wanted,
+    /// The same rank counted from the top, for the mean of the middle two.
+    Mirrored,
+    /// Rank 0, where a NaN to propagate shows.
+    Least,
 }
 
 /// The kinds of invalid voxel in a tile and its halo.
@@ -136,7 +146,7 @@ impl<K: Word + SimdIntElement> RankKernel<K> {
     }
 
     /// The footprint in a layout's axes, and the selector for it.
-    fn selector(&self, layout: &Layout) -> &(Footprint, Selector) {
+    fn selector(&self, layout: &TileLayout) -> &(Footprint, Selector) {
         self.selectors[usize::from(layout.is_swapped) + usize::from(layout.weight.is_some())]
             .get_or_init(|| {
                 let footprint = &self.selection.footprint;
@@ -158,25 +168,17 @@ impl<K: Word + SimdIntElement> RankKernel<K> {
 
     /// Loads the tile's keys. A NaN to propagate gets the least key, and an omitted voxel sorts
     /// last.
-    fn gather(
-        &self,
-        input: Padded,
-        tile: Tile,
-        layout: &Layout,
-        scratch: &mut Scratch<K>,
-    ) -> Invalid {
-        let padded = layout.padded;
+    fn gather(&self, tile: &Tile, layout: &TileLayout, scratch: &mut Scratch<K>) -> Invalid {
+        let (padded, source) = (layout.padded, tile.padded_rows());
         let sources = || rows(padded).map(|(y, z)| layout.source(y, z));
-        let (columns, fill) =
-            (input.columns(tile.origin[X], padded[X]), K::truncate(self.step.raw_fill()));
-        let keys = &mut scratch.keys[..voxel_count(padded)];
+        let (keys, fill) = (&mut scratch.keys[..voxel_count(padded)], self.step.raw_fill());
         for ((y, z), row) in sources().zip(keys.chunks_mut(padded[X])) {
-            input.row(&columns, tile.origin[Y] + y, tile.origin[Z] + z, fill, row);
+            source.read(y, z, K::truncate(fill), row);
         }
         let has_nan = dispatch!(self.isa, _ => to_keys(self.order, keys));
         let mut invalid =
             Invalid { omitted: has_nan && self.step.omits_nan(), propagated_nan: false };
-        if !has_nan && !input.may_exclude(tile.origin, with_halo(tile.extent, self.step.size)) {
+        if !has_nan && !tile.may_exclude() {
             return invalid;
         }
 
@@ -186,15 +188,14 @@ impl<K: Word + SimdIntElement> RankKernel<K> {
             *valid = u8::from(!(omits_nan && order.is_nan(order.raw(key))));
         });
         for ((y, z), row) in sources().zip(valid.chunks_mut(padded[X])) {
-            invalid.omitted |=
-                input.set_excluded(&columns, tile.origin[Y] + y, tile.origin[Z] + z, 0, row);
+            invalid.omitted |= source.set_excluded(y, z, 0, row);
         }
         invalid.propagated_nan = dispatch!(self.isa, _ => replace_invalid(order, keys, valid));
         invalid
     }
 
     /// Counts the valid voxels of each window.
-    fn count_valid(&self, layout: &Layout, scratch: &mut Scratch<K>) {
+    fn count_valid(&self, layout: &TileLayout, scratch: &mut Scratch<K>) {
         let counts = at_least(&mut scratch.counts, self.kind.places(layout));
         counts.fill(0);
         match self.selector(layout) {
@@ -203,33 +204,30 @@ impl<K: Word + SimdIntElement> RankKernel<K> {
         }
     }
 
-    /// Fills `answers[which]` with the keys at rank `index(valid voxels)`.
-    fn select(
-        &self,
-        layout: &Layout,
-        invalid: Invalid,
-        scratch: &mut Scratch<K>,
-        which: usize,
-        index: impl Fn(usize) -> usize,
-    ) {
+    /// Fills the answers for one pick.
+    fn select(&self, pick: Pick, layout: &TileLayout, invalid: Invalid, scratch: &mut Scratch<K>) {
         let (places, (footprint, selector)) = (self.kind.places(layout), self.selector(layout));
         let cells = if layout.weight.is_some() { voxel_count(layout.window) } else { self.cells };
+        let index = |count: usize| match pick {
+            Pick::Wanted => self.selection.index(count),
+            Pick::Mirrored => count.saturating_sub(1) - self.selection.index(count),
+            Pick::Least => 0,
+        };
         let rank = |count: usize| match layout.weight {
             Some(weight) if weight > 1 => index(count * weight) / weight,
             _ => index(count),
         };
         let ranks = if invalid.omitted {
             let ranks = at_least(&mut scratch.ranks, places);
-            ranks
-                .iter_mut()
-                .zip(&scratch.counts)
-                .for_each(|(place, &count)| *place = rank(count as usize) as u32);
+            for (place, &count) in ranks.iter_mut().zip(&scratch.counts) {
+                *place = rank(count as usize) as u32;
+            }
             Ranks::Each(ranks)
         } else {
             Ranks::Same(rank(cells))
         };
         let keys = Keys { keys: &scratch.keys, layout: *layout };
-        let answers = at_least(&mut scratch.answers[which], places);
+        let answers = at_least(&mut scratch.answers[pick as usize], places);
         match selector {
             Selector::BitPlanes(_) if matches!(ranks, Ranks::Same(rank) if network::finds(footprint, rank)) => {
                 network::select(self.isa, &keys, answers)
@@ -252,31 +250,34 @@ impl<K: Word + SimdIntElement> RankKernel<K> {
         &self,
         invalid: Invalid,
         scratch: &Scratch<K>,
+        centres: &Centres<K>,
         place: usize,
         row: &mut [u8],
     ) -> u64 {
         let (step, mut changed) = (&self.step, 0);
         for x in 0..row.len() / step.output.bytes() {
-            let centre = scratch.centres[x];
-            let answer = |which: usize| self.order.raw(scratch.answers[which][place + x]);
+            let centre = centres.samples[x];
+            let answer = |pick: Pick| self.order.raw(scratch.answers[pick as usize][place + x]);
             let is_empty = invalid.omitted && scratch.counts[place + x] == 0;
             let has_no_answer =
-                is_empty || (invalid.propagated_nan && self.order.is_nan(answer(2)));
+                is_empty || (invalid.propagated_nan && self.order.is_nan(answer(Pick::Least)));
             let raw = match self.selection.outliers {
-                _ if scratch.masked_out[x] => step.input.cast(centre.into(), step.output).0,
+                _ if centres.is_masked_out[x] => step.input.cast(centre.into(), step.output).0,
                 Some(_) if has_no_answer => centre.into(),
                 None if has_no_answer => step.without_answer(centre.into()).0,
                 Some(test) => {
                     let rule =
                         OutlierRule { order: self.order, is_float: step.input.is_float(), test };
-                    let kept = rule.apply(centre, answer(0));
+                    let kept = rule.apply(centre, answer(Pick::Wanted));
                     changed += u64::from(kept != centre);
                     kept.into()
                 }
-                None if self.selection.averages_middle() => {
-                    step.input.midpoint(answer(1).into(), answer(0).into(), step.output)
-                }
-                None => answer(0).into(),
+                None if self.selection.averages_middle() => step.input.midpoint(
+                    answer(Pick::Mirrored).into(),
+                    answer(Pick::Wanted).into(),
+                    step.output,
+                ),
+                None => answer(Pick::Wanted).into(),
             };
             step.output.store(row, x, raw);
         }
@@ -288,64 +289,40 @@ impl<K: Word + SimdIntElement> TileKernel for RankKernel<K> {
     type Scratch = Scratch<K>;
 
     fn scratch(&self) -> Scratch<K> {
-        Scratch {
-            keys: Aligned::new(voxel_count(with_halo(self.shape, self.step.size)) + 2 * LINE),
-            valid: Marks::default(),
-            counts: Vec::new(),
-            ranks: Vec::new(),
-            answers: Default::default(),
-            centres: vec![K::default(); self.shape[X]],
-            masked_out: vec![false; self.shape[X]],
-            planes: Default::default(),
-            counted: Default::default(),
-            sorted: Default::default(),
-        }
+        let keys = Aligned::new(voxel_count(with_halo(self.shape, self.step.size)) + 2 * LINE);
+        Scratch { keys, ..Scratch::default() }
     }
 
-    fn compute(
-        &self,
-        input: Padded,
-        tile: Tile,
-        scratch: &mut Scratch<K>,
-        output: &StepOutput,
-    ) -> Counts {
+    fn compute(&self, tile: &Tile, scratch: &mut Scratch<K>) -> Counts {
         let (step, selection, order) = (&self.step, &self.selection, self.order);
-        let layout =
-            &self.kind.layout(selection, self.cells, tile.extent, LoneSlice::under(input, tile));
-        let invalid = self.gather(input, tile, layout, scratch);
+        let layout = &self.kind.layout(selection, self.cells, tile.extent, LoneSlice::under(tile));
+        let invalid = self.gather(tile, layout, scratch);
         if invalid.omitted {
             self.count_valid(layout, scratch);
         }
-        self.select(layout, invalid, scratch, 0, |count| selection.index(count));
+        self.select(Pick::Wanted, layout, invalid, scratch);
         if selection.averages_middle() {
             if invalid.omitted || self.cells.is_multiple_of(2) {
-                self.select(layout, invalid, scratch, 1, |count| {
-                    count.saturating_sub(1) - selection.index(count)
-                });
+                self.select(Pick::Mirrored, layout, invalid, scratch);
             } else {
-                let [upper, lower, _] = &mut scratch.answers;
-                lower.clone_from(upper);
+                let [wanted, mirrored, _] = &mut scratch.answers;
+                mirrored.clone_from(wanted);
             }
         }
         if invalid.propagated_nan {
-            self.select(layout, invalid, scratch, 2, |_| 0);
+            self.select(Pick::Least, layout, invalid, scratch);
         }
 
         let is_plain = !invalid.omitted && !invalid.propagated_nan && !selection.averages_middle();
-
-        let columns = input.columns(tile.origin[X] + step.centre[X], tile.extent[X]);
-        let mut counts = Counts::default();
+        let (mut centres, mut counts) = (Centres::new(tile), Counts::default());
         for (y, z) in rows(tile.extent) {
-            let (centre_y, centre_z) =
-                (tile.origin[Y] + y + step.centre[Y], tile.origin[Z] + z + step.centre[Z]);
             if !is_plain {
-                input.row(&columns, centre_y, centre_z, K::default(), &mut scratch.centres);
-                scratch.masked_out.fill(false);
-                input.set_excluded(&columns, centre_y, centre_z, true, &mut scratch.masked_out);
+                centres.read(y, z);
             }
-            let answers = &scratch.answers[0][layout.output_row(y, z)..];
-            let changed = output.write(tile, y, z, |row| match selection.outliers {
-                _ if !is_plain => self.finish_slowly(invalid, scratch, layout.output_row(y, z), row),
+            let place = layout.output_row(y, z);
+            let answers = &scratch.answers[Pick::Wanted as usize][place..];
+            let changed = tile.write(y, z, |row| match selection.outliers {
+_ if !is_plain => self.finish_slowly(invalid, scratch, &centres, place, row),
                 Some(test) => {
                     let test = OutlierRule { order, is_float: step.input.is_float(), test };
                     let row = bytemuck::cast_slice_mut(row);
@@ -359,7 +336,7 @@ impl<K: Word + SimdIntElement> TileKernel for RankKernel<K> {
                 }
             });
             // Outputs in a halo are counted by the slab that owns them.
-            let [own_x, own_y, own_z] = input.maps.map(|map| &map.owned);
+            let [own_x, own_y, own_z] = tile.input.maps.map(|map| &map.owned);
             let xs = tile.origin[X]..tile.origin[X] + tile.extent[X];
             if changed == 0
                 || !own_y.contains(&(tile.origin[Y] + y))
@@ -370,9 +347,9 @@ impl<K: Word + SimdIntElement> TileKernel for RankKernel<K> {
             counts.changed += if own_x.start <= xs.start && xs.end <= own_x.end {
                 changed
             } else {
-                input.row(&columns, centre_y, centre_z, K::default(), &mut scratch.centres);
-                output.write(tile, y, z, |row| {
-                    let pairs = bytemuck::cast_slice::<u8, K>(row).iter().zip(&scratch.centres);
+                centres.read(y, z);
+                tile.write(y, z, |row| {
+                    let pairs = bytemuck::cast_slice::<u8, K>(row).iter().zip(&centres.samples);
                     xs.zip(pairs).filter(|(x, (new, old))| own_x.contains(x) && new != old).count()
                         as u64
                 })
@@ -404,18 +381,14 @@ fn replace_invalid<K: Word>(order: KeyOrder<K>, keys: &mut [K], valid: &[u8]) ->
     for (key, &valid) in keys.iter_mut().zip(valid) {
         let is_nan = order.is_nan(order.raw(*key));
         has_nan |= is_nan & (valid == 1);
-        *key = if valid != 1 {
-            last
-        } else if is_nan {
-            K::default()
-        } else {
-            *key
-        };
+        let if_valid = if is_nan { K::default() } else { *key };
+        *key = if valid == 1 { if_valid } else { last };
     }
     has_nan
 }
 
-/// The start of a buffer. It grows by no more than is needed, so that the estimates hold.
+/// Returns the first `length` elements of a buffer. The buffer grows by no more than is needed, so
+/// that the estimates of memory hold.
 fn at_least<T: Clone + Default>(buffer: &mut Vec<T>, length: usize) -> &mut [T] {
     if buffer.capacity() < length {
         *buffer = Vec::new();
@@ -424,8 +397,11 @@ fn at_least<T: Clone + Default>(buffer: &mut Vec<T>, length: usize) -> &mut [T] 
     &mut buffer[..length]
 }
 
-/// As `at_least`, starting on a cache line.
-fn at_least_aligned(buffer: &mut Option<Aligned<u8>>, length: usize) -> &mut [u8] {
-    buffer.take_if(|buffer| buffer.len() < length);
-    &mut buffer.get_or_insert_with(|| Aligned::new(length))[..length]
+/// Like `at_least`, for a buffer that starts on a cache line.
+fn at_least_aligned(buffer: &mut Aligned<u8>, length: usize) -> &mut [u8] {
+    if buffer.len() < length {
+        drop(std::mem::take(buffer));
+        *buffer = Aligned::new(length);
+    }
+    &mut buffer[..length]
 }

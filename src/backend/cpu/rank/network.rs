@@ -2,7 +2,7 @@
 
 use fearless_simd::{SimdIntElement, prelude::*};
 
-use super::{Keys, layout::Layout};
+use super::{Keys, layout::TileLayout};
 use crate::{
     backend::{
         cpu::{
@@ -31,7 +31,7 @@ pub(super) fn select<K: SimdIntElement>(isa: InstructionSet, tile: &Keys<K>, ans
 #[inline(always)]
 fn select_with<S: Simd, K: SimdIntElement>(simd: S, tile: &Keys<K>, answers: &mut [K]) {
     let (lanes, places) = (K::Native::<S>::LEN, tile.layout.places());
-    let Layout { padded, outputs, .. } = tile.layout;
+    let TileLayout { padded, outputs, .. } = tile.layout;
     let (row, area) = (padded[X], padded[X] * padded[Y]);
     for (y, z) in rows(outputs) {
         for first in (0..outputs[X]).step_by(lanes) {

@@ -2,7 +2,7 @@
 
 use super::{
     GROUP_DEPTH, bit_planes, counting,
-    layout::{Layout, LoneSlice},
+    layout::{LoneSlice, TileLayout},
     network, sweep,
 };
 use crate::{
@@ -19,8 +19,8 @@ pub enum SelectorKind {
 }
 
 impl SelectorKind {
-    /// The cheapest that takes the window. Counting, and the bit planes of a window with many
-    /// rows, need more memory than the sweep.
+    /// Chooses the cheapest selector that supports the window. Counting needs more memory than the
+    /// sweep, and so do the bit planes of a window with many rows.
     pub fn of(selection: &Selection, sample: SampleType, has_ample_memory: bool) -> Self {
         let footprint = &selection.footprint;
         let plane_rows = sample.bits() * footprint.size()[Y] * footprint.size()[Z];
@@ -46,7 +46,8 @@ impl SelectorKind {
         }
     }
 
-    /// For a noisy scan that fills the type's range, on one core of an AMD EPYC (Zen 3) with AVX2.
+    /// The time for a voxel of a noisy scan that fills the type's range, on one core of an AMD EPYC
+    /// (Zen 3) with AVX2.
     pub fn nanoseconds_per_voxel(self, selection: &Selection, sample: SampleType) -> f64 {
         let (footprint, bytes) = (&selection.footprint, sample.bytes());
         match self {
@@ -74,33 +75,35 @@ impl SelectorKind {
         cells: usize,
         outputs: Extent,
         lone: Option<LoneSlice>,
-    ) -> Layout {
+    ) -> TileLayout {
         let window = selection.footprint.size();
         let is_box = cells == voxel_count(window);
-        if let Some(layout) = lone.and_then(|it| Layout::of_lone_slice(outputs, window, is_box, it))
+        if let Some(layout) =
+            lone.and_then(|it| TileLayout::of_lone_slice(outputs, window, is_box, it))
         {
             return layout;
         }
-        let work = |layout: &Layout| match self {
+        let work = |layout: &TileLayout| match self {
             Self::BitPlanes if uses_network(selection) => 0,
             Self::BitPlanes => bit_planes::work(layout, cells),
-            // It keeps a vector for each voxel of a slice.
+            // Counting keeps a vector for each voxel of a slice, so smaller slices are faster.
             Self::Counting => layout.padded[Y],
             Self::Sweep => sweep::work(layout),
         };
-        let [straight, swapped] = Layout::both(outputs, window);
+        let [straight, swapped] = TileLayout::both(outputs, window);
         if work(&swapped) < work(&straight) { swapped } else { straight }
     }
 
     /// The length of the arrays that have a place for each output.
-    pub(super) fn places(self, layout: &Layout) -> usize {
+    pub(super) fn places(self, layout: &TileLayout) -> usize {
         let granule = if self == Self::Counting { 1 } else { GROUP_DEPTH };
         layout.places().plane * layout.outputs[Z].next_multiple_of(granule)
     }
 
     pub fn scratch_bytes(self, step: &Step, isa: InstructionSet, shape: Extent) -> usize {
-        let (layouts, key) = (Layout::both(shape, step.size), step.input.bytes());
-        let most = |bytes: &dyn Fn(&Layout) -> usize| bytes(&layouts[0]).max(bytes(&layouts[1]));
+        let (layouts, key) = (TileLayout::both(shape, step.size), step.input.bytes());
+        let most =
+            |bytes: &dyn Fn(&TileLayout) -> usize| bytes(&layouts[0]).max(bytes(&layouts[1]));
         let (inputs, outputs) =
             (voxel_count(layouts[0].padded) + 2 * LINE, most(&|it| self.places(it)));
         let validity =

@@ -10,8 +10,8 @@ pub struct Voxel<K: Copy> {
     pub position: u32,
 }
 
-/// An LSD radix sort of the first `count` voxels, by the bits in which their distances from the
-/// least key vary. Returns the buffer that holds the result, and the spare one.
+/// Sorts the first `count` voxels by an LSD radix sort. It subtracts the least key, and skips the
+/// bits that never vary. Returns the buffer that holds the result, and the spare one.
 pub fn sort<K: Word>(
     [mut voxels, mut spare]: [&mut [Voxel<K>]; 2],
     count: usize,
@@ -47,7 +47,8 @@ pub fn sort<K: Word>(
     [voxels, spare]
 }
 
-/// Turns the lengths of lists into their starts, one after the other. Returns the total.
+/// Replaces the lengths of consecutive lists by the indices at which they start. Returns the total
+/// length.
 pub fn to_starts(lengths: &mut [u32]) -> usize {
     lengths.iter_mut().fold(0, |total, start| total + std::mem::replace(start, total)) as usize
 }

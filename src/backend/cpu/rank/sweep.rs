@@ -11,7 +11,7 @@ use fearless_simd::prelude::*;
 use super::{
     GROUP_DEPTH, Keys, Ranks, at_least, bounds,
     counter::{Counter, Terms},
-    layout::Layout,
+    layout::TileLayout,
     marks::Marks,
     sort::{Voxel, sort},
     transpose::{
@@ -30,25 +30,26 @@ use crate::{
 /// The most rows or slices of a tile.
 const TILE_HEIGHT: usize = 64;
 
-/// A position packs a voxel's row (high bits) and its distance from the last column (these bits).
+/// This many low bits of a position hold a voxel's distance from the last column. The higher bits
+/// hold its row.
 const COLUMN_BITS: usize = 9;
 /// The counters are tested for overflow only after each chunk of voxels.
 const CHUNK_DIGITS: usize = 6;
 const CHUNK: usize = 1 << CHUNK_DIGITS;
-/// Enough for the ranks of the widest window.
+/// This many binary digits hold any rank of the widest window.
 const DIGITS: usize = 24;
 
 pub fn nanoseconds_per_voxel(window: Extent) -> f64 {
     let shape = tile_shape(window, [usize::MAX; 3], 32);
-    let [straight, swapped] = Layout::both(shape, window);
+    let [straight, swapped] = TileLayout::both(shape, window);
     let walked = work(&straight).min(work(&swapped)) as f64 / voxel_count(shape) as f64;
     // The wider the window, the closer a tile's answers lie, and the fewer voxels are kept.
     70.0 + 1.2 * walked / (1.0 + walked / 2400.0)
 }
 
-/// The voxels that all the walks of a tile have before them.
-pub fn work(layout: &Layout) -> usize {
-    let Layout { window, outputs, padded, .. } = *layout;
+/// The most voxels that all the walks of a tile visit together.
+pub fn work(layout: &TileLayout) -> usize {
+    let TileLayout { window, outputs, padded, .. } = *layout;
     let walks = outputs[Y] * outputs[Z].div_ceil(GROUP_DEPTH);
     walks * padded[X] * padded[Y] * (window[Z] + GROUP_DEPTH - 1)
 }
@@ -113,31 +114,23 @@ impl Sweep {
             for (y, pattern) in slice_patterns.into_iter().enumerate() {
                 pattern_starts[slice * rows_per_slice + TILE_HEIGHT + y] =
                     *known.entry(pattern).or_insert_with_key(|pattern| {
-                        // Overlap the patterns' empty margins, so that a ball's fit the level 1
-                        // cache.
+                        // Overlap the patterns' empty margins, so that the patterns of a ball fit
+                        // the level 1 cache.
                         let is_empty = |byte: &&u8| **byte == 0;
-                        let shared = pattern
-                            .iter()
-                            .take_while(is_empty)
-                            .count()
-                            .min(patterns.iter().rev().take_while(is_empty).count());
+                        let leading = pattern.iter().take_while(is_empty).count();
+                        let shared =
+                            leading.min(patterns.iter().rev().take_while(is_empty).count());
                         patterns.extend(&pattern[shared..]);
                         (patterns.len() - length) as u32
                     });
             }
         }
-        Self {
-            patterns,
-            pattern_starts,
-            rows_per_slice,
-            slices,
-            last_column,
-            digits: footprint.count().ilog2() as usize + 1,
-        }
+        let digits = footprint.count().ilog2() as usize + 1;
+        Self { patterns, pattern_starts, rows_per_slice, slices, last_column, digits }
     }
 
-    /// Sorts only the keys between guesses at the least and the greatest answer, and tries wider
-    /// ones if an answer lies outside.
+    /// Guesses the least and the greatest answer, and sorts only the keys between them. If an
+    /// answer lies outside, it tries a wider guess.
     pub(super) fn select<K: Word>(
         &self,
         isa: InstructionSet,
@@ -198,7 +191,7 @@ impl Sweep {
     fn walk_all<K: Word>(
         &self,
         isa: InstructionSet,
-        layout: &Layout,
+        layout: &TileLayout,
         sorted: &[Voxel<K>],
         reached: &mut [Voxel<K>],
         ranks: Ranks,
@@ -246,8 +239,8 @@ impl Sweep {
         true
     }
 
-    /// Tells whether every output passed its rank. With all of a tile's voxels they do, as even a
-    /// window with no valid voxel holds keys.
+    /// Returns whether every output passed its rank. That is certain if the walk has all of a
+    /// tile's voxels, because even invalid voxels have keys.
     #[inline(always)]
     fn walk<S: Simd, K: Word>(
         &self,
@@ -302,8 +295,9 @@ impl Sweep {
     }
 }
 
-/// Finds the voxel of a chunk at which each of the `reached` outputs passed its rank. A few scan
-/// the terms one by one, and write to `within`. Many halve the chunk for each digit of `index`.
+/// Finds the voxel of a chunk at which each of the `reached` outputs passed its rank. If there are
+/// few such outputs, each scans the terms one by one, and the result goes to `within`. Otherwise a
+/// binary search sets one digit of `index` at a time for all of them.
 #[inline(never)]
 fn search<S: Simd>(
     terms: &mut [Bits<S>; CHUNK],
@@ -365,7 +359,8 @@ struct Group {
 /// The index of each output's answer among the walked voxels, by slice and lane.
 type Found = [u32; LINE * GROUP_DEPTH];
 
-/// For each voxel of a chunk, the outputs whose windows hold it. They are kept in `terms`.
+/// Gives, for each voxel of a chunk, the outputs whose windows hold it. It also saves the results
+/// in `terms`.
 struct Members<'a, S: Simd, K: Copy> {
     simd: S,
     patterns: &'a [u8],

@@ -57,8 +57,8 @@ pub fn byte_place<K>(significance: usize) -> usize {
     if cfg!(target_endian = "big") { size_of::<K>() - 1 - significance } else { significance }
 }
 
-/// The planes of one vector of keys from each of `slices` slices, `pitch` apart. Only the bytes in
-/// which `wanted` has a bit are right.
+/// Transposes keys into bit planes. It reads one vector of keys from each of `slices` slices, which
+/// lie `pitch` apart. Only the bytes in which `wanted` has a bit are transposed.
 #[inline(always)]
 pub fn to_planes<S: Simd, K: Word>(
     simd: S,
@@ -93,7 +93,7 @@ pub fn to_planes<S: Simd, K: Word>(
     }
 }
 
-/// As `to_planes`, for bytes.
+/// Like `to_planes`, for keys of one byte.
 #[inline(always)]
 pub fn byte_planes<S: Simd>(simd: S, bytes: &[u8], pitch: usize) -> [Bits<S>; 8] {
     let mut rows = [filled(simd, false); 8];

@@ -5,10 +5,10 @@ use fearless_simd::prelude::*;
 use super::fold::Fold;
 use crate::{
     backend::cpu::simd::{InstructionSet, LINE, dispatch},
-    graph::chords::{Chords, Total},
+    graph::chords::{Chords, Round, Total},
 };
 
-/// The vectors that a row's end may be passed by.
+/// The loops may read and write this far past the end of a row.
 pub const OVERRUN_BYTES: usize = 2 * LINE;
 
 /// How many chords fit the level 1 cache together.
@@ -35,39 +35,43 @@ impl Totals {
     }
 }
 
+/// The chords and the sections of each round, as offsets into rows that lie `row_pitch` apart.
+fn locate(chords: &Chords, held: usize, row_pitch: usize) -> Vec<[Totals; 2]> {
+    let locate = |Round { chords, sections }| {
+        let sections = Totals::new(sections, |(chord, x)| chord * row_pitch + x);
+        [Totals::new(chords, |z| z * row_pitch), sections]
+    };
+    chords.rounds(held).into_iter().map(locate).collect()
+}
+
 pub struct ChordRounds<O: Fold> {
-    /// The chords and the sections of each round.
     rounds: Vec<[Totals; 2]>,
     weight: O::Element,
     /// Where each chord of a round lies in the table.
-    pub table_rows: Vec<usize>,
+    table_rows: Vec<usize>,
 }
 
 impl<O: Fold> ChordRounds<O> {
     pub fn new(chords: &Chords, row_pitch: usize) -> Self {
         let held = held_chords(row_pitch * size_of::<O::Element>()).min(chords.count());
-        let rounds = chords.rounds(held).into_iter().map(|round| {
-            [
-                Totals::new(round.chords, |z| z * row_pitch),
-                Totals::new(round.sections, |(chord, x)| chord * row_pitch + x),
-            ]
-        });
         Self {
-            rounds: rounds.collect(),
+            rounds: locate(chords, held, row_pitch),
             weight: O::weight(chords.weight),
             table_rows: (0..held).map(|chord| chord * row_pitch).collect(),
         }
     }
 
-    /// Folds one y of the input, a row for each plane of the window, into the outputs that hold it.
-    /// The output for which it is row `y` of the window lies at `waiting[places[y]]`.
+    /// Folds one y of the input into the outputs whose windows hold it. `input` has a row for each
+    /// plane of the window. The output that has this input in row `y` of its window lies at
+    /// `waiting[places[y]]`.
     pub fn take_row(
         &self,
         isa: InstructionSet,
         input: &[O::Element],
         [padded_width, width]: [usize; 2],
         table: &mut [O::Element],
-        (waiting, places): (&mut [O::Element], &[usize]),
+        waiting: &mut [O::Element],
+        places: &[usize],
     ) {
         dispatch!(isa, simd => for [chords, sections] in &self.rounds {
             self.row::<_, false>(simd, chords, input, padded_width, table, &self.table_rows);
@@ -96,7 +100,8 @@ impl<O: Fold> ChordRounds<O> {
         }
     }
 
-    /// Chords weigh their terms and replace their targets. Sections add to theirs.
+    /// A chord multiplies its terms by the weight, and overwrites its targets. A section is merged
+    /// into its targets.
     #[inline(always)]
     fn strip<S: Simd, const SECTIONS: bool, const N: usize>(
         &self,

@@ -7,14 +7,14 @@ use super::{Buffers, Reducer, fold::Least, two_valued::TwoValued};
 use crate::{
     backend::{
         cpu::{
-            padded::{Columns, Padded},
+            padded::{Centres, PaddedRows},
             simd::{InstructionSet, dispatch},
-            tiles::{StepOutput, Tile, TileKernel, with_halo},
+            tiles::{Tile, TileKernel},
         },
         engine::Counts,
     },
-    graph::step::{Stencil, Step},
-    volume::{Extent, KeyOrder, Word, X, Y, Z},
+    graph::step::{Stencil, Step, Work},
+    volume::{Extent, KeyOrder, Word},
 };
 
 pub struct ExtremeKernel<K: Word + SimdIntElement> {
@@ -25,14 +25,9 @@ pub struct ExtremeKernel<K: Word + SimdIntElement> {
 }
 
 impl<K: Word + SimdIntElement> ExtremeKernel<K> {
-    pub fn new(
-        isa: InstructionSet,
-        step: &Step,
-        stencil: &Stencil,
-        greatest: bool,
-        shape: Extent,
-    ) -> Self {
-        let inversion = if greatest { <K as Word>::MAX } else { K::default() };
+    pub fn new(isa: InstructionSet, step: &Step, stencil: &Stencil, shape: Extent) -> Self {
+        let is_maximum = matches!(step.work, Work::Extreme { greatest: true, .. });
+        let inversion = if is_maximum { <K as Word>::MAX } else { K::default() };
         Self {
             reducer: Reducer::new(isa, stencil, step.size, shape),
             two_valued: TwoValued::new(isa, stencil, step.size, shape),
@@ -49,58 +44,35 @@ impl<K: Word + SimdIntElement> TileKernel for ExtremeKernel<K> {
         (self.reducer.buffers(), self.two_valued.as_ref().map(TwoValued::buffers))
     }
 
-    fn compute(
-        &self,
-        input: Padded,
-        tile: Tile,
-        (buffers, bits): &mut Self::Scratch,
-        output: &StepOutput,
-    ) -> Counts {
-        let (isa, order, inversion, step) =
-            (self.reducer.isa, self.order, self.inversion, input.step);
-        let padded = with_halo(tile.extent, step.size);
-        let may_exclude = input.may_exclude(tile.origin, padded);
+    fn compute(&self, tile: &Tile, (buffers, bits): &mut Self::Scratch) -> Counts {
+        let (isa, order, inversion) = (self.reducer.isa, self.order, self.inversion);
+        let (step, may_exclude) = (tile.input.step, tile.may_exclude());
         // An omitted voxel gets the greatest key, and a NaN to propagate the least. For floats both
         // keys decode to NaN, which then marks a window without an answer.
         let (never, fill) = (<K as Word>::MAX, K::truncate(step.raw_fill()));
         let nan_key = if step.omits_nan() { never } else { K::default() };
-        let mut keys = |columns: &Columns, y, z, row: &mut [K]| {
-            input.row(columns, y, z, fill, row);
+        let mut keys = |source: &PaddedRows, y, z, row: &mut [K]| {
+            source.read(y, z, fill, row);
             dispatch!(isa, _ => to_keys(order, inversion, nan_key, row));
             if may_exclude {
-                input.set_excluded(columns, y, z, never, row);
+                source.set_excluded(y, z, never, row);
             }
         };
 
-        let centre_columns = input.columns(tile.origin[X] + step.centre[X], tile.extent[X]);
-        let (mut centres, mut masked_out) =
-            (vec![K::default(); tile.extent[X]], vec![false; tile.extent[X]]);
+        let mut centres = Centres::new(tile);
         let mut finish = |y, z, least: &mut [K]| {
-            output.write(tile, y, z, |row| {
+            tile.write(y, z, |row| {
                 let row: &mut [K] = bytemuck::cast_slice_mut(row);
                 let has_nan = dispatch!(isa, _ => order.write_samples(least, inversion, row));
-                if !has_nan && !step.masked() {
-                    return;
-                }
-                let (centre_y, centre_z) =
-                    (tile.origin[Y] + y + step.centre[Y], tile.origin[Z] + z + step.centre[Z]);
-                input.row(&centre_columns, centre_y, centre_z, fill, &mut centres);
-                masked_out.fill(false);
-                input.set_excluded(&centre_columns, centre_y, centre_z, true, &mut masked_out);
-                for ((sample, &centre), &is_masked_out) in
-                    row.iter_mut().zip(&centres).zip(&masked_out)
-                {
-                    if is_masked_out {
-                        *sample = centre;
-                    } else if order.is_nan(*sample) {
-                        *sample = K::truncate(step.without_answer(centre.into()).0);
-                    }
+                if has_nan || step.masked() {
+                    centres.read(y, z);
+                    centres.fall_back(row, |_, sample| order.is_nan(sample));
                 }
             });
         };
         let packed = self.two_valued.as_ref().zip(bits.as_mut());
-        if !packed.is_some_and(|(it, bits)| it.apply(input, tile, &mut keys, bits, &mut finish)) {
-            self.reducer.apply(input, tile, &mut keys, buffers, &mut finish);
+        if !packed.is_some_and(|(it, bits)| it.apply(tile, &mut keys, bits, &mut finish)) {
+            self.reducer.apply(tile, &mut keys, buffers, &mut finish);
         }
         Counts::default()
     }

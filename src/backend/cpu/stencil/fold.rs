@@ -21,16 +21,24 @@ pub trait Fold: Send + Sync + 'static {
 
     fn identity() -> Self::Element;
 
-    fn weight(weight: f64) -> Self::Element;
-
-    fn add<S: Simd>(
-        total: Self::Vector<S>,
-        value: Self::Vector<S>,
-        weight: Self::Vector<S>,
-    ) -> Self::Vector<S>;
-
     fn merge<S: Simd>(a: Self::Vector<S>, b: Self::Vector<S>) -> Self::Vector<S>;
+
+    /// Converts a weight. Only a sum uses weights.
+    fn weight(_weight: f64) -> Self::Element {
+        Self::identity()
+    }
+
+    #[inline(always)]
+    fn add<S: Simd>(
+        total: Vector<Self, S>,
+        value: Vector<Self, S>,
+        _weight: Vector<Self, S>,
+    ) -> Vector<Self, S> {
+        Self::merge::<S>(total, value)
+    }
 }
+
+type Vector<O, S> = <O as Fold>::Vector<S>;
 
 pub struct WeightedSum<F>(PhantomData<F>);
 
@@ -73,22 +81,13 @@ impl<K: Word + SimdIntElement> Fold for Least<K> {
         <K as Word>::MAX
     }
 
-    fn weight(_: f64) -> K {
-        K::default()
-    }
-
-    #[inline(always)]
-    fn add<S: Simd>(total: K::Native<S>, value: K::Native<S>, _: K::Native<S>) -> K::Native<S> {
-        total.min(value)
-    }
-
     #[inline(always)]
     fn merge<S: Simd>(a: K::Native<S>, b: K::Native<S>) -> K::Native<S> {
         a.min(b)
     }
 }
 
-/// The least of each bit.
+/// The minimum of each bit on its own, which is an AND.
 pub struct AllBits;
 
 impl Fold for AllBits {
@@ -98,15 +97,6 @@ impl Fold for AllBits {
     #[inline(always)]
     fn identity() -> u8 {
         u8::MAX
-    }
-
-    fn weight(_: f64) -> u8 {
-        0
-    }
-
-    #[inline(always)]
-    fn add<S: Simd>(total: S::u8s, value: S::u8s, _: S::u8s) -> S::u8s {
-        total & value
     }
 
     #[inline(always)]
@@ -181,30 +171,23 @@ impl<O: Fold> Taps<O> {
     pub fn apply(
         &self,
         isa: InstructionSet,
-        source: &[O::Element],
-        target: &mut [O::Element],
+        from: &[O::Element],
+        to: &mut [O::Element],
         rows: Rows,
     ) {
-        dispatch!(isa, simd => self.apply_with(simd, source, target, rows));
+        dispatch!(isa, simd => self.apply_with(simd, from, to, rows));
     }
 
     #[inline(always)]
-    fn apply_with<S: Simd>(
-        &self,
-        simd: S,
-        source: &[O::Element],
-        target: &mut [O::Element],
-        rows: Rows,
-    ) {
-        let lanes = O::Vector::<S>::LEN;
-        let mut x = 0;
+    fn apply_with<S: Simd>(&self, simd: S, from: &[O::Element], to: &mut [O::Element], rows: Rows) {
+        let (lanes, mut x) = (O::Vector::<S>::LEN, 0);
         // Work down narrow strips, so that the rows under the window stay in the level 1 cache.
         while x + 3 * lanes < rows.width {
-            self.strip::<S, 4>(simd, &source[x..], &mut target[x..], rows);
+            self.strip::<S, 4>(simd, &from[x..], &mut to[x..], rows);
             x += 4 * lanes;
         }
         while x < rows.width {
-            self.strip::<S, 1>(simd, &source[x..], &mut target[x..], rows);
+            self.strip::<S, 1>(simd, &from[x..], &mut to[x..], rows);
             x += lanes;
         }
     }
@@ -309,4 +292,4 @@ impl<O: Fold> Taps<O> {
     }
 }
 
-type Sums<O, S, const N: usize> = [[<O as Fold>::Vector<S>; N]; 2];
+type Sums<O, S, const N: usize> = [[Vector<O, S>; N]; 2];

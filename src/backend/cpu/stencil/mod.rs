@@ -12,7 +12,7 @@ use self::{
     fold::{Fold, Rows, Taps},
 };
 use super::{
-    padded::{Columns, Padded},
+    padded::PaddedRows,
     simd::{Aligned, InstructionSet, LINE, row_pitch},
     tiles::{Tile, rows, with_halo},
 };
@@ -60,7 +60,8 @@ fn buffer_rows(stencil: &Stencil, window: Extent, shape: Extent, pitch_bytes: us
     }
 }
 
-/// With one to spare, as rows are computed in pairs. An odd number spreads over the cache's sets.
+/// The rows of a plane's buffer. There is a spare one, because rows are computed in pairs. An odd
+/// number spreads the planes over the cache's sets.
 fn plane_rows(padded: Extent) -> usize {
     (padded[Y] + 1) | 1
 }
@@ -94,11 +95,13 @@ enum Passes<O: Fold> {
     Dense(Taps<O>),
 }
 
+/// How many rows ahead the input is prefetched.
+const AHEAD: usize = 3;
 /// The rows of a plane that go through the last passes together.
 const BATCH_ROWS: usize = 16;
 
-/// Fills a row with these columns of row `(y, z)` of the padded block.
-type Gather<'a, E> = &'a mut dyn FnMut(&Columns, usize, usize, &mut [E]);
+/// Reads row `(y, z)` of the input into a row of elements.
+type Gather<'a, E> = &'a mut dyn FnMut(&PaddedRows, usize, usize, &mut [E]);
 
 /// Takes row `(y, z)` of a tile's results.
 type Emit<'a, E> = &'a mut dyn FnMut(usize, usize, &mut [E]);
@@ -115,7 +118,8 @@ struct Reducer<O: Fold> {
 }
 
 pub struct Buffers<E> {
-    /// The padded tile; or the result of the pass along z; or, by chords, the unfinished outputs.
+    /// The padded tile for a dense stencil, the result of the pass along z for a separable one, and
+    /// the unfinished outputs for chords.
     planes: Aligned<E>,
     /// One y of the input, and later the input of the pass along x.
     rows: Aligned<E>,
@@ -123,8 +127,8 @@ pub struct Buffers<E> {
     results: Aligned<E>,
 }
 
-/// The taps of a separable stencil along one axis. Those along z lie a row apart, as those along y
-/// do.
+/// The taps of a separable stencil along one axis. The taps along z lie one row apart, like those
+/// along y, because `gather_planes` puts the planes' rows one after the other.
 fn line_taps<O: Fold>(weights: &[f64], axis: usize, row_pitch: usize) -> Taps<O> {
     let size = if axis == X { [weights.len(), 1, 1] } else { [1, weights.len(), 1] };
     Taps::new(&Weights { size, centre: [0; 3], values: weights.to_vec() }, row_pitch, 0)
@@ -154,42 +158,40 @@ impl<O: Fold> Reducer<O> {
     /// Reduces the windows of a tile, and hands each row on while it is in cache.
     fn apply(
         &self,
-        input: Padded,
-        tile: Tile,
+        tile: &Tile,
         gather: Gather<O::Element>,
         buffers: &mut Buffers<O::Element>,
         emit: Emit<O::Element>,
     ) {
         match &self.passes {
-            Passes::Separable(taps) => self.in_passes(taps, input, tile, gather, buffers, emit),
-            Passes::Chords(chords) => self.by_chords(chords, input, tile, gather, buffers, emit),
-            Passes::Dense(taps) => self.directly(taps, input, tile, gather, buffers, emit),
+            Passes::Separable(taps) => self.in_passes(taps, tile, gather, buffers, emit),
+            Passes::Chords(chords) => self.by_chords(chords, tile, gather, buffers, emit),
+            Passes::Dense(taps) => self.directly(taps, tile, gather, buffers, emit),
         }
     }
 
     /// Gathers one y of a padded tile, a row for each plane.
     fn gather_planes(
         &self,
-        (input, tile): (Padded, Tile),
-        (columns, y): (&Columns, usize),
+        source: &PaddedRows,
+        y: usize,
+        depth: usize,
         gather: Gather<O::Element>,
         into: &mut [O::Element],
     ) {
-        const AHEAD: usize = 3;
-        let depth = tile.extent[Z] + self.window[Z] - 1;
         for z in 0..depth {
             let (next_y, next_z) = match z + AHEAD {
                 next if next < depth => (y, next),
                 _ if depth < AHEAD => (y + AHEAD, z),
                 next => (y + 1, next - depth),
             };
-            input.prefetch(columns, tile.origin[Y] + next_y, tile.origin[Z] + next_z);
-            let row = &mut into[z * self.row_pitch..][..columns.len()];
-            gather(columns, tile.origin[Y] + y, tile.origin[Z] + z, row);
+            source.prefetch(next_y, next_z);
+            gather(source, y, z, &mut into[z * self.row_pitch..][..source.columns.len()]);
         }
     }
 
-    /// Calls `fill` for each batch of rows, with its place in the planes, and emits its results.
+    /// Calls `fill` for each batch of rows, with the batch's start in `Buffers::planes`, and emits
+    /// the results.
     fn in_batches(
         &self,
         extent: Extent,
@@ -215,20 +217,20 @@ impl<O: Fold> Reducer<O> {
     fn in_passes(
         &self,
         taps: &[Taps<O>; 3],
-        input: Padded,
-        tile: Tile,
+        tile: &Tile,
         gather: Gather<O::Element>,
         Buffers { planes, rows: passing, results }: &mut Buffers<O::Element>,
         emit: Emit<O::Element>,
     ) {
         let Self { isa, row_pitch, plane_pitch, .. } = *self;
-        let padded = with_halo(tile.extent, self.window);
+        let padded = tile.padded_extent();
         let [(xs, x_copies), (ys, y_copies)] =
-            [X, Y].map(|axis| input.originals(axis, tile.origin[axis], padded[axis]));
-        let columns = input.columns(tile.origin[X] + xs.start, xs.len());
+            [X, Y].map(|axis| tile.input.originals(axis, tile.origin[axis], padded[axis]));
+        let [left, top, front] = tile.origin;
+        let source = tile.input.rows([left + xs.start, top, front], xs.len());
         let slices = Rows { width: xs.len(), count: tile.extent[Z], target_pitch: plane_pitch };
         for y in ys {
-            self.gather_planes((input, tile), (&columns, y), gather, passing);
+            self.gather_planes(&source, y, padded[Z], gather, passing);
             taps[Z].apply(isa, passing, &mut planes[y * row_pitch..], slices);
         }
         for plane in planes.chunks_mut(plane_pitch).take(tile.extent[Z]) {
@@ -249,24 +251,23 @@ impl<O: Fold> Reducer<O> {
     fn by_chords(
         &self,
         chords: &ChordRounds<O>,
-        input: Padded,
-        tile: Tile,
+        tile: &Tile,
         gather: Gather<O::Element>,
         Buffers { planes, rows: passing, results: table }: &mut Buffers<O::Element>,
         emit: Emit<O::Element>,
     ) {
         let (Self { isa, row_pitch, .. }, height) = (self, self.window[Y]);
-        let padded = with_halo(tile.extent, self.window);
-        let (columns, width) = (input.columns(tile.origin[X], padded[X]), tile.extent[X]);
+        let padded = tile.padded_extent();
+        let (source, width) = (tile.padded_rows(), tile.extent[X]);
         // Each plane has a ring of unfinished rows. The oldest is emitted, and then used again.
         let mut places: Vec<usize> = (0..height).map(|y| y * row_pitch).collect();
         planes.fill(O::identity());
         for y in 0..padded[Y] {
-            self.gather_planes((input, tile), (&columns, y), gather, passing);
+            self.gather_planes(&source, y, padded[Z], gather, passing);
             for (z, ring) in planes.chunks_mut(height * row_pitch).take(tile.extent[Z]).enumerate()
             {
                 let rows = &passing[z * row_pitch..];
-                chords.take_row(*isa, rows, [padded[X], width], table, (ring, &places));
+                chords.take_row(*isa, rows, [padded[X], width], table, ring, &places);
                 let oldest = &mut ring[places[height - 1]..][..*row_pitch];
                 if let Some(y) = (y + 1).checked_sub(height) {
                     emit(y, z, &mut oldest[..width]);
@@ -280,23 +281,20 @@ impl<O: Fold> Reducer<O> {
     fn directly(
         &self,
         taps: &Taps<O>,
-        input: Padded,
-        tile: Tile,
+        tile: &Tile,
         gather: Gather<O::Element>,
         Buffers { planes, results, .. }: &mut Buffers<O::Element>,
         emit: Emit<O::Element>,
     ) {
-        const AHEAD: usize = 3;
-        let (padded, [_, top, front]) = (with_halo(tile.extent, self.window), tile.origin);
-        let columns = input.columns(tile.origin[X], padded[X]);
+        let (padded, source) = (tile.padded_extent(), tile.padded_rows());
         for (y, z) in rows(padded) {
             let (next_y, next_z) = match y + AHEAD {
                 next if next < padded[Y] => (next, z),
                 next => (next - padded[Y], z + 1),
             };
-            input.prefetch(&columns, top + next_y, front + next_z);
+            source.prefetch(next_y, next_z);
             let row = &mut planes[z * self.plane_pitch + y * self.row_pitch..][..padded[X]];
-            gather(&columns, top + y, front + z, row);
+            gather(&source, y, z, row);
         }
         self.in_batches(tile.extent, results, emit, |first, outputs, results| {
             taps.apply(self.isa, &planes[first..], results, outputs);

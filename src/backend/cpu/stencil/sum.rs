@@ -9,14 +9,14 @@ use crate::{
     backend::{
         cpu::{
             floats::{Float, RowReader, write_row},
-            padded::{Columns, Padded},
+            padded::PaddedRows,
             simd::{InstructionSet, dispatch},
-            tiles::{StepOutput, Tile, TileKernel, with_halo},
+            tiles::{Tile, TileKernel, rows},
         },
         engine::Counts,
     },
-    graph::step::Stencil,
-    volume::{Extent, X, Y, Z},
+    graph::step::{Stencil, Step, Work},
+    volume::{Extent, X},
 };
 
 pub struct SumKernel<F: Float> {
@@ -30,7 +30,7 @@ pub struct Scratch<F> {
     weights: Vec<F>,
     reader: RowReader,
     copied: Vec<Copied>,
-    /// The last tile had a NaN to omit, so the next one skips `compute_full`.
+    /// Whether the last tile had a NaN to omit. If so, the next tile skips `compute_full`.
     expects_nan: bool,
 }
 
@@ -43,14 +43,9 @@ enum Copied {
 }
 
 impl<F: Float> SumKernel<F> {
-    pub fn new(
-        isa: InstructionSet,
-        stencil: &Stencil,
-        window: Extent,
-        average: bool,
-        shape: Extent,
-    ) -> Self {
-        let reducer = Reducer::new(isa, stencil, window, shape);
+    pub fn new(isa: InstructionSet, step: &Step, stencil: &Stencil, shape: Extent) -> Self {
+        let reducer = Reducer::new(isa, stencil, step.size, shape);
+        let average = matches!(step.work, Work::Sum { average: true, .. });
         let full_weight = || match stencil {
             // Equal powers of two add up exactly in any order.
             Stencil::Dense(weights) => F::cast(weights.sum()),
@@ -61,93 +56,78 @@ impl<F: Float> SumKernel<F> {
     }
 
     /// Filters a tile as if nothing were left out. Returns how many voxels were clipped, or `None`
-    /// if there is a NaN to omit. It looks for NaN in the sums, as they are fewer than the inputs.
-    fn compute_full(
-        &self,
-        input: Padded,
-        tile: Tile,
-        scratch: &mut Scratch<F>,
-        output: &StepOutput,
-    ) -> Option<u64> {
-        let (isa, step) = (self.reducer.isa, input.step);
+    /// if there is a NaN to omit. It looks for NaN in the sums, because there are fewer sums than
+    /// inputs.
+    fn compute_full(&self, tile: &Tile, scratch: &mut Scratch<F>) -> Option<u64> {
+        let (isa, step) = (self.reducer.isa, tile.input.step);
         let mut values =
-            |columns: &Columns, y, z, row: &mut [F]| scratch.reader.read(input, columns, y, z, row);
+            |source: &PaddedRows, y, z, row: &mut [F]| scratch.reader.read(source, y, z, row);
         let (omits_nan, mut clipped, mut has_nan) = (step.omits_nan(), 0, false);
         let mut finish = |y, z, sums: &mut [F]| {
             has_nan |= omits_nan && dispatch!(isa, _ => holds_nan(sums));
             if let Some(weight) = self.full_weight {
                 dispatch!(isa, _ => divide(sums, weight));
             }
-            clipped += output.write(tile, y, z, |row| write_row(isa, sums, step.output, row));
+            clipped += tile.write(y, z, |row| write_row(isa, sums, step.output, row));
         };
-        self.reducer.apply(input, tile, &mut values, &mut scratch.buffers, &mut finish);
+        self.reducer.apply(tile, &mut values, &mut scratch.buffers, &mut finish);
         (!has_nan).then_some(clipped)
     }
 
     /// Divides the sums over the valid voxels by the sums of their weights. Returns how many voxels
     /// were clipped.
-    fn compute_normalised(
-        &self,
-        input: Padded,
-        tile: Tile,
-        scratch: &mut Scratch<F>,
-        output: &StepOutput,
-    ) -> u64 {
+    fn compute_normalised(&self, tile: &Tile, scratch: &mut Scratch<F>) -> u64 {
         let Scratch { buffers, weights, reader, copied, expects_nan } = scratch;
-        let (isa, step, [width, height, depth]) = (self.reducer.isa, input.step, tile.extent);
+        let (isa, step, [width, height, depth]) = (self.reducer.isa, tile.input.step, tile.extent);
 
         let omits_nan = step.omits_nan();
-        let mut validity = |columns: &Columns, y, z, row: &mut [F]| {
-            reader.read(input, columns, y, z, row);
+        let mut validity = |source: &PaddedRows, y, z, row: &mut [F]| {
+            reader.read(source, y, z, row);
             row.iter_mut().for_each(|value| {
                 *value = if omits_nan && value.is_nan() { F::zero() } else { F::one() }
             });
-            input.set_excluded(columns, y, z, F::zero(), row);
+            source.set_excluded(y, z, F::zero(), row);
         };
         weights.resize(width * height * depth, F::zero());
-        self.reducer.apply(input, tile, &mut validity, buffers, &mut |y, z, row| {
+        self.reducer.apply(tile, &mut validity, buffers, &mut |y, z, row| {
             weights[(z * height + y) * width..][..width].copy_from_slice(row)
         });
 
         *expects_nan = false;
-        let mut values = |columns: &Columns, y, z, row: &mut [F]| {
-            reader.read(input, columns, y, z, row);
+        let mut values = |source: &PaddedRows, y, z, row: &mut [F]| {
+            reader.read(source, y, z, row);
             *expects_nan |= omits_nan && dispatch!(isa, _ => zero_nans(row));
-            input.set_excluded(columns, y, z, F::zero(), row);
+            source.set_excluded(y, z, F::zero(), row);
         };
-        let centres = input.columns(tile.origin[X] + step.centre[X], width);
+        let centres = tile.centre_rows();
         let (mut raw_centres, mut clipped) = (vec![0; width], 0);
         let mut finish =
             |y, z, sums: &mut [F]| {
-                let (centre_y, centre_z) =
-                    (tile.origin[Y] + y + step.centre[Y], tile.origin[Z] + z + step.centre[Z]);
                 let weights = &weights[(z * height + y) * width..][..width];
                 copied.clear();
                 copied.extend(weights.iter().map(|weight| {
                     if weight.is_zero() { Copied::WindowIsEmpty } else { Copied::No }
                 }));
-                input.set_excluded(&centres, centre_y, centre_z, Copied::MaskedOut, copied);
+                centres.set_excluded(y, z, Copied::MaskedOut, copied);
                 for ((sum, &weight), &copied) in sums.iter_mut().zip(weights).zip(&*copied) {
                     *sum = if copied == Copied::No { average(*sum, weight) } else { F::zero() };
                 }
-                input.row_bytes(&centres, centre_y, centre_z, &mut raw_centres);
-                output.write(tile, y, z, |row| {
+                centres.read_any_width(y, z, &mut raw_centres);
+                tile.write(y, z, |row| {
                     clipped += write_row(isa, sums, step.output, row);
-                    for (x, &copied) in
-                        copied.iter().enumerate().filter(|(_, copied)| **copied != Copied::No)
-                    {
-                        let centre = step.input.load(bytemuck::cast_slice(&raw_centres), x);
-                        let (sample, was_clipped) = if copied == Copied::MaskedOut {
-                            step.input.cast(centre, step.output)
-                        } else {
-                            step.without_answer(centre)
+                    for (x, copied) in copied.iter().enumerate() {
+                        let centre = || step.input.load(bytemuck::cast_slice(&raw_centres), x);
+                        let (sample, was_clipped) = match copied {
+                            Copied::No => continue,
+                            Copied::MaskedOut => step.input.cast(centre(), step.output),
+                            Copied::WindowIsEmpty => step.without_answer(centre()),
                         };
                         step.output.store(row, x, sample);
                         clipped += u64::from(was_clipped);
                     }
                 });
             };
-        self.reducer.apply(input, tile, &mut values, buffers, &mut finish);
+        self.reducer.apply(tile, &mut values, buffers, &mut finish);
         clipped
     }
 }
@@ -166,20 +146,19 @@ impl<F: Float> TileKernel for SumKernel<F> {
         }
     }
 
-    fn compute(
-        &self,
-        input: Padded,
-        tile: Tile,
-        scratch: &mut Scratch<F>,
-        output: &StepOutput,
-    ) -> Counts {
-        let padded = with_halo(tile.extent, input.step.size);
-        let may_be_full = !scratch.expects_nan && !input.excludes_any(tile.origin, padded);
-        let clipped = may_be_full
-            .then(|| self.compute_full(input, tile, scratch, output))
-            .flatten()
-            .unwrap_or_else(|| self.compute_normalised(input, tile, scratch, output));
+    fn compute(&self, tile: &Tile, scratch: &mut Scratch<F>) -> Counts {
+        let may_be_full = !scratch.expects_nan && !excludes_any(tile);
+        let full = may_be_full.then(|| self.compute_full(tile, scratch)).flatten();
+        let clipped = full.unwrap_or_else(|| self.compute_normalised(tile, scratch));
         Counts { clipped, ..Counts::default() }
+    }
+}
+
+/// Whether any voxel of the tile's windows is left out. Unlike `may_exclude`, it reads the mask.
+fn excludes_any(tile: &Tile) -> bool {
+    tile.may_exclude() && {
+        let (source, padded) = (tile.padded_rows(), tile.padded_extent());
+        rows(padded).any(|(y, z)| source.set_excluded(y, z, (), &mut vec![(); padded[X]]))
     }
 }
 

@@ -4,9 +4,9 @@
 use super::{Buffers, Emit, Gather, Reducer, fold::AllBits};
 use crate::{
     backend::cpu::{
-        padded::{Columns, Padded},
+        padded::PaddedRows,
         simd::{InstructionSet, dispatch},
-        tiles::{Tile, with_halo},
+        tiles::Tile,
     },
     graph::step::Stencil,
     volume::{Extent, Word, X, Y, Z},
@@ -17,7 +17,7 @@ const PLANES: usize = 8;
 pub struct TwoValued(Reducer<AllBits>);
 
 impl TwoValued {
-    /// None where packing the bits would cost more than it saves.
+    /// Returns `None` where packing the bits would cost more than it saves.
     pub fn new(
         isa: InstructionSet,
         stencil: &Stencil,
@@ -34,36 +34,35 @@ impl TwoValued {
         self.0.buffers()
     }
 
-    /// As `Reducer::apply`. Returns false if there are more than two keys; what it emitted is then
-    /// wrong.
+    /// Like `Reducer::apply`. Returns false if the tile has more than two keys. The rows that were
+    /// emitted are then wrong, and the caller must compute the tile again.
     pub fn apply<K: Word>(
         &self,
-        input: Padded,
-        tile: Tile,
+        tile: &Tile,
         gather: Gather<K>,
         buffers: &mut Buffers<u8>,
         emit: Emit<K>,
     ) -> bool {
         const PROBES: usize = 16;
-        let (isa, padded) = (self.0.isa, with_halo(tile.extent, self.0.window));
+        let (isa, padded, source) = (self.0.isa, tile.padded_extent(), tile.padded_rows());
         let (mut keys, mut seen) = (vec![K::default(); padded[X]], Vec::new());
-        let columns = input.columns(tile.origin[X], padded[X]);
+
         for probe in 0..PROBES {
-            let [y, z] = [(Y, probe), (Z, probe * 5 % PROBES)]
-                .map(|(axis, at)| tile.origin[axis] + at * padded[axis] / PROBES);
-            gather(&columns, y, z, &mut keys);
+            let (y, z) = (probe * padded[Y] / PROBES, probe * 5 % PROBES * padded[Z] / PROBES);
+            gather(&source, y, z, &mut keys);
             add_keys(&mut seen, &keys);
         }
-        // A key that the probes missed is found on the way, and the tile starts again.
+        // If the tile turns out to have a key that the probes missed, it is computed again.
         while seen.len() <= 2 {
             let (known, low, high) = (seen.len(), seen[0], seen[seen.len() - 1]);
             let (mut bits, mut results) = (vec![0u8; padded[X]], vec![low; tile.extent[X]]);
-            // For each y the planes come in order, and each shifts in at the top.
-            let mut pack = |columns: &Columns, y: usize, z: usize, row: &mut [u8]| {
+            // For each y the planes arrive in order, and each plane's bit is shifted in at the top
+            // of the byte.
+            let mut pack = |source: &PaddedRows, y: usize, z: usize, row: &mut [u8]| {
                 let last = z + tile.extent[Z] - 1;
-                for z in if z == tile.origin[Z] { z } else { last }..=last {
+                for z in if z == 0 { z } else { last }..=last {
                     if seen.len() == known {
-                        gather(columns, y, z, &mut keys);
+                        gather(source, y, z, &mut keys);
                         if !dispatch!(isa, _ => shift_in(&mut bits, &keys, [low, high])) {
                             add_keys(&mut seen, &keys);
                         }
@@ -80,8 +79,8 @@ impl TwoValued {
                     emit(y, z, &mut results);
                 }
             };
-            let flat = Tile { extent: [tile.extent[X], tile.extent[Y], 1], ..tile };
-            self.0.apply(input, flat, &mut pack, buffers, &mut unpack);
+            let flat = Tile { extent: [tile.extent[X], tile.extent[Y], 1], ..*tile };
+            self.0.apply(&flat, &mut pack, buffers, &mut unpack);
             if seen.len() == known {
                 return true;
             }
@@ -90,7 +89,7 @@ impl TwoValued {
     }
 }
 
-/// Keeps `seen` in order, and stops at three.
+/// Adds new keys to `seen`, which stays sorted. It stops at three, as that is already too many.
 fn add_keys<K: Word>(seen: &mut Vec<K>, keys: &[K]) {
     for key in keys {
         if seen.len() < 3 && !seen.contains(key) {

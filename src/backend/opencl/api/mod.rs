@@ -1,6 +1,7 @@
-//! Owned OpenCL handles and the 1.2 calls on them.
+//! Owned OpenCL handles, and the OpenCL 1.2 calls on them.
 //!
-//! The wrappers of `opencl3` panic when a release fails, as it does after a device is lost.
+//! The wrappers of `opencl3` are not used, because they panic when a release fails. Releases do
+//! fail after a device is lost.
 
 mod context;
 mod queue;
@@ -22,7 +23,7 @@ use crate::error::{Error, Result};
 
 fn check<T>(doing: &str, result: std::result::Result<T, cl_int>) -> Result<T> {
     result.map_err(|code| {
-        Error::Device(format!("OpenCL failed to {doing}: {} ({code})", error_text(code)))
+        Error::device(format!("OpenCL failed to {doing}: {} ({code})", error_text(code)))
     })
 }
 

@@ -11,45 +11,61 @@ fn wait_list(after: Option<&Event>) -> (cl_uint, *const cl_event) {
     after.map_or((0, ptr::null()), |event| (1, &event.0))
 }
 
+/// Enqueues a copy between a buffer and the host memory at `$start`, which is the box's first byte.
+/// `$linear` and `$rect` are the OpenCL calls for a contiguous copy and for any other.
+macro_rules! enqueue_copy {
+    ($linear:ident, $rect:ident, $queue:expr, $buffer:expr, $start:expr, $box:expr, $after:expr) => {{
+        let (Transfer { host, device, extent }, (count, events)) = ($box, wait_list($after));
+        let ((row, plane), (host_row, host_plane)) = (device.pitches(), host.pitches());
+        match $box.contiguous_bytes() {
+            Some(bytes) => queue::$linear(
+                $queue.0,
+                $buffer.0,
+                CL_FALSE,
+                device.offset(),
+                bytes,
+                $start,
+                count,
+                events,
+            ),
+            None => queue::$rect(
+                $queue.0,
+                $buffer.0,
+                CL_FALSE,
+                device.origin.as_ptr(),
+                [0; 3].as_ptr(),
+                extent.as_ptr(),
+                row,
+                plane,
+                host_row,
+                host_plane,
+                $start,
+                count,
+                events,
+            ),
+        }
+    }};
+}
+
 impl Queue {
     /// Starts a copy to a buffer.
     ///
     /// # Safety
     /// `host` must stay alive and unchanged until the copy is over.
     pub unsafe fn upload(&self, host: &[u8], buffer: &Memory, transfer: Transfer) -> Result<Event> {
-        let Transfer { host: from, device: to, extent } = transfer;
-        let start = host[from.offset()..from.end(extent)].as_ptr().cast();
-        let ((row, plane), (host_row, host_plane)) = (to.pitches(), from.pitches());
+        let start = host[transfer.on_host()].as_ptr().cast();
         // SAFETY: the box lies within `host`, which the caller keeps alive and unchanged; the
         // driver checks the buffer's bounds.
         let started = unsafe {
-            match transfer.contiguous_bytes() {
-                Some(bytes) => queue::enqueue_write_buffer(
-                    self.0,
-                    buffer.0,
-                    CL_FALSE,
-                    to.offset(),
-                    bytes,
-                    start,
-                    0,
-                    ptr::null(),
-                ),
-                None => queue::enqueue_write_buffer_rect(
-                    self.0,
-                    buffer.0,
-                    CL_FALSE,
-                    to.origin.as_ptr(),
-                    [0; 3].as_ptr(),
-                    extent.as_ptr(),
-                    row,
-                    plane,
-                    host_row,
-                    host_plane,
-                    start,
-                    0,
-                    ptr::null(),
-                ),
-            }
+            enqueue_copy!(
+                enqueue_write_buffer,
+                enqueue_write_buffer_rect,
+                self,
+                buffer,
+                start,
+                transfer,
+                None
+            )
         };
         check("upload", started).map(Event)
     }
@@ -66,7 +82,7 @@ impl Queue {
         sample_bytes: usize,
     ) -> Result<Event> {
         let Transfer { host: from, device: to, extent } = transfer;
-        let start = host[from.offset()..from.end(extent)].as_ptr() as *mut c_void;
+        let start = host[transfer.on_host()].as_ptr() as *mut c_void;
         let ([origin, extent], (row, plane)) =
             ([to.origin, extent].map(|[x, y, z]| [x / sample_bytes, y, z]), from.pitches());
         // SAFETY: the box lies within `host`, which the caller keeps alive and unchanged; the
@@ -99,39 +115,19 @@ impl Queue {
         transfer: Transfer,
         after: &Event,
     ) -> Result<Event> {
-        let Transfer { host: to, device: from, extent } = transfer;
-        let start = host[to.offset()..to.end(extent)].as_mut_ptr().cast();
-        let ((row, plane), (host_row, host_plane)) = (from.pitches(), to.pitches());
+        let (start, after) = (host[transfer.on_host()].as_mut_ptr().cast(), Some(after));
         // SAFETY: the box lies within `host`, which the caller keeps alive and untouched; the
         // driver checks the buffer's bounds.
         let started = unsafe {
-            match transfer.contiguous_bytes() {
-                Some(bytes) => queue::enqueue_read_buffer(
-                    self.0,
-                    buffer.0,
-                    CL_FALSE,
-                    from.offset(),
-                    bytes,
-                    start,
-                    1,
-                    &after.0,
-                ),
-                None => queue::enqueue_read_buffer_rect(
-                    self.0,
-                    buffer.0,
-                    CL_FALSE,
-                    from.origin.as_ptr(),
-                    [0; 3].as_ptr(),
-                    extent.as_ptr(),
-                    row,
-                    plane,
-                    host_row,
-                    host_plane,
-                    start,
-                    1,
-                    &after.0,
-                ),
-            }
+            enqueue_copy!(
+                enqueue_read_buffer,
+                enqueue_read_buffer_rect,
+                self,
+                buffer,
+                start,
+                transfer,
+                after
+            )
         };
         check("download", started).map(Event)
     }
@@ -227,7 +223,8 @@ impl Event {
         check("complete its work", event::wait_for_events(&[self.0]))
     }
 
-    /// Nanoseconds on the device's clock. It is an error unless the command has succeeded.
+    /// The time of a moment, in nanoseconds on the device's clock. It fails unless the command has
+    /// succeeded.
     pub fn time(&self, moment: Moment) -> Result<u64> {
         check("confirm its work", event::get_event_profiling_info(self.0, moment as u32))
             .map(u64::from)

@@ -2,9 +2,12 @@
 
 use std::ops::Range;
 
-use crate::volume::Extent;
+use crate::{
+    backend::{cells, index_of},
+    volume::{Extent, X, Y, Z},
+};
 
-/// Where a box starts within a dense array. Along x, everything is in bytes.
+/// Where a box starts within a dense array. In a `Transfer`, everything along x is in bytes.
 #[derive(Clone, Copy)]
 pub struct Corner {
     pub origin: Extent,
@@ -13,17 +16,11 @@ pub struct Corner {
 
 impl Corner {
     pub(super) fn offset(self) -> usize {
-        (self.origin[2] * self.array[1] + self.origin[1]) * self.array[0] + self.origin[0]
+        index_of(self.origin, self.array)
     }
 
     pub(super) fn pitches(self) -> (usize, usize) {
-        (self.array[0], self.array[0] * self.array[1])
-    }
-
-    pub(super) fn end(self, extent: Extent) -> usize {
-        Self { origin: std::array::from_fn(|axis| self.origin[axis] + extent[axis] - 1), ..self }
-            .offset()
-            + 1
+        (self.array[X], self.array[X] * self.array[Y])
     }
 }
 
@@ -36,29 +33,36 @@ pub struct Transfer {
 }
 
 impl Transfer {
-    pub fn linear(bytes: usize) -> Self {
-        let region = Corner { origin: [0; 3], array: [bytes, 1, 1] };
-        Self { host: region, device: region, extent: region.array }
+    /// Converts corners and an extent that are given in samples.
+    pub fn new(host: Corner, device: Corner, extent: Extent, sample_bytes: usize) -> Self {
+        let in_bytes = |[x, y, z]: Extent| [x * sample_bytes, y, z];
+        let corner = |it: Corner| Corner { origin: in_bytes(it.origin), array: in_bytes(it.array) };
+        Self { host: corner(host), device: corner(device), extent: in_bytes(extent) }
     }
 
-    /// The transfers that pack `ranges` of a device's `array` without gaps on the host. A sample
-    /// has `bytes`.
+    pub fn linear(bytes: usize) -> Self {
+        let corner = Corner { origin: [0; 3], array: [bytes, 1, 1] };
+        Self { host: corner, device: corner, extent: corner.array }
+    }
+
+    /// The transfers that pack `ranges` of a device's `array` without gaps on the host. `bytes` is
+    /// the size of a sample.
     pub fn gathering(ranges: &[Vec<Range<usize>>; 3], array: Extent, bytes: usize) -> Vec<Self> {
-        let in_bytes = |[x, y, z]: Extent| [x * bytes, y, z];
         let length = |ranges: &[Range<usize>]| ranges.iter().map(Range::len).sum();
-        let region = |origin, array| Corner { origin: in_bytes(origin), array: in_bytes(array) };
-        let [xs, ys, zs] = ranges.each_ref().map(Vec::len);
-        let transfer = |number: usize| {
-            let picks = [number % xs, number / xs % ys, number / (xs * ys)];
-            let picked = [0, 1, 2].map(|axis| &ranges[axis][picks[axis]]);
-            let before = [0, 1, 2].map(|axis| length(&ranges[axis][..picks[axis]]));
-            Self {
-                host: region(before, ranges.each_ref().map(|ranges| length(ranges))),
-                device: region(picked.map(|range| range.start), array),
-                extent: in_bytes(picked.map(Range::len)),
-            }
+        let transfer = |picks: Extent| {
+            let picked = [X, Y, Z].map(|axis| &ranges[axis][picks[axis]]);
+            let origin = [X, Y, Z].map(|axis| length(&ranges[axis][..picks[axis]]));
+            let host = Corner { origin, array: ranges.each_ref().map(|ranges| length(ranges)) };
+            let device = Corner { origin: picked.map(|range| range.start), array };
+            Self::new(host, device, picked.map(Range::len), bytes)
         };
-        (0..xs * ys * zs).map(transfer).collect()
+        cells(ranges.each_ref().map(Vec::len)).map(transfer).collect()
+    }
+
+    /// The bytes of the host's array from the first of the box to its last.
+    pub(super) fn on_host(self) -> Range<usize> {
+        let last = [X, Y, Z].map(|axis| self.host.origin[axis] + self.extent[axis] - 1);
+        self.host.offset()..index_of(last, self.host.array) + 1
     }
 
     /// The length of the transfer if it is contiguous on both sides, which drivers copy fastest.

@@ -2,7 +2,7 @@
 
 use std::f64::consts::LOG2_E;
 
-use super::{Cost, Draft, Launch, Scratch, group_size, local_bytes, source::KernelSource};
+use super::{Cost, FIRST_VALUES, Launch, OpenClMethod, group_size, local_bytes};
 use crate::{
     backend::opencl::{control::VOLUME_AT, device::DeviceInfo},
     graph::{
@@ -12,12 +12,12 @@ use crate::{
     volume::{X, Y, Z, voxel_count},
 };
 
-/// The outputs of a work item along y and z: the most whose columns of patches fit in registers,
-/// and whose sums fit in local memory.
+/// The outputs of a work item along y and z. It takes the most for which the columns of the patches
+/// fit in registers, and the sums fit in local memory.
 fn item_shape(mean: &AdaptiveMean, float_bytes: usize, most_outputs: usize) -> [usize; 2] {
     const COLUMN_BYTES: usize = 200;
     let [_, height, depth] = mean.patch;
-    // A flat window may well be that of a single slice.
+    // With a flat window the input may be a single slice, so items stay one plane deep.
     let shapes: &[[usize; 2]] = if mean.size()[Z] == 1 {
         &[[8, 1], [4, 1], [2, 1]]
     } else {
@@ -29,25 +29,25 @@ fn item_shape(mean: &AdaptiveMean, float_bytes: usize, most_outputs: usize) -> [
     shapes.iter().copied().find(fits).unwrap_or([1, 1])
 }
 
-/// None if the device's groups are narrower than a patch.
-pub fn draft(
+/// Returns `None` if the device's groups are narrower than a patch.
+pub fn set_up(
+    method: &mut OpenClMethod,
     step: &Step,
     mean: &AdaptiveMean,
     device: &DeviceInfo,
-    source: KernelSource,
-) -> Option<Draft> {
+) -> Option<()> {
     const LONGEST_SUM: usize = 4096;
     let (float, offsets) = (step.input.working_float(), voxel_count(mean.search));
     let operations = offsets * (6 + 3 * mean.patch.iter().sum::<usize>());
     let nanoseconds = 2.5e-5 * (operations * float.bytes() / 4) as f64;
-    let mut draft = Draft::new(mean.name(), source);
-    (draft.work, draft.cost) = (float, Cost { nanoseconds, build_seconds: 1.0 });
+    (method.name, method.source.work) = (mean.name(), float);
+    method.cost = Cost { nanoseconds, build_seconds: 1.0 };
 
     let copies = Tuning { scale: 0.0, limit: 0.0, allowance: 0.0, steepness: 0.0 };
     let tunings = (0..mean.noise.len()).map(|volume| mean.tuning(float, volume).unwrap_or(copies));
-    draft.push_numbers("TUNING_AT", &Vec::from_iter(tunings.flat_map(Tuning::to_array)));
-    draft.push_numbers("FALLOFF_AT", &mean.falloff.map(|it| -LOG2_E * it));
-    draft.push_numbers("FILL_AT", &[step.fill.to_f64()]);
+    method.push_numbers("TUNING_AT", &Vec::from_iter(tunings.flat_map(Tuning::to_array)));
+    method.push_numbers("FALLOFF_AT", &mean.falloff.map(|it| -LOG2_E * it));
+    method.push_numbers("FILL_AT", &[step.fill.to_f64()]);
 
     let items = group_size(device).min(128);
     let group = [items.min(64), items.div_ceil(64), 1];
@@ -56,24 +56,20 @@ pub fn draft(
     let [rows, planes] = item_shape(mean, float.bytes(), most_outputs);
     let tile = [group[X].checked_sub(mean.patch[X])? + 1, group[Y] * rows, planes];
     let halo = step.size.map(|width| width - 1);
-    let mean_of = |kernel, cost| Launch { kernel, beyond_output: [0; 3], tile, group, cost };
-    draft.launches.push(Launch::plain("scale_values", device, [1; 3], halo, 20));
-    draft.launches.push(mean_of("mean_of_all", operations));
+    let mean_of = |kernel, cost| Launch::tiled(kernel, tile, group, cost);
+    method.launches.push(Launch::plain("scale_values", device, [1; 3], halo, 20));
+    method.launches.push(mean_of("mean_of_all", operations));
     if step.may_omit() || step.input.is_float() {
-        draft.launches.push(mean_of("mean_of_valid", 2 * operations));
+        method.launches.push(mean_of("mean_of_valid", 2 * operations));
     }
     if step.omits_nan() && mean.patch != [1; 3] {
         let cost = 4 * offsets * voxel_count(mean.patch);
-        draft.launches.push(Launch::plain("fill_holes", device, [1; 3], [0; 3], cost));
+        method.launches.push(Launch::plain("fill_holes", device, [1; 3], [0; 3], cost));
     }
-    draft.scratch = Scratch {
-        used: [true, false, false, false],
-        element_bytes: float.bytes(),
-        extra_planes: halo[Z] + planes - 1,
-        bricks: None,
-    };
+    method.scratch.used[FIRST_VALUES] = true;
+    method.scratch.extra_planes = halo[Z] + planes - 1;
 
-    let source = &mut draft.source;
+    let source = &mut method.source;
     source.per_axis("PATCH", mean.patch);
     source.per_axis("SEARCH", mean.search);
     source.per_axis("ITEM", [1, rows, planes]);
@@ -85,5 +81,5 @@ pub fn draft(
     source.define("PERIOD", mean.noise.len());
     source.define("VOLUME_AT", VOLUME_AT);
     source.include(include_str!("../../../../kernels/adaptive.cl"));
-    Some(draft)
+    Some(())
 }

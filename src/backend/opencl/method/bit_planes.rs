@@ -1,10 +1,8 @@
 //! Chooses the tile for bit-sliced radix selection, and sets up `bit_planes.cl`.
 
+use super::{Launch, OpenClMethod, group_size, local_bytes};
 use crate::{
-    backend::opencl::{
-        device::DeviceInfo,
-        method::{Draft, Launch, group_size, local_bytes},
-    },
+    backend::opencl::device::DeviceInfo,
     graph::{
         footprint::Footprint,
         step::{Selection, Step},
@@ -73,7 +71,7 @@ impl Patch {
         bits.min(24) * (3 * self.window_words() + 10) + transposing / self.outputs()
     }
 
-    /// For each output, on an H100.
+    /// The time for each output on an H100.
     pub fn nanoseconds(self, step: &Step, selection: &Selection) -> f64 {
         let picks = 1 + usize::from(selection.averages_middle());
         // More words take more registers, which leaves fewer work items running.
@@ -82,18 +80,18 @@ impl Patch {
         0.004 + per_operation * (picks * self.cost(step.input.bits())) as f64
     }
 
-    pub fn add_to(self, draft: &mut Draft, footprint: &Footprint, device: &DeviceInfo) {
-        draft.name = "bit planes";
-        draft.source.define("MASKS_AT", draft.table.len());
+    pub fn add_to(self, method: &mut OpenClMethod, footprint: &Footprint, device: &DeviceInfo) {
+        method.name = "bit planes";
+        method.source.define("MASKS_AT", method.table.len());
         for output in 0..self.tile[Y] * self.tile[Z] {
             let mut masks = vec![0; self.window_words()];
             for [x, y, z] in footprint.cells() {
                 let cell = (z + output / self.tile[Y]) * self.height() + y + output % self.tile[Y];
                 masks[x * self.words() + cell / 32] |= 1 << (cell % 32);
             }
-            draft.table.extend(masks);
+            method.table.extend(masks);
         }
-        let source = &mut draft.source;
+        let source = &mut method.source;
         source.per_axis("TILE", self.tile);
         source.define("WORDS", self.words());
         source.define("GROUP_SIZE", self.items);
@@ -103,13 +101,7 @@ impl Patch {
         source.define("ADDERS", (self.window_words() * 9 / 20).saturating_sub(3));
         source.flag("TAKES_PTX", device.platform == "NVIDIA CUDA");
         source.include(include_str!("../../../../kernels/bit_planes.cl"));
-        let (tile, group) = (self.tile, [self.items, 1, 1]);
-        draft.launches.push(Launch {
-            kernel: "select_by_bit_planes",
-            beyond_output: [0; 3],
-            tile,
-            group,
-            cost: 2 * self.cost(32),
-        });
+        let (group, cost) = ([self.items, 1, 1], 2 * self.cost(32));
+        method.launches.push(Launch::tiled("select_by_bit_planes", self.tile, group, cost));
     }
 }

@@ -1,17 +1,16 @@
 //! Sets up `brick_sort.cl`: the radix sort that gives the sweeps their lists.
 
+use super::{Launch, OpenClMethod, group_size, local_bytes};
 use crate::{
-    backend::opencl::{
-        device::DeviceInfo,
-        method::{Draft, Launch, group_size, local_bytes},
-    },
+    backend::opencl::device::DeviceInfo,
     volume::{Extent, X, Y, Z, voxel_count},
 };
 
 /// The voxels that a sweep's work item reads at once.
 const STRETCH: usize = 16;
 const SORTER_VOXELS: usize = 15;
-/// The outputs of a brick along an axis. With the widest halo, a coordinate still fits nine bits.
+/// The most outputs of a brick along an axis. With the widest halo, a coordinate still fits nine
+/// bits.
 const LONGEST: usize = 256;
 
 #[derive(Clone, Copy)]
@@ -40,7 +39,8 @@ impl Bricks {
         best.expect("a tile is a brick")
     }
 
-    /// For each output: sorting, and picking each tile's voxels from its brick's list.
+    /// The time for each output to sort the bricks, and to pick each tile's voxels from its brick's
+    /// list.
     pub fn nanoseconds(self, tile: Extent) -> f64 {
         // Only the first round reads the keys in their own order.
         let sorting = (0.0175 * self.rounds as f64 - 0.0065) / voxel_count(self.extent) as f64;
@@ -48,7 +48,7 @@ impl Bricks {
         self.listed(self.extent) as f64 * (sorting + picking)
     }
 
-    /// The room for each list of a block.
+    /// The length that is reserved for each brick's list in a block of these outputs.
     pub fn listed(self, outputs: Extent) -> usize {
         let padded = [X, Y, Z].map(|it| self.extent[it].min(outputs[it]) + self.window[it] - 1);
         voxel_count(padded).next_multiple_of(STRETCH)
@@ -59,25 +59,27 @@ impl Bricks {
         (self.listed(self.extent) >> 14).next_power_of_two().min(self.extent[X])
     }
 
-    /// The sorted lists of a block; and the sort's other arrays, which make way for the answers.
+    /// The bytes of two buffers: the sorted lists of a block, and the sort's other arrays. The
+    /// answers later overwrite the second.
     pub fn scratch_bytes(self, outputs: Extent) -> [usize; 2] {
         let bricks = voxel_count([X, Y, Z].map(|axis| outputs[axis].div_ceil(self.extent[axis])));
         let (listed, counts) = (bricks * self.listed(outputs), bricks * self.spans() * 256);
         [4 * listed, (5 * listed + 4 * counts).max(4 * self.picks * voxel_count(outputs))]
     }
 
-    pub(super) fn add_to(self, draft: &mut Draft, device: &DeviceInfo) {
-        let room = local_bytes(device).saturating_sub(1024) / (4 * SORTER_VOXELS + 40);
-        let sorters = group_size(device).min(1 << room.max(32).ilog2());
-        draft.scratch.bricks = Some(self);
-        let source = &mut draft.source;
+    pub(super) fn add_to(self, method: &mut OpenClMethod, device: &DeviceInfo) {
+        let fitting = local_bytes(device).saturating_sub(1024) / (4 * SORTER_VOXELS + 40);
+        let sorters = group_size(device).min(1 << fitting.max(32).ilog2());
+        method.scratch.bricks = Some(self);
+        let source = &mut method.source;
         source.per_axis("BRICK", self.extent);
         source.define("SPANS", self.spans());
         source.define("SORTERS", sorters);
         source.define("SORTER_VOXELS", SORTER_VOXELS);
         source.define("STRETCH", STRETCH);
         source.include(include_str!("../../../../kernels/brick_sort.cl"));
-        // A brick's spans lie side by side along x, and a brick that is cut short has them all too.
+        // A brick's spans lie side by side along x. A brick at the block's edge is smaller, but has
+        // as many spans.
         let [width, height, depth] = self.extent;
         let tile = [width / self.spans(), height, depth];
         let round = ["count_bytes", "scatter_by_bytes"].map(|kernel| Launch {
@@ -87,6 +89,6 @@ impl Bricks {
             group: [sorters, 1, 1],
             cost: 200 * self.listed(self.extent) / voxel_count(self.extent),
         });
-        draft.launches.extend(round.repeat(self.rounds));
+        method.launches.extend(round.repeat(self.rounds));
     }
 }

@@ -1,18 +1,18 @@
-//! Sets up `chords.cl`, and spells out its work for one row.
+//! Sets up `chords.cl`, and prints its work for one row as source.
 
-use super::{Draft, Launch, group_size, local_bytes};
+use super::{FIRST_VALIDITY, Launch, OpenClMethod, SECOND_VALIDITY, group_size, local_bytes};
 use crate::{
     backend::opencl::device::DeviceInfo,
     graph::chords::{Chords, Placed, Total},
     volume::{X, Y},
 };
 
-pub fn add_to(draft: &mut Draft, chords: &Chords, device: &DeviceInfo) {
+pub fn add_to(method: &mut OpenClMethod, chords: &Chords, device: &DeviceInfo) {
     // Terms run a little faster when spelled out than from a list, but more take seconds to
     // compile.
     const MOST_SPELLED: usize = 600;
     let (size, items) = (chords.footprint.size(), group_size(device).min(128));
-    let (columns, bytes) = (items + size[X] - 1, draft.work.bytes());
+    let (columns, bytes) = (items + size[X] - 1, method.source.work.bytes());
     let held = (local_bytes(device) / (columns * bytes)).clamp(1, chords.count());
     let (rounds, operations) = (chords.rounds(held), chords.operations());
 
@@ -32,21 +32,16 @@ pub fn add_to(draft: &mut Draft, chords: &Chords, device: &DeviceInfo) {
     }
     // Longer strips would repeat fewer rows, but leave too few groups to fill a device.
     let rows = (5 * (size[Y] - 1)).max(16);
-    let source = &mut draft.source;
+    let source = &mut method.source;
     source.define("ROUNDS", text);
     source.define("LISTED", listed.iter().map(|offset| format!("{offset}, ")).collect::<String>());
     source.define("GROUP_X", items);
     source.define("STRIP_ROWS", rows);
     source.define("HELD_CHORDS", rounds[0].chords.len());
     source.include(include_str!("../../../../kernels/chords.cl"));
-    draft.scratch.used[3] = draft.scratch.used[1];
-    draft.launches.push(Launch {
-        kernel: "fold_chords",
-        beyond_output: [0; 3],
-        tile: [items, rows, 1],
-        group: [items, 1, 1],
-        cost: 20 + 6 * operations,
-    });
+    method.scratch.used[SECOND_VALIDITY] = method.scratch.used[FIRST_VALIDITY];
+    let cost = 20 + 6 * operations;
+    method.launches.push(Launch::tiled("fold_chords", [items, rows, 1], [items, 1, 1], cost));
 }
 
 fn calls(name: &str, arguments: impl Iterator<Item = usize>) -> String {

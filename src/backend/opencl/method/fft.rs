@@ -2,26 +2,27 @@
 
 use std::f64::consts::TAU;
 
-use super::{Cost, Draft, Launch, group_size, local_bytes, source::KernelSource};
+use super::{Cost, Launch, OpenClMethod, group_size, local_bytes};
 use crate::{
     backend::{
         fft::{
-            HEADROOM, HUGE, LINES_PER_LONE, LONE, OVERFLOW_MARGIN, Run, may_be_huge, runs, unit,
+            HEADROOM, HUGE, LINES_PER_LONE, LONE, OVERFLOW_MARGIN, Run, convolution, may_be_huge,
+            runs, unit,
         },
         opencl::{
             control::{COUNT_FFT_PEAK, tile_words},
             device::DeviceInfo,
         },
     },
-    graph::{border::Border, step::Step, tiling::Tiling, weights::Weights},
+    graph::{border::Border, step::Step, tiling::Tiling},
     plan::AxisMap,
     volume::{Extent, Number, X, Y, Z},
 };
 
-const MENDED_ROWS: usize = 16;
+const SPECIAL_ROWS: usize = 16;
 const SEGMENTS: usize = 4;
 
-pub fn cost(step: &Step, tiling: Tiling) -> Cost {
+fn cost(step: &Step, tiling: Tiling) -> Cost {
     let (planes, words) = (step.size[Z] as f64, step.input.working_float().bytes() as f64 / 4.0);
     let per_point = 0.05 + 0.008 * planes.log2().min(2.0) + 0.00005 * planes;
     Cost { nanoseconds: words * tiling.points_per_output * per_point, build_seconds: 3.5 }
@@ -30,16 +31,17 @@ pub fn cost(step: &Step, tiling: Tiling) -> Cost {
 /// The memory that the FFT takes.
 #[derive(Clone, Copy)]
 pub struct FftMemory {
-    /// The bytes for each plane of each tile: a spectrum, one of its markers, and a survey.
+    /// The bytes for each plane of each tile: its spectrum, the spectrum of its markers, and its
+    /// `ClassifiedPlane`.
     per_plane: [usize; 3],
     depth: usize,
 }
 
 impl FftMemory {
     pub fn scratch_bytes(&self, tiles: [usize; 2], depth: usize) -> [usize; 4] {
-        let [a, b, c] =
-            self.per_plane.map(|it| it * tiles[X] * tiles[Y] * (depth + self.depth - 1));
-        [a, b, c, 0]
+        let planes = tiles[X] * tiles[Y] * (depth + self.depth - 1);
+        let [spectra, marker_spectra, classified] = self.per_plane.map(|bytes| bytes * planes);
+        [spectra, marker_spectra, classified, 0]
     }
 
     /// The kernel's spectra, which last from block to block.
@@ -60,25 +62,25 @@ pub fn range(launch: &Launch, maps: [&AxisMap; 3], is_first_block: bool) -> Opti
 
 /// `PASS(span, radix)` for each pass of a forward transform.
 fn passes(length: usize) -> Vec<String> {
-    let radix = |span: usize| match span {
-        16 => 4,
-        _ => [8, 4, 2, 3, 5]
-            .into_iter()
-            .find(|&it| span.is_multiple_of(it))
-            .expect("no greater factor"),
+    let radix = |span: usize| {
+        let greatest = [8, 4, 2, 3, 5].into_iter().find(|&it| span.is_multiple_of(it));
+        if span == 16 { 4 } else { greatest.expect("no greater factor") }
     };
     let spans =
         std::iter::successors(Some(length), |&it| Some(it / radix(it)).filter(|&it| it > 1));
     spans.map(|span| format!("PASS({span}, {})", radix(span))).collect()
 }
 
-/// None if the device's local memory cannot hold a line.
-pub fn draft(
+/// Returns `None`, and leaves `method` as it was, if the step is no convolution, if the `direct` sum
+/// is cheaper, or if the device's local memory cannot hold a line.
+pub fn set_up(
+    method: &mut OpenClMethod,
     step: &Step,
-    (weights, tiling): (&Weights, Tiling),
+    direct: Cost,
     device: &DeviceInfo,
-    source: KernelSource,
-) -> Option<Draft> {
+) -> Option<()> {
+    let (weights, tiling) =
+        convolution(step).filter(|&(_, it)| cost(step, it).nanoseconds < direct.nanoseconds)?;
     let (Tiling { outputs, lengths, .. }, work) = (tiling, step.input.working_float());
     let line_bytes = 2 * work.bytes() * lengths[X].max(lengths[Y]);
     let lines = [16, 8, 4, 2, 1].into_iter().find(|&lines| {
@@ -86,50 +88,51 @@ pub fn draft(
     })?;
     let group = group_size(device);
     let stretch = if step.size[Z] > 24 && work.bytes() == 4 { 16 } else { 8 };
-    // A slab is about as deep as its halo, or as 32 planes. More than 4 would exhaust the
-    // registers.
+    // A slab is about as deep as its halo, and at least 32 planes. More than 4 stretches would
+    // exhaust the registers.
     let stretches = (step.size[Z] - 1).max(32).div_ceil(stretch).min(group.div_ceil(32)).min(4);
     let frequencies = group.min(32);
 
-    let mut draft = Draft::new("FFT", source);
-    (draft.work, draft.cost) = (work, cost(step, tiling));
-    // These come first, as they are read in pairs that must be aligned.
+    (method.name, method.source.work, method.cost) = ("FFT", work, cost(step, tiling));
+    // The twiddle factors come first in the table, because they are read in pairs that must be
+    // aligned.
     for (name, length) in [("X", lengths[X]), ("Y", lengths[Y])] {
         let angles = (0..length).map(|turn| -TAU * turn as f64 / length as f64);
         let roots: Vec<_> = angles.flat_map(|angle| [angle.cos(), angle.sin()]).collect();
-        draft.push_numbers(&format!("TWIDDLES_{name}_AT"), &roots);
+        method.push_numbers(&format!("TWIDDLES_{name}_AT"), &roots);
         let mut passes = passes(length);
-        draft.source.define(format!("LENGTH_{name}"), length);
-        draft.source.define(format!("PASSES_{name}"), passes.join(" "));
+        method.source.define(format!("LENGTH_{name}"), length);
+        method.source.define(format!("PASSES_{name}"), passes.join(" "));
         passes.reverse();
-        draft.source.define(format!("REVERSED_{name}"), passes.join(" "));
+        method.source.define(format!("REVERSED_{name}"), passes.join(" "));
     }
-    draft.push_numbers("FACTORS_AT", &[1.0 / tiling.points() as f64, unit(weights)]);
-    draft.push_numbers("FILL_AT", &[step.fill.to_f64()]);
-    draft.push_numbers("MARGIN_AT", &[1.0 - OVERFLOW_MARGIN]);
-    draft.push_numbers("WEIGHTS_AT", &weights.values);
+    method.push_numbers("FACTORS_AT", &[1.0 / tiling.points() as f64, unit(weights)]);
+    method.push_numbers("FILL_AT", &[step.fill.to_f64()]);
+    method.push_numbers("MARGIN_AT", &[1.0 - OVERFLOW_MARGIN]);
+    method.push_numbers("WEIGHTS_AT", &weights.values);
 
-    // As survey.cl lays it out: some numbers, the lines, the bits of rows, and seven masks.
+    // The size of a `ClassifiedPlane` in classify.cl: some numbers, the lines, the bits of rows,
+    // and seven masks.
     let [width, height] = [X, Y].map(|axis| outputs[axis] + step.size[axis] - 1);
     let row_words = width.div_ceil(32) + 1;
     let line_words = work.bytes();
-    let survey_words = (16
+    let classified_words = (16
         + SEGMENTS * width * line_words
         + (row_words + 1) * (height / 32 + 1)
         + 7 * height * row_words)
         .next_multiple_of(2);
     let runs = if may_be_huge(step) { runs(weights) } else { Default::default() };
     for (name, runs) in ["POSITIVE_AT", "NEGATIVE_AT", "NONZERO_AT"].into_iter().zip(&runs) {
-        draft.source.define(name, draft.table.len());
+        method.source.define(name, method.table.len());
         let rows = step.size[Y] * step.size[Z];
         let row_of = |run: &Run| usize::from(run.z) * step.size[Y] + usize::from(run.y);
         let first = |row| rows + 1 + runs.partition_point(|run| row_of(run) < row);
-        draft.table.extend((0..=rows).map(|row| first(row) as u32));
-        draft.table.extend(runs.iter().map(|run| u32::from(run.x) | u32::from(run.length) << 8));
+        method.table.extend((0..=rows).map(|row| first(row) as u32));
+        method.table.extend(runs.iter().map(|run| u32::from(run.x) | u32::from(run.length) << 8));
     }
 
     let bits = |number: f64| work.encode(Number::Float(number)).0;
-    let source = &mut draft.source;
+    let source = &mut method.source;
     source.flag("MAY_BE_HUGE", may_be_huge(step));
     source.flag("REPEATS_EDGES", step.border == Border::Nearest);
     source.raw("HUGE_BITS", work, bits(HUGE));
@@ -141,12 +144,12 @@ pub fn draft(
         ("HALF", tiling.half()),
         ("TILE_WORDS_X", tile_words(tiling, X)),
         ("TILE_WORDS_Y", tile_words(tiling, Y)),
-        ("SURVEY_WORDS", survey_words),
+        ("CLASSIFIED_WORDS", classified_words),
         ("SEGMENTS", SEGMENTS),
         ("LONE", LONE),
         ("LINES_PER_LONE", LINES_PER_LONE),
         ("COUNT_FFT_PEAK", COUNT_FFT_PEAK),
-        ("MENDED_ROWS", MENDED_ROWS),
+        ("SPECIAL_ROWS", SPECIAL_ROWS),
         ("LINES", lines),
         ("FREQUENCIES", frequencies),
         ("STRETCHES", stretches),
@@ -154,10 +157,11 @@ pub fn draft(
     ] {
         source.define(name, value);
     }
-    source.include(include_str!("../../../../kernels/survey.cl"));
+    source.include(include_str!("../../../../kernels/classify.cl"));
     source.include(include_str!("../../../../kernels/fft.cl"));
 
-    // Each launch has `groups` for every plane of every tile. Costs are those of a group.
+    // Each launch has `groups` groups for every plane of every tile. Each cost is that of one
+    // group.
     let (halo, taps) = (step.size[Z] - 1, weights.values.len());
     let launch = |kernel, groups: usize, halo, cost| Launch {
         kernel,
@@ -172,7 +176,7 @@ pub fn draft(
     let plain = |kernel, items: usize, halo, cost| {
         launch(kernel, items.div_ceil(group), halo, group * cost)
     };
-    draft.launches.extend([
+    method.launches.extend([
         transform("kernel_rows", lengths[Y], halo),
         transform("kernel_columns", lengths[X], halo),
         plain("find_peaks", SEGMENTS * width, halo, 10 * height),
@@ -184,19 +188,24 @@ pub fn draft(
     if halo > 0 {
         let groups = tiling.points() / frequencies;
         let sum = launch("sum_along_z", groups, 0, 4096 * frequencies * halo);
-        draft.launches.push(Launch { group: [frequencies * stretches, 1, 1], ..sum });
-        draft.launches.push(transform("inverse_columns", lengths[X], 0));
+        method.launches.push(Launch { group: [frequencies * stretches, 1, 1], ..sum });
+        method.launches.push(transform("inverse_columns", lengths[X], 0));
     }
-    let mended = MENDED_ROWS * (50 + 20 * step.size[Z] + taps / 256);
-    draft.launches.extend([
+    let special_cost = SPECIAL_ROWS * (50 + 20 * step.size[Z] + taps / 256);
+    method.launches.extend([
         transform("inverse_rows", tiling.half(), 0),
         plain("dilate", outputs[Y] * outputs[X].div_ceil(32), 0, 500 + 8 * runs[2].len()),
-        plain("mend", outputs[X] * outputs[Y].div_ceil(MENDED_ROWS), 0, mended),
+        plain(
+            "add_special_values",
+            outputs[X] * outputs[Y].div_ceil(SPECIAL_ROWS),
+            0,
+            special_cost,
+        ),
     ]);
 
     let spectrum = 2 * work.bytes() * tiling.points();
     let markers = if may_be_huge(step) { spectrum } else { 0 };
-    let per_plane = [spectrum, markers, survey_words * size_of::<u32>()];
-    draft.fft = Some(FftMemory { per_plane, depth: step.size[Z] });
-    Some(draft)
+    let per_plane = [spectrum, markers, classified_words * size_of::<u32>()];
+    method.fft = Some(FftMemory { per_plane, depth: step.size[Z] });
+    Some(())
 }

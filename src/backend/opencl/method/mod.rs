@@ -16,11 +16,11 @@ mod sweep;
 use self::{bricks::Bricks, fft::FftMemory, source::KernelSource};
 use super::device::{DeviceInfo, OpenDevice};
 use crate::{
-    backend::fft::convolution,
-    error::{Error, Result},
+    backend::cells,
+    error::Result,
     graph::step::{Step, Work},
-    plan::{AxisMap, spans},
-    volume::{Extent, Number, SampleType, X, Y, Z, voxel_count},
+    plan::AxisMap,
+    volume::{Extent, Number, X, Y, Z, voxel_count},
 };
 
 /// One kernel over a step's whole output.
@@ -30,7 +30,7 @@ pub struct Launch {
 
     /// How far the kernel's range exceeds the output.
     beyond_output: Extent,
-    /// The part of that range that one group covers.
+    /// The part of the kernel's range that one group covers.
     tile: Extent,
     group: Extent,
     /// Roughly the operations for one voxel.
@@ -38,6 +38,10 @@ pub struct Launch {
 }
 
 impl Launch {
+    /// A launch over exactly the outputs, in which each group takes one `tile`.
+    fn tiled(kernel: &'static str, tile: Extent, group: Extent, cost: usize) -> Self {
+        Self { kernel, beyond_output: [0; 3], tile, group, cost }
+    }
     /// A launch in which each work item takes `per_item` voxels.
     fn plain(
         kernel: &'static str,
@@ -48,13 +52,8 @@ impl Launch {
     ) -> Self {
         let items = group_size(device).min(128);
         let group = [items.min(32), items.div_ceil(32), 1];
-        Self {
-            kernel,
-            beyond_output,
-            tile: std::array::from_fn(|axis| group[axis] * per_item[axis]),
-            group,
-            cost,
-        }
+        let tile = [X, Y, Z].map(|axis| group[axis] * per_item[axis]);
+        Self { kernel, beyond_output, tile, group, cost }
     }
 
     /// Splits the launch, and gives each part's offset, work items and group. Display drivers reset
@@ -69,23 +68,17 @@ impl Launch {
         let groups = [X, Y, Z]
             .map(|axis| (outputs[axis] + self.beyond_output[axis]).div_ceil(self.tile[axis]));
         let mut allowed = most_operations / (self.cost * voxel_count(self.tile)).max(1);
-        let [xs, ys, zs] = groups.map(|count| {
+        let per_part = groups.map(|count| {
             let taken = allowed.clamp(1, count.min(MOST_GROUPS_ON_AN_AXIS));
             allowed /= taken;
-            spans(0..count, taken)
+            taken
         });
-        let rows = zs.flat_map(move |z| ys.clone().map(move |y| (y, z.clone())));
-        rows.flat_map(move |(y, z)| xs.clone().map(move |x| [x, y.clone(), z.clone()])).map(
-            move |part| {
-                let in_items =
-                    |groups: Extent| std::array::from_fn(|axis| groups[axis] * self.group[axis]);
-                [
-                    in_items(part.each_ref().map(|range| range.start)),
-                    in_items(part.map(|range| range.len())),
-                    self.group,
-                ]
-            },
-        )
+        let in_items = move |groups: Extent| [X, Y, Z].map(|axis| groups[axis] * self.group[axis]);
+        cells([X, Y, Z].map(|axis| groups[axis].div_ceil(per_part[axis]))).map(move |part| {
+            let first = [X, Y, Z].map(|axis| part[axis] * per_part[axis]);
+            let taken = [X, Y, Z].map(|axis| per_part[axis].min(groups[axis] - first[axis]));
+            [in_items(first), in_items(taken), self.group]
+        })
     }
 }
 
@@ -102,100 +95,77 @@ fn local_bytes(device: &DeviceInfo) -> usize {
     device.local_memory.min(48 << 10).saturating_sub(256)
 }
 
-fn too_small(device: &DeviceInfo) -> Error {
-    Error::Device(format!("{} is too small for this filter; use --device cpu", device.label()))
-}
+const TOO_SMALL: &str = "is too small for this filter";
 
-/// The scratch buffers of a step: the values and validity after the first pass, then the second.
+// The four scratch buffers, in the order of the kernels' parameters in block.cl.
+const FIRST_VALUES: usize = 0;
+const FIRST_VALIDITY: usize = 1;
+const SECOND_VALUES: usize = 2;
+pub const SECOND_VALIDITY: usize = 3;
+
+/// What a step needs of the scratch buffers.
 #[derive(Clone, Copy, Default)]
 struct Scratch {
     used: [bool; 4],
-    element_bytes: usize,
     /// How many more planes than the output the first pass leaves.
     extra_planes: usize,
     /// A sweep sorts in the buffers of the second pass.
     bricks: Option<Bricks>,
 }
 
-/// Roughly what a method takes on an H100.
+/// Roughly the time that a method takes on an H100.
 #[derive(Clone, Copy)]
 pub struct Cost {
-    /// For each output.
+    /// The time for each output.
     pub nanoseconds: f64,
-    /// For a driver that has not cached it.
+    /// The time to compile the program, if the driver has not cached it.
     pub build_seconds: f64,
 }
 
-/// An `OpenClMethod` under construction.
-struct Draft {
-    cost: Cost,
-    name: &'static str,
-    source: KernelSource,
-    work: SampleType,
-    table: Vec<u32>,
-    launches: Vec<Launch>,
-    scratch: Scratch,
-    fft: Option<FftMemory>,
-}
-
-impl Draft {
-    fn new(name: &'static str, source: KernelSource) -> Self {
-        let scratch = Scratch::default();
-        Self {
-            name,
-            source,
-            // As for a step that only moves its voxels.
-            cost: Cost { nanoseconds: 0.004, build_seconds: 0.2 },
-            work: SampleType::U32,
-            table: Vec::new(),
-            launches: Vec::new(),
-            scratch,
-            fft: None,
-        }
-    }
-
-    /// Appends numbers of type `work` to the table, and defines `name` as their index in that type.
-    fn push_numbers(&mut self, name: &str, numbers: &[f64]) {
-        let work = self.work;
-        self.table.resize(self.table.len().next_multiple_of(2), 0);
-        let start = self.table.len() * size_of::<u32>() / work.bytes();
-        self.source.define(name, start);
-        self.table.resize(((start + numbers.len()) * work.bytes()).div_ceil(size_of::<u32>()), 0);
-        for (index, &number) in numbers.iter().enumerate() {
-            work.store(
-                bytemuck::cast_slice_mut(&mut self.table),
-                start + index,
-                work.encode(Number::Float(number)).0,
-            );
-        }
-    }
-}
-
 /// How a device computes one step: the program's source, its table of constants, and its launches.
+/// The `set_up` function of each algorithm's module fills it in.
 pub struct OpenClMethod {
     pub name: &'static str,
-    pub source: String,
     pub reads_image: bool,
     pub cost: Cost,
     pub launches: Vec<Launch>,
+    pub table: Vec<u32>,
+    source: KernelSource,
     window: Extent,
-    table: Vec<u32>,
     scratch: Scratch,
     fft: Option<FftMemory>,
 }
 
 impl OpenClMethod {
+    /// Appends numbers to the table in the source's `work` type, and defines `name` as their index
+    /// in that type.
+    fn push_numbers(&mut self, name: &str, numbers: &[f64]) {
+        let work = self.source.work;
+        self.table.resize(self.table.len().next_multiple_of(2), 0);
+        let start = self.table.len() * size_of::<u32>() / work.bytes();
+        self.source.define(name, start);
+        self.table.resize(((start + numbers.len()) * work.bytes()).div_ceil(size_of::<u32>()), 0);
+        for (index, &number) in numbers.iter().enumerate() {
+            let raw = work.encode(Number::Float(number)).0;
+            work.store(bytemuck::cast_slice_mut(&mut self.table), start + index, raw);
+        }
+    }
+
+    pub fn source(&self) -> String {
+        self.source.text()
+    }
+
     /// Chooses and builds a method. A built kernel may allow smaller groups than its device does,
     /// or take more local memory than it declares; then a smaller one is tried.
     pub fn fitted(step: &Step, device: &OpenDevice, reads_image: bool) -> Result<Self> {
         let mut limits = device.info.clone();
         loop {
             let method = Self::choose(step, &limits, reads_image)?;
-            let program = device.program(&method.source, reads_image)?;
+            let program = device.program(&method.source(), reads_image)?;
             let (items, bytes) = (group_size(&limits), local_bytes(&limits));
             let mut fits = true;
             for launch in &method.launches {
-                let (most_items, taken) = device.kernel_limits(&program.kernel(launch.kernel)?)?;
+                let (most_items, taken) = program.kernel(launch.kernel)?.limits(limits.id)?;
                 if voxel_count(launch.group) > most_items {
                     limits.max_group_size = limits.max_group_size.min(most_items);
                     fits = false;
@@ -209,62 +179,49 @@ impl OpenClMethod {
                 return Ok(method);
             }
             if (items, bytes) == (group_size(&limits), local_bytes(&limits)) {
-                return Err(too_small(&limits));
+                return Err(limits.refusal(TOO_SMALL));
             }
         }
     }
 
     pub fn choose(step: &Step, device: &DeviceInfo, reads_image: bool) -> Result<Self> {
-        let source = |real| KernelSource::new(step, reads_image, real);
-        let mut draft = match &step.work {
-            Work::Select(selection) => {
-                let compares_floats = selection.outliers.is_some() || selection.averages_middle();
-                let real = (compares_floats && step.output.is_float()).then_some(step.output);
-                selection::draft(step, selection, device, source(real))?
-            }
-            Work::Extreme { stencil, .. } => stencil::draft(step, stencil, device, source(None)),
-            Work::Sum { stencil, .. } => {
-                let source = || source(Some(step.input.working_float()));
-                let direct = stencil::cost(step, stencil).nanoseconds;
-                convolution(step)
-                    .filter(|&(_, tiling)| fft::cost(step, tiling).nanoseconds < direct)
-                    .and_then(|convolution| fft::draft(step, convolution, device, source()))
-                    .unwrap_or_else(|| stencil::draft(step, stencil, device, source()))
-            }
-            Work::Mode(footprint) => mode::draft(step, footprint, device, source(None)),
-            Work::Adaptive(mean) => {
-                adaptive::draft(step, mean, device, source(Some(step.input.working_float())))
-                    .ok_or_else(|| too_small(device))?
-            }
-            Work::Pointwise { expression, float } => {
-                pointwise::draft(step, (expression, *float), device, source)
-            }
-        };
-        if draft.source.uses_f64 && !device.has_f64 {
-            return Err(Error::Device(format!(
-                "{} has no 64-bit floats, which this filter needs for {}; use --device cpu",
-                device.label(),
-                step.input
-            )));
-        }
-        if step.refuses_nan() {
-            draft.launches.insert(
-                0,
-                Launch::plain("find_nans", device, [1; 3], step.size.map(|width| width - 1), 20),
-            );
-        }
-        let Draft { name, cost, source, work, table, launches, scratch, fft } = draft;
-        Ok(Self {
-            name,
-            cost,
-            source: source.text(work),
+        let mut method = Self {
+            name: "",
             reads_image,
-            launches,
+            // This is the cost of a step that only moves its voxels.
+            cost: Cost { nanoseconds: 0.004, build_seconds: 0.2 },
+            launches: Vec::new(),
+            table: Vec::new(),
+            source: KernelSource::new(step, reads_image),
             window: step.size,
-            table,
-            scratch,
-            fft,
-        })
+            scratch: Scratch::default(),
+            fft: None,
+        };
+        if step.refuses_nan() {
+            let halo = step.size.map(|width| width - 1);
+            method.launches.push(Launch::plain("find_nans", device, [1; 3], halo, 20));
+        }
+        match &step.work {
+            Work::Select(selection) => selection::set_up(&mut method, step, selection, device)?,
+            Work::Extreme { stencil, .. } | Work::Sum { stencil, .. } => {
+                let direct = stencil::cost(step, stencil);
+                if fft::set_up(&mut method, step, direct, device).is_none() {
+                    stencil::set_up(&mut method, step, stencil, device);
+                }
+            }
+            Work::Mode(footprint) => mode::set_up(&mut method, step, footprint, device),
+            Work::Adaptive(mean) => adaptive::set_up(&mut method, step, mean, device)
+                .ok_or_else(|| device.refusal(TOO_SMALL))?,
+            Work::Pointwise { expression, float } => {
+                pointwise::set_up(&mut method, step, expression, *float, device)
+            }
+        }
+        if method.source.uses_f64 && !device.has_f64 {
+            let reason =
+                format!("has no 64-bit floats, which this filter needs for {}", step.input);
+            return Err(device.refusal(&reason));
+        }
+        Ok(method)
     }
 
     /// The row and plane pitch of the scratch, in elements, for outputs of at most this extent.
@@ -276,7 +233,7 @@ impl OpenClMethod {
         [row, row * (outputs[Y] + self.window[Y] - 1)]
     }
 
-    /// What a launch covers of a block with these maps, if anything.
+    /// The range of a launch for a block with these maps, or `None` if the block skips the launch.
     pub fn range(
         &self,
         launch: &Launch,
@@ -304,17 +261,13 @@ impl OpenClMethod {
         let elements = plane * (outputs[Z] + self.scratch.extra_planes)
             + stencil::MOST_LAST_OUTPUTS * row
             + 64;
-        let Scratch { used, element_bytes, bricks, .. } = self.scratch;
-        let [a, b, c, d] = used.map(|used| if used { elements * element_bytes } else { 0 });
-        let [c, d] = bricks.map_or([c, d], |bricks| bricks.scratch_bytes(outputs));
-        [a, b, c, d]
-    }
-
-    pub fn table_bytes(&self) -> usize {
-        self.table.len() * size_of::<u32>()
-    }
-
-    pub fn table(&self) -> &[u32] {
-        &self.table
+        let mut bytes = self
+            .scratch
+            .used
+            .map(|is_used| usize::from(is_used) * elements * self.source.work.bytes());
+        if let Some(bricks) = self.scratch.bricks {
+            [bytes[SECOND_VALUES], bytes[SECOND_VALIDITY]] = bricks.scratch_bytes(outputs);
+        }
+        bytes
     }
 }

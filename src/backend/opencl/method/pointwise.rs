@@ -2,10 +2,7 @@
 
 use std::fmt::Write;
 
-use super::{
-    Draft, Launch,
-    source::{KernelSource, type_name},
-};
+use super::{Launch, OpenClMethod, source::type_name};
 use crate::{
     backend::opencl::{control::VOLUME_AT, device::DeviceInfo},
     graph::{
@@ -15,46 +12,38 @@ use crate::{
     volume::SampleType,
 };
 
-pub fn draft(
+pub fn set_up(
+    method: &mut OpenClMethod,
     step: &Step,
-    (expression, float): (&Expression, SampleType),
+    expression: &Expression,
+    float: SampleType,
     device: &DeviceInfo,
-    source: impl Fn(Option<SampleType>) -> KernelSource,
-) -> Draft {
-    let real = match step.exact() {
-        None => Some(float),
-        Some(Exact::Subtraction) => step.input.is_float().then_some(step.input),
-        Some(Exact::Conversion) => None,
-    };
-    let mut draft = Draft::new(step.pointwise_name(), source(real));
+) {
+    method.name = step.pointwise_name();
     let further = (1..step.inputs.len()).map(|it| format!("global const uchar *input{it}, "));
-    draft.source.define("FURTHER_INPUTS", further.collect::<String>());
-    draft.source.flag("SUBTRACTS", step.exact() == Some(Exact::Subtraction));
+    method.source.define("FURTHER_INPUTS", further.collect::<String>());
+    method.source.flag("SUBTRACTS", step.exact() == Some(Exact::Subtraction));
     if step.exact().is_none() {
-        // Numbers go in the table, so that other levels need no other kernel.
-        let lengths = expression
-            .terms
-            .iter()
-            .map(|it| if let Term::ByVolume(it) = it { it.len() } else { 1 });
-        let period = lengths.fold(1, usize::max);
+        // Numbers go in the table, so that the same program serves other levels.
+        let length = |term: &Term| if let Term::ByVolume(it) = term { it.len() } else { 1 };
+        let period = expression.terms.iter().map(length).fold(1, usize::max);
         let numbers = (0..period).flat_map(|volume| {
             expression.terms.iter().map(move |it| it.constant(volume).unwrap_or(0.0))
         });
-        draft.work = float;
-        draft.source.uses_f64 |= step.input == SampleType::F64;
-        draft.push_numbers("NUMBERS_AT", &Vec::from_iter(numbers));
-        draft.source.define("PERIOD", period);
-        draft.source.define("VOLUME_AT", VOLUME_AT);
-        draft.source.define("TERM_COUNT", expression.terms.len());
-        draft.source.define("TERMS", printed(step, expression));
+        method.source.work = float;
+        method.source.uses_f64 |= step.input == SampleType::F64;
+        method.push_numbers("NUMBERS_AT", &Vec::from_iter(numbers));
+        method.source.define("PERIOD", period);
+        method.source.define("VOLUME_AT", VOLUME_AT);
+        method.source.define("TERM_COUNT", expression.terms.len());
+        method.source.define("TERMS", printed(step, expression));
     }
-    draft.source.include(include_str!("../../../../kernels/pointwise.cl"));
+    method.source.include(include_str!("../../../../kernels/pointwise.cl"));
     let cost = 20 + 10 * expression.terms.len();
-    draft.launches.push(Launch::plain("pointwise", device, [1; 3], [0; 3], cost));
-    draft
+    method.launches.push(Launch::plain("pointwise", device, [1; 3], [0; 3], cost));
 }
 
-/// A statement for each term. The last sets `result`.
+/// Prints a statement for each term, and a last one that sets `result`.
 fn printed(step: &Step, expression: &Expression) -> String {
     let mut text = String::new();
     for (place, term) in expression.terms.iter().enumerate() {

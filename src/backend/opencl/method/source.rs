@@ -4,15 +4,21 @@ use std::fmt::{Display, Write};
 
 use crate::{
     backend::opencl::control,
-    graph::{border::Border, step::Step},
+    graph::{
+        border::Border,
+        step::{Exact, Step, Work},
+    },
     volume::{Number, SampleType},
 };
 
-#[derive(Default)]
+#[derive(Clone)]
 pub struct KernelSource {
     definitions: String,
     files: String,
+    /// The float type that the step computes in, if it does.
     real: Option<SampleType>,
+    /// The type of the scratch buffers, and of the numbers in the table.
+    pub work: SampleType,
     pub uses_f64: bool,
 }
 
@@ -39,24 +45,31 @@ pub fn bits_type(sample: SampleType) -> SampleType {
 }
 
 impl KernelSource {
-    /// What every kernel needs. `real` is the float type that the step computes in, if it does.
-    pub fn new(step: &Step, reads_image: bool, real: Option<SampleType>) -> Self {
+    /// Starts with the definitions and the files that every kernel needs.
+    pub fn new(step: &Step, reads_image: bool) -> Self {
         let (input, output) = (step.input, step.output);
+        let real = match (&step.work, step.exact()) {
+            (Work::Select(it), _) if it.outliers.is_some() || it.averages_middle() => {
+                output.is_float().then_some(output)
+            }
+            (Work::Sum { .. } | Work::Adaptive(_), _) => Some(input.working_float()),
+            (Work::Pointwise { float, .. }, None) => Some(*float),
+            (Work::Pointwise { .. }, Some(Exact::Subtraction)) => input.is_float().then_some(input),
+            _ => None,
+        };
         let real = real.or((input != output && input.is_float()).then_some(input));
         let uses_f64 =
             real == Some(SampleType::F64) || (input != output && output == SampleType::F64);
-        let mut source = Self { real, uses_f64, ..Self::default() };
+        let (definitions, files) = Default::default();
+        let mut source = Self { definitions, files, real, work: SampleType::U32, uses_f64 };
         for (side, sample) in [("IN", input), ("OUT", output)] {
             source.define(format!("{side}_TYPE"), type_name(sample));
             source.define(format!("{side}_BITS"), type_name(bits_type(sample)));
             source.define(format!("{side}_WIDTH"), sample.bits());
             source.flag(format!("{side}_IS_FLOAT"), sample.is_float());
             source.flag(format!("{side}_IS_SIGNED"), sample.is_signed_integer());
-            source.raw(
-                format!("{side}_NAN"),
-                sample,
-                if sample.is_float() { sample.nan_bits() } else { 0 },
-            );
+            let nan = if sample.is_float() { sample.nan_bits() } else { 0 };
+            source.raw(format!("{side}_NAN"), sample, nan);
         }
         if let Some((least, greatest)) = output.integer_range() {
             source.define("OUT_LEAST", format!("{least}.0f"));
@@ -98,24 +111,24 @@ impl KernelSource {
     }
 
     pub fn per_axis(&mut self, name: &str, values: [usize; 3]) {
-        ["X", "Y", "Z"]
-            .into_iter()
-            .zip(values)
-            .for_each(|(axis, value)| self.define(format!("{name}_{axis}"), value));
+        for (axis, value) in ["X", "Y", "Z"].into_iter().zip(values) {
+            self.define(format!("{name}_{axis}"), value);
+        }
     }
 
     pub fn include(&mut self, file: &str) {
         self.files.push_str(file);
     }
 
-    /// The whole text, for scratch memory of type `work`.
-    pub fn text(mut self, work: SampleType) -> String {
-        self.define("WORK", type_name(work));
-        self.define("WORK_BITS", type_name(bits_type(work)));
-        self.flag("HAS_REAL", self.real.is_some());
-        self.define("REAL", self.real.map_or("", type_name));
-        self.define("REAL_WIDTH", self.real.map_or(0, SampleType::bits));
-        self.flag("USES_F64", self.uses_f64);
-        self.definitions + &self.files
+    /// The whole text of the program.
+    pub fn text(&self) -> String {
+        let mut whole = self.clone();
+        whole.define("WORK", type_name(self.work));
+        whole.define("WORK_BITS", type_name(bits_type(self.work)));
+        whole.flag("HAS_REAL", self.real.is_some());
+        whole.define("REAL", self.real.map_or("", type_name));
+        whole.define("REAL_WIDTH", self.real.map_or(0, SampleType::bits));
+        whole.flag("USES_F64", self.uses_f64);
+        whole.definitions + &self.files
     }
 }

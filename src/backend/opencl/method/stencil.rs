@@ -2,8 +2,8 @@
 //! windows.
 
 use super::{
-    Cost, Draft, Launch, Scratch, chords, local_bytes,
-    source::{KernelSource, bits_type},
+    Cost, FIRST_VALIDITY, FIRST_VALUES, Launch, OpenClMethod, SECOND_VALIDITY, SECOND_VALUES,
+    chords, local_bytes, source::bits_type,
 };
 use crate::{
     backend::opencl::device::DeviceInfo,
@@ -19,26 +19,26 @@ pub const MOST_LAST_OUTPUTS: usize = 32;
 const VALIDITY_ROWS: usize = 16;
 
 /// Adds a first pass with one tap, which only writes the padded keys.
-pub fn add_key_pass(draft: &mut Draft, step: &Step, device: &DeviceInfo) {
-    add_first_pass(draft, step, device, &[1.0], step.may_omit() || step.propagates_nan());
-    draft.source.flag("HAS_ZERO_WEIGHTS", false);
+pub fn add_key_pass(method: &mut OpenClMethod, step: &Step, device: &DeviceInfo) {
+    add_first_pass(method, step, device, &[1.0], step.may_omit() || step.propagates_nan());
+    method.source.flag("HAS_ZERO_WEIGHTS", false);
 }
 
 /// Adds the pass that pads the block and folds it with `weights` along z.
 fn add_first_pass(
-    draft: &mut Draft,
+    method: &mut OpenClMethod,
     step: &Step,
     device: &DeviceInfo,
     weights: &[f64],
     needs_validity: bool,
 ) {
     let (sums, taps) = (matches!(step.work, Work::Sum { .. }), weights.len());
-    draft.work = if sums { step.input.working_float() } else { bits_type(step.input) };
-    draft.push_numbers("FIRST_AT", weights);
-    draft.push_numbers("FILL_AT", &[step.fill.to_f64()]);
+    method.source.work = if sums { step.input.working_float() } else { bits_type(step.input) };
+    method.push_numbers("FIRST_AT", weights);
+    method.push_numbers("FILL_AT", &[step.fill.to_f64()]);
     // A work item's outputs share their loads.
     let outputs = if taps == 1 { 4 } else { 16 };
-    let source = &mut draft.source;
+    let source = &mut method.source;
     source.flag("SUMS", sums);
     source.flag("AVERAGES", matches!(step.work, Work::Sum { average: true, .. }));
     source.flag("INVERTS", matches!(step.work, Work::Extreme { greatest: true, .. }));
@@ -52,11 +52,11 @@ fn add_first_pass(
     let beyond = [step.size[X] - 1, step.size[Y] - 1, step.size[Z] - taps];
     let launch =
         |kernel, rows| Launch::plain(kernel, device, [1, rows, outputs], beyond, 20 + 3 * taps);
-    draft.launches.push(launch("first_pass", 1));
-    draft.launches.extend(needs_validity.then(|| launch("first_pass_validity", VALIDITY_ROWS)));
-    let used = [true, needs_validity, false, false];
-    draft.scratch =
-        Scratch { used, element_bytes: draft.work.bytes(), extra_planes: beyond[Z], bricks: None };
+    method.launches.push(launch("first_pass", 1));
+    method.launches.extend(needs_validity.then(|| launch("first_pass_validity", VALIDITY_ROWS)));
+    method.scratch.used[FIRST_VALUES] = true;
+    method.scratch.used[FIRST_VALIDITY] = needs_validity;
+    method.scratch.extra_planes = beyond[Z];
 }
 
 pub fn cost(step: &Step, stencil: &Stencil) -> Cost {
@@ -71,60 +71,55 @@ pub fn cost(step: &Step, stencil: &Stencil) -> Cost {
     Cost { nanoseconds: 0.004 + per_tap * words * taps as f64, build_seconds }
 }
 
-pub fn draft(step: &Step, stencil: &Stencil, device: &DeviceInfo, source: KernelSource) -> Draft {
+pub fn set_up(method: &mut OpenClMethod, step: &Step, stencil: &Stencil, device: &DeviceInfo) {
     const LONGEST_SUM: usize = 128;
-    let mut draft = Draft { cost: cost(step, stencil), ..Draft::new(stencil.name(), source) };
+    (method.name, method.cost) = (stencil.name(), cost(step, stencil));
     let averages = matches!(step.work, Work::Sum { average: true, .. });
     let needs_validity = averages && step.may_omit();
     let [width, height, depth] = step.size;
     let (last_weights, has_zeros) = match stencil {
         Stencil::Separable(rows) => {
-            add_first_pass(&mut draft, step, device, &rows[Z], needs_validity);
-            draft.push_numbers("MIDDLE_AT", &rows[X]);
+            add_first_pass(method, step, device, &rows[Z], needs_validity);
+            method.push_numbers("MIDDLE_AT", &rows[X]);
 
             (rows[Y].clone(), rows.iter().flatten().any(|&weight| !is_tap(weight)))
         }
         Stencil::Chords(chords) => {
-            add_first_pass(&mut draft, step, device, &[chords.weight], needs_validity);
-            draft.push_numbers("FULL_WEIGHT_AT", &[full_weight(stencil, draft.work)]);
-            draft.source.flag("HAS_ZERO_WEIGHTS", false);
-            chords::add_to(&mut draft, chords, device);
-            return draft;
+            add_first_pass(method, step, device, &[chords.weight], needs_validity);
+            method.push_numbers("FULL_WEIGHT_AT", &[full_weight(stencil, method.source.work)]);
+            method.source.flag("HAS_ZERO_WEIGHTS", false);
+            return chords::add_to(method, chords, device);
         }
         Stencil::Dense(weights) => {
-            add_first_pass(&mut draft, step, device, &[1.0], needs_validity);
+            add_first_pass(method, step, device, &[1.0], needs_validity);
             let columns = (0..depth).flat_map(|z| (0..width).map(move |x| (x, z)));
             let by_column =
                 columns.flat_map(|(x, z)| (0..height).map(move |y| weights.at([x, y, z])));
             (by_column.collect(), weights.values.contains(&0.0))
         }
     };
-    draft.push_numbers("LAST_AT", &last_weights);
-    draft.push_numbers("FULL_WEIGHT_AT", &[full_weight(stencil, draft.work)]);
+    method.push_numbers("LAST_AT", &last_weights);
+    method.push_numbers("FULL_WEIGHT_AT", &[full_weight(stencil, method.source.work)]);
     let is_separable = matches!(stencil, Stencil::Separable(_));
     let cost = 20 + 4 * (width + last_weights.len());
     // On an H100, more outputs per work item speed up a dense 7³, but not a 3³.
-    let is_heavy = !is_separable && height >= 7 && draft.work.bytes() <= 4;
+    let is_heavy = !is_separable && height >= 7 && method.source.work.bytes() <= 4;
     let outputs = if is_heavy { MOST_LAST_OUTPUTS } else { 16 };
     let last_pass = Launch::plain("last_pass", device, [1, outputs, 1], [0; 3], cost);
     let columns = last_pass.tile[X] + if is_separable { 0 } else { width + 2 };
-    let tile_bytes = columns * (last_pass.tile[Y] + height - 1) * draft.work.bytes();
+    let tile_bytes = columns * (last_pass.tile[Y] + height - 1) * method.source.work.bytes();
     // A tile that is mostly halo would repeat too much of the pass along x.
     let has_local_tile = last_pass.group[X].is_multiple_of(4)
         && height <= last_pass.tile[Y] * if is_separable { 1 } else { 2 }
         && tile_bytes <= local_bytes(device);
     if is_separable && !has_local_tile {
-        draft.launches.push(Launch::plain(
-            "middle_pass",
-            device,
-            [4, 1, 1],
-            [0, height - 1, 0],
-            6 * width,
-        ));
-        draft.scratch.used[2..].copy_from_slice(&[true, needs_validity]);
+        let beyond = [0, height - 1, 0];
+        method.launches.push(Launch::plain("middle_pass", device, [4, 1, 1], beyond, 6 * width));
+        method.scratch.used[SECOND_VALUES] = true;
+        method.scratch.used[SECOND_VALIDITY] = needs_validity;
     }
-    draft.launches.push(last_pass);
-    let source = &mut draft.source;
+    method.launches.push(last_pass);
+    let source = &mut method.source;
     source.flag("HAS_LOCAL_TILE", has_local_tile);
     source.per_axis("GROUP", last_pass.group);
     source.flag("IS_SEPARABLE", is_separable);
@@ -134,11 +129,10 @@ pub fn draft(step: &Step, stencil: &Stencil, device: &DeviceInfo, source: Kernel
     source.define("LAST_OUTPUTS", outputs);
 
     source.include(include_str!("../../../../kernels/stencil.cl"));
-    draft
 }
 
-/// The sum over a window of ones, rounded as the kernels round it. Other than separable averages
-/// have equal weights that are a power of two, so their sums are exact in any order.
+/// The sum over a window of ones, rounded as the kernels round it. An average that is not separable
+/// has equal weights that are a power of two, so its sum is exact in any order.
 fn full_weight(stencil: &Stencil, work: SampleType) -> f64 {
     let fused = |value: f64, weight: f64, total: f64| match work {
         SampleType::F32 => (value as f32).mul_add(weight as f32, total as f32).into(),

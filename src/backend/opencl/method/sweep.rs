@@ -2,11 +2,9 @@
 
 use std::collections::HashMap;
 
+use super::{Launch, OpenClMethod, bricks::Bricks, group_size, local_bytes, stencil::add_key_pass};
 use crate::{
-    backend::opencl::{
-        device::DeviceInfo,
-        method::{Draft, Launch, bricks::Bricks, group_size, local_bytes, stencil::add_key_pass},
-    },
+    backend::opencl::device::DeviceInfo,
     graph::{
         footprint::{Footprint, Run},
         step::{Selection, Step},
@@ -29,13 +27,14 @@ impl<'a> Sweep<'a> {
     /// The cheapest sweep that fits the device's groups and local memory.
     pub fn best(step: &Step, selection: &'a Selection, device: &DeviceInfo) -> Option<Self> {
         let picks = 1 + usize::from(selection.averages_middle());
-        // Outside boxes a walk is short only if the answers lie close, as those of a small tile do.
+        // Unless the window is a box, a walk is short only if the answers lie close together. They
+        // do in a small tile.
         let most_items =
             group_size(device).min(if selection.footprint.is_cuboid() { 256 } else { 128 });
         let heights = [4, 8, 16, 32, 64].into_iter();
         let tiles = heights.flat_map(|y| [1, 2, 4, 8, 16, 32].map(|z| [LINE, y, z]));
         let usable = tiles.filter(|&[_, y, z]| {
-            // A flat window may have a single image to work on.
+            // With a flat window the input may be a single slice, so tiles stay one plane deep.
             (32..=most_items).contains(&(y * z)) && (z == 1 || step.size[Z] > 1)
         });
         let sweeps = usable.map(|tile| {
@@ -47,7 +46,7 @@ impl<'a> Sweep<'a> {
         costed.min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, sweep)| sweep)
     }
 
-    /// For each output, on an H100.
+    /// The time for each output on an H100.
     pub fn nanoseconds(self) -> f64 {
         let (padded, outputs) = (voxel_count(self.padded()) as f64, voxel_count(self.tile) as f64);
         let walk = match self.footprint.is_cuboid() {
@@ -81,28 +80,28 @@ impl<'a> Sweep<'a> {
         }
     }
 
-    pub(super) fn add_to(self, draft: &mut Draft, step: &Step, device: &DeviceInfo) {
-        add_key_pass(draft, step, device);
-        self.bricks.add_to(draft, device);
+    pub(super) fn add_to(self, method: &mut OpenClMethod, step: &Step, device: &DeviceInfo) {
+        add_key_pass(method, step, device);
+        self.bricks.add_to(method, device);
         let is_box = self.footprint.is_cuboid();
-        draft.source.per_axis("TILE", self.tile);
-        draft.source.define("BATCH", self.batch());
-        draft.source.flag("IS_BOX", is_box);
-        self.push_runs(draft);
-        draft.source.include(include_str!("../../../../kernels/walk.cl"));
+        method.source.per_axis("TILE", self.tile);
+        method.source.define("BATCH", self.batch());
+        method.source.flag("IS_BOX", is_box);
+        self.push_runs(method);
+        method.source.include(include_str!("../../../../kernels/walk.cl"));
         let kernel = if is_box {
-            draft.name = "box sweep";
+            method.name = "box sweep";
 
-            draft.source.include(include_str!("../../../../kernels/box_sweep.cl"));
+            method.source.include(include_str!("../../../../kernels/box_sweep.cl"));
             "sweep_boxes"
         } else {
-            draft.name = "sorted sweep";
-            self.push_reaches(draft);
-            self.push_patterns(draft, local_bytes(device) / 4 - self.local_words());
+            method.name = "sorted sweep";
+            self.push_reaches(method);
+            self.push_patterns(method, local_bytes(device) / 4 - self.local_words());
             let taps = self.footprint.count();
-            draft.source.define("DIGITS", taps.max(64).ilog2() + 1);
-            draft.source.define("SAMPLING", sampling(taps));
-            draft.source.include(include_str!("../../../../kernels/sweep.cl"));
+            method.source.define("DIGITS", taps.max(64).ilog2() + 1);
+            method.source.define("SAMPLING", sampling(taps));
+            method.source.include(include_str!("../../../../kernels/sweep.cl"));
             "sweep_footprints"
         };
         // At worst the walk takes the whole list, after counting three kinds of voxels by runs.
@@ -111,13 +110,12 @@ impl<'a> Sweep<'a> {
         let cost = 1000
             + self.picks * (walk + picking) / voxel_count(self.tile)
             + 5 * self.footprint.runs().len();
-        let (tile, group) = (self.tile, [self.items(), 1, 1]);
-        draft.launches.push(Launch { kernel, beyond_output: [0; 3], tile, group, cost });
-        draft.launches.push(Launch::plain("finish_answers", device, [1; 3], [0; 3], 100));
+        method.launches.push(Launch::tiled(kernel, self.tile, [self.items(), 1, 1], cost));
+        method.launches.push(Launch::plain("finish_answers", device, [1; 3], [0; 3], 100));
     }
 
-    fn push_runs(self, draft: &mut Draft) {
-        let (runs, table) = (self.footprint.runs(), &mut draft.table);
+    fn push_runs(self, method: &mut OpenClMethod) {
+        let (runs, table) = (self.footprint.runs(), &mut method.table);
         let (start, depth) = (table.len(), self.footprint.size()[Z]);
         table.resize(start + depth + 1, 0);
         let mut rest = runs;
@@ -130,11 +128,11 @@ impl<'a> Sweep<'a> {
             table.resize(table.len() + plane.len().wrapping_neg() % 4, 0);
             rest = later;
         }
-        draft.source.define("RUNS_AT", start);
-        draft.source.define("RUN_DIGITS", (2 * (table.len() - start)).ilog2() + 1);
+        method.source.define("RUNS_AT", start);
+        method.source.define("RUN_DIGITS", (2 * (table.len() - start)).ilog2() + 1);
     }
 
-    fn push_reaches(self, draft: &mut Draft) {
+    fn push_reaches(self, method: &mut OpenClMethod) {
         let [_, height, depth] = self.padded();
         let mut reaches = vec![(usize::MAX, 0); height * depth];
         for row in self.rows() {
@@ -145,17 +143,17 @@ impl<'a> Sweep<'a> {
                 }
             }
         }
-        draft.source.define("REACHES_AT", draft.table.len());
+        method.source.define("REACHES_AT", method.table.len());
         let packed =
             |(start, end): (usize, usize)| if end > 0 { (end - start) << 16 | start } else { 0 };
-        draft.table.extend(reaches.into_iter().map(|reach| packed(reach) as u32));
+        method.table.extend(reaches.into_iter().map(|reach| packed(reach) as u32));
     }
 
     fn rows(self) -> impl Iterator<Item = &'a [Run]> {
         self.footprint.runs().chunk_by(|a, b| (a.y, a.z) == (b.y, b.z))
     }
 
-    fn push_patterns(self, draft: &mut Draft, spare_words: usize) {
+    fn push_patterns(self, method: &mut OpenClMethod, spare_words: usize) {
         let ([width, height, depth], [_, rows, planes]) = (self.padded(), self.tile);
         let mut numbers = vec![0; (depth + planes - 1) * height + rows - 1];
         let mut patterns = HashMap::from([(Vec::new(), 0)]);
@@ -178,20 +176,21 @@ impl<'a> Sweep<'a> {
         let numbers: Vec<u32> = numbers.chunks(32 / bits).map(word).collect();
 
         let cached = [numbers.len() + holders.len(), numbers.len()];
-        let source = &mut draft.source;
+        let source = &mut method.source;
         source
             .define("CACHED_WORDS", cached.into_iter().find(|&it| it <= spare_words).unwrap_or(0));
         source.define("NUMBER", name);
         source.define("PATTERNS", patterns.len());
-        source.define("NUMBERS_AT", draft.table.len());
-        source.define("HOLDERS_AT", draft.table.len() + numbers.len());
-        draft.table.extend(numbers.into_iter().chain(holders));
+        source.define("NUMBERS_AT", method.table.len());
+        source.define("HOLDERS_AT", method.table.len() + numbers.len());
+        method.table.extend(numbers.into_iter().chain(holders));
     }
 }
 
-/// One voxel in how many the trial sees. A sparser sample is quicker, but needs a wider margin.
+/// The trial walk of sweep.cl sees one voxel in this many. A sparser sample is quicker, but needs a
+/// wider margin.
 fn sampling(taps: usize) -> usize {
-    // Primes do not fall in step with the rows of equal keys.
+    // A prime step does not line up with rows of equal keys.
     let best = (taps as f64 / 8.0).cbrt() as usize;
     [97, 61, 41, 29, 19, 13, 7].into_iter().find(|&prime| prime <= best).unwrap_or(1)
 }

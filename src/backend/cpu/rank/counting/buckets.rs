@@ -1,13 +1,13 @@
-//! Finds the answers inside buckets of several keys. A bucket's voxels are sorted, and get one bit
-//! each. Those in a box are then the AND of a mask for each axis, and a popcount skips 64 at a
-//! time.
+//! Finds the answers inside buckets of several keys. A bucket's voxels are sorted, and each gets
+//! one bit of a mask. The voxels in a window are then the AND of one mask for each axis, and a
+//! popcount skips 64 of them at a time.
 
 use super::{levels::Levels, sums::Found};
 use crate::{
     backend::cpu::{
         rank::{
             Keys, at_least,
-            layout::{Layout, Places},
+            layout::{Places, TileLayout},
             sort::{Voxel, sort, to_starts},
         },
         simd::{InstructionSet, dispatch},
@@ -16,7 +16,7 @@ use crate::{
     volume::{Extent, Word, X, Y, Z, voxel_count},
 };
 
-/// The most voxels that have masks at once. Few buckets have more.
+/// Masks are built for at most this many voxels at once. Few buckets have more.
 const PIECE: usize = 1 << 14;
 const AXIS_BITS: usize = 10;
 /// The words of a mask that are counted in one turn of a loop.
@@ -25,7 +25,7 @@ type Block = [u64; BLOCK];
 
 pub fn scratch_bytes(padded: Extent, outputs: Extent, key_bytes: usize) -> usize {
     let (voxels, voxel_bytes) = (voxel_count(padded), key_bytes + size_of::<u32>());
-    // The masks along y and z may each have to serve the other axis.
+    // The layout may swap y and z, so the masks of both axes are sized for the longer one.
     let (piece, masks) = (voxels.min(PIECE), padded[X] + 2 * padded[Y].max(padded[Z]) + 3);
     (voxels + 1 + piece) * voxel_bytes
         + voxel_count(outputs) * size_of::<Search>()
@@ -67,25 +67,19 @@ pub fn finish<K: Word>(
 ) {
     let (places, width) = (tile.layout.places(), tile.layout.outputs[X]);
     let has_several = &levels.has_several[..];
-    let output_rows = || rows(tile.layout.outputs).zip(found.ends.chunks(width));
-    let [least, greatest] = dispatch!(isa, _ => {
-        let (mut least, mut greatest) = (u16::MAX, 0);
-        for &end in &found.ends {
-            (least, greatest) = (least.min(end), greatest.max(end));
-        }
-        [usize::from(least / 2), usize::from(greatest / 2)]
-    });
+    let output_rows = || rows(tile.layout.outputs).zip(found.bucket_sides.chunks(width));
+    let [least, greatest] = found.bucket_range(isa);
     if !has_several[least..=greatest].contains(&true) {
         // These buckets hold consecutive keys.
         let base = levels.tops[least].into().wrapping_sub(least as u64);
-        return dispatch!(isa, _ => for ((y, z), ends) in output_rows() {
-            for (answer, &end) in answers[places.at(y, z)..].iter_mut().zip(ends) {
+        return dispatch!(isa, _ => for ((y, z), bucket_sides) in output_rows() {
+            for (answer, &end) in answers[places.at(y, z)..].iter_mut().zip(bucket_sides) {
                 *answer = K::truncate(base.wrapping_add(u64::from(end / 2)));
             }
         });
     }
-    for ((y, z), ends) in output_rows() {
-        for (answer, &end) in answers[places.at(y, z)..].iter_mut().zip(ends) {
+    for ((y, z), bucket_sides) in output_rows() {
+        for (answer, &end) in answers[places.at(y, z)..].iter_mut().zip(bucket_sides) {
             *answer = levels.tops[usize::from(end / 2)];
         }
     }
@@ -127,7 +121,8 @@ pub fn finish<K: Word>(
     }
 }
 
-/// Groups the outputs by the end of a bucket that they start from. Returns the groups' bounds.
+/// Groups the outputs by their bucket, and by the side of it that their search starts from. Returns
+/// the groups' bounds.
 fn list_searches(
     outputs: Extent,
     found: &Found,
@@ -136,11 +131,11 @@ fn list_searches(
 ) -> Vec<u32> {
     let mut bounds = vec![0; 2 * buckets + 1];
     let next = &mut bounds[1..];
-    found.ends.iter().for_each(|&end| next[usize::from(end)] += 1);
+    found.bucket_sides.iter().for_each(|&end| next[usize::from(end)] += 1);
     let searches = at_least(into, to_starts(next));
-    let found_rows = found.ends.chunks(outputs[X]).zip(found.skips.chunks(outputs[X]));
-    for ((y, z), (ends, skips)) in rows(outputs).zip(found_rows) {
-        for (position, (&end, &skip)) in (packed([0, y, z])..).zip(ends.iter().zip(skips)) {
+    let found_rows = found.bucket_sides.chunks(outputs[X]).zip(found.skips.chunks(outputs[X]));
+    for ((y, z), (bucket_sides, skips)) in rows(outputs).zip(found_rows) {
+        for (position, (&end, &skip)) in (packed([0, y, z])..).zip(bucket_sides.iter().zip(skips)) {
             let next = &mut next[usize::from(end)];
             searches[*next as usize] = Search { position, skip };
             *next += 1;
@@ -185,7 +180,7 @@ struct Masks {
 
 impl Masks {
     #[inline(always)]
-    fn build<K: Word>(&mut self, layout: &Layout, piece: &[Voxel<K>]) {
+    fn build<K: Word>(&mut self, layout: &TileLayout, piece: &[Voxel<K>]) {
         self.blocks = piece.len().div_ceil(64 * BLOCK);
         let words = self.blocks * BLOCK;
         for axis in [X, Y, Z] {
@@ -200,8 +195,8 @@ impl Masks {
                     bit <<= 1;
                 }
             }
-            // Each mask first takes in all voxels before its coordinate. A span is the difference
-            // of two.
+            // First, each mask gets all voxels before its coordinate. The span of a window is then
+            // the difference of two masks.
             for coordinate in 1..padded {
                 let (before, mask) = masks[coordinate * words..].split_at_mut(words);
                 mask.iter_mut().zip(before).for_each(|(mask, before)| *mask |= *before);
@@ -278,7 +273,7 @@ fn nth_set_bit(word: u64, skip: u32) -> usize {
     };
     let pairs = word - ((word >> 1) & (0x55 * BYTES));
     let nibbles = (pairs & (0x33 * BYTES)) + ((pairs >> 2) & (0x33 * BYTES));
-    // Each byte holds the set bits up to its end.
+    // Each byte holds the number of set bits in it and in the bytes below.
     let totals = ((nibbles + (nibbles >> 4)) & (0x0f * BYTES)).wrapping_mul(BYTES);
     let passed = (totals + u64::from(127 - skip) * BYTES) & (0x80 * BYTES);
     let start = passed.trailing_zeros() & 56;

@@ -1,5 +1,5 @@
-//! Chooses the levels that divide a tile's keys into buckets, and labels each voxel with its
-//! bucket.
+//! Chooses the levels, which are the keys that divide a tile's keys into buckets. It also labels
+//! each voxel with its bucket.
 
 use crate::{
     backend::cpu::{
@@ -15,7 +15,7 @@ const MOST_SINGLE_KEYS: u64 = 512;
 const SAMPLES_PER_BUCKET: usize = 8;
 const MOST_CELLS: usize = 1 << 14;
 
-/// All that is kept for each bucket, here and in the search.
+/// The memory of the tables that have an entry for each bucket, here and in the search.
 pub const fn table_bytes(key_bytes: usize) -> usize {
     MOST_BUCKETS * ((SAMPLES_PER_BUCKET + 2) * key_bytes + 32) + 4 * MOST_CELLS
 }
@@ -29,13 +29,14 @@ pub struct Levels<K> {
     /// Each voxel's bucket.
     pub labels: Vec<u16>,
     sample: Vec<K>,
-    /// For equal ranges of keys, the bucket of the first.
+    /// A table that divides the keys into equal ranges, and gives the bucket of each range's first
+    /// key.
     cells: Vec<u16>,
 }
 
 impl<K: Word> Levels<K> {
-    /// Gives each key its own bucket if most lie close together. Otherwise makes about `buckets` of
-    /// equal size. The choice changes only the time.
+    /// Gives each key its own bucket if most keys lie close together. Otherwise it makes about
+    /// `buckets` buckets of equal size. The choice changes the speed, and never the result.
     pub fn choose(&mut self, isa: InstructionSet, keys: &[K], buckets: usize) {
         let places = scattered(keys.len()).take(buckets.min(MOST_BUCKETS) * SAMPLES_PER_BUCKET);
         self.sample.clear();
@@ -78,7 +79,8 @@ impl<K: Word> Levels<K> {
         let mut quantiles =
             self.sample.iter().copied().step_by(SAMPLES_PER_BUCKET).skip(1).peekable();
         while let Some(key) = quantiles.next() {
-            // A key that fills a bucket gets one to itself, which needs no search.
+            // A key that is common enough to fill a bucket gets its own, which then needs no
+            // search.
             let is_common = quantiles.peek() == Some(&key);
             let top = K::truncate(key.into().saturating_sub(is_common.into()));
             if self.tops.last().is_none_or(|&last| last < top) && top < K::MAX {
@@ -103,7 +105,7 @@ impl<K: Word> Levels<K> {
         }
         let cells = &self.cells[..];
         for (labels, keys) in self.labels.chunks_mut(1024).zip(keys.chunks(1024)) {
-            // Apart from the look-ups, so that it is vectorised.
+            // This loop is separate from the look-ups, so that it is vectorised.
             labels.iter_mut().zip(keys).for_each(|(label, &key)| *label = cell(key) as u16);
             for (label, &key) in labels.iter_mut().zip(keys) {
                 let mut bucket = usize::from(cells[usize::from(*label)]);

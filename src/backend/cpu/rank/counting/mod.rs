@@ -7,10 +7,10 @@ mod levels;
 mod sums;
 
 use self::{levels::Levels, sums::Sums};
-use super::{Keys, Ranks, layout::Layout};
+use super::{Keys, Ranks, layout::TileLayout};
 use crate::{
     backend::cpu::{
-        simd::{InstructionSet, LINE, dispatch, vector_bytes},
+        simd::{InstructionSet, LINE, vector_bytes},
         tiles::with_halo,
     },
     volume::{Extent, Word, X, Y, Z, voxel_count},
@@ -31,12 +31,12 @@ pub fn tile_shape(window: Extent, outputs: Extent) -> Extent {
         let axis = if shape[Y] < shape[X] { Y } else { X };
         shape[axis] = (2 * shape[axis]).min(256);
     }
-    // A sliver at the end would have a whole halo.
+    // Make the tiles equal, because a thin last tile would still need a whole halo.
     [X, Y, Z].map(|axis| outputs[axis].div_ceil(outputs[axis].div_ceil(shape[axis])))
 }
 
-pub fn scratch_bytes(layout: &Layout, key_bytes: usize, lanes: usize) -> usize {
-    let Layout { padded, outputs, .. } = *layout;
+pub fn scratch_bytes(layout: &TileLayout, key_bytes: usize, lanes: usize) -> usize {
+    let TileLayout { padded, outputs, .. } = *layout;
     let sums = padded[X] * (padded[Y].min(padded[Z]) + 3) * (lanes + 2) + outputs[Y] * outputs[Z];
     let (labels, found) = (2 * voxel_count(padded), 6 * voxel_count(outputs));
     levels::table_bytes(key_bytes)
@@ -67,14 +67,10 @@ pub(super) fn select<K: Word>(
     let keys = &tile.keys[..voxel_count(tile.layout.padded)];
     // More buckets take longer to count, and fewer to search.
     levels.choose(isa, keys, (keys.len().isqrt() / 5).max(vector_bytes(isa) - 1));
-    let counting = Sums {
-        labels: &levels.labels,
-        has_several: &levels.has_several,
-        layout: tile.layout,
-        ranks,
-    };
+    let Levels { labels, has_several, .. } = &*levels;
+    let counting = Sums { labels, has_several, layout: tile.layout, ranks };
     let guess = levels.bucket_near(ranks.at(0) as f64 / voxel_count(tile.layout.window) as f64);
-    dispatch!(isa, simd => counting.find(simd, guess, sums, found));
+    counting.find(isa, guess, sums, found);
     buckets::finish(isa, tile, levels, found, buckets, answers);
 }
 
@@ -86,9 +82,9 @@ mod tests {
     #[test]
     fn a_misleading_sample_changes_no_answer() {
         let (rng, [layout, _]) =
-            (&mut fastrand::Rng::with_seed(1), Layout::both([60, 40, 40], [3; 3]));
+            (&mut fastrand::Rng::with_seed(1), TileLayout::both([60, 40, 40], [3; 3]));
         let mut keys = Vec::from_iter((0..voxel_count(layout.padded)).map(|_| rng.u32(..)));
-        // Nearly all voxels then fall into two buckets, each of several pieces.
+        // Nearly all voxels then fall into two buckets, and each is searched in several pieces.
         scattered(keys.len()).take(2000).for_each(|place| keys[place] = 1 << 31);
         let mut answers = vec![0; layout.places().at(0, layout.outputs[Z])];
         let tile = Keys { keys: &keys, layout };

@@ -1,5 +1,5 @@
-//! Finds the bucket of each answer. How many voxels of a box lie under a level is three running
-//! sums, along z, y and x. Each byte of a vector counts for another level.
+//! Finds the bucket of each answer. Three running sums, along z, y and x, count the voxels of a
+//! window that lie under a level. Each byte of a vector counts for a different level.
 
 use std::ops::Range;
 
@@ -7,13 +7,13 @@ use fearless_simd::prelude::*;
 
 use crate::{
     backend::cpu::{
-        rank::{Ranks, at_least, at_least_aligned, layout::Layout, transpose::byte_place},
-        simd::Aligned,
+        rank::{Ranks, at_least, at_least_aligned, layout::TileLayout, transpose::byte_place},
+        simd::{Aligned, InstructionSet, dispatch},
     },
     volume::{X, Y, Z, voxel_count},
 };
 
-// Where answers may lie that the levels counted so far have not found.
+// These flags tell whether answers may still lie below or above the levels counted so far.
 const BELOW: u8 = 1;
 const ABOVE: u8 = 2;
 
@@ -21,14 +21,27 @@ const ABOVE: u8 = 2;
 #[derive(Default)]
 pub struct Found {
     /// Twice the bucket, plus one if the answer is nearer to its top than to its bottom.
-    pub ends: Vec<u16>,
-    /// How many of the window's voxels lie between that end and the answer.
+    pub bucket_sides: Vec<u16>,
+    /// How many of the window's voxels lie between that side of the bucket and the answer.
     pub skips: Vec<u32>,
+}
+
+impl Found {
+    /// The least and the greatest bucket that hold an answer.
+    pub fn bucket_range(&self, isa: InstructionSet) -> [usize; 2] {
+        dispatch!(isa, _ => {
+            let (mut least, mut greatest) = (u16::MAX, 0);
+            for &side in &self.bucket_sides {
+                (least, greatest) = (least.min(side), greatest.max(side));
+            }
+            [usize::from(least / 2), usize::from(greatest / 2)]
+        })
+    }
 }
 
 #[derive(Default)]
 pub struct Scratch {
-    along_z: Option<Aligned<u8>>,
+    along_z: Aligned<u8>,
     /// `BELOW` and `ABOVE`, for each row of outputs.
     open: Vec<u8>,
 }
@@ -37,31 +50,41 @@ pub struct Sums<'a> {
     pub labels: &'a [u16],
     /// For each bucket, whether it holds more than one key.
     pub has_several: &'a [bool],
-    pub layout: Layout,
+    pub layout: TileLayout,
     pub ranks: Ranks<'a>,
 }
 
 impl Sums<'_> {
-    /// Counts a vector of levels around the bucket `guess`, and goes on up and down only while some
-    /// answer lies there.
+    /// Counts one vector of levels around the bucket `guess`. It goes on to higher or lower levels
+    /// only while some answer lies there.
+    pub fn find(
+        &self,
+        isa: InstructionSet,
+        guess: usize,
+        scratch: &mut Scratch,
+        found: &mut Found,
+    ) {
+        dispatch!(isa, simd => self.find_with(simd, guess, scratch, found));
+    }
+
     #[inline(always)]
-    pub fn find<S: Simd>(&self, simd: S, guess: usize, scratch: &mut Scratch, found: &mut Found) {
+    fn find_with<S: Simd>(&self, simd: S, guess: usize, scratch: &mut Scratch, found: &mut Found) {
         let bytes = self.layout.padded[X] * (self.layout.padded[Y] + 1) * S::u8s::LEN;
         let along_z = at_least_aligned(&mut scratch.along_z, bytes);
         let open = &mut scratch.open;
         open.clear();
         open.resize(self.layout.outputs[Y] * self.layout.outputs[Z], BELOW | ABOVE);
-        at_least(&mut found.ends, voxel_count(self.layout.outputs));
+        at_least(&mut found.bucket_sides, voxel_count(self.layout.outputs));
         at_least(&mut found.skips, voxel_count(self.layout.outputs));
-        found.ends.truncate(voxel_count(self.layout.outputs));
+        found.bucket_sides.truncate(voxel_count(self.layout.outputs));
 
         let (window, cells) = (self.layout.window, voxel_count(self.layout.window));
         let greatest_difference = match self.ranks {
             Ranks::Same(rank) => rank.max(cells - rank),
             Ranks::Each(_) => cells,
         };
-        // Past these, sums along x need 32 bits, or changes of those along z more than a signed
-        // byte.
+        // Past these limits, the sums along x need 32 bits, or a change of the sums along z no
+        // longer fits a signed byte.
         let is_large = greatest_difference > i16::MAX as usize || window[Z] > i8::MAX as usize;
         let count = if is_large { Self::count::<S, true> } else { Self::count::<S, false> };
         // A bucket needs the levels at both of its ends.
@@ -146,7 +169,7 @@ impl Sums<'_> {
                         if open[number] & sides == 0 {
                             continue;
                         }
-                        let ends = &mut found.ends[number * width..][..width];
+                        let bucket_sides = &mut found.bucket_sides[number * width..][..width];
                         let skips = &mut found.skips[number * width..][..width];
                         macro_rules! search {
                             ($rank:expr) => {
@@ -168,7 +191,7 @@ impl Sums<'_> {
                                 search!(|x| ranks[x])
                             }
                         }
-                        let beyond = record::<S>(&tops, first, ends);
+                        let beyond = record::<S>(&tops, first, bucket_sides);
                         open[number] &= beyond | !sides;
                     }
                 }
@@ -191,11 +214,11 @@ fn open_rows(open: &[u8], height: usize, sides: u8) -> [Range<usize>; 2] {
     [ys, zs]
 }
 
-/// Sums along z and y, with the low and the high byte of each pair apart. That widens them without
-/// a shuffle.
+/// The sums along z and y. The low and the high byte of each pair are kept in separate vectors,
+/// which widens them without a shuffle.
 type Column<S> = [<S as Simd>::i16s; 2];
 
-/// Counts buckets from `first`, so that they fit a byte.
+/// Subtracts `first` from each label, and clamps the result to a byte.
 #[inline(always)]
 fn from_level(labels: &[u16], first: usize, into: &mut [i8]) {
     for (near, &label) in into.iter_mut().zip(labels) {
@@ -240,8 +263,8 @@ fn slide<S: Simd, const LARGE: bool>(
     }
 }
 
-/// Sums along x. Gives each output twice the number of levels that its answer does not lie under,
-/// plus one if its skip counts from the top.
+/// Sums along x. Each output's entry in `tops` becomes twice the number of levels that its answer
+/// does not lie under, plus one if its skip counts from the top of the bucket.
 #[inline(always)]
 fn search_row<S: Simd, const LARGE: bool, const SKIPS: bool>(
     simd: S,
@@ -277,9 +300,9 @@ fn search_row<S: Simd, const LARGE: bool, const SKIPS: bool>(
 /// Records the answers that lie between two of the levels. Returns the sides on which the others
 /// lie.
 #[inline(always)]
-fn record<S: Simd>(tops: &[u8], first: usize, ends: &mut [u16]) -> u8 {
+fn record<S: Simd>(tops: &[u8], first: usize, bucket_sides: &mut [u16]) -> u8 {
     let mut beyond = 0;
-    for (end, &top) in ends.iter_mut().zip(tops) {
+    for (end, &top) in bucket_sides.iter_mut().zip(tops) {
         let side = (BELOW * u8::from(top == 0)) | (ABOVE * u8::from(top == 2 * S::u8s::LEN as u8));
         let kept = u16::from(side != 0).wrapping_neg();
         *end = (*end & kept) | ((2 * first as u16 + u16::from(top)).wrapping_sub(2) & !kept);
@@ -288,8 +311,8 @@ fn record<S: Simd>(tops: &[u8], first: usize, ends: &mut [u16]) -> u8 {
     beyond
 }
 
-/// For each level, a window's rank less its count: in 32 bits if `LARGE`, else in 16. Part `n`
-/// holds the levels whose bytes have the significance `n`.
+/// For each level, a window's rank minus its count: in 32 bits if `LARGE`, else in 16. Part `n`
+/// holds the levels that were byte `n` of each such integer.
 #[derive(Clone, Copy)]
 struct Rests<S: Simd, const LARGE: bool> {
     small: [S::i16s; 2],

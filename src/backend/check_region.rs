@@ -1,40 +1,40 @@
-//! Spots: small boxes of a device's output, kept with the input of each step, so that the CPU can
-//! recompute them and catch a miscompiled kernel.
+//! Chooses the check regions of a device's output. A check region is a small box that is kept with
+//! the input of each step, so that the CPU can recompute it and catch a miscompiled kernel.
 
 use std::ops::Range;
 
-use super::engine::Slab;
+use super::{engine::Slab, index_of};
 use crate::{
     graph::{program::Program, step::Step},
     plan::{AxisLayout, AxisMap},
     volume::{Extent, Region, SampleType, X, Y, Z, extent_of, voxel_count},
 };
 
-/// Long in x, as kernels lay their work items along x.
+/// A region is long in x, because kernels lay their work items along x.
 const SHAPE: Extent = [32, 4, 2];
-const MOST_SPOTS: usize = 8;
-/// Each step of each spot costs downloads and a kernel on the CPU, so long chains get fewer spots.
+const MOST_REGIONS: usize = 8;
+/// Each step of each check region costs downloads and a kernel on the CPU, so long chains get fewer check regions.
 const MOST_CHECKS: usize = 32;
 
-pub struct Spot {
-    /// Its first voxel in the slab's output.
+pub struct CheckRegion {
+    /// The region's first voxel in the slab's output.
     pub origin: Extent,
-    pub steps: Vec<SpotStep>,
-    /// A bound on the values that went through an FFT in its block. They decide the rounding error,
-    /// and may lie far from the spot.
+    pub steps: Vec<CheckedStep>,
+    /// An upper bound on the values that went through an FFT in the region's block. Those values
+    /// decide the rounding error, and may lie far from the region.
     pub fft_peak: f64,
 }
 
-/// What one step read and wrote for a spot. Without an excerpt, an input is read from the slab, and
-/// the result from the slab's output.
-pub struct SpotStep {
+/// What one step read and wrote for a check region. An input without an excerpt lies in the slab,
+/// and a result without an excerpt lies in the slab's output.
+pub struct CheckedStep {
     pub inputs: Vec<([AxisMap; 3], Option<Excerpt>)>,
     pub result: Option<Excerpt>,
 }
 
 /// Part of a step's intermediate result, which the engine downloads from the device.
 pub struct Excerpt {
-    /// The ranges of that result along each axis, stored here without gaps.
+    /// The ranges that are taken along each axis. They are stored here without gaps.
     pub ranges: [Vec<Range<usize>>; 3],
     /// The samples, in `u64`s so that they are aligned for any type.
     pub words: Vec<u64>,
@@ -56,12 +56,12 @@ pub struct Block<'a> {
     pub region: &'a Region,
 }
 
-/// The extent of the spots of a block.
+/// The extent of the check regions of a block.
 pub fn extent_in(block: Extent) -> Extent {
     [X, Y, Z].map(|axis| SHAPE[axis].min(block[axis]))
 }
 
-/// The voxels under the windows of one spot, over all steps.
+/// The voxels under the windows of one check region, over all steps.
 pub fn voxels_read(program: &Program, block: Extent) -> usize {
     let extent = extent_in(block);
     let read = |step: &Step| {
@@ -71,17 +71,18 @@ pub fn voxels_read(program: &Program, block: Extent) -> usize {
     program.steps.iter().map(read).sum()
 }
 
-/// How many spots to check in a block: as many as read a small share of it, but at least one.
+/// How many regions to check in a block. Together they read only a small fraction of the block, but
+/// there is always one.
 pub fn count_in(program: &Program, block: Extent) -> usize {
     let allowed = (voxel_count(block) / 256).max(2 << 10);
-    let most = MOST_SPOTS.min(MOST_CHECKS / program.steps.len().max(1));
+    let most = MOST_REGIONS.min(MOST_CHECKS / program.steps.len().max(1));
     (allowed / voxels_read(program, block).max(1)).min(most).max(1)
 }
 
 impl Block<'_> {
-    /// Spots where the input varies inside the mask. On constant input a wrong kernel may look
-    /// right.
-    pub fn varying_spots(&self) -> Vec<Spot> {
+    /// Finds regions where the input varies inside the mask. On constant input a wrong kernel may
+    /// look right.
+    pub fn varying_regions(&self) -> Vec<CheckRegion> {
         const TRIES: usize = 256;
         // The R3 low-discrepancy sequence: it spreads the tries evenly, and never aligns with the
         // tiles.
@@ -97,7 +98,7 @@ impl Block<'_> {
         tries
             .filter(|&offset| self.varies_at(offset))
             .take(count_in(self.program, block))
-            .map(|offset| self.spot(offset))
+            .map(|offset| self.check_region(offset))
             .collect()
     }
 
@@ -107,19 +108,20 @@ impl Block<'_> {
         let (bin, held) = (program.bin(), slab.held_extent(main));
         let start = [X, Y, Z].map(|axis| (self.region[axis].start + offset[axis]) * bin[axis]);
         let [x, y, plane] = [X, Y, Z].map(|it| slab.layouts()[it].held[main].index(start[it]));
-        let index = |[x, y, z]: Extent| (z * held[Y] + y) * held[X] + x;
+
         let value = |index| program.sample(main).load(slab.samples(main), index);
-        // A mask that is held as the main input is tells where its windows are computed.
+        // The mask can be consulted only if the slab holds it with the same extent as the main
+        // input.
         let mut masks = program.steps.iter().filter(|step| step.masked()).map(|it| it.inputs[1]);
         let mask = masks.find(|&it| program.step_of(it).is_none() && slab.held_extent(it) == held);
         let is_inside = |index: usize| mask.is_none_or(|mask| slab.samples(mask)[index] != 0);
-        let (first, last) =
-            (index([x, y, plane]), index([x + width - 1, y + height - 1, plane + depth - 1]));
+        let first = index_of([x, y, plane], held);
+        let last = index_of([x + width - 1, y + height - 1, plane + depth - 1], held);
         (first..first + width).chain([last]).any(|at| is_inside(at) && value(at) != value(first))
     }
 
-    /// The spot that starts at `offset` in the block.
-    pub fn spot(&self, offset: Extent) -> Spot {
+    /// The check region that starts at `offset` in the block.
+    pub fn check_region(&self, offset: Extent) -> CheckRegion {
         let (extent, in_slab) = (extent_in(extent_of(self.region)), self.slab.layouts());
         let steps = self.program.steps.iter().enumerate().map(|(index, step)| {
             let outputs = [X, Y, Z].map(|axis| {
@@ -148,10 +150,10 @@ impl Block<'_> {
             let inputs = inputs.collect();
             let is_last = index + 1 == self.program.steps.len();
             let result = (!is_last).then(|| Excerpt::new(outputs.map(|it| vec![it]), step.output));
-            SpotStep { inputs, result }
+            CheckedStep { inputs, result }
         });
         let origin = [X, Y, Z]
             .map(|axis| self.region[axis].start - self.slab.region[axis].start + offset[axis]);
-        Spot { origin, steps: steps.collect(), fft_peak: 0.0 }
+        CheckRegion { origin, steps: steps.collect(), fft_peak: 0.0 }
     }
 }

@@ -1,5 +1,5 @@
-//! Sorts the voxels of one plane of a tile into ordinary values, and those that must be kept out of
-//! the FFT.
+//! Classifies the voxels of one plane of a tile into ordinary values, and the special values that
+//! must be kept out of the FFT.
 
 use std::ops::Range;
 
@@ -9,7 +9,7 @@ use crate::{
     backend::{
         cpu::{
             floats::{Float, RowReader},
-            padded::{Columns, Padded},
+            padded::PaddedRows,
             simd::{InstructionSet, dispatch},
         },
         fft::{HEADROOM, HUGE, LINES_PER_LONE, LONE},
@@ -27,36 +27,38 @@ pub const SPIKE: usize = 3;
 /// A bit for each voxel of a plane, from the lowest bit up.
 #[derive(Default)]
 pub struct Mask {
-    /// No other row has a bit set, or is written at all.
+    /// The rows that have a bit set. The words of other rows are stale.
     pub rows: Range<usize>,
     pub words: Vec<u64>,
 }
 
-pub struct Survey<F> {
+/// The special values of one plane of a tile.
+#[derive(Default)]
+pub struct ClassifiedPlane {
     /// The greatest magnitude that is ordinary.
-    pub limit: F,
-    pub marker: Option<F>,
+    pub limit: f64,
+    pub marker: Option<f64>,
     pub has_infinity: bool,
-    /// By kind.
+    /// A mask for each kind of special value.
     pub masks: [Mask; 4],
 }
 
-/// Reads the padded rows of a tile.
-pub struct Rows<'a> {
+/// Reads the padded rows of a tile as floats, into `row`.
+pub struct FloatRows<'a, F> {
     pub isa: InstructionSet,
-    pub input: Padded<'a>,
-    pub columns: &'a Columns,
+    pub source: &'a PaddedRows<'a>,
     pub reader: &'a mut RowReader,
+    pub row: &'a mut [F],
 }
 
-impl Rows<'_> {
-    pub fn read<'b, F: Float>(&mut self, y: usize, z: usize, into: &'b mut [F]) -> &'b mut [F] {
-        self.reader.read(self.input, self.columns, y, z, into);
-        &mut into[..self.columns.len()]
+impl<F: Float> FloatRows<'_, F> {
+    pub fn read(&mut self, y: usize, z: usize) -> &[F] {
+        self.reader.read(self.source, y, z, self.row);
+        &self.row[..self.source.columns.len()]
     }
 }
 
-/// The greatest magnitude of a row that is at most `bound`, where NaN is past infinity.
+/// The greatest magnitude in a row, among those up to `bound`. NaN counts as greater than infinity.
 #[inline(always)]
 fn peak<F: Float>(row: &[F], bound: Option<F>) -> F {
     // Magnitudes sort as their bits do, and integer maxima vectorise.
@@ -83,46 +85,44 @@ fn count<F: Float>(row: &[F], least: F, greatest: F) -> usize {
 }
 
 /// Sorts peaks with their counts, the greatest first.
-fn sort<F: Float>(lines: &mut [(F, usize)]) {
-    lines.sort_unstable_by(|a, b| f64::total_cmp(&b.0.into(), &a.0.into()));
+fn sort(lines: &mut [(f64, usize)]) {
+    lines.sort_unstable_by(|a, b| b.0.total_cmp(&a.0));
 }
 
-impl<F: Float> Survey<F> {
-    pub fn new() -> Self {
-        Self { limit: F::zero(), marker: None, has_infinity: false, masks: Default::default() }
-    }
-
+impl ClassifiedPlane {
     pub fn holds(&self, kind: usize) -> bool {
         !self.masks[kind].rows.is_empty()
     }
 
-    pub fn is_clean(&self) -> bool {
-        self.masks.iter().all(|mask| mask.rows.is_empty())
+    /// A missing marker is NaN, which equals no value.
+    #[inline(always)]
+    fn limit_and_marker<F: Float>(&self) -> [F; 2] {
+        [F::cast(self.limit), F::cast(self.marker.unwrap_or(f64::NAN))]
     }
 
-    /// Surveys plane `z`. Its masks get `pitch` words a row.
-    pub fn take(&mut self, rows: &mut Rows, z: usize, pitch: usize, row: &mut [F]) {
-        let [across, down] = [X, Y].map(|axis| &rows.input.maps[axis].source);
+    /// Classifies plane `z`. Each row of a mask gets `pitch` words.
+    pub fn classify<F: Float>(&mut self, rows: &mut FloatRows<F>, z: usize, pitch: usize) {
+        let (isa, [across, down]) = (rows.isa, [X, Y].map(|it| &rows.source.input.maps[it].source));
         // The copies that a border makes of its edge do not make a value common.
         let repeats = |pair: &[i32]| pair[0] == pair[1] && pair[0] != OUTSIDE;
         let first = across.windows(2).take_while(|pair| repeats(pair)).count();
         let end =
             across.len() - across[first..].windows(2).rev().take_while(|it| repeats(it)).count();
 
-        let (huge, zero) = (F::cast(HUGE), F::zero());
+        let huge = F::cast(HUGE);
         let (mut peaks, mut lines, mut huge_lines) = (Vec::new(), Vec::new(), Vec::new());
         for y in 0..down.len() {
-            rows.input.prefetch(rows.columns, y + 4, z);
-            let row = &rows.read(y, z, row)[first..end];
-            dispatch!(rows.isa, _ => {
+            rows.source.prefetch(y + 4, z);
+            let row = &rows.read(y, z)[first..end];
+            dispatch!(isa, _ => {
                 let top = peak(row, None);
                 peaks.push(top);
                 if y == 0 || !repeats(&down[y - 1..]) {
                     let ordinary = if top <= huge { top } else { peak(row, Some(huge)) };
-                    lines.push((ordinary, count(row, ordinary / F::cast(8), ordinary)));
+                    lines.push((ordinary.into(), count(row, ordinary / F::cast(8), ordinary)));
                     let finite = if top.is_finite() { top } else { peak(row, Some(F::max_value())) };
                     if finite > huge {
-                        huge_lines.push((finite, count(row, finite, finite)));
+                        huge_lines.push((finite.into(), count(row, finite, finite)));
                     }
                 }
             });
@@ -135,7 +135,7 @@ impl<F: Float> Survey<F> {
             reached += line.1;
             reached > lone
         });
-        self.limit = (common.map_or(zero, |line| line.0) * F::cast(HEADROOM)).min(huge);
+        self.limit = (common.map_or(0.0, |line| line.0) * HEADROOM).min(huge.into());
         self.marker = (huge_lines.chunk_by(|a, b| a.0 == b.0))
             .find(|lines| lines.iter().map(|line| line.1).sum::<usize>() > lone)
             .map(|lines| lines[0].0);
@@ -144,18 +144,19 @@ impl<F: Float> Survey<F> {
         self.masks.iter_mut().for_each(|mask| mask.rows = 0..0);
         let mut kinds = vec![0u64; 8 * pitch];
         for (y, peak) in peaks.into_iter().enumerate() {
-            if peak > self.limit || peak.is_nan() {
-                let row = rows.read(y, z, row);
-                dispatch!(rows.isa, _ => self.mark(row, y, down.len(), &mut kinds));
+            if peak > F::cast(self.limit) || peak.is_nan() {
+                let row = rows.read(y, z);
+                dispatch!(isa, _ => self.mark(row, y, down.len(), &mut kinds));
             }
         }
     }
 
-    /// Enters row `y` of `height` in the masks. `kinds` has a byte for each of a row's bits.
+    /// Sets the bits of row `y` in the masks, which have `height` rows. `kinds` is scratch with a
+    /// byte for each voxel.
     #[inline(always)]
-    fn mark(&mut self, row: &[F], y: usize, height: usize, kinds: &mut [u64]) {
+    fn mark<F: Float>(&mut self, row: &[F], y: usize, height: usize, kinds: &mut [u64]) {
         const EACH_BYTE: u64 = u64::MAX / 255;
-        let (limit, marker, pitch) = (self.limit, self.marker.unwrap_or(F::nan()), kinds.len() / 8);
+        let ([limit, marker], pitch) = (self.limit_and_marker::<F>(), kinds.len() / 8);
         for (kind, &value) in bytemuck::cast_slice_mut::<u64, u8>(kinds).iter_mut().zip(row) {
             let (is_nan, is_marker) = (value.is_nan(), value.abs() == marker);
             let is_spike = (value.abs() > limit) & (value.abs() < F::infinity()) & !is_marker;
@@ -189,15 +190,16 @@ impl<F: Float> Survey<F> {
         }
     }
 
-    /// Leaves what one transform carries: the ordinary values, or the signs of the markers.
+    /// Keeps only the ordinary values of a row, or only the signs of its markers. The rest become
+    /// 0.
     #[inline(always)]
-    pub fn select(&self, row: &mut [F], markers: bool) {
-        let (limit, marker) = (self.limit, self.marker.unwrap_or(F::nan()));
+    pub fn select<F: Float>(&self, row: &mut [F], markers: bool) {
+        let [limit, marker] = self.limit_and_marker::<F>();
         if markers {
             for value in row {
                 *value = if value.abs() == marker { F::one().copysign(*value) } else { F::zero() };
             }
-        } else if !self.is_clean() {
+        } else if self.masks.iter().any(|mask| !mask.rows.is_empty()) {
             for value in row {
                 *value = if value.abs() <= limit { *value } else { F::zero() };
             }

@@ -123,7 +123,7 @@ impl Case {
         case
     }
 
-    /// Its steps are not yet adapted to its extent.
+    /// The steps of this case are not yet adapted to its extent.
     pub fn unfitted(family: Family, seed: u64, extent: Option<Extent>) -> Self {
         let rng = &mut Rng::with_seed(seed * 100 + family as u64);
         // Every type comes up in turn, and f32 more often, as it has the most ways to go wrong.
@@ -358,7 +358,7 @@ fn with_edges(rng: &mut Rng, filter: Filter) -> Filter {
     let fill = pick(rng, &[0.0, 99.0, 1503.0]);
     let filter = if border == Constant { filter.fill(fill) } else { filter }.border(border);
     match pick(rng, &[Omit, Omit, Omit, Omit, Propagate, Propagate, Error]) {
-        // The default, for the filters that can omit.
+        // This is the default of the filters that can omit.
         Omit => filter,
         rule => filter.nan(rule),
     }
@@ -406,7 +406,8 @@ fn rounded_window(rng: &mut Rng) -> Window {
     }
 }
 
-/// Asymmetric, of mixed signs, often with zeros, and sometimes an outer product.
+/// A kernel that is asymmetric and of mixed signs. It often has zeros, and is sometimes an outer
+/// product.
 fn convolution(rng: &mut Rng, sizes: &[Extent]) -> Filter {
     let size @ [width, height, depth] = pick(rng, sizes);
     let (zero_share, is_product) = (pick(rng, &[0.0, 0.2]), rng.u8(..4) == 0);

@@ -1,5 +1,6 @@
-// Finds what must be kept out of the FFT in each plane of each tile, and the windows that hold it.
-// Along their second and third axes, the launches here and in fft.cl count tiles and planes.
+// Finds the special values in each plane of each tile, and the windows that hold them.
+// src/backend/fft.rs explains why they are kept out of the FFT. The launches here and in fft.cl
+// count tiles along their second axis, and planes along their third.
 //
 // The host defines:
 //   GROUP                 the work items of a group
@@ -7,17 +8,17 @@
 //   LENGTH_X, _Y          the lengths of the transform
 //   TILE_WORDS_X, _Y      the words of a tile among the maps
 //   SEGMENTS              the work items that share a column in find_peaks
-//   SURVEY_WORDS          the words from one Survey to the next
+//   CLASSIFIED_WORDS          the words from one ClassifiedPlane to the next
 //   MAY_BE_HUGE           the input can be past HUGE_BITS, or not finite
 //   REPEATS_EDGES         the border is `nearest`
 //   HUGE_BITS             the bits of the greatest magnitude that can be ordinary
 //   HEADROOM_BITS         what is added to the bits of the greatest common magnitude for the limit
 //   LONE, LINES_PER_LONE  how many values are too few to be common
 //   COUNT_FFT_PEAK        the counter that takes the exponent of the greatest ordinary value
-//   FILL_AT, MARGIN_AT    the index in the table of the fill, and of 1 less the margin of overflow
-//   POSITIVE_AT, NEGATIVE_AT, NONZERO_AT    the same, in words, for the runs of such weights
+//   FILL_AT, MARGIN_AT    the index in the table of the fill, and of 1 minus the margin of overflow
+//   POSITIVE_AT, NEGATIVE_AT, NONZERO_AT    the index in words of the runs of such weights
 //   WEIGHTS_AT            the index in the table of the weights, x fastest
-//   MENDED_ROWS           the rows of a work item of `mend`
+//   SPECIAL_ROWS           the rows of a work item of `add_special_values`
 
 // Partial unrolling only hides latency, and some targets decline it.
 #ifdef __clang__
@@ -30,7 +31,7 @@
 typedef struct {
     global const int *across, *down;
     int2 padded, wanted_from, wanted_to;
-    // From a position in the tile to that in the block.
+    // Adding this to a position in the tile gives the position in the block.
     int2 shift;
 } Tile;
 
@@ -75,16 +76,17 @@ FUNCTION WORK_BITS magnitude(WORK value) {
 #define EXPONENTS ((int)(HUGE_BITS >> MANTISSA) + 1)
 #define NO_MARKER (~(WORK_BITS)0)
 
-// The kinds of voxel that are not ordinary. A NaN counts as both infinities. The last is only a flag.
+// The kinds of special value. A NaN counts as both infinities. REAL_INFINITY is a flag without a
+// mask.
 enum { PLUS_INFINITY, MINUS_INFINITY, MARKER, SPIKE, REAL_INFINITY };
 
 #define PADDED_X (TILE_X + SIZE_X - 1)
 #define PADDED_Y (TILE_Y + SIZE_Y - 1)
 #define ROW_WORDS ((PADDED_X + 31) / 32 + 1)
 #define COLUMN_WORDS (PADDED_Y / 32 + 1)
-#define MASKS_AT (SURVEY_WORDS - 7 * PADDED_Y * ROW_WORDS)
+#define MASKS_AT (CLASSIFIED_WORDS - 7 * PADDED_Y * ROW_WORDS)
 
-// One of the SEGMENTS of a column. Each peak has the number of values near it.
+// One of the SEGMENTS parts of a column. Each peak comes with the number of values near it.
 typedef struct {
     WORK_BITS top, peak, huge_peak;
     ushort count, huge_count;
@@ -95,24 +97,27 @@ typedef struct {
     WORK_BITS limit, marker;
     // The marker of the planes under the windows of this output plane, if they have just one.
     WORK_BITS window_marker;
-    // A bit for each kind that this plane holds, and that those planes hold.
+    // A bit for each kind of special value in this plane, and in the planes under this output
+    // plane's windows.
     uint kinds, window_kinds;
     uint is_ordinary;
     Line lines[SEGMENTS * PADDED_X];
-    // A bit for each row that has a spike and, for each word of a row, one if that has another kind.
+    // `spiked_rows` has a bit for each row with a spike. `masked_rows` has a bit for each word of
+    // each row with any other special value.
     uint spiked_rows[COLUMN_WORDS], masked_rows[ROW_WORDS][COLUMN_WORDS];
-} Survey;
+} ClassifiedPlane;
 
-// Seven masks follow a Survey. For each kind one has a bit for each voxel; for the first three, one
-// has a bit for each output whose window holds such a voxel.
-#define MASK(survey, kind, y, word) \
-    ((global uint *)(survey))[MASKS_AT + ((kind) * PADDED_Y + (y)) * ROW_WORDS + (word)]
-#define REACHED(survey, kind, y, word) MASK(survey, 4 + (kind), y, word)
+// Seven masks follow a ClassifiedPlane. The first four have a bit for each voxel of one kind. The
+// other three have a bit for each output whose window holds a voxel of one of the first three
+// kinds.
+#define MASK(classified, kind, y, word) \
+    ((global uint *)(classified))[MASKS_AT + ((kind) * PADDED_Y + (y)) * ROW_WORDS + (word)]
+#define REACHED(classified, kind, y, word) MASK(classified, 4 + (kind), y, word)
 
 #define PLANE_NUMBER(plane) ((uint)get_global_id(1) * (OUTPUTS.z + SIZE_Z - 1) + (uint)(plane))
-#define SURVEY(z) ((global Survey *)((global uint *)second_values + PLANE_NUMBER(z) * SURVEY_WORDS))
-#define LATER(survey, planes) \
-    ((global const Survey *)((global const uint *)(survey) + (planes) * SURVEY_WORDS))
+#define CLASSIFIED(z) ((global ClassifiedPlane *)((global uint *)second_values + PLANE_NUMBER(z) * CLASSIFIED_WORDS))
+#define LATER(classified, planes) \
+    ((global const ClassifiedPlane *)((global const uint *)(classified) + (planes) * CLASSIFIED_WORDS))
 
 // The copies that a border makes of its edge do not make a value common.
 FUNCTION bool repeats(global const int *map, int at) {
@@ -143,7 +148,7 @@ GROUPED find_peaks(STEP_PARAMETERS) {
             huge_peak = bits;
         }
     }
-    SURVEY(z)->lines[index] = (Line){top, peak, huge_peak, count, huge_count};
+    CLASSIFIED(z)->lines[index] = (Line){top, peak, huge_peak, count, huge_count};
 }
 
 // Sets the limit and the marker of a plane, and flags the block if any voxel is not ordinary.
@@ -152,23 +157,23 @@ GROUPED find_limits(STEP_PARAMETERS) {
     local WORK_BITS found[GROUP][2];
     const Block block = BLOCK;
     const uint item = get_local_id(0), lone = LONE + 2 * TILE.padded.x / LINES_PER_LONE;
-    global Survey *survey = SURVEY(get_global_id(2));
+    global ClassifiedPlane *classified = CLASSIFIED(get_global_id(2));
     for (int i = item; i < EXPONENTS; i += GROUP) counts[i] = 0;
     for (int i = item; i < COLUMN_WORDS; i += GROUP) {
-        survey->spiked_rows[i] = 0;
-        for (int word = 0; word < ROW_WORDS; word++) survey->masked_rows[word][i] = 0;
+        classified->spiked_rows[i] = 0;
+        for (int word = 0; word < ROW_WORDS; word++) classified->masked_rows[word][i] = 0;
     }
     if (item == 0) greatest = 0;
     barrier(CLK_LOCAL_MEM_FENCE);
     WORK_BITS top = 0, marker = 0;
     for (int i = item; i < SEGMENTS * PADDED_X; i += GROUP) {
-        const Line line = survey->lines[i];
+        const Line line = classified->lines[i];
         top = max(top, line.top);
         atomic_add(&counts[line.peak >> MANTISSA], line.count);
         atomic_max(&greatest, (uint)(line.peak >> MANTISSA));
         uint equal = 0;
         for (int j = 0; j < SEGMENTS * PADDED_X && line.huge_count > 0 && equal <= lone; j++) {
-            global const Line *other = &survey->lines[(i + j) % (SEGMENTS * PADDED_X)];
+            global const Line *other = &classified->lines[(i + j) % (SEGMENTS * PADDED_X)];
             if (other->huge_peak == line.huge_peak) equal += other->huge_count;
         }
         if (equal > lone) marker = max(marker, line.huge_peak);
@@ -185,8 +190,8 @@ GROUPED find_limits(STEP_PARAMETERS) {
     for (uint reached = counts[common]; reached <= lone && common > 0;) reached += counts[--common];
     const WORK_BITS limit =
         min(((WORK_BITS)common << MANTISSA) + HEADROOM_BITS, (WORK_BITS)HUGE_BITS);
-    survey->limit = limit, survey->marker = marker ? marker : NO_MARKER;
-    survey->kinds = 0, survey->is_ordinary = top <= limit;
+    classified->limit = limit, classified->marker = marker ? marker : NO_MARKER;
+    classified->kinds = 0, classified->is_ordinary = top <= limit;
     if (top > limit) atomic_or(&HAS_INVALID, 1 << (marker ? MARKER : SPIKE));
     const uint exponent = min(greatest, (uint)(limit >> MANTISSA));
     atomic_max(counters + COUNT_FFT_PEAK, exponent + (REAL_WIDTH == 64 ? 0 : 1023 - 127));
@@ -199,10 +204,10 @@ GROUPED mark(STEP_PARAMETERS) {
     if (!HAS_INVALID || y >= PADDED_Y) return;
     const Block block = BLOCK;
     const Tile tile = TILE;
-    global Survey *survey = SURVEY(z);
-    const WORK_BITS limit = survey->limit, marker = survey->marker;
+    global ClassifiedPlane *classified = CLASSIFIED(z);
+    const WORK_BITS limit = classified->limit, marker = classified->marker;
     const int count =
-        survey->is_ordinary || y >= tile.padded.y ? 0 : min(32, tile.padded.x - 32 * word);
+        classified->is_ordinary || y >= tile.padded.y ? 0 : min(32, tile.padded.x - 32 * word);
     uint words[4] = {0, 0, 0, 0}, kinds = 0;
     _Pragma("unroll 4") for (int bit = 0; bit < count; bit++) {
         const WORK value = value_at(source, block, table, tile, 32 * word + bit, y, z);
@@ -213,16 +218,16 @@ GROUPED mark(STEP_PARAMETERS) {
         words[SPIKE] |= (uint)(bits > limit && bits < INFINITY_BITS && bits != marker) << bit;
     }
     UNROLL for (int kind = 0; kind < 4; kind++) {
-        MASK(survey, kind, y, word) = words[kind];
+        MASK(classified, kind, y, word) = words[kind];
         kinds |= (uint)(words[kind] != 0) << kind;
     }
     kinds |= (uint)(words[PLUS_INFINITY] != words[MINUS_INFINITY]) << REAL_INFINITY;
-    if (words[SPIKE]) atomic_or(&survey->spiked_rows[y / 32], 1u << y % 32);
-    if (kinds & ~(1u << SPIKE)) atomic_or(&survey->masked_rows[word][y / 32], 1u << y % 32);
-    if (kinds) atomic_or(&survey->kinds, kinds);
+    if (words[SPIKE]) atomic_or(&classified->spiked_rows[y / 32], 1u << y % 32);
+    if (kinds & ~(1u << SPIKE)) atomic_or(&classified->masked_rows[word][y / 32], 1u << y % 32);
+    if (kinds) atomic_or(&classified->kinds, kinds);
 }
 
-// The bits of word `word` of a row that lie from `first` up to `end`. Some do.
+// The bits of word `word` of a row that lie from `first` up to `end`. There must be at least one.
 FUNCTION uint between(int word, int first, int end) {
     return ~0u << max(first - 32 * word, 0) & ~0u >> max(32 * word + 32 - end, 0);
 }
@@ -248,12 +253,13 @@ FUNCTION uint widened(uint bits, int shift, int length) {
     return shift <= 32 ? wide >> (32 - shift) : wide << (shift - 32);
 }
 
-// Adds to a word of outputs those that have a voxel of a `kind` under some runs. For each row of the
-// kernel, and one more, `runs` has the index in it of the row's first run: a start and a length.
-FUNCTION uint dilated(uint reached, global const Survey *survey, int kind, int y, int word,
+// Sets the bits of the outputs that have a voxel of a `kind` under one of the runs. `runs` starts
+// with the index of the first run of each row of the kernel, and the index of the end. A run is a
+// start and a length.
+FUNCTION uint dilated(uint reached, global const ClassifiedPlane *classified, int kind, int y, int word,
                       global const uint *runs) {
     NO_UNROLL for (int z = 0; z < SIZE_Z; z++) {
-        global const Survey *plane = LATER(survey, z);
+        global const ClassifiedPlane *plane = LATER(classified, z);
         if (!(plane->kinds & 1 << kind)) continue;
         NO_UNROLL for (int further = 0; 32 * further < SIZE_X + 31; further++) {
             EACH_BIT(row, y, y + SIZE_Y, plane->masked_rows[word + further][row_word]) {
@@ -274,20 +280,20 @@ GROUPED dilate(STEP_PARAMETERS) {
     // Neighbouring work items take neighbouring rows, as those have about the same to do.
     const int y = get_global_id(0) % TILE_Y, word = get_global_id(0) / TILE_Y;
     if (!HAS_INVALID || 32 * word >= TILE_X) return;
-    global Survey *survey = SURVEY(get_global_id(2));
+    global ClassifiedPlane *classified = CLASSIFIED(get_global_id(2));
     uint kinds = 0;
     WORK_BITS least = NO_MARKER, greatest = 0;
     for (int z = 0; z < SIZE_Z; z++) {
-        const WORK_BITS marker = LATER(survey, z)->marker;
-        kinds |= LATER(survey, z)->kinds;
+        const WORK_BITS marker = LATER(classified, z)->marker;
+        kinds |= LATER(classified, z)->kinds;
         if (marker != NO_MARKER) least = min(least, marker), greatest = max(greatest, marker);
     }
-    if (get_global_id(0) == 0) survey->window_kinds = kinds, survey->window_marker = least == greatest ? least : NO_MARKER;
+    if (get_global_id(0) == 0) classified->window_kinds = kinds, classified->window_marker = least == greatest ? least : NO_MARKER;
 
     // The bits past the row's outputs are set, so that a full word is all ones.
     const uint past = 32 * word + 32 > TILE_X ? ~0u << TILE_X % 32 : 0;
     uint plus = past, minus = past, marked = past;
-#define DILATE(reached, kind, runs) reached = dilated(reached, survey, kind, y, word, table + runs)
+#define DILATE(reached, kind, runs) reached = dilated(reached, classified, kind, y, word, table + runs)
     if (MAY_BE_HUGE && (kinds & 1 << REAL_INFINITY)) {
         NO_UNROLL for (int kind = PLUS_INFINITY; kind <= MINUS_INFINITY; kind++) {
             DILATE(plus, kind, (kind == PLUS_INFINITY ? POSITIVE_AT : NEGATIVE_AT));
@@ -297,36 +303,36 @@ GROUPED dilate(STEP_PARAMETERS) {
         minus = DILATE(plus, PLUS_INFINITY, NONZERO_AT);
     }
     if (MAY_BE_HUGE && least == greatest) DILATE(marked, MARKER, NONZERO_AT);
-    REACHED(survey, PLUS_INFINITY, y, word) = plus;
-    REACHED(survey, MINUS_INFINITY, y, word) = minus;
-    REACHED(survey, MARKER, y, word) = marked;
+    REACHED(classified, PLUS_INFINITY, y, word) = plus;
+    REACHED(classified, MINUS_INFINITY, y, word) = minus;
+    REACHED(classified, MARKER, y, word) = marked;
 }
 
-// Adds the direct sums over the spikes in the windows of MENDED_ROWS outputs, from `at` down. `survey` is
-// that of their first plane.
-FUNCTION void sum_spikes(SOURCE, Block block, global const uint *table, Tile tile, global const Survey *survey, bool takes_markers, int3 at, WORK *sums) {
-    const int end = min(at.y + MENDED_ROWS + SIZE_Y - 1, PADDED_Y);
+// Adds the direct sums over the spikes in the windows of SPECIAL_ROWS outputs, from `at` down.
+// `classified` is the first plane under those windows.
+FUNCTION void sum_spikes(SOURCE, Block block, global const uint *table, Tile tile, global const ClassifiedPlane *classified, bool takes_markers, int3 at, WORK *sums) {
+    const int end = min(at.y + SPECIAL_ROWS + SIZE_Y - 1, PADDED_Y);
     for (int z = 0; z < SIZE_Z; z++) {
-        global const Survey *plane = LATER(survey, z);
+        global const ClassifiedPlane *plane = LATER(classified, z);
         const uint markers = takes_markers && plane->marker != NO_MARKER ? ~0u : 0;
         if (!markers && !(plane->kinds & 1 << SPIKE)) continue;
         global const WORK *weights = (global const WORK *)table + WEIGHTS_AT + z * SIZE_Y * SIZE_X;
         // Each row and each plane is summed apart, which keeps the rounding error small.
-        WORK plane_sums[MENDED_ROWS], row_sums[MENDED_ROWS];
+        WORK plane_sums[SPECIAL_ROWS], row_sums[SPECIAL_ROWS];
         bool plane_has_any = false;
-        UNROLL for (int i = 0; i < MENDED_ROWS; i++) plane_sums[i] = row_sums[i] = 0;
+        UNROLL for (int i = 0; i < SPECIAL_ROWS; i++) plane_sums[i] = row_sums[i] = 0;
         EACH_BIT(y, at.y, end, plane->spiked_rows[y_word] | markers) {
             bool row_has_any = false;
             EACH_BIT(x, at.x, at.x + SIZE_X, MASK(plane, SPIKE, y, x_word) | (MASK(plane, MARKER, y, x_word) & markers)) {
                 const WORK value = value_at(source, block, table, tile, x, y, at.z + z);
-                UNROLL for (int i = 0; i < MENDED_ROWS; i++) {
+                UNROLL for (int i = 0; i < SPECIAL_ROWS; i++) {
                     const uint row = y - at.y - i;
                     if (row < SIZE_Y) row_sums[i] = fma(value, weights[row * SIZE_X + x - at.x], row_sums[i]);
                 }
                 row_has_any = plane_has_any = true;
             }
-            if (row_has_any) UNROLL for (int i = 0; i < MENDED_ROWS; i++) plane_sums[i] += row_sums[i], row_sums[i] = 0;
+            if (row_has_any) UNROLL for (int i = 0; i < SPECIAL_ROWS; i++) plane_sums[i] += row_sums[i], row_sums[i] = 0;
         }
-        if (plane_has_any) UNROLL for (int i = 0; i < MENDED_ROWS; i++) sums[i] += plane_sums[i];
+        if (plane_has_any) UNROLL for (int i = 0; i < SPECIAL_ROWS; i++) sums[i] += plane_sums[i];
     }
 }

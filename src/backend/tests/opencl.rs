@@ -12,14 +12,14 @@ use super::{
     cases::{Case, Family, cases, repeated, under_flat_masks},
     compare::{check, subtracting, uncut},
     expressions, fft,
-    memory::Trial,
 };
 use crate::{
     Border, Even, Filter, NanRule, Window,
     backend::opencl::{DeviceInfo, InputMemory, OpenClBackend, OpenClMethod, OpenDevice},
     graph::tests::repeated_gaussian,
     plan::{BlockBounds, Demands, tests::planner},
-    stream::{devices::named_devices, record::Activity},
+    stream::tests::memory::Trial,
+    stream::{record::Activity, tests::named_devices},
     volume::{
         Extent,
         SampleType::{F32, F64, U8, U16},
@@ -29,8 +29,8 @@ use crate::{
 
 const SMALL_IMAGE: Extent = [96, 48, 48];
 
-/// The device as it is, and as one with small groups, local memory and images would be;
-/// and the small one without images, for the windows that those cannot hold.
+/// Three forms of the device: as it is; with small groups, local memory and images; and as small
+/// but without images, for the windows that small images cannot hold.
 fn devices() -> Option<&'static [Arc<OpenDevice>; 3]> {
     static DEVICES: OnceLock<Option<[Arc<OpenDevice>; 3]>> = OnceLock::new();
     let open = || {
@@ -68,7 +68,8 @@ fn devices() -> Option<&'static [Arc<OpenDevice>; 3]> {
     devices
 }
 
-/// Also makes sure that the cases reached `methods`, and that planes were cut.
+/// Compares the cases with the reference. It also makes sure that they reached `methods`, and that
+/// planes were cut.
 fn matches_reference(cases: impl Iterator<Item = Case>, methods: &[&str]) {
     let Some([real, small, imageless]) = devices() else { return };
     let seen = RefCell::new(BTreeSet::new());
@@ -325,7 +326,7 @@ fn exhaustive_subtractions() {
     matches_reference(cases(Family::Conversion, 16).map(subtracting), &["subtraction"]);
 }
 
-/// Small enough for an interpreter that looks for races and stray accesses.
+/// The volumes are small enough for an interpreter that looks for races and stray accesses.
 #[test]
 #[ignore = "for Oclgrind; the other tests cover the same on a real runtime"]
 fn every_kernel_on_small_volumes() {
@@ -406,7 +407,7 @@ fn write_sources() {
                 let method = OpenClMethod::choose(step, &gpu, reads_image).unwrap();
                 kernels.extend(method.launches.iter().map(|launch| launch.kernel));
                 let name = format!("{family:?}-{}-{index}.cl", case.seed);
-                std::fs::write(folder.join(name), method.source).unwrap();
+                std::fs::write(folder.join(name), method.source()).unwrap();
             }
         }
     }

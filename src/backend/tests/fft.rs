@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     BinBy, Border, Filter, Window,
-    backend::reference,
+    backend::tests::reference,
     graph::{
         step::{Stencil, Work},
         tests::{input, program},
@@ -18,7 +18,7 @@ use crate::{
     volume::{Extent, Number, SampleType, X, Y, Z, voxel_count},
 };
 
-/// Each has a value for some voxels, from their place and a random number.
+/// Each flaw gives a value to some voxels, from their position and a random number.
 const FLAWS: [fn(Extent, f64) -> Option<f64>; 8] = [
     |_, _| None,
     |_, luck| (luck < 0.1).then_some(f64::NAN),
@@ -72,7 +72,7 @@ fn samples(case: &Case, flaw: fn(Extent, f64) -> Option<f64>) -> Vec<u64> {
     (0..voxel_count(case.extent)).map(sample).collect()
 }
 
-/// The least that runs every kernel.
+/// The smallest case that runs every kernel.
 pub fn tiny_case() -> Case {
     let mut case = Case { extent: [15, 3, 2], ..case(3) };
     case.program.inputs[0].extent = case.extent;
@@ -89,7 +89,8 @@ pub fn flaws_stay_in_their_windows(mut case: Case, run: Run) {
     let step = case.program.steps[0].clone();
     let Work::Sum { stencil: Stencil::Dense(weights), .. } = &step.work else { unreachable!() };
     let gain: f64 = weights.values.iter().map(|weight| weight.abs()).sum();
-    // A device's spots lie among small values, and bear the rounding of these.
+    // A device's check regions lie among small values, yet carry the rounding error of these large
+    // ones.
     case.inputs[0] = samples(&case, |[_, y, _], _| (y % 40 == 8).then_some(1e7));
     run(&uncut(&case)).unwrap();
 
@@ -101,7 +102,8 @@ pub fn flaws_stay_in_their_windows(mut case: Case, run: Run) {
         for (index, answer) in answers.into_iter().enumerate() {
             let found = step.output.decode(output[index]).to_f64();
             let is_right = match answer.exact.filter(|exact| exact.0.is_finite()) {
-                // A marker's rounding goes by the whole kernel, and a spike's by its own weight.
+                // A marker's rounding error depends on the whole kernel, and a spike's only on its
+                // own weight.
                 Some((sum, magnitude)) => {
                     let markers: &[f64] =
                         [&[][..], &[MARKER], &[MARKER], &[MARKER, 1e21]][number.saturating_sub(4)];

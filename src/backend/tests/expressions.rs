@@ -2,14 +2,11 @@
 
 use fastrand::Rng;
 
-use super::{
-    cases::{Case, Family, pick, samples},
-    memory::{Trial, thread_pool},
-};
+use super::cases::{Case, Family, pick, samples};
 use crate::{
     backend::{
         cpu::{CpuBackend, InstructionSet},
-        reference,
+        tests::reference,
     },
     graph::{
         expression::{Expression, Term},
@@ -18,6 +15,7 @@ use crate::{
         tests::{input, one_pass},
         whole::{Graph, Node},
     },
+    stream::tests::memory::{Trial, thread_pool},
     volume::{
         Extent, Number,
         SampleType::{self, F32, F64, I8, U8, U16},
@@ -25,7 +23,7 @@ use crate::{
     },
 };
 
-/// By the number of their further arguments.
+/// The operations, grouped by the number of their further arguments.
 const OPERATIONS: [&[Operation]; 3] = [
     &[Negate, Abs, Sqrt, Exp, Log, IsNan, Not],
     &[
@@ -98,7 +96,7 @@ fn graph(seed: u64) -> (Graph, Vec<Vec<u64>>) {
 
 pub fn case(seed: u64) -> Case {
     let (graph, inputs) = graph(seed);
-    let [_, read] = graph.cone(graph.result, |_| false);
+    let read = graph.cone(graph.result, |_| false).reads;
     let inputs = read.into_iter().map(|value| inputs[value].clone()).collect();
     let (extent, program) = (graph.shapes[0].extent, one_pass(&graph));
     Case { family: Family::Expression, seed, extent, inputs, program }

@@ -7,11 +7,10 @@ use super::{
     cases::{Case, Family, cases, repeated, under_flat_masks},
     compare::{check, compare, subtracting, uncut},
     expressions, fft,
-    memory::{Trial, thread_pool},
 };
 use crate::backend::{
     cpu::{CpuBackend, InstructionSet},
-    reference,
+    tests::reference,
 };
 use crate::{
     Filter, Window,
@@ -20,9 +19,10 @@ use crate::{
         tests::{input, program, repeated_gaussian},
     },
     plan::tests::planner,
+    stream::tests::memory::{Trial, thread_pool},
 };
 
-/// Also makes sure that the cases reached `methods`.
+/// Compares the cases with the reference, and makes sure that they reached `methods`.
 fn matches_reference(cases: impl Iterator<Item = Case>, methods: &[&str]) {
     let (pools, isas, seen) = (
         [thread_pool(1), thread_pool(3)],
@@ -78,7 +78,8 @@ fn balls() {
     matches_reference(cases(Family::Chords, 32).chain(cases(Family::LargeBall, 3)), &["chords"]);
 }
 
-/// Mostly one value, so that some tiles meet the second late, and with a third in some cases.
+/// The masks are mostly one value, so that some tiles meet the second value late. Some cases have a
+/// third.
 #[test]
 fn balls_on_masks() {
     let masks = (0..12).map(|seed| {

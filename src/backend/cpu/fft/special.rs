@@ -1,8 +1,8 @@
-//! Gives a plane of sums what was kept out of the FFT, and only where a window holds it.
+//! Adds the special values, which were kept out of the FFT, to the outputs whose windows hold them.
 
 use std::sync::OnceLock;
 
-use super::survey::{MARKER, MINUS_INFINITY, PLUS_INFINITY, Rows, Survey};
+use super::classify::{ClassifiedPlane, FloatRows, MARKER, MINUS_INFINITY, PLUS_INFINITY};
 use crate::{
     backend::{
         cpu::{
@@ -12,46 +12,41 @@ use crate::{
         fft::{OVERFLOW_MARGIN, Run, runs},
     },
     graph::weights::Weights,
-    volume::{Extent, X},
+    volume::Extent,
 };
 
-/// Words past the end of a mask, which a shift by a window's width reads.
+/// A shift by a window's width reads up to this many words past the end of a mask.
 const SPARE_WORDS: usize = 5;
 
-pub struct Mender<F> {
+pub struct SpecialValues {
     isa: InstructionSet,
     window: Extent,
-    /// The weights, with each row reversed.
-    flipped: Vec<F>,
+
     runs: OnceLock<[Vec<Run>; 3]>,
     /// The words of a row of a mask.
     pub pitch: usize,
 }
 
-/// One output plane of a tile, with the surveys of the planes under its windows.
+/// One output plane of a tile, with the classified input planes under its windows.
 pub struct Sums<'a, F> {
     pub values: &'a mut [F],
     pub width: usize,
     pub z: usize,
-    pub surveys: &'a [Survey<F>],
+    pub classified: &'a [ClassifiedPlane],
 }
 
 /// The marker of these planes, if they have just one.
-pub fn common_marker<F: Float>(surveys: &[Survey<F>]) -> Option<F> {
-    let mut markers = surveys.iter().filter_map(|survey| survey.marker);
+pub fn common_marker(classified: &[ClassifiedPlane]) -> Option<f64> {
+    let mut markers = classified.iter().filter_map(|plane| plane.marker);
     markers.next().filter(|&first| markers.all(|other| other == first))
 }
 
-impl<F: Float> Mender<F> {
-    pub fn new(isa: InstructionSet, weights: &Weights, padded_width: usize) -> Self {
-        let rows = weights.values.chunks(weights.size[X]);
-        let mut flipped = Vec::with_capacity(weights.values.len());
-        rows.for_each(|row| flipped.extend(row.iter().rev().map(|&weight| F::cast(weight))));
-        let window = weights.size;
-        Self { isa, window, flipped, runs: OnceLock::new(), pitch: padded_width.div_ceil(64) }
+impl SpecialValues {
+    pub fn new(isa: InstructionSet, window: Extent, padded_width: usize) -> Self {
+        Self { isa, window, runs: OnceLock::new(), pitch: padded_width.div_ceil(64) }
     }
 
-    /// The runs of each sign and of both, sorted for `run_groups`.
+    /// The runs of the positive, the negative and all non-zero weights, sorted for `run_groups`.
     fn runs(&self, weights: &Weights) -> &[Vec<Run>; 3] {
         self.runs.get_or_init(|| {
             runs(weights).map(|mut runs| {
@@ -61,8 +56,15 @@ impl<F: Float> Mender<F> {
         })
     }
 
-    /// Adds `marker` times `shares`, which are the sums over the signs of the markers.
-    pub fn add_markers(&self, weights: &Weights, sums: &mut Sums<F>, marker: F, shares: &[F]) {
+    /// Adds `marker` times `shares`. Each share is the weighted sum of the signs of the markers in
+    /// a window.
+    pub fn add_markers<F: Float>(
+        &self,
+        weights: &Weights,
+        sums: &mut Sums<F>,
+        marker: F,
+        shares: &[F],
+    ) {
         let [_, _, all] = self.runs(weights);
         let reached = self.dilated(sums, &[(MARKER, all)]);
         let rows = sums.values.chunks_mut(sums.width).zip(shares.chunks(sums.width));
@@ -79,23 +81,30 @@ impl<F: Float> Mender<F> {
         });
     }
 
-    /// Adds the terms of each voxel of a `kind` to the outputs whose windows hold it.
-    pub fn spread(&self, sums: &mut Sums<F>, kind: usize, rows: &mut Rows, row: &mut [F]) {
-        if !sums.surveys.iter().any(|survey| survey.holds(kind)) {
+    /// Adds the terms of each voxel of a `kind` to the outputs whose windows hold it. `flipped` has
+    /// the weights, with each row reversed.
+    pub fn spread<F: Float>(
+        &self,
+        flipped: &[F],
+        sums: &mut Sums<F>,
+        kind: usize,
+        rows: &mut FloatRows<F>,
+    ) {
+        if !sums.classified.iter().any(|plane| plane.holds(kind)) {
             return;
         }
         // In f32, many terms in a row would break the error bound.
         let mut totals = vec![0.0f64; sums.values.len()];
         let ([width, height, _], outputs) = (self.window, sums.values.len() / sums.width);
-        let planes = sums.surveys.iter().zip(self.flipped.chunks(width * height));
-        for (z, (survey, weights)) in (sums.z..).zip(planes) {
-            let mask = &survey.masks[kind];
+        let planes = sums.classified.iter().zip(flipped.chunks(width * height));
+        for (z, (plane, weights)) in (sums.z..).zip(planes) {
+            let mask = &plane.masks[kind];
             for y in mask.rows.clone() {
                 let words = &mask.words[y * self.pitch..][..self.pitch];
                 if words.iter().all(|&word| word == 0) {
                     continue;
                 }
-                let row = rows.read(y, z, row);
+                let row = rows.read(y, z);
                 dispatch!(self.isa, _ => for x in set_bits(words) {
                     let (first, end) = ((x + 1).saturating_sub(width), sums.width.min(x + 1));
                     for output in (y + 1).saturating_sub(height)..outputs.min(y + 1) {
@@ -114,12 +123,12 @@ impl<F: Float> Mender<F> {
     }
 
     /// Sets the sums whose windows hold a NaN or an infinity.
-    pub fn set_non_finite(&self, weights: &Weights, sums: &mut Sums<F>) {
-        if !sums.surveys.iter().any(|it| it.holds(PLUS_INFINITY) || it.holds(MINUS_INFINITY)) {
+    pub fn set_non_finite<F: Float>(&self, weights: &Weights, sums: &mut Sums<F>) {
+        if !sums.classified.iter().any(|it| it.holds(PLUS_INFINITY) || it.holds(MINUS_INFINITY)) {
             return;
         }
         let [positive, negative, all] = self.runs(weights);
-        let (plus, minus) = if sums.surveys.iter().any(|survey| survey.has_infinity) {
+        let (plus, minus) = if sums.classified.iter().any(|plane| plane.has_infinity) {
             (
                 self.dilated(sums, &[(PLUS_INFINITY, positive), (MINUS_INFINITY, negative)]),
                 Some(self.dilated(sums, &[(PLUS_INFINITY, negative), (MINUS_INFINITY, positive)])),
@@ -139,12 +148,22 @@ impl<F: Float> Mender<F> {
         });
     }
 
-    /// The outputs that have a voxel of some kind under one of the runs that go with it.
-    fn dilated(&self, sums: &Sums<F>, kinds: &[(usize, &Vec<Run>)]) -> Vec<u64> {
-        let (pitch, height) = (self.pitch, sums.values.len() / sums.width);
+    /// Returns a mask of the outputs that have a special voxel under their kernel. `kinds` pairs
+    /// each kind of voxel with the runs of the kernel to look under.
+    fn dilated<F>(&self, sums: &Sums<F>, kinds: &[(usize, &Vec<Run>)]) -> Vec<u64> {
+        self.dilate(sums.classified, [sums.width, sums.values.len() / sums.width], kinds)
+    }
+
+    /// The work of `dilated`, compiled once for both float types.
+    fn dilate(
+        &self,
+        classified: &[ClassifiedPlane],
+        [width, height]: [usize; 2],
+        kinds: &[(usize, &Vec<Run>)],
+    ) -> Vec<u64> {
+        let pitch = self.pitch;
         // The bits past a row's outputs are set, so that a full mask is all ones.
-        let past =
-            |word: usize| u64::MAX.unbounded_shl(sums.width.saturating_sub(64 * word) as u32);
+        let past = |word: usize| u64::MAX.unbounded_shl(width.saturating_sub(64 * word) as u32);
         let mut reached = (0..pitch).map(past).collect::<Vec<_>>().repeat(height);
         let [mut joined, mut copy] = [0, 1].map(|_| vec![0; pitch * height + SPARE_WORDS]);
         let groups =
@@ -152,7 +171,7 @@ impl<F: Float> Mender<F> {
         dispatch!(self.isa, _ => for (kind, group) in groups {
             let (mut first, mut end) = (usize::MAX, 0);
             for run in group {
-                let (mask, y) = (&sums.surveys[usize::from(run.z)].masks[kind], usize::from(run.y));
+                let (mask, y) = (&classified[usize::from(run.z)].masks[kind], usize::from(run.y));
                 let rows = mask.rows.start.max(y)..mask.rows.end.min(y + height);
                 if !rows.is_empty() {
                     let words = &mask.words[rows.start * pitch..rows.end * pitch];
@@ -165,7 +184,8 @@ impl<F: Float> Mender<F> {
             if first >= end {
                 continue;
             }
-            // What a shift carries from one row into the next lands past that row's outputs.
+            // A shift carries bits from one row into the next, but they land past that row's
+            // outputs.
             let (mut covered, length) = (1, usize::from(group[0].length));
             while covered < length {
                 let shift = covered.min(length - covered);
@@ -183,9 +203,10 @@ impl<F: Float> Mender<F> {
     }
 }
 
-/// Runs that cover the same columns. A dilation joins their rows first, and widens the result once.
+/// Groups the runs that cover the same columns. A dilation joins the rows of a group first, and
+/// widens the result once.
 fn run_groups(runs: &[Run]) -> impl Iterator<Item = &[Run]> {
-    // After each group the mask may be full, which ends the work.
+    // Groups are kept small, because the work ends as soon as a group fills the mask.
     const AT_ONCE: usize = 64;
     runs.chunk_by(|a, b| (a.x, a.length) == (b.x, b.length)).flat_map(|runs| runs.chunks(AT_ONCE))
 }

@@ -1,9 +1,9 @@
-//! The plain back end that the others are held against: pad, sort, and sum in f64.
+//! The plain reference that the back ends are compared with. It pads, sorts, and sums in f64.
 
 use std::{cmp::Ordering, f64::consts::LN_2};
 
-use super::engine::Counts;
 use crate::{
+    backend::{cells, engine::Counts, index_of, position_at},
     graph::{
         adaptive::AdaptiveMean,
         border::Border,
@@ -70,8 +70,8 @@ pub fn run(step: &Step, inputs: &[(Extent, &[u64])]) -> Vec<Answer> {
             let place = |value| step.inputs.iter().position(|it| *it == value).expect("it is read");
             let voxel = |value, _| raw(place(value), at);
             let (value, slack) = match float {
-                SampleType::F32 => expression.evaluate::<f32>((0, at), voxel),
-                _ => expression.evaluate::<f64>((0, at), voxel),
+                SampleType::F32 => expression.evaluate::<f32>(0, at, voxel),
+                _ => expression.evaluate::<f64>(0, at, voxel),
             };
             let exact = (slack > 0.0).then_some((value, slack / TOLERANCE));
             Answer { exact, ..step.output.encode(Number::Float(value)).into() }
@@ -83,15 +83,15 @@ pub fn run(step: &Step, inputs: &[(Extent, &[u64])]) -> Vec<Answer> {
 /// A step whose result is larger or smaller than its input.
 fn grown(step: &Step, volume: &Volume) -> Vec<Answer> {
     let (own, margin) = (volume.extent, [X, Y, Z].map(|axis| step.margin(axis)));
-    let index = |[x, y, z]: Extent, [width, height, _]: Extent| (z * height + y) * width + x;
+
     let extent = [X, Y, Z].map(|axis| own[axis] + 2 * margin[axis]);
     let mut samples = vec![step.raw_fill(); extent.iter().product()];
     for (cell, &raw) in cells(own).zip(volume.samples) {
-        samples[index([X, Y, Z].map(|axis| cell[axis] + margin[axis]), extent)] = raw;
+        samples[index_of([X, Y, Z].map(|axis| cell[axis] + margin[axis]), extent)] = raw;
     }
     let cut = step.growth.map(|growth| growth.min(0).unsigned_abs());
     let kept = cells(step.output_extent(own))
-        .map(|cell| index([X, Y, Z].map(|axis| cell[axis] + cut[axis]), extent));
+        .map(|cell| index_of([X, Y, Z].map(|axis| cell[axis] + cut[axis]), extent));
     windowed(step, &Volume { extent, samples: &samples, mask: None }, kept)
 }
 
@@ -115,13 +115,13 @@ pub fn windowed(
         },
         Work::Adaptive(_) | Work::Pointwise { .. } => Vec::new(),
     };
-    let [width, height, _] = volume.extent;
+
     let answer_at = |index: usize| {
         let centre = volume.samples[index];
         if is_masked_out(step, volume, index) {
             return step.input.cast(centre, step.output).into();
         }
-        let position = [index % width, index / width % height, index / (width * height)];
+        let position = position_at(index, volume.extent);
         if let Work::Adaptive(mean) = &step.work {
             return adaptive(step, mean, volume, position)
                 .unwrap_or(step.input.cast(centre, step.output).into());
@@ -203,13 +203,7 @@ fn answer(step: &Step, centre: u64, mut window: Vec<Member>) -> Answer {
     }
 }
 
-/// The cells of a box, x fastest.
-fn cells([width, height, depth]: Extent) -> impl Iterator<Item = Extent> + Clone {
-    (0..width * height * depth)
-        .map(move |it| [it % width, it / width % height, it / (width * height)])
-}
-
-/// None if the voxel is copied.
+/// Returns `None` if the voxel keeps its own value.
 fn adaptive(step: &Step, mean: &AdaptiveMean, volume: &Volume, position: Extent) -> Option<Answer> {
     let tuning = mean.tuning(step.input.working_float(), 0)?;
     let value =

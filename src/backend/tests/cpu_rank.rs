@@ -3,14 +3,14 @@
 
 use fastrand::Rng;
 
-use super::memory::{Trial, thread_pool};
 use crate::{
     Border, Even, Filter, NanRule, Which, Window,
     backend::{
         cpu::{CpuBackend, InstructionSet},
-        reference::{self, Volume},
+        tests::reference::{self, Volume},
     },
     graph::tests,
+    stream::tests::memory::{Trial, thread_pool},
     volume::{
         Extent, Number,
         SampleType::{self, F32, F64, I16, I64, U8, U16, U64},

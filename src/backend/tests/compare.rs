@@ -1,23 +1,21 @@
-//! Holds a back end's output against the reference, and against itself under other cuts.
+//! Compares a back end's output with the reference, and with its own output under other cuts.
 
 use fastrand::Rng;
 
-use super::{
-    cases::Case,
-    memory::{Trial, cropped},
-};
+use super::cases::Case;
 use crate::{
     backend::{
         engine::Counts,
-        reference::{self, Answer, TOLERANCE},
+        tests::reference::{self, Answer, TOLERANCE},
     },
-    error::{Error, Result},
+    error::{ErrorKind, Result},
     graph::{
         expression::{Bits, Expression, Term},
         program::{Program, ProgramInput},
         step::{Stencil, Step, Work},
     },
     stream::record::Outcome,
+    stream::tests::memory::{Trial, cropped},
     volume::{Extent, Number, X, Y, Z},
 };
 
@@ -50,7 +48,12 @@ fn holds_nan(step: &Step, inputs: &[(Extent, &[u64])]) -> bool {
     voxels.any(|(&raw, &flag)| flag != 0 && step.input.decode(raw).is_nan())
 }
 
-/// Each step alone must match the reference, and the program, however it is cut, those steps.
+fn is_refused<T>(result: Result<T>) -> bool {
+    result.is_err_and(|error| error.kind() == ErrorKind::Data)
+}
+
+/// Each step alone must match the reference. The whole program must match those steps, however it
+/// is cut.
 pub fn check(case: &Case, label: &str, run: Run) {
     let (context, all) = (format!("{label}, {case}"), uncut(case));
     let extents = case.program.inputs.iter().map(|input| input.extent);
@@ -73,8 +76,8 @@ pub fn check(case: &Case, label: &str, run: Run) {
         let samples: Vec<_> = inputs.iter().map(|it| it.1.to_vec()).collect();
         let result = run(&Trial::new(&program, &samples));
         if step.refuses_nan() && holds_nan(step, &inputs) {
-            assert!(matches!(result, Err(Error::Data(_))), "a NaN was let through: {context}");
-            assert!(matches!(run(&all), Err(Error::Data(_))), "{context}");
+            assert!(is_refused(result), "a NaN was let through: {context}");
+            assert!(is_refused(run(&all)), "{context}");
             return;
         }
         let (output, outcome) = result.unwrap_or_else(|error| panic!("{error}: {context}"));
