@@ -54,6 +54,20 @@ fn another_type_gets_the_signed_values_or_is_refused() {
 }
 
 #[test]
+fn only_the_stored_type_is_narrowed_again() {
+    let scratch = Scratch::new();
+    scratch.write("in.tif", lab_tiff(1));
+    for (option, bytes) in [("--type u8", 1), ("--type i16", 2)] {
+        scratch.ok(&format!("convert {option} -f in.tif out.tif"));
+        let wanted = stored(&PIXELS, bytes);
+        assert!(scratch.read("out.tif").windows(wanted.len()).any(|it| it == wanted), "{option}");
+    }
+    scratch.ok("convert --crop 1:3,:,: in.tif out.raw");
+    assert_eq!(scratch.read("out.raw"), stored(&[200, 150, 1, 6, -9, -2], 2));
+    scratch.fails("rescale in.tif scaled.tif", 2, &["CIELab", "no common range"]);
+}
+
+#[test]
 fn a_chosen_a_or_b_keeps_its_sign() {
     let scratch = Scratch::new();
     scratch.write("in.tif", lab_tiff(1));

@@ -22,14 +22,19 @@ use crate::{
         runs::{PIECE, Rectangle, Runs, cut},
         scratch::ChunkCache,
     },
+    volume::copy_overlap,
 };
 
-/// The cache, and the page's number in it.
-type PageCache<'a> = (&'a ChunkCache, usize);
+/// The cache of decoded chunks, and the number under which it knows one page.
+#[derive(Clone, Copy)]
+pub struct PageCache<'a> {
+    pub chunks: &'a ChunkCache,
+    pub page: usize,
+}
 
 /// What a read takes from one chunk, and where that goes.
 struct Cutout<'a, 'b> {
-    /// Its rows count through all the planes of the chunk.
+    /// The part of the chunk. Its rows are counted through all the planes of the chunk.
     part: Rectangle,
     /// The rows of the result, which the chunks to the left and right fill too.
     into: &'a Mutex<&'b mut [u8]>,
@@ -42,15 +47,17 @@ impl Cutout<'_, '_> {
         self.part.bytes.len() == self.into_row_bytes
     }
 
-    /// Copies what it needs of these whole rows of the chunk.
+    /// Copies the wanted part out of these whole rows of the chunk.
     fn take(&self, first_row: usize, rows: &[u8], row_bytes: usize) {
         let Rectangle { rows: wanted, bytes } = &self.part;
-        let from = rows.chunks(row_bytes).skip(wanted.start.saturating_sub(first_row));
-        let mut into = lock(self.into);
-        let to = into.chunks_mut(self.into_row_bytes).skip(first_row.saturating_sub(wanted.start));
-        for (to, from) in to.zip(from) {
-            to[self.into_left..][..bytes.len()].copy_from_slice(&from[bytes.clone()]);
-        }
+        // Both are shifted along x, so that the first wanted byte has one coordinate in each.
+        let from = [
+            self.into_left..self.into_left + row_bytes,
+            first_row..first_row + rows.len() / row_bytes,
+            0..1,
+        ];
+        let to = [bytes.start..bytes.start + self.into_row_bytes, wanted.clone(), 0..1];
+        copy_overlap(rows, &from, &mut lock(self.into), &to, 1);
     }
 }
 
@@ -89,7 +96,7 @@ impl Page {
         })
     }
 
-    /// Reads from rows that lie in the file as they are, from `start` on.
+    /// Reads from uncompressed rows that lie in the file from `start` on.
     fn read_plain(&self, start: u64, part: &Rectangle, into: &mut [u8]) -> Result<()> {
         let runs = Runs::of_rectangle(start, self.rows.decoded_bytes(), part);
         runs.fill_across_gaps(into, |offset, piece| {
@@ -99,7 +106,8 @@ impl Page {
         })
     }
 
-    fn read_chunk(&self, index: usize, cutout: &Cutout, (cache, page): PageCache) -> Result<()> {
+    fn read_chunk(&self, index: usize, cutout: &Cutout, cache: PageCache) -> Result<()> {
+        let PageCache { chunks: cache, page } = cache;
         let (part, row_bytes) = (&cutout.part, self.rows.decoded_bytes());
         if self.chunk(index) == Chunk::SPARSE {
             for row in lock(cutout.into).chunks_mut(cutout.into_row_bytes) {
@@ -127,8 +135,14 @@ impl Page {
         let Some(cached) = cached else {
             let is_all = part.rows == rows && part.bytes.len() == row_bytes;
             if is_all && cutout.fills_its_rows() && !self.rows.needs_widening() {
-                let into = &mut lock(cutout.into);
-                return self.decode_into(index, &rows, cache, into).in_file(&self.file.name);
+                // The rows are decoded straight into the result.
+                let (into, name) = (&mut lock(cutout.into), &self.file.name);
+                let most_input = cache.room_for_decoding().max(SMALL_CHUNK);
+                let (mut decompressor, _permit) =
+                    self.decompressor(index, &rows, cache, most_input, 0).in_file(name)?;
+                decompressor.fill(into).in_file(name)?;
+                self.rows.restore(into);
+                return Ok(());
             }
             return self.decode(index, &rows, cache, take);
         };
@@ -146,7 +160,7 @@ impl Page {
         })
     }
 
-    /// Along x, y and z, whether the chunk has voxels of the image past this part of it.
+    /// Returns, along x, y and z, whether the chunk has voxels of the image past this part of it.
     fn has_more(&self, index: usize, part: &Rectangle) -> [bool; 3] {
         let [width, height, depth] = self.size_in_image(index);
         let (last_row, pixel_bytes) = (part.rows.end - 1, self.rows.decoded_bytes() / self.size[0]);
@@ -168,9 +182,10 @@ impl Page {
         let (row_bytes, name) = (self.rows.decoded_bytes(), &self.file.name);
         let is_small = rows.len() * row_bytes <= SMALL_CHUNK;
         let at_once = if is_small { rows.len() } else { (PIECE / row_bytes).max(1) };
-        let sizes = [SMALL_CHUNK, at_once * row_bytes];
-        let (mut decompressor, _permit) =
-            self.decompressor(index, rows, cache, sizes).in_file(name)?;
+
+        let (mut decompressor, _permit) = self
+            .decompressor(index, rows, cache, SMALL_CHUNK, at_once * row_bytes)
+            .in_file(name)?;
         let (mut stored, mut widened) = (Vec::new(), Vec::new());
         for row in rows.clone().step_by(at_once) {
             let count = at_once.min(rows.end - row);
@@ -186,37 +201,23 @@ impl Page {
         Ok(())
     }
 
-    /// Decodes whole rows that need no widening straight into the result.
-    fn decode_into(
-        &self,
-        index: usize,
-        rows: &Range<usize>,
-        cache: &ChunkCache,
-        into: &mut [u8],
-    ) -> io::Result<()> {
-        let room = cache.room_for_decoding().max(SMALL_CHUNK);
-        let (mut decompressor, _permit) = self.decompressor(index, rows, cache, [room, 0])?;
-        decompressor.fill(into)?;
-        self.rows.restore(into);
-        Ok(())
-    }
-
-    /// Reads the chunk in one piece if it is at most `room` bytes long. The permit covers that, the
-    /// codec's own memory, and `output_bytes` for the caller.
+    /// Starts to decompress a chunk, which is read in one piece if it is at most `most_input` bytes
+    /// long. The permit covers that input, the codec's own memory, and the caller's `output_bytes`.
     fn decompressor<'a>(
         &'a self,
         index: usize,
         rows: &Range<usize>,
         cache: &'a ChunkCache,
-        [room, output_bytes]: [usize; 2],
+        most_input: usize,
+        output_bytes: usize,
     ) -> io::Result<(Decompressor<'a>, Option<Permit<'a>>)> {
         let (Chunk { offset, length }, whole) = (self.chunk(index), self.whole_chunk_bytes());
-        // No codec doubles its input; this keeps a false length from costing memory.
+        // No codec doubles the size of its input, so this keeps a false length from costing memory.
         let length = length.min(2 * whole as u64 + (1 << 20));
         let skipped = (rows.start * self.rows.stored_bytes()) as u64;
         let mut data = ChunkBytes { page: self, left: offset + skipped..offset + length };
         let needed = rows.len() * self.rows.stored_bytes();
-        let input = if length <= room as u64 { length as usize } else { STREAMED_INPUT };
+        let input = if length <= most_input as u64 { length as usize } else { STREAMED_INPUT };
         let permit =
             cache.take_for_decoding(input + self.codec.working_bytes(whole) + output_bytes);
         if !self.codec.is_for_images() {

@@ -1,7 +1,6 @@
-//! Reads a file's chain of directories, and the tags in them.
+//! Reads the directories of a file, and the tags in them.
 
 use std::{
-    collections::HashSet,
     fs::File,
     io,
     ops::Range,
@@ -10,19 +9,10 @@ use std::{
 };
 
 use positioned_io::ReadAt;
-
 use tiff::tags::Type;
 
-use super::{
-    page::Strips,
-    page_format::PageFormat,
-    tag::{self, Tag, Variant},
-};
-use crate::format::io::{
-    byte_order::ByteOrder,
-    fault::{refusal, refuse},
-    limits,
-};
+use super::tag::{self, Tag, Variant};
+use crate::format::io::{byte_order::ByteOrder, fault::refuse, limits};
 
 #[derive(Clone)]
 pub struct TiffFile {
@@ -32,16 +22,6 @@ pub struct TiffFile {
     pub order: ByteOrder,
     pub variant: Variant,
     pub first_directory: u64,
-}
-
-/// A page as the walk along the chain finds it.
-#[derive(Clone, Copy)]
-pub struct ListedPage {
-    pub directory: u64,
-    pub page_format: PageFormat,
-    /// A thumbnail, a level of a pyramid or a transparency mask.
-    pub is_accessory: bool,
-    pub strips: Strips,
 }
 
 impl TiffFile {
@@ -85,6 +65,10 @@ impl TiffFile {
         Ok(bytes)
     }
 
+    pub fn first(&self) -> io::Result<Directory<'_>> {
+        self.directory(self.first_directory)
+    }
+
     pub fn directory(&self, offset: u64) -> io::Result<Directory<'_>> {
         // One read gets nearly every directory whole.
         const USUAL_BYTES: u64 = 512;
@@ -104,86 +88,54 @@ impl TiffFile {
         table.truncate(entries_end);
         Ok(Directory { file: self, table, next })
     }
-
-    /// Every page, and the fault that ended the chain early, if one did.
-    pub fn pages(&self) -> (Vec<ListedPage>, Option<io::Error>) {
-        let mut pages = Vec::new();
-        let fault = self.walk(&mut pages).err();
-        let fault = fault.or_else(|| pages.is_empty().then(|| refusal("it holds no image")));
-        (pages, fault)
-    }
-
-    fn walk(&self, pages: &mut Vec<ListedPage>) -> io::Result<()> {
-        const REDUCED_OR_MASK: u64 = 0b101;
-        let (mut offset, mut seen, mut table_bytes) = (self.first_directory, HashSet::new(), 0);
-        while offset != 0 {
-            if !seen.insert(offset) {
-                refuse!("its directories form a loop after page {}", pages.len() - 1);
-            }
-            if pages.len() == limits::PAGES {
-                refuse!("it has more pages than the limit of {}", limits::PAGES);
-            }
-            let directory = self.directory(offset)?;
-            table_bytes += directory.table.len() as u64;
-            if table_bytes > self.size {
-                refuse!("its directories overlap");
-            }
-            let is_accessory = directory.number(tag::SUBFILE_TYPE, 0)? & REDUCED_OR_MASK != 0;
-            pages.push(ListedPage {
-                directory: offset,
-                page_format: PageFormat::read(&directory)?,
-                is_accessory,
-                strips: Strips::Listed,
-            });
-            offset = directory.next;
-        }
-        Ok(())
-    }
 }
 
 pub struct Directory<'a> {
     pub file: &'a TiffFile,
-    table: Vec<u8>,
-    next: u64,
+    pub table: Vec<u8>,
+    /// The offset of the next directory, or 0 after the last.
+    pub next: u64,
 }
 
-/// A tag as the directory lists it; `value` holds the values, or else their offset.
-struct Entry<'a> {
+/// A tag as the directory lists it. `value` holds the values if they fit, and else their offset.
+struct ListedTag<'a> {
     kind: u16,
     count: u64,
     value: &'a [u8],
 }
 
 impl Directory<'_> {
-    fn entry(&self, code: u16) -> Option<Entry<'_>> {
+    fn entry(&self, code: tag::Code) -> Option<ListedTag<'_>> {
         let TiffFile { order, variant, .. } = *self.file;
         let mut entries = self.table[variant.count_bytes()..].chunks_exact(variant.entry_bytes());
-        let entry = entries.find(|entry| order.unsigned(&entry[..2]) == u64::from(code))?;
+        let entry =
+            entries.find(|entry| order.unsigned(&entry[..2]) == u64::from(code.to_u16()))?;
         let (count, value) = entry[4..].split_at(variant.offset_bytes());
-        Some(Entry {
+        Some(ListedTag {
             kind: order.unsigned(&entry[2..4]) as u16,
             count: order.unsigned(count),
             value,
         })
     }
 
-    /// How many values a tag has, if it is there.
-    pub fn count(&self, code: u16) -> Option<u64> {
+    /// Returns how many values a tag has, if the directory lists it.
+    pub fn count(&self, code: tag::Code) -> Option<u64> {
         self.entry(code).map(|entry| entry.count)
     }
 
-    /// Where a tag's values lie, for those that are longer than their count says.
-    pub fn offset(&self, code: u16) -> Option<u64> {
+    /// Returns where a tag's values lie. Some makers store more there than the count says.
+    pub fn offset(&self, code: tag::Code) -> Option<u64> {
         self.entry(code).map(|entry| self.file.order.unsigned(entry.value))
     }
 
-    pub fn tag(&self, code: u16) -> io::Result<Option<Tag>> {
+    pub fn tag(&self, code: tag::Code) -> io::Result<Option<Tag>> {
         self.values_in(code, 0..u64::MAX)
     }
 
-    /// The tag with those of its values that lie in `range`.
-    fn values_in(&self, code: u16, range: Range<u64>) -> io::Result<Option<Tag>> {
-        let Some(Entry { kind, count, value }) = self.entry(code) else { return Ok(None) };
+    /// Returns the tag with only those of its values that lie in `range`.
+    fn values_in(&self, code: tag::Code, range: Range<u64>) -> io::Result<Option<Tag>> {
+        let Some(ListedTag { kind, count, value }) = self.entry(code) else { return Ok(None) };
+        let code = code.to_u16();
         let Some((width, numbers)) = tag::value_size(kind) else {
             refuse!("tag {code} has the unknown type {kind}");
         };
@@ -203,41 +155,42 @@ impl Directory<'_> {
         Ok(Some(Tag { code, kind, bytes }))
     }
 
-    /// Those of the tags that are there and sound. For tags that the voxels do not depend on.
-    pub fn sound_tags(&self, codes: &[u16]) -> Vec<Tag> {
+    /// Returns the tags that are present and undamaged. Use it only for tags that the voxels do not
+    /// depend on.
+    pub fn sound_tags(&self, codes: &[tag::Code]) -> Vec<Tag> {
         let tags = codes.iter().filter_map(|&code| self.tag(code).ok().flatten());
         tags.filter(|tag| !tag.bytes.is_empty() && tag.kind <= Type::DOUBLE.to_u16()).collect()
     }
 
-    /// The first `most` values of an integer tag; none if it is missing.
-    pub fn numbers(&self, code: u16, most: u64) -> io::Result<Vec<u64>> {
+    /// Returns the first `most` values of an integer tag, or no values if the tag is missing.
+    pub fn numbers(&self, code: tag::Code, most: u64) -> io::Result<Vec<u64>> {
         self.numbers_in(code, 0..most)
     }
 
-    pub fn numbers_in(&self, code: u16, range: Range<u64>) -> io::Result<Vec<u64>> {
+    pub fn numbers_in(&self, code: tag::Code, range: Range<u64>) -> io::Result<Vec<u64>> {
         match self.values_in(code, range)? {
             Some(tag) if matches!(tag.kind, 1 | 3 | 4 | 6 | 8 | 9 | 13 | 16..=18) => {
                 Ok(tag.numbers().collect())
             }
-            Some(_) => refuse!("tag {code} does not hold integers"),
+            Some(tag) => refuse!("tag {} does not hold integers", tag.code),
             None => Ok(Vec::new()),
         }
     }
 
-    pub fn number(&self, code: u16, default: u64) -> io::Result<u64> {
+    pub fn number(&self, code: tag::Code, default: u64) -> io::Result<u64> {
         Ok(self.numbers(code, 1)?.first().copied().unwrap_or(default))
     }
 
     pub fn description(&self) -> io::Result<Vec<u8>> {
-        self.text(tag::DESCRIPTION)
+        self.text(tag::ImageDescription)
     }
 
     pub fn software(&self) -> String {
-        tag::decode_text(&self.text(tag::SOFTWARE).unwrap_or_default())
+        tag::decode_text(&self.text(tag::Software).unwrap_or_default())
     }
 
-    /// Without the closing zero; empty if there is none.
-    pub fn text(&self, code: u16) -> io::Result<Vec<u8>> {
+    /// Returns a tag's text without its closing zeros. A missing tag gives empty text.
+    pub fn text(&self, code: tag::Code) -> io::Result<Vec<u8>> {
         let mut text = self.tag(code)?.map(|tag| tag.bytes).unwrap_or_default();
         text.truncate(text.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1));
         Ok(text)

@@ -8,19 +8,19 @@ use std::{
     borrow::Cow,
     io::{self, BufWriter, Seek, SeekFrom, Write},
     mem,
-    path::PathBuf,
 };
 
 use super::{
     compose::Composition,
-    compression,
+    compression, lab,
+    page::Chunk,
     tag::{self, Tag, Variant},
 };
 use crate::{
     error::Result,
     format::{
         entry::{Encoding, header_patch::HeaderPatch},
-        header::{Compression, axes},
+        header::Compression,
         io::{
             atomic_file::AtomicFile,
             byte_order::ByteOrder,
@@ -49,47 +49,40 @@ pub fn create(
     let composition = Composition::new(patch, compression, as_ome).in_file(file.name())?;
     let Composition { axes, mut notes, page_format, mut every_page, first_page, is_from_imagej } =
         composition;
-    let sample_bytes = patch.output.sample.bytes();
-    let frame_bytes = page_format.frame_samples() * sample_bytes;
-    let row_bytes = frame_bytes / page_format.height;
+    let sample_bytes = usize::from(page_format.bits / 8);
+    let row_bytes = page_format.row_samples() * sample_bytes;
+    let frame_bytes = row_bytes * page_format.height;
     let rows = match compression {
         Compression::None => page_format.height,
         _ => (STRIP_BYTES / row_bytes).clamp(1, page_format.height),
     };
     every_page.extend([
-        Tag::short(tag::COMPRESSION, compression::code(compression)),
-        Tag::long(tag::ROWS_PER_STRIP, rows),
+        Tag::short(tag::Compression, compression::code(compression)),
+        Tag::long(tag::RowsPerStrip, rows),
     ]);
     let directories = Directories {
         every_page,
         first_page,
-        pages: (axes::element_count(&axes) / axes::element_count(&page_format.axes())) as usize,
+        pages: page_format.pages_for(&axes) as usize,
         strips_per_page: page_format.frames() * page_format.height.div_ceil(rows),
         variant: Variant::Classic,
+        frame_bytes,
+        strip_bytes: rows * row_bytes,
+        sample_bytes,
     };
-    let encoder: Box<dyn Encoder> = match compression {
-        Compression::None => {
-            let encoder =
-                Contiguous::new(file, directories, frame_bytes, sample_bytes, is_from_imagej)?;
-            if encoder.directories.variant == Variant::Big {
-                notes.push("over 4 GiB it is a BigTIFF, which plain ImageJ cannot open".into());
-            }
-            Box::new(encoder)
+    let mut encoder: Box<dyn Encoder> = if compression == Compression::None {
+        let encoder = Contiguous::new(file, directories, is_from_imagej)?;
+        if encoder.directories.variant == Variant::Big {
+            notes.push("over 4 GiB it is a BigTIFF, which plain ImageJ cannot open".into());
         }
-        _ => Box::new(Compressed::new(
-            file,
-            directories,
-            packing,
-            [frame_bytes, rows * row_bytes, sample_bytes],
-        )?),
+        Box::new(encoder)
+    } else {
+        Box::new(Compressed::new(file, directories, packing)?)
     };
+    if sample_bytes < patch.output.sample.bytes() {
+        encoder = lab::narrow(encoder, page_format);
+    }
     Ok(Encoding { encoder, axes, notes })
-}
-
-#[derive(Clone, Copy, Default)]
-struct Strip {
-    offset: u64,
-    length: u64,
 }
 
 struct Directories {
@@ -98,6 +91,10 @@ struct Directories {
     pages: usize,
     strips_per_page: usize,
     variant: Variant,
+    frame_bytes: usize,
+    /// The length of a strip before compression. The last strip of a frame may be shorter.
+    strip_bytes: usize,
+    sample_bytes: usize,
 }
 
 impl Directories {
@@ -108,40 +105,41 @@ impl Directories {
         Ok(())
     }
 
-    /// `strip` places each strip of the file; `next` is as for `Variant::directory`.
+    /// Encodes the directory of a page. `strip` places each strip of the file by its number, and
+    /// `next` is as for `Variant::directory`.
     fn page(
         &self,
         page: usize,
         at: u64,
-        strip: impl Fn(usize) -> Strip,
+        strip: impl Fn(usize) -> Chunk,
         next: impl FnOnce(u64) -> u64,
     ) -> Vec<u8> {
-        let strips =
-            || (page * self.strips_per_page..(page + 1) * self.strips_per_page).map(&strip);
-        let offsets = self.variant.offsets(tag::STRIP_OFFSETS, strips().map(|strip| strip.offset));
-        let lengths =
-            self.variant.offsets(tag::STRIP_BYTE_COUNTS, strips().map(|strip| strip.length));
+        let strips = (page * self.strips_per_page..).take(self.strips_per_page).map(strip);
+        let (offsets, lengths): (Vec<_>, Vec<_>) = strips.map(|it| (it.offset, it.length)).unzip();
+        let offsets = self.variant.offsets(tag::StripOffsets, offsets);
+        let lengths = self.variant.offsets(tag::StripByteCounts, lengths);
         let first_page = self.first_page.iter().filter(|_| page == 0);
         let tags = self.every_page.iter().chain(first_page).chain([&offsets, &lengths]);
         self.variant.directory(tags.collect(), at, next)
     }
 
-    /// The same for every page but the first.
+    /// Returns the size of a page's directory, which is the same for all pages but the first.
     fn size_of(&self, page: usize) -> u64 {
-        self.page(page, 0, |_| Strip::default(), |_| 0).len() as u64
+        self.page(page, 0, |_| Chunk::SPARSE, |_| 0).len() as u64
     }
 
     fn total_size(&self) -> u64 {
         self.size_of(0) + (self.pages as u64 - 1) * self.size_of(1)
     }
 
-    /// Writes those from page `first` on, from the first even offset at or after `end`.
+    /// Writes the directories from page `first` on, starting at the first even offset at or after
+    /// `end`.
     fn write(
         &self,
         to: impl Write,
         first: usize,
         end: u64,
-        strip: impl Fn(usize) -> Strip,
+        strip: impl Fn(usize) -> Chunk,
     ) -> io::Result<()> {
         let mut to = BufWriter::with_capacity((self.pages - first).min(1024) * 256, to);
         let mut at = end.next_multiple_of(2);
@@ -160,19 +158,12 @@ struct Contiguous {
     planes: ContiguousEncoder,
     directories: Directories,
     placement: Placement,
-    frame_bytes: u64,
 }
 
 impl Contiguous {
-    fn new(
-        file: AtomicFile,
-        mut directories: Directories,
-        frame_bytes: usize,
-        sample_bytes: usize,
-        is_from_imagej: bool,
-    ) -> Result<Self> {
-        let frame_bytes = frame_bytes as u64;
-        let page_bytes = directories.strips_per_page as u64 * frame_bytes;
+    fn new(file: AtomicFile, mut directories: Directories, is_from_imagej: bool) -> Result<Self> {
+        let Directories { frame_bytes, sample_bytes, .. } = directories;
+        let page_bytes = directories.strips_per_page as u64 * frame_bytes as u64;
         let length = directories.pages as u64 * page_bytes;
         // Whole pages of the system's cache are written and mapped faster.
         let alignment = if length >= 1 << 20 { 4096 } else { 16 };
@@ -194,16 +185,13 @@ impl Contiguous {
         preamble
             .extend(directories.page(0, first, Self::strips(placement, frame_bytes), |_| second));
         preamble.resize(start as usize, 0);
-        Ok(Self {
-            planes: ContiguousEncoder::new(file, None, &preamble, placement)?,
-            directories,
-            placement,
-            frame_bytes,
-        })
+        let planes = ContiguousEncoder::new(file, None, &preamble, placement)?;
+        Ok(Self { planes, directories, placement })
     }
 
-    fn strips(placement: Placement, length: u64) -> impl Fn(usize) -> Strip {
-        move |index| Strip { offset: placement.start + index as u64 * length, length }
+    fn strips(placement: Placement, frame_bytes: usize) -> impl Fn(usize) -> Chunk {
+        let length = frame_bytes as u64;
+        move |index| Chunk { offset: placement.start + index as u64 * length, length }
     }
 }
 
@@ -225,79 +213,64 @@ impl Encoder for Contiguous {
     }
 
     fn finish(self: Box<Self>) -> Result<()> {
-        let Self { planes, directories, placement, frame_bytes } = *self;
+        let Self { planes, directories, placement } = *self;
         let mut file = planes.into_file()?;
-        let strips = Self::strips(placement, frame_bytes);
-        directories
-            .write(&mut file, 1, placement.start + placement.length, strips)
-            .in_file(file.name())?;
+        let strips = Self::strips(placement, directories.frame_bytes);
+        let end = placement.start + placement.length;
+        directories.write(&mut file, 1, end, strips).in_file(file.name())?;
         file.commit()
     }
 }
 
 struct Compressed {
     file: AtomicFile,
-    /// The pipe that gets a copy of `file`, which is then a scratch file: the start of a TIFF
-    /// points at its end.
+    /// The pipe that gets a copy of `file` at the end. `file` is then a scratch file, since the
+    /// header must point at directories that are written last.
     pipe: Option<AtomicFile>,
     directories: Directories,
     packing: Packing,
-    frame_bytes: usize,
-    strip_bytes: usize,
-    sample_bytes: usize,
-    strips: Vec<Strip>,
+    strips: Vec<Chunk>,
     /// The start of a strip whose end has not come yet.
     pending: Vec<u8>,
     end: u64,
 }
 
 impl Compressed {
-    fn new(
-        file: AtomicFile,
-        directories: Directories,
-        packing: Packing,
-        [frame_bytes, strip_bytes, sample_bytes]: [usize; 3],
-    ) -> Result<Self> {
+    fn new(file: AtomicFile, directories: Directories, packing: Packing) -> Result<Self> {
         directories.check_count().in_file(file.name())?;
         let (file, pipe) = if file.can_seek() {
             (file, None)
         } else {
-            let folder: PathBuf = std::env::temp_dir();
+            let folder = std::env::temp_dir();
             (AtomicFile::scratch(scratch_file(&folder)?, folder), Some(file))
         };
         let (strips, end) = (Vec::new(), Variant::START_BYTES as u64);
-        Ok(Self {
-            file,
-            pipe,
-            directories,
-            packing,
-            frame_bytes,
-            strip_bytes,
-            sample_bytes,
-            strips,
-            pending: Vec::new(),
-            end,
-        })
+        Ok(Self { file, pipe, directories, packing, strips, pending: Vec::new(), end })
     }
 
-    /// Takes whole strips with their numbers.
+    /// Compresses whole strips, each given with its number, and appends them to the file.
     fn append(&mut self, strips: Vec<(usize, Cow<[u8]>)>) -> io::Result<()> {
-        let Self { packing, sample_bytes, .. } = *self;
+        let Self { packing, directories: Directories { strip_bytes, sample_bytes, .. }, .. } =
+            *self;
         let compress = |(index, mut strip): (usize, Cow<[u8]>)| {
             if ByteOrder::NATIVE != ByteOrder::Little {
                 ByteOrder::NATIVE.convert(ByteOrder::Little, strip.to_mut(), sample_bytes);
             }
             Ok((compression::compress(packing, &strip)?, index))
         };
-        let allowance =
-            (&parallel::COMPRESSING, compression::working_bytes(packing, self.strip_bytes));
-        parallel::in_order(strips.into_iter(), allowance, compress, |data, index| {
-            self.file.put_at(self.end, &data)?;
-            self.strips.resize(self.strips.len().max(index + 1), Strip::default());
-            self.strips[index] = Strip { offset: self.end, length: data.len() as u64 };
-            self.end += data.len() as u64;
-            Ok(())
-        })
+        let bytes_each = compression::working_bytes(packing, strip_bytes);
+        parallel::COMPRESSING.map_in_order(
+            strips.into_iter(),
+            bytes_each,
+            compress,
+            |data, index| {
+                self.file.put_at(self.end, &data)?;
+                self.strips.resize(self.strips.len().max(index + 1), Chunk::SPARSE);
+                self.strips[index] = Chunk { offset: self.end, length: data.len() as u64 };
+                self.end += data.len() as u64;
+                Ok(())
+            },
+        )
     }
 
     fn write_directories(&mut self) -> io::Result<()> {
@@ -314,7 +287,7 @@ impl Compressed {
 
 impl Encoder for Compressed {
     fn granule(&self) -> usize {
-        self.frame_bytes
+        self.directories.frame_bytes
     }
 
     fn can_seek(&self) -> bool {
@@ -322,7 +295,7 @@ impl Encoder for Compressed {
     }
 
     fn write(&mut self, runs: Runs, bytes: &[u8]) -> Result<()> {
-        let Self { frame_bytes, strip_bytes, .. } = *self;
+        let Directories { frame_bytes, strip_bytes, .. } = self.directories;
         let mut strips = Vec::new();
         for (offset, mut run) in runs.split(bytes) {
             let in_array = offset as usize..offset as usize + run.len();

@@ -42,17 +42,17 @@ pub fn decode(codec: Codec, data: &[u8], shape: &ChunkShape, rows: usize) -> io:
         refuse!("a WebP strip or tile differs in size from what the directory says");
     }
     let mut tags = vec![
-        Tag::long(tag::WIDTH, shape.width),
-        Tag::long(tag::HEIGHT, rows),
-        Tag::short(tag::BITS_PER_SAMPLE, bits as u64),
-        Tag::short(tag::COMPRESSION, method.to_u16().into()),
-        Tag::short(tag::PHOTOMETRIC, photometric as u64),
-        Tag::short(tag::SAMPLES_PER_PIXEL, shape.samples as u64),
-        Tag::long(tag::STRIP_OFFSETS, Variant::START_BYTES),
-        Tag::long(tag::STRIP_BYTE_COUNTS, data.len()),
+        Tag::long(tag::ImageWidth, shape.width),
+        Tag::long(tag::ImageLength, rows),
+        Tag::short(tag::BitsPerSample, bits as u64),
+        Tag::short(tag::Compression, method.to_u16().into()),
+        Tag::short(tag::PhotometricInterpretation, photometric as u64),
+        Tag::short(tag::SamplesPerPixel, shape.samples as u64),
+        Tag::long(tag::StripOffsets, Variant::START_BYTES),
+        Tag::long(tag::StripByteCounts, data.len()),
     ];
     if shape.samples == 4 {
-        tags.push(Tag::short(tag::EXTRA_SAMPLES, ExtraSamples::UnassociatedAlpha as u64));
+        tags.push(Tag::short(tag::ExtraSamples, ExtraSamples::UnassociatedAlpha as u64));
     }
     let at = (Variant::START_BYTES + data.len()) as u64;
     let directory = Variant::Big.directory(tags.iter().collect(), at, |_| 0);

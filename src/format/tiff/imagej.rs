@@ -2,15 +2,14 @@
 
 use std::io;
 
-use serde::{Deserialize, Serialize};
+use tiff::tags::ResolutionUnit::Centimeter;
 
 use super::{
     calibration,
-    channels::Channels,
-    colour::{keeps_colours, mask_value},
-    compose::split_colours,
+    colour::{keeps_colours, mask_value, split_colours},
     imagej_extras::Extras,
-    series::{self, Flavour, OpenedTiff, Series},
+    metadata::{Draft, Flavour, ImageJ},
+    series::{OpenedTiff, Series},
     tag::{self, Tag, from_latin1},
 };
 use crate::{
@@ -30,31 +29,17 @@ use crate::{
 /// The axes of a hyperstack with their keys, in ImageJ's own order, fastest first.
 const COUNTS: [(Axis, &str); 3] =
     [(Axis::Channel, "channels"), (Axis::Z, "slices"), (Axis::Time, "frames")];
-/// The pixel that lies at 0, along x, y and z.
+/// The keys for the index of the pixel that lies at 0, along x, y and z.
 const ORIGIN_KEYS: [&str; 3] = ["xorigin", "yorigin", "zorigin"];
-/// The calibration function and its coefficients.
+/// The keys for the calibration function, its coefficients and its unit.
 const FUNCTION_KEYS: [&str; 7] = ["cf", "c0", "c1", "c2", "c3", "c4", "vunit"];
-/// ImageJ ignores the function on wider values, and without a `vunit`.
+const STRAIGHT_LINE: f64 = 0.0;
+/// ImageJ ignores the function if the samples are wider than this, or if there is no `vunit`.
 const MOST_SCALED_BITS: u16 = 16;
-const CENTIMETRE: u64 = 3;
 
 /// The colours of a composite's channels where it has no LUTs. Later ones are white.
 const COLOURS: [[u8; 3]; 7] =
     [[255, 0, 0], [0, 255, 0], [0, 0, 255], WHITE, [0, 255, 255], [255, 0, 255], [255, 255, 0]];
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Metadata {
-    /// Each byte as one character, so that text in any encoding is written back as it was.
-    lines: Vec<String>,
-    extras: Extras,
-}
-
-impl Default for Metadata {
-    fn default() -> Self {
-        // ImageJ's own mark for files from other programs.
-        Self { lines: vec!["ImageJ=1.11a".into()], extras: Extras::default() }
-    }
-}
 
 pub fn wrote(description: &[u8]) -> bool {
     description.starts_with(b"ImageJ=") || description.starts_with(b"SCIFIO=")
@@ -64,44 +49,35 @@ fn value_in<'a>(line: &'a str, key: &str) -> Option<&'a str> {
     Some(line.trim_start().strip_prefix(key)?.trim_start().strip_prefix('=')?.trim())
 }
 
-impl Metadata {
+impl ImageJ {
     /// Keeps the text of a description that has to make way for this flavour.
     pub fn quoting(text: &str) -> Self {
-        let mut metadata = Self::default();
-        metadata.quote(text);
+        // ImageJ uses this version to mark files from other programs.
+        let mut metadata = Self { lines: vec!["ImageJ=1.11a".into()], extras: Extras::default() };
+        metadata.extras.add_info(text);
         metadata
     }
 
-    pub fn quote(&mut self, text: &str) {
-        self.extras.add_info(text);
+    /// Returns the labels as the names of channels, if they differ only from channel to channel.
+    pub fn channel_names(&self) -> Vec<String> {
+        let is_stack = self.channels() > 1 || self.count("images").is_ok_and(|it| it > Some(1));
+        let names = self.extras.repeated_labels(self.channels());
+        names.filter(|_| is_stack && self.get("order").is_none()).unwrap_or_default()
     }
 
-    /// The names are the labels, if those differ only from channel to channel. A single channel
-    /// may have its LUT among the `colour` tags.
-    pub fn channels(&self, colour: &[Tag]) -> Channels {
-        let count = self.count("channels").ok().flatten().unwrap_or(1);
-        let names = self.extras.repeated_labels(count);
-        let is_named = (count > 1 || self.count("images").is_ok_and(|it| it > Some(1)))
-            && self.get("order").is_none();
-        let mut colours =
-            self.extras.colours(tag::find(colour, tag::COLOUR_MAP).filter(|_| count == 1));
-        if colours.is_empty()
-            && (2..=COLOURS.len()).contains(&count)
-            && self.get("mode").is_some_and(|it| it != "grayscale")
-        {
-            colours = COLOURS[..count].into();
-        }
-        Channels { names: names.filter(|_| is_named).unwrap_or_default(), colours }
+    /// A single channel may have its LUT among the `colour` tags.
+    pub fn channel_colours(&self, colour: &[Tag]) -> Vec<[u8; 3]> {
+        let count = self.channels();
+        let colours = self.extras.colours(tag::find(colour, tag::ColorMap).filter(|_| count == 1));
+        let is_composite = count > 1 && self.get("mode").is_some_and(|it| it != "grayscale");
+        COLOURS
+            .get(..count)
+            .filter(|_| is_composite && colours.is_empty())
+            .map_or(colours, Vec::from)
     }
 
-    /// Makes LUTs of the header's colours, unless there are some. White needs none.
-    fn colour_channels(&mut self, patch: &HeaderPatch) {
-        let colours = patch.channel_colours();
-        let is_coloured =
-            patch.output.size(Axis::Sample) == 1 && colours.iter().any(|&it| it != WHITE);
-        if is_coloured && self.extras.add_luts(&colours) && colours.len() > 1 {
-            self.set("mode", Some("composite"));
-        }
+    fn channels(&self) -> usize {
+        self.count("channels").ok().flatten().unwrap_or(1)
     }
 
     fn get(&self, key: &str) -> Option<&str> {
@@ -122,7 +98,7 @@ impl Metadata {
         }
     }
 
-    /// In place if the key is there; `None` removes it.
+    /// Sets a key, in its old place if it has one. `None` removes the key.
     fn set(&mut self, key: &str, value: Option<impl ToString>) {
         let place = self.lines.iter().position(|line| value_in(line, key).is_some());
         self.remove(&[key]);
@@ -136,20 +112,14 @@ impl Metadata {
         self.lines.retain(|line| keys.iter().all(|key| value_in(line, key).is_none()));
     }
 
-    /// From 0 to `greatest` in each of the channels. `None` leaves the range to the viewer.
-    fn set_display_range(&mut self, greatest: Option<f64>, channels: usize) {
-        self.set("min", greatest.map(|_| 0));
-        self.set("max", greatest);
-        self.extras.set_display_ranges(greatest.filter(|_| channels > 1), channels);
-    }
-
     /// Whether it has an info text, ROIs, or labels that are not the names of channels.
     pub fn says_more(&self) -> bool {
-        self.extras.says_more(!self.channels(&[]).names.is_empty())
+        self.extras.says_more(!self.channel_names().is_empty())
     }
 
     /// Keeps the LUTs, display ranges and mode of the chosen channels. `count` is how many channels
-    /// the description has. Returns whether they were the input's.
+    /// the description has. Returns false if there is no choice, or if the description's channels
+    /// are not the input's.
     fn choose_channels(&mut self, patch: &HeaderPatch, count: usize) -> bool {
         let Some(channels) = &patch.subset.channels else { return false };
         let (input, output) = (patch.input, &patch.output);
@@ -176,7 +146,7 @@ impl Metadata {
         true
     }
 
-    /// The first pixel's position. ImageJ leaves out the coordinates that are 0.
+    /// Returns the position of the first pixel. ImageJ leaves out the coordinates that are 0.
     pub fn origin(&self, spacing: &Spacing) -> Option<[f64; 3]> {
         let pixels = ORIGIN_KEYS.map(|key| self.number(key));
         let origin =
@@ -184,7 +154,7 @@ impl Metadata {
         (pixels != [None; 3] && origin.iter().all(|it| it.is_finite())).then_some(origin)
     }
 
-    /// Channels, slices and frames in the order of the pages, slowest first.
+    /// Returns channels, slices and frames in the order of the pages, slowest first.
     fn declared_axes(&self) -> io::Result<Vec<Dimension>> {
         let order = self.get("order").unwrap_or("czt").to_ascii_lowercase();
         let order = order.trim_start_matches("xy").trim_end_matches("(default)");
@@ -198,20 +168,9 @@ impl Metadata {
         axes.sort_by_key(|dimension| std::cmp::Reverse(order.find(dimension.axis.letter())));
         Ok(axes)
     }
-
-    fn scale(&self, notes: &mut Vec<String>) -> Option<Scale> {
-        const STRAIGHT_LINE: f64 = 0.0;
-        if self.number("cf")? != STRAIGHT_LINE {
-            notes.push(
-                "its calibration is not a straight line, so the stored values are filtered".into(),
-            );
-            return None;
-        }
-        effective_scale(self.number("c1")?, self.number("c0")?)
-    }
 }
 
-pub fn read(opened: &OpenedTiff, notes: &mut Vec<String>) -> io::Result<Option<Series>> {
+pub fn read(opened: &OpenedTiff) -> io::Result<Option<Series>> {
     if !wrote(opened.description) {
         return Ok(None);
     }
@@ -225,7 +184,11 @@ pub fn read(opened: &OpenedTiff, notes: &mut Vec<String>) -> io::Result<Option<S
     let text = from_latin1(opened.description);
     let lines =
         text.split(['\n', '\0']).filter(|line| !line.is_empty()).map(str::to_owned).collect();
-    let mut metadata = Metadata { lines, extras: Extras::read(&directory, notes) };
+    let extras = Extras::read(&directory).unwrap_or_else(|| {
+        opened.note("its ImageJ labels and LUTs are damaged, and are left out");
+        Extras::default()
+    });
+    let mut metadata = ImageJ { lines, extras };
     if page_format.bits > 8 && page_format.samples == 1 && metadata.get("channels").is_none() {
         metadata.extras.take_colour_map(&directory);
     }
@@ -236,11 +199,12 @@ pub fn read(opened: &OpenedTiff, notes: &mut Vec<String>) -> io::Result<Option<S
     // ImageJ leaves out a spacing of 1.
     let is_implied = units[0].is_some() && axes::size_of(&axes, Axis::Z) > 1;
     let z = metadata.number("spacing").or(is_implied.then_some(1.0));
-    let resolution = directory.sound_tags(&calibration::RESOLUTION_TAGS);
-    let mut spacing = calibration::described_spacing(&resolution, units, z);
+    let mut spacing = calibration::described_spacing(&directory, units, z);
+    let is_in_centimetres =
+        directory.number(tag::ResolutionUnit, 0).ok() == Some(Centimeter as u64);
     // ImageJ takes the tags' unit in this one case, which Micro-Manager writes.
-    if units[0] == Some("um") && directory.number(tag::RESOLUTION_UNIT, 0).ok() == Some(CENTIMETRE)
-    {
+    if units[0] == Some("um") && is_in_centimetres {
+        let resolution = directory.sound_tags(&calibration::RESOLUTION_TAGS);
         let [x, y] = calibration::pixel_size(&resolution).0.map(|size| Some(size? * 1e4));
         spacing.steps = [x, y, spacing.steps[Z]];
     }
@@ -248,14 +212,19 @@ pub fn read(opened: &OpenedTiff, notes: &mut Vec<String>) -> io::Result<Option<S
     let seconds_per_frame =
         metadata.number("finterval").and_then(|step| positive(step * time_unit?));
     let is_applied = page_format.bits <= MOST_SCALED_BITS && metadata.get("vunit").is_some();
-    let scale = if is_applied { metadata.scale(notes) } else { None };
-    let series = Series::new(axes, &pages, Flavour::ImageJ(metadata));
+    let function = metadata.number("cf").filter(|_| is_applied);
+    if function.is_some_and(|function| function != STRAIGHT_LINE) {
+        opened.note("its calibration is not a straight line, so the stored values are filtered");
+    }
+    let line = function.filter(|&function| function == STRAIGHT_LINE);
+    let scale = line.and_then(|_| effective_scale(metadata.number("c1")?, metadata.number("c0")?));
+    let series = Series::new(axes, pages, page_format, Flavour::ImageJ(metadata));
     Ok(Some(Series { spacing: Some(spacing), scale, seconds_per_frame, fault, ..series }))
 }
 
-/// The axes that the pages run through, and the fault if the description's counts disagree.
+/// Returns the axes that the pages run through, and a fault if the description's counts disagree.
 fn stack_axes(
-    metadata: &Metadata,
+    metadata: &ImageJ,
     pages: usize,
     samples: usize,
 ) -> io::Result<(Vec<Dimension>, Option<String>)> {
@@ -276,23 +245,18 @@ fn stack_axes(
         format!("its channels, slices and frames make {declared_count} planes, and not its {count}")
     });
     let all = vec![Dimension::new(Axis::Z, usize::try_from(count).unwrap_or(usize::MAX))];
-    // The declared axes then only shape the advice. One directory does not count its planes.
+    // After a fault, the declared axes serve only to suggest others. They cannot do that for a file
+    // with one directory, whose planes are not listed.
     Ok((if fault.is_some() && pages > 1 { declared } else { all }, fault))
 }
 
-/// The description and the tags of extras, for `axes` in ImageJ's order.
-pub fn describe(
-    mut metadata: Metadata,
-    patch: &HeaderPatch,
-    axes: &[Dimension],
-    sets_spacing: bool,
-    notes: &mut Vec<String>,
-) -> (Vec<u8>, Vec<Tag>) {
-    let output = &patch.output;
-    let own = patch.input.native.get::<series::Metadata>();
-    let is_own = own.is_some_and(|own| matches!(own.flavour, Flavour::ImageJ(_)));
+/// Returns the description, and adds the tags of the extras. The draft's axes must be in ImageJ's
+/// order.
+pub fn describe(mut metadata: ImageJ, draft: &mut Draft, tags: &mut Vec<Tag>) -> Vec<u8> {
+    let Draft { patch: patch @ HeaderPatch { output, .. }, ref axes, sets_spacing, .. } = *draft;
+    let is_own = matches!(Flavour::of(patch.input), Some(Flavour::ImageJ(_)));
     let several = |count: usize| (count > 1).then_some(count);
-    let had_channels = metadata.count("channels").ok().flatten().unwrap_or(1);
+    let had_channels = metadata.channels();
     let stacked =
         |found: &&Dimension| COUNTS.iter().any(|(axis, _)| *axis == found.axis) && found.size > 1;
     let stack: Vec<_> = axes.iter().filter(stacked).copied().collect();
@@ -316,12 +280,19 @@ pub fn describe(
         metadata.extras.forget_channels();
     }
     if (alters_channels || !is_own) && keeps_colours(patch) {
-        metadata.colour_channels(patch);
+        // The header's colours become LUTs. White needs none.
+        let colours = patch.channel_colours();
+        let is_coloured = output.size(Axis::Sample) == 1 && colours.iter().any(|&it| it != WHITE);
+        if is_coloured && metadata.extras.add_luts(&colours) && colours.len() > 1 {
+            metadata.set("mode", Some("composite"));
+        }
     }
-    if output.values == Values::Mask {
-        metadata.set_display_range(Some(mask_value(patch)), channels);
-    } else if patch.alters_values() || !patch.keeps_range() {
-        metadata.set_display_range(None, channels);
+    // A mask is shown from 0 to its value. Other new values leave the display range to the viewer.
+    let greatest = (output.values == Values::Mask).then(|| mask_value(patch));
+    if greatest.is_some() || patch.alters_values() || !patch.keeps_range() {
+        metadata.set("min", greatest.map(|_| 0));
+        metadata.set("max", greatest);
+        metadata.extras.set_display_ranges(greatest.filter(|_| channels > 1), channels);
     }
     let is_wide = |sample: SampleType| sample.bits() > MOST_SCALED_BITS.into();
     if output.scale != patch.input.scale
@@ -330,22 +301,21 @@ pub fn describe(
     {
         metadata.remove(&FUNCTION_KEYS);
         if let Some(Scale { slope, intercept }) = output.scale {
-            metadata.lines.extend([
-                "cf=0".into(),
-                format!("c0={intercept}"),
-                format!("c1={slope}"),
-            ]);
+            for (key, value) in [("cf", STRAIGHT_LINE), ("c0", intercept), ("c1", slope)] {
+                metadata.set(key, Some(value));
+            }
             metadata.set("vunit", Some("Gray Value"));
         }
     }
     set_geometry(&mut metadata, patch, sets_spacing);
-    let tags = metadata.extras.tags(patch, &stack, notes);
+    metadata.extras.fit_to(patch, &stack, &mut draft.notes);
+    tags.extend(metadata.extras.tags(output.channels() == 1));
     let text = metadata.lines.iter().flat_map(|line| line.chars().chain(['\n']));
-    (text.map(|byte| byte as u8).collect(), tags)
+    text.map(|byte| byte as u8).collect()
 }
 
-fn set_geometry(metadata: &mut Metadata, patch: &HeaderPatch, sets_spacing: bool) {
-    let spacing = patch.output.spacing;
+fn set_geometry(metadata: &mut ImageJ, patch: &HeaderPatch, sets_spacing: bool) {
+    let (spacing, depth) = (patch.output.spacing, patch.output.size(Axis::Z));
     if sets_spacing {
         let spelling = |unit| match unit {
             LengthUnit::Micrometre => "\\u00B5m",
@@ -354,28 +324,23 @@ fn set_geometry(metadata: &mut Metadata, patch: &HeaderPatch, sets_spacing: bool
         };
         // ImageJ takes a missing step for 1, so an axis without one is counted in pixels.
         let unit = |axis: usize| {
-            spacing
-                .unit
-                .map(|unit| if spacing.steps[axis].is_some() { spelling(unit) } else { "pixel" })
+            spacing.unit.map(|it| spacing.steps[axis].map_or("pixel", |_| spelling(it)))
         };
-        let has_z = patch.output.size(Axis::Z) > 1 || spacing.steps[Z].is_some();
+        let has_z = depth > 1 || spacing.steps[Z].is_some();
         metadata.set("unit", unit(X));
         metadata.set("yunit", unit(Y).filter(|_| unit(Y) != unit(X)));
         metadata.set("zunit", unit(Z).filter(|_| has_z && unit(Z) != unit(X)));
-        metadata.set("spacing", spacing.steps[2]);
-    } else if patch.output.size(Axis::Z) > 1 && spacing.steps[Z].is_none() {
-        // The unit of the slices would hold for z too, with a step of 1.
+        metadata.set("spacing", spacing.steps[Z]);
+    } else if depth > 1 && spacing.steps[Z].is_none() {
+        // Without a unit of its own, z would get the unit of the slices and a step of 1.
         if metadata.get("unit").is_some() && metadata.get("zunit").is_none() {
             metadata.set("zunit", Some("pixel"));
         }
     } else if patch.grid.scale[Z] != 1.0 && spacing.steps[Z].is_some() {
         let step = metadata.number("spacing").unwrap_or(1.0);
         metadata.set("spacing", Some(patch.grid.step(Z, step)));
-    } else if patch.output.size(Axis::Z) == 1
-        && spacing.steps[2].is_some()
-        && metadata.get("spacing").is_none()
-    {
-        // One slice does not imply the step of 1 that its stack did.
+    } else if depth == 1 && spacing.steps[Z].is_some() && metadata.get("spacing").is_none() {
+        // A stack implies a step of 1, but a single slice must state it.
         metadata.set("spacing", Some("1.0"));
     }
     if metadata.get("finterval").is_none() && patch.output.size(Axis::Time) > 1 {

@@ -7,7 +7,6 @@ use tiff::tags::Type;
 
 use super::{
     directory::Directory,
-    imagej_roi,
     tag::{self, Tag},
 };
 use crate::{
@@ -19,6 +18,7 @@ use crate::{
         },
         io::{byte_order::ByteOrder, limits},
     },
+    message::{Message, message},
     volume::Z,
 };
 
@@ -31,41 +31,28 @@ const LUTS: u32 = u32::from_be_bytes(*b"luts");
 const OVERLAY: u32 = u32::from_be_bytes(*b"over");
 const SELECTION: u32 = u32::from_be_bytes(*b"roi ");
 
-/// Two numbers for each channel; a ramp each of red, green and blue.
+/// A display range is two numbers of 8 bytes. A LUT is a ramp each of red, green and blue.
 const RANGE_BYTES: usize = 16;
 const LUT_BYTES: usize = 3 * 256;
 
-/// Each kind of block with its entries, little-endian. The entries are shared, since each slice of
-/// a folder starts from a clone that has the labels of all.
+/// Each kind of block with its entries, in little-endian order. The entries are shared, since each
+/// slice of a folder starts from a clone that has the labels of all slices.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(from = "Blocks", into = "Blocks")]
+
 pub struct Extras(Vec<(u32, Arc<[Vec<u8>]>)>);
-
-type Blocks = Vec<(u32, Vec<Vec<u8>>)>;
-
-impl From<Blocks> for Extras {
-    fn from(blocks: Blocks) -> Self {
-        Self(blocks.into_iter().map(|(kind, entries)| (kind, entries.into())).collect())
-    }
-}
-
-impl From<Extras> for Blocks {
-    fn from(extras: Extras) -> Self {
-        extras.0.into_iter().map(|(kind, entries)| (kind, entries.to_vec())).collect()
-    }
-}
 
 fn utf16(text: &str) -> Vec<u8> {
     text.encode_utf16().flat_map(u16::to_le_bytes).collect()
 }
 
-/// From black to the colour.
+/// Makes a LUT that runs from black to the colour.
 fn lut_of(colour: [u8; 3]) -> Vec<u8> {
     let ramp = |full: u8| (0..=255).map(move |step| (step * u16::from(full) / 255) as u8);
     colour.into_iter().flat_map(ramp).collect()
 }
 
-/// That of the highest value; white for an inverted grey. Tables such as Fire end in white too.
+/// Returns the colour of a LUT's highest value. An inverted grey ends in black, and counts as
+/// white.
 fn colour_of(lut: &[u8]) -> Option<[u8; 3]> {
     let last = (lut.len() == LUT_BYTES).then(|| [1, 2, 3].map(|ramp| lut[256 * ramp - 1]))?;
     Some(if last == [0; 3] { WHITE } else { last })
@@ -76,7 +63,7 @@ fn lut_in(colour_map: &Tag) -> Vec<u8> {
 }
 
 impl Extras {
-    /// The colour of each LUT, or else of the colour map.
+    /// Returns the colour of each LUT, or else that of the colour map.
     pub fn colours(&self, colour_map: Option<&Tag>) -> Vec<[u8; 3]> {
         match self.entries(LUTS) {
             [] => Vec::from_iter(colour_map.and_then(|map| colour_of(&lut_in(map)))),
@@ -86,7 +73,8 @@ impl Extras {
         }
     }
 
-    /// Returns whether they were added: they are not if there are some, or too many.
+    /// Adds a LUT for each colour, unless there are LUTs already or too many colours. Returns
+    /// whether it did.
     pub fn add_luts(&mut self, colours: &[[u8; 3]]) -> bool {
         let fit = colours.len() as u64 <= limits::METADATA_BYTES / 2 / LUT_BYTES as u64;
         let are_added = fit && self.entries(LUTS).is_empty();
@@ -96,10 +84,9 @@ impl Extras {
 
     /// Past 8 bits the colour map is no palette, but ImageJ keeps a single channel's LUT there.
     pub fn take_colour_map(&mut self, directory: &Directory) {
-        if self.entries(LUTS).is_empty()
-            && directory.count(tag::COLOUR_MAP) == Some(LUT_BYTES as u64)
+        if self.entries(LUTS).is_empty() && directory.count(tag::ColorMap) == Some(LUT_BYTES as u64)
         {
-            let maps = directory.sound_tags(&[tag::COLOUR_MAP]);
+            let maps = directory.sound_tags(&[tag::ColorMap]);
             self.0.extend(maps.iter().map(|map| (LUTS, [lut_in(map)].into())));
         }
     }
@@ -118,7 +105,7 @@ impl Extras {
         self.0.insert(0, (INFO, [info].into()));
     }
 
-    /// The labels of the first `count` pages, if all others repeat them.
+    /// Returns the labels of the first `count` pages, if all later pages repeat them.
     pub fn repeated_labels(&self, count: usize) -> Option<Vec<String>> {
         let labels = self.entries(LABELS);
         let first =
@@ -141,19 +128,13 @@ impl Extras {
         }
     }
 
-    pub fn read(directory: &Directory, notes: &mut Vec<String>) -> Self {
+    /// Returns `None` if the tags are damaged.
+    pub fn read(directory: &Directory) -> Option<Self> {
         if directory.count(tag::IMAGEJ_EXTRAS).is_none() {
-            return Self::default();
+            return Some(Self::default());
         }
         let tags = directory.sound_tags(&[tag::IMAGEJ_BYTE_COUNTS, tag::IMAGEJ_EXTRAS]);
-        Self::parse(&tags, directory.file.order).unwrap_or_else(|| {
-            notes.push("its ImageJ labels and LUTs are damaged, and are left out".into());
-            Self::default()
-        })
-    }
-
-    fn parse(tags: &[Tag], order: ByteOrder) -> Option<Self> {
-        let [lengths, data] = tags else { return None };
+        let ([lengths, data], order) = (&tags[..], directory.file.order) else { return None };
         let mut rest = &data.bytes[..];
         let mut pieces =
             lengths.numbers().map(|length| rest.split_off(..usize::try_from(length).ok()?));
@@ -178,14 +159,14 @@ impl Extras {
         index.chunks_exact(8).map(block).collect::<Option<_>>().map(Self)
     }
 
-    /// From 0 to `greatest` in each of the channels, or none.
+    /// Sets the display range of each channel from 0 to `greatest`. `None` removes the ranges.
     pub fn set_display_ranges(&mut self, greatest: Option<f64>, channels: usize) {
         self.0.retain(|(kind, _)| *kind != RANGES);
         let range = greatest.map(|greatest| [0.0, greatest].map(f64::to_le_bytes).concat());
         self.0.extend(range.map(|range| (RANGES, [range.repeat(channels)].into())));
     }
 
-    /// Whether it has more than the looks of the channels.
+    /// Whether there is more than the names, colours and display ranges of the channels.
     pub fn says_more(&self, are_labels_names: bool) -> bool {
         let is_look = |kind| [RANGES, LUTS].contains(&kind) || kind == LABELS && are_labels_names;
         self.0.iter().any(|block| !is_look(block.0))
@@ -226,17 +207,13 @@ impl Extras {
     fn colour_map(&self) -> Option<Tag> {
         let [lut] = self.entries(LUTS) else { return None };
         let values = lut.iter().map(|&value| u64::from(value) << 8);
-        (lut.len() == LUT_BYTES).then(|| Tag::new(tag::COLOUR_MAP, Type::SHORT, values))
+        (lut.len() == LUT_BYTES).then(|| Tag::new(tag::ColorMap, Type::SHORT, values))
     }
 
-    /// The tags for an output whose pages run through `stack`, less the blocks that do not fit it.
-    pub fn tags(
-        &mut self,
-        patch: &HeaderPatch,
-        stack: &[Dimension],
-        notes: &mut Vec<String>,
-    ) -> Vec<Tag> {
-        // Those of a folder are its first slice's.
+    /// Adapts the blocks to an output whose pages run through `stack`, and drops those that do not
+    /// fit.
+    pub fn fit_to(&mut self, patch: &HeaderPatch, stack: &[Dimension], notes: &mut Vec<Message>) {
+        // The blocks of a folder describe only its first slice.
         let is_from_folder = !patch.input.slice_names.is_empty();
         let moves_planes = patch.resizes(Z) || patch.input.is_relabelled;
         let places =
@@ -246,6 +223,10 @@ impl Extras {
             let pages = (0..axes::element_count(stack) as usize).rev();
             pages.map(|page| (input_page(patch, stack, page), page)).collect::<HashMap<_, _>>()
         });
+        let leave_out = |notes: &mut Vec<Message>, what: &str, tie: &str| {
+            notes.push(message!("the {what} is left out, since it is tied to the input's {tie}"));
+            false
+        };
         self.0.retain_mut(|(kind, entries)| match *kind {
             LABELS if is_from_folder || patch.regrids(Z) => false,
             LABELS if moves_planes || is_reordered || !patch.subset.is_all() => {
@@ -255,25 +236,14 @@ impl Extras {
                 *entries = (0..axes::element_count(stack) as usize).map(label).collect();
                 entries.iter().any(|label| !label.is_empty())
             }
-            OVERLAY if moves_planes || is_from_folder => {
-                notes
-                    .push("the overlay is left out, since it is tied to the input's slices".into());
-                false
-            }
-            OVERLAY | SELECTION if patch.resizes_planes() => {
-                let what = if *kind == OVERLAY { "overlay" } else { "selection" };
-                notes.push(format!(
-                    "the {what} is left out, since it is tied to the input's pixels"
-                ));
-                false
-            }
+            OVERLAY if moves_planes || is_from_folder => leave_out(notes, "overlay", "slices"),
+            OVERLAY if patch.resizes_planes() => leave_out(notes, "overlay", "pixels"),
+            SELECTION if patch.resizes_planes() => leave_out(notes, "selection", "pixels"),
             OVERLAY | SELECTION if !patch.subset.is_all() => {
                 let page = |page| output_pages.get(&page).copied();
                 let before = entries.len();
-                *entries = entries
-                    .iter()
-                    .filter_map(|it| imagej_roi::renumbered(it, patch, page))
-                    .collect();
+                *entries =
+                    entries.iter().filter_map(|it| renumbered_roi(it, patch, page)).collect();
                 if entries.len() < before {
                     notes.push("the ROIs of other channels or time points are left out".into());
                 }
@@ -282,28 +252,26 @@ impl Extras {
             _ => true,
         });
         self.label_channels(patch, stack);
+    }
+
+    /// Returns the tags that store the blocks.
+    pub fn tags(&self, has_one_channel: bool) -> Vec<Tag> {
         if self.0.is_empty() {
             return Vec::new();
         }
         let listed = self.0.iter().flat_map(|(kind, entries)| [*kind, entries.len() as u32]);
         let index: Vec<_> = [MAGIC].into_iter().chain(listed).flat_map(u32::to_le_bytes).collect();
-        let pieces =
-            || [&index].into_iter().chain(self.0.iter().flat_map(|(_, entries)| entries.iter()));
-        let tags = [
-            Tag::new(tag::IMAGEJ_BYTE_COUNTS, Type::LONG, pieces().map(|piece| piece.len() as u64)),
-            Tag {
-                code: tag::IMAGEJ_EXTRAS,
-                kind: Type::BYTE.to_u16(),
-                bytes: pieces().flatten().copied().collect(),
-            },
-        ];
-        let is_grey = patch.output.channels() == 1;
-        tags.into_iter().chain(self.colour_map().filter(|_| is_grey)).collect()
+        let pieces = [&index].into_iter().chain(self.0.iter().flat_map(|block| block.1.iter()));
+        let lengths = pieces.clone().map(|piece| piece.len() as u64);
+        let bytes = pieces.flatten().copied().collect();
+        let data = Tag { bytes, ..Tag::new(tag::IMAGEJ_EXTRAS, Type::BYTE, []) };
+        let tags = [Tag::new(tag::IMAGEJ_BYTE_COUNTS, Type::LONG, lengths), data];
+        tags.into_iter().chain(self.colour_map().filter(|_| has_one_channel)).collect()
     }
 }
 
-/// Which of the input's labels is that of this page of the output. ImageJ opens colour of more than
-/// 8 bits as an image for each sample, and labels each.
+/// Returns which of the input's labels belongs to this page of the output. ImageJ opens colour of
+/// more than 8 bits as one image for each sample, and labels each.
 fn input_label(patch: &HeaderPatch, stack: &[Dimension], page: usize) -> usize {
     let (input, place) = (patch.input, input_page(patch, stack, page));
     match &patch.subset.channels {
@@ -331,4 +299,38 @@ fn input_page(patch: &HeaderPatch, stack: &[Dimension], page: usize) -> usize {
             + skipped
             + patch.input_index(found.axis, index_along(stack, found.axis, page))
     })
+}
+
+/// Returns the ROI with the output's numbers for its page, channel and time point, unless the
+/// output lacks those.
+fn renumbered_roi(
+    roi: &[u8],
+    patch: &HeaderPatch,
+    output_page: impl Fn(usize) -> Option<usize>,
+) -> Option<Vec<u8>> {
+    // These are offsets in the ROI. Its positions count from 1, and 0 means every plane.
+    const PAGE: usize = 56;
+    const SECOND_HEADER: usize = 60;
+    // These are offsets in the second header.
+    const CHANNEL: usize = 4;
+    const FRAME: usize = 12;
+    // ROIs are big-endian in any file.
+    let field = |at: usize| {
+        let bytes = roi.get(at..).and_then(<[u8]>::first_chunk);
+        bytes.map_or(0, |bytes| i32::from_be_bytes(*bytes).max(0) as usize)
+    };
+    let mut moved = roi.to_vec();
+    let mut renumber = |at: usize, map: &dyn Fn(usize) -> Option<usize>| {
+        if let Some(index) = field(at).checked_sub(1) {
+            moved[at..at + 4].copy_from_slice(&(map(index)? as u32 + 1).to_be_bytes());
+        }
+        Some(())
+    };
+    renumber(PAGE, &output_page)?;
+    if let second @ 1.. = field(SECOND_HEADER) {
+        for (at, axis) in [(CHANNEL, Axis::Channel), (FRAME, Axis::Time)] {
+            renumber(second + at, &|index| patch.output_indices(axis, index).first().copied())?;
+        }
+    }
+    Some(moved)
 }

@@ -2,9 +2,16 @@
 //!
 //! Codes come from the `tiff` crate. Directories are read and written here, since the crate refuses
 //! some pages that real files have, and cannot write to a pipe.
+//!
+//! The modules form layers. Each imports only from those that are named before it:
+//!
+//! 1. bytes: `tag`, `xml`, `samples`, `compression`, `directory`, `fax_and_webp`
+//! 2. pages: `calibration`, `page_format`, `page`, `chunks`, `decode`
+//! 3. what the flavours share: `imagej_extras`, `metadata`, `colour`, `lab`, `series`
+//! 4. the flavours: `imagej`, `ome`, `shaped`, `vendor`, `plain`
+//! 5. whole files: `read`, `compose`, `encode`
 
 mod calibration;
-mod channels;
 mod chunks;
 mod colour;
 mod compose;
@@ -15,72 +22,55 @@ mod encode;
 mod fax_and_webp;
 mod imagej;
 mod imagej_extras;
-mod imagej_roi;
-mod lzw;
+mod lab;
+mod metadata;
 mod ome;
 mod page;
 mod page_format;
 mod plain;
 mod read;
-mod regroup;
 mod samples;
 mod series;
 mod shaped;
 mod tag;
-mod values;
 mod vendor;
 mod xml;
 
-use ::tiff::tags::PhotometricInterpretation;
-pub use channels::name_channels;
 pub use compose::Composition;
 pub use encode::create;
+pub use metadata::Metadata;
 pub use ome::SliceHeaders;
-pub use read::{doubt_about_axes, open};
+pub use read::{name_channels, open};
 
 use std::path::Path;
 
-use self::{directory::has_signature, series::Flavour};
+use self::{directory::has_signature, metadata::Flavour};
 use super::{
+    Destination,
     entry::{
-        Decoding, Encoding, FileFormat, Match, OutputFile, Profile, Property,
+        Decoding, Encoding, FileFormat, Match, Profile, Property,
         ending::{has_ending, stem_before},
         header_patch::HeaderPatch,
         options::ReadOptions,
     },
-    header::{Header, Position, axes::Axis},
+    header::{Compression, Header, Position},
     io::input_stream::InputStream,
 };
-use crate::error::{Error, Result};
-pub use series::Metadata;
+use crate::{
+    error::{Error, Result},
+    message::{Message, message},
+};
 
 pub const ENDINGS: &[&str] = &[".tif", ".tiff", ".btf", ".tf2", ".tf8"];
 
-/// What an OME-TIFF records of the microscope's stage. Other files give none.
+/// Returns what an OME-TIFF records of the microscope's stage, or `None` for any other file.
 pub fn stage_position(header: &Header) -> Option<ome::StagePosition> {
-    let Flavour::Ome(xml) = &header.native.get::<Metadata>()?.flavour else { return None };
+    let Flavour::Ome(xml) = Flavour::of(header)? else { return None };
     Some(ome::stage_position(xml).filter(|_| !header.has_moved_steps).unwrap_or_default())
 }
 
 fn asks_for_ome(path: Option<&Path>) -> bool {
     path.and_then(|path| stem_before(path, ENDINGS)).is_some_and(|stem| has_ending(&stem, ".ome"))
-}
-
-/// Refuses a name that asks for OME-TIFF, if OME cannot describe the output.
-pub fn check_name(path: &Path, patch: &HeaderPatch) -> Result<()> {
-    compose::beyond_ome(patch).filter(|_| asks_for_ome(Some(path))).map_or(Ok(()), |cause| {
-        Err(Error::Usage(format!("{}: {cause}, or a name without .ome", path.display())))
-    })
-}
-
-/// Whether a file has OME-XML or an NDTiff's name, by which it may be one of a set. Only its first
-/// directory is read.
-pub fn may_be_in_set(path: &Path) -> bool {
-    let file = path.is_file().then(|| directory::TiffFile::open(path).ok()).flatten();
-    let description = file.map(|file| file.directory(file.first_directory)?.description());
-    description.is_some_and(|text| {
-        text.is_ok_and(|text| xml::is_ome(&text)) || vendor::set_stem(path).is_some()
-    })
 }
 
 pub struct Entry;
@@ -90,8 +80,13 @@ impl FileFormat for Entry {
         Profile {
             title: "TIFF",
             endings: ENDINGS,
-            searched_endings: &[".tif", ".tiff"],
-            takes_compression: true,
+            searched_endings: ENDINGS,
+            compressions: &[
+                Compression::None,
+                Compression::Lzw,
+                Compression::Deflate,
+                Compression::Zstd,
+            ],
             ..Profile::default()
         }
     }
@@ -110,13 +105,7 @@ impl FileFormat for Entry {
     }
 
     fn annotate(&self, header: &mut Header) {
-        let Some(own) = header.native.get::<Metadata>() else { return };
-        let is_lab = tag::photometric(&own.colour) == Some(PhotometricInterpretation::CIELab);
-        let samples = header.size(Axis::Sample);
-        if is_lab && samples >= 3 && samples == own.page_format.samples {
-            header.is_lab = true;
-        }
-        if let Flavour::ImageJ(metadata) = &own.flavour
+        if let Some(Flavour::ImageJ(metadata)) = Flavour::of(header)
             && !header.has_moved_steps
         {
             let origin = metadata.origin(&header.spacing);
@@ -125,12 +114,40 @@ impl FileFormat for Entry {
         name_channels(header);
     }
 
+    fn unclear_axes(&self, header: &Header) -> Option<Message> {
+        read::doubt_about_axes(header)
+    }
+
+    /// Refuses a name that asks for OME-TIFF, if OME cannot describe the output.
+    fn check_name(&self, path: &Path, patch: &HeaderPatch) -> Result<()> {
+        let cause = compose::beyond_ome(patch).filter(|_| asks_for_ome(Some(path)));
+        let (name, Some(cause)) = (path.display(), cause) else { return Ok(()) };
+        Err(Error::usage(message!("{name}: ", cause, ", or a name without .ome")))
+    }
+
+    /// A file with OME-XML or an NDTiff's name may be one of a set.
+    fn may_span_files(&self, path: &Path) -> bool {
+        let file = path.is_file().then(|| directory::TiffFile::open(path).ok()).flatten();
+        let description = file.map(|file| file.first()?.description());
+        description.is_some_and(|text| {
+            text.is_ok_and(|text| xml::is_ome(&text)) || vendor::set_stem(path).is_some()
+        })
+    }
+
     fn has_other_metadata(&self, header: &Header) -> bool {
-        header.native.get::<Metadata>().is_some_and(Metadata::says_more)
+        let Some(own) = header.native.get::<Metadata>() else { return false };
+        let has_words = match &own.flavour {
+            Flavour::ImageJ(metadata) => metadata.says_more(),
+            Flavour::Ome(xml) => ome::says_more(xml),
+            other => !other.words().is_empty(),
+        };
+        let has_remarks =
+            own.remarks.iter().any(|it| !it.is(tag::Orientation) && !it.is(tag::DateTime));
+        has_words || has_remarks || tag::find(&own.colour, tag::ColorMap).is_some()
     }
 
     fn holds(&self, property: Property, input: &Header, path: Option<&Path>) -> bool {
-        let own = input.native.get::<Metadata>().map(|own| &own.flavour);
+        let own = Flavour::of(input);
         match property {
             Property::Spacing => true,
             Property::TimeStep => compose::fits_imagej(&input.axes),
@@ -145,7 +162,7 @@ impl FileFormat for Entry {
         }
     }
 
-    fn create(&self, output: &OutputFile, patch: &HeaderPatch) -> Result<Encoding> {
+    fn create(&self, output: &Destination, patch: &HeaderPatch) -> Result<Encoding> {
         create(output.start()?, patch, output.packing, asks_for_ome(output.location.path()))
     }
 }

@@ -2,14 +2,14 @@
 
 use std::{borrow::Cow, io, ops::Range};
 
-use tiff::tags::{self, PhotometricInterpretation::YCbCr};
+use tiff::tags::{PhotometricInterpretation::YCbCr, Predictor};
 
 use super::{
     compression::Codec,
     directory::{Directory, TiffFile},
     fax_and_webp,
     page_format::PageFormat,
-    samples::{Predictor, RowFormat},
+    samples::RowFormat,
     tag,
 };
 use crate::format::io::{fault::refuse, limits};
@@ -29,10 +29,10 @@ impl Chunk {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Strips {
     Listed,
-    /// In the directory's lists from this index on.
+    /// The page's strips are those in the directory's lists from this index on.
     From(u64),
-    /// Within these bytes. The listed offsets have lost their high bits, a compressed strip ends
-    /// where the next begins, and an uncompressed one has no predictor.
+    /// The strips lie within these bytes. The listed offsets have lost their high bits, a
+    /// compressed strip ends where the next begins, and an uncompressed one has no predictor.
     Within {
         start: u64,
         end: u64,
@@ -47,7 +47,7 @@ pub struct Page {
     is_tiled: bool,
     /// The width, height and depth of a whole chunk.
     pub size: [usize; 3],
-    /// Those that were loaded, from the number `first_chunk` on.
+    /// The chunks that were loaded, from the number `first_chunk` on.
     chunks: Vec<Chunk>,
     first_chunk: usize,
     pub has_reversed_bits: bool,
@@ -56,17 +56,17 @@ pub struct Page {
 }
 
 impl Page {
-    /// Checks all that can be checked without decoding. `page_format` must be within the limits.
-    /// With `only`, just the chunks of these rows of this frame are loaded.
+    /// Checks all that can be checked without decoding. `page_format` must be within the limits. If
+    /// `only` gives a frame and some rows, just their chunks are loaded.
     pub fn load(
         directory: &Directory,
         page_format: PageFormat,
         strips: Strips,
         only: Option<(usize, &Range<usize>)>,
     ) -> io::Result<Self> {
-        let is_tiled = directory.count(tag::TILE_WIDTH).is_some();
+        let is_tiled = directory.count(tag::TileWidth).is_some();
         let size = chunk_size(directory, &page_format, is_tiled)?;
-        let codec = Codec::from_code(directory.number(tag::COMPRESSION, 1)?)?;
+        let codec = Codec::from_code(directory.number(tag::Compression, 1)?)?;
         let rows = RowFormat {
             samples: size[0] * page_format.samples_per_pixel(),
             samples_per_pixel: page_format.samples_per_pixel(),
@@ -78,12 +78,12 @@ impl Page {
                 _ => predictor(directory, &page_format, codec)?,
             },
         };
-        let is_ycbcr = directory.number(tag::PHOTOMETRIC, 1)? == YCbCr as u64;
+        let is_ycbcr = directory.number(tag::PhotometricInterpretation, 1)? == YCbCr as u64;
         let is_jpeg = codec == Codec::Jpeg;
         if is_ycbcr
             && page_format.samples > 1
             && (!is_jpeg || page_format.is_planar)
-            && directory.numbers(tag::YCBCR_SUBSAMPLING, 2)? != [1, 1]
+            && directory.numbers(tag::ChromaSubsampling, 2)? != [1, 1]
         {
             refuse!("subsampled YCbCr is supported only in JPEG");
         }
@@ -91,7 +91,7 @@ impl Page {
             refuse!("JPEG is supported only for 8-bit grey and RGB");
         }
         fax_and_webp::check(codec, &rows)?;
-        let tables = if is_jpeg { directory.tag(tag::JPEG_TABLES)? } else { None };
+        let tables = if is_jpeg { directory.tag(tag::JPEGTables)? } else { None };
         let mut page = Self {
             file: directory.file.clone(),
             page_format,
@@ -101,7 +101,7 @@ impl Page {
             size,
             chunks: Vec::new(),
             first_chunk: 0,
-            has_reversed_bits: !is_jpeg && directory.number(tag::FILL_ORDER, 1)? == 2,
+            has_reversed_bits: !is_jpeg && directory.number(tag::FillOrder, 1)? == 2,
             is_ycbcr,
             jpeg_tables: tables.map(|tag| tag.bytes).unwrap_or_default(),
         };
@@ -157,7 +157,7 @@ impl Page {
         self.rows.stored_bytes() * self.size[1] * self.size[2]
     }
 
-    /// The offsets and the lengths of these chunks, as far as they are listed.
+    /// Returns the offsets and the lengths of these chunks, as far as the directory lists them.
     fn list_chunks(
         &self,
         directory: &Directory,
@@ -165,9 +165,9 @@ impl Page {
         wanted: Range<usize>,
     ) -> io::Result<[Vec<u64>; 2]> {
         // Some writers list tiles under the tags of strips.
-        let (offsets, lengths) = match directory.count(tag::TILE_OFFSETS) {
-            Some(_) => (tag::TILE_OFFSETS, tag::TILE_BYTE_COUNTS),
-            None => (tag::STRIP_OFFSETS, tag::STRIP_BYTE_COUNTS),
+        let (offsets, lengths) = match directory.count(tag::TileOffsets) {
+            Some(_) => (tag::TileOffsets, tag::TileByteCounts),
+            None => (tag::StripOffsets, tag::StripByteCounts),
         };
         let skipped = if let Strips::From(index) = strips { index } else { 0 };
         let range = skipped + wanted.start as u64..skipped + wanted.end as u64;
@@ -178,9 +178,12 @@ impl Page {
         let unwrapped = |low: u64| start + u64::from((low as u32).wrapping_sub(start as u32));
         let offsets = directory.numbers_in(offsets, range.start..range.end + 1)?;
         let mut offsets: Vec<_> = offsets.into_iter().map(unwrapped).collect();
-        let ends = offsets.iter().skip(1).chain([&end]);
-        let gaps =
-            offsets.iter().zip(ends).map(|(&offset, end)| end.saturating_sub(offset)).collect();
+        let next_offsets = offsets.iter().skip(1).chain([&end]);
+        let gaps = offsets
+            .iter()
+            .zip(next_offsets)
+            .map(|(&offset, end)| end.saturating_sub(offset))
+            .collect();
         let lengths = if self.codec == Codec::None { lengths } else { gaps };
         offsets.truncate(wanted.len());
         Ok([offsets, lengths])
@@ -227,7 +230,7 @@ impl Page {
         offsets.into_iter().enumerate().map(locate).collect()
     }
 
-    /// Equal tiles may share their bytes; nothing else may.
+    /// Refuses chunks that overlap. Only identical tiles may share their bytes.
     fn check_overlap(&self) -> io::Result<()> {
         let mut sorted = Cow::from(&self.chunks);
         if !sorted.is_sorted() {
@@ -253,7 +256,7 @@ impl Page {
         self.start_in_one_piece(self.first_chunk..self.first_chunk + self.chunks.len())
     }
 
-    /// The same for some of the chunks.
+    /// Returns where these chunks begin, under the same conditions.
     pub fn start_in_one_piece(&self, mut chunks: Range<usize>) -> Option<u64> {
         let is_plain = self.codec == Codec::None
             && !(self.is_tiled || self.rows.needs_widening() || self.has_reversed_bits);
@@ -279,13 +282,13 @@ fn chunk_size(
         let (height, row_bytes) =
             (page_format.height as u64, page_format.width as u64 * pixel_bytes);
         let most_rows = (most / row_bytes.max(1)).clamp(height, height + 4096);
-        let rows = Some(directory.number(tag::ROWS_PER_STRIP, 0)?)
+        let rows = Some(directory.number(tag::RowsPerStrip, 0)?)
             .filter(|rows| (1..=most_rows).contains(rows));
         return Ok([page_format.width, rows.map_or(page_format.height, |rows| rows as usize), 1]);
     }
     let size = [
-        directory.number(tag::TILE_WIDTH, 0)?,
-        directory.number(tag::TILE_HEIGHT, 0)?,
+        directory.number(tag::TileWidth, 0)?,
+        directory.number(tag::TileLength, 0)?,
         directory.number(tag::TILE_DEPTH, 1)?,
     ];
     let tile_bytes = size.iter().fold(pixel_bytes, |bytes, &side| bytes.saturating_mul(side));
@@ -303,23 +306,15 @@ fn predictor(
     page_format: &PageFormat,
     codec: Codec,
 ) -> io::Result<Predictor> {
-    let has_whole_bytes = page_format.bits.is_multiple_of(8);
-    let code = directory.number(tag::PREDICTOR, 1)?;
-    match u16::try_from(code).ok().and_then(tags::Predictor::from_u16) {
+    let (code, bits) = (directory.number(tag::Predictor, 1)?, page_format.bits);
+    match u16::try_from(code).ok().and_then(Predictor::from_u16) {
         _ if code <= 1 => Ok(Predictor::None),
-        // Readers disagree on whether it applies there.
+        // Readers disagree on whether a predictor applies to these codecs.
         _ if codec == Codec::None || codec.is_for_images() => {
             refuse!("a predictor with compression \"{}\" is not supported", codec)
         }
-        Some(tags::Predictor::Horizontal) if has_whole_bytes => Ok(Predictor::Horizontal),
-        Some(tags::Predictor::FloatingPoint) if page_format.is_float() => {
-            Ok(Predictor::FloatingPoint)
-        }
-        _ => {
-            refuse!(
-                "predictor {code} on {}-bit samples of this type is not supported",
-                page_format.bits
-            )
-        }
+        Some(predictor @ Predictor::Horizontal) if bits.is_multiple_of(8) => Ok(predictor),
+        Some(predictor @ Predictor::FloatingPoint) if page_format.is_float() => Ok(predictor),
+        _ => refuse!("predictor {code} on {bits}-bit samples of this type is not supported"),
     }
 }

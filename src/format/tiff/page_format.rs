@@ -1,6 +1,6 @@
 //! The size and sample type of a page: what all pages of a stack have in common.
 
-use std::{fmt, io};
+use std::{fmt, hash::Hash, io};
 
 use serde::{Deserialize, Serialize};
 use tiff::tags::{SampleFormat, Type};
@@ -26,55 +26,54 @@ const UNDEFINED: u16 = SampleFormat::Void.to_u16();
 pub struct PageFormat {
     pub width: usize,
     pub height: usize,
-    /// More than 1 only in a volumetric page.
+    /// The depth is more than 1 only in a volumetric page.
     pub depth: usize,
     pub samples: usize,
     /// Each sample has planes of its own.
     pub is_planar: bool,
-    /// 0 if the samples differ, and so for `format`.
+    /// The bits of each sample, or 0 if the samples of a pixel differ in them.
     pub bits: u16,
-    /// The `SampleFormat` tag.
+    /// The `SampleFormat` tag, or 0 if the samples of a pixel differ in it.
     format: u16,
 }
 
 impl PageFormat {
-    /// Succeeds for pages that cannot be decoded too, since they may belong to another series.
+    /// This succeeds even for a page that cannot be decoded, since it may belong to another series.
     pub fn read(directory: &Directory) -> io::Result<Self> {
-        let size = |code, default, most: u32| match directory.number(code, default)? {
+        let size = |code: tag::Code, default, most: u32| match directory.number(code, default)? {
             size if size <= u64::from(most) => Ok(size as usize),
-            size => refuse!("a page claims a size of {size} in tag {code}; the limit is {most}"),
+            size => refuse!(
+                "a page claims a size of {size} in tag {}; the limit is {most}",
+                code.to_u16()
+            ),
         };
-        let samples = size(tag::SAMPLES_PER_PIXEL, 1, u16::MAX.into())?;
+        let samples = size(tag::SamplesPerPixel, 1, u16::MAX.into())?;
         let common = |code, default| -> io::Result<u16> {
             let values = directory.numbers(code, samples as u64)?;
             let first = values.first().copied().unwrap_or(default);
             let is_common = values.iter().all(|&value| value == first);
             Ok(u16::try_from(first).ok().filter(|_| is_common).unwrap_or(0))
         };
-        let format = common(tag::SAMPLE_FORMAT, UNSIGNED.into())?;
+        let format = common(tag::SampleFormat, UNSIGNED.into())?;
         Ok(Self {
-            width: size(tag::WIDTH, 0, u32::MAX)?,
-            height: size(tag::HEIGHT, 0, u32::MAX)?,
+            width: size(tag::ImageWidth, 0, u32::MAX)?,
+            height: size(tag::ImageLength, 0, u32::MAX)?,
             depth: size(tag::DEPTH, 1, u32::MAX)?,
             samples,
-            is_planar: samples > 1 && directory.number(tag::PLANAR_CONFIGURATION, 1)? == 2,
-            bits: common(tag::BITS_PER_SAMPLE, 1)?,
+            is_planar: samples > 1 && directory.number(tag::PlanarConfiguration, 1)? == 2,
+            bits: common(tag::BitsPerSample, 1)?,
             format: if format == UNDEFINED { UNSIGNED } else { format },
         })
     }
 
-    /// The pages in which an array with these axes is written.
+    /// Returns the format of the pages in which an array with these axes is written.
     pub fn for_array(axes: &[Dimension], sample: SampleType) -> io::Result<Self> {
         let axes = axes::significant(axes);
         let is_samples = |found: &Dimension| found.axis == Axis::Sample && found.size <= 0xffff;
         let (height, width, samples, is_planar) = match axes[..] {
-            [.., height, width, samples] if is_samples(&samples) => {
-                (height, width, samples.size, false)
-            }
-            [.., samples, height, width] if is_samples(&samples) => {
-                (height, width, samples.size, true)
-            }
-            [.., height, width] => (height, width, 1, false),
+            [.., y, x, samples] if is_samples(&samples) => (y, x, samples.size, false),
+            [.., samples, y, x] if is_samples(&samples) => (y, x, samples.size, true),
+            [.., y, x] => (y, x, 1, false),
             _ => refuse!("an image needs two axes"),
         };
         let (width, height) = (width.size, height.size);
@@ -92,16 +91,16 @@ impl PageFormat {
     pub fn tags(&self) -> Vec<Tag> {
         let each = |code, value: u16| Tag::new(code, Type::SHORT, vec![value.into(); self.samples]);
         let mut tags = vec![
-            Tag::long(tag::WIDTH, self.width),
-            Tag::long(tag::HEIGHT, self.height),
-            each(tag::BITS_PER_SAMPLE, self.bits),
-            Tag::short(tag::SAMPLES_PER_PIXEL, self.samples as u64),
+            Tag::long(tag::ImageWidth, self.width),
+            Tag::long(tag::ImageLength, self.height),
+            each(tag::BitsPerSample, self.bits),
+            Tag::short(tag::SamplesPerPixel, self.samples as u64),
         ];
         if self.samples > 1 {
-            tags.push(Tag::short(tag::PLANAR_CONFIGURATION, 1 + u64::from(self.is_planar)));
+            tags.push(Tag::short(tag::PlanarConfiguration, 1 + u64::from(self.is_planar)));
         }
         if self.format != UNSIGNED {
-            tags.push(each(tag::SAMPLE_FORMAT, self.format));
+            tags.push(each(tag::SampleFormat, self.format));
         }
         tags
     }
@@ -137,18 +136,30 @@ impl PageFormat {
         before.into_iter().chain(depth).chain(image).chain(after).collect()
     }
 
-    /// The samples that lie side by side.
+    /// Returns the axes of a stack of `count` such pages.
+    pub fn stack_axes(&self, count: usize) -> Vec<Dimension> {
+        let along = if self.depth == 1 { Axis::Z } else { Axis::Other(0) };
+        [vec![Dimension::new(along, count)], self.axes()].concat()
+    }
+
+    /// Returns how many such pages an array with these axes fills.
+    pub fn pages_for(&self, axes: &[Dimension]) -> u64 {
+        axes::element_count(axes) / axes::element_count(&self.axes()).max(1)
+    }
+
+    /// Returns how many samples lie side by side in a row.
     pub fn samples_per_pixel(&self) -> usize {
         if self.is_planar { 1 } else { self.samples }
     }
 
-    /// A frame is one y-x image as it is stored: of one sample if planar, else of all.
+    /// Returns the frames in a page. A frame is one y-x image as it is stored. It holds one sample
+    /// of each pixel if the page is planar, and else all samples.
     pub fn frames(&self) -> usize {
         self.depth * if self.is_planar { self.samples } else { 1 }
     }
 
-    pub fn frame_samples(&self) -> usize {
-        self.width * self.height * self.samples_per_pixel()
+    pub fn row_samples(&self) -> usize {
+        self.width * self.samples_per_pixel()
     }
 
     pub fn is_float(&self) -> bool {

@@ -1,252 +1,244 @@
 //! Opens a TIFF: finds its flavour, picks a series and checks it against the size of the file.
 
-use std::io;
+use std::{cell::RefCell, io};
 
 use tiff::tags::PhotometricInterpretation::RGBPalette;
 
 use super::{
     calibration,
+    colour::{is_rgb, values_of},
     compression::Codec,
-    series::{Flavour, Metadata, OpenedTiff, Series},
-};
-
-use super::{
-    decode::{PageDecoder, Pages},
-    directory::Directory,
-};
-
-use super::{
+    decode::{ListedPage, PageDecoder, list_pages},
     directory::TiffFile,
-    imagej, ome,
+    imagej, lab,
+    metadata::{Flavour, Metadata},
+    ome,
     page::Page,
-    page_format::PageFormat,
-    plain, regroup, shaped,
-    tag::{self, Tag, Variant},
-    values, vendor,
+    plain,
+    series::{OpenedTiff, Series},
+    shaped,
+    tag::{self, Variant},
+    vendor,
 };
 use crate::{
     error::Result,
     format::{
         entry::{Decoding, options::ReadOptions},
-        header::{Header, Native},
+        header::{
+            Header, Native,
+            axes::{self, Axis},
+        },
+        io::{
+            codec::Decoder,
+            contiguous::{FileDecoder, Placement},
+            fault::{InFile, refuse},
+            input_stream::InputStream,
+            limits,
+        },
     },
-};
-
-use crate::format::{
-    header::axes,
-    io::{
-        codec::Decoder,
-        contiguous::{FileDecoder, Placement},
-        fault::{InFile, refuse},
-        input_stream::InputStream,
-        limits,
-    },
+    message::{JobOption, Message, message},
 };
 
 pub fn open(mut stream: InputStream, options: &ReadOptions) -> Result<Decoding> {
     let name = stream.name().to_owned();
     let (file, size) = stream.make_seekable()?;
-    let file = TiffFile::new(file, size, name.clone()).in_file(&name)?;
-    let (mut pages, fault) = file.pages();
-    let description = match pages.first() {
-        Some(first) => file.directory(first.directory).and_then(|found| found.description()),
-        None => Ok(Vec::new()),
-    };
-    let description = description.in_file(&name)?;
-    // Over 4 GiB, older ImageJ points past the end of what offsets can address. It reads no
-    // further than the first directory itself.
-    let is_excused = pages.len() == 1 && size > u32::MAX.into() && imagej::wrote(&description);
-    if let Some(fault) = fault.filter(|_| !is_excused) {
-        return Err(fault).in_file(&name);
-    }
-    vendor::mend(&file, &mut pages).in_file(&name)?;
+    let file = &TiffFile::new(file, size, name.clone()).in_file(&name)?;
+    let (pages, description) = &pages_and_description(file).in_file(&name)?;
     let folder = name.parent().filter(|_| name.is_file()).map(Into::into);
     let opened =
-        OpenedTiff { file: &file, pages: &pages, description: &description, folder, options };
-    let mut notes = Vec::new();
-    let described = read_described(&opened, &mut notes);
-    let (series, is_rearranged) = regroup::settle(&opened, described, &mut notes)?;
-    notes.extend(regroup::note_on_slabs(&opened, &series));
-    let mut decoding = assemble(file, series, options, notes)?;
-    decoding.header.is_relabelled = is_rearranged;
-    Ok(decoding)
+        OpenedTiff { file, pages, description, folder, options, notes: RefCell::default() };
+    let described = match ome::read(&opened).transpose() {
+        Some(described) => described,
+        None => read_single_file(&opened).in_file(&name),
+    };
+    let (series, is_rearranged) = plain::choose_series(&opened, described)?;
+    let mut notes = opened.notes.take();
+    notes.extend(plain::note_on_slabs(&opened, &series));
+
+    let sample = series.page_format.sample_type().in_file(&name)?;
+    let mut header = Header::new(sample, series.axes.clone());
+    header.check_limits().in_file(&name)?;
+    header.is_relabelled = is_rearranged;
+    let files = series.other_files.clone();
+    let mut pages = PageDecoder::new(file.clone(), files.clone(), &series.pages).in_file(&name)?;
+    let first = pages.load(0, None)?;
+    pages.is_compressed = first.codec != Codec::None;
+    let decoder: Box<dyn Decoder> = if (series.pages.len() as u64) < series.needed_pages() {
+        let placement = unlisted_placement(file, &series, &first, &header).in_file(&name)?;
+        Box::new(FileDecoder { file: file.file.clone(), name, placement })
+    } else {
+        // A truncated file most likely lacks its last page.
+        let last = pages.load(series.pages.len() - 1, None)?;
+        let others = files.iter().filter_map(|path| path.metadata().ok());
+        let size = size + others.map(|found| found.len()).sum::<u64>();
+        check_ratio(&header, &first, &last, size).in_file(&name)?;
+        Box::new(pages)
+    };
+    let mut metadata = describe(&mut header, &opened, series, &first).in_file(&first.file.name)?;
+    let decoder = lab::widen(decoder, &mut header, &mut metadata);
+    header.native = Native::new(metadata);
+    Ok(Decoding { header, decoder, notes, files })
 }
 
-/// The series as the metadata describes it.
-fn read_described(opened: &OpenedTiff, notes: &mut Vec<String>) -> Result<Series> {
-    match ome::read(opened, notes)? {
-        Some(series) => Ok(series),
-        None => read_single_file(opened, notes).in_file(&opened.file.name),
+fn pages_and_description(file: &TiffFile) -> io::Result<(Vec<ListedPage>, Vec<u8>)> {
+    let mut pages = Vec::new();
+    let listing = list_pages(file, &mut pages);
+    let description = if pages.is_empty() { Vec::new() } else { file.first()?.description()? };
+    // Over 4 GiB, older ImageJ writes an offset of the second directory that has overflowed. It
+    // never reads that directory itself.
+    if !(pages.len() == 1 && file.size > u32::MAX.into() && imagej::wrote(&description)) {
+        listing?;
     }
+    vendor::correct_pages(file, &mut pages)?;
+    Ok((pages, description))
 }
 
-fn read_single_file(opened: &OpenedTiff, notes: &mut Vec<String>) -> io::Result<Series> {
-    if let Some(series) = imagej::read(opened, notes)? {
+/// Returns the series of a file without OME-XML, as its metadata describes it.
+fn read_single_file(opened: &OpenedTiff) -> io::Result<Series> {
+    if let Some(series) = imagej::read(opened)? {
         return Ok(series);
     }
     let series = shaped::read(opened)?.map_or_else(|| plain::read(opened), Ok)?;
     match &series.flavour {
-        Flavour::Shaped(metadata) if metadata.is_deliberate() => Ok(series),
-        _ => vendor::read(opened, series, notes),
+        Flavour::Shaped(keys) if shaped::is_deliberate(keys) => Ok(series),
+        _ => vendor::read(opened, series),
     }
 }
 
-fn assemble(
-    file: TiffFile,
+/// Completes the header from the series and its first page, and returns the other metadata.
+fn describe(
+    header: &mut Header,
+    opened: &OpenedTiff,
     series: Series,
-    options: &ReadOptions,
-    notes: Vec<String>,
-) -> Result<Decoding> {
-    let Series { axes, page_format, flavour, .. } = series;
-    let name = file.name.clone();
-    let mut header = Header::new(page_format.sample_type().in_file(&name)?, axes);
-    header.check_limits().in_file(&name)?;
-    let pages =
-        Pages { main: file, others: series.other_files, addresses: series.pages, page_format };
-    let first = pages.load(0)?;
-    let home = pages.file_of(0)?;
-    let directory = home.directory(pages.addresses[0].directory).in_file(&home.name)?;
-
-    let resolution = directory.sound_tags(&calibration::RESOLUTION_TAGS);
-    let mut colour = colour_tags(&directory, &first);
-    let mut palette = directory.sound_tags(&[tag::COLOUR_MAP]).pop();
-    if matches!(flavour, Flavour::Vendor(_)) && page_format.bits > 8 {
-        // Its 256 colours span the display range, and are no palette.
-        colour.retain(|it| it.code != tag::COLOUR_MAP);
+    first: &Page,
+) -> io::Result<Metadata> {
+    let Series { page_format, flavour, .. } = series;
+    let directory = first.file.directory(series.pages[0].directory)?;
+    let mut colour = directory.sound_tags(&[tag::PhotometricInterpretation, tag::ExtraSamples]);
+    let colour_map = directory.sound_tags(&[tag::ColorMap]).pop();
+    // Past 8 bits, an instrument's 256 colours span the display range, and are not a palette.
+    let is_display_range = matches!(flavour, Flavour::Vendor(_)) && page_format.bits > 8;
+    let is_palette = tag::photometric(&colour) == Some(RGBPalette) && !is_display_range;
+    colour.extend(colour_map.clone().filter(|_| is_palette));
+    if first.is_ycbcr && first.codec == Codec::Jpeg {
+        // The decoder turns such samples into RGB.
+        colour.clear();
     }
-    // Only ImageJ keeps a colour map that counts without the tag that announces a palette.
-    if page_format.samples > 1
-        || !matches!(flavour, Flavour::ImageJ(_)) && tag::find(&colour, tag::COLOUR_MAP).is_none()
-    {
-        palette = None;
-    }
-    header.values = values::read(&directory, page_format.bits, palette.as_ref());
-    let has_unclear_axes = options.axes.is_none()
-        && shaped::is_unclear(&header.axes)
-        && match &flavour {
-            Flavour::Shaped(metadata) => !metadata.names_axes(),
-            Flavour::Plain(_) => directory.software().starts_with("tifffile"),
-            _ => false,
-        };
-    let from_tags = || calibration::described_spacing(&resolution, [None; 3], None);
-    header.spacing = series.spacing.unwrap_or_else(from_tags);
+    // ImageJ uses a colour map even if no tag announces a palette.
+    let is_shown =
+        page_format.samples == 1 && (is_palette || matches!(flavour, Flavour::ImageJ(_)));
+    header.values =
+        values_of(&directory, page_format.bits, colour_map.as_ref().filter(|_| is_shown));
+    header.spacing = series.spacing.unwrap_or_else(|| calibration::spacing_of_tags(&directory));
     header.scale = series.scale;
     header.seconds_per_frame = series.seconds_per_frame;
-    header.series_count = series.place.1;
+    header.series_count = series.count;
     header.compression = first.codec.to_string();
-    header.flavour = match &flavour {
-        Flavour::Plain(_) => "plain",
-        Flavour::Shaped(_) => "tifffile",
-        Flavour::ImageJ(_) => "ImageJ",
-        Flavour::Ome(_) => "OME",
-        Flavour::Vendor(metadata) => &metadata.name,
-    }
-    .into();
-    if pages.main.variant == Variant::Big {
-        header.flavour += ", BigTIFF";
-    }
-    let remarks = directory.sound_tags(&[&tag::remarks()[..], &vendor::TEXT_TAGS].concat());
-    header.native = Native::new(Metadata {
+    let (name, lacks_axis_names) = match &flavour {
+        Flavour::Plain(_) => ("plain", directory.software().starts_with("tifffile")),
+        Flavour::Shaped(keys) => ("tifffile", shaped::letters(keys).is_none()),
+        Flavour::ImageJ(_) => ("ImageJ", false),
+        Flavour::Ome(_) => ("OME", false),
+        Flavour::Vendor(instrument) => (&*instrument.name, false),
+    };
+    let variant = if opened.file.variant == Variant::Big { ", BigTIFF" } else { "" };
+    header.flavour = format!("{name}{variant}");
+    let remarks = directory.sound_tags(&[&tag::REMARKS[..], &vendor::TEXT_TAGS].concat());
+    let has_unclear_axes =
+        lacks_axis_names && opened.options.axes.is_none() && shaped::is_unclear(&header.axes);
+    let resolution = directory.sound_tags(&calibration::RESOLUTION_TAGS);
+    Ok(Metadata {
         flavour,
         page_format,
         colour,
         resolution,
         remarks,
         has_unclear_axes,
-    });
-    let files = pages.others.clone();
-    let decoder = decoder(pages, &first, &header)?;
-    Ok(Decoding { header, decoder, notes, files })
-}
-
-/// What tifffile's array may be, if its axes have no names and z matters. The names of a folder's
-/// files tell which axis is z.
-pub fn doubt_about_axes(header: &Header) -> Option<String> {
-    let own = header.native.get::<Metadata>()?;
-    (own.has_unclear_axes && header.slice_names.is_empty()).then(|| {
-        let axes = axes::significant(&header.axes);
-        let advice = match &*axes::letters(&axes) {
-            "syx" => "--axes zyx for slices, or --axes syx for colours".to_owned(),
-            "qzyx" => "--axes tzyx, czyx or zcyx".to_owned(),
-            letters => {
-                let example = letters.replacen('q', "t", 1).replacen('q', "c", 1);
-                format!("their letters, as in --axes {example}")
-            }
-        };
-        let shape: Vec<_> = axes.iter().map(|it| it.size.to_string()).collect();
-        format!("tifffile saved it without naming its axes ({}); give {advice}", shape.join("x"))
+        is_widened: false,
     })
 }
 
-fn decoder(pages: Pages, first: &Page, header: &Header) -> Result<Box<dyn Decoder>> {
-    let name = pages.main.name.clone();
-    let (page_format, sample_bytes) = (pages.page_format, header.sample.bytes());
-    let needed = axes::element_count(&header.axes) / axes::element_count(&page_format.axes());
-    if (pages.addresses.len() as u64) < needed {
-        let placement = unlisted_placement(&pages, first, header, needed).in_file(&name)?;
-        return Ok(Box::new(FileDecoder { file: pages.main.file, name, placement }));
-    }
-    let others = pages.others.iter().filter_map(|path| path.metadata().ok());
-    let size = pages.main.size + others.map(|found| found.len()).sum::<u64>();
-    // A cut file most likely lacks its last page.
-    let last = pages.load(pages.addresses.len() - 1)?;
-    let is_stored_in_full = first.is_stored_in_full() && last.is_stored_in_full();
-    check_ratio(header, &page_format, size, is_stored_in_full).in_file(&name)?;
-    Ok(Box::new(PageDecoder::new(pages, sample_bytes, first.codec)))
+/// Tells which axes to give, if tifffile did not name them and another one may be z. In a folder,
+/// the names of the files tell which axis is z.
+pub fn doubt_about_axes(header: &Header) -> Option<Message> {
+    let own = header.native.get::<Metadata>()?;
+    (own.has_unclear_axes && header.slice_names.is_empty()).then(|| {
+        let axes = axes::significant(&header.axes);
+        let give = |letters: &str| JobOption::Axes.set_to(letters);
+        let advice = match &*axes::letters(&axes) {
+            "syx" => message!(give("zyx"), " for slices, or ", give("syx"), " for colours"),
+            "qzyx" => message!(give("tzyx"), ", czyx or zcyx"),
+            letters => {
+                let example = letters.replacen('q', "t", 1).replacen('q', "c", 1);
+                message!("their letters, as in ", give(&example))
+            }
+        };
+        let shape = Vec::from_iter(axes.iter().map(|it| it.size.to_string())).join("x");
+        message!("tifffile saved it without naming its axes ({shape}); give ", advice)
+    })
 }
 
-/// The layout in which one directory stands for many planes, which lie back to back.
+/// Finds the planes of a file in which one directory stands for many, which lie back to back.
 fn unlisted_placement(
-    pages: &Pages,
+    file: &TiffFile,
+    series: &Series,
     first: &Page,
     header: &Header,
-    needed: u64,
 ) -> io::Result<Placement> {
-    let listed = pages.addresses.len();
+    let (listed, needed) = (series.pages.len(), series.needed_pages());
+    let claim = format!("its metadata needs {needed} pages");
     let Some(start) = first.contiguous_start().filter(|_| listed == 1) else {
-        refuse!(
-            "it is truncated or damaged: its metadata needs {needed} pages, and it has {listed}"
-        );
+        refuse!("it is truncated or damaged: {claim}, and it has {listed}");
     };
-    let (order, sample_bytes) = (pages.main.order, header.sample.bytes());
+    let (order, sample_bytes) = (file.order, header.sample.bytes());
     let placement = Placement { start, length: header.data_bytes(), order, sample_bytes };
-    placement.check_within(pages.main.size)?;
-    if (start..start + placement.length).contains(&pages.addresses[0].directory) {
-        refuse!(
-            "it is damaged: its metadata needs {needed} pages, and its directory lies among them"
-        );
+    placement.check_within(file.size)?;
+    if (start..start + placement.length).contains(&series.pages[0].directory) {
+        refuse!("it is damaged: {claim}, and its directory lies among them");
     }
     Ok(placement)
 }
 
-fn check_ratio(
-    header: &Header,
-    page_format: &PageFormat,
-    size: u64,
-    is_stored_in_full: bool,
-) -> io::Result<()> {
-    let stored = axes::element_count(&header.axes) * u64::from(page_format.bits) / 8;
-    if is_stored_in_full && stored > size {
+/// Refuses an array that files of `size` bytes cannot hold.
+fn check_ratio(header: &Header, first: &Page, last: &Page, size: u64) -> io::Result<()> {
+    let stored = axes::element_count(&header.axes) * u64::from(first.page_format.bits) / 8;
+    if first.is_stored_in_full() && last.is_stored_in_full() && stored > size {
         refuse!("it is damaged: its pages overlap, since they need {stored} bytes of its {size}");
     }
     if header.data_bytes() > limits::decoded_tiff_bytes(size) {
-        refuse!(
-            "it claims a size of {}, over the limit of {} times its {size} bytes",
-            axes::summary(&header.axes),
-            limits::TIFF_RATIO
-        );
+        let (claimed, ratio) = (axes::summary(&header.axes), limits::TIFF_RATIO);
+        refuse!("it claims a size of {claimed}, over the limit of {ratio} times its {size} bytes");
     }
     Ok(())
 }
 
-/// What the decoded samples mean.
-fn colour_tags(directory: &Directory, page: &Page) -> Vec<Tag> {
-    if page.is_ycbcr && page.codec == Codec::Jpeg {
-        return Vec::new();
+/// Sets the names and the colours of the channels, if the metadata has one for each.
+pub fn name_channels(header: &mut Header) {
+    /// A pixel with more samples is a spectrum, whose bands do not share one name.
+    const MOST_NAMED_SAMPLES: usize = 4;
+    let natives = match &header.slice_metadata[..] {
+        of_channels @ [_, _, ..] => of_channels,
+        _ => std::slice::from_ref(&header.native),
+    };
+    let (mut names, mut colours) = (Vec::new(), Vec::new());
+    for own in natives.iter().filter_map(Native::get::<Metadata>) {
+        // Each list is empty, unless it covers all the channels that the metadata knows.
+        let (own_names, own_colours) = match &own.flavour {
+            Flavour::Ome(xml) => ome::channels(xml).unwrap_or_default(),
+            Flavour::ImageJ(it) => (it.channel_names(), it.channel_colours(&own.colour)),
+            Flavour::Vendor(it) => (it.channel_names.clone(), it.channel_colours.clone()),
+            Flavour::Plain(_) | Flavour::Shaped(_) => continue,
+        };
+        names.extend(own_names);
+        colours.extend(own_colours);
     }
-    let mut tags = directory.sound_tags(&[tag::PHOTOMETRIC, tag::EXTRA_SAMPLES]);
-    if directory.number(tag::PHOTOMETRIC, 1).ok() == Some(RGBPalette as u64) {
-        tags.extend(directory.sound_tags(&[tag::COLOUR_MAP]));
+    let (count, samples) = (header.channels(), header.size(Axis::Sample));
+    if samples <= MOST_NAMED_SAMPLES && names.len() * samples == count {
+        names = names.into_iter().flat_map(|name| vec![name; samples]).collect();
     }
-    tags
+    if colours.len() != count && is_rgb(header) {
+        colours = header.colours_of_samples();
+    }
+    header.channel_names = if names.len() == count { names } else { Vec::new() };
+    header.channel_colours = if colours.len() == count { colours } else { Vec::new() };
 }

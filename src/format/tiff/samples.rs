@@ -1,13 +1,9 @@
-//! From decompressed rows to native samples: predictors, packed bits and half floats.
+//! Turns decompressed rows into native samples: undoes predictors, and widens packed bits and half
+//! floats.
 
-use crate::format::io::byte_order::ByteOrder;
+use tiff::tags::Predictor;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Predictor {
-    None,
-    Horizontal,
-    FloatingPoint,
-}
+use crate::format::io::{byte_order::ByteOrder, compression::widen_f16};
 
 /// How the rows of a strip or tile are stored.
 #[derive(Clone, Copy)]
@@ -21,7 +17,7 @@ pub struct RowFormat {
 }
 
 impl RowFormat {
-    /// Each row begins a new byte.
+    /// Returns the bytes of a stored row. Each row begins at a new byte.
     pub fn stored_bytes(&self) -> usize {
         (self.samples * self.bits).div_ceil(8)
     }
@@ -50,7 +46,6 @@ impl RowFormat {
         let mut planes = Vec::new();
         for row in rows.chunks_exact_mut(self.stored_bytes()) {
             match self.predictor {
-                Predictor::None => return,
                 Predictor::Horizontal => accumulate(row, width, self.samples_per_pixel),
                 Predictor::FloatingPoint => {
                     accumulate(row, 1, self.samples_per_pixel);
@@ -58,24 +53,19 @@ impl RowFormat {
                     planes.extend_from_slice(row);
                     // The row holds every sample's highest byte, then every next one.
                     for (byte, plane) in planes.chunks_exact(self.samples).enumerate() {
-                        row[byte..]
-                            .iter_mut()
-                            .step_by(width)
-                            .zip(plane)
-                            .for_each(|(to, from)| *to = *from);
+                        let places = row[byte..].iter_mut().step_by(width);
+                        places.zip(plane).for_each(|(to, from)| *to = *from);
                     }
                     ByteOrder::Big.convert(ByteOrder::NATIVE, row, width);
                 }
+                _ => return,
             }
         }
     }
 
     pub fn widen(&self, stored: &[u8], into: &mut [u8]) {
         if self.is_half_float {
-            for (to, from) in into.as_chunks_mut().0.iter_mut().zip(stored.as_chunks().0) {
-                *to = half::f16::from_ne_bytes(*from).to_f32().to_ne_bytes();
-            }
-            return;
+            return widen_f16(stored, into);
         }
         let rows = stored.chunks_exact(self.stored_bytes());
         for (row, into) in rows.zip(into.chunks_exact_mut(self.decoded_bytes())) {

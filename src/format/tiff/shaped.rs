@@ -2,118 +2,89 @@
 
 use std::io;
 
-use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 use super::{
     calibration,
-    directory::ListedPage,
+    decode::ListedPage,
+    metadata::{Draft, Flavour, Keys, Metadata},
     page_format::PageFormat,
-    plain,
-    series::{self, Flavour, OpenedTiff, Series},
+    series::{OpenedTiff, Series},
     tag::decode_text,
 };
 use crate::{
     format::{
-        entry::header_patch::HeaderPatch,
         header::axes::{self, Axis, Dimension},
         io::limits,
     },
     volume::{LengthUnit, Z},
 };
 
-/// The description's keys.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Metadata(Map<String, Value>);
-
 pub fn wrote(description: &[u8]) -> bool {
     description.starts_with(b"shape=")
         || description.starts_with(b"{") && description.windows(8).any(|key| key == b"\"shape\":")
 }
 
-/// Python writes words for the other numbers, which are not JSON.
+/// Replaces NaN and infinities with null. Python writes words for them, which are not JSON.
 fn only_finite(json: &str) -> String {
     let mut is_quoted = false;
-    let mend = |piece: &str| {
+    let replace = |piece: &str| {
         let words = if is_quoted { &[][..] } else { &["-Infinity", "Infinity", "NaN"] };
         let backslashes = piece.bytes().rev().skip(1).take_while(|&byte| byte == b'\\').count();
         is_quoted ^= backslashes % 2 == 0;
         words.iter().fold(piece.to_owned(), |piece, word| piece.replace(word, "null"))
     };
-    json.split_inclusive('"').map(mend).collect()
+    json.split_inclusive('"').map(replace).collect()
 }
 
-impl Metadata {
-    fn parse(description: &[u8]) -> Option<Self> {
-        let text = wrote(description).then(|| decode_text(description))?;
-        let text = match text.strip_prefix("shape=") {
-            Some(tuple) => {
-                format!("{{\"shape\":[{}]}}", tuple.trim().trim_matches(['(', ')', ',']))
-            }
-            None => text,
-        };
-        serde_json::from_str(&text)
-            .or_else(|_| serde_json::from_str(&only_finite(&text)))
-            .ok()
-            .map(Self)
-    }
-
-    /// Keeps the text of a description that has to make way for this flavour.
-    pub fn quoting(description: &[u8]) -> Self {
-        let text = (!description.is_empty()).then(|| decode_text(description).into());
-        Self(text.map(|text| ("description".to_owned(), text)).into_iter().collect())
-    }
-
-    /// Whether it says more of the geometry than the shape, which tifffile adds unasked.
-    pub fn is_deliberate(&self) -> bool {
-        ["axes", "spacing", "unit"].iter().any(|key| self.0.contains_key(*key))
-    }
-
-    pub fn names_axes(&self) -> bool {
-        self.text("axes").is_some()
-    }
-
-    /// Whether it says more than any flavour does.
-    pub fn has_other_keys(&self) -> bool {
-        !self.other_keys().is_empty()
-    }
-
-    /// What it says beyond axes and spacing, as JSON; empty if nothing.
-    pub fn other_keys(&self) -> String {
-        let mut keys = self.0.clone();
-        keys.retain(|key, _| !["shape", "axes", "truncated", "spacing", "unit"].contains(&&**key));
-        if keys.is_empty() { String::new() } else { Value::Object(keys).to_string() }
-    }
-
-    fn text(&self, key: &str) -> Option<&str> {
-        self.0.get(key)?.as_str()
-    }
-
-    /// The axes, if the shape consists of whole pages of this page format.
-    fn axes(&self, page_format: &PageFormat) -> Option<Vec<Dimension>> {
-        let size = |size: &Value| usize::try_from(size.as_u64()?).ok().filter(|&size| size > 0);
-        let shape: Vec<_> =
-            self.0.get("shape")?.as_array()?.iter().map(size).collect::<Option<_>>()?;
-        if shape.len() > limits::AXES {
-            return None;
-        }
-        let named = self.text("axes").and_then(|letters| named_axes(letters, &shape));
-        let mut axes = named.or_else(|| unnamed_axes(&shape, page_format))?;
-        // Colours that are called channels are still the samples of a page.
-        let colours = Dimension::new(Axis::Channel, page_format.samples_per_pixel());
-        if colours.size > 1
-            && axes.iter().all(|found| found.axis != Axis::Sample)
-            && let Some(last) = axes.last_mut().filter(|last| **last == colours)
-        {
-            last.axis = Axis::Sample;
-        }
-        let page = axes::element_count(&page_format.axes());
-        (0..=axes.len()).any(|first| axes::element_count(&axes[first..]) == page).then_some(axes)
-    }
+fn parse(description: &[u8]) -> Option<Keys> {
+    let text = wrote(description).then(|| decode_text(description))?;
+    let text = match text.strip_prefix("shape=") {
+        Some(tuple) => format!("{{\"shape\":[{}]}}", tuple.trim().trim_matches(['(', ')', ','])),
+        None => text,
+    };
+    serde_json::from_str(&text).or_else(|_| serde_json::from_str(&only_finite(&text))).ok()
 }
 
-/// Whether another axis may be z, if these were not named. tifffile saves 3 or 4 slices as the
-/// planes of one colour image.
+/// Keeps the text of a description that has to make way for this flavour.
+pub fn quoting(text: String) -> Keys {
+    Keys::from_iter((!text.is_empty()).then(|| ("description".to_owned(), text.into())))
+}
+
+/// Whether the description says more of the geometry than the shape, which tifffile adds
+/// unasked.
+pub fn is_deliberate(keys: &Keys) -> bool {
+    ["axes", "spacing", "unit"].iter().any(|key| keys.contains_key(*key))
+}
+
+/// Returns the letters that name the axes, such as `ZYX`.
+pub fn letters(keys: &Keys) -> Option<&str> {
+    keys.get("axes")?.as_str()
+}
+
+/// Returns the axes, if the shape consists of whole pages of this format.
+fn described_axes(keys: &Keys, page_format: &PageFormat) -> Option<Vec<Dimension>> {
+    let size = |size: &Value| usize::try_from(size.as_u64()?).ok().filter(|&size| size > 0);
+    let shape: Vec<_> = keys.get("shape")?.as_array()?.iter().map(size).collect::<Option<_>>()?;
+    if shape.len() > limits::AXES {
+        return None;
+    }
+    let named = letters(keys).and_then(|letters| named_axes(letters, &shape));
+    let mut axes = named.or_else(|| unnamed_axes(&shape, page_format))?;
+    // Colours that are called channels are still the samples of a page.
+    let colours = Dimension::new(Axis::Channel, page_format.samples_per_pixel());
+    if colours.size > 1
+        && axes.iter().all(|found| found.axis != Axis::Sample)
+        && let Some(last) = axes.last_mut().filter(|last| **last == colours)
+    {
+        last.axis = Axis::Sample;
+    }
+    let page = axes::element_count(&page_format.axes());
+    (0..=axes.len()).any(|first| axes::element_count(&axes[first..]) == page).then_some(axes)
+}
+
+/// Whether another axis may be z, if the file did not name these axes. tifffile saves 3 or 4 slices
+/// as the planes of one colour image.
 pub fn is_unclear(axes: &[Dimension]) -> bool {
     let letters = axes::letters(&axes::significant(axes));
     letters == "syx" || letters.contains('q')
@@ -143,7 +114,7 @@ fn named_axes(letters: &str, shape: &[usize]) -> Option<Vec<Dimension>> {
     }))
 }
 
-/// The end of the shape must be the page, give or take sizes of 1.
+/// Labels a shape without names. Its last sizes must be those of the page, apart from sizes of 1.
 fn unnamed_axes(shape: &[usize], page_format: &PageFormat) -> Option<Vec<Dimension>> {
     let other = |(index, &size): (usize, &usize)| Dimension::new(Axis::Other(index as u8), size);
     let mut axes: Vec<_> = shape.iter().enumerate().map(other).collect();
@@ -163,12 +134,12 @@ fn unnamed_axes(shape: &[usize], page_format: &PageFormat) -> Option<Vec<Dimensi
 }
 
 struct DescribedSeries<'a> {
-    metadata: Metadata,
+    keys: Keys,
     axes: Vec<Dimension>,
     pages: &'a [ListedPage],
 }
 
-/// Every series, unless the descriptions and the pages disagree.
+/// Lists every series, unless the descriptions and the pages disagree.
 fn list<'a>(
     opened: &OpenedTiff,
     mut rest: &'a [ListedPage],
@@ -177,25 +148,18 @@ fn list<'a>(
     while let Some(first) = rest.first() {
         let description = opened.file.directory(first.directory)?.description()?;
         text_bytes += description.len() as u64;
-        let metadata = Metadata::parse(&description).filter(|_| text_bytes <= opened.file.size);
-        let Some((axes, metadata)) =
-            metadata.and_then(|found| Some((found.axes(&first.page_format)?, found)))
-        else {
-            return Ok(None);
-        };
-        let count = match metadata.0.get("truncated") {
+        let keys = parse(&description).filter(|_| text_bytes <= opened.file.size);
+        let axes = keys.as_ref().and_then(|keys| described_axes(keys, &first.page_format));
+        let Some((keys, axes)) = keys.zip(axes) else { return Ok(None) };
+        let count = match keys.get("truncated") {
             Some(Value::Bool(true)) => 1,
-            _ => axes::element_count(&axes) / axes::element_count(&first.page_format.axes()),
+            _ => first.page_format.pages_for(&axes),
         };
-        match rest.split_at_checked(usize::try_from(count).unwrap_or(usize::MAX)) {
-            Some((pages, later))
-                if pages.iter().all(|page| page.page_format == first.page_format) =>
-            {
-                found.push(DescribedSeries { metadata, axes, pages });
-                rest = later;
-            }
-            _ => return Ok(None),
-        }
+        let pages = rest.split_off(..usize::try_from(count).unwrap_or(usize::MAX));
+        let are_alike =
+            |pages: &&[ListedPage]| pages.iter().all(|it| it.page_format == first.page_format);
+        let Some(pages) = pages.filter(are_alike) else { return Ok(None) };
+        found.push(DescribedSeries { keys, axes, pages });
     }
     Ok(Some(found))
 }
@@ -208,46 +172,42 @@ pub fn read(opened: &OpenedTiff) -> io::Result<Option<Series>> {
     let Some(mut all) = list(opened, &images)?.filter(|all| !all.is_empty()) else {
         return opened.misfit("the shape in its description does not fit its pages");
     };
-    // What a script gets that appends a stack slice by slice.
+    // A script that appends a stack slice by slice makes a series of each slice. They are joined.
     let page_format = images[0].page_format;
     let is_slice = |series: &DescribedSeries| axes::significant(&series.axes) == page_format.axes();
     if all.len() > 1
         && page_format.depth == 1
         && opened.options.series.is_none()
-        && all.iter().all(|series| is_slice(series) && series.metadata == all[0].metadata)
+        && all.iter().all(|series| is_slice(series) && series.keys == all[0].keys)
         && images.iter().all(|page| page.page_format == page_format)
     {
-        let axes = plain::stack_axes(images.len(), &page_format);
-        let metadata = all.swap_remove(0).metadata;
-        all = vec![DescribedSeries { metadata, axes, pages: &images }];
+        all.truncate(1);
+        (all[0].axes, all[0].pages) = (page_format.stack_axes(images.len()), &images);
     }
-    let (index, count) = (opened.options.series_among(all.len()), all.len());
-    let DescribedSeries { metadata, axes, pages } = all.swap_remove(index);
-    let resolution =
-        opened.file.directory(pages[0].directory)?.sound_tags(&calibration::RESOLUTION_TAGS);
-    let z = metadata.0.get("spacing").and_then(Value::as_f64);
-    let spacing =
-        calibration::described_spacing(&resolution, [metadata.text("unit"), None, None], z);
-    let series = Series::new(axes, pages, Flavour::Shaped(metadata));
-    Ok(Some(Series { spacing: Some(spacing), place: (index, count), ..series }))
+    let count = all.len();
+    let DescribedSeries { keys, axes, pages } = all.swap_remove(opened.options.series_among(count));
+    let directory = opened.file.directory(pages[0].directory)?;
+    let (unit, z) =
+        (keys.get("unit").and_then(Value::as_str), keys.get("spacing").and_then(Value::as_f64));
+    let spacing = Some(calibration::described_spacing(&directory, [unit, None, None], z));
+    let series = Series::new(axes, pages.to_vec(), pages[0].page_format, Flavour::Shaped(keys));
+    Ok(Some(Series { spacing, count, ..series }))
 }
 
-/// With `sets_spacing`, the resolution tags must be in the spacing's own unit.
-pub fn describe(
-    Metadata(mut keys): Metadata,
-    patch: &HeaderPatch,
-    axes: &[Dimension],
-    page_format: &PageFormat,
-    names_axes: bool,
-    sets_spacing: bool,
-) -> Vec<u8> {
+/// Returns the description. If the draft sets the spacing, the resolution tags must be in the
+/// spacing's own unit.
+pub fn describe(mut keys: Keys, draft: &Draft) -> Vec<u8> {
+    let Draft { patch, page_format, sets_spacing, .. } = *draft;
+    let input = patch.input.native.get::<Metadata>();
+    let own = input.filter(|it| matches!(it.flavour, Flavour::Shaped(_)));
+    let axes = &if own.is_some() { draft.axes.clone() } else { axes::significant(&draft.axes) };
     let shape: Vec<_> = axes.iter().map(|dimension| dimension.size).collect();
     keys.remove("truncated");
     keys.insert("shape".into(), shape.into());
     if sets_spacing {
         let spacing = patch.output.spacing;
         keys.retain(|key, _| key != "spacing" && key != "unit");
-        keys.extend(spacing.steps[2].map(|step| ("spacing".to_owned(), step.into())));
+        keys.extend(spacing.steps[Z].map(|step| ("spacing".to_owned(), step.into())));
         let word = |unit: LengthUnit| {
             if unit == LengthUnit::Angstrom { "angstrom" } else { unit.symbol() }
         };
@@ -257,22 +217,24 @@ pub fn describe(
     {
         keys["spacing"] = patch.grid.step(Z, step).into();
     }
-    let mut metadata = Metadata(keys);
-    // Letters of the input that still give these axes may say more than ours, as R or E does.
+
+    // The input's letters stay if they still give these axes, since letters such as R or E say more
+    // than ours.
     let meaning = |axes: &[Dimension]| axes::letters(&axes::significant(axes));
     let is_understood =
-        metadata.axes(page_format).is_some_and(|read| meaning(&read) == meaning(axes));
-    let is_stale = metadata.text("axes").is_some_and(|letters| letters.len() != axes.len());
-    let was_unclear =
-        patch.input.native.get::<series::Metadata>().is_some_and(|own| own.has_unclear_axes);
-    let turns_unclear = !was_unclear && !metadata.names_axes() && is_unclear(axes);
-    if names_axes || is_stale || !is_understood || turns_unclear {
+        described_axes(&keys, &page_format).is_some_and(|read| meaning(&read) == meaning(axes));
+    let is_stale = letters(&keys).is_some_and(|letters| letters.len() != axes.len());
+    let was_unclear = input.is_some_and(|own| own.has_unclear_axes);
+    let turns_unclear = !was_unclear && letters(&keys).is_none() && is_unclear(axes);
+    // A volumetric page implied its z, which flat pages do not.
+    let is_new = patch.input.is_relabelled || own.is_none_or(|own| own.page_format.depth > 1);
+    if is_new || is_stale || !is_understood || turns_unclear {
         let letters = axes::letters(axes).to_uppercase();
         // With no Z beside it, the unknown Q would be read as z; R is a region or position.
         let letters = if letters.contains('Z') { letters } else { letters.replace('Q', "R") };
-        metadata.0.insert("axes".into(), letters.into());
+        keys.insert("axes".into(), letters.into());
     }
-    escape_non_ascii(&Value::Object(metadata.0).to_string()).into_bytes()
+    escape_non_ascii(&Value::Object(keys).to_string()).into_bytes()
 }
 
 fn escape_non_ascii(json: &str) -> String {

@@ -1,79 +1,45 @@
-//! Tags apart from any file, and how a directory of them is written.
+//! Tags and their values, and how a directory of them is written.
 
 use serde::{Deserialize, Serialize};
-use tiff::tags::{PhotometricInterpretation, Tag as Known, Type};
+use tiff::tags::{PhotometricInterpretation as Photometric, Type};
 
 use crate::format::io::byte_order::ByteOrder;
 
-pub const SUBFILE_TYPE: u16 = Known::NewSubfileType.to_u16();
-pub const WIDTH: u16 = Known::ImageWidth.to_u16();
-pub const HEIGHT: u16 = Known::ImageLength.to_u16();
-pub const BITS_PER_SAMPLE: u16 = Known::BitsPerSample.to_u16();
-pub const COMPRESSION: u16 = Known::Compression.to_u16();
-pub const PHOTOMETRIC: u16 = Known::PhotometricInterpretation.to_u16();
-pub const FILL_ORDER: u16 = Known::FillOrder.to_u16();
-pub const DESCRIPTION: u16 = Known::ImageDescription.to_u16();
-pub const STRIP_OFFSETS: u16 = Known::StripOffsets.to_u16();
-pub const ORIENTATION: u16 = Known::Orientation.to_u16();
-pub const SAMPLES_PER_PIXEL: u16 = Known::SamplesPerPixel.to_u16();
-pub const ROWS_PER_STRIP: u16 = Known::RowsPerStrip.to_u16();
-pub const STRIP_BYTE_COUNTS: u16 = Known::StripByteCounts.to_u16();
-pub const MAX_SAMPLE_VALUE: u16 = Known::MaxSampleValue.to_u16();
-pub const X_RESOLUTION: u16 = Known::XResolution.to_u16();
-pub const Y_RESOLUTION: u16 = Known::YResolution.to_u16();
-pub const PLANAR_CONFIGURATION: u16 = Known::PlanarConfiguration.to_u16();
-pub const RESOLUTION_UNIT: u16 = Known::ResolutionUnit.to_u16();
-pub const SOFTWARE: u16 = Known::Software.to_u16();
-pub const DATE: u16 = Known::DateTime.to_u16();
-pub const PREDICTOR: u16 = Known::Predictor.to_u16();
-pub const COLOUR_MAP: u16 = Known::ColorMap.to_u16();
-pub const TILE_WIDTH: u16 = Known::TileWidth.to_u16();
-pub const TILE_HEIGHT: u16 = Known::TileLength.to_u16();
-pub const TILE_OFFSETS: u16 = Known::TileOffsets.to_u16();
-pub const TILE_BYTE_COUNTS: u16 = Known::TileByteCounts.to_u16();
-pub const EXTRA_SAMPLES: u16 = Known::ExtraSamples.to_u16();
-pub const SAMPLE_FORMAT: u16 = Known::SampleFormat.to_u16();
-pub const JPEG_TABLES: u16 = Known::JPEGTables.to_u16();
-pub const YCBCR_SUBSAMPLING: u16 = Known::ChromaSubsampling.to_u16();
+pub use tiff::tags::Tag::{self as Code, *};
 
 // The `tiff` crate has no names for these.
-const DOCUMENT_NAME: u16 = 269;
-pub const PAGE_NAME: u16 = 285;
-pub const X_POSITION: u16 = 286;
-pub const Y_POSITION: u16 = 287;
-const XMP: u16 = 700;
-pub const DEPTH: u16 = 32997;
-pub const TILE_DEPTH: u16 = 32998;
-pub const METAMORPH_PLANES: u16 = 33629;
-pub const ICC_PROFILE: u16 = Known::IccProfile.to_u16();
-pub const IMAGEJ_BYTE_COUNTS: u16 = 50838;
-pub const IMAGEJ_EXTRAS: u16 = 50839;
 
-/// What an output's `SOFTWARE` says.
+const DOCUMENT_NAME: Code = Unknown(269);
+pub const PAGE_NAME: Code = Unknown(285);
+pub const X_POSITION: Code = Unknown(286);
+pub const Y_POSITION: Code = Unknown(287);
+const XMP: Code = Unknown(700);
+pub const DEPTH: Code = Unknown(32997);
+pub const TILE_DEPTH: Code = Unknown(32998);
+pub const METAMORPH_PLANES: Code = Unknown(33629);
+pub const IMAGEJ_BYTE_COUNTS: Code = Unknown(50838);
+pub const IMAGEJ_EXTRAS: Code = Unknown(50839);
+
+/// The name that our outputs give in their `Software` tag.
 pub const OUR_SOFTWARE: &str = "volfilter";
 
 /// The tags that an output takes over from its input.
-pub fn remarks() -> [u16; 12] {
-    use Known::*;
-    let [name, x, y, xmp] = [DOCUMENT_NAME, X_POSITION, Y_POSITION, XMP].map(Unknown);
-    [
-        name,
-        Make,
-        Model,
-        Orientation,
-        x,
-        y,
-        DateTime,
-        Artist,
-        HostComputer,
-        xmp,
-        Copyright,
-        IccProfile,
-    ]
-    .map(|tag| tag.to_u16())
-}
+pub const REMARKS: [Code; 12] = [
+    DOCUMENT_NAME,
+    Make,
+    Model,
+    Orientation,
+    X_POSITION,
+    Y_POSITION,
+    DateTime,
+    Artist,
+    HostComputer,
+    XMP,
+    Copyright,
+    IccProfile,
+];
 
-/// The bytes in each number of a type, and the numbers in each value.
+/// Returns the bytes in each number of a TIFF type, and the numbers in each of its values.
 pub fn value_size(kind: u16) -> Option<(usize, usize)> {
     use Type::*;
     match Type::from_u16(kind)? {
@@ -90,28 +56,32 @@ pub fn value_size(kind: u16) -> Option<(usize, usize)> {
 pub struct Tag {
     pub code: u16,
     pub kind: u16,
-    /// Little-endian.
+    /// The values, in little-endian order.
     pub bytes: Vec<u8>,
 }
 
 impl Tag {
-    pub fn new(code: u16, kind: Type, numbers: impl IntoIterator<Item = u64>) -> Self {
-        let mut tag = Self { code, kind: kind.to_u16(), bytes: Vec::new() };
+    pub fn new(code: Code, kind: Type, numbers: impl IntoIterator<Item = u64>) -> Self {
+        let mut tag = Self { code: code.to_u16(), kind: kind.to_u16(), bytes: Vec::new() };
         let (width, _) = tag.size();
         numbers.into_iter().for_each(|number| tag.bytes.extend(&number.to_le_bytes()[..width]));
         tag
     }
 
-    pub fn short(code: u16, number: u64) -> Self {
+    pub fn short(code: Code, number: u64) -> Self {
         Self::new(code, Type::SHORT, [number])
     }
 
-    pub fn long(code: u16, number: usize) -> Self {
+    pub fn long(code: Code, number: usize) -> Self {
         Self::new(code, Type::LONG, [number as u64])
     }
 
-    pub fn text(code: u16, text: &[u8]) -> Self {
-        Self { code, kind: Type::ASCII.to_u16(), bytes: [text, &[0]].concat() }
+    pub fn text(code: Code, text: &[u8]) -> Self {
+        Self { bytes: [text, &[0]].concat(), ..Self::new(code, Type::ASCII, []) }
+    }
+
+    pub fn is(&self, code: Code) -> bool {
+        self.code == code.to_u16()
     }
 
     fn size(&self) -> (usize, usize) {
@@ -122,7 +92,7 @@ impl Tag {
         self.bytes.chunks_exact(self.size().0).map(|number| ByteOrder::Little.unsigned(number))
     }
 
-    /// The first value, of any numeric type.
+    /// Returns the first value, whatever its numeric type is.
     pub fn real(&self) -> Option<f64> {
         let mut numbers = self.numbers();
         let first = numbers.next()?;
@@ -135,13 +105,13 @@ impl Tag {
     }
 }
 
-pub fn find(tags: &[Tag], code: u16) -> Option<&Tag> {
-    tags.iter().find(|tag| tag.code == code)
+pub fn find(tags: &[Tag], code: Code) -> Option<&Tag> {
+    tags.iter().find(|tag| tag.is(code))
 }
 
-/// What the samples of a pixel mean.
-pub fn photometric(tags: &[Tag]) -> Option<PhotometricInterpretation> {
-    PhotometricInterpretation::from_u16(find(tags, PHOTOMETRIC)?.numbers().next()?.try_into().ok()?)
+/// Returns what the samples of a pixel mean, such as RGB.
+pub fn photometric(tags: &[Tag]) -> Option<Photometric> {
+    Photometric::from_u16(find(tags, PhotometricInterpretation)?.numbers().next()?.try_into().ok()?)
 }
 
 /// Classic TIFF has offsets of 32 bits, and BigTIFF of 64.
@@ -152,7 +122,7 @@ pub enum Variant {
 }
 
 impl Variant {
-    /// Room for the start of either variant.
+    /// The length of a file's header, which suffices for either variant.
     pub const START_BYTES: usize = 16;
 
     pub fn offset_bytes(self) -> usize {
@@ -168,11 +138,11 @@ impl Variant {
         4 + 2 * self.offset_bytes()
     }
 
-    pub fn offsets(self, code: u16, offsets: impl IntoIterator<Item = u64>) -> Tag {
+    pub fn offsets(self, code: Code, offsets: impl IntoIterator<Item = u64>) -> Tag {
         Tag::new(code, if self == Self::Big { Type::LONG8 } else { Type::LONG }, offsets)
     }
 
-    /// The start of a little-endian file.
+    /// Returns the header of a little-endian file.
     pub fn start(self, first_directory: u64) -> Vec<u8> {
         let signature: &[u8] = if self == Self::Big { b"II+\0\x08\0\0\0" } else { b"II*\0" };
         let mut start = [signature, &first_directory.to_le_bytes()[..self.offset_bytes()]].concat();
@@ -180,8 +150,8 @@ impl Variant {
         start
     }
 
-    /// A directory at offset `at`, followed by its long values. Given the offset after them, `next`
-    /// gives that of the next directory.
+    /// Encodes a directory for offset `at`, followed by the values that do not fit in it. `next` is
+    /// given the offset after those values, and returns the offset of the next directory.
     pub fn directory(self, mut tags: Vec<&Tag>, at: u64, next: impl FnOnce(u64) -> u64) -> Vec<u8> {
         tags.sort_by_key(|tag| tag.code);
         let word = self.offset_bytes();
@@ -207,7 +177,7 @@ impl Variant {
     }
 }
 
-/// Descriptions should be ASCII, and are UTF-8 or Latin-1.
+/// Decodes text as UTF-8, or else as Latin-1. TIFF asks for ASCII, but real files use both.
 pub fn decode_text(bytes: &[u8]) -> String {
     str::from_utf8(bytes).map_or_else(|_| from_latin1(bytes), str::to_owned)
 }

@@ -15,16 +15,11 @@ use crate::format::io::{
 
 #[derive(Clone, Debug, Default)]
 pub struct Element {
+    /// An empty name marks text, a comment or the like, which `verbatim` holds as it was written.
     name: String,
+    verbatim: String,
     attributes: Vec<(String, String)>,
-    children: Vec<Node>,
-}
-
-#[derive(Clone, Debug)]
-enum Node {
-    Element(Element),
-    /// Text, a comment or the like, as it was written.
-    Verbatim(String),
+    nodes: Vec<Element>,
 }
 
 pub fn is_ome(description: &[u8]) -> bool {
@@ -40,7 +35,7 @@ fn malformed(error: impl fmt::Display) -> io::Error {
 }
 
 impl Element {
-    /// The root element of a document.
+    /// Parses a document, and returns its root element.
     pub fn parse(text: &str) -> io::Result<Self> {
         let text = text.trim_start_matches('\u{feff}');
         let mut reader = Reader::from_str(text);
@@ -56,13 +51,9 @@ impl Element {
                     open.push(Self::from_tag(&tag)?);
                     continue;
                 }
-                Event::Empty(tag) => Node::Element(Self::from_tag(&tag)?),
-                Event::End(_) => {
-                    Node::Element(open.pop().ok_or_else(|| malformed("a stray end tag"))?)
-                }
-                Event::DocType(_) => {
-                    refuse!("its XML has a DOCTYPE, and entities are not read")
-                }
+                Event::Empty(tag) => Self::from_tag(&tag)?,
+                Event::End(_) => open.pop().ok_or_else(|| malformed("a stray end tag"))?,
+                Event::DocType(_) => refuse!("its XML has a DOCTYPE, and entities are not read"),
                 Event::GeneralRef(name)
                     if !name.is_char_ref()
                         && resolve_predefined_entity(&String::from_utf8_lossy(&name)).is_none() =>
@@ -72,17 +63,17 @@ impl Element {
                 Event::Eof => return Err(malformed("it ends early")),
                 _ => {
                     let source = text.get(start..reader.buffer_position() as usize);
-                    Node::Verbatim(source.unwrap_or_default().to_owned())
+                    Self { verbatim: source.unwrap_or_default().to_owned(), ..Self::default() }
                 }
             };
             nodes += 1;
             if nodes > limits::XML_NODES {
                 refuse!("its XML has more than the limit of {} nodes", limits::XML_NODES);
             }
-            match (open.last_mut(), node) {
-                (Some(parent), node) => parent.children.push(node),
-                (None, Node::Element(root)) => return Ok(root),
-                (None, Node::Verbatim(_)) => {}
+            match open.last_mut() {
+                Some(parent) => parent.nodes.push(node),
+                None if node.is_text() => {}
+                None => return Ok(node),
             }
         }
     }
@@ -99,12 +90,16 @@ impl Element {
         Ok(element)
     }
 
+    fn is_text(&self) -> bool {
+        self.name.is_empty()
+    }
+
     /// Whether it has this name, in any namespace.
     pub fn is(&self, name: &str) -> bool {
         self.name.rsplit(':').next() == Some(name)
     }
 
-    /// A new element in the same namespace.
+    /// Makes an element in the same namespace. It is not inserted yet.
     pub fn new_child(&self, name: &str) -> Self {
         let prefix = self.name.rfind(':').map_or("", |colon| &self.name[..=colon]);
         Self { name: format!("{prefix}{name}"), ..Self::default() }
@@ -112,6 +107,10 @@ impl Element {
 
     pub fn get(&self, key: &str) -> Option<&str> {
         self.attributes.iter().find(|(name, _)| name == key).map(|(_, value)| value.as_str())
+    }
+
+    pub fn number(&self, key: &str) -> Option<f64> {
+        self.get(key)?.trim().parse().ok()
     }
 
     pub fn set(&mut self, key: &str, value: impl ToString) {
@@ -125,20 +124,13 @@ impl Element {
         self.attributes.retain(|(name, _)| name != key);
     }
 
-    /// The text directly inside, as it was written.
+    /// Returns the text directly inside the element, with its escapes as they were written.
     pub fn text(&self) -> String {
-        let pieces = self.children.iter().filter_map(|node| match node {
-            Node::Verbatim(text) => Some(text.trim()),
-            Node::Element(_) => None,
-        });
-        pieces.collect()
+        self.nodes.iter().map(|node| node.verbatim.trim()).collect()
     }
 
     pub fn children(&self) -> impl Iterator<Item = &Self> {
-        self.children.iter().filter_map(|node| match node {
-            Node::Element(element) => Some(element),
-            Node::Verbatim(_) => None,
-        })
+        self.nodes.iter().filter(|node| !node.is_text())
     }
 
     pub fn all(&self, name: &str) -> impl Iterator<Item = &Self> {
@@ -150,10 +142,11 @@ impl Element {
     }
 
     pub fn child_mut(&mut self, name: &str) -> Option<&mut Self> {
-        self.children.iter_mut().find_map(|node| match node {
-            Node::Element(element) if element.is(name) => Some(element),
-            _ => None,
-        })
+        self.all_mut(name).next()
+    }
+
+    pub fn all_mut(&mut self, name: &str) -> impl Iterator<Item = &mut Self> {
+        self.nodes.iter_mut().filter(move |node| node.is(name))
     }
 
     pub fn descendant(&self, name: &str) -> Option<&Self> {
@@ -162,10 +155,7 @@ impl Element {
     }
 
     pub fn retain(&mut self, mut keeps: impl FnMut(&mut Self) -> bool) {
-        self.children.retain_mut(|node| match node {
-            Node::Element(element) => keeps(element),
-            Node::Verbatim(_) => true,
-        });
+        self.nodes.retain_mut(|node| node.is_text() || keeps(node));
     }
 
     /// Like `retain`, at every depth.
@@ -178,14 +168,16 @@ impl Element {
 
     /// Inserts after the last child called `after`, or else first.
     pub fn insert(&mut self, after: &str, new: impl IntoIterator<Item = Self>) {
-        let is_anchor = |node: &Node| matches!(node, Node::Element(element) if element.is(after));
-        let place = self.children.iter().rposition(is_anchor).map_or(0, |anchor| anchor + 1);
-        self.children.splice(place..place, new.into_iter().map(Node::Element));
+        let place = self.nodes.iter().rposition(|node| node.is(after)).map_or(0, |last| last + 1);
+        self.nodes.splice(place..place, new);
     }
 }
 
 impl fmt::Display for Element {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.is_text() {
+            return f.write_str(&self.verbatim);
+        }
         write!(f, "<{}", self.name)?;
         for (name, value) in &self.attributes {
             let value = quick_xml::escape::escape(value.as_str());
@@ -193,16 +185,11 @@ impl fmt::Display for Element {
             let value = value.replace('\n', "&#10;").replace('\r', "&#13;").replace('\t', "&#9;");
             write!(f, " {name}=\"{value}\"")?;
         }
-        if self.children.is_empty() {
+        if self.nodes.is_empty() {
             return f.write_str("/>");
         }
         f.write_str(">")?;
-        for node in &self.children {
-            match node {
-                Node::Element(element) => element.fmt(f)?,
-                Node::Verbatim(text) => f.write_str(text)?,
-            }
-        }
+        self.nodes.iter().try_for_each(|node| node.fmt(f))?;
         write!(f, "</{}>", self.name)
     }
 }

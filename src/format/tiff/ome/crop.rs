@@ -2,19 +2,20 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::{WITHIN_Z, number, subset::renumbered};
+use super::{
+    schema::{WITHIN_Z, plane_of},
+    subset::renumbered,
+};
 use crate::{
     format::{entry::header_patch::HeaderPatch, header::units::FileUnit, tiff::xml::Element},
+    message::Message,
     volume::{X, Y, Z},
 };
 
 const AXES: [(usize, char); 3] = [(X, 'X'), (Y, 'Y'), (Z, 'Z')];
 
-pub fn plane_of(element: &Element) -> usize {
-    element.get("TheZ").and_then(|z| z.trim().parse().ok()).unwrap_or(0)
-}
-
-/// The output's `TheZ` for one of the input, if `choose` gives a slice of the grid that is written.
+/// Returns the output's `TheZ` for a plane of the input. `choose` maps a slice of the input to one
+/// of the grid, which must be among those that are written.
 fn renumber(
     patch: &HeaderPatch,
     plane: usize,
@@ -25,7 +26,8 @@ fn renumber(
     Some((z - kept.start) * folded + plane % folded)
 }
 
-/// The output's `TheZ` for the record of a plane. It stands for the first slice that starts in it.
+/// Returns the output's `TheZ` for the record of a plane. The record goes to the first slice that
+/// starts in that plane.
 pub fn plane_for_record(patch: &HeaderPatch, plane: usize) -> Option<usize> {
     let (grid, kept) = (patch.grid, &patch.region[Z]);
     renumber(patch, plane, |z| {
@@ -38,7 +40,7 @@ pub fn plane_for_record(patch: &HeaderPatch, plane: usize) -> Option<usize> {
 pub fn scale_spacing(pixels: &mut Element, patch: &HeaderPatch) {
     for (axis, letter) in AXES.into_iter().filter(|&(axis, _)| patch.grid.scale[axis] != 1.0) {
         let key = format!("PhysicalSize{letter}");
-        if let Some(step) = number(pixels, &key) {
+        if let Some(step) = pixels.number(&key) {
             pixels.set(&key, patch.grid.step(axis, step));
         }
     }
@@ -51,19 +53,20 @@ pub fn move_positions(pixels: &mut Element, patch: &HeaderPatch) {
     }
     let identity =
         |plane: &Element, z| (["TheC", "TheT"].map(|it| plane.get(it).map(String::from)), z);
-    let height = |plane| Some((identity(plane, plane_of(plane)), number(plane, "PositionZ")?));
+    let height = |plane| Some((identity(plane, plane_of(plane)), plane.number("PositionZ")?));
     let heights: HashMap<_, _> = pixels.all("Plane").filter_map(height).collect();
     let (folded, scale) = (patch.output.size(WITHIN_Z), patch.grid.scale[Z]);
     let spacing = patch.input_spacing;
-    pixels.retain(|plane| {
+    for plane in pixels.all_mut("Plane") {
         let old = plane_of(plane);
-        let Some(new) = plane_for_record(patch, old) else { return true };
+        let Some(new) = plane_for_record(patch, old) else { continue };
         let along_z = patch.shift(Z) + (new / folded) as f64 * scale - (old / folded) as f64;
         let distances = [patch.shift(X), patch.shift(Y), along_z];
         for (axis, letter) in AXES.into_iter().filter(|&(axis, _)| distances[axis] != 0.0) {
             let key = format!("Position{letter}");
-            let Some(position) = number(plane, &key) else { continue };
-            // The stage may move either way, which only another plane tells.
+            let Some(position) = plane.number(&key) else { continue };
+            // The stage may move either way along z, and only the position of another plane tells
+            // which.
             let by_plane = |apart: f64| {
                 let other = old.checked_add_signed((apart * folded as f64) as isize)?;
                 let (other, share) = (heights.get(&identity(plane, other))?, along_z / apart);
@@ -80,13 +83,12 @@ pub fn move_positions(pixels: &mut Element, patch: &HeaderPatch) {
                 None => plane.unset(&key),
             }
         }
-        true
-    });
+    }
 }
 
 /// Renumbers the slices, channels and time points of shapes. Removes those of planes that are lost
 /// or resized, with a note.
-pub fn move_rois(root: &mut Element, patch: &HeaderPatch) -> Option<String> {
+pub fn move_rois(root: &mut Element, patch: &HeaderPatch) -> Option<Message> {
     if patch.keeps_all_planes && !patch.resizes_planes() && patch.subset.is_all() {
         return None;
     }

@@ -6,7 +6,7 @@ use std::{
     path::{Component, Path, PathBuf},
 };
 
-use super::STACKED;
+use super::schema::STACKED;
 use crate::{
     error::{Error, Result},
     format::{
@@ -16,8 +16,7 @@ use crate::{
             limits,
         },
         tiff::{
-            decode::PageAddress,
-            directory::{ListedPage, TiffFile},
+            decode::{ListedPage, open_member},
             page_format::PageFormat,
             series::OpenedTiff,
             xml::Element,
@@ -33,7 +32,7 @@ pub fn count_in(element: &Element, key: &str) -> io::Result<Option<usize>> {
     }
 }
 
-/// The path of a file that the XML names, which must not lie outside the input's folder.
+/// Returns the path of a file that the XML names. It must not lie outside the input's folder.
 pub fn resolve(opened: &OpenedTiff, name: &str) -> io::Result<PathBuf> {
     let stays = |part| matches!(part, Component::Normal(_) | Component::CurDir);
     if name.is_empty() || !Path::new(name).components().all(stays) {
@@ -51,13 +50,14 @@ pub fn resolve(opened: &OpenedTiff, name: &str) -> io::Result<PathBuf> {
 
 pub struct Files<'a> {
     opened: &'a OpenedTiff<'a>,
-    /// That of the file that was opened.
+    /// The UUID of the file that was opened.
     uuid: Option<String>,
-    /// The file with the XML, if that is another.
+    /// The file that holds the XML, unless that is the opened one.
     companion: Option<PathBuf>,
     names_one_file: bool,
-    others: Vec<(PathBuf, Vec<ListedPage>)>,
-    places: HashMap<PathBuf, u32>,
+    /// The other files that have been opened, in order, and the pages of each.
+    pub paths: Vec<PathBuf>,
+    pages: HashMap<PathBuf, Vec<ListedPage>>,
 }
 
 impl<'a> Files<'a> {
@@ -70,7 +70,7 @@ impl<'a> Files<'a> {
         let links = all_pixels.iter().flat_map(|pixels| pixels.all("TiffData"));
         let names: HashSet<_> = links.map(|data| data.child("UUID")?.get("FileName")).collect();
         let names_one_file = names.len() == 1;
-        Self { opened, uuid, companion, names_one_file, others: Vec::new(), places: HashMap::new() }
+        Self { opened, uuid, companion, names_one_file, paths: Vec::new(), pages: HashMap::new() }
     }
 
     /// Whether these planes are in the file that was opened, which may have been renamed.
@@ -87,9 +87,9 @@ impl<'a> Files<'a> {
     }
 
     /// The file that holds these planes, and its pages.
-    fn follow(&mut self, data: &Element) -> Result<(Option<u32>, &[ListedPage])> {
+    fn follow(&mut self, data: &Element) -> Result<(PathBuf, &[ListedPage])> {
         if self.is_here(data) {
-            return Ok((None, self.opened.pages));
+            return Ok((self.opened.file.name.clone(), self.opened.pages));
         }
         let path = match (data.child("UUID"), &self.companion) {
             (None, Some(companion)) => companion.clone(),
@@ -98,24 +98,18 @@ impl<'a> Files<'a> {
                 resolve(self.opened, name).in_file(&self.opened.file.name)?
             }
         };
-        let place = *self.places.entry(path.clone()).or_insert(self.others.len() as u32);
-        if place as usize == self.others.len() {
-            let (pages, fault) = TiffFile::open(&path).in_file(&path)?.pages();
-            fault.map_or(Ok(()), Err).in_file(&path)?;
-            self.others.push((path, pages));
+        if !self.pages.contains_key(&path) {
+            let (_, pages) = open_member(&path, self.paths.len()).in_file(&path)?;
+            self.pages.insert(path.clone(), pages);
+            self.paths.push(path.clone());
         }
-        Ok((Some(place), &self.others[place as usize].1))
+        let pages = &self.pages[&path];
+        Ok((path, pages))
     }
 
-    fn fault(&self, file: Option<u32>, cause: String) -> Error {
-        Error::file(
-            file.map_or(&self.opened.file.name, |place| &self.others[place as usize].0),
-            cause,
-        )
-    }
-
-    /// The file and the pages that one `TiffData` stands for: those that exist, and at most `most`.
-    fn pages_of(&mut self, data: &Element, most: usize) -> Result<(Option<u32>, Vec<ListedPage>)> {
+    /// Returns the file and the pages that one `TiffData` stands for: those that exist, and at most
+    /// `most`.
+    fn pages_of(&mut self, data: &Element, most: usize) -> Result<(PathBuf, Vec<ListedPage>)> {
         let name = &self.opened.file.name;
         let first = count_in(data, "IFD").in_file(name)?;
         let count = count_in(data, "PlaneCount").in_file(name)?;
@@ -129,56 +123,50 @@ impl<'a> Files<'a> {
     pub fn first_page_format(&mut self, pixels: &Element) -> Result<PageFormat> {
         let blank = Element::default();
         let (file, pages) = self.pages_of(pixels.child("TiffData").unwrap_or(&blank), 1)?;
-        let lack = || self.fault(file, "it lacks the first page that the OME-XML names".into());
+        let lack = || Error::file(&file, "it lacks the first page that the OME-XML names");
         pages.first().map(|page| page.page_format).ok_or_else(lack)
     }
 
-    /// The page of each plane that has one, by its number in the order of `stack`.
+    /// Returns the page of each plane that has one, by the plane's number in the order of `stack`.
     pub fn place_planes(
         &mut self,
         pixels: &Element,
         stack: &[Dimension],
         page_format: &PageFormat,
-    ) -> Result<BTreeMap<usize, PageAddress>> {
-        let total = axes::element_count(stack);
-        if total == 0 || total > limits::PAGES as u64 {
-            let cause =
-                format!("its OME-XML claims {total} planes; the limit is {}", limits::PAGES);
-            return Err(self.fault(None, cause));
+    ) -> Result<BTreeMap<usize, ListedPage>> {
+        let (name, total, most) =
+            (&self.opened.file.name, axes::element_count(stack), limits::PAGES);
+        if total == 0 || total > most as u64 {
+            let cause = format!("its OME-XML claims {total} planes; the limit is {most}");
+            return Err(Error::file(name, cause));
         }
-        // A map, so that memory follows the pages that exist and not the sizes that are claimed.
+        // With a map, memory follows the pages that exist, and not the sizes that are claimed.
         let (total, mut placed, mut visits) = (total as usize, BTreeMap::new(), 0);
         for data in pixels.all("TiffData") {
-            let Some(first) = first_plane(data, stack).in_file(&self.opened.file.name)? else {
+            let Some(first) = first_plane(data, stack).in_file(name)? else {
                 continue;
             };
             let (file, pages) = self.pages_of(data, total - first)?;
             visits += pages.len();
             if visits > 2 * total {
-                return Err(
-                    self.fault(None, "its OME-XML places the same planes again and again".into())
-                );
+                return Err(Error::file(
+                    name,
+                    "its OME-XML places the same planes again and again",
+                ));
             }
-            for (plane, page) in (first..).zip(pages) {
-                if page.page_format != *page_format {
-                    let cause = format!(
-                        "a page is {}, but the image's first is {page_format}",
-                        page.page_format
-                    );
-                    return Err(self.fault(file, cause));
-                }
-                placed.insert(plane, PageAddress::of(&page, file));
+            if let Some(other) = pages.iter().map(|it| it.page_format).find(|it| it != page_format)
+            {
+                let cause = format!("a page is {other}, but the image's first is {page_format}");
+                return Err(Error::file(&file, cause));
             }
+            placed.extend((first..).zip(pages));
         }
         Ok(placed)
     }
-
-    pub fn into_others(self) -> Vec<PathBuf> {
-        self.others.into_iter().map(|(path, _)| path).collect()
-    }
 }
 
-/// `None` for planes beyond the image's sizes, which an aborted acquisition leaves.
+/// Returns the number of the first plane of a `TiffData`. An aborted acquisition may leave some
+/// beyond the image's sizes, which give `None`.
 fn first_plane(data: &Element, stack: &[Dimension]) -> io::Result<Option<usize>> {
     let mut plane = 0;
     for dimension in stack {
@@ -191,12 +179,12 @@ fn first_plane(data: &Element, stack: &[Dimension]) -> io::Result<Option<usize>>
     Ok(Some(plane))
 }
 
-/// Drops the time points that an acquisition did not finish. Returns the pages of the others, if
-/// they are whole and there are any.
+/// Drops the last time points from `stack` if an acquisition did not finish them. Returns the pages
+/// of the remaining ones, if there are any and all are whole.
 pub fn whole_time_points(
     stack: &mut [Dimension],
-    placed: &BTreeMap<usize, PageAddress>,
-) -> Option<Vec<PageAddress>> {
+    placed: &BTreeMap<usize, ListedPage>,
+) -> Option<Vec<ListedPage>> {
     let time = stack.iter().position(|it| it.axis == Axis::Time)?;
     let (times, stride) = (stack[time].size, axes::element_count(&stack[time + 1..]) as usize);
     let per_time = axes::element_count(stack) as usize / times;
@@ -210,7 +198,7 @@ pub fn whole_time_points(
     Some(before(end).collect())
 }
 
-/// The sizes, widened to hold the planes that are placed beyond them.
+/// Returns the sizes, enlarged to hold the planes that are placed beyond them.
 pub fn reached_sizes(pixels: &Element, stack: &[Dimension]) -> Vec<Dimension> {
     let widened = |dimension: &Dimension| {
         let key = first_key(dimension.axis);

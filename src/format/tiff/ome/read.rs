@@ -1,10 +1,15 @@
 //! Finds the XML, picks an image, and reads its axes and calibration.
 
-use std::{collections::HashSet, fs::File, io, io::Read, path::Path};
+use std::{
+    collections::HashSet,
+    fs::File,
+    io::{self, Read},
+    path::Path,
+};
 
 use super::{
-    STACKED, WITHIN_Z, modulo_annotations, number,
     planes::{Files, count_in, reached_sizes, resolve, whole_time_points},
+    schema::{STACKED, WITHIN_Z, modulo_annotations},
 };
 use crate::{
     error::Result,
@@ -19,11 +24,11 @@ use crate::{
             limits,
         },
         tiff::{
-            decode::PageAddress,
+            decode::ListedPage,
             directory::{TiffFile, has_signature},
+            metadata::Flavour,
             page_format::PageFormat,
-            regroup,
-            series::{Flavour, OpenedTiff, Series},
+            series::{OpenedTiff, Series},
             tag::decode_text,
             xml::{Element, is_ome},
         },
@@ -31,7 +36,7 @@ use crate::{
     volume::Spacing,
 };
 
-pub fn read(opened: &OpenedTiff, notes: &mut Vec<String>) -> Result<Option<Series>> {
+pub fn read(opened: &OpenedTiff) -> Result<Option<Series>> {
     if !is_ome(opened.description) {
         return Ok(None);
     }
@@ -52,13 +57,14 @@ pub fn read(opened: &OpenedTiff, notes: &mut Vec<String>) -> Result<Option<Serie
         return opened.misfit("its OME-XML places no planes").in_file(name);
     }
     let mut files = Files::new(opened, uuid, companion.clone(), &all_pixels);
-    // Each file of a set may hold the XML of all; the image meant is the one in the file named.
+    // Each file of a set may hold the XML of all images. By default, the image in the opened file
+    // is read.
     let own = || all_pixels.iter().position(|pixels| files.has_planes_here(pixels)).unwrap_or(0);
     let index = match opened.options.series {
         Some(_) => opened.options.series_among(images.len()),
         None => own(),
     };
-    let (image, pixels, place) = (images[index], all_pixels[index], (index, images.len()));
+    let (image, pixels, count) = (images[index], all_pixels[index], images.len());
 
     let page_format = files.first_page_format(pixels)?;
     let mut stack = stack_axes(pixels, &page_format).in_file(name)?;
@@ -70,10 +76,7 @@ pub fn read(opened: &OpenedTiff, notes: &mut Vec<String>) -> Result<Option<Serie
         format!("it is incomplete: its OME-XML places {} of {total} planes", placed.len())
     });
     let [times, declared_times] = [&stack, &declared].map(|it| axes::size_of(it, Axis::Time));
-    if times < declared_times {
-        let note = format!("it ends early: {times} of {declared_times} time points are whole");
-        opened.tell(notes, note);
-    }
+    opened.note_early_end(times, declared_times);
     if let Some(pages) = &pages {
         let others = all_pixels.iter().enumerate().filter(|&(other, _)| other != index);
         let others = others.map(|(_, pixels)| *pixels).filter(|it| files.has_planes_here(it));
@@ -81,7 +84,7 @@ pub fn read(opened: &OpenedTiff, notes: &mut Vec<String>) -> Result<Option<Serie
         let is_unfinished_time_point =
             times < axes::size_of(&reached, Axis::Time) && unread < pages.len() / times;
         if unread > 0 && is_unfinished_time_point {
-            opened.tell(notes, regroup::note_on_unread(unread, all, "no whole stack"));
+            opened.note_unread(unread, all, "no whole stack");
         } else if unread > 0 {
             fault = Some(format!("its OME-XML leaves out {unread} of its {all} pages"));
             stack = reached;
@@ -93,8 +96,8 @@ pub fn read(opened: &OpenedTiff, notes: &mut Vec<String>) -> Result<Option<Serie
     let spacing = spacing(pixels);
     let time_unit = units::seconds_in(pixels.get("TimeIncrementUnit").unwrap_or("s"));
     let seconds_per_frame =
-        number(pixels, "TimeIncrement").and_then(|step| positive(step * time_unit?));
-    let mut other_files = files.into_others();
+        pixels.number("TimeIncrement").and_then(|step| positive(step * time_unit?));
+    let mut other_files = files.paths;
     other_files.extend(companion.filter(|path| !other_files.contains(path)));
 
     let id = image.get("ID").map(str::to_owned);
@@ -105,30 +108,19 @@ pub fn read(opened: &OpenedTiff, notes: &mut Vec<String>) -> Result<Option<Serie
         !child.is("Image") || is_series && seen == index + 1
     });
     root.prune(&|found| {
-        let is_lost = times < declared_times && number(found, "TheT") >= Some(times as f64);
+        let is_lost = times < declared_times && found.number("TheT") >= Some(times as f64);
         let is_of_another = found.is("ImageRef") && found.get("ID") != id.as_deref();
         !(found.is("TiffData") || is_of_another || found.is("Plane") && is_lost)
     });
-    let flavour = Flavour::Ome(root.to_string());
-    Ok(Some(Series {
-        axes,
-        page_format,
-        pages,
-        other_files,
-        flavour,
-        spacing,
-        scale: None,
-        seconds_per_frame,
-        place,
-        fault,
-    }))
+    let series = Series::new(axes, pages, page_format, Flavour::Ome(root.to_string()));
+    Ok(Some(Series { other_files, spacing, seconds_per_frame, count, fault, ..series }))
 }
 
-/// How many of this file's pages of the image's format belong neither to it nor to the `others`,
-/// and how many there are.
+/// Counts the opened file's pages of the image's format that belong neither to the image nor to the
+/// `others`. Also returns the count of all such pages.
 fn unread_pages<'a>(
     opened: &OpenedTiff,
-    read: &[PageAddress],
+    read: &[ListedPage],
     others: impl Iterator<Item = &'a Element>,
     page_format: &PageFormat,
 ) -> (usize, usize) {
@@ -136,12 +128,12 @@ fn unread_pages<'a>(
         read.iter().filter(|it| it.file.is_none()).map(|it| it.directory).collect();
     let images = opened.images().filter(|page| page.page_format == *page_format);
     let unread = images.clone().filter(|page| !read.contains(&page.directory)).count();
-    let size = |pixels, letter| number(pixels, &format!("Size{letter}")).unwrap_or(1.0);
+    let size = |pixels: &Element, letter| pixels.number(&format!("Size{letter}")).unwrap_or(1.0);
     let planes = others.map(|it| STACKED.iter().map(|axis| size(it, axis.1)).product::<f64>());
     (unread.saturating_sub(planes.sum::<f64>() as usize), images.count())
 }
 
-/// The XML of a set, from another TIFF or from a file of its own.
+/// Reads the XML of a set from another TIFF, or from a file of its own.
 fn read_companion(path: &Path) -> io::Result<Element> {
     if !path.metadata()?.is_file() {
         refuse!("it is not a regular file");
@@ -150,15 +142,14 @@ fn read_companion(path: &Path) -> io::Result<Element> {
     let mut text = Vec::new();
     file.by_ref().take(4).read_to_end(&mut text)?;
     if has_signature(&text) {
-        let file = TiffFile::open(path)?;
-        text = file.directory(file.first_directory)?.description()?;
+        text = TiffFile::open(path)?.first()?.description()?;
     } else {
         file.take(limits::METADATA_BYTES).read_to_end(&mut text)?;
     }
     Element::parse(&decode_text(&text))
 }
 
-/// Time, channels and z in the order of the planes, slowest first.
+/// Returns time, channels and z in the order of the planes, slowest first.
 fn stack_axes(pixels: &Element, page_format: &PageFormat) -> io::Result<Vec<Dimension>> {
     let size = |letter| count_in(pixels, &format!("Size{letter}"));
     let (width, height) = (size('X')?.unwrap_or(0), size('Y')?.unwrap_or(0));
@@ -200,9 +191,9 @@ fn unfold_z(
     else {
         return Ok(axes);
     };
-    let count = match (number(folded, "Start"), number(folded, "End")) {
+    let count = match (folded.number("Start"), folded.number("End")) {
         (Some(start), Some(end)) => {
-            ((end - start) / number(folded, "Step").unwrap_or(1.0) + 1.000001) as usize
+            ((end - start) / folded.number("Step").unwrap_or(1.0) + 1.000001) as usize
         }
         _ => folded.all("Label").count(),
     };
@@ -217,7 +208,7 @@ fn unfold_z(
 fn spacing(pixels: &Element) -> Option<Spacing> {
     let lengths = ['X', 'Y', 'Z'].map(|letter| {
         let unit = pixels.get(&format!("PhysicalSize{letter}Unit")).unwrap_or("um");
-        (number(pixels, &format!("PhysicalSize{letter}")).and_then(positive), FileUnit::named(unit))
+        (pixels.number(&format!("PhysicalSize{letter}")).and_then(positive), FileUnit::named(unit))
     });
     lengths.iter().any(|(length, _)| length.is_some()).then(|| units::spacing(lengths))
 }

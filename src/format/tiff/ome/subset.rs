@@ -1,14 +1,16 @@
 //! Keeps the channels, planes and shapes of the chosen channels and time points, and renumbers
 //! them.
 
-use super::number;
-use crate::format::{entry::header_patch::HeaderPatch, header::axes::Axis, tiff::xml::Element};
+use crate::{
+    format::{entry::header_patch::HeaderPatch, header::axes::Axis, tiff::xml::Element},
+    message::Message,
+};
 
-/// The element under each of the output's numbers for its channel and time point.
+/// Returns a copy of the element for each place that its channel and time point have in the output.
 pub fn renumbered(element: &Element, patch: &HeaderPatch) -> Vec<Element> {
     let mut copies = vec![element.clone()];
     for (axis, key) in [(Axis::Time, "TheT"), (Axis::Channel, "TheC")] {
-        let Some(index) = number(element, key).filter(|_| patch.subset.alters(axis)) else {
+        let Some(index) = element.number(key).filter(|_| patch.subset.alters(axis)) else {
             continue;
         };
         let indices = patch.output_indices(axis, index as usize);
@@ -27,17 +29,19 @@ pub fn choose_planes(pixels: &mut Element, patch: &HeaderPatch) {
         return;
     }
     let mut planes: Vec<_> = pixels.all("Plane").flat_map(|it| renumbered(it, patch)).collect();
-    // Some readers take the records by their places, which follow the pages.
+    // Some readers match records with pages by their order, so the records are sorted like the
+    // pages.
     let order = pixels.get("DimensionOrder").unwrap_or_default().chars().rev().take(3);
     let keys: Vec<_> = order.map(|letter| format!("The{letter}")).collect();
     planes.sort_by_cached_key(|plane| {
-        Vec::from_iter(keys.iter().map(|key| number(plane, key).unwrap_or(0.0) as usize))
+        Vec::from_iter(keys.iter().map(|key| plane.number(key).unwrap_or(0.0) as usize))
     });
     pixels.retain(|child| !child.is("Plane"));
     pixels.insert("Channel", planes);
 }
 
-/// Leaves no record if those of the input do not fit its channels.
+/// Keeps the records of the chosen channels. If the input's records do not fit its channels, none
+/// is kept.
 pub fn choose_channels(pixels: &mut Element, patch: &HeaderPatch) {
     let Some(chosen) = &patch.subset.channels else { return };
     let old: Vec<_> = pixels.all("Channel").cloned().collect();
@@ -64,8 +68,9 @@ pub fn choose_channels(pixels: &mut Element, patch: &HeaderPatch) {
     pixels.insert("Channel", chosen.iter().step_by(samples).map(record));
 }
 
-/// Drops what says that further axes are folded into one of which only a part is kept.
-pub fn drop_folds(root: &mut Element, patch: &HeaderPatch) -> Option<String> {
+/// Drops the annotations that fold a further axis into channels or time, if only a part of those is
+/// kept.
+pub fn drop_folds(root: &mut Element, patch: &HeaderPatch) -> Option<Message> {
     let folds = [(Axis::Channel, "ModuloAlongC"), (Axis::Time, "ModuloAlongT")];
     let is_untrue =
         |(axis, name): &(Axis, &str)| patch.subset.alters(*axis) && root.descendant(name).is_some();

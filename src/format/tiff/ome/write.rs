@@ -1,31 +1,37 @@
 //! Edits the input's XML to describe the output: one image, all of whose planes are in one file.
 
-use std::io;
+use std::{collections::HashSet, io};
 
-use super::{STACKED, WITHIN_Z, crop, modulo_annotations, subset};
+use super::{
+    crop,
+    schema::{STACKED, WITHIN_Z, keeps_records, modulo_annotations, pixels_of, plane_of},
+    subset,
+};
 use crate::{
     format::{
         entry::header_patch::HeaderPatch,
         header::{
             Header,
-            axes::{self, Axis, Dimension},
+            axes::{Axis, Dimension},
         },
         io::fault::refuse,
         tiff::{
-            colour::keeps_colours, compose::split_colours, page_format::PageFormat, xml::Element,
+            colour::{keeps_colours, split_colours},
+            metadata::Draft,
+            xml::Element,
         },
     },
     text::printable,
     volume::{LengthUnit, SampleType},
 };
 
-/// The start for an input that has no XML.
+/// The XML to start from if the input has none.
 pub const BLANK: &str = concat!(
     r#"<OME xmlns="http://www.openmicroscopy.org/Schemas/OME/2016-06" Creator="volfilter">"#,
     r#"<Image ID="Image:0"><Pixels ID="Pixels:0"/></Image></OME>"#
 );
 
-/// OME has no 64-bit integers.
+/// Returns OME's name for a type. OME has no 64-bit integers.
 pub fn type_name(sample: SampleType) -> Option<&'static str> {
     use SampleType::*;
     Some(match sample {
@@ -41,30 +47,22 @@ pub fn type_name(sample: SampleType) -> Option<&'static str> {
     })
 }
 
-pub fn describe(
-    xml: &str,
-    patch: &HeaderPatch,
-    axes: &[Dimension],
-    page_format: &PageFormat,
-    sets_spacing: bool,
-    notes: &mut Vec<String>,
-) -> io::Result<Vec<u8>> {
+pub fn describe(xml: &str, draft: &mut Draft) -> io::Result<Vec<u8>> {
+    let patch = draft.patch;
     let mut root = Element::parse(xml)?;
-    // It names the input; a new one would make the bytes differ from run to run.
+    // The UUID identifies the input. A new one would make the bytes differ from run to run.
     root.unset("UUID");
     if patch.input.is_relabelled {
         let folds = root.all("Image").flat_map(|image| modulo_annotations(&root, image));
-        let folds: Vec<_> = folds.map(|found| found.get("ID").map(str::to_owned)).collect();
-        root.prune(&|found| {
-            found.get("ID").is_none_or(|id| !folds.iter().flatten().any(|fold| fold == id))
-        });
+        let folds: HashSet<_> = folds.filter_map(|it| it.get("ID")).map(str::to_owned).collect();
+        root.prune(&|found| found.get("ID").is_none_or(|id| !folds.contains(id)));
     }
-    notes.extend(subset::drop_folds(&mut root, patch));
-    notes.extend(crop::move_rois(&mut root, patch));
-    let Some(pixels) = root.child_mut("Image").and_then(|image| image.child_mut("Pixels")) else {
+    draft.notes.extend(subset::drop_folds(&mut root, patch));
+    draft.notes.extend(crop::move_rois(&mut root, patch));
+    let Some(pixels) = pixels_of(&mut root) else {
         refuse!("the OME-XML has no image");
     };
-    set_sizes(pixels, patch, axes, page_format);
+    set_sizes(pixels, draft);
     subset::choose_channels(pixels, patch);
     let is_changed = xml == BLANK || patch.input.is_relabelled || patch.subset.channels.is_some();
     if is_changed && !has_channels(pixels, &patch.output) {
@@ -73,29 +71,22 @@ pub fn describe(
         colour_channels(pixels, colours);
     }
     if !keeps_colours(patch) {
-        pixels.retain(|child| {
-            child.unset("Color");
-            true
-        });
+        pixels.all_mut("Channel").for_each(|channel| channel.unset("Color"));
     }
     subset::choose_planes(pixels, patch);
-    if sets_spacing {
+    if draft.sets_spacing {
         set_spacing(pixels, patch);
     } else {
         crop::scale_spacing(pixels, patch);
     }
     crop::move_positions(pixels, patch);
-    set_planes(pixels, patch);
+    set_planes(pixels, patch, draft.page_format.pages_for(&draft.axes));
     Ok(format!(r#"<?xml version="1.0" encoding="UTF-8"?>{root}"#).into_bytes())
 }
 
-fn set_sizes(
-    pixels: &mut Element,
-    patch: &HeaderPatch,
-    axes: &[Dimension],
-    page_format: &PageFormat,
-) {
-    let output = &patch.output;
+fn set_sizes(pixels: &mut Element, draft: &Draft) {
+    let Draft { patch: patch @ HeaderPatch { output, .. }, ref axes, page_format, sample, .. } =
+        *draft;
     let mut stacked = STACKED;
     stacked.sort_by_key(|&(axis, _)| {
         // A slice has no z, but may have what is folded into it.
@@ -103,12 +94,10 @@ fn set_sizes(
             |found: &Dimension| found.axis == axis || (axis, found.axis) == (Axis::Z, WITHIN_Z);
         std::cmp::Reverse(axes.iter().position(is_it))
     });
-    pixels.set(
-        "DimensionOrder",
-        format!("XY{}", String::from_iter(stacked.map(|(_, letter)| letter))),
-    );
+    let order = String::from_iter(stacked.map(|(_, letter)| letter));
+    pixels.set("DimensionOrder", format!("XY{order}"));
     let type_key = if pixels.get("PixelType").is_some() { "PixelType" } else { "Type" };
-    let name = type_name(output.sample).unwrap_or_default();
+    let name = type_name(sample).unwrap_or_default();
     if pixels.get(type_key) != Some(name) || !patch.keeps_range() {
         pixels.unset("SignificantBits");
     }
@@ -156,18 +145,13 @@ fn set_channels(pixels: &mut Element, patch: &HeaderPatch) {
     }
 }
 
-/// A record that has a colour keeps it.
+/// Gives the channels their colours, except those that have one already.
 fn colour_channels(pixels: &mut Element, colours: Vec<[u8; 3]>) {
-    let mut colours = colours.into_iter();
-    pixels.retain(|channel| {
-        if channel.is("Channel")
-            && let Some([red, green, blue]) = colours.next()
-            && channel.get("Color").is_none()
-        {
+    for (channel, [red, green, blue]) in pixels.all_mut("Channel").zip(colours) {
+        if channel.get("Color").is_none() {
             channel.set("Color", i32::from_be_bytes([red, green, blue, u8::MAX]));
         }
-        true
-    });
+    }
 }
 
 fn set_spacing(pixels: &mut Element, patch: &HeaderPatch) {
@@ -190,29 +174,20 @@ fn set_spacing(pixels: &mut Element, patch: &HeaderPatch) {
     }
 }
 
-/// Records are untrue under new labels, and those of a folder are its first slice's.
-pub fn keeps_records(input: &Header) -> bool {
-    !input.is_relabelled && input.slice_names.is_empty()
-}
-
 /// Points at the output's pages, and keeps the records of the planes that are left.
-fn set_planes(pixels: &mut Element, patch: &HeaderPatch) {
-    let (input, output) = (patch.input, &patch.output);
-    let are_records_true = keeps_records(input);
+fn set_planes(pixels: &mut Element, patch: &HeaderPatch, planes: u64) {
     pixels.retain(|child| {
         if !child.is("Plane") {
             return !child.is("BinData") && !child.is("MetadataOnly");
         }
-        let Some(z) = crop::plane_for_record(patch, crop::plane_of(child)) else { return false };
+        let Some(z) = crop::plane_for_record(patch, plane_of(child)) else { return false };
         child.set("TheZ", z);
         child.retain(|part| !part.is("HashSHA1"));
-        are_records_true
+        keeps_records(patch.input)
     });
-    let in_page = [Axis::X, Axis::Y, Axis::Sample];
-    let stack: Vec<_> =
-        output.axes.iter().filter(|found| !in_page.contains(&found.axis)).copied().collect();
+
     let mut data = pixels.new_child("TiffData");
     data.set("IFD", 0);
-    data.set("PlaneCount", axes::element_count(&stack));
+    data.set("PlaneCount", planes);
     pixels.insert("Channel", [data]);
 }
