@@ -1,12 +1,9 @@
-//! A filter that is bound to its inputs: what a job, `stats` and `--freeze` all start from.
-
-use std::collections::BTreeMap;
+//! A filter that is bound to its inputs: what a job, `stats` and `freeze` all start from.
 
 use super::{
     chosen_volumes::{ChosenVolumes, Volumes},
     further,
     input_output::Input,
-    lab::Lab,
     options::Options,
     region,
 };
@@ -19,6 +16,7 @@ use crate::{
         stage::Stage,
         whole::{Graph, Shape},
     },
+    message::{JobOption, Message, message},
     spec::{Filter, StageInput},
     text::dimensions,
     volume::{Effect, Grid, SampleType, Source, Values},
@@ -27,12 +25,13 @@ use crate::{
 /// What becomes of a chain's result.
 #[derive(Clone, Copy)]
 pub enum Target {
-    /// It is written in this type, or else in its default one.
+    /// The result is written as `sample`, or else in its default type.
     Written { sample: Option<SampleType>, holds_scale: bool },
-    /// Its real-world values are measured inside the mask, and are infinite outside.
+    /// The result's real-world values are measured inside the mask, and are infinite outside.
     Measured,
 }
 
+/// A filter whose stages are resolved against its open inputs, and compiled into a graph.
 pub struct Chain<'a> {
     /// The main input and then the others, as the graph numbers them.
     pub inputs: Vec<OpenInput<'a>>,
@@ -42,12 +41,12 @@ pub struct Chain<'a> {
     pub facts: Facts,
     /// The result's type, before a mask made a float of it for [`Target::Measured`].
     pub sample: SampleType,
+    /// The job's options, adapted to this input.
     pub options: Options,
     pub selection: ChosenVolumes,
     pub volumes: Volumes,
-    pub lab: Option<Lab>,
-    /// The notes on the further inputs, with their names.
-    pub notes: Vec<String>,
+    /// The notes on the further inputs. Each note names its input.
+    pub notes: Vec<Message>,
 }
 
 impl<'a> Chain<'a> {
@@ -57,37 +56,39 @@ impl<'a> Chain<'a> {
         let Input { opened: mut main, further, .. } = input;
         main.header.values = options.values.unwrap_or(main.header.values);
         let header = &main.header;
-        header.check_limits().map_err(|cause| Error::Usage(format!("{name}: {cause}")))?;
+        header.check_limits().map_err(|cause| Error::usage(format!("{name}: {cause}")))?;
         let mut options = region::for_input(options, header);
         let mut selection = ChosenVolumes::of(&options, header).map_err(&of_input)?;
         let volumes = Volumes::of(header, &selection);
 
         let further = further::open(further, filter)?;
-        let named: BTreeMap<_, _> =
-            further.iter().map(|it| (it.name.clone(), it.facts())).collect();
-        let start = facts_of(header, to);
+        let named = further.iter().map(|it| (it.name.clone(), it.facts())).collect();
+        let holds_scale = matches!(to, Target::Written { holds_scale: true, .. });
+        let start = facts_of(header, holds_scale);
         let time_series = &volumes.time_series;
         let given = StageInput { facts: start, named, header: Some(header), time_series };
         let stages = filter.stages(&given).map_err(&of_input)?;
         let facts = stages.last().map_or(start, |stage| stage.result);
+        // A chain that drops the time axis writes one time point, computed from all chosen ones.
         if start.has_time && !facts.has_time {
             let (times, first) = (selection.times.clone(), selection.times.start);
             options.time_range = Some(first..first + 1);
             selection = ChosenVolumes { times, ..ChosenVolumes::of(&options, header)? };
         }
 
-        let (asked, holds_scale) = match to {
-            Target::Written { sample, holds_scale } => (sample, holds_scale),
-            Target::Measured => (Some(SampleType::F32), false),
+        let stored = header.sample;
+        let fills_range = stages.iter().any(|stage| stage.name == "rescale");
+        let sample = match to {
+            Target::Measured if header.scale.is_some() => stored.working_float(),
+            Target::Measured => stored,
+            Target::Written { sample: asked, .. } => {
+                let subset = &selection.subset;
+                main.header
+                    .output_type(asked, facts.sample, subset, fills_range)
+                    .map_err(&of_input)?
+            }
         };
-        let lab = Lab::of(header, &selection, asked, (&stages, facts.sample)).map_err(&of_input)?;
-        let stored = lab.as_ref().map_or(header.sample, Lab::wide);
-        let sample = match (to, &lab) {
-            (Target::Measured, _) if header.scale.is_some() => stored.working_float(),
-            (Target::Measured, _) => stored,
-            (_, Some(lab)) => lab.computed(asked),
-            (_, None) => asked.unwrap_or(facts.sample),
-        };
+        let header = &main.header;
         let keeps_scale = holds_scale && facts.effect < Effect::Scales && sample == stored;
         let output_scale = header.scale.filter(|_| keeps_scale);
 
@@ -108,15 +109,15 @@ impl<'a> Chain<'a> {
             let mask = described.iter().position(|input| input.name == CHAIN_MASK);
             graph.result = graph.measurable(graph.result, mask);
         }
-        inputs.insert(0, lab.iter().fold(main, |main, lab| lab.widen(main)));
-        Ok(Self { inputs, stages, graph, facts, sample, options, selection, volumes, lab, notes })
+        inputs.insert(0, main);
+        Ok(Self { inputs, stages, graph, facts, sample, options, selection, volumes, notes })
     }
 
     pub fn header(&self) -> &Header {
         &self.inputs[0].header
     }
 
-    /// Where the result's voxels lie among the input's.
+    /// Returns where the result's voxels lie among the input's.
     pub fn grid(&self) -> Grid {
         self.facts.grid.expect("the input's grid is known")
     }
@@ -126,8 +127,8 @@ pub fn sources<'b>(inputs: &'b mut [OpenInput]) -> Vec<&'b mut dyn Source> {
     inputs.iter_mut().map(|input| &mut *input.source as _).collect()
 }
 
-fn facts_of(header: &Header, to: Target) -> Facts {
-    let holds_scale = matches!(to, Target::Written { holds_scale: true, .. });
+/// Describes the main input as the first stage sees it.
+fn facts_of(header: &Header, holds_scale: bool) -> Facts {
     let is_real = holds_scale || header.scale.is_none() || header.sample == SampleType::F64;
     Facts {
         spacing: Some(header.spacing),
@@ -140,7 +141,8 @@ fn facts_of(header: &Header, to: Target) -> Facts {
     }
 }
 
-/// The grid of the stages that read a further input. The chain's mask lies on the input's.
+/// Returns the grid of the stages that read a further input. The chain's mask lies on the
+/// main input's grid.
 fn grid_of(name: &str, input: Grid, stages: &[Stage]) -> Result<Grid> {
     let (mut before, mut found) = (Some(input), None);
     for stage in stages {
@@ -148,7 +150,7 @@ fn grid_of(name: &str, input: Grid, stages: &[Stage]) -> Result<Grid> {
         if stage.reads.iter().any(|read| read == name) {
             if let Some((first, own)) = found.zip(grid).filter(|(first, own)| first != own) {
                 let [first, own] = [first, own].map(|it: Grid| dimensions(it.extent));
-                return Err(Error::Usage(format!(
+                return Err(Error::usage(format!(
                     "stage {} reads {name} on a grid of {own} voxels, and an earlier stage reads it \
                      on another grid, of {first}; give each a volume of its own",
                     stage.number
@@ -167,9 +169,9 @@ fn check_labels(input: &Header, values: Values, graph: &Graph) -> Result<()> {
     let computed = graph.nodes.iter().zip(&graph.shapes).filter(|it| !it.0.inputs().is_empty());
     let float = computed.map(|it| it.1.sample).find(is_narrow);
     match float.filter(|_| values == Values::Labels && !input.sample.is_float()) {
-        Some(float) => Err(Error::Usage(format!(
-            "{float} cannot tell all labels of {} apart; convert them to a narrower integer --type first",
-            input.sample
+        Some(float) => Err(Error::usage(message!(
+            format!("{float} cannot tell all labels of {} apart; ", input.sample),
+            message!("convert them to a narrower integer ", JobOption::Type, " first")
         ))),
         None => Ok(()),
     }

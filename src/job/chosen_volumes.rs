@@ -6,22 +6,23 @@ use super::options::Options;
 use crate::{
     error::{Error, Result},
     format::{Header, Subset},
+    message::{JobOption, Message, message},
     text::counted,
 };
 
 #[derive(Clone, Debug)]
 pub struct ChosenVolumes {
-    /// The input's volume for each that is written.
+    /// For each volume of the output, the number of its volume in the input.
     pub volumes: Vec<usize>,
     /// The input's channels in the order of the output, and its time points.
     pub channels: Vec<usize>,
     pub times: Range<usize>,
-    /// The same for the output's header.
+    /// The same choice, in the form that the output's header needs.
     pub subset: Subset,
 }
 
 impl ChosenVolumes {
-    /// Errors do not name the input.
+    /// The caller adds the input's name to an error.
     pub fn of(options: &Options, input: &Header) -> Result<Self> {
         let (channels, times) = (channels(options, input)?, times(options, input)?);
         let subset = Subset {
@@ -31,7 +32,7 @@ impl ChosenVolumes {
         Ok(Self { volumes: subset.volumes(input), channels, times, subset })
     }
 
-    /// The chosen volumes of each chosen channel.
+    /// Returns the chosen volumes of each chosen channel.
     pub fn by_channel(&self, input: &Header) -> Vec<Vec<usize>> {
         let mut all = vec![Vec::new(); input.channels()];
         self.volumes.iter().for_each(|&volume| all[input.channel_of(volume)].push(volume));
@@ -45,19 +46,21 @@ fn channels(options: &Options, input: &Header) -> Result<Vec<usize>> {
     let mut sorted = channels.clone();
     sorted.sort_unstable();
     let mistake = match (sorted.last(), sorted.windows(2).find(|pair| pair[0] == pair[1])) {
-        (None, _) => "--channel names no channel; give at least one, counted from 0".into(),
-        (_, Some(pair)) => format!("--channel names {} twice; give each channel once", pair[0]),
+        (None, _) => {
+            message!(JobOption::Channel, " names no channel; give at least one, counted from 0")
+        }
+        (_, Some(&[twice, ..])) => {
+            message!(JobOption::Channel, " names {twice} twice; give each channel once")
+        }
         (Some(last), _) if *last < count => return Ok(channels.clone()),
         (Some(last), _) => {
             let known = if count > 1 { format!("0 to {}", count - 1) } else { "0".into() };
-            format!(
-                "there is no --channel {last}: it has {}; give {known}{}",
-                counted(count as u64, "channel"),
-                advice_on_axes(input, count)
-            )
+            let (asked, held) = (JobOption::Channel.set_to(last), counted(count as u64, "channel"));
+            let advice = advice_on_axes(input, count);
+            message!("there is no ", asked, ": it has {held}; give {known}", advice)
         }
     };
-    Err(Error::Usage(mistake))
+    Err(Error::usage(mistake))
 }
 
 fn times(options: &Options, input: &Header) -> Result<Range<usize>> {
@@ -68,19 +71,17 @@ fn times(options: &Options, input: &Header) -> Result<Range<usize>> {
     if start < end && end <= count {
         return Ok(start..end);
     }
-    Err(Error::Usage(format!(
-        "--time {start}:{typed} does not fit its {}; stay within 0:{count}{}",
-        counted(count as u64, "time point"),
-        advice_on_axes(input, count)
-    )))
+    let asked = JobOption::Time.set_to(format!("{start}:{typed}"));
+    let (held, advice) = (counted(count as u64, "time point"), advice_on_axes(input, count));
+    Err(Error::usage(message!(asked, " does not fit its {held}; stay within 0:{count}", advice)))
 }
 
-/// For an input that has `count` elements along the axis that was asked for.
-fn advice_on_axes(input: &Header, count: usize) -> String {
+/// Suggests other labels if the axis that the user asked for has a `count` of only one.
+fn advice_on_axes(input: &Header, count: usize) -> Message {
     let axes = input.describe().axes;
     match count == 1 && axes.len() > 2 {
-        true => format!(", or, if its axes are not {axes}, relabel them with --axes"),
-        false => String::new(),
+        true => message!(", or, if its axes are not {axes}, relabel them with ", JobOption::Axes),
+        false => Message::default(),
     }
 }
 
@@ -91,7 +92,7 @@ pub struct Volumes {
     pub by_channel: Vec<Vec<usize>>,
     /// For each volume, the one that differs from it only in being at the first chosen time point.
     pub first_in_time: Vec<usize>,
-    /// For each volume of that time point, it and those that follow it in the chosen time.
+    /// For each volume at the first chosen time point, its volumes at all chosen time points.
     pub time_series: Vec<Vec<usize>>,
 }
 

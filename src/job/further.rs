@@ -18,7 +18,9 @@ use crate::{
         facts::Facts,
         whole::Shape,
     },
-    spec::{Filter, volumes::open_single},
+    message::{JobOption, Message},
+    ops::volumes::open_single,
+    spec::Filter,
     text::counted,
     volume::{Extent, Grid, ReadPlan, Region, SampleType, Source, Values, Z, whole},
 };
@@ -29,8 +31,8 @@ pub struct Further<'a> {
     input: Input<'a>,
 }
 
-/// The caller's `own` inputs, and the filter's files of the other names. The chain's mask comes
-/// first, and the others follow in the order of their names.
+/// Returns the caller's `own` inputs, and opens the filter's files for the names that remain. The
+/// chain's mask comes first, and the others follow in the order of their names.
 pub fn open<'a>(own: Vec<(String, Input<'a>)>, filter: &Filter) -> Result<Vec<Further<'a>>> {
     let mut inputs = BTreeMap::from_iter(own);
     for (name, path) in files(filter) {
@@ -47,7 +49,7 @@ pub fn open<'a>(own: Vec<(String, Input<'a>)>, filter: &Filter) -> Result<Vec<Fu
     Ok(all)
 }
 
-/// The further inputs that a filter reads from files, with their names.
+/// Returns the further inputs that a filter reads from files, with their names.
 pub fn files(filter: &Filter) -> impl Iterator<Item = (&str, &PathBuf)> {
     let named = filter.with.iter().map(|(name, path)| (name.as_str(), path));
     filter.mask.iter().map(|path| (CHAIN_MASK, path)).chain(named)
@@ -67,7 +69,7 @@ fn open_named(path: &Path) -> Result<OpenInput<'static>> {
     })
 }
 
-/// The images of a file as the slices of one volume, whatever the file calls them.
+/// Opens the images of a file as the slices of one volume, whatever the file calls them.
 fn open_as_stack(path: &Path) -> Option<OpenInput<'static>> {
     let options = ReadOptions { axes: "zyx".parse().ok(), ..ReadOptions::default() };
     path.is_file().then(|| format::open(&Location::Path(path.into()), &options).ok())?
@@ -78,7 +80,8 @@ impl<'a> Further<'a> {
         self.name == CHAIN_MASK
     }
 
-    /// What the stages see: real-world values, on the grid of whichever stage reads them.
+    /// Describes the input as the stages see it: real-world values, on the grid of whichever stage
+    /// reads them.
     pub fn facts(&self) -> Facts {
         let header = &self.input.opened.header;
         if self.is_chain_mask() {
@@ -88,21 +91,18 @@ impl<'a> Further<'a> {
         Facts { values: header.values, has_time: header.time_points() > 1, ..Facts::of(sample) }
     }
 
-    /// Puts it on `grid`, which is measured in voxels of the main `input`. The source takes the
-    /// numbers of that input's volumes. The chain's mask becomes 1 inside and 0 outside.
+    /// Puts this input on `grid`, which is measured in voxels of the main `input`. The new source
+    /// takes the numbers of the main input's volumes. The chain's mask becomes 1 inside and 0
+    /// outside.
     pub fn aligned(
         mut self,
         input: &Header,
         grid: &Grid,
-        notes: &mut Vec<String>,
+        notes: &mut Vec<Message>,
     ) -> Result<(GraphInput, OpenInput<'a>)> {
         let is_mask = self.is_chain_mask();
         let title = if is_mask { "the mask".into() } else { format!("the volume {}", self.name) };
         let (origin, is_file) = (self.input.name(&title), self.input.location.is_some());
-        let refusal = |cause: String| match is_file || is_mask {
-            true => Error::file(Path::new(&origin), cause),
-            false => Error::Usage(cause),
-        };
         let path = self.input.location.as_ref().and_then(Location::path).map(Path::to_owned);
 
         let fit = |own: &Header| {
@@ -110,7 +110,7 @@ impl<'a> Further<'a> {
                 true => Err("a mask must be one volume".into()),
                 false => own.volumes_for(input).ok_or_else(|| unfit_volumes(&title, own, input)),
             };
-            Ok((volumes?, grid::reorientation((own, &title), input, grid, !is_mask)?))
+            Ok((volumes?, grid::reorientation(own, &title, input, grid, !is_mask)?))
         };
         let header = &self.input.opened.header;
         let mut found: Result<_, String> = fit(header);
@@ -123,7 +123,10 @@ impl<'a> Further<'a> {
         {
             (self.input.opened, found) = (stack, Ok(as_stack));
         }
-        let (volumes, way) = found.map_err(refusal)?;
+        let (volumes, way) = found.map_err(|cause| match is_file || is_mask {
+            true => Error::file(Path::new(&origin), cause),
+            false => Error::usage(cause),
+        })?;
 
         let OpenInput { header, mut source, notes: remarks, files } = self.input.opened;
         let (stored, mut sample) = (header.extent(), header.sample);
@@ -134,15 +137,14 @@ impl<'a> Further<'a> {
             let mut flags = Flags::new(source, &header);
             if flags.is_empty(stored)? {
                 let cause = "the mask is empty, as each voxel is 0 or NaN; check how it was made";
-                return Err(Error::Data(format!("{origin}: {cause}")));
+                return Err(Error::data(format!("{origin}: {cause}")));
             }
             (source, sample) = (Box::new(flags), SampleType::U8);
-        } else if header.signed_volumes().is_some() {
-            return Err(refusal(format!("{title} is CIELab; convert it with --type f32 first")));
         } else {
-            // Its axes fit, and `--axes` would relabel only the main input.
-            let remarks = remarks.iter().filter(|note| !note.contains("--axes"));
-            notes.extend(remarks.map(|note| format!("{origin}: {note}")));
+            // Advice on axes is dropped: these axes fit, and the option relabels only the main
+            // input.
+            let remarks = remarks.into_iter().filter(|note| !note.mentions(JobOption::Axes));
+            notes.extend(remarks.map(|note| note.about(&origin)));
         }
 
         let extent = way.extent(stored);
@@ -180,10 +182,11 @@ fn unfit_volumes(title: &str, own: &Header, input: &Header) -> String {
     )
 }
 
-/// A source that takes the numbers of the main input's volumes, some of which share one of its own.
+/// A source that is read by the numbers of the main input's volumes. Several of those may share one
+/// volume of the further input.
 struct Shared<'a> {
     source: Reoriented<'a>,
-    /// Its own volume for each of the main input.
+    /// For each volume of the main input, the volume of the further input that goes with it.
     volumes: Vec<usize>,
     serves_every_slice: bool,
 }

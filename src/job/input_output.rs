@@ -1,23 +1,26 @@
-//! The two ends of a job: files, or the caller's own sources and sinks.
+//! The input and the output of a job: files, or the caller's own sources and sinks.
 
 use std::path::Path;
 
 use super::options::Options;
 use crate::{
-    error::{Error, Result},
+    error::{Error, ErrorKind, Result},
     format::{self, Location, OpenInput, ReadOptions},
     graph::compile::CHAIN_MASK,
-    spec::json::pretty,
+    message::Message,
+    text::pretty_json,
     volume::{Extent, SampleType, Sink, Source, Values},
 };
 
 /// What a job reads: a file, an array (with `From`), or any [`Source`].
 pub struct Input<'a> {
     pub(super) opened: OpenInput<'a>,
-    /// None unless it is a file or standard input.
+    /// An array or a caller's source has no location.
     pub(super) location: Option<Location>,
     /// The volumes that go with it, by name. The chain's mask is among them.
     pub(super) further: Vec<(String, Input<'a>)>,
+    /// The notes of `opened`, in the words of the Rust API.
+    worded_notes: Vec<String>,
 }
 
 impl<'a> Input<'a> {
@@ -32,7 +35,7 @@ impl<'a> Input<'a> {
     ///
     /// Of the options, `axes`, `series`, `dataset` and those for `raw` apply.
     pub fn open(path: impl AsRef<Path>, options: &Options) -> Result<Self> {
-        Self::at(&Location::Path(path.as_ref().into()), options).map_err(Error::without_flags)
+        Self::at(&Location::Path(path.as_ref().into()), options).map_err(Error::worded)
     }
 
     #[doc(hidden)]
@@ -40,7 +43,7 @@ impl<'a> Input<'a> {
         Self::read(location, options, false)
     }
 
-    /// For `info`, which also describes a file whose metadata does not fit its planes.
+    /// Opens only the header. This also works for a file whose metadata does not fit its planes.
     #[doc(hidden)]
     pub fn header_at(location: &Location, options: &Options) -> Result<Self> {
         Self::read(location, options, true)
@@ -63,10 +66,11 @@ impl<'a> Input<'a> {
     }
 
     pub(super) fn of(opened: OpenInput<'a>, location: Option<Location>) -> Self {
-        Self { opened, location, further: Vec::new() }
+        let worded_notes = opened.notes.iter().map(Message::for_rust).collect();
+        Self { opened, location, further: Vec::new(), worded_notes }
     }
 
-    /// This many volumes of `extent`, each of which is filtered on its own.
+    /// Takes a source of this many volumes of `extent`, each of which is filtered on its own.
     pub fn from_source(
         source: impl Source + 'a,
         extent: Extent,
@@ -76,14 +80,15 @@ impl<'a> Input<'a> {
         Self::of(OpenInput::bare(Box::new(source), extent, volumes, sample), None)
     }
 
-    /// Names the axes that count the volumes of a source, as `--axes` with sizes does for a file.
+    /// Names the axes that count the volumes of a source, as [`Options::axes`] does for a file.
     #[doc(hidden)]
     pub fn regrouped(mut self, axes: &format::AxisOrder) -> Result<Self> {
-        self.opened.header.regroup(axes).map_err(Error::Usage)?;
+        self.opened.header.regroup(axes).map_err(Error::usage)?;
         Ok(self)
     }
 
-    /// States what the voxels of a further volume are, as `--values` does for the main one.
+    /// States what the voxels of a further volume are, as [`Options::values`] does for the main
+    /// one.
     #[doc(hidden)]
     #[must_use]
     pub fn holding(mut self, values: Values) -> Self {
@@ -126,7 +131,7 @@ impl<'a> Input<'a> {
         self.opened.header.extent()
     }
 
-    /// One for each channel, colour sample and time point.
+    /// The number of volumes: one for each channel, colour sample and time point.
     pub fn volumes(&self) -> usize {
         self.opened.header.volumes()
     }
@@ -138,6 +143,12 @@ impl<'a> Input<'a> {
 
     /// What a user should be told, such as a doubt about the axes.
     pub fn notes(&self) -> &[String] {
+        &self.worded_notes
+    }
+
+    /// The notes, for a front end to word.
+    #[doc(hidden)]
+    pub fn messages(&self) -> &[Message] {
         &self.opened.notes
     }
 
@@ -150,16 +161,16 @@ impl<'a> Input<'a> {
     pub fn to_json(&self) -> String {
         let mut facts = serde_json::json!(self.description());
         facts["extent"] = self.extent().to_vec().into();
-        facts["notes"] = self.opened.notes.clone().into();
-        pretty(&facts)
+        facts["notes"] = serde_json::json!(self.opened.notes);
+        pretty_json(&facts)
     }
 
-    /// Gives a function that names the input in a mistake, if it is a file.
+    /// Returns a function that puts the input's name in front of a usage error, if it is a file.
     pub(super) fn blame(&self) -> impl Fn(Error) -> Error + use<> {
         let name = self.location.as_ref().map(|it| it.name("standard input"));
-        move |error| match (error, &name) {
-            (Error::Usage(cause), Some(name)) => Error::Usage(format!("{name}: {cause}")),
-            (other, _) => other,
+        move |error| match (error.kind(), &name) {
+            (ErrorKind::Usage, Some(name)) => Error::usage(error.cause().about(name)),
+            _ => error,
         }
     }
 
@@ -173,7 +184,7 @@ pub struct Output<'a>(pub(super) OutputKind<'a>);
 
 pub(super) enum OutputKind<'a> {
     File(Location),
-    /// With the type that it needs, if it needs one.
+    /// A sink, and the sample type that it requires, if any.
     Sink(Box<dyn Sink + 'a>, Option<SampleType>),
 }
 

@@ -6,18 +6,15 @@ pub mod chosen_volumes;
 pub mod freeze;
 pub(crate) mod further;
 mod input_output;
-mod lab;
 pub mod measure;
 mod notes;
-mod options;
-mod output_file;
+pub mod options;
 mod overwrites;
 mod passes;
 pub mod preview;
 mod region;
 pub mod report;
 pub mod request;
-mod rounding;
 pub mod shard;
 pub mod side_file;
 pub mod single;
@@ -39,10 +36,10 @@ use crate::{
 };
 
 impl Runner {
-    /// Starts the threads. Of the options, the device, the threads, the budgets and the slab depth
-    /// apply, and hold for every job.
+    /// Starts the threads. Only the options for the device, the threads, the budgets and the slab
+    /// depth apply here, and they hold for every job.
     pub fn new(options: &Options) -> Result<Self> {
-        Self::for_command(options).map_err(Error::without_flags)
+        Self::for_command(options).map_err(Error::worded)
     }
 
     #[doc(hidden)]
@@ -70,8 +67,8 @@ impl Runner {
     /// ```
     ///
     /// # Errors
-    /// Those of [`filter_file`], those of the caller's source and sink, and an output array of
-    /// another shape or type than the filter gives.
+    /// It fails where [`filter_file`] does, where the caller's source or sink does, and if an
+    /// output array has another shape or type than the filter gives.
     pub fn run<'a>(
         &self,
         filter: &Filter,
@@ -82,11 +79,10 @@ impl Runner {
     ) -> Result<Report> {
         let (filter, options) = (filter.clone(), options.clone());
         let request = Request { filter, options, ..Request::default() };
-        self.run_request(request, input.into(), output.into(), observer)
-            .map_err(Error::without_flags)
+        self.run_request(request, input.into(), output.into(), observer).map_err(Error::worded)
     }
 
-    /// As `run`, with the command's defaults, guards and words.
+    /// As `run`, but takes a whole request, and leaves the wording of errors to the front end.
     #[doc(hidden)]
     pub fn run_request<'a>(
         &self,

@@ -3,16 +3,17 @@
 use super::chain::Chain;
 use crate::{
     error::{Error, Result},
-    format::{self, Format, Header},
+    format::Header,
     graph::stage::Stage,
+    message::{JobOption, Message, Piece, message, parameter_set_to},
     spec::Filter,
     text::rounded,
     volume::{Effect, LengthUnit, Z},
 };
 
-/// Refuses an input whose axes are unclear, if the result depends on them. `written` is the
-/// output's format: another than the input's would have to name them.
-pub fn check_axes(chain: &Chain, written: Option<Format>) -> Result<()> {
+/// Refuses an input whose axes are unclear, if the result depends on them. It also does if the job
+/// `changes_format`, since the new format has to name the axes.
+pub fn check_axes(chain: &Chain, changes_format: bool) -> Result<()> {
     let header = chain.header();
     let crosses_slices = |stage: &Stage| {
         stage.size[Z] > 1 || stage.drops_time || stage.grid.is_some_and(|grid| grid.scale[Z] != 1.0)
@@ -22,30 +23,29 @@ pub fn check_axes(chain: &Chain, written: Option<Format>) -> Result<()> {
         || (0..chain.graph.nodes.len())
             .filter_map(|it| chain.graph.step(it)?.expression())
             .any(|it| it.has_indices())
-        || written.is_some_and(|format| format != header.format());
-    let doubt = format::doubt_about_axes(header).filter(|_| do_axes_matter);
-    doubt.map_or(Ok(()), |doubt| Err(Error::Usage(doubt)))
+        || changes_format;
+    let doubt = header.unclear_axes().filter(|_| do_axes_matter);
+    doubt.map_or(Ok(()), |doubt| Err(Error::usage(doubt)))
 }
 
-/// All that is known before the run. Notes do not name the input.
-pub fn about(chain: &Chain, filter: &Filter) -> Vec<String> {
+/// Returns the notes that are known before the run. The caller adds the input's name.
+pub fn about(chain: &Chain, filter: &Filter) -> Vec<Message> {
     let (header, stages) = (chain.header(), &chain.stages);
     let mut notes = chain.inputs[0].notes.clone();
     let has_own_values = chain.facts.effect == Effect::Scales;
     if header.scale.is_some() && chain.graph.output_scale.is_none() && !has_own_values {
         let sample = chain.sample;
-        notes.push(format!("its scale is applied; the output holds real values as {sample}"));
+        notes.push(message!("its scale is applied; the output holds real values as {sample}"));
     }
     let is_one_voxel = |stage: &&Stage| stage.size == [1; 3] && stage.grid.is_none();
     if stages.iter().filter(is_one_voxel).any(|stage| filter.specs[stage.number - 1].has_units()) {
         notes.push("a window is a single voxel at this spacing; check the unit".into());
     }
-    // `check_axes` has found that this job does not depend on them.
-    let doubt = format::doubt_about_axes(header);
+    // `check_axes` has found that this job does not depend on the unclear axes.
+    let doubt = header.unclear_axes();
     notes.retain(|note| Some(note) != doubt.as_ref());
-    // The sections of an MRC stack are known to be separate images.
     if header.extent()[Z] == 1
-        && header.format() != Format::Mrc
+        && !header.format().profile().names_flat_images
         && stages.iter().any(|it| it.size[Z] > 1)
     {
         notes.push(on_flat_image(header));
@@ -57,24 +57,27 @@ pub fn about(chain: &Chain, filter: &Filter) -> Vec<String> {
     notes
 }
 
-fn on_flat_image(header: &Header) -> String {
+fn on_flat_image(header: &Header) -> Message {
     let axes = header.describe().axes;
-    let stacked = match axes.chars().find(|letter| "tcq".contains(*letter)) {
-        Some(letter) => {
-            format!("give --axes {} if its {letter} is z, or ", axes.replacen(letter, "z", 1))
-        }
-        None => String::new(),
-    };
-    format!(
-        "it is a flat image, so the 3D window filters it in 2D; for 3D, {stacked}give the folder \
-         of slices as the INPUT, without --recursive; for 2D, use a flat window, as in \
-         --size 5,5,1, --sigma 2,2,0 or --search 11,11,1"
+    let stacked = axes.chars().find(|letter| "tcq".contains(*letter)).map(|letter| {
+        let relabelled = JobOption::Axes.set_to(axes.replacen(letter, "z", 1));
+        message!("give ", relabelled, " if its {letter} is z, or ")
+    });
+    message!(
+        "it is a flat image, so the 3D window filters it in 2D; for 3D, ",
+        stacked.unwrap_or_default(),
+        "give the folder of slices as the INPUT",
+        Piece::ForCommand(message!(", without ", JobOption::Recursive)),
+        "; for 2D, use a flat window, as in ",
+        message!(parameter_set_to("size", "5,5,1"), ", ", parameter_set_to("sigma", "2,2,0")),
+        message!(" or ", parameter_set_to("search", "11,11,1"))
     )
 }
 
-/// The tools of NIfTI's users take a FWHM in millimetres.
-fn on_fwhm(header: &Header, filter: &Filter) -> Option<String> {
-    let (typed, voxels) = filter.fwhm_in_voxels().filter(|_| header.format() == Format::Nifti)?;
+/// Notes a FWHM in voxels, for a format whose usual tools take a FWHM in millimetres.
+fn on_fwhm(header: &Header, filter: &Filter) -> Option<Message> {
+    let expects_millimetres = header.format().profile().has_widths_in_millimetres;
+    let (typed, voxels) = filter.fwhm_in_voxels().filter(|_| expects_millimetres)?;
     let spacing = filter.given_spacing().ok()?.unwrap_or(header.spacing);
     let factor = spacing.unit?.nanometres() / LengthUnit::Millimetre.nanometres();
     let axes = (0..3).filter(|&axis| header.extent()[axis] > 1);
@@ -88,8 +91,9 @@ fn on_fwhm(header: &Header, filter: &Filter) -> Option<String> {
     if millimetres.iter().all(|width| *width == millimetres[0]) {
         millimetres.truncate(1);
     }
-    Some(format!(
-        "--fwhm {typed} is in voxels, which is {} mm here; for millimetres give --fwhm {typed}mm",
-        millimetres.join(",")
+    Some(message!(
+        parameter_set_to("fwhm", &typed),
+        format!(" is in voxels, which is {} mm here; for millimetres give ", millimetres.join(",")),
+        parameter_set_to("fwhm", format!("{typed}mm"))
     ))
 }

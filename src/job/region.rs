@@ -7,18 +7,20 @@ use crate::{
     error::{Error, Result},
     format::Header,
     graph::stage::Stage,
+    message::{JobOption, message},
     volume::{Extent, Grid, Region, X, Y, Z},
 };
 
-/// An end that is left out.
+/// The end of a range that the user left open, as in `10:`.
 const OPEN: usize = usize::MAX;
 
-/// MRC's tools count the images of a stack along z, so there a range of z chooses time points.
+/// Adapts the options to an input. The images of a stack are time points here, but MRC's tools
+/// count them along z. So for a stack, a crop along z chooses time points.
 pub fn for_input(options: &Options, input: &Header) -> Options {
     let mut options = options.clone();
     if input.is_image_stack() && options.time_range.is_none() {
         let cropped = |crop: &mut Region| std::mem::replace(&mut crop[Z], 0..OPEN);
-        options.time_range = options.z_range.take().or_else(|| options.crop.as_mut().map(cropped));
+        options.time_range = options.crop.as_mut().map(cropped);
     }
     options
 }
@@ -27,11 +29,10 @@ pub fn for_input(options: &Options, input: &Header) -> Options {
 pub fn check_projections(options: &Options, extent: Extent, stages: &[Stage]) -> Result<()> {
     let Some(result) = stages.last().and_then(|stage| stage.result.grid) else { return Ok(()) };
     for axis in stages.iter().filter_map(|it| it.projects).filter(|&it| result.extent[it] == 1) {
-        let planes = options.z_range.as_ref().filter(|_| axis == Z);
-        let mut ranges = options.crop.iter().map(|crop| &crop[axis]).chain(planes);
-        if ranges.any(|range| range.start > 0 || range.end < extent[axis]) {
+        if options.crop.as_ref().is_some_and(|it| it[axis].start > 0 || it[axis].end < extent[axis])
+        {
             let name = ["x", "y", "z"][axis];
-            return Err(Error::Usage(format!(
+            return Err(Error::usage(format!(
                 "project takes all of {name}, so a crop cannot limit that axis; write the crop \
                  with convert first, and project that"
             )));
@@ -40,19 +41,15 @@ pub fn check_projections(options: &Options, extent: Extent, stages: &[Stage]) ->
     Ok(())
 }
 
-/// What the crop or the z range selects of an input of this `extent`, in whole voxels of the grid.
+/// Returns what the crop selects of an input of this `extent`, in whole voxels of the grid.
 /// An open end is the grid's, which may reach beyond the input.
 pub fn selected(options: &Options, extent: Extent, grid: Grid) -> Result<Region> {
     let crop = options.crop.clone().unwrap_or([0..OPEN, 0..OPEN, 0..OPEN]);
-    let mut asked = crop.map(|range| ("--crop", range));
-    if let Some(planes) = &options.z_range {
-        if asked[Z].1 != (0..OPEN) {
-            return Err(Error::Usage("--crop and --z-range both choose slices; drop one".into()));
-        }
-        asked[Z] = ("--z-range", planes.clone());
-    }
+    // A z range arrives as a crop that leaves x and y open.
+    let is_z_range = crop[..Z] == [0..OPEN, 0..OPEN];
+    let option = if is_z_range { JobOption::ZRange } else { JobOption::Crop };
     let along = |axis: usize| {
-        let (flag, Range { start, end }) = asked[axis];
+        let Range { start, end } = crop[axis];
         let (length, all, scale) = (extent[axis], 0..grid.extent[axis], grid.scale[axis]);
         let (is_open, over) = (end == OPEN, grid.covering(axis, &(start..end)));
         let (end, typed) = if is_open { (length, String::new()) } else { (end, end.to_string()) };
@@ -65,8 +62,9 @@ pub fn selected(options: &Options, extent: Extent, grid: Grid) -> Result<Region>
             (["columns", "rows", "slices"][axis], grid.range_under(axis, &all, length));
         let binned = if scale > 1.0 && scale.fract() == 0.0 { " in whole bins" } else { "" };
         let (count, Range { start: least, end: most }) = (held.len(), held);
-        Err(Error::Usage(format!(
-            "{flag} {start}:{typed} does not fit its {count} {noun}{binned}; stay within {least}:{most}"
+        Err(Error::usage(message!(
+            option.set_to(format!("{start}:{typed}")),
+            " does not fit its {count} {noun}{binned}; stay within {least}:{most}"
         )))
     };
     Ok([along(X)?, along(Y)?, along(Z)?])

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::{batch::Include, options::Options, shard::Shard};
 use crate::{
-    format::{Compression, Format},
+    format::{OutputChoice},
     spec::Filter,
 };
 
@@ -15,10 +15,8 @@ pub struct Request {
     pub options: Options,
     pub shard: Option<Shard>,
     pub skip_existing: bool,
-    /// The user named no compression, so a Zarr output gets zstd, as from other tools.
-    pub is_compression_open: bool,
     pub preview: bool,
-    /// The voxel of the input through which its sections go.
+    /// The voxel of the input through which the preview's sections go.
     pub preview_at: Option<[usize; 3]>,
     /// Outputs are named after their inputs, in folders that may not exist yet.
     pub is_batch: bool,
@@ -28,18 +26,16 @@ pub struct Request {
     pub include: Vec<Include>,
     /// See [`Task::extra_staging`](crate::stream::Task::extra_staging).
     pub extra_staging: usize,
-    /// The spec and the kernels, which no output may replace.
+    /// The files of the spec and the kernels, which no output may replace.
     pub also_read: Vec<PathBuf>,
     /// The report, timeline and preview, which may replace no input or output.
     pub also_written: Vec<PathBuf>,
 }
 
 impl Request {
-    /// The compression that is asked of an output in this format.
-    pub(super) fn compression(&self, format: Format) -> Compression {
-        match format {
-            Format::Zarr if self.is_compression_open => Compression::Zstd,
-            _ => self.options.compression,
-        }
+    /// Returns what the options ask of an output's format and compression.
+    pub(super) fn output_choice(&self) -> OutputChoice {
+        let Options { format, compression, compression_level: level, .. } = self.options;
+        OutputChoice { format, compression, level, is_batch: self.is_batch }
     }
 }

@@ -11,7 +11,7 @@ use crate::{
     format::{AtomicFile, CommitPolicy},
 };
 
-/// Stands near the start of each side file, so that the next run knows it may be replaced.
+/// These words stand near the start of each side file, so that the next run may replace the file.
 pub const MARK: &str = "made by volfilter";
 const MARK_WITHIN: u64 = 256;
 
@@ -26,21 +26,21 @@ impl SideFile {
         let file = match path.to_str() {
             Some("-") => AtomicFile::standard_output(policy)?,
             _ => {
-                let replace = policy.replace || holds_nothing_of_the_users(path);
+                let replace = policy.replace || is_missing_or_ours(path);
                 AtomicFile::create(path, CommitPolicy { replace, ..policy })?
             }
         };
         Ok(Self { file, path: path.to_owned() })
     }
 
-    /// What `create` would refuse.
+    /// Refuses what `create` would refuse, without making a file.
     pub fn check(path: &Path, force: bool) -> Result<()> {
-        AtomicFile::check(path, force || path == Path::new("-") || holds_nothing_of_the_users(path))
+        AtomicFile::check(path, force || path == Path::new("-") || is_missing_or_ours(path))
     }
 
     pub fn finish(mut self, content: &[u8]) -> Result<()> {
         match self.file.write_all(content) {
-            // The reader has taken all that it wants, which must not hide how the run went.
+            // The reader closed the pipe early. That must not change the exit status of the run.
             Err(cause) if cause.kind() == ErrorKind::BrokenPipe => Ok(()),
             Err(cause) => Err(Error::io(&self.path, cause)),
             Ok(()) => self.file.commit(),
@@ -48,10 +48,11 @@ impl SideFile {
     }
 }
 
-fn holds_nothing_of_the_users(path: &Path) -> bool {
+/// Whether replacing this path loses none of the user's own work.
+fn is_missing_or_ours(path: &Path) -> bool {
     let mut start = Vec::new();
     let mut read = || File::open(path)?.take(MARK_WITHIN).read_to_end(&mut start);
-    // Shards that share a report may each find none, and then one another's.
+    // A missing file counts too, as another shard may write the same report before this one ends.
     !path.is_file()
         || (read().is_ok() && (start.is_empty() || String::from_utf8_lossy(&start).contains(MARK)))
 }

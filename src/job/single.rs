@@ -5,32 +5,32 @@ use std::time::Instant;
 use super::{
     chain::{Chain, Target, sources},
     input_output::{Input, Output, OutputKind},
-    notes,
-    output_file::{JobFile, destination},
-    overwrites,
-    passes::{Context, Part, Passes},
+    notes, overwrites,
+    passes::{Context, Part, Passes, RoundingCheck},
     preview::{Preview, TappedSink, TappedSource, compute_sections},
     region,
     report::Report,
     request::Request,
-    rounding::{self, LateNote},
+    shard::part::Label,
 };
 use crate::{
     error::{Error, Result},
-    format::{Destination, Format, Header, Location, WriteOptions},
+    format::{Destination, Header, Location, Lock, WriteOptions},
     graph::{facts::Facts, stage::Stage},
+    message::{JobOption, message},
     spec::Filter,
     stream::{
-        Runner,
+        Hints, Runner,
         record::{Observer, Outcome},
     },
-    volume::{SampleType, Sink, Values, Z, extent_of},
+    volume::{Region, SampleType, Sink, Values, Z, extent_of},
 };
 
 enum JobOutput<'a> {
-    File(Box<JobFile>),
+    /// A shard that leaves a part for `merge` has the part's label too.
+    File(Box<Destination>, Option<Box<Label>>),
     Sink(Box<dyn Sink + 'a>),
-    /// There is only a preview.
+    /// The job makes only a preview.
     None,
 }
 
@@ -38,16 +38,14 @@ enum JobOutput<'a> {
 pub struct Job<'a> {
     request: &'a Request,
     chain: Chain<'a>,
-    rounding: LateNote,
     output: JobOutput<'a>,
     preview: Option<Preview>,
     report: Report,
-    has_chunks: bool,
     started: Instant,
 }
 
 impl<'a> Job<'a> {
-    /// A job from file to file, unless its output is there and may be skipped.
+    /// Prepares a job from file to file. Returns `None` if its output is there and may be skipped.
     pub fn unless_done(
         request: &'a Request,
         from: &Location,
@@ -60,109 +58,82 @@ impl<'a> Job<'a> {
         let (input, output) =
             (Input::at(from, &request.options)?, Output(OutputKind::File(to.clone())));
         let job = Self { started, ..Self::bind(request, input, Some(output))? };
-        match &job.output {
-            JobOutput::File(file) if request.skip_existing && file.is_done(job.chain.header()) => {
-                Ok(None)
-            }
-            _ => job.claim_output().map(Some),
-        }
+        let is_done = || match &job.output {
+            JobOutput::File(to, Some(label)) => label.is_written(to),
+            JobOutput::File(to, None) => to.is_complete(),
+            _ => false,
+        };
+        if request.skip_existing && is_done() { Ok(None) } else { job.claim_output().map(Some) }
     }
 
-    /// A job that computes only the sections of its preview.
+    /// Prepares a job that computes only the sections of its preview.
     pub fn for_preview(request: &'a Request, from: &Location) -> Result<Self> {
         if request.shard.is_some() {
-            return Err(Error::Usage("--shard needs an OUTPUT".into()));
+            return Err(Error::usage(message!(JobOption::Shard, " needs an OUTPUT")));
         }
         Self::bind(request, Input::at(from, &request.options)?, None)
     }
 
-    /// Refuses whatever can be known to fail. Nothing is written.
+    /// Prepares a job, and refuses whatever can be known to fail. Nothing is written.
     pub fn new(request: &'a Request, input: Input<'a>, output: Output<'a>) -> Result<Self> {
         Self::bind(request, input, Some(output))?.claim_output()
     }
 
     fn bind(request: &'a Request, input: Input<'a>, output: Option<Output<'a>>) -> Result<Self> {
-        let target = output.map(|output| output.0);
         let (started, name, of_input) = (Instant::now(), input.name("the input"), input.blame());
         let Request { filter, options, shard, .. } = request;
         let header = &input.opened.header;
-        let (destination, output_type) = match &target {
-            Some(OutputKind::File(to)) => (
-                Some(destination(request, input.location.as_ref(), to, header)?),
-                filter.output_type,
-            ),
-            Some(OutputKind::Sink(_, sample)) => (None, agreed_type(filter.output_type, *sample)?),
-            None => (None, filter.output_type),
+        let (mut output, output_type) = match output.map(|output| output.0) {
+            Some(OutputKind::File(to)) => {
+                let (from, choice) = (input.location.as_ref(), request.output_choice());
+                let to = Destination::new(&to, from, header, choice)?;
+                (JobOutput::File(to.into(), None), filter.output_type)
+            }
+            Some(OutputKind::Sink(sink, sample)) => {
+                (JobOutput::Sink(sink), agreed_type(filter.output_type, sample)?)
+            }
+            None => (JobOutput::None, filter.output_type),
         };
-        let formats = [Some(header.format()), destination.as_ref().map(Destination::format)];
-        let has_chunks = formats.contains(&Some(Format::Zarr));
-        check_spacing(header, filter, destination.as_ref()).map_err(&of_input)?;
-        let holds_scale = destination.as_ref().is_some_and(|to| to.holds_scale(header));
+        let destination = output.destination();
+        check_spacing(header, filter, destination).map_err(&of_input)?;
+        let changes_format = destination.is_some_and(|to| to.format() != header.format());
+        let holds_scale = destination.is_some_and(Destination::holds_scale);
         let to = Target::Written { sample: output_type, holds_scale };
         let mut chain = Chain::bind(filter, options, input, to)?;
-        notes::check_axes(&chain, formats[1]).map_err(&of_input)?;
-        let notes = notes::about(&chain, filter).into_iter().map(|note| format!("{name}: {note}"));
+        notes::check_axes(&chain, changes_format).map_err(&of_input)?;
+        let notes = notes::about(&chain, filter).into_iter().map(|note| note.about(&name));
         let notes = notes.chain(chain.notes.drain(..)).collect();
-        let rounding = rounding::watch(&mut chain);
 
-        let Chain { stages, options, facts: Facts { values, mask_value, effect, .. }, .. } = &chain;
-        let (values, mask_value, effect) = (*values, *mask_value, *effect);
+        let Chain { stages, options, facts: Facts { values, mask_value, .. }, .. } = &chain;
         let (header, grid) = (chain.header(), chain.grid());
-        let sample = chain.lab.as_ref().map_or(chain.sample, |lab| lab.written(chain.sample));
         region::check_projections(options, header.extent(), stages).map_err(&of_input)?;
         let mut region = region::selected(options, header.extent(), grid).map_err(&of_input)?;
-        let (output, output_name) = match target {
-            None => {
-                overwrites::check_side_files(request, &chain.inputs)?;
-                (JobOutput::None, "the preview".into())
+        match &mut output {
+            JobOutput::None => overwrites::check_side_files(request, &chain.inputs)?,
+            JobOutput::Sink(sink) => sink.holds(*values, *mask_value),
+            JobOutput::File(to, label) => {
+                to.plan(header, write_options(request, &chain, region)?)?;
+                if let Some(shard) = *shard {
+                    *label = Label::take_share(shard, request, &chain.inputs, to)?.map(Box::new);
+                }
+                let part = label.as_ref().map(|label| label.path(to));
+                overwrites::check_output(request, &chain.inputs, to, part)?;
+                region = to.options.region.clone();
             }
-            Some(OutputKind::Sink(mut sink, _)) => {
-                sink.holds(values, mask_value);
-                (JobOutput::Sink(sink), "the output".into())
-            }
-            Some(OutputKind::File(to)) => {
-                // A filter leaves the file's own calibration alone; a conversion is how to correct
-                // it.
-                let is_calibrated = header.spacing.unit.is_some()
-                    && !header.spacing.steps.contains(&None)
-                    && header.doubt_about_spacing().is_none();
-                let write = WriteOptions {
-                    sample,
-                    scale: chain.graph.output_scale,
-                    effect,
-                    values,
-                    mask_value,
-                    region,
-                    grid,
-                    subset: chain.selection.subset.clone(),
-                    spacing: filter
-                        .given_spacing()?
-                        .filter(|_| stages.is_empty() || !is_calibrated),
-                    policy: options.policy(),
-                    resumes: request.skip_existing,
-                    zarr: options.zarr(),
-                    ..WriteOptions::like(header)
-                };
-                let to = (&to, destination.expect("a file has one"));
-                let file = JobFile::new(request, &chain.inputs, to, write)?;
-                region = file.write.region.clone();
-                let name = file.location.name("standard output");
-                (JobOutput::File(file.into()), name)
-            }
-        };
+        }
         let spacing = filter.given_spacing()?.unwrap_or(header.spacing);
         let preview = (request.preview && !region[Z].is_empty())
-            .then(|| Preview::new(&chain, &spacing, (&region, request.preview_at)));
+            .then(|| Preview::new(&chain, &spacing, &region, request.preview_at));
         let preview = preview.transpose().map_err(of_input)?;
         let report = Report {
             filter: filter.clone(),
             stages: stages.chunk_by(|a, b| a.number == b.number).map(described).collect(),
             input: name,
-            output: output_name,
+            output: output.name(),
             found: header.describe(),
             extent: header.extent(),
-            output_type: sample,
-            values,
+            output_type: chain.sample,
+            values: *values,
             region,
             grid,
             selection: chain.selection.clone(),
@@ -173,40 +144,47 @@ impl<'a> Job<'a> {
             outcome: Outcome { notes, ..Outcome::default() },
             seconds: 0.0,
             preview: None,
+            worded_notes: Default::default(),
         };
-        Ok(Self { request, chain, rounding, output, preview, report, has_chunks, started })
+        Ok(Self { request, chain, output, preview, report, started })
     }
 
+    /// Refuses an output that is in the way, and notes the files that the run will delete.
     fn claim_output(mut self) -> Result<Self> {
-        if let JobOutput::File(file) = &mut self.output {
-            self.report.note_on_output(file.claim(self.chain.header())?);
-            self.report.deleted = file.write.leftovers.clone();
+        if let JobOutput::File(to, label) = &mut self.output {
+            let part = label.as_ref().map(|label| label.path(to));
+            self.report.note_on_output(to.claim(part.as_deref())?);
+            self.report.deleted = to.options.leftovers.clone();
         }
         Ok(self)
     }
 
-    /// What is known before the run. Its notes come first in the final report.
+    /// Returns what is known before the run. These notes come first in the final report.
     pub fn report(&self) -> &Report {
         &self.report
     }
 
-    /// What the job writes of the chain's result.
+    /// Returns the part of the chain's result that the job writes.
     fn wanted(&self) -> Part {
         let (volumes, region) = (self.chain.selection.volumes.clone(), self.report.region.clone());
         Part { value: self.chain.graph.result, volumes, region }
     }
 
     fn context<'b>(&self, plain: Context<'b>) -> Context<'b> {
+        let to = self.output.destination();
+        let formats = [Some(self.chain.header().format()), to.map(Destination::format)];
         Context {
-            folder: if let JobOutput::File(file) = &self.output { file.folder() } else { None },
-            extra_staging: self.request.extra_staging,
-            has_chunks: self.has_chunks,
-            holds_labels: self.report.values == Values::Labels,
+            folder: to.and_then(Destination::nearest_folder),
+            hints: Hints {
+                extra_staging: self.request.extra_staging,
+                has_chunks: formats.iter().flatten().any(|format| format.profile().is_chunked),
+                holds_labels: self.report.values == Values::Labels,
+            },
             ..plain
         }
     }
 
-    /// What `run` would do.
+    /// Reports what `run` would do.
     pub fn plan(mut self, runner: &Runner) -> Result<Report> {
         if !self.report.region[Z].is_empty() {
             let context =
@@ -218,7 +196,7 @@ impl<'a> Job<'a> {
     }
 
     pub fn run(mut self, runner: &Runner, observer: &dyn Observer) -> Result<Report> {
-        let (wanted, header) = (self.wanted(), self.chain.header().clone());
+        let (wanted, rounding) = (self.wanted(), RoundingCheck::of(&self.chain));
         let context = self.context(Context::new(&self.chain.graph, &self.chain.volumes, runner));
         let (mut report, mut output) = (self.report, self.output);
         if let JobOutput::Sink(sink) = &mut output {
@@ -226,7 +204,8 @@ impl<'a> Job<'a> {
         }
         // With more shards than slices, some have nothing to do.
         if wanted.region[Z].is_empty() {
-            output.into_sink(&header, &mut report)?.map_or(Ok(()), |sink| sink.finish())?;
+            let _lock = output.lock()?;
+            output.into_sink(&mut report)?.map_or(Ok(()), |sink| sink.finish())?;
             return Ok(Report { seconds: self.started.elapsed().as_secs_f64(), ..report });
         }
         let (before, after) =
@@ -238,12 +217,13 @@ impl<'a> Job<'a> {
             sources.insert(0, tapped.insert(main));
         }
         let mut passes = Passes::new(context, sources, observer);
+        passes.rounding = rounding;
         let has_output = !matches!(output, JobOutput::None);
         passes.lead_up_to(&wanted, if has_output { wanted.voxels() } else { 0 })?;
 
-        let sink = output.into_sink(&header, &mut report)?;
-        let mut sink =
-            sink.map(|sink| self.chain.lab.into_iter().fold(sink, |it, lab| lab.narrow(it)));
+        // A file is made only now, so that it is not open during the earlier passes.
+        let _lock = output.lock()?;
+        let mut sink = output.into_sink(&mut report)?;
         match (sink.as_deref_mut(), after) {
             (None, Some(sections)) => compute_sections(sections, &wanted, &mut passes)?,
             (None, None) => {}
@@ -258,41 +238,89 @@ impl<'a> Job<'a> {
         runner.within_thread_budget(|| sink.map_or(Ok(()), |sink| sink.finish()))?;
 
         let Passes { mut outcome, records, levels, notes, .. } = { passes };
-        let of_input = |note: &String| format!("{}: {note}", report.input);
-        outcome.notes.splice(..0, report.outcome.notes.drain(..).chain(notes.iter().map(of_input)));
-        outcome.notes.extend(self.rounding.get().map(of_input));
+        let of_input = notes.into_iter().map(|note| note.about(&report.input));
+        outcome.notes.splice(..0, report.outcome.notes.drain(..).chain(of_input));
         let (preview, seconds) = (self.preview, self.started.elapsed().as_secs_f64());
         Ok(Report { outcome, passes: records, levels, preview, seconds, ..report })
     }
 }
 
 impl<'a> JobOutput<'a> {
-    /// A file is made only now, so that it is not open during the earlier passes.
-    fn into_sink(self, input: &Header, report: &mut Report) -> Result<Option<Box<dyn Sink + 'a>>> {
+    fn destination(&self) -> Option<&Destination> {
+        if let Self::File(to, _) = self { Some(to) } else { None }
+    }
+
+    /// Returns what reports call the output. A part that lies beside the output stands in for it.
+    fn name(&self) -> String {
         match self {
-            Self::None => Ok(None),
-            Self::Sink(sink) => Ok(Some(sink)),
-            Self::File(file) => {
-                let mut notes = Vec::new();
-                let sink = file.create(input, &mut notes)?;
-                report.note_on_output(notes);
-                Ok(sink.map(|sink| sink as _))
+            Self::File(to, Some(label)) if to.path() == Some(&to.part_stem()) => {
+                label.path(to).display().to_string()
             }
+            Self::File(to, _) => to.location.name("standard output"),
+            Self::Sink(_) => "the output".into(),
+            Self::None => "the preview".into(),
         }
     }
+
+    /// Keeps other runs from the output, except for other shards.
+    fn lock(&self) -> Result<Option<Lock>> {
+        let Some(to) = self.destination() else { return Ok(None) };
+        to.make_folders()?;
+        to.path().map_or(Ok(None), |path| Destination::lock(path, to.options.share.is_some()))
+    }
+
+    /// Starts the output, and notes what its format loses.
+    fn into_sink(self, report: &mut Report) -> Result<Option<Box<dyn Sink + 'a>>> {
+        let mut notes = Vec::new();
+        let sink = match self {
+            Self::None => return Ok(None),
+            Self::Sink(sink) => sink,
+            // Even a shard without planes leaves a part, as `merge` counts them.
+            Self::File(to, Some(label)) => label.create(&to)?,
+            Self::File(to, None) if to.options.region[Z].is_empty() => return Ok(None),
+            Self::File(to, None) => to.create(&mut notes)?,
+        };
+        report.note_on_output(notes);
+        Ok(Some(sink))
+    }
+}
+
+/// Describes the whole output of a chain, of which a shard then takes its share.
+fn write_options(request: &Request, chain: &Chain, region: Region) -> Result<WriteOptions> {
+    let (header, Facts { effect, values, mask_value, .. }) = (chain.header(), chain.facts);
+    let is_calibrated = header.spacing.unit.is_some()
+        && !header.spacing.steps.contains(&None)
+        && header.doubt_about_spacing().is_none();
+    // A filter leaves the file's own calibration alone. Only a conversion corrects it.
+    let may_set_spacing = chain.stages.is_empty() || !is_calibrated;
+    Ok(WriteOptions {
+        sample: chain.sample,
+        scale: chain.graph.output_scale,
+        effect,
+        values,
+        mask_value,
+        region,
+        grid: chain.grid(),
+        subset: chain.selection.subset.clone(),
+        spacing: request.filter.given_spacing()?.filter(|_| may_set_spacing),
+        policy: chain.options.policy(),
+        resumes: request.skip_existing,
+        zarr: chain.options.zarr(),
+        ..WriteOptions::like(header)
+    })
 }
 
 /// Refuses to use a spacing that the file contradicts, or to pass it on without the contradiction.
 fn check_spacing(input: &Header, filter: &Filter, to: Option<&Destination>) -> Result<()> {
     let is_used = filter.specs.iter().any(|spec| spec.has_units());
-    let is_passed_on = to.is_some_and(|to| ![input.format(), Format::Raw].contains(&to.format()));
+    let is_passed_on = to.is_some_and(Destination::converts_spacing);
     match (input.doubt_about_spacing(), filter.given_spacing()?) {
-        (Some(doubt), None) if is_used || is_passed_on => Err(Error::Usage(doubt)),
+        (Some(doubt), None) if is_used || is_passed_on => Err(Error::usage(doubt)),
         _ => Ok(()),
     }
 }
 
-/// A stage with its repetitions.
+/// Describes a stage together with its repetitions.
 fn described(repeated: &[Stage]) -> String {
     match repeated.len() {
         1 => repeated[0].describe(),
@@ -300,12 +328,13 @@ fn described(repeated: &[Stage]) -> String {
     }
 }
 
+/// Returns the output type that the filter or the output asks for. Refuses two different ones.
 pub fn agreed_type(
     of_filter: Option<SampleType>,
     of_output: Option<SampleType>,
 ) -> Result<Option<SampleType>> {
     match of_filter.zip(of_output) {
-        Some((asked, held)) if asked != held => Err(Error::Usage(format!(
+        Some((asked, held)) if asked != held => Err(Error::usage(format!(
             "the filter gives {asked}, but the output holds {held}; filter into one of {asked}"
         ))),
         _ => Ok(of_filter.or(of_output)),

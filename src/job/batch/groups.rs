@@ -1,4 +1,5 @@
-//! The Zarr groups that a search enters. Their metadata is mirrored, so that a plate stays a plate.
+//! The collections of volumes that a search enters, such as a plate and its wells. Their metadata
+//! is mirrored in the output folder, so that a plate stays a plate.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -8,20 +9,21 @@ use std::{
 use super::{Finished, listing::FilePair};
 use crate::{
     error::Result,
-    format::{Destination, Format, ZarrGroup},
+    format::{Collection, Destination},
     job::{Options, report::Report, request::Request},
+    message::{JobOption, Message, message},
     volume::Grid,
 };
 
-pub struct Groups(Vec<(FilePair, ZarrGroup)>);
+pub struct Groups(Vec<(FilePair, Collection)>);
 
 impl Groups {
     /// Refuses a group whose output folder is, or would become, another group.
     pub fn new(entered: Vec<FilePair>, options: &Options) -> Result<Self> {
-        let (mut groups, mut taken) = (Vec::<(FilePair, ZarrGroup)>::new(), HashMap::new());
-        let gives_stores = options.format.is_none_or(|format| format == Format::Zarr);
-        for pair in entered.into_iter().filter(|_| gives_stores) {
-            let Some(group) = ZarrGroup::read(&pair.input, options.zarr_version)? else { continue };
+        let (mut groups, mut taken) = (Vec::<(FilePair, Collection)>::new(), HashMap::new());
+        for pair in entered {
+            let group = Collection::read(&pair.input, options.format, options.zarr_version)?;
+            let Some(group) = group else { continue };
             group.check(&pair.output)?;
             if let Some(other) = taken.insert(pair.output.clone(), groups.len())
                 && groups[other].1 != group
@@ -34,7 +36,9 @@ impl Groups {
     }
 
     /// Writes the metadata of each group whose images are all there, and returns the notes.
-    pub fn write(&self, files: &[Finished], request: &Request) -> Result<Vec<String>> {
+    pub fn write(&self, files: &[Finished], request: &Request) -> Result<Vec<Message>> {
+        // Each set holds the folders above the inputs that failed, kept their array, changed it, or
+        // await a merge.
         let (mut lacking, mut done, mut altered) = (HashSet::new(), HashSet::new(), HashSet::new());
         let mut unmerged = HashSet::new();
         for file in files {
@@ -50,15 +54,16 @@ impl Groups {
             }
         }
         let (policy, mut notes, mut waiting) = (request.options.policy(), Vec::new(), None);
-        // A plate opens only once its wells do.
+        // The innermost groups come first, so that a plate can be opened only once its wells can.
         for (FilePair { input, output, .. }, group) in self.0.iter().rev() {
             let has_images = |set: &HashSet<&Path>| set.contains(&**input);
             if has_images(&lacking) {
                 continue;
             }
             if has_images(&done) || has_images(&altered) {
-                let note = ZarrGroup::carry_xml([input, output], !has_images(&altered), policy)?;
-                notes.extend(note.map(|note| format!("{}: {note}", output.display())));
+                let note =
+                    Collection::carry_description(input, output, !has_images(&altered), policy)?;
+                notes.extend(note.map(|note| note.about(output.display())));
             }
             match has_images(&unmerged) {
                 true => waiting = Some(output.display()),
@@ -66,10 +71,9 @@ impl Groups {
             }
         }
         notes.extend(waiting.map(|group| {
-            format!(
-                "{group}: its metadata waits for its images; merge each, then run this command \
-                 with --skip-existing in place of --shard"
-            )
+            let change = message!(JobOption::SkipExisting, " in place of ", JobOption::Shard);
+            let advice = message!("merge each, then run this command with ", change);
+            message!("{group}: its metadata waits for its images; ", advice)
         }));
         Ok(notes)
     }
@@ -77,10 +81,8 @@ impl Groups {
 
 /// Whether the output has the axes, sizes, spacing and type of its input.
 fn keeps_array(report: &Report, Request { options, filter, .. }: &Request) -> bool {
-    let selects = options.crop.is_some()
-        || options.z_range.is_some()
-        || options.channels.is_some()
-        || options.time_range.is_some();
+    let selects =
+        options.crop.is_some() || options.channels.is_some() || options.time_range.is_some();
     !selects
         && options.axes.is_none()
         && matches!(filter.given_spacing(), Ok(None))
@@ -88,11 +90,12 @@ fn keeps_array(report: &Report, Request { options, filter, .. }: &Request) -> bo
         && (report.volumes(), report.output_type) == (report.found.volumes, report.found.sample)
 }
 
-/// Takes out the groups that hold an image which `--include` left out, since their metadata would
+/// Takes out the groups that hold an image which no pattern matched, since their metadata would
 /// name it. Returns a note on the first of them.
-pub fn take_partial(entered: &mut Vec<FilePair>, left_out: &[PathBuf]) -> Option<String> {
+pub fn take_partial(entered: &mut Vec<FilePair>, left_out: &[PathBuf]) -> Option<Message> {
     let above: HashSet<_> = left_out.iter().flat_map(|image| image.ancestors()).collect();
     let partial: Vec<_> = entered.extract_if(.., |it| above.contains(&*it.input)).collect();
     let group = partial.first()?.input.display();
-    Some(format!("{group}: --include takes only some of its images, so its metadata is left out"))
+    let effect = " takes only some of its images, so its metadata is left out";
+    Some(message!(JobOption::Include, effect).about(group))
 }

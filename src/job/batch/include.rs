@@ -4,6 +4,8 @@ use std::{fmt, path::Path, str::FromStr};
 
 use glob::{MatchOptions, Pattern};
 
+use crate::message::{JobOption, Message, message};
+
 /// A pattern for a file's name or, if it has slashes, for the end of its path.
 #[derive(Clone, Debug)]
 pub struct Include(Pattern);
@@ -18,13 +20,18 @@ impl Include {
 }
 
 impl FromStr for Include {
-    type Err = String;
+    type Err = Message;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, Message> {
         if text.contains('{') && text.contains(',') {
-            return Err("braces are not expanded; give --include once for each pattern".into());
+            let option = JobOption::Include;
+            return Err(message!(
+                "braces are not expanded; give ",
+                option,
+                " once for each pattern"
+            ));
         }
-        let advice = |cause| format!("{cause}; give a pattern such as '*_bold.nii.gz'");
+        let advice = |cause| message!("{cause}; give a pattern such as '*_bold.nii.gz'");
         Pattern::new(text.trim_start_matches("./")).map(Self).map_err(|error| advice(error.msg))
     }
 }

@@ -2,7 +2,6 @@
 
 use std::{
     collections::{BTreeMap, HashMap},
-    ffi::OsStr,
     path::{Path, PathBuf},
 };
 
@@ -17,8 +16,8 @@ use super::{
 use crate::{
     error::{Error, Result},
     format::{
-        Foreign, Format, Packing, files_behind, files_named, foreign_file, is_image_store,
-        is_store, looks_like_volume,
+        Coverage, Foreign, Format, Role, batch_name, batch_packing, files_behind, files_named,
+        foreign_file, is_named_raw, looks_like_volume,
     },
     graph::compile::CHAIN_MASK,
     job::{
@@ -26,75 +25,71 @@ use crate::{
         overwrites::{Inputs, check_distinct, is_stream, true_name},
         request::Request,
     },
+    message::{JobOption, Message, message},
     text::{counted, listed},
 };
 
+/// One input of a batch, with its output.
 pub struct FilePair {
     pub input: PathBuf,
     pub output: PathBuf,
-    /// Which series of the input it is, under `--series all`.
+    /// Which series of the input is read, if the batch takes all series.
     pub series: Option<usize>,
 }
 
 impl FilePair {
     pub fn clash_with(&self, other_input: &Path) -> Error {
-        Error::Usage(format!(
-            "{} and {} would both be written to {}; use --recursive on a folder above them, \
-             or filter them apart",
-            other_input.display(),
-            self.input.display(),
-            self.output.display()
+        let [other, input, output] = [other_input, &self.input, &self.output].map(Path::display);
+        Error::usage(message!(
+            "{other} and {input} would both be written to {output}; use ",
+            JobOption::Recursive,
+            " on a folder above them, or filter them apart"
         ))
     }
 }
 
-/// Makers' TIFFs. An output has none of the tags that such a name promises.
-const MAKERS_ENDINGS: [&str; 6] = ["stk", "lsm", "qptiff", "flex", "svs", "ndpi"];
-
-/// Also returns notes on the volumes that a search has to pass over.
+/// Returns the pairs, the groups to mirror, and notes on the volumes that a search passed over.
 pub fn list(
     inputs: &[PathBuf],
     out_dir: &Path,
     recursive: bool,
     request: &Request,
-) -> Result<(Vec<FilePair>, Groups, Vec<String>)> {
+) -> Result<(Vec<FilePair>, Groups, Vec<Message>)> {
     if out_dir.metadata().is_ok_and(|found| !found.is_dir()) {
-        return Err(Error::file(out_dir, "it is a file, but --out-dir needs a folder"));
+        let cause = message!("it is a file, but ", JobOption::OutDir, " needs a folder");
+        return Err(Error::file(out_dir, cause));
     }
     let mut search = Search {
-        entries: Vec::new(),
         format: request.options.format,
         takes_raw: request.options.raw.is_some(),
         include: &request.include,
-        passed_over: BTreeMap::new(),
-        groups: Vec::new(),
-        left_out: Vec::new(),
+        ..Search::default()
     };
     let mut notes = Vec::new();
     for input in inputs {
-        if recursive && input.is_dir() && !is_image_store(input) {
+        if recursive && input.is_dir() && Role::of(input) != Role::Volume {
             let before = search.entries.len();
             search.descend(input, out_dir);
             let foreign = search.take_notes();
             if search.entries.len() == before {
                 let known = listed(&Format::searched_titles(), "or");
                 let patterns: Vec<_> = request.include.iter().map(Include::to_string).collect();
-                let cause = match &patterns[..] {
-                    [] => format!("there is no {known} file under it"),
-                    _ => format!(
-                        "no {known} file under it matches --include {}",
-                        listed(&patterns, "or")
-                    ),
+                let patterns = JobOption::Include.set_to(listed(&patterns, "or"));
+                let cause = match request.include[..] {
+                    [] => message!("there is no {known} file under it"),
+                    _ => message!("no {known} file under it matches ", patterns),
                 };
-                return Err(Error::file(input, [&[cause], &foreign[..]].concat().join("; ")));
+                let cause = foreign.into_iter().fold(cause, |all, note| message!(all, "; ", note));
+                return Err(Error::file(input, cause));
             }
-            notes.extend(foreign.iter().map(|note| format!("{}: {note}", input.display())));
+            notes.extend(foreign.into_iter().map(|note| note.about(input.display())));
             continue;
         }
         // `.` and `..` have their names only once they are resolved.
         let named = if input.file_name().is_some() { input.clone() } else { true_name(input) };
         let name = named.file_name().filter(|_| input != Path::new("-")).ok_or_else(|| {
-            Error::Usage(format!("{} has no name to give an output in --out-dir", input.display()))
+            let input = input.display();
+            Error::usage(message!("{input} has no name to give an output in ", JobOption::OutDir))
         })?;
         search.add(input, out_dir.join(name));
     }
@@ -106,7 +101,7 @@ pub fn list(
     if let Some((name, pipe)) = further::files(&request.filter).find(|(_, path)| is_stream(path))
         && search.entries.len() > 1
     {
-        return Err(Error::Usage(format!(
+        return Err(Error::usage(format!(
             "the {} {} is a pipe, but each input reads it anew; name a file",
             if name == CHAIN_MASK { "mask" } else { "volume" },
             pipe.display()
@@ -117,31 +112,24 @@ pub fn list(
     Ok((search.entries, Groups::new(search.groups, &request.options)?, notes))
 }
 
+/// Collects the volumes under folders.
+#[derive(Default)]
 struct Search<'a> {
     entries: Vec<FilePair>,
     format: Option<Format>,
     takes_raw: bool,
     include: &'a [Include],
-    /// By the title of a format: the first of its files, and how many there are.
+    /// For each format that is not read, by its title: its first file, and how many there are.
     passed_over: BTreeMap<&'static str, (&'static Foreign, PathBuf, u64)>,
-    /// The Zarr groups that it has entered, and the stores that `--include` does not match.
+    /// The collections that the search has entered.
     groups: Vec<FilePair>,
+    /// The folders of volumes that the search did not take.
     left_out: Vec<PathBuf>,
 }
 
 impl Search<'_> {
     fn add(&mut self, input: &Path, output: PathBuf) {
-        let is_makers =
-            |ending: &OsStr| MAKERS_ENDINGS.iter().any(|it| ending.eq_ignore_ascii_case(it));
-        let output = match output.extension().is_some_and(is_makers) && !input.is_dir() {
-            true if !self.takes_raw => output.with_extension("tif"),
-            _ => output,
-        };
-        let output = match self.format {
-            Some(Format::Tiff) | None if input.is_dir() && !is_store(input) => output.join(""),
-            Some(format) => format.rename(output),
-            None => output,
-        };
+        let output = batch_name(input, output, self.format, self.takes_raw);
         self.entries.push(FilePair { input: input.to_owned(), output, series: None });
     }
 
@@ -154,31 +142,31 @@ impl Search<'_> {
         };
         let walk = WalkDir::new(folder).follow_links(true).sort_by_file_name().into_iter();
         let mut walk = walk.filter_entry(|entry| is_searched(entry.path()));
-        let below = |path: &Path| path.strip_prefix(folder).unwrap_or(path).to_owned();
         while let Some(found) = walk.next() {
             let path = match &found {
-                Ok(entry) if is_image_store(entry.path()) => {
-                    walk.skip_current_dir();
-                    Some(entry.path())
-                }
-                Ok(entry) => {
-                    if is_store(entry.path()) {
-                        let (input, output) =
-                            (entry.path().into(), out_dir.join(below(entry.path())));
-                        self.groups.push(FilePair { input, output, series: None });
-                    }
-                    Some(entry.path()).filter(|path| !path.is_dir())
-                }
+                Ok(entry) => Some(entry.path()),
                 // Opening it as an input then reports the cause, and the rest of the batch goes on.
                 Err(error) => error.path().filter(|_| error.loop_ancestor().is_none()),
             };
             let Some(path) = path.filter(|it| is_searched(it)) else { continue };
-            let below = &below(path);
+            let (role, below) = (Role::of(path), path.strip_prefix(folder).unwrap_or(path));
+            let output = out_dir.join(below);
+            match role {
+                _ if found.is_err() => {}
+                Role::Volume => walk.skip_current_dir(),
+                Role::Collection => {
+                    self.groups.push(FilePair { input: path.into(), output, series: None });
+                    continue;
+                }
+                Role::Plain if path.is_dir() => continue,
+                Role::Plain => {}
+            }
             let is_included =
                 self.include.is_empty() || self.include.iter().any(|it| it.matches(below));
-            if path.is_dir() && !is_store(path) || is_included && self.takes(path) {
-                self.add(path, out_dir.join(below));
-            } else if is_store(path) {
+            let is_unreadable_folder = role == Role::Plain && path.is_dir();
+            if is_unreadable_folder || is_included && self.takes(path) {
+                self.add(path, output);
+            } else if role.owns_its_files() {
                 self.left_out.push(path.to_owned());
             } else if is_included
                 && let Some(format) = foreign_file(path).filter(|it| it.holds_volumes())
@@ -189,7 +177,7 @@ impl Search<'_> {
         }
     }
 
-    fn take_notes(&mut self) -> Vec<String> {
+    fn take_notes(&mut self) -> Vec<Message> {
         let note = |(format, first, count): (&Foreign, PathBuf, u64)| {
             let files = counted(count, "file");
             format.not_read(&format!("passed over {files} such as {first:?}: that is"))
@@ -200,23 +188,22 @@ impl Search<'_> {
     fn takes(&self, file: &Path) -> bool {
         if self.takes_raw {
             // Raw files have any ending, so a pattern is the better guide.
-            !self.include.is_empty() || matches!(Format::named_by(file), Some((Format::Raw, _)))
+            !self.include.is_empty() || is_named_raw(file)
         } else {
-            is_store(file) || looks_like_volume(file)
+            Role::of(file).owns_its_files() || looks_like_volume(file)
         }
     }
 }
 
-/// The level holds for the outputs that have levels. There must be one, and it must suit them all.
+/// A compression level applies to the outputs whose compression has levels. Refuses a level if
+/// there is no such output, or if the level does not suit them all.
 fn check_level(entries: &[FilePair], request: &Request) -> Result<()> {
     let Some(level) = request.options.compression_level else { return Ok(()) };
-    let packing = |FilePair { output, .. }: &FilePair| {
-        let format = Format::named_by(output).map_or(Format::Tiff, |named| named.0);
-        Packing::in_batch(output, request.compression(format))
-    };
+    let packing =
+        |pair: &FilePair| batch_packing(&pair.output, request.output_choice().compression);
     let has_any = entries.iter().any(|entry| packing(entry).has_levels());
     for entry in entries.iter().filter(|entry| !has_any || packing(entry).has_levels()) {
-        let wrong = |cause| Error::Usage(format!("{}: {cause}", entry.output.display()));
+        let wrong = |cause: Message| Error::usage(cause.about(entry.output.display()));
         packing(entry).at_level(level).map_err(wrong)?;
     }
     Ok(())
@@ -236,14 +223,15 @@ fn check_clashes(entries: &[FilePair], members: &[PathBuf], request: &Request) -
     let outputs: Vec<_> = entries.iter().map(|entry| entry.output.clone()).collect();
     let written = outputs.iter().flat_map(|output| files_behind(output));
     written.chain(request.also_written.clone()).try_for_each(|it| inputs.protect_from(&it))?;
-    outputs.iter().filter(|it| is_store(it)).try_for_each(|it| inputs.protect_from_store(it))?;
+    let mut trees = outputs.iter().filter(|it| Role::of(it).owns_its_files());
+    trees.try_for_each(|tree| inputs.protect_from_contents(tree, Coverage::Tree))?;
     check_distinct(&request.also_written, &outputs)
 }
 
-/// Equal for outputs that would write the same file.
+/// Returns a key that is equal for outputs that would write the same file.
 fn clash_key(output: &Path) -> PathBuf {
     let key = files_named(output).swap_remove(0);
-    // Their usual file systems ignore case.
+    // The usual file systems of Windows and macOS ignore case.
     if cfg!(any(windows, target_os = "macos")) {
         key.as_os_str().to_ascii_lowercase().into()
     } else {

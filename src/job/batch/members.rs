@@ -1,4 +1,5 @@
-//! Volumes in several files, of which a batch must take only one: pairs, and OME sets.
+//! Volumes that span several files, such as a pair or an OME set. A batch takes only one file of
+//! each.
 
 use std::{
     collections::{BTreeSet, HashSet},
@@ -7,7 +8,7 @@ use std::{
 
 use super::listing::FilePair;
 use crate::{
-    format::{Location, header_of_pair, may_be_in_set},
+    format::{Location, header_of_pair, may_span_files},
     job::{Input, Options},
 };
 
@@ -22,14 +23,15 @@ pub fn take_repeated(entries: &mut Vec<FilePair>, options: &Options) -> Vec<Path
         if members.contains(input) || header_of_pair(input).is_some_and(|it| inputs.contains(&it)) {
             return true;
         }
-        // Its job reports a file that cannot be opened.
+        // A file that cannot be opened stays in the batch, so that its job reports the error.
         let open = || Input::header_at(&Location::Path(input.clone()), options).ok();
-        let Some(Input { opened, .. }) = may_be_in_set(input).then(open).flatten() else {
+        let Some(Input { opened, .. }) = may_span_files(input).then(open).flatten() else {
             return false;
         };
         let mut others: Vec<_> = opened.files.iter().filter(|file| *file != input).collect();
-        // Opening each member would take quadratic time. But the last may hold only the XML of this
-        // image, beside the planes of another.
+        // The other files are marked as members unopened, as opening each would take quadratic
+        // time. The last is not marked, since it may hold only this image's XML and another image's
+        // planes.
         if others.pop().is_none() {
             return false;
         }

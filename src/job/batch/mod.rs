@@ -10,7 +10,7 @@ use std::{
     collections::HashSet,
     path::{Path, PathBuf},
     sync::{
-        Mutex, PoisonError,
+        Mutex, OnceLock, PoisonError,
         atomic::{AtomicUsize, Ordering},
     },
     thread,
@@ -28,19 +28,20 @@ use super::{
     single::Job,
 };
 use crate::{
-    error::{Error, Result},
+    error::{Error, ErrorKind, Result},
     format::Location,
+    message::Message,
     stream::{Runner, default_threads, record::Span},
     text::{counted, listed},
 };
 
-/// Enough to keep a GPU busy while single threads inflate small files.
+/// This many files at once keep a GPU busy while single threads inflate small files.
 const MOST_AT_ONCE: usize = 8;
 
 pub struct Batch {
     entries: Vec<FilePair>,
     groups: Groups,
-    notes: Vec<String>,
+    notes: Vec<Message>,
     request: Request,
     runner: Runner,
     at_once: usize,
@@ -50,10 +51,12 @@ pub struct Batch {
 pub struct Finished<'a> {
     pub input: &'a Path,
     pub output: &'a Path,
+    series: Option<usize>,
     /// No report means that the output was there already.
     pub result: Result<Option<Report>>,
-    /// Those of the report's notes that no earlier file had.
-    pub new_notes: Vec<String>,
+    /// The report's notes that no earlier file had.
+    pub new_notes: Vec<Message>,
+    /// Which of the batch's threads ran the job.
     lane: usize,
     /// Seconds from the start of the batch.
     start: f64,
@@ -68,7 +71,7 @@ impl Batch {
     ) -> Result<Self> {
         let (entries, groups, notes) = listing::list(inputs, out_dir, recursive, &request)?;
         let options = &request.options;
-        // Files in flight split the budgets, and a tight one is better spent on deep slabs.
+        // Files in flight split the budgets, and a tight budget is better spent on deep slabs.
         let at_once = match options.memory.or(options.device_memory) {
             Some(_) if request.filter.has_global_operation() => 1,
             Some(_) => 2,
@@ -85,8 +88,8 @@ impl Batch {
         })
     }
 
-    /// On what is in no file's report.
-    pub fn notes(&self) -> &[String] {
+    /// Returns the notes on the batch as a whole, such as on the files that a search passed over.
+    pub fn notes(&self) -> &[Message] {
         &self.notes
     }
 
@@ -94,43 +97,37 @@ impl Batch {
         self.entries.len()
     }
 
-    /// Does every file whatever happens to the others, and tells of each as it ends.
+    /// Runs the job of every file, even if others fail, and calls `tell` as each ends.
     pub fn run(&self, dry_run: bool, tell: &(dyn Fn(&Finished) + Sync)) -> Record<'_> {
         let (started, next) = (Instant::now(), AtomicUsize::new(0));
         let told = Mutex::default();
-        let work = |lane: usize| {
-            let mut done = Vec::new();
-            loop {
-                let index = next.fetch_add(1, Ordering::Relaxed);
-                let Some(entry @ FilePair { input, output, .. }) = self.entries.get(index) else {
-                    break;
-                };
-                let start = started.elapsed().as_secs_f64();
-                let result = self.one(entry, dry_run);
-                let report = result.as_ref().ok().and_then(Option::as_ref);
-                let new_notes = report.map_or(Vec::new(), |report| new_notes(report, &told));
-                let finished = Finished { input, output, result, new_notes, lane, start };
-                tell(&finished);
-                done.push((index, finished));
-            }
-            done
+        let files: Vec<_> = self.entries.iter().map(|_| OnceLock::new()).collect();
+        let work = |lane: usize| loop {
+            let index = next.fetch_add(1, Ordering::Relaxed);
+            let Some(entry @ FilePair { input, output, series }) = self.entries.get(index) else {
+                break;
+            };
+            let start = started.elapsed().as_secs_f64();
+            let result = self.run_one(entry, dry_run);
+            let report = result.as_ref().ok().and_then(Option::as_ref);
+            let new_notes = report.map_or(Vec::new(), |report| new_notes(report, &told));
+            let finished =
+                Finished { input, output, series: *series, result, new_notes, lane, start };
+            tell(files[index].get_or_init(|| finished));
         };
-        let mut files: Vec<_> = thread::scope(|scope| {
-            let lanes = 1..if dry_run { 1 } else { self.at_once };
-            let others: Vec<_> = lanes.map(|lane| scope.spawn(move || work(lane))).collect();
-            let joined = others.into_iter().flat_map(|other| {
-                other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-            });
-            work(0).into_iter().chain(joined).collect()
+        thread::scope(|scope| {
+            for lane in 1..if dry_run { 1 } else { self.at_once } {
+                scope.spawn(move || work(lane));
+            }
+            work(0);
         });
-        files.sort_by_key(|(index, _)| *index);
-        let files: Vec<_> = files.into_iter().map(|(_, finished)| finished).collect();
+        let files: Vec<_> = files.into_iter().filter_map(OnceLock::into_inner).collect();
         let groups =
             if dry_run { Ok(Vec::new()) } else { self.groups.write(&files, &self.request) };
         Record { batch: self, files, groups, seconds: started.elapsed().as_secs_f64() }
     }
 
-    fn one(&self, entry: &FilePair, dry_run: bool) -> Result<Option<Report>> {
+    fn run_one(&self, entry: &FilePair, dry_run: bool) -> Result<Option<Report>> {
         let [input, output] = [&entry.input, &entry.output].map(|it| Location::Path(it.clone()));
         let of_series = entry.series.map(|series| {
             let mut request = self.request.clone();
@@ -141,40 +138,38 @@ impl Batch {
         let result = job
             .map(|job| if dry_run { job.plan(&self.runner) } else { job.run(&self.runner, &()) })
             .transpose();
-        let name = entry.input.display().to_string();
         // Among many files, each message must say which one it is about.
-        result.map_err(|error| match error {
-            Error::Data(cause) | Error::Usage(cause) if !cause.starts_with(&name) => {
-                Error::file(&entry.input, cause)
-            }
-            Error::Device(cause) => Error::Device(format!("{name}: {cause}")),
-            other => other,
+        result.map_err(|error| match error.kind() {
+            ErrorKind::Data | ErrorKind::Usage => Error::file(&entry.input, error.cause()),
+            ErrorKind::Device => Error::device(error.cause().about(entry.input.display())),
+            _ => error,
         })
     }
 }
 
-/// The notes that are not among those `told`, whichever file they name.
-fn new_notes(report: &Report, told: &Mutex<HashSet<String>>) -> Vec<String> {
+/// Returns the report's notes that are not among those `told` of other files, and adds them there.
+fn new_notes(report: &Report, told: &Mutex<HashSet<Message>>) -> Vec<Message> {
     let mut told = told.lock().unwrap_or_else(PoisonError::into_inner);
-    let is_new = |note: &&String| {
-        let names = [&report.input, &report.output];
-        let text = names.iter().find_map(|name| note.strip_prefix(*name)?.strip_prefix(": "));
-        told.insert(text.unwrap_or(note).to_owned())
+    // Notes are compared without the name of the input or output that they are about.
+    let names = [&report.input, &report.output].map(|name| Message::default().about(name));
+    let is_new = |note: &&Message| {
+        let rest = names.iter().find_map(|name| note.0.strip_prefix(&name.0[..]));
+        told.insert(Message(rest.unwrap_or(&note.0).to_vec()))
     };
-    report.notes().iter().filter(is_new).cloned().collect()
+    report.messages().iter().filter(is_new).cloned().collect()
 }
 
 /// What became of all inputs, in their order.
 pub struct Record<'a> {
     batch: &'a Batch,
     pub files: Vec<Finished<'a>>,
-    /// The notes from writing the metadata of Zarr groups, which comes last.
-    pub groups: Result<Vec<String>>,
+    /// The notes from writing the metadata of collections, which is written last.
+    pub groups: Result<Vec<Message>>,
     pub seconds: f64,
 }
 
 impl Record<'_> {
-    /// The first few inputs that failed, for the last line.
+    /// Lists the first few inputs that failed, for the last line of the command's output.
     pub fn failed_inputs(&self) -> String {
         const MOST: usize = 3;
         let failed = self.files.iter().filter(|file| file.result.is_err());
@@ -191,13 +186,16 @@ impl Record<'_> {
         self.files.iter().filter_map(|file| file.result.as_ref().ok()?.as_ref())
     }
 
-    /// How many files had a note that was told of an earlier one.
+    /// Counts the files with a note that an earlier file had too.
     pub fn files_with_repeated_notes(&self) -> usize {
-        let repeats = |file: &&Finished| matches!(&file.result, Ok(Some(report)) if report.notes().len() > file.new_notes.len());
+        let repeats = |file: &&Finished| match &file.result {
+            Ok(Some(report)) => report.messages().len() > file.new_notes.len(),
+            _ => false,
+        };
         self.files.iter().filter(repeats).count()
     }
 
-    /// The spans of all files on one clock, with a set of queues for each file in flight.
+    /// Returns the spans of all files on one clock, with a set of queues for each file in flight.
     pub fn spans(&self) -> Vec<Span> {
         let mut spans = Vec::new();
         for file in &self.files {
@@ -216,10 +214,10 @@ impl Record<'_> {
     }
 
     pub fn to_json(&self) -> String {
-        let entry = |(file, pair): (&Finished, &FilePair)| {
+        let entry = |file: &Finished| {
             let (input, output) = (file.input.to_string_lossy(), file.output.to_string_lossy());
             let (status, mut entry) = match &file.result {
-                Ok(Some(report)) => ("done", report.to_value()),
+                Ok(Some(report)) => ("done", json!(report.fields())),
                 Ok(None) => ("skipped", json!({ "input": input, "output": output })),
                 Err(error) => (
                     "failed",
@@ -227,7 +225,7 @@ impl Record<'_> {
                 ),
             };
             entry["status"] = status.into();
-            if let Some(series) = pair.series {
+            if let Some(series) = file.series {
                 entry["series"] = series.into();
             }
             entry
@@ -238,7 +236,7 @@ impl Record<'_> {
             "changed": total(Report::changed),
             "clipped": total(Report::clipped),
             "seconds": seconds(&self.spans(), self.seconds),
-            "files": self.files.iter().zip(&self.batch.entries).map(entry).collect::<Value>(),
+            "files": self.files.iter().map(entry).collect::<Value>(),
         });
         document(&self.batch.request.filter, body)
     }

@@ -1,17 +1,15 @@
-//! `--series all`: an entry of the batch for each series of an input.
+//! Gives a batch one output for each series of an input.
 
-use std::{
-    collections::HashSet,
-    path::{Path, PathBuf},
-};
+use std::{collections::HashSet, path::PathBuf};
 
 use super::listing::FilePair;
 use crate::{
-    format::{Format, Location, may_be_in_set},
+    format::{Location, may_span_files, with_suffix},
     job::{Input, Options, overwrites::is_stream},
 };
 
-/// An input of one series keeps its name, as does one that cannot be opened, which its job reports.
+/// Replaces each input of several series by one pair for each series: `scan.ome.tif` gives
+/// `scan_s07.ome.tif`. An input that cannot be opened stays, so that its job reports the error.
 /// The other files of an OME set hold the same series as the first, and are moved to `members`.
 pub fn expand(entries: &mut Vec<FilePair>, members: &mut Vec<PathBuf>, options: &Options) {
     let mut read = HashSet::new();
@@ -29,29 +27,13 @@ pub fn expand(entries: &mut Vec<FilePair>, members: &mut Vec<PathBuf>, options: 
             entries.push(entry);
             continue;
         };
+        let digits = (count - 1).to_string().len();
         for series in 0..count {
-            let set = may_be_in_set(&entry.input).then(|| open(series)).flatten();
+            let set = may_span_files(&entry.input).then(|| open(series)).flatten();
             read.extend(set.into_iter().flat_map(|input| input.opened.files));
-            let output = numbered(&entry.output, series, count);
+            let output = with_suffix(&entry.output, &format!("_s{series:0digits$}"));
             entries.push(FilePair { input: entry.input.clone(), output, series: Some(series) });
         }
     }
     members.extend(read);
-}
-
-/// `scan.ome.tif` becomes `scan_s07.ome.tif`, with as many digits as the last series has.
-fn numbered(output: &Path, series: usize, count: usize) -> PathBuf {
-    let is_folder = output.to_string_lossy().ends_with(std::path::is_separator);
-    let named = Format::named_by(output).filter(|_| !is_folder);
-    let mut stem = named.map_or(output.to_owned(), |(_, stem)| stem);
-    if stem.extension().is_some_and(|it| it.eq_ignore_ascii_case("ome")) {
-        stem.set_extension("");
-    }
-    let mut name = stem.file_name().unwrap_or_default().to_owned();
-    let whole = output.file_name().unwrap_or_default().as_encoded_bytes();
-    let ending = String::from_utf8_lossy(whole.get(name.len()..).unwrap_or_default());
-    let digits = (count - 1).to_string().len();
-    name.push(format!("_s{series:0digits$}{ending}"));
-    let path = output.with_file_name(name);
-    if is_folder { path.join("") } else { path }
 }

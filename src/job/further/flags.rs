@@ -5,14 +5,14 @@ use rayon::prelude::*;
 use crate::{
     error::Result,
     format::{Header, pieces_of},
-    spec::volumes::Reading,
+    ops::volumes::Reading,
     volume::{Extent, ReadPlan, Region, Source, X, Y, extent_of, voxel_count, whole},
 };
 
-/// The samples that are converted at a time take at most this much.
+/// The most bytes of stored samples that are converted at a time.
 const BYTES_AT_ONCE: usize = 4 << 20;
 
-/// The mask as it is stored, as 0 and 1.
+/// A source that reads a stored mask, and gives 1 inside it and 0 outside.
 pub struct Flags<'a> {
     source: Box<dyn Source + 'a>,
     reading: Reading,
@@ -27,7 +27,7 @@ impl<'a> Flags<'a> {
         BYTES_AT_ONCE / self.reading.sample.bytes()
     }
 
-    /// Reads up to the first voxel inside.
+    /// Whether no voxel is inside. Reading stops at the first voxel that is.
     pub fn is_empty(&mut self, extent: Extent) -> Result<bool> {
         let (region, at_once) = (whole(extent), self.voxels_at_once());
         let band = [extent[X], extent[Y]];

@@ -6,10 +6,12 @@ use crate::{
     volume::{Affine, Grid, Reorientation, X, Y, Z},
 };
 
-/// What puts a volume on a grid of the main `input`, or else why nothing does. With
-/// `takes_image`, one slice of the grid is enough.
+/// Returns the flips and swaps of axes that put the volume `own` on a grid of the main `input`, or
+/// the reason why none do. Messages call the volume `title`. With `takes_image`, it may also be a
+/// single slice of the grid.
 pub fn reorientation(
-    (own, title): (&Header, &str),
+    own: &Header,
+    title: &str,
     input: &Header,
     grid: &Grid,
     takes_image: bool,
@@ -44,7 +46,7 @@ pub fn reorientation(
     })
 }
 
-/// `from (0, 0, 0) in steps of (2, 0, 0) (0, 2, 0) (0, 0, 2) mm`
+/// Words an affine, as in `from (0, 0, 0) in steps of (2, 0, 0) (0, 2, 0) (0, 0, 2) mm`
 fn placement(affine: &Affine) -> String {
     let vector = |parts: [f64; 3]| format!("({})", parts.map(|it| rounded(it, 4)).join(", "));
     let unit = affine.unit.map_or("mm", |unit| unit.symbol());

@@ -10,24 +10,30 @@ use std::{
 use crc32fast::Hasher;
 use walkdir::WalkDir;
 
-use crate::error::{Error, Result};
+use crate::{
+    error::{Error, Result},
+    message::{JobOption, message},
+};
 
 /// How much of an input is read, over all its files, and in pieces of what size.
 const BUDGET: u64 = 256 << 10;
 const PIECE: u64 = 4 << 10;
 
-/// The total size, and a checksum of all the content where that is small. Otherwise the checksum
-/// covers evenly spread pieces and the times of modification. Paths play no part, as each node
-/// may mount the files elsewhere.
+/// Returns the total size, and a checksum of all the content where that is small. Otherwise the
+/// checksum covers evenly spread pieces and the times of modification. Paths play no part, as each
+/// node may mount the files elsewhere.
 pub fn fingerprint(files: &[PathBuf]) -> Result<String> {
     let mut checksum = Hasher::new();
     let mut total = 0;
     let files = files.iter().map(|path| files_in(path)).collect::<Result<Vec<_>>>()?.concat();
     for path in &files {
         if !path.is_file() {
-            return Err(Error::Usage(format!(
-                "{} is a pipe, so merge could not tell that every --shard read the same; name a file",
-                path.display()
+            let cause =
+                format!("{} is a pipe, so merge could not tell that every ", path.display());
+            return Err(Error::usage(message!(
+                cause,
+                JobOption::Shard,
+                " read the same; name a file"
             )));
         }
         let pieces = BUDGET / PIECE / files.len() as u64;
@@ -36,17 +42,17 @@ pub fn fingerprint(files: &[PathBuf]) -> Result<String> {
     Ok(format!("{total} bytes, {:08x}", checksum.finalize()))
 }
 
-/// The file itself, or those in the folder of a Zarr array.
+/// Returns the path of a file, or all the files under a folder.
 fn files_in(path: &Path) -> Result<Vec<PathBuf>> {
+    if !path.is_dir() {
+        return Ok(vec![path.to_owned()]);
+    }
     let walk = WalkDir::new(path).follow_links(true).sort_by_file_name().into_iter();
     let files = walk.filter(|found| !found.as_ref().is_ok_and(|it| it.file_type().is_dir()));
-    let files = files.map(|found| found.map(walkdir::DirEntry::into_path));
-    match path.is_dir() {
-        true => files.collect::<Result<_, _>>().map_err(|cause| Error::io(path, cause.into())),
-        false => Ok(vec![path.to_owned()]),
-    }
+    files.map(|it| Ok(it.map_err(|cause| Error::io(path, cause.into()))?.into_path())).collect()
 }
 
+/// Adds one file to the checksum, reading at most this many `pieces`, and returns its size.
 fn add(checksum: &mut Hasher, path: &Path, pieces: u64) -> io::Result<u64> {
     let found = path.metadata()?;
     let size = found.len();

@@ -2,9 +2,13 @@
 
 use serde_json::{Value, json};
 
-use crate::volume::{Extent, Grid, X, Y};
+use crate::{
+    format::Header,
+    spec::Filter,
+    volume::{Extent, Grid, X, Y},
+};
 
-/// `None` if the label lacks what every one of those versions has.
+/// Returns `None` if the label lacks what every one of those versions has.
 pub fn migrate(mut label: Value) -> Option<Value> {
     let header = label.get_mut("header")?.as_object_mut()?;
     header.entry("is_regrouped").or_insert(false.into());
@@ -24,7 +28,14 @@ pub fn migrate(mut label: Value) -> Option<Value> {
     fields.entry("subset").or_insert(json!({}));
     let zarr = fields.entry("zarr").or_insert(json!({})).as_object_mut()?;
     zarr.insert("lacks_blosc".into(), (zarr.get("version") == Some(&json!(2))).into());
-    // Those versions stored the header without what the filter had made untrue, so all of it holds.
+    // Those versions left some defaults out of the spec, which is compared with a new shard's.
+    if let Ok(filter) = Filter::from_json(&fields.get("spec")?.to_string()) {
+        fields.insert("spec".into(), filter.to_value());
+    }
+    // Those versions had already dropped the metadata that the filter made untrue, so the output
+    // takes over the stored header as it is.
+    let header: Header = serde_json::from_value(fields.get("header")?.clone()).ok()?;
+    fields.insert("values".into(), json!(header.values));
     fields.insert("effect".into(), "selects".into());
     Some(label)
 }

@@ -1,16 +1,18 @@
 //! One job shared among processes that need not know of each other.
+//!
+//! Each shard takes a share of the planes, and leaves a labelled part. `merge` checks that the
+//! parts belong together, and hands them to the output's format, which finishes the output.
 
 mod fingerprint;
 pub mod merge;
 mod migration;
 pub(super) mod part;
-mod receipt;
 
 use std::{fmt, ops::Range, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 
-/// Share `index`, from 0, of `count`.
+/// One of `count` processes that share a job. The `index` counts from 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Shard {
     index: usize,
@@ -22,13 +24,14 @@ impl Shard {
         (index < count).then_some(Self { index, count })
     }
 
-    /// Shares follow each other and differ by one slice at most.
+    /// Returns this shard's share of the planes. Shares are adjacent, and differ by one slice at
+    /// most.
     pub(super) fn share_of(self, planes: &Range<usize>) -> Range<usize> {
         let before = |index: usize| index as u128 * planes.len() as u128 / self.count as u128;
         planes.start + before(self.index) as usize..planes.start + before(self.index + 1) as usize
     }
 
-    /// The same, in whole steps of `depth` slices from the first.
+    /// As `share_of`, but each share starts a multiple of `depth` slices after the first plane.
     pub(super) fn share_in_steps(self, planes: &Range<usize>, depth: usize) -> Range<usize> {
         let steps = self.share_of(&(0..planes.len().div_ceil(depth)));
         let [start, end] = [steps.start, steps.end].map(|it| planes.start + it * depth);

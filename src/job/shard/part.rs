@@ -1,162 +1,141 @@
-//! The file that one shard writes: a first line, a label in JSON, its voxels and a checksum.
+//! The file that one shard leaves for `merge`: a first line, a label in JSON, and a body.
 //!
-//! A shard of a Zarr store puts its voxels into the store, and its part holds a receipt instead.
+//! The label says which job the part belongs to. The output's format writes and reads the body.
 
 use std::{
     collections::BTreeMap,
     ffi::OsStr,
     fs::File,
-    io::{self, BufRead, BufReader, Read, Write},
+    io::{self, BufRead, BufReader, Read},
     path::{Path, PathBuf},
 };
 
-use crc32fast::Hasher;
-use positioned_io::ReadAt;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Shard, fingerprint::fingerprint, migration::migrate, receipt::ReceiptSink};
+use super::{Shard, fingerprint::fingerprint, migration::migrate};
 use crate::{
-    error::{Error, Result},
+    error::{Error, ErrorKind, Result},
     format::{
-        AtomicFile, CommitPolicy, Compression, Destination, Format, Header, Layout, OpenInput,
-        StoreWriter, Subset, WriteOptions, ZarrOptions, parent_of, parts_folder,
+        Compression, Destination, Format, Header, OpenInput, ShardedJob, WriteOptions,
+        damaged_part, parent_of,
     },
-    job::options::Options,
-    spec::Filter,
-    volume::{
-        Effect, Extent, Grid, Region, SampleType, Scale, Sink, Spacing, Values, Z, extent_of,
-        voxel_count,
-    },
+    job::request::Request,
+    message::{JobOption, Message, message},
+    volume::{Sink, X, Y, Z},
 };
 
-/// The version of the layout follows.
+/// The first line holds these words, the version, and a checksum of the label.
 const FIRST_WORDS: &str = "volfilter part";
+/// Any change of the label's fields needs a new version, and a step in [`migrate`].
 const VERSION: u8 = 4;
 const INFIX: &str = ".part-";
 const MAX_LABEL_BYTES: u64 = 1 << 30;
-pub const CHECKSUM_BYTES: u64 = 4;
 
 /// What all the parts of one output have in common, and all that `merge` needs to write it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Provenance {
-    pub version: String,
+    version: String,
     pub is_little_endian: bool,
-    pub spec: Value,
+    spec: Value,
+    /// The fingerprints of the main input, of the mask, and of each further volume by its name.
     pub input: String,
-    pub mask: Option<String>,
-    /// The fingerprint of each further volume, by its name.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    mask: Option<String>,
+    #[serde(default)]
     with: BTreeMap<String, String>,
-    pub series: usize,
+    series: usize,
     pub header: Header,
-    /// In voxels of the grid.
-    pub region: Region,
-    grid: Grid,
-    subset: Subset,
-    effect: Effect,
-    /// Those of the output. Without them, they are the input's.
-    values: Option<Values>,
-    mask_value: Option<f64>,
-    pub sample: SampleType,
-    pub scale: Option<Scale>,
-    pub spacing: Option<Spacing>,
     pub format: Format,
     pub compression: Compression,
     pub compression_level: Option<i32>,
-    zarr: ZarrOptions,
+    /// The options with which a single run would write the whole output.
+    #[serde(flatten)]
+    pub whole: WriteOptions,
 }
 
 impl Provenance {
-    /// `whole` describes the output of all shards together. The main input is followed by the
-    /// filter's mask, and then by its other volumes in the order of their names.
-    pub fn new(
-        (filter, options): (&Filter, &Options),
-        (inputs, destination): (&[OpenInput], &Destination),
-        whole: &WriteOptions,
-    ) -> Result<Self> {
+    /// `inputs` holds the main input, then the filter's mask, and then its other volumes in the
+    /// order of their names.
+    fn new(request: &Request, inputs: &[OpenInput], to: &Destination) -> Result<Self> {
         // Inputs are known by their fingerprints, as their paths may differ from node to node.
-        let (mut filter, input, mut further) = (filter.clone(), &inputs[0], inputs[1..].iter());
+        let (mut filter, mut further) = (request.filter.clone(), inputs[1..].iter());
         let mask = filter.mask.take().and_then(|_| further.next());
         let named = std::mem::take(&mut filter.with).into_keys().zip(further);
         let identify = |input: &OpenInput| match fingerprint(&input.files) {
-            Err(Error::Usage(_)) if destination.is_folder() => Ok("a pipe".into()),
+            Err(error) if error.kind() == ErrorKind::Usage && !to.has_parts() => {
+                Ok("a pipe".into())
+            }
             result => result,
         };
         Ok(Self {
-            region: whole.region.clone(),
-            grid: whole.grid,
-            effect: whole.effect,
-            values: Some(whole.values),
-            mask_value: whole.mask_value,
-            subset: whole.subset.clone(),
-            zarr: whole.zarr,
             version: env!("CARGO_PKG_VERSION").into(),
             is_little_endian: cfg!(target_endian = "little"),
             spec: filter.to_value(),
-            input: identify(input)?,
+            input: identify(&inputs[0])?,
             mask: mask.map(identify).transpose()?,
             with: named.map(|(name, it)| Ok((name, identify(it)?))).collect::<Result<_>>()?,
-            series: options.series.unwrap_or(0),
-            header: input.header.clone(),
-            sample: whole.sample,
-            scale: whole.scale,
-            spacing: whole.spacing,
-            format: destination.format(),
-            compression: destination.packing.compression(),
-            compression_level: options
+            series: request.options.series.unwrap_or(0),
+            header: inputs[0].header.clone(),
+            format: to.format(),
+            compression: to.packing.compression(),
+            compression_level: request
+                .options
                 .compression_level
-                .filter(|_| destination.packing.has_levels()),
+                .filter(|_| to.packing.has_levels()),
+            // Shards of one job may differ in whether they replace or resume.
+            whole: WriteOptions {
+                policy: Default::default(),
+                resumes: false,
+                ..to.options.clone()
+            },
         })
     }
 
     pub fn checksum(&self) -> u32 {
-        crc32fast::hash(&serde_json::to_vec(self).expect("it has no map with other keys than text"))
+        crc32fast::hash(&serde_json::to_vec(self).expect("the keys of all its maps are text"))
     }
 
-    /// The first thing in which two parts disagree.
-    pub fn difference(&self, other: &Self) -> Option<&'static str> {
+    /// Names the first thing in which two parts disagree.
+    pub fn difference(&self, other: &Self) -> Option<Message> {
         let is_same_input =
             (&self.input, self.series, &self.header) == (&other.input, other.series, &other.header);
+        let (ours, theirs) = (&self.whole, &other.whole);
+        let another = |option: JobOption| message!("another ", option);
         let checks = [
-            (self.version == other.version, "another version of volfilter"),
-            (is_same_input, "another input (or one that was changed, or copied without its time)"),
-            (self.spec == other.spec, "another spec"),
-            (self.mask == other.mask, "another mask"),
-            (self.with == other.with, "another --with volume"),
-            (self.region[Z] == other.region[Z], "another --z-range"),
-            (self.region == other.region, "another --crop"),
-            (self.subset.channels == other.subset.channels, "another --channel"),
-            (self.subset.times == other.subset.times, "another --time"),
-            (self == other, "other output options"),
+            (self.version == other.version, "another version of volfilter".into()),
+            (
+                is_same_input,
+                "another input (or one that was changed, or copied without its time)".into(),
+            ),
+            (self.spec == other.spec, "another spec".into()),
+            (self.mask == other.mask, "another mask".into()),
+            (self.with == other.with, message!(another(JobOption::With), " volume")),
+            (ours.region[Z] == theirs.region[Z], another(JobOption::ZRange)),
+            (ours.region == theirs.region, another(JobOption::Crop)),
+            (ours.subset.channels == theirs.subset.channels, another(JobOption::Channel)),
+            (ours.subset.times == theirs.subset.times, another(JobOption::Time)),
+            (self == other, "other output options".into()),
         ];
         checks.into_iter().find(|(agrees, _)| !agrees).map(|(_, what)| what)
     }
 
-    /// Those of a single run that writes the whole output.
-    pub fn write_options(&self) -> WriteOptions {
-        let Self { sample, scale, spacing, grid, effect, mask_value, zarr, .. } = *self;
-        WriteOptions {
-            sample,
-            scale,
-            spacing,
-            effect,
-            mask_value,
-            values: self.values.unwrap_or(self.header.values),
-            region: self.region.clone(),
-            grid,
-            subset: self.subset.clone(),
-            zarr,
-            ..WriteOptions::like(&self.header)
-        }
+    /// Whether both apply the same spec to the same voxels, whatever their versions and layouts.
+    fn is_same_job(&self, other: &Self) -> bool {
+        (&self.spec, &self.input, self.series) == (&other.spec, &other.input, other.series)
+            && (&self.mask, &self.with) == (&other.mask, &other.with)
+            && (&self.whole.region, &self.whole.subset)
+                == (&other.whole.region, &other.whole.subset)
     }
 
-    /// How many volumes the output has.
-    pub fn volumes(&self) -> usize {
-        self.subset.count(&self.header)
+    /// Returns how many voxels of the output lie in this many planes, over all its volumes.
+    pub fn voxels_in(&self, planes: usize) -> u64 {
+        let WriteOptions { region, subset, .. } = &self.whole;
+        let factors = [region[X].len(), region[Y].len(), planes, subset.count(&self.header)];
+        factors.into_iter().map(|it| it as u64).product()
     }
 }
 
+/// Says which job and which shard a part belongs to.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Label {
     pub shard: Shard,
@@ -165,17 +144,59 @@ pub struct Label {
 }
 
 impl Label {
-    /// The size of what the part holds of each volume.
-    pub fn extent(&self) -> Extent {
-        let [width, height, _] = extent_of(&self.provenance.region);
-        [width, height, self.shard.share_of(&self.provenance.region[Z]).len()]
+    /// Narrows the output to this shard's share of the planes. Returns the label of the shard's
+    /// part, or `None` if the last shard finishes the output without a merge.
+    pub fn take_share(
+        shard: Shard,
+        request: &Request,
+        inputs: &[OpenInput],
+        to: &mut Destination,
+    ) -> Result<Option<Self>> {
+        if to.is_stream() {
+            let cause = message!(JobOption::Shard, " needs a file or a folder as its output");
+            return Err(Error::usage(cause));
+        }
+        let provenance = Provenance::new(request, inputs, to)?;
+        let all_planes = to.options.region[Z].clone();
+        to.options.region[Z] = shard.share_in_steps(&all_planes, to.share_depth()?);
+        to.options.share = Some(ShardedJob { all_planes, job: provenance.checksum() });
+        Ok(to.has_parts().then_some(Self { shard, provenance }))
     }
 
-    pub fn share_bytes(&self) -> u64 {
-        voxel_count(self.extent()) as u64 * self.provenance.sample.bytes() as u64
+    /// Returns how many planes the part holds, if its body is the voxels themselves.
+    pub fn depth(&self) -> usize {
+        self.shard.share_of(&self.provenance.whole.region[Z]).len()
     }
 
-    /// The label of a whole part, and where its voxels start.
+    /// Returns where the part goes. The place may change when a merge of the output ends.
+    pub fn path(&self, to: &Destination) -> PathBuf {
+        part_path(&to.part_stem(), self.shard)
+    }
+
+    /// Whether an earlier run of the very same shard finished.
+    pub fn is_written(&self, to: &Destination) -> bool {
+        Self::read(&self.path(to)).is_ok_and(|(label, _)| label == *self)
+    }
+
+    /// Starts the part, and returns the sink for the shard's voxels.
+    pub fn create(&self, to: &Destination) -> Result<Box<dyn Sink>> {
+        let mut label = serde_json::to_vec(self).expect("the keys of all its maps are text");
+        label.push(b'\n');
+        let preamble = [first_line(VERSION, &label).into_bytes(), label].concat();
+        to.create_part(&|| self.path(to), &preamble, &|| self.are_all_parts_ours(to))
+    }
+
+    /// Whether all parts of this output, of any version, come from this job.
+    fn are_all_parts_ours(&self, to: &Destination) -> bool {
+        let path = self.path(to);
+        let output = path.file_name().and_then(output_in_name);
+        let entries = parent_of(&path).read_dir().into_iter().flatten().flatten();
+        entries.filter(|it| output_in_name(&it.file_name()) == output).all(|it| {
+            Self::read(&it.path()).is_ok_and(|(it, _)| it.provenance.is_same_job(&self.provenance))
+        })
+    }
+
+    /// Returns the label of a part and where its body starts. Refuses a part of the wrong size.
     pub fn read(path: &Path) -> Result<(Self, u64)> {
         let (mut first, mut label) = (Vec::new(), Vec::new());
         let mut read = || -> io::Result<u64> {
@@ -188,7 +209,10 @@ impl Label {
         let is_of =
             |version: &u8| first.starts_with(format!("{FIRST_WORDS} {version} ").as_bytes());
         let Some(version) = (1..=VERSION).find(is_of) else {
-            return Err(damaged(path, "it is not a part that this version of volfilter reads"));
+            return Err(damaged_part(
+                path,
+                "it is not a part that this version of volfilter reads",
+            ));
         };
         let parse = || -> Option<Self> {
             match version {
@@ -197,14 +221,14 @@ impl Label {
                 _ => serde_json::from_value(migrate(serde_json::from_slice(&label).ok()?)?).ok(),
             }
         };
-        let parsed = parse().ok_or_else(|| damaged(path, "its label is damaged"))?;
-        let start = (first.len() + label.len()) as u64;
-        let voxels = parsed.share_bytes() * parsed.provenance.volumes() as u64;
-        match start + voxels + CHECKSUM_BYTES {
-            // A receipt has no fixed size, and `merge` checks it.
-            _ if parsed.provenance.format == Format::Zarr => Ok((parsed, start)),
-            expected if expected == size => Ok((parsed, start)),
-            expected => Err(damaged(path, &format!("it has {size} bytes, not {expected}"))),
+        let parsed = parse().ok_or_else(|| damaged_part(path, "its label is damaged"))?;
+        let (start, provenance) = ((first.len() + label.len()) as u64, &parsed.provenance);
+        let bytes = provenance.voxels_in(parsed.depth()) * provenance.whole.sample.bytes() as u64;
+        match provenance.format.part_body_bytes(bytes).map(|body| start + body) {
+            Some(expected) if expected != size => {
+                Err(damaged_part(path, &format!("it has {size} bytes, not {expected}")))
+            }
+            _ => Ok((parsed, start)),
         }
     }
 }
@@ -213,147 +237,22 @@ fn first_line(version: u8, label: &[u8]) -> String {
     format!("{FIRST_WORDS} {version} {:08x}\n", crc32fast::hash(label))
 }
 
-pub fn damaged(path: &Path, fault: &str) -> Error {
-    Error::file(path, format!("{fault}; run its shard again with --force"))
-}
-
-/// `out.tif.part-3-of-8`
-pub fn part_path(output: &Path, Shard { index, count }: Shard) -> PathBuf {
-    let mut path = output.as_os_str().to_owned();
+/// Returns the name of a shard's part, such as `out.tif.part-3-of-8` for the `stem` `out.tif`.
+pub fn part_path(stem: &Path, Shard { index, count }: Shard) -> PathBuf {
+    let mut path = stem.as_os_str().to_owned();
     path.push(format!("{INFIX}{index}-of-{count}"));
     path.into()
 }
 
-/// What the parts of a Zarr store are named after. They lie in it, and so go when it is deleted.
-pub fn named_in_store(store: &Path) -> PathBuf {
-    parts_folder(store).join("store")
-}
-
-/// The shard whose part has this `name`, if it is a part of the output named `output`.
-pub fn shard_in_name(name: &OsStr, output: &OsStr) -> Option<Shard> {
-    let ending = name.as_encoded_bytes().strip_prefix(output.as_encoded_bytes())?;
+/// Returns the shard whose part has this `name`, if the name is that of a part with this `stem`.
+pub fn shard_in_name(name: &OsStr, stem: &OsStr) -> Option<Shard> {
+    let ending = name.as_encoded_bytes().strip_prefix(stem.as_encoded_bytes())?;
     let (index, count) = str::from_utf8(ending).ok()?.strip_prefix(INFIX)?.split_once("-of-")?;
     Shard::new(index.parse().ok()?, count.parse().ok()?)
 }
 
-/// The name of the output that a file of this name is a part of.
+/// Returns the name of the output that a file of this name is a part of.
 pub fn output_in_name(name: &OsStr) -> Option<&str> {
     let (output, _) = name.to_str()?.rsplit_once(INFIX)?;
     shard_in_name(name, output.as_ref()).map(|_| output)
-}
-
-/// A part that is yet to be written.
-pub struct Part {
-    output: PathBuf,
-    label: Label,
-}
-
-impl Part {
-    pub fn new(output: &Path, shard: Shard, provenance: Provenance) -> Self {
-        Self { output: output.to_owned(), label: Label { shard, provenance } }
-    }
-
-    /// That of a store's part changes when a merge ends.
-    pub fn path(&self) -> PathBuf {
-        match self.label.provenance.format {
-            Format::Zarr => part_path(&named_in_store(&self.output), self.label.shard),
-            _ => part_path(&self.output, self.label.shard),
-        }
-    }
-
-    /// Whether an earlier run of the very same shard finished.
-    pub fn is_written(&self) -> bool {
-        Label::read(&self.path()).is_ok_and(|(label, _)| label == self.label)
-    }
-
-    /// Whether all parts of this output, of any version, come from this input, spec and selection.
-    pub fn is_among_its_own(&self) -> bool {
-        let (path, ours) = (self.path(), &self.label.provenance);
-        let is_own = |other: &Provenance| {
-            let Provenance { spec, input, mask, with, series, region, subset, .. } = other;
-            (spec, input, mask, series) == (&ours.spec, &ours.input, &ours.mask, &ours.series)
-                && (with, region, subset) == (&ours.with, &ours.region, &ours.subset)
-        };
-        let output = path.file_name().and_then(output_in_name);
-        let entries = parent_of(&path).read_dir().into_iter().flatten().flatten();
-        let mut parts = entries.filter(|it| output_in_name(&it.file_name()) == output);
-        parts.all(|it| Label::read(&it.path()).is_ok_and(|(label, _)| is_own(&label.provenance)))
-    }
-
-    pub fn create(
-        &self,
-        policy: CommitPolicy,
-        store: Option<StoreWriter>,
-    ) -> Result<Box<dyn Sink>> {
-        let path = self.path();
-        let mut file = AtomicFile::create(&path, policy)?;
-        file.take_rights_of(&self.output)?;
-        let mut write_label = || {
-            let mut label = serde_json::to_vec(&self.label)?;
-            label.push(b'\n');
-            let start = [first_line(VERSION, &label).into_bytes(), label].concat();
-            file.write_all(&start).map(|()| start.len() as u64)
-        };
-        let start = write_label().map_err(|cause| Error::io(&path, cause))?;
-        if let Some(store) = store {
-            return Ok(Box::new(ReceiptSink { store, file }));
-        }
-        let (provenance, [width, height, depth]) = (&self.label.provenance, self.label.extent());
-        let volumes = provenance.volumes();
-        Ok(Box::new(PartSink {
-            file,
-            layout: Layout::streamed(
-                vec![width, height, depth, volumes],
-                provenance.sample.bytes(),
-            ),
-            start,
-            length: self.label.share_bytes() * volumes as u64,
-            checksum: Hasher::new(),
-            summed: 0,
-        }))
-    }
-}
-
-struct PartSink {
-    file: AtomicFile,
-    layout: Layout,
-    /// Where the voxels start, and how many bytes they take.
-    start: u64,
-    length: u64,
-    /// That of the first `summed` bytes. Bands come out of order, and are read back at the end.
-    checksum: Hasher,
-    summed: u64,
-}
-
-impl PartSink {
-    fn write_checksum(&mut self) -> io::Result<()> {
-        let mut piece = Vec::new();
-        while self.summed < self.length {
-            piece.resize((self.length - self.summed).min(1 << 20) as usize, 0);
-            self.file.file().read_exact_at(self.start + self.summed, &mut piece)?;
-            self.checksum.update(&piece);
-            self.summed += piece.len() as u64;
-        }
-        let checksum = self.checksum.clone().finalize().to_le_bytes();
-        self.file.put_at(self.start + self.length, &checksum)
-    }
-}
-
-impl Sink for PartSink {
-    fn write(&mut self, volume: usize, region: &Region, voxels: &[u8]) -> Result<()> {
-        for (offset, run) in self.layout.runs_of(volume, region).split(voxels) {
-            if offset == self.summed {
-                self.checksum.update(run);
-                self.summed += run.len() as u64;
-            }
-            let written = self.file.put_at(self.start + offset, run);
-            written.map_err(|cause| Error::io(self.file.name(), cause))?;
-        }
-        Ok(())
-    }
-
-    fn finish(mut self: Box<Self>) -> Result<()> {
-        self.write_checksum().map_err(|cause| Error::io(self.file.name(), cause))?;
-        self.file.commit()
-    }
 }
