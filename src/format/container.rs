@@ -98,7 +98,6 @@ pub trait Container: Sync {
         &self,
         _output: Destination,
         _parts: &[PartBody],
-        _job: u32,
         _written: &dyn Fn(u64),
     ) -> Result<Vec<Message>> {
         unreachable!("only a container with a `part_stem` has parts")

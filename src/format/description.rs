@@ -75,7 +75,8 @@ impl Header {
         Ok(())
     }
 
-    /// If the orientation has other steps than the spacing, returns the advice on how to settle that.
+    /// If the orientation has other steps than the spacing, returns the advice on how to settle
+    /// that.
     pub(crate) fn doubt_about_spacing(&self) -> Option<Message> {
         const TOLERANCE: f64 = 0.01;
         let affine = self.affine()?;

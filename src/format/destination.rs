@@ -36,8 +36,7 @@ use crate::{
 #[derive(Clone, Copy, Default)]
 pub struct OutputChoice {
     pub format: Option<Format>,
-    /// `None` stands for the format's default.
-    pub compression: Option<Compression>,
+    pub compression: Compression,
     pub level: Option<i32>,
     /// A batch may mix formats, so it drops the options that an output's format lacks. It also
     /// makes the folders that its outputs need.
@@ -67,7 +66,8 @@ impl Destination {
         choice: OutputChoice,
     ) -> Result<Self> {
         let OutputChoice { format: asked, compression, level, is_batch } = choice;
-        // An array has no format to keep, and bare voxels under a name such as `a.npy` would mislead.
+        // An array has no format to keep, and bare voxels under a name such as `a.npy` would
+        // mislead.
         let kept = if from.is_some() { input.format } else { Format::Tiff };
         let fallback = match asked {
             // The outputs of a batch have the names of their inputs, with whatever ending.
@@ -78,7 +78,8 @@ impl Destination {
         };
         let (format, container) = choose_format(to, kept, asked)
             .or_else(|error| choose_format(to, kept, fallback).or(Err(error)))?;
-        let compression = compression.filter(|_| !is_batch || format.profile().takes_compression());
+        let is_dropped = is_batch && !format.profile().takes_compression();
+        let compression = if is_dropped { Compression::None } else { compression };
         let compression = choose_compression(format, compression).map_err(|it| misuse(to, it))?;
         let mut packing =
             Packing::new(compression, to.path().is_some_and(|it| has_ending(it, ".gz")));
@@ -247,7 +248,8 @@ impl Destination {
     ) -> Result<Box<dyn Sink>> {
         let patch = HeaderPatch::new(&self.input, &self.options);
         notes.extend(self.note_on_losses(&patch).into_iter().chain(encoding.notes));
-        // Beside the output there is room for a volume, which the system's temporary folder may lack.
+        // Beside the output there is room for a volume, which the system's temporary folder may
+        // lack.
         let scratch_folder = self.nearest_folder().unwrap_or_else(std::env::temp_dir);
         let layout = axes::layout(&patch.output.axes, &encoding.axes, self.options.sample.bytes());
         Ok(Box::new(ReorderedSink::new(encoding.encoder, layout, scratch_folder)?))
@@ -298,12 +300,10 @@ impl Destination {
         self.container.create_part(self, &NewPart { path, preamble, are_parts_own })
     }
 
-    /// Finishes the output from all its parts, and returns the notes. `job` is the number that the
-    /// shards had in their `ShardedJob`.
+    /// Finishes the output from all its parts, and returns the notes.
     pub(crate) fn merge(
         mut self,
         parts: &[PartBody],
-        job: u32,
         keep_parts: bool,
         written: &dyn Fn(u64),
     ) -> Result<Vec<Message>> {
@@ -311,7 +311,7 @@ impl Destination {
         let keeps_copy = keep_parts && container.parts_hold_voxels() || self.is_stream();
         // Once the parts are gone, the output is the only copy.
         self.options.policy.sync |= !keeps_copy;
-        let notes = container.merge(self, parts, job, written)?;
+        let notes = container.merge(self, parts, written)?;
         // Parts without voxels lie in the output, which removes them when it is finished.
         if container.parts_hold_voxels() && !keeps_copy {
             parts.iter().try_for_each(|part| fs::remove_file(&part.path).in_file(&part.path))?;
@@ -320,18 +320,18 @@ impl Destination {
     }
 }
 
-/// Returns the compression that is asked for if the format has it, or else the format's default.
-fn choose_compression(format: Format, asked: Option<Compression>) -> Result<Compression, Message> {
+/// Resolves `Auto`, and refuses a compression that the format lacks.
+fn choose_compression(format: Format, asked: Compression) -> Result<Compression, Message> {
     let (title, known) = (format.profile().title, format.profile().compressions);
     match asked {
-        None => Ok(known.first().copied().unwrap_or_default()),
-        Some(asked) if asked == Compression::None || known.contains(&asked) => Ok(asked),
-        Some(_) if known.is_empty() => {
+        Compression::Auto => Ok(known.first().copied().unwrap_or(Compression::None)),
+        _ if asked == Compression::None || known.contains(&asked) => Ok(asked),
+        _ if known.is_empty() => {
             let takers = FORMATS.iter().map(|it| it.profile()).filter(|it| it.takes_compression());
             let takers = listed(&takers.map(|it| it.title).collect::<Vec<_>>(), "and");
             Err(message!(JobOption::Compress, " is for {takers}; for gzip, end the name in .gz"))
         }
-        Some(asked) => {
+        _ => {
             let known = listed(&known.iter().map(Compression::to_string).collect::<Vec<_>>(), "or");
             let asked = asked.to_string().to_uppercase();
             Err(message!("{title} has no {asked}; give ", JobOption::Compress.set_to(known)))

@@ -50,7 +50,7 @@ pub fn open(location: &Location, options: &ReadOptions) -> Result<OpenInput<'sta
     let Decoding { mut header, decoder, mut notes, mut files } = decoding;
     header.format = format;
     let name = location.path().unwrap_or(Path::new("standard input"));
-    let misuse = |cause| Error::usage(message!(format!("{}: ", name.display()), cause));
+    let misuse = |cause: Message| Error::usage(cause.about(name.display()));
     header.check_limits().in_file(name)?;
     check_series(options, header.series_count, &notes).map_err(misuse)?;
     match &options.axes {

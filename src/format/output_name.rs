@@ -43,7 +43,7 @@ pub(super) fn is_stream(output: &Location) -> bool {
 
 /// Returns an error of usage that names the output.
 pub(super) fn misuse(output: &Location, cause: impl Into<Message>) -> Error {
-    Error::usage(message!(output.name("-"), ": ", cause))
+    Error::usage(cause.into().about(output.name("-")))
 }
 
 /// Takes the format from the output's name. If the name says nothing, it takes the format that is
@@ -139,9 +139,13 @@ pub fn with_suffix(output: &Path, suffix: &str) -> PathBuf {
 }
 
 /// Returns how an output of a batch is compressed, as far as its name tells.
-pub(crate) fn batch_packing(output: &Path, asked: Option<Compression>) -> Packing {
+pub(crate) fn batch_packing(output: &Path, asked: Compression) -> Packing {
     let format = Format::named_by(output).map_or(Format::Tiff, |(named, _)| named);
     let is_gzip = has_ending(output, ".gz");
-    let default = format.profile().compressions.first().filter(|_| !is_gzip);
-    Packing::new(default.map_or(Compression::None, |&it| asked.unwrap_or(it)), is_gzip)
+    let compression = match format.profile().compressions.first().filter(|_| !is_gzip) {
+        Some(&default) if asked == Compression::Auto => default,
+        Some(_) => asked,
+        None => Compression::None,
+    };
+    Packing::new(compression, is_gzip)
 }

@@ -118,7 +118,6 @@ impl Container for SingleFile {
         &self,
         output: Destination,
         parts: &[PartBody],
-        _job: u32,
         written: &dyn Fn(u64),
     ) -> Result<Vec<Message>> {
         let mut notes = Vec::new();

@@ -67,7 +67,8 @@ impl<'a> HeaderPatch<'a> {
         }
     }
 
-    /// Whether the user corrects the spacing, or settles a doubt about it. A new grid does not count.
+    /// Whether the user corrects the spacing, or settles a doubt about it. A new grid does not
+    /// count.
     pub fn alters_spacing(&self) -> bool {
         self.input_spacing != self.input.spacing
             || self.is_spacing_given && self.input.doubt_about_spacing().is_some()

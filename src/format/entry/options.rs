@@ -67,7 +67,8 @@ impl FromStr for RawShape {
     }
 }
 
-/// What an output holds, and how it is written. The parts of shards store the former.
+/// What an output holds, and how it is written. The parts of shards store the fields that serde
+/// does not skip.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct WriteOptions {
     pub sample: SampleType,

@@ -70,7 +70,8 @@ pub struct Header {
     pub(super) axes: Vec<Dimension>,
     /// The user gave the axes other labels or sizes than the file does.
     pub(super) is_relabelled: bool,
-    /// The user gave sizes with the axes, so the output must name these axes in its format's usual order.
+    /// The user gave sizes with the axes, so the output must name these axes in its format's usual
+    /// order.
     pub(super) is_regrouped: bool,
     /// The new labels gave the steps to other axes than the metadata does.
     pub(super) has_moved_steps: bool,
@@ -141,8 +142,12 @@ impl Header {
 
     /// Counts the volumes. There is one for each channel, colour sample and time point.
     pub fn volumes(&self) -> usize {
-        let others = self.axes.iter().filter(|dimension| dimension.axis.spatial().is_none());
-        others.map(|dimension| dimension.size).product()
+        self.volume_axes().map(|dimension| dimension.size).product()
+    }
+
+    /// Returns the axes that are not spatial, and so run through the volumes.
+    fn volume_axes(&self) -> impl Iterator<Item = &Dimension> {
+        self.axes.iter().filter(|dimension| dimension.axis.spatial().is_none())
     }
 
     pub(super) fn size(&self, axis: Axis) -> usize {

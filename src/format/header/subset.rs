@@ -51,6 +51,17 @@ impl Header {
         index_along(&self.axes, axis, volume)
     }
 
+    /// Returns the volume that has this channel, and `other` as its index along each other axis.
+    /// An axis with one element serves every index.
+    fn volume_at(&self, channel: usize, other: impl Fn(Axis) -> usize) -> usize {
+        let index = |axis| match axis {
+            Axis::Channel => channel / self.size(Axis::Sample),
+            Axis::Sample => channel,
+            _ => other(axis),
+        };
+        self.volume_axes().fold(0, |volume, it| volume * it.size + index(it.axis) % it.size)
+    }
+
     pub(crate) fn time_points(&self) -> usize {
         self.size(Axis::Time)
     }
@@ -58,22 +69,13 @@ impl Header {
     /// Returns the volume of this file that goes with each volume of `input`. This file must have
     /// one volume in all, one for each channel of `input`, or one for each volume of `input`.
     pub(crate) fn volumes_for(&self, input: &Self) -> Option<Vec<usize>> {
-        let counting = || self.axes.iter().filter(|it| it.axis.spatial().is_none());
         let is_channel = |axis| matches!(axis, Axis::Channel | Axis::Sample);
         let is_alike = self.volumes() == input.volumes()
-            && counting().all(|it| is_channel(it.axis) || it.size == input.size(it.axis));
+            && self.volume_axes().all(|it| is_channel(it.axis) || it.size == input.size(it.axis));
         let has_channels =
             self.channels() == input.channels() && (self.volumes() == self.channels() || is_alike);
-        let volume_for = |volume| {
-            let (channel, samples) = (input.channel_of(volume), self.size(Axis::Sample));
-            let index = |axis| match axis {
-                Axis::Channel => channel / samples,
-                Axis::Sample => channel % samples,
-                _ => input.index_along(axis, volume),
-            };
-            // An axis with one element serves every index of the input.
-            counting().fold(0, |found, it| found * it.size + index(it.axis) % it.size)
-        };
+        let volume_for =
+            |volume| self.volume_at(input.channel_of(volume), |it| input.index_along(it, volume));
         (self.volumes() == 1 || has_channels)
             .then(|| (0..input.volumes()).map(volume_for).collect())
     }
@@ -84,8 +86,8 @@ impl Subset {
         *self == Self::default()
     }
 
-    /// Counts the colour samples in a pixel of the output. A pixel may stay whole, or keep its first
-    /// three samples. Any other choice makes a channel of each sample.
+    /// Counts the colour samples in a pixel of the output. A pixel may stay whole, or keep its
+    /// first three samples. Any other choice makes a channel of each sample.
     fn samples(&self, input: &Header) -> usize {
         let samples = input.size(Axis::Sample);
         let Some(channels) = &self.channels else { return samples };
@@ -130,18 +132,13 @@ impl Subset {
         if self.is_all() {
             return (0..input.volumes()).collect();
         }
-        let (output, samples) = (self.axes(input), input.size(Axis::Sample));
-
+        let output = self.axes(input);
         let of_input = |volume| {
             let place = channel_of(&output, volume);
             let channel = self.channels.as_ref().map_or(place, |channels| channels[place]);
-            let index = |axis| match axis {
-                Axis::Channel => channel / samples,
-                Axis::Sample => channel % samples,
-                _ => self.input_index(input, axis, index_along(&output, axis, volume)),
-            };
-            let others = input.axes.iter().filter(|it| it.axis.spatial().is_none());
-            others.fold(0, |volume, it| volume * it.size + index(it.axis))
+            input.volume_at(channel, |it| {
+                self.input_index(input, it, index_along(&output, it, volume))
+            })
         };
         (0..self.count(input)).map(of_input).collect()
     }
@@ -166,7 +163,8 @@ impl Subset {
         }
     }
 
-    /// Converts an index of the input to the output: to none, to one, or to one for each split sample.
+    /// Converts an index of the input to the output: to none, to one, or to one for each split
+    /// sample.
     pub(in crate::format) fn output_indices(
         &self,
         input: &Header,

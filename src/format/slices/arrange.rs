@@ -64,8 +64,8 @@ pub struct Fault {
     pub way_out: Option<FileArray>,
 }
 
-/// `names` are in natural order, and not empty. The result has z, and its axes are in ImageJ's order.
-/// Files whose names count nothing that a volume has lie along [`UNNAMED`] alone.
+/// Arranges `names`, which are in natural order and not empty, along ImageJ's order of axes. If
+/// their numbers count no axis of a volume, the result has only the axis [`UNNAMED`].
 pub fn arrange(names: &[Name], notes: &mut Vec<Message>) -> Result<FileArray, Fault> {
     let Some(other) = names.iter().find(|name| name.words != names[0].words) else {
         return of_sequence(names, notes);
@@ -80,7 +80,8 @@ pub fn arrange(names: &[Name], notes: &mut Vec<Message>) -> Result<FileArray, Fa
         let names: Vec<_> = names.iter().map(|name| name.whole.clone()).collect();
         return Ok(FileArray { axes: vec![Dimension::new(UNNAMED, names.len())], names });
     }
-    // Sequences that take turns file by file do so along z, and others along time.
+    // A sequence may come back after another. If they alternate file by file, the next turn is the
+    // next slice. Otherwise it is the next time point.
     let stacks: Vec<_> = channels.chunk_by(|a, b| a == b).collect();
     let turns = occurrences(stacks.iter().map(|stack| stack[0]));
     let time =
@@ -136,7 +137,7 @@ fn of_sequence(names: &[Name], notes: &mut Vec<Message>) -> Result<FileArray, Fa
         let cause = format!("{first:?} and {other:?} have the same slice number; move one away");
         return Err(Fault { cause, way_out: None });
     }
-    // Channels may be numbered by their wavelengths, or be a choice of those that there were.
+    // Channels may be numbered by their wavelengths, or be a selection, so they may have gaps.
     for (field, what) in [(&fields.z, "slice"), (&fields.time, "time point")] {
         if let Some(field) = field
             && let Some(last) = gap(&field.values)

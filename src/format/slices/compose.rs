@@ -22,7 +22,8 @@ pub struct Slices {
     pub axes: Vec<Dimension>,
     pub names: Vec<OsString>,
     stacks: Vec<Stack>,
-    /// For each file, the input's metadata of its channel. Empty if one header describes all channels.
+    /// For each file, the input's metadata of its channel. Empty if one header describes all
+    /// channels.
     metadata: Vec<Native>,
     headers: SliceHeaders,
     options: WriteOptions,
@@ -40,7 +41,7 @@ impl Slices {
             let is_outer = |axis| naming.axes.iter().any(|it| it.axis == axis);
             header.axes.retain(|it| !is_outer(it.axis));
             (header.channel_names, header.channel_colours) = Default::default();
-            // One image has no order of planes to state.
+            // A file with a single image need not state an order of planes.
             header.is_regrouped &= header.volumes() > header.size(Axis::Sample);
             for stack in &mut stacks {
                 stack.subset = within_file(&stack.subset, &header, is_outer);

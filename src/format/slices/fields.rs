@@ -44,7 +44,8 @@ impl Field {
     }
 }
 
-/// The numbers that tell the files apart. Numbers that add nothing, such as time stamps, are left out.
+/// The numbers that tell the files apart. Numbers that add nothing, such as time stamps, are left
+/// out.
 pub struct Fields {
     pub z: Option<Field>,
     pub channel: Option<Field>,

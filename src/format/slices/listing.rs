@@ -8,7 +8,8 @@ use crate::{
     message::Message,
 };
 
-/// Returns the folder's TIFFs, sequence by sequence. The names of a sequence differ only in numbers.
+/// Returns the folder's TIFFs, sequence by sequence. The names of a sequence differ only in
+/// numbers.
 fn sequences_in(folder: &Path) -> io::Result<Vec<Name>> {
     let mut tiffs = Vec::new();
     for entry in fs::read_dir(folder)? {

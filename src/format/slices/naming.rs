@@ -45,7 +45,8 @@ impl<'a> Naming<'a> {
             .unwrap_or(numbered)
     }
 
-    /// Keeps the input's names. Returns `None` unless each output file has an input file of its own.
+    /// Keeps the input's names. Returns `None` unless each output file has an input file of its
+    /// own.
     fn kept(&self, subset: &Subset) -> Option<Self> {
         let (input, output) = (self.input, subset.axes(self.input));
         let mut kept = Self { axes: Vec::new(), stacks: self.stacks.clone(), ..*self };

@@ -55,13 +55,14 @@ pub fn open(folder: &Path, options: &ReadOptions) -> Result<Decoding> {
     let (first, mut notes) = (folder.join(&names[0].whole), Vec::new());
     let (slice, arranged, is_described) = match open_file(&first, &as_described) {
         Ok(slice) => (slice.header, arrange::arrange(&names, &mut notes), true),
-        // The file may be a member of an OME set that has lost its master, or another member.
+        // The file may be a member of an OME set that has lost one of its files.
         Err(error) => {
             let (ErrorKind::File(_), Ok(slice)) = (error.kind(), open_file(&first, &as_stored))
             else {
                 return Err(error);
             };
-            // The advice after the semicolon is for one file, and `explain` gives that for the folder.
+            // The advice after the semicolon is for one file, and `explain` gives that for the
+            // folder.
             let cause = error.to_string().split(';').next().unwrap_or_default().to_owned();
             (slice.header, Err(Fault { cause, way_out: arrange::in_natural_order(&names) }), false)
         }
@@ -276,7 +277,8 @@ fn from_set(mut set: Decoding, folder: &Path, listing: Listing) -> Decoding {
     skipped.extend(slices.iter().map(|name| name.whole.clone()));
     skipped.retain(|name| !known.contains(name));
     set.notes.extend(listing::note_on_skipped(skipped));
-    // Each file of an output stands alone, so the names are kept only if they tell the same axes.
+    // The files of an output have no metadata that joins them. The output therefore keeps these
+    // names only if the names alone give the same axes.
     let named = arrange::arrange(&slices, &mut Vec::new()).ok();
     let named = named.and_then(|array| array.names_along(&stack_in(&set.header)));
     set.header.slice_names = named.filter(|names| members.starts_with(names)).unwrap_or_default();

@@ -143,7 +143,8 @@ impl<'a> Update<'a> {
         occupied.map_or(Ok(is_forced), |path| Err(already_exists(&path)))
     }
 
-    /// This job will remove the marker, so it must not leave any slice of the unfinished job behind.
+    /// This job will remove the marker, so it must not leave any slice of the unfinished job
+    /// behind.
     fn check_takeover(&self, marker: &Marker, is_forced: bool) -> Result<()> {
         let is_of_other_job = self.job().is_some() && marker.job != self.job();
         if is_of_other_job && !is_forced && !self.resumes_other_version(marker) {
@@ -251,7 +252,7 @@ impl<'a> Update<'a> {
             return Err(Error::file(slice, "it appeared during the run; run the command again"));
         }
         let found = Marker::read(folder);
-        // A shard that finds its slices right leaves a finished folder finished.
+        // A shard whose slices are all there already must not mark a finished folder as unfinished.
         let changes_nothing = self.shard.is_some()
             && leftovers.is_empty()
             && self.holds(&self.all_planes)

@@ -58,7 +58,7 @@ struct SliceEncoder {
     temporary: Temporary,
     slices: Slices,
     slice_bytes: usize,
-    /// The slices that have got only some of their bytes, and how many they lack.
+    /// The slices that are partly written, each with the number of bytes that it still lacks.
     begun: Mutex<HashMap<usize, (Begun, usize)>>,
 }
 

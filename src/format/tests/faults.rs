@@ -47,7 +47,7 @@ fn names_and_options_that_disagree_are_usage_errors() {
         ("out.nii", None, Compression::Lzw),
     ];
     for (name, format, compression) in cases {
-        let choice = OutputChoice { format, compression: Some(compression), ..Default::default() };
+        let choice = OutputChoice { format, compression, ..Default::default() };
         let refusal = destination(&Location::from_argument(name), &header, choice).err();
         assert_eq!(refusal.map(|it| it.kind()), Some(crate::error::ErrorKind::Usage), "{name}");
     }

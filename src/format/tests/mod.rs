@@ -163,7 +163,7 @@ impl Loaded {
         compression: Compression,
         options: &WriteOptions,
     ) -> Result<Started> {
-        let choice = OutputChoice { compression: Some(compression), ..OutputChoice::default() };
+        let choice = OutputChoice { compression, ..OutputChoice::default() };
         let mut output = destination(&Location::Path(path.into()), &self.header, choice)?;
         let scale = options.scale.filter(|_| output.holds_scale());
         output.options = WriteOptions { scale, ..options.clone() };

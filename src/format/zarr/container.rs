@@ -1,8 +1,8 @@
 //! A Zarr store as a container. Its shards write their chunks straight into the store, so a part
-//! holds only the writer's receipt.
+//! holds only the checksums of those chunks, and the pieces of chunks that span several shards.
 
 use std::{
-    io::{self, BufReader, Read, Write},
+    io::{self, BufReader, Read},
     path::{Path, PathBuf},
 };
 
@@ -24,7 +24,7 @@ use crate::{
         container::{Container, Coverage, Role},
         entry::{
             Decoding,
-            options::{ReadOptions, ShardedJob, WriteOptions},
+            options::{ReadOptions, ShardedJob},
         },
         io::{
             atomic_file::AtomicFile,
@@ -34,7 +34,7 @@ use crate::{
         part::{CHECKSUM_BYTES, NewPart, PartBody, damaged_part},
     },
     message::{JobOption, Message, message},
-    volume::{Region, Sink, X, Y, Z},
+    volume::{Sink, X, Y, Z},
 };
 
 pub struct ZarrStore;
@@ -94,7 +94,7 @@ impl Container for ZarrStore {
     }
 
     fn create(&self, output: &Destination, notes: &mut Vec<Message>) -> Result<Box<dyn Sink>> {
-        let (writer, own_notes) = StoreWriter::new(output, &output.input, &output.options)?;
+        let (writer, own_notes) = StoreWriter::new(output)?;
         notes.extend(own_notes);
         Ok(Box::new(writer))
     }
@@ -114,10 +114,11 @@ impl Container for ZarrStore {
 
     fn create_part(&self, output: &Destination, part: &NewPart) -> Result<Box<dyn Sink>> {
         // A shard that resumes may clear the store, so the store must not be another job's.
-        let resumes = output.options.resumes && (part.are_parts_own)();
-        let options = WriteOptions { resumes, ..output.options.clone() };
-        let (writer, _) = StoreWriter::new(output, &output.input, &options)?;
-        Ok(Box::new(ReceiptPart { writer, file: part.start(output)? }))
+        let mut output = output.clone();
+        output.options.resumes = output.options.resumes && (part.are_parts_own)();
+        let (mut writer, _) = StoreWriter::new(&output)?;
+        writer.part = Some(part.start(&output)?);
+        Ok(Box::new(writer))
     }
 
     /// The store lacks only the chunks that span several shards, and its metadata.
@@ -125,13 +126,13 @@ impl Container for ZarrStore {
         &self,
         mut output: Destination,
         parts: &[PartBody],
-        job: u32,
         written: &dyn Fn(u64),
     ) -> Result<Vec<Message>> {
-        output.options.share = Some(ShardedJob { all_planes: output.options.all_planes(), job });
+        // The merge writes in the folder of the shards, as one of them. A store has no job number.
+        output.options.share = Some(ShardedJob { all_planes: output.options.all_planes(), job: 0 });
         output.check()?;
         let Destination { input, options, .. } = &output;
-        let (writer, notes) = StoreWriter::new(&output, input, options)?;
+        let (writer, notes) = StoreWriter::new(&output)?;
         let area = options.region[X].len() * options.region[Y].len() * options.subset.count(input);
         for part in parts {
             if !matches_checksum(part).in_file(&part.path)? {
@@ -150,7 +151,8 @@ fn stem_in_store(output: &Path) -> PathBuf {
 }
 
 /// Returns the path that the parts of any output are named after. It first ends a merge that was
-/// stopped, and returns `None` if nothing more is left to merge. The caller holds the output's lock.
+/// stopped, and returns `None` if nothing more is left to merge. The caller holds the output's
+/// lock.
 pub fn stem_of_parts(output: &Path) -> Result<Option<PathBuf>> {
     let has_ended_merge = store::end_merge(output)?;
     match stem_in_store(output) {
@@ -170,32 +172,4 @@ fn matches_checksum(part: &PartBody) -> io::Result<bool> {
     io::copy(&mut (&file).take(length), &mut summed)?;
     file.read_to_end(&mut stored)?;
     Ok(stored == summed.crc().sum().to_le_bytes())
-}
-
-/// Writes a shard's voxels into the store, and at the end the writer's receipt into the part.
-struct ReceiptPart {
-    writer: StoreWriter,
-    file: AtomicFile,
-}
-
-impl Sink for ReceiptPart {
-    fn least_memory(&self) -> usize {
-        self.writer.least_memory()
-    }
-
-    fn prepare(&mut self, bytes: usize) -> usize {
-        self.writer.prepare(bytes)
-    }
-
-    fn write(&mut self, volume: usize, region: &Region, voxels: &[u8]) -> Result<()> {
-        self.writer.write(volume, region, voxels)
-    }
-
-    fn finish(self: Box<Self>) -> Result<()> {
-        let (name, mut file) = (self.file.name().to_owned(), CrcWriter::new(self.file));
-        self.writer.hand_over(|bytes| file.write_all(bytes).in_file(&name))?;
-        let (checksum, mut file) = (file.crc().sum(), file.into_inner());
-        file.write_all(&checksum.to_le_bytes()).in_file(&name)?;
-        file.commit()
-    }
 }

@@ -40,7 +40,8 @@ const PARTS: &str = "volfilter-unfinished";
 const LAYOUT: &str = "layout-";
 /// An empty file among the parts, which says that this version wrote to the store.
 const VERSION: &str = concat!("version-", env!("CARGO_PKG_VERSION"));
-/// An empty file among the parts, which says that the store is about to swap names with an older one.
+/// An empty file among the parts, which says that the store is about to swap names with an older
+/// one.
 const SWAPS: &str = "swaps";
 
 pub fn is_finished(folder: &Path) -> bool {
@@ -266,7 +267,7 @@ impl Store {
             }
             None => self.rename(&to)?,
         }
-        // The store is whole with or without its parts, and the next run tries again.
+        // The store is whole even if its parts cannot be removed. The next run tries that again.
         let _ = end_merge(&to);
         Ok(())
     }

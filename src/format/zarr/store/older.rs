@@ -67,7 +67,8 @@ fn is_of_array(within: &Path) -> bool {
 }
 
 /// Refuses a store that holds more than one image, apart from the `labels` that the new store has
-/// too. Without `sees_chunks`, it saves the time of a search among the chunks. Errors name `output`.
+/// too. Without `sees_chunks`, it saves the time of a search among the chunks. Errors name
+/// `output`.
 pub fn refuse_other_content(
     store: &Path,
     output: &Path,
