@@ -58,11 +58,11 @@ pub fn large_cases() -> impl Iterator<Item = Case> {
     let (nlmeans, f32) = (|| Filter::nlmeans().noise(10.0), SampleType::F32);
     let shrunk = nlmeans().patch([15, 9, 5]).search([3, 3, 5]).border(Border::Shrink);
     let cases = [
-        Case::of_values(0, nlmeans(), (SampleType::U16, [7, 5, 29]), value),
-        Case::of_values(2, nlmeans().search([11, 3, 3]), (f32, [139, 37, 2]), holed),
-        Case::of_values(3, Filter::bilateral(2.0, 20.0), (f32, [283, 3, 2]), holed),
-        Case::of_values(4, shrunk, (f32, [67, 5, 3]), holed),
-        Case::of_values(5, Filter::bilateral([30.0, 20.0, 0.0], 40.0), (f32, [31, 5, 1]), value),
+        Case::of_values(0, nlmeans(), SampleType::U16, [7, 5, 29], value),
+        Case::of_values(2, nlmeans().search([11, 3, 3]), f32, [139, 37, 2], holed),
+        Case::of_values(3, Filter::bilateral(2.0, 20.0), f32, [283, 3, 2], holed),
+        Case::of_values(4, shrunk, f32, [67, 5, 3], holed),
+        Case::of_values(5, Filter::bilateral([30.0, 20.0, 0.0], 40.0), f32, [31, 5, 1], value),
     ];
     cases.into_iter()
 }

@@ -96,7 +96,7 @@ pub fn repeated() -> impl Iterator<Item = Case> {
         "max --size 2 --border wrap --repeat 11",
     ];
     chains.into_iter().zip(0..).map(|(words, seed)| {
-        Case::of_values(seed, words.parse().unwrap(), (SampleType::U16, [7, 5, 41]), |_, noise| {
+        Case::of_values(seed, words.parse().unwrap(), SampleType::U16, [7, 5, 41], |_, noise| {
             6e4 * noise
         })
     })
@@ -215,7 +215,8 @@ impl Case {
     pub fn of_values(
         seed: u64,
         filter: Filter,
-        (sample, extent): (SampleType, Extent),
+        sample: SampleType,
+        extent: Extent,
         value: impl Fn(Extent, f64) -> f64,
     ) -> Self {
         let (rng, [width, height, _]) = (&mut Rng::with_seed(seed), extent);

@@ -137,13 +137,8 @@ fn ramp([x, y, z]: Extent, noise: f64) -> f64 {
 #[test]
 fn sweeps_cross_tiles_and_bricks() {
     let cases = [
-        Case::of_values(0, Filter::median(Window::size([35, 12, 11])), (U16, [131, 19, 2]), ramp),
-        Case::of_values(
-            3,
-            Filter::median(Window::ball([17.0, 7.0, 6.0])),
-            (U16, [37, 3, 37]),
-            ramp,
-        ),
+        Case::of_values(0, Filter::median(Window::size([35, 12, 11])), U16, [131, 19, 2], ramp),
+        Case::of_values(3, Filter::median(Window::ball([17.0, 7.0, 6.0])), U16, [37, 3, 37], ramp),
     ];
     matches_reference(cases.into_iter(), &["box sweep", "sorted sweep"]);
 }
@@ -159,28 +154,31 @@ fn exhaustive_sweeps_of_awkward_data() {
     let scattered = ndarray::Array3::from_shape_simple_fn((2, 150, 255), || rng.u8(..8) == 0);
     let cases = [
         // Long lists, of constant data and of ties.
-        Case::of_values(0, Filter::median(deep()), (U8, [35, 5, 3]), |_, _| 7.0),
-        Case::of_values(2, Filter::median(ball()), (U8, [35, 19, 2]), |_, noise| 3.0 * noise),
+        Case::of_values(0, Filter::median(deep()), U8, [35, 5, 3], |_, _| 7.0),
+        Case::of_values(2, Filter::median(ball()), U8, [35, 19, 2], |_, noise| 3.0 * noise),
         // Windows with few valid voxels or none, and windows with one NaN.
-        Case::of_values(3, Filter::median(deep()).even(Even::Mean), (F32, [47, 3, 2]), holes),
+        Case::of_values(3, Filter::median(deep()).even(Even::Mean), F32, [47, 3, 2], holes),
         Case::of_values(
             4,
             Filter::median(ball()).nan(NanRule::Propagate).border(Border::Shrink),
-            (F64, [67, 5, 3]),
+            F64,
+            [67, 5, 3],
             lone,
         ),
         // For so low a rank, the trial often ends past an answer.
-        Case::of_values(6, Filter::rank(ball(), 1), (U16, [67, 19, 2]), |_, noise| 6e4 * noise),
+        Case::of_values(6, Filter::rank(ball(), 1), U16, [67, 19, 2], |_, noise| 6e4 * noise),
         Case::of_values(
             7,
             Filter::median(Window::footprint(scattered.view())),
-            (U8, [35, 3, 2]),
+            U8,
+            [35, 3, 2],
             |_, noise| 255.0 * noise,
         ),
         Case::of_values(
             8,
             Filter::percentile(Window::size([41, 70, 1]), 99.0),
-            (U16, [3, 277, 2]),
+            U16,
+            [3, 277, 2],
             ramp,
         ),
     ];
@@ -352,11 +350,11 @@ fn every_kernel_on_small_volumes() {
     let small_nlmeans = || Filter::nlmeans().search([1, 3, 3]).noise(0.3);
     let cases = cases.chain([
         fft::tiny_case(),
-        Case::of_values(3, small_nlmeans(), (F32, [3, 2, 2]), with_nans),
-        Case::of_values(7, small_nlmeans().rician(), (U8, [3, 2, 2]), |_, noise| 3.0 * noise),
-        Case::of_values(3, Filter::bilateral([0.5, 0.5, 0.0], 0.3), (F32, [3, 2, 2]), with_nans),
-        Case::of_values(3, Filter::median(Window::size([15, 14, 13])), (F32, [3, 1, 1]), with_nans),
-        Case::of_values(7, Filter::median(Window::ball([9.0; 3])), (U8, [3, 1, 1]), |_, noise| {
+        Case::of_values(3, small_nlmeans(), F32, [3, 2, 2], with_nans),
+        Case::of_values(7, small_nlmeans().rician(), U8, [3, 2, 2], |_, noise| 3.0 * noise),
+        Case::of_values(3, Filter::bilateral([0.5, 0.5, 0.0], 0.3), F32, [3, 2, 2], with_nans),
+        Case::of_values(3, Filter::median(Window::size([15, 14, 13])), F32, [3, 1, 1], with_nans),
+        Case::of_values(7, Filter::median(Window::ball([9.0; 3])), U8, [3, 1, 1], |_, noise| {
             255.0 * noise
         }),
     ]);
