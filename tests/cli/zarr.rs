@@ -1,5 +1,6 @@
 //! Zarr stores in and out. `tests/peers/against_zarr.py` holds them against the reference readers.
 
+mod arrays;
 mod kept;
 
 use std::fs;

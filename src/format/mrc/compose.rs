@@ -12,6 +12,7 @@ use crate::{
         },
         io::fault::refuse,
     },
+    message::{Message, message},
     volume::{
         LengthUnit,
         SampleType::{I8, U8},
@@ -19,11 +20,11 @@ use crate::{
     },
 };
 
-/// The header, and the order in which it stores the axes.
+/// Returns the output's header, and the order in which it stores the axes.
 pub fn compose(
     patch: &HeaderPatch,
     name: &Path,
-    notes: &mut Vec<String>,
+    notes: &mut Vec<Message>,
 ) -> io::Result<(Metadata, Vec<Dimension>)> {
     let output = &patch.output;
     let own = patch.input.native.get::<Metadata>();
@@ -62,7 +63,8 @@ pub fn compose(
     if let Some(input) = patch.input.native.get() {
         own.keep_direction_of_rows(input);
     }
-    // The input's name or records may have been its only mark.
+    // The input may have been a stack of images only by its name or its records. The output may
+    // lack both, so its header has to say so.
     let is_marked = own.is_image_stack(Path::new(""));
     if has_images && sections > 1 && !own.is_volume_stack() && !is_marked {
         own.mark_as_image_stack();
@@ -84,7 +86,8 @@ fn to_angstroms(spacing: &Spacing) -> f64 {
     spacing.unit.map_or(0.0, |unit| unit.nanometres() / LengthUnit::Angstrom.nanometres())
 }
 
-fn fresh(patch: &HeaderPatch, notes: &mut Vec<String>) -> Metadata {
+/// Makes a header for an input that is not MRC, or whose sections were regrouped.
+fn fresh(patch: &HeaderPatch, notes: &mut Vec<Message>) -> Metadata {
     let (output, mut own) = (&patch.output, Metadata::parse(&[0; HEADER_BYTES]));
     let factor = to_angstroms(&output.spacing);
     for (axis, size) in output.extent().into_iter().enumerate() {
@@ -102,15 +105,16 @@ fn fresh(patch: &HeaderPatch, notes: &mut Vec<String>) -> Metadata {
     };
     own.set_integer(ISPG, space_group);
     if let count @ 2.. = output.volumes() {
-        notes
-            .push(format!("MRC has no channels or time, so it holds a stack of {count} {stacked}"));
+        notes.push(message!(
+            "MRC has no channels or time, so it holds a stack of {count} {stacked}"
+        ));
     }
     own.bytes[LABELS..][..9].copy_from_slice(b"volfilter");
     own
 }
 
-/// Keeps the array as the input stored it, since the cell refers to that order.
-fn patched(old: &Metadata, patch: &HeaderPatch, notes: &mut Vec<String>) -> Metadata {
+/// Patches the input's header. The axes keep their stored order, since the cell refers to it.
+fn patched(old: &Metadata, patch: &HeaderPatch, notes: &mut Vec<Message>) -> Metadata {
     let (mut own, spacing) = (old.clone(), patch.input_spacing);
     own.modernise();
     let stored = |header: &Header, column: usize| header.axes[header.axes.len() - 1 - column];
@@ -129,7 +133,7 @@ fn patched(old: &Metadata, patch: &HeaderPatch, notes: &mut Vec<String>) -> Meta
                 spacing.steps[axis].unwrap_or(0.0) * to_angstroms(&spacing),
                 patch.grid.scale[axis],
             ),
-            // `--axes` calls it time or channels, but it is still an axis of the cell.
+            // The user calls this axis time or channels, but it is still an axis of the cell.
             None if new_size != size => (old.step(column).unwrap_or(0.0), 1.0),
             _ => continue,
         };
@@ -137,7 +141,8 @@ fn patched(old: &Metadata, patch: &HeaderPatch, notes: &mut Vec<String>) -> Meta
         let intervals = old.integer(M + at).saturating_abs().max(1);
         own.set_integer(M + at, intervals);
         own.set_real(CELLA + at, step * f64::from(intervals));
-        // The cell of an image is its box, and that of a crystal stays.
+        // The cell of an image is its whole box, and follows the new size. The unit cell of a
+        // crystal keeps its size if a whole number of the new voxels fits in it.
         let scaled = f64::from(intervals) / scale;
         let intervals = match intervals {
             _ if intervals as usize == size => new_size as i32,
@@ -152,7 +157,8 @@ fn patched(old: &Metadata, patch: &HeaderPatch, notes: &mut Vec<String>) -> Meta
         own.set_real(CELLA + at, length);
     }
     if own.is_volume_stack() {
-        // There `mz` is the depth of a volume, whichever axis of the cell the sections run along.
+        // In a stack of volumes `mz` is the depth of one, whichever axis of the cell the sections
+        // run along.
         let (depth, at) = (stored(&patch.output, 2).size as i32, 4 * Z);
         if depth != own.integer(M + at) {
             let step = own.reals(CELLA)[Z] / f64::from(own.integer(M + at));
@@ -164,7 +170,8 @@ fn patched(old: &Metadata, patch: &HeaderPatch, notes: &mut Vec<String>) -> Meta
     own
 }
 
-/// Readers take the origin, or `nstart` where that is 0. Each that is in use moves.
+/// Moves the position of the first voxel by `shifts` voxels. Readers take it from the origin field,
+/// or from `nstart` if the origin is 0, so whichever of the two is in use has to move.
 fn move_origin(own: &mut Metadata, shifts: [f64; 3], regrids: bool) {
     if shifts == [0.0; 3] && !regrids {
         return;

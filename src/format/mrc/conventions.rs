@@ -1,5 +1,5 @@
-//! What programs mean by a header where the standard says nothing or something else. IMOD's rules
-//! decide, as it reads the files of all of them.
+//! The conventions that programs follow where the standard is silent, or against it. Where programs
+//! differ, IMOD's rules decide, since IMOD reads the files of all of them.
 
 use std::{io, path::Path};
 
@@ -75,7 +75,8 @@ impl Metadata {
         self.set_integer(NVERSION, if self.integer(NVERSION) == 20141 { 20141 } else { 20140 });
     }
 
-    /// Older programs wrote unsigned bytes without a mark. Their statistics give them away.
+    /// Whether mode 0 means u8 in this file. Older programs wrote unsigned bytes without a mark,
+    /// but the maximum in their header is then beyond the range of i8.
     pub(super) fn has_unsigned_bytes(&self) -> bool {
         let [least, greatest, _] = self.reals(DMIN);
         let is_past_signed = least >= 0.0 && (128.0..=255.0).contains(&greatest);
@@ -89,8 +90,9 @@ impl Metadata {
         self.integer(MODE) == 0 && is_signed && self.reals(DMIN)[0] == -128.0
     }
 
-    /// Under IMOD's stamp, bytes are unsigned unless a flag says otherwise. No other file gets the
-    /// stamp, since it also says that the rows run from the bottom.
+    /// Under IMOD's stamp, bytes are unsigned unless a flag says otherwise, so this sets the flag.
+    /// A file without the stamp does not get one, since the stamp also says that rows run from the
+    /// bottom.
     pub(super) fn mark_bytes_as_signed(&mut self) {
         if let Some(flags) = self.imod_flags() {
             self.set_integer(IMOD_FLAGS, flags | IMOD_SIGNED_BYTES);
@@ -129,7 +131,8 @@ impl Metadata {
     pub fn has_rows_from_top(&self) -> Option<bool> {
         let is_from_fei =
             self.bytes[EXTTYP..].starts_with(b"FEI") && self.integer(NVERSION) == 20140;
-        // Older versions stamped the signed bytes that they wrote. IMOD adds a label of its own.
+        // Older versions of volfilter put IMOD's stamp on signed bytes, whatever the direction of
+        // the rows. Such a file has only our labels, whereas IMOD would have added its own.
         let is_own = self.labels().iter().all(|label| label.starts_with(b"volfilter"));
         match self.imod_flags() {
             Some(_) if is_own && !self.labels().is_empty() => None,
@@ -138,7 +141,7 @@ impl Metadata {
         }
     }
 
-    /// Makes the header say of its rows what that of the input did.
+    /// Makes this header give the rows the same direction as the input's header did.
     pub(super) fn keep_direction_of_rows(&mut self, input: &Self) {
         match [input, self].map(|it| it.has_rows_from_top() == Some(true)) {
             [true, false] => self.set_integer(MAPC + 4 * Y, ROWS_FROM_TOP),
@@ -179,13 +182,14 @@ impl Metadata {
         self.bytes[LABELS..].chunks(LABEL_BYTES).filter(|it| !text_of(it).is_empty()).collect()
     }
 
-    /// Only the last label counts, since a program that changes the voxels adds one of its own.
+    /// Returns whether a label marks the voxels as a mask or labels. Only the last label counts,
+    /// since a program that changes the voxels adds one of its own.
     pub(super) fn values(&self) -> Values {
         self.labels().last().and_then(|last| values_named_by(text_of(last))).unwrap_or_default()
     }
 
-    /// Closes the gaps between the labels, and ends them with one that records a mask or labels.
-    /// If all are taken, that replaces the last, as in IMOD.
+    /// Closes the gaps between the text labels, and adds one that records a mask or labels. If all
+    /// ten places are taken, the new label replaces the last, as in IMOD.
     pub(super) fn write_labels(&mut self, values: Values) {
         let (mut labels, own) = (self.labels(), format!("{:LABEL_BYTES$}", label_for(values)));
         labels.retain(|label| values_named_by(text_of(label)).is_none());

@@ -74,7 +74,8 @@ pub fn mode_of(sample: SampleType) -> Option<i32> {
 }
 
 impl Metadata {
-    /// The machine stamp gives the byte order, unless only the other one makes sense.
+    /// Takes the byte order from the machine stamp, unless the header makes sense only in the other
+    /// order.
     pub(super) fn parse(bytes: &[u8]) -> Self {
         let orders = [ByteOrder::Little, ByteOrder::Big];
         let mut both =
@@ -149,7 +150,8 @@ impl Metadata {
         positive(shortest_decimal((length / f64::from(self.integers(M)[axis])) as f32))
     }
 
-    /// How far these numbers of columns, rows and sections lead, in Å. The cell may be oblique.
+    /// Returns the vector, in Å, across these numbers of columns, rows and sections. The cell may
+    /// be oblique.
     pub(super) fn displacement(&self, counts: [f64; 3]) -> [f64; 3] {
         let is_oblique = |degrees: f64| degrees > 0.0 && degrees < 180.0 && degrees != 90.0;
         let cosine =
@@ -165,7 +167,8 @@ impl Metadata {
         })
     }
 
-    /// The first voxel's position in Å: the origin, or where that is 0, what `nstart` says.
+    /// Returns the position of the first voxel in Å. That is the origin field, or what `nstart`
+    /// says if the origin is 0.
     pub(super) fn corner(&self) -> [f64; 3] {
         match self.origin() {
             [0.0, 0.0, 0.0] => self.displacement(self.integers(NSTART).map(f64::from)),
@@ -183,7 +186,8 @@ impl Metadata {
         (401..=630).contains(&self.integer(ISPG))
     }
 
-    /// `stored` are the axes of the columns, the rows and the sections.
+    /// Describes the volume. `stored` names the axes along which the columns, the rows and the
+    /// sections run.
     pub(super) fn interpret(&self, stored: [Axis; 3]) -> io::Result<Header> {
         let mode = self.integer(MODE);
         let sample = match (mode, MODES.iter().find(|(known, _)| *known == mode)) {

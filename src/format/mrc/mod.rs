@@ -17,16 +17,16 @@ use self::{
     compose::compose,
     metadata::{FOUR_BIT_MODE, HALF_FLOAT_MODE, HEADER_BYTES, LABELS, MAP, MODE, N, mode_of},
     statistics::Statistics,
-    voxels::{FourBitDecoder, HalfFloatDecoder, MrcEncoder, OffsetDecoder},
+    voxels::{MrcEncoder, Packed, UnpackingDecoder},
 };
 use super::{
+    Destination,
     entry::{
-        Decoding, Encoding, FileFormat, Match, OutputFile, Profile, Property,
-        header_patch::HeaderPatch, options::ReadOptions,
+        Decoding, Encoding, FileFormat, Match, Profile, Property, header_patch::HeaderPatch,
+        options::ReadOptions,
     },
     header::{Header, Native, Position, axes::Axis, shortest_decimal},
     io::{
-        codec::Decoder,
         contiguous::{self, ContiguousEncoder, Surplus},
         fault::InFile,
         input_stream::InputStream,
@@ -37,29 +37,17 @@ use crate::{
     volume::{SampleType, Values},
 };
 
-/// Refuses a name by which a volume would be read as separate images, or those as a volume.
-pub fn check_name(path: &Path, patch: &HeaderPatch) -> Result<()> {
-    // Writing reports a header that cannot be made.
-    let Ok((own, _)) = compose(patch, path, &mut Vec::new()) else { return Ok(()) };
-    let cause = match [path, Path::new("")].map(|name| own.is_image_stack(name)) {
-        [true, false] => "the name means separate images, but the output is a volume",
-        [false, true] => "the name means a volume, but the output holds separate images",
-        _ => return Ok(()),
-    };
-    Err(Error::Usage(format!("{}: {cause}; end the name in .mrc", path.display())))
-}
-
 pub struct Entry;
 
 impl FileFormat for Entry {
     fn profile(&self) -> Profile {
         Profile {
             title: "MRC",
-            endings: &[".mrc", ".mrcs"],
-            ambiguous_endings: &[".map", ".rec", ".st", ".ali", ".preali", ".ccp4"],
+            endings: &[".mrc", ".mrcs", ".map", ".rec", ".st", ".ali", ".preali", ".ccp4"],
             searched_endings: &[".mrc", ".mrc.gz", ".mrcs"],
-            takes_compression: false,
             is_drawn_upwards: true,
+            names_flat_images: true,
+            ..Profile::default()
         }
     }
 
@@ -93,16 +81,19 @@ impl FileFormat for Entry {
             header.compression = "gzip".into();
         }
         let counts_from_zero = options.values.is_some_and(|it| it != Values::Intensity);
-        let stored = contiguous::decoder(stream, own.placement(&header), Surplus::Ignored)?;
-        let decoder: Box<dyn Decoder> = match own.integer(MODE) {
-            HALF_FLOAT_MODE => Box::new(HalfFloatDecoder(stored)),
-            FOUR_BIT_MODE => Box::new(FourBitDecoder { stored, columns: own.integer(N) as usize }),
+        let packed = match own.integer(MODE) {
+            HALF_FLOAT_MODE => Some(Packed::HalfFloats),
+            FOUR_BIT_MODE => Some(Packed::FourBits { columns: own.integer(N) as usize }),
             _ if counts_from_zero && own.has_offset_bytes() => {
                 header.sample = SampleType::U8;
-                Box::new(OffsetDecoder(stored))
+                Some(Packed::OffsetBytes)
             }
-            _ => stored,
+            _ => None,
         };
+        let mut decoder = contiguous::decoder(stream, own.placement(&header), Surplus::Ignored)?;
+        if let Some(packed) = packed {
+            decoder = Box::new(UnpackingDecoder { stored: decoder, packed });
+        }
         header.native = Native::new(own);
         Ok(Decoding { header, decoder, notes: Vec::new(), files: Vec::new() })
     }
@@ -132,11 +123,24 @@ impl FileFormat for Entry {
         }
     }
 
+    /// Refuses a name under which a volume would be read as separate images, or separate images as a
+    /// volume.
+    fn check_name(&self, path: &Path, patch: &HeaderPatch) -> Result<()> {
+        // If the header cannot be made, `create` will report that.
+        let Ok((own, _)) = compose(patch, path, &mut Vec::new()) else { return Ok(()) };
+        let cause = match [path, Path::new("")].map(|name| own.is_image_stack(name)) {
+            [true, false] => "the name means separate images, but the output is a volume",
+            [false, true] => "the name means a volume, but the output holds separate images",
+            _ => return Ok(()),
+        };
+        Err(Error::usage(format!("{}: {cause}; end the name in .mrc", path.display())))
+    }
+
     fn holds_type(&self, sample: SampleType) -> bool {
         mode_of(sample).is_some()
     }
 
-    fn create(&self, output: &OutputFile, patch: &HeaderPatch) -> Result<Encoding> {
+    fn create(&self, output: &Destination, patch: &HeaderPatch) -> Result<Encoding> {
         let (mut file, sample, mut notes) = (output.start()?, patch.output.sample, Vec::new());
         let (own, axes) = compose(patch, file.name(), &mut notes).in_file(file.name())?;
         let mut placement = own.placement(&patch.output);
@@ -162,7 +166,7 @@ impl Header {
             && self.size(Axis::Time) > 1
     }
 
-    /// Whether the first row is the top one, if it is an MRC file that tells.
+    /// Whether the first row is the top one. Only some MRC files tell.
     pub(crate) fn has_rows_from_top(&self) -> Option<bool> {
         self.native.get::<Metadata>()?.has_rows_from_top()
     }

@@ -3,6 +3,7 @@
 use super::metadata::*;
 use crate::{
     format::{entry::header_patch::HeaderPatch, header::axes::Dimension},
+    message::{Message, message},
     volume::{X, Y, Z},
 };
 
@@ -30,7 +31,8 @@ impl Metadata {
         self.bytes[LABELS..][..4].eq_ignore_ascii_case(b"Fei ")
     }
 
-    /// The type that the header names. Older files name none, but their other fields tell it.
+    /// Returns the type of the extended header. Older files name none, but their other fields tell
+    /// it.
     fn kind(&self) -> Option<Kind> {
         let [nint, nreal] = self.nint_and_nreal();
         let flagged = (0..).zip(SERIAL_EM_BYTES).map(|(bit, bytes)| (nreal >> bit & 1) * bytes);
@@ -42,7 +44,8 @@ impl Metadata {
         }
     }
 
-    /// One for each section, or none. Some programs add spare ones.
+    /// Returns the record of each section, if the extended header has records. Some programs add
+    /// spare records at the end.
     fn records(&self) -> impl Iterator<Item = &[u8]> {
         let [nint, nreal] = self.nint_and_nreal();
         let size = match self.kind() {
@@ -82,7 +85,7 @@ impl Metadata {
         &mut self,
         patch: &HeaderPatch,
         sections: Dimension,
-    ) -> Option<String> {
+    ) -> Option<Message> {
         if self.extended.is_empty() {
             return None;
         }
@@ -113,7 +116,7 @@ impl Metadata {
         self.bytes[EXTTYP..][..4].copy_from_slice(kind.filter(|_| !is_lost).unwrap_or(&[0; 4]));
         let cause =
             if kind.is_none() { "is of no known type" } else { "describes the input's sections" };
-        is_lost.then(|| format!("the extended header {cause}, and is left out"))
+        is_lost.then(|| message!("the extended header {cause}, and is left out"))
     }
 
     pub(super) fn drop_records(&mut self) {

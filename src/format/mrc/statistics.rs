@@ -1,14 +1,17 @@
 //! The minimum, maximum, mean and standard deviation that an MRC header records.
 
-use crate::volume::SampleType::{self, *};
+use crate::volume::{
+    SampleType::{self, *},
+    finite_range,
+};
 
 /// The standard's way to say that the statistics are unknown.
 pub const UNKNOWN_STATISTICS: [f64; 4] = [0.0, -1.0, -2.0, -1.0];
 
-/// Sums in integers, which do not depend on the order in which the voxels come.
+/// The sums are kept as integers, so they do not depend on the order in which the voxels come.
 pub struct Statistics {
-    least: f32,
-    greatest: f32,
+    least: f64,
+    greatest: f64,
     /// The count, sum and sum of squares of the significands, for each exponent of an f32.
     moments: Vec<[i128; 3]>,
 }
@@ -18,30 +21,32 @@ impl Statistics {
     const UNIT_EXPONENT: usize = 150;
 
     pub fn new() -> Self {
-        Self { least: f32::INFINITY, greatest: f32::NEG_INFINITY, moments: vec![[0; 3]; 256] }
+        Self { least: f64::INFINITY, greatest: f64::NEG_INFINITY, moments: vec![[0; 3]; 256] }
     }
 
     pub fn of(bytes: &[u8], sample: SampleType) -> Self {
         let pairs = bytes.as_chunks().0.iter().copied();
-        match sample {
+        let mut found = match sample {
             U8 => Self::of_integers(bytes.iter().map(|&it| it.into())),
             I8 => Self::of_integers(bytes.iter().map(|&it| (it as i8).into())),
             U16 => Self::of_integers(pairs.map(|it| u16::from_ne_bytes(it).into())),
             I16 => Self::of_integers(pairs.map(|it| i16::from_ne_bytes(it).into())),
             _ => Self::of_floats(bytes.as_chunks().0.iter().map(|it| f32::from_ne_bytes(*it))),
+        };
+        if let Some(range) = finite_range(bytes, sample) {
+            [found.least, found.greatest] = range;
         }
+        found
     }
 
-    /// For one piece, whose sums fit 64 bits.
+    /// The values must be few enough for their sums to fit 64 bits, as those of one piece are.
     fn of_integers(values: impl ExactSizeIterator<Item = i32>) -> Self {
-        let (count, mut least, mut greatest) = (values.len() as i64, i32::MAX, i32::MIN);
-        let (mut sum, mut squares) = (0, 0);
+        let (count, mut sum, mut squares) = (values.len() as i64, 0, 0);
         for value in values {
-            (least, greatest) = (least.min(value), greatest.max(value));
             sum += i64::from(value);
             squares += i64::from(value) * i64::from(value);
         }
-        let mut found = Self { least: least as f32, greatest: greatest as f32, ..Self::new() };
+        let mut found = Self::new();
         found.moments[Self::UNIT_EXPONENT] = [count, sum, squares].map(i128::from);
         found
     }
@@ -49,7 +54,6 @@ impl Statistics {
     fn of_floats(values: impl Iterator<Item = f32>) -> Self {
         let mut found = Self::new();
         for value in values {
-            (found.least, found.greatest) = (found.least.min(value), found.greatest.max(value));
             let exponent = (value.to_bits() >> 23 & 0xff) as usize;
             let size = i64::from(value.to_bits() & 0x7f_ffff) | i64::from(exponent > 0) << 23;
             // Denormal numbers have the scale of the exponent 1.
@@ -88,8 +92,6 @@ impl Statistics {
         let mean = groups.clone().map(|(count, mean, _)| count * mean).sum::<f64>() / count;
         let deviations: f64 =
             groups.map(|(count, own, within)| within + count * (own - mean).powi(2)).sum();
-        // Adding 0 turns -0 into 0, between which `min` and `max` choose by order.
-        [self.least.into(), self.greatest.into(), mean, (deviations / count).sqrt()]
-            .map(|it: f64| it + 0.0)
+        [self.least, self.greatest, mean + 0.0, (deviations / count).sqrt()]
     }
 }

@@ -1,5 +1,5 @@
-//! What MRC adds to contiguous voxels: f16, 4 bits and IMOD's offset on reading; u8 as u16, and
-//! statistics, on writing.
+//! Converts MRC's voxels. The decoder unpacks f16, 4-bit values and IMOD's offset bytes. The
+//! encoder stores u8 as u16, and measures the statistics for the header.
 
 use rayon::prelude::*;
 
@@ -8,6 +8,7 @@ use crate::{
     error::Result,
     format::io::{
         codec::{Decoder, Encoder},
+        compression::widen_f16,
         contiguous::ContiguousEncoder,
         fault::InFile,
         runs::{PIECE, Runs, cut},
@@ -16,67 +17,25 @@ use crate::{
     volume::SampleType::{self, F32, U8},
 };
 
-/// Reads f16 as f32.
-pub struct HalfFloatDecoder(pub Box<dyn Decoder>);
-
-impl Decoder for HalfFloatDecoder {
-    fn granule(&self) -> usize {
-        F32.bytes()
-    }
-
-    fn can_seek(&self) -> bool {
-        self.0.can_seek()
-    }
-
-    fn read(&mut self, runs: Runs, into: &mut [u8], cache: &ChunkCache) -> Result<()> {
-        let mut halves = Vec::new();
-        for (offset, piece) in runs.pieces_mut(into) {
-            halves.resize(piece.len() / 2, 0);
-            self.0.read(Runs::from(offset / 2), &mut halves, cache)?;
-            for (to, from) in piece.as_chunks_mut().0.iter_mut().zip(halves.as_chunks().0) {
-                *to = half::f16::from_ne_bytes(*from).to_f32().to_ne_bytes();
-            }
-        }
-        Ok(())
-    }
-
-    fn finish(&mut self) -> Result<()> {
-        self.0.finish()
-    }
+/// The ways to store voxels that are not one of our sample types.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Packed {
+    /// f16, which is read as f32.
+    HalfFloats,
+    /// Signed bytes that count from -128. They are read as u8.
+    OffsetBytes,
+    /// 4-bit values, which are read as u8. Each row starts in the low half of a new byte.
+    FourBits { columns: usize },
 }
 
-/// Reads signed bytes as u8, from -128 up.
-pub struct OffsetDecoder(pub Box<dyn Decoder>);
-
-impl Decoder for OffsetDecoder {
-    fn granule(&self) -> usize {
-        U8.bytes()
-    }
-
-    fn can_seek(&self) -> bool {
-        self.0.can_seek()
-    }
-
-    fn read(&mut self, runs: Runs, into: &mut [u8], cache: &ChunkCache) -> Result<()> {
-        self.0.read(runs, into, cache)?;
-        into.iter_mut().for_each(|byte| *byte ^= 0x80);
-        Ok(())
-    }
-
-    fn finish(&mut self) -> Result<()> {
-        self.0.finish()
-    }
-}
-
-/// Reads 4-bit values as u8. Each row starts in the low half of a new byte.
-pub struct FourBitDecoder {
+pub struct UnpackingDecoder {
     pub stored: Box<dyn Decoder>,
-    pub columns: usize,
+    pub packed: Packed,
 }
 
-impl Decoder for FourBitDecoder {
+impl Decoder for UnpackingDecoder {
     fn granule(&self) -> usize {
-        U8.bytes()
+        if self.packed == Packed::HalfFloats { F32.bytes() } else { U8.bytes() }
     }
 
     fn can_seek(&self) -> bool {
@@ -84,16 +43,31 @@ impl Decoder for FourBitDecoder {
     }
 
     fn read(&mut self, runs: Runs, into: &mut [u8], cache: &ChunkCache) -> Result<()> {
-        let mut pairs = Vec::new();
-        for (offset, run) in runs.split_mut(into) {
-            let (start, mut voxels) = (offset as usize, run.iter_mut());
-            for (row, part) in cut(&(start..start + voxels.len()), self.columns) {
-                let first = row * self.columns.div_ceil(2) + part.start / 2;
-                pairs.resize(part.end.div_ceil(2) - part.start / 2, 0);
-                self.stored.read(Runs::from(first as u64), &mut pairs, cache)?;
-                let values = pairs.iter().flat_map(|pair| [pair & 15, pair >> 4]);
-                let values = values.skip(part.start % 2).take(part.len());
-                values.zip(&mut voxels).for_each(|(value, voxel)| *voxel = value);
+        let mut bytes = Vec::new();
+        match self.packed {
+            Packed::HalfFloats => {
+                for (offset, piece) in runs.pieces_mut(into) {
+                    bytes.resize(piece.len() / 2, 0);
+                    self.stored.read(Runs::from(offset / 2), &mut bytes, cache)?;
+                    widen_f16(&bytes, piece);
+                }
+            }
+            Packed::OffsetBytes => {
+                self.stored.read(runs, into, cache)?;
+                into.iter_mut().for_each(|byte| *byte ^= 0x80);
+            }
+            Packed::FourBits { columns } => {
+                for (offset, run) in runs.split_mut(into) {
+                    let (start, mut voxels) = (offset as usize, run.iter_mut());
+                    for (row, part) in cut(&(start..start + voxels.len()), columns) {
+                        let first = row * columns.div_ceil(2) + part.start / 2;
+                        bytes.resize(part.end.div_ceil(2) - part.start / 2, 0);
+                        self.stored.read(Runs::from(first as u64), &mut bytes, cache)?;
+                        let values = bytes.iter().flat_map(|pair| [pair & 15, pair >> 4]);
+                        let values = values.skip(part.start % 2).take(part.len());
+                        values.zip(&mut voxels).for_each(|(value, voxel)| *voxel = value);
+                    }
+                }
             }
         }
         Ok(())
@@ -109,7 +83,8 @@ pub struct MrcEncoder {
     pub own: Metadata,
     pub sample: SampleType,
     pub is_gzip: bool,
-    /// A pipe has none, as its header cannot be written again.
+    /// The statistics so far. They are not measured for a pipe, whose header cannot be written
+    /// again.
     pub statistics: Option<Statistics>,
 }
 

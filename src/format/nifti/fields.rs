@@ -33,7 +33,7 @@ pub struct Field((usize, Kind), (usize, Kind));
 const HEADER_SIZE: Field = Field((0, Integer(4)), (0, Integer(4)));
 pub const DIM_INFO: Field = Field((39, Integer(1)), (524, Integer(1)));
 pub const DIM: Field = Field((40, Integer(2)), (16, Integer(8)));
-/// Three numbers.
+/// The intent has three parameters.
 pub const INTENT_PARAMETERS: Field = Field((56, Float(4)), (80, Float(8)));
 pub const INTENT_CODE: Field = Field((68, Integer(2)), (504, Integer(4)));
 pub const DATATYPE: Field = Field((70, Integer(2)), (12, Integer(2)));
@@ -51,10 +51,10 @@ pub const CAL_MIN: Field = Field((128, Float(4)), (200, Float(8)));
 pub const TOFFSET: Field = Field((136, Float(4)), (216, Float(8)));
 pub const QFORM_CODE: Field = Field((252, Integer(2)), (344, Integer(4)));
 pub const SFORM_CODE: Field = Field((254, Integer(2)), (348, Integer(4)));
-/// b, c and d.
+/// The parts b, c and d of the qform's quaternion.
 pub const QUATERN: Field = Field((256, Float(4)), (352, Float(8)));
 pub const QOFFSET: Field = Field((268, Float(4)), (376, Float(8)));
-/// Three rows of four.
+/// The sform, as three rows of four numbers.
 pub const SROW: Field = Field((280, Float(4)), (400, Float(8)));
 /// SPM's use of Analyze's `originator`: the voxel at the origin, from 1. NIfTI has no such field.
 pub const ANALYZE_ORIGIN: Field = Field((253, Integer(2)), (0, Integer(0)));
@@ -64,14 +64,14 @@ pub const ANALYZE_ORIGIN: Field = Field((253, Integer(2)), (0, Integer(0)));
 pub struct Text([usize; 2], usize);
 
 pub const DESCRIP: Text = Text([148, 240], 80);
-/// Viewers take it for the name of a palette.
+/// Viewers take this field for the name of a palette.
 pub const AUX_FILE: Text = Text([228, 320], 24);
 pub const INTENT_NAME: Text = Text([328, 508], 16);
 /// Analyze's `db_name`, which no reader uses.
 pub const ANALYZE_NAME: Text = Text([14, 0], 18);
 
 impl Field {
-    /// An element of an array field.
+    /// Returns one element of a field that is an array.
     pub fn at(self, index: usize) -> Self {
         let advance =
             |(offset, kind @ (Integer(width) | Float(width)))| (offset + index * width, kind);
@@ -187,7 +187,7 @@ impl Fields {
         }
     }
 
-    /// The NIfTI-1 header that says the same as this Analyze one, less its orientation.
+    /// Converts this Analyze header to NIfTI-1. The orientation is lost.
     pub fn analyze_as_nifti(&self) -> Self {
         const SHARED: [std::ops::Range<usize>; 6] =
             [0..4, 40..56, 70..74, 80..120, 124..132, 148..252];

@@ -12,7 +12,8 @@ fn intent(fields: &Fields) -> Option<Intent> {
     fields.code(INTENT_CODE).filter(|_| fields.version != Version::Analyze)
 }
 
-/// The kind of data, if neighbours in the array are not neighbours in space.
+/// Names the kind of surface data that the file holds, if any. In such data, neighbours in the
+/// array are not neighbours in space.
 pub fn surface_kind(fields: &Fields) -> Option<&'static str> {
     // The `nifti` crate has no names for these codes.
     let is_cifti =
@@ -39,16 +40,16 @@ fn clear_intent(fields: &mut Fields) {
     }
 }
 
-/// For an output with other channels. They are the parts of a vector or a matrix, or the parameters
-/// of a statistic.
-pub fn forget_components(fields: &mut Fields) {
+/// Clears an intent that gives the channels a meaning, such as the parts of a vector or a matrix,
+/// or the parameters of a statistic. An output with other channels must not keep it.
+pub fn clear_channel_intent(fields: &mut Fields) {
     use Intent::*;
     let is_about_channels = |intent: Intent| {
         intent.is_statcode()
             || matches!(intent, Genmatrix | Symmatrix | Dispvect | Vector | Quaternion)
             || matches!(intent, RgbVector | RgbaVector)
     };
-    // FSL's fields and coefficients.
+    // These codes are FSL's, for warp fields and their coefficients.
     let is_warp = (2006..=2018).contains(&fields.integer(INTENT_CODE));
     if fields.version != Version::Analyze
         && (is_warp || intent(fields).is_some_and(is_about_channels))
@@ -57,13 +58,14 @@ pub fn forget_components(fields: &mut Fields) {
     }
 }
 
-/// NIfTI has no intent for a mask, and Analyze has none at all, so a name such as `mask u8` stands
-/// in. Other programs copy it along, and the type shows if they have made floats of the values.
+/// NIfTI has no intent for a mask, and Analyze has no intents at all, so a name such as `mask u8`
+/// stands in. Other programs copy the name to their results. It includes the type, so that it stops
+/// matching if they have turned the values into floats.
 fn name_for(values: Values, sample: SampleType) -> String {
     format!("{values} {sample}")
 }
 
-/// What a file of this type says that it holds.
+/// Returns whether the header marks samples of this type as a mask or labels.
 pub fn values(fields: &Fields, sample: SampleType) -> Values {
     if matches!(intent(fields), Some(Intent::Label | Intent::Neuroname)) {
         return Values::Labels;

@@ -13,8 +13,9 @@ use serde::{Deserialize, Serialize};
 
 use self::fields::Version;
 use super::{
+    Destination,
     entry::{
-        Decoding, Encoding, FileFormat, Match, OutputFile, Profile, Property,
+        Decoding, Encoding, FileFormat, Match, Profile, Property,
         ending::{has_ending, without_gzip},
         header_patch::HeaderPatch,
         options::ReadOptions,
@@ -27,7 +28,7 @@ use crate::{
     volume::SampleType::{self, *},
 };
 
-/// Analyze has the first five.
+/// The data types of plain voxels. Analyze has only the first five.
 const DATA_TYPES: [(NiftiType, SampleType); 10] = [
     (NiftiType::Uint8, U8),
     (NiftiType::Int16, I16),
@@ -66,6 +67,7 @@ impl FileFormat for Entry {
             endings: &[".nii", ".hdr", ".img"],
             searched_endings: &[".nii", ".nii.gz"],
             is_drawn_upwards: true,
+            has_widths_in_millimetres: true,
             ..Profile::default()
         }
     }
@@ -100,7 +102,7 @@ impl FileFormat for Entry {
         }
     }
 
-    fn create(&self, output: &OutputFile, patch: &HeaderPatch) -> Result<Encoding> {
+    fn create(&self, output: &Destination, patch: &HeaderPatch) -> Result<Encoding> {
         match output.location.path().and_then(pair_names) {
             Some(pair) => {
                 let [header, image] = pair.map(Location::Path);
@@ -146,7 +148,8 @@ fn pair_names(path: &Path) -> Option<[PathBuf; 2]> {
     }
 }
 
-/// The file of this name, or of this name with `.gz` added or removed: half a pair may be gzipped.
+/// Returns the file of this name, or of this name with `.gz` added or removed, since only one half
+/// of a pair may be gzipped.
 fn existing(path: PathBuf) -> Option<PathBuf> {
     let mut zipped = path.clone().into_os_string();
     zipped.push(".gz");

@@ -7,7 +7,8 @@ use crate::{
 };
 
 impl Metadata {
-    /// The sform, or else the qform. The header labels the stored array, perhaps anew.
+    /// Returns the sform, or else the qform. Its steps are put in the order of the header's x, y
+    /// and z, which the user may have assigned to other stored axes.
     pub fn affine(&self, header: &Header) -> Option<Affine> {
         let fields = &self.fields;
         let forms = [(SFORM_CODE, sform(fields)), (QFORM_CODE, qform(fields))];
@@ -40,10 +41,10 @@ fn qform(fields: &Fields) -> Affine {
     Affine { steps: [0, 1, 2].map(step), origin, unit: named_unit(fields) }
 }
 
-/// The unit vector of a stored axis.
+/// Returns the unit vector along which the qform has a stored axis run.
 pub fn qform_direction(fields: &Fields, column: usize) -> [f64; 3] {
     let [b, c, d] = [0, 1, 2].map(|index| fields.get(QUATERN.at(index)));
-    // Rounding leaves a trace of `a` in half turns, which the root would magnify.
+    // In a half turn `a` is 0, but rounding leaves a tiny square, which the root would magnify.
     let a =
         Some(1.0 - b * b - c * c - d * d).filter(|&square| square > 1e-7).map_or(0.0, f64::sqrt);
     let direction = [

@@ -70,7 +70,7 @@ fn open_image(path: PathBuf, needed: u64) -> Result<InputStream> {
     if is_plain { InputStream::open(&location) } else { InputStream::open_unzipped(&location) }
 }
 
-/// Also returns the offset of the first voxel.
+/// Returns the header, and the offset of the first voxel.
 fn read_metadata(stream: &mut InputStream, start: &[u8]) -> io::Result<(Metadata, u64)> {
     let Some((version, order)) = identify(start) else {
         refuse!("it is no NIfTI or Analyze header");
@@ -161,7 +161,8 @@ fn unit(fields: &Fields, bits: i64) -> Option<Unit> {
     Unit::from_i64(fields.integer(XYZT_UNITS) & bits).filter(|_| fields.version != Version::Analyze)
 }
 
-/// The description of an output whose steps are not in millimetres, although it names no unit.
+/// The description that marks an output whose steps have no known unit. Without this mark, a header
+/// that names no unit is read as being in millimetres.
 pub(super) const NO_UNIT: &str = "volfilter: the unit of pixdim is unknown";
 
 /// A header that names no unit is in millimetres.

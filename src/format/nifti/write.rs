@@ -7,7 +7,7 @@ use nifti::{NiftiType, Unit};
 use super::{
     COLOUR_TYPES, DATA_TYPES, Metadata,
     fields::*,
-    intent::{describe_values, forget_components},
+    intent::{clear_channel_intent, describe_values},
     orientation::qform_direction,
     read::{NO_UNIT, length_unit},
 };
@@ -27,10 +27,11 @@ use crate::{
             runs::Runs,
         },
     },
+    message::{Message, message},
     volume::{LengthUnit, SampleType, Spacing},
 };
 
-/// With `header_file` the output is a pair, and `file` its image.
+/// If there is a `header_file`, the output is a pair, and `file` is its image.
 pub fn create(
     file: AtomicFile,
     header_file: Option<AtomicFile>,
@@ -41,29 +42,18 @@ pub fn create(
     let (Metadata { fields, extensions }, axes) =
         compose(patch, header_file.is_some(), &mut notes).in_file(file.name())?;
     let preamble = [fields.bytes, extensions].concat();
-    let placement = |start: usize, length| Placement {
-        start: start as u64,
-        length,
-        order: fields.order,
-        sample_bytes: patch.output.sample.bytes(),
+    // Starts a file that holds `preamble`, and then `length` bytes of voxels.
+    let start = |file, preamble: &[u8], length| {
+        let (start, sample_bytes) = (preamble.len() as u64, patch.output.sample.bytes());
+        let placement = Placement { start, length, order: fields.order, sample_bytes };
+        ContiguousEncoder::new(file, gzip_level, preamble, placement)
     };
     let length = patch.output.data_bytes();
     let encoder: Box<dyn Encoder> = match header_file {
-        None => Box::new(ContiguousEncoder::new(
-            file,
-            gzip_level,
-            &preamble,
-            placement(preamble.len(), length),
-        )?),
+        None => Box::new(start(file, &preamble, length)?),
         Some(header) => Box::new(PairEncoder {
-            header: ContiguousEncoder::new(
-                header,
-                gzip_level,
-                &preamble,
-                placement(preamble.len(), 0),
-            )?
-            .into_file()?,
-            image: ContiguousEncoder::new(file, gzip_level, &[], placement(0, length))?,
+            header: start(header, &preamble, 0)?.into_file()?,
+            image: start(file, &[], length)?,
         }),
     };
     Ok(Encoding { encoder, axes, notes })
@@ -88,16 +78,16 @@ impl Encoder for PairEncoder {
     }
 
     fn finish(self: Box<Self>) -> Result<()> {
-        // No reader takes an image without its header.
+        // The header comes last, since no reader opens an image without its header.
         AtomicFile::commit_together([self.image.into_file()?, self.header])
     }
 }
 
-/// The header, and the order in which it stores the axes.
+/// Returns the output's header, and the order in which it stores the axes.
 fn compose(
     patch: &HeaderPatch,
     is_pair: bool,
-    notes: &mut Vec<String>,
+    notes: &mut Vec<Message>,
 ) -> io::Result<(Metadata, Vec<Dimension>)> {
     let output = &patch.output;
     let is_colour = |count| output.sample == SampleType::U8 && output.size(Axis::Sample) == count;
@@ -137,16 +127,17 @@ fn compose(
     Ok((metadata, dims.into_iter().rev().chain(samples).collect()))
 }
 
+/// The data type and the number of samples, if the voxels are stored as colours.
 type Colour = Option<(NiftiType, usize)>;
 
-/// Keeps the array as the input stored it, since the orientation refers to that order. Regrouped
-/// planes take the standard order.
+/// Patches the input's header. The axes keep their stored order, since the orientation refers to
+/// it. Only regrouped planes take the standard order.
 fn patched(
     mut metadata: Metadata,
     patch: &HeaderPatch,
     colour: Colour,
     is_pair: bool,
-    notes: &mut Vec<String>,
+    notes: &mut Vec<Message>,
 ) -> io::Result<(Metadata, Vec<Dimension>, Colour)> {
     let was_colour = metadata.is_colour();
     let (fields, output) = (&mut metadata.fields, &patch.output);
@@ -160,7 +151,7 @@ fn patched(
     let colour = colour.filter(|_| was_colour && dims[0].axis == Axis::Sample);
     if patch.input.is_reshaped() {
         dims = standard_dims(output, colour.is_some())?;
-        forget_shape(fields, dims.len());
+        set_regrouped_rank(fields, dims.len());
     } else if was_colour {
         let samples = dims.remove(0);
         // Only u8 can be a colour voxel; other samples become the slowest axis.
@@ -176,7 +167,7 @@ fn patched(
         }
     }
     if was_colour && colour.is_none() {
-        // Readers ignore the scale of colour voxels, and would not ignore it now.
+        // Readers ignore the scale of colour voxels, but they would apply it to these plain ones.
         fields.set(SCL_SLOPE, 1.0);
         fields.set(SCL_INTER, 0.0);
     }
@@ -198,7 +189,8 @@ fn patched(
             continue;
         };
         let scaled = |step: f64| {
-            // The grid was made for the step as it was read, of which the file has 7 digits.
+            // The grid was computed from the step as it was read, which is the shortest decimal of
+            // the file's f32. That value is used here too.
             let read = patch.input_spacing.steps[axis];
             let read = read.filter(|&it| f64::from(it as f32) == step.abs());
             patch.grid.step(axis, read.map_or(step, |it| it.copysign(step)))
@@ -215,17 +207,17 @@ fn patched(
     Ok((metadata, dims, colour))
 }
 
-/// Clears what refers to the old sizes of regrouped planes.
-fn forget_shape(fields: &mut Fields, rank: usize) {
+/// Sets the number of axes after planes were regrouped, and clears what refers to the old axes.
+fn set_regrouped_rank(fields: &mut Fields, rank: usize) {
     fields.set(DIM, rank as f64);
     (rank + 1..8).for_each(|unused| fields.set(DIM.at(unused), 1.0));
     if fields.version != Version::Analyze {
-        forget_slice_timing(fields);
+        clear_slice_timing(fields);
     }
-    forget_components(fields);
+    clear_channel_intent(fields);
 }
 
-fn forget_slice_timing(fields: &mut Fields) {
+fn clear_slice_timing(fields: &mut Fields) {
     [SLICE_START, SLICE_END, SLICE_CODE].into_iter().for_each(|field| fields.set(field, 0.0));
 }
 
@@ -236,13 +228,13 @@ fn follow_subset(fields: &mut Fields, patch: &HeaderPatch, dims: &[Dimension]) {
         let first = patch.input_index(dimension.axis, 0) as f64;
         match column {
             _ if fields.version == Version::Analyze => {}
-            // Whatever `--axes` calls them, the first three lie in space.
+            // The first three stored axes lie in space, whatever the user calls them.
             ..3 => resample_axis(fields, column, first, |step| step),
             3 => fields.set(TOFFSET, fields.get(TOFFSET) + first * fields.get(PIXDIM.at(4))),
-            _ => forget_components(fields),
+            _ => clear_channel_intent(fields),
         }
     }
-    // One channel of a 3D image is a 3D image.
+    // Trailing axes of one element are dropped, so that one channel of a volume is a 3D image.
     if patch.subset.alters(Axis::Channel) && dims.len() > 3 {
         let is_used =
             |it: &Dimension| it.size > 1 || it.axis == Axis::Time && patch.subset.alters(it.axis);
@@ -250,7 +242,7 @@ fn follow_subset(fields: &mut Fields, patch: &HeaderPatch, dims: &[Dimension]) {
     }
 }
 
-/// x, y, z, time, then the rest: the order that the standard gives, fastest first.
+/// Returns the axes in the order of the standard, fastest first: x, y, z, time, then the rest.
 fn standard_dims(header: &Header, is_colour: bool) -> io::Result<Vec<Dimension>> {
     let mut dims: Vec<_> =
         [Axis::X, Axis::Y, Axis::Z].map(|axis| Dimension::new(axis, header.size(axis))).into();
@@ -280,6 +272,7 @@ fn check_rank(dims: &[Dimension]) -> io::Result<()> {
     Ok(())
 }
 
+/// Makes a header for an input that is not NIfTI.
 fn fresh(header: &Header, dims: &[Dimension]) -> Metadata {
     let fits_one = dims.iter().all(|dimension| dimension.size <= i16::MAX as usize);
     let mut fields = Fields::blank(if fits_one { Version::One } else { Version::Two });
@@ -298,7 +291,7 @@ fn fresh(header: &Header, dims: &[Dimension]) -> Metadata {
     Metadata { fields, extensions: Vec::new() }
 }
 
-/// For a header that has no lengths in a unit yet.
+/// Sets the unit of length in a header that has none yet.
 fn name_unit(fields: &mut Fields, spacing: &Spacing) {
     let unit = match spacing.unit {
         None => Unit::Unknown,
@@ -314,7 +307,8 @@ fn name_unit(fields: &mut Fields, spacing: &Spacing) {
     }
 }
 
-/// In the header's own unit, which its offsets are in too. The sform is stretched to agree.
+/// Writes the steps in the header's own unit, since its offsets are in that unit too. The sform is
+/// stretched to agree with the steps.
 fn set_spacing(fields: &mut Fields, spacing: &Spacing, dims: &[Dimension]) {
     let own_unit = length_unit(fields).nanometres();
     let factor = spacing.unit.map_or(1.0, |unit| unit.nanometres() / own_unit);
@@ -352,22 +346,23 @@ fn resample_axis(fields: &mut Fields, column: usize, shift: f64, scaled: impl Fn
     }
     if fields.integer(DIM_INFO) >> 4 & 3 == column as i64 + 1 {
         // The timing pattern counts from slices that may be gone.
-        forget_slice_timing(fields);
+        clear_slice_timing(fields);
     }
 }
 
-/// Analyze gives the origin as a voxel. This returns a note if it now lies between two.
+/// Analyze gives the origin as the index of a voxel. Returns a note if the origin now lies between
+/// two voxels.
 fn move_analyze_origin(
     fields: &mut Fields,
     column: usize,
     patch: &HeaderPatch,
     axis: usize,
-) -> Option<String> {
+) -> Option<Message> {
     let origin = patch.output_index(axis, fields.get(ANALYZE_ORIGIN.at(column)) - 1.0) + 1.0;
     fields.set(ANALYZE_ORIGIN.at(column), origin.round());
     let letter = ['x', 'y', 'z'][axis];
     let is_between = (origin - origin.round()).abs() > 1e-6;
-    is_between.then(|| format!("Analyze rounds the origin along {letter} to a voxel"))
+    is_between.then(|| message!("Analyze rounds the origin along {letter} to a voxel"))
 }
 
 /// Sets the magic and the offset of the voxels.

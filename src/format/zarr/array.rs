@@ -1,7 +1,7 @@
-//! The chunks of a stored array: where each lies, and its samples.
+//! Reads the metadata of a stored array, finds its chunks, and decodes them.
 //!
 //! A sharded array has many chunks in each file, with an index of them. Only the chunks that are
-//! wanted are read. Zarr calls such a file a shard, but that word is for the shares of a job here.
+//! wanted are read. Zarr calls such a file a shard, but in volfilter a shard is one part of a job.
 
 use std::{
     collections::HashMap,
@@ -9,13 +9,18 @@ use std::{
     io::{self, ErrorKind},
     ops::Range,
     path::{Path, PathBuf},
-    sync::{Arc, Mutex},
+    sync::Mutex,
 };
 
 use positioned_io::ReadAt;
-use serde_json::{Value, json};
+use serde::Deserialize;
+use serde_json::Value;
 
-use super::{codecs::Codecs, node::list};
+use super::{
+    codecs::{self, Codecs, name_of},
+    data_type::DataType,
+    node::list,
+};
 use crate::{
     error::Result,
     format::io::{
@@ -26,20 +31,48 @@ use crate::{
     volume::SampleType,
 };
 
+/// The fields that Zarr 3 defines for an array.
+const FIELDS_OF_VERSION_3: [&str; 11] = [
+    "zarr_format",
+    "node_type",
+    "shape",
+    "data_type",
+    "chunk_grid",
+    "chunk_key_encoding",
+    "fill_value",
+    "codecs",
+    "attributes",
+    "storage_transformers",
+    "dimension_names",
+];
+
 pub struct StoredArray {
     folder: PathBuf,
-    /// Both have the slowest axis first.
+    /// The size of the array along each axis, slowest first.
     pub shape: Vec<usize>,
+    /// The size of a chunk along each axis.
     pub chunk: Vec<usize>,
+    pub data_type: DataType,
+    /// The type that the array is read as.
     pub sample: SampleType,
-    /// What a missing chunk is full of, as a sample.
+    /// The bytes of the sample that a missing chunk is full of.
     pub fill: Vec<u8>,
     pub codecs: Codecs,
+    keys: ChunkKeys,
+    /// Only a sharded array has indices.
     index: Option<IndexFormat>,
 }
 
+/// How the files of chunks are named: `c/0/1/2`, `c.0.1.2`, `0/1/2` or `0.1.2`.
+#[derive(Clone, Copy)]
+pub struct ChunkKeys {
+    pub starts_with_c: bool,
+    pub is_nested: bool,
+}
+
+/// How a sharded file stores the index of its chunks.
 struct IndexFormat {
-    /// The chunks in a file along each axis.
+    /// The number of chunks in a file along each axis.
     counts: Vec<usize>,
     codecs: Codecs,
     bytes: u64,
@@ -47,16 +80,15 @@ struct IndexFormat {
 }
 
 /// An offset and a length for each chunk of a sharded file.
-type Places = Vec<[u64; 2]>;
+type Index = Vec<[u64; 2]>;
 
-/// The indices that were read, by their files.
+/// The indices that have been read, by the place of their file in the grid.
 #[derive(Default)]
-pub struct Indices(Mutex<HashMap<Vec<usize>, Arc<Places>>>);
+pub struct Indices(Mutex<HashMap<Vec<usize>, Index>>);
 
 fn sizes(value: &Value, what: &str) -> io::Result<Vec<usize>> {
-    let size = |it: &Value| usize::try_from(it.as_u64()?).ok();
-    let sizes = value.as_array().and_then(|sizes| sizes.iter().map(size).collect());
-    sizes.ok_or_else(|| refusal(format!("its {what} is not a list of whole numbers")))
+    Vec::deserialize(value)
+        .map_err(|_| refusal(format!("its {what} is not a list of whole numbers")))
 }
 
 fn product(sizes: impl IntoIterator<Item = usize>) -> u64 {
@@ -69,40 +101,81 @@ pub fn is_chunk_name(name: &str) -> bool {
     name == "c" || name.strip_prefix("c.").unwrap_or(name).split('.').all(is_number)
 }
 
+impl ChunkKeys {
+    fn parse(metadata: &Value) -> io::Result<Self> {
+        let encoding = &metadata["chunk_key_encoding"];
+        let (starts_with_c, separator) = match name_of(encoding) {
+            _ if metadata["zarr_format"] == 2 => (false, &metadata["dimension_separator"]),
+            name @ ("default" | "v2") => (name != "v2", &encoding["configuration"]["separator"]),
+            name => refuse!("its chunk key encoding {name:?} is not supported"),
+        };
+        let is_nested = match separator.as_str() {
+            Some("/") => true,
+            Some(".") => false,
+            _ if separator.is_null() => starts_with_c,
+            _ => refuse!("its metadata is not valid: the separator {separator} is neither / nor ."),
+        };
+        Ok(Self { starts_with_c, is_nested })
+    }
+
+    /// Returns the path of the file at this place of the grid, within the array's folder.
+    pub fn key(self, place: &[usize]) -> String {
+        let prefix = self.starts_with_c.then(|| "c".to_owned());
+        let words = Vec::from_iter(prefix.into_iter().chain(place.iter().map(usize::to_string)));
+        words.join(if self.is_nested { "/" } else { "." })
+    }
+}
+
+/// Refuses metadata that changes the meaning of the chunks in a way that is not known here.
+fn check_extensions(metadata: &Value) -> io::Result<()> {
+    if !list(&metadata["storage_transformers"]).is_empty() {
+        refuse!("storage transformers are not supported");
+    }
+    match metadata["zarr_format"].as_u64() {
+        Some(2) => return Ok(()),
+        Some(3) => {}
+        _ => refuse!("its metadata is not valid: zarr_format is neither 2 nor 3"),
+    }
+    for (name, field) in metadata.as_object().into_iter().flatten() {
+        if !FIELDS_OF_VERSION_3.contains(&&**name) && field["must_understand"] != false {
+            refuse!("its metadata has the field {name:?}, which is not supported");
+        }
+    }
+    Ok(())
+}
+
 impl StoredArray {
-    /// An array with the keys that its chunks really have, and whether it has any. OME-Zarr 0.2 and
-    /// 0.3 nest them without saying so, and every chunk would pass for a missing one.
-    pub fn open(folder: &Path, metadata: &Value) -> io::Result<(Self, bool)> {
-        let array = Self::new(folder, metadata)?;
+    /// Looks at the array's folder to see how the chunks are really named, and returns whether there
+    /// are any. OME-Zarr 0.2 and 0.3 nest their chunks without saying so, and every chunk would then
+    /// pass for a missing one.
+    pub fn find_chunks(&mut self, version: u8) -> io::Result<bool> {
         let mut other = None;
-        for entry in folder.read_dir()? {
+        for entry in self.folder.read_dir()? {
             let name = entry?.file_name().to_string_lossy().into_owned();
-            if is_chunk_name(&name) && array.has_keys_like(&name) {
-                return Ok((array, true));
+            if is_chunk_name(&name) && self.has_keys_like(&name) {
+                return Ok(true);
             }
             other = other.or(is_chunk_name(&name).then_some(name));
         }
-        let Some(name) = other else { return Ok((array, false)) };
-        if metadata["zarr_format"] == 2 {
-            let mut metadata = metadata.clone();
-            metadata["dimension_separator"] = if name.contains('.') { "." } else { "/" }.into();
-            let array = Self::new(folder, &metadata)?;
-            if array.has_keys_like(&name) {
-                return Ok((array, true));
-            }
+        let Some(name) = other else { return Ok(false) };
+        let stated = self.keys.key(&vec![0; self.shape.len()]);
+        self.keys.is_nested = !name.contains('.');
+        if version != 2 || !self.has_keys_like(&name) {
+            refuse!("its metadata names chunks as in {stated:?}, but it holds {name:?}");
         }
-        let key = array.codecs.key(&vec![0; array.shape.len()]);
-        refuse!("its metadata names chunks as in {key:?}, but it holds {name:?}")
+        Ok(true)
     }
 
-    /// Whether a key starts with a name of this form.
+    /// Whether the path of a chunk starts with a name of this form.
     fn has_keys_like(&self, name: &str) -> bool {
-        let key = self.codecs.key(&vec![0; self.shape.len()]);
+        let key = self.keys.key(&vec![0; self.shape.len()]);
         let form = |name: &str| (name.starts_with('c'), name.matches('.').count());
         key.split('/').next().map(form) == Some(form(name))
     }
 
     pub fn new(folder: &Path, metadata: &Value) -> io::Result<Self> {
+        codecs::check_support()?;
+        check_extensions(metadata)?;
         let shape = sizes(&metadata["shape"], "shape")?;
         if !(2..=limits::AXES).contains(&shape.len()) {
             refuse!("it has {} axes, but an image has from 2 to {}", shape.len(), limits::AXES);
@@ -111,48 +184,56 @@ impl StoredArray {
             chunk if chunk.len() == shape.len() && !chunk.contains(&0) => Ok(chunk),
             chunk => refuse!("its chunks of {chunk:?} do not suit its shape of {shape:?}"),
         };
-        let mut chunk = match &metadata["chunk_grid"] {
-            Value::Null => chunk_shape(&metadata["chunks"])?,
-            grid if grid["name"] == "regular" => {
-                chunk_shape(&grid["configuration"]["chunk_shape"])?
-            }
-            grid => refuse!(
-                "its grid of chunks is {}, but only a regular one is supported",
-                grid["name"]
-            ),
+        let is_version_2 = metadata["zarr_format"] == 2;
+        let (data_type, byte_order) =
+            DataType::parse(&metadata[if is_version_2 { "dtype" } else { "data_type" }])?;
+        let grid = &metadata["chunk_grid"];
+        let (mut chunk, mut codecs) = if is_version_2 {
+            (chunk_shape(&metadata["chunks"])?, codecs::of_version_2(metadata, byte_order)?)
+        } else if grid["name"] == "regular" {
+            (chunk_shape(&grid["configuration"]["chunk_shape"])?, list(&metadata["codecs"]).into())
+        } else {
+            refuse!("its grid of chunks is {}, but only a regular one is supported", grid["name"])
         };
-        if !list(&metadata["storage_transformers"]).is_empty() {
-            refuse!("storage transformers are not supported");
-        }
-        let (mut metadata, mut index) = (metadata.clone(), None);
-        if let [codec] = list(&metadata["codecs"])
+        let mut index = None;
+        if let [codec] = &codecs[..]
             && codec["name"] == "sharding_indexed"
         {
-            let settings = codec["configuration"].clone();
+            let settings = &codec["configuration"];
             let inner = chunk_shape(&settings["chunk_shape"])?;
-            index = Some(IndexFormat::new(&chunk, &inner, &settings)?);
-            (chunk, metadata["codecs"]) = (inner, settings["codecs"].clone());
+            index = Some(IndexFormat::new(&chunk, &inner, settings)?);
+            (chunk, codecs) = (inner, list(&settings["codecs"]).into());
         }
         if product(shape.iter().zip(&chunk).map(|(all, one)| all.div_ceil(*one))) > limits::CHUNKS {
             refuse!(
                 "it claims a shape of {shape:?} in chunks of {chunk:?}, over the limit of 2^32 chunks"
             );
         }
-        let codecs = Codecs::new(&metadata)?;
-        let sample = match &*codecs.type_name() {
-            "bool" => SampleType::U8,
-            "float16" => SampleType::F32,
-            name => name
-                .parse()
-                .map_err(|_| refusal(format!("samples of type {name} are not supported")))?,
-        };
+        let sample = data_type.sample();
         if product(chunk.iter().copied().chain([sample.bytes()])) > limits::TILE_BYTES {
             refuse!("it claims chunks of {chunk:?}, over the limit of 4 GiB in a chunk");
         }
-        let mut array =
-            Self { folder: folder.into(), shape, chunk, sample, fill: Vec::new(), codecs, index };
-        array.fill = array.widened(array.codecs.fill().to_vec());
-        Ok(array)
+        let mut fill = vec![0; sample.bytes()];
+        match (&metadata["fill_value"], data_type.fill(&metadata["fill_value"])) {
+            (_, Some(raw)) => sample.store(&mut fill, 0, raw),
+            (Value::Null, _) if is_version_2 => {}
+            (value, _) => {
+                refuse!("its metadata is not valid: {value} is no fill value of its type")
+            }
+        }
+        let (codecs, keys) =
+            (Codecs::new(&codecs, data_type, &chunk)?, ChunkKeys::parse(metadata)?);
+        Ok(Self {
+            folder: folder.into(),
+            shape,
+            chunk,
+            data_type,
+            sample,
+            fill,
+            codecs,
+            keys,
+            index,
+        })
     }
 
     pub fn is_sharded(&self) -> bool {
@@ -163,23 +244,24 @@ impl StoredArray {
         self.chunk.iter().product::<usize>() * self.sample.bytes()
     }
 
-    /// The place, among the files, of the one that holds this chunk.
-    pub fn file_of(&self, chunk: &[usize]) -> Vec<usize> {
+    /// Returns the place, in the grid of files, of the file that holds this chunk.
+    fn file_of(&self, chunk: &[usize]) -> Vec<usize> {
         let count = |axis: usize| self.index.as_ref().map_or(1, |index| index.counts[axis]);
         chunk.iter().enumerate().map(|(axis, place)| place / count(axis)).collect()
     }
 
     pub fn path_of(&self, chunk: &[usize]) -> PathBuf {
-        self.folder.join(self.codecs.key(&self.file_of(chunk)))
+        self.folder.join(self.keys.key(&self.file_of(chunk)))
     }
 
-    /// The samples of a chunk, unless it is missing.
+    /// Returns the samples of a chunk, or `None` if the chunk is missing.
     pub fn read(&self, chunk: &[usize], indices: &Indices) -> Result<Option<Vec<u8>>> {
         let path = self.path_of(chunk);
         let read = || {
             let file = match path.metadata() {
                 Err(cause) if cause.kind() == ErrorKind::NotFound => {
-                    // Git-annex or an archive may have yet to fetch it, or its disk is not mounted.
+                    // A broken link is no missing chunk. Git-annex or an archive may have yet to
+                    // fetch the file, or its disk may not be mounted.
                     let nearest = path.ancestors().find(|it| it.symlink_metadata().is_ok());
                     if nearest.is_some_and(|it| !it.exists()) {
                         refuse!("the chunk or its folder is a link to nothing");
@@ -190,15 +272,16 @@ impl StoredArray {
                 _ => File::open(&path)?,
             };
             let Some(place) = self.place_in(&file, chunk, indices)? else { return Ok(None) };
-            // No codec doubles its input.
+            // No codec doubles its input, so a longer chunk is refused before it is loaded.
             if place.end - place.start > 2 * self.chunk_bytes() as u64 + 4096 {
                 refuse!("the chunk is damaged (it is stored in over twice its size)");
             }
-            Ok(Some(self.widened(self.codecs.decode(read_range(&file, place)?, &self.chunk)?)))
+            self.codecs.decode(read_range(&file, place)?).map(Some)
         };
         read().in_file(&path)
     }
 
+    /// Returns the bytes of its file that a chunk takes, or `None` if the index says it is missing.
     fn place_in(
         &self,
         file: &File,
@@ -210,7 +293,7 @@ impl StoredArray {
         let mut indices = lock(&indices.0);
         let index = match indices.get(&self.file_of(chunk)) {
             Some(index) => index,
-            None => indices.entry(self.file_of(chunk)).or_insert(format.read(file, size)?.into()),
+            None => indices.entry(self.file_of(chunk)).or_insert(format.read(file, size)?),
         };
         let number =
             chunk.iter().zip(&format.counts).fold(0, |at, (it, count)| at * count + it % count);
@@ -222,15 +305,6 @@ impl StoredArray {
             _ => refuse!("its index of chunks is damaged: a chunk lies outside the file"),
         }
     }
-
-    /// Half floats are read as f32.
-    fn widened(&self, samples: Vec<u8>) -> Vec<u8> {
-        if self.codecs.fill().len() == self.sample.bytes() {
-            return samples;
-        }
-        let halves = samples.as_chunks().0.iter().map(|&it| half::f16::from_ne_bytes(it));
-        halves.flat_map(|half| half.to_f32().to_ne_bytes()).collect()
-    }
 }
 
 impl IndexFormat {
@@ -239,28 +313,25 @@ impl IndexFormat {
             refuse!("its files of {outer:?} do not consist of whole chunks of {inner:?}");
         }
         let counts: Vec<_> = outer.iter().zip(inner).map(|(outer, inner)| outer / inner).collect();
-        let codecs = &settings["index_codecs"];
-        let checksums = list(codecs).iter().filter(|it| **it == "crc32c" || it["name"] == "crc32c");
+        let codecs = list(&settings["index_codecs"]);
+        let checksums = codecs.iter().filter(|it| name_of(it) == "crc32c").count() as u64;
         let entries = product(counts.iter().copied());
         if entries > limits::METADATA_BYTES / 16 {
             refuse!("it claims {entries} chunks in a file, over the limit of 2^24");
         }
         let shape = [&counts[..], &[2]].concat();
-        let metadata = json!({
-            "zarr_format": 3, "node_type": "array", "shape": shape, "data_type": "uint64",
-            "chunk_grid": { "name": "regular", "configuration": { "chunk_shape": shape } },
-            "chunk_key_encoding": { "name": "default" }, "fill_value": 0, "codecs": codecs,
-        });
-        let (bytes, is_at_start) =
-            (entries * 16 + 4 * checksums.count() as u64, settings["index_location"] == "start");
-        Ok(Self { counts, codecs: Codecs::new(&metadata)?, bytes, is_at_start })
+        Ok(Self {
+            codecs: Codecs::new(codecs, DataType::Plain(SampleType::U64), &shape)?,
+            counts,
+            bytes: entries * 16 + 4 * checksums,
+            is_at_start: settings["index_location"] == "start",
+        })
     }
 
-    fn read(&self, file: &File, size: u64) -> io::Result<Places> {
+    fn read(&self, file: &File, size: u64) -> io::Result<Index> {
         let last = size.checked_sub(self.bytes).ok_or(ErrorKind::UnexpectedEof)?;
         let start = if self.is_at_start { 0 } else { last };
-        let shape = [&self.counts[..], &[2]].concat();
-        let decoded = self.codecs.decode(read_range(file, start..start + self.bytes)?, &shape);
+        let decoded = self.codecs.decode(read_range(file, start..start + self.bytes)?);
         Ok(bytemuck::pod_collect_to_vec(
             &decoded.map_err(|_| refusal("its index of chunks is damaged"))?,
         ))

@@ -1,17 +1,18 @@
-//! Which of the user's own attributes are still true of an output.
+//! Decides which of the user's own attributes are still true of an output.
 //!
-//! No standard covers them, so their names must tell what they describe. A place or a voxel size
-//! cannot be corrected, since programs differ in the order of its axes.
+//! No standard covers these attributes, so their names must tell what they describe. A position or
+//! a voxel size is removed and not corrected, since programs differ in the order of its axes.
 
 use serde_json::{Map, Value};
 
 use crate::{
     format::{entry::header_patch::HeaderPatch, header::units::FileUnit},
+    message::{Message, message},
     text::listed,
     volume::{X, Y, Z},
 };
 
-/// These describe the scale of the values, in the CF conventions and in common use.
+/// The attributes that describe the scale of the values, in the CF conventions and in common use.
 const OF_RANGE: [&str; 21] = [
     "scale_factor",
     "add_offset",
@@ -35,18 +36,22 @@ const OF_RANGE: [&str; 21] = [
     "rescale_slope",
     "rescale_intercept",
 ];
-/// These say what single values stand for.
+/// The attributes that say what single values stand for.
 const OF_CODES: [&str; 6] =
     ["flag_values", "flag_masks", "flag_meanings", "colormap", "palette", "lut"];
 
-/// Parts of the names of numbers that give the size of a voxel, the place of the first voxel, and
-/// the size of the array.
+/// An attribute whose name contains one of these words gives the size of a voxel, the position of
+/// the first voxel, or the size of the array.
 const OF_STEP: [&str; 6] = ["resolution", "spacing", "voxel", "pixel", "element_size", "scale"];
 const OF_PLACE: [&str; 6] = ["offset", "origin", "translat", "transform", "affine", "position"];
 const OF_EXTENT: [&str; 5] = ["shape", "extent", "dimensions", "bounding", "bbox"];
 
-/// Removes those that the job makes untrue, and returns a note if they told where the voxels lie.
-pub fn keep_true(attributes: &mut Map<String, Value>, patch: &HeaderPatch) -> Option<String> {
+/// Removes the attributes that the job makes untrue. Returns a note if any of them described the
+/// grid.
+pub fn remove_outdated(
+    attributes: &mut Map<String, Value>,
+    patch: &HeaderPatch,
+) -> Option<Message> {
     let changes_steps = patch.grid.scale != [1.0; 3] || patch.alters_spacing();
     let moves = changes_steps || [X, Y, Z].into_iter().any(|axis| patch.shift(axis) != 0.0);
     let resizes = patch.resizes_planes() || patch.resizes(Z) || !patch.subset.is_all();
@@ -71,11 +76,12 @@ pub fn keep_true(attributes: &mut Map<String, Value>, patch: &HeaderPatch) -> Op
     });
     (!misplaced.is_empty()).then(|| {
         let names = listed(&misplaced, "and");
-        format!("it leaves out the attributes that described the input's grid: {names}")
+        message!("it leaves out the attributes that described the input's grid: {names}")
     })
 }
 
-/// A list of units, or a length, belongs to the axes.
+/// Whether the attribute gives the unit of the values. A list of units, or a unit of length,
+/// describes the axes instead.
 fn is_unit_of_values(name: &str, value: &Value) -> bool {
     ["unit", "units"].contains(&name)
         && value.as_str().is_some_and(|unit| FileUnit::named(unit).is_none())

@@ -1,126 +1,117 @@
-//! Turns the stored bytes of a chunk into samples, with `zarrs`.
+//! Turns the stored bytes of a chunk into samples.
 //!
-//! The compressors are taken out of the metadata and run here, into a buffer of the chunk's size.
-//! Those of `zarrs` let a chunk expand without limit, and it lacks some that NumPy users have.
+//! Zarr 3 lists the codecs in the order of writing: any that transpose the chunk, then `bytes`,
+//! which sets the byte order, then any that turn bytes into other bytes. The metadata of Zarr 2 is
+//! translated into such a list. No codec may yield much more than the size of a chunk, so a hostile
+//! file cannot fill the memory.
 
-use std::{borrow::Cow, fmt::Display, io, num::NonZeroU64, sync::Arc};
+use std::{fmt::Display, io};
 
+use ndarray::{ArrayViewD, ArrayViewMutD};
+use serde::Deserialize;
 use serde_json::{Value, json};
-use zarrs::{
-    array::{
-        Array, ArrayMetadata, ArrayToBytesCodecTraits, BytesRepresentation,
-        BytesToBytesCodecTraits, CodecOptions,
-        codec::{BloscCodec, BloscCompressor, BloscShuffleMode, Crc32cCodec, ShuffleCodec},
-    },
-    plugin::ExtensionName,
-};
 
+use super::{blosc, data_type::DataType, node::list};
 use crate::{
     format::io::{
         byte_order::ByteOrder,
+        compression::{Decompress, widen_f16},
         fault::{refusal, refuse},
     },
     volume::{Number, SampleType},
 };
 
 pub fn check_support() -> io::Result<()> {
+    if cfg!(not(feature = "zarr")) {
+        refuse!("this build has no Zarr; build volfilter with the zarr feature");
+    }
     Ok(())
 }
 
-/// Shuffles samples of `width` bytes, and compresses them with zstd or zlib at this level.
-pub fn encode_blosc(
-    samples: &[u8],
-    width: usize,
-    (name, level): (&str, u8),
-) -> io::Result<Vec<u8>> {
-    let inner = if name == "zstd" { BloscCompressor::Zstd } else { BloscCompressor::Zlib };
-    let level = level.try_into().map_err(|_| refusal("Blosc has levels up to 9"))?;
-    let blosc = BloscCodec::new(inner, level, None, BloscShuffleMode::Shuffle, Some(width));
-    let stored = blosc.map_err(io::Error::other)?.encode(samples.into(), &CodecOptions::default());
-    stored.map(Cow::into_owned).map_err(io::Error::other)
-}
-
+/// Decodes the chunks of one array.
 pub struct Codecs {
-    /// It has no storage, since the files are read here.
-    array: Array<()>,
-    /// With their names, in the order of decoding.
-    steps: Vec<(String, Step)>,
+    data_type: DataType,
+    byte_order: ByteOrder,
+    shape: Vec<usize>,
+    /// The axes of a chunk in the order in which they are stored, slowest first.
+    stored_axes: Vec<usize>,
+    /// The codecs that follow `bytes`, each with its name, in the order of decoding.
+    byte_codecs: Vec<(String, ByteCodec)>,
 }
 
 /// A codec from bytes to bytes.
-enum Step {
-    Zstd,
-    Gzip,
-    Zlib,
-    Lz4,
+enum ByteCodec {
+    Compressed(Decompress),
+    Blosc,
+    /// A checksum follows the bytes.
+    Crc32c,
+    /// The first bytes of all elements of this size are stored first, then the second, and so on.
+    Shuffle(usize),
     /// Each sample is stored as its difference from the one before.
     Delta(SampleType, ByteOrder),
-    /// `fixedscaleoffset`: each sample is stored as `(value - offset) * scale`, in another type.
-    Scaled {
-        stored: Dtype,
-        decoded: Dtype,
-        scale: f64,
-        offset: f64,
-    },
-    Zarrs(Arc<dyn BytesToBytesCodecTraits>),
+    Scaled(Scaled),
 }
 
-type Dtype = (SampleType, ByteOrder);
+/// The codec `fixedscaleoffset` stores each sample as `(value - offset) * scale`, in another type.
+struct Scaled {
+    stored: (SampleType, ByteOrder),
+    decoded: (SampleType, ByteOrder),
+    scale: f64,
+    offset: f64,
+}
 
-/// A type as NumPy spells it, such as `<u2` or `uint16`.
-fn dtype(name: &Value) -> Option<Dtype> {
-    let name = name.as_str()?;
-    let order = if name.starts_with('>') { ByteOrder::Big } else { ByteOrder::Little };
-    let code = name.trim_start_matches(['<', '>', '|', '=']);
-    let has_code = |it: &SampleType| {
-        code == format!("{}{}", &it.to_string()[..1], it.bytes()) || code == it.numpy_name()
+/// Returns the list of Zarr 3 that means the same as the metadata of a Zarr 2 array.
+pub fn of_version_2(metadata: &Value, byte_order: ByteOrder) -> io::Result<Vec<Value>> {
+    let reversed = Vec::from_iter((0..list(&metadata["shape"]).len()).rev());
+    let mut codecs = match metadata["order"].as_str() {
+        Some("C") => vec![],
+        Some("F") => vec![json!({ "name": "transpose", "configuration": { "order": reversed } })],
+        _ => refuse!("its metadata is not valid: the order is neither C nor F"),
     };
-    Some((SampleType::ALL.into_iter().find(has_code)?, order))
+    codecs.push(bytes_codec(byte_order));
+    match &metadata["filters"] {
+        Value::Null => {}
+        Value::Array(filters) => codecs.extend_from_slice(filters),
+        _ => refuse!("its metadata is not valid: the filters are not a list"),
+    }
+    // Writers in Java have two names for no compressor.
+    let compressor = &metadata["compressor"];
+    if !compressor.is_null() && !["null", "raw"].contains(&name_of(compressor)) {
+        codecs.push(compressor.clone());
+    }
+    Ok(codecs)
 }
 
-/// Respells what Java and other writers put otherwise than the standard, and zarr-python reads.
-fn standardise(metadata: &mut Value) {
-    if let Some(name) = metadata["dtype"].as_str() {
-        let code = name.trim_start_matches(['<', '>', '|']);
-        if ["u1", "i1", "b1"].contains(&code) {
-            metadata["dtype"] = format!("|{code}").into();
-        }
-        if ["null", "raw"].contains(&name_of(&metadata["compressor"])) {
-            metadata["compressor"] = Value::Null;
-        }
-    }
-    let name = metadata["dtype"].as_str().or(metadata["data_type"].as_str()).unwrap_or_default();
-    let kind = name.chars().find(char::is_ascii_alphabetic);
-    let fill = &metadata["fill_value"];
-    let fill = fill.as_str().and_then(|it| serde_json::from_str(it).ok()).unwrap_or(fill.clone());
-    metadata["fill_value"] = match (kind, fill.as_f64()) {
-        (Some('b'), Some(number)) => (number != 0.0).into(),
-        (Some('u' | 'i'), Some(it)) if fill.is_f64() && it == it as i64 as f64 => {
-            (it as i64).into()
-        }
-        _ => fill,
-    };
+pub fn bytes_codec(order: ByteOrder) -> Value {
+    let endian = if order == ByteOrder::Big { "big" } else { "little" };
+    json!({ "name": "bytes", "configuration": { "endian": endian } })
 }
 
-/// In Zarr 3 `fixedscaleoffset` comes before the codec that makes bytes, which then gives the byte
-/// order of the stored type. This moves it behind, where Zarr 2 has it.
-fn scale_last(codecs: &mut [Value]) {
-    if let [.., scaled, bytes] = codecs
-        && name_of(scaled) == "fixedscaleoffset"
-        && name_of(bytes) == "bytes"
-        && let Some(settings) = scaled.get_mut("configuration")
-    {
-        let astype = settings.get("astype").filter(|it| !it.is_null());
-        let sample = dtype(astype.unwrap_or(&settings["dtype"]));
-        let (Some((stored, _)), Some((decoded, _))) = (sample, dtype(&settings["dtype"])) else {
-            return;
-        };
-        let order = if bytes["configuration"]["endian"] == "big" { '>' } else { '<' };
-        settings["astype"] = format!("{order}{}", stored.numpy_name()).into();
-        settings["dtype"] = decoded.numpy_name().into();
-        *bytes = json!({ "name": "bytes", "configuration": { "endian": "little" } });
-        std::mem::swap(scaled, bytes);
+/// Returns the name of a codec, or of another extension of Zarr.
+pub fn name_of(codec: &Value) -> &str {
+    let name = [codec, &codec["id"], &codec["name"]].into_iter().find_map(Value::as_str);
+    name.unwrap_or_default().trim_start_matches("numcodecs.")
+}
+
+fn settings_of(codec: &Value) -> &Value {
+    codec.get("configuration").unwrap_or(codec)
+}
+
+/// Returns the byte order that a `bytes` codec gives to values of `width` bytes.
+fn byte_order_of(codec: &Value, width: usize) -> io::Result<ByteOrder> {
+    match settings_of(codec)["endian"].as_str() {
+        _ if width == 1 => Ok(ByteOrder::Little),
+        Some("little") => Ok(ByteOrder::Little),
+        Some("big") => Ok(ByteOrder::Big),
+        _ => refuse!("its metadata is not valid: it gives no byte order"),
     }
+}
+
+fn unsupported(codec: &Value) -> io::Error {
+    refusal(format!(
+        "its codec {:?} is not supported in this place; save it with zstd, blosc, gzip, zlib or lz4",
+        name_of(codec)
+    ))
 }
 
 fn damaged(cause: impl Display) -> io::Error {
@@ -128,209 +119,211 @@ fn damaged(cause: impl Display) -> io::Error {
 }
 
 impl Codecs {
-    /// `metadata` is that of an array of either version, which is not sharded.
-    pub fn new(metadata: &Value) -> io::Result<Self> {
-        let mut metadata = metadata.clone();
-        standardise(&mut metadata);
-        let is_v2 = metadata["zarr_format"] == 2;
-        let list = if is_v2 { "filters" } else { "codecs" };
-        let mut codecs = metadata[list].as_array().cloned().unwrap_or_default();
-        if is_v2 {
-            codecs.extend(Some(metadata["compressor"].take()).filter(|it| !it.is_null()));
+    /// `codecs` is a list of Zarr 3, for chunks of this type and shape.
+    pub fn new(mut codecs: &[Value], data_type: DataType, shape: &[usize]) -> io::Result<Self> {
+        let mut byte_codecs = Vec::new();
+        let bytes = loop {
+            let Some((codec, earlier)) = codecs.split_last() else {
+                refuse!("its metadata is not valid: it lacks the codec \"bytes\"");
+            };
+            codecs = earlier;
+            let (name, settings) = (name_of(codec), settings_of(codec));
+            if ["bytes", "endian"].contains(&name) {
+                break codec;
+            }
+            if name == "blosc" && settings["cname"] == "snappy" {
+                refuse!("Blosc with Snappy is not supported; save it with zstd or lz4 in Blosc");
+            }
+            let parsed = ByteCodec::parse(name, settings).ok_or_else(|| unsupported(codec))?;
+            byte_codecs.push((name.to_owned(), parsed));
+        };
+
+        // Zarr 3 lists `fixedscaleoffset` before `bytes`, which then gives the byte order of the
+        // scaled values. The codec is run on bytes all the same, as in Zarr 2.
+        let mut byte_order = None;
+        while let [earlier @ .., codec] = codecs
+            && name_of(codec) == "fixedscaleoffset"
+        {
+            let mut scaled = Scaled::parse(settings_of(codec)).ok_or_else(|| unsupported(codec))?;
+            let order_of_bytes = || byte_order_of(bytes, scaled.stored.0.bytes());
+            scaled.stored.1 = byte_order.map_or_else(order_of_bytes, Ok)?;
+            scaled.decoded.1 = ByteOrder::Little;
+            byte_codecs.push((name_of(codec).to_owned(), ByteCodec::Scaled(scaled)));
+            (codecs, byte_order) = (earlier, Some(ByteOrder::Little));
         }
-        let mut steps = Vec::new();
-        loop {
-            scale_last(&mut codecs);
-            let Some(step) = codecs.last().and_then(Step::named_by) else { break };
-            steps.push(step);
-            codecs.pop();
-        }
-        const KNOWN: [&str; 3] = ["bytes", "endian", "transpose"];
-        if let Some(name) = codecs.iter().map(name_of).rfind(|name| !KNOWN.contains(name)) {
-            refuse!(
-                "its codec {name:?} is not supported in this place; \
-                 save it with zstd, blosc, gzip, zlib or lz4"
-            );
-        }
-        if let Some((_, Step::Scaled { decoded, .. })) = steps.last()
-            && dtype(if is_v2 { &metadata["dtype"] } else { &metadata["data_type"] })
-                != Some(*decoded)
+        let byte_order = byte_order.map_or_else(|| byte_order_of(bytes, data_type.bytes()), Ok)?;
+        if let Some((_, ByteCodec::Scaled(Scaled { decoded, .. }))) = byte_codecs.last()
+            && (DataType::Plain(decoded.0), decoded.1) != (data_type, byte_order)
         {
             refuse!("its fixedscaleoffset gives another type or byte order than the array has");
         }
-        metadata[list] = if is_v2 && codecs.is_empty() { Value::Null } else { codecs.into() };
-        metadata["attributes"] = json!({});
-        let invalid = |cause: &dyn Display| refusal(format!("its metadata is not valid: {cause}"));
-        let parsed = match is_v2 {
-            true => serde_json::from_value(metadata).map(ArrayMetadata::V2),
-            false => serde_json::from_value(metadata).map(ArrayMetadata::V3),
-        };
-        let array = Array::new_with_metadata(Arc::new(()), "/", parsed.map_err(|it| invalid(&it))?);
-        Ok(Self { array: array.map_err(|it| invalid(&it))?, steps })
+
+        let mut stored_axes = Vec::from_iter(0..shape.len());
+        for codec in codecs {
+            if name_of(codec) != "transpose" {
+                return Err(unsupported(codec));
+            }
+            let order = Vec::<usize>::deserialize(&settings_of(codec)["order"]).unwrap_or_default();
+            if order.len() != shape.len() || !(0..shape.len()).all(|axis| order.contains(&axis)) {
+                refuse!("its metadata is not valid: a transpose does not name each axis once");
+            }
+            stored_axes = order.iter().map(|&axis| stored_axes[axis]).collect();
+        }
+        Ok(Self { data_type, byte_order, shape: shape.into(), stored_axes, byte_codecs })
     }
 
-    /// As Zarr 3 and NumPy spell it.
-    pub fn type_name(&self) -> String {
-        self.array.data_type().name_v3().unwrap_or_default().into_owned()
-    }
-
+    /// Names the codecs for the user.
     pub fn compression(&self) -> String {
-        let names: Vec<_> = self.steps.iter().rev().map(|(name, _)| &**name).collect();
+        let names: Vec<_> = self.byte_codecs.iter().rev().map(|(name, _)| &**name).collect();
         if names.is_empty() { "none".into() } else { names.join(", ") }
     }
 
-    /// The name of the file at this place of the grid.
-    pub fn key(&self, index: &[usize]) -> String {
-        let index: Vec<_> = index.iter().map(|&it| it as u64).collect();
-        self.array.chunk_key(&index).as_str().to_owned()
-    }
-
-    /// The sample that a missing chunk is full of.
-    pub fn fill(&self) -> &[u8] {
-        self.array.fill_value().as_ne_bytes()
-    }
-
-    /// The samples in native byte order, last axis fastest.
-    pub fn decode(&self, mut bytes: Vec<u8>, shape: &[usize]) -> io::Result<Vec<u8>> {
-        let options = CodecOptions::default().with_concurrent_target(1);
-        let size = shape.iter().product::<usize>() * self.fill().len();
-        let widest = self.steps.iter().fold(size, |widest, (_, step)| match step {
-            Step::Scaled { stored, .. } => widest.max(size / self.fill().len() * stored.0.bytes()),
+    /// Returns the samples of a chunk in native byte order, with the last axis fastest.
+    pub fn decode(&self, mut bytes: Vec<u8>) -> io::Result<Vec<u8>> {
+        let (count, width) = (self.shape.iter().product::<usize>(), self.data_type.bytes());
+        let widest = self.byte_codecs.iter().fold(width, |widest, (_, codec)| match codec {
+            ByteCodec::Scaled(scaled) => widest.max(scaled.stored.0.bytes()),
             _ => widest,
         });
-        // A checksum or another compressor within may add a little.
-        let most = widest + widest / 64 + 1024;
-        for (name, step) in &self.steps {
-            bytes = step
-                .decode(bytes, most, &options)
-                .map_err(|it| damaged(format!("{name}: {it}")))?;
+        // A checksum or a second compressor may add a little to the samples.
+        let most = count * widest + count * widest / 64 + 1024;
+        for (name, codec) in &self.byte_codecs {
+            bytes = codec.decode(bytes, most).map_err(|it| damaged(format!("{name}: {it}")))?;
         }
-        let shape: Vec<_> = shape.iter().filter_map(|&it| NonZeroU64::new(it as u64)).collect();
-        let (array, stored) = (&self.array, bytes.len());
-        let decoded = array.codecs().decode(
-            bytes.into(),
-            &shape,
-            array.data_type(),
-            array.fill_value(),
-            &options,
-        );
-        let samples =
-            decoded.ok().and_then(|it| it.into_fixed().ok()).filter(|it| it.len() == size);
-        samples
-            .map(Cow::into_owned)
-            .ok_or_else(|| damaged(format!("it holds {stored} bytes, not {size}")))
+        if bytes.len() != count * width {
+            return Err(damaged(format!("it holds {} bytes, not {}", bytes.len(), count * width)));
+        }
+        self.byte_order.convert(ByteOrder::NATIVE, &mut bytes, width);
+        if !self.stored_axes.is_sorted() {
+            let stored_shape = Vec::from_iter(self.stored_axes.iter().map(|&it| self.shape[it]));
+            let mut inverse = Vec::from_iter(0..self.shape.len());
+            inverse.sort_by_key(|&place| self.stored_axes[place]);
+            bytes = transpose(&bytes, width, &stored_shape, &inverse);
+        }
+        if self.data_type == DataType::F16 {
+            let halves = std::mem::replace(&mut bytes, vec![0; count * size_of::<f32>()]);
+            widen_f16(&halves, &mut bytes);
+        }
+        Ok(bytes)
     }
 }
 
-fn name_of(codec: &Value) -> &str {
-    let name = [codec, &codec["id"], &codec["name"]].into_iter().find_map(Value::as_str);
-    name.unwrap_or_default().trim_start_matches("numcodecs.")
+/// Reorders the axes of an array with samples of `width` bytes, as NumPy's `transpose(order)` does.
+pub fn transpose(samples: &[u8], width: usize, shape: &[usize], order: &[usize]) -> Vec<u8> {
+    fn sized<const WIDTH: usize>(samples: &[u8], shape: &[usize], order: &[usize]) -> Vec<u8> {
+        let from = ArrayViewD::from_shape(shape, samples.as_chunks::<WIDTH>().0);
+        let from = from.expect("the samples fill the shape").permuted_axes(order);
+        let mut transposed = vec![0; samples.len()];
+        let to = ArrayViewMutD::from_shape(from.shape(), transposed.as_chunks_mut().0);
+        to.expect("the buffer is as large as the samples").assign(&from);
+        transposed
+    }
+    match width {
+        1 => sized::<1>(samples, shape, order),
+        2 => sized::<2>(samples, shape, order),
+        4 => sized::<4>(samples, shape, order),
+        _ => sized::<8>(samples, shape, order),
+    }
 }
 
-impl Step {
-    /// Levels and block sizes play no part in decoding, so odd ones do no harm.
-    fn named_by(codec: &Value) -> Option<(String, Self)> {
-        let (name, settings) = (name_of(codec), codec.get("configuration").unwrap_or(codec));
-        let step = match name {
-            "zstd" => Self::Zstd,
-            "gzip" => Self::Gzip,
-            "zlib" => Self::Zlib,
-            "lz4" => Self::Lz4,
+/// Parses a type that a codec computes in, which cannot be bool or f16.
+fn plain_type(name: &Value) -> Option<(SampleType, ByteOrder)> {
+    match DataType::parse(name).ok()? {
+        (DataType::Plain(sample), order) => Some((sample, order)),
+        _ => None,
+    }
+}
+
+impl ByteCodec {
+    /// Levels and block sizes play no part in decoding, so they are not checked.
+    fn parse(name: &str, settings: &Value) -> Option<Self> {
+        Some(match name {
+            "zstd" => Self::Compressed(Decompress::Zstd),
+            "gzip" => Self::Compressed(Decompress::Gzip),
+            "zlib" => Self::Compressed(Decompress::Zlib),
+            "lz4" => Self::Compressed(Decompress::Lz4),
+            "blosc" => Self::Blosc,
+            "crc32c" if settings.get("location").is_none_or(|it| it == "end") => Self::Crc32c,
+            "shuffle" => {
+                let size = settings["elementsize"].as_u64().filter(|it| (1..=16).contains(it))?;
+                Self::Shuffle(size as usize)
+            }
             "delta" if settings.get("astype").is_none_or(|it| *it == settings["dtype"]) => {
-                let (sample, order) = dtype(&settings["dtype"])?;
+                let (sample, order) = plain_type(&settings["dtype"])?;
                 Self::Delta(sample, order)
             }
-            "fixedscaleoffset" => {
-                let decoded = dtype(&settings["dtype"])?;
-                let astype = settings.get("astype").filter(|it| !it.is_null());
-                let (scale, offset) = (settings["scale"].as_f64()?, settings["offset"].as_f64()?);
-                Self::Scaled {
-                    stored: astype.map_or(Some(decoded), dtype)?,
-                    decoded,
-                    scale,
-                    offset,
-                }
-            }
-            "blosc" => {
-                let (any, level) = (BloscCompressor::LZ4, 5.try_into().ok()?);
-                let blosc = BloscCodec::new(any, level, None, BloscShuffleMode::NoShuffle, None);
-                Self::Zarrs(Arc::new(blosc.ok()?))
-            }
-            "crc32c" if settings.get("location").is_none_or(|it| it == "end") => {
-                Self::Zarrs(Arc::new(Crc32cCodec::new()))
-            }
-            "shuffle" => {
-                let width = settings["elementsize"].as_u64().filter(|it| (1..=16).contains(it))?;
-                Self::Zarrs(Arc::new(ShuffleCodec::new(width as usize)))
-            }
+            "fixedscaleoffset" => Self::Scaled(Scaled::parse(settings)?),
             _ => return None,
-        };
-        Some((name.into(), step))
+        })
     }
 
-    /// Fails if the result has over `most` bytes.
-    fn decode(
-        &self,
-        mut bytes: Vec<u8>,
-        most: usize,
-        options: &CodecOptions,
-    ) -> Result<Vec<u8>, Box<dyn std::error::Error>> {
-        let mut decoded = match self {
-            Self::Zstd => {
-                let mut decoded = Vec::with_capacity(most);
-                zstd::bulk::Decompressor::new()?.decompress_to_buffer(&bytes, &mut decoded)?;
-                return Ok(decoded);
+    /// Fails if the result would have more than `most` bytes.
+    fn decode(&self, mut bytes: Vec<u8>, most: usize) -> io::Result<Vec<u8>> {
+        match *self {
+            Self::Compressed(method) => return method.to_vec(&bytes, most),
+            Self::Blosc => return blosc::decompress(&bytes, most),
+            Self::Scaled(ref scaled) => return scaled.decode(bytes, most),
+            Self::Crc32c => match bytes.split_last_chunk() {
+                Some((body, sum)) if crc32c::crc32c(body) == u32::from_le_bytes(*sum) => {
+                    bytes.truncate(body.len());
+                }
+                _ => refuse!("the checksum is invalid"),
+            },
+            Self::Shuffle(size) => {
+                if bytes.is_empty() || !bytes.len().is_multiple_of(size) {
+                    refuse!("it does not consist of elements of {size} bytes");
+                }
+                let shuffled = bytes.clone();
+                for (place, run) in shuffled.chunks(shuffled.len() / size).enumerate() {
+                    bytes.chunks_mut(size).zip(run).for_each(|(to, &byte)| to[place] = byte);
+                }
             }
             Self::Delta(sample, order) => {
                 order.convert(ByteOrder::NATIVE, &mut bytes, sample.bytes());
-                add_up(&mut bytes, *sample);
-                ByteOrder::NATIVE.convert(*order, &mut bytes, sample.bytes());
-                return Ok(bytes);
+                add_up(&mut bytes, sample);
+                ByteOrder::NATIVE.convert(order, &mut bytes, sample.bytes());
             }
-            &Self::Scaled { stored: (from, order), decoded: (to, to_order), scale, offset } => {
-                let count = bytes.len() / from.bytes();
-                if count * to.bytes() > most {
-                    return Err("it is larger than a chunk".into());
-                }
-                order.convert(ByteOrder::NATIVE, &mut bytes, from.bytes());
-                let mut decoded = vec![0; count * to.bytes()];
-                for index in 0..count {
-                    // As NumPy does, it computes in f32 from f32, and cuts a fraction off.
-                    let value = match from.decode(from.load(&bytes, index)).to_f64() {
-                        it if from == SampleType::F32 => {
-                            f64::from(it as f32 / scale as f32 + offset as f32)
-                        }
-                        it => it / scale + offset,
-                    };
-                    let value = if to.is_float() { value } else { value.trunc() };
-                    to.store(&mut decoded, index, to.encode(Number::Float(value)).0);
-                }
-                ByteOrder::NATIVE.convert(to_order, &mut decoded, to.bytes());
-                return Ok(decoded);
-            }
-            Self::Zarrs(codec) => {
-                // Blosc takes as much memory as its header claims.
-                let claim = bytes.get(4..8).map_or(0, |it| ByteOrder::Little.unsigned(it));
-                if codec.as_any().is::<BloscCodec>() && claim > most as u64 {
-                    return Err("it is larger than a chunk".into());
-                }
-                let size = BytesRepresentation::BoundedSize(most as u64);
-                return Ok(codec.decode(bytes.into(), &size, options)?.into_owned());
-            }
-            Self::Gzip | Self::Zlib | Self::Lz4 => vec![0; most],
-        };
-        let size = match self {
-            Self::Gzip => libdeflater::Decompressor::new().gzip_decompress(&bytes, &mut decoded)?,
-            Self::Zlib => libdeflater::Decompressor::new().zlib_decompress(&bytes, &mut decoded)?,
-            // Its size comes first.
-            _ => lz4_flex::decompress_into(bytes.get(4..).unwrap_or_default(), &mut decoded)?,
-        };
-        decoded.truncate(size);
+        }
+        Ok(bytes)
+    }
+}
+
+impl Scaled {
+    fn parse(settings: &Value) -> Option<Self> {
+        let stored = settings.get("astype").filter(|it| !it.is_null());
+        Some(Self {
+            stored: plain_type(stored.unwrap_or(&settings["dtype"]))?,
+            decoded: plain_type(&settings["dtype"])?,
+            scale: settings["scale"].as_f64()?,
+            offset: settings["offset"].as_f64()?,
+        })
+    }
+
+    fn decode(&self, mut bytes: Vec<u8>, most: usize) -> io::Result<Vec<u8>> {
+        let Self { stored: (from, from_order), decoded: (to, to_order), scale, offset } = *self;
+        let count = bytes.len() / from.bytes();
+        if count * to.bytes() > most {
+            refuse!("it is larger than a chunk");
+        }
+        from_order.convert(ByteOrder::NATIVE, &mut bytes, from.bytes());
+        let mut decoded = vec![0; count * to.bytes()];
+        for index in 0..count {
+            // As in NumPy, f32 is computed in f32, and an integer result loses its fraction.
+            let stored = from.decode(from.load(&bytes, index)).to_f64();
+            let value = match from {
+                SampleType::F32 => f64::from(stored as f32 / scale as f32 + offset as f32),
+                _ => stored / scale + offset,
+            };
+            let value = if to.is_float() { value } else { value.trunc() };
+            to.store(&mut decoded, index, to.encode(Number::Float(value)).0);
+        }
+        ByteOrder::NATIVE.convert(to_order, &mut decoded, to.bytes());
         Ok(decoded)
     }
 }
 
-/// As NumPy's `cumsum` in the same type: integers wrap, and floats are rounded at each step.
+/// Does what NumPy's `cumsum` does in the samples' own type: integers wrap, and floats are rounded
+/// at each step.
 fn add_up(samples: &mut [u8], sample: SampleType) {
     for index in 1..samples.len() / sample.bytes() {
         let [before, step] = [index - 1, index].map(|it| sample.load(samples, it));

@@ -1,5 +1,5 @@
-//! What lies beside an image in its store: `labels/`, and the OME-XML of bioformats2raw. Each is
-//! copied into a Zarr output of which it is still true.
+//! The companions of an image are what its store holds beside it: `labels/`, and the OME-XML of
+//! bioformats2raw. Each is copied into a Zarr output if it is still true of that output.
 
 use std::{
     fs::{self, File},
@@ -12,7 +12,7 @@ use walkdir::WalkDir;
 
 use super::{
     array::is_chunk_name,
-    find::{Level, find, level_folders, series_in},
+    find::{ImageLevel, find, level_folders, series_in},
     metadata::Metadata,
     node::{Node, is_document, list},
     pyramid::Pyramid,
@@ -24,6 +24,7 @@ use crate::{
         entry::{header_patch::HeaderPatch, options::ReadOptions},
         io::{atomic_file::close, fault::InFile, location::parent_of, temporary::delay_exit},
     },
+    message::{JobOption, Message, message},
     text::listed,
     volume::Z,
 };
@@ -36,21 +37,21 @@ pub const OME_XML: &str = "OME/METADATA.ome.xml";
 pub struct Companions {
     /// The names of the folders in `labels/`.
     labels: Vec<String>,
-    /// One of the labels differs from channel to channel.
+    /// Whether one of the label images has several channels.
     are_labels_by_channel: bool,
     /// The names of the other groups and arrays, such as `tables`, which no output takes along.
     others: Vec<String>,
     has_xml: bool,
-    /// The XML describes other images too.
+    /// Whether the XML describes other images too.
     is_xml_shared: bool,
-    /// A coarser level is read, and they describe the finest.
+    /// Whether a coarser level is read. The companions describe the finest.
     is_coarser: bool,
     #[serde(skip)]
     sources: Sources,
 }
 
-/// The input's `labels/` and its XML. Parts do not store these paths, and they play no part in a
-/// comparison, since each node may mount the input elsewhere.
+/// The paths of the input's `labels/` and XML. Each machine of a sharded job may mount the input
+/// elsewhere, so these paths are neither stored in a part nor compared.
 #[derive(Clone, Debug, Default)]
 struct Sources {
     labels: PathBuf,
@@ -64,7 +65,7 @@ impl PartialEq for Sources {
 }
 
 impl Companions {
-    pub fn of(Level { group, index, .. }: &Level) -> Result<Self> {
+    pub fn of(ImageLevel { group, index, .. }: &ImageLevel) -> Result<Self> {
         let folder = group.folder.join(LABELS);
         let labels = folders_in(&folder).in_file(&folder)?;
         let above = group.folder.canonicalize().ok();
@@ -99,7 +100,8 @@ fn folders_in(folder: &Path) -> io::Result<Vec<String>> {
     Ok(names)
 }
 
-/// The groups and arrays in a group that are none of its series, levels, labels or OME-XML.
+/// Returns the names of the groups and arrays in a group, apart from its series, levels, labels and
+/// OME-XML.
 fn others_in(group: &Node) -> io::Result<Vec<String>> {
     let levels = group.multiscales().iter().flat_map(|it| level_folders(&group.folder, it));
     let mut known = series_in(group);
@@ -130,15 +132,15 @@ pub fn is_under_labels(path: &Path) -> bool {
     path.ancestors().skip(1).take(DEEPEST).any(|it| it.ends_with(LABELS) && is_of_store(it))
 }
 
-/// What one output takes along.
+/// The companions that are copied into one output.
 #[derive(Default)]
 pub struct Carried {
-    /// The names in its `labels/`.
+    /// The names of the label images that are copied.
     pub labels: Vec<String>,
     has_xml: bool,
     sources: Sources,
-    /// On what is left out.
-    pub notes: Vec<String>,
+    /// A note for each companion that is left out.
+    pub notes: Vec<Message>,
 }
 
 impl Carried {
@@ -158,17 +160,20 @@ impl Carried {
             (*version != Some(pyramid.version)).then_some("they are in the other version of Zarr")
         };
         match (misfit, own.labels.first()) {
-            (Some(cause), Some(first)) => carried.notes.push(format!(
-                "the input's labels ({}) are left out, since {cause}; \
-                 convert each on its own, as with --dataset {LABELS}/{first}",
-                listed(&own.labels, "and")
-            )),
+            (Some(cause), Some(first)) => {
+                let names = listed(&own.labels, "and");
+                carried.notes.push(message!(
+                    "the input's labels ({names}) are left out, since {cause}; \
+                     convert each on its own, as with ",
+                    JobOption::Dataset.set_to(format!("{LABELS}/{first}"))
+                ));
+            }
             _ => carried.labels = own.labels.clone(),
         }
 
         if !own.others.is_empty() {
             let names = listed(&own.others, "and");
-            carried.notes.push(format!("the input's other groups ({names}) are left out"));
+            carried.notes.push(message!("the input's other groups ({names}) are left out"));
         }
 
         let is_same_array = is_same_grid && patch.subset.is_all() && !patch.alters_values();
@@ -184,7 +189,8 @@ impl Carried {
         let mut keys = Vec::new();
         let mut copy = |from: &Path, key: String| {
             let (to, mut source) = (folder.join(&key), File::open(from).in_file(from)?);
-            // A signal removes the hidden folder, which this would make again.
+            // A signal removes the hidden folder. It has to wait, or the copy would make that
+            // folder again.
             let _delay = delay_exit()?;
             fs::create_dir_all(parent_of(&to)).in_file(&to)?;
             let mut file = File::create(&to).in_file(&to)?;
@@ -213,6 +219,6 @@ impl Carried {
     }
 }
 
-pub fn note_on_xml() -> String {
-    format!("the input's {OME_XML} is left out, since it would not be true of the output")
+pub fn note_on_xml() -> Message {
+    message!("the input's {OME_XML} is left out, since it would not be true of the output")
 }

@@ -1,12 +1,14 @@
-//! The JSON files of an output.
+//! Composes the JSON files of an output.
 
 use serde_json::{Map, Value, json};
 
 use super::{
-    attributes::keep_true,
+    attributes::remove_outdated,
+    codecs::bytes_codec,
+    data_type::short_name,
     metadata::{Image, Metadata, OWN_ATTRIBUTE},
     node::documents,
-    pyramid::{Level, Pyramid},
+    pyramid::{Pyramid, PyramidLevel},
 };
 use crate::{
     format::{
@@ -15,23 +17,25 @@ use crate::{
             WHITE,
             axes::{Axis, Dimension},
         },
+        io::byte_order::ByteOrder,
         packing::Packing,
     },
+    message::Message,
     volume::{LengthUnit, SampleType, Values, X, Y, Z},
 };
 
 /// All of a store's metadata but the range of each channel, which is known only at the end.
 pub struct Composition {
     version: u8,
-    /// That of each level, without attributes.
+    /// The metadata of each level's array, without attributes.
     pub arrays: Vec<Value>,
     names: Option<Vec<String>>,
     attributes: Map<String, Value>,
-    /// Null for a plain array.
+    /// The OME metadata, or null for a plain array.
     ome: Value,
     is_mask: bool,
-    /// On attributes that are left out.
-    pub note: Option<String>,
+    /// A note on the attributes that are left out.
+    pub note: Option<Message>,
 }
 
 /// One axis of the first level.
@@ -39,7 +43,8 @@ struct OutputAxis {
     description: Value,
     scale: f64,
     translation: Option<f64>,
-    /// Its place in the input, whose transformation for all levels then still holds.
+    /// The index of the axis in the input, if the input's transformation for all levels still
+    /// holds.
     place: Option<usize>,
 }
 
@@ -53,9 +58,9 @@ impl Composition {
             Some(own) if !patch.input.is_relabelled && !has_gap(own) => own.dimension_names.clone(),
             _ => Some(axes.iter().map(name).collect()),
         };
-        let array = |level| array(pyramid, level, (patch.output.sample, packing), names.as_ref());
+        let array = |level| array(pyramid, level, patch.output.sample, packing, names.as_ref());
         let mut attributes = own.map(|own| own.attributes.clone()).unwrap_or_default();
-        let (note, values) = (keep_true(&mut attributes, patch), patch.output.values);
+        let (note, values) = (remove_outdated(&mut attributes, patch), patch.output.values);
         if values != Values::Intensity {
             attributes.insert(OWN_ATTRIBUTE.into(), json!({ "values": values }));
         }
@@ -76,7 +81,8 @@ impl Composition {
         channels.is_some_and(|all| all.iter().any(|it| it.get("window").is_none()))
     }
 
-    /// Each file with its path in the store. The last makes the store open.
+    /// Returns each file with its path in the store. Readers can open the store once the last of
+    /// them is written. `range` gives the least and the greatest voxel of a channel.
     pub fn files(&self, range: impl Fn(usize) -> [f64; 2]) -> Vec<(String, Value)> {
         let (mut files, mut ome, mut attributes) =
             (Vec::new(), self.ome.clone(), self.attributes.clone());
@@ -97,7 +103,7 @@ impl Composition {
         for (number, channel) in channels.into_iter().flatten().enumerate() {
             if channel.get("window").is_none() {
                 let [low, high] = match range(number) {
-                    // A mask that is empty or full must show too.
+                    // The window of a mask must not be empty, even if all its voxels are equal.
                     [low, high] if self.is_mask && high <= 0.0 => [low.min(0.0), 1.0],
                     [low, high] if self.is_mask => [low.min(0.0), high],
                     range => range,
@@ -118,7 +124,8 @@ impl Composition {
 fn array(
     pyramid: &Pyramid,
     level: usize,
-    (sample, packing): (SampleType, Packing),
+    sample: SampleType,
+    packing: Packing,
     names: Option<&Vec<String>>,
 ) -> Value {
     let level = &pyramid.levels[level];
@@ -140,12 +147,12 @@ fn array(
         };
         return json!({
             "zarr_format": 2, "shape": shape, "chunks": chunk,
-            "dtype": format!("{order}{}{}", &sample.to_string()[..1], sample.bytes()),
+            "dtype": format!("{order}{}", short_name(sample)),
             "compressor": compressor,
             "fill_value": 0, "order": "C", "filters": null, "dimension_separator": "/",
         });
     }
-    let mut codecs = vec![json!({ "name": "bytes", "configuration": { "endian": "little" } })];
+    let mut codecs = vec![bytes_codec(ByteOrder::Little)];
     codecs.extend(compressor.map(|(name, level)| match name {
         "zstd" => json!({ "name": name, "configuration": { "level": level, "checksum": true } }),
         _ => json!({ "name": name, "configuration": { "level": level } }),
@@ -162,7 +169,8 @@ fn array(
     array
 }
 
-/// The input's image, if its axes and their calibration are still true.
+/// Returns the input's OME metadata, if the job changes neither the meaning of its axes nor their
+/// spacing.
 fn true_image<'a>(patch: &HeaderPatch<'a>) -> Option<(&'a Metadata, &'a Image)> {
     let own = patch.input.native.get::<Metadata>()?;
     Some((own, own.image.as_ref()?))
@@ -236,7 +244,7 @@ fn transformations(scale: Vec<f64>, translation: Option<Vec<f64>>) -> Value {
 }
 
 fn ome(patch: &HeaderPatch, pyramid: &Pyramid, axes: &[OutputAxis]) -> Value {
-    let dataset = |(number, level): (usize, &Level)| {
+    let dataset = |(number, level): (usize, &PyramidLevel)| {
         let factors = pyramid.stored([X, Y, Z].map(|it| level.factor[it] as f64), |_| 1.0);
         let each = || axes.iter().zip(&factors);
         // A voxel lies at the centre of its block.
@@ -246,7 +254,7 @@ fn ome(patch: &HeaderPatch, pyramid: &Pyramid, axes: &[OutputAxis]) -> Value {
         let is_moved = number > 0 || axes.iter().any(|it| it.translation.is_some());
         let scale = each().map(|(it, factor)| it.scale * factor).collect();
         let steps = transformations(scale, is_moved.then(|| each().map(start).collect()));
-        json!({ "path": pyramid.path_of(number), "coordinateTransformations": steps })
+        json!({ "path": number.to_string(), "coordinateTransformations": steps })
     };
     let mut multiscale = json!({
         "axes": Value::from_iter(axes.iter().map(|it| it.description.clone())),
@@ -275,7 +283,7 @@ fn ome(patch: &HeaderPatch, pyramid: &Pyramid, axes: &[OutputAxis]) -> Value {
     let label = is_label.then(|| label.cloned().unwrap_or_default());
     for (key, object) in [("omero", omero(patch, image)), ("image-label", label)] {
         if let Some(mut object) = object {
-            // The version is the input's, and the source is a path from the input.
+            // `version` is that of the input, and `source` is a path relative to the input.
             object.retain(|key, _| key != "version" && key != "source");
             ome[key] = object.into();
         }
@@ -283,7 +291,8 @@ fn ome(patch: &HeaderPatch, pyramid: &Pyramid, axes: &[OutputAxis]) -> Value {
     ome
 }
 
-/// How viewers name and show the channels, if the input tells or the output is a mask.
+/// Returns the `omero` metadata, which tells viewers how to name and show the channels. There is
+/// none unless the input gives such details or the output is a mask.
 fn omero(patch: &HeaderPatch, image: Option<&Image>) -> Option<Map<String, Value>> {
     let (input, count) = (patch.input, patch.output.channels());
     let records = input.native.get::<Metadata>().map(|own| patch.of_channels(own.channels(input)));

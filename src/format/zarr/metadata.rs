@@ -8,7 +8,8 @@ use serde_json::{Map, Value, json};
 use super::{
     array::StoredArray,
     companions::{Companions, is_under_labels},
-    find::{Found, Level},
+    data_type::DataType,
+    find::{Found, ImageLevel},
     node::list,
 };
 use crate::{
@@ -21,6 +22,7 @@ use crate::{
         },
         io::fault::refuse,
     },
+    message::{Message, message},
     volume::{Values, X, Y, Z},
 };
 
@@ -39,15 +41,17 @@ const STRUCTURE: [&str; 8] = [
     "_creator",
 ];
 
-/// Lists have an entry for each stored axis, slowest first.
+/// What the input's store says of its array. Each list has an entry for each stored axis, slowest
+/// first.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Metadata {
     pub shape: Vec<usize>,
-    /// Those of a sharded array are too small for a file each, and are left out.
+    /// The size of a chunk, which an output keeps. A sharded array has `None`, since its chunks are
+    /// too small for a file each.
     pub chunk: Option<Vec<usize>>,
-    /// An axis with no name has an empty one.
+    /// An axis without a name has an empty string.
     pub dimension_names: Option<Vec<String>>,
-    /// The user's own, of the image's group or else of the array.
+    /// The user's own attributes, from the image's group or else from the array.
     pub attributes: Map<String, Value>,
     pub image: Option<Image>,
     /// The version of Zarr. The parts of release 0.1.0 lack this field and those that follow.
@@ -66,11 +70,11 @@ pub struct Image {
     /// Objects with a `name`, and perhaps a `type` and a `unit`.
     pub axes: Vec<Value>,
     pub own: Transform,
-    /// That of all levels, which applies after their own.
+    /// The transformation that all levels share. It applies after `own`.
     pub shared: Option<Transform>,
-    /// This one and the coarser ones.
+    /// The number of levels from this one to the coarsest.
     pub levels: usize,
-    /// Each is an object, or null.
+    /// This field and the next are each an object, or null.
     pub omero: Value,
     pub image_label: Value,
 }
@@ -82,7 +86,7 @@ pub struct Transform {
 }
 
 impl Transform {
-    /// `None` if the list is missing or empty.
+    /// Combines a list of transformations into one. Returns `None` if the list is missing or empty.
     fn parse(steps: &Value, axes: usize) -> io::Result<Option<Self>> {
         let mut whole = Self { scale: vec![1.0; axes], translation: None };
         for step in list(steps).iter().filter(|step| step["type"] != "identity") {
@@ -120,8 +124,9 @@ impl Transform {
 }
 
 /// The axes that a pyramid states, each as an object.
-fn stated_axes(Level { multiscale, index, .. }: &Level) -> Option<Vec<Value>> {
-    // From 0.6 on they belong to the coordinate system that the last transformation leads to.
+fn stated_axes(ImageLevel { multiscale, index, .. }: &ImageLevel) -> Option<Vec<Value>> {
+    // From OME-Zarr 0.6 on, the axes belong to the coordinate system that the last transformation
+    // leads to.
     let of_system = || {
         let steps = [multiscale, &multiscale["datasets"][*index]].map(|it| list(&it[STEPS]));
         let output = steps.iter().find_map(|it| it.last()).map(|step| &step["output"]);
@@ -129,7 +134,7 @@ fn stated_axes(Level { multiscale, index, .. }: &Level) -> Option<Vec<Value>> {
         let systems = list(&multiscale["coordinateSystems"]);
         systems.iter().find(|it| Some(&it["name"]) == name).or(systems.first())?.get("axes")
     };
-    // Before 0.4 they were letters.
+    // Before OME-Zarr 0.4, an axis was just a letter.
     let as_object =
         |axis: &Value| if axis.is_object() { axis.clone() } else { json!({ "name": axis }) };
     Some(list(multiscale.get("axes").or_else(of_system)?).iter().map(as_object).collect())
@@ -138,12 +143,13 @@ fn stated_axes(Level { multiscale, index, .. }: &Level) -> Option<Vec<Value>> {
 const STEPS: &str = "coordinateTransformations";
 
 impl Image {
-    fn parse(level: &Level, count: usize, names: Option<&[String]>) -> io::Result<Self> {
-        let Level { group, multiscale, index } = level;
+    fn parse(level: &ImageLevel, count: usize, names: Option<&[String]>) -> io::Result<Self> {
+        let ImageLevel { group, multiscale, index } = level;
         if multiscale.get("coordinateSystems").is_some() && list(&multiscale[STEPS]).len() > 1 {
             refuse!("its image has transformations into several coordinate systems");
         }
-        // Before 0.3 they were always these five, of which some programs left out the first.
+        // Before OME-Zarr 0.3 the axes were always these five. Some programs left out the leading
+        // ones.
         let usual = ["t", "c", "z", "y", "x"].map(String::from);
         let implied = names.unwrap_or(&usual[usual.len().saturating_sub(count)..]);
         let implied = || implied.iter().map(|name| json!({ "name": name })).collect();
@@ -181,7 +187,7 @@ impl Image {
     }
 }
 
-/// What an axis of this name and type is, if either tells.
+/// Returns which axis has this name and type, if either of them tells.
 fn meaning(name: &str, kind: Option<&str>) -> Option<Axis> {
     let named = match &*name.to_lowercase() {
         "x" => Some(Axis::X),
@@ -199,25 +205,25 @@ fn meaning(name: &str, kind: Option<&str>) -> Option<Axis> {
     }
 }
 
-/// A name from which `meaning` tells the same as from the axis' name and type.
+/// Returns a name for an OME axis from which `meaning` can tell the axis without its type.
 fn name_by_type(axis: &Value) -> String {
     let kind = axis["type"].as_str().filter(|kind| ["time", "channel"].contains(kind));
     kind.or(axis["name"].as_str()).unwrap_or_default().into()
 }
 
-/// What the array holds, if its store tells.
+/// Returns whether the array holds a mask, labels or intensities, if its store tells.
 fn values_of(found: &Found, array: &StoredArray) -> Option<Values> {
     let owner = found.level.as_ref().map_or(&found.array, |level| &level.group);
     let recorded = Values::deserialize(&owner.attributes[OWN_ATTRIBUTE]["values"]).ok();
     let is_label = owner.ome()["image-label"].is_object() || is_under_labels(&owner.folder);
-    let is_bool = array.codecs.type_name() == "bool";
+    let is_bool = array.data_type == DataType::Bool;
     recorded.or(is_label.then_some(Values::Labels)).or(is_bool.then_some(Values::Mask))
 }
 
 impl Metadata {
-    /// OME metadata that does not fit refuses the image, but not an array that the user named.
-    /// That is read as a plain one, and `notes` says so.
-    pub fn new(found: &Found, array: &StoredArray, notes: &mut Vec<String>) -> io::Result<Self> {
+    /// Fails if the OME metadata does not fit the array. If the user named the array itself, it is
+    /// read as a plain array instead, with a note.
+    pub fn new(found: &Found, array: &StoredArray, notes: &mut Vec<Message>) -> io::Result<Self> {
         let (count, node) = (array.shape.len(), &found.array);
         let names = node.array.iter().filter_map(|it| it.get("dimension_names"));
         let names = names.chain(node.attributes.get("_ARRAY_DIMENSIONS")).next();
@@ -228,7 +234,8 @@ impl Metadata {
             match Image::parse(level, count, names.as_deref()) {
                 Ok(parsed) => image = Some(parsed),
                 Err(cause) if found.is_named => {
-                    notes.push(format!("{cause}, so it is read as a plain array, with no spacing"));
+                    notes
+                        .push(message!("{cause}, so it is read as a plain array, with no spacing"));
                     let axes = stated_axes(level).filter(|axes| axes.len() == count);
                     names = axes.map(|it| it.iter().map(name_by_type).collect()).or(names);
                 }
@@ -254,8 +261,9 @@ impl Metadata {
         })
     }
 
-    /// Axes whose names say nothing are x, y and z from the last one on, unless their type says
-    /// that they are not in space. One that follows y and x, as a colour does, is no z either.
+    /// Labels the stored axes. Those whose names say nothing become x, y and z, from the last one
+    /// backwards. An axis does not become z if its type says that it is not in space, or if it
+    /// follows y and x, as a colour does.
     pub fn axes(&self) -> Vec<Dimension> {
         let describe = |axis: usize| match (&self.image, &self.dimension_names) {
             (Some(image), _) => {
@@ -299,7 +307,8 @@ impl Metadata {
             (spacing([Axis::X, Axis::Y, Axis::Z].map(length)), seconds);
     }
 
-    /// The stored axis that has this label now. There is none if `--axes` has regrouped them.
+    /// Returns the index of the stored axis that the header labels as `axis`. There is none if the
+    /// user has regrouped the axes.
     pub fn place_of(&self, header: &Header, axis: Axis) -> Option<usize> {
         let is_as_stored = header.axes.iter().map(|it| it.size).eq(self.shape.iter().copied());
         header
@@ -322,7 +331,7 @@ impl Metadata {
         let stored = self.axes();
         let labelled = if header.is_reshaped() { &stored } else { &header.axes };
         let is_space = |place: &usize| stored[*place].axis.spatial().is_some();
-        // An origin is for axes that run forwards.
+        // A header's origin presumes axes that run forwards, so a flipped image gets none.
         let is_flipped = (0..stored.len()).filter(is_space).any(|it| transform.scale[it] < 0.0);
         if transform.translation.is_some() && !is_flipped {
             let start = |axis: Axis| {
@@ -347,7 +356,8 @@ impl Metadata {
         header.channel_colours = channels.map(colour).collect::<Option<_>>().unwrap_or_default();
     }
 
-    /// OMERO's record of each channel, if the records are true of the header.
+    /// Returns OMERO's record of each channel, or nothing if the records do not match the header's
+    /// channels.
     pub fn channels(&self, header: &Header) -> &[Value] {
         let channels = self.image.as_ref().map_or(&[][..], |image| list(&image.omero["channels"]));
         let are_true = channels.len() == header.channels() && channels.iter().all(Value::is_object);

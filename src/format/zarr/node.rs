@@ -16,7 +16,7 @@ use crate::{
     },
 };
 
-/// Each makes its folder a group or an array. The first is of Zarr 3.
+/// The files that make their folder a group or an array. The first belongs to Zarr 3.
 pub const DOCUMENTS: [&str; 3] = ["zarr.json", ".zarray", ".zgroup"];
 pub const ATTRIBUTES: &str = ".zattrs";
 
@@ -28,15 +28,15 @@ pub struct Node {
     pub folder: PathBuf,
     /// The version of Zarr: 2 or 3.
     pub version: u8,
-    /// The metadata, if it is an array.
+    /// The array's metadata, or `None` for a group.
     pub array: Option<Value>,
-    /// An object.
+    /// This is always a JSON object.
     pub attributes: Value,
     pub files: Vec<PathBuf>,
 }
 
 impl Node {
-    /// `None` if the folder is neither a group nor an array.
+    /// Returns `None` if the folder is neither a group nor an array.
     pub fn read(folder: &Path) -> Result<Option<Self>> {
         let Some(path) = DOCUMENTS.map(|it| folder.join(it)).into_iter().find(|it| it.is_file())
         else {
@@ -63,13 +63,14 @@ impl Node {
         self.attributes.get("ome").filter(|it| it.is_object()).unwrap_or(&self.attributes)
     }
 
-    /// Its pyramids; usually there is one.
+    /// Returns the pyramids of a group. Usually there is one.
     pub fn multiscales(&self) -> &[Value] {
         list(&self.ome()["multiscales"])
     }
 }
 
-/// The files of an array, or else of a group, with their names. The last makes it open.
+/// Returns the names and contents of the files of an array, or of a group if `array` is `None`.
+/// Readers can open the node once the last file is written.
 pub fn documents(
     version: u8,
     array: Option<Value>,
@@ -84,7 +85,7 @@ pub fn documents(
     vec![(ATTRIBUTES, attributes.into()), array.map_or_else(group, |it| (DOCUMENTS[1], it))]
 }
 
-/// Empty unless it is a list.
+/// Returns the items of a JSON list, and no items for any other value.
 pub fn list(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], |items| items)
 }

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::metadata::Metadata;
+use super::{array::ChunkKeys, metadata::Metadata};
 use crate::{
     error::{Error, Result},
     format::{
@@ -18,11 +18,12 @@ use crate::{
         io::limits,
         packing::Packing,
     },
+    message::{JobOption, Message, message},
     text::dimensions,
     volume::{Extent, Region, X, Y, Z, voxel_count},
 };
 
-/// Viewers show a level of less than this width at once.
+/// A pyramid ends with a level that is narrower than this, which viewers can show whole.
 const NARROW: usize = 512;
 const DEFAULT_CHUNK: Extent = [128, 128, 64];
 /// An input's chunks are kept up to this size.
@@ -32,29 +33,31 @@ const LARGEST_BLOSC_CHUNK: u64 = (2 << 30) - 32;
 #[derive(Debug)]
 pub struct Pyramid {
     pub version: u8,
-    /// Compressed chunks are wrapped in Blosc, the one codec of version 2 that both Bio-Formats
-    /// and ngff-zarr read.
+    /// Whether compressed chunks are wrapped in Blosc, the one codec of version 2 that both
+    /// Bio-Formats and ngff-zarr read.
     has_blosc: bool,
-    /// If not, it is a plain array, which has one level.
+    /// Whether the output is OME-Zarr. Otherwise it is a plain array, which has one level.
     pub is_ome: bool,
-    /// In the stored order, with the sizes of the first level. Colour samples are channels.
+    /// The axes in the stored order, with the sizes of the first level. Colour samples count as
+    /// channels.
     pub axes: Vec<Dimension>,
-    pub levels: Vec<Level>,
+    pub levels: Vec<PyramidLevel>,
 }
 
 #[derive(Debug)]
-pub struct Level {
+pub struct PyramidLevel {
     pub extent: Extent,
     pub chunk: Extent,
-    /// How many voxels of the first level make one of this.
+    /// How many voxels of the first level make one voxel of this level.
     pub factor: Extent,
-    /// How many of its voxels make one of the next.
-    pub next: Extent,
-    /// The box that is gathered at once: whole chunks, and whole voxels of the next level.
+    /// How many voxels of this level make one voxel of the next.
+    pub next_factor: Extent,
+    /// The size of a cell, which is the box that the writer gathers at once. It consists of whole
+    /// chunks, and gives whole voxels of the next level.
     pub cell: Extent,
 }
 
-/// What the whole job changes, of which a shard writes a share.
+/// Returns the patch of the whole job, even if this run is a shard that writes only some planes.
 pub fn whole_patch<'a>(input: &'a Header, options: &WriteOptions) -> HeaderPatch<'a> {
     let [x, y, _] = options.region.clone();
     HeaderPatch::new(
@@ -65,16 +68,22 @@ pub fn whole_patch<'a>(input: &'a Header, options: &WriteOptions) -> HeaderPatch
 
 impl Pyramid {
     pub fn new(path: &Path, input: &Header, options: &WriteOptions) -> Result<Self> {
-        let wrong = |cause: String| Err(Error::Usage(format!("{}: {cause}", path.display())));
+        let wrong =
+            |cause: Message| Err(Error::usage(message!(format!("{}: ", path.display()), cause)));
         let (patch, own) = (whole_patch(input, options), input.native.get::<Metadata>());
         let (ZarrOptions { chunks, version, levels, .. }, output) = (options.zarr, &patch.output);
         if !matches!(version, None | Some(2 | 3))
             || levels == Some(0)
             || chunks.is_some_and(|it| it.contains(&0))
         {
-            return wrong(
-                "--zarr-version is 2 or 3, and --levels and --chunks are at least 1".into(),
-            );
+            return wrong(message!(
+                JobOption::ZarrVersion,
+                " is 2 or 3, and ",
+                JobOption::Levels,
+                " and ",
+                JobOption::Chunks,
+                " are at least 1"
+            ));
         }
         let image = own.and_then(|own| own.image.as_ref());
         let asks_for_ome = stem_before(path, &[".zarr"]).is_some_and(|it| has_ending(&it, ".ome"))
@@ -84,9 +93,10 @@ impl Pyramid {
             Some(axes) => (axes, true),
             None if asks_for_ome => {
                 let found = input.describe().axes;
-                return wrong(format!(
-                    "OME-Zarr cannot hold the axes {found}; name them t and c with --axes, \
-                     or end the name in .zarr alone for a plain array"
+                return wrong(message!(
+                    "OME-Zarr cannot hold the axes {found}; name them t and c with ",
+                    JobOption::Axes,
+                    ", or end the name in .zarr alone for a plain array"
                 ));
             }
             None => (with_samples_as_channels(output), false),
@@ -97,8 +107,9 @@ impl Pyramid {
         let made = make_levels(extent, chunk, output.spacing.steps, count);
         if let Some(asked) = levels.filter(|&asked| asked > made.len()) {
             let (extent, most) = (dimensions(extent), made.len());
-            return wrong(format!(
-                "{extent} voxels make at most {most} levels, not {asked}; lower --levels"
+            return wrong(message!(
+                "{extent} voxels make at most {most} levels, not {asked}; lower ",
+                JobOption::Levels
             ));
         }
         let (chunk, files) =
@@ -107,15 +118,16 @@ impl Pyramid {
         let has_blosc = version == 2 && !options.zarr.lacks_blosc;
         let most = if has_blosc { LARGEST_BLOSC_CHUNK } else { limits::TILE_BYTES };
         if (voxel_count(chunk) * output.sample.bytes()) as u64 > most {
-            return wrong(format!(
-                "chunks of {} are over the limit of {} GiB; lower --chunks",
-                dimensions(chunk),
-                most.div_ceil(1 << 30)
+            let (chunk, gib) = (dimensions(chunk), most.div_ceil(1 << 30));
+            return wrong(message!(
+                "chunks of {chunk} are over the limit of {gib} GiB; lower ",
+                JobOption::Chunks
             ));
         }
         if files as u64 > limits::WRITTEN_CHUNKS {
-            return wrong(format!(
-                "it would have {files} chunks, over the limit of 2^26; raise --chunks"
+            return wrong(message!(
+                "it would have {files} chunks, over the limit of 2^26; raise ",
+                JobOption::Chunks
             ));
         }
         Ok(Self { version, has_blosc, is_ome, axes, levels: made })
@@ -140,13 +152,14 @@ impl Pyramid {
             .collect()
     }
 
-    /// The folder of a level within the store.
-    pub fn path_of(&self, level: usize) -> String {
-        if self.is_ome { level.to_string() } else { String::new() }
+    /// Returns the path of a chunk within the store. The metadata in `compose.rs` states this form.
+    pub fn key_of(&self, level: usize, place: &[usize]) -> String {
+        let key = ChunkKeys { starts_with_c: self.version == 3, is_nested: true }.key(place);
+        if self.is_ome { format!("{level}/{key}") } else { key }
     }
 }
 
-impl Level {
+impl PyramidLevel {
     fn grid(&self) -> Extent {
         [X, Y, Z].map(|axis| self.extent[axis].div_ceil(self.chunk[axis]))
     }
@@ -180,8 +193,9 @@ fn with_samples_as_channels(output: &Header) -> Vec<Dimension> {
     axes
 }
 
-/// Time, then channels or one other axis, then space; `None` if there are more. Axes of one element
-/// are kept only from an OME-Zarr input, and z if the input had slices.
+/// Puts the axes in OME's order: time, then channels or one other axis, then space. Returns `None`
+/// if there are more axes than that. An axis of one element is kept only if the input is OME-Zarr,
+/// or if it is z and the input had several slices.
 fn in_ome_order(patch: &HeaderPatch, is_from_ome: bool) -> Option<Vec<Dimension>> {
     let mut axes = with_samples_as_channels(&patch.output);
     let keeps_all = is_from_ome && !patch.input.is_relabelled;
@@ -210,20 +224,21 @@ fn default_chunk(extent: Extent) -> Extent {
     [side, side, depth]
 }
 
-/// `count` levels, or fewer if the last is one voxel. Without a count, the last is narrow.
+/// Makes `count` levels, or fewer if one of them is a single voxel. Without a count, it stops at
+/// the first level that is narrower than `NARROW`.
 fn make_levels(
     extent: Extent,
     chunk: Extent,
     steps: [Option<f64>; 3],
     count: Option<usize>,
-) -> Vec<Level> {
+) -> Vec<PyramidLevel> {
     let (mut levels, mut factor) = (Vec::new(), [1; 3]);
     loop {
         let extent = [X, Y, Z].map(|axis| extent[axis] / factor[axis]);
         let is_last = count.map_or(extent[X].max(extent[Y]) < NARROW, |it| {
             levels.len() + 1 >= it.min(limits::LEVELS)
         });
-        // Slices that lie far apart are left so until the pixels have grown to match.
+        // While slices lie at least twice as far apart as pixels, z is not halved.
         let is_sparse = |(z, x): (f64, f64)| z * factor[Z] as f64 >= 2.0 * x * factor[X] as f64;
         let spares_z = extent[X] > 1 && steps[Z].zip(steps[X]).is_some_and(is_sparse);
         let next = [X, Y, Z]
@@ -231,7 +246,7 @@ fn make_levels(
         let chunk = [X, Y, Z].map(|axis| chunk[axis].min(extent[axis]));
         let cell = [X, Y, Z]
             .map(|axis| chunk[axis] * if chunk[axis].is_multiple_of(next[axis]) { 1 } else { 2 });
-        levels.push(Level { extent, chunk, factor, next, cell });
+        levels.push(PyramidLevel { extent, chunk, factor, next_factor: next, cell });
         if next == [1; 3] {
             return levels;
         }

@@ -30,6 +30,7 @@ use crate::{
             unchanged::{Stamp, changed, stamp},
         },
     },
+    message::{JobOption, message},
     volume::Values,
 };
 
@@ -40,17 +41,21 @@ pub fn open(root: &Path, options: &ReadOptions) -> Result<Decoding> {
     let found = find(root, options)?;
     let (folder, metadata) =
         (&found.array.folder, found.array.array.as_ref().expect("it found one"));
-    let (array, has_chunks) = StoredArray::open(folder, metadata).in_file(folder)?;
+    let mut array = StoredArray::new(folder, metadata).in_file(folder)?;
+    let has_chunks = array.find_chunks(found.array.version).in_file(folder)?;
     let (mut notes, mut files) = (Vec::new(), found.array.files.clone());
     let mut own = Metadata::new(&found, &array, &mut notes).in_file(root)?;
     own.companions = found.level.as_ref().map(Companions::of).transpose()?.unwrap_or_default();
     if has_lost_its_image(&found) && own.dimension_names.is_none() && options.axes.is_none() {
-        let cause = "it has a level but no OME metadata, so slices cannot be told from channels; \
-                     name its axes, as in --axes zyx";
+        let cause = message!(
+            "it has a level but no OME metadata, so slices cannot be told from channels; \
+             name its axes, as in ",
+            JobOption::Axes.set_to("zyx")
+        );
         if !options.is_header_only {
             return Err(Error::file(root, cause));
         }
-        notes.push(cause.into());
+        notes.push(cause);
     }
     // An empty mask has no chunks either.
     if !has_chunks && own.values() == Values::Intensity {
@@ -102,12 +107,13 @@ struct ChunkDecoder {
     seen: Seen,
 }
 
-/// The files as they were first read. One that vanishes would otherwise pass for the fill value.
+/// The stamps that the files had when they were first read. They are checked at the end, since a
+/// chunk that vanishes during the run would otherwise pass for the fill value.
 #[derive(Default)]
 struct Seen {
     metadata: (PathBuf, Option<Stamp>),
     hasher: RandomState,
-    /// The hash of a stamp, by the number of a chunk in that file.
+    /// The hash of the stamp of each chunk's file, by the number of the chunk.
     chunks: Mutex<HashMap<usize, u64>>,
 }
 
@@ -118,7 +124,7 @@ struct Piece<'a> {
     rows: ArrayViewMut2<'a, u8>,
 }
 
-/// The pieces of a chunk, and whether they include the last of its bytes that will be read.
+/// The pieces that a read wants of one chunk, and whether no later read will want that chunk.
 #[derive(Default)]
 struct Wanted<'a> {
     pieces: Vec<Piece<'a>>,
@@ -137,7 +143,8 @@ fn unravel(mut number: u64, shape: &[usize]) -> Vec<usize> {
 /// Cuts a view where its `range` crosses the borders of chunks of `size`.
 fn split<'a>(
     view: ArrayViewMut2<'a, u8>,
-    (axis, range): (usize, &Range<usize>),
+    axis: usize,
+    range: &Range<usize>,
     size: usize,
 ) -> impl Iterator<Item = (usize, Range<usize>, ArrayViewMut2<'a, u8>)> + use<'a> {
     let mut rest = Some(view);
@@ -149,13 +156,10 @@ fn split<'a>(
 }
 
 impl ChunkDecoder {
+    /// Returns the number of chunks along each axis.
     fn grid(&self) -> Vec<usize> {
-        self.array
-            .shape
-            .iter()
-            .zip(&self.array.chunk)
-            .map(|(all, one)| all.div_ceil(*one))
-            .collect()
+        let StoredArray { shape, chunk, .. } = &self.array;
+        shape.iter().zip(chunk).map(|(all, one)| all.div_ceil(*one)).collect()
     }
 
     /// The height of the images that the last two axes of `shape` make, and the bytes in a row.
@@ -163,7 +167,7 @@ impl ChunkDecoder {
         (shape[shape.len() - 2], shape[shape.len() - 1] * self.array.sample.bytes())
     }
 
-    fn fill(&self, chunks: BTreeMap<usize, Wanted>, cache: &ChunkCache) -> Result<()> {
+    fn fill_pieces(&self, chunks: BTreeMap<usize, Wanted>, cache: &ChunkCache) -> Result<()> {
         let (grid, indices, size) = (self.grid(), Indices::default(), self.array.chunk_bytes());
         let stride = self.image(&self.array.chunk).1;
         let span = |Piece { offset, rows }: &Piece| {
@@ -175,35 +179,28 @@ impl ChunkDecoder {
                 to.copy_from_slice(&from[..to.len()]);
             }
         };
-        parallel::for_each(
-            chunks.len().saturating_mul(size),
-            chunks.into_iter(),
-            |(number, wanted)| {
-                let Wanted { pieces, is_last_use } = wanted;
-                if let Some(cached) = cache.find([0, number], !is_last_use) {
-                    return pieces
-                        .into_iter()
-                        .try_for_each(|it| cached.bytes(span(&it)).map(|from| copy(&from, it)));
+        let total = chunks.len().saturating_mul(size);
+        parallel::for_each(total, chunks.into_iter(), |(number, Wanted { pieces, is_last_use })| {
+            if let Some(cached) = cache.find([0, number], !is_last_use) {
+                let mut pieces = pieces.into_iter();
+                return pieces
+                    .try_for_each(|it| cached.bytes(span(&it)).map(|from| copy(&from, it)));
+            }
+            let _permit = cache.take_for_decoding(2 * size);
+            let chunk = unravel(number as u64, &grid);
+            let found = self.seen.hasher.hash_one(stamp(&self.array.path_of(&chunk)));
+            lock(&self.seen.chunks).entry(number).or_insert(found);
+            let Some(samples) = self.array.read(&chunk, &indices)? else {
+                let row = self.array.fill.repeat(stride / self.array.fill.len());
+                for Piece { mut rows, .. } in pieces {
+                    let fill = ndarray::aview1(&row[..rows.ncols()]);
+                    rows.assign(&fill);
                 }
-                let (chunk, _permit) =
-                    (unravel(number as u64, &grid), cache.take_for_decoding(2 * size));
-                let found = self.seen.hasher.hash_one(stamp(&self.array.path_of(&chunk)));
-                lock(&self.seen.chunks).entry(number).or_insert(found);
-                let Some(samples) = self.array.read(&chunk, &indices)? else {
-                    let fill = self
-                        .array
-                        .fill
-                        .repeat(pieces[0].rows.ncols().max(stride) / self.array.fill.len());
-                    for mut piece in pieces {
-                        let width = piece.rows.ncols();
-                        piece.rows.assign(&ndarray::aview1(&fill[..width]));
-                    }
-                    return Ok(());
-                };
-                pieces.into_iter().for_each(|piece| copy(&samples[span(&piece)], piece));
-                if is_last_use { Ok(()) } else { cache.keep([0, number], samples) }
-            },
-        )
+                return Ok(());
+            };
+            pieces.into_iter().for_each(|piece| copy(&samples[span(&piece)], piece));
+            if is_last_use { Ok(()) } else { cache.keep([0, number], samples) }
+        })
     }
 }
 
@@ -223,41 +220,43 @@ impl Decoder for ChunkDecoder {
         (0..shape.len()).any(|it| chunk[it].min(shape[it]) > 1 && stride_of(it) as u64 == stride)
     }
 
-    /// Reads move forwards along each axis, so a chunk is kept until one takes its far corner.
+    /// Reads move forwards along each axis, so a chunk is kept until a read takes its far corner.
     fn read(&mut self, runs: Runs, into: &mut [u8], cache: &ChunkCache) -> Result<()> {
         let StoredArray { shape, chunk, sample, .. } = &self.array;
         let (grid, leading) = (self.grid(), shape.len() - 2);
         let ((height, row_bytes), (chunk_height, stride)) = (self.image(shape), self.image(chunk));
         let count = shape.iter().product::<usize>() as u64;
         let last = unravel((cache.last_wanted / sample.bytes() as u64).min(count - 1), shape);
-        let ends = |axis: usize, end: usize| end.is_multiple_of(chunk[axis]) || end > last[axis];
+        // Whether no later read wants more of a chunk along this axis, once a read gets to `end`.
+        let is_done_at =
+            |axis: usize, end: usize| end.is_multiple_of(chunk[axis]) || end > last[axis];
 
         let (mut chunks, mut pieces) = (BTreeMap::<_, Wanted>::new(), 0);
         for (image, part, buffer) in runs.rectangles(into, row_bytes, height) {
             let place = unravel(image as u64, &shape[..leading]);
             let layer = (0..leading).fold(0, |at, it| at * grid[it] + place[it] / chunk[it]);
             let plane = (0..leading).fold(0, |at, it| at * chunk[it] + place[it] % chunk[it]);
-            let is_last_plane = (0..leading).all(|axis| ends(axis, place[axis] + 1));
+            let is_last_plane = (0..leading).all(|axis| is_done_at(axis, place[axis] + 1));
             let view = ArrayViewMut2::from_shape((part.rows.len(), part.bytes.len()), buffer);
             let view = view.expect("the buffer is as large as its rectangle");
-            for (y, rows, view) in split(view, (0, &part.rows), chunk_height) {
-                for (x, bytes, view) in split(view, (1, &part.bytes), stride) {
+            for (y, rows, view) in split(view, 0, &part.rows, chunk_height) {
+                for (x, bytes, view) in split(view, 1, &part.bytes, stride) {
                     let number = (layer * grid[leading] + y) * grid[leading + 1] + x;
                     let wanted = chunks.entry(number).or_default();
                     wanted.is_last_use |= is_last_plane
-                        && ends(leading, y * chunk_height + rows.end)
-                        && ends(leading + 1, (x * stride + bytes.end) / sample.bytes());
+                        && is_done_at(leading, y * chunk_height + rows.end)
+                        && is_done_at(leading + 1, (x * stride + bytes.end) / sample.bytes());
                     let offset = (plane * chunk_height + rows.start) * stride + bytes.start;
                     wanted.pieces.push(Piece { offset, rows: view });
                     pieces += 1;
                 }
                 if pieces > PIECES_AT_ONCE {
-                    self.fill(std::mem::take(&mut chunks), cache)?;
+                    self.fill_pieces(std::mem::take(&mut chunks), cache)?;
                     pieces = 0;
                 }
             }
         }
-        self.fill(chunks, cache)
+        self.fill_pieces(chunks, cache)
     }
 
     fn finish(&mut self) -> Result<()> {
