@@ -103,7 +103,7 @@ fn resolve(spec: &StageSpec, volume: &StageInput) -> Result<Stage> {
     };
     Ok(match by {
         BinBy::Mean => stage.averages(),
-        // As `mode` does, it needs real-world values.
+        // Like the mode filter, this needs real-world values to break ties.
         BinBy::Mode => Stage { effect: Effect::Selects, ..stage },
         _ => stage.selects(),
     })

@@ -249,7 +249,7 @@ impl Runner {
             best = match (best, planner.cut(&[&cpu]).map(|cut| (cpu, cut))) {
                 (Ok(best), Ok(next)) if seconds(&next) < seconds(&best) => Ok(next),
                 (Ok(best), _) => Ok(best),
-                // The advice for the fastest form stands.
+                // If no form fits, the error keeps the advice for the fastest one.
                 (Err(first), Err(_)) if first.kind() == ErrorKind::Usage => Err(first),
                 (Err(_), next) => next,
             };

@@ -211,7 +211,7 @@ impl Totals {
                 let (most, per_unit) =
                     (self.bins.len() - 1, self.bins.len() as f64 / (last - first));
                 for value in values.iter().map(|it| it.as_()) {
-                    // The edges are rounded, and decide.
+                    // The edges are rounded, so the bin that was computed may be off by one.
                     let bin = (((value - first) * per_unit) as u32 as usize).min(most);
                     let bin = bin - usize::from(bin > 0 && value < edges[bin]);
                     self.bins[bin + usize::from(bin < most && value >= edges[bin + 1])] += 1;

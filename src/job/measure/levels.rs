@@ -55,7 +55,7 @@ fn by_channel(channels: usize, word: impl Fn(usize) -> String) -> Message {
     let words = Vec::from_iter((0..channels.min(MOST_LISTED)).map(word));
     match channels {
         ..=1 => words.concat().into(),
-        ..=MOST_LISTED => message!(listed(&words, "and"), ", by channel"),
+        2..=MOST_LISTED => message!(listed(&words, "and"), ", by channel"),
         _ => message!(words.join(", "), " and more (see ", JobOption::Report, "), by channel"),
     }
 }
