@@ -21,6 +21,14 @@ WIDE = "nlmeans --search 63 --patch 15 --noise 1"
 unix = pytest.mark.skipif(os.name != "posix", reason="needs signals and fork")
 
 
+@pytest.fixture(autouse=True)
+def ctrl_c_is_heard():
+    """A shell starts background jobs with SIGINT ignored, and Python would leave it so."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
 def endless():
     return np.random.default_rng(0).random((32, 500, 500), np.float32)
 
