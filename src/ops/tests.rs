@@ -58,8 +58,9 @@ fn footprint(window: &str) -> Footprint {
     }
 }
 
+/// The error for a chain, as the command words it.
 fn mistake(text: &str) -> String {
-    match text.parse::<Filter>() {
+    match ChainDraft::from_text(OPS, text, Path::new("")).and_then(|draft| draft.build()) {
         Err(error) if error.kind() == ErrorKind::Usage => error.to_string(),
         other => panic!("{text} gave {other:?}"),
     }

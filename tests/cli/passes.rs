@@ -124,19 +124,19 @@ fn a_value_that_two_passes_read_is_computed_and_counted_once() {
 #[test]
 fn a_crop_counts_no_outliers_in_the_halo_that_it_stores() {
     let (scratch, input) = (Scratch::new(), Volume::noise("u16", [24, 20, 16]));
-    let changed = |rest: &str, crop: &str| {
-        let words = format!("run 'outliers --threshold 100 {rest}' --crop {crop}");
+    let changed = |rest: &str| {
+        let words = format!("run 'outliers --threshold 100 {rest}' --crop 4:12,6:14,2:10");
         report(&scratch, &words, &input)["changed"].as_u64().unwrap()
     };
-    let alone = changed("", "4:12,6:14,2:10");
+    let alone = changed("");
     assert!(alone > 0);
-    for (rest, crop) in [
-        ("| resample --factor 2 --by cubic", "8:24,12:28,4:20"),
-        ("| resample --factor 0.5", "2:6,3:7,1:5"),
-        ("| bin --factor 2 | resample --factor 2 | mean", "4:12,6:14,2:10"),
-        ("--as a | project | mean --as p | calc a-p", "4:12,6:14,2:10"),
+    for rest in [
+        "| resample --factor 2 --by cubic",
+        "| resample --factor 0.5",
+        "| bin --factor 2 | resample --factor 2 | mean",
+        "--as a | project | mean --as p | calc a-p",
     ] {
-        assert_eq!(changed(rest, crop), alone, "{rest}");
+        assert_eq!(changed(rest), alone, "{rest}");
     }
 }
 
