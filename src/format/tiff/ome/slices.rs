@@ -6,60 +6,73 @@
 use std::{borrow::Cow, collections::HashMap, io};
 
 use super::schema::{WITHIN_Z, keeps_records, pixels_of, plane_of};
-use crate::{
-    format::{
-        header::{Header, Native},
-        tiff::{
-            metadata::{Flavour, Metadata},
-            xml::Element,
-        },
+use crate::format::{
+    header::{Header, Native},
+    tiff::{
+        metadata::{Flavour, Metadata},
+        xml::Element,
     },
-    volume::{Grid, Z},
 };
+use crate::volume::{Grid, Z};
 
 pub struct SliceHeaders {
-    input: Header,
+    /// The input's header, with no `Plane` record in its XML.
+    bare: Header,
     grid: Grid,
-    /// The input's OME-XML without its `Plane` records.
-    root: Option<Element>,
-    /// The records of each of the input's slices, with their numbers among all records.
-    records: HashMap<usize, Vec<(usize, Element)>>,
+    /// The records of each of the input's slices, and their offsets in the bare XML.
+    records: HashMap<usize, Vec<(usize, String)>>,
+}
+
+fn xml_of(header: &Header) -> Option<&str> {
+    if let Flavour::Ome(xml) = Flavour::of(header)? { Some(xml) } else { None }
 }
 
 fn with_xml(header: &Header, xml: String) -> Header {
-    let own = header.native.get::<Metadata>().cloned();
-    let native = own.map(|own| Native::new(Metadata { flavour: Flavour::Ome(xml), ..own }));
-    Header { native: native.unwrap_or_default(), ..header.clone() }
+    let mut header = header.clone();
+    if let Some(own) = header.native.get::<Metadata>() {
+        header.native = Native::new(Metadata { flavour: Flavour::Ome(xml), ..own.clone() });
+    }
+    header
 }
 
 impl SliceHeaders {
     pub fn new(input: &Header, grid: Grid) -> io::Result<Self> {
-        let mut headers = Self { input: input.clone(), grid, root: None, records: HashMap::new() };
-        let Some(Flavour::Ome(xml)) = Flavour::of(input) else { return Ok(headers) };
-        if let Some(pixels) = pixels_of(headers.root.insert(Element::parse(xml)?)) {
-            for (number, plane) in pixels.all("Plane").enumerate().filter(|_| keeps_records(input))
-            {
-                let z = plane_of(plane) / input.size(WITHIN_Z);
-                headers.records.entry(z).or_default().push((number, plane.clone()));
-            }
-            pixels.retain(|child| !child.is("Plane"));
+        let mut records = HashMap::<_, Vec<_>>::new();
+        let Some(xml) = xml_of(input) else {
+            return Ok(Self { bare: input.clone(), grid, records });
+        };
+        let (mut root, mut taken) = (Element::parse(xml)?, Vec::new());
+        // XML cannot contain this character, so it marks where a record stood.
+        let mark = Element::default().new_child("\0");
+        for plane in pixels_of(&mut root).into_iter().flat_map(|pixels| pixels.all_mut("Plane")) {
+            taken.push((plane_of(plane) / input.size(WITHIN_Z), plane.to_string()));
+            *plane = mark.clone();
         }
-        // Each slice clones this header, which therefore must not hold the whole XML.
-        headers.input = with_xml(input, String::new());
-        Ok(headers)
+        let (mut bare, mut taken) = (String::new(), taken.into_iter());
+        for text in root.to_string().split(&mark.to_string()) {
+            bare.push_str(text);
+            if let Some((z, record)) = taken.next().filter(|_| keeps_records(input)) {
+                records.entry(z).or_default().push((bare.len(), record));
+            }
+        }
+        Ok(Self { bare: with_xml(input, bare), grid, records })
     }
 
     pub fn of(&self, z: usize) -> Cow<'_, Header> {
-        let Some(mut root) = self.root.clone() else { return Cow::Borrowed(&self.input) };
-        let under = self.grid.range_under(Z, &(z..z + 1), self.input.extent()[Z]);
+        let under = self.grid.range_under(Z, &(z..z + 1), self.bare.extent()[Z]);
         // The neighbouring planes tell which way the stage moves.
-        let margin = usize::from(!self.grid.keeps(Z, self.input.extent()));
+        let margin = usize::from(!self.grid.keeps(Z, self.bare.extent()));
         let planes = under.start.saturating_sub(margin)..under.end + margin;
         let mut records: Vec<_> = planes.filter_map(|z| self.records.get(&z)).flatten().collect();
-        records.sort_by_key(|(number, _)| *number);
-        if let Some(pixels) = pixels_of(&mut root) {
-            pixels.insert("Channel", records.into_iter().map(|(_, plane)| plane.clone()));
+        records.sort_by_key(|(place, _)| *place);
+        let Some(bare) = xml_of(&self.bare).filter(|_| !records.is_empty()) else {
+            return Cow::Borrowed(&self.bare);
+        };
+        let (mut xml, mut done) = (String::new(), 0);
+        for (place, record) in records {
+            xml.extend([&bare[done..*place], record]);
+            done = *place;
         }
-        Cow::Owned(with_xml(&self.input, root.to_string()))
+        Cow::Owned(with_xml(&self.bare, xml + &bare[done..]))
     }
 }
