@@ -92,7 +92,7 @@ fn on_fwhm(header: &Header, filter: &Filter) -> Option<Message> {
         millimetres.truncate(1);
     }
     Some(message!(
-        parameter_set_to("fwhm", &typed),
+        parameter_set_to("fwhm", typed),
         format!(" is in voxels, which is {} mm here; for millimetres give ", millimetres.join(",")),
         parameter_set_to("fwhm", format!("{typed}mm"))
     ))

@@ -2,7 +2,7 @@
 
 use std::{fs, path::Path};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use walkdir::WalkDir;
 
 use crate::support::Scratch;
@@ -183,10 +183,11 @@ fn the_released_specs_and_reports_run() {
         assert_same_image(&scratch, "out.tif", &format!("expected/{expected}"));
         if spec == "report.json" {
             let (new, old) = (scratch.json("new.json"), scratch.json("report.json"));
-            // The releases left `repeat` out while it had its default.
+            // The releases left these options out while they had their defaults.
+            let left_out = json!({ "repeat": 1, "subtract": false, "divide": false });
             let mut spec = new["spec"].clone();
             for stage in spec["stages"].as_array_mut().unwrap() {
-                assert_eq!(stage.as_object_mut().unwrap().remove("repeat"), Some(1.into()));
+                stage.as_object_mut().unwrap().retain(|name, it| left_out.get(name) != Some(it));
             }
             assert_eq!(spec, old["spec"]);
             for (field, value) in old.as_object().unwrap() {
