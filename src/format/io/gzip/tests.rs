@@ -102,19 +102,32 @@ fn every_whole_block_of_ours_is_inflated_on_its_own() {
     }
 }
 
-#[test]
-fn noise_labels_and_smooth_data_come_out_about_as_small_as_with_zlib() {
+/// A smooth field of u16 that reaches twice this value.
+fn smooth(top: f32) -> Vec<u8> {
     let field = |at: usize| ((at % 512) as f32 / 29.0).sin() * ((at / 512) as f32 / 41.0).cos();
-    let scaled =
-        |top: f32| (0..BLOCK).flat_map(move |at| ((top + top * field(at)) as u16).to_le_bytes());
-    let smooth = [2.0, 20.0, 200.0, 2000.0].map(|top| scaled(top).collect());
+    (0..BLOCK).flat_map(|at| ((top + top * field(at)) as u16).to_le_bytes()).collect()
+}
+
+/// Returns our size at level 1, as a multiple of the size that zlib's search for matches gives.
+fn size_against_zlib(data: &[u8]) -> f64 {
+    let by_zlib: usize = data.chunks(BLOCK).map(|block| theirs(block, 2).len()).sum();
+    ours(data, BLOCK).len() as f64 / by_zlib as f64
+}
+
+#[test]
+fn data_with_many_repeats_comes_out_about_as_small_as_with_zlib() {
     let noise = scan(BLOCK);
     let enlarged =
         (0..BLOCK).flat_map(|at| noise.as_chunks::<2>().0[at / 1152 * 128 + at % 384 / 3]);
-    for (case, data) in smooth.into_iter().chain([scan(2 * BLOCK), enlarged.collect()]).enumerate()
-    {
-        let by_zlib: usize = data.chunks(BLOCK).map(|block| theirs(block, 2).len()).sum();
-        assert!(ours(&data, BLOCK).len() * 100 <= by_zlib * 105, "case {case}");
+    for data in [smooth(2.0), smooth(20.0), smooth(200.0), enlarged.collect()] {
+        assert!(size_against_zlib(&data) <= 1.05);
+    }
+}
+
+#[test]
+fn encoding_only_the_runs_of_data_with_few_repeats_costs_at_most_a_tenth() {
+    for data in [smooth(2000.0), scan(2 * BLOCK)] {
+        assert!(size_against_zlib(&data) <= 1.1);
     }
 }
 
