@@ -112,6 +112,14 @@ macro_rules! message {
 }
 pub(crate) use message;
 
+/// Builds an error of the kind `Usage` from the same parts as [`message!`].
+macro_rules! usage {
+    ($($parts:tt)+) => {
+        $crate::error::Error::usage($crate::message::message!($($parts)+))
+    };
+}
+pub(crate) use usage;
+
 impl Message {
     /// Puts the name of a file in front, as in `in.tif: it is empty`.
     #[must_use]
