@@ -73,7 +73,7 @@ pub mod internal {
         error::ErrorKind,
         format::{
             CommitPolicy, Description, Destination, FORMAT_WORDS, GzipReader, GzipWriter, Header,
-            Location, ReadOptions, WriteOptions, abandon_outputs, create, open,
+            Location, OutputChoice, ReadOptions, WriteOptions, abandon_outputs, open,
         },
         job::{
             batch::{Batch, Finished, Include},

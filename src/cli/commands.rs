@@ -247,7 +247,7 @@ fn option(parameter: &'static Parameter) -> Arg {
             let values = known.iter().map(|word| PossibleValue::new(word).aliases(synonym(word)));
             arg.value_parser(PossibleValuesParser::new(values)).ignore_case(true)
         }
-        Syntax::Grid | Syntax::Path => arg.value_parser(value_parser!(PathBuf)),
+        Syntax::NumberBlock | Syntax::Path => arg.value_parser(value_parser!(PathBuf)),
         Syntax::Binding => arg.value_parser(value_parser!(PathBuf)).action(ArgAction::Append),
         // Only a later stage of a chain could use the name.
         Syntax::Name => arg.hide(true),

@@ -27,7 +27,10 @@ pub fn option_flags(is_taken: impl Fn(&OptionRow) -> bool) -> impl Iterator<Item
         };
         match row.option {
             JobOption::Force => flag.short('f'),
-            JobOption::Device => flag.env("VOLFILTER_DEVICE").hide_env_values(true),
+            JobOption::Device => flag
+                .help("auto, cpu, gpu, opencl, opencl:N[,M] or all; see `volfilter devices` [default: auto]")
+                .env("VOLFILTER_DEVICE")
+                .hide_env_values(true),
             JobOption::Series => {
                 flag.help(format!("{}; with --out-dir, `all` gives an output for each", row.help))
             }

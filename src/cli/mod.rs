@@ -128,7 +128,7 @@ fn merge(flags: &MergeFlags, options: &Options, verbosity: Verbosity) -> Result<
         }
         return Ok(());
     }
-    let Some(mut parts) = Parts::find(&flags.output)? else { return Ok(()) };
+    let Some(parts) = Parts::find(&flags.output)? else { return Ok(()) };
     let progress = Progress::of_voxels(parts.voxels(), verbosity);
     let notes = parts.merge(options.policy(), flags.keep_parts, options.threads, &progress)?;
     drop(progress);

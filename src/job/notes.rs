@@ -63,12 +63,12 @@ fn on_flat_image(header: &Header) -> Message {
         let relabelled = JobOption::Axes.set_to(axes.replacen(letter, "z", 1));
         message!("give ", relabelled, " if its {letter} is z, or ")
     });
+    let for_3d = message!(stacked.unwrap_or_default(), "give the folder of slices as the INPUT");
     message!(
-        "it is a flat image, so the 3D window filters it in 2D; for 3D, ",
-        stacked.unwrap_or_default(),
-        "give the folder of slices as the INPUT",
-        Piece::ForCommand(message!(", without ", JobOption::Recursive)),
-        "; for 2D, use a flat window, as in ",
+        "it is a flat image, so the 3D window filters it in 2D; ",
+        Piece::ForCommand(message!("for 3D, ", for_3d, ", without ", JobOption::Recursive, "; ")),
+        Piece::ForCommand("for 2D, ".into()),
+        "use a flat window, as in ",
         message!(parameter_set_to("size", "5,5,1"), ", ", parameter_set_to("sigma", "2,2,0")),
         message!(" or ", parameter_set_to("search", "11,11,1"))
     )

@@ -124,7 +124,7 @@ options! {
         zarr_version: Option<u8> = ZarrVersion, OneOf("N", &["2", "3"]), values::zarr_version;
     }
     "Resources" {
-        /// Where the filter runs: auto, cpu, gpu, opencl, `opencl:N[,M]` or all [default: auto]
+        /// Where the filter runs
         device: Device = Device, Text("DEVICE"), values::device;
         /// Working threads [default: the cores that this process may use]
         threads: Option<usize> = Threads, Text("N"), values::positive;
