@@ -1,10 +1,8 @@
 //! How an output is compressed, and how hard.
 
-use std::{ops::RangeInclusive, path::Path};
+use std::ops::RangeInclusive;
 
 use super::{
-    Format,
-    entry::ending::has_ending,
     header::Compression,
     io::compression::{DEFLATE_LEVELS, GZIP_FILE_LEVELS, ZSTD_LEVELS},
 };
@@ -32,13 +30,6 @@ impl Packing {
             Compression::Deflate => Self::Deflate(1),
             Compression::Zstd => Self::Zstd(3),
         }
-    }
-
-    /// That of an output in a batch, as far as its name tells.
-    pub fn in_batch(output: &Path, compression: Compression) -> Self {
-        let takes_it = Format::named_by(output).is_none_or(|it| it.0.profile().takes_compression);
-        let is_gzip = has_ending(output, ".gz");
-        Self::new(if takes_it && !is_gzip { compression } else { Compression::None }, is_gzip)
     }
 
     /// Returns the same method at another level, or the reason why it has no such level.

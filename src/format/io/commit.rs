@@ -22,7 +22,7 @@ use crate::{
     message::{JobOption, message},
 };
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct CommitPolicy {
     /// An older output may be replaced.
     pub replace: bool,

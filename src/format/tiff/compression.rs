@@ -310,7 +310,7 @@ pub fn decode_jpeg(data: &[u8], shape: &ChunkShape) -> io::Result<Vec<u8>> {
 
 pub fn code(compression: Compression) -> u64 {
     let method = match compression {
-        Compression::None => Method::None,
+        Compression::Auto | Compression::None => Method::None,
         Compression::Lzw => Method::LZW,
         Compression::Deflate => Method::Deflate,
         Compression::Zstd => Method::ZSTD,
