@@ -71,7 +71,7 @@ pub fn open(location: &Location, options: &ReadOptions) -> Result<OpenInput<'sta
     }
     watched.add(files.iter().map(PathBuf::as_path));
     let layout = axes::layout(&header.axes, &header.axes, header.sample.bytes());
-    let source = watched.check_at_finish(ReorderedSource::new(decoder, layout));
+    let source = Box::new(ReorderedSource::new(decoder, layout, watched));
     Ok(OpenInput { header, source, notes, files })
 }
 

@@ -1,11 +1,6 @@
 //! How an output is compressed, and how hard.
 
-use std::ops::RangeInclusive;
-
-use super::{
-    header::Compression,
-    io::compression::{DEFLATE_LEVELS, GZIP_FILE_LEVELS, ZSTD_LEVELS},
-};
+use super::header::Compression;
 use crate::message::{JobOption, Message, message};
 
 /// The method by which an output is compressed, and a valid level if the method has levels.
@@ -34,29 +29,23 @@ impl Packing {
 
     /// Returns the same method at another level, or the reason why it has no such level.
     pub fn at_level(self, level: i32) -> Result<Self, Message> {
-        const LEVELS: [(&str, RangeInclusive<i32>); 3] =
-            [("deflate", DEFLATE_LEVELS), ("zstd", ZSTD_LEVELS), ("gzip", GZIP_FILE_LEVELS)];
-        let span = |(name, levels): &(&str, RangeInclusive<i32>)| {
-            format!("{} to {} for {name}", levels.start(), levels.end())
+        let methods = [("deflate", 12), ("zstd", 22), ("gzip", 9)];
+        let span = |(name, highest): (&str, i32)| format!("1 to {highest} for {name}");
+        let ([deflate, zstd, gzip], option) = (methods, JobOption::CompressLevel);
+        let no_levels = |cause: &str| {
+            let [deflate, zstd, gzip] = methods.map(span);
+            Err(message!("{cause}; ", option, " is {deflate}, {zstd} and {gzip}"))
         };
-        let ([deflate, zstd, gzip], option) = (&LEVELS, JobOption::CompressLevel);
-        let (packing, levels) = match self {
+        let (packing, method @ (_, highest)) = match self {
             Self::Deflate(_) => (Self::Deflate(level), deflate),
             Self::Zstd(_) => (Self::Zstd(level), zstd),
             Self::Gzip(_) => (Self::Gzip(level), gzip),
-            Self::None | Self::Lzw => {
-                let cause = if self == Self::Lzw {
-                    "LZW has no levels"
-                } else {
-                    "the output is not compressed"
-                };
-                let [deflate, zstd, gzip] = LEVELS.each_ref().map(span);
-                return Err(message!("{cause}; ", option, " is {deflate}, {zstd} and {gzip}"));
-            }
+            Self::Lzw => return no_levels("LZW has no levels"),
+            Self::None => return no_levels("the output is not compressed"),
         };
-        match levels.1.contains(&level) {
+        match (1..=highest).contains(&level) {
             true => Ok(packing),
-            false => Err(message!(option, " is ", span(levels), ", not {level}")),
+            false => Err(message!(option, " is ", span(method), ", not {level}")),
         }
     }
 

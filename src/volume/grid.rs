@@ -68,10 +68,7 @@ impl Grid {
     /// Returns the voxels of this grid that overlap a range of the input's voxels.
     pub fn covering(&self, axis: usize, range: &Range<usize>) -> Range<usize> {
         let index = |edge: usize| (edge as f64 - self.offset[axis]) / self.scale[axis];
-        let bounds =
-            [(index(range.start) + ROUNDING).floor(), (index(range.end) - ROUNDING).ceil()];
-        let [start, end] = bounds.map(|bound| (bound as usize).min(self.extent[axis]));
-        start..end
+        voxels_between([range.start, range.end].map(index), self.extent[axis])
     }
 
     /// Returns the voxels of the input that a region of this grid overlaps. `input` is the input's
@@ -82,9 +79,12 @@ impl Grid {
 
     /// Like `under`, along one axis on which the input has this length.
     pub fn range_under(&self, axis: usize, range: &Range<usize>, length: usize) -> Range<usize> {
-        let [start, end] = [range.start, range.end].map(|index| self.edge(axis, index as f64));
-        let bounds = [(start + ROUNDING).floor(), (end - ROUNDING).ceil()];
-        let [start, end] = bounds.map(|bound| (bound as usize).min(length));
-        start..end
+        voxels_between([range.start, range.end].map(|index| self.edge(axis, index as f64)), length)
     }
+}
+
+/// Returns the voxels of an axis of this length that lie at least partly between two edges.
+fn voxels_between([start, end]: [f64; 2], length: usize) -> Range<usize> {
+    let clamped = |bound: f64| (bound as usize).min(length);
+    clamped((start + ROUNDING).floor())..clamped((end - ROUNDING).ceil())
 }

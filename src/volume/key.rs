@@ -1,6 +1,6 @@
 //! Unsigned keys that sort as the samples do, so that rank filters never compare floats.
 
-use std::ops::{BitAnd, BitOr, BitXor, Not};
+use std::ops::{BitAnd, BitOr, BitXor, Not, Shr};
 
 use bytemuck::Pod;
 
@@ -18,6 +18,7 @@ pub trait Word:
     + BitAnd<Output = Self>
     + BitOr<Output = Self>
     + BitXor<Output = Self>
+    + Shr<usize, Output = Self>
 {
     const MAX: Self;
 
@@ -26,9 +27,10 @@ pub trait Word:
     /// All ones if the top bit is set, else zero.
     fn spread_top_bit(self) -> Self;
 
-    fn halved(self) -> Self;
-
-    fn shifted_down(self, bits: usize) -> Self;
+    #[inline(always)]
+    fn halved(self) -> Self {
+        self >> 1
+    }
 }
 
 macro_rules! words {
@@ -44,16 +46,6 @@ macro_rules! words {
             #[inline(always)]
             fn spread_top_bit(self) -> Self {
                 (self as $signed >> (Self::BITS - 1)) as Self
-            }
-
-            #[inline(always)]
-            fn halved(self) -> Self {
-                self >> 1
-            }
-
-            #[inline(always)]
-            fn shifted_down(self, bits: usize) -> Self {
-                self >> bits
             }
         }
     )*};

@@ -1,12 +1,13 @@
 //! The ten types that a voxel can have, as a run-time value.
 
-use std::{fmt, str::FromStr};
+use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
 /// The type of a voxel.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 #[non_exhaustive]
 #[allow(missing_docs)]
 pub enum SampleType {
@@ -29,12 +30,7 @@ impl SampleType {
 
     /// The size of one sample.
     pub const fn bytes(self) -> usize {
-        match self {
-            U8 | I8 => 1,
-            U16 | I16 => 2,
-            U32 | I32 | F32 => 4,
-            U64 | I64 | F64 => 8,
-        }
+        super::with_type!(self, T => size_of::<T>())
     }
 
     pub(crate) const fn numpy_name(self) -> &'static str {
@@ -84,25 +80,15 @@ impl SampleType {
     }
 }
 
-impl fmt::Display for SampleType {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&format!("{self:?}").to_lowercase())
-    }
-}
-
 impl FromStr for SampleType {
     type Err = String;
 
     fn from_str(name: &str) -> Result<Self, String> {
         let lower = name.to_ascii_lowercase();
-        Self::ALL
-            .into_iter()
-            .find(|known| known.to_string() == lower || known.numpy_name() == lower)
-            .ok_or_else(|| {
-                format!(
-                    "unknown type {name:?}; use one of {}",
-                    Self::ALL.map(|known| known.to_string()).join(", ")
-                )
-            })
+        let is_named = |it: &Self| it.to_string() == lower || it.numpy_name() == lower;
+        Self::ALL.into_iter().find(is_named).ok_or_else(|| {
+            let known = Self::ALL.map(|it| it.to_string()).join(", ");
+            format!("unknown type {name:?}; use one of {known}")
+        })
     }
 }

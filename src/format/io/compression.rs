@@ -1,13 +1,8 @@
 //! Compresses and decompresses one buffer of bounded size, such as a strip, a tile or a chunk.
 
-use std::{io, ops::RangeInclusive};
+use std::io;
 
 use libdeflater::{CompressionLvl, Compressor, Decompressor};
-
-pub const DEFLATE_LEVELS: RangeInclusive<i32> = 1..=12;
-pub const ZSTD_LEVELS: RangeInclusive<i32> = 1..=22;
-/// The levels of a file that is gzipped as a whole.
-pub const GZIP_FILE_LEVELS: RangeInclusive<i32> = 1..=9;
 
 /// How to compress a buffer. The numbers are levels.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -148,6 +148,8 @@ pub struct ContiguousEncoder {
     stream: OutputStream,
     name: PathBuf,
     placement: Placement,
+    /// The finished header of a pair, which gets its name together with this file.
+    pub header_file: Option<AtomicFile>,
 }
 
 impl ContiguousEncoder {
@@ -166,7 +168,7 @@ impl ContiguousEncoder {
                 OutputStream::Plain(file)
             }
         };
-        let mut encoder = Self { stream, name, placement };
+        let mut encoder = Self { stream, name, placement, header_file: None };
         encoder.put(0, preamble).in_file(&encoder.name)?;
         Ok(encoder)
     }
@@ -218,7 +220,11 @@ impl Encoder for ContiguousEncoder {
         Ok(())
     }
 
-    fn finish(self: Box<Self>) -> Result<()> {
-        self.into_file()?.commit()
+    fn finish(mut self: Box<Self>) -> Result<()> {
+        match self.header_file.take() {
+            // The header comes last, since no reader opens an image without its header.
+            Some(header) => AtomicFile::commit_together([self.into_file()?, header]),
+            None => self.into_file()?.commit(),
+        }
     }
 }

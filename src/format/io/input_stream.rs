@@ -114,6 +114,15 @@ impl InputStream {
         Ok(bytes)
     }
 
+    /// Reads `count` bytes of a header. If the input ends sooner, `place` tells the user where.
+    pub fn next_exactly(&mut self, count: u64, place: &str) -> io::Result<Vec<u8>> {
+        let bytes = self.next_bytes(count)?;
+        if (bytes.len() as u64) < count {
+            refuse!("it is truncated {place}");
+        }
+        Ok(bytes)
+    }
+
     /// Moves forwards by reading. To move backwards, it reads the file again from its start.
     pub fn go_to(&mut self, position: u64) -> io::Result<()> {
         if position < self.position {

@@ -65,28 +65,7 @@ impl Allowance {
         *taken.unwrap_or_else(PoisonError::into_inner) += bytes;
         Permit(self, bytes)
     }
-}
 
-impl Permit<'_> {
-    /// Gives back all but `bytes`.
-    fn keep(&mut self, bytes: usize) {
-        let surplus = self.1.saturating_sub(bytes);
-        self.1 -= surplus;
-        drop(Permit(self.0, surplus));
-    }
-}
-
-impl Drop for Permit<'_> {
-    fn drop(&mut self) {
-        *lock(&self.0.taken) -= self.1;
-        self.0.returned.notify_all();
-    }
-}
-
-/// The memory for compressing, which all outputs of the process share.
-pub static COMPRESSING: Allowance = Allowance::new(limits::COMPRESSING_BYTES);
-
-impl Allowance {
     /// Runs `work` for each task on all threads, and hands the results to `deliver` in the order of
     /// the tasks. A task holds about `bytes_each` while it runs, and after that only its result.
     ///
@@ -126,3 +105,22 @@ impl Allowance {
         (0..threads).into_par_iter().with_max_len(1).try_for_each(run)
     }
 }
+
+impl Permit<'_> {
+    /// Gives back all but `bytes`.
+    fn keep(&mut self, bytes: usize) {
+        let surplus = self.1.saturating_sub(bytes);
+        self.1 -= surplus;
+        drop(Permit(self.0, surplus));
+    }
+}
+
+impl Drop for Permit<'_> {
+    fn drop(&mut self) {
+        *lock(&self.0.taken) -= self.1;
+        self.0.returned.notify_all();
+    }
+}
+
+/// The memory for compressing, which all outputs of the process share.
+pub static COMPRESSING: Allowance = Allowance::new(limits::COMPRESSING_BYTES);

@@ -4,12 +4,12 @@ use std::{
     fs, io,
     path::{Path, PathBuf},
     sync::{
-        Mutex, MutexGuard, PoisonError, RwLock, RwLockReadGuard,
+        Mutex, PoisonError, RwLock, RwLockReadGuard,
         atomic::{AtomicUsize, Ordering},
     },
 };
 
-use super::fault::InFile;
+use super::{fault::InFile, parallel::lock};
 use crate::error::{Error, Result};
 
 /// Starts the name of every hidden file that this program makes.
@@ -18,10 +18,6 @@ pub const HIDDEN_PREFIX: &str = ".volfilter-";
 static TEMPORARIES: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
 static IS_EXITING: RwLock<bool> = RwLock::new(false);
 static COMMITS: AtomicUsize = AtomicUsize::new(0);
-
-fn temporaries() -> MutexGuard<'static, Vec<PathBuf>> {
-    TEMPORARIES.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 fn remove(path: &Path) {
     // A slice that another thread is creating can make the first attempt on a folder fail.
@@ -41,7 +37,7 @@ pub fn abandon_outputs(expected: usize) -> bool {
     }
     *is_exiting = true;
     drop(is_exiting);
-    temporaries().drain(..).for_each(|path| remove(&path));
+    lock(&TEMPORARIES).drain(..).for_each(|path| remove(&path));
     super::lock::release_all();
     true
 }
@@ -76,7 +72,7 @@ impl Temporary {
         let mut builder = tempfile::Builder::new();
         builder.prefix(HIDDEN_PREFIX).suffix(".tmp").disable_cleanup(true);
         let (made, path) = builder.make_in(folder, make).in_file(output)?.into_parts();
-        temporaries().push(path.to_path_buf());
+        lock(&TEMPORARIES).push(path.to_path_buf());
         Ok((Self(path.to_path_buf()), made))
     }
 
@@ -88,6 +84,6 @@ impl Temporary {
 impl Drop for Temporary {
     fn drop(&mut self) {
         remove(&self.0);
-        temporaries().retain(|path| *path != self.0);
+        lock(&TEMPORARIES).retain(|path| *path != self.0);
     }
 }

@@ -6,10 +6,7 @@ use std::{
     time::SystemTime,
 };
 
-use crate::{
-    error::{Error, Result},
-    volume::{ReadPlan, Region, Source},
-};
+use crate::error::{Error, Result};
 
 /// A file's size, and its times of modification and of creation. The time of creation changes when
 /// another file is renamed over it.
@@ -36,35 +33,12 @@ impl Watched {
         }
     }
 
-    /// Wraps a source, so that its `finish` fails if one of the files has changed.
-    pub fn check_at_finish(self, source: impl Source + 'static) -> Box<dyn Source> {
-        Box::new(WatchedSource { source, watched: self })
-    }
-}
-
-struct WatchedSource<S> {
-    source: S,
-    watched: Watched,
-}
-
-impl<S: Source> Source for WatchedSource<S> {
-    fn read(&mut self, volume: usize, region: &Region, into: &mut [u8]) -> Result<()> {
-        self.source.read(volume, region, into)
-    }
-
-    fn prepare(&mut self, plan: &ReadPlan) {
-        self.source.prepare(plan);
-    }
-
-    fn finish(&mut self) -> Result<()> {
-        self.source.finish()?;
+    /// Fails if one of the files has changed since it was added.
+    pub fn check(&self) -> Result<()> {
         // A file that was moved away was either read whole, or failed to open.
         let has_changed = |(path, first): &(&PathBuf, &Option<Stamp>)| {
             first.is_some() && stamp(path).is_some_and(|now| Some(now) != **first)
         };
-        match self.watched.0.iter().filter(has_changed).min() {
-            Some((path, _)) => Err(changed(path)),
-            None => Ok(()),
-        }
+        self.0.iter().filter(has_changed).min().map_or(Ok(()), |(path, _)| Err(changed(path)))
     }
 }

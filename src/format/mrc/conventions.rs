@@ -23,10 +23,8 @@ const LABEL_BYTES: usize = 80;
 const MOST_LABELS: usize = 10;
 
 fn label_for(values: Values) -> String {
-    format!(
-        "volfilter: the values are {}",
-        if values == Values::Mask { "a mask" } else { "labels" }
-    )
+    let kind = if values == Values::Mask { "a mask" } else { "labels" };
+    format!("volfilter: the values are {kind}")
 }
 
 fn text_of(label: &[u8]) -> &[u8] {

@@ -64,13 +64,10 @@ pub struct Metadata {
     pub(super) extended: Vec<u8>,
 }
 
-/// Readers disagree on the sign of bytes, so u8 is stored as u16.
-fn stored_type(sample: SampleType) -> SampleType {
-    if sample == U8 { U16 } else { sample }
-}
-
 pub fn mode_of(sample: SampleType) -> Option<i32> {
-    MODES.iter().find(|&&(_, known)| known == stored_type(sample)).map(|&(mode, _)| mode)
+    // Readers disagree on the sign of bytes, so u8 is stored as u16.
+    let stored = if sample == U8 { U16 } else { sample };
+    MODES.iter().find(|&&(_, known)| known == stored).map(|&(mode, _)| mode)
 }
 
 impl Metadata {
@@ -88,19 +85,12 @@ impl Metadata {
     }
 
     pub(super) fn read(stream: &mut InputStream) -> io::Result<Self> {
-        let bytes = stream.next_bytes(HEADER_BYTES as u64)?;
-        if bytes.len() < HEADER_BYTES {
-            refuse!("it is truncated within its header");
-        }
-        let mut own = Self::parse(&bytes);
+        let mut own = Self::parse(&stream.next_exactly(HEADER_BYTES as u64, "within its header")?);
         let (length, most) = (own.integer(NSYMBT), limits::METADATA_BYTES);
         if !(0..=most as i32).contains(&length) {
             refuse!("its extended header of {length} bytes is not within 0 to {most}");
         }
-        own.extended = stream.next_bytes(length as u64)?;
-        if own.extended.len() < length as usize {
-            refuse!("it is truncated before its first voxel");
-        }
+        own.extended = stream.next_exactly(length as u64, "before its first voxel")?;
         own.unpack_columns()?;
         Ok(own)
     }

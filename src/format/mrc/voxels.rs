@@ -99,11 +99,9 @@ impl Encoder for MrcEncoder {
 
     fn write(&mut self, runs: Runs, bytes: &[u8]) -> Result<()> {
         let measure = |piece| Statistics::of(piece, self.sample);
-        self.statistics = self.statistics.take().map(|so_far| {
-            so_far.merge(
-                bytes.par_chunks(PIECE).map(measure).reduce(Statistics::new, Statistics::merge),
-            )
-        });
+        let new =
+            || bytes.par_chunks(PIECE).map(measure).reduce(Statistics::new, Statistics::merge);
+        self.statistics = self.statistics.take().map(|so_far| so_far.merge(new()));
         if self.sample != U8 {
             return self.voxels.write(runs, bytes);
         }

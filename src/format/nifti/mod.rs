@@ -21,7 +21,7 @@ use super::{
         options::ReadOptions,
     },
     header::{Header, Position, axes::Axis},
-    io::{input_stream::InputStream, location::Location},
+    io::input_stream::InputStream,
 };
 use crate::{
     error::Result,
@@ -103,19 +103,7 @@ impl FileFormat for Entry {
     }
 
     fn create(&self, output: &Destination, patch: &HeaderPatch) -> Result<Encoding> {
-        match output.location.path().and_then(pair_names) {
-            Some(pair) => {
-                let [header, image] = pair.map(Location::Path);
-                let header = output.start_at(&header)?;
-                write::create(
-                    output.start_at(&image)?,
-                    Some(header),
-                    output.packing.gzip_level(),
-                    patch,
-                )
-            }
-            None => write::create(output.start()?, None, output.packing.gzip_level(), patch),
-        }
+        write::create(output, patch)
     }
 
     fn pair_names(&self, path: &Path) -> Option<[PathBuf; 2]> {
@@ -127,19 +115,14 @@ impl FileFormat for Entry {
     }
 }
 
-/// The header and the image of the pair that `path` names, in its letter case.
+/// Returns the header and the image of the pair that `path` names, in its letter case.
 fn pair_names(path: &Path) -> Option<[PathBuf; 2]> {
     let gzip = path.extension().filter(|_| has_ending(path, ".gz"));
     let bare = without_gzip(path);
     let is_capital = bare.extension()?.as_encoded_bytes().iter().all(u8::is_ascii_uppercase);
     let partner = |extension: &str| {
         let extension = if is_capital { extension.to_ascii_uppercase() } else { extension.into() };
-        let mut name = bare.with_extension(extension).into_os_string();
-        if let Some(gzip) = gzip {
-            name.push(".");
-            name.push(gzip);
-        }
-        PathBuf::from(name)
+        bare.with_extension(extension).with_added_extension(gzip.unwrap_or_default())
     };
     match (has_ending(&bare, ".hdr"), has_ending(&bare, ".img")) {
         (true, _) => Some([path.to_owned(), partner("img")]),
@@ -151,8 +134,7 @@ fn pair_names(path: &Path) -> Option<[PathBuf; 2]> {
 /// Returns the file of this name, or of this name with `.gz` added or removed, since only one half
 /// of a pair may be gzipped.
 fn existing(path: PathBuf) -> Option<PathBuf> {
-    let mut zipped = path.clone().into_os_string();
-    zipped.push(".gz");
-    let other = if has_ending(&path, ".gz") { path.with_extension("") } else { zipped.into() };
+    let is_gzip = has_ending(&path, ".gz");
+    let other = if is_gzip { path.with_extension("") } else { path.with_added_extension("gz") };
     [path, other].into_iter().find(|path| path.is_file())
 }

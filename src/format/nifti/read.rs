@@ -76,10 +76,7 @@ fn read_metadata(stream: &mut InputStream, start: &[u8]) -> io::Result<(Metadata
         refuse!("it is no NIfTI or Analyze header");
     };
     let size = version.header_bytes() as u64;
-    let fields = Fields { version, order, bytes: stream.next_bytes(size)? };
-    if (fields.bytes.len() as u64) < size {
-        refuse!("it is truncated within its header");
-    }
+    let fields = Fields { version, order, bytes: stream.next_exactly(size, "within its header")? };
     let offset = fields.get(VOX_OFFSET);
     if !(0.0..=limits::METADATA_BYTES as f64).contains(&offset) {
         refuse!("its vox_offset of {offset} is not within 0 to {}", limits::METADATA_BYTES);
@@ -93,10 +90,7 @@ fn read_metadata(stream: &mut InputStream, start: &[u8]) -> io::Result<(Metadata
     }
     // By the standard, an offset within the header means the first place after it.
     let data_start = (offset as u64).max(size + 4);
-    let extensions = stream.next_bytes(data_start - size)?;
-    if (extensions.len() as u64) < data_start - size {
-        refuse!("it is truncated before its first voxel");
-    }
+    let extensions = stream.next_exactly(data_start - size, "before its first voxel")?;
     if offset < data_start as f64 && extensions[0] != 0 && offset.fract() == 0.0 {
         refuse!("it has extensions, but its vox_offset of {offset} leaves no room for them");
     }

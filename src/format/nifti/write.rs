@@ -9,35 +9,34 @@ use super::{
     fields::*,
     intent::{clear_channel_intent, describe_values},
     orientation::qform_direction,
+    pair_names,
     read::{NO_UNIT, length_unit},
 };
 use crate::{
     error::Result,
     format::{
+        Destination,
         entry::{Encoding, header_patch::HeaderPatch},
         header::{
             Header,
             axes::{Axis, Dimension},
         },
         io::{
-            atomic_file::AtomicFile,
-            codec::Encoder,
             contiguous::{ContiguousEncoder, Placement},
             fault::{InFile, refuse},
-            runs::Runs,
+            location::Location,
         },
     },
     message::{Message, message},
     volume::{LengthUnit, SampleType, Spacing},
 };
 
-/// If there is a `header_file`, the output is a pair, and `file` is its image.
-pub fn create(
-    file: AtomicFile,
-    header_file: Option<AtomicFile>,
-    gzip_level: Option<i32>,
-    patch: &HeaderPatch,
-) -> Result<Encoding> {
+pub fn create(output: &Destination, patch: &HeaderPatch) -> Result<Encoding> {
+    let pair = output.location.path().and_then(pair_names);
+    let (header_file, file) = match pair.map(|names| names.map(Location::Path)) {
+        Some([header, image]) => (Some(output.start_at(&header)?), output.start_at(&image)?),
+        None => (None, output.start()?),
+    };
     let mut notes = Vec::new();
     let (Metadata { fields, extensions }, axes) =
         compose(patch, header_file.is_some(), &mut notes).in_file(file.name())?;
@@ -46,41 +45,13 @@ pub fn create(
     let start = |file, preamble: &[u8], length| {
         let (start, sample_bytes) = (preamble.len() as u64, patch.output.sample.bytes());
         let placement = Placement { start, length, order: fields.order, sample_bytes };
-        ContiguousEncoder::new(file, gzip_level, preamble, placement)
+        ContiguousEncoder::new(file, output.packing.gzip_level(), preamble, placement)
     };
-    let length = patch.output.data_bytes();
-    let encoder: Box<dyn Encoder> = match header_file {
-        None => Box::new(start(file, &preamble, length)?),
-        Some(header) => Box::new(PairEncoder {
-            header: start(header, &preamble, 0)?.into_file()?,
-            image: start(file, &[], length)?,
-        }),
-    };
+    let header_file = header_file.map(|it| start(it, &preamble, 0)?.into_file()).transpose()?;
+    let before_voxels = if header_file.is_some() { &[] } else { &preamble[..] };
+    let mut encoder = Box::new(start(file, before_voxels, patch.output.data_bytes())?);
+    encoder.header_file = header_file;
     Ok(Encoding { encoder, axes, notes })
-}
-
-struct PairEncoder {
-    header: AtomicFile,
-    image: ContiguousEncoder,
-}
-
-impl Encoder for PairEncoder {
-    fn granule(&self) -> usize {
-        self.image.granule()
-    }
-
-    fn can_seek(&self) -> bool {
-        self.image.can_seek()
-    }
-
-    fn write(&mut self, runs: Runs, bytes: &[u8]) -> Result<()> {
-        self.image.write(runs, bytes)
-    }
-
-    fn finish(self: Box<Self>) -> Result<()> {
-        // The header comes last, since no reader opens an image without its header.
-        AtomicFile::commit_together([self.image.into_file()?, self.header])
-    }
 }
 
 /// Returns the output's header, and the order in which it stores the axes.
@@ -98,16 +69,7 @@ fn compose(
         Some(own) => patched(own.clone(), patch, colour, is_pair, notes)?,
         None => {
             let dims = standard_dims(output, colour.is_some())?;
-            let mut metadata = fresh(output, &dims);
-            if let Some((times, seconds)) =
-                patch.subset.times.as_ref().zip(output.seconds_per_frame)
-            {
-                let fields = &mut metadata.fields;
-                fields.set(TOFFSET, times.start as f64 * seconds);
-                fields.set(PIXDIM.at(4), seconds);
-                fields.set(XYZT_UNITS, (fields.integer(XYZT_UNITS) | Unit::Sec as i64) as f64);
-            }
-            (metadata, dims, colour)
+            (fresh(patch, &dims), dims, colour)
         }
     };
     let fields = &mut metadata.fields;
@@ -157,9 +119,8 @@ fn patched(
         // Only u8 can be a colour voxel; other samples become the slowest axis.
         if colour.is_none() {
             if samples.size > 1 {
-                dims.extend(
-                    (dims.len()..4).map(|unused| Dimension::new(Axis::Other(9 + unused as u8), 1)),
-                );
+                let filler = |place| Dimension::new(Axis::Other(9 + place as u8), 1);
+                dims.extend((dims.len()..4).map(filler));
                 dims.push(samples);
             }
             check_rank(&dims)?;
@@ -273,14 +234,17 @@ fn check_rank(dims: &[Dimension]) -> io::Result<()> {
 }
 
 /// Makes a header for an input that is not NIfTI.
-fn fresh(header: &Header, dims: &[Dimension]) -> Metadata {
+fn fresh(patch: &HeaderPatch, dims: &[Dimension]) -> Metadata {
+    let (header, times) = (&patch.output, patch.subset.times.as_ref());
     let fits_one = dims.iter().all(|dimension| dimension.size <= i16::MAX as usize);
     let mut fields = Fields::blank(if fits_one { Version::One } else { Version::Two });
     fields.set(DIM, dims.len() as f64);
     for index in 0..7 {
         fields.set(DIM.at(index + 1), dims.get(index).map_or(1.0, |found| found.size as f64));
     }
-    if let Some(seconds) = header.seconds_per_frame.filter(|_| header.size(Axis::Time) > 1) {
+    let has_time = times.is_some() || header.size(Axis::Time) > 1;
+    if let Some(seconds) = header.seconds_per_frame.filter(|_| has_time) {
+        fields.set(TOFFSET, times.map_or(0.0, |times| times.start as f64 * seconds));
         fields.set(PIXDIM.at(4), seconds);
         fields.set(XYZT_UNITS, f64::from(Unit::Sec as u8));
     }

@@ -52,7 +52,7 @@ pub(super) fn find<'a, S: Simd, K: Word>(
     let (along_z, along_y) = rest.split_at_mut(row * padded[Y]);
     for (labels, keys) in labels.chunks_mut(row).zip(tile.keys.windows(row).step_by(padded[X])) {
         for (label, &key) in labels.iter_mut().zip(keys) {
-            *label = key.shifted_down(shift).into() as u8 % (1 << BITS);
+            *label = (key >> shift).into() as u8 % (1 << BITS);
         }
     }
     bits.fill(0);

@@ -12,11 +12,7 @@ use std::{
 use flate2::Crc;
 
 use super::{BLOCK, EMPTY_LAST_BLOCK, MOST_COMPRESSED, buffer::Buffer, crc_of};
-use crate::format::io::{
-    compression::Decompress,
-    limits,
-    parallel::Allowance,
-};
+use crate::format::io::{compression::Decompress, limits, parallel::Allowance};
 
 /// How far back a match of deflate may reach.
 const WINDOW: usize = 32 << 10;

@@ -127,12 +127,8 @@ pub fn pieces_of(region: &Region, most: usize) -> impl Iterator<Item = Region> +
 fn copy_samples(from: &[u8], from_step: usize, to: &mut [u8], to_step: usize, width: usize) {
     fn copy<const N: usize>(from: &[u8], from_step: usize, to: &mut [u8], to_step: usize) {
         let from = from.as_chunks::<N>().0.iter().step_by(from_step);
-        to.as_chunks_mut()
-            .0
-            .iter_mut()
-            .step_by(to_step)
-            .zip(from)
-            .for_each(|(to, from)| *to = *from);
+        let to = to.as_chunks_mut().0.iter_mut().step_by(to_step);
+        to.zip(from).for_each(|(to, from)| *to = *from);
     }
     match width {
         _ if from_step == 1 && to_step == 1 => {

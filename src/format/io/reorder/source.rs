@@ -12,6 +12,7 @@ use crate::{
         limits,
         runs::PIECE,
         scratch::{ChunkCache, ScratchArray},
+        unchanged::Watched,
     },
     volume::{ReadPlan, Region, Source, X, Y, Z, extent_of, voxel_count, whole},
 };
@@ -27,6 +28,8 @@ pub struct ReorderedSource {
     cache: ChunkCache,
     /// The copy is made at the first read that needs it, so that looking at a header stays cheap.
     copy: Option<DecodedCopy>,
+    /// `finish` fails if one of these files has changed.
+    watched: Watched,
 }
 
 /// A decoded box of an array, held in the order of the stream.
@@ -45,7 +48,7 @@ impl DecodedCopy {
         memory: usize,
         read: impl FnMut(&Ranges, &mut [u8]) -> Result<()>,
     ) -> Result<Self> {
-        let voxels = gather(stored, &ranges, memory, &std::env::temp_dir(), read)?;
+        let voxels = gather(stored, &ranges, memory, read)?;
         let layout = Layout::streamed(lengths(&ranges), stored.sample_bytes);
         Ok(Self { stored: stored.clone(), ranges, layout, voxels })
     }
@@ -68,7 +71,7 @@ fn contains(outer: &Range<usize>, inner: &Range<usize>) -> bool {
 }
 
 impl ReorderedSource {
-    pub fn new(decoder: Box<dyn Decoder>, layout: Layout) -> Self {
+    pub fn new(decoder: Box<dyn Decoder>, layout: Layout, watched: Watched) -> Self {
         let extent = layout.extent();
         let plan = ReadPlan {
             region: whole(extent),
@@ -77,7 +80,7 @@ impl ReorderedSource {
             is_in_order: true,
             cache_bytes: limits::BUFFER_BYTES,
         };
-        Self { decoder, layout, cache: cache_for(&plan), plan, copy: None }
+        Self { decoder, layout, cache: cache_for(&plan), plan, copy: None, watched }
     }
 
     /// Returns how many volumes are interleaved, if regions can be read straight from the decoder.
@@ -168,10 +171,8 @@ impl Source for ReorderedSource {
         if into.is_empty() {
             return Ok(());
         }
-        let copy = match (
-            self.copy.take().filter(|copy| copy.holds(volume, region)),
-            self.read_in_place(),
-        ) {
+        let held = self.copy.take().filter(|copy| copy.holds(volume, region));
+        let copy = match (held, self.read_in_place()) {
             (Some(copy), _) => copy,
             (None, None) => self.decode_copy(volume, region)?,
             (None, Some(1)) => {
@@ -195,6 +196,7 @@ impl Source for ReorderedSource {
     }
 
     fn finish(&mut self) -> Result<()> {
-        self.decoder.finish()
+        self.decoder.finish()?;
+        self.watched.check()
     }
 }

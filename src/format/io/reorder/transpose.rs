@@ -24,10 +24,9 @@ pub fn gather(
     stored: &Layout,
     ranges: &Ranges,
     memory: usize,
-    folder: &Path,
     mut read: impl FnMut(&Ranges, &mut [u8]) -> Result<()>,
 ) -> Result<ScratchArray> {
-    let from = stored.resized(lengths(ranges));
+    let (from, folder) = (stored.resized(lengths(ranges)), &std::env::temp_dir());
     let (to, shape) = (from.as_streamed(), from.buffer_shape());
     let mut result = match from.bytes() <= memory as u64 {
         true => ScratchArray::Memory(vec![0; from.bytes() as usize]),
