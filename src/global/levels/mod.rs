@@ -100,7 +100,7 @@ impl Distribution {
             |need: fn(&Level) -> bool| narrow.is_none() && min < max && levels.iter().any(need);
         let mut edges = if wants(needs_bins) { edges(own, [min, max]) } else { Vec::new() };
         let fine = wants(needs_sums).then(|| Ruler::over([min, max]));
-        let (mut ruler, mut sums) = (fine, Vec::new());
+        let (mut ruler, mut sums, mut sum) = (fine, Vec::new(), 0);
         for known_digits in 1.. {
             for (prefix, rank) in searches.iter_mut().flatten() {
                 let index = plan.prefixes.iter().position(|it| it == prefix);
@@ -113,6 +113,7 @@ impl Distribution {
             let centres = plan.edges.windows(2).map(|pair| held(own, pair[0].midpoint(pair[1])));
             histogram.extend(centres.zip(totals.bins));
             sums.extend(totals.sums);
+            sum += totals.sum;
             let prefixes: Vec<u64> = searches.iter().flatten().map(|search| search.0).collect();
             if narrow.is_some()
                 || known_digits * DIGIT_BITS == sample.bits()
@@ -136,7 +137,7 @@ impl Distribution {
             sums.extend(numbered(&counts));
         }
         let all = sums.iter().copied().fold(Sums::default(), Sums::joined);
-        let ruler = fine.unwrap_or(Ruler { least: min, marks_per_unit: 1.0 });
+        let ruler = fine.unwrap_or(Ruler::counting_from(min));
         let read = |reading: f64| held(own, ruler.value(reading).clamp(f64::MIN, f64::MAX));
         let value = |(level, search): (&Level, Option<(u64, u64)>)| match *level {
             Level::Number(number) => number,
@@ -154,15 +155,17 @@ impl Distribution {
             Level::MeanPlusSd(times) => read(all.mean() + times * all.deviation()),
         };
         let levels = levels.iter().zip(searches).map(value).collect();
-        let (mean, deviation) = match min < max {
-            true => (ruler.value(all.mean()), all.deviation() / ruler.marks_per_unit),
-            false => (min, max - min),
+        let mean = match fine {
+            Some(ruler) => ruler.sum_gain.undo(sum as f64 / count as f64),
+            None => ruler.value(all.mean()),
         };
+        let (mean, deviation) =
+            if min < max { (mean, ruler.gain.undo(all.deviation())) } else { (min, max - min) };
         Ok(Self { count, nans, mean, deviation, levels, histogram })
     }
 }
 
-/// `value` as arithmetic on `sample` would round it.
+/// Rounds a value as arithmetic on `sample` would.
 fn held(sample: SampleType, value: f64) -> f64 {
     if sample == SampleType::F32 && (value as f32).is_finite() {
         f64::from(value as f32)
@@ -171,7 +174,7 @@ fn held(sample: SampleType, value: f64) -> f64 {
     }
 }
 
-/// Rounded as those of `numpy.histogram` are.
+/// The edges of the bins, rounded as those of `numpy.histogram` are.
 fn edges(sample: SampleType, [min, max]: [f64; 2]) -> Vec<f64> {
     let width = held(sample, held(sample, max / 2.0 - min / 2.0) / (BINS / 2) as f64);
     let edge = |bin: usize| held(sample, held(sample, bin as f64 * width) + min);
@@ -205,5 +208,20 @@ mod tests {
             });
             assert_eq!(found[0], found[1], "{word}");
         }
+    }
+
+    #[test]
+    fn the_mean_and_the_deviation_hold_for_floats_of_any_size() {
+        let measure = |values: &[f64]| {
+            let pass =
+                |tally: &mut Tally| tally.write(0, &whole([1; 3]), bytemuck::cast_slice(values));
+            Distribution::measure(SampleType::F64, SampleType::F64, &[Level::Mean], pass).unwrap()
+        };
+        for unit in [f64::from_bits(64), f64::MIN_POSITIVE, 1.0, f64::MAX / 4.0] {
+            let found = measure(&[-unit, 3.0 * unit, f64::INFINITY, f64::NAN]);
+            assert!((found.mean / unit - 1.0).abs() < 1e-15, "{unit:e}");
+            assert!((found.deviation / unit - 2.0).abs() < 1e-11, "{unit:e}");
+        }
+        assert_eq!(measure(&[1e12, 0.25, -1e12, 0.5]).mean, 0.1875);
     }
 }

@@ -33,13 +33,42 @@ pub struct TallyPlan {
     pub ruler: Option<Ruler>,
 }
 
+/// A power of two. It is kept as two factors, as it may be too large for one float.
+#[derive(Clone, Copy)]
+pub struct Gain([f64; 2]);
+
+impl Gain {
+    const ONE: Self = Self([1.0; 2]);
+
+    /// The greatest gain that keeps `bound` below 2 to the power of `bits`.
+    fn fitting(bound: f64, bits: i32) -> Self {
+        let power = match (bound.to_bits() >> 52) as i32 {
+            0 => 64 - bound.to_bits().leading_zeros() as i32 - 1074,
+            biased => biased - 1022,
+        };
+        let half = (bits - power) / 2;
+        Self([half, bits - power - half].map(|it| f64::from_bits(((it + 1023) as u64) << 52)))
+    }
+
+    fn apply(self, value: f64) -> f64 {
+        value * self.0[0] * self.0[1]
+    }
+
+    pub fn undo(self, value: f64) -> f64 {
+        value / self.0[0] / self.0[1]
+    }
+}
+
 /// Maps values to whole numbers from 0, called readings. Unlike sums of floats, their sums do not
 /// depend on the order.
 #[derive(Clone, Copy)]
 pub struct Ruler {
-    pub least: f64,
-    /// The readings in one unit of the values. It is a power of two.
-    pub marks_per_unit: f64,
+    least: f64,
+    /// The readings in one unit of the values.
+    pub gain: Gain,
+    /// The gain of [`Totals::sum`]. Readings are too coarse for a mean that is far smaller than the
+    /// range.
+    pub sum_gain: Gain,
 }
 
 impl Ruler {
@@ -49,19 +78,23 @@ impl Ruler {
     const BIN_BITS: i32 = 12;
 
     pub fn over([least, greatest]: [f64; 2]) -> Self {
-        // Half the range cannot overflow, and lies below 2 to this power.
-        let power = ((greatest / 2.0 - least / 2.0).to_bits() >> 52) as i32 - 1022;
-        let biased = (Self::BITS - 1 - power).min(1023) + 1023;
-        Self { least, marks_per_unit: f64::from_bits((biased as u64) << 52) }
+        // Half the range cannot overflow.
+        let gain = Gain::fitting(greatest / 2.0 - least / 2.0, Self::BITS - 1);
+        Self { least, gain, sum_gain: Gain::fitting(least.abs().max(greatest.abs()), 63) }
+    }
+
+    /// A ruler with one reading for each whole number from `least` on.
+    pub fn counting_from(least: f64) -> Self {
+        Self { least, gain: Gain::ONE, sum_gain: Gain::ONE }
     }
 
     fn reading(self, value: f64) -> u64 {
-        let marks = value * self.marks_per_unit - self.least * self.marks_per_unit;
+        let marks = self.gain.apply(value) - self.gain.apply(self.least);
         ((marks + 0.5) as i64).clamp(0, (1 << Self::BITS) - 1) as u64
     }
 
     pub fn value(self, reading: f64) -> f64 {
-        (self.least * self.marks_per_unit + reading) / self.marks_per_unit
+        self.gain.undo(self.gain.apply(self.least) + reading)
     }
 }
 
@@ -138,6 +171,8 @@ pub struct Totals {
     pub bins: Vec<u64>,
     /// The sums of the ruler's readings, in ascending bins.
     pub sums: Vec<Sums>,
+    /// The sum of the voxels, each times the ruler's `sum_gain`.
+    pub sum: i128,
     /// The finite voxels and their range. Narrow types leave both to be read from the table.
     pub count: u64,
     pub range: Option<[f64; 2]>,
@@ -202,6 +237,8 @@ impl Totals {
                     .for_each(|it| table[usize::from(it as u16)] += 1);
             }
             if let Some(ruler) = plan.ruler {
+                let terms = values.iter().map(|it| ruler.sum_gain.apply(it.as_()) as i64);
+                self.sum += terms.map(i128::from).sum::<i128>();
                 for reading in values.iter().map(|it| ruler.reading(it.as_())) {
                     let bin = &mut self.sums[(reading >> (Ruler::BITS - Ruler::BIN_BITS)) as usize];
                     *bin = bin.joined(Sums::of(reading, 1));
@@ -241,6 +278,7 @@ impl<'a> Tally<'a> {
             add(&mut total.bins, &lane.bins);
             total.sums.iter_mut().zip(&lane.sums).for_each(|(to, more)| *to = to.joined(*more));
             (total.count, total.nans) = (total.count + lane.count, total.nans + lane.nans);
+            total.sum += lane.sum;
             total.range = hull(total.range, lane.range);
         }
         total
