@@ -64,12 +64,10 @@ impl Facts {
             (_, OutputType::Mask(value)) => (Values::Mask, Some(value)),
             (values, _) if stage.effect == Effect::Selects => (values, self.mask_value),
             (Values::Labels, _) => {
+                let name = &stage.name;
                 return Err(usage!(
-                    format!(
-                        "it holds labels, which {} would mix into numbers of no region; mode \
-                         tidies labels, and ",
-                        stage.name
-                    ),
+                    "it holds labels, which {name} would mix into numbers of no region; mode \
+                     tidies labels, and ",
                     JobOption::Values.set_to("intensity"),
                     " takes them for plain numbers"
                 ));

@@ -50,10 +50,8 @@ impl Weights {
         let magnitude: f64 = self.values.iter().map(|value| value.abs()).sum();
         // A kernel that sums to zero on paper leaves a residue once it is stored as f32.
         if sum.abs() <= magnitude * f64::from(f32::EPSILON) {
-            return Err(usage!(
-                "the kernel sums to zero and cannot be normalised; drop ",
-                parameter("normalize")
-            ));
+            let option = parameter("normalize");
+            return Err(usage!("the kernel sums to zero and cannot be normalised; drop ", option));
         }
         self.values.iter_mut().for_each(|value| *value /= sum);
         Ok(self)

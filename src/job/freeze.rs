@@ -59,11 +59,11 @@ pub fn freeze(
         overwrites::check_side_files(request, &chain.inputs)?;
         if chain.volumes.channels != volumes.channels || types(&chain.graph) != types(&graph) {
             let [own, first] = [from, first].map(|it| it.name("standard input"));
-            return Err(Error::usage(format!(
-                "{own} has {} and {first} has {expected}, so they cannot be measured together; \
-                 inputs must agree in their channels, their type and whether they have a scale",
-                kind(&chain)
-            )));
+            let kind = kind(&chain);
+            return Err(usage!(
+                "{own} has {kind} and {first} has {expected}, so they cannot be measured together; \
+                 inputs must agree in their channels, their type and whether they have a scale"
+            ));
         }
     }
 

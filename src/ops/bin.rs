@@ -58,10 +58,8 @@ fn resolve(spec: &StageSpec, volume: &StageInput) -> Result<Stage> {
     check_size(factor, message!("block of ", parameter("factor")))?;
     if let Some(extent) = volume.extent().filter(|it| (0..3).any(|axis| it[axis] < factor[axis])) {
         let (bin, extent) = (factor.map(|it| it.to_string()).join(","), dimensions(extent));
-        return Err(usage!(
-            "a bin of {bin} does not fit its {extent} voxels; lower ",
-            parameter("factor")
-        ));
+        let option = parameter("factor");
+        return Err(usage!("a bin of {bin} does not fit its {extent} voxels; lower ", option));
     }
     let block = Footprint::cuboid(factor)?.centred_on([0; 3]);
     let stage = Stage::over(block, move |builder, input, block| {

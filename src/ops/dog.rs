@@ -33,13 +33,11 @@ impl Filter {
 fn resolve(spec: &StageSpec, volume: &StageInput) -> Result<Stage> {
     let sigma = spec.get("sigma")?;
     let (sigma2, factor) = spec.optional("sigma2").map_or((sigma, 1.6), |given| (given, 1.0));
-    let (first, second) = (
-        GaussianKernel::new(spec, sigma, 1.0, volume)?,
-        GaussianKernel::new(spec, sigma2, factor, volume)?,
-    );
+    let first = GaussianKernel::new(spec, sigma, 1.0, volume)?;
+    let second = GaussianKernel::new(spec, sigma2, factor, volume)?;
     let size = [0, 1, 2].map(|axis| first.size()[axis].max(second.size()[axis]));
     let detail = Some(format!("{}, minus {}", first.describe(), second.describe()));
-    let doubt = first.doubt_about_derivatives(first.axes().into_iter());
+    let doubt = first.doubt_about_derivatives(first.axes());
     let stage = Stage::new(size, move |builder, input| {
         let (narrow, wide) = (first.smooth(builder, input)?, second.smooth(builder, input)?);
         Ok(builder.subtract(narrow, wide))

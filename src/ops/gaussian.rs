@@ -68,15 +68,10 @@ fn resolve(spec: &StageSpec, volume: &StageInput) -> Result<Stage> {
         ));
     }
     if spec.get("subtract")? || spec.get("divide")? {
-        return Err(usage!(
-            parameter("subtract"),
-            " and ",
-            parameter("divide"),
-            " need a filter that smooths; drop ",
-            parameter("order")
-        ));
+        let [subtract, divide, order] = ["subtract", "divide", "order"].map(parameter);
+        return Err(usage!(subtract, " and ", divide, " need a filter that smooths; drop ", order));
     }
-    let doubt = kernel.doubt_about_derivatives((0..3).filter(|&axis| orders[axis] > 0));
+    let doubt = kernel.doubt_about_derivatives((0..3).filter(|&axis| orders[axis] > 0).collect());
     let stage =
         kernel.stage(move |builder, input, kernel| kernel.derivative(builder, input, orders));
     Ok(Stage { doubt, ..stage }.gives(OutputType::Float))

@@ -23,7 +23,7 @@ pub struct GaussianKernel {
 }
 
 impl GaussianKernel {
-    /// Its sigma is `factor` times `width`.
+    /// Samples a Gaussian whose sigma is `factor` times `width`.
     pub fn new(spec: &StageSpec, width: Lengths, factor: f64, volume: &StageInput) -> Result<Self> {
         let truncate = spec.get("truncate")?;
         let reach = |sigma| weights::gaussian_radius(sigma, truncate);
@@ -69,21 +69,14 @@ impl GaussianKernel {
 
     /// Warns of a sigma that is too narrow. The sampled derivatives of a narrow Gaussian are wrong,
     /// here as in SciPy.
-    pub fn doubt_about_derivatives(
-        &self,
-        mut axes: impl Iterator<Item = usize>,
-    ) -> Option<Message> {
+    pub fn doubt_about_derivatives(&self, axes: Vec<usize>) -> Option<Message> {
         const LEAST_SIGMA: f64 = 0.7;
-        let axis = axes.find(|&axis| self.sigmas[axis] < LEAST_SIGMA)?;
-        Some(
-            format!(
-                "a sigma of {} voxels along {} is too narrow for a true derivative; \
-             give {LEAST_SIGMA} or more, or 0 to leave that axis out",
-                rounded(self.sigmas[axis], 3),
-                ["x", "y", "z"][axis]
-            )
-            .into(),
-        )
+        let axis = axes.into_iter().find(|&axis| self.sigmas[axis] < LEAST_SIGMA)?;
+        let (sigma, axis) = (rounded(self.sigmas[axis], 3), ["x", "y", "z"][axis]);
+        Some(message!(
+            "a sigma of {sigma} voxels along {axis} is too narrow for a true derivative; give \
+             {LEAST_SIGMA} or more, or 0 to leave that axis out"
+        ))
     }
 
     /// Takes the derivative of these orders. It is per voxel, or per unit of length if the sigma
@@ -111,7 +104,7 @@ impl GaussianKernel {
         if self.axes().is_empty() {
             return Err(usage!(parameter("sigma"), " must be above 0 along at least one axis"));
         }
-        let doubt = self.doubt_about_derivatives(self.axes().into_iter());
+        let doubt = self.doubt_about_derivatives(self.axes());
         let stage = self.stage(move |builder, input, kernel| {
             let mut total = None;
             for axis in kernel.axes() {

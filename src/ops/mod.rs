@@ -60,7 +60,7 @@ use crate::{
     volume::{Effect, Extent, SampleType, Values},
 };
 
-/// In the order of the help.
+/// The filters, in the order of the help.
 pub static OPS: OpTable = OpTable(&[
     &median::OP,
     &percentile::OP,

@@ -83,10 +83,8 @@ fn odd_widths(spec: &StageSpec, name: &'static str) -> Result<Extent> {
 
 fn resolve(spec: &StageSpec, volume: &StageInput) -> Result<Stage> {
     if let Some(wide) = spec.get::<Extent>("patch")?.iter().find(|&&width| width > MAX_PATCH) {
-        return Err(usage!(
-            parameter("patch"),
-            " is {wide} voxels wide, but the limit is {MAX_PATCH}"
-        ));
+        let patch = parameter("patch");
+        return Err(usage!(patch, " is {wide} voxels wide, but the limit is {MAX_PATCH}"));
     }
     check_search(spec.get("search")?, parameter("search").into())?;
     let (patch, search) = (odd_widths(spec, "patch")?, odd_widths(spec, "search")?);

@@ -190,22 +190,15 @@ fn is_in_limits(factor: f64) -> bool {
 
 fn steps_of_factor(factor: Lengths) -> Result<[f64; 3]> {
     if factor.has_unit() {
-        return Err(usage!(
-            parameter_set_to("factor", factor),
-            " has a unit; for a voxel size, use ",
-            parameter("spacing")
-        ));
+        let given = parameter_set_to("factor", factor);
+        return Err(usage!(given, " has a unit; for a voxel size, use ", parameter("spacing")));
     }
-    match factor.numbers().into_iter().find(|it| !is_in_limits(*it)) {
-        Some(absurd) => Err(usage!(
-            parameter("factor"),
-            format!(
-                " takes 1/{MOST_FACTOR} to {MOST_FACTOR}, not {}; 1 keeps an axis",
-                rounded(absurd, 6)
-            )
-        )),
-        None => Ok(factor.numbers().map(f64::recip)),
+    if let Some(absurd) = factor.numbers().into_iter().find(|it| !is_in_limits(*it)) {
+        let (absurd, most) = (rounded(absurd, 6), MOST_FACTOR);
+        let factor = parameter("factor");
+        return Err(usage!(factor, " takes 1/{most} to {most}, not {absurd}; 1 keeps an axis"));
     }
+    Ok(factor.numbers().map(f64::recip))
 }
 
 fn steps_of_spacing(wanted: Argument, extent: Extent, own: Option<Spacing>) -> Result<[f64; 3]> {
@@ -213,11 +206,8 @@ fn steps_of_spacing(wanted: Argument, extent: Extent, own: Option<Spacing>) -> R
     let axes = (0..3).filter(|&axis| extent[axis] > 1);
     if let Argument::Lengths(wanted) = wanted {
         let unit = wanted.unit().ok_or_else(|| {
-            usage!(
-                parameter_set_to("spacing", wanted),
-                " needs a unit, as in {wanted}um; or use ",
-                parameter("factor")
-            )
+            let given = parameter_set_to("spacing", wanted);
+            usage!(given, " needs a unit, as in {wanted}um; or use ", parameter("factor"))
         })?;
         wanted.in_voxels(None)?;
         for axis in axes.filter(|&axis| wanted.numbers()[axis] > 0.0) {

@@ -41,10 +41,8 @@ fn resolve(spec: &StageSpec, volume: &StageInput) -> Result<Stage> {
             Some([low, high])
         }
         Some([low, high]) => {
-            return Err(usage!(
-                parameter("to"),
-                " takes two numbers under 1e30, as in 0:255, not {low}:{high}"
-            ));
+            let to = parameter("to");
+            return Err(usage!(to, " takes two numbers under 1e30, as in 0:255, not {low}:{high}"));
         }
         None => None,
     };

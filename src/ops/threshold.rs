@@ -48,34 +48,21 @@ fn resolve(spec: &StageSpec, volume: &StageInput) -> Result<Stage> {
         (0..above.len().max(below.len())).map(of_channel).collect();
     let value: f64 = spec.get("value")?;
     if value == 0.0 {
-        return Err(usage!(
-            parameter_set_to("value", "0"),
-            " would mark nothing; ",
-            parameter("below"),
-            " takes the other side"
-        ));
+        let (zero, below) = (parameter_set_to("value", "0"), parameter("below"));
+        return Err(usage!(zero, " would mark nothing; ", below, " takes the other side"));
     }
     match levels[..] {
         [[None, None]] => {
-            return Err(usage!(
-                "threshold needs ",
-                parameter_set_to("above", "LEVEL"),
-                " or ",
-                parameter_set_to("below", "LEVEL"),
-                ", as in ",
-                parameter_set_to("above", "otsu")
-            ));
+            let [above, below] = ["above", "below"].map(|it| parameter_set_to(it, "LEVEL"));
+            let example = parameter_set_to("above", "otsu");
+            return Err(usage!("threshold needs ", above, " or ", below, ", as in ", example));
         }
         [[Some(Level::Number(low)), Some(Level::Number(high))]]
         | [[Some(Level::Percentile(low)), Some(Level::Percentile(high))]]
             if low >= high =>
         {
-            return Err(usage!(
-                "no voxel can pass; ",
-                parameter("above"),
-                " must be less than ",
-                parameter("below")
-            ));
+            let [above, below] = ["above", "below"].map(parameter);
+            return Err(usage!("no voxel can pass; ", above, " must be less than ", below));
         }
         _ => {}
     }
@@ -85,13 +72,8 @@ fn resolve(spec: &StageSpec, volume: &StageInput) -> Result<Stage> {
             is_clipped || !output.is_float() && output.decode(raw).to_f64() != value
         };
         if let Some(output) = builder.output.filter(cannot_hold) {
-            return Err(usage!(
-                "{output} cannot hold ",
-                parameter_set_to("value", value),
-                "; give a ",
-                JobOption::Type,
-                " that can"
-            ));
+            let (value, option) = (parameter_set_to("value", value), JobOption::Type);
+            return Err(usage!("{output} cannot hold ", value, "; give a ", option, " that can"));
         }
         let passes = builder.between(input, levels.clone());
         let marks = if value == 1.0 { passes } else { passes.choose(value, 0.0) };

@@ -29,14 +29,13 @@ fn resolve(spec: &StageSpec, volume: &StageInput) -> Result<Stage> {
     if !(amount as f32).is_finite() {
         return Err(usage!(parameter("amount"), " takes a finite number, not {amount}"));
     }
-    let stage = GaussianKernel::new(spec, spec.get("sigma")?, 1.0, volume)?.stage(
-        move |builder, input, kernel| {
-            let smooth = kernel.smooth(builder, input)?;
-            let [voxel, smooth] = [input, smooth].map(|value| builder.voxel(value));
-            let sharp = &voxel + (&voxel - &smooth) * amount;
-            // An infinite voxel would otherwise become NaN.
-            Ok(builder.calculate(voxel.compare(Operation::Equal, smooth).choose(&voxel, sharp)))
-        },
-    );
+    let kernel = GaussianKernel::new(spec, spec.get("sigma")?, 1.0, volume)?;
+    let stage = kernel.stage(move |builder, input, kernel| {
+        let smooth = kernel.smooth(builder, input)?;
+        let [voxel, smooth] = [input, smooth].map(|value| builder.voxel(value));
+        let sharp = &voxel + (&voxel - &smooth) * amount;
+        // An infinite voxel would otherwise become NaN.
+        Ok(builder.calculate(voxel.compare(Operation::Equal, smooth).choose(&voxel, sharp)))
+    });
     Ok(Stage { effect: Effect::Blends, ..stage })
 }

@@ -48,7 +48,7 @@ pub struct AxisTile {
 }
 
 impl AxisLayout {
-    /// `output` counts the output's voxels.
+    /// Lays out an axis for a range of the output's voxels.
     pub fn new(program: &Program, axis: usize, output: Range<usize>) -> Self {
         let (lengths, bins) = (program.lengths(axis), program.bins(axis));
         let step_of = |value: usize| program.step_of(value).map(|index| &program.steps[index]);
@@ -92,19 +92,15 @@ impl AxisLayout {
             .zip(0..)
             .map(|(ranges, it)| Packed { ranges, gap: gap(it) })
             .collect();
+        // An input that is one voxel long serves the whole axis.
+        let index =
+            |input: usize, at: usize| values[input].index(at.min(lengths[input] - 1)) as i32;
         let maps = program.results().zip(windows.iter().rev()).map(|((value, step), window)| {
             let ((padded, tiles), first_owned) = (window, values[value].index(owned(value).start));
             let has_indices = step.expression().is_some_and(|it| it.has_indices());
             let positions = padded.iter().flatten().filter(|_| has_indices).map(|&at| at as i32);
             let map = |input: usize, padded: &[Option<usize>], output_length, owned| AxisMap {
-                // An input that is one voxel long serves the whole axis.
-                source: (padded.iter())
-                    .map(|at| {
-                        at.map_or(OUTSIDE, |at| {
-                            values[input].index(at.min(lengths[input] - 1)) as i32
-                        })
-                    })
-                    .collect(),
+                source: padded.iter().map(|at| at.map_or(OUTSIDE, |at| index(input, at))).collect(),
                 positions: positions.clone().collect(),
                 source_length: values[input].length(),
                 output_length,
@@ -117,14 +113,10 @@ impl AxisLayout {
                 let first_output = values[value].index(wanted.start);
                 AxisTile { map: map(step.inputs[0], padded, all.len(), owned), first_output }
             };
+            let owned = first_owned..first_owned + owned(value).len();
             let whole = |&input: &usize| AxisMap {
                 tiles: tiles.iter().map(tile).collect(),
-                ..map(
-                    input,
-                    padded,
-                    values[value].length(),
-                    first_owned..first_owned + owned(value).len(),
-                )
+                ..map(input, padded, values[value].length(), owned.clone())
             };
             step.inputs.iter().map(whole).collect()
         });

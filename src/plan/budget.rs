@@ -211,16 +211,12 @@ impl Planner<'_> {
             let shapes = bands.flat_map(|(x, y)| depths().map(move |z| [x, y, z]));
             let quick = shapes.filter(|&shape| cost(shape) <= ADVISED_SLOWDOWN * ideal);
             let bytes = quick.map(|shape| self.host_bytes(engines, shape)).min().unwrap_or(0);
+            let needed = with_unit(if self.has_chunks { bytes + bytes.div_ceil(3) } else { bytes });
+            let (budget, option) = (byte_size(self.memory), JobOption::Memory);
             usage!(
-                format!(
-                    "the budget is {}, too small for this window; raise ",
-                    byte_size(self.memory)
-                ),
-                JobOption::Memory,
-                format!(
-                    " to {}",
-                    with_unit(if self.has_chunks { bytes + bytes.div_ceil(3) } else { bytes })
-                )
+                "the budget is {budget}, too small for this window; raise ",
+                option,
+                " to {needed}"
             )
         })
     }

@@ -140,11 +140,8 @@ impl ChainDraft {
             takers.retain(|it| !(has_taker && it.op.edges.refuses(name)));
             takers.retain(|it| it.settings.iter().all(|own| own.parameter != setting.parameter));
             if takers.is_empty() {
-                return Err(usage!(
-                    "every stage has its own ",
-                    parameter(name),
-                    "; change it there"
-                ));
+                let option = parameter(name);
+                return Err(usage!("every stage has its own ", option, "; change it there"));
             }
             takers.into_iter().for_each(|stage| stage.settings.push(setting.clone()));
         }
@@ -272,13 +269,11 @@ fn dashed(field: &str) -> String {
 
 /// Splits a spec into its stages and its settings for the whole chain.
 fn split_spec(mut fields: Map<String, Value>) -> Result<(Vec<Value>, Vec<Setting>)> {
-    match fields.shift_remove("version") {
-        Some(version) if json::as_number(&version) != Some(VERSION as f64) => {
-            return Err(usage!(
-                "the spec has version {version}, but this volfilter reads version {VERSION}"
-            ));
-        }
-        _ => {}
+    let version = fields.shift_remove("version");
+    if let Some(version) = version.filter(|it| json::as_number(it) != Some(VERSION as f64)) {
+        return Err(usage!(
+            "the spec has version {version}, but this volfilter reads version {VERSION}"
+        ));
     }
     let stages = fields.shift_remove("stages");
     let of_chain = || SHARED.iter().filter(|it| it.scope == Scope::Chain);

@@ -2,7 +2,7 @@
 
 use std::{io::Read, path::Path};
 
-use serde_json::{Value, error::Category};
+use serde_json::Value;
 
 use crate::{
     error::{Error, Result},
@@ -62,14 +62,11 @@ pub(super) fn parse(text: &str) -> Result<Value> {
         let rest = line.get(error.column().saturating_sub(1)..).unwrap_or("");
         let not_finite = ["NaN", "Inf", "inf"].iter().any(|word| rest.starts_with(word))
             || error.to_string().starts_with("number out of range");
-        match error.classify() {
-            Category::Syntax if not_finite => Error::usage(format!(
-                "the number at line {} column {} is not finite",
-                error.line(),
-                error.column()
-            )),
-            _ => usage!("this is not valid JSON: {error}"),
+        if error.is_syntax() && not_finite {
+            let (line, column) = (error.line(), error.column());
+            return usage!("the number at line {line} column {column} is not finite");
         }
+        usage!("this is not valid JSON: {error}")
     })
 }
 

@@ -169,10 +169,12 @@ pub(super) fn per_axis(text: &str) -> Result<[&str; 3]> {
     match text.split(separates).map(str::trim).collect::<Vec<_>>()[..] {
         [all] => Ok([all; 3]),
         [x, y, z] => Ok([x, y, z]),
-        ref parts => Err(Error::usage(format!(
-            "'{text}' has {} values; give one, or three in x,y,z order, as in 5,5,1",
-            parts.len()
-        ))),
+        ref parts => {
+            let count = parts.len();
+            Err(usage!(
+                "'{text}' has {count} values; give one, or three in x,y,z order, as in 5,5,1"
+            ))
+        }
     }
 }
 

@@ -13,7 +13,7 @@ use crate::{
         facts::Facts,
         stage::{Scaling, Stage},
     },
-    message::{JobOption, parameter, usage},
+    message::{JobOption, message, parameter, usage},
     text::{dimensions, rounded},
     volume::Grid,
 };
@@ -51,13 +51,10 @@ pub(super) fn refuse_unknown(spec: &StageSpec, volume: &StageInput) -> Result<()
         match nearest(name, &known) {
             _ if known.contains(&name) => Ok(Term::Index(0).into()),
             Some(_) => Err(refusal()),
-            None => Err(usage!(
-                refusal().cause(),
-                ", or give the name with ",
-                JobOption::With,
-                " or an earlier ",
-                parameter("as")
-            )),
+            None => {
+                let ways = message!(JobOption::With, " or an earlier ", parameter("as"));
+                Err(usage!(refusal().cause(), ", or give the name with ", ways))
+            }
         }
     };
     if let Some(text) = spec.optional::<String>("expression") {
@@ -91,12 +88,11 @@ pub(super) fn connect(mut stage: Stage, volume: &mut StageInput) -> Result<Stage
         if let Some((own, grid)) =
             facts.grid.zip(start.grid).filter(|_| !serves(facts.grid, start.grid))
         {
-            return Err(Error::usage(format!(
-                "'{name}' lies on another grid than this stage: it is {}, and the stage has {}; \
-                 bin or resample both alike",
-                placement(&own),
-                placement(&grid)
-            )));
+            let [own, grid] = [own, grid].map(|it| placement(&it));
+            return Err(usage!(
+                "'{name}' lies on another grid than this stage: it is {own}, and the stage has \
+                 {grid}; bin or resample both alike"
+            ));
         }
         // A further input lies on the grid of the first stage that reads it.
         facts.grid = facts.grid.or(start.grid);

@@ -170,10 +170,8 @@ impl Setting {
             Given::Typed(text) => split(text).map(|it| vec![it]),
         };
         pairs.filter(|pairs| pairs.iter().all(|it| !it.1.as_os_str().is_empty())).ok_or_else(|| {
-            usage!(
-                JobOption::With,
-                format!(": '{}' is not NAME=FILE, as in flat=flat.tif", self.text())
-            )
+            let text = self.text();
+            usage!(JobOption::With, ": '{text}' is not NAME=FILE, as in flat=flat.tif")
         })
     }
 

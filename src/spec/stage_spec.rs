@@ -154,19 +154,16 @@ impl StageSpec {
             ));
         }
         if fill.is_some() && border != Border::Constant {
-            return Err(usage!(
-                parameter("fill"),
-                " has no effect without ",
-                parameter_set_to("border", "constant"),
-                "; add that"
-            ));
+            let (fill, constant) = (parameter("fill"), parameter_set_to("border", "constant"));
+            return Err(usage!(fill, " has no effect without ", constant, "; add that"));
         }
         if nan == NanRule::Omit && self.op.edges.propagates_nan() {
+            let [one, other] = ["propagate", "error"].map(|it| parameter_set_to("nan", it));
             return Err(usage!(
                 "{name} cannot leave NaN out of its sums; use ",
-                parameter_set_to("nan", "propagate"),
+                one,
                 " or ",
-                parameter_set_to("nan", "error")
+                other
             ));
         }
         let edges = Edges { border, fill: fill.unwrap_or(0.0), nan };

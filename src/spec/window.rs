@@ -12,7 +12,7 @@ use super::{
 use crate::{
     error::Result,
     graph::footprint::Footprint,
-    message::{parameter, usage},
+    message::{message, parameter, usage},
     volume::Extent,
 };
 
@@ -100,12 +100,10 @@ impl StageSpec {
         let size: Extent = self.get("size")?;
         match size.iter().find(|width| *width % 2 == 0) {
             _ if !is_ball => Footprint::cuboid(size),
-            Some(even) => Err(usage!(
-                "a ball cannot have the even width {even}; use an odd ",
-                parameter("size"),
-                ", or ",
-                parameter("radius")
-            )),
+            Some(even) => {
+                let ways = message!(parameter("size"), ", or ", parameter("radius"));
+                Err(usage!("a ball cannot have the even width {even}; use an odd ", ways))
+            }
             None => Footprint::ball(size.map(|width| (width / 2) as f64)),
         }
     }

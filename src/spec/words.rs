@@ -8,7 +8,7 @@ use super::{
     setting::Setting,
 };
 use crate::{
-    error::{Error, Result},
+    error::Result,
     message::{parameter, usage},
 };
 
@@ -21,12 +21,10 @@ pub(super) fn parse(ops: OpTable, text: &str) -> Result<Vec<StageDraft>> {
 
 /// Reads one entry of a JSON list of stages.
 pub(super) fn parse_stage(ops: OpTable, index: usize, text: &str) -> Result<StageDraft> {
+    let number = index + 1;
     match &split(text)?[..] {
         [words] => draft(ops, index, words),
-        _ => Err(Error::usage(format!(
-            "stage {}: give each stage its own entry, without |",
-            index + 1
-        ))),
+        _ => Err(usage!("stage {number}: give each stage its own entry, without |")),
     }
 }
 
@@ -52,12 +50,8 @@ fn split(text: &str) -> Result<Vec<Vec<String>>> {
             _ => word.get_or_insert_default().push(character),
         }
     }
-    match quote {
-        Some(open) => {
-            Err(Error::usage(format!("stage {}: a {open} is never closed", stages.len() + 1)))
-        }
-        None => Ok(stages),
-    }
+    let number = stages.len() + 1;
+    quote.map_or(Ok(stages), |open| Err(usage!("stage {number}: a {open} is never closed")))
 }
 
 fn draft(ops: OpTable, index: usize, words: &[String]) -> Result<StageDraft> {

@@ -157,12 +157,9 @@ impl Worker<'_> {
             .filters
             .install(|| check_regions.iter().find_map(|it| wrong_voxel(program, job, it)));
         wrong.map_or(Ok(()), |[x, y, z]| {
-            Err(Error::device(message!(
-                format!(
-                    "{} gave a wrong voxel at {x},{y},{z}, so its driver is faulty: update it, or \
-                     use ",
-                    backend.name()
-                ),
+            let name = backend.name();
+Err(Error::device(message!(
+                "{name} gave a wrong voxel at {x},{y},{z}, so its driver is faulty: update it, or use ",
                 JobOption::Device.set_to("cpu")
             )))
         })

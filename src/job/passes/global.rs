@@ -43,11 +43,8 @@ impl Passes<'_> {
                 Streamed { passes: self, value: input, all, reserved: memory + for_sink };
             op.run(&mut streamed, &wanted, &mut sink)
         }?;
-        self.outcome.spans.push(Span::of(
-            Timing::since(start, op.name(), Activity::Kernel),
-            0,
-            began,
-        ));
+        let timing = Timing::since(start, op.name(), Activity::Kernel);
+        self.outcome.spans.push(Span::of(timing, 0, began));
         self.outcome.spans.append(&mut sink.spans);
         Ok(clipped)
     }

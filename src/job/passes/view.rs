@@ -59,12 +59,8 @@ impl RoundingCheck {
         let rounds = !output.is_float() && chain.graph.output_scale.is_none();
         let range = [f64::INFINITY, f64::NEG_INFINITY];
         // A kernel with a gain takes the values out of the input's range.
-        (may_have_fractions && rounds && chain.facts.effect != Effect::Scales).then_some(Self {
-            reading,
-            output,
-            range,
-            has_fractions: false,
-        })
+        let is_needed = may_have_fractions && rounds && chain.facts.effect != Effect::Scales;
+        is_needed.then_some(Self { reading, output, range, has_fractions: false })
     }
 
     /// Whether the values so far round to three integers or fewer, as those from -1 to 1 do.
