@@ -41,6 +41,9 @@ pub struct OutputChoice {
     /// A batch may mix formats, so it drops the options that an output's format lacks. It also
     /// makes the folders that its outputs need.
     pub is_batch: bool,
+    /// A merge keeps the format of its parts under an ending that other programs use too, such as
+    /// `.map`. The shards of releases allowed any format there.
+    pub is_merge: bool,
 }
 
 /// An output whose name, format and compression agree. Its bytes depend only on these fields and
@@ -65,7 +68,7 @@ impl Destination {
         input: &Header,
         choice: OutputChoice,
     ) -> Result<Self> {
-        let OutputChoice { format: asked, compression, level, is_batch } = choice;
+        let OutputChoice { format: asked, compression, level, is_batch, is_merge } = choice;
         // An array has no format to keep, and bare voxels under a name such as `a.npy` would
         // mislead.
         let kept = if from.is_some() { input.format } else { Format::Tiff };
@@ -76,8 +79,8 @@ impl Destination {
             Some(format) if format == input.format && from == Some(&Location::Standard) => None,
             _ => asked,
         };
-        let (format, container) = choose_format(to, kept, asked)
-            .or_else(|error| choose_format(to, kept, fallback).or(Err(error)))?;
+        let (format, container) = choose_format(to, kept, asked, is_merge)
+            .or_else(|error| choose_format(to, kept, fallback, is_merge).or(Err(error)))?;
         let is_dropped = is_batch && !format.profile().takes_compression();
         let compression = if is_dropped { Compression::None } else { compression };
         let compression = choose_compression(format, compression).map_err(|it| misuse(to, it))?;
@@ -289,15 +292,10 @@ impl Destination {
         self.container.part_stem(self.name()).unwrap_or_default()
     }
 
-    pub(crate) fn create_part(
-        &self,
-        path: &dyn Fn() -> PathBuf,
-        preamble: &[u8],
-        are_parts_own: &dyn Fn() -> bool,
-    ) -> Result<Box<dyn Sink>> {
+    pub(crate) fn create_part(&self, part: &NewPart) -> Result<Box<dyn Sink>> {
         // A merge may have ended since `claim`.
         self.check()?;
-        self.container.create_part(self, &NewPart { path, preamble, are_parts_own })
+        self.container.create_part(self, part)
     }
 
     /// Finishes the output from all its parts, and returns the notes.

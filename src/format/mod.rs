@@ -68,7 +68,7 @@ pub(crate) use io::{
 };
 pub(crate) use output_name::{batch_name, batch_packing, is_named_raw, with_suffix};
 pub(crate) use overlay::common_world;
-pub(crate) use part::{PartBody, damaged_part};
+pub(crate) use part::{NewPart, PartBody, damaged_part};
 pub use recognise::{
     files_behind, foreign_file, header_of_pair, looks_like_volume, may_span_files,
 };

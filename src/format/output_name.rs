@@ -52,18 +52,19 @@ pub(super) fn choose_format(
     output: &Location,
     input: Format,
     asked: Option<Format>,
+    is_merge: bool,
 ) -> Result<(Format, &'static dyn Container)> {
     let (path, is_stream) = (output.path().unwrap_or(Path::new("-")), is_stream(output));
     let is_tree = |format: Format| format.container().coverage() == Coverage::Tree;
     // Raw files go by any ending, such as `.rec`. They give way only to the endings by which a
-    // search knows a format, and to the names of a pair.
-    let stays_raw = |named: Format| {
-        asked.unwrap_or(input) == Format::Raw
+    // search knows a format, and to the names of a pair. So does the format of a merge.
+    let is_overridden = |named: Format| {
+        (is_merge || asked.unwrap_or(input) == Format::Raw)
             && stem_before(path, named.profile().searched_endings).is_none()
             && files_named(path).len() == 1
             && named != Format::Raw
     };
-    let named = Format::named_by(path).map(|(named, _)| named).filter(|&it| !stays_raw(it));
+    let named = Format::named_by(path).map(|(named, _)| named).filter(|&it| !is_overridden(it));
     // A shell ends the name of a store with a separator too.
     let is_store = asked.or(named).is_some_and(is_tree);
     let is_slices = !is_store && ends_in_separator(path);

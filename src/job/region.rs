@@ -45,9 +45,6 @@ pub fn check_projections(options: &Options, extent: Extent, stages: &[Stage]) ->
 /// An open end is the grid's, which may reach beyond the input.
 pub fn selected(options: &Options, extent: Extent, grid: Grid) -> Result<Region> {
     let crop = options.crop.clone().unwrap_or([0..OPEN, 0..OPEN, 0..OPEN]);
-    // A z range arrives as a crop that leaves x and y open.
-    let is_z_range = crop[..Z] == [0..OPEN, 0..OPEN];
-    let option = if is_z_range { JobOption::ZRange } else { JobOption::Crop };
     let along = |axis: usize| {
         let Range { start, end } = crop[axis];
         let (length, all, scale) = (extent[axis], 0..grid.extent[axis], grid.scale[axis]);
@@ -62,8 +59,13 @@ pub fn selected(options: &Options, extent: Extent, grid: Grid) -> Result<Region>
             (["columns", "rows", "slices"][axis], grid.range_under(axis, &all, length));
         let binned = if scale > 1.0 && scale.fract() == 0.0 { " in whole bins" } else { "" };
         let (count, Range { start: least, end: most }) = (held.len(), held);
+        // Two options choose slices, and both arrive here as a crop, so neither is named for z.
+        let asked = match axis {
+            Z => message!("the range {start}:{typed} along z"),
+            _ => message!(JobOption::Crop.set_to(format!("{start}:{typed}"))),
+        };
         Err(Error::usage(message!(
-            option.set_to(format!("{start}:{typed}")),
+            asked,
             " does not fit its {count} {noun}{binned}; stay within {least}:{most}"
         )))
     };

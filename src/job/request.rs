@@ -3,10 +3,7 @@
 use std::path::PathBuf;
 
 use super::{batch::Include, options::Options, shard::Shard};
-use crate::{
-    format::{OutputChoice},
-    spec::Filter,
-};
+use crate::{format::OutputChoice, spec::Filter};
 
 /// What is asked of every input.
 #[derive(Clone, Debug, Default)]
@@ -36,6 +33,6 @@ impl Request {
     /// Returns what the options ask of an output's format and compression.
     pub(super) fn output_choice(&self) -> OutputChoice {
         let Options { format, compression, compression_level: level, .. } = self.options;
-        OutputChoice { format, compression, level, is_batch: self.is_batch }
+        OutputChoice { format, compression, level, is_batch: self.is_batch, is_merge: false }
     }
 }

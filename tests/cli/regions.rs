@@ -66,6 +66,10 @@ fn a_wrong_crop_is_refused_before_any_work() {
     ] {
         scratch.fails(&format!("min --crop {crop} in.nii out.nii"), 2, &["--crop", message]);
     }
+    for option in ["--crop :,:,2:9", "--z-range 2:9", "--crop 1:,:,: --z-range 2:9"] {
+        let message = "the range 2:9 along z does not fit its 5 slices";
+        scratch.fails(&format!("min {option} in.nii out.nii"), 2, &[message]);
+    }
     assert_eq!(scratch.names(""), ["in.nii"]);
 }
 

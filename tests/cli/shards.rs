@@ -226,3 +226,17 @@ fn huge_planes_give_the_same_parts_and_pipes_in_bands_and_merge() {
     let piped = feed(&mut scratch.command(&format!("{words} --memory 8M - -")), &voxels).exits(0);
     assert!(piped.output.stdout == scratch.read("single.tif"));
 }
+
+/// The shards of releases wrote parts of any format under the endings that are now MRC's.
+#[test]
+fn parts_keep_their_format_under_an_ending_that_other_programs_use_too() {
+    let scratch = Scratch::new();
+    scratch.write("in.tif", SAMPLE);
+    scratch.ok("convert in.tif single.tif");
+    shards(&scratch, "convert in.tif out.tif", 1);
+    fs::rename(scratch.path("out.tif.part-0-of-1"), scratch.path("out.mrc.part-0-of-1")).unwrap();
+    scratch.fails("merge out.mrc", 2, &["the name means mrc"]);
+    fs::rename(scratch.path("out.mrc.part-0-of-1"), scratch.path("out.map.part-0-of-1")).unwrap();
+    scratch.ok("merge out.map");
+    scratch.assert_same_bytes("single.tif", "out.map");
+}

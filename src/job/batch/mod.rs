@@ -20,10 +20,11 @@ use std::{
 use groups::Groups;
 pub use include::Include;
 use listing::FilePair;
-use serde_json::{Value, json};
+use serde::Serialize;
+use serde_json::{Map, Value};
 
 use super::{
-    report::{Report, document, seconds},
+    report::{Fields, Report, document, seconds},
     request::Request,
     single::Job,
 };
@@ -214,30 +215,52 @@ impl Record<'_> {
     }
 
     pub fn to_json(&self) -> String {
-        let entry = |file: &Finished| {
-            let (input, output) = (file.input.to_string_lossy(), file.output.to_string_lossy());
-            let (status, mut entry) = match &file.result {
-                Ok(Some(report)) => ("done", json!(report.fields())),
-                Ok(None) => ("skipped", json!({ "input": input, "output": output })),
-                Err(error) => (
-                    "failed",
-                    json!({ "input": input, "output": output, "error": error.to_string() }),
-                ),
-            };
-            entry["status"] = status.into();
-            if let Some(series) = file.series {
-                entry["series"] = series.into();
-            }
-            entry
+        let total = |count: fn(&Report) -> u64| self.reports().map(count).sum();
+        let body = BatchFields {
+            voxels: total(Report::voxels),
+            changed: total(Report::changed),
+            clipped: total(Report::clipped),
+            seconds: seconds(&self.spans(), self.seconds),
+            files: self.files.iter().map(FileFields::of).collect(),
         };
-        let total = |count: fn(&Report) -> u64| self.reports().map(count).sum::<u64>();
-        let body = json!({
-            "voxels": total(Report::voxels),
-            "changed": total(Report::changed),
-            "clipped": total(Report::clipped),
-            "seconds": seconds(&self.spans(), self.seconds),
-            "files": self.files.iter().map(entry).collect::<Value>(),
-        });
         document(&self.batch.request.filter, body)
+    }
+}
+
+/// The keys of a batch's report. docs/scripts.md says what each means.
+#[derive(Serialize)]
+struct BatchFields<'a> {
+    voxels: u64,
+    changed: u64,
+    clipped: u64,
+    seconds: Map<String, Value>,
+    files: Vec<FileFields<'a>>,
+}
+
+#[derive(Serialize)]
+struct FileFields<'a> {
+    #[serde(flatten)]
+    status: Status<'a>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    series: Option<usize>,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "status", rename_all = "lowercase")]
+enum Status<'a> {
+    Done(Box<Fields<'a>>),
+    Skipped { input: String, output: String },
+    Failed { input: String, output: String, error: String },
+}
+
+impl<'a> FileFields<'a> {
+    fn of(file: &'a Finished) -> Self {
+        let [input, output] = [file.input, file.output].map(|it| it.display().to_string());
+        let status = match &file.result {
+            Ok(Some(report)) => Status::Done(Box::new(report.fields())),
+            Ok(None) => Status::Skipped { input, output },
+            Err(error) => Status::Failed { input, output, error: error.to_string() },
+        };
+        Self { status, series: file.series }
     }
 }

@@ -94,6 +94,7 @@ impl Parts {
             compression: provenance.compression,
             level: provenance.compression_level,
             is_batch: false,
+            is_merge: true,
         };
         let location = Location::Path(output.clone());
         let mut to = Destination::new(&location, None, &provenance.header, choice)?;

@@ -24,18 +24,15 @@ impl Shard {
         (index < count).then_some(Self { index, count })
     }
 
-    /// Returns this shard's share of the planes. Shares are adjacent, and differ by one slice at
-    /// most.
-    pub(super) fn share_of(self, planes: &Range<usize>) -> Range<usize> {
-        let before = |index: usize| index as u128 * planes.len() as u128 / self.count as u128;
-        planes.start + before(self.index) as usize..planes.start + before(self.index + 1) as usize
-    }
-
-    /// As `share_of`, but each share starts a multiple of `depth` slices after the first plane.
-    pub(super) fn share_in_steps(self, planes: &Range<usize>, depth: usize) -> Range<usize> {
-        let steps = self.share_of(&(0..planes.len().div_ceil(depth)));
-        let [start, end] = [steps.start, steps.end].map(|it| planes.start + it * depth);
-        start.min(planes.end)..end.min(planes.end)
+    /// Returns this shard's share of the planes, in whole steps of `depth` slices from the first.
+    /// Shares are adjacent, and differ by one step at most.
+    fn share_of(self, planes: &Range<usize>, depth: usize) -> Range<usize> {
+        let steps = planes.len().div_ceil(depth) as u128;
+        let start_of = |index: usize| {
+            let before = (index as u128 * steps / self.count as u128) as usize;
+            planes.end.min(planes.start + before * depth)
+        };
+        start_of(self.index)..start_of(self.index + 1)
     }
 }
 

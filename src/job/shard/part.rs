@@ -17,7 +17,7 @@ use super::{Shard, fingerprint::fingerprint, migration::migrate};
 use crate::{
     error::{Error, ErrorKind, Result},
     format::{
-        Compression, Destination, Format, Header, OpenInput, ShardedJob, WriteOptions,
+        Compression, Destination, Format, Header, NewPart, OpenInput, ShardedJob, WriteOptions,
         damaged_part, parent_of,
     },
     job::request::Request,
@@ -158,14 +158,14 @@ impl Label {
         }
         let provenance = Provenance::new(request, inputs, to)?;
         let all_planes = to.options.region[Z].clone();
-        to.options.region[Z] = shard.share_in_steps(&all_planes, to.share_depth()?);
+        to.options.region[Z] = shard.share_of(&all_planes, to.share_depth()?);
         to.options.share = Some(ShardedJob { all_planes, job: provenance.checksum() });
         Ok(to.has_parts().then_some(Self { shard, provenance }))
     }
 
     /// Returns how many planes the part holds, if its body is the voxels themselves.
     pub fn depth(&self) -> usize {
-        self.shard.share_of(&self.provenance.whole.region[Z]).len()
+        self.shard.share_of(&self.provenance.whole.region[Z], 1).len()
     }
 
     /// Returns where the part goes. The place may change when a merge of the output ends.
@@ -183,7 +183,8 @@ impl Label {
         let mut label = serde_json::to_vec(self).expect("the keys of all its maps are text");
         label.push(b'\n');
         let preamble = [first_line(VERSION, &label).into_bytes(), label].concat();
-        to.create_part(&|| self.path(to), &preamble, &|| self.are_all_parts_ours(to))
+        let (path, are_parts_own) = (&|| self.path(to), &|| self.are_all_parts_ours(to));
+        to.create_part(&NewPart { path, preamble: &preamble, are_parts_own })
     }
 
     /// Whether all parts of this output, of any version, come from this job.
