@@ -66,6 +66,17 @@ fn each_level_is_a_bin_of_the_one_before() {
 }
 
 #[test]
+fn a_level_of_labels_breaks_ties_as_bin_does() {
+    for (sample, depth, factor) in [("u8", 13, "2"), ("i16", 1, "2,2,1"), ("f32", 6, "2")] {
+        let volume = Volume::noise(sample, [37, 22, depth]);
+        let scratch = with_input(&volume.map(sample, |it| it % 5.0));
+        scratch.ok("convert --values labels --levels 2 --chunks 5,8,3 in.nii out.zarr");
+        let binned = values(&scratch, &format!("bin --factor {factor} --by mode in.nii"));
+        assert_eq!(values(&scratch, "convert out.zarr/1"), binned, "{sample}");
+    }
+}
+
+#[test]
 fn by_default_the_last_level_is_under_512_wide() {
     let scratch = with_input(&Volume::noise("u8", [1024, 4, 4]));
     scratch.ok("convert in.nii out.zarr");

@@ -56,10 +56,18 @@ pub fn halve(
     })
 }
 
-/// Among equally frequent values, the first in the block wins.
+/// A tie goes to the block's first voxel if that is among the winners, and else to the least of
+/// them, as in `bin`. NaN equals nothing, so it wins only in a block of nothing else.
 fn most_frequent<T: Voxel>(block: [T; 8]) -> T {
-    let count = |value: &T| block.iter().filter(|it| *it == value).count();
-    block.into_iter().rev().max_by_key(count).unwrap_or(block[0])
+    let count = |value: T| block.iter().filter(|it| **it == value).count();
+    let (mut winner, mut most) = (block[0], count(block[0]));
+    for value in block {
+        let votes = count(value);
+        if votes > most || votes == most && winner != block[0] && value < winner {
+            (winner, most) = (value, votes);
+        }
+    }
+    winner
 }
 
 /// Applies `of_block` to each block. A block always has 8 voxels: along an axis that is not halved,
