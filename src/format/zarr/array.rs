@@ -31,21 +31,6 @@ use crate::{
     volume::SampleType,
 };
 
-/// The fields that Zarr 3 defines for an array.
-const FIELDS_OF_VERSION_3: [&str; 11] = [
-    "zarr_format",
-    "node_type",
-    "shape",
-    "data_type",
-    "chunk_grid",
-    "chunk_key_encoding",
-    "fill_value",
-    "codecs",
-    "attributes",
-    "storage_transformers",
-    "dimension_names",
-];
-
 pub struct StoredArray {
     folder: PathBuf,
     /// The size of the array along each axis, slowest first.
@@ -126,8 +111,10 @@ impl ChunkKeys {
     }
 }
 
-/// Refuses metadata that changes the meaning of the chunks in a way that is not known here.
+/// Refuses metadata that changes the meaning of the chunks in a way that is not known here. Other
+/// unknown fields are ignored, since writers leave such things as `"consolidated_metadata": null`.
 fn check_extensions(metadata: &Value) -> io::Result<()> {
+    const UNDERSTOOD: [&str; 4] = ["data_type", "chunk_grid", "chunk_key_encoding", "attributes"];
     if !list(&metadata["storage_transformers"]).is_empty() {
         refuse!("storage transformers are not supported");
     }
@@ -137,7 +124,7 @@ fn check_extensions(metadata: &Value) -> io::Result<()> {
         _ => refuse!("its metadata is not valid: zarr_format is neither 2 nor 3"),
     }
     for (name, field) in metadata.as_object().into_iter().flatten() {
-        if !FIELDS_OF_VERSION_3.contains(&&**name) && field["must_understand"] != false {
+        if field["must_understand"] == true && !UNDERSTOOD.contains(&&**name) {
             refuse!("its metadata has the field {name:?}, which is not supported");
         }
     }

@@ -33,7 +33,7 @@ use crate::{
         },
         part::{CHECKSUM_BYTES, NewPart, PartBody, damaged_part},
     },
-    message::{JobOption, Message, message},
+    message::{JobOption, Message, usage},
     volume::{Sink, X, Y, Z},
 };
 
@@ -55,8 +55,7 @@ impl Container for ZarrStore {
             path if options.dataset.is_some() && path.is_none_or(Path::exists) => {
                 let name = location.name("standard input");
                 let option = JobOption::Dataset;
-                let cause = message!("{name}: it is no Zarr store, so ", option, " names nothing");
-                Err(Error::usage(cause))
+                Err(usage!("{name}: it is no Zarr store, so ", option, " names nothing"))
             }
             _ => Ok(None),
         }

@@ -15,7 +15,7 @@ use crate::{
         entry::options::ReadOptions,
         io::{fault::InFile, limits},
     },
-    message::{JobOption, Message, Piece, message},
+    message::{JobOption, Message, Piece, message, usage},
     text::listed,
 };
 
@@ -62,7 +62,7 @@ pub fn find(root: &Path, options: &ReadOptions) -> Result<Found> {
         Some(path) => Node::read(&within(root, path)?)?.ok_or_else(|| {
             let advice = choices(root, &images_in(root));
             let (root, dataset) = (root.display(), JobOption::Dataset.set_to(path));
-            Error::usage(message!("{root}: there is no ", dataset, "; ", advice))
+            usage!("{root}: there is no ", dataset, "; ", advice)
         })?,
     };
     if is_image(&node) {
@@ -107,10 +107,8 @@ fn in_image(node: Node, pyramid: usize, options: &ReadOptions) -> Result<Found> 
     let multiscale = node.multiscales().get(pyramid).cloned().unwrap_or_default();
     let datasets = list(&multiscale["datasets"]);
     if datasets.len() > limits::LEVELS {
-        return Err(Error::file(
-            &node.folder,
-            "its pyramid has over 32 levels, which is the limit",
-        ));
+        let cause = "its pyramid has over 32 levels, which is the limit";
+        return Err(Error::file(&node.folder, cause));
     }
     let Some(path) = datasets.first().and_then(|dataset| dataset["path"].as_str()) else {
         return Err(Error::file(&node.folder, "its multiscales name no dataset"));

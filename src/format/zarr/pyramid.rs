@@ -68,8 +68,7 @@ pub fn whole_patch<'a>(input: &'a Header, options: &WriteOptions) -> HeaderPatch
 
 impl Pyramid {
     pub fn new(path: &Path, input: &Header, options: &WriteOptions) -> Result<Self> {
-        let wrong =
-            |cause: Message| Err(Error::usage(message!(format!("{}: ", path.display()), cause)));
+        let wrong = |cause: Message| Err(Error::usage(cause.about(path.display())));
         let (patch, own) = (whole_patch(input, options), input.native.get::<Metadata>());
         let (ZarrOptions { chunks, version, levels, .. }, output) = (options.zarr, &patch.output);
         if !matches!(version, None | Some(2 | 3))
@@ -112,8 +111,9 @@ impl Pyramid {
                 JobOption::Levels
             ));
         }
-        let (chunk, files) =
-            (made[0].chunk, voxel_count(made[0].grid()).saturating_mul(output.volumes()));
+        let chunk = made[0].chunk;
+        let grid = [X, Y, Z].map(|axis| extent[axis].div_ceil(chunk[axis]));
+        let files = voxel_count(grid).saturating_mul(output.volumes());
         let version = version.or(own.and_then(|own| own.version)).unwrap_or(3);
         let has_blosc = version == 2 && !options.zarr.lacks_blosc;
         let most = if has_blosc { LARGEST_BLOSC_CHUNK } else { limits::TILE_BYTES };
@@ -160,10 +160,6 @@ impl Pyramid {
 }
 
 impl PyramidLevel {
-    fn grid(&self) -> Extent {
-        [X, Y, Z].map(|axis| self.extent[axis].div_ceil(self.chunk[axis]))
-    }
-
     /// The boxes of a grid of this `step` that touch a region, cut off at the level's ends.
     pub fn boxes(&self, region: &Region, step: Extent) -> impl Iterator<Item = Region> + use<> {
         let (region, extent) = (region.clone(), self.extent);

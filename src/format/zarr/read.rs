@@ -75,11 +75,8 @@ pub fn open(root: &Path, options: &ReadOptions) -> Result<Decoding> {
         None => files.push(folder.clone()),
         Some(level) => {
             files.extend(level.group.files.iter().cloned());
-            files.extend(
-                level_folders(&level.group.folder, &level.multiscale)
-                    .flatten()
-                    .filter(|it| it.is_dir()),
-            );
+            let folders = level_folders(&level.group.folder, &level.multiscale);
+            files.extend(folders.flatten().filter(|it| it.is_dir()));
         }
     }
     Ok(Decoding { header, decoder: Box::new(ChunkDecoder { array, seen }), notes, files })

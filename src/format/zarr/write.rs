@@ -298,10 +298,9 @@ impl StoreWriter {
             let again = message!(JobOption::Shard.set_to(shard), " again with ", JobOption::Force);
             Err(Error::file(&path, message!("{fault}; run ", again)))
         })?;
-        written
-            .ranges
-            .into_iter()
-            .for_each(|(channel, range)| lock(&self.written).widen(channel, range));
+        for (channel, range) in written.ranges {
+            lock(&self.written).widen(channel, range);
+        }
         for (level, volume, region) in written.pieces {
             let mut voxels = vec![0; voxel_count(extent_of(&region)) * self.output.sample.bytes()];
             part.read_exact(&mut voxels).in_file(name)?;

@@ -68,7 +68,7 @@ fn metadata_that_leaves_the_voxels_in_doubt_is_refused() {
     let climbing = json!({ "name": "default", "configuration": { "separator": "/../" } });
     for (changes, words) in [
         (json!({ "zarr_format": 4 }), "zarr_format"),
-        (json!({ "offsets": [1, 2, 3] }), "offsets"),
+        (json!({ "offsets": { "must_understand": true } }), "offsets"),
         (json!({ "fill_value": 256 }), "fill value"),
         (json!({ "fill_value": 0.5 }), "fill value"),
         (json!({ "fill_value": null }), "fill value"),
@@ -84,6 +84,17 @@ fn metadata_that_leaves_the_voxels_in_doubt_is_refused() {
         write_array(&scratch, changes);
         scratch.fails("info in.zarr", 1, &["in.zarr", words]);
     }
-    write_array(&scratch, json!({ "remark": { "must_understand": false } }));
-    scratch.ok("info in.zarr");
+}
+
+#[test]
+fn an_unknown_field_is_ignored_unless_it_must_be_understood() {
+    let scratch = Scratch::new();
+    for changes in [
+        json!({ "remark": { "must_understand": false } }),
+        json!({ "consolidated_metadata": null, "extensions": [], "writer": { "name": "ours" } }),
+        json!({ "chunk_key_encoding": { "name": "default", "must_understand": true } }),
+    ] {
+        write_array(&scratch, changes);
+        assert_eq!(values(&scratch, "convert in.zarr"), [0.0; 24]);
+    }
 }
