@@ -67,6 +67,41 @@ fn only_the_stored_type_is_narrowed_again() {
     scratch.fails("rescale in.tif scaled.tif", 2, &["CIELab", "no common range"]);
 }
 
+/// The same image, with a strip for each sample.
+fn planar_lab_tiff() -> Vec<u8> {
+    let mut file = b"II*\0\x08\0\0\0\x07\0".to_vec();
+    for (code, value) in [(256, 3), (257, 1), (258, 8), (262, 8), (273, 98), (277, 3), (284, 2)] {
+        let count = if code == 273 { 3 } else { 1 };
+        file.extend([code | 4 << 16, count, value].map(u32::to_le_bytes).as_flattened());
+    }
+    let planes = [0, 3, 6, 1, 4, 7, 2, 5, 8].map(|index| PIXELS[index]);
+    [file, stored(&[0, 110, 113, 116], 4), stored(&planes, 1)].concat()
+}
+
+#[cfg(unix)]
+#[test]
+fn a_folder_may_have_more_slices_than_a_process_has_open_files() {
+    let scratch = Scratch::new();
+    std::fs::create_dir(scratch.path("in")).unwrap();
+    for z in 0..200 {
+        scratch.write(format!("in/z{z}.tif"), planar_lab_tiff());
+    }
+    let script = "ulimit -n 100; volfilter convert --threads 2 in out/";
+    crate::support::run(&mut scratch.shell(script)).exits(0);
+    scratch.ok("convert in before.raw");
+    scratch.ok("convert out after.raw");
+    scratch.assert_same_bytes("after.raw", "before.raw");
+}
+
+#[test]
+fn samples_that_become_planes_keep_their_signs() {
+    let scratch = Scratch::new();
+    scratch.write("in.tif", planar_lab_tiff());
+    scratch.fails("convert --axes zyx --type u8 in.tif out.tif", 2, &["CIELab", "signed or float"]);
+    scratch.ok("convert --axes zyx in.tif out.raw");
+    assert_eq!(scratch.read("out.raw"), stored(&[100, 200, 150, -4, 1, 6, 3, -9, -2], 2));
+}
+
 #[test]
 fn a_chosen_a_or_b_keeps_its_sign() {
     let scratch = Scratch::new();

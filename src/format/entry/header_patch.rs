@@ -107,9 +107,20 @@ impl<'a> HeaderPatch<'a> {
         self.subset.input_index(self.input, axis, index)
     }
 
-    /// Returns the output's indices for a channel or time point of the input.
+    /// Returns the output's indices for a channel or time point of the input: none, one, or one for
+    /// each split sample.
     pub fn output_indices(&self, axis: Axis, index: usize) -> Vec<usize> {
-        self.subset.output_indices(self.input, axis, index)
+        match (axis, &self.subset.channels, &self.subset.times) {
+            (Axis::Time, _, Some(times)) => {
+                Vec::from_iter(times.contains(&index).then(|| index - times.start))
+            }
+            (Axis::Channel, Some(channels), _) => {
+                let samples = self.input.size(Axis::Sample);
+                let firsts = channels.iter().step_by(self.output.size(Axis::Sample)).enumerate();
+                firsts.filter(|(_, it)| *it / samples == index).map(|(place, _)| place).collect()
+            }
+            _ => vec![index],
+        }
     }
 
     /// Picks the records of the output's channels. Returns none unless each input channel has one.

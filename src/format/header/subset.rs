@@ -162,25 +162,4 @@ impl Subset {
             _ => index,
         }
     }
-
-    /// Converts an index of the input to the output: to none, to one, or to one for each split
-    /// sample.
-    pub(in crate::format) fn output_indices(
-        &self,
-        input: &Header,
-        axis: Axis,
-        index: usize,
-    ) -> Vec<usize> {
-        match (axis, &self.channels, &self.times) {
-            (Axis::Time, _, Some(times)) => {
-                Vec::from_iter(times.contains(&index).then(|| index - times.start))
-            }
-            (Axis::Channel, Some(channels), _) => {
-                let samples = input.size(Axis::Sample);
-                let firsts = channels.iter().step_by(self.samples(input)).enumerate();
-                firsts.filter(|(_, it)| *it / samples == index).map(|(place, _)| place).collect()
-            }
-            _ => vec![index],
-        }
-    }
 }

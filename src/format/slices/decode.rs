@@ -54,14 +54,9 @@ impl SliceDecoder {
     pub fn open_slice(&self, file: usize) -> Result<Decoding> {
         let slice = open_file(&self.files[file], &self.options)?;
         let kind = |header: &Header| {
-            let scale =
-                header.scale.map(|scale| format!(" * {} + {}", scale.slope, scale.intercept));
-            format!(
-                "{} {}{}",
-                axes::summary(&header.axes),
-                header.sample,
-                scale.unwrap_or_default()
-            )
+            let scale = header.scale.map(|it| format!(" * {} + {}", it.slope, it.intercept));
+            let (axes, scale) = (axes::summary(&header.axes), scale.unwrap_or_default());
+            format!("{axes} {}{scale}", header.sample)
         };
         let (found, first) = (kind(&slice.header), kind(&self.slice));
         if found != first || !self.granule().is_multiple_of(slice.decoder.granule()) {

@@ -20,7 +20,7 @@ use crate::{
         io::fault::InFile,
         recognise::refuse_foreign_folder,
     },
-    message::{JobOption, Message, Piece, message},
+    message::{JobOption, Message, Piece, message, usage},
     text::counted,
     volume::{Values, X, Y},
 };
@@ -32,11 +32,7 @@ pub fn open(folder: &Path, options: &ReadOptions) -> Result<Decoding> {
     }
     if options.raw.is_some() {
         let name = folder.display();
-        return Err(Error::usage(message!(
-            "{name}: ",
-            JobOption::Raw,
-            " is for a file, not a folder"
-        )));
+        return Err(usage!("{name}: ", JobOption::Raw, " is for a file, not a folder"));
     }
     marker::refuse_unfinished(folder)?;
     let Some(listing) = listing else {

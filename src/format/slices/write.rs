@@ -14,10 +14,11 @@ use crate::{
     format::{
         Destination,
         entry::{Encoding, header_patch::HeaderPatch},
+        header::axes::element_count,
         io::{
             atomic_file::AtomicFile,
             codec::Encoder,
-            contiguous::{ContiguousEncoder, Placement},
+            contiguous::Placement,
             fault::InFile,
             location::{Location, parent_of},
             parallel,
@@ -25,7 +26,7 @@ use crate::{
             temporary::Temporary,
         },
         packing::Packing,
-        tiff::{self, Composition},
+        tiff::{self, Composition, PageFormat},
     },
 };
 
@@ -36,20 +37,18 @@ pub fn create(output: &Destination) -> Result<Encoding> {
         return Err(Error::file(&folder, "it is a file, not a folder"));
     }
     let slices = Slices::new(&output.input, &output.options).in_file(&folder)?;
-    let (composition, slice_bytes) = slices.with_patch(0, |slice| {
-        (
-            Composition::new(slice, output.packing.compression(), false),
-            slice.output.data_bytes() as usize,
-        )
-    });
-    let Composition { axes, notes, .. } = composition.in_file(&folder)?;
+    let compression = output.packing.compression();
+    let composition = slices.with_patch(0, |slice| Composition::new(slice, compression, false));
+    let Composition { axes, notes, page_format, .. } = composition.in_file(&folder)?;
+    let slice_bytes = element_count(&axes) as usize * output.options.sample.bytes();
     let axes = [&slices.axes[..], &axes].concat();
     // The hidden folder goes inside an existing one, whose parent may be on another file system.
     let place = if folder.is_dir() { &folder } else { parent_of(&folder) };
     let (temporary, ()) = Temporary::create(place, &folder, |path| fs::create_dir(path))?;
     let mut output = output.clone();
     output.location = Location::Path(folder);
-    let encoder = SliceEncoder { output, temporary, slices, slice_bytes, begun: Mutex::default() };
+    let begun = Mutex::default();
+    let encoder = SliceEncoder { output, temporary, slices, page_format, slice_bytes, begun };
     Ok(Encoding { encoder: Box::new(encoder), axes, notes })
 }
 
@@ -57,6 +56,7 @@ struct SliceEncoder {
     output: Destination,
     temporary: Temporary,
     slices: Slices,
+    page_format: PageFormat,
     slice_bytes: usize,
     /// The slices that are partly written, each with the number of bytes that it still lacks.
     begun: Mutex<HashMap<usize, (Begun, usize)>>,
@@ -83,11 +83,12 @@ impl SliceEncoder {
             }
             file => AtomicFile::successor(file, path.clone(), self.output.options.policy),
         };
-        let (mut encoder, placement): (Box<dyn Encoder>, _) = match begun {
+        let (mut encoder, placement) = match begun {
             Some((Begun::Open(encoder), _)) => (encoder, None),
             Some((Begun::Closed(placement), _)) => {
                 let file = file(File::options().write(true).open(&hidden))?;
-                (Box::new(ContiguousEncoder::new(file, None, &[], placement)?), Some(placement))
+                let sample = self.output.options.sample;
+                (tiff::reopen(file, placement, self.page_format, sample)?, Some(placement))
             }
             None => {
                 let file = file(File::create_new(&hidden))?;

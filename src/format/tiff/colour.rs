@@ -130,6 +130,7 @@ fn is_unordered(palette: &Tag) -> bool {
         stretches.len() > 1 + (steps / SHORTEST_STRETCH).min(MOST_TURNS)
     })
 }
+
 /// Whether the samples of a pixel are red, green and blue. Without a tag, three or four samples are
 /// taken to be.
 pub fn is_rgb(header: &Header) -> bool {

@@ -30,7 +30,7 @@ pub struct Composition {
     /// The order in which the axes are stored.
     pub axes: Vec<Dimension>,
     pub notes: Vec<Message>,
-    pub(super) page_format: PageFormat,
+    pub page_format: PageFormat,
     pub(super) every_page: Vec<Tag>,
     pub(super) first_page: Vec<Tag>,
     /// Input and output are both ImageJ's. Over 4 GiB, the output then gets ImageJ's layout with

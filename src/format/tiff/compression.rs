@@ -299,11 +299,8 @@ pub fn decode_jpeg(data: &[u8], shape: &ChunkShape) -> io::Result<Vec<u8>> {
     if shape.samples == 3 {
         // With a JFIF marker the data is YCbCr, whatever the directory says.
         let is_ycbcr = shape.is_ycbcr || data.get(6..10) == Some(b"JFIF");
-        decoder.set_color_transform(if is_ycbcr {
-            ColorTransform::YCbCr
-        } else {
-            ColorTransform::RGB
-        });
+        let transform = if is_ycbcr { ColorTransform::YCbCr } else { ColorTransform::RGB };
+        decoder.set_color_transform(transform);
     }
     decoder.decode().map_err(damaged)
 }

@@ -111,11 +111,8 @@ impl Directory<'_> {
         let entry =
             entries.find(|entry| order.unsigned(&entry[..2]) == u64::from(code.to_u16()))?;
         let (count, value) = entry[4..].split_at(variant.offset_bytes());
-        Some(ListedTag {
-            kind: order.unsigned(&entry[2..4]) as u16,
-            count: order.unsigned(count),
-            value,
-        })
+        let kind = order.unsigned(&entry[2..4]) as u16;
+        Some(ListedTag { kind, count: order.unsigned(count), value })
     }
 
     /// Returns how many values a tag has, if the directory lists it.

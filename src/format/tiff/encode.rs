@@ -14,6 +14,7 @@ use super::{
     compose::Composition,
     compression, lab,
     page::Chunk,
+    page_format::PageFormat,
     tag::{self, Tag, Variant},
 };
 use crate::{
@@ -33,6 +34,7 @@ use crate::{
         },
         packing::Packing,
     },
+    volume::SampleType,
 };
 
 /// Compressed strips are about this long before compression.
@@ -70,7 +72,7 @@ pub fn create(
         strip_bytes: rows * row_bytes,
         sample_bytes,
     };
-    let mut encoder: Box<dyn Encoder> = if compression == Compression::None {
+    let encoder: Box<dyn Encoder> = if compression == Compression::None {
         let encoder = Contiguous::new(file, directories, is_from_imagej)?;
         if encoder.directories.variant == Variant::Big {
             notes.push("over 4 GiB it is a BigTIFF, which plain ImageJ cannot open".into());
@@ -79,10 +81,18 @@ pub fn create(
     } else {
         Box::new(Compressed::new(file, directories, packing)?)
     };
-    if sample_bytes < patch.output.sample.bytes() {
-        encoder = lab::narrow(encoder, page_format);
-    }
-    Ok(Encoding { encoder, axes, notes })
+    Ok(Encoding { encoder: lab::narrow(encoder, page_format, patch.output.sample), axes, notes })
+}
+
+/// Returns an encoder for the planes of an uncompressed file whose directories are written already.
+pub fn reopen(
+    file: AtomicFile,
+    placement: Placement,
+    page_format: PageFormat,
+    sample: SampleType,
+) -> Result<Box<dyn Encoder>> {
+    let planes = ContiguousEncoder::new(file, None, &[], placement)?;
+    Ok(lab::narrow(Box::new(planes), page_format, sample))
 }
 
 struct Directories {

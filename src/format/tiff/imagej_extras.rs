@@ -38,7 +38,6 @@ const LUT_BYTES: usize = 3 * 256;
 /// Each kind of block with its entries, in little-endian order. The entries are shared, since each
 /// slice of a folder starts from a clone that has the labels of all slices.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-
 pub struct Extras(Vec<(u32, Arc<[Vec<u8>]>)>);
 
 fn utf16(text: &str) -> Vec<u8> {

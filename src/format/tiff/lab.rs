@@ -7,17 +7,18 @@ use tiff::tags::PhotometricInterpretation::CIELab;
 
 use super::{metadata::Metadata, page_format::PageFormat, tag};
 use crate::{
-    error::{Error, Result},
+    error::Result,
     format::{
         entry::header_patch::HeaderPatch,
-        header::{Header, Native, axes::Axis, subset::Subset},
+        header::{Header, axes::Axis, subset::Subset},
         io::{
             codec::{Decoder, Encoder},
+            contiguous::Placement,
             runs::{Rectangle, Runs},
             scratch::ChunkCache,
         },
     },
-    message::{JobOption, message},
+    message::{JobOption, usage},
     volume::SampleType::{self, *},
 };
 
@@ -112,9 +113,14 @@ pub fn written_type(patch: &HeaderPatch) -> SampleType {
     stored_type(patch.input).filter(|_| narrows).unwrap_or(patch.output.sample)
 }
 
-/// Makes the encoder of such an output take wide samples.
-pub fn narrow(narrow: Box<dyn Encoder>, page_format: PageFormat) -> Box<dyn Encoder> {
-    Box::new(Widened { narrow, page_format })
+/// Makes an encoder of these pages take samples of the type `given`, if that is wider than theirs.
+pub fn narrow(
+    narrow: Box<dyn Encoder>,
+    page_format: PageFormat,
+    given: SampleType,
+) -> Box<dyn Encoder> {
+    let is_wide = given.bytes() > usize::from(page_format.bits / 8);
+    if is_wide { Box::new(Widened { narrow, page_format }) } else { narrow }
 }
 
 impl Encoder for Widened<Box<dyn Encoder>> {
@@ -137,6 +143,11 @@ impl Encoder for Widened<Box<dyn Encoder>> {
         })
     }
 
+    /// The array there is narrow, so an encoder that opens it again must go through [`narrow`] too.
+    fn placement(&self) -> Option<Placement> {
+        self.narrow.placement()
+    }
+
     fn finish(self: Box<Self>) -> Result<()> {
         self.narrow.finish()
     }
@@ -156,30 +167,31 @@ impl Header {
         let Some(stored) = stored_type(self) else {
             return Ok(asked.unwrap_or(usual));
         };
-        let mut chosen = subset.channels.iter().flatten();
-        if subset.channels.is_some() && !chosen.any(|channel| is_signed(channel % samples)) {
+        // The user's axes may have turned the samples into planes, whose signs are then mixed.
+        let has_pixels = samples >= 3;
+        let is_unsigned =
+            |channels: &Vec<usize>| !channels.iter().any(|it| is_signed(it % samples));
+        if has_pixels && subset.channels.as_ref().is_some_and(is_unsigned) {
             return Ok(asked.unwrap_or(if usual == wide { stored } else { usual }));
         }
-        let narrows =
-            !subset.splits_pixels(self) && usual == wide && asked.unwrap_or(stored) == stored;
+        let is_type_kept = usual == wide && asked.is_none_or(|it| has_pixels && it == stored);
+        let narrows = is_type_kept && !subset.splits_pixels(self);
         match asked {
-            _ if narrows && fills_range => Err(Error::usage(message!(
+            _ if narrows && fills_range => Err(usage!(
                 "it is CIELab, whose channels have no common range; give rescale a signed or float ",
                 JobOption::Type
-            ))),
+            )),
             _ if narrows => Ok(wide),
             // A result of u8 is a mask, which has no negative values.
-            Some(unsigned @ (U8 | U16 | U32 | U64)) if usual != U8 => Err(Error::usage(message!(
+            Some(unsigned @ (U8 | U16 | U32 | U64)) if usual != U8 => Err(usage!(
                 "it is CIELab, whose a* and b* are signed; give a signed or float ",
                 JobOption::Type,
                 ", not {unsigned}"
-            ))),
+            )),
             _ => {
                 // The result is written as it is, even if the caller asked for the wide type.
                 for native in self.slice_metadata.iter_mut().chain([&mut self.native]) {
-                    if let Some(own) = native.get::<Metadata>() {
-                        *native = Native::new(Metadata { is_widened: false, ..own.clone() });
-                    }
+                    Metadata::edit(native, |own| own.is_widened = false);
                 }
                 Ok(asked.unwrap_or(if usual == U8 { U8 } else { F32 }))
             }

@@ -13,7 +13,7 @@ use super::{
 use crate::{
     format::{
         entry::header_patch::HeaderPatch,
-        header::{Header, axes::Dimension},
+        header::{Header, Native, axes::Dimension},
     },
     message::Message,
     volume::SampleType,
@@ -35,6 +35,16 @@ pub struct Metadata {
     /// The samples are CIELab and were widened, and an output narrows them again. See `lab`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(super) is_widened: bool,
+}
+
+impl Metadata {
+    /// Changes native metadata, if it is that of a TIFF.
+    pub(super) fn edit(native: &mut Native, change: impl FnOnce(&mut Self)) {
+        if let Some(mut own) = native.get::<Self>().cloned() {
+            change(&mut own);
+            *native = Native::new(own);
+        }
+    }
 }
 
 /// Whose convention the image description follows.

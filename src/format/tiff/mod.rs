@@ -37,9 +37,10 @@ mod vendor;
 mod xml;
 
 pub use compose::Composition;
-pub use encode::create;
+pub use encode::{create, reopen};
 pub use metadata::Metadata;
 pub use ome::SliceHeaders;
+pub use page_format::PageFormat;
 pub use read::{name_channels, open};
 
 use std::path::Path;
@@ -57,8 +58,8 @@ use super::{
     io::input_stream::InputStream,
 };
 use crate::{
-    error::{Error, Result},
-    message::{Message, message},
+    error::Result,
+    message::{Message, usage},
 };
 
 pub const ENDINGS: &[&str] = &[".tif", ".tiff", ".btf", ".tf2", ".tf8"];
@@ -122,7 +123,7 @@ impl FileFormat for Entry {
     fn check_name(&self, path: &Path, patch: &HeaderPatch) -> Result<()> {
         let cause = compose::beyond_ome(patch).filter(|_| asks_for_ome(Some(path)));
         let (name, Some(cause)) = (path.display(), cause) else { return Ok(()) };
-        Err(Error::usage(message!("{name}: ", cause, ", or a name without .ome")))
+        Err(usage!("{name}: ", cause, ", or a name without .ome"))
     }
 
     /// A file with OME-XML or an NDTiff's name may be one of a set.
@@ -150,10 +151,11 @@ impl FileFormat for Entry {
         let own = Flavour::of(input);
         match property {
             Property::Spacing => true,
-            Property::TimeStep => compose::fits_imagej(&input.axes),
             Property::Origin => !asks_for_ome(path) && compose::fits_imagej(&input.axes),
             Property::Orientation => false,
-            Property::ChannelNames | Property::ChannelColours => compose::fits_imagej(&input.axes),
+            Property::TimeStep | Property::ChannelNames | Property::ChannelColours => {
+                compose::fits_imagej(&input.axes)
+            }
             // Only ImageJ has a scale, and other readers apply it only if they expect it.
             Property::Scale => {
                 let is_imagej = matches!(own, Some(Flavour::ImageJ(_))) && !asks_for_ome(path);

@@ -149,10 +149,8 @@ impl<'a> Files<'a> {
             let (file, pages) = self.pages_of(data, total - first)?;
             visits += pages.len();
             if visits > 2 * total {
-                return Err(Error::file(
-                    name,
-                    "its OME-XML places the same planes again and again",
-                ));
+                let cause = "its OME-XML places the same planes again and again";
+                return Err(Error::file(name, cause));
             }
             if let Some(other) = pages.iter().map(|it| it.page_format).find(|it| it != page_format)
             {

@@ -7,7 +7,7 @@ use std::{borrow::Cow, collections::HashMap, io};
 
 use super::schema::{WITHIN_Z, keeps_records, pixels_of, plane_of};
 use crate::format::{
-    header::{Header, Native},
+    header::Header,
     tiff::{
         metadata::{Flavour, Metadata},
         xml::Element,
@@ -29,9 +29,7 @@ fn xml_of(header: &Header) -> Option<&str> {
 
 fn with_xml(header: &Header, xml: String) -> Header {
     let mut header = header.clone();
-    if let Some(own) = header.native.get::<Metadata>() {
-        header.native = Native::new(Metadata { flavour: Flavour::Ome(xml), ..own.clone() });
-    }
+    Metadata::edit(&mut header.native, |own| own.flavour = Flavour::Ome(xml));
     header
 }
 
