@@ -13,7 +13,7 @@ use crate::{
 /// A region is long in x, because kernels lay their work items along x.
 const SHAPE: Extent = [32, 4, 2];
 const MOST_REGIONS: usize = 8;
-/// Each step of each check region costs downloads and a kernel on the CPU, so long chains get fewer check regions.
+/// Each step of each region costs downloads and a kernel on the CPU, so long chains get fewer.
 const MOST_CHECKS: usize = 32;
 
 pub struct CheckRegion {

@@ -80,7 +80,6 @@ pub fn runs(weights: &Weights) -> [Vec<Run>; 3] {
                 x += cells.len() as u8;
             }
         }
-
         runs.shrink_to_fit();
         runs
     })

@@ -1,4 +1,4 @@
-//! Recomputes check regions (small boxes of a device's output) on the CPU, to catch a miscompiled kernel.
+//! Recomputes the check regions of a device's output on the CPU, to catch a miscompiled kernel.
 //!
 //! Each step is recomputed from the input that it had on the device. Otherwise a later step could
 //! magnify a harmless rounding difference, as `outliers` does at its threshold.

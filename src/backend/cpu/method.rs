@@ -69,11 +69,10 @@ impl<'a> CpuMethod<'a> {
             Work::Adaptive(mean) => Algorithm::Adaptive(mean),
             Work::Pointwise { expression, float } => Algorithm::Pointwise(expression, *float),
         };
-        let method = |algorithm| Self { step, isa, algorithm };
-        let methods = [algorithm].into_iter().chain(step.tiling.map(Algorithm::Fft)).map(method);
-        let cheapest =
-            methods.min_by(|a, b| a.nanoseconds_per_voxel().total_cmp(&b.nanoseconds_per_voxel()));
-        cheapest.expect("every step has a method")
+        let direct = Self { step, isa, algorithm };
+        let fft = step.tiling.map(|tiling| Self { algorithm: Algorithm::Fft(tiling), ..direct });
+        fft.filter(|it| it.nanoseconds_per_voxel() < direct.nanoseconds_per_voxel())
+            .unwrap_or(direct)
     }
 
     pub fn name(&self) -> &'static str {

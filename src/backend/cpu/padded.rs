@@ -60,14 +60,6 @@ impl<'a> Padded<'a> {
         (kept, copies)
     }
 
-    /// Whether the mask or the border may leave out voxels of this part of the padded block.
-    pub fn may_exclude(&self, origin: Extent, extent: Extent) -> bool {
-        let leaves_volume =
-            |axis: usize| self.maps[axis].source[origin[axis]..][..extent[axis]].contains(&OUTSIDE);
-        self.step.masked()
-            || (self.step.border == Border::Shrink && [X, Y, Z].into_iter().any(leaves_volume))
-    }
-
     /// Whether any voxel inside the mask is NaN.
     pub fn holds_nan(self) -> bool {
         let extent = self.maps.map(|map| map.source.len());

@@ -58,15 +58,14 @@ impl InstructionSet {
     /// The instruction sets of this processor, best first.
     pub fn available() -> Vec<Self> {
         let detected = fearless_simd::Level::new();
-        let mut isas = Vec::new();
-        #[cfg(target_arch = "x86_64")]
-        isas.extend(
-            [detected.as_avx512().map(Self::Avx512), detected.as_avx2().map(Self::Avx2)]
-                .into_iter()
-                .flatten(),
-        );
-        isas.push(Self::Baseline(detected));
-        isas
+        let isas = [
+            #[cfg(target_arch = "x86_64")]
+            detected.as_avx512().map(Self::Avx512),
+            #[cfg(target_arch = "x86_64")]
+            detected.as_avx2().map(Self::Avx2),
+            Some(Self::Baseline(detected)),
+        ];
+        isas.into_iter().flatten().collect()
     }
 
     pub fn best() -> Self {

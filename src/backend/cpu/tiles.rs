@@ -16,6 +16,8 @@ use crate::{
         engine::{Counts, ShouldStop},
         position_at,
     },
+    graph::border::Border,
+    plan::OUTSIDE,
     volume::{Extent, X, Y, Z, voxel_count},
 };
 
@@ -48,7 +50,10 @@ impl<'a> Tile<'a, '_> {
 
     /// Whether the mask or the border may leave out voxels of the tile's windows.
     pub fn may_exclude(&self) -> bool {
-        self.input.may_exclude(self.origin, self.padded_extent())
+        let (Padded { step, maps, .. }, padded) = (self.input, self.padded_extent());
+        let leaves_volume =
+            |axis: usize| maps[axis].source[self.origin[axis]..][..padded[axis]].contains(&OUTSIDE);
+        step.masked() || (step.border == Border::Shrink && [X, Y, Z].into_iter().any(leaves_volume))
     }
 
     /// Locks an output row, and calls `fill` with the tile's part of it.

@@ -216,21 +216,13 @@ impl OpenDevice {
 
     pub fn open(info: DeviceInfo) -> Result<Arc<Self>> {
         let context = Context::new(info.id)?;
-        Ok(Arc::new(Self {
-            housekeeping: Mutex::new(context.queue(info.id)?),
-            context,
-            programs: Mutex::default(),
-            info,
-        }))
+        let housekeeping = Mutex::new(context.queue(info.id)?);
+        Ok(Arc::new(Self { housekeeping, context, programs: Mutex::default(), info }))
     }
 
     /// A separate queue for pinning and reserving memory, which must not wait behind transfers.
     pub fn housekeeping(&self) -> MutexGuard<'_, Queue> {
         self.housekeeping.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    pub fn queue(&self) -> Result<Queue> {
-        self.context.queue(self.info.id)
     }
 
     /// Builds a source once. Drivers keep their own caches between processes.

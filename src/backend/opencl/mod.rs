@@ -10,7 +10,6 @@ mod pinned;
 use std::sync::Arc;
 
 pub use device::{DeviceInfo, OpenDevice, devices, is_lost_to_fork};
-
 pub use method::OpenClMethod;
 
 use self::{control::Control, engine::OpenClEngine, pinned::Pinned};

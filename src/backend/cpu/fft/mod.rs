@@ -13,7 +13,6 @@ use std::{
 
 use bytemuck::{cast_slice, cast_slice_mut};
 use fearless_simd::prelude::*;
-
 use rustfft::num_complex::Complex;
 
 use self::{

@@ -21,7 +21,6 @@ const SPARE_WORDS: usize = 5;
 pub struct SpecialValues {
     isa: InstructionSet,
     window: Extent,
-
     runs: OnceLock<[Vec<Run>; 3]>,
     /// The words of a row of a mask.
     pub pitch: usize,

@@ -147,23 +147,23 @@ impl<K: Word + SimdIntElement> RankKernel<K> {
 
     /// The footprint in a layout's axes, and the selector for it.
     fn selector(&self, layout: &TileLayout) -> &(Footprint, Selector) {
-        self.selectors[usize::from(layout.is_swapped) + usize::from(layout.weight.is_some())]
-            .get_or_init(|| {
-                let footprint = &self.selection.footprint;
-                let footprint = match layout.weight {
-                    Some(_) => Footprint::cuboid(layout.window).expect("it is part of a window"),
-                    None if layout.is_swapped => footprint.with_y_and_z_swapped(),
-                    None => footprint.clone(),
-                };
-                let selector = match self.kind {
-                    SelectorKind::BitPlanes => Selector::BitPlanes(BitPlanes::new(&footprint)),
-                    SelectorKind::Counting => Selector::Counting,
-                    SelectorKind::Sweep => {
-                        Selector::Sweep(Sweep::new(&footprint, vector_bytes(self.isa)))
-                    }
-                };
-                (footprint, selector)
-            })
+        let number = usize::from(layout.is_swapped) + usize::from(layout.weight.is_some());
+        self.selectors[number].get_or_init(|| {
+            let footprint = &self.selection.footprint;
+            let footprint = match layout.weight {
+                Some(_) => Footprint::cuboid(layout.window).expect("it is part of a window"),
+                None if layout.is_swapped => footprint.with_y_and_z_swapped(),
+                None => footprint.clone(),
+            };
+            let selector = match self.kind {
+                SelectorKind::BitPlanes => Selector::BitPlanes(BitPlanes::new(&footprint)),
+                SelectorKind::Counting => Selector::Counting,
+                SelectorKind::Sweep => {
+                    Selector::Sweep(Sweep::new(&footprint, vector_bytes(self.isa)))
+                }
+            };
+            (footprint, selector)
+        })
     }
 
     /// Loads the tile's keys. A NaN to propagate gets the least key, and an omitted voxel sorts
@@ -322,7 +322,7 @@ impl<K: Word + SimdIntElement> TileKernel for RankKernel<K> {
             let place = layout.output_row(y, z);
             let answers = &scratch.answers[Pick::Wanted as usize][place..];
             let changed = tile.write(y, z, |row| match selection.outliers {
-_ if !is_plain => self.finish_slowly(invalid, scratch, &centres, place, row),
+                _ if !is_plain => self.finish_slowly(invalid, scratch, &centres, place, row),
                 Some(test) => {
                     let test = OutlierRule { order, is_float: step.input.is_float(), test };
                     let row = bytemuck::cast_slice_mut(row);

@@ -46,7 +46,6 @@ impl TwoValued {
         const PROBES: usize = 16;
         let (isa, padded, source) = (self.0.isa, tile.padded_extent(), tile.padded_rows());
         let (mut keys, mut seen) = (vec![K::default(); padded[X]], Vec::new());
-
         for probe in 0..PROBES {
             let (y, z) = (probe * padded[Y] / PROBES, probe * 5 % PROBES * padded[Z] / PROBES);
             gather(&source, y, z, &mut keys);

@@ -10,7 +10,7 @@ use opencl3::{
     context::context,
     kernel,
     memory::{self, *},
-    program,
+    program::{self, CL_PROGRAM_BUILD_LOG},
 };
 
 use super::{Context, DeviceId, Kernel, Memory, Program, Queue, check};
@@ -105,11 +105,7 @@ impl Context {
         let result =
             program::build_program(built.0, &[device.id()], &options, None, ptr::null_mut());
         check("build a kernel", result).map_err(|error| {
-            let log = program::get_program_build_info(
-                built.0,
-                device.id(),
-                program::CL_PROGRAM_BUILD_LOG,
-            );
+            let log = program::get_program_build_info(built.0, device.id(), CL_PROGRAM_BUILD_LOG);
             let mut message = error.cause();
             gist(&log.map(String::from).unwrap_or_default())
                 .for_each(|line| message.push(format!("; {line}")));

@@ -71,8 +71,8 @@ fn passes(length: usize) -> Vec<String> {
     spans.map(|span| format!("PASS({span}, {})", radix(span))).collect()
 }
 
-/// Returns `None`, and leaves `method` as it was, if the step is no convolution, if the `direct` sum
-/// is cheaper, or if the device's local memory cannot hold a line.
+/// Returns `None`, and leaves `method` as it was, if the step is no convolution, if the `direct`
+/// sum is cheaper, or if the device's local memory cannot hold a line.
 pub fn set_up(
     method: &mut OpenClMethod,
     step: &Step,
@@ -191,16 +191,12 @@ pub fn set_up(
         method.launches.push(Launch { group: [frequencies * stretches, 1, 1], ..sum });
         method.launches.push(transform("inverse_columns", lengths[X], 0));
     }
+    let special_items = outputs[X] * outputs[Y].div_ceil(SPECIAL_ROWS);
     let special_cost = SPECIAL_ROWS * (50 + 20 * step.size[Z] + taps / 256);
     method.launches.extend([
         transform("inverse_rows", tiling.half(), 0),
         plain("dilate", outputs[Y] * outputs[X].div_ceil(32), 0, 500 + 8 * runs[2].len()),
-        plain(
-            "add_special_values",
-            outputs[X] * outputs[Y].div_ceil(SPECIAL_ROWS),
-            0,
-            special_cost,
-        ),
+        plain("add_special_values", special_items, 0, special_cost),
     ]);
 
     let spectrum = 2 * work.bytes() * tiling.points();

@@ -27,7 +27,6 @@ use crate::{
 #[derive(Clone, Copy)]
 pub struct Launch {
     pub kernel: &'static str,
-
     /// How far the kernel's range exceeds the output.
     beyond_output: Extent,
     /// The part of the kernel's range that one group covers.
@@ -42,6 +41,7 @@ impl Launch {
     fn tiled(kernel: &'static str, tile: Extent, group: Extent, cost: usize) -> Self {
         Self { kernel, beyond_output: [0; 3], tile, group, cost }
     }
+
     /// A launch in which each work item takes `per_item` voxels.
     fn plain(
         kernel: &'static str,
@@ -261,10 +261,8 @@ impl OpenClMethod {
         let elements = plane * (outputs[Z] + self.scratch.extra_planes)
             + stencil::MOST_LAST_OUTPUTS * row
             + 64;
-        let mut bytes = self
-            .scratch
-            .used
-            .map(|is_used| usize::from(is_used) * elements * self.source.work.bytes());
+        let buffer_bytes = elements * self.source.work.bytes();
+        let mut bytes = self.scratch.used.map(|is_used| if is_used { buffer_bytes } else { 0 });
         if let Some(bricks) = self.scratch.bricks {
             [bytes[SECOND_VALUES], bytes[SECOND_VALIDITY]] = bricks.scratch_bytes(outputs);
         }

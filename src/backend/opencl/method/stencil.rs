@@ -81,7 +81,6 @@ pub fn set_up(method: &mut OpenClMethod, step: &Step, stencil: &Stencil, device:
         Stencil::Separable(rows) => {
             add_first_pass(method, step, device, &rows[Z], needs_validity);
             method.push_numbers("MIDDLE_AT", &rows[X]);
-
             (rows[Y].clone(), rows.iter().flatten().any(|&weight| !is_tap(weight)))
         }
         Stencil::Chords(chords) => {

@@ -91,7 +91,6 @@ impl<'a> Sweep<'a> {
         method.source.include(include_str!("../../../../kernels/walk.cl"));
         let kernel = if is_box {
             method.name = "box sweep";
-
             method.source.include(include_str!("../../../../kernels/box_sweep.cl"));
             "sweep_boxes"
         } else {

@@ -73,14 +73,14 @@ pub fn finish<K: Word>(
         // These buckets hold consecutive keys.
         let base = levels.tops[least].into().wrapping_sub(least as u64);
         return dispatch!(isa, _ => for ((y, z), bucket_sides) in output_rows() {
-            for (answer, &end) in answers[places.at(y, z)..].iter_mut().zip(bucket_sides) {
-                *answer = K::truncate(base.wrapping_add(u64::from(end / 2)));
+            for (answer, &side) in answers[places.at(y, z)..].iter_mut().zip(bucket_sides) {
+                *answer = K::truncate(base.wrapping_add(u64::from(side / 2)));
             }
         });
     }
     for ((y, z), bucket_sides) in output_rows() {
-        for (answer, &end) in answers[places.at(y, z)..].iter_mut().zip(bucket_sides) {
-            *answer = levels.tops[usize::from(end / 2)];
+        for (answer, &side) in answers[places.at(y, z)..].iter_mut().zip(bucket_sides) {
+            *answer = levels.tops[usize::from(side / 2)];
         }
     }
 
@@ -131,12 +131,12 @@ fn list_searches(
 ) -> Vec<u32> {
     let mut bounds = vec![0; 2 * buckets + 1];
     let next = &mut bounds[1..];
-    found.bucket_sides.iter().for_each(|&end| next[usize::from(end)] += 1);
+    found.bucket_sides.iter().for_each(|&side| next[usize::from(side)] += 1);
     let searches = at_least(into, to_starts(next));
     let found_rows = found.bucket_sides.chunks(outputs[X]).zip(found.skips.chunks(outputs[X]));
-    for ((y, z), (bucket_sides, skips)) in rows(outputs).zip(found_rows) {
-        for (position, (&end, &skip)) in (packed([0, y, z])..).zip(bucket_sides.iter().zip(skips)) {
-            let next = &mut next[usize::from(end)];
+    for ((y, z), (sides, skips)) in rows(outputs).zip(found_rows) {
+        for (position, (&side, &skip)) in (packed([0, y, z])..).zip(sides.iter().zip(skips)) {
+            let next = &mut next[usize::from(side)];
             searches[*next as usize] = Search { position, skip };
             *next += 1;
         }
