@@ -8,7 +8,7 @@
 //   LENGTH_X, _Y          the lengths of the transform
 //   TILE_WORDS_X, _Y      the words of a tile among the maps
 //   SEGMENTS              the work items that share a column in find_peaks
-//   CLASSIFIED_WORDS          the words from one ClassifiedPlane to the next
+//   CLASSIFIED_WORDS      the words from one ClassifiedPlane to the next
 //   MAY_BE_HUGE           the input can be past HUGE_BITS, or not finite
 //   REPEATS_EDGES         the border is `nearest`
 //   HUGE_BITS             the bits of the greatest magnitude that can be ordinary
@@ -18,7 +18,7 @@
 //   FILL_AT, MARGIN_AT    the index in the table of the fill, and of 1 minus the margin of overflow
 //   POSITIVE_AT, NEGATIVE_AT, NONZERO_AT    the index in words of the runs of such weights
 //   WEIGHTS_AT            the index in the table of the weights, x fastest
-//   SPECIAL_ROWS           the rows of a work item of `add_special_values`
+//   SPECIAL_ROWS          the rows of a work item of `add_special_values`
 
 // Partial unrolling only hides latency, and some targets decline it.
 #ifdef __clang__
