@@ -27,7 +27,7 @@ use super::{
 };
 use crate::{
     error::{Error, Result},
-    message::{JobOption, Message, message},
+    message::{JobOption, Message, message, usage},
     text::listed,
     volume::{SampleType, Sink, Z},
 };
@@ -183,11 +183,7 @@ impl Destination {
         if !holds(&sample) {
             let held = SampleType::ALL.into_iter().filter(holds).map(|it| it.to_string());
             let advice = JobOption::Type.set_to(listed(&Vec::from_iter(held), "or"));
-            return Err(Error::usage(message!(
-                profile.title,
-                " cannot hold {sample}; give ",
-                advice
-            )));
+            return Err(usage!(profile.title, " cannot hold {sample}; give ", advice));
         }
         CONTAINERS.iter().try_for_each(|container| container.protect_from(self))?;
         if !profile.is_chunked && self.options.zarr != Default::default() {

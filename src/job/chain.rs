@@ -16,7 +16,7 @@ use crate::{
         stage::Stage,
         whole::{Graph, Shape},
     },
-    message::{JobOption, Message, message},
+    message::{JobOption, Message, message, usage},
     spec::{Filter, StageInput},
     text::dimensions,
     volume::{Effect, Grid, SampleType, Source, Values},
@@ -56,7 +56,7 @@ impl<'a> Chain<'a> {
         let Input { opened: mut main, further, .. } = input;
         main.header.values = options.values.unwrap_or(main.header.values);
         let header = &main.header;
-        header.check_limits().map_err(|cause| Error::usage(format!("{name}: {cause}")))?;
+        header.check_limits().map_err(|cause| usage!("{name}: {cause}"))?;
         let mut options = region::for_input(options, header);
         let mut selection = ChosenVolumes::of(&options, header).map_err(&of_input)?;
         let volumes = Volumes::of(header, &selection);
@@ -169,10 +169,10 @@ fn check_labels(input: &Header, values: Values, graph: &Graph) -> Result<()> {
     let computed = graph.nodes.iter().zip(&graph.shapes).filter(|it| !it.0.inputs().is_empty());
     let float = computed.map(|it| it.1.sample).find(is_narrow);
     match float.filter(|_| values == Values::Labels && !input.sample.is_float()) {
-        Some(float) => Err(Error::usage(message!(
+        Some(float) => Err(usage!(
             format!("{float} cannot tell all labels of {} apart; ", input.sample),
             message!("convert them to a narrower integer ", JobOption::Type, " first")
-        ))),
+        )),
         None => Ok(()),
     }
 }

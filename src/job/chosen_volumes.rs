@@ -6,7 +6,7 @@ use super::options::Options;
 use crate::{
     error::{Error, Result},
     format::{Header, Subset},
-    message::{JobOption, Message, message},
+    message::{JobOption, Message, message, usage},
     text::counted,
 };
 
@@ -73,7 +73,7 @@ fn times(options: &Options, input: &Header) -> Result<Range<usize>> {
     }
     let asked = JobOption::Time.set_to(format!("{start}:{typed}"));
     let (held, advice) = (counted(count as u64, "time point"), advice_on_axes(input, count));
-    Err(Error::usage(message!(asked, " does not fit its {held}; stay within 0:{count}", advice)))
+    Err(usage!(asked, " does not fit its {held}; stay within 0:{count}", advice))
 }
 
 /// Suggests other labels if the axis that the user asked for has a `count` of only one.

@@ -9,6 +9,7 @@ use super::request::Request;
 use crate::{
     error::{Error, Result},
     format::{Coverage, Destination, OpenInput, Role},
+    message::usage,
 };
 
 /// The numbers of a disk, and of a file on it.
@@ -106,14 +107,14 @@ pub fn check_distinct(side_files: &[PathBuf], outputs: &[PathBuf]) -> Result<()>
         let mut others = side_files[..index].iter().chain(outputs);
         if !is_stream(file) && others.any(|other| true_name(other) == name) {
             let file = file.display();
-            return Err(Error::usage(format!("{file} is named for two outputs; rename one")));
+            return Err(usage!("{file} is named for two outputs; rename one"));
         }
         let holds_it = |output: &PathBuf| {
             Role::of(output).owns_its_files() && name.starts_with(true_name(output))
         };
         if outputs.iter().any(holds_it) {
             let file = file.display();
-            return Err(Error::usage(format!("{file} lies in the output; put it beside that")));
+            return Err(usage!("{file} lies in the output; put it beside that"));
         }
     }
     Ok(())

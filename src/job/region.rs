@@ -4,10 +4,10 @@ use std::ops::Range;
 
 use super::options::Options;
 use crate::{
-    error::{Error, Result},
+    error::Result,
     format::Header,
     graph::stage::Stage,
-    message::{JobOption, message},
+    message::{JobOption, message, usage},
     volume::{Extent, Grid, Region, X, Y, Z},
 };
 
@@ -32,10 +32,10 @@ pub fn check_projections(options: &Options, extent: Extent, stages: &[Stage]) ->
         if options.crop.as_ref().is_some_and(|it| it[axis].start > 0 || it[axis].end < extent[axis])
         {
             let name = ["x", "y", "z"][axis];
-            return Err(Error::usage(format!(
+            return Err(usage!(
                 "project takes all of {name}, so a crop cannot limit that axis; write the crop \
                  with convert first, and project that"
-            )));
+            ));
         }
     }
     Ok(())
@@ -64,10 +64,7 @@ pub fn selected(options: &Options, extent: Extent, grid: Grid) -> Result<Region>
             Z => message!("the range {start}:{typed} along z"),
             _ => message!(JobOption::Crop.set_to(format!("{start}:{typed}"))),
         };
-        Err(Error::usage(message!(
-            asked,
-            " does not fit its {count} {noun}{binned}; stay within {least}:{most}"
-        )))
+        Err(usage!(asked, " does not fit its {count} {noun}{binned}; stay within {least}:{most}"))
     };
     Ok([along(X)?, along(Y)?, along(Z)?])
 }

@@ -17,7 +17,7 @@ use crate::{
     error::{Error, Result},
     format::{Destination, Header, Location, Lock, WriteOptions},
     graph::{facts::Facts, stage::Stage},
-    message::{JobOption, message},
+    message::{JobOption, usage},
     spec::Filter,
     stream::{
         Hints, Runner,
@@ -69,7 +69,7 @@ impl<'a> Job<'a> {
     /// Prepares a job that computes only the sections of its preview.
     pub fn for_preview(request: &'a Request, from: &Location) -> Result<Self> {
         if request.shard.is_some() {
-            return Err(Error::usage(message!(JobOption::Shard, " needs an OUTPUT")));
+            return Err(usage!(JobOption::Shard, " needs an OUTPUT"));
         }
         Self::bind(request, Input::at(from, &request.options)?, None)
     }
@@ -334,9 +334,9 @@ pub fn agreed_type(
     of_output: Option<SampleType>,
 ) -> Result<Option<SampleType>> {
     match of_filter.zip(of_output) {
-        Some((asked, held)) if asked != held => Err(Error::usage(format!(
+        Some((asked, held)) if asked != held => Err(usage!(
             "the filter gives {asked}, but the output holds {held}; filter into one of {asked}"
-        ))),
+        )),
         _ => Ok(of_filter.or(of_output)),
     }
 }

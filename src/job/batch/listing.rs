@@ -25,7 +25,7 @@ use crate::{
         overwrites::{Inputs, check_distinct, is_stream, true_name},
         request::Request,
     },
-    message::{JobOption, Message, message},
+    message::{JobOption, Message, message, usage},
     text::{counted, listed},
 };
 
@@ -40,11 +40,11 @@ pub struct FilePair {
 impl FilePair {
     pub fn clash_with(&self, other_input: &Path) -> Error {
         let [other, input, output] = [other_input, &self.input, &self.output].map(Path::display);
-        Error::usage(message!(
+        usage!(
             "{other} and {input} would both be written to {output}; use ",
             JobOption::Recursive,
             " on a folder above them, or filter them apart"
-        ))
+        )
     }
 }
 
@@ -89,7 +89,7 @@ pub fn list(
         let named = if input.file_name().is_some() { input.clone() } else { true_name(input) };
         let name = named.file_name().filter(|_| input != Path::new("-")).ok_or_else(|| {
             let input = input.display();
-            Error::usage(message!("{input} has no name to give an output in ", JobOption::OutDir))
+            usage!("{input} has no name to give an output in ", JobOption::OutDir)
         })?;
         search.add(input, out_dir.join(name));
     }

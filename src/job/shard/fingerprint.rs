@@ -12,7 +12,7 @@ use walkdir::WalkDir;
 
 use crate::{
     error::{Error, Result},
-    message::{JobOption, message},
+    message::{JobOption, usage},
 };
 
 /// How much of an input is read, over all its files, and in pieces of what size.
@@ -30,11 +30,7 @@ pub fn fingerprint(files: &[PathBuf]) -> Result<String> {
         if !path.is_file() {
             let cause =
                 format!("{} is a pipe, so merge could not tell that every ", path.display());
-            return Err(Error::usage(message!(
-                cause,
-                JobOption::Shard,
-                " read the same; name a file"
-            )));
+            return Err(usage!(cause, JobOption::Shard, " read the same; name a file"));
         }
         let pieces = BUDGET / PIECE / files.len() as u64;
         total += add(&mut checksum, path, pieces).map_err(|cause| Error::io(path, cause))?;

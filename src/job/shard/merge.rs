@@ -18,7 +18,7 @@ use crate::{
         self, CommitPolicy, Destination, Location, Lock, OutputChoice, PartBody, WriteOptions,
         damaged_part,
     },
-    message::{JobOption, Message, message},
+    message::{JobOption, Message, message, usage},
     stream::{Resources, Runner, record::Observer},
     volume::Z,
 };
@@ -117,9 +117,7 @@ fn all_shards(output: &Path, stem: &Path) -> Result<Vec<Shard>> {
     if let Some(whole) = output_in_name(name) {
         let [part, whole] =
             [output.to_owned(), output.with_file_name(whole)].map(|it| it.display().to_string());
-        return Err(Error::usage(format!(
-            "{part} is a part; give its output, as in merge {whole}"
-        )));
+        return Err(usage!("{part} is a part; give its output, as in merge {whole}"));
     }
     let folder = format::parent_of(stem);
     let entries = fs::read_dir(folder).and_then(Iterator::collect::<io::Result<Vec<_>>>);
