@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use crate::{
     Filter, SampleType,
-    backend::reference,
+    backend::tests::reference,
     graph::tests::{input, program},
     volume::{Extent, voxel_count},
 };
