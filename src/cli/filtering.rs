@@ -2,9 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
+use anyhow::Result;
 use clap::ArgMatches;
 use volfilter::{
-    Error, Options, Result, Runner,
+    Error, Options, Runner,
     internal::{
         Batch, ChainDraft, ErrorKind, Finished, Job, JobOption, Location, OPS, Op, Request,
         SideFile, Summary, counted, duration, freeze,
@@ -21,7 +22,7 @@ use super::{
 };
 
 fn usage<T>(message: impl Into<String>) -> Result<T> {
-    Err(Error::usage(message.into()))
+    Err(Error::usage(message.into()).into())
 }
 
 pub fn run(

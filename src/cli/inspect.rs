@@ -1,8 +1,9 @@
 //! The commands that only look: `info` and `devices`.
 
+use anyhow::Result;
 use serde_json::{Value, json};
 use volfilter::{
-    Input, Options, Result,
+    Input, Options,
     internal::{
         self, Description, DeviceInfo, Location, byte_size, dimensions, pretty_json, rounded,
     },

@@ -12,8 +12,9 @@ mod signals;
 mod stats;
 mod terminal;
 
-use std::{ffi::OsString, io::Write, path::Path};
+use std::{ffi::OsString, io::Write};
 
+use anyhow::{Context, Result};
 use clap::{
     ArgMatches, FromArgMatches,
     error::{ContextKind, ContextValue},
@@ -22,7 +23,7 @@ use clap_complete::Shell;
 use flags::MergeFlags;
 use terminal::{Progress, Verbosity};
 use volfilter::{
-    Error, Options, Result,
+    Error, Options,
     internal::{Destination, ErrorKind, OPS, Parts, printable},
 };
 
@@ -45,17 +46,15 @@ pub fn main(words: &[OsString]) -> u8 {
     };
     signals::watch();
     dispatch(&matches).unwrap_or_else(|error| {
-        let status = match (&error, error.kind()) {
+        let status = match error.downcast_ref::<Error>().map(|it| (it, it.kind())) {
             // A reader such as `head` has taken all that it wants.
-            (Error::Io { cause, .. }, _) if is_closed_pipe(cause) => return status::DONE,
-            (_, ErrorKind::Interrupted) => return status::INTERRUPTED,
-            (_, ErrorKind::Usage) => status::USAGE,
-            (_, ErrorKind::Device) => status::DEVICE,
-            (_, ErrorKind::File(_) | ErrorKind::Exists(_) | ErrorKind::Data) => {
-                status::FILE_OR_DATA
-            }
+            Some((Error::Io { cause, .. }, _)) if is_closed_pipe(cause) => return status::DONE,
+            Some((_, ErrorKind::Interrupted)) => return status::INTERRUPTED,
+            Some((_, ErrorKind::Usage)) => status::USAGE,
+            Some((_, ErrorKind::Device)) => status::DEVICE,
+            _ => status::FILE_OR_DATA,
         };
-        terminal::error(&error.to_string());
+        terminal::error(&format!("{error:#}"));
         status
     })
 }
@@ -144,7 +143,7 @@ fn print(bytes: &[u8]) -> Result<()> {
     let mut output = std::io::stdout().lock();
     match output.write_all(bytes).and_then(|()| output.flush()) {
         Err(cause) if is_closed_pipe(&cause) => Ok(()),
-        written => written.map_err(|cause| Error::io(Path::new("standard output"), cause)),
+        written => written.context("standard output"),
     }
 }
 

@@ -1,8 +1,9 @@
 //! `stats`: a table or JSON, and the histogram as a picture.
 
+use anyhow::Result;
 use serde_json::{Value, json};
 use volfilter::{
-    Device, Filter, Input, Options, Result, Runner,
+    Device, Filter, Input, Options, Runner,
     internal::{self, Location, PERCENTILES, Request, SideFile, Statistics, pretty_json, rounded},
 };
 

@@ -100,6 +100,10 @@ impl<'a> Job<'a> {
         let holds_scale = destination.is_some_and(Destination::holds_scale);
         let to = Target::Written { sample: output_type, holds_scale };
         let mut chain = Chain::bind(filter, options, input, to)?;
+        if let Some(asked) = output_type.filter(|&it| changes_format && it != chain.sample) {
+            let problem = format!("only its own format stores its signed channels as {asked}");
+            return Err(of_input(usage!("{problem}; give a signed or float ", JobOption::Type)));
+        }
         notes::check_axes(&chain, changes_format).map_err(&of_input)?;
         let notes = notes::about(&chain, filter).into_iter().map(|note| note.about(&name));
         let notes = notes.chain(chain.notes.drain(..)).collect();

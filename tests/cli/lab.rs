@@ -64,6 +64,7 @@ fn only_the_stored_type_is_narrowed_again() {
     }
     scratch.ok("convert --crop 1:3,:,: in.tif out.raw");
     assert_eq!(scratch.read("out.raw"), stored(&[200, 150, 1, 6, -9, -2], 2));
+    scratch.fails("convert --type u8 in.tif out.nii", 2, &["signed or float --type"]);
     scratch.fails("rescale in.tif scaled.tif", 2, &["CIELab", "no common range"]);
 }
 
