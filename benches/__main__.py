@@ -7,6 +7,7 @@ import sys
 BENCHMARKS = {
     "filters": "each filter and whole jobs beside their peers, on the CPU or a GPU",
     "passes": "jobs of several passes, calc and resample",
+    "objects": "labels, tables, distances and watersheds beside their peers",
     "convert": "compressed files, against an older volfilter and tifffile",
     "stores": "Zarr stores, beside dask-image and zarr-python",
     "growth": "time and memory at one and ten times the size",

@@ -50,9 +50,12 @@ pub use graph::{
     level::Level,
     stage::{Even, NanRule, Which},
 };
-pub use job::{Input, Options, Output, Report, filter_file};
+pub use job::{
+    Input, Options, Output, Report, filter_file,
+    table::{Column, Table},
+};
 pub use ops::BinBy;
-pub use spec::{Filter, Lengths, Window};
+pub use spec::{Filter, Lengths, Size, Window};
 pub use stream::{Runner, record::Observer};
 pub use volume::{LengthUnit, Region, SampleType, Sink, Source, Values};
 
@@ -86,6 +89,7 @@ pub mod internal {
             side_file::{MARK, SideFile},
             single::Job,
             summary::Summary,
+            table::TableFile,
             timeline::TimelineStyle,
         },
         message::{JobOption, Message, Piece},

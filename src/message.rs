@@ -40,6 +40,7 @@ pub enum JobOption {
     SkipExisting,
     SlabDepth,
     Sync,
+    Table,
     Threads,
     Time,
     Timeline,

@@ -12,12 +12,12 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use pyo3::{exceptions::PyTypeError, prelude::*};
+use pyo3::{exceptions::PyTypeError, prelude::*, types::PyByteArray};
 use rayon::{ThreadPool, ThreadPoolBuilder};
 use volfilter::{
-    Error, Filter, Input,
+    Column, Error, Filter, Input,
     internal::{
-        ChainDraft, Location, Message, OPS, OPTIONS, Request, Summary, cli, measure_statistics,
+        ChainDraft, Job, Location, Message, OPS, OPTIONS, Request, Summary, cli, measure_statistics,
     },
 };
 
@@ -66,6 +66,42 @@ struct Chain {
     voxel_size: Option<String>,
 }
 
+impl Chain {
+    /// Reads the chain, and adds the files that it names to `files`.
+    fn read(self, further: &Further, files: &mut Vec<PathBuf>) -> volfilter::Result<Filter> {
+        let names = further.keys().flatten().cloned().collect();
+        let draft = ChainDraft::from_text(OPS, &self.text, Path::new(""))?.knowing(names);
+        files.extend(draft.files());
+        let mut filter = draft.build()?;
+        if let Some(sample) = self.sample {
+            filter = filter.output_type(sample.parse().map_err(Error::Usage)?);
+        }
+        if let Some(size) = self.voxel_size {
+            filter = filter.voxel_size(size.parse()?);
+        }
+        Ok(filter)
+    }
+}
+
+/// A column of a table: its name, NumPy's name for its type, and its bytes.
+type PackedColumn = (String, &'static str, Py<PyByteArray>);
+
+fn packed(py: Python, (name, column): (String, Column)) -> PackedColumn {
+    let (dtype, bytes): (_, Vec<u8>) = match column {
+        Column::Integers(all) => {
+            let is_signed = all.iter().all(|&it| i64::try_from(it).is_ok());
+            (
+                if is_signed { "i8" } else { "u8" },
+                all.iter().flat_map(|&it| (it as u64).to_ne_bytes()).collect(),
+            )
+        }
+        Column::Floats(all) => ("f8", all.iter().flat_map(|it| it.to_ne_bytes()).collect()),
+        Column::Words(all) => ("str", all.join("\n").into_bytes()),
+        _ => unreachable!("the binding is built with the library"),
+    };
+    (name, dtype, PyByteArray::new(py, &bytes).unbind())
+}
+
 /// The `JobData` of `volfilter/_jobs.py`.
 #[derive(FromPyObject)]
 struct JobData {
@@ -106,16 +142,7 @@ impl Runner {
         let ((runner, driver), options) = (&*self.threads, options.0.clone());
         let JobData { input, further, output, mut also_read } = data;
         caller::serve(py, driver, progress, |caller| {
-            let names = further.keys().flatten().cloned().collect();
-            let draft = ChainDraft::from_text(OPS, &chain.text, Path::new(""))?.knowing(names);
-            also_read.extend(draft.files());
-            let mut filter = draft.build()?;
-            if let Some(sample) = chain.sample {
-                filter = filter.output_type(sample.parse().map_err(Error::Usage)?);
-            }
-            if let Some(size) = chain.voxel_size {
-                filter = filter.voxel_size(size.parse()?);
-            }
+            let filter = chain.read(&further, &mut also_read)?;
             let (filter, input) = volumes::open(filter, input, further, &options, caller)?;
             let output = output.open(&input, caller)?;
             let request = Request { filter, options, also_read, ..Request::default() };
@@ -123,6 +150,30 @@ impl Runner {
             let notes = [report.messages(), &Summary(&report).counts()].concat();
             Ok((all_worded(&notes), report.to_json()))
         })
+    }
+
+    /// Returns the notes, and the columns of the table.
+    fn objects(
+        &self,
+        py: Python,
+        chain: Chain,
+        input: InputArgument,
+        further: Further,
+        options: &Options,
+        progress: Option<Py<PyAny>>,
+    ) -> PyResult<(Vec<String>, Vec<PackedColumn>)> {
+        let ((runner, driver), options) = (&*self.threads, options.0.clone());
+        let (notes, columns) = caller::serve(py, driver, progress, |caller| {
+            let filter = chain.read(&further, &mut Vec::new())?;
+            let (filter, input) = volumes::open(filter, input, further, &options, caller)?;
+            let request = Request { filter, options, table: true, ..Request::default() };
+            let report = Job::without_output(&request, input)?.run(runner, caller)?;
+            Ok((
+                all_worded(report.messages()),
+                report.table().expect("it was asked for").columns()?,
+            ))
+        })?;
+        Ok((notes, columns.into_iter().map(|column| packed(py, column)).collect()))
     }
 
     /// Returns the notes, and the JSON of each channel.

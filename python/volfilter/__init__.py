@@ -1,6 +1,7 @@
 """Exact, fast, streaming filters for 3D images.
 
-`run` applies a chain in the words of the `volfilter` command to arrays or files.
+`run` applies a chain in the words of the `volfilter` command to arrays or files, and `objects`
+describes the objects of its result.
 `volfilter.ndimage` has the same filters under the signatures of `scipy.ndimage`.
 """
 
@@ -10,11 +11,11 @@ from typing import TYPE_CHECKING
 from ._native import VERSION
 
 __version__ = VERSION
-__all__ = ["Note", "devices", "info", "ndimage", "run", "stats"]
+__all__ = ["Note", "devices", "info", "ndimage", "objects", "run", "stats"]
 
 if TYPE_CHECKING:
     from . import ndimage
-    from ._jobs import Note, devices, info, run, stats
+    from ._jobs import Note, devices, info, objects, run, stats
 else:
     # The command starts here too. NumPy would slow it, and start threads that take its signals.
     def __getattr__(name: str) -> object:

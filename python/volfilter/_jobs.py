@@ -1,4 +1,4 @@
-"""`run`, `stats`, `info` and `devices`."""
+"""`run`, `objects`, `stats`, `info` and `devices`."""
 
 import contextlib
 import json
@@ -198,6 +198,17 @@ def plain(value: Any) -> Any:
 def type_name(type: DTypeLike | None) -> str | None:
     # "u8" and "i8" have 8 bits here, and 64 in NumPy.
     return type if type is None or isinstance(type, str) else np.dtype(type).name
+
+
+def chain_of(chain: Any, type: DTypeLike | None, voxel_size: str | None) -> Chain:
+    if not isinstance(chain, str | list | dict):
+        raise TypeError(
+            f"the chain comes first, as in run('median', input); this is {chain.__class__}"
+        )
+    if not isinstance(chain, str):
+        chain = json.dumps(chain, default=plain)
+    size = None if voxel_size is None else spelled(voxel_size)
+    return Chain(NO_STAGES if chain.strip() == "convert" else chain, type_name(type), size)
 
 
 def allows_bools(chain: Chain) -> bool:
@@ -422,16 +433,9 @@ def run(
         **options: The command's other options, such as `axes="zcyx"`, `values="labels"` or
             `crop=":,:,10:20"`.
     """
-    if not isinstance(chain, str | list | dict):
-        raise TypeError(
-            f"the chain comes first, as in run('median', input); this is {chain.__class__}"
-        )
-    if not isinstance(chain, str):
-        chain = json.dumps(chain, default=plain)
-    size = None if voxel_size is None else spelled(voxel_size)
-    whole = Chain(NO_STAGES if chain.strip() == "convert" else chain, type_name(type), size)
+    whole = chain_of(chain, type, voxel_size)
     options |= {"device": device, "threads": threads, "memory": memory, "force": bool(force)}
-    projects = re.search(r'(^|[|"])\s*project\b', chain)
+    projects = re.search(r'(^|[|"])\s*project\b', whole.text)
     source, further = opened(input, mask, options, takes_mask=not projects)
     further |= opened_volumes({} if volumes is None else volumes, source)
     result, notes, report = apply(whole, source, out, further, options, progress)
@@ -446,6 +450,36 @@ def run(
     elif out is None and hasattr(input, "coords") and _axes.names_of(input):
         return labelled_like(input, source.letters, result, options.get("channel") is None)
     return result
+
+
+def objects(
+    chain: str | list[Any] | dict[str, Any],
+    input: Any,
+    *,
+    mask: Any = None,
+    volumes: Mapping[str, Any] | None = None,
+    voxel_size: str | None = None,
+    progress: Progress | None = None,
+    **options: Any,
+) -> dict[str, Array]:
+    """Applies a chain that ends in a mask or labels, and describes each object of the result.
+
+    >>> pandas.DataFrame(objects("threshold --above otsu | split", stack, voxel_size="0.3,0.3,2um"))
+    >>> objects("convert", labels, values="labels", volumes={"gfp": gfp})["gfp_mean"]
+
+    The result has an array for each column of the command's `--table`. The arguments are as in `run`.
+    """
+    whole = chain_of(chain, options.pop("type", None), voxel_size)
+    source, further = opened(input, mask, options)
+    further |= opened_volumes({} if volumes is None else volumes, source)
+    with runner_for(options, source, *further.values()) as (runner, parsed_options):
+        notes, columns = runner.objects(whole, source, further, parsed_options, progress)
+    for note in notes:
+        warn(note)
+    return {
+        name: np.array(data.decode().split(), str) if dtype == "str" else np.frombuffer(data, dtype)
+        for name, dtype, data in columns
+    }
 
 
 def stats(input: Any, *, mask: Any = None, **options: Any) -> dict[str, Any]:

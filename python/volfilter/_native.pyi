@@ -15,6 +15,15 @@ class Runner:
     def run(
         self, chain: Chain, data: JobData, options: Options, progress: Progress | None, /
     ) -> tuple[list[str], str]: ...
+    def objects(
+        self,
+        chain: Chain,
+        input: Reader | str,
+        further: Further,
+        options: Options,
+        progress: Progress | None,
+        /,
+    ) -> tuple[list[str], list[tuple[str, str, bytearray]]]: ...
     def stats(
         self, input: Reader | str, further: Further, options: Options, /
     ) -> tuple[list[str], list[str]]: ...

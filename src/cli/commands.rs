@@ -21,6 +21,7 @@ const SECTIONS: &[(&str, Option<Group>, &[&str])] = &[
     ("Remove a background, or find edges and spots", Some(Group::Features), &[]),
     ("Segment or rescale", Some(Group::Intensity), &[]),
     ("Grow, shrink and tidy shapes", Some(Group::Morphology), &[]),
+    ("Find and measure objects", Some(Group::Objects), &[]),
     ("Resize or convert", Some(Group::Geometry), &["convert"]),
     ("Chain filters, or join shards", None, &["run", "merge"]),
     ("Set up", None, &["devices", "completions", "man"]),
@@ -219,7 +220,8 @@ fn over_files(
     parameters: impl Iterator<Item = &'static Parameter>,
     first: &str,
 ) -> Command {
-    let forms = ["INPUT OUTPUT", "--out-dir DIR INPUT...", "--preview FILE.png INPUT"];
+    let forms =
+        ["INPUT OUTPUT", "--out-dir DIR INPUT...", "(--table FILE.csv | --preview FILE.png) INPUT"];
     let usage = forms.map(|files| format!("volfilter {} {first} {files}", command.get_name()));
     RunFlags::augment_args(command.args(parameters.map(option)).args(option_flags(|_| true)))
         .override_usage(usage.join("\n       "))
@@ -250,7 +252,7 @@ fn option(parameter: &'static Parameter) -> Arg {
         Syntax::NumberBlock | Syntax::Path => arg.value_parser(value_parser!(PathBuf)),
         Syntax::Binding => arg.value_parser(value_parser!(PathBuf)).action(ArgAction::Append),
         // Only a later stage of a chain could use the name.
-        Syntax::Name => arg.hide(true),
+        Syntax::Name => arg.hide(name == "as"),
         // `-inf` and `-1e-3` are fills, though they do not look like numbers to clap.
         Syntax::Level | Syntax::Interval(_) => arg.allow_hyphen_values(true),
         _ if name == "fill" => arg.allow_hyphen_values(true),

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use clap::ArgMatches;
 use volfilter::{
-    Error, Options, Runner,
+    Error, Input, Options, Runner,
     internal::{
         Batch, ChainDraft, ErrorKind, Finished, Job, JobOption, Location, OPS, Op, Request,
         SideFile, Summary, counted, duration, freeze,
@@ -47,6 +47,7 @@ pub fn run(
         options,
         shard: flags.shard,
         skip_existing: flags.skip_existing,
+        table: flags.table.is_some(),
         preview: flags.preview.is_some(),
         preview_at: flags.preview_at,
         takes_all_series: given(matches, JobOption::Series)
@@ -67,24 +68,28 @@ pub fn run(
     match (&flags.out_dir, &files[..]) {
         (Some(_), []) => usage("give at least one INPUT after --out-dir DIR"),
         (Some(out_dir), inputs) => {
-            let policy = request.options.policy();
             let found = Batch::new(inputs, out_dir, flags.recursive, request)?;
-            batch(&found, Records::start(&flags, policy)?, flags.dry_run, verbosity)
+            batch(&found, Records::start(&flags, found.request())?, flags.dry_run, verbosity)
         }
         (None, _) if request.takes_all_series => {
             usage("--series all gives an output for each series, so it needs --out-dir DIR")
         }
         (None, [input, output]) => {
             let [input, output] = [input, output].map(Location::from_argument);
-            let report = flags.report.as_ref().map(Location::from_argument);
-            if output.is_standard_output() && report.is_some_and(|it| it.is_standard_output()) {
-                return usage(
-                    "the output and --report cannot both go to standard output; name a file for one",
-                );
+            for (option, path) in [("--report", &flags.report), ("--table", &flags.table)] {
+                if output.is_standard_output()
+                    && path
+                        .as_ref()
+                        .is_some_and(|it| Location::from_argument(it).is_standard_output())
+                {
+                    return usage(format!(
+                        "the output and {option} cannot both go to standard output; name a file for one"
+                    ));
+                }
             }
             single(&request, &input, Some(&output), &flags, verbosity)
         }
-        (None, [input]) if request.preview => {
+        (None, [input]) if request.table || request.preview => {
             single(&request, &Location::from_argument(input), None, &flags, verbosity)
         }
         (None, [] | [_]) => {
@@ -153,9 +158,14 @@ fn single(
     verbosity: Verbosity,
 ) -> Result<u8> {
     let runner = Runner::for_command(&request.options)?;
-    let job = match output {
-        Some(output) => Job::unless_done(request, input, output)?,
-        None => Some(Job::for_preview(request, input)?),
+    let without_output = || Job::without_output(request, Input::at(input, &request.options)?);
+    // With --skip-existing, a table that is missing is still made.
+    let has_table = flags.table.as_ref().map(|path| path != "-" && path.is_file());
+    let job = match output.map(|output| Job::unless_done(request, input, output)).transpose()? {
+        Some(Some(job)) => Some(job),
+        Some(None) if has_table != Some(false) => None,
+        None if request.skip_existing && has_table == Some(true) => None,
+        _ => Some(without_output()?),
     };
     let Some(job) = job else {
         if verbosity.tells_results() || flags.dry_run {
@@ -166,7 +176,7 @@ fn single(
     // Doubts about the input should not wait for the end of a long run.
     verbosity.notes(job.report().messages());
     let told = job.report().messages().len();
-    let records = Records::start(flags, request.options.policy())?;
+    let mut records = Records::start(flags, request)?;
     if flags.dry_run {
         return print_lines(&Summary(&job.plan(&runner)?).plan()).map(|()| status::DONE);
     }
@@ -176,7 +186,9 @@ fn single(
     let summary = Summary(&report);
     verbosity.notes(&report.messages()[told..]);
     verbosity.notes(&summary.counts());
+    records.table.iter_mut().for_each(|file| file.put(0, report.table()));
     records.finish(|| report.to_json(), &summary.headline(), summary.spans(), summary.preview())?;
+    verbosity.results(summary.marked());
     if verbosity == Verbosity::Verbose {
         summary.plan().iter().chain([&summary.times()]).for_each(|line| terminal::line(line));
     }
@@ -214,11 +226,11 @@ fn write_frozen(
     Ok(status::DONE)
 }
 
-fn batch(batch: &Batch, records: Records, is_dry: bool, verbosity: Verbosity) -> Result<u8> {
+fn batch(batch: &Batch, mut records: Records, is_dry: bool, verbosity: Verbosity) -> Result<u8> {
     verbosity.notes(batch.notes());
     let progress = Progress::of_files(batch.files(), verbosity);
     signals::expect_outputs(batch.files());
-    let record = batch.run(is_dry, &|file| {
+    let record = batch.run(is_dry, records.table.as_mut(), &|file| {
         if !matches!(file.result, Ok(Some(_))) {
             signals::expect_one_less();
         }
@@ -271,6 +283,7 @@ fn tell(file: &Finished, names_each: bool, verbosity: Verbosity) {
         Ok(Some(report)) => {
             verbosity.notes(&file.new_notes);
             verbosity.notes(&Summary(report).counts());
+            verbosity.results(Summary(report).marked());
             Summary(report).headline()
         }
     };

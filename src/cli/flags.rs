@@ -57,6 +57,9 @@ pub struct RunFlags {
     /// Leave an existing output as it is, to resume a batch
     #[arg(long, conflicts_with = "force", help_heading = "Output")]
     pub skip_existing: bool,
+    /// Describe each object of a mask or labels in a .csv, .tsv or .json, or - ; OUTPUT may be left out
+    #[arg(long, value_name = "FILE.csv", conflicts_with_all = ["shard", "freeze"], help_heading = "Output")]
+    pub table: Option<PathBuf>,
 
     /// Filter every INPUT into this folder, under its own name
     #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath, help_heading = BATCHES)]

@@ -1,6 +1,9 @@
 //! Lays sections out as a table: a row for each view, and columns for before, after and difference.
 
-use volfilter::internal::{Preview, rounded};
+use volfilter::{
+    Values,
+    internal::{Preview, rounded},
+};
 
 use super::canvas::{CHARACTER_WIDTH, Canvas, Colour, LINE_HEIGHT};
 
@@ -8,6 +11,9 @@ const GAP: usize = 12;
 const NAN_COLOUR: Colour = [255, 0, 255];
 /// The share of values at each end that may saturate, so that hot pixels do not set the contrast.
 const SATURATED: f64 = 0.005;
+const RED: Colour = [255, 0, 0];
+/// A peak is drawn as a square that reaches this many pixels past it.
+const PEAK_REACH: usize = 1;
 const AXIS_NAMES: [char; 3] = ['x', 'y', 'z'];
 
 /// One column of panels.
@@ -18,14 +24,23 @@ struct Column {
     range: [f64; 2],
     /// Colours for the bottom, middle and top of the range.
     palette: [Colour; 3],
-    /// A mask for each view. The pixels inside it are tinted red.
+    /// A mask or labels for each view. The pixels that are not 0 are tinted.
     marked: Option<[Vec<f64>; 3]>,
+    /// The tint of a marked value.
+    tint: fn(f64) -> Colour,
 }
 
 impl Column {
     fn grey(name: &str, views: [Vec<f64>; 3], range: [f64; 2]) -> Self {
         let heading = format!("{name}: {} to {}", rounded(range[0], 4), rounded(range[1], 4));
-        Self { heading, views, range, palette: [[0; 3], [128; 3], [255; 3]], marked: None }
+        Self {
+            heading,
+            views,
+            range,
+            palette: [[0; 3], [128; 3], [255; 3]],
+            marked: None,
+            tint: |_| RED,
+        }
     }
 
     fn difference(before: &Self, after: &Self) -> Self {
@@ -40,6 +55,7 @@ impl Column {
             range: [-limit, limit],
             palette: [[20, 80, 170], [240; 3], [190, 30, 35]],
             marked: None,
+            tint: |_| RED,
         }
     }
 
@@ -54,12 +70,25 @@ impl Column {
         })
     }
 
-    fn pixel(&self, view: usize, index: usize) -> Colour {
-        let [red, green, blue] = self.colour(self.views[view][index]);
-        match self.marked.as_ref().is_some_and(|marks| marks[view][index] != 0.0) {
-            true => [u8::MAX - (u8::MAX - red) / 4, green / 3, blue / 3],
-            false => [red, green, blue],
+    /// Draws labels in their colours over this column.
+    fn with_labels(&self, heading: &str, labels: &[Vec<f64>; 3]) -> Self {
+        Self {
+            heading: heading.into(),
+            marked: Some(labels.clone()),
+            tint: colour_of_label,
+            ..self.clone()
         }
+    }
+
+    fn pixel(&self, view: usize, index: usize) -> Colour {
+        let own = self.colour(self.views[view][index]);
+        let Some(mark) =
+            self.marked.as_ref().map(|marks| marks[view][index]).filter(|it| it.abs() > 0.0)
+        else {
+            return own;
+        };
+        let tint = (self.tint)(mark);
+        std::array::from_fn(|channel| tint[channel] - tint[channel] / 4 + own[channel] / 4)
     }
 
     fn colour(&self, value: f64) -> Colour {
@@ -75,6 +104,31 @@ impl Column {
             (from + (to - from) * (place - lower as f64)).round() as u8
         })
     }
+}
+
+/// Steps round the hues by the golden angle, so that labels with close numbers look different.
+fn colour_of_label(label: f64) -> Colour {
+    let (hue, depth) = (
+        (label * 0.618_033_988_75).rem_euclid(1.0),
+        [1.0, 0.6, 0.8][label.rem_euclid(3.0) as usize % 3],
+    );
+    [5.0, 3.0, 1.0].map(|turn| {
+        let place = (turn + 6.0 * hue) % 6.0;
+        (255.0 * (1.0 - depth * place.min(4.0 - place).clamp(0.0, 1.0))) as u8
+    })
+}
+
+/// Widens each mark of a view, so that a single pixel can be seen.
+fn widened(marks: &[f64], width: usize) -> Vec<f64> {
+    let near =
+        |at: usize, length: usize| at.saturating_sub(PEAK_REACH)..length.min(at + PEAK_REACH + 1);
+    let around = |pixel: usize| {
+        let rows = near(pixel / width, marks.len() / width);
+        rows.flat_map(|y| &marks[y * width..][near(pixel % width, width)])
+            .copied()
+            .fold(0.0, f64::max)
+    };
+    (0..marks.len()).map(around).collect()
 }
 
 /// Returns the range of the finite values without their extremes. If the others are all equal, the
@@ -101,17 +155,30 @@ fn shared_range(before: [f64; 2], after: [f64; 2]) -> Option<[f64; 2]> {
     is_shared.then_some(union)
 }
 
-pub fn to_png(title: &str, Preview { before, after }: &Preview) -> Vec<u8> {
-    let [old, new] = [before, after].map(|it| it.views.each_ref().map(|view| view.values.clone()));
+pub fn to_png(title: &str, Preview { before, after, values }: &Preview) -> Vec<u8> {
+    let [old, mut new] =
+        [before, after].map(|it| it.views.each_ref().map(|view| view.values.clone()));
+    if after.projects() {
+        new = after.views.each_ref().map(|view| widened(&view.values, view.columns.len()));
+    }
     let ranges = [&old, &new].map(|views| usual_range(views.iter().flatten().copied()));
     let ranges = shared_range(ranges[0], ranges[1]).map_or(ranges, |shared| [shared; 2]);
     // An empty mask is black.
     let ranges = ranges.map(|range| if range == [0.0; 2] { [0.0, 1.0] } else { range });
     let (old, new) =
         (Column::grey("before", old, ranges[0]), Column::grey("after", new, ranges[1]));
-    let overlay = Column::overlay(&old, &new).filter(|_| ranges[0] != ranges[1]);
-    let last = overlay.unwrap_or_else(|| Column::difference(&old, &new));
-    let columns = [old, new, last];
+    let columns = if *values == Values::Labels {
+        let black = Column { palette: [[0; 3]; 3], ..new.clone() };
+        let (alone, over) = (
+            black.with_labels("after: labels", &new.views),
+            old.with_labels("before, and the labels", &new.views),
+        );
+        [old, alone, over]
+    } else {
+        let overlay = Column::overlay(&old, &new).filter(|_| ranges[0] != ranges[1]);
+        let last = overlay.unwrap_or_else(|| Column::difference(&old, &new));
+        [old, new, last]
+    };
     // A flat image has no side views.
     let is_flat = before.views[1].rows.iter().all(|z| *z == before.views[1].rows[0]);
     let views = &before.views[..if is_flat { 1 } else { 3 }];
@@ -129,7 +196,12 @@ pub fn to_png(title: &str, Preview { before, after }: &Preview) -> Vec<u8> {
     }
     for (row, view) in views.iter().enumerate() {
         let [across, down, through] = view.axes.map(|axis| AXIS_NAMES[axis]);
-        canvas.write([GAP, top], &format!("{across}{down} at {through} = {}", view.at));
+        let place = if after.projects() {
+            format!(", the maximum along {through}")
+        } else {
+            format!(" at {through} = {}", view.at)
+        };
+        canvas.write([GAP, top], &format!("{across}{down}{place}"));
         top += LINE_HEIGHT;
         for (index, column) in columns.iter().enumerate() {
             for pixel in 0..view.values.len() {

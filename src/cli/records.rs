@@ -1,15 +1,16 @@
-//! The report, timeline and preview that were asked for.
+//! The table, report, timeline and preview that were asked for.
 
 use std::path::{Path, PathBuf};
 
 use volfilter::{
     Error, Result,
-    internal::{CommitPolicy, Preview, SideFile, Span, TimelineStyle},
+    internal::{Preview, Request, SideFile, Span, TableFile, TimelineStyle},
 };
 
 use super::flags::RunFlags;
 
 pub struct Records {
+    pub table: Option<TableFile>,
     report: Option<SideFile>,
     timeline: Option<(SideFile, TimelineStyle)>,
     preview: Option<SideFile>,
@@ -17,7 +18,9 @@ pub struct Records {
 
 impl Records {
     pub fn paths(flags: &RunFlags) -> impl Iterator<Item = &PathBuf> {
-        [&flags.report, &flags.timeline, &flags.preview, &flags.freeze].into_iter().flatten()
+        [&flags.table, &flags.report, &flags.timeline, &flags.preview, &flags.freeze]
+            .into_iter()
+            .flatten()
     }
 
     /// Refuses wrong endings, and returns the style that the timeline's ending asks for.
@@ -27,23 +30,33 @@ impl Records {
     }
 
     /// Creates the files before the job runs. A dry run only checks their names.
-    pub fn start(flags: &RunFlags, policy: CommitPolicy) -> Result<Self> {
-        let create = |path: &Option<PathBuf>| {
-            let Some(path) = path else { return Ok(None) };
+    pub fn start(flags: &RunFlags, request: &Request) -> Result<Self> {
+        let policy = request.options.policy();
+        // Tells whether the file is to be made now.
+        let is_ready = |path: &Path, check: &dyn Fn() -> Result<()>| {
             let new_folder =
                 flags.out_dir.as_ref().filter(|it| path.parent() == Some(it) && !it.exists());
             match new_folder {
-                Some(_) if flags.dry_run => return Ok(None),
-                None if flags.dry_run => {
-                    return SideFile::check(path, policy.replace).map(|()| None);
-                }
+                None if flags.dry_run => check()?,
                 // If this fails, creating the file fails too, and its error tells the cause.
-                Some(folder) => drop(std::fs::create_dir_all(folder)),
-                None => {}
+                Some(folder) if !flags.dry_run => drop(std::fs::create_dir_all(folder)),
+                _ => {}
             }
-            SideFile::create(path, policy).map(Some)
+            Ok::<_, Error>(!flags.dry_run)
+        };
+        let create = |path: &Option<PathBuf>| match path {
+            Some(path) if is_ready(path, &|| SideFile::check(path, policy.replace))? => {
+                SideFile::create(path, policy).map(Some)
+            }
+            _ => Ok(None),
         };
         Ok(Self {
+            table: match &flags.table {
+                Some(path) if is_ready(path, &|| TableFile::check(path, request))? => {
+                    Some(TableFile::create(path, request, flags.out_dir.is_some())?)
+                }
+                _ => None,
+            },
             report: create(&flags.report)?,
             timeline: create(&flags.timeline)?.zip(Self::check_endings(flags)?),
             preview: create(&flags.preview)?,
@@ -57,6 +70,7 @@ impl Records {
         spans: &[Span],
         preview: Option<(String, &Preview)>,
     ) -> Result<()> {
+        self.table.map_or(Ok(()), TableFile::finish)?;
         if let Some(file) = self.report {
             file.finish(json().as_bytes())?;
         }

@@ -34,6 +34,11 @@ impl Verbosity {
         self == Self::Verbose || (self == Self::Normal && is_interactive())
     }
 
+    /// Prints a number that the user is likely to be after, also where no terminal shows it.
+    pub fn results(self, text: Option<String>) {
+        text.filter(|_| self > Self::Quiet).inspect(|text| line(text));
+    }
+
     pub fn notes(self, notes: &[impl ToString]) {
         if self > Self::Quiet {
             notes.iter().for_each(|note| labelled("note", "1;33", &note.to_string()));

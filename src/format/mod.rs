@@ -64,7 +64,7 @@ pub use input::{OpenInput, open};
 pub(crate) use io::{
     lock::Lock,
     runs::Runs,
-    scratch::{ScratchArray, check_scratch_space},
+    scratch::{CachedChunk, ChunkStore, ScratchArray, check_scratch_space},
 };
 pub(crate) use output_name::{batch_name, batch_packing, is_named_raw, with_suffix};
 pub(crate) use overlay::common_world;

@@ -1,4 +1,4 @@
-//! What needs all of a volume: levels, the noise, and the operations that are passes of their own.
+//! What needs all of a volume: levels, the noise, objects, and the other operations that are passes of their own.
 
 /// Evaluates `$body` with `$W` as the unsigned integer that is as wide as a [`SampleType`].
 macro_rules! with_word {
@@ -17,6 +17,7 @@ macro_rules! with_word {
 
 pub mod levels;
 pub mod noise;
+pub mod objects;
 pub mod project;
 pub mod resample;
 #[cfg(test)]

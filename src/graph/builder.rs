@@ -11,6 +11,7 @@ use super::{
     global::GlobalOp,
     level::Level,
     measurement::{Measurement, Purpose},
+    objects::ObjectOp,
     operation::Operation,
     stage::{Edges, Even, NanRule, Rank},
     step::{OutlierTest, Selection, Stencil, Step, Value, Work},
@@ -40,7 +41,7 @@ pub struct Builder {
     pub graph: Graph,
     pub(super) stage: (usize, &'static str),
     /// How far the result of the next window reaches past its input.
-    pub(super) growth: [isize; 3],
+    pub growth: [isize; 3],
 }
 
 impl Builder {
@@ -78,31 +79,6 @@ impl Builder {
         let from_top = self.scale.slope < 0.0;
         let selection = Selection { footprint: footprint.clone(), rank, from_top, outliers };
         self.windowed(input, Work::Select(selection), footprint.size(), footprint.centre())
-    }
-
-    /// The minimum, and then the maximum over the mirrored window.
-    pub fn opening(&mut self, input: Value, footprint: &Footprint) -> Result<Value> {
-        let eroded = self.rank(input, footprint, Rank::Min)?;
-        self.rank(eroded, &footprint.mirrored(), Rank::Max)
-    }
-
-    /// The steps of an opening, in the other order.
-    pub fn closing(&mut self, input: Value, footprint: &Footprint) -> Result<Value> {
-        let dilated = self.rank(input, &footprint.mirrored(), Rank::Max)?;
-        self.rank(dilated, footprint, Rank::Min)
-    }
-
-    /// The closing of a volume around which all is empty, also outside the mask. The dilation
-    /// reaches past the faces, so that the erosion can take it back.
-    pub fn closing_in_empty_space(&mut self, input: Value, footprint: &Footprint) -> Result<Value> {
-        let inside = self.inside_mask(input, 0.0);
-        let (mask, reach) = (self.mask.take(), footprint.reach().map(|reach| reach as isize));
-        (self.edges.border, self.edges.fill, self.growth) = (Border::Constant, 0.0, reach);
-        let dilated = self.rank(inside, &footprint.mirrored(), Rank::Max)?;
-        self.growth = reach.map(|reach| -reach);
-        let closed = self.rank(dilated, footprint, Rank::Min)?;
-        self.mask = mask;
-        Ok(self.inside_mask(closed, self.voxel(input)))
     }
 
     /// If NaN is to be propagated, makes `result` NaN wherever the window holds a NaN in `input`.
@@ -330,6 +306,17 @@ impl Builder {
     /// The result of an operation that is a pass of its own.
     pub fn global(&mut self, op: impl GlobalOp + 'static, input: Value, shape: Shape) -> Value {
         self.graph.add(Node::Global(Arc::new(op), [input]), shape)
+    }
+
+    /// The result of an operation on objects, in the type `sample`.
+    pub fn objects(&mut self, op: ObjectOp, inputs: Vec<Value>, sample: SampleType) -> Value {
+        self.graph.add_objects(op, inputs, sample)
+    }
+
+    /// Like `objects`, for an operation that knows how many objects the stage's result holds.
+    pub fn counted(&mut self, op: ObjectOp, inputs: Vec<Value>, sample: SampleType) -> Value {
+        let result = self.objects(op, inputs, sample);
+        *self.graph.counted.insert(result)
     }
 
     /// A step that copies `input`.

@@ -5,9 +5,7 @@ use std::collections::BTreeMap;
 use super::{
     border::Border,
     builder::{Builder, UNSCALED},
-    expression::Expression,
-    operation::Operation,
-    stage::{Edges, OutputType, Scaling, Stage},
+    stage::{Edges, Scaling, Stage},
     step::{Value, Work},
     whole::{Graph, Node, Shape},
 };
@@ -61,7 +59,7 @@ impl Graph {
             builder.named.insert(name.clone(), real.unwrap_or(value));
         }
 
-        let last_mask = stages.iter().rposition(|it| matches!(it.output, OutputType::Mask(_)));
+        let last_mask = stages.iter().rposition(|it| it.output.starts_anew());
         // A wide output type must not widen the arithmetic before a threshold, which would then
         // mark other voxels.
         let is_wide = output.working_float() == SampleType::F64 && last_mask.is_none();
@@ -86,7 +84,7 @@ impl Graph {
         // The chain's mask on each grid that the chain reaches.
         let mut grid = Some(Grid::of(main.extent));
         let mask = builder.named.get(CHAIN_MASK).copied();
-        let mut masks = Vec::from_iter(mask.map(|mask| (grid, builder.as_mask(mask))));
+        let mut masks = Vec::from_iter(mask.map(|mask| (grid, builder.graph.as_mask(mask))));
         for (index, stage) in stages.iter().enumerate() {
             grid = stage.input.map_or(grid, |facts| facts.grid);
             let chain_mask = masks.iter().find(|(known, _)| *known == grid).map(|it| it.1);
@@ -116,20 +114,13 @@ impl Builder {
     fn lower(&mut self, stage: &Stage, input: Value, chain_mask: Option<Value>) -> Result<Value> {
         (self.stage, self.edges) = ((stage.number, stage.name), stage.edges);
         self.named.insert(PREVIOUS.into(), input);
-        self.mask = stage.mask.as_ref().map(|name| self.as_mask(self.named[name])).or(chain_mask);
+        self.mask =
+            stage.mask.as_ref().map(|name| self.graph.as_mask(self.named[name])).or(chain_mask);
+        self.graph.counted = None;
         let result = (stage.lower)(self, input)?;
         self.graph.stage_results.insert(result);
         self.named.extend(stage.gives_name.clone().map(|name| (name, result)));
         Ok(result)
-    }
-
-    /// Converts a value to a u8 mask. Zero and NaN are outside.
-    fn as_mask(&mut self, value: Value) -> Value {
-        if self.sample(value) == SampleType::U8 {
-            return value;
-        }
-        let magnitude = self.voxel(value).map(Operation::Abs);
-        self.calculate(Expression::from(0.0).apply(Operation::Less, [magnitude]))
     }
 
     /// Converts the result to the type `output`. The last step does that itself, if it can and if
@@ -142,6 +133,7 @@ impl Builder {
             _ if is_shared => None,
             Node::Input => None,
             Node::Global(..) => Some(output),
+            Node::Objects(op, _) => op.gives_labels().then_some(output),
             Node::Step(step) => match step.work {
                 Work::Sum { .. } | Work::Adaptive(_) | Work::Pointwise { .. } => Some(output),
                 // The mean of the middle two is rounded exactly only in their own type.
@@ -157,6 +149,6 @@ impl Builder {
             }
         }
         self.graph.result = self.convert(result, output);
-        self.graph
+        Graph { named: self.named, ..self.graph }
     }
 }

@@ -52,6 +52,8 @@ impl Facts {
         let is_scaled = self.is_scaled && self.effect < Effect::Scales;
         let holds = |end: &f64| !self.sample.encode(Number::Float(*end)).1;
         self.sample = match stage.output {
+            OutputType::Labels => SampleType::U32,
+            OutputType::Lengths => SampleType::F32,
             OutputType::Mask(_) => SampleType::U8,
             OutputType::Float => self.float,
             OutputType::Difference if is_scaled => self.float,
@@ -62,6 +64,8 @@ impl Facts {
         };
         (self.values, self.mask_value) = match (self.values, stage.output) {
             (_, OutputType::Mask(value)) => (Values::Mask, Some(value)),
+            (_, OutputType::Labels) => (Values::Labels, None),
+            (_, OutputType::Lengths) => (Values::Intensity, None),
             (values, _) if stage.effect == Effect::Selects => (values, self.mask_value),
             (Values::Labels, _) => {
                 let name = &stage.name;
@@ -75,6 +79,9 @@ impl Facts {
             (Values::Mask, OutputType::Difference) => (Values::Mask, self.mask_value),
             _ => (Values::Intensity, None),
         };
+        if matches!(stage.output, OutputType::Labels | OutputType::Lengths) {
+            self.float = self.sample.working_float();
+        }
         self.effect = self.effect.max(stage.effect);
         self.has_time &= !stage.drops_time;
         if let Some(Grid { scale, .. }) = &stage.grid {

@@ -11,12 +11,18 @@ use crate::{
 /// The widest window or kernel, per axis.
 pub const MAX_WIDTH: usize = 255;
 
+/// A ball is larger by this share of its squared radius. That is far below the step between offsets,
+/// but enough to keep points that lie exactly on the surface, such as (5, 12) at a radius of 13.
+pub const BALL_ROUNDING: f64 = 1e-12;
+
 /// A window in voxels. Unless it is moved, cell `size / 2` lies on the output voxel, as in SciPy.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Footprint {
     size: Extent,
     centre: Extent,
     runs: Vec<Run>,
+    /// The radii, if it was made as a ball.
+    radii: Option<[f64; 3]>,
 }
 
 /// Neighbouring cells of one row of a window.
@@ -47,20 +53,18 @@ impl Footprint {
 
     /// The offsets with `(x/rx)² + (y/ry)² + (z/rz)² <= 1`. A radius of 0 flattens its axis.
     pub fn ball(radii: [f64; 3]) -> Result<Self> {
-        // This is far below the step between offsets, but enough to keep points that lie exactly on
-        // the surface, such as (5, 12) at a radius of 13.
-        const ROUNDING: f64 = 1e-12;
         if radii.iter().any(|radius| !radius.is_finite() || *radius < 0.0) {
             return Err(usage!("a radius must be a number that is 0 or more"));
         }
         let reach = radii.map(|radius| radius as u32 as usize);
-        Self::from_fn(reach.map(|reach| 2 * reach + 1), |cell| {
+        let ball = Self::from_fn(reach.map(|reach| 2 * reach + 1), |cell| {
             let term = |axis: usize| match cell[axis].abs_diff(reach[axis]) {
                 0 => 0.0,
                 offset => (offset as f64 / radii[axis]).powi(2),
             };
-            term(X) + term(Y) + term(Z) <= 1.0 + ROUNDING
-        })
+            term(X) + term(Y) + term(Z) <= 1.0 + BALL_ROUNDING
+        })?;
+        Ok(Self { radii: Some(radii), ..ball })
     }
 
     /// The cells `[x, y, z]` of a box of `size` for which `holds` is true.
@@ -80,12 +84,12 @@ impl Footprint {
         if runs.is_empty() {
             return Err(usage!("the footprint is empty; at least one value must be non-zero"));
         }
-        Ok(Self { size, centre: size.map(|width| width / 2), runs })
+        Ok(Self { size, centre: size.map(|width| width / 2), runs, radii: None })
     }
 
     /// Moves the window so that the cell `centre` lies on the output voxel.
     pub fn centred_on(self, centre: Extent) -> Self {
-        Self { centre, ..self }
+        Self { centre, radii: None, ..self }
     }
 
     /// The window with every offset negated, as a dilation takes it.
@@ -97,7 +101,7 @@ impl Footprint {
             z: depth - 1 - z,
         });
         let centre = [X, Y, Z].map(|axis| self.size[axis] - 1 - self.centre[axis]);
-        Self { size: self.size, centre, runs: runs.collect() }
+        Self { size: self.size, centre, runs: runs.collect(), radii: self.radii }
     }
 
     /// Projects the window along each axis on which a volume of this extent is one voxel long.
@@ -109,7 +113,14 @@ impl Footprint {
         }
         let cells: HashSet<Extent> = self.cells().map(|cell| flat(cell, 0)).collect();
         let shadow = Self::from_fn(flat(self.size, 1), |cell| cells.contains(&cell));
-        shadow.expect("it is no larger, and not empty").centred_on(flat(self.centre, 0))
+        let radii = self
+            .radii
+            .map(|radii| [X, Y, Z].map(|it| if extent[it] > 1 { radii[it] } else { 0.0 }));
+        Self {
+            centre: flat(self.centre, 0),
+            radii,
+            ..shadow.expect("it is no larger, and not empty")
+        }
     }
 
     /// The farthest that a cell lies from the centre, along each axis.
@@ -122,7 +133,11 @@ impl Footprint {
         runs.iter_mut().for_each(|run| (run.y, run.z) = (run.z, run.y));
         runs.sort_by_key(|run| (run.z, run.y));
         let [size, centre] = [self.size, self.centre].map(|[x, y, z]| [x, z, y]);
-        Self { size, centre, runs }
+        Self { size, centre, runs, radii: None }
+    }
+
+    pub fn radii(&self) -> Option<[f64; 3]> {
+        self.radii
     }
 
     pub fn centre(&self) -> Extent {

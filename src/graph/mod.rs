@@ -11,6 +11,7 @@ pub mod footprint;
 pub mod global;
 pub mod level;
 pub mod measurement;
+pub mod objects;
 pub mod operation;
 pub mod program;
 pub mod stage;

@@ -28,6 +28,10 @@ pub struct Stage {
     /// The axis x, y or z along which it projects, and whether it projects over time.
     pub projects: Option<usize>,
     pub drops_time: bool,
+    /// Whether it works on whole objects, and so depends on all of its input.
+    pub is_on_objects: bool,
+    /// Whether it marks so few voxels that a section would miss most of them.
+    pub is_sparse: bool,
     /// Carries the chain's mask over to the grid of the result.
     pub lower_mask: Option<Box<Lowering>>,
     pub output: OutputType,
@@ -64,6 +68,17 @@ pub enum OutputType {
     Holding([f64; 2]),
     /// u8, for a mask with this value inside.
     Mask(f64),
+    /// u32, for new labels.
+    Labels,
+    /// f32, for lengths within the objects.
+    Lengths,
+}
+
+impl OutputType {
+    /// Whether the result no longer depends on the type or the size of the values before it.
+    pub fn starts_anew(self) -> bool {
+        matches!(self, Self::Mask(_) | Self::Labels | Self::Lengths)
+    }
 }
 
 /// Whether a stage commutes with a file's scale, so that it can work on the stored values.
@@ -91,6 +106,8 @@ impl Stage {
             grid: None,
             projects: None,
             drops_time: false,
+            is_on_objects: false,
+            is_sparse: false,
             lower_mask: None,
             output: OutputType::Same,
             scaling: Scaling::NeedsRealValues,
@@ -154,7 +171,9 @@ impl Stage {
     pub fn describe(&self) -> String {
         let detail = self.detail.as_ref().map_or(String::new(), |detail| format!(" ({detail})"));
         match self.size {
-            [1, 1, 1] if self.effect == Effect::Scales || self.detail.is_some() => {
+            [1, 1, 1]
+                if self.effect == Effect::Scales || self.is_on_objects || self.detail.is_some() =>
+            {
                 format!("{}{detail}", self.name)
             }
             size => format!("{} {}{detail}", self.name, dimensions(size)),

@@ -10,6 +10,8 @@ use super::{
     expression::{Bits, Expression, Term},
     global::GlobalOp,
     measurement::{Measurement, Numbers},
+    objects::ObjectOp,
+    operation::Operation,
     program::{Program, ProgramInput},
     stage::NanRule,
     step::{Exact, Step, Value, Work},
@@ -26,6 +28,11 @@ pub struct Graph {
     /// The results of the stages. A long chain is cut into passes at some of these.
     pub stage_results: BTreeSet<Value>,
     pub result: Value,
+    /// The values that have a name.
+    pub named: BTreeMap<String, Value>,
+    /// The operation that knows how many objects the result holds, and the one that measures them.
+    pub counted: Option<Value>,
+    pub table: Option<Value>,
     /// The scale that the output file must carry.
     pub output_scale: Option<Scale>,
 }
@@ -36,6 +43,7 @@ pub enum Node {
     Input,
     Step(Step),
     Global(Arc<dyn GlobalOp>, [Value; 1]),
+    Objects(ObjectOp, Vec<Value>),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -64,6 +72,7 @@ impl Node {
             Self::Input => &[],
             Self::Step(step) => &step.inputs,
             Self::Global(_, input) => input,
+            Self::Objects(_, inputs) => inputs,
         }
     }
 }
@@ -93,6 +102,45 @@ impl Graph {
             is_binary: step.output == SampleType::U8 && (is_truth || selects && first.is_binary),
         };
         self.add(Node::Step(step), shape)
+    }
+
+    /// Adds an operation on objects, whose result is of the type `sample`. An input that is one
+    /// image is first repeated for every slice.
+    pub fn add_objects(
+        &mut self,
+        op: ObjectOp,
+        mut inputs: Vec<Value>,
+        sample: SampleType,
+    ) -> Value {
+        let like = inputs.iter().copied().max_by_key(|&it| voxel_count(self.shapes[it].extent));
+        let like = like.expect("it has an input");
+        let Shape { mut extent, is_binary, .. } = self.shapes[like];
+        for input in &mut inputs {
+            if self.shapes[*input].extent != extent {
+                let step = self.pointwise(self.voxel(*input), like, SampleType::F32);
+                *input = self.add_step(Step { output: self.shapes[*input].sample, ..step });
+            }
+        }
+        let is_binary = match op {
+            ObjectOp::Ball { growth, .. } => {
+                extent = [0, 1, 2].map(|axis| extent[axis].strict_add_signed(2 * growth[axis]));
+                is_binary
+            }
+            ObjectOp::Keep(grouping, _) => !grouping.has_labels,
+            _ => sample == SampleType::U8,
+        };
+        let has_time = inputs.iter().any(|&input| self.shapes[input].has_time);
+        self.add(Node::Objects(op, inputs), Shape { sample, extent, has_time, is_binary })
+    }
+
+    /// Converts a value to a u8 mask. Zero and NaN are outside.
+    pub fn as_mask(&mut self, value: Value) -> Value {
+        if self.shapes[value].sample == SampleType::U8 {
+            return value;
+        }
+        let is_inside =
+            Expression::from(0.0).apply(Operation::Less, [self.voxel(value).map(Operation::Abs)]);
+        self.add_step(self.pointwise(is_inside, value, SampleType::F32))
     }
 
     pub fn voxel(&self, value: Value) -> Expression {

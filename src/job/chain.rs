@@ -1,5 +1,7 @@
 //! A filter that is bound to its inputs: what a job, `stats` and `freeze` all start from.
 
+use std::collections::BTreeSet;
+
 use super::{
     chosen_volumes::{ChosenVolumes, Volumes},
     further,
@@ -14,7 +16,7 @@ use crate::{
         compile::{CHAIN_MASK, GraphInput, INPUT},
         facts::Facts,
         stage::Stage,
-        whole::{Graph, Shape},
+        whole::{Graph, Node, Shape},
     },
     message::{JobOption, Message, message, usage},
     spec::{Filter, StageInput},
@@ -37,6 +39,8 @@ pub struct Chain<'a> {
     pub inputs: Vec<OpenInput<'a>>,
     pub stages: Vec<Stage>,
     pub graph: Graph,
+    /// The names of the input, the further inputs and the named results, each with its grid.
+    pub named: Vec<(String, Grid)>,
     /// What is known of the result.
     pub facts: Facts,
     /// The result's type, before a mask made a float of it for [`Target::Measured`].
@@ -96,21 +100,26 @@ impl<'a> Chain<'a> {
         let shape = Shape { sample: stored, extent, has_time, is_binary: false };
         let mut described = vec![GraphInput { name: INPUT.into(), shape, scale: header.scale }];
         let (mut inputs, mut notes) = (Vec::new(), Vec::new());
+        let mut named = vec![(INPUT.to_owned(), Grid::of(extent))];
         for volume in further {
             let grid = grid_of(&volume.name, Grid::of(extent), &stages)?;
+            named.extend((volume.name != CHAIN_MASK).then(|| (volume.name.clone(), grid)));
             let (description, opened) = volume.aligned(header, &grid, &mut notes)?;
             described.push(description);
             inputs.push(opened);
         }
         let mut graph =
             Graph::compile(&stages, &described, sample, output_scale).map_err(&of_input)?;
-        check_labels(header, facts.values, &graph).map_err(&of_input)?;
+        if facts.values == Values::Labels {
+            check_labels(&graph).map_err(&of_input)?;
+        }
+        named.extend(stages.iter().filter_map(|it| it.gives_name.clone().zip(it.result.grid)));
         if let Target::Measured = to {
             let mask = described.iter().position(|input| input.name == CHAIN_MASK);
             graph.result = graph.measurable(graph.result, mask);
         }
         inputs.insert(0, main);
-        Ok(Self { inputs, stages, graph, facts, sample, options, selection, volumes, notes })
+        Ok(Self { inputs, stages, graph, named, facts, sample, options, selection, volumes, notes })
     }
 
     pub fn header(&self) -> &Header {
@@ -164,15 +173,29 @@ fn grid_of(name: &str, input: Grid, stages: &[Stage]) -> Result<Grid> {
 }
 
 /// Refuses to pass labels through a float that could join some of them.
-fn check_labels(input: &Header, values: Values, graph: &Graph) -> Result<()> {
-    let is_narrow = |it: &SampleType| it.is_float() && it.bytes() <= input.sample.bytes();
-    let computed = graph.nodes.iter().zip(&graph.shapes).filter(|it| !it.0.inputs().is_empty());
-    let float = computed.map(|it| it.1.sample).find(is_narrow);
-    match float.filter(|_| values == Values::Labels && !input.sample.is_float()) {
-        Some(float) => Err(usage!(
-            format!("{float} cannot tell all labels of {} apart; ", input.sample),
+fn check_labels(graph: &Graph) -> Result<()> {
+    let (mut open, mut labels, mut floats) =
+        (BTreeSet::from([graph.result]), Vec::new(), Vec::new());
+    while let Some(value) = open.pop_last() {
+        let sample = graph.shapes[value].sample;
+        match &graph.nodes[value] {
+            Node::Input => labels.push(sample),
+            Node::Objects(op, _) if op.gives_labels() => labels.push(sample),
+            // Bytes are masks, or labels that every float holds.
+            node => {
+                floats.extend(sample.is_float().then_some(sample));
+                open.extend(
+                    node.inputs().iter().filter(|&&it| graph.shapes[it].sample.bytes() > 1),
+                );
+            }
+        }
+    }
+    let widest = labels.into_iter().filter(|it| !it.is_float()).max_by_key(|it| it.bytes());
+    match widest.zip(floats.into_iter().min_by_key(|it| it.bytes())) {
+        Some((labels, float)) if float.bytes() <= labels.bytes() => Err(usage!(
+            "{float} cannot tell all labels of {labels} apart; ",
             message!("convert them to a narrower integer ", JobOption::Type, " first")
         )),
-        None => Ok(()),
+        _ => Ok(()),
     }
 }

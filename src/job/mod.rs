@@ -6,6 +6,7 @@ pub mod chosen_volumes;
 pub mod freeze;
 pub(crate) mod further;
 mod input_output;
+mod marked;
 pub mod measure;
 mod notes;
 pub mod options;
@@ -19,15 +20,17 @@ pub mod shard;
 pub mod side_file;
 pub mod single;
 pub mod summary;
+pub mod table;
 pub mod timeline;
 
-use std::path::Path;
+use std::{path::Path, sync::Arc};
 
 pub use input_output::{Input, Output};
 pub use options::Options;
 pub use report::Report;
 use request::Request;
 use single::Job;
+use table::Table;
 
 use crate::{
     error::{Error, Result},
@@ -80,6 +83,34 @@ impl Runner {
         let (filter, options) = (filter.clone(), options.clone());
         let request = Request { filter, options, ..Request::default() };
         self.run_request(request, input.into(), output.into(), observer).map_err(Error::worded)
+    }
+
+    /// Runs a filter whose result is a mask or labels, and describes each of its objects. No volume
+    /// is written.
+    ///
+    /// ```
+    /// use volfilter::{Column, Filter, Options, Runner};
+    ///
+    /// let (mask, options) = (ndarray::array![[[1_u8, 1, 0, 1]]], Options::default());
+    /// let table = Runner::new(&options)?.objects(&Filter::label(), mask.view(), &options, &())?;
+    /// assert!(table.columns()?.contains(&("voxels".into(), Column::Integers(vec![2, 1]))));
+    /// # Ok::<(), volfilter::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails where [`run`](Self::run) does, and if the result holds intensities.
+    pub fn objects<'a>(
+        &self,
+        filter: &Filter,
+        input: impl Into<Input<'a>>,
+        options: &Options,
+        observer: &dyn Observer,
+    ) -> Result<Table> {
+        let (filter, options) = (filter.clone(), options.clone());
+        let request = Request { filter, options, table: true, ..Request::default() };
+        let job = Job::without_output(&request, input.into());
+        let report = job.and_then(|job| job.run(self, observer)).map_err(Error::worded)?;
+        Ok(report.table.and_then(Arc::into_inner).expect("the job made a table"))
     }
 
     /// As `run`, but takes a whole request, and leaves the wording of errors to the front end.

@@ -6,7 +6,7 @@ use crate::{
     format::Header,
     graph::stage::Stage,
     message::{JobOption, Message, Piece, message, parameter_set_to},
-    spec::Filter,
+    spec::{Filter, op::Group},
     text::rounded,
     volume::{Effect, LengthUnit, Z},
 };
@@ -16,13 +16,17 @@ use crate::{
 pub fn check_axes(chain: &Chain, changes_format: bool) -> Result<()> {
     let header = chain.header();
     let crosses_slices = |stage: &Stage| {
-        stage.size[Z] > 1 || stage.drops_time || stage.grid.is_some_and(|grid| grid.scale[Z] != 1.0)
+        stage.size[Z] > 1
+            || stage.is_on_objects
+            || stage.drops_time
+            || stage.grid.is_some_and(|grid| grid.scale[Z] != 1.0)
     };
     let do_axes_matter = chain.stages.iter().any(crosses_slices)
         || !chain.graph.measurements.is_empty()
         || (0..chain.graph.nodes.len())
             .filter_map(|it| chain.graph.step(it)?.expression())
             .any(|it| it.has_indices())
+        || chain.graph.table.is_some()
         || changes_format;
     let doubt = header.unclear_axes().filter(|_| do_axes_matter);
     doubt.map_or(Ok(()), |doubt| Err(Error::usage(doubt)))
@@ -37,7 +41,11 @@ pub fn about(chain: &Chain, filter: &Filter) -> Vec<Message> {
         let sample = chain.sample;
         notes.push(message!("its scale is applied; the output holds real values as {sample}"));
     }
-    let is_one_voxel = |stage: &&Stage| stage.size == [1; 3] && stage.grid.is_none();
+    let is_one_voxel = |stage: &&Stage| {
+        let has_window =
+            stage.grid.is_none() && filter.specs[stage.number - 1].op.group != Group::Objects;
+        has_window && stage.size == [1; 3]
+    };
     if stages.iter().filter(is_one_voxel).any(|stage| filter.specs[stage.number - 1].has_units()) {
         notes.push("a window is a single voxel at this spacing; check the unit".into());
     }

@@ -1,18 +1,18 @@
 //! What a job did, for programs.
 
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use serde::Serialize;
 use serde_json::{Map, Value};
 
 use super::{
     chosen_volumes::ChosenVolumes, measure::levels::Measured, passes::PassRecord, shard::Shard,
-    side_file::MARK, timeline::busy_seconds,
+    side_file::MARK, table::Table, timeline::busy_seconds,
 };
 use crate::{
     format::Description,
     message::Message,
-    spec::Filter,
+    spec::{Filter, Metric},
     stream::record::{Outcome, Schedule, Span},
     text::pretty_json,
     volume::{Extent, Grid, Region, SampleType, Values, Z, extent_of, voxel_count},
@@ -37,6 +37,11 @@ pub struct Report {
     pub(super) shard: Option<Shard>,
     /// The slices of an older output that are deleted, because no new slice takes their name.
     pub(super) deleted: Vec<std::path::PathBuf>,
+    /// The steps of the result, unless they are in doubt.
+    pub(super) metric: Option<Metric>,
+    pub(super) marked: Option<u64>,
+    pub(super) objects: Option<u64>,
+    pub(super) table: Option<Arc<Table>>,
     pub(super) levels: Vec<Measured>,
     pub(super) passes: Vec<PassRecord>,
     pub(super) outcome: Outcome,
@@ -70,6 +75,21 @@ impl Report {
     /// How many voxels did not fit the output's type.
     pub fn clipped(&self) -> u64 {
         self.outcome.clipped
+    }
+
+    /// How many of the voxels are not 0, if the output is a mask or labels.
+    pub fn marked(&self) -> Option<u64> {
+        self.marked
+    }
+
+    /// How many objects the whole result holds, if its last stage counted them.
+    pub fn objects(&self) -> Option<u64> {
+        self.objects
+    }
+
+    #[doc(hidden)]
+    pub fn table(&self) -> Option<Arc<Table>> {
+        self.table.clone()
     }
 
     /// What a user should be told, such as metadata that the output's format cannot hold.
@@ -117,6 +137,10 @@ impl Report {
             voxels: self.voxels(),
             changed: self.changed(),
             clipped: self.clipped(),
+            marked: self.marked,
+            marked_volume: self.marked.zip(self.metric).map(|(marked, it)| it.volume(marked)),
+            unit: self.marked.and(self.metric).map(|it| it.symbol()),
+            objects: self.objects,
             seconds: seconds(&self.outcome.spans, self.seconds),
             notes: self.messages(),
         }
@@ -169,6 +193,10 @@ pub(super) struct Fields<'a> {
     voxels: u64,
     changed: u64,
     clipped: u64,
+    marked: Option<u64>,
+    marked_volume: Option<f64>,
+    unit: Option<&'static str>,
+    objects: Option<u64>,
     seconds: Map<String, Value>,
     notes: &'a [Message],
 }

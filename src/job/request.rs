@@ -12,6 +12,8 @@ pub struct Request {
     pub options: Options,
     pub shard: Option<Shard>,
     pub skip_existing: bool,
+    /// The job describes the objects of its result in a table.
+    pub table: bool,
     pub preview: bool,
     /// The voxel of the input through which the preview's sections go.
     pub preview_at: Option<[usize; 3]>,
@@ -25,7 +27,7 @@ pub struct Request {
     pub extra_staging: usize,
     /// The files of the spec and the kernels, which no output may replace.
     pub also_read: Vec<PathBuf>,
-    /// The report, timeline and preview, which may replace no input or output.
+    /// The table, report, timeline and preview, which may replace no input or output.
     pub also_written: Vec<PathBuf>,
 }
 

@@ -1,24 +1,26 @@
 //! One input on its way to one output.
 
-use std::time::Instant;
+use std::{sync::Arc, time::Instant};
 
 use super::{
     chain::{Chain, Target, sources},
     input_output::{Input, Output, OutputKind},
+    marked::MarkCounter,
     notes, overwrites,
-    passes::{Context, Part, Passes, RoundingCheck},
+    passes::{Context, Discard, Part, Passes, RoundingCheck},
     preview::{Preview, TappedSink, TappedSource, compute_sections},
     region,
     report::Report,
     request::Request,
     shard::part::Label,
+    table::Table,
 };
 use crate::{
     error::{Error, Result},
     format::{Destination, Header, Location, Lock, WriteOptions},
     graph::{facts::Facts, stage::Stage},
     message::{JobOption, usage},
-    spec::Filter,
+    spec::Metric,
     stream::{
         Hints, Runner,
         record::{Observer, Outcome},
@@ -30,7 +32,7 @@ enum JobOutput<'a> {
     /// A shard that leaves a part for `merge` has the part's label too.
     File(Box<Destination>, Option<Box<Label>>),
     Sink(Box<dyn Sink + 'a>),
-    /// The job makes only a preview.
+    /// The job makes only a table or a preview.
     None,
 }
 
@@ -40,6 +42,7 @@ pub struct Job<'a> {
     chain: Chain<'a>,
     output: JobOutput<'a>,
     preview: Option<Preview>,
+    table: Option<Table>,
     report: Report,
     started: Instant,
 }
@@ -66,12 +69,12 @@ impl<'a> Job<'a> {
         if request.skip_existing && is_done() { Ok(None) } else { job.claim_output().map(Some) }
     }
 
-    /// Prepares a job that computes only the sections of its preview.
-    pub fn for_preview(request: &'a Request, from: &Location) -> Result<Self> {
+    /// Prepares a job that makes only a table or a preview.
+    pub fn without_output(request: &'a Request, input: Input<'a>) -> Result<Self> {
         if request.shard.is_some() {
             return Err(usage!(JobOption::Shard, " needs an OUTPUT"));
         }
-        Self::bind(request, Input::at(from, &request.options)?, None)
+        Self::bind(request, input, None)
     }
 
     /// Prepares a job, and refuses whatever can be known to fail. Nothing is written.
@@ -95,7 +98,7 @@ impl<'a> Job<'a> {
             None => (JobOutput::None, filter.output_type),
         };
         let destination = output.destination();
-        check_spacing(header, filter, destination).map_err(&of_input)?;
+        check_spacing(header, request, destination).map_err(&of_input)?;
         let changes_format = destination.is_some_and(|to| to.format() != header.format());
         let holds_scale = destination.is_some_and(Destination::holds_scale);
         let to = Target::Written { sample: output_type, holds_scale };
@@ -104,14 +107,17 @@ impl<'a> Job<'a> {
             let problem = format!("only its own format stores its signed channels as {asked}");
             return Err(of_input(usage!("{problem}; give a signed or float ", JobOption::Type)));
         }
+        let (extent, grid) = (chain.header().extent(), chain.grid());
+        region::check_projections(&chain.options, extent, &chain.stages).map_err(&of_input)?;
+        let mut region = region::selected(&chain.options, extent, grid).map_err(&of_input)?;
+        let table = request.table.then(|| Table::prepare(&mut chain, request, &name, &region));
+        let table = table.transpose().map_err(&of_input)?;
         notes::check_axes(&chain, changes_format).map_err(&of_input)?;
         let notes = notes::about(&chain, filter).into_iter().map(|note| note.about(&name));
         let notes = notes.chain(chain.notes.drain(..)).collect();
 
-        let Chain { stages, options, facts: Facts { values, mask_value, .. }, .. } = &chain;
-        let (header, grid) = (chain.header(), chain.grid());
-        region::check_projections(options, header.extent(), stages).map_err(&of_input)?;
-        let mut region = region::selected(options, header.extent(), grid).map_err(&of_input)?;
+        let Chain { stages, facts: facts @ Facts { values, mask_value, .. }, .. } = &chain;
+        let header = chain.header();
         match &mut output {
             JobOutput::None => overwrites::check_side_files(request, &chain.inputs)?,
             JobOutput::Sink(sink) => sink.holds(*values, *mask_value),
@@ -126,6 +132,8 @@ impl<'a> Job<'a> {
             }
         }
         let spacing = filter.given_spacing()?.unwrap_or(header.spacing);
+        let is_spacing_sure =
+            filter.given_spacing()?.is_some() || header.doubt_about_spacing().is_none();
         let preview = (request.preview && !region[Z].is_empty())
             .then(|| Preview::new(&chain, &spacing, &region, request.preview_at));
         let preview = preview.transpose().map_err(of_input)?;
@@ -142,6 +150,10 @@ impl<'a> Job<'a> {
             grid,
             selection: chain.selection.clone(),
             shard: *shard,
+            metric: Metric::of(facts).ok().filter(|_| is_spacing_sure),
+            marked: None,
+            objects: None,
+            table: None,
             deleted: Vec::new(),
             levels: Vec::new(),
             passes: Vec::new(),
@@ -150,7 +162,7 @@ impl<'a> Job<'a> {
             preview: None,
             worded_notes: Default::default(),
         };
-        Ok(Self { request, chain, output, preview, report, started })
+        Ok(Self { request, chain, output, preview, table, report, started })
     }
 
     /// Refuses an output that is in the way, and notes the files that the run will delete.
@@ -222,17 +234,25 @@ impl<'a> Job<'a> {
         }
         let mut passes = Passes::new(context, sources, observer);
         passes.rounding = rounding;
-        let has_output = !matches!(output, JobOutput::None);
-        passes.lead_up_to(&wanted, if has_output { wanted.voxels() } else { 0 })?;
+        // A table and a projection need all of the result, even if it is not written.
+        let needs_all = self.table.is_some() || after.as_ref().is_some_and(|it| it.projects());
+        let computes_all = needs_all || !matches!(output, JobOutput::None);
+        passes.lead_up_to(&wanted, if computes_all { wanted.voxels() } else { 0 })?;
 
         // A file is made only now, so that it is not open during the earlier passes.
         let _lock = output.lock()?;
-        let mut sink = output.into_sink(&mut report)?;
+        let mut sink = output.into_sink(&mut report)?.or(needs_all.then(|| Box::new(Discard) as _));
         match (sink.as_deref_mut(), after) {
             (None, Some(sections)) => compute_sections(sections, &wanted, &mut passes)?,
             (None, None) => {}
-            (Some(sink), sections) => {
+            (Some(sink), sections) if report.values == Values::Intensity => {
                 passes.compute(&wanted, &mut TappedSink { sink: Some(sink), sections })?
+            }
+            (Some(sink), sections) => {
+                let mut counter = MarkCounter::new(sink, report.output_type);
+                passes.compute(&wanted, &mut TappedSink { sink: Some(&mut counter), sections })?;
+                report.marked =
+                    Some(runner.within_thread_budget(|| counter.total(wanted.volumes.len())));
             }
         }
         passes.finish()?;
@@ -241,10 +261,13 @@ impl<'a> Job<'a> {
         }
         runner.within_thread_budget(|| sink.map_or(Ok(()), |sink| sink.finish()))?;
 
-        let Passes { mut outcome, records, levels, notes, .. } = { passes };
+        let Passes { mut outcome, records, levels, notes, objects, rows, .. } = { passes };
+        report.table = self.table.map(|table| Arc::new(table.fill(rows)));
+        report.objects = report.table.as_ref().map(|table| table.objects()).or(objects);
         let of_input = notes.into_iter().map(|note| note.about(&report.input));
         outcome.notes.splice(..0, report.outcome.notes.drain(..).chain(of_input));
-        let (preview, seconds) = (self.preview, self.started.elapsed().as_secs_f64());
+        let (preview, seconds) =
+            (self.preview.map(Preview::finished), self.started.elapsed().as_secs_f64());
         Ok(Report { outcome, passes: records, levels, preview, seconds, ..report })
     }
 }
@@ -262,7 +285,7 @@ impl<'a> JobOutput<'a> {
             }
             Self::File(to, _) => to.location.name("standard output"),
             Self::Sink(_) => "the output".into(),
-            Self::None => "the preview".into(),
+            Self::None => "the result".into(),
         }
     }
 
@@ -306,7 +329,7 @@ fn write_options(request: &Request, chain: &Chain, region: Region) -> Result<Wri
         region,
         grid: chain.grid(),
         subset: chain.selection.subset.clone(),
-        spacing: request.filter.given_spacing()?.filter(|_| may_set_spacing),
+        spacing: request.filter.given_spacing()?.filter(|it| may_set_spacing && it.unit.is_some()),
         policy: chain.options.policy(),
         resumes: request.skip_existing,
         zarr: chain.options.zarr(),
@@ -315,11 +338,24 @@ fn write_options(request: &Request, chain: &Chain, region: Region) -> Result<Wri
 }
 
 /// Refuses to use a spacing that the file contradicts, or to pass it on without the contradiction.
-fn check_spacing(input: &Header, filter: &Filter, to: Option<&Destination>) -> Result<()> {
-    let is_used = filter.specs.iter().any(|spec| spec.has_units());
+fn check_spacing(input: &Header, request: &Request, to: Option<&Destination>) -> Result<()> {
+    let filter = &request.filter;
+    let is_used = request.table
+        || filter.takes_distances()
+        || filter.specs.iter().any(|spec| spec.has_units());
     let is_passed_on = to.is_some_and(Destination::converts_spacing);
     match (input.doubt_about_spacing(), filter.given_spacing()?) {
         (Some(doubt), None) if is_used || is_passed_on => Err(Error::usage(doubt)),
+        // Voxels serve for measuring, but are no spacing that an output could record.
+        (Some(doubt), Some(given)) if is_passed_on && given.unit.is_none() => {
+            Err(Error::usage(doubt))
+        }
+        (_, Some(given)) if given.unit.is_none() && filter.specs.is_empty() && !request.table => {
+            Err(usage!(
+                JobOption::VoxelSize,
+                " needs lengths above 0 and a unit here, as in 0.3,0.3,2um"
+            ))
+        }
         _ => Ok(()),
     }
 }

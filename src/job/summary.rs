@@ -49,6 +49,25 @@ impl Summary<'_> {
         lines
     }
 
+    /// Says how much a mask or labels mark, and how many objects they hold.
+    pub fn marked(&self) -> Option<String> {
+        let (report, marked) = (self.0, self.0.marked?);
+        let percent = rounded(100.0 * marked as f64 / report.voxels().max(1) as f64, 4);
+        let mut line =
+            format!("{}: marked {} ({percent}%)", report.output, counted(marked, "voxel"));
+        if let Some(metric) = report.metric.filter(|it| it.unit.is_some()) {
+            let power = if metric.is_flat { 2 } else { 3 };
+            line += &format!(", {} {}{power}", rounded(metric.volume(marked), 6), metric.symbol());
+        }
+        let is_part = extent_of(&report.region) != report.grid.extent && report.table.is_none();
+        let of = if is_part { "the whole volume has" } else { "in" };
+        Some(
+            line + &report
+                .objects
+                .map_or(String::new(), |it| format!(", {of} {}", counted(it, "object"))),
+        )
+    }
+
     /// The plan, a line for each topic.
     pub fn plan(&self) -> Vec<String> {
         let Report {

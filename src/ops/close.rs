@@ -21,13 +21,17 @@ impl Filter {
 }
 
 pub fn resolve(spec: &StageSpec, volume: &StageInput) -> Result<Stage> {
-    let window = spec.window(volume)?;
+    let mut morphology = Morphology::new(spec, volume)?;
     // A reflected mask would be glued to its own mirror image, and so to the faces.
     if volume.facts.values != Values::Mask || spec.optional::<String>("border").is_some() {
-        return Ok(Stage::over(window, Builder::closing).selects());
+        return Ok(morphology.stage(Morphology::closing));
     }
     // An image has no empty space above and below it.
-    let window = volume.extent().map_or(window.clone(), |extent| window.flattened_to(extent));
-    let stage = Stage::over(window, Builder::closing_in_empty_space);
-    Ok(Stage { effect: Effect::Selects, ..stage })
+    if let Some(extent) = volume.extent() {
+        morphology.window = morphology.window.flattened_to(extent);
+    }
+    Ok(Stage {
+        scaling: Scaling::NeedsRealValues,
+        ..morphology.stage(Morphology::closing_in_empty_space)
+    })
 }

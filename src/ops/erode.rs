@@ -9,7 +9,7 @@ pub static OP: Op = Op {
     examples: &["--shape ball --radius 2 in.tif out.tif"],
     parameters: &[WINDOW],
     edges: EdgeDefaults::Usual,
-    resolve: |spec, volume| Ok(Stage::rank(spec.window(volume)?, Rank::Min)),
+    resolve: |spec, volume| Ok(Morphology::new(spec, volume)?.stage(Morphology::erosion)),
 };
 
 impl Filter {

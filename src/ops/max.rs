@@ -9,7 +9,7 @@ pub static OP: Op = Op {
     examples: &["--size 5 in.tif out.tif", "--size 1,1,9 in.tif sliding-projection.tif"],
     parameters: &[WINDOW],
     edges: EdgeDefaults::Usual,
-    resolve: |spec, volume| Ok(Stage::rank(spec.window(volume)?, Rank::Max)),
+    resolve: |spec, volume| Ok(Morphology::new(spec, volume)?.stage(Morphology::maximum)),
 };
 
 impl Filter {

@@ -7,18 +7,24 @@ mod close;
 mod convolve;
 mod deviation;
 mod dilate;
+mod distance;
 mod dog;
 mod erode;
+mod fill_holes;
 mod gaussian;
 mod gaussian_kernel;
 mod gradient;
+mod keep;
+mod label;
 mod laplace;
 mod max;
 mod mean;
 mod median;
 mod min;
 mod mode;
+mod morphology;
 mod nlmeans;
+mod objects;
 mod open;
 mod outliers;
 mod peaks;
@@ -26,8 +32,10 @@ mod percentile;
 mod project;
 mod resample;
 mod rescale;
+mod split;
 #[cfg(test)]
 mod tests;
+mod thickness;
 mod threshold;
 mod tophat;
 mod unsharp;
@@ -37,6 +45,7 @@ use std::{path::Path, str::FromStr};
 
 pub use bin::BinBy;
 use gaussian_kernel::{GaussianKernel, SIGMA, TRUNCATE};
+use morphology::Morphology;
 
 // Each filter's file takes these names with `use super::*`.
 use crate::{
@@ -87,6 +96,12 @@ pub static OPS: OpTable = OpTable(&[
     &peaks::OP,
     &rescale::OP,
     &calc::OP,
+    &label::OP,
+    &keep::OP,
+    &fill_holes::OP,
+    &split::OP,
+    &distance::OP,
+    &thickness::OP,
     &bin::OP,
     &resample::OP,
     &project::OP,

@@ -9,7 +9,7 @@ pub static OP: Op = Op {
     examples: &["--shape ball --radius 2 in.tif out.tif"],
     parameters: &[WINDOW, BACKGROUND],
     edges: EdgeDefaults::Usual,
-    resolve: |spec, volume| Ok(Stage::over(spec.window(volume)?, Builder::opening).selects()),
+    resolve: |spec, volume| Ok(Morphology::new(spec, volume)?.stage(Morphology::opening)),
 };
 
 impl Filter {

@@ -29,7 +29,9 @@ impl Filter {
     /// Whether the chain has a global operation. In a batch, such an operation cannot wait until it
     /// gets the whole memory budget, as a pass of windows can.
     pub(crate) fn has_global_operation(&self) -> bool {
-        self.specs.iter().any(|spec| [&OP, &super::resample::OP].contains(&spec.op))
+        let is_global =
+            |op: &Op| op.group == Group::Objects || [&OP, &resample::OP, &peaks::OP].contains(&op);
+        self.specs.iter().any(|spec| is_global(spec.op))
     }
 
     /// One value along the whole of the axis `'x'`, `'y'`, `'z'` or `'t'`, which stays with a length

@@ -67,20 +67,25 @@ fn resolve(spec: &StageSpec, volume: &StageInput) -> Result<Stage> {
         _ => {}
     }
     let stage = Stage::new([1; 3], move |builder, input| {
-        let cannot_hold = |output: &SampleType| {
-            let (raw, is_clipped) = output.encode(Number::Float(value));
-            is_clipped || !output.is_float() && output.decode(raw).to_f64() != value
-        };
-        if let Some(output) = builder.output.filter(cannot_hold) {
-            let (value, option) = (parameter_set_to("value", value), JobOption::Type);
-            return Err(usage!("{output} cannot hold ", value, "; give a ", option, " that can"));
-        }
         let passes = builder.between(input, levels.clone());
-        let marks = if value == 1.0 { passes } else { passes.choose(value, 0.0) };
-        Ok(match f64::from(value as u8) == value {
-            true => builder.calculate_byte(marks, input),
-            false => builder.calculate_output(marks, input),
-        })
+        marked(builder, passes, value, input)
     });
     Ok(stage.gives(OutputType::Mask(value)))
+}
+
+/// A mask on the grid of `like` that is `value` where `passes` is true.
+pub fn marked(builder: &mut Builder, passes: Expression, value: f64, like: Value) -> Result<Value> {
+    let cannot_hold = |output: &SampleType| {
+        let (raw, is_clipped) = output.encode(Number::Float(value));
+        is_clipped || !output.is_float() && output.decode(raw).to_f64() != value
+    };
+    if let Some(output) = builder.output.filter(cannot_hold) {
+        let (value, option) = (parameter_set_to("value", value), JobOption::Type);
+        return Err(usage!("{output} cannot hold ", value, "; give a ", option, " that can"));
+    }
+    let marks = if value == 1.0 { passes } else { passes.choose(value, 0.0) };
+    Ok(match f64::from(value as u8) == value {
+        true => builder.calculate_byte(marks, like),
+        false => builder.calculate_output(marks, like),
+    })
 }

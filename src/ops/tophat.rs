@@ -31,7 +31,8 @@ impl Filter {
 
 fn resolve(spec: &StageSpec, volume: &StageInput) -> Result<Stage> {
     let stage = match spec.choice("which")? {
-        Which::Bright => Stage::over(spec.window(volume)?, Builder::opening)
+        Which::Bright => Morphology::new(spec, volume)?
+            .stage(Morphology::opening)
             .followed_by(|builder, input, opened| builder.subtract(input, opened)),
         _ => close::resolve(spec, volume)?
             .followed_by(|builder, input, closed| builder.subtract(closed, input)),

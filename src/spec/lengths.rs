@@ -48,12 +48,15 @@ impl Lengths {
         self.unit.is_some()
     }
 
-    /// These lengths as the size of a voxel.
+    /// These lengths as the size of a voxel. `1px` asks for no spacing, and so for voxels.
     pub(super) fn as_spacing(self) -> Result<Spacing> {
+        if self == 1.0.into() {
+            return Ok(Spacing::default());
+        }
         if !self.has_unit() || !self.values.iter().all(|step| step.is_finite() && *step > 0.0) {
             return Err(usage!(
                 JobOption::VoxelSize.set_to(self),
-                " needs lengths above 0 and a unit, as in 0.3,0.3,2um"
+                " needs lengths above 0 and a unit, as in 0.3,0.3,2um, or 1px for voxels"
             ));
         }
         Ok(Spacing { steps: self.values.map(Some), unit: self.unit })
@@ -80,15 +83,17 @@ impl Lengths {
 
     /// Divides the length along one axis, which is in `unit`, by the voxel size along that axis.
     pub(crate) fn in_steps(self, axis: usize, unit: LengthUnit, spacing: &Spacing) -> Result<f64> {
-        let step = spacing.steps[axis].filter(|step| step.is_finite() && *step > 0.0);
-        let (step, step_unit) = step.zip(spacing.unit).ok_or_else(|| {
-            let axis = ["x", "y", "z"][axis];
-            usage!(
-                "{self} cannot be converted to voxels, as the spacing along {axis} is not known",
-                Self::advice()
-            )
-        })?;
-        Ok(self.values[axis] * unit.nanometres() / (step * step_unit.nanometres()))
+        Ok(self.values[axis]
+            / spacing.step_in(axis, unit).ok_or_else(|| Self::unknown(self, axis))?)
+    }
+
+    /// The error for a measure that needs a step which is not known.
+    pub(super) fn unknown(measure: impl fmt::Display, axis: usize) -> Error {
+        let axis = ["x", "y", "z"][axis];
+        usage!(
+            "{measure} cannot be converted to voxels, as the spacing along {axis} is not known",
+            Self::advice()
+        )
     }
 
     /// The end of an error about a spacing that is not known.
@@ -189,7 +194,7 @@ fn is_voxels(unit: &str) -> bool {
         .any(|it| it.eq_ignore_ascii_case(unit))
 }
 
-fn number_and_unit(text: &str) -> Result<(f64, Option<LengthUnit>)> {
+pub(super) fn number_and_unit(text: &str) -> Result<(f64, Option<LengthUnit>)> {
     let digits = text.trim_end_matches(char::is_alphabetic);
     let number = digits.trim().parse().ok().filter(|number: &f64| number.is_finite());
     let number = number.ok_or_else(|| usage!("'{text}' is not a number"))?;

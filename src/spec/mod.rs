@@ -14,15 +14,16 @@ pub mod names;
 pub mod number_block;
 pub mod op;
 pub mod setting;
+mod size;
 mod stage_spec;
 mod table;
-
 mod window;
 mod words;
 
 pub use filter::Filter;
 pub use lengths::Lengths;
 pub use op::{BACKGROUND, StageInput};
+pub use size::{Metric, Size};
 pub use stage_spec::StageSpec;
 pub use window::{WINDOW, Window};
 

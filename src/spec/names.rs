@@ -3,7 +3,7 @@
 use super::{
     StageSpec,
     arithmetic::{self, is_keyword},
-    op::{StageInput, nearest, unknown},
+    op::{StageInput, Syntax, nearest, unknown},
 };
 use crate::{
     error::{Error, Result},
@@ -59,6 +59,10 @@ pub(super) fn refuse_unknown(spec: &StageSpec, volume: &StageInput) -> Result<()
     };
     if let Some(text) = spec.optional::<String>("expression") {
         arithmetic::parse(&text, &mut |name| look_up("name", name))?;
+    }
+    let reads = spec.op.parameters.iter().copied().flatten().filter(|it| it.syntax == Syntax::Name);
+    for name in reads.filter_map(|it| spec.optional::<String>(it.name)) {
+        look_up("name", &name)?;
     }
     spec.optional::<String>("mask").map_or(Ok(()), |it| look_up("file or name", &it).map(drop))
 }

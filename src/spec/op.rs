@@ -80,6 +80,8 @@ pub enum Group {
     Morphology,
     /// It makes a mask, or changes the range of the values.
     Intensity,
+    /// It finds, sorts or measures whole objects.
+    Objects,
     /// It changes the grid.
     Geometry,
 }
@@ -193,6 +195,10 @@ pub enum Syntax {
     /// Whole voxels along each axis.
     Widths,
     Lengths,
+    /// One number, or one length with a unit.
+    Length,
+    /// The size of an object.
+    Size,
     Level,
     /// Two levels, or two numbers, as `A:B`.
     Interval(&'static str),
@@ -218,6 +224,8 @@ impl Syntax {
             }
             Self::Level => "LEVEL",
             Self::Widths | Self::Lengths | Self::Spacing => "X,Y,Z",
+            Self::Length => "LENGTH",
+            Self::Size => "SIZE",
             Self::Name => "NAME",
             Self::Binding => "NAME=FILE",
             Self::Expression => "EXPRESSION",
@@ -262,12 +270,12 @@ pub const SHARED: &[Parameter] = &[
     shared(Scope::Chain, "mask", Syntax::Path,
         "Filter only where this file or named volume is non-zero; other voxels are copied, or 0 in a difference or threshold"),
     shared(Scope::Chain, "with", Syntax::Binding,
-        "A further input, for calc or a stage's --mask; may be repeated"),
+        "A further input, which stages read by its NAME; may be repeated"),
     shared(Scope::Chain, "type",
         Syntax::Choice(&["u8", "i8", "u16", "i16", "u32", "i32", "u64", "i64", "f32", "f64"]),
         "Sample type of the output; values are rounded and clipped, never rescaled"),
     shared(Scope::Chain, "voxel-size", Syntax::Lengths,
-        "Spacing for lengths with a unit, in place of the file's: 0.3,0.3,2um"),
+        "Spacing for lengths and sizes, in place of the file's: 0.3,0.3,2um, or 1px for voxels"),
 ];
 
 /// Returns the known word that `word` is most like, if any is close.

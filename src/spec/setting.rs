@@ -15,6 +15,7 @@ use super::{
     located,
     number_block::{NumberBlock, VolumeReader},
     op::{Parameter, Syntax, synonym, unknown},
+    size::Size,
 };
 use crate::{
     error::Result,
@@ -54,7 +55,7 @@ macro_rules! arguments {
 arguments! {
     Switch(bool), Choice(String), Number(f64), Count(usize),
     Widths(Extent), Lengths(Lengths), NumberBlock(NumberBlock), Path(PathBuf),
-    Level(Level), Interval([Level; 2]), Channels(Vec<Argument>)
+    Size(Size), Level(Level), Interval([Level; 2]), Channels(Vec<Argument>)
 }
 
 impl Argument {
@@ -75,6 +76,8 @@ impl Argument {
             Self::Count(count) => json!(count),
             Self::Widths(widths) => json!(widths),
             Self::Lengths(lengths) => lengths.to_json(),
+            Self::Size(Size::Voxels(voxels)) => json::number(*voxels),
+            Self::Size(size) => json!(size.to_string()),
             Self::Level(level) => level.given().map_or(json!(level.to_string()), json::number),
             Self::Interval([from, to]) => json!(format!("{from}:{to}")),
             Self::NumberBlock(grid) => grid.to_json(),
@@ -129,7 +132,10 @@ impl Setting {
             (Syntax::Spacing, _) if text.eq_ignore_ascii_case(FINEST) => {
                 Ok(Argument::Choice(FINEST.into()))
             }
-            (Syntax::Lengths | Syntax::Spacing, _) => text.parse().map(Argument::Lengths),
+            (Syntax::Size, _) => Size::read(&text).map(Argument::Size),
+            (Syntax::Lengths | Syntax::Length | Syntax::Spacing, _) => {
+                text.parse().map(Argument::Lengths)
+            }
             (Syntax::Level, _) => text.parse().map(Argument::Level),
             (Syntax::Interval(form), Given::Json(Value::Array(_))) => interval(&text, ',', form),
             (Syntax::Interval(form), _) => interval(&text, ':', form),

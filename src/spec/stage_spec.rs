@@ -9,6 +9,7 @@ use super::{
     number_block::VolumeReader,
     op::{EdgeDefaults, Op, Parameter, Scope, StageInput, Syntax},
     setting::{Argument, Setting},
+    size::Size,
     window::{WINDOW, Window},
 };
 use crate::{
@@ -126,9 +127,11 @@ impl StageSpec {
     }
 
     pub fn has_units(&self) -> bool {
-        self.arguments
-            .values()
-            .any(|argument| matches!(argument, Argument::Lengths(it) if it.has_unit()))
+        self.arguments.values().any(|argument| match argument {
+            Argument::Lengths(lengths) => lengths.has_unit(),
+            Argument::Size(size) => !matches!(size, Size::Voxels(_)),
+            _ => false,
+        })
     }
 
     pub(super) fn border(&self) -> Border {
@@ -138,8 +141,10 @@ impl StageSpec {
     pub(super) fn resolve(&self, volume: &StageInput) -> Result<Stage> {
         // A constructor can be given a variant or a level that its option does not take.
         for parameter in self.op.all_parameters() {
-            if let (Syntax::Choice(_) | Syntax::Level | Syntax::Interval(_), Some(argument)) =
-                (parameter.syntax, self.arguments.get(parameter.name))
+            if let (
+                Syntax::Choice(_) | Syntax::Size | Syntax::Level | Syntax::Interval(_),
+                Some(argument),
+            ) = (parameter.syntax, self.arguments.get(parameter.name))
             {
                 Setting::json(parameter, argument.to_json()).read()?;
             }

@@ -89,7 +89,7 @@ impl Affine {
         Self { origin: self.centre([0.0, 0.0, slices]), ..*self }
     }
 
-    fn centre(&self, index: [f64; 3]) -> [f64; 3] {
+    pub fn centre(&self, index: [f64; 3]) -> [f64; 3] {
         let way = |row: usize| (0..3).map(|axis| index[axis] * self.steps[axis][row]).sum::<f64>();
         [0, 1, 2].map(|row| self.origin[row] + way(row))
     }

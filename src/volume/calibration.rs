@@ -53,6 +53,14 @@ pub struct Spacing {
     pub unit: Option<LengthUnit>,
 }
 
+impl Spacing {
+    /// The step along an axis in `unit`, if it is known.
+    pub(crate) fn step_in(&self, axis: usize, unit: LengthUnit) -> Option<f64> {
+        let step = self.steps[axis].filter(|step| step.is_finite() && *step > 0.0)?;
+        Some(step * (self.unit?.nanometres() / unit.nanometres()))
+    }
+}
+
 /// The map from stored values to real-world ones: `stored * slope + intercept`.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Scale {

@@ -42,6 +42,7 @@ mod masks;
 mod named_slices;
 mod noise;
 mod notes;
+mod objects;
 mod passes;
 mod pipes;
 mod rank_cases;

@@ -321,7 +321,9 @@ fn filter(rng: &mut Rng, family: Family) -> Filter {
             match rng.u8(..8) {
                 0 => Filter::threshold(Some(levels[0]), rng.bool().then_some(levels[1]))
                     .value(pick(rng, &[1.0, 300.0])),
-                1 => Filter::peaks(window(rng, Family::SmallRank), rng.bool().then_some(levels[0])),
+                // A comparison with a window's maximum, as `peaks` makes before it finds plateaus.
+                1 => Filter::max(window(rng, Family::SmallRank))
+                    .then(Filter::calc(format!("input == v and input > {}", levels[0]))),
                 2 | 3 => Filter::rescale(levels, rng.bool().then_some([90.0, -3.0])),
                 4 => Filter::std(window(rng, Family::SmallRank)),
                 5 => Filter::mean(window(rng, Family::SmallRank)).divide(),

@@ -10,7 +10,7 @@ use std::{
     collections::HashSet,
     path::{Path, PathBuf},
     sync::{
-        Mutex, OnceLock, PoisonError,
+        Arc, Mutex, OnceLock, PoisonError,
         atomic::{AtomicUsize, Ordering},
     },
     thread,
@@ -24,9 +24,11 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 
 use super::{
+    input_output::Input,
     report::{Fields, Report, document, seconds},
     request::Request,
     single::Job,
+    table::{Table, TableFile},
 };
 use crate::{
     error::{Error, ErrorKind, Result},
@@ -74,7 +76,7 @@ impl Batch {
         let options = &request.options;
         // Files in flight split the budgets, and a tight budget is better spent on deep slabs.
         let at_once = match options.memory.or(options.device_memory) {
-            Some(_) if request.filter.has_global_operation() => 1,
+            Some(_) if request.table || request.filter.has_global_operation() => 1,
             Some(_) => 2,
             None => (options.threads.unwrap_or_else(default_threads) / 2).clamp(2, MOST_AT_ONCE),
         };
@@ -94,12 +96,22 @@ impl Batch {
         &self.notes
     }
 
+    pub fn request(&self) -> &Request {
+        &self.request
+    }
+
     pub fn files(&self) -> usize {
         self.entries.len()
     }
 
     /// Runs the job of every file, even if others fail, and calls `tell` as each ends.
-    pub fn run(&self, dry_run: bool, tell: &(dyn Fn(&Finished) + Sync)) -> Record<'_> {
+    pub fn run(
+        &self,
+        dry_run: bool,
+        table: Option<&mut TableFile>,
+        tell: &(dyn Fn(&Finished) + Sync),
+    ) -> Record<'_> {
+        let table = table.map(Mutex::new);
         let (started, next) = (Instant::now(), AtomicUsize::new(0));
         let told = Mutex::default();
         let files: Vec<_> = self.entries.iter().map(|_| OnceLock::new()).collect();
@@ -109,7 +121,11 @@ impl Batch {
                 break;
             };
             let start = started.elapsed().as_secs_f64();
-            let result = self.run_one(entry, dry_run);
+            let mut rows = None;
+            let result = self.run_one(entry, dry_run, &mut rows);
+            if let Some(table) = &table {
+                table.lock().unwrap_or_else(PoisonError::into_inner).put(index, rows);
+            }
             let report = result.as_ref().ok().and_then(Option::as_ref);
             let new_notes = report.map_or(Vec::new(), |report| new_notes(report, &told));
             let finished =
@@ -128,17 +144,35 @@ impl Batch {
         Record { batch: self, files, groups, seconds: started.elapsed().as_secs_f64() }
     }
 
-    fn run_one(&self, entry: &FilePair, dry_run: bool) -> Result<Option<Report>> {
+    /// Runs one job, and moves its table to `table`.
+    fn run_one(
+        &self,
+        entry: &FilePair,
+        dry_run: bool,
+        table: &mut Option<Arc<Table>>,
+    ) -> Result<Option<Report>> {
         let [input, output] = [&entry.input, &entry.output].map(|it| Location::Path(it.clone()));
         let of_series = entry.series.map(|series| {
             let mut request = self.request.clone();
             request.options.series = Some(series);
             request
         });
-        let job = Job::unless_done(of_series.as_ref().unwrap_or(&self.request), &input, &output)?;
-        let result = job
-            .map(|job| if dry_run { job.plan(&self.runner) } else { job.run(&self.runner, &()) })
-            .transpose();
+        let request = of_series.as_ref().unwrap_or(&self.request);
+        let job = Job::unless_done(request, &input, &output)?;
+        let mut run = |job: Job| {
+            let mut report =
+                if dry_run { job.plan(&self.runner) } else { job.run(&self.runner, &()) }?;
+            *table = report.table.take();
+            Ok(report)
+        };
+        let result: Result<_> = match job {
+            // The table holds the objects of a skipped file too.
+            None if request.table => {
+                run(Job::without_output(request, Input::at(&input, &request.options)?)?)
+                    .map(|_| None)
+            }
+            job => job.map(run).transpose(),
+        };
         // Among many files, each message must say which one it is about.
         result.map_err(|error| match error.kind() {
             ErrorKind::Data | ErrorKind::Usage => Error::file(&entry.input, error.cause()),
@@ -216,10 +250,13 @@ impl Record<'_> {
 
     pub fn to_json(&self) -> String {
         let total = |count: fn(&Report) -> u64| self.reports().map(count).sum();
+        let sum = |a: Option<u64>, b: Option<u64>| Some(a? + b?);
         let body = BatchFields {
             voxels: total(Report::voxels),
             changed: total(Report::changed),
             clipped: total(Report::clipped),
+            marked: self.reports().map(Report::marked).reduce(sum).flatten(),
+            objects: self.reports().map(Report::objects).reduce(sum).flatten(),
             seconds: seconds(&self.spans(), self.seconds),
             files: self.files.iter().map(FileFields::of).collect(),
         };
@@ -233,6 +270,8 @@ struct BatchFields<'a> {
     voxels: u64,
     changed: u64,
     clipped: u64,
+    marked: Option<u64>,
+    objects: Option<u64>,
     seconds: Map<String, Value>,
     files: Vec<FileFields<'a>>,
 }

@@ -2,13 +2,20 @@
 //! result in a temporary volume, measures it, or writes it.
 
 mod global;
+mod objects;
 mod plan;
 mod progress;
 mod record;
 mod temporary;
 mod view;
 
-use std::{collections::BTreeMap, env, path::PathBuf, sync::Arc, time::Instant};
+use std::{
+    collections::BTreeMap,
+    env,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Instant,
+};
 
 pub use plan::Part;
 use plan::{Goal, Pass};
@@ -24,6 +31,7 @@ use super::{
 };
 use crate::{
     error::Result,
+    global::objects::Rows,
     graph::{
         measurement::Numbers,
         program::Program,
@@ -89,11 +97,20 @@ impl<'a> Context<'a> {
     }
 }
 
+/// A value that a pass has stored.
+trait Stored: Source {
+    /// Moves the voxels to a file in `folder`, if they are in memory and can be moved.
+    fn move_to(&mut self, _folder: &Path) -> Result<()> {
+        Ok(())
+    }
+}
+
 /// Runs the passes of a job.
 pub struct Passes<'a> {
     pub context: Context<'a>,
     inputs: Vec<&'a mut dyn Source>,
-    stored: BTreeMap<Value, Temporary>,
+    stored: BTreeMap<Value, Box<dyn Stored>>,
+    unfinished: Option<objects::Unfinished>,
     /// The numbers of each measurement for each of the job's volumes, once it is made.
     pub found: Vec<Vec<Numbers>>,
     /// The values that the present pass reads once, and that no later pass reads. If an input is
@@ -109,6 +126,9 @@ pub struct Passes<'a> {
     pub outcome: Outcome,
     pub records: Vec<PassRecord>,
     pub levels: Vec<Measured>,
+    /// How many objects the result holds, if that is known, and their rows for each volume.
+    pub objects: Option<u64>,
+    pub rows: Vec<Rows>,
     /// The notes on the measurements and on rounding. They do not name the input.
     pub notes: Vec<Message>,
     /// The check on the values of the main input, if it needs one.
@@ -135,6 +155,9 @@ impl<'a> Passes<'a> {
             outcome: Outcome::default(),
             records: Vec::new(),
             levels: Vec::new(),
+            objects: None,
+            rows: Vec::new(),
+            unfinished: None,
             notes: Vec::new(),
             rounding: None,
         }
@@ -167,7 +190,7 @@ impl<'a> Passes<'a> {
                 pass.cone.reads.iter().copied().filter(|it| !is_read_later(it)).collect();
             match pass.goal {
                 Goal::Write => break,
-                Goal::Store => self.store(pass)?,
+                Goal::Store | Goal::Take(_) => self.store(pass)?,
                 Goal::Measure(index) => self.measure(index)?,
             }
             self.stored.retain(|value, _| is_read_later(value));
@@ -193,25 +216,33 @@ impl<'a> Passes<'a> {
 
     fn store(&mut self, pass: &Pass) -> Result<()> {
         let (context, Part { value, volumes, region }) = (&self.context, &pass.part);
-        let place =
-            |volume| volumes.binary_search(&context.holder(*value, volume)).unwrap_or(usize::MAX);
-        let places = (0..context.volumes.first_in_time.len()).map(place).collect();
-        let folder = pass.is_on_disk.then(|| context.scratch_folder());
-        let shape = &context.graph.shapes[*value];
-        let mut stored = Temporary::new(shape, volumes.len(), region, places, folder.as_deref())?;
         let uncounted =
             if context.counts_outliers(&pass.cone) { pass.halo_boxes() } else { Vec::new() };
         if !uncounted.is_empty() {
             self.last_reads.clear();
         }
-        self.compute(&pass.part, &mut stored)?;
+        let mut stored = None;
+        if let Goal::Take(input) = pass.goal {
+            self.take(pass, input)?;
+        } else {
+            let (shape, folder) =
+                (&context.graph.shapes[*value], pass.is_on_disk.then(|| context.scratch_folder()));
+            let new = Temporary::new(
+                shape,
+                volumes.len(),
+                region,
+                context.places(&pass.part),
+                folder.as_deref(),
+            )?;
+            self.compute(&pass.part, stored.insert(new))?;
+        }
         // A job reports the outliers of its own region alone, so those in the halo are taken off.
         for region in uncounted {
             let before = self.outcome.changed;
             self.stream(&Part { region, ..pass.streamed.clone() }, 0, &mut Discard)?;
             self.outcome.changed = before.saturating_sub(self.outcome.changed - before);
         }
-        self.stored.insert(*value, stored);
+        self.stored.extend(stored.map(|it| (*value, Box::new(it) as _)));
         Ok(())
     }
 
@@ -259,7 +290,7 @@ impl<'a> Passes<'a> {
         if least > 0 && self.reserved_bytes > 0 && least + self.reserved_bytes > budget / 2 {
             let folder = self.context.scratch_folder();
             self.stored.values_mut().try_for_each(|stored| stored.move_to(&folder))?;
-            self.reserved_bytes = 0;
+            self.reserved_bytes = self.present.as_ref().map_or(0, |it| it.0.fixed_bytes);
         }
         let clipped = match &graph.nodes[part.value] {
             Node::Global(op, [input]) if !self.stored.contains_key(&part.value) => {
@@ -309,7 +340,8 @@ impl<'a> Passes<'a> {
     fn views<'b>(&'b mut self, values: &[Value], volumes: Option<&'b [usize]>) -> Vec<View<'b>> {
         let inputs =
             self.inputs.iter_mut().map(|input| &mut **input as &mut dyn Source).enumerate();
-        let stored = self.stored.iter_mut().map(|(value, it)| (*value, it as &mut dyn Source));
+        let stored =
+            self.stored.iter_mut().map(|(value, it)| (*value, &mut **it as &mut dyn Source));
         let mut rounding = self.rounding.as_mut();
         let view = |(value, source): (Value, &'b mut dyn Source)| {
             let all = whole(self.context.graph.shapes[value].extent);
@@ -331,7 +363,7 @@ impl<'a> Passes<'a> {
 }
 
 /// A sink for a run of which only the counts matter.
-struct Discard;
+pub struct Discard;
 
 impl Sink for Discard {
     fn write(&mut self, _: usize, _: &Region, _: &[u8]) -> Result<()> {

@@ -11,6 +11,7 @@ use crate::{
     backend::cpu::nanoseconds_per_voxel,
     error::Result,
     format::check_scratch_space,
+    global::objects::{Budget, bytes_for_reading},
     graph::{
         global::GlobalOp,
         measurement::{Measurement, Numbers, Purpose},
@@ -30,6 +31,8 @@ const SMALL_BYTES: u64 = 64 << 20;
 /// What a pass does with its value. Passes over the same value run in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Goal {
+    /// It gives an operation on objects its input of this number.
+    Take(usize),
     Store,
     /// It makes the measurement with this place in the graph.
     Measure(usize),
@@ -79,6 +82,10 @@ pub struct Pass {
     /// What temporary volumes take while it runs, in memory and in scratch files.
     pub memory_bytes: usize,
     pub scratch_bytes: u64,
+    /// The part of `memory_bytes` that operations on objects take. It cannot move to a file.
+    pub fixed_bytes: usize,
+    /// The memory of the operation on objects that takes its result.
+    pub budget: Budget,
 }
 
 impl Pass {
@@ -117,7 +124,7 @@ impl Context<'_> {
         let mut memory = self.memory_for_temporaries();
         let passes = loop {
             let mut passes = self.passes(wanted, &stored, &is_open);
-            place_temporaries(&mut passes, memory);
+            self.place_temporaries(&mut passes, memory);
             let mut more = Vec::from_iter(self.shared_result(&passes, &stored));
             if more.is_empty() {
                 more.extend(passes.iter().filter_map(|pass| self.cut_point(pass)));
@@ -126,7 +133,7 @@ impl Context<'_> {
                 pass.memory_bytes > 0 && !self.schedule_of(pass).is_ok_and(|it| it.slowdown < 2.0)
             };
             match more.is_empty() {
-                true if passes.iter().any(is_cramped) => memory = 0,
+                true if memory > 0 && passes.iter().any(is_cramped) => memory = 0,
                 true => break passes,
                 false => stored.extend(more),
             }
@@ -165,7 +172,12 @@ impl Context<'_> {
                 stored.insert(value);
             }
         }
-        stored.retain(|&value| value != wanted.value && !graph.nodes[value].inputs().is_empty());
+        // The result is written as it is computed, unless a table reads it too.
+        let is_written = |value| value == wanted.value && graph.table.is_none();
+        stored.retain(|&value| !is_written(value) && !graph.nodes[value].inputs().is_empty());
+        stored.extend(
+            (0..graph.nodes.len()).filter(|&it| matches!(graph.nodes[it], Node::Objects(..))),
+        );
         stored
     }
 
@@ -254,11 +266,31 @@ impl Context<'_> {
         let (graph, mut passes) = (self.graph, Vec::new());
         let mut open = BTreeMap::from([((wanted.value, Goal::Write), wanted.clone())]);
         let mut under = BTreeMap::from([(wanted.value, wanted.region.clone())]);
+        if let Some(table) = graph.table {
+            let mut part = Part { value: table, ..wanted.clone() };
+            part.volumes.sort_unstable();
+            open.insert((table, Goal::Store), part);
+            under.insert(table, wanted.region.clone());
+        }
         while let Some(((value, goal), part)) = open.pop_last() {
-            let is_made_here = !matches!(goal, Goal::Measure(_));
+            if let (Node::Objects(_, inputs), Goal::Store) = (&graph.nodes[value], goal) {
+                open.extend(
+                    (0..inputs.len()).map(|input| ((value, Goal::Take(input)), part.clone())),
+                );
+                continue;
+            }
+            let is_made_here = match goal {
+                Goal::Measure(_) => false,
+                Goal::Write => !stored.contains(&value),
+                Goal::Take(_) | Goal::Store => true,
+            };
             let mut under_output = under.get(&value).cloned().unwrap_or_default();
-            let (op, streamed) = match &graph.nodes[value] {
-                Node::Global(op, [input]) if is_made_here => {
+            let (op, streamed) = match (&graph.nodes[value], goal) {
+                (Node::Objects(_, inputs), Goal::Take(input)) => {
+                    let (value, volumes) = (inputs[input], part.volumes.clone());
+                    (None, Part { value, volumes, region: whole(graph.shapes[value].extent) })
+                }
+                (Node::Global(op, [input]), _) if is_made_here => {
                     let volumes =
                         part.volumes.iter().flat_map(|&it| op.input_volumes(it)).collect();
                     under_output = self.under_operation(&**op, value, &under_output);
@@ -279,7 +311,7 @@ impl Context<'_> {
                     let read = Part { value, volumes, region };
                     open.entry((value, Goal::Store)).or_insert(read.clone()).include(&read);
                     // The reader that is nearest to the output comes first, and decides.
-                    if is_made_here {
+                    if !matches!(goal, Goal::Measure(_)) {
                         under.entry(value).or_insert(program.under(input, &under_output));
                     }
                 }
@@ -302,9 +334,12 @@ impl Context<'_> {
                 is_on_disk: false,
                 memory_bytes: 0,
                 scratch_bytes: 0,
+                fixed_bytes: 0,
+                budget: Budget::default(),
             });
         }
         passes.reverse();
+        passes.sort_by_key(|pass| pass.goal == Goal::Write);
         passes
     }
 
@@ -356,21 +391,63 @@ impl Context<'_> {
         });
         (!is_fine).then_some(cut)
     }
-}
 
-/// Puts temporary volumes in `memory` as far as that goes. Each lives from its own pass to the last
-/// that reads it.
-fn place_temporaries(passes: &mut [Pass], memory: usize) {
-    for index in 0..passes.len() {
-        let Pass { stored_bytes, memory_bytes, part: Part { value, .. }, .. } = passes[index];
-        let last = passes.iter().rposition(|pass| pass.cone.reads.contains(&value));
-        let is_on_disk = stored_bytes > memory.saturating_sub(memory_bytes) as u64;
-        passes[index].is_on_disk = is_on_disk;
-        for pass in passes.iter_mut().take(last.map_or(0, |last| last + 1)).skip(index) {
-            match is_on_disk {
-                true => pass.scratch_bytes = pass.scratch_bytes.saturating_add(stored_bytes),
-                false => pass.memory_bytes += stored_bytes as usize,
+    /// Puts temporary volumes in `memory` as far as that goes. Each lives from its own pass to the
+    /// last that reads it.
+    fn place_temporaries(&self, passes: &mut [Pass], memory: usize) {
+        for index in 0..passes.len() {
+            let Pass { goal, stored_bytes, memory_bytes, part: Part { value, .. }, .. } =
+                passes[index];
+            let is_reader =
+                |pass: &Pass| pass.cone.reads.contains(&value) || self.graph.table == Some(value);
+            let end = passes.iter().rposition(is_reader).map_or(0, |last| last + 1).max(index + 1);
+            let (free, passes) = (memory.saturating_sub(memory_bytes), &mut passes[index..end]);
+            if goal == Goal::Take(0) {
+                self.reserve_for_objects(passes, free);
+                continue;
+            }
+            let is_on_disk = stored_bytes > free as u64;
+            passes[0].is_on_disk = is_on_disk;
+            for pass in passes {
+                match is_on_disk {
+                    true => pass.scratch_bytes = pass.scratch_bytes.saturating_add(stored_bytes),
+                    false => pass.memory_bytes += stored_bytes as usize,
+                }
             }
         }
+    }
+
+    /// Sets memory aside for the operation on objects that starts in the first of the passes. What it
+    /// needs depends on the voxels, so it gets shares of the budget, as far as its volume could ever
+    /// fill them.
+    fn reserve_for_objects(&self, passes: &mut [Pass], free: usize) {
+        let (value, voxels) = (passes[0].part.value, passes[0].streamed.voxels() as usize);
+        let Node::Objects(op, inputs) = &self.graph.nodes[value] else { return };
+        let area = |it: Value| self.graph.shapes[it].extent[X] * self.graph.shapes[it].extent[Y];
+        let least = bytes_for_reading(op) * area(value).max(area(inputs[0]));
+        let threads = self.runner.threads().current_num_threads();
+        let budget = Budget {
+            work: self.runner.memory_per_task() / Budget::PARTS,
+            held: (free / 4).min(voxels.saturating_mul(32) + (1 << 20)),
+            reading: least + (free / 8).min(least.saturating_mul(threads)),
+        };
+        for pass in passes {
+            let is_taking = pass.part.value == value && matches!(pass.goal, Goal::Take(_));
+            let more = if is_taking {
+                budget.work.min(voxels.saturating_mul(256))
+            } else {
+                budget.reading
+            };
+            pass.budget = if is_taking { budget } else { pass.budget };
+            pass.memory_bytes += budget.held + more;
+            pass.fixed_bytes += budget.held + more;
+        }
+    }
+
+    /// The place of each of the job's volumes among those of a stored part.
+    pub(super) fn places(&self, Part { value, volumes, .. }: &Part) -> Vec<usize> {
+        let place =
+            |volume| volumes.binary_search(&self.holder(*value, volume)).unwrap_or(usize::MAX);
+        (0..self.volumes.first_in_time.len()).map(place).collect()
     }
 }

@@ -6,7 +6,10 @@ use super::{
     Context,
     plan::{Goal, Pass},
 };
-use crate::{graph::measurement::Purpose, stream::record::Schedule};
+use crate::{
+    graph::{measurement::Purpose, whole::Node},
+    stream::record::Schedule,
+};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct PassRecord {
@@ -28,6 +31,10 @@ impl Context<'_> {
     pub(super) fn record(&self, pass: &Pass, mut own: Schedule, all: &mut Schedule) -> PassRecord {
         let does = match pass.goal {
             Goal::Store => "store".into(),
+            Goal::Take(_) if self.graph.table == Some(pass.part.value) => {
+                "measure the objects".into()
+            }
+            Goal::Take(_) => "take the objects".into(),
             Goal::Write => "write".into(),
             Goal::Measure(index) => {
                 let measurement = &self.graph.measurements[index];
@@ -37,8 +44,12 @@ impl Context<'_> {
                 format!("measure the {what} of stage {number} ({filter})")
             }
         };
-        if let Some(op) = &pass.op {
-            own.methods.push(op.name());
+        let of_objects = match (&self.graph.nodes[pass.part.value], pass.goal) {
+            (Node::Objects(op, _), Goal::Take(0)) => Some(op.name()),
+            _ => None,
+        };
+        if let Some(method) = pass.op.as_ref().map(|op| op.name()).or(of_objects) {
+            own.methods.push(method);
             own.devices.extend(own.devices.is_empty().then(|| self.runner.cpu_name()));
         }
         let place = if pass.is_on_disk { "scratch" } else { "memory" };

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use rayon::prelude::*;
 
+use super::Stored;
 use crate::{
     backend::staging::copy_in_parallel,
     error::Result,
@@ -57,16 +58,6 @@ impl Temporary {
         Ok(Self { array, layout, region: region.clone(), is_packed, plain_bytes, places })
     }
 
-    /// Moves the voxels to a file in `folder`, if they are in memory.
-    pub fn move_to(&mut self, folder: &Path) -> Result<()> {
-        if let ScratchArray::Memory(held) = &self.array {
-            let mut file = ScratchArray::file(folder)?;
-            file.write(&Runs::from(0), held)?;
-            self.array = file;
-        }
-        Ok(())
-    }
-
     /// Reads the bytes that hold the bits of a region. Also returns the region of those bytes.
     fn packed(&self, place: usize, region: &Region) -> Result<(Vec<u8>, Region)> {
         let [x, y, z] = region.clone();
@@ -86,6 +77,17 @@ impl Temporary {
             }
             (array, _) => array.write(&runs, bytes),
         }
+    }
+}
+
+impl Stored for Temporary {
+    fn move_to(&mut self, folder: &Path) -> Result<()> {
+        if let ScratchArray::Memory(held) = &self.array {
+            let mut file = ScratchArray::file(folder)?;
+            file.write(&Runs::from(0), held)?;
+            self.array = file;
+        }
+        Ok(())
     }
 }
 

@@ -3,6 +3,7 @@
 //! The sections are copied from the voxels that the job reads and writes, so a pipe needs no second
 //! pass. If the job has no output, each section is computed on its own.
 
+mod projection;
 mod sections;
 
 pub use sections::Sections;
@@ -15,13 +16,15 @@ use crate::{
     error::{Error, Result},
     message::{JobOption, message},
     ops::volumes::Reading,
-    volume::{Extent, ReadPlan, Region, Sink, Source, Spacing, X, Y, Z},
+    volume::{Extent, ReadPlan, Region, Sink, Source, Spacing, Values, X, Y, Z},
 };
 
 #[derive(Clone, Debug)]
 pub struct Preview {
     pub before: Sections,
     pub after: Sections,
+    /// What the result holds.
+    pub values: Values,
 }
 
 impl Preview {
@@ -48,7 +51,23 @@ impl Preview {
         let reading = Reading { sample: chain.graph.shapes[0].sample, scale: input.scale };
         let before = Sections::new(&ranges, voxel, spacing, upwards, reading);
         let reading = Reading { sample: chain.sample, scale: chain.graph.output_scale };
-        Ok(Self { after: before.of_output(region, grid, reading), before })
+        let mut preview = Self {
+            after: before.of_output(region, grid, reading),
+            before,
+            values: chain.facts.values,
+        };
+        if chain.stages.last().is_some_and(|stage| stage.is_sparse) {
+            preview.before.project(&ranges);
+            preview.after.project(region);
+        }
+        Ok(preview)
+    }
+
+    /// Is called once all voxels have streamed past.
+    pub(super) fn finished(mut self) -> Self {
+        self.before.finish();
+        self.after.finish();
+        self
     }
 }
 

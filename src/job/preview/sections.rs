@@ -5,6 +5,7 @@
 
 use std::ops::Range;
 
+use super::projection::Projection;
 use crate::{
     ops::volumes::Reading,
     volume::{Extent, Grid, Region, Spacing, X, Y, Z, extent_of, whole},
@@ -37,6 +38,8 @@ pub struct Sections {
     /// The voxel of the grid from which the regions given to `take` count.
     pub corner: Extent,
     reading: Reading,
+    /// If there is one, the views show it in place of sections.
+    projection: Option<Projection>,
 }
 
 impl Sections {
@@ -75,13 +78,33 @@ impl Sections {
             Section { axes, values: vec![f64::NAN; columns.len() * rows.len()], columns, rows, at }
         });
         let grid = Grid::of(ranges.each_ref().map(|range| range.end));
-        Self { views, grid, region: whole(grid.extent), corner: [0; 3], reading }
+        Self { views, grid, region: whole(grid.extent), corner: [0; 3], reading, projection: None }
     }
 
     /// Makes the same sections for the output.
     pub fn of_output(&self, region: &Region, grid: Grid, reading: Reading) -> Self {
         let corner = region.each_ref().map(|range| range.start);
-        Self { views: self.views.clone(), grid, region: region.clone(), corner, reading }
+        Self {
+            views: self.views.clone(),
+            grid,
+            region: region.clone(),
+            corner,
+            reading,
+            projection: None,
+        }
+    }
+
+    /// Shows the maximum along each axis of a region, in place of sections.
+    pub(super) fn project(&mut self, region: &Region) {
+        self.projection = Some(Projection::new(region, &self.views));
+    }
+
+    pub fn projects(&self) -> bool {
+        self.projection.is_some()
+    }
+
+    pub(super) fn finish(&mut self) {
+        self.projection.iter().for_each(|projection| projection.draw(&mut self.views));
     }
 
     /// Maps a position in the input to the position on this grid that is shown for it.
@@ -92,6 +115,11 @@ impl Sections {
 
     /// Copies those voxels of a region that lie in a section.
     pub fn take(&mut self, region: &Region, voxels: &[u8]) {
+        if let Some(projection) = &mut self.projection {
+            let moved = [X, Y, Z]
+                .map(|it| region[it].start + self.corner[it]..region[it].end + self.corner[it]);
+            return projection.take(&moved, voxels, self.reading);
+        }
         let [width, height, _] = extent_of(region);
         let pitches = [1, width, width * height];
         for view in 0..3 {
