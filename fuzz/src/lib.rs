@@ -47,8 +47,16 @@ pub fn round_trip(file: &[u8]) {
         let widened = voxels.into_iter().flat_map(|voxel| u16::from(voxel).to_ne_bytes());
         assert!(widened.eq(voxels_back));
     } else {
-        assert!(voxels_back == voxels);
+        assert!(by_channel(&header_back, &voxels_back) == by_channel(&header, &voxels));
     }
+}
+
+/// Lists the volumes of each channel in turn. ImageJ's format has one order of channels and time
+/// points, whatever that of the input.
+fn by_channel<'a>(header: &Header, voxels: &'a [u8]) -> Vec<&'a [u8]> {
+    let mut volumes = Vec::from_iter(voxels.chunks(voxels.len() / header.volumes()).enumerate());
+    volumes.sort_by_key(|volume| header.channel_of(volume.0));
+    volumes.into_iter().map(|volume| volume.1).collect()
 }
 
 /// A TIFF of twelve 4x2 pages with this description and these ImageJ extras. The extras begin with

@@ -68,7 +68,8 @@ impl<'a> Chain<'a> {
         let further = further::open(further, filter)?;
         let named = further.iter().map(|it| (it.name.clone(), it.facts())).collect();
         let holds_scale = matches!(to, Target::Written { holds_scale: true, .. });
-        let start = facts_of(header, holds_scale);
+        let spacing = filter.given_spacing()?.or(Some(header.spacing));
+        let start = Facts { spacing, ..facts_of(header, holds_scale) };
         let time_series = &volumes.time_series;
         let given = StageInput { facts: start, named, header: Some(header), time_series };
         let stages = filter.stages(&given).map_err(&of_input)?;
@@ -140,7 +141,6 @@ pub fn sources<'b>(inputs: &'b mut [OpenInput]) -> Vec<&'b mut dyn Source> {
 fn facts_of(header: &Header, holds_scale: bool) -> Facts {
     let is_real = holds_scale || header.scale.is_none() || header.sample == SampleType::F64;
     Facts {
-        spacing: Some(header.spacing),
         grid: Some(Grid::of(header.extent())),
         has_time: header.time_points() > 1,
         values: header.values,

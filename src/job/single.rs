@@ -110,7 +110,10 @@ impl<'a> Job<'a> {
         let (extent, grid) = (chain.header().extent(), chain.grid());
         region::check_projections(&chain.options, extent, &chain.stages).map_err(&of_input)?;
         let mut region = region::selected(&chain.options, extent, grid).map_err(&of_input)?;
-        let table = request.table.then(|| Table::prepare(&mut chain, request, &name, &region));
+        let is_table_only = output.is_table_only(request);
+        let table = request
+            .table
+            .then(|| Table::prepare(&mut chain, request, &name, &region, is_table_only));
         let table = table.transpose().map_err(&of_input)?;
         notes::check_axes(&chain, changes_format).map_err(&of_input)?;
         let notes = notes::about(&chain, filter).into_iter().map(|note| note.about(&name));
@@ -196,6 +199,7 @@ impl<'a> Job<'a> {
                 has_chunks: formats.iter().flatten().any(|format| format.profile().is_chunked),
                 holds_labels: self.report.values == Values::Labels,
             },
+            is_table_only: self.output.is_table_only(self.request),
             ..plain
         }
     }
@@ -234,9 +238,9 @@ impl<'a> Job<'a> {
         }
         let mut passes = Passes::new(context, sources, observer);
         passes.rounding = rounding;
-        // A table and a projection need all of the result, even if it is not written.
-        let needs_all = self.table.is_some() || after.as_ref().is_some_and(|it| it.projects());
-        let computes_all = needs_all || !matches!(output, JobOutput::None);
+        // A projection needs all of the result, even if that is not written.
+        let needs_all = after.as_ref().is_some_and(|it| it.projects());
+        let computes_all = needs_all || self.table.is_some() || !matches!(output, JobOutput::None);
         passes.lead_up_to(&wanted, if computes_all { wanted.voxels() } else { 0 })?;
 
         // A file is made only now, so that it is not open during the earlier passes.
@@ -262,6 +266,7 @@ impl<'a> Job<'a> {
         runner.within_thread_budget(|| sink.map_or(Ok(()), |sink| sink.finish()))?;
 
         let Passes { mut outcome, records, levels, notes, objects, rows, .. } = { passes };
+        report.marked = report.marked.or(rows.iter().map(|it| it.marked).reduce(|a, b| a + b));
         report.table = self.table.map(|table| Arc::new(table.fill(rows)));
         report.objects = report.table.as_ref().map(|table| table.objects()).or(objects);
         let of_input = notes.into_iter().map(|note| note.about(&report.input));
@@ -275,6 +280,10 @@ impl<'a> Job<'a> {
 impl<'a> JobOutput<'a> {
     fn destination(&self) -> Option<&Destination> {
         if let Self::File(to, _) = self { Some(to) } else { None }
+    }
+
+    fn is_table_only(&self, request: &Request) -> bool {
+        matches!(self, Self::None) && request.table && !request.preview
     }
 
     /// Returns what reports call the output. A part that lies beside the output stands in for it.

@@ -6,7 +6,7 @@ pub static OP: Op = Op {
     name: "label",
     about: "Give each connected object a number",
     group: Group::Objects,
-    examples: &["--connectivity 26 brain.nii.gz labels.nii.gz", "--table objects.csv brain.nii.gz"],
+    examples: &["--connectivity 26 brain.nii.gz pieces.nii.gz", "--table objects.csv brain.nii.gz"],
     parameters: &[CONNECTIVITY],
     edges: EdgeDefaults::Usual,
     resolve,

@@ -11,7 +11,9 @@ use serde_json::{Map, Value};
 
 use super::{
     filter::{Filter, in_stage},
-    json, located, names,
+    json,
+    lengths::Lengths,
+    located, names,
     number_block::VolumeReader,
     op::{Op, OpTable, Parameter, SHARED, Scope, StageInput, Syntax, unknown},
     setting::{Argument, Setting},
@@ -176,6 +178,13 @@ impl ChainDraft {
             with: self.further_inputs()?,
             ..Filter::default()
         };
+        // A bare 1 is more likely a length that lacks its unit than a wish for voxels.
+        if self
+            .chain_setting("voxel-size")
+            .is_some_and(|it| !it.text().ends_with(char::is_alphabetic))
+        {
+            return Err(Lengths::no_spacing(filter.voxel_size.expect("it was given")));
+        }
         self.place_masks(&mut filter)?;
         let named = self.inputs.iter().flatten().map(|name| (name.clone(), Default::default()));
         let input = StageInput { named: named.collect(), ..StageInput::default() };

@@ -186,7 +186,8 @@ impl Filter {
             spec["type"] = json!(sample);
         }
         if let Some(size) = self.voxel_size {
-            spec["voxel-size"] = size.to_json();
+            spec["voxel-size"] =
+                if size.has_unit() { size.to_json() } else { format!("{size}px").into() };
         }
         if let Some(mask) = &self.mask {
             spec["mask"] = json::path(mask);

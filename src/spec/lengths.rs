@@ -54,12 +54,16 @@ impl Lengths {
             return Ok(Spacing::default());
         }
         if !self.has_unit() || !self.values.iter().all(|step| step.is_finite() && *step > 0.0) {
-            return Err(usage!(
-                JobOption::VoxelSize.set_to(self),
-                " needs lengths above 0 and a unit, as in 0.3,0.3,2um, or 1px for voxels"
-            ));
+            return Err(self.no_spacing());
         }
         Ok(Spacing { steps: self.values.map(Some), unit: self.unit })
+    }
+
+    pub(super) fn no_spacing(self) -> Error {
+        usage!(
+            JobOption::VoxelSize.set_to(self),
+            " needs lengths above 0 and a unit, as in 0.3,0.3,2um, or 1px for voxels"
+        )
     }
 
     /// The lengths in voxels. Before any file is open there is no `spacing`, and lengths with a

@@ -160,6 +160,17 @@ fn a_job_with_a_scratch_volume_replaces_its_output_whole_or_not_at_all() {
 }
 
 #[test]
+fn a_table_is_replaced_whole_or_not_at_all() {
+    let words = "run 'threshold --above 99 | label' --force --table out.csv wide.nii --memory 500K --threads 1";
+    let trial = Trial::new(
+        &["resample --factor 10 in.nii wide.nii", "label --table out.csv in.nii"],
+        words,
+    );
+    trial.survives_every_fault("out.csv", words);
+    trial.syncs_before_it_destroys();
+}
+
+#[test]
 fn a_folder_is_replaced_whole_or_marked_unfinished() {
     let trial = Trial::new(&["min deep.nii out/"], "max --force in.nii out/");
     trial.survives_every_fault("out/", "max --skip-existing in.nii out/");

@@ -17,7 +17,9 @@ fn assert_note(scratch: &Scratch, words: &str, parts: &[&str]) {
 
 #[track_caller]
 fn assert_silent(scratch: &Scratch, words: &str) {
-    assert_eq!(scratch.ok(words).stderr(), "", "{words}");
+    // A mask or labels always tell how much they mark, which is no note.
+    let said = scratch.ok(words).stderr();
+    assert_eq!(said.lines().find(|line| !line.contains(": marked ")), None, "{words}");
 }
 
 fn patched(volume: &Volume, patches: &[(usize, &[u8])]) -> Vec<u8> {

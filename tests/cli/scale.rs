@@ -69,3 +69,24 @@ fn over_four_billion_voxels_on_the_cpu() {
 fn over_four_billion_voxels_on_opencl() {
     Scratch::on_opencl().inspect(spikes_stay_in_place);
 }
+
+/// A mask that is full but for one voxel in the last plane has an object of over 2³² voxels.
+#[test]
+#[ignore = "streams 4 GiB; use a release build"]
+fn over_four_billion_voxels_in_one_object() {
+    let scratch = Scratch::new();
+    let words =
+        format!("run 'keep --largest 1 | label' --table - --raw {SIDE},{SIDE},{DEPTH}:u8 in.raw");
+    let mut file = std::fs::File::create(scratch.path("in.raw")).unwrap();
+    let mut plane = vec![1; SIDE * SIDE];
+    for z in 0..DEPTH {
+        plane[77] = u8::from(z + 1 < DEPTH);
+        file.write_all(&plane).unwrap();
+    }
+    let row = format!("\n0,0,1,{},", SIDE * SIDE * DEPTH - 1);
+    assert!(scratch.ok(&words).stdout().contains(&row));
+    scratch
+        .ok(&format!("distance --crop 77:78,0:1,: --raw {SIDE},{SIDE},{DEPTH}:u8 in.raw line.nii"));
+    let expected = Vec::from_iter((0..DEPTH).rev().map(|it| it as f64));
+    scratch.load("line.nii").assert_values(&expected, "the distance");
+}

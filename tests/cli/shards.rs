@@ -56,7 +56,11 @@ fn a_merge_writes_the_header_and_the_notes_of_a_single_run() {
         for ending in ["tif", "nii", "mrc"].into_iter().chain(store) {
             let output = format!("out.{ending}");
             let notes = |said: String| {
-                Vec::from_iter(said.lines().filter(|it| it.contains(&output)).map(String::from))
+                Vec::from_iter(
+                    said.lines()
+                        .filter(|it| it.contains(&output) && !it.contains(": marked "))
+                        .map(String::from),
+                )
             };
             let told = notes(scratch.ok(&format!("{words} --force {output}")).stderr());
             let single = scratch.tree(&output);

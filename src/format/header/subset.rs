@@ -36,7 +36,7 @@ impl Header {
         self.size(Axis::Channel) * self.size(Axis::Sample)
     }
 
-    pub(crate) fn channel_of(&self, volume: usize) -> usize {
+    pub fn channel_of(&self, volume: usize) -> usize {
         channel_of(&self.axes, volume)
     }
 

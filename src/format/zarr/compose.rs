@@ -52,11 +52,16 @@ impl Composition {
     pub fn new(patch: &HeaderPatch, pyramid: &Pyramid, packing: Packing) -> Self {
         let own = patch.input.native.get::<Metadata>();
         let axes: Vec<_> = pyramid.axes.iter().map(|it| output_axis(patch, it)).collect();
-        let name = |it: &OutputAxis| it.description["name"].as_str().unwrap_or_default().to_owned();
+        // A plain array has no types of axes. Where it lacks z, only a name can say that an axis is not z.
+        let could_pass_for_z = !pyramid.is_ome && pyramid.axes.iter().all(|it| it.axis != Axis::Z);
+        let name = |(own, dimension): (&OutputAxis, &Dimension)| match dimension.axis {
+            Axis::Other(number) if could_pass_for_z => format!("q{number}"),
+            _ => own.description["name"].as_str().unwrap_or_default().to_owned(),
+        };
         let has_gap = |own: &Metadata| own.dimension_names.iter().flatten().any(String::is_empty);
         let names = match own.filter(|own| own.image.is_none() && !pyramid.is_ome) {
             Some(own) if !patch.input.is_relabelled && !has_gap(own) => own.dimension_names.clone(),
-            _ => Some(axes.iter().map(name).collect()),
+            _ => Some(axes.iter().zip(&pyramid.axes).map(name).collect()),
         };
         let array = |level| array(pyramid, level, patch.output.sample, packing, names.as_ref());
         let mut attributes = own.map(|own| own.attributes.clone()).unwrap_or_default();

@@ -262,8 +262,8 @@ impl Metadata {
     }
 
     /// Labels the stored axes. Those whose names say nothing become x, y and z, from the last one
-    /// backwards. An axis does not become z if its type says that it is not in space, or if it
-    /// follows y and x, as a colour does.
+    /// backwards. An axis does not become z if its type says that it is not in space, if it follows
+    /// y and x, as a colour does, or if it has a name such as `q1`, which our outputs give other axes.
     pub fn axes(&self) -> Vec<Dimension> {
         let describe = |axis: usize| match (&self.image, &self.dimension_names) {
             (Some(image), _) => {
@@ -279,8 +279,10 @@ impl Metadata {
         }
         for axis in (0..labels.len()).rev() {
             let follows_x = labels[..axis].ends_with(&[Some(Axis::Y), Some(Axis::X)]);
-            let may_be_space =
-                describe(axis).1.map_or(self.image.is_none() && !follows_x, |kind| kind == "space");
+            let (name, kind) = describe(axis);
+            let number = name.and_then(|name| name.strip_prefix('q')?.parse::<u8>().ok());
+            let is_plain = self.image.is_none() && !follows_x && number.is_none();
+            let may_be_space = kind.map_or(is_plain, |kind| kind == "space");
             let mut free =
                 [Axis::X, Axis::Y, Axis::Z].into_iter().filter(|it| !labels.contains(&Some(*it)));
             let next = free.next().filter(|&it| may_be_space || it != Axis::Z);

@@ -2,7 +2,7 @@
 
 use super::{
     Analysis, Found, Slab,
-    runs::{HeldPlane, Painted, Plane, Run, scan_slab, touching},
+    runs::{HeldPlane, Painted, Plane, Run, scan_slab, walk},
     workspace::Workspace,
 };
 use crate::{
@@ -184,12 +184,14 @@ fn links(plane: &Plane, below: &Plane, neighbours: Neighbours) -> Vec<[u32; 2]> 
         for other in y.saturating_sub(1)..plane.height().min(y + 2) {
             let Some(reach) = neighbours.reach(y.abs_diff(other), 1) else { continue };
             let (own, other) = (plane.row(y), below.row(other));
-            touching(own, other, reach, |a, b| {
+            walk(own, other, reach, |a, b, touch| {
                 let [a, b] = [own[a].piece, other[b].piece];
-                // Two pieces mostly touch in many rows in a row.
-                if last[a as usize] != b && plane.values[a as usize] == below.values[b as usize] {
+                // Two pieces mostly touch in many rows, and are listed once for those.
+                if touch & (last[a as usize] != b) {
                     last[a as usize] = b;
-                    links.push([a, b]);
+                    links.extend(
+                        (plane.values[a as usize] == below.values[b as usize]).then_some([a, b]),
+                    );
                 }
             });
         }

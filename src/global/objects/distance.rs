@@ -11,7 +11,7 @@ use rayon::prelude::*;
 
 use super::{
     Analysis, Compact, Found, Slab,
-    parabolas::Offsets,
+    parabolas::{Offsets, REACH},
     thickness,
     workspace::{Held, Workspace},
 };
@@ -66,6 +66,10 @@ pub struct Field {
 pub struct LoadedGroup<'a>([Cow<'a, [u32]>; 3]);
 
 impl Field {
+    pub fn has_whole_squares(&self) -> bool {
+        self.weights.iter().all(|weight| weight.fract() == 0.0)
+    }
+
     /// Cuts planes into the stretches that lie in one group, and loads each group.
     pub fn load(
         &self,
@@ -99,8 +103,8 @@ impl Field {
                 *square = if is_far | (exact > cap) { cap } else { exact };
             }
         });
-        Offsets::new(self.weights[Y], self.extent[Y]).along_y(self.isa, plane);
-        Offsets::new(self.weights[X], self.extent[X]).along_x(self.isa, plane, finish);
+        Offsets::new(self.weights[Y], self.extent[Y], REACH[Y]).along_y(self.isa, plane);
+        Offsets::new(self.weights[X], self.extent[X], REACH[X]).along_x(self.isa, plane, finish);
     }
 
     /// Computes the planes of a region within `memory`, and gives each to `put` with its part of
@@ -344,7 +348,7 @@ impl Ball {
 
 impl Compact for Ball {
     fn read(&self, region: &Region, into: &mut [u8]) -> Result<()> {
-        match self.field.weights.iter().all(|weight| weight.fract() == 0.0) {
+        match self.field.has_whole_squares() {
             true => self.read_as(region, self.limit.floor() as f32, into),
             false => self.read_as(region, self.limit, into),
         }

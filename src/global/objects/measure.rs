@@ -9,13 +9,13 @@ use num_traits::AsPrimitive;
 use super::{
     Analysis, Found, Slab,
     components::Objects,
-    runs::{HeldPlane, Run, measure_slab, scan_slab, touching},
+    runs::{HeldPlane, Plane, Run, measure_slab, scan_slab, walk},
     workspace::{Held, Workspace},
 };
 use crate::{
     error::Result,
     graph::objects::Grouping,
-    volume::{Region, X, Y, Z, with_type},
+    volume::{Region, SampleType, X, Y, Z, with_type},
 };
 
 /// So many rows are read from the store at once.
@@ -112,12 +112,24 @@ impl Tally {
         }
         self.add(&own);
     }
+
+    /// Does the same for integers of up to 16 bits, which vectors can add in any order.
+    fn add_narrow_run<T: Copy + Ord + Into<i64>>(&mut self, run: &[T]) {
+        let add = |(sum, least, greatest): (i64, T, T), &it: &T| {
+            (sum + it.into(), least.min(it), greatest.max(it))
+        };
+        let (sum, least, greatest) = run.iter().fold((0, run[0], run[0]), add);
+        let [sum, least, greatest] = [sum, least.into(), greatest.into()].map(|it| it as f64);
+        self.add(&Self { count: run.len() as f64, sum, least, greatest });
+    }
 }
 
 /// The objects of one volume, in the order of their labels.
 pub struct Rows {
     /// Each object has this many tallies.
     inputs: usize,
+    /// The voxels of all objects that lie in the region.
+    pub marked: u64,
     chunks: Vec<(Held<Sums>, Held<Tally>)>,
 }
 
@@ -157,13 +169,19 @@ impl Analysis for Measure {
             let taken = (self.grouping.into(), self.grouping.neighbours);
             return scan_slab(work, &slab, taken, &mut self.planes);
         }
-        measure_slab(
-            work,
-            &slab,
-            &self.planes,
-            |plane, voxels| with_type!(slab.sample, T => plane.fold(cast_slice::<u8, T>(voxels), Tally::EMPTY, Tally::add_run)),
-            &mut self.tallies,
-        )
+        let tally = |plane: &Plane, voxels: &[u8]| match slab.sample {
+            SampleType::U8 => plane.fold(voxels, Tally::EMPTY, Tally::add_narrow_run),
+            SampleType::U16 => {
+                plane.fold(cast_slice::<u8, u16>(voxels), Tally::EMPTY, Tally::add_narrow_run)
+            }
+            SampleType::I16 => {
+                plane.fold(cast_slice::<u8, i16>(voxels), Tally::EMPTY, Tally::add_narrow_run)
+            }
+            other => {
+                with_type!(other, T => plane.fold(cast_slice::<u8, T>(voxels), Tally::EMPTY, Tally::add_run))
+            }
+        };
+        measure_slab(work, &slab, &self.planes, tally, &mut self.tallies)
     }
 
     fn finish(self: Box<Self>, work: &Workspace) -> Result<Found> {
@@ -189,10 +207,16 @@ impl Analysis for Measure {
                 Ok(())
             },
         )?;
-        let [columns, rows, planes] = &self.region;
+        let ([columns, rows, planes], mut marked) = (&self.region, 0);
         objects.for_each_run(work, |object, run, [y, z]| {
-            let overlaps = (run.start as usize) < columns.end && columns.start < run.end as usize;
-            is_listed[object] |= overlaps && rows.contains(&y) && planes.contains(&z);
+            if rows.contains(&y) && planes.contains(&z) {
+                let inside = columns
+                    .end
+                    .min(run.end as usize)
+                    .saturating_sub(columns.start.max(run.start as usize));
+                (is_listed[object], marked) =
+                    (is_listed[object] || inside > 0, marked + inside as u64);
+            }
         })?;
         let mut tallies = vec![Tally::EMPTY; count * inputs];
         for (index, pieces) in self.tallies.iter().enumerate() {
@@ -214,7 +238,7 @@ impl Analysis for Measure {
             );
             chunks.push((work.hold(&sums)?, work.hold(&tallies)?));
         }
-        Ok(Found::Rows(Rows { inputs, chunks }))
+        Ok(Found::Rows(Rows { inputs, marked, chunks }))
     }
 }
 
@@ -226,27 +250,42 @@ fn of_pieces(objects: &Objects, z: usize) -> Result<Vec<Sums>> {
     for y in 0..plane.height() {
         let own = plane.row(y);
         own.iter().for_each(|run| pieces[run.piece as usize].add_run(run, y, z));
-        let mut count_pairs = |other: &[Run], other_objects: &[u32], offset: usize| {
-            touching(own, other, 1, |a, b| {
-                let (a, b) = (own[a], other[b]);
-                if own_objects[a.piece as usize] == other_objects[b.piece as usize] {
-                    let shared = |a_shift: u32, b_shift: u32| {
-                        let end = (a.end + a_shift).min(b.end + b_shift);
-                        u64::from(end.saturating_sub((a.start + a_shift).max(b.start + b_shift)))
-                    };
-                    let pairs = &mut pieces[a.piece as usize].pairs;
-                    pairs[offset] += shared(0, 0);
-                    pairs[offset + 1] += shared(0, 1) + shared(1, 0);
-                }
-            });
-        };
         if y > 0 {
-            count_pairs(plane.row(y - 1), own_objects, 2);
+            count_pairs([(own, own_objects), (plane.row(y - 1), own_objects)], 2, &mut pieces);
         }
         let Some(below) = &below else { continue };
         for other in y.saturating_sub(1)..plane.height().min(y + 2) {
-            count_pairs(below.row(other), objects.in_plane(z - 1), if other == y { 4 } else { 6 });
+            let rows = [(own, own_objects), (below.row(other), objects.in_plane(z - 1))];
+            count_pairs(rows, if other == y { 4 } else { 6 }, &mut pieces);
         }
     }
     Ok(pieces)
+}
+
+/// Counts the pairs between two rows that are of this kind, or that differ along x too. Each row
+/// comes with the objects of its plane's pieces.
+fn count_pairs(
+    [(own, own_objects), (other, objects)]: [(&[Run], &[u32]); 2],
+    kind: usize,
+    pieces: &mut [Sums],
+) {
+    walk(
+        own,
+        other,
+        1,
+        #[inline(always)]
+        |a, b, _| {
+            let (a, b) = (own[a], other[b]);
+            let is_same = own_objects[a.piece as usize] == objects[b.piece as usize];
+            let [start, end, from, to] =
+                [a.start as i32, a.end as i32, b.start as i32, b.end as i32];
+            let shared = |shift: i32| {
+                ((end.min(to + shift) - start.max(from + shift)).max(0) & -i32::from(is_same))
+                    as u64
+            };
+            let pairs = &mut pieces[a.piece as usize].pairs[kind..][..2];
+            pairs[0] += shared(0);
+            pairs[1] += shared(-1) + shared(1);
+        },
+    );
 }

@@ -1,6 +1,8 @@
 //! One axis of a distance transform: each value becomes the least of `value + weight * offset²`
 //! along its line.
 
+use std::ops::Range;
+
 use fearless_simd::prelude::*;
 use ndarray::{ArrayViewMut2, Axis};
 use rayon::prelude::*;
@@ -12,10 +14,11 @@ use crate::backend::cpu::{
 
 /// So many voxels try their offsets together.
 const LANES: usize = 32;
-/// Trying offsets costs in proportion to the distance. Past this one, the envelope is faster.
-const REACH: usize = 256;
+/// Trying offsets costs in proportion to the distance. Past these distances along x and y, halving
+/// is faster. It needs a line without gaps, which a column is not.
+pub const REACH: [usize; 2] = [24, 256];
 /// So many offsets are tried between two checks for the end.
-const STRIDE: usize = 4;
+const STRIDE: usize = 8;
 /// The threads share a plane in parts of at least this many voxels.
 const SHARED_VOXELS: usize = 1 << 18;
 
@@ -29,8 +32,8 @@ pub struct Offsets<F> {
 }
 
 impl<F: Float> Offsets<F> {
-    pub fn new(weight: f64, length: usize) -> Self {
-        let reach = (length - 1).next_multiple_of(STRIDE).min(REACH);
+    pub fn new(weight: f64, length: usize, reach: usize) -> Self {
+        let reach = (length - 1).next_multiple_of(STRIDE).min(reach);
         let squares = (0..=reach + 1).map(|it| F::cast(weight * (it * it) as f64)).collect();
         Self { weight, length, reach, squares }
     }
@@ -42,19 +45,20 @@ impl<F: Float> Offsets<F> {
         line
     }
 
-    /// Lowers `best` by the neighbours of the values at `centre`. Returns false if an offset beyond
+    /// Lowers `best` by the neighbours of the values at `centre`, which lie `PITCH` apart.
+    /// Returns false if an offset beyond
     /// the reach might lower it further.
     #[inline(always)]
-    fn try_offsets<S: Simd>(
+    fn try_offsets<S: Simd, const PITCH: usize>(
         &self,
         simd: S,
         line: &[F],
         centre: usize,
-        pitch: usize,
         best: &mut [F; LANES],
     ) -> bool {
         let width = F::Native::<S>::LEN;
-        let load = |at: usize| F::Native::<S>::from_slice(simd, &line[at..at + width]);
+        let load =
+            |values: &[F], at: usize| F::Native::<S>::from_slice(simd, &values[at..at + width]);
         let mut is_final = true;
         for (lane, best) in (0..).step_by(2 * width).zip(best.chunks_exact_mut(2 * width)) {
             let (first, second) = best.split_at_mut(width);
@@ -70,11 +74,15 @@ impl<F: Float> Offsets<F> {
                     is_final &= offset >= self.length;
                     break;
                 }
-                for offset in offset..offset + STRIDE {
-                    let (before, after) = (centre - offset * pitch, centre + offset * pitch);
-                    let square = F::Native::<S>::splat(simd, self.squares[offset]);
-                    low = low.min(load(before).min(load(after)) + square);
-                    high = high.min(load(before + width).min(load(after + width)) + square);
+                let span = (STRIDE - 1) * PITCH;
+                let before = &line[centre - offset * PITCH - span..][..span + 2 * width];
+                let after = &line[centre + offset * PITCH..][..span + 2 * width];
+                for (step, &square) in self.squares[offset..][..STRIDE].iter().enumerate() {
+                    let (back, on, square) =
+                        (span - step * PITCH, step * PITCH, F::Native::<S>::splat(simd, square));
+                    low = low.min(load(before, back).min(load(after, on)) + square);
+                    high =
+                        high.min(load(before, back + width).min(load(after, on + width)) + square);
                 }
                 offset += STRIDE;
             }
@@ -84,35 +92,58 @@ impl<F: Float> Offsets<F> {
         is_final
     }
 
-    /// Lowers a line by the lower envelope of its parabolas, as Felzenszwalb and Huttenlocher do.
-    fn by_envelope<'a>(
-        &self,
-        values: impl Iterator<Item = F>,
-        into: impl Iterator<Item = &'a mut F>,
-    ) {
-        // Each parabola has its position, its value, and the place from which it is the lowest.
-        let mut hull: Vec<(f64, F, f64)> = Vec::new();
-        for (at, value) in values.enumerate().filter(|it| it.1 < F::infinity()) {
-            let (at, mut from) = (at as f64, f64::NEG_INFINITY);
-            while let Some(&(other, other_value, start)) = hull.last() {
-                let rise = (value.into() - other_value.into()) / self.weight;
-                from = 0.5 * (rise / (at - other) + at + other);
-                if from > start {
-                    break;
+    /// Lowers a line at a cost that does not depend on the distances. The place of a voxel's least
+    /// value never lies before that of an earlier voxel. So finding it for the middle voxel tells
+    /// each half where to look. `line` goes on with infinity for [`LANES`] values.
+    fn by_halving(&self, isa: InstructionSet, line: &[F], into: &mut [F]) {
+        // f32 rounds the offsets of a very long line by less than this.
+        let (slack, mut open) = (self.length >> 22, Vec::with_capacity(32));
+        open.push([0..self.length, 0..self.length]);
+        dispatch!(isa, _ => while let Some([voxels, sources]) = open.pop() {
+            if voxels.len() > LANES {
+                let middle = voxels.start + (voxels.len() / 2).next_multiple_of(LANES);
+                let place = self.best_source(line, middle, sources.clone());
+                open.push([voxels.start..middle, sources.start..sources.end.min(place + 1 + slack)]);
+                open.push([middle..voxels.end, sources.start.max(place.saturating_sub(slack))..sources.end]);
+                continue;
+            }
+            let (mut best, weight) = (lanes_of(&line[voxels.clone()]), F::cast(self.weight));
+            if !best.iter().fold(true, |all, it| all & it.is_zero()) {
+                for (source, &value) in sources.clone().zip(&line[sources]) {
+                    let first = F::cast(voxels.start as i32 - source as i32);
+                    for (lane, best) in best.iter_mut().enumerate() {
+                        let offset = first + F::cast(lane as i32);
+                        let square = value + weight * offset * offset;
+                        *best = if square < *best { square } else { *best };
+                    }
                 }
-                hull.pop();
             }
-            hull.push((at, value, from));
-        }
-        let mut lowest = 0;
-        for (at, result) in into.enumerate() {
-            while hull.get(lowest + 1).is_some_and(|next| next.2 < at as f64) {
-                lowest += 1;
+            put_lanes(&best, &mut into[voxels]);
+        });
+    }
+
+    /// Finds which of the sources gives a voxel its least value.
+    #[inline(always)]
+    fn best_source(&self, line: &[F], voxel: usize, sources: Range<usize>) -> usize {
+        let (mut best, mut offsets, weight) =
+            ([F::infinity(); LANES], [F::zero(); LANES], F::cast(self.weight));
+        for start in sources.clone().step_by(LANES) {
+            let (first, values) = (F::cast(start as i32 - voxel as i32), lanes_of(&line[start..]));
+            for lane in 0..LANES {
+                let offset = first + F::cast(lane as i32);
+                let square = values[lane] + weight * offset * offset;
+                offsets[lane] = if square < best[lane] { offset } else { offsets[lane] };
+                best[lane] = if square < best[lane] { square } else { best[lane] };
             }
-            *result = hull.get(lowest).map_or(F::infinity(), |&(other, value, _)| {
-                value + F::cast(self.weight * (at as f64 - other).powi(2))
-            });
         }
+        // The bits of floats that are not negative sort as the floats do, and make quicker vectors.
+        let keys = best.map(|it| Into::<f64>::into(it).to_bits() as i64);
+        let least = keys.iter().fold(i64::MAX, |least, &it| least.min(it));
+        let lane = (0..LANES)
+            .fold(0_u32, |bits, lane| bits | u32::from(keys[lane] == least) << lane)
+            .trailing_zeros();
+        ((voxel as f64 + offsets[lane as usize].into()) as usize)
+            .clamp(sources.start, sources.end - 1)
     }
 
     /// Lowers the columns of a plane.
@@ -132,7 +163,7 @@ impl<F: Float> Offsets<F> {
                 for (y, mut row) in strip.outer_iter_mut().enumerate() {
                     let centre = first + y * LANES;
                     let mut best = lanes_of(&line[centre..]);
-                    is_done = self.try_offsets(simd, line, centre, LANES, &mut best);
+                    is_done = self.try_offsets::<_, LANES>(simd, line, centre, &mut best);
                     if !is_done {
                         break;
                     }
@@ -141,8 +172,11 @@ impl<F: Float> Offsets<F> {
                 is_done
             });
             for x in (0..width).filter(|_| !is_done) {
-                let values = line[first + x..].iter().copied().step_by(LANES).take(height);
-                self.by_envelope(values, strip.column_mut(x).into_iter());
+                let mut column = Vec::from_iter(line[first + x..].iter().copied().step_by(LANES).take(height));
+                let mut lowered = column.clone();
+                column.extend([F::infinity(); LANES]);
+                self.by_halving(isa, &column, &mut lowered);
+                strip.column_mut(x).iter_mut().zip(lowered).for_each(|(own, it)| *own = it);
             }
         });
     }
@@ -160,14 +194,14 @@ impl<F: Float> Offsets<F> {
                     let mut is_done = true;
                     for (centre, part) in (first..).step_by(LANES).zip(row.chunks_mut(LANES)) {
                         let mut best = lanes_of(part);
-                        is_done = self.try_offsets(simd, line, centre, 1, &mut best);
+                        is_done = self.try_offsets::<_, 1>(simd, line, centre, &mut best);
                         if !is_done {
                             break;
                         }
                         put_lanes(&best, part);
                     }
                     if !is_done {
-                        self.by_envelope(line[first..][..width].iter().copied(), row.iter_mut());
+                        self.by_halving(isa, &line[first..], row);
                     }
                     for value in row {
                         *value = finish(*value);

@@ -87,25 +87,26 @@ pub fn changes<S: Simd, W: Copy>(
     }
 }
 
-/// Calls `visit` with the places of each two runs of two rows that overlap, or that would if they
-/// were longer by `reach`.
+/// Walks along two rows. It calls `visit` with the places of two runs, and with whether those touch:
+/// whether they overlap, or would if they were longer by `reach`, which is 0 or 1. No pair that
+/// touches is left out. A processor cannot predict the walk, so it takes no branches.
 #[inline(always)]
-pub fn touching(own: &[Run], other: &[Run], reach: u32, mut visit: impl FnMut(usize, usize)) {
-    let mut first = 0;
-    for (place, run) in own.iter().enumerate() {
-        while other.get(first).is_some_and(|it| it.end + reach <= run.start) {
-            first += 1;
+pub fn walk(own: &[Run], other: &[Run], reach: u32, mut visit: impl FnMut(usize, usize, bool)) {
+    let (mut first, mut second) = (0, 0);
+    while let (Some(a), Some(b)) = (own.get(first), other.get(second)) {
+        visit(first, second, (a.start < b.end + reach) & (b.start < a.end + reach));
+        // The next run may start at once, as another label does, and so touch by a corner.
+        let next = other[(second + 1).min(other.len() - 1)];
+        if (reach > 0) & (a.end == b.end) & (next.start == a.end) {
+            visit(first, second + 1, true);
         }
-        let mut next = first;
-        while other.get(next).is_some_and(|it| it.start < run.end + reach) {
-            visit(place, next);
-            next += 1;
-        }
+        (first, second) =
+            (first + usize::from(a.end <= b.end), second + usize::from(a.end > b.end));
     }
 }
 
-/// Returns where the rows start, the runs, and the value of each run. `value` gives 0 for a voxel
-/// that belongs to no run.
+/// Finds the runs of a plane, with a value for each run. `value` gives 0 for a voxel that belongs to
+/// no run.
 #[inline(always)]
 fn find_runs<S: Simd, W: Copy>(
     simd: S,
@@ -160,8 +161,8 @@ impl Plane<'_> {
         let (mut forest, values) = (Forest::new(self.runs.len()), &*self.values);
         for (y, reach) in (1..self.height()).filter_map(|y| Some((y, neighbours.reach(1, 0)?))) {
             let [above, own] = [y - 1, y].map(|it| self.rows[it] as usize);
-            touching(self.row(y), self.row(y - 1), reach, |a, b| {
-                if values[own + a] == values[above + b] {
+            walk(self.row(y), self.row(y - 1), reach, |a, b, touch| {
+                if touch & (values[own + a] == values[above + b]) {
                     forest.join(own + a, above + b);
                 }
             });

@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use ndarray::Array3;
 
-use super::parabolas::Offsets;
+use super::parabolas::{Offsets, REACH};
 use crate::{
     Column, Device, Filter, Input, Options, Runner, Sample, Values,
     backend::cpu::{floats::Float, simd::InstructionSet},
@@ -258,8 +258,8 @@ fn far_sites_are_found_with_every_instruction_set() {
         let expected = Vec::from_iter((0..length).map(|at| F::cast(least(at))));
         let mut row = Vec::from_iter(line.iter().map(|&it| F::cast(it)));
         let mut column = row.clone();
-        Offsets::new(weight, length).along_x(isa, &mut row, |square| square);
-        Offsets::new(weight, length).along_y(isa, &mut column);
+        Offsets::new(weight, length, REACH[0]).along_x(isa, &mut row, |square| square);
+        Offsets::new(weight, length, REACH[1]).along_y(isa, &mut column);
         assert_eq!([&row, &column], [&expected; 2]);
     }
     for (seed, isa) in

@@ -16,7 +16,7 @@ use super::{
     workspace::{Held, Workspace},
 };
 use crate::{
-    backend::cpu::simd::dispatch,
+    backend::cpu::{floats::Float, simd::dispatch},
     error::Result,
     plan::spans,
     volume::{Extent, Region, X, Y, Z, copy_overlap, planes_of},
@@ -153,6 +153,8 @@ struct Painter<'a> {
     work: &'a Workspace<'a>,
     weights: [f64; 3],
     unit: f64,
+    /// All squares that matter are whole numbers which f32 holds.
+    is_whole: bool,
 }
 
 impl Painter<'_> {
@@ -160,31 +162,50 @@ impl Painter<'_> {
         (2.0 * self.unit * square.sqrt()) as f32
     }
 
+    /// Raises `floor` to the largest ball that holds all of a box, and lists the larger balls that
+    /// hold a part of it.
+    fn reaching(
+        &self,
+        middle: [f64; 3],
+        half: [f64; 3],
+        balls: &[Ball],
+        floor: f64,
+    ) -> (Vec<Ball>, f64) {
+        const AT_ONCE: usize = 32;
+        dispatch!(self.work.isa, _ => {
+            let (mut near, mut floor, weights) = (Vec::with_capacity(balls.len()), floor, self.weights);
+            for balls in balls.chunks(AT_ONCE) {
+                let (mut reaches, mut holds) = (0_u32, 0_u64);
+                for (index, ball) in balls.iter().enumerate() {
+                    let [mut nearest, mut farthest] = [0.0; 2];
+                    for axis in [X, Y, Z] {
+                        let offset = (f64::from(ball.centre[axis] as i32) - middle[axis]).abs();
+                        let gap = if offset > half[axis] { offset - half[axis] } else { 0.0 };
+                        nearest += weights[axis] * gap * gap;
+                        farthest += weights[axis] * (offset + half[axis]).powi(2);
+                    }
+                    reaches |= u32::from((nearest < ball.square * OPEN) & (ball.square > floor)) << index;
+                    // The bits of squares sort as the squares do, and let the loop use vectors.
+                    holds = holds.max(if farthest < ball.square * OPEN { ball.square.to_bits() } else { 0 });
+                }
+                floor = floor.max(f64::from_bits(holds));
+                while reaches != 0 {
+                    near.push(balls[reaches.trailing_zeros() as usize]);
+                    reaches &= reaches - 1;
+                }
+            }
+            near.retain(|ball| ball.square > floor);
+            (near, floor)
+        })
+    }
+
     /// Raises a box to the diameters of the balls that hold its voxels. A ball of the squared radius
     /// `floor` is known to hold them all.
-    fn paint(
-        &self,
-        mut voxels: ArrayViewMut3<f32>,
-        corner: Extent,
-        balls: &[Ball],
-        mut floor: f64,
-    ) {
+    fn paint(&self, mut voxels: ArrayViewMut3<f32>, corner: Extent, balls: &[Ball], floor: f64) {
         let size = [X, Y, Z].map(|axis| voxels.shape()[2 - axis]);
         let half = size.map(|it| 0.5 * (it - 1) as f64);
         let middle = [X, Y, Z].map(|axis| corner[axis] as f64 + half[axis]);
-        let mut near = Vec::with_capacity(balls.len().min(1024));
-        for ball in balls {
-            let [mut nearest, mut farthest] = [0.0; 2];
-            for axis in [X, Y, Z] {
-                let offset = (f64::from(ball.centre[axis]) - middle[axis]).abs();
-                nearest += self.weights[axis] * (offset - half[axis]).max(0.0).powi(2);
-                farthest += self.weights[axis] * (offset + half[axis]).powi(2);
-            }
-            if ball.square > floor && nearest < ball.square * OPEN {
-                if farthest < ball.square * OPEN { floor = ball.square } else { near.push(*ball) }
-            }
-        }
-        near.retain(|ball| ball.square > floor);
+        let (near, floor) = self.reaching(middle, half, balls, floor);
         let cut = [X, Y, Z].into_iter().filter(|&axis| size[axis] > LEAF);
         match cut.max_by(|&a, &b| {
             (self.weights[a] * half[a].powi(2)).total_cmp(&(self.weights[b] * half[b].powi(2)))
@@ -193,52 +214,59 @@ impl Painter<'_> {
                 let diameter = self.diameter(floor);
                 voxels.mapv_inplace(|it| it.max(diameter));
             }
-            None => self.paint_leaf(voxels, corner, &near, floor),
+            None if self.is_whole => self.paint_leaf::<f32>(voxels, corner, &near, floor),
+            None => self.paint_leaf::<f64>(voxels, corner, &near, floor),
             Some(_) if voxels.len() > 1 << 15 && (self.work.should_stop)() => {}
             Some(axis) => {
                 let (at, mut next) = ((size[axis] / 2).next_multiple_of(LEAF), corner);
                 next[axis] += at;
                 let (first, second) = voxels.split_at(Axis(2 - axis), at);
-                rayon::join(
-                    || self.paint(first, corner, &near, floor),
-                    || self.paint(second, next, &near, floor),
-                );
+                let halves = [(first, corner), (second, next)];
+                let paint = |(half, corner)| self.paint(half, corner, &near, floor);
+                if near.len() > 500 {
+                    halves.into_par_iter().for_each(paint)
+                } else {
+                    halves.into_iter().for_each(paint)
+                }
             }
         }
     }
 
-    fn paint_leaf(
+    fn paint_leaf<F: Float>(
         &self,
         mut voxels: ArrayViewMut3<f32>,
         corner: Extent,
         balls: &[Ball],
         floor: f64,
     ) {
-        let (mut squares, depth) = ([[floor; LEAF * LEAF]; LEAF], voxels.shape()[0]);
         let mut diameters = [[0.0; LEAF * LEAF]; LEAF];
+        let weights = self.weights.map(F::cast);
+        // These are the x and the y of each voxel of a plane.
+        let places: [[F; LEAF * LEAF]; 2] = [
+            std::array::from_fn(|at| F::cast((at % LEAF) as u32)),
+            std::array::from_fn(|at| F::cast((at / LEAF) as u32)),
+        ];
         dispatch!(self.work.isa, _ => {
+            let mut squares = [[F::cast(floor); LEAF * LEAF]; LEAF];
             for ball in balls {
-                let mut along = [[0.0; LEAF]; 3];
-                for axis in [X, Y, Z] {
-                    let first = corner[axis] as f64 - f64::from(ball.centre[axis]);
-                    for (at, square) in along[axis].iter_mut().enumerate() {
-                        *square = self.weights[axis] * (first + at as f64) * (first + at as f64);
-                    }
+                let [x, y, z] = [X, Y, Z].map(|axis| F::cast(corner[axis] as i32 - ball.centre[axis] as i32));
+                let mut in_plane = [F::zero(); LEAF * LEAF];
+                for (at, square) in in_plane.iter_mut().enumerate() {
+                    let (x, y) = (x + places[X][at], y + places[Y][at]);
+                    *square = weights[X] * x * x + weights[Y] * y * y;
                 }
-                let mut in_plane = [[0.0; LEAF]; LEAF];
-                for (row, y) in in_plane.iter_mut().zip(along[Y]) {
-                    row.iter_mut().zip(along[X]).for_each(|(square, x)| *square = x + y);
-                }
-                for (plane, z) in squares.iter_mut().zip(along[Z]).take(depth) {
-                    let left = ball.square * OPEN - z;
-                    for (best, &square) in plane.iter_mut().zip(in_plane.as_flattened()) {
-                        let own = if square < left { ball.square } else { 0.0 };
+                let own = F::cast(ball.square);
+                let limit = if self.is_whole { own } else { F::cast(ball.square * OPEN) };
+                for (plane, &step) in squares.iter_mut().zip(&places[X]) {
+                    let left = limit - weights[Z] * (z + step) * (z + step);
+                    for (best, &square) in plane.iter_mut().zip(&in_plane) {
+                        let own = if square < left { own } else { F::zero() };
                         *best = if own > *best { own } else { *best };
                     }
                 }
             }
             for (diameter, &square) in diameters.as_flattened_mut().iter_mut().zip(squares.as_flattened()) {
-                *diameter = self.diameter(square);
+                *diameter = self.diameter(square.into());
             }
         });
         for (mut plane, diameters) in voxels.outer_iter_mut().zip(&diameters) {
@@ -252,7 +280,8 @@ impl Painter<'_> {
 /// Paints the planes that will be read. `unit` is the step whose weight is 1.
 pub fn of(field: &Field, unit: f64, work: &Workspace) -> Result<Box<dyn Compact>> {
     let (balls, [width, height, _]) = (find_balls(field, work)?, field.extent);
-    let painter = Painter { work, weights: field.weights, unit };
+    let is_whole = field.has_whole_squares() && balls.iter().all(|it| it.1 < f64::from(1 << 23));
+    let painter = Painter { work, weights: field.weights, unit, is_whole };
     // Half of the memory is for planes. The lists of balls of all boxes in work share the rest.
     let depth = (work.budget.work / 2 / (size_of::<f32>() * work.area())).clamp(1, DEPTH);
     let depth = if depth > LEAF { depth - depth % LEAF } else { depth };

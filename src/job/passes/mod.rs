@@ -55,11 +55,13 @@ pub struct Context<'a> {
     /// The folder of the output, where scratch files go unless `TMPDIR` is set.
     pub folder: Option<PathBuf>,
     pub hints: Hints,
+    /// Whether only the table is wanted, and no voxel of the result.
+    pub is_table_only: bool,
 }
 
 impl<'a> Context<'a> {
     pub fn new(graph: &'a Graph, volumes: &'a Volumes, runner: &'a Runner) -> Self {
-        Self { graph, volumes, runner, folder: None, hints: Hints::default() }
+        Self { graph, volumes, runner, folder: None, hints: Hints::default(), is_table_only: false }
     }
 
     fn task<'p>(&self, program: &'p Program, part: &Part, reserved_bytes: usize) -> Task<'p> {
@@ -184,7 +186,7 @@ impl<'a> Passes<'a> {
             let is_read_later =
                 |value: &Value| plan[index + 1..].iter().any(|it| it.cone.reads.contains(value));
             so_far += costs[index];
-            let share = if pass.goal == Goal::Write { 1.0 } else { so_far / total };
+            let share = if index + 1 == plan.len() { 1.0 } else { so_far / total };
             self.begin(pass, ((voxels as f64 * share) as u64).min(voxels));
             self.last_reads =
                 pass.cone.reads.iter().copied().filter(|it| !is_read_later(it)).collect();

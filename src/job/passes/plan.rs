@@ -266,6 +266,7 @@ impl Context<'_> {
         let (graph, mut passes) = (self.graph, Vec::new());
         let mut open = BTreeMap::from([((wanted.value, Goal::Write), wanted.clone())]);
         let mut under = BTreeMap::from([(wanted.value, wanted.region.clone())]);
+        open.retain(|_, _| !self.is_table_only);
         if let Some(table) = graph.table {
             let mut part = Part { value: table, ..wanted.clone() };
             part.volumes.sort_unstable();

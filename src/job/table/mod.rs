@@ -15,6 +15,7 @@ use crate::{
     graph::{
         compile::INPUT,
         objects::{Grouping, ObjectOp},
+        whole::Node,
     },
     message::{JobOption, usage},
     spec::Metric,
@@ -92,6 +93,7 @@ impl Table {
         request: &Request,
         file: &str,
         region: &Region,
+        is_table_only: bool,
     ) -> Result<Self> {
         if chain.facts.values == Values::Intensity {
             return Err(usage!(
@@ -135,7 +137,16 @@ impl Table {
 
         let (unscaled, input_scale) = (Scale { slope: 1.0, intercept: 0.0 }, header.scale);
         let (graph, has_labels) = (&mut chain.graph, chain.facts.values == Values::Labels);
-        let mut inputs = vec![if has_labels { graph.result } else { graph.as_mask(graph.result) }];
+        let mut grouping = Grouping { has_labels, neighbours: request.filter.neighbours() };
+        let mut inputs = vec![match graph.nodes[graph.result] {
+            // The objects of a mask get the same numbers, without any labels being painted.
+            Node::Objects(ObjectOp::Label(own), ref mask) if is_table_only && !own.has_labels => {
+                grouping = own;
+                mask[0]
+            }
+            _ if has_labels => graph.result,
+            _ => graph.as_mask(graph.result),
+        }];
         let mut named = Vec::new();
         for (name, own_grid) in &chain.named {
             let (value, scale) =
@@ -150,7 +161,6 @@ impl Table {
                     .then(|| (name.clone(), fits.then(|| scale.unwrap_or(unscaled)))),
             );
         }
-        let grouping = Grouping { has_labels, neighbours: request.filter.neighbours() };
         graph.table = Some(graph.add_objects(
             ObjectOp::Measure(grouping, region.clone()),
             inputs,
@@ -161,7 +171,7 @@ impl Table {
             series: request.options.series.or(Some(0)).filter(|_| request.takes_all_series),
             places,
             rows: Vec::new(),
-            label: if has_labels { chain.sample } else { SampleType::U64 },
+            label: if grouping.has_labels { chain.sample } else { SampleType::U64 },
             extent: grid.extent,
             world,
             ruler: Ruler::new(metric),

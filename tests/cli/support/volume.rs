@@ -11,8 +11,15 @@ const SROW_X: usize = 280;
 const MAGIC: usize = 344;
 
 /// Each type's name, NIfTI code and size.
-const TYPES: [(&str, i16, usize); 6] =
-    [("u8", 2, 1), ("i16", 4, 2), ("i32", 8, 4), ("f32", 16, 4), ("f64", 64, 8), ("u16", 512, 2)];
+const TYPES: [(&str, i16, usize); 7] = [
+    ("u8", 2, 1),
+    ("u32", 768, 4),
+    ("i16", 4, 2),
+    ("i32", 8, 4),
+    ("f32", 16, 4),
+    ("f64", 64, 8),
+    ("u16", 512, 2),
+];
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Volume {
@@ -96,6 +103,7 @@ impl Volume {
             "u8" => bytes[0].into(),
             "i16" => i16::from_le_bytes(bytes.try_into().unwrap()).into(),
             "u16" => u16::from_le_bytes(bytes.try_into().unwrap()).into(),
+            "u32" => u32::from_le_bytes(bytes.try_into().unwrap()).into(),
             "i32" => i32::from_le_bytes(bytes.try_into().unwrap()).into(),
             "f32" => f32::from_le_bytes(bytes.try_into().unwrap()).into(),
             _ => f64::from_le_bytes(bytes.try_into().unwrap()),

@@ -98,3 +98,14 @@ fn an_unknown_field_is_ignored_unless_it_must_be_understood() {
         assert_eq!(values(&scratch, "convert in.zarr"), [0.0; 24]);
     }
 }
+
+#[test]
+fn an_axis_of_unknown_meaning_does_not_come_back_as_z() {
+    let scratch = Scratch::new();
+    scratch.write("in.raw", [7; 120]);
+    scratch.ok("convert --raw 5,4,6:u8 --axes c=2,q=3,y,x in.raw out.zarr");
+    scratch.ok("convert out.zarr again.zarr");
+    for store in ["out.zarr", "again.zarr"] {
+        assert_eq!(scratch.ok(&format!("info --json {store}")).json()["axes"], "cqyx");
+    }
+}
