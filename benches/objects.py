@@ -78,7 +78,9 @@ def distance(bench: Bench, mask: Array) -> Iterator[str]:
             peers["edt"] = partial(import_module("edt").edt, volume, steps, parallel=bench.threads)
         if find_spec("bioimage_cpp"):
             transform = import_module("bioimage_cpp").distance.distance_transform
-            peers["bioimage-cpp"] = partial(transform, volume, steps, number_of_threads=bench.threads)
+            peers["bioimage-cpp"] = partial(
+                transform, volume, steps, number_of_threads=bench.threads
+            )
         words = f"distance --voxel-size {','.join(map(str, steps[::-1]))}um"
         for name, call in peers.items():
             require_close(name, bench.result(words, "in.tif"), call(), 1e-3)
@@ -133,7 +135,9 @@ def main() -> None:
     made: dict[int, Array] = {}
     for part, side, rounds in (PARTS[name] for name in options.parts):
         if side not in made:
-            made[side] = tifffile.imread(options.mask).astype("u1") if options.mask else grains(side)
+            made[side] = (
+                tifffile.imread(options.mask).astype("u1") if options.mask else grains(side)
+            )
         with tempfile.TemporaryDirectory() as folder:
             where = (options.binary.resolve(), None, "cpu", options.threads)
             bench = Bench(*where, side, rounds, Path(folder))

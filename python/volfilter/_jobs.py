@@ -467,7 +467,7 @@ def objects(
     >>> pandas.DataFrame(objects("threshold --above otsu | split", stack, voxel_size="0.3,0.3,2um"))
     >>> objects("convert", labels, values="labels", volumes={"gfp": gfp})["gfp_mean"]
 
-    The result has an array for each column of the command's `--table`. The arguments are as in `run`.
+    The result has an array for each column of `--table`. The arguments are as in `run`.
     """
     whole = chain_of(chain, options.pop("type", None), voxel_size)
     source, further = opened(input, mask, options)

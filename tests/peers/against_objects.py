@@ -51,7 +51,9 @@ def blobs(shape, sigma, share):
 
 
 def ball(shape, centre, radius, steps=(1, 1, 1)):
-    offsets = [(at - c) * step for at, c, step in zip(np.indices(shape), centre, steps, strict=True)]
+    offsets = [
+        (at - c) * step for at, c, step in zip(np.indices(shape), centre, steps, strict=True)
+    ]
     return np.sum(np.square(offsets), axis=0) <= radius**2
 
 
@@ -83,7 +85,9 @@ class Runner:
         for name, it in {"in": volume, **named}.items():
             it = it.astype("u1") if it.dtype == bool else it
             axes = {"axes": "ZYX"[-it.ndim :]}
-            tifffile.imwrite(self.folder / f"{name}.tif", it, photometric="minisblack", metadata=axes)
+            tifffile.imwrite(
+                self.folder / f"{name}.tif", it, photometric="minisblack", metadata=axes
+            )
         words = [word for name in named for word in ("--with", f"{name}={name}.tif")]
         if steps:
             words += ["--voxel-size", ",".join(map(str, [*steps[::-1], 1][:3])) + "um"]
@@ -102,7 +106,9 @@ class Runner:
     def table(self, chain, volume, steps=None, **named):
         text = self.call(chain, volume, "--table -", steps, **named).decode()
         rows = list(csv.DictReader(io.StringIO(text)))
-        return {name: np.array([float(row[name]) for row in rows]) for name in rows[0] if name != "unit"}
+        return {
+            name: np.array([float(row[name]) for row in rows]) for name in rows[0] if name != "unit"
+        }
 
 
 def check_masks(run):
@@ -114,7 +120,10 @@ def check_masks(run):
         labels = ndimage.label(mask)[0]
         large = mask & (np.bincount(labels.ravel())[labels] >= 9)
         assert np.array_equal(run.volume("keep --min-size 9", mask), large)
-        assert np.array_equal(run.volume("label | keep --clear-border", mask), segmentation.clear_border(labels) if mask.size > 1 else 0 * labels)
+        assert np.array_equal(
+            run.volume("label | keep --clear-border", mask),
+            segmentation.clear_border(labels) if mask.size > 1 else 0 * labels,
+        )
         assert np.array_equal(run.volume("fill-holes", mask), ndimage.binary_fill_holes(mask))
         if mask.ndim == 3:
             filled = [ndimage.binary_fill_holes(it) for it in mask]
@@ -125,7 +134,9 @@ def check_masks(run):
             for steps in ((1, 1, 1)[-mask.ndim :], UNEQUAL[-mask.ndim :]):
                 exact = ndimage.distance_transform_edt(mask, steps)
                 np.testing.assert_allclose(run.volume("distance", mask, steps), exact, 3e-7)
-                np.testing.assert_allclose(run.volume("thickness", mask, steps), thickness(mask, steps), 2e-7)
+                np.testing.assert_allclose(
+                    run.volume("thickness", mask, steps), thickness(mask, steps), 2e-7
+                )
     assert ndimage.label(spiral())[1] == 1
 
 
@@ -138,7 +149,12 @@ def check_split(run):
         height = ndimage.gaussian_filter(RNG.normal(0, 1, mask.shape), 4).astype("f4")
         summits = (ndimage.maximum_filter(height, 9) == height) & mask
         seeds = ndimage.label(summits)[0].astype("u2")
-        found = run.volume("calc s | label --as l | calc input | split --seeds l --height h", mask, s=seeds, h=height)
+        found = run.volume(
+            "calc s | label --as l | calc input | split --seeds l --height h",
+            mask,
+            s=seeds,
+            h=height,
+        )
         assert (found == segmentation.watershed(-height, seeds, mask=mask))[mask].mean() >= 0.99
     shape = (24, 24, 80)
     pair = ball(shape, (12, 12, 12), 9) | ball(shape, (12, 12, 27), 9)
@@ -185,8 +201,13 @@ def check_balls(run):
     mask = blobs((40, 50, 60), 3, 0.5)
     window = morphology.ball(7)
     closed = ndimage.binary_closing(np.pad(mask, 7), window)[7:-7, 7:-7, 7:-7]
-    for name, expected in (("dilate", ndimage.grey_dilation(mask, footprint=window)), ("close", closed)):
-        assert np.array_equal(run.volume(f"calc v>0 | {name} --shape ball --radius 7", mask), expected)
+    for name, expected in (
+        ("dilate", ndimage.grey_dilation(mask, footprint=window)),
+        ("close", closed),
+    ):
+        assert np.array_equal(
+            run.volume(f"calc v>0 | {name} --shape ball --radius 7", mask), expected
+        )
 
 
 if __name__ == "__main__":
