@@ -89,7 +89,7 @@ pub mod internal {
             side_file::{MARK, SideFile},
             single::Job,
             summary::Summary,
-            table::TableFile,
+            table::{JobName, TableFile},
             timeline::TimelineStyle,
         },
         message::{JobOption, Message, Piece},

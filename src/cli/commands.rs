@@ -83,8 +83,12 @@ to the stages that name none.",
             "--raw 96,80,32:u16 --voxel-size 0.3,0.3,0.6um in.raw out.tif",
         ],
         add_arguments: |convert| {
-            let parameters = SHARED.iter().filter(|it| ["type", "voxel-size"].contains(&it.name));
+            let parameters =
+                SHARED.iter().filter(|it| ["type", "voxel-size", "with"].contains(&it.name));
             over_files(convert, parameters, "[OPTIONS]")
+                .mut_arg("with", |it| {
+                    it.help("A further volume, whose values --table describes; may be repeated")
+                })
                 .mut_arg("voxel-size", |it| it.help("Spacing to record in the output: 0.3,0.3,2um"))
         },
     },

@@ -69,7 +69,12 @@ pub fn run(
         (Some(_), []) => usage("give at least one INPUT after --out-dir DIR"),
         (Some(out_dir), inputs) => {
             let found = Batch::new(inputs, out_dir, flags.recursive, request)?;
-            batch(&found, Records::start(&flags, found.request())?, flags.dry_run, verbosity)
+            batch(
+                &found,
+                Records::start(&flags, found.request(), found.job_names())?,
+                flags.dry_run,
+                verbosity,
+            )
         }
         (None, _) if request.takes_all_series => {
             usage("--series all gives an output for each series, so it needs --out-dir DIR")
@@ -176,7 +181,7 @@ fn single(
     // Doubts about the input should not wait for the end of a long run.
     verbosity.notes(job.report().messages());
     let told = job.report().messages().len();
-    let mut records = Records::start(flags, request)?;
+    let mut records = Records::start(flags, request, Vec::new())?;
     if flags.dry_run {
         return print_lines(&Summary(&job.plan(&runner)?).plan()).map(|()| status::DONE);
     }

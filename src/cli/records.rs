@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use volfilter::{
     Error, Result,
-    internal::{Preview, Request, SideFile, Span, TableFile, TimelineStyle},
+    internal::{JobName, Preview, Request, SideFile, Span, TableFile, TimelineStyle},
 };
 
 use super::flags::RunFlags;
@@ -30,7 +30,7 @@ impl Records {
     }
 
     /// Creates the files before the job runs. A dry run only checks their names.
-    pub fn start(flags: &RunFlags, request: &Request) -> Result<Self> {
+    pub fn start(flags: &RunFlags, request: &Request, jobs: Vec<JobName>) -> Result<Self> {
         let policy = request.options.policy();
         // Tells whether the file is to be made now.
         let is_ready = |path: &Path, check: &dyn Fn() -> Result<()>| {
@@ -52,8 +52,8 @@ impl Records {
         };
         Ok(Self {
             table: match &flags.table {
-                Some(path) if is_ready(path, &|| TableFile::check(path, request))? => {
-                    Some(TableFile::create(path, request, flags.out_dir.is_some())?)
+                Some(path) if is_ready(path, &|| TableFile::check(path, request, &jobs))? => {
+                    Some(TableFile::create(path, request, jobs)?)
                 }
                 _ => None,
             },

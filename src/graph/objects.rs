@@ -21,19 +21,13 @@ pub enum ObjectOp {
     Peaks(Neighbours),
     /// The distance to a mask's background, with these steps along x, y and z.
     Distance([f64; 3]),
+    /// The local thickness of a mask, with these steps.
     Thickness([f64; 3]),
     /// Erodes or dilates a mask by a ball. The result reaches past each face by `growth`.
-    Ball {
-        radii: [f64; 3],
-        dilates: bool,
-        growth: [isize; 3],
-    },
+    Ball { radii: [f64; 3], dilates: bool, growth: [isize; 3] },
     /// A watershed. The last input is an f32 height, which is NaN outside the objects. The input
     /// before it, if there is one, holds seeds.
-    Split {
-        depth: f64,
-        seeds: Option<Grouping>,
-    },
+    Split { depth: f64, seeds: Option<Grouping> },
     /// Measures the objects of its first input that reach into a region, and the values of the
     /// other inputs within them. It gives the rows of a table, and no volume.
     Measure(Grouping, Region),
@@ -52,6 +46,11 @@ impl ObjectOp {
             Self::Split { .. } => "watershed",
             Self::Measure(..) => "table",
         }
+    }
+
+    /// Whether it makes new labels from the labels of its first input.
+    pub fn takes_labels(&self) -> bool {
+        matches!(self, Self::Label(it) | Self::Split { seeds: Some(it), .. } if it.has_labels)
     }
 
     /// Whether it gives new labels. It can then write them in any type.

@@ -16,6 +16,7 @@ use crate::{
         compile::{CHAIN_MASK, GraphInput, INPUT},
         facts::Facts,
         stage::Stage,
+        step::Value,
         whole::{Graph, Node, Shape},
     },
     message::{JobOption, Message, message, usage},
@@ -112,7 +113,7 @@ impl<'a> Chain<'a> {
         let mut graph =
             Graph::compile(&stages, &described, sample, output_scale).map_err(&of_input)?;
         if facts.values == Values::Labels {
-            check_labels(&graph).map_err(&of_input)?;
+            check_labels(&graph, graph.result).map_err(&of_input)?;
         }
         named.extend(stages.iter().filter_map(|it| it.gives_name.clone().zip(it.result.grid)));
         if let Target::Measured = to {
@@ -173,14 +174,18 @@ fn grid_of(name: &str, input: Grid, stages: &[Stage]) -> Result<Grid> {
 }
 
 /// Refuses to pass labels through a float that could join some of them.
-fn check_labels(graph: &Graph) -> Result<()> {
-    let (mut open, mut labels, mut floats) =
-        (BTreeSet::from([graph.result]), Vec::new(), Vec::new());
+fn check_labels(graph: &Graph, result: Value) -> Result<()> {
+    let (mut open, mut labels, mut floats) = (BTreeSet::from([result]), Vec::new(), Vec::new());
     while let Some(value) = open.pop_last() {
         let sample = graph.shapes[value].sample;
         match &graph.nodes[value] {
             Node::Input => labels.push(sample),
-            Node::Objects(op, _) if op.gives_labels() => labels.push(sample),
+            Node::Objects(op, inputs) if op.gives_labels() => {
+                labels.push(sample);
+                if op.takes_labels() {
+                    check_labels(graph, inputs[0])?;
+                }
+            }
             // Bytes are masks, or labels that every float holds.
             node => {
                 floats.extend(sample.is_float().then_some(sample));

@@ -82,7 +82,8 @@ impl Report {
         self.marked
     }
 
-    /// How many objects the whole result holds, if its last stage counted them.
+    /// The rows of the table. Without one, the objects of the whole result, if its last stage counted
+    /// them.
     pub fn objects(&self) -> Option<u64> {
         self.objects
     }

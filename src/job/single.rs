@@ -111,9 +111,8 @@ impl<'a> Job<'a> {
         region::check_projections(&chain.options, extent, &chain.stages).map_err(&of_input)?;
         let mut region = region::selected(&chain.options, extent, grid).map_err(&of_input)?;
         let is_table_only = output.is_table_only(request);
-        let table = request
-            .table
-            .then(|| Table::prepare(&mut chain, request, &name, &region, is_table_only));
+        let table =
+            request.table.then(|| Table::prepare(&mut chain, request, &region, is_table_only));
         let table = table.transpose().map_err(&of_input)?;
         notes::check_axes(&chain, changes_format).map_err(&of_input)?;
         let notes = notes::about(&chain, filter).into_iter().map(|note| note.about(&name));
@@ -143,8 +142,8 @@ impl<'a> Job<'a> {
         let report = Report {
             filter: filter.clone(),
             stages: stages.chunk_by(|a, b| a.number == b.number).map(described).collect(),
+            output: output.name(&name),
             input: name,
-            output: output.name(),
             found: header.describe(),
             extent: header.extent(),
             output_type: chain.sample,
@@ -287,14 +286,14 @@ impl<'a> JobOutput<'a> {
     }
 
     /// Returns what reports call the output. A part that lies beside the output stands in for it.
-    fn name(&self) -> String {
+    fn name(&self, input: &str) -> String {
         match self {
             Self::File(to, Some(label)) if to.path() == Some(&to.part_stem()) => {
                 label.path(to).display().to_string()
             }
             Self::File(to, _) => to.location.name("standard output"),
             Self::Sink(_) => "the output".into(),
-            Self::None => "the result".into(),
+            Self::None => format!("the result of {input}"),
         }
     }
 

@@ -6,7 +6,10 @@ pub static OP: Op = Op {
     name: "fill-holes",
     about: "Fill the background that does not reach the border",
     group: Group::Objects,
-    examples: &["brain.nii.gz solid.nii.gz", "--per-slice --max-size 50 brain.nii.gz solid.nii.gz"],
+    examples: &[
+        "brain.nii.gz solid.nii.gz",
+        "--per-slice --max-size 50 brain.nii.gz filled.nii.gz",
+    ],
     parameters: &[OWN],
     edges: EdgeDefaults::Usual,
     resolve,

@@ -92,6 +92,8 @@ fn resolve(spec: &StageSpec, volume: &StageInput) -> Result<Stage> {
         let (op, inputs) = (ObjectOp::Keep(grouping, tests.clone()), [Some(objects), touched]);
         let kept =
             builder.counted(op, inputs.into_iter().flatten().collect(), builder.sample(objects));
+        // The objects outside a mask stay too, and were not counted.
+        builder.graph.counted.take_if(|_| builder.mask.is_some());
         if objects == input && (grouping.has_labels || builder.shape(input).is_binary) {
             return Ok(kept);
         }

@@ -3,8 +3,9 @@
 use super::*;
 use crate::graph::{border::Border, footprint::Footprint, objects::ObjectOp};
 
-/// From this many rows of a ball on, the distance costs less than the ball's chords.
-const MANY_ROWS: usize = 100;
+/// From this many rows of a ball on, the distance costs less than the ball's chords. A radius of 12
+/// has 441 rows.
+const MANY_ROWS: usize = 440;
 
 #[derive(Clone)]
 pub struct Morphology {
@@ -32,7 +33,7 @@ impl Morphology {
         window: &Footprint,
         growth: [isize; 3],
     ) -> Result<Value> {
-        // These borders show a ball nothing that is not nearer inside the volume.
+        // A reflected or repeated voxel has a nearer original, so only two borders change the result.
         let ignores_border =
             growth != [0; 3] || !matches!(builder.edges.border, Border::Wrap | Border::Constant);
         let is_plain =

@@ -27,7 +27,7 @@ impl Filter {
         self.set("max-size", size, Some("`max_size` must follow `keep` or `fill_holes`"))
     }
 
-    /// How the objects of the chain's result are connected: as the last stage that has a say wants.
+    /// The connectivity of the last stage that takes that option. A table of a mask uses it.
     pub(crate) fn neighbours(&self) -> Neighbours {
         let last =
             self.specs.iter().rfind(|spec| spec.optional::<String>("connectivity").is_some());

@@ -9,7 +9,7 @@ pub static OP: Op = Op {
     group: Group::Objects,
     examples: &[
         "--table parts.csv brain.nii.gz parts.nii.gz",
-        "--depth 1mm brain.nii.gz parts.nii.gz",
+        "--depth 1mm brain.nii.gz fewer.nii.gz",
     ],
     parameters: &[OWN],
     edges: EdgeDefaults::Usual,

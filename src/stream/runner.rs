@@ -172,6 +172,18 @@ impl Runner {
             place(task).or_else(|error| direct.iter().find_map(|it| place(it).ok()).ok_or(error));
         let (task, Placement { devices, cpu, cut, notes, _turn }) =
             placed.map_err(|error| match (error.kind(), reserved.div_ceil(1 << 20)) {
+                // The planner saw only what objects leave of the budget, which is at least a third.
+                (ErrorKind::Usage, _) if task.reserved_bytes > 0 => usage!(
+                    format!(
+                        "the budget is {}, too small for the planes of objects; raise ",
+                        byte_size(self.memory)
+                    ),
+                    JobOption::Memory,
+                    format!(
+                        " to {}M",
+                        (3 * task.reserved_bytes.max(self.memory)).div_ceil(1 << 20)
+                    )
+                ),
                 (ErrorKind::Usage, more @ 1..) => {
                     usage!(error.cause(), ", and by {more}M more for the output's chunks")
                 }

@@ -130,11 +130,50 @@ fn a_batch_writes_one_table_in_which_names_stay_text() {
         "keep --values mask --largest 1 --out-dir out --table out/t.csv '=1+1.nii' 'a,\"b\".nii'";
     scratch.ok(words);
     scratch.fails(&format!("{words} c.nii"), 1, &["t.csv", "--force"]);
-    // A batch that resumes lists the skipped files too.
-    scratch.ok(&format!("{words} c.nii --skip-existing"));
-    assert_eq!(column(&scratch.read("out/t.csv"), "file"), ["./=1+1.nii", names[1], names[2]]);
+    // A batch that resumes lists the skipped files too, also if it left no table.
+    for _ in 0..2 {
+        scratch.ok(&format!("{words} c.nii --skip-existing"));
+        assert_eq!(column(&scratch.read("out/t.csv"), "file"), ["./=1+1.nii", names[1], names[2]]);
+        std::fs::remove_file(scratch.path("out/t.csv")).unwrap();
+    }
     scratch.write("out/t.csv", "my own notes");
     scratch.fails(&format!("{words} --skip-existing"), 1, &["t.csv"]);
+}
+
+#[test]
+fn a_batch_that_resumes_keeps_the_rows_of_its_finished_files() {
+    for table in ["t.csv", "t.tsv", "t.json"] {
+        let scratch = Scratch::new();
+        ["a.nii", "b,.nii", "c.nii"].iter().for_each(|name| scratch.save(name, &cubes()));
+        let label = format!("label --table {table} --skip-existing --out-dir");
+        scratch.ok(&format!("{label} whole a.nii b,.nii c.nii"));
+        let whole = scratch.read(table);
+        std::fs::remove_file(scratch.path(table)).unwrap();
+        scratch.ok(&format!("{label} out a.nii c.nii"));
+        scratch.write("a.nii", "no scan any more");
+        scratch.ok(&format!("{label} out a.nii b,.nii c.nii"));
+        assert_eq!(scratch.read(table), whole);
+        scratch.fails(&format!("{label} out c.nii"), 1, &[table, "would be lost"]);
+        assert_eq!(scratch.read(table), whole);
+    }
+}
+
+#[test]
+fn counts_and_places_hold_for_peaks_masks_and_projections() {
+    let scratch = Scratch::new();
+    scratch.save("in.nii", &Volume::noise("f32", [30, 20, 10]));
+    let objects = |words: &str| {
+        scratch.ok(&format!("{words} --force --report - in.nii out.nii")).json()["objects"].clone()
+    };
+    assert_eq!(objects("peaks --size 5,5,1"), objects("peaks --size 5,5,1 --table t.csv"));
+    assert!(
+        objects("run 'calc x<9 --as left | calc input>0 | keep --largest 1 --mask left'").is_null()
+    );
+    scratch.ok("convert --voxel-size 1,1,2um in.nii in.tif");
+    let table = scratch.ok("run 'project | calc v>0' --table - in.tif").output.stdout;
+    assert_eq!(column(&table, "world_z"), ["9.0"]);
+    scratch.ok("convert --values labels --type u64 in.nii wide.nii");
+    scratch.fails("label --mask in.nii wide.nii labels.nii", 2, &["cannot tell all labels"]);
 }
 
 #[test]
@@ -149,7 +188,7 @@ fn crops_shards_and_bands_give_the_objects_of_the_whole_volume() {
         "thickness",
         "split",
         "distance | peaks",
-        "close --shape ball --radius 7",
+        "close --shape ball --radius 12",
     ] {
         let chain =
             format!("run 'gaussian --sigma 2 | threshold --above 15000 | {stage}' --force in.nii");
@@ -230,7 +269,7 @@ fn bad_input_is_refused_and_nothing_is_written() {
         ("distance --raw 2,2,2:u8 in.raw", 1, "no voxel is background"),
         ("split --depth 1,2,3 in.nii", 2, "one number"),
         (
-            "erode --values mask --type u8 --shape ball --radius 9 seven.nii",
+            "erode --values mask --type u8 --shape ball --radius 12 seven.nii",
             1,
             "--values intensity",
         ),

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import tifffile
-from scipy import ndimage
+from scipy import ndimage, signal
 from skimage import measure, morphology, segmentation
 
 RNG = np.random.default_rng(8)
@@ -198,15 +198,15 @@ def check_table(run):
 
 
 def check_balls(run):
-    mask = blobs((40, 50, 60), 3, 0.5)
-    window = morphology.ball(7)
-    closed = ndimage.binary_closing(np.pad(mask, 7), window)[7:-7, 7:-7, 7:-7]
-    for name, expected in (
-        ("dilate", ndimage.grey_dilation(mask, footprint=window)),
-        ("close", closed),
-    ):
+    def dilated(mask):
+        return signal.fftconvolve(mask, morphology.ball(12).astype(float), "same") > 0.5
+
+    mask = blobs((40, 50, 60), 3, 0.01)
+    closed = ~dilated(~dilated(np.pad(mask, 12)))[12:-12, 12:-12, 12:-12]
+    for name, expected in (("dilate", dilated(mask)), ("close", closed)):
+        assert mask.sum() < expected.sum() < mask.size
         assert np.array_equal(
-            run.volume(f"calc v>0 | {name} --shape ball --radius 7", mask), expected
+            run.volume(f"calc v>0 | {name} --shape ball --radius 12", mask), expected
         )
 
 

@@ -271,10 +271,11 @@ impl ChunkStore {
         Ok(CachedChunk { array, size, store: self.clone() })
     }
 
-    pub fn hold(&self, bytes: Vec<u8>) -> Result<CachedChunk> {
+    pub fn hold<'a>(&self, bytes: impl Into<Cow<'a, [u8]>>) -> Result<CachedChunk> {
+        let bytes = bytes.into();
         let mut chunk = self.allocate(bytes.len())?;
         match &mut chunk.array {
-            ScratchArray::Memory(held) => *held = bytes,
+            ScratchArray::Memory(held) => *held = bytes.into_owned(),
             in_file => in_file.write(&Runs::from(0), &bytes)?,
         }
         Ok(chunk)

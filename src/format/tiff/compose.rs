@@ -22,7 +22,7 @@ use crate::{
         },
     },
     message::{JobOption, Message, message},
-    volume::{SampleType, Spacing, Values, X, Y},
+    volume::{Effect, SampleType, Spacing, Values, X, Y},
 };
 
 /// Everything in an output except its strips.
@@ -275,11 +275,13 @@ fn beyond_imagej(draft: &Draft, compression: Compression) -> Option<Message> {
     let keeps_range = input.scale.is_none() && patch.keeps_range();
     let range = input.sample.integer_range().filter(|_| keeps_range);
     let may_pass_i32 = range.is_none_or(|(_, greatest)| greatest > i32::MAX.into());
+    // New labels count from 1, and no volume has 2^31 objects that ImageJ could open.
+    let is_counted = patch.output.values == Values::Labels && patch.effect == Effect::Scales;
     let what = match sample {
         _ if compression == Compression::Zstd => "zstd".to_owned(),
         SampleType::U8 | SampleType::U16 => return None,
         _ if page_format.samples > 1 => format!("colour in {sample}"),
-        SampleType::U32 if may_pass_i32 => {
+        SampleType::U32 if may_pass_i32 && !is_counted => {
             let note = "ImageJ shows u32 from 2^31 on as negative; for such values give ";
             return Some(message!(note, JobOption::Type.set_to("f32")));
         }

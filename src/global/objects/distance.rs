@@ -4,7 +4,10 @@
 //! The sites are held as bits, from which the distance along z follows at once for any plane. The
 //! distances along y and x need only that plane, so each plane is computed when it is read.
 
-use std::{borrow::Cow, ops::Range};
+use std::{
+    ops::Range,
+    sync::{Mutex, PoisonError},
+};
 
 use bytemuck::cast_slice_mut;
 use rayon::prelude::*;
@@ -56,6 +59,8 @@ pub struct Field {
     isa: InstructionSet,
     pub extent: Extent,
     groups: Vec<Group>,
+    /// The number of the group that was read last, and its arrays that came from a scratch file.
+    last: Mutex<Option<(usize, [Vec<u32>; 3])>>,
     /// The squared step along each axis.
     pub weights: [f64; 3],
     /// Greater squares need not be exact, which saves looking further.
@@ -63,23 +68,44 @@ pub struct Field {
 }
 
 /// The bits of some planes, ready for use.
-pub struct LoadedGroup<'a>([Cow<'a, [u32]>; 3]);
+pub struct LoadedGroup<'a>([&'a [u32]; 3]);
 
 impl Field {
     pub fn has_whole_squares(&self) -> bool {
         self.weights.iter().all(|weight| weight.fract() == 0.0)
     }
 
-    /// Cuts planes into the stretches that lie in one group, and loads each group.
-    pub fn load(
+    /// Cuts planes into the stretches that lie in one group, and visits each with its group.
+    pub fn for_each_group(
         &self,
         planes: Range<usize>,
-    ) -> impl Iterator<Item = Result<(Range<usize>, LoadedGroup<'_>)>> {
-        (planes.start / GROUP..planes.end.div_ceil(GROUP)).map(move |index| {
+        mut visit: impl FnMut(Range<usize>, &LoadedGroup) -> Result<()>,
+    ) -> Result<()> {
+        let mut last = self.take_last();
+        for index in planes.start / GROUP..planes.end.div_ceil(GROUP) {
             let Group { sites, before, after } = &self.groups[index];
+            let held = [sites, before, after];
+            let read = |it: &Held<u32>| match it.in_memory() {
+                Some(_) => Ok(Vec::new()),
+                None => it.get().map(Vec::from),
+            };
+            let spilled = match last.take().filter(|it| it.0 == index) {
+                Some((_, spilled)) => spilled,
+                None => [read(sites)?, read(before)?, read(after)?],
+            };
             let own = planes.start.max(index * GROUP)..planes.end.min((index + 1) * GROUP);
-            Ok((own, LoadedGroup([sites.get()?, before.get()?, after.get()?])))
-        })
+            visit(
+                own,
+                &LoadedGroup([0, 1, 2].map(|it| held[it].in_memory().unwrap_or(&spilled[it]))),
+            )?;
+            last = Some((index, spilled));
+        }
+        *self.last.lock().unwrap_or_else(PoisonError::into_inner) = last;
+        Ok(())
+    }
+
+    pub fn take_last(&self) -> Option<(usize, [Vec<u32>; 3])> {
+        self.last.lock().unwrap_or_else(PoisonError::into_inner).take()
     }
 
     /// Fills a plane with `finish` of its squared distances.
@@ -117,8 +143,7 @@ impl Field {
     ) -> Result<()> {
         let (area, bytes) = (self.extent[X] * self.extent[Y], into.len() / planes.len());
         let at_once = (memory / area).saturating_sub(GROUP_BYTES) / size_of::<F>();
-        for loaded in self.load(planes.clone()) {
-            let (own, group) = loaded?;
+        self.for_each_group(planes.clone(), |own, group| {
             let into = &mut into[(own.start - planes.start) * bytes..][..own.len() * bytes];
             let least = if put.is_some() {
                 own.len().div_ceil(at_once.clamp(1, rayon::current_num_threads()))
@@ -130,16 +155,16 @@ impl Field {
                 let mut plane = vec![F::zero(); if put.is_some() { area } else { 0 }];
                 for (z, into) in (own.start + part * least..).zip(into.chunks_mut(bytes)) {
                     match &put {
-                        None => self.compute(&group, z, cast_slice_mut(into), &finish),
+                        None => self.compute(group, z, cast_slice_mut(into), &finish),
                         Some(put) => {
-                            self.compute(&group, z, &mut plane, &finish);
+                            self.compute(group, z, &mut plane, &finish);
                             put(z, &plane, into);
                         }
                     }
                 }
             });
-        }
-        Ok(())
+            Ok(())
+        })
     }
 }
 
@@ -207,7 +232,11 @@ impl Distance {
             groups.push(Group { sites, before, after: own });
         }
         groups.reverse();
-        Ok((Field { isa: work.isa, extent: self.extent, groups, weights, cap }, self.has_sites))
+        let last = Mutex::default();
+        Ok((
+            Field { isa: work.isa, extent: self.extent, groups, last, weights, cap },
+            self.has_sites,
+        ))
     }
 }
 
@@ -308,6 +337,10 @@ impl Distances {
 }
 
 impl Compact for Distances {
+    fn drop_buffers(&self) {
+        self.field.take_last();
+    }
+
     fn read(&self, region: &Region, into: &mut [u8]) -> Result<()> {
         match self.sample {
             SampleType::F32 => self.read_as::<f32>(region, into),
@@ -347,6 +380,10 @@ impl Ball {
 }
 
 impl Compact for Ball {
+    fn drop_buffers(&self) {
+        self.field.take_last();
+    }
+
     fn read(&self, region: &Region, into: &mut [u8]) -> Result<()> {
         match self.field.has_whole_squares() {
             true => self.read_as(region, self.limit.floor() as f32, into),

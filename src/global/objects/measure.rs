@@ -15,7 +15,7 @@ use super::{
 use crate::{
     error::Result,
     graph::objects::Grouping,
-    volume::{Region, SampleType, X, Y, Z, with_type},
+    volume::{Region, SampleType, X, Y, Z, whole, with_type},
 };
 
 /// So many rows are read from the store at once.
@@ -193,7 +193,7 @@ impl Analysis for Measure {
         let [each, free] = objects
             .need(work, count * (size_of::<Sums>() + inputs * size_of::<Tally>() + 1) + pieces)?;
 
-        let (mut sums, mut is_listed) = (vec![Sums::empty(); count], vec![false; count]);
+        let mut sums = vec![Sums::empty(); count];
         work.in_order(
             0..depth,
             [each + pieces, free + pieces],
@@ -207,17 +207,10 @@ impl Analysis for Measure {
                 Ok(())
             },
         )?;
-        let ([columns, rows, planes], mut marked) = (&self.region, 0);
-        objects.for_each_run(work, |object, run, [y, z]| {
-            if rows.contains(&y) && planes.contains(&z) {
-                let inside = columns
-                    .end
-                    .min(run.end as usize)
-                    .saturating_sub(columns.start.max(run.start as usize));
-                (is_listed[object], marked) =
-                    (is_listed[object] || inside > 0, marked + inside as u64);
-            }
-        })?;
+        let (is_listed, marked) = match self.region == whole(work.extent) {
+            true => (vec![true; count], sums.iter().map(|it| it.pairs[0]).sum()),
+            false => in_region(work, &objects, &self.region)?,
+        };
         let mut tallies = vec![Tally::EMPTY; count * inputs];
         for (index, pieces) in self.tallies.iter().enumerate() {
             for (&object, piece) in objects.in_plane(index % depth).iter().zip(&*pieces.get()?) {
@@ -240,6 +233,19 @@ impl Analysis for Measure {
         }
         Ok(Found::Rows(Rows { inputs, marked, chunks }))
     }
+}
+
+/// Finds which objects reach into a region, and how many voxels they have there together.
+fn in_region(work: &Workspace, objects: &Objects, region: &Region) -> Result<(Vec<bool>, u64)> {
+    let ([columns, rows, planes], mut reaches, mut voxels) =
+        (region, vec![false; objects.count], 0);
+    objects.for_each_run(work, |object, run, [y, z]| {
+        let inside = columns.start.max(run.start as usize)..columns.end.min(run.end as usize);
+        if rows.contains(&y) && planes.contains(&z) && !inside.is_empty() {
+            (reaches[object], voxels) = (true, voxels + inside.len() as u64);
+        }
+    })?;
+    Ok((reaches, voxels))
 }
 
 /// Sums up each piece of a plane. A pair of voxels counts for the piece of the later one.

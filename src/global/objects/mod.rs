@@ -68,6 +68,9 @@ pub trait Compact: Send + Sync {
     /// Fills `into` with the voxels of a region.
     fn read(&self, region: &Region, into: &mut [u8]) -> Result<()>;
 
+    /// Frees what it keeps from one read to the next, as another volume's turn has come.
+    fn drop_buffers(&self) {}
+
     /// How many objects it holds, if that is known.
     fn objects(&self) -> Option<u64> {
         None

@@ -46,8 +46,7 @@ impl<F: Float> Offsets<F> {
     }
 
     /// Lowers `best` by the neighbours of the values at `centre`, which lie `PITCH` apart.
-    /// Returns false if an offset beyond
-    /// the reach might lower it further.
+    /// Returns false if an offset beyond the reach might lower it further.
     #[inline(always)]
     fn try_offsets<S: Simd, const PITCH: usize>(
         &self,

@@ -276,9 +276,10 @@ fn a_large_ball_gives_a_mask_the_voxels_that_its_chords_give() {
         let mut rng = Rng::with_seed(seed);
         let shape = (rng.usize(2..45), rng.usize(20..40), rng.usize(20..40));
         let (value, share) =
-            (rng.choice([1, 255]).unwrap(), rng.choice([0.0005, 0.002, 0.998]).unwrap());
+            (rng.choice([1, 255]).unwrap(), rng.choice([0.0001, 0.0005, 0.9997]).unwrap());
         let mask = Array3::from_shape_simple_fn(shape, || value * u8::from(rng.f64() < share));
-        let radius = rng.choice(["7", "6.5", "13", "5,12,13", "0,9,9", "7.3,6.1,9.9"]).unwrap();
+        let radius =
+            rng.choice(["12", "12.5", "13", "5,12,13", "0,13,13", "7.3,11.1,14.9"]).unwrap();
         let filter = ["erode", "dilate", "open", "close", "close --border mirror", "tophat"]
             [seed as usize % 6];
         let (words, options) =

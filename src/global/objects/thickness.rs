@@ -117,13 +117,12 @@ fn find_balls(field: &Field, work: &Workspace) -> Result<Vec<(Held<Ball>, f64)>>
     let (mut cover, mut found) = (Cover::default(), Vec::new());
     // These are the planes from the one below the first that has no balls yet.
     let mut planes = VecDeque::from([Vec::new()]);
-    for loaded in field.load(0..depth) {
-        let (own, group) = loaded?;
+    field.for_each_group(0..depth, |own, group| {
         for batch in spans(own, at_once.min(2 * rayon::current_num_threads())) {
             work.check()?;
             let compute = |z| {
                 let mut plane = vec![0.0; area];
-                field.compute(&group, z, &mut plane, |square| square);
+                field.compute(group, z, &mut plane, |square| square);
                 (plane.iter().copied().fold(1.0, f64::max), plane)
             };
             let (greatest, new): (Vec<f64>, Vec<_>) =
@@ -145,7 +144,9 @@ fn find_balls(field: &Field, work: &Workspace) -> Result<Vec<(Held<Ball>, f64)>>
             found.extend((0..ready).into_par_iter().map(of_plane).collect::<Result<Vec<_>>>()?);
             planes.drain(..ready);
         }
-    }
+        Ok(())
+    })?;
+    field.take_last();
     Ok(found)
 }
 

@@ -2,13 +2,13 @@
 
 use std::{borrow::Cow, marker::PhantomData, ops::Range};
 
-use bytemuck::{Pod, cast_slice, pod_collect_to_vec, try_cast_slice};
+use bytemuck::{Pod, cast_slice, cast_slice_mut, try_cast_slice, zeroed_vec};
 use rayon::prelude::*;
 
 use crate::{
     backend::cpu::simd::InstructionSet,
     error::{Error, Result},
-    format::{CachedChunk, ChunkStore},
+    format::{CachedChunk, ChunkStore, Runs},
     message::{JobOption, message, usage},
     plan::spans,
     text::byte_size,
@@ -27,7 +27,7 @@ pub struct Budget {
 }
 
 impl Budget {
-    /// An operation works in one part in so many of its job's memory.
+    /// The job's memory is divided by this number, to give `work`.
     pub const PARTS: usize = 3;
 }
 
@@ -55,11 +55,16 @@ impl<T: Pod> Held<T> {
         self.1 * size_of::<T>()
     }
 
+    pub fn in_memory(&self) -> Option<&[T]> {
+        self.0.in_memory().and_then(|bytes| try_cast_slice(bytes).ok())
+    }
+
     pub fn get(&self) -> Result<Cow<'_, [T]>> {
-        if let Some(items) = self.0.in_memory().and_then(|bytes| try_cast_slice(bytes).ok()) {
+        if let Some(items) = self.in_memory() {
             return Ok(Cow::Borrowed(items));
         }
-        Ok(pod_collect_to_vec(&self.0.bytes(0..self.bytes())?).into())
+        let mut items = zeroed_vec(self.len());
+        self.0.read(&Runs::from(0), cast_slice_mut(&mut items)).map(|()| items.into())
     }
 }
 
@@ -70,7 +75,7 @@ impl Workspace<'_> {
     }
 
     pub fn hold<T: Pod>(&self, items: &[T]) -> Result<Held<T>> {
-        Ok(Held(self.store.hold(cast_slice(items).to_vec())?, items.len(), PhantomData))
+        Ok(Held(self.store.hold(cast_slice::<T, u8>(items))?, items.len(), PhantomData))
     }
 
     pub fn check(&self) -> Result<()> {

@@ -28,7 +28,7 @@ use super::{
     report::{Fields, Report, document, seconds},
     request::Request,
     single::Job,
-    table::{Table, TableFile},
+    table::{JobName, Table, TableFile},
 };
 use crate::{
     error::{Error, ErrorKind, Result},
@@ -104,6 +104,12 @@ impl Batch {
         self.entries.len()
     }
 
+    pub fn job_names(&self) -> Vec<JobName> {
+        let series =
+            |it: &FilePair| it.series.or(Some(0)).filter(|_| self.request.takes_all_series);
+        self.entries.iter().map(|it| (it.input.display().to_string(), series(it))).collect()
+    }
+
     /// Runs the job of every file, even if others fail, and calls `tell` as each ends.
     pub fn run(
         &self,
@@ -111,6 +117,8 @@ impl Batch {
         table: Option<&mut TableFile>,
         tell: &(dyn Fn(&Finished) + Sync),
     ) -> Record<'_> {
+        let lacks_rows = |job| table.as_ref().is_some_and(|it| !it.has_earlier_rows(job));
+        let lacks_rows = Vec::from_iter((0..self.entries.len()).map(lacks_rows));
         let table = table.map(Mutex::new);
         let (started, next) = (Instant::now(), AtomicUsize::new(0));
         let told = Mutex::default();
@@ -122,7 +130,7 @@ impl Batch {
             };
             let start = started.elapsed().as_secs_f64();
             let mut rows = None;
-            let result = self.run_one(entry, dry_run, &mut rows);
+            let result = self.run_one(entry, dry_run, lacks_rows[index], &mut rows);
             if let Some(table) = &table {
                 table.lock().unwrap_or_else(PoisonError::into_inner).put(index, rows);
             }
@@ -144,11 +152,13 @@ impl Batch {
         Record { batch: self, files, groups, seconds: started.elapsed().as_secs_f64() }
     }
 
-    /// Runs one job, and moves its table to `table`.
+    /// Runs one job, and moves its table to `table`. A finished job runs again without an output if
+    /// the batch's table lacks its rows.
     fn run_one(
         &self,
         entry: &FilePair,
         dry_run: bool,
+        lacks_rows: bool,
         table: &mut Option<Arc<Table>>,
     ) -> Result<Option<Report>> {
         let [input, output] = [&entry.input, &entry.output].map(|it| Location::Path(it.clone()));
@@ -166,8 +176,7 @@ impl Batch {
             Ok(report)
         };
         let result: Result<_> = match job {
-            // The table holds the objects of a skipped file too.
-            None if request.table => {
+            None if lacks_rows => {
                 run(Job::without_output(request, Input::at(&input, &request.options)?)?)
                     .map(|_| None)
             }

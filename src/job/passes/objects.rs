@@ -88,8 +88,10 @@ impl Passes<'_> {
         if graph.counted == Some(value) {
             self.objects = volumes.iter().map(|it| it.objects()).sum();
         }
-        self.stored
-            .insert(value, Box::new(Compacts { volumes, places: self.context.places(&pass.part) }));
+        self.stored.insert(
+            value,
+            Box::new(Compacts { volumes, places: self.context.places(&pass.part), last: 0 }),
+        );
         Ok(())
     }
 }
@@ -163,11 +165,17 @@ struct Compacts {
     volumes: Vec<Box<dyn Compact>>,
     /// The place of each of the job's volumes among them.
     places: Vec<usize>,
+    /// The place of the volume that was read last.
+    last: usize,
 }
 
 impl Source for Compacts {
     fn read(&mut self, volume: usize, region: &Region, into: &mut [u8]) -> Result<()> {
-        self.volumes[self.places[volume]].read(region, into)
+        if self.last != self.places[volume] {
+            self.volumes[self.last].drop_buffers();
+            self.last = self.places[volume];
+        }
+        self.volumes[self.last].read(region, into)
     }
 }
 

@@ -3,17 +3,17 @@
 use std::{
     collections::BTreeMap,
     fs::File,
-    io::{self, BufWriter, Read, Write},
+    io::{self, BufWriter, Write},
     path::{Path, PathBuf},
     sync::Arc,
 };
 
 use serde_json::{Map, Value, json};
 
-use super::{Cell, Table};
+use super::{Cell, Table, earlier::Earlier};
 use crate::{
     error::{Error, Result},
-    format::{AtomicFile, CommitPolicy},
+    format::AtomicFile,
     job::request::Request,
     message::{JobOption, usage},
     text::printable,
@@ -26,100 +26,175 @@ enum Style {
     Json,
 }
 
+/// The input of one job of a batch, and its series in a batch of all series.
+pub type JobName = (String, Option<usize>);
+
 pub struct TableFile {
     file: BufWriter<AtomicFile>,
     path: PathBuf,
     style: Style,
-    names_files: bool,
+    /// The jobs of a batch. A single job has no name.
+    jobs: Vec<JobName>,
+    earlier: Option<Earlier>,
     /// The tables that came before their turn, and the number of the job whose turn it is.
     waiting: BTreeMap<usize, Option<Arc<Table>>>,
     turn: usize,
-    /// The rows so far, once the first table has been written.
-    rows: Result<Option<u64>>,
+    /// The first line, once it is written.
+    header: Result<Option<Vec<u8>>>,
+    has_rows: bool,
+}
+
+impl Style {
+    /// The cells that start each row of a job.
+    fn first_cells(name: Option<&JobName>) -> Map<String, Value> {
+        let Some((file, series)) = name else { return Map::new() };
+        let series = series.map(|it| ("series".into(), json!(it)));
+        Map::from_iter([("file".into(), json!(as_text(file)))].into_iter().chain(series))
+    }
+
+    /// Spells some cells as a line.
+    fn line(self, cells: impl serde::Serialize) -> Vec<u8> {
+        let Self::Separated(separator) = self else { return json!(cells).to_string().into() };
+        let mut writer = csv::WriterBuilder::new().delimiter(separator).from_writer(Vec::new());
+        writer.serialize(cells).ok().and(writer.into_inner().ok()).expect("memory takes any cells")
+    }
+
+    /// Reads the table that a batch resumes. It may hold only rows of these jobs.
+    fn earlier(self, path: &Path, request: &Request, jobs: &[JobName]) -> Result<Option<Earlier>> {
+        if !request.skip_existing || jobs.is_empty() || path == "-" || !path.is_file() {
+            return Ok(None);
+        }
+        let with_end = |mut line: Vec<u8>| {
+            let last = line.len() - 1;
+            line[last] = if let Self::Separated(separator) = self { separator } else { b',' };
+            line
+        };
+        let start = |name| match (self, Self::first_cells(Some(name))) {
+            (Self::Json, cells) => with_end(self.line(cells)),
+            (_, cells) => with_end(self.line(Vec::from_iter(cells.values()))),
+        };
+        let is_header = |line: &[u8]| match self {
+            Self::Json => line == b"[\n" || line == b"[]\n",
+            _ => line.starts_with(&with_end(self.line(["file"]))),
+        };
+        let starts = Vec::from_iter(jobs.iter().map(start));
+        let earlier = File::open(path).and_then(|file| Earlier::read(file, is_header, &starts));
+        let problem = "it holds other rows than those of this batch's inputs, which would be lost";
+        let earlier = earlier.map_err(|cause| Error::io(path, cause))?;
+        earlier.map(Some).ok_or_else(|| Error::file(path, format!("{problem}; name another table")))
+    }
 }
 
 impl TableFile {
     /// Refuses what `create` would refuse, without making a file.
-    pub fn check(path: &Path, request: &Request) -> Result<()> {
-        style_of(path)?;
-        if path == "-" { Ok(()) } else { AtomicFile::check(path, policy(path, request).replace) }
+    pub fn check(path: &Path, request: &Request, jobs: &[JobName]) -> Result<()> {
+        let resumes = style_of(path)?.earlier(path, request, jobs)?.is_some();
+        if path == "-" {
+            Ok(())
+        } else {
+            AtomicFile::check(path, resumes || request.options.policy().replace)
+        }
     }
 
     /// Starts the file before the run, so that a wrong name costs no work. `-` is standard output.
-    pub fn create(path: &Path, request: &Request, names_files: bool) -> Result<Self> {
-        let (style, policy) = (style_of(path)?, policy(path, request));
+    pub fn create(path: &Path, request: &Request, jobs: Vec<JobName>) -> Result<Self> {
+        let (style, mut policy) = (style_of(path)?, request.options.policy());
+        let earlier = style.earlier(path, request, &jobs)?;
+        policy.replace |= earlier.is_some();
         let file = if path == "-" {
             AtomicFile::standard_output(policy)
         } else {
             AtomicFile::create(path, policy)
         }?;
         let (path, file) = (file.name().into(), BufWriter::with_capacity(1 << 16, file));
-        Ok(Self {
-            file,
-            path,
-            style,
-            names_files,
-            waiting: BTreeMap::new(),
-            turn: 0,
-            rows: Ok(None),
-        })
+        let (waiting, header) = (BTreeMap::new(), Ok(None));
+        Ok(Self { file, path, style, jobs, earlier, waiting, turn: 0, header, has_rows: false })
     }
 
-    /// Takes the table of the job with this number, or none if that job failed. Jobs may end in any
-    /// order. An error is kept for `finish`.
+    /// Whether the earlier table of a batch that resumes has rows of the job with this number.
+    pub fn has_earlier_rows(&self, job: usize) -> bool {
+        self.earlier.as_ref().is_some_and(|it| it.has_rows(job))
+    }
+
+    /// Takes the table of the job with this number. A job without one keeps its earlier rows. Jobs
+    /// may end in any order. An error is kept for `finish`.
     pub fn put(&mut self, job: usize, table: Option<Arc<Table>>) {
         self.waiting.insert(job, table);
-        while let Some(table) = self.waiting.remove(&self.turn) {
-            if let (Some(table), Ok(rows)) = (table, &self.rows) {
-                self.rows = self.write(&table, *rows).map(Some);
+        while let Some(table) = self.waiting.remove(&self.turn).filter(|_| self.header.is_ok()) {
+            if let Err(error) = match table {
+                Some(table) => self.write(&table),
+                None => self.copy_earlier(),
+            } {
+                self.header = Err(error);
             }
             self.turn += 1;
         }
     }
 
-    /// Appends a table to `rows` rows, and returns how many there are then.
-    fn write(&mut self, table: &Table, rows: Option<u64>) -> Result<u64> {
+    /// Writes the first line, unless the same one is there.
+    fn begin(&mut self, header: Vec<u8>) -> Result<()> {
+        let header = if self.style == Style::Json { b"[".into() } else { header };
+        match self.header.as_ref().ok().and_then(Option::as_ref) {
+            Some(written) if *written == header => return Ok(()),
+            Some(_) => {
+                return Err(Error::file(
+                    &self.path,
+                    "its earlier rows have other columns; name another table",
+                ));
+            }
+            None => self.file.write_all(&header).map_err(|cause| Error::io(&self.path, cause))?,
+        }
+        self.header = Ok(Some(header));
+        Ok(())
+    }
+
+    fn copy_earlier(&mut self) -> Result<()> {
+        let Some(earlier) = self.earlier.as_ref().filter(|it| it.has_rows(self.turn)) else {
+            return Ok(());
+        };
+        self.begin(earlier.header.clone())?;
+        let (before, after) = match self.style {
+            Style::Json => (before_row(&mut self.has_rows), ""),
+            _ => ("", "\n"),
+        };
+        let earlier = self.earlier.as_mut().expect("it has rows");
+        let copied = (self.file.write_all(before.as_bytes()))
+            .and_then(|()| earlier.copy_rows(self.turn, &mut self.file))
+            .and_then(|()| self.file.write_all(after.as_bytes()));
+        copied.map_err(|cause| Error::io(&self.path, cause))
+    }
+
+    fn write(&mut self, table: &Table) -> Result<()> {
+        let first = Style::first_cells(self.jobs.get(self.turn));
+        self.begin(self.style.line(Vec::from_iter(first.keys().cloned().chain(table.names()))))?;
         let failed = |cause: io::Error| Error::io(&self.path, cause);
-        let file = self.names_files.then(|| ("file".to_owned(), json!(as_text(&table.file))));
-        let first = Map::from_iter(
-            file.into_iter().chain(table.series.map(|it| ("series".into(), json!(it)))),
-        );
-        let mut count = rows.unwrap_or(0);
         let Style::Separated(separator) = self.style else {
             let mut row = first.clone();
             row.extend(table.names().map(|name| (name, Value::Null)));
-            table.for_each_row(|cells| {
-                row.values_mut()
-                    .skip(first.len())
-                    .zip(cells)
-                    .for_each(|(value, cell)| *value = json!(cell));
-                self.file.write_all(if count == 0 { b"[\n" } else { b",\n" }).map_err(failed)?;
-                count += 1;
+            return table.for_each_row(|cells| {
+                let values = row.values_mut().skip(first.len());
+                values.zip(cells).for_each(|(value, cell)| *value = json!(cell));
+                self.file.write_all(before_row(&mut self.has_rows).as_bytes()).map_err(failed)?;
                 serde_json::to_writer(&mut self.file, &row).map_err(|it| failed(it.into()))
-            })?;
-            return Ok(count);
+            });
         };
         let mut writer = csv::WriterBuilder::new().delimiter(separator).from_writer(&mut self.file);
         let failed_row = |cause: csv::Error| match cause.into_kind() {
             csv::ErrorKind::Io(cause) => failed(cause),
             other => unreachable!("all rows have the same cells: {other:?}"),
         };
-        if rows.is_none() {
-            writer.write_record(first.keys().cloned().chain(table.names())).map_err(failed_row)?;
-        }
-        table.for_each_row(|cells| {
-            writer.serialize((Vec::from_iter(first.values()), cells)).map_err(failed_row)
-        })?;
-        writer.flush().map_err(failed).map(|()| count + table.objects())
+        let first = Vec::from_iter(first.values());
+        table.for_each_row(|cells| writer.serialize((&first, cells)).map_err(failed_row))?;
+        writer.flush().map_err(failed)
     }
 
     /// Gives the file its name. If no job gave a table, no file appears.
     pub fn finish(mut self) -> Result<()> {
         let finish = || {
-            let Some(rows) = self.rows? else { return Ok(()) };
-            let end = match (self.style, rows) {
-                (Style::Json, 0) => "[]\n",
-                (Style::Json, _) => "\n]\n",
+            let Some(_) = self.header? else { return Ok(()) };
+            let end = match (self.style, self.has_rows) {
+                (Style::Json, false) => "]\n",
+                (Style::Json, true) => "\n]\n",
                 _ => "",
             };
             let flushed =
@@ -159,23 +234,9 @@ fn style_of(path: &Path) -> Result<Style> {
     }
 }
 
-/// A batch that resumes writes its table anew. It replaces a file only if that starts as such a table
-/// does.
-fn policy(path: &Path, request: &Request) -> CommitPolicy {
-    let (policy, mut start) = (request.options.policy(), Vec::new());
-    let resumes = request.skip_existing
-        && path.is_file()
-        && File::open(path).and_then(|it| it.take(32).read_to_end(&mut start)).is_ok();
-    let starts = [
-        "file,channel,time,label,",
-        "file\tchannel\ttime\tlabel\t",
-        "file,series,",
-        "file\tseries\t",
-        "[\n{\"file\":",
-        "[]\n",
-    ];
-    let is_ours = resumes && starts.iter().any(|it| start.starts_with(it.as_bytes()));
-    CommitPolicy { replace: policy.replace || is_ours, ..policy }
+/// What comes before a row of JSON.
+fn before_row(has_rows: &mut bool) -> &'static str {
+    if std::mem::replace(has_rows, true) { ",\n" } else { "\n" }
 }
 
 /// Puts `./` before a relative name that a spreadsheet or pandas could take for a formula, a number

@@ -1,11 +1,12 @@
 //! The table that describes each object of a chain's result.
 
+mod earlier;
 mod file;
 mod shape;
 
 use std::fmt;
 
-pub use file::TableFile;
+pub use file::{JobName, TableFile};
 use shape::Ruler;
 
 use super::{chain::Chain, request::Request};
@@ -14,7 +15,7 @@ use crate::{
     global::objects::{Rows, Sums, Tally},
     graph::{
         compile::INPUT,
-        objects::{Grouping, ObjectOp},
+        objects::{Grouping, Neighbours, ObjectOp},
         whole::Node,
     },
     message::{JobOption, usage},
@@ -53,9 +54,6 @@ const COLUMNS: [&str; 25] = [
 
 /// A row for each object, with its size, place and shape, and the values within it.
 pub struct Table {
-    /// The input's name, and its series in a batch of all series.
-    file: String,
-    series: Option<usize>,
     /// The channel and the time point of each volume, and its objects.
     places: Vec<[usize; 2]>,
     rows: Vec<Rows>,
@@ -91,7 +89,6 @@ impl Table {
     pub(super) fn prepare(
         chain: &mut Chain,
         request: &Request,
-        file: &str,
         region: &Region,
         is_table_only: bool,
     ) -> Result<Self> {
@@ -113,15 +110,15 @@ impl Table {
                     .origin()
                     .filter(|_| is_files && metric.unit.is_some())
                     .unwrap_or_default();
-                let shift = |axis: usize| {
-                    (grid.edge(axis, 0.5) - 0.5) / grid.scale[axis] * metric.steps[axis]
-                };
+                // A flat image is measured without its step along z, but still has a place there.
+                let spacing = chain.facts.spacing.zip(metric.unit);
+                let own = |axis| spacing.and_then(|(it, unit)| it.step_in(axis, unit));
+                let shift = |axis: usize| (grid.edge(axis, 0.5) - 0.5) / grid.scale[axis];
                 let steps = [X, Y, Z].map(|axis| {
                     [X, Y, Z].map(|it| if it == axis { metric.steps[axis] } else { 0.0 })
                 });
-                let origin = [X, Y, Z].map(|axis| {
-                    origin[axis] + if metric.unit.is_some() { shift(axis) } else { 0.0 }
-                });
+                let origin =
+                    [X, Y, Z].map(|it| origin[it] + own(it).map_or(0.0, |step| shift(it) * step));
                 Affine { steps, origin, unit: metric.unit }
             });
         let mut times = vec![0; header.volumes()];
@@ -137,7 +134,12 @@ impl Table {
 
         let (unscaled, input_scale) = (Scale { slope: 1.0, intercept: 0.0 }, header.scale);
         let (graph, has_labels) = (&mut chain.graph, chain.facts.values == Values::Labels);
-        let mut grouping = Grouping { has_labels, neighbours: request.filter.neighbours() };
+        let neighbours = match graph.counted.map(|it| &graph.nodes[it]) {
+            // Each peak is an object, even if it touches another.
+            Some(Node::Objects(ObjectOp::Peaks(_), _)) => Neighbours::across(0),
+            _ => request.filter.neighbours(),
+        };
+        let mut grouping = Grouping { has_labels, neighbours };
         let mut inputs = vec![match graph.nodes[graph.result] {
             // The objects of a mask get the same numbers, without any labels being painted.
             Node::Objects(ObjectOp::Label(own), ref mask) if is_table_only && !own.has_labels => {
@@ -167,8 +169,6 @@ impl Table {
             SampleType::U8,
         ));
         Ok(Self {
-            file: file.into(),
-            series: request.options.series.or(Some(0)).filter(|_| request.takes_all_series),
             places,
             rows: Vec::new(),
             label: if grouping.has_labels { chain.sample } else { SampleType::U64 },

@@ -102,10 +102,14 @@ fn an_unknown_field_is_ignored_unless_it_must_be_understood() {
 #[test]
 fn an_axis_of_unknown_meaning_does_not_come_back_as_z() {
     let scratch = Scratch::new();
-    scratch.write("in.raw", [7; 120]);
-    scratch.ok("convert --raw 5,4,6:u8 --axes c=2,q=3,y,x in.raw out.zarr");
+    let (shape, names) = ([2, 3, 4, 5], ["q1", "c", "y", "x"]);
+    let grid = json!({ "name": "regular", "configuration": { "chunk_shape": shape } });
+    write_array(&scratch, json!({ "shape": shape, "chunk_grid": grid, "dimension_names": names }));
+    scratch.write("in.zarr/c/0/0/0/0", [7; 120]);
+    scratch.ok("convert in.zarr in.tif");
+    scratch.ok("convert in.tif out.zarr");
     scratch.ok("convert out.zarr again.zarr");
     for store in ["out.zarr", "again.zarr"] {
-        assert_eq!(scratch.ok(&format!("info --json {store}")).json()["axes"], "cqyx");
+        assert_eq!(scratch.ok(&format!("info --json {store}")).json()["axes"], "qcyx");
     }
 }
