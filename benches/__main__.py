@@ -8,11 +8,13 @@ BENCHMARKS = {
     "filters": "each filter and whole jobs beside their peers, on the CPU or a GPU",
     "passes": "jobs of several passes, calc and resample",
     "objects": "labels, tables, distances and watersheds beside their peers",
+    "convolutions": "deconvolve and vesselness beside their peers",
     "convert": "compressed files, against an older volfilter and tifffile",
     "stores": "Zarr stores, beside dask-image and zarr-python",
     "growth": "time and memory at one and ten times the size",
     "denoise-errors": "how far each denoiser ends from a clean scan",
     "denoise-picture": "the picture of the denoisers in the manual",
+    "recipe-pictures": "the pictures of deconvolve and vesselness in the recipes",
 }
 
 

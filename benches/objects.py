@@ -19,7 +19,6 @@ from cases import Array
 from ours import ROOT, median_seconds, timed
 from passes import Bench, Call, clocked, require_close, row
 from scipy import ndimage
-from skimage import morphology, segmentation
 
 UNEQUAL = (2.5, 1.0, 1.0)
 
@@ -97,6 +96,7 @@ def thickness(bench: Bench, mask: Array) -> Iterator[str]:
 
 
 def by_scikit_image(mask: Array) -> Array:
+    morphology, segmentation = map(import_module, ("skimage.morphology", "skimage.segmentation"))
     height = ndimage.gaussian_filter(ndimage.distance_transform_edt(mask), 1)
     height[~mask] = -1e3
     cross = ndimage.generate_binary_structure(3, 1)

@@ -10,9 +10,9 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
+pub use self::taps::{AxisKernel, Taps};
 use self::{
     columns::{Columns, OVERHANG},
-    taps::AxisKernel,
     tile::{Block, Scratch, Slab},
 };
 use super::{buffer, lack_of_memory};

@@ -6,6 +6,7 @@ use super::{
     adaptive::AdaptiveMean,
     border::Border,
     chords::Chords,
+    correlation::{Correlation, rounded_rows},
     expression::{Expression, Term},
     footprint::Footprint,
     global::GlobalOp,
@@ -154,34 +155,19 @@ impl Builder {
         Ok(self.with_nan_of(result, least))
     }
 
-    /// The weighted sum of each window, from which no voxel can be left out.
     pub fn correlate(&mut self, input: Value, weights: &Weights) -> Result<Value> {
-        let float = self.sample(input).working_float();
-        // A few roundings of the working type: an outer product that was stored in it still counts.
-        let tolerance = if float == SampleType::F32 { 5e-7 } else { 1e-14 };
-        let dense = Weights { values: rounded(&weights.values, float)?, ..*weights };
-        let stencil = match weights.factors(tolerance) {
-            Some(rows) => Stencil::Separable(rounded_rows(&rows, float)?),
-            None => Stencil::Dense(dense),
-        };
-        self.sum(input, stencil, weights.size, weights.centre)
+        self.sum(input, &Correlation::new(weights, self.sample(input))?)
     }
 
-    /// Like `correlate`, for the outer product of three centred rows. Their zeros count as taps, so
-    /// a NaN under one reaches the sum.
     pub fn correlate_rows(&mut self, input: Value, rows: &[Vec<f64>; 3]) -> Result<Value> {
-        let size = rows.each_ref().map(Vec::len);
-        let mut rows = rounded_rows(rows, self.sample(input))?;
-        rows.iter_mut().flatten().filter(|weight| **weight == 0.0).for_each(|zero| *zero = -0.0);
-        self.sum(input, Stencil::Separable(rows), size, size.map(|it| it / 2))
+        self.sum(input, &Correlation::of_rows(rows, self.sample(input))?)
     }
 
-    fn sum(
+    /// The weighted sum of each window, from which no voxel can be left out.
+    pub fn sum(
         &mut self,
         input: Value,
-        stencil: Stencil,
-        size: Extent,
-        centre: Extent,
+        Correlation { stencil, size, centre }: &Correlation,
     ) -> Result<Value> {
         if self.mask.is_some() || self.edges.border == Border::Shrink {
             let option = match self.mask {
@@ -191,7 +177,7 @@ impl Builder {
             let refusal = format!("{} cannot renormalise its kernel, so it refuses ", self.stage.1);
             return Err(usage!(refusal, option, "; mean and a plain gaussian accept it"));
         }
-        self.windowed(input, Work::Sum { stencil, average: false }, size, centre)
+        self.windowed(input, Work::Sum { stencil: stencil.clone(), average: false }, *size, *centre)
     }
 
     /// Computes an expression as a float, or as u8 if it gives a truth value. The mask is ignored.
@@ -199,6 +185,13 @@ impl Builder {
         let by_size = |value: &Value| self.graph.shapes[*value].extent;
         let like = expression.values().into_iter().max_by_key(by_size).expect("it reads a value");
         self.graph.add_step(self.graph.pointwise(expression, like, SampleType::F32))
+    }
+
+    /// Like `calculate`, for a value of an iteration that the next convolutions start from.
+    pub fn iterate(&mut self, expression: Expression) -> Value {
+        let value = self.calculate(expression);
+        self.graph.iterates.insert(value);
+        value
     }
 
     /// Like `calculate`, but on the grid of `like`, and precisely enough for the chain's output
@@ -239,12 +232,23 @@ impl Builder {
         purpose: Purpose,
         asked: Vec<[Option<Level>; 2]>,
     ) -> [Expression; 3] {
-        let (stage, is_masked, sample) = (self.stage, self.mask.is_some(), self.sample(input));
-        let measurement = Measurement { stage, purpose, asked, of: input, is_masked, sample };
+        self.measure_derived(input, input, purpose, asked)
+    }
+
+    /// Like `measure`, for a value `of` that only the measurement needs. It comes from `input`.
+    pub fn measure_derived(
+        &mut self,
+        of: Value,
+        input: Value,
+        purpose: Purpose,
+        asked: Vec<[Option<Level>; 2]>,
+    ) -> [Expression; 3] {
+        let (stage, is_masked, sample) = (self.stage, self.mask.is_some(), self.sample(of));
+        let measurement = Measurement { stage, purpose, asked, of, input, is_masked, sample };
         if let Some(levels) = measurement.given(0).filter(|_| measurement.asked.len() == 1) {
             return measurement.numbers(levels).map(Expression::from);
         }
-        let of = self.graph.measurable(input, self.mask);
+        let of = self.graph.measurable(of, self.mask);
         self.graph.measurements.push(Measurement { of, ..measurement });
         [0, 1, 2].map(|part| Term::Measured(self.graph.measurements.len() - 1, part).into())
     }
@@ -298,8 +302,7 @@ impl Builder {
 
     /// The real-world values of stored ones, computed in `float`.
     pub(super) fn scaled(&mut self, input: Value, scale: Scale, float: SampleType) -> Value {
-        let line = [scale.slope, scale.intercept].map(Expression::from);
-        let real = self.voxel(input).apply(Operation::MultiplyAdd, line);
+        let real = self.voxel(input).multiply_add(scale.slope, scale.intercept);
         self.graph.add_step(self.graph.pointwise(real, input, float))
     }
 
@@ -392,22 +395,6 @@ impl Builder {
         }
         Ok(held)
     }
-}
-
-/// Rounds weights to the precision of the arithmetic on `sample`.
-fn rounded(weights: &[f64], sample: SampleType) -> Result<Vec<f64>> {
-    let float = sample.working_float();
-    let round = |&weight: &f64| match float.encode(Number::Float(weight)) {
-        // Adding 0 turns -0 into 0, because a weight of -0 would count as a tap.
-        (raw, false) => Ok(float.decode(raw).to_f64() + 0.0),
-        _ => Err(usage!("the kernel is not finite in {float}: it holds {weight:e}")),
-    };
-    weights.iter().map(round).collect()
-}
-
-fn rounded_rows(rows: &[Vec<f64>; 3], sample: SampleType) -> Result<[Vec<f64>; 3]> {
-    let [x, y, z] = rows.each_ref().map(|row| rounded(row, sample));
-    Ok([x?, y?, z?])
 }
 
 /// Equal weights over a window; `weight` gives them from the number of cells in one pass.

@@ -148,8 +148,21 @@ impl Expression {
         self.clone().apply(Operation::Where, [then.into(), otherwise.into()])
     }
 
+    pub fn max(self, other: impl Into<Self>) -> Self {
+        self.apply(Operation::Max, [other.into()])
+    }
+
+    pub fn min(self, other: impl Into<Self>) -> Self {
+        self.apply(Operation::Min, [other.into()])
+    }
+
     pub fn clamp(self, least: impl Into<Self>, greatest: impl Into<Self>) -> Self {
-        self.apply(Operation::Max, [least.into()]).apply(Operation::Min, [greatest.into()])
+        self.max(least).min(greatest)
+    }
+
+    /// `self * factor + term`, rounded once.
+    pub fn multiply_add(self, factor: impl Into<Self>, term: impl Into<Self>) -> Self {
+        self.apply(Operation::MultiplyAdd, [factor.into(), term.into()])
     }
 
     /// Integers compare exactly, and a number beside an f32 voxel is rounded to f32, as in NumPy.

@@ -53,7 +53,7 @@ impl Facts {
         let holds = |end: &f64| !self.sample.encode(Number::Float(*end)).1;
         self.sample = match stage.output {
             OutputType::Labels => SampleType::U32,
-            OutputType::Lengths => SampleType::F32,
+            OutputType::Single | OutputType::Lengths => SampleType::F32,
             OutputType::Mask(_) => SampleType::U8,
             OutputType::Float => self.float,
             OutputType::Difference if is_scaled => self.float,

@@ -13,8 +13,10 @@ pub struct Measurement {
     pub asked: Vec<[Option<Level>; 2]>,
     /// The value that is measured. Under a mask it is a float, and infinite outside.
     pub of: Value,
+    /// The value that `of` is computed from, and that later steps read too.
+    pub input: Value,
     pub is_masked: bool,
-    /// The type of the stage's input.
+    /// The type of the measured value, apart from a mask.
     pub sample: SampleType,
 }
 
@@ -28,6 +30,11 @@ pub enum Purpose {
     /// The first number is the standard deviation of the noise. A filter that was given a strength
     /// still works if the noise cannot be estimated.
     Noise { has_strength: bool },
+    /// The first number is one over the contrast of `vesselness`.
+    Contrast,
+    /// The levels are the background of `deconvolve` and the greatest value. The numbers are that
+    /// background, and a floor that keeps quotients finite. Every voxel must be finite.
+    Background,
 }
 
 /// What a measurement gives for one volume.
@@ -65,6 +72,8 @@ impl Measurement {
             (Purpose::Threshold, SampleType::F32) => [low, high, 0.0].map(|it| (it as f32).into()),
             // Rounding a level to f32 must not move it past an integer.
             (Purpose::Threshold, _) => [low.floor(), high.ceil(), 0.0],
+            (Purpose::Contrast, _) => [if low > 0.0 { low.recip() } else { 0.0 }, 0.0, 0.0],
+            (Purpose::Background, _) => [low, 1e-6 * (high - low).max(0.0), 0.0],
             (Purpose::Range, _) => {
                 // A power of two keeps differences finite and normal, and rounds nothing.
                 let half = if low.is_nan() || high.is_nan() { 0.0 } else { high / 2.0 - low / 2.0 };

@@ -5,6 +5,7 @@ pub mod border;
 pub mod builder;
 pub mod chords;
 pub mod compile;
+pub mod correlation;
 pub mod expression;
 pub mod facts;
 pub mod footprint;

@@ -58,6 +58,7 @@ impl Operation {
             Negate => -a,
             Abs => a.abs(),
             Sqrt => a.sqrt(),
+            Exp if size_of::<F>() == 4 => a.to_f32().map(exp).and_then(F::from).unwrap_or(a),
             Exp => a.exp(),
             Log => a.ln(),
             Add => a + b,
@@ -147,5 +148,38 @@ impl Operation {
         };
         let own = if own.is_finite() { own } else { 0.0 };
         (self.apply(a, b, c), if may_jump { f64::INFINITY } else { slack + own })
+    }
+}
+
+/// The exponential, within two units of the last place. Unlike the system's, a loop over it is
+/// vectorised. It uses no fused multiply-add, so every instruction set gives the same bits.
+#[inline(always)]
+fn exp(x: f32) -> f32 {
+    const MAGIC: f32 = (3 << 22) as f32;
+    // The first part of ln 2 has so few bits that its multiples are exact.
+    const LN_2: [f32; 2] = [355.0 / 512.0, -2.121_944_4e-4];
+    const TAYLOR: [f32; 7] = [1.0 / 720.0, 1.0 / 120.0, 1.0 / 24.0, 1.0 / 6.0, 0.5, 1.0, 1.0];
+    let is_zero = x < -104.0;
+    let x = if is_zero { 0.0 } else { x }.clamp(-104.0, 89.0);
+    let shifted = x * std::f32::consts::LOG2_E + MAGIC;
+    let (whole, twos) = (shifted - MAGIC, shifted.to_bits().wrapping_sub(MAGIC.to_bits()) as i32);
+    let rest = x - whole * LN_2[0] - whole * LN_2[1];
+    let series = TAYLOR.iter().fold(1.0 / 5040.0, |sum, it| sum * rest + it);
+    // The power of two comes in two factors, as it may be too large or too small for one.
+    let power = |twos: i32| f32::from_bits((twos.wrapping_add(127) as u32) << 23);
+    if is_zero { 0.0 } else { series * power(twos >> 1) * power(twos - (twos >> 1)) }
+}
+
+#[cfg(test)]
+mod tests {
+
+    #[test]
+    fn the_exponential_of_f32_is_within_two_units_for_every_magnitude() {
+        let specials = [0.0, 88.72, 88.73, -103.9, f32::INFINITY, f32::NEG_INFINITY];
+        for x in (0..=u32::MAX).step_by(4099).map(f32::from_bits).chain(specials) {
+            let (found, exact) = (super::exp(x), f64::from(x).exp() as f32);
+            let is_near = found.to_bits().abs_diff(exact.to_bits()) <= 2;
+            assert!(if x.is_nan() { found.is_nan() } else { is_near }, "{x}: {found} for {exact}");
+        }
     }
 }

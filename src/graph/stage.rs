@@ -62,6 +62,8 @@ pub enum OutputType {
     /// The type of the stage before.
     Same,
     Float,
+    /// f32, whatever the input's type.
+    Single,
     /// As `Same`, but a float if the file has a scale, as differences are not on that scale.
     Difference,
     /// As `Same` if that type holds this range of values, and else a float.

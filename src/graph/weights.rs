@@ -1,5 +1,7 @@
 //! The weights of a linear filter.
 
+use std::sync::Arc;
+
 use super::footprint::{Footprint, check_size};
 use crate::{
     error::Result,
@@ -16,7 +18,8 @@ pub struct Weights {
     pub size: Extent,
     /// The cell that lies on the output voxel.
     pub centre: Extent,
-    pub values: Vec<f64>,
+    /// The iterations of a deconvolution share them.
+    pub values: Arc<[f64]>,
 }
 
 /// Whether a weight's voxel belongs to the window, so that a NaN there reaches the sum. As in
@@ -34,12 +37,12 @@ impl Weights {
         if let Some(value) = values.iter().find(|value| !value.is_finite()) {
             return Err(usage!("the kernel is not finite: it holds {value}"));
         }
-        Ok(Self { size, centre: size.map(|width| width / 2), values })
+        Ok(Self { size, centre: size.map(|width| width / 2), values: values.into() })
     }
 
     /// Turns a correlation into the convolution with the same kernel.
     pub fn flipped(mut self) -> Self {
-        self.values.reverse();
+        Arc::make_mut(&mut self.values).reverse();
         self.centre = std::array::from_fn(|axis| self.size[axis] - 1 - self.centre[axis]);
         self
     }
@@ -53,7 +56,7 @@ impl Weights {
             let option = parameter("normalize");
             return Err(usage!("the kernel sums to zero and cannot be normalised; drop ", option));
         }
-        self.values.iter_mut().for_each(|value| *value /= sum);
+        Arc::make_mut(&mut self.values).iter_mut().for_each(|value| *value /= sum);
         Ok(self)
     }
 
@@ -68,7 +71,7 @@ impl Weights {
         for [x, y, z] in footprint.cells() {
             values[(z * size[Y] + y) * size[X] + x] = weight;
         }
-        Self { size, centre: footprint.centre(), values }
+        Self { size, centre: footprint.centre(), values: values.into() }
     }
 
     pub fn at(&self, [x, y, z]: Extent) -> f64 {
@@ -95,7 +98,7 @@ impl Weights {
             };
             (0..self.size[axis]).map(through_pivot).collect()
         });
-        let mut pairs = outer_product(&rows).zip(&self.values);
+        let mut pairs = outer_product(&rows).zip(&*self.values);
         pairs
             .all(|(product, weight)| (product - weight).abs() <= tolerance * weight.abs())
             .then(|| rows.clone())
@@ -143,4 +146,16 @@ pub fn differentiated(gaussian: &[f64], sigma: f64, order: usize) -> Vec<f64> {
             (_, slope) => slope * slope - sigma.powi(-2),
         };
     gaussian.iter().enumerate().map(|(tap, weight)| weight * factor(tap)).collect()
+}
+
+/// Like `differentiated`, but exact for polynomials up to that order. A Gaussian that is narrower than
+/// a voxel needs this, and as it shrinks the weights become central differences.
+pub fn differentiated_exactly(sigma: f64, order: usize) -> Result<Vec<f64>> {
+    let gaussian = gaussian(sigma.max(0.25), 4.0)?;
+    let power = |tap: usize| (tap as f64 - (gaussian.len() / 2) as f64).powi(order as i32);
+    let moment = |row: &[f64]| row.iter().enumerate().map(|(tap, it)| it * power(tap)).sum::<f64>();
+    let mean = if order == 0 { 0.0 } else { moment(&gaussian) };
+    let row = Vec::from_iter(gaussian.iter().enumerate().map(|(tap, it)| it * (power(tap) - mean)));
+    let gain = order.max(1) as f64 / moment(&row);
+    Ok(row.iter().map(|it| it * gain).collect())
 }

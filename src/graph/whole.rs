@@ -27,6 +27,8 @@ pub struct Graph {
     pub measurements: Vec<Measurement>,
     /// The results of the stages. A long chain is cut into passes at some of these.
     pub stage_results: BTreeSet<Value>,
+    /// The values of iterations. All are stored unless the iterations fit into one pass.
+    pub iterates: BTreeSet<Value>,
     pub result: Value,
     /// The values that have a name.
     pub named: BTreeMap<String, Value>,

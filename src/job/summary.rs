@@ -153,7 +153,13 @@ impl Summary<'_> {
 }
 
 /// Lists the methods. One that comes more than three times in a row is named once, with its count.
+/// In a long list, such as that of an iteration, each method counts as one such row.
 fn in_runs(methods: &[&str]) -> String {
+    let mut methods = methods.to_vec();
+    if methods.chunk_by(|a, b| a == b).count() > 12 {
+        let order = methods.clone();
+        methods.sort_by_cached_key(|method| order.iter().position(|it| it == method));
+    }
     let words = methods.chunk_by(|a, b| a == b).map(|run| match run.len() {
         1..=3 => run.join(", "),
         times => format!("{} {times} times", run[0]),

@@ -24,9 +24,10 @@ impl Filter {
         Self::of(StageSpec::new(&OP).with("sigma", sigma.into()))
     }
 
-    /// The width of the second Gaussian of [`dog`](Self::dog).
+    /// The width of the second Gaussian of [`dog`](Self::dog), or the last scale of
+    /// [`vesselness`](Self::vesselness).
     pub fn sigma2(self, sigma: impl Into<Lengths>) -> Self {
-        self.set("sigma2", sigma.into(), Some("`sigma2` must follow `dog`"))
+        self.set("sigma2", sigma.into(), Some("`sigma2` must follow `dog` or `vesselness`"))
     }
 }
 

@@ -15,6 +15,9 @@ pub const TRUNCATE: &[Parameter] = &[
         "Cut the weights off at this many sigmas").or("4"),
 ];
 
+/// Below this sigma in voxels, the samples of a derivative are wrong.
+const LEAST_SIGMA: f64 = 0.7;
+
 pub struct GaussianKernel {
     /// The sigmas in voxels, and in the unit in which they were given.
     sigmas: [f64; 3],
@@ -38,6 +41,10 @@ impl GaussianKernel {
 
     pub fn size(&self) -> Extent {
         self.rows.each_ref().map(Vec::len)
+    }
+
+    pub fn rows(&self) -> &[Vec<f64>; 3] {
+        &self.rows
     }
 
     /// The axes along which the sigma is above 0.
@@ -70,7 +77,6 @@ impl GaussianKernel {
     /// Warns of a sigma that is too narrow. The sampled derivatives of a narrow Gaussian are wrong,
     /// here as in SciPy.
     pub fn doubt_about_derivatives(&self, axes: Vec<usize>) -> Option<Message> {
-        const LEAST_SIGMA: f64 = 0.7;
         let axis = axes.into_iter().find(|&axis| self.sigmas[axis] < LEAST_SIGMA)?;
         let (sigma, axis) = (rounded(self.sigmas[axis], 3), ["x", "y", "z"][axis]);
         Some(message!(
@@ -93,6 +99,25 @@ impl GaussianKernel {
             row.iter().map(|weight| weight * per_unit).collect()
         });
         builder.correlate_rows(input, &rows)
+    }
+
+    /// Takes the derivative of these orders per sigma. It stays true where a sigma is narrow, as it
+    /// often is along z.
+    pub fn derivative_per_sigma(
+        &self,
+        builder: &mut Builder,
+        input: Value,
+        orders: [usize; 3],
+    ) -> Result<Value> {
+        let [x, y, z] = [0, 1, 2].map(|axis| {
+            let (sigma, order) = (self.sigmas[axis], orders[axis]);
+            let row = match sigma < LEAST_SIGMA && order > 0 {
+                true => weights::differentiated_exactly(sigma, order)?,
+                false => weights::differentiated(&self.rows[axis], sigma, order),
+            };
+            Ok::<_, Error>(row.iter().map(|weight| weight * sigma.powi(order as i32)).collect())
+        });
+        builder.correlate_rows(input, &[x?, y?, z?])
     }
 
     /// A stage that takes the derivative of this order along each axis, and joins them in turn.

@@ -5,6 +5,7 @@ mod bin;
 mod calc;
 mod close;
 mod convolve;
+mod deconvolve;
 mod deviation;
 mod dilate;
 mod distance;
@@ -39,6 +40,7 @@ mod thickness;
 mod threshold;
 mod tophat;
 mod unsharp;
+mod vesselness;
 pub mod volumes;
 
 use std::{path::Path, str::FromStr};
@@ -91,7 +93,9 @@ pub static OPS: OpTable = OpTable(&[
     &gradient::OP,
     &unsharp::OP,
     &deviation::OP,
+    &vesselness::OP,
     &convolve::OP,
+    &deconvolve::OP,
     &threshold::OP,
     &peaks::OP,
     &rescale::OP,

@@ -5,9 +5,8 @@ use std::path::Path;
 use crate::{
     error::{Error, Result},
     format::{self, Header, Location, OpenInput, ReadOptions},
-    graph::footprint::check_size,
     message::{JobOption, message},
-    spec::number_block::NumberBlock,
+    spec::{Lengths, number_block::NumberBlock},
     volume::{SampleType, Scale, Values, voxel_count, whole},
 };
 
@@ -32,8 +31,8 @@ impl Reading {
 /// Opens a file that must hold exactly one volume.
 pub fn open_single(path: &Path, what: &str) -> Result<OpenInput<'static>> {
     let location = Location::Path(path.to_owned());
-    // Only a kernel's values are more than inside and outside.
-    let values = (what != "kernel").then_some(Values::Mask);
+    // Only the values of a kernel and of a PSF are more than inside and outside.
+    let values = (!["kernel", "psf"].contains(&what)).then_some(Values::Mask);
     let mut options = ReadOptions { values, series: Some(0), ..ReadOptions::default() };
     let mut input = format::open(&location, &options)?;
     let found = input.header.describe();
@@ -59,15 +58,21 @@ pub fn open_single(path: &Path, what: &str) -> Result<OpenInput<'static>> {
     Err(Error::file(path, message!("a {what} must be one volume, but this holds ", held)))
 }
 
-/// Reads the real-world values of a kernel or a footprint.
+/// Reads the real-world values of a kernel, a footprint or a PSF.
 pub fn read_numbers(path: &Path, what: &str) -> Result<NumberBlock> {
     let OpenInput { header, mut source, .. } = open_single(path, what)?;
     let size = header.extent();
-    check_size(size, what)?;
+    NumberBlock::check_size(size, what)?;
     let mut samples = vec![0; voxel_count(size) * header.sample.bytes()];
     source.read(0, &whole(size), &mut samples)?;
     source.finish()?;
     let reading = Reading::of(&header);
     let values = (0..voxel_count(size)).map(|index| reading.value(&samples, index));
-    Ok(NumberBlock { size, values: values.collect() })
+    let known =
+        Some(header.spacing).filter(|_| what == "psf" && header.doubt_about_spacing().is_none());
+    let spacing = known.and_then(|spacing| {
+        let unit = spacing.unit?;
+        Some(Lengths::new([0, 1, 2].map(|it| spacing.step_in(it, unit).unwrap_or(0.0)), unit))
+    });
+    Ok(NumberBlock { size, values: values.collect(), spacing })
 }

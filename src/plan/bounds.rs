@@ -1,5 +1,8 @@
 //! The most memory that a block of some size can need, wherever it lies.
 
+use std::ops::Range;
+
+use super::spans;
 use crate::{
     graph::{program::Program, tiling::LONGEST_TILE},
     volume::{Extent, X, Y, Z, voxel_count},
@@ -32,11 +35,36 @@ pub struct BlockBounds {
     /// How many of the FFT's tiles each step takes along x and y.
     pub tiles: Vec<[usize; 2]>,
     pub block: Extent,
+    /// Whether the bounds hold only for blocks that lie between multiples of their length along x
+    /// and y.
+    is_aligned: [bool; 2],
 }
 
 impl BlockBounds {
     /// Computes the bounds for a block of the output.
     pub fn new(program: &Program, block: Extent) -> Self {
+        Self::of(program, block, false)
+    }
+
+    /// Like `new`, for the blocks that [`spans`](Self::spans) gives. Those that are as large as whole
+    /// tiles of the FFT start with a tile, and so touch fewer.
+    pub fn aligned(program: &Program, block: Extent) -> Self {
+        Self::of(program, block, true)
+    }
+
+    /// Cuts a range along x or y into blocks.
+    pub fn spans(
+        &self,
+        axis: usize,
+        range: Range<usize>,
+    ) -> impl Iterator<Item = Range<usize>> + Clone + use<> {
+        let (start, length) = (range.start, self.block[axis]);
+        let first = if self.is_aligned[axis] { start - start % length } else { start };
+        spans(first..range.end, length).map(move |it| it.start.max(start)..it.end)
+    }
+
+    fn of(program: &Program, block: Extent, may_align: bool) -> Self {
+        let mut is_aligned = [false; 2];
         let mut values = vec![[0; 3]; program.values()];
         let mut tiles = vec![[0; 2]; program.steps.len()];
         for axis in [X, Y, Z] {
@@ -57,8 +85,10 @@ impl BlockBounds {
                 // A border folds the longer side of a window onto the shorter one.
                 let mut radius = step.centre[axis].max(halo - step.centre[axis]);
                 if let Some(tile) = step.tile(axis) {
-                    // The range may start anywhere in a tile, and a wrap cuts it in two.
-                    let touched = (needed + 2 * tile - 2) / tile;
+                    // Otherwise the range may start anywhere in a tile. A wrap cuts it in two.
+                    let aligns = may_align && reach[value] == 0 && block[axis].is_multiple_of(tile);
+                    is_aligned[axis] |= aligns;
+                    let touched = (needed + if aligns { 0 } else { tile - 1 }).div_ceil(tile);
                     let count = touched.min(lengths[value].div_ceil(tile))
                         + usize::from(wraps[value] && is_cut);
                     tiles[index][axis] = count;
@@ -71,7 +101,7 @@ impl BlockBounds {
             }
         }
         let outputs = values.split_off(program.inputs.len());
-        Self { held: values, outputs, tiles, block }
+        Self { held: values, outputs, tiles, block, is_aligned }
     }
 
     /// The least box that holds each of the inputs.

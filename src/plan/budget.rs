@@ -266,7 +266,7 @@ impl Planner<'_> {
     }
 
     fn fits(&self, engine: &dyn Demands, block: Extent) -> bool {
-        let bounds = self.bounds(block);
+        let bounds = BlockBounds::aligned(self.program, block);
         engine.device_needs(&bounds).is_none_or(|(limits, allocations)| {
             limits.holds(&bounds)
                 && allocations.iter().all(|&bytes| bytes <= limits.allocation)
@@ -318,7 +318,9 @@ impl Planner<'_> {
             let axis = if cuts_y { Y } else { X };
             block[axis] = block[axis].div_ceil(2).next_multiple_of(tile[axis]);
         }
-        self.bounds(block)
+        // An engine without memory of its own takes each slab whole.
+        let aligned = BlockBounds::aligned(self.program, block);
+        if engine.device_needs(&aligned).is_some() { aligned } else { self.bounds(block) }
     }
 }
 

@@ -176,6 +176,9 @@ proptest! {
         prop_assert!(writes.iter().all(|&count| count == 1));
 
         for (axis, ranges) in [xs, ys, zs].into_iter().enumerate() {
+            // A crop or a band may start anywhere.
+            let cropped = (axis != Z && bounds.block[axis] < output[axis]).then(|| bounds.spans(axis, rest % output[axis]..output[axis]));
+            let ranges = ranges.chain(cropped.into_iter().flatten());
             for range in ranges {
                 let layout = AxisLayout::new(&program, axis, range);
                 for (input, held) in layout.held.iter().enumerate() {

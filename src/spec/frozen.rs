@@ -51,6 +51,8 @@ fn with_numbers(mut spec: StageSpec, measurement: &Measurement, found: &[[f64; 2
                 |channel| -> Option<[Level; 2]> { Some([level(channel, 0)?, level(channel, 1)?]) };
             set("from", &|channel| both(channel).map(Argument::Interval));
         }
+        Purpose::Contrast => set("contrast", &|channel| Some(found[channel][0].into())),
+        Purpose::Background => set("background", &|channel| level(channel, 0).map(Argument::Level)),
         Purpose::Noise { .. } => set("noise", &|channel| Some(found[channel][0].max(0.0).into())),
     }
     spec

@@ -40,6 +40,11 @@ impl Lengths {
         self.values
     }
 
+    /// The same lengths along the axes that are marked, and 0 along the others.
+    pub(crate) fn along(self, axes: [bool; 3]) -> Self {
+        Self { values: [0, 1, 2].map(|it| if axes[it] { self.values[it] } else { 0.0 }), ..self }
+    }
+
     pub(crate) fn unit(self) -> Option<LengthUnit> {
         self.unit
     }

@@ -5,7 +5,7 @@ use std::{fs::File, io::Read, path::Path, sync::Arc};
 use ndarray::ArrayView3;
 use serde_json::Value;
 
-use super::{json, located, table};
+use super::{Lengths, json, located, table};
 use crate::{
     error::{Error, Result},
     format::Format,
@@ -14,23 +14,41 @@ use crate::{
         weights::Weights,
     },
     message::usage,
+    text::dimensions,
     volume::{Extent, X, Y},
 };
 
-/// Reads the voxels of a volume's file. Its second argument is "kernel" or "footprint".
+/// Reads the voxels of a volume's file. Its second argument is "kernel", "footprint" or "psf".
 pub type VolumeReader = fn(&Path, &str) -> Result<NumberBlock>;
+
+const MOST_PSF_VOXELS: usize = 1 << 25;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct NumberBlock {
     pub size: Extent,
     /// The numbers, with x as the fastest axis.
     pub values: Arc<[f64]>,
+    /// The voxel size that a PSF's file states. It is 0 along an axis where it is not known.
+    pub spacing: Option<Lengths>,
 }
 
 impl NumberBlock {
     pub fn from_array(array: ArrayView3<f64>) -> Self {
         let (z, y, x) = array.dim();
-        Self { size: [x, y, z], values: array.iter().copied().collect() }
+        Self { size: [x, y, z], values: array.iter().copied().collect(), spacing: None }
+    }
+
+    /// Refuses a block that is too large. A PSF is cropped later, so it may be wider than a window.
+    pub fn check_size(size: Extent, what: &str) -> Result<()> {
+        match size.iter().fold(1, |count: usize, width| count.saturating_mul(*width)) {
+            1..=MOST_PSF_VOXELS if what == "psf" => Ok(()),
+            1.. if what == "psf" => Err(usage!(
+                "the PSF is ",
+                dimensions(size),
+                " voxels, but the limit is 2^25; crop it"
+            )),
+            _ => check_size(size, what),
+        }
     }
 
     /// Reads lists nested as `[z][y][x]`; `[y][x]` is one slice and `[x]` one row.
@@ -45,11 +63,11 @@ impl NumberBlock {
         }
         let mut size = [1; 3];
         size.iter_mut().zip(lengths.iter().rev()).for_each(|(width, length)| *width = *length);
-        check_size(size, what)?;
+        Self::check_size(size, what)?;
         let mut values = Vec::new();
         gather(value, &lengths, &mut Vec::new(), &mut values)
             .map_err(|fault| usage!("the {what} {fault}"))?;
-        Ok(Self { size, values: values.into() })
+        Ok(Self { size, values: values.into(), spacing: None })
     }
 
     /// Reads a file of JSON, a text table, or any volume.

@@ -64,6 +64,12 @@ impl StageSpec {
         for setting in settings.iter().filter(|it| it.parameter.scope != Scope::Chain) {
             spec = spec.with(setting.parameter.name, setting.read_with(read_volume)?);
         }
+        // A spec holds the voxels of a PSF, so the file's spacing must become an option.
+        if let Some(Argument::NumberBlock(psf)) = spec.arguments.get_mut("psf")
+            && let Some(spacing) = psf.spacing.take()
+        {
+            spec.arguments.entry("psf-spacing").or_insert(spacing.into());
+        }
         if op.parameters.contains(&WINDOW) {
             spec.complete_window()?;
         }
@@ -134,7 +140,7 @@ impl StageSpec {
         })
     }
 
-    pub(super) fn border(&self) -> Border {
+    pub fn border(&self) -> Border {
         self.optional("border").map_or(Border::default(), Argument::variant)
     }
 

@@ -50,7 +50,7 @@ pub fn parse(text: &str, what: &str) -> Result<NumberBlock> {
     let size = size_of(&rows)?;
     check_labels(&rows, size)?;
     check_size(size, what)?;
-    Ok(NumberBlock { size, values: values.into() })
+    Ok(NumberBlock { size, values: values.into(), spacing: None })
 }
 
 /// A row that is not yet split: its line's number, the gap before it, and its text.

@@ -168,8 +168,11 @@ impl Runner {
         let direct = direct.as_ref().map(|program| Task { program, ..task.clone() });
         let place = |task| self.place(task, reserved).map(|placed| (task, placed));
         // If the direct sum fails too, the advice for the FFT stands, since the direct sum is slow.
-        let placed =
-            place(task).or_else(|error| direct.iter().find_map(|it| place(it).ok()).ok_or(error));
+        let placed = place(task).or_else(|error| {
+            let (task, mut placed) = direct.iter().find_map(|it| place(it).ok()).ok_or(error)?;
+            placed.cut.slowdown *= 2.0;
+            Ok::<_, Error>((task, placed))
+        });
         let (task, Placement { devices, cpu, cut, notes, _turn }) =
             placed.map_err(|error| match (error.kind(), reserved.div_ceil(1 << 20)) {
                 // The planner saw only what objects leave of the budget, which is at least a third.

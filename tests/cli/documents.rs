@@ -23,13 +23,12 @@ fn furnished() -> Scratch {
     scratch.save("brain.nii", &scan.map("u8", |value| value % 2.0));
     scratch.save("labels.nii", &scan.map("u8", |value| value % 5.0));
     scratch.write("in.raw", vec![1; 96 * 80 * 32 * 2]);
-    scratch.write("psf.raw", Volume::noise("f32", [5; 3]).to_raw());
     scratch.write("recipe.json", r#"{"version": 1, "stages": [{"filter": "median"}]}"#);
     symlink(std::path::absolute("examples").unwrap(), scratch.path("examples")).unwrap();
     let script = "
         if command -v zstd; then zstd -q scan.nii; fi
         gzip -k scan.nii; gzip bold.nii brain.nii labels.nii scans/*.nii study/*/*.nii
-        volfilter convert --raw 5,5,5:f32 psf.raw psf.tif
+        volfilter calc '1 / (1 + (x-2)^2 + (y-2)^2 + (z-2)^2)' --crop 0:5,0:5,0:5 in.tif psf.tif
         volfilter convert in.tif recon/
         mkdir -p .local/share/{bash-completion/completions,man/man1} .config/fish/completions";
     run(&mut scratch.shell(script)).exits(0);

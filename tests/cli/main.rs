@@ -18,6 +18,7 @@ mod budgets;
 mod calc;
 mod chains;
 mod compression;
+mod convolutions;
 mod defaults;
 mod denoise;
 #[cfg(all(target_os = "linux", target_pointer_width = "64"))]

@@ -189,11 +189,13 @@ impl Bound {
     fn of(step: &Step, volume: usize) -> Option<Self> {
         // The CPU and the device may each be off by the documented 1e-5.
         const BETWEEN_SUMS: f64 = 2e-5;
-        let total = |weights: &Vec<f64>| weights.iter().map(|weight| weight.abs()).sum::<f64>();
+        let total = |weights: &[f64]| weights.iter().map(|weight| weight.abs()).sum::<f64>();
         let (float, gain, relative) = match &step.work {
             Work::Sum { stencil, average } => {
                 let gain = match stencil {
-                    Stencil::Separable(rows) if !average => rows.iter().map(total).product(),
+                    Stencil::Separable(rows) if !average => {
+                        rows.iter().map(|row| total(row)).product()
+                    }
                     Stencil::Dense(weights) if !average => total(&weights.values),
                     _ => 1.0,
                 };

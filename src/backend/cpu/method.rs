@@ -1,7 +1,5 @@
 //! Chooses how the processor computes a step, and knows what that costs.
 
-use std::marker::PhantomData;
-
 use super::{
     adaptive::{self, AdaptiveKernel},
     fft::{self, FftKernel},
@@ -105,7 +103,7 @@ impl<'a> CpuMethod<'a> {
             Algorithm::Fft(Tiling { outputs: [width, height], .. }) => [width, height, 1],
             Algorithm::Mode(_) => mode::tile_shape(self.step.size),
             Algorithm::Adaptive(mean) => adaptive::tile_shape(mean, self.element_bytes()),
-            Algorithm::Pointwise(..) => pointwise::TILE_SHAPE,
+            Algorithm::Pointwise(expression, _) => pointwise::tile_shape(expression),
         };
         std::array::from_fn(|axis| shape[axis].min(outputs[axis]))
     }
@@ -125,7 +123,7 @@ impl<'a> CpuMethod<'a> {
             }
             Algorithm::Mode(_) => mode::scratch_bytes(window, shape, self.element_bytes()),
             Algorithm::Adaptive(mean) => adaptive::scratch_bytes(mean, shape, self.element_bytes()),
-            Algorithm::Pointwise(..) => pointwise::scratch_bytes(self.step),
+            Algorithm::Pointwise(expression, _) => pointwise::scratch_bytes(expression),
         };
         per_worker * workers.min(tiles)
     }
@@ -186,8 +184,7 @@ impl<'a> CpuMethod<'a> {
                 tiled(AdaptiveKernel::<F>::new(isa, mean, shape), shape, workers)
             }),
             Algorithm::Pointwise(expression, float) => with_type!(float.bytes(), F in [f32, f64], {
-                let terms = expression.terms.len();
-                tiled(PointwiseKernel::<F> { isa, terms, float: PhantomData }, shape, workers)
+                tiled(PointwiseKernel::<F>::new(isa, expression), shape, workers)
             }),
         }
     }

@@ -14,34 +14,60 @@ use super::{
 use crate::{
     backend::engine::Counts,
     graph::{
-        expression::{Bits, Term},
+        expression::{Bits, Expression, Term},
         operation::Operation,
-        step::{Exact, Step},
+        step::Exact,
     },
     volume::{Extent, SampleType, Word, X, Y, Z},
 };
 
-/// The rows of a usual expression's terms stay in the level 1 cache.
-pub const TILE_SHAPE: Extent = [WIDTH, 128, 1];
-const WIDTH: usize = 1024;
+const WIDEST: usize = 1024;
+
+/// Gives each term a slot, which is a row of the scratch. A slot is used again after its last
+/// reader, except where it is filled once for a whole tile.
+fn slots_of(terms: &[Term]) -> Vec<usize> {
+    let mut last_readers = vec![usize::MAX; terms.len()];
+    for (place, term) in terms.iter().enumerate() {
+        if let Term::Apply(_, arguments) = term {
+            arguments.iter().for_each(|&it| last_readers[it] = place);
+        }
+    }
+    let mut busy_until = Vec::new();
+    let take = |(place, term): (usize, &Term)| {
+        let varies = matches!(term, Term::Voxel(..) | Term::Index(Y | Z) | Term::Apply(..));
+        let free = busy_until.iter().position(|&reader| varies && reader < place);
+        let slot = free.unwrap_or(busy_until.len());
+        busy_until.resize(busy_until.len().max(slot + 1), 0);
+        busy_until[slot] = if varies { last_readers[place] } else { usize::MAX };
+        slot
+    };
+    terms.iter().enumerate().map(take).collect()
+}
+
+/// The rows of all slots should stay in the level 1 cache.
+pub fn tile_shape(expression: &Expression) -> Extent {
+    if expression.terms.len() > 32 { [WIDEST / 4, 512, 1] } else { [WIDEST, 128, 1] }
+}
 
 /// The working memory of each thread.
-pub fn scratch_bytes(step: &Step) -> usize {
-    (step.expression().map_or(0, |it| it.terms.len()) + 2) * WIDTH * size_of::<f64>()
+pub fn scratch_bytes(expression: &Expression) -> usize {
+    (expression.terms.len() * tile_shape(expression)[X] + 2 * WIDEST) * size_of::<f64>()
 }
 
 pub struct PointwiseKernel<F> {
-    pub isa: InstructionSet,
-    pub terms: usize,
-    pub float: PhantomData<F>,
+    isa: InstructionSet,
+    slots: Vec<usize>,
+    width: usize,
+    float: PhantomData<F>,
 }
 
 impl<F: Float> TileKernel for PointwiseKernel<F> {
-    /// Readers for two inputs at once, and a row for each term.
+    /// Readers for two inputs at once, and the slots.
     type Scratch = ([RowReader; 2], Aligned<F>);
 
     fn scratch(&self) -> Self::Scratch {
-        ([(); 2].map(|()| RowReader::new(self.isa, WIDTH)), Aligned::new(self.terms * WIDTH))
+        let slots = self.slots.iter().fold(0, |count, slot| count.max(slot + 1));
+        ([(); 2].map(|()| RowReader::new(self.isa, self.width)), Aligned::new(slots * self.width))
     }
 
     fn compute(&self, tile: &Tile, (readers, results): &mut Self::Scratch) -> Counts {
@@ -49,31 +75,40 @@ impl<F: Float> TileKernel for PointwiseKernel<F> {
         let (isa, step, inputs) = (self.isa, first.step, [&first].into_iter().chain(first.others));
         let inputs = Vec::from_iter(inputs.map(|input| input.rows(origin, width)));
         let terms = &step.expression().expect("the step is pointwise").terms;
-        for (term, row) in terms.iter().zip(results.chunks_mut(width)) {
+        for (term, slot) in terms.iter().zip(&self.slots) {
+            let row = &mut results[slot * self.width..][..width];
             match term {
                 Term::Index(X) => {
                     let positions = &first.maps[X].positions[origin[X]..];
                     row.iter_mut().zip(positions).for_each(|(it, &at)| *it = F::cast(at));
                 }
-                _ => row.fill(F::cast(term.constant(first.volume).unwrap_or(0.0))),
+                _ => term.constant(first.volume).into_iter().for_each(|it| row.fill(F::cast(it))),
             }
         }
         let is_exact = step.exact().is_some();
+        // Voxels that need no conversion are read where they lie, and leave their slot unused.
+        let mut in_place: Vec<Option<&[F]>> = vec![None; terms.len()];
         let compute_row = |(y, z)| {
             let at = [origin[X], origin[Y] + y, origin[Z] + z];
             let exactly = || tile.write(y, z, |row| self.exactly(&inputs, y, z, readers, row));
             if let Some(clipped) = is_exact.then(exactly).flatten() {
                 return clipped;
             }
-            for (place, term) in terms.iter().enumerate() {
-                let (earlier, later) = results.split_at_mut(place * width);
-                let row = &mut later[..width];
+            dispatch!(isa, _ => for (place, term) in terms.iter().enumerate() {
+                let (earlier, later) = results.split_at_mut(self.slots[place] * self.width);
+                let (row, later) = later.split_at_mut(self.width);
+                let row = &mut row[..width];
                 match *term {
                     Term::Voxel(value, sample, bits) => {
-                        let place = step.inputs.iter().position(|input| *input == value);
-                        let source = &inputs[place.expect("it is an input")];
+                        let input = step.inputs.iter().position(|input| *input == value);
+                        let source = &inputs[input.expect("it is an input")];
                         if bits == Bits::All {
-                            readers[0].read(source, y, z, row);
+                            let stored = source.in_one_piece(y, z).filter(|_| sample == F::TYPE);
+                            source.prefetch(y + 1, z);
+                            in_place[place] = stored.map(cast_slice);
+                            if stored.is_none() {
+                                readers[0].read(source, y, z, row);
+                            }
                             continue;
                         }
                         let raw = readers[0].read_raw(source, y, z);
@@ -85,13 +120,20 @@ impl<F: Float> TileKernel for PointwiseKernel<F> {
                         row.fill(F::cast(first.maps[axis].positions[at[axis]]))
                     }
                     Term::Apply(operation, places) => {
-                        let arguments = places.map(|place| &earlier[place * width..][..width]);
-                        dispatch!(isa, _ => apply(operation, arguments, row));
+                        let argument = |place: usize| {
+                            let start = self.slots[place] * self.width;
+                            in_place[place].unwrap_or_else(|| match start.checked_sub(earlier.len() + self.width) {
+                                Some(start) => &later[start..],
+                                None => &earlier[start..],
+                            })
+                        };
+                        apply(operation, [argument(places[0]), argument(places[1]), argument(places[2])], row);
                     }
                     _ => {}
                 }
-            }
-            let result = &results[(terms.len() - 1) * width..][..width];
+            });
+            let last = terms.len() - 1;
+            let result = in_place[last].unwrap_or(&results[self.slots[last] * self.width..]);
             tile.write(y, z, |row| write_row(isa, result, step.output, row))
         };
         Counts { clipped: rows(tile.extent).map(compute_row).sum(), ..Counts::default() }
@@ -99,6 +141,11 @@ impl<F: Float> TileKernel for PointwiseKernel<F> {
 }
 
 impl<F: Float> PointwiseKernel<F> {
+    pub fn new(isa: InstructionSet, expression: &Expression) -> Self {
+        let (slots, width) = (slots_of(&expression.terms), tile_shape(expression)[X]);
+        Self { isa, slots, width, float: PhantomData }
+    }
+
     /// Fills a row without floats, where floats would round or cost more. Returns how many voxels
     /// were clipped, or `None` if the row is to be computed in floats.
     fn exactly(

@@ -27,7 +27,7 @@ use crate::{
         engine::{Activity, Engine, ShouldStop, SlabJob, SlabResult, Timing},
     },
     error::Result,
-    plan::{AxisLayout, BlockBounds, Packed, spans},
+    plan::{AxisLayout, BlockBounds, Packed},
     volume::{Region, X, Y, Z, extent_of},
 };
 
@@ -337,7 +337,7 @@ impl Engine for OpenClEngine<'_> {
     fn push(&mut self, job: SlabJob, _: ShouldStop) -> Result<()> {
         let (slab, backend) = (job.slab.clone(), self.backend);
         self.jobs.push_back(SlabResult::new(job));
-        let [xs, ys] = [X, Y].map(|axis| spans(slab.region[axis].clone(), self.bounds.block[axis]));
+        let [xs, ys] = [X, Y].map(|axis| self.bounds.spans(axis, slab.region[axis].clone()));
         let z = &slab.region[Z];
         for region in ys.flat_map(|y| xs.clone().map(move |x| [x, y.clone(), z.clone()])) {
             let [x, y] = [X, Y].map(|it| AxisLayout::new(backend.program, it, region[it].clone()));

@@ -6,7 +6,7 @@ use super::{
     attributes::remove_outdated,
     codecs::bytes_codec,
     data_type::short_name,
-    metadata::{Image, Metadata, OWN_ATTRIBUTE},
+    metadata::{Image, Metadata, OWN_ATTRIBUTE, meaning},
     node::documents,
     pyramid::{Pyramid, PyramidLevel},
 };
@@ -205,9 +205,11 @@ fn output_axis(patch: &HeaderPatch, Dimension { axis, .. }: &Dimension) -> Outpu
     if let Some((own, image)) = true_image(patch)
         && let Some(place) = own.place_of(patch.input, *axis)
     {
-        for key in
-            ["name", "type", "unit"].into_iter().filter(|key| image.axes[place][key].is_string())
-        {
+        // Of two axes with one name, only one was read as that name says.
+        let named = image.axes[place]["name"].as_str().and_then(|name| meaning(name, kind));
+        let keys =
+            ["name", "type", "unit"].into_iter().skip(named.is_some_and(|it| it != *axis).into());
+        for key in keys.filter(|key| image.axes[place][key].is_string()) {
             description[key] = image.axes[place][key].clone();
         }
         let (step, is_moved) =

@@ -188,7 +188,7 @@ impl Image {
 }
 
 /// Returns which axis has this name and type, if either of them tells.
-fn meaning(name: &str, kind: Option<&str>) -> Option<Axis> {
+pub(super) fn meaning(name: &str, kind: Option<&str>) -> Option<Axis> {
     let named = match &*name.to_lowercase() {
         "x" => Some(Axis::X),
         "y" => Some(Axis::Y),

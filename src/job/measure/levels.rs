@@ -76,7 +76,10 @@ fn note(measured: &[Measured], sample: SampleType) -> Message {
     };
     let level = join(&|it| it.level.clone());
     let values = by_channel(values.len(), of_channel);
-    message!("{filter} ", parameter_set_to(option, level), " is ", values)
+    match *option {
+        "contrast" => message!("{filter} measures the contrast as ", values),
+        _ => message!("{filter} ", parameter_set_to(option, level), " is ", values),
+    }
 }
 
 fn asked(measurement: &Measurement, channel: usize) -> [Level; 2] {
@@ -119,9 +122,23 @@ fn levels(
     for &channel in channels {
         let asked = asked(measurement, channel);
         let wanted = [asked[0], asked[1], Level::Min, Level::Max];
-        let Distribution { levels, .. } = Distribution::measure(own, sample, &wanted, |tally| {
-            for_each(channel, &mut |passes, part| passes.compute(part, tally))
-        })?;
+        let mut voxels = 0;
+        let Distribution { levels, count, nans, .. } =
+            Distribution::measure(own, sample, &wanted, |tally| {
+                voxels = 0;
+                for_each(channel, &mut |passes, part| {
+                    voxels += part.voxels();
+                    passes.compute(part, tally)
+                })
+            })?;
+        if measurement.purpose == Purpose::Background && count < voxels {
+            let kind = if nans > 0 { "NaN" } else { "infinite" };
+            return Err(Error::data(message!(
+                "some voxels are {kind}, and {filter} would spread them over the volume; replace them \
+                 first, with outliers ",
+                parameter_set_to("threshold", "1e30")
+            )));
+        }
         let varies = levels[2] < levels[3];
         if is_range && levels[0] == levels[1] && varies {
             let (from, level) = (format!("{}:{}", asked[0], asked[1]), spelt(levels[0]));
@@ -137,25 +154,32 @@ fn levels(
     }
     let to_measure = channels.iter().find(|&&channel| measurement.given(channel).is_none());
     let asked = asked(measurement, *to_measure.unwrap_or(&0));
-    let options = if is_range { ["from"; 2] } else { ["above", "below"] };
-    let measured = [0, 1].map(|side| Measured {
+    let options: &[_] = match measurement.purpose {
+        Purpose::Range => &["from"; 2],
+        Purpose::Contrast => &["contrast"],
+        Purpose::Background => &["background"],
+        _ => &["above", "below"],
+    };
+    let measured = Vec::from_iter(options.iter().enumerate().map(|(side, option)| Measured {
         stage,
         filter,
-        option: options[side],
+        option,
         level: asked[side].to_string(),
         values: found.iter().map(|both| both[side]).collect(),
         volumes: Vec::new(),
-    });
+    }));
     let strict =
         channels.iter().zip(found).map(|(&it, both)| vec![measurement.as_strict(it, both)]);
     let levels = Vec::from_iter(strict);
-    let sides = (0..2).filter(|&side| asked[side].given().is_none());
+    let sides = (0..options.len()).filter(|&side| asked[side].given().is_none());
     let mut notes = match is_range {
         true => vec![note(&measured, own)],
         false => sides.clone().map(|side| note(&measured[side..=side], own)).collect(),
     };
     let below = levels[0][0][1];
-    if let Some(note) = notes.last_mut().filter(|_| below > measured[1].values[0]) {
+    if let Some(note) =
+        notes.last_mut().filter(|_| measured.get(1).is_some_and(|it| below > it.values[0]))
+    {
         let strict = parameter_set_to("below", spelt_as(own, below));
         note.push(message!("; it takes that value too, as ", strict, " would"));
     }

@@ -125,7 +125,10 @@ impl Context<'_> {
         let passes = loop {
             let mut passes = self.passes(wanted, &stored, &is_open);
             self.place_temporaries(&mut passes, memory);
-            let mut more = Vec::from_iter(self.shared_result(&passes, &stored));
+            let mut more = Vec::from_iter(passes.iter().flat_map(|it| self.iterates_to_store(it)));
+            if more.is_empty() {
+                more.extend(self.shared_result(&passes, &stored));
+            }
             if more.is_empty() {
                 more.extend(passes.iter().filter_map(|pass| self.cut_point(pass)));
             }
@@ -156,9 +159,7 @@ impl Context<'_> {
         }
         let share = wanted.voxels() as f64 / self.whole(wanted.value).voxels() as f64;
         for index in (0..graph.measurements.len()).filter(|&index| is_open(index)) {
-            let Measurement { of, is_masked, purpose, .. } = graph.measurements[index];
-            // Later steps read the value without the mask.
-            let value = *graph.nodes[of].inputs().last().filter(|_| is_masked).unwrap_or(&of);
+            let Measurement { input: value, purpose, .. } = graph.measurements[index];
             let sampled = match purpose {
                 // The noise of a deep volume is sampled in a few planes.
                 Purpose::Noise { .. } => (1024.0 / graph.shapes[value].extent[Z] as f64).min(1.0),
@@ -361,6 +362,18 @@ impl Context<'_> {
 
     fn memory_for_temporaries(&self) -> usize {
         self.runner.memory_per_task() / 2
+    }
+
+    /// Iterations stay in one pass, and so on the device, while that at most doubles the work.
+    /// Otherwise each of their convolutions becomes a pass.
+    fn iterates_to_store(&self, pass: &Pass) -> Vec<Value> {
+        let is_inner =
+            |it: &&Value| self.graph.iterates.contains(it) && **it != pass.streamed.value;
+        let mut iterates = Vec::from_iter(pass.cone.steps.iter().filter(is_inner).copied());
+        if !iterates.is_empty() && self.schedule_of(pass).is_ok_and(|it| it.slowdown < 2.0) {
+            iterates.clear();
+        }
+        iterates
     }
 
     /// If the halos of a pass outgrow its slabs, finds a stage result in its middle to store.

@@ -113,3 +113,18 @@ fn an_axis_of_unknown_meaning_does_not_come_back_as_z() {
         assert_eq!(scratch.ok(&format!("info --json {store}")).json()["axes"], "qcyx");
     }
 }
+
+#[test]
+fn two_axes_with_one_name_keep_their_places() {
+    let (scratch, names) = (Scratch::new(), ["z", "y", "z"]);
+    write_array(&scratch, json!({}));
+    scratch.write("image.zarr/0/zarr.json", scratch.read("in.zarr/zarr.json"));
+    scratch.write("image.zarr/0/c/0/0/0", Vec::from_iter(0..24));
+    let axes = names.map(|name| json!({ "name": name, "type": "space" }));
+    let level = json!({ "path": "0", "coordinateTransformations": [{ "type": "scale", "scale": [1, 1, 1] }] });
+    let image = json!({ "multiscales": [{ "axes": axes, "datasets": [level] }] });
+    let group = json!({ "zarr_format": 3, "node_type": "group", "attributes": { "ome": image } });
+    scratch.write("image.zarr/zarr.json", group.to_string());
+    scratch.ok("convert image.zarr out.zarr");
+    assert_eq!(values(&scratch, "convert out.zarr"), values(&scratch, "convert image.zarr"));
+}

@@ -131,7 +131,7 @@ pub struct Buffers<E> {
 /// along y, because `gather_planes` puts the planes' rows one after the other.
 fn line_taps<O: Fold>(weights: &[f64], axis: usize, row_pitch: usize) -> Taps<O> {
     let size = if axis == X { [weights.len(), 1, 1] } else { [1, weights.len(), 1] };
-    Taps::new(&Weights { size, centre: [0; 3], values: weights.to_vec() }, row_pitch, 0)
+    Taps::new(&Weights { size, centre: [0; 3], values: weights.into() }, row_pitch, 0)
 }
 
 impl<O: Fold> Reducer<O> {
