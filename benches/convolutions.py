@@ -20,7 +20,7 @@ import numpy as np
 import tifffile
 from cases import Array
 from ours import ROOT
-from passes import Bench, Call, clocked, require_close, row
+from passes import Bench, Call, clocked, require_close, row, scan
 
 # Without momentum, Richardson-Lucy takes up to this many iterations to fit as well as 15 with it.
 PLAIN_ITERATIONS = 40
@@ -75,8 +75,8 @@ def write_scene(bench: Bench, arrays: Any, fft: Any) -> Peer:
     truth = (offsets[:, None, None] + offsets[:, None] + offsets < 150) * np.float32(2000) + 100
     truth[tuple(rng.integers(0, bench.side, (3, bench.side**3 // 20_000)))] = 2e5
     peer = Peer(arrays, fft, truth, psf)
-    peer.data = arrays.random.default_rng(0).poisson(peer.convolve(peer.data, peer.spectrum))
-    peer.data = peer.data.astype("f4")
+    arrays.random.seed(0)
+    peer.data = arrays.random.poisson(peer.convolve(peer.data, peer.spectrum)).astype("f4")
     tifffile.imwrite(bench.folder / "in.tif", getattr(peer.data, "get", peer.data.view)())
     tifffile.imwrite(bench.folder / "psf.tif", psf)
     return peer
@@ -91,17 +91,18 @@ def equal_fit(peer: Peer, ours: Array) -> tuple[int, str]:
 
 
 def kernels(bench: Bench, words: str, output: str) -> Callable[[], float]:
-    report = bench.folder / "report.json"
-    command = bench.command(f"{words} --report {report}", output)
+    trace = bench.folder / "timeline.json"
+    command = bench.command(f"{words} --timeline {trace}", output)
 
     def seconds() -> float:
         command()
-        return float(json.loads(report.read_text())["seconds"]["kernel"])
+        events = json.loads(trace.read_text())["traceEvents"]
+        return float(sum(it["dur"] for it in events if it.get("cat", "").endswith("kernels"))) / 1e6
 
     return seconds
 
 
-def on_gpu(bench: Bench) -> Iterator[str]:
+def deconvolve_on_gpu(bench: Bench) -> Iterator[str]:
     peer = write_scene(bench, import_module("cupy"), import_module("cupyx.scipy.fft"))
     words = f"deconvolve --psf {bench.folder / 'psf.tif'}"
     count, fit = equal_fit(peer, bench.result(words, "in.tif"))
@@ -117,13 +118,16 @@ def on_gpu(bench: Bench) -> Iterator[str]:
     title = "whole command, `--device-memory` a quarter of the volume, over ample memory"
     yield row(title, ("a quarter", tight), ("ample", ample), "the same bytes")
 
+
+def vesselness_on_gpu(bench: Bench) -> Iterator[str]:
+    bench.write_input("f4")
     for more in ("", " --contrast 100"):
         words = f"vesselness --sigma 1 --sigma2 4{more}"
         [seconds] = bench.seconds([kernels(bench, words, "out.tif")])
         yield f"| kernels, {bench.side}³ f32, `{words}` | {seconds * 1e3:.1f} ms | |"
 
 
-def on_cpu(bench: Bench) -> Iterator[str]:
+def deconvolve_on_cpu(bench: Bench) -> Iterator[str]:
     fft, side = import_module("scipy.fft"), bench.side
     with fft.set_workers(bench.threads):
         peer = write_scene(bench, np, fft)
@@ -137,7 +141,9 @@ def on_cpu(bench: Bench) -> Iterator[str]:
     other = f"scikit-image (scaled from 2 iterations) {slow:.1f} s"
     yield row(title, (f"`scipy.fft`, {count} iterations", theirs), ("ours", ours), other, fit)
 
-    volume = bench.read("in.tif")[:256, :256, :256].copy()
+
+def vesselness_on_cpu(bench: Bench) -> Iterator[str]:
+    volume = scan(min(bench.side, 256), "f4")
     tifffile.imwrite(bench.folder / "in.tif", volume)
     frangi = import_module("skimage.filters").frangi
     start = time.perf_counter()
@@ -157,9 +163,16 @@ def on_cpu(bench: Bench) -> Iterator[str]:
         )
 
 
+PARTS = {
+    "deconvolve": {"cpu": deconvolve_on_cpu, "gpu": deconvolve_on_gpu},
+    "vesselness": {"cpu": vesselness_on_cpu, "gpu": vesselness_on_gpu},
+}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("device", choices=["cpu", "gpu"])
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS, help="by default all")
     parser.add_argument("--binary", type=Path, default=ROOT / "target/release/volfilter")
     parser.add_argument("--threads", type=int, default=os.cpu_count())
     parser.add_argument("--side", type=int, default=512)
@@ -169,5 +182,6 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         where = (options.binary.resolve(), None, options.device, options.threads)
         bench = Bench(*where, options.side, options.rounds, Path(folder))
-        for line in (on_gpu if options.device == "gpu" else on_cpu)(bench):
-            print(line, flush=True)
+        for part in options.parts:
+            for line in PARTS[part][options.device](bench):
+                print(line, flush=True)

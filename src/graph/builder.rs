@@ -167,7 +167,7 @@ impl Builder {
     pub fn sum(
         &mut self,
         input: Value,
-        Correlation { stencil, size, centre }: &Correlation,
+        Correlation { stencil, size, centre, has_small_tiles }: &Correlation,
     ) -> Result<Value> {
         if self.mask.is_some() || self.edges.border == Border::Shrink {
             let option = match self.mask {
@@ -177,7 +177,12 @@ impl Builder {
             let refusal = format!("{} cannot renormalise its kernel, so it refuses ", self.stage.1);
             return Err(usage!(refusal, option, "; mean and a plain gaussian accept it"));
         }
-        self.windowed(input, Work::Sum { stencil: stencil.clone(), average: false }, *size, *centre)
+        let work = Work::Sum { stencil: stencil.clone(), average: false };
+        let (sum, extent) = (self.windowed(input, work, *size, *centre)?, self.shape(input).extent);
+        if let (Node::Step(step), true) = (&mut self.graph.nodes[sum], has_small_tiles) {
+            step.lay_tiles(extent, true);
+        }
+        Ok(sum)
     }
 
     /// Computes an expression as a float, or as u8 if it gives a truth value. The mask is ignored.

@@ -11,6 +11,8 @@ pub struct Correlation {
     pub stencil: Stencil,
     pub size: Extent,
     pub centre: Extent,
+    /// See [`Tiling::new`](super::tiling::Tiling::new).
+    pub has_small_tiles: bool,
 }
 
 impl Correlation {
@@ -24,7 +26,7 @@ impl Correlation {
             Some(rows) => Stencil::Separable(rounded_rows(&rows, float)?),
             None => Stencil::Dense(dense),
         };
-        Ok(Self { stencil, size: weights.size, centre: weights.centre })
+        Ok(Self { stencil, size: weights.size, centre: weights.centre, has_small_tiles: false })
     }
 
     /// Prepares the outer product of three centred rows. Their zeros count as taps, so a NaN under
@@ -33,7 +35,12 @@ impl Correlation {
         let size = rows.each_ref().map(Vec::len);
         let mut rows = rounded_rows(rows, sample)?;
         rows.iter_mut().flatten().filter(|weight| **weight == 0.0).for_each(|zero| *zero = -0.0);
-        Ok(Self { stencil: Stencil::Separable(rows), size, centre: size.map(|it| it / 2) })
+        Ok(Self {
+            stencil: Stencil::Separable(rows),
+            size,
+            centre: size.map(|it| it / 2),
+            has_small_tiles: false,
+        })
     }
 }
 

@@ -136,7 +136,7 @@ impl Program {
         for step in &mut self.steps {
             let input = lengths.each_ref().map(|lengths| lengths[step.inputs[0]]);
             step.fold_onto(input.map(|length| length.max(1)));
-            step.lay_tiles(input);
+            step.lay_tiles(input, false);
         }
         self
     }

@@ -242,10 +242,12 @@ impl Step {
         }
     }
 
-    /// Lays the FFT's tiles over an input of this extent, if this is a large convolution.
-    pub fn lay_tiles(&mut self, extent: Extent) {
+    /// Lays the FFT's tiles over an input of this extent, if this is a large convolution that has none
+    /// yet.
+    pub fn lay_tiles(&mut self, extent: Extent, are_small: bool) {
         if let Work::Sum { stencil: Stencil::Dense(_), average: false } = self.work {
-            self.tiling = Some(Tiling::new(self.size, extent)).filter(|it| it.may_pay(self.size));
+            let tiling = Tiling::new(self.size, extent, are_small);
+            self.tiling = self.tiling.or(tiling.may_pay(self.size).then_some(tiling));
         }
     }
 

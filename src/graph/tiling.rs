@@ -25,14 +25,15 @@ pub struct Tiling {
 }
 
 impl Tiling {
-    /// Chooses the cheapest tiling for a volume of this extent.
-    pub fn new(window: Extent, extent: Extent) -> Self {
+    /// Chooses the cheapest tiling for a volume of this extent. Small tiles take a GPU a tenth longer
+    /// for a window of 31³, and fit in a third of the memory.
+    pub fn new(window: Extent, extent: Extent, are_small: bool) -> Self {
         // A transform of this length costs twice as much for each point, as it leaves the caches.
-        const COSTLY_LENGTH: usize = 1024;
+        let costly_length = if are_small { 300 } else { 1024 };
         let [(width, length_x), (height, length_y)] = [(X, 1), (Y, 2)].map(|(axis, halves)| {
             let (window, voxels) = (window[axis], extent[axis].max(1));
             let count = |length: usize| voxels.div_ceil(halves * (length + 1 - window));
-            let cost = |&length: &usize| count(length) * (length + 4) * (length + COSTLY_LENGTH);
+            let cost = |&length: &usize| count(length) * (length + 4) * (length + costly_length);
             let lengths = LENGTHS.into_iter().filter(|&length| length >= window);
             let length = lengths.min_by_key(cost).expect("no window is longer than all");
             (voxels.div_ceil(count(length)), length)

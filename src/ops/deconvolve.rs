@@ -1,5 +1,6 @@
 //! Richardson-Lucy deconvolution, with momentum.
 
+mod bead;
 mod psf;
 
 use ndarray::ArrayView3;
@@ -91,6 +92,10 @@ fn resolve(spec: &StageSpec, volume: &StageInput) -> Result<Stage> {
     let (size, doubt) = (psf.size(), psf.note());
 
     let stage = Stage::new(size, move |builder, input| {
+        if builder.mask.is_some() {
+            let refusal = ", as light crosses its edge; give it only to later stages";
+            return Err(usage!("deconvolve refuses ", JobOption::Mask, refusal));
+        }
         let [background, floor, _] = builder.measure(input, Purpose::Background, levels.clone());
         let data = (builder.voxel(input) - background).max(0.0);
         let start = builder.calculate(data.clone());

@@ -170,6 +170,7 @@ impl Runner {
         // If the direct sum fails too, the advice for the FFT stands, since the direct sum is slow.
         let placed = place(task).or_else(|error| {
             let (task, mut placed) = direct.iter().find_map(|it| place(it).ok()).ok_or(error)?;
+            // The plan avoids a pass that is twice as slow, as the direct sum is at least.
             placed.cut.slowdown *= 2.0;
             Ok::<_, Error>((task, placed))
         });

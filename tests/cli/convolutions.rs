@@ -103,6 +103,7 @@ fn bad_input_is_refused_with_its_cause() {
     scratch.save("corner.nii", &spot([9; 3], [0; 3]));
     scratch.save("nan.nii", &psf.map("f32", |it| if it == 1000.0 { f64::NAN } else { it }));
     scratch.save("inf.nii", &psf.map("f32", |it| if it == 1000.0 { f64::INFINITY } else { it }));
+    scratch.ok("calc 'where(x + y + z == 3 and x == y and y == z, 1400, v + 8)' psf.nii hot.nii");
     let before = scratch.names("");
     for (words, status, says) in [
         ("deconvolve in.nii", 2, "--psf FILE or --sigma"),
@@ -111,6 +112,8 @@ fn bad_input_is_refused_with_its_cause() {
         ("deconvolve --psf lobes.nii in.nii", 2, "the PSF is negative"),
         ("deconvolve --psf corner.nii in.nii", 2, "no single peak"),
         ("deconvolve --psf [0,5,0,0,0,5,0] in.nii", 2, "no single peak"),
+        ("deconvolve --psf [0,4,0,0,5,0,0,0,0] in.nii", 2, "no single peak"),
+        ("deconvolve --psf hot.nii in.nii", 2, "hot pixel"),
         ("deconvolve --psf nan.nii in.nii", 2, "not finite"),
         ("deconvolve --psf psf.nii --psf-spacing 1um in.nii", 2, "far from the input's"),
         ("deconvolve --psf psf.nii --psf-spacing 1 in.nii", 2, "with a unit"),

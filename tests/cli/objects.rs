@@ -155,6 +155,11 @@ fn a_batch_that_resumes_keeps_the_rows_of_its_finished_files() {
         assert_eq!(scratch.read(table), whole);
         scratch.fails(&format!("{label} out c.nii"), 1, &[table, "would be lost"]);
         assert_eq!(scratch.read(table), whole);
+        // The rows of an output that is newer than the table are out of date.
+        scratch.ok("convert --force --crop 0:2,:,: c.nii a.nii");
+        scratch.ok("label --force a.nii out/a.nii");
+        scratch.ok(&format!("{label} out a.nii b,.nii c.nii"));
+        assert!(scratch.read(table).len() < whole.len());
     }
 }
 

@@ -88,10 +88,13 @@ def assert_near(found, expected, share, what):
 def check_deconvolve(run):
     skewed = bead((15, 13, 17), skew=0.4)
     data = beads((30, 70, 90), skewed)
+    lopsided = np.concatenate([bead((15, 9, 9))[:7], bead((15, 9, 9), steps=(0.3, 1, 1))[7:]])
     for words, volume, psf, iterations, background in (
         ("", data, skewed, 15, 0),
         ("--iterations 3 --background 100", data + 100, bead((5, 3, 5)), 3, 100),
         ("--iterations 4 --background min", data * np.float32(1e-9) + 1e-7, skewed, 4, 1e-7),
+        ("--iterations 4", data, lopsided, 4, 0),
+        ("--iterations 4", data, 1 / (4 + ((np.indices((21,) * 3) - 10) ** 2).sum(0)), 4, 0),
         ("--iterations 4", data[15:18], skewed, 4, 0),
         ("--iterations 4", data[16:17], skewed, 4, 0),
     ):
@@ -115,6 +118,9 @@ def check_psfs(run):
     for what, psf, share, tags in (
         ("an offset", np.round(5e4 * clean + 100).astype("u2"), 2e-3, {}),
         ("a camera", np.round(camera).astype("u2"), 0.03, {}),
+        ("padding", np.pad(np.round(camera), 2).astype("u2"), 0.03, {}),
+        ("photon counts", RNG.poisson(4e4 * bead((31, 31, 31)) + 3).astype("u2"), 0.03, {}),
+        ("a peak beside the middle", bead((25, 17, 17), (12.45, 8.45, 7.55)) + 1, 0.03, {}),
         ("noise around 0", camera - 100, 0.03, {}),
         ("an even size", bead((26, 18, 18), (13, 9, 9)), 1e-3, {}),
         ("a peak between voxels", bead((26, 18, 18)), 0.03, {}),
@@ -134,6 +140,7 @@ def check_vesselness(run):
         ("--sigma 1.5", tubes, tubes, [(1.5,) * 3], None),
         ("--sigma 1 --sigma2 2.5", tubes, tubes, [(it,) * 3 for it in ratios], None),
         ("--sigma 2,1.5,1 --contrast 20 --which dark", -1.0 * tubes, tubes, [(1, 1.5, 2)], 20),
+        ("--sigma 1.5 --contrast 1e-12", tubes, tubes, [(1.5,) * 3], 1e-12),
         ("--sigma 1.5", tubes[7], tubes[7], [(1.5, 1.5)], None),
     ):
         expected = frangi(bright, sigmas, contrast)

@@ -160,8 +160,9 @@ def levels():
         "uint16",
         0,
     )
-    peaks = (ndimage.maximum_filter(SCAN, 5) == SCAN) & (percentile(SCAN, 50) < SCAN)
-    yield "peaks --size 5 --above 50%", SCAN, peaks, "uint8", 0
+    # These floats have no plateaus. against_objects.py checks those.
+    peaks = (ndimage.maximum_filter(FLOATS, 5) == FLOATS) & (percentile(FLOATS, 50) < FLOATS)
+    yield "peaks --size 5 --above 50%", FLOATS, peaks, "uint8", 0
     low, high = (percentile(SCAN[MASK], it) for it in (1, 99))
     words = "rescale --from 1%:99% --type u8 --mask MASK"
     yield words, SCAN, rounded(rescaled(SCAN, low, high, 255)), "uint8", 0

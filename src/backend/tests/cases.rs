@@ -115,8 +115,10 @@ impl Case {
             // On volumes this small the FFT would seldom be the cheaper.
             for step in &mut program.steps {
                 if let Work::Sum { stencil: Stencil::Dense(_), .. } = step.work {
-                    step.tiling =
-                        Some(Tiling { points_per_output: 0.0, ..Tiling::new(step.size, extent) });
+                    step.tiling = Some(Tiling {
+                        points_per_output: 0.0,
+                        ..Tiling::new(step.size, extent, false)
+                    });
                 }
             }
         }

@@ -114,11 +114,13 @@ impl Batch {
     pub fn run(
         &self,
         dry_run: bool,
-        table: Option<&mut TableFile>,
+        mut table: Option<&mut TableFile>,
         tell: &(dyn Fn(&Finished) + Sync),
     ) -> Record<'_> {
-        let lacks_rows = |job| table.as_ref().is_some_and(|it| !it.has_earlier_rows(job));
-        let lacks_rows = Vec::from_iter((0..self.entries.len()).map(lacks_rows));
+        let lacks_rows = |(job, entry): (usize, &FilePair)| {
+            table.as_mut().is_some_and(|it| !it.keeps_earlier_rows(job, &entry.output))
+        };
+        let lacks_rows = Vec::from_iter(self.entries.iter().enumerate().map(lacks_rows));
         let table = table.map(Mutex::new);
         let (started, next) = (Instant::now(), AtomicUsize::new(0));
         let told = Mutex::default();

@@ -66,7 +66,7 @@ fn spelt_as(sample: SampleType, value: f64) -> String {
 
 /// Words the measured values of an option as the option would take them: one level, or both levels
 /// of a range.
-fn note(measured: &[Measured], sample: SampleType) -> Message {
+fn note(measured: &[Measured], &Measurement { sample, purpose, .. }: &Measurement) -> Message {
     let Measured { filter, option, values, .. } = &measured[0];
     let join =
         |word: &dyn Fn(&Measured) -> String| Vec::from_iter(measured.iter().map(word)).join(":");
@@ -76,8 +76,8 @@ fn note(measured: &[Measured], sample: SampleType) -> Message {
     };
     let level = join(&|it| it.level.clone());
     let values = by_channel(values.len(), of_channel);
-    match *option {
-        "contrast" => message!("{filter} measures the contrast as ", values),
+    match purpose {
+        Purpose::Contrast => message!("{filter} measures the contrast as ", values),
         _ => message!("{filter} ", parameter_set_to(option, level), " is ", values),
     }
 }
@@ -136,7 +136,8 @@ fn levels(
             return Err(Error::data(message!(
                 "some voxels are {kind}, and {filter} would spread them over the volume; replace them \
                  first, with outliers ",
-                parameter_set_to("threshold", "1e30")
+                parameter_set_to("threshold", "1e30"),
+                ", or for whole regions with calc 'where(abs(v) < 1e30, v, 0)'"
             )));
         }
         let varies = levels[2] < levels[3];
@@ -173,8 +174,8 @@ fn levels(
     let levels = Vec::from_iter(strict);
     let sides = (0..options.len()).filter(|&side| asked[side].given().is_none());
     let mut notes = match is_range {
-        true => vec![note(&measured, own)],
-        false => sides.clone().map(|side| note(&measured[side..=side], own)).collect(),
+        true => vec![note(&measured, measurement)],
+        false => sides.clone().map(|side| note(&measured[side..=side], measurement)).collect(),
     };
     let below = levels[0][0][1];
     if let Some(note) =

@@ -4,6 +4,7 @@ use std::{
     fs::File,
     io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write},
     ops::Range,
+    path::Path,
 };
 
 pub struct Earlier {
@@ -45,7 +46,18 @@ impl Earlier {
             rows[own].get_or_insert(at..end).end = end;
             (at, job) = (at + line.len() as u64, own);
         }
-        Ok(Some(Self { file, header, rows }))
+        let is_all = next(&mut line)? == 0;
+        Ok(is_all.then_some(Self { file, header, rows }))
+    }
+
+    /// Whether its rows of a job describe this output, which they do unless that was written later.
+    pub fn describes(&self, job: usize, output: &Path) -> bool {
+        let [own, output] = [self.file.metadata(), output.metadata()].map(|it| it?.modified());
+        self.has_rows(job) && own.ok().zip(output.ok()).is_some_and(|(own, output)| output <= own)
+    }
+
+    pub fn forget(&mut self, job: usize) {
+        self.rows[job] = None;
     }
 
     pub fn has_rows(&self, job: usize) -> bool {

@@ -111,9 +111,12 @@ impl TableFile {
         Ok(Self { file, path, style, jobs, earlier, waiting, turn: 0, header, has_rows: false })
     }
 
-    /// Whether the earlier table of a batch that resumes has rows of the job with this number.
-    pub fn has_earlier_rows(&self, job: usize) -> bool {
-        self.earlier.as_ref().is_some_and(|it| it.has_rows(job))
+    /// Keeps the earlier table's rows of the job with this number, if they still describe its output.
+    /// Returns whether they do.
+    pub fn keeps_earlier_rows(&mut self, job: usize, output: &Path) -> bool {
+        let keeps = self.earlier.as_ref().is_some_and(|it| it.describes(job, output));
+        self.earlier.iter_mut().filter(|_| !keeps).for_each(|it| it.forget(job));
+        keeps
     }
 
     /// Takes the table of the job with this number. A job without one keeps its earlier rows. Jobs

@@ -3,7 +3,10 @@
 
 use ndarray::{Array3, Axis};
 
-use super::*;
+use super::{
+    bead::{peak_of, remove_background},
+    *,
+};
 use crate::{
     global::resample::{AxisKernel, Interpolation, Taps},
     graph::{correlation::Correlation, footprint::MAX_WIDTH, weights::Weights},
@@ -18,7 +21,7 @@ pub enum Psf {
 }
 
 /// The PSF's voxels, indexed `[z, y, x]`.
-type Voxels = Array3<f64>;
+pub type Voxels = Array3<f64>;
 
 impl Psf {
     pub fn new(spec: &StageSpec, volume: &StageInput) -> Result<Self> {
@@ -32,14 +35,24 @@ impl Psf {
         }
         let mut psf = Voxels::from_shape_vec((z, y, x), values.to_vec()).expect("it fills its box");
         let offset = remove_background(&mut psf, spec.optional("psf-offset"))?;
-        let (peak, steps) = (peak_of(&psf)?, steps_of(spec, volume)?);
+        let (peak, steps) = (peak_of(&psf, offset != 0.0)?, steps_of(spec, volume)?);
 
         let mut changes = Vec::new();
-        changes.extend((offset != 0.0).then(|| format!("subtracts an offset of {}", rounded(offset, 4))));
+        changes.extend(
+            (offset != 0.0).then(|| format!("subtracts an offset of {}", rounded(offset, 4))),
+        );
         if peak != [x, y, z].map(|it| (it - 1) as f64 / 2.0) {
             changes.push(format!("centres it on {}", peak.map(|it| rounded(it, 4)).join(",")));
         }
-        changes.extend((steps != [1.0; 3]).then(|| "resamples it to the input's spacing".into()));
+        let spacing = spec.optional::<Lengths>("psf-spacing").filter(|_| steps != [1.0; 3]);
+        changes.extend(spacing.map(|own| {
+            let (steps, unit) = (own.numbers().map(|it| rounded(it, 4)), own.unit());
+            format!(
+                "resamples it from steps of {}{}",
+                steps.join(","),
+                unit.map_or("", |it| it.symbol())
+            )
+        }));
         let note = (!changes.is_empty())
             .then(|| message!("deconvolve adapts the PSF: it ", listed(&changes, "and")));
 
@@ -84,88 +97,8 @@ impl Psf {
                 [&weights.clone().flipped(), weights].map(|it| Correlation::new(it, sample))
             }
         };
-        Ok([psf?, mirrored?])
+        Ok([psf?, mirrored?].map(|it| Correlation { has_small_tiles: it.size[Z] > 1, ..it }))
     }
-}
-
-/// Subtracts the camera's offset, and returns it. Unless it is given, the background's noise is
-/// erased too, because its positive half would outweigh the bead.
-fn remove_background(psf: &mut Voxels, given: Option<f64>) -> Result<f64> {
-    let mut sorted = Vec::from_iter(psf.iter().copied());
-    sorted.sort_unstable_by(f64::total_cmp);
-    let (least, peak) = (sorted[0], sorted[sorted.len() - 1]);
-
-    // The background is the commonest value. Only its noise reaches below it.
-    let quarter = densest_quarter(&sorted);
-    let (width, common) = (quarter[quarter.len() - 1] - quarter[0], densest_quarter(quarter));
-    let common = common[common.len() / 2];
-    let [below, up_to] =
-        [f64::lt, f64::le].map(|test| sorted.partition_point(|it| test(it, &common)));
-    let squares: f64 = sorted[..below].iter().map(|it| (it - common).powi(2)).sum();
-    let noise = (2.0 * squares / (below + up_to) as f64).sqrt();
-    // A tiny kernel has no background, and only seems to have one because of its symmetry.
-    let is_image = sorted.len() >= 49 && psf.shape().iter().any(|&length| length >= 7);
-    let has_background = is_image && peak - common > 10.0 * width;
-    let has_offset = has_background && common > 4.0 * width && common > 3.0 * noise;
-    let negatives = &sorted[..sorted.partition_point(|&it| it < 0.0)];
-    let is_noise_around_zero =
-        has_background && 10 * negatives.len() >= sorted.len() && -least < 10.0 * width;
-
-    let (offset, faintest) = match given {
-        Some(offset) if !offset.is_finite() => {
-            return Err(usage!(parameter("psf-offset"), " must be finite, not {offset}"));
-        }
-        Some(offset) => (offset, 0.0),
-        None if has_offset || is_noise_around_zero => (common, 3.0 * noise),
-        // Computing or resampling a PSF may leave traces below 0.
-        None if -negatives.iter().sum::<f64>() <= 1e-4 * psf.sum() => (0.0, 0.0),
-        None => return Err(usage!("the PSF is negative, down to {least}, but light never is")),
-    };
-    psf.mapv_inplace(|it| if it - offset > faintest { it - offset } else { 0.0 });
-    match psf.sum() > 0.0 {
-        true => Ok(offset),
-        false => Err(usage!("the PSF is empty: no voxel lies above {offset}")),
-    }
-}
-
-/// The shortest range that holds a quarter of some sorted values. Of several, it is the fullest.
-fn densest_quarter(sorted: &[f64]) -> &[f64] {
-    let ranges = sorted.iter().zip(&sorted[sorted.len() / 4..]);
-    let least = ranges.clone().map(|(low, high)| high - low).fold(f64::INFINITY, f64::min);
-    let shortest = ranges.filter(|(low, high)| *high - *low == least).map(|(low, high)| {
-        &sorted[sorted.partition_point(|it| it < low)..sorted.partition_point(|it| it <= high)]
-    });
-    shortest.rev().max_by_key(|it| it.len()).expect("there is a value")
-}
-
-/// Finds the peak, in voxels. It is the middle voxel if none is brighter, and else the centroid of
-/// the brightest voxels.
-fn peak_of(psf: &Voxels) -> Result<[f64; 3]> {
-    let ((depth, height, width), peak) = (psf.dim(), psf.fold(0.0, |most, it| it.max(most)));
-    let size = [width, height, depth];
-    let at = |place: [f64; 3]| psf[[Z, Y, X].map(|axis| place[axis].round() as usize)];
-    let middle = size.map(|it| (it - 1) as f64 / 2.0);
-    if size.iter().all(|it| it % 2 == 1) && at(middle) == peak {
-        return Ok(middle);
-    }
-    let (mut moments, mut total) = ([0.0; 3], 0.0);
-    for ((z, y, x), value) in psf.indexed_iter() {
-        let weight = (value / peak - 0.75).max(0.0);
-        moments.iter_mut().zip([x, y, z]).for_each(|(sum, at)| *sum += weight * at as f64);
-        total += weight;
-    }
-    // Interpolation blurs, which a quarter of a voxel is not worth.
-    let snapped = |at: f64| if (at - at.round()).abs() <= 0.25 { at.round() } else { at };
-    let centroid = moments.map(|it| snapped((it / total * 1e3).round() / 1e3));
-    let is_on_face =
-        |axis: usize| size[axis] > 2 && (centroid[axis] - middle[axis]).abs() >= middle[axis];
-    if [X, Y, Z].into_iter().any(is_on_face) || at(centroid) < peak / 2.0 {
-        return Err(usage!(
-            "the PSF's brightest voxels form no single peak inside it; crop it around one bead, or \
-             move the peak from the corner to the middle"
-        ));
-    }
-    Ok(centroid)
 }
 
 /// The input's steps, in voxels of the PSF. Where either spacing is not known, they count as equal.
@@ -194,7 +127,7 @@ fn steps_of(spec: &StageSpec, volume: &StageInput) -> Result<[f64; 3]> {
 /// Samples an axis at `peak`, and in steps from there. Returns the new index of the peak too.
 fn around(psf: &Voxels, axis: usize, peak: f64, step: f64) -> (Voxels, usize) {
     let length = psf.len_of(Axis(Z - axis));
-    // A PSF that is larger than a window fails later, and need not be made whole.
+    // `trimmed` keeps only a window's width, so twice that is enough to tell how much light is lost.
     let [before, after] = [peak, (length - 1) as f64 - peak]
         .map(|room| (((room + 0.5) / step - 1e-6) as usize).min(MAX_WIDTH));
     let (count, start) = (before + 1 + after, peak + 0.5 - (before as f64 + 0.5) * step);
@@ -229,7 +162,7 @@ fn trimmed(psf: &Voxels, axis: usize, centre: usize, is_final: bool) -> Result<(
 }
 
 /// Makes each new slice along an axis as a weighted sum of the old ones.
-fn combined(psf: &Voxels, axis: usize, slices: impl Iterator<Item = Taps>) -> Voxels {
+pub fn combined(psf: &Voxels, axis: usize, slices: impl Iterator<Item = Taps>) -> Voxels {
     let (axis, slices, mut shape) = (Axis(Z - axis), Vec::from_iter(slices), psf.raw_dim());
     shape[axis.index()] = slices.len();
     let mut result = Voxels::zeros(shape);

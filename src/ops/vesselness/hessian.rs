@@ -51,9 +51,11 @@ impl Hessian {
         let [a, b, c] = [xx, yy, zz].map(|it| it - &mean);
         let rest = Self { entries: [&a, &b, &c, yz, xz, xy].map(Expression::clone).into() };
         let square = rest.squared_norm() * (1.0 / 6.0);
-        let determinant = &a * (&b * &c - yz * yz) + xy * (xz * yz * 2.0 - xy * &c) - xz * xz * &b;
         let spread = root(square.clone());
-        let r = determinant * 0.5 / (square * &spread);
+        // r is half the determinant over the cubed spread. It is divided early, as a product of
+        // three entries could overflow.
+        let [p, q, s] = [&a, xy, xz].map(|it| it * (Expression::from(0.5) / &spread));
+        let r = (p * (&b * &c - yz * yz) + q * (xz * yz * 2.0 - xy * &c) - s * xz * &b) / square;
 
         // One root lies apart from the others, at ±2 cos(acos|r| / 3). With u = 1 - |r|, that cosine is
         // 1 - u p(u), and this polynomial p is within 2e-5. Unlike the cosine, it stays precise where
