@@ -74,11 +74,17 @@ impl Runs {
 
     /// Cuts the buffer into its runs, each with its offset in the array.
     pub fn split<'a>(&self, buffer: &'a [u8]) -> impl Iterator<Item = (u64, &'a [u8])> {
-        (0..).map(|run| self.offset_of(run * self.length)).zip(buffer.chunks(self.length))
+        buffer
+            .chunks(self.length)
+            .enumerate()
+            .map(|(run, it)| (self.offset_of(run * self.length), it))
     }
 
     pub fn split_mut<'a>(&self, buffer: &'a mut [u8]) -> impl Iterator<Item = (u64, &'a mut [u8])> {
-        (0..).map(|run| self.offset_of(run * self.length)).zip(buffer.chunks_mut(self.length))
+        buffer
+            .chunks_mut(self.length)
+            .enumerate()
+            .map(|(run, it)| (self.offset_of(run * self.length), it))
     }
 
     /// Like `split_mut`, but it also cuts the runs into pieces of at most [`PIECE`] bytes.

@@ -299,6 +299,11 @@ impl CachedChunk {
         self.array.read(runs, into)
     }
 
+    /// Reads all of it, on the calling thread alone.
+    pub fn read_all(&self, into: &mut [u8]) -> Result<()> {
+        self.array.read_at(0, into)
+    }
+
     /// Unlike `read`, this runs on the calling thread alone, so the caller may hold a lock.
     pub fn bytes(&self, range: Range<usize>) -> Result<Cow<'_, [u8]>> {
         if let Some(held) = self.in_memory() {

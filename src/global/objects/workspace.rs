@@ -8,7 +8,7 @@ use rayon::prelude::*;
 use crate::{
     backend::cpu::simd::InstructionSet,
     error::{Error, Result},
-    format::{CachedChunk, ChunkStore, Runs},
+    format::{CachedChunk, ChunkStore},
     message::{JobOption, message, usage},
     plan::spans,
     text::byte_size,
@@ -64,7 +64,7 @@ impl<T: Pod> Held<T> {
             return Ok(Cow::Borrowed(items));
         }
         let mut items = zeroed_vec(self.len());
-        self.0.read(&Runs::from(0), cast_slice_mut(&mut items)).map(|()| items.into())
+        self.0.read_all(cast_slice_mut(&mut items)).map(|()| items.into())
     }
 }
 
