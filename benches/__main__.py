@@ -7,6 +7,8 @@ import sys
 BENCHMARKS = {
     "filters": "each filter and whole jobs beside their peers, on the CPU or a GPU",
     "passes": "jobs of several passes, calc and resample",
+    "everyday": "images, signals, series, wide boxes and the default device",
+    "survey": "every filter at four sizes, beside a copy of its input",
     "objects": "labels, tables, distances and watersheds beside their peers",
     "convolutions": "deconvolve and vesselness beside their peers",
     "convert": "compressed files, against an older volfilter and tifffile",

@@ -20,7 +20,7 @@ import numpy as np
 import tifffile
 from cases import Array
 from ours import ROOT
-from passes import Bench, Call, clocked, require_close, row, scan
+from turns import Bench, Call, clocked, require_close, row, scan
 
 # Without momentum, Richardson-Lucy takes up to this many iterations to fit as well as 15 with it.
 PLAIN_ITERATIONS = 40

@@ -17,8 +17,8 @@ import numpy as np
 import tifffile
 from cases import Array
 from ours import ROOT, median_seconds, timed
-from passes import Bench, Call, clocked, require_close, row
 from scipy import ndimage
+from turns import Bench, Call, clocked, require_close, row
 
 UNEQUAL = (2.5, 1.0, 1.0)
 

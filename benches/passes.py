@@ -1,98 +1,21 @@
 """Times jobs of several passes, `calc` and `resample`, each beside its peer in the same run.
 
-The parts `level`, `repeats` and `baseline` run the command, and need numpy and tifffile. `calc` and
+The parts `level` and `repeats` run the command, and need numpy and tifffile. `calc` and
 `resample` call the Python package. `calc` needs numexpr, and `resample` takes whichever of
 bioimage-cpp, SimpleITK and DIPlib are installed. The files lie in TMPDIR.
 """
 
-import argparse
 import json
-import os
 import shlex
-import subprocess
-import tempfile
-import time
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
 from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-import tifffile
 from cases import Array
-from ours import ROOT, median_seconds, timed
-
-Call = Callable[[], Any]
-
-
-@dataclass(frozen=True)
-class Bench:
-    binary: Path
-    baseline: Path | None
-    device: str
-    threads: int
-    side: int
-    rounds: int
-    folder: Path
-
-    def arguments(self, words: str, source: str, output: str, is_old: bool = False) -> list[str]:
-        where = f"-q --force --device {self.device} --threads {self.threads}"
-        files = [str(self.folder / name) for name in (source, output)]
-        program = self.baseline if is_old else self.binary
-        return [str(program), *shlex.split(f"{words} {where}"), *files]
-
-    def command(self, words: str, output: str, is_old: bool = False) -> Callable[[], float]:
-        return timed(self.arguments(words, "in.tif", output, is_old), self.folder / output)
-
-    def result(self, words: str, source: str) -> Array:
-        subprocess.run(self.arguments(words, source, "check.tif"), check=True)
-        return self.read("check.tif")
-
-    def read(self, name: str) -> Array:
-        return tifffile.imread(self.folder / name)
-
-    def write_input(self, dtype: str) -> None:
-        tifffile.imwrite(self.folder / "in.tif", scan(self.side, dtype))
-
-    def seconds(self, calls: list[Callable[[], float]]) -> list[float]:
-        """A first round, off the clock, fills the caches and builds the kernels."""
-        median_seconds(calls, 1)
-        return median_seconds(calls, self.rounds)
-
-    def run(self, chain: str, array: Array, **more: Any) -> Call:
-        run = import_module("volfilter").run
-        return partial(run, chain, array, device=self.device, threads=self.threads, **more)
-
-
-def scan(side: int, dtype: str) -> Array:
-    """Bright and dark cubes, with noise."""
-    stripes = (np.arange(side) // 24 % 2).astype("u2")
-    cubes = stripes[:, None, None] ^ stripes[:, None] ^ stripes
-    noise = np.random.default_rng(0).integers(800, 1400, cubes.shape, "u2")
-    return np.asarray(1000 * cubes + noise, dtype)
-
-
-def clocked(call: Call) -> Callable[[], float]:
-    def seconds() -> float:
-        start = time.perf_counter()
-        call()
-        return time.perf_counter() - start
-
-    return seconds
-
-
-def require_close(name: str, found: Array, expected: Array, tolerance: float) -> None:
-    assert found.shape == expected.shape, f"{name}: {found.shape} is not {expected.shape}"
-    error = max(np.abs(a.astype("f8") - b).max() for a, b in zip(found, expected, strict=True))
-    assert error <= tolerance, f"{name}: the results differ by {error}"
-
-
-def row(measure: str, over: tuple[str, float], under: tuple[str, float], *more: str) -> str:
-    parts = [f"{name} {seconds * 1e3:.1f} ms" for name, seconds in (over, under)]
-    return f"| {measure} | {over[1] / under[1]:.2f}× | {', '.join([*parts, *more])} |"
+from turns import Bench, Call, clocked, require_close, row, run_parts, scan
 
 
 def level(bench: Bench) -> Iterator[str]:
@@ -187,49 +110,14 @@ def resample(bench: Bench) -> Iterator[str]:
         yield row(measure, best, ("ours", own), *(f"{it} {s * 1e3:.1f} ms" for it, s in others))
 
 
-def baseline(bench: Bench) -> Iterator[str]:
-    for words, dtype, tolerance in (
-        ("median --size 3", "u2", 0),
-        ("median --size 7", "u2", 0),
-        ("gaussian --sigma 2", "f4", 1e-2),
-    ):
-        bench.write_input(dtype)
-        calls = [bench.command(words, "new.tif"), bench.command(words, "old.tif", is_old=True)]
-        new, old = bench.seconds(calls)
-        require_close(words, bench.read("new.tif"), bench.read("old.tif"), tolerance)
-        measure = f"{bench.side}³ {np.dtype(dtype)}, `{words}`, over the baseline"
-        yield row(measure, ("ours", new), ("baseline", old))
-
-
 # Each part with its side and its rounds, for under half a minute on two cores.
 PARTS = {
     "level": (level, 160, 5),
     "repeats": (repeats, 256, 3),
     "calc": (calc, 384, 9),
     "resample": (resample, 128, 5),
-    "baseline": (baseline, 256, 9),
 }
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--parts", nargs="+", choices=PARTS, help="by default all")
-    parser.add_argument("--binary", type=Path, default=ROOT / "target/release/volfilter")
-    parser.add_argument("--baseline", type=Path, help="an earlier build of the command")
-    parser.add_argument("--device", default="cpu")
-    parser.add_argument("--threads", type=int, default=os.cpu_count())
-    parser.add_argument("--side", type=int, help="of the input cube; each part has a default")
-    parser.add_argument("--rounds", type=int, help="of which the median time counts")
-    options = parser.parse_args()
-    names = options.parts or [it for it in PARTS if it != "baseline" or options.baseline]
-    if "baseline" in names and not options.baseline:
-        parser.error("the part baseline needs --baseline")
-    print(f"{options.device}, {options.threads} threads")
-    print("| measure | figure | from |\n| --- | --- | --- |")
-    for part, side, rounds in (PARTS[name] for name in names):
-        with tempfile.TemporaryDirectory() as folder:
-            older = options.baseline and options.baseline.resolve()
-            where = (options.binary.resolve(), older, options.device, options.threads)
-            bench = Bench(*where, options.side or side, options.rounds or rounds, Path(folder))
-            for line in part(bench):
-                print(line, flush=True)
+    run_parts(__doc__, PARTS)

@@ -1,0 +1,92 @@
+"""Times every filter at four sizes, through the command and from Python, and lists the worst.
+
+The command is compared with `cp` of its input, and Python with a copy of the array. A heavy filter
+gets no input that would take it longer than `--seconds`. The files lie in TMPDIR.
+"""
+
+import argparse
+import os
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import tifffile
+from cases import Array
+from ours import ROOT, median_seconds, timed
+from scipy.ndimage import gaussian_filter
+from turns import Bench, clocked
+
+SHAPES = {"32³": (32,) * 3, "256³": (256,) * 3, "4096²": (4096,) * 2, "2 GiB": (1024,) * 3}
+OF_SCANS = """
+median --size 3; median --size 7; percentile --percentile 20 --size 5; outliers --threshold 500
+mean --size 7; gaussian --sigma 2; bilateral --sigma 1 --range 500; nlmeans; std --size 5
+tophat --shape ball --radius 10; dog --sigma 2; laplace --sigma 2; gradient --sigma 2
+unsharp --sigma 2; vesselness --sigma 2; deconvolve --sigma 2; peaks --size 5
+threshold --above otsu; rescale; calc "v * 2 + 1"; min --size 7; open --shape ball --radius 3
+bin --size 2; resample --factor 0.5; project; convert
+"""
+OF_MASKS = """
+close --shape ball --radius 15; mode --size 3; label; keep --min-size 100; fill-holes; split
+distance; thickness
+"""
+
+
+def foam(shape: tuple[int, ...]) -> Array:
+    """Smooth random pores in a bright solid, with noise. Large volumes repeat a part."""
+    rng = np.random.default_rng(1)
+    part = tuple(min(length, 256 if len(shape) == 3 else length) for length in shape)
+    field = gaussian_filter(rng.standard_normal(part, "f4"), 4, mode="wrap")
+    values = 12000 + 6000 * np.tanh(4 * field / field.std()) + 600 * rng.standard_normal(part, "f4")
+    return np.tile(values.astype("u2"), [a // b for a, b in zip(shape, part, strict=True)])
+
+
+def measure(bench: Bench, words: str, array: Array) -> list[float]:
+    """The seconds of the command, of `cp`, of the call and of a copy in memory."""
+    source, copy = bench.folder / "in.tif", bench.folder / "copy.tif"
+    copied = timed(["cp", "--reflink=never", str(source), str(copy)], copy)
+    calls = [bench.command(words, "out.tif"), copied]
+    return median_seconds(
+        [*calls, clocked(bench.run(words, array)), clocked(array.copy)], bench.rounds
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--sizes", nargs="+", choices=SHAPES, default=SHAPES)
+    parser.add_argument("--binary", type=Path, default=ROOT / "target/release/volfilter")
+    parser.add_argument("--device", default="auto")
+    parser.add_argument("--threads", type=int, default=os.cpu_count())
+    parser.add_argument("--seconds", type=float, default=20)
+    options = parser.parse_args()
+    per_voxel: dict[str, float] = {}
+    rows = []
+    print(
+        "| input | filter | command, ms | over `cp` | Python, ms | over a copy |\n"
+        + "| --- " * 6
+        + "|"
+    )
+    for size in options.sizes:
+        scan = foam(SHAPES[size])
+        for filters, array in ((OF_SCANS, scan), (OF_MASKS, scan > 12000)):
+            with tempfile.TemporaryDirectory() as folder:
+                where = (options.binary.resolve(), None, options.device, options.threads)
+                bench = Bench(*where, 0, 1, Path(folder))
+                tifffile.imwrite(
+                    bench.folder / "in.tif", array.view("u1") if array.dtype == bool else array
+                )
+                for words in filters.strip().replace("\n", "; ").split("; "):
+                    expected = per_voxel.get(words, 0) * array.size
+                    if expected > options.seconds:
+                        continue
+                    rounds = 3 if expected < 0.3 else 1
+                    own, copied, call, copy = measure(replace(bench, rounds=rounds), words, array)
+                    per_voxel[words] = min(per_voxel.get(words, own), own / array.size)
+                    rows.append((own / copied, size, words))
+                    cells = (
+                        f"{a * 1e3:.1f} | {a / b:.1f}×" for a, b in ((own, copied), (call, copy))
+                    )
+                    print(f"| {size} | `{words}` | {' | '.join(cells)} |", flush=True)
+    print("\nThe worst ratios to `cp`:")
+    for ratio, size, words in sorted(rows, reverse=True)[:10]:
+        print(f"- {ratio:.0f}×: `{words}` of {size}")
