@@ -8,6 +8,8 @@ use std::{
 use bytemuck::Pod;
 use fearless_simd::prelude::*;
 
+use crate::backend::staging::resize_in_huge_pages;
+
 /// The bytes of a cache line, and of the widest vector.
 pub const LINE: usize = 64;
 
@@ -110,9 +112,9 @@ pub fn row_pitch<T>(length: usize) -> usize {
     ((length * size_of::<T>()).div_ceil(LINE) | 1) * LINE / size_of::<T>()
 }
 
-#[derive(Clone, Copy, Pod, bytemuck::Zeroable)]
+#[derive(Clone, Copy, Default, Pod, bytemuck::Zeroable)]
 #[repr(C, align(64))]
-struct CacheLine([u8; LINE]);
+struct CacheLine([u64; LINE / 8]);
 
 /// Zeroed elements that start on a cache line, with at least a vector to spare at the end.
 #[derive(Default)]
@@ -120,7 +122,9 @@ pub struct Aligned<T>(Vec<CacheLine>, PhantomData<T>);
 
 impl<T: Pod> Aligned<T> {
     pub fn new(length: usize) -> Self {
-        Self(bytemuck::zeroed_vec((length * size_of::<T>()).div_ceil(LINE) + 1), PhantomData)
+        let mut lines = Vec::new();
+        resize_in_huge_pages(&mut lines, (length * size_of::<T>()).div_ceil(LINE) + 1);
+        Self(lines, PhantomData)
     }
 }
 

@@ -75,7 +75,7 @@ pub fn with_halo(extent: Extent, window: Extent) -> Extent {
 }
 
 /// The `(y, z)` of every row of a box, in memory order.
-pub fn rows(extent: Extent) -> impl Iterator<Item = (usize, usize)> {
+pub fn rows(extent: Extent) -> impl Iterator<Item = (usize, usize)> + Clone {
     (0..extent[Z]).flat_map(move |z| (0..extent[Y]).map(move |y| (y, z)))
 }
 
@@ -129,22 +129,28 @@ struct Tiled<K: TileKernel> {
 
 impl<K: TileKernel> StepKernel for Tiled<K> {
     fn run(&mut self, input: Padded, output: &StepOutput) -> Counts {
-        let (extent, shape, next) = (input.output_extent(), self.shape, AtomicUsize::new(0));
+        let (extent, shape) = (input.output_extent(), self.shape);
         let counts = [X, Y, Z].map(|axis| extent[axis].div_ceil(shape[axis]));
-        let next_tile = || {
-            let number = next.fetch_add(1, Ordering::Relaxed);
-            (number < voxel_count(counts) && !(output.should_stop)()).then(|| {
-                let place = position_at(number, counts);
-                let origin = [X, Y, Z].map(|axis| place[axis] * shape[axis]);
-                let extent = [X, Y, Z].map(|axis| shape[axis].min(extent[axis] - origin[axis]));
-                Tile { input, output, origin, extent }
-            })
+        let tile = |number: usize| {
+            let place = position_at(number, counts);
+            let origin = [X, Y, Z].map(|axis| place[axis] * shape[axis]);
+            let extent = [X, Y, Z].map(|axis| shape[axis].min(extent[axis] - origin[axis]));
+            Tile { input, output, origin, extent }
         };
-        let (kernel, workers) = (&self.kernel, self.scratch.len().min(voxel_count(counts)));
+        // Each worker starts on a share of its own, and then helps with the others. Workers on
+        // neighbouring tiles would all wait for the same fresh page of the output.
+        let (kernel, tiles) = (&self.kernel, voxel_count(counts));
+        let (workers, arrived) = (self.scratch.len().min(tiles), AtomicUsize::new(0));
+        let share = |it: usize| Mutex::new(it * tiles / workers..(it + 1) * tiles / workers);
+        let shares = Vec::from_iter((0..workers).map(share));
         on_threads(&mut self.scratch[..workers], |scratch| {
-            let compute =
-                |tile| kernel.compute(&tile, scratch.get_or_insert_with(|| kernel.scratch()));
-            std::iter::from_fn(next_tile).map(compute).sum()
+            let (earlier, own) = shares.split_at(arrived.fetch_add(1, Ordering::Relaxed));
+            let numbers =
+                own.iter().chain(earlier).flat_map(|it| std::iter::from_fn(|| next_of(it)));
+            let compute = |number| {
+                kernel.compute(&tile(number), scratch.get_or_insert_with(|| kernel.scratch()))
+            };
+            numbers.take_while(|_| !(output.should_stop)()).map(compute).sum()
         })
     }
 }

@@ -121,11 +121,19 @@ fn counting_single_keys() {
 #[test]
 fn counting_buckets() {
     let count = |filter, sample, data| check("counting", filter, sample, data, [70, 67, 15]);
-    count(median([15, 15, 15]).border(Border::Shrink), U16, Data::Slope(65535.0));
+    count(median([15, 16, 15]).border(Border::Shrink), U16, Data::Slope(65535.0));
     count(Filter::percentile(Window::size([11, 17, 9]), 97.0), F32, Data::Spoilt(-1.0));
-    count(median([9, 9, 9]).nan(NanRule::Propagate), F64, Data::Spoilt(1e9));
+    count(median([9, 16, 7]).nan(NanRule::Propagate), F64, Data::Spoilt(1e9));
     count(Filter::outliers(Window::size([31, 31, 3]), 0.05, Which::Both), F32, Data::Masked(1.0));
-    count(median([13, 13, 13]), I64, Data::Ties);
+    count(median([13, 17, 13]), I64, Data::Ties);
+}
+
+#[test]
+fn small_boxes_sweep_the_tiles_whose_keys_lie_far_apart() {
+    let count = |filter, sample, data| check("counting", filter, sample, data, [131, 35, 33]);
+    count(median([9, 9, 9]), U16, Data::Slope(1200.0));
+    count(Filter::percentile(Window::size([11, 8, 15]), 20.0), F32, Data::Masked(1.0));
+    check("bit planes", median([9, 9, 9]), U8, Data::Slope(255.0), [131, 35, 9]);
 }
 
 #[test]
@@ -152,7 +160,13 @@ fn single_images_and_thin_volumes() {
     let disc = Window::ball([25.0, 25.0, 0.0]);
     for extent in [[131, 139, 1], [37, 75, 3]] {
         let check = |method, filter, sample, data| check(method, filter, sample, data, extent);
-        check("bit planes", median([5, 5, 1]), U16, Data::Masked(999.0));
+        check("bit planes", median([7, 5, 1]), U16, Data::Masked(999.0));
+        check("sorting network", median([5, 5, 1]), U16, Data::Masked(999.0));
+        check("sorting network", median([3, 3, 1]), F32, Data::Spoilt(1.0));
+        check("sorting network", median([11, 1, 1]), U8, Data::Slope(255.0));
+        check("sorting network", Filter::rank(Window::size([2, 2, 1]), 1), I64, Data::Ties);
+        check("sorting network", Filter::rank(Window::size([4, 2, 2]), 12), I16, Data::Ties);
+        check("sorting network", Filter::median(Window::ball([1.0; 3])), F64, Data::Slope(1.0));
         check("bit planes", Filter::median(Window::ball([3.0; 3])), F32, Data::Spoilt(1.0));
         check("sorting network", median([3, 3, 3]), I16, Data::Slope(-999.0));
         check(

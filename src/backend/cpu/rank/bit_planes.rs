@@ -34,11 +34,13 @@ pub fn work(layout: &TileLayout, cells: usize) -> usize {
     outputs[Z].div_ceil(GROUP_DEPTH) * (outputs[Y] * (cells + 8) + padded[Y] * window[Z])
 }
 
-pub fn tile_shape(window: Extent, bits: usize, lanes: usize) -> Extent {
+pub fn tile_shape(window: Extent, outputs: Extent, bits: usize, lanes: usize) -> Extent {
     // A strip's bit planes should fill about half of a common level 2 cache.
     const PLANE_BYTES: usize = 300 << 10;
     let padded_rows = PLANE_BYTES / (bits * window[Z] * row_bytes(window, lanes));
-    [256, if padded_rows >= 32 + window[Y] { 32 } else { 16 }, GROUP_DEPTH]
+    // The tiles of an image or a signal are wider, so that they still hold many voxels.
+    let width = if outputs[Z] == 1 { 4096 } else { 256 };
+    [width, if padded_rows >= 32 + window[Y] { 32 } else { 16 }, GROUP_DEPTH]
 }
 
 pub fn scratch_bytes(layout: &TileLayout, bits: usize, lanes: usize) -> usize {

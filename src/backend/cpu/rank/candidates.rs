@@ -208,12 +208,15 @@ impl<S: Simd, const PENDING: u8> Pass<'_, S, PENDING> {
     ) {
         while self.offsets.len() >= WIDTH * ROWS {
             let mut rows = [[[self.zero_above; 2]; 2]; ROWS];
-            // SAFETY: the cells are within the offsets, and `Rows` has 16 terms.
+            // SAFETY: the cells are within the offsets, and `Rows` has any number of terms.
             unsafe {
                 for (row, loaded) in rows.iter_mut().enumerate() {
                     *loaded = [self.load(row * WIDTH, 0), self.load(row * WIDTH, SLIDE_BYTES)];
                 }
-                counter.add(&mut Rows::<S, PENDING, WIDTH, ROWS> { pass: self, rows }, 16);
+                counter.add(
+                    &mut Rows::<S, PENDING, WIDTH, ROWS> { pass: self, rows },
+                    (WIDTH * ROWS).next_multiple_of(8),
+                );
             }
             self.offsets = &self.offsets[WIDTH * ROWS..];
             self.alive = &mut std::mem::take(&mut self.alive)[WIDTH * ROWS..];
@@ -232,6 +235,7 @@ impl<S: Simd, const PENDING: u8> Pass<'_, S, PENDING> {
         match self.row_width.filter(|_| S::u8s::LEN == LINE) {
             Some(5) if DIGITS == 8 => self.count_rows::<5, 3, DIGITS>(&mut counter),
             Some(7) if DIGITS == 8 => self.count_rows::<7, 2, DIGITS>(&mut counter),
+            Some(9) if DIGITS == 12 => self.count_rows::<9, 3, DIGITS>(&mut counter),
             _ => {}
         }
         let cells = self.offsets.len();
@@ -264,7 +268,7 @@ impl<S: Simd, const PENDING: u8> Terms<S> for Pass<'_, S, PENDING> {
     }
 }
 
-/// The first rows of a pass as 16 terms. Each row is loaded twice: at its start, and `SLIDE_BYTES`
+/// The first rows of a pass as terms, and then empty ones. Each row is loaded twice: at its start, and `SLIDE_BYTES`
 /// further on.
 struct Rows<'a, 'b, S: Simd, const PENDING: u8, const WIDTH: usize, const ROWS: usize> {
     pass: &'a mut Pass<'b, S, PENDING>,
@@ -298,6 +302,8 @@ fn shifted<S: Simd>(start: Bits<S>, ahead: Bits<S>, bytes: usize) -> Bits<S> {
         3 => start.slide_within_blocks::<3>(ahead),
         4 => start.slide_within_blocks::<4>(ahead),
         5 => start.slide_within_blocks::<5>(ahead),
-        _ => start.slide_within_blocks::<6>(ahead),
+        6 => start.slide_within_blocks::<6>(ahead),
+        7 => start.slide_within_blocks::<7>(ahead),
+        _ => start.slide_within_blocks::<8>(ahead),
     })
 }

@@ -18,6 +18,7 @@ mod leading;
 mod marks;
 mod network;
 mod outliers;
+mod patterns;
 mod selector_kind;
 mod sort;
 mod sweep;
@@ -41,7 +42,7 @@ use super::{
     tiles::{Tile, TileKernel, rows, with_halo},
 };
 use crate::{
-    backend::engine::Counts,
+    backend::{engine::Counts, staging::resize_in_huge_pages},
     graph::{
         footprint::Footprint,
         step::{Selection, Step},
@@ -77,7 +78,8 @@ struct Keys<'a, K> {
 
 enum Selector {
     BitPlanes(BitPlanes),
-    Counting,
+    /// In a small box, the sweep takes the tiles whose keys lie far apart.
+    Counting(Option<Sweep>),
     Sweep(Sweep),
 }
 
@@ -155,12 +157,14 @@ impl<K: Word + SimdIntElement> RankKernel<K> {
                 None if layout.is_swapped => footprint.with_y_and_z_swapped(),
                 None => footprint.clone(),
             };
+            let rows = self.shape[if layout.is_swapped { Z } else { Y }];
+            let sweep = || Sweep::new(&footprint, rows, vector_bytes(self.isa));
             let selector = match self.kind {
                 SelectorKind::BitPlanes => Selector::BitPlanes(BitPlanes::new(&footprint)),
-                SelectorKind::Counting => Selector::Counting,
-                SelectorKind::Sweep => {
-                    Selector::Sweep(Sweep::new(&footprint, vector_bytes(self.isa)))
-                }
+                SelectorKind::Counting => Selector::Counting(
+                    counting::may_sweep(self.step.size, size_of::<K>()).then(sweep),
+                ),
+                SelectorKind::Sweep => Selector::Sweep(sweep()),
             };
             (footprint, selector)
         })
@@ -172,7 +176,9 @@ impl<K: Word + SimdIntElement> RankKernel<K> {
         let (padded, source) = (layout.padded, tile.padded_rows());
         let sources = || rows(padded).map(|(y, z)| layout.source(y, z));
         let (keys, fill) = (&mut scratch.keys[..voxel_count(padded)], self.step.raw_fill());
+        let mut ahead = sources().skip(2);
         for ((y, z), row) in sources().zip(keys.chunks_mut(padded[X])) {
+            ahead.next().inspect(|&(y, z)| source.prefetch(y, z));
             source.read(y, z, K::truncate(fill), row);
         }
         let has_nan = dispatch!(self.isa, _ => to_keys(self.order, keys));
@@ -199,7 +205,7 @@ impl<K: Word + SimdIntElement> RankKernel<K> {
         let counts = at_least(&mut scratch.counts, self.kind.places(layout));
         counts.fill(0);
         match self.selector(layout) {
-            (_, Selector::Counting) => scratch.valid.count_in_box(self.isa, layout, counts),
+            (_, Selector::Counting(_)) => scratch.valid.count_in_box(self.isa, layout, counts),
             (footprint, _) => scratch.valid.count(self.isa, layout, footprint, counts),
         }
     }
@@ -228,18 +234,21 @@ impl<K: Word + SimdIntElement> RankKernel<K> {
         };
         let keys = Keys { keys: &scratch.keys, layout: *layout };
         let answers = at_least(&mut scratch.answers[pick as usize], places);
-        match selector {
-            Selector::BitPlanes(_) if matches!(ranks, Ranks::Same(rank) if network::finds(footprint, rank)) => {
-                network::select(self.isa, &keys, answers)
+        match (selector, ranks) {
+            (Selector::BitPlanes(_), Ranks::Same(rank)) if network::taps(cells, rank).is_some() => {
+                network::select(self.isa, footprint, &keys, rank, answers)
             }
-            Selector::BitPlanes(selector) => {
+            (Selector::BitPlanes(selector), _) => {
                 selector.select(self.isa, &keys, ranks, &mut scratch.planes, answers)
             }
-            Selector::Counting => {
+            (Selector::Counting(Some(sweep)), _) if counting::is_spread(&keys) => {
+                sweep.select(self.isa, footprint, &keys, ranks, &mut scratch.sorted, answers)
+            }
+            (Selector::Counting(_), _) => {
                 counting::select(self.isa, &keys, ranks, &mut scratch.counted, answers)
             }
-            Selector::Sweep(selector) => {
-                selector.select(self.isa, footprint, &keys, ranks, &mut scratch.sorted, answers)
+            (Selector::Sweep(sweep), _) => {
+                sweep.select(self.isa, footprint, &keys, ranks, &mut scratch.sorted, answers)
             }
         }
     }
@@ -393,7 +402,7 @@ fn at_least<T: Clone + Default>(buffer: &mut Vec<T>, length: usize) -> &mut [T] 
     if buffer.capacity() < length {
         *buffer = Vec::new();
     }
-    buffer.resize(buffer.len().max(length), T::default());
+    resize_in_huge_pages(buffer, buffer.len().max(length));
     &mut buffer[..length]
 }
 

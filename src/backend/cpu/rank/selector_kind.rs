@@ -39,7 +39,7 @@ impl SelectorKind {
 
     pub fn name(self, selection: &Selection) -> &'static str {
         match self {
-            _ if uses_network(selection) => "sorting network",
+            _ if network_taps(selection).is_some() => "sorting network",
             Self::BitPlanes => "bit planes",
             Self::Counting => "counting",
             Self::Sweep => "sorted sweep",
@@ -51,8 +51,10 @@ impl SelectorKind {
     pub fn nanoseconds_per_voxel(self, selection: &Selection, sample: SampleType) -> f64 {
         let (footprint, bytes) = (&selection.footprint, sample.bytes());
         match self {
-            Self::BitPlanes if uses_network(selection) => network::nanoseconds_per_voxel(bytes),
-            Self::BitPlanes => bit_planes::nanoseconds_per_voxel(footprint, bytes),
+            Self::BitPlanes => match network_taps(selection) {
+                Some(taps) => network::nanoseconds_per_voxel(taps, bytes),
+                None => bit_planes::nanoseconds_per_voxel(footprint, bytes),
+            },
             Self::Counting => counting::nanoseconds_per_voxel(footprint.size(), bytes),
             Self::Sweep => sweep::nanoseconds_per_voxel(footprint.size()),
         }
@@ -61,7 +63,7 @@ impl SelectorKind {
     pub fn tile_shape(self, step: &Step, isa: InstructionSet, outputs: Extent) -> Extent {
         match self {
             Self::BitPlanes => {
-                bit_planes::tile_shape(step.size, step.input.bits(), vector_bytes(isa))
+                bit_planes::tile_shape(step.size, outputs, step.input.bits(), vector_bytes(isa))
             }
             Self::Counting => counting::tile_shape(step.size, outputs),
             Self::Sweep => sweep::tile_shape(step.size, outputs, vector_bytes(isa)),
@@ -84,7 +86,6 @@ impl SelectorKind {
             return layout;
         }
         let work = |layout: &TileLayout| match self {
-            Self::BitPlanes if uses_network(selection) => 0,
             Self::BitPlanes => bit_planes::work(layout, cells),
             // Counting keeps a vector for each voxel of a slice, so smaller slices are faster.
             Self::Counting => layout.padded[Y],
@@ -112,14 +113,18 @@ impl SelectorKind {
             Self::BitPlanes => most(&|layout| {
                 bit_planes::scratch_bytes(layout, step.input.bits(), vector_bytes(isa))
             }),
-            Self::Counting => counting::scratch_bytes(&layouts[0], key, vector_bytes(isa)),
+            Self::Counting => {
+                let sweeps = usize::from(counting::may_sweep(step.size, key));
+                counting::scratch_bytes(&layouts[0], key, vector_bytes(isa))
+                    + sweeps * sweep::scratch_bytes(inputs, outputs, key)
+            }
             Self::Sweep => sweep::scratch_bytes(inputs, outputs, key),
         };
         key * (inputs + 3 * outputs) + validity + selector
     }
 }
 
-fn uses_network(selection: &Selection) -> bool {
-    let footprint = &selection.footprint;
-    footprint.size() == [3; 3] && network::finds(footprint, selection.index(footprint.count()))
+fn network_taps(selection: &Selection) -> Option<usize> {
+    let cells = selection.footprint.count();
+    network::taps(cells, selection.index(cells))
 }

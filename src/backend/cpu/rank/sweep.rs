@@ -4,8 +4,6 @@
 //!
 //! A voxel costs one table look-up and one addition, whatever its type and the window's shape.
 
-use std::collections::HashMap;
-
 use fearless_simd::prelude::*;
 
 use super::{
@@ -13,10 +11,9 @@ use super::{
     counter::{Counter, Terms},
     layout::TileLayout,
     marks::Marks,
+    patterns::{Patterns, TILE_HEIGHT, group_extent},
     sort::{Voxel, sort},
-    transpose::{
-        Bits, Planes, byte_place, filled, from_planes, inverted_ranks, is_zero, load_unchecked,
-    },
+    transpose::{Bits, Planes, byte_place, filled, from_planes, inverted_ranks, is_zero},
 };
 use crate::{
     backend::cpu::{
@@ -27,12 +24,6 @@ use crate::{
     volume::{Extent, Word, X, Y, Z, voxel_count},
 };
 
-/// The most rows or slices of a tile.
-const TILE_HEIGHT: usize = 64;
-
-/// This many low bits of a position hold a voxel's distance from the last column. The higher bits
-/// hold its row.
-const COLUMN_BITS: usize = 9;
 /// The counters are tested for overflow only after each chunk of voxels.
 const CHUNK_DIGITS: usize = 6;
 const CHUNK: usize = 1 << CHUNK_DIGITS;
@@ -44,19 +35,20 @@ pub fn nanoseconds_per_voxel(window: Extent) -> f64 {
     let [straight, swapped] = TileLayout::both(shape, window);
     let walked = work(&straight).min(work(&swapped)) as f64 / voxel_count(shape) as f64;
     // The wider the window, the closer a tile's answers lie, and the fewer voxels are kept.
-    70.0 + 1.2 * walked / (1.0 + walked / 2400.0)
+    45.0 + 1.3 * walked / (1.0 + walked / 2400.0)
 }
 
 /// The most voxels that all the walks of a tile visit together.
 pub fn work(layout: &TileLayout) -> usize {
-    let TileLayout { window, outputs, padded, .. } = *layout;
-    let walks = outputs[Y] * outputs[Z].div_ceil(GROUP_DEPTH);
-    walks * padded[X] * padded[Y] * (window[Z] + GROUP_DEPTH - 1)
+    let TileLayout { window, outputs, .. } = *layout;
+    let group = group_extent(window, outputs[Y], 32);
+    let walks = voxel_count([X, Y, Z].map(|axis| outputs[axis].div_ceil(group[axis])));
+    walks * voxel_count(with_halo(group, window))
 }
 
-/// A walk passes the voxels of all rows, so a window that is thin along one axis gets a thin tile.
+/// A window that is thin along one axis gets a thin tile.
 pub fn tile_shape([_, height, depth]: Extent, outputs: Extent, lanes: usize) -> Extent {
-    let rows = |width: usize| width.next_power_of_two().min(16);
+    let rows = |width: usize| width.next_power_of_two().min(32);
     let slices = |rows: usize| if rows < 8 { TILE_HEIGHT } else { 32 };
     if depth < height || outputs[Z] < GROUP_DEPTH {
         [lanes, slices(rows(depth).min(outputs[Z])), rows(depth)]
@@ -66,22 +58,13 @@ pub fn tile_shape([_, height, depth]: Extent, outputs: Extent, lanes: usize) -> 
 }
 
 pub fn scratch_bytes(inputs: usize, outputs: usize, key_bytes: usize) -> usize {
-    (inputs + CHUNK) * (2 * (key_bytes + size_of::<u32>()) + 1)
+    (inputs + CHUNK) * (2 * key_bytes + 6 * size_of::<u32>() + 1)
         + 4 * outputs
         + bounds::MOST_SAMPLES * (key_bytes + 8)
 }
 
 pub struct Sweep {
-    /// The window's rows, mirrored, with a bit for each slice of a group. A vector loaded at a
-    /// voxel's distance from the last column marks the outputs whose windows hold that voxel.
-    patterns: Vec<u8>,
-    /// Where the pattern for each row of voxels starts. An output row `y` indexes it from
-    /// `TILE_HEIGHT - y`.
-    pattern_starts: Vec<u32>,
-    rows_per_slice: usize,
-    /// The slices under the windows of a group of outputs.
-    slices: usize,
-    last_column: usize,
+    patterns: Patterns,
     /// The binary digits of the greatest rank.
     digits: usize,
 }
@@ -89,44 +72,16 @@ pub struct Sweep {
 #[derive(Default)]
 pub struct Scratch<K: Copy> {
     voxels: [Vec<Voxel<K>>; 2],
+    /// The sorted positions of the tile, and of those near one layer, column and group of outputs.
+    lists: [Vec<u32>; 4],
     below: Marks,
     ranks: Vec<u32>,
 }
 
 impl Sweep {
-    pub fn new(footprint: &Footprint, lanes: usize) -> Self {
-        let [width, height, depth] = footprint.size();
-        let (last_column, slices) = (lanes + width - 2, depth + GROUP_DEPTH - 1);
-        let (length, rows_per_slice) = (last_column + lanes, height + 2 * TILE_HEIGHT);
-        let mut patterns = vec![0; length];
-        let mut known = HashMap::from([(patterns.clone(), 0)]);
-        // An extra slice of empty patterns gives positions that pad the last chunk.
-        let mut pattern_starts = vec![0; (slices + 1) * rows_per_slice];
-        for slice in 0..slices {
-            let mut slice_patterns = vec![vec![0u8; length]; height];
-            for run in
-                footprint.runs().iter().filter(|run| (run.z..run.z + GROUP_DEPTH).contains(&slice))
-            {
-                let bytes = &mut slice_patterns[run.y]
-                    [last_column + 1 - run.x.end..=last_column - run.x.start];
-                bytes.iter_mut().for_each(|byte| *byte |= 1 << (slice - run.z));
-            }
-            for (y, pattern) in slice_patterns.into_iter().enumerate() {
-                pattern_starts[slice * rows_per_slice + TILE_HEIGHT + y] =
-                    *known.entry(pattern).or_insert_with_key(|pattern| {
-                        // Overlap the patterns' empty margins, so that the patterns of a ball fit
-                        // the level 1 cache.
-                        let is_empty = |byte: &&u8| **byte == 0;
-                        let leading = pattern.iter().take_while(is_empty).count();
-                        let shared =
-                            leading.min(patterns.iter().rev().take_while(is_empty).count());
-                        patterns.extend(&pattern[shared..]);
-                        (patterns.len() - length) as u32
-                    });
-            }
-        }
-        let digits = footprint.count().ilog2() as usize + 1;
-        Self { patterns, pattern_starts, rows_per_slice, slices, last_column, digits }
+    pub fn new(footprint: &Footprint, tile_rows: usize, lanes: usize) -> Self {
+        let patterns = Patterns::new(footprint, group_extent(footprint.size(), tile_rows, lanes));
+        Self { patterns, digits: footprint.count().ilog2() as usize + 1 }
     }
 
     /// Guesses the least and the greatest answer, and sorts only the keys between them. If an
@@ -140,7 +95,7 @@ impl Sweep {
         scratch: &mut Scratch<K>,
         answers: &mut [K],
     ) {
-        let Scratch { voxels: [voxels, spare], below, ranks: lowered } = scratch;
+        let Scratch { voxels: [voxels, spare], lists, below, ranks: lowered } = scratch;
         let layout = &tile.layout;
         for (least, greatest) in bounds::guesses(footprint, tile, ranks) {
             let mut ranks = ranks;
@@ -163,12 +118,23 @@ impl Sweep {
                 }
                 ranks = Ranks::Each(lowered);
             }
-            // The spare buffer also takes the voxels of a walk, with every copy of a lone slice.
-            let length = voxel_count(with_halo(layout.outputs, layout.window)) + CHUNK;
+            let length = voxel_count(layout.padded) + 1;
             let (voxels, spare) = (at_least(voxels, length), at_least(spare, length));
             let kept = self.list(tile, least, greatest, voxels);
-            let [sorted, spare] = sort([voxels, spare], kept);
-            if self.walk_all(isa, layout, &sorted[..kept], spare, ranks, answers) {
+            let [sorted, _] = sort([voxels, spare], kept);
+
+            // A lone slice stands for each row of the window.
+            let (copies, next_row) = (layout.copies(), self.patterns.position([0, 1, 0]));
+            let most = voxel_count(with_halo(layout.outputs, layout.window));
+            let [all, near @ ..] = lists.each_mut().map(|list| at_least(list, most + CHUNK));
+            if copies == 1 {
+                all.iter_mut().zip(&sorted[..kept]).for_each(|(it, voxel)| *it = voxel.position);
+            } else {
+                for (copies, voxel) in all.chunks_mut(copies).zip(&sorted[..kept]) {
+                    (0..).zip(copies).for_each(|(row, it)| *it = voxel.position + row * next_row);
+                }
+            }
+            if self.walk_all(isa, tile, &all[..kept * copies], near, ranks, answers) {
                 return;
             }
         }
@@ -177,61 +143,53 @@ impl Sweep {
     /// Lists the voxels with keys from `least` to `greatest`, and returns their number.
     fn list<K: Word>(&self, tile: &Keys<K>, least: K, greatest: K, into: &mut [Voxel<K>]) -> usize {
         let (padded, span, mut count) = (tile.layout.padded, greatest.into() - least.into(), 0);
+        let next_column = self.patterns.position([1, 0, 0]);
         for ((y, z), keys) in rows(padded).zip(tile.keys.chunks(padded[X])) {
-            let first = ((z * self.rows_per_slice + y) << COLUMN_BITS) + self.last_column;
-            for (x, &key) in keys.iter().enumerate() {
-                into[count] = Voxel { key, position: (first - x) as u32 };
+            let mut position = self.patterns.position([0, y, z]);
+            for &key in keys {
+                into[count] = Voxel { key, position };
                 count += usize::from(key.into().wrapping_sub(least.into()) <= span);
+                position += next_column;
             }
         }
         count
     }
 
-    /// Tells whether every output found its answer among the `sorted` voxels.
+    /// Keeps the positions that the windows reach along an axis, for the groups that begin at
+    /// `start`. They then count from `start`. Returns their number.
+    fn keep_near(
+        &self,
+        isa: InstructionSet,
+        positions: &[u32],
+        axis: usize,
+        start: usize,
+        into: &mut [u32],
+    ) -> usize {
+        let (bits, shift) = (self.patterns.bits_of(axis), self.patterns.shifts[axis]);
+        let [start, reach] = [start, self.patterns.reach[axis]].map(|it| (it as u32) << shift);
+        dispatch!(isa, simd => keep_within(simd, positions, bits, start, reach, into))
+    }
+
+    /// Tells whether every output found its answer among the `sorted` positions.
     fn walk_all<K: Word>(
         &self,
         isa: InstructionSet,
-        layout: &TileLayout,
-        sorted: &[Voxel<K>],
-        reached: &mut [Voxel<K>],
+        tile: &Keys<K>,
+        sorted: &[u32],
+        [layer, column, near]: [&mut [u32]; 3],
         ranks: Ranks,
         answers: &mut [K],
     ) -> bool {
-        let (places, slice_step) = (layout.places(), self.rows_per_slice << COLUMN_BITS);
-        let (outputs, nowhere) = (layout.outputs, (self.slices * slice_step) as u32);
-        for z in (0..outputs[Z]).step_by(GROUP_DEPTH) {
-            let mut count = 0;
-            for &Voxel { key, position } in sorted {
-                let position = position.wrapping_sub((z * slice_step) as u32);
-                reached[count] = Voxel { key, position };
-                count += usize::from(position < nowhere);
-            }
-            if let copies @ 2.. = layout.copies() {
-                for number in (0..count).rev() {
-                    let Voxel { key, position } = reached[number];
-                    for (row, copy) in (0..).zip(&mut reached[number * copies..][..copies]) {
-                        *copy = Voxel { key, position: position + (row << COLUMN_BITS) };
-                    }
-                }
-                count *= copies;
-            }
-            reached[count..count.next_multiple_of(CHUNK)]
-                .fill(Voxel { key: K::MAX, position: nowhere });
-            let chunks = reached[..count.next_multiple_of(CHUNK)].as_chunks().0;
-
-            for y in 0..outputs[Y] {
-                let group =
-                    Group { y, width: outputs[X], depth: (outputs[Z] - z).min(GROUP_DEPTH) };
-                let (place, mut found) = ([places.at(y, z), places.plane], [0; LINE * GROUP_DEPTH]);
-                if !dispatch!(isa, simd => self.walk(simd, chunks, group, ranks, place, &mut found))
-                {
-                    return false;
-                }
-                for (slice, indices) in found.chunks(LINE).enumerate().take(group.depth) {
-                    for (answer, &index) in
-                        answers[places.at(y, z + slice)..][..group.width].iter_mut().zip(indices)
-                    {
-                        *answer = reached[index as usize].key;
+        let (group, outputs) = (self.patterns.group, tile.layout.outputs);
+        let starts = |axis: usize| (0..outputs[axis]).step_by(group[axis]);
+        for z in starts(Z) {
+            let in_layer = self.keep_near(isa, sorted, Z, z, layer);
+            for x in starts(X) {
+                let in_column = self.keep_near(isa, &layer[..in_layer], X, x, column);
+                for y in starts(Y) {
+                    let count = self.keep_near(isa, &column[..in_column], Y, y, near);
+                    if !self.answer(isa, tile, [x, y, z], near, count, ranks, answers) {
+                        return false;
                     }
                 }
             }
@@ -239,32 +197,90 @@ impl Sweep {
         true
     }
 
+    /// Finds the answers of the group at `corner` among the first `count` positions, if they are
+    /// all there.
+    #[expect(clippy::too_many_arguments)]
+    fn answer<K: Word>(
+        &self,
+        isa: InstructionSet,
+        tile: &Keys<K>,
+        corner: Extent,
+        positions: &mut [u32],
+        count: usize,
+        ranks: Ranks,
+        answers: &mut [K],
+    ) -> bool {
+        let (patterns, layout, places) = (&self.patterns, &tile.layout, tile.layout.places());
+        let positions = &mut positions[..count.next_multiple_of(CHUNK)];
+        positions[count..].fill(patterns.nowhere());
+        let row_step = if layout.copies() > 1 { 0 } else { layout.padded[X] };
+        let steps = [1, row_step, layout.padded[X] * layout.padded[Y]];
+        let keys = &tile.keys[corner[X] + corner[Y] * steps[Y] + corner[Z] * steps[Z]..];
+        let fields = [X, Y, Z].map(|axis| (patterns.bits_of(axis), patterns.shifts[axis]));
+        let key = move |position: u32| {
+            let along = |axis: usize| ((position & fields[axis].0) >> fields[axis].1) as usize;
+            keys[along(X) + along(Y) * steps[Y] + along(Z) * steps[Z]]
+        };
+
+        let group = patterns.group;
+        let extent = [X, Y, Z].map(|axis| group[axis].min(layout.outputs[axis] - corner[axis]));
+        // For each row of outputs, its places in the tile and its first lane in the group.
+        let output_rows = rows(extent).map(|(y, z)| {
+            let first = places.at(corner[Y] + y, corner[Z] + z) + corner[X];
+            (first..first + extent[X], z * LINE + y)
+        });
+        let (mut in_use, mut found) = ([0u8; LINE], [0; LINE * GROUP_DEPTH]);
+        for lanes in in_use.chunks_mut(group[Y]).take(extent[X]) {
+            lanes[..extent[Y]].fill(u8::MAX >> (GROUP_DEPTH - extent[Z]));
+        }
+        let mut own_ranks = [0; LINE * GROUP_DEPTH];
+        let ranks = match ranks {
+            Ranks::Same(_) => ranks,
+            Ranks::Each(each) => {
+                for (places, lane) in output_rows.clone() {
+                    for (x, &rank) in each[places].iter().enumerate() {
+                        own_ranks[lane + x * group[Y]] = rank;
+                    }
+                }
+                Ranks::Each(&own_ranks)
+            }
+        };
+        let is_uniform = |chunk: usize| {
+            key(positions[chunk * CHUNK]) == key(positions[count.min((chunk + 1) * CHUNK) - 1])
+        };
+        let chunks = positions.as_chunks().0;
+        let is_complete = dispatch!(isa, simd => self.walk(simd, chunks, &is_uniform, &in_use, ranks, &mut found));
+        if is_complete {
+            for (places, lane) in output_rows {
+                for (x, answer) in answers[places].iter_mut().enumerate() {
+                    *answer = key(positions[found[lane + x * group[Y]] as usize]);
+                }
+            }
+        }
+        is_complete
+    }
+
     /// Returns whether every output passed its rank. That is certain if the walk has all of a
     /// tile's voxels, because even invalid voxels have keys.
     #[inline(always)]
-    fn walk<S: Simd, K: Word>(
+    fn walk<S: Simd>(
         &self,
         simd: S,
-        chunks: &[[Voxel<K>; CHUNK]],
-        group: Group,
+        chunks: &[[u32; CHUNK]],
+        has_one_key: &dyn Fn(usize) -> bool,
+        in_use: &[u8; LINE],
         ranks: Ranks,
-        [place, rank_pitch]: [usize; 2],
         found: &mut Found,
     ) -> bool {
-        let starts = &self.pattern_starts[TILE_HEIGHT - group.y..];
-        let mut digits = inverted_ranks::<S, DIGITS>(simd, ranks, place, rank_pitch);
+        let mut digits = inverted_ranks::<S, DIGITS>(simd, ranks, 0, LINE);
         let (low, high) =
             digits.split_first_chunk_mut::<CHUNK_DIGITS>().expect("there are more digits");
         let (mut low, high) = (*low, &mut high[..self.digits.saturating_sub(CHUNK_DIGITS)]);
-        let slices_in_use = (0xffu16 >> (GROUP_DEPTH - group.depth)) as u8;
-        let mut in_use = [0; LINE];
-        in_use[..group.width].fill(slices_in_use);
         let mut open: Bits<S> = S::u8s::from_slice(simd, &in_use[..S::u8s::LEN]).bitcast();
         let mut index: Planes<S> = [[filled(simd, false); 8]; 8];
         let (mut terms, mut within) = ([filled(simd, false); CHUNK], [0; LINE * GROUP_DEPTH]);
         for (number, chunk) in chunks.iter().enumerate() {
-            let mut members =
-                Members { simd, patterns: &self.patterns, starts, chunk, terms: &mut terms };
+            let mut members = Members { simd, patterns: &self.patterns, chunk, terms: &mut terms };
             let mut counter = Counter::new(simd, low);
             // SAFETY: a chunk has CHUNK positions.
             unsafe { counter.add(&mut members, CHUNK) };
@@ -279,7 +295,7 @@ impl Sweep {
                     index.as_flattened_mut()[bits.trailing_zeros() as usize] |= reached;
                     bits &= bits - 1;
                 }
-                if { chunk[0].key } != { chunk[CHUNK - 1].key } {
+                if !has_one_key(number) {
                     search::<S>(&mut terms, low, reached, &mut index[0], &mut within);
                 }
                 open &= !reached;
@@ -348,12 +364,30 @@ fn search<S: Simd>(
     )
 }
 
-/// The outputs of one walk: part of a row, in each of several slices.
-#[derive(Clone, Copy)]
-struct Group {
-    y: usize,
-    width: usize,
-    depth: usize,
+/// Copies the positions whose `bits` lie from `start` to before `start + reach`, less `start`.
+/// Returns their number. `into` must have a vector to spare.
+#[inline(always)]
+fn keep_within<S: Simd>(
+    simd: S,
+    positions: &[u32],
+    bits: u32,
+    start: u32,
+    reach: u32,
+    into: &mut [u32],
+) -> usize {
+    let (vectors, mut count) = (positions.chunks_exact(S::u32s::LEN), 0);
+    let rest = vectors.remainder();
+    for vector in vectors {
+        let vector = S::u32s::from_slice(simd, vector);
+        let is_near = ((vector & bits) - start).simd_lt(reach);
+        (vector - start).compress(is_near).store_slice(&mut into[count..][..S::u32s::LEN]);
+        count += is_near.to_bitmask().count_ones() as usize;
+    }
+    for &position in rest {
+        into[count] = position.wrapping_sub(start);
+        count += usize::from((position & bits).wrapping_sub(start) < reach);
+    }
+    count
 }
 
 /// The index of each output's answer among the walked voxels, by slice and lane.
@@ -361,24 +395,18 @@ type Found = [u32; LINE * GROUP_DEPTH];
 
 /// Gives, for each voxel of a chunk, the outputs whose windows hold it. It also saves the results
 /// in `terms`.
-struct Members<'a, S: Simd, K: Copy> {
+struct Members<'a, S: Simd> {
     simd: S,
-    patterns: &'a [u8],
-    starts: &'a [u32],
-    chunk: &'a [Voxel<K>; CHUNK],
+    patterns: &'a Patterns,
+    chunk: &'a [u32; CHUNK],
     terms: &'a mut [Bits<S>; CHUNK],
 }
 
-impl<S: Simd, K: Copy> Terms<S> for Members<'_, S, K> {
+impl<S: Simd> Terms<S> for Members<'_, S> {
     #[inline(always)]
     unsafe fn term(&mut self, index: usize) -> Bits<S> {
-        let position = self.chunk[index].position as usize;
-        // SAFETY: `walk_all` keeps only the rows that `new` made a start for, a column is at most
-        // `last_column`, and each pattern goes on for a vector past that.
-        self.terms[index] = unsafe {
-            let start = *self.starts.get_unchecked(position >> COLUMN_BITS) as usize;
-            load_unchecked(self.simd, self.patterns, start + position % (1 << COLUMN_BITS))
-        };
+        // SAFETY: `keep_near` has kept only the positions within reach along each axis.
+        self.terms[index] = unsafe { self.patterns.holders(self.simd, self.chunk[index]) };
         self.terms[index]
     }
 }

@@ -20,6 +20,21 @@ pub const fn table_bytes(key_bytes: usize) -> usize {
     MOST_BUCKETS * ((SAMPLES_PER_BUCKET + 2) * key_bytes + 32) + 4 * MOST_CELLS
 }
 
+fn quantile<K: Word>(sorted: &[K], share: f64) -> K {
+    sorted[(share * (sorted.len() - 1) as f64) as usize]
+}
+
+/// The range that holds nearly all of a sorted sample.
+fn bulk<K: Word>(sorted: &[K]) -> [u64; 2] {
+    [0.02, 0.98].map(|share| quantile(sorted, share).into())
+}
+
+/// Whether nearly all keys of a sorted sample can have a bucket of their own.
+pub fn lie_close<K: Word>(sorted: &[K]) -> bool {
+    let [low, high] = bulk(sorted);
+    high - low <= MOST_SINGLE_KEYS
+}
+
 #[derive(Default)]
 pub struct Levels<K> {
     /// The greatest key of each bucket, ascending. The last is `K::MAX`.
@@ -46,8 +61,8 @@ impl<K: Word> Levels<K> {
         at_least(&mut self.labels, keys.len());
         self.labels.truncate(keys.len());
 
-        let [low, high] = [0.02, 0.98].map(|share| self.quantile(share).into());
-        if high - low <= MOST_SINGLE_KEYS {
+        if lie_close(&self.sample) {
+            let [low, high] = bulk(&self.sample);
             let least = low.midpoint(high).saturating_sub(MOST_BUCKETS as u64 / 2);
             let greatest = least.saturating_add(MOST_BUCKETS as u64 - 1).min(K::MAX.into());
             self.tops.extend((least..greatest).map(K::truncate).chain([K::MAX]));
@@ -67,12 +82,8 @@ impl<K: Word> Levels<K> {
 
     /// The bucket that holds about this quantile of the tile.
     pub fn bucket_near(&self, share: f64) -> usize {
-        let key = self.quantile(share);
+        let key = quantile(&self.sample, share);
         self.tops.partition_point(|&top| top < key)
-    }
-
-    fn quantile(&self, share: f64) -> K {
-        self.sample[(share * (self.sample.len() - 1) as f64) as usize]
     }
 
     fn take_quantiles(&mut self) {

@@ -7,7 +7,7 @@ mod levels;
 mod sums;
 
 use self::{levels::Levels, sums::Sums};
-use super::{Keys, Ranks, layout::TileLayout};
+use super::{Keys, Ranks, bounds::scattered, layout::TileLayout, sweep};
 use crate::{
     backend::cpu::{
         simd::{InstructionSet, LINE, vector_bytes},
@@ -19,12 +19,35 @@ use crate::{
 pub fn nanoseconds_per_voxel(window: Extent, key_bytes: usize) -> f64 {
     let shape = tile_shape(window, [usize::MAX; 3]);
     let halo = voxel_count(with_halo(shape, window)) as f64 / voxel_count(shape) as f64;
-    if key_bytes == 1 { 9.0 + 7.5 * halo } else { 30.0 + 24.0 * halo }
+    match key_bytes {
+        1 => 9.0 + 7.5 * halo,
+        // Only some tiles need the sweep.
+        _ if may_sweep(window, key_bytes) => 0.7 * sweep::nanoseconds_per_voxel(window),
+        _ => 30.0 + 24.0 * halo,
+    }
+}
+
+/// Whether a box is so small that the sweep beats a search in buckets of several keys.
+pub fn may_sweep(window: Extent, key_bytes: usize) -> bool {
+    key_bytes > 1 && is_small(window)
+}
+
+fn is_small(window: Extent) -> bool {
+    window.iter().all(|width| (8..=15).contains(width))
+}
+
+/// Whether a tile's keys lie too far apart for each to have its own bucket.
+pub(super) fn is_spread<K: Word>(tile: &Keys<K>) -> bool {
+    let places = scattered(voxel_count(tile.layout.padded));
+    let mut sample = Vec::from_iter(places.take(256).map(|place| tile.keys[place]));
+    sample.sort_unstable();
+    !levels::lie_close(&sample)
 }
 
 /// Larger tiles have less halo, and smaller ones fit the caches and keep more threads busy.
 pub fn tile_shape(window: Extent, outputs: Extent) -> Extent {
-    let side = |width: usize| (4 * (width - 1)).next_power_of_two().min(64).max(width.min(128));
+    let most = if is_small(window) { 32 } else { 64 };
+    let side = |width: usize| (4 * (width - 1)).next_power_of_two().min(most).max(width.min(128));
     let mut shape = [side(window[X]).max(64), side(window[Y]), side(window[Z]).min(outputs[Z])];
     let least = (4 * voxel_count(window)).clamp(1 << 14, 1 << 17);
     while voxel_count(shape) < least && shape[X].min(shape[Y]) < 256 {
@@ -77,7 +100,7 @@ pub(super) fn select<K: Word>(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::backend::cpu::{rank::bounds::scattered, tiles::rows};
+    use crate::backend::cpu::tiles::rows;
 
     #[test]
     fn a_misleading_sample_changes_no_answer() {
