@@ -141,7 +141,7 @@ impl<'a> CpuMethod<'a> {
                 // Chords need an unaligned load for each term. Other stencils use each load for two
                 // rows.
                 let per_tap = if matches!(stencil, Stencil::Chords(_)) { 0.018 } else { 0.0105 };
-                bytes * (0.87 + per_tap * stencil.tap_count() as f64)
+                bytes * (0.87 + per_tap * stencil::tap_count(stencil) as f64)
             }
             Algorithm::Fft(tiling) => fft::nanoseconds_per_voxel(self.step, tiling),
             // This assumes a tile with ten labels.
@@ -154,7 +154,10 @@ impl<'a> CpuMethod<'a> {
                 bytes * (0.15 + 0.02 * expression.terms.len() as f64)
             }
         };
-        narrowness * with_avx2
+        // Counting and the sweep spend much of their time outside vectors.
+        let is_scalar =
+            matches!(self.algorithm, Algorithm::Rank(_, kind) if kind != SelectorKind::BitPlanes);
+        with_avx2 * if is_scalar { narrowness.max(0.9) } else { narrowness }
     }
 
     /// A kernel for outputs of at most this extent.

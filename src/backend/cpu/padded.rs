@@ -210,6 +210,11 @@ impl<'a, W: Word> Centres<'a, W> {
 
 /// The longest stretch of a map that counts up inside the volume.
 fn longest_run(map: &[i32]) -> Range<usize> {
+    // Most tiles touch no border, and this test is vectorised.
+    let misfits = map.iter().zip(0..).fold(0, |any, (index, x)| any | ((index - x) ^ map[0]));
+    if misfits == 0 && map.first() != Some(&OUTSIDE) {
+        return 0..map.len();
+    }
     let (mut longest, mut next) = (0..0, 0);
     for run in map.chunk_by(|&a, &b| a != OUTSIDE && b == a + 1) {
         if run[0] != OUTSIDE && run.len() > longest.len() {

@@ -13,7 +13,7 @@ use crate::backend::{
     tests::reference,
 };
 use crate::{
-    Filter, Window,
+    Border, Filter, Window,
     graph::{
         step::Work,
         tests::{input, program, repeated_gaussian},
@@ -71,6 +71,27 @@ fn linear_filters() {
 #[test]
 fn long_passes() {
     matches_reference(cases(Family::Long, 24), &["three passes"]);
+}
+
+#[test]
+fn wide_boxes_are_folded_in_blocks() {
+    let boxes = [
+        ([37, 1, 2], [600, 3, 4]),
+        ([2, 29, 1], [19, 140, 3]),
+        ([1, 2, 45], [21, 5, 90]),
+        ([23, 20, 1], [40, 33, 1]),
+        ([20, 21, 22], [21, 22, 23]),
+    ];
+    let cases = (0..15).map(|seed| {
+        let (size, extent) = boxes[seed % 5];
+        let mut case = Case::new(Family::Extreme, seed as u64, Some(extent));
+        let filter = [Filter::mean, Filter::mean, Filter::max][seed / 5](Window::size(size));
+        let filter = filter.border([Border::Reflect, Border::Shrink, Border::Wrap][seed % 3]);
+        case.program = program(&filter, &[input(case.program.sample(0), extent)], None).unwrap();
+        case.inputs.truncate(1);
+        case
+    });
+    matches_reference(cases, &["three passes"]);
 }
 
 #[test]

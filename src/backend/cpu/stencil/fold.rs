@@ -168,6 +168,19 @@ impl<O: Fold> Taps<O> {
         Self { instructions, row_pitch, greatest_offset }
     }
 
+    /// Taps at any offsets, each with its weight. The two rows share no loads.
+    pub fn scattered(taps: &[(usize, f64)], row_pitch: usize) -> Self {
+        let of_row = |row: usize| {
+            let tap = |&(offset, weight): &(usize, f64)| Tap {
+                offset: offset + row * row_pitch,
+                weights: [O::weight(weight); 2],
+            };
+            Instruction::Add([row == 0, row == 1], taps.iter().map(tap).collect())
+        };
+        let greatest_offset = row_pitch + taps.iter().fold(0, |most, tap| tap.0.max(most));
+        Self { instructions: vec![of_row(0), of_row(1)], row_pitch, greatest_offset }
+    }
+
     pub fn apply(
         &self,
         isa: InstructionSet,

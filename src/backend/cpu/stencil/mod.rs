@@ -4,12 +4,14 @@
 mod chords;
 pub mod extreme;
 mod fold;
+mod line;
 pub mod sum;
 mod two_valued;
 
 use self::{
     chords::{ChordRounds, OVERRUN_BYTES, held_chords},
     fold::{Fold, Rows, Taps},
+    line::{Line, has_blocks},
 };
 use super::{
     padded::PaddedRows,
@@ -17,7 +19,7 @@ use super::{
     tiles::{Tile, rows, with_halo},
 };
 use crate::{
-    graph::{step::Stencil, weights::Weights},
+    graph::step::Stencil,
     plan::spans,
     volume::{Extent, X, Y, Z},
 };
@@ -32,12 +34,41 @@ pub fn tile_shape(stencil: &Stencil, window: Extent, element_bytes: usize) -> Ex
             let row_bytes = if chords.count() > 16 { 512 } else { 1024 };
             [(row_bytes / element_bytes).max(128), (8 * window[Y]).max(64), 8]
         }
-        Stencil::Separable(_) => {
+        Stencil::Separable(rows) if is_flat(rows) => {
+            [(4096 / element_bytes).max(width), (3 * (window[Y] - 1)).max(64), 1]
+        }
+        Stencil::Separable(rows) => {
             let height = (3 * (window[Y] - 1)).max(32);
             let plane_bytes = (width + window[X]) * (height + window[Y]) * element_bytes;
-            let depth = if window[Z] > 9 { 16 } else { 8 };
-            [width, height, (MOST_BYTES / plane_bytes).clamp(8, depth) & !1]
+            let depth = match window[Z] {
+                // The blocks of the halo cost as much as those of the tile.
+                depth if has_blocks(&rows[Z]) => depth.next_power_of_two().min(64),
+                10.. => 16,
+                _ => 8,
+            };
+            [width, height, (MOST_BYTES / plane_bytes).clamp(8, depth) & !7]
         }
+    }
+}
+
+/// Whether the pass along z is left out. Its one weight then scales those along y, exactly.
+fn is_flat(rows: &[Vec<f64>; 3]) -> bool {
+    matches!(rows[Z][..], [1.0] | [0.5])
+}
+
+/// The weights of the passes along x, y and z.
+fn pass_weights(rows: &[Vec<f64>; 3]) -> [Vec<f64>; 3] {
+    match is_flat(rows) {
+        true => [rows[X].clone(), rows[Y].iter().map(|it| it * rows[Z][0]).collect(), Vec::new()],
+        false => rows.clone(),
+    }
+}
+
+/// The multiply-adds, or like operations, that the CPU takes for each voxel.
+pub fn tap_count(stencil: &Stencil) -> usize {
+    match stencil {
+        Stencil::Separable(rows) => rows.iter().map(|row| line::tap_count(row)).sum(),
+        _ => stencil.tap_count(),
     }
 }
 
@@ -53,11 +84,20 @@ fn buffer_rows(stencil: &Stencil, window: Extent, shape: Extent, pitch_bytes: us
         Stencil::Chords(chords) => {
             [shape[Z] * window[Y], padded[Z], held_chords(pitch_bytes).min(chords.count())]
         }
-        Stencil::Separable(_) => {
-            let planes = shape[Z].next_multiple_of(2);
-            [planes * plane_rows(padded), padded[Z].max(BATCH_ROWS) + 1, BATCH_ROWS]
+        Stencil::Separable(rows) => {
+            let planes = if is_flat(rows) { 1 } else { shape[Z].next_multiple_of(2) };
+            let [before_planes, before_rows] = block_rows(rows, padded);
+            let passing = before_rows + padded[Z].max(BATCH_ROWS) + 2;
+            [before_planes + planes * plane_rows(padded), passing, BATCH_ROWS]
         }
     }
+}
+
+/// The rows that are set aside for the blocks of long lines, at the start of the first two buffers.
+/// The blocks of each later plane replace the plane before it.
+fn block_rows(rows: &[Vec<f64>; 3], padded: Extent) -> [usize; 2] {
+    let [x, y, z] = rows.each_ref().map(|row| usize::from(has_blocks(row)));
+    [y * plane_rows(padded), x.max(z) * (padded[Z].max(BATCH_ROWS) + 1)]
 }
 
 /// The rows of a plane's buffer. There is a spare one, because rows are computed in pairs. An odd
@@ -90,9 +130,17 @@ pub fn table_bytes(stencil: &Stencil) -> usize {
 
 enum Passes<O: Fold> {
     /// The pass along z comes first, so that the halo's planes need no pass along y or x.
-    Separable([Taps<O>; 3]),
+    Separable(Box<Lines<O>>),
     Chords(ChordRounds<O>),
     Dense(Taps<O>),
+}
+
+struct Lines<O: Fold> {
+    x: Line<O>,
+    y: Line<O>,
+    z: Option<Line<O>>,
+    /// Where the lines' inputs start in the first two buffers.
+    gaps: [usize; 2],
 }
 
 /// How many rows ahead the input is prefetched.
@@ -127,13 +175,6 @@ pub struct Buffers<E> {
     results: Aligned<E>,
 }
 
-/// The taps of a separable stencil along one axis. The taps along z lie one row apart, like those
-/// along y, because `gather_planes` puts the planes' rows one after the other.
-fn line_taps<O: Fold>(weights: &[f64], axis: usize, row_pitch: usize) -> Taps<O> {
-    let size = if axis == X { [weights.len(), 1, 1] } else { [1, weights.len(), 1] };
-    Taps::new(&Weights { size, centre: [0; 3], values: weights.into() }, row_pitch, 0)
-}
-
 impl<O: Fold> Reducer<O> {
     fn new(isa: InstructionSet, stencil: &Stencil, window: Extent, shape: Extent) -> Self {
         let pitch_bytes = pitch_bytes(window, shape, size_of::<O::Element>());
@@ -143,7 +184,14 @@ impl<O: Fold> Reducer<O> {
             Stencil::Dense(weights) => Passes::Dense(Taps::new(weights, row_pitch, plane_pitch)),
             Stencil::Chords(chords) => Passes::Chords(ChordRounds::new(chords, row_pitch)),
             Stencil::Separable(rows) => {
-                Passes::Separable([X, Y, Z].map(|axis| line_taps(&rows[axis], axis, row_pitch)))
+                let gaps = block_rows(rows, with_halo(shape, window)).map(|it| it * row_pitch);
+                let [x, y, z] = pass_weights(rows);
+                Passes::Separable(Box::new(Lines {
+                    x: Line::new(&x, X, row_pitch, gaps[1]),
+                    y: Line::new(&y, Y, row_pitch, gaps[0]),
+                    z: (!z.is_empty()).then(|| Line::new(&z, Z, row_pitch, gaps[1])),
+                    gaps,
+                }))
             }
         };
         let buffer_rows = buffer_rows(stencil, window, shape, pitch_bytes);
@@ -164,7 +212,7 @@ impl<O: Fold> Reducer<O> {
         emit: Emit<O::Element>,
     ) {
         match &self.passes {
-            Passes::Separable(taps) => self.in_passes(taps, tile, gather, buffers, emit),
+            Passes::Separable(lines) => self.in_passes(lines, tile, gather, buffers, emit),
             Passes::Chords(chords) => self.by_chords(chords, tile, gather, buffers, emit),
             Passes::Dense(taps) => self.directly(taps, tile, gather, buffers, emit),
         }
@@ -216,7 +264,7 @@ impl<O: Fold> Reducer<O> {
     /// window would cost the cube of its width.
     fn in_passes(
         &self,
-        taps: &[Taps<O>; 3],
+        lines: &Lines<O>,
         tile: &Tile,
         gather: Gather<O::Element>,
         Buffers { planes, rows: passing, results }: &mut Buffers<O::Element>,
@@ -228,23 +276,35 @@ impl<O: Fold> Reducer<O> {
             [X, Y].map(|axis| tile.input.originals(axis, tile.origin[axis], padded[axis]));
         let [left, top, front] = tile.origin;
         let source = tile.input.rows([left + xs.start, top, front], xs.len());
-        let slices = Rows { width: xs.len(), count: tile.extent[Z], target_pitch: plane_pitch };
+        let [plane_gap, row_gap] = lines.gaps;
+        let rows_of = |count| Rows { width: xs.len(), count, target_pitch: row_pitch };
         for y in ys {
-            self.gather_planes(&source, y, padded[Z], gather, passing);
-            taps[Z].apply(isa, passing, &mut planes[y * row_pitch..], slices);
-        }
-        for plane in planes.chunks_mut(plane_pitch).take(tile.extent[Z]) {
-            for &(from, to) in &y_copies {
-                plane.copy_within(from * row_pitch..from * row_pitch + xs.len(), to * row_pitch);
-            }
+            let into = &mut planes[plane_gap + y * row_pitch..];
+            let Some(along_z) = &lines.z else {
+                self.gather_planes(&source, y, 1, gather, into);
+                continue;
+            };
+            self.gather_planes(&source, y, padded[Z], gather, &mut passing[row_gap..]);
+            let slices = rows_of(tile.extent[Z]);
+            along_z.prepare(isa, passing, slices);
+            along_z.apply(isa, passing, into, Rows { target_pitch: plane_pitch, ..slices });
         }
         self.in_batches(tile.extent, results, emit, |first, outputs, results| {
-            let originals = Rows { width: xs.len(), ..outputs };
-            taps[Y].apply(isa, &planes[first..], &mut passing[xs.start..], originals);
-            for row in passing.chunks_mut(row_pitch).take(outputs.count) {
+            if first.is_multiple_of(plane_pitch) {
+                let plane = &mut planes[plane_gap + first..];
+                for &(from, to) in &y_copies {
+                    plane
+                        .copy_within(from * row_pitch..from * row_pitch + xs.len(), to * row_pitch);
+                }
+                lines.y.prepare(isa, &mut planes[first..], rows_of(tile.extent[Y]));
+            }
+            let rows = &mut passing[row_gap..];
+            lines.y.apply(isa, &planes[first..], &mut rows[xs.start..], rows_of(outputs.count));
+            for row in rows.chunks_mut(row_pitch).take(outputs.count) {
                 x_copies.iter().for_each(|&(from, to)| row[to] = row[from]);
             }
-            taps[X].apply(isa, passing, results, outputs);
+            lines.x.prepare(isa, passing, outputs);
+            lines.x.apply(isa, passing, results, outputs);
         });
     }
 
@@ -303,10 +363,14 @@ impl<O: Fold> Reducer<O> {
 
     /// The result of three passes over a window full of `value`, rounded just as in any tile.
     fn of_constant(isa: InstructionSet, rows: &[Vec<f64>; 3], value: O::Element) -> O::Element {
-        [Z, Y, X].into_iter().fold(value, |value, axis| {
-            let (line, mut result) = (vec![value; rows[axis].len() + LINE], [value; LINE]);
+        let passes = pass_weights(rows);
+        passes.iter().rev().filter(|weights| !weights.is_empty()).fold(value, |value, weights| {
+            let length = weights.len() + LINE;
+            let (mut buffer, mut result) = (vec![value; 2 * length], [value; LINE]);
             let one = Rows { width: 1, count: 1, target_pitch: 0 };
-            line_taps::<O>(&rows[axis], X, 0).apply(isa, &line, &mut result, one);
+            let line = Line::<O>::new(weights, X, 0, length);
+            line.prepare(isa, &mut buffer, one);
+            line.apply(isa, &buffer, &mut result, one);
             result[0]
         })
     }

@@ -64,10 +64,10 @@ impl<F: Float> SumKernel<F> {
             |source: &PaddedRows, y, z, row: &mut [F]| scratch.reader.read(source, y, z, row);
         let (omits_nan, mut clipped, mut has_nan) = (step.omits_nan(), 0, false);
         let mut finish = |y, z, sums: &mut [F]| {
-            has_nan |= omits_nan && dispatch!(isa, _ => holds_nan(sums));
-            if let Some(weight) = self.full_weight {
-                dispatch!(isa, _ => divide(sums, weight));
-            }
+            has_nan |= match self.full_weight {
+                Some(weight) => dispatch!(isa, _ => divide(sums, weight)) && omits_nan,
+                None => omits_nan && dispatch!(isa, _ => holds_nan(sums)),
+            };
             clipped += tile.write(y, z, |row| write_row(isa, sums, step.output, row));
         };
         self.reducer.apply(tile, &mut values, &mut scratch.buffers, &mut finish);
@@ -162,11 +162,15 @@ fn excludes_any(tile: &Tile) -> bool {
     }
 }
 
+/// Returns whether the row holds a NaN.
 #[inline(always)]
-fn divide<F: Float>(row: &mut [F], divisor: F) {
+fn divide<F: Float>(row: &mut [F], divisor: F) -> bool {
+    let mut nans = 0u32;
     for value in row {
+        nans |= u32::from(value.is_nan());
         *value = average(*value, divisor);
     }
+    nans > 0
 }
 
 /// Rounding must not take the average of finite values past the greatest float.
