@@ -251,6 +251,38 @@ mod tests {
     }
 
     #[test]
+    fn contiguous_volumes_images_and_signals_give_the_voxels_of_staged_ones() {
+        let options = Options { device: crate::Device::Cpu, ..Options::default() };
+        let (runner, mut rng) = (Runner::new(&options).unwrap(), fastrand::Rng::with_seed(7));
+        for (shape, chains) in [((70, 9, 11), 6), ((1, 1100, 1000), 3), ((1, 1, 1_100_000), 3)] {
+            let input = Array3::from_shape_simple_fn(shape, || rng.u16(..));
+            // Two copies of an image are a volume, which is not cut into bands.
+            let tall = Array3::from_shape_fn((2 * shape.0, shape.1, shape.2), |(z, y, x)| {
+                input[(z % shape.0, y, x)]
+            });
+            for chain in &[
+                "median --size 3,3,1",
+                "gaussian --sigma 1,2,0 --border constant | max --size 4,1,1",
+                "calc 'v / 2 + x - y'",
+                "median --size 3 --border shrink | mean --size 1,2,21",
+                "min --size 1,2,5 --border wrap",
+                "threshold --above 9000 | close --size 5",
+            ][..chains]
+            {
+                let filter: Filter = chain.parse().unwrap();
+                let run = |input: ArrayView3<u16>, is_staged: bool| {
+                    let mut output = Array3::<f32>::zeros(input.dim().set_f(is_staged));
+                    runner.run(&filter, input, output.view_mut(), &options, &()).unwrap();
+                    output
+                };
+                let expected = run(if shape.0 == 1 { tall.view() } else { input.view() }, true);
+                let expected = expected.slice(s![..shape.0, .., ..]);
+                assert!(run(input.view(), false) == expected, "{chain} of {shape:?}");
+            }
+        }
+    }
+
+    #[test]
     fn a_wrong_shape_or_type_is_refused_and_an_empty_array_is_not() {
         let (filter, options) = (Filter::median(Window::size([3; 3])), Options::default());
         let input = Array3::<u8>::zeros((2, 3, 4));

@@ -3,7 +3,10 @@
 use std::ops::Range;
 
 use super::spans;
-use crate::{graph::program::Program, volume::Region};
+use crate::{
+    graph::{program::Program, step::Step},
+    volume::Region,
+};
 
 /// The entry of a map for a position that no voxel stands at.
 pub const OUTSIDE: i32 = -1;
@@ -61,14 +64,9 @@ impl AxisLayout {
         let mut windows = Vec::new();
         for (value, step) in program.results().rev() {
             let (ranges, length) = (&needed[value], lengths[step.inputs[0]]);
-            let (before, stride) =
-                (step.centre[axis] as isize + step.growth[axis], step.stride[axis]);
-            let after = step.size[axis] as isize - 1 - before;
-            let pad = |range: &Range<usize>| {
-                (range.start as isize - before..range.end as isize + after)
-                    .map(move |position| step.border.fold(position * stride as isize, length))
-            };
-            let padded: Vec<Option<usize>> = ranges.iter().flat_map(pad).collect();
+            let stride = step.stride[axis];
+            let pad = |range: &Range<usize>| padded_runs(step, axis, range, length);
+            let padded: Vec<Run> = ranges.iter().flat_map(pad).collect();
             let tiles: Vec<_> = (ranges.iter())
                 .flat_map(|range| tiles_over(range, step.tile(axis), length))
                 .map(|(tile, wanted)| (pad(&tile).collect::<Vec<_>>(), tile, wanted))
@@ -76,8 +74,10 @@ impl AxisLayout {
             // A stride reads its blocks whole, and the rest at the far end, to leave no gaps.
             let end = |end: usize| if end == lengths[value] { length } else { end * stride };
             let read: Vec<_> = match stride {
-                _ if !tiles.is_empty() => tiles.iter().flat_map(|tile| runs_of(&tile.0)).collect(),
-                1 => runs_of(&padded),
+                _ if !tiles.is_empty() => {
+                    tiles.iter().flat_map(|tile| tile.0.clone()).flatten().collect()
+                }
+                1 => padded.iter().flatten().cloned().collect(),
                 _ => ranges.iter().map(|range| range.start * stride..end(range.end)).collect(),
             };
             for &input in step.inputs.iter().filter(|&&input| lengths[input] > 1) {
@@ -92,15 +92,30 @@ impl AxisLayout {
             .zip(0..)
             .map(|(ranges, it)| Packed { ranges, gap: gap(it) })
             .collect();
-        // An input that is one voxel long serves the whole axis.
-        let index =
-            |input: usize, at: usize| values[input].index(at.min(lengths[input] - 1)) as i32;
+        let indices = |input: usize, padded: &[Run]| {
+            let mut indices = Vec::with_capacity(padded.len() + values[input].length());
+            for run in padded {
+                match run {
+                    None => indices.push(OUTSIDE),
+                    // An input that is one voxel long serves the whole axis.
+                    Some(run) if lengths[input] == 1 => {
+                        indices.resize(indices.len() + run.len(), values[input].index(0) as i32)
+                    }
+                    Some(run) => {
+                        let first = values[input].index(run.start) as i32;
+                        indices.extend(first..first + run.len() as i32)
+                    }
+                }
+            }
+            indices
+        };
         let maps = program.results().zip(windows.iter().rev()).map(|((value, step), window)| {
             let ((padded, tiles), first_owned) = (window, values[value].index(owned(value).start));
             let has_indices = step.expression().is_some_and(|it| it.has_indices());
-            let positions = padded.iter().flatten().filter(|_| has_indices).map(|&at| at as i32);
-            let map = |input: usize, padded: &[Option<usize>], output_length, owned| AxisMap {
-                source: padded.iter().map(|at| at.map_or(OUTSIDE, |at| index(input, at))).collect(),
+            let runs = padded.iter().flatten().filter(|_| has_indices);
+            let positions = runs.cloned().flatten().map(|at| at as i32);
+            let map = |input: usize, padded: &[Run], output_length, owned| AxisMap {
+                source: indices(input, padded),
                 positions: positions.clone().collect(),
                 source_length: values[input].length(),
                 output_length,
@@ -223,6 +238,29 @@ fn tiles_over(
         spans(range.start - range.start % tile..range.end.next_multiple_of(tile).min(length), tile)
     });
     tiles.map(|tile| (tile.clone(), tile.start.max(range.start)..tile.end.min(range.end)))
+}
+
+/// Positions that count up, or one place outside the volume.
+type Run = Option<Range<usize>>;
+
+/// The positions that lie under the windows of a range of a step's outputs, in their order. The
+/// input has `length` voxels.
+fn padded_runs(
+    step: &Step,
+    axis: usize,
+    outputs: &Range<usize>,
+    length: usize,
+) -> impl Iterator<Item = Run> + use<> {
+    let (border, stride) = (step.border, step.stride[axis] as isize);
+    let mut next = outputs.start as isize - step.centre[axis] as isize - step.growth[axis];
+    let end = next + (outputs.len() + step.size[axis] - 1) as isize;
+    std::iter::from_fn(move || {
+        let is_straight = stride == 1 && (0..length as isize).contains(&next);
+        let count = if is_straight { end.min(length as isize) - next } else { 1 };
+        let first = (next < end).then(|| border.fold(next * stride, length))?;
+        next += count;
+        Some(first.map(|first| first..first + count as usize))
+    })
 }
 
 /// The stretches in which positions count up.

@@ -154,8 +154,9 @@ impl Planner<'_> {
     ) -> Result<(Extent, f64)> {
         let fits = |shape| self.host_bytes(engines, shape) <= self.memory;
         let [width, height, _] = self.output;
-        if fits([width, height, wanted]) {
-            return Ok(([width, height, wanted], 1.0));
+        let best = self.overlapping_band(engines).unwrap_or([width, height, wanted]);
+        if fits(best) {
+            return Ok((best, 1.0));
         }
         let halo = self.halo();
         // In smaller bands a job would spend nearly all of its time on halos.
@@ -219,6 +220,19 @@ impl Planner<'_> {
                 " to {needed}"
             )
         })
+    }
+
+    /// The rows of a large image, or the part of a long signal, to take at once on the host. They
+    /// stay in the cache, and are filtered while others are read and written.
+    fn overlapping_band(&self, engines: &[&dyn Demands]) -> Option<Extent> {
+        const BAND_VOXELS: usize = 1 << 20;
+        let ([width, height, depth], halo) = (self.output, self.halo());
+        let is_on_host = engines.iter().all(|it| it.device_needs(&self.bounds([1; 3])).is_none());
+        let wraps = self.program.steps.iter().any(|step| step.wraps());
+        let rows = (BAND_VOXELS / width).max(DEPTH_PER_HALO * halo[Y]).max(1);
+        let columns = if height == 1 { BAND_VOXELS.max(DEPTH_PER_HALO * halo[X]) } else { width };
+        (depth == 1 && !(self.has_chunks || self.program.has_tiles() || wraps) && is_on_host)
+            .then(|| [columns.min(width), rows.next_multiple_of(64).min(height), 1])
     }
 
     /// The outputs along x and y that take about one tile of the FFT; 1 without it. Smaller bands
