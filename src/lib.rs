@@ -72,6 +72,7 @@ pub mod internal {
         backend::{
             cpu::instruction_set,
             opencl::{DeviceInfo, devices as opencl_devices},
+            staging::resize_in_huge_pages,
         },
         error::ErrorKind,
         format::{
@@ -104,5 +105,6 @@ pub mod internal {
             record::{Activity, Span},
         },
         text::{byte_size, counted, dimensions, duration, pretty_json, printable, rounded},
+        volume::{ReadPlan, copy_overlap},
     };
 }

@@ -1,6 +1,7 @@
 //! `volfilter._native`: the `Runner`, as the Python code in `volfilter/` needs it.
 
 mod caller;
+mod group;
 mod strided;
 mod volumes;
 mod wording;

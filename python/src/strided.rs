@@ -1,6 +1,9 @@
 //! Copies boxes from and to NumPy arrays of any strides and alignment.
 
-use std::ptr::{copy_nonoverlapping, with_exposed_provenance_mut};
+use std::{
+    ops::Range,
+    ptr::{copy_nonoverlapping, with_exposed_provenance_mut},
+};
 
 use pyo3::prelude::*;
 use rayon::prelude::*;
@@ -15,7 +18,7 @@ pub struct Strided {
     shape: Vec<usize>,
     /// The strides count bytes.
     strides: Vec<isize>,
-    item_bytes: usize,
+    pub item_bytes: usize,
 }
 
 impl FromPyObject<'_, '_> for Strided {
@@ -67,6 +70,82 @@ impl Strided {
         let dense = self.dense(voxels.as_ptr(), voxels.len(), extent);
         // SAFETY: as in `read`, and the array is writable.
         unsafe { copy(dense, array, extent, self.item_bytes) }
+    }
+
+    /// The volumes to copy together with this one, if each voxel has its volumes side by side, as
+    /// a series with time as its last axis has. They take at most `memory` bytes.
+    pub fn group_of(&self, volume: usize, memory: usize) -> Option<Range<usize>> {
+        const GROUP_BYTES_PER_VOXEL: usize = 128;
+        const FEWEST: usize = 4;
+        let axis = self.shape.len().checked_sub(4)?;
+        let (length, most) = (self.shape[axis], memory / self.whole().1.max(1));
+        let count = (GROUP_BYTES_PER_VOXEL / self.item_bytes).min(most).min(length);
+        if self.strides[axis].unsigned_abs() != self.item_bytes || count < FEWEST {
+            return None;
+        }
+        let first = volume - volume % length % count;
+        Some(first..(first + count).min(volume - volume % length + length))
+    }
+
+    /// Reads whole volumes of one group, each to the start of an equal part of the buffer.
+    pub fn read_group(&self, volumes: &Range<usize>, into: &mut [u8]) {
+        // SAFETY: `into` is writable, and no part of the array.
+        unsafe { self.copy_group(volumes, into.as_mut_ptr(), into.len(), false) }
+    }
+
+    pub fn write_group(&mut self, volumes: &Range<usize>, voxels: &[u8]) {
+        assert!(!self.is_read_only, "the output is writable");
+        // SAFETY: the array is writable, and `voxels` is no part of it.
+        unsafe { self.copy_group(volumes, voxels.as_ptr(), voxels.len(), true) }
+    }
+
+    /// # Safety
+    /// `buffer` must have `bytes`, and lie outside the array. The side that is written must be
+    /// writable.
+    unsafe fn copy_group(
+        &self,
+        volumes: &Range<usize>,
+        buffer: *const u8,
+        bytes: usize,
+        to_array: bool,
+    ) {
+        const VOXELS_AT_ONCE: usize = 128;
+        let ((region, volume_bytes), axis) = (self.whole(), self.shape.len() - 4);
+        assert!(volumes.start % self.shape[axis] + volumes.len() <= self.shape[axis]);
+        let pitch = bytes / volumes.len();
+        assert!(pitch >= volume_bytes, "the buffer holds the volumes");
+        let (array, [width, height, depth]) = self.place(volumes.start, &region);
+        let dense = self.dense(buffer, volume_bytes, [width, height, depth]);
+        let (step, copy_box) = (self.strides[axis], box_copier(self.item_bytes));
+        let (count, per_line) = (volumes.len(), 64 / self.item_bytes);
+        let [columns, rows] = [width.min(VOXELS_AT_ONCE), (VOXELS_AT_ONCE / width).max(1)];
+        let [across, down] = [width.div_ceil(columns), height.div_ceil(rows)];
+        (0..across * down * depth).into_par_iter().with_min_len(8).for_each(|number| {
+            let (x, y) = (number % across * columns, number / across % down * rows);
+            let (xs, ys) = (x..width.min(x + columns), y..height.min(y + rows));
+            // The third axis of this box goes across the volumes.
+            let in_plane = |Place(address, [x, y, z]), step| {
+                Place(
+                    address.wrapping_add_signed(z * (number / across / down) as isize),
+                    [x, y, step],
+                )
+            };
+            let (array, dense) = (in_plane(array, step), in_plane(dense, pitch as isize));
+            // A tight loop over the cache lines of the box waits for many of them at once.
+            // SAFETY: the voxels lie in the box.
+            let touch = |place: Place, at| _ = unsafe { place.at(at).read_volatile() };
+            for y in ys.clone() {
+                for volume in (0..count).step_by(per_line).chain([count - 1]) {
+                    xs.clone().for_each(|x| touch(array, [x, y, volume]));
+                }
+                for x in xs.clone().step_by(per_line) {
+                    (0..count).for_each(|volume| touch(dense, [x, y, volume]));
+                }
+            }
+            let (from, to) = if to_array { (dense, array) } else { (array, dense) };
+            // SAFETY: both places hold the box, and the caller vouches for the rest.
+            unsafe { copy_box(from, to, [xs, ys, 0..count]) }
+        });
     }
 
     /// Returns the bytes of a volume if it is contiguous.
@@ -132,34 +211,42 @@ unsafe fn copy(from: Place, to: Place, extent: [usize; 3], item_bytes: usize) {
             unsafe { copy_nonoverlapping(from.at(start), to.at(start), length) }
         });
     }
-    let by_voxel = match item_bytes {
-        1 => copy_voxels::<1>,
-        2 => copy_voxels::<2>,
-        4 => copy_voxels::<4>,
-        8 => copy_voxels::<8>,
-        _ => unreachable!("no sample has {item_bytes} bytes"),
-    };
-    // SAFETY: the caller vouches for the places, and the size is that of their voxels.
-    unsafe { by_voxel(from, to, extent) }
-}
-
-/// Goes through small cubes, so that cache lines are used whole whichever axis is contiguous.
-///
-/// # Safety
-/// As for `copy`, with voxels of `BYTES`.
-unsafe fn copy_voxels<const BYTES: usize>(from: Place, to: Place, extent: [usize; 3]) {
+    // Small cubes use each cache line whole, whichever axis is contiguous.
     const SIDE: usize = 16;
-    let [columns, rows, layers] = extent.map(|length| length.div_ceil(SIDE));
+    let ([columns, rows, layers], copy_box) =
+        (extent.map(|it| it.div_ceil(SIDE)), box_copier(item_bytes));
     (0..columns * rows * layers).into_par_iter().with_min_len(SIDE).for_each(|cube| {
         let corner = [cube % columns, cube / columns % rows, cube / columns / rows];
         let span = |axis: usize| corner[axis] * SIDE..extent[axis].min((corner[axis] + 1) * SIDE);
-        for z in span(2) {
-            for y in span(1) {
-                for x in span(0) {
-                    // SAFETY: the voxel lies in the box.
-                    unsafe { copy_nonoverlapping(from.at([x, y, z]), to.at([x, y, z]), BYTES) }
-                }
+        // SAFETY: the cube lies in the box, and the caller vouches for the places.
+        unsafe { copy_box(from, to, [0, 1, 2].map(span)) }
+    });
+}
+
+fn box_copier(item_bytes: usize) -> unsafe fn(Place, Place, Region) {
+    match item_bytes {
+        1 => copy_box::<1>,
+        2 => copy_box::<2>,
+        4 => copy_box::<4>,
+        8 => copy_box::<8>,
+        _ => unreachable!("no sample has {item_bytes} bytes"),
+    }
+}
+
+/// Copies a box voxel by voxel.
+///
+/// # Safety
+/// As for `copy`, with voxels of `BYTES`.
+unsafe fn copy_box<const BYTES: usize>(from: Place, to: Place, [xs, ys, zs]: Region) {
+    for z in zs {
+        for y in ys.clone() {
+            let (mut source, mut target) = (from.at([xs.start, y, z]), to.at([xs.start, y, z]));
+            for _ in xs.clone() {
+                // SAFETY: the voxel lies in the box.
+                unsafe { copy_nonoverlapping(source, target, BYTES) };
+                (source, target) =
+                    (source.wrapping_offset(from.1[0]), target.wrapping_offset(to.1[0]));
             }
         }
-    });
+    }
 }

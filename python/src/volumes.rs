@@ -5,10 +5,10 @@ use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 use pyo3::prelude::*;
 use volfilter::{
     Error, Filter, Input, Options, Output, Region, Result, SampleType, Sink, Source, Values,
-    internal::Location,
+    internal::{Location, ReadPlan},
 };
 
-use crate::{caller::Caller, strided::Strided};
+use crate::{caller::Caller, group::Group, strided::Strided};
 
 #[derive(FromPyObject)]
 pub enum InputArgument {
@@ -69,7 +69,12 @@ pub fn open<'a>(
         let sample = reader.sample.parse().map_err(Error::Usage)?;
         let grouping =
             reader.grouping.as_deref().map(str::parse).transpose().map_err(Error::Usage)?;
-        let input = Input::from_source(PythonSource { reader, caller }, extent, volumes, sample);
+        let input = Input::from_source(
+            PythonSource { reader, caller, group: Group::default() },
+            extent,
+            volumes,
+            sample,
+        );
         match grouping {
             Some(axes) => input.regrouped(&axes),
             None => Ok(input),
@@ -103,7 +108,14 @@ impl OutputArgument {
         let found = input.description();
         let axes = found.axes.chars().zip(found.shape).collect();
         Ok(Output::from_sink(
-            PythonSink { writer, axes, is_mask: false, array: None, caller },
+            PythonSink {
+                writer,
+                axes,
+                is_mask: false,
+                array: None,
+                caller,
+                group: Group::default(),
+            },
             sample,
         ))
     }
@@ -116,6 +128,7 @@ fn bounds([x, y, z]: &Region) -> [(usize, usize); 3] {
 
 struct PythonSource<'a> {
     reader: Reader,
+    group: Group,
     caller: &'a Caller<'a>,
 }
 
@@ -124,9 +137,17 @@ impl Source for PythonSource<'_> {
         self.reader.array.as_ref()?.volume(volume)
     }
 
+    fn prepare(&mut self, plan: &ReadPlan) {
+        let is_all = |array: &&Strided| array.whole().0 == plan.region && plan.volumes.is_none();
+        self.group = Group::default();
+        if let Some(array) = self.reader.array.as_ref().filter(is_all) {
+            self.group.reserve(array, plan.cache_bytes);
+        }
+    }
+
     fn read(&mut self, volume: usize, region: &Region, mut into: &mut [u8]) -> Result<()> {
         if let Some(array) = &self.reader.array {
-            array.read(volume, region, into);
+            self.group.read(array, volume, region, into);
             return Ok(());
         }
         let mut rest = region.clone();
@@ -153,12 +174,22 @@ struct PythonSink<'a> {
     is_mask: bool,
     /// A NumPy array, which is written without the GIL.
     array: Option<Strided>,
+    group: Group,
     caller: &'a Caller<'a>,
 }
 
 impl Sink for PythonSink<'_> {
     fn in_memory(&mut self, volume: usize) -> Option<&mut [u8]> {
         self.array.as_mut()?.volume_mut(volume)
+    }
+
+    fn prepare(&mut self, bytes: usize) -> usize {
+        self.array.as_ref().map_or(0, |array| self.group.reserve(array, bytes))
+    }
+
+    fn finish(self: Box<Self>) -> Result<()> {
+        assert!(!self.group.is_waiting(), "every voxel was written");
+        Ok(())
     }
 
     fn holds(&mut self, values: Values, _: Option<f64>) {
@@ -176,7 +207,7 @@ impl Sink for PythonSink<'_> {
 
     fn write(&mut self, volume: usize, region: &Region, mut voxels: &[u8]) -> Result<()> {
         if let Some(array) = &mut self.array {
-            array.write(volume, region, voxels);
+            self.group.write(array, volume, region, voxels);
             return Ok(());
         }
         // The voxels are copied out of the staging memory, as the output might keep a reference.

@@ -146,3 +146,25 @@ def test_an_out_that_cannot_hold_the_result_is_refused(stack):
     ]:
         with pytest.raises(ValueError, match=cause):
             volfilter.run("median", stack, out)
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i2", "f4", "f8"])
+@pytest.mark.parametrize("shape", [(5, 9, 7, 70), (3, 2, 150, 5), (2, 4, 5, 6, 37)])
+def test_a_series_with_time_as_its_last_axis(dtype, shape):
+    series = noise(np.random.default_rng(0), shape, dtype)
+    size = (1, 3, 2, 3, 1)[-len(shape) :]
+    for view in (series, series[..., ::-1], series[..., 1:, :, :, 1:]):
+        expected = scipy.median_filter(view, size)
+        assert np.array_equal(ndimage.median_filter(view, size), expected)
+        out = np.zeros_like(view)[..., ::-1]
+        assert np.array_equal(ndimage.median_filter(view, size, output=out), expected)
+
+
+@pytest.mark.parametrize("memory", [None, "1M"])
+def test_levels_and_crops_of_such_a_series(memory):
+    series = noise(np.random.default_rng(1), (12, 20, 30, 40), "f4")
+    first = plain(np.moveaxis(series, -1, 0))
+    for chain, more in [("mean | threshold --above otsu", {}), ("mean", {"crop": "2:9,:,3:"})]:
+        found = volfilter.run(chain, series, axes="zyxt", memory=memory, **more)
+        expected = volfilter.run(chain, first, axes="tzyx", **more)
+        assert np.array_equal(np.moveaxis(found, -1, 0), expected)

@@ -43,9 +43,12 @@ pub fn copy_overlap<T: Copy>(
     let start = |[x, y, z]: &Region, row: usize, plane: usize| {
         (((plane - z.start) * y.len() + row - y.start) * x.len() + columns.start - x.start) * width
     };
-    let length = columns.len() * width;
+    // Whole rows follow one another, and are copied together.
+    let are_whole = columns == from_region[0] && columns == to_region[0];
+    let at_once = if are_whole { rows.len().max(1) } else { 1 };
+    let length = at_once * columns.len() * width;
     for plane in planes {
-        for row in rows.clone() {
+        for row in rows.clone().step_by(at_once) {
             to[start(to_region, row, plane)..][..length]
                 .copy_from_slice(&from[start(from_region, row, plane)..][..length]);
         }
