@@ -146,6 +146,21 @@ impl Step {
         self.inputs.len() > 1 && !matches!(self.work, Work::Pointwise { .. })
     }
 
+    /// Whether every device gives the same bytes. Sums and most arithmetic may round differently.
+    pub fn is_same_on_all_devices(&self) -> bool {
+        let selects = |term: &Term| match term {
+            Term::Apply(operation, _) => operation.gives_truth() || *operation == Operation::Where,
+            _ => true,
+        };
+        match &self.work {
+            Work::Select(_) | Work::Extreme { .. } | Work::Mode(_) => true,
+            Work::Sum { .. } | Work::Adaptive(_) => false,
+            Work::Pointwise { expression, .. } => {
+                self.exact().is_some() || expression.terms.iter().all(selects)
+            }
+        }
+    }
+
     pub fn expression(&self) -> Option<&Expression> {
         if let Work::Pointwise { expression, .. } = &self.work { Some(expression) } else { None }
     }

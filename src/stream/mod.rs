@@ -2,6 +2,7 @@
 
 mod devices;
 mod flow;
+mod history;
 mod host;
 mod in_place;
 mod reader;

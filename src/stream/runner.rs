@@ -37,6 +37,9 @@ pub(super) const STACK_BYTES: usize = 32 << 20;
 /// What the readers and writers of one task may hold beside its slabs.
 const FILE_BUFFER_BYTES: usize = 24 << 20;
 
+/// The most pinned memory that a device keeps from one task to the next.
+const MOST_KEPT_BYTES: usize = 512 << 20;
+
 /// Keeps threads and devices from one job to the next, which saves their start.
 ///
 /// Several threads may use one runner at once. Each job then has the whole budget.
@@ -139,7 +142,7 @@ impl Runner {
 
     /// Describes what `stream` would do.
     pub(crate) fn schedule(&self, task: &Task) -> Result<Schedule> {
-        self.assign(task, 0, |assignment, task| Ok(assignment.schedule(task)))
+        self.assign(task, None, |assignment, task| Ok(assignment.schedule(task)))
     }
 
     /// Filters the task's region of the sources into the sink.
@@ -151,22 +154,24 @@ impl Runner {
     ) -> Result<Outcome> {
         let reserved = io.sink.least_memory();
         self.memory_beside(0, io.sink)?;
-        self.assign(task, reserved, |assignment, task| {
+        self.assign(task, Some(reserved), |assignment, task| {
             assignment.run(task, io, &self.codecs, observer)
         })
     }
 
     /// Chooses the back ends and the cut for a task, and calls `then` with them. The direct sum
     /// replaces the FFT only where a tile does not fit, because the two round differently.
+    /// `sink_bytes` is the memory that the sink needs; a task that is only planned has no sink.
     fn assign<R>(
         &self,
         task: &Task,
-        reserved: usize,
+        sink_bytes: Option<usize>,
         then: impl FnOnce(&Assignment, &Task) -> Result<R>,
     ) -> Result<R> {
         let direct = task.program.has_tiles().then(|| task.program.without_tiles());
         let direct = direct.as_ref().map(|program| Task { program, ..task.clone() });
-        let place = |task| self.place(task, reserved).map(|placed| (task, placed));
+        let (reserved, will_run) = (sink_bytes.unwrap_or(0), sink_bytes.is_some());
+        let place = |task| self.place(task, reserved, will_run).map(|placed| (task, placed));
         // If the direct sum fails too, the advice for the FFT stands, since the direct sum is slow.
         let placed = place(task).or_else(|error| {
             let (task, mut placed) = direct.iter().find_map(|it| place(it).ok()).ok_or(error)?;
@@ -200,7 +205,12 @@ impl Runner {
         then(&Assignment { backends, spare, cpu, filters: &self.filters, cut, notes }, task)
     }
 
-    fn place<'a>(&'a self, task: &Task<'a>, reserved: usize) -> Result<Placement<'a>> {
+    fn place<'a>(
+        &'a self,
+        task: &Task<'a>,
+        reserved: usize,
+        will_run: bool,
+    ) -> Result<Placement<'a>> {
         let Task { program, volumes, hints: Hints { has_chunks, extra_staging, .. }, .. } = *task;
         let (output, slab_depth) = (extent_of(&task.region), self.resources.slab_depth);
         let reserved = reserved + task.reserved_bytes;
@@ -227,7 +237,7 @@ impl Runner {
             Ok((cpu, _)) => {
                 let (tasks, threads) =
                     (self.tasks * task.passes, self.filters.current_num_threads());
-                Vec::from_iter(faster_device(task, tasks, cpu, threads))
+                Vec::from_iter(faster_device(task, tasks, cpu, threads, will_run))
             }
             Err(_) => Vec::new(),
         };
@@ -282,11 +292,14 @@ impl Runner {
         extra_staging: usize,
     ) -> Result<(Vec<OpenClBackend<'a>>, Cut)> {
         let input = input_memory()?;
+        // The default budget leaves half of the memory free, but a given one may leave none.
+        let kept_bytes =
+            if self.resources.memory.is_some() { 0 } else { MOST_KEPT_BYTES.min(self.memory / 8) };
         let prepare = |info: DeviceInfo| {
             // A display, or another program, may have part of the memory.
             let memory = self.resources.device_memory.unwrap_or(info.memory / 2) / sharers;
             OpenClBackend::new(self.open(info)?, program, memory, input)
-                .map(|device| device.with_more_staging(extra_staging))
+                .map(|device| device.with_staging(extra_staging, kept_bytes))
         };
         let devices = chosen.into_iter().map(prepare).collect::<Result<Vec<_>>>()?;
         let cut = planner

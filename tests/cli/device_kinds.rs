@@ -115,6 +115,29 @@ fn the_faster_gpu_is_chosen_whatever_its_maker_calls_a_compute_unit() {
 }
 
 #[test]
+fn auto_builds_a_kernel_for_an_exact_job_that_comes_again() {
+    let Some(trial) = Trial::on(&Volume::noise("u16", [200, 200, 100])) else { return };
+    let takes_gpu = |words: &str, cache: &str| {
+        let words = format!("{words} --device auto --threads 1 -v -f in.nii out.nii");
+        let mut command = trial.0.command(&words);
+        command.env("OPENCL_DYLIB_PATH", trial.0.path("libfaulty.so"));
+        command
+            .env("GPUS", ["4318 132 1980"; 9].join(" "))
+            .env("XDG_CACHE_HOME", trial.0.path(cache));
+        let ran = run(&mut command).exits(0);
+        (ran.stdout() + &ran.stderr()).contains("opencl:")
+    };
+    let (job, plan) =
+        ("median --shape ball --radius 12", "median --shape ball --radius 12 --dry-run");
+    assert!(!takes_gpu(plan, "cache") && !trial.0.path("cache").exists());
+    assert!(!takes_gpu(job, "cache"));
+    assert!(takes_gpu(plan, "cache"));
+    assert!(!takes_gpu(plan, "other"));
+    // A cache that cannot be written is no error.
+    assert!(!takes_gpu(job, "in.nii"));
+}
+
+#[test]
 #[ignore = "exhaustive; .ci/run does it"]
 fn exhaustive_flushed_denormals_change_no_exact_filter() {
     // Of both signs, from the least denormal to well past the least normal value.

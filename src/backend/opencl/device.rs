@@ -14,7 +14,10 @@ use opencl3::{
 };
 use serde::Serialize;
 
-use super::api::{Context, DeviceId, Program, Queue};
+use super::{
+    api::{Context, DeviceId, Program, Queue},
+    pinned::Mapping,
+};
 use crate::{
     error::{Error, Result},
     message::{JobOption, message},
@@ -192,6 +195,8 @@ impl DeviceInfo {
 pub struct OpenDevice {
     pub info: DeviceInfo,
     programs: Mutex<HashMap<String, Arc<Program>>>,
+    /// Pinned memory that no job uses at present.
+    pub(super) kept: Mutex<Vec<Mapping>>,
     housekeeping: Mutex<Queue>,
     pub context: Context,
 }
@@ -199,6 +204,12 @@ pub struct OpenDevice {
 static OPEN: Mutex<Vec<Arc<OpenDevice>>> = Mutex::new(Vec::new());
 
 impl OpenDevice {
+    /// Whether this process has a GPU open.
+    pub fn has_gpu() -> bool {
+        let open = || OPEN.lock().unwrap_or_else(PoisonError::into_inner);
+        !is_lost_to_fork() && open().iter().any(|device| device.info.is_gpu())
+    }
+
     /// Whether this process has built a source for the device already.
     pub fn has_built(info: &DeviceInfo, source: &str) -> bool {
         let open = OPEN.lock().unwrap_or_else(PoisonError::into_inner);
@@ -217,7 +228,18 @@ impl OpenDevice {
     pub fn open(info: DeviceInfo) -> Result<Arc<Self>> {
         let context = Context::new(info.id)?;
         let housekeeping = Mutex::new(context.queue(info.id)?);
-        Ok(Arc::new(Self { housekeeping, context, programs: Mutex::default(), info }))
+        Ok(Arc::new(Self {
+            housekeeping,
+            context,
+            programs: Mutex::default(),
+            kept: Mutex::default(),
+            info,
+        }))
+    }
+
+    #[cfg(test)]
+    pub fn kept_bytes(&self) -> usize {
+        self.kept.lock().unwrap().iter().map(|mapping| mapping.bytes).sum()
     }
 
     /// A separate queue for pinning and reserving memory, which must not wait behind transfers.

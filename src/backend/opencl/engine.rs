@@ -101,7 +101,7 @@ impl<'a> OpenClEngine<'a> {
                 output: buffer(sizes.output)?,
             })
         };
-        let host_control = || Pinned::new(device, sizes.control);
+        let host_control = || Pinned::new(device, sizes.control, backend.kept_bytes);
         let build = |method: &OpenClMethod| -> Result<BuiltStep> {
             let program = device.program(&method.source(), method.reads_image)?;
             let kernels = method.launches.iter().map(|launch| program.kernel(launch.kernel));

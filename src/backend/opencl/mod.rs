@@ -46,6 +46,8 @@ pub struct OpenClBackend<'a> {
     /// Which buffer takes the result of each step but the last.
     buffer_numbers: Vec<usize>,
     staging_slabs: usize,
+    /// The most pinned memory that stays with the device after the run.
+    kept_bytes: usize,
 }
 
 /// The bytes of each allocation on the device.
@@ -99,11 +101,12 @@ impl<'a> OpenClBackend<'a> {
             shared,
             buffer_numbers,
             staging_slabs,
+            kept_bytes: 0,
         })
     }
 
-    pub fn with_more_staging(self, slabs: usize) -> Self {
-        Self { staging_slabs: self.staging_slabs + slabs, ..self }
+    pub fn with_staging(self, more_slabs: usize, kept_bytes: usize) -> Self {
+        Self { staging_slabs: self.staging_slabs + more_slabs, kept_bytes, ..self }
     }
 
     /// The method of each step.
@@ -190,7 +193,7 @@ impl Backend for OpenClBackend<'_> {
         if bytes > self.device.info.max_allocation {
             pageable(bytes)
         } else {
-            Ok(Box::new(Pinned::new(&self.device, bytes)?))
+            Ok(Box::new(Pinned::new(&self.device, bytes, self.kept_bytes)?))
         }
     }
 

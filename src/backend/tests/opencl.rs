@@ -15,7 +15,10 @@ use super::{
 };
 use crate::{
     Border, Even, Filter, NanRule, Window,
-    backend::opencl::{DeviceInfo, InputMemory, OpenClBackend, OpenClMethod, OpenDevice},
+    backend::{
+        engine::Backend,
+        opencl::{DeviceInfo, InputMemory, OpenClBackend, OpenClMethod, OpenDevice},
+    },
     graph::tests::repeated_gaussian,
     plan::{BlockBounds, Demands, tests::planner},
     stream::tests::memory::Trial,
@@ -66,6 +69,23 @@ fn devices() -> Option<&'static [Arc<OpenDevice>; 3]> {
         .unwrap();
     }
     devices
+}
+
+#[test]
+fn a_device_keeps_pinned_memory_within_its_limit() {
+    let Some([real, ..]) = devices() else { return };
+    let (device, program) =
+        (OpenDevice::open(real.info.clone()).unwrap(), repeated_gaussian(1, [8; 3]));
+    let backend = OpenClBackend::new(device.clone(), &program, 1 << 20, InputMemory::Buffer);
+    let backend = backend.unwrap().with_staging(0, 2500);
+    let mut first = [1, 2, 3].map(|_| backend.staging(1000).unwrap());
+    first.iter_mut().for_each(|memory| memory.fill(7));
+    drop(first);
+    assert_eq!(device.kept_bytes(), 2000);
+    let again = backend.staging(900).unwrap();
+    assert_eq!((&again[..], device.kept_bytes()), (&[7; 900][..], 1000));
+    let larger = backend.staging(1100).unwrap();
+    assert_eq!((larger.len(), device.kept_bytes()), (1100, 0));
 }
 
 /// Compares the cases with the reference. It also makes sure that they reached `methods`, and that
