@@ -51,17 +51,12 @@ struct OutputAxis {
 impl Composition {
     pub fn new(patch: &HeaderPatch, pyramid: &Pyramid, packing: Packing) -> Self {
         let own = patch.input.native.get::<Metadata>();
-        let axes: Vec<_> = pyramid.axes.iter().map(|it| output_axis(patch, it)).collect();
-        // A plain array has no types of axes. Where it lacks z, only a name can say that an axis is not z.
-        let could_pass_for_z = !pyramid.is_ome && pyramid.axes.iter().all(|it| it.axis != Axis::Z);
-        let name = |(own, dimension): (&OutputAxis, &Dimension)| match dimension.axis {
-            Axis::Other(number) if could_pass_for_z => format!("q{number}"),
-            _ => own.description["name"].as_str().unwrap_or_default().to_owned(),
-        };
+        let axes: Vec<_> = pyramid.axes.iter().map(|it| output_axis(patch, pyramid, it)).collect();
+        let name = |own: &OutputAxis| own.description["name"].as_str().unwrap_or_default().into();
         let has_gap = |own: &Metadata| own.dimension_names.iter().flatten().any(String::is_empty);
         let names = match own.filter(|own| own.image.is_none() && !pyramid.is_ome) {
             Some(own) if !patch.input.is_relabelled && !has_gap(own) => own.dimension_names.clone(),
-            _ => Some(axes.iter().zip(&pyramid.axes).map(name).collect()),
+            _ => Some(axes.iter().map(name).collect()),
         };
         let array = |level| array(pyramid, level, patch.output.sample, packing, names.as_ref());
         let mut attributes = own.map(|own| own.attributes.clone()).unwrap_or_default();
@@ -182,7 +177,11 @@ fn true_image<'a>(patch: &HeaderPatch<'a>) -> Option<(&'a Metadata, &'a Image)> 
         .filter(|_| !patch.input.is_relabelled && !patch.alters_spacing())
 }
 
-fn output_axis(patch: &HeaderPatch, Dimension { axis, .. }: &Dimension) -> OutputAxis {
+fn output_axis(
+    patch: &HeaderPatch,
+    pyramid: &Pyramid,
+    Dimension { axis, .. }: &Dimension,
+) -> OutputAxis {
     let name = match axis {
         Axis::Other(number) => format!("q{number}"),
         _ => axis.letter().into(),
@@ -205,12 +204,22 @@ fn output_axis(patch: &HeaderPatch, Dimension { axis, .. }: &Dimension) -> Outpu
     if let Some((own, image)) = true_image(patch)
         && let Some(place) = own.place_of(patch.input, *axis)
     {
-        // Of two axes with one name, only one was read as that name says.
-        let named = image.axes[place]["name"].as_str().and_then(|name| meaning(name, kind));
-        let keys =
-            ["name", "type", "unit"].into_iter().skip(named.is_some_and(|it| it != *axis).into());
-        for key in keys.filter(|key| image.axes[place][key].is_string()) {
-            description[key] = image.axes[place][key].clone();
+        // The input's words stay only where they cannot make a reader take the axis for another.
+        let stays = |key: &str, word: &str| match key {
+            "name" => meaning(word, None).map_or_else(
+                || {
+                    let has_z = pyramid.axes.iter().any(|it| it.axis == Axis::Z);
+                    !word.is_empty() && (pyramid.is_ome || kind.is_none() && has_z)
+                },
+                |named| named == *axis,
+            ),
+            "type" => kind.is_none() && !["time", "channel", "space"].contains(&word),
+            _ => true,
+        };
+        for key in ["name", "type", "unit"] {
+            if let Some(word) = image.axes[place][key].as_str().filter(|word| stays(key, word)) {
+                description[key] = word.into();
+            }
         }
         let (step, is_moved) =
             (image.own.scale[place], image.own.translation.is_some() || shift != 0.0);
