@@ -34,10 +34,9 @@ impl Destination {
         for &property in Property::VARIANTS.iter().filter(has) {
             if self.holds(property) { &mut kept } else { &mut lost }.push(property.to_string());
         }
-        let [target, source] = [self.format(), input.format].map(|it| it.profile().title);
-        if input.format.entry().has_other_metadata(input) {
-            lost.push(format!("other {source} metadata"));
-        }
+        let others = input.format.entry().other_metadata(input).into_iter();
+        lost.extend(others.filter(|&(_, is_there)| is_there).map(|(name, _)| name.into()));
+        let target = self.format().profile().title;
         (!lost.is_empty()).then(|| {
             let (kept, lost) = (listed(&kept, "and"), listed(&lost, "or"));
             format!("{target} keeps the {kept}, but not the {lost}").into()

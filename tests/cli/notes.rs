@@ -202,3 +202,25 @@ fn a_fwhm_in_voxels_gets_its_width_in_millimetres() {
     }
     assert_silent(&scratch, "gaussian --fwhm 6 coarse.tif out.tif");
 }
+
+#[test]
+fn a_conversion_names_the_metadata_that_it_loses_and_is_silent_if_there_is_none() {
+    let scratch = Scratch::new();
+    scratch.write("in.raw", [7; 120]);
+    let mut formats = vec!["nii", "mrc", "tif"];
+    formats.extend(cfg!(feature = "zarr").then_some("ome.zarr"));
+    for from in &formats {
+        scratch.ok(&format!("convert --raw 5,4,3:u16 --voxel-size 1,1,2um in.raw bare.{from}"));
+        for to in &formats {
+            let said = scratch.ok(&format!("convert -f bare.{from} out.{to}")).stderr();
+            // A NIfTI with a spacing always has an orientation.
+            assert!(said.is_empty() || said.ends_with("not the orientation\n"), "{from}: {said}");
+        }
+    }
+    for (from, at, lost) in [("nii", 148, "description"), ("mrc", 224, "text labels")] {
+        let mut bytes = scratch.read(format!("bare.{from}"));
+        bytes[at..][..7].copy_from_slice(b"mouse 3");
+        scratch.write(format!("told.{from}"), bytes);
+        scratch.ok(&format!("convert -f told.{from} out.tif")).says(&["but not the", lost]);
+    }
+}

@@ -53,9 +53,10 @@ pub trait FileFormat {
         None
     }
 
-    /// Whether the native metadata says more than the header does. Another format would lose that.
-    fn has_other_metadata(&self, _header: &Header) -> bool {
-        true
+    /// Names each thing that only the native metadata can hold, and tells whether this input has it.
+    /// Another format would lose it.
+    fn other_metadata(&self, _header: &Header) -> Vec<(&'static str, bool)> {
+        Vec::new()
     }
 
     /// Whether an output of this name can hold this property of the input.

@@ -176,7 +176,7 @@ impl Metadata {
         }
     }
 
-    fn labels(&self) -> Vec<&[u8]> {
+    pub(super) fn labels(&self) -> Vec<&[u8]> {
         self.bytes[LABELS..].chunks(LABEL_BYTES).filter(|it| !text_of(it).is_empty()).collect()
     }
 

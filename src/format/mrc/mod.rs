@@ -115,6 +115,15 @@ impl FileFormat for Entry {
         }
     }
 
+    fn other_metadata(&self, header: &Header) -> Vec<(&'static str, bool)> {
+        let Some(own) = header.native.get::<Metadata>() else { return Vec::new() };
+        vec![
+            ("text labels", own.labels().iter().any(|label| !label.starts_with(b"volfilter"))),
+            ("space group", ![0, 1, 401].contains(&own.integer(metadata::ISPG))),
+            ("extended header", own.extended.iter().any(|&byte| byte != 0)),
+        ]
+    }
+
     fn holds(&self, property: Property, input: &Header, _: Option<&Path>) -> bool {
         match property {
             // Readers take any length for Å.

@@ -25,7 +25,10 @@ use super::{
 };
 use crate::{
     error::Result,
-    volume::SampleType::{self, *},
+    volume::{
+        SampleType::{self, *},
+        Values,
+    },
 };
 
 /// The data types of plain voxels. Analyze has only the first five.
@@ -92,6 +95,19 @@ impl FileFormat for Entry {
         if header.size(Axis::Sample) > 1 {
             header.channel_colours = header.colours_of_samples();
         }
+    }
+
+    fn other_metadata(&self, header: &Header) -> Vec<(&'static str, bool)> {
+        let Some(Metadata { fields, extensions }) = header.native.get() else { return Vec::new() };
+        let description = fields.text(fields::DESCRIP);
+        let is_set = |field| fields.version != Version::Analyze && fields.integer(field) != 0;
+        vec![
+            ("description", !description.is_empty() && description != read::NO_UNIT.as_bytes()),
+            // Every format records that the values are labels.
+            ("intent", is_set(fields::INTENT_CODE) && header.values == Values::Intensity),
+            ("slice timing", is_set(fields::SLICE_CODE)),
+            ("NIfTI extensions", extensions.first().is_some_and(|&flag| flag != 0)),
+        ]
     }
 
     fn holds(&self, property: Property, input: &Header, _: Option<&Path>) -> bool {

@@ -101,10 +101,14 @@ fn another_format_tells_of_lost_metadata_only_if_there_is_some() {
     };
     let ome = |more| ome_xml(r#"SizeZ="2""#, &format!("<TiffData/>{more}"));
     for text in ["", r#"{"shape": [2, 4, 4]}"#, "ImageJ=1\nimages=2\n", &ome("")] {
-        assert!(!notes(text).contains("metadata"), "{text}");
+        assert!(!notes(text).contains("but not"), "{text}");
     }
-    for text in ["mouse 3", r#"{"shape": [2, 4, 4], "a": 1}"#, &ome(r#"<Plane DeltaT="1"/>"#)] {
-        assert!(notes(text).contains("other TIFF metadata"), "{text}");
+    for (text, lost) in [
+        ("mouse 3", "not the description"),
+        (r#"{"shape": [2, 4, 4], "a": 1}"#, "not the description"),
+        (&ome(r#"<Plane DeltaT="1"/>"#), "not the other OME records"),
+    ] {
+        assert!(notes(text).contains(lost), "{text}");
     }
 }
 

@@ -286,7 +286,7 @@ fn channels_become_a_stack_of_volumes_and_a_note_names_the_losses() {
     let notes = input.save_with(&path, Compression::None, &input.options()).unwrap();
     assert_eq!(
         notes[0],
-        "MRC keeps the voxels and spacing, but not the channel names or other TIFF metadata"
+        "MRC keeps the voxels and spacing, but not the channel names or other OME records"
     );
     let back = Loaded::from(&path);
     assert_eq!((back.header.describe().axes, back.voxels), ("qzyx".into(), input.voxels));

@@ -135,16 +135,18 @@ impl FileFormat for Entry {
         })
     }
 
-    fn has_other_metadata(&self, header: &Header) -> bool {
-        let Some(own) = header.native.get::<Metadata>() else { return false };
-        let has_words = match &own.flavour {
-            Flavour::ImageJ(metadata) => metadata.says_more(),
-            Flavour::Ome(xml) => ome::says_more(xml),
-            other => !other.words().is_empty(),
+    fn other_metadata(&self, header: &Header) -> Vec<(&'static str, bool)> {
+        let Some(own) = header.native.get::<Metadata>() else { return Vec::new() };
+        let words = match &own.flavour {
+            Flavour::ImageJ(metadata) => ("ImageJ annotations", metadata.says_more()),
+            Flavour::Ome(xml) => ("other OME records", ome::says_more(xml)),
+            vendor @ Flavour::Vendor(_) => ("instrument's settings", !vendor.words().is_empty()),
+            other => ("description", !other.words().is_empty()),
         };
         let has_remarks =
             own.remarks.iter().any(|it| !it.is(tag::Orientation) && !it.is(tag::DateTime));
-        has_words || has_remarks || tag::find(&own.colour, tag::ColorMap).is_some()
+        let has_palette = tag::find(&own.colour, tag::ColorMap).is_some();
+        vec![words, ("tags on its source", has_remarks), ("palette", has_palette)]
     }
 
     fn holds(&self, property: Property, input: &Header, path: Option<&Path>) -> bool {

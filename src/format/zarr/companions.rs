@@ -65,6 +65,15 @@ impl PartialEq for Sources {
 }
 
 impl Companions {
+    /// Names each kind of companion, and tells whether there is one.
+    pub(super) fn kinds(&self) -> [(&'static str, bool); 3] {
+        [
+            ("label images", !self.labels.is_empty()),
+            ("other groups", !self.others.is_empty()),
+            ("OME-XML", self.has_xml),
+        ]
+    }
+
     pub fn of(ImageLevel { group, index, .. }: &ImageLevel) -> Result<Self> {
         let folder = group.folder.join(LABELS);
         let labels = folders_in(&folder).in_file(&folder)?;

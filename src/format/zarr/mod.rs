@@ -59,6 +59,19 @@ impl FileFormat for Entry {
         }
     }
 
+    fn other_metadata(&self, header: &Header) -> Vec<(&'static str, bool)> {
+        let Some(own) = header.native.get::<Metadata>() else { return Vec::new() };
+        let describes_labels = own.image.as_ref().is_some_and(|image| {
+            ["colors", "properties"].iter().any(|key| !image.image_label[key].is_null())
+        });
+        let mut all = vec![
+            ("Zarr attributes", !own.attributes.is_empty()),
+            ("labels' colours and properties", describes_labels),
+        ];
+        all.extend(own.companions.kinds());
+        all
+    }
+
     fn holds(&self, property: Property, _: &Header, _: Option<&Path>) -> bool {
         !matches!(property, Property::Orientation | Property::Scale)
     }
