@@ -1,6 +1,6 @@
 //! The tree of commands, from which parsing, help, completions and the manual page all come.
 
-use std::path::PathBuf;
+use std::{ffi::OsString, path::PathBuf};
 
 use clap::{
     Arg, ArgAction, ArgMatches, Args, Command, arg,
@@ -32,7 +32,7 @@ Examples:
   volfilter median --size 7 in.tif out.tif
   volfilter gaussian --fwhm 4mm --out-dir smooth/ scans/*.nii.gz
   volfilter run 'outliers --threshold 500 | gaussian --sigma 1' in.tif out.tif
-  volfilter median --help
+  volfilter median -h
 
 Exit status: 0 done, 1 a file or data error, 2 wrong usage,
   3 a device error, 130 interrupted.
@@ -58,19 +58,20 @@ const TOOLS: &[Tool] = &[
             "'gaussian --sigma 1 --as fine | median --size 9 | calc fine - v' in.tif spots.tif",
             "'median | threshold --above otsu' --freeze levels.json in.tif
 
---as NAME names the result of a stage, for calc or a later stage's --mask NAME. `input` is the
-chain's input, and `v` the result of the stage before.
+--as NAME names the result of a stage, for calc or a later stage's --mask NAME.
+`input` is the chain's input, and `v` the result of the stage before.
 
 A spec holds the same words, or JSON such as
   {\"version\": 1, \"stages\": [{\"filter\": \"median\", \"size\": [7, 7, 3]}]}
-The file that --report writes is a spec too. A --border, --fill or --nan after the chain goes
-to the stages that name none.",
+The file that --report writes is a spec too. A --border, --fill or --nan after
+the chain goes to the stages that name none.",
         ],
         add_arguments: |run| {
-            let help = "Read the chain from a file, in words or JSON, or from a report";
+            let help =
+                "A file with the chain, in words or JSON, or a report; it takes the chain's place";
             let spec = arg!(--spec <FILE>).help(help).value_parser(value_parser!(PathBuf));
-            let first = "[OPTIONS] ('FILTER ... | FILTER ...' | --spec FILE)";
-            over_files(run.arg(spec.help_heading("Filter")), SHARED.iter(), first)
+            let first = "[OPTIONS] 'FILTER ... | FILTER ...'";
+            as_own(over_files(run.arg(spec), SHARED.iter(), first), &["with", "freeze"])
         },
     },
     Tool {
@@ -85,7 +86,8 @@ to the stages that name none.",
         add_arguments: |convert| {
             let parameters =
                 SHARED.iter().filter(|it| ["type", "voxel-size", "with"].contains(&it.name));
-            over_files(convert, parameters, "[OPTIONS]")
+            let own = ["type", "voxel-size", "crop", "channel", "compress"];
+            as_own(over_files(convert, parameters, "[OPTIONS]"), &own)
                 .mut_arg("with", |it| {
                     it.help("A further volume, whose values --table describes; may be repeated")
                 })
@@ -122,14 +124,21 @@ to the stages that name none.",
     Tool {
         name: "stats",
         about: "Measure the range, percentiles, Otsu's threshold and noise of each channel",
-        examples: &["--histogram histogram.png in.tif", "--json --mask brain.nii.gz bold.nii.gz"],
+        examples: &[
+            "--histogram histogram.png in.tif",
+            "--json --mask brain.nii.gz bold.nii.gz",
+            "--csv scans/*.nii.gz > scans.csv",
+        ],
         add_arguments: |stats| {
             let others = [JobOption::Force, JobOption::Crop, JobOption::Threads, JobOption::Memory];
             let crop = "Measure only this box; ends may be left out, as in 100:,:,:50";
             StatsFlags::augment_args(stats)
                 .args(option_flags(|row| row.heading == "Input" || others.contains(&row.option)))
                 .mut_arg("force", |it| it.help("Replace a picture that volfilter did not make"))
-                .mut_arg("crop", |it| it.help(crop).help_heading("Input"))
+                .mut_arg("crop", |it| it.help(crop).help_heading(None))
+                .mut_arg("series", |it| {
+                    it.help("Which of a file's series to read, from 0, or `all`")
+                })
         },
     },
     Tool {
@@ -155,6 +164,16 @@ to the stages that name none.",
     },
 ];
 
+/// Lists some shared options among the command's own, which `-h` shows.
+fn as_own(command: Command, names: &[&str]) -> Command {
+    names.iter().fold(command, |command, name| command.mut_arg(name, |it| it.help_heading(None)))
+}
+
+/// Builds the tree, as far as these words need it.
+pub fn program_for(words: &[OsString]) -> Command {
+    program(|name| words.iter().any(|word| word == name))
+}
+
 /// Builds the tree. Only the commands for which `is_needed` holds get their arguments and examples,
 /// because building them all would take most of a start.
 pub fn program(is_needed: impl Fn(&str) -> bool) -> Command {
@@ -170,21 +189,21 @@ pub fn program(is_needed: impl Fn(&str) -> bool) -> Command {
     let filters =
         OPS.0.iter().map(|op| command(op.name, op.about, op.examples, &|it| filter(it, op)));
     let tools = TOOLS.iter().map(|it| command(it.name, it.about, it.examples, &it.add_arguments));
-    let verbosity = [
+    let messages = [
         arg!(-q --quiet "Print errors only").overrides_with("verbose"),
         arg!(-v --verbose "Print the plan and the times too, even when not on a terminal"),
+        arg!(-h --help "Print help; -h is short, and --help has everything")
+            .action(ArgAction::Help),
     ];
-    let program = Command::new("volfilter")
-        .about("Exact, fast, streaming filters for 3D TIFF, NIfTI and MRC images")
+    Command::new("volfilter")
+        .about("Exact, fast, streaming filters for 3D TIFF, OME-Zarr, NIfTI and MRC images")
         .after_help(EXAMPLES)
         .version(env!("CARGO_PKG_VERSION"))
-        .max_term_width(100)
+        .disable_help_flag(true)
         .subcommand_required(true)
         .arg_required_else_help(true)
-        .args(verbosity.map(|it| it.global(true).display_order(900).help_heading("Messages")))
-        .subcommands(filters.chain(tools));
-    let template = overview(&program);
-    program.help_template(template)
+        .args(messages.map(|it| it.global(true).display_order(900).help_heading("Messages")))
+        .subcommands(filters.chain(tools))
 }
 
 /// Lists each heading of the help with its commands.
@@ -194,21 +213,6 @@ pub fn sections() -> impl Iterator<Item = (&'static str, Vec<&'static str>)> {
         (heading, filters.chain(others.iter().copied()).collect::<Vec<_>>())
     });
     sections.filter(|(_, names)| !names.is_empty())
-}
-
-/// Lays out the program's help. clap itself lists all commands under one heading.
-fn overview(program: &Command) -> String {
-    let (bold, title) = (program.get_styles().get_literal(), program.get_styles().get_header());
-    let width = program.get_subcommands().map(|it| it.get_name().len()).max().unwrap_or(0);
-    let mut text = String::from("{about-with-newline}\n{usage-heading} {usage}\n");
-    for (heading, names) in sections() {
-        text += &format!("\n{title}{heading}:{title:#}\n");
-        for command in names.iter().filter_map(|name| program.find_subcommand(name)) {
-            let (name, about) = (command.get_name(), command.get_about().unwrap_or_default());
-            text += &format!("  {bold}{name:width$}{bold:#}  {about}\n");
-        }
-    }
-    text + &format!("\n{title}Options:{title:#}\n{{options}}{{after-help}}")
 }
 
 fn filter(command: Command, op: &Op) -> Command {
@@ -224,8 +228,7 @@ fn over_files(
     parameters: impl Iterator<Item = &'static Parameter>,
     first: &str,
 ) -> Command {
-    let forms =
-        ["INPUT OUTPUT", "--out-dir DIR INPUT...", "(--table FILE.csv | --preview FILE.png) INPUT"];
+    let forms = ["INPUT OUTPUT", "--out-dir DIR INPUT...", "--preview FILE.png INPUT"];
     let usage = forms.map(|files| format!("volfilter {} {first} {files}", command.get_name()));
     RunFlags::augment_args(command.args(parameters.map(option)).args(option_flags(|_| true)))
         .override_usage(usage.join("\n       "))
@@ -234,10 +237,7 @@ fn over_files(
 
 fn option(parameter: &'static Parameter) -> Arg {
     let Parameter { name, syntax, help, default, scope, .. } = *parameter;
-    let heading = match scope {
-        Scope::Filter => "Filter",
-        Scope::Edges | Scope::Chain => "Edges, invalid voxels and units",
-    };
+    let heading = (scope != Scope::Filter).then_some("Edges, invalid voxels and units");
     if syntax == Syntax::Expression {
         let arg = Arg::new(name).value_name(syntax.placeholder()).help(help);
         return arg.required(true).allow_hyphen_values(true);

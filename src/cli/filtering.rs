@@ -5,18 +5,19 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use clap::ArgMatches;
 use volfilter::{
-    Error, Input, Options, Runner,
+    Error, Input, Runner,
     internal::{
-        Batch, ChainDraft, ErrorKind, Finished, Job, JobOption, Location, OPS, Op, Request,
-        SideFile, Summary, counted, duration, freeze,
+        Batch, ChainDraft, ErrorKind, Finished, Job, Location, OPS, Op, Request, SideFile, Summary,
+        counted, duration, failed_inputs, freeze,
     },
 };
 
 use super::{
     commands,
-    flags::{RunFlags, given},
+    flags::RunFlags,
     parsed, print_lines,
     records::Records,
+    sheet::Sheet,
     signals, status,
     terminal::{self, Progress, Verbosity},
 };
@@ -28,7 +29,7 @@ fn usage<T>(message: impl Into<String>) -> Result<T> {
 pub fn run(
     command: &str,
     matches: &ArgMatches,
-    options: Options,
+    request: Request,
     verbosity: Verbosity,
 ) -> Result<u8> {
     let flags: RunFlags = parsed(matches);
@@ -44,18 +45,14 @@ pub fn run(
     let draft = draft.knowing(Vec::new());
     let request = Request {
         filter: draft.build().map_err(|error| stray_expression(op, matches).unwrap_or(error))?,
-        options,
         shard: flags.shard,
         skip_existing: flags.skip_existing,
         table: flags.table.is_some(),
         preview: flags.preview.is_some(),
         preview_at: flags.preview_at,
-        takes_all_series: given(matches, JobOption::Series)
-            .is_some_and(|it| it.eq_ignore_ascii_case("all")),
-        include: flags.include.clone(),
         also_read: draft.files().into_iter().chain(spec.cloned()).collect(),
         also_written: Records::paths(&flags).cloned().collect(),
-        ..Request::default()
+        ..request
     };
     Records::check_endings(&flags)?;
     match request.options.memory {
@@ -68,13 +65,7 @@ pub fn run(
     match (&flags.out_dir, &files[..]) {
         (Some(_), []) => usage("give at least one INPUT after --out-dir DIR"),
         (Some(out_dir), inputs) => {
-            let found = Batch::new(inputs, out_dir, flags.recursive, request)?;
-            batch(
-                &found,
-                Records::start(&flags, found.request(), found.job_names())?,
-                flags.dry_run,
-                verbosity,
-            )
+            batch(&Batch::new(inputs, out_dir, flags.recursive, request)?, &flags, verbosity)
         }
         (None, _) if request.takes_all_series => {
             usage("--series all gives an output for each series, so it needs --out-dir DIR")
@@ -231,15 +222,20 @@ fn write_frozen(
     Ok(status::DONE)
 }
 
-fn batch(batch: &Batch, mut records: Records, is_dry: bool, verbosity: Verbosity) -> Result<u8> {
+fn batch(batch: &Batch, flags: &RunFlags, verbosity: Verbosity) -> Result<u8> {
+    let (mut records, is_dry) =
+        (Records::start(flags, batch.request(), batch.job_names())?, flags.dry_run);
+    let sheet = records.preview.take().zip(flags.preview.as_ref());
+    let sheet = sheet.map(|(file, path)| Sheet::new(file, path, batch.files())).transpose()?;
     verbosity.notes(batch.notes());
     let progress = Progress::of_files(batch.files(), verbosity);
     signals::expect_outputs(batch.files());
-    let record = batch.run(is_dry, records.table.as_mut(), &|file| {
+    let record = batch.run(is_dry, records.table.as_mut(), &|file, preview| {
         if !matches!(file.result, Ok(Some(_))) {
             signals::expect_one_less();
         }
         tell(file, verbosity == Verbosity::Verbose && !is_dry, verbosity);
+        sheet.iter().for_each(|sheet| sheet.put(file, preview.as_ref()));
         progress.advance(1);
     });
     drop(progress);
@@ -259,22 +255,34 @@ fn batch(batch: &Batch, mut records: Records, is_dry: bool, verbosity: Verbosity
     }
     let errors: Vec<_> = record.files.iter().filter_map(|it| it.result.as_ref().err()).collect();
     let done = record.reports().count();
-    let summary = format!(
-        "{}: {done} {}, {} skipped, {} failed, in {}",
+    let counts = format!(
+        "{}: {done} {}, {} skipped, {} failed",
         counted(batch.files() as u64, "file"),
         if is_dry { "planned" } else { "done" },
         batch.files() - done - errors.len(),
         errors.len(),
-        duration(record.seconds)
     );
-    records.finish(|| record.to_json(), &summary, &record.spans(), None)?;
+    let summary = format!("{counts}, in {}", duration(record.seconds));
+    let chain = record.reports().next().map(|report| Summary(report).chain() + " on ");
+    // A run that had nothing to do leaves the sheet of the run that did it.
+    let keeps_sheet =
+        done + errors.len() == 0 && flags.preview.as_ref().is_some_and(|it| it.is_file());
+    let written = [
+        records.finish(|| record.to_json(), &summary, &record.spans(), None),
+        sheet
+            .filter(|_| !keeps_sheet)
+            .map_or(Ok(()), |it| it.finish(&(chain.unwrap_or_default() + &counts))),
+    ];
+    let unwritten = Vec::from_iter(written.into_iter().filter_map(Result::err));
+    unwritten.iter().for_each(|error| terminal::error(&error.to_string()));
     if !errors.is_empty() {
-        terminal::line(&format!("{summary}; see the errors for {}", record.failed_inputs()));
+        let failed = record.files.iter().filter(|it| it.result.is_err()).map(|it| it.input);
+        terminal::line(&format!("{summary}; {}", failed_inputs(failed)));
     } else if verbosity.tells_results() {
         terminal::line(&summary);
     }
     Ok(match &errors[..] {
-        [] if record.groups.is_ok() => status::DONE,
+        [] if record.groups.is_ok() && unwritten.is_empty() => status::DONE,
         errors if errors.iter().any(|error| error.kind() == ErrorKind::Device) => status::DEVICE,
         _ => status::FILE_OR_DATA,
     })

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use clap::{Arg, ArgAction, ArgMatches, Args, ValueHint, builder::PossibleValuesParser};
 use volfilter::{
     Options, Result,
-    internal::{Include, JobOption, OPTIONS, OptionRow, OptionValue, Shard, voxel},
+    internal::{Include, JobOption, OPTIONS, OptionRow, OptionValue, Request, Shard, voxel},
 };
 
 const BATCHES: &str = "Batches and clusters";
@@ -40,13 +40,25 @@ pub fn option_flags(is_taken: impl Fn(&OptionRow) -> bool) -> impl Iterator<Item
 }
 
 /// Returns the value of a flag, if the command has that flag and the user gave it.
-pub fn given(matches: &ArgMatches, option: JobOption) -> Option<String> {
+fn given(matches: &ArgMatches, option: JobOption) -> Option<String> {
     let value = matches.try_get_raw(option.name()).ok()??.next()?;
     Some(value.to_string_lossy().into())
 }
 
 pub fn options(matches: &ArgMatches) -> Result<Options> {
     Options::from_text(|option| given(matches, option))
+}
+
+/// Starts a request with what all commands that take several inputs share.
+pub fn request(matches: &ArgMatches, options: Options) -> Request {
+    let series = given(matches, JobOption::Series);
+    let include = matches.get_many::<Include>("include").into_iter().flatten();
+    Request {
+        options,
+        takes_all_series: series.is_some_and(|it| it.eq_ignore_ascii_case("all")),
+        include: include.cloned().collect(),
+        ..Request::default()
+    }
 }
 
 #[derive(Args)]
@@ -88,8 +100,8 @@ pub struct RunFlags {
     #[arg(conflicts_with_all = ["out_dir", "shard", "dry_run", "report", "timeline", "preview"])]
     #[arg(conflicts_with_all = ["z-range", "crop", "skip_existing"])]
     pub freeze: Option<PathBuf>,
-    /// Draw three sections before and after; with no OUTPUT, only they are computed
-    #[arg(long, value_name = "FILE.png", conflicts_with = "out_dir", help_heading = RECORDS)]
+    /// Draw three sections before and after; with no OUTPUT, only they are computed. With --out-dir, draw a row for each INPUT
+    #[arg(long, value_name = "FILE.png", help_heading = RECORDS)]
     pub preview: Option<PathBuf>,
     /// The voxel through which the sections go [default: the middle]
     #[arg(long, value_name = "X,Y,Z", value_parser = voxel, requires = "preview")]
@@ -105,7 +117,7 @@ pub struct MergeFlags {
     #[arg(long, conflicts_with = "force", help_heading = "Output")]
     pub skip_existing: bool,
     /// Keep the parts, which are otherwise deleted once the output is whole
-    #[arg(long, help_heading = "Output")]
+    #[arg(long)]
     pub keep_parts: bool,
 }
 
@@ -121,12 +133,25 @@ pub struct InfoFlags {
 
 #[derive(Args)]
 pub struct StatsFlags {
-    #[command(flatten)]
-    pub info: InfoFlags,
+    /// Files, folders of slices or Zarr stores, or - for standard input
+    #[arg(value_name = "INPUT", required = true)]
+    pub inputs: Vec<PathBuf>,
+    /// Print CSV, with a row for each channel of each INPUT
+    #[arg(long, conflicts_with = "json")]
+    pub csv: bool,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
     /// Draw the histogram of each channel, with Otsu's threshold
     #[arg(long, value_name = "FILE.png")]
     pub histogram: Option<PathBuf>,
     /// Measure only where this volume is non-zero
     #[arg(long, value_name = "FILE")]
     pub mask: Option<PathBuf>,
+    /// Take each volume under a folder; otherwise a folder is one volume
+    #[arg(short, long)]
+    pub recursive: bool,
+    /// With --recursive, take only names that match, as in '*_bold.nii.gz'; may be repeated
+    #[arg(long, value_name = "GLOB", requires = "recursive")]
+    pub include: Vec<Include>,
 }

@@ -17,7 +17,7 @@ pub fn page() -> std::io::Result<Vec<u8>> {
     front.render_synopsis_section(&mut page)?;
     verbatim(program.get_after_help().unwrap_or_default()).to_writer(&mut page)?;
 
-    // `run` has all the options that the commands share, and one of its own under "Filter".
+    // `run` has all the options that the commands share, and one of its own.
     let run = program.find_subcommand("run").expect("it is in the table").clone();
     let run = run.mut_arg("spec", |spec| spec.hide(true));
     let is_shared =

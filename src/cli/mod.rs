@@ -4,10 +4,13 @@ mod canvas;
 mod commands;
 mod filtering;
 mod flags;
+mod help;
 pub mod inspect;
 mod manual;
 mod preview;
 mod records;
+mod refusals;
+mod sheet;
 mod signals;
 mod stats;
 mod terminal;
@@ -15,16 +18,13 @@ mod terminal;
 use std::{ffi::OsString, io::Write};
 
 use anyhow::{Context, Result};
-use clap::{
-    ArgMatches, FromArgMatches,
-    error::{ContextKind, ContextValue},
-};
+use clap::{ArgMatches, FromArgMatches};
 use clap_complete::Shell;
 use flags::MergeFlags;
 use terminal::{Progress, Verbosity};
 use volfilter::{
     Error, Options,
-    internal::{Destination, ErrorKind, OPS, Parts, printable},
+    internal::{Destination, ErrorKind, Parts, printable},
 };
 
 /// The exit statuses.
@@ -39,10 +39,9 @@ mod status {
 /// Runs the command and returns its exit status. Every error is reported here. The first of the
 /// `words` is the program's name.
 pub fn main(words: &[OsString]) -> u8 {
-    let program = commands::program(|name| words.iter().any(|word| word == name));
-    let matches = match program.try_get_matches_from(words) {
+    let matches = match commands::program_for(words).try_get_matches_from(words) {
         Ok(matches) => matches,
-        Err(refusal) => return explain(&refusal, words),
+        Err(refusal) => return refusals::explain(refusal, words),
     };
     signals::watch();
     dispatch(&matches).unwrap_or_else(|error| {
@@ -59,40 +58,15 @@ pub fn main(words: &[OsString]) -> u8 {
     })
 }
 
-/// Prints the help, the version or a mistake in the flags.
-fn explain(refusal: &clap::Error, words: &[OsString]) -> u8 {
-    if let Some(ContextValue::String(option)) = refusal.get(ContextKind::InvalidArg)
-        && refusal.kind() == clap::error::ErrorKind::UnknownArgument
-        && let Some(name) = option.strip_prefix("--").filter(|name| !OPS.owners(name).is_empty())
-        && let Some(command) =
-            words.iter().skip(1).find(|word| !word.as_encoded_bytes().starts_with(b"-"))
-    {
-        let mistake = match OPS.named(&command.to_string_lossy()) {
-            Ok(op) => OPS.parameter(op, name, "--").err().map(|error| error.to_string()),
-            _ => (command == "run").then(|| format!("{option} belongs inside the chain, which needs quotes: run 'min --size 5 | max' IN OUT")),
-        };
-        if let Some(mistake) = mistake {
-            terminal::error(&mistake);
-            return status::USAGE;
-        }
-    }
-    // clap would pass the control characters of an argument on to the terminal.
-    let is_safe = |word: &OsString| printable(&word.to_string_lossy()) == word.to_string_lossy();
-    if !refusal.use_stderr() || words.iter().all(is_safe) {
-        let _ = refusal.print();
-    } else {
-        refusal.to_string().lines().for_each(terminal::line);
-    }
-    if refusal.use_stderr() { status::USAGE } else { status::DONE }
-}
-
 fn dispatch(matches: &ArgMatches) -> Result<u8> {
     let (name, matches) = matches.subcommand().expect("clap requires a command");
     let (options, verbosity) = (flags::options(matches)?, Verbosity::of(matches));
     match name {
         "merge" => merge(&parsed(matches), &options, verbosity)?,
         "info" => inspect::info(&parsed(matches), &options, verbosity)?,
-        "stats" => stats::run(&parsed(matches), options, verbosity)?,
+        "stats" => {
+            return stats::run(&parsed(matches), flags::request(matches, options), verbosity);
+        }
         "devices" => inspect::devices(matches.get_flag("json"))?,
         "completions" => {
             let shell = *matches.get_one::<Shell>("SHELL").expect("clap requires a shell");
@@ -106,7 +80,9 @@ fn dispatch(matches: &ArgMatches) -> Result<u8> {
             print(&script)?;
         }
         "man" => print(&manual::page().expect("writing to memory cannot fail"))?,
-        filter => return filtering::run(filter, matches, options, verbosity),
+        filter => {
+            return filtering::run(filter, matches, flags::request(matches, options), verbosity);
+        }
     }
     Ok(status::DONE)
 }

@@ -5,9 +5,8 @@ use volfilter::{
     internal::{Preview, rounded},
 };
 
-use super::canvas::{CHARACTER_WIDTH, Canvas, Colour, LINE_HEIGHT};
+use super::canvas::{CHARACTER_WIDTH, Canvas, Colour, GAP, LINE_HEIGHT, wrapped};
 
-const GAP: usize = 12;
 const NAN_COLOUR: Colour = [255, 0, 255];
 /// The share of values at each end that may saturate, so that hot pixels do not set the contrast.
 const SATURATED: f64 = 0.005;
@@ -18,29 +17,29 @@ const AXIS_NAMES: [char; 3] = ['x', 'y', 'z'];
 
 /// One column of panels.
 #[derive(Clone)]
-struct Column {
+pub struct Column {
     heading: String,
     views: [Vec<f64>; 3],
-    range: [f64; 2],
+    /// The pixels in a row of each view.
+    widths: [usize; 3],
+    pub range: [f64; 2],
     /// Colours for the bottom, middle and top of the range.
     palette: [Colour; 3],
-    /// A mask or labels for each view. The pixels that are not 0 are tinted.
-    marked: Option<[Vec<f64>; 3]>,
-    /// The tint of a marked value.
-    tint: fn(f64) -> Colour,
+    /// A result to draw over the views. The pixels where it is not 0 are tinted.
+    marked: Option<([Vec<f64>; 3], Tint)>,
+}
+
+#[derive(Clone, Copy)]
+enum Tint {
+    /// Red, which is at its strongest from this value on.
+    Red(f64),
+    ByLabel,
 }
 
 impl Column {
-    fn grey(name: &str, views: [Vec<f64>; 3], range: [f64; 2]) -> Self {
+    fn grey(name: &str, views: [Vec<f64>; 3], widths: [usize; 3], range: [f64; 2]) -> Self {
         let heading = format!("{name}: {} to {}", rounded(range[0], 4), rounded(range[1], 4));
-        Self {
-            heading,
-            views,
-            range,
-            palette: [[0; 3], [128; 3], [255; 3]],
-            marked: None,
-            tint: |_| RED,
-        }
+        Self { heading, views, widths, range, palette: [[0; 3], [128; 3], [255; 3]], marked: None }
     }
 
     fn difference(before: &Self, after: &Self) -> Self {
@@ -54,41 +53,45 @@ impl Column {
             views,
             range: [-limit, limit],
             palette: [[20, 80, 170], [240; 3], [190, 30, 35]],
+            widths: before.widths,
             marked: None,
-            tint: |_| RED,
         }
     }
 
-    /// If the result is a mask, draws it in red over the input, which says more than a difference.
-    fn overlay(before: &Self, after: &Self) -> Option<Self> {
-        let mut marks = after.views.iter().flatten().filter(|value| **value != 0.0);
-        let first = marks.next().copied();
-        marks.all(|value| Some(*value) == first).then(|| Self {
-            heading: "before, and after in red".into(),
-            marked: Some(after.views.clone()),
-            ..before.clone()
-        })
+    /// Draws a result over this column.
+    fn under(&self, heading: &str, result: &Self, tint: Tint) -> Self {
+        Self { heading: heading.into(), marked: Some((result.views.clone(), tint)), ..self.clone() }
     }
 
-    /// Draws labels in their colours over this column.
-    fn with_labels(&self, heading: &str, labels: &[Vec<f64>; 3]) -> Self {
-        Self {
-            heading: heading.into(),
-            marked: Some(labels.clone()),
-            tint: colour_of_label,
-            ..self.clone()
+    /// Whether all values that are not 0 are equal, as in a mask.
+    fn is_binary(&self) -> bool {
+        let mut marks = self.views.iter().flatten().filter(|value| **value != 0.0);
+        let first = marks.next();
+        marks.all(|value| Some(value) == first)
+    }
+
+    /// Whether it shows a result over its own values.
+    pub fn is_overlay(&self) -> bool {
+        self.marked.is_some()
+    }
+
+    /// Draws one view, with its top left corner at the given place.
+    pub fn draw(&self, view: usize, canvas: &mut Canvas, [left, top]: [usize; 2]) {
+        let width = self.widths[view];
+        for pixel in 0..self.views[view].len() {
+            canvas.set([left + pixel % width, top + pixel / width], self.pixel(view, pixel));
         }
     }
 
     fn pixel(&self, view: usize, index: usize) -> Colour {
         let own = self.colour(self.views[view][index]);
-        let Some(mark) =
-            self.marked.as_ref().map(|marks| marks[view][index]).filter(|it| it.abs() > 0.0)
-        else {
-            return own;
+        let mark = self.marked.as_ref().map(|(marks, tint)| (marks[view][index].abs(), *tint));
+        let (tint, strength) = match mark.filter(|(mark, _)| *mark > 0.0) {
+            None => return own,
+            Some((mark, Tint::Red(full))) => (RED, (mark / full).min(1.0)),
+            Some((label, Tint::ByLabel)) => (colour_of_label(label), 1.0),
         };
-        let tint = (self.tint)(mark);
-        std::array::from_fn(|channel| tint[channel] - tint[channel] / 4 + own[channel] / 4)
+        mixed(own, tint, 0.75 * strength)
     }
 
     fn colour(&self, value: f64) -> Colour {
@@ -99,11 +102,16 @@ impl Column {
         let place = if value == low && low == high { 0.5 } else { (value - low) / (high - low) };
         let place = 2.0 * place.clamp(0.0, 1.0);
         let lower = usize::from(place > 1.0);
-        std::array::from_fn(|channel| {
-            let [from, to] = [lower, lower + 1].map(|it| f64::from(self.palette[it][channel]));
-            (from + (to - from) * (place - lower as f64)).round() as u8
-        })
+        mixed(self.palette[lower], self.palette[lower + 1], place - lower as f64)
     }
+}
+
+/// Returns the colour that lies this share of the way between two.
+fn mixed(from: Colour, to: Colour, share: f64) -> Colour {
+    std::array::from_fn(|channel| {
+        let [from, to] = [from, to].map(|colour| f64::from(colour[channel]));
+        (from + (to - from) * share).round() as u8
+    })
 }
 
 /// Steps round the hues by the golden angle, so that labels with close numbers look different.
@@ -155,42 +163,59 @@ fn shared_range(before: [f64; 2], after: [f64; 2]) -> Option<[f64; 2]> {
     is_shared.then_some(union)
 }
 
-pub fn to_png(title: &str, Preview { before, after, values }: &Preview) -> Vec<u8> {
+/// Returns the input, the result, and the two compared.
+pub fn columns(Preview { before, after, values }: &Preview) -> [Column; 3] {
+    let widths = before.views.each_ref().map(|view| view.columns.len());
     let [old, mut new] =
         [before, after].map(|it| it.views.each_ref().map(|view| view.values.clone()));
-    if after.projects() {
+    if after.projects() && *values != Values::Intensity {
         new = after.views.each_ref().map(|view| widened(&view.values, view.columns.len()));
     }
     let ranges = [&old, &new].map(|views| usual_range(views.iter().flatten().copied()));
-    let ranges = shared_range(ranges[0], ranges[1]).map_or(ranges, |shared| [shared; 2]);
+    let shared = shared_range(ranges[0], ranges[1]).filter(|_| *values == Values::Intensity);
     // An empty mask is black.
-    let ranges = ranges.map(|range| if range == [0.0; 2] { [0.0, 1.0] } else { range });
-    let (old, new) =
-        (Column::grey("before", old, ranges[0]), Column::grey("after", new, ranges[1]));
-    let columns = if *values == Values::Labels {
+    let ranges = shared
+        .map_or(ranges, |shared| [shared; 2])
+        .map(|it| if it == [0.0; 2] { [0.0, 1.0] } else { it });
+    let (old, new) = (
+        Column::grey("before", old, widths, ranges[0]),
+        Column::grey("after", new, widths, ranges[1]),
+    );
+    if *values == Values::Labels {
         let black = Column { palette: [[0; 3]; 3], ..new.clone() };
-        let (alone, over) = (
-            black.with_labels("after: labels", &new.views),
-            old.with_labels("before, and the labels", &new.views),
-        );
-        [old, alone, over]
+        let over = old.under("before, and the labels", &new, Tint::ByLabel);
+        return [old, black.under("after: labels", &new, Tint::ByLabel), over];
+    }
+    // A new mask says more over the input than as a difference, and so does a sparse result.
+    let is_new_mask = new.is_binary() && (ranges[0] != ranges[1] || !old.is_binary());
+    let last = if is_new_mask || after.projects() {
+        let full = if new.is_binary() { 0.0 } else { new.range[1] };
+        old.under("before, and after in red", &new, Tint::Red(full))
     } else {
-        let overlay = Column::overlay(&old, &new).filter(|_| ranges[0] != ranges[1]);
-        let last = overlay.unwrap_or_else(|| Column::difference(&old, &new));
-        [old, new, last]
+        Column::difference(&old, &new)
     };
-    // A flat image has no side views.
-    let is_flat = before.views[1].rows.iter().all(|z| *z == before.views[1].rows[0]);
-    let views = &before.views[..if is_flat { 1 } else { 3 }];
+    [old, new, last]
+}
+
+/// Whether the volume is a single image, which has no side views.
+pub fn is_flat(preview: &Preview) -> bool {
+    let depths = &preview.before.views[1].rows;
+    depths.iter().all(|z| *z == depths[0])
+}
+
+pub fn to_png(title: &str, preview @ Preview { before, after, .. }: &Preview) -> Vec<u8> {
+    let columns = columns(preview);
+    let views = &before.views[..if is_flat(preview) { 1 } else { 3 }];
 
     let headings = columns.iter().map(|column| column.heading.len() * CHARACTER_WIDTH);
     let panels = before.views.iter().map(|view| view.columns.len());
     let pitch = GAP + headings.chain(panels).max().unwrap_or(0);
     let rows: usize = views.iter().map(|view| LINE_HEIGHT + view.rows.len() + GAP).sum();
-    let mut top = 2 * (GAP + LINE_HEIGHT);
+    let title = wrapped(title, 3 * pitch - GAP);
+    let mut top = 2 * GAP + (title.len() + 1) * LINE_HEIGHT;
     let mut canvas = Canvas::new(GAP + 3 * pitch, top + rows);
 
-    canvas.write([GAP, GAP], title);
+    canvas.write_lines([GAP, GAP], &title);
     for (index, column) in columns.iter().enumerate() {
         canvas.write([GAP + index * pitch, top - LINE_HEIGHT], &column.heading);
     }
@@ -204,10 +229,7 @@ pub fn to_png(title: &str, Preview { before, after, values }: &Preview) -> Vec<u
         canvas.write([GAP, top], &format!("{across}{down}{place}"));
         top += LINE_HEIGHT;
         for (index, column) in columns.iter().enumerate() {
-            for pixel in 0..view.values.len() {
-                let (x, y) = (pixel % view.columns.len(), pixel / view.columns.len());
-                canvas.set([GAP + index * pitch + x, top + y], column.pixel(row, pixel));
-            }
+            column.draw(row, &mut canvas, [GAP + index * pitch, top]);
         }
         top += view.rows.len() + GAP;
     }

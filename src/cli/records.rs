@@ -13,7 +13,7 @@ pub struct Records {
     pub table: Option<TableFile>,
     report: Option<SideFile>,
     timeline: Option<(SideFile, TimelineStyle)>,
-    preview: Option<SideFile>,
+    pub preview: Option<SideFile>,
 }
 
 impl Records {

@@ -130,7 +130,8 @@ fn show(total: u64, figures: &str, verbosity: Verbosity) {
 impl Observer for Progress {
     fn started(&self, voxels: u64) {
         if let Some(bar) = BAR.get().filter(|_| self.counts_voxels) {
-            bar.set_length(bar.position() + voxels);
+            // One job of several may start, after their total has been told.
+            bar.set_length(bar.length().unwrap_or(0).max(bar.position() + voxels));
         }
     }
 

@@ -54,6 +54,7 @@ pub fn freeze(
         ));
     }
     let types = |graph: &Graph| Vec::from_iter(graph.measurements.iter().map(|it| it.sample));
+    let mut voxels = 0;
     for from in inputs {
         let chain = bind(from)?;
         overwrites::check_side_files(request, &chain.inputs)?;
@@ -65,7 +66,16 @@ pub fn freeze(
                  inputs must agree in their channels, their type and whether they have a scale"
             ));
         }
+        let context = Context::new(&chain.graph, &chain.volumes, runner);
+        for measurement in &chain.graph.measurements {
+            for &channel in &volumes.channels {
+                let passes =
+                    levels::passes(measurement, chain.graph.shapes[measurement.of].sample, channel);
+                voxels += passes as u64 * context.channel(measurement.of, channel).voxels();
+            }
+        }
     }
+    observer.started(voxels);
 
     let (mut frozen, mut notes): (Vec<(_, Vec<[f64; 2]>)>, _) = (Vec::new(), Vec::new());
     for (index, measurement) in graph.measurements.iter().enumerate() {
@@ -79,7 +89,7 @@ pub fn freeze(
                 for (earlier, (_, levels)) in frozen.iter().enumerate() {
                     passes.set_found(earlier, &Vec::from_iter(levels.iter().map(|it| vec![*it])));
                 }
-                passes.lead_up_to(&part, 0)?;
+                passes.lead_up_to(&part, part.voxels())?;
                 passes.last_reads.clear();
                 visit(&mut passes, &part)?;
                 passes.finish()?;

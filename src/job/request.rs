@@ -17,6 +17,8 @@ pub struct Request {
     pub preview: bool,
     /// The voxel of the input through which the preview's sections go.
     pub preview_at: Option<[usize; 3]>,
+    /// The side of the preview's panels in pixels, if it does not follow the volume's size.
+    pub preview_side: Option<usize>,
     /// Outputs are named after their inputs, in folders that may not exist yet.
     pub is_batch: bool,
     /// A batch makes an output of each series of an input.

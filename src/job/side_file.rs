@@ -2,7 +2,7 @@
 
 use std::{
     fs::File,
-    io::{ErrorKind, Read, Write},
+    io::{self, ErrorKind, Read, Write},
     path::{Path, PathBuf},
 };
 
@@ -38,8 +38,15 @@ impl SideFile {
         AtomicFile::check(path, force || path == Path::new("-") || is_missing_or_ours(path))
     }
 
-    pub fn finish(mut self, content: &[u8]) -> Result<()> {
-        match self.file.write_all(content) {
+    pub fn finish(self, content: &[u8]) -> Result<()> {
+        self.finish_with(|file| file.write_all(content))
+    }
+
+    pub fn finish_with(
+        mut self,
+        write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+    ) -> Result<()> {
+        match write(&mut self.file) {
             // The reader closed the pipe early. That must not change the exit status of the run.
             Err(cause) if cause.kind() == ErrorKind::BrokenPipe => Ok(()),
             Err(cause) => Err(Error::io(&self.path, cause)),

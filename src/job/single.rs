@@ -137,7 +137,7 @@ impl<'a> Job<'a> {
         let is_spacing_sure =
             filter.given_spacing()?.is_some() || header.doubt_about_spacing().is_none();
         let preview = (request.preview && !region[Z].is_empty())
-            .then(|| Preview::new(&chain, &spacing, &region, request.preview_at));
+            .then(|| Preview::new(&chain, &spacing, &region, request));
         let preview = preview.transpose().map_err(of_input)?;
         let report = Report {
             filter: filter.clone(),
@@ -239,8 +239,7 @@ impl<'a> Job<'a> {
         passes.rounding = rounding;
         // A projection needs all of the result, even if that is not written.
         let needs_all = after.as_ref().is_some_and(|it| it.projects());
-        let computes_all = needs_all || self.table.is_some() || !matches!(output, JobOutput::None);
-        passes.lead_up_to(&wanted, if computes_all { wanted.voxels() } else { 0 })?;
+        passes.lead_up_to(&wanted, wanted.voxels())?;
 
         // A file is made only now, so that it is not open during the earlier passes.
         let _lock = output.lock()?;

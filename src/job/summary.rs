@@ -1,9 +1,11 @@
 //! What a job did, in words.
 
-use super::{preview::Preview, report::Report, timeline::busy_seconds};
+use super::{measure::levels::Measured, preview::Preview, report::Report, timeline::busy_seconds};
 use crate::{
     format::Subset,
+    graph::level::Level,
     message::{JobOption, Message, message},
+    spec::setting::Argument,
     stream::record::{Outcome, Span},
     text::{byte_size, counted, dimensions, duration, rounded},
     volume::{Grid, Z, extent_of},
@@ -146,9 +148,36 @@ impl Summary<'_> {
         &self.0.outcome.spans
     }
 
+    /// The stages with their windows.
+    pub fn chain(&self) -> String {
+        self.0.chain()
+    }
+
     /// The preview, if one was asked for, with its heading.
     pub fn preview(&self) -> Option<(String, &Preview)> {
-        self.0.preview.as_ref().map(|preview| (self.0.title(), preview))
+        let title = || Vec::from_iter([self.0.title()].into_iter().chain(self.levels())).join("; ");
+        self.0.preview.as_ref().map(|preview| (title(), preview))
+    }
+
+    /// The levels of the first channel: those that were measured, and the numbers of thresholds.
+    fn levels(&self) -> impl Iterator<Item = String> {
+        let sides = self.0.filter.specs.iter().flat_map(|it| [(it, "above"), (it, "below")]);
+        let given = sides.filter_map(|(spec, side)| {
+            let level = match spec.optional(side)? {
+                Argument::Channels(each) => each.get(self.0.selection.channels[0])?.clone(),
+                one => one,
+            };
+            Some(format!("{side} {}", rounded(Level::from(level).given()?, 5)))
+        });
+        self.0.levels.iter().map(Measured::caption).chain(given)
+    }
+
+    /// The numbers in which the scans of a batch are compared, in a few words.
+    pub fn findings(&self) -> Vec<String> {
+        let percent = |marked| rounded(100.0 * marked as f64 / self.0.voxels().max(1) as f64, 3);
+        let marked = self.0.marked.map(|marked| format!("{}% marked", percent(marked)));
+        let objects = self.0.objects.map(|count| counted(count, "object"));
+        marked.into_iter().chain(objects).chain(self.levels()).collect()
     }
 }
 

@@ -71,8 +71,10 @@ use crate::{
     volume::{Effect, Extent, SampleType, Values},
 };
 
+pub static OPS: OpTable = OpTable(FILTERS, OTHER_NAMES);
+
 /// The filters, in the order of the help.
-pub static OPS: OpTable = OpTable(&[
+static FILTERS: &[&Op] = &[
     &median::OP,
     &percentile::OP,
     &outliers::OP,
@@ -109,7 +111,29 @@ pub static OPS: OpTable = OpTable(&[
     &bin::OP,
     &resample::OP,
     &project::OP,
-]);
+];
+
+/// What other programs call some stages. Only an error's advice uses these names.
+const OTHER_NAMES: &[(&str, &str)] = &[
+    ("invert", "calc '255 - v', with your greatest value"),
+    ("add subtract multiply divide math", "calc, as in calc 'v * 2'"),
+    ("blur smooth", "gaussian"),
+    ("denoise", "median or nlmeans"),
+    ("sharpen", "unsharp"),
+    ("sobel edges", "gradient"),
+    ("log laplacian", "laplace"),
+    ("frangi tubeness", "vesselness"),
+    ("otsu binarize binarise segment", "threshold --above otsu"),
+    ("normalize normalise", "rescale"),
+    ("erosion", "erode"),
+    ("dilation", "dilate"),
+    ("closing", "close"),
+    ("watershed", "split"),
+    ("count measure regionprops", "label, with --table FILE.csv"),
+    ("resize zoom scale", "resample for the size, or rescale for the values"),
+    ("mip", "project"),
+    ("crop", "--crop, on convert or any filter"),
+];
 
 impl ChainDraft {
     /// Reads the values and the files that they name. Refuses a chain that could run on no volume.

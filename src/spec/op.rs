@@ -109,14 +109,23 @@ impl std::fmt::Debug for Op {
     }
 }
 
-/// All the filters.
+/// All the filters, and for the names that other programs use, what to write here.
 #[derive(Clone, Copy)]
-pub struct OpTable(pub &'static [&'static Op]);
+pub struct OpTable(pub &'static [&'static Op], pub &'static [(&'static str, &'static str)]);
 
 impl OpTable {
     pub fn named(self, name: &str) -> Result<&'static Op> {
         let known = self.0.iter().copied().find(|op| op.name.eq_ignore_ascii_case(name));
-        known.ok_or_else(|| unknown("filter", name, "", self.0.iter().map(|op| op.name)))
+        known.ok_or_else(|| match self.in_place_of(name) {
+            Some(ours) => usage!("unknown filter '{name}'; try {ours}"),
+            None => unknown("filter", name, "", self.0.iter().map(|op| op.name)),
+        })
+    }
+
+    /// Returns the stage that does what other programs call `name`.
+    pub fn in_place_of(self, name: &str) -> Option<&'static str> {
+        let is_among = |names: &str| names.split(' ').any(|it| it.eq_ignore_ascii_case(name));
+        self.1.iter().find(|(names, _)| is_among(names)).map(|&(_, ours)| ours)
     }
 
     /// The names of the filters that take the option `name`.
@@ -278,12 +287,17 @@ pub const SHARED: &[Parameter] = &[
         "Spacing for lengths and sizes, in place of the file's: 0.3,0.3,2um, or 1px for voxels"),
 ];
 
-/// Returns the known word that `word` is most like, if any is close.
-pub(super) fn nearest<'a>(word: &str, known: &[&'a str]) -> Option<&'a str> {
+/// Returns the known word of which `word` is a slip, or a shorter or longer form. Words that only
+/// look alike, such as `invert` and `convert`, do not count.
+pub fn nearest<'a>(word: &str, known: &[&'a str]) -> Option<&'a str> {
     let word: String = word.to_lowercase().chars().take(MOST_SHOWN).collect();
-    let likeness = |name: &str| strsim::jaro_winkler(&word, name);
-    let best = known.iter().copied().max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
-    best.filter(|name| likeness(name) >= 0.8)
+    let slips = |name: &str| strsim::osa_distance(&word, &name.to_lowercase());
+    let is_near = |name: &&str| {
+        slips(name) <= word.len().max(name.len()) / 4
+            || word.len() >= 3 && name.starts_with(&word)
+            || name.len() >= 3 && word.starts_with(name)
+    };
+    known.iter().copied().filter(is_near).min_by_key(|name| slips(name))
 }
 
 /// The most characters of an unknown word that count.

@@ -36,6 +36,7 @@ mod folders;
 mod foreign;
 mod freeze;
 mod grids;
+mod help;
 mod lab;
 mod levels;
 mod linear_cases;
@@ -53,6 +54,8 @@ mod released;
 mod scale;
 mod selection;
 mod shards;
+mod sheets;
+mod stats;
 mod tables;
 #[cfg(unix)]
 mod terminal;

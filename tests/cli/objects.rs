@@ -1,7 +1,7 @@
 //! The filters on objects and their table, as users meet them. `tests/peers/against_objects.py`
 //! checks their numbers.
 
-use crate::support::{Scratch, Volume, feed};
+use crate::support::{Picture, Scratch, Volume, feed};
 
 on_each_engine!(objects_stand_between_windows);
 
@@ -303,12 +303,9 @@ fn previews_colour_labels_and_miss_no_peak() {
     let scratch = Scratch::new();
     let colours = |words: &str| {
         scratch.ok(&format!("{words} --preview look.png in.nii"));
-        let mut reader =
-            png::Decoder::new(std::io::Cursor::new(scratch.read("look.png"))).read_info().unwrap();
-        let mut pixels = vec![0; reader.output_buffer_size().unwrap()];
-        reader.next_frame(&mut pixels).unwrap();
-        let coloured = pixels.chunks(3).filter(|it| it[0] != it[1] || it[1] != it[2]);
-        std::collections::BTreeSet::from_iter(coloured.map(<[u8]>::to_vec)).len()
+        let pixels = Picture::of(&scratch.read("look.png")).pixels.into_iter();
+        let coloured = pixels.filter(|it| it[0] != it[1] || it[1] != it[2]);
+        std::collections::BTreeSet::from_iter(coloured).len()
     };
     scratch.save("in.nii", &cubes());
     // Each of the three has a colour alone, and one over the input.

@@ -1,8 +1,8 @@
 //! The plan, the report, the timeline and the preview.
 
-use std::{collections::BTreeSet, io::Cursor};
+use std::collections::BTreeSet;
 
-use crate::support::{Scratch, Volume};
+use crate::support::{Picture, Scratch, Volume};
 
 on_each_engine!(the_plan_the_report_and_the_timeline_agree);
 
@@ -59,10 +59,8 @@ fn only_an_earlier_record_is_replaced_without_force() {
 
 /// The width and height of the first and of the last patch of `colour`, from the top left.
 fn patches(png: &[u8], colour: [u8; 3]) -> [[usize; 2]; 2] {
-    let mut reader = png::Decoder::new(Cursor::new(png)).read_info().unwrap();
-    let mut bytes = vec![0; reader.output_buffer_size().unwrap()];
-    let width = reader.next_frame(&mut bytes).unwrap().width as usize;
-    let mut matches: Vec<bool> = bytes.chunks(3).map(|pixel| pixel == colour).collect();
+    let Picture { width, pixels } = Picture::of(png);
+    let mut matches: Vec<bool> = pixels.iter().map(|pixel| *pixel == colour).collect();
     [(); 2].map(|()| {
         let start = matches.iter().position(|it| *it).unwrap();
         let run = |step| matches[start..].iter().step_by(step).take_while(|it| **it).count();
@@ -82,4 +80,38 @@ fn the_preview_shows_the_middle_of_the_range_in_true_proportions() {
     let [xy, yz] = patches(&scratch.read("p.png"), NAN_COLOUR);
     assert_eq!(xy, [10, 20], "one voxel of 1 x 2 mm, where 40 mm fill the panel");
     assert_eq!(yz, [20, 30], "one voxel of 2 x 3 mm, at the same scale");
+}
+
+#[test]
+fn a_new_mask_and_a_sparse_result_are_drawn_in_red_over_the_input() {
+    let scratch = Scratch::new();
+    // A bright tube lies in no middle section, and the other values fill the range of a mask of 255.
+    let voxel = |it: usize| match [it % 24, it / 24 % 24, it / 576] {
+        [3..6, _, 3..6] => 255.0,
+        [x, ..] => 8.0 * x as f64,
+    };
+    scratch.save("in.nii", &Volume::new("u8", [24; 3], (0..24 * 576).map(voxel)));
+    for chain in [
+        "threshold --above 100 --value 255 | open",
+        "vesselness --sigma 1.5",
+        "vesselness --sigma 1.5 | threshold --above 0.3",
+    ] {
+        scratch.ok(&format!("run '{chain}' --preview p.png in.nii"));
+        let Picture { width, pixels } = Picture::of(&scratch.read("p.png"));
+        assert!(pixels.iter().all(|[red, green, blue]| green == blue && red >= green), "{chain}");
+        let in_xy = &pixels[..400 * width];
+        assert!(in_xy.iter().any(|[red, green, _]| red - green > 150), "{chain}");
+    }
+}
+
+#[test]
+fn the_title_of_a_preview_gives_the_level() {
+    let scratch = Scratch::new();
+    scratch.save("in.nii", &Volume::new("u8", [4, 1, 1], [3.0, 3.0, 90.0, 90.0]));
+    // These levels all give one mask, so only the titles can differ.
+    let pictures = ["10", "20", "otsu", "mean"].map(|level| {
+        scratch.ok(&format!("threshold --above {level} --preview p.png in.nii"));
+        scratch.read("p.png")
+    });
+    assert_eq!(BTreeSet::from(pictures).len(), 4);
 }

@@ -76,6 +76,9 @@ fn control_characters_in_names_stay_text() {
     scratch.save(name, &Volume::noise("u8", [5, 4, 3]));
     for (words, status) in [
         ("info", 0),
+        ("stats --csv", 0),
+        ("stats absent.nii", 1),
+        ("median --szie", 2),
         ("min -v --report r.json --out-dir out", 0),
         ("min --out-dir out", 1),
         ("min --dry-run --out-dir other", 0),

@@ -1,4 +1,4 @@
-//! Mistakes on the command line, help, and the commands that only look.
+//! Mistakes on the command line, and the commands that only look.
 
 use serde_json::json;
 
@@ -98,27 +98,6 @@ fn info_describes_a_file_for_people_and_for_programs() {
 }
 
 #[test]
-fn completions_and_the_manual_know_every_option() {
-    let scratch = Scratch::new();
-    for words in ["bash", "zsh", "fish", "powershell"].map(|shell| format!("completions {shell}")) {
-        let script = scratch.ok(&words).stdout();
-        assert!(
-            ["outliers", "threshold", "out-dir"].iter().all(|it| script.contains(it)),
-            "{words}"
-        );
-    }
-    let page = scratch.ok("man").stdout().replace("\\-", "-");
-    assert!(page.contains(".TH VOLFILTER 1"));
-    for command in ["median", "outliers", "convolve", "run", "merge", "info"] {
-        let help = scratch.ok(&format!("{command} --help")).stdout();
-        let options = help.split_whitespace().filter(|word| word.starts_with("--"));
-        for option in options.map(|word| word.trim_end_matches(|it: char| !it.is_alphabetic())) {
-            assert!(page.contains(option), "{option} of {command} is not in the manual");
-        }
-    }
-}
-
-#[test]
 fn a_dry_run_refuses_what_the_run_would() {
     let scratch = Scratch::new();
     scratch.save("in.nii", &Volume::noise("u8", [5, 4, 3]));
@@ -147,15 +126,6 @@ fn other_spellings_of_types_and_lengths_mean_the_same() {
     ] {
         assert_eq!(scratch.filter(words, &input), expected, "{words}");
     }
-}
-
-#[test]
-fn help_and_the_manual_group_the_commands() {
-    let scratch = Scratch::new();
-    let help = scratch.ok("--help").stdout();
-    assert!(help.contains("\nRemove noise:\n  median ") && help.contains("--quiet"), "{help}");
-    assert!(help.lines().all(|line| line.len() <= 100), "{help}");
-    assert!(scratch.ok("man").stdout().contains("REMOVE NOISE\"\n.SS median"));
 }
 
 #[test]

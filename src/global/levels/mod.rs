@@ -20,7 +20,9 @@ const BINS: usize = 256;
 pub struct Distribution {
     pub count: u64,
     pub nans: u64,
-    /// The mean and the standard deviation, if a level needed the mean.
+    pub zeros: u64,
+    /// The sum, the mean and the standard deviation, if a level needed the mean.
+    pub sum: f64,
     pub mean: f64,
     pub deviation: f64,
     /// The value of each level that was asked for. It is NaN if there is no voxel.
@@ -75,13 +77,13 @@ impl Distribution {
         let mut totals = count_by(&plan)?;
         let least = own.integer_range().map_or(0.0, |(least, _)| least as f64);
         let (mut count, mut range, nans) = (totals.count, totals.range, totals.nans);
-        let mut histogram = Vec::new();
+        let (mut histogram, mut zeros) = (Vec::new(), totals.zeros);
         if narrow.is_some() {
             let table = &totals.tables[0];
             let end = table.iter().rposition(|&held| held > 0).map_or(0, |last| last + 1);
             let bins = (0..end).map(|key| (least + key as f64, table[key]));
             histogram.extend(bins.skip_while(|bin| bin.1 == 0));
-            count = table.iter().sum();
+            (count, zeros) = (table.iter().sum(), table[-least as usize]);
             range = histogram.first().zip(histogram.last()).map(|(low, high)| [low.0, high.0]);
         }
         let [min, max] = range.unwrap_or([f64::NAN; 2]);
@@ -161,7 +163,12 @@ impl Distribution {
         };
         let (mean, deviation) =
             if min < max { (mean, ruler.gain.undo(all.deviation())) } else { (min, max - min) };
-        Ok(Self { count, nans, mean, deviation, levels, histogram })
+        let sum = match fine {
+            Some(ruler) => ruler.sum_gain.undo(sum as f64),
+            None if min == max => min * count as f64,
+            None => histogram.iter().fold(0.0, |sum, bin| sum + bin.0 * bin.1 as f64),
+        };
+        Ok(Self { count, nans, zeros, sum, mean, deviation, levels, histogram })
     }
 }
 

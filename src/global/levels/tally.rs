@@ -177,6 +177,8 @@ pub struct Totals {
     pub count: u64,
     pub range: Option<[f64; 2]>,
     pub nans: u64,
+    /// The voxels that are 0, unless the type is narrow.
+    pub zeros: u64,
 }
 
 impl Totals {
@@ -229,6 +231,8 @@ impl Totals {
             if *known_digits == 0 {
                 self.count += values.len() as u64;
                 self.range = hull(self.range, range_of(values));
+                let is_zero = |it: T| u32::from(it == T::zeroed());
+                self.zeros += u64::from(fold(values, 0, is_zero, |a, b| a + b));
             }
             for (&prefix, table) in prefixes.iter().zip(&mut self.tables) {
                 let digits = cast_slice(values).iter().map(|&raw| order.key(raw).into() >> shift);
@@ -278,7 +282,7 @@ impl<'a> Tally<'a> {
             add(&mut total.bins, &lane.bins);
             total.sums.iter_mut().zip(&lane.sums).for_each(|(to, more)| *to = to.joined(*more));
             (total.count, total.nans) = (total.count + lane.count, total.nans + lane.nans);
-            total.sum += lane.sum;
+            (total.sum, total.zeros) = (total.sum + lane.sum, total.zeros + lane.zeros);
             total.range = hull(total.range, lane.range);
         }
         total

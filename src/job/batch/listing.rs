@@ -1,6 +1,7 @@
 //! Pairs each input of a batch with its output, and refuses clashes before any work.
 
 use std::{
+    borrow::Cow,
     collections::{BTreeMap, HashMap},
     path::{Path, PathBuf},
 };
@@ -14,7 +15,7 @@ use super::{
     members, series,
 };
 use crate::{
-    error::{Error, Result},
+    error::{Error, ErrorKind, Result},
     format::{
         Coverage, Foreign, Format, Role, batch_name, batch_packing, files_behind, files_named,
         foreign_file, is_named_raw, looks_like_volume,
@@ -24,6 +25,7 @@ use crate::{
         further,
         overwrites::{Inputs, check_distinct, is_stream, true_name},
         request::Request,
+        table::JobName,
     },
     message::{JobOption, Message, message, usage},
     text::{counted, listed},
@@ -38,6 +40,28 @@ pub struct FilePair {
 }
 
 impl FilePair {
+    /// Returns what a table calls this input.
+    pub fn name(&self, request: &Request) -> JobName {
+        let series = self.series.or(Some(0)).filter(|_| request.takes_all_series);
+        (self.input.display().to_string(), series)
+    }
+
+    /// Returns the request for this input's series.
+    pub fn request<'a>(&self, common: &'a Request) -> Cow<'a, Request> {
+        let mut request = Cow::Borrowed(common);
+        self.series.inspect(|&series| request.to_mut().options.series = Some(series));
+        request
+    }
+
+    /// Puts the input's name in an error, since among many files each must say which it is about.
+    pub fn blame(&self, error: Error) -> Error {
+        match error.kind() {
+            ErrorKind::Data | ErrorKind::Usage => Error::file(&self.input, error.cause()),
+            ErrorKind::Device => Error::device(error.cause().about(self.input.display())),
+            _ => error,
+        }
+    }
+
     pub fn clash_with(&self, other_input: &Path) -> Error {
         let [other, input, output] = [other_input, &self.input, &self.output].map(Path::display);
         usage!(
@@ -59,13 +83,41 @@ pub fn list(
         let cause = message!("it is a file, but ", JobOption::OutDir, " needs a folder");
         return Err(Error::file(out_dir, cause));
     }
+    let Search { entries, mut groups, members, mut notes, left_out, .. } =
+        search(inputs, out_dir, recursive, request)?;
+    notes.extend(groups::take_partial(&mut groups, &left_out));
+    check_level(&entries, request)?;
+    check_clashes(&entries)?;
+    let outputs = Vec::from_iter(entries.iter().map(|entry| entry.output.clone()));
+    protect_inputs(&entries, &members, &outputs, request)?;
+    Ok((entries, Groups::new(groups, &request.options)?, notes))
+}
+
+/// Lists the inputs as a batch would, for a command that gives them no outputs.
+pub fn inputs_to_read(
+    inputs: &[PathBuf],
+    recursive: bool,
+    request: &Request,
+) -> Result<(Vec<FilePair>, Vec<Message>)> {
+    if inputs.iter().any(|input| input == "-") {
+        return Err(usage!("standard input can only be read alone, and as one series; name files"));
+    }
+    let Search { entries, members, notes, .. } = search(inputs, Path::new(""), recursive, request)?;
+    protect_inputs(&entries, &members, &[], request).map(|()| (entries, notes))
+}
+
+fn search<'a>(
+    inputs: &[PathBuf],
+    out_dir: &Path,
+    recursive: bool,
+    request: &'a Request,
+) -> Result<Search<'a>> {
     let mut search = Search {
         format: request.options.format,
         takes_raw: request.options.raw.is_some(),
         include: &request.include,
         ..Search::default()
     };
-    let mut notes = Vec::new();
     for input in inputs {
         if recursive && input.is_dir() && Role::of(input) != Role::Volume {
             let before = search.entries.len();
@@ -82,7 +134,7 @@ pub fn list(
                 let cause = foreign.into_iter().fold(cause, |all, note| message!(all, "; ", note));
                 return Err(Error::file(input, cause));
             }
-            notes.extend(foreign.into_iter().map(|note| note.about(input.display())));
+            search.notes.extend(foreign.into_iter().map(|note| note.about(input.display())));
             continue;
         }
         // `.` and `..` have their names only once they are resolved.
@@ -93,10 +145,9 @@ pub fn list(
         })?;
         search.add(input, out_dir.join(name));
     }
-    notes.extend(groups::take_partial(&mut search.groups, &search.left_out));
-    let mut members = members::take_repeated(&mut search.entries, &request.options);
+    search.members = members::take_repeated(&mut search.entries, &request.options);
     if request.takes_all_series {
-        series::expand(&mut search.entries, &mut members, &request.options);
+        series::expand(&mut search.entries, &mut search.members, &request.options);
     }
     if let Some((name, pipe)) = further::files(&request.filter).find(|(_, path)| is_stream(path))
         && search.entries.len() > 1
@@ -107,15 +158,16 @@ pub fn list(
             pipe.display()
         )));
     }
-    check_level(&search.entries, request)?;
-    check_clashes(&search.entries, &members, request)?;
-    Ok((search.entries, Groups::new(search.groups, &request.options)?, notes))
+    Ok(search)
 }
 
 /// Collects the volumes under folders.
 #[derive(Default)]
 struct Search<'a> {
     entries: Vec<FilePair>,
+    /// The files that belong to the volume of an entry, and so have none of their own.
+    members: Vec<PathBuf>,
+    notes: Vec<Message>,
     format: Option<Format>,
     takes_raw: bool,
     include: &'a [Include],
@@ -209,23 +261,32 @@ fn check_level(entries: &[FilePair], request: &Request) -> Result<()> {
     Ok(())
 }
 
-fn check_clashes(entries: &[FilePair], members: &[PathBuf], request: &Request) -> Result<()> {
+fn check_clashes(entries: &[FilePair]) -> Result<()> {
     let mut taken = HashMap::new();
     for entry in entries {
         if let Some(other) = taken.insert(clash_key(&entry.output), &entry.input) {
             return Err(entry.clash_with(other));
         }
     }
+    Ok(())
+}
+
+/// Refuses outputs and side files that would replace an input, or each other.
+fn protect_inputs(
+    entries: &[FilePair],
+    members: &[PathBuf],
+    outputs: &[PathBuf],
+    request: &Request,
+) -> Result<()> {
     let further = further::files(&request.filter).map(|(_, path)| path);
     let read = entries.iter().map(|entry| &entry.input).chain(further);
     let read: Vec<_> = read.flat_map(|path| files_behind(path)).collect();
     let inputs = Inputs::new(read.iter().chain(members).chain(&request.also_read));
-    let outputs: Vec<_> = entries.iter().map(|entry| entry.output.clone()).collect();
     let written = outputs.iter().flat_map(|output| files_behind(output));
     written.chain(request.also_written.clone()).try_for_each(|it| inputs.protect_from(&it))?;
     let mut trees = outputs.iter().filter(|it| Role::of(it).owns_its_files());
     trees.try_for_each(|tree| inputs.protect_from_contents(tree, Coverage::Tree))?;
-    check_distinct(&request.also_written, &outputs)
+    check_distinct(&request.also_written, outputs)
 }
 
 /// Returns a key that is equal for outputs that would write the same file.

@@ -19,23 +19,24 @@ use std::{
 
 use groups::Groups;
 pub use include::Include;
-use listing::FilePair;
+pub use listing::{FilePair, inputs_to_read};
 use serde::Serialize;
 use serde_json::{Map, Value};
 
 use super::{
     input_output::Input,
+    preview::{Preview, thumbnail_side},
     report::{Fields, Report, document, seconds},
     request::Request,
     single::Job,
     table::{JobName, Table, TableFile},
 };
 use crate::{
-    error::{Error, ErrorKind, Result},
+    error::Result,
     format::Location,
     message::Message,
     stream::{Runner, default_threads, record::Span},
-    text::{counted, listed},
+    text::listed,
 };
 
 /// This many files at once keep a GPU busy while single threads inflate small files.
@@ -52,9 +53,11 @@ pub struct Batch {
 
 /// What became of one input.
 pub struct Finished<'a> {
+    /// Its place in the batch, from 0.
+    pub index: usize,
     pub input: &'a Path,
     pub output: &'a Path,
-    series: Option<usize>,
+    pub series: Option<usize>,
     /// No report means that the output was there already.
     pub result: Result<Option<Report>>,
     /// The report's notes that no earlier file had.
@@ -83,7 +86,11 @@ impl Batch {
         let at_once = at_once.min(entries.len());
         Ok(Self {
             runner: Runner::for_tasks(options.resources(), entries.len(), at_once)?,
-            request: Request { is_batch: true, ..request },
+            request: Request {
+                is_batch: true,
+                preview_side: Some(thumbnail_side(entries.len())),
+                ..request
+            },
             entries,
             groups,
             notes,
@@ -105,17 +112,16 @@ impl Batch {
     }
 
     pub fn job_names(&self) -> Vec<JobName> {
-        let series =
-            |it: &FilePair| it.series.or(Some(0)).filter(|_| self.request.takes_all_series);
-        self.entries.iter().map(|it| (it.input.display().to_string(), series(it))).collect()
+        self.entries.iter().map(|entry| entry.name(&self.request)).collect()
     }
 
-    /// Runs the job of every file, even if others fail, and calls `tell` as each ends.
+    /// Runs the job of every file, even if others fail, and calls `tell` as each ends. That gets
+    /// the preview, which is then dropped.
     pub fn run(
         &self,
         dry_run: bool,
         mut table: Option<&mut TableFile>,
-        tell: &(dyn Fn(&Finished) + Sync),
+        tell: &(dyn Fn(&Finished, Option<Preview>) + Sync),
     ) -> Record<'_> {
         let lacks_rows = |(job, entry): (usize, &FilePair)| {
             table.as_mut().is_some_and(|it| !it.keeps_earlier_rows(job, &entry.output))
@@ -132,15 +138,16 @@ impl Batch {
             };
             let start = started.elapsed().as_secs_f64();
             let mut rows = None;
-            let result = self.run_one(entry, dry_run, lacks_rows[index], &mut rows);
+            let mut result = self.run_one(entry, dry_run, lacks_rows[index], &mut rows);
             if let Some(table) = &table {
                 table.lock().unwrap_or_else(PoisonError::into_inner).put(index, rows);
             }
+            let preview = result.as_mut().ok().and_then(|it| it.as_mut()?.preview.take());
             let report = result.as_ref().ok().and_then(Option::as_ref);
             let new_notes = report.map_or(Vec::new(), |report| new_notes(report, &told));
             let finished =
-                Finished { input, output, series: *series, result, new_notes, lane, start };
-            tell(files[index].get_or_init(|| finished));
+                Finished { index, input, output, series: *series, result, new_notes, lane, start };
+            tell(files[index].get_or_init(|| finished), preview);
         };
         thread::scope(|scope| {
             for lane in 1..if dry_run { 1 } else { self.at_once } {
@@ -164,12 +171,7 @@ impl Batch {
         table: &mut Option<Arc<Table>>,
     ) -> Result<Option<Report>> {
         let [input, output] = [&entry.input, &entry.output].map(|it| Location::Path(it.clone()));
-        let of_series = entry.series.map(|series| {
-            let mut request = self.request.clone();
-            request.options.series = Some(series);
-            request
-        });
-        let request = of_series.as_ref().unwrap_or(&self.request);
+        let request = &*entry.request(&self.request);
         let job = Job::unless_done(request, &input, &output)?;
         let mut run = |job: Job| {
             let mut report =
@@ -184,12 +186,7 @@ impl Batch {
             }
             job => job.map(run).transpose(),
         };
-        // Among many files, each message must say which one it is about.
-        result.map_err(|error| match error.kind() {
-            ErrorKind::Data | ErrorKind::Usage => Error::file(&entry.input, error.cause()),
-            ErrorKind::Device => Error::device(error.cause().about(entry.input.display())),
-            _ => error,
-        })
+        result.map_err(|error| entry.blame(error))
     }
 }
 
@@ -214,20 +211,15 @@ pub struct Record<'a> {
     pub seconds: f64,
 }
 
-impl Record<'_> {
-    /// Lists the first few inputs that failed, for the last line of the command's output.
-    pub fn failed_inputs(&self) -> String {
-        const MOST: usize = 3;
-        let failed = self.files.iter().filter(|file| file.result.is_err());
-        let mut names: Vec<_> = failed.map(|file| file.input.display().to_string()).collect();
-        names.dedup();
-        if names.len() > MOST {
-            let others = counted((names.len() - MOST) as u64, "other");
-            names.splice(MOST.., [others]);
-        }
-        listed(&names, "and")
-    }
+/// Names the inputs that failed, for the last line of the command's output.
+pub fn failed_inputs<'a>(inputs: impl Iterator<Item = &'a Path>) -> String {
+    let mut names = Vec::from_iter(inputs.map(|input| input.display().to_string()));
+    // The series of one file follow each other.
+    names.dedup();
+    format!("see the errors for {}", listed(&names, "and"))
+}
 
+impl Record<'_> {
     pub fn reports(&self) -> impl Iterator<Item = &Report> {
         self.files.iter().filter_map(|file| file.result.as_ref().ok()?.as_ref())
     }

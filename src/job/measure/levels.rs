@@ -14,7 +14,7 @@ use crate::{
     },
     job::passes::{Part, Passes},
     message::{JobOption, Message, message, parameter, parameter_set_to},
-    text::listed,
+    text::{listed, rounded},
     volume::{SampleType, X, Y, Z, extent_of},
 };
 
@@ -42,6 +42,14 @@ pub struct Measured {
     /// The noise of each volume of each channel, where a channel has several.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     volumes: Vec<Vec<f64>>,
+}
+
+impl Measured {
+    /// Words the level of the first channel, for a picture.
+    pub fn caption(&self) -> String {
+        let name = if self.option == "noise" { "noise" } else { &self.level };
+        format!("{name} = {}", rounded(self.values[0], 5))
+    }
 }
 
 /// Prints a number with all the digits that matter, so that typing it gives the same output again.

@@ -1,6 +1,6 @@
 //! The statistics of each channel of an input.
 
-use serde_json::{Map, Value, json};
+use serde_json::Value;
 
 use crate::{
     error::Result,
@@ -23,31 +23,42 @@ use crate::{
     volume::{Region, Sink, extent_of},
 };
 
-pub const PERCENTILES: [f64; 5] = [0.1, 1.0, 50.0, 99.0, 99.9];
+const PERCENTILES: [f64; 5] = [0.1, 1.0, 50.0, 99.0, 99.9];
 
 /// The statistics of the finite real-world values of one channel. A number that cannot be known is
 /// NaN.
 pub struct Statistics {
-    pub channel: usize,
-    pub count: u64,
-    pub nan: u64,
-    /// The min, max, mean, std, otsu and noise, each with its name.
-    pub measures: [(&'static str, f64); 6],
-    pub percentiles: [f64; 5],
+    /// The channel, and how many of its voxels are finite, NaN, and finite but not 0.
+    pub counts: [(&'static str, u64); 4],
+    /// The min, max, mean, std, sum, otsu and noise, each with its name.
+    pub measures: [(&'static str, f64); 7],
+    /// Each percentage, with its value.
+    pub percentiles: [(f64, f64); 5],
     /// The centre and count of each of Otsu's bins.
     pub histogram: Vec<(f64, u64)>,
 }
 
 impl Statistics {
     pub fn to_json(&self) -> Value {
-        let known = |value: f64| if value.is_finite() { number(value) } else { Value::Null };
-        let mut fields = json!({ "channel": self.channel, "count": self.count, "nan": self.nan });
-        self.measures.iter().for_each(|&(name, value)| fields[name] = known(value));
-        let percentiles = PERCENTILES.iter().zip(self.percentiles);
-        fields["percentiles"] =
-            Map::from_iter(percentiles.map(|(at, it)| (at.to_string(), known(it)))).into();
-        fields
+        let percentiles = self.percentiles.map(|(at, it)| (at.to_string(), known(it)));
+        Value::from_iter(
+            self.fields().chain([("percentiles".into(), Value::from_iter(percentiles))]),
+        )
     }
+
+    /// The cells of a row in a table, with the names of their columns.
+    pub fn cells(&self) -> impl Iterator<Item = (String, Value)> {
+        self.fields().chain(self.percentiles.map(|(at, it)| (format!("p{at}"), known(it))))
+    }
+
+    fn fields(&self) -> impl Iterator<Item = (String, Value)> {
+        let counts = self.counts.map(|(name, count)| (name.into(), count.into()));
+        counts.into_iter().chain(self.measures.map(|(name, value)| (name.into(), known(value))))
+    }
+}
+
+fn known(value: f64) -> Value {
+    if value.is_finite() { number(value) } else { Value::Null }
 }
 
 /// Measures each chosen channel of an input. Of the request's filter, only the mask is used.
@@ -81,7 +92,7 @@ pub fn measure(
         let found = Distribution::measure(own, sample, &asked, |tally| {
             passes.compute(&part, &mut TallyAndLattice(tally, first_pass.take()))
         })?;
-        let Distribution { count, nans: nan, mean, deviation, levels, histogram } = found;
+        let Distribution { count, nans, zeros, sum, mean, deviation, levels, histogram } = found;
         let [min, max, otsu, _, percentiles @ ..] =
             <[f64; 9]>::try_from(levels).expect("each level has a value");
         let noise = noise::typical(lattice.estimates().into_iter().map(Estimate::number));
@@ -90,11 +101,21 @@ pub fn measure(
             ("max", max),
             ("mean", mean),
             ("std", deviation),
+            ("sum", sum),
             ("otsu", otsu),
             ("noise", noise),
         ];
-        let histogram = coarsened(&histogram);
-        all.push(Statistics { channel, count, nan, measures, percentiles, histogram });
+        all.push(Statistics {
+            counts: [
+                ("channel", channel as u64),
+                ("count", count),
+                ("nan", nans),
+                ("nonzero", count - zeros),
+            ],
+            measures,
+            percentiles: std::array::from_fn(|index| (PERCENTILES[index], percentiles[index])),
+            histogram: coarsened(&histogram),
+        });
     }
     passes.finish()?;
     Ok((all, notes))

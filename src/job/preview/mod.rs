@@ -11,12 +11,13 @@ pub use sections::Sections;
 use super::{
     chain::Chain,
     passes::{Part, Passes},
+    request::Request,
 };
 use crate::{
     error::{Error, Result},
     message::{JobOption, message},
     ops::volumes::Reading,
-    volume::{Extent, ReadPlan, Region, Sink, Source, Spacing, Values, X, Y, Z},
+    volume::{ReadPlan, Region, Sink, Source, Spacing, Values, X, Y, Z},
 };
 
 #[derive(Clone, Debug)]
@@ -27,19 +28,30 @@ pub struct Preview {
     pub values: Values,
 }
 
+/// Returns the side of the panels on a contact sheet of so many scans, in pixels.
+pub fn thumbnail_side(scans: usize) -> usize {
+    match scans {
+        ..=12 => 256,
+        13..=100 => 160,
+        _ => 128,
+    }
+}
+
 impl Preview {
-    /// Prepares the sections of a `region` of the output. They go through `voxel` of the input, or
-    /// else through the region's middle.
+    /// Prepares the sections of a `region` of the output. They go through the voxel that is
+    /// requested, or else through the region's middle.
     pub fn new(
         chain: &Chain,
         spacing: &Spacing,
         region: &Region,
-        voxel: Option<Extent>,
+        request: &Request,
     ) -> Result<Self> {
         let (input, grid) = (chain.header(), chain.grid());
         let upwards = input.format().profile().is_drawn_upwards;
         let ranges = grid.under(region, input.extent());
-        let voxel = voxel.unwrap_or(ranges.each_ref().map(|range| range.start + range.len() / 2));
+        let voxel = request
+            .preview_at
+            .unwrap_or(ranges.each_ref().map(|range| range.start + range.len() / 2));
         if (0..3).any(|axis| !ranges[axis].contains(&voxel[axis])) {
             let ([x, y, z], ranges) =
                 (voxel, ranges.map(|it| format!("{}:{}", it.start, it.end)).join(","));
@@ -49,14 +61,16 @@ impl Preview {
             )));
         }
         let reading = Reading { sample: chain.graph.shapes[0].sample, scale: input.scale };
-        let before = Sections::new(&ranges, voxel, spacing, upwards, reading);
+        let before = Sections::new(&ranges, voxel, spacing, upwards, reading, request.preview_side);
         let reading = Reading { sample: chain.sample, scale: chain.graph.output_scale };
         let mut preview = Self {
             after: before.of_output(region, grid, reading),
             before,
             values: chain.facts.values,
         };
-        if chain.stages.last().is_some_and(|stage| stage.is_sparse) {
+        // Later stages only refine a sparse result, unless it is set aside under a name.
+        let mut from_last = chain.stages.iter().rev().enumerate();
+        if from_last.any(|(later, it)| it.is_sparse && (later == 0 || it.gives_name.is_none())) {
             preview.before.project(&ranges);
             preview.after.project(region);
         }

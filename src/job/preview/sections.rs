@@ -13,7 +13,7 @@ use crate::{
 
 /// The least and greatest side of a panel, in pixels.
 const PANEL: [usize; 2] = [400, 768];
-/// A side that would have fewer pixels is stretched to this many.
+/// A side that would have fewer pixels is stretched to this many, or to a quarter of a small panel.
 const LEAST_PIXELS: f64 = 64.0;
 
 #[derive(Clone, Debug)]
@@ -51,11 +51,13 @@ impl Sections {
         spacing: &Spacing,
         upwards: bool,
         reading: Reading,
+        side: Option<usize>,
     ) -> Self {
         let known = spacing.steps.map(|step| step.filter(|step| step.is_finite() && *step > 0.0));
         let steps = known.map(|step| step.or(known[X]).unwrap_or(1.0));
 
-        let side = ranges[X].len().max(ranges[Y].len()).clamp(PANEL[0], PANEL[1]) as f64;
+        let side =
+            side.unwrap_or(ranges[X].len().max(ranges[Y].len()).clamp(PANEL[0], PANEL[1])) as f64;
         // Lengths are measured in a voxel's width along x. A zoom is the pixels for that width.
         let length = |axis: usize| ranges[axis].len() as f64 * steps[axis] / steps[X];
         let common = side / length(X).max(length(Y)).max(length(Z));
@@ -66,7 +68,8 @@ impl Sections {
             // A whole zoom keeps voxels equally wide, which matters when judging noise.
             let zoom = if zoom >= 3.0 { zoom.floor() } else { zoom };
             let coordinates = |axis: usize| -> Vec<usize> {
-                let pixels = (length(axis) * zoom).round().clamp(LEAST_PIXELS, side) as usize;
+                let pixels = (length(axis) * zoom).round().clamp(LEAST_PIXELS.min(side / 4.0), side)
+                    as usize;
                 let Range { start, end } = ranges[axis];
                 (0..pixels).map(|it| start + (2 * it + 1) * (end - start) / (2 * pixels)).collect()
             };

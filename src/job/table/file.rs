@@ -44,14 +44,18 @@ pub struct TableFile {
     has_rows: bool,
 }
 
-impl Style {
-    /// The cells that start each row of a job.
-    fn first_cells(name: Option<&JobName>) -> Map<String, Value> {
-        let Some((file, series)) = name else { return Map::new() };
-        let series = series.map(|it| ("series".into(), json!(it)));
-        Map::from_iter([("file".into(), json!(as_text(file)))].into_iter().chain(series))
-    }
+/// The cells that start each row of a job.
+pub fn first_cells(name: Option<&JobName>) -> Map<String, Value> {
+    let Some((file, series)) = name else { return Map::new() };
+    let series = series.map(|it| ("series".into(), json!(it)));
+    Map::from_iter([("file".into(), json!(as_text(file)))].into_iter().chain(series))
+}
 
+pub fn csv_line(cells: impl serde::Serialize) -> Vec<u8> {
+    Style::Separated(b',').line(cells)
+}
+
+impl Style {
     /// Spells some cells as a line.
     fn line(self, cells: impl serde::Serialize) -> Vec<u8> {
         let Self::Separated(separator) = self else { return json!(cells).to_string().into() };
@@ -69,7 +73,7 @@ impl Style {
             line[last] = if let Self::Separated(separator) = self { separator } else { b',' };
             line
         };
-        let start = |name| match (self, Self::first_cells(Some(name))) {
+        let start = |name| match (self, first_cells(Some(name))) {
             (Self::Json, cells) => with_end(self.line(cells)),
             (_, cells) => with_end(self.line(Vec::from_iter(cells.values()))),
         };
@@ -168,7 +172,7 @@ impl TableFile {
     }
 
     fn write(&mut self, table: &Table) -> Result<()> {
-        let first = Style::first_cells(self.jobs.get(self.turn));
+        let first = first_cells(self.jobs.get(self.turn));
         self.begin(self.style.line(Vec::from_iter(first.keys().cloned().chain(table.names()))))?;
         let failed = |cause: io::Error| Error::io(&self.path, cause);
         let Style::Separated(separator) = self.style else {

@@ -6,7 +6,7 @@ mod shape;
 
 use std::fmt;
 
-pub use file::{JobName, TableFile};
+pub use file::{JobName, TableFile, csv_line, first_cells};
 use shape::Ruler;
 
 use super::{chain::Chain, request::Request};

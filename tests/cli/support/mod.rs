@@ -170,6 +170,21 @@ impl Scratch {
     }
 }
 
+/// The pixels of a PNG, row by row.
+pub struct Picture {
+    pub width: usize,
+    pub pixels: Vec<[u8; 3]>,
+}
+
+impl Picture {
+    pub fn of(png: &[u8]) -> Self {
+        let mut reader = png::Decoder::new(std::io::Cursor::new(png)).read_info().unwrap();
+        let mut bytes = vec![0; reader.output_buffer_size().unwrap()];
+        let width = reader.next_frame(&mut bytes).unwrap().width as usize;
+        Self { width, pixels: bytes.as_chunks().0.to_vec() }
+    }
+}
+
 pub struct Ran {
     command: String,
     pub output: Output,

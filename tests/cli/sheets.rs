@@ -1,0 +1,54 @@
+//! The contact sheet of a batch.
+
+use crate::support::{Picture, Scratch, Volume};
+
+const FAILED: [u8; 3] = [255, 170, 160];
+const SKIPPED: [u8; 3] = [215, 225, 240];
+/// A mask over a white voxel.
+const MARKED: [u8; 3] = [255, 64, 64];
+
+fn spot() -> Volume {
+    Volume::new("u8", [3, 3, 3], (0..27).map(|it| if it == 13 { 200.0 } else { f64::from(it % 2) }))
+}
+
+#[test]
+fn each_scan_has_its_row_in_order_and_failed_and_skipped_ones_show() {
+    let scratch = Scratch::new();
+    ["a.nii", "c.nii", "out/a.nii"].iter().for_each(|name| scratch.save(name, &spot()));
+    scratch.write("b.nii", "damaged");
+    let words = "threshold --above 100 --skip-existing --preview out/sheet.png --out-dir out";
+    scratch.fails(&format!("{words} --dry-run a.nii b.nii c.nii"), 1, &["1 planned"]);
+    assert_eq!(scratch.names("out"), ["a.nii"]);
+    scratch.fails(&format!("{words} a.nii b.nii c.nii"), 1, &["1 done, 1 skipped, 1 failed"]);
+    assert_eq!(scratch.names("out"), ["a.nii", "c.nii", "sheet.png"]);
+    let first = scratch.read("out/sheet.png");
+    let sheet = Picture::of(&first);
+    let starts = [SKIPPED, FAILED, MARKED].map(|it| sheet.pixels.iter().position(|own| *own == it));
+    assert!(starts[0].is_some() && starts.is_sorted(), "{starts:?}");
+
+    scratch.ok(&format!("{words} a.nii c.nii"));
+    assert!(scratch.read("out/sheet.png") == first, "a run with nothing to do keeps the sheet");
+    scratch.write("mine.png", "mine");
+    scratch.fails("min --preview mine.png --out-dir other a.nii", 1, &["mine.png", "--force"]);
+    assert!(!scratch.path("other").exists());
+}
+
+#[test]
+fn many_scans_make_a_square_sheet_and_the_last_line_names_all_that_failed() {
+    let scratch = Scratch::new();
+    for scan in 0..53 {
+        let content = if scan % 10 == 2 { b"damaged".to_vec() } else { spot().to_nifti() };
+        scratch.write(format!("scans/{scan:02}.nii"), content);
+    }
+    let words = "threshold --above 100 -r --preview sheet.png --out-dir out scans";
+    let said = scratch.fails(words, 1, &["47 done"]).stderr();
+    let last = said.lines().last().unwrap();
+    assert!((0..6).all(|tens| last.contains(&format!("{tens}2.nii"))), "{last}");
+    let Picture { width, pixels } = Picture::of(&scratch.read("sheet.png"));
+    assert!((width / 2..2 * width).contains(&(pixels.len() / width)), "{width}");
+    let corners = |colour| {
+        let is_first = |at: usize| [1, width].iter().all(|back| pixels[at - back] != colour);
+        (width..pixels.len()).filter(|&at| pixels[at] == colour && is_first(at)).count()
+    };
+    assert_eq!(corners(MARKED), 2 * 47, "each scan is shown in xy and xz");
+}
