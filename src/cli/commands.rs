@@ -70,8 +70,8 @@ the chain goes to the stages that name none.",
             let help =
                 "A file with the chain, in words or JSON, or a report; it takes the chain's place";
             let spec = arg!(--spec <FILE>).help(help).value_parser(value_parser!(PathBuf));
-            let first = "[OPTIONS] 'FILTER ... | FILTER ...'";
-            as_own(over_files(run.arg(spec), SHARED.iter(), first), &["with", "freeze"])
+            let first = "[OPTIONS] 'FILTER | FILTER ...'";
+            as_own(over_files(run.arg(spec), SHARED.iter(), first), &["with", "table", "freeze"])
         },
     },
     Tool {

@@ -264,9 +264,8 @@ fn batch(batch: &Batch, flags: &RunFlags, verbosity: Verbosity) -> Result<u8> {
     );
     let summary = format!("{counts}, in {}", duration(record.seconds));
     let chain = record.reports().next().map(|report| Summary(report).chain() + " on ");
-    // A run that had nothing to do leaves the sheet of the run that did it.
-    let keeps_sheet =
-        done + errors.len() == 0 && flags.preview.as_ref().is_some_and(|it| it.is_file());
+    // A run that wrote nothing leaves the earlier sheet, which still shows the outputs.
+    let keeps_sheet = done == 0 && flags.preview.as_ref().is_some_and(|it| it.is_file());
     let written = [
         records.finish(|| record.to_json(), &summary, &record.spans(), None),
         sheet

@@ -25,7 +25,7 @@ fn overview(program: &Command, is_long: bool) -> String {
     for (heading, names) in sections() {
         text += &format!("{title}{heading}:{title:#}\n");
         if !is_long {
-            text += &format!("  {bold}{}{bold:#}\n", names.join(", "));
+            text.extend(names.chunks(7).map(|it| format!("  {bold}{}{bold:#}\n", it.join("  "))));
             continue;
         }
         for command in names.iter().filter_map(|name| program.find_subcommand(name)) {
@@ -56,7 +56,7 @@ fn of_command(command: Command, is_long: bool) -> Command {
     let (examples, more) = examples_and_more(&command);
     let shared = command.get_arguments().filter(|it| it.get_help_heading().is_some());
     let shared = Vec::from_iter(shared.filter_map(Arg::get_long));
-    let usual = ["border", "mask", "type", "crop", "force", "memory", "device", "axes"];
+    let usual = ["border", "mask", "type", "crop", "table", "force", "memory", "device", "axes"];
     let usual = Vec::from_iter(usual.into_iter().filter(|it| shared.contains(it)));
     let (rest, last) = match is_long {
         true => ("\n\n{all-args}", more),

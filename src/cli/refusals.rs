@@ -49,7 +49,7 @@ fn unknown_word(refusal: &clap::Error, program: &Command, words: &[OsString]) ->
     }
     let is_unknown = refusal.kind() == ErrorKind::UnknownArgument;
     let option = refusal.get(ContextKind::InvalidArg).filter(|_| is_unknown)?.to_string();
-    let name = option.strip_prefix("--")?;
+    let name = option.strip_prefix('-')?.trim_start_matches('-');
     let command = words.iter().skip(1).find_map(|word| program.find_subcommand(word))?;
     let (own, is_a_filters) = (command.get_name(), !OPS.owners(name).is_empty());
     if is_a_filters && let Ok(op) = OPS.named(own) {

@@ -61,7 +61,13 @@ impl Sheet {
         let (mut canvas, width) = (Canvas::new(self.row[0], self.row[1]), self.row[0] - 2 * GAP);
         canvas.write([GAP, 0], &caption(&(scan.input.display().to_string(), scan.series), width));
         let (colour, text) = match (&scan.result, preview) {
-            (Err(error), _) => (FAILED_COLOUR, format!("FAILED: {}", error.cause())),
+            (Err(error), _) => {
+                let (error, own_name) = (error.to_string(), format!("{}: ", scan.input.display()));
+                (
+                    FAILED_COLOUR,
+                    format!("FAILED: {}", error.strip_prefix(&own_name).unwrap_or(&error)),
+                )
+            }
             (Ok(None), _) => (SKIPPED_COLOUR, super::terminal::SKIPPED.into()),
             (Ok(Some(_)), None) => (SKIPPED_COLOUR, "this shard has none of its slices".into()),
             (Ok(Some(report)), Some(preview)) => {
@@ -94,7 +100,7 @@ impl Sheet {
     /// Writes the picture. The scans run down each column.
     pub fn finish(self, title: &str) -> Result<()> {
         let [width, height] = self.row;
-        let across = (self.scans * height / width).isqrt().max(1);
+        let across = ((self.scans * height) as f64 / width as f64).sqrt().round() as usize;
         let down = self.scans.div_ceil(across);
         let across = self.scans.div_ceil(down);
         let lines = [title, LEGEND].map(|text| wrapped(text, across * width - 2 * GAP)).concat();

@@ -105,7 +105,6 @@ fn print_table(rows: &[Row], as_csv: bool) -> Result<()> {
     }
     let spell = |cell: Value| match cell {
         Value::String(text) => text,
-        Value::Number(whole) if !whole.is_f64() => whole.to_string(),
         other => spelled(other.as_f64().unwrap_or(f64::NAN), 5),
     };
     let lines: Vec<Vec<_>> = lines.map(|line| line.into_iter().map(spell).collect()).collect();
@@ -119,8 +118,13 @@ fn print_table(rows: &[Row], as_csv: bool) -> Result<()> {
     print_lines(&Vec::from_iter(lines.iter().map(aligned)))
 }
 
+/// Rounds a number, but never its whole part, so that counts and sums stay exact.
 fn spelled(value: f64, digits: usize) -> String {
-    if value.is_nan() { "none".into() } else { rounded(value, digits) }
+    match value.abs() {
+        size if size.is_nan() => "none".into(),
+        size if (10_f64.powi(digits as i32)..1e16).contains(&size) => format!("{value:.0}"),
+        _ => rounded(value, digits),
+    }
 }
 
 fn lines(found: &Statistics) -> Vec<String> {

@@ -95,3 +95,34 @@ fn levels_that_cross_are_not_frozen() {
     scratch.fails(words, 1, &["--below 1% is", "would be refused"]);
     assert!(!scratch.path("spec.json").exists());
 }
+
+#[test]
+fn the_progress_covers_every_pass_over_every_input() {
+    use std::sync::Mutex;
+
+    use volfilter::{Observer, Runner, internal};
+
+    /// The total that was told first, and the voxels since.
+    #[derive(Default)]
+    struct Bar(Mutex<(Option<u64>, u64)>);
+    impl Observer for Bar {
+        fn started(&self, voxels: u64) {
+            self.0.lock().unwrap().0.get_or_insert(voxels);
+        }
+        fn written(&self, voxels: u64) {
+            self.0.lock().unwrap().1 += voxels;
+        }
+    }
+    let scratch = Scratch::new();
+    let inputs = [("a.nii", 3), ("b.nii", 7)].map(|(name, depth)| {
+        scratch.save(name, &Volume::new("f32", [5, 4, depth], (0..20 * depth).map(|it| it as f64)));
+        internal::Location::Path(scratch.path(name))
+    });
+    let filter = "median | threshold --above otsu".parse().unwrap();
+    let mut request = internal::Request { filter, ..Default::default() };
+    request.options.device = volfilter::Device::Cpu;
+    let (runner, bar) = (Runner::new(&request.options).unwrap(), Bar::default());
+    drop(internal::freeze(&request, &inputs, &runner, &bar).unwrap());
+    // Otsu's level of floats takes two passes.
+    assert_eq!(bar.0.into_inner().unwrap(), (Some(2 * 200), 2 * 200));
+}

@@ -40,6 +40,7 @@ fn advice_on_an_unknown_word_names_only_what_was_likely_meant() {
         ("rotate", "'rotate'; volfilter -h lists"),
         ("run 'merlin'", "'merlin'; use one of"),
         ("median --output", "'--output'; volfilter median --help lists"),
+        ("median -size 5", "'-s'; volfilter median --help lists"),
         ("median --outdir", "did you mean '--out-dir'?"),
         ("stats --jsno", "'--jsno'; did you mean '--json'?"),
         ("--force median", "'--force'; it belongs after median"),

@@ -27,7 +27,10 @@ fn each_scan_has_its_row_in_order_and_failed_and_skipped_ones_show() {
     assert!(starts[0].is_some() && starts.is_sorted(), "{starts:?}");
 
     scratch.ok(&format!("{words} a.nii c.nii"));
-    assert!(scratch.read("out/sheet.png") == first, "a run with nothing to do keeps the sheet");
+    scratch.fails("min --preview out/sheet.png --out-dir out c.nii", 1, &["1 failed"]);
+    assert!(scratch.read("out/sheet.png") == first, "a run that writes nothing keeps the sheet");
+    scratch.fails("min --preview alone.png --out-dir out b.nii", 1, &["1 failed"]);
+    assert!(Picture::of(&scratch.read("alone.png")).pixels.contains(&FAILED));
     scratch.write("mine.png", "mine");
     scratch.fails("min --preview mine.png --out-dir other a.nii", 1, &["mine.png", "--force"]);
     assert!(!scratch.path("other").exists());

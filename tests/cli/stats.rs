@@ -27,6 +27,9 @@ fn the_sum_and_the_nonzero_voxels_are_exact_for_every_type() {
     ] {
         scratch.save("in.nii", &Volume::new(sample, [5, 1, 1], values));
         for (option, expected) in [("", whole), ("--mask mask.nii", masked)] {
+            let text = scratch.ok(&format!("stats {option} in.nii")).stdout();
+            let sum = expected.rsplit(' ').next().unwrap();
+            assert!(text.contains(&format!("sum:      {sum}\n")), "{text}");
             let csv = scratch.ok(&format!("stats --csv {option} in.nii")).stdout();
             assert_eq!(
                 columns(&csv, &["count", "nonzero", "sum"]),

@@ -47,7 +47,8 @@ pub struct Measured {
 impl Measured {
     /// Words the level of the first channel, for a picture.
     pub fn caption(&self) -> String {
-        let name = if self.option == "noise" { "noise" } else { &self.level };
+        let is_of_voxels = ["above", "below", "from"].contains(&self.option);
+        let name = if is_of_voxels { &self.level } else { self.option };
         format!("{name} = {}", rounded(self.values[0], 5))
     }
 }
