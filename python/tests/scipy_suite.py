@@ -1,4 +1,4 @@
-"""Runs the installed SciPy's own tests of its filters and grey morphology on `volfilter.ndimage`.
+"""Runs the installed SciPy's own tests of the functions of `volfilter.ndimage` on ours.
 
 It fails unless the tests that do not pass are just those in `scipy_differences.tsv`, which gives
 for each test how many of its cases fail, and why. Further arguments go to pytest.
@@ -16,9 +16,11 @@ import scipy.ndimage
 from scipy._lib._array_api import xp_capabilities_table
 
 from volfilter import ndimage
+from volfilter.ndimage import _fallback
 
 HERE = Path(__file__).parent
-CHOSEN = re.compile(r"test_filters.py::(?!TestVectorized)|grey|tophat|TestDilateFix")
+FILES = ["test_filters.py", "test_morphology.py", "test_measurements.py"]
+CHOSEN = re.compile(r"test_filters.py::(?!TestVectorized)|test_morphology.py|label")
 # The reasons that a failure itself shows.
 SIGNS = {
     r"NotImplementedError: .* is complex": "complex types",
@@ -33,10 +35,18 @@ class Swap:
 
     def __init__(self):
         self.calls, self.passed, self.failed = 0, 0, []
+        # These count the calls that went back to SciPy, and the passing tests that made one.
+        self.declined, self.passed_in_scipy = 0, 0
+        self.originals = dict(vars(scipy.ndimage))
+        _fallback.in_scipy = self.original
         for name in ndimage.__all__:
             ours = self.counted(getattr(ndimage, name))
             xp_capabilities_table[ours] = xp_capabilities_table[getattr(scipy.ndimage, name)]
             setattr(scipy.ndimage, name, ours)
+
+    def original(self, name):
+        self.declined += 1
+        return self.originals[name]
 
     def counted(self, function):
         @functools.wraps(function)
@@ -53,12 +63,14 @@ class Swap:
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self, item):
         calls, test = self.calls, item.nodeid.split("::", 1)[1].partition("[")[0]
+        declined = self.declined
         try:
             yield
         except (Exception, pytest.fail.Exception) as error:
             self.failed.append((test, f"{type(error).__name__}: {error}"))
         else:
             self.passed += self.calls > calls
+            self.passed_in_scipy += self.declined > declined
 
 
 def main():
@@ -71,7 +83,7 @@ def main():
     swap, tests = Swap(), Path(scipy.ndimage.__file__).parent / "tests"
     with tempfile.NamedTemporaryFile(suffix=".ini") as no_settings:
         options = ["-qq", "-c", no_settings.name, "-p", "no:cacheprovider", "--disable-warnings"]
-        files = [str(tests / name) for name in ("test_filters.py", "test_morphology.py")]
+        files = [str(tests / name) for name in FILES]
         status = pytest.main([*options, f"--rootdir={tests}", *files, *sys.argv[1:]], [swap])
 
     found, examples = Counter(), {}
@@ -90,6 +102,7 @@ def main():
     for why in undocumented:
         print(f"docs/python.md does not give the reason: {why}")
     print(f"SciPy {scipy.__version__}: {swap.passed} of {swap.passed + len(swap.failed)} pass")
+    print(f"{swap.passed_in_scipy:5} of those that pass hand a call to SciPy")
     for why, count in Counter(why for _, why in found.elements()).most_common():
         print(f"{count:5} {why}")
     return 1 if status or wrong or undocumented or not swap.passed else 0

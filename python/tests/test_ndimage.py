@@ -10,6 +10,8 @@ import volfilter
 from volfilter import ndimage
 
 MODES = ["reflect", "mirror", "nearest", "wrap", "constant"]
+# The functions that never hand a call to SciPy. test_drop_in.py has the others.
+FILTERS = [it for it in ndimage.__all__ if not hasattr(getattr(ndimage, it), "__wrapped__")]
 
 
 def arguments(rng, name, rank):
@@ -55,7 +57,7 @@ def arguments(rng, name, rank):
     return given | {name: value for name, value in extra.items() if name in names}
 
 
-@pytest.mark.parametrize("name", ndimage.__all__)
+@pytest.mark.parametrize("name", FILTERS)
 def test_generated_calls_equal_scipy(name):
     for seed in range(60):
         rng = np.random.default_rng(seed)
@@ -72,7 +74,7 @@ def test_generated_calls_equal_scipy(name):
 
 
 @pytest.mark.filterwarnings("ignore:.*clipped")
-@pytest.mark.parametrize("name", ndimage.__all__)
+@pytest.mark.parametrize("name", FILTERS)
 def test_integers_get_scipys_float_result_rounded_and_saturated(name):
     for seed in range(20):
         rng = np.random.default_rng(seed)
@@ -162,5 +164,5 @@ def test_what_it_cannot_do_is_not_implemented(call):
 
 
 def test_other_names_are_scipys():
-    assert ndimage.label is scipy.label
+    assert ndimage.zoom is scipy.zoom
     assert not hasattr(ndimage, "no_such_filter")

@@ -57,7 +57,7 @@ class Note(UserWarning):
 def warn(message: str, category: type[Warning] = Note) -> None:
     """Warns at the line that called into this package."""
     level, frame = 1, sys._getframe()
-    while frame.f_back and frame.f_globals.get("__package__") == __package__:
+    while frame.f_back and str(frame.f_globals.get("__package__")).split(".")[0] == __package__:
         level, frame = level + 1, frame.f_back
     warnings.warn(message, category, stacklevel=level)
 

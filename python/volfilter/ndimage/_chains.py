@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from . import _arrays, _jobs
+from .. import _arrays, _jobs
+from .._arrays import Array, Reader
 from ._arguments import (
     Stage,
     as_real,
@@ -26,7 +27,6 @@ from ._arguments import (
     windows,
     with_all_axes,
 )
-from ._arrays import Array, Reader
 
 MOST_RADIUS = 1024
 # The value of each per-axis option along the axes that its dict leaves out.
@@ -279,11 +279,17 @@ def weighted(
     origin: Any,
     axes: Any,
 ) -> Array:
-    array, kernel = as_real(input, "the input"), as_real(weights, "the kernel").astype(np.float64)
+    array = as_real(input, "the input")
     along = checked_axes(axes, array.ndim)
-    kernel = with_all_axes(kernel, along, array.ndim, "weights")
+    stage = kernel_stage(is_correlation, weights, mode, origin, along, array.ndim)
+    return apply([stage], array, output, cval)
+
+
+def kernel_stage(
+    is_correlation: bool, weights: Any, mode: Any, origin: Any, axes: list[int], rank: int
+) -> Stage:
+    kernel = with_all_axes(as_real(weights, "the kernel").astype(np.float64), axes, rank, "weights")
     if not np.isfinite(kernel).all():
         raise NotImplementedError("the weights are not finite")
-    kernel = shifted(kernel, origins(origin, along, array.ndim))
-    stage = {"filter": "convolve", "kernel": kernel, "correlate": is_correlation}
-    return apply([stage | {"border": border(mode)}], array, output, cval)
+    stage = {"filter": "convolve", "correlate": is_correlation, "border": border(mode)}
+    return stage | {"kernel": shifted(kernel, origins(origin, axes, rank))}

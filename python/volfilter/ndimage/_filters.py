@@ -1,41 +1,18 @@
-"""The filters of `scipy.ndimage` that volfilter has, with SciPy's signatures and axis order.
+"""The rank filters, sums and grey morphology, which follow volfilter's rules for every call.
 
 Unlike SciPy, they round once and to the nearest integer, saturate, and leave NaN out of ranks and
-averages. What they cannot do raises `NotImplementedError`. Any other name, such as `label`, is
-looked up in SciPy, so that a script needs no change but its import.
+averages. What they cannot do raises `NotImplementedError`.
 """
 
 import operator
 from collections.abc import Sequence
-from importlib import import_module
-from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import ArrayLike
 
-from . import _arguments, _scipy
-from ._arrays import Array
-
-__all__ = [
-    "black_tophat", "convolve", "correlate", "gaussian_filter", "gaussian_gradient_magnitude",
-    "gaussian_laplace", "grey_closing", "grey_dilation", "grey_erosion", "grey_opening", "laplace",
-    "maximum_filter", "median_filter", "minimum_filter", "percentile_filter", "rank_filter",
-    "uniform_filter", "white_tophat",
-]  # fmt: skip
-
-Ints = int | Sequence[int]
-Floats = float | Sequence[float]
-Modes = str | Sequence[str]
-Output = Array | DTypeLike | None
-
-
-def __getattr__(name: str) -> Any:
-    try:
-        if not name.startswith("_"):
-            return getattr(import_module("scipy.ndimage"), name)
-    except (AttributeError, ImportError):
-        pass
-    raise AttributeError(f"volfilter.ndimage has no {name!r}, and no installed SciPy has it")
+from .._arrays import Array
+from . import _arguments, _chains
+from ._arguments import Floats, Ints, Modes, Output
 
 
 def median_filter(
@@ -50,7 +27,7 @@ def median_filter(
     axes: Ints | None = None,
 ) -> Array:
     """The median of each window; of an even count, the greater of the middle two."""
-    return _scipy.ranked(
+    return _chains.ranked(
         {"filter": "median"}, input, size, footprint, output, mode, cval, origin, axes
     )
 
@@ -72,7 +49,7 @@ def percentile_filter(
     if not 0 <= percent <= 100:
         raise RuntimeError(f"percentile must be from -100 to 100, not {percentile}")
     stage = {"filter": "percentile", "percentile": percent}
-    return _scipy.ranked(stage, input, size, footprint, output, mode, cval, origin, axes)
+    return _chains.ranked(stage, input, size, footprint, output, mode, cval, origin, axes)
 
 
 def rank_filter(
@@ -89,7 +66,7 @@ def rank_filter(
 ) -> Array:
     """A place among the sorted values of each window. A negative one counts from the end."""
     stage = {"filter": "percentile", "rank": operator.index(rank)}
-    return _scipy.ranked(stage, input, size, footprint, output, mode, cval, origin, axes)
+    return _chains.ranked(stage, input, size, footprint, output, mode, cval, origin, axes)
 
 
 def minimum_filter(
@@ -104,7 +81,7 @@ def minimum_filter(
     axes: Ints | None = None,
 ) -> Array:
     """The least value of each window."""
-    return _scipy.morphology("min", input, size, footprint, None, output, mode, cval, origin, axes)
+    return _chains.morphology("min", input, size, footprint, None, output, mode, cval, origin, axes)
 
 
 def maximum_filter(
@@ -119,7 +96,7 @@ def maximum_filter(
     axes: Ints | None = None,
 ) -> Array:
     """The greatest value of each window."""
-    return _scipy.morphology("max", input, size, footprint, None, output, mode, cval, origin, axes)
+    return _chains.morphology("max", input, size, footprint, None, output, mode, cval, origin, axes)
 
 
 def grey_erosion(
@@ -135,7 +112,7 @@ def grey_erosion(
     axes: Ints | None = None,
 ) -> Array:
     """The least value of each window."""
-    return _scipy.morphology(
+    return _chains.morphology(
         "erode", input, size, footprint, structure, output, mode, cval, origin, axes
     )
 
@@ -153,7 +130,7 @@ def grey_dilation(
     axes: Ints | None = None,
 ) -> Array:
     """The greatest value of each mirrored window."""
-    return _scipy.morphology(
+    return _chains.morphology(
         "dilate", input, size, footprint, structure, output, mode, cval, origin, axes
     )
 
@@ -171,7 +148,7 @@ def grey_opening(
     axes: Ints | None = None,
 ) -> Array:
     """An erosion, and then a dilation."""
-    return _scipy.morphology(
+    return _chains.morphology(
         "open", input, size, footprint, structure, output, mode, cval, origin, axes
     )
 
@@ -189,7 +166,7 @@ def grey_closing(
     axes: Ints | None = None,
 ) -> Array:
     """A dilation, and then an erosion."""
-    return _scipy.morphology(
+    return _chains.morphology(
         "close", input, size, footprint, structure, output, mode, cval, origin, axes
     )
 
@@ -207,7 +184,7 @@ def white_tophat(
     axes: Ints | None = None,
 ) -> Array:
     """The input minus its opening."""
-    return _scipy.morphology(
+    return _chains.morphology(
         "bright", input, size, footprint, structure, output, mode, cval, origin, axes
     )
 
@@ -225,7 +202,7 @@ def black_tophat(
     axes: Ints | None = None,
 ) -> Array:
     """The closing minus the input."""
-    return _scipy.morphology(
+    return _chains.morphology(
         "dark", input, size, footprint, structure, output, mode, cval, origin, axes
     )
 
@@ -245,7 +222,7 @@ def uniform_filter(
     windows = _arguments.boxes(
         size, origin, mode, _arguments.checked_axes(axes, array.ndim), array.ndim
     )
-    return _scipy.apply([it | {"filter": "mean"} for it in windows], array, output, cval)
+    return _chains.apply([it | {"filter": "mean"} for it in windows], array, output, cval)
 
 
 def gaussian_filter(
@@ -263,8 +240,8 @@ def gaussian_filter(
     """Gaussian smoothing, or with `order` a derivative of it."""
     array = _arguments.as_real(input, "the input")
     along = _arguments.checked_axes(axes, array.ndim)
-    stages = _scipy.gaussian_stages(sigma, order, mode, cval, truncate, radius, along, array.ndim)
-    return _scipy.apply(stages, array, output, cval)
+    stages = _chains.gaussian_stages(sigma, order, mode, cval, truncate, radius, along, array.ndim)
+    return _chains.apply(stages, array, output, cval)
 
 
 def gaussian_laplace(
@@ -285,7 +262,9 @@ def gaussian_laplace(
         sigma, along if len(along) < array.ndim else range(array.ndim), "sigma"
     )
     widths = [sigmas.get(axis, 0) for axis in range(array.ndim)]
-    return _scipy.derivatives("laplace", array, widths, output, mode, cval, along, truncate, radius)
+    return _chains.derivatives(
+        "laplace", array, widths, output, mode, cval, along, truncate, radius
+    )
 
 
 def gaussian_gradient_magnitude(
@@ -302,7 +281,9 @@ def gaussian_gradient_magnitude(
     """The magnitude of a Gaussian's gradient. As in SciPy, `sigma` is for all the input's axes."""
     array = _arguments.as_real(input, "the input")
     along = _arguments.checked_axes(axes, array.ndim)
-    return _scipy.derivatives("gradient", array, sigma, output, mode, cval, along, truncate, radius)
+    return _chains.derivatives(
+        "gradient", array, sigma, output, mode, cval, along, truncate, radius
+    )
 
 
 def laplace(
@@ -323,7 +304,7 @@ def laplace(
         cross = np.where(distance == 0, -2.0 * len(along), distance == 1)
         kernel = _arguments.with_all_axes(cross, along, array.ndim, "the kernel")
         terms.append([{"filter": "convolve", "kernel": kernel, "border": border}])
-    return _scipy.joined(np.add, terms, array, output, cval)
+    return _chains.joined(np.add, terms, array, output, cval)
 
 
 def correlate(
@@ -337,7 +318,7 @@ def correlate(
     axes: Ints | None = None,
 ) -> Array:
     """The weighted sum of each window."""
-    return _scipy.weighted(True, input, weights, output, mode, cval, origin, axes)
+    return _chains.weighted(True, input, weights, output, mode, cval, origin, axes)
 
 
 def convolve(
@@ -351,4 +332,4 @@ def convolve(
     axes: Ints | None = None,
 ) -> Array:
     """The weighted sum of each window, with the weights mirrored."""
-    return _scipy.weighted(False, input, weights, output, mode, cval, origin, axes)
+    return _chains.weighted(False, input, weights, output, mode, cval, origin, axes)

@@ -4,13 +4,19 @@ A wrong argument raises the same exception as in SciPy, with the phrases that it
 """
 
 import operator
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from . import _jobs
-from ._arrays import Array
+from .. import _jobs
+from .._arrays import Array
+
+Ints = int | Sequence[int]
+Floats = float | Sequence[float]
+Modes = str | Sequence[str]
+Output = Array | DTypeLike | None
 
 MOST_WIDTH = 255
 BORDERS = {mode: mode for mode in ("reflect", "mirror", "nearest", "wrap", "constant")} | {
