@@ -40,7 +40,7 @@ impl Options {
         if let Some(name) = given.keys().find(|name| !is_known(name)) {
             return Err(PyTypeError::new_err(format!(
                 "unexpected keyword argument '{name}'; the options of a filter go into the chain, \
-                 as in 'median --size 7', and shards, batches, previews and reports are the command's"
+                 as in 'median --size 7', and shards, batches and previews are the command's"
             )));
         }
         volfilter::Options::from_text(|option| given.get(&keyword(option.name()))?.clone())
@@ -153,7 +153,7 @@ impl Runner {
         })
     }
 
-    /// Returns the notes, and the columns of the table.
+    /// Returns the notes, the report, and the columns of the table.
     fn objects(
         &self,
         py: Python,
@@ -162,19 +162,20 @@ impl Runner {
         further: Further,
         options: &Options,
         progress: Option<Py<PyAny>>,
-    ) -> PyResult<(Vec<String>, Vec<PackedColumn>)> {
+    ) -> PyResult<(Vec<String>, String, Vec<PackedColumn>)> {
         let ((runner, driver), options) = (&*self.threads, options.0.clone());
-        let (notes, columns) = caller::serve(py, driver, progress, |caller| {
+        let (notes, report, columns) = caller::serve(py, driver, progress, |caller| {
             let filter = chain.read(&further, &mut Vec::new())?;
             let (filter, input) = volumes::open(filter, input, further, &options, caller)?;
             let request = Request { filter, options, table: true, ..Request::default() };
             let report = Job::without_output(&request, input)?.run(runner, caller)?;
             Ok((
                 all_worded(report.messages()),
+                report.to_json(),
                 report.table().expect("it was asked for").columns()?,
             ))
         })?;
-        Ok((notes, columns.into_iter().map(|column| packed(py, column)).collect()))
+        Ok((notes, report, columns.into_iter().map(|column| packed(py, column)).collect()))
     }
 
     /// Returns the notes, and the JSON of each channel.

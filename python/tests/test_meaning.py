@@ -1,6 +1,7 @@
 """What an array says of itself: its values, the names of its axes, and its own mask."""
 
 import dask.array
+import nibabel
 import numpy as np
 import pytest
 import xarray
@@ -78,6 +79,56 @@ def test_an_xarray_comes_back_with_the_coordinates_that_stay_true(stack):
     result = volfilter.run("bin --factor 2,2,1", input)
     assert (result.dims, list(result.coords)) == (input.dims, ["z"])
     equal(result.z, input.z.data)
+    assert list(volfilter.run("resample --factor 1.01,1,1", input).coords) == ["z"]
+    assert list(volfilter.run("project", input).coords) == ["x"]
+    assert volfilter.run("min", input[:0]).dims == input.dims
+
+
+def test_an_xarray_keeps_its_attributes_and_the_coordinates_of_the_chosen_part(stack):
+    coords = {"c": ["dapi", "gfp"], "x": np.arange(24) / 4, "well": "B2"}
+    coords["depth"] = (("z", "x"), stack[:, 0])
+    input = xarray.DataArray([stack, stack // 2], coords, list("czyx"), "cells", {"units": "e"})
+    for options, part in [
+        ({}, input),
+        ({"crop": "3:9,:,2:"}, input[:, 2:, :, 3:9]),
+        ({"channel": [1, 0]}, input[::-1]),
+        ({"channel": 1}, input[1]),
+    ]:
+        xarray.testing.assert_identical(volfilter.run("convert", input, **options), part)
+    wells = input.expand_dims(plate=[7, 8])
+    assert set(volfilter.run("convert", wells, channel=[3, 2, 1, 0]).coords) == {
+        "x",
+        "well",
+        "depth",
+    }
+
+
+def test_an_image_of_nibabel_stands_for_its_file(stack, tmp_path):
+    path, inside = tmp_path / "scan.nii.gz", tmp_path / "mask.nii"
+    made = nibabel.Nifti1Image(stack.T / 7, np.diag([1, 2, 3, 1]), dtype="i2")
+    nibabel.save(made, path)
+    nibabel.save(nibabel.Nifti1Image(np.uint8(stack.T > 999), made.affine), inside)
+    image, mask = nibabel.load(path), nibabel.load(inside)
+    chain = "max --radius 3mm | calc 'v + other'"
+    equal(
+        volfilter.run(chain, image, mask=mask, volumes={"other": image}),
+        volfilter.run(chain, path, mask=inside, volumes={"other": path}),
+    )
+    assert volfilter.stats(image) == volfilter.stats(path)
+    equal(
+        volfilter.run("max --size 5,3,1", mask.dataobj, axes="xyz").T,
+        volfilter.run("max --size 5,3,1", inside),
+    )
+    image.header.set_zooms((2, 2, 2))
+    for input, options in [
+        (made, {}),
+        (image, {}),
+        (mask, {"axes": "xyz"}),
+        (mask.dataobj, {}),
+        (path, {"mask": made}),
+    ]:
+        with pytest.raises(ValueError, match='nibabel.*axes="xyz"'):
+            volfilter.run("max", input, **options)
 
 
 @pytest.mark.parametrize("shape", [(6, 8, 10), (2, 6, 8, 10)])
@@ -94,3 +145,4 @@ def test_what_a_masked_array_hides_is_left_out(shape, dtype):
     blocks = hidden.reshape(*shape[:-3], 3, 2, 4, 2, 5, 2).all(axis=(-5, -3, -1))
     equal(volfilter.run("min | bin --factor 2 --by max", input).mask, blocks)
     assert {it["min"] for it in volfilter.stats(input)["channels"]} == {10}
+    assert volfilter.objects("threshold --below 11", input)["voxels"].sum() == input.count()

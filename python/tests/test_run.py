@@ -113,6 +113,32 @@ def test_voxel_size_converts_lengths_and_is_recorded(stack, tmp_path):
     assert volfilter.info(out)["spacing"] == [0.5, 0.5, 1]
 
 
+def test_voxel_size_takes_numbers(stack, tmp_path):
+    scan = volfilter.run("convert", stack, tmp_path / "scan.nii", voxel_size="1mm")
+    for input, size, expected in [
+        (stack, (0.5, 0.25, 2), ([0.5, 0.25, 2], "um")),
+        (stack, np.array([0.5, 0.25, 2], "f4"), ([0.5, 0.25, 2], "um")),
+        (stack, 4, ([4, 4, 4], "um")),
+        (stack, (0.5, 0.25, 2, "mm"), ([0.5, 0.25, 2], "mm")),
+        (stack, (0.5, 0.25, "2mm"), ([0.5, 0.25, 2], "mm")),
+        (scan, (0.5, 0.25, 2), ([0.5, 0.25, 2], "mm")),
+    ]:
+        out = volfilter.run("convert", input, tmp_path / "out.nii", voxel_size=size, force=True)
+        found = volfilter.info(out)
+        assert (found["spacing"], found["unit"]) == expected
+
+
+@pytest.mark.filterwarnings("ignore:.*otsu is")
+def test_a_report_has_the_measured_levels(stack):
+    channels, report = np.stack([stack, stack // 2]), {"stale": 1}
+    mask = volfilter.run("threshold --above otsu", channels, report=report)
+    assert report["levels"][0]["values"] == [threshold_otsu(it) for it in channels]
+    assert report["marked"] == mask.sum() and "stale" not in report
+    table = volfilter.objects("threshold --above otsu", stack, report=report)
+    assert report["levels"][0]["values"] == [threshold_otsu(stack)]
+    assert report["objects"] == len(table["label"])
+
+
 def test_the_functions_return_what_the_command_prints(python, sample):
     def printed(*words):
         return json.loads(python("-m", "volfilter", *words, "--json"))
@@ -152,6 +178,9 @@ def test_the_command_filters_and_fails_as_the_binary_does(python, sample, tmp_pa
         ("median", {"crop": ":,:,1:", "z_range": "1:"}, ValueError, "crop= and z_range= both"),
         ("median", {"memory": 100}, ValueError, "raise memory="),
         ("median", {"device": 0}, ValueError, "device="),
+        ("median", {"report": "report.json"}, TypeError, "report= must be a dict"),
+        ("median", {"voxel_size": (1, 2)}, ValueError, "three in x,y,z order"),
+        ("median", {"voxel_size": (1, np.nan, 2)}, ValueError, "not a number|unknown unit"),
         ("median", {"threads": 0}, ValueError, "threads="),
         ("median", {"type": "u12"}, ValueError, "unknown type"),
         ("median", {"type": "f32", "out": np.empty((12, 20, 24))}, ValueError, "holds f64"),

@@ -7,17 +7,18 @@ import re
 import sys
 import warnings
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar, overload
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from . import _arrays, _axes, _exit, _native, _storage
+from . import _arrays, _axes, _exit, _native, _nibabel, _storage, _xarray
 from ._arrays import Array, Reader, Volumes, Writer
 
 PathLike = str | bytes | os.PathLike[Any]
 Progress = Callable[[int, int], object]
+VoxelSize = str | float | Sequence[float | str] | Array
 # The volumes that go with an input, by name. The mask has the name None.
 Further = dict[str | None, Reader | str]
 Out = TypeVar("Out")
@@ -119,6 +120,7 @@ def opened(
     input: Any, mask: Any, options: dict[str, Any], takes_mask: bool = True
 ) -> tuple[Reader | str, Further]:
     """Opens the input and its mask. For an array, this also adapts `options` in place."""
+    input = _nibabel.as_path(input, "the input", has_axes=options.get("axes") is not None)
     if is_path(input):
         input = os.fsdecode(input)
         return input, opened_mask(mask, input)
@@ -145,6 +147,7 @@ def hidden_as_nan(masked: Any) -> Any:
 
 
 def opened_mask(mask: Any, input: Reader | str) -> Further:
+    mask = _nibabel.as_path(mask, "the mask") if isinstance(input, str) else mask
     if mask is None or is_path(mask):
         return {} if mask is None else {None: os.fsdecode(mask)}
     array = _arrays.sliceable(mask.filled(0) if np.ma.is_masked(mask) else mask, "the mask")
@@ -161,14 +164,14 @@ def opened_mask(mask: Any, input: Reader | str) -> Further:
 def opened_volumes(volumes: Mapping[str, Any], input: Reader | str) -> Further:
     if not isinstance(volumes, Mapping) or not all(isinstance(name, str) for name in volumes):
         raise TypeError("volumes= must map names to paths or arrays, as in {'flat': flat}")
-    return {
-        name: os.fsdecode(it) if is_path(it) else opened_volume(it, f"the volume {name}", input)
-        for name, it in volumes.items()
-    }
+    return {name: opened_volume(it, f"the volume {name}", input) for name, it in volumes.items()}
 
 
-def opened_volume(volume: Any, what: str, input: Reader | str) -> Reader:
+def opened_volume(volume: Any, what: str, input: Reader | str) -> Reader | str:
     """A volume whose axes have no names gets the input's, less t, c and z if it has too few."""
+    volume = _nibabel.as_path(volume, what) if isinstance(input, str) else volume
+    if is_path(volume):
+        return os.fsdecode(volume)
     array = _arrays.sliceable(hidden_as_nan(volume) if np.ma.is_masked(volume) else volume, what)
     letters = "tczyx" if isinstance(input, str) else input.letters
     for spare in "tcqz":
@@ -200,15 +203,59 @@ def type_name(type: DTypeLike | None) -> str | None:
     return type if type is None or isinstance(type, str) else np.dtype(type).name
 
 
-def chain_of(chain: Any, type: DTypeLike | None, voxel_size: str | None) -> Chain:
+def chain_of(chain: Any, type: DTypeLike | None) -> Chain:
     if not isinstance(chain, str | list | dict):
         raise TypeError(
             f"the chain comes first, as in run('median', input); this is {chain.__class__}"
         )
     if not isinstance(chain, str):
         chain = json.dumps(chain, default=plain)
-    size = None if voxel_size is None else spelled(voxel_size)
-    return Chain(NO_STAGES if chain.strip() == "convert" else chain, type_name(type), size)
+    return Chain(NO_STAGES if chain.strip() == "convert" else chain, type_name(type))
+
+
+def with_unit(size: VoxelSize | None, input: Reader | str, options: dict[str, Any]) -> str | None:
+    """Numbers are in the unit that follows them, or else in the file's, or else in micrometres."""
+    if size is None or isinstance(size, str):
+        return size
+    text = re.sub(r",([^\W\d]+)$", r"\1", spelled(size))
+    if text[-1:].isalpha():
+        return text
+    unit = None
+    if isinstance(input, str):
+        with runner_for(options) as (runner, parsed_options):
+            unit = json.loads(runner.info(input, parsed_options)[1])["unit"]
+    return text + (unit or "um")
+
+
+def opened_job(
+    chain: Any,
+    input: Any,
+    mask: Any,
+    volumes: Mapping[str, Any] | None,
+    type: DTypeLike | None,
+    voxel_size: VoxelSize | None,
+    report: object,
+    options: dict[str, Any],
+) -> tuple[Chain, Reader | str, Further]:
+    """Reads the arguments that `run` and `objects` share."""
+    if not isinstance(report, dict | None):
+        raise TypeError("report= must be a dict, which is then filled")
+    whole = chain_of(chain, type)
+    projects = re.search(r'(^|[|"])\s*project\b', whole.text)
+    source, further = opened(input, mask, options, takes_mask=not projects)
+    further |= opened_volumes({} if volumes is None else volumes, source)
+    return whole._replace(voxel_size=with_unit(voxel_size, source, options)), source, further
+
+
+def tell(notes: list[str], text: str | None, report: dict[str, Any] | None) -> dict[str, Any]:
+    """Fills the caller's report, and warns of each note. Returns the report's fields."""
+    fields: dict[str, Any] = json.loads(text or "{}")
+    if report is not None:
+        report.clear()
+        report.update(fields)
+    for note in notes:
+        warn(note)
+    return fields
 
 
 def allows_bools(chain: Chain) -> bool:
@@ -324,12 +371,13 @@ def empty_result(
     return np.empty(shape, result.array.dtype) if out is None else out
 
 
-def hidden_after(report: str, hidden: Reader, shape: tuple[int, ...], channel: Any) -> Array:
+def hidden_after(
+    facts: dict[str, Any], hidden: Reader, shape: tuple[int, ...], channel: Any
+) -> Array:
     """A masked array's mask on the grid of a result of this shape.
 
     A voxel is hidden if all that it covers is. After a resampling, the voxel at its centre decides.
     """
-    facts = json.loads(report)
     crop = [slice(*bounds) for bounds in facts["crop"]]
     options = {"crop": crop, "channel": channel, "device": "cpu"}
     flags: Array = apply(Chain(), hidden, None, None, options).out.astype(bool)
@@ -343,20 +391,6 @@ def hidden_after(report: str, hidden: Reader, shape: tuple[int, ...], channel: A
     return flags
 
 
-def labelled_like(input: Any, letters: str, result: Array, has_all_channels: bool) -> Any:
-    """An xarray with the input's names, and the coordinates of the axes that are as they were."""
-    dims = list(input.dims)
-    counting = [it for it, letter in zip(dims, letters, strict=True) if letter not in "zyx"]
-    if result.ndim < len(dims):
-        dims = [it for it, letter in zip(dims, letters, strict=True) if letter in "tzyx"]
-    if result.ndim != len(dims):
-        return result
-    same = {it for it, length in zip(dims, result.shape, strict=True) if input.sizes[it] == length}
-    same -= set(() if has_all_channels else counting)
-    coords = {name: it.variable for name, it in input.coords.items() if same.issuperset(it.dims)}
-    return type(input)(result, coords=coords, dims=dims, name=input.name)
-
-
 @overload
 def run(
     chain: str | list[Any] | dict[str, Any],
@@ -366,12 +400,13 @@ def run(
     mask: Any = None,
     volumes: Mapping[str, Any] | None = None,
     type: DTypeLike | None = None,
-    voxel_size: str | None = None,
+    voxel_size: VoxelSize | None = None,
     device: str | None = None,
     threads: int | None = None,
     memory: int | str | None = None,
     force: bool = False,
     progress: Progress | None = None,
+    report: dict[str, Any] | None = None,
     **options: Any,
 ) -> Array: ...
 @overload
@@ -383,12 +418,13 @@ def run(
     mask: Any = None,
     volumes: Mapping[str, Any] | None = None,
     type: DTypeLike | None = None,
-    voxel_size: str | None = None,
+    voxel_size: VoxelSize | None = None,
     device: str | None = None,
     threads: int | None = None,
     memory: int | str | None = None,
     force: bool = False,
     progress: Progress | None = None,
+    report: dict[str, Any] | None = None,
     **options: Any,
 ) -> Out: ...
 def run(
@@ -399,12 +435,13 @@ def run(
     mask: Any = None,
     volumes: Mapping[str, Any] | None = None,
     type: DTypeLike | None = None,
-    voxel_size: str | None = None,
+    voxel_size: VoxelSize | None = None,
     device: str | None = None,
     threads: int | None = None,
     memory: int | str | None = None,
     force: bool = False,
     progress: Progress | None = None,
+    report: dict[str, Any] | None = None,
     **options: Any,
 ) -> Any:
     """Applies a chain of filters, and returns `out` or a new array.
@@ -415,7 +452,7 @@ def run(
     The input, `out`, the mask and the `volumes` are each a path, or anything with `shape`, `dtype`
     and slicing. Their last three axes are z, y and x, unless `axes` or the array's own names say
     otherwise. Along the others, each volume is filtered on its own. A new mask is of bools, and a
-    masked array or an xarray comes back as one.
+    masked array or an xarray comes back as one. An image of nibabel stands for its file.
 
     Args:
         chain: Stages in the words of `volfilter run`, so sizes are x,y,z; or a spec.
@@ -424,31 +461,31 @@ def run(
             stage that reads it. One image serves every slice, and one volume every channel and
             time point.
         type: The output's, as "u16" or `numpy.uint16`. By default that of `out`, or the chain's.
-        voxel_size: As "0.3,0.3,2um", for lengths with a unit.
+        voxel_size: Along x, y and z, as "0.3,0.3,2um" or (0.3, 0.3, 2, "um"). Bare numbers are in
+            the file's unit, or else in micrometres.
         device: "auto", "cpu", "gpu", or an id from `devices`. VOLFILTER_DEVICE sets the default.
         threads: By default, all that the process may use.
         memory: A budget in bytes, or as "2G". It does not count arrays that are in memory.
         force: Replace a file that exists.
         progress: Is called with the voxels that are written, and their total.
+        report: A dict that gets what `--report` writes, such as the measured `levels`.
         **options: The command's other options, such as `axes="zcyx"`, `values="labels"` or
             `crop=":,:,10:20"`.
     """
-    whole = chain_of(chain, type, voxel_size)
     options |= {"device": device, "threads": threads, "memory": memory, "force": bool(force)}
-    projects = re.search(r'(^|[|"])\s*project\b', whole.text)
-    source, further = opened(input, mask, options, takes_mask=not projects)
-    further |= opened_volumes({} if volumes is None else volumes, source)
-    result, notes, report = apply(whole, source, out, further, options, progress)
-    for note in notes:
-        warn(note)
-    if isinstance(source, str) or report is None:
+    whole, source, further = opened_job(
+        chain, input, mask, volumes, type, voxel_size, report, options
+    )
+    result, notes, text = apply(whole, source, out, further, options, progress)
+    facts = tell(notes, text, report)
+    if isinstance(source, str):
         return result
-    if np.ma.isMaskedArray(input) and (out is None or np.ma.isMaskedArray(out)):
+    if facts and np.ma.isMaskedArray(input) and (out is None or np.ma.isMaskedArray(out)):
         hidden = Reader(np.ma.getmaskarray(input), "the mask", source.letters)
         result = np.ma.MaskedArray(result) if out is None else out
-        result.mask = hidden_after(report, hidden, result.shape, options.get("channel"))
+        result.mask = hidden_after(facts, hidden, result.shape, options.get("channel"))
     elif out is None and hasattr(input, "coords") and _axes.names_of(input):
-        return labelled_like(input, source.letters, result, options.get("channel") is None)
+        return _xarray.labelled_like(input, source.letters, result, facts)
     return result
 
 
@@ -458,8 +495,9 @@ def objects(
     *,
     mask: Any = None,
     volumes: Mapping[str, Any] | None = None,
-    voxel_size: str | None = None,
+    voxel_size: VoxelSize | None = None,
     progress: Progress | None = None,
+    report: dict[str, Any] | None = None,
     **options: Any,
 ) -> dict[str, Array]:
     """Applies a chain that ends in a mask or labels, and describes each object of the result.
@@ -469,13 +507,13 @@ def objects(
 
     The result has an array for each column of `--table`. The arguments are as in `run`.
     """
-    whole = chain_of(chain, options.pop("type", None), voxel_size)
-    source, further = opened(input, mask, options)
-    further |= opened_volumes({} if volumes is None else volumes, source)
+    type = options.pop("type", None)
+    whole, source, further = opened_job(
+        chain, input, mask, volumes, type, voxel_size, report, options
+    )
     with runner_for(options, source, *further.values()) as (runner, parsed_options):
-        notes, columns = runner.objects(whole, source, further, parsed_options, progress)
-    for note in notes:
-        warn(note)
+        notes, text, columns = runner.objects(whole, source, further, parsed_options, progress)
+    tell(notes, text, report)
     return {
         name: np.array(data.decode().split(), str) if dtype == "str" else np.frombuffer(data, dtype)
         for name, dtype, data in columns
