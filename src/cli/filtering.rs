@@ -210,7 +210,8 @@ fn write_frozen(
     let file = SideFile::create(spec, request.options.policy())?;
     let runner = Runner::for_command(&request.options)?;
     let inputs: Vec<_> = inputs.iter().map(Location::from_argument).collect();
-    let progress = Progress::of_voxels(0, verbosity);
+    // The total is known once the inputs are open. Until then, a total of 0 would show as 100%.
+    let progress = Progress::of_voxels(1, verbosity);
     let (filter, notes) = freeze(request, &inputs, &runner, &progress)?;
     drop(progress);
     verbosity.notes(&notes);
