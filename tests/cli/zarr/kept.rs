@@ -32,6 +32,34 @@ fn with_labels() -> Scratch {
 }
 
 #[test]
+fn odd_names_of_axes_read_back_as_the_same_axes() {
+    let names = ["", "x;", "x", "y", "z", "c", "t"];
+    let kinds = [None, Some("space"), Some("channel"), Some("other")];
+    let mut rng = fastrand::Rng::with_seed(1);
+    for _ in 0..60 {
+        let mut axis = || json!({ "name": rng.choice(names), "type": rng.choice(kinds).flatten() });
+        let axes = json!([axis(), axis(), axis(), axis()]);
+        let scale = json!([{ "type": "scale", "scale": [1, 1, 1, 1] }]);
+        let datasets = json!([{ "path": "0", "coordinateTransformations": scale }]);
+        let image =
+            json!({ "multiscales": [{ "version": "0.4", "axes": axes, "datasets": datasets }] });
+        let scratch = Scratch::new();
+        scratch.write("in.zarr/.zgroup", GROUP);
+        scratch.write("in.zarr/.zattrs", image.to_string());
+        let shape = json!({ "shape": [2, 3, 4, 5], "chunks": [2, 3, 4, 5] });
+        scratch.write("in.zarr/0/.zarray", plain_array(shape));
+        scratch.ok("convert in.zarr out.zarr");
+        let [before, after] = ["in.zarr", "out.zarr"].map(|store| {
+            let info = scratch.ok(&format!("info --json {store}")).json();
+            let place = |letter| info["axes"].as_str().unwrap().find(letter);
+            ['x', 'y', 'z', 't', 'c']
+                .map(|it| place(it).map_or(json!(1), |at| info["shape"][at].clone()))
+        });
+        assert_eq!(after, before, "{axes}");
+    }
+}
+
+#[test]
 fn every_store_records_what_it_holds() {
     let scratch = with_labels();
     assert_eq!(kind(&scratch, "in.zarr"), "intensity");
