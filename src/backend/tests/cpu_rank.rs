@@ -133,7 +133,6 @@ fn small_boxes_sweep_the_tiles_whose_keys_lie_far_apart() {
     let count = |filter, sample, data| check("counting", filter, sample, data, [131, 35, 33]);
     count(median([9, 9, 9]), U16, Data::Slope(1200.0));
     count(Filter::percentile(Window::size([11, 8, 15]), 20.0), F32, Data::Masked(1.0));
-    check("bit planes", median([9, 9, 9]), U8, Data::Slope(255.0), [131, 35, 9]);
 }
 
 #[test]

@@ -208,15 +208,12 @@ impl<S: Simd, const PENDING: u8> Pass<'_, S, PENDING> {
     ) {
         while self.offsets.len() >= WIDTH * ROWS {
             let mut rows = [[[self.zero_above; 2]; 2]; ROWS];
-            // SAFETY: the cells are within the offsets, and `Rows` has any number of terms.
+            // SAFETY: the cells are within the offsets, and `Rows` has 16 terms.
             unsafe {
                 for (row, loaded) in rows.iter_mut().enumerate() {
                     *loaded = [self.load(row * WIDTH, 0), self.load(row * WIDTH, SLIDE_BYTES)];
                 }
-                counter.add(
-                    &mut Rows::<S, PENDING, WIDTH, ROWS> { pass: self, rows },
-                    (WIDTH * ROWS).next_multiple_of(8),
-                );
+                counter.add(&mut Rows::<S, PENDING, WIDTH, ROWS> { pass: self, rows }, 16);
             }
             self.offsets = &self.offsets[WIDTH * ROWS..];
             self.alive = &mut std::mem::take(&mut self.alive)[WIDTH * ROWS..];
@@ -235,7 +232,6 @@ impl<S: Simd, const PENDING: u8> Pass<'_, S, PENDING> {
         match self.row_width.filter(|_| S::u8s::LEN == LINE) {
             Some(5) if DIGITS == 8 => self.count_rows::<5, 3, DIGITS>(&mut counter),
             Some(7) if DIGITS == 8 => self.count_rows::<7, 2, DIGITS>(&mut counter),
-            Some(9) if DIGITS == 12 => self.count_rows::<9, 3, DIGITS>(&mut counter),
             _ => {}
         }
         let cells = self.offsets.len();
@@ -268,7 +264,7 @@ impl<S: Simd, const PENDING: u8> Terms<S> for Pass<'_, S, PENDING> {
     }
 }
 
-/// The first rows of a pass as terms, and then empty ones. Each row is loaded twice: at its start, and `SLIDE_BYTES`
+/// The first rows of a pass as 16 terms. Each row is loaded twice: at its start, and `SLIDE_BYTES`
 /// further on.
 struct Rows<'a, 'b, S: Simd, const PENDING: u8, const WIDTH: usize, const ROWS: usize> {
     pass: &'a mut Pass<'b, S, PENDING>,
@@ -302,8 +298,6 @@ fn shifted<S: Simd>(start: Bits<S>, ahead: Bits<S>, bytes: usize) -> Bits<S> {
         3 => start.slide_within_blocks::<3>(ahead),
         4 => start.slide_within_blocks::<4>(ahead),
         5 => start.slide_within_blocks::<5>(ahead),
-        6 => start.slide_within_blocks::<6>(ahead),
-        7 => start.slide_within_blocks::<7>(ahead),
-        _ => start.slide_within_blocks::<8>(ahead),
+        _ => start.slide_within_blocks::<6>(ahead),
     })
 }
