@@ -154,3 +154,27 @@ def test_a_worker_that_is_forked_after_opencl_was_used_keeps_off_it(python):
     if len(volfilter.devices()) == 1 and not os.environ.get("VOLFILTER_REQUIRE_OPENCL"):
         pytest.skip("there is no OpenCL device")
     assert "does not survive a fork" in python("-c", FORKS, "opencl")
+
+
+FORKS_MEANWHILE = """
+import os, signal, threading, time, numpy, volfilter
+small, large = numpy.zeros((4, 4, 4), "f4"), numpy.zeros((256, 256, 256), "f4")
+volfilter.run("median", small)
+# This job is long enough for `auto` to load the drivers.
+threading.Thread(target=volfilter.run, args=("median --size 15", large), daemon=True).start()
+children = []
+for _ in range(12):
+    time.sleep(0.004)
+    children.append(os.fork())
+    if children[-1] == 0:
+        signal.alarm(30)
+        volfilter.run("median", small)
+        os._exit(0)
+print(sum(os.waitpid(child, 0)[1] == 0 for child in children), flush=True)
+os._exit(0)
+"""
+
+
+@unix
+def test_a_worker_may_be_forked_while_another_thread_chooses_its_device(python):
+    assert python("-W", "ignore", "-c", FORKS_MEANWHILE) == "12\n"

@@ -166,3 +166,11 @@ def test_what_it_cannot_do_is_not_implemented(call):
 def test_other_names_are_scipys():
     assert ndimage.zoom is scipy.zoom
     assert not hasattr(ndimage, "no_such_filter")
+
+
+def test_weights_that_cancel_leave_no_trace_of_an_offset():
+    signal = (np.random.default_rng(0).random(1000) + 1e6).astype("f4")
+    for name, more in [("gaussian_filter1d", (3, -1, 1)), ("correlate1d", ([0.1, -0.2, 0.1],))]:
+        found, expected = (getattr(it, name)(signal, *more) for it in (ndimage, scipy))
+        assert found.dtype == expected.dtype
+        np.testing.assert_allclose(found, expected, atol=1e-6)

@@ -1,9 +1,8 @@
 //! Finds the devices that the user named, or the GPU that should finish before the CPU.
 
-use super::{
-    Task,
-    history::{History, kernel_number},
-};
+use std::collections::HashMap;
+
+use super::{Task, history};
 use crate::{
     backend::{
         choice::Device,
@@ -51,6 +50,42 @@ pub fn named_devices(choice: &Device) -> Result<Vec<DeviceInfo>> {
     if found.is_empty() { Err(missing(what)) } else { Ok(found) }
 }
 
+/// What opening and closing a GPU costs a process, as on an H100.
+const STARTUP_SECONDS: f64 = 0.4;
+/// What each task costs on an open GPU, for its buffers and the check.
+const TASK_SECONDS: f64 = 0.005;
+
+/// The times of a job that do not depend on which GPU there is.
+struct Estimate {
+    voxels: f64,
+    /// What a GPU must still do: move the data, and copy it in and out of the page cache.
+    moving: f64,
+    on_cpu: f64,
+}
+
+impl Estimate {
+    fn new(task: &Task, tasks: usize, cpu: &CpuBackend, threads: usize) -> Self {
+        const SECONDS_PER_BYTE: f64 = 0.15e-9;
+        // Most machines run two threads on a core, and virtual machines do not report it. This was
+        // measured on a Xeon with an H100.
+        const CORES_PER_THREAD: f64 = 0.5;
+        let program = task.program;
+        let voxels = (voxel_count(extent_of(&task.region)) * voxel_count(program.bin())) as f64
+            * (task.volumes * tasks) as f64;
+        let input_bytes: usize = program.inputs.iter().map(|it| it.sample.bytes()).sum();
+        let moving = voxels * (input_bytes + program.output().bytes()) as f64 * SECONDS_PER_BYTE;
+        let cores = (CORES_PER_THREAD * threads as f64).max(1.0);
+        let on_cpu = ((voxels * cpu.core_seconds_per_voxel() + moving) / cores).max(moving);
+        Self { voxels, moving, on_cpu }
+    }
+
+    /// The seconds that a ready GPU saves, if it runs these methods at this speed.
+    fn saving(&self, methods: &[OpenClMethod], speed: f64) -> f64 {
+        let nanoseconds: f64 = methods.iter().map(|method| method.cost.nanoseconds).sum();
+        self.on_cpu - self.moving.max(self.voxels * nanoseconds * 1e-9 / speed)
+    }
+}
+
 /// Returns a GPU if it should finish before the CPU. The drivers are not even loaded unless a GPU
 /// could win. `will_run` says that the task is not only planned, so it counts in the history.
 pub fn faster_device(
@@ -60,67 +95,57 @@ pub fn faster_device(
     threads: usize,
     will_run: bool,
 ) -> Option<DeviceInfo> {
-    // What a GPU must still do: move the data, and copy it in and out of the page cache.
-    const SECONDS_PER_BYTE: f64 = 0.15e-9;
-    // Most machines run two threads on a core, and virtual machines do not report it. This was
-    // measured on a Xeon with an H100.
-    const CORES_PER_THREAD: f64 = 0.5;
-    // What opening and closing a GPU costs a process, as on an H100.
-    const STARTUP_SECONDS: f64 = 0.4;
-    // What each task costs on an open GPU, for its buffers and the check.
-    const TASK_SECONDS: f64 = 0.005;
-    let voxels = (voxel_count(extent_of(&task.region)) * voxel_count(task.program.bin())) as f64
-        * (task.volumes * tasks) as f64;
-    let core_seconds = voxels * cpu.core_seconds_per_voxel();
-    let input_bytes: usize = task.program.inputs.iter().map(|it| it.sample.bytes()).sum();
-    let moving = voxels * (input_bytes + task.program.output().bytes()) as f64 * SECONDS_PER_BYTE;
-    let cores = (CORES_PER_THREAD * threads as f64).max(1.0);
-    let on_cpu = ((core_seconds + moving) / cores).max(moving);
+    let (estimate, steps) = (Estimate::new(task, tasks, cpu, threads), &task.program.steps);
     let given = std::env::var("VOLFILTER_GPU_STARTUP").ok().and_then(|it| it.parse().ok());
-
     // Where devices round differently, the same job must always get the same device. Such a job
     // ignores the history, and counts on the driver's cache.
-    let learns = given.is_none() && task.program.steps.iter().all(Step::is_same_on_all_devices);
-    let mut history = History::of_process();
-    let credit = if learns { history.forgone_seconds } else { 0.0 };
+    let learns = given.is_none() && steps.iter().all(Step::is_same_on_all_devices);
+    let credit = if learns { history::forgone_seconds() } else { 0.0 };
     let is_open = learns && OpenDevice::has_gpu();
     let startup: f64 = given.unwrap_or(if is_open { 0.0 } else { STARTUP_SECONDS });
     let per_task = if given.is_some() { 0.0 } else { TASK_SECONDS };
-    let saving = |kernels: f64| on_cpu - moving.max(kernels) - per_task;
-    let pays = |kernels, cost: f64| saving(kernels) > (cost - credit).max(0.0);
-    let forgone = |kernels| match learns && will_run && tasks == 1 {
-        true => saving(kernels).max(0.0),
-        false => 0.0,
+    let pays = |saving: f64, cost: f64| saving > per_task + (cost - credit).max(0.0);
+    let stay_on_cpu = |saving: f64| {
+        if learns && will_run && tasks == 1 {
+            history::forgo((saving - per_task).max(0.0));
+        }
+        None
     };
-    if !pays(0.0, startup) {
-        history.forgone_seconds += forgone(0.0);
-        return None;
+    let most_saved = estimate.saving(&[], 1.0);
+    if !pays(most_saved, startup) {
+        return stay_on_cpu(most_saved);
     }
 
     let gpu =
         opencl::devices().into_iter().filter(DeviceInfo::is_gpu).max_by_key(DeviceInfo::merit)?;
-    let (mut kernels, mut building, mut unbuilt) = (0.0, 0.0, Vec::new());
-    for step in &task.program.steps {
-        // A device that cannot take a step is still tried, so that a note says why.
-        let Ok(method) = OpenClMethod::choose(step, &gpu, false) else { continue };
-        kernels += voxels * method.cost.nanoseconds * 1e-9 / gpu.speed();
-        let source = learns.then(|| method.source()).filter(|it| !OpenDevice::has_built(&gpu, it));
-        let number = source.map(|source| kernel_number(&gpu, &source));
-        if let Some(number) = number.filter(|&it| !unbuilt.contains(&it) && !history.was_wanted(it))
-        {
-            building += method.cost.build_seconds;
-            unbuilt.push(number);
-        }
-    }
+    // A device that cannot take a step is still tried, so that a note says why.
+    let methods = Vec::from_iter(steps.iter().flat_map(|it| OpenClMethod::choose(it, &gpu, false)));
+    let saving = estimate.saving(&methods, gpu.speed());
     // Loading the drivers is about half of the start, and is spent either way.
-    let wins = pays(kernels, startup / 2.0 + building);
-    if will_run && pays(kernels, startup / 2.0) {
-        unbuilt.into_iter().for_each(|number| history.mark(number));
+    if !pays(saving, startup / 2.0) {
+        return stay_on_cpu(saving);
     }
-    if !wins {
-        history.forgone_seconds += forgone(kernels);
-    } else if will_run && learns {
-        history.forgone_seconds = (credit - startup - building).max(0.0);
+    let builds = if learns { first_builds(&gpu, &methods) } else { HashMap::new() };
+    let building: f64 = builds.values().sum();
+    if will_run {
+        builds.into_keys().for_each(history::mark);
     }
-    wins.then_some(gpu)
+    if !pays(saving, startup / 2.0 + building) {
+        return stay_on_cpu(saving);
+    }
+    if learns && will_run {
+        history::forgo(-startup - building);
+    }
+    Some(gpu)
+}
+
+/// The seconds to build each kernel that no job has wanted before, by the kernel's number.
+fn first_builds(gpu: &DeviceInfo, methods: &[OpenClMethod]) -> HashMap<u64, f64> {
+    let first_build = |method: &OpenClMethod| {
+        let source = method.source();
+        let number = history::kernel_number(gpu, &source);
+        let is_known = OpenDevice::has_built(gpu, &source) || history::was_wanted(number);
+        (!is_known).then_some((number, method.cost.build_seconds))
+    };
+    methods.iter().filter_map(first_build).collect()
 }

@@ -6,7 +6,10 @@ use std::{
     hash::{DefaultHasher, Hash, Hasher},
     io,
     path::{Path, PathBuf},
-    sync::{Mutex, MutexGuard, PoisonError},
+    sync::{
+        Mutex, PoisonError,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
 };
 
 use crate::backend::opencl::DeviceInfo;
@@ -14,32 +17,35 @@ use crate::backend::opencl::DeviceInfo;
 /// A folder with more marks than this is emptied.
 const MOST_MARKS: usize = 1000;
 
-pub struct History {
-    /// The seconds that a ready GPU would have saved this process, by the costs of the methods.
-    pub forgone_seconds: f64,
-    /// The kernels that this process has marked.
-    marked: Vec<u64>,
+/// The microseconds that a ready GPU would have saved this process, by the costs of the methods.
+/// It has no lock, which a forked child could inherit.
+static FORGONE: AtomicU64 = AtomicU64::new(0);
+/// The kernels that this process has marked. Only a process that has loaded the drivers locks it.
+static MARKED: Mutex<Vec<u64>> = Mutex::new(Vec::new());
+
+pub fn forgone_seconds() -> f64 {
+    FORGONE.load(Relaxed) as f64 * 1e-6
 }
 
-impl History {
-    pub fn of_process() -> MutexGuard<'static, Self> {
-        static HISTORY: Mutex<History> =
-            Mutex::new(History { forgone_seconds: 0.0, marked: Vec::new() });
-        HISTORY.lock().unwrap_or_else(PoisonError::into_inner)
-    }
+/// Adds to the forgone seconds, or with a negative number spends them.
+pub fn forgo(seconds: f64) {
+    let add = |total: u64| Some(total.saturating_add_signed((seconds * 1e6) as i64));
+    let _ = FORGONE.fetch_update(Relaxed, Relaxed, add);
+}
 
-    /// Whether an earlier process had use for a kernel. The driver then has it in its cache, or it
-    /// is worth building now.
-    pub fn was_wanted(&self, kernel: u64) -> bool {
-        !self.marked.contains(&kernel) && folder().is_some_and(|it| mark_in(&it, kernel).exists())
-    }
+/// Whether an earlier process had use for a kernel. The driver then has it in its cache, or it is
+/// worth building now.
+pub fn was_wanted(kernel: u64) -> bool {
+    let is_own = MARKED.lock().unwrap_or_else(PoisonError::into_inner).contains(&kernel);
+    !is_own && folder().is_some_and(|folder| mark_in(&folder, kernel).exists())
+}
 
-    /// Tells later processes that a kernel was wanted. If that fails, they only choose as this one.
-    pub fn mark(&mut self, kernel: u64) {
-        if !self.marked.contains(&kernel) && !self.was_wanted(kernel) {
-            self.marked.push(kernel);
-            let _ = folder().map(|folder| write_mark(&folder, kernel));
-        }
+/// Tells later processes that a kernel was wanted. If that fails, they only choose as this one did.
+pub fn mark(kernel: u64) {
+    let mut marked = MARKED.lock().unwrap_or_else(PoisonError::into_inner);
+    if !marked.contains(&kernel) {
+        marked.push(kernel);
+        let _ = folder().map(|folder| write_mark(&folder, kernel));
     }
 }
 

@@ -81,6 +81,7 @@ pub fn run(
         [step] if step.tiling.is_none() => {
             let in_time = SLAB_SECONDS / (cpu.seconds_per_voxel() * voxel_count(shape) as f64);
             let factor = (in_time as usize).min(MOST_ROWS / (shape[Y] * shape[Z])).max(1);
+            // A signal keeps its bands, as its map of columns grows with them.
             shape[slowest_axis(program).max(Y)] *= factor
         }
         _ => {}

@@ -36,6 +36,11 @@ def for_sums(
     return array, result
 
 
+def summed_as(array: Array, cancels: bool) -> Array:
+    """Where the weights cancel, the rounding of float32 would follow the offset of the data."""
+    return array.astype(np.float64, copy=False) if cancels else array
+
+
 def for_extremes(input: ArrayLike, output: Output, mode: Modes, cval: float) -> tuple[Array, Array]:
     """Returns the input and an output that holds all its values."""
     array = usual_array(input)
@@ -77,7 +82,9 @@ def weighted(
     is_whole = array.dtype.kind != "f" and not any((it["kernel"] % 1).any() for it in stages)
     # C leaves it open how a negative sum becomes a wider unsigned integer.
     if not (is_whole and cval % 1 == 0 and result.dtype.char in "bBhHilq"):
-        return _chains.apply(stages, *for_sums(array, result, mode, cval, gain), cval)
+        array, result = for_sums(array, result, mode, cval, gain)
+        cancels = len(stages) == 1 and (stages[0]["kernel"] < 0).any()
+        return _chains.apply(stages, summed_as(array, cancels), result, cval)
     decline_if(greatest_magnitude(array, mode, cval) * max(gain, 1) >= 2**31, "a sum may overflow")
     # The sums of 32-bit integers are exact, and this cast wraps them around as SciPy's does.
     result[...] = _chains.apply(stages, array.astype(np.int32), None, cval)
@@ -161,6 +168,7 @@ def gaussian_filter1d(
     """Gaussian smoothing along one axis, or with `order` a derivative of it."""
     decline_if(not sigma > 1e-15, f"sigma is {sigma}")
     array, result = for_sums(input, output, mode, cval)
+    array = summed_as(array, order != 0)
     return _filters.gaussian_filter(
         array, sigma, order, result, mode, cval, truncate, radius=radius, axes=axis
     )

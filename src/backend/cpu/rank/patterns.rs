@@ -14,8 +14,6 @@ use crate::{
     volume::{Extent, X, Y, Z, voxel_count},
 };
 
-/// The most rows or slices of a tile.
-pub const TILE_HEIGHT: usize = 64;
 /// The low bits of a position hold its column, times the rows of a group.
 const COLUMN_BITS: u32 = 12;
 
@@ -44,9 +42,10 @@ pub struct Patterns {
 }
 
 impl Patterns {
-    pub fn new(footprint: &Footprint, group: Extent) -> Self {
+    pub fn new(footprint: &Footprint, tile_rows: usize, lanes: usize) -> Self {
+        let group = group_extent(footprint.size(), tile_rows, lanes);
         let (reach, rows) = (with_halo(group, footprint.size()), group[Y]);
-        let row_bits = (footprint.size()[Y] + TILE_HEIGHT).next_power_of_two().ilog2();
+        let row_bits = (footprint.size()[Y] + tile_rows).next_power_of_two().ilog2();
         let (last, length) = (reach[X] - 1, (reach[X] - 1 + group[X]) * rows);
         let mut bytes = vec![0; length];
         let mut known = HashMap::from([(bytes.clone(), 0)]);
@@ -80,6 +79,11 @@ impl Patterns {
     #[inline(always)]
     pub fn position(&self, at: Extent) -> u32 {
         (0..3).map(|axis| (at[axis] as u32) << self.shifts[axis]).sum()
+    }
+
+    /// Whether each voxel of a padded tile of this extent has a position of its own.
+    pub fn has_positions_for(&self, extent: Extent) -> bool {
+        (0..3).all(|axis| extent[axis] - 1 <= (self.bits_of(axis) >> self.shifts[axis]) as usize)
     }
 
     /// The bits of a position that hold its coordinate along an axis.

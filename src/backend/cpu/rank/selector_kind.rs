@@ -19,8 +19,8 @@ pub enum SelectorKind {
 }
 
 impl SelectorKind {
-    /// Chooses the cheapest selector that supports the window. Counting needs more memory than the
-    /// sweep, and so do the bit planes of a window with many rows.
+    /// Chooses the cheapest selector that supports the window. Counting takes the large boxes, but
+    /// needs more memory than the sweep, and so do the bit planes of a window with many rows.
     pub fn of(selection: &Selection, sample: SampleType, has_ample_memory: bool) -> Self {
         let footprint = &selection.footprint;
         let plane_rows = sample.bits() * footprint.size()[Y] * footprint.size()[Z];
@@ -30,7 +30,7 @@ impl SelectorKind {
                     && (has_ample_memory || plane_rows <= 1 << 13)
             }
             Self::Counting => footprint.is_cuboid() && has_ample_memory,
-            Self::Sweep => true,
+            Self::Sweep => !(footprint.is_cuboid() && has_ample_memory),
         };
         let cost = |kind: &Self| kind.nanoseconds_per_voxel(selection, sample);
         let kinds = [Self::BitPlanes, Self::Counting, Self::Sweep].into_iter().filter(fits);
@@ -39,7 +39,7 @@ impl SelectorKind {
 
     pub fn name(self, selection: &Selection) -> &'static str {
         match self {
-            _ if network_taps(selection).is_some() => "sorting network",
+            Self::BitPlanes if network_taps(selection).is_some() => "sorting network",
             Self::BitPlanes => "bit planes",
             Self::Counting => "counting",
             Self::Sweep => "sorted sweep",
@@ -109,16 +109,16 @@ impl SelectorKind {
             (voxel_count(layouts[0].padded) + 2 * LINE, most(&|it| self.places(it)));
         let validity =
             if step.may_omit() || step.propagates_nan() { inputs + 8 * outputs } else { 0 };
+        let sweep = most(&|layout| sweep::scratch_bytes(layout, key, vector_bytes(isa)));
         let selector = match self {
             Self::BitPlanes => most(&|layout| {
                 bit_planes::scratch_bytes(layout, step.input.bits(), vector_bytes(isa))
             }),
             Self::Counting => {
                 let sweeps = usize::from(counting::may_sweep(step.size, key));
-                counting::scratch_bytes(&layouts[0], key, vector_bytes(isa))
-                    + sweeps * sweep::scratch_bytes(inputs, outputs, key)
+                counting::scratch_bytes(&layouts[0], key, vector_bytes(isa)) + sweeps * sweep
             }
-            Self::Sweep => sweep::scratch_bytes(inputs, outputs, key),
+            Self::Sweep => sweep,
         };
         key * (inputs + 3 * outputs) + validity + selector
     }

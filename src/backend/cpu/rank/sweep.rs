@@ -11,7 +11,7 @@ use super::{
     counter::{Counter, Terms},
     layout::TileLayout,
     marks::Marks,
-    patterns::{Patterns, TILE_HEIGHT, group_extent},
+    patterns::{Patterns, group_extent},
     sort::{Voxel, sort},
     transpose::{Bits, Planes, byte_place, filled, from_planes, inverted_ranks, is_zero},
 };
@@ -23,6 +23,9 @@ use crate::{
     graph::footprint::Footprint,
     volume::{Extent, Word, X, Y, Z, voxel_count},
 };
+
+/// The most rows or slices of a tile.
+const TILE_HEIGHT: usize = 64;
 
 /// The counters are tested for overflow only after each chunk of voxels.
 const CHUNK_DIGITS: usize = 6;
@@ -57,10 +60,22 @@ pub fn tile_shape([_, height, depth]: Extent, outputs: Extent, lanes: usize) -> 
     }
 }
 
-pub fn scratch_bytes(inputs: usize, outputs: usize, key_bytes: usize) -> usize {
-    (inputs + CHUNK) * (2 * key_bytes + 6 * size_of::<u32>() + 1)
-        + 4 * outputs
+pub fn scratch_bytes(layout: &TileLayout, key_bytes: usize, lanes: usize) -> usize {
+    let group = group_extent(layout.window, layout.outputs[Y], lanes);
+    let positions: usize = list_lengths(layout, with_halo(group, layout.window)).iter().sum();
+    let ranks = layout.places().plane * layout.outputs[Z].next_multiple_of(GROUP_DEPTH);
+    (voxel_count(layout.padded) + CHUNK) * (2 * (key_bytes + size_of::<u32>()) + 1)
+        + size_of::<u32>() * (positions + ranks)
         + bounds::MOST_SAMPLES * (key_bytes + 8)
+}
+
+/// The room that each of [`Scratch::lists`] needs.
+fn list_lengths(layout: &TileLayout, reach: Extent) -> [usize; 4] {
+    let mut extent = with_halo(layout.outputs, layout.window);
+    [None, Some(Z), Some(X), Some(Y)].map(|narrowed| {
+        narrowed.inspect(|&axis| extent[axis] = extent[axis].min(reach[axis]));
+        voxel_count(extent) + CHUNK
+    })
 }
 
 pub struct Sweep {
@@ -80,7 +95,7 @@ pub struct Scratch<K: Copy> {
 
 impl Sweep {
     pub fn new(footprint: &Footprint, tile_rows: usize, lanes: usize) -> Self {
-        let patterns = Patterns::new(footprint, group_extent(footprint.size(), tile_rows, lanes));
+        let patterns = Patterns::new(footprint, tile_rows, lanes);
         Self { patterns, digits: footprint.count().ilog2() as usize + 1 }
     }
 
@@ -97,6 +112,7 @@ impl Sweep {
     ) {
         let Scratch { voxels: [voxels, spare], lists, below, ranks: lowered } = scratch;
         let layout = &tile.layout;
+        assert!(self.patterns.has_positions_for(with_halo(layout.outputs, layout.window)));
         for (least, greatest) in bounds::guesses(footprint, tile, ranks) {
             let mut ranks = ranks;
             if least != K::default() {
@@ -125,8 +141,9 @@ impl Sweep {
 
             // A lone slice stands for each row of the window.
             let (copies, next_row) = (layout.copies(), self.patterns.position([0, 1, 0]));
-            let most = voxel_count(with_halo(layout.outputs, layout.window));
-            let [all, near @ ..] = lists.each_mut().map(|list| at_least(list, most + CHUNK));
+            let mut lengths = list_lengths(layout, self.patterns.reach).into_iter();
+            let [all, near @ ..] =
+                lists.each_mut().map(|list| at_least(list, lengths.next().expect("one for each")));
             if copies == 1 {
                 all.iter_mut().zip(&sorted[..kept]).for_each(|(it, voxel)| *it = voxel.position);
             } else {

@@ -16,13 +16,17 @@ fn block_length(weights: &[f64]) -> Option<usize> {
     const SHORTEST: usize = 20;
     let width = weights.len();
     let pays = width >= SHORTEST && weights.iter().all(|&it| it == weights[0] && is_tap(it));
-    (2..width).filter(|_| pays).min_by_key(|length| length + width / length + width % length)
+    (2..width).filter(|_| pays).min_by_key(|&length| taps_in_blocks(width, length))
+}
+
+fn taps_in_blocks(width: usize, length: usize) -> usize {
+    length + width / length + width % length
 }
 
 /// The taps that each output of a line takes.
 pub fn tap_count(weights: &[f64]) -> usize {
     let width = weights.len();
-    block_length(weights).map_or(width, |length| length + width / length + width % length)
+    block_length(weights).map_or(width, |length| taps_in_blocks(width, length))
 }
 
 pub fn has_blocks(weights: &[f64]) -> bool {

@@ -51,7 +51,8 @@ pub fn tile_shape(stencil: &Stencil, window: Extent, element_bytes: usize) -> Ex
     }
 }
 
-/// Whether the pass along z is left out. Its one weight then scales those along y, exactly.
+/// Whether the pass along z is left out. Its one weight, which is a half in a Gaussian, then scales
+/// those along y. Only a power of two does that exactly.
 fn is_flat(rows: &[Vec<f64>; 3]) -> bool {
     matches!(rows[Z][..], [1.0] | [0.5])
 }
