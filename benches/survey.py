@@ -24,7 +24,7 @@ mean --size 7; gaussian --sigma 2; bilateral --sigma 1 --range 500; nlmeans; std
 tophat --shape ball --radius 10; dog --sigma 2; laplace --sigma 2; gradient --sigma 2
 unsharp --sigma 2; vesselness --sigma 2; deconvolve --sigma 2; peaks --size 5
 threshold --above otsu; rescale; calc "v * 2 + 1"; min --size 7; open --shape ball --radius 3
-bin --size 2; resample --factor 0.5; project; convert
+bin --factor 2,2,1; resample --factor 0.5; project; convert
 """
 OF_MASKS = """
 close --shape ball --radius 15; mode --size 3; label; keep --min-size 100; fill-holes; split

@@ -60,10 +60,16 @@ impl Builder {
 
     /// One of the sorted voxels of each window.
     pub fn rank(&mut self, input: Value, footprint: &Footprint, rank: Rank) -> Result<Value> {
-        let (size, centre) = (footprint.size(), footprint.centre());
+        let centre = footprint.centre();
         if !matches!(rank, Rank::Min | Rank::Max) || footprint.cells().all(|cell| cell != centre) {
             return self.select(input, footprint, rank, None);
         }
+        // Copies of the one slice of an image change no extreme.
+        let footprint = &match self.edges.border {
+            Border::Constant | Border::Shrink => footprint.clone(),
+            _ => footprint.flattened_to(self.shape(input).extent),
+        };
+        let (size, centre) = (footprint.size(), footprint.centre());
         let greatest = (rank == Rank::Max) != (self.scale.slope < 0.0);
         let work = Work::Extreme { stencil: uniform(footprint, |_| 1.0, true), greatest };
         self.windowed(input, work, size, centre)

@@ -221,7 +221,7 @@ impl Step {
         }
     }
 
-    /// Shortens the windows of an average or extreme that are longer than the axes of its input.
+    /// Shortens the windows of a sum or an extreme that are longer than the axes of its input.
     /// The weights that a border leads to the same voxel become one.
     pub fn fold_onto(&mut self, extent: Extent) {
         if self.growth != [0; 3] {
@@ -235,13 +235,18 @@ impl Step {
                 (self.size[axis], self.centre[axis]) = (1, 0);
             }
         }
+        let may_cancel = matches!(self.work, Work::Sum { average: false, .. });
         let (Work::Extreme { stencil: Stencil::Separable(rows), .. }
-        | Work::Sum { stencil: Stencil::Separable(rows), average: true }) = &mut self.work
+        | Work::Sum { stencil: Stencil::Separable(rows), .. }) = &mut self.work
         else {
             return;
         };
         let float = self.input.working_float();
         for (axis, row) in rows.iter_mut().enumerate() {
+            // Weights of both signs would turn an infinity into NaN, but their sum would not.
+            if may_cancel && !row.iter().all(|&weight| weight > 0.0) {
+                continue;
+            }
             let offset = |tap: usize| {
                 self.border.shortest_offset(tap as isize - self.centre[axis] as isize, extent[axis])
             };
