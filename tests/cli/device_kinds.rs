@@ -124,12 +124,12 @@ fn auto_builds_a_kernel_for_an_exact_job_that_comes_again() {
         command
             .env("GPUS", ["4318 132 1980"; 9].join(" "))
             .env("XDG_CACHE_HOME", trial.0.path(cache));
-        let ran = run(&mut command).exits(0);
+        let ran = run(command.env("POCL_CACHE_DIR", trial.0.path("pocl"))).exits(0);
         (ran.stdout() + &ran.stderr()).contains("opencl:")
     };
     let (job, plan) =
         ("median --shape ball --radius 12", "median --shape ball --radius 12 --dry-run");
-    assert!(!takes_gpu(plan, "cache") && !trial.0.path("cache").exists());
+    assert!(!takes_gpu(plan, "cache") && !trial.0.path("cache/volfilter").exists());
     assert!(!takes_gpu(job, "cache"));
     assert!(takes_gpu(plan, "cache"));
     assert!(!takes_gpu(plan, "other"));
