@@ -63,6 +63,13 @@ fn resolve(spec: &StageSpec, volume: &StageInput) -> Result<Stage> {
             JobOption::Axes
         ));
     }
+    if axis == Some(2) && volume.facts.has_time && volume.extent().is_some_and(|it| it[2] == 1) {
+        return Err(usage!(
+            "this volume has one slice, so a projection along z would change nothing; its frames \
+             are time points, so give ",
+            parameter_set_to("axis", "t")
+        ));
+    }
     let series = volume.time_series.iter().filter(|it| !it.is_empty());
     let along = axis.map_or_else(|| Along::Time(series.cloned().collect()), Along::Axis);
     let stage = Stage::new([1; 3], move |builder, input| {

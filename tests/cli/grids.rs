@@ -272,3 +272,11 @@ fn a_border_after_a_chain_goes_to_the_stages_that_take_one() {
     let said = scratch.fails("resample --factor 2 --nan error nan.nii no.nii", 1, &["NaN"]);
     assert!(!said.stderr().contains("omit"));
 }
+
+#[test]
+fn frames_in_time_are_not_projected_along_z() {
+    let scratch = Scratch::new();
+    scratch.save("in.nii", &Volume::noise("u8", [5, 4, 3]).split_in_time(3));
+    scratch.fails("project --by mean in.nii out.nii", 2, &["one slice", "--axis t"]);
+    scratch.ok("project --by mean --axis t in.nii out.nii");
+}
