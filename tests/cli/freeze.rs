@@ -126,3 +126,30 @@ fn the_progress_covers_every_pass_over_every_input() {
     // Otsu's level of floats takes two passes.
     assert_eq!(bar.0.into_inner().unwrap(), (Some(2 * 200), 2 * 200));
 }
+
+#[test]
+fn one_error_names_all_inputs_that_cannot_be_read() {
+    let scratch = Scratch::new();
+    scratch.save("good.nii", &Volume::noise("u16", [60, 50, 40]));
+    scratch.ok("convert good.nii whole.nii.gz");
+    let whole = scratch.read("whole.nii.gz");
+    scratch.write("cut.nii.gz", &whole[..whole.len() * 3 / 4]);
+    scratch.write("bad.nii", "damaged");
+    let words = "threshold --above otsu --freeze spec.json bad.nii cut.nii.gz good.nii gone.nii";
+    let parts = ["bad.nii: ", "cut.nii.gz: ", "gone.nii: ", "move them away or leave them out"];
+    assert!(!scratch.fails(words, 1, &parts).stderr().contains("good.nii"));
+    assert!(!scratch.path("spec.json").exists());
+}
+
+#[test]
+fn vesselness_is_frozen_though_a_channel_is_blank() {
+    let scratch = Scratch::new();
+    let mut input = Volume::noise("u16", [9, 7, 12]).split_in_time(2);
+    input.values[..9 * 7 * 6].fill(0.0);
+    scratch.save("in.nii", &input);
+    scratch.ok("convert --axes czyx in.nii in.tif");
+    scratch.ok("vesselness --sigma 1 in.tif direct.raw");
+    scratch.ok("vesselness --sigma 1 --freeze spec.json in.tif");
+    scratch.ok("run --spec spec.json in.tif frozen.raw");
+    scratch.assert_same_bytes("direct.raw", "frozen.raw");
+}
