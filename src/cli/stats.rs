@@ -72,7 +72,7 @@ pub fn run(flags: &StatsFlags, mut request: Request, verbosity: Verbosity) -> Re
     if let Some(picture) = picture.filter(|_| !rows.is_empty()) {
         if rows.len() > MOST_HISTOGRAMS {
             let all = rows.len();
-            verbosity.notes(&[format!("the picture shows {MOST_HISTOGRAMS} of {all} channels")]);
+            verbosity.notes(&[format!("the picture shows {MOST_HISTOGRAMS} of {all} histograms")]);
         }
         picture.finish(&histograms(&rows[..rows.len().min(MOST_HISTOGRAMS)], is_batch).to_png())?;
     }

@@ -82,3 +82,10 @@ fn folders_and_series_are_listed_as_in_a_batch() {
     scratch.fails("stats -f --histogram scan.png study/b.tif scan.png", 1, &["never overwritten"]);
     assert_eq!(scratch.read("scan.png"), SAMPLE);
 }
+
+#[test]
+fn a_note_counts_the_histograms_that_the_picture_leaves_out() {
+    let scratch = Scratch::new();
+    (0..17).for_each(|it| scratch.save(format!("scans/{it}.nii"), &Volume::noise("u8", [3; 3])));
+    scratch.ok("stats -r --histogram h.png scans").says(&["16 of 17 histograms"]);
+}
