@@ -42,12 +42,12 @@ impl Column {
         Self { heading, views, widths, range, palette: [[0; 3], [128; 3], [255; 3]], marked: None }
     }
 
-    fn difference(before: &Self, after: &Self) -> Self {
+    fn difference(before: &Self, after: &Self, preview: &Preview) -> Self {
         let views: [Vec<f64>; 3] = std::array::from_fn(|view| {
             after.views[view].iter().zip(&before.views[view]).map(|(new, old)| new - old).collect()
         });
-        let changes = views.iter().flatten().map(|it| it.abs()).filter(|change| *change > 0.0);
-        let [_, limit] = usual_range(changes);
+        let [_, limit] =
+            contrast(&views, preview, |it| if it == 0.0 { f64::NAN } else { it.abs() });
         Self {
             heading: format!("difference: blue -{0}, red +{0}", rounded(limit, 3)),
             views,
@@ -153,6 +153,23 @@ fn usual_range(values: impl Iterator<Item = f64>) -> [f64; 2] {
     }
 }
 
+/// Returns the usual range of `measure` over the views. If lone voxels, such as hot pixels, would more
+/// than double that range, they are left out.
+fn contrast(views: &[Vec<f64>; 3], preview: &Preview, measure: fn(f64) -> f64) -> [f64; 2] {
+    let pixels = views.iter().zip(&preview.before.views);
+    let mut voxels = Vec::from_iter(
+        pixels.flat_map(|(values, it)| values.iter().zip(it.columns.iter().cycle())),
+    );
+    voxels.dedup_by_key(|(_, column)| *column);
+    let medians = voxels.windows(3).map(|three| {
+        let [a, b, c] = [0, 1, 2].map(|it| *three[it].0);
+        a.min(b).max(a.max(b).min(c))
+    });
+    let all = usual_range(views.iter().flatten().copied().map(measure));
+    let [low, high] = usual_range(medians.map(measure));
+    if low < high && 2.0 * (high - low) < all[1] - all[0] { [low, high] } else { all }
+}
+
 /// Returns one range for both pictures, unless the filter moved the values elsewhere.
 fn shared_range(before: [f64; 2], after: [f64; 2]) -> Option<[f64; 2]> {
     let overlap = before[1].min(after[1]) - before[0].max(after[0]);
@@ -163,15 +180,15 @@ fn shared_range(before: [f64; 2], after: [f64; 2]) -> Option<[f64; 2]> {
     is_shared.then_some(union)
 }
 
-/// Returns the input, the result, and the two compared.
-pub fn columns(Preview { before, after, values }: &Preview) -> [Column; 3] {
+/// Returns the input, the result, and the two compared if they can be.
+pub fn columns(preview @ Preview { before, after, values, .. }: &Preview) -> Vec<Column> {
     let widths = before.views.each_ref().map(|view| view.columns.len());
     let [old, mut new] =
         [before, after].map(|it| it.views.each_ref().map(|view| view.values.clone()));
     if after.projects() && *values != Values::Intensity {
         new = after.views.each_ref().map(|view| widened(&view.values, view.columns.len()));
     }
-    let ranges = [&old, &new].map(|views| usual_range(views.iter().flatten().copied()));
+    let ranges = [&old, &new].map(|views| contrast(views, preview, |it| it));
     let shared = shared_range(ranges[0], ranges[1]).filter(|_| *values == Values::Intensity);
     // An empty mask is black.
     let ranges = shared
@@ -184,42 +201,37 @@ pub fn columns(Preview { before, after, values }: &Preview) -> [Column; 3] {
     if *values == Values::Labels {
         let black = Column { palette: [[0; 3]; 3], ..new.clone() };
         let over = old.under("before, and the labels", &new, Tint::ByLabel);
-        return [old, black.under("after: labels", &new, Tint::ByLabel), over];
+        return vec![old, black.under("after: labels", &new, Tint::ByLabel), over];
     }
     // A new mask says more over the input than as a difference, and so does a sparse result.
     let is_new_mask = new.is_binary() && (ranges[0] != ranges[1] || !old.is_binary());
     let last = if is_new_mask || after.projects() {
         let full = if new.is_binary() { 0.0 } else { new.range[1] };
-        old.under("before, and after in red", &new, Tint::Red(full))
+        Some(old.under("before, and after in red", &new, Tint::Red(full)))
     } else {
-        Column::difference(&old, &new)
+        preview.is_comparable.then(|| Column::difference(&old, &new, preview))
     };
-    [old, new, last]
-}
-
-/// Whether the volume is a single image, which has no side views.
-pub fn is_flat(preview: &Preview) -> bool {
-    let depths = &preview.before.views[1].rows;
-    depths.iter().all(|z| *z == depths[0])
+    [old, new].into_iter().chain(last).collect()
 }
 
 pub fn to_png(title: &str, preview @ Preview { before, after, .. }: &Preview) -> Vec<u8> {
     let columns = columns(preview);
-    let views = &before.views[..if is_flat(preview) { 1 } else { 3 }];
+    let mut views = Vec::from_iter(before.views.iter().enumerate());
+    views.retain(|(_, view)| preview.flat_axis.is_none_or(|axis| view.axes[2] == axis));
 
     let headings = columns.iter().map(|column| column.heading.len() * CHARACTER_WIDTH);
     let panels = before.views.iter().map(|view| view.columns.len());
     let pitch = GAP + headings.chain(panels).max().unwrap_or(0);
-    let rows: usize = views.iter().map(|view| LINE_HEIGHT + view.rows.len() + GAP).sum();
-    let title = wrapped(title, 3 * pitch - GAP);
+    let rows: usize = views.iter().map(|(_, view)| LINE_HEIGHT + view.rows.len() + GAP).sum();
+    let title = wrapped(title, columns.len() * pitch - GAP);
     let mut top = 2 * GAP + (title.len() + 1) * LINE_HEIGHT;
-    let mut canvas = Canvas::new(GAP + 3 * pitch, top + rows);
+    let mut canvas = Canvas::new(GAP + columns.len() * pitch, top + rows);
 
     canvas.write_lines([GAP, GAP], &title);
     for (index, column) in columns.iter().enumerate() {
         canvas.write([GAP + index * pitch, top - LINE_HEIGHT], &column.heading);
     }
-    for (row, view) in views.iter().enumerate() {
+    for (row, view) in views {
         let [across, down, through] = view.axes.map(|axis| AXIS_NAMES[axis]);
         let place = if after.projects() {
             format!(", the maximum along {through}")

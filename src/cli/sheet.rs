@@ -6,7 +6,7 @@ use std::{
     fs::File,
     io::{self, Read, Seek, SeekFrom, Write},
     path::Path,
-    sync::{Mutex, PoisonError},
+    sync::{Mutex, OnceLock, PoisonError},
 };
 
 use volfilter::{
@@ -16,13 +16,15 @@ use volfilter::{
 
 use super::{
     canvas::{Canvas, Colour, GAP, LINE_HEIGHT, caption, wrapped, write_png},
-    preview::{columns, is_flat},
+    preview::columns,
 };
 
 const FAILED_COLOUR: Colour = [255, 170, 160];
 const SKIPPED_COLOUR: Colour = [215, 225, 240];
 /// The space between the panels of a row.
 const SEAM: usize = 4;
+/// A row is flagged if an end of its input's range is off by this share of the usual range.
+const FAR: f64 = 1.0 / 3.0;
 const LEGEND: &str = "Each row: the input in xy, and the result in xy and xz";
 
 pub struct Sheet {
@@ -33,6 +35,8 @@ pub struct Sheet {
     row: [usize; 2],
     /// The pixels of each row, in the order of the scans. An error is kept for `finish`.
     rows: Mutex<io::Result<File>>,
+    /// The range of each input that is drawn.
+    ranges: Vec<OnceLock<[f64; 2]>>,
 }
 
 impl Sheet {
@@ -42,7 +46,7 @@ impl Sheet {
         let rows = Mutex::new(Ok(rows.map_err(|cause| Error::io(path, cause))?));
         let side = thumbnail_side(scans);
         let row = [3 * side + 2 * SEAM + 2 * GAP, side + 2 * LINE_HEIGHT + GAP];
-        Ok(Self { file, scans, side, row, rows })
+        Ok(Self { file, scans, side, row, rows, ranges: vec![OnceLock::new(); scans] })
     }
 
     /// Draws the row of a scan. Scans may end in any order.
@@ -68,20 +72,23 @@ impl Sheet {
                     format!("FAILED: {}", error.strip_prefix(&own_name).unwrap_or(&error)),
                 )
             }
-            (Ok(None), _) => (SKIPPED_COLOUR, super::terminal::SKIPPED.into()),
+            (Ok(None), None) => (SKIPPED_COLOUR, super::terminal::SKIPPED.into()),
             (Ok(Some(_)), None) => (SKIPPED_COLOUR, "this shard has none of its slices".into()),
-            (Ok(Some(report)), Some(preview)) => {
-                let [before, after, compared] = &columns(preview);
-                let result = if compared.is_overlay() { compared } else { after };
+            (Ok(report), Some(preview)) => {
+                let columns = columns(preview);
+                let before = &columns[0];
+                let result = columns.get(2).filter(|it| it.is_overlay()).unwrap_or(&columns[1]);
                 let panels = [(before, 0), (result, 0), (result, 1)];
-                let shown = if is_flat(preview) { 2 } else { 3 };
+                let shown = if preview.flat_axis == Some(2) { 2 } else { 3 };
                 for (place, (column, view)) in panels[..shown].iter().enumerate() {
                     let left = GAP + place * (self.side + SEAM);
                     column.draw(*view, &mut canvas, [left, 2 * LINE_HEIGHT]);
                 }
-                // Each scan has its own contrast, so only the numbers show one that is too dark.
-                let [black, white] = before.range.map(|it| rounded(it, 4));
-                let mut findings = Summary(report).findings();
+                let range = self.ranges[scan.index].get_or_init(|| before.range);
+                let [black, white] = range.map(|it| rounded(it, 4));
+                let mut findings = report
+                    .as_ref()
+                    .map_or(vec!["done earlier".into()], |it| Summary(it).findings());
                 findings.push(format!("input {black} to {white}"));
                 let fits = |text: &String| wrapped(text, width).len() == 1;
                 let mut texts =
@@ -97,13 +104,37 @@ impl Sheet {
         canvas
     }
 
+    /// Returns the median range of the inputs, and the scans that are far from it. Each scan has its
+    /// own contrast, which would hide one that is too dark.
+    fn unusual(&self) -> Option<([f64; 2], Vec<usize>)> {
+        let mut ranges = Vec::from_iter(self.ranges.iter().filter_map(OnceLock::get));
+        let middle = Some(ranges.len() / 2).filter(|_| ranges.len() > 2)?;
+        let usual = [0, 1].map(|end| {
+            ranges.select_nth_unstable_by(middle, |a, b| a[end].total_cmp(&b[end])).1[end]
+        });
+        let is_far = |own: &[f64; 2]| {
+            (0..2).any(|end| (own[end] - usual[end]).abs() > FAR * (usual[1] - usual[0]))
+        };
+        let far =
+            Vec::from_iter((0..self.scans).filter(|&it| self.ranges[it].get().is_some_and(is_far)));
+        (!far.is_empty()).then_some((usual, far))
+    }
+
     /// Writes the picture. The scans run down each column.
     pub fn finish(self, title: &str) -> Result<()> {
         let [width, height] = self.row;
         let across = ((self.scans * height) as f64 / width as f64).sqrt().round() as usize;
         let down = self.scans.div_ceil(across);
         let across = self.scans.div_ceil(down);
-        let lines = [title, LEGEND].map(|text| wrapped(text, across * width - 2 * GAP)).concat();
+        let (legend, flagged) =
+            self.unusual().map_or((LEGEND.into(), Vec::new()), |(usual, far)| {
+                let [black, white] = usual.map(|it| rounded(it, 4));
+                (
+                    format!("{LEGEND}. Yellow: the input is far from the usual {black} to {white}"),
+                    far,
+                )
+            });
+        let lines = [title, &legend].map(|text| wrapped(text, across * width - 2 * GAP)).concat();
         let top = 2 * GAP + lines.len() * LINE_HEIGHT;
         let mut heading = Canvas::new(across * width, top);
         heading.write_lines([GAP, GAP], &lines);
@@ -116,6 +147,11 @@ impl Sheet {
                 for (scan, row) in (first..scans).step_by(down).zip(&mut band) {
                     rows.seek(SeekFrom::Start(scan as u64 * bytes as u64))?;
                     rows.read_exact(row)?;
+                    if flagged.contains(&scan) {
+                        // Without its blue, the white behind the captions is yellow.
+                        let captions = row.chunks_mut(3).take(2 * LINE_HEIGHT * width);
+                        captions.for_each(|pixel| pixel[2] = 0);
+                    }
                 }
                 for line in (0..bytes).step_by(3 * width) {
                     band.iter().try_for_each(|row| png.write_all(&row[line..][..3 * width]))?;

@@ -3,12 +3,13 @@
 use std::{
     collections::{HashMap, HashSet},
     path::{Path, PathBuf},
+    time::SystemTime,
 };
 
 use super::request::Request;
 use crate::{
     error::{Error, Result},
-    format::{Coverage, Destination, OpenInput, Role},
+    format::{Coverage, Destination, OpenInput, Role, files_behind},
     message::usage,
 };
 
@@ -142,4 +143,23 @@ pub fn check_side_files(request: &Request, inputs: &[OpenInput]) -> Result<()> {
     let inputs = Inputs::of_job(request, inputs);
     request.also_written.iter().try_for_each(|file| inputs.protect_from(file))?;
     check_distinct(&request.also_written, &[])
+}
+
+/// Refuses to skip an input that has changed since its output was written.
+pub fn check_not_newer(input: &Path, output: &Path) -> Result<()> {
+    // Slices count before their folder, whose time changes with any file that is put there.
+    let changed = |path: &Path| {
+        let found = files_behind(path).into_iter().filter_map(|it| it.metadata().ok());
+        found.filter_map(|it| Some((it.is_file(), it.modified().ok()?))).max().map(|it| it.1)
+    };
+    // A time in the future comes from a wrong clock, and no output could ever follow it.
+    let is_newer = |(input, output)| output < input && input <= SystemTime::now();
+    if is_stream(input) || !changed(input).zip(changed(output)).is_some_and(is_newer) {
+        return Ok(());
+    }
+    let cause = format!("it is newer than its output {}", output.display());
+    Err(Error::file(
+        input,
+        cause + "; delete the output to compute it again, or touch it to keep it",
+    ))
 }

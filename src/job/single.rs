@@ -54,8 +54,12 @@ impl<'a> Job<'a> {
         from: &Location,
         to: &Location,
     ) -> Result<Option<Self>> {
+        let skip = || match from.path().zip(to.path()).filter(|_| request.shard.is_none()) {
+            Some((input, output)) => overwrites::check_not_newer(input, output).map(|()| None),
+            None => Ok(None),
+        };
         if request.skip_existing && to.path().is_some_and(Destination::is_written) {
-            return Ok(None);
+            return skip();
         }
         let started = Instant::now();
         let (input, output) =
@@ -66,7 +70,7 @@ impl<'a> Job<'a> {
             JobOutput::File(to, None) => to.is_complete(),
             _ => false,
         };
-        if request.skip_existing && is_done() { Ok(None) } else { job.claim_output().map(Some) }
+        if request.skip_existing && is_done() { skip() } else { job.claim_output().map(Some) }
     }
 
     /// Prepares a job that makes only a table or a preview.
@@ -214,8 +218,21 @@ impl<'a> Job<'a> {
         Ok(self.report)
     }
 
+    /// Makes the preview from the input and from the output of an earlier run, and computes nothing.
+    pub fn preview_of(mut self, output: &Location, runner: &Runner) -> Option<Preview> {
+        let mut preview = self.preview?;
+        preview.read_output(output, &self.report.region, runner).ok()?;
+        preview.read_input(&mut self.chain, runner).ok().map(|()| preview.finished())
+    }
+
     pub fn run(mut self, runner: &Runner, observer: &dyn Observer) -> Result<Report> {
         let (wanted, rounding) = (self.wanted(), RoundingCheck::of(&self.chain));
+        let context = self.context(Context::new(&self.chain.graph, &self.chain.volumes, runner));
+        if let Some(preview) = &mut self.preview
+            && !context.reads_input(&wanted)?
+        {
+            preview.read_input(&mut self.chain, runner)?;
+        }
         let context = self.context(Context::new(&self.chain.graph, &self.chain.volumes, runner));
         let (mut report, mut output) = (self.report, self.output);
         if let JobOutput::Sink(sink) = &mut output {

@@ -169,3 +169,20 @@ fn several_series_are_refused_unless_one_or_all_are_chosen() {
     let words = "max --series all --out-dir clash two.ome.tif two_s1.ome.tif";
     scratch.fails(words, 2, &["would both be written"]);
 }
+
+#[test]
+fn an_input_that_is_newer_than_its_output_is_not_skipped() {
+    let scratch = Scratch::new();
+    ["a.nii", "b.nii"].iter().for_each(|name| scratch.save(name, &Volume::noise("u8", [5, 4, 3])));
+    let words = "min --skip-existing --out-dir out a.nii b.nii";
+    scratch.ok(words);
+    scratch.write("out/b.nii", "stale");
+    scratch.backdate("out/b.nii");
+    let error = "b.nii: it is newer than its output";
+    scratch.fails(words, 1, &[error, "1 skipped, 1 failed"]);
+    scratch.fails("min --skip-existing b.nii out/b.nii", 1, &[error]);
+    assert_eq!(scratch.read("out/b.nii"), b"stale");
+    std::fs::remove_file(scratch.path("out/b.nii")).unwrap();
+    scratch.ok(words);
+    scratch.assert_same_bytes("out/a.nii", "out/b.nii");
+}

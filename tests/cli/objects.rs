@@ -151,6 +151,7 @@ fn a_batch_that_resumes_keeps_the_rows_of_its_finished_files() {
         std::fs::remove_file(scratch.path(table)).unwrap();
         scratch.ok(&format!("{label} out a.nii c.nii"));
         scratch.write("a.nii", "no scan any more");
+        scratch.backdate("a.nii");
         scratch.ok(&format!("{label} out a.nii b,.nii c.nii"));
         assert_eq!(scratch.read(table), whole);
         scratch.fails(&format!("{label} out c.nii"), 1, &[table, "would be lost"]);

@@ -95,6 +95,7 @@ fn a_new_mask_and_a_sparse_result_are_drawn_in_red_over_the_input() {
         "threshold --above 100 --value 255 | open",
         "vesselness --sigma 1.5",
         "vesselness --sigma 1.5 | threshold --above 0.3",
+        "vesselness --sigma 1.5 --as t | threshold --above 0.3 --as s | calc t>0.2 | keep --touching s",
     ] {
         scratch.ok(&format!("run '{chain}' --preview p.png in.nii"));
         let Picture { width, pixels } = Picture::of(&scratch.read("p.png"));
@@ -114,4 +115,52 @@ fn the_title_of_a_preview_gives_the_level() {
         scratch.read("p.png")
     });
     assert_eq!(BTreeSet::from(pictures).len(), 4);
+}
+
+#[test]
+fn a_preview_shows_the_input_though_the_chain_does_not_read_it() {
+    let scratch = Scratch::new();
+    let input = Volume::noise("u8", [9, 8, 7]);
+    scratch.save("in.nii", &input);
+    scratch.save("m.nii", &input.map("u8", |it| f64::from(it > 99.0)));
+    let panels = |words: &str| {
+        scratch.ok(&format!("{words} --force --crop 1:,:,2: --preview p.png"));
+        let Picture { width, pixels } = Picture::of(&scratch.read("p.png"));
+        // The titles differ.
+        pixels[48 * width..].to_vec()
+    };
+    let expected = panels("calc v>99 in.nii");
+    for words in ["calc m in.nii", "calc m in.nii out.nii", "run 'min | calc m' in.nii"] {
+        assert!(panels(&format!("{words} --with m=m.nii")) == expected, "{words}");
+    }
+}
+
+#[test]
+fn a_preview_leaves_out_the_panels_that_mean_nothing() {
+    let scratch = Scratch::new();
+    scratch.save("in.nii", &Volume::noise("u8", [10; 3]));
+    for (chain, columns_and_rows) in [
+        ("median", [3, 3]),
+        ("calc v/7 | median", [2, 3]),
+        ("threshold --above 20 | distance", [2, 3]),
+        ("project", [2, 1]),
+        ("project --axis x", [2, 1]),
+    ] {
+        scratch.ok(&format!("run '{chain}' --voxel-size 1um --preview p.png in.nii"));
+        let Picture { width, pixels } = Picture::of(&scratch.read("p.png"));
+        assert_eq!([width / 400, pixels.len() / width / 400], columns_and_rows, "{chain}");
+    }
+}
+
+#[test]
+fn hot_pixels_do_not_set_the_contrast_of_a_preview() {
+    let scratch = Scratch::new();
+    // One voxel in 47 is hot, on a ramp whose upper half should look bright.
+    let voxel = |it: usize| if it % 47 == 9 { 4095.0 } else { (it % 40) as f64 };
+    scratch.save("in.nii", &Volume::new("u16", [40, 40, 1], (0..1600).map(voxel)));
+    scratch.ok("median --size 3,3,1 --preview p.png in.nii");
+    let Picture { width, pixels } = Picture::of(&scratch.read("p.png"));
+    let before = &pixels[pixels.len() - 20 * width..][12..412];
+    let bright = before.iter().filter(|it| it[0] > 127).count();
+    assert!((190..=220).contains(&bright), "{bright}");
 }

@@ -4,6 +4,7 @@ use crate::support::{Picture, Scratch, Volume};
 
 const FAILED: [u8; 3] = [255, 170, 160];
 const SKIPPED: [u8; 3] = [215, 225, 240];
+const FLAGGED: [u8; 3] = [255, 255, 0];
 /// A mask over a white voxel.
 const MARKED: [u8; 3] = [255, 64, 64];
 
@@ -14,7 +15,9 @@ fn spot() -> Volume {
 #[test]
 fn each_scan_has_its_row_in_order_and_failed_and_skipped_ones_show() {
     let scratch = Scratch::new();
-    ["a.nii", "c.nii", "out/a.nii"].iter().for_each(|name| scratch.save(name, &spot()));
+    ["a.nii", "c.nii"].iter().for_each(|name| scratch.save(name, &spot()));
+    // An output of another size cannot be drawn over its input.
+    scratch.save("out/a.nii", &Volume::noise("u8", [2, 3, 3]));
     scratch.write("b.nii", "damaged");
     let words = "threshold --above 100 --skip-existing --preview out/sheet.png --out-dir out";
     scratch.fails(&format!("{words} --dry-run a.nii b.nii c.nii"), 1, &["1 planned"]);
@@ -54,4 +57,43 @@ fn many_scans_make_a_square_sheet_and_the_last_line_names_all_that_failed() {
         (width..pixels.len()).filter(|&at| pixels[at] == colour && is_first(at)).count()
     };
     assert_eq!(corners(MARKED), 2 * 47, "each scan is shown in xy and xz");
+}
+
+#[test]
+fn a_scan_that_is_much_darker_or_brighter_than_the_others_is_flagged() {
+    let scratch = Scratch::new();
+    let scan = Volume::noise("u8", [9, 8, 7]);
+    for (gain, is_flagged) in [(0.55, true), (0.8, false), (1.2, false), (1.8, true)] {
+        for (name, gain) in [("a.nii", 1.0), ("b.nii", 1.0), ("c.nii", gain)] {
+            scratch.save(name, &scan.map("f32", |it| it * gain));
+        }
+        scratch.ok("median --force --preview sheet.png --out-dir out a.nii b.nii c.nii");
+        let Picture { width, pixels } = Picture::of(&scratch.read("sheet.png"));
+        let first = pixels.iter().position(|it| *it == FLAGGED);
+        // The last row is a panel of 256 pixels, two captions and a gap.
+        assert_eq!(first, is_flagged.then(|| pixels.len() - 316 * width), "{gain}");
+    }
+}
+
+#[test]
+fn a_batch_that_resumes_draws_the_skipped_scans_as_before() {
+    for chain in [
+        "'median | threshold --above otsu | label'",
+        "'bin --factor 2 | gaussian --sigma 1' --crop 2:10,:,2: --format tiff",
+        "'peaks' --format zarr",
+    ] {
+        let scratch = Scratch::new();
+        ["a.nii", "b.nii"]
+            .iter()
+            .for_each(|it| scratch.save(it, &Volume::noise("u16", [12, 10, 8])));
+        let words = format!("run {chain} --skip-existing --preview sheet.png --out-dir out");
+        let panels_of_first = || {
+            let Picture { width, pixels } = Picture::of(&scratch.read("sheet.png"));
+            pixels[pixels.len() - (316 + 268) * width..][..256 * width].to_vec()
+        };
+        scratch.fails(&format!("{words} a.nii missing.nii"), 1, &["1 done"]);
+        let first = panels_of_first();
+        scratch.ok(&format!("{words} -v a.nii b.nii")).says(&["1 done, 1 skipped"]);
+        assert!(panels_of_first() == first, "{chain}");
+    }
 }

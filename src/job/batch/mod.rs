@@ -142,7 +142,11 @@ impl Batch {
             if let Some(table) = &table {
                 table.lock().unwrap_or_else(PoisonError::into_inner).put(index, rows);
             }
-            let preview = result.as_mut().ok().and_then(|it| it.as_mut()?.preview.take());
+            let preview = match &mut result {
+                Ok(Some(report)) => report.preview.take(),
+                Ok(None) if self.request.preview && !dry_run => self.preview_of_skipped(entry),
+                _ => None,
+            };
             let report = result.as_ref().ok().and_then(Option::as_ref);
             let new_notes = report.map_or(Vec::new(), |report| new_notes(report, &told));
             let finished =
@@ -159,6 +163,14 @@ impl Batch {
         let groups =
             if dry_run { Ok(Vec::new()) } else { self.groups.write(&files, &self.request) };
         Record { batch: self, files, groups, seconds: started.elapsed().as_secs_f64() }
+    }
+
+    /// Returns `None` if the input or the output cannot be read, or if they do not fit.
+    fn preview_of_skipped(&self, entry: &FilePair) -> Option<Preview> {
+        let [input, output] = [&entry.input, &entry.output].map(|it| Location::Path(it.clone()));
+        let request = &*entry.request(&self.request);
+        let job = Job::without_output(request, Input::at(&input, &request.options).ok()?).ok()?;
+        job.preview_of(&output, &self.runner)
     }
 
     /// Runs one job, and moves its table to `table`. A finished job runs again without an output if

@@ -89,6 +89,11 @@ impl<'a> Context<'a> {
         self.runner.schedule(&self.task(&program.fitted(), &pass.streamed, pass.memory_bytes))
     }
 
+    /// Whether any pass that leads to `wanted` reads the main input.
+    pub fn reads_input(&self, wanted: &Part) -> Result<bool> {
+        Ok(self.plan(wanted, &[])?.iter().any(|pass| pass.cone.reads.contains(&0)))
+    }
+
     /// Describes the passes that would give `wanted`, without running them.
     pub fn schedule(&self, wanted: &Part) -> Result<(Schedule, Vec<PassRecord>)> {
         let (plan, mut all) = (self.plan(wanted, &[])?, Schedule::default());

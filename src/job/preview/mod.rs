@@ -9,15 +9,21 @@ mod sections;
 pub use sections::Sections;
 
 use super::{
-    chain::Chain,
-    passes::{Part, Passes},
+    chain::{Chain, Target, sources},
+    input_output::Input,
+    options::Options,
+    passes::{Context, Discard, Part, Passes},
     request::Request,
 };
 use crate::{
     error::{Error, Result},
+    format::Location,
+    graph::{compile::PREVIOUS, stage::Stage},
     message::{JobOption, message},
     ops::volumes::Reading,
-    volume::{ReadPlan, Region, Sink, Source, Spacing, Values, X, Y, Z},
+    spec::Filter,
+    stream::Runner,
+    volume::{Effect, ReadPlan, Region, Sink, Source, Spacing, Values, X, Y, Z, extent_of, whole},
 };
 
 #[derive(Clone, Debug)]
@@ -26,6 +32,12 @@ pub struct Preview {
     pub after: Sections,
     /// What the result holds.
     pub values: Values,
+    /// The last axis along which the result is one voxel long. It has no views from the side.
+    pub flat_axis: Option<usize>,
+    /// Whether the result is on the input's scale, and is no projection of it.
+    pub is_comparable: bool,
+    /// The region of the input that is shown.
+    under: Region,
 }
 
 /// Returns the side of the panels on a contact sheet of so many scans, in pixels.
@@ -63,18 +75,44 @@ impl Preview {
         let reading = Reading { sample: chain.graph.shapes[0].sample, scale: input.scale };
         let before = Sections::new(&ranges, voxel, spacing, upwards, reading, request.preview_side);
         let reading = Reading { sample: chain.sample, scale: chain.graph.output_scale };
+        let flat_axis = (0..3).rfind(|&axis| region[axis].len() == 1);
         let mut preview = Self {
             after: before.of_output(region, grid, reading),
             before,
             values: chain.facts.values,
+            flat_axis,
+            is_comparable: chain.facts.effect < Effect::Scales
+                && flat_axis.is_none_or(|axis| ranges[axis].len() == 1),
+            under: ranges,
         };
-        // Later stages only refine a sparse result, unless it is set aside under a name.
-        let mut from_last = chain.stages.iter().rev().enumerate();
-        if from_last.any(|(later, it)| it.is_sparse && (later == 0 || it.gives_name.is_none())) {
-            preview.before.project(&ranges);
+        if is_sparse(&chain.stages) {
+            preview.before.project(&preview.under);
             preview.after.project(region);
         }
         Ok(preview)
+    }
+
+    /// Reads the input for its sections alone.
+    pub(super) fn read_input(&mut self, chain: &mut Chain, runner: &Runner) -> Result<()> {
+        read_sections(&mut self.before, chain, self.under.clone(), runner)
+    }
+
+    /// Takes the result from a file that holds this region of it.
+    pub(super) fn read_output(
+        &mut self,
+        from: &Location,
+        region: &Region,
+        runner: &Runner,
+    ) -> Result<()> {
+        let (options, to) =
+            (Options::default(), Target::Written { sample: None, holds_scale: true });
+        let mut chain = Chain::bind(&Filter::default(), &options, Input::at(from, &options)?, to)?;
+        let (header, extent) = (chain.header(), extent_of(region));
+        if header.extent() != extent {
+            return Err(Error::data("the output has another size than the result"));
+        }
+        self.after.reading = Reading { sample: chain.graph.shapes[0].sample, scale: header.scale };
+        read_sections(&mut self.after, &mut chain, whole(extent), runner)
     }
 
     /// Is called once all voxels have streamed past.
@@ -83,6 +121,38 @@ impl Preview {
         self.after.finish();
         self
     }
+}
+
+/// Whether the result is sparse. Stages refine the result before them, except that `calc` starts from
+/// the volumes that it names.
+fn is_sparse(stages: &[Stage]) -> bool {
+    let mut sparse = Vec::new();
+    for stage in stages {
+        let refines = match stage.name {
+            "calc" => stage.reads.iter().any(|name| sparse.contains(&&**name)),
+            _ => sparse.contains(&PREVIOUS),
+        };
+        sparse.retain(|name| *name != PREVIOUS);
+        if stage.is_sparse || refines {
+            sparse.extend(stage.gives_name.as_deref().into_iter().chain([PREVIOUS]));
+        }
+    }
+    sparse.contains(&PREVIOUS)
+}
+
+/// Streams a region of the first chosen volume of a chain's input past the sections.
+fn read_sections(
+    sections: &mut Sections,
+    chain: &mut Chain,
+    region: Region,
+    runner: &Runner,
+) -> Result<()> {
+    let context = Context::new(&chain.graph, &chain.volumes, runner);
+    let (source, volume) = (sources(&mut chain.inputs).remove(0), chain.selection.volumes[0]);
+    let mut tapped = TappedSource { source, sections, volume };
+    let mut passes = Passes::new(context, vec![&mut tapped], &());
+    passes.last_reads.push(0);
+    passes.compute(&Part { value: 0, volumes: vec![volume], region }, &mut Discard)
 }
 
 /// Computes only the sections of a part's first volume.

@@ -37,7 +37,7 @@ pub struct Sections {
     region: Region,
     /// The voxel of the grid from which the regions given to `take` count.
     pub corner: Extent,
-    reading: Reading,
+    pub(super) reading: Reading,
     /// If there is one, the views show it in place of sections.
     projection: Option<Projection>,
 }

@@ -87,6 +87,13 @@ impl Scratch {
         fs::read(self.path(name)).unwrap()
     }
 
+    /// Makes a file an hour old.
+    pub fn backdate(&self, name: &str) {
+        let file = std::fs::File::options().write(true).open(self.path(name)).unwrap();
+        file.set_modified(std::time::SystemTime::now() - std::time::Duration::from_secs(3600))
+            .unwrap();
+    }
+
     pub fn json(&self, name: &str) -> Value {
         serde_json::from_slice(&self.read(name)).unwrap()
     }
