@@ -81,7 +81,9 @@ def main() -> None:
                         continue
                     rounds = 3 if expected < 0.3 else 1
                     own, copied, call, copy = measure(replace(bench, rounds=rounds), words, array)
-                    per_voxel[words] = min(per_voxel.get(words, own), own / array.size)
+                    # A small input shows mostly the start of the command.
+                    if array.size > 1 << 20:
+                        per_voxel.setdefault(words, own / array.size)
                     rows.append((own / copied, size, words))
                     cells = (
                         f"{a * 1e3:.1f} | {a / b:.1f}×" for a, b in ((own, copied), (call, copy))

@@ -18,6 +18,7 @@ use super::{
 use crate::{
     error::{Error, Result},
     format::{Destination, Header, Location, Lock, WriteOptions},
+    graph::whole::Node,
     graph::{facts::Facts, stage::Stage},
     message::{JobOption, usage},
     spec::Metric,
@@ -200,6 +201,10 @@ impl<'a> Job<'a> {
             hints: Hints {
                 extra_staging: self.request.extra_staging,
                 has_chunks: formats.iter().flatten().any(|format| format.profile().is_chunked),
+                // Objects and other global steps work on whole planes.
+                has_cheap_bands: self.chain.inputs.iter().all(|it| !it.header.is_compressed())
+                    && (self.chain.graph.nodes.iter())
+                        .all(|it| matches!(it, Node::Input | Node::Step(_))),
                 holds_labels: self.report.values == Values::Labels,
             },
             is_table_only: self.output.is_table_only(self.request),

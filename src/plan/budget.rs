@@ -52,6 +52,8 @@ pub struct Planner<'a> {
     /// Whether the input or the output is stored in deep chunks. Such chunks are cached in the
     /// memory that the slabs leave free.
     pub has_chunks: bool,
+    /// Whether the sources read a band of a plane for no more than its share of the plane's cost.
+    pub has_cheap_bands: bool,
     /// The depth that the user asked for. It is lowered if it would break a limit.
     pub slab_depth: Option<usize>,
     /// An engine that may have to take over the slabs, in the staging memory of the others.
@@ -231,7 +233,9 @@ impl Planner<'_> {
         let wraps = self.program.steps.iter().any(|step| step.wraps());
         let rows = (BAND_VOXELS / width).max(DEPTH_PER_HALO * halo[Y]).max(1);
         let columns = if height == 1 { BAND_VOXELS.max(DEPTH_PER_HALO * halo[X]) } else { width };
-        (depth == 1 && !(self.has_chunks || self.program.has_tiles() || wraps) && is_on_host)
+        let is_cheap =
+            self.has_cheap_bands && !(self.has_chunks || self.program.has_tiles() || wraps);
+        (depth == 1 && is_cheap && is_on_host)
             .then(|| [columns.min(width), rows.next_multiple_of(64).min(height), 1])
     }
 

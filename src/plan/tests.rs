@@ -52,6 +52,7 @@ pub fn planner(program: &Program, output: Extent, memory: usize) -> Planner<'_> 
         memory,
         slab_depth: None,
         has_chunks: false,
+        has_cheap_bands: false,
         spare: None,
     }
 }

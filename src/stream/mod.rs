@@ -58,6 +58,8 @@ pub struct Hints {
     pub extra_staging: usize,
     /// See [`Planner::has_chunks`](crate::plan::Planner::has_chunks).
     pub has_chunks: bool,
+    /// See [`Planner::has_cheap_bands`](crate::plan::Planner::has_cheap_bands).
+    pub has_cheap_bands: bool,
     /// Clipping would join labels, so it is an error.
     pub holds_labels: bool,
 }

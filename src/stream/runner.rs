@@ -211,12 +211,21 @@ impl Runner {
         reserved: usize,
         will_run: bool,
     ) -> Result<Placement<'a>> {
-        let Task { program, volumes, hints: Hints { has_chunks, extra_staging, .. }, .. } = *task;
+        let Task { program, volumes, .. } = *task;
+        let Hints { has_chunks, has_cheap_bands, extra_staging, .. } = task.hints;
         let (output, slab_depth) = (extent_of(&task.region), self.resources.slab_depth);
         let reserved = reserved + task.reserved_bytes;
         let memory = self.memory_per_task().saturating_sub(reserved);
-        let mut planner =
-            Planner { program, output, volumes, memory, has_chunks, slab_depth, spare: None };
+        let mut planner = Planner {
+            program,
+            output,
+            volumes,
+            memory,
+            has_chunks,
+            has_cheap_bands,
+            slab_depth,
+            spare: None,
+        };
         let mut native = self.native(&planner);
         // A task that its share of the budget would slow down waits until it can run alone.
         let is_alone =

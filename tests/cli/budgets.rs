@@ -60,3 +60,18 @@ fn chunks_that_the_budget_cannot_hold_are_refused() {
     assert_eq!(scratch.names(""), ["in.raw"]);
     scratch.ok(&format!("{words} --memory {budget}"));
 }
+
+#[test]
+fn a_large_image_goes_in_bands_only_where_no_plane_is_computed_or_decoded_twice() {
+    let scratch = Scratch::new();
+    scratch.save("in.nii", &Volume::noise("u8", [1024, 2048, 1]));
+    scratch.ok("convert --compress deflate in.nii packed.tif");
+    for (job, slabs) in [
+        ("median in.nii", 2),
+        ("median packed.tif", 1),
+        ("run 'threshold --above 9 | distance | max' in.nii", 1),
+    ] {
+        let plan = scratch.ok(&format!("{job} out.nii --device cpu --dry-run")).stdout();
+        assert!(plan.contains(&format!("slabs:   {slabs} of")), "{plan}");
+    }
+}

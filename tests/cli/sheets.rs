@@ -60,6 +60,15 @@ fn many_scans_make_a_square_sheet_and_the_last_line_names_all_that_failed() {
 }
 
 #[test]
+fn a_scan_that_is_too_small_for_the_chosen_voxel_is_still_filtered() {
+    let scratch = Scratch::new();
+    scratch.save("a.nii", &Volume::noise("u8", [9, 8, 7]));
+    scratch.save("b.nii", &Volume::noise("u8", [4, 3, 2]));
+    scratch.ok("median --preview sheet.png --preview-at 8,7,6 --out-dir out a.nii b.nii");
+    assert_eq!(scratch.names("out"), ["a.nii", "b.nii"]);
+}
+
+#[test]
 fn a_scan_that_is_much_darker_or_brighter_than_the_others_is_flagged() {
     let scratch = Scratch::new();
     let scan = Volume::noise("u8", [9, 8, 7]);

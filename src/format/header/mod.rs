@@ -111,6 +111,10 @@ pub enum Position {
 }
 
 impl Header {
+    pub fn is_compressed(&self) -> bool {
+        self.compression != Compression::None.to_string()
+    }
+
     pub(super) fn new(sample: SampleType, axes: Vec<Dimension>) -> Self {
         Self {
             sample,

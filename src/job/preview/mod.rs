@@ -61,9 +61,13 @@ impl Preview {
         let (input, grid) = (chain.header(), chain.grid());
         let upwards = input.format().profile().is_drawn_upwards;
         let ranges = grid.under(region, input.extent());
-        let voxel = request
+        let mut voxel = request
             .preview_at
             .unwrap_or(ranges.each_ref().map(|range| range.start + range.len() / 2));
+        // The scans of a contact sheet differ in size, and a small one must still be filtered.
+        if request.preview_side.is_some() {
+            voxel = [X, Y, Z].map(|it| voxel[it].min(ranges[it].end - 1).max(ranges[it].start));
+        }
         if (0..3).any(|axis| !ranges[axis].contains(&voxel[axis])) {
             let ([x, y, z], ranges) =
                 (voxel, ranges.map(|it| format!("{}:{}", it.start, it.end)).join(","));

@@ -83,6 +83,7 @@ impl<'a> Trial<'a> {
             memory: usize::MAX,
             slab_depth,
             has_chunks: false,
+            has_cheap_bands: false,
             spare: None,
         };
         let (cut, filters) = (planner.cut(&[backend])?, &thread_pool(1));
