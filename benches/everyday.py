@@ -1,13 +1,15 @@
 """Times the calls that people make without any flag, each beside its peer in the same run.
 
-`images` needs OpenCV, `signal` and `series` need SciPy, and `means` needs DIPlib. The parts that
-start with `gpu` run only with `--device gpu`, and `gpu-arrays` needs CuPy. The files lie in TMPDIR.
+`images` needs OpenCV, `signal` and `series` need SciPy, and `headline` and `means` DIPlib.
+The parts that start with `gpu` run only with `--device gpu`, and `gpu-arrays` needs CuPy.
+The files lie in TMPDIR.
 """
 
 import os
 import shutil
 import subprocess
 import tempfile
+import time
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -67,25 +69,45 @@ def series(bench: Bench) -> Iterator[str]:
     yield row(measure, ("series", last), ("plain", whole))
 
 
-def means(bench: Bench) -> Iterator[str]:
+def beside_diplib(bench: Bench, words: str, array: Array, name: str, *arguments: Any) -> str:
     dip = import_module("diplib")
     dip.SetNumberOfThreads(bench.threads)
-    bench.write_input("f4")
-    array = bench.read("in.tif")
+    tifffile.imwrite(bench.folder / "in.tif", array)
+    peer = partial(getattr(dip, name), dip.Image(array), *arguments)
+    command, start = bench.command(words, "out.tif"), time.perf_counter()
+    expected, other = np.asarray(peer()), time.perf_counter() - start
+    # A median takes DIPlib half a minute, so it runs only once.
+    if name == "MedianFilter":
+        (own,) = bench.seconds([command])
+    else:
+        other, own = bench.seconds([clocked(peer), command])
+    inner = (slice(50, -50),) * 3
+    tolerance = 0 if name == "MedianFilter" else 1e-4 * array.max()
+    require_close(words, bench.read("out.tif")[inner], expected[inner], tolerance)
+    measure = f"whole command, {bench.side}³ {array.dtype}, `{words}`"
+    return row(measure, ("DIPlib", other), ("ours", own))
+
+
+def cube(side: int, data: str, sample: str) -> Array:
+    return np.stack([plane(data, sample, side, z) for z in range(side)])
+
+
+def headline(bench: Bench) -> Iterator[str]:
+    box = import_module("diplib").Kernel(7, "rectangular")
+    floats, integers = (cube(bench.side, "noise", it) for it in ("f32", "u16"))
+    for array in (floats, integers):
+        yield beside_diplib(bench, "median --size 7", array, "MedianFilter", box)
+    yield beside_diplib(bench, "gaussian --sigma 2", floats, "Gauss", [2], [0], "FIR", [], 4)
+
+
+def means(bench: Bench) -> Iterator[str]:
     for width in (45, 63, 101):
-        theirs = partial(dip.Uniform, dip.Image(array), dip.Kernel(width, "rectangular"))
-        command = bench.command(f"mean --size {width}", "mean.tif")
-        call = bench.run(f"mean --size {width}", array)
-        other, whole, own = bench.seconds([clocked(theirs), command, clocked(call)])
-        inner = (slice(width // 2, -(width // 2)),) * 3
-        require_close("the mean", bench.read("mean.tif")[inner], np.asarray(theirs())[inner], 0.1)
-        measure = f"whole command, {bench.side}³ f32, `mean --size {width}`"
-        yield row(measure, ("DIPlib", other), ("ours", whole), f"from Python {own * 1e3:.1f} ms")
+        box = import_module("diplib").Kernel(width, "rectangular")
+        yield beside_diplib(bench, f"mean --size {width}", scan(bench.side, "f4"), "Uniform", box)
 
 
 def against_baseline(bench: Bench, words: str, data: str, sample: str) -> str:
-    array = np.stack([plane(data, sample, bench.side, z) for z in range(bench.side)])
-    tifffile.imwrite(bench.folder / "in.tif", array)
+    tifffile.imwrite(bench.folder / "in.tif", cube(bench.side, data, sample))
     calls = [bench.command(words, "old.tif", is_old=True), bench.command(words, "new.tif")]
     old, new = bench.seconds(calls)
     require_close(words, bench.read("new.tif"), bench.read("old.tif"), 1e-2 * ("gauss" in words))
@@ -176,6 +198,7 @@ PARTS = {
     "images": (images, 4096, 15),
     "signal": (signal, 10**7, 7),
     "series": (series, 64, 7),
+    "headline": (headline, 256, 9),
     "means": (means, 256, 5),
     "baseline": (baseline, 256, 3),
     "baseline-start": (baseline_start, 32, 200),

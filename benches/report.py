@@ -12,10 +12,25 @@ from peers import module
 
 RESULTS = ROOT / "benches" / "results"
 PAGE = ROOT / "docs" / "performance.md"
-# The page shows the figures whose measure starts with one of these.
-ON_PAGE = ("kernels", "whole", "the same", "200 scans", "peak memory", "start-up", "Python")
-
-
+# The page shows the figures whose measure starts with one of these. `show` prints all.
+ON_PAGE = (
+    "kernels, 512³, median",
+    "kernels, 512³, gaussian",
+    "kernels, 512³, convolve 7³",
+    "kernels, 512³, convolve 63³",
+    "kernels, 512³, min ball of radius 30",
+    "kernels, 512³, `nlmeans",
+    "whole command, 8 GiB u16, median",
+    "the same",
+    "200 scans",
+    "whole command, 256³, convolve 7³",
+    "whole command, 256³, min ball of radius 15",
+    "whole command, 256³, `bilateral",
+    "whole command, 128³, `nlmeans",
+    "Python, 256³, median 7³",
+    "Python, 256³, gaussian",
+    "Python, peak memory",
+)
 # It leaves out those that the plot shows, or that compare with an earlier release.
 OFF_PAGE = ("over 31³", "4096² image", "baseline")
 
