@@ -9,7 +9,7 @@ use std::{
 use super::request::Request;
 use crate::{
     error::{Error, Result},
-    format::{Coverage, Destination, OpenInput, Role, files_behind},
+    format::{Coverage, Destination, OpenInput, Role},
     message::usage,
 };
 
@@ -145,16 +145,16 @@ pub fn check_side_files(request: &Request, inputs: &[OpenInput]) -> Result<()> {
     check_distinct(&request.also_written, &[])
 }
 
-/// Refuses to skip an input that has changed since its output was written.
+/// Refuses to skip a file that has changed since its output was written. The time of a folder or a
+/// store tells nothing, as it changes with any file that is put there.
 pub fn check_not_newer(input: &Path, output: &Path) -> Result<()> {
-    // Slices count before their folder, whose time changes with any file that is put there.
-    let changed = |path: &Path| {
-        let found = files_behind(path).into_iter().filter_map(|it| it.metadata().ok());
-        found.filter_map(|it| Some((it.is_file(), it.modified().ok()?))).max().map(|it| it.1)
-    };
+    let changed = |path: &Path| path.metadata().and_then(|it| it.modified()).ok();
     // A time in the future comes from a wrong clock, and no output could ever follow it.
     let is_newer = |(input, output)| output < input && input <= SystemTime::now();
-    if is_stream(input) || !changed(input).zip(changed(output)).is_some_and(is_newer) {
+    if !input.is_file()
+        || is_stream(input)
+        || !changed(input).zip(changed(output)).is_some_and(is_newer)
+    {
         return Ok(());
     }
     let cause = format!("it is newer than its output {}", output.display());

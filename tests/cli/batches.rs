@@ -185,4 +185,10 @@ fn an_input_that_is_newer_than_its_output_is_not_skipped() {
     std::fs::remove_file(scratch.path("out/b.nii")).unwrap();
     scratch.ok(words);
     scratch.assert_same_bytes("out/a.nii", "out/b.nii");
+
+    // Other files in a folder of slices are no change to it.
+    scratch.ok("convert a.nii slices/");
+    scratch.ok("min slices slices/least.tif");
+    scratch.backdate("slices/least.tif");
+    scratch.ok("min --skip-existing slices slices/least.tif");
 }
