@@ -159,7 +159,9 @@ def test_the_command_filters_and_fails_as_the_binary_does(python, sample, tmp_pa
     out = volfilter.run("median --size 7", sample, tmp_path / "out.tif")
     assert out.read_bytes() == (tmp_path / "command.tif").read_bytes()
     assert python("-m", "volfilter", "--version") == f"volfilter {volfilter.__version__}\n"
-    assert "Usage: volfilter" in python("-m", "volfilter", "median", "--sise", status=2)
+    assert "Usage: volfilter median" in python("-m", "volfilter", "median", "-h")
+    refusal = python("-m", "volfilter", "median", "--sise", status=2)
+    assert refusal == "volfilter: error: unknown option '--sise'; did you mean '--size'?\n"
     assert "--force" in python("-m", "volfilter", "min", sample, "out.tif", status=1)
     python("-c", "import sys, volfilter.__main__; assert 'numpy' not in sys.modules")
 

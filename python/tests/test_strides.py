@@ -160,6 +160,7 @@ def test_a_series_with_time_as_its_last_axis(dtype, shape):
         assert np.array_equal(ndimage.median_filter(view, size, output=out), expected)
 
 
+@pytest.mark.filterwarnings("ignore::volfilter.Note")
 @pytest.mark.parametrize("memory", [None, "1M"])
 def test_levels_and_crops_of_such_a_series(memory):
     series = noise(np.random.default_rng(1), (12, 20, 30, 40), "f4")

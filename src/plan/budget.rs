@@ -83,6 +83,8 @@ pub struct Cut {
     pub slowdown: f64,
     /// The most memory that is used on any one device.
     pub device_bytes: usize,
+    /// Whether the user chose the depth of a slab, so that a run must not exceed it.
+    pub is_depth_given: bool,
 }
 
 /// `range` in pieces of `length`; the last may be shorter.
@@ -144,6 +146,7 @@ impl Planner<'_> {
             slowdown,
             device_bytes: needs.map(|(_, allocations)| allocations.iter().sum()).max().unwrap_or(0),
             blocks,
+            is_depth_given: self.slab_depth.is_some(),
         })
     }
 

@@ -78,7 +78,7 @@ pub fn run(
     match &program.steps[..] {
         [] => drop(sink.prepare(cut.unused_bytes / 2)),
         // A lone step keeps nothing between its slabs, so its budget does not limit them.
-        [step] if step.tiling.is_none() => {
+        [step] if step.tiling.is_none() && !cut.is_depth_given => {
             let in_time = SLAB_SECONDS / (cpu.seconds_per_voxel() * voxel_count(shape) as f64);
             let factor = (in_time as usize).min(MOST_ROWS / (shape[Y] * shape[Z])).max(1);
             // A signal keeps its bands, as its map of columns grows with them.
