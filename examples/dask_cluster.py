@@ -1,19 +1,33 @@
 """Filters a Zarr array into a new one on Dask's distributed scheduler.
 
     python examples/dask_cluster.py 'median --size 7' in.zarr out.zarr
+    python examples/dask_cluster.py --freeze 'median | threshold --above otsu' in.zarr mask.zarr
 
 Each task computes whole chunks of the output and reads the halo that they need, so the result
-equals that of a single run, at any border. A level such as `otsu` is measured again by each task;
-give its number from `volfilter.stats` instead.
+equals that of a single run, at any border. With `--freeze` one task first measures the chain's
+levels, which every task would otherwise measure on the whole array.
 """
 
 import argparse
 import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
 
 import zarr
 from dask.distributed import Client, LocalCluster
 
 import volfilter
+
+
+def frozen(chain: str, source: str) -> str:
+    """Returns the chain as a spec that has a number for each level."""
+    with tempfile.TemporaryDirectory() as folder:
+        spec = Path(folder, "frozen.json")
+        words = ["run", chain, "--freeze", str(spec), source]
+        subprocess.run([sys.executable, "-m", "volfilter", *words], check=True)
+        return spec.read_text()
 
 
 def filter_layer(chain: str, source: str, target: str, planes: range, threads: int) -> None:
@@ -24,8 +38,12 @@ def filter_layer(chain: str, source: str, target: str, planes: range, threads: i
     zarr.open_array(target, mode="r+")[..., planes.start : planes.stop, :, :] = layer
 
 
-def filter_on(client: Client, chain: str, source: str, target: str, threads: int) -> None:
+def filter_on(
+    client: Client, chain: str, source: str, target: str, threads: int, freeze: bool = False
+) -> None:
     """Every worker must see `source` and `target` under these names."""
+    if freeze:
+        chain = client.submit(frozen, chain, source).result()
     array = zarr.open_array(source, mode="r")
     # A single plane tells the type of the result.
     plane = volfilter.run(chain, array, z_range="0:1")
@@ -44,11 +62,12 @@ def main() -> None:
     parser.add_argument("chain")
     parser.add_argument("source", type=os.path.abspath)
     parser.add_argument("target", type=os.path.abspath)
+    parser.add_argument("--freeze", action="store_true", help="measure the levels only once")
     parser.add_argument("--scheduler", help="its address; default: a cluster on this machine")
     parser.add_argument("--workers", type=int, default=2, help="of that cluster")
     parser.add_argument("--threads", type=int, default=1, help="for each task")
     options = parser.parse_args()
-    job = options.chain, options.source, options.target, options.threads
+    job = options.chain, options.source, options.target, options.threads, options.freeze
     if options.scheduler:
         with Client(options.scheduler) as client:
             return filter_on(client, *job)

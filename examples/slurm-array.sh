@@ -5,6 +5,10 @@
 #   slurm-array.sh 16 in.tif out.tif median --size 7
 #   slurm-array.sh 64 in.ome.zarr out.ome.zarr median --size 7
 #
+# In place of FILTER, `freeze CHAIN` first submits a job that measures the chain's levels, and saves
+# them in OUTPUT.frozen.json. Each task then reads only its own share of the input:
+#   slurm-array.sh 64 in.ome.zarr mask.ome.zarr freeze 'median | threshold --above otsu'
+#
 # If a task fails or is killed, the merge is dropped. Run the same command again: finished shards
 # are kept. Ask for resources in TASK_OPTIONS and MERGE_OPTIONS:
 #   TASK_OPTIONS='--partition=gpu --gpus=1 --cpus-per-task=8 --mem=8G' slurm-array.sh ...
@@ -18,6 +22,19 @@ shards=$1 input=$2 output=$3
 shift 3
 read -ra task_options <<<"${TASK_OPTIONS:-}"
 read -ra merge_options <<<"${MERGE_OPTIONS:-}"
+
+if [[ $1 == freeze ]]; then
+    spec=${output%/}.frozen.json
+    freeze=$(sbatch --parsable --job-name=volfilter-freeze "${task_options[@]}" \
+        /dev/stdin "${@:2}" --freeze "$spec" -- "$input" <<'FREEZE'
+#!/bin/sh
+exec volfilter run --force "$@"
+FREEZE
+    )
+    echo "freeze ${freeze%%;*}"
+    task_options+=(--dependency="afterok:${freeze%%;*}" --kill-on-invalid-dep=yes)
+    set -- run --spec "$spec" "${@:3}"
+fi
 
 array=$(sbatch --parsable --job-name=volfilter --array="0-$((shards - 1))" "${task_options[@]}" \
     /dev/stdin "$shards" "$input" "$output" "$@" <<'TASK'

@@ -118,9 +118,17 @@ def test_slices_that_are_not_as_announced_are_refused(stack):
         volfilter.run("median", short)
 
 
-def test_the_dask_example_equals_a_single_run(python, stack, tmp_path):
-    chain = "median --size 3,3,5 --border wrap | dog --sigma 1"
+@pytest.mark.filterwarnings("ignore::volfilter.Note")
+@pytest.mark.parametrize(
+    ("chain", "options"),
+    [
+        ("median --size 3,3,5 --border wrap | dog --sigma 1", []),
+        ("median | threshold --above otsu", ["--freeze"]),
+    ],
+)
+def test_the_dask_example_equals_a_single_run(python, stack, tmp_path, chain, options):
     zarr.create_array(tmp_path / "in.zarr", data=stack, chunks=(5, 8, 8))
-    python(Path(__file__).parents[2] / "examples/dask_cluster.py", chain, "in.zarr", "out.zarr")
+    example = Path(__file__).parents[2] / "examples/dask_cluster.py"
+    python(example, *options, chain, "in.zarr", "out.zarr")
     result = zarr.open_array(tmp_path / "out.zarr")[...]
     np.testing.assert_array_equal(result, volfilter.run(chain, stack), strict=True)

@@ -260,7 +260,8 @@ def tell(notes: list[str], text: str | None, report: dict[str, Any] | None) -> d
 
 def allows_bools(chain: Chain) -> bool:
     """Whether the caller names neither a type nor a mask's value, as an option or in a spec."""
-    pattern = r'--(type|value)\b|"(type|value)"\s*:'
+    # A saved spec spells out the default value of 1.
+    pattern = r'--(type|value)\b|"type"\s*:|"value"\s*:(?!\s*1\s*[,}])'
     return chain.sample is None and not re.search(pattern, chain.text)
 
 

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Runs examples/slurm-array.sh on a private one-node Slurm, kills a task, and runs it again.
-# It does so for a TIFF and for a Zarr store.
+# It does so for a TIFF, and with frozen levels for a Zarr store.
 #
 #   tests/system/slurm.sh [VOLFILTER]       default: target/debug/volfilter
 #
@@ -82,18 +82,17 @@ exec "$binary" "\$@"
 END
 chmod +x bin/volfilter
 export PATH=$scratch/bin:$PATH VOLFILTER_DEVICE=cpu
-filter=(run 'outliers --threshold 500 | median --size 5' --compress deflate)
 sample=$repository/testdata/sample.tif
 submit() {
     "$repository/examples/slurm-array.sh" 4 "$sample" "$@" | awk '$1 == "array" { print $2 }'
 }
 
-# OUTPUT [OPTION...]
+# OUTPUT run|freeze CHAIN [OPTION...]
 kill_and_resume() {
     local output=$1 array
     shift
     touch hold
-    array=$(submit "$output" "${filter[@]}" "$@")
+    array=$(submit "$output" "$@")
     wait_until test -e held
     scancel "${array}_2"
     wait_until queue_is_empty
@@ -104,13 +103,17 @@ kill_and_resume() {
     fi
 
     rm hold held
-    array=$(submit "$output" "${filter[@]}" "$@")
+    array=$(submit "$output" "$@")
     wait_until queue_is_empty
     [[ $(cat "slurm-${array}"_*.out | grep -c skipped) == 3 ]]
-    volfilter "${filter[@]}" "$@" --quiet "$sample" "single $output"
+    if grep otsu slurm-*_*.out; then
+        echo "a shard measured a level" >&2
+        return 1
+    fi
+    volfilter run "${@:2}" --quiet "$sample" "single $output"
     diff --recursive "$output" "single $output"
     echo "Slurm: a killed task was run again, and $output equals a single run"
 }
 
-kill_and_resume 'out put.tif'
-kill_and_resume out.ome.zarr/ --chunks 32,32,8 --levels 3
+kill_and_resume 'out put.tif' run 'outliers --threshold 500 | median --size 5' --compress deflate
+kill_and_resume out.ome.zarr/ freeze 'median | threshold --above otsu' --chunks 32,32,8 --levels 3
