@@ -11,7 +11,7 @@
 //   WORDS           the words of one column in one bit plane
 //   MASKS_AT        the index in the table of the windows' bit masks
 //   ADDERS          the carry-save adders that count_bits uses in place of popcounts
-//   PLANE_UNROLL    UNROLL or NO_UNROLL, for the loop over bit planes
+//   PLANE_UNROLL    how far the loop over bit planes is unrolled, as a pragma
 //   TAKES_PTX       the compiler accepts NVIDIA's inline assembly
 
 #define PATCH_Y (TILE_Y + SIZE_Y - 1)

@@ -94,7 +94,7 @@ FUNCTION int ranked_voxel(local const uint4 *masks, int3 output, int rank) {
     local const uint4 *z = masks + (LINE + TILE_Y + output.z) * (MASK_PITCH / 4);
     uint4 bits, counts;
     int four = 0;
-    for (; four < BATCH / 128; four++) {
+    NO_UNROLL for (; four < BATCH / 128; four++) {
         bits = x[four] & y[four] & z[four], counts = popcount(bits);
         const int count = counts.x + counts.y + counts.z + counts.w;
         if (rank < count) break;

@@ -20,7 +20,7 @@
 // Shares `count` indices among `items` work items. Every item makes the same number of turns, as
 // PoCL 3.1 miscompiles loops that start from the local id.
 #define SHARE(index, count, items) \
-    for (int turn = 0, index; index = turn + get_local_id(0), turn < (count); turn += (items)) if (index < (count))
+    NO_UNROLL for (int turn = 0, index; index = turn + get_local_id(0), turn < (count); turn += (items)) if (index < (count))
 
 // A position packs three coordinates, each under 512 and with a spare bit above it.
 FUNCTION uint position_of(int3 at) { return at.z << 20 | at.y << 10 | at.x; }
@@ -117,20 +117,21 @@ kernel __attribute__((reqd_work_group_size(SORTERS, 1, 1))) void count_bytes(STE
     global uint *list = LIST_BEFORE(REPEAT);
     global uchar *bytes = (global uchar *)second_validity + span.brick.bytes;
     SHARE(byte, 256, SORTERS) counts[byte] = 0;
-    barrier(CLK_LOCAL_MEM_FENCE);
-    for (int start = span.start; start < span.end; start += PIECE) {
+    SHARE(later, REPEAT ? 0 : span.end - span.start, SORTERS) {
+        const uint index = span.start + later, row = index / box.padded.x, z = row / box.padded.y;
+        list[index] = position_of((int3)(index - row * box.padded.x, row - z * box.padded.y, z));
+    }
+    barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
+    NO_UNROLL for (int start = span.start; start < span.end; start += PIECE) {
         // All voxels are loaded before any is stored, to hide the memory's latency.
-        uint positions[SORTER_VOXELS], found[SORTER_VOXELS];
+        uint found[SORTER_VOXELS];
         UNROLL for (int i = 0; i < SORTER_VOXELS; i++) {
-            const uint index = min(start + i * SORTERS + (int)get_local_id(0), span.end - 1);
-            const uint row = index / box.padded.x, z = row / box.padded.y;
-            positions[i] = REPEAT ? list[index] : position_of((int3)(index - row * box.padded.x, row - z * box.padded.y, z));
+            const uint position = list[min(start + i * SORTERS + (int)get_local_id(0), span.end - 1)];
+            found[i] = first_values[place_in(box, coordinates(position))] >> 8 * REPEAT & 255;
         }
-        UNROLL for (int i = 0; i < SORTER_VOXELS; i++) found[i] = first_values[place_in(box, coordinates(positions[i]))] >> 8 * REPEAT & 255;
         UNROLL for (int i = 0; i < SORTER_VOXELS; i++) {
             const int index = start + i * SORTERS + get_local_id(0);
             if (index >= span.end) continue;
-            if (!REPEAT) list[index] = positions[i];
             bytes[index] = found[i];
             atomic_inc(&counts[found[i]]);
         }
@@ -201,9 +202,10 @@ kernel __attribute__((reqd_work_group_size(SORTERS, 1, 1))) void scatter_by_byte
             const int index = item * SORTER_VOXELS + i;
             words[i] = (index < held ? bytes[start + index] : 255) << 16 | index;
         }
-        sort_by_four_bits(words, 16, piece, &tallies, sums);
-        UNROLL for (int i = 0; i < SORTER_VOXELS; i++) words[i] = piece[item * SORTER_VOXELS + i];
-        sort_by_four_bits(words, 20, piece, &tallies, sums);
+        NO_UNROLL for (int shift = 16; shift < 24; shift += 4) {
+            sort_by_four_bits(words, shift, piece, &tallies, sums);
+            UNROLL for (int i = 0; i < SORTER_VOXELS; i++) words[i] = piece[item * SORTER_VOXELS + i];
+        }
 
         uint last_of_byte = 0;
         UNROLL for (int i = 0; i < SORTER_VOXELS; i++) {

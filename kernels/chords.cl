@@ -9,7 +9,9 @@
 //   GROUP_X      the work items of a group
 //   STRIP_ROWS   the most output rows of a group
 //   HELD_CHORDS  the chords of a round
-//   LISTED       the terms that are not spelled out, as byte offsets into the chords
+//   LISTED       the terms of the sections, as byte offsets into the chords, unless they are spelled out
+//   ENDS_AT      the index in the table of a word for each listed section: twice the end of its terms,
+//                plus 1 if it starts from the total before it
 //   ROUNDS       the work for one row, in the macros below
 
 #define COLUMNS (GROUP_X + SIZE_X - 1)
@@ -28,8 +30,16 @@
 #define PLANE(z) total = MERGE(total, values[start + (z) * PLANE_PITCH + x]);
 #define TO_CHORD(chord) chords[(chord) * COLUMNS + x] = total;
 #define TERM(offset) total = MERGE(total, *(local const WORK *)(own + (offset)));
-#define TERMS(first, end) \
-    NO_UNROLL for (int i = first; i < end; i += 8) UNROLL for (int j = 0; j < 8; j++) TERM(listed[i + j])
+// One loop folds all listed sections of a round, as a loop for each would take seconds to compile.
+#define FOLD_SECTIONS(first, count, first_term)                                                      \
+    NO_UNROLL for (int section = 0, i = first_term; section < count; section++) {                    \
+        const int word = table[ENDS_AT + first + section], end = word / 2;                           \
+        if (word % 2 == 0) RESTART                                                                   \
+        NO_UNROLL for (; i + 8 <= end; i += 8) UNROLL for (int j = 0; j < 8; j++) TERM(listed[i + j]) \
+        NO_UNROLL for (; i < end; i++) TERM(listed[i])                                               \
+        sections[section] = total;                                                                   \
+    }
+#define SECTION(number) total = sections[number];
 #define TO_ROW(y) waiting[y] = MERGE(waiting[y], total);
 
 constant ushort listed[] = {LISTED 0};
@@ -49,7 +59,7 @@ kernel __attribute__((reqd_work_group_size(GROUP_X, 1, 1))) void fold_chords(STE
     NO_UNROLL for (int walk = weighs ? 0 : 1; walk < 2; walk++) {
         global const WORK *values = walk ? first_values : first_validity;
         // waiting[y] is the output for which the present row is row y of the window.
-        WORK waiting[SIZE_Y], total;
+        WORK waiting[SIZE_Y], sections[SIZE_Y], total = IDENTITY;
         UNROLL for (int y = 0; y < SIZE_Y; y++) waiting[y] = IDENTITY;
         NO_UNROLL for (int row = 0; row < rows; row++) {
             const uint start = corner.z * PLANE_PITCH + (corner.y + row) * ROW_PITCH + corner.x;

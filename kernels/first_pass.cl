@@ -2,7 +2,7 @@
 // along z, and writes it to scratch memory, padded in x and y. With a single tap it only pads.
 // Sums work on floats, and all else on keys.
 //
-// A second kernel does the same for each voxel's validity, but only if the first kernel has set
+// A second launch does the same for each voxel's validity, but only if the first has set
 // HAS_INVALID.
 //
 // The host defines:
@@ -15,7 +15,7 @@
 //   FIRST_AT          their index in the table
 //   FILL_AT           the index in the table of the constant border's value
 //   FIRST_OUTPUTS     the outputs along z of one work item
-//   VALIDITY_ROWS     the rows of one work item of first_pass_validity
+//   VALIDITY_ROWS     the rows of one work item in the second launch
 
 #if SUMS
 #define IDENTITY ((WORK)0)
@@ -110,19 +110,14 @@ FUNCTION bool fold_along_z(SOURCE, Block block, global const uint *table, int3 a
 
 kernel void first_pass(STEP_PARAMETERS) {
     const Block block = BLOCK;
-    const int3 at = (int3)(get_global_id(0), get_global_id(1), get_global_id(2) * FIRST_OUTPUTS);
-    const bool has_invalid = fold_along_z(source, block, table, at, false, first_values, (int2)(ROW_PITCH, PLANE_PITCH));
-    if (NEEDS_VALIDITY && has_invalid) HAS_INVALID = 1;
-}
-
-#if NEEDS_VALIDITY
-// Each work item loops over several rows: fewer items make the usual, empty launch cheaper.
-kernel void first_pass_validity(STEP_PARAMETERS) {
-    const Block block = BLOCK;
-    if (!HAS_INVALID) return;
-    for (int y = 0; y < VALIDITY_ROWS; y++) {
-        const int3 at = (int3)(get_global_id(0), get_global_id(1) * VALIDITY_ROWS + y, get_global_id(2) * FIRST_OUTPUTS);
-        fold_along_z(source, block, table, at, true, first_validity, (int2)(ROW_PITCH, PLANE_PITCH));
+    const bool wants_validity = NEEDS_VALIDITY && REPEAT;
+    if (wants_validity && !HAS_INVALID) return;
+    // Fewer work items make the second launch cheaper where it has nothing to do, as is usual.
+    const int rows = wants_validity ? VALIDITY_ROWS : 1;
+    NO_UNROLL for (int y = 0; y < rows; y++) {
+        const int3 at = (int3)(get_global_id(0), get_global_id(1) * rows + y, get_global_id(2) * FIRST_OUTPUTS);
+        global WORK *into = wants_validity ? first_validity : first_values;
+        const bool has_invalid = fold_along_z(source, block, table, at, wants_validity, into, (int2)(ROW_PITCH, PLANE_PITCH));
+        if (NEEDS_VALIDITY && has_invalid && !wants_validity) HAS_INVALID = 1;
     }
 }
-#endif

@@ -38,9 +38,8 @@ kernel void middle_pass(STEP_PARAMETERS) {
     const int3 at = (int3)(get_global_id(0) * 4, get_global_id(1), get_global_id(2));
     if (at.x >= block.outputs.x || at.y >= block.outputs.y + SIZE_Y - 1) return;
     const uint index = at.z * PLANE_PITCH + at.y * ROW_PITCH + at.x;
-    *(global WORK4 *)(second_values + index) = fold_along_x(table, first_values + index);
-    if (NEEDS_VALIDITY && HAS_INVALID) {
-        *(global WORK4 *)(second_validity + index) = fold_along_x(table, first_validity + index);
+    NO_UNROLL for (int weighs = NEEDS_VALIDITY && HAS_INVALID; weighs >= 0; weighs--) {
+        *(global WORK4 *)((weighs ? second_validity : second_values) + index) = fold_along_x(table, (weighs ? first_validity : first_values) + index);
     }
 }
 #endif
@@ -54,7 +53,7 @@ kernel void middle_pass(STEP_PARAMETERS) {
 // `remaining` is how many columns and rows the block has from the group's corner on.
 FUNCTION void load_tile(global const uint *table, global const WORK *corner, int row_pitch, int2 remaining, local WORK4 *tile) {
     barrier(CLK_LOCAL_MEM_FENCE);
-    for (int i = get_local_id(1) * GROUP_X + get_local_id(0); i < TILE_ROWS * TILE_QUADS; i += GROUP_X * GROUP_Y) {
+    NO_UNROLL for (int i = get_local_id(1) * GROUP_X + get_local_id(0); i < TILE_ROWS * TILE_QUADS; i += GROUP_X * GROUP_Y) {
         const int x = i % TILE_QUADS * 4, y = i / TILE_QUADS;
         if (x < remaining.x && y < remaining.y) tile[i] = fold_along_x(table, corner + y * row_pitch + x);
     }
@@ -100,14 +99,17 @@ kernel __attribute__((reqd_work_group_size(GROUP_X, GROUP_Y, 1))) void last_pass
     const int2 remaining = block.outputs.xy + (int2)(LAST_COLUMNS - 1, SIZE_Y - 1) - corner;
     const uint index = start.z * PLANE_PITCH + corner.y * ROW_PITCH + corner.x;
     const int2 pitch = (int2)(ROW_PITCH, PLANE_PITCH);
-    WORK totals[LAST_OUTPUTS];
-    fold_along_y(table, (IS_SEPARABLE && !HAS_LOCAL_TILE ? second_values : first_values) + index, pitch, remaining, tile, totals);
+    const bool has_middle = IS_SEPARABLE && !HAS_LOCAL_TILE;
 
-    // The constant equals the computed sum of a full window bit for bit, so a result does not
-    // depend on whether its block has invalid voxels.
-    WORK weights[LAST_OUTPUTS];
-    UNROLL for (int i = 0; i < LAST_OUTPUTS; i++) weights[i] = *WEIGHTS(FULL_WEIGHT_AT);
-    if (NEEDS_VALIDITY && HAS_INVALID) fold_along_y(table, (IS_SEPARABLE && !HAS_LOCAL_TILE ? second_validity : first_validity) + index, pitch, remaining, tile, weights);
+    // If any voxel is invalid, a first turn sums the valid weights of an average. Otherwise a constant
+    // stands in, which equals the computed sum of a full window bit for bit.
+    WORK totals[LAST_OUTPUTS], weights[LAST_OUTPUTS];
+    UNROLL for (int i = 0; i < LAST_OUTPUTS; i++) totals[i] = *WEIGHTS(FULL_WEIGHT_AT);
+    NO_UNROLL for (int weighs = NEEDS_VALIDITY && HAS_INVALID; weighs >= 0; weighs--) {
+        UNROLL for (int i = 0; i < LAST_OUTPUTS; i++) weights[i] = totals[i];
+        global const WORK *from = weighs ? (has_middle ? second_validity : first_validity) : (has_middle ? second_values : first_values);
+        fold_along_y(table, from + index, pitch, remaining, tile, totals);
+    }
 
     UNROLL for (int i = 0; i < LAST_OUTPUTS; i++) {
         const int3 at = start + (int3)(0, i, 0);

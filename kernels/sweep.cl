@@ -93,7 +93,7 @@ FUNCTION void start_counter(uint *digits, int x, uint rank) {
 // Walks back through a chunk, to the voxel of output x's window that has `after` others after it.
 FUNCTION uint voxel_before(Patterns patterns, local const uint4 *chunk, int x, int after) {
     uint answer = 0;
-    for (int i = CHUNK / 4 - 1; i >= 0; i--) {
+    NO_UNROLL for (int i = CHUNK / 4 - 1; i >= 0; i--) {
         const uint4 four = chunk[i];
         const uint voxels[4] = {four.w, four.z, four.y, four.x};
         UNROLL for (int j = 0; j < 4; j++) {
@@ -104,16 +104,24 @@ FUNCTION uint voxel_before(Patterns patterns, local const uint4 *chunk, int x, i
     return answer;
 }
 
-// Walks from `cursor` until each `open` output has its answer.
-FUNCTION void walk(Tile tile, global const uint *table, Patterns patterns, int cursor, uint *digits, uint open, int pick,
-                   local uint4 *batch, local Shared *shared) {
-    while (sum_over_group(open != 0, shared->sums, GROUP_SIZE).y && cursor < tile.brick.voxels) {
-        const int chunks = next_chunks(tile, table, 1, &cursor, (local uint *)batch, shared);
+// Walks from `cursor` until each `open` output has its answer. A trial has a `stride` above 1, and
+// stops at the first chunk in which any counter overflows. It returns the place of that chunk's
+// first voxel, or NO_ANSWER.
+FUNCTION uint walk(Tile tile, global const uint *table, Patterns patterns, int stride, int cursor, uint *digits, uint open,
+                   int pick, local uint4 *batch, local Shared *shared, local int *first_passed) {
+    barrier(CLK_LOCAL_MEM_FENCE);
+    if (get_local_id(0) == 0) *first_passed = BATCH;
+    while (sum_over_group(open != 0, shared->sums, GROUP_SIZE).y && *first_passed == BATCH && cursor * stride < tile.brick.voxels) {
+        const int chunks = next_chunks(tile, table, stride, &cursor, (local uint *)batch, shared);
         // The start of an answer's chunk, plus the number of the window's voxels that follow it there.
         ushort found[LINE];
         const uint was_open = open;
         NO_UNROLL for (int chunk = 0; chunk < chunks && open; chunk++) {
             const uint passed = count_chunk(patterns, batch + chunk * CHUNK / 4, digits);
+            if (stride > 1 && passed & open) {
+                atomic_min(first_passed, chunk * CHUNK);
+                break;
+            }
             for (uint rest = passed & open; rest; rest &= rest - 1) {
                 const int x = lowest_bit(rest);
                 uint after = 0;
@@ -128,28 +136,14 @@ FUNCTION void walk(Tile tile, global const uint *table, Patterns patterns, int c
             set_answer(tile, output_of(get_local_id(0), x), pick, place_of(tile, voxel));
         }
     }
+    return *first_passed < BATCH ? place_of(tile, ((local const uint *)batch)[*first_passed]) : NO_ANSWER;
 }
 
-// The place of a voxel that is very probably before all answers, or NO_ANSWER.
-FUNCTION uint trial(Tile tile, global const uint *table, Patterns patterns, const int *ranks, uint open,
-                    local uint4 *batch, local Shared *shared, local int *first_passed) {
-    uint digits[DIGITS] = {0};
-    NO_UNROLL for (int x = 0; x < LINE; x++) {
-        // Aim four standard deviations below the rank that is expected in the sample.
-        const float expected = ranks[x] * (1.0f / SAMPLING);
-        start_counter(digits, x, max((int)(expected - 4 * sqrt(expected)), 0));
-    }
-    if (get_local_id(0) == 0) *first_passed = BATCH;
-    int cursor = 0, first = BATCH;
-    while (first == BATCH && cursor * SAMPLING < tile.brick.voxels) {
-        const int chunks = next_chunks(tile, table, SAMPLING, &cursor, (local uint *)batch, shared);
-        int chunk = 0;
-        NO_UNROLL while (chunk < chunks && !(count_chunk(patterns, batch + chunk * CHUNK / 4, digits) & open)) chunk++;
-        if (chunk < chunks) atomic_min(first_passed, chunk * CHUNK);
-        barrier(CLK_LOCAL_MEM_FENCE);
-        first = *first_passed;
-    }
-    return first < BATCH ? place_of(tile, ((local const uint *)batch)[first]) : NO_ANSWER;
+// A trial aims four standard deviations below the rank that is expected in its sample, so that it
+// very probably stops before all answers.
+FUNCTION int trial_rank(int rank) {
+    const float expected = rank * (1.0f / SAMPLING);
+    return max((int)(expected - 4 * sqrt(expected)), 0);
 }
 
 // The start of the stretch of the list that holds the voxel at `place`.
@@ -179,17 +173,18 @@ kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) void sweep_footpr
     NO_UNROLL for (int pick = 0; pick < PICKS; pick++) {
         int ranks[LINE], skipped[LINE], start = 0;
         NO_UNROLL for (int x = 0; x < LINE; x++) ranks[x] = rank_among(table, valid[x], pick);
-#if SAMPLING > 1
-        const uint estimate = trial(tile, table, patterns, ranks, open, batch, &shared, &first_passed);
-        if (estimate != NO_ANSWER) start = stretch_of(tile, first_values, estimate);
-        const uint place = place_in(tile.brick.box, coordinates(tile.list[start]));
-        count_marked(tile, table, first_values, first_values[place], place, (local uint *)batch, &shared, skipped);
-        bool is_late = false;
-        NO_UNROLL for (int x = 0; x < LINE; x++) is_late |= open >> x & 1 && skipped[x] > ranks[x];
-        if (sum_over_group(is_late, shared.sums, GROUP_SIZE).y) start = 0;
-#endif
-        uint digits[DIGITS] = {0};
-        NO_UNROLL for (int x = 0; x < LINE; x++) start_counter(digits, x, ranks[x] - (start ? skipped[x] : 0));
-        walk(tile, table, patterns, start, digits, open, pick, batch, &shared);
+        // Both walks are turns of one loop, so that their code is compiled once.
+        NO_UNROLL for (int is_trial = SAMPLING > 1; is_trial >= 0; is_trial--) {
+            uint digits[DIGITS] = {0};
+            NO_UNROLL for (int x = 0; x < LINE; x++) start_counter(digits, x, is_trial ? trial_rank(ranks[x]) : ranks[x] - (start ? skipped[x] : 0));
+            const uint estimate = walk(tile, table, patterns, is_trial ? SAMPLING : 1, start, digits, open, pick, batch, &shared, &first_passed);
+            if (!is_trial) break;
+            if (estimate != NO_ANSWER) start = stretch_of(tile, first_values, estimate);
+            const uint place = place_in(tile.brick.box, coordinates(tile.list[start]));
+            count_marked(tile, table, first_values, first_values[place], place, (local uint *)batch, &shared, skipped);
+            bool is_late = false;
+            NO_UNROLL for (int x = 0; x < LINE; x++) is_late |= open >> x & 1 && skipped[x] > ranks[x];
+            if (sum_over_group(is_late, shared.sums, GROUP_SIZE).y) start = 0;
+        }
     }
 }

@@ -95,8 +95,9 @@ impl Patch {
         source.per_axis("TILE", self.tile);
         source.define("WORDS", self.words());
         source.define("GROUP_SIZE", self.items);
-        source
-            .define("PLANE_UNROLL", if self.window_words() <= 32 { "UNROLL" } else { "NO_UNROLL" });
+        // Unrolling all planes of wide keys would take seconds to compile.
+        let at_once = if self.window_words() <= 32 { 8 } else { 1 };
+        source.define("PLANE_UNROLL", format!("_Pragma(\"unroll {at_once}\")"));
         // On an H100, this many carry-save adders balance popcounts against logic instructions.
         source.define("ADDERS", (self.window_words() * 9 / 20).saturating_sub(3));
         source.flag("TAKES_PTX", device.platform == "NVIDIA CUDA");

@@ -51,9 +51,9 @@ fn add_first_pass(
 
     let beyond = [step.size[X] - 1, step.size[Y] - 1, step.size[Z] - taps];
     let launch =
-        |kernel, rows| Launch::plain(kernel, device, [1, rows, outputs], beyond, 20 + 3 * taps);
-    method.launches.push(launch("first_pass", 1));
-    method.launches.extend(needs_validity.then(|| launch("first_pass_validity", VALIDITY_ROWS)));
+        |rows| Launch::plain("first_pass", device, [1, rows, outputs], beyond, 20 + 3 * taps);
+    method.launches.push(launch(1));
+    method.launches.extend(needs_validity.then(|| launch(VALIDITY_ROWS)));
     method.scratch.used[FIRST_VALUES] = true;
     method.scratch.used[FIRST_VALIDITY] = needs_validity;
     method.scratch.extra_planes = beyond[Z];
