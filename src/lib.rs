@@ -29,6 +29,7 @@ mod error;
 mod format;
 mod global;
 mod graph;
+mod huge_pages;
 mod job;
 mod message;
 mod ops;
@@ -72,13 +73,13 @@ pub mod internal {
         backend::{
             cpu::instruction_set,
             opencl::{DeviceInfo, devices as opencl_devices},
-            staging::resize_in_huge_pages,
         },
         error::ErrorKind,
         format::{
             CommitPolicy, Description, Destination, FORMAT_WORDS, GzipReader, GzipWriter, Header,
             Location, OutputChoice, ReadOptions, WriteOptions, abandon_outputs, open,
         },
+        huge_pages::resize as resize_in_huge_pages,
         job::{
             batch::{Batch, FilePair, Finished, Include, failed_inputs, inputs_to_read},
             freeze::freeze,

@@ -10,13 +10,12 @@ use rayon::prelude::*;
 
 use crate::{
     error::{Error, Result},
+    huge_pages::HUGE_PAGE,
     message::{JobOption, message},
 };
 
 /// Memory that is aligned for any sample.
 pub type Staging = Box<dyn DerefMut<Target = [u8]> + Send + Sync>;
-
-const HUGE_PAGE: usize = 2 << 20;
 
 /// The memory that `pageable` really takes when it is asked for `bytes`.
 pub fn pageable_bytes(bytes: usize) -> usize {
@@ -32,28 +31,10 @@ pub fn pageable(bytes: usize) -> Result<Staging> {
             JobOption::Memory
         ))
     })?;
-    // Page faults on small pages take longer than a light filter. If the advice fails, the run is
-    // only slower.
+    // If the advice fails, the run is only slower.
     #[cfg(target_os = "linux")]
     let _ = memory.advise(memmap2::Advice::HugePage);
     Ok(Box::new(memory))
-}
-
-/// Like `Vec::resize`, and asks for huge pages where the new elements fill them.
-pub fn resize_in_huge_pages<T: Clone + Default>(buffer: &mut Vec<T>, length: usize) {
-    let added = length.saturating_sub(buffer.len());
-    buffer.reserve_exact(added);
-    let start = buffer.spare_capacity_mut().as_mut_ptr().cast::<u8>();
-    let skipped = start.align_offset(HUGE_PAGE);
-    let pages = (added * size_of::<T>()).saturating_sub(skipped) / HUGE_PAGE;
-    if pages > 0 {
-        #[cfg(target_os = "linux")]
-        // SAFETY: the pages lie in the vector's allocation, and the advice changes no byte.
-        unsafe {
-            libc::madvise(start.add(skipped).cast(), pages * HUGE_PAGE, libc::MADV_HUGEPAGE)
-        };
-    }
-    buffer.resize(length, T::default());
 }
 
 /// Copies on all threads, as one core cannot keep up with a GPU's transfers.

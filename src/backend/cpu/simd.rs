@@ -8,7 +8,7 @@ use std::{
 use bytemuck::Pod;
 use fearless_simd::prelude::*;
 
-use crate::backend::staging::resize_in_huge_pages;
+use crate::huge_pages;
 
 /// The bytes of a cache line, and of the widest vector.
 pub const LINE: usize = 64;
@@ -123,7 +123,7 @@ pub struct Aligned<T>(Vec<CacheLine>, PhantomData<T>);
 impl<T: Pod> Aligned<T> {
     pub fn new(length: usize) -> Self {
         let mut lines = Vec::new();
-        resize_in_huge_pages(&mut lines, (length * size_of::<T>()).div_ceil(LINE) + 1);
+        huge_pages::resize(&mut lines, (length * size_of::<T>()).div_ceil(LINE) + 1);
         Self(lines, PhantomData)
     }
 }

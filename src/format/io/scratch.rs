@@ -20,6 +20,7 @@ use super::{
 };
 use crate::{
     error::{Error, Result},
+    huge_pages,
     message::{JobOption, message},
     text::byte_size,
 };
@@ -274,9 +275,10 @@ impl ChunkStore {
     pub fn hold<'a>(&self, bytes: impl Into<Cow<'a, [u8]>>) -> Result<CachedChunk> {
         let bytes = bytes.into();
         let mut chunk = self.allocate(bytes.len())?;
-        match &mut chunk.array {
-            ScratchArray::Memory(held) => *held = bytes.into_owned(),
-            in_file => in_file.write(&Runs::from(0), &bytes)?,
+        match (&mut chunk.array, bytes) {
+            (ScratchArray::Memory(held), Cow::Owned(bytes)) => *held = bytes,
+            (ScratchArray::Memory(held), bytes) => *held = huge_pages::joined(&[&bytes]),
+            (in_file, bytes) => in_file.write(&Runs::from(0), &bytes)?,
         }
         Ok(chunk)
     }

@@ -25,6 +25,7 @@ use crate::{
     },
     error::{Error, Result},
     graph::footprint::BALL_ROUNDING,
+    huge_pages::filled,
     message::{JobOption, message},
     volume::{Extent, Region, SampleType, X, Y, Z, copy_overlap, planes_of},
 };
@@ -152,7 +153,7 @@ impl Field {
             };
             let parts = into.par_chunks_mut(least * bytes).enumerate();
             parts.for_each(|(part, into)| {
-                let mut plane = vec![F::zero(); if put.is_some() { area } else { 0 }];
+                let mut plane = filled(F::zero(), if put.is_some() { area } else { 0 });
                 for (z, into) in (own.start + part * least..).zip(into.chunks_mut(bytes)) {
                     match &put {
                         None => self.compute(group, z, cast_slice_mut(into), &finish),
@@ -193,7 +194,7 @@ impl Distance {
         let extent = [X, Y, Z].map(|axis| work.extent[axis] + 2 * margin[axis]);
         let area = extent[X] * extent[Y];
         work.need(area * READING_BYTES, "the planes of a distance")?;
-        let (sites, before, groups) = (vec![0; area], vec![FAR; area], Vec::new());
+        let (sites, before, groups) = (filled(0, area), filled(FAR, area), Vec::new());
         Ok(Self {
             goal,
             margin,

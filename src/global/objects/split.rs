@@ -21,6 +21,7 @@ use crate::{
     backend::cpu::simd::dispatch,
     error::Result,
     graph::objects::{Grouping, Neighbours},
+    huge_pages::{filled, joined},
     message::usage,
     volume::{Number, SampleType, X, Y, Z},
 };
@@ -139,8 +140,9 @@ impl Sweep {
             return Err(usage!("a watershed takes planes of fewer than 2^30 voxels"));
         }
         let basins = Basins::of_seeds(seeds.as_ref().map_or(0, |it| it.0.count));
-        let (heights, links) = ([(); 3].map(|()| vec![f32::NAN; area]), vec![NONE; area]);
-        Ok(Self { pitch, seeds, heights, below: links.clone(), links, basins, planes: Vec::new() })
+        let heights = [f32::NAN; 3].map(|it| filled(it, area));
+        let [below, links] = [NONE; 2].map(|it| filled(it, area));
+        Ok(Self { pitch, seeds, heights, below, links, basins, planes: Vec::new() })
     }
 
     /// Calls `visit` with the voxels of each run of seeds in a plane, and with the seed's basin.
@@ -316,7 +318,7 @@ fn stretches(bounds: &[u32]) -> impl Iterator<Item = std::ops::Range<usize>> {
 }
 
 fn gather<T: Copy>(bounds: &[u32], plane: &[T]) -> Vec<T> {
-    Vec::from_iter(stretches(bounds).map(|it| &plane[it])).concat()
+    joined(&Vec::from_iter(stretches(bounds).map(|it| &plane[it])))
 }
 
 fn scatter<T: bytemuck::Pod>(bounds: &[u32], held: &Held<T>, plane: &mut [T]) -> Result<()> {

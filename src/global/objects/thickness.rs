@@ -18,6 +18,7 @@ use super::{
 use crate::{
     backend::cpu::{floats::Float, simd::dispatch},
     error::Result,
+    huge_pages::filled,
     plan::spans,
     volume::{Extent, Region, X, Y, Z, copy_overlap, planes_of},
 };
@@ -121,7 +122,7 @@ fn find_balls(field: &Field, work: &Workspace) -> Result<Vec<(Held<Ball>, f64)>>
         for batch in spans(own, at_once.min(2 * rayon::current_num_threads())) {
             work.check()?;
             let compute = |z| {
-                let mut plane = vec![0.0; area];
+                let mut plane = filled(0.0, area);
                 field.compute(group, z, &mut plane, |square| square);
                 (plane.iter().copied().fold(1.0, f64::max), plane)
             };
@@ -215,8 +216,12 @@ impl Painter<'_> {
                 let diameter = self.diameter(floor);
                 voxels.mapv_inplace(|it| it.max(diameter));
             }
-            None if self.is_whole => self.paint_leaf::<f32>(voxels, corner, &near, floor),
-            None => self.paint_leaf::<f64>(voxels, corner, &near, floor),
+            None => match (self.is_whole, size[Z]) {
+                (true, 1) => self.paint_leaf::<f32, 1>(voxels, corner, &near, floor),
+                (true, _) => self.paint_leaf::<f32, LEAF>(voxels, corner, &near, floor),
+                (false, 1) => self.paint_leaf::<f64, 1>(voxels, corner, &near, floor),
+                (false, _) => self.paint_leaf::<f64, LEAF>(voxels, corner, &near, floor),
+            },
             Some(_) if voxels.len() > 1 << 15 && (self.work.should_stop)() => {}
             Some(axis) => {
                 let (at, mut next) = ((size[axis] / 2).next_multiple_of(LEAF), corner);
@@ -233,14 +238,14 @@ impl Painter<'_> {
         }
     }
 
-    fn paint_leaf<F: Float>(
+    fn paint_leaf<F: Float, const PLANES: usize>(
         &self,
         mut voxels: ArrayViewMut3<f32>,
         corner: Extent,
         balls: &[Ball],
         floor: f64,
     ) {
-        let mut diameters = [[0.0; LEAF * LEAF]; LEAF];
+        let mut diameters = [[0.0; LEAF * LEAF]; PLANES];
         let weights = self.weights.map(F::cast);
         // These are the x and the y of each voxel of a plane.
         let places: [[F; LEAF * LEAF]; 2] = [
@@ -248,7 +253,7 @@ impl Painter<'_> {
             std::array::from_fn(|at| F::cast((at / LEAF) as u32)),
         ];
         dispatch!(self.work.isa, _ => {
-            let mut squares = [[F::cast(floor); LEAF * LEAF]; LEAF];
+            let mut squares = [[F::cast(floor); LEAF * LEAF]; PLANES];
             for ball in balls {
                 let [x, y, z] = [X, Y, Z].map(|axis| F::cast(corner[axis] as i32 - ball.centre[axis] as i32));
                 let mut in_plane = [F::zero(); LEAF * LEAF];
@@ -289,7 +294,7 @@ pub fn of(field: &Field, unit: f64, work: &Workspace) -> Result<Box<dyn Compact>
     let most_balls = work.budget.work / 16 / size_of::<Ball>();
     let mut planes = Vec::new();
     for slab in spans(work.wanted.clone(), depth) {
-        let (mut voxels, mut near) = (vec![0.0; slab.len() * work.area()], Vec::new());
+        let (mut voxels, mut near) = (filled(0.0, slab.len() * work.area()), Vec::new());
         let mut paint = |near: &mut Vec<Ball>| {
             let view = ArrayViewMut3::from_shape((slab.len(), height, width), &mut voxels[..]);
             painter.paint(view.expect("it holds the slab"), [0, 0, slab.start], near, 0.0);

@@ -42,11 +42,12 @@ use super::{
     tiles::{Tile, TileKernel, rows, with_halo},
 };
 use crate::{
-    backend::{engine::Counts, staging::resize_in_huge_pages},
+    backend::engine::Counts,
     graph::{
         footprint::Footprint,
         step::{Selection, Step},
     },
+    huge_pages,
     volume::{Extent, KeyOrder, Word, X, Y, Z, voxel_count},
 };
 
@@ -402,7 +403,7 @@ fn at_least<T: Clone + Default>(buffer: &mut Vec<T>, length: usize) -> &mut [T] 
     if buffer.capacity() < length {
         *buffer = Vec::new();
     }
-    resize_in_huge_pages(buffer, buffer.len().max(length));
+    huge_pages::resize(buffer, buffer.len().max(length));
     &mut buffer[..length]
 }
 
