@@ -1,6 +1,6 @@
 """Times whole commands on Zarr stores, beside dask-image and zarr-python on the same cores.
 
-Needs numpy, scipy, tifffile, zarr and dask-image. Every tool uses zstd at level 3 with a checksum,
+Needs numpy, scipy, tifffile, zarr and dask-image. Every tool uses zstd at level 1 with a checksum,
 and chunks of 128x128x64. The peers' times leave out their imports.
 """
 
@@ -25,7 +25,7 @@ from zarr.codecs import ZstdCodec
 
 LAYOUT: dict[str, Any] = {
     "chunks": (64, 128, 128),
-    "compressors": ZstdCodec(level=3, checksum=True),
+    "compressors": ZstdCodec(level=1, checksum=True),
 }
 
 

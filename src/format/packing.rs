@@ -15,15 +15,15 @@ pub enum Packing {
 }
 
 impl Packing {
-    /// Chooses the default level. On scans, higher levels take several times as long to save a few
-    /// per cent.
+    /// Chooses the default level. On scans, higher levels take several times as long, and save
+    /// little.
     pub fn new(compression: Compression, is_gzip: bool) -> Self {
         match compression {
             Compression::Auto | Compression::None if is_gzip => Self::Gzip(1),
             Compression::Auto | Compression::None => Self::None,
             Compression::Lzw => Self::Lzw,
             Compression::Deflate => Self::Deflate(1),
-            Compression::Zstd => Self::Zstd(3),
+            Compression::Zstd => Self::Zstd(1),
         }
     }
 

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::{
-    format::Header,
+    format::{Compression, Header},
     spec::Filter,
     volume::{Extent, Grid, X, Y},
 };
@@ -28,6 +28,11 @@ pub fn migrate(mut label: Value) -> Option<Value> {
     fields.entry("subset").or_insert(json!({}));
     let zarr = fields.entry("zarr").or_insert(json!({})).as_object_mut()?;
     zarr.insert("lacks_blosc".into(), (zarr.get("version") == Some(&json!(2))).into());
+    // The default level of zstd was 3, and a store's chunks and metadata must agree.
+    if fields.get("compression")? == &json!(Compression::Zstd) {
+        let level = fields.entry("compression_level").or_insert(Value::Null);
+        *level = level.as_i64().unwrap_or(3).into();
+    }
     // Those versions left some defaults out of the spec, which is compared with a new shard's.
     if let Ok(filter) = Filter::from_json(&fields.get("spec")?.to_string()) {
         fields.insert("spec".into(), filter.to_value());
