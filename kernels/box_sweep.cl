@@ -17,7 +17,7 @@ FUNCTION void mark_corners(local const uint *batch, int held, local uint *change
     // Most boxes start at the tile's first output, where atomics would have to take turns.
     uint at_first = 0;
     EACH(index, held) {
-        const int3 last = coordinates(batch[index]), from = max(last + 1 - WINDOW, (int3)(0)), to = last + 1;
+        const int3 last = coordinates(batch[index]), from = max(last + 1 - BRICK_WINDOW, (int3)(0)), to = last + 1;
         const bool is_first = !(from.x | from.y | from.z);
         at_first += is_first;
         UNROLL for (int corner = 0; corner < 8; corner++) {

@@ -1,110 +1,29 @@
-// A radix sort of each brick with its halo, for the sweeps. A brick is a box of tiles that share one
-// list. The sort reads the padded keys of the first pass, and lists the voxels' positions in
-// `second_values`, by ascending key and then position.
+// A radix sort of each brick with its halo, for the sweeps. It reads the padded keys of the first
+// pass, and lists the voxels' positions in `second_values`, by ascending key and then position.
 //
 // Each round orders the list by one byte of the keys, from the lowest up. A list is divided into
-// spans, with a group for each.
+// spans, with a group for each. The sizes come from the table, so that one program serves all windows.
 //
-// The host defines, besides what first_pass.cl needs:
-//   BRICK_X, _Y, _Z  the outputs of a brick
-//   SPANS            the spans of a list
+// The host defines, besides what bricks.cl needs:
 //   SORTERS          the work items of a group, a power of two from 32 to 256
 //   SORTER_VOXELS    the voxels that a work item sorts at once; odd, to avoid bank conflicts
-//   STRETCH          the voxels that a sweep's work item reads at once; lists start at multiples
 
 #define ROUNDS (IN_WIDTH / 8)
 #define PIECE (SORTERS * SORTER_VOXELS)
-#define WINDOW ((int3)(SIZE_X, SIZE_Y, SIZE_Z))
-#define BRICK ((int3)(BRICK_X, BRICK_Y, BRICK_Z))
-
-// Shares `count` indices among `items` work items. Every item makes the same number of turns, as
-// PoCL 3.1 miscompiles loops that start from the local id.
-#define SHARE(index, count, items) \
-    NO_UNROLL for (int turn = 0, index; index = turn + get_local_id(0), turn < (count); turn += (items)) if (index < (count))
-
-// A position packs three coordinates, each under 512 and with a spare bit above it.
-FUNCTION uint position_of(int3 at) { return at.z << 20 | at.y << 10 | at.x; }
-
-FUNCTION int3 coordinates(uint position) { return (int3)(position & 1023, position >> 10 & 1023, position >> 20); }
-
-typedef struct {
-    int3 outputs;
-    int row_pitch, plane_pitch;
-} BlockLayout;
-
-#define BLOCK_LAYOUT ((BlockLayout){OUTPUTS, ROW_PITCH, PLANE_PITCH})
-
-// A box of the padded block.
-typedef struct {
-    int3 padded;
-    int row_pitch, plane_pitch;
-    uint corner;
-} Box;
-
-FUNCTION uint place_in(Box box, int3 at) { return box.corner + at.z * box.plane_pitch + at.y * box.row_pitch + at.x; }
-
-FUNCTION Box box_at(int3 origin, int3 most_outputs, BlockLayout layout) {
-    Box box = {min(most_outputs, layout.outputs - origin) + WINDOW - 1, layout.row_pitch, layout.plane_pitch, 0};
-    box.corner = place_in(box, origin);
-    return box;
-}
-
-// `second_validity` holds the lists of every other round, then each span's count of each byte, then
-// the listed voxels' bytes. The last three fields are indices into it, each in its own type.
-typedef struct {
-    Box box;
-    int voxels;
-    uint list, counts, bytes;
-} Brick;
-
-FUNCTION Brick brick_at(int3 number, BlockLayout layout) {
-    const Box box = box_at(number * BRICK, BRICK, layout);
-    const int3 bricks = (layout.outputs + BRICK - 1) / BRICK, largest = min(BRICK, layout.outputs) + WINDOW - 1;
-    const uint pitch = (largest.x * largest.y * largest.z + STRETCH - 1) / STRETCH * STRETCH;
-    const uint index = (number.z * bricks.y + number.y) * bricks.x + number.x, all = bricks.x * bricks.y * bricks.z;
-    return (Brick){box, box.padded.x * box.padded.y * box.padded.z, index * pitch,
-                   all * pitch + index * SPANS * 256, 4 * all * (pitch + SPANS * 256) + index * pitch};
-}
-
-// Sums `value` over the work items before this one, and over all items. `sums` must be
-// SUMS_LENGTH(items) long.
-#define SUMS_LENGTH(items) ((items) / 16 * 18)
-FUNCTION int2 sum_over_group(int value, local int *sums, int items) {
-    const int item = get_local_id(0), rows = items / 16, own = item + item / 16;
-    local int *totals = sums + 17 * rows;
-    sums[own] = value;
-    barrier(CLK_LOCAL_MEM_FENCE);
-    if (item < rows) {
-        int sum = 0;
-        UNROLL for (int i = 0; i < 16; i++) {
-            const int next = sums[17 * item + i];
-            sums[17 * item + i] = sum;
-            sum += next;
-        }
-        totals[item] = sum;
-    }
-    barrier(CLK_LOCAL_MEM_FENCE);
-    int before = 0, total = 0;
-    UNROLL for (int row = 0; row < 16; row++) {
-        before = row == item / 16 ? total : before;
-        if (row < rows) total += totals[row];
-    }
-    return (int2)(before + sums[own], total);
-}
 
 typedef struct {
     Brick brick;
-    int number, start, end;
+    int number, length, start, end;
 } Span;
 
 FUNCTION Span own_span(BlockLayout layout) {
-    const int group = GROUP_ID(0, SORTERS), number = group % SPANS;
-    const int3 at = (int3)(group / SPANS, get_global_id(1), get_global_id(2));
+    const int group = GROUP_ID(0, SORTERS), number = group % layout.spans;
+    const int3 at = (int3)(group / layout.spans, get_global_id(1), get_global_id(2));
     const Brick brick = brick_at(at, layout);
     // The launch may overshoot the last brick.
-    const int voxels = at.x * BRICK_X < layout.outputs.x ? brick.voxels : 0;
-    const int length = (voxels + SPANS * PIECE - 1) / (SPANS * PIECE) * PIECE;
-    return (Span){brick, number, number * length, min((number + 1) * length, voxels)};
+    const int voxels = at.x * layout.brick.x < layout.outputs.x ? brick.voxels : 0;
+    const int length = (voxels + layout.spans * PIECE - 1) / (layout.spans * PIECE) * PIECE;
+    return (Span){brick, number, length, number * length, min((number + 1) * length, voxels)};
 }
 
 // The list that a round starts from. The last round leaves it in `second_values`.
@@ -179,8 +98,7 @@ kernel __attribute__((reqd_work_group_size(SORTERS, 1, 1))) void scatter_by_byte
     global uint *to = LIST_BEFORE(REPEAT + 1);
     global const uchar *bytes = (global const uchar *)second_validity + span.brick.bytes;
 
-    const int length = (span.brick.voxels + SPANS * PIECE - 1) / (SPANS * PIECE) * PIECE;
-    const int spans = span.start < span.end ? (span.brick.voxels + length - 1) / length : 0;
+    const int spans = span.start < span.end ? (span.brick.voxels + span.length - 1) / span.length : 0;
     NO_UNROLL for (int first = 0, lower = 0; first < 256; first += SORTERS) {
         int in_all = 0, in_earlier = 0;
         for (int other = 0; other < spans; other++) {

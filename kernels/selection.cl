@@ -4,6 +4,7 @@
 // The host defines:
 //   TAPS               the voxels of a full window
 //   FULL_RANK          the rank to find in a full window
+//   RANKS_AT           the index in the table of the rank for each smaller number of valid voxels
 //   AVERAGES_MIDDLE    the output is the mean of the two middle voxels
 //   REPLACES_OUTLIERS  a voxel is replaced by the answer only if they differ by the threshold
 //   THRESHOLD_RAW      the bits of that threshold
@@ -13,9 +14,8 @@
 // The number of ranks to find for each output. The mean of the middle two needs two.
 #define PICKS (AVERAGES_MIDDLE ? 2 : 1)
 
-// Where voxels may be left out, the table starts with the rank for each number of valid voxels.
 FUNCTION int rank_among(global const uint *table, int valid, int pick) {
-    int rank = MAY_OMIT && valid != TAPS ? table[valid] : FULL_RANK;
+    int rank = MAY_OMIT && valid != TAPS ? table[RANKS_AT + valid] : FULL_RANK;
     return pick == 0 ? rank : max(valid - 1 - rank, 0);
 }
 

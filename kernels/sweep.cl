@@ -18,7 +18,7 @@
 //                 whose window holds that column
 //   CACHED_WORDS  how much of the table, from NUMBERS_AT on, is copied to local memory
 
-#define CHUNK_DIGITS 6
+#define CHUNK_DIGITS 5
 #define CHUNK (1 << CHUNK_DIGITS)
 #define COLUMN_BITS 9
 #define ROW_OF(y, z) (((z) + TILE_Z - 1) * PADDED_Y + (y) + TILE_Y - 1)

@@ -3,7 +3,7 @@
 // lie in its window. The voxel at which the count passes the rank is the answer. Its place in the
 // padded block is left in `second_validity`, for finish_answers.
 //
-// The host defines, besides what selection.cl and brick_sort.cl need:
+// The host defines, besides what selection.cl and bricks.cl need:
 //   TILE_Y, _Z   the rows of a tile
 //   BATCH        the most voxels of a batch
 //   IS_BOX       the window is a box

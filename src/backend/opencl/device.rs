@@ -16,10 +16,12 @@ use serde::Serialize;
 
 use super::{
     api::{Context, DeviceId, Program, Queue},
+    method::OpenClMethod,
     pinned::Mapping,
 };
 use crate::{
     error::{Error, Result},
+    graph::step::Step,
     message::{JobOption, message},
     volume::Extent,
 };
@@ -204,17 +206,23 @@ pub struct OpenDevice {
 static OPEN: Mutex<Vec<Arc<OpenDevice>>> = Mutex::new(Vec::new());
 
 impl OpenDevice {
-    /// Whether this process has a GPU open.
-    pub fn has_gpu() -> bool {
-        let open = || OPEN.lock().unwrap_or_else(PoisonError::into_inner);
-        !is_lost_to_fork() && open().iter().any(|device| device.info.is_gpu())
+    /// The GPUs that this process has open.
+    pub fn gpus() -> Vec<Arc<Self>> {
+        if is_lost_to_fork() {
+            return Vec::new();
+        }
+        let open = OPEN.lock().unwrap_or_else(PoisonError::into_inner);
+        open.iter().filter(|device| device.info.is_gpu()).cloned().collect()
     }
 
-    /// Whether this process has built a source for the device already.
-    pub fn has_built(info: &DeviceInfo, source: &str) -> bool {
-        let open = OPEN.lock().unwrap_or_else(PoisonError::into_inner);
-        let device = open.iter().find(|device| device.info.index == info.index);
-        device.is_some_and(|it| it.programs.lock().is_ok_and(|built| built.contains_key(source)))
+    /// Whether this process has built the kernels of a step for a GPU already.
+    pub fn has_built(step: &Step) -> bool {
+        let is_in = |device: &Arc<Self>| {
+            let method = OpenClMethod::choose(step, &device.info, false);
+            let built = device.programs.lock().unwrap_or_else(PoisonError::into_inner);
+            method.is_ok_and(|it| it.sources().all(|source| built.contains_key(&source)))
+        };
+        Self::gpus().iter().any(is_in)
     }
 
     pub fn shared(info: DeviceInfo) -> Result<Arc<Self>> {

@@ -103,10 +103,8 @@ impl<'a> OpenClEngine<'a> {
         };
         let host_control = || Pinned::new(device, sizes.control, backend.kept_bytes);
         let build = |method: &OpenClMethod| -> Result<BuiltStep> {
-            let program = device.program(&method.source(), method.reads_image)?;
-            let kernels = method.launches.iter().map(|launch| program.kernel(launch.kernel));
             Ok(BuiltStep {
-                kernels: kernels.collect::<Result<_>>()?,
+                kernels: method.kernels(device)?,
                 table: device.context.constants(&method.table)?,
                 kept: method.kept_bytes().map(buffer).transpose()?,
             })

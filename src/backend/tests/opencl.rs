@@ -424,8 +424,10 @@ fn write_sources() {
                 let reads_image = case.seed % 3 == 1 && step.input.bytes() < 8;
                 let method = OpenClMethod::choose(step, &gpu, reads_image).unwrap();
                 kernels.extend(method.launches.iter().map(|launch| launch.kernel));
-                let name = format!("{family:?}-{}-{index}.cl", case.seed);
-                std::fs::write(folder.join(name), method.source()).unwrap();
+                for (number, source) in method.sources().enumerate() {
+                    let name = format!("{family:?}-{}-{index}-{number}.cl", case.seed);
+                    std::fs::write(folder.join(name), source).unwrap();
+                }
             }
         }
     }

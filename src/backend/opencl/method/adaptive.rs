@@ -2,7 +2,7 @@
 
 use std::f64::consts::LOG2_E;
 
-use super::{Cost, FIRST_VALUES, Launch, OpenClMethod, group_size, local_bytes};
+use super::{FIRST_VALUES, Launch, OpenClMethod, group_size, local_bytes};
 use crate::{
     backend::opencl::{control::VOLUME_AT, device::DeviceInfo},
     graph::{
@@ -41,7 +41,7 @@ pub fn set_up(
     let operations = offsets * (6 + 3 * mean.patch.iter().sum::<usize>());
     let nanoseconds = 2.5e-5 * (operations * float.bytes() / 4) as f64;
     (method.name, method.source.work) = (mean.name(), float);
-    method.cost = Cost { nanoseconds, build_seconds: 1.0 };
+    method.nanoseconds = nanoseconds;
 
     let copies = Tuning { scale: 0.0, limit: 0.0, allowance: 0.0, steepness: 0.0 };
     let tunings = (0..mean.noise.len()).map(|volume| mean.tuning(float, volume).unwrap_or(copies));

@@ -80,7 +80,13 @@ impl Patch {
         0.004 + per_operation * (picks * self.cost(step.input.bits())) as f64
     }
 
-    pub fn add_to(self, method: &mut OpenClMethod, footprint: &Footprint, device: &DeviceInfo) {
+    pub fn add_to(
+        self,
+        method: &mut OpenClMethod,
+        step: &Step,
+        footprint: &Footprint,
+        device: &DeviceInfo,
+    ) {
         method.name = "bit planes";
         method.source.define("MASKS_AT", method.table.len());
         for output in 0..self.tile[Y] * self.tile[Z] {
@@ -95,8 +101,12 @@ impl Patch {
         source.per_axis("TILE", self.tile);
         source.define("WORDS", self.words());
         source.define("GROUP_SIZE", self.items);
-        // Unrolling all planes of wide keys would take seconds to compile.
-        let at_once = if self.window_words() <= 32 { 8 } else { 1 };
+        // Unrolling all planes of wide keys or large windows would take seconds to compile.
+        let at_once = match (self.window_words(), step.input.bits()) {
+            (33.., _) => 1,
+            (..=16, bits @ ..=16) => bits,
+            _ => 4,
+        };
         source.define("PLANE_UNROLL", format!("_Pragma(\"unroll {at_once}\")"));
         // On an H100, this many carry-save adders balance popcounts against logic instructions.
         source.define("ADDERS", (self.window_words() * 9 / 20).saturating_sub(3));

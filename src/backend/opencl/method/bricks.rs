@@ -1,8 +1,12 @@
 //! Sets up `brick_sort.cl`: the radix sort that gives the sweeps their lists.
 
-use super::{Launch, OpenClMethod, group_size, local_bytes};
+use super::{
+    Launch, OpenClMethod, group_size, local_bytes,
+    source::{KernelSource, bits_type},
+};
 use crate::{
     backend::opencl::device::DeviceInfo,
+    graph::step::Step,
     volume::{Extent, X, Y, Z, voxel_count},
 };
 
@@ -67,28 +71,49 @@ impl Bricks {
         [4 * listed, (5 * listed + 4 * counts).max(4 * self.picks * voxel_count(outputs))]
     }
 
-    pub(super) fn add_to(self, method: &mut OpenClMethod, device: &DeviceInfo) {
+    /// Call this first, as the sort looks for its sizes at the start of the table. Returns the
+    /// sort's launches.
+    pub(super) fn add_to(
+        self,
+        method: &mut OpenClMethod,
+        step: &Step,
+        device: &DeviceInfo,
+    ) -> Vec<Launch> {
         let fitting = local_bytes(device).saturating_sub(1024) / (4 * SORTER_VOXELS + 40);
         let sorters = group_size(device).min(1 << fitting.max(32).ilog2());
         method.scratch.bricks = Some(self);
-        let source = &mut method.source;
-        source.per_axis("BRICK", self.extent);
-        source.define("SPANS", self.spans());
-        source.define("SORTERS", sorters);
-        source.define("SORTER_VOXELS", SORTER_VOXELS);
-        source.define("STRETCH", STRETCH);
-        source.include(include_str!("../../../../kernels/brick_sort.cl"));
+        assert!(method.table.is_empty());
+        let sizes = [&self.window[..], &self.extent, &[self.spans()]].concat();
+        method.table.extend(sizes.iter().map(|&size| size as u32));
+        let include_bricks = |source: &mut KernelSource, size: &dyn Fn(usize) -> String| {
+            for (name, at) in [("BRICK_WINDOW", 0), ("BRICK", 3)] {
+                let [x, y, z] = [X, Y, Z].map(|axis| size(at + axis));
+                source.define(name, format!("((int3)({x}, {y}, {z}))"));
+            }
+            source.define("SPANS", size(6));
+            source.define("STRETCH", STRETCH);
+            source.include(include_str!("../../../../kernels/bricks.cl"));
+        };
+        include_bricks(&mut method.source, &|at| sizes[at].to_string());
+        let any_window = Step { size: [1; 3], centre: [0; 3], ..step.clone() };
+        let sort = method.sort.insert(KernelSource::new(&any_window, method.reads_image));
+        sort.work = bits_type(step.input);
+        include_bricks(sort, &|at| format!("(int)table[{at}]"));
+        sort.define("SORTERS", sorters);
+        sort.define("SORTER_VOXELS", SORTER_VOXELS);
+        sort.include(include_str!("../../../../kernels/brick_sort.cl"));
         // A brick's spans lie side by side along x. A brick at the block's edge is smaller, but has
         // as many spans.
         let [width, height, depth] = self.extent;
         let tile = [width / self.spans(), height, depth];
         let round = ["count_bytes", "scatter_by_bytes"].map(|kernel| Launch {
             kernel,
+            program: 1,
             beyond_output: [width - tile[X], 0, 0],
             tile,
             group: [sorters, 1, 1],
             cost: 200 * self.listed(self.extent) / voxel_count(self.extent),
         });
-        method.launches.extend(round.repeat(self.rounds));
+        round.repeat(self.rounds)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::f64::consts::TAU;
 
-use super::{Cost, Launch, OpenClMethod, group_size, local_bytes};
+use super::{Launch, OpenClMethod, group_size, local_bytes};
 use crate::{
     backend::{
         fft::{
@@ -22,10 +22,10 @@ use crate::{
 const SPECIAL_ROWS: usize = 16;
 const SEGMENTS: usize = 4;
 
-fn cost(step: &Step, tiling: Tiling) -> Cost {
+fn nanoseconds(step: &Step, tiling: Tiling) -> f64 {
     let (planes, words) = (step.size[Z] as f64, step.input.working_float().bytes() as f64 / 4.0);
     let per_point = 0.05 + 0.008 * planes.log2().min(2.0) + 0.00005 * planes;
-    Cost { nanoseconds: words * tiling.points_per_output * per_point, build_seconds: 3.5 }
+    words * tiling.points_per_output * per_point
 }
 
 /// The memory that the FFT takes.
@@ -76,11 +76,10 @@ fn passes(length: usize) -> Vec<String> {
 pub fn set_up(
     method: &mut OpenClMethod,
     step: &Step,
-    direct: Cost,
+    direct: f64,
     device: &DeviceInfo,
 ) -> Option<()> {
-    let (weights, tiling) =
-        convolution(step).filter(|&(_, it)| cost(step, it).nanoseconds < direct.nanoseconds)?;
+    let (weights, tiling) = convolution(step).filter(|&(_, it)| nanoseconds(step, it) < direct)?;
     let (Tiling { outputs, lengths, .. }, work) = (tiling, step.input.working_float());
     let line_bytes = 2 * work.bytes() * lengths[X].max(lengths[Y]);
     let lines = [16, 8, 4, 2, 1].into_iter().find(|&lines| {
@@ -93,7 +92,8 @@ pub fn set_up(
     let stretches = (step.size[Z] - 1).max(32).div_ceil(stretch).min(group.div_ceil(32)).min(4);
     let frequencies = group.min(32);
 
-    (method.name, method.source.work, method.cost) = ("FFT", work, cost(step, tiling));
+    (method.name, method.source.work, method.nanoseconds) =
+        ("FFT", work, nanoseconds(step, tiling));
     // The twiddle factors come first in the table, because they are read in pairs that must be
     // aligned.
     for (name, length) in [("X", lengths[X]), ("Y", lengths[Y])] {
@@ -165,6 +165,7 @@ pub fn set_up(
     let (halo, taps) = (step.size[Z] - 1, weights.values.len());
     let launch = |kernel, groups: usize, halo, cost| Launch {
         kernel,
+        program: 0,
         beyond_output: [groups - 1, 0, halo],
         tile: [1; 3],
         group: [group, 1, 1],

@@ -14,7 +14,10 @@ mod stencil;
 mod sweep;
 
 use self::{bricks::Bricks, fft::FftMemory, source::KernelSource};
-use super::device::{DeviceInfo, OpenDevice};
+use super::{
+    api::Kernel,
+    device::{DeviceInfo, OpenDevice},
+};
 use crate::{
     backend::cells,
     error::Result,
@@ -27,6 +30,8 @@ use crate::{
 #[derive(Clone, Copy)]
 pub struct Launch {
     pub kernel: &'static str,
+    /// Which of the method's sources has the kernel.
+    pub program: usize,
     /// How far the kernel's range exceeds the output.
     beyond_output: Extent,
     /// The part of the kernel's range that one group covers.
@@ -39,7 +44,7 @@ pub struct Launch {
 impl Launch {
     /// A launch over exactly the outputs, in which each group takes one `tile`.
     fn tiled(kernel: &'static str, tile: Extent, group: Extent, cost: usize) -> Self {
-        Self { kernel, beyond_output: [0; 3], tile, group, cost }
+        Self { kernel, program: 0, beyond_output: [0; 3], tile, group, cost }
     }
 
     /// A launch in which each work item takes `per_item` voxels.
@@ -53,7 +58,7 @@ impl Launch {
         let items = group_size(device).min(128);
         let group = [items.min(32), items.div_ceil(32), 1];
         let tile = [X, Y, Z].map(|axis| group[axis] * per_item[axis]);
-        Self { kernel, beyond_output, tile, group, cost }
+        Self { kernel, program: 0, beyond_output, tile, group, cost }
     }
 
     /// Splits the launch, and gives each part's offset, work items and group. Display drivers reset
@@ -113,24 +118,18 @@ struct Scratch {
     bricks: Option<Bricks>,
 }
 
-/// Roughly the time that a method takes on an H100.
-#[derive(Clone, Copy)]
-pub struct Cost {
-    /// The time for each output.
-    pub nanoseconds: f64,
-    /// The time to compile the program, if the driver has not cached it.
-    pub build_seconds: f64,
-}
-
 /// How a device computes one step: the program's source, its table of constants, and its launches.
 /// The `set_up` function of each algorithm's module fills it in.
 pub struct OpenClMethod {
     pub name: &'static str,
     pub reads_image: bool,
-    pub cost: Cost,
+    /// Roughly the time for each output on an H100.
+    pub nanoseconds: f64,
     pub launches: Vec<Launch>,
     pub table: Vec<u32>,
     source: KernelSource,
+    /// A sweep's sort is a program of its own, which is built only once for all windows.
+    sort: Option<KernelSource>,
     window: Extent,
     scratch: Scratch,
     fft: Option<FftMemory>,
@@ -151,8 +150,15 @@ impl OpenClMethod {
         }
     }
 
-    pub fn source(&self) -> String {
-        self.source.text()
+    pub fn sources(&self) -> impl Iterator<Item = String> {
+        [&self.source].into_iter().chain(&self.sort).map(KernelSource::text)
+    }
+
+    /// The kernel of each launch.
+    pub fn kernels(&self, device: &OpenDevice) -> Result<Vec<Kernel>> {
+        let built = self.sources().map(|source| device.program(&source, self.reads_image));
+        let programs = built.collect::<Result<Vec<_>>>()?;
+        self.launches.iter().map(|launch| programs[launch.program].kernel(launch.kernel)).collect()
     }
 
     /// Chooses and builds a method. A built kernel may allow smaller groups than its device does,
@@ -161,11 +167,10 @@ impl OpenClMethod {
         let mut limits = device.info.clone();
         loop {
             let method = Self::choose(step, &limits, reads_image)?;
-            let program = device.program(&method.source(), reads_image)?;
             let (items, bytes) = (group_size(&limits), local_bytes(&limits));
             let mut fits = true;
-            for launch in &method.launches {
-                let (most_items, taken) = program.kernel(launch.kernel)?.limits(limits.id)?;
+            for (launch, kernel) in method.launches.iter().zip(method.kernels(device)?) {
+                let (most_items, taken) = kernel.limits(limits.id)?;
                 if voxel_count(launch.group) > most_items {
                     limits.max_group_size = limits.max_group_size.min(most_items);
                     fits = false;
@@ -189,10 +194,11 @@ impl OpenClMethod {
             name: "",
             reads_image,
             // This is the cost of a step that only moves its voxels.
-            cost: Cost { nanoseconds: 0.004, build_seconds: 0.2 },
+            nanoseconds: 0.004,
             launches: Vec::new(),
             table: Vec::new(),
             source: KernelSource::new(step, reads_image),
+            sort: None,
             window: step.size,
             scratch: Scratch::default(),
             fft: None,
@@ -204,7 +210,7 @@ impl OpenClMethod {
         match &step.work {
             Work::Select(selection) => selection::set_up(&mut method, step, selection, device)?,
             Work::Extreme { stencil, .. } | Work::Sum { stencil, .. } => {
-                let direct = stencil::cost(step, stencil);
+                let direct = stencil::nanoseconds(step, stencil);
                 if fft::set_up(&mut method, step, direct, device).is_none() {
                     stencil::set_up(&mut method, step, stencil, device);
                 }

@@ -11,7 +11,7 @@ pub fn set_up(method: &mut OpenClMethod, step: &Step, footprint: &Footprint, dev
     // values than this.
     const MANY_VALUES: usize = 64;
     method.name = "counting";
-    method.cost.nanoseconds += 5e-4 * footprint.count() as f64;
+    method.nanoseconds += 5e-4 * footprint.count() as f64;
     add_key_pass(method, step, device);
     method.source.define("RUNS_AT", method.table.len());
     method.source.define("RUNS", footprint.runs().len());

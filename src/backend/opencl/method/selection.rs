@@ -1,7 +1,7 @@
 //! Chooses a device's algorithm for a rank filter: the cheapest that fits. From small windows to
 //! large, that is a comparator network, bit-sliced radix selection, and a sorted sweep.
 
-use super::{Cost, OpenClMethod, bit_planes::Patch, network, sweep::Sweep};
+use super::{OpenClMethod, bit_planes::Patch, network, sweep::Sweep};
 use crate::{
     backend::opencl::device::DeviceInfo,
     error::Result,
@@ -23,9 +23,6 @@ pub fn set_up(
     device: &DeviceInfo,
 ) -> Result<()> {
     let (footprint, taps) = (&selection.footprint, selection.footprint.count());
-    if step.may_omit() {
-        method.table.extend((0..taps).map(|valid| selection.index(valid) as u32));
-    }
     let source = &mut method.source;
     source.define("TAPS", taps);
     source.define("FULL_RANK", selection.index(taps));
@@ -38,25 +35,26 @@ pub fn set_up(
     }
     source.include(include_str!("../../../../kernels/selection.cl"));
 
-    let cost = |algorithm: &Algorithm| {
-        let (nanoseconds, build_seconds) = match algorithm {
-            Algorithm::Network(_) => (network::nanoseconds(step, selection), 0.3),
-            Algorithm::BitPlanes(patch) => (patch.nanoseconds(step, selection), 0.9),
-            Algorithm::Sweep(sweep) => (sweep.nanoseconds(), 1.5),
-        };
-        Cost { nanoseconds, build_seconds }
+    let cost = |algorithm: &Algorithm| match algorithm {
+        Algorithm::Network(_) => network::nanoseconds(step, selection),
+        Algorithm::BitPlanes(patch) => patch.nanoseconds(step, selection),
+        Algorithm::Sweep(sweep) => sweep.nanoseconds(),
     };
     let network = network::tile(step, selection, device).map(Algorithm::Network);
     let patch = Patch::best(step, device).map(Algorithm::BitPlanes);
     let sweep = Sweep::best(step, selection, device).map(Algorithm::Sweep);
     let fitting = [network, patch, sweep].into_iter().flatten();
-    let best = fitting.min_by(|a, b| cost(a).nanoseconds.total_cmp(&cost(b).nanoseconds));
+    let best = fitting.min_by(|a, b| cost(a).total_cmp(&cost(b)));
     let best = best.ok_or_else(|| device.refusal("is too small for a window this large"))?;
-    method.cost = cost(&best);
+    method.nanoseconds = cost(&best);
     match best {
         Algorithm::Network(tile) => network::add_to(method, selection, tile),
-        Algorithm::BitPlanes(patch) => patch.add_to(method, footprint, device),
+        Algorithm::BitPlanes(patch) => patch.add_to(method, step, footprint, device),
         Algorithm::Sweep(sweep) => sweep.add_to(method, step, device),
+    }
+    method.source.define("RANKS_AT", method.table.len());
+    if step.may_omit() {
+        method.table.extend((0..taps).map(|valid| selection.index(valid) as u32));
     }
     Ok(())
 }

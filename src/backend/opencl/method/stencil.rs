@@ -2,8 +2,8 @@
 //! windows.
 
 use super::{
-    Cost, FIRST_VALIDITY, FIRST_VALUES, Launch, OpenClMethod, SECOND_VALIDITY, SECOND_VALUES,
-    chords, local_bytes, source::bits_type,
+    FIRST_VALIDITY, FIRST_VALUES, Launch, OpenClMethod, SECOND_VALIDITY, SECOND_VALUES, chords,
+    local_bytes, source::bits_type,
 };
 use crate::{
     backend::opencl::device::DeviceInfo,
@@ -59,21 +59,19 @@ fn add_first_pass(
     method.scratch.extra_planes = beyond[Z];
 }
 
-pub fn cost(step: &Step, stencil: &Stencil) -> Cost {
+pub fn nanoseconds(step: &Step, stencil: &Stencil) -> f64 {
     let words = step.input.working_float().bytes() as f64 / 4.0;
-    let (taps, per_tap, build_seconds) = match stencil {
-        Stencil::Separable(_) => (stencil.tap_count(), 9e-5, 0.9),
-        Stencil::Chords(_) => {
-            (stencil.tap_count(), 2.5e-4, 0.3 + 0.0012 * stencil.tap_count() as f64)
-        }
-        Stencil::Dense(weights) => (weights.values.len(), 5.5e-5, 0.4),
+    let (taps, per_tap) = match stencil {
+        Stencil::Separable(_) => (stencil.tap_count(), 9e-5),
+        Stencil::Chords(_) => (stencil.tap_count(), 2.5e-4),
+        Stencil::Dense(weights) => (weights.values.len(), 5.5e-5),
     };
-    Cost { nanoseconds: 0.004 + per_tap * words * taps as f64, build_seconds }
+    0.004 + per_tap * words * taps as f64
 }
 
 pub fn set_up(method: &mut OpenClMethod, step: &Step, stencil: &Stencil, device: &DeviceInfo) {
     const LONGEST_SUM: usize = 128;
-    (method.name, method.cost) = (stencil.name(), cost(step, stencil));
+    (method.name, method.nanoseconds) = (stencil.name(), nanoseconds(step, stencil));
     let averages = matches!(step.work, Work::Sum { average: true, .. });
     let needs_validity = averages && step.may_omit();
     let [width, height, depth] = step.size;

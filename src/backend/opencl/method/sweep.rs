@@ -81,8 +81,9 @@ impl<'a> Sweep<'a> {
     }
 
     pub(super) fn add_to(self, method: &mut OpenClMethod, step: &Step, device: &DeviceInfo) {
+        let sorting = self.bricks.add_to(method, step, device);
         add_key_pass(method, step, device);
-        self.bricks.add_to(method, device);
+        method.launches.extend(sorting);
         let is_box = self.footprint.is_cuboid();
         method.source.per_axis("TILE", self.tile);
         method.source.define("BATCH", self.batch());
