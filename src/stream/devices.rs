@@ -1,7 +1,5 @@
 //! Finds the devices that the user named, or the GPU that should finish before the CPU.
 
-use std::collections::HashMap;
-
 use super::{Task, history};
 use crate::{
     backend::{
@@ -10,7 +8,7 @@ use crate::{
         opencl::{self, DeviceInfo, OpenClMethod, OpenDevice},
     },
     error::{Error, Result},
-    graph::step::Step,
+    graph::{program::Program, step::Step},
     message::{JobOption, Piece, message},
     volume::{extent_of, voxel_count},
 };
@@ -52,6 +50,8 @@ pub fn named_devices(choice: &Device) -> Result<Vec<DeviceInfo>> {
 
 /// What opening and closing a GPU costs a process, as on an H100.
 const STARTUP_SECONDS: f64 = 0.4;
+/// What building the kernels of a window costs, if the driver has not cached them.
+const BUILD_SECONDS: f64 = 1.0;
 /// What each task costs on an open GPU, for its buffers and the check.
 const TASK_SECONDS: f64 = 0.005;
 
@@ -81,7 +81,7 @@ impl Estimate {
 
     /// The seconds that a ready GPU saves, if it runs these methods at this speed.
     fn saving(&self, methods: &[OpenClMethod], speed: f64) -> f64 {
-        let nanoseconds: f64 = methods.iter().map(|method| method.cost.nanoseconds).sum();
+        let nanoseconds: f64 = methods.iter().map(|method| method.nanoseconds).sum();
         self.on_cpu - self.moving.max(self.voxels * nanoseconds * 1e-9 / speed)
     }
 }
@@ -101,7 +101,7 @@ pub fn faster_device(
     // ignores the history, and counts on the driver's cache.
     let learns = given.is_none() && steps.iter().all(Step::is_same_on_all_devices);
     let credit = if learns { history::forgone_seconds() } else { 0.0 };
-    let is_open = learns && OpenDevice::has_gpu();
+    let is_open = learns && !OpenDevice::gpus().is_empty();
     let startup: f64 = given.unwrap_or(if is_open { 0.0 } else { STARTUP_SECONDS });
     let per_task = if given.is_some() { 0.0 } else { TASK_SECONDS };
     let pays = |saving: f64, cost: f64| saving > per_task + (cost - credit).max(0.0);
@@ -115,6 +115,14 @@ pub fn faster_device(
     if !pays(most_saved, startup) {
         return stay_on_cpu(most_saved);
     }
+    let builds = if learns { first_builds(task.program) } else { Vec::new() };
+    let building = BUILD_SECONDS * builds.len() as f64;
+    if will_run {
+        builds.into_iter().for_each(history::mark);
+    }
+    if !pays(most_saved, startup + building) {
+        return stay_on_cpu(most_saved);
+    }
 
     let gpu =
         opencl::devices().into_iter().filter(DeviceInfo::is_gpu).max_by_key(DeviceInfo::merit)?;
@@ -122,14 +130,6 @@ pub fn faster_device(
     let methods = Vec::from_iter(steps.iter().flat_map(|it| OpenClMethod::choose(it, &gpu, false)));
     let saving = estimate.saving(&methods, gpu.speed());
     // Loading the drivers is about half of the start, and is spent either way.
-    if !pays(saving, startup / 2.0) {
-        return stay_on_cpu(saving);
-    }
-    let builds = if learns { first_builds(&gpu, &methods) } else { HashMap::new() };
-    let building: f64 = builds.values().sum();
-    if will_run {
-        builds.into_keys().for_each(history::mark);
-    }
     if !pays(saving, startup / 2.0 + building) {
         return stay_on_cpu(saving);
     }
@@ -139,13 +139,11 @@ pub fn faster_device(
     Some(gpu)
 }
 
-/// The seconds to build each kernel that no job has wanted before, by the kernel's number.
-fn first_builds(gpu: &DeviceInfo, methods: &[OpenClMethod]) -> HashMap<u64, f64> {
-    let first_build = |method: &OpenClMethod| {
-        let source = method.source();
-        let number = history::kernel_number(gpu, &source);
-        let is_known = OpenDevice::has_built(gpu, &source) || history::was_wanted(number);
-        (!is_known).then_some((number, method.cost.build_seconds))
-    };
-    methods.iter().filter_map(first_build).collect()
+/// The numbers of the windows whose kernels no job has wanted before.
+fn first_builds(program: &Program) -> Vec<u64> {
+    let steps = program.steps.iter().zip(program.originals()).enumerate();
+    let windows = steps.filter_map(|(index, (step, original))| (index == original).then_some(step));
+    let unbuilt =
+        windows.filter(|step| step.expression().is_none() && !OpenDevice::has_built(step));
+    unbuilt.map(history::number_of).filter(|&number| !history::was_wanted(number)).collect()
 }

@@ -7,12 +7,12 @@ use std::{
     io,
     path::{Path, PathBuf},
     sync::{
-        Mutex, PoisonError,
+        Mutex,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
 };
 
-use crate::backend::opencl::DeviceInfo;
+use crate::graph::step::Step;
 
 /// A folder with more marks than this is emptied.
 const MOST_MARKS: usize = 1000;
@@ -20,7 +20,8 @@ const MOST_MARKS: usize = 1000;
 /// The microseconds that a ready GPU would have saved this process, by the costs of the methods.
 /// It has no lock, which a forked child could inherit.
 static FORGONE: AtomicU64 = AtomicU64::new(0);
-/// The kernels that this process has marked. Only a process that has loaded the drivers locks it.
+/// The kernels that this process has marked. Nobody waits for it, as a forked child may have
+/// inherited it locked.
 static MARKED: Mutex<Vec<u64>> = Mutex::new(Vec::new());
 
 pub fn forgone_seconds() -> f64 {
@@ -36,23 +37,24 @@ pub fn forgo(seconds: f64) {
 /// Whether an earlier process had use for a kernel. The driver then has it in its cache, or it is
 /// worth building now.
 pub fn was_wanted(kernel: u64) -> bool {
-    let is_own = MARKED.lock().unwrap_or_else(PoisonError::into_inner).contains(&kernel);
-    !is_own && folder().is_some_and(|folder| mark_in(&folder, kernel).exists())
+    MARKED.try_lock().is_ok_and(|own| !own.contains(&kernel))
+        && folder().is_some_and(|folder| mark_in(&folder, kernel).exists())
 }
 
 /// Tells later processes that a kernel was wanted. If that fails, they only choose as this one did.
 pub fn mark(kernel: u64) {
-    let mut marked = MARKED.lock().unwrap_or_else(PoisonError::into_inner);
-    if !marked.contains(&kernel) {
+    if let Ok(mut marked) = MARKED.try_lock()
+        && !marked.contains(&kernel)
+    {
         marked.push(kernel);
         let _ = folder().map(|folder| write_mark(&folder, kernel));
     }
 }
 
-/// A number that stands for a kernel's source on one kind of device, with its driver.
-pub fn kernel_number(device: &DeviceInfo, source: &str) -> u64 {
+/// A number that stands for the kernels of a step. It needs no device, so no driver is loaded for it.
+pub fn number_of(step: &Step) -> u64 {
     let mut hasher = DefaultHasher::new();
-    (&device.name, &device.driver, source).hash(&mut hasher);
+    (env!("CARGO_PKG_VERSION"), format!("{:?}", step.alone())).hash(&mut hasher);
     hasher.finish()
 }
 

@@ -34,7 +34,10 @@ pub fn for_each<T: Send>(
         if batch.len() <= 1 {
             return batch.pop().map_or(Ok(()), work);
         }
-        batch.into_par_iter().find_map_first(|task| work(task).err()).map_or(Ok(()), Err)?;
+        // Threads take few tasks at a time, so that they finish together.
+        let at_a_time = batch.len().div_ceil(8 * rayon::current_num_threads());
+        let tasks = batch.into_par_iter().with_max_len(at_a_time);
+        tasks.find_map_first(|task| work(task).err()).map_or(Ok(()), Err)?;
     }
 }
 
