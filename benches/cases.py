@@ -27,15 +27,19 @@ TINY = 40
 
 @dataclass(frozen=True)
 class Volume:
-    """A raw cube in a file."""
+    """A raw volume in a file. It is a cube, unless it has `lengths`."""
 
     path: Path
     sample: str
-    side: int
+    side: int = 0
+    lengths: tuple[int, ...] = ()
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (1, 1, *self.lengths)[-3:] if self.lengths else (self.side,) * 3
 
     def array(self, writable: bool = False) -> Array:
-        shape = (self.side,) * 3
-        return np.memmap(self.path, TYPES[self.sample], "r+" if writable else "r", shape=shape)
+        return np.memmap(self.path, TYPES[self.sample], "r+" if writable else "r", shape=self.shape)
 
     @staticmethod
     def create(path: Path, sample: str, side: int) -> "Volume":

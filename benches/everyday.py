@@ -127,11 +127,12 @@ def baseline_start(bench: Bench) -> Iterator[str]:
     yield against_baseline(replace(bench, device="auto"), "median --size 3", "scan", "u16")
 
 
-def first_runs(bench: Bench, words: str, count: int) -> list[float]:
-    """Times the first runs of a command, for a user who has no kernel cached."""
+def first_runs(bench: Bench, words: str, count: int, before: str = "convert") -> list[float]:
+    """Times the first runs of a command, for a user who has run only the one `before` it."""
     with tempfile.TemporaryDirectory() as cache:
         names = ("XDG_CACHE_HOME", "CUDA_CACHE_PATH", "POCL_CACHE_DIR")
         environment = os.environ | dict.fromkeys(names, cache)
+        subprocess.run(bench.arguments(before, "in.tif", "out.tif"), env=environment, check=True)
         arguments = bench.arguments(words, "in.tif", "out.tif")
         call = clocked(partial(subprocess.run, arguments, env=environment, check=True))
         seconds = []
@@ -143,18 +144,22 @@ def first_runs(bench: Bench, words: str, count: int) -> list[float]:
 
 def gpu_commands(bench: Bench) -> Iterator[str]:
     bench.write_input("u2")
-    for words in (
-        "median --size 7",
-        "median --size 21",
-        "min --shape ball --radius 35",
-        "gaussian --sigma 1 --repeat 30",
-        "nlmeans",
+    for words, other_window in (
+        ("median --size 7", "median --size 5"),
+        ("median --size 21", "median --size 15"),
+        ("median --shape ball --radius 10", "median --size 15"),
+        ("min --shape ball --radius 35", "min --shape ball --radius 5"),
+        ("gaussian --sigma 2", "gaussian --sigma 1"),
+        ("gaussian --sigma 1 --repeat 30", "gaussian --sigma 2"),
+        ("nlmeans", "median --size 3"),
     ):
         first, *later = first_runs(bench, words, 3)
+        (new,) = first_runs(bench, words, 1, other_window)
         cpu = min(first_runs(replace(bench, device="cpu"), words, 2))
         auto = first_runs(replace(bench, device="auto"), words, 3)
         name = f"{bench.side}³ u16, `{words}`"
-        yield row(f"{name}, a first GPU run", ("first", first), ("later", min(later)))
+        ever = f"with no kernel cached {first * 1e3:.0f} ms"
+        yield row(f"{name}, a new window on a GPU", ("first", new), ("later", min(later)), ever)
         yield row(f"{name}, the first run of `auto`", ("auto", auto[0]), ("CPU", cpu))
         yield row(f"{name}, its third run", ("auto", auto[2]), ("the better", min(cpu, *later)))
 

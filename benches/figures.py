@@ -1,7 +1,6 @@
 """The single figures. A row is what was measured, its value, and the times behind that value."""
 
 import filecmp
-import os
 import shutil
 import subprocess
 from collections.abc import Callable, Iterator
@@ -245,27 +244,6 @@ def gpu_commands(arena: Arena, disk: Path) -> Iterator[Row]:
     )
     yield figure("the same: peak host memory", peak / 2**30, " GiB")
     source.unlink()
-
-
-def first_runs(arena: Arena, disk: Path) -> Iterator[Row]:
-    """`auto` against the better device, with the cache of NVIDIA's compiler turned off."""
-    os.environ["CUDA_CACHE_DISABLE"] = "1"
-    for side, words in (
-        (64, "median --size 7"),
-        (512, "median --size 7"),
-        (512, "median --size 31"),
-        (512, "median --shape ball --radius 15"),
-        (512, "min --shape ball --radius 30"),
-        (512, "mean --shape ball --radius 30"),
-        (512, "gaussian --sigma 25"),
-    ):
-        source = tiff(arena, disk, "wide", "u16", side)
-        calls = [command(arena, words, source, device) for device in ("auto", "cpu", "gpu")]
-        auto, cpu, gpu = median_seconds(calls, 1)
-        name = f"`auto` over the better device in a first run, {side}³ u16, {words}"
-        row = ratio(name, ("auto", auto), ("best", min(cpu, gpu)))
-        yield row | {"parts": (row["parts"][0], f"cpu {duration(cpu)}", f"gpu {duration(gpu)}")}
-    del os.environ["CUDA_CACHE_DISABLE"]
 
 
 def batch(arena: Arena, disk: Path) -> Iterator[Row]:

@@ -37,7 +37,6 @@ PARTS = {
         cliffs.gpu_cliffs,
         jobs.gpu_composites,
         denoisers.gpu_denoisers,
-        figures.first_runs,
         *BOTH,
     ),
     "cpu": (*CPU_FIGURES, *JOBS, denoisers.cpu_denoisers, *PYTHON, *BOTH),
@@ -90,9 +89,7 @@ def main() -> None:
         report.show()
         return
     if options.device != "none":
-        built = options.programs
-        programs = Programs(built / "volfilter", built / "worker") if built else Programs.build()
-        programs = dataclasses.replace(programs, baseline=options.baseline)
+        programs = dataclasses.replace(Programs.build(options.programs), baseline=options.baseline)
         os.sched_setaffinity(0, cores[-options.threads :])
         os.environ["OPENBLAS_NUM_THREADS"] = str(options.threads)
         path = options.results or report.RESULTS / f"{options.device}-{options.threads}.json"

@@ -23,7 +23,10 @@ class Programs:
     baseline: Path | None = None
 
     @staticmethod
-    def build() -> "Programs":
+    def build(folder: Path | None) -> "Programs":
+        """Builds them, unless a folder has them already."""
+        if folder:
+            return Programs(folder.resolve() / "volfilter", folder.resolve() / "worker")
         targets = ["--bin", "volfilter", "--bench", "worker", "--message-format=json"]
         cargo = ["cargo", "build", "--release", *targets]
         built = subprocess.run(cargo, cwd=ROOT, check=True, stdout=subprocess.PIPE)
@@ -48,9 +51,8 @@ class Worker:
         assert self.process.stdout is not None
         request = {
             "words": words,
-            "side": source.side,
-            "input": [str(source.path), source.sample],
-            "output": [str(target.path), target.sample],
+            "input": [str(source.path), source.sample, source.shape],
+            "output": [str(target.path), target.sample, target.shape],
             "repeats": repeats,
         }
         self.process.stdin.write(json.dumps(request | self.where).encode() + b"\n")

@@ -1,19 +1,21 @@
-"""Times every filter at four sizes, through the command and from Python, and lists the worst.
+"""Times every filter at four sizes, through the command, Python and Rust, and lists the worst.
 
-The command is compared with `cp` of its input, and Python with a copy of the array. A heavy filter
-gets no input that would take it longer than `--seconds`. The files lie in TMPDIR.
+The command is compared with `cp` of its input, and the calls with a copy of the array. Rust writes
+to an array that exists. A heavy filter gets no input that would take it longer than `--seconds`.
+The files lie in TMPDIR.
 """
 
 import argparse
 import os
+import statistics
 import tempfile
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import tifffile
-from cases import Array
-from ours import ROOT, median_seconds, timed
+from cases import Array, Volume
+from ours import Programs, Worker, median_seconds, timed
 from scipy.ndimage import gaussian_filter
 from turns import Bench, clocked
 
@@ -41,36 +43,46 @@ def foam(shape: tuple[int, ...]) -> Array:
     return np.tile(values.astype("u2"), [a // b for a, b in zip(shape, part, strict=True)])
 
 
-def measure(bench: Bench, words: str, array: Array) -> list[float]:
-    """The seconds of the command, of `cp`, of the call and of a copy in memory."""
+def raw_volume(path: Path, array: Array) -> Volume:
+    if not path.exists():
+        array.tofile(path)
+    sample = f"{'f' if array.dtype.kind == 'f' else 'u'}{8 * array.itemsize}"
+    return Volume(path, sample, lengths=array.shape)
+
+
+def measure(bench: Bench, programs: Programs, words: str, array: Array) -> list[float]:
+    """The seconds of the command, of `cp`, of Python's call, of a copy, and of Rust's call."""
     source, copy = bench.folder / "in.tif", bench.folder / "copy.tif"
     copied = timed(["cp", "--reflink=never", str(source), str(copy)], copy)
-    calls = [bench.command(words, "out.tif"), copied]
-    return median_seconds(
-        [*calls, clocked(bench.run(words, array)), clocked(array.copy)], bench.rounds
-    )
+    call = bench.run(words, array)
+    calls = [bench.command(words, "out.tif"), copied, clocked(call), clocked(array.copy)]
+    seconds = median_seconds(calls, bench.rounds)
+    result = raw_volume(bench.folder / "out.raw", bench.read("out.tif"))
+    worker = Worker(programs, bench.device, bench.threads)
+    runs = worker.run(words, raw_volume(bench.folder / "in.raw", array), result, bench.rounds)
+    worker.close()
+    result.path.unlink()
+    return [*seconds, statistics.median(run["call"] for run in runs)]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sizes", nargs="+", choices=SHAPES, default=SHAPES)
-    parser.add_argument("--binary", type=Path, default=ROOT / "target/release/volfilter")
+    parser.add_argument("--programs", type=Path, help="a folder with volfilter and worker, built")
     parser.add_argument("--device", default="auto")
     parser.add_argument("--threads", type=int, default=os.cpu_count())
     parser.add_argument("--seconds", type=float, default=20)
     options = parser.parse_args()
+    programs = Programs.build(options.programs)
     per_voxel: dict[str, float] = {}
     rows = []
-    print(
-        "| input | filter | command, ms | over `cp` | Python, ms | over a copy |\n"
-        + "| --- " * 6
-        + "|"
-    )
+    print("| input | filter | command, ms | over `cp` | Python, ms | over a copy | Rust, ms |")
+    print("| --- " * 7 + "|")
     for size in options.sizes:
         scan = foam(SHAPES[size])
         for filters, array in ((OF_SCANS, scan), (OF_MASKS, scan > 12000)):
             with tempfile.TemporaryDirectory() as folder:
-                where = (options.binary.resolve(), None, options.device, options.threads)
+                where = (programs.command, None, options.device, options.threads)
                 bench = Bench(*where, 0, 1, Path(folder))
                 tifffile.imwrite(
                     bench.folder / "in.tif", array.view("u1") if array.dtype == bool else array
@@ -80,7 +92,9 @@ def main() -> None:
                     if expected > options.seconds:
                         continue
                     rounds = 3 if expected < 0.3 else 1
-                    own, copied, call, copy = measure(replace(bench, rounds=rounds), words, array)
+                    own, copied, call, copy, rust = measure(
+                        replace(bench, rounds=rounds), programs, words, array
+                    )
                     # A small input shows mostly the start of the command.
                     if array.size > 1 << 20:
                         per_voxel.setdefault(words, own / array.size)
@@ -88,7 +102,10 @@ def main() -> None:
                     cells = (
                         f"{a * 1e3:.1f} | {a / b:.1f}×" for a, b in ((own, copied), (call, copy))
                     )
-                    print(f"| {size} | `{words}` | {' | '.join(cells)} |", flush=True)
+                    print(
+                        f"| {size} | `{words}` | {' | '.join(cells)} | {rust * 1e3:.1f} |",
+                        flush=True,
+                    )
     print("\nThe worst ratios to `cp`:")
     for ratio, size, words in sorted(rows, reverse=True)[:10]:
         print(f"- {ratio:.0f}×: `{words}` of {size}")

@@ -19,10 +19,9 @@ struct Request {
     device: String,
     threads: usize,
     extra_staging: usize,
-    /// Raw cubes of this side. The output exists already.
-    side: usize,
-    input: (PathBuf, SampleType),
-    output: (PathBuf, SampleType),
+    /// Raw files, each with its type and its shape. The output exists already.
+    input: (PathBuf, SampleType, [usize; 3]),
+    output: (PathBuf, SampleType, [usize; 3]),
     repeats: usize,
 }
 
@@ -34,7 +33,7 @@ fn measure<T: Sample, U: Sample>(
     request: &Request,
     files: &mut Files,
 ) -> Result<Vec<Value>, Box<dyn Error>> {
-    let (filter, shape) = (request.words.parse::<Filter>()?, [request.side; 3]);
+    let filter = request.words.parse::<Filter>()?;
     let paths = [&request.input.0, &request.output.0];
     for path in paths {
         if !files.contains_key(path) {
@@ -44,8 +43,8 @@ fn measure<T: Sample, U: Sample>(
         }
     }
     let [input, output] = files.get_disjoint_mut(paths).map(|file| file.expect("just mapped"));
-    let input = ArrayView3::<T>::from_shape(shape, cast_slice(input))?;
-    let mut output = ArrayViewMut3::<U>::from_shape(shape, cast_slice_mut(output))?;
+    let input = ArrayView3::<T>::from_shape(request.input.2, cast_slice(input))?;
+    let mut output = ArrayViewMut3::<U>::from_shape(request.output.2, cast_slice_mut(output))?;
     let job =
         internal::Request { filter, extra_staging: request.extra_staging, ..Default::default() };
     let run = |_| {
@@ -92,6 +91,8 @@ fn main() -> Result<(), Box<dyn Error>> {
         let measure = match (request.input.1, request.output.1) {
             (SampleType::U8, SampleType::U8) => measure::<u8, u8>,
             (SampleType::U8, SampleType::F32) => measure::<u8, f32>,
+            (SampleType::U8, SampleType::U32) => measure::<u8, u32>,
+            (SampleType::U16, SampleType::U8) => measure::<u16, u8>,
             (SampleType::U16, SampleType::U16) => measure::<u16, u16>,
             (SampleType::U16, SampleType::F32) => measure::<u16, f32>,
             (SampleType::F32, SampleType::F32) => measure::<f32, f32>,

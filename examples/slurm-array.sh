@@ -6,7 +6,8 @@
 #   slurm-array.sh 64 in.ome.zarr out.ome.zarr median --size 7
 #
 # In place of FILTER, `freeze CHAIN` first submits a job that measures the chain's levels, and saves
-# them in OUTPUT.frozen.json. Each task then reads only its own share of the input:
+# them in OUTPUT.frozen.json. Each task then reads only its own share of the input. That job
+# gets the options too, so leave out those that `--freeze` refuses, such as `--crop` and `--report`:
 #   slurm-array.sh 64 in.ome.zarr mask.ome.zarr freeze 'median | threshold --above otsu'
 #
 # If a task fails or is killed, the merge is dropped. Run the same command again: finished shards

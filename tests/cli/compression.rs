@@ -23,7 +23,7 @@ fn a_higher_level_makes_a_smaller_file_of_the_same_voxels() {
     scratch.ok("convert in.tif in.raw");
     for (method, name, file, usual, highest) in [
         ("--compress deflate", "a.tif", "", 1, 12),
-        ("--compress zstd", "b.tif", "", 3, 22),
+        ("--compress zstd", "b.tif", "", 1, 22),
         ("--compress deflate", "c/", "slice_0003.tif", 1, 12),
         ("", "d.nii.gz", "", 1, 9),
         ("", "e.mrc.gz", "", 1, 9),
