@@ -9,11 +9,7 @@
 //   GROUP_X      the work items of a group
 //   STRIP_ROWS   the most output rows of a group
 //   HELD_CHORDS  the chords of a round
-//   LISTED_AT    the index in the table of the sections' terms, unless they are spelled out. A term is
-//                a byte offset into the chords, in 16 bits. Each section is padded to whole vectors of
-//                eight terms, with terms that are IDENTITY
-//   ENDS_AT      the index of a word for each listed section: 2 times the number of vectors up to its
-//                end, plus 1 if it starts from the total before it
+//   LISTED       the terms that are not spelled out, as byte offsets into the chords
 //   ROUNDS       the work for one row, in the macros below
 
 #define COLUMNS (GROUP_X + SIZE_X - 1)
@@ -32,38 +28,33 @@
 #define PLANE(z) total = MERGE(total, values[start + (z) * PLANE_PITCH + x]);
 #define TO_CHORD(chord) chords[(chord) * COLUMNS + x] = total;
 #define TERM(offset) total = MERGE(total, *(local const WORK *)(own + (offset)));
-// One loop folds all listed sections of a round, as a loop for each would take seconds to compile.
-#define FOLD_SECTIONS(first, count, first_vector)                                   \
-    NO_UNROLL for (int section = 0, i = first_vector; section < count; section++) { \
-        const int word = table[ENDS_AT + first + section];                          \
-        if (word % 2 == 0) RESTART                                                  \
-        NO_UNROLL for (; i < word / 2; i++) {                                       \
-            const uint4 pairs = ((global const uint4 *)(table + LISTED_AT))[i];     \
-            PAIR(pairs.x) PAIR(pairs.y) PAIR(pairs.z) PAIR(pairs.w)                 \
-        }                                                                           \
-        sections[section] = total;                                                  \
-    }
-#define PAIR(offsets) TERM(offsets & 0xffff) TERM(offsets >> 16)
-#define SECTION(number) total = sections[number];
+#define TERMS(first, end) if (first < end) total = fold_listed(total, own, first, end);
 #define TO_ROW(y) waiting[y] = MERGE(waiting[y], total);
+
+constant ushort listed[] = {LISTED 0};
+
+// A copy of this loop for each section would take seconds to compile.
+static __attribute__((noinline)) WORK fold_listed(WORK total, local const uchar *own, int first, int end) {
+    NO_UNROLL for (int i = first; i < end; i += 8) UNROLL for (int j = 0; j < 8; j++) TERM(listed[i + j])
+    return total;
+}
 
 kernel __attribute__((reqd_work_group_size(GROUP_X, 1, 1))) void fold_chords(STEP_PARAMETERS) {
     const Block block = BLOCK;
-    local WORK chords[HELD_CHORDS * COLUMNS + GROUP_X];
+    local WORK chords[HELD_CHORDS * COLUMNS];
     const int item = get_local_id(0), strips = (block.outputs.y + STRIP_ROWS - 1) / STRIP_ROWS;
     const int strip = (block.outputs.y + strips - 1) / strips;
     const int3 corner = (int3)(GROUP_ID(0, GROUP_X) * GROUP_X, get_global_id(1) * strip, get_global_id(2));
     const int columns = min(GROUP_X, block.outputs.x - corner.x) + SIZE_X - 1;
     const int rows = min(strip, block.outputs.y - corner.y) + SIZE_Y - 1;
     local const uchar *own = (local const uchar *)(chords + item);
-    chords[HELD_CHORDS * COLUMNS + item] = IDENTITY;
 
     // If any voxel is invalid, a first walk sums the valid weights of an average.
     const bool weighs = NEEDS_VALIDITY && HAS_INVALID;
     NO_UNROLL for (int walk = weighs ? 0 : 1; walk < 2; walk++) {
         global const WORK *values = walk ? first_values : first_validity;
         // waiting[y] is the output for which the present row is row y of the window.
-        WORK waiting[SIZE_Y], sections[SIZE_Y], total = IDENTITY;
+        WORK waiting[SIZE_Y], total;
         UNROLL for (int y = 0; y < SIZE_Y; y++) waiting[y] = IDENTITY;
         NO_UNROLL for (int row = 0; row < rows; row++) {
             const uint start = corner.z * PLANE_PITCH + (corner.y + row) * ROW_PITCH + corner.x;

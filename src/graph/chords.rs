@@ -49,7 +49,7 @@ impl Chords {
     pub fn new(footprint: &Footprint, weight: f64, may_overlap: bool) -> Option<Self> {
         // Longer sums would pass the bound on rounding errors.
         const MOST_IN_A_SECTION: usize = 512;
-        // A window with more terms is treated as scattered.
+        // A device keeps the terms in its constant memory, of which it may have only 64 KiB.
         const MOST_TERMS: usize = 32_000;
         let size = footprint.size();
         let mut rows: Vec<Vec<(usize, Range<usize>)>> = vec![Vec::new(); size[Y]];

@@ -12,7 +12,7 @@ use crate::{
 
 /// The voxels that a sweep's work item reads at once.
 const STRETCH: usize = 16;
-const SORTER_VOXELS: usize = 15;
+const SORTER_VOXELS: usize = 11;
 /// The most outputs of a brick along an axis. With the widest halo, a coordinate still fits nine
 /// bits.
 const LONGEST: usize = 256;

@@ -13,36 +13,28 @@ pub fn add_to(method: &mut OpenClMethod, chords: &Chords, device: &DeviceInfo) {
     const MOST_SPELLED: usize = 600;
     let (size, items) = (chords.footprint.size(), group_size(device).min(128));
     let (columns, bytes) = (items + size[X] - 1, method.source.work.bytes());
-    let held =
-        ((local_bytes(device) / bytes).saturating_sub(items) / columns).clamp(1, chords.count());
+    let held = (local_bytes(device) / (columns * bytes)).clamp(1, chords.count());
     let (rounds, operations) = (chords.rounds(held), chords.operations());
 
-    let (mut text, mut listed, ends_at) = (String::new(), Vec::new(), method.table.len());
-    let offset = |(chord, x): &Placed| (chord * columns + x) * bytes;
+    let (mut text, mut listed) = (String::new(), Vec::new());
     for round in &rounds {
         let planes = |planes: &[usize]| calls("PLANE", planes.iter().copied());
+        let terms = |terms: &[Placed]| {
+            let mut offsets = terms.iter().map(|(chord, x)| (chord * columns + x) * bytes);
+            let first = listed.len();
+            if operations > MOST_SPELLED {
+                listed.extend(offsets.by_ref().take(terms.len() / 8 * 8));
+            }
+            format!("TERMS({first}, {}) {}", listed.len(), calls("TERM", offsets))
+        };
         text += &format!("CHORDS({}) ", spelled(&round.chords, planes, "TO_CHORD"));
-        if operations <= MOST_SPELLED {
-            text += &spelled(&round.sections, |it| calls("TERM", it.iter().map(offset)), "TO_ROW");
-            continue;
-        }
-        let (first, count) = (method.table.len() - ends_at, round.sections.len());
-        text += &format!("FOLD_SECTIONS({first}, {count}, {}) ", listed.len() / 8);
-        for (number, Total { continues, terms, targets }) in round.sections.iter().enumerate() {
-            listed.extend(terms.iter().map(offset));
-            listed.resize(listed.len().next_multiple_of(8), offset(&(rounds[0].chords.len(), 0)));
-            method.table.push(2 * (listed.len() / 8) as u32 + u32::from(*continues));
-            text += &format!("SECTION({number}) {}", calls("TO_ROW", targets.iter().copied()));
-        }
+        text += &spelled(&round.sections, terms, "TO_ROW");
     }
     // Longer strips would repeat fewer rows, but leave too few groups to fill a device.
     let rows = (5 * (size[Y] - 1)).max(16);
-    method.table.resize(method.table.len().next_multiple_of(4), 0);
     let source = &mut method.source;
-    source.define("LISTED_AT", method.table.len());
-    method.table.extend(listed.chunks(2).map(|pair| (pair[1] << 16 | pair[0]) as u32));
     source.define("ROUNDS", text);
-    source.define("ENDS_AT", ends_at);
+    source.define("LISTED", listed.iter().map(|offset| format!("{offset}, ")).collect::<String>());
     source.define("GROUP_X", items);
     source.define("STRIP_ROWS", rows);
     source.define("HELD_CHORDS", rounds[0].chords.len());
