@@ -10,7 +10,7 @@ use crate::{
     error::{Error, Result},
     graph::{program::Program, step::Step},
     message::{JobOption, Piece, message},
-    volume::{extent_of, voxel_count},
+    volume::{Z, extent_of, voxel_count},
 };
 
 /// The OpenCL devices that a name stands for. It is an error if they are not there.
@@ -50,8 +50,9 @@ pub fn named_devices(choice: &Device) -> Result<Vec<DeviceInfo>> {
 
 /// What opening and closing a GPU costs a process, as on an H100.
 const STARTUP_SECONDS: f64 = 0.4;
-/// What building the kernels of a window costs, if the driver has not cached them.
-const BUILD_SECONDS: f64 = 1.0;
+/// What building the kernels of a window costs, if the driver has not cached them. It is about
+/// twice the true time, so that a first run leaves the CPU only for a clear gain.
+const BUILD_SECONDS: f64 = 2.0;
 /// What each task costs on an open GPU, for its buffers and the check.
 const TASK_SECONDS: f64 = 0.005;
 
@@ -60,12 +61,15 @@ struct Estimate {
     voxels: f64,
     /// What a GPU must still do: move the data, and copy it in and out of the page cache.
     moving: f64,
+    /// What a GPU that is not open takes to pin the slabs' halos.
+    pinning: f64,
     on_cpu: f64,
 }
 
 impl Estimate {
     fn new(task: &Task, tasks: usize, cpu: &CpuBackend, threads: usize) -> Self {
         const SECONDS_PER_BYTE: f64 = 0.15e-9;
+        const PINNING_PER_BYTE: f64 = 0.7e-9;
         // Most machines run two threads on a core, and virtual machines do not report it. This was
         // measured on a Xeon with an H100.
         const CORES_PER_THREAD: f64 = 0.5;
@@ -76,7 +80,11 @@ impl Estimate {
         let moving = voxels * (input_bytes + program.output().bytes()) as f64 * SECONDS_PER_BYTE;
         let cores = (CORES_PER_THREAD * threads as f64).max(1.0);
         let on_cpu = ((voxels * cpu.core_seconds_per_voxel() + moving) / cores).max(moving);
-        Self { voxels, moving, on_cpu }
+        // Three slabs go in and three come out. Each is as deep as its halo, which the inputs add.
+        let [width, height, depth] = extent_of(&task.region);
+        let halo_voxels = width * height * program.halo(Z).min(depth / 2);
+        let pinned_bytes = 3 * halo_voxels * (2 * input_bytes + program.output().bytes());
+        Self { voxels, moving, pinning: pinned_bytes as f64 * PINNING_PER_BYTE, on_cpu }
     }
 
     /// The seconds that a ready GPU saves, if it runs these methods at this speed.
@@ -102,7 +110,8 @@ pub fn faster_device(
     let learns = given.is_none() && steps.iter().all(Step::is_same_on_all_devices);
     let credit = if learns { history::forgone_seconds() } else { 0.0 };
     let is_open = learns && !OpenDevice::gpus().is_empty();
-    let startup: f64 = given.unwrap_or(if is_open { 0.0 } else { STARTUP_SECONDS });
+    let startup: f64 =
+        given.unwrap_or(if is_open { 0.0 } else { STARTUP_SECONDS + estimate.pinning });
     let per_task = if given.is_some() { 0.0 } else { TASK_SECONDS };
     let pays = |saving: f64, cost: f64| saving > per_task + (cost - credit).max(0.0);
     let stay_on_cpu = |saving: f64| {
@@ -129,8 +138,9 @@ pub fn faster_device(
     // A device that cannot take a step is still tried, so that a note says why.
     let methods = Vec::from_iter(steps.iter().flat_map(|it| OpenClMethod::choose(it, &gpu, false)));
     let saving = estimate.saving(&methods, gpu.speed());
-    // Loading the drivers is about half of the start, and is spent either way.
-    if !pays(saving, startup / 2.0 + building) {
+    // Loading the drivers takes about half of a plain start, and is spent either way.
+    let spent = given.unwrap_or(STARTUP_SECONDS) / 2.0;
+    if !pays(saving, (startup - spent).max(0.0) + building) {
         return stay_on_cpu(saving);
     }
     if learns && will_run {
