@@ -59,7 +59,8 @@ def measure(bench: Bench, programs: Programs, words: str, array: Array) -> list[
     seconds = median_seconds(calls, bench.rounds)
     result = raw_volume(bench.folder / "out.raw", bench.read("out.tif"))
     worker = Worker(programs, bench.device, bench.threads)
-    runs = worker.run(words, raw_volume(bench.folder / "in.raw", array), result, bench.rounds)
+    chain = '{"stages": []}' if words == "convert" else words
+    runs = worker.run(chain, raw_volume(bench.folder / "in.raw", array), result, bench.rounds)
     worker.close()
     result.path.unlink()
     return [*seconds, statistics.median(run["call"] for run in runs)]
