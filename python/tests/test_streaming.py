@@ -1,5 +1,7 @@
 """Inputs and outputs that are only sliced: HDF5, Zarr, Dask and the caller's own."""
 
+import os
+import subprocess
 import tracemalloc
 from pathlib import Path
 
@@ -132,3 +134,12 @@ def test_the_dask_example_equals_a_single_run(python, stack, tmp_path, chain, op
     python(example, *options, chain, "in.zarr", "out.zarr")
     result = zarr.open_array(tmp_path / "out.zarr")[...]
     np.testing.assert_array_equal(result, volfilter.run(chain, stack), strict=True)
+
+
+@pytest.mark.parametrize("call", [volfilter.devices, lambda: volfilter.stats(np.eye(3))])
+def test_a_child_process_gets_the_whole_list_of_drivers(monkeypatch, call):
+    monkeypatch.setenv("OCL_ICD_FILENAMES", "first.so:second.so")
+    # NVIDIA's loader leaves it so.
+    os.putenv("OCL_ICD_FILENAMES", "first.so")
+    call()
+    assert subprocess.check_output(["printenv", "OCL_ICD_FILENAMES"]) == b"first.so:second.so\n"

@@ -83,6 +83,13 @@ def as_text(options: dict[str, Any]) -> dict[str, str | None]:
     return texts
 
 
+def restore_driver_list() -> None:
+    """NVIDIA's loader of OpenCL cuts this variable at its first colon, in the process's own copy.
+    A child process would then find only the first driver."""
+    if ":" in (drivers := os.environ.get("OCL_ICD_FILENAMES", "")):
+        os.putenv("OCL_ICD_FILENAMES", drivers)
+
+
 @contextlib.contextmanager
 def runner_for(
     options: dict[str, Any], *arrays: object
@@ -108,6 +115,7 @@ def runner_for(
             lent = lent or (resources, _native.Runner(parsed))
             yield lent[1], parsed
     finally:
+        restore_driver_list()
         if lent:
             idle_runners.append(lent)
 
@@ -546,4 +554,5 @@ def devices() -> list[dict[str, Any]]:
     """What `volfilter devices --json` prints: the CPU, and each OpenCL device."""
     with _exit.awaited():
         found: list[dict[str, Any]] = json.loads(_native.devices())
+    restore_driver_list()
     return found
