@@ -38,7 +38,8 @@ FUNCTION REAL base_of(Tuning tuning, REAL scaled) {
     return scaled * scaled > FAINT * tuning.allowance ? scaled * scaled : tuning.allowance;
 }
 
-FUNCTION REAL term_of(REAL scaled, REAL base) { return RICIAN ? fma(scaled, scaled, -base) : scaled - base; }
+// Intel's CPU runtime 2026 miscompiles `-base` here.
+FUNCTION REAL term_of(REAL scaled, REAL base) { return RICIAN ? fma(scaled, scaled, 0 - base) : scaled - base; }
 
 FUNCTION Encoded result_of(Tuning tuning, REAL base, REAL mean) {
     return encode((RICIAN ? sqrt(fmax(base - tuning.allowance + mean, (REAL)0)) : base + mean) / tuning.scale);

@@ -106,6 +106,8 @@ kernel __attribute__((reqd_work_group_size(GROUP_X, GROUP_Y, 1))) void last_pass
     WORK totals[LAST_OUTPUTS], weights[LAST_OUTPUTS];
     UNROLL for (int i = 0; i < LAST_OUTPUTS; i++) totals[i] = *WEIGHTS(FULL_WEIGHT_AT);
     NO_UNROLL for (int weighs = NEEDS_VALIDITY && HAS_INVALID; weighs >= 0; weighs--) {
+        // PoCL 7.1 miscompiles the copy below, unless a barrier starts the turn.
+        if (HAS_LOCAL_TILE && NEEDS_VALIDITY) barrier(CLK_LOCAL_MEM_FENCE);
         UNROLL for (int i = 0; i < LAST_OUTPUTS; i++) weights[i] = totals[i];
         global const WORK *from = weighs ? (has_middle ? second_validity : first_validity) : (has_middle ? second_values : first_values);
         fold_along_y(table, from + index, pitch, remaining, tile, totals);
