@@ -199,8 +199,8 @@ GROUPED find_limits(STEP_PARAMETERS) {
 
 // Each work item writes one word of each mask.
 GROUPED mark(STEP_PARAMETERS) {
-    const int word = get_global_id(0) % ROW_WORDS, y = get_global_id(0) / ROW_WORDS,
-              z = get_global_id(2);
+    // The item is an int, as clang 15 for AMD crashes on the remainder of a size_t by 2.
+    const int item = get_global_id(0), word = item % ROW_WORDS, y = item / ROW_WORDS, z = get_global_id(2);
     if (!HAS_INVALID || y >= PADDED_Y) return;
     const Block block = BLOCK;
     const Tile tile = TILE;
