@@ -23,8 +23,6 @@ ON_PAGE = (
     "whole command, 8 GiB u16, median",
     "the same",
     "200 scans",
-    "whole command, 256³, convolve 7³",
-    "whole command, 256³, min ball of radius 15",
     "whole command, 256³, `bilateral",
     "whole command, 128³, `nlmeans",
     "Python, 256³, median 7³",
